@@ -1,0 +1,1 @@
+"""A tensor compiler for unmodified NumPy and PyTorch code."""

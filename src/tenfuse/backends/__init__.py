@@ -1,0 +1,1 @@
+"""Text and machine code for each kind of machine."""

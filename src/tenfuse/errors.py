@@ -1,0 +1,13 @@
+"""The errors and warnings that users see."""
+
+
+class UnsupportedError(Exception):
+    """The program is valid, but tenfuse cannot compile it."""
+
+
+class FallbackWarning(UserWarning):
+    """Something could not be compiled, and runs eagerly instead."""
+
+
+class EngineError(Exception):
+    """Compiled code cannot be loaded or run on this machine."""

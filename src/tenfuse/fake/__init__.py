@@ -1,0 +1,1 @@
+"""Arrays with no data: views, aliasing and in-place writes, recorded as pure nodes."""

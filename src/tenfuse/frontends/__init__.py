@@ -1,0 +1,1 @@
+"""Each source library's spelling, promotion rules and capture."""

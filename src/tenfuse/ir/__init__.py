@@ -1,0 +1,1 @@
+"""Dtypes, symbolic sizes, index maps and the typed graph."""

@@ -1,0 +1,29 @@
+"""The primitives, a file for each family."""
+
+from tenfuse.ops.control import Bind, Branch, Loop
+from tenfuse.ops.creation import Constant, Iota
+from tenfuse.ops.effects import Check, HostCall
+from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
+from tenfuse.ops.movement import Gather, Scatter, Update, View
+from tenfuse.ops.reduction import MatMul, Reduce, Scan
+
+__all__ = [
+    "ELEMENTWISE",
+    "Bind",
+    "Bitcast",
+    "Branch",
+    "Cast",
+    "Check",
+    "Constant",
+    "Elementwise",
+    "Gather",
+    "HostCall",
+    "Iota",
+    "Loop",
+    "MatMul",
+    "Reduce",
+    "Scan",
+    "Scatter",
+    "Update",
+    "View",
+]

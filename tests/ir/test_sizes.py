@@ -1,0 +1,68 @@
+import itertools
+import operator
+import random
+
+import numpy as np
+import pytest
+
+from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
+from tenfuse.ir.sizes import Symbol, dot, interval, maximum, minimum, provably_le, substitute
+
+N = Symbol("n", 1, 4)
+ROW = Symbol("row", 0, N.expr - 1)
+SHIFT = Symbol("shift", -3, 5)
+POINTS = [
+    {N: n, ROW: row, SHIFT: shift}
+    for n in range(1, 5)
+    for row in range(n)
+    for shift in range(-3, 6)
+]
+
+
+def random_size(rng, depth):
+    """A size, and its value at each of POINTS worked out with plain integers."""
+    if depth == 0:
+        leaf = rng.choice([N, ROW, SHIFT, rng.randint(-7, 13)])
+        return getattr(leaf, "expr", leaf), [point.get(leaf, leaf) for point in POINTS]
+    a, a_values = random_size(rng, depth - 1)
+    b, b_values = random_size(rng, rng.randrange(depth))
+    symbolic = plain = rng.choice(
+        [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, min, max]
+    )
+    if plain in (operator.floordiv, operator.mod) and interval(b)[0] < 1:
+        b = rng.choice([2, 3, 4, 6, 12])
+        b_values = [b] * len(POINTS)
+    symbolic = {min: minimum, max: maximum}.get(plain, symbolic)
+    return symbolic(a, b), list(map(plain, a_values, b_values))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_algebra_agrees_with_plain_integers(seed):
+    rng = random.Random(seed)
+    for _ in range(150):
+        size, values = random_size(rng, 4)
+        assert [substitute(size, point) for point in POINTS] == values
+        assert [eval(repr(size), {s.name: v for s, v in p.items()}) for p in POINTS] == values
+        low, high = interval(size)
+        assert low <= min(values) and max(values) <= high
+        assert not provably_le(min(values) + 1, size)
+        assert not provably_le(size, max(values) - 1)
+
+
+def test_ranges_may_depend_on_other_symbols():
+    assert provably_le(ROW.expr + 1, N.expr)
+    assert not provably_le(ROW.expr + 2, N.expr)
+    assert (SHIFT.expr * N.expr + ROW.expr) // N.expr == SHIFT.expr
+    assert (SHIFT.expr * N.expr + ROW.expr) % N.expr == ROW.expr
+
+
+SHAPES = [(24,), (4, 6), (2, 3, 4), (6, 1, 4), (3, 8), (2, 2, 3, 2)]
+
+
+@pytest.mark.parametrize(("base", "shape"), list(itertools.product(SHAPES, SHAPES)))
+def test_reshapes_pick_numpys_elements_and_cancel(base, shape):
+    window = IndexMap.reshape(base, shape)
+    array = np.arange(24).reshape(base)
+    assert [array[window.at(index)] for index in np.ndindex(shape)] == list(range(24))
+    assert dot(window.index, packed_strides(base)) == dot(index_of(shape), packed_strides(shape))
+    assert window.then(IndexMap.reshape(shape, base)).is_identity(base)
