@@ -1,5 +1,6 @@
 """Arrays made from nothing."""
 
+import base64
 import hashlib
 from dataclasses import dataclass
 from typing import Any
@@ -7,14 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tenfuse.ir.dtypes import INT64, DType
-from tenfuse.ir.graph import ArrayType, Primitive
+from tenfuse.ir.dtypes import BFLOAT16, INT64, DType
+from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_elements, spell_shape
+
+_LISTED_ELEMENTS = 256  # A larger constant is spelled as its bytes.
 
 
 @dataclass(frozen=True)
-class Constant(Primitive):
+class Constant(Operation):
     """Fixed contents, held as bytes so that 0.0 and -0.0 differ and a NaN equals itself."""
 
     type: ArrayType
@@ -33,13 +38,29 @@ class Constant(Primitive):
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return [self.type]
 
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        array, dtype = self.array, spell_dtype(self.type.dtype)
+        if not array.ndim:
+            return f"{dtype}({spell_elements(array)})"
+        if 0 < array.size <= _LISTED_ELEMENTS:
+            return speller.define("constant", f"$ = np.array({spell_elements(array)}, {dtype})")
+        data = f"base64.b64decode({base64.b64encode(self.data)!r})"
+        return speller.define(
+            "constant", f"$ = np.frombuffer({data}, {dtype}).reshape({array.shape})"
+        )
+
+    def spell_loosely(self, speller: Speller, *operands: Code) -> str | None:
+        return (
+            None if self.type.shape or self.type.dtype == BFLOAT16 else spell_elements(self.array)
+        )
+
     def __repr__(self) -> str:
         digest = self.type.shape and hashlib.sha256(self.data).hexdigest()[:8]
         return f"constant[{digest or self.array}]"
 
 
 @dataclass(frozen=True)
-class Iota(Primitive):
+class Iota(Operation):
     """Each element is `value`, written in terms of its index `index_of(shape)` and of symbols."""
 
     shape: Shape
@@ -51,6 +72,17 @@ class Iota(Primitive):
     @property
     def reads(self) -> frozenset[Symbol]:
         return symbols_in(self.value).difference(axes_of(self.shape))
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        value = speller.size(self.value, self.shape)
+        if not self.shape:
+            return f"np.int64({value})"
+        if symbols_in(self.value).issuperset(axes_of(self.shape)):
+            return value
+        return f"np.full({spell_shape(speller, self.shape)}, {value}, np.int64)"
+
+    def spell_loosely(self, speller: Speller, *operands: Code) -> str:
+        return speller.size(self.value, self.shape)
 
     def __repr__(self) -> str:
         return f"iota[{self.value}]"

@@ -7,11 +7,19 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from tenfuse.ir.dtypes import BOOL
-from tenfuse.ir.graph import ArrayType, Primitive, require
+from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_tuple
+
+_ABSENT = """def $(*arrays):
+    raise NotImplementedError("the program calls this function, which has no NumPy source")"""
+_CALL_HOST = """def $(function, dtypes, *arrays):
+    results = function(*(np.broadcast_to(array, np.shape(array)) for array in arrays))
+    return [np.array(results[k], dtype) for k, dtype in enumerate(dtypes)]"""
 
 
 @dataclass(frozen=True)
-class Check(Primitive):
+class Check(Operation):
     """`(holds, *details)`: unless `holds`, raises `error(message.format(*details))`.
 
     All operands are 0-d, and the details are integers or floats.
@@ -27,12 +35,22 @@ class Check(Primitive):
         require(all(operand.shape == () for operand in operands), "a check takes scalars")
         return []
 
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        holds, *details = operands
+        error = next(cls for cls in self.error.__mro__ if cls.__module__ == "builtins").__name__
+        if self.error.__module__ != "builtins":
+            error = speller.define(self.error.__name__, f"$ = {error}", self.error)
+        if not details:
+            return f"if not {holds}: raise {error}({self.message.format()!r})"
+        arguments = ", ".join(detail.loose for detail in details)
+        return f"if not {holds}: raise {error}({self.message!r}.format({arguments}))"
+
     def __repr__(self) -> str:
         return f"check[{self.error.__name__}: {self.message!r}]"
 
 
 @dataclass(frozen=True)
-class HostCall(Primitive):
+class HostCall(Operation):
     """Calls Python. `function` gets read-only arrays that it must not keep, and returns `results`.
 
     A function that writes an argument is wrapped to return the new contents as one more result.
@@ -46,6 +64,12 @@ class HostCall(Primitive):
 
     def infer(self, *operands: ArrayType) -> tuple[ArrayType, ...]:
         return self.results
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        function = speller.define(self.label, _ABSENT, self.function)
+        dtypes = spell_tuple([spell_dtype(result.dtype) for result in self.results])
+        arguments = ", ".join([function, dtypes, *map(str, operands)])
+        return f"{speller.define('call_host', _CALL_HOST)}({arguments}){'[0]' * (len(self.results) == 1)}"
 
     def __repr__(self) -> str:
         return f"host[{self.label}]"

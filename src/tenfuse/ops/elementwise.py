@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenfuse.ir.dtypes import BOOL, HALVES, DType, kind, part_dtype
-from tenfuse.ir.graph import ArrayType, Primitive, require
+from tenfuse.ir.dtypes import BFLOAT16, BOOL, HALVES, DType, kind, part_dtype
+from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.spelling import Code, Speller, spell_dtype
 
 
 class Signature(NamedTuple):
@@ -48,6 +50,25 @@ ELEMENTWISE = {
     "where": Signature(3, "biufc"),  # The first operand is the bool condition.
 }
 
+_OPERATORS = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**",
+    "floor_divide": "//", "remainder": "%", "negative": "-", "invert": "~",
+    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
+    "left_shift": "<<", "right_shift": ">>",
+    **dict(zip(COMPARISONS, ["==", "!=", "<", "<=", ">", ">="])),
+}
+_FUNCTIONS_THAT_NUMPY_LACKS = {
+    **{
+        name: f"def $(x):\n    return np.vectorize(math.{name}, [float])(x).astype(x.dtype)"
+        for name in ("erf", "erfc")
+    },
+    # `real + 1j * imag` would turn an infinite part into NaN.
+    "complex": """def $(real, imag):
+    z = np.empty(np.broadcast(real, imag).shape, np.result_type(real, imag, np.complex64))
+    z.real, z.imag = real, imag
+    return z""",
+}
+
 
 def result_dtype(function: str, operand: DType) -> DType:
     """The dtype that `function` gives when its last operand has the dtype `operand`."""
@@ -58,8 +79,18 @@ def result_dtype(function: str, operand: DType) -> DType:
     return part_dtype(operand) if function in ("real", "imag") else operand
 
 
+def _loosened(operands: tuple[Code, ...], has_condition: bool) -> list[str]:
+    """The shortest spellings that still fix the result's shape and dtype."""
+    texts = [operand.loose for operand in operands]
+    shaped = [k for k, operand in enumerate(operands) if operand.type.shape]
+    for group in (shaped, range(has_condition, len(operands))):
+        if group and all(texts[k] != operands[k].text for k in group):
+            texts[group[0]] = operands[group[0]].text
+    return texts
+
+
 @dataclass(frozen=True)
-class Elementwise(Primitive):
+class Elementwise(Operation):
     function: str
 
     @property
@@ -76,12 +107,30 @@ class Elementwise(Primitive):
         require(self.function != "complex" or dtype not in HALVES, "no complex dtype has halves")
         return [ArrayType(result_dtype(self.function, dtype), shapes.pop() if shapes else ())]
 
+    @property
+    def aliases(self) -> bool:
+        return self.function in ("real", "imag")
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        if operands[-1].type.dtype != BFLOAT16 or self.function == "where":
+            return self._applied(speller, _loosened(operands, self.function == "where"))
+        text = self._applied(speller, [f"np.float32({operand})" for operand in operands])
+        return text if self.function in COMPARISONS else f"({text}).astype(ml_dtypes.bfloat16)"
+
+    def _applied(self, speller: Speller, texts: list[str]) -> str:
+        if operator := _OPERATORS.get(self.function):
+            return operator.join(texts) if len(texts) == 2 else operator + texts[0]
+        name = f"np.{self.function}".replace("absolute", "abs")
+        if definition := _FUNCTIONS_THAT_NUMPY_LACKS.get(self.function):
+            name = speller.define(self.function, definition)
+        return f"{name}({', '.join(texts)})"
+
     def __repr__(self) -> str:
         return self.function
 
 
 @dataclass(frozen=True)
-class Cast(Primitive):
+class Cast(Operation):
     """`astype` between real dtypes."""
 
     dtype: DType
@@ -91,12 +140,18 @@ class Cast(Primitive):
         require("c" not in (operand.dtype.kind, self.dtype.kind), "cast takes real dtypes")
         return [ArrayType(self.dtype, operand.shape)]
 
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        (operand,), dtype = operands, spell_dtype(self.dtype)
+        if operand.type.shape or kind(self.dtype) in "iu" or self.dtype == BFLOAT16:
+            return f"{operand}.astype({dtype})"
+        return f"{dtype}({operand.loose if operand.type.dtype == np.int64 and self.dtype == np.float64 else operand})"
+
     def __repr__(self) -> str:
         return "cast"
 
 
 @dataclass(frozen=True)
-class Bitcast(Primitive):
+class Bitcast(Operation):
     """The same bits as another integer or float dtype of the same width."""
 
     dtype: DType
@@ -106,6 +161,13 @@ class Bitcast(Primitive):
         require(operand.dtype.itemsize == self.dtype.itemsize, "bitcast keeps the width")
         require({kind(operand.dtype), kind(self.dtype)} <= set("iuf"), "bitcast takes numbers")
         return [ArrayType(self.dtype, operand.shape)]
+
+    @property
+    def aliases(self) -> bool:
+        return True
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        return f"np.asarray({operands[0]}).view({spell_dtype(self.dtype)})"
 
     def __repr__(self) -> str:
         return "bitcast"

@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenfuse.ir.dtypes import INT64, kind
-from tenfuse.ir.graph import ArrayType, Primitive, require
+from tenfuse.ir.graph import ArrayType, require
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, Symbol
 from tenfuse.ops.elementwise import ELEMENTWISE
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.spelling import Code, Speller, dtype_argument, spell_shape
+from tenfuse.ops.subscripts import (
+    is_reshape,
+    repeated_axes,
+    spell_indices,
+    spell_reading,
+    spell_slicing,
+)
 
 
 @dataclass(frozen=True)
-class _Windowed(Primitive):
+class _Windowed(Operation):
     window: IndexMap
 
     @property
@@ -33,6 +42,32 @@ class View(_Windowed):
         (base,) = operands
         return [self._seen_through(base)]
 
+    @property
+    def aliases(self) -> bool:
+        return bool(self.window.index)
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        (base,), shape = operands, spell_shape(speller, self.window.shape)
+        dtype = dtype_argument(base.type.dtype)
+        if 0 in self.window.shape or 0 in base.type.shape:
+            return f"np.zeros({shape}{dtype})"
+        if not base.type.shape and self.window.shape:
+            if base.loose in ("(0.0)", "(0)", "(False)"):
+                return f"np.zeros({shape}{dtype})"
+            return f"np.full({shape}, {base.loose}{dtype})"
+        text = f"{base}{spell_reading(speller, self.window, base.type.shape)}"
+        return f"np.broadcast_to({text}, {shape})" if repeated_axes(self.window) else text
+
+    def spell_loosely(self, speller: Speller, *operands: Code) -> str | None:
+        (base,) = operands
+        if not base.type.shape:
+            return base.loose
+        if 0 in self.window.shape or 0 in base.type.shape or not repeated_axes(self.window):
+            return None
+        if self.window == IndexMap.broadcast(base.type.shape, self.window.shape):
+            return base.text
+        return f"{base}{spell_reading(speller, self.window, base.type.shape)}"
+
 
 class Update(_Windowed):
     """`(base, part)`: the base with its window replaced. The window holds no element twice."""
@@ -42,14 +77,36 @@ class Update(_Windowed):
         require(part == self._seen_through(base), "the new part does not fit the window")
         return [base]
 
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        """The statement that changes the base in place."""
+        base, part = operands
+        if 0 in self.window.shape:
+            return "pass"
+        slicing = spell_slicing(speller, self.window, base.type.shape)
+        if slicing is not None:
+            return f"{base}{slicing}{'' if slicing.endswith(']') else '[...]'} = {part.loose}"
+        if is_reshape(self.window, base.type.shape):
+            return f"{base}[...] = {part}.reshape({base}.shape)"
+        return f"{base}[{', '.join(spell_indices(speller, self.window))}] = {part.loose}"
+
 
 @dataclass(frozen=True)
-class Gather(Primitive):
+class Gather(Operation):
     """`(base, *indices)`: `base[indices]`, for int64 arrays of one shape on the leading axes."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         base, *indices = operands
         return [ArrayType(base.dtype, _picked_shape(base.shape, indices))]
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        base, *indices = operands
+        text = f"{base}[{', '.join(map(str, indices))}]"
+        # NumPy takes 0-d indices for plain integers, and then gives a view.
+        return (
+            text
+            if indices[0].type.shape or len(indices) == len(base.type.shape)
+            else f"{text}.copy()"
+        )
 
     def __repr__(self) -> str:
         return "gather"
@@ -75,6 +132,22 @@ class Scatter(_Windowed):
         if self.combine:
             require(kind(base.dtype) in ELEMENTWISE[self.combine].kinds, "the dtype does not fit")
         return [base]
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        """The statement that changes the base in place."""
+        base, part, *indices = operands
+        if 0 in self.window.shape:
+            return "pass"
+        picks = ", ".join(map(str, indices))
+        slicing = spell_slicing(speller, self.window, base.type.shape)
+        if slicing is None or repeated_axes(self.window):
+            shape = spell_shape(speller, self.window.shape)
+            positions = spell_indices(speller, self.window)
+            picks = ", ".join(f"np.broadcast_to({p}, {shape})[{picks}]" for p in positions)
+            slicing, picks = ("", picks) if positions else ("[None]", f"0 * {indices[0]}")
+        if self.combine:
+            return f"np.{self.combine}.at({base}{slicing}, ({picks}), {part})"
+        return f"{base}{slicing}[{picks}] = {part.loose}"
 
 
 def _picked_shape(base: Shape, indices: Sequence[ArrayType]) -> Shape:

@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tenfuse.ir.dtypes import DType, kind
-from tenfuse.ir.graph import ArrayType, Primitive, require
+from tenfuse.ir.dtypes import HALVES, DType, kind
+from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.sizes import provably_le
 from tenfuse.ops.elementwise import ELEMENTWISE
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_elements
 
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+_REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
+_SCANS = {"add": "np.cumsum", "multiply": "np.cumprod"}
 
 
 def identity(combine: str, dtype: DType) -> NDArray[Any]:
@@ -27,8 +32,17 @@ def _check_combiner(combine: str, dtype: DType) -> None:
     require(fits, f"{dtype} cannot be combined by {combine}")
 
 
+def _combined(function: str, combine: str, operand: Code, options: str) -> str:
+    dtype = operand.type.dtype
+    if dtype in HALVES:
+        return f"{function}(np.float32({operand}){options}).astype({spell_dtype(dtype)})"
+    if kind(dtype) in "iu" and dtype.itemsize < 8 and combine in ("add", "multiply"):
+        options += f", dtype={spell_dtype(dtype)}"  # NumPy would widen it.
+    return f"{function}({operand}{options})"
+
+
 @dataclass(frozen=True)
-class Reduce(Primitive):
+class Reduce(Operation):
     """Combines along `axes`, which are in rising order, and drops them."""
 
     combine: str
@@ -41,12 +55,25 @@ class Reduce(Primitive):
         require(self.axes == known, "the axes are out of range or of order")
         return [ArrayType(dtype, tuple(n for axis, n in enumerate(shape) if axis not in known))]
 
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        (operand,) = operands
+        dtype, shape = operand.type
+        axes = self.axes[0] if len(self.axes) == 1 else self.axes
+        options = "" if len(self.axes) == len(shape) else f", axis={axes}"
+        may_be_empty = not all(provably_le(1, shape[axis]) for axis in self.axes)
+        if may_be_empty and self.combine in ("maximum", "minimum"):
+            options += f", initial={spell_elements(identity(self.combine, dtype))}"
+        function = _REDUCTIONS.get(self.combine, f"np.{self.combine}.reduce")
+        if not options and self.combine not in _REDUCTIONS:
+            options = ", axis=None"
+        return _combined(function, self.combine, operand, options)
+
     def __repr__(self) -> str:
         return f"reduce[{self.combine} over {list(self.axes)}]"
 
 
 @dataclass(frozen=True)
-class Scan(Primitive):
+class Scan(Operation):
     """The running combination along `axis`, first element first."""
 
     combine: str
@@ -58,12 +85,16 @@ class Scan(Primitive):
         require(0 <= self.axis < len(operand.shape), "the axis is out of range")
         return [operand]
 
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        function = _SCANS.get(self.combine, f"np.{self.combine}.accumulate")
+        return _combined(function, self.combine, operands[0], f", axis={self.axis}")
+
     def __repr__(self) -> str:
         return f"scan[{self.combine} along {self.axis}]"
 
 
 @dataclass(frozen=True)
-class MatMul(Primitive):
+class MatMul(Operation):
     """`[..., m, k] @ [..., k, n]` on real numbers, with equal leading axes."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
@@ -72,6 +103,12 @@ class MatMul(Primitive):
         fits = len(a) == len(b) >= 2 and a[:-2] == b[:-2] and a[-1] == b[-2]
         require(fits, "the shapes do not fit")
         return [ArrayType(dtype, (*a[:-1], b[-1]))]
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        a, b = operands
+        if a.type.dtype in HALVES:
+            return f"(np.float32({a}) @ np.float32({b})).astype({spell_dtype(a.type.dtype)})"
+        return f"{a} @ {b}"
 
     def __repr__(self) -> str:
         return "matmul"

@@ -1,0 +1,75 @@
+"""Which nodes of a region nest into expressions, and when its values and their memory die."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ops import Constant, Iota, Scatter, Update
+from tenfuse.ops.operation import Operation
+
+_NODES_IN_A_LINE = 6
+
+
+def is_store(node: Node) -> bool:
+    return isinstance(node.op, Update | Scatter)
+
+
+def is_literal(value: Value) -> bool:
+    """Whether the value is spelled out wherever it is used."""
+    op = value.node and value.node.op
+    return isinstance(op, Constant) or (isinstance(op, Iota) and not op.shape)
+
+
+def owner(value: Value) -> Value:
+    """The value whose memory `value` may share. One element is read as a copy."""
+    while value.node and isinstance(value.node.op, Operation) and value.node.op.aliases:
+        if not value.shape and value.node.op.name == "view":
+            break
+        value = value.node.inputs[0]
+    return value
+
+
+class Lifetimes:
+    """Times are positions in the region's nodes; its results are used after the last one."""
+
+    def __init__(self, region: Graph, results: Iterable[Value], nests_results: bool = True) -> None:
+        self.end = len(region.nodes)
+        uses = [*(node.operands() for node in region.nodes), list(results)]
+        self.nested = _nested(region, uses, nests_results)
+        self.last_use: dict[Value, int] = {}
+        self.last_use_of_memory: dict[Value, int] = {}
+        for time in reversed(range(self.end + 1)):
+            # A nested node runs when its user does.
+            node = region.nodes[time] if time < self.end else None
+            runs_at = self.last_use[node.outputs[0]] if node and node in self.nested else time
+            for value in uses[time]:
+                self.last_use[value] = max(runs_at, self.last_use.get(value, 0))
+                memory = owner(value)
+                self.last_use_of_memory[memory] = max(
+                    runs_at, self.last_use_of_memory.get(memory, 0)
+                )
+        self.dying: defaultdict[int, list[Value]] = defaultdict(list)
+        for value, time in self.last_use.items():
+            self.dying[time].append(value)
+
+
+def _nested(region: Graph, uses: list[list[Value]], nests_results: bool) -> set[Node]:
+    """The nodes with one use, which no store, effect or region separates from them."""
+    counts = Counter(value for values in uses for value in values)
+    nested: set[Node] = set()
+    waiting: dict[Value, int] = {}  # How many nodes the expression for each holds.
+    for node in region.nodes:
+        size = 1
+        # A store names its base more than once, and its value must come first.
+        for value in node.inputs[is_store(node) :]:
+            fits = value in waiting and size + waiting[value] <= _NODES_IN_A_LINE
+            if value.node and fits and (not value.name or is_store(node) or node.regions):
+                size += waiting[value]
+                nested.add(value.node)
+        if is_store(node) or node.regions or node.op.has_effect:
+            waiting.clear()
+        elif node.outputs and counts[node.outputs[0]] == 1 and not is_literal(node.outputs[0]):
+            waiting[node.outputs[0]] = size - (node.op.name == "view" and size < 3)
+    if nests_results:
+        nested.update(value.node for value in uses[-1] if value.node and value in waiting)
+    return nested

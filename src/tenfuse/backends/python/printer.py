@@ -1,0 +1,348 @@
+"""Writes a graph's nodes as statements, and its regions as `for`, `while` and `if`.
+
+An array is changed in place only by the block that owns it, once no other use of it or of a view
+of it remains. Loop state and a branch's results are always owned, at the price of a copy if need be.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tenfuse.backends.python.lifetimes import Lifetimes, is_literal, is_store, owner
+from tenfuse.backends.python.module import Module
+from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.sizes import Symbol, terms
+from tenfuse.ops import Bind, Branch, Constant, Loop, Update
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.spelling import Code, spell_dtype, spell_tuple
+
+_COUNTERS = "ijklmn"
+_AUGMENTED = {ast.Add, ast.Sub, ast.Mult, ast.Div}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the entry looks from outside. `pack` spells what it returns, given its results."""
+
+    name: str = "program"
+    pack: Callable[[Sequence[str]], str] = spell_tuple
+
+
+def print_module(graph: Graph, layout: Layout) -> Module:
+    # Arguments are changed where they are, unless that turns out to leave the result elsewhere.
+    in_place = {parameter for parameter in graph.writes if parameter.shape}
+    while True:
+        function = _Function(graph, layout, in_place)
+        if not function.displaced:
+            return function.module
+        in_place -= function.displaced
+
+
+class _Function:
+    def __init__(self, graph: Graph, layout: Layout, in_place: set[Value]) -> None:
+        self.module = Module(layout.name)
+        self.lines: list[str] = []
+        self.codes: dict[Value, Code] = {}
+        self.rebound: set[str] = set()
+        lifetimes = Lifetimes(graph, [*graph.results, *graph.writes.values()], not graph.writes)
+        block = _Block(self, lifetimes, 1)
+        names = {parameter: block.hold(parameter) for parameter in graph.parameters}
+        header = f"def {self.module.entry}({', '.join(names.values())}):"
+        self._receive(block, names, graph)
+        block.owned |= in_place
+        block.mortal -= graph.writes.keys() - in_place
+        block.run(graph.nodes)
+
+        final = {p: self.codes[value].text for p, value in graph.writes.items()}
+        self.displaced = {p for p in in_place if final[p] != names[p] or names[p] in self.rebound}
+        block.owned -= {graph.writes[parameter] for parameter in in_place}
+        results = block.taken(graph.results, lifetimes.end)
+        if late := [parameter for parameter in graph.writes if parameter not in in_place]:
+            results = [block.evaluated(text) for text in results]
+            values = [graph.writes[parameter] for parameter in late]
+            texts = [
+                f"np.array({self.codes[v]})" if owner(v) in late else self.codes[v].text
+                for v in values
+            ]
+            block.say(f"{', '.join(f'{names[p]}[...]' for p in late)} = {', '.join(texts)}")
+        block.say(f"return {layout.pack(results)}")
+        self.module.finish("\n".join(['@np.errstate(all="ignore")', header, *self.lines]))
+
+    def _receive(self, block: _Block, names: dict[Value, str], graph: Graph) -> None:
+        """Reads symbolic sizes, and turns Python numbers into NumPy's."""
+        bound: set[Symbol] = set()
+        for parameter, name in names.items():
+            for axis, extent in enumerate(parameter.shape):
+                for symbol in terms(extent):
+                    if isinstance(symbol, Symbol) and extent == symbol.expr and symbol not in bound:
+                        bound.add(symbol)
+                        block.say(
+                            f"{block.name_symbol(symbol, symbol.name)} = {name}.shape[{axis}]"
+                        )
+            is_read = parameter in block.lifetimes.last_use and parameter not in graph.writes
+            if is_read and not parameter.shape:
+                block.say(f"{name} = {spell_dtype(parameter.dtype)}({name})")
+
+
+class _Block:
+    """One region, printed at one depth."""
+
+    def __init__(self, function: _Function, lifetimes: Lifetimes, depth: int) -> None:
+        self.function, self.lifetimes, self.depth = function, lifetimes, depth
+        self.module, self.codes = function.module, function.codes
+        self.live: set[str] = set()  # The variables that are still needed.
+        self.mortal: set[Value] = set()  # The values whose variables this block may reuse.
+        self.owned: set[Value] = set()  # The values whose memory this block may reuse.
+
+    def say(self, statement: str) -> None:
+        tree = ast.parse(statement).body[0]
+        if isinstance(tree, ast.Assign):
+            tree = _shortened(tree)
+        for line in _unparsed(tree).splitlines():
+            self.open(line)
+
+    def open(self, line: str) -> None:
+        self.function.lines.append("    " * self.depth + line)
+
+    def assign(self, names: Iterable[str], texts: Iterable[str]) -> None:
+        """Assigns all at once, which takes one line each unless a later one reads an earlier."""
+        pairs = [(name, text) for name, text in zip(names, texts, strict=True) if name != text]
+        self.function.rebound.update(name for name, _ in pairs)
+        reads = {name: _names_in(text) for name, text in pairs} if len(pairs) > 1 else {}
+        while pairs:
+            free = (p for p in pairs if all(q is p or p[0] not in reads[q[0]] for q in pairs))
+            if (pair := next(free, None)) is None:
+                self.say(f"{', '.join(n for n, _ in pairs)} = {', '.join(t for _, t in pairs)}")
+                return
+            self.say(f"{pair[0]} = {pair[1]}")
+            pairs.remove(pair)
+
+    def variable(self, hint: str | None) -> str:
+        name = self.module.variable(hint, self.live)
+        self.live.add(name)
+        return name
+
+    def hold(self, value: Value, name: str | None = None) -> str:
+        """Gives `value` a variable."""
+        name = name or self.variable(value.name)
+        self.live.add(name)
+        self.mortal.add(value)
+        self.codes[value] = Code(value.type, name, name)
+        return name
+
+    def evaluated(self, text: str) -> str:
+        name = text if text.isidentifier() else self.variable("result")
+        self.assign([name], [text])
+        return name
+
+    def name_symbol(self, symbol: Symbol, hint: str) -> str:
+        name = self.variable(hint)
+        self.module.name_symbol(symbol, name)
+        return name
+
+    def may_consume(self, value: Value, time: int) -> bool:
+        return value in self.owned and self.lifetimes.last_use_of_memory[value] <= time
+
+    def taken(self, values: Sequence[Value], time: int, kept: Iterable[Value] = ()) -> list[str]:
+        """Expressions for arrays that share no memory with each other or with anything live."""
+        busy, texts = set(map(owner, kept)), []
+        for value in values:
+            code = self.codes[value]
+            if value.shape and (value in busy or not self.may_consume(value, time)):
+                texts.append(f"{code}.copy()")
+            elif (not value.shape and owner(value) is not value) or _is_argument(value, self):
+                texts.append(f"np.array({code})")
+            else:
+                texts.append(code.text)
+            busy.add(value)
+        return texts
+
+    def release(self, time: int) -> None:
+        dead = [value for value in self.lifetimes.dying[time] if value in self.mortal]
+        self.live.difference_update(self.codes[value].text for value in dead)
+        self.mortal.difference_update(dead)
+
+    def run(self, nodes: Sequence[Node]) -> None:
+        for time, node in enumerate(nodes):
+            if isinstance(node.op, Loop):
+                self._loop(node, node.op, time)
+            elif isinstance(node.op, Branch):
+                self._branch(node, time)
+            elif isinstance(node.op, Bind):
+                text = self.codes[node.inputs[0]].loose
+                self.release(time)
+                self.assign(
+                    [self.name_symbol(node.op.symbol, node.op.symbol.name)], [f"int({text})"]
+                )
+            elif isinstance(node.op, Operation):
+                (self._store if is_store(node) else self._compute)(node, node.op, time)
+            for value in node.outputs:
+                if value.shape and owner(value) is value and not isinstance(node.op, Constant):
+                    self.owned.add(value)
+
+    def _compute(self, node: Node, op: Operation, time: int) -> None:
+        operands = [self.codes[value] for value in node.inputs]
+        text = op.spell(self.module, *operands)
+        if node in self.lifetimes.nested or (node.outputs and is_literal(node.outputs[0])):
+            (value,) = node.outputs
+            loose = op.spell_loosely(self.module, *operands) or text
+            self.codes[value] = Code(value.type, f"({text})", f"({loose})")
+            return
+        self.release(time)
+        if node.outputs:
+            names = [self.hold(value) for value in node.outputs]
+            self.function.rebound.update(names)
+            self.say(f"{', '.join(names)} = {text}")
+        else:
+            self.say(text)
+
+    def _store(self, node: Node, op: Operation, time: int) -> None:
+        base, *others = node.inputs
+        (result,), operands = node.outputs, [self.codes[value] for value in others]
+        # Only for an assignment to a slice does NumPy promise to mind an overlap.
+        overlaps = not isinstance(op, Update) and base in map(owner, others)
+        if self.may_consume(base, time) and not overlaps:
+            name = self.codes[base].text
+        elif isinstance(op, Update) and op.window.is_identity(base.shape):
+            (text,) = self.taken(others, time)
+            self.release(time)
+            self.assign([self.hold(result)], [text])
+            return
+        else:
+            name = self.variable(result.name or base.name)
+            self.assign(
+                [name],
+                [f"{self.codes[base]}.copy()" if base.shape else f"np.array({self.codes[base]})"],
+            )
+        self.say(op.spell(self.module, Code(base.type, name, name), *operands))
+        self.release(time)
+        self.hold(result, name)
+
+    def _inner(self, region: Graph) -> _Block:
+        block = _Block(self.function, Lifetimes(region, region.results), self.depth + 1)
+        block.live = set(self.live)
+        return block
+
+    def _loop(self, node: Node, op: Loop, time: int) -> None:
+        (body,), (proceed, *initial) = node.regions, node.inputs
+        captures = body.captures()
+        texts = self.taken(initial, time, kept=captures)
+        stops = not (_is_true(proceed) and _is_true(body.results[0]))
+        needed = {self.codes[value].text for value in captures} & self.live
+        self.release(time)
+        released = needed - self.live
+        self.live |= needed
+        # State stays in the variable that it arrives in, if nothing else needs that.
+        kept = [text if text.isidentifier() and text not in self.live else None for text in texts]
+        kept = [None if name in kept[:k] else name for k, name in enumerate(kept)]
+        self.live.update(filter(None, kept))
+        names = [
+            name or self.variable(parameter.name or value.name)
+            for name, parameter, value in zip(kept, body.parameters, node.outputs)
+        ]
+        flags = [self.variable("proceed")] if stops else []
+        self.assign([*names, *flags], [*texts, *(self.codes[proceed].loose for _ in flags)])
+
+        inner = self._inner(body)
+        hint = next((letter for letter in _COUNTERS if letter not in self.live), "i")
+        counter = inner.name_symbol(op.counter, hint)
+        counts = op.trips is None and any(op.counter in each.symbols for each in body.walk())
+        if op.trips is None:
+            self.assign([counter] * counts, ["0"] * counts)
+            self.open(f"while {flags[0] if stops else True}:")
+        else:
+            self.open(f"for {counter} in range({self.module.size(op.trips)}):")
+        start = len(self.function.lines)
+        tests_first = stops and op.trips is not None
+        if tests_first:
+            inner.say(f"if not {flags[0]}: break")
+        for parameter, name in zip(body.parameters, names):
+            inner.hold(parameter, name)
+        inner.owned.update(parameter for parameter in body.parameters if parameter.shape)
+        inner.run(body.nodes)
+        texts = inner.taken(body.results[1:], inner.lifetimes.end)
+        inner.assign(
+            [*names, *flags], [*texts, *(self.codes[body.results[0]].loose for _ in flags)]
+        )
+        if counts:
+            inner.say(f"{counter} += 1")
+        inner.close(start)
+        self.live -= {*flags, *released}
+        for value, name in zip(node.outputs, names):
+            self.hold(value, name)
+
+    def _branch(self, node: Node, time: int) -> None:
+        condition = _unparsed(ast.parse(self.codes[node.inputs[0]].text).body[0])
+        dying = self.mortal.intersection(self.lifetimes.dying[time])
+        blocks = [self._inner(region) for region in node.regions]
+        self.release(time)
+        # A result stays in the variable that it started from, if nothing else needs that.
+        names: list[str] = []
+        for k, value in enumerate(node.outputs):
+            starts = [_start_of(region.results[k]) for region in node.regions]
+            options = [self.codes[start].text for start in starts if start in dying]
+            names.append(next((name for name in options if name not in self.live), ""))
+            self.live.add(names[-1])
+        names = [name or self.variable(value.name) for name, value in zip(names, node.outputs)]
+        for header, block, region in zip((f"if {condition}:", "else:"), blocks, node.regions):
+            self.open(header)
+            start = len(self.function.lines)
+            block.mortal = set(dying)
+            used = block.lifetimes.last_use_of_memory
+            block.owned = {value for value in used if self.may_consume_in_branch(value, time)}
+            block.run(region.nodes)
+            block.assign(names, block.taken(region.results, block.lifetimes.end))
+            if header == "else:" and len(self.function.lines) == start:
+                self.function.lines.pop()
+            else:
+                block.close(start)
+        for value, name in zip(node.outputs, names):
+            self.hold(value, name)
+
+    def may_consume_in_branch(self, value: Value, time: int) -> bool:
+        return self.may_consume(value, time)
+
+    def close(self, start: int) -> None:
+        if len(self.function.lines) == start:
+            self.say("pass")
+
+
+def _is_argument(value: Value, block: _Block) -> bool:
+    return block.depth == 1 and not value.shape and value.node is None
+
+
+def _start_of(value: Value) -> Value:
+    """The array that a chain of stores began with."""
+    while value.node and is_store(value.node):
+        value = value.node.inputs[0]
+    return value
+
+
+def _is_true(value: Value) -> bool:
+    return value.node is not None and value.node.op == Constant.of(True)
+
+
+def _names_in(text: str) -> set[str]:
+    return {part.id for part in ast.walk(ast.parse(text)) if isinstance(part, ast.Name)}
+
+
+def _unparsed(tree: ast.stmt) -> str:
+    return ast.unparse(ast.fix_missing_locations(tree))
+
+
+def _shortened(statement: ast.Assign) -> ast.stmt:
+    """`a[i] = a[i] + b` as `a[i] += b`."""
+    (target,), value = statement.targets, statement.value
+    if not (isinstance(target, ast.Subscript) and isinstance(value, ast.BinOp)):
+        return statement
+    same = ast.unparse(value.left) in (
+        ast.unparse(target),
+        ast.unparse(target).removesuffix("[...]"),
+    )
+    return (
+        ast.AugAssign(target, value.op, value.right)
+        if same and type(value.op) in _AUGMENTED
+        else statement
+    )
