@@ -1,0 +1,137 @@
+"""The processors that code is made for, and the step from LLVM IR to an object file."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import llvmlite.binding as binding
+
+from tenfuse.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from tenfuse.backends.cpu.llvm import Module
+
+_X86 = "x86_64-unknown-linux-gnu"
+_ARM = "aarch64-unknown-linux-gnu"
+_KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor. `features` is LLVM's list, such as "+avx2,-avx512f"."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+    has_mask_registers: bool  # That is, all of x86-64-v4's AVX-512.
+    has_float16_casts: bool
+    l1_bytes: int
+    l2_bytes: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple == _X86
+
+
+def describe(
+    triple: str, cpu: str, features: str, l1_bytes: int = 32 * _KIB, l2_bytes: int = 512 * _KIB
+) -> Target:
+    """The target that has these LLVM features."""
+    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    arm = triple == _ARM
+    avx512 = present >= {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+    return Target(
+        triple,
+        cpu,
+        features,
+        vector_bytes=64 if avx512 else 32 if "avx2" in present else 16,
+        vector_registers=32 if avx512 or arm else 16,
+        has_fma=arm or "fma" in present,
+        has_mask_registers=avx512,
+        has_float16_casts=arm or "f16c" in present,
+        l1_bytes=l1_bytes,
+        l2_bytes=l2_bytes,
+    )
+
+
+_V3_FEATURES = "+sse4.2,+popcnt,+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe"
+_V4_FEATURES = f"{_V3_FEATURES},+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
+NAMED_TARGETS = {
+    "x86-64-v3": describe(_X86, "x86-64-v3", _V3_FEATURES),
+    "x86-64-v4": describe(_X86, "x86-64-v4", _V4_FEATURES, l2_bytes=1024 * _KIB),
+    "aarch64": describe(_ARM, "generic", "+neon", 64 * _KIB, 1024 * _KIB),
+}
+
+
+@cache
+def host_target() -> Target:
+    """The processor that this process runs on."""
+    triple = f"{platform.machine()}-unknown-{platform.system().lower()}-gnu"
+    if triple not in (_X86, _ARM):
+        raise UnsupportedError(
+            "tenfuse makes code for Linux on x86-64 and aarch64, "
+            f"not for {platform.system()} on {platform.machine()}"
+        )
+    features = binding.get_host_cpu_features().flatten()
+    return describe(triple, binding.get_host_cpu_name(), features, **_host_cache_sizes())
+
+
+def _host_cache_sizes() -> dict[str, int]:
+    """The data caches' sizes, of which a container or virtual machine may show none."""
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, holds = (size.with_name(name).read_text().strip() for name in ("level", "type"))
+        if level in ("1", "2") and holds != "Instruction":
+            sizes[f"l{level}_bytes"] = int(size.read_text().rstrip("K\n")) * _KIB
+    return sizes
+
+
+def resolve_target(name: str | None = None) -> Target:
+    """The target of this name; by default that of `TENFUSE_TARGET`, or else the host."""
+    chosen = name or os.environ.get("TENFUSE_TARGET") or "host"
+    if chosen == "host":
+        return host_target()
+    if chosen not in NAMED_TARGETS:
+        origin = "" if name else " in TENFUSE_TARGET"
+        choices = ", ".join(["host", *NAMED_TARGETS])
+        raise ValueError(f"unknown CPU target {chosen!r}{origin}; choose one of {choices}")
+    return NAMED_TARGETS[chosen]
+
+
+@cache
+def _machine(target: Target) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def compile_object(module: Module | str, target: Target, *, scalar_passes: bool = False) -> bytes:
+    """A position-independent ELF object.
+
+    Explicit vector code gains nothing from IR passes, so none run. `scalar_passes` asks for a
+    few cheap ones, which turn stack slots into registers and tidy branches in scalar code.
+    """
+    machine = _machine(target)
+    parsed = binding.parse_assembly(str(module), binding.create_context())
+    parsed.triple = target.triple
+    parsed.data_layout = str(machine.target_data)
+    parsed.verify()
+    if scalar_passes:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        options = binding.create_pipeline_tuning_options(speed_level=1)
+        passes.run(parsed, binding.create_pass_builder(machine, options))
+    return bytes(machine.emit_object(parsed))

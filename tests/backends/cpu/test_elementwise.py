@@ -1,0 +1,156 @@
+"""The exact elementwise functions and the casts give NumPy's bits."""
+
+import itertools
+
+import numpy as np
+import pytest
+from vector_kernels import FOREIGN, RUNNABLE, assert_identical, map_module, run, undefined_symbols
+
+from tenfuse.backends.cpu import vecmath
+from tenfuse.backends.cpu.elementwise import apply, bitcast, cast
+from tenfuse.backends.cpu.target import compile_object
+from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, SUPPORTED, kind
+from tenfuse.ops.elementwise import ELEMENTWISE
+
+REAL = sorted((dtype for dtype in SUPPORTED if dtype.kind != "c"), key=str)
+COMPUTED = [dtype for dtype in REAL if dtype not in HALVES]
+SETUPS = [("host", 1), ("host", 3), ("host", 16)] + [(n, 4) for n in RUNNABLE if n != "host"]
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def edges(dtype):
+    if dtype == BOOL:
+        return np.array([False, True])
+    if kind(dtype) == "f":
+        sizes = [0, 0.1, 0.5, 1, 1.5, 2.5, 3, 7, 255, 65519, 65520, 2.0**31, 1e17, np.inf, np.nan]
+        if dtype not in HALVES:
+            info = np.finfo(dtype)
+            sizes += [info.smallest_subnormal * 3, info.tiny, info.max / 3]
+        return np.array([sign * size for size in sizes for sign in (1, -1)]).astype(dtype)
+    info = np.iinfo(dtype)
+    small = np.array([0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7, -8]).astype(dtype)
+    return np.append(small, np.array([info.min, info.min + 1, info.max - 1, info.max], dtype))
+
+
+def samples(dtype, seed=0):
+    """Any bits at all, then everyday numbers."""
+    random = np.random.default_rng(seed)
+    if dtype == BOOL:
+        return random.random(2000) < 0.5
+    noise = np.frombuffer(random.bytes(1000 * dtype.itemsize), dtype)
+    everyday = random.normal(0, 30, 1000)
+    return np.append(
+        noise, (everyday if kind(dtype) == "f" else everyday.astype(int)).astype(dtype)
+    )
+
+
+def pairs(dtype):
+    grid = np.meshgrid(edges(dtype), edges(dtype))
+    return [np.append(axis.ravel(), samples(dtype, seed)) for seed, axis in enumerate(grid)]
+
+
+def exact_functions(dtype):
+    inexact = vecmath.FUNCTIONS if dtype.kind == "f" else ()
+    return [
+        name
+        for name, signature in ELEMENTWISE.items()
+        if dtype.kind in signature.kinds and name not in (*inexact, "complex", "where")
+    ]
+
+
+def check(name, actual, *operands):
+    if name == "power":  # A negative exponent must only not hang.
+        defined = operands[1] >= 0
+        actual, operands = actual[defined], [operand[defined] for operand in operands]
+    expected = getattr(np, name)(*operands)
+    if name in ("maximum", "minimum"):  # NumPy's choice between two zeros depends on the CPU.
+        expected = np.where(operands[0] == operands[1], operands[1], expected)
+    assert_identical(actual, expected, name)
+
+
+def apply_each(names):
+    return lambda *vecs: [apply(name, *vecs[: ELEMENTWISE[name].arity]) for name in names]
+
+
+@pytest.mark.parametrize(("target", "lanes"), SETUPS)
+@pytest.mark.parametrize("dtype", COMPUTED, ids=str)
+def test_exact_functions(dtype, target, lanes):
+    names, operands = exact_functions(dtype), pairs(dtype)
+    for name, actual in zip(names, run(apply_each(names), operands, lanes, RUNNABLE[target])):
+        check(name, actual, *operands[: ELEMENTWISE[name].arity])
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64", "float64"])
+def test_constant_operands(dtype, lanes):
+    dtype = np.dtype(dtype)
+    shortcuts = "maximum minimum floor_divide remainder fmod power left_shift right_shift"
+    names = [name for name in shortcuts.split() if name in exact_functions(dtype)]
+    extremes = [-0.0, np.nan] if dtype.kind == "f" else [np.iinfo(dtype).min, 64]
+    numbers = np.array([0, 1, -1, 7, -8, *extremes]).astype(dtype)
+    cases = list(itertools.product(names, numbers, [1]))
+    cases += itertools.product(["maximum", "minimum"], numbers, [-1])
+    x = np.append(edges(dtype), samples(dtype))
+
+    def body(vec):
+        constant = vec.function.constant
+        return [apply(name, *[vec, constant(n, dtype)][::order]) for name, n, order in cases]
+
+    for (name, number, order), actual in zip(cases, run(body, [x], lanes)):
+        check(name, actual, *[x, np.full_like(x, number)][::order])
+
+
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+def test_where_splats_a_scalar(dtype):
+    mask, x, other = samples(BOOL), samples(dtype), dtype.type(1)
+
+    def body(condition, vec):
+        return [apply("where", condition, vec, vec.function.constant(other, dtype))]
+
+    assert_identical(run(body, [mask, x], 8)[0], np.where(mask, x, other))
+
+
+def cast_to_each(vec):
+    return [cast(vec, dtype) for dtype in REAL]
+
+
+@pytest.mark.parametrize(("target", "lanes"), SETUPS)
+@pytest.mark.parametrize("source", REAL, ids=str)
+def test_casts(source, target, lanes):
+    x = np.append(edges(source), samples(source))
+    if source in HALVES:
+        x = np.arange(2**16, dtype=np.uint16).view(source)
+    for dtype, actual in zip(REAL, run(cast_to_each, [x], lanes, RUNNABLE[target])):
+        defined = np.full(len(x), True)
+        if kind(source) == "f" and dtype.kind in "iu":
+            whole, info = np.trunc(x.astype(FLOAT64)), np.iinfo(dtype)
+            defined = (whole >= info.min) & (whole < info.max + 1)
+        assert_identical(actual[defined], x[defined].astype(dtype), dtype)
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize("source", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize("half", [FLOAT16, BFLOAT16], ids=str)
+def test_rounding_at_and_beside_every_tie(half, source, target):
+    steps = np.arange(2**15, dtype=np.uint16).view(half).astype(FLOAT64)
+    ties = ((steps[:-1] + steps[1:]) / 2).astype(source)
+    x = np.concatenate([ties, np.nextafter(ties, np.inf), -np.nextafter(ties, 0)])
+    (actual,) = run(lambda vec: [cast(vec, half)], [x], 8, RUNNABLE[target])
+    assert_identical(actual, x.astype(half))
+
+
+def test_bitcast():
+    x = samples(FLOAT32)
+    (actual,) = run(lambda vec: [bitcast(vec, np.dtype(np.uint32))], [x], 8)
+    assert_identical(actual, x.view(np.uint32))
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize("dtype", REAL, ids=str)
+def test_another_architecture_needs_no_library(dtype, lanes):
+    functions = apply_each([] if dtype in HALVES else exact_functions(dtype))
+    module, _ = map_module(
+        lambda a, b: functions(a, b) + cast_to_each(a), [dtype, dtype], lanes, FOREIGN
+    )
+    assert undefined_symbols(compile_object(module, FOREIGN)) == []
