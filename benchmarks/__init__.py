@@ -1,0 +1,1 @@
+"""Times tenfuse beside its peers. Run `python -m benchmarks --help` in the repository's root."""

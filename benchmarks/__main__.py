@@ -1,0 +1,141 @@
+"""The command line, and the reports."""
+
+import statistics
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.measure import Failure, Race, first_calls, in_fresh_process, race
+from benchmarks.suites import Example, Npbench, Pyhpc, TorchGraph
+from benchmarks.workload import OURS, Workload
+
+app = typer.Typer(
+    help="Time tenfuse beside its peers, after checking every result.",
+    no_args_is_help=True,
+    add_completion=False,
+)
+
+Checkout = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="A checkout.")]
+Only = Annotated[list[str] | None, typer.Option(help="A program's name; may be repeated.")]
+Repeats = Annotated[int, typer.Option(min=1, help="Timed calls of each contender.")]
+FirstCall = Annotated[bool, typer.Option(help="Also time first calls, in new processes.")]
+Timeout = Annotated[float, typer.Option(help="Seconds allowed for each process.")]
+Grid = tuple[int, int, int]
+
+
+@app.command()
+def example(
+    grid: Grid = (160, 160, 32),
+    repeats: Repeats = 9,
+    first_call: FirstCall = True,
+    timeout: Timeout = 600,
+) -> None:
+    """The bundled isoneutral mixing, against NumPy."""
+    compare([Example(grid)], repeats, first_call, timeout)
+
+
+@app.command()
+def pyhpc(
+    path: Checkout,
+    size: int = 2**20,
+    only: Only = None,
+    repeats: Repeats = 9,
+    first_call: FirstCall = True,
+    timeout: Timeout = 600,
+) -> None:
+    """dionhaefner/pyhpc-benchmarks, against NumPy, Numba and JAX."""
+    programs = [Pyhpc(file.parent, size) for file in sorted(path.glob("benchmarks/*/*_numpy.py"))]
+    compare(chosen(programs, only), repeats, first_call, timeout)
+
+
+@app.command()
+def torch(
+    path: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    grid: Grid | None = None,
+    repeats: Repeats = 9,
+    first_call: FirstCall = True,
+    timeout: Timeout = 600,
+) -> None:
+    """A Python file with load_forward() and make_inputs(grid), against eager PyTorch."""
+    compare([TorchGraph(path, grid)], repeats, first_call, timeout)
+
+
+@app.command()
+def npbench(
+    path: Checkout,
+    preset: Annotated[str, typer.Option(help="S, M, L or paper.")] = "S",
+    only: Only = None,
+    check: Annotated[bool, typer.Option(help="Only say which programs compile and agree.")] = False,
+    repeats: Repeats = 9,
+    first_call: FirstCall = False,
+    timeout: Timeout = 600,
+) -> None:
+    """spcl/npbench, against NumPy, Numba and JAX."""
+    programs = [Npbench(file, preset) for file in sorted(path.glob("bench_info/*.json"))]
+    if check:
+        report_coverage(chosen(programs, only), timeout)
+    else:
+        compare(chosen(programs, only), repeats, first_call, timeout)
+
+
+def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]:
+    known = {workload.name: workload for workload in workloads}
+    if not known:
+        raise typer.BadParameter("it holds no programs of this suite", param_hint="PATH")
+    if unknown := [name for name in names or () if name not in known]:
+        message = f"no program {unknown[0]!r}; there are {', '.join(known)}"
+        raise typer.BadParameter(message, param_hint="--only")
+    return [known[name] for name in names or known]
+
+
+def compare(workloads: list[Workload], repeats: int, first_call: bool, timeout: float) -> None:
+    speed_ups = []
+    for workload in workloads:
+        typer.echo(workload.name)
+        try:
+            result = in_fresh_process(timeout, race, workload, repeats)
+            report_race(result)
+            if first_call:
+                report_first_calls(first_calls(workload, timeout))
+            speed_ups.append(result.speed_up)
+        except Failure as failure:
+            typer.echo(f"  FAILED: {failure}")
+    if len(speed_ups) > 1:
+        mean = statistics.geometric_mean(speed_ups)
+        typer.echo(f"Geometric mean over {len(speed_ups)} programs: {mean:.2f}x the fastest peer")
+    if len(speed_ups) < len(workloads):
+        raise typer.Exit(1)
+
+
+def report_race(result: Race) -> None:
+    for name in result.medians | result.notes:
+        time = f"{1e3 * result.medians[name]:10.3f} ms" if name in result.medians else ""
+        typer.echo(f"  {name:<16}{time}  {result.notes.get(name, '')}".rstrip())
+    typer.echo(
+        f"  {result.speed_up:.2f}x the speed of the fastest peer ({result.fastest_peer}); "
+        f"kernels: {result.kernels}; scratch: {result.scratch_bytes / 2**20:.2f} MiB"
+    )
+
+
+def report_first_calls(seconds: dict[str, float]) -> None:
+    for label, time in seconds.items():
+        compared = "JAX" in seconds and label.startswith(OURS)
+        ratio = f"  {time / seconds['JAX']:.2f}x JAX's" if compared else ""
+        typer.echo(f"  first call: {label:<16}{time:7.2f} s{ratio}")
+
+
+def report_coverage(workloads: list[Workload], timeout: float) -> None:
+    agreeing = 0
+    for workload in workloads:
+        try:
+            result = in_fresh_process(timeout, race, workload, 0, False)
+            typer.echo(f"{workload.name:<26}agrees; kernels: {result.kernels}")
+            agreeing += 1
+        except Failure as failure:
+            typer.echo(f"{workload.name:<26}{failure}")
+    typer.echo(f"{agreeing} of {len(workloads)} compile with strict=True and agree with NumPy")
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,1 @@
+"""Plain NumPy programs to try the compiler on."""
