@@ -1,0 +1,34 @@
+"""Runs compiled programs. Nothing here knows the compiler."""
+
+from tenfuse.runtime.archive import from_bytes, to_bytes
+from tenfuse.runtime.engine import Engine
+from tenfuse.runtime.failures import OverlapError, error_name
+from tenfuse.runtime.program import (
+    Check,
+    HostArray,
+    HostCall,
+    Input,
+    Kernel,
+    Output,
+    Program,
+    Source,
+)
+from tenfuse.runtime.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "Check",
+    "Engine",
+    "HostArray",
+    "HostCall",
+    "Input",
+    "Kernel",
+    "Output",
+    "OverlapError",
+    "Program",
+    "Source",
+    "error_name",
+    "from_bytes",
+    "get_num_threads",
+    "set_num_threads",
+    "to_bytes",
+]

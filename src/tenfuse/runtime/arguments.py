@@ -1,0 +1,98 @@
+"""Checks a user's arguments against a program's inputs, and lays them out as its code expects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfuse.runtime.failures import OverlapError
+from tenfuse.runtime.program import Array, Input
+
+
+def bind(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+    """One array for each input, of the right dtype and shape and on the caller's own memory."""
+    if named or len(args) != len(inputs):
+        names = [input_.name for input_ in inputs]
+        if len(args) > len(inputs):
+            raise TypeError(f"the engine takes the inputs {names}, but got {len(args)} arguments")
+        for name in named:
+            if name not in names:
+                raise TypeError(f"the engine has no input {name!r}; its inputs are {names}")
+            if name not in names[len(args) :]:
+                raise TypeError(f"input {name!r} was given twice")
+        if missing := [name for name in names[len(args) :] if name not in named]:
+            raise TypeError(f"missing inputs: {missing}")
+        args = [*args, *(named[name] for name in names[len(args) :])]
+    return [_checked(input_, value) for input_, value in zip(inputs, args)]
+
+
+def _checked(input_: Input, value: Any) -> Array:
+    array = value if type(value) is np.ndarray else _as_array(input_, value)
+    if array.dtype != input_.dtype or array.shape != input_.shape:
+        raise ValueError(
+            f"input {input_.name!r} must be {input_.dtype} of shape {input_.shape}, "
+            f"but is {array.dtype} of shape {array.shape}"
+        )
+    if input_.written and not array.flags.writeable:
+        raise ValueError(f"input {input_.name!r} is written in place, but is read-only")
+    return array
+
+
+def _as_array(input_: Input, value: Any) -> Array:
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"input {input_.name!r} is a masked array, whose mask would be ignored")
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
+    if isinstance(value, np.generic | int | float | complex) and not input_.written:
+        # As in NumPy's arithmetic, a Python number takes the other side's dtype if its kind fits.
+        dtype = None if isinstance(value, np.generic) else np.result_type(value, input_.dtype)
+        return np.asarray(value, dtype)
+    raise TypeError(f"input {input_.name!r} must be an array, not {type(value).__name__}")
+
+
+def has_layout(input_: Input, array: Array) -> bool:
+    """Whether the code can use `array` as it lies. A stride that is never taken does not count."""
+    expected = input_.byte_strides
+    return array.flags.aligned and (
+        array.strides == expected
+        or array.size == 0
+        or all(n == 1 or a == b for n, a, b in zip(array.shape, array.strides, expected))
+    )
+
+
+def relaid(input_: Input, array: Array) -> Array:
+    """A copy of `array` with the strides that the code expects."""
+    low, high = input_.span
+    block = np.empty(high - low, np.uint8)
+    copy: Array = np.ndarray(input_.shape, input_.dtype, block, -low, input_.byte_strides)
+    copy[...] = array
+    # Strides such as a broadcast's make elements share a place, so not every array fits them.
+    if not (copy.flags.forc or copy.tobytes() == array.tobytes()):
+        raise ValueError(
+            f"input {input_.name!r} was compiled for strides {input_.byte_strides}, under which "
+            f"elements share memory, but has strides {array.strides} and those elements differ"
+        )
+    return copy
+
+
+def entangled(inputs: Sequence[Input], arrays: Sequence[Array]) -> set[int]:
+    """The positions of the written arrays whose range of bytes overlaps another array's.
+
+    Copying those in and out is sound only if no element is shared, so that raises `OverlapError`.
+    """
+    positions = set()
+    for position, (input_, array) in enumerate(zip(inputs, arrays)):
+        for other in range(len(arrays)) if input_.written else ():
+            if other != position and np.may_share_memory(array, arrays[other]):
+                if np.shares_memory(array, arrays[other]):
+                    raise OverlapError(
+                        f"input {input_.name!r} is written in place, and shares memory with "
+                        f"input {inputs[other].name!r}; pass a copy of one of them"
+                    )
+                positions.add(position)
+    return positions

@@ -1,0 +1,184 @@
+"""Runs a program's machine code on the CPU.
+
+`Program.code` is an object file that exports `i32 tenfuse_main(ptr slots, ptr context)`. `slots`
+holds the data pointers of the inputs, the output buffers and the constants, in that order. It
+returns 0, or at once the nonzero status of `host`, or k + 1 for failed check number k, or
+`INTERRUPTED`. `context` points to a `native.Context`:
+
+- `arena` is 64-byte aligned, as are the constants. Worker w's own part of it starts at
+  `shared_bytes + w * private_bytes`.
+- `void parallel(ptr pool, ptr task, ptr closure, i64 count)` cuts [0, count) into one range for
+  each of min(count, threads) workers, and runs `void task(ptr closure, i64 begin, i64 end,
+  i64 worker)` once on each. The cut is the same whichever threads do the work.
+- `i32 host(ptr context, i64 call, ptr places)` makes a host call, and is not for use in a task.
+  `places` has i64s for each operand and then each result: the data pointer (null for an unused
+  result), the extents, and the strides in elements.
+- `interrupt` points to an i32 that Ctrl-C makes nonzero.
+- `details` takes the values for a failed check's message.
+"""
+
+import ctypes
+import threading
+from _signal import (  # type: ignore[import-not-found]
+    SIGINT,
+    default_int_handler,
+    getsignal,  # `signal.getsignal` wraps this in an enum conversion that takes microseconds.
+)
+from collections.abc import Sequence
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from tenfuse.runtime import native, system
+from tenfuse.runtime.failures import Checks, OverlapError
+from tenfuse.runtime.host import HostFunction, call_host
+from tenfuse.runtime.loader import Library, require_runnable
+from tenfuse.runtime.outputs import output_buffers, trim_outputs
+from tenfuse.runtime.program import Array, DType, HostCall, Program
+from tenfuse.runtime.threads import get_num_threads
+
+_ALIGNMENT = 64
+
+
+class Executor:
+    """A loaded program, with a free list of workspaces so that runs may overlap."""
+
+    def __init__(self, program: Program, functions: Sequence[HostFunction], checks: Checks) -> None:
+        require_runnable(program)
+        self.program, self.functions, self.checks = program, functions, checks
+        self.support = native.load_support(program.support)
+        self.library = Library(program.code, ["tenfuse_main"])
+        self.constants = [_aligned(constant) for constant in program.constants]
+        self.buffers = output_buffers(program)
+        self._trims = program.run_time_extents > 0
+        self._idle: list[_Workspace] = []
+
+    def run(self, *arrays: Array) -> list[Array]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self)
+        if workspace.threads != get_num_threads():
+            workspace = _Workspace(self)
+        outputs = [np.empty(shape, dtype) for shape, dtype in self.buffers]
+        listen = self.program.interruptible and _ctrl_c_would_raise()
+        # If a host call raises, its traceback still sees the arena, which is therefore not reused.
+        status = self.support.call(workspace.address, arrays, outputs, listen)
+        if status:
+            details = bytes(workspace.context.details)
+            self._idle.append(workspace)
+            self._fail(status, details)
+        self._idle.append(workspace)
+        return trim_outputs(self.program, outputs) if self._trims else outputs
+
+    def _fail(self, status: int, details: bytes) -> NoReturn:
+        inputs = self.program.inputs
+        match status:
+            case native.INTERRUPTED:
+                raise KeyboardInterrupt
+            case native.OVERLAP:
+                written, other = (inputs[n].name for n in memoryview(details).cast("q")[:2])
+                raise OverlapError(f"input {written!r} is written, and overlaps input {other!r}")
+            case native.BAD_ARGUMENTS:
+                raise TypeError(f"run() takes one ndarray for each of {[i.name for i in inputs]}")
+        self.checks.fail(status - 1, details)
+
+
+class _Workspace:
+    """The context of one run at a time, and the memory that it points to."""
+
+    def __init__(self, executor: Executor) -> None:
+        program, inputs = executor.program, executor.program.inputs
+        self.threads = get_num_threads()
+        self._arena = system.allocate_pages(program.scratch_bytes(self.threads))
+        per_run = [0] * (len(inputs) + len(executor.buffers))
+        self._slots = np.array(per_run + [c.ctypes.data for c in executor.constants], np.uintp)
+        self._spans = np.array([input_.span for input_ in inputs], np.int64)
+        self._written = np.flatnonzero([input_.written for input_ in inputs])
+        self.context = native.Context(
+            arena=self._arena.ctypes.data,
+            parallel=executor.support.parallel,
+            host=executor.support.host,
+            threads=self.threads,
+            main=executor.library.address("tenfuse_main"),
+            slots=self._slots.ctypes.data,
+            input_count=len(inputs),
+            output_count=len(executor.buffers),
+            spans=self._spans.ctypes.data,
+            written=self._written.ctypes.data,
+            written_count=len(self._written),
+            array_type=np.ndarray,
+            # In NumPy's ABI the data pointer directly follows an array's object header.
+            data_offset=object.__basicsize__,
+            host_handler=partial(_serve, program.host_calls, executor.functions, self._arena),
+        )
+        self.address = ctypes.addressof(self.context)
+        self.context.pool = self.address + native.Context.threads.offset
+
+
+def _ctrl_c_would_raise() -> bool:
+    """Elsewhere than in the main thread, or under the user's own handler, a run must go on."""
+    return (
+        getsignal(SIGINT) is default_int_handler
+        and threading.get_ident() == threading.main_thread().ident
+    )
+
+
+def _aligned(constant: Array) -> Array:
+    if constant.flags.c_contiguous and constant.ctypes.data % _ALIGNMENT == 0:
+        return constant
+    block = np.empty(constant.nbytes + _ALIGNMENT, np.uint8)
+    copy: Array = np.ndarray(constant.shape, constant.dtype, block, -block.ctypes.data % _ALIGNMENT)
+    copy[...] = constant
+    return copy
+
+
+def _serve(
+    calls: Sequence[HostCall],
+    functions: Sequence[HostFunction],
+    arena: Array,
+    number: int,
+    places: int,
+) -> None:
+    """Makes host call `number` on the arrays that are described at the address `places`."""
+    call = calls[number]
+    words = ctypes.cast(places, ctypes.POINTER(ctypes.c_int64))
+    operands: list[Array] = []
+    results: list[Array | None] = []
+    start = 0
+    for position, array in enumerate((*call.operands, *call.results)):
+        pointer, *layout = words[start : start + 1 + 2 * array.rank]
+        start += 1 + len(layout)
+        place = (arena, pointer, array.dtype, layout[: array.rank], layout[array.rank :])
+        if position < len(call.operands):
+            operands.append(_Borrowed(*place, read_only=True).array())
+        else:
+            results.append(_Borrowed(*place, read_only=False).array() if pointer else None)
+    call_host(call, functions[number], operands, results)
+
+
+class _Borrowed:
+    """Native memory, described to NumPy. Arrays on it keep the arena mapped."""
+
+    def __init__(
+        self,
+        arena: Array,
+        pointer: int,
+        dtype: DType,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        *,
+        read_only: bool,
+    ) -> None:
+        self._arena, self._dtype = arena, dtype
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (pointer, read_only),
+            "typestr": f"|V{dtype.itemsize}",  # The interface has no spelling for bfloat16.
+            "shape": tuple(shape),
+            "strides": tuple(stride * dtype.itemsize for stride in strides),
+        }
+
+    def array(self) -> Array:
+        return np.asarray(self).view(self._dtype)

@@ -1,0 +1,131 @@
+"""What the compiler hands to the runtime: machine code, and plain data that describes it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+
+class Source(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Input:
+    """An argument, with the strides (in elements) that the code was specialised on."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    written: bool = False
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The half-open range of bytes that the array covers, relative to its first element."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.byte_strides)]
+        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        return low, high + self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result. `shape` has None for an extent known only at run time.
+
+    The code writes it into the leading corner of a C-ordered array of shape `capacity`.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[int | None, ...]
+    capacity: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One fused piece of the program, described for people."""
+
+    name: str
+    kind: Literal["cpu", "cuda", "host"]
+    operators: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ()
+    flops: int = 0
+    bytes_moved: int = 0
+
+
+@dataclass(frozen=True)
+class Check:
+    """A run-time test, whose failure raises `error(message.format(*details))`.
+
+    `error` is the class's `error_name`. `details` has a letter for each of at most eight 64-bit
+    values: "i" for a signed integer, "u" for an unsigned one and "f" for a float.
+    """
+
+    error: str
+    message: str
+    details: str = ""
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class HostArray:
+    """An operand or result of a host call. Its extents and strides come at run time."""
+
+    dtype: DType
+    rank: int
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """The signature of a call out to Python. The function itself is given to the `Engine`."""
+
+    label: str
+    operands: tuple[HostArray, ...]
+    results: tuple[HostArray, ...]
+    source: Source | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Program:
+    """A compiled program. The executor of `device` says what `code` and `support` hold."""
+
+    device: Literal["cpu", "cuda"]
+    target: str
+    # The processor features, by LLVM's names, without which the code cannot run.
+    features: tuple[str, ...] = ()
+    code: bytes
+    support: bytes = b""
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    constants: tuple[Array, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    checks: tuple[Check, ...] = ()
+    host_calls: tuple[HostCall, ...] = ()
+    shared_bytes: int = 0
+    private_bytes: int = 0
+    # Whether the code polls for Ctrl-C. Listening for it costs two system calls a run.
+    interruptible: bool = False
+
+    def scratch_bytes(self, threads: int) -> int:
+        return self.shared_bytes + threads * self.private_bytes
+
+    @property
+    def run_time_extents(self) -> int:
+        """The length of the hidden int64 output that follows the others, unless that is 0."""
+        return sum(output.shape.count(None) for output in self.outputs)

@@ -1,0 +1,82 @@
+"""All that the runtime's Python side needs from the operating system."""
+
+import contextlib
+import math
+import mmap
+import os
+import platform
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tenfuse.errors import EngineError
+from tenfuse.runtime.program import Array
+
+_HUGE_PAGE = 2 << 20
+_ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+
+
+def require_support() -> None:
+    if sys.platform != "linux" or platform.machine() not in _ELF_MACHINES:
+        raise EngineError(
+            "tenfuse runs on Linux, on x86-64 or aarch64; "
+            f"this is {platform.system()} on {platform.machine()}"
+        )
+
+
+def is_native_object(code: bytes) -> bool:
+    """Whether `code` is an object file for this system and architecture."""
+    machine = int.from_bytes(code[18:20], "little")
+    return code.startswith(b"\x7fELF") and machine == _ELF_MACHINES[platform.machine()]
+
+
+def allocate_pages(size: int) -> Array:
+    """Page-aligned bytes, which go back to the system with the last reference to them."""
+    huge = size >= _HUGE_PAGE
+    # Linux aligns a mapping to huge pages only if its length is a multiple of them.
+    length = size + -size % _HUGE_PAGE if huge else max(size, 1)
+    try:
+        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"cannot allocate {size:,} bytes of scratch memory") from error
+    if huge:
+        with contextlib.suppress(OSError):  # The kernel may be built without huge pages.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)[:size]
+
+
+def after_fork(callback: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=callback)
+
+
+def usable_cores() -> int:
+    require_support()
+    return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota(Path("/"))))
+
+
+def cpu_quota(root: Path) -> float:
+    """How many cores' worth of time the process's control groups allow it; infinite if no limit."""
+    quotas = [math.inf]
+    for membership in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = membership.split(":", 2)
+        if not controllers:  # Version 2 has one hierarchy for all controllers.
+            mount, files = root / "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            match " ".join(_read(mount / level / file) for file in files).split():
+                case [quota, period] if quota.isdigit():
+                    quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

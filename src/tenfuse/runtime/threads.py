@@ -1,0 +1,35 @@
+"""How many threads compiled code runs on."""
+
+import operator
+import os
+
+from tenfuse.runtime import system
+
+MAX_THREADS = 1024
+
+_count: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Sets the number of threads, the caller's included, for runs that start from now on."""
+    global _count
+    if not 1 <= operator.index(n) <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {n}")
+    _count = operator.index(n)
+
+
+def get_num_threads() -> int:
+    """What `set_num_threads` set, else TENFUSE_NUM_THREADS, else the cores that we may use."""
+    global _count
+    if _count is None:
+        _count = _default()
+    return _count
+
+
+def _default() -> int:
+    setting = os.environ.get("TENFUSE_NUM_THREADS", "").strip()
+    if not setting:
+        return min(system.usable_cores(), MAX_THREADS)
+    if not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
+        raise ValueError(f"TENFUSE_NUM_THREADS must be from 1 to {MAX_THREADS}, not {setting!r}")
+    return int(setting)
