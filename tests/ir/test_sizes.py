@@ -65,4 +65,5 @@ def test_reshapes_pick_numpys_elements_and_cancel(base, shape):
     array = np.arange(24).reshape(base)
     assert [array[window.at(index)] for index in np.ndindex(shape)] == list(range(24))
     assert dot(window.index, packed_strides(base)) == dot(index_of(shape), packed_strides(shape))
-    assert window.then(IndexMap.reshape(shape, base)).is_identity(base)
+    flat = IndexMap.reshape((24,), base).then(window)
+    assert flat == IndexMap.reshape((24,), shape)

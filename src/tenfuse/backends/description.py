@@ -1,0 +1,123 @@
+"""Describes a scheduled graph in the runtime's terms, alike for every device."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from tenfuse import runtime
+from tenfuse.ir.dtypes import kind
+from tenfuse.ir.graph import ArrayType, Graph, Node
+from tenfuse.ops import Check, Constant, HostCall, View
+from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
+from tenfuse.schedule.loops import CallHost, Nest, Program, Require, walk
+from tenfuse.schedule.scalars import Apply
+
+
+class Request:
+    """What is to be compiled: the graph as captured, and its parameters' strides.
+
+    Host calls are numbered as captured, since a cached program is bound to their functions with
+    no pass having run.
+    """
+
+    def __init__(self, graph: Graph, strides: Sequence[tuple[int, ...] | None] | None) -> None:
+        self.graph = graph
+        self.strides = [
+            packed(tuple(map(capacity, parameter.shape))) if given is None else tuple(given)
+            for parameter, given in zip(graph.parameters, strides or [None] * len(graph.parameters))
+        ]
+        self._host_nodes = [node for node in graph.walk() if isinstance(node.op, HostCall)]
+        self.host_calls = [node.op for node in self._host_nodes if isinstance(node.op, HostCall)]
+
+    def host_number(self, step: CallHost) -> int:
+        return next(k for k, call in enumerate(self.host_calls) if call is step.node.op)
+
+    def describe(self, program: Program, **fields: Any) -> runtime.Program:
+        """The runtime's program; `fields` are those that only the back end knows."""
+        graph = self.graph
+        inputs = [
+            runtime.Input(
+                value.name or f"input{k}",
+                value.dtype,
+                tuple(map(capacity, value.shape)),
+                self.strides[k],
+                value in graph.writes,
+            )
+            for k, value in enumerate(graph.parameters)
+        ]
+        outputs = [
+            runtime.Output(
+                f"output{k}",
+                dtype,
+                tuple(extent if isinstance(extent, int) else None for extent in shape),
+                tuple(map(capacity, shape)),
+            )
+            for k, (dtype, shape) in enumerate(program.result_types)
+        ]
+        return runtime.Program(
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            constants=tuple(program.constants.values()),
+            checks=tuple(_check(step.node) for step in checks_of(program)),
+            host_calls=tuple(map(_host_call, self._host_nodes)),
+            shared_bytes=program.shared_bytes,
+            private_bytes=program.private_bytes,
+            **fields,
+        )
+
+
+def checks_of(program: Program) -> list[Require]:
+    """The run-time checks, in the order of their numbers."""
+    return [step for step in walk(program.steps) if isinstance(step, Require)]
+
+
+def describe_kernel(
+    number: int, device: Literal["cpu", "cuda"], nests: Sequence[Nest]
+) -> runtime.Kernel:
+    """One run of `nests`. Its bytes count each element in main memory once a read and a write."""
+    nodes = {node for nest in nests for node in nest.nodes}
+    uses = Counter(node.op.name for node in nodes if not isinstance(node.op, View | Constant))
+    operators = sorted(uses, key=lambda name: (-uses[name], name))
+    flops = sum(
+        nest.points * (sum(isinstance(s, Apply) for s in nest.scalars) + bool(nest.along))
+        for nest in nests
+    )
+    touched: Counter[tuple[Buffer, bool]] = Counter()
+    for nest in nests:
+        for buffer, _, writes in nest.accesses:
+            if buffer.space is not Space.PRIVATE:
+                touched[buffer, writes] += nest.points * buffer.dtype.itemsize
+    moved = sum(min(nbytes, buffer.nbytes) for (buffer, _), nbytes in touched.items())
+    name = "_".join([f"k{number}", *(operators[:3] or ["copy"])])
+    return runtime.Kernel(name, device, tuple(operators), _sources(nodes), flops, moved)
+
+
+def describe_host_kernel(step: CallHost) -> runtime.Kernel:
+    assert isinstance(step.node.op, HostCall)
+    label = step.node.op.label
+    return runtime.Kernel(label, "host", (label,), _sources([step.node]))
+
+
+def _sources(nodes: Iterable[Node]) -> tuple[runtime.Source, ...]:
+    return tuple(sorted({source for node in nodes if (source := _source(node))}))
+
+
+def _source(node: Node) -> runtime.Source | None:
+    return runtime.Source(*node.source) if node.source else None
+
+
+def _check(node: Node) -> runtime.Check:
+    assert isinstance(node.op, Check)
+    details = "".join(kind(value.dtype).replace("b", "i") for value in node.inputs[1:])
+    return runtime.Check(runtime.error_name(node.op.error), node.op.message, details, _source(node))
+
+
+def _host_call(node: Node) -> runtime.HostCall:
+    def arrays(types: Iterable[ArrayType]) -> tuple[runtime.HostArray, ...]:
+        return tuple(runtime.HostArray(dtype, len(shape)) for dtype, shape in types)
+
+    assert isinstance(node.op, HostCall)
+    operands = arrays(value.type for value in node.inputs)
+    return runtime.HostCall(node.op.label, operands, arrays(node.op.results), _source(node))

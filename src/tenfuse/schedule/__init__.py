@@ -1,0 +1,23 @@
+"""From a graph to loop nests: inlining, in-place updates, fusion, tiling and the arena."""
+
+from collections.abc import Sequence
+
+from tenfuse.ir.graph import Graph
+from tenfuse.schedule.layout import align_rows
+from tenfuse.schedule.loops import Program
+from tenfuse.schedule.lowering import lower
+from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.memory import plan_memory
+from tenfuse.schedule.merging import merge_nests
+from tenfuse.schedule.sweeps import form_sweeps
+
+
+def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
+    """The steps that compute `graph`, given the strides of its parameters."""
+    program = lower(graph, strides, machine)
+    merge_nests(program)
+    if machine.cache_bytes:
+        align_rows(program)
+        form_sweeps(program, machine.cache_bytes)
+    plan_memory(program)
+    return program

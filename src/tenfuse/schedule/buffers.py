@@ -1,0 +1,76 @@
+"""Mutable memory, as loop nests see it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.dtypes import DType, part_dtype
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.indexing import Index
+from tenfuse.ir.sizes import Size, dot, interval
+
+
+class Space(Enum):
+    INPUT = auto()
+    OUTPUT = auto()
+    CONSTANT = auto()
+    SHARED = auto()  # In the arena.
+    PRIVATE = auto()  # In the arena, once for each thread.
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Real numbers in memory; a complex array has a last axis for its two parts.
+
+    `shape` is the most that the buffer can hold, and `strides` count elements.
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    space: Space = Space.SHARED
+    offset: int = 0  # Bytes into its part of the arena, once memory is planned.
+
+    @staticmethod
+    def holding(
+        type_: ArrayType, space: Space = Space.SHARED, strides: tuple[int, ...] | None = None
+    ) -> Buffer:
+        shape = tuple(map(capacity, type_.shape))
+        strides = packed(shape) if strides is None else strides
+        if type_.dtype.kind == "c":
+            shape, strides = (*shape, 2), (*(2 * stride for stride in strides), 1)
+        return Buffer(part_dtype(type_.dtype), shape, strides, space)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.space in (Space.SHARED, Space.PRIVATE)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest and highest address of an element."""
+        if 0 in self.shape:
+            return 0, -1
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
+        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+
+    @property
+    def nbytes(self) -> int:
+        return (self.span[1] - self.span[0] + 1) * self.dtype.itemsize
+
+    def address(self, index: Index) -> Size:
+        """How many elements `index` lies past the buffer's pointer."""
+        return dot(index, self.strides)
+
+
+def capacity(extent: Size) -> int:
+    most = interval(extent)[1]
+    if math.isinf(most):
+        raise UnsupportedError(f"an array's size, {extent}, has no upper limit")
+    return max(int(most), 0)
+
+
+def packed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -1,0 +1,227 @@
+"""The form below the graph: loop nests over buffers, and the steps that order them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from tenfuse.ir.graph import ArrayType, Node
+from tenfuse.ir.indexing import Axis, Index, axes_of
+from tenfuse.ir.sizes import Shape, Size, Symbol, provably_le
+from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.schedule.scalars import Load, Rewriter, Scalar, data_in, in_order, load
+
+
+class Store(NamedTuple):
+    """`buffer[index] = value`, at the points where all `guards` are zero or more."""
+
+    buffer: Buffer
+    index: Index  # type: ignore[assignment]
+    value: Scalar
+    guards: tuple[Size, ...] = ()
+    combine: str | None = None
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    index: Index  # type: ignore[assignment]
+    writes: bool
+
+
+class Kind(Enum):
+    MAP = auto()  # The points are independent.
+    REDUCE = auto()  # A store gets its values combined over the `along` axes, which come last.
+    SCAN = auto()  # A store gets the running combination along the one `along` axis.
+    SCATTER = auto()  # Points run in order; with `combine`, a value joins what is already there.
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Stores made at every point of a box, whose coordinates are `axes_of(extents)`.
+
+    At one point, all loads happen before any store. In a reduction, guards say which points
+    count, and the store itself is always made. `nodes` are the graph's nodes computed here.
+    """
+
+    extents: Shape
+    stores: tuple[Store, ...]
+    kind: Kind = Kind.MAP
+    along: tuple[int, ...] = ()
+    nodes: frozenset[Node] = frozenset()
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return axes_of(self.extents)
+
+    @cached_property
+    def scalars(self) -> list[Scalar]:
+        """The body, in an order in which it can be computed."""
+        return in_order(s for store in self.stores for s in (*data_in(*store.index), store.value))
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        loads = [Access(s.buffer, s.index, False) for s in self.scalars if isinstance(s, Load)]
+        return loads + [Access(store.buffer, store.index, True) for store in self.stores]
+
+    @cached_property
+    def accesses_to(self) -> dict[Buffer, list[Access]]:
+        grouped: dict[Buffer, list[Access]] = {}
+        for access in self.accesses:
+            grouped.setdefault(access.buffer, []).append(access)
+        return grouped
+
+    @cached_property
+    def points(self) -> int:
+        return math.prod(map(capacity, self.extents))
+
+    @cached_property
+    def work(self) -> int:
+        """Rough time, in additions of one element."""
+        return self.points * (sum(scalar.cost for scalar in self.scalars) + len(self.stores))
+
+    def over(
+        self,
+        extents: Shape,
+        index: Index,
+        guards: Sequence[Size] = (),
+        fetch: Callable[[Buffer, Index], Scalar] = load,
+        **changes: Any,
+    ) -> Nest:
+        """The same body in another box, whose points are this nest's points `index`."""
+        values: Mapping[Symbol, Size] = dict(zip(self.axes, index, strict=True))
+        rewriter = Rewriter(values, fetch)
+        stores = []
+        for store in self.stores:
+            conditions = dict.fromkeys([*rewriter.sizes(store.guards), *guards])
+            stores.append(
+                store._replace(
+                    index=rewriter.sizes(store.index),
+                    value=rewriter.scalar(store.value),
+                    guards=tuple(guard for guard in conditions if not provably_le(0, guard)),
+                )
+            )
+        return replace(self, extents=extents, stores=tuple(stores), **changes)
+
+
+@dataclass(eq=False)
+class Let:
+    """Gives `symbol` a value for the steps that follow."""
+
+    symbol: Symbol
+    value: Scalar
+
+
+@dataclass(eq=False)
+class Repeat:
+    """Runs `body` for `counter` from `start` up to `stop`, testing `proceed` before each trip."""
+
+    counter: Symbol
+    start: Size
+    stop: Size | None
+    body: list[Step]
+    proceed: Scalar | None = None
+
+
+@dataclass(eq=False)
+class Choose:
+    condition: Scalar
+    then: list[Step]
+    otherwise: list[Step] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Require:
+    """Ends the run unless `condition` holds. `node` is the graph's `Check`."""
+
+    condition: Scalar
+    details: tuple[Scalar, ...]  # Each an int64 or a float64.
+    node: Node
+
+
+class Place(NamedTuple):
+    """An array in a buffer. `start` counts the buffer's elements, and `strides` the array's."""
+
+    type: ArrayType
+    buffer: Buffer
+    start: Size
+    strides: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class CallHost:
+    """`node` is the graph's `HostCall`; a result that nothing uses has no place."""
+
+    operands: tuple[Place, ...]
+    results: tuple[Place | None, ...]
+    node: Node
+
+
+@dataclass(eq=False)
+class Sweep:
+    """`count` tasks that threads share: each thread runs `body` once, for `begin` up to `end`.
+
+    `nests` are the nests that the body tiles, kept for reports.
+    """
+
+    count: Size
+    begin: Symbol
+    end: Symbol
+    body: list[Step]
+    nests: list[Nest]
+
+
+Step: TypeAlias = Nest | Let | Repeat | Choose | Require | CallHost | Sweep
+
+
+@dataclass(eq=False)
+class Program:
+    """A scheduled graph. If any result has run-time extents, a last output lists them."""
+
+    result_types: list[ArrayType]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    constants: dict[Buffer, NDArray[Any]]
+    steps: list[Step]
+    shared_bytes: int = 0
+    private_bytes: int = 0
+
+
+def blocks_of(step: Step) -> list[list[Step]]:
+    if isinstance(step, Choose):
+        return [step.then, step.otherwise]
+    return [step.body] if isinstance(step, Repeat | Sweep) else []
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, each followed by those inside it."""
+    for step in steps:
+        yield step
+        for block in blocks_of(step):
+            yield from walk(block)
+
+
+def scalars_of(step: Step) -> list[Scalar]:
+    """What `step` itself computes, leaving aside the steps inside it."""
+    match step:
+        case Nest():
+            return step.scalars
+        case Let(value=root) | Choose(condition=root) | Repeat(proceed=Scalar() as root):
+            return in_order([root])
+        case Require():
+            return in_order([step.condition, *step.details])
+    return []
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    """What `step` itself reads or writes, leaving aside the steps inside it."""
+    if isinstance(step, Nest):
+        return [access.buffer for access in step.accesses]
+    if isinstance(step, CallHost):
+        return [place.buffer for place in (*step.operands, *step.results) if place]
+    return [scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)]

@@ -1,0 +1,109 @@
+"""Puts a freshly lowered nest into its usual form: axes in memory order, long sums in parts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, slope
+from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.schedule.loops import Access, Kind, Nest, Store
+from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.scalars import load
+
+_CHUNK_MULTIPLE = 64  # Keeps the chunks of a contiguous axis whole vectors long.
+_FAR = 1 << 40
+
+
+def stride(nest: Nest, access: Access, axis: int) -> int:
+    """How many elements one step along `axis` moves an access; very many if that varies."""
+    step = slope(access.buffer.address(access.index), nest.axes[axis])
+    return _FAR if step is None else abs(step)
+
+
+def jumpiness(nest: Nest, axis: int) -> float:
+    """How badly the loads suit vectors along `axis`: lowest if they are contiguous on it."""
+    strides = [stride(nest, access, axis) for access in nest.accesses if not access.writes]
+    short = 8 / min(max(capacity(nest.extents[axis]), 1), 8) - 1
+    return sum(min(step, 8) if step else 1.25 for step in strides) + short * max(len(strides), 1)
+
+
+def reordered(nest: Nest, order: Sequence[int]) -> Nest:
+    """The nest with only the axes in `order`, outermost first. The others have length one."""
+    if list(order) == list(range(len(nest.extents))):
+        return nest
+    extents = tuple(nest.extents[axis] for axis in order)
+    new = dict(zip(order, index_of(extents)))
+    along = tuple(sorted(order.index(axis) for axis in nest.along if axis in order))
+    return nest.over(extents, tuple(new.get(a, 0) for a in range(len(nest.extents))), along=along)
+
+
+def in_memory_order(nest: Nest) -> Nest:
+    """Drops axes of length one, and orders the rest as the first store's memory is ordered."""
+    axes = [axis for axis, extent in enumerate(nest.extents) if extent != 1]
+    written, *_ = (access for access in nest.accesses if access.writes)
+
+    def rank(axis: int) -> tuple[bool, int]:
+        if nest.kind is Kind.REDUCE and axis in nest.along:
+            return True, -sum(stride(nest, access, axis) for access in nest.accesses)
+        return False, -stride(nest, written, axis)
+
+    nest = reordered(nest, axes if nest.kind is Kind.SCATTER else sorted(axes, key=rank))
+    if nest.kind in (Kind.REDUCE, Kind.SCAN) and not nest.along:
+        stores = tuple(store._replace(combine=None) for store in nest.stores)
+        return replace(nest, kind=Kind.MAP, stores=stores)
+    return nest
+
+
+def reduces_rows(nest: Nest) -> bool:
+    """Whether a reduction is better vectorised along its last reduced axis than a kept one."""
+    first = nest.along[0]
+    return first == 0 or jumpiness(nest, nest.along[-1]) <= jumpiness(nest, first - 1)
+
+
+def in_parts(nest: Nest, machine: Machine) -> list[Nest]:
+    """A reduction as partial results and then their total, if it is long.
+
+    That bounds rounding error as pairwise summation does, and gives threads independent work.
+    The parts depend on sizes alone, so the result is the same on any number of threads.
+    """
+    if nest.kind is not Kind.REDUCE:
+        return [nest]
+    rows = reduces_rows(nest)
+    lengths = [capacity(extent) for extent in nest.extents]
+    few_columns = math.prod(lengths[: nest.along[0]]) < _CHUNK_MULTIPLE
+    longest = machine.row_chunk if rows else machine.column_chunk * (8 if few_columns else 1)
+    cut = next((a for a in nest.along[::-1] if math.prod(lengths[a:]) > 2 * longest), None)
+    if cut is None:
+        return [nest]
+    chunk = max(longest // math.prod(lengths[cut + 1 :]), 1)
+    chunk = math.ceil(lengths[cut] / math.ceil(lengths[cut] / chunk))
+    if rows and cut == len(lengths) - 1:
+        chunk += -chunk % _CHUNK_MULTIPLE
+
+    (store,) = nest.stores
+    outer = (*nest.extents[:cut], (nest.extents[cut] + chunk - 1) // chunk)
+    extents = (*outer, chunk, *nest.extents[cut + 1 :])
+    at = index_of(extents)
+    along_cut: Size = at[cut] * chunk + at[cut + 1]
+    # Column sums keep their columns contiguous in the partial results too.
+    kept = nest.along[0]
+    order = [*range(cut + 1)] if rows else [*range(kept, cut + 1), *range(kept)]
+    partial = Buffer.holding(ArrayType(store.buffer.dtype, tuple(outer[axis] for axis in order)))
+    first = nest.over(
+        extents,
+        (*at[:cut], along_cut, *at[cut + 2 :]),
+        guards=[nest.extents[cut] - 1 - along_cut],
+        along=tuple(range(cut + 1, len(extents))),
+    )
+    into_partial = first.stores[0]._replace(buffer=partial, index=tuple(at[a] for a in order))
+    parts = load(partial, tuple(index_of(outer)[axis] for axis in order))
+    total = Store(store.buffer, store.index, parts, combine=store.combine)
+    second = Nest(outer, (total,), Kind.REDUCE, tuple(range(kept, cut + 1)), nest.nodes)
+    return [
+        in_memory_order(replace(first, stores=(into_partial,))),
+        *in_parts(in_memory_order(second), machine),
+    ]
