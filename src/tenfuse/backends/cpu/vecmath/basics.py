@@ -1,14 +1,28 @@
-"""Small exact steps that the math functions share."""
+"""The steps that the math functions share, each by the best means that the target has."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tenfuse.backends.cpu.llvm import Operand, Vec
+from tenfuse.backends.cpu.llvm import INT32, Operand, Vec, call, concatenate
+from tenfuse.backends.cpu.vecmath.coefficients import Table
+
+INFINITY = float("inf")
+NAN = float("nan")
 
 
 def limits(x: Vec) -> np.finfo[Any]:
     return np.finfo(x.dtype)
+
+
+def by_width(x: Vec, single: float, double: float) -> float:
+    return single if x.dtype.itemsize == 4 else double
+
+
+def row(table: Table, x: Vec) -> tuple[float, ...]:
+    """The table's numbers for the dtype of `x`."""
+    return table[x.dtype.itemsize]
 
 
 def bits(x: Vec) -> Vec:
@@ -39,6 +53,27 @@ def copysign(magnitude: Vec, sign: Vec) -> Vec:
     return magnitude.intrinsic("copysign", sign)
 
 
+def flip_sign(x: Vec, word: Vec) -> Vec:
+    """`-x` where the top bit of the integer `word` is set, and `x` elsewhere."""
+    return (bits(x) ^ bits(word) & 1 << 8 * x.dtype.itemsize - 1).bitcast(x.dtype)
+
+
+def horner(x: Vec, coefficients: Sequence[Operand]) -> Vec:
+    """A polynomial, from its lowest power up."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    """`horner`, but a long one takes its small terms in two chains that run side by side."""
+    if len(coefficients) < 9:
+        return horner(x, coefficients)
+    even, odd = horner(x * x, coefficients[2::2]), horner(x * x, coefficients[3::2])
+    return horner(x, [*coefficients[:2], even, odd])
+
+
 def fused(a: Vec, b: Operand, c: Operand) -> Vec:
     """`a * b + c` with an unrounded product, for where `c` cancels most of it.
 
@@ -57,3 +92,104 @@ def _halves(x: Vec) -> tuple[Vec, Vec]:
     dropped = limits(x).nmant // 2 + 1
     high = ((bits(x) + (1 << dropped - 1)) & -(1 << dropped)).bitcast(x.dtype)
     return high, x - high
+
+
+def exact_sum(large: Vec, small: Vec) -> tuple[Vec, Vec]:
+    """The rounded sum, and what the rounding lost."""
+    total = large + small
+    return total, large - total + small
+
+
+def exact_product(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    """The rounded product, and what the rounding lost."""
+    product = a * b
+    return product, fused(a, b, -product)
+
+
+def _shifter(x: Vec) -> float:
+    """Adding this to a small number rounds it to an integer, which the low bits then hold."""
+    return 1.5 * 2.0 ** int(limits(x).nmant)
+
+
+def nearest_integer(x: Vec, factor: float, bias: int = 0) -> tuple[Vec, Vec]:
+    """`x * factor` rounded, as a float; and a word whose low bits hold that plus `bias`."""
+    shifted = x.fma(factor, _shifter(x) + bias)
+    return shifted - (_shifter(x) + bias), unsigned(shifted)
+
+
+def exponent_bias(x: Vec) -> int:
+    return int(limits(x).maxexp) - 1
+
+
+def from_exponent(word: Vec, model: Vec) -> Vec:
+    """The power of two whose biased exponent is in the low bits of `word`."""
+    return (word << limits(model).nmant).bitcast(model.dtype)
+
+
+def power_of_two(n: Vec) -> Vec:
+    """2^n, for a whole float `n` that gives a normal number."""
+    return from_exponent(unsigned(n + (_shifter(n) + exponent_bias(n))), n)
+
+
+def scale(x: Vec, n: Vec) -> Vec:
+    """`x` 2^n, for `x` near 1 and a whole float `n` up to nearly twice the range of exponents."""
+    if x.function.target.has_mask_registers:
+        return _avx512("scalef", [x, n])
+    both = unsigned(n + (_shifter(n) + 2 * exponent_bias(n)))
+    return x * from_exponent(both >> 1, x) * from_exponent(both - (both >> 1), x)
+
+
+def split(x: Vec) -> tuple[Vec, Vec]:
+    """The floats m and e with x = m 2^e and 0.75 <= m < 1.5.
+
+    For zero and infinity, e is infinite and m finite. For x < 0 and NaN, one of them is NaN.
+    """
+    if x.function.target.has_mask_registers:
+        mantissa = _avx512("getmant", [x], mode=0b1111)
+        return mantissa, _avx512("getexp", [x]) - _avx512("getexp", [mantissa])
+    digits, denormal = limits(x).nmant, x < limits(x).tiny
+    normal = unsigned(denormal.select(x * 2.0**digits, x))
+    moved = normal + (1 << digits - 1)  # Carries into the exponent from 1.5 up.
+    mantissa = (moved & (1 << digits) - 1) + unsigned(x.like(0.75))
+    offset = _shifter(x) + exponent_bias(x)
+    shifted = (moved >> digits | unsigned(x.like(_shifter(x)))).bitcast(x.dtype)
+    exponent = shifted - denormal.select(x.like(offset + digits), offset)
+    special = x.eq(0).select(-INFINITY, (x < 0).select(NAN, x))
+    return mantissa.bitcast(x.dtype), ((x > 0) & (x < INFINITY)).select(exponent, special)
+
+
+def quotient(numerator: Vec, denominator: Vec) -> Vec:
+    """A division to within about an ulp, by a denominator of moderate size.
+
+    It leaves the divider, where that is slow for its width, to the program's own divisions.
+    """
+    if not numerator.function.target.has_mask_registers:
+        return numerator / denominator
+    estimate = _avx512("rcp14", [denominator], rounds=False)
+    error = (-denominator).fma(estimate, 1)
+    series = error if error.dtype.itemsize == 4 else error.fma(error, error).fma(error, error)
+    rough = numerator * estimate
+    return rough.fma(series, rough)
+
+
+def _avx512(
+    name: str, operands: Sequence[Vec], mode: int | None = None, *, rounds: bool = True
+) -> Vec:
+    """An AVX-512 instruction at any lane count: on whole registers, the last one padded."""
+    first = operands[0]
+    function, size = first.function, first.dtype.itemsize
+    width = next((w for w in (16, 32) if first.lanes * size <= w), 64)
+    lanes = width // size
+    masked = "mask." if rounds else ""
+    intrinsic = f"llvm.x86.avx512.{masked}{name}.p{'s' if size == 4 else 'd'}.{8 * width}"
+    options = [] if mode is None else [function.constant(mode, INT32)]
+    options.append(function.constant(0, first.dtype, lanes))
+    options.append(function.constant(-1, np.dtype(np.int16 if lanes == 16 else np.int8)))
+    if rounds and width == 64:
+        options.append(function.constant(4, INT32))  # The current rounding mode.
+    parts = []
+    for start in range(0, first.lanes, lanes):
+        chosen = [min(lane, first.lanes - 1) for lane in range(start, start + lanes)]
+        pieces = [operand.shuffle(chosen) for operand in operands]
+        parts.append(call(intrinsic, pieces + options, first.dtype, lanes))
+    return concatenate(parts).shuffle(range(first.lanes))
