@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tenfuse.fake.trace import emit
-from tenfuse.ir.graph import Value
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.trace import current_region, current_trace, emit
+from tenfuse.ir.graph import Graph, Primitive, Value
 from tenfuse.ir.indexing import IndexMap, packed_strides
 from tenfuse.ir.sizes import Shape
 from tenfuse.ops import Update, View
@@ -21,10 +22,11 @@ class Storage:
 
     value: Value
     strides: Shape
+    region: Graph | None = field(default_factory=current_region, repr=False)  # Where it was made.
 
-    @staticmethod
-    def holding(value: Value) -> Storage:
-        return Storage(value, packed_strides(value.shape))
+    @classmethod
+    def holding(cls, value: Value) -> Storage:
+        return cls(value, packed_strides(value.shape))
 
     def read(self, window: IndexMap) -> Value:
         if window.is_identity(self.value.shape):
@@ -33,4 +35,16 @@ class Storage:
 
     def write(self, window: IndexMap, part: Value) -> None:
         # Even a write of everything is an update: it tells the planner which memory to reuse.
-        self.value = emit(Update(window), self.value, part)
+        self.change(Update(window), part)
+
+    def change(self, op: Primitive, *operands: Value) -> None:
+        """Applies a primitive that takes the old contents first and gives the new."""
+        current_trace().before_write(self)
+        self.value = emit(op, self.value, *operands)
+
+
+class Snapshot(Storage):
+    """The contents of a real array, which a recorded write would never reach."""
+
+    def change(self, op: Primitive, *operands: Value) -> None:
+        raise UnsupportedError("a write to an array that was made outside the compiled code")

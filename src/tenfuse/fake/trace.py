@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from numpy.typing import NDArray
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ir.sizes import Size, Symbol
+
+if TYPE_CHECKING:
+    from tenfuse.fake.array import FakeArray
+    from tenfuse.fake.storage import Storage
+
+T = TypeVar("T")
 
 _ACTIVE: ContextVar[Trace] = ContextVar("trace")
 
@@ -27,7 +36,11 @@ class Trace:
         self.locate = locate  # The user's line that is running now.
         self.graph = Graph()
         self.region = self.graph  # Where new nodes go.
+        # The fake array that stands for a real one, or None to treat its contents as constant.
+        self.adopt: Callable[[NDArray[Any]], FakeArray | None] = lambda array: None
+        self.before_write: Callable[[Storage], None] = lambda storage: None
         self._serials = count()
+        self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -50,8 +63,23 @@ class Trace:
         self.region.nodes.append(node)
         return node
 
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key earlier in the current region, or else gives now."""
+        memo = self._memos[self.region]
+        try:
+            made: T = memo[key]
+        except KeyError:
+            made = memo[key] = make()
+        return made
+
     def symbol(self, low: Size | None = None, high: Size | None = None) -> Symbol:
         return Symbol(f"s{next(self._serials)}", low, high)
+
+
+def current_region() -> Graph | None:
+    """Where new nodes go, or None outside a capture."""
+    trace = _ACTIVE.get(None)
+    return trace.region if trace else None
 
 
 def current_trace() -> Trace:
@@ -62,6 +90,10 @@ def current_trace() -> Trace:
 
 
 def emit(op: Primitive, *inputs: Value) -> Value:
-    """Appends a node with one result to the current trace."""
-    (result,) = current_trace().emit(op, *inputs).outputs
+    """The one result of a pure node in the current trace.
+
+    An equal node is reused, so that a size computed twice from the same data is the same symbol.
+    """
+    trace = current_trace()
+    (result,) = trace.once((op, inputs), lambda: trace.emit(op, *inputs)).outputs
     return result

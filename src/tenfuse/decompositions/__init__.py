@@ -1,0 +1,30 @@
+"""The registry, and composite operators written once for all front ends.
+
+A decomposition is a plain function of fake arrays, written with NumPy calls and the steps in
+`basics`. Each family has a file, which registers its functions when it is imported.
+"""
+
+from tenfuse.decompositions import (  # noqa: F401
+    creation,
+    indexing,
+    operators,
+    pointwise,
+    reductions,
+    selection,
+    shapes,
+)
+from tenfuse.decompositions.registry import (
+    Table,
+    core_decompositions,
+    get_decompositions,
+    register_decomposition,
+    remove_decompositions,
+)
+
+__all__ = [
+    "Table",
+    "core_decompositions",
+    "get_decompositions",
+    "register_decomposition",
+    "remove_decompositions",
+]

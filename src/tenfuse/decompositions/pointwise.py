@@ -1,0 +1,248 @@
+"""What each ufunc computes on real numbers. Operands arrive promoted and broadcast."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions import complex_math
+from tenfuse.decompositions.basics import (
+    Array,
+    apply,
+    bounds,
+    cast,
+    check,
+    known,
+    primitive,
+    widened,
+)
+from tenfuse.decompositions.registry import Function, register_decomposition
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
+from tenfuse.ops import Bitcast
+from tenfuse.ops.elementwise import COMPARISONS
+
+# What arithmetic means on bools.
+LOGICAL_FORMS = {
+    "add": "bitwise_or",
+    "maximum": "bitwise_or",
+    "multiply": "bitwise_and",
+    "minimum": "bitwise_and",
+}
+
+
+def _ufunc(*names: str) -> Callable[[Function], Function]:
+    """Registers a function of real arrays. Complex ones go to `complex_math`."""
+
+    def register(real_form: Function) -> Function:
+        for name in names:
+            register_decomposition(f"numpy.{name}")(partial(_by_kind, name, real_form))
+        return real_form
+
+    return register
+
+
+def _by_kind(name: str, real_form: Callable[..., Any], *operands: Array) -> Any:
+    if operands[0].dtype.kind != "c":
+        return real_form(*operands)
+    if name not in complex_math.FORMS:
+        raise UnsupportedError(f"numpy.{name} of complex numbers is not supported")
+    return complex_math.FORMS[name](*operands)
+
+
+def _direct(name: str, *operands: Array) -> Array:
+    return apply(LOGICAL_FORMS.get(name, name) if operands[0].dtype == BOOL else name, *operands)
+
+
+def _rounding(name: str, x: Array) -> Array:
+    return apply(name, x) if kind(x.dtype) == "f" else x
+
+
+def _comparison(name: str, a: Array, b: Array) -> Array:
+    if a.dtype == b.dtype:
+        return apply(name, a, b)
+    # int64 against uint64: a negative number is below every unsigned one.
+    signed, unsigned = (a, np.dtype(np.uint64)) if a.dtype == INT64 else (b, a.dtype)
+    if_negative = getattr(np, name)(*((-1, 0) if signed is a else (0, -1)))
+    return np.where(signed < 0, if_negative, apply(name, cast(a, unsigned), cast(b, unsigned)))
+
+
+for _name in """add subtract multiply divide maximum minimum negative floor_divide remainder fmod
+    bitwise_and bitwise_or bitwise_xor invert left_shift right_shift exp exp2 expm1 log log2 log10
+    log1p cbrt sqrt sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh arctan2
+    hypot copysign""".split():  # noqa: SIM905
+    _ufunc(_name)(partial(_direct, _name))
+for _name in ("floor", "ceil", "trunc", "rint"):
+    _ufunc(_name)(partial(_rounding, _name))
+for _name in COMPARISONS:
+    _ufunc(_name)(partial(_comparison, _name))
+
+
+@_ufunc("positive", "conjugate")
+def positive(x: Array) -> Array:
+    return x
+
+
+@_ufunc("absolute", "fabs")
+def absolute(x: Array) -> Array:
+    return x if x.dtype.kind in "bu" else apply("absolute", x)
+
+
+@_ufunc("square")
+def square(x: Array) -> Array:
+    return x * x
+
+
+@_ufunc("reciprocal")
+def reciprocal(x: Array) -> Array:
+    if kind(x.dtype) != "f":
+        raise UnsupportedError("numpy.reciprocal of integers is not supported")
+    return apply("divide", cast(1, x.dtype), x)
+
+
+@_ufunc("power", "float_power")
+def power(base: Array, exponent: Array) -> Array:
+    if kind(base.dtype) != "f" and bounds(exponent)[0] < 0:
+        check(exponent >= 0, ValueError, "Integers to negative integer powers are not allowed.")
+    fixed = known(exponent)
+    if fixed in (-1, 0.5) and kind(base.dtype) == "f":
+        return np.sqrt(base) if fixed == 0.5 else reciprocal(base)
+    if fixed not in (0, 1, 2, 3, 4):
+        return apply("power", base, exponent)
+    if fixed in (0, 1):
+        return base if fixed else cast(1, base.dtype)
+    # Up to the fourth power, products are as accurate as the general function must be.
+    base = widened(base)
+    squared = base * base
+    return squared if fixed == 2 else squared * (base if fixed == 3 else squared)
+
+
+@_ufunc("divmod")
+def divmod_(a: Array, b: Array) -> tuple[Array, Array]:
+    return a // b, a % b
+
+
+@_ufunc("modf")
+def modf(x: Array) -> tuple[Array, Array]:
+    whole = np.trunc(x)
+    return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
+
+
+@_ufunc("sign")
+def sign(x: Array) -> Array:
+    signs = cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+    return np.where(np.isnan(x), x, signs) if kind(x.dtype) == "f" else signs
+
+
+@_ufunc("heaviside")
+def heaviside(x: Array, at_zero: Array) -> Array:
+    return np.where(x == 0, at_zero, np.where(np.isnan(x), x, cast(x > 0, x.dtype)))
+
+
+@_ufunc("fmax")
+def fmax(a: Array, b: Array) -> Array:
+    return np.where((a >= b) | np.isnan(b), a, b)
+
+
+@_ufunc("fmin")
+def fmin(a: Array, b: Array) -> Array:
+    return np.where((a <= b) | np.isnan(b), a, b)
+
+
+@_ufunc("isnan")
+def isnan(x: Array) -> Array:
+    return apply("not_equal", x, x) if kind(x.dtype) == "f" else cast(False, BOOL)
+
+
+@_ufunc("isinf")
+def isinf(x: Array) -> Array:
+    return abs(x) == math.inf if kind(x.dtype) == "f" else cast(False, BOOL)
+
+
+@_ufunc("isfinite")
+def isfinite(x: Array) -> Array:
+    return abs(x) < math.inf if kind(x.dtype) == "f" else cast(True, BOOL)
+
+
+def _bits(x: Array) -> Array:
+    return primitive(Bitcast(np.dtype(f"i{x.itemsize}")), x)
+
+
+@_ufunc("signbit")
+def signbit(x: Array) -> Array:
+    return _bits(x) < 0
+
+
+@_ufunc("nextafter")
+def nextafter(x: Array, towards: Array) -> Array:
+    bits = _bits(x)
+    neighbour = primitive(Bitcast(x.dtype), np.where((x < towards) == (x > 0), bits + 1, bits - 1))
+    tiny = np.copysign(primitive(Bitcast(x.dtype), cast(1, bits.dtype)), towards)
+    moved = np.where(x == towards, towards, np.where(x == 0, tiny, neighbour))
+    return np.where(np.isnan(x) | np.isnan(towards), x + towards, moved)
+
+
+def _power_of_two(exponent: Array) -> Array:
+    return primitive(Bitcast(FLOAT64), (exponent + 1023) << 52)
+
+
+@_ufunc("frexp")
+def frexp(x: Array) -> tuple[Array, Array]:
+    x = cast(x, FLOAT64)
+    subnormal = abs(x) < 2.0**-1022
+    bits = _bits(np.where(subnormal, x * 2.0**54, x))
+    exponent = ((bits >> 52) & 0x7FF) - np.where(subnormal, 1076, 1022)
+    fraction = primitive(Bitcast(FLOAT64), (bits & ~(0x7FF << 52)) | (1022 << 52))
+    ordinary = np.isfinite(x) & (x != 0)
+    return np.where(ordinary, fraction, x), np.where(ordinary, exponent, 0)
+
+
+@_ufunc("ldexp")
+def ldexp(x: Array, exponent: Array) -> Array:
+    # Scaling the fraction in two halves leaves any rounding to the last product.
+    fraction, own = frexp(x)
+    total = np.clip(np.clip(cast(exponent, INT64), -4096, 4096) + own, -2000, 2000)
+    return fraction * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
+
+
+@_ufunc("deg2rad", "radians")
+def deg2rad(x: Array) -> Array:
+    x = widened(x)
+    return x * (x.dtype.type(math.pi) / 180)
+
+
+@_ufunc("rad2deg", "degrees")
+def rad2deg(x: Array) -> Array:
+    x = widened(x)
+    return x * (180 / x.dtype.type(math.pi))
+
+
+def _log_of_sum(a: Array, b: Array, exp: np.ufunc, log_of_base: float) -> Array:
+    a, b = widened(a), widened(b)
+    gap = np.where(a == b, 0, abs(a - b))  # Equal infinities have no gap either.
+    excess = np.log1p(exp(-gap))
+    return np.where(a > b, a, b) + (excess if log_of_base == 1 else excess * (1 / log_of_base))
+
+
+_ufunc("logaddexp")(partial(_log_of_sum, exp=np.exp, log_of_base=1))
+_ufunc("logaddexp2")(partial(_log_of_sum, exp=np.exp2, log_of_base=math.log(2)))
+
+
+def _logical(name: str, *operands: Array) -> Array:
+    return apply(name, *(cast(x, BOOL) for x in operands))
+
+
+for _name in ("and", "or", "xor"):
+    register_decomposition(f"numpy.logical_{_name}")(partial(_logical, f"bitwise_{_name}"))
+register_decomposition("numpy.logical_not")(partial(_logical, "invert"))
+for _name in ("erf", "erfc"):
+    register_decomposition(f"scipy.special.{_name}")(
+        partial(_by_kind, _name, partial(apply, _name))
+    )
+
+
+@register_decomposition("scipy.special.expit")
+def expit(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))

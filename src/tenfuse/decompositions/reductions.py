@@ -1,0 +1,203 @@
+"""Reductions and running reductions of ufuncs, and the functions that are plain cases of them."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfuse.decompositions import float_errors
+from tenfuse.decompositions.basics import (
+    Array,
+    as_array,
+    as_dtype,
+    cast,
+    deliver,
+    iota,
+    is_inexact,
+    laid_out,
+    primitive,
+    reshaped,
+    widened,
+)
+from tenfuse.decompositions.complex_math import partwise
+from tenfuse.decompositions.extents import as_axes, require, stretch, upper_bound
+from tenfuse.decompositions.pointwise import LOGICAL_FORMS
+from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.ufuncs import result_order
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.number import number
+from tenfuse.ir.dtypes import BOOL, DType
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import product
+from tenfuse.ops import Reduce, Scan
+from tenfuse.ops.reduction import COMBINERS, identity
+
+
+def _combiner(ufunc: np.ufunc, dtype: DType, method: str) -> str:
+    name = ufunc.__name__.replace("logical", "bitwise")
+    if name not in COMBINERS or (dtype.kind == "c" and name != "add"):
+        raise UnsupportedError(f"numpy.{ufunc.__name__}.{method} of {dtype} is not supported")
+    return LOGICAL_FORMS.get(name, name) if dtype == BOOL else name
+
+
+def _accumulator(ufunc: np.ufunc, a: FakeArray, dtype: Any, out: Any) -> DType:
+    """The dtype in which NumPy reduces."""
+    target = None if out is None else np.zeros((), out.dtype)
+    if dtype is None and target is not None:
+        types = (target.dtype, a.dtype, None)
+        return as_dtype(ufunc.resolve_dtypes(types, reduction=True, casting="unsafe")[0])
+    return as_dtype(ufunc.reduce(np.zeros(1, a.dtype), dtype=dtype, keepdims=True).dtype)
+
+
+def _combined(op: Reduce | Scan, x: FakeArray) -> Array:
+    return partwise(partial(primitive, op))(x) if x.dtype.kind == "c" else primitive(op, x)
+
+
+def with_kept_axes(result: FakeArray, a: FakeArray, axes: tuple[int, ...]) -> Array:
+    return reshaped(result, tuple(1 if n in axes else m for n, m in enumerate(a.extents)))
+
+
+@register_decomposition("numpy.ufunc.reduce")
+def reduce(
+    ufunc: np.ufunc,
+    array: Array,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    a, out = as_array(array), out[0] if isinstance(out, tuple) else out
+    axes = () if not a.ndim and axis in (0, -1) else tuple(sorted(as_axes(axis, a.ndim)))
+    dtype, name = _accumulator(ufunc, a, dtype, out), ufunc.__name__
+    if ufunc.identity is None and initial is None:
+        if where is not True:
+            raise ValueError(f"reduction operation '{name}' needs 'initial' to use a where mask")
+        message = f"zero-size array to reduction operation {name} which has no identity"
+        require(number(product(a.extents[n] for n in axes)) > 0, ValueError, message)
+    x = widened(cast(a, dtype))
+    mask = None if where is True else stretch(as_array(where), a.extents, "{} does not fit {}")
+    result = _reduced(ufunc, x, axes, mask)
+    if initial is not None:
+        result = ufunc(cast(cast(initial, dtype), x.dtype), result)
+    kept = [n for n in range(a.ndim) if n not in axes]
+    order = [kept.index(n) for n in result_order([a], a.ndim) or kept if n in kept]
+    result = laid_out(cast(result, dtype), order)
+    return deliver(with_kept_axes(result, a, axes) if keepdims else result, out)
+
+
+def _reduced(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], mask: Array) -> Array:
+    if ufunc in (np.fmax, np.fmin):
+        counted = ~np.isnan(x) if mask is None else mask & ~np.isnan(x)
+        extreme = _reduced(np.maximum if ufunc is np.fmax else np.minimum, x, axes, counted)
+        return np.where(counted.any(axes), extreme, math.nan) if is_inexact(x.dtype) else extreme
+    combine = _combiner(ufunc, x.dtype, "reduce")
+    if mask is not None:
+        if mask.dtype != BOOL:
+            raise TypeError("the where mask must hold bools")
+        x = np.where(mask, x, identity(combine, x.dtype)[()])
+    if not axes:
+        return x
+    return float_errors.contracted("reduce", partial(_combined, Reduce(combine, axes)), [x], axes)
+
+
+@register_decomposition("numpy.ufunc.accumulate")
+def accumulate(
+    ufunc: np.ufunc, array: Array, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Array:
+    a, out = as_array(array), out[0] if isinstance(out, tuple) else out
+    dtype = _accumulator(ufunc, a, dtype, out)
+    op = Scan(_combiner(ufunc, dtype, "accumulate"), normalize_axis_index(axis, a.ndim))
+    result = float_errors.contracted("accumulate", partial(_combined, op), [cast(a, dtype)])
+    return deliver(laid_out(result, result_order([a], a.ndim) or ()), out)
+
+
+def _total(ufunc: np.ufunc, a: Array, axis: Any = None, *args: Any, **keywords: Any) -> Array:
+    return reduce(ufunc, a, axis, *args, **keywords)
+
+
+def _extreme(
+    ufunc: np.ufunc, a: Array, axis: Any = None, out: Any = None, *args: Any, **keywords: Any
+) -> Array:
+    return reduce(ufunc, a, axis, None, out, *args, **keywords)
+
+
+def _running(
+    ufunc: np.ufunc, a: Array, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Array:
+    a = as_array(a)
+    return accumulate(ufunc, a.ravel() if axis is None or not a.ndim else a, axis or 0, dtype, out)
+
+
+def without_nan(a: Array, replacement: float) -> Array:
+    a = as_array(a)
+    return np.where(np.isnan(a), replacement, a) if is_inexact(a.dtype) else a
+
+
+def _skipping_nan(function: Any, ufunc: Any, a: Array, *args: Any, **keywords: Any) -> Array:
+    return function(ufunc, without_nan(a, ufunc.identity), *args, **keywords)
+
+
+for _ufunc, _name in ((np.add, "sum"), (np.multiply, "prod")):
+    for _form, _prefix in ((_total, ""), (_running, "cum")):
+        register_decomposition(f"numpy.{_prefix}{_name}")(partial(_form, _ufunc))
+        register_decomposition(f"numpy.nan{_prefix}{_name}")(partial(_skipping_nan, _form, _ufunc))
+register_decomposition([np.max, np.amax])(partial(_extreme, np.maximum))
+register_decomposition([np.min, np.amin])(partial(_extreme, np.minimum))
+register_decomposition(np.nanmax)(partial(_extreme, np.fmax))
+register_decomposition(np.nanmin)(partial(_extreme, np.fmin))
+register_decomposition(np.any)(partial(_extreme, np.logical_or))
+register_decomposition(np.all)(partial(_extreme, np.logical_and))
+
+
+@register_decomposition(np.ptp)
+def ptp(a: Array, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
+    a = as_array(a)
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims), out=out)
+
+
+@register_decomposition(np.count_nonzero)
+def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return cast(a, BOOL).sum(axis, keepdims=keepdims)
+
+
+@register_decomposition(np.trace)
+def trace(
+    a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Array:
+    return as_array(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
+
+
+def _position_of(
+    name: str, a: Array, axis: Any = None, out: Any = None, *, keepdims: bool = False
+) -> Array:
+    """The first position of the largest or the smallest element, where NaN beats all."""
+    a = as_array(a)
+    axes = as_axes(None if axis is None else normalize_axis_index(axis, a.ndim), a.ndim)
+    count = product(a.extents[n] for n in axes)
+    require(number(count) > 0, ValueError, f"attempt to get arg{name} of an empty sequence")
+    found = a == getattr(a, name)(axes, keepdims=True)
+    if is_inexact(a.dtype):
+        found = found | np.isnan(a)
+    place: Any = 0
+    for n in axes:
+        place = place * a.extents[n] + index_of(a.extents)[n]
+    first = np.where(found, iota(a.extents, place), upper_bound(count)).min(axes, keepdims=keepdims)
+    return deliver(FakeArray.holding(first.value), out)
+
+
+def _position_skipping_nan(name: str, a: Array, axis: Any = None, **keywords: Any) -> Array:
+    a = as_array(a)
+    if is_inexact(a.dtype):
+        require(~np.isnan(a).all(axis), ValueError, "All-NaN slice encountered")
+    worst = -math.inf if name == "max" else math.inf
+    return _position_of(name, without_nan(a, worst), axis, **keywords)
+
+
+for _name in ("max", "min"):
+    register_decomposition(f"numpy.arg{_name}")(partial(_position_of, _name))
+    register_decomposition(f"numpy.nanarg{_name}")(partial(_position_skipping_nan, _name))

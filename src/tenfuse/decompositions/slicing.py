@@ -1,0 +1,120 @@
+"""Basic indexing: integers and slices become a window, also when they are run-time values."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array, as_array, bounds, cast, check
+from tenfuse.decompositions.extents import bind, clamped_size, require, static_size, upper_bound
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.number import number
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le
+
+# For one entry of a key: the first position, the step and the count. An integer has no count, and
+# a new axis no position.
+_Range = tuple[Size | None, Size, Size | None]
+
+
+def sliced(x: FakeArray, key: Sequence[Any]) -> Array:
+    """The view for integers, slices and None. Axes beyond the key are kept whole."""
+    ranges: list[_Range] = []
+    axes = enumerate(x.extents)
+    for entry in key:
+        if entry is None:
+            ranges.append((None, 0, 1))
+        elif isinstance(entry, slice):
+            ranges.append(_slice_range(entry, next(axes)[1]))
+        else:
+            ranges.append((position(entry, *next(axes)), 0, None))
+    return x.view_through(_window((*ranges, *((0, 1, extent) for _, extent in axes))))
+
+
+def along(x: FakeArray, axis: int, entry: Any) -> Array:
+    """The view for one integer or slice on one axis."""
+    return sliced(x, [slice(None)] * axis + [entry])
+
+
+def span(x: FakeArray, axis: int, start: Size, count: Size, step: Size = 1) -> Array:
+    """The view of `count` positions on one axis, which are known to be in range."""
+    ranges: list[_Range] = [(0, 1, extent) for extent in x.extents]
+    ranges[axis] = (start, step, count)
+    return x.view_through(_window(tuple(ranges)))
+
+
+@lru_cache(maxsize=4096)
+def _window(ranges: tuple[_Range, ...]) -> IndexMap:
+    shape: Shape = tuple(count for _, _, count in ranges if count is not None)
+    running = iter(index_of(shape))
+    steps = [0 if count is None else step * next(running) for _, step, count in ranges]
+    index = (start + step for (start, _, _), step in zip(ranges, steps) if start is not None)
+    return IndexMap(shape, tuple(index))
+
+
+def _out_of_bounds(axis: int) -> str:
+    return f"index {{}} is out of bounds for axis {axis} with size {{}}"
+
+
+def position(index: Any, axis: int, extent: Size) -> Size:
+    """One index, checked and counted from the start."""
+    size = static_size(index)
+    if size is None:
+        return bind(positions(as_array(index), axis, extent), 0, maximum(extent - 1, 0))
+    if not (provably_le(-extent, size) and provably_le(size + 1, extent)):
+        index, length = number(size), number(extent)
+        holds = (index >= -length) & (index < length)
+        require(holds, IndexError, _out_of_bounds(axis), index, length)
+    if provably_le(0, size):
+        return size
+    return size + extent if provably_le(size, -1) else size % maximum(extent, 1)
+
+
+def positions(indices: FakeArray, axis: int, extent: Size) -> Array:
+    """An array of indices as int64, checked and counted from the start."""
+    (low, high), shortest, length = bounds(indices), interval(extent)[0], number(extent)
+    indices = cast(indices, INT64)
+    if 0 in indices.extents:
+        return indices
+    if low < -shortest or high >= shortest:
+        least = most = culprit = indices
+        if indices.ndim:
+            least, most = indices.min(initial=2**63 - 1), indices.max(initial=-(2**63))
+            culprit = np.where(most >= length, most, least)
+        holds = (least >= -length) & (most < length)
+        check(holds, IndexError, _out_of_bounds(axis), culprit, length)
+    return (
+        indices if low >= 0 and high < 2**63 else np.where(indices < 0, indices + length, indices)
+    )
+
+
+def _slice_range(entry: slice, extent: Size) -> _Range:
+    limits = (entry.start, entry.stop, entry.step)
+    if isinstance(extent, int) and all(x is None or type(x) is int for x in limits):
+        span = range(extent)[entry]
+        return (span.start if span else 0), span.step, len(span)
+    step = 1 if entry.step is None else static_size(entry.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    if step is None or not (provably_le(1, step) or provably_le(step, -1)):
+        raise UnsupportedError("a slice whose step has a sign that is known only at run time")
+    if provably_le(1, step):
+        start = _limit(entry.start, extent, 0, extent, default=0)
+        stop = _limit(entry.stop, extent, 0, extent, default=extent)
+        return start, step, (maximum(stop - start, 0) + step - 1) // step
+    start = _limit(entry.start, extent, -1, extent - 1, default=extent - 1)
+    stop = _limit(entry.stop, extent, -1, extent - 1, default=-1)
+    return start, step, (maximum(start - stop, 0) - step - 1) // -step
+
+
+def _limit(limit: Any, extent: Size, low: Size, high: Size, default: Size) -> Size:
+    """A slice's start or stop, counted from the start and clamped."""
+    if limit is None:
+        return default
+    longest = upper_bound(extent)
+    size = clamped_size(limit, -longest - 1, longest)
+    is_negative = -maximum(minimum(size, 0), -1)
+    return minimum(maximum(size + extent * is_negative, low), high)
