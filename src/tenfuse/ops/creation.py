@@ -2,17 +2,17 @@
 
 import base64
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tenfuse.ir.dtypes import BFLOAT16, INT64, DType
 from tenfuse.ir.graph import ArrayType
-from tenfuse.ir.indexing import axes_of
+from tenfuse.ir.indexing import IndexMap, axes_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
-from tenfuse.ops.operation import Operation
+from tenfuse.ops.operation import Operation, Substitution
 from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_elements, spell_shape
 
 _LISTED_ELEMENTS = 256  # A larger constant is spelled as its bytes.
@@ -72,6 +72,10 @@ class Iota(Operation):
     @property
     def reads(self) -> frozenset[Symbol]:
         return symbols_in(self.value).difference(axes_of(self.shape))
+
+    def substitute(self, values: Substitution) -> Self:
+        new = IndexMap(self.shape, (self.value,)).substitute(values)
+        return replace(self, shape=new.shape, value=new.index[0])
 
     def spell(self, speller: Speller, *operands: Code) -> str:
         value = speller.size(self.value, self.shape)

@@ -1,14 +1,14 @@
 """Nodes that the world can observe, and which therefore keep their order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, require
-from tenfuse.ops.operation import Operation
+from tenfuse.ops.operation import Operation, Substitution, substitute_type
 from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_tuple
 
 _ABSENT = """def $(*arrays):
@@ -65,11 +65,15 @@ class HostCall(Operation):
     def infer(self, *operands: ArrayType) -> tuple[ArrayType, ...]:
         return self.results
 
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, results=tuple(substitute_type(each, values) for each in self.results))
+
     def spell(self, speller: Speller, *operands: Code) -> str:
         function = speller.define(self.label, _ABSENT, self.function)
         dtypes = spell_tuple([spell_dtype(result.dtype) for result in self.results])
         arguments = ", ".join([function, dtypes, *map(str, operands)])
-        return f"{speller.define('call_host', _CALL_HOST)}({arguments}){'[0]' * (len(self.results) == 1)}"
+        call = f"{speller.define('call_host', _CALL_HOST)}({arguments})"
+        return f"{call}[0]" if len(self.results) == 1 else call
 
     def __repr__(self) -> str:
         return f"host[{self.label}]"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenfuse.ir.dtypes import BFLOAT16, BOOL, HALVES, DType, kind, part_dtype
+from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, HALVES, INT64, DType, kind, part_dtype
 from tenfuse.ir.graph import ArrayType, require
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.spelling import Code, Speller, spell_dtype
@@ -51,10 +51,20 @@ ELEMENTWISE = {
 }
 
 _OPERATORS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**",
-    "floor_divide": "//", "remainder": "%", "negative": "-", "invert": "~",
-    "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
-    "left_shift": "<<", "right_shift": ">>",
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "power": "**",
+    "floor_divide": "//",
+    "remainder": "%",
+    "negative": "-",
+    "invert": "~",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+    "bitwise_xor": "^",
+    "left_shift": "<<",
+    "right_shift": ">>",
     **dict(zip(COMPARISONS, ["==", "!=", "<", "<=", ">", ">="])),
 }
 _FUNCTIONS_THAT_NUMPY_LACKS = {
@@ -144,7 +154,8 @@ class Cast(Operation):
         (operand,), dtype = operands, spell_dtype(self.dtype)
         if operand.type.shape or kind(self.dtype) in "iu" or self.dtype == BFLOAT16:
             return f"{operand}.astype({dtype})"
-        return f"{dtype}({operand.loose if operand.type.dtype == np.int64 and self.dtype == np.float64 else operand})"
+        is_exact = (operand.type.dtype, self.dtype) == (INT64, FLOAT64)
+        return f"{dtype}({operand.loose if is_exact else operand})"
 
     def __repr__(self) -> str:
         return "cast"

@@ -1,22 +1,22 @@
 """Reading and replacing parts of arrays. Every index is in range: front ends check it first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, require
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, Symbol
 from tenfuse.ops.elementwise import ELEMENTWISE
-from tenfuse.ops.operation import Operation
+from tenfuse.ops.operation import Operation, Substitution
 from tenfuse.ops.spelling import Code, Speller, dtype_argument, spell_shape
 from tenfuse.ops.subscripts import (
-    is_reshape,
-    repeated_axes,
     spell_indices,
     spell_reading,
     spell_slicing,
 )
+from tenfuse.ops.windows import is_broadcast, is_reshape, repeated_axes
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class _Windowed(Operation):
     @property
     def reads(self) -> frozenset[Symbol]:
         return self.window.symbols
+
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, window=self.window.substitute(values))
 
     def _seen_through(self, base: ArrayType) -> ArrayType:
         require(len(self.window.index) == len(base.shape), "the window has the wrong rank")
@@ -64,7 +67,7 @@ class View(_Windowed):
             return base.loose
         if 0 in self.window.shape or 0 in base.type.shape or not repeated_axes(self.window):
             return None
-        if self.window == IndexMap.broadcast(base.type.shape, self.window.shape):
+        if is_broadcast(self.window, base.type.shape):
             return base.text
         return f"{base}{spell_reading(speller, self.window, base.type.shape)}"
 

@@ -1,11 +1,25 @@
 """What every primitive offers besides its shape rule."""
 
-from tenfuse.ir.graph import Primitive
+from collections.abc import Mapping
+from typing import Self, TypeAlias
+
+from tenfuse.ir.graph import ArrayType, Primitive
+from tenfuse.ir.sizes import Size, Symbol, substitute
 from tenfuse.ops.spelling import Code, Speller
+
+Substitution: TypeAlias = Mapping[Symbol, Size]
+
+
+def substitute_type(type_: ArrayType, values: Substitution) -> ArrayType:
+    return ArrayType(type_.dtype, tuple(substitute(extent, values) for extent in type_.shape))
 
 
 class Operation(Primitive):
-    """A primitive that holds no regions."""
+    """A primitive that holds no regions and defines no symbol."""
+
+    def substitute(self, values: Substitution) -> Self:
+        """The same operation with other sizes in place of some symbols."""
+        return self
 
     @property
     def aliases(self) -> bool:

@@ -1,8 +1,11 @@
 """Index maps, spelled as the slices, transposes and reshapes that a person would write."""
 
+from itertools import pairwise
+
 from tenfuse.ir.indexing import IndexMap, Run, axes_of, packed_strides, unravel
-from tenfuse.ir.sizes import Shape, Size, dot, product, provably_le, slope, symbols_in
+from tenfuse.ir.sizes import Shape, Size, dot, product, provably_le, slope
 from tenfuse.ops.spelling import Speller, spell_shape, spell_tuple
+from tenfuse.ops.windows import is_reshape
 
 
 def spell_slicing(speller: Speller, window: IndexMap, base: Shape) -> str | None:
@@ -43,16 +46,6 @@ def spell_indices(speller: Speller, window: IndexMap) -> list[str]:
     return [speller.size(position, window.shape) for position in window.index]
 
 
-def is_reshape(window: IndexMap, base: Shape) -> bool:
-    return product(base) == product(window.shape) and window == IndexMap.reshape(base, window.shape)
-
-
-def repeated_axes(window: IndexMap) -> tuple[int, ...]:
-    """The axes of the view along which it is broadcast."""
-    used = symbols_in(*window.index)
-    return tuple(a.position for a in axes_of(window.shape) if a not in used and a.extent != 1)
-
-
 def _as_slice_of_reshape(window: IndexMap, base: Shape) -> tuple[Shape, IndexMap] | None:
     """A shape to give the base so that the window becomes a slice, if its strides suggest one."""
     flat, total = dot(window.index, packed_strides(base)), product(base)
@@ -60,9 +53,9 @@ def _as_slice_of_reshape(window: IndexMap, base: Shape) -> tuple[Shape, IndexMap
     if None in slopes or not isinstance(total, int):
         return None
     cuts = [total, *sorted({1, *(abs(step) for step in slopes if step)} - {total}, reverse=True)]
-    if any(outer % inner for outer, inner in zip(cuts, cuts[1:])):
+    if any(outer % inner for outer, inner in pairwise(cuts)):
         return None
-    shape = tuple(outer // inner for outer, inner in zip(cuts, cuts[1:]))
+    shape = tuple(outer // inner for outer, inner in pairwise(cuts))
     sliced = IndexMap(window.shape, unravel(flat, shape))
     moving = [run.axis for run in sliced.runs or () if run.axis is not None]
     return (shape, sliced) if moving and len(set(moving)) == len(moving) else None

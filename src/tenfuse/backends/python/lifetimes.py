@@ -22,9 +22,7 @@ def is_literal(value: Value) -> bool:
 
 def owner(value: Value) -> Value:
     """The value whose memory `value` may share. One element is read as a copy."""
-    while value.node and isinstance(value.node.op, Operation) and value.node.op.aliases:
-        if not value.shape and value.node.op.name == "view":
-            break
+    while value.shape and value.node and isinstance(op := value.node.op, Operation) and op.aliases:
         value = value.node.inputs[0]
     return value
 

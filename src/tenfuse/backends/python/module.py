@@ -41,8 +41,8 @@ class Module:
         axes = [axis for axis in axes_of(over) if axis in symbols]
         names = {symbol: self._symbols[symbol] for symbol in symbols.difference(axes)}
         for axis in axes:
-            later = len(over) - 1 - axis.position
-            subscript = f"[:{', None' * later}]" if later else ""
+            items = [":" if other == axis else "None" for other in axes_of(over)]
+            subscript = f"[{', '.join(items)}]" if len(over) > 1 else ""
             names[axis] = f"np.arange({self.size(axis.extent)}){subscript}"
         stand_ins = {
             symbol: Symbol(f"<{k}>")

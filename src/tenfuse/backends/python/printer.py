@@ -1,7 +1,7 @@
 """Writes a graph's nodes as statements, and its regions as `for`, `while` and `if`.
 
 An array is changed in place only by the block that owns it, once no other use of it or of a view
-of it remains. Loop state and a branch's results are always owned, at the price of a copy if need be.
+of it remains. Loop state and a branch's results are always owned, if need be by a copy.
 """
 
 from __future__ import annotations
@@ -60,11 +60,11 @@ class _Function:
         block.owned -= {graph.writes[parameter] for parameter in in_place}
         results = block.taken(graph.results, lifetimes.end)
         if late := [parameter for parameter in graph.writes if parameter not in in_place]:
+            block.live.update(names.values())
             results = [block.evaluated(text) for text in results]
             values = [graph.writes[parameter] for parameter in late]
             texts = [
-                f"np.array({self.codes[v]})" if owner(v) in late else self.codes[v].text
-                for v in values
+                f"{self.codes[v]}{'.copy()' * bool(v.shape and owner(v) in late)}" for v in values
             ]
             block.say(f"{', '.join(f'{names[p]}[...]' for p in late)} = {', '.join(texts)}")
         block.say(f"return {layout.pack(results)}")
@@ -81,9 +81,11 @@ class _Function:
                         block.say(
                             f"{block.name_symbol(symbol, symbol.name)} = {name}.shape[{axis}]"
                         )
-            is_read = parameter in block.lifetimes.last_use and parameter not in graph.writes
-            if is_read and not parameter.shape:
-                block.say(f"{name} = {spell_dtype(parameter.dtype)}({name})")
+            if parameter in block.lifetimes.last_use and not parameter.shape:
+                number = block.hold(parameter) if parameter in graph.writes else name
+                block.say(
+                    f"{number} = {spell_dtype(parameter.dtype)}({name}{'[()]' * (number != name)})"
+                )
 
 
 class _Block:
@@ -150,12 +152,8 @@ class _Block:
         busy, texts = set(map(owner, kept)), []
         for value in values:
             code = self.codes[value]
-            if value.shape and (value in busy or not self.may_consume(value, time)):
-                texts.append(f"{code}.copy()")
-            elif (not value.shape and owner(value) is not value) or _is_argument(value, self):
-                texts.append(f"np.array({code})")
-            else:
-                texts.append(code.text)
+            is_shared = value in busy or not self.may_consume(value, time)
+            texts.append(f"{code}.copy()" if value.shape and is_shared else code.text)
             busy.add(value)
         return texts
 
@@ -280,7 +278,7 @@ class _Block:
         self.release(time)
         # A result stays in the variable that it started from, if nothing else needs that.
         names: list[str] = []
-        for k, value in enumerate(node.outputs):
+        for k in range(len(node.outputs)):
             starts = [_start_of(region.results[k]) for region in node.regions]
             options = [self.codes[start].text for start in starts if start in dying]
             names.append(next((name for name in options if name not in self.live), ""))
@@ -291,7 +289,7 @@ class _Block:
             start = len(self.function.lines)
             block.mortal = set(dying)
             used = block.lifetimes.last_use_of_memory
-            block.owned = {value for value in used if self.may_consume_in_branch(value, time)}
+            block.owned = {value for value in used if self.may_consume(value, time)}
             block.run(region.nodes)
             block.assign(names, block.taken(region.results, block.lifetimes.end))
             if header == "else:" and len(self.function.lines) == start:
@@ -301,16 +299,9 @@ class _Block:
         for value, name in zip(node.outputs, names):
             self.hold(value, name)
 
-    def may_consume_in_branch(self, value: Value, time: int) -> bool:
-        return self.may_consume(value, time)
-
     def close(self, start: int) -> None:
         if len(self.function.lines) == start:
             self.say("pass")
-
-
-def _is_argument(value: Value, block: _Block) -> bool:
-    return block.depth == 1 and not value.shape and value.node is None
 
 
 def _start_of(value: Value) -> Value:

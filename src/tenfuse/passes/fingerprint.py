@@ -1,0 +1,49 @@
+"""A hash of a graph that is the same in every process."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+
+from tenfuse.ir.graph import Graph, Primitive, Value
+from tenfuse.ir.sizes import Expr, Symbol
+from tenfuse.ops import Constant, HostCall
+
+
+def fingerprint(graph: Graph) -> str:
+    """Covers all that code and its description are made from. A host call counts by its label."""
+    return hashlib.sha256(
+        "\n".join(_lines(graph, {}, {})).encode(errors="surrogatepass")
+    ).hexdigest()
+
+
+def _lines(graph: Graph, numbers: dict[Value, int], ops: dict[Primitive, str]) -> Iterator[str]:
+    for value in graph.parameters:
+        numbers[value] = len(numbers)
+        yield f"{value.name!r} {_text(value.type)}"
+    for node in graph.nodes:
+        if node.op not in ops:
+            ops[node.op] = _text(node.op)
+        inputs, names = [numbers[v] for v in node.inputs], [v.name for v in node.outputs]
+        yield f"{ops[node.op]} {inputs} {names} {node.source!r}"
+        for region in node.regions:
+            yield from _lines(region, numbers, ops)
+        for value in node.outputs:
+            numbers[value] = len(numbers)
+    writes = [(numbers[parameter], numbers[value]) for parameter, value in graph.writes.items()]
+    yield f"return {[numbers[value] for value in graph.results]} {writes}"
+
+
+def _text(item: object) -> str:
+    if isinstance(item, Constant):
+        return f"Constant({_text(item.type)}, {hashlib.sha256(item.data).hexdigest()})"
+    if isinstance(item, HostCall):
+        return f"HostCall({item.label!r}, {_text(item.results)})"
+    if isinstance(item, Symbol):
+        return repr(item.key)
+    if isinstance(item, Expr):
+        return f"{[(atom.key, factor) for atom, factor in item.sorted_terms()]}+{item.constant}"
+    if isinstance(item, tuple):
+        return f"({', '.join(map(_text, item))})"
+    if is_dataclass(item):
+        return type(item).__name__ + _text(tuple(getattr(item, f.name) for f in fields(item)))
+    return repr(item)

@@ -1,0 +1,122 @@
+"""Rules that compose views, look through updates, and keep broadcasts from being computed."""
+
+from collections.abc import Sequence
+
+from tenfuse.ir.graph import Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Shape
+from tenfuse.ops import Elementwise, Gather, Iota, Reduce, Scatter, Update, View
+from tenfuse.ops.operation import Operation
+from tenfuse.ops.windows import (
+    are_disjoint,
+    is_injective,
+    lies_within,
+    relative_to,
+    repeated_axes,
+    spreading,
+    without_axes,
+)
+from tenfuse.passes.matching import Builder, as_size, producer
+
+_UPDATES_LOOKED_THROUGH = 32  # Keeps the pass linear in a long chain.
+
+
+def compose_views(builder: Builder, op: View, base: Value) -> Value | None:
+    if op.window.is_identity(base.shape):
+        return base
+    inner = producer(base)
+    if base.node and isinstance(inner, View):
+        return builder.emit(View(inner.window.then(op.window)), *base.node.inputs)
+    if isinstance(inner, Iota) and inner.shape:
+        seen = IndexMap(inner.shape, (inner.value,)).then(op.window)
+        return builder.emit(Iota(seen.shape, *seen.index))
+    return None
+
+
+def look_through_updates(builder: Builder, op: View, base: Value) -> Value | None:
+    """Reads from the part that was stored, unless the array is kept in memory anyway.
+
+    It never reads from an older version, which would then outlive the store that replaces it.
+    """
+    if base in builder.arguments or base in builder.state:
+        return None
+    for _ in range(_UPDATES_LOOKED_THROUGH):
+        if not (base.node and isinstance(update := base.node.op, Update)):
+            break
+        base, part = base.node.inputs
+        if not are_disjoint(update.window, op.window):
+            window = relative_to(op.window, update.window)
+            return None if window is None else builder.emit(View(window), part)
+    return None
+
+
+def drop_update(builder: Builder, op: Update, base: Value, part: Value) -> Value | None:
+    if 0 in op.window.shape or (part is base and op.window.is_identity(base.shape)):
+        return base
+    if part.node and part.node.op == View(op.window) and part.node.inputs[0] is base:
+        return base
+    if base.node and base.node.op == op and base.node.inputs[1] is part:
+        return base
+    # Updating all of an argument or of loop state tells the planner which memory to reuse.
+    if base in builder.arguments or base in builder.state:
+        return None
+    whole = relative_to(IndexMap.identity(base.shape), op.window)
+    return None if whole is None else builder.emit(View(whole), part)
+
+
+def gather_as_view(builder: Builder, op: Gather, base: Value, *indices: Value) -> Value | None:
+    window = _picked_window(base.shape, indices)
+    return None if window is None else builder.emit(View(window), base)
+
+
+def scatter_as_update(
+    builder: Builder, op: Scatter, base: Value, part: Value, *indices: Value
+) -> Value | None:
+    picked = _picked_window(op.window.shape, indices)
+    if picked is None or not is_injective(picked, op.window.shape):
+        return None
+    window = op.window.then(picked)
+    if not is_injective(window, base.shape):
+        return None
+    if op.combine:
+        part = builder.emit(Elementwise(op.combine), builder.emit(View(window), base), part)
+    return builder.emit(Update(window), base, part)
+
+
+def _picked_window(base: Shape, indices: Sequence[Value]) -> IndexMap | None:
+    """The indices as an index map, if they are sizes that provably lie in range."""
+    shape, rank = indices[0].shape + base[len(indices) :], len(indices[0].shape)
+    positions = []
+    for value, extent in zip(indices, base):
+        is_broadcast = value.node and producer(value) == View(IndexMap(value.shape, ()))
+        size = as_size(value.node.inputs[0] if value.node and is_broadcast else value)
+        if size is None or not lies_within(size, extent):
+            return None
+        positions.append(size)
+    return IndexMap(shape, (*positions, *index_of(shape)[rank:]))
+
+
+def drop_reduction(builder: Builder, op: Reduce, operand: Value) -> Value | None:
+    return None if op.axes else operand
+
+
+def sink_broadcasts(builder: Builder, op: Operation, *inputs: Value) -> Value | None:
+    """Computes an elementwise function before broadcasting, and uses 0-d operands as they are."""
+    views = [v.node if v.node and isinstance(v.node.op, View) else None for v in inputs]
+    if not any(views):
+        return None
+    bare = [n.inputs[0] if n and not n.inputs[0].shape else v for n, v in zip(views, inputs)]
+    if bare != list(inputs):
+        return builder.emit(op, *bare)
+    windows = {v: n.op.window for n, v in zip(views, inputs) if n and isinstance(n.op, View)}
+    shaped = [value for value in inputs if value.shape]
+    if not shaped or not all(value in windows for value in shaped) or 0 in shaped[0].shape:
+        return None
+    common = set.intersection(*(set(repeated_axes(windows[value])) for value in shaped))
+    if not common:
+        return None
+    narrow = [
+        builder.emit(View(without_axes(windows[v], common)), *n.inputs) if n and v.shape else v
+        for n, v in zip(views, inputs)
+    ]
+    return builder.emit(View(spreading(shaped[0].shape, common)), builder.emit(op, *narrow))
