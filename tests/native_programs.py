@@ -1,5 +1,11 @@
 """Small programs in handwritten LLVM IR, for testing the runtime without the compiler."""
 
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import numpy as np
 
 from tenfuse.backends.cpu.support import support_object
@@ -71,3 +77,12 @@ def accumulate(size=4, stride=1):
     inputs = (Input("total", F64, (size,), (1,), written=True), Input("x", F64, (size,), (stride,)))
     weights = np.arange(1.0, size + 1)
     return program(body, inputs=inputs, outputs=(fixed_output((size,)),), constants=(weights,))
+
+
+def run_python(source, **environment):
+    """Runs a script in a fresh process that can import this module, and returns its output."""
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -57,7 +57,7 @@ def _encode(value: Any, annotation: Any, archive: zipfile.ZipFile) -> Any:
         return [value.dtype.name, value.shape, _encode(value.tobytes(), bytes, archive)]
     if get_origin(annotation) is tuple:
         return [_encode(item, get_args(annotation)[0], archive) for item in value]
-    if annotation is Source or is_dataclass(annotation):
+    if _is_record(annotation):
         fields = _fields(annotation).items()
         return {name: _encode(getattr(value, name), kind, archive) for name, kind in fields}
     return int(value) if annotation is int else value
@@ -76,11 +76,15 @@ def _decode(data: Any, annotation: Any, archive: zipfile.ZipFile) -> Any:
         return np.frombuffer(archive.read(name), dtype).reshape(shape)
     if get_origin(annotation) is tuple:
         return tuple(_decode(item, get_args(annotation)[0], archive) for item in data)
-    if annotation is Source or is_dataclass(annotation):
+    if _is_record(annotation):
         fields = _fields(annotation).items()
         values = {name: _decode(data[name], kind, archive) for name, kind in fields}
         return annotation(**values)
     return data
+
+
+def _is_record(annotation: Any) -> bool:
+    return annotation is Source or is_dataclass(annotation)
 
 
 def _without_none(annotation: Any) -> Any:

@@ -18,6 +18,7 @@ returns 0, or at once the nonzero status of `host`, or k + 1 for failed check nu
 """
 
 import ctypes
+import operator
 import threading
 from _signal import (  # type: ignore[import-not-found]
     SIGINT,
@@ -34,11 +35,10 @@ from tenfuse.runtime import native, system
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction, call_host
 from tenfuse.runtime.loader import Library, require_runnable
+from tenfuse.runtime.native import ALIGNMENT
 from tenfuse.runtime.outputs import output_buffers, trim_outputs
 from tenfuse.runtime.program import Array, DType, HostCall, Program
 from tenfuse.runtime.threads import get_num_threads
-
-_ALIGNMENT = 64
 
 
 class Executor:
@@ -61,10 +61,10 @@ class Executor:
             workspace = _Workspace(self)
         if workspace.threads != get_num_threads():
             workspace = _Workspace(self)
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.buffers]
+        outputs = [*map(operator.call, workspace.allocators)]
         listen = self.program.interruptible and _ctrl_c_would_raise()
         # If a host call raises, its traceback still sees the arena, which is therefore not reused.
-        status = self.support.call(workspace.address, arrays, outputs, listen)
+        status = workspace.call(arrays, outputs, listen)
         if status:
             details = bytes(workspace.context.details)
             self._idle.append(workspace)
@@ -113,8 +113,9 @@ class _Workspace:
             data_offset=object.__basicsize__,
             host_handler=partial(_serve, program.host_calls, executor.functions, self._arena),
         )
-        self.address = ctypes.addressof(self.context)
-        self.context.pool = self.address + native.Context.threads.offset
+        self.context.pool = ctypes.addressof(self.context) + native.Context.threads.offset
+        self.call = executor.support.bind(self.context)
+        self.allocators = [executor.support.allocator(*buffer) for buffer in executor.buffers]
 
 
 def _ctrl_c_would_raise() -> bool:
@@ -126,10 +127,10 @@ def _ctrl_c_would_raise() -> bool:
 
 
 def _aligned(constant: Array) -> Array:
-    if constant.flags.c_contiguous and constant.ctypes.data % _ALIGNMENT == 0:
+    if constant.flags.c_contiguous and constant.ctypes.data % ALIGNMENT == 0:
         return constant
-    block = np.empty(constant.nbytes + _ALIGNMENT, np.uint8)
-    copy: Array = np.ndarray(constant.shape, constant.dtype, block, -block.ctypes.data % _ALIGNMENT)
+    block = np.empty(constant.nbytes + ALIGNMENT, np.uint8)
+    copy: Array = np.ndarray(constant.shape, constant.dtype, block, -block.ctypes.data % ALIGNMENT)
     copy[...] = constant
     return copy
 

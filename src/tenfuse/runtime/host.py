@@ -20,7 +20,7 @@ def call_host(
     """Calls `function` and copies what it returns into `results`. An unused result is None."""
     try:
         returned = _checked(call, function(*operands), results)
-    except Exception as error:
+    except BaseException as error:
         raise_at(call.source, error)
     # A returned array may be an operand, in memory that an earlier result is about to reuse.
     returned[1:] = [

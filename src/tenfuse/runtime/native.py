@@ -1,18 +1,30 @@
 """The Python side of the native support library, whose source is in `backends.cpu.support`."""
 
+import contextvars
 import ctypes
-from ctypes import c_int32, c_int64, c_void_p, py_object
-from functools import cache
+import importlib
+import math
+from collections.abc import Callable
+from ctypes import PYFUNCTYPE, c_int64, c_void_p, py_object
+from functools import cache, partial
+
+import numpy as np
 
 from tenfuse.runtime import system
 from tenfuse.runtime.loader import Library
+from tenfuse.runtime.program import Array, DType
 
 # What a run returns, besides 0 for success and k + 1 for failed check number k.
 HOST_RAISED, INTERRUPTED, OVERLAP, BAD_ARGUMENTS = -1, -2, -3, -4
 
+ALIGNMENT = 64
+
+_RECYCLE_FROM_BYTES = 16 << 10
+_SET_HANDLER_INDEX = 304
+
 
 class Context(ctypes.Structure):
-    """The state of one run. The support library's IR takes its field numbers from here."""
+    """The state of one run. The support library's IR takes its offsets from here."""
 
     _fields_ = (
         # What generated code sees.
@@ -42,14 +54,35 @@ class Support:
     """The loaded library."""
 
     def __init__(self, code: bytes) -> None:
-        names = ("call", "host", "parallel", "forget_workers")
+        names = ("host", "parallel", "bind", "forget_workers", "memory_handler")
         self._library = Library(code, (f"tenfuse_{name}" for name in names))
-        call, self.host, self.parallel, forget_workers = (
+        self.host, self.parallel, bind, forget_workers, memory_handler = (
             self._library.address(f"tenfuse_{name}") for name in names
         )
-        # PYFUNCTYPE keeps the GIL for the shim to release, and raises what a host call left set.
-        self.call = ctypes.PYFUNCTYPE(c_int32, c_void_p, py_object, py_object, c_int32)(call)
-        system.after_fork(ctypes.PYFUNCTYPE(None)(forget_workers))
+        self._bind = PYFUNCTYPE(py_object, py_object)(bind)
+        system.after_fork(PYFUNCTYPE(None)(forget_workers))
+        # NumPy keeps the current handler in a context variable, so nobody else's is touched.
+        self._recycling = contextvars.Context()
+        self._recycling.run(_set_memory_handler, PYFUNCTYPE(py_object)(memory_handler)())
+
+    def bind(self, context: Context) -> Callable[[tuple[Array, ...], list[Array], bool], int]:
+        """`call(inputs, outputs, listen)`, which runs the program and returns its status."""
+        return self._bind(ctypes.addressof(context))  # type: ignore[no-any-return]
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
+        """Makes uninitialised arrays of this type, for one thread at a time."""
+        empty = partial(np.empty, shape, dtype)
+        if math.prod(shape) * dtype.itemsize < _RECYCLE_FROM_BYTES:
+            return empty
+        return partial(self._recycling.copy().run, empty)
+
+
+def _set_memory_handler(handler: object) -> None:
+    """Calls `PyDataMem_SetHandler` as an extension module would, through NumPy's table."""
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    unwrap = PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_void_p)
+    table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    PYFUNCTYPE(py_object, py_object)(table[_SET_HANDLER_INDEX])(handler)
 
 
 @cache

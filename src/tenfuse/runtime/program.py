@@ -1,6 +1,7 @@
 """What the compiler hands to the runtime: machine code, and plain data that describes it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,7 +31,7 @@ class Input:
     strides: tuple[int, ...]
     written: bool = False
 
-    @property
+    @cached_property
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 

@@ -8,6 +8,8 @@ from signal import SIGINT
 
 from tenfuse.runtime.native import BAD_ARGUMENTS, HOST_RAISED, OVERLAP, Context
 
+_METH_FASTCALL = 0x80
+
 
 def _addresses(*fields: str) -> str:
     """Defines `%field.at` for each of these fields of `%context`."""
@@ -30,14 +32,24 @@ SHIM_IR = f"""
 @interrupted = internal global i32 0, align 64
 @never = internal constant i32 0
 @two_integers = internal constant [3 x i8] c"LL\\00"
+@name = internal constant [5 x i8] c"call\\00"
+@method = internal global {{ ptr, ptr, i32, ptr }} {{
+  ptr @name, ptr @call, i32 {_METH_FASTCALL}, ptr null
+}}
 
+declare i64 @llvm.umax.i64(i64, i64)
+declare i64 @llvm.umin.i64(i64, i64)
 declare i32 @sigaction(i32, ptr, ptr)
 declare void @Py_DecRef(ptr)
+declare ptr @PyCFunction_NewEx(ptr, ptr, ptr)
 declare void @PyErr_SetInterrupt()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
 declare ptr @PyList_GetItem(ptr, i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare i32 @PyObject_IsTrue(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare i64 @PyTuple_Size(ptr)
 declare i32 @PyType_IsSubtype(ptr, ptr)
@@ -83,9 +95,6 @@ define internal [2 x i64] @bounds(ptr %slots, ptr %spans, i64 %n) nounwind {{
   %both = insertvalue [2 x i64] %half, i64 %end, 1
   ret [2 x i64] %both
 }}
-
-declare i64 @llvm.umax.i64(i64, i64)
-declare i64 @llvm.umin.i64(i64, i64)
 
 ; Whether a written input overlaps another. If so, the details hold the positions of the two.
 define internal i1 @overlaps(ptr %context) nounwind {{
@@ -160,7 +169,9 @@ define internal i32 @run_listening(ptr %context) nounwind {{
 }}
 
 ; %inputs is a tuple and %outputs a list.
-define i32 @tenfuse_call(ptr %context, ptr %inputs, ptr %outputs, i32 %listen) nounwind {{
+define internal i32 @check_and_run(
+  ptr %context, ptr %inputs, ptr %outputs, i32 %listen
+) nounwind {{
   {_values(slots="ptr", input_count="i64", output_count="i64")}
   %given = call i64 @PyTuple_Size(ptr %inputs)
   %enough = icmp eq i64 %given, %input_count
@@ -189,7 +200,32 @@ refuse:
   ret i32 {BAD_ARGUMENTS}
 }}
 
-; An exception stays set in the thread's state, and is raised when @tenfuse_call returns.
+; The Python function `call(inputs, outputs, listen)`, bound to the address of a context.
+define internal ptr @call(ptr %address, ptr %arguments, i64 %argument_count) nounwind {{
+  %context = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %all = load [3 x ptr], ptr %arguments
+  %inputs = extractvalue [3 x ptr] %all, 0
+  %outputs = extractvalue [3 x ptr] %all, 1
+  %choice = extractvalue [3 x ptr] %all, 2
+  %listen = call i32 @PyObject_IsTrue(ptr %choice)
+  %status = call i32 @check_and_run(ptr %context, ptr %inputs, ptr %outputs, i32 %listen)
+  %raised = icmp eq i32 %status, {HOST_RAISED}
+  br i1 %raised, label %propagate, label %report
+report:
+  %wide = sext i32 %status to i64
+  %result = call ptr @PyLong_FromLongLong(i64 %wide)
+  ret ptr %result
+propagate:
+  ret ptr null
+}}
+
+; A built-in function costs a microsecond less to call than one made by ctypes.
+define ptr @tenfuse_bind(ptr %address) nounwind {{
+  %function = call ptr @PyCFunction_NewEx(ptr @method, ptr %address, ptr null)
+  ret ptr %function
+}}
+
+; An exception stays set in the thread's state, and is raised when @call returns.
 define i32 @tenfuse_host(ptr %context, i64 %call, ptr %places) nounwind {{
   {_values(host_handler="ptr", thread_state="ptr")}
   call void @PyEval_RestoreThread(ptr %thread_state)

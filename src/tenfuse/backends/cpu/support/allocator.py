@@ -1,0 +1,167 @@
+"""A NumPy memory handler (NEP 49) for large outputs, in LLVM IR.
+
+The C library returns freed memory to the system, so each run would fault in every page of its
+outputs anew, which can cost many times the computation. This handler keeps the most recently freed
+blocks for the next request of the same size. Its arrays own their data like any others.
+"""
+
+from mmap import MADV_HUGEPAGE
+
+from tenfuse.runtime.native import ALIGNMENT
+
+KEPT_BLOCKS = 256
+KEPT_BYTES = 512 << 20
+
+_HUGE_PAGE = 2 << 20
+_NAME = "tenfuse".ljust(127, "\0").replace("\0", "\\00")
+
+ALLOCATOR_IR = f"""
+%Block = type {{ ptr, i64 }}
+
+; The oldest comes first. As for NumPy's own cache, the GIL guards these.
+@kept = internal global [{KEPT_BLOCKS} x %Block] zeroinitializer
+@kept_count = internal global i64 0
+@kept_bytes = internal global i64 0
+
+; PyDataMem_Handler: a name, a version, an unused context and the four functions
+@handler = internal global {{ [127 x i8], i8, ptr, ptr, ptr, ptr, ptr }} {{
+  [127 x i8] c"{_NAME}", i8 1, ptr null,
+  ptr @allocate, ptr @allocate_zeros, ptr @reallocate, ptr @release
+}}
+@capsule_name = internal constant [12 x i8] c"mem_handler\\00"
+
+declare ptr @calloc(i64, i64)
+declare void @free(ptr)
+declare i32 @madvise(i64, i64, i32)
+declare ptr @memmove(ptr, ptr, i64)
+declare i32 @posix_memalign(ptr, i64, i64)
+declare ptr @realloc(ptr, i64)
+declare ptr @PyCapsule_New(ptr, ptr, ptr)
+
+define ptr @tenfuse_memory_handler() nounwind {{
+  %capsule = call ptr @PyCapsule_New(ptr @handler, ptr @capsule_name, ptr null)
+  ret ptr %capsule
+}}
+
+; Removes kept block %n from the list.
+define internal ptr @take(i64 %n) nounwind {{
+  %block = getelementptr %Block, ptr @kept, i64 %n
+  %size.at = getelementptr %Block, ptr %block, i64 0, i32 1
+  %following = getelementptr %Block, ptr %block, i64 1
+  %data = load ptr, ptr %block
+  %size = load i64, ptr %size.at
+  %bytes = load i64, ptr @kept_bytes
+  %bytes.left = sub i64 %bytes, %size
+  store i64 %bytes.left, ptr @kept_bytes
+  %count = load i64, ptr @kept_count
+  %count.left = sub i64 %count, 1
+  store i64 %count.left, ptr @kept_count
+  %moved = sub i64 %count.left, %n
+  %moved.bytes = mul i64 %moved, 16
+  call ptr @memmove(ptr %block, ptr %following, i64 %moved.bytes)
+  ret ptr %data
+}}
+
+; Frees the oldest blocks, until there is a free place and at most %limit bytes are kept.
+define internal void @shrink(i64 %limit) nounwind {{
+  br label %test
+test:
+  %bytes = load i64, ptr @kept_bytes
+  %count = load i64, ptr @kept_count
+  %too.large = icmp ugt i64 %bytes, %limit
+  %full = icmp eq i64 %count, {KEPT_BLOCKS}
+  %over = or i1 %too.large, %full
+  br i1 %over, label %drop, label %done
+drop:
+  %oldest = call ptr @take(i64 0)
+  call void @free(ptr %oldest)
+  br label %test
+done:
+  ret void
+}}
+
+define internal ptr @allocate_fresh(i64 %size) nounwind {{
+  %result = alloca ptr
+  %failed = call i32 @posix_memalign(ptr %result, i64 {ALIGNMENT}, i64 %size)
+  %have = icmp eq i32 %failed, 0
+  br i1 %have, label %measure, label %refuse
+measure:
+  %data = load ptr, ptr %result
+  %address = ptrtoint ptr %data to i64
+  %ahead = add i64 %address, {_HUGE_PAGE - 1}
+  %past = add i64 %address, %size
+  %begin = and i64 %ahead, {-_HUGE_PAGE}
+  %end = and i64 %past, {-_HUGE_PAGE}
+  %holds.huge.page = icmp ult i64 %begin, %end
+  br i1 %holds.huge.page, label %advise, label %done
+advise:
+  %length = sub i64 %end, %begin
+  call i32 @madvise(i64 %begin, i64 %length, i32 {MADV_HUGEPAGE})
+  br label %done
+done:
+  ret ptr %data
+refuse:
+  ret ptr null
+}}
+
+define internal ptr @allocate(ptr %unused, i64 %size) nounwind {{
+entry:
+  %count = load i64, ptr @kept_count
+  br label %search
+search:
+  %left = phi i64 [%count, %entry], [%n, %compare]
+  %exhausted = icmp eq i64 %left, 0
+  br i1 %exhausted, label %fresh, label %compare
+compare:
+  %n = sub i64 %left, 1
+  %kept.size.at = getelementptr %Block, ptr @kept, i64 %n, i32 1
+  %kept.size = load i64, ptr %kept.size.at
+  %fits = icmp eq i64 %kept.size, %size
+  br i1 %fits, label %reuse, label %search
+reuse:
+  %reused = call ptr @take(i64 %n)
+  ret ptr %reused
+fresh:
+  %data = call ptr @allocate_fresh(i64 %size)
+  %failed = icmp eq ptr %data, null
+  br i1 %failed, label %retry, label %done
+retry:
+  call void @shrink(i64 0)
+  %last.try = call ptr @allocate_fresh(i64 %size)
+  ret ptr %last.try
+done:
+  ret ptr %data
+}}
+
+define internal void @release(ptr %unused, ptr %data, i64 %size) nounwind {{
+  %room = sub i64 {KEPT_BYTES}, %size
+  %fits = icmp sge i64 %room, 0
+  br i1 %fits, label %keep, label %drop
+keep:
+  call void @shrink(i64 %room)
+  %count = load i64, ptr @kept_count
+  %block = getelementptr %Block, ptr @kept, i64 %count
+  %size.at = getelementptr %Block, ptr %block, i64 0, i32 1
+  store ptr %data, ptr %block
+  store i64 %size, ptr %size.at
+  %count.now = add i64 %count, 1
+  store i64 %count.now, ptr @kept_count
+  %bytes = load i64, ptr @kept_bytes
+  %bytes.now = add i64 %bytes, %size
+  store i64 %bytes.now, ptr @kept_bytes
+  ret void
+drop:
+  call void @free(ptr %data)
+  ret void
+}}
+
+define internal ptr @allocate_zeros(ptr %unused, i64 %count, i64 %size) nounwind {{
+  %data = call ptr @calloc(i64 %count, i64 %size)
+  ret ptr %data
+}}
+
+define internal ptr @reallocate(ptr %unused, ptr %data, i64 %size) nounwind {{
+  %moved = call ptr @realloc(ptr %data, i64 %size)
+  ret ptr %moved
+}}
+"""
