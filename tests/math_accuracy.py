@@ -3,7 +3,7 @@
 `python tests/math_accuracy.py` prints the table of docs/accuracy.md.
 """
 
-from functools import cache, partial
+from functools import cache
 
 import mpmath
 import numpy as np
@@ -12,7 +12,7 @@ from vector_kernels import RUNNABLE, run
 
 from tenfuse.backends.cpu.elementwise import apply
 from tenfuse.backends.cpu.vecmath import FUNCTIONS
-from tenfuse.ir.dtypes import FLOAT32, FLOAT64
+from tenfuse.ir.dtypes import FLOAT32, FLOAT64, short_name
 from tenfuse.ops.elementwise import ELEMENTWISE
 
 
@@ -21,8 +21,7 @@ def eager(name):
 
 
 def compiled(name, operands, lanes=16, target="host"):
-    body = partial(apply, name)
-    return run(lambda *vecs: [body(*vecs)], operands, lanes, RUNNABLE[target])[0]
+    return run(lambda *vecs: [apply(name, *vecs)], operands, lanes, RUNNABLE[target])[0]
 
 
 def spread(dtype, count, random):
@@ -94,8 +93,10 @@ def worst_error(name, dtype, count, target):
 
 
 def main():
-    columns = [(dtype, target) for dtype in (FLOAT32, FLOAT64) for target in sorted(RUNNABLE)]
-    print("| Function |", " | ".join(f"{dtype}, {target}" for dtype, target in columns), "|")
+    targets = sorted(RUNNABLE)
+    columns = [(dtype, target) for dtype in (FLOAT32, FLOAT64) for target in targets]
+    titles = [f"{short_name(dtype)} {target.removeprefix('x86-64-')}" for dtype, target in columns]
+    print("| Function |", " | ".join(titles), "|")
     print("|---" * (1 + len(columns)) + "|")
     for name in FUNCTIONS:
         errors = [worst_error(name, dtype, 2_000_000, target)[0] for dtype, target in columns]

@@ -16,7 +16,7 @@ RUNNABLE = {"host": HOST}
 if HOST.is_x86:
     RUNNABLE["x86-64-v2"] = describe(HOST.triple, "x86-64-v2", "+sse4.2")
 if HOST.has_mask_registers:
-    RUNNABLE["x86-64-v3"] = NAMED_TARGETS["x86-64-v3"]
+    RUNNABLE |= {name: NAMED_TARGETS[name] for name in ("x86-64-v3", "x86-64-v4")}
 
 
 def undefined_symbols(elf):

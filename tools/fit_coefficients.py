@@ -106,10 +106,10 @@ def fits(real):
         ),
         "ERF_TAIL": Fit(
             "erf(1 + x) = 1 - 2^P(x)",
-            by_width(7, 19),
+            by_width(8, 20),
             (0, by_width(3, 5)),
             lambda x: mp.log(mp.erfc(1 + x), 2),
-            lambda x: mp.erfc(1 + x) + by_width(1e-4, 1e-9),
+            lambda x: mp.erfc(1 + x) + by_width(0.03, 1e-7),
         ),
         "ERFC": Fit(
             "(1 + 2 x) exp(x^2) erfc(x) = 1 + P((x - 3) / (x + 3))",
@@ -138,7 +138,7 @@ def minimax(points, values, weights, powers):
         sizes = [abs(error) for error in errors]
         if max(sizes) < 1.02 * abs(level):
             return found, max(sizes)
-        runs = groupby(range(len(points)), lambda at: errors[at] > 0)
+        runs = groupby(range(len(points)), [error > 0 for error in errors].__getitem__)
         reference = [max(run, key=sizes.__getitem__) for _, run in runs]
         while len(reference) > count + 1:
             reference.pop(0 if sizes[reference[0]] < sizes[reference[-1]] else -1)

@@ -40,6 +40,11 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple == _X86
 
+    @property
+    def has_slow_divider(self) -> bool:
+        """Whether dividing a vector takes as long as some 30 additions, as in Intel's AVX-512."""
+        return self.has_mask_registers and not self.cpu.startswith("znver")
+
 
 def describe(
     triple: str, cpu: str, features: str, l1_bytes: int = 32 * _KIB, l2_bytes: int = 512 * _KIB

@@ -161,9 +161,9 @@ def split(x: Vec) -> tuple[Vec, Vec]:
 def quotient(numerator: Vec, denominator: Vec) -> Vec:
     """A division to within about an ulp, by a denominator of moderate size.
 
-    It leaves the divider, where that is slow for its width, to the program's own divisions.
+    It leaves a slow divider to the program's own divisions.
     """
-    if not numerator.function.target.has_mask_registers:
+    if not numerator.function.target.has_slow_divider:
         return numerator / denominator
     estimate = _avx512("rcp14", [denominator], rounds=False)
     error = (-denominator).fma(estimate, 1)
