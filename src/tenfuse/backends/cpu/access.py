@@ -1,0 +1,249 @@
+"""Loads and stores of a vector of elements, as the fewest whole-vector moves.
+
+A load never leaves the span of its buffer, and a store touches only the elements that it sets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfuse.backends.cpu import elementwise
+from tenfuse.backends.cpu.integers import Integers, narrowest
+from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_of, type_of
+from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE
+from tenfuse.ir.dtypes import BOOL, INT64, DType
+from tenfuse.ir.sizes import Size, Symbol, constant_part, slope, substitute, symbols_in
+from tenfuse.schedule.buffers import Buffer
+from tenfuse.schedule.scalars import Datum
+
+
+class Write(NamedTuple):
+    """`value` goes to `address` in the lanes of `mask`; with no mask, in all."""
+
+    address: Size
+    value: Vec
+    mask: Vec | None
+
+
+class _Run(NamedTuple):
+    """Lane `k` is at `start + k * step`, for the lanes of `mask`."""
+
+    start: Vec
+    step: int
+    mask: Vec | None = None
+
+
+def limits(buffer: Buffer, address: Size) -> list[Size]:
+    """The conditions for `address` to be inside `buffer`."""
+    low, high = buffer.span
+    return [address - low, high - address]
+
+
+def both(a: Vec | None, b: Vec | None) -> Vec | None:
+    return b if a is None else a if b is None else a & b
+
+
+class Memory:
+    """One buffer, seen from one place in a function."""
+
+    def __init__(self, integers: Integers, buffer: Buffer, pointer: str) -> None:
+        self.integers, self.buffer, self.pointer = integers, buffer, pointer
+        self.function, self.lanes = integers.function, integers.lanes.count
+        self.dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
+
+    def load(self, address: Size) -> Vec:
+        if not self.buffer.nbytes:
+            return self.function.constant(0, self.buffer.dtype)
+        inside = all(map(self.integers.knows, limits(self.buffer, address)))
+        if self.integers.is_uniform(address):
+            loaded = self._load_one(self.integers.first(address), inside)
+        elif runs := self._runs(address):
+            loaded = self._load_run(runs[0], inside and len(runs) == 1, address)
+            for run in runs[1:]:
+                assert run.mask is not None
+                loaded = run.mask.select(self._load_run(run, False, address), loaded)
+        else:
+            whole = inside and self.integers.lanes.on_axis is None
+            loaded = self._gather(self.integers.each(address, narrowest(address)), whole)
+        return loaded.ne(0) if self.buffer.dtype == BOOL else loaded
+
+    def store(self, writes: Sequence[Write]) -> None:
+        """Makes the writes, which all have the same effect as if made in order."""
+        if self.buffer.dtype == BOOL:
+            writes = [w._replace(value=w.value.convert("zext", UINT8)) for w in writes]
+        if self.lanes == 1:
+            for address, value, mask in writes:
+                self._store_one(self.integers.first(address), value, mask)
+            return
+        for group in self._interleaved(writes):
+            lowest = group[0].address
+            runs = self._runs(lowest)
+            if not runs or not all(0 < abs(run.step) <= WIDEST_SHUFFLE for run in runs):
+                for write in group:
+                    self._scatter(write)
+                continue
+            for run, following in zip(runs, [*runs[1:], None]):
+                ended = None if following is None or following.mask is None else ~following.mask
+                own = both(run.mask, ended)
+                parts = {
+                    constant_part(write.address - lowest): (write.value, both(write.mask, own))
+                    for write in group
+                }
+                self._store_run(run, parts)
+
+    def _runs(self, address: Size) -> list[_Run] | None:
+        """`address` as evenly spaced lanes: one run, or one from each row's start onwards."""
+        integers, symbol, pitch = self.integers, *self._lane_axis()
+        data = [s.expr for s in symbols_in(address) if isinstance(s, Datum)]
+        if not all(map(integers.is_uniform, data)):
+            return None
+        if (step := slope(address, symbol)) is not None:
+            return [_Run(integers.first(address), step)]
+        if pitch is None:
+            return None
+        row, column = Symbol("row", 0), Symbol("column", 0, pitch - 1)
+        address = substitute(address, {symbol: row.expr * pitch + column.expr})
+        if (step := slope(address, column)) is None:
+            return None
+        rows, columns = integers.first(symbol.expr // pitch), integers.first(symbol.expr % pitch)
+        runs = []
+        for later, mask in enumerate([None, *integers.past_row_ends()]):
+            start = integers.with_bound(row, rows + later).first(address - column.expr * step)
+            runs.append(_Run(start + (columns - later * pitch) * step, step, mask))
+        return runs
+
+    def _lane_axis(self) -> tuple[Symbol, int | None]:
+        lanes = self.integers.lanes
+        assert lanes.symbol
+        return lanes.symbol, lanes.pitch
+
+    def _at(self, address: Vec) -> str:
+        return self.function.address(self.pointer, address, self.dtype)
+
+    def _within(self, addresses: Vec) -> Vec:
+        low, high = self.buffer.span
+        return (addresses - low if low else addresses).binary("icmp ule", high - low)
+
+    def _load_one(self, address: Vec, inside: bool) -> Vec:
+        if not inside:
+            address = self._within(address).select(address, self.buffer.span[0])
+        return self.function.load(self._at(address), self.dtype)
+
+    def _load_run(self, run: _Run, inside: bool, address: Size) -> Vec:
+        lanes, step = self.lanes, run.step
+        if step == 0:
+            return self._load_one(run.start, False)
+        on_axis = self.integers.on_axis()
+        whole = inside and on_axis is None
+        # Far from the buffer, a narrow address could wrap around into it.
+        narrow = narrowest(address) if narrowest(self.buffer.nbytes) != INT64 else INT64
+
+        def spread(start: Vec, step: int) -> Vec:
+            steps = self.function.vector([lane * step for lane in range(lanes)], narrow)
+            return steps + elementwise.cast(start, narrow)
+
+        if abs(step) > min(WIDEST_SHUFFLE, lanes // 2) and abs(step) > 1:
+            if whole:
+                return concatenate(
+                    [self._load_one(run.start + k * step, True) for k in range(lanes)]
+                )
+            return self._gather(spread(run.start, step), False)
+        reach = abs(step) * (lanes - 1)
+        lowest = run.start - reach if step < 0 else run.start
+        # The last vector is moved back, to end at the last element that is wanted.
+        starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
+        vectors = []
+        for offset in starts:
+            start = lowest + offset if offset else lowest
+            if whole:
+                vectors.append(self.function.load(self._at(start), self.dtype, lanes))
+            else:
+                mask = on_axis if inside and step == 1 else self._within(spread(start, 1))
+                assert mask is not None
+                vectors.append(_masked_load(self.function, self._at(start), self.dtype, mask))
+        wanted = range(0, reach + 1, abs(step))[:: 1 if step > 0 else -1]
+        return concatenate(vectors).shuffle(
+            [k // lanes * lanes + k - starts[k // lanes] for k in wanted]
+        )
+
+    def _gather(self, addresses: Vec, whole: bool) -> Vec:
+        function, lanes = self.function, self.lanes
+        if narrowest(self.buffer.nbytes) == INT64:
+            addresses = elementwise.cast(addresses, INT64)
+        mask = function.constant(True, BOOL, lanes) if whole else self._within(addresses)
+        vector, pointers = type_of(self.dtype, lanes), f"<{lanes} x ptr>"
+        name = f"llvm.masked.gather.{suffix_of(self.dtype, lanes)}.v{lanes}p0"
+        function.module.declare(name, vector, [pointers, "i32", mask.type, vector])
+        operands = (
+            f"{pointers} {self._at(addresses)}, i32 1, {mask.typed}, {vector} zeroinitializer"
+        )
+        return Vec(function, function.emit(f"call {vector} @{name}({operands})"), self.dtype, lanes)
+
+    def _interleaved(self, writes: Sequence[Write]) -> list[list[Write]]:
+        """Groups writes that fill the gaps between each other's lanes, lowest address first."""
+        if len({write.address for write in writes}) < len(writes):
+            return [[write] for write in writes]
+        groups: list[list[Write]] = []
+        for write in sorted(writes, key=lambda write: constant_part(write.address)):
+            step = abs(slope(write.address, self._lane_axis()[0]) or 0)
+            for group in groups:
+                gap = write.address - group[0].address
+                if isinstance(gap, int) and gap < step:
+                    group.append(write)
+                    break
+            else:
+                groups.append([write])
+        return groups
+
+    def _store_one(self, address: Vec, value: Vec, mask: Vec | None) -> None:
+        if mask is None:
+            self.function.store(self._at(address), value)
+        else:
+            with self.function.branch(mask):
+                self.function.store(self._at(address), value)
+
+    def _store_run(self, run: _Run, parts: dict[int, tuple[Vec, Vec | None]]) -> None:
+        """Stores values that lie `parts`' keys past each lane's address."""
+        function, lanes, gap = self.function, self.lanes, abs(run.step)
+        order = range(lanes)[:: 1 if run.step > 0 else -1]
+        picks = [part * lanes + lane for lane in order for part in range(gap)]
+
+        def woven(vectors: Sequence[Vec]) -> Vec:
+            return concatenate([vector.splat(lanes) for vector in vectors]).shuffle(picks)
+
+        values = woven([parts.get(part, parts[0])[0] for part in range(gap)])
+        pointer = self._at(run.start + run.step * (lanes - 1) if run.step < 0 else run.start)
+        masks = [parts[k][1] if k in parts else function.constant(False, BOOL) for k in range(gap)]
+        if all(mask is None for mask in masks):
+            function.store(pointer, values)
+            return
+        always = function.constant(True, BOOL)
+        mask = woven([always if mask is None else mask for mask in masks])
+        name = f"llvm.masked.store.{suffix_of(self.dtype, values.lanes)}.p0"
+        function.module.declare(name, "void", [values.type, "ptr", "i32", mask.type])
+        function.do(f"call void @{name}({values.typed}, ptr {pointer}, i32 1, {mask.typed})")
+
+    def _scatter(self, write: Write) -> None:
+        function, lanes = self.function, self.lanes
+        runs, values = self._runs(write.address), write.value.splat(lanes)
+        if write.mask is None and runs and len(runs) == 1:
+            for lane in range(lanes):
+                self._store_one(runs[0].start + lane * runs[0].step, values.lane(lane), None)
+            return
+        mask = (function.constant(True, BOOL) if write.mask is None else write.mask).splat(lanes)
+        pointers = f"<{lanes} x ptr>"
+        addresses = self.integers.each(write.address, narrowest(write.address)).splat(lanes)
+        name = f"llvm.masked.scatter.{suffix_of(self.dtype, lanes)}.v{lanes}p0"
+        function.module.declare(name, "void", [values.type, pointers, "i32", mask.type])
+        operands = f"{values.typed}, {pointers} {self._at(addresses)}, i32 1, {mask.typed}"
+        function.do(f"call void @{name}({operands})")
+
+
+def _masked_load(function: Function, pointer: str, dtype: DType, mask: Vec) -> Vec:
+    vector, name = type_of(dtype, mask.lanes), f"llvm.masked.load.{suffix_of(dtype, mask.lanes)}.p0"
+    function.module.declare(name, vector, ["ptr", "i32", mask.type, vector])
+    text = function.emit(
+        f"call {vector} @{name}(ptr {pointer}, i32 1, {mask.typed}, {vector} zeroinitializer)"
+    )
+    return Vec(function, text, dtype, mask.lanes)

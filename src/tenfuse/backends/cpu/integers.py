@@ -1,0 +1,190 @@
+"""Emits integer expressions, for one point or for the lanes of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, reduce
+
+from tenfuse.backends.cpu import elementwise
+from tenfuse.backends.cpu.llvm import INT32, Function, Vec
+from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.sizes import (
+    Atom,
+    Expr,
+    Maximum,
+    Minimum,
+    Product,
+    Quotient,
+    Size,
+    Symbol,
+    interval,
+    provably_le,
+    symbols_in,
+    terms,
+)
+from tenfuse.schedule.scalars import Datum, Scalar
+
+_NARROW = 1 << 30  # Leaves room for the lanes past the end of an axis.
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`count` consecutive values of `symbol`, from its bound value on.
+
+    With `pitch`, the symbol counts along rows of that length laid end to end.
+    """
+
+    symbol: Symbol | None = None
+    count: int = 1
+    pitch: int | None = None
+    # Conditions known to be zero or more in every lane.
+    assumed: frozenset[Size] = frozenset()
+    # The condition that a lane is on the axis at all, unless that is known.
+    on_axis: Size | None = None
+
+
+@dataclass
+class Integers:
+    """The values of symbols at one place in a function. `datum` emits an index that is data."""
+
+    function: Function
+    datum: Callable[[Scalar], Vec]
+    bound: dict[Symbol, Vec] = field(default_factory=dict)
+    lanes: Lanes = field(default_factory=Lanes)
+
+    def with_bound(self, symbol: Symbol, value: Vec) -> Integers:
+        return replace(self, bound={**self.bound, symbol: value})
+
+    def is_uniform(self, size: Size) -> bool:
+        """Whether `size` is the same in all lanes."""
+        return self.lanes.count == 1 or not any(
+            self.datum(symbol.scalar).lanes > 1
+            if isinstance(symbol, Datum)
+            else symbol == self.lanes.symbol
+            for symbol in symbols_in(size)
+        )
+
+    def first(self, size: Size) -> Vec:
+        """The int64 value in the first lane."""
+        if isinstance(size, int):
+            return self.function.constant(size)
+        total = _sum(
+            self._first_of(atom) * k if k != 1 else self._first_of(atom)
+            for atom, k in size.sorted_terms()
+        )
+        return total + size.constant if size.constant else total
+
+    def _first_of(self, atom: Atom) -> Vec:
+        if isinstance(atom, Datum):
+            return self.datum(atom.scalar).lane(0)
+        if isinstance(atom, Symbol):
+            return self.bound[atom]
+        return _compound(atom, *map(self.first, atom.operands))
+
+    def each(self, size: Size, dtype: DType = INT64) -> Vec:
+        """The value in each lane; a scalar if it is uniform."""
+        if self.is_uniform(size):
+            return elementwise.cast(self.first(size), dtype)
+        moving, fixed = self._split(size, dtype)
+        return moving + elementwise.cast(self.first(fixed), dtype)
+
+    def _split(self, size: Size, dtype: DType) -> tuple[Vec, Size]:
+        """`size` as a vector plus a part that is the same in all lanes."""
+        assert isinstance(size, Expr)
+        vectors, fixed = [], size + 0
+        for atom, factor in size.sorted_terms():
+            if atom == self.lanes.symbol:
+                steps = [factor * lane for lane in range(self.lanes.count)]
+                vectors.append(self.function.vector(steps, dtype))
+            elif not self.is_uniform(atom.expr):
+                vector = self._each_of(atom, dtype)
+                vectors.append(vector * factor if factor != 1 else vector)
+                fixed -= atom.expr * factor
+        return _sum(vectors), fixed
+
+    def _each_of(self, atom: Atom, dtype: DType) -> Vec:
+        if isinstance(atom, Datum):
+            return self.datum(atom.scalar)
+        symbol, pitch = self.lanes.symbol, self.lanes.pitch
+        if symbol and pitch and atom.expr in (symbol.expr // pitch, symbol.expr % pitch):
+            rows = _sum(wrapped.convert("zext", dtype) for wrapped in self.past_row_ends())
+            if isinstance(atom, Quotient):
+                return rows + elementwise.cast(self.first(atom.expr), dtype)
+            columns = self._unwrapped_columns()
+            for wrapped in self.past_row_ends():
+                columns = wrapped.select(columns - pitch, columns)
+            return elementwise.cast(columns, dtype)
+        return _compound(atom, *(self.each(operand, dtype) for operand in atom.operands))
+
+    def _unwrapped_columns(self) -> Vec:
+        assert self.lanes.symbol and self.lanes.pitch
+        column = elementwise.cast(self.first(self.lanes.symbol.expr % self.lanes.pitch), INT32)
+        return self.function.vector(range(self.lanes.count), INT32) + column
+
+    def past_row_ends(self) -> list[Vec]:
+        """For the first lane's row and each later one that ends in the vector: the lanes beyond."""
+        count, pitch = self.lanes.count, self.lanes.pitch
+        assert pitch
+        return [self._unwrapped_columns() >= end for end in range(pitch, pitch + count - 1, pitch)]
+
+    def holds(self, conditions: Iterable[Size]) -> Vec | None:
+        """The lanes in which all `conditions` are zero or more, or None if that is known."""
+        tests = [self._holds(c) for c in map(linearised, conditions) if not self.knows(c)]
+        tests.sort(key=lambda test: (test.lanes, test.text))
+        return reduce(lambda a, b: a & b, tests) if tests else None
+
+    def knows(self, condition: Size) -> bool:
+        return condition in self.lanes.assumed or is_certain(condition)
+
+    def _holds(self, condition: Size) -> Vec:
+        if self.is_uniform(condition):
+            return self.first(condition) >= 0
+        dtype = narrowest(condition)
+        moving, fixed = self._split(condition, dtype)
+        return moving >= elementwise.cast(self.first(-fixed), dtype)
+
+    def on_axis(self) -> Vec | None:
+        """The lanes that have not run off the end of the axis, or None if none can have."""
+        return None if self.lanes.on_axis is None else self._holds(self.lanes.on_axis)
+
+
+@lru_cache(maxsize=1 << 14)
+def is_certain(condition: Size) -> bool:
+    return provably_le(0, condition)
+
+
+@lru_cache(maxsize=1 << 14)
+def linearised(condition: Size) -> Size:
+    """The same condition with a quotient multiplied out, if it has one."""
+    for atom, factor in terms(condition).items():
+        if isinstance(atom, Quotient) and abs(factor) == 1 and isinstance(atom.operands[1], int):
+            (value, by), rest = atom.operands, condition - atom.expr * factor
+            return rest * by + (value if factor > 0 else by - 1 - value)
+    return condition
+
+
+def narrowest(size: Size) -> DType:
+    """int32, which has more lanes to a register, if nothing in `size` can overflow it."""
+    low, high = interval(size)
+    parts = [(atom.expr * factor, atom.operands) for atom, factor in terms(size).items()]
+    fits = -_NARROW < low and high < _NARROW
+    if fits and all(max(map(abs, interval(term))) < _NARROW for term, _ in parts):
+        inner = (operand for _, operands in parts for operand in operands)
+        return INT64 if INT64 in map(narrowest, inner) else INT32
+    return INT64
+
+
+def _sum(vectors: Iterable[Vec]) -> Vec:
+    return reduce(lambda a, b: a + b, vectors)
+
+
+def _compound(atom: Atom, a: Vec, b: Vec) -> Vec:
+    if isinstance(atom, Product):
+        return a * b
+    if isinstance(atom, Minimum | Maximum):
+        return a.intrinsic("smin" if isinstance(atom, Minimum) else "smax", b)
+    value, divisor = atom.operands
+    if isinstance(divisor, int) and interval(value)[0] >= 0:
+        return a.binary("udiv" if isinstance(atom, Quotient) else "urem", divisor)
+    return elementwise.apply("floor_divide" if isinstance(atom, Quotient) else "remainder", a, b)

@@ -1,0 +1,177 @@
+"""Emits the loops of one nest.
+
+The vector loop has two bodies. The interior one runs where every edge condition is known to hold,
+and so has no masks for them; the general one, with masks, takes the edges and the last vector.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tenfuse.backends.cpu import elementwise
+from tenfuse.backends.cpu.access import limits
+from tenfuse.backends.cpu.integers import Lanes, is_certain, linearised
+from tenfuse.backends.cpu.llvm import Vec
+from tenfuse.backends.cpu.point import Point
+from tenfuse.backends.cpu.shaping import shape
+from tenfuse.ir.indexing import Axis
+from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
+from tenfuse.ops.reduction import identity
+from tenfuse.schedule.dependence import ends, varies
+from tenfuse.schedule.loops import Kind, Nest, Store
+from tenfuse.schedule.scalars import Holds, Load, Scalar
+
+_LONGEST_PEELED_BODY = 2500  # In additions. Masks are a small part of a longer one.
+_FEWEST_PEELED_VECTORS = 3
+
+
+def emit_nest(nest: Nest, point: Point) -> None:
+    _Loops(nest, point).level(0, point, [])
+
+
+class _Loops:
+    def __init__(self, nest: Nest, point: Point) -> None:
+        self.function = point.function
+        self.nest, self.axis, self.lanes, self.pitch = shape(nest, self.function.target)
+        nest = self.nest
+        accumulates = nest.kind in (Kind.REDUCE, Kind.SCAN) and nest.stores[0].combine
+        self.first_combined = nest.along[0] if accumulates else None
+        # Each scalar is computed just inside the last loop that it depends on.
+        self.scalars: list[list[Scalar]] = [[] for _ in range(len(nest.extents) + 1)]
+        depths: dict[Scalar, int] = {}
+        for scalar in nest.scalars:
+            own = [s.position + 1 for s in symbols_in(*scalar.sizes) if isinstance(s, Axis)]
+            depths[scalar] = max([0, *own, *map(depths.__getitem__, scalar.operands)])
+            self.scalars[depths[scalar]].append(scalar)
+
+    def level(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
+        """Emits all that is inside `depth` loops, and returns the running `totals` after it."""
+        point.compute(self.scalars[depth])
+        if depth == len(self.nest.extents):
+            return self._innermost(point, totals)
+        if depth != self.first_combined:
+            return self._loop(depth, point, totals)
+        stores = self.nest.stores
+        starts = [self.function.constant(_identity(s), s.value.dtype, self.lanes) for s in stores]
+        totals = self._loop(depth, point, starts)
+        if self.nest.kind is Kind.REDUCE:
+            if self.axis >= depth:
+                totals = [_across_lanes(store, total) for store, total in zip(stores, totals)]
+            point.store([store._replace(guards=()) for store in stores], totals)
+        return []
+
+    def _innermost(self, point: Point, totals: list[Vec]) -> list[Vec]:
+        stores = self.nest.stores
+        values = [point.values[store.value] for store in stores]
+        if self.nest.kind is Kind.SCATTER:
+            for at, store in enumerate(stores):
+                if store.combine:
+                    there = point.memory(store.buffer).load(store.buffer.address(store.index))
+                    values[at] = elementwise.apply(store.combine, there, values[at])
+        for at, (store, total) in enumerate(zip(stores, totals)):
+            assert store.combine
+            combined, counts = (
+                elementwise.apply(store.combine, total, values[at]),
+                point.counts(store),
+            )
+            values[at] = combined if counts is None else counts.select(combined, total)
+        if self.nest.kind is not Kind.REDUCE:
+            point.store(stores, values)
+        return values if totals else []
+
+    def _loop(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
+        axis = self.nest.axes[depth]
+        length = point.integers.first(axis.extent)
+        if depth == self.axis and self.lanes > 1:
+            return self._vector_loop(axis, length, point, totals)
+        with self.function.loop(0, length, 1, totals) as loop:
+            loop.values = self.level(depth + 1, point.inner(axis, loop.index), loop.values)
+        return loop.results
+
+    def _vector_loop(self, axis: Axis, length: Vec, point: Point, totals: list[Vec]) -> list[Vec]:
+        function, lanes = self.function, self.lanes
+        on_axis = None if axis.extent % lanes == 0 else axis.extent - 1 - axis.expr
+        general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
+        edges = self._edges(axis)
+        cost = sum(
+            scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
+        )
+        long = interval(axis.extent)[1] >= _FEWEST_PEELED_VECTORS * lanes
+
+        def body(first: Vec, lanes: Lanes, totals: list[Vec]) -> list[Vec]:
+            return self.level(axis.position + 1, point.inner(axis, first, lanes), totals)
+
+        if not (long and cost <= _LONGEST_PEELED_BODY and (edges or on_axis is not None)):
+            with function.loop(0, length, lanes, totals) as loop:
+                loop.values = body(loop.index, general, loop.values)
+            return loop.results
+
+        interior = Lanes(axis, lanes, self.pitch, frozenset(edges))
+        low, high = self._interior(axis, length, point, list(edges.values()))
+        with function.repeat([function.constant(0), *totals]) as outer:
+            first = outer.values[0]
+            with function.loop(
+                first, (first >= low).select(high, first), lanes, outer.values
+            ) as loop:
+                loop.values = [loop.index + lanes, *body(loop.index, interior, loop.values[1:])]
+            first, *totals = loop.results
+            outer.leave_if(first >= length, *totals)
+            outer.values = [first + lanes, *body(first, general, totals)]
+        return outer.results
+
+    def _conditions(self) -> Iterator[Size]:
+        for scalar in self.nest.scalars:
+            if isinstance(scalar, Load):
+                yield from limits(scalar.buffer, scalar.buffer.address(scalar.index))
+            elif isinstance(scalar, Holds):
+                yield linearised(scalar.sizes[0])
+        yield from (linearised(guard) for store in self.nest.stores for guard in store.guards)
+
+    def _edges(self, axis: Axis) -> dict[Size, Size]:
+        """The conditions that fail only near an edge, each with its least over the inner axes."""
+        edges = {}
+        for condition in self._conditions():
+            low, high = interval(condition)
+            usual = math.isinf(high - low) or high >= -2 * low
+            if (
+                usual
+                and not is_certain(condition)
+                and (worst := ends(condition, axis.position + 1))
+            ):
+                step = slope(worst[0], axis)
+                if step is not None and not varies(worst[0] - axis.expr * step, axis.position):
+                    edges[condition] = worst[0]
+        return edges
+
+    def _interior(
+        self, axis: Axis, length: Vec, point: Point, conditions: Sequence[Size]
+    ) -> tuple[Vec, Vec]:
+        """The range of first lanes for which all `conditions` hold in the whole vector."""
+        tightest: dict[Size, Size] = {}
+        for condition in sorted(conditions, key=constant_part):
+            tightest.setdefault(condition - constant_part(condition), condition)
+        low, high = self.function.constant(0), length - (self.lanes - 1)
+        for condition in tightest.values():
+            step = slope(condition, axis) or 0
+            rest = condition - axis.expr * step
+            if step > 0:
+                low = low.intrinsic("smax", point.integers.first(-(rest // step)))
+            elif step < 0:
+                high = high.intrinsic("smin", point.integers.first(rest // -step + 2 - self.lanes))
+            else:
+                high = (point.integers.first(rest) >= 0).select(high, 0)
+        return low, high
+
+
+def _identity(store: Store) -> object:
+    assert store.combine
+    return identity(store.combine, store.value.dtype)
+
+
+def _across_lanes(store: Store, total: Vec) -> Vec:
+    assert store.combine
+    while half := total.lanes // 2:
+        lower, upper = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
+        total = elementwise.apply(store.combine, lower, upper)
+    return total

@@ -1,0 +1,76 @@
+"""Emits scalar expressions at one place in a function, for one point or a vector of them."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+
+from tenfuse.backends.cpu import elementwise
+from tenfuse.backends.cpu.access import Memory, Write, both
+from tenfuse.backends.cpu.integers import Integers, Lanes
+from tenfuse.backends.cpu.llvm import Function, Vec
+from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.sizes import Symbol
+from tenfuse.schedule.buffers import Buffer
+from tenfuse.schedule.loops import Store
+from tenfuse.schedule.scalars import Apply, Holds, Literal, Load, Scalar, in_order
+
+
+class Point:
+    """The symbols that have values here, and the expressions that have been emitted."""
+
+    def __init__(
+        self, function: Function, pointers: Mapping[Buffer, str], bound: Mapping[Symbol, Vec]
+    ) -> None:
+        self.function, self.pointers = function, pointers
+        self.values: ChainMap[Scalar, Vec] = ChainMap()
+        self.integers = Integers(function, self.value, dict(bound))
+
+    def inner(self, symbol: Symbol, value: Vec, lanes: Lanes | None = None) -> Point:
+        """The place inside a loop over `symbol`."""
+        point = Point(self.function, self.pointers, {**self.integers.bound, symbol: value})
+        point.values = self.values.new_child()
+        point.integers.lanes = lanes or self.integers.lanes
+        return point
+
+    def memory(self, buffer: Buffer) -> Memory:
+        return Memory(self.integers, buffer, self.pointers[buffer])
+
+    def value(self, root: Scalar) -> Vec:
+        if root not in self.values:
+            self.compute(in_order([root], self.values))
+        return self.values[root]
+
+    def compute(self, scalars: Iterable[Scalar]) -> None:
+        """Emits `scalars`, each of which comes after its operands."""
+        for scalar in scalars:
+            self.values[scalar] = self._emit(scalar)
+
+    def _emit(self, scalar: Scalar) -> Vec:
+        if isinstance(scalar, Apply):
+            operands = [self.values[operand] for operand in scalar.operands]
+            if scalar.function == "cast":
+                return elementwise.cast(operands[0], scalar.dtype)
+            if scalar.function == "bitcast":
+                return elementwise.bitcast(operands[0], scalar.dtype)
+            return elementwise.apply(scalar.function, *operands)
+        if isinstance(scalar, Literal):
+            return self.function.constant(scalar.value, scalar.dtype)
+        if isinstance(scalar, Load):
+            return self.memory(scalar.buffer).load(scalar.buffer.address(scalar.index))
+        if isinstance(scalar, Holds):
+            test = self.integers.holds(scalar.sizes)
+            return self.function.constant(True, BOOL) if test is None else test
+        return self.integers.each(scalar.sizes[0])
+
+    def counts(self, store: Store) -> Vec | None:
+        """The lanes that are on the axis and pass the store's guards, unless all do."""
+        return both(self.integers.holds(store.guards), self.integers.on_axis())
+
+    def store(self, stores: Sequence[Store], values: Sequence[Vec]) -> None:
+        writes: dict[Buffer, list[Write]] = {}
+        for store, value in zip(stores, values, strict=True):
+            write = Write(store.buffer.address(store.index), value, self.counts(store))
+            writes.setdefault(store.buffer, []).append(write)
+        for buffer, group in writes.items():
+            self.memory(buffer).store(group)

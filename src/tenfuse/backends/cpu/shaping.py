@@ -1,0 +1,160 @@
+"""Reshapes a nest so that its vectors are full, and chooses which axis they run along."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tenfuse.backends.cpu.target import Target
+from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, slope
+from tenfuse.schedule.buffers import capacity
+from tenfuse.schedule.layout import row_pitch
+from tenfuse.schedule.loops import Kind, Nest
+from tenfuse.schedule.nests import reduces_rows, stride
+from tenfuse.schedule.scalars import Apply, Holds, Load, Position, apply, holds, load
+
+WIDEST_SHUFFLE = 8  # The largest stride that is still read or written as whole vectors.
+MOST_ROWS = 3  # That one vector spans, in merged axes.
+_LONGEST_UNROLLED_AXIS = 4
+_LONGEST_UNROLLED_BODY = 1200
+_ACCUMULATORS = 4  # Vectors of a reduction in flight, to hide the latency of combining.
+
+
+class Shaped(NamedTuple):
+    """Vectors of `lanes` points run along `axis`, which may be rows of `pitch` laid end to end."""
+
+    nest: Nest
+    axis: int
+    lanes: int
+    pitch: int | None = None
+
+
+def shape(nest: Nest, target: Target) -> Shaped:
+    if nest.kind is Kind.SCAN and nest.along != (len(nest.extents) - 1,):
+        nest = _scanning_through_memory(nest)
+    nest = _collapsed(nest)
+    while _has_tiny_rows(nest):
+        nest = _collapsed(_unrolled(nest))
+    axis = len(nest.extents) - 1
+    if nest.kind is Kind.REDUCE and not reduces_rows(nest):
+        axis = nest.along[0] - 1
+    in_order = nest.kind is not Kind.REDUCE and axis in nest.along
+    if axis < 0 or in_order or not _repays_vectors(nest, axis):
+        return Shaped(nest, axis, 1)
+
+    numbers = [s for s in nest.scalars if isinstance(s, Load | Apply) and s.dtype != BOOL]
+    itemsizes = [each.dtype.itemsize for each in (*numbers, *(s.buffer for s in nest.stores))]
+    native = target.vector_bytes // max(itemsizes)
+    lanes = native * _vectors_in_flight(nest, axis, target)
+    pitch = _pitch(nest, axis, native)
+    if pitch:
+        while lanes > (MOST_ROWS - 1) * pitch:
+            lanes //= 2
+        return Shaped(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch)
+    length = capacity(nest.extents[axis])
+    while lanes > 1 and (lanes >= 2 * length or (lanes > native and 2 * lanes > length)):
+        lanes //= 2
+    return Shaped(nest, axis, lanes)
+
+
+def _vectors_in_flight(nest: Nest, axis: int, target: Target) -> int:
+    """More than one, where a single chain of dependent instructions would leave units idle."""
+    fixed = isinstance(nest.extents[axis], int)
+    if nest.kind is Kind.REDUCE and len(nest.scalars) < 24:
+        return _ACCUMULATORS if fixed else _ACCUMULATORS // 2
+    import os
+
+    return int(os.environ.get("TF_UNROLL", 1))
+
+
+def _repays_vectors(nest: Nest, axis: int) -> bool:
+    """Whether there is more to gain in arithmetic than to lose in scattered accesses."""
+    scattered = sum(stride(nest, access, axis) > WIDEST_SHUFFLE for access in nest.accesses)
+    return sum(scalar.cost for scalar in nest.scalars) + len(nest.stores) > 2 * scattered
+
+
+def _integers(nest: Nest) -> Iterator[Size]:
+    """Every address and other integer expression in the body."""
+    yield from (buffer.address(index) for buffer, index, _ in nest.accesses)
+    yield from (s.sizes[0] for s in nest.scalars if isinstance(s, Holds | Position))
+    yield from (guard for store in nest.stores for guard in store.guards)
+
+
+def _can_join(nest: Nest, outer: int) -> bool:
+    """Whether axis `outer` and the next play the same part."""
+    roles = {outer in nest.along, outer + 1 in nest.along}
+    return outer >= 0 and len(roles) == 1
+
+
+def _joined(nest: Nest, outer: int, row: int) -> tuple[tuple[Size, ...], tuple[int, ...]]:
+    """The extents and `along` axes once axis `outer` takes in the next, with rows `row` apart."""
+    length = (nest.extents[outer] - 1) * row + nest.extents[outer + 1]
+    along = tuple(axis - (axis > outer) for axis in nest.along if axis != outer + 1)
+    return (*nest.extents[:outer], length, *nest.extents[outer + 2 :]), along
+
+
+def _collapsed(nest: Nest) -> Nest:
+    """Joins neighbouring axes that everything in the body treats as one."""
+    for outer in reversed(range(len(nest.extents) - 1)):
+        row, (down, across) = nest.extents[outer + 1], nest.axes[outer : outer + 2]
+        if not (isinstance(row, int) and row and _can_join(nest, outer)):
+            continue
+        slopes = ((slope(size, down), slope(size, across)) for size in _integers(nest))
+        if all(b is not None and a == b * row for a, b in slopes):
+            extents, along = _joined(nest, outer, row)
+            index = index_of(extents)
+            # Indices then run past their own axes, but to the same addresses.
+            nest = nest.over(extents, (*index[:outer], 0, *index[outer:]), along=along)
+    return nest
+
+
+def _pitch(nest: Nest, axis: int, lanes: int) -> int | None:
+    """How far apart to lay short rows, so that vectors run on from one into the next."""
+    row = nest.extents[axis]
+    if not (isinstance(row, int) and 0 < row < 8 * lanes and row % lanes):
+        return None
+    if not _can_join(nest, axis - 1) or nest.extents[axis - 1] == 1:
+        return None
+    pitch = row_pitch(nest, axis - 1)
+    return pitch if pitch and (MOST_ROWS - 1) * pitch >= lanes else None
+
+
+def _merged(nest: Nest, outer: int, pitch: int) -> Nest:
+    extents, along = _joined(nest, outer, pitch)
+    index = index_of(extents)
+    row, column = index[outer] // pitch, index[outer] % pitch
+    guard = nest.extents[outer + 1] - 1 - column
+    return nest.over(
+        extents, (*index[:outer], row, column, *index[outer + 1 :]), [guard], along=along
+    )
+
+
+def _has_tiny_rows(nest: Nest) -> bool:
+    if nest.kind is not Kind.MAP or not nest.extents:
+        return False
+    row = nest.extents[-1]
+    tiny = isinstance(row, int) and row <= _LONGEST_UNROLLED_AXIS and len(nest.extents) > 1
+    return tiny and capacity(row) * len(nest.scalars) <= _LONGEST_UNROLLED_BODY
+
+
+def _unrolled(nest: Nest) -> Nest:
+    """The last axis written out, so that its elements become interleaved vectors."""
+    extents, row = nest.extents[:-1], capacity(nest.extents[-1])
+    copies = [nest.over(extents, (*index_of(extents), k)) for k in range(row)]
+    return replace(copies[0], stores=tuple(store for copy in copies for store in copy.stores))
+
+
+def _scanning_through_memory(nest: Nest) -> Nest:
+    """A scan along an outer axis, which reads each running total back from the row before."""
+    (axis,), index = nest.along, index_of(nest.extents)
+    before = nest.over(nest.extents, (*index[:axis], index[axis] - 1, *index[axis + 1 :]))
+    stores = []
+    for store, earlier in zip(nest.stores, before.stores):
+        assert store.combine
+        total = apply(store.combine, load(earlier.buffer, earlier.index), store.value)
+        value = apply("where", holds(index[axis] - 1), total, store.value)
+        stores.append(store._replace(value=value, combine=None))
+    return replace(nest, stores=tuple(stores))
