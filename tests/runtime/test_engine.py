@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_programs import F64, I64, accumulate, fixed_output, program, words
+from native_programs import F64, I64, accumulate, fixed_output, program, run_python, words
 
 from tenfuse.backends.cpu.target import NAMED_TARGETS, host_target
 from tenfuse.errors import EngineError
@@ -229,3 +229,30 @@ def test_code_that_cannot_run_here_is_refused():
     with pytest.raises(EngineError, match="cannot load"):
         body = "call void @no_such_function()\nret i32 0"
         Engine(program(body, "declare void @no_such_function()"))()
+
+
+def test_another_operating_system_gets_a_clear_message(monkeypatch):
+    engine = Engine(program("ret i32 0"))
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(EngineError, match="tenfuse runs on Linux"):
+        engine()
+
+
+def test_code_loads_when_the_free_pages_lie_gigabytes_apart():
+    script = r"""
+        import mmap
+        from native_programs import fixed_output, program
+        from tenfuse.runtime import Engine
+
+        body = "%x = load volatile double, ptr @x\nstore double %x, ptr %s0\nret i32 0"
+        reading = program(body, "@x = internal constant double 2.5", outputs=(fixed_output(()),))
+        Engine(reading)()
+        pages, gaps = [], []
+        for _ in range(20):
+            pages += [mmap.mmap(-1, 1, mmap.MAP_PRIVATE) for _ in range(600)]
+            gaps.append(mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, prot=0))
+        for page in pages[300::600]:
+            page.close()
+        engines = [Engine(reading) for _ in range(20)]
+        print(sum(engine() for engine in engines))"""
+    assert run_python(script) == "50.0"

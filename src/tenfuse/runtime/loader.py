@@ -47,4 +47,6 @@ def require_runnable(program: Program) -> None:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # JITLink keeps an object's sections together. The older linker maps each on its own, and
+    # aborts when large arrays have pushed two of them more than 2 GiB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)

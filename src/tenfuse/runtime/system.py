@@ -14,7 +14,8 @@ import numpy as np
 from tenfuse.errors import EngineError
 from tenfuse.runtime.program import Array
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
+
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
@@ -34,9 +35,9 @@ def is_native_object(code: bytes) -> bool:
 
 def allocate_pages(size: int) -> Array:
     """Page-aligned bytes, which go back to the system with the last reference to them."""
-    huge = size >= _HUGE_PAGE
+    huge = size >= HUGE_PAGE
     # Linux aligns a mapping to huge pages only if its length is a multiple of them.
-    length = size + -size % _HUGE_PAGE if huge else max(size, 1)
+    length = size + -size % HUGE_PAGE if huge else max(size, 1)
     try:
         pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:

@@ -5,14 +5,13 @@ outputs anew, which can cost many times the computation. This handler keeps the 
 blocks for the next request of the same size. Its arrays own their data like any others.
 """
 
-from mmap import MADV_HUGEPAGE
-
 from tenfuse.runtime.native import ALIGNMENT
+from tenfuse.runtime.system import HUGE_PAGE
 
 KEPT_BLOCKS = 256
 KEPT_BYTES = 512 << 20
 
-_HUGE_PAGE = 2 << 20
+_MADV_HUGEPAGE = 14
 _NAME = "tenfuse".ljust(127, "\0").replace("\0", "\\00")
 
 ALLOCATOR_IR = f"""
@@ -88,15 +87,15 @@ define internal ptr @allocate_fresh(i64 %size) nounwind {{
 measure:
   %data = load ptr, ptr %result
   %address = ptrtoint ptr %data to i64
-  %ahead = add i64 %address, {_HUGE_PAGE - 1}
+  %ahead = add i64 %address, {HUGE_PAGE - 1}
   %past = add i64 %address, %size
-  %begin = and i64 %ahead, {-_HUGE_PAGE}
-  %end = and i64 %past, {-_HUGE_PAGE}
+  %begin = and i64 %ahead, {-HUGE_PAGE}
+  %end = and i64 %past, {-HUGE_PAGE}
   %holds.huge.page = icmp ult i64 %begin, %end
   br i1 %holds.huge.page, label %advise, label %done
 advise:
   %length = sub i64 %end, %begin
-  call i32 @madvise(i64 %begin, i64 %length, i32 {MADV_HUGEPAGE})
+  call i32 @madvise(i64 %begin, i64 %length, i32 {_MADV_HUGEPAGE})
   br label %done
 done:
   ret ptr %data
