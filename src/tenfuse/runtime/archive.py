@@ -12,7 +12,6 @@ from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from tenfuse.errors import EngineError
@@ -70,10 +69,10 @@ def _decode(data: Any, annotation: Any, archive: zipfile.ZipFile) -> Any:
     if annotation is bytes:
         return archive.read(data)
     if annotation == DType:
-        return np.dtype(data)
+        return _dtype(data)
     if annotation == Array:
         dtype, shape, name = data
-        return np.frombuffer(archive.read(name), dtype).reshape(shape)
+        return np.frombuffer(archive.read(name), _dtype(dtype)).reshape(shape)
     if get_origin(annotation) is tuple:
         return tuple(_decode(item, get_args(annotation)[0], archive) for item in data)
     if _is_record(annotation):
@@ -81,6 +80,13 @@ def _decode(data: Any, annotation: Any, archive: zipfile.ZipFile) -> Any:
         values = {name: _decode(data[name], kind, archive) for name, kind in fields}
         return annotation(**values)
     return data
+
+
+def _dtype(name: str) -> DType:
+    if name == "bfloat16":
+        # This teaches NumPy the name. Some releases take most of a second to import.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
 
 
 def _is_record(annotation: Any) -> bool:
