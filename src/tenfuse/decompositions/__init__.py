@@ -6,12 +6,19 @@ A decomposition is a plain function of fake arrays, written with NumPy calls and
 
 from tenfuse.decompositions import (  # noqa: F401
     creation,
+    differences,
+    einsum,
     indexing,
+    joining,
+    matrices,
     operators,
     pointwise,
+    products,
     reductions,
+    searching,
     selection,
     shapes,
+    statistics,
 )
 from tenfuse.decompositions.registry import (
     Table,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from tenfuse.ir.indexing import IndexMap, axes_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, dot, interval, product, substitute
@@ -32,7 +33,7 @@ def reshapes_in_place(shape: Shape, strides: Shape, new_shape: Shape) -> bool:
     long = [axis for axis, extent in enumerate(shape) if extent != 1]
     return all(
         product(shape[:inner]) in boundaries or strides[outer] == strides[inner] * shape[inner]
-        for outer, inner in zip(long, long[1:])
+        for outer, inner in pairwise(long)
     )
 
 

@@ -1,0 +1,210 @@
+"""Matrix products and the other contractions, over the `MatMul` primitive."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tenfuse.decompositions import float_errors
+from tenfuse.decompositions.basics import (
+    Array,
+    as_array,
+    as_dtype,
+    cast,
+    deliver,
+    is_inexact,
+    primitive,
+    reshaped,
+    scalar_if_0d,
+    widened,
+)
+from tenfuse.decompositions.complex_math import bilinear
+from tenfuse.decompositions.extents import (
+    as_axes,
+    common_shape,
+    conform,
+    stretch,
+)
+from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.fake import layout
+from tenfuse.fake.array import FakeArray
+from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
+from tenfuse.ir.sizes import product
+from tenfuse.ops import MatMul
+
+_NOT_ALIGNED = "matmul: the operands have a mismatch in their core dimension"
+
+
+def _matrix_product(a: FakeArray, b: FakeArray) -> Array:
+    """For operands of one dtype that fit `MatMul`'s shapes."""
+    if a.dtype.kind == "c":
+        return bilinear(_matrix_product, a, b)
+    if a.dtype == BOOL:
+        return _matrix_product(cast(a, INT64), cast(b, INT64)) != 0
+    return primitive(MatMul(), a, b)
+
+
+@register_decomposition(np.matmul)
+def matmul(a: Array, b: Array) -> Array:
+    if not (a.ndim and b.ndim):
+        raise ValueError("matmul: an operand does not have enough dimensions")
+    if b.ndim == 1:
+        if a.ndim == 1:
+            return _sum_of_products(a, b)
+        return _without_axis(matmul(a, b[:, None]), -1)
+    if a.ndim == 1:
+        return _without_axis(matmul(a[None], b), -2)
+    (rows, depth), columns = a.extents[-2:], b.extents[-1]
+    b = conform(b, (*b.extents[:-2], depth, columns), _NOT_ALIGNED)
+    tall = (product(a.extents[:-1]), depth)
+    if b.ndim == 2 < a.ndim and layout.reshapes_in_place(a.extents, a.steps, tall):
+        result = _matrix_product(reshaped(a, tall), b)
+        return FakeArray.holding(reshaped(result, (*a.extents[:-1], columns)).value)
+    batch = common_shape([a.extents[:-2], b.extents[:-2]])
+    return _matrix_product(stretch(a, (*batch, rows, depth)), stretch(b, (*batch, depth, columns)))
+
+
+def _without_axis(x: Array, axis: int) -> Array:
+    return FakeArray.holding(x.squeeze(axis).value)
+
+
+def _sum_of_products(a: Array, b: Array) -> Array:
+    """Sums of products along the last axis. As a reduction, it fuses with its neighbours."""
+    if not (a.ndim and b.ndim):
+        raise ValueError("an operand does not have enough dimensions")
+    b = conform(b, (*b.extents[:-1], a.extents[-1]), _NOT_ALIGNED)
+    terms = widened(a) * widened(b)
+    return cast(terms.sum(-1, terms.dtype), a.dtype)
+
+
+register_decomposition(np.vecdot)(lambda a, b: _sum_of_products(a.conj(), b))
+
+
+def _promoted(*operands: Any) -> list[Array]:
+    arrays = list(map(as_array, operands))
+    dtype = as_dtype(np.result_type(*(x.dtype for x in arrays)))
+    return [cast(x, dtype) for x in arrays]
+
+
+def contract(a: Array, b: Array, batch: int, summed: int) -> Array:
+    """`[*batch, *left, *summed]` with `[*batch, *summed, *right]`, to `[*batch, *left, *right]`."""
+    outer, left = a.extents[:batch], a.extents[batch : a.ndim - summed]
+    depth, right = a.extents[a.ndim - summed :], b.extents[batch + summed :]
+    b = conform(b, (*outer, *depth, *right), "shape-mismatch for sum")
+    if not summed:
+        a = reshaped(a, a.extents + (1,) * len(right))
+        return np.multiply(a, reshaped(b, (*outer, *(1,) * len(left), *right)), order="C")
+    if not (left or right):
+        return _sum_of_products(*(reshaped(x, (*outer, product(depth))) for x in (a, b)))
+    a = reshaped(a, (*outer, product(left), product(depth)))
+    result = _matrix_product(a, reshaped(b, (*outer, product(depth), product(right))))
+    return FakeArray.holding(reshaped(result, (*outer, *left, *right)).value)
+
+
+@register_decomposition(np.tensordot)
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+    a, b = _promoted(a, b)
+    if isinstance(axes, int | np.integer):
+        axes = (range(-axes, 0), range(axes))
+    of_a, of_b = (as_axes(x, y.ndim) for x, y in zip(axes, (a, b), strict=True))
+    if len(of_a) != len(of_b):
+        raise ValueError("shape-mismatch for sum")
+    a = a.permuted([*(n for n in range(a.ndim) if n not in of_a), *of_a])
+    b = b.permuted([*of_b, *(n for n in range(b.ndim) if n not in of_b)])
+    compute = partial(contract, batch=0, summed=len(of_a))
+    return FakeArray.holding(float_errors.contracted("dot", compute, [a, b]).value)
+
+
+@register_decomposition(np.dot)
+def dot(a: Array, b: Array, out: Any = None) -> Array:
+    a, b = _promoted(a, b)
+    result = tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
+    return deliver(result, out, "no")
+
+
+@register_decomposition(np.inner)
+def inner(a: Array, b: Array, /) -> Array:
+    a, b = _promoted(a, b)
+    return scalar_if_0d(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
+
+
+@register_decomposition(np.vdot)
+def vdot(a: Array, b: Array, /) -> Array:
+    return dot(as_array(a).ravel().conj(), as_array(b).ravel())
+
+
+@register_decomposition(np.outer)
+def outer(a: Array, b: Array, out: Any = None) -> Array:
+    return np.multiply(as_array(a).ravel()[:, None], as_array(b).ravel(), out)
+
+
+@register_decomposition(np.kron)
+def kron(a: Array, b: Array) -> Array:
+    a, b = _promoted(a, b)
+    rank = max(a.ndim, b.ndim)
+    a, b = (reshaped(x, (1,) * (rank - x.ndim) + x.extents) for x in (a, b))
+    blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape)])
+
+
+@register_decomposition(np.cross)
+def cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    if a.extents[-1] != 3 or b.extents[-1] != 3:
+        raise ValueError("the cross product of vectors whose length is not 3")
+    pairs = ((1, 2), (2, 0), (0, 1))
+    components = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs]
+    return np.moveaxis(np.stack(components, -1).copy(), -1, axisc)
+
+
+@register_decomposition(np.correlate)
+def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
+    a, v = _promoted(a, v)
+    if a.ndim != 1 or v.ndim != 1 or not (len(a) and len(v)):
+        raise ValueError("the operands must be one-dimensional and not empty")
+    if len(a) < len(v):
+        return correlate(v, a, mode)[::-1].conj().copy()
+    width = len(v)
+    margins = {"valid": 0, "same": (width // 2, (width - 1) // 2), "full": width - 1}
+    if mode not in margins:
+        raise ValueError("mode must be one of 'valid', 'same', or 'full'")
+    if mode == "valid":
+        return _sum_of_products(sliding_window_view(a, width), v.conj())
+    # The padding is no real zero: a weight that is not finite must not turn it into NaN.
+    windows, inside = (
+        sliding_window_view(np.pad(x, margins[mode]), width) for x in (a, np.ones_like(a, bool))
+    )
+    return _sum_of_products(windows, np.where(inside, v.conj(), cast(0, v.dtype)))
+
+
+@register_decomposition(np.convolve)
+def convolve(a: Array, v: Array, mode: str = "full") -> Array:
+    a, v = sorted((np.atleast_1d(x) for x in _promoted(a, v)), key=len, reverse=True)
+    return correlate(a, v[::-1].conj(), mode)
+
+
+@register_decomposition(np.linalg.norm)
+def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = as_array(x)
+    x, axes = x if is_inexact(x.dtype) else cast(x, FLOAT64), as_axes(axis, x.ndim)
+    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
+        (2, 1),
+        ("fro", 2),
+    ):
+        squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
+        return np.sqrt(squares.sum(axes, keepdims=keepdims))
+    if len(axes) != 1 or isinstance(ord, str):
+        raise ValueError(f"the norm of order {ord} over {len(axes)} axes")
+    if ord == math.inf:
+        return abs(x).max(axes, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return abs(x).min(axes, keepdims=keepdims)
+    if ord == 0:
+        return cast(x != 0, x.real.dtype).sum(axes, keepdims=keepdims)
+    return (abs(x) ** ord).sum(axes, keepdims=keepdims) ** (1 / ord)
