@@ -26,7 +26,7 @@ def edges(dtype):
         sizes = [0, 0.1, 0.5, 1, 1.5, 2.5, 3, 7, 255, 65519, 65520, 2.0**31, 1e17, np.inf, np.nan]
         if dtype not in HALVES:
             info = np.finfo(dtype)
-            sizes += [info.smallest_subnormal * 3, info.tiny, info.max / 3]
+            sizes += [info.smallest_subnormal * 3, info.tiny, info.max / 3, info.max]
         return np.array([sign * size for size in sizes for sign in (1, -1)]).astype(dtype)
     info = np.iinfo(dtype)
     small = np.array([0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7, -8]).astype(dtype)

@@ -81,10 +81,12 @@ def fused(a: Vec, b: Operand, c: Operand) -> Vec:
     """
     if a.function.target.has_fma:
         return a.fma(b, c)
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(a.like(b))
-    product = a * b
+    shrink = (abs(a.like(b)) > 2).select(a.like(0.25), 1)  # Or a rounded half might overflow.
+    factor = shrink * b
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(factor)
+    product = a * factor
     error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    return product + c + error
+    return (product + shrink * c + error) / shrink
 
 
 def _halves(x: Vec) -> tuple[Vec, Vec]:
