@@ -34,7 +34,6 @@ class Module:
         self.functions: dict[str, Function] = {}
         self._declarations: dict[str, str] = {}
         self._constants: dict[bytes, str] = {}
-        self._texts: list[str] = []
 
     def function(
         self,
@@ -59,13 +58,9 @@ class Module:
         """A pointer to a read-only copy of the array's bytes, in C order."""
         return self._constants.setdefault(array.tobytes(), f"@constant{len(self._constants)}")
 
-    def add_text(self, text: str) -> None:
-        """Add top-level IR as it stands."""
-        self._texts.append(text)
-
     def __str__(self) -> str:
         bits = 8 * self.target.vector_bytes
-        parts = [*self._declarations.values(), *self._texts]
+        parts = list(self._declarations.values())
         for data, name in self._constants.items():
             escaped = "\\" + data.hex("\\") if data else ""
             parts.append(f'{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
