@@ -1,7 +1,7 @@
 """The primitives, a file for each family."""
 
 from tenfuse.ops.control import Bind, Branch, Loop
-from tenfuse.ops.creation import Constant, Iota
+from tenfuse.ops.creation import Constant, Empty, Iota
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.movement import Gather, Scatter, Update, View
@@ -16,6 +16,7 @@ __all__ = [
     "Check",
     "Constant",
     "Elementwise",
+    "Empty",
     "Gather",
     "HostCall",
     "Iota",

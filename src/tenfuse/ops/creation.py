@@ -12,8 +12,15 @@ from tenfuse.ir.dtypes import BFLOAT16, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import IndexMap, axes_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
-from tenfuse.ops.operation import Operation, Substitution
-from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_elements, spell_shape
+from tenfuse.ops.operation import Operation, Substitution, substitute_type
+from tenfuse.ops.spelling import (
+    Code,
+    Speller,
+    dtype_argument,
+    spell_dtype,
+    spell_elements,
+    spell_shape,
+)
 
 _LISTED_ELEMENTS = 256  # A larger constant is spelled as its bytes.
 
@@ -90,3 +97,22 @@ class Iota(Operation):
 
     def __repr__(self) -> str:
         return f"iota[{self.value}]"
+
+
+@dataclass(frozen=True)
+class Empty(Operation):
+    """An array whose elements are each replaced before they are read. Equal ones never merge."""
+
+    type: ArrayType
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        return [self.type]
+
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, type=substitute_type(self.type, values))
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        return f"np.empty({spell_shape(speller, self.type.shape)}{dtype_argument(self.type.dtype)})"
+
+    def __repr__(self) -> str:
+        return "empty"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, provably_le, symbols_in
-from tenfuse.ops import Bind, Constant, Gather, Iota, Loop, Scatter, Update, View
+from tenfuse.ops import Bind, Constant, Empty, Gather, Iota, Loop, Scatter, Update, View
 from tenfuse.ops.windows import stays_inside
 from tenfuse.passes.matching import scalar
 from tenfuse.passes.rewriting import Rewriter
@@ -62,7 +62,7 @@ def _worth_moving(invariant: list[Node]) -> set[Node]:
     needed: set[Value | Symbol] = set()
     moving = set()
     for node in reversed(invariant):
-        if not isinstance(node.op, View | Iota | Constant) or node.outputs[0] in needed:
+        if not isinstance(node.op, View | Iota | Constant | Empty) or node.outputs[0] in needed:
             moving.add(node)
             needed.update(node.operands())
     return moving

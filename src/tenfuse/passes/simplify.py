@@ -15,6 +15,7 @@ from tenfuse.ops import (
     Check,
     Constant,
     Elementwise,
+    Empty,
     Gather,
     Iota,
     Loop,
@@ -78,7 +79,7 @@ class Simplifier(Rewriter):
         return result
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if not op.has_effect:
+        if not (op.has_effect or isinstance(op, Empty)):
             return [self.emit(op, *inputs)]
         return () if isinstance(op, Check) and scalar(inputs[0]) else self.append(op, inputs)
 
