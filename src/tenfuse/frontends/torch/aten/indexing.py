@@ -1,0 +1,157 @@
+"""Reading and writing at indices that are data. Each is checked, and fails as in PyTorch."""
+
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import (
+    Array,
+    bounds,
+    broadcast,
+    cast,
+    check,
+    full,
+    iota,
+    primitive,
+    widened,
+)
+from tenfuse.decompositions.indexing import scatter as scatter_in_place
+from tenfuse.decompositions.pointwise import LOGICAL_FORMS
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.torch.aten.conventions import aten, converted
+from tenfuse.ir.dtypes import BOOL, INT64, kind
+from tenfuse.ir.indexing import index_of
+from tenfuse.ops import Gather
+from tenfuse.ops.reduction import identity
+
+_COMBINERS = {
+    "add": "add",
+    "sum": "add",
+    "mean": "add",
+    "multiply": "multiply",
+    "prod": "multiply",
+    "amax": "maximum",
+    "amin": "minimum",
+}
+
+
+def _key(indices: list[Array]) -> tuple[Any, ...]:
+    """None stands for a whole axis, and bytes are an old spelling of a mask."""
+    masks = [cast(i, BOOL) if i is not None and i.dtype == np.uint8 else i for i in indices]
+    return tuple(slice(None) if index is None else index for index in masks)
+
+
+@aten("index.Tensor _unsafe_index")
+def index(x: Array, indices: list[Array]) -> Array:
+    return x[_key(indices)]
+
+
+@aten("index_put _unsafe_index_put _index_put_impl")
+def index_put(
+    x: Array, indices: list[Array], values: Array, accumulate: bool = False, unsafe: bool = False
+) -> Array:
+    result, values = widened(x).copy(), widened(values)
+    if accumulate:
+        np.add.at(result, _key(indices), values)
+    else:
+        result[_key(indices)] = values
+    return result
+
+
+def _in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Array:
+    """These operators do not count negative indices from the end."""
+    index = cast(index, INT64)
+    low, high = bounds(index)
+    if index.size and (low < 0 or high >= size):
+        least, most = index.min(), index.max()
+        message = f"index {{}} is out of bounds for dimension {axis} with size {size}"
+        check((least >= 0) & (most < size), error, message, np.where(least < 0, least, most))
+    return index
+
+
+@aten("index_select")
+def index_select(x: Array, dim: int, index: Array) -> Array:
+    rows = np.moveaxis(np.atleast_1d(x), dim, 0)
+    index = _in_range(index.reshape(-1), dim, len(rows), IndexError)
+    picked = np.moveaxis(primitive(Gather(), rows, index), 0, dim)
+    return picked if x.ndim else picked.reshape(())
+
+
+@aten("embedding")
+def embedding(weight: Array, index: Array, *gradient_settings: Any) -> Array:
+    return primitive(Gather(), weight, _in_range(index, 0, len(weight), IndexError))
+
+
+def _places(x: Array, dim: int, index: Array, error: type[Exception]) -> list[Array]:
+    """The whole index of each element: its own position, but for `index` along `dim`."""
+    index, dim = np.atleast_1d(index), dim % x.ndim
+    own = [iota(index.shape, position) for position in index_of(index.shape)]
+    return [*own[:dim], _in_range(index, dim, x.shape[dim], error), *own[dim + 1 :]]
+
+
+@aten("gather")
+def gather(x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
+    x = np.atleast_1d(x)
+    return primitive(Gather(), x, *_places(x, dim, index, RuntimeError)).reshape(index.shape)
+
+
+def _scattered(
+    x: Array, places: list[Array], part: Array, reduce: str | None, include_self: bool = True
+) -> Array:
+    result, part = x.copy(), converted(part, x.dtype)
+    if reduce is None:
+        scatter_in_place(result, part, places)
+        return result
+    if x.dtype.kind == "c":
+        raise UnsupportedError("complex numbers are not combined by a scatter")
+    result, part, combine = widened(result), widened(part), _COMBINERS[reduce]
+    combine = LOGICAL_FORMS[combine] if x.dtype == BOOL else combine
+    if not include_self:
+        scatter_in_place(result, full(part.shape, identity(combine, part.dtype)[()]), places)
+    scatter_in_place(result, part, places, combine)
+    if reduce != "mean":
+        return result
+    counts = full(x.shape, int(include_self))
+    scatter_in_place(counts, full(part.shape, 1), places, "add")
+    counts = cast(np.maximum(counts, 1), result.dtype)
+    return result / counts if kind(x.dtype) == "f" else result // counts
+
+
+@aten("scatter scatter_reduce")
+def scatter(
+    x: Array, dim: int, index: Array, source: Any, reduce: Any = None, *, include_self: bool = True
+) -> Array:
+    if not index.size:
+        return x
+    target, source = np.atleast_1d(x), converted(source, x.dtype)
+    places = _places(target, dim, index, RuntimeError)
+    shape = places[0].shape
+    part = source[tuple(map(slice, shape))] if source.ndim else broadcast(source, shape)
+    return _scattered(target, places, part, reduce, include_self).reshape(x.shape)
+
+
+@aten("scatter_add")
+def scatter_add(x: Array, dim: int, index: Array, source: Array) -> Array:
+    return scatter(x, dim, index, source, "add")
+
+
+@aten("index_copy index_reduce")
+def index_reduce(
+    x: Array,
+    dim: int,
+    index: Array,
+    source: Array,
+    reduce: Any = None,
+    *,
+    include_self: bool = True,
+) -> Array:
+    rows, part = (np.moveaxis(np.atleast_1d(array), dim, 0) for array in (x, source))
+    index = _in_range(index.reshape(-1), dim, len(rows), IndexError)
+    result = _scattered(rows, [index], part, reduce, include_self)
+    return np.moveaxis(result, 0, dim).reshape(x.shape)
+
+
+@aten("index_add")
+def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Any = 1) -> Array:
+    source = widened(source)
+    return index_reduce(x, dim, index, source * converted(alpha, source.dtype), "add")

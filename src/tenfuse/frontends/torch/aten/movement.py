@@ -1,0 +1,127 @@
+"""Creating, copying, joining and padding."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array, broadcast, cast, full, iota
+from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
+from tenfuse.ir.dtypes import FLOAT64, INT64, DType
+from tenfuse.ir.indexing import index_of
+
+# A new tensor's shape, dtype and layout come from PyTorch, which leaves only its one value.
+aten("""zeros zeros_like new_zeros zero zero_ empty empty_like empty_strided empty_permuted
+    new_empty new_empty_strided _efficientzerotensor""")(lambda *args, **settings: 0)
+aten("ones ones_like new_ones")(lambda *args, **settings: 1)
+aten("full full_like fill fill_.Scalar fill_.Tensor")(lambda like, value, **settings: value)
+aten("new_full")(lambda like, shape, value, **settings: value)
+aten("scalar_tensor clone _to_copy")(lambda contents, **settings: contents)
+
+
+@aten("copy copy_.default")
+def copy(target: Array, source: Array, non_blocking: bool = False) -> Array:
+    return np.broadcast_to(source, target.shape)
+
+
+def counting(length: int) -> Array:
+    return iota((length,), index_of((length,))[0])
+
+
+@aten("arange")
+def arange(*limits: Any, dtype: DType | None = None, **settings: Any) -> Array:
+    start, stop, step = (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]
+    if dtype == INT64 or all(isinstance(limit, int) for limit in limits):
+        start, stop, step = int(start), int(stop), int(step)
+        return start + step * counting(len(range(start, stop, step)))
+    if dtype is not None and dtype.kind in "iu":
+        return int(start) + int(step) * counting(math.ceil((stop - start) / step))
+    return start + step * cast(counting(math.ceil((stop - start) / step)), FLOAT64)
+
+
+@aten("cat")
+def cat(parts: list[Array], dim: int = 0) -> Array:
+    dtype = common_dtype(*parts)
+    # An empty vector may be joined to a tensor of any shape.
+    return np.concatenate([converted(x, dtype) for x in parts if x.size], dim)
+
+
+@aten("stack")
+def stack(parts: list[Array], dim: int = 0) -> Array:
+    return cat([np.expand_dims(x, dim) for x in parts], dim)
+
+
+@aten("flip")
+def flip(x: Array, dims: list[int]) -> Array:
+    return np.flip(x, dims) if x.ndim else x
+
+
+@aten("repeat")
+def repeat(x: Array, repeats: list[int]) -> Array:
+    shape = (1,) * (len(repeats) - x.ndim) + x.shape
+    spread = x.reshape([n for size in shape for n in (1, size)])
+    tiled = broadcast(spread, tuple(n for pair in zip(repeats, shape) for n in pair))
+    return tiled.reshape([count * size for count, size in zip(repeats, shape)])
+
+
+@aten("slice_scatter")
+def slice_scatter(
+    x: Array, part: Array, dim: int = 0, start: Any = None, stop: Any = None, step: int = 1
+) -> Array:
+    result = x.copy()
+    along(result, dim, slice(start, stop, step)).assign(converted(part, x.dtype))
+    return result
+
+
+@aten("select_scatter")
+def select_scatter(x: Array, part: Array, dim: int, index: int) -> Array:
+    return slice_scatter(x, np.expand_dims(part, dim), dim, index, index + 1 or None)
+
+
+def _margins(x: Array, pad: list[int]) -> list[tuple[int, int]]:
+    """For each axis. PyTorch lists them from the last axis on."""
+    pairs = list(zip(pad[::2], pad[1::2]))
+    return [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1]
+
+
+def _cropped(x: Array, margins: list[tuple[int, int]]) -> Array:
+    """Without what the negative margins take off."""
+    return x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, margins))]
+
+
+def padded(x: Array, margins: list[tuple[int, int]], value: Any) -> Array:
+    """The last axes get `margins`, filled with `value`."""
+    margins = [(0, 0)] * (x.ndim - len(margins)) + margins
+    if not any(map(any, margins)):
+        return x
+    shape = tuple(a + n + b for n, (a, b) in zip(x.shape, margins))
+    result = full(shape, converted(value, x.dtype))
+    _cropped(result, [(-a, -b) for a, b in margins]).assign(_cropped(x, margins))
+    return result
+
+
+@aten("constant_pad_nd")
+def constant_pad(x: Array, pad: list[int], value: Any = 0) -> Array:
+    return padded(x, _margins(x, pad), value)
+
+
+def _pad_from_edges(reflect: bool, x: Array, pad: list[int]) -> Array:
+    def margin(x: Array, axis: int, width: int) -> Array:
+        """What comes after the end of an axis."""
+        if reflect:
+            return along(np.flip(x, axis), axis, slice(1, 1 + width))
+        shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
+        return broadcast(along(x, axis, slice(-1, None)), shape)
+
+    margins = _margins(x, pad)
+    for axis, (before, after) in enumerate(margins):
+        if before > 0 or after > 0:
+            head = np.flip(margin(np.flip(x, axis), axis, max(before, 0)), axis)
+            x = cat([head, x, margin(x, axis, max(after, 0))], axis)
+    return _cropped(x, margins)
+
+
+for _rank in "123":
+    aten(f"reflection_pad{_rank}d")(partial(_pad_from_edges, True))
+    aten(f"replication_pad{_rank}d")(partial(_pad_from_edges, False))

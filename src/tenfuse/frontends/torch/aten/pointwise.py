@@ -1,0 +1,197 @@
+"""Operators on each element alone."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array, apply, cast, check, known, widened
+from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted, promoted
+from tenfuse.ir.dtypes import BOOL, kind
+
+
+def _arithmetic(function: Callable[..., Any], *operands: Any) -> Array:
+    return function(*promoted(*operands))
+
+
+def _inexact(function: Callable[..., Any], *operands: Any) -> Array:
+    return function(*promoted(*operands, inexact=True))
+
+
+def _comparison(function: Callable[..., Any], *operands: Any) -> Array:
+    return function(*comparable(*operands))
+
+
+def _logical(function: Callable[..., Any], *operands: Any) -> Array:
+    return function(*(cast(x, BOOL) for x in operands))
+
+
+def _same_as_numpy(promotion: Callable[..., Any], names: str) -> None:
+    """Each name is ATen's and NumPy's, or else "aten's=numpy's"."""
+    for entry in names.split():
+        ours, _, numpys = entry.partition("=")
+        aten(ours)(partial(promotion, getattr(np, numpys or ours)))
+
+
+_same_as_numpy(
+    _arithmetic,
+    """mul=multiply neg=negative abs=absolute maximum minimum fmax fmin floor ceil trunc
+    bitwise_and bitwise_or bitwise_xor bitwise_not=invert bitwise_left_shift=left_shift
+    bitwise_right_shift=right_shift __lshift__=left_shift __rshift__=right_shift isnan isinf
+    _conj_physical=conjugate""",
+)
+_same_as_numpy(
+    _inexact,
+    """exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh tanh asin=arcsin
+    acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh atan2=arctan2 hypot copysign
+    logaddexp logaddexp2""",
+)
+_same_as_numpy(
+    _comparison, "eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal"
+)
+_same_as_numpy(_logical, "logical_and logical_or logical_xor logical_not")
+for _name in ("erf", "erfc"):
+    aten(_name)(partial(_inexact, partial(apply, _name)))
+aten("complex")(partial(apply, "complex"))
+aten("nextafter")(np.nextafter)
+
+
+def _scaled(x: Array, alpha: Any) -> Array:
+    return x if type(alpha) in (int, float) and alpha == 1 else x * converted(alpha, x.dtype)
+
+
+@aten("add")
+def add(a: Any, b: Any, alpha: Any = 1) -> Array:
+    a, b = promoted(a, b)
+    return a + _scaled(b, alpha)
+
+
+@aten("sub")
+def sub(a: Any, b: Any, alpha: Any = 1) -> Array:
+    a, b = promoted(a, b)
+    return a - _scaled(b, alpha)
+
+
+@aten("rsub")
+def rsub(a: Any, b: Any, alpha: Any = 1) -> Array:
+    return sub(b, a, alpha)
+
+
+def _divisible(a: Any, b: Any) -> tuple[Array, Array]:
+    a, b = promoted(a, b)
+    if a.dtype.kind in "iu" and not known(b):
+        check(b != 0, RuntimeError, "ZeroDivisionError")
+    return a, b
+
+
+@aten("div")
+def div(a: Any, b: Any, *, rounding_mode: str | None = None) -> Array:
+    if rounding_mode is None:
+        return _inexact(np.divide, a, b)
+    a, b = _divisible(a, b)
+    if rounding_mode == "floor":
+        return a // b
+    return np.trunc(a / b) if kind(a.dtype) == "f" else (a - np.fmod(a, b)) // b
+
+
+aten("floor_divide")(partial(div, rounding_mode="floor"))
+
+
+@aten("remainder")
+def remainder(a: Any, b: Any) -> Array:
+    return np.remainder(*_divisible(a, b))
+
+
+@aten("fmod")
+def fmod(a: Any, b: Any) -> Array:
+    return np.fmod(*_divisible(a, b))
+
+
+@aten("pow")
+def power(base: Any, exponent: Any) -> Array:
+    base, exponent = promoted(base, exponent)
+    if base.dtype == BOOL:
+        return base | ~exponent
+    if base.dtype.kind == "i":
+        # Only 1 and -1 have negative powers that do not round to zero.
+        magnitude = np.where(exponent < 0, exponent & 1, exponent)
+        return np.where((exponent < 0) & (abs(base) != 1), 0, base**magnitude)
+    if known(exponent) in (-0.5, -2):
+        return 1 / base ** -known(exponent)
+    return base**exponent
+
+
+@aten("rsqrt")
+def rsqrt(x: Array) -> Array:
+    return 1 / _inexact(np.sqrt, x)
+
+
+@aten("round")
+def round_(x: Array, *, decimals: int = 0) -> Array:
+    if kind(x.dtype) != "f":
+        return x
+    x, scale = widened(x), 10.0 ** abs(decimals)
+    if decimals:
+        return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    return np.rint(x)
+
+
+@aten("sign")
+def sign(x: Array) -> Array:
+    """Unlike NumPy's, it is 0 for NaN."""
+    x = widened(x)
+    return x if x.dtype == BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+
+
+@aten("signbit")
+def signbit(x: Array) -> Array:
+    return np.signbit(widened(x)) if kind(x.dtype) == "f" else x < 0
+
+
+@aten("where.self")
+def where(condition: Array, a: Any, b: Any) -> Array:
+    return np.where(condition, *comparable(a, b))
+
+
+@aten("masked_fill")
+def masked_fill(x: Array, mask: Array, value: Any) -> Array:
+    return np.where(mask, converted(value, x.dtype), x)
+
+
+@aten("clamp clamp_min")
+def clamp(x: Array, low: Any = None, high: Any = None) -> Array:
+    x, *limits = comparable(x, *(limit for limit in (low, high) if limit is not None))
+    x = x if low is None else np.maximum(x, limits[0])
+    return x if high is None else np.minimum(x, limits[-1])
+
+
+@aten("clamp_max")
+def clamp_max(x: Array, high: Any) -> Array:
+    return clamp(x, None, high)
+
+
+@aten("relu")
+def relu(x: Array) -> Array:
+    return np.maximum(widened(x), 0)
+
+
+@aten("sigmoid")
+def sigmoid(x: Array) -> Array:
+    (x,) = promoted(x, inexact=True)
+    return 1 / (1 + np.exp(-x))
+
+
+@aten("silu")
+def silu(x: Array) -> Array:
+    x = widened(x)
+    return x / (1 + np.exp(-x))
+
+
+@aten("gelu")
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    x = widened(x)
+    if approximate == "tanh":
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return 0.5 * x * (1 + apply("erf", x * math.sqrt(0.5)))

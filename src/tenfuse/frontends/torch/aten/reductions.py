@@ -1,0 +1,124 @@
+"""Reductions, running reductions, and the normalisations made of them."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array, cast, widened
+from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
+from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
+
+
+def _summable(x: Array, dtype: DType | None) -> Array:
+    return widened(converted(x, dtype or (x.dtype if kind(x.dtype) in "fc" else INT64)))
+
+
+def _count(x: Array, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _total(
+    ufunc: np.ufunc, x: Array, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Array:
+    x = _summable(x, dtype)
+    return ufunc.reduce(x, reduced_axes(x, dim), x.dtype, keepdims=keepdim)
+
+
+def _running(ufunc: np.ufunc, x: Array, dim: int, *, dtype: DType | None = None) -> Array:
+    x = _summable(x, dtype)
+    x = cast(x, FLOAT64) if kind(x.dtype) == "f" else x  # As PyTorch accumulates.
+    return ufunc.accumulate(x, dim, x.dtype) if x.ndim else x
+
+
+def _extreme(ufunc: np.ufunc, x: Array, dim: Any = None, keepdim: bool = False) -> Array:
+    return ufunc.reduce(widened(x), reduced_axes(x, dim), keepdims=keepdim)
+
+
+def _place(name: str, x: Array, dim: int | None = None, keepdim: bool = False) -> Array:
+    return getattr(widened(x), f"arg{name}")(dim, keepdims=keepdim) if x.ndim else 0
+
+
+def _extreme_and_place(
+    ufunc: np.ufunc, name: str, x: Array, dim: int, keepdim: bool = False
+) -> tuple[Array, Array]:
+    return _extreme(ufunc, x, dim, keepdim), _place(name, x, dim, keepdim)
+
+
+def _truth(ufunc: np.ufunc, x: Array, dim: Any = None, keepdim: bool = False) -> Array:
+    axes = () if dim == [] else reduced_axes(x, dim)
+    return ufunc.reduce(cast(x, BOOL), axes, keepdims=keepdim)
+
+
+for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
+    aten(_name)(partial(_total, _ufunc))
+    aten(f"cum{_name}")(partial(_running, _ufunc))
+for _name, _ufunc in (("max", np.maximum), ("min", np.minimum)):
+    aten(f"a{_name} {_name}.default")(partial(_extreme, _ufunc))
+    aten(f"arg{_name}")(partial(_place, _name))
+    aten(f"{_name}.dim")(partial(_extreme_and_place, _ufunc, _name))
+aten("any")(partial(_truth, np.logical_or))
+aten("all")(partial(_truth, np.logical_and))
+
+
+@aten("mean")
+def mean(x: Array, dim: Any = None, keepdim: bool = False, *, dtype: DType | None = None) -> Array:
+    return _total(np.add, x, dim, keepdim, dtype=dtype) / _count(x, reduced_axes(x, dim))
+
+
+def centred(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """`x` less its mean, and the mean with its axes kept.
+
+    Measuring from one of the elements keeps a large mean's rounding out of a small spread.
+    """
+    first = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))]
+    shifted = x - first if x.size else x
+    rest = shifted.sum(axes, keepdims=True) / _count(x, axes)
+    return shifted - rest, first + rest if x.size else rest
+
+
+@aten("var_mean.correction")
+def var_mean(
+    x: Array, dim: Any = None, *, correction: Any = None, keepdim: bool = False
+) -> tuple[Array, Array]:
+    axes = reduced_axes(x, dim)
+    deviation, middle = centred(widened(x), axes)
+    freedom = max(_count(x, axes) - (1 if correction is None else correction), 0)
+    squares = abs(deviation) ** 2 if x.dtype.kind == "c" else deviation**2
+    variance = squares.sum(axes, keepdims=keepdim) / freedom
+    return variance, middle.reshape(variance.shape)
+
+
+@aten("std_mean.correction")
+def std_mean(*args: Any, **settings: Any) -> tuple[Array, Array]:
+    variance, middle = var_mean(*args, **settings)
+    return np.sqrt(variance), middle
+
+
+aten("var.correction")(lambda *args, **settings: var_mean(*args, **settings)[0])
+aten("std.correction")(lambda *args, **settings: std_mean(*args, **settings)[0])
+
+
+@aten("_softmax")
+def softmax(x: Array, dim: int, half_to_float: bool = False) -> Array:
+    weights = np.exp(widened(x) - _extreme(np.maximum, x, dim, True))
+    return weights / _total(np.add, weights, dim, True)
+
+
+@aten("_log_softmax")
+def log_softmax(x: Array, dim: int, half_to_float: bool) -> Array:
+    shifted = widened(x) - _extreme(np.maximum, x, dim, True)
+    return shifted - np.log(_total(np.add, np.exp(shifted), dim, True))
+
+
+@aten("native_layer_norm")
+def layer_norm(
+    x: Array, shape: list[int], weight: Array, bias: Array, eps: float
+) -> tuple[Array, Array, Array]:
+    axes = tuple(range(x.ndim - len(shape), x.ndim))
+    deviation, middle = centred(widened(x), axes)
+    scale = 1 / np.sqrt(mean(deviation**2, axes, True) + eps)
+    result = deviation * scale
+    result = result if weight is None else result * widened(weight)
+    return result if bias is None else result + widened(bias), middle, scale

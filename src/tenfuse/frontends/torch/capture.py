@@ -1,0 +1,229 @@
+"""Runs an FX graph on fake tensors, and gives our graph of what it does."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from tenfuse.decompositions import core_decompositions
+from tenfuse.decompositions.basics import python_type, widened
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.dispatch import call
+from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.storage import Storage
+from tenfuse.fake.trace import Trace
+from tenfuse.frontends.torch.dtypes import numpy_dtype
+from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.memory import Block, Memory
+from tenfuse.frontends.torch.outputs import Outputs
+from tenfuse.frontends.torch.placement import Region
+from tenfuse.frontends.torch.recorder import Missing, Recorder
+from tenfuse.frontends.torch.schemas import mapped
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+_OPERATORS = "add sub mul truediv floordiv mod pow neg abs eq ne lt le gt ge"
+# What we do to numbers at run time. Anything else needs their values while compiling.
+_ARITHMETIC: dict[Any, Callable[..., Any]] = {
+    **{function: function for function in operator.attrgetter(*_OPERATORS.split())(operator)},
+    torch.sym_float: partial(call, float),
+    torch.sym_int: partial(call, int),
+}
+
+
+class NeedsValues(Exception):
+    """The graph can be captured only for fixed values of the inputs at `positions`."""
+
+    def __init__(self, positions: frozenset[int]) -> None:
+        self.positions = positions
+
+
+@dataclass
+class Captured:
+    """The graph takes the regions, and then the integer inputs at `integers`."""
+
+    graph: Graph
+    integers: list[int]
+    written: list[int]  # The inputs that are changed in place.
+    outputs: Outputs
+    missing: list[Missing]
+    devices: set[torch.device]
+    grad_mode: bool  # As the graph leaves it.
+
+
+def input_nodes(module: fx.GraphModule) -> list[fx.Node]:
+    """The placeholders, and then the tensor attributes, which may change between calls too."""
+    attributes = [
+        node
+        for node in module.graph.find_nodes(op="get_attr")
+        if isinstance(attribute(module, node), torch.Tensor)
+    ]
+    return [*module.graph.find_nodes(op="placeholder"), *attributes]
+
+
+def attribute(module: fx.GraphModule, node: fx.Node) -> Any:
+    return fx.graph_module._get_attr(module, str(node.target))  # type: ignore[no-untyped-call]
+
+
+def capture(
+    module: fx.GraphModule, inputs: Sequence[Any], regions: Sequence[Region], fixed: Sequence[int]
+) -> Captured:
+    """Specialises on the layouts of `inputs`, and on the values of those at `fixed`."""
+    grad_mode = torch.is_grad_enabled()
+    try:
+        return _Capture(module, inputs, fixed).run(regions)
+    finally:
+        torch.set_grad_enabled(grad_mode)
+
+
+class _Capture:
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], fixed: Sequence[int]) -> None:
+        self.module, self.inputs, self.fixed = module, inputs, fixed
+        self.nodes = input_nodes(module)
+        self.source: SourceLine | None = None
+        self.trace = Trace(core_decompositions(), lambda: self.source)
+        self.memory = Memory()
+        self.recorder = Recorder(self.memory)
+        self.symbols = ShapeEnv()
+        self.fakes = FakeTensorMode(shape_env=self.symbols, allow_fallback_kernels=False)
+        self.values: dict[fx.Node, Any] = dict(zip(self.nodes, inputs, strict=True))
+        self.origins: dict[fx.Node, frozenset[int]] = {}  # The inputs behind each fake number.
+        self.parameters: dict[Block, Value] = {}
+
+    def run(self, regions: Sequence[Region]) -> Captured:
+        integers = [n for n, x in enumerate(self.inputs) if type(x) is int and n not in self.fixed]
+        with self.trace.active():
+            with self.fakes:
+                self._declare(regions, integers)
+                given = [self.values[node] for node in self.nodes]
+                layouts = mapped(_layout_or_none, given)
+                results = self._interpret()
+            if mapped(_layout_or_none, given) != layouts:
+                raise UnsupportedError("the graph changes the shape or strides of an input")
+            outputs = Outputs(results, given, self.memory)
+        graph, written = self.trace.graph, []
+        graph.results = outputs.values
+        for region, (block, parameter) in zip(regions, self.parameters.items()):
+            if block.storage.value is not parameter:
+                graph.writes[parameter] = block.storage.value
+                written += [position for position, _ in region.members]
+        devices = self.recorder.devices | {x.device for x in given if isinstance(x, torch.Tensor)}
+        missing = self.recorder.missing
+        return Captured(
+            graph, integers, written, outputs, missing, devices, torch.is_grad_enabled()
+        )
+
+    def _declare(self, regions: Sequence[Region], integers: list[int]) -> None:
+        for node, real in zip(self.nodes, self.inputs):
+            if isinstance(real, torch.Tensor) and not real.numel():
+                self.values[node] = torch.empty_strided(real.shape, real.stride(), **_like(real))
+        for layout, members in regions:
+            first = self.inputs[members[0][0]]
+            parameter = self._parameter(members[0][0], numpy_dtype(first.dtype), layout.shape)
+            base = torch.empty(layout.span, **_like(first))
+            block = self.memory.add(base, Storage(parameter, layout.strides), layout)
+            self.parameters[block] = parameter
+            for position, offset in members:
+                real = self.inputs[position]
+                fake = base.as_strided(real.shape, real.stride(), offset)
+                fake = fake.conj() if real.is_conj() else fake
+                self.values[self.nodes[position]] = fake._neg_view() if real.is_neg() else fake
+        for position in integers:
+            self.values[self.nodes[position]] = FakeNumber(self._parameter(position, INT64, ()))
+            self.origins[self.nodes[position]] = frozenset([position])
+
+    def _parameter(self, position: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
+        parameter = Value(ArrayType(dtype, shape), name=self.nodes[position].name)
+        self.trace.graph.parameters.append(parameter)
+        return parameter
+
+    def _interpret(self) -> Any:
+        for node in self.module.graph.nodes:
+            if node in self.values:
+                continue
+            frames = _FRAME.findall(node.stack_trace or "")
+            self.source = SourceLine(frames[-1][0], int(frames[-1][1])) if frames else None
+            try:
+                self.values[node] = self._evaluate(node)
+            except UnsupportedError as error:
+                where = f"{self.source}: " if self.source else ""
+                raise UnsupportedError(f"{where}{error}") from None
+        return self.values[self.module.graph.output_node()]
+
+    def _evaluate(self, node: fx.Node) -> Any:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        if node.op == "output":
+            return args[0]
+        if node.op == "get_attr":
+            return attribute(self.module, node)
+        if node.target in _ITEM:
+            return self._item(node)
+        used = [n for n in node.all_input_nodes if isinstance(self.values[n], FakeNumber)]
+        if not used:
+            return self._call(node, args, kwargs)
+        origins = self.origins[node] = frozenset().union(*(self.origins[n] for n in used))
+        try:
+            if all(map(python_type, args)) and node.target in _ARITHMETIC:
+                return _ARITHMETIC[node.target](*args)
+            return self._call_with_numbers(node, args, kwargs)
+        except Exception as error:  # PyTorch refuses an unknown number in many different ways.
+            if origins:
+                raise NeedsValues(origins) from None
+            raise UnsupportedError(f"{node.name} needs a number that depends on data") from error
+
+    def _call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        with self.recorder:
+            if node.op == "call_method":
+                return getattr(args[0], str(node.target))(*args[1:], **kwargs)
+            function = attribute(self.module, node) if node.op == "call_module" else node.target
+            return function(*args, **kwargs)  # type: ignore[operator]
+
+    def _call_with_numbers(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        """PyTorch passes a fresh symbol for each number on to the operators, which look it up."""
+
+        def symbol(value: Any) -> Any:
+            if not isinstance(value, FakeNumber):
+                return value
+            made = getattr(self.symbols, f"create_unbacked_sym{value.python_type.__name__}")()
+            self.recorder.numbers[str(made)] = value
+            return made
+
+        result = self._call(node, *fx.node.map_aggregate((args, kwargs), symbol))
+        fx.node.map_aggregate(result, _require_known)
+        return result
+
+    def _item(self, node: fx.Node) -> Any:
+        """Dynamo passes a float that changes as a tensor, and takes it out with `item()`."""
+        (operand,) = node.all_input_nodes
+        tensor, self.origins[node] = self.values[operand], frozenset()
+        block = self.memory.find(tensor)
+        if operand in self.nodes and block and block.storage.value is self.parameters[block]:
+            position = self.nodes.index(operand)
+            if position in self.fixed:
+                with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+                    return self.inputs[position].item()
+            self.origins[node] = frozenset([position])
+        return widened(self.memory.read(tensor)).item()
+
+
+def _require_known(value: Any) -> None:
+    if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+        raise UnsupportedError("a number depends on data")
+
+
+def _like(tensor: torch.Tensor) -> dict[str, Any]:
+    return {"dtype": tensor.dtype, "device": tensor.device}
+
+
+def _layout_or_none(value: Any) -> Layout | None:
+    return Layout.of(value) if isinstance(value, torch.Tensor) else None

@@ -1,0 +1,167 @@
+"""What Dynamo calls in place of a graph: an engine for each layout of the inputs that it meets."""
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+
+from tenfuse.compiler import compile_graph
+from tenfuse.errors import FallbackWarning, UnsupportedError
+from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
+from tenfuse.frontends.torch.exchange import Port, to_tensor
+from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
+from tenfuse.frontends.torch.recorder import Missing
+from tenfuse.runtime import Engine, OverlapError
+
+Runner = Callable[[Sequence[Any]], Any]
+
+
+class CompiledGraph:
+    """Dynamo guards dtypes and devices. Sizes may vary between calls, and so may overlaps."""
+
+    def __init__(self, module: fx.GraphModule, strict: bool) -> None:
+        self.engines: list[Engine] = []
+        self._module, self._strict = module, strict
+        nodes = input_nodes(module)
+        self._attributes = [node for node in nodes if node.op == "get_attr"]
+        self._tensors: list[int] | None = None
+        self._fixed: list[int] = []  # The inputs whose values are compiled in.
+        self._runners: dict[Hashable, Runner] = {}
+        self._warned = False
+        # These two see the storage around a tensor, and where the tensor lies in it.
+        targets = " ".join(str(node.target) for node in module.graph.nodes if "call" in node.op)
+        self._sees_storage = "as_strided" in targets or "storage_offset" in targets
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._attributes:
+            inputs += tuple(attribute(self._module, node) for node in self._attributes)
+        if not self._sees_storage:
+            try:
+                return self._runner(inputs, None)(inputs)
+            except OverlapError:
+                pass
+        try:
+            regions = merged_regions(inputs, self._sees_storage)
+        except UnsupportedError as error:
+            return self._fall_back(error)(inputs)
+        return self._runner(inputs, regions)(inputs)
+
+    def _key(self, inputs: Sequence[Any], regions: Hashable) -> Hashable:
+        if self._tensors is None:
+            self._tensors = [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
+            self._fixed = _inputs_to_fix(self._module, inputs)
+        layouts = [(inputs[n].shape, inputs[n].stride()) for n in self._tensors]
+        return (regions, *layouts, *[_value_key(inputs[n]) for n in self._fixed])
+
+    def _runner(self, inputs: Sequence[Any], regions: tuple[Region, ...] | None) -> Runner:
+        runner = self._runners.get(self._key(inputs, regions))
+        if runner is None:
+            try:
+                _require_plain(inputs)
+                runner = self._compile(inputs, regions or separate_regions(inputs))
+            except UnsupportedError as error:
+                runner = self._fall_back(error)
+            self._runners[self._key(inputs, regions)] = runner
+        return runner
+
+    def _compile(self, inputs: Sequence[Any], regions: tuple[Region, ...]) -> Runner:
+        while True:
+            try:
+                captured = capture(self._module, inputs, regions, self._fixed)
+                break
+            except NeedsValues as need:
+                self._fixed = sorted({*self._fixed, *need.positions})
+                self._runners.clear()
+        if captured.missing:
+            self._report(_listing(captured.missing), "PyTorch runs those, and tenfuse the rest")
+        specialised = _Specialised(captured, inputs, regions)
+        self.engines.append(specialised.engine)
+        return specialised.run
+
+    def _fall_back(self, error: UnsupportedError) -> Runner:
+        self._report(str(error), "PyTorch runs the whole graph")
+        return lambda inputs: self._module(*inputs[: len(inputs) - len(self._attributes)])
+
+    def _report(self, cause: str, consequence: str) -> None:
+        if self._strict:
+            raise UnsupportedError(cause) from None
+        if not self._warned:
+            warnings.warn(f"{cause}; {consequence}", FallbackWarning, stacklevel=2)
+            self._warned = True
+
+
+class _Specialised:
+    def __init__(
+        self, captured: Captured, inputs: Sequence[Any], regions: Sequence[Region]
+    ) -> None:
+        self._integers, self._written = captured.integers, captured.written
+        self._outputs = captured.outputs
+        self._grad_mode = (
+            None if captured.grad_mode == torch.is_grad_enabled() else captured.grad_mode
+        )
+        self._gpu = _only_gpu(captured.devices)
+        self._ports: list[tuple[int, Callable[[torch.Tensor], Any]]] = []
+        for layout, ((position, start), *_) in regions:
+            tensor = inputs[position]
+            port = Port(layout, tensor.dtype, start)
+            self._ports.append((position, port.on_gpu if tensor.is_cuda else port.on_cpu))
+        strides = [region.layout.strides for region in regions] + [()] * len(self._integers)
+        self.engine = compile_graph(captured.graph, strides, device="cuda" if self._gpu else None)
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        arrays = [present(inputs[position]) for position, present in self._ports]
+        if self._integers:
+            arrays += [np.array(inputs[position], np.int64) for position in self._integers]
+        results = [to_tensor(result) for result in self.engine.run(*arrays)]
+        if self._gpu:
+            results = [result.to(device) for result, device in zip(results, self._outputs.devices)]
+        if self._written:
+            torch.autograd.graph.increment_version([inputs[n] for n in self._written])
+        if self._grad_mode is not None:
+            torch.set_grad_enabled(self._grad_mode)
+        return self._outputs.build(inputs, results)
+
+
+def _inputs_to_fix(module: fx.GraphModule, inputs: Sequence[Any]) -> list[int]:
+    """All but tensors, and integers that are not the size or stride of one."""
+    examples = [n.meta.get("example_value", n.meta.get("val")) for n in input_nodes(module)]
+    tensors = [x for x in examples if isinstance(x, torch.Tensor) and x.layout == torch.strided]
+    sizes = {str(n) for tensor in tensors for n in (*tensor.shape, *tensor.stride())}
+    return [
+        position
+        for position, (x, example) in enumerate(zip(inputs, examples))
+        if not isinstance(x, torch.Tensor) and (type(x) is not int or str(example) in sizes)
+    ]
+
+
+def _value_key(value: Any) -> Hashable:
+    """As text, 0.0 and -0.0 differ and a NaN equals itself."""
+    value = value.item() if isinstance(value, torch.Tensor) else value
+    return repr(value) if isinstance(value, float) else value
+
+
+def _require_plain(inputs: Sequence[Any]) -> None:
+    for x in inputs:
+        if isinstance(x, torch.Tensor):
+            if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+                raise UnsupportedError(f"the tensor subclass {type(x).__name__} is not supported")
+            if x.layout != torch.strided or x.is_nested:
+                raise UnsupportedError(f"tensors with the layout {x.layout} are not supported")
+
+
+def _only_gpu(devices: set[torch.device]) -> torch.device | None:
+    others = [device for device in devices if device.type != "cpu"]
+    if len(others) > 1 or any(device.type != "cuda" for device in others):
+        raise UnsupportedError(f"the graph uses the devices {sorted(map(str, devices))}")
+    return others[0] if others else None
+
+
+def _listing(missing: list[Missing]) -> str:
+    def described(operator: Missing) -> str:
+        where = f" at {operator.source}" if operator.source else ""
+        return operator.operator + where + (f" ({operator.reason})" if operator.reason else "")
+
+    return "tenfuse cannot compile " + ", ".join(dict.fromkeys(map(described, missing)))

@@ -1,0 +1,63 @@
+"""Hands tensors to engines and takes their results back, without copying."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
+from tenfuse.frontends.torch.layout import Layout
+from tenfuse.ir.dtypes import BFLOAT16
+
+
+class Port:
+    """Presents the memory at `layout` to an engine, given a tensor that starts at `start` in it."""
+
+    def __init__(self, layout: Layout, dtype: torch.dtype, start: int = 0) -> None:
+        self._layout, self._dtype, self._start = layout, numpy_dtype(dtype), start
+        self._latest: tuple[int, NDArray[Any] | None] = (0, None)
+
+    def on_cpu(self, tensor: torch.Tensor) -> NDArray[Any]:
+        """An array that is valid while the tensor's memory is.
+
+        `Tensor.numpy()` is slower, lacks bfloat16, and stops the tensor from ever being resized.
+        """
+        pointer, array = self._latest
+        if tensor.data_ptr() != pointer or array is None:
+            pointer, size = tensor.data_ptr(), self._dtype.itemsize
+            interface = {
+                "version": 3,
+                "data": (pointer - self._start * size, False),
+                "typestr": f"|V{size}",
+                "shape": self._layout.shape,
+                "strides": tuple(stride * size for stride in self._layout.strides),
+            }
+            array = np.asarray(_Exporter(interface)).view(self._dtype)
+            self._latest = pointer, array
+        return array
+
+    def on_gpu(self, tensor: torch.Tensor) -> torch.Tensor:
+        shape, strides, _ = self._layout
+        return tensor.detach().as_strided(shape, strides, tensor.storage_offset() - self._start)
+
+
+class _Exporter:
+    def __init__(self, interface: dict[str, Any]) -> None:
+        self.__array_interface__ = interface
+
+
+def to_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """A copy in host memory."""
+    tensor = tensor.cpu().resolve_conj().resolve_neg()
+    if not tensor.numel():
+        return np.empty(tensor.shape, numpy_dtype(tensor.dtype))
+    return Port(Layout.of(tensor), tensor.dtype).on_cpu(tensor).copy()
+
+
+def to_tensor(array: Any) -> torch.Tensor:
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array)  # type: ignore[attr-defined]
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(TORCH_DTYPES[BFLOAT16])
+    return torch.from_numpy(array)

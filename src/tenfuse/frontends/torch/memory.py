@@ -1,0 +1,122 @@
+"""Pairs each storage of PyTorch's fake tensors with a storage of our fake arrays."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenfuse.decompositions.basics import Array, apply, as_array, broadcast, full, primitive
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.storage import Storage
+from tenfuse.frontends.torch.aten.conventions import converted
+from tenfuse.frontends.torch.dtypes import numpy_dtype
+from tenfuse.frontends.torch.layout import Layout, window
+from tenfuse.ir.dtypes import DType, kind, part_dtype
+from tenfuse.ops import Bitcast
+
+
+@dataclass(eq=False)
+class Block:
+    """A storage whose value's elements lie at `layout`."""
+
+    storage: Storage
+    layout: Layout
+    owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
+
+    def view(self, layout: Layout, dtype: DType) -> Array:
+        own = self.storage.value.dtype
+        if dtype == own:
+            if not self.layout.covers(layout):
+                raise UnsupportedError("a view reaches beyond the memory of its base")
+            return FakeArray(self.storage, window(self.layout, layout))
+        return self._reinterpreted(layout, dtype, own)
+
+    def _reinterpreted(self, layout: Layout, dtype: DType, own: DType) -> Array:
+        """A storage has one dtype, so all but the plain real and imaginary parts are copies."""
+        if own.kind == "c" and dtype == part_dtype(own):
+            shape, strides, offset = layout
+            if all(stride % 2 == 0 or n == 1 for n, stride in zip(shape, strides)):
+                whole = self.view(Layout(shape, tuple(s // 2 for s in strides), offset // 2), own)
+                return whole.imag if offset % 2 else whole.real
+            whole = FakeArray.holding(self.storage.value)
+            shape, strides, offset = _doubled(self.layout)
+            pairs = np.stack([whole.real, whole.imag], axis=-1)
+            return pairs.view_through(window(Layout((*shape, 2), (*strides, 1), offset), layout))
+        if dtype.kind == "c" and own == part_dtype(dtype):
+            real = _doubled(layout)
+            imaginary = real._replace(offset=real.offset + 1)
+            return apply("complex", self.view(real, own), self.view(imaginary, own))
+        if own.itemsize == dtype.itemsize and {kind(own), kind(dtype)} <= set("iuf"):
+            return primitive(Bitcast(dtype), self.view(layout, own))
+        raise UnsupportedError(f"memory of {own} cannot be viewed as {dtype}")
+
+
+def _doubled(layout: Layout) -> Layout:
+    return Layout(layout.shape, tuple(2 * stride for stride in layout.strides), 2 * layout.offset)
+
+
+class Memory:
+    """What each fake tensor holds. Tensors that share a storage see each other's writes."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Block] = {}
+
+    def find(self, tensor: torch.Tensor) -> Block | None:
+        return self._blocks.get(tensor.untyped_storage()._cdata)
+
+    def add(self, tensor: torch.Tensor, storage: Storage, layout: Layout) -> Block:
+        block = self._blocks[tensor.untyped_storage()._cdata] = Block(storage, layout, tensor)
+        return block
+
+    def read(self, tensor: torch.Tensor) -> Array:
+        layout, dtype = Layout.of(tensor), numpy_dtype(tensor.dtype)
+        if not layout.span:
+            return as_array(np.empty(layout.shape, dtype))
+        block = self.find(tensor)
+        if block is None:
+            raise UnsupportedError("the graph uses a tensor that is not one of its inputs")
+        return _with_lazy_signs(tensor, block.view(layout, dtype))
+
+    def write(self, tensor: torch.Tensor, contents: Any) -> None:
+        if not tensor.numel():
+            return
+        target = self.read(tensor)
+        block = self.find(tensor)
+        if not Layout.of(tensor).is_nested:
+            raise UnsupportedError("it writes to a tensor whose elements may share memory")
+        if block is None or target.storage is not block.storage:
+            raise UnsupportedError("it writes through a conjugate view, or one of another dtype")
+        new = _fitted(contents, tensor)
+        # `a[key] += b` ends by copying the updated view onto itself.
+        if (new.storage, new.window, new.part) != (target.storage, target.window, target.part):
+            target.store(new.value)
+
+    def define(self, tensor: torch.Tensor, contents: Any) -> None:
+        """Gives a new tensor its contents, laid out in the order that PyTorch would use."""
+        layout = Layout.of(tensor)
+        if not layout.span:
+            return
+        if layout.is_nested and layout.span == math.prod(layout.shape):
+            array = _with_lazy_signs(tensor, _fitted(contents, tensor))
+            value = array.permuted(layout.order).value
+            self.add(tensor, Storage.holding(value), layout.permuted(layout.order))
+        else:
+            blank = full((layout.span,), converted(0, numpy_dtype(tensor.dtype)))
+            self.add(tensor, blank.storage, Layout((layout.span,), (1,), layout.offset))
+            self.write(tensor, contents)
+
+
+def _fitted(contents: Any, tensor: torch.Tensor) -> Array:
+    """`contents` in the tensor's dtype. A single number fills it."""
+    array, shape = converted(contents, numpy_dtype(tensor.dtype)), tuple(tensor.shape)
+    if array.shape not in (shape, ()):
+        raise UnsupportedError(f"its decomposition gave the shape {array.shape}, not {shape}")
+    return broadcast(array, shape)
+
+
+def _with_lazy_signs(tensor: torch.Tensor, array: Array) -> Array:
+    array = np.conjugate(array) if tensor.is_conj() else array
+    return -array if tensor.is_neg() else array

@@ -1,0 +1,199 @@
+"""Records each ATen operator that runs on fake tensors as NumPy calls on fake arrays.
+
+PyTorch's fake tensors say what an operator returns: dtype, layout, and whose storage. So a view
+needs no rule here, and any other operator needs only its values, from the first of: its entry in
+our table; its functional form, if it works in place or has `out=`; PyTorch's own decomposition.
+Failing all three, it is noted as missing and becomes a call back into PyTorch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+    UnsupportedOperatorException,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.dispatch import lookup
+from tenfuse.fake.trace import current_trace
+from tenfuse.frontends.torch.dtypes import numpy_dtype
+from tenfuse.frontends.torch.exchange import to_array
+from tenfuse.frontends.torch.host import call_pytorch
+from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.schemas import (
+    SYMBOLIC,
+    Call,
+    functional_form,
+    is_composite,
+    is_view,
+    mapped,
+    tensors_in,
+)
+from tenfuse.ir.graph import SourceLine
+
+aten = torch.ops.aten
+
+
+class Missing(NamedTuple):
+    operator: str
+    source: SourceLine | None
+    reason: str
+
+
+class _NoRule(UnsupportedError):
+    pass
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True  # So that they get our error.
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.memory = memory
+        self.numbers: dict[str, Any] = {}  # The fake array behind each symbolic number.
+        self.missing: list[Missing] = []
+        self.devices: set[torch.device] = set()
+        self._unfinished: list[OpOverload] = []
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if not isinstance(op, OpOverload):
+            raise UnsupportedError(f"the higher-order operator {op} is not supported")
+        call = Call(op, tuple(args), kwargs or {})
+        if op.namespace in ("prim", "profiler"):
+            return call.run()
+        if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
+            return self._lift(call)
+        if is_view(op):
+            return _described(call)
+        if is_composite(op):
+            with self:
+                return call.run(op.decompose)
+
+        written = call.written()
+        layouts = [Layout.of(tensor) for tensor in written]
+        returned = mapped(lambda x: self._unshared(x, written), _described(call))
+        fresh = [t for t in tensors_in(returned) if not any(t is w for w in written)]
+        self.devices.update(tensor.device for tensor in fresh)
+        for tensor, layout in zip(written, layouts):
+            if tensor.shape != layout.shape and self.memory.find(tensor) is None:
+                self.memory.define(tensor, 0)  # An empty `out=` tensor has been resized.
+        if returned is not None and not any(t.numel() for t in (*fresh, *written)):
+            return returned  # It is empty, or only answers a question about metadata.
+        for tensor, contents in zip(fresh, self._lower_or_call(call, returned, fresh), strict=True):
+            self.memory.define(tensor, contents)
+        return returned
+
+    def _lift(self, call: Call) -> Any:
+        """`torch.tensor(...)` makes a real tensor, and hands it over here."""
+        (given,) = call.args
+        result = call.run()
+        if self.memory.find(result) is None:
+            with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+                real = None if isinstance(given, FakeTensor) else to_array(given)
+            self.memory.define(result, self.memory.read(given) if real is None else real)
+        return result
+
+    def _unshared(self, result: Any, written: list[torch.Tensor]) -> Any:
+        """Some of PyTorch's fake rules return an operand where the real operator copies."""
+        if isinstance(result, torch.Tensor) and not any(result is w for w in written):
+            return result if self.memory.find(result) is None else torch.empty_like(result)
+        return result
+
+    def _lower_or_call(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
+        blocks = filter(None, map(self.memory.find, call.tensors()))
+        before = [(block.storage, block.storage.value) for block in blocks]
+        self._unfinished.append(call.op)
+        try:
+            return self._lower(call, returned, fresh)
+        except UnsupportedError as error:
+            if len(self._unfinished) > 1:
+                raise  # It is the user's own operator that is missing.
+            for storage, value in before:
+                storage.value = value
+            reason = "" if isinstance(error, _NoRule) else str(error)
+            self.missing.append(Missing(str(call.op), current_trace().locate(), reason))
+            return call_pytorch(call, fresh, self.memory)
+        finally:
+            self._unfinished.pop()
+
+    def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
+        """Makes the call's writes, and returns the contents of its `fresh` results."""
+        op, written = call.op, call.written()
+        if rule := _rule(op):
+            results = call.mapped(self._operand).run(rule)
+            if isinstance(results, tuple | list):
+                # PyTorch leaves out the gradients that nobody wants.
+                slots = returned if fresh else written
+                results = [r for r, slot in zip(results, slots, strict=True) if slot is not None]
+            else:
+                results = [results]
+        elif functional := functional_form(call):
+            results = self._record(functional)
+        else:
+            results = self._record(lambda: call.run(self._pytorch_decomposition(op)))
+            written = []  # It has made the writes itself.
+            results = results if fresh else []
+        if fresh:
+            return results
+        for tensor, contents in zip(written, results, strict=True):
+            self.memory.write(tensor, contents)
+        return []
+
+    def _record(self, function: Callable[[], Any]) -> list[Any]:
+        with self:
+            results = function()
+        return [self.memory.read(tensor) for tensor in tensors_in(results)]
+
+    def _pytorch_decomposition(self, op: OpOverload) -> Callable[..., Any]:
+        # Many lead to a `prims` operator that leads back to the one that we lack.
+        if self._unfinished.count(op) > 2:
+            raise _NoRule
+        if op.namespace == "prims" and hasattr(op, "impl_aten"):
+            return op.impl_aten  # type: ignore[no-any-return]
+        if op in decomposition_table:
+            return decomposition_table[op]
+        raise _NoRule
+
+    def _operand(self, argument: Any) -> Any:
+        if isinstance(argument, torch.Tensor):
+            return self.memory.read(argument)
+        if isinstance(argument, torch.dtype):
+            return numpy_dtype(argument)
+        if isinstance(argument, SYMBOLIC):
+            if str(argument) not in self.numbers:
+                raise UnsupportedError("it computes with a number that depends on data")
+            return self.numbers[str(argument)]
+        return argument
+
+
+def _rule(op: OpOverload) -> Callable[..., Any] | None:
+    """A name with no overload stands for all the overloads that write nothing."""
+    return current_trace().decompositions.get(str(op)) if op._schema.is_mutable else lookup(str(op))
+
+
+def _described(call: Call) -> Any:
+    """The call's results as fake tensors, whose sizes are all known."""
+    try:
+        returned = call.run()
+    except (DataDependentOutputException, DynamicOutputShapeException):
+        raise UnsupportedError(f"the result of {call.op} depends on data") from None
+    except UnsupportedOperatorException:
+        raise UnsupportedError(f"{call.op} has no fake implementation") from None
+    if isinstance(returned, SYMBOLIC):
+        raise UnsupportedError(f"the result of {call.op} depends on data")
+    for tensor in tensors_in(returned):
+        if tensor.layout != torch.strided:
+            raise UnsupportedError(f"{call.op} makes a tensor with the layout {tensor.layout}")
+        if tensor._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
+            raise UnsupportedError(f"the size of the result of {call.op} depends on data")
+    return returned

@@ -1,0 +1,92 @@
+"""A call of an ATen operator, and what the operator's schema says about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch._ops import OpOverload
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# These return views, though their schemas do not say so.
+_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
+
+
+class Call(NamedTuple):
+    op: OpOverload
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def run(self, function: Callable[..., Any] | None = None) -> Any:
+        return (function or self.op)(*self.args, **self.kwargs)
+
+    def mapped(self, function: Callable[[Any], Any]) -> Call:
+        kwargs = {name: mapped(function, value) for name, value in self.kwargs.items()}
+        return Call(self.op, mapped(function, self.args), kwargs)
+
+    def tensors(self) -> list[torch.Tensor]:
+        return tensors_in((self.args, list(self.kwargs.values())))
+
+    def written(self) -> list[torch.Tensor]:
+        places = _written_arguments(self.op)
+        given = [self.args[n] if n < len(self.args) else self.kwargs.get(key) for n, key in places]
+        return tensors_in(given)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [mapped(function, item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(mapped(function, item) for item in value)
+    return function(value)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+@cache
+def _written_arguments(op: OpOverload) -> list[tuple[int, str]]:
+    return [(n, arg.name) for n, arg in enumerate(op._schema.arguments) if arg.is_write]
+
+
+@cache
+def is_view(op: OpOverload) -> bool:
+    """Whether it only makes or changes a layout. A composite such as `reshape` may also copy."""
+    aliases = op.is_view or torch.Tag.inplace_view in op.tags or op._opname in _UNDECLARED_VIEWS
+    return aliases and not is_composite(op)
+
+
+@cache
+def is_composite(op: OpOverload) -> bool:
+    """Whether PyTorch itself runs it as other operators. We see these in inference mode."""
+    return op.has_kernel_for_dispatch_key(
+        torch._C.DispatchKey.CompositeImplicitAutograd
+    ) and not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU)
+
+
+def functional_form(call: Call) -> Callable[[], Any] | None:
+    """What returns the values that an in-place or `out=` call writes."""
+    op, places = call.op, _written_arguments(call.op)
+    namespace = getattr(torch.ops, op.namespace)
+    if places and all(op._schema.arguments[n].is_out for n, _ in places):
+        outs = [name for _, name in places]
+        kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
+        packet = op.overloadpacket
+        forms = [getattr(packet, name)._schema for name in packet.overloads()]
+        if all(form.is_mutable for form in forms):
+            return None
+        if any(arg.name == "dtype" and arg.kwarg_only for f in forms for arg in f.arguments):
+            kwargs.setdefault("dtype", call.written()[0].dtype)
+        return partial(packet, *call.args, **kwargs)
+    name = op._opname.replace("__i", "__", 1) if op._opname.endswith("__") else op._opname[:-1]
+    if op._opname.endswith("_") and [n for n, _ in places] == [0] and hasattr(namespace, name):
+        # A random operator's functional form would draw its numbers in another order.
+        if torch.Tag.nondeterministic_seeded not in op.tags:
+            return partial(getattr(namespace, name), *call.args, **call.kwargs)
+    return None

@@ -1,0 +1,49 @@
+"""Compares `torch.compile(backend="tenfuse")` with eager PyTorch."""
+
+import itertools
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+TOLERANCES = {2: 2e-3, 4: 2e-5, 8: 1e-7}  # By the bytes in a float.
+
+
+def strictly(function, **settings):
+    torch._dynamo.reset()
+    return torch.compile(function, backend="tenfuse", options={"strict": True}, **settings)
+
+
+def assert_close(got, expected):
+    tolerance = 0
+    if isinstance(expected, torch.Tensor) and (
+        expected.is_floating_point() or expected.is_complex()
+    ):
+        tolerance = TOLERANCES[expected.real.itemsize] * (
+            8 if expected.dtype == torch.bfloat16 else 1
+        )
+    torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def _observe(function, arguments):
+    """The results and the arguments afterwards, with their strides and who shares a storage."""
+    leaves = tree_leaves((function(*arguments), arguments))
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor) and x.numel()]
+    strides = [[s for s, n in zip(x.stride(), x.shape) if n > 1] for x in tensors]
+    sharing = [
+        (a is b, a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr())
+        for a, b in itertools.combinations(tensors, 2)
+    ]
+    return [x.clone() if isinstance(x, torch.Tensor) else x for x in leaves], strides, sharing
+
+
+def assert_like_eager(function, make_args, compiled=None):
+    """`make_args()` gives equal arguments each time, random ones included."""
+    compiled = compiled or strictly(function, fullgraph=True)
+    outcomes = []
+    for contender in (function, compiled):
+        torch.manual_seed(0)
+        outcomes.append(_observe(contender, make_args()))
+    (expected, *expected_memory), (got, *got_memory) = outcomes
+    for g, e in zip(got, expected, strict=True):
+        assert_close(g, e)
+    assert got_memory == expected_memory
