@@ -1,14 +1,18 @@
 """From a graph to loop nests: inlining, in-place updates, fusion, tiling and the arena."""
 
+import os
+import sys
 from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph
 from tenfuse.schedule.layout import align_rows
+from tenfuse.schedule.listing import listing
 from tenfuse.schedule.loops import Program
 from tenfuse.schedule.lowering import lower
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.memory import plan_memory
 from tenfuse.schedule.merging import merge_nests
+from tenfuse.schedule.products import tile_products
 from tenfuse.schedule.sweeps import form_sweeps
 
 
@@ -18,6 +22,9 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: M
     merge_nests(program)
     if machine.cache_bytes:
         align_rows(program)
+        tile_products(program, machine)
         form_sweeps(program, machine.cache_bytes)
     plan_memory(program)
+    if os.environ.get("TENFUSE_DEBUG"):
+        print(listing(program), file=sys.stderr)
     return program

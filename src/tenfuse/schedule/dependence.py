@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 from tenfuse.ir.indexing import Axis, Index
 from tenfuse.ir.sizes import Size, constant_part, interval, provably_le, symbols_in, terms
 from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Access, Nest, Step, blocks_of
+from tenfuse.schedule.loops import Access, Nest, Step, Sweep, blocks_of
 from tenfuse.schedule.scalars import Datum
 
 # Bounds the quadratic search. Nests further apart than this are never fused.
@@ -116,7 +116,7 @@ def cluster(nests: Sequence[Nest], start: Callable[[Nest], C]) -> list[C]:
 
 
 def rewrite_runs(steps: list[Step], rewrite: Callable[[list[Nest]], Sequence[Step]]) -> None:
-    """Replaces each run of consecutive nests, at any depth, with what `rewrite` makes of it."""
+    """Replaces each run of consecutive nests, outside sweeps, with what `rewrite` makes of it."""
     rewritten: list[Step] = []
     run: list[Nest] = []
     for step in steps:
@@ -126,7 +126,7 @@ def rewrite_runs(steps: list[Step], rewrite: Callable[[list[Nest]], Sequence[Ste
         if isinstance(step, Nest):
             run.append(step)
         else:
-            for block in blocks_of(step):
+            for block in [] if isinstance(step, Sweep) else blocks_of(step):
                 rewrite_runs(block, rewrite)
             rewritten.append(step)
     steps[:] = [*rewritten, *rewrite(run)]

@@ -94,7 +94,8 @@ class Elements:
                 return (yield base, (*picked, *index[rank:]), part)
             case Reduce(combine):
                 wide = FLOAT32 if value.dtype in HALVES else value.dtype
-                terms = []
+                # NumPy's sums start from zero, which makes a sum of negative zeros positive.
+                terms = [literal(0, wide)] if combine == "add" else []
                 for term in unrolled_terms(node, index):
                     terms.append(cast((yield node.inputs[0], term, ()), wide))
                 return cast(reduce(lambda a, b: apply(combine, a, b), terms), value.dtype)

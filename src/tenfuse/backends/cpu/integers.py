@@ -168,7 +168,7 @@ def narrowest(size: Size) -> DType:
     """int32, which has more lanes to a register, if nothing in `size` can overflow it."""
     low, high = interval(size)
     parts = [(atom.expr * factor, atom.operands) for atom, factor in terms(size).items()]
-    fits = -_NARROW < low and high < _NARROW
+    fits = low > -_NARROW and high < _NARROW
     if fits and all(max(map(abs, interval(term))) < _NARROW for term, _ in parts):
         inner = (operand for _, operands in parts for operand in operands)
         return INT64 if INT64 in map(narrowest, inner) else INT32

@@ -20,7 +20,7 @@ from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
 from tenfuse.ops.reduction import identity
 from tenfuse.schedule.dependence import ends, varies
 from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.scalars import Holds, Load, Scalar
+from tenfuse.schedule.scalars import Apply, Holds, Load, Scalar
 
 _LONGEST_PEELED_BODY = 2500  # In additions. Masks are a small part of a longer one.
 _FEWEST_PEELED_VECTORS = 3
@@ -70,15 +70,21 @@ class _Loops:
                     there = point.memory(store.buffer).load(store.buffer.address(store.index))
                     values[at] = elementwise.apply(store.combine, there, values[at])
         for at, (store, total) in enumerate(zip(stores, totals)):
-            assert store.combine
-            combined, counts = (
-                elementwise.apply(store.combine, total, values[at]),
-                point.counts(store),
-            )
+            combined, counts = self._combined(store, total, point), point.counts(store)
             values[at] = combined if counts is None else counts.select(combined, total)
         if self.nest.kind is not Kind.REDUCE:
             point.store(stores, values)
         return values if totals else []
+
+    def _combined(self, store: Store, total: Vec, point: Point) -> Vec:
+        assert store.combine
+        term = store.value
+        sums_floats = store.combine == "add" and term.dtype.kind == "f"
+        is_product = isinstance(term, Apply) and term.function == "multiply"
+        if self.nest.kind is Kind.REDUCE and sums_floats and is_product:
+            left, right = (point.values[factor] for factor in term.operands)
+            return left.fma(right, total)
+        return elementwise.apply(store.combine, total, point.values[term])
 
     def _loop(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         axis = self.nest.axes[depth]

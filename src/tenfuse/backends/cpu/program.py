@@ -44,9 +44,19 @@ _INTERRUPTED = -2
 _LEAST_INTERRUPTIBLE_WORK = 10**8
 
 
+def machine_of(target: Target) -> Machine:
+    return Machine(
+        store_cost=4,
+        row_chunk=8192,
+        column_chunk=32,
+        cache_bytes=target.l2_bytes,
+        vector_bytes=target.vector_bytes,
+        vector_registers=target.vector_registers,
+    )
+
+
 def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
-    machine = Machine(store_cost=4, row_chunk=8192, column_chunk=32, cache_bytes=target.l2_bytes)
-    program = schedule(graph, request.strides, machine)
+    program = schedule(graph, request.strides, machine_of(target))
     emitter = _Emitter(request, program, target)
     emitter.main()
     return request.describe(

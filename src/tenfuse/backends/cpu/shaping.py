@@ -55,7 +55,7 @@ def shape(nest: Nest, target: Target) -> Shaped:
             lanes //= 2
         return Shaped(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch)
     length = capacity(nest.extents[axis])
-    while lanes > 1 and (lanes >= 2 * length or (lanes > native and 2 * lanes > length)):
+    while lanes > 1 and (lanes >= 2 * length or (lanes > native and length % lanes > length / 5)):
         lanes //= 2
     return Shaped(nest, axis, lanes)
 
