@@ -21,6 +21,7 @@ from tenfuse.ops import (
     Branch,
     Check,
     Constant,
+    Empty,
     HostCall,
     Loop,
     MatMul,
@@ -123,6 +124,8 @@ class _Lowering:
                 buffer = Buffer.holding(constant.type, Space.CONSTANT)
                 self.result.constants[buffer] = constant.array
                 self.scope.homes[node.outputs[0]] = buffer
+            case Empty(type_):
+                self._settle(node.outputs[0], Buffer.holding(type_))
             case Update(window) if self._updates_in_place(node):
                 self._update(node, window)
             case Scatter():
