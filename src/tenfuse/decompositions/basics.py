@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray, FakeScalar
@@ -16,7 +17,7 @@ from tenfuse.fake.trace import current_trace, emit
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, SUPPORTED, DType, kind, part_dtype
 from tenfuse.ir.graph import Primitive, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Shape, Size, interval
+from tenfuse.ir.sizes import Shape, Size
 from tenfuse.ops import Cast, Check, Constant, Elementwise, Iota, View
 
 # Whatever NumPy takes for an array. NumPy's annotations cannot say that a fake comes back.
@@ -83,25 +84,6 @@ def known(x: FakeArray) -> Any:
     return node.op.array.item()
 
 
-def bounds(x: FakeArray) -> tuple[float, float]:
-    """Limits on the elements of an integer array, from how it was made."""
-    value = x.value
-    while value.node and (
-        isinstance(value.node.op, View)
-        or (
-            (isinstance(value.node.op, Cast) and np.can_cast(value.node.inputs[0].dtype, x.dtype))
-            and np.can_cast(value.node.inputs[0].dtype, value.dtype)
-        )
-    ):
-        value = value.node.inputs[0]
-    op = value.node.op if value.node else None
-    if isinstance(op, Iota):
-        return interval(op.value)
-    if isinstance(op, Constant) and op.array.size:
-        return int(op.array.min()), int(op.array.max())
-    return (0, 1) if value.dtype == BOOL else (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
-
-
 def primitive(op: Primitive, *operands: Fake) -> Array:
     return FakeArray.holding(emit(op, *(operand.value for operand in operands)))
 
@@ -140,7 +122,7 @@ def full(shape: Shape, fill: Any) -> Array:
     return FakeArray.holding(broadcast(as_array(fill), shape).value)
 
 
-def scalar_if_0d(x: FakeArray) -> Array:
+def scalar_if_0d(x: Array) -> Array:
     return x if x.ndim else FakeScalar.holding(x.value)
 
 
@@ -180,6 +162,17 @@ def cast(x: Any, dtype: DType) -> Array:
     return primitive(Cast(dtype), x)
 
 
+def as_item(x: Any, dtype: DType) -> Array:
+    """A cast for storing `x` in an array. There a NumPy scalar, too, must fit a signed integer."""
+    if (
+        dtype.kind == "i"
+        and isinstance(x, FakeScalar | np.generic)
+        and not np.can_cast(x.dtype, dtype)
+    ):
+        x = call_named("builtins.int", x)
+    return cast(x, dtype)
+
+
 def _fitting(x: FakeNumber, dtype: DType) -> Array:
     """A Python number as an array, once it is sure that NumPy would convert it to `dtype`."""
     if x.python_type is complex and dtype.kind not in "bc":
@@ -213,7 +206,7 @@ def check(holds: Any, error: type[Exception], message: str, *details: Any) -> No
     trace.once((op, *values), lambda: trace.emit(op, *values))
 
 
-def deliver(result: FakeArray, out: Any, casting: Any = "unsafe") -> Array:
+def deliver(result: Array, out: Any, casting: Any = "unsafe") -> Array:
     """What a function with an `out` parameter returns."""
     if out is None:
         return scalar_if_0d(result)

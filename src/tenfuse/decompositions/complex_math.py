@@ -37,7 +37,8 @@ def _divide(z: Array, w: Array) -> Array:
     """Smith's method, which scales by the divisor's larger part so that nothing overflows."""
     (a, b), (c, d) = parts(z), parts(w)
     wide = abs(c) >= abs(d)
-    large, small = np.where(wide, c, d), np.where(wide, d, c)
+    large: Array = np.where(wide, c, d)
+    small: Array = np.where(wide, d, c)
     ratio = small / large
     scale = 1 / (large + small * ratio)
     real = np.where(wide, a + b * ratio, a * ratio + b) * scale

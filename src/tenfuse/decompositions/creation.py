@@ -11,6 +11,7 @@ from tenfuse.decompositions.basics import (
     Array,
     as_array,
     as_dtype,
+    as_item,
     cast,
     holds_fakes,
     iota,
@@ -119,7 +120,13 @@ def array(
     elif dtype is None:
         x = as_array(object)
     elif isinstance(object, list | tuple) and holds_fakes(object):
-        x = call(np.stack, [array(item, dtype) for item in object])
+        x = call(
+            np.stack,
+            [
+                array(item, dtype) if isinstance(item, list | tuple) else as_item(item, dtype)
+                for item in object
+            ],
+        )
     else:
         x = cast(object, dtype)
     if copy is False:

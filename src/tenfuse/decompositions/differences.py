@@ -10,6 +10,7 @@ from tenfuse.decompositions.basics import Array, as_array, cast, is_inexact, pyt
 from tenfuse.decompositions.extents import as_axes, require
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import along
+from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64
 
 
@@ -36,6 +37,21 @@ def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any 
 @register_decomposition(np.ediff1d)
 def ediff1d(ary: Array) -> Array:
     return np.subtract(*_neighbours(as_array(ary).ravel(), 0))
+
+
+@register_decomposition(np.unwrap)
+def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    p, half = as_array(p), period / 2
+    jumps = diff(p, axis=axis)
+    if not is_inexact(np.result_type(jumps, period)):
+        raise UnsupportedError("numpy.unwrap of integers with an integer period is not supported")
+    wrapped = (jumps + half) % period - half
+    wrapped = np.where((wrapped == -half) & (jumps > 0), half, wrapped)
+    correction = np.where(abs(jumps) < (half if discont is None else discont), 0, wrapped - jumps)
+    result = p.astype(correction.dtype)
+    tail = along(result, normalize_axis_index(axis, p.ndim), slice(1, None))
+    tail += correction.cumsum(axis)
+    return result
 
 
 @register_decomposition(np.gradient)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfuse.decompositions.basics import Array, as_array, broadcast, cast, check, known
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import FakeNumber, number
@@ -79,8 +80,10 @@ def clamped_size(x: Any, low: int, high: int) -> Size:
 def as_extent(x: Any) -> Size:
     """An integer as the length of a new axis."""
     size = static_size(x)
-    if size is None or (not isinstance(size, int) and interval(size)[1] > _LARGEST_EXTENT):
+    low, high = bounds(as_array(x)) if size is None else interval(size)
+    if not isinstance(size, int) and high > _LARGEST_EXTENT:
         raise UnsupportedError("an array whose size is known only at run time and has no limit")
+    size = bind(x, int(low), int(high)) if size is None else size
     require(number(size) >= 0, ValueError, "negative dimensions are not allowed")
     return maximum(size, 0)
 
@@ -150,7 +153,7 @@ def stretch(x: FakeArray, shape: Shape, message: str | None = None) -> Array:
     if x.ndim <= len(shape) and all(have in (1, want) for have, want in pairs):
         return broadcast(x, shape)
     if message:
-        holds = x.ndim <= len(shape)
+        holds: Any = x.ndim <= len(shape)
         for have, want in pairs:
             holds &= (number(have) == number(want)) | (number(have) == 1)
         require_of_shapes(holds, message, x.extents, shape)

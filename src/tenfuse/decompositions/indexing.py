@@ -10,6 +10,7 @@ from tenfuse.decompositions.basics import (
     Array,
     apply,
     as_array,
+    as_item,
     broadcast,
     cast,
     full,
@@ -93,7 +94,7 @@ def scatter(
 def getitem(x: Array, key: Any) -> Array:
     x = as_array(x)
     entries, is_element = _parse(x, key)
-    if any(isinstance(entry, FakeArray) and not is_integer(entry) for entry in entries):
+    if _index_arrays(entries):
         return _select(x, entries).read()
     view = sliced(x, _without_ellipsis(x, entries))
     if is_element:
@@ -107,8 +108,8 @@ def setitem(x: Array, key: Any, values: Any) -> None:
     x = as_array(x)
     x.require_writeable()
     entries, is_element = _parse(x, key)
-    values = cast(values, x.dtype)
-    arrays = [entry for entry in entries if isinstance(entry, FakeArray) and not is_integer(entry)]
+    arrays = _index_arrays(entries)
+    values = (cast if arrays else as_item)(values, x.dtype)
     if not arrays:
         if is_element and values.ndim:
             raise ValueError("setting an array element with a sequence.")
@@ -139,7 +140,7 @@ def at(ufunc: np.ufunc, x: Array, key: Any, values: Any = None, /) -> None:
     if x.dtype == BOOL:
         name = LOGICAL_FORMS.get(name, name).replace("logical", "bitwise")
     entries, _ = _parse(x, key)
-    if not any(isinstance(entry, FakeArray) and not is_integer(entry) for entry in entries):
+    if not _index_arrays(entries):
         x[key] = getattr(np, name)(x[key], values)
     elif x.dtype.kind != "c":
         _select(x, entries).write(values, name)
@@ -201,6 +202,10 @@ def _entry(entry: Any) -> Any:
     if array.dtype.kind not in "biu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
     return array
+
+
+def _index_arrays(entries: list[Any]) -> list[FakeArray]:
+    return [entry for entry in entries if isinstance(entry, FakeArray) and not is_integer(entry)]
 
 
 def _is_mask(entry: Any) -> bool:

@@ -35,7 +35,6 @@ from tenfuse.decompositions.extents import (
 )
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import along, position, span
-from tenfuse.decompositions.ufuncs import result_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray
@@ -56,11 +55,11 @@ def _remapped(x: FakeArray, axis: int, count: Size, source: Callable[[Size], Siz
     return x.view_through(IndexMap(shape, _with_extent(index, axis, source(index[axis]))))
 
 
-def _joined(pieces: Sequence[FakeArray], axis: int, order: Sequence[int] | None = None) -> Array:
+def _joined(pieces: Sequence[FakeArray], axis: int, order: Sequence[int]) -> Array:
     """Pieces of one dtype, whose other axes agree, end to end in a new array."""
     first = pieces[0]
     starts = list(accumulate((piece.extents[axis] for piece in pieces), initial=0))
-    shape, order = _with_extent(first.extents, axis, starts[-1]), order or range(first.ndim)
+    shape = _with_extent(first.extents, axis, starts[-1])
     result = full(tuple(shape[n] for n in order), cast(0, first.dtype))
     for piece, start in zip(pieces, starts):
         window = span(result, order.index(axis), start, piece.extents[axis])
@@ -98,7 +97,8 @@ def concatenate(
         )
         for x in pieces
     ]
-    return deliver(_joined(fitted, axis, result_order(pieces, first.ndim)), out)
+    order = layout.joining_order(first.ndim, tuple(piece.steps for piece in pieces))
+    return deliver(_joined(fitted, axis, order), out)
 
 
 @register_decomposition(np.stack)
@@ -309,13 +309,17 @@ def pad(
     array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
 ) -> Array:
     a = as_array(array)
+    if isinstance(pad_width, dict):
+        raise UnsupportedError("numpy.pad with a dict of widths is not supported")
     widths = [as_shape(pair) for pair in _pairs(pad_width, a.ndim)]
     order = memory_order(a, "A")
     if mode in ("constant", "empty"):
         fills = _pairs(0 if constant_values is None else constant_values, a.ndim)
         return _padded_with_constants(a, widths, fills, order)
-    if mode not in _PAD_SOURCES or constant_values is not None:
-        raise ValueError(f"the padding mode {mode!r}, with these keywords")
+    if mode not in _PAD_SOURCES:
+        raise UnsupportedError(f"numpy.pad with mode={mode!r} is not supported")
+    if constant_values is not None:
+        raise ValueError(f"unsupported keyword arguments for mode {mode!r}")
     source, result = _PAD_SOURCES[mode], a
     for axis, ((before, after), n) in enumerate(zip(widths, a.extents)):
         message = f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
@@ -343,3 +347,13 @@ def _padded_with_constants(
         interior = span(interior, axis, before, n)
     interior.store(a.value)
     return result
+
+
+def _half_turn(sign: int, x: Array, axes: Any = None) -> Array:
+    x = as_array(x)
+    axes = as_axes(axes, x.ndim)
+    return roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
+
+
+register_decomposition(np.fft.fftshift)(partial(_half_turn, 1))
+register_decomposition(np.fft.ifftshift)(partial(_half_turn, -1))

@@ -7,12 +7,10 @@ import numpy as np
 
 from tenfuse.decompositions import float_errors, python_numbers
 from tenfuse.decompositions.basics import (
-    apply,
     as_array,
-    cast,
     is_inexact,
+    known,
     python_type,
-    scalar_if_0d,
 )
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.ufuncs import call_ufunc
@@ -55,6 +53,8 @@ def _operate(name: str, *operands: Any, out: Any = None) -> Any:
         return python_numbers.operate(name, _UFUNCS[name], *operands)
     if all(python_type(x) or isinstance(x, FakeScalar | np.generic) for x in operands):
         return _operate_on_scalars(name, *operands)
+    if name == "mul" and all(isinstance(x, FakeScalar | list | tuple) for x in operands):
+        raise UnsupportedError("repeating a list a run-time number of times is not supported")
     if name == "pow" and type(operands[1]) in (int, float) and isinstance(operands[0], FakeArray):
         shortcut = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get(
             (type(operands[1]), operands[1])
@@ -66,12 +66,9 @@ def _operate(name: str, *operands: Any, out: Any = None) -> Any:
 
 def _operate_on_scalars(name: str, *operands: Any) -> Any:
     result = call_ufunc(_UFUNCS[name], *operands)
-    if name == "pow" and result.dtype.kind == "f" and python_type(operands[1]) is float:
+    if name == "pow" and result.dtype.kind == "f" and known(as_array(operands[1])) == 0.5:
         # For scalars a power of one half is not a square root: they differ at -0 and -infinity.
-        base = cast(operands[0], result.dtype)
-        if type(operands[1]) is float and operands[1] == 0.5:
-            root = apply("absolute", result)
-            return scalar_if_0d(np.where(base == -np.inf, np.inf, root))
+        return np.where(as_array(operands[0]) == -np.inf, np.inf, abs(result))[()]
     wraps = name in ("add", "sub", "mul", "neg", "abs") and result.dtype.kind in "iu"
     if wraps and "over" in float_errors.raised():
         raise UnsupportedError("np.errstate(over='raise') on integer scalars is not supported")

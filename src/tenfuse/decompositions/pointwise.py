@@ -11,13 +11,13 @@ from tenfuse.decompositions import complex_math
 from tenfuse.decompositions.basics import (
     Array,
     apply,
-    bounds,
     cast,
     check,
     known,
     primitive,
     widened,
 )
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import Function, register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
@@ -180,7 +180,8 @@ def nextafter(x: Array, towards: Array) -> Array:
     bits = _bits(x)
     neighbour = primitive(Bitcast(x.dtype), np.where((x < towards) == (x > 0), bits + 1, bits - 1))
     tiny = np.copysign(primitive(Bitcast(x.dtype), cast(1, bits.dtype)), towards)
-    moved = np.where(x == towards, towards, np.where(x == 0, tiny, neighbour))
+    arrived = x if x.itemsize == 2 else towards  # It matters for zeros of opposite signs.
+    moved = np.where(x == towards, arrived, np.where(x == 0, tiny, neighbour))
     return np.where(np.isnan(x) | np.isnan(towards), x + towards, moved)
 
 

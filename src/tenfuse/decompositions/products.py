@@ -28,6 +28,7 @@ from tenfuse.decompositions.extents import (
     stretch,
 )
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
@@ -157,7 +158,7 @@ def cross(
         axisa = axisb = axisc = axis
     a, b = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
     if a.extents[-1] != 3 or b.extents[-1] != 3:
-        raise ValueError("the cross product of vectors whose length is not 3")
+        raise UnsupportedError("numpy.cross of vectors whose length is not 3 is not supported")
     pairs = ((1, 2), (2, 0), (0, 1))
     components = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs]
     return np.moveaxis(np.stack(components, -1).copy(), -1, axisc)
@@ -171,7 +172,11 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     if len(a) < len(v):
         return correlate(v, a, mode)[::-1].conj().copy()
     width = len(v)
-    margins = {"valid": 0, "same": (width // 2, (width - 1) // 2), "full": width - 1}
+    margins: dict[str, Any] = {
+        "valid": 0,
+        "same": (width // 2, (width - 1) // 2),
+        "full": width - 1,
+    }
     if mode not in margins:
         raise ValueError("mode must be one of 'valid', 'same', or 'full'")
     if mode == "valid":
@@ -200,7 +205,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
         squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
         return np.sqrt(squares.sum(axes, keepdims=keepdims))
     if len(axes) != 1 or isinstance(ord, str):
-        raise ValueError(f"the norm of order {ord} over {len(axes)} axes")
+        raise UnsupportedError(f"numpy.linalg.norm with ord={ord!r} over {len(axes)} axes")
     if ord == math.inf:
         return abs(x).max(axes, keepdims=keepdims, initial=0)
     if ord == -math.inf:
@@ -208,3 +213,14 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if ord == 0:
         return cast(x != 0, x.real.dtype).sum(axes, keepdims=keepdims)
     return (abs(x) ** ord).sum(axes, keepdims=keepdims) ** (1 / ord)
+
+
+@register_decomposition(np.vander)
+def vander(x: Array, N: Any = None, increasing: bool = False) -> Array:
+    x = as_array(x)
+    (rows,) = x.shape
+    factors = np.ones_like(
+        x, np.promote_types(x.dtype, INT64), shape=(rows, rows if N is None else N)
+    )
+    factors[:, 1:] = x[:, None]
+    return factors.cumprod(1)[:, :: 1 if increasing else -1].copy()

@@ -14,13 +14,14 @@ from tenfuse.decompositions.basics import (
     Array,
     apply,
     as_array,
-    bounds,
     cast,
     check,
+    known,
     python_type,
     reshaped,
 )
 from tenfuse.decompositions.extents import require, static_size
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
@@ -30,6 +31,7 @@ from tenfuse.ir.sizes import Size, interval, maximum, provably_le
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _EXACT_IN_FLOAT = 2**53
+_TOO_BIG = "a Python int in compiled code does not fit in 64 bits"
 _TOWER = [bool, int, float, complex]
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIVISIONS = ("truediv", "floordiv", "mod")
@@ -52,6 +54,8 @@ def operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     with np.errstate(all="ignore"):
         if name in _COMPARISONS:
             return FakeNumber(_compare(ufunc, *operands).value)
+        if widest is int and any(type(x) is int and not _LOWEST <= x <= _HIGHEST for x in operands):
+            raise UnsupportedError("arithmetic with an int that does not fit in 64 bits")
         arrays = [cast(x, np.dtype(widest)) for x in operands]
         if name in _DIVISIONS and (operands[1] != 0) is not True:
             check(operands[1] != 0, ZeroDivisionError, _zero_division_message(name, types))
@@ -132,7 +136,9 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
     if name == "pow" and bounds(b)[0] < 0:
         check(b >= 0, UnsupportedError, "an int to a run-time negative power, which is a float")
     result = ufunc(*operands)
-    if name == "add":
+    if name in ("add", "sub", "mul") and bounds(result) != (_LOWEST, _HIGHEST):
+        fits: Any = True
+    elif name == "add":
         fits = ((a ^ result) & (b ^ result)) >= 0
     elif name == "sub":
         fits = ((a ^ b) & (a ^ result)) >= 0
@@ -148,7 +154,7 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
         fits = (a != _LOWEST) | (b != -1)
     else:
         fits = True
-    check(fits, OverflowError, "a Python int in compiled code does not fit in 64 bits")
+    check(fits, OverflowError, _TOO_BIG)
     return result
 
 
@@ -158,11 +164,13 @@ def _power(base: Array, exponent: Array) -> Array:
         check(defined, ZeroDivisionError, "0.0 to a negative or complex power")
         result = base**exponent
     else:
-        finite = np.isfinite(exponent)
-        defined = (base != 0) | ~(finite & (exponent < 0))
-        check(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
-        real = ~(finite & np.isfinite(base) & (base < 0)) | (np.floor(exponent) == exponent)
-        check(real, UnsupportedError, "a negative float to a fractional power, which is complex")
+        finite, fixed = np.isfinite(exponent), known(exponent)
+        if fixed is None or fixed < 0:
+            defined = (base != 0) | ~(finite & (exponent < 0))
+            check(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        if fixed is None or not fixed.is_integer():
+            real = ~(finite & np.isfinite(base) & (base < 0)) | (np.floor(exponent) == exponent)
+            check(real, UnsupportedError, "a negative float to a fractional power is complex")
         result = as_array(base)[()] ** exponent[()]
     fits = ~(np.isinf(result) & np.isfinite(base) & np.isfinite(exponent))
     check(fits, OverflowError, "(34, 'Numerical result out of range')")
@@ -202,7 +210,7 @@ def to_int(x: Any) -> Any:
         check(~np.isinf(x), OverflowError, "cannot convert float infinity to integer")
     if not np.can_cast(x.dtype, INT64):
         fits = (x >= _LOWEST) & (x < -_LOWEST)
-        check(fits, OverflowError, "a Python int in compiled code does not fit in 64 bits")
+        check(fits, OverflowError, _TOO_BIG)
     x = cast(x, INT64)
     size = static_size(x)
     return FakeNumber(x.value) if size is None else number(size)

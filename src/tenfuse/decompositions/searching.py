@@ -167,6 +167,8 @@ def digitize(x: Array, bins: Array, right: bool = False) -> Array:
 
 @register_decomposition(np.interp)
 def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) -> Array:
+    if as_array(fp).dtype.kind == "c":
+        raise UnsupportedError("numpy.interp of complex values is not supported")
     x, xp, fp = (as_array(z).astype(FLOAT64, casting="safe") for z in (x, xp, fp))
     fp = conform(fp, xp.extents, "fp and xp are not of the same length.")
     require(xp.size > 0, ValueError, "array of sample points is empty")

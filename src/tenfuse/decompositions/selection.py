@@ -24,6 +24,7 @@ from tenfuse.decompositions.extents import common_shape
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.shapes import result_type
 from tenfuse.decompositions.ufuncs import aligned, call_ufunc, restored, result_order
+from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.dispatch import call
 from tenfuse.ir.dtypes import BOOL
@@ -62,6 +63,20 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     for condition, choice in reversed(pairs):
         result = where(condition, choice, result)
     return result.copy()
+
+
+@register_decomposition(np.piecewise)
+def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Array:
+    x = as_array(x)
+    if not isinstance(condlist, list) or not x.ndim:
+        raise UnsupportedError("numpy.piecewise takes an array and a list of conditions here")
+    conditions = [cast(condition, BOOL) for condition in condlist]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~reduce(operator.or_, conditions))
+    result = np.zeros_like(x)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        result[condition] = piece(x[condition], *args, **keywords) if callable(piece) else piece
+    return result
 
 
 @register_decomposition(np.choose)

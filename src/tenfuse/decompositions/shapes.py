@@ -35,6 +35,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber, number
+from tenfuse.fake.storage import Snapshot
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product
 
@@ -62,7 +63,14 @@ def reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = No
         return _like(a, view)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return FakeArray.holding(view.value)
+    return FakeArray.holding(view.value) if copy else _copied(a, view)
+
+
+def _copied(a: FakeArray, view: FakeArray) -> Array:
+    """The result of a reshape of `a` that cannot be shown to be a view."""
+    if all(isinstance(n, int) for n in (*a.extents, *a.steps)):
+        return FakeArray.holding(view.value)
+    return FakeArray(Snapshot.holding(view.value), IndexMap.identity(view.extents))
 
 
 def _resolved_shape(a: FakeArray, lengths: list[Any]) -> Shape:
@@ -89,7 +97,7 @@ def ravel(a: Array, order: str = "C") -> Array:
     a = as_array(a)
     a = a.permuted(memory_order(a, order or "C"))
     line = reshaped(a, (product(a.extents),))
-    return line if a.flags.c_contiguous else FakeArray.holding(line.value)
+    return line if a.flags.c_contiguous else _copied(a, line)
 
 
 @register_decomposition("numpy.ndarray.flatten")

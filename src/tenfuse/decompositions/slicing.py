@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array, bounds, cast, check
+from tenfuse.decompositions.basics import Array, as_array, cast, check
 from tenfuse.decompositions.extents import bind, clamped_size, require, static_size, upper_bound
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number

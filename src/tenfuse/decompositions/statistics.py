@@ -11,7 +11,6 @@ from tenfuse.decompositions.basics import (
     Array,
     as_array,
     as_dtype,
-    bounds,
     cast,
     check,
     deliver,
@@ -30,6 +29,7 @@ from tenfuse.decompositions.extents import (
     upper_bound,
 )
 from tenfuse.decompositions.indexing import scatter
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked, searchsorted
 from tenfuse.errors import UnsupportedError
@@ -257,10 +257,7 @@ def histogram(
 def _even_edges(a: Array, count: int, limits: Any) -> Array:
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    if limits is None and not isinstance(a.size, int):
-        first, last = (np.where(a.size, extreme, n)[()] for n, extreme in enumerate(_extremes(a)))
-    else:
-        first, last = limits if limits is not None else (a.min(), a.max()) if a.size else (0, 1)
+    first, last = _extremes(a) if limits is None else limits
     require(first <= last, ValueError, "the range [{}, {}] is not finite and rising", first, last)
     finite = (abs(first) < math.inf) & (abs(last) < math.inf)
     require(finite, ValueError, "range of [{}, {}] is not finite", first, last)
@@ -274,9 +271,13 @@ def _even_edges(a: Array, count: int, limits: Any) -> Array:
     return edges
 
 
-def _extremes(a: Array) -> tuple[Array, Array]:
+def _extremes(a: Array) -> Any:
+    """The least and the greatest element, or 0 and 1 if there are none."""
+    if isinstance(a.size, int):
+        return (a.min(), a.max()) if a.size else (0, 1)
     limits: Any = np.finfo(a.dtype) if is_inexact(a.dtype) else np.iinfo(a.dtype)
-    return a.min(initial=limits.max), a.max(initial=limits.min)
+    found = a.min(initial=limits.max), a.max(initial=limits.min)
+    return [np.where(a.size, extreme, default)[()] for default, extreme in enumerate(found)]
 
 
 def _even_places(a: Array, edges: Array) -> Array:

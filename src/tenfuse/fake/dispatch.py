@@ -13,13 +13,13 @@ from tenfuse.fake.trace import current_trace
 
 # The libraries whose names are paths to Python objects. Other names may end in an overload.
 _PYTHON_LIBRARIES = ("numpy.", "operator.", "builtins.", "scipy.")
+_BAD_INPUT = (TypeError, ValueError, IndexError)
 
 
 def name_of(op: Any) -> str:
     """The registry's name for an operator, such as "numpy.hypot" or "aten.add.Tensor"."""
     if isinstance(op, str):
-        alias = vars(np).get(op.removeprefix("numpy.")) if op.startswith("numpy.") else None
-        return name_of(alias) if callable(alias) else op
+        return name_of(function) if (function := _function_named(op)) else op
     if isinstance(op, np.ufunc):
         homes = (m for m in ("numpy", "scipy.special") if m in sys.modules)
         home = next((m for m in homes if vars(sys.modules[m]).get(op.__name__) is op), "ufunc")
@@ -28,6 +28,12 @@ def name_of(op: Any) -> str:
         return str(op)
     module = getattr(getattr(op, "__objclass__", op), "__module__", None) or "builtins"
     return f"{module.lstrip('_')}.{getattr(op, '__qualname__', type(op).__qualname__)}"
+
+
+def _function_named(name: str) -> Any:
+    """NumPy's function of this name, if any. It may have another, as `numpy.abs` does."""
+    found = vars(np).get(name.removeprefix("numpy.")) if name.startswith("numpy.") else None
+    return found if callable(found) else None
 
 
 def packet_of(name: str) -> str:
@@ -42,8 +48,8 @@ def lookup(name: str) -> Callable[..., Any] | None:
 
 def call(op: Any, /, *args: Any, **keywords: Any) -> Any:
     """Records `op(*args, **keywords)`, where `op` is an operator or its name."""
-    if isinstance(op, str) and op.startswith("numpy."):
-        op = vars(np).get(op.removeprefix("numpy."), op)
+    if isinstance(op, str):
+        op = _function_named(op) or op
     if isinstance(op, np.ufunc):
         return call_named("numpy.ufunc.__call__", op, *args, **keywords)
     if isinstance(owner := getattr(op, "__self__", None), np.ufunc):
@@ -57,7 +63,7 @@ def call_named(name: str, /, *args: Any, **keywords: Any) -> Any:
         raise UnsupportedError(f"{name} is not supported")
     try:
         return decomposition(*args, **keywords)
-    except (TypeError, ValueError, IndexError) as error:
+    except _BAD_INPUT as error:
         raise _verdict(error, name, decomposition, args, keywords) from None
 
 
@@ -74,22 +80,24 @@ def _verdict(
     objects, its error is the one that the user expects. If not, the gap is ours.
     """
     unsupported = UnsupportedError(f"{name} is not supported with these arguments: {error}")
-    if name.startswith(_PYTHON_LIBRARIES):
-        try:
-            real_args, real_values = _stand_in((args, tuple(keywords.values())))
-            with np.errstate(all="ignore"):
-                resolve_name(name)(*real_args, **dict(zip(keywords, real_values)))
-        except (TypeError, ValueError, IndexError) as objection:
-            return objection
-        except UnsupportedError:
-            pass
-        else:
-            return unsupported
     try:
         inspect.signature(decomposition).bind(*args, **keywords)
     except TypeError:
         return unsupported
-    return error
+    if not name.startswith(_PYTHON_LIBRARIES) or not callable(function := resolve_name(name)):
+        return error
+    try:
+        real_args, real_values = _stand_in((args, tuple(keywords.values())))
+    except UnsupportedError:
+        return error
+    try:
+        with np.errstate(all="ignore"):
+            function(*real_args, **dict(zip(keywords, real_values)))
+    except _BAD_INPUT as objection:
+        return objection
+    except ArithmeticError:  # The stand-ins' zeros are at fault.
+        pass
+    return unsupported
 
 
 def _stand_in(argument: Any) -> Any:

@@ -1,6 +1,7 @@
 """Where the elements of a window lie in memory, and what NumPy concludes from that."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -53,22 +54,31 @@ def stride_order(shape: Shape, strides: Shape) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def iteration_order(rank: int, operand_strides: tuple[Shape, ...]) -> tuple[int, ...]:
-    """The axes from outermost to innermost as a ufunc visits them, and lays out its result.
+    """The axes from outermost to innermost as a ufunc visits them, and lays out its result."""
+    return _agreed_order(range(rank)[::-1], operand_strides, operator.lt)[::-1]
 
-    An axis moves inwards past another only if every operand that runs along both agrees.
-    """
-    operands = [[0.0] * (rank - len(strides)) + _magnitudes(strides) for strides in operand_strides]
-    inner_first: list[int] = []
-    for axis in reversed(range(rank)):
-        place = len(inner_first)
-        for position, other in reversed(list(enumerate(inner_first))):
-            votes = [steps[axis] < steps[other] for steps in operands if steps[axis] * steps[other]]
+
+def joining_order(rank: int, operand_strides: tuple[Shape, ...]) -> tuple[int, ...]:
+    """The same for `concatenate`, which settles ties from the outermost axis."""
+    return _agreed_order(range(rank), operand_strides, operator.gt)
+
+
+def _agreed_order(
+    axes: range, operand_strides: tuple[Shape, ...], precedes: Callable[[float, float], bool]
+) -> tuple[int, ...]:
+    """An axis moves before another only if every operand that runs along both agrees."""
+    operands = [[0.0] * (len(axes) - len(each)) + _magnitudes(each) for each in operand_strides]
+    order: list[int] = []
+    for axis in axes:
+        place = len(order)
+        for position, other in reversed(list(enumerate(order))):
+            votes = [precedes(s[axis], s[other]) for s in operands if s[axis] and s[other]]
             if not all(votes):
                 break
             if votes:
                 place = position
-        inner_first.insert(place, axis)
-    return tuple(reversed(inner_first))
+        order.insert(place, axis)
+    return tuple(order)
 
 
 def inverse(order: Sequence[int]) -> tuple[int, ...]:

@@ -44,7 +44,10 @@ class Storage:
 
 
 class Snapshot(Storage):
-    """The contents of a real array, which a recorded write would never reach."""
+    """A copy of what, to NumPy, is or may be other memory, which a write would never reach."""
 
     def change(self, op: Primitive, *operands: Value) -> None:
-        raise UnsupportedError("a write to an array that was made outside the compiled code")
+        raise UnsupportedError(
+            "a write to an array that compiled code holds only as a copy: one that was made "
+            "outside it, or a reshape that is a view or a copy depending on run-time sizes"
+        )
