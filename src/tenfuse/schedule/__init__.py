@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph
+from tenfuse.schedule.independence import flatten_branches, lift_loops, thread_loops
 from tenfuse.schedule.layout import align_rows
 from tenfuse.schedule.listing import listing
 from tenfuse.schedule.loops import Program
@@ -20,9 +21,12 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: M
     """The steps that compute `graph`, given the strides of its parameters."""
     program = lower(graph, strides, machine)
     merge_nests(program)
+    while lift_loops(program) or flatten_branches(program):
+        merge_nests(program)
     if machine.cache_bytes:
         align_rows(program)
         tile_products(program, machine)
+        thread_loops(program)
         form_sweeps(program, machine.cache_bytes)
     plan_memory(program)
     if os.environ.get("TENFUSE_DEBUG"):

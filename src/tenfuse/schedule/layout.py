@@ -8,7 +8,7 @@ from collections import Counter
 
 from tenfuse.ir.sizes import slope
 from tenfuse.schedule.buffers import Space, packed
-from tenfuse.schedule.loops import CallHost, Kind, Nest, Program, buffers_of, walk
+from tenfuse.schedule.loops import Kind, Nest, Program, handled_whole, walk
 
 _LONGEST_PADDED_ROW = 128
 
@@ -30,9 +30,8 @@ def row_pitch(nest: Nest, outer: int, reads_only: bool = False) -> int | None:
 
 
 def align_rows(program: Program) -> None:
-    steps = list(walk(program.steps))
-    settled = {b for step in steps if isinstance(step, CallHost) for b in buffers_of(step)}
-    for nest in steps:
+    settled = handled_whole(program.steps)
+    for nest in walk(program.steps):
         if not isinstance(nest, Nest) or nest.kind is not Kind.MAP or len(nest.extents) < 2:
             continue
         for buffer, index, *_ in nest.stores:

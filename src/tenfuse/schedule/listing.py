@@ -6,6 +6,7 @@ from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.loops import (
     CallHost,
     Choose,
+    Exchange,
     Let,
     Nest,
     Program,
@@ -61,6 +62,8 @@ def _statements(step: Step, names: dict[Buffer, str]) -> Iterator[str]:
             yield f"{step.node.op} that {_name(step.condition)}"
         case CallHost():
             yield f"{step.node.op} on {', '.join(names[buffer] for buffer in buffers_of(step))}"
+        case Exchange():
+            yield f"exchange {names[step.first]}, {names[step.second]}"
         case Sweep():
             yield f"sweep of {step.count} tasks"
 

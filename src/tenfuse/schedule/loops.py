@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Axis, Index, axes_of
-from tenfuse.ir.sizes import Shape, Size, Symbol, provably_le
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, provably_le
 from tenfuse.schedule.buffers import Buffer, capacity
 from tenfuse.schedule.scalars import Load, Rewriter, Scalar, data_in, in_order, load
+
+LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
 
 
 class Store(NamedTuple):
@@ -91,11 +93,14 @@ class Nest:
         index: Index,
         guards: Sequence[Size] = (),
         fetch: Callable[[Buffer, Index], Scalar] = load,
+        values: Mapping[Symbol, Size] | None = None,
         **changes: Any,
     ) -> Nest:
-        """The same body in another box, whose points are this nest's points `index`."""
-        values: Mapping[Symbol, Size] = dict(zip(self.axes, index, strict=True))
-        rewriter = Rewriter(values, fetch)
+        """The same body in another box, whose points are this nest's points `index`.
+
+        `values` replace other symbols too.
+        """
+        rewriter = Rewriter({**dict(zip(self.axes, index, strict=True)), **(values or {})}, fetch)
         stores = []
         for store in self.stores:
             conditions = dict.fromkeys([*rewriter.sizes(store.guards), *guards])
@@ -163,6 +168,14 @@ class CallHost:
 
 
 @dataclass(eq=False)
+class Exchange:
+    """Two buffers of one layout swap their memory, and so their contents, for all later steps."""
+
+    first: Buffer
+    second: Buffer
+
+
+@dataclass(eq=False)
 class Sweep:
     """`count` tasks that threads share: each thread runs `body` once, for `begin` up to `end`.
 
@@ -176,7 +189,7 @@ class Sweep:
     nests: list[Nest]
 
 
-Step: TypeAlias = Nest | Let | Repeat | Choose | Require | CallHost | Sweep
+Step: TypeAlias = Nest | Let | Repeat | Choose | Require | CallHost | Exchange | Sweep
 
 
 @dataclass(eq=False)
@@ -222,6 +235,33 @@ def buffers_of(step: Step) -> list[Buffer]:
     """What `step` itself reads or writes, leaving aside the steps inside it."""
     if isinstance(step, Nest):
         return [access.buffer for access in step.accesses]
+    if isinstance(step, Exchange):
+        return [step.first, step.second]
     if isinstance(step, CallHost):
         return [place.buffer for place in (*step.operands, *step.results) if place]
     return [scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)]
+
+
+def users_of(steps: Sequence[Step]) -> dict[Buffer, set[Step]]:
+    users: dict[Buffer, set[Step]] = {}
+    for step in walk(steps):
+        for buffer in buffers_of(step):
+            users.setdefault(buffer, set()).add(step)
+    return users
+
+
+def handled_whole(steps: Sequence[Step]) -> set[Buffer]:
+    """The buffers that are used other than by loads and stores, and so must stay as they are."""
+    handlers = (step for step in walk(steps) if isinstance(step, CallHost | Exchange))
+    return {buffer for step in handlers for buffer in buffers_of(step)}
+
+
+def work(step: Step) -> float:
+    """Rough time at the largest sizes, in additions of one element."""
+    if isinstance(step, Nest):
+        return step.work
+    inside = 1 + sum(work(inner) for block in blocks_of(step) for inner in block)
+    if not isinstance(step, Repeat):
+        return inside
+    trips = math.inf if step.stop is None else interval(step.stop - step.start)[1]
+    return max(trips, 1) * inside

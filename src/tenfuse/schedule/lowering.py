@@ -7,6 +7,7 @@ and reads the elements about to change is computed into memory of its own.
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,9 +31,10 @@ from tenfuse.ops import (
     Scatter,
     Update,
 )
-from tenfuse.schedule.buffers import Buffer, Space
+from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import may_overlap, varies
-from tenfuse.schedule.elements import Elements, is_unrolled, parts_of
+from tenfuse.schedule.elements import Elements, is_invertible, is_unrolled, parts_of
+from tenfuse.schedule.exchanges import Exchanges, is_worth_exchanging
 from tenfuse.schedule.inlining import Inlining, origin
 from tenfuse.schedule.loops import (
     CallHost,
@@ -56,6 +58,7 @@ from tenfuse.schedule.scalars import (
     as_size,
     cast,
     in_order,
+    literal,
     load,
     position,
 )
@@ -77,6 +80,7 @@ class _Scope:
     tenants: dict[Buffer, list[Value]] = field(default_factory=dict)
     # Those of them that must end up holding a particular value.
     reserved: set[Buffer] = field(default_factory=set)
+    repeats: bool = False  # Whether this is inside a loop.
 
 
 class _Lowering:
@@ -87,6 +91,8 @@ class _Lowering:
         self.scope = _Scope(ChainMap(), _last_uses(graph))
         self.lazy_users: defaultdict[Value, list[Value]] = defaultdict(list)
         self.serials: dict[Value, int] = {}
+        self.exchanges = Exchanges()
+        self.may_fail = False  # Whether the outermost loop can end the run half-way.
 
     def program(self, graph: Graph, strides: Sequence[tuple[int, ...] | None]) -> Program:
         for parameter, layout in zip(graph.parameters, strides, strict=True):
@@ -107,7 +113,7 @@ class _Lowering:
 
     def _output(self, value: Value) -> Buffer:
         buffer = self.scope.homes.get(value)
-        if not (buffer and buffer.space is Space.SHARED):
+        if not (buffer and buffer.space is Space.SHARED) or buffer in self.exchanges.ever:
             buffer = Buffer.holding(value.type)
             self._copy(value, buffer, IndexMap.identity(value.shape))
         buffer.space = Space.OUTPUT
@@ -125,7 +131,10 @@ class _Lowering:
                 self.result.constants[buffer] = constant.array
                 self.scope.homes[node.outputs[0]] = buffer
             case Empty(type_):
-                self._settle(node.outputs[0], Buffer.holding(type_))
+                buffer = self._settle(node.outputs[0], Buffer.holding(type_))
+                # Later passes take a buffer's life to begin at its first store.
+                mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype))
+                self._emit((min(buffer.nbytes, 1),), [mark])
             case Update(window) if self._updates_in_place(node):
                 self._update(node, window)
             case Scatter():
@@ -178,18 +187,27 @@ class _Lowering:
 
     def _copy(self, value: Value, buffer: Buffer, window: IndexMap, *nodes: Node) -> None:
         """`buffer[window] = value`, through a temporary if that reads what it overwrites."""
+        if self._overwrites_source(value, buffer, window):
+            self._materialise(value)
         elements, index = self._elements(), index_of(value.shape)
         stores = [
             Store(buffer, window.index + part, elements.at(value, index, part))
             for part in parts_of(value)
         ]
-        written = [store.index for store in stores]
-        read = _indices_read(buffer, (store.value for store in stores))
-        if any(may_overlap(a, b) for a in read if a not in written for b in written):
-            self._materialise(value)
-            self._copy(value, buffer, window, *nodes)
-        else:
-            self._emit(value.shape, stores, elements.nodes.union(nodes))
+        self._emit(value.shape, stores, elements.nodes.union(nodes))
+
+    def _overwrites_source(self, value: Value, buffer: Buffer, window: IndexMap) -> bool:
+        """Whether `buffer[window] = value` would store at one point what it loads at another."""
+        written = [window.index + part for part in parts_of(value)]
+        read = self._indices_read(value, buffer)
+        return any(may_overlap(a, b) for a in read if a not in written for b in written)
+
+    def _indices_read(self, value: Value, buffer: Buffer) -> list[Index]:
+        if buffer not in self.scope.tenants:
+            return []
+        elements, index = self._elements(), index_of(value.shape)
+        scalars = in_order(elements.at(value, index, part) for part in parts_of(value))
+        return [s.index for s in scalars if isinstance(s, Load) and s.buffer is buffer]
 
     def _combine(self, node: Node) -> None:
         (value,) = node.outputs
@@ -259,8 +277,7 @@ class _Lowering:
                 remaining += [tenant] if live else []
         scope.tenants[buffer] = remaining
         for value in sorted(needed, key=lambda value: self.serials.get(value, -1)):
-            elements, at = self._elements(), index_of(value.shape)
-            read = _indices_read(buffer, (elements.at(value, at, p) for p in parts_of(value)))
+            read = self._indices_read(value, buffer)
             if any(index is None or may_overlap(index, other) for other in read):
                 self._materialise(value)
 
@@ -277,9 +294,29 @@ class _Lowering:
         (value,), (base, piece) = node.outputs, node.inputs
         whole = window.is_identity(base.shape) and not self._is_free(base, value)
         buffer = self._inherit(None if whole else base, value)
+        mostly = 1.4 * math.prod(map(capacity, piece.shape)) >= math.prod(map(capacity, base.shape))
+        may_rebuild = mostly and is_invertible(window) and self._can_exchange(buffer)
+        if may_rebuild and self._overwrites_source(piece, buffer, window):
+            self._exchange(buffer, self._materialise(value))
+            return
         self._evict(buffer, window.index)
         self._copy(piece, buffer, window, node)
         self._settle(value, buffer)
+
+    def _can_exchange(self, buffer: Buffer) -> bool:
+        # A run that fails must leave the arguments as far on as the eager program would have.
+        settled = buffer.space is Space.INPUT and self.may_fail
+        allowed = self.machine.exchanges and self.scope.repeats and buffer in self.scope.tenants
+        return allowed and not settled and is_worth_exchanging(buffer)
+
+    def _exchange(self, a: Buffer, b: Buffer) -> None:
+        scope = self.scope
+        scope.steps += self.exchanges.exchange(a, b)
+        moved = {old: [v for v in scope.tenants[old] if scope.homes[v] is old] for old in (a, b)}
+        scope.tenants |= {a: [], b: []}
+        for old, new in ((a, b), (b, a)):
+            for value in moved[old]:
+                self._settle(value, new)
 
     def _scatter(self, node: Node, op: Scatter) -> None:
         (value,), (base, piece, *indices) = node.outputs, node.inputs
@@ -308,16 +345,24 @@ class _Lowering:
     def _deliver(self, buffers: Sequence[Buffer], values: Sequence[Value]) -> None:
         """Puts each value in its buffer, as if all at once."""
         for done, (buffer, value) in enumerate(zip(buffers, values, strict=True), start=1):
-            if self.scope.homes.get(value) is not buffer:
+            whole, exchanges = IndexMap.identity(value.shape), self._can_exchange(buffer)
+            if exchanges and self._overwrites_source(value, buffer, whole):
+                self._materialise(value)
+            home = self.scope.homes.get(value)
+            if home is buffer:
+                continue
+            if exchanges and home and home not in buffers[:done] and self._can_exchange(home):
+                self._exchange(buffer, home)
+            else:
                 self._evict(buffer, None, keep=values[done:])
-                self._copy(value, buffer, IndexMap.identity(value.shape))
+                self._copy(value, buffer, whole)
 
     # Regions and host calls
 
     @contextmanager
     def _inside(self, region: Graph) -> Iterator[list[Step]]:
         outer = self.scope
-        self.scope = _Scope(outer.homes.new_child(), _last_uses(region))
+        self.scope = _Scope(outer.homes.new_child(), _last_uses(region), repeats=outer.repeats)
         yield self.scope.steps
         self.scope = outer
 
@@ -332,12 +377,16 @@ class _Lowering:
             state.append(self._inherit(first, last, state))
         for buffer in state:
             self._evict(buffer, None, keep=body.captures())
+        if not self.scope.repeats:
+            self.may_fail = node.has_effect
         with self._inside(body) as steps:
+            self.scope.repeats = True
             self._reserve([*state, *flags], [*body.parameters, *[None] * len(flags)])
             self._lower_nodes(body)
             self._deliver([*flags, *state], body.results[1 - len(flags) :])
         test = load(flags[0], ()) if flags else None
-        self.scope.steps.append(Repeat(op.counter, 0, op.trips, steps, test))
+        loop: list[Step] = [Repeat(op.counter, 0, op.trips, steps, test)]
+        self.scope.steps += loop if self.scope.repeats else self.exchanges.around(loop)
         for value, buffer in zip(node.outputs, state):
             self._settle(value, buffer)
 
@@ -396,10 +445,6 @@ def _is_pair(real: Load, imag: Scalar) -> bool:
     buffer = real.buffer
     paired = buffer.strides[-1:] == (1,) and not any(step % 2 for step in buffer.strides[:-1])
     return paired and real.index[-1] == 0 and imag is load(buffer, (*real.index[:-1], 1))
-
-
-def _indices_read(buffer: Buffer, roots: Iterable[Scalar]) -> list[Index]:
-    return [s.index for s in in_order(roots) if isinstance(s, Load) and s.buffer is buffer]
 
 
 def _last_uses(graph: Graph) -> dict[Value, int]:

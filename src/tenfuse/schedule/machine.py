@@ -12,5 +12,6 @@ class Machine:
     column_chunk: int  # and along any other, before it is split into partial sums.
     # A core's own cache. With none, nests are neither tiled nor grouped into sweeps.
     cache_bytes: int | None
+    exchanges: bool = False  # Whether buffers can swap their memory at run time.
     vector_bytes: int = 16
     vector_registers: int = 16

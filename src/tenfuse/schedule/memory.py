@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from itertools import count
 
 from tenfuse.schedule.buffers import Buffer, Space
-from tenfuse.schedule.loops import Program, Repeat, Step, Sweep, blocks_of, buffers_of, walk
+from tenfuse.schedule.loops import (
+    Exchange,
+    Program,
+    Repeat,
+    Step,
+    Sweep,
+    blocks_of,
+    buffers_of,
+    walk,
+)
 
 _ALIGNMENT = 64
 
@@ -42,7 +51,9 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, list[int]]:
 
     for step in steps:
         visit(step)
-    return lives
+    # After an exchange, a buffer's memory holds whatever its partner does.
+    exchanges = [step for step in walk(steps) if isinstance(step, Exchange)]
+    return lives | {buffer: [0, next(clock)] for step in exchanges for buffer in buffers_of(step)}
 
 
 def _pack(lives: dict[Buffer, list[int]]) -> int:

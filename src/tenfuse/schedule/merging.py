@@ -16,7 +16,15 @@ from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, constant_part
 from tenfuse.schedule.buffers import Buffer, capacity
 from tenfuse.schedule.dependence import cluster, conflicts, follows, rewrite_runs
-from tenfuse.schedule.loops import CallHost, Kind, Nest, Program, Store, scalars_of, walk
+from tenfuse.schedule.loops import (
+    Kind,
+    Nest,
+    Program,
+    Store,
+    handled_whole,
+    scalars_of,
+    walk,
+)
 from tenfuse.schedule.scalars import Load, Scalar, apply, holds, load
 
 _LARGEST_BODY = 4000  # Scalars; code generation slows down on longer ones.
@@ -29,9 +37,7 @@ _Shift: TypeAlias = tuple[int, ...]
 def merge_nests(program: Program) -> None:
     nests = [step for step in walk(program.steps) if isinstance(step, Nest)]
     writers = Counter(b for nest in nests for b in {store.buffer for store in nest.stores})
-    for step in walk(program.steps):
-        if isinstance(step, CallHost):
-            writers.update(place.buffer for place in step.results if place)
+    writers.update([*handled_whole(program.steps)] * 2)
     whole = {buffer for buffer, count in writers.items() if count == 1 and buffer.is_temporary}
     rewrite_runs(program.steps, lambda run: [g.merged(whole) for g in cluster(run, _Group)])
     while _drop_unread_stores(program):
@@ -174,11 +180,9 @@ def _common_box(shifts: dict[Nest, _Shift]) -> tuple[_Shift, tuple[Size, ...]]:
 
 
 def _drop_unread_stores(program: Program) -> bool:
-    read = set()
+    read = handled_whole(program.steps)
     for step in walk(program.steps):
         read |= {scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)}
-        if isinstance(step, CallHost):
-            read |= {place.buffer for place in step.operands}
     dropped = False
 
     def pruned(run: list[Nest]) -> list[Nest]:

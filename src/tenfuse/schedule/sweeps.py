@@ -7,25 +7,20 @@ before its own to fill that buffer, so it never needs what another thread has st
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import cluster, conflicts, follows, rewrite_runs
-from tenfuse.schedule.loops import Access, Kind, Nest, Program, Step, buffers_of, walk
+from tenfuse.schedule.loops import LEAST_PARALLEL_WORK, Access, Kind, Nest, Program, Step, users_of
 from tenfuse.schedule.tiling import Level, Stage, Window, row_bytes, tile
 
-_LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
 _ENOUGH_ROWS = 48  # To share evenly among threads.
 _LEAST_ROW = 1024  # Bytes, below which a deeper axis is not worth sweeping.
 
 
 def form_sweeps(program: Program, cache_bytes: int) -> None:
-    users: defaultdict[Buffer, set[Step]] = defaultdict(set)
-    for step in walk(program.steps):
-        for buffer in buffers_of(step):
-            users[buffer].add(step)
+    users = users_of(program.steps)
 
     def swept(run: list[Nest]) -> list[Step]:
         plans = cluster(run, lambda nest: _Plan(nest, 0, users))
@@ -36,7 +31,7 @@ def form_sweeps(program: Program, cache_bytes: int) -> None:
 
 def _steps(plan: _Plan, cache_bytes: int) -> Sequence[Step]:
     nests = list(reversed(plan.stages))
-    if not plan.sweeps or sum(nest.work for nest in nests) < _LEAST_PARALLEL_WORK:
+    if not plan.sweeps or sum(nest.work for nest in nests) < LEAST_PARALLEL_WORK:
         return nests
     levels = [plan.level()]
     rows = capacity(nests[0].extents[0])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from tenfuse import runtime
@@ -19,12 +20,13 @@ from tenfuse.backends.description import (
 )
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph
-from tenfuse.ir.sizes import Symbol, interval
+from tenfuse.ir.sizes import Symbol
 from tenfuse.schedule import schedule
 from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.loops import (
     CallHost,
     Choose,
+    Exchange,
     Let,
     Nest,
     Program,
@@ -35,6 +37,7 @@ from tenfuse.schedule.loops import (
     blocks_of,
     buffers_of,
     walk,
+    work,
 )
 from tenfuse.schedule.machine import Machine
 
@@ -50,6 +53,7 @@ def machine_of(target: Target) -> Machine:
         row_chunk=8192,
         column_chunk=32,
         cache_bytes=target.l2_bytes,
+        exchanges=True,
         vector_bytes=target.vector_bytes,
         vector_registers=target.vector_registers,
     )
@@ -58,13 +62,12 @@ def machine_of(target: Target) -> Machine:
 def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
     program = schedule(graph, request.strides, machine_of(target))
     emitter = _Emitter(request, program, target)
-    emitter.main()
     return request.describe(
         program,
         device="cpu",
         target=target.cpu,
         features=tuple(name[1:] for name in target.features.split(",") if name.startswith("+")),
-        code=compile_object(emitter.module, target, scalar_passes=bool(emitter.registers)),
+        code=compile_object(emitter.module, target, scalar_passes=True),
         support=support_object(target),
         kernels=tuple(
             describe_host_kernel(part)
@@ -88,15 +91,6 @@ def _kernels(steps: Sequence[Step]) -> Iterator[list[Nest] | CallHost]:
                 yield from (kernel for block in blocks_of(step) for kernel in _kernels(block))
 
 
-def _work(step: Step) -> float:
-    if isinstance(step, Nest | Sweep):
-        return sum(nest.work for nest in (step.nests if isinstance(step, Sweep) else [step]))
-    trips = 1.0
-    if isinstance(step, Repeat):
-        trips = float("inf") if step.stop is None else max(interval(step.stop - step.start)[1], 1)
-    return trips * (1 + sum(_work(inner) for block in blocks_of(step) for inner in block))
-
-
 def _used(steps: Sequence[Step]) -> dict[Buffer, None]:
     return {buffer: None for step in walk(steps) for buffer in buffers_of(step)}
 
@@ -104,38 +98,29 @@ def _used(steps: Sequence[Step]) -> dict[Buffer, None]:
 class _Emitter:
     def __init__(self, request: Request, program: Program, target: Target) -> None:
         self.request, self.program, self.module = request, program, Module(target)
-        given = [*program.inputs, *program.outputs, *program.constants]
-        self.slots = {buffer: slot for slot, buffer in enumerate(given)}
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
         self.polls = False
-        # A scalar that only the main function sees can be kept in a register.
-        seen = _used([step for step in walk(program.steps) if isinstance(step, Sweep | CallHost)])
-        self.registers = [
-            buffer
-            for buffer in _used(program.steps)
-            if buffer.space is Space.SHARED and not buffer.shape and buffer not in seen
-        ]
-
-    def main(self) -> None:
-        function = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
-        self.slot_table, self.context = function.arguments
-        arena = _pointer_at(function, self.context, _ARENA)
-        pointers = self._pointers(function, _used(self.program.steps), self.slot_table, arena)
-        pointers |= {buffer: function.alloca("i64", 8) for buffer in self.registers}
-        self._steps(self.program.steps, function, pointers, {})
-        function.do("ret i32 0")
-
-    def _pointers(
-        self, function: Function, buffers: Iterable[Buffer], slots: str, arena: str, own: str = ""
-    ) -> dict[Buffer, str]:
-        """Where each buffer is; `own` is this thread's part of the arena."""
-        return {
-            buffer: _pointer_at(function, slots, self.slots[buffer])
-            if buffer in self.slots
-            else function.address(own if buffer.space is Space.PRIVATE else arena, buffer.offset)
-            for buffer in buffers
-            if own or buffer.space is not Space.PRIVATE
+        self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
+        slots, self.context = self.main.arguments
+        self.arena = _pointer_at(self.main, self.context, _ARENA)
+        given = {
+            b: k for k, b in enumerate([*program.inputs, *program.outputs, *program.constants])
         }
+        steps = list(walk(program.steps))
+        shared_out = _used([step for step in steps if isinstance(step, Sweep | CallHost)])
+        pointers = {}
+        for buffer in _used(program.steps):
+            if buffer in given:
+                pointers[buffer] = _pointer_at(self.main, slots, given[buffer])
+            elif buffer.space is Space.SHARED:
+                pointers[buffer] = _place(self.main, buffer, self.arena, buffer in shared_out)
+        # An exchanged buffer's pointer is a variable.
+        exchanged = _used([step for step in steps if isinstance(step, Exchange)])
+        self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in exchanged}
+        for buffer, cell in self.cells.items():
+            self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
+        self._steps(program.steps, self.main, pointers, {})
+        self.main.do("ret i32 0")
 
     def _steps(
         self,
@@ -145,7 +130,9 @@ class _Emitter:
         bound: dict[Symbol, Vec],
     ) -> None:
         for step in steps:
-            point = Point(function, pointers, bound)
+            cells = self.cells if function is self.main else {}
+            current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
+            point = Point(function, ChainMap(current, pointers), bound)
             match step:
                 case Nest():
                     emit_nest(step, point)
@@ -157,14 +144,10 @@ class _Emitter:
                         branch.otherwise()
                         self._steps(step.otherwise, function, pointers, bound)
                 case Repeat():
-                    start = point.integers.first(step.start)
-                    stop = point.integers.first(2**63 - 1 if step.stop is None else step.stop)
-                    with function.loop(start, stop) as loop:
-                        if step.proceed:
-                            loop.leave_if(~point.value(step.proceed))
-                        self._poll(step, function)
-                        inner = {**bound, step.counter: loop.index}
-                        self._steps(step.body, function, pointers, inner)
+                    self._repeat(step, point, pointers)
+                case Exchange(first, second):
+                    function.do(f"store ptr {current[first]}, ptr {cells[second]}")
+                    function.do(f"store ptr {current[second]}, ptr {cells[first]}")
                 case Require():
                     self._require(step, point)
                 case CallHost():
@@ -172,15 +155,24 @@ class _Emitter:
                 case Sweep():
                     self._sweep(step, point)
 
-    def _poll(self, loop: Repeat, function: Function) -> None:
-        """Lets Ctrl-C end a loop that may run long."""
-        in_main = function is self.module.functions["tenfuse_main"]
-        if in_main and _work(loop) >= _LEAST_INTERRUPTIBLE_WORK:
-            self.polls = True
-            flag = _pointer_at(function, self.context, _INTERRUPT)
-            raised = Vec(function, function.emit(f"load volatile i32, ptr {flag}"), INT32)
-            with function.branch(raised.ne(0), rare=True):
-                _leave(function, function.constant(_INTERRUPTED, INT32))
+    def _repeat(self, step: Repeat, point: Point, pointers: dict[Buffer, str]) -> None:
+        function, integers = point.function, point.integers
+        stop = integers.first(2**63 - 1 if step.stop is None else step.stop)
+        with function.loop(integers.first(step.start), stop) as loop:
+            if step.proceed:
+                loop.leave_if(~point.value(step.proceed))
+            if function is self.main and work(step) >= _LEAST_INTERRUPTIBLE_WORK:
+                self._poll()
+            bound = {**integers.bound, step.counter: loop.index}
+            self._steps(step.body, function, pointers, bound)
+
+    def _poll(self) -> None:
+        """Ends the run if the user has pressed Ctrl-C."""
+        self.polls, function = True, self.main
+        flag = _pointer_at(function, self.context, _INTERRUPT)
+        raised = Vec(function, function.emit(f"load volatile i32, ptr {flag}"), INT32)
+        with function.branch(raised.ne(0), rare=True):
+            _leave(function, function.constant(_INTERRUPTED, INT32))
 
     def _require(self, step: Require, point: Point) -> None:
         function = point.function
@@ -207,29 +199,39 @@ class _Emitter:
             _leave(function, status)
 
     def _sweep(self, step: Sweep, point: Point) -> None:
+        """Calls the pool with a new task function, whose closure holds pointers and symbols."""
         name, outer = f"sweep{len(self.module.functions)}", point.integers.bound
         task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
         closure, *range_and_worker = task.arguments
         begin, end, worker = (Vec(task, argument, INT64) for argument in range_and_worker)
-        slots, arena = _pointer_at(task, closure, 0), _pointer_at(task, closure, 1)
-        own = task.address(arena, worker * self.program.private_bytes + self.program.shared_bytes)
+        used = _used(step.body)
+        passed = [buffer for buffer in used if buffer.space is not Space.PRIVATE]
+        own_start = worker * self.program.private_bytes + self.program.shared_bytes
+        own = task.address(_pointer_at(task, closure, 0), own_start)
+        pointers = {buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, 1)}
+        pointers |= {buffer: _place(task, buffer, own) for buffer in used if buffer not in pointers}
         bound = {
             symbol: task.load(task.address(closure, field, INT64), INT64)
-            for field, symbol in enumerate(outer, start=2)
+            for field, symbol in enumerate(outer, start=1 + len(passed))
         }
-        pointers = self._pointers(task, _used(step.body), slots, arena, own)
         self._steps(step.body, task, pointers, {**bound, step.begin: begin, step.end: end})
         task.do("ret void")
 
-        function = point.function
-        shared = [self.slot_table, _pointer_at(function, self.context, _ARENA)]
-        record = _record(function, [*(_as_integer(function, p) for p in shared), *outer.values()])
-        parallel, pool = (_pointer_at(function, self.context, f) for f in (_PARALLEL, _POOL))
-        count = point.integers.first(step.count)
-        with function.branch(count > 0):
-            function.do(
-                f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})"
-            )
+        main, count = self.main, point.integers.first(step.count)
+        addresses = [
+            _as_integer(main, p) for p in (self.arena, *(point.pointers[b] for b in passed))
+        ]
+        record = _record(main, [*addresses, *outer.values()])
+        parallel, pool = (_pointer_at(main, self.context, field) for field in (_PARALLEL, _POOL))
+        with main.branch(count > 0):
+            main.do(f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})")
+
+
+def _place(function: Function, buffer: Buffer, arena: str, escapes: bool = False) -> str:
+    """A temporary's pointer. A scalar of one function is on its stack, to become a register."""
+    if buffer.shape or escapes:
+        return function.address(arena, buffer.offset)
+    return function.alloca("i64", 8)
 
 
 def _pointer_at(function: Function, table: str, field: int) -> str:
