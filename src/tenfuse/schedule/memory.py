@@ -18,6 +18,8 @@ from tenfuse.schedule.loops import (
 )
 
 _ALIGNMENT = 64
+# Kept free at each end. A masked load is slow if its unused lanes lie on a page that is not there.
+_MARGIN = 512
 
 
 def plan_memory(program: Program) -> None:
@@ -62,10 +64,10 @@ def _pack(lives: dict[Buffer, list[int]]) -> int:
     for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):
         first, last = lives[buffer]
         size = buffer.nbytes + -buffer.nbytes % _ALIGNMENT
-        buffer.offset = 0
+        buffer.offset = _MARGIN
         for start, end, *_ in sorted(p for p in placed if p[2] <= last and first <= p[3]):
             if start - buffer.offset >= size:
                 break
             buffer.offset = max(buffer.offset, end)
         placed.append((buffer.offset, buffer.offset + size, first, last))
-    return max((end for _, end, *_ in placed), default=0)
+    return max((end + _MARGIN for _, end, *_ in placed), default=0)

@@ -17,6 +17,10 @@ from tenfuse.ir.sizes import Size, Symbol, constant_part, slope, substitute, sym
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.scalars import Datum
 
+_LINE_BYTES = 64
+_PREFETCH_BYTES = 1024
+_PREFETCH_VECTORS = 8
+
 
 class Write(NamedTuple):
     """`value` goes to `address` in the lanes of `mask`; with no mask, in all."""
@@ -91,6 +95,16 @@ class Memory:
                     for write in group
                 }
                 self._store_run(run, parts)
+
+    def prefetch(self, address: Size, step: int) -> None:
+        """Asks for the cache lines that a stream, now at `address`, will reach before long."""
+        function, nbytes = self.function, abs(step) * self.lanes * self.dtype.itemsize
+        here = self._at(self.integers.first(address))
+        function.module.declare("llvm.prefetch.p0", "void", ["ptr", "i32", "i32", "i32"])
+        ahead = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
+        for offset in range(ahead, ahead + nbytes, _LINE_BYTES):
+            line = function.address(here, offset if step > 0 else -offset)
+            function.do(f"call void @llvm.prefetch.p0(ptr {line}, i32 0, i32 3, i32 1)")
 
     def _runs(self, address: Size) -> list[_Run] | None:
         """`address` as evenly spaced lanes: one run, or one from each row's start onwards."""

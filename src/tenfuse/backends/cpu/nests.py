@@ -14,15 +14,16 @@ from tenfuse.backends.cpu.access import limits
 from tenfuse.backends.cpu.integers import Lanes, is_certain, linearised
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.point import Point
-from tenfuse.backends.cpu.shaping import shape
+from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE, shape
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
 from tenfuse.ops.reduction import identity
+from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.dependence import ends, varies
 from tenfuse.schedule.loops import Kind, Nest, Store
 from tenfuse.schedule.scalars import Apply, Holds, Load, Scalar
 
-_LONGEST_PEELED_BODY = 2500  # In additions. Masks are a small part of a longer one.
+_LONGEST_PEELED_BODY = 500  # In additions. Masks are a small part of a longer one.
 _FEWEST_PEELED_VECTORS = 3
 
 
@@ -99,14 +100,17 @@ class _Loops:
         function, lanes = self.function, self.lanes
         on_axis = None if axis.extent % lanes == 0 else axis.extent - 1 - axis.expr
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
-        edges = self._edges(axis)
+        edges, streams = self._edges(axis), self._streams(axis)
         cost = sum(
             scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
         )
         long = interval(axis.extent)[1] >= _FEWEST_PEELED_VECTORS * lanes
 
         def body(first: Vec, lanes: Lanes, totals: list[Vec]) -> list[Vec]:
-            return self.level(axis.position + 1, point.inner(axis, first, lanes), totals)
+            inner = point.inner(axis, first, lanes)
+            for buffer, address, step in streams:
+                inner.memory(buffer).prefetch(address, step)
+            return self.level(axis.position + 1, inner, totals)
 
         if not (long and cost <= _LONGEST_PEELED_BODY and (edges or on_axis is not None)):
             with function.loop(0, length, lanes, totals) as loop:
@@ -125,6 +129,24 @@ class _Loops:
             outer.leave_if(first >= length, *totals)
             outer.values = [first + lanes, *body(first, general, totals)]
         return outer.results
+
+    def _streams(self, axis: Axis) -> list[tuple[Buffer, Size, int]]:
+        """The leading address and the step of each run through an array too large for the cache."""
+        leaders: dict[tuple[Buffer, Size], tuple[Buffer, Size, int]] = {}
+        for buffer, index, _ in self.nest.accesses:
+            address = buffer.address(index)
+            step, constant = slope(address, axis), constant_part(address)
+            large = buffer.nbytes > self.function.target.l2_bytes
+            if not (large and step and abs(step) <= WIDEST_SHUFFLE):
+                continue
+            known = leaders.setdefault((buffer, address - constant), (buffer, address, step))
+            if constant > constant_part(known[1]):
+                leaders[buffer, address - constant] = (buffer, address, step)
+        return [
+            (buffer, address, step)
+            for buffer, address, step in leaders.values()
+            if not varies(address - axis.expr * step, axis.position)
+        ]
 
     def _conditions(self) -> Iterator[Size]:
         for scalar in self.nest.scalars:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from tenfuse import runtime
+from tenfuse.backends.cpu.interleaving import interleaved
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
 from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.point import Point
@@ -62,12 +63,13 @@ def machine_of(target: Target) -> Machine:
 def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
     program = schedule(graph, request.strides, machine_of(target))
     emitter = _Emitter(request, program, target)
+    text = "\n".join(interleaved(str(emitter.module).splitlines()))
     return request.describe(
         program,
         device="cpu",
         target=target.cpu,
         features=tuple(name[1:] for name in target.features.split(",") if name.startswith("+")),
-        code=compile_object(emitter.module, target, scalar_passes=True),
+        code=compile_object(text, target, scalar_passes=True),
         support=support_object(target),
         kernels=tuple(
             describe_host_kernel(part)

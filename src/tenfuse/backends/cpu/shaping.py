@@ -48,7 +48,7 @@ def shape(nest: Nest, target: Target) -> Shaped:
     numbers = [s for s in nest.scalars if isinstance(s, Load | Apply) and s.dtype != BOOL]
     itemsizes = [each.dtype.itemsize for each in (*numbers, *(s.buffer for s in nest.stores))]
     native = target.vector_bytes // max(itemsizes)
-    lanes = native * _vectors_in_flight(nest, axis, target)
+    lanes = native * _vectors_in_flight(nest, axis)
     pitch = _pitch(nest, axis, native)
     if pitch:
         while lanes > (MOST_ROWS - 1) * pitch:
@@ -60,14 +60,12 @@ def shape(nest: Nest, target: Target) -> Shaped:
     return Shaped(nest, axis, lanes)
 
 
-def _vectors_in_flight(nest: Nest, axis: int, target: Target) -> int:
+def _vectors_in_flight(nest: Nest, axis: int) -> int:
     """More than one, where a single chain of dependent instructions would leave units idle."""
     fixed = isinstance(nest.extents[axis], int)
     if nest.kind is Kind.REDUCE and len(nest.scalars) < 24:
         return _ACCUMULATORS if fixed else _ACCUMULATORS // 2
-    import os
-
-    return int(os.environ.get("TF_UNROLL", 1))
+    return 1
 
 
 def _repays_vectors(nest: Nest, axis: int) -> bool:
