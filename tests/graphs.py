@@ -42,7 +42,7 @@ class Builder(Trace):
         return self(ops.Reduce("add", tuple(range(len(value.shape)))), value)
 
     def loop(self, trips, initial, step, proceed=None):
-        """`step(counter, *state)` gives the next state, led by a condition if `proceed` is given."""
+        """`step(i, *state)` gives the next state, after a condition if there is `proceed`."""
         counter = self.symbol(0, None if trips is None else trips - 1)
         body = Graph([Value(value.type, name=value.name) for value in initial])
         with self.inside(body):
@@ -114,6 +114,8 @@ def _step(node, scope, *arrays):
     match op := node.op:
         case ops.Constant():
             return [op.array]
+        case ops.Empty():
+            return [np.full([_size(n, scope) for n in op.type.shape], 77)]
         case ops.Iota():
             return [[n for _, (n,) in _positions(IndexMap(op.shape, (op.value,)), scope)]]
         case ops.Elementwise("erf" | "erfc"):

@@ -2,6 +2,7 @@
 
 from tenfuse.ops.control import Bind, Branch, Loop
 from tenfuse.ops.creation import Constant, Empty, Iota
+from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.movement import Gather, Scatter, Update, View
@@ -9,12 +10,14 @@ from tenfuse.ops.reduction import MatMul, Reduce, Scan
 
 __all__ = [
     "ELEMENTWISE",
+    "Accumulate",
     "Bind",
     "Bitcast",
     "Branch",
     "Cast",
     "Check",
     "Constant",
+    "Custom",
     "Elementwise",
     "Empty",
     "Gather",
@@ -25,6 +28,8 @@ __all__ = [
     "Reduce",
     "Scan",
     "Scatter",
+    "StopGradient",
     "Update",
     "View",
+    "Weigh",
 ]

@@ -1,11 +1,12 @@
 """Loops, branches, and integers that become sizes or indices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tenfuse.ir.dtypes import BOOL, INT64
-from tenfuse.ir.graph import ArrayType, Graph, Primitive, Value, require
+from tenfuse.ir.graph import ArrayType, Graph, Node, Primitive, Value, require
 from tenfuse.ir.sizes import Size, Symbol, symbols_in
+from tenfuse.ops.creation import Constant
 
 _FLAG = ArrayType(BOOL, ())
 
@@ -82,3 +83,20 @@ class Branch(Primitive):
 
     def __repr__(self) -> str:
         return "branch"
+
+
+def passed_values(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Each pair of which the first becomes the second, on entering or leaving a region."""
+    if isinstance(node.op, Loop):
+        (body,) = node.regions
+        yield from zip(node.inputs[1:], body.parameters)
+        yield from zip(body.results[1:], body.parameters)
+        yield from zip(body.parameters, node.outputs)
+    else:
+        for arm in node.regions:
+            yield from zip(arm.results, node.outputs)
+
+
+def may_stop_early(loop: Node) -> bool:
+    flags = (loop.inputs[0], loop.regions[0].results[0])
+    return not all(flag.node and flag.node.op == Constant.of(True) for flag in flags)

@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, HALVES, INT64, DType, kind, part_dtype
-from tenfuse.ir.graph import ArrayType, require
-from tenfuse.ops.operation import Operation
+from tenfuse.ir.graph import ArrayType, Node, Value, require
+from tenfuse.ops.calculus import Calculus, Term
+from tenfuse.ops.operation import Operation, Tangents, linear_tangent
+from tenfuse.ops.slopes import SLOPES
 from tenfuse.ops.spelling import Code, Speller, spell_dtype
 
 
@@ -135,6 +137,34 @@ class Elementwise(Operation):
             name = speller.define(self.function, definition)
         return f"{name}({', '.join(texts)})"
 
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        if self.function in ("real", "imag", "complex", "where"):
+            return linear_tangent(calculus, node, tangents)
+        total = None
+        for k, tangent in enumerate(tangents):
+            if tangent and (part := self._chained(calculus, node, k, tangent)):
+                total = calculus.add(total, part)
+        return total
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        part: Value | None
+        if self.function == "complex":
+            part = calculus.apply(("real", "imag")[k], seed)
+        elif self.function in ("real", "imag"):
+            part = calculus.apply("complex", *((seed, 0) if self.function == "real" else (0, seed)))
+        else:
+            part = self._chained(calculus, node, k, seed)
+        return (
+            calculus.add(total, calculus.summed_to(part, node.inputs[k].shape)) if part else total
+        )
+
+    def _chained(self, calculus: Calculus, node: Node, k: int, seed: Value) -> Value | None:
+        rule = SLOPES[self.function][k]
+        terms = [Term(calculus, value) for value in (seed, *node.outputs, *node.inputs)]
+        return rule(*terms).value if rule else None
+
     def __repr__(self) -> str:
         return self.function
 
@@ -156,6 +186,14 @@ class Cast(Operation):
             return f"{operand}.astype({dtype})"
         is_exact = (operand.type.dtype, self.dtype) == (INT64, FLOAT64)
         return f"{dtype}({operand.loose if is_exact else operand})"
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        return linear_tangent(calculus, node, tangents)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        return calculus.add(total, calculus.emit(Cast(node.inputs[0].dtype), seed))
 
     def __repr__(self) -> str:
         return "cast"

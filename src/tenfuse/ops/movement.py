@@ -5,22 +5,32 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tenfuse.ir.dtypes import INT64, kind
-from tenfuse.ir.graph import ArrayType, require
-from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Shape, Symbol
+from tenfuse.ir.graph import ArrayType, Node, Value, require
+from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
+from tenfuse.ir.sizes import Shape, Symbol, dot
+from tenfuse.ops.calculus import Calculus
+from tenfuse.ops.creation import Iota
 from tenfuse.ops.elementwise import ELEMENTWISE
-from tenfuse.ops.operation import Operation, Substitution
+from tenfuse.ops.operation import Operation, Substitution, Tangents, linear_tangent
 from tenfuse.ops.spelling import Code, Speller, dtype_argument, spell_shape
 from tenfuse.ops.subscripts import (
     spell_indices,
     spell_reading,
     spell_slicing,
 )
-from tenfuse.ops.windows import is_broadcast, is_reshape, repeated_axes
+from tenfuse.ops.windows import (
+    inverse,
+    is_broadcast,
+    is_injective,
+    is_reshape,
+    repeated_axes,
+    spreading,
+    without_axes,
+)
 
 
 @dataclass(frozen=True)
-class _Windowed(Operation):
+class Windowed(Operation):
     window: IndexMap
 
     @property
@@ -38,7 +48,7 @@ class _Windowed(Operation):
         return f"{self.name}[{self.window}]"
 
 
-class View(_Windowed):
+class View(Windowed):
     """Any slice, transpose, broadcast, diagonal or reshape."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
@@ -71,8 +81,26 @@ class View(_Windowed):
             return base.text
         return f"{base}{spell_reading(speller, self.window, base.type.shape)}"
 
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        return linear_tangent(calculus, node, tangents)
 
-class Update(_Windowed):
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        window, base = self.window, node.inputs[0].type
+        if axes := repeated_axes(window):
+            seed = calculus.sum(seed, axes)
+            window = without_axes(window, axes)
+        if (back := inverse(window, base.shape)) is not None:
+            return calculus.add(total, calculus.emit(View(back), seed))
+        total = total or calculus.full(base)
+        if is_injective(window, base.shape):
+            return calculus.add_at(window, total, seed)
+        indices = [calculus.emit(Iota(window.shape, position)) for position in window.index]
+        return _scatter_add(calculus, total, seed, indices)
+
+
+class Update(Windowed):
     """`(base, part)`: the base with its window replaced. The window holds no element twice."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
@@ -91,6 +119,18 @@ class Update(_Windowed):
         if is_reshape(self.window, base.type.shape):
             return f"{base}[...] = {part}.reshape({base}.shape)"
         return f"{base}[{', '.join(spell_indices(speller, self.window))}] = {part.loose}"
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        return linear_tangent(calculus, node, tangents)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        if k:
+            return calculus.add(total, calculus.emit(View(self.window), seed))
+        if inverse(self.window, seed.shape) is not None:
+            return total
+        return calculus.add(total, calculus.emit(self, seed, calculus.full(node.inputs[1].type)))
 
 
 @dataclass(frozen=True)
@@ -111,12 +151,21 @@ class Gather(Operation):
             else f"{text}.copy()"
         )
 
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        return linear_tangent(calculus, node, tangents)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        base, *indices = node.inputs
+        return _scatter_add(calculus, total or calculus.full(base.type), seed, indices)
+
     def __repr__(self) -> str:
         return "gather"
 
 
 @dataclass(frozen=True, repr=False)
-class Scatter(_Windowed):
+class Scatter(Windowed):
     """`(base, part, *indices)`: the base after `window[indices] = part`, entry by entry in order.
 
     With `combine`, an elementwise function, each entry is combined with what is there instead.
@@ -151,6 +200,40 @@ class Scatter(_Windowed):
         if self.combine:
             return f"np.{self.combine}.at({base}{slicing}, ({picks}), {part})"
         return f"{base}{slicing}[{picks}] = {part.loose}"
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        assert self.combine in (None, "add"), "the others are differentiated as loops"
+        return linear_tangent(calculus, node, tangents)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        _, part, *indices = node.inputs
+        if k == 0 and self.combine:
+            return calculus.add(total, seed)
+        if k == 0:
+            return calculus.add(
+                total, calculus.emit(self, seed, calculus.full(part.type), *indices)
+            )
+        picked = calculus.emit(Gather(), calculus.emit(View(self.window), seed), *indices)
+        if indices[0].shape and not self.combine:
+            picked = calculus.apply("where", self._survivors(calculus, part, indices), picked, 0)
+        return calculus.add(total, picked)
+
+    def _survivors(self, calculus: Calculus, part: Value, indices: Sequence[Value]) -> Value:
+        """Which elements of `part` no later entry overwrites."""
+        entries, places = indices[0].shape, self.window.shape[: len(indices)]
+        serials = calculus.emit(Iota(entries, dot(index_of(entries), packed_strides(entries))))
+        blank = calculus.full(ArrayType(INT64, places))
+        latest = calculus.emit(Scatter(IndexMap.identity(places)), blank, serials, *indices)
+        survives = calculus.apply("equal", calculus.emit(Gather(), latest, *indices), serials)
+        others = range(len(entries), len(part.shape))
+        return calculus.emit(View(spreading(part.shape, others)), survives)
+
+
+def _scatter_add(calculus: Calculus, total: Value, part: Value, indices: Sequence[Value]) -> Value:
+    op = Scatter(IndexMap.identity(total.shape), "add")
+    return calculus.by_parts(lambda *parts: calculus.emit(op, *parts, *indices), total, part)
 
 
 def _picked_shape(base: Shape, indices: Sequence[ArrayType]) -> Shape:

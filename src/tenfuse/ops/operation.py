@@ -1,13 +1,17 @@
 """What every primitive offers besides its shape rule."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self, TypeAlias
 
-from tenfuse.ir.graph import ArrayType, Primitive
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.dtypes import kind
+from tenfuse.ir.graph import ArrayType, Node, Primitive, Value
 from tenfuse.ir.sizes import Size, Symbol, substitute
+from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.spelling import Code, Speller
 
 Substitution: TypeAlias = Mapping[Symbol, Size]
+Tangents: TypeAlias = Sequence[Value | None]  # None stands for zeros.
 
 
 def substitute_type(type_: ArrayType, values: Substitution) -> ArrayType:
@@ -33,3 +37,35 @@ class Operation(Primitive):
     def spell_loosely(self, speller: Speller, *operands: Code) -> str | None:
         """A shorter expression, if there is one, for where NumPy converts and broadcasts."""
         return None
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        """The result's tangent, given those of the operands, of which one at least is not None."""
+        raise no_derivative(node)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        """`total` plus what operand `k` gets of `seed`, the result's adjoint."""
+        raise no_derivative(node)
+
+
+def linear_tangent(calculus: Calculus, node: Node, tangents: Tangents) -> Value:
+    """The tangent of an operation that is linear in all of its inexact operands together."""
+    operands = [
+        tangent or (calculus.full(value.type) if is_inexact(value) else value)
+        for value, tangent in zip(node.inputs, tangents)
+    ]
+    return calculus.emit(node.op, *operands)
+
+
+def is_inexact(value: Value) -> bool:
+    return kind(value.dtype) in "fc"
+
+
+def no_derivative(node: Node) -> UnsupportedError:
+    place = f"{node.source}: " if node.source else ""
+    name = getattr(node.op, "label", node.op.name)
+    return UnsupportedError(
+        f"{place}{name} has no derivative. Give the function that uses it one with "
+        "tenfuse.custom_vjp, or pass its arguments through tenfuse.stop_gradient"
+    )

@@ -7,11 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenfuse.ir.dtypes import HALVES, DType, kind
-from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.graph import ArrayType, Node, Value, require
+from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import provably_le
-from tenfuse.ops.elementwise import ELEMENTWISE
-from tenfuse.ops.operation import Operation
+from tenfuse.ops.calculus import Calculus
+from tenfuse.ops.elementwise import ELEMENTWISE, Cast
+from tenfuse.ops.movement import View
+from tenfuse.ops.operation import Operation, Tangents, linear_tangent
 from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_elements
+from tenfuse.ops.windows import spreading
 
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
@@ -68,6 +72,28 @@ class Reduce(Operation):
             options = ", axis=None"
         return _combined(function, self.combine, operand, options)
 
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        assert tangents[0] and self.combine != "multiply", "a product is differentiated as a loop"
+        shares = tangents[0] if self.combine == "add" else self._shared(calculus, node, tangents[0])
+        return calculus.emit(Reduce("add", self.axes), shares)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        spread = calculus.emit(View(spreading(node.inputs[0].shape, self.axes)), seed)
+        return calculus.add(
+            total, spread if self.combine == "add" else self._shared(calculus, node, spread)
+        )
+
+    def _shared(self, calculus: Calculus, node: Node, seed: Value) -> Value:
+        """`seed` at the extreme elements, divided equally among those that tie."""
+        (operand,), spread = node.inputs, View(spreading(seed.shape, self.axes))
+        wins = calculus.apply("equal", operand, calculus.emit(spread, *node.outputs))
+        ties = calculus.emit(Reduce("add", self.axes), calculus.emit(Cast(seed.dtype), wins))
+        return calculus.apply(
+            "where", wins, calculus.apply("divide", seed, calculus.emit(spread, ties)), 0
+        )
+
     def __repr__(self) -> str:
         return f"reduce[{self.combine} over {list(self.axes)}]"
 
@@ -89,6 +115,20 @@ class Scan(Operation):
         function = _SCANS.get(self.combine, f"np.{self.combine}.accumulate")
         return _combined(function, self.combine, operands[0], f", axis={self.axis}")
 
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        assert self.combine == "add", "the others are differentiated as loops"
+        return linear_tangent(calculus, node, tangents)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        index = list(index_of(seed.shape))
+        index[self.axis] = seed.shape[self.axis] - 1 - index[self.axis]
+        flip = View(IndexMap(seed.shape, tuple(index)))
+        return calculus.add(
+            total, calculus.emit(flip, calculus.emit(self, calculus.emit(flip, seed)))
+        )
+
     def __repr__(self) -> str:
         return f"scan[{self.combine} along {self.axis}]"
 
@@ -109,6 +149,19 @@ class MatMul(Operation):
         if a.type.dtype in HALVES:
             return f"(np.float32({a}) @ np.float32({b})).astype({spell_dtype(a.type.dtype)})"
         return f"{a} @ {b}"
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        (a, b), (of_a, of_b) = node.inputs, tangents
+        total = of_a and calculus.emit(self, of_a, b)
+        return calculus.add(total, calculus.emit(self, a, of_b)) if of_b else total
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        other, rank = node.inputs[1 - k], len(seed.shape)
+        order = [*range(rank - 2), rank - 1, rank - 2]
+        turned = calculus.emit(View(IndexMap.transpose(other.shape, order)), other)
+        return calculus.add(total, calculus.emit(self, *((turned, seed) if k else (seed, turned))))
 
     def __repr__(self) -> str:
         return "matmul"

@@ -93,6 +93,14 @@ def relative_to(inner: IndexMap, outer: IndexMap) -> IndexMap | None:
     return found if stays_inside(found, outer.shape) and outer.then(found) == inner else None
 
 
+def inverse(window: IndexMap, base: Shape) -> IndexMap | None:
+    """The base as a view of the window, if the window holds each of its elements once."""
+    if is_reshape(window, base):
+        return IndexMap.reshape(window.shape, base)
+    is_as_large = product(window.shape) == product(base)
+    return relative_to(IndexMap.identity(base), window) if is_as_large else None
+
+
 def _spans(window: IndexMap) -> list[tuple[Size, Size, int]]:
     """The lowest and highest position on each axis of the base, and the step between them."""
     spans = []

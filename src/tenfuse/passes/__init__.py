@@ -3,30 +3,49 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.verify import verify
+from tenfuse.ops import Accumulate, Branch, Custom, Loop, StopGradient, Weigh
 from tenfuse.passes.dead_code import remove_dead_code
+from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.simplify import simplify
 
-__all__ = ["optimise"]
+__all__ = ["optimise", "tidy"]
 
-_PASSES = (simplify, remove_dead_code)
-# What leaves a loop can merge with what is outside it, and can show state to be unchanged.
-_REGION_PASSES = (hoist_invariants, simplify, remove_dead_code)
+_Pass: TypeAlias = Callable[[Graph], Graph]
 
 
 def optimise(graph: Graph) -> Graph:
-    """A graph with the same parameters that computes exactly the same."""
-    has_regions = any(node.regions for node in graph.nodes)
-    for run in _PASSES + _REGION_PASSES * has_regions:
+    """A graph of primitives alone, with the same parameters, that computes exactly the same."""
+    for run in _passes(graph, keep_rules=False, keep_derivatives=False):
         graph = _debug(run, graph) if os.environ.get("TENFUSE_DEBUG") else run(graph)
     return graph
 
 
-def _debug(run: Callable[[Graph], Graph], graph: Graph) -> Graph:
+def tidy(graph: Graph, keep_rules: bool = False) -> Graph:
+    """The same for reading or, with `keep_rules`, for differentiating. `graph` may be a region."""
+    for run in _passes(graph, keep_rules, keep_derivatives=True):
+        graph = run(graph)
+    return graph
+
+
+def _passes(graph: Graph, keep_rules: bool, keep_derivatives: bool) -> Iterator[_Pass]:
+    kinds = {type(node.op) for node in graph.walk()}
+    if kinds & {Custom, StopGradient} and not keep_rules:
+        yield drop_derivative_rules
+    yield from (simplify, remove_dead_code)
+    if kinds & {Accumulate, Weigh} and not keep_derivatives:
+        yield from (expand_derivatives, simplify, remove_dead_code)
+    if kinds & {Loop, Branch}:
+        # What leaves a loop can merge with what is outside it, and can show state to be unchanged.
+        yield from (hoist_invariants, simplify, remove_dead_code)
+
+
+def _debug(run: _Pass, graph: Graph) -> Graph:
     verify(graph)
     start = time.perf_counter()
     graph = run(graph)

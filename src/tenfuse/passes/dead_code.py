@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Bind, Loop
-from tenfuse.passes.rewriting import Rewriter
+from tenfuse.ops.control import passed_values
+from tenfuse.ops.rewriting import Rewriter
 
 
 def remove_dead_code(graph: Graph) -> Graph:
@@ -15,22 +16,18 @@ def remove_dead_code(graph: Graph) -> Graph:
 
 def _live(graph: Graph) -> set[Node | Value]:
     binders: defaultdict[Symbol, list[Node]] = defaultdict(list)
-    sources: dict[Value, list[Value]] = {}  # What flows into state, or out of a region.
+    sources: defaultdict[Value, list[Value]] = defaultdict(list)
     work: list[Node | Value] = [*graph.results, *graph.writes.values()]
     for node in graph.walk():
         if node.has_effect:
             work.append(node)
         if isinstance(node.op, Bind):
             binders[node.op.symbol].append(node)
-        elif isinstance(node.op, Loop):
-            (body,) = node.regions
-            slots = zip(node.outputs, body.parameters, node.inputs[1:], body.results[1:])
-            for output, parameter, initial, following in slots:
-                sources[output] = [parameter]
-                sources[parameter] = [output, initial, following]
-        elif node.regions:
-            for output, *results in zip(node.outputs, *(arm.results for arm in node.regions)):
-                sources[output] = results
+        for source, target in passed_values(node):
+            sources[target].append(source)
+        if isinstance(node.op, Loop):
+            for parameter, output in zip(node.regions[0].parameters, node.outputs):
+                sources[parameter].append(output)
 
     live: set[Node | Value] = set()
     while work:

@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 
 from tenfuse.ir.graph import Graph, Primitive, Value
 from tenfuse.ir.sizes import Expr, Symbol
-from tenfuse.ops import Constant, HostCall
+from tenfuse.ops import Constant, Custom, HostCall
 
 
 def fingerprint(graph: Graph) -> str:
@@ -38,6 +38,8 @@ def _text(item: object) -> str:
         return f"Constant({_text(item.type)}, {hashlib.sha256(item.data).hexdigest()})"
     if isinstance(item, HostCall):
         return f"HostCall({item.label!r}, {_text(item.results)})"
+    if isinstance(item, Custom):
+        return f"Custom({item.count})"
     if isinstance(item, Symbol):
         return repr(item.key)
     if isinstance(item, Expr):

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, provably_le, symbols_in
-from tenfuse.ops import Bind, Constant, Empty, Gather, Iota, Loop, Scatter, Update, View
+from tenfuse.ops import Accumulate, Bind, Constant, Empty, Gather, Iota, Loop, Scatter, Update, View
+from tenfuse.ops.rewriting import Rewriter
 from tenfuse.ops.windows import stays_inside
 from tenfuse.passes.matching import scalar
-from tenfuse.passes.rewriting import Rewriter
 
 
 def hoist_invariants(graph: Graph) -> Graph:
@@ -53,7 +53,7 @@ def _needs(node: Node) -> set[Value | Symbol]:
 
 
 def _is_harmless(node: Node) -> bool:
-    if isinstance(node.op, View | Update):
+    if isinstance(node.op, View | Update | Accumulate):
         return stays_inside(node.op.window, node.inputs[0].shape)
     return not (node.regions or node.has_effect or isinstance(node.op, Bind | Gather | Scatter))
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Value
 from tenfuse.ir.sizes import Size
-from tenfuse.ops import Constant, Elementwise, Iota
+from tenfuse.ops import Constant, Elementwise, Iota, View
 from tenfuse.ops.operation import Operation
 
 
@@ -38,6 +38,14 @@ def scalar(value: Value) -> Any:
     """The Python number if `value` is a 0-d constant, else None."""
     op = producer(value)
     return op.array.item() if isinstance(op, Constant) and not value.shape else None
+
+
+def unbroadcast(value: Value) -> Value:
+    """The 0-d value that `value` repeats, if it is such a view, else `value`."""
+    node = value.node
+    return (
+        node.inputs[0] if node and isinstance(node.op, View) and not node.op.window.index else value
+    )
 
 
 def as_size(value: Value) -> Size | None:

@@ -6,14 +6,16 @@ Every rule is exact. What the sweep leaves unused is for `remove_dead_code`.
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
-from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute
 from tenfuse.ops import (
+    Accumulate,
     Bitcast,
     Cast,
     Check,
     Constant,
+    Custom,
     Elementwise,
     Empty,
     Gather,
@@ -23,11 +25,12 @@ from tenfuse.ops import (
     Scatter,
     Update,
     View,
+    Weigh,
 )
 from tenfuse.ops.operation import Operation
-from tenfuse.passes import algebra, folding, views
+from tenfuse.ops.rewriting import Rewriter
+from tenfuse.passes import algebra, derivatives, folding, views
 from tenfuse.passes.matching import Rule, as_size, producer, scalar
-from tenfuse.passes.rewriting import Rewriter
 
 _RULES: dict[type, Sequence[Rule]] = {
     Constant: [folding.shrink_uniform],
@@ -44,6 +47,8 @@ _RULES: dict[type, Sequence[Rule]] = {
     Update: [views.drop_update],
     Gather: [folding.fold_constants, views.gather_as_view],
     Scatter: [views.scatter_as_update],
+    Weigh: [views.sink_broadcasts, derivatives.weigh_plainly],
+    Accumulate: [derivatives.accumulate_onto_zeros],
     Reduce: [views.drop_reduction, folding.fold_constants],
 }
 
@@ -61,7 +66,7 @@ class Simplifier(Rewriter):
         self._bound: dict[Value, Symbol] = {}
         self._origins: dict[Value, Value] = {}
 
-    def emit(self, op: Operation, *inputs: Value) -> Value:
+    def emit(self, op: Primitive, *inputs: Value) -> Value:
         key = op, inputs
         if (known := self._known.get(key)) is not None:
             return known
@@ -73,13 +78,13 @@ class Simplifier(Rewriter):
                 break
         else:
             (result,) = self.append(op, inputs)
-            if isinstance(op, Update | Scatter):
+            if isinstance(op, Update | Scatter | Accumulate):
                 self._inherit_memory(result, inputs[0])
         self._known[key] = result
         return result
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if not (op.has_effect or isinstance(op, Empty)):
+        if not (op.has_effect or isinstance(op, Custom | Empty)):
             return [self.emit(op, *inputs)]
         return () if isinstance(op, Check) and scalar(inputs[0]) else self.append(op, inputs)
 

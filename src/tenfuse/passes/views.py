@@ -9,6 +9,7 @@ from tenfuse.ops import Elementwise, Gather, Iota, Reduce, Scatter, Update, View
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.windows import (
     are_disjoint,
+    inverse,
     is_injective,
     lies_within,
     relative_to,
@@ -16,7 +17,7 @@ from tenfuse.ops.windows import (
     spreading,
     without_axes,
 )
-from tenfuse.passes.matching import Builder, as_size, producer
+from tenfuse.passes.matching import Builder, as_size, producer, unbroadcast
 
 _UPDATES_LOOKED_THROUGH = 32  # Keeps the pass linear in a long chain.
 
@@ -60,7 +61,7 @@ def drop_update(builder: Builder, op: Update, base: Value, part: Value) -> Value
     # Updating all of an argument or of loop state tells the planner which memory to reuse.
     if base in builder.arguments or base in builder.state:
         return None
-    whole = relative_to(IndexMap.identity(base.shape), op.window)
+    whole = inverse(op.window, base.shape)
     return None if whole is None else builder.emit(View(whole), part)
 
 
@@ -88,8 +89,7 @@ def _picked_window(base: Shape, indices: Sequence[Value]) -> IndexMap | None:
     shape, rank = indices[0].shape + base[len(indices) :], len(indices[0].shape)
     positions = []
     for value, extent in zip(indices, base):
-        is_broadcast = value.node and producer(value) == View(IndexMap(value.shape, ()))
-        size = as_size(value.node.inputs[0] if value.node and is_broadcast else value)
+        size = as_size(unbroadcast(value))
         if size is None or not lies_within(size, extent):
             return None
         positions.append(size)
@@ -105,7 +105,7 @@ def sink_broadcasts(builder: Builder, op: Operation, *inputs: Value) -> Value | 
     views = [v.node if v.node and isinstance(v.node.op, View) else None for v in inputs]
     if not any(views):
         return None
-    bare = [n.inputs[0] if n and not n.inputs[0].shape else v for n, v in zip(views, inputs)]
+    bare = [unbroadcast(value) for value in inputs]
     if bare != list(inputs):
         return builder.emit(op, *bare)
     windows = {v: n.op.window for n, v in zip(views, inputs) if n and isinstance(n.op, View)}

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ops import Constant, Iota, Scatter, Update
+from tenfuse.ops import Accumulate, Constant, Iota, Scatter, Update
 from tenfuse.ops.operation import Operation
 
 _NODES_IN_A_LINE = 6
 
 
 def is_store(node: Node) -> bool:
-    return isinstance(node.op, Update | Scatter)
+    return isinstance(node.op, Update | Scatter | Accumulate)
 
 
 def is_literal(value: Value) -> bool:

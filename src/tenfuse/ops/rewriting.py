@@ -83,16 +83,22 @@ class Rewriter:
         self.replace([node.outputs[slot] for slot in slots], outputs)
 
     def redefine(self, symbol: Symbol) -> Symbol:
-        """The symbol with its range brought up to date."""
+        """What stands for the symbol from here on, with its range brought up to date."""
         low, high = (
             n if n is None else substitute(n, self.sizes) for n in (symbol.low, symbol.high)
         )
-        new = Symbol(symbol.name, low, high)
+        new = self.symbol_like(symbol, low, high)
         if new == symbol:
             self.sizes.pop(symbol, None)
         else:
             self.sizes[symbol] = new.expr
         return new
+
+    def symbol_like(self, symbol: Symbol, low: Size | None, high: Size | None) -> Symbol:
+        return Symbol(symbol.name, low, high)
+
+    def emit(self, op: Primitive, *inputs: Value) -> Value:
+        return self.append(op, inputs)[0]
 
     def append(
         self, op: Primitive, inputs: Sequence[Value], regions: Sequence[Graph] = ()
@@ -105,8 +111,12 @@ class Rewriter:
     def replace(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         for before, after in zip(old, new):
             self.values[before] = after
-            if before.name and not after.name and after.node in self._made:
-                after.name = before.name
+            self.suggest(after, before.name)
+
+    def suggest(self, value: Value, name: str | None) -> None:
+        """Names a value that has no name yet, if it was made here."""
+        if name and not value.name and value.node in self._made:
+            value.name = name
 
     @contextmanager
     def inside(self, region: Graph) -> Iterator[None]:

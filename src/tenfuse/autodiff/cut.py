@@ -1,0 +1,71 @@
+"""The cheapest set of vertices that separates sources from sinks, by Dinic's maximum flow."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import pairwise
+from typing import TypeVar
+
+T = TypeVar("T", bound=Hashable)
+_Residual = defaultdict[object, dict[object, float]]
+_START, _END = object(), object()
+
+
+def minimum_cut(
+    sinks: Iterable[T], inputs: Mapping[T, Iterable[T] | None], costs: Mapping[T, int]
+) -> set[T]:
+    """Of the cheapest cuts, the one nearest to the sinks.
+
+    A vertex whose `inputs` are None is a source. One without a cost cannot be cut.
+    """
+    room: _Residual = defaultdict(dict)
+
+    def connect(a: object, b: object, capacity: float = math.inf) -> None:
+        room[a][b] = capacity
+        room[b].setdefault(a, 0)
+
+    for sink in sinks:
+        connect(_START, (sink, "out"))
+    for vertex, feeding in inputs.items():
+        connect((vertex, "out"), (vertex, "in"), costs.get(vertex, math.inf))
+        for end in [_END] if feeding is None else [(each, "out") for each in feeding]:
+            connect((vertex, "in"), end)
+    while _END in (levels := _levels(room)):
+        _saturate(room, levels)
+    return {
+        vertex for vertex in costs if (vertex, "out") in levels and (vertex, "in") not in levels
+    }
+
+
+def _levels(room: _Residual) -> dict[object, int]:
+    levels, queue = {_START: 0}, deque([_START])
+    while queue:
+        here = queue.popleft()
+        for there, left in room[here].items():
+            if left and there not in levels:
+                levels[there] = levels[here] + 1
+                queue.append(there)
+    return levels
+
+
+def _saturate(room: _Residual, levels: dict[object, int]) -> None:
+    """Pushes flow along shortest paths until none of this length is left."""
+    ahead = {a: [b for b in room[a] if levels.get(b) == level + 1] for a, level in levels.items()}
+    path = [_START]
+    while path:
+        here = path[-1]
+        if here is _END:
+            edges = list(pairwise(path))
+            flow = min(room[a][b] for a, b in edges)
+            for a, b in edges:
+                room[a][b] -= flow
+                room[b][a] += flow
+            path = [_START]
+        elif not ahead[here]:
+            path.pop()
+            if path:
+                ahead[path[-1]].pop()
+        elif room[here][ahead[here][-1]]:
+            path.append(ahead[here][-1])
+        else:
+            ahead[here].pop()
