@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from tenfuse.frontends.torch import aten  # noqa: F401  (registers the decompositions)
 from tenfuse.frontends.torch.compiled import CompiledGraph

@@ -12,6 +12,7 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tenfuse.decompositions import core_decompositions
 from tenfuse.decompositions.basics import python_type, widened
@@ -25,13 +26,14 @@ from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.outputs import Outputs
 from tenfuse.frontends.torch.placement import Region
-from tenfuse.frontends.torch.recorder import Missing, Recorder
+from tenfuse.frontends.torch.recorder import Missing, NeedsStorages, Recorder
 from tenfuse.frontends.torch.schemas import mapped
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+_OFFSET = ("storage_offset", torch.ops.aten.sym_storage_offset.default)
 _OPERATORS = "add sub mul truediv floordiv mod pow neg abs eq ne lt le gt ge"
 # What we do to numbers at run time. Anything else needs their values while compiling.
 _ARITHMETIC: dict[Any, Callable[..., Any]] = {
@@ -72,7 +74,7 @@ def input_nodes(module: fx.GraphModule) -> list[fx.Node]:
 
 
 def attribute(module: fx.GraphModule, node: fx.Node) -> Any:
-    return fx.graph_module._get_attr(module, str(node.target))  # type: ignore[no-untyped-call]
+    return fx.graph_module._get_attr(module, str(node.target))
 
 
 def capture(
@@ -127,11 +129,12 @@ class _Capture:
         for node, real in zip(self.nodes, self.inputs):
             if isinstance(real, torch.Tensor) and not real.numel():
                 self.values[node] = torch.empty_strided(real.shape, real.stride(), **_like(real))
-        for layout, members in regions:
+        for layout, members, is_whole_storage in regions:
             first = self.inputs[members[0][0]]
             parameter = self._parameter(members[0][0], numpy_dtype(first.dtype), layout.shape)
             base = torch.empty(layout.span, **_like(first))
             block = self.memory.add(base, Storage(parameter, layout.strides), layout)
+            block.partial = not is_whole_storage
             self.parameters[block] = parameter
             for position, offset in members:
                 real = self.inputs[position]
@@ -161,11 +164,14 @@ class _Capture:
         return self.values[self.module.graph.output_node()]
 
     def _evaluate(self, node: fx.Node) -> Any:
-        args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        arguments: Any = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        args, kwargs = arguments
         if node.op == "output":
             return args[0]
         if node.op == "get_attr":
             return attribute(self.module, node)
+        if node.target in _OFFSET and self.memory.is_partial(args[0]):
+            raise NeedsStorages
         if node.target in _ITEM:
             return self._item(node)
         used = [n for n in node.all_input_nodes if isinstance(self.values[n], FakeNumber)]
@@ -176,6 +182,8 @@ class _Capture:
             if all(map(python_type, args)) and node.target in _ARITHMETIC:
                 return _ARITHMETIC[node.target](*args)
             return self._call_with_numbers(node, args, kwargs)
+        except NeedsStorages:
+            raise
         except Exception as error:  # PyTorch refuses an unknown number in many different ways.
             if origins:
                 raise NeedsValues(origins) from None
@@ -200,6 +208,8 @@ class _Capture:
 
         result = self._call(node, *fx.node.map_aggregate((args, kwargs), symbol))
         fx.node.map_aggregate(result, _require_known)
+        if self.symbols.num_deferred_runtime_asserts or self.symbols.replacements:
+            raise UnsupportedError("PyTorch assumed something about a number")
         return result
 
     def _item(self, node: fx.Node) -> Any:
@@ -210,7 +220,7 @@ class _Capture:
         if operand in self.nodes and block and block.storage.value is self.parameters[block]:
             position = self.nodes.index(operand)
             if position in self.fixed:
-                with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+                with _disable_current_modes():
                     return self.inputs[position].item()
             self.origins[node] = frozenset([position])
         return widened(self.memory.read(tensor)).item()

@@ -13,7 +13,7 @@ from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
 from tenfuse.frontends.torch.exchange import Port, to_tensor
 from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
-from tenfuse.frontends.torch.recorder import Missing
+from tenfuse.frontends.torch.recorder import Missing, NeedsStorages
 from tenfuse.runtime import Engine, OverlapError
 
 Runner = Callable[[Sequence[Any]], Any]
@@ -25,34 +25,47 @@ class CompiledGraph:
     def __init__(self, module: fx.GraphModule, strict: bool) -> None:
         self.engines: list[Engine] = []
         self._module, self._strict = module, strict
-        nodes = input_nodes(module)
-        self._attributes = [node for node in nodes if node.op == "get_attr"]
-        self._tensors: list[int] | None = None
-        self._fixed: list[int] = []  # The inputs whose values are compiled in.
+        self._attributes = [node for node in input_nodes(module) if node.op == "get_attr"]
+        self._tensors: list[int] = []  # The inputs whose layouts are compiled in,
+        self._fixed: list[int] = []  # and those whose values are.
+        self._whole_storages = False
         self._runners: dict[Hashable, Runner] = {}
         self._warned = False
-        # These two see the storage around a tensor, and where the tensor lies in it.
-        targets = " ".join(str(node.target) for node in module.graph.nodes if "call" in node.op)
-        self._sees_storage = "as_strided" in targets or "storage_offset" in targets
+        self._run: Runner = self._run_first
 
     def __call__(self, *inputs: Any) -> Any:
         if self._attributes:
             inputs += tuple(attribute(self._module, node) for node in self._attributes)
-        if not self._sees_storage:
-            try:
-                return self._runner(inputs, None)(inputs)
-            except OverlapError:
-                pass
+        return self._run(inputs)
+
+    def _run_first(self, inputs: Sequence[Any]) -> Any:
         try:
-            regions = merged_regions(inputs, self._sees_storage)
+            _require_plain(inputs)
+        except UnsupportedError as error:
+            self._run = self._fall_back(error)
+        else:
+            self._tensors = [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
+            self._fixed = _inputs_to_fix(self._module, inputs)
+            self._run = self._run_separate
+        return self._run(inputs)
+
+    def _run_separate(self, inputs: Sequence[Any]) -> Any:
+        try:
+            return self._runner(inputs, None)(inputs)
+        except OverlapError:
+            pass
+        except NeedsStorages:
+            self._run, self._whole_storages = self._run_merged, True
+        return self._run_merged(inputs)
+
+    def _run_merged(self, inputs: Sequence[Any]) -> Any:
+        try:
+            regions = merged_regions(inputs, self._whole_storages)
         except UnsupportedError as error:
             return self._fall_back(error)(inputs)
         return self._runner(inputs, regions)(inputs)
 
     def _key(self, inputs: Sequence[Any], regions: Hashable) -> Hashable:
-        if self._tensors is None:
-            self._tensors = [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
-            self._fixed = _inputs_to_fix(self._module, inputs)
         layouts = [(inputs[n].shape, inputs[n].stride()) for n in self._tensors]
         return (regions, *layouts, *[_value_key(inputs[n]) for n in self._fixed])
 
@@ -60,7 +73,6 @@ class CompiledGraph:
         runner = self._runners.get(self._key(inputs, regions))
         if runner is None:
             try:
-                _require_plain(inputs)
                 runner = self._compile(inputs, regions or separate_regions(inputs))
             except UnsupportedError as error:
                 runner = self._fall_back(error)
@@ -99,14 +111,13 @@ class _Specialised:
     ) -> None:
         self._integers, self._written = captured.integers, captured.written
         self._outputs = captured.outputs
-        self._grad_mode = (
-            None if captured.grad_mode == torch.is_grad_enabled() else captured.grad_mode
-        )
+        self._flips_grad_mode = captured.grad_mode != torch.is_grad_enabled()
         self._gpu = _only_gpu(captured.devices)
         self._ports: list[tuple[int, Callable[[torch.Tensor], Any]]] = []
-        for layout, ((position, start), *_) in regions:
+        for region in regions:
+            position, start = region.members[0]
             tensor = inputs[position]
-            port = Port(layout, tensor.dtype, start)
+            port = Port(region.layout, tensor.dtype, start)
             self._ports.append((position, port.on_gpu if tensor.is_cuda else port.on_cpu))
         strides = [region.layout.strides for region in regions] + [()] * len(self._integers)
         self.engine = compile_graph(captured.graph, strides, device="cuda" if self._gpu else None)
@@ -120,8 +131,8 @@ class _Specialised:
             results = [result.to(device) for result, device in zip(results, self._outputs.devices)]
         if self._written:
             torch.autograd.graph.increment_version([inputs[n] for n in self._written])
-        if self._grad_mode is not None:
-            torch.set_grad_enabled(self._grad_mode)
+        if self._flips_grad_mode:
+            torch.set_grad_enabled(not torch.is_grad_enabled())
         return self._outputs.build(inputs, results)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
+from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.ir.dtypes import BFLOAT16
 
@@ -38,8 +38,10 @@ class Port:
         return array
 
     def on_gpu(self, tensor: torch.Tensor) -> torch.Tensor:
-        shape, strides, _ = self._layout
-        return tensor.detach().as_strided(shape, strides, tensor.storage_offset() - self._start)
+        """The engine reads only the tensor's address."""
+        if not self._start:
+            return tensor
+        return tensor.as_strided((1,), (1,), tensor.storage_offset() - self._start)
 
 
 class _Exporter:
@@ -55,9 +57,9 @@ def to_array(tensor: torch.Tensor) -> NDArray[Any]:
     return Port(Layout.of(tensor), tensor.dtype).on_cpu(tensor).copy()
 
 
-def to_tensor(array: Any) -> torch.Tensor:
-    if not isinstance(array, np.ndarray):
-        return torch.from_dlpack(array)  # type: ignore[attr-defined]
+def to_tensor(array: NDArray[Any] | torch.Tensor) -> torch.Tensor:
+    if isinstance(array, torch.Tensor):  # As an engine gives for inputs on a GPU.
+        return array
     if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(TORCH_DTYPES[BFLOAT16])
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

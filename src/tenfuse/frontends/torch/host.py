@@ -33,6 +33,8 @@ class _Operand:
 def call_pytorch(call: Call, fresh: list[torch.Tensor], memory: Memory) -> list[FakeArray]:
     """Records the call and its writes, and returns the contents of its `fresh` results."""
     tensors, written = call.tensors(), call.written()
+    if call.op._opname.startswith("as_strided"):
+        raise UnsupportedError(f"{call.op} is missing, and addresses a whole storage")
     for target in written:
         if sum(memory.find(t) is memory.find(target) for t in tensors) > 1 and target.numel():
             raise UnsupportedError(f"{call.op} is missing, and writes memory that it also reads")

@@ -25,6 +25,7 @@ class Block:
     storage: Storage
     layout: Layout
     owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
+    partial: bool = False  # Whether the real storage may hold more than these elements.
 
     def view(self, layout: Layout, dtype: DType) -> Array:
         own = self.storage.value.dtype
@@ -43,7 +44,7 @@ class Block:
                 return whole.imag if offset % 2 else whole.real
             whole = FakeArray.holding(self.storage.value)
             shape, strides, offset = _doubled(self.layout)
-            pairs = np.stack([whole.real, whole.imag], axis=-1)
+            pairs: Array = np.stack([whole.real, whole.imag], axis=-1)
             return pairs.view_through(window(Layout((*shape, 2), (*strides, 1), offset), layout))
         if dtype.kind == "c" and own == part_dtype(dtype):
             real = _doubled(layout)
@@ -66,6 +67,10 @@ class Memory:
 
     def find(self, tensor: torch.Tensor) -> Block | None:
         return self._blocks.get(tensor.untyped_storage()._cdata)
+
+    def is_partial(self, tensor: torch.Tensor) -> bool:
+        block = self.find(tensor)
+        return block is not None and block.partial
 
     def add(self, tensor: torch.Tensor, storage: Storage, layout: Layout) -> Block:
         block = self._blocks[tensor.untyped_storage()._cdata] = Block(storage, layout, tensor)

@@ -72,7 +72,8 @@ class Outputs:
         if layout == block.layout and output.dtype == block.owner.dtype and not signed:
             return lambda inputs, results: results[number]
         of_result = _viewer(block.owner, block.layout.offset, output)
-        return lambda inputs, results: of_result(results[number])
+        # Detached, so that autograd does not take it for a view.
+        return lambda inputs, results: of_result(results[number]).detach()
 
 
 def _viewer(base: torch.Tensor, start: int, view: torch.Tensor) -> Callable[[torch.Tensor], Any]:

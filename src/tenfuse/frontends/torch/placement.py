@@ -14,6 +14,7 @@ class Region(NamedTuple):
 
     layout: Layout
     members: tuple[tuple[int, int], ...]
+    is_whole_storage: bool = False
 
 
 def separate_regions(inputs: Sequence[Any]) -> tuple[Region, ...]:
@@ -43,7 +44,8 @@ def merged_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[Region,
         if any(inputs[n].dtype != first.dtype for n in group):
             raise UnsupportedError("inputs of different dtypes share memory")
         members = tuple((n, (inputs[n].data_ptr() - begin) // first.itemsize) for n in group)
-        regions.append(Region(Layout.flat((end - begin) // first.itemsize), members))
+        layout = Layout.flat((end - begin) // first.itemsize)
+        regions.append(Region(layout, members, whole_storages))
     return tuple(regions)
 
 

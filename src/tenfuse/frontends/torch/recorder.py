@@ -7,6 +7,7 @@ Failing all three, it is noted as missing and becomes a call back into PyTorch.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from torch._subclasses.fake_tensor import (
     FakeTensor,
     UnsupportedOperatorException,
 )
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.dispatch import lookup
@@ -31,6 +32,7 @@ from tenfuse.frontends.torch.memory import Memory
 from tenfuse.frontends.torch.schemas import (
     SYMBOLIC,
     Call,
+    for_each,
     functional_form,
     is_composite,
     is_view,
@@ -41,11 +43,20 @@ from tenfuse.ir.graph import SourceLine
 
 aten = torch.ops.aten
 
+# PyTorch has already accepted the call, so from a decomposition these mean a gap in it.
+_GAPS = (UnsupportedError, TypeError, ValueError, RuntimeError, AssertionError)
+# PyTorch's decompositions of these round integers otherwise than its kernels do.
+_ONLY_FOR_FLOATS = ("upsample_bilinear2d", "upsample_bicubic2d", "logspace")
+
 
 class Missing(NamedTuple):
     operator: str
     source: SourceLine | None
     reason: str
+
+
+class NeedsStorages(Exception):
+    """The graph can see the memory around an input, so it must be given whole storages."""
 
 
 class _NoRule(UnsupportedError):
@@ -73,6 +84,8 @@ class Recorder(TorchDispatchMode):
             return call.run()
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
             return self._lift(call)
+        if op._opname.startswith("as_strided") and self.memory.is_partial(call.args[0]):
+            raise NeedsStorages
         if is_view(op):
             return _described(call)
         if is_composite(op):
@@ -98,7 +111,7 @@ class Recorder(TorchDispatchMode):
         (given,) = call.args
         result = call.run()
         if self.memory.find(result) is None:
-            with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+            with _disable_current_modes():
                 real = None if isinstance(given, FakeTensor) else to_array(given)
             self.memory.define(result, self.memory.read(given) if real is None else real)
         return result
@@ -115,7 +128,7 @@ class Recorder(TorchDispatchMode):
         self._unfinished.append(call.op)
         try:
             return self._lower(call, returned, fresh)
-        except UnsupportedError as error:
+        except _GAPS as error:
             if len(self._unfinished) > 1:
                 raise  # It is the user's own operator that is missing.
             for storage, value in before:
@@ -131,6 +144,8 @@ class Recorder(TorchDispatchMode):
         op, written = call.op, call.written()
         if rule := _rule(op):
             results = call.mapped(self._operand).run(rule)
+            if results is None:  # It only checks, or has made the writes itself.
+                return []
             if isinstance(results, tuple | list):
                 # PyTorch leaves out the gradients that nobody wants.
                 slots = returned if fresh else written
@@ -140,9 +155,8 @@ class Recorder(TorchDispatchMode):
         elif functional := functional_form(call):
             results = self._record(functional)
         else:
-            results = self._record(lambda: call.run(self._pytorch_decomposition(op)))
-            written = []  # It has made the writes itself.
-            results = results if fresh else []
+            results = self._record(self._in_other_operators(call, fresh))
+            return results if fresh else []  # It has made the writes itself.
         if fresh:
             return results
         for tensor, contents in zip(written, results, strict=True):
@@ -152,16 +166,23 @@ class Recorder(TorchDispatchMode):
     def _record(self, function: Callable[[], Any]) -> list[Any]:
         with self:
             results = function()
+        if results is NotImplemented:
+            raise _NoRule
         return [self.memory.read(tensor) for tensor in tensors_in(results)]
 
-    def _pytorch_decomposition(self, op: OpOverload) -> Callable[..., Any]:
+    def _in_other_operators(self, call: Call, fresh: list[torch.Tensor]) -> Callable[[], Any]:
+        op = call.op
+        if op._opname.startswith("_foreach_"):
+            return partial(for_each, call)
+        if op._opname in _ONLY_FOR_FLOATS and not all(t.is_floating_point() for t in fresh):
+            raise _NoRule
         # Many lead to a `prims` operator that leads back to the one that we lack.
         if self._unfinished.count(op) > 2:
             raise _NoRule
         if op.namespace == "prims" and hasattr(op, "impl_aten"):
-            return op.impl_aten  # type: ignore[no-any-return]
+            return partial(call.run, op.impl_aten)
         if op in decomposition_table:
-            return decomposition_table[op]
+            return partial(call.run, decomposition_table[op])
         raise _NoRule
 
     def _operand(self, argument: Any) -> Any:
@@ -194,6 +215,6 @@ def _described(call: Call) -> Any:
     for tensor in tensors_in(returned):
         if tensor.layout != torch.strided:
             raise UnsupportedError(f"{call.op} makes a tensor with the layout {tensor.layout}")
-        if tensor._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
+        if tensor._has_symbolic_sizes_strides:
             raise UnsupportedError(f"the size of the result of {call.op} depends on data")
     return returned

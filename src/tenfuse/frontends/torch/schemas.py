@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch._ops import OpOverload
 
+from tenfuse.errors import UnsupportedError
+
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # These return views, though their schemas do not say so.
@@ -73,20 +75,38 @@ def is_composite(op: OpOverload) -> bool:
 def functional_form(call: Call) -> Callable[[], Any] | None:
     """What returns the values that an in-place or `out=` call writes."""
     op, places = call.op, _written_arguments(call.op)
-    namespace = getattr(torch.ops, op.namespace)
-    if places and all(op._schema.arguments[n].is_out for n, _ in places):
-        outs = [name for _, name in places]
-        kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
-        packet = op.overloadpacket
-        forms = [getattr(packet, name)._schema for name in packet.overloads()]
-        if all(form.is_mutable for form in forms):
-            return None
-        if any(arg.name == "dtype" and arg.kwarg_only for f in forms for arg in f.arguments):
-            kwargs.setdefault("dtype", call.written()[0].dtype)
-        return partial(packet, *call.args, **kwargs)
+    # A random operator's functional form would draw its numbers in another order.
+    if not places or torch.Tag.nondeterministic_seeded in op.tags:
+        return None
+    if all(op._schema.arguments[n].is_out for n, _ in places):
+        return _without_out(call, [name for _, name in places])
     name = op._opname.replace("__i", "__", 1) if op._opname.endswith("__") else op._opname[:-1]
+    namespace = getattr(torch.ops, op.namespace)
     if op._opname.endswith("_") and [n for n, _ in places] == [0] and hasattr(namespace, name):
-        # A random operator's functional form would draw its numbers in another order.
-        if torch.Tag.nondeterministic_seeded not in op.tags:
-            return partial(getattr(namespace, name), *call.args, **call.kwargs)
+        return partial(call.run, getattr(namespace, name))
     return None
+
+
+def _without_out(call: Call, outs: list[str]) -> Callable[[], Any] | None:
+    packet = call.op.overloadpacket
+    forms = [getattr(packet, name)._schema for name in packet.overloads()]
+    if all(form.is_mutable for form in forms):
+        return None
+    kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
+    if any(arg.name == "dtype" and arg.kwarg_only for form in forms for arg in form.arguments):
+        kwargs.setdefault("dtype", call.written()[0].dtype)
+    return partial(packet, *call.args, **kwargs)
+
+
+def for_each(call: Call) -> list[Any]:
+    """Runs `_foreach_add` and its like, which optimisers use, as one operator for each tensor."""
+    name = call.op._opname.removeprefix("_foreach_")
+    name = name.replace("maximum", "clamp_min").replace("minimum", "clamp_max")  # Take numbers.
+    if not hasattr(torch.ops.aten, name):
+        raise UnsupportedError("it has no form for a single tensor")
+    results = []
+    for n in range(len(next(arg for arg in call.args if isinstance(arg, list | tuple)))):
+        args = [arg[n] if isinstance(arg, list | tuple) else arg for arg in call.args]
+        scale = {"value": args.pop()} if name.startswith("addc") and len(args) == 4 else {}
+        results.append(getattr(torch.ops.aten, name)(*args, **call.kwargs, **scale))
+    return results

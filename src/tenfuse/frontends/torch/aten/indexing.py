@@ -6,7 +6,6 @@ import numpy as np
 
 from tenfuse.decompositions.basics import (
     Array,
-    bounds,
     broadcast,
     cast,
     check,
@@ -17,8 +16,9 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.indexing import scatter as scatter_in_place
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.aten.conventions import aten, converted
+from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
 from tenfuse.ir.dtypes import BOOL, INT64, kind
 from tenfuse.ir.indexing import index_of
 from tenfuse.ops import Gather
@@ -58,6 +58,27 @@ def index_put(
     return result
 
 
+@aten("take")
+def take(x: Array, index: Array) -> Array:
+    return x.reshape(-1)[index]
+
+
+@aten("masked_scatter")
+def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
+    mask = np.broadcast_to(mask, np.broadcast_shapes(mask.shape, x.shape))
+    check(mask.sum() <= source.size, RuntimeError, "the mask picks more than the source holds")
+    if not source.size:
+        return np.broadcast_to(x, mask.shape)
+    ranks = np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)
+    return np.where(mask, source.reshape(-1)[ranks], x)
+
+
+@aten("bucketize")
+def bucketize(x: Any, edges: Array, *, out_int32: bool = False, right: bool = False) -> Array:
+    x, edges = comparable(x, edges)
+    return np.searchsorted(edges, x, "right" if right else "left")
+
+
 def _in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Array:
     """These operators do not count negative indices from the end."""
     index = cast(index, INT64)
@@ -71,7 +92,7 @@ def _in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Arr
 
 @aten("index_select")
 def index_select(x: Array, dim: int, index: Array) -> Array:
-    rows = np.moveaxis(np.atleast_1d(x), dim, 0)
+    rows: Array = np.moveaxis(np.atleast_1d(x), dim, 0)
     index = _in_range(index.reshape(-1), dim, len(rows), IndexError)
     picked = np.moveaxis(primitive(Gather(), rows, index), 0, dim)
     return picked if x.ndim else picked.reshape(())

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, broadcast, cast, full, iota
+from tenfuse.decompositions.basics import Array, broadcast, cast, full, iota, widened
 from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.indexing import index_of
@@ -40,6 +40,21 @@ def arange(*limits: Any, dtype: DType | None = None, **settings: Any) -> Array:
     return start + step * cast(counting(math.ceil((stop - start) / step)), FLOAT64)
 
 
+@aten("linspace")
+def linspace(
+    start: Any, stop: Any, count: int, *, dtype: DType | None = None, **settings: Any
+) -> Array:
+    """Each half is measured from its own end, so that both ends are exact."""
+    dtype = dtype or common_dtype(0.0, *(1j for end in (start, stop) if np.iscomplexobj(end)))
+    working = FLOAT64 if dtype.kind in "iu" else dtype
+    start, stop = (widened(cast(converted(end, dtype), working)) for end in (start, stop))
+    if count == 1:
+        return start
+    step, places = (stop - start) / (count - 1), counting(count)
+    rising, falling = cast(places, step.dtype), cast(count - 1 - places, step.dtype)
+    return np.where(places < count // 2, start + step * rising, stop - step * falling)
+
+
 @aten("cat")
 def cat(parts: list[Array], dim: int = 0) -> Array:
     dtype = common_dtype(*parts)
@@ -54,7 +69,7 @@ def stack(parts: list[Array], dim: int = 0) -> Array:
 
 @aten("flip")
 def flip(x: Array, dims: list[int]) -> Array:
-    return np.flip(x, dims) if x.ndim else x
+    return np.flip(x, tuple(dims)) if x.ndim else x
 
 
 @aten("repeat")

@@ -38,7 +38,7 @@ def add_products(addend: Array, a: Array, b: Array, *, beta: Any = 1, alpha: Any
 def _for_each_head(shared: Array, query: Array) -> Array:
     """Keys or values, of which each may serve several of the query's heads."""
     group = query.shape[1] // shared.shape[1]
-    return widened(shared if group == 1 else np.repeat(shared, group, axis=1))
+    return widened(shared if group == 1 else shared.repeat(group, axis=1))
 
 
 def _scores(query: Array, key: Array, is_causal: bool, mask: Array, scale: float) -> Array:

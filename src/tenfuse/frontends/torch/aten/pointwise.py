@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, apply, cast, check, known, widened
-from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted, promoted
+from tenfuse.frontends.torch.aten.conventions import (
+    aten,
+    common_dtype,
+    comparable,
+    converted,
+    promoted,
+)
 from tenfuse.ir.dtypes import BOOL, kind
 
 
@@ -56,6 +62,12 @@ for _name in ("erf", "erfc"):
     aten(_name)(partial(_inexact, partial(apply, _name)))
 aten("complex")(partial(apply, "complex"))
 aten("nextafter")(np.nextafter)
+aten("frexp")(lambda x: np.frexp(widened(x)))
+
+
+@aten("_assert_async _assert_scalar")
+def require(holds: Any, message: str = "the assertion failed") -> None:
+    check(cast(holds, BOOL), RuntimeError, message.replace("{", "{{").replace("}", "}}"))
 
 
 def _scaled(x: Array, alpha: Any) -> Array:
@@ -90,10 +102,12 @@ def _divisible(a: Any, b: Any) -> tuple[Array, Array]:
 def div(a: Any, b: Any, *, rounding_mode: str | None = None) -> Array:
     if rounding_mode is None:
         return _inexact(np.divide, a, b)
-    a, b = _divisible(a, b)
+    dtype, (a, b) = common_dtype(a, b), _divisible(a, b)
     if rounding_mode == "floor":
         return a // b
-    return np.trunc(a / b) if kind(a.dtype) == "f" else (a - np.fmod(a, b)) // b
+    if kind(dtype) == "f":
+        return np.trunc(widened(converted(a / b, dtype)))
+    return (a - np.fmod(a, b)) // b
 
 
 aten("floor_divide")(partial(div, rounding_mode="floor"))

@@ -51,6 +51,7 @@ def _truth(ufunc: np.ufunc, x: Array, dim: Any = None, keepdim: bool = False) ->
     return ufunc.reduce(cast(x, BOOL), axes, keepdims=keepdim)
 
 
+_ufunc: np.ufunc
 for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
     aten(_name)(partial(_total, _ufunc))
     aten(f"cum{_name}")(partial(_running, _ufunc))
