@@ -696,6 +696,7 @@ failure("raise-divide", _raising(lambda x: 1 / x, divide="raise"), np.zeros(2))
 failure("raise-int-divide", _raising(lambda n: n // n, divide="raise"), np.arange(2))
 failure("raise-invalid", _raising(lambda x: np.sqrt(x), invalid="raise"), -np.ones(2))
 failure("raise-over", _raising(lambda x: np.exp(x), over="raise"), np.full(2, 1e3))
+failure("raise-over-in-cast", _raising(lambda x: x.astype("f4"), over="raise"), np.full(2, 1e99))
 failure("raise-over-in-sum", _raising(lambda x: x.sum(), over="raise"), np.full(2, 1e308))
 
 

@@ -42,7 +42,7 @@ def test_slices_with_the_same_bounds_from_data_have_one_size():
 
 def test_a_write_through_the_mask_that_was_read_is_a_where():
     def update(x, y):
-        x[x > 0] = np.sqrt(x[x > 0]) + y[x > 0]
+        x[x > 0] *= np.sqrt(x[x > 0]) + y[x > 0]
 
     graph, _, _ = traced(update, np.ones((2, 3)), np.ones((2, 3)))
     (written,) = graph.writes.values()

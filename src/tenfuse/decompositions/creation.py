@@ -15,7 +15,6 @@ from tenfuse.decompositions.basics import (
     cast,
     holds_fakes,
     iota,
-    is_inexact,
     laid_out,
     memory_order,
     primitive,
@@ -133,17 +132,9 @@ def array(
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if isinstance(object, list | tuple) and order != "F":
         order = "C"
-    result = laid_out(_converted(x, x.dtype if dtype is None else dtype), memory_order(x, order))
+    result = x if dtype is None else float_errors.converted(x, cast(x, dtype))
+    result = laid_out(result, memory_order(x, order))
     return result[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else result
-
-
-def _converted(x: FakeArray, dtype: DType) -> Array:
-    result = cast(x, dtype)
-    if is_inexact(x.dtype) and not np.can_cast(x.dtype, dtype) and float_errors.raised():
-        if dtype.kind in "iu":
-            raise UnsupportedError("a cast to integers while np.errstate raises is not supported")
-        float_errors.elementwise("cast", lambda _: result, [x])
-    return result
 
 
 @register_decomposition([np.asarray, np.asanyarray])

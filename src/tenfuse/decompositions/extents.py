@@ -90,7 +90,7 @@ def as_extent(x: Any) -> Size:
 
 def as_sequence(x: Any) -> list[Any]:
     """The items of an argument that may also be a single one."""
-    many = isinstance(x, list | tuple | range) or getattr(x, "ndim", 0)
+    many = isinstance(x, list | tuple | range) or getattr(x, "ndim", 0) > 0
     return list(x) if many else [x]
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, check, is_inexact
+from tenfuse.decompositions.basics import Array, as_array, check, is_inexact
 from tenfuse.errors import UnsupportedError
+from tenfuse.fake.operand import Fake
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _DIVISIONS = ("divide", "floor_divide", "remainder", "fmod", "divmod", "reciprocal")
@@ -56,6 +57,16 @@ def contracted(
                 _report("over", name, finite & ~np.isfinite(result))
             if "invalid" in kinds:
                 _report("invalid", name, numbers & np.isnan(result))
+    return result
+
+
+def converted(source: Any, result: Array) -> Array:
+    """The `result` of casting `source`."""
+    if isinstance(source, Fake) and source is not result and raised():
+        source = as_array(source)
+        if is_inexact(source.dtype) and result.dtype.kind in "iu":
+            raise UnsupportedError("a cast to integers while np.errstate raises is not supported")
+        elementwise("cast", lambda _: result, [source])
     return result
 
 

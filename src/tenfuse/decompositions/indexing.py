@@ -36,10 +36,10 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number
 from tenfuse.fake.trace import emit
 from tenfuse.ir.dtypes import BOOL, INT64
-from tenfuse.ir.graph import Value
+from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, product
-from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter
+from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter, Update
 from tenfuse.ops.reduction import COMBINERS
 
 _ALL = slice(None)
@@ -109,7 +109,7 @@ def setitem(x: Array, key: Any, values: Any) -> None:
     x.require_writeable()
     entries, is_element = _parse(x, key)
     arrays = _index_arrays(entries)
-    values = (cast if arrays else as_item)(values, x.dtype)
+    values = float_errors.converted(values, (cast if arrays else as_item)(values, x.dtype))
     if not arrays:
         if is_element and values.ndim:
             raise ValueError("setting an array element with a sequence.")
@@ -299,11 +299,12 @@ def _before_masking(value: Value, mask: FakeArray) -> Array:
         node = current.node
         if not current.shape:
             whole[current] = current
-        elif node and isinstance(node.op, Elementwise | Cast):
+        elif node and (isinstance(node.op, Elementwise | Cast) or _replaces_all(node)):
             if missing := [operand for operand in node.inputs if operand not in whole]:
                 pending += missing
                 continue
-            whole[current] = emit(node.op, *(whole[operand] for operand in node.inputs))
+            operands = [whole[operand] for operand in node.inputs]
+            whole[current] = operands[1] if _replaces_all(node) else emit(node.op, *operands)
         elif node and isinstance(node.op, Gather) and node.inputs[1:] == indices:
             if node.inputs[0].shape != mask.extents:
                 return None
@@ -312,3 +313,7 @@ def _before_masking(value: Value, mask: FakeArray) -> Array:
             return None
         pending.pop()
     return FakeArray.holding(whole[value])
+
+
+def _replaces_all(node: Node) -> bool:
+    return isinstance(node.op, Update) and node.op.window.is_identity(node.inputs[0].shape)

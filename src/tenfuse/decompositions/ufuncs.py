@@ -189,8 +189,11 @@ def _result_shape(arrays: Sequence[FakeArray], targets: Sequence[FakeArray | Non
 def _delivered(result: FakeArray, out: Any, target: Array, mask: FakeArray | None) -> Any:
     if target is None:
         return scalar_if_0d(result)  # Where a mask is false, any contents are right.
-    result = stretch(cast(result, target.dtype), target.extents, "{} does not fit the output {}")
+    result = stretch(result, target.extents, "{} does not fit the output {}")
+    stored = cast(result, target.dtype)
     if mask is not None:
-        result = apply("where", stretch(mask, target.extents), result, target)
-    target.store(result.value)
+        stored = apply("where", stretch(mask, target.extents), stored, target)
+    if result.dtype != target.dtype:
+        float_errors.converted(result, stored)
+    target.store(stored.value)
     return out

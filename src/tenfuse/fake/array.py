@@ -243,6 +243,11 @@ _PARTS = ("real", "imag")
 class FakeScalar(FakeArray):
     """A NumPy scalar, such as `x[1, 2]` or `x.sum()`: a snapshot that nothing can change."""
 
+    def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and hasattr(self.dtype.type, name) and not hasattr(np.ndarray, name):
+            raise UnsupportedError(f"numpy.{self.dtype}.{name} is not supported")
+        return super().__getattr__(name)
+
     def view_through(self, view: IndexMap) -> FakeArray:
         return FakeArray.holding(self.value).view_through(view)
 

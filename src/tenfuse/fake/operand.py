@@ -93,7 +93,7 @@ class Fake:
     __round__ = _forwarded("builtins.round")
 
     __bool__ = _refused("a truth test")
-    __int__ = _refused("int()")
+    __int__ = __trunc__ = _refused("int()")
     __float__ = _refused("float()")
     __complex__ = _refused("complex()")
     __index__ = _refused("a Python index or count")
