@@ -1,0 +1,60 @@
+"""Finds the map that a product can apply to its sums while they are still in the cache."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenfuse.ir.indexing import Axis, Index, index_of, packed_strides, unravel
+from tenfuse.ir.sizes import Size, dot, product, terms
+from tenfuse.schedule.dependence import conflicts
+from tenfuse.schedule.loops import Kind, Nest, Store
+from tenfuse.schedule.nests import stride
+from tenfuse.schedule.scalars import load
+
+
+def plain_finish(nest: Nest) -> Nest:
+    """The map over a product's kept axes that stores each sum as it is."""
+    buffer, index, *_ = nest.stores[0]
+    return Nest(nest.extents[: nest.along[0]], (Store(buffer, index, load(buffer, index)),))
+
+
+def fused_finish(nest: Nest, reader: Nest, keeps_sums: bool) -> Nest | None:
+    """`reader` as a map over the kept axes of `nest`, if it reads each sum just once."""
+    plain = plain_finish(nest)
+    totals = plain.stores[0].buffer
+    indices = {access.index for access in reader.accesses_to[totals]}
+    if reader.kind is not Kind.MAP or len(indices) > 1:
+        return None
+    if any(ours.buffer is not totals for ours, _ in conflicts(nest, reader)):
+        return None
+    point = _reading_point(plain, reader, *indices)
+    if point is None:
+        return None
+    finish = reader.over(plain.extents, point)
+    writes = [access for access in finish.accesses if access.writes]
+    if any(stride(finish, access, len(plain.extents) - 1) != 1 for access in writes):
+        return None
+    overwritten = any(store.buffer is totals and not store.guards for store in finish.stores)
+    if keeps_sums and not overwritten:
+        return replace(finish, stores=plain.stores + finish.stores)
+    return finish
+
+
+def _reading_point(plain: Nest, reader: Nest, read: Index) -> Index | None:
+    """The point of `reader` that reads what a point of `plain` stores, if they pair off exactly.
+
+    The reader may have split an axis into several, as a reshape does.
+    """
+    found: dict[int, Size] = {}
+    lengths = {0: 1, **dict(zip(index_of(plain.extents), plain.extents))}
+    for ours, theirs in zip(plain.stores[0].index, read, strict=True):
+        digits = sorted(terms(theirs), key=lambda atom: -terms(theirs)[atom])
+        axes = [axis for axis in digits if isinstance(axis, Axis) and axis.position not in found]
+        shape = tuple(axis.extent for axis in axes)
+        in_full = dot((axis.expr for axis in axes), packed_strides(shape))
+        if theirs != in_full or product(shape) != lengths.get(ours):
+            return None
+        found.update(zip((axis.position for axis in axes), unravel(ours, shape)))
+    if len(found) < len(reader.extents):
+        return None
+    return tuple(found[axis] for axis in range(len(reader.extents)))

@@ -1,0 +1,119 @@
+"""Recognises the reductions that are matrix products, and puts them in one form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, unravel
+from tenfuse.ir.sizes import Shape, Size, product, slope, symbols_in
+from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.schedule.loops import Kind, Nest
+from tenfuse.schedule.nests import in_memory_order
+from tenfuse.schedule.scalars import Apply, Load, Rewriter, Scalar, apply, in_order, load
+
+ROW, COLUMN, DEPTH = 1, 2, 3
+
+_SMALLEST_PRODUCT = 128  # Multiplications in one matrix, below which plain loops are as fast.
+_SHORTEST_COLUMNS = 8  # A shorter axis is joined to others even if that scatters the accesses.
+
+
+@dataclass(frozen=True)
+class Product:
+    """Sums of `x * y` over the last axis of `extents`, which are batch, rows, columns and depth.
+
+    `x` is the same in every column, and `y` in every row. `finish` is a map over the other three
+    axes that stores the results; its loads from `totals` stand for the sum at the same point.
+    """
+
+    extents: Shape
+    x: Scalar
+    y: Scalar
+    finish: Nest
+    totals: Buffer
+
+    def at(self, factor: Scalar, index: Index) -> Scalar:
+        return Rewriter(dict(zip(self._axes, index, strict=True))).scalar(factor)
+
+    def stride(self, factor: Scalar, axis: int) -> float:
+        """The furthest that a step along `axis` moves a load of `factor`; infinite if uneven."""
+        loads = [scalar for scalar in in_order([factor]) if isinstance(scalar, Load)]
+        steps = [slope(each.buffer.address(each.index), self._axes[axis]) for each in loads]
+        return max((math.inf if step is None else abs(step) for step in steps), default=0)
+
+    def finish_at(self, extents: Shape, index: Index, total: Scalar) -> Nest:
+        """A map over `extents` that finishes the point `index`, whose sum is `total`."""
+
+        def fetch(buffer: Buffer, at: Index) -> Scalar:
+            return total if buffer is self.totals else load(buffer, at)
+
+        return self.finish.over(extents, index, fetch=fetch)
+
+    def finished_with(self, terms: Sequence[Scalar]) -> Nest:
+        """The whole product as one map, given the terms of its sum at a general point."""
+        extents = self.finish.extents
+        total = reduce(partial(apply, "add"), terms)
+        return in_memory_order(self.finish_at(extents, index_of(extents), total))
+
+    @property
+    def _axes(self) -> tuple[Axis, ...]:
+        return axes_of(self.extents)
+
+
+def is_product(nest: Nest) -> bool:
+    """Whether `nest`, which has one store, is a matrix product that is worth blocking."""
+    store = nest.stores[0]
+    term = store.value
+    if nest.kind is not Kind.REDUCE or store.combine != "add" or store.guards:
+        return False
+    if not (isinstance(term, Apply) and term.function == "multiply" and term.dtype.kind in "iuf"):
+        return False
+    left, right = (_kept_axes_in(nest, factor) for factor in term.operands)
+    sides = (left - right, right - left, nest.along)
+    lengths = [math.prod(capacity(nest.extents[axis]) for axis in side) for side in sides]
+    return min(lengths) > 1 and math.prod(lengths) >= _SMALLEST_PRODUCT
+
+
+def orientations(nest: Nest, finish: Nest) -> Iterator[Product]:
+    """`nest` as a product, with either factor as `y`. `finish` is a map over its kept axes."""
+    factors = nest.stores[0].value.operands
+    for x, y in (factors, factors[::-1]):
+        in_x, in_y = _kept_axes_in(nest, x), _kept_axes_in(nest, y)
+        kept = range(nest.along[0])
+        rows = [axis for axis in kept if axis not in in_y]
+        columns = _joinable(nest, finish, sorted(in_y - in_x))
+        batch = [axis for axis in kept if axis not in rows + columns]
+        groups = (batch, rows, columns, nest.along)
+        extents = tuple(product(nest.extents[axis] for axis in group) for group in groups)
+        at: dict[int, Size] = {}
+        for group, flat in zip(groups, index_of(extents)):
+            at.update(zip(group, unravel(flat, tuple(nest.extents[axis] for axis in group))))
+        flattened = Rewriter({axis: at[axis.position] for axis in nest.axes})
+        yield Product(
+            extents,
+            flattened.scalar(x),
+            flattened.scalar(y),
+            finish.over(extents[:DEPTH], tuple(at[axis] for axis in kept)),
+            nest.stores[0].buffer,
+        )
+
+
+def _kept_axes_in(nest: Nest, factor: Scalar) -> set[int]:
+    used = symbols_in(*(size for scalar in in_order([factor]) for size in scalar.sizes))
+    return {axis.position for axis in nest.axes[: nest.along[0]] if axis in used}
+
+
+def _joinable(nest: Nest, finish: Nest, axes: list[int]) -> list[int]:
+    """The last of `axes`, with as many before it as vectors can run across."""
+    addresses = [buffer.address(index) for buffer, index, _ in nest.accesses + finish.accesses]
+    joined = axes[-1:]
+    for outer in reversed(axes[:-1]):
+        inner, length = nest.axes[joined[-1]], product(nest.extents[axis] for axis in joined)
+        steps = ((slope(each, nest.axes[outer]), slope(each, inner)) for each in addresses)
+        follows_on = all(across is not None and down == across * length for down, across in steps)
+        if not follows_on and capacity(length) >= _SHORTEST_COLUMNS:
+            break
+        joined.insert(0, outer)
+    return joined

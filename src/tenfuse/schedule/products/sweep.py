@@ -1,0 +1,219 @@
+"""Writes a blocked product out as a sweep of ordinary nests.
+
+For each block, a map packs `y` so that the tiles read it in order. For each row of tiles, a
+reduction with a store for each register then makes the sums, and a map finishes them. The order
+of a sum depends on the blocking alone, never on how threads share the tiles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, Symbol, maximum, minimum
+from tenfuse.schedule.buffers import Buffer, Space, capacity
+from tenfuse.schedule.loops import Choose, Kind, Nest, Store, Sweep
+from tenfuse.schedule.nests import reordered
+from tenfuse.schedule.products.blocking import Blocking, whole_vector
+from tenfuse.schedule.products.matching import COLUMN, DEPTH, ROW, Product
+from tenfuse.schedule.products.steps import StepWriter, parts_in
+from tenfuse.schedule.scalars import Scalar, apply, holds, literal, load
+
+
+def blocked_steps(
+    product: Product, blocking: Blocking, nests: Sequence[Nest]
+) -> list[Nest | Sweep]:
+    """The steps that compute `product`, in place of `nests`: the reduction and any epilogue."""
+    writer = _Writer(product, blocking)
+    tiles = writer.matrices * writer.tiles_down * writer.tiles_across
+    count = tiles if blocking.parallel else minimum(tiles, 1)
+    begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
+    if blocking.parallel:
+        writer.some_tiles(begin.expr, end.expr)
+    else:
+        writer.all_tiles()
+    if blocking.parts == 1:
+        return [Sweep(count, begin, end, writer.steps, list(nests))]
+    at = index_of(product.finish.extents)
+    total = product.finished_with([load(writer.partial, (n, *at)) for n in range(blocking.parts)])
+    return [Sweep(count, begin, end, writer.steps, [nests[0]]), total]
+
+
+class _Writer(StepWriter):
+    # The block that the open loops are at: in which matrix and part of the depth, its first
+    # column and its tiles across, and where it starts in depth and how far it goes.
+    batch: Size
+    depth_part: Size
+    left: Size
+    width: Size
+    front: Size
+    depth: Size
+    # Conditions, each zero or more, for there to be earlier layers and for this to be the last.
+    continues: Size
+    ends: Size
+
+    def __init__(self, product: Product, blocking: Blocking) -> None:
+        super().__init__()
+        self.product, self.blocking, self.tile = product, blocking, blocking.tile
+        batch, rows, columns, depth = product.extents
+        self.matrices = batch * blocking.parts
+        self.tiles_down = parts_in(rows, self.tile.rows)
+        self.tiles_across = parts_in(columns, self.tile.columns)
+        self.span = parts_in(depth, blocking.parts)
+        block_columns = blocking.width * self.tile.columns
+        self.packed_y = self._private(blocking.width, blocking.depth, self.tile.columns)
+        self.sums = self._private(self.tile.rows, block_columns)
+        self.earlier_sums = self._private(blocking.height, self.tile.rows, block_columns)
+        self.partial = Buffer.holding(
+            ArrayType(product.x.dtype, (blocking.parts, batch, rows, columns))
+        )
+
+    def all_tiles(self) -> None:
+        with self.repeat("matrix", 0, self.matrices) as matrix:
+            self._blocks(matrix, lambda left: (0, self.tiles_down))
+
+    def some_tiles(self, begin: Size, end: Size) -> None:
+        """Tiles are counted by matrix, block of columns, row and column."""
+        down = self.tiles_down
+        each = self.let("tiles", down * self.tiles_across, 1, down * self.tiles_across)
+        first = self.let("first_matrix", begin // each, 0, self.matrices - 1)
+        stop = self.let("last_matrix", parts_in(end, each), 1, self.matrices)
+
+        def own_rows(left: Size) -> tuple[Size, Size]:
+            # A row of the block belongs to the thread that has its first tile.
+            before = matrix * each + left * down
+            low, high = (parts_in(maximum(at - before, 0), self.width) for at in (begin, end))
+            return self.part("low", down, low, least=0), self.part("high", down, high, least=0)
+
+        with self.repeat("matrix", *((0, 1) if self.matrices == 1 else (first, stop))) as matrix:
+            self._blocks(matrix, own_rows)
+
+    def _blocks(self, matrix: Size, rows_from: Callable[[Size], tuple[Size, Size]]) -> None:
+        blocking, across = self.blocking, self.tiles_across
+        batches = self.product.extents[0]
+        self.batch = self.let("batch", matrix // blocking.parts, 0, batches - 1)
+        self.depth_part = matrix % blocking.parts
+        with self.repeat("block", 0, parts_in(across, blocking.width)) as block:
+            left = self.let("left", block * blocking.width, 0, across - 1)
+            self.left = left * self.tile.columns
+            self.width = self.part("width", blocking.width, across - left)
+            low, high = rows_from(left)
+            with self.repeat("chunk", 0, parts_in(high - low, blocking.height)) as chunk:
+                first = self.let("first", low + chunk * blocking.height, 0, self.tiles_down - 1)
+                self._layers(first, self.part("height", blocking.height, high - first))
+
+    def _layers(self, first: Size, height: Size) -> None:
+        """Computes `height` rows of tiles from `first` on, one layer of depth after another."""
+        deep, whole = self.blocking.depth, self.product.extents[DEPTH]
+        start = self.depth_part * self.span
+        stop = minimum(start + self.span, whole)
+        # An empty sum still has its zeros stored.
+        with self.repeat("layer", 0, maximum(parts_in(stop - start, deep), 1)) as layer:
+            self.front = self.let("front", start + layer * deep, 0, maximum(whole - 1, 0))
+            self.depth = self.part("depth", deep, stop - self.front, least=0)
+            self.continues, self.ends = layer - 1, self.front + deep - stop
+            self._pack_y()
+            if self.blocking.group:
+                self._packed_rows(first, height, self.blocking.group)
+            else:
+                self._rows_in_place(first, height)
+
+    def _rows_in_place(self, first: Size, height: Size) -> None:
+        product, tall = self.product, self.tile.rows
+        last_top = product.extents[ROW] - tall
+        with self.repeat("tile", 0, height) as tile:
+            wanted = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
+            # The last tile is moved up to end at the last row, and skips the rows it repeats.
+            top = self.let("top", minimum(wanted, last_top), 0, last_top)
+            even = product.extents[ROW] % tall == 0
+            skipped = 0 if even else self.let("skipped", wanted - top, 0, tall - 1)
+            self._sum(lambda r, k: product.at(product.x, (self.batch, top + r, 0, self.front + k)))
+            self._finish(tile, top, skipped, self.part("rows", tall, tall - skipped))
+
+    def _packed_rows(self, first: Size, height: Size, most: int) -> None:
+        tall, down = self.tile.rows, self.tiles_down
+        with self.repeat("group", 0, parts_in(height, most)) as group:
+            start = self.let("start", first + group * most, 0, down - 1)
+            count = self.part("count", most, minimum(height - group * most, down - start))
+            packed = self._pack_x(start * tall, count, most)
+            with self.repeat("member", 0, count) as member:
+                self._sum(lambda r, k: load(packed, (member, r, k)))
+                tile = self.let("tile", group * most + member, 0, self.blocking.height - 1)
+                top = self.let("own", start + member, 0, down - 1) * tall
+                self._finish(tile, top, 0, self.part("rows", tall, self.product.extents[ROW] - top))
+
+    def _pack_x(self, top: Size, count: Size, most: int) -> Buffer:
+        """Copies tiles of `x` in the order they lie in, since the sums read single elements."""
+        product, tall, deep = self.product, self.tile.rows, self.blocking.depth
+        transposed = product.stride(product.x, ROW) < product.stride(product.x, DEPTH)
+        # A vector of rows takes in some of the next tile's, to be whole.
+        rows = whole_vector(tall) if transposed else tall
+        packed = self._private(most, rows, deep)
+        if transposed:
+            # The spare step keeps the tiles from competing for the same cache lines.
+            packed.strides = (rows * (deep + 1), 1, rows)
+        extents = (count, rows, self.depth)
+        tile, r, k = index_of(extents)
+        row = top + tile * tall + r
+        x = product.at(product.x, (self.batch, row, 0, self.front + k))
+        store = Store(packed, (tile, r, k), _or_zero(x, product.extents[ROW] - 1 - row))
+        nest = Nest(extents, (store,))
+        self.steps.append(reordered(nest, (2, 0, 1)) if transposed else nest)
+        return packed
+
+    def _pack_y(self) -> None:
+        product = self.product
+        extents = (self.width, self.tile.vectors, self.depth, self.tile.lanes)
+        tile, vector, k, lane = index_of(extents)
+        within = vector * self.tile.lanes + lane
+        column = self.left + tile * self.tile.columns + within
+        y = product.at(product.y, (self.batch, 0, column, self.front + k))
+        # Whatever lies past the edge might be slow to multiply.
+        padded = _or_zero(y, product.extents[COLUMN] - 1 - column)
+        nest = Nest(extents, (Store(self.packed_y, (tile, k, within), padded),))
+        transposed = product.stride(product.y, DEPTH) < product.stride(product.y, COLUMN)
+        self.steps.append(nest if transposed else reordered(nest, (2, 0, 1, 3)))
+
+    def _sum(self, x_at: Callable[[int, Size], Scalar]) -> None:
+        """Makes the sums of one row of tiles, given `x` by row of the tile and step in depth."""
+        extents = (self.width, self.tile.lanes, self.depth)
+        tile, lane, k = index_of(extents)
+        stores = tuple(
+            Store(
+                self.sums,
+                (row, tile * self.tile.columns + start + lane),
+                apply("multiply", x_at(row, k), load(self.packed_y, (tile, k, start + lane))),
+                combine="add",
+            )
+            for row in range(self.tile.rows)
+            for start in range(0, self.tile.columns, self.tile.lanes)
+        )
+        self.steps.append(Nest(extents, stores, Kind.REDUCE, (2,), blocked=True))
+
+    def _finish(self, tile: Size, top: Size, skipped: Size, rows: Size) -> None:
+        """Passes on `rows` rows of sums: to the next layer, or after the last one to the result."""
+        product, blocking = self.product, self.blocking
+        most = blocking.width * self.tile.columns
+        extents = (rows, self.part("columns", most, product.extents[COLUMN] - self.left))
+        r, column = index_of(extents)
+        row = skipped + r
+        total = load(self.sums, (row, column))
+        layered = blocking.depth < capacity(self.span)
+        if layered:
+            earlier = load(self.earlier_sums, (tile, row, column))
+            total = apply("add", _or_zero(earlier, self.continues), total)
+        at = (self.batch, top + row, self.left + column)
+        if blocking.parts == 1:
+            finish = product.finish_at(extents, at, total)
+        else:
+            finish = Nest(extents, (Store(self.partial, (self.depth_part, *at), total),))
+        keep = Nest(extents, (Store(self.earlier_sums, (tile, row, column), total),))
+        self.steps.append(Choose(holds(self.ends), [finish], [keep]) if layered else finish)
+
+    def _private(self, *shape: int) -> Buffer:
+        return Buffer.holding(ArrayType(self.product.x.dtype, shape), Space.PRIVATE)
+
+
+def _or_zero(value: Scalar, condition: Size) -> Scalar:
+    return apply("where", holds(condition), value, literal(0, value.dtype))
