@@ -91,7 +91,7 @@ _OUTSIDE = np.zeros((2, 3))
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x, k: np.sort(x), r"numpy\.sort"),
+        (lambda x, k: np.i0(x), r"numpy\.i0"),
         (lambda x, k: np.pad(x, 1, "reflect", reflect_type="odd"), "reflect_type"),
         (lambda x, k: np.pad(x[:k], 1, "median"), "median"),
         (lambda x, k: np.add.reduceat(x, [0]), "reduceat"),
@@ -105,7 +105,8 @@ _OUTSIDE = np.zeros((2, 3))
         (lambda x, k: x[::k], "step"),
         (lambda x, k: np.zeros(int(x[0, 0])), "no limit"),
         (lambda x, k: _write_outside(x), "outside"),
-        (_write_uncertain_view, "reshape"),
+        (_write_uncertain_view, "a view or a copy"),
+        (lambda x, k: x[:, :k].flags.c_contiguous, "c_contiguous"),
         (lambda x, k: _underflow(x), "under"),
     ],
 )

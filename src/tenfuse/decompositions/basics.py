@@ -133,6 +133,11 @@ def laid_out(x: FakeArray, order: Sequence[int]) -> Array:
     return FakeArray.holding(x.permuted(order).value).permuted(layout.inverse(order))
 
 
+def forced_copy(source: FakeArray, copy: FakeArray) -> Array:
+    """The `copy` that the layout of `source` forces. Run-time sizes may spare NumPy from it."""
+    return copy if source.is_fixed else FakeArray(Snapshot.holding(copy.storage.value), copy.window)
+
+
 def memory_order(x: FakeArray, order: str | None = "K") -> tuple[int, ...]:
     """The axes, outermost first, of a copy of `x` in one of NumPy's orders."""
     order = (order or "K").upper()
@@ -140,7 +145,7 @@ def memory_order(x: FakeArray, order: str | None = "K") -> tuple[int, ...]:
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     if order == "K":
         return layout.stride_order(x.extents, x.steps)
-    fortran = order == "F" or (order == "A" and x.flags.fnc)
+    fortran = order == "F" or (order == "A" and x.is_fortran)
     return tuple(range(x.ndim))[:: -1 if fortran else 1]
 
 

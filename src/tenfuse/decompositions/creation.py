@@ -13,6 +13,7 @@ from tenfuse.decompositions.basics import (
     as_dtype,
     as_item,
     cast,
+    forced_copy,
     holds_fakes,
     iota,
     laid_out,
@@ -86,7 +87,7 @@ def full_like(
     )
     if filled.ndim == a.ndim:
         return laid_out(filled, memory_order(a, order))
-    fortran = order == "F" or (order == "A" and a.flags.fnc)
+    fortran = order == "F" or (order == "A" and a.is_fortran)
     return laid_out(filled, memory_order(filled, "F" if fortran else "C"))
 
 
@@ -113,9 +114,11 @@ def array(
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(object, FakeArray | np.ndarray) and not isinstance(object, FakeScalar):
         x = as_array(object)
-        in_order = order not in ("C", "F") or x.flags[order]
-        if not copy and in_order and (dtype is None or dtype == x.dtype):
-            return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+        if not copy and (dtype is None or dtype == x.dtype):
+            if order in ("C", "F") and not x.is_packed(order):
+                _require_copy_allowed(copy)
+                x = forced_copy(x, laid_out(x, memory_order(x, order)))
+            return _of_rank(x, ndmin)
     elif dtype is None:
         x = as_array(object)
     elif isinstance(object, list | tuple) and holds_fakes(object):
@@ -128,13 +131,20 @@ def array(
         )
     else:
         x = cast(object, dtype)
-    if copy is False:
-        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    _require_copy_allowed(copy)
     if isinstance(object, list | tuple) and order != "F":
         order = "C"
     result = x if dtype is None else float_errors.converted(x, cast(x, dtype))
-    result = laid_out(result, memory_order(x, order))
-    return result[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else result
+    return _of_rank(laid_out(result, memory_order(x, order)), ndmin)
+
+
+def _require_copy_allowed(copy: bool | None) -> None:
+    if copy is False:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+
+
+def _of_rank(x: FakeArray, ndmin: int) -> Array:
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
 @register_decomposition([np.asarray, np.asanyarray])

@@ -211,7 +211,7 @@ def _split(evenly: bool, ary: Array, indices_or_sections: Any, axis: int = 0) ->
         sections = operator.index(indices_or_sections)
         if sections <= 0:
             raise ValueError("number sections must be larger than 0.")
-        each, extra = (static_size(size) or 0 for size in divmod(a.shape[axis], sections))
+        each, extra = a.extents[axis] // sections, a.extents[axis] % sections
         if evenly:
             require(
                 number(extra) == 0, ValueError, "array split does not result in an equal division"

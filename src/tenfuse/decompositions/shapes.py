@@ -12,6 +12,7 @@ from tenfuse.decompositions.basics import (
     Array,
     as_array,
     cast,
+    forced_copy,
     full,
     memory_order,
     python_type,
@@ -35,7 +36,6 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.storage import Snapshot
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product
 
@@ -53,24 +53,24 @@ def _like(a: FakeArray, result: FakeArray) -> Array:
 def reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     a = as_array(a)
     extents = _resolved_shape(a, as_sequence(shape))
-    if order == "K":
+    if order in ("K", "k"):
         raise ValueError("order 'K' is not permitted for reshaping")
-    if order in ("F", "f") or (order in ("A", "a") and a.flags.fnc):
+    if order in ("F", "f") or _reading_order(a, order) != tuple(range(a.ndim)):
         return reshape(a.T, tuple(map(number, extents[::-1])), copy=copy).T
-    memory_order(a, order)
     view = a.view_through(IndexMap.reshape(a.extents, extents))
     if not copy and layout.reshapes_in_place(a.extents, a.steps, extents):
         return _like(a, view)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return FakeArray.holding(view.value) if copy else _copied(a, view)
+    result = FakeArray.holding(view.value)
+    return result if copy else forced_copy(a, result)
 
 
-def _copied(a: FakeArray, view: FakeArray) -> Array:
-    """The result of a reshape of `a` that cannot be shown to be a view."""
-    if all(isinstance(n, int) for n in (*a.extents, *a.steps)):
-        return FakeArray.holding(view.value)
-    return FakeArray(Snapshot.holding(view.value), IndexMap.identity(view.extents))
+def _reading_order(a: FakeArray, order: str | None) -> tuple[int, ...]:
+    """The axes, slowest first, in which a reshape reads the elements."""
+    if order in ("A", "a") and not (a.is_fixed or a.is_packed("C")):
+        raise UnsupportedError("order='A' on an array of run-time size is not supported")
+    return memory_order(a, order or "C")
 
 
 def _resolved_shape(a: FakeArray, lengths: list[Any]) -> Shape:
@@ -95,9 +95,9 @@ def reshape_method(a: FakeArray, first: Any, /, *rest: Any, **keywords: Any) -> 
 @register_decomposition(np.ravel)
 def ravel(a: Array, order: str = "C") -> Array:
     a = as_array(a)
-    a = a.permuted(memory_order(a, order or "C"))
+    a = a.permuted(_reading_order(a, order))
     line = reshaped(a, (product(a.extents),))
-    return line if a.flags.c_contiguous else _copied(a, line)
+    return line if a.is_packed("C") else forced_copy(a, FakeArray.holding(line.value))
 
 
 @register_decomposition("numpy.ndarray.flatten")

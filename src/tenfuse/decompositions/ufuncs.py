@@ -98,7 +98,7 @@ def result_order(arrays: Sequence[FakeArray], rank: int, order: str = "K") -> Se
     if order == "K":
         axes = layout.iteration_order(rank, tuple(x.steps for x in arrays if x.ndim))
         return None if axes == tuple(range(rank)) else axes
-    fortran = order == "F" or all(x.flags.f_contiguous for x in arrays)
+    fortran = order == "F" or all(x.is_packed("F") for x in arrays)
     return range(rank)[::-1] if fortran else None
 
 

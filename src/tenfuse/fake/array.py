@@ -109,6 +109,21 @@ class FakeArray(Fake):
         return tuple(2 * step for step in steps) if self.part else steps
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether the shape and the strides are known now."""
+        return all(isinstance(size, int) for size in (*self.extents, *self.steps))
+
+    def is_packed(self, order: str) -> bool:
+        """Whether the elements are sure to follow each other with no gaps, in order "C" or "F"."""
+        direction = 1 if order == "C" else -1
+        return layout.is_packed(self.extents[::direction], self.steps[::direction])
+
+    @property
+    def is_fortran(self) -> bool:
+        """Whether NumPy's order "A" means "F"."""
+        return self.is_packed("F") and not self.is_packed("C")
+
+    @property
     def dtype(self) -> DType:
         dtype = self.storage.value.dtype
         return part_dtype(dtype) if self.part else dtype
@@ -125,7 +140,7 @@ class FakeArray(Fake):
     def strides(self) -> tuple[Any, ...]:
         # No element depends on the stride of an axis of length one: it is that of a packed array.
         steps, span = list(self.steps), product(())
-        for axis in range(self.ndim)[:: 1 if self.flags.fnc else -1]:
+        for axis in range(self.ndim)[:: 1 if self.is_fortran else -1]:
             if self.extents[axis] == 1:
                 steps[axis] = span
             span = steps[axis] * self.extents[axis]
@@ -262,14 +277,16 @@ class Flags:
     """`ndarray.flags`, for reading."""
 
     def __init__(self, array: FakeArray) -> None:
-        c = layout.is_packed(array.extents, array.steps)
-        f = layout.is_packed(array.extents[::-1], array.steps[::-1])
-        vars(self).update(c_contiguous=c, contiguous=c, c=c, f_contiguous=f, fortran=f, f=f)
-        vars(self).update(forc=f or c, fnc=f and not c, aligned=True)
+        c, f = array.is_packed("C"), array.is_packed("F")
+        packing = {"c_contiguous": c, "contiguous": c, "c": c, "forc": f or c}
+        packing |= {"f_contiguous": f, "fortran": f, "f": f}
+        # With run-time sizes, an array that cannot be shown to be packed may still be.
+        vars(self).update({name: flag for name, flag in packing.items() if flag or array.is_fixed})
+        vars(self).update(aligned=True)
         vars(self).update(writeable=array.writeable and not isinstance(array, FakeScalar))
 
     def __getattr__(self, name: str) -> bool:
-        raise UnsupportedError(f"the array flag {name!r} is not supported")
+        raise UnsupportedError(f"the array flag {name!r} is not known here")
 
     def __getitem__(self, name: str) -> bool:
         return bool(getattr(self, name.lower()))

@@ -49,5 +49,5 @@ class Snapshot(Storage):
     def change(self, op: Primitive, *operands: Value) -> None:
         raise UnsupportedError(
             "a write to an array that compiled code holds only as a copy: one that was made "
-            "outside it, or a reshape that is a view or a copy depending on run-time sizes"
+            "outside it, or one that is a view or a copy depending on run-time sizes"
         )
