@@ -1,1 +1,75 @@
 """A tensor compiler for unmodified NumPy and PyTorch code."""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
+
+if TYPE_CHECKING:
+    from tenfuse.decompositions import (
+        core_decompositions,
+        get_decompositions,
+        register_decomposition,
+        remove_decompositions,
+    )
+    from tenfuse.frontends.numpy.compiled import jit
+    from tenfuse.frontends.numpy.listing import capture
+    from tenfuse.frontends.numpy.rules import register_fake
+    from tenfuse.ir.graph import Graph
+    from tenfuse.runtime import Engine, get_num_threads, set_num_threads
+
+# Each name is imported at its first use, so that running an engine does not load the compiler.
+_HOMES = {
+    "decompositions": (
+        "core_decompositions get_decompositions register_decomposition remove_decompositions"
+    ),
+    "frontends.numpy.compiled": "jit",
+    "frontends.numpy.listing": "capture",
+    "frontends.numpy.rules": "register_fake",
+    "ir.graph": "Graph",
+    "runtime": "Engine get_num_threads set_num_threads",
+}
+
+__all__ = [
+    "Engine",
+    "EngineError",
+    "FallbackWarning",
+    "Graph",
+    "UnsupportedError",
+    "capture",
+    "core_decompositions",
+    "fake",
+    "get_decompositions",
+    "get_num_threads",
+    "jit",
+    "register_decomposition",
+    "register_fake",
+    "remove_decompositions",
+    "set_num_threads",
+]
+
+
+class _FakePackage(ModuleType):
+    """`tenfuse.fake` is both a subpackage and a function."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """`fake(shape, dtype)`: an array with no data."""
+        return importlib.import_module("tenfuse.frontends.numpy.rules").fake(*args, **keywords)
+
+
+importlib.import_module("tenfuse.fake").__class__ = _FakePackage
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            value = getattr(importlib.import_module(f"tenfuse.{home}"), name)
+            setattr(sys.modules[__name__], name, value)
+            return value
+    raise AttributeError(f"module 'tenfuse' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

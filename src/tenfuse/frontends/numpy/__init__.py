@@ -1,0 +1,1 @@
+"""Captures unmodified NumPy functions, by rewriting them and running them on fake values."""

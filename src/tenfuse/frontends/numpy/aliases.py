@@ -1,0 +1,112 @@
+"""Arrays that share memory on some runs only, as after `if c: x = x / 2` or `a, b = b, a`.
+
+A variable that may hold several arrays gets memory of its own, with a link to each array that it
+may stand for. A write to either end is repeated on the other when the link's flag holds. Where
+nothing looks at the other end again, that repetition is dead code and costs nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tenfuse.decompositions.basics import as_array, check
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.storage import Storage
+from tenfuse.fake.trace import Trace
+from tenfuse.frontends.numpy.state import Journal, Ledger
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ops import Branch
+
+
+class Target(NamedTuple):
+    """Part of a storage. With no window, which part is not known."""
+
+    storage: Storage
+    window: IndexMap | None
+    writeable: bool = True
+
+    def array(self) -> FakeArray:
+        if self.window is None:
+            raise UnsupportedError(
+                "an array is written or returned, and which view it is depends on run-time values"
+            )
+        return FakeArray(self.storage, self.window, self.writeable)
+
+
+class Link(NamedTuple):
+    """When `flag` holds, all of `copy` is `target`. Links from one join have one `group`."""
+
+    copy: Storage
+    target: Target
+    flag: Any
+    group: object
+
+
+@dataclass
+class Deferral:
+    """A loop during which older arrays are not kept up to date, in the hope that none is needed."""
+
+    journal: Journal
+    stale: set[Storage] = field(default_factory=set)
+    writers: set[Storage] = field(default_factory=set)
+
+
+class Aliases:
+    def __init__(self, trace: Trace, ledger: Ledger) -> None:
+        self.trace, self.ledger = trace, ledger
+        self.links: list[Link] = []  # Those in scope, oldest first. They are transitively closed.
+        self.deferrals: list[Deferral] = []
+        self.written: dict[Storage, None] = {}
+
+    def of(self, array: FakeArray) -> Iterator[tuple[Target, Any, object]]:
+        """Each target that `array` may be, with its flag and group; itself comes first."""
+        window = None if array.part else array.window
+        yield Target(array.storage, window, array.writeable), True, None
+        for copy, target, flag, group in self.links:
+            if copy is array.storage:
+                known = target.window and window and target.window.then(window)
+                yield target._replace(window=known), flag, group
+
+    def settle(self) -> None:
+        """Repeats the latest writes on whatever may be the same memory."""
+        written, self.written = self.written, {}
+        for storage in written if self.links else ():
+            own = [link for link in self.links if link.copy is storage]
+            changed = {storage, *(link.target.storage for link in own)}
+            group = own[0].group if own else None
+            for link in own:
+                if not self._deferred(link.target.storage, storage):
+                    self._repeat(link.flag, link.target.array(), FakeArray.holding(storage.value))
+            for link in self.links:
+                through = link.target.storage
+                # Copies from one join have links to each other that say all there is to say.
+                if through is not storage and (through not in changed or link.group is group):
+                    continue
+                if link.copy is not storage and not self._deferred(link.copy, storage):
+                    if not any(through in deferral.stale for deferral in self.deferrals):
+                        whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
+                        self._repeat(link.flag, whole, link.target.array())
+        self.written.clear()
+
+    def _deferred(self, storage: Storage, writer: Storage) -> bool:
+        if not (self.deferrals and self.deferrals[-1].journal.predates(storage)):
+            return False
+        self.deferrals[-1].stale.add(storage)
+        self.deferrals[-1].writers.add(writer)
+        return True
+
+    def _repeat(self, flag: Any, destination: FakeArray, source: FakeArray) -> None:
+        if not destination.writeable:
+            check(flag ^ True, ValueError, "assignment destination is read-only")
+            return
+        storage, old = destination.storage, destination.storage.value
+        self.ledger.before_write(storage)
+        arms = [self.ledger.region(), self.ledger.region()]
+        with self.trace.inside(arms[0]):
+            destination.store(source.value)
+        arms[0].results, arms[1].results = [storage.value], [old]
+        branch = self.trace.emit(Branch((old.type,)), as_array(flag).value, regions=arms)
+        (storage.value,) = branch.outputs

@@ -1,0 +1,203 @@
+"""Decides what a call means: follow it, decompose it, leave it to the host, or refuse it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake import dispatch
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.operand import Fake
+from tenfuse.frontends.numpy import host, libraries, scalars
+from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple, leaves, mapped
+from tenfuse.frontends.numpy.hooks import Hooks
+from tenfuse.frontends.numpy.python_builtins import FUNCTIONS
+from tenfuse.frontends.numpy.rewrite import HOOKS, rewritten
+from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, type_of
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.session import Session
+
+_METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
+_VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
+# NumPy's functions that touch files or global state, which a capture must not run.
+_IMPURE = ("load", "save", "from", "gen", "set", "get", "memmap", "info", "show", "print", "test")
+_PURE = ("fromfunction", "fromiter", "setdiff1d", "setxor1d")
+
+
+class Calls:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._followed: dict[FunctionType, FunctionType] = {}
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        return partial(self.call, function)
+
+    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        result = self._meaning(function)(*args, **keywords)
+        self.session.aliases.settle()
+        return self.session.faked(result)
+
+    def _meaning(self, function: Any) -> Callable[..., Any]:
+        if isinstance(function, Instance):
+            return self.session.objects.special(function, "__call__") or type_of(function).__call__
+        if isinstance(function, Foreign):
+            return function.refuse
+        if id(function) in libraries.FAKE_RULES:
+            return partial(host.by_rule, *libraries.FAKE_RULES[id(function)])
+        if isinstance(function, partial):
+            return partial(self.call, function.func, *function.args, **function.keywords)
+        if isinstance(function, _METHODS) and (meaning := self._of_method(function)):
+            return meaning
+        if type(function).__hash__ and function in FUNCTIONS:
+            return FUNCTIONS[function]
+        if isinstance(function, FunctionType):
+            if HOOKS in function.__globals__ or libraries.is_native(function):
+                return function
+            if libraries.is_users(function):
+                return self._follow(function)
+            if libraries.module_of(function) == "collections":  # The methods of named tuples.
+                return function
+        if isinstance(function, type) and (meaning := self._of_class(function)):
+            return meaning
+        if isinstance(function, MethodDescriptorType | WrapperDescriptorType):
+            name = function.__name__
+            return lambda owner, *args, **keywords: self.call(
+                getattr(owner, name), *args, **keywords
+            )
+        if label := host.label_of(function):
+            return partial(self._decomposed_or_host, label, function)
+        if libraries.package_of(function) in ("numpy", "ml_dtypes") or isinstance(
+            function, _METHODS
+        ):
+            if (
+                not isinstance(function, _METHODS)
+                or libraries.package_of(function.__self__) == "numpy"
+            ):
+                return partial(self._numpy, function)
+        if not callable(function):
+            raise TypeError(f"{type_of(function).__name__!r} object is not callable")
+        raise UnsupportedError(
+            f"{dispatch.name_of(function)} cannot be compiled (see tenfuse.register_fake)"
+        )
+
+    def _of_method(self, method: Any) -> Callable[..., Any] | None:
+        owner = method.__self__
+        if isinstance(method, MethodType) and not host.label_of(method):
+            if isinstance(method.__func__, FunctionType) and not libraries.is_stable(
+                method.__func__
+            ):
+                return partial(self.call, method.__func__, owner)
+            if isinstance(owner, Instance | tuple):
+                return partial(self.call, method.__func__, owner)
+        if isinstance(owner, str) and method.__name__ in ("format", "join"):
+            listed = method.__name__ == "join"
+            return lambda *args, **keywords: host.text(
+                method, *map(list, args) if listed else args, **keywords
+            )
+        if isinstance(owner, list) and method.__name__ == "sort":
+            return lambda **order: owner.__setitem__(slice(None), self.call(sorted, owner, **order))
+        is_value = isinstance(owner, _VALUES) and not isinstance(owner, np.generic)
+        return (
+            method if is_value or (isinstance(owner, type) and issubclass(owner, _VALUES)) else None
+        )
+
+    def _of_class(self, cls: type) -> Callable[..., Any] | None:
+        if issubclass(cls, BaseException):
+            return partial(host.exception, cls)
+        if libraries.is_plain(cls):
+            return partial(self.session.objects.construct, cls)
+        if issubclass(cls, Enum) or (is_namedtuple(cls) and libraries.has_no_operators(cls)):
+            return cls
+        return None
+
+    def _follow(self, function: FunctionType) -> Callable[..., Any]:
+        """The user's function with hooks in it."""
+        code, outside = function.__code__, self.session.outside
+        if code.co_filename == "<string>" and code.co_name == "__init__":
+            return partial(self.session.objects.initialise_dataclass, function)
+        if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise UnsupportedError("an async function is not supported")
+        if function not in self._followed:
+            source = outside.origin(function) or outside.guards.fixed(function, code.co_name)
+            followed = FunctionType(rewritten(function), {HOOKS: Hooks(self.session, source)})
+            followed.__qualname__ = code.co_qualname
+            with self.session.inputs.fixed_at_first():
+                if function.__defaults__:
+                    followed.__defaults__ = outside.part(source, ".__defaults__", " default")
+                if function.__kwdefaults__:
+                    followed.__kwdefaults__ = outside.part(source, ".__kwdefaults__", " default")
+            self._followed[function] = followed
+        return self._followed[function]
+
+    def _decomposed_or_host(self, label: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        if dispatch.lookup(label) or dispatch.lookup(dispatch.name_of(function)):
+            try:
+                return self._numpy(function, *args, **keywords)
+            except UnsupportedError:
+                pass
+        return host.by_trial(label, function, args, keywords)
+
+    def _numpy(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """A decomposition. Python gets a real number where it gave only real ones."""
+        operands = list(leaves((args, keywords)))
+        for operand in operands:
+            if isinstance(operand, Foreign | Text):
+                operand.refuse()
+        callbacks = any(
+            isinstance(x, FunctionType | MethodType | partial | Instance) for x in operands
+        )
+        if callbacks:
+            args, keywords = mapped(self._callback, (args, keywords))
+        name = getattr(function, "__name__", "")
+        pure = not callbacks and (name in _PURE or not name.startswith(_IMPURE))
+        fakes = [x for x in operands if isinstance(x, Fake)]
+        if pure and not fakes and not _makes_arrays(name):
+            return self._evaluated(function, args, keywords)
+        try:
+            if isinstance(owner := getattr(function, "__self__", None), np.generic):
+                return getattr(
+                    FakeArray.holding(self.session.faked(np.asarray(owner)).value)[()], name
+                )(*args, **keywords)
+            return dispatch.call(function, *args, **keywords)
+        except UnsupportedError:
+            known = {id(x): scalars.constant(x) for x in fakes} if pure else {}
+            if not pure or "out" in keywords or any(value is None for value in known.values()):
+                raise
+        for array in known.values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        args, keywords = mapped(lambda x: known.get(id(x), x), (args, keywords))
+        return self._evaluated(function, args, keywords)
+
+    def _evaluated(self, function: Any, args: Any, keywords: Any) -> Any:
+        def lifted(value: Any) -> Any:
+            if type(value) is np.ndarray or libraries.is_literal(value):
+                return self.session.faked(value)
+            raise UnsupportedError(f"the result of {dispatch.name_of(function)} is not supported")
+
+        return mapped(lifted, function(*args, **keywords))
+
+    def _callback(self, value: Any) -> Any:
+        is_code = isinstance(value, FunctionType | MethodType | partial)
+        return self.callee(value) if is_code else value
+
+
+def _makes_arrays(name: str) -> bool:
+    """Whether NumPy's function of this name can make a large array from a few numbers."""
+    makers = ("zeros", "ones", "empty", "full", "ndarray", "arange", "eye", "identity", "indices")
+    return name in (*makers, "tri", "linspace", "tile", "repeat", "broadcast_to", "meshgrid")

@@ -1,0 +1,180 @@
+"""From a function and its arguments to a graph, with the code that goes before and after it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions import Table, core_decompositions
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.layout import window_strides
+from tenfuse.frontends.numpy import host, libraries
+from tenfuse.fake.operand import Fake
+from tenfuse.frontends.numpy.containers import leaves
+from tenfuse.frontends.numpy.epilogue import Epilogue
+from tenfuse.frontends.numpy.guards import Guards
+from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
+from tenfuse.frontends.numpy.session import Session
+from tenfuse.ir.graph import Graph, SourceLine
+from tenfuse.ops import Update
+from tenfuse.runtime import OverlapError
+
+MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
+Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+# NumPy keeps its error settings in a context variable, which is far faster to read than `geterr`.
+_ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
+
+
+@dataclass
+class Captured:
+    """One attempt at a capture. If it failed, `error` says why and `where`."""
+
+    session: Session
+    result: Any = None
+    epilogue: Epilogue | None = None
+    inputs: tuple[Input, ...] = ()
+    error: Exception | None = None
+    where: SourceLine | None = None
+
+    @property
+    def graph(self) -> Graph:
+        return self.session.graph
+
+    @property
+    def strides(self) -> list[Any]:
+        return [entry.storage.strides if entry.storage else None for entry in self.inputs]
+
+    def place(self, function: Any) -> SourceLine:
+        """Where the capture failed: a line of the user's, or else the function's first."""
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        start = (
+            SourceLine(code.co_filename, code.co_firstlineno)
+            if code
+            else SourceLine("<unknown>", 0)
+        )
+        return self.where or start
+
+    def cause(self) -> str:
+        own = isinstance(self.error, UnsupportedError)
+        return str(self.error) if own else f"{type(self.error).__name__}: {self.error}"
+
+    def explained(self, function: Any) -> Exception:
+        """The error for a caller that cannot fall back."""
+        assert self.error
+        if not isinstance(self.error, UnsupportedError):
+            return self.error
+        error = UnsupportedError(f"{self.place(function)}: {self.error}")
+        return error.with_traceback(self.error.__traceback__)
+
+    def matcher(self) -> Entry:
+        """A function that gives `MISS` unless the guards hold."""
+        return _generated(self.session.guards, ["return None"], {})
+
+    def entry(self, run: Callable[..., Any]) -> Entry:
+        """The whole call as one function: guards, `run`, and the epilogue."""
+        assert self.epilogue
+        results = "".join(f"r{n}, " for n in range(len(self.epilogue.results)))
+        call = f"[{results}] = run({', '.join(entry.code for entry in self.inputs)})"
+        body = ["try:", f"    {call}", "except OverlapError:", "    return MISS"]
+        if self.session.slots:
+            given = (f"{n}: {x.source}" for n, x in enumerate(self.session.slots) if x.source)
+            start = [f"objects = {{{', '.join(given)}}}", "token = OBJECTS.set(objects)"]
+            body = [*start, *body, "finally:", "    OBJECTS.reset(token)"]
+        body += [*self.epilogue.lines, f"return {self.epilogue.returned}"]
+        names = {"run": run, "OverlapError": OverlapError, "OBJECTS": host.OBJECTS}
+        return _generated(self.session.guards, body, names)
+
+
+def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
+    steps = (
+        f"{target} = {code}" if target else f"if not {code}: return MISS"
+        for target, code, _ in guards.steps
+    )
+    lines = [
+        "try:",
+        *(f"    {step}" for step in steps),
+        "except Exception:",
+        "    return MISS",
+        *body,
+    ]
+    namespace = {**guards.constants, **names, "MISS": MISS}
+    exec(
+        compile("\n    ".join(["def entry(args, kwargs):", *lines]), "<tenfuse>", "exec"), namespace
+    )
+    return namespace["entry"]  # type: ignore[no-any-return]
+
+
+def capture_call(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    plan: Plan,
+    table: Table | None = None,
+) -> Captured:
+    """Captures a call; again, on shared memory, if its arrays prove to overlap."""
+    table = core_decompositions() if table is None else table
+    while True:
+        captured = Captured(Session(table, plan, args, kwargs))
+        try:
+            with captured.session.active():
+                _run(captured, function)
+            if plan.frozen or not (blocks := captured.session.inputs.overlaps(captured.inputs)):
+                _refuse_repeated_writes(captured)
+                return captured
+        except Exception as error:
+            captured.error, captured.where = error, Session.blame(error)
+            return captured
+        plan = replace(plan, blocks=blocks)
+
+
+def _run(captured: Captured, function: Any) -> None:
+    session, graph, guards = captured.session, captured.graph, captured.session.guards
+    state, modes = guards.constant(_ERROR_STATE), f"{guards.constant(np.geterr)}()"
+    fast = f"{state}.get() is {guards.constant(_ERROR_STATE.get())}"
+    guards.require(
+        f"({fast} or {modes} == {guards.constant(np.geterr())})", "np.errstate is unchanged"
+    )
+    rules = guards.constant(libraries.FAKE_RULES)
+    guards.same(f"len({rules})", "the number of functions given to register_fake")
+    captured.result = session.run(function, positional_names(function))
+    if session.inputs.plan.frozen:
+        graph.results = [leaf.value for leaf in leaves(captured.result) if isinstance(leaf, Fake)]
+    else:
+        captured.epilogue = Epilogue(session, captured.result)
+        graph.results = captured.epilogue.results
+    graph.writes = {
+        e.parameter: e.storage.value for e in session.inputs.all if e.storage and is_written(e)
+    }
+    used = {*graph.captures(), *graph.writes, *graph.writes.values()}
+    captured.inputs = tuple(e for e in session.inputs.all if e.is_argument or e.parameter in used)
+    graph.parameters = [entry.parameter for entry in captured.inputs]
+
+
+def _refuse_repeated_writes(captured: Captured) -> None:
+    """NumPy does not define what a write leaves in an element that its target holds twice."""
+    if not any(
+        repeats_elements(x.extents, x.steps)
+        for e in captured.inputs
+        if is_written(e)
+        for _, x in e.members
+    ):  # type: ignore[arg-type]
+        return
+    for node in captured.graph.walk():
+        if isinstance(node.op, Update) and len(node.op.window.index) == 1:
+            shape, steps = node.op.window.shape, window_strides(node.op.window, (1,))
+            known = all(isinstance(n, int) for n in (*shape, *steps))
+            if len(shape) > 1 and (not known or repeats_elements(shape, steps)):  # type: ignore[arg-type]
+                raise UnsupportedError("a write to an array whose elements overlap in memory")
+
+
+def positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -1,0 +1,234 @@
+"""`jit`: a function that keeps a compiled variant for each set of assumptions that it has met."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from tenfuse.compiler import compile_graph
+from tenfuse.errors import FallbackWarning, UnsupportedError
+from tenfuse.fake.trace import current_region
+from tenfuse.frontends.numpy.branches import Failure
+from tenfuse.frontends.numpy.capturing import MISS, Captured, Entry, capture_call
+from tenfuse.frontends.numpy.guards import Guards, Step
+from tenfuse.frontends.numpy.inputs import Plan
+from tenfuse.frontends.numpy.libraries import Wrapper
+from tenfuse.frontends.numpy.listing import source_of
+from tenfuse.frontends.numpy.standins import session
+from tenfuse.ir.graph import SourceLine
+from tenfuse.runtime import Engine
+
+_MOST_VARIANTS = 256
+_MOST_ALIKE = 32  # Variants for the same array types, before recompiling is given up as endless.
+
+
+@dataclass(eq=False)
+class _Variant:
+    entry: Entry
+    matcher: Entry
+    guards: Guards
+    signature: list[object]
+    numbers: dict[str, Any]
+    engine: Engine | None = None
+    cause: str = ""  # Why there is no engine.
+
+
+class Compiled(Wrapper):
+    """A NumPy function that is compiled at its first call, and again when an assumption fails."""
+
+    def __init__(self, function: Callable[..., Any], strict: bool, device: str | None) -> None:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self._strict, self._device = strict, device
+        self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
+        self._lock = threading.RLock()
+        self._varying: set[str] = set()  # The numbers that have been seen to change,
+        self._needed: set[str] = set()  # and those of them whose values the capture needs.
+        self._warned: set[SourceLine] = set()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for variant in self._variants:
+            result = variant.entry(args, kwargs)
+            if result is not MISS:
+                return result
+        return self._first_call(args, kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        named = getattr(sys.modules.get(self.__module__), getattr(self, "__qualname__", ""), None)
+        return (
+            self.__qualname__
+            if named is self
+            else (Compiled, (self.__wrapped__, self._strict, self._device))
+        )  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"tenfuse.jit({self.__wrapped__!r})"
+
+    def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
+        """The engine that serves these arguments, compiled if need be. Nothing is run."""
+        with self._lock:
+            matching = (v for v in self._variants if v.matcher(args, kwargs) is not MISS)
+            variant = next(matching, None)
+            if variant is None:
+                captured, engine = self._compile(args, kwargs)
+                if engine is None:
+                    raise captured.explained(self.__wrapped__)
+                variant = self._add(captured, captured.entry(engine.run), engine)
+        if variant.engine is None:
+            raise UnsupportedError(variant.cause)
+        return variant.engine
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The function, for arguments like these, as Python that needs only NumPy."""
+        return source_of(self.__wrapped__, args, kwargs)
+
+    def _first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if current_region() is not None:  # A rule or a callback calls it during another capture.
+            return session().calls.call(self.__wrapped__, *args, **kwargs)
+        tried = self._variants
+        with self._lock:
+            captured, engine = None, None
+            if tried is self._variants:  # Else another thread has just compiled.
+                captured, engine = self._compile(args, kwargs)
+                if engine:
+                    entry = self._add(captured, captured.entry(engine.run), engine).entry
+        if captured is None:
+            return self(*args, **kwargs)
+        if engine is None:
+            return self._fall_back(captured, args, kwargs)
+        result = entry(args, kwargs)
+        # A guard can fail at once if another thread changes what the function reads.
+        return self(*args, **kwargs) if result is MISS else result
+
+    def _fall_back(self, captured: Captured, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, error = self.__wrapped__, captured.error
+        # Any other error most likely comes of bad input, and then NumPy's own is the one to raise.
+        refused = isinstance(error, UnsupportedError) and not isinstance(error, Failure)
+        result = MISS if refused else function(*args, **kwargs)
+        where, cause = captured.place(function), captured.cause()
+        if self._strict:
+            raise UnsupportedError(f"{where}: {cause}") from error
+        if where not in self._warned:
+            self._warned.add(where)
+            name = getattr(function, "__qualname__", repr(function))
+            warnings.warn_explicit(
+                f"{where}: {cause}; {name} runs eagerly", FallbackWarning, *where
+            )
+        matcher = captured.matcher()
+
+        def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return MISS if matcher(args, kwargs) is MISS else function(*args, **kwargs)
+
+        with self._lock:
+            self._add(captured, eager, None).cause = f"{where}: {cause}"
+        return function(*args, **kwargs) if refused else result
+
+    def _add(self, captured: Captured, entry: Entry, engine: Engine | None) -> _Variant:
+        guards, inputs = captured.session.guards, captured.session.inputs
+        variant = _Variant(
+            entry, captured.matcher(), guards, inputs.signature, inputs.numbers, engine
+        )
+        guards.release()
+        self._variants = [variant, *self._variants][:_MOST_VARIANTS]
+        return variant
+
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Captured, Engine | None]:
+        """Captures with as many run-time numbers as the program allows, and compiles."""
+        reason = self._variants and self._variants[0].guards.broken(args, kwargs)
+        reason = reason or "its arrays do not overlap"
+        if self._variants and os.environ.get("TENFUSE_DEBUG"):
+            print(
+                f"tenfuse: recompiling {self.__wrapped__!r}, which assumed that {reason}",
+                file=sys.stderr,
+            )
+
+        def attempt(varying: set[str], floats_vary: bool) -> Captured:
+            return capture_call(
+                self.__wrapped__, args, kwargs, Plan(frozenset(varying), floats_vary)
+            )
+
+        usable, floats_vary = self._varying - self._needed, True
+        captured = attempt(usable, floats_vary)
+        if captured.error and captured.session.inputs.varying:
+            captured, usable, floats_vary = attempt(set(), False), set(), False
+        inputs = captured.session.inputs
+        alike = [v for v in self._variants if v.signature == inputs.signature and v.engine]
+        if captured.error:
+            return captured, None
+        for variant in alike:
+            for path, value in inputs.numbers.items():
+                if not _same_number(variant.numbers.get(path, value), value):
+                    self._varying.add(path)
+        wanted = self._varying.intersection(inputs.numbers) - self._needed - inputs.varying
+        for paths in [wanted, *({path} for path in sorted(wanted) if len(wanted) > 1)]:
+            if not paths <= usable:
+                if (general := attempt(usable | paths, floats_vary)).error is None:
+                    captured, usable = general, usable | paths
+                elif len(paths) == 1:
+                    self._needed |= paths
+        try:
+            if len(alike) >= _MOST_ALIKE:
+                raise UnsupportedError(f"it keeps being recompiled, having assumed that {reason}")
+            return captured, compile_graph(captured.graph, captured.strides, device=self._device)
+        except UnsupportedError as error:
+            captured.error = error
+            if len(alike) >= _MOST_ALIKE:
+                captured.session.guards.steps[:] = [Step(None, "True", "")]
+            return captured, None
+
+
+def _same_number(a: Any, b: Any) -> bool:
+    return type(a) is not type(b) or bool(a == b) or (a != a and b != b)
+
+
+class _Method(Wrapper):
+    """A compiled function bound to an object."""
+
+    def __init__(self, function: Compiled, instance: Any) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:  # type: ignore[override]
+        return MethodType(self.__func__.__wrapped__, self.__self__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
+        return self.__func__.engine(self.__self__, *args, **kwargs)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        return source_of(self.__wrapped__, args, kwargs)
+
+
+@overload
+def jit(fn: Callable[..., Any], *, strict: bool = False, device: str | None = None) -> Compiled: ...
+@overload
+def jit(
+    *, strict: bool = False, device: str | None = None
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+def jit(fn: Any = MISS, *, strict: bool = False, device: str | None = None) -> Any:
+    """Compiles an unmodified NumPy function at its first call.
+
+    What cannot be compiled runs eagerly, with one `FallbackWarning`; with `strict` it raises
+    `UnsupportedError` instead. `device` is "cpu" or "cuda".
+    """
+    if fn is MISS:
+        return functools.partial(jit, strict=strict, device=device)
+    return Compiled(fn, strict, device)

@@ -1,0 +1,80 @@
+"""Takes apart, and puts together again, the containers that hold a program's values."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from tenfuse.frontends.numpy.standins import Instance, OuterList, Text
+
+DICTS = (dict, OrderedDict)
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+class Layout(NamedTuple):
+    """A container without its items."""
+
+    kind: type
+    size: int
+    keys: Any = None  # A dict's keys, an object's attribute names, or a text's function.
+
+    def build(self, items: Sequence[Any]) -> Any:
+        """The container as the captured program holds it."""
+        if self.kind is Text:
+            return Text(self.keys, tuple(items))
+        if self.keys is not None and self.kind not in DICTS:
+            return Instance(self.kind, dict(zip(self.keys, items)))
+        return self.realise(*items)
+
+    def realise(self, *items: Any) -> Any:
+        """The real container."""
+        kind: Any = self.kind
+        if kind is Text:
+            return self.keys(*items)
+        if kind is slice:
+            return slice(*items)
+        if self.keys is None:
+            return tuple.__new__(kind, items) if is_namedtuple(kind) else kind(items)
+        if kind in DICTS:
+            return kind(zip(self.keys, items))
+        instance = kind() if kind is SimpleNamespace else object.__new__(kind)
+        for name, item in zip(self.keys, items):
+            object.__setattr__(instance, name, item)
+        return instance
+
+
+def taken_apart(value: Any) -> tuple[Layout, list[Any]] | None:
+    """The layout and the items of a container; None for anything else."""
+    kind, keys = type(value), None
+    if kind in (tuple, list, set, OuterList) or is_namedtuple(kind):
+        kind, items = list if kind is OuterList else kind, list(value)
+    elif kind in DICTS:
+        keys, items = tuple(value), list(value.values())
+    elif kind is slice:
+        items = [value.start, value.stop, value.step]
+    elif kind is Text:
+        keys, items = value.function, list(value.args)
+    elif kind is Instance and isinstance(value.fields, dict):
+        kind, keys, items = value.cls, tuple(value.fields), list(value.fields.values())
+    else:
+        return None
+    return Layout(kind, len(items), keys), items
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if parts := taken_apart(value):
+        for item in parts[1]:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value` in new containers, with `change` applied to each leaf."""
+    parts = taken_apart(value)
+    return parts[0].build([mapped(change, item) for item in parts[1]]) if parts else change(value)

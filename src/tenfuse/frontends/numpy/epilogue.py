@@ -1,0 +1,163 @@
+"""What follows a compiled call: code that rebuilds the result, and repeats the program's stores."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from tenfuse.decompositions.basics import as_array
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.number import FakeNumber, number
+from tenfuse.fake.storage import Storage
+from tenfuse.frontends.numpy import libraries
+from tenfuse.frontends.numpy.containers import taken_apart
+from tenfuse.frontends.numpy.inputs import strided_view
+from tenfuse.frontends.numpy.session import Session
+from tenfuse.frontends.numpy.standins import Foreign, type_of
+from tenfuse.frontends.numpy.state import contents_differ
+from tenfuse.ir.graph import Value
+from tenfuse.ir.indexing import axes_of
+from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
+
+
+class Epilogue:
+    """`lines`, in which `r0`, `r1` and so on are the graph's `results`, and then `returned`."""
+
+    def __init__(self, session: Session, result: Any) -> None:
+        self.session, self.constant = session, session.guards.constant
+        self.results: list[Value] = []
+        self.lines: list[str] = []
+        self._codes: dict[int, tuple[str, Any]] = {}
+        self._bases = {entry.storage: entry.code for entry in session.inputs.all if entry.storage}
+        stores = self._stores()
+        everything = [result, *(value for _, value in stores)]
+        self._sharers = Counter(
+            target.storage
+            for array in {
+                id(x): x for x in self._reached(everything) if type(x) is FakeArray
+            }.values()
+            for target, _, _ in session.aliases.of(array)
+        )
+        self.returned, *codes = map(self._code, everything)
+        self.lines += [store(code) for (store, _), code in zip(stores, codes)]
+
+    def _reached(self, value: Any) -> list[Any]:
+        if self.session.outside.origin(value) or not (parts := taken_apart(value)):
+            return [value]
+        return [leaf for item in parts[1] for leaf in self._reached(item)]
+
+    def _stores(self) -> list[tuple[Callable[[str], str], Any]]:
+        """For each change to something outside: its statement, given code for the new value."""
+        outside, stores = self.session.outside, list[tuple[Callable[[str], str], Any]]()
+
+        def add(owner: Any, template: str, value: Any, name: str = "") -> None:
+            outside.keep_distinct(owner)
+            key = self.constant(name)
+            stores.append((lambda code: template.format(owner=owner, name=key, value=code), value))
+
+        for fields in outside.namespaces:
+            for name, value in fields.changes():
+                add(fields.owner, fields.setter, value, name)
+        for now, before in outside.dicts:
+            if contents_differ(now, before):
+                add(outside.origin(now), "{owner}.clear(); {owner}.update({value})", dict(now))
+        for items in outside.lists:
+            if items.original is None and items.appended:
+                add(outside.origin(items), "{owner}.extend({value})", items.appended)
+            elif items.original is not None and contents_differ(items, items.original):
+                add(outside.origin(items), "{owner}[:] = {value}", list(items))
+        return stores
+
+    def _result(self, value: Value) -> str:
+        self.results.append(value)
+        return f"r{len(self.results) - 1}"
+
+    def _code(self, value: Any) -> str:
+        """Code for `value`. An object that occurs twice is made once."""
+        if source := self.session.outside.origin(value):
+            return source.name
+        if id(value) not in self._codes:
+            code = self._made(value)
+            if not code.isidentifier():
+                self.lines.append(f"t{len(self.lines)} = {code}")
+                code = f"t{len(self.lines) - 1}"
+            self._codes[id(value)] = code, value
+        return self._codes[id(value)][0]
+
+    def _made(self, value: Any) -> str:
+        if isinstance(value, FakeNumber):
+            return f"{self._result(value.value)}.item()"
+        if isinstance(value, FakeScalar):
+            return f"{self._result(value.value)}[()]"
+        if isinstance(value, FakeArray):
+            return self._array(value)
+        if isinstance(value, Foreign):
+            return f"objects[{self.session.slot_of(value)}]"
+        if (
+            libraries.is_literal(value)
+            or libraries.is_fixed(value)
+            and not libraries.is_native(value)
+        ):
+            return self.constant(value)
+        if not (parts := taken_apart(value)):
+            raise UnsupportedError(f"a {type_of(value).__name__} cannot leave compiled code")
+        items = "".join(f"{self._code(item)}, " for item in parts[1])
+        literal = {tuple: f"({items})", list: f"[{items}]"}.get(parts[0].kind)
+        return literal or f"{self.constant(parts[0].realise)}({items})"
+
+    def _array(self, array: FakeArray) -> str:
+        """The array, or whichever of those that the caller can see it has turned out to be."""
+        code = self._view(array)
+        for target, flag, _ in list(self.session.aliases.of(array))[:0:-1]:
+            if target.storage in self._bases or self._sharers[target.storage] > 1:
+                other = self._view(target.array())
+                code = (
+                    other
+                    if flag is True
+                    else f"({other} if {self._result(flag.value)} else {code})"
+                )
+        return code
+
+    def _view(self, array: FakeArray) -> str:
+        storage, window = array.storage, array.window
+        for entry in self.session.inputs.all:
+            for source, member in entry.members:
+                if vars(member) == vars(array):
+                    return source.name
+        shape = storage.value.shape
+        if storage not in self._bases and self._sharers[storage] == 1 and array.writeable:
+            if array.part or not provably_le(product(shape), product(array.extents)):
+                return self._result(array.value)  # Nothing can see the rest of the storage.
+        code = self._base(storage)
+        if not window.is_identity(shape):
+            start = substitute(
+                dot(window.index, storage.strides), dict.fromkeys(axes_of(window.shape), 0)
+            )
+            steps = FakeArray(storage, window).steps
+            sizes = (
+                "(" + "".join(f"{self._size(n)}, " for n in each) + ")"
+                for each in (window.shape, steps)
+            )
+            code = f"{self.constant(strided_view)}({code}, {self._size(start)}, {', '.join(sizes)})"
+        code = f"{code}.{array.part}" if array.part else code
+        return code if array.writeable else f"{self.constant(_read_only)}({code})"
+
+    def _base(self, storage: Storage) -> str:
+        if storage not in self._bases:
+            self._bases[storage] = self._result(storage.value)
+        return self._bases[storage]
+
+    def _size(self, size: Size) -> str:
+        return (
+            str(size)
+            if isinstance(size, int)
+            else f"int({self._result(as_array(number(size)).value)})"
+        )
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view

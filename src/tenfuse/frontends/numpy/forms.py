@@ -1,0 +1,292 @@
+"""One description that fits all the values that a place may hold where paths meet.
+
+A form turns each of those values into the same list of leaves, which a loop or a branch carries,
+and builds a value from such a list. A leaf is a graph value, or a Python bool for a known flag.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenfuse.decompositions.basics import cast, full, python_type
+from tenfuse.decompositions.extents import bind
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.number import FakeNumber, number
+from tenfuse.frontends.numpy import libraries
+from tenfuse.frontends.numpy.containers import Layout, taken_apart
+from tenfuse.frontends.numpy.guards import MISSING
+from tenfuse.frontends.numpy.standins import session, type_of
+from tenfuse.frontends.numpy.state import DEAD, Contents, Journal
+from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.graph import ArrayType, SourceLine, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import Symbol, interval, symbols_in
+
+Leaf: TypeAlias = Value | bool
+
+
+class Conflict(UnsupportedError):
+    """Two paths leave values in one place that no graph value can stand for."""
+
+    source: SourceLine | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Perhaps:
+    """A variable that has a value only if `flag` holds."""
+
+    flag: Any
+    value: Any
+
+
+def flag_leaf(flag: Any) -> Leaf:
+    return flag if isinstance(flag, bool) else flag.value  # type: ignore[no-any-return]
+
+
+def flag_from(leaf: Leaf) -> Any:
+    return leaf if isinstance(leaf, bool) else FakeNumber(leaf)
+
+
+class Form:
+    """`arrays` collects, in order, the arrays that have memory of their own after the join."""
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        raise NotImplementedError
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Same(Form):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and _identical(self.value, other.value)
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        return []
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        return self.value
+
+
+@dataclass
+class Stored(Form):
+    """The contents of a storage."""
+
+    type: ArrayType
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        return [_zeros(self.type) if value is DEAD else value]
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        return next(leaves)
+
+
+@dataclass
+class Scalar(Form):
+    dtype: DType
+    weak: bool  # A Python number, and not one of NumPy's.
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        if self.weak and isinstance(value, bool) and self.dtype.kind == "b":
+            return [value]
+        return [cast(0 if value is DEAD else value, self.dtype).value]
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        return flag_from(next(leaves)) if self.weak else FakeScalar.holding(next(leaves))
+
+    def alters(self, value: Any) -> bool:
+        """Whether arithmetic on `value` could round differently once it has this form."""
+        if value is DEAD or self == scalar_form([value]):
+            return False
+        return type(value) not in (bool, int, float) or value not in (0, 1, -1, np.inf, -np.inf)
+
+
+@dataclass
+class Array(Form):
+    type: ArrayType
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        arrays.append(None if value is DEAD else value)
+        return [_zeros(self.type) if value is DEAD else value.value]
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        arrays.append(FakeArray.holding(next(leaves)))
+        return arrays[-1]
+
+
+@dataclass(eq=False)
+class Sliding(Form):
+    """Views of one storage that differ only in where they start, such as the rows of a matrix."""
+
+    array: FakeArray  # The view that starts at index zero.
+    axes: tuple[int, ...]  # The storage's axes on which the start varies.
+
+    def __eq__(self, other: object) -> bool:
+        same = isinstance(other, Sliding) and self.axes == other.axes
+        return same and _identical(self.array, other.array)  # type: ignore[attr-defined]
+
+    def _limits(self, axis: int) -> tuple[int, Any]:
+        low, high = map(int, interval(self.array.window.index[axis]))
+        return -low, self.array.storage.value.shape[axis] - 1 - high
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        starts = (
+            self._limits(axis)[0] if value is DEAD else value.window.runs[axis].start
+            for axis in self.axes
+        )
+        return [cast(number(start), INT64).value for start in starts]
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        index, array = list(self.array.window.index), self.array
+        for axis in self.axes:
+            index[axis] += bind(FakeNumber(next(leaves)), *self._limits(axis))
+        window = IndexMap(array.extents, tuple(index))
+        return FakeArray(array.storage, window, array.writeable, array.part)
+
+
+@dataclass
+class Container(Form):
+    layout: Layout
+    items: list[Form]
+    old: list[Any] = field(compare=False)  # The mutable containers that it may really be.
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        parts = taken_apart(value)
+        items = parts[1] if parts else [DEAD] * len(self.items)
+        return [
+            leaf for form, item in zip(self.items, items) for leaf in form.flatten(item, arrays)
+        ]
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        built = self.layout.build([form.build(leaves, arrays) for form in self.items])
+        for container in [built, *self.old] if self.old else []:
+            session().ledger.freeze(container)
+        return built
+
+
+@dataclass
+class Optional(Form):
+    """A variable that some path leaves unassigned."""
+
+    form: Form
+
+    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+        flag = value.flag if isinstance(value, Perhaps) else value is not MISSING
+        return [flag_leaf(flag), *self.form.flatten(_if_assigned(value), arrays)]
+
+    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+        flag, value = flag_from(next(leaves)), self.form.build(leaves, arrays)
+        return value if flag is True else MISSING if flag is False else Perhaps(flag, value)
+
+
+def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form:
+    """The form of `values`. The symbols in `inner` mean nothing once the region has ended."""
+    values = [value for value in values if value is not DEAD]
+    if not values:
+        return Same(DEAD)
+    first = values[0]
+    if all(_identical(first, value) for value in values) and _outlives(first, journal, inner):
+        return Same(first)
+    if any(value is MISSING or isinstance(value, Perhaps) for value in values):
+        return Optional(form_of(list(map(_if_assigned, values)), journal, inner))
+    if isinstance(first, Value):
+        return Stored(first.type)
+    if all(python_type(value) or isinstance(value, FakeScalar | np.generic) for value in values):
+        return scalar_form(values)
+    if all(type(value) is FakeArray for value in values):
+        return _array_form(values, journal, inner)
+    parts: list[Any] = list(map(taken_apart, values))
+    if all(parts) and all(part[0] == parts[0][0] for part in parts):
+        items = [form_of(column, journal, inner) for column in zip(*(part[1] for part in parts))]
+        return Container(parts[0][0], items, [v for v in values if _is_old(v, journal)])
+    raise Conflict(" or ".join(dict.fromkeys(map(_described, values))))
+
+
+def scalar_form(values: Sequence[Any]) -> Scalar:
+    strong = [value.dtype for value in values if not python_type(value)]
+    dtype = np.result_type(*strong, *(kind(0) for kind in map(python_type, values) if kind))
+    for value in values:
+        if type(value) is int and dtype.kind in "iu":
+            dtype = dtype if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max else INT64
+    return Scalar(dtype, not strong)
+
+
+def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol]) -> Form:
+    first = arrays[0]
+    if any((array.dtype, array.extents) != (first.dtype, first.extents) for array in arrays):
+        raise Conflict(" or ".join(dict.fromkeys(map(_described, arrays))))
+    if not inner.isdisjoint(symbols_in(*first.extents)):
+        raise Conflict("an array whose size is computed inside a loop or branch")
+    runs: list[Any] = [array.window.runs for array in arrays]
+    if (
+        len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
+        and journal.predates(first.storage)
+        and all(isinstance(extent, int) and extent for extent in first.extents)
+        and all(runs)
+        and len({tuple(run[1:] for run in each) for each in runs}) == 1
+    ):
+        starts = [{run.start for run in column} for column in zip(*runs)]
+        axes = tuple(
+            axis for axis, each in enumerate(starts) if len(each) > 1 or inner & symbols_in(*each)
+        )
+        index = (
+            position - runs[0][axis].start if axis in axes else position
+            for axis, position in enumerate(first.window.index)
+        )
+        window = IndexMap(first.extents, tuple(index))
+        return Sliding(FakeArray(first.storage, window, first.writeable, first.part), axes)
+    return Array(ArrayType(first.dtype, first.extents))
+
+
+def _identical(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is FakeArray:
+        return bool(vars(a) == vars(b))
+    if isinstance(a, FakeNumber):
+        return a.symbolic is not None and a.symbolic == b.symbolic
+    return libraries.is_literal(a) and libraries.is_literal(b) and repr(a) == repr(b)
+
+
+def _is_old(value: Any, journal: Journal) -> bool:
+    return Contents(getattr(value, "fields", value)) in journal.before
+
+
+def _outlives(value: Any, journal: Journal, inner: set[Symbol]) -> bool:
+    """Whether `value` can be used as it is after the region."""
+    if type(value) is FakeArray:
+        return journal.predates(value.storage) and inner.isdisjoint(value.window.symbols)
+    if isinstance(value, FakeNumber) and value.symbolic is not None:
+        return inner.isdisjoint(value.symbolic.symbols)
+    return (
+        value is MISSING
+        or libraries.is_literal(value)
+        or libraries.is_fixed(value)
+        or session().outside.origin(value) is not None
+        or id(value) in journal.known
+    )
+
+
+def _if_assigned(value: Any) -> Any:
+    return value.value if isinstance(value, Perhaps) else DEAD if value is MISSING else value
+
+
+def _zeros(type_: ArrayType) -> Value:
+    return full(type_.shape, np.zeros((), type_.dtype)[()]).value  # type: ignore[no-any-return]
+
+
+def _described(value: Any) -> str:
+    if type(value) is FakeArray:
+        return f"an array of {value.dtype} with shape {value.extents}"
+    if libraries.is_literal(value):
+        return repr(value)
+    parts = taken_apart(value)
+    return f"a {type_of(value).__name__}" + (f" of {parts[0].size} items" if parts else "")

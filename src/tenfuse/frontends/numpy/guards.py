@@ -1,0 +1,99 @@
+"""What a capture read from outside and what it assumed, as lines of Python to run on each call."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+MISSING: Any = type("Missing", (), {"__repr__": lambda self: "<missing>"})()
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A real object: `name` is its variable in the generated code, `path` how users call it."""
+
+    name: str
+    path: str
+    value: Any
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Step(NamedTuple):
+    """`target = code`, or with no target a condition. `claim` says it in words."""
+
+    target: str | None
+    code: str
+    claim: str
+
+
+class Guards:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.steps: list[Step] = []
+        self.constants: dict[str, Any] = {"MISSING": MISSING}
+        self._names: dict[int, str] = {}
+        self._values: dict[str, Any] = {"args": args, "kwargs": kwargs}
+        self._paths: Counter[str] = Counter()
+
+    def constant(self, value: object) -> str:
+        """Code for an object that is the same on every call."""
+        if id(value) not in self._names:
+            self._names[id(value)] = f"k{len(self._names)}"
+            self.constants[self._names[id(value)]] = value
+        return self._names[id(value)]
+
+    def fixed(self, value: object, path: str) -> Source:
+        return Source(self.constant(value), path, value)
+
+    def read(self, code: str, path: str) -> Source:
+        """Evaluates `code` now, just as each call will."""
+        name = f"v{len(self.steps)}"
+        self._values[name] = value = eval(code, self.constants, self._values)
+        self.steps.append(Step(name, code, f"{path} exists"))
+        self._paths[path] += 1
+        return Source(name, path + "'" * (self._paths[path] - 1), value)
+
+    def require(self, code: str, claim: str) -> None:
+        self.steps.append(Step(None, code, claim))
+
+    def same_object(self, source: Source) -> Any:
+        self.require(f"{source} is {self.constant(source.value)}", f"{source.path} is unchanged")
+        return source.value
+
+    def same_type(self, source: Source) -> None:
+        kind = type(source.value)
+        claim = f"{source.path} is a {kind.__name__}"
+        self.require(f"type({source}) is {self.constant(kind)}", claim)
+
+    def same_value(self, source: Source) -> Any:
+        self.same_type(source)
+        value, claim = source.value, f"{source.path} is {source.value!r}"
+        if value != value or (value == 0 and not isinstance(value, int)):  # NaN, or a signed zero.
+            self.require(f"repr({source}) == {self.constant(repr(value))}", claim)
+        else:
+            self.require(f"{source} == {self.constant(value)}", claim)
+        return value
+
+    def same(self, code: str, path: str) -> Any:
+        """Requires the value of `code`, such as a shape or a length, to stay equal."""
+        value = eval(code, self.constants, self._values)
+        self.require(f"{code} == {self.constant(value)}", f"{path} is {value}")
+        return value
+
+    def broken(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        """The first assumption that these arguments break."""
+        values = {"args": args, "kwargs": kwargs}
+        for target, code, claim in self.steps:
+            try:
+                result = eval(code, self.constants, values)
+            except Exception:
+                return claim
+            if target:
+                values[target] = result
+            elif not result:
+                return claim
+        return None
+
+    def release(self) -> None:
+        """Lets go of the first call's arguments."""
+        self._values.clear()

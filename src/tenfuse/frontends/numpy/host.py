@@ -1,0 +1,342 @@
+"""Calls from compiled code out to Python: linear algebra, SciPy, random numbers and printing."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfuse.decompositions.basics import as_array, as_dtype, check
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.dispatch import name_of
+from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.operand import Fake
+from tenfuse.frontends.numpy import libraries
+from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
+from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, type_of
+from tenfuse.ir.graph import ArrayType, Graph, Value
+from tenfuse.ops import Check, Constant, HostCall
+
+# The objects that this call's host calls use, such as generators, by their slots.
+OBJECTS: ContextVar[dict[int, Any]] = ContextVar("objects")
+
+_RANDOM = (
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+)
+_NOT_FOR_THE_HOST = ("scipy.io", "scipy.datasets", "scipy.sparse", "scipy.optimize")
+_TRIALS = 3
+
+
+def label_of(function: Any) -> str | None:
+    """The name of a library function that may be a host call; else None."""
+    name = getattr(function, "__name__", "")
+    if libraries.is_fortran(function):
+        name = name.removeprefix("function ")
+        homes = (f"scipy.linalg.{home}" for home in ("lapack", "blas"))
+        found = (h for h in homes if getattr(sys.modules.get(h), name, None) is function)
+        return next((f"{home}.{name}" for home in found), None)
+    for home in (np.linalg, np.random):
+        if getattr(home, name, None) is function and getattr(np, name, None) is not function:
+            return f"{home.__name__}.{name}"
+    path = name_of(function)
+    if path.startswith("scipy.") and not path.startswith(_NOT_FOR_THE_HOST):
+        return ".".join(part for part in path.split(".") if not part.startswith("_"))
+    return None
+
+
+class _Operands:
+    """A call's arguments, split into graph values and a way to make the real ones from arrays."""
+
+    def __init__(self, tree: Any) -> None:
+        self.fakes: list[Fake] = []
+        self._objects = session().host_objects
+        self._build = self._builder(tree)
+        self.values = [fake.value for fake in self.fakes]
+
+    def _builder(self, item: Any) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
+        if isinstance(item, Fake):
+            position, kind = len(self.fakes), type(item)
+            self.fakes.append(item)
+            if kind is FakeArray:
+                return lambda arrays, objects: np.asarray(arrays[position])
+            if kind is FakeScalar:
+                return lambda arrays, objects: arrays[position][()]
+            return lambda arrays, objects: arrays[position].item()
+        if isinstance(item, Instance) and (source := session().outside.origin(item)):
+            if any(item.fields.changes()):  # type: ignore[union-attr]
+                raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
+            item = Foreign(source.value, source)
+        if isinstance(item, Foreign):
+            slot = session().slot_of(item)
+            return lambda arrays, objects: objects[slot]
+        if parts := taken_apart(item):
+            layout, builders = parts[0], list(map(self._builder, parts[1]))
+            return lambda *given: layout.realise(*(build(*given) for build in builders))
+        if not (libraries.is_literal(item) or libraries.is_fixed(item)):
+            raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
+        return lambda arrays, objects: item
+
+    def objects(self) -> dict[int, Any]:
+        return OBJECTS.get(self._objects)
+
+    def real(self, arrays: Sequence[Any], objects: dict[int, Any] | None = None) -> Any:
+        return self._build(arrays, self.objects() if objects is None else objects)
+
+
+def _emit(
+    label: str, function: Any, operands: _Operands, results: Any, written: Sequence[int] = ()
+) -> Any:
+    """Records a host call. `results` has the structure and the types of what it returns."""
+    outputs = list(leaves(results))
+    kept = [position for position, output in enumerate(outputs) if _type_of(output)]
+    made = {
+        position: Foreign(output, None)
+        for position, output in enumerate(outputs)
+        if isinstance(output, _RANDOM)
+    }
+    slots = {position: session().slot_of(handle) for position, handle in made.items()}
+    targets: list[Any] = [operands.fakes[position] for position in written]
+    operands.fakes = []
+
+    def run(*given: Any) -> list[Any]:
+        arrays = [np.array(x) if position in written else x for position, x in enumerate(given)]
+        callee, args, keywords = operands.real(arrays)
+        returned = list(leaves((function or callee)(*args, **keywords)))
+        if (kept or slots) and len(returned) != len(outputs):
+            raise ValueError(
+                f"{label} was compiled to give {len(outputs)} results, not {len(returned)}"
+            )
+        operands.objects().update({slot: returned[position] for position, slot in slots.items()})
+        return [*(returned[position] for position in kept), *(arrays[n] for n in written)]
+
+    types: list[Any] = [
+        *(_type_of(outputs[n]) for n in kept),
+        *(operands.values[n].type for n in written),
+    ]
+    values = iter(session().emit(HostCall(label, run, tuple(types)), *operands.values).outputs)
+    positions = iter(range(len(outputs)))
+
+    def stand_in(output: Any) -> Any:
+        position = next(positions)
+        if position not in kept:
+            return made.get(position, output)
+        if type_of(output) is np.ndarray:
+            return FakeArray.holding(next(values))
+        return (FakeScalar.holding if issubclass(type_of(output), np.generic) else FakeNumber)(
+            next(values)
+        )
+
+    results = mapped(stand_in, results)
+    for target, value in zip(targets, values):
+        target.store(value)
+    return results
+
+
+def _type_of(output: Any) -> ArrayType | None:
+    """The type of one result of a host call; None if it is not carried in the graph."""
+    if isinstance(output, Fake):
+        array = as_array(output)
+        return ArrayType(array.dtype, array.extents)
+    if output is None or isinstance(output, _RANDOM):
+        return None
+    if type(output) not in (np.ndarray, bool, int, float, complex) and not isinstance(
+        output, np.generic
+    ):
+        raise UnsupportedError(
+            f"a host call that returns a {type(output).__name__} is not supported"
+        )
+    return ArrayType(as_dtype(np.asarray(output).dtype), np.shape(output))
+
+
+def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
+    """A call that returns nothing, and writes none of its arguments."""
+    _emit(label, function, _Operands((None, args, keywords)), None)
+
+
+def by_rule(
+    function: Any,
+    rule: Callable[..., Any],
+    writes: Sequence[int | str],
+    /,
+    *args: Any,
+    **keywords: Any,
+) -> Any:
+    """A call of a function given to `register_fake`."""
+    capture, operands = session(), _Operands((None, args, keywords))
+    journal = capture.ledger.open([])
+    try:
+        with capture.inside(capture.ledger.region()):
+            results = mapped(_detached, rule(*args, **keywords))
+    finally:
+        changed = {place.holder for place in journal.roll_back()}
+        capture.ledger.journals.remove(journal)
+        capture.aliases.written.clear()
+    named = inspect.signature(rule).bind(*args, **keywords).arguments
+    listed = [args[key] if isinstance(key, int) else named.get(key) for key in writes]
+    declared = {id(leaf) for leaf in leaves(listed)}
+    written = [
+        position
+        for position, x in enumerate(operands.fakes)
+        if type(x) is FakeArray and (x.storage in changed or id(x) in declared)
+    ]
+    return _emit(getattr(function, "__name__", "host call"), function, operands, results, written)
+
+
+def _detached(output: Any) -> Any:
+    """A rule's result as a type alone."""
+    if isinstance(output, FakeArray):
+        return type(output).holding(Value(ArrayType(output.dtype, output.extents)))
+    return FakeNumber(Value(output.value.type)) if isinstance(output, FakeNumber) else output
+
+
+class _Method(NamedTuple):
+    """Becomes a bound method when its owner is real."""
+
+    owner: Any
+    name: str
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return getattr(self.owner, self.name)(*args, **keywords)
+
+
+def method_of(owner: Foreign, name: str) -> Any:
+    if not (isinstance(owner.sample, _RANDOM) and callable(getattr(owner.sample, name, None))):
+        owner.refuse()
+    label = f"numpy.random.{type(owner.sample).__name__}.{name}"
+    return lambda *args, **keywords: by_trial(label, _Method(owner, name), args, keywords)
+
+
+def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
+    """A call of a library function, whose results' types are found by running it on samples.
+
+    It must give the same types on several unlike samples. Each real call is checked against them.
+    """
+    if any(
+        isinstance(x, FunctionType | MethodType | partial | Instance)
+        for x in leaves((args, keywords))
+    ):
+        raise UnsupportedError(
+            f"{label} with a function or an object as an argument is not supported"
+        )
+    is_method = isinstance(function, _Method)
+    operands = _Operands((function if is_method else None, args, keywords))
+    if not all(isinstance(extent, int) for value in operands.values for extent in value.shape):
+        raise UnsupportedError(f"{label} on an array of run-time size is not supported")
+    samples, written, error = [], set(), None
+    for trial in range(_TRIALS):
+        arrays = [_sample(value.type, trial) for value in operands.values]
+        originals = [array.copy() for array in arrays]
+        try:
+            samples.append(_try(None if is_method else function, operands, arrays))
+        except Exception as failure:
+            error = error or failure
+        written |= {n for n, pair in enumerate(zip(arrays, originals)) if not np.array_equal(*pair)}
+    if not samples:
+        assert error
+        raise error
+    types = {tuple((type(x), _type_of(x)) for x in leaves(sample)) for sample in samples}
+    if len(types) > 1:
+        raise UnsupportedError(f"the shape or dtype of the result of {label} depends on the data")
+    if label.endswith(".shuffle"):  # A short one may leave every sample in order.
+        if type_of(args[0]) is not np.ndarray:
+            raise UnsupportedError("shuffling a list is not supported")
+        written.add(0)
+    return _emit(label, None if is_method else function, operands, samples[0], sorted(written))
+
+
+def _try(function: Any, operands: _Operands, arrays: list[Any]) -> Any:
+    """Runs a call so that it leaves no trace: on copies of generators, and with no warning."""
+    known = session().host_objects
+    objects = {n: copy.deepcopy(x) if isinstance(x, _RANDOM) else x for n, x in known.items()}
+    callee, args, keywords = operands.real(arrays, objects)
+    state = np.random.get_state(legacy=False)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            return (function or callee)(*args, **keywords)
+    finally:
+        np.random.set_state(state)
+
+
+def _sample(type_: ArrayType, trial: int) -> Any:
+    """Data that most functions accept, then data with both signs, and then degenerate data."""
+    shape: Any = type_.shape
+    generator = np.random.default_rng(trial)
+    if type_.dtype.kind in "biu":
+        if not shape:
+            return np.array(trial + 1, type_.dtype)
+        return generator.integers(0, 2 if trial else 1, shape).astype(type_.dtype)
+    if trial == 2:
+        return np.zeros(shape, type_.dtype)
+    data = generator.random(shape)
+    square = len(shape) > 1 and shape[-1] == shape[-2]
+    if trial == 1:
+        data = data - data.mT if square else data - 0.5
+    elif square:
+        data = data + data.mT + 2 * shape[-1] * np.eye(shape[-1])
+    elif len(shape) == 1:  # Rising, and with a sum of one.
+        data = np.cumsum(data + 0.5)
+        data /= data.sum()
+    return np.array(data, type_.dtype)
+
+
+def _is_late(tree: Any) -> bool:
+    return any(isinstance(leaf, Fake | Foreign | Instance) for leaf in leaves(tree))
+
+
+def text(function: Callable[..., str], /, *args: Any, **keywords: Any) -> Any:
+    """A string that `function` makes of the arguments as they are now."""
+    args, keywords = mapped(lambda x: x.copy() if type(x) is FakeArray else x, (args, keywords))
+    if not _is_late((args, keywords)) and not any(map(_holds_objects, args)):
+        return function(*args, **keywords)
+    return Text(lambda args, keywords: function(*args, **keywords), (args, keywords))
+
+
+def _holds_objects(value: Any) -> bool:
+    parts = taken_apart(value)
+    return isinstance(value, Instance) or bool(parts and any(map(_holds_objects, parts[1])))
+
+
+def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseException:
+    """An exception with its arguments, made without running any of the user's code."""
+    if keywords:
+        raise UnsupportedError("an exception with keyword arguments is not supported")
+    error = cls.__new__(cls)
+    error.args = args
+    return error
+
+
+def _throw(cls: type[BaseException], *args: Any) -> None:
+    raise cls(*args)
+
+
+def raise_later(error: Exception) -> None:
+    """Records that the current path raises `error`, at the line of its `raise`."""
+    capture, args = session(), error.args
+    if len(args) == 1 and isinstance(args[0], str):
+        check(False, type(error), args[0].replace("{", "{{").replace("}", "}}"))
+    elif not args and type(error).__module__ == "builtins":
+        check(False, type(error), "")
+    else:
+        effect("raise", _throw, type(error), *args)
+    capture.region.nodes[-1].source = capture.blame(error)
+
+
+def as_check(failing: Graph, holds: Any) -> bool:
+    """Records a region that only raises as a check that `holds`, if it is so simple."""
+    *others, last = failing.nodes
+    if not (isinstance(last.op, Check) and all(isinstance(n.op, Constant) for n in others)):
+        return False
+    session().emit(last.op, holds.value).source = last.source
+    return True

@@ -1,0 +1,248 @@
+"""The graph's parameters: the arrays and numbers that a compiled call reads afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tenfuse.decompositions.basics import as_array
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.storage import Storage
+from tenfuse.fake.trace import Trace
+from tenfuse.frontends.numpy.guards import Guards, Source
+from tenfuse.frontends.numpy.standins import Foreign
+from tenfuse.ir.dtypes import SUPPORTED, DType
+from tenfuse.ir.graph import ArrayType, Node, Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import dot
+from tenfuse.ops import Bind
+
+# A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
+_SMALL = 2**31
+
+
+class Block(NamedTuple):
+    """Memory that several arrays share: its length, and where each one starts, in elements."""
+
+    length: int
+    starts: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a capture treats its inputs, each named by its path."""
+
+    varying: frozenset[str] = frozenset()  # The numbers that are run-time values.
+    floats_vary: bool = True  # Whether every float is one too.
+    blocks: tuple[Block, ...] = ()
+    frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
+
+
+@dataclass(eq=False)
+class Input:
+    """A parameter, and code that gives the array to pass for it."""
+
+    parameter: Value
+    source: Source
+    code: str
+    is_argument: bool
+    storage: Storage | None = None  # None for a number.
+    members: list[tuple[Source, FakeArray]] = field(default_factory=list)  # The storage's arrays.
+
+
+class Inputs:
+    def __init__(self, trace: Trace, guards: Guards, plan: Plan) -> None:
+        self.trace, self.guards, self.plan = trace, guards, plan
+        self.all: list[Input] = []
+        self.numbers: dict[str, Any] = {}  # Every number that was read.
+        self.varying: set[str] = set()
+        self.fixed_arguments: dict[str, Any] = {}
+        self.signature: list[object] = []  # The types of the arrays.
+        self.in_arguments = True
+        self._floats_vary = plan.floats_vary
+        self._blocks: dict[int, Input] = {}
+
+    @contextmanager
+    def fixed_at_first(self) -> Iterator[None]:
+        """Treats floats as ints are treated: for default values, which hardly ever change."""
+        before, self._floats_vary = self._floats_vary, False
+        try:
+            yield
+        finally:
+            self._floats_vary = before
+
+    @staticmethod
+    def is_number(value: Any) -> bool:
+        numpy = isinstance(value, np.generic) and value.dtype in SUPPORTED
+        return numpy or type(value) in (int, float, complex)
+
+    def _parameter(self, source: Source, dtype: DType, shape: Sequence[int], code: str) -> Input:
+        parameter = Value(ArrayType(dtype, tuple(shape)), name=source.path)
+        self.all.append(Input(parameter, source, code, self.in_arguments))
+        return self.all[-1]
+
+    def number(self, source: Source) -> Any:
+        value, plan, guards = source.value, self.plan, self.guards
+        self.numbers[source.path] = value
+        varies = source.path in plan.varying or (
+            self._floats_vary and not isinstance(value, int | np.integer)
+        )
+        if not varies or (type(value) is int and abs(value) >= 2**63) or self._is_frozen:
+            if self.in_arguments:
+                self.fixed_arguments[source.path] = value
+            return guards.same_value(source)
+        guards.same_type(source)
+        self.varying.add(source.path)
+        code = f"{guards.constant(np.asarray)}({source})"
+        parameter = self._parameter(source, np.asarray(value).dtype, (), code).parameter
+        if isinstance(value, np.generic):
+            return FakeScalar.holding(parameter)
+        if type(value) is not int:
+            return FakeNumber(parameter)
+        limit = _SMALL if abs(value) < _SMALL else 2**63
+        guards.require(f"abs({source}) < {limit}", f"{source.path} is within ±{limit}")
+        if limit != _SMALL:
+            return FakeNumber(parameter)
+        symbol = self.trace.symbol(1 - limit, limit - 1)
+        self.trace.graph.nodes.insert(0, Node(Bind(symbol), [parameter]))
+        return FakeNumber(symbol.expr)
+
+    @property
+    def _is_frozen(self) -> bool:
+        return self.plan.frozen and not self.in_arguments
+
+    def array(self, source: Source) -> Any:
+        array, guards, path = source.value, self.guards, source.path
+        dtype = guards.same(f"{source}.dtype", f"the dtype of {path}")
+        if dtype not in SUPPORTED:
+            return Foreign(array, source, f"an array of dtype {dtype}")
+        shape = guards.same(f"{source}.shape", f"the shape of {path}")
+        guards.same(f"{source}.strides", f"the strides of {path}")
+        guards.same(f"{source}.flags.num & {_ALIGNED | _WRITEABLE}", f"the flag word of {path}")
+        if not array.flags.aligned or any(step % array.itemsize for step in _steps(array, 1)):
+            return Foreign(array, source, "an unaligned array")
+        self.signature.append((path, dtype, shape))
+        if self._is_frozen:
+            with self.trace.inside(self.trace.graph):
+                return as_array(array)
+        for block in self.plan.blocks:
+            if path in block.starts:
+                entry = self._member(block, source)
+                flat = block.starts[path] + dot(index_of(shape), _steps(array))
+                window = IndexMap(shape, (flat,))
+                break
+        else:
+            entry, window = (
+                self._parameter(source, dtype, shape, source.name),
+                IndexMap.identity(shape),
+            )
+            entry.storage = Storage(entry.parameter, _steps(array), self.trace.graph)
+        assert entry.storage
+        entry.members.append((source, FakeArray(entry.storage, window, array.flags.writeable)))
+        return entry.members[-1][1]
+
+    def _member(self, block: Block, source: Source) -> Input:
+        """The one flat parameter for a block, which its first member leads to."""
+        guards, start = self.guards, block.starts[source.path]
+        if id(block) not in self._blocks:
+            code = f"{guards.constant(strided_view)}({source}, {-start}, ({block.length},), (1,))"
+            entry = self._parameter(source, source.value.dtype, (block.length,), code)
+            entry.storage = Storage(entry.parameter, (1,), self.trace.graph)
+            self._blocks[id(block)] = entry
+        first, address = self._blocks[id(block)].source, guards.constant(_address)
+        distance = f"{address}({source}) - {address}({first})"
+        guards.same(distance, f"the distance in bytes from {first.path} to {source.path}")
+        return self._blocks[id(block)]
+
+    def overlaps(self, used: Iterable[Input]) -> tuple[Block, ...]:
+        """The blocks for a new plan, or none if no array that is written overlaps another."""
+        arrays = [entry for entry in used if entry.storage and entry.source.value.size]
+        written = {entry for entry in arrays if is_written(entry)}
+        groups = {entry: {entry} for entry in arrays}
+        spans = {entry: _span(source for source, _ in entry.members) for entry in arrays}
+        for a, b in combinations(arrays, 2):
+            if written & {a, b} and spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]:
+                groups.update(dict.fromkeys(groups[a] | groups[b], groups[a] | groups[b]))
+        new = {
+            frozenset(group)
+            for entry, group in groups.items()
+            if len(group) > 1 or (entry in written and _overlaps_itself(entry))
+        }
+        if not new:
+            return ()
+        blocks = [_block([m for entry in group for m, _ in entry.members]) for group in new]
+        taken = {path for block in blocks for path in block.starts}
+        return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
+
+
+_ALIGNED, _WRITEABLE = 0x100, 0x400  # NPY_ARRAY_ALIGNED and NPY_ARRAY_WRITEABLE.
+
+
+def is_written(entry: Input) -> bool:
+    return entry.storage is not None and entry.storage.value is not entry.parameter
+
+
+def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
+    """A view that begins `start` elements after the first of `base`, with strides in elements."""
+    size, writeable = base.itemsize, base.flags.writeable
+    strides = [step * size for step in steps]
+    if 0 in shape:
+        return np.empty(shape, base.dtype)
+    offset = sum((extent - 1) * step for extent, step in zip(shape, steps) if step > 0)
+    if base.flags.forc and start >= 0 and start + offset < base.size:
+        return np.ndarray(shape, base.dtype, base, start * size, strides)
+    first = as_strided(base, (2,), (start * size,), writeable=writeable)[1:]
+    return as_strided(first, shape, strides, writeable=writeable)
+
+
+def repeats_elements(shape: Sequence[int], steps: Sequence[int]) -> bool:
+    """Whether two indices may lead to one element."""
+    reach = 0
+    for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
+        if step <= reach:
+            return True
+        reach += step * (extent - 1)
+    return False
+
+
+def _overlaps_itself(entry: Input) -> bool:
+    array = entry.source.value
+    return entry.code == entry.source.name and repeats_elements(array.shape, _steps(array))
+
+
+def _steps(array: NDArray[Any], unit: int | None = None) -> tuple[int, ...]:
+    """The strides in elements. That of an axis with under two elements means nothing."""
+    unit = unit or array.itemsize
+    return tuple(
+        stride // unit if extent > 1 or not stride % array.itemsize else 0
+        for extent, stride in zip(array.shape, array.strides)
+    )
+
+
+def _address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _span(members: Iterable[Source]) -> tuple[int, int]:
+    lows, highs = zip(*(byte_bounds(member.value) for member in members))
+    return min(lows), max(highs)
+
+
+def _block(members: Sequence[Source]) -> Block:
+    (low, high), dtype = _span(members), members[0].value.dtype
+    starts = {
+        member.path: divmod(_address(member.value) - low, dtype.itemsize) for member in members
+    }
+    if any(m.value.dtype != dtype or starts[m.path][1] for m in members):
+        raise UnsupportedError(f"{' and '.join(starts)} overlap, but their elements do not line up")
+    return Block((high - low) // dtype.itemsize, {path: at for path, (at, _) in starts.items()})

@@ -1,0 +1,180 @@
+"""The functions of Python's standard library that a capture knows, each with what it calls."""
+
+import builtins
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import typing
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.dispatch import call
+from tenfuse.fake.number import number
+from tenfuse.fake.operand import Fake
+from tenfuse.frontends.numpy import host, prelude, scalars, sequences
+from tenfuse.frontends.numpy.containers import mapped, taken_apart
+from tenfuse.frontends.numpy.guards import MISSING
+from tenfuse.frontends.numpy.objects import Super
+from tenfuse.frontends.numpy.sequences import Range
+from tenfuse.frontends.numpy.standins import Instance, session, type_of
+from tenfuse.ir.sizes import maximum
+
+
+def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    return session().calls.call(function, *args, **keywords)
+
+
+def _length(value: Any) -> Any:
+    if isinstance(value, FakeArray):
+        return call(len, value)
+    if isinstance(value, Range):
+        return number(maximum(value.length, 0))
+    special = session().objects.special(value, "__len__")
+    return special() if special else len(value)
+
+
+def _reduce(function: Any, items: Any, start: Any = MISSING, empty: Any = TypeError) -> Any:
+    if start is MISSING:
+        items = sequences.walk_of(items) or iter(items)
+        if isinstance(items, sequences.Walk):
+            scalars.check(number(items.length) > 0, empty, "the sequence is empty")
+            start, items.position = items.item(0), 1
+        elif (start := next(items, MISSING)) is MISSING:
+            raise empty("the sequence is empty")
+    return _captured(prelude.fold, function, items, start)
+
+
+def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
+    items = args[0] if len(args) == 1 else args
+    if default and not (items := list(items)):
+        return default["default"]
+    if key is None:
+        return _reduce(partial(scalars.pick, better), items, empty=ValueError)
+
+    def pick(best: Any, rival: Any) -> Any:
+        return scalars.select(scalars.truth(better(rival[0], best[0])), rival, best)
+
+    keyed = sequences.map_(lambda item: (_captured(key, item), item), items)
+    return _reduce(pick, keyed, empty=ValueError)[1]
+
+
+def _get_attribute(owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return session().objects.get(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+        if isinstance(owner, Fake) and hasattr(type_of(owner), name):
+            raise UnsupportedError(f"the attribute {name} is not supported") from None
+        return default[0]
+
+
+def _has_attribute(owner: Any, name: str) -> bool:
+    if isinstance(owner, Fake):
+        return hasattr(type_of(owner), name)
+    return _get_attribute(owner, name, MISSING) is not MISSING
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Instance):
+        raise UnsupportedError("a copy of an object is not supported")
+    parts = taken_apart(value)
+    return parts[0].build(parts[1]) if parts else copy.copy(value)
+
+
+def _replace(instance: Instance, /, **changes: Any) -> Any:
+    names = (field.name for field in dataclasses.fields(instance.cls) if field.init)
+    kept = {name: _get_attribute(instance, name) for name in names if name not in changes}
+    return _captured(instance.cls, **kept, **changes)
+
+
+def _callable(value: Any) -> bool:
+    return any("__call__" in vars(cls) for cls in type_of(value).__mro__)
+
+
+def _math(function: Any, rule: Any, /, *args: Any, **keywords: Any) -> Any:
+    if not any(isinstance(x, Fake) for x in args):
+        return function(*args, **keywords)
+    if rule is None:
+        raise UnsupportedError(f"math.{function.__name__} of a run-time value is not supported")
+    return rule(*args, **keywords)
+
+
+def _gcd(*args: Any) -> Any:
+    return functools.reduce(partial(_captured, prelude.gcd), args, 0)
+
+
+def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
+    return function(callback and session().calls.callee(callback), *args)
+
+
+def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    return sorted(items, key=key and session().calls.callee(key), reverse=reverse)
+
+
+_AS_THEY_ARE = (
+    *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, iter, next, ord, chr),
+    *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
+    *(itertools.chain, itertools.repeat, itertools.islice, itertools.pairwise, itertools.count),
+    *(itertools.combinations, itertools.permutations, itertools.zip_longest, itertools.cycle),
+    *(np.errstate, np.dtype, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
+    *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
+    *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
+    *(operator.and_, operator.or_, operator.xor, operator.getitem, operator.itemgetter),
+)
+_MATH_RULES = {**scalars.MATH, math.gcd: _gcd}
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{function: function for function in _AS_THEY_ARE},
+    **{
+        function: partial(_math, function, _MATH_RULES.get(function))
+        for function in vars(math).values()
+        if isinstance(function, type(math.sin))
+    },
+    **{kind: partial(scalars.converted, kind) for kind in (int, float, complex)},
+    **{function: partial(host.text, function) for function in (str, repr, ascii, format)},
+    **{function: partial(_with_callback, function) for function in (filter, itertools.starmap)},
+    bool: lambda value=False: scalars.truth(value),
+    len: _length,
+    range: sequences.range_,
+    enumerate: sequences.enumerate_,
+    zip: sequences.zip_,
+    reversed: sequences.reversed_,
+    map: sequences.map_,
+    sorted: _sorted,
+    min: partial(_extreme, operator.lt),
+    max: partial(_extreme, operator.gt),
+    sum: lambda items, start=0: _reduce(operator.add, items, start),
+    any: partial(_captured, prelude.any_),
+    all: partial(_captured, prelude.all_),
+    type: type_of,
+    isinstance: lambda value, kinds: issubclass(type_of(value), kinds),
+    callable: _callable,
+    getattr: _get_attribute,
+    hasattr: _has_attribute,
+    setattr: lambda owner, name, value: session().objects.set(owner, name, value),
+    object.__setattr__: lambda owner, name, value: session().objects.store(owner, name, value),
+    super: Super,
+    builtins.print: partial(host.effect, "print", print),
+    warnings.warn: partial(host.effect, "warnings.warn", warnings.warn),
+    math.prod: lambda items, start=1: _reduce(operator.mul, items, start),
+    operator.index: partial(scalars.converted, int),
+    functools.reduce: _reduce,
+    itertools.product: sequences.product,
+    copy.copy: _copy,
+    copy.deepcopy: partial(mapped, _copy),
+    dataclasses.replace: _replace,
+    np.ndindex: sequences.ndindex,
+    np.ndenumerate: sequences.ndenumerate,
+    np.isscalar: scalars.is_scalar,
+}

@@ -1,0 +1,129 @@
+"""One run of a function on fake values: the trace, and everything that the hooks share."""
+
+from __future__ import annotations
+
+import sys
+import sysconfig
+import traceback
+from collections.abc import Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions import Table
+from tenfuse.decompositions.basics import as_array
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.storage import Storage
+from tenfuse.fake.trace import Trace
+from tenfuse.frontends.numpy import prelude
+from tenfuse.frontends.numpy.aliases import Aliases
+from tenfuse.frontends.numpy.branches import Flow, Jump
+from tenfuse.frontends.numpy.calls import Calls
+from tenfuse.frontends.numpy.forms import Conflict
+from tenfuse.frontends.numpy.guards import Guards
+from tenfuse.frontends.numpy.inputs import Inputs, Plan
+from tenfuse.frontends.numpy.objects import Objects
+from tenfuse.frontends.numpy.outside import Outside
+from tenfuse.frontends.numpy.rewrite import HOOKS
+from tenfuse.frontends.numpy.standins import Foreign
+from tenfuse.frontends.numpy.state import Ledger
+from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
+
+# Beyond these, unrolled code would take longer to compile than it could ever save.
+_MOST_TRIPS = 20_000
+_MOST_NODES = 60_000
+_INSTALLED = sysconfig.get_path("purelib")
+
+
+class Session(Trace):
+    def __init__(
+        self, table: Table, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        super().__init__(table, _running_line)
+        self.guards = Guards(args, kwargs)
+        self.inputs = Inputs(self, self.guards, plan)
+        self.outside = Outside(self.guards, self.inputs)
+        self.ledger = Ledger(self.graph)
+        self.aliases = Aliases(self, self.ledger)
+        self.flow, self.objects, self.calls = Flow(), Objects(self), Calls(self)
+        self.before_write = self._note_write
+        self.host_objects: dict[int, Any] = {}
+        self.slots: list[Foreign] = []
+        self.written_by: dict[CodeType, list[Storage]] = {}
+        self.emitted = self.effects = self._trips = 0
+        self.copies = 1  # How many times short loops repeat the code that is running now.
+
+    def run(self, function: Any, names: Sequence[str]) -> Any:
+        """Calls `function` on the arguments' stand-ins. `names` has the positional parameters."""
+        guards, lift = self.guards, self.outside.lift
+        count = guards.same("len(args)", "the number of positional arguments")
+        keys = guards.same("[*kwargs]", "the list of keywords")
+        paths = [*names[:count], *(f"args[{n}]" for n in range(count - len(names)))]
+        args = [lift(guards.read(f"args[{n}]", path)) for n, path in enumerate(paths)]
+        keywords = {key: lift(guards.read(f"kwargs[{guards.constant(key)}]", key)) for key in keys}
+        if self.inputs.plan.frozen:  # Lists are read lazily, but what they hold are arguments too.
+            for items in self.outside.lists:
+                items.open()
+        self.inputs.in_arguments = False
+        function = lift(guards.fixed(function, getattr(function, "__name__", "the function")))
+        try:
+            result = self.calls.call(function, *args, **keywords)
+        except Jump:  # Every path raises.
+            result = None
+        self.ledger.check_frozen()
+        return result
+
+    def emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph] = ()) -> Node:
+        self.emitted += 1
+        self.effects += op.has_effect
+        return super().emit(op, *inputs, regions=regions)
+
+    def _note_write(self, storage: Storage) -> None:
+        self.ledger.before_write(storage)
+        self.aliases.written[storage] = None
+
+    def faked(self, value: Any) -> Any:
+        """`value`, unless it is a real array that NumPy has just made: a program never holds one."""
+        if type(value) is not np.ndarray:
+            return value
+        constant = as_array(value)
+        return FakeArray(
+            Storage.holding(constant.storage.value), constant.window, constant.writeable
+        )
+
+    def has_room(self, nodes: int) -> bool:
+        return self.emitted + nodes <= _MOST_NODES
+
+    def count_trip(self) -> None:
+        self._trips += 1
+        if self._trips > _MOST_TRIPS or not self.has_room(0):
+            raise UnsupportedError("a loop that Python must unroll is too long")
+
+    def slot_of(self, foreign: Foreign) -> int:
+        """Where host calls find a real object."""
+        slot = next((n for n, known in enumerate(self.slots) if known is foreign), len(self.slots))
+        self.slots[slot : slot + 1], self.host_objects[slot] = [foreign], foreign.sample
+        return slot
+
+    @staticmethod
+    def blame(error: BaseException) -> SourceLine | None:
+        """The user's line at which `error` was raised."""
+        if isinstance(error, Conflict) and error.source:
+            return error.source
+        steps = traceback.walk_tb(error.__traceback__)
+        lines = [SourceLine(f.f_code.co_filename, line) for f, line in steps if _is_users(f)]
+        own = [line for line in lines if not line.file.startswith(_INSTALLED)]
+        return (own or lines)[-1] if lines else None
+
+
+def _is_users(frame: FrameType) -> bool:
+    return HOOKS in frame.f_globals and frame.f_code.co_filename != prelude.__file__
+
+
+def _running_line() -> SourceLine | None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame and not _is_users(frame):
+        frame = frame.f_back
+    return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)

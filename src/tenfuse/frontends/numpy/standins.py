@@ -1,0 +1,144 @@
+"""What the program holds during a capture in place of objects that it must not touch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.trace import current_trace
+from tenfuse.frontends.numpy.guards import Source
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.outside import Fields
+    from tenfuse.frontends.numpy.session import Session
+
+_METHOD_TYPES = (type(list.pop), type(list.__len__))
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
+BINARY_METHODS = (
+    *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+)
+OTHER_METHODS = (
+    *("__neg__", "__pos__", "__abs__", "__invert__", "__bool__", "__hash__", "__len__"),
+    *("__iter__", "__next__", "__reversed__", "__contains__", "__enter__", "__exit__"),
+    *("__getitem__", "__setitem__", "__delitem__", "__int__", "__float__", "__index__"),
+    *("__str__", "__format__"),
+)
+
+
+def session() -> Session:
+    return cast("Session", current_trace())
+
+
+class Instance:
+    """An object of one of the user's classes, whose methods are captured like any function.
+
+    `fields` is a dict for an object that the program made, else a window on the real one.
+    """
+
+    def __init__(self, cls: type, fields: dict[str, Any] | Fields) -> None:
+        self.cls, self.fields = cls, fields
+
+
+class Foreign:
+    """An object that the program may pass around or give to a host call, and nothing more.
+
+    It is either read from `source`, or made by a host call and like `sample`.
+    """
+
+    def __init__(self, sample: Any, source: Source | None, reason: str = "") -> None:
+        self.sample, self.source = sample, source
+        kind = f"{type(sample).__module__}.{type(sample).__qualname__}".removeprefix("builtins.")
+        self.description = f"{source.path if source else 'a value'} ({reason or f'a {kind}'})"
+
+    def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
+        raise UnsupportedError(f"{self.description} is not supported")
+
+    __array__ = refuse
+
+
+class OuterList(list[Any]):
+    """A list from outside. Appending does not read it, so a growing log breaks no guard."""
+
+    def __init__(self, load: Callable[[], list[Any]]) -> None:
+        self.load = load
+        self.appended: list[Any] = []
+        self.original: list[Any] | None = None  # The items, once they have been read.
+
+    def open(self) -> None:
+        if self.original is None:
+            self.original = self.load()
+            session().ledger.reopen(self.appended, self, self.original)
+
+    def append(self, item: Any) -> None:
+        list.append(self.appended if self.original is None else self, item)
+
+    def extend(self, items: Any) -> None:
+        for item in list(items):
+            self.append(item)
+
+    def __radd__(self, other: list[Any]) -> list[Any]:
+        return [*other, *self]
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """A string made from run-time values, by `function(*args)` once they are known."""
+
+    function: Callable[..., str]
+    args: tuple[Any, ...]
+
+    def __add__(self, other: Any) -> Text:
+        return Text(str.__add__, (self, other))
+
+    def __radd__(self, other: Any) -> Text:
+        return Text(str.__add__, (other, self))
+
+    def refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError("text made from run-time values can only be printed or raised")
+
+
+def type_of(value: Any) -> type:
+    """The type that `value` has when the program runs eagerly."""
+    match value:
+        case FakeNumber():
+            return value.python_type
+        case FakeScalar():
+            return value.dtype.type  # type: ignore[no-any-return]
+        case FakeArray():
+            return np.ndarray
+        case Instance():
+            return value.cls
+        case Foreign():
+            return type(value.sample)
+    return {OuterList: list, Text: str}.get(type(value), type(value))
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda self, *operands: session().objects.call_special(self, name, *operands)
+
+
+def _opening(name: str) -> Callable[..., Any]:
+    def method(*operands: Any, **keywords: Any) -> Any:
+        for operand in operands:
+            if isinstance(operand, OuterList):
+                operand.open()
+        return getattr(list, name)(*operands, **keywords)
+
+    return method
+
+
+for _name in BINARY_METHODS + OTHER_METHODS:
+    setattr(Instance, _name, _special(_name))
+    setattr(Foreign, _name, Foreign.refuse)
+    if _name not in ("__add__", "__radd__", "__iadd__"):
+        setattr(Text, _name, Text.refuse)
+for _name, _method in vars(list).items():
+    if isinstance(_method, _METHOD_TYPES) and _name not in {*vars(OuterList), "__getattribute__"}:
+        setattr(OuterList, _name, _opening(_name))

@@ -1,0 +1,117 @@
+"""Finds the syntax tree of a function, and checks that it is the code that Python would run."""
+
+import ast
+import dis
+import linecache
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tenfuse.errors import UnsupportedError
+
+_NAMED = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP")
+
+
+class Definition(NamedTuple):
+    tree: ast.FunctionDef | ast.Lambda
+    owner: str | None  # The enclosing class, which private names are mangled with.
+
+
+def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
+    """The definition that `code` was compiled from. `namespace` is its module's globals."""
+    text = "".join(linecache.getlines(code.co_filename, namespace))
+    if not text:
+        raise UnsupportedError(f"the source of {code.co_qualname} is not available")
+    definitions, compiled = _parse(text, code.co_filename)
+    # Several lambdas can start on one line: the right one is the innermost that holds the code.
+    found = [
+        definition
+        for definition in definitions.get((code.co_name, code.co_firstlineno), [])
+        if isinstance(definition.tree, ast.FunctionDef) or _spans(definition.tree.body, code)
+    ]
+    rivals = compiled.get((code.co_name, code.co_firstlineno), [])
+    if not (found and any(_same_code(code, rival, found[-1].tree) for rival in rivals)):
+        raise UnsupportedError(f"the source of {code.co_qualname} has changed since it was loaded")
+    return found[-1]
+
+
+_Key = tuple[str, int]
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str, file: str) -> tuple[dict[_Key, list[Definition]], dict[_Key, list[CodeType]]]:
+    """A file's function definitions and their code, each by name and first line."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The import has already shown them.
+            module = ast.parse(text, file)
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            top = compile(module, file, "exec", flags, dont_inherit=True)
+    except SyntaxError:
+        return {}, {}
+    definitions: dict[_Key, list[Definition]] = {}
+    waiting: list[tuple[ast.AST, str | None]] = [(module, None)]
+    while waiting:
+        node, owner = waiting.pop()
+        if isinstance(node, ast.FunctionDef):
+            line = min(part.lineno for part in [node, *node.decorator_list])
+            definitions.setdefault((node.name, line), []).append(Definition(node, owner))
+        elif isinstance(node, ast.Lambda):
+            definitions.setdefault(("<lambda>", node.lineno), []).append(Definition(node, owner))
+        elif isinstance(node, ast.ClassDef):
+            owner = node.name
+        waiting.extend((child, owner) for child in ast.iter_child_nodes(node))
+    compiled: dict[_Key, list[CodeType]] = {}
+    for code in _nested(top):
+        compiled.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+    return definitions, compiled
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _spans(body: ast.expr, code: CodeType) -> bool:
+    """Whether the instructions of a lambda's `code` all come from the text of `body`."""
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    return all(
+        start <= (at.lineno, at.col_offset) and (at.end_lineno, at.end_col_offset) <= end
+        for instruction in dis.get_instructions(code)
+        if (at := instruction.positions)
+        and at.end_col_offset
+        and not instruction.opname.startswith("RETURN_")
+    )
+
+
+def _same_code(loaded: CodeType, fresh: CodeType, tree: ast.AST) -> bool:
+    """Equality, short of how calls are encoded (notebooks) and of asserts that pytest rewrote."""
+    if loaded == fresh:
+        return True
+    skipped: set[int] = set()
+    if any("@pytest_ar" in code.co_names for code in _nested(loaded)):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Assert):
+                skipped.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+    return _outline(loaded, skipped) == _outline(fresh, skipped)
+
+
+def _outline(code: CodeType, skipped: set[int]) -> list[object]:
+    """The arguments, and each name, constant and operator with its place in the text."""
+    outline: list[object] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    for instruction in dis.get_instructions(code):
+        at, operand = instruction.positions, instruction.argval
+        if not (at and at.end_col_offset) or at.lineno in skipped:
+            continue
+        if isinstance(operand, CodeType):
+            outline.append(_outline(operand, skipped))
+        elif instruction.opcode in _NAMED:
+            outline.append((at, repr(operand)))
+        elif instruction.opname.startswith(_OPERATORS):
+            jumps = instruction.opcode in dis.hasjrel
+            outline.append((at, instruction.opname, None if jumps else operand))
+    return outline
