@@ -56,6 +56,7 @@ class Nest:
     kind: Kind = Kind.MAP
     along: tuple[int, ...] = ()
     nodes: frozenset[Node] = frozenset()
+    blocked: bool = False  # A reduction whose vectors are to run along its last kept axis.
 
     @property
     def axes(self) -> tuple[Axis, ...]:

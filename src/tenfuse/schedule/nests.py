@@ -60,6 +60,8 @@ def in_memory_order(nest: Nest) -> Nest:
 
 def reduces_rows(nest: Nest) -> bool:
     """Whether a reduction is better vectorised along its last reduced axis than a kept one."""
+    if nest.blocked:
+        return False
     first = nest.along[0]
     return first == 0 or jumpiness(nest, nest.along[-1]) <= jumpiness(nest, first - 1)
 

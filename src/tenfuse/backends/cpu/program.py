@@ -45,7 +45,7 @@ from tenfuse.schedule.machine import Machine
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
 _INTERRUPTED = -2
-_LEAST_INTERRUPTIBLE_WORK = 10**8
+_LEAST_INTERRUPTIBLE_WORK = 10**9
 
 
 def machine_of(target: Target) -> Machine:
@@ -104,7 +104,7 @@ class _Emitter:
         self.polls = False
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         slots, self.context = self.main.arguments
-        self.arena = _pointer_at(self.main, self.context, _ARENA)
+        arena = _pointer_at(self.main, self.context, _ARENA)
         given = {
             b: k for k, b in enumerate([*program.inputs, *program.outputs, *program.constants])
         }
@@ -115,7 +115,7 @@ class _Emitter:
             if buffer in given:
                 pointers[buffer] = _pointer_at(self.main, slots, given[buffer])
             elif buffer.space is Space.SHARED:
-                pointers[buffer] = _place(self.main, buffer, self.arena, buffer in shared_out)
+                pointers[buffer] = _place(self.main, buffer, arena, buffer in shared_out)
         # An exchanged buffer's pointer is a variable.
         exchanged = _used([step for step in steps if isinstance(step, Exchange)])
         self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in exchanged}
@@ -163,18 +163,20 @@ class _Emitter:
         with function.loop(integers.first(step.start), stop) as loop:
             if step.proceed:
                 loop.leave_if(~point.value(step.proceed))
-            if function is self.main and work(step) >= _LEAST_INTERRUPTIBLE_WORK:
-                self._poll()
+            self._poll(step, function)
             bound = {**integers.bound, step.counter: loop.index}
             self._steps(step.body, function, pointers, bound)
 
-    def _poll(self) -> None:
-        """Ends the run if the user has pressed Ctrl-C."""
-        self.polls, function = True, self.main
-        flag = _pointer_at(function, self.context, _INTERRUPT)
+    def _poll(self, step: Step, function: Function) -> None:
+        """Leaves the function if the user has pressed Ctrl-C during a step that may run long."""
+        if work(step) < _LEAST_INTERRUPTIBLE_WORK:
+            return
+        self.polls, in_main = True, function is self.main
+        context = self.context if in_main else _pointer_at(function, function.arguments[0], 0)
+        flag = _pointer_at(function, context, _INTERRUPT)
         raised = Vec(function, function.emit(f"load volatile i32, ptr {flag}"), INT32)
         with function.branch(raised.ne(0), rare=True):
-            _leave(function, function.constant(_INTERRUPTED, INT32))
+            _leave(function, function.constant(_INTERRUPTED, INT32) if in_main else None)
 
     def _require(self, step: Require, point: Point) -> None:
         function = point.function
@@ -209,7 +211,7 @@ class _Emitter:
         used = _used(step.body)
         passed = [buffer for buffer in used if buffer.space is not Space.PRIVATE]
         own_start = worker * self.program.private_bytes + self.program.shared_bytes
-        own = task.address(_pointer_at(task, closure, 0), own_start)
+        own = task.address(_pointer_at(task, _pointer_at(task, closure, 0), _ARENA), own_start)
         pointers = {buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, 1)}
         pointers |= {buffer: _place(task, buffer, own) for buffer in used if buffer not in pointers}
         bound = {
@@ -221,12 +223,13 @@ class _Emitter:
 
         main, count = self.main, point.integers.first(step.count)
         addresses = [
-            _as_integer(main, p) for p in (self.arena, *(point.pointers[b] for b in passed))
+            _as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
         ]
         record = _record(main, [*addresses, *outer.values()])
         parallel, pool = (_pointer_at(main, self.context, field) for field in (_PARALLEL, _POOL))
         with main.branch(count > 0):
             main.do(f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})")
+        self._poll(step, main)
 
 
 def _place(function: Function, buffer: Buffer, arena: str, escapes: bool = False) -> str:
@@ -252,6 +255,6 @@ def _record(function: Function, fields: Sequence[Vec]) -> str:
     return record
 
 
-def _leave(function: Function, status: Vec) -> None:
-    function.do(f"ret {status.typed}")
+def _leave(function: Function, status: Vec | None) -> None:
+    function.do("ret void" if status is None else f"ret {status.typed}")
     function.start(function.label("unreached"))

@@ -1,0 +1,70 @@
+"""Lowers a sort to plain loops: a bottom-up merge sort of each row, with no branch on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tenfuse.ir.dtypes import INT64, kind
+from tenfuse.ir.graph import ArrayType, Node
+from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.sizes import Size, Symbol, minimum
+from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.schedule.loops import Let, Nest, Repeat, Step, Store
+from tenfuse.schedule.scalars import Scalar, apply, as_size, cast, literal, load, position
+
+
+def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Step]:
+    """Steps that put in `result` the stable order of the elements `key` along the last axis."""
+    ((dtype, (*leading, length)),) = (value.type for value in node.inputs)
+    name, most = f"sort{id(node)}", capacity(length)
+    rows = [Symbol(f"{name}_row{axis}", 0, extent - 1) for axis, extent in enumerate(leading)]
+    # Each pass reads one half of these and writes the other.
+    keys, order = (Buffer.holding(ArrayType(each, (2, length))) for each in (dtype, INT64))
+    passes = (most - 1).bit_length()
+    level, width = Symbol(f"{name}_level", 0, passes - 1), Symbol(f"{name}_width", 1, most)
+    pair = Symbol(f"{name}_pair", 0, most)
+    start = pair.expr * width.expr * 2
+    merging = _merge(node, keys, order, level.expr % 2, start, width.expr, length)
+    one_pass: list[Step] = [
+        Let(width, apply("left_shift", literal(1, INT64), position(level.expr))),
+        Repeat(pair, 0, (length + 2 * width.expr - 1) // (2 * width.expr), merging),
+    ]
+    (at,) = index_of((length,))
+    index = (*(row.expr for row in rows), at)
+    first = Store(keys, (0, at), key(index)), Store(order, (0, at), position(at))
+    steps: list[Step] = [
+        Nest((length,), first),
+        Repeat(level, 0, passes, one_pass),
+        Nest((length,), (Store(result, index, load(order, (passes % 2, at))),)),
+    ]
+    for row, extent in reversed(list(zip(rows, leading))):
+        steps = [Repeat(row, 0, extent, steps)]
+    return steps
+
+
+def _merge(
+    node: Node, keys: Buffer, order: Buffer, side: Size, start: Size, width: Size, length: Size
+) -> list[Step]:
+    """Merges the two sorted runs of `width` that begin at `start`."""
+    middle, end = minimum(start + width, length), minimum(start + 2 * width, length)
+    left, right = Buffer(INT64, (), ()), Buffer(INT64, (), ())
+    i, j = load(left, ()), load(right, ())
+    a, b = (load(keys, (side, as_size(cursor))) for cursor in (i, j))
+    before = apply("less", b, a)
+    if kind(keys.dtype) == "f":
+        only_a_is_nan = apply("bitwise_and", apply("not_equal", a, a), apply("equal", b, b))
+        before = apply("bitwise_or", before, only_a_is_nan)
+    wanted = apply("bitwise_or", before, apply("greater_equal", i, position(middle)))
+    takes_right = apply("bitwise_and", wanted, apply("less", j, position(end)))
+    taken = as_size(apply("where", takes_right, j, i))
+    slot = Symbol(f"sort{id(node)}_slot", 0, length - 1)
+    stores = (
+        Store(keys, (1 - side, slot.expr), apply("where", takes_right, b, a)),
+        Store(order, (1 - side, slot.expr), load(order, (side, taken))),
+        Store(left, (), apply("add", i, cast(apply("invert", takes_right), INT64))),
+        Store(right, (), apply("add", j, cast(takes_right, INT64))),
+    )
+    return [
+        Nest((), (Store(left, (), position(start)), Store(right, (), position(middle)))),
+        Repeat(slot, start, end, [Nest((), stores, nodes=frozenset([node]))]),
+    ]

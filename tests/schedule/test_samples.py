@@ -1,0 +1,15 @@
+import pytest
+from fakes import check_sample
+from samples import SAMPLES
+
+from tenfuse.compiler import compile_graph
+
+
+def natively(graph, arrays):
+    strides = [tuple(step // array.itemsize for step in array.strides) for array in arrays]
+    return compile_graph(graph, strides).run(*arrays)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_native_code_agrees_with_numpy(sample):
+    check_sample(sample, natively)

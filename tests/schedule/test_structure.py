@@ -1,0 +1,173 @@
+"""What the scheduler makes of typical programs. Each is also checked against NumPy."""
+
+import numpy as np
+import pytest
+
+import tenfuse
+from tenfuse.backends.cpu.program import machine_of
+from tenfuse.backends.cpu.target import resolve_target
+from tenfuse.passes import optimise
+from tenfuse.schedule import schedule
+from tenfuse.schedule.buffers import Space
+from tenfuse.schedule.loops import Exchange, Kind, Nest, Repeat, Sweep, users_of, walk
+from tenfuse.schedule.scalars import Apply
+
+
+class Scheduled:
+    def __init__(self, function, *shapes):
+        def arguments():
+            rng = np.random.default_rng(0)
+            return [rng.uniform(0.5, 1.5, shape) for shape in shapes]
+
+        eager, compiled = arguments(), arguments()
+        fast = tenfuse.jit(function, strict=True)
+        want, got = function(*eager), fast(*compiled)
+        for ours, theirs in zip([got, *compiled], [want, *eager]):
+            if theirs is not None:
+                np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12)
+        self.kernels = fast.engine(*compiled).kernels
+        graph = optimise(tenfuse.capture(function, *arguments()))
+        machine = machine_of(resolve_target("x86-64-v4"))
+        self.program = schedule(graph, [None] * len(graph.parameters), machine)
+
+    def steps(self, kind):
+        return [step for step in walk(self.program.steps) if isinstance(step, kind)]
+
+    def temporaries(self, space):
+        return [b.shape for b in users_of(self.program.steps) if b.space is space and b.shape]
+
+    def count(self, function):
+        scalars = [scalar for nest in self.steps(Nest) for scalar in nest.scalars]
+        return sum(isinstance(s, Apply) and s.function == function for s in scalars)
+
+
+def test_cheap_producers_are_inlined():
+    def f(x):
+        doubled = 2 * x
+        return doubled[1:] + doubled[:-1]
+
+    scheduled = Scheduled(f, (400, 300))
+    assert len(scheduled.steps(Nest)) == 1
+    assert scheduled.program.shared_bytes == scheduled.program.private_bytes == 0
+
+
+def test_a_costly_producer_slides_and_runs_once():
+    def f(x):
+        t = np.tanh(x)
+        return t[2:, 1:] + t[1:-1, :-1] + t[:-2, 1:]
+
+    scheduled = Scheduled(f, (300, 2000))
+    assert scheduled.count("tanh") == len(scheduled.kernels) == 1
+    assert scheduled.temporaries(Space.PRIVATE) == [(3, 2000)]
+    assert scheduled.temporaries(Space.SHARED) == []
+
+
+def test_short_rows_slide_in_blocks():
+    def f(x):
+        t = np.exp(x)
+        return t[1:] - t[:-1]
+
+    scheduled = Scheduled(f, (100_003,))
+    ((length,),) = scheduled.temporaries(Space.PRIVATE)
+    assert 512 < length < 5000 and scheduled.temporaries(Space.SHARED) == []
+
+
+def test_siblings_with_different_boxes_share_one_body():
+    def f(x, a, b):
+        t = np.tanh(x)
+        a[1:-2, 2:-2] = t[1:-2, 2:-2] + 1
+        b[2:-2, 1:-2, :, 0] = t[2:-2, 1:-2] * 2
+        b[2:-2, 1:-2, 1:, 1] = t[2:-2, 1:-2, 1:] * 3
+
+    scheduled = Scheduled(f, (40, 50, 26), (40, 50, 26), (40, 50, 26, 2))
+    assert len(scheduled.steps(Nest)) == scheduled.count("tanh") == 1
+    assert scheduled.program.shared_bytes == scheduled.program.private_bytes == 0
+
+
+def test_an_update_costs_its_slice():
+    def f(a):
+        a[5, 3:9] += a[7, 3:9]
+
+    scheduled = Scheduled(f, (500, 500))
+    assert [nest.extents for nest in scheduled.steps(Nest)] == [(6,)]
+
+
+def test_an_overlapping_update_copies_only_its_slice():
+    def f(a):
+        a[5, 1:] = a[5, :-1]
+
+    assert Scheduled(f, (500, 500)).temporaries(Space.SHARED) == [(499,)]
+
+
+def test_softmax_is_one_pass_with_no_full_temporary():
+    def f(x):
+        e = np.exp(x - x.max(axis=-1, keepdims=True))
+        return e / e.sum(axis=-1, keepdims=True)
+
+    scheduled = Scheduled(f, (3, 4, 200, 300))
+    assert scheduled.count("exp") == len(scheduled.kernels) == 1
+    assert scheduled.program.shared_bytes == 0 and scheduled.program.private_bytes < 40_000
+
+
+def test_a_reduction_takes_in_its_producer():
+    def f(x, y):
+        return np.sum(np.sqrt(x) * y), np.sum(x - y)
+
+    scheduled = Scheduled(f, (1000, 700), (1000, 700))
+    assert len(scheduled.steps(Sweep)) == 1 and scheduled.program.shared_bytes < 10_000
+
+
+def test_temporaries_that_are_not_alive_together_share_memory():
+    def f(x):
+        for _ in range(4):
+            x = np.tanh(x)
+            x = x + x.T + x[::-1]
+        return x
+
+    assert Scheduled(f, (300, 300)).program.shared_bytes < 3.1 * 300 * 300 * 8
+
+
+def test_independent_scalar_loops_become_one_nest():
+    def f(a, b):
+        for j in range(1, 299):
+            for i in range(400):
+                if a[i, j] > 1:
+                    b[i, j] = a[i, j - 1] + a[i, j + 1]
+
+    scheduled = Scheduled(f, (400, 300), (400, 300))
+    (sweep,) = scheduled.program.steps
+    assert [nest.extents for nest in sweep.nests] == [(400, 298)]
+
+
+def test_independent_rows_of_a_recurrence_are_threaded():
+    def f(a):
+        for i in range(300):
+            for j in range(1, i):
+                a[i, j] += 0.5 * a[i, j - 1]
+
+    (sweep,) = Scheduled(f, (300, 300)).program.steps
+    assert isinstance(sweep, Sweep)
+
+
+@pytest.mark.parametrize("offset", [-1, 1])
+def test_dependent_trips_stay_in_order(offset):
+    def f(a):
+        for i in range(1, 399):
+            for j in range(1, 299):
+                a[i, j] = 0.5 * (a[i + offset, j + 1] + a[i, j])
+
+    scheduled = Scheduled(f, (400, 300))
+    assert isinstance(scheduled.program.steps[0], Repeat)
+
+
+@pytest.mark.parametrize("steps", [40, 41])
+def test_a_stencil_in_place_in_a_loop_swaps_buffers(steps):
+    def f(p):
+        for _ in range(steps):
+            p[1:-1, 1:-1] = 0.25 * (p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2])
+
+    scheduled = Scheduled(f, (30, 40))
+    (loop,) = scheduled.steps(Repeat)
+    inside = list(walk(loop.body))
+    assert sum(isinstance(step, Exchange) for step in inside) == 1
+    assert [s.kind for s in inside if isinstance(s, Nest) and s.extents] == [Kind.MAP]
