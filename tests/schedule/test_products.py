@@ -277,3 +277,22 @@ def test_tiny_sums_are_not_tiled(shapes):
 def test_threads_share_the_depth_of_a_small_result():
     sweep, _ = steps_of(matmul, *whole_numbers((4, 100_000), (100_000, 8)))
     assert sweep.count >= 8
+
+
+@pytest.mark.parametrize("shape", [(301, 1000), (2, 499, 300), (700, 300)])
+@pytest.mark.parametrize("layout", ["C", "transposed"])
+def test_a_matrix_times_its_transpose_computes_fewer_sums(shape, layout):
+    def gram(a):
+        return a @ a.mT + 1
+
+    a = LAYOUTS[layout](*whole_numbers(shape))
+    sweep, *_ = steps_of(gram, a)
+    (kernel,) = kernels_in([sweep])
+    sums = sweep.count * len(kernel.stores) * kernel.extents[1]
+    assert sums < 0.8 * gram(a).size
+    check(gram, a)
+
+
+def test_a_product_that_is_only_nearly_symmetric():
+    (a,) = whole_numbers((302, 1000))
+    check(lambda a: (a[1:] @ a[:-1].T, a @ np.abs(a).T, a @ a[::-1].T), a)

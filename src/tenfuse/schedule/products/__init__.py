@@ -13,9 +13,12 @@ from tenfuse.schedule.loops import Kind, Nest, Program, Step, Sweep, buffers_of,
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.products.blocking import choose_blocking, cost, is_better_unrolled
 from tenfuse.schedule.products.epilogues import fused_finish, plain_finish
-from tenfuse.schedule.products.matching import DEPTH, is_product, orientations
+from tenfuse.schedule.products.matching import DEPTH, Product, is_product, orientations
 from tenfuse.schedule.products.sweep import blocked_steps
+from tenfuse.schedule.products.symmetry import halved
 from tenfuse.schedule.scalars import apply, literal
+
+_WORTH_HALVING = 0.8  # Of the cost. Mirroring forgoes the epilogue.
 
 
 def tile_products(program: Program, machine: Machine) -> None:
@@ -51,7 +54,11 @@ def _separated(nest: Nest) -> Iterator[Nest]:
 
 def _place(nest: Nest, later: list[Nest | Sweep], users: Counter[Buffer], machine: Machine) -> None:
     """Adds the product `nest` to the steps that follow it, taking in its first reader if it can."""
-    totals = nest.stores[0].buffer
+    plain = _cheapest(nest, plain_finish(nest), machine)
+    if (half := halved(plain)) and cost(half, machine) < _WORTH_HALVING * cost(plain, machine):
+        later[:0] = _steps(half, [nest], machine)
+        return
+    totals = plain.totals
     between: list[Nest] = []
     for at, step in enumerate(later):
         nests = [inner for inner in walk([step]) if isinstance(inner, Nest)]
@@ -63,15 +70,19 @@ def _place(nest: Nest, later: list[Nest | Sweep], users: Counter[Buffer], machin
             for mover, place in ((step, 0), (nest, at)):
                 if not any(any(conflicts(mover, other)) for other in between):
                     del later[at]
-                    later[place:place] = _steps([nest, step], finish, machine)
+                    fused = _cheapest(nest, finish, machine)
+                    later[place:place] = _steps(fused, [nest, step], machine)
                     return
         break
-    later[:0] = _steps([nest], plain_finish(nest), machine)
+    later[:0] = _steps(plain, [nest], machine)
 
 
-def _steps(nests: Sequence[Nest], finish: Nest, machine: Machine) -> list[Nest | Sweep]:
+def _cheapest(nest: Nest, finish: Nest, machine: Machine) -> Product:
+    return min(orientations(nest, finish), key=lambda product: cost(product, machine))
+
+
+def _steps(product: Product, nests: Sequence[Nest], machine: Machine) -> list[Nest | Sweep]:
     """The steps that replace `nests`, which are a product and any epilogue."""
-    product = min(orientations(nests[0], finish), key=lambda each: cost(each, machine))
     if not is_better_unrolled(nests[0], product):
         return blocked_steps(product, choose_blocking(product, machine), nests)
     term, at = apply("multiply", product.x, product.y), index_of(product.finish.extents)
