@@ -279,7 +279,7 @@ def test_threads_share_the_depth_of_a_small_result():
     assert sweep.count >= 8
 
 
-@pytest.mark.parametrize("shape", [(301, 1000), (2, 499, 300), (700, 300)])
+@pytest.mark.parametrize("shape", [(430, 500), (2, 499, 300), (700, 300)])
 @pytest.mark.parametrize("layout", ["C", "transposed"])
 def test_a_matrix_times_its_transpose_computes_fewer_sums(shape, layout):
     def gram(a):
@@ -294,5 +294,5 @@ def test_a_matrix_times_its_transpose_computes_fewer_sums(shape, layout):
 
 
 def test_a_product_that_is_only_nearly_symmetric():
-    (a,) = whole_numbers((302, 1000))
+    (a,) = whole_numbers((500, 300))
     check(lambda a: (a[1:] @ a[:-1].T, a @ np.abs(a).T, a @ a[::-1].T), a)
