@@ -6,14 +6,14 @@ import numpy as np
 
 from tenfuse import ops
 from tenfuse.fake.trace import Trace
-from tenfuse.ir.graph import ArrayType, Graph, Value
+from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import substitute
 
 
 class Builder(Trace):
     def __init__(self):
-        super().__init__({})
+        super().__init__({}, lambda: SourceLine("model.py", 7))
 
     def parameter(self, shape=(), dtype=float, name=None):
         self.graph.parameters.append(Value(ArrayType(np.dtype(dtype), shape), name=name))

@@ -68,12 +68,12 @@ class Connector:
             def load(value: Value) -> Value:
                 return _load(copier, tapes[value], value, op.counter.expr)
 
-            for stores, array in zip(undone.values(), state[len(adjoints) :]):
+            for (slot, stores), array in zip(undone.items(), state[len(adjoints) :]):
                 for store, old in stores:
                     copier.values[store.outputs[0]] = array
                     assert isinstance(store.op, Update)
                     array = copier.emit(store.op.substitute(copier.sizes), array, load(old))
-                    copier.values[store.inputs[0]] = array
+                copier.values[body.parameters[slot]] = array
             record.replay(copier, load)
             return [*copier.inline(sketch), *copier.mapped([body.parameters[k] for k in undone])]
 

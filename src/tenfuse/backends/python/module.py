@@ -25,6 +25,7 @@ class Module:
         self._variables: set[str] = set()
         self._definitions: dict[tuple[str, int], str] = {}
         self._symbols: dict[Symbol, str] = {}
+        self._counting_down: dict[Symbol, Size] = {}
         self.entry = self._reserve(entry)
 
     def variable(self, hint: str | None, live: Container[str]) -> str:
@@ -35,8 +36,16 @@ class Module:
 
     def name_symbol(self, symbol: Symbol, name: str) -> None:
         self._symbols[symbol] = name
+        self._counting_down.pop(symbol, None)
+
+    def count_down(self, counter: Symbol, trips: Size) -> None:
+        """Makes the counter's name stand for the number of trips that remain."""
+        self._counting_down[counter] = trips - 1 - counter.expr
 
     def size(self, size: Size, over: Shape = ()) -> str:
+        # Innermost first, as a loop's trips may depend on the counters around it.
+        for counter, remaining in reversed(self._counting_down.items()):
+            size = substitute(size, {counter: remaining})
         symbols = symbols_in(size)
         axes = [axis for axis in axes_of(over) if axis in symbols]
         names = {symbol: self._symbols[symbol] for symbol in symbols.difference(axes)}

@@ -6,20 +6,21 @@ of it remains. Loop state and a branch's results are always owned, if need be by
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from tenfuse.backends.python.lifetimes import Lifetimes, is_literal, is_store, owner
+from tenfuse.backends.python.lifetimes import Lifetimes, Owners, is_literal, is_store, start_of
 from tenfuse.backends.python.module import Module
+from tenfuse.backends.python.statements import in_sequence, neat, reversal_comment
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, terms
-from tenfuse.ops import Bind, Branch, Constant, Loop, Update
+from tenfuse.ops import Bind, Branch, Constant, Loop, Scatter, Update
+from tenfuse.ops.calculus import ReversedLine
+from tenfuse.ops.control import may_stop_early
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.spelling import Code, spell_dtype, spell_tuple
 
 _COUNTERS = "ijklmn"
-_AUGMENTED = {ast.Add, ast.Sub, ast.Mult, ast.Div}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class _Function:
         self.lines: list[str] = []
         self.codes: dict[Value, Code] = {}
         self.rebound: set[str] = set()
-        lifetimes = Lifetimes(graph, [*graph.results, *graph.writes.values()], not graph.writes)
+        self.owners = Owners()
+        outcome = [*graph.results, *graph.writes.values()]
+        lifetimes = Lifetimes(graph, outcome, self.owners, nests_results=not graph.writes)
         block = _Block(self, lifetimes, 1)
         names = {parameter: block.hold(parameter) for parameter in graph.parameters}
         header = f"def {self.module.entry}({', '.join(names.values())}):"
@@ -64,9 +67,11 @@ class _Function:
             results = [block.evaluated(text) for text in results]
             values = [graph.writes[parameter] for parameter in late]
             texts = [
-                f"{self.codes[v]}{'.copy()' * bool(v.shape and owner(v) in late)}" for v in values
+                f"{self.codes[v]}{'.copy()' * bool(v.shape and self.owners[v] in late)}"
+                for v in values
             ]
             block.say(f"{', '.join(f'{names[p]}[...]' for p in late)} = {', '.join(texts)}")
+        block.explain_nested(graph.results)
         block.say(f"return {layout.pack(results)}")
         self.module.finish("\n".join(['@np.errstate(all="ignore")', header, *self.lines]))
 
@@ -93,33 +98,35 @@ class _Block:
 
     def __init__(self, function: _Function, lifetimes: Lifetimes, depth: int) -> None:
         self.function, self.lifetimes, self.depth = function, lifetimes, depth
-        self.module, self.codes = function.module, function.codes
+        self.module, self.codes, self.owners = function.module, function.codes, function.owners
+        self.comment = ""  # The latest.
         self.live: set[str] = set()  # The variables that are still needed.
         self.mortal: set[Value] = set()  # The values whose variables this block may reuse.
         self.owned: set[Value] = set()  # The values whose memory this block may reuse.
 
     def say(self, statement: str) -> None:
-        tree = ast.parse(statement).body[0]
-        if isinstance(tree, ast.Assign):
-            tree = _shortened(tree)
-        for line in _unparsed(tree).splitlines():
+        for line in neat(statement).splitlines():
             self.open(line)
 
     def open(self, line: str) -> None:
         self.function.lines.append("    " * self.depth + line)
 
     def assign(self, names: Iterable[str], texts: Iterable[str]) -> None:
-        """Assigns all at once, which takes one line each unless a later one reads an earlier."""
-        pairs = [(name, text) for name, text in zip(names, texts, strict=True) if name != text]
-        self.function.rebound.update(name for name, _ in pairs)
-        reads = {name: _names_in(text) for name, text in pairs} if len(pairs) > 1 else {}
-        while pairs:
-            free = (p for p in pairs if all(q is p or p[0] not in reads[q[0]] for q in pairs))
-            if (pair := next(free, None)) is None:
-                self.say(f"{', '.join(n for n, _ in pairs)} = {', '.join(t for _, t in pairs)}")
-                return
-            self.say(f"{pair[0]} = {pair[1]}")
-            pairs.remove(pair)
+        """Assigns all at once."""
+        changes = {name: text for name, text in zip(names, texts, strict=True) if name != text}
+        self.function.rebound.update(changes)
+        for statement in in_sequence(changes):
+            self.say(statement)
+
+    def explain(self, node: Node) -> None:
+        if (comment := reversal_comment(node.source)) not in ("", self.comment):
+            self.open(comment)
+            self.comment = comment
+
+    def explain_nested(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value.node and value.node in self.lifetimes.nested:
+                self.explain(value.node)
 
     def variable(self, hint: str | None) -> str:
         name = self.module.variable(hint, self.live)
@@ -149,7 +156,7 @@ class _Block:
 
     def taken(self, values: Sequence[Value], time: int, kept: Iterable[Value] = ()) -> list[str]:
         """Expressions for arrays that share no memory with each other or with anything live."""
-        busy, texts = set(map(owner, kept)), []
+        busy, texts = {self.owners[value] for value in kept}, []
         for value in values:
             code = self.codes[value]
             is_shared = value in busy or not self.may_consume(value, time)
@@ -169,26 +176,32 @@ class _Block:
             elif isinstance(node.op, Branch):
                 self._branch(node, time)
             elif isinstance(node.op, Bind):
-                text = self.codes[node.inputs[0]].loose
+                (value,), symbol = node.inputs, node.op.symbol
+                text = self.codes[value].loose
                 self.release(time)
-                self.assign(
-                    [self.name_symbol(node.op.symbol, node.op.symbol.name)], [f"int({text})"]
-                )
+                self.assign([self.name_symbol(symbol, value.name or "n")], [f"int({text})"])
             elif isinstance(node.op, Operation):
                 (self._store if is_store(node) else self._compute)(node, node.op, time)
             for value in node.outputs:
-                if value.shape and owner(value) is value and not isinstance(node.op, Constant):
+                if (
+                    value.shape
+                    and self.owners[value] is value
+                    and not isinstance(node.op, Constant)
+                ):
                     self.owned.add(value)
 
     def _compute(self, node: Node, op: Operation, time: int) -> None:
         operands = [self.codes[value] for value in node.inputs]
         text = op.spell(self.module, *operands)
+        if not self.owners.copied.isdisjoint(node.outputs):
+            text = f"({text}).copy()"
         if node in self.lifetimes.nested or (node.outputs and is_literal(node.outputs[0])):
             (value,) = node.outputs
             loose = op.spell_loosely(self.module, *operands) or text
             self.codes[value] = Code(value.type, f"({text})", f"({loose})")
             return
         self.release(time)
+        self.explain(node)
         if node.outputs:
             names = [self.hold(value) for value in node.outputs]
             self.function.rebound.update(names)
@@ -197,10 +210,11 @@ class _Block:
             self.say(text)
 
     def _store(self, node: Node, op: Operation, time: int) -> None:
+        self.explain(node)
         base, *others = node.inputs
         (result,), operands = node.outputs, [self.codes[value] for value in others]
         # Only for an assignment to a slice does NumPy promise to mind an overlap.
-        overlaps = not isinstance(op, Update) and base in map(owner, others)
+        overlaps = isinstance(op, Scatter) and any(self.owners[value] is base for value in others)
         if self.may_consume(base, time) and not overlaps:
             name = self.codes[base].text
         elif isinstance(op, Update) and op.window.is_identity(base.shape):
@@ -219,7 +233,9 @@ class _Block:
         self.hold(result, name)
 
     def _inner(self, region: Graph) -> _Block:
-        block = _Block(self.function, Lifetimes(region, region.results), self.depth + 1)
+        block = _Block(
+            self.function, Lifetimes(region, region.results, self.owners), self.depth + 1
+        )
         block.live = set(self.live)
         return block
 
@@ -227,7 +243,7 @@ class _Block:
         (body,), (proceed, *initial) = node.regions, node.inputs
         captures = body.captures()
         texts = self.taken(initial, time, kept=captures)
-        stops = not (_is_true(proceed) and _is_true(body.results[0]))
+        stops = may_stop_early(node)
         needed = {self.codes[value].text for value in captures} & self.live
         self.release(time)
         released = needed - self.live
@@ -251,7 +267,11 @@ class _Block:
             self.assign([counter] * counts, ["0"] * counts)
             self.open(f"while {flags[0] if stops else True}:")
         else:
-            self.open(f"for {counter} in range({self.module.size(op.trips)}):")
+            counters = f"range({self.module.size(op.trips)})"
+            if isinstance(node.source, ReversedLine):
+                counters = f"reversed({counters})"
+                self.module.count_down(op.counter, op.trips)
+            self.open(f"for {counter} in {counters}:")
         start = len(self.function.lines)
         tests_first = stops and op.trips is not None
         if tests_first:
@@ -260,6 +280,7 @@ class _Block:
             inner.hold(parameter, name)
         inner.owned.update(parameter for parameter in body.parameters if parameter.shape)
         inner.run(body.nodes)
+        inner.explain_nested(body.results)
         texts = inner.taken(body.results[1:], inner.lifetimes.end)
         inner.assign(
             [*names, *flags], [*texts, *(self.codes[body.results[0]].loose for _ in flags)]
@@ -272,14 +293,14 @@ class _Block:
             self.hold(value, name)
 
     def _branch(self, node: Node, time: int) -> None:
-        condition = _unparsed(ast.parse(self.codes[node.inputs[0]].text).body[0])
+        condition = neat(self.codes[node.inputs[0]].text)
         dying = self.mortal.intersection(self.lifetimes.dying[time])
         blocks = [self._inner(region) for region in node.regions]
         self.release(time)
         # A result stays in the variable that it started from, if nothing else needs that.
         names: list[str] = []
         for k in range(len(node.outputs)):
-            starts = [_start_of(region.results[k]) for region in node.regions]
+            starts = [start_of(region.results[k]) for region in node.regions]
             options = [self.codes[start].text for start in starts if start in dying]
             names.append(next((name for name in options if name not in self.live), ""))
             self.live.add(names[-1])
@@ -291,6 +312,7 @@ class _Block:
             used = block.lifetimes.last_use_of_memory
             block.owned = {value for value in used if self.may_consume(value, time)}
             block.run(region.nodes)
+            block.explain_nested(region.results)
             block.assign(names, block.taken(region.results, block.lifetimes.end))
             if header == "else:" and len(self.function.lines) == start:
                 self.function.lines.pop()
@@ -302,38 +324,3 @@ class _Block:
     def close(self, start: int) -> None:
         if len(self.function.lines) == start:
             self.say("pass")
-
-
-def _start_of(value: Value) -> Value:
-    """The array that a chain of stores began with."""
-    while value.node and is_store(value.node):
-        value = value.node.inputs[0]
-    return value
-
-
-def _is_true(value: Value) -> bool:
-    return value.node is not None and value.node.op == Constant.of(True)
-
-
-def _names_in(text: str) -> set[str]:
-    return {part.id for part in ast.walk(ast.parse(text)) if isinstance(part, ast.Name)}
-
-
-def _unparsed(tree: ast.stmt) -> str:
-    return ast.unparse(ast.fix_missing_locations(tree))
-
-
-def _shortened(statement: ast.Assign) -> ast.stmt:
-    """`a[i] = a[i] + b` as `a[i] += b`."""
-    (target,), value = statement.targets, statement.value
-    if not (isinstance(target, ast.Subscript) and isinstance(value, ast.BinOp)):
-        return statement
-    same = ast.unparse(value.left) in (
-        ast.unparse(target),
-        ast.unparse(target).removesuffix("[...]"),
-    )
-    return (
-        ast.AugAssign(target, value.op, value.right)
-        if same and type(value.op) in _AUGMENTED
-        else statement
-    )
