@@ -38,7 +38,7 @@ def _observe(function, arguments):
 
 def assert_like_eager(function, make_args, compiled=None):
     """`make_args()` gives equal arguments each time, random ones included."""
-    compiled = compiled or strictly(function, fullgraph=True)
+    compiled = strictly(function, fullgraph=True) if compiled is None else compiled
     outcomes = []
     for contender in (function, compiled):
         torch.manual_seed(0)

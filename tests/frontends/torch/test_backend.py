@@ -5,6 +5,7 @@ import importlib.util
 import subprocess
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,41 @@ def test_numbers_that_decide_a_shape_are_compiled_in():
         assert_like_eager(f, lambda n=n: [torch.randn(9), n, 0.3 * n], compiled)
 
 
+def test_an_integer_from_data_picks_a_view():
+    def f(x, n):
+        best = x.sum((0, 2)).argmax().item()
+        row = x.select(1, best)
+        row[n, 1:] += 1
+        x[..., None, n] = 0.5
+        doubled = (x * 2).permute(2, 1, 0)
+        return row, row * 3, doubled, doubled[n, [0, 1]], doubled[n].select(0, best)
+
+    compiled, graphs = keeping_graphs(f, dynamic=True)
+    for n in (2, 3, 0):
+        assert_like_eager(
+            f, lambda n=n: [torch.randn(4, 5, 6) * (n - 1), torch.tensor(n)], compiled
+        )
+    assert {len(graph.engines) for graph in graphs} == {1}
+    with pytest.raises(IndexError):
+        compiled(torch.randn(4, 5, 6), torch.tensor(4))
+
+
+def test_a_changing_index_does_not_recompile():
+    compiled, graphs = keeping_graphs(lambda x, n: x[n - 3] * 2)
+    x = torch.randn(9, 2)
+    for n in range(3, 9):
+        assert_close(compiled(x, n), x[n - 3] * 2)
+    assert [len(graph.engines) for graph in graphs] == [1, 1]
+
+
+def test_composites_alias_in_inference_mode():
+    def f(x):
+        return x.reshape(-1), x.t().reshape(-1), x.float(), F.dropout(x, training=False)
+
+    with torch.inference_mode():
+        assert_like_eager(f, lambda: [torch.randn(3, 4)])
+
+
 def test_item_is_read_on_each_call():
     def f(x, scale):
         scale.mul_(2)
@@ -157,6 +193,7 @@ def test_in_place_and_out_forms():
     def f(x, n, wide, out):
         torch.sum(x, 0, out=wide)
         torch.max(x, 0, out=(out, n))
+        torch.slice_scatter(out * 2, out[:2], 0, 1, 3, out=out)
         n <<= 2
         n.pow_(2).remainder_(7)
         torch._foreach_addcmul_([x, out], [x, out], [x, out], 0.5)
@@ -288,6 +325,22 @@ def test_training_compiles_both_passes():
         assert_close(got, expected)
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_inference_path_of_an_encoder_layer(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        8, 2, 12, 0.0, activation, 1e-5, True, norm_first
+    ).eval()
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def f(x):
+        return layer(x), layer(x, causal), layer(x, None, padding)
+
+    with torch.no_grad():
+        assert_like_eager(f, lambda: [torch.randn(2, 5, 8)])
+
+
 def test_grad_mode_follows_the_graph():
     def with_gradient(x):
         with torch.enable_grad():
@@ -312,3 +365,33 @@ def test_autocast():
             return torch.relu(a @ b), a + 1
 
     assert_like_eager(f, lambda: [torch.randn(3, 4), torch.randn(4, 5)])
+
+
+@pytest.mark.parametrize(
+    "context", [partial(torch.autocast, "cpu"), torch.inference_mode, torch.no_grad]
+)
+def test_a_refused_graph_leaves_no_mode_on(context):
+    def f(x):
+        with context():
+            return x.nonzero()
+
+    with pytest.raises(UnsupportedError):
+        strictly(f, fullgraph=True)(torch.ones(3))
+    assert torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def test_function_transforms():
+    def f(x):
+        return torch.vmap(torch.func.grad(lambda row: (row.sin() * row).sum()))(x)
+
+    assert_like_eager(f, lambda: [torch.randn(3, 4)])
+
+
+def test_an_input_given_other_data_is_left_to_pytorch():
+    def f(x, y):
+        x.data = y
+        return x + 1
+
+    with pytest.warns(FallbackWarning):
+        assert_like_eager(f, lambda: [torch.randn(3), torch.randn(3)], leniently(f))

@@ -7,7 +7,9 @@ from torch_checks import assert_like_eager, strictly
 
 
 def case_aliased_arguments():
-    """A write to one argument is seen through the same tensor passed again and through an overlapping view."""
+    """A write to one argument is seen through the same tensor passed again and through an
+    overlapping view.
+    """
 
     def f(a, again, window):
         early = window * 2.0
@@ -45,7 +47,9 @@ def case_mutation_through_ops_that_may_alias():
 
 
 def case_copy_back_of_transposed_temporary():
-    """A temporary built from a transposed or shifted view is complete before it is copied over its source."""
+    """A temporary built from a transposed or shifted view is complete before it is copied over
+    its source.
+    """
 
     def f(x):
         x.copy_(x.permute(0, 2, 1) + 1.0)
@@ -61,7 +65,9 @@ def case_copy_back_of_transposed_temporary():
 
 
 def case_module_changes_between_calls():
-    """Edited weights, replaced parameters and flags are honoured (make_args changes them so the answer stays fixed)."""
+    """Edited weights, replaced parameters and flags are honoured (make_args changes them so the
+    answer stays fixed).
+    """
     inner = torch.nn.Linear(6, 5, bias=False).requires_grad_(False)
     outer = torch.nn.Linear(5, 3, bias=False).requires_grad_(False)
     outer.negate = False
@@ -116,7 +122,9 @@ def case_nan_and_inf_survive_simplification():
 
 
 def case_integer_widths():
-    """uint8 intermediates wrap before widening, and int64 arithmetic is never narrowed or done in float."""
+    """uint8 intermediates wrap before widening, and int64 arithmetic is never narrowed or done in
+    float.
+    """
 
     def f(pixels, stride):
         offsets = torch.arange(pixels.shape[0]) * stride + pixels
@@ -140,7 +148,9 @@ def case_integer_widths():
 
 
 def case_division_modes_and_promotion():
-    """Division modes keep their sign rules, and scalars and 0-d tensors promote by torch's rules, not NumPy's."""
+    """Division modes keep their sign rules, and scalars and 0-d tensors promote by torch's rules,
+    not NumPy's.
+    """
 
     def f(n, d, x, wide):
         return (
@@ -168,7 +178,9 @@ def case_division_modes_and_promotion():
 
 
 def case_narrowing_casts_really_round():
-    """Casts to half, bfloat16 or int and half-precision results round and overflow even when fused."""
+    """Casts to half, bfloat16 or int and half-precision results round and overflow even when
+    fused.
+    """
 
     def f(x):
         h = x.to(torch.float16)
@@ -187,7 +199,9 @@ def case_narrowing_casts_really_round():
 
 
 def case_normalisation_with_large_mean():
-    """layer_norm, group_norm and var stay accurate when the mean dwarfs the spread or the spread is zero."""
+    """layer_norm, group_norm and var stay accurate when the mean dwarfs the spread or the spread
+    is zero.
+    """
 
     def f(x, flat):
         return F.layer_norm(x, (33,)), F.group_norm(x, 2), x.var(dim=-1), F.layer_norm(flat, (64,))
@@ -201,7 +215,9 @@ def case_normalisation_with_large_mean():
 
 
 def case_explicit_padding_is_not_pool_padding():
-    """Explicit zero, reflect or negative padding must not be folded into a pool's or convolution's own padding."""
+    """Explicit zero, reflect or negative padding must not be folded into a pool's or
+    convolution's own padding.
+    """
 
     def f(x, w):
         return (
@@ -220,7 +236,9 @@ def case_explicit_padding_is_not_pool_padding():
 
 
 def case_transposed_conv_groups_dilation_output_padding():
-    """conv_transpose2d combines per-axis stride, padding, dilation, output_padding and groups correctly."""
+    """conv_transpose2d combines per-axis stride, padding, dilation, output_padding and groups
+    correctly.
+    """
 
     def f(x, w, b):
         return (
@@ -251,7 +269,9 @@ def case_transposed_conv_groups_dilation_output_padding():
 
 
 def case_batch_norm_updates_running_statistics():
-    """Training batch norm normalises with the biased variance and writes the unbiased one to its buffers."""
+    """Training batch norm normalises with the biased variance and writes the unbiased one to its
+    buffers.
+    """
 
     def f(x, mean, var):
         trained = F.batch_norm(x, mean, var, training=True, momentum=0.4)
@@ -265,7 +285,9 @@ def case_batch_norm_updates_running_statistics():
 
 
 def case_fully_masked_attention_rows():
-    """A fully masked row gives zeros from SDPA but NaN from hand-written softmax, and causal masks align top-left."""
+    """A fully masked row gives zeros from SDPA but NaN from hand-written softmax, and causal
+    masks align top-left.
+    """
 
     def f(q, k, v, allowed):
         scores = (q @ k.transpose(-2, -1)) * 8**-0.5
@@ -292,7 +314,9 @@ def case_fully_masked_attention_rows():
 
 
 def case_accumulating_scatter_with_duplicates():
-    """Accumulating scatters count every repeated index, and include_self=False leaves unhit slots alone."""
+    """Accumulating scatters count every repeated index, and include_self=False leaves unhit slots
+    alone.
+    """
 
     def f(table, idx, src):
         means = table.scatter_reduce(0, idx, src, "mean", include_self=False)
@@ -313,7 +337,9 @@ def case_accumulating_scatter_with_duplicates():
 
 
 def case_data_dependent_shapes_and_branch():
-    """Selections of run-time size, including empty ones, feed negative indices, slices and a Python branch."""
+    """Selections of run-time size, including empty ones, feed negative indices, slices and a
+    Python branch.
+    """
 
     def f(x):
         good = x[x[:, 0] > 0.0]

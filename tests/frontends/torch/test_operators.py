@@ -11,12 +11,14 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.compiled import CompiledGraph
 
 # These have rules of our own, so they may not be refused.
-OURS = """add rsub div remainder fmod pow round sign where masked_fill clamp sum prod mean cumsum amax
-    argmin max any var_mean std softmax log_softmax native_layer_norm arange linspace cat stack flip
-    repeat slice_scatter select_scatter constant_pad_nd index_put take masked_scatter bucketize
-    index_select gather scatter scatter_reduce index_add index_copy index_reduce addmm baddbmm addbmm
-    nn.functional.pad nn.functional.gelu nn.functional.conv1d nn.functional.conv_transpose2d
-    nn.functional.max_pool2d nn.functional.avg_pool2d unfold diagonal as_strided""".split()  # noqa: SIM905
+OURS = """add rsub div remainder fmod pow round sign where masked_fill clamp sum prod mean cumsum
+    amax argmin max any var_mean std softmax log_softmax native_layer_norm arange linspace cat
+    stack flip repeat slice_scatter select_scatter constant_pad_nd index_put take masked_scatter
+    bucketize index_select gather scatter scatter_reduce index_add index_copy index_reduce addmm
+    baddbmm addbmm nn.functional.pad nn.functional.gelu nn.functional.conv1d
+    nn.functional.conv_transpose2d nn.functional.max_pool2d nn.functional.avg_pool2d unfold
+    diagonal as_strided
+    """.split()  # noqa: SIM905
 # Their results are undefined, or Dynamo never hands them over.
 LEFT_OUT = ("empty", "jiterator", "tensor_split", "item")
 

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch._C import _functorch
+from torch._C._dynamo.guards import GlobalStateGuard
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.amp.autocast_mode import _exit_autocast
+from torch.autograd.grad_mode import _exit_inference_mode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -28,11 +33,14 @@ from tenfuse.frontends.torch.outputs import Outputs
 from tenfuse.frontends.torch.placement import Region
 from tenfuse.frontends.torch.recorder import Missing, NeedsStorages, Recorder
 from tenfuse.frontends.torch.schemas import mapped
+from tenfuse.frontends.torch.selection import select, select_at_run_time
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+_EXITS = (_exit_autocast, _exit_inference_mode)
+_SELECT = ("select", torch.select, torch.ops.aten.select.int)
 _OFFSET = ("storage_offset", torch.ops.aten.sym_storage_offset.default)
 _OPERATORS = "add sub mul truediv floordiv mod pow neg abs eq ne lt le gt ge"
 # What we do to numbers at run time. Anything else needs their values while compiling.
@@ -81,11 +89,16 @@ def capture(
     module: fx.GraphModule, inputs: Sequence[Any], regions: Sequence[Region], fixed: Sequence[int]
 ) -> Captured:
     """Specialises on the layouts of `inputs`, and on the values of those at `fixed`."""
-    grad_mode = torch.is_grad_enabled()
-    try:
-        return _Capture(module, inputs, fixed).run(regions)
-    finally:
-        torch.set_grad_enabled(grad_mode)
+    before = GlobalStateGuard()
+    with ExitStack() as undo:
+        # A capture that stops half-way must not leave the graph's modes switched on.
+        undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        depth = _functorch.get_dynamic_layer_stack_depth()
+        undo.callback(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, depth)
+        captured = _Capture(module, inputs, fixed).run(regions)
+    if not before.check():
+        raise UnsupportedError(f"the graph changes PyTorch's settings: {before.reason()}")
+    return captured
 
 
 class _Capture:
@@ -108,10 +121,12 @@ class _Capture:
             with self.fakes:
                 self._declare(regions, integers)
                 given = [self.values[node] for node in self.nodes]
-                layouts = mapped(_layout_or_none, given)
+                places = mapped(self._place, given)
                 results = self._interpret()
-            if mapped(_layout_or_none, given) != layouts:
-                raise UnsupportedError("the graph changes the shape or strides of an input")
+            if mapped(self._place, given) != places:
+                raise UnsupportedError(
+                    "the graph changes the shape, strides or storage of an input"
+                )
             outputs = Outputs(results, given, self.memory)
         graph, written = self.trace.graph, []
         graph.results = outputs.values
@@ -145,6 +160,9 @@ class _Capture:
             self.values[self.nodes[position]] = FakeNumber(self._parameter(position, INT64, ()))
             self.origins[self.nodes[position]] = frozenset([position])
 
+    def _place(self, value: Any) -> tuple[Block | None, Layout] | None:
+        return (self.memory.find(value), Layout.of(value)) if torch.is_tensor(value) else None
+
     def _parameter(self, position: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
         parameter = Value(ArrayType(dtype, shape), name=self.nodes[position].name)
         self.trace.graph.parameters.append(parameter)
@@ -158,10 +176,18 @@ class _Capture:
             self.source = SourceLine(frames[-1][0], int(frames[-1][1])) if frames else None
             try:
                 self.values[node] = self._evaluate(node)
-            except UnsupportedError as error:
-                where = f"{self.source}: " if self.source else ""
-                raise UnsupportedError(f"{where}{error}") from None
+            except BaseException as error:
+                self._leave_contexts()
+                if isinstance(error, UnsupportedError) and self.source:
+                    raise UnsupportedError(f"{self.source}: {error}") from None
+                raise
         return self.values[self.module.graph.output_node()]
+
+    def _leave_contexts(self) -> None:
+        for node in self.module.graph.nodes:
+            is_open = node.target in _EXITS and node.args[0] in self.values
+            if is_open and node not in self.values:
+                self._evaluate(node)
 
     def _evaluate(self, node: fx.Node) -> Any:
         arguments: Any = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
@@ -174,6 +200,10 @@ class _Capture:
             raise NeedsStorages
         if node.target in _ITEM:
             return self._item(node)
+        if node.target in (operator.getitem, operator.setitem) and torch.is_tensor(args[0]):
+            args = (*select_at_run_time(args[0], args[1], self.memory), *args[2:])
+        if node.target in _SELECT and len(args) == 3 and isinstance(args[2], FakeNumber):
+            return select(args[0], args[1], args[2], self.memory)
         used = [n for n in node.all_input_nodes if isinstance(self.values[n], FakeNumber)]
         if not used:
             return self._call(node, args, kwargs)
@@ -233,7 +263,3 @@ def _require_known(value: Any) -> None:
 
 def _like(tensor: torch.Tensor) -> dict[str, Any]:
     return {"dtype": tensor.dtype, "device": tensor.device}
-
-
-def _layout_or_none(value: Any) -> Layout | None:
-    return Layout.of(value) if isinstance(value, torch.Tensor) else None

@@ -35,8 +35,9 @@ def call_pytorch(call: Call, fresh: list[torch.Tensor], memory: Memory) -> list[
     tensors, written = call.tensors(), call.written()
     if call.op._opname.startswith("as_strided"):
         raise UnsupportedError(f"{call.op} is missing, and addresses a whole storage")
+    storages = [memory.read(tensor).storage for tensor in tensors]
     for target in written:
-        if sum(memory.find(t) is memory.find(target) for t in tensors) > 1 and target.numel():
+        if storages.count(memory.read(target).storage) > 1:
             raise UnsupportedError(f"{call.op} is missing, and writes memory that it also reads")
     positions = {id(tensor): position for position, tensor in enumerate(tensors)}
 

@@ -64,9 +64,9 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def window(base: Layout, view: Layout) -> IndexMap:
-    """The map onto a nested layout from a view that has none but its elements."""
-    rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset)
+def window(base: Layout, view: Layout, shift: Size = 0) -> IndexMap:
+    """The map onto a nested layout from a view, moved by `shift`, of none but its elements."""
+    rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset) + shift
     index: list[Size] = [0] * len(base.shape)
     for axis in base.order:
         if base.shape[axis] > 1:

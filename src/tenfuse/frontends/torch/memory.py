@@ -1,5 +1,7 @@
 """Pairs each storage of PyTorch's fake tensors with a storage of our fake arrays."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +17,7 @@ from tenfuse.frontends.torch.aten.conventions import converted
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.layout import Layout, window
 from tenfuse.ir.dtypes import DType, kind, part_dtype
+from tenfuse.ir.sizes import Size
 from tenfuse.ops import Bitcast
 
 
@@ -26,13 +29,18 @@ class Block:
     layout: Layout
     owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
     partial: bool = False  # Whether the real storage may hold more than these elements.
+    # If set, the block is `root` again, but each tensor on it lies `shift` elements further on.
+    root: Block | None = None
+    shift: Size = 0
 
     def view(self, layout: Layout, dtype: DType) -> Array:
         own = self.storage.value.dtype
         if dtype == own:
             if not self.layout.covers(layout):
                 raise UnsupportedError("a view reaches beyond the memory of its base")
-            return FakeArray(self.storage, window(self.layout, layout))
+            return FakeArray(self.storage, window(self.layout, layout, self.shift))
+        if self.root:
+            raise UnsupportedError("a view at a run-time position cannot change its dtype")
         return self._reinterpreted(layout, dtype, own)
 
     def _reinterpreted(self, layout: Layout, dtype: DType, own: DType) -> Array:
@@ -70,11 +78,23 @@ class Memory:
 
     def is_partial(self, tensor: torch.Tensor) -> bool:
         block = self.find(tensor)
+        if block and block.root:
+            raise UnsupportedError("the storage offset of this view is known only at run time")
         return block is not None and block.partial
 
     def add(self, tensor: torch.Tensor, storage: Storage, layout: Layout) -> Block:
         block = self._blocks[tensor.untyped_storage()._cdata] = Block(storage, layout, tensor)
         return block
+
+    def shifted(self, tensor: torch.Tensor, shift: Size) -> torch.Tensor:
+        """A tensor that stands for the same view as `tensor`, `shift` elements further on."""
+        old, layout = self._blocks[tensor.untyped_storage()._cdata], Layout.of(tensor)
+        if tensor.is_conj() or tensor.is_neg():
+            raise UnsupportedError("a conjugate view cannot be indexed by a run-time integer")
+        moved = tensor.new_empty(layout.offset + layout.span).as_strided(*layout)
+        new = self.add(moved, old.storage, old.layout)
+        new.root, new.shift = old.root or old, old.shift + shift
+        return moved
 
     def read(self, tensor: torch.Tensor) -> Array:
         layout, dtype = Layout.of(tensor), numpy_dtype(tensor.dtype)

@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 import torch
 
 from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.trace import emit
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.schemas import mapped
 from tenfuse.ir.graph import Value
+from tenfuse.ops import Iota
 
 # Takes the graph's inputs and the engine's results.
 Builder: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
@@ -58,6 +60,10 @@ class Outputs:
         if block is None or not layout.span:
             settings: dict[str, Any] = {"dtype": output.dtype, "device": output.device}
             return lambda inputs, results: torch.empty_strided(*layout[:2], **settings)
+        if block.root:
+            unmoved = self._builder(block.root.owner.as_strided(*layout), inputs, memory, blocks)
+            shift = self._result(emit(Iota((), block.shift)), torch.device("cpu"))
+            return lambda inputs, results: _moved(unmoved(inputs, results), int(results[shift]))
 
         sharing = [
             n for n, x in enumerate(inputs) if torch.is_tensor(x) and memory.find(x) is block
@@ -74,6 +80,10 @@ class Outputs:
         of_result = _viewer(block.owner, block.layout.offset, output)
         # Detached, so that autograd does not take it for a view.
         return lambda inputs, results: of_result(results[number]).detach()
+
+
+def _moved(view: torch.Tensor, shift: int) -> torch.Tensor:
+    return view.as_strided(view.shape, view.stride(), view.storage_offset() + shift)
 
 
 def _viewer(base: torch.Tensor, start: int, view: torch.Tensor) -> Callable[[torch.Tensor], Any]:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import (
@@ -37,6 +38,7 @@ from tenfuse.frontends.torch.schemas import (
     is_composite,
     is_view,
     mapped,
+    returns_written,
     tensors_in,
 )
 from tenfuse.ir.graph import SourceLine
@@ -90,11 +92,15 @@ class Recorder(TorchDispatchMode):
             return _described(call)
         if is_composite(op):
             with self:
-                return call.run(op.decompose)
+                # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
+                return call.run(partial(op._op_dk, DispatchKey.CompositeImplicitAutograd))
 
         written = call.written()
         layouts = [Layout.of(tensor) for tensor in written]
-        returned = mapped(lambda x: self._unshared(x, written), _described(call))
+        returned = _described(call)
+        if returns_written(op):  # Not all of PyTorch's fake rules do.
+            returned = written[0] if len(written) == 1 else tuple(written)
+        returned = mapped(lambda x: self._unshared(x, written), returned)
         fresh = [t for t in tensors_in(returned) if not any(t is w for w in written)]
         self.devices.update(tensor.device for tensor in fresh)
         for tensor, layout in zip(written, layouts):

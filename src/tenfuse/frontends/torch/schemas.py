@@ -58,6 +58,11 @@ def _written_arguments(op: OpOverload) -> list[tuple[int, str]]:
 
 
 @cache
+def returns_written(op: OpOverload) -> bool:
+    return bool(op._schema.returns) and all(result.is_write for result in op._schema.returns)
+
+
+@cache
 def is_view(op: OpOverload) -> bool:
     """Whether it only makes or changes a layout. A composite such as `reshape` may also copy."""
     aliases = op.is_view or torch.Tag.inplace_view in op.tags or op._opname in _UNDECLARED_VIEWS

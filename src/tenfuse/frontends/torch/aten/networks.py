@@ -9,6 +9,8 @@ from tenfuse.decompositions.basics import Array, widened
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten, converted
 from tenfuse.frontends.torch.aten.movement import counting
+from tenfuse.frontends.torch.aten.pointwise import gelu, relu
+from tenfuse.frontends.torch.aten.reductions import layer_norm, softmax
 
 
 @aten("mm.default bmm.default mv dot")
@@ -102,3 +104,46 @@ def attention_backward(
         over_heads(product(of_scores.mT, query)),
         over_heads(weights.mT @ gradient),
     )
+
+
+@aten("_transformer_encoder_layer_fwd")
+def encoder_layer(
+    x: Array,
+    width: int,
+    heads: int,
+    qkv_weight: Array,
+    qkv_bias: Array,
+    out_weight: Array,
+    out_bias: Array,
+    use_gelu: bool,
+    norm_first: bool,
+    eps: float,
+    *rest: Any,
+) -> Array:
+    """What `nn.TransformerEncoderLayer` becomes in inference."""
+    norms, up, down = (rest[0:2], rest[2:4]), rest[4:6], rest[6:8]
+    mask, mask_type = (*rest[8:], None, None)[:2]
+
+    def linear(x: Array, weight: Array, bias: Array) -> Array:
+        return add_product(bias, x, weight.T)
+
+    def attend(x: Array) -> Array:
+        qkv = linear(x, qkv_weight, qkv_bias).reshape(*x.shape[:2], 3, heads, width // heads)
+        query, key, value = qkv.transpose(2, 0, 3, 1, 4)
+        scores = _scores(query, key, False, None, _scale(query, None))
+        if mask is not None:  # Type 1 hides keys, for each sequence.
+            hidden = mask[:, None, None] if mask_type == 1 else mask
+            scores = np.where(hidden != 0, -math.inf, scores)
+        mixed = (softmax(scores, -1) @ value).swapaxes(1, 2).reshape(x.shape)
+        return linear(mixed, out_weight, out_bias)
+
+    def feed_forward(x: Array) -> Array:
+        inner = linear(x, *up)
+        return linear(gelu(inner) if use_gelu else relu(inner), *down)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms):
+        if norm_first:
+            x = widened(x) + block(layer_norm(x, [width], weight, bias, eps)[0])
+        else:
+            x = layer_norm(widened(x) + block(x), [width], weight, bias, eps)[0]
+    return x
