@@ -15,6 +15,7 @@ from tenfuse.decompositions.basics import (
     cast,
     full,
     iota,
+    memory_order,
     primitive,
     reshaped,
     scalar_if_0d,
@@ -48,20 +49,15 @@ _DOES_NOT_FIT = "could not broadcast input array from shape {} into shape {}"
 
 @dataclass
 class _Selection:
-    """An advanced index: `view[indices]`, whose index axes then move to position `place`."""
+    """An advanced index: `view[indices]`, with its axes then put in `order`."""
 
     view: FakeArray
     indices: list[FakeArray]
-    place: int
+    order: list[int]
 
     @property
     def gathered_shape(self) -> Shape:
         return self.indices[0].extents + self.view.extents[len(self.indices) :]
-
-    @property
-    def order(self) -> list[int]:
-        axes, count = list(range(len(self.gathered_shape))), self.indices[0].ndim
-        return axes[count : count + self.place] + axes[:count] + axes[count + self.place :]
 
     def read(self) -> Array:
         return primitive(Gather(), self.view, *self.indices).permuted(self.order)
@@ -260,9 +256,13 @@ def _select(x: FakeArray, entries: list[Any]) -> _Selection:
         shape = common_shape([index.extents for index in picks.values()])
     except ValueError as error:
         raise IndexError(f"shape mismatch: indexing arrays: {error}") from None
-    order = [*picks, *(axis for axis in range(view.ndim) if axis not in picks)]
+    # In memory the indices' axes come first, and the others keep their order.
+    others = [axis for axis in memory_order(view) if axis not in picks]
+    order = [len(shape) + others.index(axis) for axis in sorted(others)]
+    place = min(picks) if adjacent else 0
+    order[place:place] = range(len(shape))
     indices = [stretch(index, shape) for index in picks.values()]
-    return _Selection(view.permuted(order), indices, min(picks) if adjacent else 0)
+    return _Selection(view.permuted([*picks, *others]), indices, order)
 
 
 def _fitted(values: FakeArray, shape: Shape, message: str) -> Array:
