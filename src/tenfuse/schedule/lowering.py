@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, kind
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Expr
 from tenfuse.ops import (
+    ArgSort,
     Bind,
     Branch,
     Check,
@@ -51,6 +53,7 @@ from tenfuse.schedule.scalars import (
     load,
     position,
 )
+from tenfuse.schedule.sorting import argsort
 
 
 def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
@@ -115,6 +118,11 @@ class _Lowering:
                 self._scatter(node, node.op)
             case Reduce() | Scan() | MatMul() if not is_unrolled(node):
                 self._combine(node)
+            case ArgSort():
+                (order,), elements = node.outputs, self.memory.elements()
+                buffer = self.memory.settle(order, Buffer.holding(order.type))
+                if buffer.nbytes:
+                    self.scope.steps += argsort(node, partial(elements.at, node.inputs[0]), buffer)
             case Bind(symbol):
                 self.scope.steps.append(Let(symbol, self._scalar(node.inputs[0])))
             case Check():

@@ -13,11 +13,12 @@ from tenfuse.backends.cpu.integers import Integers, narrowest
 from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_of, type_of
 from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE
 from tenfuse.ir.dtypes import BOOL, INT64, DType
-from tenfuse.ir.sizes import Size, Symbol, constant_part, slope, substitute, symbols_in
+from tenfuse.ir.sizes import Size, Symbol, constant_part, interval, slope, substitute, symbols_in
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.scalars import Datum
 
 _LINE_BYTES = 64
+_NEARBY = 32  # Elements.
 _PREFETCH_BYTES = 1024
 _PREFETCH_VECTORS = 8
 
@@ -135,8 +136,9 @@ class Memory:
     def _at(self, address: Vec) -> str:
         return self.function.address(self.pointer, address, self.dtype)
 
-    def _within(self, addresses: Vec) -> Vec:
-        low, high = self.buffer.span
+    def _within(self, addresses: Vec, before: int = 0) -> Vec:
+        """Whether each address is in the buffer, or at most `before` elements short of it."""
+        low, high = self.buffer.span[0] - before, self.buffer.span[1]
         return (addresses - low if low else addresses).binary("icmp ule", high - low)
 
     def _load_one(self, address: Vec, inside: bool) -> Vec:
@@ -167,6 +169,9 @@ class Memory:
         lowest = run.start - reach if step < 0 else run.start
         # The last vector is moved back, to end at the last element that is wanted.
         starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
+        # A load is slow on a page that is not there, even with all its lanes masked.
+        (low, high), (least, most) = self.buffer.span, interval(address)
+        strays = not inside and (least < low - _NEARBY or most > high + _NEARBY)
         vectors = []
         for offset in starts:
             start = lowest + offset if offset else lowest
@@ -175,6 +180,8 @@ class Memory:
             else:
                 mask = on_axis if inside and step == 1 else self._within(spread(start, 1))
                 assert mask is not None
+                if strays:
+                    start = self._within(start, before=lanes - 1).select(start, low)
                 vectors.append(_masked_load(self.function, self._at(start), self.dtype, mask))
         wanted = range(0, reach + 1, abs(step))[:: 1 if step > 0 else -1]
         return concatenate(vectors).shuffle(

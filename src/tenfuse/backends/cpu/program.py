@@ -52,7 +52,7 @@ def machine_of(target: Target) -> Machine:
     return Machine(
         store_cost=4,
         row_chunk=8192,
-        column_chunk=32,
+        column_chunk=16,
         cache_bytes=target.l2_bytes,
         exchanges=True,
         vector_bytes=target.vector_bytes,
