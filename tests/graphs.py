@@ -151,6 +151,8 @@ def _step(node, scope, *arrays):
             return [getattr(np, op.combine).reduce(arrays[0], op.axes, initial=initial)]
         case ops.Scan():
             return [getattr(np, op.combine).accumulate(arrays[0], op.axis)]
+        case ops.ArgSort():
+            return [np.argsort(arrays[0], kind="stable")]
         case ops.MatMul():
             return [arrays[0] @ arrays[1]]
         case ops.Bind():

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
         remove_decompositions,
     )
     from tenfuse.frontends.numpy.compiled import jit
+    from tenfuse.frontends.numpy.custom import custom_vjp, stop_gradient
+    from tenfuse.frontends.numpy.derivatives import grad, jvp, value_and_grad, vjp
     from tenfuse.frontends.numpy.listing import capture
     from tenfuse.frontends.numpy.rules import register_fake
     from tenfuse.ir.graph import Graph
@@ -26,6 +28,8 @@ _HOMES = {
         "core_decompositions get_decompositions register_decomposition remove_decompositions"
     ),
     "frontends.numpy.compiled": "jit",
+    "frontends.numpy.custom": "custom_vjp stop_gradient",
+    "frontends.numpy.derivatives": "grad jvp value_and_grad vjp",
     "frontends.numpy.listing": "capture",
     "frontends.numpy.rules": "register_fake",
     "ir.graph": "Graph",
@@ -40,14 +44,20 @@ __all__ = [
     "UnsupportedError",
     "capture",
     "core_decompositions",
+    "custom_vjp",
     "fake",
     "get_decompositions",
     "get_num_threads",
+    "grad",
     "jit",
+    "jvp",
     "register_decomposition",
     "register_fake",
     "remove_decompositions",
     "set_num_threads",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
 ]
 
 

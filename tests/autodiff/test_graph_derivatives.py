@@ -144,7 +144,7 @@ def test_no_derivative_is_an_error_that_says_where(transform, name):
     x = b.parameter()
     bits = b(ops.Bitcast(F64), b("add", b(ops.Bitcast(I64), x), 1))
     host = b(ops.HostCall("gamma", None, (x.type,)), x)
-    with pytest.raises(UnsupportedError, match=f"model.py:7: {name} has no derivative"):
+    with pytest.raises(UnsupportedError, match=f"{name}, used at model.py:7, has no"):
         transform(b.returning(host if name == "gamma" else bits), [0], new_symbol)
 
 

@@ -10,14 +10,16 @@ from tenfuse.ops.control import passed_values
 from tenfuse.ops.operation import is_inexact
 
 
-def active_values(graph: Graph, parameters: Iterable[Value]) -> set[Value]:
+def active_values(
+    graph: Graph, parameters: Iterable[Value], results: Iterable[Value]
+) -> set[Value]:
     later: defaultdict[Value, list[Value]] = defaultdict(list)
     earlier: defaultdict[Value, list[Value]] = defaultdict(list)
     for node in graph.walk():
         for source, target in _flows(node):
             later[source].append(target)
             earlier[target].append(source)
-    return _reached(parameters, later) & _reached(filter(is_inexact, graph.results), earlier)
+    return _reached(parameters, later) & _reached(filter(is_inexact, results), earlier)
 
 
 def _flows(node: Node) -> Iterator[tuple[Value, Value]]:

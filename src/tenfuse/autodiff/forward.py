@@ -11,16 +11,17 @@ from tenfuse.ops import Bitcast, Branch, Custom, Empty, Loop
 from tenfuse.ops.operation import Operation, is_inexact
 
 
-def jvp(graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol) -> Graph:
+def jvp(graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, count: int | None = None) -> Graph:
     """`(*parameters, *seeds) -> (*results, *tangents)`.
 
-    There is a seed for each parameter whose position is in `wrt`, and a tangent for each result.
+    There is a seed for each parameter whose position is in `wrt`, and a tangent for each result,
+    or for the first `count`.
     """
-    graph, active = prepare(graph, wrt, new_symbol)
+    graph, active = prepare(graph, wrt, count, new_symbol, checkpoint=False)
     pusher = _Pusher(new_symbol, active)
     seeds = [pusher.seed(graph.parameters[k]) for k in wrt]
     graph.parameters += seeds
-    graph.results += pusher.push(graph, graph.results)
+    graph.results += pusher.push(graph, graph.results[:count])
     return graph
 
 

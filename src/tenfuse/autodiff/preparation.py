@@ -22,12 +22,15 @@ _SHORT_LOOP = 16  # Checkpoints would save it nothing.
 
 
 def prepare(
-    graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, checkpoint: bool = False
+    graph: Graph, wrt: Sequence[int], count: int | None, new_symbol: NewSymbol, checkpoint: bool
 ) -> tuple[Graph, set[Value]]:
-    """The copy, which has the same parameters, and its active values."""
-    parameters = [graph.parameters[k] for k in wrt]
-    copy = _Preparer(new_symbol, active_values(graph, parameters), checkpoint).rewrite(graph)
-    return copy, active_values(copy, parameters)
+    """The copy, which has the same parameters, and what is active for its first `count` results."""
+
+    def active(graph: Graph) -> set[Value]:
+        return active_values(graph, [graph.parameters[k] for k in wrt], graph.results[:count])
+
+    copy = _Preparer(new_symbol, active(graph), checkpoint).rewrite(graph)
+    return copy, active(copy)
 
 
 class _Preparer(Builder):

@@ -15,15 +15,22 @@ from tenfuse.ops.operation import Operation, is_inexact
 _Adjoints: TypeAlias = dict[Value, Value]  # A value that is absent has an adjoint of zeros.
 
 
-def vjp(graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, checkpoint: bool = False) -> Graph:
+def vjp(
+    graph: Graph,
+    wrt: Sequence[int],
+    new_symbol: NewSymbol,
+    checkpoint: bool = False,
+    count: int | None = None,
+) -> Graph:
     """`(*parameters, *seeds) -> (*results, *adjoints)`.
 
-    There is a seed for each result, and an adjoint for each parameter whose position is in `wrt`.
+    There is a seed for each result, or for the first `count`, and an adjoint for each parameter
+    whose position is in `wrt`.
     """
-    forward, active = prepare(graph, wrt, new_symbol, checkpoint)
-    seeds = [Value(result.type) for result in forward.results]
+    forward, active = prepare(graph, wrt, count, new_symbol, checkpoint)
+    seeds = [Value(result.type) for result in forward.results[:count]]
     sweeper = _Sweeper(new_symbol, active)
-    adjoints = sweeper.sweep(forward, {}, forward.results, seeds)
+    adjoints = sweeper.sweep(forward, {}, forward.results[:count], seeds)
     results = [*forward.results, *sweeper.totals(adjoints, [graph.parameters[k] for k in wrt])]
     return Graph([*forward.parameters, *seeds], forward.nodes + sweeper.region.nodes, results)
 

@@ -6,11 +6,12 @@ from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.movement import Gather, Scatter, Update, View
-from tenfuse.ops.reduction import MatMul, Reduce, Scan
+from tenfuse.ops.reduction import ArgSort, MatMul, Reduce, Scan
 
 __all__ = [
     "ELEMENTWISE",
     "Accumulate",
+    "ArgSort",
     "Bind",
     "Bitcast",
     "Branch",

@@ -59,6 +59,7 @@ class HostCall(Operation):
     label: str
     function: Callable[..., Sequence[ArrayLike | Any]]
     results: tuple[ArrayType, ...]
+    is_plain: bool = False  # Whether it is NumPy's function `label`, on the operands alone.
 
     has_effect = True
 
@@ -69,6 +70,8 @@ class HostCall(Operation):
         return replace(self, results=tuple(substitute_type(each, values) for each in self.results))
 
     def spell(self, speller: Speller, *operands: Code) -> str:
+        if self.is_plain:
+            return f"np.{self.label.removeprefix('numpy.')}({', '.join(map(str, operands))})"
         function = speller.define(self.label, _ABSENT, self.function)
         dtypes = spell_tuple([spell_dtype(result.dtype) for result in self.results])
         arguments = ", ".join([function, dtypes, *map(str, operands)])

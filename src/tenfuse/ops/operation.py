@@ -63,9 +63,8 @@ def is_inexact(value: Value) -> bool:
 
 
 def no_derivative(node: Node) -> UnsupportedError:
-    place = f"{node.source}: " if node.source else ""
     name = getattr(node.op, "label", node.op.name)
     return UnsupportedError(
-        f"{place}{name} has no derivative. Give the function that uses it one with "
-        "tenfuse.custom_vjp, or pass its arguments through tenfuse.stop_gradient"
+        f"{name}{f', used at {node.source},' if node.source else ''} has no derivative: give the "
+        "code that uses it one with tenfuse.custom_vjp, or use tenfuse.stop_gradient"
     )

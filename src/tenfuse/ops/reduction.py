@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tenfuse.ir.dtypes import HALVES, DType, kind
+from tenfuse.ir.dtypes import HALVES, INT64, DType, kind
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import provably_le
@@ -131,6 +131,24 @@ class Scan(Operation):
 
     def __repr__(self) -> str:
         return f"scan[{self.combine} along {self.axis}]"
+
+
+@dataclass(frozen=True)
+class ArgSort(Operation):
+    """The positions that sort the last axis. Equal elements keep their order; NaN comes last."""
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        ((dtype, shape),) = operands
+        require(bool(shape) and dtype.kind != "c", "argsort takes a real array with an axis")
+        return [ArrayType(INT64, shape)]
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        (operand,) = operands
+        keys = f"np.float32({operand})" if operand.type.dtype in HALVES else operand
+        return f"np.argsort({keys}, kind='stable')"
+
+    def __repr__(self) -> str:
+        return "argsort"
 
 
 @dataclass(frozen=True)

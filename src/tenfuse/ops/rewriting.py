@@ -30,7 +30,7 @@ class Rewriter:
         """Copies the nodes of `region` to the current one, and returns its results."""
         source = self.source
         for node in region.nodes:
-            self.source = node.source
+            self.source = node.source or source
             self.visit(node)
         self.source = source
         return self.mapped(region.results)

@@ -71,8 +71,9 @@ def _slice(speller: Speller, run: Run, shape: Shape, length: Size) -> tuple[str,
         return _range(speller, start, stop, step, 0, provably_le(length, stop)), False
     if isinstance(stop, int) and isinstance(start, int):
         return _range(speller, start, stop, step, length - 1, stop < 0), False
-    # A stop that turns out negative would count from the end.
-    return _range(speller, stop - step, start + 1, -step, 0, start + 1 == length), True
+    # Backwards, a stop that turns out negative would count from the end.
+    lowest, stop = stop - step, start - step
+    return _range(speller, lowest, stop, -step, 0, provably_le(length, stop)), True
 
 
 def _range(speller: Speller, start: Size, stop: Size, step: int, first: Size, ends: bool) -> str:

@@ -126,6 +126,15 @@ def test_a_reversed_slice_may_turn_out_empty(length):
     check(b.returning(b.view(a, (n,), lambda i: [n - 1 - i])), np.arange(5.0), length)
 
 
+def test_an_empty_slice_may_start_outside_its_array():
+    b = Builder()
+    a, start = b.parameter((5,)), b.bind(b.parameter(dtype=np.int64), -9, 4)
+    n = b.bind(b.parameter(dtype=np.int64), 0, 3)
+    graph = b.returning(b.view(a, (n,), lambda i: [start - 2 * i]))
+    for start, n in [(-2, 0), (-1, 0), (4, 3), (3, 1)]:
+        check(graph, np.arange(5.0), start, n)
+
+
 @pytest.mark.parametrize("size", [1, 100])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64])
 def test_constants_survive_exactly(size, dtype):

@@ -1,0 +1,71 @@
+"""The derivatives of the functions of `np.linalg` that have one. They still run on the host."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import as_array
+from tenfuse.fake.array import FakeArray
+from tenfuse.frontends.numpy import host
+from tenfuse.frontends.numpy.custom import with_pullback
+
+
+def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
+    """A call of a library function, with its derivative if that is known."""
+    if label not in _PULLBACKS:
+        return host.by_trial(label, function, args, keywords)
+    named = inspect.signature(function).bind(*args, **keywords).arguments
+    upper, arrays = named.pop("upper", False), [as_array(each) for each in named.values()]
+    call = partial(host.by_trial, label, function, keywords={"upper": upper} if upper else {})
+    if any(array.dtype.kind == "c" for array in arrays):
+        return call(arrays)
+    pullback = _upper_cholesky if upper else _PULLBACKS[label]
+    return with_pullback(label, lambda *given: call(given), pullback, arrays)
+
+
+def _solved(a: Any, b: Any) -> Any:
+    return host_call("numpy.linalg.solve", np.linalg.solve, (a, b), {})
+
+
+def _inverse(a: Any) -> Any:
+    return host_call("numpy.linalg.inv", np.linalg.inv, (a,), {})
+
+
+def _summed_to(adjoint: Any, array: FakeArray) -> Any:
+    """Undoes the broadcasting of `array` over a batch."""
+    adjoint = adjoint.sum(axis=tuple(range(adjoint.ndim - array.ndim)))
+    return adjoint.sum(axis=tuple(k for k, n in enumerate(array.extents) if n == 1), keepdims=True)
+
+
+def _solve(seed: Any, x: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 1:
+        seed, x = seed[..., None], x[..., None]
+    of_b = _solved(a.mT, seed)
+    return _summed_to(-(of_b @ x.mT), a), _summed_to(of_b[..., 0] if b.ndim == 1 else of_b, b)
+
+
+def _cholesky(seed: Any, factor: Any, a: Any) -> Any:
+    """NumPy reads only the lower triangle of `a`, so the whole adjoint goes there."""
+
+    def halved_triangle(matrix: Any) -> Any:
+        return (np.tril(matrix) + np.tril(matrix, -1)) / 2
+
+    inner = _solved(factor.mT, halved_triangle(factor.mT @ np.tril(seed)))
+    outer = _solved(factor.mT, inner.mT)
+    return halved_triangle(outer + outer.mT)
+
+
+def _upper_cholesky(seed: Any, factor: Any, a: Any) -> Any:
+    return _cholesky(seed.mT, factor.mT, a.mT).mT
+
+
+_PULLBACKS: dict[str, Callable[..., Any]] = {
+    "numpy.linalg.solve": _solve,
+    "numpy.linalg.cholesky": _cholesky,
+    "numpy.linalg.inv": lambda seed, inverse, a: -(inverse.mT @ seed @ inverse.mT),
+    "numpy.linalg.det": lambda seed, det, a: (seed * det)[..., None, None] * _inverse(a).mT,
+    "numpy.linalg.slogdet": lambda seeds, _, a: seeds[1][..., None, None] * _inverse(a).mT,
+}
