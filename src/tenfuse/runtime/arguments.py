@@ -9,8 +9,8 @@ from tenfuse.runtime.failures import OverlapError
 from tenfuse.runtime.program import Array, Input
 
 
-def bind(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
-    """One array for each input, of the right dtype and shape and on the caller's own memory."""
+def bind(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+    """The argument for each input."""
     if named or len(args) != len(inputs):
         names = [input_.name for input_ in inputs]
         if len(args) > len(inputs):
@@ -23,16 +23,13 @@ def bind(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any])
         if missing := [name for name in names[len(args) :] if name not in named]:
             raise TypeError(f"missing inputs: {missing}")
         args = [*args, *(named[name] for name in names[len(args) :])]
-    return [_checked(input_, value) for input_, value in zip(inputs, args)]
+    return args
 
 
-def _checked(input_: Input, value: Any) -> Array:
+def checked(input_: Input, value: Any) -> Array:
+    """An array of the right dtype and shape, on the caller's own memory."""
     array = value if type(value) is np.ndarray else _as_array(input_, value)
-    if array.dtype != input_.dtype or array.shape != input_.shape:
-        raise ValueError(
-            f"input {input_.name!r} must be {input_.dtype} of shape {input_.shape}, "
-            f"but is {array.dtype} of shape {array.shape}"
-        )
+    input_.require_type(array.dtype, array.shape)
     if input_.written and not array.flags.writeable:
         raise ValueError(f"input {input_.name!r} is written in place, but is read-only")
     return array
@@ -55,8 +52,10 @@ def _as_array(input_: Input, value: Any) -> Array:
     raise TypeError(f"input {input_.name!r} must be an array, not {type(value).__name__}")
 
 
-def has_layout(input_: Input, array: Array) -> bool:
+def has_layout(input_: Input, array: Any) -> bool:
     """Whether the code can use `array` as it lies. A stride that is never taken does not count."""
+    if not isinstance(array, np.ndarray):
+        return True  # It is on a GPU, and has been checked.
     expected = input_.byte_strides
     return array.flags.aligned and (
         array.strides == expected
@@ -86,8 +85,10 @@ def entangled(inputs: Sequence[Input], arrays: Sequence[Array]) -> set[int]:
     Copying those in and out is sound only if no element is shared, so that raises `OverlapError`.
     """
     positions = set()
-    for position, (input_, array) in enumerate(zip(inputs, arrays)):
-        for other in range(len(arrays)) if input_.written else ():
+    on_host = [k for k, array in enumerate(arrays) if isinstance(array, np.ndarray)]
+    for position in on_host:
+        input_, array = inputs[position], arrays[position]
+        for other in on_host if input_.written else ():
             if other != position and np.may_share_memory(array, arrays[other]):
                 if np.shares_memory(array, arrays[other]):
                     raise OverlapError(

@@ -9,7 +9,7 @@ from tenfuse.errors import EngineError
 from tenfuse.runtime import arguments
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
-from tenfuse.runtime.program import Array, Program
+from tenfuse.runtime.program import Array, Input, Program
 from tenfuse.runtime.threads import get_num_threads
 
 # Each of these modules has an `Executor(program, functions, checks)` with a method `run`.
@@ -44,6 +44,14 @@ class Engine:
         return self.program.scratch_bytes(get_num_threads())
 
     @cached_property
+    def _check_argument(self) -> Callable[[Input, Any], Any]:
+        if self.program.device == "cpu":
+            return arguments.checked
+        from tenfuse.runtime.cuda.arrays import checked
+
+        return checked
+
+    @cached_property
     def run(self) -> Callable[..., list[Array]]:
         """`run(*arrays)`, the unchecked fast path, returns a fresh C-ordered array per output.
 
@@ -61,7 +69,8 @@ class Engine:
 
         Returns as a Python function would: None, the one output, or a tuple of them.
         """
-        outputs = self._run_any_layout(arguments.bind(self.program.inputs, args, named))
+        values = arguments.bind(self.program.inputs, args, named)
+        outputs = self._run_any_layout([*map(self._check_argument, self.program.inputs, values)])
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def _run_any_layout(self, arrays: list[Array]) -> list[Array]:

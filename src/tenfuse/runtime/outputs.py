@@ -1,8 +1,11 @@
 """The arrays that a run writes its results into, on any device."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from tenfuse.runtime.program import Array, DType, Program
+from tenfuse.runtime.program import DType, Program
 
 
 def output_buffers(program: Program) -> list[tuple[tuple[int, ...], DType]]:
@@ -13,11 +16,13 @@ def output_buffers(program: Program) -> list[tuple[tuple[int, ...], DType]]:
     return buffers
 
 
-def trim_outputs(program: Program, buffers: list[Array]) -> list[Array]:
+def trim_outputs(
+    program: Program, buffers: list[Any], packed: Callable[[Any], Any] = np.ndarray.copy
+) -> list[Any]:
     """The results of a program with run-time extents, each packed at its true shape."""
     extents = iter(buffers[-1].tolist())
     results = []
     for output, buffer in zip(program.outputs, buffers):
         shape = tuple(next(extents) if size is None else size for size in output.shape)
-        results.append(buffer if shape == buffer.shape else buffer[*map(slice, shape)].copy())
+        results.append(buffer if shape == buffer.shape else packed(buffer[*map(slice, shape)]))
     return results

@@ -44,6 +44,13 @@ class Input:
         low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
         return low, high + self.dtype.itemsize
 
+    def require_type(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        if dtype != self.dtype or shape != self.shape:
+            raise ValueError(
+                f"input {self.name!r} must be {self.dtype} of shape {self.shape}, "
+                f"but is {dtype} of shape {shape}"
+            )
+
 
 @dataclass(frozen=True)
 class Output:

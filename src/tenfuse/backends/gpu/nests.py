@@ -1,0 +1,286 @@
+"""How each kind of nest is cut into tiles, and the code for one block of threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from tenfuse.backends.gpu.body import Body
+from tenfuse.backends.gpu.elementwise import Tile, apply, cast
+from tenfuse.backends.gpu.indexing import Side, is_wide
+from tenfuse.backends.gpu.source import Source
+from tenfuse.ir.dtypes import BOOL, DType
+from tenfuse.ir.indexing import Axis
+from tenfuse.ops.reduction import identity
+from tenfuse.schedule.dependence import follows
+from tenfuse.schedule.loops import Kind, Nest, Store
+from tenfuse.schedule.nests import jumpiness, reduces_rows, stride
+
+WARPS = 4
+_THREADS = 32 * WARPS
+_BUSY_BLOCKS = 512  # About as many as keep a large GPU busy.
+_LIGHT_BODY, _HEAVY_BODY = 48, 200  # In scalars.
+_SHORT_SCAN, _MANY_ROWS = 64, 1 << 14
+_SQUARE = 32  # The side of a tile that is read by columns and written by rows.
+_INT32: DType = np.dtype(np.int32)
+_ATOMICS = {
+    "add": "add",
+    "maximum": "max",
+    "minimum": "min",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+}
+
+
+class Tiled:
+    """A nest, cut into `blocks` pieces that may run in any order."""
+
+    blocks: int
+    warps = WARPS
+    stages = 1  # How many trips of a loop have their loads in flight at once.
+
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+
+    def write(self, source: Source) -> None:
+        raise NotImplementedError
+
+
+def tiled(nest: Nest) -> Tiled:
+    if nest.kind is Kind.REDUCE:
+        return _Reduction(nest)
+    if nest.kind is Kind.SCAN:
+        return _Scan(nest)
+    return _Ordered(nest) if nest.kind is Kind.SCATTER and not is_atomic(nest) else _Map(nest)
+
+
+def is_atomic(nest: Nest) -> bool:
+    """Whether the GPU has one instruction for what a scatter does with each entry."""
+    store = nest.stores[0]
+    dtype = store.buffer.dtype
+    exists = store.combine in _ATOMICS and (dtype.kind != "f" or store.combine == "add")
+    return exists and dtype.itemsize >= 4
+
+
+def colliding_axes(nest: Nest) -> list[int]:
+    """The axes along which two points of a scatter may name the same element."""
+    distinct = {run[0] for at in nest.stores[0].index if (run := follows(at))}
+    return [axis for axis in range(len(nest.extents)) if axis not in distinct]
+
+
+def side(axes: Sequence[Axis], widest: int, narrowest: int = 1) -> Side:
+    """The side with the widest tile allowed that is not mostly empty. Widths are powers of two."""
+    whole = Side(tuple(axes))
+    return replace(whole, width=max(min(1 << (whole.points - 1).bit_length(), widest), narrowest))
+
+
+def split(nest: Nest, along: Sequence[int]) -> tuple[list[Axis], list[Axis]]:
+    """The axes that are not in `along`, and those that are."""
+    return [a for a in nest.axes if a.position not in along], [nest.axes[k] for k in along]
+
+
+@contextmanager
+def each_tile(source: Source, along: Side) -> Iterator[str | None]:
+    """Loops over the tiles of a side, as far as its outermost axis reaches in this run."""
+    if along.tiles == 1:
+        yield None
+        return
+    reach = along.axes[0].extent * (along.points // along.lengths[0])
+    count = (reach + along.width - 1) // along.width
+    stop = (
+        count if isinstance(count, int) else Body(source, {}).indexing.size(count, is_wide(count))
+    )
+    tile = source.fresh()
+    with source.block(f"for {tile} in range({stop})"):
+        yield tile
+
+
+def _tile_points(nest: Nest) -> int:
+    """Light bodies get 16 bytes for each thread and access. Heavy ones need the registers."""
+    if len(nest.scalars) > _LIGHT_BODY:
+        return _THREADS * (1 if len(nest.scalars) > _HEAVY_BODY else 2)
+    smallest = min(access.buffer.dtype.itemsize for access in nest.accesses)
+    return _THREADS * (8 if smallest < 4 else 4)
+
+
+def _transposed_cut(nest: Nest) -> int | None:
+    """One past an outer axis along which a load runs, if that load jumps along the last axis."""
+    if len(nest.scalars) > _LIGHT_BODY or len(nest.extents) < 2:
+        return None
+    for access in nest.accesses:
+        *outer, last = (stride(nest, access, axis) for axis in range(len(nest.extents)))
+        if 1 in outer and last >= _SQUARE // 2:
+            cut = outer.index(1) + 1
+            if (
+                min(Side(nest.axes[cut - 1 : cut]).points, Side(nest.axes[cut:]).points)
+                >= _SQUARE // 2
+            ):
+                return cut
+    return None
+
+
+class _Map(Tiled):
+    """Independent points, or a scatter whose entries are combined atomically."""
+
+    def __init__(self, nest: Nest) -> None:
+        super().__init__(nest)
+        widest = _tile_points(nest)
+        if widest < nest.points < _BUSY_BLOCKS * _THREADS:
+            widest = _THREADS
+        self._sides = [side(nest.axes, widest)] if nest.axes else []
+        if nest.points > widest and (cut := _transposed_cut(nest)):
+            self._sides = [side(axes, _SQUARE) for axes in (nest.axes[:cut], nest.axes[cut:])]
+        self.blocks = math.prod(each.tiles for each in self._sides)
+
+    def write(self, source: Source) -> None:
+        nest, block = self.nest, "tl.program_id(0)"
+        if len(self._sides) == 2:
+            rows, columns = self._sides
+            flats = {
+                rows: rows.lanes(source, source.let(f"{block} // {columns.tiles}"), "[:, None]"),
+                columns: columns.lanes(
+                    source, source.let(f"{block} % {columns.tiles}"), "[None, :]"
+                ),
+            }
+        else:
+            flats = {points: points.lanes(source, block) for points in self._sides}
+        body, shape = Body(source, flats), tuple(each.width for each in self._sides)
+        writes = [body.write(s, body.value(s.value), s.guards) for s in nest.stores]
+        if nest.kind is Kind.MAP:
+            body.store(writes, shape)
+            return
+        for store, write in zip(nest.stores, writes):
+            assert store.combine
+            body.update_atomically(_ATOMICS[store.combine], write, shape)
+
+
+class _Ordered(Tiled):
+    """A scatter that goes through its entries one by one, and each entry's elements at once."""
+
+    def __init__(self, nest: Nest) -> None:
+        super().__init__(nest)
+        across, along = split(nest, colliding_axes(nest))
+        self._across, self._along = side(across, _THREADS), side(along, 1)
+        self.blocks = self._across.tiles
+
+    def write(self, source: Source) -> None:
+        across, along = self._across, self._along
+        columns = across.lanes(source, "tl.program_id(0)")
+        with each_tile(source, along) as entry:
+            body = Body(source, {across: columns, along: along.lanes(source, entry)})
+            writes = [body.write(s, body.value(s.value), s.guards) for s in self.nest.stores]
+            body.store(writes, (across.width,))
+            source.barrier()
+
+
+class _Combining(Tiled):
+    """Tiles have a row for each result, and run along the axes that are combined."""
+
+    def __init__(self, nest: Nest, kept: Side, along: Side) -> None:
+        super().__init__(nest)
+        self._kept, self._along = kept, along
+        self._shape, self.blocks = (kept.width, along.width), kept.tiles
+
+    def _rows(self, source: Source) -> str:
+        return self._kept.lanes(source, "tl.program_id(0)", "[:, None]")
+
+    def _body(self, source: Source, rows: str, tile: str | None) -> Body:
+        columns = self._along.lanes(source, tile, "[None, :]")
+        return Body(source, {self._kept: rows, self._along: columns})
+
+    def _terms(self, body: Body, store: Store) -> Tile:
+        """The store's values, with the identity at the points that do not count."""
+        terms = cast(body.value(store.value), _total_dtype(store))
+        if counts := body.counts(store.guards, [self._along]):
+            terms = _identity(body.source, store).unless(terms.new(counts, BOOL), terms)
+        return terms.new(body.spread(terms.name, self._shape))
+
+
+def _sides(nest: Nest, along_is_contiguous: bool) -> tuple[Side, Side]:
+    """The kept side and the combined one. The contiguous one gets its width first."""
+    (kept, along), points = split(nest, nest.along), 2 * _tile_points(nest)
+    width = side(along, points).width
+    rows = side(kept, points // width if along_is_contiguous else max(points // width, 32))
+    return rows, side(along, points // rows.width)
+
+
+class _Reduction(_Combining):
+    def __init__(self, nest: Nest) -> None:
+        super().__init__(nest, *_sides(nest, reduces_rows(nest)))
+
+    def write(self, source: Source) -> None:
+        stores, rows = self.nest.stores, self._rows(source)
+        totals = [_accumulator(_identity(source, s, exact=False), self._shape) for s in stores]
+        with each_tile(source, self._along) as tile:
+            body = self._body(source, rows, tile)
+            for store, total in zip(stores, totals):
+                assert store.combine
+                source.line(f"{total} = {apply(store.combine, total, self._terms(body, store))}")
+        body = Body(source, {self._kept: rows})
+        results = [cast(_row_totals(t, s), s.buffer.dtype) for s, t in zip(stores, totals)]
+        body.store(list(map(body.write, stores, results)), (self._kept.width, 1))
+
+
+class _Scan(_Combining):
+    def __init__(self, nest: Nest) -> None:
+        best = min(range(len(nest.extents)), key=lambda axis: (jumpiness(nest, axis), -axis))
+        kept, along = _sides(nest, best in nest.along)
+        # Where it costs little, a thread goes through a row in order, and so rounds as NumPy does.
+        if along.points <= _SHORT_SCAN or (best not in nest.along and kept.points >= _MANY_ROWS):
+            kept, along = side(kept.axes, _THREADS), side(along.axes, 1)
+        super().__init__(nest, kept, along)
+
+    def write(self, source: Source) -> None:
+        (store,), rows, width = self.nest.stores, self._rows(source), self._along.width
+        assert store.combine
+        carry = _accumulator(_identity(source, store), (self._kept.width, 1))
+        with each_tile(source, self._along) as tile:
+            body = self._body(source, rows, tile)
+            running = self._terms(body, store)
+            if width > 1:
+                running = running.new(
+                    f"associative_scan({running}, 1, {_combiner(running, store)})"
+                )
+            last = running = apply(store.combine, carry, running)
+            if width > 1:
+                is_last = running.new(f"tl.arange(0, {width})[None, :] == {width - 1}", BOOL)
+                last = _row_totals(_identity(source, store).unless(is_last, running), store)
+            source.line(f"{carry} = {last}")
+            write = body.write(store, cast(running, store.buffer.dtype), store.guards)
+            body.store([write], self._shape)
+
+
+def _total_dtype(store: Store) -> DType:
+    return _INT32 if store.buffer.dtype == BOOL else store.buffer.dtype
+
+
+def _identity(source: Source, store: Store, exact: bool = True) -> Tile:
+    """Only -0.0 leaves every float as it is, but a sum of nothing is 0.0."""
+    assert store.combine
+    dtype = _total_dtype(store)
+    is_sum = store.combine == "add" and dtype.kind == "f"
+    value = -0.0 if is_sum and exact else identity(store.combine, dtype)
+    return Tile(source, source.literal(value, dtype), dtype)
+
+
+def _accumulator(start: Tile, shape: tuple[int, int]) -> Tile:
+    return replace(start, name=start.source.variable(f"tl.broadcast_to({start}, {shape})"))
+
+
+def _row_totals(terms: Tile, store: Store) -> Tile:
+    return terms.new(f"reduce({terms}, 1, {_combiner(terms, store)})[:, None]")
+
+
+def _combiner(terms: Tile, store: Store) -> str:
+    """The name of a function of two values, which is added to the kernel's module."""
+    assert store.combine
+    name, helper = f"{store.combine}_{terms.dtype}", Source(terms.source.control, {})
+    a, b = (Tile(helper, operand, terms.dtype) for operand in "ab")
+    helper.line(f"return {apply(store.combine, a, b)}")
+    terms.source.helpers[name] = helper.text(name, "a, b")
+    return name

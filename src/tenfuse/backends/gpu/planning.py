@@ -1,0 +1,248 @@
+"""Divides a scheduled program between kernels and the host, which follows a launch plan.
+
+Run-time sizes and checks stay on the GPU, in the control block. The host waits for the GPU only
+to learn which way a large branch or loop goes, and to make a host call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+
+from tenfuse import runtime
+from tenfuse.backends.description import Request, checks_of, describe_host_kernel, describe_kernel
+from tenfuse.backends.gpu.kernels import Kernel, may_fail, write_kernel
+from tenfuse.backends.gpu.nests import Tiled, tiled
+from tenfuse.backends.gpu.products import as_product
+from tenfuse.backends.gpu.source import Source
+from tenfuse.backends.gpu.splitting import Splitter
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.sizes import Size, Symbol
+from tenfuse.runtime.cuda import plan
+from tenfuse.schedule.buffers import Buffer
+from tenfuse.schedule.loops import (
+    CallHost,
+    Choose,
+    Exchange,
+    Let,
+    Nest,
+    Place,
+    Program,
+    Repeat,
+    Require,
+    Step,
+    Store,
+    walk,
+)
+from tenfuse.schedule.scalars import Scalar, as_size, cast, position
+
+_LONGEST_SERIAL_KERNEL = 1500  # Scalars; Triton slows down on longer ones.
+_FOREVER = 2**63 - 1
+# A graph saves little on a few launches, and one of very many takes long to record.
+_REPLAYED_LAUNCHES = range(4, 4096)
+
+
+class Planner:
+    """`kernels` are the distinct ones, each with its name; `described` has one for each launch."""
+
+    def __init__(self, request: Request, program: Program) -> None:
+        self.kernels: dict[Kernel, str] = {}
+        self.described: list[runtime.Kernel] = []
+        self._request, self._tiling = request, cache(_tiling)
+        self._checks = {check: number for number, check in enumerate(checks_of(program))}
+        self._control = Buffer(INT64, (_word_count(program),), (1,), offset=program.shared_bytes)
+        self._splitter = Splitter(self._control.offset + self._control.nbytes)
+        self._words: dict[Symbol, int] = {}
+        for step in walk(program.steps):
+            if isinstance(step, Let):
+                self._words.setdefault(step.symbol, plan.FIRST_FREE_WORD + len(self._words))
+        given = [*program.inputs, *program.outputs, *program.constants]
+        self._slots: dict[Buffer | Symbol, int] = {
+            b: k for k, b in enumerate([*given, self._control])
+        }
+        self._after_check = False
+        self.steps = _with_replays(self._plan(self._lowered(program.steps)))
+        self.offsets = [b.offset if isinstance(b, Buffer) else 0 for b in self._slots][len(given) :]
+        self.arena_bytes, (self.control_words,) = self._splitter.end, self._control.shape
+
+    def _lowered(self, steps: Sequence[Step]) -> list[Step]:
+        """The same steps, with sizes and checks as nests that write the control block."""
+        lowered: list[Step] = []
+        for step in steps:
+            match step:
+                case Nest():
+                    lowered += self._splitter.split(step)
+                case Let():
+                    lowered.append(self._tell({self._words[step.symbol]: step.value}))
+                case Require():
+                    details = (cast(detail, INT64, "bitcast") for detail in step.details)
+                    words = dict(enumerate(details, plan.DETAILS))
+                    words[plan.STATUS] = position(self._checks[step] + 1)
+                    lowered.append(self._tell(words, unless=step.condition))
+                case Repeat():
+                    lowered.append(replace(step, body=self._lowered(step.body)))
+                case Choose():
+                    then, otherwise = self._lowered(step.then), self._lowered(step.otherwise)
+                    lowered.append(Choose(step.condition, then, otherwise))
+                case _:
+                    lowered.append(step)
+        return lowered
+
+    def _tell(self, words: dict[int, Scalar], unless: Scalar | None = None) -> Nest:
+        guards = (-as_size(cast(unless, INT64)),) if unless else ()
+        stores = (Store(self._control, (k,), cast(v, INT64), guards) for k, v in words.items())
+        return Nest((), tuple(stores))
+
+    def _plan(self, steps: Sequence[Step]) -> list[plan.Step]:
+        planned: list[plan.Step] = []
+        for group in self._grouped(steps):
+            match group[0]:
+                case first if self._is_serial(first) or isinstance(first, Nest):
+                    planned.append(self._launch(group))
+                case Repeat() as loop:
+                    planned.append(self._loop(loop))
+                case Choose(_, then, otherwise):
+                    planned.append(plan.Choose(self._plan(then), self._plan(otherwise)))
+                case Exchange(a, b):
+                    planned.append(plan.Exchange([self._slot(a), self._slot(b)]))
+                case CallHost() as call:
+                    self.described.append(describe_host_kernel(call))
+                    places = [p and self._place(p, word) for p, word in self._placed(call)]
+                    operands = [place for place in places[: len(call.operands)] if place]
+                    number = self._request.host_number(call)
+                    planned.append(plan.CallHost(number, operands, places[len(operands) :]))
+        return planned
+
+    def _grouped(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
+        """Runs of steps that one block can take, and each other step alone."""
+        told = (part for step in steps for part in (*self._briefing(step), step))
+        for is_serial, run in groupby(told, self._is_serial):
+            group: list[Step] = []
+            length = 0
+            for step in run:
+                length += _length(step)
+                if group and (length > _LONGEST_SERIAL_KERNEL or not is_serial):
+                    yield group
+                    group, length = [], _length(step)
+                group.append(step)
+            yield group
+
+    def _is_serial(self, step: Step) -> bool:
+        if _length(step) > _LONGEST_SERIAL_KERNEL:
+            return False
+        return all(
+            self._tiling(part).blocks == 1
+            if isinstance(part, Nest)
+            else isinstance(part, Repeat | Choose)
+            for part in walk([step])
+        )
+
+    def _briefing(self, step: Step) -> list[Nest]:
+        """What the GPU must tell the host before the host can take `step`."""
+        words: dict[int, Scalar] = {}
+        if isinstance(step, Choose):
+            words[plan.DECISION] = step.condition
+        elif isinstance(step, Repeat):
+            if step.proceed:
+                words[plan.DECISION] = step.proceed
+            if _trips(step) is None:
+                words |= {plan.START: position(step.start), plan.STOP: position(_stop(step))}
+        elif isinstance(step, CallHost):
+            for place, word in self._placed(step):
+                if place:
+                    sizes = (place.start * place.buffer.dtype.itemsize, *place.type.shape)
+                    words.update(enumerate(map(position, sizes), word))
+        return [self._tell(words)] if words and not self._is_serial(step) else []
+
+    def _placed(self, call: CallHost) -> Iterator[tuple[Place | None, int]]:
+        """Each array of a host call, with the first of the words that describe it."""
+        word = plan.FIRST_FREE_WORD + len(self._words)
+        for place in (*call.operands, *call.results):
+            yield place, word
+            word += _words_for(place)
+
+    def _place(self, place: Place, word: int) -> plan.Place:
+        return plan.Place(self._slot(place.buffer), word, list(place.strides))
+
+    def _slot(self, meaning: Buffer | Symbol) -> int:
+        return self._slots.setdefault(meaning, len(self._slots))
+
+    def _loop(self, loop: Repeat) -> plan.Repeat:
+        self._after_check |= may_fail(loop, self._control)
+        again = [self._tell({plan.DECISION: loop.proceed})] if loop.proceed else []
+        body = self._plan([*loop.body, *again])
+        return plan.Repeat(self._slot(loop.counter), _trips(loop), bool(again), body)
+
+    def _launch(self, steps: list[Step]) -> plan.Launch:
+        source = Source(self._control, self._words)
+        kernel = write_kernel(source, steps, self._tiling, self._after_check)
+        self._after_check |= any(may_fail(step, self._control) for step in steps)
+        nests = [step for step in walk(steps) if isinstance(step, Nest)]
+        self.described.append(describe_kernel(len(self.described), "cuda", nests))
+        self.kernels.setdefault(kernel, self.described[-1].name)
+        blocks = max((self._tiling(nest).blocks for nest in nests), default=1)
+        slots = list(map(self._slot, source.parameters))
+        return plan.Launch(list(self.kernels).index(kernel), blocks, slots)
+
+
+def _tiling(nest: Nest) -> Tiled:
+    return as_product(nest) or tiled(nest)
+
+
+def _stop(loop: Repeat) -> Size:
+    return _FOREVER if loop.stop is None else loop.stop
+
+
+def _trips(loop: Repeat) -> int | None:
+    """The number of trips, if the host can count them from zero by itself."""
+    stop = _stop(loop)
+    return max(stop, 0) if loop.start == 0 and isinstance(stop, int) else None
+
+
+def _length(step: Step) -> int:
+    return sum(len(part.scalars) + 1 if isinstance(part, Nest) else 1 for part in walk([step]))
+
+
+def _words_for(place: Place | None) -> int:
+    return 1 + len(place.type.shape) if place else 0
+
+
+def _word_count(program: Program) -> int:
+    steps = list(walk(program.steps))
+    calls = [(*step.operands, *step.results) for step in steps if isinstance(step, CallHost)]
+    longest = max((sum(map(_words_for, places)) for places in calls), default=0)
+    return plan.FIRST_FREE_WORD + sum(isinstance(step, Let) for step in steps) + longest
+
+
+def _launch_count(step: plan.Step) -> int | None:
+    """How many launches `step` makes, if they are always the same and few enough to record."""
+    if isinstance(step, plan.Launch | plan.Exchange):
+        return int(isinstance(step, plan.Launch))
+    if not isinstance(step, plan.Repeat) or step.trips is None or step.tested:
+        return None
+    counts = [_launch_count(inner) for inner in step.body]
+    total = step.trips * sum(filter(None, counts))
+    return None if None in counts or total >= _REPLAYED_LAUNCHES.stop else total
+
+
+def _with_replays(steps: Sequence[plan.Step]) -> list[plan.Step]:
+    """Marks the stretches between the host's decisions that are worth a CUDA graph."""
+    marked: list[plan.Step] = []
+    for is_fixed, group in groupby(steps, lambda step: _launch_count(step) is not None):
+        run = list(group)
+        if is_fixed and sum(filter(None, map(_launch_count, run))) >= _REPLAYED_LAUNCHES.start:
+            parts = list(plan.walk(run))
+            users = (part for part in parts if isinstance(part, plan.Launch | plan.Exchange))
+            used = {slot for part in users for slot in part.slots}
+            used -= {part.counter for part in parts if isinstance(part, plan.Repeat)}
+            marked.append(plan.Replay(sorted(used), run))
+            continue
+        for step in run:
+            if isinstance(step, plan.Repeat):
+                step = replace(step, body=_with_replays(step.body))
+            elif isinstance(step, plan.Choose):
+                step = plan.Choose(_with_replays(step.then), _with_replays(step.otherwise))
+            marked.append(step)
+    return marked

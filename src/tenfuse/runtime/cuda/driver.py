@@ -1,0 +1,186 @@
+"""A GPU, through the CUDA driver. Every return code is checked."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from tenfuse.errors import EngineError
+from tenfuse.runtime.cuda.device import Work
+from tenfuse.runtime.cuda.plan import NEEDS_EXTRA, Function
+
+try:
+    from cuda.bindings import driver as cu
+except ImportError as error:
+    raise EngineError(NEEDS_EXTRA) from error
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    returned = function(*arguments)
+    if returned[0]:
+        raise EngineError(f"{function.__name__} failed with {returned[0].name}")
+    return returned[-1]
+
+
+@cache
+def _initialise() -> None:
+    try:
+        _call(cu.cuInit, 0)
+    except (EngineError, RuntimeError) as error:  # The latter if there is no driver to call.
+        raise EngineError('device="cuda" needs an NVIDIA GPU and its driver; found none') from error
+
+
+def current_ordinal() -> int:
+    """The number of the GPU that this thread last used, or else 0."""
+    _initialise()
+    return int(_call(cu.cuCtxGetDevice)) if int(_call(cu.cuCtxGetCurrent)) else 0
+
+
+@cache
+def architecture(ordinal: int) -> str:
+    """A name such as "sm_90"."""
+    _initialise()
+    names = cu.CUdevice_attribute
+    major = _call(
+        cu.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal
+    )
+    minor = _call(
+        cu.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal
+    )
+    return f"sm_{major}{minor}"
+
+
+@cache
+def _context(ordinal: int) -> Any:
+    """The primary context, which PyTorch and CuPy use too."""
+    return _call(cu.cuDevicePrimaryCtxRetain, ordinal)
+
+
+@contextmanager
+def _inside(context: Any) -> Iterator[None]:
+    _call(cu.cuCtxPushCurrent, context)
+    try:
+        yield
+    finally:
+        _call(cu.cuCtxPopCurrent)
+
+
+class _Owner:
+    """Releases the driver's objects when it is collected, once the GPU has finished with them."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._owned: list[tuple[Callable[..., Any], Any]] = []
+        weakref.finalize(self, _release, context, self._owned).atexit = False
+
+    def _own(self, release: Callable[..., Any], create: Callable[..., Any], *arguments: Any) -> Any:
+        with _inside(self._context):
+            handle = _call(create, *arguments)
+        self._owned.append((release, handle))
+        return handle
+
+    def allocate(self, nbytes: int) -> int:
+        return int(self._own(cu.cuMemFree, cu.cuMemAlloc, max(nbytes, 1)))
+
+
+def _release(context: Any, owned: list[tuple[Callable[..., Any], Any]]) -> None:
+    with _inside(context):
+        _call(cu.cuCtxSynchronize)
+        for release, handle in owned:
+            _call(release, handle)
+
+
+class _Kernel(NamedTuple):
+    handle: Any
+    function: Function
+
+
+class Gpu(_Owner):
+    def __init__(self, ordinal: int, target: str) -> None:
+        present = architecture(ordinal)
+        # Code for sm_90 and later uses instructions that the next minor version may lack.
+        if present != target and not (target[:-1] == present[:-1] == "sm_8" and target < present):
+            raise EngineError(f"the engine was built for {target}, but the GPU is {present}")
+        super().__init__(_context(ordinal))
+
+    def load(self, function: Function, code: bytes) -> _Kernel:
+        module = self._own(cu.cuModuleUnload, cu.cuModuleLoadData, code)
+        with _inside(self._context):
+            handle = _call(cu.cuModuleGetFunction, module, function.name.encode())
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _call(cu.cuFuncSetAttribute, handle, limit, function.shared_bytes)
+        return _Kernel(handle, function)
+
+    def keep(self, source: int, nbytes: int) -> int:
+        address = self.allocate(nbytes)
+        with _inside(self._context):
+            _call(cu.cuMemcpyHtoD, address, source, nbytes)
+            _call(cu.cuStreamSynchronize, 0)  # The copy returns before it has arrived.
+        return address
+
+    def queue(self) -> "GpuQueue":
+        return GpuQueue(self._context)
+
+
+class GpuQueue(_Owner):
+    def __init__(self, context: Any) -> None:
+        super().__init__(context)
+        independent = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self._stream = int(self._own(cu.cuStreamDestroy, cu.cuStreamCreate, independent))
+        untimed = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self._finished = self._own(cu.cuEventDestroy, cu.cuEventCreate, untimed)
+
+    def begin(self, stream: int | None) -> int:
+        stream = self._stream if stream is None else stream
+        _call(cu.cuCtxPushCurrent, self._context)
+        try:
+            _call(cu.cuStreamWaitEvent, stream, self._finished, 0)
+        except EngineError:
+            _call(cu.cuCtxPopCurrent)
+            raise
+        return stream
+
+    def end(self, stream: int) -> None:
+        try:
+            _call(cu.cuEventRecord, self._finished, stream)
+        finally:
+            _call(cu.cuCtxPopCurrent)
+
+    def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        if nbytes:
+            _call(cu.cuMemcpyAsync, target, source, nbytes, stream)
+
+    def wait(self, stream: int) -> None:
+        _call(cu.cuStreamSynchronize, stream)
+
+    def launcher(self, kernel: _Kernel, blocks: int, arguments: list[int]) -> Work:
+        table = (ctypes.c_void_p * len(arguments))(*arguments)
+        handle, function = kernel
+        shape = (blocks, 1, 1, function.threads, 1, 1, function.shared_bytes)
+
+        def launch(stream: int) -> None:
+            _call(cu.cuLaunchKernel, handle, *shape, stream, ctypes.addressof(table), 0)
+
+        return launch
+
+    def recorded(self, work: Work) -> Work:
+        # The caller's stream may be the default one, which cannot be captured.
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _call(cu.cuStreamBeginCapture, self._stream, mode)
+        try:
+            work(self._stream)
+        finally:
+            graph = _call(cu.cuStreamEndCapture, self._stream)
+        try:
+            executable = _call(cu.cuGraphInstantiate, graph, 0)
+        finally:
+            _call(cu.cuGraphDestroy, graph)
+
+        def replay(stream: int) -> None:
+            _call(cu.cuGraphLaunch, executable, stream)
+
+        # The driver lets a graph that is still running finish.
+        weakref.finalize(replay, _call, cu.cuGraphExecDestroy, executable).atexit = False
+        return replay

@@ -1,0 +1,173 @@
+"""Brings a run's arrays to the device, and its results back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfuse.runtime.cuda.arrays import Library, library_of
+from tenfuse.runtime.cuda.device import Device
+from tenfuse.runtime.cuda.plan import INTERPRETER, Plan
+from tenfuse.runtime.cuda.workspace import Loaded, Workspace
+from tenfuse.runtime.failures import Checks, OverlapError
+from tenfuse.runtime.host import HostFunction
+from tenfuse.runtime.outputs import output_buffers, trim_outputs
+from tenfuse.runtime.program import Array, Input, Program
+
+ALIGNMENT = 16  # Kernels count on it for every array's first element, to move 16 bytes at a time.
+
+
+class _Callers(NamedTuple):
+    """What follows from the types of the arguments. `leader` is the first that is on the GPU."""
+
+    addresses: list[Callable[[Any], int]]
+    libraries: list[Library | None]
+    leader: int
+    library: Library | None
+
+
+class Executor:
+    """A program, loaded on each GPU as it is needed, with a free list of workspaces for each."""
+
+    def __init__(self, program: Program, functions: Sequence[HostFunction], checks: Checks) -> None:
+        self._program, self._functions, self._checks = program, functions, checks
+        self._plan = Plan.from_json(program.support)
+        self._buffers = output_buffers(program)
+        self._spans = [input_.span for input_ in program.inputs]
+        self._loaded: dict[int | None, tuple[Loaded, list[Workspace]]] = {}
+        self._callers: dict[tuple[type, ...], _Callers] = {}
+        # The latest addresses, which are known not to overlap, and which of them need a copy.
+        self._latest: tuple[list[int] | None, _Callers | None, list[int]] = (None, None, [])
+
+    def run(self, *arrays: Any) -> list[Any]:
+        """Takes NumPy's arrays, which are copied, and PyTorch's and CuPy's on one GPU.
+
+        Results belong to the library of the first array on the GPU, and are ordered on its current
+        stream. If there is no such array they are NumPy's.
+        """
+        kinds = tuple(map(type, arrays))
+        callers = self._callers.get(kinds) or self._meet(kinds)
+        addresses = [address(array) for address, array in zip(callers.addresses, arrays)]
+        staged = self._to_stage(arrays, addresses, callers)
+        library, ordinal, stream = callers.library, None, None
+        if library:
+            ordinal = library.ordinal(arrays[callers.leader])
+            stream = library.stream(ordinal)
+        loaded, idle = self._loaded.get(ordinal) or self._load(ordinal)
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = Workspace(loaded)
+        stream = workspace.queue.begin(stream)
+        try:
+            workspace.bind(addresses)
+            for position in staged:
+                self._stage(workspace, position, addresses[position], stream)
+            try:
+                return self._compute(workspace, callers, arrays, stream)
+            finally:  # What was written before a check failed stays written.
+                for position in staged:
+                    if self._program.inputs[position].written:
+                        self._return(workspace, position, arrays[position], stream)
+        finally:
+            workspace.queue.end(stream)
+            idle.append(workspace)
+
+    def _meet(self, kinds: tuple[type, ...]) -> _Callers:
+        libraries = [library_of(kind) for kind in kinds]
+        known = all(each or issubclass(kind, np.ndarray) for kind, each in zip(kinds, libraries))
+        if len(kinds) != len(self._program.inputs) or not known:
+            names = [input_.name for input_ in self._program.inputs]
+            raise TypeError(f"run() takes one NumPy, PyTorch or CuPy array for each of {names}")
+        leader, library = next(((k, each) for k, each in enumerate(libraries) if each), (0, None))
+        addresses = [each.address if each else _host_address for each in libraries]
+        self._callers[kinds] = _Callers(addresses, libraries, leader, library)
+        return self._callers[kinds]
+
+    def _load(self, ordinal: int | None) -> tuple[Loaded, list[Workspace]]:
+        device: Device
+        if self._program.target == INTERPRETER:
+            from tenfuse.runtime.cuda.interpreter import Interpreter
+
+            if ordinal is not None:
+                raise TypeError("under TRITON_INTERPRET=1, arrays must be in the host's memory")
+            device = Interpreter()
+        else:
+            from tenfuse.runtime.cuda.driver import Gpu, current_ordinal
+
+            device = Gpu(current_ordinal() if ordinal is None else ordinal, self._program.target)
+        loaded = Loaded(device, self._program, self._plan, self._functions, self._checks)
+        return self._loaded.setdefault(ordinal, (loaded, []))
+
+    def _to_stage(
+        self, arrays: Sequence[Any], addresses: list[int], callers: _Callers
+    ) -> list[int]:
+        """The positions of the arguments that kernels cannot use where they lie."""
+        latest, known, staged = self._latest
+        if addresses != latest or callers is not known:
+            _require_apart(self._program.inputs, self._spans, addresses)
+            libraries = callers.libraries
+            ordinals = {each.ordinal(array) for each, array in zip(libraries, arrays) if each}
+            if len(ordinals) > 1 or -1 in ordinals:
+                raise ValueError("all arrays but NumPy's must be on one and the same GPU")
+            staged = [k for k, at in enumerate(addresses) if at % ALIGNMENT or not libraries[k]]
+            self._latest = addresses, callers, staged
+        return staged
+
+    def _stage(self, workspace: Workspace, position: int, address: int, stream: int) -> None:
+        low, high = self._spans[position]
+        before = -low + low % ALIGNMENT
+        workspace.slots[position] = first = workspace.room(position, before + high) + before
+        workspace.queue.copy(first + low, address + low, high - low, stream)
+
+    def _return(self, workspace: Workspace, position: int, array: Any, stream: int) -> None:
+        first, (low, high) = workspace.slots[position], self._spans[position]
+        if library := library_of(type(array)):
+            workspace.queue.copy(library.address(array) + low, first + low, high - low, stream)
+        elif array.flags.forc:
+            workspace.download(array, first, stream)
+        else:  # The gaps between its elements are not ours to write.
+            array[...] = workspace.fetch(self._program.inputs[position], first, stream)
+
+    def _compute(
+        self, workspace: Workspace, callers: _Callers, arrays: Sequence[Any], stream: int
+    ) -> list[Any]:
+        library, program = callers.library, self._program
+        outputs: list[Any] = []
+        wanted = []
+        for slot, (shape, dtype) in enumerate(self._buffers, len(arrays)):
+            if library and library.empty and len(outputs) < len(program.outputs):
+                outputs.append(library.empty(arrays[callers.leader], shape, dtype))
+                workspace.slots[slot] = library.address(outputs[-1])
+            else:
+                outputs.append(np.empty(shape, dtype))
+                workspace.slots[slot] = workspace.room(slot, outputs[-1].nbytes)
+                wanted.append((outputs[-1], workspace.slots[slot]))
+        workspace.run(stream)
+        for output, address in wanted:
+            workspace.download(output, address, stream)
+        if not (library and library.empty):
+            workspace.queue.wait(stream)
+        if len(outputs) == len(program.outputs):
+            return outputs
+        return trim_outputs(program, outputs, library.packed if library else np.ndarray.copy)
+
+
+def _host_address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def _require_apart(
+    inputs: Sequence[Input], spans: Sequence[tuple[int, int]], addresses: Sequence[int]
+) -> None:
+    ranges = [(at + low, at + high, k) for k, (at, (low, high)) in enumerate(zip(addresses, spans))]
+    reach, furthest = 0, 0
+    for start, stop, position in sorted(each for each in ranges if each[0] < each[1]):
+        if start < reach and (inputs[position].written or inputs[furthest].written):
+            pair = inputs[position], inputs[furthest]
+            written, other = pair if pair[0].written else pair[::-1]
+            raise OverlapError(
+                f"input {written.name!r} is written, and overlaps input {other.name!r}"
+            )
+        if stop > reach:
+            reach, furthest = stop, position

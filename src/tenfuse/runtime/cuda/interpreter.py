@@ -1,0 +1,160 @@
+"""Stands in for a GPU under `TRITON_INTERPRET=1`, so that kernels and plans can be tested anywhere.
+
+Kernels run in Triton's interpreter, on host memory. NumPy supplies what that lacks.
+"""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder
+
+from tenfuse.runtime.cuda.device import Work
+from tenfuse.runtime.cuda.plan import Function
+from tenfuse.runtime.program import Array
+
+_running = threading.Lock()  # The interpreter keeps its state in globals.
+
+
+class Interpreter:
+    """Both the device and its queues. Work is done at once, so streams mean nothing."""
+
+    def __init__(self) -> None:
+        self._memory: list[Array] = []
+        self._recording: list[Callable[[], None]] | None = None
+
+    def queue(self) -> "Interpreter":
+        return Interpreter()
+
+    def load(self, function: Function, code: bytes) -> tuple[Any, list[Any]]:
+        namespace = {"tl": tl, "jit": InterpretedFunction, **_STAND_INS}
+        exec(compile(code, f"<interpreted {function.name}>", "exec"), namespace)
+        return namespace[function.name], [tl.str_to_ty(name, None) for name in function.parameters]
+
+    def allocate(self, nbytes: int) -> int:
+        # As on a GPU, new memory holds garbage.
+        self._memory.append(np.full(nbytes + 16, 0xFF, np.uint8))
+        return self._memory[-1].ctypes.data
+
+    def keep(self, source: int, nbytes: int) -> int:
+        address = self.allocate(nbytes)
+        self.copy(address, source, nbytes, 0)
+        return address
+
+    def begin(self, stream: int | None) -> int:
+        return 0
+
+    def end(self, stream: int) -> None:
+        pass
+
+    def wait(self, stream: int) -> None:
+        pass
+
+    def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def launcher(self, kernel: tuple[Any, list[Any]], blocks: int, arguments: list[int]) -> Work:
+        function, types = kernel
+        slots = [ctypes.c_int64.from_address(address) for address in arguments]
+
+        def run(values: list[Any]) -> None:
+            with _running, np.errstate(all="ignore"):
+                function[(blocks,)](*values)
+
+        def launch(stream: int) -> None:
+            values = [
+                _tensor(np.array(slot.value, np.uint64 if type_.is_ptr() else np.int64), type_)
+                for slot, type_ in zip(slots, types)
+            ]
+            if self._recording is None:
+                run(values)
+            else:
+                self._recording.append(partial(run, values))
+
+        return launch
+
+    def recorded(self, work: Work) -> Work:
+        launches = self._recording = []
+        work(0)
+        self._recording = None
+
+        def replay(stream: int) -> None:
+            for launch in launches:
+                launch()
+
+        return replay
+
+
+def _tensor(data: Array, element: Any) -> Any:
+    type_ = tl.block_type(element, list(data.shape)) if data.shape else element
+    return tl.tensor(TensorHandle(np.atleast_1d(data), element), type_)
+
+
+def _data(tensor: Any) -> Array:
+    data: Array = tensor.handle.data.reshape([int(extent) for extent in tensor.shape])
+    return data
+
+
+def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_tensors(*operands: Any) -> Any:
+        arrays = [_data(operand) for operand in operands]
+        return _tensor(np.asarray(function(*arrays), arrays[0].dtype), operands[0].dtype)
+
+    return on_tensors
+
+
+def _scan(tile: Any, axis: int, combine: Any) -> Any:
+    """The interpreter's own calls `combine` once for each element, which takes too long."""
+    data, reach = np.moveaxis(_data(tile), axis, 0).copy(), 1
+    while reach < len(data):
+        for_first = _tensor(np.resize(data[:-reach], data.shape), tile.dtype)
+        for_second = _tensor(np.resize(data[reach:], data.shape), tile.dtype)
+        data[reach:] = _data(combine.fn(for_first, for_second))[:-reach]
+        reach *= 2
+    return _tensor(np.moveaxis(data, 0, axis).copy(), tile.dtype)
+
+
+def _reduce(tile: Any, axis: int, combine: Any) -> Any:
+    while (data := _data(tile)).shape[axis] > 1:
+        tile = combine.fn(*(_tensor(half.copy(), tile.dtype) for half in np.split(data, 2, axis)))
+    return _tensor(data.squeeze(axis), tile.dtype)
+
+
+def _dot(left: Any, right: Any, total: Any, **options: Any) -> Any:
+    """The interpreter's own takes the bits of a bfloat16 for an integer."""
+    sums = _data(total)
+    a, b = (
+        (_data(t).view(ml_dtypes.bfloat16) if t.dtype.is_bf16() else _data(t)).astype(sums.dtype)
+        for t in (left, right)
+    )
+    return _tensor(sums + a @ b, total.dtype)
+
+
+def _splat(type_: Any, scalar: Any) -> Any:
+    """The interpreter's own gives the result of a comparison the dtype of its operands."""
+    return TensorHandle(np.full(type_.shape, scalar.data.flat[0], scalar.data.dtype), scalar.dtype)
+
+
+interpreter_builder.create_splat = _splat
+
+_SAME_NAMES = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan sinh cosh tanh
+    asinh acosh atanh atan2 hypot pow fmod copysign floor ceil trunc rint"""
+_LIBDEVICE = {
+    **{name: getattr(np, name) for name in _SAME_NAMES.split()},
+    **{name: np.vectorize(getattr(math, name), [float]) for name in ("erf", "erfc")},
+    "sqrt_rn": np.sqrt,
+    "div_rn": np.divide,
+}
+_STAND_INS = {
+    "libdevice": SimpleNamespace(**{name: _lifted(rule) for name, rule in _LIBDEVICE.items()}),
+    "associative_scan": _scan,
+    "reduce": _reduce,
+    "dot": _dot,
+}

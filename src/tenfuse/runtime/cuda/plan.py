@@ -1,0 +1,136 @@
+"""The launch plan, which is `Program.support` as JSON. `Program.code` holds the kernels.
+
+Every argument of a kernel is a 64-bit *slot*. The slots hold the addresses of the inputs, the
+output buffers and the constants, in that order, and then one value for each of `Plan.offsets`.
+Kernels tell the host what to do next through the *control block*, an array of int64 words.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, get_args
+
+NEEDS_EXTRA = 'device="cuda" needs the gpu extra: pip install "tenfuse[gpu]"'
+
+# The target whose kernels are Triton source, for Triton's interpreter, rather than cubins.
+INTERPRETER = "interpreter"
+
+# Words of the control block.
+STATUS = 0  # One more than the number of the check that failed. Once set, kernels do nothing.
+DECISION = 1  # Whether to take a branch, or another trip.
+START, STOP = 2, 3  # Of a loop.
+DETAILS = 4  # The first of eight, for the failed check's message.
+FIRST_FREE_WORD = 12
+
+# Triton appends these parameters to every kernel. They are null, since ours ask for no scratch.
+SCRATCH_POINTERS = 2
+
+
+@dataclass(frozen=True)
+class Function:
+    """The kernel at `Program.code[start:stop]`. `parameters` are Triton's names of their types."""
+
+    name: str
+    start: int
+    stop: int
+    parameters: list[str]
+    threads: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    function: int
+    blocks: int
+    slots: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """Counts in the slot `counter`: from 0 to `trips`, or with None from `START` to `STOP`.
+
+    A `tested` loop looks at `DECISION` before each trip.
+    """
+
+    counter: int
+    trips: int | None
+    tested: bool
+    body: list[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class Choose:
+    then: list[Step]
+    otherwise: list[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """Two slots swap their values for the rest of the run."""
+
+    slots: list[int]
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array, whose offset in bytes from `slot` is in `word` and whose extents follow that."""
+
+    slot: int
+    word: int
+    strides: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class CallHost:
+    number: int
+    operands: list[Place]
+    results: list[Place | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """Steps worth recording as a CUDA graph. What they do depends on `slots` alone."""
+
+    slots: list[int]
+    body: list[Step]
+
+
+Step: TypeAlias = Launch | Repeat | Choose | Exchange | CallHost | Replay
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`offsets` are bytes into the arena: the control block's first, and 0 for a loop's counter."""
+
+    functions: list[Function]
+    steps: list[Step]
+    offsets: list[int]
+    control_words: int
+
+    def to_json(self) -> bytes:
+        return json.dumps(self, default=lambda part: {type(part).__name__: vars(part)}).encode()
+
+    @staticmethod
+    def from_json(text: bytes) -> Plan:
+        plan: Plan = json.loads(text, object_hook=_decoded)
+        return plan
+
+
+_RECORDS = {record.__name__: record for record in (Plan, Function, Place, *get_args(Step))}
+
+
+def _decoded(fields: dict[str, Any]) -> Any:
+    name = next(iter(fields))
+    return _RECORDS[name](**fields[name]) if name in _RECORDS else fields
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, each followed by those inside it."""
+    for step in steps:
+        yield step
+        if isinstance(step, Choose):
+            yield from walk([*step.then, *step.otherwise])
+        elif isinstance(step, Repeat | Replay):
+            yield from walk(step.body)

@@ -1,0 +1,198 @@
+"""Follows a launch plan."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tenfuse.runtime.cuda.device import Device, Work
+from tenfuse.runtime.cuda.plan import (
+    DECISION,
+    DETAILS,
+    SCRATCH_POINTERS,
+    START,
+    STATUS,
+    STOP,
+    CallHost,
+    Choose,
+    Exchange,
+    Launch,
+    Place,
+    Plan,
+    Repeat,
+    Replay,
+    Step,
+    walk,
+)
+from tenfuse.runtime.failures import Checks
+from tenfuse.runtime.host import HostFunction, call_host
+from tenfuse.runtime.outputs import output_buffers
+from tenfuse.runtime.program import Array, HostArray, Input, Program
+
+_MOST_RECORDINGS = 8  # Of one stretch of the plan, each for other addresses.
+
+
+class Loaded:
+    """What the runs of a program on one device share."""
+
+    def __init__(
+        self,
+        device: Device,
+        program: Program,
+        plan: Plan,
+        functions: Sequence[HostFunction],
+        checks: Checks,
+    ) -> None:
+        self.device, self.program, self.plan = device, program, plan
+        self.functions, self.checks = functions, checks
+        self.kernels = [device.load(f, program.code[f.start : f.stop]) for f in plan.functions]
+        packed = [np.ascontiguousarray(constant) for constant in program.constants]
+        self.constants = [device.keep(array.ctypes.data, array.nbytes) for array in packed]
+
+
+class Workspace:
+    """The arena and the slots of one run at a time."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        program, plan = loaded.program, loaded.plan
+        self._loaded, self.queue = loaded, loaded.device.queue()
+        arena = self.queue.allocate(program.shared_bytes)
+        per_run = [0] * (len(program.inputs) + len(output_buffers(program)))
+        values = [*per_run, *loaded.constants, *(arena + offset for offset in plan.offsets), 0]
+        self.slots = (ctypes.c_int64 * len(values))(*values)
+        self._initial_slots = bytes(self.slots)
+        self._control = np.zeros(plan.control_words, np.int64)
+        self._control_address = arena + plan.offsets[0]
+        self._status_is_clear = False
+        self._rooms: dict[int, int] = {}
+        self._recordings: dict[Replay, dict[tuple[int, ...], Work | None]] = {}
+        self._launchers = {s: self._launcher(s) for s in walk(plan.steps) if isinstance(s, Launch)}
+
+    def _launcher(self, launch: Launch) -> Work:
+        slots = [*launch.slots, *[len(self.slots) - 1] * SCRATCH_POINTERS]
+        arguments = [ctypes.addressof(self.slots) + 8 * slot for slot in slots]
+        return self.queue.launcher(self._loaded.kernels[launch.function], launch.blocks, arguments)
+
+    def bind(self, addresses: list[int]) -> None:
+        """Starts afresh, whatever the last run exchanged, with the inputs at `addresses`."""
+        ctypes.memmove(self.slots, self._initial_slots, len(self._initial_slots))
+        self.slots[: len(addresses)] = addresses  # type: ignore[assignment]
+
+    def room(self, slot: int, nbytes: int) -> int:
+        """Device memory for the copy of an array that belongs in `slot`."""
+        if slot not in self._rooms:
+            self._rooms[slot] = self.queue.allocate(nbytes)
+        return self._rooms[slot]
+
+    def download(self, array: Array, address: int, stream: int) -> None:
+        """Fills a contiguous array."""
+        self.queue.copy(array.ctypes.data, address, array.nbytes, stream)
+        self.queue.wait(stream)
+
+    def fetch(self, layout: Input, first: int, stream: int) -> Array:
+        """A copy of the array whose first element is at the address `first`."""
+        block, array = _blank(layout)
+        self.download(block, first + layout.span[0], stream)
+        return array
+
+    def run(self, stream: int) -> None:
+        if not self._status_is_clear:
+            self._control[STATUS] = 0
+            self.queue.copy(self._control_address, self._control.ctypes.data, 8, stream)
+        has_checks = bool(self._loaded.program.checks)
+        self._status_is_clear = not has_checks
+        self._follow(self._loaded.plan.steps, stream)
+        if has_checks:
+            self._ask(stream)
+            self._status_is_clear = True
+
+    def _ask(self, stream: int) -> list[int]:
+        """The control block, once the work so far is done. Raises the error of a failed check."""
+        self.download(self._control, self._control_address, stream)
+        words: list[int] = self._control.tolist()
+        if words[STATUS]:
+            self._loaded.checks.fail(words[STATUS] - 1, self._control[DETAILS:].tobytes())
+        return words
+
+    def _follow(self, steps: Sequence[Step], stream: int) -> None:
+        for step in steps:
+            if isinstance(step, Launch):
+                self._launchers[step](stream)
+            elif isinstance(step, Replay):
+                self._replay(step, stream)
+            elif isinstance(step, Repeat):
+                self._repeat(step, stream)
+            elif isinstance(step, Exchange):
+                a, b = step.slots
+                self.slots[a], self.slots[b] = self.slots[b], self.slots[a]
+            elif isinstance(step, Choose):
+                self._follow(step.then if self._ask(stream)[DECISION] else step.otherwise, stream)
+            else:
+                self._call_host(step, stream)
+
+    def _repeat(self, loop: Repeat, stream: int) -> None:
+        start, stop = self._ask(stream)[START : STOP + 1] if loop.trips is None else (0, loop.trips)
+        for trip in range(start, stop):
+            if loop.tested and not self._ask(stream)[DECISION]:
+                break
+            self.slots[loop.counter] = trip
+            self._follow(loop.body, stream)
+
+    def _replay(self, step: Replay, stream: int) -> None:
+        """Recording costs more than launching, so it waits for the same slots to come again."""
+        recordings = self._recordings.setdefault(step, {})
+        key = tuple([self.slots[slot] for slot in step.slots])
+        if key in recordings:
+            recordings[key] = replay = recordings.pop(key) or self._record(step, key)
+            replay(stream)
+        else:
+            if len(recordings) == _MOST_RECORDINGS:
+                del recordings[next(iter(recordings))]
+            recordings[key] = None
+            self._follow(step.body, stream)
+
+    def _record(self, step: Replay, before: tuple[int, ...]) -> Work:
+        slots = self.slots
+        graph = self.queue.recorded(partial(self._follow, step.body))
+        exchanged = [(k, slots[k]) for k, value in zip(step.slots, before) if slots[k] != value]
+
+        def replay(stream: int) -> None:
+            graph(stream)
+            for slot, value in exchanged:
+                slots[slot] = value
+
+        return replay
+
+    def _call_host(self, step: CallHost, stream: int) -> None:
+        call, words = self._loaded.program.host_calls[step.number], self._ask(stream)
+
+        def locate(place: Place, array: HostArray) -> tuple[Input, int]:
+            offset, *shape = words[place.word : place.word + 1 + array.rank]
+            layout = Input(call.label, array.dtype, tuple(shape), tuple(place.strides))
+            return layout, self.slots[place.slot] + offset
+
+        operands = [
+            self.fetch(*locate(*each), stream) for each in zip(step.operands, call.operands)
+        ]
+        for operand in operands:
+            operand.flags.writeable = False
+        results: list[Array | None] = []
+        uploads = []
+        for place, array in zip(step.results, call.results):
+            result = None
+            if place:
+                layout, address = locate(place, array)
+                block, result = _blank(layout)
+                uploads.append((address, block))
+            results.append(result)
+        call_host(call, self._loaded.functions[step.number], operands, results)
+        for address, block in uploads:
+            self.queue.copy(address, block.ctypes.data, block.nbytes, stream)
+
+
+def _blank(layout: Input) -> tuple[Array, Array]:
+    """New bytes on the host, and an array with the given layout that spans them."""
+    low, high = layout.span
+    block = np.empty(high - low, np.uint8)
+    return block, np.ndarray(layout.shape, layout.dtype, block, -low, layout.byte_strides)

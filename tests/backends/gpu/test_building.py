@@ -1,0 +1,131 @@
+"""Cubins are built with no GPU, and fit the plan that launches them."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gpu_checks import engine_for, needs_gpu, steps_of
+from graphs import Builder
+
+import tenfuse
+from tenfuse.backends.gpu import assembly
+from tenfuse.compiler import compile_graph
+from tenfuse.examples import isoneutral
+from tenfuse.ir.dtypes import BFLOAT16
+from tenfuse.ops import MatMul
+from tenfuse.runtime.cuda import plan
+
+TARGETS = pytest.mark.parametrize("target", ["sm_90", "sm_86"])
+
+
+@pytest.fixture
+def ptx(monkeypatch, tmp_path):
+    """The PTX of each kernel that the test builds, by name."""
+    texts, assemble = {}, assembly.assemble
+
+    def keeping(kernel, name, architecture):
+        compiled = assemble(kernel, name, architecture)
+        texts[name] = compiled.asm["ptx"]
+        return compiled
+
+    monkeypatch.setattr(assembly, "assemble", keeping)
+    monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
+    return texts
+
+
+def assert_launches_fit(engine, ptx):
+    program, launches = engine.program, steps_of(engine, plan.Launch)
+    functions = plan.Plan.from_json(program.support).functions
+    assert launches
+    for launch in launches:
+        function = functions[launch.function]
+        text = ptx[function.name]
+        signature = re.search(rf"\.entry {function.name}\((.*?)\)", text, re.DOTALL)[1]
+        widths = re.findall(r"\.param \.[a-z](\d+)", signature)
+        assert widths == ["64"] * (len(launch.slots) + plan.SCRATCH_POINTERS)
+        assert re.search(r"\.reqntid (\d+)", text)[1] == str(function.threads)
+        assert f".target {program.target}" in text
+        assert program.code[function.start : function.stop].startswith(b"\x7fELF")
+        assert function.shared_bytes <= 99 * 1024  # The most that sm_86 gives a block.
+
+
+@TARGETS
+def test_full_size_isoneutral_mixing(target, ptx, monkeypatch):
+    monkeypatch.setenv("TENFUSE_TARGET", target)
+    compiled = tenfuse.jit(isoneutral.isoneutral_mixing, strict=True, device="cuda")
+    assert_launches_fit(compiled.engine(*isoneutral.make_inputs((204, 204, 26))), ptx)
+
+
+@TARGETS
+def test_sizes_checks_scans_and_scatters(target, ptx):
+    def program(a, at, n):
+        a[at] = np.cumsum(a[:n]).max()
+        return a[a > 0]
+
+    engine = engine_for(program, np.zeros(20000), np.zeros(3000, int), 7, target=target)
+    assert_launches_fit(engine, ptx)
+
+
+@TARGETS
+@pytest.mark.parametrize("dtype", ["f2", BFLOAT16], ids=str)
+def test_products_of_halves_use_tensor_cores(target, dtype, ptx):
+    b = Builder()
+    graph = b.returning(b(MatMul(), *(b.parameter((2048, 2048), dtype) for _ in range(2))))
+    assert_launches_fit(compile_graph(graph, target=target), ptx)
+    instruction = "wgmma.mma_async" if target == "sm_90" else "mma.sync"
+    assert any(instruction in text for text in ptx.values())
+
+
+def test_pointwise_code_is_exact_and_moves_whole_vectors(ptx):
+    x = np.zeros(1 << 20, "f4")
+    engine_for(lambda a, b: np.sqrt(a * b + a) / b, x, x.copy(), target="sm_90")
+    (text,) = ptx.values()
+    assert all(part in text for part in ("div.rn.f32", "sqrt.rn.f32", "ld.global.v4"))
+    assert not re.search(r"\.ftz|fma\.|\.approx", text)
+
+
+@pytest.mark.parametrize("target", ["sm_70", "x86-64-v3", "sm_9x"])
+def test_a_wrong_target_is_named(target):
+    with pytest.raises(ValueError, match=f'from "sm_80" on, not {target!r}'):
+        engine_for(lambda x: -x, np.zeros(3), target=target)
+
+
+def last_error_line(script, **environment):
+    inherited = {name: text for name, text in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
+    return done.stderr.splitlines()[-1]
+
+
+CALL = "import numpy as np, tenfuse; tenfuse.jit(np.negative, device='cuda')(np.ones(3))"
+
+
+def test_no_gpu_is_one_clear_error():
+    line = last_error_line(CALL, CUDA_VISIBLE_DEVICES="")
+    assert line.endswith(
+        'EngineError: device="cuda" needs an NVIDIA GPU and its driver; found none'
+    )
+
+
+@pytest.mark.parametrize("missing", ["cuda", "triton"])
+def test_a_missing_extra_is_one_clear_error(missing):
+    line = last_error_line(f"import sys; sys.modules[{missing!r}] = None; {CALL}")
+    assert line.endswith(
+        'EngineError: device="cuda" needs the gpu extra: pip install "tenfuse[gpu]"'
+    )
+
+
+@needs_gpu
+def test_running_needs_neither_torch_nor_triton(tmp_path):
+    path = tmp_path / "program"
+    path.write_bytes(tenfuse.runtime.to_bytes(engine_for(lambda x: -x, np.zeros(2)).program))
+    script = f"""
+import sys, pathlib, numpy
+sys.modules.update(torch=None, triton=None)
+from tenfuse.runtime import Engine, from_bytes
+sys.exit(str(Engine(from_bytes(pathlib.Path({str(path)!r}).read_bytes()))(numpy.ones(2))))
+"""
+    assert last_error_line(script) == "[-1. -1.]"
