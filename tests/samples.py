@@ -247,7 +247,17 @@ _LAYOUTS = (
 def result_layout(x):
     copies = x.copy(), np.copy(x), x.astype("f4"), np.array(x, order="F"), np.zeros_like(x)
     kept = np.asarray(x), np.ascontiguousarray(x), x.astype(x.dtype, copy=False)
-    return copies, kept, -x, x + x[0], x * x.copy(), np.where(x > 0, x, 0), x.max(1), x.cumsum(1)
+    return (
+        copies,
+        kept,
+        -x,
+        x + x[0],
+        x * x.copy(),
+        np.where(x > 0, x, 0),
+        x.max(1),
+        x.cumsum(1),
+        x[[1, 0]],
+    )
 
 
 @sample(*_LAYOUTS)
@@ -263,6 +273,14 @@ def axis_moves(x):
     flipped = np.flip(x), np.flip(x, 1), np.fliplr(x), np.flipud(x), np.rot90(x), np.rot90(x, 3)
     added = np.expand_dims(x, (0, 2)), x[:1].squeeze(), np.atleast_3d(x[0]), np.atleast_2d(x[0, 0])
     return moved, flipped, added, np.rollaxis(x, 2), np.shape(x), np.size(x, 1)
+
+
+@sample((normal(2, 3),))
+def constants_as_settings(x):
+    order, counts = np.array([1, 0]), np.array([2, 0, 1])
+    moved = x.transpose(order), x.max(axis=np.int64(1)), np.repeat(x, counts, 1)
+    order[0] = 0
+    return moved, x[order[0]]
 
 
 @sample((normal(4, 5),))
@@ -371,7 +389,13 @@ def data_dependent_sizes(x):
 
 @sample((normal(9), integers(9)))
 def sizes_from_data(x, n):
-    return np.zeros((x > 0).sum()), np.ones(n[0] % 4 + 1), np.histogram(x[x > 0], 2), x[n % 9]
+    return (
+        np.array_split(x[x > 0], 2),
+        np.zeros((x > 0).sum()),
+        np.ones(n[0] % 4 + 1),
+        np.histogram(x[x > 0], 2),
+        x[n % 9],
+    )
 
 
 @sample((normal(5), integers(40, low=-5, high=5), integers(40, dtype="i2")))
@@ -531,6 +555,13 @@ def nan_forms(x):
     return totals, np.nanmean(x, 0), np.nanvar(x, 0), np.nanstd(x, 1, ddof=1), np.nanargmax(x, 1)
 
 
+@sample((normal(3, 4), integers(2)), (np.full((3, 4), -np.inf), integers(2)), exact=False)
+def running_totals_and_data_sizes(x, n):
+    running = np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(x[0])
+    from_data = np.arange(n[0] % 5), x.diagonal(n[1] % 3), x[np.diag_indices_from(x[:, :3])]
+    return running, from_data, np.logaddexp.reduce(x, 1), np.matvec(x, x[0]), np.vecmat(x[0], x.T)
+
+
 @sample((normal(3, 0),), exact=False)
 def empty_reductions(x):
     return x.sum(1), x.prod(), x.max(0), x.all(1), x.mean(1), x.cumsum(1), x @ x.T, x.max(initial=2)
@@ -607,6 +638,42 @@ def geometry(x):
 def signals(x):
     pieces = np.piecewise(x, [x < 0, x > 0.5], [lambda t: -t, 2, lambda t: t * t])
     return pieces, np.unwrap(x * 9), np.vander(x, 4), np.fft.fftshift(x), np.fft.ifftshift(x)
+
+
+# Sorting.
+
+_UNSORTED = (
+    (normal(4, 7),),
+    (fortran(with_nan(normal(4, 7, dtype="f4"))),),
+    (integers(4, 7, low=-3, high=3, dtype="i2"),),
+)
+
+
+@sample(*_UNSORTED, (mask(4, 7),), (normal(4, 0),), (normal(4, 7, dtype="f2"),))
+def sorts(x):
+    places = np.argsort(x, kind="stable"), x.argsort(0, stable=True), np.lexsort((x[0], x[1] > 0))
+    copies = np.sort(x), np.sort(x, 0), np.sort(x, None), np.sort(x[x > 0])
+    x[1:].sort()
+    return places, copies
+
+
+@sample(*_UNSORTED, (normal(4, 0),), (mask(4, 7),))
+def medians(x):
+    kept = np.median(x, 1, keepdims=True)
+    return np.median(x), np.median(x, 0), kept, np.nanmedian(x, 1), np.median(x[x > 0])
+
+
+@sample(*((*makers, 0.3) for makers in _UNSORTED), exact=False)
+def quantiles(x, q):
+    methods = [np.quantile(x, q, 1, method=m) for m in ("lower", "higher", "nearest", "midpoint")]
+    several = np.percentile(x, [0, 25, 100], 1).copy(), np.quantile(x, [[q]], keepdims=True)
+    single = np.quantile(x, q), np.percentile(x, 90, 0), np.quantile(x, 1), np.nanquantile(x, q, 1)
+    return methods, several, single, np.nanpercentile(x, [10, 50]), np.quantile(x[x > 0], q)
+
+
+@sample(*_UNSORTED, (normal(4, 0),))
+def uniques(x):
+    return np.unique(x), np.unique(x, True, True, True), np.unique(x[x > 0]), np.union1d(x, [1, 9])
 
 
 # Searching and counting.
@@ -686,6 +753,7 @@ failure("einsum", lambda a: np.einsum("ij,jk", a, a), normal(2, 3))
 failure("concatenate", lambda a: np.concatenate([a, a.T]), normal(2, 3))
 failure("stack", lambda a: np.stack([a, a[1:]]), normal(3))
 failure("negative-size", lambda n: np.zeros(n), -1)
+failure("quantile", lambda x, q: np.quantile(x, q), normal(3), 1.5)
 failure("negative-bin", lambda n: np.bincount(n), integers(9))
 failure("truth-of-many", lambda x: bool(x), normal(2))
 failure("float-by-zero", lambda a, b: a / b, 1.0, 0.0)

@@ -18,6 +18,7 @@ from tenfuse.decompositions import (  # noqa: F401
     searching,
     selection,
     shapes,
+    sorting,
     statistics,
 )
 from tenfuse.decompositions.registry import (

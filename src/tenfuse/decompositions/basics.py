@@ -79,9 +79,7 @@ def _constant(array: Any) -> Value:
 
 def known(x: FakeArray) -> Any:
     """The contents of a 0-d constant, as a Python number; else None."""
-    if x.ndim or not (node := x.value.node) or not isinstance(node.op, Constant):
-        return None
-    return node.op.array.item()
+    return None if x.ndim or x.contents is None else x.contents.item()
 
 
 def primitive(op: Primitive, *operands: Fake) -> Array:

@@ -23,10 +23,10 @@ from tenfuse.decompositions.basics import (
     scalar_if_0d,
 )
 from tenfuse.decompositions.extents import (
+    any_size,
     as_extent,
     as_shape,
     is_integer,
-    static_size,
     stretch,
 )
 from tenfuse.decompositions.registry import register_decomposition
@@ -256,11 +256,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 
 
 def _integer_range(*limits: Any) -> Array:
-    start, stop, step = map(static_size, limits)
+    start, stop, step = map(any_size, limits)
     if step == 0:
         raise ZeroDivisionError("division by zero")
-    if start is None or stop is None or step is None:
-        raise UnsupportedError("numpy.arange with limits from data, whose length has no limit")
     if not (provably_le(1, step) or provably_le(step, -1)):
         raise UnsupportedError("numpy.arange with a step whose sign is known only at run time")
     sign = 1 if provably_le(1, step) else -1

@@ -61,6 +61,12 @@ def bind(x: Any, low: Size, high: Size) -> Size:
     return low if low == high else trace.once((Bind, value, low, high), make)
 
 
+def any_size(x: Any) -> Size:
+    """An integer as a size, in whatever range its making shows."""
+    size = static_size(x)
+    return bind(x, *map(int, bounds(cast(x, INT64)))) if size is None else size
+
+
 def as_size(x: Any, low: Size, high: Size) -> Size:
     """An integer as a size, with a check that it lies from `low` to `high`."""
     size = static_size(x)
@@ -79,11 +85,9 @@ def clamped_size(x: Any, low: int, high: int) -> Size:
 
 def as_extent(x: Any) -> Size:
     """An integer as the length of a new axis."""
-    size = static_size(x)
-    low, high = bounds(as_array(x)) if size is None else interval(size)
-    if not isinstance(size, int) and high > _LARGEST_EXTENT:
+    size = any_size(x)
+    if not isinstance(size, int) and interval(size)[1] > _LARGEST_EXTENT:
         raise UnsupportedError("an array whose size is known only at run time and has no limit")
-    size = bind(x, int(low), int(high)) if size is None else size
     require(number(size) >= 0, ValueError, "negative dimensions are not allowed")
     return maximum(size, 0)
 

@@ -94,7 +94,7 @@ def getitem(x: Array, key: Any) -> Array:
         return _select(x, entries).read()
     view = sliced(x, _without_ellipsis(x, entries))
     if is_element:
-        return scalar_if_0d(view)
+        return scalar_if_0d(view if view.contents is None else as_array(view.contents[()]))
     # A 0-d array picks like an integer but, being an array, gives a copy.
     return view.copy() if any(type(entry) is FakeArray for entry in entries) else view
 

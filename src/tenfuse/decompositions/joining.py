@@ -243,10 +243,11 @@ def tile(A: Array, reps: Any) -> Array:
 @register_decomposition(np.repeat)
 def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     a, axis = _flat_or_along(a, axis)
-    if np.ndim(repeats) and not holds_fakes(repeats):
-        return a.take(np.arange(a.shape[axis]).repeat(repeats).tolist(), axis)
-    if np.ndim(repeats):
-        raise UnsupportedError("numpy.repeat with counts from data, whose sum has no limit")
+    if as_array(repeats).ndim:
+        counts = as_array(repeats).contents if holds_fakes(repeats) else repeats
+        if counts is None:
+            raise UnsupportedError("numpy.repeat with counts from data, whose sum has no limit")
+        return a.take(np.arange(a.shape[axis]).repeat(counts).tolist(), axis)
     count = as_extent(repeats)
     return _remapped(a, axis, a.extents[axis] * count, lambda i: i // maximum(count, 1)).copy()
 

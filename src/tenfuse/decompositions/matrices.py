@@ -46,6 +46,13 @@ def diag_indices(n: Any, ndim: int = 2) -> tuple[Array, ...]:
     return (arange(n),) * ndim
 
 
+@register_decomposition(np.diag_indices_from)
+def diag_indices_from(arr: Array) -> tuple[Array, ...]:
+    if arr.ndim < 2 or len(set(arr.extents)) > 1:
+        raise ValueError("All dimensions of input must be of equal length")
+    return diag_indices(arr.shape[0], arr.ndim)
+
+
 @register_decomposition(np.diag)
 def diag(v: Array, k: Any = 0) -> Array:
     v = as_array(v)

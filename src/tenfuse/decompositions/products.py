@@ -83,6 +83,16 @@ def _sum_of_products(a: Array, b: Array) -> Array:
 register_decomposition(np.vecdot)(lambda a, b: _sum_of_products(a.conj(), b))
 
 
+@register_decomposition("numpy.matvec")
+def matvec(matrix: Array, vector: Array) -> Array:
+    if matrix.ndim < 2:
+        raise ValueError("matvec: an operand does not have enough dimensions")
+    return _sum_of_products(matrix, np.expand_dims(vector, -2))
+
+
+register_decomposition("numpy.vecmat")(lambda vector, matrix: matvec(matrix.mT, vector.conj()))
+
+
 def _promoted(*operands: Any) -> list[Array]:
     arrays = list(map(as_array, operands))
     dtype = as_dtype(np.result_type(*(x.dtype for x in arrays)))

@@ -56,7 +56,7 @@ def _combined(op: Reduce | Scan, x: FakeArray) -> Array:
     return partwise(partial(primitive, op))(x) if x.dtype.kind == "c" else primitive(op, x)
 
 
-def with_kept_axes(result: FakeArray, a: FakeArray, axes: tuple[int, ...]) -> Array:
+def _with_kept_axes(result: FakeArray, a: FakeArray, axes: tuple[int, ...]) -> Array:
     return reshaped(result, tuple(1 if n in axes else m for n, m in enumerate(a.extents)))
 
 
@@ -87,7 +87,7 @@ def reduce(
     kept = [n for n in range(a.ndim) if n not in axes]
     order = [kept.index(n) for n in result_order([a], a.ndim) or kept if n in kept]
     result = laid_out(cast(result, dtype), order)
-    return deliver(with_kept_axes(result, a, axes) if keepdims else result, out)
+    return deliver(_with_kept_axes(result, a, axes) if keepdims else result, out)
 
 
 def _reduced(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], mask: Array) -> Array:
@@ -95,6 +95,12 @@ def _reduced(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], mask: Array) -> A
         counted = ~np.isnan(x) if mask is None else mask & ~np.isnan(x)
         extreme = _reduced(np.maximum if ufunc is np.fmax else np.minimum, x, axes, counted)
         return np.where(counted.any(axes), extreme, math.nan) if is_inexact(x.dtype) else extreme
+    if ufunc is np.logaddexp:
+        x = x if mask is None else np.where(mask, x, -math.inf)
+        peak = x.max(axes, keepdims=True, initial=-math.inf)
+        peak = np.where(np.isfinite(peak), peak, 0)
+        with np.errstate(all="ignore"):
+            return np.log(np.exp(x - peak).sum(axes)) + peak.squeeze(axes)
     combine = _combiner(ufunc, x.dtype, "reduce")
     if mask is not None:
         if mask.dtype != BOOL:
@@ -133,16 +139,37 @@ def _running(
     return accumulate(ufunc, a.ravel() if axis is None or not a.ndim else a, axis or 0, dtype, out)
 
 
-def without_nan(a: Array, replacement: float) -> Array:
+def _cumulative(
+    ufunc: np.ufunc,
+    x: Array,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Array:
+    x = np.atleast_1d(as_array(x))
+    if axis is None and x.ndim > 1:
+        raise ValueError("For arrays which have more than one dimension axis argument is required.")
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    if include_initial:
+        widths = [(int(n == axis), 0) for n in range(x.ndim)]
+        x = np.pad(x, widths, constant_values=ufunc.identity)
+    return accumulate(ufunc, x, axis, dtype, out)
+
+
+def _without_nan(a: Array, replacement: float) -> Array:
     a = as_array(a)
     return np.where(np.isnan(a), replacement, a) if is_inexact(a.dtype) else a
 
 
 def _skipping_nan(function: Any, ufunc: Any, a: Array, *args: Any, **keywords: Any) -> Array:
-    return function(ufunc, without_nan(a, ufunc.identity), *args, **keywords)
+    return function(ufunc, _without_nan(a, ufunc.identity), *args, **keywords)
 
 
 for _ufunc, _name in ((np.add, "sum"), (np.multiply, "prod")):
+    register_decomposition(f"numpy.cumulative_{_name}")(partial(_cumulative, _ufunc))
     for _form, _prefix in ((_total, ""), (_running, "cum")):
         register_decomposition(f"numpy.{_prefix}{_name}")(partial(_form, _ufunc))
         register_decomposition(f"numpy.nan{_prefix}{_name}")(partial(_skipping_nan, _form, _ufunc))
@@ -195,7 +222,7 @@ def _position_skipping_nan(name: str, a: Array, axis: Any = None, **keywords: An
     if is_inexact(a.dtype):
         require(~np.isnan(a).all(axis), ValueError, "All-NaN slice encountered")
     worst = -math.inf if name == "max" else math.inf
-    return _position_of(name, without_nan(a, worst), axis, **keywords)
+    return _position_of(name, _without_nan(a, worst), axis, **keywords)
 
 
 for _name in ("max", "min"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -20,7 +21,7 @@ from tenfuse.ir.dtypes import DType, part_dtype
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, product
-from tenfuse.ops import Elementwise
+from tenfuse.ops import Constant, Elementwise
 
 # Methods that take the same arguments as the NumPy function of their name.
 _SAME_AS_FUNCTION = frozenset(
@@ -59,6 +60,17 @@ class FakeArray(Fake):
     def value(self) -> Value:
         whole = self.storage.read(self.window)
         return emit(Elementwise(self.part), whole) if self.part else whole
+
+    @property
+    def contents(self) -> Any:
+        """The real array or scalar, if this is a whole constant or one element of it; else None."""
+        node, index = self.storage.value.node, self.window.index
+        if self.part or not node or not isinstance(node.op, Constant):
+            return None
+        if self.window.is_identity(node.op.type.shape):
+            return node.op.array
+        fixed = tuple(position for position in index if isinstance(position, int))
+        return node.op.array[fixed] if not self.ndim and fixed == index else None
 
     def view_through(self, view: IndexMap) -> FakeArray:
         return FakeArray(self.storage, _compose(self.window, view), self.writeable, self.part)
@@ -214,6 +226,10 @@ class FakeArray(Fake):
 
     def __setitem__(self, key: Any, values: Any) -> None:
         call_named("operator.setitem", self, key, values)
+
+    def __index__(self) -> int:
+        contents = self.contents
+        return super().__index__() if contents is None else operator.index(contents)
 
     def __len__(self) -> int:
         if not self.ndim:

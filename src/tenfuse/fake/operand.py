@@ -66,6 +66,9 @@ class Fake:
     ) -> Any:
         return call(function, *args, **keywords)
 
+    def __index__(self) -> int:
+        return _refused("a Python index or count")()
+
     __add__, __radd__ = _arithmetic("operator.add")
     __sub__, __rsub__ = _arithmetic("operator.sub")
     __mul__, __rmul__ = _arithmetic("operator.mul")
@@ -96,7 +99,6 @@ class Fake:
     __int__ = __trunc__ = _refused("int()")
     __float__ = _refused("float()")
     __complex__ = _refused("complex()")
-    __index__ = _refused("a Python index or count")
     __hash__ = _refused("hashing")
     __array__ = _refused("conversion to a real array")
     __str__ = __format__ = _refused("formatting")

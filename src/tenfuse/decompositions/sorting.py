@@ -1,0 +1,223 @@
+"""Sorting, and what is read off sorted data. Every sort is stable, whatever `kind` asks for."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfuse.decompositions.basics import (
+    Array,
+    as_array,
+    cast,
+    check,
+    deliver,
+    full,
+    iota,
+    is_inexact,
+    laid_out,
+    memory_order,
+    primitive,
+    python_type,
+    reshaped,
+    widened,
+)
+from tenfuse.decompositions.extents import as_axes, require, stretch_all
+from tenfuse.decompositions.indexing import scatter
+from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.searching import picked
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.dispatch import call
+from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import product
+from tenfuse.ops import ArgSort, Gather
+
+
+def _in_each_row(rows: Array, places: Array) -> Array:
+    """`take_along_axis` on the last axis, for places that are known to be in range."""
+    outer = (iota(places.extents, i) for i in index_of(places.extents)[:-1])
+    return primitive(Gather(), rows, *outer, places)
+
+
+def _order_by(keys: list[Array]) -> Array:
+    """The places that sort along the last axis, by the last key first."""
+    order = None
+    for key in keys:
+        if key.dtype.kind == "c":
+            raise UnsupportedError("sorting complex numbers is not supported")
+        key = cast(key, np.dtype(np.uint8)) if key.dtype == BOOL else widened(key)
+        step = primitive(ArgSort(), key if order is None else _in_each_row(key, order))
+        order = step if order is None else _in_each_row(order, step)
+    return order
+
+
+def _sorted_rows(rows: Array) -> Array:
+    return _in_each_row(rows, _order_by([rows]))
+
+
+def _require_known(kind: str | None, stable: bool | None) -> None:
+    if kind is not None and (stable is not None or kind[:1].lower() not in tuple("qmhs")):
+        raise ValueError(
+            "the sort kind must be 'quick', 'heap' or 'stable', if `stable` is not given"
+        )
+
+
+@register_decomposition(np.argsort)
+def argsort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    _require_known(kind, stable)
+    a = as_array(a)
+    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
+    return np.moveaxis(_order_by([np.moveaxis(a, axis, -1)]), -1, axis).copy()
+
+
+@register_decomposition(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Array:
+    rows = [np.moveaxis(as_array(key), axis, -1) for key in keys]
+    if len({row.extents for row in rows}) != 1:
+        raise ValueError("all keys need to be the same shape")
+    return np.moveaxis(_order_by(rows), -1, axis).copy()
+
+
+@register_decomposition(np.sort)
+def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    _require_known(kind, stable)
+    a, axis = (as_array(a).ravel(), 0) if axis is None else (as_array(a), axis)
+    result: Array = np.moveaxis(_sorted_rows(np.moveaxis(a, axis, -1)), -1, axis)
+    return laid_out(result, memory_order(a))
+
+
+@register_decomposition("numpy.ndarray.sort")
+def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a.assign(sort(a, normalize_axis_index(axis, a.ndim), kind, stable=stable))
+
+
+class _Ranked:
+    """The elements along some axes in rising order, as rows. NaN comes last."""
+
+    def __init__(self, a: Array, axis: Any, keepdims: bool, skips_nan: bool) -> None:
+        axes = as_axes(axis, a.ndim)
+        kept = [n for n in range(a.ndim) if n not in axes]
+        outer, length = tuple(a.extents[n] for n in kept), product(a.extents[n] for n in axes)
+        rows = reshaped(a.permuted([*kept, *axes]), (*outer, length))
+        self.shape = (
+            tuple(1 if n in axes else m for n, m in enumerate(a.extents)) if keepdims else outer
+        )
+        self.count = (~np.isnan(rows)).sum(-1, keepdims=True) if skips_nan else rows.shape[-1]
+        self.undefined = (self.count == 0) | (
+            not skips_nan and np.isnan(rows).any(-1, keepdims=True)
+        )
+        self.rows = _sorted_rows(rows)
+        if (rows.shape[-1] > 0) is not True:  # Even an empty row needs something to read.
+            self.rows = np.pad(self.rows, [(0, 0)] * len(outer) + [(0, 1)])
+
+    def at(self, ranks: Any) -> Array:
+        """For each row, the elements of the given ranks, which are clamped."""
+        places = np.maximum(np.minimum(cast(ranks, INT64), self.count - 1), 0)
+        return _in_each_row(self.rows, stretch_all([self.rows[..., :1], places])[1])
+
+    def finished(self, values: Array, leading: Any = ()) -> Array:
+        """A result with a column for each element of the shape `leading`, as NumPy returns it."""
+        if is_inexact(values.dtype):
+            values = np.where(self.undefined, math.nan, values)
+        return reshaped(np.moveaxis(values, -1, 0), (*leading, *self.shape)).copy()
+
+
+def _median(
+    skips_nan: bool,
+    a: Array,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,  # This allows the input to change, but does not ask for it.
+    keepdims: bool = False,
+) -> Array:
+    a = as_array(a)
+    a = a if is_inexact(a.dtype) else cast(a, FLOAT64)
+    ranked = _Ranked(a, axis, keepdims, skips_nan)
+    low, high = (widened(ranked.at((ranked.count - shift) // 2)) for shift in (1, 0))
+    middle = np.where(ranked.count % 2 == 1, low, (low + high) / 2)
+    return deliver(ranked.finished(cast(middle, a.dtype)), out)
+
+
+_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+
+
+def _quantile(
+    whole: int,
+    skips_nan: bool,
+    a: Array,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Array:
+    """`whole` is the `q` of the greatest element: 1 for quantiles, and 100 for percentiles."""
+    a, is_weak = as_array(a), python_type(q) is not None
+    if method not in ("linear", "midpoint", *_ROUNDINGS) or a.dtype == BOOL:
+        raise UnsupportedError(f"quantiles of {a.dtype} by the method {method!r} are not supported")
+    q = as_array(q if whole == 1 else q / whole if is_weak else as_array(q) / whole)
+    if not is_inexact(q.dtype) and method == "linear":
+        method = "lower"  # The ranks are whole, and NumPy keeps the dtype.
+    kind = "Quantiles" if whole == 1 else "Percentiles"
+    check((q >= 0) & (q <= 1), ValueError, f"{kind} must be in the range [0, {whole}]")
+    ranked = _Ranked(a, axis, keepdims, skips_nan)
+    if not skips_nan:
+        require(ranked.count > 0, IndexError, "index -1 is out of bounds for axis 0 with size 0")
+    ranks = q.ravel() * cast(ranked.count - 1, q.dtype)
+    if method in _ROUNDINGS:
+        return deliver(ranked.finished(ranked.at(_ROUNDINGS[method](ranks)), q.extents), out)
+    below = np.floor(ranks)
+    share = ranks - below if method == "linear" else np.where(ranks == below, 0, cast(0.5, q.dtype))
+    low, high = ranked.at(below), ranked.at(below + 1)
+    dtype = np.result_type(a.dtype, 1.0 if is_weak else share.dtype)
+    gap = high - low
+    # Each half starts from its nearer end, so that both ends are exact.
+    values = np.where(
+        share < 0.5, low + gap * cast(share, dtype), high - gap * cast(1 - share, dtype)
+    )
+    return deliver(ranked.finished(values, q.extents), out)
+
+
+for _prefix, _skips_nan in (("numpy.", False), ("numpy.nan", True)):
+    register_decomposition(f"{_prefix}median")(partial(_median, _skips_nan))
+    register_decomposition(f"{_prefix}quantile")(partial(_quantile, 1, _skips_nan))
+    register_decomposition(f"{_prefix}percentile")(partial(_quantile, 100, _skips_nan))
+
+
+@register_decomposition(np.unique)
+def unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    a = as_array(ar)
+    if axis is not None and (a.ndim != 1 or normalize_axis_index(axis, 1)):
+        raise UnsupportedError("numpy.unique along an axis is not supported")
+    flat = a.ravel()
+    order = _order_by([flat])
+    values = picked(flat, order)
+    is_first = full(flat.extents, True)
+    is_first[1:] = values[1:] != values[:-1]
+    if equal_nan and is_inexact(a.dtype):
+        is_first[1:] &= ~np.isnan(values[:-1])
+    starts: Array = np.flatnonzero(is_first)
+    results = [picked(values, starts)]
+    if return_index:
+        results.append(picked(order, starts))
+    if return_inverse:
+        groups = full(flat.extents, 0)
+        scatter(groups, is_first.cumsum() - 1, [order])
+        results.append(reshaped(groups, a.extents))
+    if return_counts:
+        results.append(np.diff(starts, append=flat.size))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+register_decomposition(np.union1d)(lambda a, b: unique(call(np.concatenate, (a, b), axis=None)))
