@@ -85,21 +85,25 @@ class Recording:
         region = capture.ledger.region()
         region.parameters = [Value(value.type, name=value.name) for value in self.arguments]
         self._journal = capture.ledger.open([temporary("arguments", others)])
+        capture.aliases.settle()
+        links = capture.aliases.links
+        capture.aliases.links = list(links)
         try:
             with capture.inside(region):
                 result = function(refilled(chosen, region.parameters), _copied(others))
                 self.result = opened(result)
                 region.results = values_in(self.result)
                 self.count = len(region.results)
-                private = set(_storages(others))
+                private = set(map(Memory, _storages(others)))
                 changes = self._journal.changes().items()
                 self._changes = {
-                    place: new for place, new in changes if place.holder not in private
+                    place: new for place, new in changes if place not in private
                 }
                 region.results += [self._contents(leaf) for leaf in self._escaping()]
         finally:
             self._journal.roll_back()
             capture.ledger.journals.remove(self._journal)
+            capture.aliases.links = links
             capture.aliases.written.clear()
         self._own = {*region.parameters, *(v for node in region.walk() for v in node.outputs)}
         self.graph = tidy(region, keep_rules=True)
