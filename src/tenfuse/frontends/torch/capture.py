@@ -92,12 +92,13 @@ def capture(
     before = GlobalStateGuard()
     with ExitStack() as undo:
         # A capture that stops half-way must not leave the graph's modes switched on.
-        undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        undo.enter_context(torch._C._PreserveDispatchKeyGuard())
         depth = _functorch.get_dynamic_layer_stack_depth()
         undo.callback(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, depth)
-        captured = _Capture(module, inputs, fixed).run(regions)
-    if not before.check():
-        raise UnsupportedError(f"the graph changes PyTorch's settings: {before.reason()}")
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            captured = _Capture(module, inputs, fixed).run(regions)
+        if not before.check():
+            raise UnsupportedError(f"the graph changes PyTorch's settings: {before.reason()}")
     return captured
 
 
@@ -124,9 +125,7 @@ class _Capture:
                 places = mapped(self._place, given)
                 results = self._interpret()
             if mapped(self._place, given) != places:
-                raise UnsupportedError(
-                    "the graph changes the shape, strides or storage of an input"
-                )
+                raise UnsupportedError("the graph changes the layout or storage of an input")
             outputs = Outputs(results, given, self.memory)
         graph, written = self.trace.graph, []
         graph.results = outputs.values
