@@ -67,8 +67,11 @@ class Aliases:
         yield Target(array.storage, window, array.writeable), True, None
         for copy, target, flag, group in self.links:
             if copy is array.storage:
-                known = target.window and window and target.window.then(window)
-                yield target._replace(window=known), flag, group
+                if not (window and window.is_identity(copy.value.shape)):
+                    target = target._replace(
+                        window=target.window and window and target.window.then(window)
+                    )
+                yield target, flag, group
 
     def settle(self) -> None:
         """Repeats the latest writes on whatever may be the same memory."""
@@ -85,10 +88,11 @@ class Aliases:
                 # Copies from one join have links to each other that say all there is to say.
                 if through is not storage and (through not in changed or link.group is group):
                     continue
-                if link.copy is not storage and not self._deferred(link.copy, storage):
-                    if not any(through in deferral.stale for deferral in self.deferrals):
-                        whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
-                        self._repeat(link.flag, whole, link.target.array())
+                if link.copy is storage or self._deferred(link.copy, storage):
+                    continue
+                if not any(through in deferral.stale for deferral in self.deferrals):
+                    whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
+                    self._repeat(link.flag, whole, link.target.array())
         self.written.clear()
 
     def _deferred(self, storage: Storage, writer: Storage) -> bool:
@@ -106,7 +110,8 @@ class Aliases:
         self.ledger.before_write(storage)
         arms = [self.ledger.region(), self.ledger.region()]
         with self.trace.inside(arms[0]):
-            destination.store(source.value)
+            # Sizes that are written differently are equal when the flag holds.
+            destination.store(source.view_through(IndexMap.identity(destination.extents)).value)
         arms[0].results, arms[1].results = [storage.value], [old]
         branch = self.trace.emit(Branch((old.type,)), as_array(flag).value, regions=arms)
         (storage.value,) = branch.outputs

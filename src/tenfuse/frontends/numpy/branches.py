@@ -15,7 +15,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy import host
 from tenfuse.frontends.numpy.aliases import Link
 from tenfuse.frontends.numpy.forms import Conflict, Leaf, flag_from, flag_leaf
-from tenfuse.frontends.numpy.joins import Join, as_value, with_flags
+from tenfuse.frontends.numpy.joins import Join, as_value, twins_of, with_flags
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import (
     DEAD,
@@ -104,6 +104,15 @@ class Flow:
         finally:
             while len(self.forks) > depth:
                 self.forks.pop().abandon()
+
+    def run_after(self, exit_: Exit, block: Block, conditional: bool = False) -> Exit:
+        """Runs a block on those paths of `exit_` that have not jumped."""
+
+        def resumed() -> None:
+            self.resume(exit_)
+            block()
+
+        return self.run(resumed, conditional)
 
     def _attempt(self, block: Block, is_conditional: Callable[[], bool]) -> Exit:
         try:
@@ -266,7 +275,7 @@ class Fork:
         leaves = self._select(
             carried[0], carried[1], [a or b for a, b in zip(*(f.names for f in flats))]
         )
-        join.build(leaves[: -len(kinds)], relations)
+        join.build(leaves[: -len(kinds)], relations, twins_of(flats))
         flags = map(flag_from, leaves[-len(kinds) :])
         return tidied(dict(zip(kinds, flags)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import partial
 from types import (
@@ -22,7 +22,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake import dispatch
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy import host, libraries, scalars
+from tenfuse.frontends.numpy import host, libraries, linalg, scalars
 from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple, leaves, mapped
 from tenfuse.frontends.numpy.hooks import Hooks
 from tenfuse.frontends.numpy.python_builtins import FUNCTIONS
@@ -36,6 +36,7 @@ _METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
 _VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
 # NumPy's functions that touch files or global state, which a capture must not run.
 _IMPURE = ("load", "save", "from", "gen", "set", "get", "memmap", "info", "show", "print", "test")
+_UNDER_ERRSTATE = np.errstate()(len).__code__
 _PURE = ("fromfunction", "fromiter", "setdiff1d", "setxor1d")
 
 
@@ -63,13 +64,15 @@ class Calls:
             return partial(self.call, function.func, *function.args, **function.keywords)
         if isinstance(function, _METHODS) and (meaning := self._of_method(function)):
             return meaning
-        if type(function).__hash__ and function in FUNCTIONS:
+        if isinstance(function, Hashable) and function in FUNCTIONS:
             return FUNCTIONS[function]
         if isinstance(function, FunctionType):
             if HOOKS in function.__globals__ or libraries.is_native(function):
                 return function
             if libraries.is_users(function):
                 return self._follow(function)
+            if function.__code__ is _UNDER_ERRSTATE:
+                return self._under_errstate(function)
             if libraries.module_of(function) == "collections":  # The methods of named tuples.
                 return function
         if isinstance(function, type) and (meaning := self._of_class(function)):
@@ -81,14 +84,9 @@ class Calls:
             )
         if label := host.label_of(function):
             return partial(self._decomposed_or_host, label, function)
-        if libraries.package_of(function) in ("numpy", "ml_dtypes") or isinstance(
-            function, _METHODS
-        ):
-            if (
-                not isinstance(function, _METHODS)
-                or libraries.package_of(function.__self__) == "numpy"
-            ):
-                return partial(self._numpy, function)
+        home = function.__self__ if isinstance(function, _METHODS) else function
+        if libraries.package_of(function if home is None else home) in ("numpy", "ml_dtypes"):
+            return partial(self._numpy, function)
         if not callable(function):
             raise TypeError(f"{type_of(function).__name__!r} object is not callable")
         raise UnsupportedError(
@@ -144,13 +142,20 @@ class Calls:
             self._followed[function] = followed
         return self._followed[function]
 
+    def _under_errstate(self, function: FunctionType) -> Callable[..., Any]:
+        """A function that `np.errstate` decorates."""
+        held = inspect.getclosurevars(function).nonlocals.values()
+        settings = next(x for x in held if isinstance(x, np.errstate))
+        source = self.session.guards.fixed(function, function.__name__)
+        return settings(self.callee(self.session.outside.part(source, ".__wrapped__")))
+
     def _decomposed_or_host(self, label: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
         if dispatch.lookup(label) or dispatch.lookup(dispatch.name_of(function)):
             try:
                 return self._numpy(function, *args, **keywords)
             except UnsupportedError:
                 pass
-        return host.by_trial(label, function, args, keywords)
+        return linalg.host_call(label, function, args, keywords)
 
     def _numpy(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """A decomposition. Python gets a real number where it gave only real ones."""
@@ -164,7 +169,9 @@ class Calls:
         if callbacks:
             args, keywords = mapped(self._callback, (args, keywords))
         name = getattr(function, "__name__", "")
-        pure = not callbacks and (name in _PURE or not name.startswith(_IMPURE))
+        # A decorator of NumPy's, or `frompyfunc`, can hide the user's code under another name.
+        own = isinstance(function, _METHODS) or dispatch.name_of(function).startswith("numpy.")
+        pure = own and not callbacks and (name in _PURE or not name.startswith(_IMPURE))
         fakes = [x for x in operands if isinstance(x, Fake)]
         if pure and not fakes and not _makes_arrays(name):
             return self._evaluated(function, args, keywords)
@@ -185,8 +192,13 @@ class Calls:
         return self._evaluated(function, args, keywords)
 
     def _evaluated(self, function: Any, args: Any, keywords: Any) -> Any:
+        given = [x for x in leaves((args, keywords)) if isinstance(x, np.ndarray)]
+
         def lifted(value: Any) -> Any:
-            if type(value) is np.ndarray or libraries.is_literal(value):
+            is_new = type(value) is np.ndarray and not any(
+                np.may_share_memory(value, x) for x in given
+            )
+            if is_new or libraries.is_literal(value):
                 return self.session.faked(value)
             raise UnsupportedError(f"the result of {dispatch.name_of(function)} is not supported")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import Table, core_decompositions
+from tenfuse.decompositions import core_decompositions
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.layout import window_strides
-from tenfuse.frontends.numpy import host, libraries
 from tenfuse.fake.operand import Fake
+from tenfuse.frontends.numpy import host, libraries
 from tenfuse.frontends.numpy.containers import leaves
 from tenfuse.frontends.numpy.epilogue import Epilogue
 from tenfuse.frontends.numpy.guards import Guards
@@ -110,14 +110,10 @@ def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
 
 
 def capture_call(
-    function: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    plan: Plan,
-    table: Table | None = None,
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: Plan
 ) -> Captured:
     """Captures a call; again, on shared memory, if its arrays prove to overlap."""
-    table = core_decompositions() if table is None else table
+    table = core_decompositions()
     while True:
         captured = Captured(Session(table, plan, args, kwargs))
         try:
@@ -151,25 +147,22 @@ def _run(captured: Captured, function: Any) -> None:
         e.parameter: e.storage.value for e in session.inputs.all if e.storage and is_written(e)
     }
     used = {*graph.captures(), *graph.writes, *graph.writes.values()}
-    captured.inputs = tuple(e for e in session.inputs.all if e.is_argument or e.parameter in used)
+    captured.inputs = tuple(
+        e for e in session.inputs.all if e.source.is_argument or e.parameter in used
+    )
     graph.parameters = [entry.parameter for entry in captured.inputs]
 
 
 def _refuse_repeated_writes(captured: Captured) -> None:
     """NumPy does not define what a write leaves in an element that its target holds twice."""
-    if not any(
-        repeats_elements(x.extents, x.steps)
-        for e in captured.inputs
-        if is_written(e)
-        for _, x in e.members
-    ):  # type: ignore[arg-type]
+    members = (x for entry in captured.inputs if is_written(entry) for _, x in entry.members)
+    if not any(repeats_elements(x.extents, x.steps) for x in members):
         return
-    for node in captured.graph.walk():
-        if isinstance(node.op, Update) and len(node.op.window.index) == 1:
-            shape, steps = node.op.window.shape, window_strides(node.op.window, (1,))
-            known = all(isinstance(n, int) for n in (*shape, *steps))
-            if len(shape) > 1 and (not known or repeats_elements(shape, steps)):  # type: ignore[arg-type]
-                raise UnsupportedError("a write to an array whose elements overlap in memory")
+    windows = (node.op.window for node in captured.graph.walk() if isinstance(node.op, Update))
+    if any(
+        len(w.index) == 1 and repeats_elements(w.shape, window_strides(w, (1,))) for w in windows
+    ):
+        raise UnsupportedError("a write to an array whose elements overlap in memory")
 
 
 def positional_names(function: Any) -> list[str]:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, NamedTuple, overload
-
-import numpy as np
+from typing import Any, overload
 
 from tenfuse.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
@@ -49,7 +46,7 @@ class Compiled(Wrapper):
     def __init__(self, function: Callable[..., Any], strict: bool, device: str | None) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
-        functools.update_wrapper(self, function, updated=())
+        update_wrapper(self, function, updated=())
         self._strict, self._device = strict, device
         self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
         self._lock = threading.RLock()
@@ -58,11 +55,11 @@ class Compiled(Wrapper):
         self._warned: set[SourceLine] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        for variant in self._variants:
+        for variant in (tried := self._variants):
             result = variant.entry(args, kwargs)
             if result is not MISS:
                 return result
-        return self._first_call(args, kwargs)
+        return self._first_call(args, kwargs, tried)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -73,7 +70,7 @@ class Compiled(Wrapper):
             self.__qualname__
             if named is self
             else (Compiled, (self.__wrapped__, self._strict, self._device))
-        )  # type: ignore[attr-defined]
+        )
 
     def __repr__(self) -> str:
         return f"tenfuse.jit({self.__wrapped__!r})"
@@ -96,10 +93,11 @@ class Compiled(Wrapper):
         """The function, for arguments like these, as Python that needs only NumPy."""
         return source_of(self.__wrapped__, args, kwargs)
 
-    def _first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _first_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[_Variant]
+    ) -> Any:
         if current_region() is not None:  # A rule or a callback calls it during another capture.
             return session().calls.call(self.__wrapped__, *args, **kwargs)
-        tried = self._variants
         with self._lock:
             captured, engine = None, None
             if tried is self._variants:  # Else another thread has just compiled.
@@ -143,54 +141,59 @@ class Compiled(Wrapper):
             entry, captured.matcher(), guards, inputs.signature, inputs.numbers, engine
         )
         guards.release()
-        self._variants = [variant, *self._variants][:_MOST_VARIANTS]
+        others = self._variants[:_MOST_VARIANTS]
+        self._variants = [variant, *others] if engine else [*others, variant]
         return variant
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Captured, Engine | None]:
-        """Captures with as many run-time numbers as the program allows, and compiles."""
         reason = self._variants and self._variants[0].guards.broken(args, kwargs)
         reason = reason or "its arrays do not overlap"
         if self._variants and os.environ.get("TENFUSE_DEBUG"):
-            print(
-                f"tenfuse: recompiling {self.__wrapped__!r}, which assumed that {reason}",
-                file=sys.stderr,
-            )
-
-        def attempt(varying: set[str], floats_vary: bool) -> Captured:
-            return capture_call(
-                self.__wrapped__, args, kwargs, Plan(frozenset(varying), floats_vary)
-            )
-
-        usable, floats_vary = self._varying - self._needed, True
-        captured = attempt(usable, floats_vary)
-        if captured.error and captured.session.inputs.varying:
-            captured, usable, floats_vary = attempt(set(), False), set(), False
-        inputs = captured.session.inputs
-        alike = [v for v in self._variants if v.signature == inputs.signature and v.engine]
+            message = f"tenfuse: recompiling {self.__wrapped__!r}, which assumed that {reason}"
+            print(message, file=sys.stderr)
+        captured = self._most_general(partial(capture_call, self.__wrapped__, args, kwargs))
+        if len(self._alike(captured)) >= _MOST_ALIKE:
+            endless = UnsupportedError(f"it keeps being recompiled, having assumed that {reason}")
+            captured.error = captured.error or endless
+            captured.session.guards.steps[:] = [Step(None, "True", "")]
         if captured.error:
             return captured, None
-        for variant in alike:
+        try:
+            return captured, compile_graph(captured.graph, captured.strides, device=self._device)
+        except UnsupportedError as error:
+            captured.error = error
+            return captured, None
+
+    def _alike(self, captured: Captured) -> list[_Variant]:
+        return [v for v in self._variants if v.signature == captured.session.inputs.signature]
+
+    def _most_general(self, attempt: Callable[[Plan], Captured]) -> Captured:
+        """Captures with floats, and all numbers that have changed, as run-time values.
+
+        Those that the program turns out to need the values of stay fixed.
+        """
+        plan = Plan(frozenset(self._varying - self._needed))
+        captured = attempt(plan)
+        if captured.error and captured.session.inputs.varying:
+            fixed = attempt(Plan(floats_vary=False))
+            if not fixed.error or fixed.where != captured.where:
+                captured, plan = fixed, fixed.session.inputs.plan
+        inputs = captured.session.inputs
+        for variant in self._alike(captured):
             for path, value in inputs.numbers.items():
                 if not _same_number(variant.numbers.get(path, value), value):
                     self._varying.add(path)
         wanted = self._varying.intersection(inputs.numbers) - self._needed - inputs.varying
         for paths in [wanted, *({path} for path in sorted(wanted) if len(wanted) > 1)]:
-            if not paths <= usable:
-                if (general := attempt(usable | paths, floats_vary)).error is None:
-                    captured, usable = general, usable | paths
+            if not paths <= plan.varying:
+                general = attempt(replace(plan, varying=plan.varying | paths))
+                if not general.error or (captured.error and general.where == captured.where):
+                    captured, plan = general, general.session.inputs.plan
                 elif len(paths) == 1:
                     self._needed |= paths
-        try:
-            if len(alike) >= _MOST_ALIKE:
-                raise UnsupportedError(f"it keeps being recompiled, having assumed that {reason}")
-            return captured, compile_graph(captured.graph, captured.strides, device=self._device)
-        except UnsupportedError as error:
-            captured.error = error
-            if len(alike) >= _MOST_ALIKE:
-                captured.session.guards.steps[:] = [Step(None, "True", "")]
-            return captured, None
+        return captured
 
 
 def _same_number(a: Any, b: Any) -> bool:
@@ -230,5 +233,5 @@ def jit(fn: Any = MISS, *, strict: bool = False, device: str | None = None) -> A
     `UnsupportedError` instead. `device` is "cpu" or "cuda".
     """
     if fn is MISS:
-        return functools.partial(jit, strict=strict, device=device)
+        return partial(jit, strict=strict, device=device)
     return Compiled(fn, strict, device)

@@ -6,13 +6,17 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber, number
+from tenfuse.fake.operand import Fake
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import taken_apart
+from tenfuse.frontends.numpy.forms import variety_of
 from tenfuse.frontends.numpy.inputs import strided_view
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.standins import Foreign, type_of
@@ -31,6 +35,7 @@ class Epilogue:
         self.lines: list[str] = []
         self._codes: dict[int, tuple[str, Any]] = {}
         self._bases = {entry.storage: entry.code for entry in session.inputs.all if entry.storage}
+        self._owned = set(self._bases)
         stores = self._stores()
         everything = [result, *(value for _, value in stores)]
         self._sharers = Counter(
@@ -87,6 +92,9 @@ class Epilogue:
         return self._codes[id(value)][0]
 
     def _made(self, value: Any) -> str:
+        if isinstance(value, Fake) and len((variety := variety_of(value)).types) > 1:
+            kind = f"{self.constant(variety.types)}[{self._result(variety.which.value)}]"
+            return f"{self.constant(_converted)}({kind}, {self._result(value.value)}.item())"
         if isinstance(value, FakeNumber):
             return f"{self._result(value.value)}.item()"
         if isinstance(value, FakeScalar):
@@ -95,24 +103,27 @@ class Epilogue:
             return self._array(value)
         if isinstance(value, Foreign):
             return f"objects[{self.session.slot_of(value)}]"
-        if (
-            libraries.is_literal(value)
-            or libraries.is_fixed(value)
-            and not libraries.is_native(value)
+        if libraries.is_literal(value) or (
+            libraries.is_fixed(value) and not libraries.is_native(value)
         ):
             return self.constant(value)
         if not (parts := taken_apart(value)):
             raise UnsupportedError(f"a {type_of(value).__name__} cannot leave compiled code")
         items = "".join(f"{self._code(item)}, " for item in parts[1])
-        literal = {tuple: f"({items})", list: f"[{items}]"}.get(parts[0].kind)
-        return literal or f"{self.constant(parts[0].realise)}({items})"
+        literals: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
+        return literals.get(parts[0].kind) or f"{self.constant(parts[0].realise)}({items})"
 
     def _array(self, array: FakeArray) -> str:
         """The array, or whichever of those that the caller can see it has turned out to be."""
         code = self._view(array)
+        if code in self._bases.values():
+            # Only one array is the owner of fresh memory. Another, such as `x[:]`, is a view.
+            owned = array.storage in self._owned
+            self._owned.add(array.storage)
+            code += "[...]" * owned
         for target, flag, _ in list(self.session.aliases.of(array))[:0:-1]:
             if target.storage in self._bases or self._sharers[target.storage] > 1:
-                other = self._view(target.array())
+                other = self._as_given(target.array()) or self._view(target.array())
                 code = (
                     other
                     if flag is True
@@ -120,16 +131,16 @@ class Epilogue:
                 )
         return code
 
+    def _as_given(self, array: FakeArray) -> str | None:
+        members = (member for entry in self.session.inputs.all for member in entry.members)
+        return next((source.name for source, x in members if vars(x) == vars(array)), None)
+
     def _view(self, array: FakeArray) -> str:
         storage, window = array.storage, array.window
-        for entry in self.session.inputs.all:
-            for source, member in entry.members:
-                if vars(member) == vars(array):
-                    return source.name
         shape = storage.value.shape
-        if storage not in self._bases and self._sharers[storage] == 1 and array.writeable:
-            if array.part or not provably_le(product(shape), product(array.extents)):
-                return self._result(array.value)  # Nothing can see the rest of the storage.
+        alone = storage not in self._bases and self._sharers[storage] == 1 and array.writeable
+        if alone and (array.part or not provably_le(product(shape), product(array.extents))):
+            return self._result(array.value)  # Nothing can see the rest of the storage.
         code = self._base(storage)
         if not window.is_identity(shape):
             start = substitute(
@@ -155,6 +166,11 @@ class Epilogue:
             if isinstance(size, int)
             else f"int({self._result(as_array(number(size)).value)})"
         )
+
+
+def _converted(kind: Any, number: Any) -> Any:
+    """A number back in the type that it had before it was promoted."""
+    return kind(number if issubclass(kind, complex | np.complexfloating) else number.real)
 
 
 def _read_only(array: Any) -> Any:

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tenfuse.decompositions.basics import cast, full, python_type
-from tenfuse.decompositions.extents import bind
+from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber, number
+from tenfuse.fake.number import PYTHON_TYPES, FakeNumber, number
+from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import Layout, taken_apart
 from tenfuse.frontends.numpy.guards import MISSING
@@ -25,9 +26,11 @@ from tenfuse.frontends.numpy.state import DEAD, Contents, Journal
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Symbol, interval, symbols_in
+from tenfuse.ir.sizes import Symbol, interval, product, symbols_in
+from tenfuse.ops import Empty, Update
 
 Leaf: TypeAlias = Value | bool
+_LARGEST_BUFFER = 2**32
 
 
 class Conflict(UnsupportedError):
@@ -44,21 +47,39 @@ class Perhaps:
     value: Any
 
 
+class Variety(NamedTuple):
+    """The types that a number has on different paths, and which of them it has on this run."""
+
+    types: tuple[type, ...]
+    which: Any
+
+
+def variety_of(value: Any) -> Variety:
+    return getattr(value, "__dict__", {}).get("variety") or Variety((type_of(value),), 0)
+
+
 def flag_leaf(flag: Any) -> Leaf:
-    return flag if isinstance(flag, bool) else flag.value  # type: ignore[no-any-return]
+    return flag if isinstance(flag, bool) else flag.value
 
 
 def flag_from(leaf: Leaf) -> Any:
     return leaf if isinstance(leaf, bool) else FakeNumber(leaf)
 
 
-class Form:
-    """`arrays` collects, in order, the arrays that have memory of their own after the join."""
+@dataclass
+class Slots:
+    """The arrays that have memory of their own after a join, and the sizes that vary, in order."""
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+    arrays: list[Any] = field(default_factory=list)
+    sizes: list[Any] = field(default_factory=list)
+    twins: Sequence[int] = ()  # For each size, the first one that it equals on every path.
+
+
+class Form:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         raise NotImplementedError
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
         raise NotImplementedError
 
 
@@ -69,10 +90,10 @@ class Same(Form):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Same) and _identical(self.value, other.value)
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         return []
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
         return self.value
 
 
@@ -82,44 +103,80 @@ class Stored(Form):
 
     type: ArrayType
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         return [_zeros(self.type) if value is DEAD else value]
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
         return next(leaves)
 
 
 @dataclass
 class Scalar(Form):
+    """A number, promoted to one type. With several `types`, a second leaf says which it had."""
+
     dtype: DType
     weak: bool  # A Python number, and not one of NumPy's.
+    types: tuple[type, ...]
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
-        if self.weak and isinstance(value, bool) and self.dtype.kind == "b":
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        if self.types == (bool,) and isinstance(value, bool):
             return [value]
-        return [cast(0 if value is DEAD else value, self.dtype).value]
+        value = self.types[0](0) if value is DEAD else value
+        leaves = [cast(value, self.dtype).value]
+        if len(self.types) > 1:
+            own, which = variety_of(value)
+            positions = [self.types.index(kind) for kind in own]
+            position: Any = positions[0]
+            for choice, other in enumerate(positions[1:], 1):
+                position = np.where(which == choice, other, position)
+            leaves.append(cast(which if own == self.types else position, INT64).value)
+        return leaves
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
-        return flag_from(next(leaves)) if self.weak else FakeScalar.holding(next(leaves))
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        value = flag_from(next(leaves)) if self.weak else FakeScalar.holding(next(leaves))
+        if len(self.types) > 1:
+            vars(value)["variety"] = Variety(self.types, FakeNumber(next(leaves)))
+        return value
 
     def alters(self, value: Any) -> bool:
         """Whether arithmetic on `value` could round differently once it has this form."""
-        if value is DEAD or self == scalar_form([value]):
+        if value is DEAD or type_of(value) is (
+            PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype.type
+        ):
             return False
         return type(value) not in (bool, int, float) or value not in (0, 1, -1, np.inf, -np.inf)
 
 
 @dataclass
 class Array(Form):
+    """On the `varying` axes, the type gives the capacity of a buffer whose start is in use."""
+
     type: ArrayType
+    varying: tuple[int, ...]
+    all_fixed: bool = field(compare=False)  # Whether each of the values had a fixed shape.
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
-        arrays.append(None if value is DEAD else value)
-        return [_zeros(self.type) if value is DEAD else value.value]
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        slots.arrays.append(None if value is DEAD else value)
+        sizes = [0 if value is DEAD else value.extents[axis] for axis in self.varying]
+        slots.sizes += sizes
+        contents = _zeros(self.type) if value is DEAD else value.value
+        if contents.type != self.type:
+            room = session().emit(Empty(self.type)).outputs[0]
+            contents = emit(Update(IndexMap.identity(contents.shape)), room, contents)
+        return [contents, *(cast(number(size), INT64).value for size in sizes)]
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
-        arrays.append(FakeArray.holding(next(leaves)))
-        return arrays[-1]
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        array, shape = FakeArray.holding(next(leaves)), list(self.type.shape)
+        for axis in self.varying:
+            size, twin = FakeNumber(next(leaves)), slots.twins[len(slots.sizes)]
+            shape[axis] = (
+                slots.sizes[twin] if twin < len(slots.sizes) else bind(size, 0, shape[axis])
+            )
+            slots.sizes.append(shape[axis])
+        if self.varying:
+            array = FakeArray.holding(array.view_through(IndexMap.identity(tuple(shape))).value)
+        slots.arrays.append(array)
+        return array
 
 
 @dataclass(eq=False)
@@ -137,14 +194,14 @@ class Sliding(Form):
         low, high = map(int, interval(self.array.window.index[axis]))
         return -low, self.array.storage.value.shape[axis] - 1 - high
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         starts = (
             self._limits(axis)[0] if value is DEAD else value.window.runs[axis].start
             for axis in self.axes
         )
         return [cast(number(start), INT64).value for start in starts]
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
         index, array = list(self.array.window.index), self.array
         for axis in self.axes:
             index[axis] += bind(FakeNumber(next(leaves)), *self._limits(axis))
@@ -158,15 +215,13 @@ class Container(Form):
     items: list[Form]
     old: list[Any] = field(compare=False)  # The mutable containers that it may really be.
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         parts = taken_apart(value)
         items = parts[1] if parts else [DEAD] * len(self.items)
-        return [
-            leaf for form, item in zip(self.items, items) for leaf in form.flatten(item, arrays)
-        ]
+        return [leaf for form, item in zip(self.items, items) for leaf in form.flatten(item, slots)]
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
-        built = self.layout.build([form.build(leaves, arrays) for form in self.items])
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        built = self.layout.build([form.build(leaves, slots) for form in self.items])
         for container in [built, *self.old] if self.old else []:
             session().ledger.freeze(container)
         return built
@@ -178,12 +233,12 @@ class Optional(Form):
 
     form: Form
 
-    def flatten(self, value: Any, arrays: list[Any]) -> list[Leaf]:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         flag = value.flag if isinstance(value, Perhaps) else value is not MISSING
-        return [flag_leaf(flag), *self.form.flatten(_if_assigned(value), arrays)]
+        return [flag_leaf(flag), *self.form.flatten(_if_assigned(value), slots)]
 
-    def build(self, leaves: Iterator[Any], arrays: list[Any]) -> Any:
-        flag, value = flag_from(next(leaves)), self.form.build(leaves, arrays)
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        flag, value = flag_from(next(leaves)), self.form.build(leaves, slots)
         return value if flag is True else MISSING if flag is False else Perhaps(flag, value)
 
 
@@ -216,15 +271,27 @@ def scalar_form(values: Sequence[Any]) -> Scalar:
     for value in values:
         if type(value) is int and dtype.kind in "iu":
             dtype = dtype if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max else INT64
-    return Scalar(dtype, not strong)
+    types = {kind for value in values for kind in variety_of(value).types}
+    return Scalar(dtype, not strong, tuple(sorted(types, key=repr)))
 
 
 def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol]) -> Form:
     first = arrays[0]
-    if any((array.dtype, array.extents) != (first.dtype, first.extents) for array in arrays):
+    if any((array.dtype, array.ndim) != (first.dtype, first.ndim) for array in arrays):
         raise Conflict(" or ".join(dict.fromkeys(map(_described, arrays))))
-    if not inner.isdisjoint(symbols_in(*first.extents)):
-        raise Conflict("an array whose size is computed inside a loop or branch")
+    columns = [set(column) for column in zip(*(array.extents for array in arrays))]
+    varying = tuple(
+        n for n, each in enumerate(columns) if len(each) > 1 or inner & symbols_in(*each)
+    )
+    if varying:
+        shape = tuple(
+            max(map(upper_bound, each)) if axis in varying else first.extents[axis]
+            for axis, each in enumerate(columns)
+        )
+        if upper_bound(product(shape)) > _LARGEST_BUFFER:
+            raise Conflict("an array whose size has no useful limit")
+        fixed = not any(symbols_in(*each) for each in columns)
+        return Array(ArrayType(first.dtype, shape), varying, fixed)
     runs: list[Any] = [array.window.runs for array in arrays]
     if (
         len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
@@ -243,7 +310,7 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
         )
         window = IndexMap(first.extents, tuple(index))
         return Sliding(FakeArray(first.storage, window, first.writeable, first.part), axes)
-    return Array(ArrayType(first.dtype, first.extents))
+    return Array(ArrayType(first.dtype, first.extents), (), True)
 
 
 def _identical(a: Any, b: Any) -> bool:

@@ -14,6 +14,7 @@ class Source:
     name: str
     path: str
     value: Any
+    is_argument: bool = False  # Or a part of one.
 
     def __str__(self) -> str:
         return self.name
@@ -45,13 +46,13 @@ class Guards:
     def fixed(self, value: object, path: str) -> Source:
         return Source(self.constant(value), path, value)
 
-    def read(self, code: str, path: str) -> Source:
+    def read(self, code: str, path: str, is_argument: bool = False) -> Source:
         """Evaluates `code` now, just as each call will."""
         name = f"v{len(self.steps)}"
         self._values[name] = value = eval(code, self.constants, self._values)
         self.steps.append(Step(name, code, f"{path} exists"))
         self._paths[path] += 1
-        return Source(name, path + "'" * (self._paths[path] - 1), value)
+        return Source(name, path + "'" * (self._paths[path] - 1), value, is_argument)
 
     def require(self, code: str, claim: str) -> None:
         self.steps.append(Step(None, code, claim))

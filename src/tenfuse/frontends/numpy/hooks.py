@@ -29,9 +29,19 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
 
 _UPDATES = {
-    **{"Add": "iadd", "Sub": "isub", "Mult": "imul", "Div": "itruediv", "FloorDiv": "ifloordiv"},
-    **{"Mod": "imod", "Pow": "ipow", "MatMult": "imatmul", "LShift": "ilshift"},
-    **{"RShift": "irshift", "BitAnd": "iand", "BitOr": "ior", "BitXor": "ixor"},
+    "Add": "iadd",
+    "Sub": "isub",
+    "Mult": "imul",
+    "Div": "itruediv",
+    "FloorDiv": "ifloordiv",
+    "Mod": "imod",
+    "Pow": "ipow",
+    "MatMult": "imatmul",
+    "LShift": "ilshift",
+    "RShift": "irshift",
+    "BitAnd": "iand",
+    "BitOr": "ior",
+    "BitXor": "ixor",
 }
 _COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -23,6 +22,7 @@ from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
 from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, type_of
+from tenfuse.frontends.numpy.trials import outcome_of
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Check, Constant, HostCall
 
@@ -36,7 +36,6 @@ _RANDOM = (
     np.random.SeedSequence,
 )
 _NOT_FOR_THE_HOST = ("scipy.io", "scipy.datasets", "scipy.sparse", "scipy.optimize")
-_TRIALS = 3
 
 
 def label_of(function: Any) -> str | None:
@@ -96,7 +95,12 @@ class _Operands:
 
 
 def _emit(
-    label: str, function: Any, operands: _Operands, results: Any, written: Sequence[int] = ()
+    label: str,
+    function: Any,
+    operands: _Operands,
+    results: Any,
+    written: Sequence[int] = (),
+    is_plain: bool = False,
 ) -> Any:
     """Records a host call. `results` has the structure and the types of what it returns."""
     outputs = list(leaves(results))
@@ -125,7 +129,9 @@ def _emit(
         *(_type_of(outputs[n]) for n in kept),
         *(operands.values[n].type for n in written),
     ]
-    values = iter(session().emit(HostCall(label, run, tuple(types)), *operands.values).outputs)
+    values = iter(
+        session().emit(HostCall(label, run, tuple(types), is_plain), *operands.values).outputs
+    )
     positions = iter(range(len(outputs)))
 
     def stand_in(output: Any) -> Any:
@@ -232,63 +238,22 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         )
     is_method = isinstance(function, _Method)
     operands = _Operands((function if is_method else None, args, keywords))
-    if not all(isinstance(extent, int) for value in operands.values for extent in value.shape):
-        raise UnsupportedError(f"{label} on an array of run-time size is not supported")
-    samples, written, error = [], set(), None
-    for trial in range(_TRIALS):
-        arrays = [_sample(value.type, trial) for value in operands.values]
-        originals = [array.copy() for array in arrays]
-        try:
-            samples.append(_try(None if is_method else function, operands, arrays))
-        except Exception as failure:
-            error = error or failure
-        written |= {n for n, pair in enumerate(zip(arrays, originals)) if not np.array_equal(*pair)}
-    if not samples:
-        assert error
-        raise error
-    types = {tuple((type(x), _type_of(x)) for x in leaves(sample)) for sample in samples}
-    if len(types) > 1:
-        raise UnsupportedError(f"the shape or dtype of the result of {label} depends on the data")
+    direct = None if is_method else function
+
+    def call(arrays: list[Any]) -> Any:
+        known = session().host_objects.items()
+        objects = {slot: copy.deepcopy(x) if isinstance(x, _RANDOM) else x for slot, x in known}
+        method, real_args, real_keywords = operands.real(arrays, objects)
+        return (direct or method)(*real_args, **real_keywords)
+
+    results, written = outcome_of(label, call, [value.type for value in operands.values])
     if label.endswith(".shuffle"):  # A short one may leave every sample in order.
         if type_of(args[0]) is not np.ndarray:
             raise UnsupportedError("shuffling a list is not supported")
-        written.add(0)
-    return _emit(label, None if is_method else function, operands, samples[0], sorted(written))
-
-
-def _try(function: Any, operands: _Operands, arrays: list[Any]) -> Any:
-    """Runs a call so that it leaves no trace: on copies of generators, and with no warning."""
-    known = session().host_objects
-    objects = {n: copy.deepcopy(x) if isinstance(x, _RANDOM) else x for n, x in known.items()}
-    callee, args, keywords = operands.real(arrays, objects)
-    state = np.random.get_state(legacy=False)
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return (function or callee)(*args, **keywords)
-    finally:
-        np.random.set_state(state)
-
-
-def _sample(type_: ArrayType, trial: int) -> Any:
-    """Data that most functions accept, then data with both signs, and then degenerate data."""
-    shape: Any = type_.shape
-    generator = np.random.default_rng(trial)
-    if type_.dtype.kind in "biu":
-        if not shape:
-            return np.array(trial + 1, type_.dtype)
-        return generator.integers(0, 2 if trial else 1, shape).astype(type_.dtype)
-    if trial == 2:
-        return np.zeros(shape, type_.dtype)
-    data = generator.random(shape)
-    square = len(shape) > 1 and shape[-1] == shape[-2]
-    if trial == 1:
-        data = data - data.mT if square else data - 0.5
-    elif square:
-        data = data + data.mT + 2 * shape[-1] * np.eye(shape[-1])
-    elif len(shape) == 1:  # Rising, and with a sum of one.
-        data = np.cumsum(data + 0.5)
-        data /= data.sum()
-    return np.array(data, type_.dtype)
+        written |= {0}
+    arrays_only = not (keywords or written) and all(type(x) is FakeArray for x in args)
+    is_plain = arrays_only and label.startswith("numpy.linalg.")
+    return _emit(label, direct, operands, results, sorted(written), is_plain)
 
 
 def _is_late(tree: Any) -> bool:

@@ -13,14 +13,13 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.guards import Guards, Source
-from tenfuse.frontends.numpy.standins import Foreign
+from tenfuse.frontends.numpy.standins import Foreign, session
 from tenfuse.ir.dtypes import SUPPORTED, DType
 from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -55,7 +54,6 @@ class Input:
     parameter: Value
     source: Source
     code: str
-    is_argument: bool
     storage: Storage | None = None  # None for a number.
     members: list[tuple[Source, FakeArray]] = field(default_factory=list)  # The storage's arrays.
 
@@ -68,7 +66,6 @@ class Inputs:
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[object] = []  # The types of the arrays.
-        self.in_arguments = True
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, Input] = {}
 
@@ -88,7 +85,7 @@ class Inputs:
 
     def _parameter(self, source: Source, dtype: DType, shape: Sequence[int], code: str) -> Input:
         parameter = Value(ArrayType(dtype, tuple(shape)), name=source.path)
-        self.all.append(Input(parameter, source, code, self.in_arguments))
+        self.all.append(Input(parameter, source, code))
         return self.all[-1]
 
     def number(self, source: Source) -> Any:
@@ -97,8 +94,8 @@ class Inputs:
         varies = source.path in plan.varying or (
             self._floats_vary and not isinstance(value, int | np.integer)
         )
-        if not varies or (type(value) is int and abs(value) >= 2**63) or self._is_frozen:
-            if self.in_arguments:
+        if not varies or (type(value) is int and abs(value) >= 2**63) or self._is_frozen(source):
+            if source.is_argument:
                 self.fixed_arguments[source.path] = value
             return guards.same_value(source)
         guards.same_type(source)
@@ -117,9 +114,8 @@ class Inputs:
         self.trace.graph.nodes.insert(0, Node(Bind(symbol), [parameter]))
         return FakeNumber(symbol.expr)
 
-    @property
-    def _is_frozen(self) -> bool:
-        return self.plan.frozen and not self.in_arguments
+    def _is_frozen(self, source: Source) -> bool:
+        return self.plan.frozen and not source.is_argument
 
     def array(self, source: Source) -> Any:
         array, guards, path = source.value, self.guards, source.path
@@ -132,9 +128,9 @@ class Inputs:
         if not array.flags.aligned or any(step % array.itemsize for step in _steps(array, 1)):
             return Foreign(array, source, "an unaligned array")
         self.signature.append((path, dtype, shape))
-        if self._is_frozen:
+        if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
-                return as_array(array)
+                return session().faked(array)
         for block in self.plan.blocks:
             if path in block.starts:
                 entry = self._member(block, source)
@@ -205,8 +201,10 @@ def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Se
     return as_strided(first, shape, strides, writeable=writeable)
 
 
-def repeats_elements(shape: Sequence[int], steps: Sequence[int]) -> bool:
+def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
     """Whether two indices may lead to one element."""
+    if not all(isinstance(size, int) for size in (*shape, *steps)):
+        return len(shape) > 1
     reach = 0
     for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
         if step <= reach:

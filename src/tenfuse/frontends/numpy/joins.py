@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from tenfuse.decompositions.basics import as_array
 from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy.aliases import Link, Target
-from tenfuse.frontends.numpy.forms import Conflict, Form, Leaf, flag_from, flag_leaf, form_of
+from tenfuse.frontends.numpy.forms import Conflict, Form, Leaf, Slots, flag_from, flag_leaf, form_of
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
-from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Symbol, interval
 from tenfuse.ops import Scatter, Update
 
@@ -33,7 +33,7 @@ class Flat(NamedTuple):
 
     leaves: list[Leaf]
     names: list[str | None]
-    arrays: list[FakeArray | None]
+    slots: Slots
     flags: dict[Relation, Any]
 
 
@@ -61,38 +61,40 @@ class Join:
 
     def flatten(self, state: Mapping[Place, Any]) -> Flat:
         """Emits what it takes to carry `state`. The storages must be as that path left them."""
-        flat = Flat([], [], [], {})
+        flat = Flat([], [], Slots(), {})
         for place, form in self.forms.items():
-            leaves = form.flatten(state[place], flat.arrays)
+            leaves = form.flatten(state[place], flat.slots)
             flat.leaves.extend(leaves)
             flat.names.extend([place.name or _hint(state[place])] * len(leaves))
-        aliases = [[] if x is None else list(session().aliases.of(x)) for x in flat.arrays]
+        aliases = [[] if x is None else list(session().aliases.of(x)) for x in flat.slots.arrays]
 
         def relate(relation: Relation, flag: Any) -> None:
             if flag is not False:
                 flat.flags[relation] = flat.flags.get(relation, False) | flag
 
         for position, own in enumerate(aliases):
-            for target, flag, group in own:
+            for target, flag, _ in own:
                 if self.journal.predates(target.storage):
                     known = target.window and self.inner.isdisjoint(target.window.symbols)
                     relate((position, target if known else target._replace(window=None)), flag)
-                for earlier in range(position):
-                    for other, other_flag, other_group in aliases[earlier]:
-                        related = group is not None and group is other_group
-                        if other.storage is target.storage and not related:
-                            if not _disjoint(target.window, other.window):
-                                exactly = (
-                                    target.window is not None and target.window == other.window
-                                )
-                                relate((position, Sibling(earlier, exactly)), flag & other_flag)
+            for earlier in range(position):
+                for (a, flag, group), (b, other_flag, other_group) in product(
+                    own, aliases[earlier]
+                ):
+                    # Copies from one join have links to each other that say all there is to say.
+                    if _may_overlap(a, b) and (group is None or group is not other_group):
+                        exactly = a.window is not None and a.window == b.window
+                        relate((position, Sibling(earlier, exactly)), flag & other_flag)
         return flat
 
-    def build(self, leaves: Sequence[Leaf], relations: Sequence[Relation]) -> list[FakeArray]:
+    def build(
+        self, leaves: Sequence[Leaf], relations: Sequence[Relation], twins: Sequence[int]
+    ) -> list[FakeArray]:
         """Gives each place its joined value. The flags of the `relations` end the leaves."""
-        remaining, arrays, group = iter(leaves), list[FakeArray](), object()
+        remaining, slots, group = iter(leaves), Slots(twins=twins), object()
+        arrays = slots.arrays
         for place, form in self.forms.items():
-            place.set(form.build(remaining, arrays))
+            place.set(form.build(remaining, slots))
         for (position, target), leaf in zip(relations, remaining, strict=True):
             if isinstance(target, Sibling):
                 sibling = arrays[target.position]
@@ -108,7 +110,7 @@ def with_flags(flat: Flat, relations: Iterable[Relation]) -> list[Leaf]:
 
 
 def as_value(leaf: Leaf) -> Value:
-    return as_array(leaf).value if isinstance(leaf, bool) else leaf  # type: ignore[no-any-return]
+    return as_array(leaf).value if isinstance(leaf, bool) else leaf
 
 
 def _hint(value: Any) -> str | None:
@@ -118,8 +120,14 @@ def _hint(value: Any) -> str | None:
     return value.name if isinstance(value, Value) else None
 
 
-def _disjoint(a: IndexMap | None, b: IndexMap | None) -> bool:
-    if a is None or b is None:
-        return False
-    spans = zip(map(interval, a.index), map(interval, b.index))
-    return any(first[1] < second[0] or second[1] < first[0] for first, second in spans)
+def twins_of(flats: Iterable[Flat]) -> list[int]:
+    """For each size that varies, the first one that it equals on all of these paths."""
+    columns = list(zip(*(flat.slots.sizes for flat in flats)))
+    return [columns.index(column) for column in columns]
+
+
+def _may_overlap(a: Target, b: Target) -> bool:
+    if a.storage is not b.storage or a.window is None or b.window is None:
+        return a.storage is b.storage
+    spans = zip(map(interval, a.window.index), map(interval, b.window.index))
+    return all(first[0] <= second[1] and second[0] <= first[1] for first, second in spans)

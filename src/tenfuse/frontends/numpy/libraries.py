@@ -5,7 +5,6 @@ from abc import ABCMeta
 from argparse import Namespace
 from collections.abc import Callable
 from enum import Enum
-from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
@@ -104,7 +103,6 @@ def is_fixed(value: Any) -> bool:
     return dispatcher or isinstance(value, ModuleType | np.ufunc | np.finfo | np.iinfo)
 
 
-@lru_cache(maxsize=1024)
 def is_plain(cls: type) -> bool:
     """Whether objects of this class are just attributes, reached in the usual way."""
     if cls in (SimpleNamespace, Namespace):

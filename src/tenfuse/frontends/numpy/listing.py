@@ -60,7 +60,7 @@ def _spelled(value: Any, results: Iterator[str]) -> str:
         number = (
             f"float({str(value)!r})" if not np.isfinite(value) else repr(np.asarray(value).item())
         )
-        return number if type(value) is float else f"np.{value.dtype}({number})"
+        return number if type(value) is float else f"np.{type(value).__name__}({number})"
     if not (parts := taken_apart(value)):
         if isinstance(value, int | complex | str | bytes | None):
             return repr(value)

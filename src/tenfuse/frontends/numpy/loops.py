@@ -15,12 +15,12 @@ import numpy as np
 
 from tenfuse.decompositions.basics import python_type
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.number import FakeNumber, number
+from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.aliases import Deferral
 from tenfuse.frontends.numpy.branches import ONWARD, Block, Exit, Jump, tidied
-from tenfuse.frontends.numpy.forms import Conflict, Leaf, Scalar, flag_leaf
-from tenfuse.frontends.numpy.joins import Flat, Join, Relation, as_value, with_flags
+from tenfuse.frontends.numpy.forms import Array, Conflict, Leaf, Scalar, flag_leaf
+from tenfuse.frontends.numpy.joins import Flat, Join, Relation, as_value, twins_of, with_flags
 from tenfuse.frontends.numpy.sequences import Walk, walk_of
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import DEAD, Memory, Place, hide_iterators, temporary
@@ -32,12 +32,12 @@ _SHORT = 4  # A loop of so few trips is unrolled,
 _SHORT_NEST = 16  # unless that makes more copies of its body than this.
 _PEELED = 2  # So many trips may be peeled off for the types to settle.
 _LONGEST_UNROLLED = 1024
-_MOST_PASSES = 12
+_MOST_PASSES = 10
 _ENDED = "ended"  # The way out of a `while` whose test has failed.
 
 
-class _Foldable(Exception):
-    """The loop computes only with constants, so Python can run it."""
+class _BetterUnrolled(Exception):
+    """The loop is short and holds no other, or it computes only with constants."""
 
 
 @dataclass
@@ -48,11 +48,12 @@ class Statement:
     otherwise: Block | None
     dead: Sequence[str]
     assigned: Sequence[str]
+    nests: bool  # Whether the text of the body holds another loop.
     test: Block | None = None
 
     def run_for(self, items: Any) -> None:
-        walk = walk_of(items)
-        self._finish(self._over_walk(walk) if walk else self._unrolled(iter(items), {ONWARD: True}))
+        walk, start = walk_of(items), {ONWARD: True}
+        self._finish(self._over_walk(walk, start) if walk else self._unrolled(iter(items), start))
 
     def run_while(self) -> None:
         exit_ = session().flow.run(self._test)
@@ -62,7 +63,7 @@ class Statement:
         flow = session().flow
         exit_ = _renamed(_renamed(exit_, _ENDED, ONWARD), "break", _ENDED)
         if otherwise := self.otherwise:
-            exit_ = flow.run(lambda: (flow.resume(exit_), otherwise()))
+            exit_ = flow.run_after(exit_, otherwise)
         flow.resume(_renamed(exit_, _ENDED, ONWARD))
 
     def _test(self) -> None:
@@ -76,55 +77,55 @@ class Statement:
         flow = session().flow
 
         def body() -> None:
-            flow.resume(exit_)
             self.body(item())
             flow.frames[-1].forget(self.dead)
 
-        ended = _renamed(flow.run(body, conditional), "continue", ONWARD)
-        return (
-            flow.run(lambda: (flow.resume(ended), self._test()), conditional)
-            if self.test
-            else ended
-        )
+        ended = _renamed(flow.run_after(exit_, body, conditional), "continue", ONWARD)
+        return flow.run_after(ended, self._test, conditional) if self.test else ended
 
     def _unrolled(self, items: Iterator[Any], exit_: Exit) -> Exit:
+        capture = session()
+        before = capture.effects, capture.writes
         for item in items:
-            session().count_trip()
+            if len(exit_) > 1 and before != (capture.effects, capture.writes):
+                raise UnsupportedError("a generator with effects, in a loop that may have ended")
+            capture.count_trip()
             exit_ = self.trip(lambda item=item: item, exit_)  # type: ignore[misc]
+            before = capture.effects, capture.writes
             if ONWARD not in exit_:
                 break
         return exit_
 
-    def _over_walk(self, walk: Walk, exit_: Exit | None = None) -> Exit:
-        capture, exit_ = session(), {ONWARD: True} if exit_ is None else exit_
-        copies, length = capture.copies, walk.length
-        short = isinstance(length, int) and length <= _SHORT and length * copies <= _SHORT_NEST
+    def _over_walk(self, walk: Walk, exit_: Exit) -> Exit:
+        """Stages the loop from as early a trip as possible, and unrolls the trips before that."""
+        capture, length = session(), walk.length
+        count = length if isinstance(length, int) and not self.test else None
+        copies = capture.copies
+        short = count is not None and count <= _SHORT and count * copies <= _SHORT_NEST
+        staging = not short or (self.nests and count != 1)
         failure: UnsupportedError | None = None
-        try:
-            capture.copies *= max(length, 1) if short and isinstance(length, int) else 1
-            staging, emitted = not short, capture.emitted
-            for done in range(_LONGEST_UNROLLED + 1):
-                if ONWARD not in exit_ or provably_le(length, done):
-                    return exit_
-                if staging or (done == _LONGEST_UNROLLED and not failure):
-                    try:
-                        return _Staging(self, walk, done, exit_).run()
-                    except _Foldable:
-                        staging = False
-                    except UnsupportedError as error:
-                        failure = failure or error
-                        staging = isinstance(error, Conflict) and done < _PEELED
-                    emitted = capture.emitted
-                if failure and not self._can_unroll(walk, done, exit_, staging):
-                    break
+        for done in range(_LONGEST_UNROLLED + 1):
+            if ONWARD not in exit_ or provably_le(length, done):
+                return exit_
+            if staging or (done == _LONGEST_UNROLLED and not failure):
+                try:
+                    return _Staging(self, walk, done, exit_, short).run()
+                except _BetterUnrolled:
+                    staging = False
+                except UnsupportedError as error:
+                    failure = failure or error
+                    staging = isinstance(error, Conflict) and done < _PEELED and not short
+            if failure and not self._can_unroll(walk, done, exit_, staging):
+                break
+            emitted, capture.copies = capture.emitted, copies * (1 if staging else count or 1)
+            try:
                 exit_ = self.trip(lambda done=done: walk.item(done), exit_)  # type: ignore[misc]
-                capture.count_trip()
-                if failure and not staging and not self.test and isinstance(length, int):
-                    if not capture.has_room((capture.emitted - emitted) * (length - done - 1)):
-                        break
-                emitted = capture.emitted
-        finally:
-            capture.copies = copies
+            finally:
+                capture.copies = copies
+            capture.count_trip()
+            to_come = (capture.emitted - emitted) * (count - done - 1) if count else 0
+            if failure and not staging and not capture.has_room(to_come):
+                break
         assert failure
         raise failure
 
@@ -147,9 +148,11 @@ def _renamed(exit_: Exit, old: str, new: str) -> Exit:
 class _Staging:
     """Captures the trips of a loop from number `first` onwards as one node."""
 
-    def __init__(self, statement: Statement, walk: Walk, first: int, exit_: Exit) -> None:
+    def __init__(
+        self, statement: Statement, walk: Walk, first: int, exit_: Exit, short: bool
+    ) -> None:
         self.statement, self.walk, self.first, self.exit = statement, walk, first, exit_
-        self.session = session()
+        self.session, self.short = session(), short
         self.trips: Size = walk.length - first
         self.runs = exit_.keys() == {ONWARD} and provably_le(
             1, self.trips
@@ -159,6 +162,7 @@ class _Staging:
         self.kinds = set(exit_)
         self.regions: list[Graph] = []
         self.relations: list[Relation] = []
+        self.paths: list[Flat] = []  # The start and the ends that the present join has seen.
         self.defers = True
 
     def run(self) -> Exit:
@@ -171,9 +175,9 @@ class _Staging:
         hidden, before = hide_iterators(self.journal), self.journal.before
         self.values: dict[Place, list[Any]] = {}
         for name in self.statement.assigned:  # A number that is assigned will most likely change.
-            if (place := frame.variables.get(name)) and (kind := python_type(before[place])):
+            if (number_ := frame.variables.get(name)) and (kind := python_type(before[number_])):
                 unknown = FakeNumber(Value(ArrayType(np.dtype(kind), ())))
-                self.values[place] = [before[place], unknown]
+                self.values[number_] = [before[number_], unknown]
         # The storages that this loop wrote when an enclosing one was last captured.
         self.written = capture.written_by.setdefault(self.statement.body.__code__, [])
         try:
@@ -196,6 +200,7 @@ class _Staging:
         for _ in range(_MOST_PASSES):
             start = join.flatten(before)
             self.relations += [r for r in start.flags if r not in self.relations]
+            self.paths = self.paths or [start]
             initial = with_flags(start, self.relations)
             names = start.names + [None] * len(self.relations)
             body = capture.ledger.region()
@@ -223,15 +228,18 @@ class _Staging:
 
     def _pass(self, join: Join, body: Graph) -> tuple[Join, Flat | None, list[Any]]:
         """Captures the body. Gives the state at its end, unless `join` proves too narrow."""
-        slots = join.build(body.parameters, self.relations)
+        twins = twins_of(self.paths)
+        slots = join.build(body.parameters, self.relations, twins)
         index = self.first + self.counter.expr
         exit_ = self.statement.trip(lambda: self.walk.item(index), {ONWARD: True}, conditional=True)
         self.session.aliases.settle()
         self.kinds |= exit_.keys()
-        for kind, place in self.ways.items():
-            place.set(exit_.get(kind, False))
-        for place in [p for p in self.values if isinstance(p, Memory)]:
-            if place.get() in body.parameters:  # It was expected to be written, but is not.
+        for kind, flag in self.ways.items():
+            flag.set(exit_.get(kind, False))
+        for place in list(self.values):
+            if (
+                isinstance(place, Memory) and place.get() in body.parameters
+            ):  # It was expected to be written, but is not.
                 place.set(self.journal.before[place])
                 del self.values[place]
         for place in [*self.journal.changes(), *self.values]:
@@ -240,19 +248,34 @@ class _Staging:
         for place, value in state.items():
             self.values[place].append(value)
         widened = self._join()
-        if self.runs and self.first < _PEELED:
-            for place, form in widened.forms.items():
-                if isinstance(form, Scalar) and form.alters(self.journal.before[place]):
-                    raise Conflict(f"the type of {place.name} changes in the first trip")
+        if self.runs:
+            self._prefer_peeling(widened)
         if widened != join:
+            self.paths = []
             return widened, None, slots
         end = widened.flatten(state)
-        if new := [relation for relation in end.flags if relation not in self.relations]:
-            self.relations += new
+        new = [relation for relation in end.flags if relation not in self.relations]
+        self.relations += new
+        self.paths.append(end)
+        if new or twins != twins_of(self.paths):
             return widened, None, slots
         self.last = with_flags(end, self.relations)
         body.results = list(map(as_value, [flag_leaf(exit_.get(ONWARD, False)), *self.last]))
         return widened, end, slots
+
+    def _prefer_peeling(self, join: Join) -> None:
+        """Objects to forms that running trips one by one would make exact."""
+        early = self.first < _PEELED
+        for place, form in join.forms.items():
+            if early and isinstance(form, Scalar) and form.alters(self.journal.before[place]):
+                raise Conflict(f"the type of {place.name} changes in the first trip")
+            resized = isinstance(form, Array) and form.varying and form.all_fixed
+            if resized and (early or self._is_countable):
+                raise Conflict(f"the shape of {place.name} changes from trip to trip")
+
+    @property
+    def _is_countable(self) -> bool:
+        return isinstance(self.trips, int) and self.trips <= _LONGEST_UNROLLED
 
     def _late_writers(self, deferral: Deferral, body: Graph, end: Flat, slots: list[Any]) -> Any:
         """The storages, and positions of slots, whose writes can be repeated once after the loop.
@@ -262,7 +285,7 @@ class _Staging:
         used = set(body.captures()) if deferral.stale else ()
         if any(s.value in used or Memory(s) in self.values for s in deferral.stale):
             return None
-        ends = {(x.storage, x.window): n for n, x in enumerate(end.arrays) if x is not None}
+        ends = {(x.storage, x.window): n for n, x in enumerate(end.slots.arrays) if x is not None}
         moves = {x.storage: ends.get((x.storage, x.window)) for x in slots}
         late: list[Storage | int] = [w for w in deferral.writers if self.journal.predates(w)]
         for writer in [w for w in deferral.writers if w not in late]:
@@ -276,8 +299,9 @@ class _Staging:
     def _emit(self, join: Join, body: Graph, initial: list[Leaf], late: list[Any]) -> Exit:
         capture = self.session
         operands = list(map(as_value, [flag_leaf(self.exit[ONWARD]), *initial]))
-        if self._is_foldable(body, operands):
-            raise _Foldable
+        nests = any(isinstance(node.op, Loop) for node in body.walk())
+        if not nests and (self.short or self._is_foldable(body, operands)):
+            raise _BetterUnrolled
         trips = None if self.statement.test else maximum(self.trips, 0)
         node = capture.emit(Loop(self.counter, trips), *operands, regions=[body])
         for output, parameter in zip(node.outputs, body.parameters):
@@ -286,7 +310,7 @@ class _Staging:
             last if isinstance(last, bool) and (self.runs or last is first) else output
             for first, last, output in zip(initial, self.last, node.outputs)
         ]
-        arrays = join.build(final, self.relations)
+        arrays = join.build(final, self.relations, twins_of(self.paths))
         for writer in late:
             capture.aliases.written[
                 arrays[writer].storage if isinstance(writer, int) else writer
@@ -298,12 +322,7 @@ class _Staging:
         return tidied(exit_)
 
     def _is_foldable(self, body: Graph, operands: list[Value]) -> bool:
-        short = isinstance(self.trips, int) and self.trips <= _LONGEST_UNROLLED
-        if (
-            self.first
-            or self.session.copies > _LONGEST_UNROLLED
-            or not (short or self.statement.test)
-        ):
+        if self.first or not (self._is_countable or self.statement.test):
             return False
         nodes = list(body.walk())
         defined = {self.counter, *(node.op.defines for node in nodes)}
@@ -311,8 +330,5 @@ class _Staging:
             not body.captures()
             and all(value.node and isinstance(value.node.op, Constant) for value in operands)
             and all(not value.shape for node in nodes for value in (*node.inputs, *node.outputs))
-            and all(
-                node.symbols <= defined and not isinstance(node.op, Loop | HostCall)
-                for node in nodes
-            )
+            and all(node.symbols <= defined and not isinstance(node.op, HostCall) for node in nodes)
         )

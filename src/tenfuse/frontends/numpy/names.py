@@ -1,26 +1,51 @@
 """Which names a function binds, and where each one's value can no longer be read."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Names = frozenset[str]
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_PLAIN = {ast.BinOp, ast.UnaryOp, ast.Constant, ast.Subscript, ast.Slice, ast.Tuple, ast.Attribute}
 
 
-def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
-    """The nodes under `roots`, without the bodies of nested functions or comprehension targets."""
-    waiting = list(roots)
-    while waiting:
-        node = waiting.pop()
-        yield node
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, but faster, and without operators and contexts."""
+    found: list[Any] = []
+    for part in vars(node).values():
+        if type(part) is list:
+            found += [item for item in part if isinstance(item, ast.AST) and item._fields]
+        elif isinstance(part, ast.AST) and part._fields:
+            found.append(part)
+    return found
+
+
+def _all_nodes(root: ast.AST) -> list[ast.AST]:
+    nodes = [root]
+    for node in nodes:
+        nodes += children(node)
+    return nodes
+
+
+def own_nodes(*roots: ast.AST) -> list[ast.AST]:
+    """The nodes under `roots` that matter to scopes and to control flow.
+
+    The bodies of nested functions, and the targets of comprehensions, belong to other scopes.
+    """
+    return [node for root in roots for node in _notable(root)]
+
+
+def _notable(node: ast.AST) -> tuple[ast.AST, ...]:
+    # Kept on the node, since each enclosing block asks again.
+    if "notable" not in vars(node):
+        parts = children(node)
         if isinstance(node, ast.FunctionDef | ast.Lambda):
-            waiting.append(node.args)
+            parts = [node.args]
         elif isinstance(node, ast.comprehension):
-            waiting += [node.iter, *node.ifs]
-        else:
-            waiting.extend(ast.iter_child_nodes(node))
+            parts = [node.iter, *node.ifs]
+        plain = type(node) in _PLAIN or (type(node) is ast.Name and type(node.ctx) is ast.Load)
+        vars(node)["notable"] = (*[node] * (not plain), *own_nodes(*parts))
+    return vars(node)["notable"]  # type: ignore[no-any-return]
 
 
 def assigned(*roots: ast.AST) -> Names:
@@ -44,12 +69,12 @@ def declared(kind: type[ast.Global | ast.Nonlocal], body: Iterable[ast.AST]) -> 
 
 
 def _mentioned(root: ast.AST) -> Names:
-    return frozenset(node.id for node in ast.walk(root) if isinstance(node, ast.Name))
+    return frozenset(node.id for node in _all_nodes(root) if isinstance(node, ast.Name))
 
 
 def _read(root: ast.AST) -> Names:
     names = set()
-    for node in ast.walk(root):
+    for node in _all_nodes(root):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             names.add(node.id)
         elif isinstance(node, ast.AugAssign):

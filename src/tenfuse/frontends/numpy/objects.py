@@ -112,18 +112,27 @@ class Objects:
         raise UnsupportedError(f"an attribute of a {type_of(owner).__name__} is not supported here")
 
     def set(self, owner: Any, name: str, value: Any) -> None:
-        if isinstance(owner, FakeArray) and name in ("shape", "real", "imag", "flat"):
+        if type(owner) is FakeArray and name == "shape":
+            return self._reshape(owner, value)
+        if isinstance(owner, FakeArray) and name in ("real", "imag", "flat"):
             return setattr(owner, name, value)
         if isinstance(owner, Instance):
-            if owner.cls.__setattr__ is not object.__setattr__ and dataclasses.is_dataclass(
-                owner.cls
-            ):
+            if getattr(getattr(owner.cls, "__dataclass_params__", None), "frozen", False):
                 raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
             found = self._in_classes(owner.cls.__mro__, name)
             if isinstance(found, property):
                 return self.session.calls.call(found.fset, owner, value)  # type: ignore[no-any-return]
             self._bound(found, owner)  # Refuses any other descriptor.
         return self.store(owner, name, value)
+
+    def _reshape(self, array: FakeArray, shape: Any) -> None:
+        journals = self.session.ledger.journals
+        if self.outside.origin(array) or any(id(array) in journal.known for journal in journals):
+            raise UnsupportedError("assigning to this array's shape is not supported: use reshape")
+        view = array.reshape(shape)
+        if view.storage is not array.storage:
+            raise AttributeError("Incompatible shape for in-place modification")
+        array.window = view.window
 
     def store(self, owner: Any, name: str, value: Any) -> None:
         self._namespace(owner)[name] = value

@@ -49,7 +49,7 @@ class Fields:
         if name not in self.current:
             guards = self.outside.guards
             code = self.getter.format(owner=self.owner, name=guards.constant(name))
-            value = self.outside.lift(guards.read(code, self.label(name)))
+            value = self.outside.lift(guards.read(code, self.label(name), self.owner.is_argument))
             self.loaded[name] = self.current[name] = value
             session().ledger.discover(Field(self.current, name))
         return default if self.current[name] is MISSING else self.current[name]
@@ -93,7 +93,9 @@ class Outside:
         if self.inputs.is_number(value):
             return self.inputs.number(source)
         guards.same_type(source)
-        if type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
+        if type(value) is np.ndarray and source.is_argument and self.inputs.plan.frozen:
+            lifted = self.inputs.array(source)  # Examples may repeat an array by chance.
+        elif type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
             lifted = self._once(source, "value", lambda: self._mutable(source))
         else:
             lifted = self._immutable(source)
@@ -103,7 +105,11 @@ class Outside:
 
     def part(self, source: Source, code: str, path: str | None = None) -> Any:
         """Lifts an attribute or an item, which `code` selects."""
-        return self.lift(self.guards.read(f"{source}{code}", source.path + (path or code)))
+        path, is_argument = (
+            source.path + (path or code),
+            source.is_argument and not callable(source.value),
+        )
+        return self.lift(self.guards.read(f"{source}{code}", path, is_argument))
 
     def _once(self, source: Source, role: str, make: Callable[[], Any]) -> Any:
         """One stand-in for each real object, however many ways lead to it."""

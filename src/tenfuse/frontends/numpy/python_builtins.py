@@ -11,7 +11,7 @@ import math
 import operator
 import typing
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, prelude, scalars, sequences
 from tenfuse.frontends.numpy.containers import mapped, taken_apart
+from tenfuse.frontends.numpy.forms import variety_of
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.objects import Super
 from tenfuse.frontends.numpy.sequences import Range
@@ -99,6 +100,13 @@ def _replace(instance: Instance, /, **changes: Any) -> Any:
     return _captured(instance.cls, **kept, **changes)
 
 
+def _agreed(answers: Iterable[Any]) -> Any:
+    answer, *others = set(answers)
+    if others:
+        raise UnsupportedError("the type of a number that depends on run-time values")
+    return answer
+
+
 def _callable(value: Any) -> bool:
     return any("__call__" in vars(cls) for cls in type_of(value).__mro__)
 
@@ -123,7 +131,7 @@ def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
     return sorted(items, key=key and session().calls.callee(key), reverse=reverse)
 
 
-_AS_THEY_ARE = (
+_AS_THEY_ARE: tuple[Any, ...] = (
     *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, iter, next, ord, chr),
     *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
     *(itertools.chain, itertools.repeat, itertools.islice, itertools.pairwise, itertools.count),
@@ -157,8 +165,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sum: lambda items, start=0: _reduce(operator.add, items, start),
     any: partial(_captured, prelude.any_),
     all: partial(_captured, prelude.all_),
-    type: type_of,
-    isinstance: lambda value, kinds: issubclass(type_of(value), kinds),
+    type: lambda value: _agreed(variety_of(value).types),
+    isinstance: lambda value, kinds: _agreed(issubclass(t, kinds) for t in variety_of(value).types),
     callable: _callable,
     getattr: _get_attribute,
     hasattr: _has_attribute,

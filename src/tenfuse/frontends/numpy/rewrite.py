@@ -265,7 +265,7 @@ class _Rewriter(ast.NodeTransformer):
             result = _hook(
                 "either" if isinstance(node.op, ast.Or) else "both", operand, _thunk(result)
             )
-        return result  # type: ignore[no-any-return]
+        return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if names.assigned(node.body, node.orelse):
@@ -293,12 +293,16 @@ class _Rewriter(ast.NodeTransformer):
 
     def _loop(self, hook: str, node: ast.For | ast.While, head: Any, *start: ast.stmt) -> list[Any]:
         changing = tuple(sorted(names.assigned(*node.body)))
+        nests = any(isinstance(part, ast.For | ast.While) for part in names.own_nodes(*node.body))
         blocks = [
             self._block("trip", [*start, *node.body], _ITEM),
             self._block("else", node.orelse),
         ]
         trip, otherwise = _load(blocks[0].name), _load(blocks[1].name) if node.orelse else None
-        return [*blocks, ast.Expr(_hook(hook, head, trip, otherwise, self._dead(node), changing))]
+        return [
+            *blocks,
+            ast.Expr(_hook(hook, head, trip, otherwise, self._dead(node), changing, nests)),
+        ]
 
     def visit_For(self, node: ast.For) -> Any:
         if not self.scopes[-1].liveness:
@@ -384,5 +388,5 @@ def _located(module: ast.Module) -> ast.Module:
         elif "lineno" in node._attributes:
             node.lineno = node.end_lineno = line
             node.col_offset = node.end_col_offset = column
-        waiting.extend((child, line, column) for child in ast.iter_child_nodes(node))
+        waiting.extend((child, line, column) for child in names.children(node))
     return module

@@ -10,16 +10,19 @@ import numpy as np
 
 from tenfuse.backends.python import to_function
 from tenfuse.decompositions import basics
-from tenfuse.decompositions.basics import apply, as_array, cast, python_type
+from tenfuse.decompositions.basics import apply, as_array, python_type
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy.forms import scalar_form
+from tenfuse.fake.trace import emit
+from tenfuse.frontends.numpy.forms import Slots, scalar_form
+from tenfuse.frontends.numpy.joins import as_value
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.ir.graph import Graph, Node
 from tenfuse.ir.sizes import maximum, minimum
+from tenfuse.ops import Elementwise
 
 _MOST_FOLDED = 64  # Nodes that are evaluated during the capture to give Python a number.
 _LARGEST_FOLDED = 4096
@@ -40,12 +43,14 @@ def constant(fake: Fake) -> Any:
             return True
         if not node or node.regions or node.symbols or node.has_effect or depth > _MOST_FOLDED:
             return False
-        small = all(math.prod(value.shape) <= _LARGEST_FOLDED for value in node.outputs)  # type: ignore[operator, type-var]
+        small = all(math.prod(value.shape) <= _LARGEST_FOLDED for value in node.outputs)  # type: ignore[operator]
         if not (small and all(gather(value.node, depth + 1) for value in node.inputs)):
             return False
         nodes[node] = None
         return len(nodes) <= _MOST_FOLDED
 
+    if isinstance(fake, FakeNumber) and fake.symbolic is not None:
+        return None
     value = fake.value
     return to_function(Graph([], list(nodes), [value]))()[0] if gather(value.node, 0) else None
 
@@ -54,7 +59,7 @@ def converted(kind: type, *args: Any) -> Any:
     """`bool`, `int`, `float` or `complex` of a value."""
     if not any(isinstance(x, Fake) for x in args):
         return kind(*args)
-    if kind is int and isinstance(args[0], FakeArray) and (known := constant(args[0])) is not None:
+    if kind is int and len(args) == 1 and (known := constant(args[0])) is not None:
         return kind(known)
     return call(kind, *args)
 
@@ -76,8 +81,8 @@ def select(test: Any, a: Any, b: Any) -> Any:
     if isinstance(test, bool) or not (is_scalar(a) and is_scalar(b)):
         return session().flow.choose(test, lambda: a, lambda: b)
     form = scalar_form([a, b])
-    chosen = apply("where", as_array(test), cast(a, form.dtype), cast(b, form.dtype))
-    return form.build(iter([chosen.value]), [])
+    pairs = zip(*(map(as_value, form.flatten(x, Slots())) for x in (a, b)))
+    return form.build((emit(Elementwise("where"), test.value, *pair) for pair in pairs), Slots())
 
 
 def pick(better: Callable[[Any, Any], Any], best: Any, rival: Any) -> Any:

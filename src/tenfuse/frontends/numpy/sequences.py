@@ -29,21 +29,28 @@ class Walk(Iterator[Any]):
 
     length: Size
     item: Callable[[Size], Any]
-    position: Size = 0
+    position: Size | None = 0
 
     def __next__(self) -> Any:
-        if provably_le(self.length, self.position):
+        position = self._position()
+        if provably_le(self.length, position):
             raise StopIteration
-        if not provably_le(self.position + 1, self.length):
+        if not provably_le(position + 1, self.length):
             raise UnsupportedError("Python needs a number of items that is known only at run time")
         session().count_trip()
-        self.position += 1
-        return self.item(self.position - 1)
+        self.position = position + 1
+        return self.item(position)
 
     def rest(self) -> Walk:
         """Takes over the items that are left."""
-        start, self.position = self.position, self.length
+        start = self._position()
+        self.position = None
         return Walk(self.length - start, lambda index: self.item(start + index))
+
+    def _position(self) -> Size:
+        if self.position is None:
+            raise UnsupportedError("an iterator that a loop has used is used again")
+        return self.position
 
 
 @dataclass(frozen=True)

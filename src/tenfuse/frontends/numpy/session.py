@@ -33,7 +33,7 @@ from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 
 # Beyond these, unrolled code would take longer to compile than it could ever save.
 _MOST_TRIPS = 20_000
-_MOST_NODES = 60_000
+_MOST_NODES = 20_000
 _INSTALLED = sysconfig.get_path("purelib")
 
 
@@ -47,12 +47,14 @@ class Session(Trace):
         self.outside = Outside(self.guards, self.inputs)
         self.ledger = Ledger(self.graph)
         self.aliases = Aliases(self, self.ledger)
-        self.flow, self.objects, self.calls = Flow(), Objects(self), Calls(self)
+        self.flow: Flow = Flow()
+        self.objects: Objects = Objects(self)
+        self.calls: Calls = Calls(self)
         self.before_write = self._note_write
         self.host_objects: dict[int, Any] = {}
         self.slots: list[Foreign] = []
         self.written_by: dict[CodeType, list[Storage]] = {}
-        self.emitted = self.effects = self._trips = 0
+        self.emitted = self.effects = self.writes = self._trips = 0
         self.copies = 1  # How many times short loops repeat the code that is running now.
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
@@ -61,12 +63,10 @@ class Session(Trace):
         count = guards.same("len(args)", "the number of positional arguments")
         keys = guards.same("[*kwargs]", "the list of keywords")
         paths = [*names[:count], *(f"args[{n}]" for n in range(count - len(names)))]
-        args = [lift(guards.read(f"args[{n}]", path)) for n, path in enumerate(paths)]
-        keywords = {key: lift(guards.read(f"kwargs[{guards.constant(key)}]", key)) for key in keys}
-        if self.inputs.plan.frozen:  # Lists are read lazily, but what they hold are arguments too.
-            for items in self.outside.lists:
-                items.open()
-        self.inputs.in_arguments = False
+        args = [lift(guards.read(f"args[{n}]", path, True)) for n, path in enumerate(paths)]
+        keywords = {
+            key: lift(guards.read(f"kwargs[{guards.constant(key)}]", key, True)) for key in keys
+        }
         function = lift(guards.fixed(function, getattr(function, "__name__", "the function")))
         try:
             result = self.calls.call(function, *args, **keywords)
@@ -81,11 +81,12 @@ class Session(Trace):
         return super().emit(op, *inputs, regions=regions)
 
     def _note_write(self, storage: Storage) -> None:
+        self.writes += 1
         self.ledger.before_write(storage)
         self.aliases.written[storage] = None
 
     def faked(self, value: Any) -> Any:
-        """`value`, unless it is a real array that NumPy has just made: a program never holds one."""
+        """`value`, or a fake for it if it is a real array, which a program must never hold."""
         if type(value) is not np.ndarray:
             return value
         constant = as_array(value)

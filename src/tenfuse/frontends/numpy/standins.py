@@ -110,7 +110,7 @@ def type_of(value: Any) -> type:
         case FakeNumber():
             return value.python_type
         case FakeScalar():
-            return value.dtype.type  # type: ignore[no-any-return]
+            return value.dtype.type
         case FakeArray():
             return np.ndarray
         case Instance():

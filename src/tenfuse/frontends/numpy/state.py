@@ -182,14 +182,13 @@ class Ledger:
 
 def hide_iterators(journal: Journal) -> dict[Place, Any]:
     """Takes iterators out of reach, since advancing one cannot be undone. Returns them."""
-    hidden = {}
+    hidden: dict[Place, Any] = {}
     for place, value in journal.before.items():
-        if isinstance(place, Variable | Field) and isinstance(value, Iterator):
-            if not isinstance(value, Foreign | Instance):
-                hidden[place] = value
-                reason = "an iterator, in a loop or branch on run-time values"
-                journal.before[place] = Foreign(value, None, reason)
-                place.set(journal.before[place])
+        if isinstance(value, Iterator) and not isinstance(value, Foreign | Instance):
+            hidden[place] = value
+            reason = "an iterator, in a loop or branch on run-time values"
+            journal.before[place] = Foreign(value, None, reason)
+            place.set(journal.before[place])
     return hidden
 
 

@@ -56,7 +56,7 @@ def _parse(text: str, file: str) -> tuple[dict[_Key, list[Definition]], dict[_Ke
     while waiting:
         node, owner = waiting.pop()
         if isinstance(node, ast.FunctionDef):
-            line = min(part.lineno for part in [node, *node.decorator_list])
+            line = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             definitions.setdefault((node.name, line), []).append(Definition(node, owner))
         elif isinstance(node, ast.Lambda):
             definitions.setdefault(("<lambda>", node.lineno), []).append(Definition(node, owner))

@@ -1,0 +1,88 @@
+"""Linear algebra, SciPy, random numbers and registered functions run on the host, once a call."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+from eager import agrees, assert_same, falls_back, normal
+from scipy.linalg import lapack
+
+import tenfuse
+
+A, B = normal(5, 5) + 5 * np.eye(5), normal(5)
+
+
+def test_linear_algebra_in_a_loop():
+    def iterate(a, b):
+        for _ in range(8):
+            b = np.linalg.solve(a, b) + np.linalg.norm(b)
+        return b, np.linalg.slogdet(a), np.linalg.eigh(a + a.T).eigenvalues, np.linalg.norm(a, 2)
+
+    compiled = agrees(iterate, (A, B))
+    assert "host" in {kernel.kind for kernel in compiled.engine(A, B).kernels}
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(A * 0, B)
+
+
+def test_scipy():
+    def solve(a, b):
+        *_, x, info = lapack.dgtsv(b[1:], b + 9, b[:-1], b)
+        factors = scipy.linalg.lu_factor(a)
+        return x, info, scipy.linalg.lu_solve(factors, b), scipy.special.gammaln(abs(b))
+
+    agrees(solve, (A, B))
+
+
+def test_a_result_whose_type_depends_on_data_falls_back():
+    falls_back(lambda a: np.linalg.eigvals(a), A, match="depends on the data")
+
+
+def test_generators_advance_as_they_do_eagerly():
+    def walk(x, rng):
+        for i in range(9):
+            x = x + rng.normal(size=x.shape) * np.random.rand() + rng.integers(0, i + 1)
+        rng.shuffle(x)
+        return x + np.random.default_rng(3).uniform(size=5)
+
+    def run(function):
+        np.random.seed(1)
+        generators = [np.random.default_rng(seed) for seed in (0, 1)]
+        return [function(B, rng) for rng in generators * 2], np.random.rand()
+
+    assert_same(run(tenfuse.jit(walk, strict=True)), run(walk))
+
+
+def test_register_fake():
+    calls = []
+
+    def opaque(x, out, scale=1):
+        calls.append(id(x))
+        out[:] = x[::-1] * scale
+        return x[:2].copy(), float(x[0])
+
+    def uses(x):
+        buffer = np.zeros((2, 5))
+        head, first = opaque(x + 1, buffer[1], scale=2)
+        return head * first, buffer
+
+    falls_back(uses, B, match="register_fake")
+
+    @tenfuse.register_fake(opaque)
+    def rule(x, out, scale=1):
+        out[:] = tenfuse.fake(x.shape, x.dtype)
+        return tenfuse.fake(2, x.dtype), 0.0
+
+    calls.clear()
+    agrees(uses, (B,), (B * 2,))
+    assert len(calls) == 4
+    tenfuse.register_fake(opaque, writes=["out"])(lambda x, out, scale: (x[:2], 0.0))
+    agrees(uses, (B,))
+
+
+def test_a_rule_that_is_wrong_is_an_error():
+    def opaque(x):
+        return x[:3]
+
+    tenfuse.register_fake(opaque)(lambda x: x)
+    with pytest.raises(ValueError, match="shape"):
+        tenfuse.jit(lambda x: opaque(x) + 1, strict=True)(B)
