@@ -8,7 +8,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/tenfuse demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto
+	$(BIN)/python -m pytest -n auto
 
 # mypy reads the types of the optional dependencies, so they are installed too.
 lint: $(VENV)/.has-test $(VENV)/.has-lint

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.measure import Failure, Race, first_calls, in_fresh_process, race
+from benchmarks.measure import Failure, Race, first_calls, in_fresh_process, keep_freed_memory, race
 from benchmarks.suites import Example, Npbench, Pyhpc, TorchGraph
 from benchmarks.workload import OURS, Workload
 
@@ -22,6 +22,16 @@ Repeats = Annotated[int, typer.Option(min=1, help="Timed calls of each contender
 FirstCall = Annotated[bool, typer.Option(help="Also time first calls, in new processes.")]
 Timeout = Annotated[float, typer.Option(help="Seconds allowed for each process.")]
 Grid = tuple[int, int, int]
+
+
+@app.callback()
+def settings(
+    keep_memory: Annotated[
+        bool, typer.Option(help="Keep freed memory mapped, which spares the peers page faults.")
+    ] = True,
+) -> None:
+    if keep_memory:
+        keep_freed_memory()
 
 
 @app.command()

@@ -1,9 +1,11 @@
 """Checks and times the contenders of a workload."""
 
+import copy
 import multiprocessing
 import os
 import statistics
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -11,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workload import OURS, Workload
+from benchmarks.workload import OURS, Contender, Outcome, Workload, leaves
+
+_PAUSE = 0.01  # Seconds; long enough for the kernel to count other threads' time.
 
 
 class Failure(Exception):
@@ -40,35 +44,71 @@ def race(workload: Workload, repeats: int, peers: bool = True) -> Race:
     A peer that disagrees is noted but still counts, so that leaving it out never flatters us.
     """
     inputs, makers, result = workload.inputs(), workload.contenders(), Race()
-    order = workload.checked_arguments(inputs)
     entrants = {name: makers.pop(name)(inputs) for name in (workload.reference, OURS)}
-    expected = entrants[workload.reference].outcome(order)
-    _require_agreement(workload, entrants[OURS].outcome(order), expected)
+    expected = entrants[workload.reference].outcome()
+    checkable = _agrees(workload, entrants[OURS].outcome(), expected)
+    if not checkable:
+        result.notes[OURS] = _check_chaotic(workload, inputs, expected)
     engines = entrants[OURS].engines()
     result.kernels = sum(len(engine.kernels) for engine in engines)
     result.scratch_bytes = sum(engine.scratch_bytes for engine in engines)
 
+    results, arguments = expected
+    wanted = leaves([results, [arguments[n] for n in workload.written()]])
     for name, make in makers.items() if peers else ():
         try:
             peer = make(inputs)
-            outcome = peer.outcome(order)
+            got = leaves(peer.outcome())
         except Exception as error:  # Some published versions no longer run.
             result.notes[name] = f"failed: {_summary(error)}"
             continue
         entrants[name] = peer
-        if not all(g.shape == e.shape and workload.close(g, e) for g, e in zip(outcome, expected)):
+        # A rewrite for JAX returns what the original writes, in an order of its own.
+        found = (any(g.shape == w.shape and workload.close(g, w) for g in got) for w in wanted)
+        if checkable and not all(found):
             result.notes[name] = f"disagrees with {workload.reference}"
 
     # Taking turns spreads the machine's noise evenly.
-    rounds = [[contender.run()[0] for contender in entrants.values()] for _ in range(repeats)]
+    rounds = [[_time_alone(contender) for contender in entrants.values()] for _ in range(repeats)]
     result.medians = dict(zip(entrants, map(statistics.median, zip(*rounds))))
     return result
 
 
-def _require_agreement(workload: Workload, got: list[np.ndarray], want: list[np.ndarray]) -> None:
-    for position, (g, w) in enumerate(zip(got, want, strict=True)):
-        if (g.dtype, g.shape) != (w.dtype, w.shape) or not workload.close(g, w):
-            raise Failure(f"WRONG ANSWER: array {position} differs from {workload.reference}'s")
+def _time_alone(contender: Contender) -> float:
+    """First waits for the threads of the one before, which spin for a while, to go to sleep."""
+    for _ in range(100):
+        busy = time.process_time()
+        time.sleep(_PAUSE)
+        if time.process_time() - busy < _PAUSE / 20:
+            break
+    return contender.run()[0]
+
+
+def _agrees(workload: Workload, got: Outcome, expected: Outcome) -> bool:
+    types = [[(x.dtype, x.shape) for x in leaves(outcome)] for outcome in (got, expected)]
+    return types[0] == types[1] and all(map(workload.close, leaves(got), leaves(expected)))
+
+
+def _check_chaotic(workload: Workload, inputs: list[Any], expected: Outcome) -> str:
+    """A different answer is wrong, unless one ulp in the inputs changes the reference's too."""
+    nudged = copy.deepcopy(inputs)
+    for array in leaves(nudged):
+        if array.dtype.kind == "f":
+            np.nextafter(array, np.inf, out=array)
+    again = workload.contenders()[workload.reference](nudged).outcome()
+    smaller = workload.smallest()
+    if smaller == workload or _agrees(workload, again, expected):
+        raise Failure(f"WRONG ANSWER: it differs from {workload.reference}")
+    race(smaller, 0, peers=False)
+    return "chaotic at this size, so checked at the smallest"
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc's allocator, in the processes started from now on, hold on to what is freed.
+
+    Otherwise page faults on temporaries can take most of the time of NumPy and JAX.
+    """
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_ARENA_MAX="1", MALLOC_TRIM_THRESHOLD_=str(2**40))
 
 
 def first_calls(workload: Workload, timeout: float) -> dict[str, float]:

@@ -143,9 +143,11 @@ class Npbench(Workload):
             if self._file(suffix).exists()
         }
 
-    def checked_arguments(self, inputs):
-        names = self.info["input_args"]
-        return [names.index(name) for name in dict.fromkeys(self.info["output_args"] + names)]
+    def written(self):
+        return [self.info["input_args"].index(name) for name in self.info["output_args"]]
+
+    def smallest(self):
+        return Npbench(self.description, "S")
 
     def close(self, got, expected):
         """The suite's own rule: close element by element, or else in norm."""

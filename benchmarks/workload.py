@@ -16,6 +16,9 @@ import tenfuse
 
 OURS = "tenfuse"
 
+# What one call returns, and each argument as the call leaves it.
+Outcome = tuple[list[np.ndarray], list[list[np.ndarray]]]
+
 
 def load_module(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(path.stem, path)
@@ -52,10 +55,9 @@ class Contender:
         for argument, original in zip(leaves(self.arguments), leaves(self.inputs)):
             np.copyto(argument, original)
 
-    def outcome(self, order: list[int]) -> list[np.ndarray]:
-        """What one call returns, and then the arguments at `order` as it leaves them."""
+    def outcome(self) -> Outcome:
         _, results = self.run()
-        return [leaf.copy() for leaf in leaves([results, [self.arguments[i] for i in order]])]
+        return copy.deepcopy((leaves(results), [leaves(x) for x in self.arguments]))
 
     def engines(self) -> list[Any]:
         return []
@@ -85,9 +87,6 @@ class Jax(Contender):
     def restore(self) -> None:
         """JAX's arrays never change."""
 
-    def outcome(self, order: list[int]) -> list[np.ndarray]:
-        return super().outcome([])  # It returns what the others write.
-
 
 class Workload:
     """One program. It holds no data, so that a fresh process can be given it."""
@@ -102,9 +101,12 @@ class Workload:
         """How to set each one up, given the inputs. Variants are named as in "Numba parallel"."""
         raise NotImplementedError
 
-    def checked_arguments(self, inputs: list[Any]) -> list[int]:
-        """The positions of all arguments, those that a JAX version returns coming first."""
-        return list(range(len(inputs)))
+    def written(self) -> list[int]:
+        """The positions of the arguments that a peer must compute, besides the results."""
+        return []
+
+    def smallest(self) -> "Workload":
+        return self
 
     def close(self, got: np.ndarray, expected: np.ndarray) -> bool:
         return np.allclose(got, expected, rtol=1e-7, atol=1e-9, equal_nan=True)

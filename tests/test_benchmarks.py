@@ -1,7 +1,14 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.measure import Failure, race
+from benchmarks.workload import OURS, Contender, Workload
 
 PROGRAMS = {
     "doubling": "def kernel(x):\n    x *= 2\n",
@@ -13,7 +20,7 @@ INITIALISE = "import numpy\ndef initialize(N):\n    return numpy.arange(float(N)
 
 def benchmarks(*arguments):
     command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
 def make_suite(root):
@@ -46,6 +53,37 @@ def test_the_check_counts_only_programs_that_compile_and_agree(tmp_path):
     assert "agrees" in doubling
     assert "UnsupportedError" in opaque
     assert total.startswith("1 of 3")
+
+
+class Logistic(Workload):
+    """A map that doubles any error at each step, with a contender that starts `error` away."""
+
+    def __init__(self, steps, error):
+        self.steps, self.error = steps, error
+
+    def inputs(self):
+        return [np.array([0.3])]
+
+    def contenders(self):
+        def iterate(x):
+            for _ in range(self.steps):
+                x = 4 * x * (1 - x)
+            return x
+
+        return {
+            "NumPy": partial(Contender, iterate),
+            OURS: partial(Contender, lambda x: iterate(x + self.error)),
+        }
+
+    def smallest(self):
+        return self if self.steps == 2 else Logistic(2, self.error)
+
+
+def test_chaos_excuses_rounding_but_not_a_wrong_answer():
+    assert "chaotic" in race(Logistic(200, 1e-15), 1).notes[OURS]
+    for steps in (200, 3):
+        with pytest.raises(Failure, match="WRONG ANSWER"):
+            race(Logistic(steps, 1e-3), 1)
 
 
 def test_a_peer_with_another_answer_is_marked(tmp_path):
