@@ -10,11 +10,11 @@ _PLAIN = {ast.BinOp, ast.UnaryOp, ast.Constant, ast.Subscript, ast.Slice, ast.Tu
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    """As `ast.iter_child_nodes`, but faster, and without operators and contexts."""
+    """As `ast.iter_child_nodes`, but faster, and without contexts and most operators."""
     found: list[Any] = []
     for part in vars(node).values():
         if type(part) is list:
-            found += [item for item in part if isinstance(item, ast.AST) and item._fields]
+            found += [item for item in part if isinstance(item, ast.AST)]
         elif isinstance(part, ast.AST) and part._fields:
             found.append(part)
     return found
