@@ -187,3 +187,10 @@ def test_a_long_chain_needs_no_deep_recursion():
     for _ in range(1500):
         x = b("add", x, 1.0)
     assert to_function(b.returning(x))(0.0) == (1500,)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, ml_dtypes.bfloat16])
+def test_sorting_is_stable_and_puts_nan_last(dtype):
+    b = Builder()
+    function = to_function(b.returning(b(ops.ArgSort(), b.parameter((4,), dtype))))
+    assert function(np.array([np.nan, 1, -2, 1], dtype))[0].tolist() == [2, 1, 3, 0]

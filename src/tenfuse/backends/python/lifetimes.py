@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ops import Accumulate, Branch, Constant, Iota, Scatter, Update
+from tenfuse.ops import Accumulate, Branch, Constant, Iota, Scatter, Update, View
 from tenfuse.ops.operation import Operation
 
 _NODES_IN_A_LINE = 6
@@ -17,7 +17,15 @@ def is_store(node: Node) -> bool:
 def is_literal(value: Value) -> bool:
     """Whether the value is spelled out wherever it is used."""
     op = value.node and value.node.op
-    return isinstance(op, Constant) or (isinstance(op, Iota) and not op.shape)
+    return isinstance(op, Constant) or (isinstance(op, Iota) and not op.shape) or is_filled(value)
+
+
+def is_filled(value: Value) -> bool:
+    """Whether the value repeats one literal, and so is a new array wherever it is used."""
+    node = value.node
+    if not (node and value.shape and isinstance(node.op, View)):
+        return False
+    return not node.inputs[0].shape and is_literal(node.inputs[0])
 
 
 def start_of(value: Value) -> Value:

@@ -9,12 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from tenfuse.backends.python.lifetimes import Lifetimes, Owners, is_literal, is_store, start_of
+from tenfuse.backends.python.lifetimes import (
+    Lifetimes,
+    Owners,
+    is_filled,
+    is_literal,
+    is_store,
+    start_of,
+)
 from tenfuse.backends.python.module import Module
 from tenfuse.backends.python.statements import in_sequence, neat, reversal_comment
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, terms
-from tenfuse.ops import Bind, Branch, Constant, Loop, Scatter, Update
+from tenfuse.ops import Bind, Branch, Loop, Scatter, Update
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.control import may_stop_early
 from tenfuse.ops.operation import Operation
@@ -154,13 +161,18 @@ class _Block:
     def may_consume(self, value: Value, time: int) -> bool:
         return value in self.owned and self.lifetimes.last_use_of_memory[value] <= time
 
+    def copy(self, value: Value) -> str:
+        code = self.codes[value]
+        if is_filled(value):
+            return code.text
+        return f"{code}.copy()" if value.shape else f"np.array({code})"
+
     def taken(self, values: Sequence[Value], time: int, kept: Iterable[Value] = ()) -> list[str]:
         """Expressions for arrays that share no memory with each other or with anything live."""
         busy, texts = {self.owners[value] for value in kept}, []
         for value in values:
-            code = self.codes[value]
             is_shared = value in busy or not self.may_consume(value, time)
-            texts.append(f"{code}.copy()" if value.shape and is_shared else code.text)
+            texts.append(self.copy(value) if value.shape and is_shared else self.codes[value].text)
             busy.add(value)
         return texts
 
@@ -183,11 +195,7 @@ class _Block:
             elif isinstance(node.op, Operation):
                 (self._store if is_store(node) else self._compute)(node, node.op, time)
             for value in node.outputs:
-                if (
-                    value.shape
-                    and self.owners[value] is value
-                    and not isinstance(node.op, Constant)
-                ):
+                if value.shape and self.owners[value] is value and not is_literal(value):
                     self.owned.add(value)
 
     def _compute(self, node: Node, op: Operation, time: int) -> None:
@@ -224,10 +232,7 @@ class _Block:
             return
         else:
             name = self.variable(result.name or base.name)
-            self.assign(
-                [name],
-                [f"{self.codes[base]}.copy()" if base.shape else f"np.array({self.codes[base]})"],
-            )
+            self.assign([name], [self.copy(base)])
         self.say(op.spell(self.module, Code(base.type, name, name), *operands))
         self.release(time)
         self.hold(result, name)

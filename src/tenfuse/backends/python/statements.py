@@ -14,10 +14,13 @@ def neat(statement: str) -> str:
     tree = ast.parse(statement).body[0]
     match tree:
         case ast.Assign([ast.Subscript() as target], ast.BinOp(left, operator, right)):
-            place = ast.unparse(target)
-            is_same = ast.unparse(left) in (place, place.removesuffix("[...]"))
+            text = ast.unparse(target)
+            is_same = ast.unparse(left) in (text, text.removesuffix("[...]"))
             if is_same and isinstance(operator, _AUGMENTED):
                 tree = ast.AugAssign(target, operator, right)
+    match tree:
+        case ast.AugAssign(place, ast.Add(), ast.UnaryOp(ast.USub(), operand)):
+            tree = ast.AugAssign(place, ast.Sub(), operand)
     return ast.unparse(tree)
 
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,13 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
         return host.by_trial(label, function, args, keywords)
     named = inspect.signature(function).bind(*args, **keywords).arguments
     upper, arrays = named.pop("upper", False), [as_array(each) for each in named.values()]
-    call = partial(host.by_trial, label, function, keywords={"upper": upper} if upper else {})
     if any(array.dtype.kind == "c" for array in arrays):
-        return call(arrays)
-    pullback = _upper_cholesky if upper else _PULLBACKS[label]
-    return with_pullback(label, lambda *given: call(given), pullback, arrays)
+        return host.by_trial(label, function, args, keywords)
+    if upper:
+        return host_call(label, function, [arrays[0].mT], {}).mT.copy()
+    return with_pullback(
+        label, lambda *given: host.by_trial(label, function, given, {}), _PULLBACKS[label], arrays
+    )
 
 
 def _solved(a: Any, b: Any) -> Any:
@@ -56,10 +57,6 @@ def _cholesky(seed: Any, factor: Any, a: Any) -> Any:
     inner = _solved(factor.mT, halved_triangle(factor.mT @ np.tril(seed)))
     outer = _solved(factor.mT, inner.mT)
     return halved_triangle(outer + outer.mT)
-
-
-def _upper_cholesky(seed: Any, factor: Any, a: Any) -> Any:
-    return _cholesky(seed.mT, factor.mT, a.mT).mT
 
 
 _PULLBACKS: dict[str, Callable[..., Any]] = {

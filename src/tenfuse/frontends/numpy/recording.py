@@ -82,10 +82,10 @@ class Recording:
 
     def __init__(self, function: Callable[[Any, Any], Any], chosen: Any, others: Any = ()) -> None:
         capture, self.arguments = session(), values_in(chosen)
+        capture.aliases.settle()
+        self._journal = capture.ledger.open([temporary("arguments", others)])
         region = capture.ledger.region()
         region.parameters = [Value(value.type, name=value.name) for value in self.arguments]
-        self._journal = capture.ledger.open([temporary("arguments", others)])
-        capture.aliases.settle()
         links = capture.aliases.links
         capture.aliases.links = list(links)
         try:
@@ -96,9 +96,7 @@ class Recording:
                 self.count = len(region.results)
                 private = set(map(Memory, _storages(others)))
                 changes = self._journal.changes().items()
-                self._changes = {
-                    place: new for place, new in changes if place not in private
-                }
+                self._changes = {place: new for place, new in changes if place not in private}
                 region.results += [self._contents(leaf) for leaf in self._escaping()]
         finally:
             self._journal.roll_back()
