@@ -177,9 +177,51 @@ def selected_size(x):
     return x[x > 0] * 2 if x[0] > 0 else x[:3] + 1
 
 
+def find(x, limit):
+    for i in range(len(x)):
+        if x[i] > limit:
+            return i
+    return None
+
+
+def maybe_none(x):
+    lowest = None
+    for value in x:
+        if value > 0 and (lowest is None or value < lowest):
+            lowest = value
+    position = find(x, 1)
+    return lowest, position, -1 if position is None else 2 * position + 1
+
+
+def insertion_sort(x):
+    for i in range(1, len(x)):
+        key, j = x[i], i - 1
+        while j >= 0 and x[j] > key:
+            x[j + 1] = x[j]
+            j -= 1
+        x[j + 1] = key
+
+
+def conjugate_gradients(b):
+    x, r = np.zeros_like(b), b.copy()
+    p, size = r, r @ r
+    for steps in range(100):  # noqa: B007
+        image = 4 * p + np.roll(p, 1) + np.roll(p, -1)
+        alpha = size / (p @ image)
+        x += alpha * p
+        r = r - alpha * image
+        if np.sqrt(new := r @ r) < 1e-9:
+            break
+        p, size = r + new / size * p, new
+    else:
+        raise RuntimeError("no convergence")
+    return x, steps
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        *(maybe_none, insertion_sort, conjugate_gradients),
         *(halving, first_above, break_continue_else, nested_jumps, while_with_else, newton, logic),
         *(across_helpers, scalar_functions, iterators, reductions_in_python, bounds_from_data),
         *(first_trip_changes_types, state_in_containers, closure_in_loop, shrinking, selected_size),
@@ -266,6 +308,37 @@ def test_a_float32_accumulator_keeps_its_dtype():
         return zero, tenth
 
     agrees(total, (X.astype(np.float32),))
+
+
+def test_a_factorial_outgrows_64_bits():
+    def exponential(x):
+        total, factorial = np.ones_like(x), 1
+        for k in range(1, 30):
+            factorial *= k
+            total = total + x**k / float(factorial)
+        return total
+
+    agrees(exponential, (X,))
+
+
+def test_an_int_that_overflows_at_run_time_falls_back():
+    def grow(x):
+        n = 1
+        while n < x[0]:
+            n = n * 3 + 1
+        return n
+
+    compiled, huge = tenfuse.jit(grow), np.array([1e30])
+    assert compiled(np.array([50.0])) == 121
+    with pytest.warns(tenfuse.FallbackWarning, match="64 bits") as caught:
+        assert compiled(huge) == grow(huge)
+    assert caught[0].lineno == grow.__code__.co_firstlineno + 3
+
+
+def test_none_at_run_time_raises_as_none_does():
+    compiled = agrees(lambda x: find(x, 0) + 1, (X,))
+    with pytest.raises(TypeError):
+        compiled(-abs(X))
 
 
 class TooLarge(Exception):

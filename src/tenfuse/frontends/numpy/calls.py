@@ -27,7 +27,7 @@ from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple, leaves, map
 from tenfuse.frontends.numpy.hooks import Hooks
 from tenfuse.frontends.numpy.python_builtins import FUNCTIONS
 from tenfuse.frontends.numpy.rewrite import HOOKS, rewritten
-from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, type_of
+from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, Text, type_of
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
@@ -161,7 +161,7 @@ class Calls:
         """A decomposition. Python gets a real number where it gave only real ones."""
         operands = list(leaves((args, keywords)))
         for operand in operands:
-            if isinstance(operand, Foreign | Text):
+            if isinstance(operand, Foreign | Text | OrNone):
                 operand.refuse()
         callbacks = any(
             isinstance(x, FunctionType | MethodType | partial | Instance) for x in operands

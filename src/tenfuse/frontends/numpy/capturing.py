@@ -20,7 +20,7 @@ from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.ir.graph import Graph, SourceLine
-from tenfuse.ops import Update
+from tenfuse.ops import HostCall, Update
 from tenfuse.runtime import OverlapError
 
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
@@ -75,18 +75,21 @@ class Captured:
         """A function that gives `MISS` unless the guards hold."""
         return _generated(self.session.guards, ["return None"], {})
 
-    def entry(self, run: Callable[..., Any]) -> Entry:
+    def entry(self, run: Callable[..., Any], redo: Callable[..., Any]) -> Entry:
         """The whole call as one function: guards, `run`, and the epilogue."""
         assert self.epilogue
         results = "".join(f"r{n}, " for n in range(len(self.epilogue.results)))
         call = f"[{results}] = run({', '.join(entry.code for entry in self.inputs)})"
         body = ["try:", f"    {call}", "except OverlapError:", "    return MISS"]
+        if not (self.graph.writes or any(isinstance(n.op, HostCall) for n in self.graph.walk())):
+            body += ["except LIMITS as error:", "    return redo(error, args, kwargs)"]
         if self.session.slots:
             given = (f"{n}: {x.source}" for n, x in enumerate(self.session.slots) if x.source)
             start = [f"objects = {{{', '.join(given)}}}", "token = OBJECTS.set(objects)"]
             body = [*start, *body, "finally:", "    OBJECTS.reset(token)"]
         body += [*self.epilogue.lines, f"return {self.epilogue.returned}"]
-        names = {"run": run, "OverlapError": OverlapError, "OBJECTS": host.OBJECTS}
+        names: dict[str, Any] = {"run": run, "OverlapError": OverlapError, "OBJECTS": host.OBJECTS}
+        names |= {"redo": redo, "LIMITS": (OverflowError, UnsupportedError)}
         return _generated(self.session.guards, body, names)
 
 

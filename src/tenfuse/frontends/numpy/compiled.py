@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -84,7 +85,7 @@ class Compiled(Wrapper):
                 captured, engine = self._compile(args, kwargs)
                 if engine is None:
                     raise captured.explained(self.__wrapped__)
-                variant = self._add(captured, captured.entry(engine.run), engine)
+                variant = self._add(captured, captured.entry(engine.run, self._redo), engine)
         if variant.engine is None:
             raise UnsupportedError(variant.cause)
         return variant.engine
@@ -103,7 +104,9 @@ class Compiled(Wrapper):
             if tried is self._variants:  # Else another thread has just compiled.
                 captured, engine = self._compile(args, kwargs)
                 if engine:
-                    entry = self._add(captured, captured.entry(engine.run), engine).entry
+                    entry = self._add(
+                        captured, captured.entry(engine.run, self._redo), engine
+                    ).entry
         if captured is None:
             return self(*args, **kwargs)
         if engine is None:
@@ -118,14 +121,7 @@ class Compiled(Wrapper):
         refused = isinstance(error, UnsupportedError) and not isinstance(error, Failure)
         result = MISS if refused else function(*args, **kwargs)
         where, cause = captured.place(function), captured.cause()
-        if self._strict:
-            raise UnsupportedError(f"{where}: {cause}") from error
-        if where not in self._warned:
-            self._warned.add(where)
-            name = getattr(function, "__qualname__", repr(function))
-            warnings.warn_explicit(
-                f"{where}: {cause}; {name} runs eagerly", FallbackWarning, *where
-            )
+        self._report(where, cause, error)
         matcher = captured.matcher()
 
         def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -134,6 +130,25 @@ class Compiled(Wrapper):
         with self._lock:
             self._add(captured, eager, None).cause = f"{where}: {cause}"
         return function(*args, **kwargs) if refused else result
+
+    def _report(self, where: SourceLine, cause: str, error: Exception | None) -> None:
+        if self._strict:
+            raise UnsupportedError(f"{where}: {cause}") from error
+        if where not in self._warned:
+            self._warned.add(where)
+            name = getattr(self, "__qualname__", repr(self.__wrapped__))
+            warnings.warn_explicit(
+                f"{where}: {cause}; {name} runs eagerly", FallbackWarning, *where
+            )
+
+    def _redo(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs eagerly after compiled code, having changed nothing, met a number beyond it."""
+        result, step = (
+            self.__wrapped__(*args, **kwargs),
+            traceback.extract_tb(error.__traceback__)[-1],
+        )
+        self._report(SourceLine(step.filename, step.lineno or 0), str(error), error)
+        return result
 
     def _add(self, captured: Captured, entry: Entry, engine: Engine | None) -> _Variant:
         guards, inputs = captured.session.guards, captured.session.inputs

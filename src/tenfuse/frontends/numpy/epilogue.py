@@ -19,7 +19,7 @@ from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.forms import variety_of
 from tenfuse.frontends.numpy.inputs import strided_view
 from tenfuse.frontends.numpy.session import Session
-from tenfuse.frontends.numpy.standins import Foreign, type_of
+from tenfuse.frontends.numpy.standins import Foreign, OrNone, type_of
 from tenfuse.frontends.numpy.state import contents_differ
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
@@ -49,6 +49,7 @@ class Epilogue:
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
 
     def _reached(self, value: Any) -> list[Any]:
+        value = value.value if isinstance(value, OrNone) else value
         if self.session.outside.origin(value) or not (parts := taken_apart(value)):
             return [value]
         return [leaf for item in parts[1] for leaf in self._reached(item)]
@@ -101,6 +102,8 @@ class Epilogue:
             return f"{self._result(value.value)}[()]"
         if isinstance(value, FakeArray):
             return self._array(value)
+        if isinstance(value, OrNone):
+            return f"({self._code(value.value)} if {self._result(value.flag.value)} else None)"
         if isinstance(value, Foreign):
             return f"objects[{self.session.slot_of(value)}]"
         if libraries.is_literal(value) or (

@@ -21,7 +21,7 @@ from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import Layout, taken_apart
 from tenfuse.frontends.numpy.guards import MISSING
-from tenfuse.frontends.numpy.standins import session, type_of
+from tenfuse.frontends.numpy.standins import OrNone, Perhaps, session, type_of
 from tenfuse.frontends.numpy.state import DEAD, Contents, Journal
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
@@ -37,14 +37,6 @@ class Conflict(UnsupportedError):
     """Two paths leave values in one place that no graph value can stand for."""
 
     source: SourceLine | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Perhaps:
-    """A variable that has a value only if `flag` holds."""
-
-    flag: Any
-    value: Any
 
 
 class Variety(NamedTuple):
@@ -242,6 +234,21 @@ class Optional(Form):
         return value if flag is True else MISSING if flag is False else Perhaps(flag, value)
 
 
+@dataclass
+class Nullable(Form):
+    """A value that is None on some path."""
+
+    form: Form
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        flag = value.flag if isinstance(value, OrNone) else value is not None
+        return [flag_leaf(flag), *self.form.flatten(_unless_none(value), slots)]
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        flag, value = flag_from(next(leaves)), self.form.build(leaves, slots)
+        return value if flag is True else None if flag is False else OrNone(flag, value)
+
+
 def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form:
     """The form of `values`. The symbols in `inner` mean nothing once the region has ended."""
     values = [value for value in values if value is not DEAD]
@@ -252,6 +259,8 @@ def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form
         return Same(first)
     if any(value is MISSING or isinstance(value, Perhaps) for value in values):
         return Optional(form_of(list(map(_if_assigned, values)), journal, inner))
+    if any(value is None or isinstance(value, OrNone) for value in values):
+        return Nullable(form_of(list(map(_unless_none, values)), journal, inner))
     if isinstance(first, Value):
         return Stored(first.type)
     if all(python_type(value) or isinstance(value, FakeScalar | np.generic) for value in values):
@@ -344,6 +353,10 @@ def _outlives(value: Any, journal: Journal, inner: set[Symbol]) -> bool:
 
 def _if_assigned(value: Any) -> Any:
     return value.value if isinstance(value, Perhaps) else DEAD if value is MISSING else value
+
+
+def _unless_none(value: Any) -> Any:
+    return value.value if isinstance(value, OrNone) else DEAD if value is None else value
 
 
 def _zeros(type_: ArrayType) -> Value:

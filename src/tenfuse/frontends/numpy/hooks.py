@@ -22,7 +22,7 @@ from tenfuse.frontends.numpy.guards import MISSING, Source
 from tenfuse.frontends.numpy.loops import Statement
 from tenfuse.frontends.numpy.objects import assigned
 from tenfuse.frontends.numpy.scalars import truth
-from tenfuse.frontends.numpy.standins import Foreign, Instance, type_of
+from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, type_of
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.outside import Fields
@@ -163,6 +163,9 @@ class Hooks:
         return getattr(operator, _COMPARISONS[operation])(left, right)
 
     def _same(self, a: Any, b: Any) -> Any:
+        for optional, other in ((a, b), (b, a)):
+            if isinstance(optional, OrNone) and other is None:
+                return optional.flag ^ True
         if a is b or type_of(a) is not type_of(b):
             return a is b
         if type_of(a) is bool:

@@ -19,10 +19,10 @@ from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.aliases import Deferral
 from tenfuse.frontends.numpy.branches import ONWARD, Block, Exit, Jump, tidied
-from tenfuse.frontends.numpy.forms import Array, Conflict, Leaf, Scalar, flag_leaf
+from tenfuse.frontends.numpy.forms import Array, Conflict, Leaf, Nullable, Scalar, flag_leaf
 from tenfuse.frontends.numpy.joins import Flat, Join, Relation, as_value, twins_of, with_flags
 from tenfuse.frontends.numpy.sequences import Walk, walk_of
-from tenfuse.frontends.numpy.standins import session
+from tenfuse.frontends.numpy.standins import OrNone, session
 from tenfuse.frontends.numpy.state import DEAD, Memory, Place, hide_iterators, temporary
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.sizes import Size, Symbol, maximum, provably_le
@@ -32,12 +32,13 @@ _SHORT = 4  # A loop of so few trips is unrolled,
 _SHORT_NEST = 16  # unless that makes more copies of its body than this.
 _PEELED = 2  # So many trips may be peeled off for the types to settle.
 _LONGEST_UNROLLED = 1024
+_LONGEST_SERIES = 200
 _MOST_PASSES = 10
 _ENDED = "ended"  # The way out of a `while` whose test has failed.
 
 
 class _BetterUnrolled(Exception):
-    """The loop is short and holds no other, or it computes only with constants."""
+    """The loop could be staged, but Python does it better."""
 
 
 @dataclass
@@ -269,6 +270,9 @@ class _Staging:
         for place, form in join.forms.items():
             if early and isinstance(form, Scalar) and form.alters(self.journal.before[place]):
                 raise Conflict(f"the type of {place.name} changes in the first trip")
+            first, last = self.values[place][0], self.values[place][-1]
+            if early and first is None and isinstance(form, Nullable) and type(last) is not OrNone:
+                raise Conflict(f"{place.name} is None only at first")
             resized = isinstance(form, Array) and form.varying and form.all_fixed
             if resized and (early or self._is_countable):
                 raise Conflict(f"the shape of {place.name} changes from trip to trip")
@@ -300,7 +304,9 @@ class _Staging:
         capture = self.session
         operands = list(map(as_value, [flag_leaf(self.exit[ONWARD]), *initial]))
         nests = any(isinstance(node.op, Loop) for node in body.walk())
-        if not nests and (self.short or self._is_foldable(body, operands)):
+        if not nests and (
+            self.short or self._is_foldable(body, operands) or self._multiplies(join, body)
+        ):
             raise _BetterUnrolled
         trips = None if self.statement.test else maximum(self.trips, 0)
         node = capture.emit(Loop(self.counter, trips), *operands, regions=[body])
@@ -320,6 +326,18 @@ class _Staging:
         if not self.statement.test or _ENDED in self.kinds:
             exit_[ONWARD] = (exit_.get("break", False) | exit_.get("return", False)) ^ True
         return tidied(exit_)
+
+    def _multiplies(self, join: Join, body: Graph) -> bool:
+        """Whether a known int grows as a factorial does, and so may need Python's long ints."""
+        if not (isinstance(self.trips, int) and self.trips <= _LONGEST_SERIES):
+            return False
+        known = {p.name for p in join.forms if type(self.journal.before[p]) is int}
+        return any(
+            (parameter.name in known and parameter.dtype.kind == "i" and result.node)
+            and result.node.op.name in ("multiply", "power", "left_shift")
+            and parameter in result.node.inputs
+            for parameter, result in zip(body.parameters, body.results[1:])
+        )
 
     def _is_foldable(self, body: Graph, operands: list[Value]) -> bool:
         if self.first or not (self._is_countable or self.statement.test):

@@ -15,9 +15,16 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy import host, libraries
 from tenfuse.frontends.numpy.containers import is_namedtuple
-from tenfuse.frontends.numpy.forms import Perhaps
 from tenfuse.frontends.numpy.guards import MISSING
-from tenfuse.frontends.numpy.standins import BINARY_METHODS, Foreign, Instance, Text, type_of
+from tenfuse.frontends.numpy.standins import (
+    BINARY_METHODS,
+    Foreign,
+    Instance,
+    OrNone,
+    Perhaps,
+    Text,
+    type_of,
+)
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
@@ -45,6 +52,8 @@ class Objects:
             return type_of(owner)
         if isinstance(owner, Foreign):
             return host.method_of(owner, name)
+        if isinstance(owner, OrNone):
+            return self._find(owner.present(AttributeError), name)
         if isinstance(owner, Text):
             owner.refuse()
         if isinstance(owner, Super):

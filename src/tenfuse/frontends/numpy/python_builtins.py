@@ -184,5 +184,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     dataclasses.replace: _replace,
     np.ndindex: sequences.ndindex,
     np.ndenumerate: sequences.ndenumerate,
-    np.isscalar: scalars.is_scalar,
+    functools.wraps: lambda wrapped: lambda wrapper: wrapper,
+    np.iterable: lambda x: (
+        x.ndim > 0 if isinstance(x, FakeArray) else hasattr(type_of(x), "__iter__")
+    ),
+    np.isscalar: lambda x: scalars.is_scalar(x) or type_of(x) in (str, bytes),
 }

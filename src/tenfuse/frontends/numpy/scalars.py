@@ -19,7 +19,7 @@ from tenfuse.fake.operand import Fake
 from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy.forms import Slots, scalar_form
 from tenfuse.frontends.numpy.joins import as_value
-from tenfuse.frontends.numpy.standins import session
+from tenfuse.frontends.numpy.standins import OrNone, session
 from tenfuse.ir.graph import Graph, Node
 from tenfuse.ir.sizes import maximum, minimum
 from tenfuse.ops import Elementwise
@@ -68,6 +68,8 @@ def truth(value: Any) -> Any:
     """A bool, real or fake."""
     if isinstance(value, Fake):
         return call(bool, value)
+    if isinstance(value, OrNone):
+        return session().flow.choose(value.flag, lambda: truth(value.value), lambda: False)
     special = session().objects.special(value, "__bool__")
     return truth(special()) if special else bool(value)
 

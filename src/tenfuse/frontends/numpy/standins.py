@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
+from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 _METHOD_TYPES = (type(list.pop), type(list.__len__))
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
+_NOT_FOR_NONE = ("neg", "pos", "abs", "invert", "len", "iter", "getitem", "setitem")
 BINARY_METHODS = (
     *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
     *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
@@ -104,6 +108,32 @@ class Text:
         raise UnsupportedError("text made from run-time values can only be printed or raised")
 
 
+@dataclass(frozen=True, eq=False)
+class Perhaps:
+    """A variable that has a value only if `flag` holds."""
+
+    flag: Any
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class OrNone:
+    """`value` if `flag` holds, and else None."""
+
+    flag: Any
+    value: Any
+
+    __array_ufunc__ = None  # Arrays leave their operators to this class.
+
+    def present(self, error: type[Exception] = TypeError) -> Any:
+        """The value, for a use that None would not allow."""
+        check(self.flag, error, "the operation is not supported for None")
+        return self.value
+
+    def refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError("this use of a value that may be None is not supported")
+
+
 def type_of(value: Any) -> type:
     """The type that `value` has when the program runs eagerly."""
     match value:
@@ -117,11 +147,23 @@ def type_of(value: Any) -> type:
             return value.cls
         case Foreign():
             return type(value.sample)
+        case OrNone():
+            value.refuse()
     return {OuterList: list, Text: str}.get(type(value), type(value))
 
 
 def _special(name: str) -> Callable[..., Any]:
     return lambda self, *operands: session().objects.call_special(self, name, *operands)
+
+
+def _unless_none(name: str) -> Callable[..., Any]:
+    stem = name.strip("_")
+    if stem in ("eq", "ne") or (name in OTHER_METHODS and stem not in _NOT_FOR_NONE):
+        return OrNone.refuse
+    reflected = stem.startswith("r") and stem[1:] in _ARITHMETIC.split()
+    plain = stem[1:] if reflected else stem
+    function = getattr(operator, f"__{plain}__", None) or getattr(builtins, plain, OrNone.refuse)
+    return lambda self, *others: function(*(self.present(), *others)[:: -1 if reflected else 1])
 
 
 def _opening(name: str) -> Callable[..., Any]:
@@ -137,6 +179,7 @@ def _opening(name: str) -> Callable[..., Any]:
 for _name in BINARY_METHODS + OTHER_METHODS:
     setattr(Instance, _name, _special(_name))
     setattr(Foreign, _name, Foreign.refuse)
+    setattr(OrNone, _name, _unless_none(_name))
     if _name not in ("__add__", "__radd__", "__iadd__"):
         setattr(Text, _name, Text.refuse)
 for _name, _method in vars(list).items():

@@ -15,7 +15,7 @@ from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.rewrite import HOOKS
-from tenfuse.frontends.numpy.standins import Foreign, Instance, OuterList
+from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, OuterList, Perhaps
 from tenfuse.ir.graph import Graph
 
 DEAD: Any = object()  # The value of a variable that nothing will read.
@@ -184,7 +184,7 @@ def hide_iterators(journal: Journal) -> dict[Place, Any]:
     """Takes iterators out of reach, since advancing one cannot be undone. Returns them."""
     hidden: dict[Place, Any] = {}
     for place, value in journal.before.items():
-        if isinstance(value, Iterator) and not isinstance(value, Foreign | Instance):
+        if isinstance(value, Iterator) and not isinstance(value, Foreign | Instance | OrNone):
             hidden[place] = value
             reason = "an iterator, in a loop or branch on run-time values"
             journal.before[place] = Foreign(value, None, reason)
@@ -209,6 +209,8 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
             waiting += item.values() if isinstance(item, dict) else item
         elif isinstance(item, FakeArray):
             waiting.append(item.storage)
+        elif isinstance(item, OrNone | Perhaps):
+            waiting.append(item.value)
         elif isinstance(item, Instance):
             waiting.append(item.fields)
         elif isinstance(item, FunctionType) and HOOKS in item.__globals__:
