@@ -68,6 +68,13 @@ def test_scans(shape, axis, dtype):
     assert_like_numpy(lambda x: np.cumsum(x, axis), whole_numbers(shape, dtype))
 
 
+@pytest.mark.parametrize("shape", [(1,), (2,), (1500,), (5, 37)])
+def test_a_sort_is_stable_and_puts_nan_last(shape):
+    x = whole_numbers(shape)
+    x[x == 9] = np.nan
+    assert_like_numpy(lambda x: (np.argsort(x, kind="stable"), np.sort(x[x > 0])), x)
+
+
 def test_selection_by_a_long_mask():
     assert_like_numpy(lambda x: (x[x > 3], x[x > 3].sum(), x[x > 9]), whole_numbers(17000))
 

@@ -12,13 +12,21 @@ from tenfuse import runtime
 from tenfuse.backends.description import Request
 from tenfuse.backends.gpu.kernels import Kernel
 from tenfuse.backends.gpu.planning import Planner
+from tenfuse.backends.gpu.sorting import argsort
 from tenfuse.errors import EngineError
 from tenfuse.ir.graph import Graph
 from tenfuse.runtime.cuda.plan import INTERPRETER, NEEDS_EXTRA, Function, Plan
 from tenfuse.schedule import schedule
 from tenfuse.schedule.machine import Machine
 
-MACHINE = Machine(store_cost=60, row_chunk=8192, column_chunk=256, cache_bytes=None, exchanges=True)
+MACHINE = Machine(
+    store_cost=60,
+    row_chunk=8192,
+    column_chunk=256,
+    cache_bytes=None,
+    exchanges=True,
+    argsort=argsort,
+)
 
 _OLDEST = 80
 
