@@ -1,5 +1,7 @@
 """What the scheduler makes of typical programs. Each is also checked against NumPy."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -171,3 +173,41 @@ def test_a_stencil_in_place_in_a_loop_swaps_buffers(steps):
     inside = list(walk(loop.body))
     assert sum(isinstance(step, Exchange) for step in inside) == 1
     assert [s.kind for s in inside if isinstance(s, Nest) and s.extents] == [Kind.MAP]
+
+
+def roots(x, out):
+    for i in range(len(x)):
+        out[i] = math.sqrt(x[i])
+
+
+def test_a_loop_with_checks_is_vectorised_and_still_fails_at_the_right_trip():
+    scheduled = Scheduled(roots, (50_000,), (50_000,))
+    assert any(nest.extents == (50_000,) for s in scheduled.steps(Sweep) for nest in s.nests)
+    x, out = np.full(50_000, 4.0), np.zeros(50_000)
+    x[777] = -1
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
+        tenfuse.jit(roots, strict=True)(x, out)
+    assert out.tolist() == [2] * 777 + [0] * 49_223
+
+
+def test_a_threaded_loop_reports_its_earliest_failure():
+    def f(table, picks):
+        totals = np.zeros(len(picks))
+        for i in range(len(picks)):
+            for j in range(picks.shape[1]):
+                totals[i] += table[picks[i, j]]
+        return totals
+
+    fast, picks = tenfuse.jit(f, strict=True), np.ones((400, 300), dtype=int)
+    assert fast(np.arange(5.0), picks).tolist() == [300] * 400
+    picks[390, 0], picks[190, 7] = 9, 6
+    with pytest.raises(IndexError, match="index 6 is out of bounds"):
+        fast(np.arange(5.0), picks)
+
+
+def test_a_flattened_computation_is_walked_in_rows():
+    def f(x, scale):
+        return (x * scale).flatten()[1:] + 1
+
+    scheduled = Scheduled(f, (500, 26), (26,))
+    assert not any("%" in str(size) for nest in scheduled.steps(Nest) for size in nest.integers)

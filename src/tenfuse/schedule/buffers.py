@@ -33,6 +33,7 @@ class Buffer:
     strides: tuple[int, ...]
     space: Space = Space.SHARED
     offset: int = 0  # Bytes into its part of the arena, once memory is planned.
+    zone: int = 0  # Buffers of different zones never share memory that either of them writes.
 
     @staticmethod
     def holding(

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
 
+from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import Axis, Index, index_of
 from tenfuse.ir.sizes import (
     Size,
@@ -28,6 +31,7 @@ from tenfuse.schedule.loops import (
     Nest,
     Program,
     Repeat,
+    Require,
     Step,
     Store,
     Sweep,
@@ -38,6 +42,7 @@ from tenfuse.schedule.loops import (
     walk,
     work,
 )
+from tenfuse.schedule.merging import merged
 from tenfuse.schedule.nests import in_memory_order
 from tenfuse.schedule.scalars import Load, apply, load, position
 
@@ -47,27 +52,67 @@ _FEWEST_THREADED_TRIPS = 16  # With fewer, the nests inside share the threads be
 
 def lift_loops(program: Program) -> bool:
     """Makes each innermost loop around a single nest one more axis of it. Says if any was."""
-    lifted = False
+    lifted, users = False, users_of(program.steps)
     for block in [program.steps, *(b for step in walk(program.steps) for b in blocks_of(step))]:
-        for at, step in enumerate(block):
-            if isinstance(step, Repeat) and (nest := _lifted(step)):
-                block[at], lifted = nest, True
+        for at, loop in reversed(list(enumerate(block))):
+            if not isinstance(loop, Repeat) or loop.stop is None or loop.proceed or loop.in_order:
+                continue
+            if steps := _lifted(loop) or _lifted_past_checks(loop, users):
+                block[at : at + 1], lifted = steps, True
     return lifted
 
 
-def _lifted(loop: Repeat) -> Nest | None:
-    if loop.stop is None or loop.proceed or len(loop.body) != 1:
-        return None
-    (nest,) = loop.body
-    if not isinstance(nest, Nest) or nest.kind is Kind.SCATTER:
-        return None
-    if loop.counter in symbols_in(*nest.extents) or not _is_independent(loop, set()):
-        return None
+def _lifted(loop: Repeat) -> list[Step] | None:
+    match loop.body:
+        case [Nest() as nest] if nest.kind is not Kind.SCATTER:
+            if loop.counter not in symbols_in(*nest.extents) and _is_independent(loop, set()):
+                return [in_memory_order(_over_trips(nest, loop))]
+    return None
+
+
+def _over_trips(nest: Nest, loop: Repeat) -> Nest:
+    assert loop.stop is not None
     extents = (loop.stop - loop.start, *nest.extents)
     trip, *index = index_of(extents)
     along = tuple(axis + 1 for axis in nest.along)
-    values = {loop.counter: trip + loop.start}
-    return in_memory_order(nest.over(extents, tuple(index), values=values, along=along))
+    return nest.over(extents, tuple(index), values={loop.counter: trip + loop.start}, along=along)
+
+
+def _lifted_past_checks(loop: Repeat, users: dict[Buffer, set[Step]]) -> list[Step] | None:
+    """Lifts a loop of scalar statements and checks, behind a test that every check will hold.
+
+    If one will not, the loop runs as written, and so fails exactly where the eager program does.
+    """
+    verdicts = {step: Buffer(BOOL, (), ()) for step in loop.body if isinstance(step, Require)}
+    nests = [
+        Nest((), (Store(verdicts[step], (), step.condition),))
+        if isinstance(step, Require)
+        else step
+        for step in loop.body
+    ]
+    scalar = [nest for nest in nests if isinstance(nest, Nest) and not nest.extents]
+    if not verdicts or len(scalar) < len(nests) or any(n.kind is not Kind.MAP for n in scalar):
+        return None
+    body, *others = merged(scalar, set())
+    own = _own_buffers(loop, users).union(verdicts.values())
+    lasting = tuple(store for store in body.stores if store.buffer not in own)
+    if others or not lasting or any(b in own and not writes for b, _, writes in body.accesses):
+        return None
+    if not _is_independent(replace(loop, body=[body]), own):
+        return None
+    conditions = [store.value for store in body.stores if store.buffer in verdicts.values()]
+    verdict, all_hold = Buffer(BOOL, (), ()), reduce(partial(apply, "bitwise_and"), conditions)
+    test = _over_trips(Nest((), (Store(verdict, (), all_hold, combine="bitwise_and"),)), loop)
+    fast = in_memory_order(_over_trips(replace(body, stores=lasting), loop))
+    loop.in_order = True
+    return [replace(test, kind=Kind.REDUCE, along=(0,)), Choose(load(verdict, ()), [fast], [loop])]
+
+
+def _own_buffers(loop: Repeat, users: dict[Buffer, set[Step]]) -> set[Buffer]:
+    """The temporaries that live within one trip."""
+    inside = set(walk(loop.body))
+    used = {buffer for step in inside for buffer in buffers_of(step)}
+    return {b for b in used if b.space is Space.SHARED and b in users and users[b] <= inside}
 
 
 def flatten_branches(program: Program) -> bool:
@@ -126,13 +171,10 @@ def _threaded(loop: Repeat, users: dict[Buffer, set[Step]]) -> Sweep | None:
     if loop.stop is None or loop.proceed or work(loop) < LEAST_PARALLEL_WORK:
         return None
     count = loop.stop - loop.start
-    plain = all(isinstance(step, Nest | Let | Repeat | Choose) for step in steps)
-    endless = any(isinstance(step, Repeat) and step.stop is None for step in steps)
-    if not plain or endless or interval(count)[1] < _FEWEST_THREADED_TRIPS:
+    plain = all(isinstance(step, Nest | Let | Repeat | Choose | Require) for step in steps)
+    if not plain or loop.in_order or interval(count)[1] < _FEWEST_THREADED_TRIPS:
         return None
-    inside = set(steps)
-    used = {buffer for step in steps for buffer in buffers_of(step)}
-    own = {buffer for buffer in used if buffer.space is Space.SHARED and users[buffer] <= inside}
+    own = _own_buffers(loop, users)
     if not _is_independent(loop, own):
         return None
     for buffer in own:

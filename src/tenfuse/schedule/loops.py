@@ -80,6 +80,15 @@ class Nest:
         return grouped
 
     @cached_property
+    def integers(self) -> list[Size]:
+        """Every address and other integer expression in the body."""
+        return [
+            *(buffer.address(index) for buffer, index, _ in self.accesses),
+            *(size for s in self.scalars if not isinstance(s, Load) for size in s.sizes),
+            *(guard for store in self.stores for guard in store.guards),
+        ]
+
+    @cached_property
     def points(self) -> int:
         return math.prod(map(capacity, self.extents))
 
@@ -132,6 +141,7 @@ class Repeat:
     stop: Size | None
     body: list[Step]
     proceed: Scalar | None = None
+    in_order: bool = False  # The loop is there to fail at the right trip, and stays as it is.
 
 
 @dataclass(eq=False)

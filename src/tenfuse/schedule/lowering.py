@@ -53,7 +53,6 @@ from tenfuse.schedule.scalars import (
     load,
     position,
 )
-from tenfuse.schedule.sorting import argsort
 
 
 def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
@@ -119,10 +118,10 @@ class _Lowering:
             case Reduce() | Scan() | MatMul() if not is_unrolled(node):
                 self._combine(node)
             case ArgSort():
-                (order,), elements = node.outputs, self.memory.elements()
+                (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
                 buffer = self.memory.settle(order, Buffer.holding(order.type))
                 if buffer.nbytes:
-                    self.scope.steps += argsort(node, partial(elements.at, node.inputs[0]), buffer)
+                    self.scope.steps += self.machine.argsort(node, key, buffer)
             case Bind(symbol):
                 self.scope.steps.append(Let(symbol, self._scalar(node.inputs[0])))
             case Check():

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tenfuse.schedule import sorting
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -13,5 +15,6 @@ class Machine:
     # A core's own cache. With none, nests are neither tiled nor grouped into sweeps.
     cache_bytes: int | None
     exchanges: bool = False  # Whether buffers can swap their memory at run time.
+    argsort: sorting.Sorter = sorting.argsort
     vector_bytes: int = 16
     vector_registers: int = 16

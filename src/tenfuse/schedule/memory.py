@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from tenfuse.schedule.buffers import Buffer, Space
@@ -23,42 +24,56 @@ _MARGIN = 512
 
 
 def plan_memory(program: Program) -> None:
-    lives = _lifetimes(program.steps)
+    exchanges = [step for step in walk(program.steps) if isinstance(step, Exchange)]
+    exchanged = {buffer for step in exchanges for buffer in buffers_of(step)}
+    # After an exchange, a buffer's memory holds whatever its partner does.
+    lives = _lifetimes(program.steps) | dict.fromkeys(exchanged, (0, sys.maxsize))
     program.shared_bytes, program.private_bytes = (
         _pack({buffer: life for buffer, life in lives.items() if buffer.space is space})
         for space in (Space.SHARED, Space.PRIVATE)
     )
+    _number_zones(lives, exchanged)
 
 
-def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, list[int]]:
+def _number_zones(buffers: Iterable[Buffer], exchanged: set[Buffer]) -> None:
+    """Neighbours in the arena that overlap share a zone; so do all exchanged buffers."""
+    zone, space, end = 0, None, 0
+    for buffer in sorted(buffers, key=lambda buffer: (buffer.space.value, buffer.offset)):
+        if not (buffer.is_temporary and buffer.space is space and buffer.offset < end):
+            zone, space, end = zone + 1, buffer.space, 0
+        end = max(end, buffer.offset + buffer.nbytes)
+        buffer.zone = 0 if buffer in exchanged else zone
+
+
+def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
     """The first and last moment at which each buffer's contents matter."""
-    lives: dict[Buffer, list[int]] = {}
+    lives: dict[Buffer, tuple[int, int]] = {}
+    loops: list[tuple[int, int]] = []
     clock = count()
 
-    def visit(step: Step) -> set[Buffer]:
-        began = next(clock)
+    def visit(step: Step) -> None:
+        now = next(clock)
         # The threads of a sweep are at different points, so all of it is one moment.
-        parts = walk([step]) if isinstance(step, Sweep) else [step]
-        used = {buffer: None for part in parts for buffer in buffers_of(part)}
-        for buffer in used:
-            lives.setdefault(buffer, [began, began])[1] = began
-        blocks = [] if isinstance(step, Sweep) else blocks_of(step)
-        touched = set(used).union(*(visit(inner) for block in blocks for inner in block))
+        for part in walk([step]) if isinstance(step, Sweep) else [step]:
+            for buffer in buffers_of(part):
+                lives[buffer] = lives.get(buffer, (now, now))[0], now
+        for block in [] if isinstance(step, Sweep) else blocks_of(step):
+            for inner in block:
+                visit(inner)
         if isinstance(step, Repeat):
-            ended = next(clock)
-            for buffer in touched:
-                if lives[buffer][0] <= began:
-                    lives[buffer][1] = ended
-        return touched
+            loops.append((now, next(clock)))
 
     for step in steps:
         visit(step)
-    # After an exchange, a buffer's memory holds whatever its partner does.
-    exchanges = [step for step in walk(steps) if isinstance(step, Exchange)]
-    return lives | {buffer: [0, next(clock)] for step in exchanges for buffer in buffers_of(step)}
+    for began, ended in loops:
+        for buffer, (first, last) in lives.items():
+            # What is used both inside a loop and outside it must last through every trip.
+            if first <= ended and began <= last and not began < first <= last < ended:
+                lives[buffer] = min(first, began), max(last, ended)
+    return lives
 
 
-def _pack(lives: dict[Buffer, list[int]]) -> int:
+def _pack(lives: dict[Buffer, tuple[int, int]]) -> int:
     """Gives each buffer, largest first, the lowest offset that is free for all its life."""
     placed: list[tuple[int, int, int, int]] = []
     for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):

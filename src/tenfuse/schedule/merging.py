@@ -39,9 +39,14 @@ def merge_nests(program: Program) -> None:
     writers = Counter(b for nest in nests for b in {store.buffer for store in nest.stores})
     writers.update([*handled_whole(program.steps)] * 2)
     whole = {buffer for buffer, count in writers.items() if count == 1 and buffer.is_temporary}
-    rewrite_runs(program.steps, lambda run: [g.merged(whole) for g in cluster(run, _Group)])
+    rewrite_runs(program.steps, lambda run: merged(run, whole))
     while _drop_unread_stores(program):
         pass
+
+
+def merged(nests: Sequence[Nest], whole: set[Buffer]) -> list[Nest]:
+    """Consecutive nests, merged. Each buffer in `whole` is written by one nest of the program."""
+    return [group.merged(whole) for group in cluster(nests, _Group)]
 
 
 class _Group:
@@ -106,13 +111,20 @@ class _Group:
         # A temporary may yet slide in a sweep, which stores that outlive the sweep would prevent.
         if _is_temporary(nest) != _is_temporary(self.last):
             return None
-        votes: Counter[_Shift] = Counter({(0,) * len(nest.extents): 0})
+        votes: Counter[_Shift] = Counter()
         for key, starts in _anchors(nest):
             for theirs in self.anchors.get(key, ()):
                 gaps = [start - other for start, other in zip(starts, theirs)]
                 if all(isinstance(gap, int) for gap in gaps):
                     votes[tuple(map(constant_part, gaps))] += 1 if isinstance(key, Buffer) else 100
-        return next((s for s, _ in votes.most_common(4) if self._fills_box(nest, s)), None)
+        likely = [*(shift for shift, _ in votes.most_common(4)), (0,) * len(nest.extents)]
+        fitting = [shift for shift in likely if self._fills_box(nest, shift)]
+
+        def row_length(shift: _Shift) -> int:
+            return capacity(_common_box({**self.shifts, nest: shift})[1][-1])
+
+        # Rows longer than the arrays' own could not be laid end to end.
+        return min(fitting, key=row_length, default=None)
 
     def _fills_box(self, nest: Nest, shift: _Shift) -> bool:
         if not all(isinstance(a - b, int) for a, b in zip(nest.extents, self.last.extents)):

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Size, slope
+from tenfuse.ir.sizes import Quotient, Remainder, Size, slope, terms
 from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.schedule.dependence import follows
 from tenfuse.schedule.loops import Access, Kind, Nest, Store
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.scalars import load
@@ -41,8 +42,32 @@ def reordered(nest: Nest, order: Sequence[int]) -> Nest:
     return nest.over(extents, tuple(new.get(a, 0) for a in range(len(nest.extents))), along=along)
 
 
+def _unflattened(nest: Nest) -> Nest:
+    """Splits each axis whose position the body divides, as it does to read through a reshape."""
+    for size in nest.integers:
+        for atom in terms(size):
+            if isinstance(atom, Quotient | Remainder) and (run := follows(atom.operands[0])):
+                (axis, step, start), row = run, atom.operands[1]
+                length = nest.extents[axis]
+                fixed = isinstance(start, int) and isinstance(row, int) and isinstance(length, int)
+                if fixed and step == 1 and 4 * capacity(row) <= capacity(length):
+                    return _unflattened(_split(nest, axis, row, start % row))
+    return nest
+
+
+def _split(nest: Nest, axis: int, row: Size, skipped: Size) -> Nest:
+    """`axis` as rows of length `row`, the first of which lacks its first `skipped` points."""
+    length = nest.extents[axis]
+    rows = (length + skipped + row - 1) // row
+    extents = (*nest.extents[:axis], rows, row, *nest.extents[axis + 1 :])
+    index = index_of(extents)
+    flat = index[axis] * row + index[axis + 1] - skipped
+    return nest.over(extents, (*index[:axis], flat, *index[axis + 2 :]), [flat, length - 1 - flat])
+
+
 def in_memory_order(nest: Nest) -> Nest:
     """Drops axes of length one, and orders the rest as the first store's memory is ordered."""
+    nest = _unflattened(nest) if nest.kind is Kind.MAP else nest
     axes = [axis for axis, extent in enumerate(nest.extents) if extent != 1]
     written, *_ = (access for access in nest.accesses if access.writes)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, Node
@@ -11,6 +12,8 @@ from tenfuse.ir.sizes import Size, Symbol, minimum
 from tenfuse.schedule.buffers import Buffer, capacity
 from tenfuse.schedule.loops import Let, Nest, Repeat, Step, Store
 from tenfuse.schedule.scalars import Scalar, apply, as_size, cast, literal, load, position
+
+Sorter: TypeAlias = Callable[[Node, Callable[[Index], Scalar], Buffer], list[Step]]
 
 
 def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Step]:
@@ -42,6 +45,14 @@ def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[
     return steps
 
 
+def comes_before(a: Scalar, b: Scalar) -> Scalar:
+    """Whether `a < b`, where a NaN is greater than any number."""
+    if kind(a.dtype) != "f":
+        return apply("less", a, b)
+    only_b_is_nan = apply("bitwise_and", apply("equal", a, a), apply("not_equal", b, b))
+    return apply("bitwise_or", apply("less", a, b), only_b_is_nan)
+
+
 def _merge(
     node: Node, keys: Buffer, order: Buffer, side: Size, start: Size, width: Size, length: Size
 ) -> list[Step]:
@@ -50,10 +61,7 @@ def _merge(
     left, right = Buffer(INT64, (), ()), Buffer(INT64, (), ())
     i, j = load(left, ()), load(right, ())
     a, b = (load(keys, (side, as_size(cursor))) for cursor in (i, j))
-    before = apply("less", b, a)
-    if kind(keys.dtype) == "f":
-        only_a_is_nan = apply("bitwise_and", apply("not_equal", a, a), apply("equal", b, b))
-        before = apply("bitwise_or", before, only_a_is_nan)
+    before = comes_before(b, a)
     wanted = apply("bitwise_or", before, apply("greater_equal", i, position(middle)))
     takes_right = apply("bitwise_and", wanted, apply("less", j, position(end)))
     taken = as_size(apply("where", takes_right, j, i))

@@ -109,11 +109,11 @@ def test_rounding_at_and_beside_every_tie(half, source, target):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
-def test_integers_are_rounded_to_bfloat16_once(dtype):
+def test_integers_are_rounded_to_bfloat16_through_float32_as_in_pytorch(dtype):
     top = 8 * np.dtype(dtype).itemsize - 2
     tie = 2**top + 2 ** (top - 8)
     (actual,) = run(lambda vec: [cast(vec, BFLOAT16)], [np.array([tie, tie + 1], dtype)], 4)
-    assert actual.astype(FLOAT64).tolist() == [2**top, 2**top + 2 ** (top - 7)]
+    assert actual.astype(FLOAT64).tolist() == [2**top, 2**top]
 
 
 def test_bitcast():

@@ -55,6 +55,7 @@ class Memory:
     def __init__(self, integers: Integers, buffer: Buffer, pointer: str) -> None:
         self.integers, self.buffer, self.pointer = integers, buffer, pointer
         self.function, self.lanes = integers.function, integers.lanes.count
+        self.zone = buffer.zone
         self.dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
 
     def load(self, address: Size) -> Vec:
@@ -144,7 +145,7 @@ class Memory:
     def _load_one(self, address: Vec, inside: bool) -> Vec:
         if not inside:
             address = self._within(address).select(address, self.buffer.span[0])
-        return self.function.load(self._at(address), self.dtype)
+        return self.function.load(self._at(address), self.dtype, 1, self.zone)
 
     def _load_run(self, run: _Run, inside: bool, address: Size) -> Vec:
         lanes, step = self.lanes, run.step
@@ -176,7 +177,7 @@ class Memory:
         for offset in starts:
             start = lowest + offset if offset else lowest
             if whole:
-                vectors.append(self.function.load(self._at(start), self.dtype, lanes))
+                vectors.append(self.function.load(self._at(start), self.dtype, lanes, self.zone))
             else:
                 mask = on_axis if inside and step == 1 else self._within(spread(start, 1))
                 assert mask is not None
@@ -219,10 +220,10 @@ class Memory:
 
     def _store_one(self, address: Vec, value: Vec, mask: Vec | None) -> None:
         if mask is None:
-            self.function.store(self._at(address), value)
+            self.function.store(self._at(address), value, self.zone)
         else:
             with self.function.branch(mask):
-                self.function.store(self._at(address), value)
+                self.function.store(self._at(address), value, self.zone)
 
     def _store_run(self, run: _Run, parts: dict[int, tuple[Vec, Vec | None]]) -> None:
         """Stores values that lie `parts`' keys past each lane's address."""
@@ -237,7 +238,7 @@ class Memory:
         pointer = self._at(run.start + run.step * (lanes - 1) if run.step < 0 else run.start)
         masks = [parts[k][1] if k in parts else function.constant(False, BOOL) for k in range(gap)]
         if all(mask is None for mask in masks):
-            function.store(pointer, values)
+            function.store(pointer, values, self.zone)
             return
         always = function.constant(True, BOOL)
         mask = woven([always if mask is None else mask for mask in masks])

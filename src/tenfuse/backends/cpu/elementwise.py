@@ -50,8 +50,10 @@ def cast(vec: Vec, dtype: DType) -> Vec:
     if source in HALVES:
         return cast(_from_float16(vec) if source == FLOAT16 else _from_bfloat16(vec), dtype)
     if dtype in HALVES:
-        single = _to_odd_float32(vec)
-        return _to_float16(single) if dtype == FLOAT16 else _to_bfloat16(single)
+        # NumPy rounds to float16 once, but PyTorch and ml_dtypes reach bfloat16 through float32.
+        if dtype == FLOAT16:
+            return _to_float16(_to_odd_float32(vec))
+        return _to_bfloat16(cast(vec, FLOAT32))
     if dtype == BOOL:
         return vec.ne(0)
     if source.kind == "f":
@@ -81,18 +83,10 @@ def _float_to_integer(x: Vec, dtype: DType) -> Vec:
 
 def _to_odd_float32(x: Vec) -> Vec:
     """A float32 whose last bit records any loss, so that it rounds to a half as `x` would."""
-    if x.dtype == FLOAT32 or x.dtype.itemsize < 4:
+    if x.dtype != FLOAT64:
         return cast(x, FLOAT32)
-    if x.dtype in (INT64, _UINT64):
-        x = (abs(cast(x, FLOAT64)) < 2.0**53).select(x, _round_to_odd(x, 11))
-    # The bits that are left fit a float32 even among bfloat16's denormals.
-    return cast(_round_to_odd(bits(cast(x, FLOAT64)), 37).bitcast(FLOAT64), FLOAT32)
-
-
-def _round_to_odd(word: Vec, count: int) -> Vec:
-    """Clears `count` low bits, and sets the next one if any was set."""
-    low = (1 << count) - 1
-    return (word | (word & low) + low) & ~low
+    word, lost = bits(x), (1 << 29) - 1
+    return cast(((word | (word & lost) + lost) & ~lost).bitcast(FLOAT64), FLOAT32)
 
 
 def _half_type(x: Vec) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import groupby
 
 from tenfuse import runtime
@@ -44,6 +45,8 @@ from tenfuse.schedule.machine import Machine
 
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
+# The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
+_LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
 _INTERRUPTED = -2
 _LEAST_INTERRUPTIBLE_WORK = 10**9
 
@@ -69,7 +72,7 @@ def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
         device="cpu",
         target=target.cpu,
         features=tuple(name[1:] for name in target.features.split(",") if name.startswith("+")),
-        code=compile_object(text, target, scalar_passes=True),
+        code=compile_object(text, target, scalar_passes=_has_scalar_loops(program.steps)),
         support=support_object(target),
         kernels=tuple(
             describe_host_kernel(part)
@@ -91,6 +94,13 @@ def _kernels(steps: Sequence[Step]) -> Iterator[list[Nest] | CallHost]:
                 yield step.nests if isinstance(step, Sweep) else step
             else:
                 yield from (kernel for block in blocks_of(step) for kernel in _kernels(block))
+
+
+def _has_scalar_loops(steps: Sequence[Step]) -> bool:
+    """Whether some loop's own statements, rather than loops inside it, take most of its time."""
+    loops = [step for step in walk(steps) if isinstance(step, Repeat) and not step.in_order]
+    bodies = [[step for step in walk(loop.body) if isinstance(step, Nest)] for loop in loops]
+    return any(body and not any(nest.extents for nest in body) for body in bodies)
 
 
 def _used(steps: Sequence[Step]) -> dict[Buffer, None]:
@@ -171,19 +181,30 @@ class _Emitter:
         """Leaves the function if the user has pressed Ctrl-C during a step that may run long."""
         if work(step) < _LEAST_INTERRUPTIBLE_WORK:
             return
-        self.polls, in_main = True, function is self.main
-        context = self.context if in_main else _pointer_at(function, function.arguments[0], 0)
-        flag = _pointer_at(function, context, _INTERRUPT)
+        self.polls = True
+        flag = _pointer_at(function, self._context_in(function), _INTERRUPT)
         raised = Vec(function, function.emit(f"load volatile i32, ptr {flag}"), INT32)
         with function.branch(raised.ne(0), rare=True):
-            _leave(function, function.constant(_INTERRUPTED, INT32) if in_main else None)
+            self._leave(function, function.constant(_INTERRUPTED, INT32))
 
     def _require(self, step: Require, point: Point) -> None:
         function = point.function
         with function.branch(~point.value(step.condition), rare=True):
-            for field, detail in enumerate(step.details, start=_DETAILS):
-                function.store(function.address(self.context, field, INT64), point.value(detail))
-            _leave(function, function.constant(self.checks[step] + 1, INT32))
+            status = function.constant(self.checks[step] + 1, INT32)
+            with nullcontext() if function is self.main else _reporting(function, status):
+                for field, detail in enumerate(step.details, start=_DETAILS):
+                    place = function.address(self._context_in(function), field, INT64)
+                    function.store(place, point.value(detail))
+            self._leave(function, status)
+
+    def _context_in(self, function: Function) -> str:
+        if function is self.main:
+            return self.context
+        return _pointer_at(function, function.arguments[0], _CONTEXT)
+
+    def _leave(self, function: Function, status: Vec) -> None:
+        function.do(f"ret {status.typed}" if function is self.main else "ret void")
+        function.start(function.label("unreached"))
 
     def _call_host(self, step: CallHost, point: Point) -> None:
         function, fields = point.function, list[Vec]()
@@ -200,7 +221,7 @@ class _Emitter:
         operands = f"ptr {self.context}, i64 {number}, ptr {_record(function, fields)}"
         status = Vec(function, function.emit(f"call i32 {host}({operands})"), INT32)
         with function.branch(status.ne(0), rare=True):
-            _leave(function, status)
+            self._leave(function, status)
 
     def _sweep(self, step: Sweep, point: Point) -> None:
         """Calls the pool with a new task function, whose closure holds pointers and symbols."""
@@ -211,12 +232,14 @@ class _Emitter:
         used = _used(step.body)
         passed = [buffer for buffer in used if buffer.space is not Space.PRIVATE]
         own_start = worker * self.program.private_bytes + self.program.shared_bytes
-        own = task.address(_pointer_at(task, _pointer_at(task, closure, 0), _ARENA), own_start)
-        pointers = {buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, 1)}
+        own = task.address(_pointer_at(task, self._context_in(task), _ARENA), own_start)
+        pointers = {
+            buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, _CAPTURED)
+        }
         pointers |= {buffer: _place(task, buffer, own) for buffer in used if buffer not in pointers}
         bound = {
             symbol: task.load(task.address(closure, field, INT64), INT64)
-            for field, symbol in enumerate(outer, start=1 + len(passed))
+            for field, symbol in enumerate(outer, start=_CAPTURED + len(passed))
         }
         self._steps(step.body, task, pointers, {**bound, step.begin: begin, step.end: end})
         task.do("ret void")
@@ -225,10 +248,16 @@ class _Emitter:
         addresses = [
             _as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
         ]
-        record = _record(main, [*addresses, *outer.values()])
+        record = _record(
+            main, [main.constant(0), count, main.constant(0), *addresses, *outer.values()]
+        )
         parallel, pool = (_pointer_at(main, self.context, field) for field in (_PARALLEL, _POOL))
         with main.branch(count > 0):
             main.do(f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})")
+        if any(isinstance(inner, Require) for inner in walk(step.body)):
+            status = main.load(main.address(record, _STATUS, INT64), INT32)
+            with main.branch(status.ne(0), rare=True):
+                self._leave(main, status)
         self._poll(step, main)
 
 
@@ -255,6 +284,16 @@ def _record(function: Function, fields: Sequence[Vec]) -> str:
     return record
 
 
-def _leave(function: Function, status: Vec | None) -> None:
-    function.do("ret void" if status is None else f"ret {status.typed}")
-    function.start(function.label("unreached"))
+@contextmanager
+def _reporting(task: Function, status: Vec) -> Iterator[None]:
+    """Runs the body, and records `status`, unless a task with earlier trips has failed too."""
+    closure, begin = task.arguments[0], Vec(task, task.arguments[1], INT64)
+    lock, failed_at = (task.address(closure, field, INT64) for field in (_LOCK, _FAILED_AT))
+    with task.repeat() as waiting:
+        was_held = Vec(task, task.emit(f"atomicrmw xchg ptr {lock}, i64 1 acquire"), INT64)
+        waiting.leave_if(was_held.eq(0))
+    with task.branch(begin < task.load(failed_at, INT64)):
+        task.store(failed_at, begin)
+        task.store(task.address(closure, _STATUS, INT64), status)
+        yield
+    task.do(f"store atomic i64 0, ptr {lock} release, align 8")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from tenfuse.schedule.buffers import capacity
 from tenfuse.schedule.layout import row_pitch
 from tenfuse.schedule.loops import Kind, Nest
 from tenfuse.schedule.nests import reduces_rows, stride
-from tenfuse.schedule.scalars import Apply, Holds, Load, Position, apply, holds, load
+from tenfuse.schedule.scalars import Apply, Load, apply, holds, load
 
 WIDEST_SHUFFLE = 8  # The largest stride that is still read or written as whole vectors.
 MOST_ROWS = 3  # That one vector spans, in merged axes.
@@ -74,13 +73,6 @@ def _repays_vectors(nest: Nest, axis: int) -> bool:
     return sum(scalar.cost for scalar in nest.scalars) + len(nest.stores) > 2 * scattered
 
 
-def _integers(nest: Nest) -> Iterator[Size]:
-    """Every address and other integer expression in the body."""
-    yield from (buffer.address(index) for buffer, index, _ in nest.accesses)
-    yield from (s.sizes[0] for s in nest.scalars if isinstance(s, Holds | Position))
-    yield from (guard for store in nest.stores for guard in store.guards)
-
-
 def _can_join(nest: Nest, outer: int) -> bool:
     """Whether axis `outer` and the next play the same part."""
     roles = {outer in nest.along, outer + 1 in nest.along}
@@ -100,7 +92,7 @@ def _collapsed(nest: Nest) -> Nest:
         row, (down, across) = nest.extents[outer + 1], nest.axes[outer : outer + 2]
         if not (isinstance(row, int) and row and _can_join(nest, outer)):
             continue
-        slopes = ((slope(size, down), slope(size, across)) for size in _integers(nest))
+        slopes = ((slope(size, down), slope(size, across)) for size in nest.integers)
         if all(b is not None and a == b * row for a, b in slopes):
             extents, along = _joined(nest, outer, row)
             index = index_of(extents)

@@ -124,19 +124,18 @@ def _machine(target: Target) -> Any:
 def compile_object(module: Module | str, target: Target, *, scalar_passes: bool = False) -> bytes:
     """A position-independent ELF object.
 
-    Explicit vector code gains nothing from IR passes, so none run. `scalar_passes` asks for a
-    few cheap ones, which turn stack slots into registers and tidy branches in scalar code.
+    Explicit vector code gains nothing from IR passes but its stack slots becoming registers.
+    `scalar_passes` runs LLVM's usual ones, which carry values between the trips of scalar loops.
     """
     machine = _machine(target)
     parsed = binding.parse_assembly(str(module), binding.create_context())
     parsed.triple = target.triple
     parsed.data_layout = str(machine.target_data)
     parsed.verify()
-    if scalar_passes:
-        passes = binding.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_loop_rotate_pass()
-        options = binding.create_pipeline_tuning_options(speed_level=1)
-        passes.run(parsed, binding.create_pass_builder(machine, options))
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = binding.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager() if scalar_passes else binding.ModulePassManager()
+    passes.add_sroa_pass()
+    passes.run(parsed, builder)
     return bytes(machine.emit_object(parsed))

@@ -66,7 +66,7 @@ class Module:
             parts.append(f'{name} = private constant [{len(data)} x i8] c"{escaped}", align 64')
         parts += map(str, self.functions.values())
         parts.append(
-            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" '
+            f'attributes #0 = {{ nounwind "no-builtins" "min-legal-vector-width"="{bits}" '
             f'"prefer-vector-width"="{bits}" }}\n'
         )
         return "\n".join(parts)
@@ -147,22 +147,22 @@ class Function:
         listed = ", ".join(f"{element} {_literal(each)}" for each in np.array(numbers, dtype))
         return Vec(self, f"<{listed}>", dtype, len(numbers))
 
-    # Memory. Elements need no alignment, and a bool takes a byte.
+    # Memory. Elements need no alignment, and a bool takes a byte. Zones do not overlap.
 
     def address(self, pointer: str, index: Vec | int, dtype: DType = UINT8) -> str:
         """The pointer `index` elements further on; a vector of pointers for a vector index."""
         offset = index.typed if isinstance(index, Vec) else f"i64 {index}"
         return self.pure(f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {offset}")
 
-    def load(self, pointer: str, dtype: DType, lanes: int = 1) -> Vec:
+    def load(self, pointer: str, dtype: DType, lanes: int = 1, zone: int | None = None) -> Vec:
         if dtype == BOOL:
-            return self.load(pointer, UINT8, lanes).ne(0)
-        text = self.emit(f"load {type_of(dtype, lanes)}, ptr {pointer}, align 1")
+            return self.load(pointer, UINT8, lanes, zone).ne(0)
+        text = self.emit(f"load {type_of(dtype, lanes)}, ptr {pointer}, align 1{_tag(zone)}")
         return Vec(self, text, dtype, lanes)
 
-    def store(self, pointer: str, vec: Vec) -> None:
+    def store(self, pointer: str, vec: Vec, zone: int | None = None) -> None:
         stored = vec.convert("zext", UINT8) if vec.dtype == BOOL else vec
-        self.do(f"store {stored.typed}, ptr {pointer}, align 1")
+        self.do(f"store {stored.typed}, ptr {pointer}, align 1{_tag(zone)}")
 
     # Control flow.
 
@@ -318,3 +318,9 @@ class Loop:
             self._exits.append((function.block, self.values))
             function.jump_if(more, self._head, self._end)
         self.results = _join(function, self._end, self._exits)
+
+
+def _tag(zone: int | None) -> str:
+    """Tells LLVM which accesses cannot alias, by giving each zone a type of its own."""
+    type_ = f'!{{!"zone{zone}", !{{!"zones"}}, i64 0}}'
+    return "" if zone is None else f", !tbaa !{{{type_}, {type_}, i64 0}}"
