@@ -9,25 +9,19 @@ from tenfuse.decompositions.basics import (
     broadcast,
     cast,
     check,
-    full,
-    iota,
     primitive,
     widened,
 )
-from tenfuse.decompositions.indexing import scatter as scatter_in_place
-from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.ranges import bounds
-from tenfuse.errors import UnsupportedError
+from tenfuse.decompositions.scattering import places_along, scattered
 from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
-from tenfuse.ir.dtypes import BOOL, INT64, kind
-from tenfuse.ir.indexing import index_of
+from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ops import Gather
-from tenfuse.ops.reduction import identity
 
 _COMBINERS = {
     "add": "add",
     "sum": "add",
-    "mean": "add",
+    "mean": "mean",
     "multiply": "multiply",
     "prod": "multiply",
     "amax": "maximum",
@@ -105,9 +99,8 @@ def embedding(weight: Array, index: Array, *gradient_settings: Any) -> Array:
 
 def _places(x: Array, dim: int, index: Array, error: type[Exception]) -> list[Array]:
     """The whole index of each element: its own position, but for `index` along `dim`."""
-    index, dim = np.atleast_1d(index), dim % x.ndim
-    own = [iota(index.shape, position) for position in index_of(index.shape)]
-    return [*own[:dim], _in_range(index, dim, x.shape[dim], error), *own[dim + 1 :]]
+    dim %= x.ndim
+    return places_along(_in_range(np.atleast_1d(index), dim, x.shape[dim], error), dim)
 
 
 @aten("gather")
@@ -119,23 +112,8 @@ def gather(x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Ar
 def _scattered(
     x: Array, places: list[Array], part: Array, reduce: str | None, include_self: bool = True
 ) -> Array:
-    result, part = x.copy(), converted(part, x.dtype)
-    if reduce is None:
-        scatter_in_place(result, part, places)
-        return result
-    if x.dtype.kind == "c":
-        raise UnsupportedError("complex numbers are not combined by a scatter")
-    result, part, combine = widened(result), widened(part), _COMBINERS[reduce]
-    combine = LOGICAL_FORMS[combine] if x.dtype == BOOL else combine
-    if not include_self:
-        scatter_in_place(result, full(part.shape, identity(combine, part.dtype)[()]), places)
-    scatter_in_place(result, part, places, combine)
-    if reduce != "mean":
-        return result
-    counts = full(x.shape, int(include_self))
-    scatter_in_place(counts, full(part.shape, 1), places, "add")
-    counts = cast(np.maximum(counts, 1), result.dtype)
-    return result / counts if kind(x.dtype) == "f" else result // counts
+    combine = reduce and _COMBINERS[reduce]
+    return scattered(x, places, converted(part, x.dtype), combine, include_self)
 
 
 @aten("scatter scatter_reduce")

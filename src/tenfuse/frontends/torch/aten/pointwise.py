@@ -1,12 +1,12 @@
 """Operators on each element alone."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, apply, cast, check, known, widened
 from tenfuse.frontends.torch.aten.conventions import (
     aten,
@@ -193,19 +193,14 @@ def relu(x: Array) -> Array:
 
 @aten("sigmoid")
 def sigmoid(x: Array) -> Array:
-    (x,) = promoted(x, inexact=True)
-    return 1 / (1 + np.exp(-x))
+    return _inexact(networks.sigmoid, x)
 
 
 @aten("silu")
 def silu(x: Array) -> Array:
-    x = widened(x)
-    return x / (1 + np.exp(-x))
+    return networks.silu(widened(x))
 
 
 @aten("gelu")
 def gelu(x: Array, *, approximate: str = "none") -> Array:
-    x = widened(x)
-    if approximate == "tanh":
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + apply("erf", x * math.sqrt(0.5)))
+    return networks.gelu(widened(x), approximate)

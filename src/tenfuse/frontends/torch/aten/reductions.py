@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, cast, widened
 from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
@@ -68,23 +69,12 @@ def mean(x: Array, dim: Any = None, keepdim: bool = False, *, dtype: DType | Non
     return _total(np.add, x, dim, keepdim, dtype=dtype) / _count(x, reduced_axes(x, dim))
 
 
-def centred(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """`x` less its mean, and the mean with its axes kept.
-
-    Measuring from one of the elements keeps a large mean's rounding out of a small spread.
-    """
-    first = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))]
-    shifted = x - first if x.size else x
-    rest = shifted.sum(axes, keepdims=True) / _count(x, axes)
-    return shifted - rest, first + rest if x.size else rest
-
-
 @aten("var_mean.correction")
 def var_mean(
     x: Array, dim: Any = None, *, correction: Any = None, keepdim: bool = False
 ) -> tuple[Array, Array]:
     axes = reduced_axes(x, dim)
-    deviation, middle = centred(widened(x), axes)
+    deviation, middle = networks.centred(widened(x), axes)
     freedom = max(_count(x, axes) - (1 if correction is None else correction), 0)
     squares = abs(deviation) ** 2 if x.dtype.kind == "c" else deviation**2
     variance = squares.sum(axes, keepdims=keepdim) / freedom
@@ -103,14 +93,12 @@ aten("std.correction")(lambda *args, **settings: std_mean(*args, **settings)[0])
 
 @aten("_softmax")
 def softmax(x: Array, dim: int, half_to_float: bool = False) -> Array:
-    weights = np.exp(widened(x) - _extreme(np.maximum, x, dim, True))
-    return weights / _total(np.add, weights, dim, True)
+    return networks.softmax(widened(x), reduced_axes(x, dim))
 
 
 @aten("_log_softmax")
 def log_softmax(x: Array, dim: int, half_to_float: bool) -> Array:
-    shifted = widened(x) - _extreme(np.maximum, x, dim, True)
-    return shifted - np.log(_total(np.add, np.exp(shifted), dim, True))
+    return networks.log_softmax(widened(x), reduced_axes(x, dim))
 
 
 @aten("native_layer_norm")
@@ -118,8 +106,4 @@ def layer_norm(
     x: Array, shape: list[int], weight: Array, bias: Array, eps: float
 ) -> tuple[Array, Array, Array]:
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    deviation, middle = centred(widened(x), axes)
-    scale = 1 / np.sqrt(mean(deviation**2, axes, True) + eps)
-    result = deviation * scale
-    result = result if weight is None else result * widened(weight)
-    return result if bias is None else result + widened(bias), middle, scale
+    return networks.layer_norm(widened(x), axes, weight, bias, eps)
