@@ -4,6 +4,7 @@ import importlib
 import os
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request
@@ -26,6 +27,8 @@ def compile_graph(
     *,
     device: str | None = None,
     target: str | None = None,
+    output_names: Sequence[str] = (),
+    convention: str = "",
 ) -> runtime.Engine:
     """An engine for `graph`, specialised on its parameters' strides in elements (None: C order)."""
     device = device or os.environ.get("TENFUSE_DEVICE") or "cpu"
@@ -42,4 +45,7 @@ def compile_graph(
     stored = cached(f"{fingerprint(graph)} {request.strides} {machine!r}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}
     functions = [call.function for call in request.host_calls]
-    return runtime.Engine(runtime.from_bytes(stored), functions, errors)
+    program = runtime.from_bytes(stored)
+    named = [replace(output, name=name) for output, name in zip(program.outputs, output_names)]
+    program = replace(program, outputs=tuple(named) or program.outputs, convention=convention)
+    return runtime.Engine(program, functions, errors)

@@ -1,6 +1,7 @@
 """Runs compiled programs. Nothing here knows the compiler."""
 
 from tenfuse.runtime.archive import from_bytes, to_bytes
+from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.engine import Engine
 from tenfuse.runtime.failures import OverlapError, error_name
 from tenfuse.runtime.program import (
@@ -13,10 +14,13 @@ from tenfuse.runtime.program import (
     Program,
     Source,
 )
+from tenfuse.runtime.sizing import Dim
 from tenfuse.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "Check",
+    "Convention",
+    "Dim",
     "Engine",
     "HostArray",
     "HostCall",

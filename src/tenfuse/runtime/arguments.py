@@ -1,19 +1,20 @@
 """Checks a user's arguments against a program's inputs, and lays them out as its code expects."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tenfuse.runtime.failures import OverlapError
-from tenfuse.runtime.program import Array, Input
+from tenfuse.runtime.program import Array, DType, Input
+from tenfuse.runtime.sizing import SizedInput
 
 
-def bind(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+def bind(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
     """The argument for each input."""
-    if named or len(args) != len(inputs):
-        names = [input_.name for input_ in inputs]
-        if len(args) > len(inputs):
+    if named or len(args) != len(names):
+        if len(args) > len(names):
             raise TypeError(f"the engine takes the inputs {names}, but got {len(args)} arguments")
         for name in named:
             if name not in names:
@@ -26,7 +27,7 @@ def bind(inputs: Sequence[Input], args: Sequence[Any], named: Mapping[str, Any])
     return args
 
 
-def checked(input_: Input, value: Any) -> Array:
+def checked(input_: Input | SizedInput, value: Any) -> Array:
     """An array of the right dtype and shape, on the caller's own memory."""
     array = value if type(value) is np.ndarray else _as_array(input_, value)
     input_.require_type(array.dtype, array.shape)
@@ -35,14 +36,14 @@ def checked(input_: Input, value: Any) -> Array:
     return array
 
 
-def _as_array(input_: Input, value: Any) -> Array:
+def _as_array(input_: Input | SizedInput, value: Any) -> Array:
     if isinstance(value, np.ndarray):
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"input {input_.name!r} is a masked array, whose mask would be ignored")
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
         try:
-            return np.from_dlpack(value)
+            return _from_dlpack(value, input_.dtype)
         except (BufferError, RuntimeError) as error:
             raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
     if isinstance(value, np.generic | int | float | complex) and not input_.written:
@@ -50,6 +51,15 @@ def _as_array(input_: Input, value: Any) -> Array:
         dtype = None if isinstance(value, np.generic) else np.result_type(value, input_.dtype)
         return np.asarray(value, dtype)
     raise TypeError(f"input {input_.name!r} must be an array, not {type(value).__name__}")
+
+
+def _from_dlpack(value: Any, wanted: DType) -> Array:
+    """PyTorch exports no tensor that needs gradients, and NumPy imports no bfloat16."""
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        value = value.detach() if value.requires_grad else value
+        if value.dtype == torch.bfloat16 and wanted.name == "bfloat16":
+            return np.from_dlpack(value.view(torch.int16)).view(wanted)
+    return np.from_dlpack(value)
 
 
 def has_layout(input_: Input, array: Any) -> bool:

@@ -7,9 +7,11 @@ from typing import Any
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import arguments
+from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
-from tenfuse.runtime.program import Array, Input, Program
+from tenfuse.runtime.program import Array, Program
+from tenfuse.runtime.sizing import Staging, public_inputs
 from tenfuse.runtime.threads import get_num_threads
 
 # Each of these modules has an `Executor(program, functions, checks)` with a method `run`.
@@ -35,8 +37,10 @@ class Engine:
             labels = [call.label for call in program.host_calls]
             raise EngineError(f"the program needs one function for each of {labels}")
         self._checks = Checks(program.checks, self._errors)
-        self.inputs, self.outputs = list(program.inputs), list(program.outputs)
-        self.kernels = list(program.kernels)
+        self.convention = convention = Convention.from_json(program.convention)
+        self.inputs = public_inputs(program.inputs, convention.dims, convention.axes)
+        self.outputs, self.kernels = list(program.outputs), list(program.kernels)
+        self._names = [input_.name for input_ in self.inputs]
 
     @property
     def scratch_bytes(self) -> int:
@@ -44,8 +48,8 @@ class Engine:
         return self.program.scratch_bytes(get_num_threads())
 
     @cached_property
-    def _check_argument(self) -> Callable[[Input, Any], Any]:
-        if self.program.device == "cpu":
+    def _check_argument(self) -> Callable[[Any, Any], Any]:
+        if self.program.device == "cpu" or self.convention.dims:
             return arguments.checked
         from tenfuse.runtime.cuda.arrays import checked
 
@@ -62,27 +66,34 @@ class Engine:
         module = importlib.import_module(_EXECUTORS[self.program.device])
         executor = module.Executor(self.program, self._functions, self._checks)
         run: Callable[..., list[Array]] = executor.run
-        return run
+        dims, axes = self.convention.dims, self.convention.axes
+        return Staging(run, self.program.inputs, dims, axes).run if dims else run
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Runs on arrays or DLPack producers of any strides, given by position or by name.
 
-        Returns as a Python function would: None, the one output, or a tuple of them.
+        Arguments and results nest as the program's do. Failing that, it returns None, the one
+        output, or a tuple of them.
         """
-        values = arguments.bind(self.program.inputs, args, named)
-        outputs = self._run_any_layout([*map(self._check_argument, self.program.inputs, values)])
-        return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+        flat, by_name = self.convention.flattened(self._names, args, named)
+        return self.convention.nested(self.flat_call(*flat, **by_name))
+
+    def flat_call(self, /, *args: Any, **named: Any) -> list[Array]:
+        """Takes an array for each of `inputs`, and returns one for each of `outputs`."""
+        values = arguments.bind(self._names, args, named)
+        return self._run_any_layout([*map(self._check_argument, self.inputs, values)])
 
     def _run_any_layout(self, arrays: list[Array]) -> list[Array]:
         inputs = self.program.inputs
         copied = {n for n, array in enumerate(arrays) if not arguments.has_layout(inputs[n], array)}
-        if not copied:
+        if not (copied or self.convention.dims):
             try:
                 return self.run(*arrays)
             except OverlapError:
                 if not arguments.entangled(inputs, arrays):
                     raise  # It came out of a host call.
         copied |= arguments.entangled(inputs, arrays)
+        copied -= {position for position, _, _ in self.convention.axes}  # `run` copies these.
         laid = [arguments.relaid(inputs[n], a) if n in copied else a for n, a in enumerate(arrays)]
         try:
             return self.run(*laid)

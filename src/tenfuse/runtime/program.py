@@ -129,6 +129,7 @@ class Program:
     private_bytes: int = 0
     # Whether the code polls for Ctrl-C. Listening for it costs two system calls a run.
     interruptible: bool = False
+    convention: str = ""  # A `Convention`, as JSON.
 
     def scratch_bytes(self, threads: int) -> int:
         return self.shared_bytes + threads * self.private_bytes

@@ -1,0 +1,194 @@
+"""How a program's own arguments and results, which may nest, map to an engine's flat arrays.
+
+A tree is plain data, `[kind, contents]`:
+
+- "tuple" and "list" hold a list of trees;
+- "dict", "namedtuple" and "object" hold a list of `[key, tree]`;
+- "array", "scalar" (NumPy's) and "number" (Python's) hold the position of an input or output;
+- "value" holds a constant that JSON can spell, and "text" the `repr` of any other.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from numbers import Number
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+from tenfuse.runtime.sizing import Dim
+
+Tree: TypeAlias = list[Any]
+
+_SEQUENCES = {"tuple": tuple, "list": list}
+_CONSTANTS = ("value", "text")
+_ABSENT: Any = object()
+
+
+class Fields(dict[Any, Any]):
+    """A dict of results that, like `transformers`' outputs, also serves `.name` and `[0]`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the result has no field {name!r}, only {list(self)}")
+        return self[name]
+
+    def __missing__(self, key: Any) -> Any:
+        if type(key) is not int or not all(isinstance(name, str) for name in self):
+            raise KeyError(key)
+        return list(self.values())[key]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """`arguments` has `[name, tree]` for each, in order. With no trees, all is flat.
+
+    Each of `axes` says that an input's axis has a run-time size: `[input, axis, one of dims]`.
+    """
+
+    arguments: list[Any] | None = None
+    returns: Tree | None = None
+    dims: list[Dim] = field(default_factory=list)
+    axes: list[list[int]] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(text: str) -> Convention:
+        fields = json.loads(text or "{}")
+        return Convention(**fields | {"dims": [Dim(**dim) for dim in fields.get("dims", ())]})
+
+    def flattened(
+        self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """A call with the program's own arguments, as one with the inputs called `names`."""
+        if self.arguments is None or _is_flat(names, args, named):
+            return args, named
+        trees = dict(self.arguments)
+        if len(args) > len(trees) or not trees.keys() >= named.keys():
+            return args, named
+        given = dict(zip(trees, args))
+        for name in given.keys() & named.keys():
+            raise TypeError(f"input {name!r} was given twice")
+        given.update(named)
+        found = (pair for name, t in trees.items() for pair in _match(t, given, name, name))
+        return (), {names[position]: value for position, value in found}
+
+    def nested(self, outputs: Sequence[Any]) -> Any:
+        if self.returns is None:
+            return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+        return _built(self.returns, outputs)
+
+
+def parts_of(value: Any) -> tuple[str, list[tuple[Any, Any]]] | None:
+    """The kind of a container, and its keys and items."""
+    if isinstance(value, tuple) and (keys := getattr(value, "__match_args__", None)):
+        return "namedtuple", list(zip(keys, value))
+    if isinstance(value, tuple | list):
+        return "list" if isinstance(value, list) else "tuple", list(enumerate(value))
+    if isinstance(value, Mapping):
+        return "dict", list(value.items())
+    if hasattr(value, "__dict__") and not callable(value) and not hasattr(value, "__spec__"):
+        return "object", list(vars(value).items())
+    return None
+
+
+def tree_of(
+    value: Any, path: str, leaf: Callable[[Any, str], Tree | None], around: tuple[int, ...] = ()
+) -> Tree:
+    """`leaf` gives the tree of an array, given with its path, and None for anything else."""
+    if tree := leaf(value, path):
+        return tree
+    if _is_literal(value):
+        return ["value", value]
+    parts = None if id(value) in around else parts_of(value)
+    if parts is None:
+        return ["text", repr(value)]
+    kind, items = parts
+    trees = [
+        [key, tree_of(item, _path(path, kind, key), leaf, (*around, id(value)))]
+        for key, item in items
+    ]
+    if kind == "object" and not any(_holds_arrays(tree) for _, tree in trees):
+        return ["text", repr(value)]
+    if not all(_is_literal(key) for key, _ in trees):
+        raise TypeError(f"the keys of {path or 'the result'} must be strings or numbers")
+    return [kind, [tree for _, tree in trees] if kind in _SEQUENCES else trees]
+
+
+def _is_literal(value: Any) -> bool:
+    return type(value) in (type(None), bool, int, float, str)
+
+
+def _path(path: str, kind: str, key: Any) -> str:
+    if not path and kind not in _SEQUENCES:
+        return str(key)
+    return f"{path}.{key}" if kind in ("object", "namedtuple") else f"{path}[{key!r}]"
+
+
+def _children(tree: Tree) -> list[Any]:
+    kind, contents = tree
+    if kind in _SEQUENCES:
+        return list(enumerate(contents))
+    return contents if isinstance(contents, list) else []
+
+
+def _holds_arrays(tree: Tree) -> bool:
+    if isinstance(tree[1], list):
+        return any(_holds_arrays(child) for _, child in _children(tree))
+    return tree[0] not in _CONSTANTS
+
+
+def _is_flat(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
+    return (
+        len(args) + len(named) == len(names)
+        and (not named or named.keys() == set(names[len(args) :]))
+        and all(hasattr(x, "dtype") or isinstance(x, Number) for x in (*args, *named.values()))
+    )
+
+
+def _match(tree: Tree, owner: Mapping[Any, Any], key: Any, path: str) -> Iterator[tuple[int, Any]]:
+    """The inputs in `owner[key]`. Constants may be left out, but may not differ."""
+    (kind, contents), value = tree, owner.get(key, _ABSENT)
+    if value is _ABSENT:
+        return
+    if kind in _CONSTANTS:
+        spelled = value if kind == "text" and isinstance(value, str) else repr(value)
+        if spelled != (contents if kind == "text" else repr(contents)):
+            raise ValueError(f"{path} was compiled in as {contents!r}, but is {value!r}")
+    elif not isinstance(contents, list):
+        yield contents, value
+    else:
+        children, parts = _children(tree), parts_of(value)
+        items = dict(parts[1]) if parts else {}
+        if isinstance(value, tuple | list) and len(value) == len(children):
+            items = {key: item for (key, _), item in zip(children, value)}
+        if parts is None or (kind != "object" and items.keys() - dict(children).keys()):
+            raise TypeError(f"{path} must be a {kind} with the items {list(dict(children))}")
+        for key, child in children:
+            yield from _match(child, items, key, _path(path, kind, key))
+
+
+@cache
+def _tuple_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Result", names, rename=True)
+
+
+def _built(tree: Tree, outputs: Sequence[Any]) -> Any:
+    kind, contents = tree
+    if kind == "array":
+        return outputs[contents]
+    if kind in ("scalar", "number"):
+        return outputs[contents][()] if kind == "scalar" else outputs[contents].item()
+    if kind in _CONSTANTS:
+        return contents
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](_built(item, outputs) for item in contents)
+    items = {key: _built(item, outputs) for key, item in contents}
+    if kind == "namedtuple":
+        return _tuple_type(tuple(items))(*items.values())
+    return Fields(items) if kind == "dict" else SimpleNamespace(**items)
