@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.gradients import Halving, Heat
 from benchmarks.measure import Failure, Race, first_calls, in_fresh_process, keep_freed_memory, race
 from benchmarks.suites import Example, Npbench, Pyhpc, TorchGraph
 from benchmarks.workload import OURS, Workload
@@ -89,6 +90,19 @@ def npbench(
         compare(chosen(programs, only), repeats, first_call, timeout)
 
 
+@app.command()
+def gradients(
+    cells: Annotated[int, typer.Option(min=3, help="The side of the heated plate.")] = 48,
+    repeats: Repeats = 9,
+    first_call: FirstCall = False,
+    timeout: Timeout = 600,
+) -> None:
+    """The gradients of a loop with a branch and of the heat example, against JAX."""
+    compare([Halving(), heat := Heat(cells)], repeats, first_call, timeout)
+    cost = in_fresh_process(timeout, heat.cost_in_forward_runs, repeats)
+    typer.echo(f"The heat example's gradient costs {cost:.2f} compiled forward runs")
+
+
 def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]:
     known = {workload.name: workload for workload in workloads}
     if not known:
@@ -120,7 +134,7 @@ def compare(workloads: list[Workload], repeats: int, first_call: bool, timeout: 
 
 def report_race(result: Race) -> None:
     for name in result.medians | result.notes:
-        time = f"{1e3 * result.medians[name]:10.3f} ms" if name in result.medians else ""
+        time = f"{1e3 * result.medians[name]:11.4f} ms" if name in result.medians else ""
         typer.echo(f"  {name:<16}{time}  {result.notes.get(name, '')}".rstrip())
     typer.echo(
         f"  {result.speed_up:.2f}x the speed of the fastest peer ({result.fastest_peer}); "

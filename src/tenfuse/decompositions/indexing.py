@@ -35,12 +35,12 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number
-from tenfuse.fake.trace import emit
+from tenfuse.fake.trace import current_trace, emit
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import Node, Value
-from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Shape, product
-from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter, Update
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Shape, product, symbols_in
+from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter, Update, View
 from tenfuse.ops.reduction import COMBINERS
 
 _ALL = slice(None)
@@ -239,7 +239,9 @@ def _select(x: FakeArray, entries: list[Any]) -> _Selection:
     axis = view_axis = 0
     for entry in _without_ellipsis(x, entries):
         if _is_mask(entry):
-            found = nonzero(_checked_mask(entry, x, axis)) if entry.ndim else (flatnonzero(entry),)
+            found = (
+                _picked_by(_checked_mask(entry, x, axis)) if entry.ndim else [flatnonzero(entry)]
+            )
             picks.update(enumerate(found, view_axis))
             key += [_ALL] * entry.ndim or [None]
         elif isinstance(entry, FakeArray) and entry.ndim:
@@ -289,6 +291,20 @@ def _write_by_mask(x: FakeArray, entries: list[Any], values: FakeArray) -> bool:
     return True
 
 
+def _picked_by(mask: FakeArray) -> tuple[Array, ...]:
+    """`nonzero(mask)`, noting for `unselected` which mask gives arrays of that length."""
+    found = nonzero(mask)
+    current_trace().once((_picked_by, found[0].extents), lambda: FakeArray.holding(mask.value))
+    return found
+
+
+def unselected(x: FakeArray) -> tuple[Array, Array] | None:
+    """If `x` is `whole[mask]` for some `whole` that takes no search to make: that, and the mask."""
+    mask = None if x.is_fixed else current_trace().once((_picked_by, x.extents), lambda: None)
+    whole = None if mask is None else _before_masking(x.value, mask)
+    return None if whole is None else (whole, mask)
+
+
 def _before_masking(value: Value, mask: FakeArray) -> Array:
     """For `f(a[mask], b[mask])` with an elementwise `f`, the array `f(a, b)`. Else None."""
     indices = tuple(index.value for index in nonzero(mask))
@@ -299,6 +315,10 @@ def _before_masking(value: Value, mask: FakeArray) -> Array:
         node = current.node
         if not current.shape:
             whole[current] = current
+        elif current.shape != indices[0].shape:
+            return None
+        elif node and isinstance(node.op, View) and not symbols_in(*node.op.window.index):
+            whole[current] = emit(View(IndexMap(mask.extents, node.op.window.index)), *node.inputs)
         elif node and (isinstance(node.op, Elementwise | Cast) or _replaces_all(node)):
             if missing := [operand for operand in node.inputs if operand not in whole]:
                 pending += missing

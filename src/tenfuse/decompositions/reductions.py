@@ -23,6 +23,7 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.complex_math import partwise
 from tenfuse.decompositions.extents import as_axes, require, stretch, upper_bound
+from tenfuse.decompositions.indexing import unselected
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.ufuncs import result_order
@@ -81,7 +82,11 @@ def reduce(
         require(number(product(a.extents[n] for n in axes)) > 0, ValueError, message)
     x = widened(cast(a, dtype))
     mask = None if where is True else stretch(as_array(where), a.extents, "{} does not fit {}")
-    result = _reduced(ufunc, x, axes, mask)
+    if mask is None and axes and (selection := unselected(x)):
+        whole, mask = selection
+        result = _reduced(ufunc, whole, tuple(range(whole.ndim)), mask)
+    else:
+        result = _reduced(ufunc, x, axes, mask)
     if initial is not None:
         result = ufunc(cast(cast(initial, dtype), x.dtype), result)
     kept = [n for n in range(a.ndim) if n not in axes]
