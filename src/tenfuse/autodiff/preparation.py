@@ -1,7 +1,8 @@
 """Copies a graph into the form that is differentiated.
 
 Products, running extremes and most combining scatters become loops, whose derivatives are exact to
-any order and need no division. With checkpoints, each long loop becomes two nested ones.
+any order and need no division. Attention is written out. With checkpoints, each long loop becomes
+two nested ones.
 """
 
 import math
@@ -15,6 +16,7 @@ from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of, unravel
 from tenfuse.ir.sizes import Shape, Size, minimum, product
 from tenfuse.ops import Cast, Empty, Iota, Loop, Reduce, Scan, Scatter, Update, View
+from tenfuse.ops.attention import Attention
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import identity
 
@@ -40,6 +42,8 @@ class _Preparer(Builder):
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if not self.active.isdisjoint(node.outputs):
+            if isinstance(op, Attention):
+                return [op.expansion(self.emit, *inputs)]
             if isinstance(op, Reduce) and op.combine == "multiply":
                 return [self._product(op, *inputs)]
             if isinstance(op, Scan) and op.combine != "add":

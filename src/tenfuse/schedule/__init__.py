@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph
+from tenfuse.passes.attention import expand_attention
 from tenfuse.schedule.independence import flatten_branches, lift_loops, thread_loops
 from tenfuse.schedule.layout import align_rows
 from tenfuse.schedule.listing import listing
@@ -19,7 +20,7 @@ from tenfuse.schedule.sweeps import form_sweeps
 
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
     """The steps that compute `graph`, given the strides of its parameters."""
-    program = lower(graph, strides, machine)
+    program = lower(expand_attention(graph), strides, machine)
     merge_nests(program)
     while lift_loops(program) or flatten_branches(program):
         merge_nests(program)

@@ -6,6 +6,7 @@ whole result. Views, in-place forms and `out=` forms need no rules.
 """
 
 from tenfuse.frontends.torch.aten import (  # noqa: F401
+    attention,
     indexing,
     movement,
     networks,

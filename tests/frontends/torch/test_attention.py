@@ -1,0 +1,45 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_checks import assert_close, assert_like_eager, strictly
+
+
+def heads(count, tokens, features=8):
+    """Views of one `[batch, token, feature]` product, as in a network."""
+    return torch.randn(2, tokens, count, features).transpose(1, 2)
+
+
+def test_scaled_dot_product_attention():
+    def variants(q, k, v, allowed, bias):
+        attend = F.scaled_dot_product_attention
+        return (
+            attend(q, k, v, is_causal=True, scale=0.7),
+            attend(q, k, v, attn_mask=allowed),
+            attend(q, k[:, :2], v[:, :2], attn_mask=bias, enable_gqa=True),
+        )
+
+    def arguments():
+        allowed = torch.rand(9, 21) < 0.5
+        allowed[3] = False
+        return heads(4, 9), heads(4, 21), heads(4, 21), allowed, torch.randn(2, 1, 1, 21)
+
+    assert_like_eager(variants, arguments)
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_the_fused_multi_head_operator(need_weights):
+    layer = nn.MultiheadAttention(16, 2, batch_first=True).eval()
+    hidden = torch.arange(7) >= torch.tensor([[7], [4]])
+    weights = layer.in_proj_weight, layer.in_proj_bias, layer.out_proj.weight, layer.out_proj.bias
+
+    def attend(x, y):
+        results = torch._native_multi_head_attention(
+            x, y, y, 16, 2, *weights, hidden, need_weights, True, 1
+        )
+        return results[: 1 + need_weights]
+
+    x, y = torch.randn(2, 2, 7, 16)
+    with torch.no_grad():
+        for got, expected in zip(strictly(attend)(x, y), attend(x, y), strict=True):
+            assert_close(got, expected)
