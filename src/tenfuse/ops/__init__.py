@@ -1,12 +1,13 @@
 """The primitives, a file for each family."""
 
 from tenfuse.ops.control import Bind, Branch, Loop
+from tenfuse.ops.convolution import Convolution
 from tenfuse.ops.creation import Constant, Empty, Iota
 from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.movement import Gather, Scatter, Update, View
-from tenfuse.ops.reduction import ArgSort, MatMul, Reduce, Scan
+from tenfuse.ops.reduction import ArgSort, Contraction, MatMul, Reduce, Scan
 
 __all__ = [
     "ELEMENTWISE",
@@ -18,6 +19,8 @@ __all__ = [
     "Cast",
     "Check",
     "Constant",
+    "Contraction",
+    "Convolution",
     "Custom",
     "Elementwise",
     "Empty",

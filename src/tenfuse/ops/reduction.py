@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tenfuse.ir.dtypes import HALVES, INT64, DType, kind
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import provably_le
+from tenfuse.ir.sizes import Shape, provably_le
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import ELEMENTWISE, Cast
 from tenfuse.ops.movement import View
@@ -151,8 +151,16 @@ class ArgSort(Operation):
         return "argsort"
 
 
+class Contraction(Operation):
+    """Sums of products of two operands' elements, computed in float32 if those are halves."""
+
+    def factors(self, left: Shape, right: Shape) -> tuple[IndexMap, IndexMap]:
+        """Both operands as views of one box: the result's axes, and then those summed over."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class MatMul(Operation):
+class MatMul(Contraction):
     """`[..., m, k] @ [..., k, n]` on real numbers, with equal leading axes."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
@@ -161,6 +169,11 @@ class MatMul(Operation):
         fits = len(a) == len(b) >= 2 and a[:-2] == b[:-2] and a[-1] == b[-2]
         require(fits, "the shapes do not fit")
         return [ArrayType(dtype, (*a[:-1], b[-1]))]
+
+    def factors(self, left: Shape, right: Shape) -> tuple[IndexMap, IndexMap]:
+        box = (*left[:-1], right[-1], left[-1])
+        *batch, row, column, inner = index_of(box)
+        return IndexMap(box, (*batch, row, inner)), IndexMap(box, (*batch, inner, column))
 
     def spell(self, speller: Speller, *operands: Code) -> str:
         a, b = operands

@@ -20,11 +20,11 @@ from tenfuse.ops import (
     Branch,
     Cast,
     Constant,
+    Contraction,
     Elementwise,
     Gather,
     Iota,
     Loop,
-    MatMul,
     Scatter,
     Update,
     View,
@@ -147,8 +147,9 @@ class Inlining:
             if earlier and _size(earlier.inputs[1].shape) < 0.7 * _size(base.shape):
                 self.in_place.add(base)
         reuses = [1.0] * len(node.inputs)
-        if isinstance(node.op, MatMul):
-            reuses = [_size(node.outputs[0].shape[-1:]), _size(node.outputs[0].shape[-2:-1])]
+        if isinstance(node.op, Contraction):
+            box = node.op.factors(*(value.shape for value in node.inputs))[0].shape
+            reuses = [max(_size(box) / _size(value.shape), 1) for value in node.inputs]
         for slot, (value, reuse) in enumerate(zip(node.inputs, reuses)):
             self._demand_all(value, (node, slot), trips * reuse)
 

@@ -16,6 +16,8 @@ from tenfuse.ops import (
     Branch,
     Check,
     Constant,
+    Contraction,
+    Convolution,
     Empty,
     HostCall,
     Loop,
@@ -115,7 +117,7 @@ class _Lowering:
                 self._update(node, window)
             case Scatter():
                 self._scatter(node, node.op)
-            case Reduce() | Scan() | MatMul() if not is_unrolled(node):
+            case Reduce() | Scan() | Contraction() if not is_unrolled(node):
                 self._combine(node)
             case ArgSort():
                 (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
@@ -152,10 +154,11 @@ class _Lowering:
             along = node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
             term = cast(elements.at(operand, index_of(extents)), wide)
         else:
-            combine, extents, along = "add", (*value.shape, operand.shape[-1]), (len(value.shape),)
-            *batch, row, column, inner = index_of(extents)
-            left = elements.at(operand, (*batch, row, inner))
-            right = elements.at(node.inputs[1], (*batch, inner, column))
+            assert isinstance(node.op, Contraction)
+            views = node.op.factors(operand.shape, node.inputs[1].shape)
+            combine, extents = "add", views[0].shape
+            along = tuple(range(len(value.shape), len(extents)))
+            left, right = (elements.at(v, view.index) for v, view in zip(node.inputs, views))
             term = apply("multiply", cast(left, wide), cast(right, wide))
         scans = isinstance(node.op, Scan)
         index = tuple(at for axis, at in enumerate(index_of(extents)) if scans or axis not in along)
@@ -167,6 +170,7 @@ class _Lowering:
             nest = in_memory_order(nest)
             # Partial sums of a true matrix product would be larger than its operands.
             whole = isinstance(node.op, MatMul) and 1 not in value.shape[-2:]
+            whole |= isinstance(node.op, Convolution)
             whole |= bool(self.machine.cache_bytes) and is_product(nest)
             self.scope.steps += [nest] if whole else in_parts(nest, self.machine)
         if wide != value.dtype:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, broadcast, cast, full, iota, widened
+from tenfuse.decompositions.basics import Array, broadcast, cast, iota, widened
+from tenfuse.decompositions.windows import padded
 from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.indexing import index_of
@@ -105,20 +106,9 @@ def _cropped(x: Array, margins: list[tuple[int, int]]) -> Array:
     return x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, margins))]
 
 
-def padded(x: Array, margins: list[tuple[int, int]], value: Any) -> Array:
-    """The last axes get `margins`, filled with `value`."""
-    margins = [(0, 0)] * (x.ndim - len(margins)) + margins
-    if not any(map(any, margins)):
-        return x
-    shape = tuple(a + n + b for n, (a, b) in zip(x.shape, margins))
-    result = full(shape, converted(value, x.dtype))
-    _cropped(result, [(-a, -b) for a, b in margins]).assign(_cropped(x, margins))
-    return result
-
-
 @aten("constant_pad_nd")
 def constant_pad(x: Array, pad: list[int], value: Any = 0) -> Array:
-    return padded(x, _margins(x, pad), value)
+    return padded(x, _margins(x, pad), converted(value, x.dtype))
 
 
 def _pad_from_edges(reflect: bool, x: Array, pad: list[int]) -> Array:

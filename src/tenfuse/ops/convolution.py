@@ -1,0 +1,62 @@
+"""Convolution, and the small fixed transforms of its fast algorithms."""
+
+from dataclasses import dataclass
+
+from tenfuse.ir.dtypes import kind
+from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Shape, Size
+from tenfuse.ops.reduction import Contraction
+from tenfuse.ops.spelling import Code, Speller
+
+_CONVOLVE = """def $(x, filters, stride, dilation):
+    kernel, wide = filters.shape[1:-2], np.float32 if x.itemsize < 4 and x.dtype.kind in 'fV' else x.dtype
+    spans = [n - (k - 1) * gap for n, k, gap in zip(x.shape[1:], kernel, dilation)]
+    total = 0
+    for tap in np.ndindex(kernel):
+        window = [slice(k * gap, k * gap + n, step) for k, gap, n, step in zip(tap, dilation, spans, stride)]
+        total = total + x[:, *window, :, None, :].astype(wide) @ filters[:, *tap].astype(wide)
+    return total[..., 0, :].astype(x.dtype)"""  # noqa: E501
+
+
+def window_count(length: Size, kernel: Size, stride: int, dilation: int) -> Size:
+    return (length - (kernel - 1) * dilation - 1) // stride + 1
+
+
+@dataclass(frozen=True)
+class Convolution(Contraction):
+    """`[batch, *space, group, channel]` with filters `[group, *kernel, channel, feature]`.
+
+    The result is `[batch, *positions, group, feature]`. Filters are not mirrored, and every window
+    lies inside the input.
+    """
+
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        (dtype, x), (other_dtype, filters) = operands
+        require(dtype == other_dtype and kind(dtype) in "iuf", "convolution takes one real dtype")
+        fits = len(x) == len(filters) == len(self.stride) + 3 == len(self.dilation) + 3
+        require(fits and x[-2:] == (filters[0], filters[-2]), "the shapes do not fit")
+        return [ArrayType(dtype, self.factors(x, filters)[0].shape[: len(x)])]
+
+    def factors(self, left: Shape, right: Shape) -> tuple[IndexMap, IndexMap]:
+        (batch, *space, groups, channels), (_, *kernel, _, features) = left, right
+        positions = map(window_count, space, kernel, self.stride, self.dilation)
+        box = (batch, *positions, groups, features, *kernel, channels)
+        index = index_of(box)
+        (n, *at, group, feature), (*tap, channel) = index[: len(left)], index[len(left) :]
+        places = (p * s + k * d for p, s, k, d in zip(at, self.stride, tap, self.dilation))
+        return (
+            IndexMap(box, (n, *places, group, channel)),
+            IndexMap(box, (group, *tap, channel, feature)),
+        )
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        x, filters = operands
+        function = speller.define("convolve", _CONVOLVE)
+        return f"{function}({x}, {filters}, {self.stride}, {self.dilation})"
+
+    def __repr__(self) -> str:
+        return f"convolution[stride {list(self.stride)}, dilation {list(self.dilation)}]"
