@@ -13,6 +13,7 @@ from tenfuse.ir.graph import Graph
 from tenfuse.ops import Check
 from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
+from tenfuse.passes.storage import gather_weights, weights_of
 
 # Each of these modules has `resolve_target(name)` and `generate(request, optimised, target)`.
 _BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
@@ -38,14 +39,27 @@ def compile_graph(
     machine = backend.resolve_target(target)
     request = Request(graph, strides)
 
+    # Weights stay out of the cache, so the passes that make them must run even on a hit.
+    prepared = _prepare(graph, machine) if weights_of(graph) else None
+    weights = [op.data for op in weights_of(prepared)] if prepared else []
+
     def generate() -> bytes:
         with _generating:
-            return runtime.to_bytes(backend.generate(request, optimise(graph), machine))
+            program = backend.generate(request, prepared or _prepare(graph, machine), machine)
+        return runtime.to_bytes(program, weights)
 
-    stored = cached(f"{fingerprint(graph)} {request.strides} {machine!r}", generate)
+    key = (
+        f"{request.host_key(prepared)} {fingerprint(prepared)}" if prepared else fingerprint(graph)
+    )
+    stored = cached(f"{key} {request.strides} {machine!r}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}
     functions = [call.function for call in request.host_calls]
-    program = runtime.from_bytes(stored)
+    program = runtime.from_bytes(stored, weights)
     named = [replace(output, name=name) for output, name in zip(program.outputs, output_names)]
     program = replace(program, outputs=tuple(named) or program.outputs, convention=convention)
     return runtime.Engine(program, functions, errors)
+
+
+def _prepare(graph: Graph, machine: object) -> Graph:
+    """The graph that a back end compiles and an engine file stores."""
+    return gather_weights(optimise(graph))

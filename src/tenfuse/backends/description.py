@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from tenfuse import runtime
@@ -11,7 +12,7 @@ from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Graph, Node
 from tenfuse.ops import Check, Constant, HostCall, View
 from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
-from tenfuse.schedule.loops import CallHost, Nest, Program, Require, walk
+from tenfuse.schedule.loops import CallHost, Nest, Program, Require, Step, buffers_of, walk
 from tenfuse.schedule.scalars import Apply
 
 
@@ -30,9 +31,23 @@ class Request:
         ]
         self._host_nodes = [node for node in graph.walk() if isinstance(node.op, HostCall)]
         self.host_calls = [node.op for node in self._host_nodes if isinstance(node.op, HostCall)]
+        self._buffers: dict[Buffer, int] = {}
 
     def host_number(self, step: CallHost) -> int:
         return next(k for k, call in enumerate(self.host_calls) if call is step.node.op)
+
+    def host_key(self, optimised: Graph) -> list[tuple[str, bool]]:
+        """The captured host calls, and which of them are still in `optimised`."""
+        kept = {id(node.op) for node in optimised.walk()}
+        return [(call.label, id(call) in kept) for call in self.host_calls]
+
+    def with_buffers(self, kernel: runtime.Kernel, steps: Sequence[Step]) -> runtime.Kernel:
+        """`kernel`, told what the `steps` that it is made of read and write."""
+        used: tuple[dict[int, None], ...] = ({}, {})
+        for step in walk(steps):
+            for buffer, writes in _uses(step):
+                used[writes][self._buffers.setdefault(buffer, len(self._buffers))] = None
+        return replace(kernel, reads=tuple(used[False]), writes=tuple(used[True]))
 
     def describe(self, program: Program, **fields: Any) -> runtime.Program:
         """The runtime's program; `fields` are those that only the back end knows."""
@@ -56,7 +71,10 @@ class Request:
             )
             for k, (dtype, shape) in enumerate(program.result_types)
         ]
+        given = (program.inputs, program.outputs, program.constants)
+        places = {buffer: k for group in given for k, buffer in enumerate(group)}
         return runtime.Program(
+            buffers=tuple(_buffer(b, places.get(b, b.offset)) for b in self._buffers),
             inputs=tuple(inputs),
             outputs=tuple(outputs),
             constants=tuple(program.constants.values()),
@@ -91,13 +109,31 @@ def describe_kernel(
                 touched[buffer, writes] += nest.points * buffer.dtype.itemsize
     moved = sum(min(nbytes, buffer.nbytes) for (buffer, _), nbytes in touched.items())
     name = "_".join([f"k{number}", *(operators[:3] or ["copy"])])
-    return runtime.Kernel(name, device, tuple(operators), _sources(nodes), flops, moved)
+    extents = tuple(
+        map(capacity, max(nests, key=lambda nest: nest.points).extents if nests else ())
+    )
+    return runtime.Kernel(name, device, tuple(operators), _sources(nodes), flops, moved, extents)
 
 
 def describe_host_kernel(step: CallHost) -> runtime.Kernel:
     assert isinstance(step.node.op, HostCall)
     label = step.node.op.label
     return runtime.Kernel(label, "host", (label,), _sources([step.node]))
+
+
+def _uses(step: Step) -> list[tuple[Buffer, bool]]:
+    """The buffers that `step` itself uses, and whether it writes each."""
+    if isinstance(step, Nest):
+        return [(buffer, writes) for buffer, _, writes in step.accesses]
+    written = (
+        [place.buffer for place in step.results if place] if isinstance(step, CallHost) else []
+    )
+    return [(buffer, buffer in written) for buffer in buffers_of(step)]
+
+
+def _buffer(buffer: Buffer, place: int) -> runtime.Buffer:
+    space: Any = buffer.space.name.lower()
+    return runtime.Buffer(space, place, buffer.dtype, buffer.shape, buffer.nbytes)
 
 
 def _sources(nodes: Iterable[Node]) -> tuple[runtime.Source, ...]:

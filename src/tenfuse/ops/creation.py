@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -21,21 +22,46 @@ from tenfuse.ops.spelling import (
     spell_elements,
     spell_shape,
 )
+from tenfuse.runtime.archive import bytes_of
 
+_SAMPLED_BYTES = 256
 _LISTED_ELEMENTS = 256  # A larger constant is spelled as its bytes.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constant(Operation):
     """Fixed contents, held as bytes so that 0.0 and -0.0 differ and a NaN equals itself."""
 
     type: ArrayType
-    data: bytes
+    data: bytes | memoryview
 
     @staticmethod
     def of(contents: ArrayLike, dtype: DType | None = None) -> "Constant":
         array = np.asarray(contents, dtype)
         return Constant(ArrayType(array.dtype, array.shape), array.tobytes())
+
+    @staticmethod
+    def sharing(array: NDArray[Any]) -> "Constant":
+        """As `of`, with no copy of a C-ordered array. Nothing may write to it afterwards."""
+        return Constant(ArrayType(array.dtype, array.shape), bytes_of(array).toreadonly())
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Constant) and self._sample == other._sample):
+            return False
+        whole = self.data is other.data or len(self.data) <= _SAMPLED_BYTES
+        return whole or np.array_equal(*(np.frombuffer(c.data, np.uint8) for c in (self, other)))
+
+    def __hash__(self) -> int:
+        return hash(self._sample)
+
+    @cached_property
+    def _sample(self) -> tuple[ArrayType, bytes]:
+        """Enough to tell most weights apart, without reading them through."""
+        return self.type, bytes(self.data[:: -(-len(self.data) // _SAMPLED_BYTES) | 1])
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
 
     @property
     def array(self) -> NDArray[Any]:
@@ -62,7 +88,7 @@ class Constant(Operation):
         )
 
     def __repr__(self) -> str:
-        digest = self.type.shape and hashlib.sha256(self.data).hexdigest()[:8]
+        digest = self.type.shape and self.digest[:8]
         return f"constant[{digest or self.array}]"
 
 

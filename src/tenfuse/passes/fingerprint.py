@@ -35,7 +35,7 @@ def _lines(graph: Graph, numbers: dict[Value, int], ops: dict[Primitive, str]) -
 
 def _text(item: object) -> str:
     if isinstance(item, Constant):
-        return f"Constant({_text(item.type)}, {hashlib.sha256(item.data).hexdigest()})"
+        return f"Constant({_text(item.type)}, {item.digest})"
     if isinstance(item, HostCall):
         return f"HostCall({item.label!r}, {_text(item.results)})"
     if isinstance(item, Custom):

@@ -75,9 +75,10 @@ _EVALUATORS: dict[type, Callable[..., Any]] = {
 
 def shrink_uniform(builder: Builder, op: Constant) -> Value | None:
     """A constant array of one repeated element needs no memory."""
-    element = op.data[: op.type.dtype.itemsize]
-    if op.type.shape and element and op.data.endswith(element):
-        is_uniform = op.data.count(element) * len(element) == len(op.data)
+    element = bytes(op.data[: op.type.dtype.itemsize])
+    if op.type.shape and element and op.data[-len(element) :] == element:
+        octets = np.frombuffer(op.data, np.uint8)
+        is_uniform = np.array_equal(octets[len(element) :], octets[: -len(element)])
         return builder.emit(Constant(op.type._replace(shape=()), element)) if is_uniform else None
     return None
 

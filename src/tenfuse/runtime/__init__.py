@@ -4,7 +4,9 @@ from tenfuse.runtime.archive import from_bytes, to_bytes
 from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.engine import Engine
 from tenfuse.runtime.failures import OverlapError, error_name
+from tenfuse.runtime.profile import KernelTime, Profile
 from tenfuse.runtime.program import (
+    Buffer,
     Check,
     HostArray,
     HostCall,
@@ -18,6 +20,7 @@ from tenfuse.runtime.sizing import Dim
 from tenfuse.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "Buffer",
     "Check",
     "Convention",
     "Dim",
@@ -26,8 +29,10 @@ __all__ = [
     "HostCall",
     "Input",
     "Kernel",
+    "KernelTime",
     "Output",
     "OverlapError",
+    "Profile",
     "Program",
     "Source",
     "error_name",

@@ -1,12 +1,12 @@
-"""A `Program` as bytes: an uncompressed zip of one JSON description and raw binary members.
+"""A `Program` as one JSON description, and the runs of bytes that it refers to by number.
 
 Both directions follow the annotations of the classes in `program`, so the data never chooses what
-is constructed. The format is private to one version of tenfuse.
+is constructed. The description is private to one version of the code interface.
 """
 
 import io
 import json
-import zipfile
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from types import UnionType
@@ -15,74 +15,116 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from tenfuse.errors import EngineError
+from tenfuse.runtime import container
+from tenfuse.runtime.container import Bytes
 from tenfuse.runtime.program import Array, DType, Program, Source
+
+# A larger constant is a weight: it is known by its address, and is never copied to be stored.
+SMALL_CONSTANT_BYTES = 4096
 
 _DESCRIPTION = "program.json"
 
 _fields = cache(get_type_hints)
 
 
-def to_bytes(program: Program) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        description = json.dumps(_encode(program, Program, archive))
-        archive.writestr(zipfile.ZipInfo(_DESCRIPTION), description)
+class Blobs(list[Bytes]):
+    """Numbers runs of bytes, so that each is stored once however many refer to it."""
+
+    def __init__(self, known: Iterable[Bytes] = ()) -> None:
+        super().__init__(known)
+        self._numbers = {_identity(blob): number for number, blob in enumerate(self)}
+
+    def number(self, blob: Bytes) -> int:
+        number = self._numbers.setdefault(_identity(blob), len(self))
+        if number == len(self):
+            self.append(blob)
+        return number
+
+
+def _identity(blob: Bytes) -> Hashable:
+    if len(blob) <= SMALL_CONSTANT_BYTES:
+        return bytes(blob)
+    return np.frombuffer(blob, np.uint8).ctypes.data, len(blob)
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The elements in C order, with no copy if they already lie so."""
+    return np.ravel(array).view(np.uint8).data
+
+
+def to_bytes(program: Program, weights: Sequence[Bytes] = ()) -> bytes:
+    """Leaves out `weights`, which `from_bytes` must be given in their turn."""
+    blobs, buffer = Blobs(weights), io.BytesIO()
+    members: dict[str, Bytes] = {_DESCRIPTION: describe(program, blobs)}
+    members |= {f"data/{n}": blobs[n] for n in range(len(weights), len(blobs))}
+    container.write(buffer, members)
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes) -> Program:
+def from_bytes(data: bytes, weights: Sequence[Bytes] = ()) -> Program:
     """Raises `EngineError` if the data is damaged or holds something else."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            program: Program = _decode(json.loads(archive.read(_DESCRIPTION)), Program, archive)
+        members = container.read(io.BytesIO(data), memoryview(data))
+        description = members.pop(_DESCRIPTION)
+        own = (members[f"data/{len(weights) + n}"] for n in range(len(members)))
+        return restore(description, [*weights, *own])
     except MemoryError:
         raise
     except Exception as error:  # A damaged zip fails in a dozen ways, by the byte that changed.
         raise EngineError(f"not an intact compiled program: {error}") from error
+
+
+def describe(program: Program, blobs: Blobs) -> bytes:
+    return json.dumps(_encode(program, Program, blobs), separators=(",", ":")).encode()
+
+
+def restore(description: Bytes, blobs: Sequence[Bytes]) -> Program:
+    program: Program = _decode(json.loads(bytes(description)), Program, blobs)
     return program
 
 
-def _encode(value: Any, annotation: Any, archive: zipfile.ZipFile) -> Any:
-    if value is None:
-        return None
+def _encode(value: Any, annotation: Any, blobs: Blobs) -> Any:
+    if value is None or annotation is str:
+        return value
+    if annotation is int:
+        return int(value)
     annotation = _without_none(annotation)
     if annotation is bytes:
-        name = f"data/{len(archive.filelist)}"
-        archive.writestr(zipfile.ZipInfo(name), value)
-        return name
+        return blobs.number(value)
+    if get_origin(annotation) is tuple:
+        item = get_args(annotation)[0]
+        return [_encode(each, item, blobs) for each in value]
     if annotation == DType:
         return value.name
     if annotation == Array:
-        return [value.dtype.name, value.shape, _encode(value.tobytes(), bytes, archive)]
-    if get_origin(annotation) is tuple:
-        return [_encode(item, get_args(annotation)[0], archive) for item in value]
+        return [value.dtype.name, value.shape, blobs.number(bytes_of(value))]
     if _is_record(annotation):
         fields = _fields(annotation).items()
-        return {name: _encode(getattr(value, name), kind, archive) for name, kind in fields}
+        return {name: _encode(getattr(value, name), kind, blobs) for name, kind in fields}
     return int(value) if annotation is int else value
 
 
-def _decode(data: Any, annotation: Any, archive: zipfile.ZipFile) -> Any:
-    if data is None:
-        return None
+def _decode(data: Any, annotation: Any, blobs: Sequence[Bytes]) -> Any:
+    if data is None or annotation is int or annotation is str:
+        return data
     annotation = _without_none(annotation)
     if annotation is bytes:
-        return archive.read(data)
-    if annotation == DType:
-        return _dtype(data)
-    if annotation == Array:
-        dtype, shape, name = data
-        return np.frombuffer(archive.read(name), _dtype(dtype)).reshape(shape)
+        return bytes(blobs[data])
     if get_origin(annotation) is tuple:
-        return tuple(_decode(item, get_args(annotation)[0], archive) for item in data)
+        item = get_args(annotation)[0]
+        return tuple(_decode(each, item, blobs) for each in data)
+    if annotation == DType:
+        return dtype_named(data)
+    if annotation == Array:
+        dtype, shape, number = data
+        return np.frombuffer(blobs[number], dtype_named(dtype)).reshape(shape)
     if _is_record(annotation):
         fields = _fields(annotation).items()
-        values = {name: _decode(data[name], kind, archive) for name, kind in fields}
-        return annotation(**values)
+        return annotation(**{name: _decode(data[name], kind, blobs) for name, kind in fields})
     return data
 
 
-def _dtype(name: str) -> DType:
+def dtype_named(name: str) -> DType:
     if name == "bfloat16":
         # This teaches NumPy the name. Some releases take most of a second to import.
         import ml_dtypes  # noqa: F401

@@ -15,8 +15,11 @@ returns 0, or at once the nonzero status of `host`, or k + 1 for failed check nu
   result), the extents, and the strides in elements.
 - `interrupt` points to an i32 that Ctrl-C makes nonzero.
 - `details` takes the values for a failed check's message.
+- `void clock(ptr context, i64 kernel)` is null unless the run is being profiled. It is called as
+  each kernel begins, and with the number of kernels after the last.
 """
 
+import copy
 import ctypes
 import operator
 import threading
@@ -37,6 +40,7 @@ from tenfuse.runtime.host import HostFunction, call_host
 from tenfuse.runtime.loader import Library, require_runnable
 from tenfuse.runtime.native import ALIGNMENT
 from tenfuse.runtime.outputs import output_buffers, trim_outputs
+from tenfuse.runtime.profile import Tally
 from tenfuse.runtime.program import Array, DType, HostCall, Program
 from tenfuse.runtime.threads import get_num_threads
 
@@ -71,6 +75,23 @@ class Executor:
             self._fail(status, details)
         self._idle.append(workspace)
         return trim_outputs(self.program, outputs) if self._trims else outputs
+
+    def timed(self, *arrays: Array) -> tuple[list[Array], Tally]:
+        """Runs once, and also returns the seconds and the calls of each kernel."""
+        probe = copy.copy(self)
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self)
+        if workspace.threads != get_num_threads():
+            workspace = _Workspace(self)
+        probe._idle = [workspace]
+        tally = np.zeros((len(self.program.kernels) + 2, 2), np.int64)
+        workspace.context.clock, workspace.context.tally = self.support.clock, tally.ctypes.data
+        outputs = probe.run(*arrays)
+        workspace.context.clock = None
+        self._idle.append(workspace)
+        return outputs, [(nanoseconds / 1e9, calls) for nanoseconds, calls in tally[1:-1].tolist()]
 
     def _fail(self, status: int, details: bytes) -> NoReturn:
         inputs = self.program.inputs

@@ -10,11 +10,12 @@ from tenfuse.runtime import arguments
 from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
+from tenfuse.runtime.profile import Profile, Tally
 from tenfuse.runtime.program import Array, Program
 from tenfuse.runtime.sizing import Staging, public_inputs
 from tenfuse.runtime.threads import get_num_threads
 
-# Each of these modules has an `Executor(program, functions, checks)` with a method `run`.
+# Each of these modules has an `Executor(program, functions, checks)` with `run` and `timed`.
 _EXECUTORS = {"cpu": "tenfuse.runtime.cpu", "cuda": "tenfuse.runtime.cuda"}
 
 
@@ -63,9 +64,14 @@ class Engine:
         are writable. If the bytes spanned by a written array overlap another's, it raises
         `OverlapError` before doing anything.
         """
+        return self._staged(self._executor.run)
+
+    @cached_property
+    def _executor(self) -> Any:
         module = importlib.import_module(_EXECUTORS[self.program.device])
-        executor = module.Executor(self.program, self._functions, self._checks)
-        run: Callable[..., list[Array]] = executor.run
+        return module.Executor(self.program, self._functions, self._checks)
+
+    def _staged(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         dims, axes = self.convention.dims, self.convention.axes
         return Staging(run, self.program.inputs, dims, axes).run if dims else run
 
@@ -82,6 +88,23 @@ class Engine:
         """Takes an array for each of `inputs`, and returns one for each of `outputs`."""
         values = arguments.bind(self._names, args, named)
         return self._run_any_layout([*map(self._check_argument, self.inputs, values)])
+
+    def profile(self, /, *args: Any, runs: int = 10, **named: Any) -> Profile:
+        """Times each kernel over `runs` calls with these arguments, after one to warm up."""
+        if runs < 1:
+            raise ValueError(f"a profile needs at least one run, not {runs}")
+        tallies: list[Tally] = []
+
+        def run(*arrays: Array) -> list[Array]:
+            outputs, tally = self._executor.timed(*arrays)
+            tallies.append(tally)
+            return list(outputs)
+
+        probe = object.__new__(Engine)
+        vars(probe).update(vars(self), run=self._staged(run))
+        for _ in range(1 + runs):
+            probe(*args, **named)
+        return Profile.of(self.kernels, tallies[1:])
 
     def _run_any_layout(self, arrays: list[Array]) -> list[Array]:
         inputs = self.program.inputs

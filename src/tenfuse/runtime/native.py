@@ -34,7 +34,9 @@ class Context(ctypes.Structure):
         ("host", c_void_p),
         ("interrupt", c_void_p),
         ("details", c_int64 * 8),
-        # What only the shim sees. `pool` points to `threads`.
+        ("clock", c_void_p),
+        # What only the support library sees. `pool` points to `threads`.
+        ("tally", c_void_p),
         ("threads", c_int64),
         ("main", c_void_p),
         ("slots", c_void_p),
@@ -54,9 +56,9 @@ class Support:
     """The loaded library."""
 
     def __init__(self, code: bytes) -> None:
-        names = ("host", "parallel", "bind", "forget_workers", "memory_handler")
+        names = ("host", "parallel", "bind", "clock", "forget_workers", "memory_handler")
         self._library = Library(code, (f"tenfuse_{name}" for name in names))
-        self.host, self.parallel, bind, forget_workers, memory_handler = (
+        self.host, self.parallel, bind, self.clock, forget_workers, memory_handler = (
             self._library.address(f"tenfuse_{name}") for name in names
         )
         self._bind = PYFUNCTYPE(py_object, py_object)(bind)

@@ -67,7 +67,11 @@ class Output:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One fused piece of the program, described for people."""
+    """One fused piece of the program, described for people. Its work is that of one call.
+
+    `reads` and `writes` are positions in `Program.buffers`, and `extents` is its largest loop nest.
+    Inside a loop with very short trips, `timed_with` is the first kernel of that loop.
+    """
 
     name: str
     kind: Literal["cpu", "cuda", "host"]
@@ -75,6 +79,25 @@ class Kernel:
     sources: tuple[Source, ...] = ()
     flops: int = 0
     bytes_moved: int = 0
+    extents: tuple[int, ...] = ()
+    reads: tuple[int, ...] = ()
+    writes: tuple[int, ...] = ()
+    timed_with: int | None = None
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An array that kernels use, described for people.
+
+    `place` is its position among the inputs, outputs or constants, or else its offset in bytes in
+    the shared part of the arena or in each thread's private part.
+    """
+
+    space: Literal["input", "output", "constant", "shared", "private"]
+    place: int
+    dtype: DType
+    shape: tuple[int, ...]
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -123,6 +146,7 @@ class Program:
     outputs: tuple[Output, ...] = ()
     constants: tuple[Array, ...] = ()
     kernels: tuple[Kernel, ...] = ()
+    buffers: tuple[Buffer, ...] = ()
     checks: tuple[Check, ...] = ()
     host_calls: tuple[HostCall, ...] = ()
     shared_bytes: int = 0

@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import groupby
 
 from tenfuse import runtime
 from tenfuse.backends.cpu.interleaving import interleaved
+from tenfuse.backends.cpu.kernels import Kernels
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
 from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
-from tenfuse.backends.description import (
-    Request,
-    checks_of,
-    describe_host_kernel,
-    describe_kernel,
-)
+from tenfuse.backends.description import Request, checks_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol
@@ -36,7 +31,6 @@ from tenfuse.schedule.loops import (
     Require,
     Step,
     Sweep,
-    blocks_of,
     buffers_of,
     walk,
     work,
@@ -45,6 +39,7 @@ from tenfuse.schedule.machine import Machine
 
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
+_CLOCK = _DETAILS + 8
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
 _INTERRUPTED = -2
@@ -74,26 +69,9 @@ def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
         features=tuple(name[1:] for name in target.features.split(",") if name.startswith("+")),
         code=compile_object(text, target, scalar_passes=_has_scalar_loops(program.steps)),
         support=support_object(target),
-        kernels=tuple(
-            describe_host_kernel(part)
-            if isinstance(part, CallHost)
-            else describe_kernel(number, "cpu", part)
-            for number, part in enumerate(_kernels(program.steps))
-        ),
+        kernels=tuple(emitter.kernels.described),
         interruptible=emitter.polls,
     )
-
-
-def _kernels(steps: Sequence[Step]) -> Iterator[list[Nest] | CallHost]:
-    """A kernel is a sweep, a host call, or the small nests that run on one thread between them."""
-    for small, group in groupby(steps, lambda step: isinstance(step, Nest | Let | Require)):
-        if small and (nests := [step for step in list(group) if isinstance(step, Nest)]):
-            yield nests
-        for step in group:
-            if isinstance(step, Sweep | CallHost):
-                yield step.nests if isinstance(step, Sweep) else step
-            else:
-                yield from (kernel for block in blocks_of(step) for kernel in _kernels(block))
 
 
 def _has_scalar_loops(steps: Sequence[Step]) -> bool:
@@ -111,7 +89,7 @@ class _Emitter:
     def __init__(self, request: Request, program: Program, target: Target) -> None:
         self.request, self.program, self.module = request, program, Module(target)
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
-        self.polls = False
+        self.polls, self.kernels = False, Kernels(request, program.steps)
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         slots, self.context = self.main.arguments
         arena = _pointer_at(self.main, self.context, _ARENA)
@@ -132,7 +110,15 @@ class _Emitter:
         for buffer, cell in self.cells.items():
             self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
         self._steps(program.steps, self.main, pointers, {})
+        self._clock(len(self.kernels.described))
         self.main.do("ret i32 0")
+
+    def _clock(self, kernel: int) -> None:
+        """Tells the profiler, if there is one, that a kernel begins."""
+        main = self.main
+        clock = _pointer_at(main, self.context, _CLOCK)
+        with main.branch(_as_integer(main, clock).ne(0), rare=True):
+            main.do(f"call void {clock}(ptr {self.context}, i64 {kernel})")
 
     def _steps(
         self,
@@ -142,6 +128,8 @@ class _Emitter:
         bound: dict[Symbol, Vec],
     ) -> None:
         for step in steps:
+            if step in self.kernels.timed_from:
+                self._clock(self.kernels.timed_from[step])
             cells = self.cells if function is self.main else {}
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
             point = Point(function, ChainMap(current, pointers), bound)

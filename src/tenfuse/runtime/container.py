@@ -1,0 +1,55 @@
+"""Named runs of bytes in an uncompressed zip, each aligned so that it can be used where it lies."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, TypeAlias
+
+ALIGNMENT = 64
+
+Bytes: TypeAlias = bytes | memoryview
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extras.
+_EXTRA_HEADER = struct.Struct("<HH")
+_PADDING = 0xD935  # The extra field that Android's zipalign pads with.
+_ZIP64_EXTRA_BYTES = 20
+_THREADED_FROM_BYTES = 8 << 20
+
+
+def write(file: IO[bytes], members: Mapping[str, Bytes]) -> None:
+    """The same members always give the same bytes."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            info, wide = zipfile.ZipInfo(name), len(data) > zipfile.ZIP64_LIMIT // 2
+            field = struct.pack("<H", ALIGNMENT)
+            headers = _LOCAL_HEADER.size + _EXTRA_HEADER.size + wide * _ZIP64_EXTRA_BYTES
+            field += bytes(-(file.tell() + headers + len(name) + len(field)) % ALIGNMENT)
+            info.extra = _EXTRA_HEADER.pack(_PADDING, len(field)) + field
+            with archive.open(info, "w", force_zip64=wide) as member:
+                member.write(data)
+
+
+def read(file: IO[bytes], contents: memoryview) -> dict[str, memoryview]:
+    """Each member as a slice of `contents`, the whole of `file`, once all match their checksums."""
+    with zipfile.ZipFile(file) as archive:
+        infos = archive.infolist()
+    members = {}
+    for info in infos:
+        if info.compress_type != zipfile.ZIP_STORED:
+            raise ValueError(f"{info.filename} is compressed")
+        lengths = _LOCAL_HEADER.unpack_from(contents, info.header_offset)
+        start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        members[info.filename] = contents[start : start + info.file_size]
+    if len(members) != len(infos):
+        raise ValueError("two members have one name")
+    if len(contents) < _THREADED_FROM_BYTES:
+        checksums = list(map(zlib.crc32, members.values()))
+    else:
+        with ThreadPoolExecutor(4) as threads:
+            checksums = list(threads.map(zlib.crc32, members.values()))
+    for info, checksum in zip(infos, checksums):
+        if checksum != info.CRC or len(members[info.filename]) != info.file_size:
+            raise ValueError(f"{info.filename} does not match its checksum")
+    return members

@@ -1,0 +1,35 @@
+import numpy as np
+
+from tenfuse import cache
+from tenfuse.compiler import compile_graph
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ops import Constant, Elementwise
+
+
+def scaling(weights):
+    x = Value(ArrayType(weights.dtype, weights.shape), name="x")
+    constant = Node(Constant.sharing(weights), [])
+    product = Node(Elementwise("multiply"), [x, *constant.outputs])
+    return Graph([x], [constant, product], list(product.outputs))
+
+
+def test_weights_are_aligned_and_stay_out_of_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
+    first = np.arange(1e6)
+    second = first.copy()
+    second[12345] = -1
+    for weights in (first, first, second):
+        engine = compile_graph(scaling(weights))
+        assert np.array_equal(engine(np.ones(10**6)), weights)
+        assert engine.program.constants[0].ctypes.data % 4096 == 0
+    assert sum(entry.stat().st_size for entry in cache.directory().iterdir()) < 100_000
+
+
+def test_constants_are_equal_only_if_every_byte_is():
+    weights = np.arange(5000.0)
+    assert len({Constant.of(weights), Constant.sharing(weights.copy())}) == 1
+    for size in (1, 32, 33, 5000):
+        for at in range(min(8 * size, 300)):
+            other = weights[:size].copy()
+            other.view(np.uint8)[at] ^= 1
+            assert Constant.of(weights[:size]) != Constant.sharing(other)
