@@ -8,6 +8,7 @@ from tenfuse.decompositions import (  # noqa: F401
     creation,
     differences,
     einsum,
+    fourier,
     indexing,
     joining,
     matrices,

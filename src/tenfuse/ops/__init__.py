@@ -6,6 +6,7 @@ from tenfuse.ops.creation import Constant, Empty, Iota
 from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
+from tenfuse.ops.fourier import Fourier
 from tenfuse.ops.movement import Gather, Scatter, Update, View
 from tenfuse.ops.reduction import ArgSort, Contraction, MatMul, Reduce, Scan
 
@@ -24,6 +25,7 @@ __all__ = [
     "Custom",
     "Elementwise",
     "Empty",
+    "Fourier",
     "Gather",
     "HostCall",
     "Iota",

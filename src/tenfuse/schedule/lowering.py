@@ -19,6 +19,7 @@ from tenfuse.ops import (
     Contraction,
     Convolution,
     Empty,
+    Fourier,
     HostCall,
     Loop,
     MatMul,
@@ -29,6 +30,7 @@ from tenfuse.ops import (
 )
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.elements import is_invertible, is_unrolled, parts_of
+from tenfuse.schedule.fourier import fourier_steps
 from tenfuse.schedule.inlining import Inlining, origin
 from tenfuse.schedule.loops import (
     CallHost,
@@ -124,6 +126,12 @@ class _Lowering:
                 buffer = self.memory.settle(order, Buffer.holding(order.type))
                 if buffer.nbytes:
                     self.scope.steps += self.machine.argsort(node, key, buffer)
+            case Fourier():
+                buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                if buffer.nbytes:
+                    self.scope.steps += fourier_steps(
+                        node, self.memory.elements(), buffer, self.machine, self.result.constants
+                    )
             case Bind(symbol):
                 self.scope.steps.append(Let(symbol, self._scalar(node.inputs[0])))
             case Check():

@@ -7,6 +7,7 @@ whole result. Views, in-place forms and `out=` forms need no rules.
 
 from tenfuse.frontends.torch.aten import (  # noqa: F401
     attention,
+    fourier,
     indexing,
     movement,
     networks,

@@ -1,0 +1,147 @@
+"""The passes over a group of transforms, which go back and forth between two work buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tenfuse.ir.dtypes import FLOAT64, DType
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Shape, Size, provably_le
+from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
+from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_unity
+from tenfuse.schedule.loops import Nest, Store
+from tenfuse.schedule.nests import reordered
+from tenfuse.schedule.scalars import apply, cast, literal, load, position
+
+# The point at a position of one member of the group, given the member first.
+Signal: TypeAlias = Callable[[Size, Size], Complex]
+
+LARGEST_PRIME_RADIX = 23
+_LONGEST_TABLE = 1 << 20  # Of roots. Beyond it they are computed where they are used.
+
+
+def radices(n: int, largest: int) -> list[int] | None:
+    """Factors of `n` that make good butterflies, or None if it has too large a prime."""
+    if n == 1:
+        return []
+    choices = (*range(largest, 1, -1), *range(largest + 1, LARGEST_PRIME_RADIX + 1))
+    last = next((radix for radix in choices if n % radix == 0), None)
+    before = radices(n // last, largest) if last else None
+    return None if last is None or before is None else [*before, last]
+
+
+class Passes:
+    """Vectors of `lanes` run `across` the group's members, or else along each transform."""
+
+    def __init__(
+        self,
+        dtype: DType,
+        members: Size,
+        across: bool,
+        lanes: int,
+        largest_radix: int,
+        constants: dict[Buffer, NDArray[Any]],
+    ) -> None:
+        self.dtype, self.members, self.across = dtype, members, across
+        self.lanes, self.largest_radix, self._constants = lanes, largest_radix, constants
+        self.nests: list[Nest] = []
+        self.buffers = [Buffer(dtype, (0,), (1,)) for _ in range(2)]
+
+    def emit(
+        self, extents: Shape, stores: Callable[..., Iterable[Store]], depth: int | None = None
+    ) -> None:
+        """Adds a nest of `stores(member, *index)`, with `depth` loops around that over members."""
+        box, order = (self.members, *extents), list(range(1, len(extents) + 1))
+        order.insert(len(extents) * self.across if depth is None else depth, 0)
+        made = [
+            store._replace(guards=tuple(g for g in store.guards if not provably_le(0, g)))
+            for store in stores(*index_of(box))
+        ]
+        self.nests.append(reordered(Nest(box, tuple(made)), [a for a in order if box[a] != 1]))
+
+    def _filled(
+        self,
+        extents: tuple[int, ...],
+        length: int,
+        points: Callable[..., Iterable[tuple[Size, Complex]]],
+    ) -> Signal:
+        """Stores `points(member, *index)`, each at its position, and returns what reads them."""
+        self.buffers.reverse()
+        buffer, members = self.buffers[0], capacity(self.members)
+        # The spare vector keeps the two parts out of each other's cache sets.
+        pitch = length + -length % self.lanes + self.lanes if length > self.lanes else length
+        steps = (1, 2 * members, members) if self.across else (2 * pitch, 1, pitch)
+        buffer.shape = (max(buffer.shape[0], 2 * pitch * members),)
+
+        def index(member: Size, at: Size, part: int) -> tuple[Size]:
+            return (member * steps[0] + at * steps[1] + part * steps[2],)
+
+        def stores(member: Size, *within: Size) -> Iterable[Store]:
+            for at, point in points(member, *within):
+                for part, value in enumerate(point.parts):
+                    yield Store(buffer, index(member, at, part), value)
+
+        self.emit(extents, stores)
+        return lambda member, at: Complex(*(load(buffer, index(member, at, p)) for p in (0, 1)))
+
+    def stored(self, signal: Signal, length: int) -> Signal:
+        return self._filled((length,), length, lambda member, at: [(at, signal(member, at))])
+
+    def table(self, values: NDArray[Any]) -> Callable[..., Complex]:
+        """What reads constant complex `values` at an index."""
+        parts = np.stack([values.real, values.imag]).astype(self.dtype)
+        buffer = Buffer(self.dtype, parts.shape, packed(parts.shape), Space.CONSTANT)
+        self._constants[buffer] = parts
+        return lambda *index: Complex(load(buffer, (0, *index)), load(buffer, (1, *index)))
+
+    def roots(self, rows: int, columns: int, n: int) -> Callable[[int, Size], Complex]:
+        """`exp(-2πi * row * column / n)`, for rows from 1 to `rows`."""
+        if rows * columns <= _LONGEST_TABLE:
+            powers = np.outer(np.arange(1, rows + 1), np.arange(columns))
+            table = self.table(roots_of_unity(powers, n))
+            return lambda row, column: table(row - 1, column)
+
+        def computed(row: int, column: Size) -> Complex:
+            step = literal(-math.tau * row / n, FLOAT64)
+            angle = apply("multiply", cast(position(column), FLOAT64), step)
+            return Complex(*(cast(apply(name, angle), self.dtype) for name in ("cos", "sin")))
+
+        return computed
+
+    def transformed(self, signal: Signal, factors: list[int]) -> Signal:
+        """The forward transform whose length is the product of `factors`, by Stockham's method."""
+        done, rest, by_frequency = 1, math.prod(factors), True
+        for radix in factors:
+            rest //= radix
+            signal, by_frequency = self._stage(signal, by_frequency, done, radix, rest)
+            done *= radix
+        return signal
+
+    def _stage(
+        self, signal: Signal, by_frequency: bool, done: int, radix: int, rest: int
+    ) -> tuple[Signal, bool]:
+        """Joins `radix * rest` interleaved transforms of length `done` into `rest` longer ones.
+
+        Those lie `by_frequency`, which suits vectors while there are many, or else one by one.
+        """
+        stays = self.across or (by_frequency and rest >= min(done, self.lanes))
+        twiddle = self.roots(radix - 1, done, done * radix) if done > 1 else None
+
+        def points(member: Size, outer: Size, inner: Size) -> Iterable[tuple[Size, Complex]]:
+            k, j = (outer, inner) if stays else (inner, outer)
+            operands = []
+            for q in range(radix):
+                which = j + rest * q
+                z = signal(member, k * rest * radix + which if by_frequency else which * done + k)
+                operands.append(z * twiddle(q, k) if q and twiddle else z)
+            for s, result in enumerate(butterfly(operands)):
+                frequency = k + done * s
+                yield frequency * rest + j if stays else j * done * radix + frequency, result
+
+        extents = (done, rest) if stays else (rest, done)
+        return self._filled(extents, done * radix * rest, points), stays
