@@ -92,19 +92,19 @@ def shrink_iota(builder: Builder, op: Iota) -> Value | None:
 
 def fold_sizes(builder: Builder, op: Elementwise, *inputs: Value) -> Value | None:
     """Does arithmetic on indices in the size algebra, and settles comparisons by their ranges."""
-    if op.function not in _ARITHMETIC and op.function not in _ORDERINGS:
+    if op.function not in ARITHMETIC and op.function not in ORDERINGS:
         return None
     sizes = []
     for value in inputs:
         if (size := as_size(value)) is None:
             return None
         sizes.append(size)
-    if op.function in _ORDERINGS:
-        holds = _ORDERINGS[op.function](*sizes)
+    if op.function in ORDERINGS:
+        holds = ORDERINGS[op.function](*sizes)
         return None if holds is None else builder.emit(Constant.of(holds))
     if op.function in ("floor_divide", "remainder") and not provably_le(1, sizes[1]):
         return None
-    result = _ARITHMETIC[op.function](*sizes)
+    result = ARITHMETIC[op.function](*sizes)
     if max(map(abs, interval(result))) >= _INDEX_LIMIT or len(repr(result)) > _LONGEST_INDEX:
         return None
     return builder.emit(Iota(max((value.shape for value in inputs), key=len), result))
@@ -118,7 +118,7 @@ def _differ(a: Size, b: Size) -> bool | None:
     return False if a == b else provably_le(a + 1, b) or provably_le(b + 1, a) or None
 
 
-_ARITHMETIC: dict[str, Callable[..., Size]] = {
+ARITHMETIC: dict[str, Callable[..., Size]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -128,7 +128,7 @@ _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "maximum": maximum,
     "minimum": minimum,
 }
-_ORDERINGS: dict[str, Callable[[Size, Size], bool | None]] = {
+ORDERINGS: dict[str, Callable[[Size, Size], bool | None]] = {
     "less_equal": _at_most,
     "less": lambda a, b: _at_most(a + 1, b),
     "greater_equal": lambda a, b: _at_most(b, a),
