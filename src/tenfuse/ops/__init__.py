@@ -1,5 +1,6 @@
 """The primitives, a file for each family."""
 
+from tenfuse.ops.attention import Attention
 from tenfuse.ops.control import Bind, Branch, Loop
 from tenfuse.ops.convolution import Convolution
 from tenfuse.ops.creation import Constant, Empty, Iota
@@ -14,6 +15,7 @@ __all__ = [
     "ELEMENTWISE",
     "Accumulate",
     "ArgSort",
+    "Attention",
     "Bind",
     "Bitcast",
     "Branch",

@@ -20,7 +20,7 @@ from tenfuse.schedule.sweeps import form_sweeps
 
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
     """The steps that compute `graph`, given the strides of its parameters."""
-    program = lower(expand_attention(graph), strides, machine)
+    program = lower(graph if machine.attention else expand_attention(graph), strides, machine)
     merge_nests(program)
     while lift_loops(program) or flatten_branches(program):
         merge_nests(program)

@@ -12,6 +12,7 @@ from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Expr
 from tenfuse.ops import (
     ArgSort,
+    Attention,
     Bind,
     Branch,
     Check,
@@ -126,6 +127,11 @@ class _Lowering:
                 buffer = self.memory.settle(order, Buffer.holding(order.type))
                 if buffer.nbytes:
                     self.scope.steps += self.machine.argsort(node, key, buffer)
+            case Attention() if attend := self.machine.attention:
+                operands = [partial(self.memory.elements().at, value) for value in node.inputs]
+                buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                if buffer.nbytes:
+                    self.scope.steps += attend(node, operands, buffer, self.machine)
             case Fourier():
                 buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
                 if buffer.nbytes:

@@ -1,8 +1,20 @@
 """What the scheduler needs to know of a machine."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
+from tenfuse.ir.graph import Node
+from tenfuse.ir.indexing import Index
 from tenfuse.schedule import sorting
+from tenfuse.schedule.buffers import Buffer
+from tenfuse.schedule.loops import Step
+from tenfuse.schedule.scalars import Scalar
+
+# Makes the steps for a node, given each operand's elements and the result's buffer.
+Lowerer: TypeAlias = Callable[
+    [Node, Sequence[Callable[[Index], Scalar]], Buffer, "Machine"], list[Step]
+]
 
 
 @dataclass(frozen=True)
@@ -16,5 +28,6 @@ class Machine:
     cache_bytes: int | None
     exchanges: bool = False  # Whether buffers can swap their memory at run time.
     argsort: sorting.Sorter = sorting.argsort
+    attention: Lowerer | None = None  # With none, it is written out as products and a softmax.
     vector_bytes: int = 16
     vector_registers: int = 16
