@@ -19,6 +19,7 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol
 from tenfuse.schedule import schedule
+from tenfuse.schedule.attention import attend
 from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.loops import (
     CallHost,
@@ -53,6 +54,7 @@ def machine_of(target: Target) -> Machine:
         column_chunk=16,
         cache_bytes=target.l2_bytes,
         exchanges=True,
+        attention=attend,
         vector_bytes=target.vector_bytes,
         vector_registers=target.vector_registers,
     )

@@ -126,7 +126,7 @@ def _has_tiny_rows(nest: Nest) -> bool:
     if nest.kind is not Kind.MAP or not nest.extents:
         return False
     row = nest.extents[-1]
-    tiny = isinstance(row, int) and row <= _LONGEST_UNROLLED_AXIS and len(nest.extents) > 1
+    tiny = isinstance(row, int) and 0 < row <= _LONGEST_UNROLLED_AXIS and len(nest.extents) > 1
     return tiny and capacity(row) * len(nest.scalars) <= _LONGEST_UNROLLED_BODY
 
 

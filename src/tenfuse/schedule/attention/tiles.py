@@ -1,0 +1,210 @@
+"""Writes the loops for some rows of one head: over chunks of rows, blocks of keys, and tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, maximum, minimum
+from tenfuse.schedule.attention.blocking import Blocking
+from tenfuse.schedule.attention.operands import Head
+from tenfuse.schedule.attention.softmax import Softmax, private
+from tenfuse.schedule.buffers import Buffer
+from tenfuse.schedule.loops import Choose, Kind, Nest, Store
+from tenfuse.schedule.nests import jumpiness
+from tenfuse.schedule.products.steps import StepWriter, parts_in
+from tenfuse.schedule.scalars import Scalar, apply, holds, load
+
+_WOVEN = 4  # Vectors that one step of a transposition interleaves.
+
+
+class Rows(StepWriter):
+    """Takes one row at a time, and reads keys and values where they lie: right for a few rows."""
+
+    def __init__(self, head: Head, blocking: Blocking) -> None:
+        super().__init__()
+        self.head, self.sizes, self.blocking = head, head.sizes, blocking
+        tall, most = blocking.rows, blocking.chunk * blocking.rows
+        self.softmax = Softmax(head, most, tall, blocking.block, self.width, blocking.lanes)
+        self.queries = private(head, tall, self.sizes.depth)
+
+    @property
+    def width(self) -> Size:
+        """Of a row of sums."""
+        return self.sizes.features
+
+    def write(self, low: Size, high: Size) -> None:
+        """Computes the tiles of rows from `low` up to `high`."""
+        tall, most, rows = self.blocking.rows, self.blocking.chunk, self.sizes.rows
+        with self.repeat("chunk", 0, parts_in(high - low, most)) as chunk:
+            first = self.let("first", low + chunk * most, 0, parts_in(rows, tall) - 1)
+            tiles = self.part("tiles", most, high - first)
+            self.steps += self.softmax.start(tiles * tall)
+            self._blocks(first * tall, tiles)
+            own = self.part("rows", tiles * tall, rows - first * tall)
+            self.steps.append(self.softmax.finish(first * tall, own))
+
+    def _blocks(self, first: Size, tiles: Size) -> None:
+        tall, most = self.blocking.rows, self.blocking.block
+        keys = self._in_sight("keys", self.sizes.keys, first + tiles * tall)
+        with self.repeat("block", 0, parts_in(keys, most)) as block:
+            left = block * most
+            count = self.part("count", most, keys - left)
+            self._pack(left, count)
+            with self.repeat("tile", 0, tiles) as tile:
+                top = first + tile * tall
+                seen = self._in_sight("seen", count, top + tall - left)
+                outer, self.steps = self.steps, []
+                self._tile(tile * tall, top, left, seen)
+                self.steps = outer + (
+                    self.steps if seen is count else [Choose(holds(seen - 1), self.steps)]
+                )
+
+    def _in_sight(self, name: str, keys: Size, rows: Size) -> Size:
+        """How many of `keys` are seen by some query before number `rows`."""
+        horizon = self.head.op.horizon
+        if horizon is None:
+            return keys
+        return self.let(name, minimum(maximum(rows + horizon, 0), keys), 0, keys)
+
+    def _tile(self, slot: Size, top: Size, left: Size, seen: Size) -> None:
+        """`seen` keys from `left` on, for the rows from `top` on: those at `slot` in a chunk."""
+        extents = (self.blocking.rows, self.sizes.depth)
+        r, k = index_of(extents)
+        query = self.head.query(self._row(top + r), k)
+        self.steps.append(Nest(extents, (Store(self.queries, (r, k), query),)))
+        self.steps.append(self._scores(left, seen))
+        vectors = parts_in(seen, self.blocking.lanes)
+        self._mask(top, left, seen, vectors)
+        self.steps += self.softmax.weigh(slot, vectors)
+        self.steps += [self._sums(left, seen), self.softmax.mix(slot)]
+
+    def _row(self, row: Size) -> Size:
+        """A tile that reaches past the last row repeats it."""
+        rows = self.sizes.rows
+        return row if rows % self.blocking.rows == 0 else minimum(row, rows - 1)
+
+    def _mask(self, top: Size, left: Size, seen: Size, vectors: Size) -> None:
+        """Applies the masks, and hides what is past the horizon or only fills the last vector."""
+        head, lanes, horizon = self.head, self.blocking.lanes, self.head.op.horizon
+        ragged = self.sizes.keys % lanes != 0
+        if not (head.is_masked or ragged or horizon is not None):
+            return
+        clear = seen if horizon is None else minimum(maximum(top + horizon + 1 - left, 0), seen)
+        skipped = 0 if head.is_masked else self.let("clear", clear // lanes, 0, vectors)
+        extents = (self.blocking.rows, (vectors - skipped) * lanes)
+        r, at = index_of(extents)
+        column = skipped * lanes + at
+        limits = [self.sizes.keys - 1 - left - column] if ragged else []
+        limits += [] if horizon is None else [top + r + horizon - left - column]
+        scores = self.softmax.scores
+        score = head.masked(load(scores, (r, column)), self._row(top + r), left + column)
+        score = apply("where", holds(*limits), score, head.number(-math.inf))
+        self.steps.append(Nest(extents, (Store(scores, (r, column), score),)))
+
+    def _pack(self, left: Size, count: Size) -> None:
+        """Prepares `count` keys and values from `left` on."""
+
+    def _scores(self, left: Size, seen: Size) -> Nest:
+        key, k = index_of(extents := (seen, self.sizes.depth))
+        term = apply("multiply", load(self.queries, (0, k)), self.head.key(left + key, k))
+        store = Store(self.softmax.scores, (0, key), term, combine="add")
+        return Nest(extents, (store,), Kind.REDUCE, (1,))
+
+    def _sums(self, left: Size, seen: Size) -> Nest:
+        feature, key = index_of(extents := (self.width, seen))
+        weight = load(self.softmax.scores, (0, key))
+        term = apply("multiply", weight, self.head.value(left + key, feature))
+        store = Store(self.softmax.sums, (0, feature), term, combine="add")
+        return Nest(extents, (store,), Kind.REDUCE, (1,))
+
+
+class Tiles(Rows):
+    """Packs each block, and makes both products in tiles that fill the registers."""
+
+    def __init__(self, head: Head, blocking: Blocking) -> None:
+        super().__init__(head, blocking)
+        lanes, panel = blocking.lanes, blocking.feature_vectors * blocking.lanes
+        self.keys = private(head, blocking.block // lanes, self.sizes.depth, lanes)
+        self.values = private(head, self.width // panel, blocking.block, panel)
+
+    @property
+    def width(self) -> Size:
+        panel = self.blocking.feature_vectors * self.blocking.lanes
+        return parts_in(self.sizes.features, panel) * panel
+
+    def _pack(self, left: Size, count: Size) -> None:
+        wide, lanes = self.blocking.score_vectors, self.blocking.lanes
+        with self.repeat("vector", 0, parts_in(count, wide * lanes) * wide) as vector:
+            self.steps += self._transposition(vector, left + vector * lanes)
+        extents = (count, self.width // (wide := self.blocking.feature_vectors * lanes), wide)
+        key, panel, within = index_of(extents)
+        feature = panel * wide + within
+        value = self._or_zero(self.head.value(left + key, feature), feature, self.sizes.features)
+        self.steps.append(Nest(extents, (Store(self.values, (panel, key, within), value),)))
+
+    def _transposition(self, vector: Size, first: Size) -> list[Nest]:
+        """Packs one vector of keys, from `first` on, for each step in depth."""
+        head, lanes, (keys, depth) = (
+            self.head,
+            self.blocking.lanes,
+            (self.sizes.keys, self.sizes.depth),
+        )
+        k, lane = index_of((depth, lanes))
+        element = self._or_zero(head.key(first + lane, k), first + lane, keys)
+        plain = Nest((depth, lanes), (Store(self.keys, (vector, k, lane), element),))
+        if lanes < _WOVEN or jumpiness(plain, 1) <= jumpiness(plain, 0):
+            return [plain]
+        # Interleaving rows twice takes a few shuffles for each vector, and no single element moves.
+        gap = lanes // _WOVEN
+        halfway = private(head, gap, depth * _WOVEN)
+        part, k = index_of((gap, depth))
+        rows = (minimum(first + n * gap + part, keys - 1) for n in range(_WOVEN))
+        once = (Store(halfway, (part, k * _WOVEN + n), head.key(r, k)) for n, r in enumerate(rows))
+        (at,) = index_of((depth * _WOVEN,))
+        twice = (
+            Store(self.keys, (vector, 0, at * gap + n), load(halfway, (n, at))) for n in range(gap)
+        )
+        return [Nest((gap, depth), tuple(once)), Nest((depth * _WOVEN,), tuple(twice))]
+
+    def _or_zero(self, value: Scalar, position: Size, length: Size) -> Scalar:
+        """Whatever lies past the edge might be slow to multiply."""
+        return apply("where", holds(length - 1 - position), value, self.head.number(0))
+
+    def _scores(self, left: Size, seen: Size) -> Nest:
+        wide = self.blocking.score_vectors
+        return self._product(
+            self.softmax.scores,
+            self.queries,
+            lambda panel, vector, k, lane: load(self.keys, (panel * wide + vector, k, lane)),
+            (seen, self.sizes.depth, wide),
+        )
+
+    def _sums(self, left: Size, seen: Size) -> Nest:
+        lanes = self.blocking.lanes
+        return self._product(
+            self.softmax.sums,
+            self.softmax.scores,
+            lambda panel, vector, k, lane: load(self.values, (panel, k, vector * lanes + lane)),
+            (self.width, seen, self.blocking.feature_vectors),
+        )
+
+    def _product(
+        self, result: Buffer, x: Buffer, y: Callable[..., Scalar], shape: tuple[Size, Size, int]
+    ) -> Nest:
+        """`result = x @ y`, with a store for each register."""
+        (columns, depth, wide), lanes = shape, self.blocking.lanes
+        extents = (parts_in(columns, wide * lanes), lanes, depth)
+        panel, lane, k = index_of(extents)
+        stores = tuple(
+            Store(
+                result,
+                (r, (panel * wide + vector) * lanes + lane),
+                apply("multiply", load(x, (r, k)), y(panel, vector, k, lane)),
+                combine="add",
+            )
+            for r in range(self.blocking.rows)
+            for vector in range(wide)
+        )
+        return Nest(extents, stores, Kind.REDUCE, (2,), blocked=True)
