@@ -1,0 +1,132 @@
+"""Loops and branches over functions of fake arrays, which write to nothing outside themselves."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tenfuse.decompositions.basics import Array, as_array, cast, check, full, known
+from tenfuse.decompositions.extents import bind, conform, upper_bound
+from tenfuse.decompositions.slicing import span
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.number import number
+from tenfuse.fake.trace import current_trace
+from tenfuse.ir.dtypes import BOOL, INT64
+from tenfuse.ir.graph import ArrayType, Graph, Value
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, symbols_in
+from tenfuse.ops import Branch, Empty, Loop
+
+# From the trip's number and the state: whether to go on, the next state, and what to collect.
+Step: TypeAlias = Callable[..., tuple[Any, Sequence[Array], Sequence[Array]]]
+
+# Memory is planned ahead, so a loop that data may end has this much room for what it collects.
+_COLLECTED_TRIPS, _COLLECTED_ELEMENTS = 2**16, 2**26
+
+
+class ChangingTypeError(UnsupportedError):
+    """An array's dtype or shape depends on the trip, or its dtype or rank on the branch."""
+
+
+def _made_in(*regions: Graph) -> set[Symbol]:
+    return {node.op.defines for region in regions for node in region.nodes if node.op.defines}
+
+
+def loop(
+    step: Step, state: Sequence[Array], trips: Size | None, proceed: Any = True, trust: bool = False
+) -> tuple[list[Array], list[Array]]:
+    """The last state, and what `step` collected, stacked. It runs at most `trips` times.
+
+    With `trust`, a size that seems to depend on the trip is checked to be the same on each.
+    """
+    trace, first = current_trace(), [x.value for x in (cast(proceed, BOOL), *state)]
+    counter = trace.symbol(0, 2**62 if trips is None else trips - 1)
+    body = Graph([Value(value.type) for value in first[1:]])
+    with trace.inside(body):
+        again, after, rows = step(number(counter.expr), *map(FakeArray.holding, body.parameters))
+        again, inner = cast(again, BOOL), {counter, *_made_in(body)}
+        after = [_as_type(x, old.type, inner, trust) for x, old in zip(after, first[1:])]
+        rows = [_as_type(x, _largest(x, inner), inner, trust) for x in rows]
+        runs_out = trips is not None and known(again) is True and known(as_array(proceed)) is True
+        room: Size = _room(trips, rows, runs_out)
+        if rows and room != trips:
+            message = f"a loop collects results from more than {room} trips"
+            check(number(counter.expr) < number(room), UnsupportedError, message)
+        place = counter.expr if room == trips else counter.expr % room
+        stacks = [Value(ArrayType(row.dtype, (room, *row.extents))) for row in rows]
+        body.parameters += [*stacks, Value(ArrayType(INT64, ()))]
+        filled = list(map(FakeArray.holding, stacks))
+        for stack, row in zip(filled, rows):
+            span(stack, 0, place, 1).store(row[None].value)
+        done = as_array(number(counter.expr + 1))
+        body.results = [x.value for x in (again, *after, *filled, done)]
+    first += [*(trace.emit(Empty(stack.type)).outputs[0] for stack in stacks), as_array(0).value]
+    *last, done = map(
+        FakeArray.holding, trace.emit(Loop(counter, trips), *first, regions=[body]).outputs
+    )
+    count = room if runs_out or not rows else bind(done, 0, room)
+    return last[: len(state)], [span(stack, 0, 0, count) for stack in last[len(state) :]]
+
+
+def _room(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:
+    """For how many trips results can be collected."""
+    widest = max((upper_bound(product(row.extents)) for row in rows), default=1)
+    most = max(min(_COLLECTED_TRIPS, _COLLECTED_ELEMENTS // max(widest, 1)), 1)
+    if trips is None:
+        return most
+    limit = interval(trips)[1]
+    return trips if limit <= most or (runs_out and limit < 2**31 - 1) else most
+
+
+def _largest(x: Array, inner: set[Symbol]) -> ArrayType:
+    shape = (n if inner.isdisjoint(symbols_in(n)) else upper_bound(n) for n in x.extents)
+    return ArrayType(x.dtype, tuple(shape))
+
+
+def _as_type(x: Array, wanted: ArrayType, inner: set[Symbol], trust: bool) -> Array:
+    alike = (x.dtype, x.ndim) == (wanted.dtype, len(wanted.shape)) and all(
+        have == want or (trust and not inner.isdisjoint(symbols_in(have)))
+        for have, want in zip(x.extents, wanted.shape)
+    )
+    message = "an array in a loop changes its dtype or shape from trip to trip"
+    if not alike:
+        raise ChangingTypeError(f"{message}: {wanted} becomes {x.value.type}")
+    return conform(x, wanted.shape, message)
+
+
+def branch(condition: Array, *arms: Callable[[], Sequence[Array]]) -> list[Array]:
+    """The results of the first arm if `condition` holds, else of the second. Sizes may differ."""
+    trace, regions = current_trace(), [Graph(), Graph()]
+    outcomes = []
+    for region, arm in zip(regions, arms, strict=True):
+        with trace.inside(region):
+            outcomes.append(arm())
+    inner = _made_in(*regions)
+    shapes, varying = [], []
+    for a, b in zip(*outcomes, strict=True):
+        if (a.dtype, a.ndim) != (b.dtype, b.ndim):
+            types = f"{a.value.type} or {b.value.type}"
+            raise ChangingTypeError(f"depending on run-time values, a result is {types}")
+        pairs = list(zip(a.extents, b.extents))
+        varies = [m != n or not inner.isdisjoint(symbols_in(m)) for m, n in pairs]
+        shapes.append(tuple(max(map(upper_bound, p)) if v else p[0] for p, v in zip(pairs, varies)))
+        varying.append([axis for axis, flag in enumerate(varies) if flag])
+    for region, results in zip(regions, outcomes):
+        with trace.inside(region):
+            sizes = [as_array(x.shape[axis]) for x, axes in zip(results, varying) for axis in axes]
+            region.results = [x.value for x in (*map(_enlarged, results, shapes), *sizes)]
+    op = Branch(tuple(value.type for value in regions[0].results))
+    outputs = map(FakeArray.holding, trace.emit(op, condition.value, regions=regions).outputs)
+    joined = [next(outputs) for _ in shapes]
+    for k, axes in enumerate(varying):
+        for axis in axes:
+            joined[k] = span(joined[k], axis, 0, bind(next(outputs), 0, shapes[k][axis]))
+    return joined
+
+
+def _enlarged(x: Array, shape: Shape) -> Array:
+    if x.extents == shape:
+        return x
+    corner = whole = full(shape, cast(0, x.dtype))
+    for axis, extent in enumerate(x.extents):
+        corner = span(corner, axis, 0, extent)
+    corner.store(x.value)
+    return whole

@@ -1,0 +1,137 @@
+"""Values between an array's elements. A position is a float, and element `k` lies at `k`."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array, cast, full, primitive
+from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.extents import stretch_all
+from tenfuse.decompositions.searching import picked
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ops import Gather
+
+
+class Kernel(NamedTuple):
+    """An element's weight, given its distance, which is at most `radius`."""
+
+    radius: int
+    weight: Callable[[Array], Array]
+
+
+LINEAR = Kernel(1, lambda distance: 1 - distance)
+
+
+def cubic(a: float = -0.75) -> Kernel:
+    """Keys's cubic convolution, whose slope at distance one is `a`."""
+
+    def weight(d: Array) -> Array:
+        return np.where(
+            d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+        )
+
+    return Kernel(2, weight)
+
+
+def taken(x: Array, axis: int, places: Array) -> Array:
+    """The elements at integer `places` along one axis, whose ends extend outwards."""
+    inside = np.clip(places, 0, x.shape[axis] - 1)
+    return np.moveaxis(picked(np.moveaxis(x, axis, 0), inside), 0, axis)
+
+
+def filtered(
+    x: Array,
+    axis: int,
+    positions: Array,
+    kernel: Kernel,
+    width: Any = 1,
+    excludes_outside: bool = False,
+) -> Array:
+    """`x` at a vector of `positions` along one axis. A kernel `width` above one smooths it."""
+    if not isinstance(width, int | float):
+        raise UnsupportedError("antialiasing by a factor that is known only at run time")
+    reach, below = math.ceil(kernel.radius * width), np.floor(positions)
+    taps = []
+    for offset in range(1 - reach, reach + 1):
+        place = below + offset
+        weight = kernel.weight(np.minimum(abs(place - positions) / width, kernel.radius))
+        if excludes_outside:
+            weight = np.where((place >= 0) & (place < x.shape[axis]), weight, 0)
+        taps.append((cast(place, INT64), weight))
+    total = reduce(np.add, (weight for _, weight in taps))
+    column = (slice(None), *[None] * (x.ndim - axis - 1))
+    parts = (taken(x, axis, at) * cast(weight / total, x.dtype)[column] for at, weight in taps)
+    return reduce(np.add, parts)
+
+
+def _reflected(position: Array, length: Any, at_centres: bool) -> Array:
+    """Folded back at the outer elements' centres, or else at their far edges."""
+    low, span = (0, length - 1) if at_centres else (-0.5, length)
+    folded = abs(position - low) % cast(2 * np.maximum(span, 1), position.dtype)
+    return np.minimum(folded, 2 * span - folded) + low
+
+
+def terms(
+    x: Array,
+    items: Array,
+    positions: Sequence[Array],
+    kernel: Kernel | None,
+    padding: str,
+    at_centres: bool = False,
+) -> Iterator[Array]:
+    """Each neighbour's share of the value of `x[items, :, *positions]`, with channels last.
+
+    With no `kernel` there is one, the nearest. Outside `x` lie "zeros", its "border", or its
+    "reflection".
+    """
+
+    def taps(position: Array, length: Any) -> Iterator[tuple[Array, Any, Any]]:
+        base = np.floor(position) if kernel else np.rint(position)
+        for offset in range(1 - kernel.radius, kernel.radius + 1) if kernel else [0]:
+            place = base + offset
+            weight = kernel.weight(abs(place - position)) if kernel else 1
+            if padding == "reflection":
+                place = _reflected(place, length, at_centres)
+            inside = (place >= 0) & (place < length) if padding == "zeros" else True
+            yield cast(np.fmin(np.fmax(place, 0), length - 1), INT64), weight, inside
+
+    table = np.moveaxis(x, 1, -1)
+    for corner in itertools.product(*map(taps, positions, x.shape[2:])):
+        places, weights, insides = zip(*corner)
+        values = primitive(Gather(), table, *stretch_all([items, *places]))
+        if kernel:
+            values = values * cast(reduce(np.multiply, weights), x.dtype)[..., None]
+        if padding == "zeros":
+            values = np.where(reduce(np.logical_and, insides)[..., None], values, 0)
+        yield values
+
+
+def sampled(x: Array, positions: Sequence[Array], *settings: Any) -> Array:
+    """`(batch, channels, *points)`, for `positions` of shape `(batch, *points)` on each axis."""
+    if 0 in x.extents:
+        return full((*x.extents[:2], *positions[0].extents[1:]), cast(0, x.dtype))
+    items = counting(x.extents[0])[(slice(None), *[None] * (positions[0].ndim - 1))]
+    return np.moveaxis(reduce(np.add, terms(x, items, positions, *settings)), -1, 1)
+
+
+def grid_sample(x: Array, grid: Array, mode: str, padding: str, align_corners: bool) -> Array:
+    """`grid` spans `x` from -1 to 1, last axis first. `mode` is "nearest", "linear" or "cubic"."""
+    if grid.extents[-1:] != (x.ndim - 2,) or grid.extents[0] != x.extents[0]:
+        raise ValueError(f"a grid of shape {grid.extents} does not fit an input of {x.extents}")
+    positions = []
+    for axis, length in enumerate(x.shape[2:]):
+        share = grid[..., -1 - axis] + 1
+        position = share / 2 * (length - 1) if align_corners else (share * length - 1) / 2
+        if mode != "cubic" and padding != "zeros":  # A cubic kernel pads each neighbour instead.
+            if padding == "reflection":
+                position = _reflected(position, length, align_corners)
+            position = np.clip(position, 0, length - 1)
+        positions.append(position)
+    kernel = {"nearest": None, "linear": LINEAR, "cubic": cubic()}[mode]
+    outside = "border" if padding == "reflection" and mode != "cubic" else padding
+    return sampled(x, positions, kernel, outside, align_corners)

@@ -1,0 +1,1 @@
+"""ONNX models: reading them, and running their nodes on fake arrays."""

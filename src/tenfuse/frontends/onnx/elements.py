@@ -1,0 +1,262 @@
+"""What is known now of the elements of small arrays.
+
+ONNX computes shapes, axes and slices as tensors. Those are recorded like any others, and read back
+from the graph here. An element is a NumPy scalar, a symbolic size, or None if it depends on data.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.number import number
+from tenfuse.fake.trace import emit
+from tenfuse.ir.dtypes import BOOL, DType, kind
+from tenfuse.ir.graph import Node, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import Expr, Size, interval, provably_le
+from tenfuse.ops import Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
+from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
+
+SMALL = 64  # Elements.
+
+_known: WeakKeyDictionary[Value, NDArray[Any] | None] = WeakKeyDictionary()
+
+
+class UnknownValueError(UnsupportedError):
+    """A value that decides a shape depends on data, which comes from the graph's `inputs`."""
+
+    def __init__(self, role: str, value: Value) -> None:
+        self.inputs = _inputs_behind(value)
+        names = ", ".join(map(repr, sorted(self.inputs)))
+        cause = f"the contents of the input {names}" if names else "run-time sizes or values"
+        super().__init__(f"{role} must be known when compiling, but depends on {cause}")
+
+
+def _inputs_behind(value: Value) -> set[str]:
+    seen, pending = {value: None}, [value]
+    while pending:
+        node = pending.pop().node
+        new = [operand for operand in (node.operands() if node else ()) if operand not in seen]
+        seen.update(dict.fromkeys(new))
+        pending += new
+    return {each.name for each in seen if not each.node and each.name}
+
+
+def folded(x: FakeArray) -> Array:
+    """`x`, as a constant or a size if it is small and is one."""
+    contents = _contents(x.value) if is_small(x.extents) else None
+    if contents is None:
+        return x
+    if contents.dtype != object:
+        return FakeArray.holding(emit(Constant.of(contents, x.dtype)))
+    is_size = not x.ndim and isinstance(contents[()], Expr)
+    return cast(as_array(number(contents[()])), x.dtype) if is_size else x
+
+
+def elements(x: Array) -> list[Any] | None:
+    """The elements in C order as Python numbers, fixed or symbolic; None if any depends on data."""
+    contents = _contents(x.value)
+    if contents is None or any(e is None or isinstance(e, _Ratio) for e in contents.flat):
+        return None
+    return [number(e) if isinstance(e, Expr) else e.item() for e in contents.flat]
+
+
+def sizes(x: Array, role: str) -> list[Any]:
+    """The same, for elements that must not depend on data."""
+    found = elements(x)
+    if found is None:
+        raise UnknownValueError(role, x.value)
+    return found
+
+
+def numbers(x: Array, role: str) -> list[Any]:
+    """The same, for elements that must be fixed. A list of them passes through."""
+    if isinstance(x, list):
+        return x
+    contents = _contents(x.value)
+    if contents is None or contents.dtype == object:
+        raise UnknownValueError(role, x.value)
+    return [element.item() for element in contents.flat]
+
+
+def integers(x: Array) -> list[Any]:
+    """The elements, each of which is fixed, symbolic, or else a fake scalar."""
+    contents, flat = _contents(x.value), x.reshape(-1)
+    return [
+        number(e) if isinstance(e, Expr) else flat[k] if e is None else int(e)
+        for k, e in enumerate([None] * len(flat) if contents is None else contents.flat)
+    ]
+
+
+def is_small(shape: Any) -> bool:
+    return all(isinstance(extent, int) for extent in shape) and math.prod(shape) <= SMALL
+
+
+def _contents(value: Value) -> NDArray[Any] | None:
+    """An array of the value's dtype if all is fixed, of objects if some is known, or else None."""
+    node = value.node
+    if node and isinstance(node.op, Constant):
+        return node.op.array
+    if not node or type(node.op) not in _RULES or not is_small(value.shape):
+        return None
+    if value not in _known:
+        with np.errstate(all="ignore"):
+            found = list(_RULES[type(node.op)](node))
+        is_fixed = all(isinstance(element, np.generic) for element in found)
+        contents = np.fromiter(found, value.dtype if is_fixed else object, len(found))
+        is_unknown = len(found) < math.prod(value.shape) or (
+            found and all(e is None for e in found)
+        )  # type: ignore[arg-type]
+        _known[value] = None if is_unknown else contents.reshape(value.shape)  # type: ignore[arg-type]
+    return _known[value]
+
+
+def _places(window: IndexMap) -> Iterator[Any]:
+    return map(window.at, np.ndindex(window.shape))  # type: ignore[arg-type]
+
+
+def _at(contents: NDArray[Any] | None, index: Any) -> Any:
+    """An index that is out of range belongs to a program that fails a check first."""
+    if contents is None or not all(isinstance(i, int | np.integer) for i in index):
+        return None
+    return contents[index] if all(0 <= i < n for i, n in zip(index, contents.shape)) else None
+
+
+def _iota(node: Node) -> Iterator[Any]:
+    assert isinstance(node.op, Iota)
+    for (size,) in _places(IndexMap(node.op.shape, (node.op.value,))):
+        yield _element(size, node.outputs[0].dtype)
+
+
+def _view(node: Node) -> Iterator[Any]:
+    assert isinstance(node.op, View)
+    if (base := _contents(node.inputs[0])) is not None:
+        yield from (_at(base, place) for place in _places(node.op.window))
+
+
+def _update(node: Node) -> Iterator[Any]:
+    assert isinstance(node.op, Update)
+    base, part = map(_contents, node.inputs)
+    if not node.op.window.symbols and not (base is None and part is None):
+        sources = dict(zip(_places(node.op.window), np.ndindex(node.op.window.shape)))  # type: ignore[arg-type]
+        for index in np.ndindex(node.inputs[0].shape):  # type: ignore[arg-type]
+            yield _at(part, sources[index]) if index in sources else _at(base, index)
+
+
+def _gather(node: Node) -> Iterator[Any]:
+    base, *indices = map(_contents, node.inputs)
+    rank = len(node.inputs[1].shape)
+    for index in np.ndindex(node.outputs[0].shape) if base is not None else ():  # type: ignore[arg-type]
+        yield _at(base, (*(_at(each, index[:rank]) for each in indices), *index[rank:]))
+
+
+def _reduce(node: Node) -> Iterator[Any]:
+    assert isinstance(node.op, Reduce)
+    contents, dtype = _contents(node.inputs[0]), node.outputs[0].dtype
+    if contents is not None and 0 < contents.size <= SMALL and kind(dtype) in "biu":
+        rows = np.moveaxis(contents, node.op.axes, range(-len(node.op.axes), 0))
+        for row in rows.reshape(math.prod(node.outputs[0].shape), -1):  # type: ignore[arg-type]
+            yield reduce(partial(_applied, node.op.combine, dtype), row)
+
+
+def _each_element(node: Node) -> Iterator[Any]:
+    operands, (result,) = list(map(_contents, node.inputs)), node.outputs
+    if all(operand is None for operand in operands):
+        return
+    for index in np.ndindex(result.shape):  # type: ignore[arg-type]
+        row = [None if each is None else each[index[: each.ndim]] for each in operands]
+        if isinstance(node.op, Cast):
+            yield _converted(row[0], result.dtype)
+        else:
+            yield _applied(node.op.name, result.dtype, *row)
+
+
+_RULES: dict[type, Callable[[Node], Iterator[Any]]] = {
+    Iota: _iota,
+    View: _view,
+    Update: _update,
+    Gather: _gather,
+    Reduce: _reduce,
+    Elementwise: _each_element,
+    Cast: _each_element,
+}
+
+
+class _Ratio(NamedTuple):
+    """A float that is a size over a positive integer, on its way to being rounded."""
+
+    size: Size
+    divisor: int
+
+
+def _element(size: Size, dtype: DType) -> Any:
+    """None for a size that `dtype` may not hold exactly."""
+    if not _holds(dtype, size):
+        return None
+    return dtype.type(size) if isinstance(size, int) else size
+
+
+def _holds(dtype: DType, size: Size) -> bool:
+    low, high = interval(size)
+    if dtype.kind == "f":
+        return bool(max(-low, high) <= 2 ** np.finfo(dtype).nmant)
+    return dtype.kind in "iu" and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max
+
+
+def _converted(element: Any, dtype: DType) -> Any:
+    if isinstance(element, _Ratio):
+        return _applied("trunc", dtype, element) if dtype.kind in "iu" else None
+    if isinstance(element, Expr):
+        return (
+            _applied("not_equal", BOOL, element, np.int64(0))
+            if dtype == BOOL
+            else _element(element, dtype)
+        )
+    return None if element is None else element.astype(dtype)
+
+
+def _applied(function: str, dtype: DType, *operands: Any) -> Any:
+    first, last = operands[0], operands[-1]
+    if function == "where":
+        return None if first is None else operands[1] if first else last
+    if all(isinstance(operand, np.generic) for operand in operands):
+        return getattr(np, function)(*operands).astype(dtype) if hasattr(np, function) else None
+    if function in ("floor", "ceil", "trunc") and first is not None:
+        size, divisor = first if isinstance(first, _Ratio) else (first, 1)
+        if function == "trunc" and divisor > 1 and not provably_le(0, size):
+            return None
+        return _element((size + (divisor - 1 if function == "ceil" else 0)) // divisor, dtype)
+    if isinstance(first, Expr) and isinstance(last, np.floating) and 0 < last < math.inf:
+        above, below = last.as_integer_ratio()[:: -1 if function == "divide" else 1]
+        if function in ("multiply", "divide") and below > 1:
+            return _Ratio(first * above, below) if _holds(dtype, first * above) else None
+    return _on_sizes(function, dtype, *map(_as_size, operands))
+
+
+def _as_size(element: Any) -> Size | None:
+    if isinstance(element, np.integer) or (
+        isinstance(element, np.floating) and element.is_integer()
+    ):
+        return int(element)
+    return element if isinstance(element, Expr) else None
+
+
+def _on_sizes(function: str, dtype: DType, *operands: Any) -> Any:
+    if any(operand is None for operand in operands):
+        return None
+    if function in ORDERINGS:
+        holds = ORDERINGS[function](*operands)
+        return None if holds is None else np.bool_(holds)
+    if function == "fmod" and provably_le(0, operands[0]):
+        function = "remainder"
+    if function in ("floor_divide", "remainder") and not provably_le(1, operands[1]):
+        return None
+    return _element(ARITHMETIC[function](*operands), dtype) if function in ARITHMETIC else None
