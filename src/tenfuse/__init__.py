@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
+from tenfuse.errors import EngineError, FallbackWarning, RecompileWarning, UnsupportedError
 
 if TYPE_CHECKING:
     from tenfuse.decompositions import (
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.listing import capture
     from tenfuse.frontends.numpy.rules import register_fake
     from tenfuse.ir.graph import Graph
+    from tenfuse.loading import load
     from tenfuse.runtime import Engine, get_num_threads, set_num_threads
 
 # Each name is imported at its first use, so that running an engine does not load the compiler.
@@ -33,6 +34,7 @@ _HOMES = {
     "frontends.numpy.listing": "capture",
     "frontends.numpy.rules": "register_fake",
     "ir.graph": "Graph",
+    "loading": "load",
     "runtime": "Engine get_num_threads set_num_threads",
 }
 
@@ -41,6 +43,7 @@ __all__ = [
     "EngineError",
     "FallbackWarning",
     "Graph",
+    "RecompileWarning",
     "UnsupportedError",
     "capture",
     "core_decompositions",
@@ -51,6 +54,7 @@ __all__ = [
     "grad",
     "jit",
     "jvp",
+    "load",
     "register_decomposition",
     "register_fake",
     "remove_decompositions",

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request
@@ -14,9 +15,14 @@ from tenfuse.ops import Check
 from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.passes.storage import gather_weights, weights_of
+from tenfuse.portable import store_graph
+from tenfuse.runtime.file import StoredGraph
+from tenfuse.runtime.host import HostFunction
 
 # Each of these modules has `resolve_target(name)` and `generate(request, optimised, target)`.
 _BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
+
+PRECISIONS = (None, "tf32", "fp16", "bf16")
 
 # The scheduler shares expressions through one table, and LLVM has a lock of its own anyway.
 _generating = threading.RLock()
@@ -28,6 +34,7 @@ def compile_graph(
     *,
     device: str | None = None,
     target: str | None = None,
+    precision: str | None = None,
     output_names: Sequence[str] = (),
     convention: str = "",
 ) -> runtime.Engine:
@@ -35,6 +42,8 @@ def compile_graph(
     device = device or os.environ.get("TENFUSE_DEVICE") or "cpu"
     if device not in _BACKENDS:
         raise ValueError(f"unknown device {device!r}; choose one of {', '.join(_BACKENDS)}")
+    if precision not in PRECISIONS:
+        raise ValueError(f"unknown precision {precision!r}; choose one of {PRECISIONS}")
     backend = importlib.import_module(_BACKENDS[device])
     machine = backend.resolve_target(target)
     request = Request(graph, strides)
@@ -48,18 +57,23 @@ def compile_graph(
             program = backend.generate(request, prepared or _prepare(graph, machine), machine)
         return runtime.to_bytes(program, weights)
 
-    key = (
-        f"{request.host_key(prepared)} {fingerprint(prepared)}" if prepared else fingerprint(graph)
-    )
-    stored = cached(f"{key} {request.strides} {machine!r}", generate)
+    key = fingerprint(prepared or graph), prepared and request.host_key(prepared)
+    stored = cached(f"{key} {request.strides} {machine!r} {precision}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}
     functions = [call.function for call in request.host_calls]
     program = runtime.from_bytes(stored, weights)
     named = [replace(output, name=name) for output, name in zip(program.outputs, output_names)]
-    program = replace(program, outputs=tuple(named) or program.outputs, convention=convention)
-    return runtime.Engine(program, functions, errors)
+    outputs = tuple(named) or program.outputs
+    program = replace(program, outputs=outputs, convention=convention, precision=precision)
+    if prepared:  # The engine must not keep the captured weights alive.
+        return runtime.Engine(program, functions, errors, partial(store_graph, prepared, functions))
+    return runtime.Engine(program, functions, errors, partial(_stored, graph, machine, functions))
 
 
 def _prepare(graph: Graph, machine: object) -> Graph:
     """The graph that a back end compiles and an engine file stores."""
     return gather_weights(optimise(graph))
+
+
+def _stored(graph: Graph, machine: object, functions: Sequence[HostFunction]) -> StoredGraph:
+    return store_graph(_prepare(graph, machine), functions)

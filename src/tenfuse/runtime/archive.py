@@ -64,7 +64,7 @@ def to_bytes(program: Program, weights: Sequence[Bytes] = ()) -> bytes:
 def from_bytes(data: bytes, weights: Sequence[Bytes] = ()) -> Program:
     """Raises `EngineError` if the data is damaged or holds something else."""
     try:
-        members = container.read(io.BytesIO(data), memoryview(data))
+        members = container.read(memoryview(data))
         description = members.pop(_DESCRIPTION)
         own = (members[f"data/{len(weights) + n}"] for n in range(len(members)))
         return restore(description, [*weights, *own])

@@ -1,5 +1,6 @@
 """Named runs of bytes in an uncompressed zip, each aligned so that it can be used where it lies."""
 
+import io
 import struct
 import zipfile
 import zlib
@@ -31,9 +32,9 @@ def write(file: IO[bytes], members: Mapping[str, Bytes]) -> None:
                 member.write(data)
 
 
-def read(file: IO[bytes], contents: memoryview) -> dict[str, memoryview]:
-    """Each member as a slice of `contents`, the whole of `file`, once all match their checksums."""
-    with zipfile.ZipFile(file) as archive:
+def read(contents: memoryview) -> dict[str, memoryview]:
+    """Each member as a slice of `contents`, once all match their checksums."""
+    with zipfile.ZipFile(_Reader(contents)) as archive:
         infos = archive.infolist()
     members = {}
     for info in infos:
@@ -53,3 +54,22 @@ def read(file: IO[bytes], contents: memoryview) -> dict[str, memoryview]:
         if checksum != info.CRC or len(members[info.filename]) != info.file_size:
             raise ValueError(f"{info.filename} does not match its checksum")
     return members
+
+
+class _Reader(io.BytesIO):
+    """A file on memory that it does not copy."""
+
+    def __init__(self, contents: memoryview) -> None:
+        self._contents, self._position = contents, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, len(self._contents))[whence], 0)
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = bytes(self._contents[self._position :][: None if size == -1 else size])
+        self._position += len(data)
+        return data

@@ -1,12 +1,14 @@
 """The callable face of a compiled program."""
 
 import importlib
+import io
+import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime import arguments
+from tenfuse.runtime import arguments, file, system
 from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
@@ -23,8 +25,8 @@ class Engine:
     """A compiled program, which any number of threads may call at once.
 
     `functions` has one function for each of the program's host calls, and `errors` the exception
-    classes of its checks that are not built in. The code is loaded at the first run, so an engine
-    for another machine can still be made and inspected.
+    classes of its checks that are not built in. `graph` gives the portable graph, for saving. The
+    code is loaded at the first run, so an engine for another machine can be made and inspected.
     """
 
     def __init__(
@@ -32,8 +34,10 @@ class Engine:
         program: Program,
         functions: Iterable[HostFunction] = (),
         errors: Iterable[type[Exception]] = (),
+        graph: Callable[[], file.StoredGraph | None] = lambda: None,
     ) -> None:
-        self.program, self._functions, self._errors = program, tuple(functions), tuple(errors)
+        self.program, self.stored_graph = program, graph
+        self._functions, self._errors = tuple(functions), tuple(errors)
         if len(self._functions) != len(program.host_calls):
             labels = [call.label for call in program.host_calls]
             raise EngineError(f"the program needs one function for each of {labels}")
@@ -125,8 +129,19 @@ class Engine:
                 if inputs[position].written:
                     arrays[position][...] = laid[position]
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `tenfuse.load`. If that fails, an earlier file there stays whole."""
+        file.require_savable(self.program, self._functions)
+        graph = self.stored_graph()
+        with system.replacing(path) as stream:
+            file.write(stream, self.program, graph, self._functions, self._errors)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.program, self._functions, self._errors)
+        buffer = io.BytesIO()
+        file.write(buffer, self.program, self.stored_graph(), self._functions, self._errors)
+        # Whoever unpickles it may be on another processor, and then needs the compiler.
+        unpickle = importlib.import_module("tenfuse.loading").unpickle
+        return unpickle, (buffer.getvalue(), self._functions, self._errors)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{i.name}: {i.dtype}{list(i.shape)}" for i in self.inputs)

@@ -140,6 +140,7 @@ class Program:
     target: str
     # The processor features, by LLVM's names, without which the code cannot run.
     features: tuple[str, ...] = ()
+    precision: str | None = None
     code: bytes
     support: bytes = b""
     inputs: tuple[Input, ...] = ()

@@ -1,13 +1,17 @@
 """All that the runtime's Python side needs from the operating system."""
 
 import contextlib
+import io
 import math
 import mmap
 import os
 import platform
+import secrets
+import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -18,6 +22,7 @@ HUGE_PAGE = 2 << 20
 
 # Linux's MAP_NORESERVE. Memory is planned for the largest run-time sizes, and mostly never touched.
 _NO_RESERVE = 0x4000
+_LEAST_MAPPED = 1 << 20
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
@@ -43,11 +48,54 @@ def allocate_pages(size: int) -> Array:
     try:
         pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     except (OSError, OverflowError) as error:
-        raise MemoryError(f"cannot allocate {size:,} bytes of scratch memory") from error
+        raise MemoryError(f"cannot allocate {size:,} bytes of memory") from error
     if huge:
         with contextlib.suppress(OSError):  # The kernel may be built without huge pages.
             pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8)[:size]
+
+
+def contents_of(path: str | os.PathLike[str], mapped: bool) -> memoryview:
+    """A file's bytes, page-aligned. A small file is copied even if it may be `mapped`."""
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if mapped and size >= _LEAST_MAPPED:
+            return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        if not size:  # A pipe has none.
+            return aligned_copy(file.read())
+        pages = allocate_pages(size).data
+        return pages[: file.readinto(pages)].toreadonly()
+
+
+def aligned_copy(data: bytes) -> memoryview:
+    pages = allocate_pages(len(data)).data
+    pages[:] = data
+    return pages.toreadonly()
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file to write, which takes the place of `path` only once it is whole and on the disk."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe must stay one.
+        with open(path, "wb") as stream, io.BytesIO() as buffer:
+            yield buffer
+            stream.write(buffer.getvalue())
+        return
+    final = Path(os.path.realpath(path))
+    draft = final.with_name(f".tenfuse-{secrets.token_hex(8)}.draft")
+    try:
+        with open(draft, "xb") as file:
+            if final.exists():
+                shutil.copymode(final, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, final)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def after_fork(callback: Callable[[], object]) -> None:

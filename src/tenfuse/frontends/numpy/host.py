@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -14,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfuse.decompositions.basics import as_array, as_dtype, check
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.dispatch import name_of
 from tenfuse.fake.number import FakeNumber
@@ -25,6 +27,7 @@ from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, t
 from tenfuse.frontends.numpy.trials import outcome_of
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Check, Constant, HostCall
+from tenfuse.runtime.library import LibraryCall, library_function
 
 # The objects that this call's host calls use, such as generators, by their slots.
 OBJECTS: ContextVar[dict[int, Any]] = ContextVar("objects")
@@ -35,6 +38,7 @@ _RANDOM = (
     np.random.BitGenerator,
     np.random.SeedSequence,
 )
+_OPERAND_KINDS = {FakeArray: "array", FakeScalar: "scalar", FakeNumber: "number"}
 _NOT_FOR_THE_HOST = ("scipy.io", "scipy.datasets", "scipy.sparse", "scipy.optimize")
 
 
@@ -101,8 +105,12 @@ def _emit(
     results: Any,
     written: Sequence[int] = (),
     is_plain: bool = False,
+    named: LibraryCall | None = None,
 ) -> Any:
-    """Records a host call. `results` has the structure and the types of what it returns."""
+    """Records a host call. `results` has the structure and the types of what it returns.
+
+    `named` is the same call in a form that an engine file can hold.
+    """
     outputs = list(leaves(results))
     kept = [position for position, output in enumerate(outputs) if _type_of(output)]
     made = {
@@ -129,9 +137,8 @@ def _emit(
         *(_type_of(outputs[n]) for n in kept),
         *(operands.values[n].type for n in written),
     ]
-    values = iter(
-        session().emit(HostCall(label, run, tuple(types), is_plain), *operands.values).outputs
-    )
+    call = HostCall(label, run if slots or written else named or run, tuple(types), is_plain)
+    values = iter(session().emit(call, *operands.values).outputs)
     positions = iter(range(len(outputs)))
 
     def stand_in(output: Any) -> Any:
@@ -253,7 +260,28 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         written |= {0}
     arrays_only = not (keywords or written) and all(type(x) is FakeArray for x in args)
     is_plain = arrays_only and label.startswith("numpy.linalg.")
-    return _emit(label, direct, operands, results, sorted(written), is_plain)
+    named = _library_call(label, function, args, keywords)
+    return _emit(label, direct, operands, results, sorted(written), is_plain, named)
+
+
+def _library_call(label: str, function: Any, args: Any, keywords: Any) -> LibraryCall | None:
+    """The call as plain data, if `label` is the function's public name and JSON can spell it."""
+    positions = itertools.count()
+
+    def spelled(item: Any) -> list[Any]:
+        if type(item) in _OPERAND_KINDS:
+            return [_OPERAND_KINDS[type(item)], next(positions)]
+        if type(item) in (tuple, list):
+            return [type(item).__name__, [*map(spelled, item)]]
+        if type(item) not in (type(None), bool, int, float, str):
+            raise TypeError
+        return ["value", item]
+
+    with contextlib.suppress(TypeError, EngineError):
+        if library_function(label) is function:
+            arguments = [*map(spelled, args)]
+            return LibraryCall(label, arguments, {k: spelled(x) for k, x in keywords.items()})
+    return None
 
 
 def _is_late(tree: Any) -> bool:

@@ -1,0 +1,136 @@
+"""Opens engine files, and compiles one again if its code cannot run here.
+
+The compiler is imported only then.
+"""
+
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenfuse.errors import EngineError, RecompileWarning
+from tenfuse.runtime import Engine, file, system
+from tenfuse.runtime.host import HostFunction
+from tenfuse.runtime.loader import require_runnable
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    target: str | None = None,
+    mapped: bool = True,
+) -> Engine:
+    """Opens an engine file, which holds native code and needs the same trust as a shared library.
+
+    If that code cannot run here, the engine is compiled again, with a `RecompileWarning`. `device`
+    and `target` ask for the same outright. Weights are mapped from the file, unless `mapped` is
+    false. A damaged, foreign or too new file raises `EngineError`.
+    """
+    name = os.fsdecode(path)
+    stored = _Stored(file.read(system.contents_of(path, mapped), name), name)
+    manifest = stored.contents.manifest
+    if target or device not in (None, manifest.device):
+        return stored.compiled(device or ("cuda" if str(target)[:3] == "sm_" else "cpu"), target)
+    return stored.runnable()
+
+
+def load_as_built(path: str | os.PathLike[str]) -> Engine:
+    """The engine for its own target, even if that is not this machine."""
+    name = os.fsdecode(path)
+    stored = _Stored(file.read(system.contents_of(path, True), name), name)
+    return stored.engine() if stored.contents.program else stored.runnable()
+
+
+def unpickle(
+    data: bytes, functions: Sequence[HostFunction], errors: Sequence[type[Exception]]
+) -> Engine:
+    name = "the pickled engine"
+    contents = replace(file.read(system.aligned_copy(data), name), errors=list(errors))
+    stored = _Stored(contents, name, functions)
+    # A scheduler that only passes a GPU's engine along must not turn it into a CPU's.
+    on_gpu = contents.program and contents.program.device == "cuda"
+    return stored.engine() if on_gpu and _gpu_here() is None else stored.runnable()
+
+
+class _Stored:
+    def __init__(
+        self, contents: file.Contents, name: str, functions: Sequence[HostFunction] | None = None
+    ) -> None:
+        self.contents, self.name = contents, name
+        self.functions = [f for f in contents.functions if f] if functions is None else functions
+
+    def engine(self) -> Engine:
+        program, graph = self.contents.program, self.contents.graph
+        assert program
+        with file.damage_reported(self.name):
+            return Engine(program, self.functions, self.contents.errors, lambda: graph)
+
+    def runnable(self) -> Engine:
+        obstacle = self._obstacle()
+        if obstacle is None:
+            return self.engine()
+        gpu = _gpu_here() if self.contents.manifest.device == "cuda" else None
+        if self.contents.graph is None:
+            raise EngineError(f"{self.name} holds no graph to compile again, and {obstacle}")
+        warnings.warn(
+            f"{self.name}: {obstacle}; recompiling it for this {'GPU' if gpu else 'CPU'}. "
+            "Save the engine again to skip this step.",
+            RecompileWarning,
+            stacklevel=3,
+        )
+        return self.compiled("cuda" if gpu else "cpu", gpu or "host")
+
+    def _obstacle(self) -> str | None:
+        """Why the stored code cannot run here, if it cannot."""
+        manifest, program = self.contents.manifest, self.contents.program
+        if program is None:
+            return f"its code, from tenfuse {manifest.tenfuse}, has another interface than ours"
+        if program.device == "cuda":
+            gpu = _gpu_here()
+            here = f"this GPU is {gpu}" if gpu else "there is no GPU to use"
+            return None if gpu == program.target else f"it is for {program.target}, and {here}"
+        try:
+            require_runnable(program)
+        except EngineError as error:
+            return str(error)
+        return None
+
+    def compiled(self, device: str, target: str | None) -> Engine:
+        from tenfuse.compiler import compile_graph
+        from tenfuse.portable import restore_graph
+
+        contents, manifest = self.contents, self.contents.manifest
+        if contents.graph is None:
+            raise EngineError(f"{self.name} holds no graph to compile again")
+        graph = restore_graph(contents.graph, self.functions, contents.errors)
+        with file.damage_reported(self.name):
+            strides = [tuple(map(int, input_["strides"])) for input_ in manifest.inputs]
+            names = [str(output["name"]) for output in manifest.outputs]
+            ranks = [len(parameter.shape) for parameter in graph.parameters]
+            if [*map(len, strides)] != ranks or len(names) != len(graph.results):
+                raise ValueError("its manifest does not describe its graph")
+        return compile_graph(
+            graph,
+            strides,
+            device=device,
+            target=target,
+            precision=manifest.precision,
+            output_names=names,
+            convention=json.dumps(manifest.convention),
+        )
+
+
+def _gpu_here() -> str | None:
+    """The target of the GPU at hand, if there is one that we can use."""
+    from tenfuse.runtime.cuda.plan import INTERPRETER
+
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return INTERPRETER
+    try:
+        from tenfuse.runtime.cuda import driver
+
+        return driver.architecture(driver.current_ordinal())
+    except EngineError:
+        return None
