@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request
@@ -16,10 +17,9 @@ from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.passes.storage import gather_weights, weights_of
 from tenfuse.portable import store_graph
-from tenfuse.runtime.file import StoredGraph
-from tenfuse.runtime.host import HostFunction
 
-# Each of these modules has `resolve_target(name)` and `generate(request, optimised, target)`.
+# Each of these modules has `resolve_target(name)`, `prepare(optimised, target)` and
+# `generate(request, prepared, target)`.
 _BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
 
 PRECISIONS = (None, "tf32", "fp16", "bf16")
@@ -49,12 +49,13 @@ def compile_graph(
     request = Request(graph, strides)
 
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
-    prepared = _prepare(graph, machine) if weights_of(graph) else None
+    prepare = partial(_prepare, backend, graph, machine)
+    prepared = prepare() if weights_of(graph) else None
     weights = [op.data for op in weights_of(prepared)] if prepared else []
 
     def generate() -> bytes:
         with _generating:
-            program = backend.generate(request, prepared or _prepare(graph, machine), machine)
+            program = backend.generate(request, prepared or prepare(), machine)
         return runtime.to_bytes(program, weights)
 
     key = fingerprint(prepared or graph), prepared and request.host_key(prepared)
@@ -67,13 +68,11 @@ def compile_graph(
     program = replace(program, outputs=outputs, convention=convention, precision=precision)
     if prepared:  # The engine must not keep the captured weights alive.
         return runtime.Engine(program, functions, errors, partial(store_graph, prepared, functions))
-    return runtime.Engine(program, functions, errors, partial(_stored, graph, machine, functions))
+    return runtime.Engine(program, functions, errors, lambda: store_graph(prepare(), functions))
 
 
-def _prepare(graph: Graph, machine: object) -> Graph:
+def _prepare(backend: ModuleType, graph: Graph, machine: object) -> Graph:
     """The graph that a back end compiles and an engine file stores."""
-    return gather_weights(optimise(graph))
-
-
-def _stored(graph: Graph, machine: object, functions: Sequence[HostFunction]) -> StoredGraph:
-    return store_graph(_prepare(graph, machine), functions)
+    if not hasattr(backend, "prepare"):
+        return gather_weights(optimise(graph))
+    return gather_weights(backend.prepare(optimise(graph), machine))
