@@ -1,5 +1,5 @@
 """The graph as an engine file stores it: JSON, in an operator set with a version of its own."""
 
-from tenfuse.portable.graphs import restore_graph, store_graph
+from tenfuse.portable.graphs import graph_of, restore_graph, store_graph
 
-__all__ = ["restore_graph", "store_graph"]
+__all__ = ["graph_of", "restore_graph", "store_graph"]

@@ -10,6 +10,7 @@ from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ir.verify import verify
 from tenfuse.portable.operators import FORMS, VERSION
 from tenfuse.portable.settings import Reader, Writer
+from tenfuse.runtime import Engine
 from tenfuse.runtime.file import StoredGraph
 from tenfuse.runtime.host import HostFunction
 
@@ -42,6 +43,13 @@ def restore_graph(
     except Exception as error:  # Each shape rule fails in its own way on what it never expected.
         raise EngineError(f"the engine's graph is malformed: {error!r}") from error
     return graph
+
+
+def graph_of(engine: Engine) -> Graph:
+    """The graph that `engine` was compiled from."""
+    if (stored := engine.stored_graph()) is None:
+        raise EngineError("the engine holds no graph")
+    return restore_graph(stored, engine.functions, engine.errors)
 
 
 def _too_new(what: str) -> EngineError:

@@ -37,11 +37,11 @@ class Engine:
         graph: Callable[[], file.StoredGraph | None] = lambda: None,
     ) -> None:
         self.program, self.stored_graph = program, graph
-        self._functions, self._errors = tuple(functions), tuple(errors)
-        if len(self._functions) != len(program.host_calls):
+        self.functions, self.errors = tuple(functions), tuple(errors)
+        if len(self.functions) != len(program.host_calls):
             labels = [call.label for call in program.host_calls]
             raise EngineError(f"the program needs one function for each of {labels}")
-        self._checks = Checks(program.checks, self._errors)
+        self._checks = Checks(program.checks, self.errors)
         self.convention = convention = Convention.from_json(program.convention)
         self.inputs = public_inputs(program.inputs, convention.dims, convention.axes)
         self.outputs, self.kernels = list(program.outputs), list(program.kernels)
@@ -73,7 +73,7 @@ class Engine:
     @cached_property
     def _executor(self) -> Any:
         module = importlib.import_module(_EXECUTORS[self.program.device])
-        return module.Executor(self.program, self._functions, self._checks)
+        return module.Executor(self.program, self.functions, self._checks)
 
     def _staged(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         dims, axes = self.convention.dims, self.convention.axes
@@ -131,17 +131,17 @@ class Engine:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `tenfuse.load`. If that fails, an earlier file there stays whole."""
-        file.require_savable(self.program, self._functions)
+        file.require_savable(self.program, self.functions)
         graph = self.stored_graph()
         with system.replacing(path) as stream:
-            file.write(stream, self.program, graph, self._functions, self._errors)
+            file.write(stream, self.program, graph, self.functions, self.errors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         buffer = io.BytesIO()
-        file.write(buffer, self.program, self.stored_graph(), self._functions, self._errors)
+        file.write(buffer, self.program, self.stored_graph(), self.functions, self.errors)
         # Whoever unpickles it may be on another processor, and then needs the compiler.
         unpickle = importlib.import_module("tenfuse.loading").unpickle
-        return unpickle, (buffer.getvalue(), self._functions, self._errors)
+        return unpickle, (buffer.getvalue(), self.functions, self.errors)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{i.name}: {i.dtype}{list(i.shape)}" for i in self.inputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from tenfuse import runtime
 from tenfuse.backends.cpu.interleaving import interleaved
@@ -21,6 +22,7 @@ from tenfuse.ir.sizes import Symbol
 from tenfuse.schedule import schedule
 from tenfuse.schedule.attention import attend
 from tenfuse.schedule.buffers import Buffer, Space
+from tenfuse.schedule.listing import listing
 from tenfuse.schedule.loops import (
     CallHost,
     Choose,
@@ -60,20 +62,43 @@ def machine_of(target: Target) -> Machine:
     )
 
 
+class Emitted:
+    """A graph as LLVM IR. `described` is the runtime's program, but for its code."""
+
+    def __init__(self, request: Request, graph: Graph, target: Target) -> None:
+        self._program = program = schedule(graph, request.strides, machine_of(target))
+        self._emitter = emitter = _Emitter(request, program, target)
+        self.described = request.describe(
+            program,
+            device="cpu",
+            target=target.name,
+            features=tuple(name[1:] for name in target.features.split(",") if name[:1] == "+"),
+            code=b"",
+            kernels=tuple(emitter.kernels.described),
+            interruptible=emitter.polls,
+        )
+
+    def text(self) -> str:
+        return "\n".join(interleaved(str(self._emitter.module).splitlines()))
+
+    def compiled(self, text: str) -> bytes:
+        scalar_passes = _has_scalar_loops(self._program.steps)
+        return compile_object(text, self._emitter.module.target, scalar_passes=scalar_passes)
+
+    def listings(self) -> list[dict[str, str]]:
+        """Each kernel's code, by language. Only a sweep has a function of its own."""
+        listings = []
+        for steps in self._emitter.kernels.steps:
+            part = replace(self._program, inputs=[], outputs=[], steps=steps)
+            task = self._emitter.tasks.get(steps[0])
+            listings.append({"Loops": listing(part)} | ({"LLVM IR": str(task)} if task else {}))
+        return listings
+
+
 def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
-    program = schedule(graph, request.strides, machine_of(target))
-    emitter = _Emitter(request, program, target)
-    text = "\n".join(interleaved(str(emitter.module).splitlines()))
-    return request.describe(
-        program,
-        device="cpu",
-        target=target.cpu,
-        features=tuple(name[1:] for name in target.features.split(",") if name.startswith("+")),
-        code=compile_object(text, target, scalar_passes=_has_scalar_loops(program.steps)),
-        support=support_object(target),
-        kernels=tuple(emitter.kernels.described),
-        interruptible=emitter.polls,
-    )
+    emitted = Emitted(request, graph, target)
+    code = emitted.compiled(emitted.text())
+    return replace(emitted.described, code=code, support=support_object(target))
 
 
 def _has_scalar_loops(steps: Sequence[Step]) -> bool:
@@ -92,6 +117,7 @@ class _Emitter:
         self.request, self.program, self.module = request, program, Module(target)
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
         self.polls, self.kernels = False, Kernels(request, program.steps)
+        self.tasks: dict[Step, Function] = {}
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         slots, self.context = self.main.arguments
         arena = _pointer_at(self.main, self.context, _ARENA)
@@ -217,6 +243,7 @@ class _Emitter:
         """Calls the pool with a new task function, whose closure holds pointers and symbols."""
         name, outer = f"sweep{len(self.module.functions)}", point.integers.bound
         task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
+        self.tasks[step] = task
         closure, *range_and_worker = task.arguments
         begin, end, worker = (Vec(task, argument, INT64) for argument in range_and_worker)
         used = _used(step.body)

@@ -37,6 +37,10 @@ class Target:
     l2_bytes: int
 
     @property
+    def name(self) -> str:
+        return next((name for name, named in NAMED_TARGETS.items() if named == self), self.cpu)
+
+    @property
     def is_x86(self) -> bool:
         return self.triple == _X86
 
