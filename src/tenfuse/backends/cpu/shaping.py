@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tenfuse.backends.cpu.target import Target
 from tenfuse.ir.dtypes import BOOL
-from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Size, slope
+from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.sizes import Size, Symbol, slope, substitute, terms
 from tenfuse.schedule.buffers import capacity
 from tenfuse.schedule.layout import row_pitch
 from tenfuse.schedule.loops import Kind, Nest
@@ -96,9 +96,24 @@ def _collapsed(nest: Nest) -> Nest:
         if all(b is not None and a == b * row for a, b in slopes):
             extents, along = _joined(nest, outer, row)
             index = index_of(extents)
-            # Indices then run past their own axes, but to the same addresses.
-            nest = nest.over(extents, (*index[:outer], 0, *index[outer:]), along=along)
+            # Indices then run past their own axes, but to the same addresses, unless they wrap.
+            for pair in ((0, index[outer]), (index[outer] // row, index[outer] % row)):
+                point = (*index[:outer], *pair, *index[outer + 1 :])
+                if _keeps_addresses(nest, point):
+                    nest = nest.over(extents, point, along=along)
+                    break
     return nest
+
+
+def _keeps_addresses(nest: Nest, point: Index) -> bool:
+    """Whether each index, taken at `point`, gives the address that its formula does there."""
+    values: dict[Symbol, Size] = dict(zip(nest.axes, point))
+    return all(
+        buffer.address(tuple(substitute(position, values) for position in index))
+        == substitute(buffer.address(index), values)
+        for buffer, index, _ in nest.accesses
+        if any(not isinstance(atom, Symbol) for position in index for atom in terms(position))
+    )
 
 
 def _pitch(nest: Nest, axis: int, lanes: int) -> int | None:
