@@ -17,14 +17,14 @@ from tenfuse.ops.reduction import MatMul, Reduce
 from tenfuse.ops.spelling import Code, Speller
 from tenfuse.ops.windows import spreading
 
-_ATTEND = """def $(query, key, value, bias=0, keep=True, *, scale, horizon, allows_empty):
+_ATTEND = """def $(query, key, value, bias=0, keep=True, *, scale, horizon, zeroes):
     scores = np.where(keep, query @ key.mT * scale, 0) + bias
     if horizon is not None:
         scores = np.where(np.tri(*scores.shape[-2:], horizon, bool), scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
     weights = np.exp(scores - peak)
     total = weights.sum(-1, keepdims=True)
-    return (weights @ value / (np.maximum(total, 1) if allows_empty else total)).swapaxes(-2, -3)"""
+    return np.where(zeroes(total), 0, weights @ value / total).swapaxes(-2, -3)"""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Attention(Operation):
 
     A score is `scale * query . key + bias`, or the bias alone where `keep` is false. With a
     `horizon`, query `i` sees only the keys up to `i + horizon`, and the values of later ones need
-    not be read. A row with no score above -inf gives zeros if `allows_empty`, and else NaN.
+    not be read. A row with no score above -inf gives zeros if `allows_empty`, and else NaN. With
+    `hides_nan`, any row whose softmax is NaN gives zeros.
 
     It is differentiated as its `expansion`.
     """
@@ -44,6 +45,7 @@ class Attention(Operation):
     scale: float
     horizon: Size | None = None
     allows_empty: bool = False
+    hides_nan: bool = False
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         (dtype, query), key, value, *masks = operands
@@ -71,7 +73,8 @@ class Attention(Operation):
 
     def spell(self, speller: Speller, *operands: Code) -> str:
         horizon = None if self.horizon is None else speller.size(self.horizon)
-        settings = f"scale={self.scale!r}, horizon={horizon}, allows_empty={self.allows_empty}"
+        test = "~(total > 0)" if self.hides_nan else "total == 0" if self.allows_empty else "False"
+        settings = f"scale={self.scale!r}, horizon={horizon}, zeroes=lambda total: {test}"
         return f"{speller.define('attend', _ATTEND)}({', '.join(map(str, operands))}, {settings})"
 
     def expansion(self, emit: Callable[..., Value], *operands: Value) -> Value:
@@ -103,11 +106,17 @@ class Attention(Operation):
         peak = emit(Reduce("maximum", (last,)), scores)
         peak = apply("where", apply("equal", peak, -math.inf), 0, peak)
         weights = apply("exp", apply("subtract", scores, along_rows(peak, scores)))
-        total, mixed = emit(Reduce("add", (last,)), weights), emit(MatMul(), weights, value)
+        total = emit(Reduce("add", (last,)), weights)
+        if self.hides_nan:
+            is_sound = apply("greater", total, 0)
+            weights = apply("where", along_rows(is_sound, weights), weights, 0)
+            total = apply("where", is_sound, total, 1)
+        mixed = emit(MatMul(), weights, value)
         if self.allows_empty:
             total = apply("where", apply("equal", total, 0), 1, total)
         return swapped(apply("divide", mixed, along_rows(total, mixed)), last - 2)
 
     def __repr__(self) -> str:
         causal = "" if self.horizon is None else f", horizon {self.horizon}"
-        return f"attention[scale {self.scale!r}{causal}{', allows empty' * self.allows_empty}]"
+        zeroes = ", allows empty" * self.allows_empty + ", hides NaN" * self.hides_nan
+        return f"attention[scale {self.scale!r}{causal}{zeroes}]"

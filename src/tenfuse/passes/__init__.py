@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.verify import verify
-from tenfuse.ops import Accumulate, Branch, Custom, Loop, StopGradient, Weigh
+from tenfuse.ops import Accumulate, Branch, Custom, Loop, MatMul, StopGradient, Weigh
+from tenfuse.passes.attention import find_attention
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
@@ -20,7 +21,10 @@ _Pass: TypeAlias = Callable[[Graph], Graph]
 
 
 def optimise(graph: Graph) -> Graph:
-    """A graph of primitives alone, with the same parameters, that computes exactly the same."""
+    """A graph of primitives alone, with the same parameters, that computes the same.
+
+    Only within attention may it round differently.
+    """
     for run in _passes(graph, keep_rules=False, keep_derivatives=False):
         graph = _debug(run, graph) if os.environ.get("TENFUSE_DEBUG") else run(graph)
     return graph
@@ -43,6 +47,8 @@ def _passes(graph: Graph, keep_rules: bool, keep_derivatives: bool) -> Iterator[
     if kinds & {Loop, Branch}:
         # What leaves a loop can merge with what is outside it, and can show state to be unchanged.
         yield from (hoist_invariants, simplify, remove_dead_code)
+    if MatMul in kinds and not keep_derivatives:
+        yield find_attention
 
 
 def _debug(run: _Pass, graph: Graph) -> Graph:

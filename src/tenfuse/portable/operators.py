@@ -23,7 +23,7 @@ class Form(NamedTuple):
 
 FORMS = {
     "argsort": Form(ops.ArgSort),
-    "attention": Form(Attention, "scale horizon allows_empty"),
+    "attention": Form(Attention, "scale horizon allows_empty hides_nan"),
     "bind": Form(ops.Bind, "symbol"),
     "bitcast": Form(ops.Bitcast, "dtype"),
     "branch": Form(ops.Branch, "results"),

@@ -6,19 +6,37 @@ peak: alone, and times the values. When a block raises the peak, both sums shrin
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, Symbol, substitute
 from tenfuse.schedule.attention.operands import Head
 from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.scalars import Scalar, apply, load
+from tenfuse.schedule.scalars import Scalar, apply, data_in, load
+
+AHEAD = 32  # Rows, in a pass that only copies.
 
 
 def private(head: Head, *shape: Size) -> Buffer:
     return Buffer.holding(ArrayType(head.sizes.dtype, shape), Space.PRIVATE)
+
+
+def fetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
+    """`nest`, asking early for what it would touch `rows` further along its first axis.
+
+    A head's rows are short and far apart, which a processor does not foresee.
+    """
+    later: dict[Symbol, Size] = {nest.axes[0]: nest.axes[0].expr + rows}
+    ahead = {
+        (buffer, substitute(buffer.address(index), later)): None
+        for buffer, index, _ in nest.accesses
+        if (buffer.space is not Space.PRIVATE or buffer in also) and not data_in(*index)
+    }
+    return replace(nest, ahead=tuple(ahead))
 
 
 class Softmax:
@@ -70,7 +88,8 @@ class Softmax:
         r, feature = index_of(extents)
         earlier = self._shrunk(r, load(self._mixed, (top + r, feature)))
         mixed = apply("add", earlier, load(self.sums, (r, feature)))
-        return Nest(extents, (Store(self._mixed, (top + r, feature), mixed),))
+        nest = Nest(extents, (Store(self._mixed, (top + r, feature), mixed),))
+        return fetching(nest, self.tall, self._mixed)
 
     def finish(self, first: Size, rows: Size) -> Nest:
         """Stores the result's rows from `first` on."""
@@ -80,7 +99,10 @@ class Softmax:
         if self.head.op.allows_empty:  # Any other row's total includes its peak's weight of one.
             total = apply("maximum", total, one)
         result = apply("multiply", load(self._mixed, (r, feature)), apply("divide", one, total))
-        return Nest(extents, (self.head.store(first + r, feature, result),))
+        if self.head.op.hides_nan:
+            zero = self.head.number(0)
+            result = apply("where", apply("greater", total, zero), result, zero)
+        return fetching(Nest(extents, (self.head.store(first + r, feature, result),)), AHEAD)
 
     def _shrunk(self, r: Size, earlier: Scalar) -> Scalar:
         return apply("multiply", earlier, load(self._shrinkage, (r,)))

@@ -9,7 +9,7 @@ from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, maximum, minimum
 from tenfuse.schedule.attention.blocking import Blocking
 from tenfuse.schedule.attention.operands import Head
-from tenfuse.schedule.attention.softmax import Softmax, private
+from tenfuse.schedule.attention.softmax import AHEAD, Softmax, fetching, private
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.loops import Choose, Kind, Nest, Store
 from tenfuse.schedule.nests import jumpiness
@@ -73,7 +73,9 @@ class Rows(StepWriter):
         extents = (self.blocking.rows, self.sizes.depth)
         r, k = index_of(extents)
         query = self.head.query(self._row(top + r), k)
-        self.steps.append(Nest(extents, (Store(self.queries, (r, k), query),)))
+        self.steps.append(
+            fetching(Nest(extents, (Store(self.queries, (r, k), query),)), extents[0])
+        )
         self.steps.append(self._scores(left, seen))
         vectors = parts_in(seen, self.blocking.lanes)
         self._mask(top, left, seen, vectors)
@@ -142,7 +144,8 @@ class Tiles(Rows):
         key, panel, within = index_of(extents)
         feature = panel * wide + within
         value = self._or_zero(self.head.value(left + key, feature), feature, self.sizes.features)
-        self.steps.append(Nest(extents, (Store(self.values, (panel, key, within), value),)))
+        store = Store(self.values, (panel, key, within), value)
+        self.steps.append(fetching(Nest(extents, (store,)), AHEAD))
 
     def _transposition(self, vector: Size, first: Size) -> list[Nest]:
         """Packs one vector of keys, from `first` on, for each step in depth."""
@@ -166,7 +169,10 @@ class Tiles(Rows):
         twice = (
             Store(self.keys, (vector, 0, at * gap + n), load(halfway, (n, at))) for n in range(gap)
         )
-        return [Nest((gap, depth), tuple(once)), Nest((depth * _WOVEN,), tuple(twice))]
+        return [
+            fetching(Nest((gap, depth), tuple(once)), AHEAD),
+            Nest((depth * _WOVEN,), tuple(twice)),
+        ]
 
     def _or_zero(self, value: Scalar, position: Size, length: Size) -> Scalar:
         """Whatever lies past the edge might be slow to multiply."""

@@ -9,7 +9,7 @@ from tenfuse.decompositions import networks
 from tenfuse.decompositions.attention import attention, default_scale, for_each_head
 from tenfuse.decompositions.basics import Array, widened
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.aten.conventions import aten
+from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
 from tenfuse.frontends.torch.aten.movement import counting
 from tenfuse.frontends.torch.aten.networks import add_product, product
 from tenfuse.frontends.torch.aten.pointwise import gelu, relu
@@ -101,6 +101,14 @@ def attention_backward(
         over_heads(product(of_scores.mT, query)),
         over_heads(weights.mT @ gradient),
     )
+
+
+@aten("_safe_softmax")
+def safe_softmax(x: Array, dim: int, dtype: Any = None) -> Array:
+    """A row that is all -inf gives zeros."""
+    x = widened(x if dtype is None else converted(x, dtype))
+    axes = reduced_axes(x, dim)
+    return np.where(x.max(axes, keepdims=True) == -math.inf, 0, networks.softmax(x, axes))
 
 
 def _linear(x: Array, weight: Array, bias: Array) -> Array:

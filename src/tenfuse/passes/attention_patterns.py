@@ -1,0 +1,182 @@
+"""Recognises attention that is spelled as product, scale, mask, softmax and product.
+
+The search starts at the second product and follows one weight back to the first, so reshapes and
+transposes on the way do not matter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tenfuse.ir.dtypes import FLOAT32, FLOAT64
+from tenfuse.ir.graph import Node, Value
+from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
+from tenfuse.ir.sizes import Shape, Size, provably_le
+from tenfuse.ops import Cast, Elementwise, MatMul
+from tenfuse.passes.matching import producer, scalar
+from tenfuse.passes.terms import Term
+
+_MOST_FEATURES = 512  # With more, the scores are small beside the operands.
+_FEWEST_KEYS = 8  # With fewer, the softmax is short enough to fuse with its neighbours.
+_MOST_STEPS = 6  # Between the first product and the softmax.
+# Which operands of each function may be the scores.
+_PLACES = {"add": (0, 1), "subtract": (0,), "multiply": (0, 1), "divide": (0,), "where": (1, 2)}
+
+
+class Step(NamedTuple):
+    """An elementwise function of the scores, which stand where `operands` has None."""
+
+    function: str
+    operands: tuple[Term | None, ...]
+
+
+@dataclass
+class Match:
+    """Terms are indexed by the scores' box, `[*batch, row, key]`."""
+
+    product: Node  # The second one,
+    side: int  # and which of its operands the weights are.
+    nodes: set[Node] = field(default_factory=set)  # All that attention would replace.
+    steps: list[Step] = field(default_factory=list)  # In the program's order.
+    allows_empty: bool = False
+    hides_nan: bool = False
+    depth: Size = field(init=False)
+    factors: tuple[Term, Term] = field(init=False)  # A query and a key, with a last axis for depth.
+    reading: IndexMap = field(init=False)  # The matched node, as a view of the second product.
+
+    @property
+    def box(self) -> Shape:
+        return self.oriented(self.product.inputs[self.side].shape)
+
+    def oriented(self, index: Index) -> Index:
+        """Swaps the last two axes if the second product is transposed."""
+        return (*index[:-2], index[-1], index[-2]) if self.side else index
+
+    def is_closed(self, last: Node, users: dict[Value, set[Node | None]]) -> bool:
+        inside: set[Node | None] = {*self.nodes, last}
+        return all(users[node.outputs[0]] <= inside for node in self.nodes - {last})
+
+    def take(self, *terms: Term) -> None:
+        self.nodes.update(*(term.nodes for term in terms))
+
+    def weights(self) -> Term:
+        return Term.of(self.product.inputs[self.side], self.oriented(index_of(self.box)))
+
+    def softmax(self, weights: Term) -> bool:
+        guard = None
+        if (choice := weights.operands("where")) and scalar(choice[1].value) == 0:
+            self.take(weights)
+            guard, _, weights = choice
+        ratio = self._ratio(weights)
+        peak = ratio and self.exponentials(*ratio)
+        if not peak:
+            return False
+        self.take(weights)
+        if guard:
+            self.hides_nan = guard.operands("not_equal") == (weights, weights)
+            same = guard.operands("equal")
+            self.allows_empty = same[:1] == (peak,) and scalar(same[1].value) == -math.inf
+            self.take(guard, *guard.operands("not_equal"), *same[:1])
+        return not guard or self.hides_nan or self.allows_empty
+
+    def _ratio(self, term: Term) -> tuple[Term, ...]:
+        for a, b in _either_way(term.operands("multiply")):
+            if (inverse := b.operands("divide")) and scalar(inverse[0].value) == 1:
+                self.take(b)
+                return a, inverse[1]
+        return term.operands("divide")
+
+    def exponentials(self, each: Term, total: Term) -> Term | None:
+        """The peak, if `each` is `exp(score - peak)` and `total` is the sum of a row of those."""
+        key = axes_of(self.box)[-1]
+        summed, exponent = total.combined("add", key), each.operands("exp")
+        if not (summed and summed == each and exponent and exponent[0].operands("subtract")):
+            return None
+        score, peak = exponent[0].operands("subtract")
+        compared = peak.combined("maximum", key)
+        if not (compared and compared == score and self._scores(score, _MOST_STEPS)):
+            return None
+        self.take(each, total, summed, *exponent, peak, compared)
+        return peak
+
+    def _scores(self, term: Term, steps: int) -> bool:
+        """Whether `term` is a product of queries and keys, scaled and masked."""
+        if isinstance(producer(term.value), MatMul) and self._factors(term):
+            self.take(term)
+            return True
+        for step, inner in self._ways_back(term) if steps else ():
+            if self._scores(inner, steps - 1):
+                self.steps += [step] if step else []
+                self.take(term)
+                return True
+        return False
+
+    def _ways_back(self, term: Term) -> Iterator[tuple[Step | None, Term]]:
+        node, key = term.value.node, axes_of(self.box)[-1]
+        if node and node.op == Cast(FLOAT64) and node.inputs[0].dtype == FLOAT32:
+            yield None, Term.of(node.inputs[0], term.index)
+        if not (node and isinstance(node.op, Elementwise)):
+            return
+        function = node.op.function
+        operands = term.operands(function)
+        for at in _PLACES.get(function, ()):
+            others = tuple(None if k == at else other for k, other in enumerate(operands))
+            scales = function in ("multiply", "divide")
+            if not (scales and operands[1 - at].varies_along(key)):
+                yield Step(function, others), operands[at]
+
+    def _factors(self, product: Term) -> bool:
+        assert product.value.node
+        (left, right), (*batch, i, j) = product.value.node.inputs, product.index
+        (*_, row, key), depth = axes_of(self.box), left.shape[-1]
+        if not provably_le(depth, _MOST_FEATURES):
+            return False
+        k = index_of((*self.box, depth))[-1]
+        for query, other in _either_way((Term(left, (*batch, i, k)), Term(right, (*batch, k, j)))):
+            if not query.varies_along(key) and not other.varies_along(row):
+                self.depth, self.factors = depth, (query, other)
+                return True
+        return False
+
+
+def _either_way(pair: Sequence[Term]) -> list[Sequence[Term]]:
+    return [pair, pair[::-1]] if pair else []
+
+
+def match_attention(node: Node) -> Match | None:
+    """`node` may be the second product, or a division of it by the softmax's totals."""
+    if not isinstance(node.op, MatMul) and node.op != Elementwise("divide"):
+        return None
+    (result,) = node.outputs
+    whole = Term(result, index_of(result.shape))
+    mixed, *divisors = whole.operands("divide") or [whole]
+    product = mixed.value.node
+    if not (product and isinstance(product.op, MatMul) and result.dtype in (FLOAT32, FLOAT64)):
+        return None
+    for side in (0, 1):
+        match = Match(product, side)
+        box, features = match.box, match.oriented(mixed.value.shape)[-1]
+        if provably_le(box[-1] + 1, _FEWEST_KEYS) or not provably_le(features, _MOST_FEATURES):
+            continue
+        match.reading = IndexMap(result.shape, mixed.index)
+        if _divides_late(match, mixed, *divisors) if divisors else match.softmax(match.weights()):
+            return match
+    return None
+
+
+def _divides_late(match: Match, mixed: Term, divisor: Term) -> bool:
+    """Whether `divisor` is the total of the row of weights from which `mixed` was made."""
+    if not divisor.value.node or not divisor.value.node.inputs:
+        return False
+    each, summed = match.weights(), divisor.value.node.inputs[0]
+    key = axes_of(match.box)[-1]
+    if summed is not each.value or each.index.count(key.expr) != 1:
+        return False
+    total = Term(divisor.value, tuple(at for at in each.index if at != key.expr))
+    row = (*match.oriented(mixed.index)[:-1], 0)
+    match.take(mixed, divisor)
+    in_step = IndexMap(match.box, total.index).at(row) == divisor.index
+    return in_step and match.exponentials(each, total) is not None
