@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tenfuse.errors import EngineError, FallbackWarning, RecompileWarning, UnsupportedError
 
 if TYPE_CHECKING:
+    from tenfuse.building import build, capture, infer
     from tenfuse.decompositions import (
         core_decompositions,
         get_decompositions,
@@ -17,34 +18,35 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.compiled import jit
     from tenfuse.frontends.numpy.custom import custom_vjp, stop_gradient
     from tenfuse.frontends.numpy.derivatives import grad, jvp, value_and_grad, vjp
-    from tenfuse.frontends.numpy.listing import capture
     from tenfuse.frontends.numpy.rules import register_fake
     from tenfuse.ir.graph import Graph
     from tenfuse.loading import load
-    from tenfuse.runtime import Engine, get_num_threads, set_num_threads
+    from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads
 
 # Each name is imported at its first use, so that running an engine does not load the compiler.
 _HOMES = {
+    "building": "build capture infer",
     "decompositions": (
         "core_decompositions get_decompositions register_decomposition remove_decompositions"
     ),
     "frontends.numpy.compiled": "jit",
     "frontends.numpy.custom": "custom_vjp stop_gradient",
     "frontends.numpy.derivatives": "grad jvp value_and_grad vjp",
-    "frontends.numpy.listing": "capture",
     "frontends.numpy.rules": "register_fake",
     "ir.graph": "Graph",
     "loading": "load",
-    "runtime": "Engine get_num_threads set_num_threads",
+    "runtime": "Dim Engine get_num_threads set_num_threads",
 }
 
 __all__ = [
+    "Dim",
     "Engine",
     "EngineError",
     "FallbackWarning",
     "Graph",
     "RecompileWarning",
     "UnsupportedError",
+    "build",
     "capture",
     "core_decompositions",
     "custom_vjp",
@@ -52,6 +54,7 @@ __all__ = [
     "get_decompositions",
     "get_num_threads",
     "grad",
+    "infer",
     "jit",
     "jvp",
     "load",

@@ -7,6 +7,7 @@ A decomposition is a plain function of fake arrays, written with NumPy calls and
 from tenfuse.decompositions import (  # noqa: F401
     creation,
     differences,
+    distinct,
     einsum,
     fourier,
     indexing,

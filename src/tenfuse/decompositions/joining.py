@@ -23,6 +23,7 @@ from tenfuse.decompositions.basics import (
     python_type,
     reshaped,
 )
+from tenfuse.decompositions.distinct import repeated_places
 from tenfuse.decompositions.extents import (
     as_axes,
     as_extent,
@@ -246,7 +247,7 @@ def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     if as_array(repeats).ndim:
         counts = as_array(repeats).contents if holds_fakes(repeats) else repeats
         if counts is None:
-            raise UnsupportedError("numpy.repeat with counts from data, whose sum has no limit")
+            return a.take(repeated_places(np.broadcast_to(repeats, a.shape[axis])), axis)
         return a.take(np.arange(a.shape[axis]).repeat(counts).tolist(), axis)
     count = as_extent(repeats)
     return _remapped(a, axis, a.extents[axis] * count, lambda i: i // maximum(count, 1)).copy()

@@ -13,7 +13,6 @@ from tenfuse.decompositions.basics import (
     cast,
     check,
     deliver,
-    full,
     iota,
     is_inexact,
     laid_out,
@@ -24,11 +23,8 @@ from tenfuse.decompositions.basics import (
     widened,
 )
 from tenfuse.decompositions.extents import as_axes, require, stretch_all
-from tenfuse.decompositions.indexing import scatter
 from tenfuse.decompositions.registry import register_decomposition
-from tenfuse.decompositions.searching import picked
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import product
@@ -185,39 +181,3 @@ for _prefix, _skips_nan in (("numpy.", False), ("numpy.nan", True)):
     register_decomposition(f"{_prefix}median")(partial(_median, _skips_nan))
     register_decomposition(f"{_prefix}quantile")(partial(_quantile, 1, _skips_nan))
     register_decomposition(f"{_prefix}percentile")(partial(_quantile, 100, _skips_nan))
-
-
-@register_decomposition(np.unique)
-def unique(
-    ar: Array,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: Any = None,
-    *,
-    equal_nan: bool = True,
-) -> Any:
-    a = as_array(ar)
-    if axis is not None and (a.ndim != 1 or normalize_axis_index(axis, 1)):
-        raise UnsupportedError("numpy.unique along an axis is not supported")
-    flat = a.ravel()
-    order = _order_by([flat])
-    values = picked(flat, order)
-    is_first = full(flat.extents, True)
-    is_first[1:] = values[1:] != values[:-1]
-    if equal_nan and is_inexact(a.dtype):
-        is_first[1:] &= ~np.isnan(values[:-1])
-    starts: Array = np.flatnonzero(is_first)
-    results = [picked(values, starts)]
-    if return_index:
-        results.append(picked(order, starts))
-    if return_inverse:
-        groups = full(flat.extents, 0)
-        scatter(groups, is_first.cumsum() - 1, [order])
-        results.append(reshaped(groups, a.extents))
-    if return_counts:
-        results.append(np.diff(starts, append=flat.size))
-    return tuple(results) if len(results) > 1 else results[0]
-
-
-register_decomposition(np.union1d)(lambda a, b: unique(call(np.concatenate, (a, b), axis=None)))

@@ -78,10 +78,11 @@ class Convention:
         found = (pair for name, t in trees.items() for pair in _match(t, given, name, name))
         return (), {names[position]: value for position, value in found}
 
-    def nested(self, outputs: Sequence[Any]) -> Any:
+    def nested(self, outputs: Sequence[Any], convert: bool = True) -> Any:
+        """With `convert`, 0-d outputs become the scalars and numbers that the program returns."""
         if self.returns is None:
             return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-        return _built(self.returns, outputs)
+        return _built(self.returns, outputs, convert)
 
 
 def parts_of(value: Any) -> tuple[str, list[tuple[Any, Any]]] | None:
@@ -178,17 +179,17 @@ def _tuple_type(names: tuple[str, ...]) -> Any:
     return namedtuple("Result", names, rename=True)
 
 
-def _built(tree: Tree, outputs: Sequence[Any]) -> Any:
+def _built(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
     kind, contents = tree
-    if kind == "array":
+    if kind == "array" or (kind in ("scalar", "number") and not convert):
         return outputs[contents]
     if kind in ("scalar", "number"):
         return outputs[contents][()] if kind == "scalar" else outputs[contents].item()
     if kind in _CONSTANTS:
         return contents
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](_built(item, outputs) for item in contents)
-    items = {key: _built(item, outputs) for key, item in contents}
+        return _SEQUENCES[kind](_built(item, outputs, convert) for item in contents)
+    items = {key: _built(item, outputs, convert) for key, item in contents}
     if kind == "namedtuple":
         return _tuple_type(tuple(items))(*items.values())
     return Fields(items) if kind == "dict" else SimpleNamespace(**items)

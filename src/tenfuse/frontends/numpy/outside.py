@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple
 from tenfuse.frontends.numpy.guards import MISSING, Guards, Source
@@ -86,6 +87,8 @@ class Outside:
     def lift(self, source: Source) -> Any:
         """What stands for a real object in the capture."""
         value, guards = source.value, self.guards
+        if isinstance(value, Fake):  # An input of a program that is built ahead of time.
+            return value
         if value is MISSING or isinstance(value, _SINGLETONS) or libraries.is_fixed(value):
             return libraries.guarded(guards.same_object(source))
         if isinstance(value, _COMPARED):

@@ -6,25 +6,34 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_dtype
 from tenfuse.decompositions.extents import as_sequence, static_size
-from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.numpy.libraries import FAKE_RULES
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.sizes import Expr, Size
+from tenfuse.runtime.sizing import Dim
+from tenfuse.signature import dtype_named
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 
-def fake(shape: int | Sequence[int], dtype: Any = np.float64) -> Any:
-    """An array with a shape and a dtype, and no data."""
-    extents: Any = tuple(
-        static_size(n) if isinstance(n, FakeNumber) else operator.index(n)
-        for n in as_sequence(shape)
-    )
+def fake(shape: int | Dim | Sequence[int | Dim], dtype: Any = np.float64) -> Any:
+    """An array with no data. Its sizes are ints or `Dim`s, and its dtype NumPy's or PyTorch's."""
+    extents: Any = tuple(map(_extent, as_sequence(shape)))
     if any(extent is None or (isinstance(extent, int) and extent < 0) for extent in extents):
         raise ValueError(f"{shape} is not a shape: its sizes must be known, and not negative")
-    return FakeArray.holding(Value(ArrayType(as_dtype(dtype), extents)))
+    array = Placeholder.holding(Value(ArrayType(dtype_named(dtype), extents)))
+    array.library = "torch" if type(dtype).__module__ == "torch" else "numpy"
+    return array
+
+
+def _extent(size: Any) -> Size | None:
+    if isinstance(size, Dim):
+        return size.min if size.min == size.max else DimSymbol(size).expr
+    if isinstance(size, FakeNumber):
+        return static_size(size)
+    return size if isinstance(size, Expr) else operator.index(size)
 
 
 def register_fake(op: Any, *, writes: Iterable[int | str] = ()) -> Callable[[_Rule], _Rule]:

@@ -13,7 +13,7 @@ from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
 from tenfuse.frontends.torch.exchange import Port, to_tensor
 from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
-from tenfuse.frontends.torch.recorder import Missing, NeedsStorages
+from tenfuse.frontends.torch.recorder import NeedsStorages, listing
 from tenfuse.runtime import Engine, OverlapError
 
 Runner = Callable[[Sequence[Any]], Any]
@@ -88,7 +88,7 @@ class CompiledGraph:
                 self._fixed = sorted({*self._fixed, *need.positions})
                 self._runners.clear()
         if captured.missing:
-            self._report(_listing(captured.missing), "PyTorch runs those, and tenfuse the rest")
+            self._report(listing(captured.missing), "PyTorch runs those, and tenfuse the rest")
         specialised = _Specialised(captured, inputs, regions)
         self.engines.append(specialised.engine)
         return specialised.run
@@ -168,11 +168,3 @@ def _only_gpu(devices: set[torch.device]) -> torch.device | None:
     if len(others) > 1 or any(device.type != "cuda" for device in others):
         raise UnsupportedError(f"the graph uses the devices {sorted(map(str, devices))}")
     return others[0] if others else None
-
-
-def _listing(missing: list[Missing]) -> str:
-    def described(operator: Missing) -> str:
-        where = f" at {operator.source}" if operator.source else ""
-        return operator.operator + where + (f" ({operator.reason})" if operator.reason else "")
-
-    return "tenfuse cannot compile " + ", ".join(dict.fromkeys(map(described, missing)))

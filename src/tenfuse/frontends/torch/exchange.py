@@ -45,8 +45,15 @@ class Port:
 
 
 class _Exporter:
-    def __init__(self, interface: dict[str, Any]) -> None:
-        self.__array_interface__ = interface
+    def __init__(self, interface: dict[str, Any], owner: object = None) -> None:
+        self.__array_interface__, self._owner = interface, owner
+
+
+def shared_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """An array on the memory of a CPU tensor that has elements, which it keeps alive."""
+    array = Port(Layout.of(tensor), tensor.dtype).on_cpu(tensor)
+    interface = array.__array_interface__
+    return np.asarray(_Exporter(interface, tensor)).view(array.dtype)
 
 
 def to_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -54,7 +61,7 @@ def to_array(tensor: torch.Tensor) -> NDArray[Any]:
     tensor = tensor.cpu().resolve_conj().resolve_neg()
     if not tensor.numel():
         return np.empty(tensor.shape, numpy_dtype(tensor.dtype))
-    return Port(Layout.of(tensor), tensor.dtype).on_cpu(tensor).copy()
+    return shared_array(tensor).copy()
 
 
 def to_tensor(array: NDArray[Any] | torch.Tensor) -> torch.Tensor:

@@ -3,45 +3,69 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, dot
+from tenfuse.ir.indexing import IndexMap, index_of, unravel
+from tenfuse.ir.sizes import Size, Symbol, dot, interval, substitute, symbols_in
+
+
+def size_of(size: int | torch.SymInt) -> Size:
+    return size if isinstance(size, int) else size.node.shape_env.size(size)  # type: ignore[no-any-return]
 
 
 class Layout(NamedTuple):
-    """All three are in elements."""
+    """All three are in elements. They are ints, unless the tensor has run-time sizes."""
 
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    offset: Any = 0
 
     @staticmethod
     def of(tensor: torch.Tensor) -> Layout:
-        return Layout(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+        if not tensor._has_symbolic_sizes_strides:
+            return Layout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+        shape, strides = (tuple(map(size_of, sizes)) for sizes in (tensor.shape, tensor.stride()))
+        return Layout(shape, strides, size_of(tensor.storage_offset()))
 
     @staticmethod
     def flat(length: int) -> Layout:
         return Layout((length,), (1,))
 
     @property
-    def span(self) -> int:
+    def symbols(self) -> frozenset[Symbol]:
+        return symbols_in(*self.shape, *self.strides, self.offset)
+
+    def typical(self) -> Layout:
+        """With a value from the upper part of its range for each symbol."""
+        if not (symbols := self.symbols):
+            return self
+        values: dict[Symbol, Size] = {
+            s: int(s.interval[1] - (s.interval[1] - s.interval[0]) // 4) for s in symbols
+        }
+        shape = tuple(n if isinstance(n, int) else max(_at(n, values), 2) for n in self.shape)
+        return Layout(shape, tuple(_at(stride, values) for stride in self.strides))
+
+    @property
+    def span(self) -> Any:
         """The distance from the first element to just past the last."""
         if 0 in self.shape:
             return 0
         return 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides))
 
     def covers(self, other: Layout) -> bool:
-        return self.offset <= other.offset and other.offset + other.span <= self.offset + self.span
+        if self.symbols or other.symbols:
+            return True  # Their slices and indices are clamped or checked.
+        return self.offset <= other.offset and other.offset + other.span <= self.offset + self.span  # type: ignore[no-any-return]
 
     @property
     def order(self) -> list[int]:
         """The axes from outermost to innermost. Those of length one stay where they are."""
-        long = (axis for axis, n in enumerate(self.shape) if n > 1)
-        ranked = iter(sorted(long, key=lambda axis: -self.strides[axis]))
-        return [next(ranked) if n > 1 else axis for axis, n in enumerate(self.shape)]
+        shape, strides, _ = self.typical()
+        long = (axis for axis, n in enumerate(shape) if n > 1)
+        ranked = iter(sorted(long, key=lambda axis: -strides[axis]))
+        return [next(ranked) if n > 1 else axis for axis, n in enumerate(shape)]
 
     def permuted(self, order: list[int]) -> Layout:
         shape = tuple(self.shape[axis] for axis in order)
@@ -50,11 +74,11 @@ class Layout(NamedTuple):
     @property
     def is_nested(self) -> bool:
         """Whether each axis steps over all the inner ones, so that no two elements coincide."""
-        inner = 1
+        (shape, strides, _), inner = self.typical(), 1
         for axis in reversed(self.order):
-            if self.shape[axis] > 1 and self.strides[axis] < inner:
+            if shape[axis] > 1 and strides[axis] < inner:
                 return False
-            inner += (self.shape[axis] - 1) * self.strides[axis]
+            inner += (shape[axis] - 1) * strides[axis]
         return True
 
     def unexpanded(self) -> Layout:
@@ -63,10 +87,16 @@ class Layout(NamedTuple):
         return self._replace(shape=shape)
 
 
+def _at(size: Size, values: dict[Symbol, Size]) -> int:
+    return int(interval(substitute(size, values))[1])
+
+
 @lru_cache(maxsize=4096)
 def window(base: Layout, view: Layout, shift: Size = 0) -> IndexMap:
     """The map onto a nested layout from a view, moved by `shift`, of none but its elements."""
     rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset) + shift
+    if base.symbols:  # Such a base is packed in C order.
+        return IndexMap(view.shape, unravel(rest, base.shape))
     index: list[Size] = [0] * len(base.shape)
     for axis in base.order:
         if base.shape[axis] > 1:

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from tenfuse.decompositions.basics import Array, apply, as_array, broadcast, full, primitive
+from tenfuse.decompositions.extents import conform
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.torch.aten.conventions import converted
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.layout import Layout, window
+from tenfuse.frontends.torch.schemas import is_empty
 from tenfuse.ir.dtypes import DType, kind, part_dtype
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, symbols_in
 from tenfuse.ops import Bitcast
 
 
@@ -98,7 +100,9 @@ class Memory:
 
     def read(self, tensor: torch.Tensor) -> Array:
         layout, dtype = Layout.of(tensor), numpy_dtype(tensor.dtype)
-        if not layout.span:
+        if 0 in layout.shape:
+            if layout.symbols:
+                return full(layout.shape, converted(0, dtype))
             return as_array(np.empty(layout.shape, dtype))
         block = self.find(tensor)
         if block is None:
@@ -106,7 +110,7 @@ class Memory:
         return _with_lazy_signs(tensor, block.view(layout, dtype))
 
     def write(self, tensor: torch.Tensor, contents: Any) -> None:
-        if not tensor.numel():
+        if is_empty(tensor):
             return
         target = self.read(tensor)
         block = self.find(tensor)
@@ -122,9 +126,9 @@ class Memory:
     def define(self, tensor: torch.Tensor, contents: Any) -> None:
         """Gives a new tensor its contents, laid out in the order that PyTorch would use."""
         layout = Layout.of(tensor)
-        if not layout.span:
+        if 0 in layout.shape:
             return
-        if layout.is_nested and layout.span == math.prod(layout.shape):
+        if layout.symbols or (layout.is_nested and layout.span == math.prod(layout.shape)):
             array = _with_lazy_signs(tensor, _fitted(contents, tensor))
             value = array.permuted(layout.order).value
             self.add(tensor, Storage.holding(value), layout.permuted(layout.order))
@@ -136,8 +140,10 @@ class Memory:
 
 def _fitted(contents: Any, tensor: torch.Tensor) -> Array:
     """`contents` in the tensor's dtype. A single number fills it."""
-    array, shape = converted(contents, numpy_dtype(tensor.dtype)), tuple(tensor.shape)
-    if array.shape not in (shape, ()):
+    array, shape = converted(contents, numpy_dtype(tensor.dtype)), Layout.of(tensor).shape
+    if array.ndim == len(shape) and symbols_in(*shape, *array.extents):
+        return conform(array, shape, "an operator's result has another size than PyTorch expects")
+    if array.extents not in (shape, ()):
         raise UnsupportedError(f"its decomposition gave the shape {array.shape}, not {shape}")
     return broadcast(array, shape)
 

@@ -35,7 +35,9 @@ from tenfuse.frontends.torch.schemas import (
     Call,
     for_each,
     functional_form,
+    is_always_composite,
     is_composite,
+    is_empty,
     is_view,
     mapped,
     returns_written,
@@ -57,6 +59,17 @@ class Missing(NamedTuple):
     reason: str
 
 
+def listing(missing: Sequence[Missing]) -> str:
+    """Each operator once, with the places that use it."""
+    uses: dict[tuple[str, str], dict[str, None]] = {}
+    for operator, source, reason in missing:
+        uses.setdefault((operator, reason), {}).update({str(source): None} if source else {})
+    return "tenfuse cannot compile " + ", ".join(
+        operator + f" at {' and '.join(places)}" * bool(places) + f" ({reason})" * bool(reason)
+        for (operator, reason), places in uses.items()
+    )
+
+
 class NeedsStorages(Exception):
     """The graph can see the memory around an input, so it must be given whole storages."""
 
@@ -67,6 +80,7 @@ class _NoRule(UnsupportedError):
 
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True  # So that they get our error.
+    allows_symbols = False
 
     def __init__(self, memory: Memory) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -89,27 +103,54 @@ class Recorder(TorchDispatchMode):
         if op._opname.startswith("as_strided") and self.memory.is_partial(call.args[0]):
             raise NeedsStorages
         if is_view(op):
-            return _described(call)
-        if is_composite(op):
+            return self._described(call)
+        if is_composite(op) and not _composite_rule(op):
             with self:
+                if self.allows_symbols and call.is_symbolic():
+                    return call.run(op.decompose)
                 # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
                 return call.run(partial(op._op_dk, DispatchKey.CompositeImplicitAutograd))
 
         written = call.written()
         layouts = [Layout.of(tensor) for tensor in written]
-        returned = _described(call)
+        returned = self._described(call)
         if returns_written(op):  # Not all of PyTorch's fake rules do.
             returned = written[0] if len(written) == 1 else tuple(written)
         returned = mapped(lambda x: self._unshared(x, written), returned)
         fresh = [t for t in tensors_in(returned) if not any(t is w for w in written)]
         self.devices.update(tensor.device for tensor in fresh)
         for tensor, layout in zip(written, layouts):
-            if tensor.shape != layout.shape and self.memory.find(tensor) is None:
+            if Layout.of(tensor).shape != layout.shape and self.memory.find(tensor) is None:
                 self.memory.define(tensor, 0)  # An empty `out=` tensor has been resized.
-        if returned is not None and not any(t.numel() for t in (*fresh, *written)):
+        if returned is not None and all(map(is_empty, (*fresh, *written))):
             return returned  # It is empty, or only answers a question about metadata.
         for tensor, contents in zip(fresh, self._lower_or_call(call, returned, fresh), strict=True):
-            self.memory.define(tensor, contents)
+            self._define(tensor, contents)
+        return returned
+
+    def _define(self, tensor: torch.Tensor, contents: Any) -> None:
+        self.memory.define(tensor, contents)
+
+    def _described(self, call: Call) -> Any:
+        """The call's results as fake tensors."""
+        op = call.op
+        # A composite's C++ may look at data, where its Python version does not.
+        describe = decomposition_table.get(op) if is_composite(op) else None
+        try:
+            returned = call.run(describe)
+        except (DataDependentOutputException, DynamicOutputShapeException):
+            raise UnsupportedError(f"the result of {op} depends on data") from None
+        except UnsupportedOperatorException:
+            raise UnsupportedError(f"{op} has no fake implementation") from None
+        if isinstance(returned, SYMBOLIC) and torch.Tag.data_dependent_output in op.tags:
+            raise UnsupportedError(f"the result of {op} depends on data")
+        for tensor in tensors_in(returned):
+            if tensor.layout != torch.strided:
+                raise UnsupportedError(f"{op} makes a tensor with the layout {tensor.layout}")
+            if tensor._has_symbolic_sizes_strides and not self.allows_symbols:
+                raise UnsupportedError(f"the size of the result of {op} depends on data")
+        if isinstance(returned, SYMBOLIC) and not self.allows_symbols:
+            raise UnsupportedError(f"the result of {op} depends on data")
         return returned
 
     def _lift(self, call: Call) -> Any:
@@ -208,19 +249,7 @@ def _rule(op: OpOverload) -> Callable[..., Any] | None:
     return current_trace().decompositions.get(str(op)) if op._schema.is_mutable else lookup(str(op))
 
 
-def _described(call: Call) -> Any:
-    """The call's results as fake tensors, whose sizes are all known."""
-    try:
-        returned = call.run()
-    except (DataDependentOutputException, DynamicOutputShapeException):
-        raise UnsupportedError(f"the result of {call.op} depends on data") from None
-    except UnsupportedOperatorException:
-        raise UnsupportedError(f"{call.op} has no fake implementation") from None
-    if isinstance(returned, SYMBOLIC):
-        raise UnsupportedError(f"the result of {call.op} depends on data")
-    for tensor in tensors_in(returned):
-        if tensor.layout != torch.strided:
-            raise UnsupportedError(f"{call.op} makes a tensor with the layout {tensor.layout}")
-        if tensor._has_symbolic_sizes_strides:
-            raise UnsupportedError(f"the size of the result of {call.op} depends on data")
-    return returned
+def _composite_rule(op: OpOverload) -> bool:
+    """Whether the table has a rule that is meant for this composite, which then stays whole."""
+    is_named = str(op) in current_trace().decompositions
+    return is_named or (_rule(op) is not None and is_always_composite(op))

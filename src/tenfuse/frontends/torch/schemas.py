@@ -32,6 +32,10 @@ class Call(NamedTuple):
     def tensors(self) -> list[torch.Tensor]:
         return tensors_in((self.args, list(self.kwargs.values())))
 
+    def is_symbolic(self) -> bool:
+        """Whether an operand's size, or a number among the operands, is known only at run time."""
+        return _is_symbolic((self.args, list(self.kwargs.values())))
+
     def written(self) -> list[torch.Tensor]:
         places = _written_arguments(self.op)
         given = [self.args[n] if n < len(self.args) else self.kwargs.get(key) for n, key in places]
@@ -50,6 +54,19 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     if isinstance(value, tuple | list):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, torch.Tensor) else []
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_is_symbolic, value))
+    if isinstance(value, torch.Tensor):
+        return value._has_symbolic_sizes_strides
+    return isinstance(value, SYMBOLIC)
+
+
+def is_empty(tensor: torch.Tensor) -> bool:
+    """Whether it is sure to have no elements."""
+    return any(type(size) is int and not size for size in tensor.shape)
 
 
 @cache
@@ -75,6 +92,14 @@ def is_composite(op: OpOverload) -> bool:
     return op.has_kernel_for_dispatch_key(
         torch._C.DispatchKey.CompositeImplicitAutograd
     ) and not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU)
+
+
+@cache
+def is_always_composite(op: OpOverload) -> bool:
+    """Whether a rule for all of its overloads can be meant for a composite one."""
+    forms = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
+    native = (form for form in forms if torch._C._dispatch_has_kernel(form.name()))
+    return all(is_composite(form) or form._schema.is_mutable for form in native)
 
 
 def functional_form(call: Call) -> Callable[[], Any] | None:

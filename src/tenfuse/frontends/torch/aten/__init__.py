@@ -13,5 +13,6 @@ from tenfuse.frontends.torch.aten import (  # noqa: F401
     networks,
     pointwise,
     reductions,
+    sizes,
     windows,
 )

@@ -1,0 +1,119 @@
+"""Distinct elements and rows, and repeats by counts: results whose lengths depend on data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfuse.decompositions.basics import (
+    Array,
+    as_array,
+    cast,
+    check,
+    full,
+    iota,
+    is_inexact,
+    reshaped,
+)
+from tenfuse.decompositions.extents import bind, upper_bound
+from tenfuse.decompositions.ranges import bounds
+from tenfuse.decompositions.regions import loop
+from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.searching import picked
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.dispatch import call
+from tenfuse.fake.number import number
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, product
+
+# Memory is planned ahead, so counts that nothing limits may add up to this, or to this many each.
+_MOST_REPEATS, _MOST_EACH = 2**16, 16
+
+
+class Distinct(NamedTuple):
+    values: Array
+    first: Array  # Where each value first occurs.
+    inverse: Array  # For each of the original items, its place among the values.
+    counts: Array
+
+
+def distinct(a: Array, axis: int | None, sort: bool = True, equal_nan: bool = False) -> Distinct:
+    """The different items along `axis`, or elements if it is None.
+
+    Without `sort`, only equal neighbours are merged.
+    """
+    items = a.ravel() if axis is None else np.moveaxis(a, axis, 0)
+    rows = reshaped(items, (items.extents[0], product(items.extents[1:])))
+    order = _row_order(rows) if sort else _places(rows.extents[0])
+    rows = picked(rows, order)
+    differs = rows[1:] != rows[:-1]
+    if equal_nan and is_inexact(a.dtype) and items.ndim == 1:
+        differs &= ~np.isnan(rows[:-1])
+    is_first = full(order.extents, True)
+    is_first[1:] = differs.any(1)
+    starts: Array = np.flatnonzero(is_first)
+    first, inverse = picked(order, starts), full(order.extents, 0)
+    inverse[order] = is_first.cumsum() - 1
+    values = np.moveaxis(picked(items, first), 0, axis or 0)
+    counts = full(starts.extents, rows.shape[0]) - starts
+    counts[:-1] = starts[1:] - starts[:-1]
+    return Distinct(
+        values, first, reshaped(inverse, a.extents) if axis is None else inverse, counts
+    )
+
+
+def _places(count: Size) -> Array:
+    return iota((count,), index_of((count,))[0])
+
+
+def _row_order(rows: Array) -> Array:
+    """Stable sorts by each column, from the last to the first."""
+    width = rows.shape[1]
+    if rows.extents[1] == 1:
+        return np.argsort(rows[:, 0], stable=True)
+
+    def by_column(trip: Any, order: Array) -> tuple[bool, list[Array], list[Array]]:
+        keys = picked(rows[:, width - 1 - trip], order)
+        return True, [picked(order, np.argsort(keys, stable=True))], []
+
+    return loop(by_column, [_places(rows.extents[0])], rows.extents[1])[0][0]
+
+
+@register_decomposition(np.unique)
+def unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    a = as_array(ar)
+    axis = None if axis is None else normalize_axis_index(axis, a.ndim)
+    found = distinct(a, axis, equal_nan=equal_nan)
+    wanted = (True, return_index, return_inverse, return_counts)
+    results = tuple(result for result, is_wanted in zip(found, wanted) if is_wanted)
+    return results if len(results) > 1 else results[0]
+
+
+register_decomposition(np.union1d)(lambda a, b: unique(call(np.concatenate, (a, b), axis=None)))
+
+
+def repeated_places(counts: Array, total: Size | None = None) -> Array:
+    """0 `counts[0]` times, then 1 `counts[1]` times, and so on. `total` is their sum, if known."""
+    counts = cast(counts, INT64)
+    check(counts >= 0, ValueError, "repeats may not contain negative values")
+    ends, found = counts.cumsum(), counts.sum()
+    if total is None:
+        length = upper_bound(counts.extents[0])
+        limit = int(
+            min(length * max(bounds(counts)[1], 0), max(_MOST_REPEATS, _MOST_EACH * length))
+        )
+        check(found <= limit, UnsupportedError, f"repeats add up to {{}}, over {limit}", found)
+        total = bind(found, 0, limit)
+    else:
+        message = "repeats add up to {}, not to the output's size {}"
+        check(found == number(total), RuntimeError, message, found, number(total))
+    return np.searchsorted(ends, _places(total), "right")

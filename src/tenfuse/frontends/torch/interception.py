@@ -1,0 +1,109 @@
+"""The ways for a value to leave a tensor that do not pass through an operator."""
+
+from __future__ import annotations
+
+import builtins
+import linecache
+import re
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.torch.schemas import SYMBOLIC
+
+_RAW = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
+_LITERALS = (torch.tensor, torch.as_tensor, torch.asarray)
+
+
+class Interception(TorchFunctionMode):
+    def __init__(self, is_constant: Callable[[torch.Tensor], bool]) -> None:
+        self._is_constant = is_constant
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function in _RAW and not self._is_constant(args[0]):
+            raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
+        if function is torch.Tensor.tolist and not self._is_constant(args[0]):
+            return _listed(args[0])
+        is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)
+        if is_literal and any(map(self._varies, tree_leaves(args[0]))):
+            return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-untyped-call]
+        return function(*args, **kwargs)
+
+    def _varies(self, item: Any) -> bool:
+        if isinstance(item, torch.Tensor):
+            return not self._is_constant(item)
+        return isinstance(item, SYMBOLIC)
+
+
+def _listed(tensor: torch.Tensor) -> Any:
+    return [_listed(row) for row in tensor] if tensor.ndim else tensor.item()
+
+
+class _Conversion(type):
+    """Stands for `int` or `float`, but converts a run-time number to a run-time number."""
+
+    plain: type
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        if len(args) != 1 or not isinstance(args[0], (torch.Tensor, *SYMBOLIC)):
+            return cls.plain(*args, **keywords)
+        value = args[0].item() if isinstance(args[0], torch.Tensor) else args[0]
+        if isinstance(value, torch.SymInt if cls.plain is int else torch.SymFloat):
+            return value
+        convert: Any = torch.sym_int if cls.plain is int else torch.sym_float
+        return convert(value) if isinstance(value, SYMBOLIC[:2]) else cls.plain(value)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, (cls.plain, torch.SymInt if cls.plain is int else torch.SymFloat))
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, cls.plain)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.plain
+
+    def __hash__(cls) -> int:
+        return hash(cls.plain)
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else builtins.len(value)
+
+
+_LENIENT = {
+    "int": _Conversion("int", (int,), {"plain": int}),
+    "float": _Conversion("float", (float,), {"plain": float}),
+    "len": _length,
+}
+
+
+class Builtins:
+    """Python insists that `int`, `float` and `len` give real numbers.
+
+    So while it is captured, a module that applies one to a run-time value gets a lenient one.
+    """
+
+    def __init__(self) -> None:
+        self._placed: list[tuple[dict[str, Any], str]] = []
+
+    def relax(self, frame: FrameType) -> bool:
+        """Whether that has changed anything for the code in `frame`."""
+        names, count = frame.f_globals, len(self._placed)
+        source = "".join(linecache.getlines(frame.f_code.co_filename))
+        for name in _LENIENT.keys() & set(frame.f_code.co_names) - names.keys():
+            if not re.search(rf"\bis\s+(not\s+)?{name}\b", source):  # Which a stand-in would fail.
+                names[name] = _LENIENT[name]
+                self._placed.append((names, name))
+        return len(self._placed) > count
+
+    def restore(self) -> None:
+        for names, name in self._placed:
+            del names[name]

@@ -1,0 +1,187 @@
+"""Captures a PyTorch module or function by running it on fake tensors, with frozen weights."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tenfuse
+from tenfuse.decompositions import Table
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.trace import Trace
+from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
+from tenfuse.frontends.torch.interception import Builtins, Interception
+from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.paths import Again, Paths
+from tenfuse.frontends.torch.recorder import Missing, listing
+from tenfuse.frontends.torch.schemas import SYMBOLIC, Call, tensors_in
+from tenfuse.frontends.torch.sized import SizedRecorder, pack
+from tenfuse.frontends.torch.state import ModuleState
+from tenfuse.frontends.torch.symbols import Symbols
+from tenfuse.frontends.torch.weights import Weights
+from tenfuse.ir.graph import SourceLine
+from tenfuse.signature import ProgramGraph, Results, Signature, flattened
+
+_LIBRARIES = (
+    *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, tenfuse)),
+    "<frozen",
+)
+_EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
+
+
+def capture(
+    program: Callable[..., Any],
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+    table: Table,
+    signature: Signature,
+) -> ProgramGraph:
+    """`program` may say which of its lines is running, in an attribute `running_line`."""
+    program = getattr(program, "_orig_mod", program)  # From under `torch.compile`.
+    is_module = isinstance(program, torch.nn.Module)
+    called_with = signature.arguments(program.forward if is_module else program, args, named)  # type: ignore[attr-defined]
+    capturing = _Capture(program, table, signature)
+    try:
+        with capturing.trace.active(), torch.inference_mode():
+            results = capturing.paths.explore(lambda: _Run(capturing).results(called_with))
+            graph = signature.finish(capturing.trace.graph, results)
+    except UnsupportedError as error:
+        if not capturing.missing:
+            raise
+        raise UnsupportedError(f"{listing(capturing.missing)}; and {error}") from None
+    finally:
+        capturing.builtins.restore()
+    if capturing.missing:
+        raise UnsupportedError(listing(capturing.missing))
+    return graph
+
+
+class _Capture:
+    """What all runs of the program share."""
+
+    def __init__(self, program: Any, table: Table, signature: Signature) -> None:
+        self.program, self.signature = program, signature
+        self.trace = Trace(table, self._running_line)
+        self.paths = Paths(self.trace, signature)
+        self.builtins = Builtins()
+        self.missing: list[Missing] = []
+        self.line: SourceLine | None = None  # While an operator is being recorded.
+        weights = program.parameters() if isinstance(program, torch.nn.Module) else ()
+        self.device = next((weight.device for weight in weights), torch.device("cpu"))
+
+    def _running_line(self) -> SourceLine | None:
+        if line := self.line or getattr(self.program, "running_line", None):
+            return line
+        frame = _users_frame()
+        return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)
+
+    def needed(self) -> NoReturn:
+        """Python or C++ asks for a number that is known only at run time."""
+        if (frame := _users_frame()) and self.builtins.relax(frame):
+            raise Again
+        raise UnsupportedError("a number is needed now, but is known only at run time")
+
+
+def _users_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not _is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith(_LIBRARIES) or file.startswith(_EXAMPLES)
+
+
+class _Run(TorchDispatchMode):
+    """One way through the program. It sees each operator first, and runs or records it."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, capturing: _Capture) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._capture, self._memory = capturing, Memory()
+        self._symbols = Symbols(capturing.paths.decide, capturing.needed, capturing.signature.room)
+        self._fakes = FakeTensorMode(shape_env=self._symbols, allow_fallback_kernels=False)
+        self._recorder = SizedRecorder(self._memory, self._symbols, self._fakes)
+        self._recorder.missing = capturing.missing
+        self._weights = Weights(self._memory, self._fakes)
+
+    def results(self, called_with: Callable[[Sequence[Any]], Any]) -> Results:
+        program, signature = self._capture.program, self._capture.signature
+        args, named = called_with(list(map(self._input, signature.inputs, signature.examples)))
+        with ModuleState(program) as state:
+            try:
+                with Interception(self._weights.is_constant), self:
+                    returned = program(*args, **named)
+            except UnsupportedError as error:
+                raise _located(error, program) from None
+            self._refuse_state(state)
+            return flattened(returned, self._as_fake)
+
+    def _input(self, array: FakeArray, example: Any) -> torch.Tensor:
+        device = example.device if isinstance(example, torch.Tensor) else self._capture.device
+        shape = list(map(self._symbols.symbolic, array.extents))
+        with self._fakes:
+            tensor = torch.empty(shape, dtype=TORCH_DTYPES[array.dtype], device=device)
+            if tensor._has_symbolic_sizes_strides:
+                pack(tensor, range(tensor.ndim))
+        self._memory.add(tensor, array.storage, Layout.of(tensor))
+        return tensor
+
+    def _as_fake(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self._memory.read(self._weights.twin(value))
+        return self._symbols.number(value) if isinstance(value, SYMBOLIC) else value
+
+    def _refuse_state(self, state: ModuleState) -> None:
+        """An engine starts afresh on every call, so it would differ from the second call on."""
+        weights = self._weights
+        written = {tensor.untyped_storage()._cdata: "a tensor" for tensor in weights.changed()}
+        replaced = []
+        for name, old, new in state.tensors():
+            if weights.was_used(old):
+                if old.untyped_storage()._cdata in written:
+                    written[old.untyped_storage()._cdata] = name
+                elif not all(map(weights.is_constant, tensors_in(new))):
+                    replaced.append(name)
+        if names := [*dict.fromkeys(written.values()), *replaced]:
+            raise UnsupportedError(
+                f"the program changes {', '.join(names[:3])}{' and more' * (len(names) > 3)}, "
+                "which an engine freezes; call eval(), or pass the state as an argument"
+            )
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        call = Call(op, tuple(args), kwargs or {})
+        if op is torch.ops.prim.device.default:
+            return args[0].fake_device
+        if isinstance(op, torch._ops.OpOverload) and self._weights.can_run(call):
+            return self._weights.run(call)
+        self._capture.line = self._capture.trace.locate()
+        try:
+            call = call.mapped(self._weights.twin)
+            with self._fakes:
+                return self._recorder.__torch_dispatch__(op, types, call.args, call.kwargs)
+        finally:
+            self._capture.line = None
+
+
+def _located(error: UnsupportedError, program: Any) -> UnsupportedError:
+    line, step = getattr(program, "running_line", None), error.__traceback__
+    while step and not hasattr(program, "running_line"):
+        if _is_users(step.tb_frame.f_code.co_filename):
+            line = SourceLine(step.tb_frame.f_code.co_filename, step.tb_lineno)
+        step = step.tb_next
+    located = UnsupportedError(f"{line}: {error}") if line else error
+    return located.with_traceback(error.__traceback__)

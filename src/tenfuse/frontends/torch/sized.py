@@ -1,0 +1,93 @@
+"""Recording where sizes and Python numbers may be known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from tenfuse.decompositions.basics import widened
+from tenfuse.decompositions.slicing import position, sliced
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.layout import inverse
+from tenfuse.frontends.torch.aten.conventions import comparable
+from tenfuse.frontends.torch.layout import Layout, size_of
+from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.recorder import Recorder
+from tenfuse.frontends.torch.schemas import SYMBOLIC, Call
+from tenfuse.frontends.torch.symbols import Symbols
+from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.graph import ArrayType, Value
+
+aten = torch.ops.aten
+
+
+class SizedRecorder(Recorder):
+    allows_symbols = True
+
+    def __init__(self, memory: Memory, symbols: Symbols, fakes: FakeTensorMode) -> None:
+        super().__init__(memory)
+        self._symbols, self._fakes = symbols, fakes
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if op is aten._local_scalar_dense.default:
+            return self._symbols.symbolic(widened(self.memory.read(args[0])).item())
+        if op is aten.equal.default:
+            return self._equal(*args)
+        if op in (aten.slice.Tensor, aten.select.int):
+            call = Call(op, tuple(args), kwargs or {})
+            if call.is_symbolic():
+                return call.run(self._slice if op is aten.slice.Tensor else self._select)
+        if torch.Tag.dynamic_output_shape in getattr(op, "tags", ()):
+            self._fakes.epoch += 1  # PyTorch would reuse a size from before a write to the operand.
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+    def _equal(self, a: torch.Tensor, b: torch.Tensor) -> bool:
+        if a.shape != b.shape:
+            return False
+        first, second = comparable(self.memory.read(a), self.memory.read(b))
+        return self._symbols.decide((first == second).all())
+
+    # PyTorch gives these two a new symbol, of unknown meaning, wherever it cannot clamp.
+
+    def _slice(
+        self, x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+    ) -> torch.Tensor:
+        line = FakeArray.holding(Value(ArrayType(BOOL, (size_of(x.shape[dim]),))))
+        window = sliced(line, [slice(*map(self._operand, (start, end, step)))]).window
+        shape, strides = list(x.shape), list(x.stride())
+        offset = x.storage_offset() + self._symbols.symbolic(window.at((0,))[0]) * strides[dim]
+        shape[dim], strides[dim] = self._symbols.symbolic(window.shape[0]), strides[dim] * step
+        return x.as_strided(shape, strides, offset)
+
+    def _select(self, x: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
+        shape, strides = list(x.shape), list(x.stride())
+        place = position(self._operand(index), dim, size_of(shape.pop(dim)))
+        offset = x.storage_offset() + self._symbols.symbolic(place) * strides.pop(dim)
+        return x.as_strided(shape, strides, offset)
+
+    def _define(self, tensor: torch.Tensor, contents: Any) -> None:
+        if tensor._has_symbolic_sizes_strides:
+            for theirs, ours in zip(tensor.shape, getattr(contents, "extents", ())):
+                self._symbols.adopt(theirs, ours)
+            pack(tensor, Layout.of(tensor).order)
+        super()._define(tensor, contents)
+
+    def _operand(self, argument: Any) -> Any:
+        if isinstance(argument, SYMBOLIC):
+            return self._symbols.number(argument)
+        return super()._operand(argument)
+
+
+def pack(tensor: torch.Tensor, order: Sequence[int]) -> None:
+    """Makes the strides plain products. PyTorch's have a `max(1, n)`, which hides their meaning."""
+    strides: list[Any] = [1] * tensor.ndim
+    for place in reversed(range(tensor.ndim - 1)):
+        strides[place] = strides[place + 1] * tensor.shape[order[place + 1]]
+    strides = [strides[place] for place in inverse(order)]
+    if list(map(size_of, strides)) != list(map(size_of, tensor.stride())):
+        tensor.as_strided_(tensor.shape, strides, 0)

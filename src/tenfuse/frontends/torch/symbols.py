@@ -1,0 +1,223 @@
+"""PyTorch's symbolic numbers as ours.
+
+Every run-time number is what PyTorch calls unbacked: it has no example value, so nothing can be
+specialised on by chance. What PyTorch assumes about one becomes a run-time check, and what it or
+the program asks becomes a fork.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NoReturn
+
+import numpy as np
+import sympy
+import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from tenfuse.decompositions.basics import as_array, check
+from tenfuse.decompositions.extents import any_size, bind, require, static_size
+from tenfuse.decompositions.ranges import bounds
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.dispatch import call
+from tenfuse.fake.number import FakeNumber, number
+from tenfuse.ir.sizes import Atom, Size, constant_part, interval, maximum, minimum, terms
+
+_UNLIMITED = 2**31 - 2
+
+
+class Symbols(ShapeEnv):
+    """`decide` gives the truth of a run-time value; `needed` is told of any other being asked for.
+
+    A size that comes from data, and has no limit, is checked to be at most `room`.
+    """
+
+    def __init__(
+        self, decide: Callable[[Any], bool], needed: Callable[[], NoReturn], room: int
+    ) -> None:
+        super().__init__()
+        self.decide, self._needed, self._room = decide, needed, room
+        self._meanings: dict[sympy.Basic, Any] = {}
+        self._sizes: dict[sympy.Basic, Size] = {}
+        self._atoms: dict[Atom, torch.SymInt] = {}
+        self._truths: dict[sympy.Basic, bool] = {}
+
+    def symbolic(self, value: Any) -> Any:
+        """PyTorch's number for a size or a fake number."""
+        if isinstance(value, FakeNumber) and value.symbolic is None:
+            if value.python_type is bool:
+                return self.decide(value)
+            if value.python_type is complex:
+                raise UnsupportedError("a complex Python number depends on data")
+            made = getattr(self, f"create_unbacked_sym{value.python_type.__name__}")()
+            self._mean(made, value)
+            return made
+        size = value.symbolic if isinstance(value, FakeNumber) else value
+        for atom in terms(size).keys() - self._atoms.keys():
+            self._atoms[atom] = self.create_unbacked_symint()
+            self._mean(self._atoms[atom], FakeNumber(atom.expr))
+        return sum((self._atoms[a] * k for a, k in terms(size).items()), constant_part(size))
+
+    def adopt(self, theirs: Any, size: Size) -> None:
+        """If PyTorch has just made a symbol for a size that depends on data, it means `size`."""
+        symbol = theirs.node._expr if isinstance(theirs, torch.SymInt) else None
+        if isinstance(symbol, sympy.Symbol) and symbol not in self._meanings:
+            self._mean(theirs, number(size))
+
+    def _mean(self, theirs: Any, ours: Any) -> None:
+        symbol = theirs.node._expr
+        self._meanings[symbol] = ours
+        if isinstance(theirs, torch.SymInt):
+            size = static_size(ours)
+            low, high = bounds(as_array(ours)) if size is None else interval(size)
+            self.var_to_range[symbol] = ValueRanges(int(low), int(high))
+            self._update_version_counter()
+
+    def number(self, theirs: Any) -> Any:
+        """A Python number, real or fake."""
+        return self._evaluated(theirs.node.expr)
+
+    def size(self, theirs: torch.SymInt) -> Size:
+        expr = theirs.node.expr
+        if expr not in self._sizes:
+            for symbol in sorted(expr.free_symbols & self._meanings.keys(), key=str):
+                if symbol.is_integer and static_size(self._meanings[symbol]) is None:
+                    self._meanings[symbol] = number(self._limited(symbol))
+            value = self._evaluated(expr)
+            size = static_size(value)
+            self._sizes[expr] = (
+                self._in_range(value, self.bound_sympy(expr)) if size is None else size
+            )
+        return self._sizes[expr]
+
+    def _limited(self, symbol: sympy.Symbol) -> Size:
+        return self._in_range(self._meanings[symbol], self.var_to_range[symbol])
+
+    def _in_range(self, value: Any, known: ValueRanges[Any]) -> Size:
+        low = int(known.lower) if known.lower > -_UNLIMITED else -self._room
+        high = int(known.upper) if known.upper < _UNLIMITED else max(low, 0) + self._room
+        message = f"the size {{}} is not from {low} to {high}; torch._check can set other limits"
+        check((value >= low) & (value <= high), ValueError, message, value)
+        return bind(value, low, high)
+
+    def _evaluated(self, expr: Any) -> Any:
+        if isinstance(expr, sympy.logic.boolalg.BooleanAtom):
+            return bool(expr)
+        if expr.is_Number:
+            return int(expr) if expr.is_Integer else float(expr)
+        if expr in self._meanings:
+            return self._meanings[expr]
+        name = type(expr).__name__
+        if name in ("CeilToInt", "FloorToInt") and type(expr.args[0]).__name__ == "IntTrueDiv":
+            a, b = map(self._evaluated, expr.args[0].args)
+            return a // b if name == "FloorToInt" else -(-a // b)
+        if name.startswith("OpaqueUnaryFn_"):
+            return getattr(np, name.split("_")[1])(self._evaluated(expr.args[0])).item()
+        if name not in _FUNCTIONS:
+            raise _Unknown(f"the number {expr} cannot be computed at run time")
+        return _FUNCTIONS[name](*map(self._evaluated, expr.args))
+
+    def evaluate_expr(  # type: ignore[override]
+        self, expr: Any, hint: Any = None, *args: Any, fallback_value: Any = None, **settings: Any
+    ) -> Any:
+        """PyTorch calls this whenever Python or C++ needs a real bool or int."""
+        try:
+            value = self._truths[expr] if expr in self._truths else self._evaluated(expr)
+        except _Unknown:
+            return super().evaluate_expr(
+                expr, hint, *args, fallback_value=fallback_value, **settings
+            )
+        if not isinstance(value, FakeNumber):
+            return sympy.sympify(value)
+        is_exact = all(symbol.is_integer for symbol in expr.free_symbols)  # NaN defeats SymPy.
+        has_facts = is_exact and self.num_deferred_runtime_asserts
+        if has_facts and (proved := self._maybe_evaluate_static(expr)) is not None:
+            return proved
+        if fallback_value is not None:
+            return fallback_value
+        if value.python_type is not bool:
+            self._needed()
+        truth = self._truths[expr] = self.decide(value)
+        if is_exact:
+            super().guard_or_defer_runtime_assert(expr if truth else sympy.Not(expr), "")
+        return sympy.sympify(truth)
+
+    def guard_or_defer_runtime_assert(self, expr: Any, msg: str, fx_node: Any = None) -> bool:  # type: ignore[override]
+        """`torch._check`, from the program or from an operator's rule for shapes."""
+        try:
+            holds = self._evaluated(expr)
+        except _Unknown:  # It describes the result of an operator that is being recorded.
+            return bool(super().guard_or_defer_runtime_assert(expr, msg))
+        if isinstance(holds, bool):
+            return holds
+        require(holds, RuntimeError, *self._spelled(expr))
+        self._truths[expr] = True
+        if all(symbol.is_integer for symbol in expr.free_symbols):
+            return bool(super().guard_or_defer_runtime_assert(expr, msg))
+        return True
+
+    def _spelled(self, expr: Any) -> tuple[Any, ...]:
+        """A message for a condition that fails, and the numbers that go into it."""
+        if isinstance(expr, sympy.Rel):
+            return (f"expected {{}} {expr.rel_op} {{}}", *map(self._evaluated, expr.args))
+        return ("sizes do not meet a condition that PyTorch sets for them",)
+
+
+class _Unknown(UnsupportedError):
+    pass
+
+
+def _extreme(of_sizes: Callable[[Size, Size], Size], ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    if all(getattr(x, "python_type", type(x)) is int for x in (a, b)):
+        return number(of_sizes(any_size(a), any_size(b)))
+    return ufunc(a, b).item()
+
+
+def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *operands: reduce(function, operands)
+
+
+def _to_int(rounding: np.ufunc, x: Any) -> Any:
+    return call(int, rounding(x))
+
+
+def _chosen(*cases: tuple[Any, Any]) -> Any:
+    (value, holds), *others = cases
+    return value if holds is True else np.where(holds, value, _chosen(*others)).item()
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    name: function
+    for names, function in {
+        "Add": _folded(operator.add),
+        "Mul": _folded(operator.mul),
+        "And BitwiseFn_bitwise_and": _folded(operator.and_),
+        "Or BitwiseFn_bitwise_or": _folded(operator.or_),
+        "Not": lambda x: x == 0,
+        "Max": _folded(partial(_extreme, maximum, np.maximum)),
+        "Min": _folded(partial(_extreme, minimum, np.minimum)),
+        "Pow PowByNatural FloatPow": operator.pow,
+        "FloorDiv CleanDiv": operator.floordiv,
+        "Mod PythonMod": operator.mod,
+        "IntTrueDiv FloatTrueDiv": operator.truediv,
+        "Abs": abs,
+        "Identity": lambda x: x,
+        "ToFloat": partial(call, float),
+        "TruncToInt": partial(call, int),
+        "FloorToInt floor": partial(_to_int, np.floor),
+        "CeilToInt ceiling": partial(_to_int, np.ceil),
+        "RoundToInt": round,
+        "Equality": operator.eq,
+        "Unequality": operator.ne,
+        "StrictLessThan": operator.lt,
+        "LessThan": operator.le,
+        "StrictGreaterThan": operator.gt,
+        "GreaterThan": operator.ge,
+        "Piecewise": _chosen,
+        "ExprCondPair": lambda *pair: pair,
+    }.items()
+    for name in names.split()
+}

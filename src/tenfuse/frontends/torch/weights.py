@@ -1,0 +1,180 @@
+"""Real tensors in a program that is built ahead of time: weights, and what is made of them alone.
+
+An operator on real tensors simply runs, so that a model's caches and `.item()`s hold real values.
+A real tensor that meets a fake one gets a fake twin, which holds a constant. From then on writes
+go to the twin.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tenfuse.decompositions.basics import as_array
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.storage import Storage
+from tenfuse.fake.trace import emit
+from tenfuse.frontends.torch.exchange import shared_array
+from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.memory import Block, Memory
+from tenfuse.frontends.torch.schemas import Call, is_view, tensors_in
+from tenfuse.ir.graph import Value
+from tenfuse.ops import Constant
+
+# A result with more elements than this, and than its operands, is better computed where it is used.
+_LARGEST_MADE = 2**20
+_LEAST_SHARED = 2**16  # In bytes. The compiler makes its own copy of a constant this large.
+
+
+class _Twin(NamedTuple):
+    block: Block
+    constant: Value
+    real: torch.Tensor  # Kept, so that no other tensor gets its address.
+
+    @property
+    def is_changed(self) -> bool:
+        return self.block.storage.value is not self.constant
+
+
+@dataclass
+class Weights:
+    """For one run of the program."""
+
+    memory: Memory
+    fakes: FakeTensorMode
+    _twins: dict[Hashable, _Twin] = field(default_factory=dict)
+    _made: dict[int, torch.Tensor] = field(default_factory=dict)  # By storage.
+    _used: set[int] = field(default_factory=set)
+
+    def is_constant(self, tensor: torch.Tensor) -> bool:
+        if isinstance(tensor, FakeTensor):
+            return False
+        twin = self._twins.get(_storage(tensor))
+        return not (twin and twin.is_changed)
+
+    def was_used(self, tensor: torch.Tensor) -> bool:
+        return tensor.layout == torch.strided and _storage(tensor) in self._used
+
+    def can_run(self, call: Call) -> bool:
+        """Whether the call gives the same on every run of the engine, and changes no weight."""
+        op, tensors = call.op, call.tensors()
+        self._used.update(_storage(x) for x in tensors if not isinstance(x, FakeTensor))
+        if not all(map(self.is_constant, tensors)) or call.is_symbolic():
+            return False
+        if op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
+            return False
+        if is_view(op):
+            return True
+        written = map(_storage, call.written())
+        return all(s in self._made and s not in self._twins for s in written) and _is_small(call)
+
+    def run(self, call: Call) -> Any:
+        returned = call.run()
+        is_literal = call.op is torch.ops.aten.lift_fresh.default
+        operands = set() if is_literal else set(map(_storage, call.tensors()))
+        for tensor in tensors_in(returned):
+            if _storage(tensor) not in operands:
+                self._made[_storage(tensor)] = tensor.detach()
+                if "empty" in call.op._opname:  # So that equal programs give equal engines.
+                    tensor.zero_()
+        return returned
+
+    def twin(self, real: Any) -> Any:
+        """The fake tensor that stands for a real one. Anything else stands for itself."""
+        if not isinstance(real, torch.Tensor) or isinstance(real, FakeTensor):
+            return real
+        storage = _storage(real)
+        if not real.numel():
+            with self.fakes:
+                return torch.empty(real.shape, dtype=real.dtype, device=real.device)
+        if storage in self._made:
+            base, offset = self._of_made(storage), real.storage_offset()
+        else:
+            base, offset = self._of_weight(real), 0
+        with self.fakes:
+            if base.dtype != real.dtype:
+                base = _reinterpreted(base, real.dtype)
+            fake = base.as_strided(real.shape, real.stride(), offset)
+            fake = fake.conj() if real.is_conj() else fake
+            return fake._neg_view() if real.is_neg() else fake
+
+    def _of_made(self, storage: int) -> torch.Tensor:
+        """The whole storage is one array, since the program may write to any view of it."""
+        if storage not in self._twins:
+            first = self._made[storage]
+            layout, count = Layout.of(first), first.untyped_storage().nbytes() // first.itemsize
+            if not (layout.is_nested and layout.span == math.prod(layout.shape) == count):
+                layout = Layout.flat(count)
+            layout = layout.permuted(layout.order)
+            self._add(storage, as_array(_contents(first, layout)).value, layout, first)
+        return self._twins[storage].block.owner
+
+    def _of_weight(self, real: torch.Tensor) -> torch.Tensor:
+        """Tied weights, transposed or not, have one key and so are one constant."""
+        layout = Layout(tuple(real.shape), real.stride()).unexpanded()
+        layout = layout.permuted(layout.order) if layout.is_nested else Layout.flat(layout.span)
+        is_dense = layout.span == math.prod(layout.shape)
+        key = (real.device, real.data_ptr(), real.dtype, layout.span if is_dense else layout)
+        if key not in self._twins:
+            contents = _contents(real, layout._replace(offset=real.storage_offset()))
+            freeze = Constant.sharing if contents.nbytes >= _LEAST_SHARED else Constant.of
+            self._add(key, emit(freeze(contents)), layout, real)
+        return self._twins[key].block.owner
+
+    def _add(self, key: Hashable, value: Value, layout: Layout, real: torch.Tensor) -> None:
+        with self.fakes:
+            base = torch.empty(layout.span, dtype=real.dtype, device=real.device)
+        block = self.memory.add(base, Storage(value, layout.strides), layout)
+        self._twins[key] = _Twin(block, value, real)
+
+    def changed(self) -> list[torch.Tensor]:
+        """The weights that the program has written to."""
+        twins = self._twins.items()
+        return [twin.real for key, twin in twins if key not in self._made and twin.is_changed]
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise UnsupportedError(f"the tensor subclass {type(tensor).__name__} is not supported")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise UnsupportedError("sparse, nested and quantised tensors are not supported")
+    return tensor.untyped_storage()._cdata
+
+
+def _contents(real: torch.Tensor, layout: Layout) -> Any:
+    """The elements at `layout` in the tensor's storage; on the CPU, with no copy."""
+    if real.is_meta:
+        raise UnsupportedError("a weight is on the meta device, and so has no values")
+    with _disable_current_modes():
+        plain = real.new_empty(0).set_(real.untyped_storage(), layout.offset, *layout[:2]).cpu()
+        return shared_array(plain)
+
+
+def _reinterpreted(flat: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    spare = flat.numel() % max(dtype.itemsize // flat.itemsize, 1)
+    return flat[: flat.numel() - spare].view(dtype)
+
+
+def _is_small(call: Call) -> bool:
+    def meta(x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+        return torch.device("meta") if isinstance(x, torch.device) else x
+
+    described = call.mapped(meta)
+    if any(arg.name == "device" and arg.kwarg_only for arg in call.op._schema.arguments):
+        described.kwargs["device"] = torch.device("meta")
+    try:
+        results = tensors_in(described.run())
+    except (RuntimeError, IndexError, TypeError, ValueError):
+        return True  # Its size depends on data, or else running it gives PyTorch's own error.
+    held = sum(x.untyped_storage().nbytes() // x.itemsize for x in call.tensors())
+    return sum(x.untyped_storage().nbytes() // x.itemsize for x in results) <= max(
+        held, _LARGEST_MADE
+    )

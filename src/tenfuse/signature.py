@@ -1,0 +1,221 @@
+"""The outside of a program that is built ahead of time, alike for every front end.
+
+Examples become parameters, and what the program returns becomes flat results. The engine's
+`Convention` says how both nest.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfuse.backends.python import to_source
+from tenfuse.decompositions.basics import as_array, as_dtype
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.placeholder import DimSymbol, as_dim
+from tenfuse.fake.storage import Storage
+from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Size, interval
+from tenfuse.ops import Bind, View
+from tenfuse.runtime.convention import Convention, Tree, parts_of, tree_of
+from tenfuse.runtime.sizing import Dim
+
+DEFAULT_ROOM = 2**16
+
+
+class Results(NamedTuple):
+    """What a program returns, flat. With no `tree`, the engine returns them as they are."""
+
+    arrays: Sequence[FakeArray]
+    names: Sequence[str] = ()
+    tree: Tree | None = None
+
+
+@dataclass(eq=False)
+class ProgramGraph(Graph):
+    """A graph that knows how it is called."""
+
+    convention: Convention = field(default_factory=Convention, repr=False)
+    inputs: Sequence[FakeArray] = field(default=(), repr=False)
+    returned: Results = field(default=Results(()), repr=False)
+
+    def source(self) -> str:
+        """Runnable NumPy. Its last function takes the parameters and returns the results."""
+        return to_source(self)
+
+
+class Signature:
+    """Makes a program's parameters, with no need of a trace.
+
+    Memory is planned ahead, so a size that has no limit of its own gets the limit `room`.
+    """
+
+    def __init__(self, room: int = DEFAULT_ROOM) -> None:
+        self.room = room
+        self.inputs: list[FakeArray] = []
+        self.examples: list[Any] = []  # One for each input, if `arguments` made them.
+        self._parameters: list[Value] = []
+        self._symbols: dict[str, DimSymbol] = {}
+        self._axes: list[list[int]] = []
+        self._trees: list[Any] | None = None
+
+    def parameter(self, name: str, dtype: DType, shape: Sequence[int | Dim]) -> FakeArray:
+        """The next input. One with a `Dim` lies in the corner of an array of its largest size."""
+        extents = tuple(self._size(n, axis) for axis, n in enumerate(shape))
+        largest = tuple(int(interval(extent)[1]) for extent in extents)
+        self._parameters.append(Value(ArrayType(dtype, largest), name=name))
+        window = IndexMap(extents, index_of(extents))
+        self.inputs.append(FakeArray(Storage.holding(self._parameters[-1]), window))
+        return self.inputs[-1]
+
+    def _size(self, size: int | Dim, axis: int) -> Size:
+        if not isinstance(size, Dim):
+            return size
+        if size.min == size.max:
+            return size.min
+        symbol = self._symbols.setdefault(size.name, DimSymbol(size, max(self.room, size.min + 1)))
+        if symbol.dim != size:
+            ranges = " and ".join(f"from {dim.min} to {dim.max}" for dim in (symbol.dim, size))
+            raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")
+        self._axes.append([len(self._parameters), axis, list(self._symbols).index(size.name)])
+        return symbol.expr
+
+    def arguments(
+        self, function: Any, args: Sequence[Any], named: Mapping[str, Any], floats: bool = False
+    ) -> Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]]:
+        """Makes an input of each array in a call's examples, and with `floats` of each float.
+
+        Returns a function from stand-ins for the inputs to a fresh copy of the call's arguments.
+        """
+
+        def declared(value: Any, path: str) -> Tree | None:
+            is_float = floats and isinstance(value, float | complex | np.floating)
+            if not (is_float or is_array(value)):
+                return None
+            self.parameter(path, *type_of(np.asarray(value) if is_float else value))
+            self.examples.append(value)
+            return ["array", len(self.inputs) - 1]
+
+        given = [*zip(_positional_names(function, len(args)), args), *named.items()]
+        trees = self._trees = [[name, tree_of(value, name, declared)] for name, value in given]
+
+        def called_with(inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+            values = [_filled(value, tree, inputs) for (_, value), (_, tree) in zip(given, trees)]
+            return values[: len(args)], dict(zip(named, values[len(args) :]))
+
+        return called_with
+
+    def reset(self) -> None:
+        """Undoes the writes to the inputs."""
+        for array, parameter in zip(self.inputs, self._parameters):
+            array.storage.value = parameter
+
+    def finish(self, graph: Graph, results: Results) -> ProgramGraph:
+        """The whole program, given the graph of the trace, which must still be active."""
+        values = [array.value for array in results.arrays]
+        finals = zip(self._parameters, (array.storage.value for array in self.inputs))
+        writes = {parameter: final for parameter, final in finals if final is not parameter}
+        parameters, nodes = list(self._parameters), []
+        if self._symbols:
+            parameters.append(Value(ArrayType(INT64, (len(self._symbols),)), name="sizes"))
+        for place, symbol in enumerate(self._symbols.values()):
+            nodes.append(Node(View(IndexMap((), (place,))), parameters[-1:]))
+            nodes.append(Node(Bind(symbol), nodes[-1].outputs))
+        dims = [replace(s.dim, max=int(s.interval[1])) for s in self._symbols.values()]
+        convention = Convention(self._trees, results.tree, dims, self._axes)
+        nodes += graph.nodes
+        return ProgramGraph(parameters, nodes, values, writes, convention, self.inputs, results)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, FakeArray | np.ndarray) or hasattr(value, "__dlpack__")
+
+
+def type_of(example: Any) -> tuple[DType, tuple[int | Dim, ...]]:
+    """The dtype and shape of an array, a tensor or a fake."""
+    if isinstance(example, FakeArray):
+        return example.dtype, tuple(map(as_dim, example.extents))
+    if isinstance(example, np.ma.MaskedArray):
+        raise TypeError("an example is a masked array, whose mask would be ignored")
+    return dtype_named(example.dtype), tuple(example.shape)
+
+
+def dtype_named(dtype: Any) -> DType:
+    """NumPy's dtype for one of its own or of PyTorch's."""
+    if (torch := sys.modules.get("torch")) and isinstance(dtype, torch.dtype):
+        try:
+            dtype = np.dtype(str(dtype).removeprefix("torch."))
+        except TypeError:
+            raise UnsupportedError(f"tensors of {dtype} are not supported") from None
+    return as_dtype(dtype)
+
+
+def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) -> Results:
+    """Takes apart what a program returned. `as_fake` converts its library's arrays and numbers."""
+    arrays: list[FakeArray] = []
+    names: list[str] = []
+
+    def leaf(value: Any, path: str) -> Tree | None:
+        value = as_fake(value)
+        if isinstance(value, FakeNumber | complex) and not isinstance(value, np.generic):
+            kind = "number"
+        elif isinstance(value, FakeScalar | np.generic):
+            kind = "scalar"
+        elif isinstance(value, FakeArray | np.ndarray):
+            kind = "array"
+        else:
+            return None
+        names.append(path if path[:1] not in ("", "[") else f"output{len(arrays)}")
+        arrays.append(as_array(value))
+        return [kind, len(arrays) - 1]
+
+    return Results(arrays, names, tree_of(result, "", leaf))
+
+
+def _positional_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names[:count], *(f"input{n}" for n in range(len(names), count))]
+
+
+def _filled(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
+    """A copy of `value`, which a program may change, with `inputs` for its arrays."""
+    kind, contents = tree
+    if kind == "array":
+        return inputs[contents]
+    parts = parts_of(value)
+    if parts is None or not isinstance(contents, list):
+        return _private(value) if parts else value
+    trees = contents if kind in ("tuple", "list") else [child for _, child in contents]
+    items = {key: _filled(item, child, inputs) for (key, item), child in zip(parts[1], trees)}
+    if kind == "namedtuple" and hasattr(value, "_make"):
+        return value._make(items.values())
+    if isinstance(value, tuple | list):
+        return type(value)(items.values())
+    if kind == "dict" and not isinstance(value, MutableMapping):
+        return items
+    filled = copy.copy(value)
+    for key, item in items.items():
+        (filled if kind == "dict" else vars(filled))[key] = item
+    return filled
+
+
+def _private(value: Any) -> Any:
+    """An object that holds no arrays, such as an empty cache, may be given some by the program."""
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value
