@@ -2,7 +2,7 @@
 
 from tenfuse.ops.attention import Attention
 from tenfuse.ops.control import Bind, Branch, Loop
-from tenfuse.ops.convolution import Convolution
+from tenfuse.ops.convolution import Convolution, Mix
 from tenfuse.ops.creation import Constant, Empty, Iota
 from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh
 from tenfuse.ops.effects import Check, HostCall
@@ -33,6 +33,7 @@ __all__ = [
     "Iota",
     "Loop",
     "MatMul",
+    "Mix",
     "Reduce",
     "Scan",
     "Scatter",

@@ -1,11 +1,15 @@
 """Convolution, and the small fixed transforms of its fast algorithms."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size
+from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import Contraction
 from tenfuse.ops.spelling import Code, Speller
 
@@ -17,6 +21,13 @@ _CONVOLVE = """def $(x, filters, stride, dilation):
         window = [slice(k * gap, k * gap + n, step) for k, gap, n, step in zip(tap, dilation, spans, stride)]
         total = total + x[:, *window, :, None, :].astype(wide) @ filters[:, *tap].astype(wide)
     return total[..., 0, :].astype(x.dtype)"""  # noqa: E501
+
+
+_MIX = """def $(x, matrix, axes):
+    for axis in axes:
+        rows = [sum(k * x.take(i, axis) for i, k in enumerate(row) if k) for row in matrix]
+        x = np.stack(rows, axis)
+    return x"""
 
 
 def window_count(length: Size, kernel: Size, stride: int, dilation: int) -> Size:
@@ -60,3 +71,30 @@ class Convolution(Contraction):
 
     def __repr__(self) -> str:
         return f"convolution[stride {list(self.stride)}, dilation {list(self.dilation)}]"
+
+
+@dataclass(frozen=True)
+class Mix(Operation):
+    """Multiplies by a small `matrix` along each of `axes`, skipping the matrix's zeros."""
+
+    matrix: tuple[tuple[float, ...], ...]
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def of(matrix: NDArray[Any], axes: tuple[int, ...]) -> "Mix":
+        return Mix(tuple(map(tuple, matrix.tolist())), axes)
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        ((dtype, shape),) = operands
+        fits = all(shape[axis] == len(row) for axis in self.axes for row in self.matrix)
+        require(
+            kind(dtype) == "f" and fits and all(map(any, self.matrix)), "the matrix does not fit"
+        )
+        mixed = (len(self.matrix) if axis in self.axes else n for axis, n in enumerate(shape))
+        return [ArrayType(dtype, tuple(mixed))]
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        return f"{speller.define('mix', _MIX)}({operands[0]}, {self.matrix}, {self.axes})"
+
+    def __repr__(self) -> str:
+        return f"mix[{len(self.matrix[0])} to {len(self.matrix)} along {list(self.axes)}]"

@@ -14,7 +14,7 @@ from tenfuse.schedule.lowering import lower
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.memory import plan_memory
 from tenfuse.schedule.merging import merge_nests
-from tenfuse.schedule.products import tile_products
+from tenfuse.schedule.products import tile_products, tile_streams
 from tenfuse.schedule.sweeps import form_sweeps
 
 
@@ -26,9 +26,10 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: M
         merge_nests(program)
     if machine.cache_bytes:
         align_rows(program)
-        tile_products(program, machine)
+        streams = tile_products(program, machine)
         thread_loops(program)
-        form_sweeps(program, machine.cache_bytes)
+        form_sweeps(program, machine.cache_bytes, streams)
+        tile_streams(program, machine)
     plan_memory(program)
     if os.environ.get("TENFUSE_DEBUG"):
         print(listing(program), file=sys.stderr)

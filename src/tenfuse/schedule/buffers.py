@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -45,6 +46,10 @@ class Buffer:
             shape, strides = (*shape, 2), (*(2 * stride for stride in strides), 1)
         return Buffer(part_dtype(type_.dtype), shape, strides, space)
 
+    def resize(self, shape: tuple[int, ...]) -> None:
+        """Takes another shape, with its axes in the same order in memory."""
+        self.shape, self.strides = shape, packed_like(shape, self.strides)
+
     @property
     def is_temporary(self) -> bool:
         return self.space in (Space.SHARED, Space.PRIVATE)
@@ -75,3 +80,12 @@ def capacity(extent: Size) -> int:
 
 def packed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def packed_like(shape: tuple[int, ...], steps: Sequence[float]) -> tuple[int, ...]:
+    """Strides with no gaps, ordered as `steps` are. Axes of length one keep their places."""
+    moving = [axis for axis, extent in enumerate(shape) if extent != 1]
+    moved = dict(zip(moving, sorted(moving, key=lambda axis: -steps[axis])))
+    order = [moved.get(axis, axis) for axis in range(len(shape))]
+    strides = dict(zip(order, packed(tuple(shape[axis] for axis in order))))
+    return tuple(strides[axis] for axis in range(len(shape)))

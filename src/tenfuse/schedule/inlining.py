@@ -25,6 +25,7 @@ from tenfuse.ops import (
     Gather,
     Iota,
     Loop,
+    Mix,
     Scatter,
     Update,
     View,
@@ -150,6 +151,8 @@ class Inlining:
         if isinstance(node.op, Contraction):
             box = node.op.factors(*(value.shape for value in node.inputs))[0].shape
             reuses = [max(_size(box) / _size(value.shape), 1) for value in node.inputs]
+        if isinstance(node.op, Mix):
+            reuses = [len(node.op.matrix[0]) ** len(node.op.axes)]  # Copies of its operand's code.
         for slot, (value, reuse) in enumerate(zip(node.inputs, reuses)):
             self._demand_all(value, (node, slot), trips * reuse)
 

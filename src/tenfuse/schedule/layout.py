@@ -35,10 +35,10 @@ def align_rows(program: Program) -> None:
         if not isinstance(nest, Nest) or nest.kind is not Kind.MAP or len(nest.extents) < 2:
             continue
         for buffer, index, *_ in nest.stores:
-            if buffer.space is Space.SHARED and buffer not in settled and len(index) > 1:
+            plain = buffer.space is Space.SHARED and buffer.strides == packed(buffer.shape)
+            if plain and buffer not in settled and len(index) > 1:
                 settled.add(buffer)
                 pitch = row_pitch(nest, len(nest.extents) - 2, reads_only=True)
                 along_rows = slope(index[-1], nest.axes[-1]) == 1
                 if along_rows and pitch and buffer.shape[-1] < pitch <= _LONGEST_PADDED_ROW:
-                    buffer.shape = (*buffer.shape[:-1], pitch)
-                    buffer.strides = packed(buffer.shape)
+                    buffer.resize((*buffer.shape[:-1], pitch))

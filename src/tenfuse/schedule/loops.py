@@ -57,6 +57,8 @@ class Nest:
     along: tuple[int, ...] = ()
     nodes: frozenset[Node] = frozenset()
     blocked: bool = False  # A reduction whose vectors are to run along its last kept axis.
+    in_bounds: bool = False  # Every load is inside its buffer, whether or not ranges prove it.
+    ahead: tuple[tuple[Buffer, Size], ...] = ()  # Addresses that each point starts to fetch.
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -86,6 +88,7 @@ class Nest:
             *(buffer.address(index) for buffer, index, _ in self.accesses),
             *(size for s in self.scalars if not isinstance(s, Load) for size in s.sizes),
             *(guard for store in self.stores for guard in store.guards),
+            *(address for _, address in self.ahead),
         ]
 
     @cached_property
@@ -121,7 +124,8 @@ class Nest:
                     guards=tuple(guard for guard in conditions if not provably_le(0, guard)),
                 )
             )
-        return replace(self, extents=extents, stores=tuple(stores), **changes)
+        ahead = tuple((buffer, *rewriter.sizes([address])) for buffer, address in self.ahead)
+        return replace(self, extents=extents, stores=tuple(stores), ahead=ahead, **changes)
 
 
 @dataclass(eq=False)

@@ -24,12 +24,13 @@ from tenfuse.ops import (
     HostCall,
     Loop,
     MatMul,
+    Mix,
     Reduce,
     Scan,
     Scatter,
     Update,
 )
-from tenfuse.schedule.buffers import Buffer, Space, capacity
+from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
 from tenfuse.schedule.elements import is_invertible, is_unrolled, parts_of
 from tenfuse.schedule.fourier import fourier_steps
 from tenfuse.schedule.inlining import Inlining, origin
@@ -46,6 +47,7 @@ from tenfuse.schedule.loops import (
     Store,
 )
 from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.mixing import mixing_stores
 from tenfuse.schedule.nests import in_memory_order, in_parts
 from tenfuse.schedule.placement import Placement, Scope
 from tenfuse.schedule.products.matching import is_product
@@ -94,7 +96,8 @@ class _Lowering:
 
     def _output(self, value: Value) -> Buffer:
         buffer = self.scope.homes.get(value)
-        if not (buffer and buffer.space is Space.SHARED) or buffer in self.memory.exchanges.ever:
+        suits = buffer and buffer.space is Space.SHARED and buffer.strides == packed(buffer.shape)
+        if not (buffer and suits) or buffer in self.memory.exchanges.ever:
             buffer = Buffer.holding(value.type)
             self.memory.copy(value, buffer, IndexMap.identity(value.shape))
         buffer.space = Space.OUTPUT
@@ -111,8 +114,10 @@ class _Lowering:
                 buffer = Buffer.holding(constant.type, Space.CONSTANT)
                 self.result.constants[buffer] = constant.array
                 self.scope.homes[node.outputs[0]] = buffer
-            case Empty(type_):
-                buffer = self.memory.settle(node.outputs[0], Buffer.holding(type_))
+            case Empty():
+                buffer = self.memory.settle(
+                    node.outputs[0], self.memory.new_buffer(node.outputs[0])
+                )
                 # Later passes take a buffer's life to begin at its first store.
                 mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype))
                 self.memory.emit((min(buffer.nbytes, 1),), [mark])
@@ -138,6 +143,8 @@ class _Lowering:
                     self.scope.steps += fourier_steps(
                         node, self.memory.elements(), buffer, self.machine, self.result.constants
                     )
+            case Mix():
+                self._mix(node, node.op)
             case Bind(symbol):
                 self.scope.steps.append(Let(symbol, self._scalar(node.inputs[0])))
             case Check():
@@ -176,7 +183,7 @@ class _Lowering:
             term = apply("multiply", cast(left, wide), cast(right, wide))
         scans = isinstance(node.op, Scan)
         index = tuple(at for axis, at in enumerate(index_of(extents)) if scans or axis not in along)
-        buffer = Buffer.holding(ArrayType(wide, value.shape))
+        buffer = self.memory.new_buffer(value, wide)
         store = Store(buffer, index, term, combine=combine)
         nodes = frozenset([node, *elements.nodes])
         if 0 not in value.shape:
@@ -188,10 +195,17 @@ class _Lowering:
             whole |= bool(self.machine.cache_bytes) and is_product(nest)
             self.scope.steps += [nest] if whole else in_parts(nest, self.machine)
         if wide != value.dtype:
-            index, totals, buffer = index_of(value.shape), buffer, Buffer.holding(value.type)
+            index, totals, buffer = index_of(value.shape), buffer, self.memory.new_buffer(value)
             self.memory.emit(
                 value.shape, [Store(buffer, index, cast(load(totals, index), value.dtype))]
             )
+        self.memory.settle(value, buffer)
+
+    def _mix(self, node: Node, op: Mix) -> None:
+        (value,), (operand,), elements = node.outputs, node.inputs, self.memory.elements()
+        buffer = Buffer.holding(value.type)
+        extents, stores = mixing_stores(op, operand.shape, partial(elements.at, operand), buffer)
+        self.memory.emit(extents, stores, [node, *elements.nodes])
         self.memory.settle(value, buffer)
 
     def _updates_in_place(self, node: Node) -> bool:

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.dtypes import DType
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import Shape, slope, substitute
 from tenfuse.schedule.buffers import Buffer, Space
@@ -26,6 +27,7 @@ from tenfuse.schedule.loops import (
     Store,
 )
 from tenfuse.schedule.nests import in_memory_order
+from tenfuse.schedule.orders import choose_strides
 from tenfuse.schedule.scalars import (
     Load,
     Scalar,
@@ -59,6 +61,11 @@ class Placement:
         self._pinned, self._may_exchange = pinned, may_exchange
         self._lazy_users: defaultdict[Value, list[Value]] = defaultdict(list)
         self._serials: dict[Value, int] = {}
+        self._strides = choose_strides(graph)
+
+    def new_buffer(self, value: Value, dtype: DType | None = None) -> Buffer:
+        type_ = ArrayType(dtype or value.dtype, value.shape)
+        return Buffer.holding(type_, strides=self._strides.get(value))
 
     def defer(self, value: Value, operands: Iterable[Value]) -> None:
         """Notes that `value` will be computed from `operands` wherever it is read."""
@@ -81,7 +88,7 @@ class Placement:
 
     def materialise(self, value: Value) -> Buffer:
         """Moves `value` to a new buffer."""
-        buffer = Buffer.holding(value.type)
+        buffer = self.new_buffer(value)
         self.copy(value, buffer, IndexMap.identity(value.shape))
         return self.settle(value, buffer)
 
@@ -122,7 +129,7 @@ class Placement:
         """A buffer for `heir` that starts with the contents of `base`: its own, if possible."""
         if base and self.is_free(base, heir) and self.scope.homes[base] not in taken:
             return self.scope.homes[base]
-        buffer = Buffer.holding(heir.type)
+        buffer = self.new_buffer(heir)
         if base:
             self.copy(base, buffer, IndexMap.identity(base.shape))
         self.scope.tenants[buffer] = []

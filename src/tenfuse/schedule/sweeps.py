@@ -13,17 +13,19 @@ from typing import NamedTuple
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.schedule.loops import LEAST_PARALLEL_WORK, Access, Kind, Nest, Program, Step, users_of
+from tenfuse.schedule.products.streaming import FEWEST_TASKS, Stream
 from tenfuse.schedule.tiling import Level, Stage, Window, row_bytes, tile
 
 _ENOUGH_ROWS = 48  # To share evenly among threads.
 _LEAST_ROW = 1024  # Bytes, below which a deeper axis is not worth sweeping.
 
 
-def form_sweeps(program: Program, cache_bytes: int) -> None:
+def form_sweeps(program: Program, cache_bytes: int, streams: Mapping[Nest, Stream]) -> None:
+    """`streams` are the products among the nests."""
     users = users_of(program.steps)
 
     def swept(run: list[Nest]) -> list[Step]:
-        plans = cluster(run, lambda nest: _Plan(nest, 0, users))
+        plans = cluster(run, lambda nest: _Plan(nest, 0, users, streams))
         return [step for plan in plans for step in _steps(plan, cache_bytes)]
 
     rewrite_runs(program.steps, swept)
@@ -35,16 +37,18 @@ def _steps(plan: _Plan, cache_bytes: int) -> Sequence[Step]:
         return nests
     levels = [plan.level()]
     rows = capacity(nests[0].extents[0])
+    streams = {nest: plan.streams[nest] for nest in nests if nest in plan.streams}
+    enough = FEWEST_TASKS if streams else _ENOUGH_ROWS
     while deeper := plan.deeper():
         cramped = row_bytes(nests, plan.axis) > cache_bytes // 4
-        if not (rows < _ENOUGH_ROWS or (cramped and len(nests) > 1)):
+        if not (rows < enough or (cramped and len(nests) > 1 and not streams)):
             break
         if row_bytes(nests, plan.axis) < _LEAST_ROW:
             break
         plan = deeper
         levels.append(plan.level())
         rows *= capacity(nests[0].extents[plan.axis])
-    return [tile(nests, levels)]
+    return [tile(nests, levels, streams)]
 
 
 class _Row(NamedTuple):
@@ -57,14 +61,21 @@ class _Row(NamedTuple):
 class _Plan:
     """The nests of a sweep along `axis`, and how far ahead each runs."""
 
-    def __init__(self, last: Nest, axis: int, users: Mapping[Buffer, set[Step]]) -> None:
-        self.axis, self.users, self.last = axis, users, last
+    def __init__(
+        self,
+        last: Nest,
+        axis: int,
+        users: Mapping[Buffer, set[Step]],
+        streams: Mapping[Nest, Stream],
+    ) -> None:
+        self.axis, self.users, self.last, self.streams = axis, users, last, streams
         self.sweeps = self._can_sweep(last)
         self.stages = {last: Stage(0, 0)}  # Last to run first.
 
     def _can_sweep(self, nest: Nest) -> bool:
         independent = self.axis not in nest.along and nest.kind is not Kind.SCATTER
-        return independent and self.axis < len(nest.extents)
+        axes = self.streams[nest].axes if nest in self.streams else len(nest.extents)
+        return independent and self.axis < axes
 
     def _row(self, access: Access) -> _Row | None:
         for dimension, position in enumerate(access.index):
@@ -110,6 +121,8 @@ class _Plan:
                 meetings.append((stage.lead + b.start - a.start, stage.warmup, ours.buffer))
         lead = max(meeting for meeting, *_ in meetings)
         warmup = max(lead - meeting + early for meeting, early, _ in meetings)
+        if warmup and nest in self.streams:
+            return None
         if warmup:
             # Rows that two threads both compute must be invisible to every other thread.
             members = {*self.stages, nest}
@@ -154,7 +167,7 @@ class _Plan:
     def deeper(self) -> _Plan | None:
         """The same nests swept along the next axis, if each row of this one stands alone."""
         rows = {(nest.extents[self.axis], stage) for nest, stage in self.stages.items()}
-        plan = _Plan(self.last, self.axis + 1, self.users)
+        plan = _Plan(self.last, self.axis + 1, self.users, self.streams)
         if len(rows) > 1 or not plan.sweeps:
             return None
         for nest in list(self.stages)[1:]:

@@ -7,17 +7,20 @@ in blocks, so that vectors stay full; a block computes its few leading rows agai
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
-from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
+from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.loops import Choose, Let, Nest, Repeat, Step, Sweep
+from tenfuse.schedule.products.streaming import FEWEST_TASKS, Stream
 from tenfuse.schedule.scalars import holds, load, position
 
 _TILE_BYTES = 32 * 1024  # What one tile touches should stay in the first-level cache.
+_MOST_PRODUCT_ROWS = 96
 _LEAST_TILE_POINTS = 512  # Fewer do not repay the setting up of a nest's loops.
 
 
@@ -58,14 +61,14 @@ def row_bytes(nests: Sequence[Nest], axis: int) -> int:
     return sum(touched.values())
 
 
-def tile(nests: Sequence[Nest], levels: Sequence[Level]) -> Sweep:
+def tile(nests: Sequence[Nest], levels: Sequence[Level], streams: Mapping[Nest, Stream]) -> Sweep:
     """Tiles along the last level's axis. Rows of the axes before it are independent."""
     axis, (stages, windows) = len(levels) - 1, levels[-1]
     first = min(-stage.lead for stage in stages.values())
     ends = [nest.extents[axis] - stage.lead for nest, stage in stages.items()]
     rows = max(ends, key=constant_part) - first
     warmup = max(stage.warmup for stage in stages.values())
-    height = _tile_height(nests, axis, warmup)
+    height = _height_for_products(streams, axis) if streams else _tile_height(nests, axis, warmup)
     tiles = (rows + height - 1) // height
     outer_shape = nests[0].extents[:axis]
     count = product(outer_shape) * tiles
@@ -96,16 +99,14 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level]) -> Sweep:
             shape[level.windows[buffer].dimension] = 1
         behind = window.oldest if height == 1 else window.earliest
         shape[window.dimension] = window.newest - behind + height
-        buffer.shape, buffer.strides = tuple(shape), packed(tuple(shape))
+        buffer.resize(tuple(shape))
         buffer.space = Space.PRIVATE
 
-    def stage_steps(nest: Nest, stage: Stage, name: str) -> list[Step]:
-        length, inner = nest.extents[axis], nest.extents[axis + 1 :]
-        start = Symbol(f"{name}_row", 0, length - 1)
-        extent = Symbol(f"{name}_rows", 1, minimum(height + stage.warmup, length - start.expr))
-        extents = inner if height == 1 else (extent.expr, *inner)
+    def some_rows(nest: Nest, stage: Stage, start: Size, count: Size) -> Nest:
+        inner = nest.extents[axis + 1 :]
+        extents = inner if height == 1 else (count, *inner)
         index = index_of(extents)
-        row, rest = (start.expr, index) if height == 1 else (start.expr + index[0], index[1:])
+        row, rest = (start, index) if height == 1 else (start + index[0], index[1:])
         dropped = len(nest.extents) - len(extents)
         tiled = nest.over(
             extents,
@@ -119,16 +120,25 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level]) -> Sweep:
             lasting = stage.warmup and store.buffer not in windows
             guards = (*store.guards, row - stage.lead - owned) if lasting else store.guards
             stores.append(store._replace(index=folded(store.buffer, store.index), guards=guards))
-        tiled = replace(tiled, stores=tuple(stores))
+        return replace(tiled, stores=tuple(stores))
+
+    def stage_steps(group: Sequence[Nest], stage: Stage, length: Size, name: str) -> list[Step]:
         since: Size = top + stage.lead
+        if not (stage.warmup or early) and stage.lead == -first and length == tiles * height:
+            return [some_rows(nest, stage, since, height) for nest in group]
+        start = Symbol(f"{name}_row", 0, length - 1)
+        extent = Symbol(f"{name}_rows", 1, minimum(height + stage.warmup, length - start.expr))
+        tiled = [some_rows(nest, stage, start.expr, extent.expr) for nest in group]
         if height == 1:
             runs = holds(since, length - 1 - since, top - owned + stage.warmup)
-            return [Choose(runs, [Let(start, position(since)), tiled])]
+            return [Choose(runs, [Let(start, position(since)), *tiled])]
         since, until = maximum(since - stage.warmup, 0), minimum(since + height, length)
         bounds: list[Step] = [Let(start, position(since)), Let(extent, position(until - since))]
-        return [Choose(holds(until - since - 1), [*bounds, tiled])]
+        return [Choose(holds(until - since - 1), [*bounds, *tiled])]
 
-    body = [s for k, nest in enumerate(nests) for s in stage_steps(nest, stages[nest], f"nest{k}")]
+    body: list[Step] = []
+    for (stage, length), group in groupby(nests, lambda nest: (stages[nest], nest.extents[axis])):
+        body += stage_steps(list(group), stage, length, f"nest{len(body)}")
     own_tiles: list[Step] = [
         Let(low, position(maximum(begin.expr - outer.expr * tiles, 0))),
         Let(high, position(minimum(end.expr - outer.expr * tiles, tiles))),
@@ -136,6 +146,19 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level]) -> Sweep:
     ]
     rows_of_tiles = Repeat(outer, begin.expr // tiles, (end.expr - 1) // tiles + 1, own_tiles)
     return Sweep(count, begin, end, [rows_of_tiles], list(nests))
+
+
+def _height_for_products(streams: Mapping[Nest, Stream], axis: int) -> int:
+    """Enough rows to repay each product's weights, and more while they leave enough tasks."""
+    heights = []
+    for nest, stream in streams.items():
+        lengths = [capacity(extent) for extent in nest.extents[: stream.axes]]
+        each, plenty = math.prod(lengths[axis + 1 :]), math.prod(lengths) // (2 * FEWEST_TASKS)
+        rows = max(min(plenty, _MOST_PRODUCT_ROWS), stream.rows)
+        heights.append(
+            rows - rows % min(stream.rows, 24) if each == 1 else max(round(rows / each), 1)
+        )
+    return max(heights)
 
 
 def _tile_height(nests: Sequence[Nest], axis: int, warmup: int) -> int:

@@ -1,6 +1,12 @@
 """Native code for CPUs, through LLVM."""
 
-from tenfuse.backends.cpu.program import generate
-from tenfuse.backends.cpu.target import resolve_target
+from tenfuse.backends.cpu.program import generate, machine_of
+from tenfuse.backends.cpu.target import Target, resolve_target
+from tenfuse.backends.weights import freeze_for_cpu
+from tenfuse.ir.graph import Graph
 
-__all__ = ["generate", "resolve_target"]
+__all__ = ["generate", "prepare", "resolve_target"]
+
+
+def prepare(graph: Graph, target: Target) -> Graph:
+    return freeze_for_cpu(graph, machine_of(target))

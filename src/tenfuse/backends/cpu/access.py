@@ -61,7 +61,9 @@ class Memory:
     def load(self, address: Size) -> Vec:
         if not self.buffer.nbytes:
             return self.function.constant(0, self.buffer.dtype)
-        inside = all(map(self.integers.knows, limits(self.buffer, address)))
+        inside = self.integers.in_bounds or all(
+            map(self.integers.knows, limits(self.buffer, address))
+        )
         if self.integers.is_uniform(address):
             loaded = self._load_one(self.integers.first(address), inside)
         elif runs := self._runs(address):
@@ -100,13 +102,17 @@ class Memory:
 
     def prefetch(self, address: Size, step: int) -> None:
         """Asks for the cache lines that a stream, now at `address`, will reach before long."""
-        function, nbytes = self.function, abs(step) * self.lanes * self.dtype.itemsize
-        here = self._at(self.integers.first(address))
-        function.module.declare("llvm.prefetch.p0", "void", ["ptr", "i32", "i32", "i32"])
+        nbytes = abs(step) * self.lanes * self.dtype.itemsize
         ahead = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
         for offset in range(ahead, ahead + nbytes, _LINE_BYTES):
-            line = function.address(here, offset if step > 0 else -offset)
-            function.do(f"call void @llvm.prefetch.p0(ptr {line}, i32 0, i32 3, i32 1)")
+            self.fetch(address, offset if step > 0 else -offset, cache=1)
+
+    def fetch(self, address: Size, offset: int = 0, cache: int = 2) -> None:
+        """Asks for the line `offset` bytes past `address` to be brought to that level of cache."""
+        function = self.function
+        function.module.declare("llvm.prefetch.p0", "void", ["ptr", "i32", "i32", "i32"])
+        line = function.address(self._at(self.integers.first(address)), offset)
+        function.do(f"call void @llvm.prefetch.p0(ptr {line}, i32 0, i32 {4 - cache}, i32 1)")
 
     def _runs(self, address: Size) -> list[_Run] | None:
         """`address` as evenly spaced lanes: one run, or one from each row's start onwards."""

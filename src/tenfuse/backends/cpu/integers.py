@@ -52,6 +52,7 @@ class Integers:
     datum: Callable[[Scalar], Vec]
     bound: dict[Symbol, Vec] = field(default_factory=dict)
     lanes: Lanes = field(default_factory=Lanes)
+    in_bounds: bool = False  # Whether every load here is known to be inside its buffer.
 
     def with_bound(self, symbol: Symbol, value: Vec) -> Integers:
         return replace(self, bound={**self.bound, symbol: value})

@@ -28,6 +28,7 @@ _FEWEST_PEELED_VECTORS = 3
 
 
 def emit_nest(nest: Nest, point: Point) -> None:
+    point.integers.in_bounds = nest.in_bounds
     _Loops(nest, point).level(0, point, [])
 
 
@@ -65,6 +66,8 @@ class _Loops:
     def _innermost(self, point: Point, totals: list[Vec]) -> list[Vec]:
         stores = self.nest.stores
         values = [point.values[store.value] for store in stores]
+        for buffer, address in self.nest.ahead:
+            point.memory(buffer).fetch(address)
         if self.nest.kind is Kind.SCATTER:
             for at, store in enumerate(stores):
                 if store.combine:
@@ -150,7 +153,7 @@ class _Loops:
 
     def _conditions(self) -> Iterator[Size]:
         for scalar in self.nest.scalars:
-            if isinstance(scalar, Load):
+            if isinstance(scalar, Load) and not self.nest.in_bounds:
                 yield from limits(scalar.buffer, scalar.buffer.address(scalar.index))
             elif isinstance(scalar, Holds):
                 yield linearised(scalar.sizes[0])

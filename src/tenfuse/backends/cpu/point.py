@@ -31,6 +31,7 @@ class Point:
         point = Point(self.function, self.pointers, {**self.integers.bound, symbol: value})
         point.values = self.values.new_child()
         point.integers.lanes = lanes or self.integers.lanes
+        point.integers.in_bounds = self.integers.in_bounds
         return point
 
     def memory(self, buffer: Buffer) -> Memory:

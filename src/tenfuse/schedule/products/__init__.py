@@ -3,38 +3,44 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tenfuse.ir.indexing import index_of
-from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.schedule.buffers import capacity
 from tenfuse.schedule.dependence import conflicts, rewrite_runs
 from tenfuse.schedule.loops import Kind, Nest, Program, Step, Sweep, buffers_of, walk
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.products.blocking import choose_blocking, cost, is_better_unrolled
+from tenfuse.schedule.products.blocking import choose_blocking, cost, is_better_unrolled, is_packed
 from tenfuse.schedule.products.epilogues import fused_finish, plain_finish
 from tenfuse.schedule.products.matching import DEPTH, Product, is_product, orientations
-from tenfuse.schedule.products.sweep import blocked_steps
+from tenfuse.schedule.products.streaming import Stream, as_stream, with_weights
+from tenfuse.schedule.products.sweep import blocked_steps, serial_steps
 from tenfuse.schedule.products.symmetry import halved
 from tenfuse.schedule.scalars import apply, literal
 
 _WORTH_HALVING = 0.8  # Of the cost. Mirroring forgoes the epilogue.
 
 
-def tile_products(program: Program, machine: Machine) -> None:
+def tile_products(program: Program, machine: Machine) -> dict[Nest, Stream]:
+    """Returns the products that it has left for sweeps to cut into rows."""
     rewrite_runs(program.steps, lambda run: [part for nest in run for part in _separated(nest)])
-    users = Counter(buffer for step in walk(program.steps) for buffer in set(buffers_of(step)))
+    nests = (step for step in walk(program.steps) if isinstance(step, Nest))
+    streams = {nest: stream for nest in nests if (stream := as_stream(nest, machine))}
+    _Tiler(program, machine).tile(program.steps, lambda n: is_product(n) and n not in streams)
+    return streams
 
-    def tiled(run: list[Nest]) -> list[Step]:
-        later: list[Nest | Sweep] = []
-        for nest in reversed(run):
-            if is_product(nest):
-                _place(nest, later, users, machine)
-            else:
-                later.insert(0, nest)
-        return list(later)
 
-    rewrite_runs(program.steps, tiled)
+def tile_streams(program: Program, machine: Machine) -> None:
+    """Tiles the products that `tile_products` left, in the sweeps that they have joined."""
+
+    def is_left(nest: Nest) -> bool:
+        return with_weights(nest, machine) is not None
+
+    tiler = _Tiler(program, machine, alone=True)
+    for sweep in [step for step in walk(program.steps) if isinstance(step, Sweep)]:
+        tiler.tile(sweep.body, is_left)
+    _Tiler(program, machine).tile(program.steps, is_left)
 
 
 def _separated(nest: Nest) -> Iterator[Nest]:
@@ -52,41 +58,69 @@ def _separated(nest: Nest) -> Iterator[Nest]:
         yield replace(nest, stores=tuple(others))
 
 
-def _place(nest: Nest, later: list[Nest | Sweep], users: Counter[Buffer], machine: Machine) -> None:
-    """Adds the product `nest` to the steps that follow it, taking in its first reader if it can."""
-    plain = _cheapest(nest, plain_finish(nest), machine)
-    if (half := halved(plain)) and cost(half, machine) < _WORTH_HALVING * cost(plain, machine):
-        later[:0] = _steps(half, [nest], machine)
-        return
-    totals = plain.totals
-    between: list[Nest] = []
-    for at, step in enumerate(later):
-        nests = [inner for inner in walk([step]) if isinstance(inner, Nest)]
-        if not any(totals in other.accesses_to for other in nests):
-            between += nests
-            continue
-        keeps_sums = users[totals] > 2 or not totals.is_temporary
-        if isinstance(step, Nest) and (finish := fused_finish(nest, step, keeps_sums)):
-            for mover, place in ((step, 0), (nest, at)):
-                if not any(any(conflicts(mover, other)) for other in between):
-                    del later[at]
-                    fused = _cheapest(nest, finish, machine)
-                    later[place:place] = _steps(fused, [nest, step], machine)
-                    return
-        break
-    later[:0] = _steps(plain, [nest], machine)
+class _Tiler:
+    """`alone` says that the products are in a sweep, where each is one thread's work."""
+
+    def __init__(self, program: Program, machine: Machine, alone: bool = False) -> None:
+        self.machine, self.alone = machine, alone
+        self.users = Counter(b for step in walk(program.steps) for b in set(buffers_of(step)))
+
+    def tile(self, steps: list[Step], wanted: Callable[[Nest], bool]) -> None:
+        def tiled(run: list[Nest]) -> list[Step]:
+            later: list[Step] = []
+            for nest in reversed(run):
+                if wanted(nest):
+                    self._place(nest, later)
+                else:
+                    later.insert(0, nest)
+            return later
+
+        rewrite_runs(steps, tiled)
+
+    def _place(self, nest: Nest, later: list[Step]) -> None:
+        """Adds the product `nest` to the steps after it, taking in its first reader if it can."""
+        machine, plain = self.machine, self._cheapest(nest, plain_finish(nest))
+        if (half := halved(plain)) and cost(half, machine) < _WORTH_HALVING * cost(plain, machine):
+            later[:0] = self._steps(half, [nest])
+            return
+        totals = plain.totals
+        between: list[Nest] = []
+        for at, step in enumerate(later):
+            nests = [inner for inner in walk([step]) if isinstance(inner, Nest)]
+            if not any(totals in other.accesses_to for other in nests):
+                between += nests
+                continue
+            keeps_sums = self.users[totals] > 2 or not totals.is_temporary
+            if isinstance(step, Nest) and (finish := fused_finish(nest, step, keeps_sums)):
+                for mover, place in ((step, 0), (nest, at)):
+                    if not any(any(conflicts(mover, other)) for other in between):
+                        del later[at]
+                        later[place:place] = self._steps(self._cheapest(nest, finish), [nest, step])
+                        return
+            break
+        later[:0] = self._steps(plain, [nest])
+
+    def _cheapest(self, nest: Nest, finish: Nest) -> Product:
+        def rank(product: Product) -> tuple[bool, float]:
+            return not is_packed(product, self.machine), cost(product, self.machine)
+
+        return min(orientations(nest, finish), key=rank)
+
+    def _steps(self, product: Product, nests: Sequence[Nest]) -> Sequence[Step]:
+        """The steps that replace `nests`, which are a product and any epilogue."""
+        if is_better_unrolled(nests[0], product):
+            return [_unrolled(product, nests)]
+        blocking = choose_blocking(product, self.machine, self.alone)
+        return (
+            serial_steps(product, blocking)
+            if self.alone
+            else blocked_steps(product, blocking, nests)
+        )
 
 
-def _cheapest(nest: Nest, finish: Nest, machine: Machine) -> Product:
-    return min(orientations(nest, finish), key=lambda product: cost(product, machine))
-
-
-def _steps(product: Product, nests: Sequence[Nest], machine: Machine) -> list[Nest | Sweep]:
-    """The steps that replace `nests`, which are a product and any epilogue."""
-    if not is_better_unrolled(nests[0], product):
-        return blocked_steps(product, choose_blocking(product, machine), nests)
+def _unrolled(product: Product, nests: Sequence[Nest]) -> Nest:
     term, at = apply("multiply", product.x, product.y), index_of(product.finish.extents)
     terms = [product.at(term, (*at, k)) for k in range(capacity(product.extents[DEPTH]))]
     # Sums start from zero, which makes a sum of negative zeros positive.
     unrolled = product.finished_with([literal(0, term.dtype), *terms])
-    return [replace(unrolled, nodes=nests[0].nodes | nests[-1].nodes)]
+    return replace(unrolled, nodes=nests[0].nodes | nests[-1].nodes)

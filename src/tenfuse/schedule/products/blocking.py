@@ -1,7 +1,8 @@
 """Chooses the sizes of a product's tiles and blocks, from its shape and the machine's.
 
 A tile of sums fills the vector registers. A block of `y` is packed to fill half of a core's own
-cache, and every row of `x` then passes over it.
+cache, and every row of `x` then passes over it. Weights come packed, and take smaller blocks, so
+that the next one can be fetched meanwhile.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from tenfuse.schedule.scalars import Load
 
 _FEWEST_LANES = 8  # Narrower vectors are no faster.
 _MOST_TILE_ROWS = 12
+_MOST_POINTERS = 8  # Rows of a tile that are read from unevenly spaced places.
 _FURTHEST_STEP = 512  # Bytes along the depth, up to which `x` is read where it lies.
 _PACKED_TILES = 12  # Of `x` at a time, so that a transposed one is read in whole cache lines.
 _DEEPEST_BLOCK = 512
@@ -26,7 +28,9 @@ _TALLEST_BLOCK = 1024  # Rows whose sums are kept from one layer of depth to the
 _WIDEST_ROW_OF_TILES = 24 * 1024  # Bytes of sums, which should stay in the first-level cache.
 _MOST_SHARES = 16  # That a product with few rows is cut into, for threads.
 
-_DEEPEST_UNROLLED = 4
+_WEIGHTS_SHARE = 8  # A block of them takes one in this many bytes of the cache.
+
+DEEPEST_UNROLLED = 4
 _SMALLEST_UNROLLED = 1024  # Sums in one matrix.
 _AWKWARD_ROWS = range(5, 128)  # Too long for a map to unroll, and too short for its vectors.
 
@@ -48,7 +52,7 @@ class Tile(NamedTuple):
 
 
 class Blocking(NamedTuple):
-    """A block is `height` by `width` tiles, and `depth` deep."""
+    """A block is `height` by `width` tiles, and `depth` slabs deep."""
 
     tile: Tile
     height: int
@@ -56,38 +60,61 @@ class Blocking(NamedTuple):
     depth: int
     group: int | None  # How many tiles of `x` are packed at a time, unless it is read in place.
     parts: int  # Of the whole depth, that are summed apart and then added.
+    packed: bool  # Whether `y` is packed already.
     parallel: bool
 
 
 def is_better_unrolled(nest: Nest, product: Product) -> bool:
     """Whether the sums of `nest` are so short that one plain map beats tiles."""
     _, rows, columns, depth = product.extents
-    shallow = isinstance(depth, int) and depth <= _DEEPEST_UNROLLED
+    shallow = isinstance(depth, int) and depth <= DEEPEST_UNROLLED
     awkward = capacity(nest.extents[nest.along[0] - 1]) in _AWKWARD_ROWS
     return shallow and not awkward and capacity(rows * columns) >= _SMALLEST_UNROLLED
 
 
-def choose_blocking(product: Product, machine: Machine) -> Blocking:
+def choose_blocking(product: Product, machine: Machine, alone: bool = False) -> Blocking:
+    """`alone` says that one thread does all of the product."""
     assert machine.cache_bytes
     batch, rows, columns, depth = map(capacity, product.extents)
     tile, itemsize = _best_tile(product, machine), product.x.dtype.itemsize
     down, across = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
 
     # Threads that share out rows each pack the same `y`, so few rows call for other cuts.
-    shares = min(int(cost(product, machine) / _LEAST_PARALLEL_COST), _MOST_SHARES)
-    parts = 1
-    if isinstance(product.extents[DEPTH], int):
-        parts = _power_of_two(min(shares // batch, depth // max(8 * rows, _DEEPEST_BLOCK)))
+    shares = 0 if alone else min(int(cost(product, machine) / _LEAST_PARALLEL_COST), _MOST_SHARES)
+    slabs, slab, parts = capacity(product.slabs), math.prod(product.slab), 1
+    packed = is_packed(product, machine)
+    if isinstance(product.slabs, int) and not packed:
+        parts = _power_of_two(min(shares // batch, depth // max(8 * rows, _DEEPEST_BLOCK), slabs))
     fewest_blocks = _power_of_two(min(shares // (batch * parts), columns // (2 * rows)))
 
-    in_place = _can_read_in_place(product, tile)
+    in_place = _can_read_in_place(product)
     # `x` is packed again for each block of columns, so then wide blocks beat deep ones.
-    deep = _even_part(math.ceil(depth / parts), _DEEPEST_BLOCK // (1 if in_place else 2))
-    widest = min(machine.cache_bytes // 2 // deep, _WIDEST_ROW_OF_TILES // tile.rows) // itemsize
+    room, deepest = machine.cache_bytes // 2, _DEEPEST_BLOCK // (1 if in_place else 2)
+    if packed and in_place:
+        room = machine.cache_bytes // _WEIGHTS_SHARE
+        deepest = 2 * room // (tile.columns * itemsize)
+    deep = _even_part(math.ceil(slabs / parts), max(deepest // slab, 1))
+    widest = min(room // (deep * slab), _WIDEST_ROW_OF_TILES // tile.rows) // itemsize
     width = _even_part(across, max(min(widest // tile.columns, across // fewest_blocks), 1))
-    height = _even_part(down, _TALLEST_BLOCK // tile.rows) if deep * parts < depth else down
+    if packed:
+        width = max(n for n in range(1, width + 1) if across % n == 0)
+    height = _even_part(down, _TALLEST_BLOCK // tile.rows) if deep * parts < slabs else down
     group = None if in_place else _even_part(height, _PACKED_TILES)
-    return Blocking(tile, height, width, deep, group, parts, parallel=shares > 0)
+    return Blocking(tile, height, width, deep, group, parts, packed, parallel=shares > 0)
+
+
+def is_packed(product: Product, machine: Machine) -> bool:
+    """Whether tiles can read `y` where it lies."""
+    lanes = _lanes(capacity(product.extents[COLUMN]), product.x.dtype.itemsize, machine)
+    fits = product.panel and 3 * product.panel // lanes + 2 <= machine.vector_registers
+    return bool(product.panel and fits and product.panel % lanes == 0)
+
+
+def panel_width(rows: int, columns: int, itemsize: int, machine: Machine) -> int:
+    """How many columns of a matrix of weights are best kept together."""
+    tiles = _tiles(_lanes(columns, itemsize, machine), _MOST_POINTERS, machine)
+    narrow = (tile for tile in tiles if tile.vectors <= 4)
+    return min(narrow, key=lambda tile: _step_cost(rows, columns, tile)).columns
 
 
 def cost(product: Product, machine: Machine) -> float:
@@ -99,41 +126,51 @@ def cost(product: Product, machine: Machine) -> float:
         whole = math.ceil(columns / tile.lanes) * _VECTOR_MOVE
         return whole if step <= 1 else columns * _ELEMENT_MOVE
 
-    packing = moving_a_row(product.stride(product.y, COLUMN))
+    packing = 0 if is_packed(product, machine) else moving_a_row(product.stride(product.y, COLUMN))
     finishing = moving_a_row(max(stride(finish, access, COLUMN) for access in finish.accesses))
-    return batch * (depth * (_step_cost(product, tile) + packing) + rows * finishing)
+    return batch * (depth * (_step_cost(rows, columns, tile) + packing) + rows * finishing)
 
 
 def _best_tile(product: Product, machine: Machine) -> Tile:
-    lanes = machine.vector_bytes // product.x.dtype.itemsize
-    lanes = min(lanes, max(_FEWEST_LANES, whole_vector(capacity(product.extents[COLUMN]))))
+    _, rows, columns, _ = map(capacity, product.extents)
+    tallest = _MOST_TILE_ROWS if has_even_rows(product, _MOST_TILE_ROWS) else _MOST_POINTERS
+    tiles = _tiles(_lanes(columns, product.x.dtype.itemsize, machine), tallest, machine)
+    if is_packed(product, machine):
+        tiles = [tile for tile in tiles if tile.columns == product.panel]
+    return min(tiles, key=lambda tile: _step_cost(rows, columns, tile))
+
+
+def _lanes(columns: int, itemsize: int, machine: Machine) -> int:
+    return min(machine.vector_bytes // itemsize, max(_FEWEST_LANES, whole_vector(columns)))
+
+
+def _tiles(lanes: int, tallest: int, machine: Machine) -> list[Tile]:
     # Besides the sums, registers hold a row of `y`, an element of `x` and perhaps their product.
     spare = machine.vector_registers - 2
-    tiles = (
+    return [
         Tile(rows, vectors, lanes)
-        for rows in range(1, _MOST_TILE_ROWS + 1)
+        for rows in range(1, tallest + 1)
         for vectors in range(1, spare // (rows + 1) + 1)
-    )
-    return min(tiles, key=lambda tile: _step_cost(product, tile))
+    ]
 
 
-def _step_cost(product: Product, tile: Tile) -> float:
+def _step_cost(rows: int, columns: int, tile: Tile) -> float:
     """Of one step in depth, for all tiles. Loads of `y` come from further than those of `x`."""
-    _, rows, columns, _ = map(capacity, product.extents)
     bottleneck = max(tile.rows * tile.vectors, tile.rows + tile.vectors, _LATENCY)
     each = bottleneck + 0.5 * tile.vectors + 0.15 * tile.rows
     return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * each
 
 
-def _can_read_in_place(product: Product, tile: Tile) -> bool:
+def _can_read_in_place(product: Product) -> bool:
     x = product.x
-    return (
-        isinstance(x, Load)
-        and not x.operands
-        and provably_le(tile.rows, product.extents[ROW])
-        and math.isfinite(product.stride(x, ROW))
-        and product.stride(x, DEPTH) * x.dtype.itemsize <= _FURTHEST_STEP
-    )
+    is_plain = isinstance(x, Load) and not x.operands
+    return is_plain and product.stride(x, DEPTH) * x.dtype.itemsize <= _FURTHEST_STEP
+
+
+def has_even_rows(product: Product, rows: int) -> bool:
+    """Whether `x` has so many rows, and one pointer reaches them all."""
+    evenly = math.isfinite(product.stride(product.x, ROW))
+    return evenly and provably_le(rows, product.extents[ROW])
 
 
 def whole_vector(length: int) -> int:

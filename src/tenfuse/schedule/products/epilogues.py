@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tenfuse.ir.indexing import Axis, Index, index_of, packed_strides, unravel
 from tenfuse.ir.sizes import Size, dot, product, terms
-from tenfuse.schedule.dependence import conflicts
+from tenfuse.schedule.dependence import conflicts, varies
 from tenfuse.schedule.loops import Kind, Nest, Store
 from tenfuse.schedule.nests import stride
 from tenfuse.schedule.scalars import load
@@ -48,6 +48,9 @@ def _reading_point(plain: Nest, reader: Nest, read: Index) -> Index | None:
     found: dict[int, Size] = {}
     lengths = {0: 1, **dict(zip(index_of(plain.extents), plain.extents))}
     for ours, theirs in zip(plain.stores[0].index, read, strict=True):
+        # In a sweep, both count their rows from the same start.
+        start = ours - sum((a.expr * k for a, k in terms(ours).items() if varies(a.expr)), 0)
+        ours, theirs = ours - start, theirs - start
         digits = sorted(terms(theirs), key=lambda atom: -terms(theirs)[atom])
         axes = [axis for axis in digits if isinstance(axis, Axis) and axis.position not in found]
         shape = tuple(axis.extent for axis in axes)

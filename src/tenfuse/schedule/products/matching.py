@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
-from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, unravel
-from tenfuse.ir.sizes import Shape, Size, product, slope, symbols_in
-from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, packed_strides, unravel
+from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, symbols_in
+from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.loops import Kind, Nest
 from tenfuse.schedule.nests import in_memory_order
 from tenfuse.schedule.scalars import Apply, Load, Rewriter, Scalar, apply, in_order, load
@@ -17,6 +17,8 @@ from tenfuse.schedule.scalars import Apply, Load, Rewriter, Scalar, apply, in_or
 ROW, COLUMN, DEPTH = 1, 2, 3
 
 _SMALLEST_PRODUCT = 128  # Multiplications in one matrix, below which plain loops are as fast.
+_LARGEST_SLAB = 512  # Steps in depth.
+_WIDEST_PANEL = 384  # Bytes.
 _SHORTEST_COLUMNS = 8  # A shorter axis is joined to others even if that scatters the accesses.
 
 
@@ -26,6 +28,7 @@ class Product:
 
     `x` is the same in every column, and `y` in every row. `finish` is a map over the other three
     axes that stores the results; its loads from `totals` stand for the sum at the same point.
+    The depth is a row of slabs, each a box of shape `slab`, such as a filter's taps and channels.
     """
 
     extents: Shape
@@ -33,14 +36,45 @@ class Product:
     y: Scalar
     finish: Nest
     totals: Buffer
+    slab: tuple[int, ...] = ()
+
+    @property
+    def slabs(self) -> Size:
+        return self.extents[DEPTH] // math.prod(self.slab)
+
+    def step(self, slab: Size, *within: Size) -> Size:
+        """How far along the depth a point of a slab is."""
+        return dot((slab, *within), packed_strides((1, *self.slab)))
+
+    @cached_property
+    def panel(self) -> int | None:
+        """How many columns of `y` lie together, if it is a constant in the order of its use."""
+        y, (batch, _, columns, depth) = self.y, self.extents
+        if not (isinstance(y, Load) and y.buffer.space is Space.CONSTANT and not y.operands):
+            return None
+        width = y.buffer.shape[-1]
+        if width * y.dtype.itemsize > _WIDEST_PANEL or not isinstance(depth, int):
+            return None
+        panels = math.ceil(capacity(columns) / width)
+        matrix, panel, k, within = index_of((batch, panels, depth, width))
+        (moved,) = in_order([self.at(y, (matrix, 0, panel * width + within, k))])
+        assert isinstance(moved, Load)
+        in_matrix = y.buffer.address(moved.index) - (panel * depth + k) * width - within
+        is_whole = y.buffer.nbytes % (panels * depth * width * y.dtype.itemsize) == 0
+        return width if is_whole and symbols_in(in_matrix) <= symbols_in(matrix) else None
 
     def at(self, factor: Scalar, index: Index) -> Scalar:
         return Rewriter(dict(zip(self._axes, index, strict=True))).scalar(factor)
 
     def stride(self, factor: Scalar, axis: int) -> float:
         """The furthest that a step along `axis` moves a load of `factor`; infinite if uneven."""
+        symbol: Symbol = self._axes[axis]
+        if axis == DEPTH and self.slab:
+            box = (*self.extents[:DEPTH], self.slabs, *self.slab)
+            at, symbol = index_of(box), axes_of(box)[-1]
+            factor = self.at(factor, (*at[:DEPTH], self.step(*at[DEPTH:])))
         loads = [scalar for scalar in in_order([factor]) if isinstance(scalar, Load)]
-        steps = [slope(each.buffer.address(each.index), self._axes[axis]) for each in loads]
+        steps = [slope(each.buffer.address(each.index), symbol) for each in loads]
         return max((math.inf if step is None else abs(step) for step in steps), default=0)
 
     def finish_at(self, extents: Shape, index: Index, total: Scalar) -> Nest:
@@ -66,11 +100,11 @@ def is_product(nest: Nest) -> bool:
     """Whether `nest`, which has one store, is a matrix product that is worth blocking."""
     store = nest.stores[0]
     term = store.value
-    if nest.kind is not Kind.REDUCE or store.combine != "add" or store.guards:
+    if nest.kind is not Kind.REDUCE or store.combine != "add" or store.guards or nest.blocked:
         return False
     if not (isinstance(term, Apply) and term.function == "multiply" and term.dtype.kind in "iuf"):
         return False
-    left, right = (_kept_axes_in(nest, factor) for factor in term.operands)
+    left, right = (kept_axes_in(nest, factor) for factor in term.operands)
     sides = (left - right, right - left, nest.along)
     lengths = [math.prod(capacity(nest.extents[axis]) for axis in side) for side in sides]
     return min(lengths) > 1 and math.prod(lengths) >= _SMALLEST_PRODUCT
@@ -80,7 +114,7 @@ def orientations(nest: Nest, finish: Nest) -> Iterator[Product]:
     """`nest` as a product, with either factor as `y`. `finish` is a map over its kept axes."""
     factors = nest.stores[0].value.operands
     for x, y in (factors, factors[::-1]):
-        in_x, in_y = _kept_axes_in(nest, x), _kept_axes_in(nest, y)
+        in_x, in_y = kept_axes_in(nest, x), kept_axes_in(nest, y)
         kept = range(nest.along[0])
         rows = [axis for axis in kept if axis not in in_y]
         columns = _joinable(nest, finish, sorted(in_y - in_x))
@@ -97,10 +131,22 @@ def orientations(nest: Nest, finish: Nest) -> Iterator[Product]:
             flattened.scalar(y),
             finish.over(extents[:DEPTH], tuple(at[axis] for axis in kept)),
             nest.stores[0].buffer,
+            _slab(nest),
         )
 
 
-def _kept_axes_in(nest: Nest, factor: Scalar) -> set[int]:
+def _slab(nest: Nest) -> tuple[int, ...]:
+    """The last few of the axes that are summed over, never with the first."""
+    slab: tuple[int, ...] = ()
+    for axis in reversed(nest.along[1:]):
+        length = nest.extents[axis]
+        if not isinstance(length, int) or not 0 < length * math.prod(slab) <= _LARGEST_SLAB:
+            break
+        slab = (length, *slab)
+    return slab
+
+
+def kept_axes_in(nest: Nest, factor: Scalar) -> set[int]:
     used = symbols_in(*(size for scalar in in_order([factor]) for size in scalar.sizes))
     return {axis.position for axis in nest.axes[: nest.along[0]] if axis in used}
 

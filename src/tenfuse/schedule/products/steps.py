@@ -16,7 +16,7 @@ class StepWriter:
     def __init__(self) -> None:
         self.steps: list[Step] = []
 
-    def let(self, name: str, value: Size, low: Size, high: Size) -> Size:
+    def let(self, name: str, value: Size, low: Size | None, high: Size | None) -> Size:
         """`value`, with the promise that it lies from `low` to `high`."""
         if isinstance(value, int):
             return value
