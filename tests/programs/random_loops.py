@@ -3,11 +3,10 @@
 All arithmetic is on small whole numbers, so that a compiled program must agree exactly.
 """
 
-import linecache
-import random
 from typing import NamedTuple
 
 import numpy as np
+from programs.cases import Case
 
 VECTORS, MATRICES, SCALARS = "xyz", "ABC", "st"
 MARGIN = 3  # Counters stay this far from both ends, so that small offsets are in range.
@@ -22,8 +21,8 @@ class Scope(NamedTuple):
 
 
 class Writer:
-    def __init__(self, seed, size):
-        self.random, self.size = random.Random(seed), size
+    def __init__(self, random, size):
+        self.random, self.size = random, size
         # Programs with few features are those whose loops are independent.
         self.oddness = self.pick(0.05, 0.2, 0.5)
 
@@ -161,20 +160,13 @@ class Writer:
         return "\n".join(["def program(x, y, z, A, B, C, p, k):", *start, *body, end, ""])
 
 
-def defined(source, name):
-    """The function `program` of `source`, with text that `inspect` can find."""
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    namespace = {"np": np, "__name__": name}
-    exec(compile(source, name, "exec"), namespace)
-    return namespace["program"]
-
-
-def random_program(seed, size):
-    return defined(Writer(seed, size).program(), f"<loops {seed} {size}>")
-
-
 def random_arguments(seed, size):
     rng = np.random.default_rng(seed)
     shapes = [(size,)] * 3 + [(size, size)] * 3
     arrays = [rng.integers(0, 17, shape).astype(float) for shape in shapes]
     return (*arrays, rng.integers(0, size, size), seed % 3)
+
+
+def loop_case(random):
+    size, seed = random.choice([12, 13, 20, 37]), random.randrange(2**32)
+    return Case(Writer(random, size).program(), [lambda: random_arguments(seed, size)], 1e-12)

@@ -199,14 +199,14 @@ def test_effects_happen_once_per_call(capsys, monkeypatch):
     assert printed == capsys.readouterr().out * 3
 
 
-def test_a_log_that_grows_by_data_falls_back():
+def test_a_log_that_grows_by_data():
     def relax(x, history):
         for step in range(5000):
             x *= 0.999
             if step % 1000 == 0 and x[0] > 0.01:
                 history.append((step, x.sum()))
 
-    falls_back(relax, X, [], match="list")
+    agrees(relax, (X, []), (X + 1, [(0, 0.0)]))
 
 
 def test_an_effect_before_a_fallback_happens_once():

@@ -15,6 +15,7 @@ from tenfuse.backends.cpu.integers import Lanes, is_certain, linearised
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE, shape
+from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
 from tenfuse.ops.reduction import identity
@@ -72,7 +73,10 @@ class _Loops:
             for at, store in enumerate(stores):
                 if store.combine:
                     there = point.memory(store.buffer).load(store.buffer.address(store.index))
-                    values[at] = elementwise.apply(store.combine, there, values[at])
+                    wide = FLOAT32 if there.dtype in HALVES else there.dtype
+                    pair = (elementwise.cast(each, wide) for each in (there, values[at]))
+                    combined = elementwise.apply(store.combine, *pair)
+                    values[at] = elementwise.cast(combined, there.dtype)
         for at, (store, total) in enumerate(zip(stores, totals)):
             combined, counts = self._combined(store, total, point), point.counts(store)
             values[at] = combined if counts is None else counts.select(combined, total)

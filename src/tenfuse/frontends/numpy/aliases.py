@@ -7,7 +7,7 @@ nothing looks at the other end again, that repetition is dead code and costs not
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.state import Journal, Ledger
+from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ops import Branch
 
@@ -60,6 +62,13 @@ class Aliases:
         self.links: list[Link] = []  # Those in scope, oldest first. They are transitively closed.
         self.deferrals: list[Deferral] = []
         self.written: dict[Storage, None] = {}
+        # A list that has grown holds copies of its arrays, so those must not change any more.
+        # What a join makes of one of them has a link to `in_a_list`.
+        self.in_a_list = Target(Storage(Value(ArrayType(BOOL, ())), (), trace.graph), None)
+        self.kept = {self.in_a_list.storage}
+
+    def keep(self, arrays: Iterable[FakeArray]) -> None:
+        self.kept.update(target.storage for array in arrays for target, _, _ in self.of(array))
 
     def of(self, array: FakeArray) -> Iterator[tuple[Target, Any, object]]:
         """Each target that `array` may be, with its flag and group; itself comes first."""
@@ -76,6 +85,9 @@ class Aliases:
     def settle(self) -> None:
         """Repeats the latest writes on whatever may be the same memory."""
         written, self.written = self.written, {}
+        linked = (link.target.storage for link in self.links if link.copy in written)
+        if not self.kept.isdisjoint([*written, *linked]):
+            raise UnsupportedError("an array is written while a list that has grown holds it")
         for storage in written if self.links else ():
             own = [link for link in self.links if link.copy is storage]
             changed = {storage, *(link.target.storage for link in own)}

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy import host
 from tenfuse.frontends.numpy.aliases import Link
-from tenfuse.frontends.numpy.forms import Conflict, Leaf, flag_from, flag_leaf
-from tenfuse.frontends.numpy.joins import Join, as_value, twins_of, with_flags
+from tenfuse.frontends.numpy.forms import Conflict, Leaf, as_value, flag_from, flag_leaf
+from tenfuse.frontends.numpy.joins import Join, twins_of, with_flags
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import (
     DEAD,

@@ -27,7 +27,7 @@ from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple, leaves, map
 from tenfuse.frontends.numpy.hooks import Hooks
 from tenfuse.frontends.numpy.python_builtins import FUNCTIONS
 from tenfuse.frontends.numpy.rewrite import HOOKS, rewritten
-from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, Text, type_of
+from tenfuse.frontends.numpy.standins import Foreign, GrowingList, Instance, OrNone, Text, type_of
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
@@ -159,9 +159,11 @@ class Calls:
 
     def _numpy(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """A decomposition. Python gets a real number where it gave only real ones."""
+        if args and isinstance(args[0], GrowingList) and args[0].has_runs:
+            return self.session.lists.given_to_numpy(function, *args, **keywords)
         operands = list(leaves((args, keywords)))
         for operand in operands:
-            if isinstance(operand, Foreign | Text | OrNone):
+            if isinstance(operand, Foreign | Text | OrNone | GrowingList):
                 operand.refuse()
         callbacks = any(
             isinstance(x, FunctionType | MethodType | partial | Instance) for x in operands

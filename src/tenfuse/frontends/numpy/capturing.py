@@ -14,7 +14,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.layout import window_strides
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, libraries
-from tenfuse.frontends.numpy.containers import leaves
+from tenfuse.frontends.numpy.containers import leaves, refuse_runs
 from tenfuse.frontends.numpy.epilogue import Epilogue
 from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
@@ -127,6 +127,9 @@ def capture_call(
                 return captured
         except Exception as error:
             captured.error, captured.where = error, Session.blame(error)
+            if captured.session.lists.has_runs:
+                unrolled = capture_call(function, args, kwargs, replace(plan, lists_grow=False))
+                return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
             return captured
         plan = replace(plan, blocks=blocks)
 
@@ -142,6 +145,7 @@ def _run(captured: Captured, function: Any) -> None:
     guards.same(f"len({rules})", "the number of functions given to register_fake")
     captured.result = session.run(function, positional_names(function))
     if session.inputs.plan.frozen:
+        refuse_runs(captured.result)
         graph.results = [leaf.value for leaf in leaves(captured.result) if isinstance(leaf, Fake)]
     else:
         captured.epilogue = Epilogue(session, captured.result)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from tenfuse.frontends.numpy.standins import Instance, OuterList, Text
+from tenfuse.frontends.numpy.standins import GrowingList, Instance, OuterList, Run, Text
 
 DICTS = (dict, OrderedDict)
 
@@ -51,8 +51,10 @@ class Layout(NamedTuple):
 def taken_apart(value: Any) -> tuple[Layout, list[Any]] | None:
     """The layout and the items of a container; None for anything else."""
     kind, keys = type(value), None
-    if kind in (tuple, list, set, OuterList) or is_namedtuple(kind):
-        kind, items = list if kind is OuterList else kind, list(value)
+    if kind is OuterList or (kind is GrowingList and not value.has_runs):
+        kind, items = list, list(value)
+    elif kind in (tuple, list, set) or is_namedtuple(kind):
+        items = list(value)
     elif kind in DICTS:
         keys, items = tuple(value), list(value.values())
     elif kind is slice:
@@ -72,6 +74,13 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+def refuse_runs(value: Any) -> None:
+    """For a use of `value` that must see all the arrays and numbers in it."""
+    for leaf in leaves(value):
+        if isinstance(leaf, GrowingList | Run):
+            GrowingList().refuse()
 
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
@@ -16,10 +14,11 @@ from tenfuse.fake.operand import Fake
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import taken_apart
-from tenfuse.frontends.numpy.forms import variety_of
+from tenfuse.frontends.numpy.forms import converted_back, variety_of
+from tenfuse.frontends.numpy.growing import realised
 from tenfuse.frontends.numpy.inputs import strided_view
 from tenfuse.frontends.numpy.session import Session
-from tenfuse.frontends.numpy.standins import Foreign, OrNone, type_of
+from tenfuse.frontends.numpy.standins import Foreign, GrowingList, OrNone, Run, type_of
 from tenfuse.frontends.numpy.state import contents_differ
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
@@ -47,8 +46,12 @@ class Epilogue:
         )
         self.returned, *codes = map(self._code, everything)
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
+        if session.lists.has_copies and not session.aliases.kept.isdisjoint(self._sharers):
+            raise UnsupportedError("an array may be an item of a list that has grown")
 
     def _reached(self, value: Any) -> list[Any]:
+        if isinstance(value, GrowingList):
+            value = list.copy(value)
         value = value.value if isinstance(value, OrNone) else value
         if self.session.outside.origin(value) or not (parts := taken_apart(value)):
             return [value]
@@ -70,7 +73,7 @@ class Epilogue:
             if contents_differ(now, before):
                 add(outside.origin(now), "{owner}.clear(); {owner}.update({value})", dict(now))
         for items in outside.lists:
-            if items.original is None and items.appended:
+            if items.original is None and list.copy(items.appended):
                 add(outside.origin(items), "{owner}.extend({value})", items.appended)
             elif items.original is not None and contents_differ(items, items.original):
                 add(outside.origin(items), "{owner}[:] = {value}", list(items))
@@ -95,7 +98,7 @@ class Epilogue:
     def _made(self, value: Any) -> str:
         if isinstance(value, Fake) and len((variety := variety_of(value)).types) > 1:
             kind = f"{self.constant(variety.types)}[{self._result(variety.which.value)}]"
-            return f"{self.constant(_converted)}({kind}, {self._result(value.value)}.item())"
+            return f"{self.constant(converted_back)}({kind}, {self._result(value.value)}.item())"
         if isinstance(value, FakeNumber):
             return f"{self._result(value.value)}.item()"
         if isinstance(value, FakeScalar):
@@ -104,6 +107,12 @@ class Epilogue:
             return self._array(value)
         if isinstance(value, OrNone):
             return f"({self._code(value.value)} if {self._result(value.flag.value)} else None)"
+        if isinstance(value, Run):
+            columns = ", ".join(map(self._result, self.session.lists.leaving(value)))
+            return f"{self.constant(realised)}({self.constant(value.item)}, iter([{columns}]))"
+        if isinstance(value, GrowingList):
+            entries = ("*" * isinstance(x, Run) + self._code(x) for x in list.copy(value))
+            return f"[{', '.join(entries)}]"
         if isinstance(value, Foreign):
             return f"objects[{self.session.slot_of(value)}]"
         if libraries.is_literal(value) or (
@@ -124,7 +133,10 @@ class Epilogue:
             owned = array.storage in self._owned
             self._owned.add(array.storage)
             code += "[...]" * owned
-        for target, flag, _ in list(self.session.aliases.of(array))[:0:-1]:
+        # The oldest, which have the fewest links of their own, are tried first.
+        links = Counter(link.copy for link in self.session.aliases.links)
+        _, *targets = self.session.aliases.of(array)
+        for target, flag, _ in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
             if target.storage in self._bases or self._sharers[target.storage] > 1:
                 other = self._as_given(target.array()) or self._view(target.array())
                 code = (
@@ -169,11 +181,6 @@ class Epilogue:
             if isinstance(size, int)
             else f"int({self._result(as_array(number(size)).value)})"
         )
-
-
-def _converted(kind: Any, number: Any) -> Any:
-    """A number back in the type that it had before it was promoted."""
-    return kind(number if issubclass(kind, complex | np.complexfloating) else number.real)
 
 
 def _read_only(array: Any) -> Any:

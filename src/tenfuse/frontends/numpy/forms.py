@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tenfuse.decompositions.basics import cast, full, python_type
+from tenfuse.decompositions.basics import as_array, cast, full, python_type
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
@@ -48,6 +48,19 @@ class Variety(NamedTuple):
 
 def variety_of(value: Any) -> Variety:
     return getattr(value, "__dict__", {}).get("variety") or Variety((type_of(value),), 0)
+
+
+def converted_back(kind: Any, number: Any) -> Any:
+    """A real number in the type that it had before it was promoted."""
+    return kind(number if issubclass(kind, complex | np.complexfloating) else number.real)
+
+
+def is_number(value: Any) -> bool:
+    return bool(python_type(value)) or isinstance(value, FakeScalar | np.generic)
+
+
+def as_value(leaf: Leaf) -> Value:
+    return as_array(leaf).value if isinstance(leaf, bool) else leaf
 
 
 def flag_leaf(flag: Any) -> Leaf:
@@ -263,7 +276,7 @@ def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form
         return Nullable(form_of(list(map(_unless_none, values)), journal, inner))
     if isinstance(first, Value):
         return Stored(first.type)
-    if all(python_type(value) or isinstance(value, FakeScalar | np.generic) for value in values):
+    if all(map(is_number, values)):
         return scalar_form(values)
     if all(type(value) is FakeArray for value in values):
         return _array_form(values, journal, inner)

@@ -15,19 +15,21 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy import host, sequences
+from tenfuse.frontends.numpy import host, prelude, sequences
 from tenfuse.frontends.numpy.branches import Block, Jump
 from tenfuse.frontends.numpy.containers import leaves
 from tenfuse.frontends.numpy.guards import MISSING, Source
 from tenfuse.frontends.numpy.loops import Statement
 from tenfuse.frontends.numpy.objects import assigned
 from tenfuse.frontends.numpy.scalars import truth
-from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, type_of
+from tenfuse.frontends.numpy.standins import Foreign, GrowingList, Instance, OrNone, type_of
+from tenfuse.ir.sizes import provably_le
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.outside import Fields
     from tenfuse.frontends.numpy.session import Session
 
+_LONGEST_UNROLLED_COMPREHENSION = 8
 _UPDATES = {
     "Add": "iadd",
     "Sub": "isub",
@@ -89,6 +91,7 @@ class _Attributes:
 
 
 class Hooks:
+    growing = GrowingList
     # The program's handlers never see these. The last two may come of a stand-in's limits.
     signals = (Jump, UnsupportedError, RecursionError, TypeError, AttributeError)
 
@@ -209,6 +212,16 @@ class Hooks:
     def unrolled(self, items: Any) -> Iterator[Any]:
         """The items of a comprehension, or of a loop in a generator."""
         return sequences.walk_of(items) or self._counted(iter(items))
+
+    def listed(self, element: Any, test: Any, items: Any, is_nested: bool) -> Any:
+        """A list comprehension with one `for`. If it `is_nested`, its elements are new lists."""
+        walk = sequences.walk_of(items)
+        is_short = not walk or provably_le(walk.length, _LONGEST_UNROLLED_COMPREHENSION)
+        if is_short or not self.session.inputs.plan.lists_grow:
+            source = walk or self._counted(iter(items))
+            return [element(item) for item in source if test(item)]
+        rows = (lambda item: self.session.lists.stacked(element(item))) if is_nested else element
+        return self.session.calls.call(prelude.collect, rows, test, walk)
 
     def _counted(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:

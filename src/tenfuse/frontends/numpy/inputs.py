@@ -44,6 +44,7 @@ class Plan:
     varying: frozenset[str] = frozenset()  # The numbers that are run-time values.
     floats_vary: bool = True  # Whether every float is one too.
     blocks: tuple[Block, ...] = ()
+    lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
 
 

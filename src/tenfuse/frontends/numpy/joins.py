@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from tenfuse.decompositions.basics import as_array
 from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy.aliases import Link, Target
 from tenfuse.frontends.numpy.forms import Conflict, Form, Leaf, Slots, flag_from, flag_leaf, form_of
+from tenfuse.frontends.numpy.growing import Series
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
@@ -50,10 +50,11 @@ class Join:
         """The join of each place's `values`, which come from `regions` or from before them."""
         defined = (node.op.defines for region in regions for node in region.nodes)
         symbols = {*inner, *filter(None, defined)}
-        forms = {}
+        forms: dict[Place, Form] = {}
         for place, alternatives in values.items():
             try:
-                forms[place] = form_of(alternatives, journal, symbols)
+                series = Series.of(place, alternatives, journal)
+                forms[place] = series or form_of(alternatives, journal, symbols)
             except Conflict as conflict:
                 what = "a list or dict" if isinstance(place, Contents) else place.name
                 raise Conflict(f"depending on run-time values, {what} is {conflict}") from None
@@ -73,6 +74,8 @@ class Join:
                 flat.flags[relation] = flat.flags.get(relation, False) | flag
 
         for position, own in enumerate(aliases):
+            if any(target.storage in session().aliases.kept for target, _, _ in own):
+                relate((position, session().aliases.in_a_list), True)
             for target, flag, _ in own:
                 if self.journal.predates(target.storage):
                     known = target.window and self.inner.isdisjoint(target.window.symbols)
@@ -107,10 +110,6 @@ class Join:
 
 def with_flags(flat: Flat, relations: Iterable[Relation]) -> list[Leaf]:
     return flat.leaves + [flag_leaf(flat.flags.get(relation, False)) for relation in relations]
-
-
-def as_value(leaf: Leaf) -> Value:
-    return as_array(leaf).value if isinstance(leaf, bool) else leaf
 
 
 def _hint(value: Any) -> str | None:

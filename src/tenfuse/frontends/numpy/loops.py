@@ -19,10 +19,19 @@ from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.aliases import Deferral
 from tenfuse.frontends.numpy.branches import ONWARD, Block, Exit, Jump, tidied
-from tenfuse.frontends.numpy.forms import Array, Conflict, Leaf, Nullable, Scalar, flag_leaf
-from tenfuse.frontends.numpy.joins import Flat, Join, Relation, as_value, twins_of, with_flags
+from tenfuse.frontends.numpy.forms import (
+    Array,
+    Conflict,
+    Leaf,
+    Nullable,
+    Scalar,
+    as_value,
+    flag_leaf,
+)
+from tenfuse.frontends.numpy.growing import Series
+from tenfuse.frontends.numpy.joins import Flat, Join, Relation, twins_of, with_flags
 from tenfuse.frontends.numpy.sequences import Walk, walk_of
-from tenfuse.frontends.numpy.standins import OrNone, session
+from tenfuse.frontends.numpy.standins import GrowingList, OrNone, length_of, session
 from tenfuse.frontends.numpy.state import DEAD, Memory, Place, hide_iterators, temporary
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.sizes import Size, Symbol, maximum, provably_le
@@ -165,6 +174,7 @@ class _Staging:
         self.relations: list[Relation] = []
         self.paths: list[Flat] = []  # The start and the ends that the present join has seen.
         self.defers = True
+        self.growth: dict[Place, Size] = {}  # Of each list, in one trip.
 
     def run(self) -> Exit:
         capture, frame = self.session, self.session.flow.frames[-1]
@@ -189,7 +199,17 @@ class _Staging:
                 place.set(iterator)
 
     def _join(self) -> Join:
-        return Join.of(self.journal, self.regions, self.values, self.counter)
+        join = Join.of(self.journal, self.regions, self.values, self.counter)
+        return self._with_lists_after(join, self.counter.expr)
+
+    def _with_lists_after(self, join: Join, done: Size, exact: bool = True) -> Join:
+        """Gives the lists that grow the lengths that they have after `done` trips."""
+        for place, form in join.forms.items():
+            if isinstance(form, Series):
+                if self.short:
+                    raise _BetterUnrolled
+                join.forms[place] = form.repeated(self.growth[place], self.trips, done, exact)
+        return join
 
     def _converge(self) -> Exit:
         capture, before = self.session, self.journal.before
@@ -231,6 +251,7 @@ class _Staging:
         """Captures the body. Gives the state at its end, unless `join` proves too narrow."""
         twins = twins_of(self.paths)
         slots = join.build(body.parameters, self.relations, twins)
+        heads = {p: p.get() for p in self.journal.before if isinstance(p.holder, GrowingList)}
         index = self.first + self.counter.expr
         exit_ = self.statement.trip(lambda: self.walk.item(index), {ONWARD: True}, conditional=True)
         self.session.aliases.settle()
@@ -248,6 +269,7 @@ class _Staging:
         state = {place: place.get() if exit_ else DEAD for place in self.values}
         for place, value in state.items():
             self.values[place].append(value)
+        self.growth = {p: length_of(p.get()) - length_of(head) for p, head in heads.items()}
         widened = self._join()
         if self.runs:
             self._prefer_peeling(widened)
@@ -316,6 +338,8 @@ class _Staging:
             last if isinstance(last, bool) and (self.runs or last is first) else output
             for first, last, output in zip(initial, self.last, node.outputs)
         ]
+        runs_out = self.kinds == {ONWARD} and not self.statement.test
+        join = self._with_lists_after(join, maximum(self.trips, 0), runs_out)
         arrays = join.build(final, self.relations, twins_of(self.paths))
         for writer in late:
             capture.aliases.written[

@@ -10,6 +10,14 @@ def fold(function: Callable[[Any, Any], Any], items: Any, total: Any) -> Any:
     return total
 
 
+def collect(element: Callable[[Any], Any], test: Callable[[Any], Any], items: Any) -> list[Any]:
+    found = []
+    for item in items:
+        if test(item):
+            found.append(element(item))
+    return found
+
+
 def any_(items: Any) -> bool:
     for item in items:  # noqa: SIM110
         if item:

@@ -23,12 +23,12 @@ from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, prelude, scalars, sequences
-from tenfuse.frontends.numpy.containers import mapped, taken_apart
-from tenfuse.frontends.numpy.forms import variety_of
+from tenfuse.frontends.numpy.containers import mapped, refuse_runs, taken_apart
+from tenfuse.frontends.numpy.forms import is_number, variety_of
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.objects import Super
 from tenfuse.frontends.numpy.sequences import Range
-from tenfuse.frontends.numpy.standins import Instance, session, type_of
+from tenfuse.frontends.numpy.standins import GrowingList, Instance, session, type_of
 from tenfuse.ir.sizes import maximum
 
 
@@ -39,6 +39,8 @@ def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> A
 def _length(value: Any) -> Any:
     if isinstance(value, FakeArray):
         return call(len, value)
+    if isinstance(value, GrowingList):
+        return value.length
     if isinstance(value, Range):
         return number(maximum(value.length, 0))
     special = session().objects.special(value, "__len__")
@@ -90,6 +92,7 @@ def _has_attribute(owner: Any, name: str) -> bool:
 def _copy(value: Any) -> Any:
     if isinstance(value, Instance):
         raise UnsupportedError("a copy of an object is not supported")
+    refuse_runs(value)
     parts = taken_apart(value)
     return parts[0].build(parts[1]) if parts else copy.copy(value)
 
@@ -188,5 +191,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.iterable: lambda x: (
         x.ndim > 0 if isinstance(x, FakeArray) else hasattr(type_of(x), "__iter__")
     ),
-    np.isscalar: lambda x: scalars.is_scalar(x) or type_of(x) in (str, bytes),
+    np.isscalar: lambda x: is_number(x) or type_of(x) in (str, bytes),
 }

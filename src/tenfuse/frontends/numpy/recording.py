@@ -15,7 +15,7 @@ from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
 from tenfuse.fake.storage import Storage
-from tenfuse.frontends.numpy.containers import leaves, mapped
+from tenfuse.frontends.numpy.containers import leaves, mapped, refuse_runs
 from tenfuse.frontends.numpy.outside import Fields
 from tenfuse.frontends.numpy.standins import Instance, session, type_of
 from tenfuse.frontends.numpy.state import Memory, Place, temporary
@@ -97,6 +97,7 @@ class Recording:
                 private = set(map(Memory, _storages(others)))
                 changes = self._journal.changes().items()
                 self._changes = {place: new for place, new in changes if place not in private}
+                refuse_runs([self.result, *self._changes.values()])
                 region.results += [self._contents(leaf) for leaf in self._escaping()]
         finally:
             self._journal.roll_back()

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from tenfuse.frontends.numpy import names
 from tenfuse.frontends.numpy.names import Liveness, Names
-from tenfuse.frontends.numpy.syntax import definition_of
+from tenfuse.frontends.numpy.syntax import definition_of, nested
 
 HOOKS = "_tenfuse"  # The only global of rewritten code.
 _ITEM = "_tenfuse_item"
@@ -41,7 +41,7 @@ def rewritten(function: FunctionType) -> CodeType:
         tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
         if isinstance(tree, ast.FunctionDef):
             tree.decorator_list = []
-        tree = _Rewriter(owner).visit(tree)
+        tree = _Rewriter(owner, any("append" in c.co_names for c in nested(code))).visit(tree)
         module = ast.Module([tree if isinstance(tree, ast.stmt) else ast.Expr(tree)], [])
         top = compile(_located(module), code.co_filename, "exec", dont_inherit=True)
         (by_file[code.co_filename],) = (c for c in top.co_consts if isinstance(c, CodeType))
@@ -58,7 +58,8 @@ class _Scope:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, owner: str | None) -> None:
+    def __init__(self, owner: str | None, appends: bool) -> None:
+        self.appends = appends  # Whether the function's lists may grow.
         self.owner = (owner or "").lstrip("_")
         self.scopes: list[_Scope] = []
 
@@ -136,18 +137,40 @@ class _Rewriter(ast.NodeTransformer):
             part.iter = _hook("unrolled", part.iter)
         return node  # type: ignore[no-any-return]
 
-    visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
+    visit_SetComp = visit_DictComp = _comprehension
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        """A plain one can stay a loop. A function made in it would share its variable."""
+        (first, *others), parts = node.generators, [node.elt, *node.generators[0].ifs]
+        inner = (part for root in parts for part in ast.walk(root))
+        if others or any(isinstance(part, ast.Lambda | ast.NamedExpr) for part in inner):
+            return self._comprehension(node)
+        is_nested = isinstance(node.elt, ast.List | ast.ListComp)
+        test = ast.BoolOp(ast.And(), [*first.ifs, ast.Constant(True)]) if first.ifs else None
+        test_function = self._of_item(first, test or ast.Constant(True), as_test=True)
+        element = self._of_item(first, node.elt)
+        return _hook("listed", element, test_function, self.visit(first.iter), is_nested)
+
+    def _of_item(self, loop: ast.comprehension, value: ast.expr, as_test: bool = False) -> ast.expr:
+        """A function that gives `value` for one item of a comprehension."""
+        with self._inside(_Scope(names.assigned(loop.target))):
+            target = self.visit(_copied(loop.target))
+            value = self._test(value) if as_test else self.visit(value)
+        only = ast.comprehension(target, ast.Tuple([_load(_ITEM)], ast.Load()), [], 0)
+        function = _thunk(ast.Subscript(ast.ListComp(value, [only]), ast.Constant(0), ast.Load()))
+        function.args.args = [ast.arg(_ITEM)]
+        return function
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        self.generic_visit(node)
+        return _hook("growing", node) if self.appends and isinstance(node.ctx, ast.Load) else node
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
         """A plain generator becomes a `map`, which a loop or a `sum` can take without unrolling."""
         (first, *others) = node.generators
         if others or first.ifs or names.assigned(node.elt):
             return self._comprehension(node)
-        items, first.iter = self.visit(first.iter), ast.Tuple([_load(_ITEM)], ast.Load())
-        one = self._comprehension(ast.ListComp(node.elt, [first]))
-        element = _thunk(ast.Subscript(one, ast.Constant(0), ast.Load()))  # type: ignore[arg-type]
-        element.args.args = [ast.arg(_ITEM)]
-        return _hook("generated", element, items)
+        return _hook("generated", self._of_item(first, node.elt), self.visit(first.iter))
 
     def _declaration(self, node: ast.stmt) -> ast.stmt:
         return ast.Pass()

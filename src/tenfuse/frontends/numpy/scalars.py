@@ -10,16 +10,15 @@ import numpy as np
 
 from tenfuse.backends.python import to_function
 from tenfuse.decompositions import basics
-from tenfuse.decompositions.basics import apply, as_array, python_type
+from tenfuse.decompositions.basics import apply, as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.operand import Fake
 from tenfuse.fake.trace import emit
-from tenfuse.frontends.numpy.forms import Slots, scalar_form
-from tenfuse.frontends.numpy.joins import as_value
-from tenfuse.frontends.numpy.standins import OrNone, session
+from tenfuse.frontends.numpy.forms import Slots, as_value, is_number, scalar_form
+from tenfuse.frontends.numpy.standins import GrowingList, OrNone, session
 from tenfuse.ir.graph import Graph, Node
 from tenfuse.ir.sizes import maximum, minimum
 from tenfuse.ops import Elementwise
@@ -70,17 +69,15 @@ def truth(value: Any) -> Any:
         return call(bool, value)
     if isinstance(value, OrNone):
         return session().flow.choose(value.flag, lambda: truth(value.value), lambda: False)
+    if isinstance(value, GrowingList):
+        return value.length > 0
     special = session().objects.special(value, "__bool__")
     return truth(special()) if special else bool(value)
 
 
-def is_scalar(value: Any) -> bool:
-    return bool(python_type(value)) or isinstance(value, FakeScalar | np.generic)
-
-
 def select(test: Any, a: Any, b: Any) -> Any:
     """`a if test else b`, for values that are already computed."""
-    if isinstance(test, bool) or not (is_scalar(a) and is_scalar(b)):
+    if isinstance(test, bool) or not (is_number(a) and is_number(b)):
         return session().flow.choose(test, lambda: a, lambda: b)
     form = scalar_form([a, b])
     pairs = zip(*(map(as_value, form.flatten(x, Slots())) for x in (a, b)))

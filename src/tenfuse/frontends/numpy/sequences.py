@@ -15,7 +15,7 @@ from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.scalars import check, converted, select
-from tenfuse.frontends.numpy.standins import session
+from tenfuse.frontends.numpy.standins import GrowingList, length_of, session
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 
@@ -71,12 +71,21 @@ def walk_of(items: Any) -> Walk | None:
         return iter(items)
     if isinstance(items, range):
         return Walk(len(items), lambda index: number(items.start + items.step * index))
+    if isinstance(items, GrowingList) and items.has_runs:
+        return _over_grown(items)
     if isinstance(items, FakeArray) and items.ndim:
         return Walk(items.extents[0], lambda index: items[number(index)])
     return None
 
 
+def _over_grown(items: GrowingList) -> Walk:
+    session().ledger.freeze(items)  # Python's loop would see the items that it gains.
+    return Walk(length_of(items), lambda index: items[number(index)])
+
+
 def _is_walkable(items: Any) -> bool:
+    if isinstance(items, GrowingList):
+        return items.has_runs
     return isinstance(items, Walk | Range | range) or (
         isinstance(items, FakeArray) and items.ndim > 0
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import sysconfig
 import traceback
+from collections import ChainMap
 from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import Any
@@ -22,6 +23,7 @@ from tenfuse.frontends.numpy.aliases import Aliases
 from tenfuse.frontends.numpy.branches import Flow, Jump
 from tenfuse.frontends.numpy.calls import Calls
 from tenfuse.frontends.numpy.forms import Conflict
+from tenfuse.frontends.numpy.growing import Lists
 from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Inputs, Plan
 from tenfuse.frontends.numpy.objects import Objects
@@ -29,6 +31,7 @@ from tenfuse.frontends.numpy.outside import Outside
 from tenfuse.frontends.numpy.rewrite import HOOKS
 from tenfuse.frontends.numpy.standins import Foreign
 from tenfuse.frontends.numpy.state import Ledger
+from tenfuse.frontends.numpy.varieties import tracking
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 
 # Beyond these, unrolled code would take longer to compile than it could ever save.
@@ -41,12 +44,13 @@ class Session(Trace):
     def __init__(
         self, table: Table, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        super().__init__(table, _running_line)
+        super().__init__(ChainMap(tracking(table), table), _running_line)
         self.guards = Guards(args, kwargs)
         self.inputs = Inputs(self, self.guards, plan)
         self.outside = Outside(self.guards, self.inputs)
         self.ledger = Ledger(self.graph)
         self.aliases = Aliases(self, self.ledger)
+        self.lists: Lists = Lists()
         self.flow: Flow = Flow()
         self.objects: Objects = Objects(self)
         self.calls: Calls = Calls(self)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -13,15 +13,19 @@ import numpy as np
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.trace import current_trace
 from tenfuse.frontends.numpy.guards import Source
 
 if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.forms import Form
     from tenfuse.frontends.numpy.outside import Fields
     from tenfuse.frontends.numpy.session import Session
+    from tenfuse.ir.graph import Value
+    from tenfuse.ir.sizes import Size
 
 _METHOD_TYPES = (type(list.pop), type(list.__len__))
+_LONGEST_UNPACKED = 1024
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
 _NOT_FOR_NONE = ("neg", "pos", "abs", "invert", "len", "iter", "getitem", "setitem")
 BINARY_METHODS = (
@@ -67,12 +71,58 @@ class Foreign:
     __array__ = refuse
 
 
+@dataclass(frozen=True, eq=False)
+class Run:
+    """`count` items of a list, which have the form `item` and are the first rows of `buffers`."""
+
+    item: Form
+    samples: tuple[Any, ...]  # Items that have that form.
+    buffers: tuple[Value, ...]
+    count: Size
+    is_private: bool  # Whether each of its arrays is sure to have memory of its own.
+
+
+def length_of(entries: list[Any]) -> Size:
+    return sum((x.count if isinstance(x, Run) else 1 for x in list.__iter__(entries)), 0)
+
+
+class GrowingList(list[Any]):
+    """A list that the program appends to. It is an ordinary one until it holds a `Run`."""
+
+    @property
+    def has_runs(self) -> bool:
+        return Run in map(type, list.__iter__(self))
+
+    @property
+    def length(self) -> Any:
+        return number(length_of(self))
+
+    def refuse(self) -> NoReturn:
+        raise UnsupportedError("this use of a list that grows at run time is not supported")
+
+    def __getitem__(self, index: Any) -> Any:
+        return session().lists.item(self, index) if self.has_runs else super().__getitem__(index)
+
+    def __len__(self) -> int:
+        return operator.index(self.length) if self.has_runs else super().__len__()
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.has_runs:
+            return super().__iter__()
+        if len(self) > _LONGEST_UNPACKED:
+            self.refuse()
+        return map(self.__getitem__, range(len(self)))
+
+    def __radd__(self, other: Any) -> Any:
+        return [*other, *self] if isinstance(other, list) else NotImplemented
+
+
 class OuterList(list[Any]):
     """A list from outside. Appending does not read it, so a growing log breaks no guard."""
 
     def __init__(self, load: Callable[[], list[Any]]) -> None:
         self.load = load
-        self.appended: list[Any] = []
+        self.appended = GrowingList()
         self.original: list[Any] | None = None  # The items, once they have been read.
 
     def open(self) -> None:
@@ -149,7 +199,7 @@ def type_of(value: Any) -> type:
             return type(value.sample)
         case OrNone():
             value.refuse()
-    return {OuterList: list, Text: str}.get(type(value), type(value))
+    return {OuterList: list, GrowingList: list, Text: str}.get(type(value), type(value))
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -171,6 +221,8 @@ def _opening(name: str) -> Callable[..., Any]:
         for operand in operands:
             if isinstance(operand, OuterList):
                 operand.open()
+            elif isinstance(operand, GrowingList) and operand.has_runs:
+                operand.refuse()
         return getattr(list, name)(*operands, **keywords)
 
     return method
@@ -185,3 +237,7 @@ for _name in BINARY_METHODS + OTHER_METHODS:
 for _name, _method in vars(list).items():
     if isinstance(_method, _METHOD_TYPES) and _name not in {*vars(OuterList), "__getattribute__"}:
         setattr(OuterList, _name, _opening(_name))
+for _name, _method in vars(list).items():
+    _own = {*vars(GrowingList), "__getattribute__", "__init__", "append", "extend", "__iadd__"}
+    if isinstance(_method, _METHOD_TYPES) and _name not in _own:
+        setattr(GrowingList, _name, _opening(_name))

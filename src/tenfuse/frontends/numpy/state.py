@@ -76,14 +76,19 @@ class Contents(Place):
     """All of a list, dict or set. Its value is a shallow copy."""
 
     def get(self) -> Any:
-        return self.holder.copy()
+        return _copied(self.holder)
 
     def set(self, value: Any) -> None:
-        self.holder.clear()
+        (list if isinstance(value, list) else type(value)).clear(self.holder)
         (self.holder.extend if isinstance(value, list) else self.holder.update)(value)
 
     def differs(self, old: Any) -> bool:
-        return contents_differ(self.holder, old)
+        return contents_differ(self.get(), old)
+
+
+def _copied(container: Any) -> Any:
+    """A list is copied as it is stored, runs and all."""
+    return list.copy(container) if isinstance(container, list) else container.copy()
 
 
 def contents_differ(new: Any, old: Any) -> bool:
@@ -167,7 +172,7 @@ class Ledger:
             raise UnsupportedError(
                 "a list grows, and is read, in a loop or branch on run-time values"
             )
-        list.extend(whole, original + appended)
+        list.extend(whole, [*original, *appended])
         self.discover(Contents(whole))
 
     def freeze(self, container: Any) -> None:
@@ -206,7 +211,7 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
             continue
         if isinstance(item, list | dict | set):
             yield Contents(item)
-            waiting += item.values() if isinstance(item, dict) else item
+            waiting += item.values() if isinstance(item, dict) else _copied(item)
         elif isinstance(item, FakeArray):
             waiting.append(item.storage)
         elif isinstance(item, OrNone | Perhaps):

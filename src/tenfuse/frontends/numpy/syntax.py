@@ -64,16 +64,16 @@ def _parse(text: str, file: str) -> tuple[dict[_Key, list[Definition]], dict[_Ke
             owner = node.name
         waiting.extend((child, owner) for child in ast.iter_child_nodes(node))
     compiled: dict[_Key, list[CodeType]] = {}
-    for code in _nested(top):
+    for code in nested(top):
         compiled.setdefault((code.co_name, code.co_firstlineno), []).append(code)
     return definitions, compiled
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested(constant)
 
 
 def _spans(body: ast.expr, code: CodeType) -> bool:
@@ -93,7 +93,7 @@ def _same_code(loaded: CodeType, fresh: CodeType, tree: ast.AST) -> bool:
     if loaded == fresh:
         return True
     skipped: set[int] = set()
-    if any("@pytest_ar" in code.co_names for code in _nested(loaded)):
+    if any("@pytest_ar" in code.co_names for code in nested(loaded)):
         for node in ast.walk(tree):
             if isinstance(node, ast.Assert):
                 skipped.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))

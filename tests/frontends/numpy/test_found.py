@@ -1,0 +1,43 @@
+"""The smallest form of each fault that the generator of programs has found."""
+
+import numpy as np
+import pytest
+from eager import agrees, falls_back
+
+ONES, NINES = np.ones(4), np.full(4, 9.0)
+
+
+def swapped_in_turn(x, y):
+    for limit in range(3, 7):
+        if limit > x.sum():
+            x, y = y, x
+    return x, y
+
+
+def arithmetic_on_a_number_of_either_type(x, y):
+    scale, count = 1.0, 0
+    if x[0] > 2:
+        scale, count = y[0], 0.5
+    return scale % 16, -count + 1, abs(count * scale)
+
+
+def scatter_into_halves(x, y):
+    halves = x.astype(np.float16)
+    np.add.at(halves, np.array([0, 3, 0]), 1)
+    return halves
+
+
+FOUND = [swapped_in_turn, arithmetic_on_a_number_of_either_type, scatter_into_halves]
+
+
+@pytest.mark.parametrize("function", FOUND)
+def test_agrees(function):
+    agrees(function, (ONES, NINES), (NINES, ONES))
+
+
+def test_a_dtype_that_depends_on_the_path_is_refused():
+    def scaled(x, y):
+        scale = y[0] if y[0] > 2 else 0.1
+        return x * scale
+
+    falls_back(scaled, ONES.astype(np.float32), ONES, match="dtype depends")
