@@ -103,6 +103,26 @@ def gradients(
     typer.echo(f"The heat example's gradient costs {cost:.2f} compiled forward runs")
 
 
+@app.command()
+def training(
+    steps: Annotated[int, typer.Option(min=3, help="Steps of each contender.")] = 50,
+    dropout: Annotated[float, typer.Option(min=0, max=0.9)] = 0.0,
+    inductor: Annotated[bool, typer.Option(help="Also time Inductor, which needs g++.")] = False,
+    timeout: Timeout = 600,
+) -> None:
+    """Training steps of a convolutional network and a transformer, against eager PyTorch."""
+    from benchmarks import training
+
+    for name in training.TASKS:
+        typer.echo(name)
+        try:
+            result = in_fresh_process(timeout, training.race, name, steps, dropout, inductor)
+        except Failure as failure:
+            typer.echo(f"  FAILED: {failure}")
+            raise typer.Exit(1) from None
+        typer.echo(result)
+
+
 def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]:
     known = {workload.name: workload for workload in workloads}
     if not known:

@@ -74,13 +74,17 @@ def race(workload: Workload, repeats: int, peers: bool = True) -> Race:
     return result
 
 
-def _time_alone(contender: Contender) -> float:
-    """First waits for the threads of the one before, which spin for a while, to go to sleep."""
+def wait_until_idle() -> None:
+    """Waits for the threads of the last contender, which spin for a while, to go to sleep."""
     for _ in range(100):
         busy = time.process_time()
         time.sleep(_PAUSE)
         if time.process_time() - busy < _PAUSE / 20:
             break
+
+
+def _time_alone(contender: Contender) -> float:
+    wait_until_idle()
     return contender.run()[0]
 
 

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +27,7 @@ from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.dtypes import numpy_dtype
+from tenfuse.frontends.torch.generator import Twister
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.outputs import Outputs
@@ -60,7 +61,7 @@ class NeedsValues(Exception):
 
 @dataclass
 class Captured:
-    """The graph takes the regions, and then the integer inputs at `integers`."""
+    """The graph takes the regions, the integer inputs at `integers`, and any generator's state."""
 
     graph: Graph
     integers: list[int]
@@ -69,6 +70,7 @@ class Captured:
     missing: list[Missing]
     devices: set[torch.device]
     grad_mode: bool  # As the graph leaves it.
+    draws: bool  # Whether it draws random numbers.
 
 
 def input_nodes(module: fx.GraphModule) -> list[fx.Node]:
@@ -86,9 +88,16 @@ def attribute(module: fx.GraphModule, node: fx.Node) -> Any:
 
 
 def capture(
-    module: fx.GraphModule, inputs: Sequence[Any], regions: Sequence[Region], fixed: Sequence[int]
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    regions: Sequence[Region],
+    fixed: Sequence[int],
+    may_draw: bool = False,
 ) -> Captured:
-    """Specialises on the layouts of `inputs`, and on the values of those at `fixed`."""
+    """Specialises on the layouts of `inputs`, and on the values of those at `fixed`.
+
+    Without `may_draw`, random operators count as missing.
+    """
     before = GlobalStateGuard()
     with ExitStack() as undo:
         # A capture that stops half-way must not leave the graph's modes switched on.
@@ -96,7 +105,7 @@ def capture(
         depth = _functorch.get_dynamic_layer_stack_depth()
         undo.callback(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, depth)
         with torch.set_grad_enabled(torch.is_grad_enabled()):
-            captured = _Capture(module, inputs, fixed).run(regions)
+            captured = _Capture(module, inputs, fixed).run(regions, may_draw)
         if not before.check():
             raise UnsupportedError(f"the graph changes PyTorch's settings: {before.reason()}")
     return captured
@@ -116,9 +125,10 @@ class _Capture:
         self.origins: dict[fx.Node, frozenset[int]] = {}  # The inputs behind each fake number.
         self.parameters: dict[Block, Value] = {}
 
-    def run(self, regions: Sequence[Region]) -> Captured:
+    def run(self, regions: Sequence[Region], may_draw: bool) -> Captured:
         integers = [n for n, x in enumerate(self.inputs) if type(x) is int and n not in self.fixed]
-        with self.trace.active():
+        twister = Twister()
+        with self.trace.active(), twister.active() if may_draw else nullcontext():
             with self.fakes:
                 self._declare(regions, integers)
                 given = [self.values[node] for node in self.nodes]
@@ -133,10 +143,13 @@ class _Capture:
             if block.storage.value is not parameter:
                 graph.writes[parameter] = block.storage.value
                 written += [position for position, _ in region.members]
+        if draws := twister.state is not None:
+            graph.parameters.append(twister.parameter)
+            graph.writes[twister.parameter] = twister.state.storage.value
         devices = self.recorder.devices | {x.device for x in given if isinstance(x, torch.Tensor)}
         missing = self.recorder.missing
         return Captured(
-            graph, integers, written, outputs, missing, devices, torch.is_grad_enabled()
+            graph, integers, written, outputs, missing, devices, torch.is_grad_enabled(), draws
         )
 
     def _declare(self, regions: Sequence[Region], integers: list[int]) -> None:

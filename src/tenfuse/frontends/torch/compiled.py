@@ -12,6 +12,7 @@ from tenfuse.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
 from tenfuse.frontends.torch.exchange import Port, to_tensor
+from tenfuse.frontends.torch.generator import borrowed_state
 from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
 from tenfuse.frontends.torch.recorder import NeedsStorages, listing
 from tenfuse.runtime import Engine, OverlapError
@@ -80,18 +81,26 @@ class CompiledGraph:
         return runner
 
     def _compile(self, inputs: Sequence[Any], regions: tuple[Region, ...]) -> Runner:
-        while True:
-            try:
-                captured = capture(self._module, inputs, regions, self._fixed)
-                break
-            except NeedsValues as need:
-                self._fixed = sorted({*self._fixed, *need.positions})
-                self._runners.clear()
+        captured = self._capture(inputs, regions, may_draw=True)
+        # What PyTorch runs in the middle would not see the generator's state as we have left it.
+        calls_back = captured.missing and not self._strict
+        if captured.draws and (calls_back or _only_gpu(captured.devices)):
+            captured = self._capture(inputs, regions, may_draw=False)
         if captured.missing:
             self._report(listing(captured.missing), "PyTorch runs those, and tenfuse the rest")
         specialised = _Specialised(captured, inputs, regions)
         self.engines.append(specialised.engine)
         return specialised.run
+
+    def _capture(
+        self, inputs: Sequence[Any], regions: tuple[Region, ...], may_draw: bool
+    ) -> Captured:
+        while True:
+            try:
+                return capture(self._module, inputs, regions, self._fixed, may_draw)
+            except NeedsValues as need:
+                self._fixed = sorted({*self._fixed, *need.positions})
+                self._runners.clear()
 
     def _fall_back(self, error: UnsupportedError) -> Runner:
         self._report(str(error), "PyTorch runs the whole graph")
@@ -111,6 +120,7 @@ class _Specialised:
     ) -> None:
         self._integers, self._written = captured.integers, captured.written
         self._outputs = captured.outputs
+        self._draws = captured.draws
         self._flips_grad_mode = captured.grad_mode != torch.is_grad_enabled()
         self._gpu = _only_gpu(captured.devices)
         self._ports: list[tuple[int, Callable[[torch.Tensor], Any]]] = []
@@ -120,13 +130,19 @@ class _Specialised:
             port = Port(region.layout, tensor.dtype, start)
             self._ports.append((position, port.on_gpu if tensor.is_cuda else port.on_cpu))
         strides = [region.layout.strides for region in regions] + [()] * len(self._integers)
+        strides += [(1,)] * self._draws
         self.engine = compile_graph(captured.graph, strides, device="cuda" if self._gpu else None)
 
     def run(self, inputs: Sequence[Any]) -> Any:
         arrays = [present(inputs[position]) for position, present in self._ports]
         if self._integers:
             arrays += [np.array(inputs[position], np.int64) for position in self._integers]
-        results = [to_tensor(result) for result in self.engine.run(*arrays)]
+        if self._draws:
+            with borrowed_state() as state:
+                made = self.engine.run(*arrays, state)
+        else:
+            made = self.engine.run(*arrays)
+        results = [to_tensor(result) for result in made]
         if self._gpu:
             results = [result.to(device) for result, device in zip(results, self._outputs.devices)]
         if self._written:

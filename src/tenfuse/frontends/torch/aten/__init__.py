@@ -12,6 +12,7 @@ from tenfuse.frontends.torch.aten import (  # noqa: F401
     movement,
     networks,
     pointwise,
+    random,
     reductions,
     sizes,
     windows,

@@ -1,0 +1,132 @@
+"""Random numbers, made from the generator's words as PyTorch's portable CPU kernels make them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenfuse.decompositions.basics import Array, memory_order, widened
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.layout import inverse
+from tenfuse.frontends.torch.aten.conventions import aten, converted, default_float
+from tenfuse.frontends.torch.generator import random_words
+from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
+
+_NORMAL_BLOCK = 16  # Box and Muller's method pairs each of its first half with one of the second.
+
+
+def _require_default(generator: Any) -> None:
+    if generator is not None:
+        raise UnsupportedError("it draws from a generator other than the default one")
+
+
+def _like(x: Array, draw: Callable[[tuple[int, ...]], Array]) -> Array:
+    """Numbers go to the elements in the order in which those lie in memory."""
+    order = memory_order(x)
+    return draw(tuple(x.shape[axis] for axis in order)).transpose(inverse(order))
+
+
+def _fractions(shape: tuple[int, ...], dtype: DType) -> Array:
+    """From zero up to one, with as many random bits as the dtype has digits."""
+    if dtype == FLOAT32:
+        return (random_words(shape, 1)[0] & 0xFFFFFF).astype(np.int32).astype(dtype) * 2.0**-24
+    if dtype != FLOAT64:
+        raise UnsupportedError(f"random numbers of the dtype {dtype}")
+    high, low = random_words(shape, 2)
+    return (high & 0x1FFFFF) * 2.0**-21 + low * 2.0**-53
+
+
+def _coins(chance: Any, shape: tuple[int, ...]) -> Array:
+    """Whether a float64 fraction is below `chance`, found in narrow integers if that is known."""
+    if not isinstance(chance, int | float):
+        return _fractions(shape, FLOAT64) < chance
+    if not 0 <= chance <= 1:
+        raise RuntimeError(f"a probability must lie from 0 to 1, but it is {chance}")
+    (high, low), (most, rest) = random_words(shape, 2), divmod(math.ceil(chance * 2**53), 2**32)
+    return (high & 0x1FFFFF) < (low < rest) + np.uint32(most)
+
+
+def _normals(shape: tuple[int, ...], dtype: DType) -> Array:
+    def blocks(count: int) -> Array:
+        pairs = _fractions((count // _NORMAL_BLOCK, 2, _NORMAL_BLOCK // 2), dtype)
+        radius, angle = np.sqrt(-2 * np.log(1 - pairs[:, 0])), 2 * math.pi * pairs[:, 1]
+        return np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).reshape(-1)
+
+    count = math.prod(shape)
+    if count < _NORMAL_BLOCK:
+        raise UnsupportedError(f"fewer than {_NORMAL_BLOCK} normal numbers")
+    whole = blocks(count)
+    if rest := count % _NORMAL_BLOCK:  # It is drawn, and then the last block is drawn afresh.
+        _fractions((rest,), dtype)
+        whole = np.concatenate([whole[: count - _NORMAL_BLOCK], blocks(_NORMAL_BLOCK)])
+    return whole.reshape(shape)
+
+
+@aten("bernoulli.p")
+def bernoulli(x: Array, p: Any = 0.5, *, generator: Any = None) -> Array:
+    _require_default(generator)
+    return _coins(p, x.shape)
+
+
+@aten("bernoulli_.float")
+def bernoulli_in_place(x: Array, p: Any = 0.5, *, generator: Any = None) -> Array:
+    _require_default(generator)
+    return _like(x, partial(_coins, p))
+
+
+@aten("native_dropout")
+def dropout(x: Array, p: Any, train: bool | None) -> tuple[Array, Array]:
+    """The result, and which elements were kept."""
+    if train is False:
+        return x, True
+    if not isinstance(p, int | float):
+        raise UnsupportedError("its probability is known only at run time")
+    kept, x = _like(x, partial(_coins, 1 - p)), widened(x)
+    return x * np.where(kept, converted(1 / (1 - p) if p < 1 else 0.0, x.dtype), 0), kept
+
+
+@aten("native_dropout_backward")
+def dropout_backward(gradient: Array, kept: Array, scale: Any) -> Array:
+    gradient = widened(gradient)
+    return gradient * np.where(kept, converted(scale, gradient.dtype), 0)
+
+
+@aten("uniform.default uniform_.default")
+def uniform(x: Array, low: Any = 0.0, high: Any = 1.0, *, generator: Any = None) -> Array:
+    _require_default(generator)
+    low, high = converted(low, x.dtype), converted(high, x.dtype)
+    return _like(x, partial(_fractions, dtype=x.dtype)) * (high - low) + low
+
+
+@aten("rand.default")
+def rand(shape: list[int], *, dtype: DType | None = None, **placement: Any) -> Array:
+    return _fractions(tuple(shape), dtype or default_float())
+
+
+@aten("randn.default")
+def randn(shape: list[int], *, dtype: DType | None = None, **placement: Any) -> Array:
+    return _normals(tuple(shape), dtype or default_float())
+
+
+@aten("rand_like.default")
+def rand_like(x: Array, *, dtype: Any = None, memory_format: Any = None, **placement: Any) -> Array:
+    draw = partial(_fractions, dtype=dtype or x.dtype)
+    return _like(x, draw) if _keeps_layout(memory_format) else draw(x.shape)
+
+
+@aten("randn_like.default")
+def randn_like(
+    x: Array, *, dtype: Any = None, memory_format: Any = None, **placement: Any
+) -> Array:
+    if _keeps_layout(memory_format) and not x.is_packed("C"):
+        raise UnsupportedError("normal numbers for a tensor that is not contiguous")
+    return _normals(x.shape, dtype or x.dtype)
+
+
+def _keeps_layout(memory_format: Any) -> bool:
+    if memory_format not in (None, torch.preserve_format, torch.contiguous_format):
+        raise UnsupportedError(f"random numbers in the layout {memory_format}")
+    return memory_format is not torch.contiguous_format
