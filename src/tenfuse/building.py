@@ -14,9 +14,9 @@ from typing import Any
 
 from tenfuse.compiler import compile_graph
 from tenfuse.decompositions import Table, core_decompositions
-from tenfuse.fake.placeholder import Placeholder
+from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.ir.graph import Graph
-from tenfuse.ir.sizes import Size, Symbol, interval, product, substitute
+from tenfuse.ir.sizes import Symbol, interval, product, substitute, symbols_in
 from tenfuse.ops import View
 from tenfuse.runtime import Engine
 from tenfuse.runtime.convention import parts_of
@@ -24,6 +24,8 @@ from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature, is_array
 
 # A size with no limit gets one at which no array has more elements than this.
 _MOST_ELEMENTS = 2**30
+_BATCH_SHARE = 16  # A leading axis gets this many times less room than a length or a width.
+_LEAST_ROOM = 16
 _LARGEST_SIZE = 2**31 - 2
 
 
@@ -152,20 +154,21 @@ def _leaves(value: Any, around: tuple[int, ...] = ()) -> Iterator[Any]:
 
 def _fitting(captured: Callable[[Signature], ProgramGraph]) -> ProgramGraph:
     """Captures again, with less room for unlimited sizes, if memory could not be planned."""
-    graph, room = captured(Signature()), DEFAULT_ROOM
+    graph = captured(Signature())
+    batches = {graph.convention.dims[k].name for _, axis, k in graph.convention.axes if not axis}
+    rooms: dict[Symbol, int] = {}
     sizes = {product(value.shape) for value in _stored(graph)}
-    while room > 16 and any(_with_room(size, room) > _MOST_ELEMENTS for size in sizes):
-        room //= 2
-    return graph if room == DEFAULT_ROOM else captured(Signature(room))
+    for size in sorted(sizes, key=lambda size: (-interval(size)[1], repr(size))):
+        roomy = [s for s in symbols_in(size) if isinstance(s, DimSymbol) and s.dim.max is None]
+        weights = {s: _BATCH_SHARE if s.dim.name in batches else 1 for s in roomy}
+        while weights and interval(substitute(size, rooms))[1] > _MOST_ELEMENTS:
+            widest = max(weights, key=lambda s: (rooms.get(s, DEFAULT_ROOM) * weights[s], s.name))
+            rooms[widest] = rooms.get(widest, DEFAULT_ROOM) // 2
+            weights = {s: w for s, w in weights.items() if rooms.get(s, DEFAULT_ROOM) > _LEAST_ROOM}
+    named = {s.dim.name: max(n, _LEAST_ROOM) for s, n in rooms.items() if isinstance(s, DimSymbol)}
+    return captured(Signature(rooms=named)) if named else graph
 
 
 def _stored(graph: Graph) -> list[Any]:
     nodes = (node for node in graph.walk() if not isinstance(node.op, View))
     return [*graph.results, *(value for node in nodes for value in node.outputs)]
-
-
-def _with_room(size: Size, room: int) -> float:
-    """The largest value of a size that depends on the room; else 0."""
-    symbols = () if isinstance(size, int) else size.symbols
-    roomy: dict[Symbol, Size] = {s: room for s in symbols if s.interval[1] == DEFAULT_ROOM}
-    return interval(substitute(size, roomy))[1] if roomy else 0

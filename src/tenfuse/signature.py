@@ -57,11 +57,12 @@ class ProgramGraph(Graph):
 class Signature:
     """Makes a program's parameters, with no need of a trace.
 
-    Memory is planned ahead, so a size that has no limit of its own gets the limit `room`.
+    Memory is planned ahead, so a size that has no limit of its own gets the limit `room`, or the
+    one in `rooms` under its name.
     """
 
-    def __init__(self, room: int = DEFAULT_ROOM) -> None:
-        self.room = room
+    def __init__(self, room: int = DEFAULT_ROOM, rooms: Mapping[str, int] | None = None) -> None:
+        self.room, self.rooms = room, rooms or {}
         self.inputs: list[FakeArray] = []
         self.examples: list[Any] = []  # One for each input, if `arguments` made them.
         self._parameters: list[Value] = []
@@ -83,7 +84,8 @@ class Signature:
             return size
         if size.min == size.max:
             return size.min
-        symbol = self._symbols.setdefault(size.name, DimSymbol(size, max(self.room, size.min + 1)))
+        room = max(self.rooms.get(size.name, self.room), size.min + 1)
+        symbol = self._symbols.setdefault(size.name, DimSymbol(size, room))
         if symbol.dim != size:
             ranges = " and ".join(f"from {dim.min} to {dim.max}" for dim in (symbol.dim, size))
             raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")

@@ -13,10 +13,11 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.operand import Fake
+from tenfuse.fake.placeholder import DimSymbol
 from tenfuse.fake.trace import current_trace
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le
+from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le, symbols_in
 from tenfuse.ops import Bind, Iota
 
 # An array whose size can exceed this would have to be planned at a size that no memory holds.
@@ -86,7 +87,10 @@ def clamped_size(x: Any, low: int, high: int) -> Size:
 def as_extent(x: Any) -> Size:
     """An integer as the length of a new axis."""
     size = any_size(x)
-    if not isinstance(size, int) and interval(size)[1] > _LARGEST_EXTENT:
+    symbols = symbols_in(size)
+    # A product of `Dim`s may be too large at first, and then `build` narrows them.
+    parts = symbols if any(isinstance(s, DimSymbol) for s in symbols) else ()
+    if symbols and max((s.interval[1] for s in parts), default=interval(size)[1]) > _LARGEST_EXTENT:
         raise UnsupportedError("an array whose size is known only at run time and has no limit")
     require(number(size) >= 0, ValueError, "negative dimensions are not allowed")
     return maximum(size, 0)
@@ -142,6 +146,8 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
         require_of_shapes((a == b) | (a == 1) | (b == 1), message, *shapes)
         if (b == 1) is False and (isinstance(b, int) or (a == 1) is not False):
             common = extent
+        elif (a == 1) is not False and provably_le(1, common) and provably_le(1, extent):
+            common = maximum(common, extent)
         elif (a == 1) is not False:
             limit = max(upper_bound(common), upper_bound(extent))
             common = bind(np.where(a == 1, b, a), 0, limit)
