@@ -12,7 +12,7 @@ from tenfuse.fake.number import number
 from tenfuse.fake.trace import current_trace
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Value
-from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, symbols_in
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, substitute, symbols_in
 from tenfuse.ops import Branch, Empty, Loop
 
 # From the trip's number and the state: whether to go on, the next state, and what to collect.
@@ -44,7 +44,7 @@ def loop(
         again, after, rows = step(number(counter.expr), *map(FakeArray.holding, body.parameters))
         again, inner = cast(again, BOOL), {counter, *_made_in(body)}
         after = [_as_type(x, old.type, inner, trust) for x, old in zip(after, first[1:])]
-        rows = [_as_type(x, _largest(x, inner), inner, trust) for x in rows]
+        rows = [_as_type(x, _first_type(x, counter, inner), inner, trust) for x in rows]
         runs_out = trips is not None and known(again) is True and known(as_array(proceed)) is True
         room: Size = _room(trips, rows, runs_out)
         if rows and room != trips:
@@ -76,8 +76,10 @@ def _room(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:
     return trips if limit <= most or (runs_out and limit < 2**31 - 1) else most
 
 
-def _largest(x: Array, inner: set[Symbol]) -> ArrayType:
-    shape = (n if inner.isdisjoint(symbols_in(n)) else upper_bound(n) for n in x.extents)
+def _first_type(x: Array, counter: Symbol, inner: set[Symbol]) -> ArrayType:
+    """The type on the first trip, with sizes that depend on data at their largest."""
+    sizes = (substitute(n, {counter: 0}) for n in x.extents)
+    shape = (n if inner.isdisjoint(symbols_in(n)) else upper_bound(n) for n in sizes)
     return ArrayType(x.dtype, tuple(shape))
 
 

@@ -23,6 +23,7 @@ from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Expr, Size, interval, provably_le
 from tenfuse.ops import Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
+from tenfuse.ops.reduction import identity
 from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
 
 SMALL = 64  # Elements.
@@ -161,10 +162,12 @@ def _gather(node: Node) -> Iterator[Any]:
 def _reduce(node: Node) -> Iterator[Any]:
     assert isinstance(node.op, Reduce)
     contents, dtype = _contents(node.inputs[0]), node.outputs[0].dtype
-    if contents is not None and 0 < contents.size <= SMALL and kind(dtype) in "biu":
+    if contents is not None and contents.size <= SMALL and kind(dtype) in "biu":
         rows = np.moveaxis(contents, node.op.axes, range(-len(node.op.axes), 0))
-        for row in rows.reshape(math.prod(node.outputs[0].shape), -1):  # type: ignore[arg-type]
-            yield reduce(partial(_applied, node.op.combine, dtype), row)
+        combine, start = partial(_applied, node.op.combine, dtype), identity(node.op.combine, dtype)
+        for index in np.ndindex(rows.shape[: rows.ndim - len(node.op.axes)]):
+            row = list(rows[(*index, ...)].flat)
+            yield reduce(combine, row) if row else start[()]
 
 
 def _each_element(node: Node) -> Iterator[Any]:

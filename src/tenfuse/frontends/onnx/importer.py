@@ -78,7 +78,7 @@ class Scope:
         return list(map(self._read, outputs))
 
     def _record(self, node: NodeProto) -> None:
-        inputs = [self._read(name) if name else None for name in node.input]
+        inputs = list(map(self._read, node.input))
         attributes = {
             each.name: self.attributes[each.ref_attr_name]
             if each.ref_attr_name
@@ -92,6 +92,8 @@ class Scope:
         self.values.update((name, settled(x)) for name, x in zip(node.output, results) if name)
 
     def _read(self, name: str) -> Any:
+        if not name:
+            return None
         names = next((names for names in self.values.maps if name in names), None)
         if names is None:
             raise ValueError(f"the model uses the value {name!r} before anything makes it")
@@ -138,7 +140,10 @@ class Scope:
             self.depth + 1,
             is_standard,
         )
-        return inner._results(function.node, function.output)
+        # A standard definition leaves out the optional outputs that its node does not ask for.
+        made = {*values, *(name for node in function.node for name in node.output)}
+        outputs = (name if name in made or not is_standard else "" for name in function.output)
+        return inner._results(function.node, outputs)
 
 
 def _private(x: Any) -> Any:

@@ -31,7 +31,7 @@ def _arrays(values: Sequence[Any]) -> list[Array]:
 
 
 def _outline(values: Sequence[Any]) -> list[Any]:
-    return [len(v) if isinstance(v, list) else v is None or "array" for v in values]
+    return [len(v) if isinstance(v, list) else "absent" if v is None else "array" for v in values]
 
 
 def _nested(arrays: Sequence[Array], model: Sequence[Any]) -> list[Any]:

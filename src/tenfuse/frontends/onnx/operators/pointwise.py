@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import networks
-from tenfuse.decompositions.basics import Array, apply, cast, full
+from tenfuse.decompositions.basics import Array, apply, cast, full, primitive
 from tenfuse.frontends.onnx.elements import elements
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, chosen, onnx
 from tenfuse.ir.dtypes import BOOL, FLOAT64, kind
+from tenfuse.ops import Bitcast
 
 _UFUNCS = """Abs:absolute Acos:arccos Acosh:arccosh Add:add And:logical_and Asin:arcsin
 Asinh:arcsinh Atan:arctan Atanh:arctanh BitwiseAnd:bitwise_and BitwiseNot:invert
 BitwiseOr:bitwise_or BitwiseXor:bitwise_xor Ceil:ceil Cos:cos Cosh:cosh Equal:equal Exp:exp
 Expm1:expm1 Floor:floor Greater:greater GreaterOrEqual:greater_equal IsNaN:isnan Less:less
-LessOrEqual:less_equal Log:log Log1p:log1p Mul:multiply Neg:negative Not:logical_not Or:logical_or
+LessOrEqual:less_equal Log1p:log1p Mul:multiply Neg:negative Not:logical_not Or:logical_or
 Reciprocal:reciprocal Round:rint Sign:sign Sin:sin Sinh:sinh Sqrt:sqrt Sub:subtract Tan:tan
 Tanh:tanh Xor:logical_xor"""
 
@@ -95,7 +96,7 @@ def bit_cast(x: Array, /, to: int) -> Array:
     if dtype.itemsize != x.itemsize:
         raise ValueError(f"{x.dtype} and {dtype} differ in width")
     bits = cast(x, np.dtype(np.uint8)) if x.dtype == BOOL else x
-    return bits != 0 if dtype == BOOL else bits.view(dtype)
+    return bits != 0 if dtype == BOOL else primitive(Bitcast(dtype), bits)
 
 
 @arithmetic("Clip")

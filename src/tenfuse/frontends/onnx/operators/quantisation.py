@@ -76,7 +76,7 @@ def dequantise(
 @onnx("DynamicQuantizeLinear")
 def quantise_dynamically(x: Array, /) -> tuple[Array, Array, Array]:
     low, high = x.min(initial=0), x.max(initial=0)
-    scale = np.where(high == low, 1, high - low) / 255
+    scale = np.where(high == low, 1, (high - low) / 255)
     zero = _saturated(-low / scale, None, _UINT8)
     return _saturated(x / scale, zero, _UINT8), scale, zero
 

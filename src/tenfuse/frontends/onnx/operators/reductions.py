@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfuse.decompositions import networks
-from tenfuse.decompositions.basics import Array, cast, full
+from tenfuse.decompositions.basics import Array, cast, full, reshaped
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.slicing import along
+from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.onnx.elements import numbers
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
@@ -19,8 +20,12 @@ from tenfuse.frontends.onnx.operators.conventions import (
     by_definition,
     on_axis,
 )
-from tenfuse.ir.dtypes import BOOL, FLOAT64, kind
+from tenfuse.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, kind
+from tenfuse.ir.graph import Value
+from tenfuse.ops import Cast, Reduce, View
 from tenfuse.ops.reduction import identity
+from tenfuse.ops.windows import is_reshape
+from tenfuse.passes.matching import operands_of
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -115,9 +120,42 @@ def softmax(x: Array, /, axis: int, node: Any) -> Array:
     return networks.softmax(x, _normalised_axes(x, axis, node))
 
 
+def _log_of_total(shifted: Array, axes: Axes) -> Array:
+    """`log(sum(exp(shifted)))`. ONNX wants it accurate even if one term, a 1, dwarfs the rest."""
+    is_peak = shifted == 0
+    others = _total(np.where(is_peak, 0, np.exp(shifted)), axes)
+    peaks = _total(cast(is_peak, shifted.dtype), axes)
+    return np.where(peaks > 0, np.log1p(others + (peaks - 1)), np.log(others))
+
+
+def _uncast(value: Value) -> Value:
+    """A half before it was rounded and widened again."""
+    while (node := value.node) and isinstance(node.op, Cast):
+        if not {value.dtype, node.inputs[0].dtype} <= {*HALVES, FLOAT32}:
+            break
+        value = node.inputs[0]
+    return value
+
+
+@arithmetic("Log")
+def logarithm(x: Array, /) -> Array:
+    """A log-softmax that is spelled out ends as accurate as the operator."""
+    total = _uncast(x.value)
+    node = total.node
+    if node and isinstance(node.op, View) and is_reshape(node.op.window, node.inputs[0].shape):
+        node = node.inputs[0].node
+    if node and isinstance(node.op, Reduce) and node.op.combine == "add":
+        for shifted in operands_of(_uncast(node.inputs[0]), "exp"):
+            if shifted.dtype == x.dtype and operands_of(_uncast(shifted), "subtract"):
+                return reshaped(_log_of_total(FakeArray.holding(shifted), node.op.axes), x.extents)
+    return np.log(x)
+
+
 @arithmetic("LogSoftmax")
 def log_softmax(x: Array, /, axis: int, node: Any) -> Array:
-    return networks.log_softmax(x, _normalised_axes(x, axis, node))
+    axes = _normalised_axes(x, axis, node)
+    shifted = x - _extreme(np.maximum, x, axes)
+    return shifted - _log_of_total(shifted, axes)
 
 
 @arithmetic("Hardmax")

@@ -12,6 +12,7 @@ from tenfuse.decompositions.extents import as_shape, conform, require
 from tenfuse.decompositions.scattering import scattered
 from tenfuse.decompositions.slicing import positions, span
 from tenfuse.decompositions.windows import Pool, convolve, convolve_transposed, padded
+from tenfuse.errors import UnsupportedError
 from tenfuse.fake.number import number
 from tenfuse.frontends.onnx.elements import numbers, sizes
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, one_of, onnx, refuse_attributes
@@ -145,7 +146,12 @@ def max_pool(
 def average_pool(
     x: Array, /, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
 ) -> Array:
-    pool = Windows(**sliding).pool(x, ceil_mode)
+    windows = Windows(**sliding)
+    # Where a window hangs over the margin, PyTorch and ONNX Runtime leave that part out of the
+    # count. ONNX's reference counts it, and only a dilated window cannot have come from PyTorch.
+    if ceil_mode and count_include_pad and max(windows.dilation) > 1:
+        raise UnsupportedError("runtimes differ on `ceil_mode` with dilations and counted padding")
+    pool = windows.pool(x, ceil_mode)
     counts = pool.windows(full(pool.space, cast(1, x.dtype)), count_include_pad, 0).sum(pool.axes)
     return pool.windows(x, 0, 0).sum(pool.axes) / counts
 
