@@ -33,8 +33,8 @@ def fixed_length(n: Any) -> int:
     return length
 
 
-def transform(function: str, x: Array, n: Any, axis: int, norm: str | None) -> Array:
-    """One of fft, ifft, rfft and irfft, laid out as `x` is. `x` is cut or padded to fit `n`."""
+def transform(function: str, x: Array, n: Any, axis: int, norm: Any, order: Any = "K") -> Array:
+    """One of fft, ifft, rfft and irfft, laid out in `order`. `x` is cut or padded to fit `n`."""
     x, axis = widened(as_array(x)), normalize_axis_index(axis, np.ndim(x))
     if n is None:
         n = 2 * (x.shape[axis] - 1) if function == "irfft" else x.shape[axis]
@@ -44,7 +44,7 @@ def transform(function: str, x: Array, n: Any, axis: int, norm: str | None) -> A
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     if function == "rfft" and x.dtype.kind == "c":
         raise TypeError("rfft takes real numbers")
-    order, real = memory_order(x), FLOAT32 if part_dtype(x.dtype) == FLOAT32 else FLOAT64
+    order, real = memory_order(x, order), FLOAT32 if part_dtype(x.dtype) == FLOAT32 else FLOAT64
     op, x = Fourier(function, n, order.index(axis), norm), x.permuted(order)
     margins = [(0, op.points(function) - x.extents[op.axis]), *[(0, 0)] * (x.ndim - op.axis - 1)]
     x = cast(padded(x, margins, 0), real if function == "rfft" else np.result_type(real, 1j))

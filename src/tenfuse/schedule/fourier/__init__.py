@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of, unravel
-from tenfuse.ir.sizes import Shape, Size, Symbol, product
+from tenfuse.ir.sizes import Shape, Size, Symbol, constant_part, product, substitute
 from tenfuse.ops import Fourier
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.elements import Elements, parts_of
@@ -24,7 +24,7 @@ from tenfuse.schedule.fourier.passes import Passes, Signal
 from tenfuse.schedule.loops import LEAST_PARALLEL_WORK, Nest, Repeat, Step, Store, Sweep, work
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.nests import jumpiness
-from tenfuse.schedule.scalars import literal
+from tenfuse.schedule.scalars import data_in, literal
 
 _ALGORITHMS: dict[str, Callable[[Passes, Signal, int], Signal]] = {
     "fft": algorithms.forward,
@@ -34,6 +34,8 @@ _ALGORITHMS: dict[str, Callable[[Passes, Signal, int], Signal]] = {
 }
 _LONGEST_IN_A_TASK = 1 << 16  # Threads share each stage of a longer transform, if there are few.
 _ENOUGH_TASKS = 8
+_TILE_POINTS = 128
+_ROWS_AHEAD = 32
 
 
 class _Grouping(NamedTuple):
@@ -92,16 +94,20 @@ def fourier_steps(
             index = place(member, 2 * at + part if paired else at)
             yield Store(result, index if op.function == "irfft" else (*index, part), value, guards)
 
+    tile = min(length, _TILE_POINTS)
+
     def in_blocks(member: Size, block: Size, within: Size) -> Iterable[Store]:
-        at = block * lanes + within
+        at = block * tile + within
         return stores(member, at, length - 1 - at)
 
     if across and op.axis == len(batch) - 1 and length >= lanes:
-        # The group's columns become the result's rows, a square that fits the cache at a time.
-        passes.emit((-(-length // lanes), lanes), in_blocks, depth=1)
+        # The group's columns become the result's rows, a tile that fits the cache at a time.
+        passes.emit((-(-length // tile), tile), in_blocks, depth=1)
     else:
         passes.emit((length,), stores)
     nests = [replace(nest, nodes=frozenset([node, *elements.nodes])) for nest in passes.nests]
+    if across:
+        nests = [_fetching_ahead(nest, lanes, machine, passes.buffers) for nest in nests]
     return list(nests) if count == 1 else [_shared_out(task, count, nests, passes.buffers)]
 
 
@@ -119,6 +125,21 @@ def _grouping(op: Fourier, batch: Shape, reading: Nest, lanes: int, machine: Mac
             blocks = (batch[best] + lanes - 1) // lanes
             return _Grouping((*batch[:best], blocks, *batch[best + 1 :]), lanes, best)
     return _Grouping(batch, 1)
+
+
+def _fetching_ahead(nest: Nest, lanes: int, machine: Machine, own: list[Buffer]) -> Nest:
+    """A group takes one vector from each of many distant rows, which no processor foresees."""
+    if len(nest.extents) != 2 or capacity(nest.extents[0]) < 4 * _ROWS_AHEAD:
+        return nest
+    (row, lane), ahead = nest.axes, {}
+    for buffer, index, _ in nest.accesses:
+        if buffer in own or buffer.nbytes < (machine.cache_bytes or 0) or data_in(*index):
+            continue
+        for end in (0, lanes - 1):
+            address = substitute(buffer.address(index), {row: row.expr + _ROWS_AHEAD, lane: end})
+            offset = constant_part(address)
+            ahead[buffer, address - offset, offset // (lanes // 2)] = buffer, address
+    return replace(nest, ahead=tuple(ahead.values()))
 
 
 def _shared_out(task: Symbol, count: Size, nests: list[Nest], buffers: list[Buffer]) -> Step:

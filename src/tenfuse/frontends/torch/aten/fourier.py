@@ -70,7 +70,7 @@ def istft(
     """PyTorch's own version asks, on the host, whether the windows cover every sample."""
     hop, width = hop_length or n_fft // 4, win_length or n_fft
     function, norm = "ifft" if return_complex else "irfft", "ortho" if normalized else None
-    frames = transform(function, spectra.mT, n_fft, -1, norm)
+    frames = transform(function, spectra.mT, n_fft, -1, norm, "C")
     window = full((width,), frames.real.dtype.type(1)) if window is None else widened(window)
     window = padded(window, [((n_fft - width) // 2, (n_fft - width + 1) // 2)], 0)
     start = n_fft // 2 if center else 0
