@@ -81,9 +81,9 @@ class Nest:
             grouped.setdefault(access.buffer, []).append(access)
         return grouped
 
-    @cached_property
+    @property
     def integers(self) -> list[Size]:
-        """Every address and other integer expression in the body."""
+        """Every address and other integer expression in the body. Strides may yet change."""
         return [
             *(buffer.address(index) for buffer, index, _ in self.accesses),
             *(size for s in self.scalars if not isinstance(s, Load) for size in s.sizes),

@@ -107,7 +107,7 @@ class _Loops:
         function, lanes = self.function, self.lanes
         on_axis = None if axis.extent % lanes == 0 else axis.extent - 1 - axis.expr
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
-        edges, streams = self._edges(axis), self._streams(axis)
+        edges, streams = self._edges(axis), [] if self.nest.ahead else self._streams(axis)
         cost = sum(
             scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
         )
