@@ -105,7 +105,7 @@ def _encode(value: Any, annotation: Any, blobs: Blobs) -> Any:
 
 
 def _decode(data: Any, annotation: Any, blobs: Sequence[Bytes]) -> Any:
-    if data is None or annotation is int or annotation is str:
+    if type(data) is annotation or (data is None and isinstance(annotation, UnionType)):
         return data
     annotation = _without_none(annotation)
     if annotation is bytes:
@@ -121,6 +121,8 @@ def _decode(data: Any, annotation: Any, blobs: Sequence[Bytes]) -> Any:
     if _is_record(annotation):
         fields = _fields(annotation).items()
         return annotation(**{name: _decode(data[name], kind, blobs) for name, kind in fields})
+    if type(data) is not annotation and data not in get_args(annotation):
+        raise TypeError(f"{data!r} is not of the type {annotation}")
     return data
 
 

@@ -1,0 +1,216 @@
+"""A program, the thread pool and a C interface as one LLVM module, which needs only libc."""
+
+import ctypes
+import errno
+import mmap
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenfuse.backends.cpu.support.pool import pool_ir
+from tenfuse.backends.cpu.target import Target
+from tenfuse.runtime import Program
+from tenfuse.runtime.native import ALIGNMENT, Context
+from tenfuse.runtime.outputs import output_buffers
+from tenfuse.runtime.program import Array
+from tenfuse.runtime.system import HUGE_PAGE, NO_RESERVE
+from tenfuse.runtime.threads import MAX_THREADS
+
+_SEEK_END, _MADV_HUGEPAGE, _CLOSE_ON_EXEC = 2, 14, 0o2000000
+
+# A context is the runtime's, and then these words and the slots.
+_WEIGHTS, _ARENA_BYTES, _NEVER, _SLOTS = (ctypes.sizeof(Context) + 8 * n for n in range(4))
+
+
+def weights_file(constants: Sequence[Array]) -> tuple[Array, list[int]]:
+    """The file's bytes, of which there are always some, and where each constant starts."""
+    sizes = [constant.nbytes + -constant.nbytes % ALIGNMENT for constant in constants]
+    offsets = [sum(sizes[:n]) for n in range(len(sizes))]
+    contents = np.zeros(sum(sizes) + ALIGNMENT, np.uint8)
+    for constant, offset in zip(constants, offsets):
+        contents[offset : offset + constant.nbytes] = np.ravel(constant).view(np.uint8)
+    return contents, offsets
+
+
+def standalone_ir(
+    text: str, program: Program, target: Target, name: str, weights: Array, offsets: Sequence[int]
+) -> str:
+    """`text` is the program's IR. Only `name`_create, _run and _destroy are visible outside."""
+    inner = "\n".join([text, pool_ir(target.triple.partition("-")[0])])
+    # With a dot, no name of ours can be the same as one of C's.
+    inner = re.sub(r"define (dso_local )?(\w+ @tenfuse_)", r"define internal \2", inner)
+    inner = inner.replace("@tenfuse_", "@tenfuse.")
+    lines, declared = [], set()
+    for line in (inner + _interface(program, name, weights, offsets)).splitlines():
+        function = line.startswith("declare") and line.partition("@")[2].partition("(")[0]
+        if function not in declared:
+            lines.append(line)
+        if function:
+            declared.add(function)
+    return "\n".join(lines)
+
+
+def _checksum(weights: Array) -> int:
+    """What `@checksum` gives: the sum of the running sums of the words, plus their sum."""
+    total = nested = 0
+    words = weights.view(np.uint64)
+    for chunk in np.array_split(words, 1 + len(words) // 2**20):
+        sums = np.cumsum(chunk ^ (chunk >> np.uint64(32)))
+        nested += int(sums.sum()) + total * len(chunk)
+        total += int(sums[-1])
+    return (nested + total + 2**63) % 2**64 - 2**63
+
+
+def _field(offset: int, value: str) -> str:
+    place = f"%field{offset}"
+    return f"{place} = getelementptr i8, ptr %context, i64 {offset}\n  store {value}, ptr {place}"
+
+
+def _interface(program: Program, name: str, weights: Array, offsets: Sequence[int]) -> str:
+    arrays = range(len(program.inputs) + len(output_buffers(program)))
+    constants = "\n  ".join(
+        f"%constant{n} = getelementptr i8, ptr %weights, i64 {offset}\n  "
+        + _field(_SLOTS + 8 * (len(arrays) + n), f"ptr %constant{n}")
+        for n, offset in enumerate(offsets)
+    )
+    stores = "\n  ".join(_field(_SLOTS + 8 * n, f"ptr %array{n}") for n in arrays)
+    writable, anonymous = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_ANONYMOUS | NO_RESERVE
+    return f"""
+declare ptr @__errno_location()
+declare ptr @calloc(i64, i64)
+declare i32 @close(i32)
+declare void @free(ptr)
+declare i64 @lseek(i32, i64, i32)
+declare i32 @madvise(ptr, i64, i32)
+declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
+declare i32 @munmap(ptr, i64)
+declare i32 @open(ptr, i32, ...)
+
+define internal i64 @checksum(ptr %weights) nounwind {{
+entry:
+  br label %add
+add:
+  %n = phi i64 [0, %entry], [%next, %add]
+  %total = phi i64 [0, %entry], [%total.now, %add]
+  %nested = phi i64 [0, %entry], [%nested.now, %add]
+  %word.at = getelementptr i64, ptr %weights, i64 %n
+  %word = load i64, ptr %word.at
+  %high = lshr i64 %word, 32
+  %mixed = xor i64 %word, %high
+  %total.now = add i64 %total, %mixed
+  %nested.now = add i64 %nested, %total.now
+  %next = add i64 %n, 1
+  %more = icmp ult i64 %next, {len(weights) // 8}
+  br i1 %more, label %add, label %done
+done:
+  %sum = add i64 %nested.now, %total.now
+  ret i64 %sum
+}}
+
+define internal ptr @refuse() nounwind {{
+  %errno = call ptr @__errno_location()
+  store i32 {errno.EINVAL}, ptr %errno
+  ret ptr null
+}}
+
+; Maps the weights, or sets errno and returns null.
+define internal ptr @weights(ptr %path) nounwind {{
+  %file = call i32 (ptr, i32, ...) @open(ptr %path, i32 {_CLOSE_ON_EXEC})
+  %opened = icmp sge i32 %file, 0
+  br i1 %opened, label %map, label %failed
+map:
+  %size = call i64 @lseek(i32 %file, i64 0, i32 {_SEEK_END})
+  %weights = call ptr @mmap(
+    ptr null, i64 {len(weights)}, i32 {mmap.PROT_READ}, i32 {mmap.MAP_PRIVATE}, i32 %file, i64 0)
+  call i32 @close(i32 %file)
+  %unmapped = icmp eq ptr %weights, inttoptr (i64 -1 to ptr)
+  br i1 %unmapped, label %failed, label %measure
+measure:
+  %fits = icmp eq i64 %size, {len(weights)}
+  br i1 %fits, label %check, label %wrong
+check:
+  %sum = call i64 @checksum(ptr %weights)
+  %intact = icmp eq i64 %sum, {_checksum(weights)}
+  br i1 %intact, label %done, label %wrong
+done:
+  ret ptr %weights
+wrong:
+  call i32 @munmap(ptr %weights, i64 {len(weights)})
+  call ptr @refuse()
+  br label %failed
+failed:
+  ret ptr null
+}}
+
+define ptr @{name}_create(ptr %path, i32 %count) nounwind {{
+  %threads = sext i32 %count to i64
+  %helpers = sub i64 %threads, 1
+  %sensible = icmp ult i64 %helpers, {MAX_THREADS}
+  br i1 %sensible, label %open, label %senseless
+senseless:
+  %nothing = call ptr @refuse()
+  ret ptr %nothing
+open:
+  %weights = call ptr @weights(ptr %path)
+  %no.weights = icmp eq ptr %weights, null
+  br i1 %no.weights, label %failed, label %allocate
+allocate:
+  %private = mul i64 %threads, {program.private_bytes}
+  %ahead = add i64 %private, {program.shared_bytes + HUGE_PAGE}
+  %bytes = and i64 %ahead, {-HUGE_PAGE}
+  %arena = call ptr @mmap(
+    ptr null, i64 %bytes, i32 {writable}, i32 {mmap.MAP_PRIVATE | anonymous}, i32 -1, i64 0)
+  %no.arena = icmp eq ptr %arena, inttoptr (i64 -1 to ptr)
+  br i1 %no.arena, label %drop.weights, label %describe
+describe:
+  call i32 @madvise(ptr %arena, i64 %bytes, i32 {_MADV_HUGEPAGE})
+  %context = call ptr @calloc(i64 1, i64 {_SLOTS + 8 * (len(arrays) + len(offsets))})
+  %no.context = icmp eq ptr %context, null
+  br i1 %no.context, label %drop.arena, label %fill
+fill:
+  {_field(Context.arena.offset, "ptr %arena")}
+  {_field(Context.parallel.offset, "ptr @tenfuse.parallel")}
+  {_field(Context.threads.offset, "i64 %threads")}
+  {_field(Context.pool.offset, f"ptr %field{Context.threads.offset}")}
+  {_field(_NEVER, "i32 0")}
+  {_field(Context.interrupt.offset, f"ptr %field{_NEVER}")}
+  {_field(_WEIGHTS, "ptr %weights")}
+  {_field(_ARENA_BYTES, "i64 %bytes")}
+  {constants}
+  ret ptr %context
+drop.arena:
+  call i32 @munmap(ptr %arena, i64 %bytes)
+  br label %drop.weights
+drop.weights:
+  call i32 @munmap(ptr %weights, i64 {len(weights)})
+  br label %failed
+failed:
+  ret ptr null
+}}
+
+define i32 @{name}_run(ptr %context{"".join(f", ptr %array{n}" for n in arrays)}) nounwind {{
+  {stores}
+  %slots = getelementptr i8, ptr %context, i64 {_SLOTS}
+  %status = call i32 @tenfuse.main(ptr %slots, ptr %context) noinline
+  ret i32 %status
+}}
+
+define void @{name}_destroy(ptr %context) nounwind {{
+  %absent = icmp eq ptr %context, null
+  br i1 %absent, label %done, label %release
+release:
+  %weights.at = getelementptr i8, ptr %context, i64 {_WEIGHTS}
+  %arena.at = getelementptr i8, ptr %context, i64 {Context.arena.offset}
+  %bytes.at = getelementptr i8, ptr %context, i64 {_ARENA_BYTES}
+  %weights = load ptr, ptr %weights.at
+  %arena = load ptr, ptr %arena.at
+  %bytes = load i64, ptr %bytes.at
+  call i32 @munmap(ptr %weights, i64 {len(weights)})
+  call i32 @munmap(ptr %arena, i64 %bytes)
+  call void @free(ptr %context)
+  br label %done
+done:
+  ret void
+}}
+"""

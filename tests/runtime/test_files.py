@@ -1,0 +1,248 @@
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import scipy.linalg
+from engines import FOREIGN, X, layers, rewritten, small_engine
+from native_programs import run_python
+
+import tenfuse
+from tenfuse import EngineError, RecompileWarning
+from tenfuse.runtime import Engine, file
+
+pytestmark = pytest.mark.filterwarnings("error::tenfuse.RecompileWarning")
+
+
+@pytest.fixture
+def path(tmp_path):
+    small_engine().save(tmp_path / "small.engine")
+    return tmp_path / "small.engine"
+
+
+def assert_agrees(engine):
+    np.testing.assert_allclose(engine(X), layers(X), rtol=1e-5, atol=1e-6)
+
+
+def test_a_fresh_process_loads_it_without_the_compiler(path):
+    script = f"""
+        import sys, numpy as np, tenfuse
+        print(tenfuse.load({str(path)!r})(np.ones({X.shape}, "f4")).tobytes().hex())
+        assert not {{"torch", "onnx", "triton", "tenfuse.ir"}} & set(sys.modules)"""
+    assert run_python(script) == small_engine()(np.ones_like(X)).tobytes().hex()
+
+
+def test_weights_are_stored_once_aligned_and_mapped(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(512, 1024)).astype("f4")
+    engine = tenfuse.build(lambda x: np.tanh(x @ weights), np.ones((4, 512), "f4"))
+    engine.save(tmp_path / "a")
+    assert (tmp_path / "a").stat().st_size < 1.05 * weights.nbytes
+    with zipfile.ZipFile(tmp_path / "a") as archive:
+        assert archive.testzip() is None
+        assert {info.compress_type for info in archive.infolist()} == {zipfile.ZIP_STORED}
+    copied, x = tenfuse.load(tmp_path / "a", mapped=False), np.ones((4, 512), "f4")
+    assert str(tmp_path / "a") not in open("/proc/self/maps").read()  # noqa: SIM115
+    loaded = tenfuse.load(tmp_path / "a")
+    assert str(tmp_path / "a") in open("/proc/self/maps").read()  # noqa: SIM115
+    assert all(constant.ctypes.data % 64 == 0 for constant in loaded.program.constants)
+    loaded.save(tmp_path / "b")
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    small_engine().save(tmp_path / "a")
+    assert np.array_equal(loaded(x), engine(x)) and np.array_equal(copied(x), engine(x))
+
+
+def test_a_changed_byte_or_a_cut_is_refused_or_harmless(path):
+    data, random, expected = path.read_bytes(), np.random.default_rng(0), small_engine()(X)
+    directory = data.index(b"PK\x01\x02")
+    places = [*random.integers(len(data), size=300), *range(directory, len(data), 3), *range(40)]
+    refused = 0
+    for place in places:
+        changed = bytearray(data)
+        changed[place] ^= int(random.integers(1, 256))
+        path.write_bytes(changed)
+        try:
+            assert np.array_equal(tenfuse.load(path)(X), expected)
+        except EngineError:
+            refused += 1
+        path.write_bytes(data[:place])
+        with pytest.raises(EngineError):
+            tenfuse.load(path)
+    assert refused > 300
+
+
+def mutated(data, random):
+    """JSON with one of its parts, at any depth, dropped or replaced."""
+    if isinstance(data, dict | list) and data and random.random() < 0.9:
+        key = list(data)[random.integers(len(data))] if isinstance(data, dict) else None
+        key = random.integers(len(data)) if key is None else key
+        data[key] = mutated(data[key], random)
+        if random.random() < 0.05:
+            del data[key]
+        return data
+    return [None, -1, 10**6, "x", [], {}, [[]], 0.5, True][random.integers(9)]
+
+
+@pytest.mark.parametrize("member", ["tenfuse.json", "graph.json", "program.json"])
+def test_malformed_descriptions_raise_only_engine_errors(path, member):
+    from tenfuse.portable import restore_graph
+
+    data, random = path.read_bytes(), np.random.default_rng(1)
+    for _ in range(int(os.environ.get("FUZZ_SEEDS", 200))):
+        path.write_bytes(rewritten(data, member, lambda fields: mutated(fields, random)))
+        with contextlib.suppress(EngineError, RecompileWarning):
+            restore_graph(tenfuse.load(path).stored_graph())
+
+
+def zipped(name):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, "text")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "is empty"),
+        (b"ftrt" + bytes(99), "TensorRT plan.*--onnx"),
+        (b"\2\0\0\0{}ptrt" + bytes(99), "TensorRT plan"),
+        (b"\x08\x07\x12\x07pytorch", "ONNX"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (pickle.dumps([1]), "not a tenfuse engine"),
+        (zipped("model/data.pkl"), "a zip, but no engine"),
+    ],
+)
+def test_a_foreign_file_is_named_for_what_it_is(path, contents, message):
+    path.write_bytes(contents)
+    with pytest.raises(EngineError, match=message):
+        tenfuse.load(path)
+
+
+def test_a_later_format_is_refused(path):
+    path.write_bytes(rewritten(path.read_bytes(), "tenfuse.json", lambda _: {"format": 2}))
+    with pytest.raises(EngineError, match="format version 2, which needs a later tenfuse"):
+        tenfuse.load(path)
+
+
+def test_a_full_disk_or_a_kill_leaves_the_earlier_file_whole(path):
+    before = path.read_bytes()
+    script = f"""
+import resource, signal, sys, tenfuse
+engine = tenfuse.load({str(path)!r})
+signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[1]))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+engine.save({str(path)!r})"""
+    full = subprocess.run([sys.executable, "-c", script, "SIG_IGN"], capture_output=True, text=True)
+    assert f"File too large: '{path}'" in full.stderr
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+    killed = subprocess.run([sys.executable, "-c", script, "SIG_DFL"])
+    assert killed.returncode == -signal.SIGXFSZ and path.read_bytes() == before
+
+
+def test_saving_keeps_links_and_permissions(path):
+    (link := path.with_name("link")).symlink_to(path)
+    path.chmod(0o640)
+    small_engine().save(link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640
+    with pytest.raises(FileNotFoundError, match="nowhere/x"):
+        small_engine().save(path.parent / "nowhere" / "x")
+
+
+def test_an_engine_for_another_architecture_is_recompiled_once(path):
+    foreign = small_engine(FOREIGN)
+    foreign.save(path)
+    with pytest.warns(RecompileWarning, match="cannot run on this machine's architecture"):
+        engine = tenfuse.load(path)
+    assert_agrees(engine)
+    engine.save(path)
+    assert_agrees(tenfuse.load(path))
+    with pytest.warns(RecompileWarning):
+        assert_agrees(pickle.loads(pickle.dumps(foreign)))
+    assert tenfuse.load(path, target=FOREIGN).program.code[:20] == foreign.program.code[:20]
+
+
+def test_an_instruction_that_this_processor_lacks_is_never_run(path):
+    engine = small_engine()
+    program = dataclasses.replace(engine.program, features=("avx1024",))
+    Engine(program, graph=engine.stored_graph).save(path)
+    with pytest.warns(RecompileWarning, match="needs avx1024"):
+        assert_agrees(tenfuse.load(path))
+
+
+def test_code_with_another_interface_is_recompiled(path, monkeypatch):
+    path.write_bytes(rewritten(path.read_bytes(), "program.json", lambda _: "quite different"))
+    monkeypatch.setattr(file, "code_interface", lambda device: "later")
+    with pytest.warns(RecompileWarning, match="another interface"):
+        assert_agrees(tenfuse.load(path))
+
+
+def test_a_gpus_engine_runs_on_the_cpu_where_there_is_no_gpu(path, monkeypatch):
+    monkeypatch.setattr("tenfuse.loading._gpu_here", lambda: None)
+    tenfuse.build(lambda x: x + 1, X, device="cuda", target="sm_90").save(path)
+    with pytest.warns(RecompileWarning, match="for sm_90, and there is no GPU"):
+        assert np.array_equal(tenfuse.load(path)(X), X + 1)
+
+
+@pytest.mark.skipif(FOREIGN != "aarch64", reason="needs x86-64")
+def test_x86_64_v3_code_runs_as_it_is(path):
+    small_engine("x86-64-v3").save(path)
+    engine = tenfuse.load(path)
+    assert engine.program.target == "x86-64-v3"
+    assert_agrees(engine)
+
+
+class SingularError(ZeroDivisionError):
+    pass
+
+
+def solved(a, state):
+    if a[0, 0] == 0:
+        raise SingularError("no pivot")
+    state["steps"] += 1
+    values, _ = np.linalg.eigh(a, UPLO="U")
+    return {"values": values, "x": (scipy.linalg.solve(a, values, assume_a="sym"),)}
+
+
+@pytest.mark.parametrize("target", [None, "host"])
+def test_nesting_writes_errors_and_library_calls_survive(path, target, monkeypatch):
+    a, state = np.eye(3) + 0.25, {"steps": np.zeros(2)}
+    engine = tenfuse.build(solved, a, state)
+    engine.save(path)
+    monkeypatch.delitem(sys.modules, __name__, raising=False)
+    loaded = tenfuse.load(path, target=target)
+    np.testing.assert_array_equal(loaded(a, state)["x"], solved(a, state)["x"])
+    assert state["steps"].tolist() == [2, 2]
+    with pytest.raises(ZeroDivisionError, match="no pivot") as caught:
+        loaded(a * 0, state)
+    assert type(caught.value).__name__ == "SingularError"
+
+
+def test_an_engine_that_calls_the_users_python_says_why_it_cannot_be_saved(path):
+    def noisy(x):
+        print(x)
+        return x + 1
+
+    with pytest.raises(tenfuse.UnsupportedError, match=r"test_files.py:\d+: .* calls print"):
+        tenfuse.jit(noisy).engine(X).save(path)
+    assert_agrees(tenfuse.load(path))
+
+
+def test_a_pickled_engine_needs_no_compiler_and_can_be_saved(path):
+    path.write_bytes(pickle.dumps(small_engine()))
+    script = f"""
+        import pickle, sys, numpy as np
+        engine = pickle.load(open({str(path)!r}, "rb"))
+        print(engine(np.ones({X.shape}, "f4")).tolist())
+        engine.save({str(path)!r})
+        assert "tenfuse.ir" not in sys.modules"""
+    assert json.loads(run_python(script)) == small_engine()(np.ones_like(X)).tolist()
+    assert_agrees(tenfuse.load(path, target="host"))

@@ -1,0 +1,97 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from engines import X, layers, small_engine
+from standalone import exported
+
+import tenfuse
+from tenfuse.exporting import export
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+# Two models in one program; each is run from two threads at once, on a pool of two threads.
+THREADS = """
+#include <dirent.h>
+#include <pthread.h>
+#include <stdio.h>
+#include "first.h"
+#include "second.h"
+
+static float x[FIRST_IN_X_COUNT], y[2][FIRST_OUT_OUTPUT0_COUNT];
+
+static void *work(void *result) {
+    first_context *one = first_create("first.weights", 2);
+    second_context *other = second_create("second.weights", 2);
+    for (int n = 0; n < 20; n++)
+        if (first_run(one, x, result) || second_run(other, x, result)) return result;
+    first_destroy(one), second_destroy(other), first_destroy(NULL);
+    return NULL;
+}
+
+int main(void) {
+    pthread_t thread;
+    void *failed;
+    for (int n = 0; n < FIRST_IN_X_COUNT; n++) x[n] = n % 7;
+    if (first_create("first.weights", 0) || first_create("absent", 1)) return 1;
+    pthread_create(&thread, NULL, work, y[1]);
+    if (work(y[0]) || pthread_join(thread, &failed) || failed) return 2;
+    int threads = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    for (struct dirent *task; (task = readdir(tasks));) threads += task->d_name[0] != '.';
+    fwrite(y, sizeof y, 1, stdout);
+    return threads < 3 ? 3 : 0;
+}
+"""
+
+
+def test_a_c_program_runs_two_models_on_several_threads(tmp_path):
+    weights = np.random.default_rng(0).normal(0, 0.01, (256, 256)).astype("f4")
+    x = (np.arange(256 * 256) % 7).reshape(256, 256).astype("f4")
+    engine = tenfuse.build(lambda x: np.tanh(x @ weights), x)
+    for name in ("first", "second"):
+        export(engine, tmp_path, name)
+    (tmp_path / "main.c").write_text(THREADS)
+    subprocess.run(["cc", "main.c", "first.o", "second.o", "-pthread"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["./a.out"], cwd=tmp_path, env={})
+    for result in np.frombuffer(printed, "f4").reshape(2, 256, 256):
+        np.testing.assert_array_equal(result, engine(x))
+
+
+def test_other_weights_are_refused(tmp_path):
+    run, path = exported(small_engine(), tmp_path), tmp_path / "model.weights"
+    np.testing.assert_allclose(run(X)[0], layers(X), rtol=1e-5, atol=1e-6)
+    data = path.read_bytes()
+    for other in (data[:-64], data[:999] + bytes([data[999] ^ 128]) + data[1000:], b""):
+        path.write_bytes(other)
+        with pytest.raises(RuntimeError, match="create: Invalid argument"):
+            run(X)
+
+
+def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):
+    hostile = '*/ #error "\\\n??/ é'
+
+    def pick(**arrays):
+        x, at = arrays[hostile], arrays["int"]
+        at += 1
+        if x[0] < 0:
+            raise ValueError(hostile + "{}")
+        return {hostile: x[x > x[at[0]]], hostile.upper(): x.astype("c8")}
+
+    x, at = np.arange(9.0), np.array([4])
+    run = exported(tenfuse.build(pick, **{hostile: x, "int": at}), tmp_path)
+    larger, same = run(x, at)
+    assert (larger.tolist(), same.tolist(), at.tolist()) == ([6, 7, 8], x.tolist(), [5])
+    with pytest.raises(RuntimeError) as caught:
+        run(x - 1, at)
+    assert str(caught.value) == f"1: ValueError: {hostile}{{}}"
+    with pytest.raises(RuntimeError, match="IndexError: index _ is out of bounds"):
+        run(x, at + 9)
+
+
+def test_what_cannot_be_exported_is_explained(tmp_path):
+    with pytest.raises(tenfuse.UnsupportedError, match=r"numpy\.linalg\.inv, which needs Python"):
+        export(tenfuse.build(lambda a: np.linalg.inv(a), np.eye(2)), tmp_path)
+    with pytest.raises(ValueError, match="C identifier"):
+        export(small_engine(), tmp_path, "../up")
