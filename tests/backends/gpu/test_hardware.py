@@ -10,6 +10,7 @@ from torch_checks import assert_like_eager
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import OverlapError
+from tenfuse.runtime.cuda.pinning import is_pinned, pinned
 
 pytestmark = [needs_gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 
@@ -129,3 +130,13 @@ def test_torch_compile_with_overlapping_views():
         return whole[3:], whole[1:-2]
 
     assert_like_eager(shift, make_args)
+
+
+def test_pinned_arguments_give_pinned_results_that_stay_the_callers(engine):
+    y, x = pinned(np.arange(float(N))), pinned(np.ones(N))
+    kept = [engine(y, float(k), x * np.arange(N))[1][:2] for k in range(5)]
+    assert all(map(is_pinned, kept)) and not is_pinned(engine(np.ones(N), 1.0, np.ones(N))[1])
+    assert [second - first for first, second in kept] == [1, 2, 4, 7, 11]
+    kept.clear()
+    addresses = {engine(y, 0.0, x)[1].ctypes.data for _ in range(5)}
+    assert len(addresses) == 1

@@ -12,7 +12,7 @@ from tenfuse import ops
 from tenfuse.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType
 from tenfuse.runtime import OverlapError
-from tenfuse.runtime.cuda import plan
+from tenfuse.runtime.cuda import Executor, plan, timing
 
 LARGE = 1100  # Takes more than one block.
 
@@ -139,3 +139,29 @@ def test_threads_share_an_unpickled_engine():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(engine, inputs))
     np.testing.assert_array_equal(results, [engine(x) for x in inputs])
+
+
+def two_branches(x, y):
+    a, b = x - x.mean(0), y - y.mean(0)
+    return abs(a).max(0) * abs(b).max(0)[::-1]
+
+
+def test_independent_branches_overlap():
+    x, y = (np.random.default_rng(0).normal(size=(rows, 1200)) for rows in (9, 7))
+    engine = engine_for(two_branches, x, y)
+    (overlap,) = steps_of(engine, plan.Overlap)
+    assert overlap.needs.count([]) == 2
+    for scale in (1, 2, 3):
+        arguments = x * scale, y + scale
+        np.testing.assert_allclose(engine(*arguments), two_branches(*arguments), atol=1e-13)
+
+
+def test_a_stopwatch_times_the_phases_and_the_kernels():
+    engine = compile_graph(stirring(LARGE))
+    stopwatch = timing.Stopwatch(engine, [np.ones(LARGE)])
+    assert stopwatch.device["Selected Device"]
+    for _ in range(3):
+        assert min(stopwatch.run()) > 0
+    _, tally = Executor(engine.program, (), None).timed(np.ones(LARGE))
+    assert len(tally) == len(engine.kernels) and min(tally)[0] > 0
+    assert 5 in [calls for _, calls in tally]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tenfuse import runtime
 from tenfuse.backends.description import Request
 from tenfuse.backends.gpu.kernels import Kernel
+from tenfuse.backends.gpu.overlap import separate_branches
 from tenfuse.backends.gpu.planning import Planner
 from tenfuse.backends.gpu.sorting import argsort
 from tenfuse.errors import EngineError
@@ -55,6 +56,7 @@ def resolve_target(name: str | None) -> Target:
 
 def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
     program = schedule(graph, request.strides, MACHINE)
+    separate_branches(program)
     planner = Planner(request, program)
     with ThreadPoolExecutor(runtime.get_num_threads()) as pool:
         built = list(pool.map(partial(_build, target), planner.kernels, planner.kernels.values()))

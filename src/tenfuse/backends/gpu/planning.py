@@ -15,13 +15,14 @@ from tenfuse import runtime
 from tenfuse.backends.description import Request, checks_of, describe_host_kernel, describe_kernel
 from tenfuse.backends.gpu.kernels import Kernel, may_fail, write_kernel
 from tenfuse.backends.gpu.nests import Tiled, tiled
+from tenfuse.backends.gpu.overlap import Footprint, needs_of
 from tenfuse.backends.gpu.products import as_product
 from tenfuse.backends.gpu.source import Source
 from tenfuse.backends.gpu.splitting import Splitter
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.runtime.cuda import plan
-from tenfuse.schedule.buffers import Buffer
+from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.loops import (
     CallHost,
     Choose,
@@ -40,6 +41,7 @@ from tenfuse.schedule.scalars import Scalar, as_size, cast, position
 
 _LONGEST_SERIAL_KERNEL = 1500  # Scalars; Triton slows down on longer ones.
 _FOREVER = 2**63 - 1
+_FIXED = (Space.CONSTANT, Space.SHARED)
 # A graph saves little on a few launches, and one of very many takes long to record.
 _REPLAYED_LAUNCHES = range(4, 4096)
 
@@ -63,7 +65,12 @@ class Planner:
             b: k for k, b in enumerate([*given, self._control])
         }
         self._after_check = False
-        self.steps = _with_replays(self._plan(self._lowered(program.steps)))
+        self._footprints: dict[plan.Launch, Footprint] = {}
+        steps = self._plan(self._lowered(program.steps))
+        # Constants and temporaries stay where they are, unless they are exchanged.
+        fixed = {k for b, k in self._slots.items() if isinstance(b, Buffer) and b.space in _FIXED}
+        fixed -= {k for s in plan.walk(steps) if isinstance(s, plan.Exchange) for k in s.slots}
+        self.steps = _with_replays(steps, fixed)
         self.offsets = [b.offset if isinstance(b, Buffer) else 0 for b in self._slots][len(given) :]
         self.arena_bytes, (self.control_words,) = self._splitter.end, self._control.shape
 
@@ -113,7 +120,15 @@ class Planner:
                     operands = [place for place in places[: len(call.operands)] if place]
                     number = self._request.host_number(call)
                     planned.append(plan.CallHost(number, operands, places[len(operands) :]))
-        return planned
+        return list(self._overlapped(planned))
+
+    def _overlapped(self, steps: Sequence[plan.Step]) -> Iterator[plan.Step]:
+        for _, group in groupby(steps, type):
+            run = list(group)
+            launches = [step for step in run if isinstance(step, plan.Launch)]
+            needs = needs_of([self._footprints[launch] for launch in launches])
+            is_chain = all(k - 1 in needs[k] for k in range(1, len(needs)))
+            yield from run if is_chain else [plan.Overlap(launches, needs)]
 
     def _grouped(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
         """Runs of steps that one block can take, and each other step alone."""
@@ -184,7 +199,11 @@ class Planner:
         self.kernels.setdefault(kernel, self.described[-1].name)
         blocks = max((self._tiling(nest).blocks for nest in nests), default=1)
         slots = list(map(self._slot, source.parameters))
-        return plan.Launch(list(self.kernels).index(kernel), blocks, slots)
+        launch = plan.Launch(list(self.kernels).index(kernel), blocks, slots)
+        used = frozenset(each for each in source.parameters if isinstance(each, Buffer))
+        written = frozenset(store.buffer for nest in nests for store in nest.stores)
+        self._footprints[launch] = Footprint(used, written)
+        return launch
 
 
 def _tiling(nest: Nest) -> Tiled:
@@ -220,6 +239,8 @@ def _launch_count(step: plan.Step) -> int | None:
     """How many launches `step` makes, if they are always the same and few enough to record."""
     if isinstance(step, plan.Launch | plan.Exchange):
         return int(isinstance(step, plan.Launch))
+    if isinstance(step, plan.Overlap):
+        return len(step.body)
     if not isinstance(step, plan.Repeat) or step.trips is None or step.tested:
         return None
     counts = [_launch_count(inner) for inner in step.body]
@@ -227,7 +248,7 @@ def _launch_count(step: plan.Step) -> int | None:
     return None if None in counts or total >= _REPLAYED_LAUNCHES.stop else total
 
 
-def _with_replays(steps: Sequence[plan.Step]) -> list[plan.Step]:
+def _with_replays(steps: Sequence[plan.Step], fixed: set[int]) -> list[plan.Step]:
     """Marks the stretches between the host's decisions that are worth a CUDA graph."""
     marked: list[plan.Step] = []
     for is_fixed, group in groupby(steps, lambda step: _launch_count(step) is not None):
@@ -237,12 +258,14 @@ def _with_replays(steps: Sequence[plan.Step]) -> list[plan.Step]:
             users = (part for part in parts if isinstance(part, plan.Launch | plan.Exchange))
             used = {slot for part in users for slot in part.slots}
             used -= {part.counter for part in parts if isinstance(part, plan.Repeat)}
-            marked.append(plan.Replay(sorted(used), run))
+            marked.append(plan.Replay(sorted(used - fixed), run))
             continue
         for step in run:
             if isinstance(step, plan.Repeat):
-                step = replace(step, body=_with_replays(step.body))
+                step = replace(step, body=_with_replays(step.body, fixed))
             elif isinstance(step, plan.Choose):
-                step = plan.Choose(_with_replays(step.then), _with_replays(step.otherwise))
+                step = plan.Choose(
+                    _with_replays(step.then, fixed), _with_replays(step.otherwise, fixed)
+                )
             marked.append(step)
     return marked

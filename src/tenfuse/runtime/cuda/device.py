@@ -1,7 +1,10 @@
 """What a launch plan needs of the thing that runs it."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tenfuse.runtime.cuda.plan import Function
 
@@ -27,6 +30,15 @@ class Queue(Protocol):
     def launcher(self, kernel: Any, blocks: int, arguments: list[int]) -> Work:
         """`arguments` are the host addresses from which each launch reads its arguments."""
 
+    def overlap(self, works: Sequence[Work], needs: Sequence[Sequence[int]], stream: int) -> None:
+        """Does `works` in any order that has each after the earlier ones that it needs."""
+
+    def event(self, stream: int) -> Any:
+        """The moment at which `stream` gets this far."""
+
+    def between(self, first: Any, second: Any) -> float:
+        """The milliseconds from one event to a later one, once that has happened."""
+
     def recorded(self, work: Work) -> Work:
         """The same work, with the arguments that it has now, made cheap to repeat."""
 
@@ -40,3 +52,39 @@ class Device(Protocol):
         """The address of a lasting copy of host memory."""
 
     def queue(self) -> Queue: ...
+
+
+class Mark(NamedTuple):
+    """`kernel` is the number of the kernel that has just ended, if any."""
+
+    event: Any
+    host_time: float
+    kernel: int | None
+
+
+class Log:
+    """Marks a run's start and the ends of its uploads, kernels and downloads, or of each step."""
+
+    def __init__(self, each_kernel: bool) -> None:
+        self.each_kernel = each_kernel
+        self.marks: list[Mark] = []
+
+    def mark(self, queue: Queue, stream: int, kernel: int | None = None) -> None:
+        self._queue = queue
+        self.marks.append(Mark(queue.event(stream), time.perf_counter(), kernel))
+
+    def between(self, first: Mark, second: Mark) -> float:
+        return self._queue.between(first.event, second.event)
+
+
+LOG: ContextVar[Log | None] = ContextVar("log", default=None)
+
+
+@contextmanager
+def logged(each_kernel: bool) -> Iterator[Log]:
+    """Logs this thread's runs."""
+    token = LOG.set(log := Log(each_kernel))
+    try:
+        yield log
+    finally:
+        LOG.reset(token)

@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -38,18 +38,40 @@ def current_ordinal() -> int:
     return int(_call(cu.cuCtxGetDevice)) if int(_call(cu.cuCtxGetCurrent)) else 0
 
 
+def _attribute(ordinal: int, name: str) -> int:
+    _initialise()
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(_call(cu.cuDeviceGetAttribute, attribute, ordinal))
+
+
+def _capability(ordinal: int) -> list[str]:
+    return [str(_attribute(ordinal, f"COMPUTE_CAPABILITY_{part}")) for part in ("MAJOR", "MINOR")]
+
+
 @cache
 def architecture(ordinal: int) -> str:
     """A name such as "sm_90"."""
+    return "sm_" + "".join(_capability(ordinal))
+
+
+def model_name(ordinal: int) -> str:
+    """A name such as "NVIDIA H200"."""
     _initialise()
-    names = cu.CUdevice_attribute
-    major = _call(
-        cu.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal
-    )
-    minor = _call(
-        cu.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal
-    )
-    return f"sm_{major}{minor}"
+    name: bytes = _call(cu.cuDeviceGetName, 256, ordinal)
+    return name.partition(b"\0")[0].decode()
+
+
+def describe(ordinal: int) -> dict[str, str]:
+    """Facts about a GPU, for a report."""
+    shared_bytes = _attribute(ordinal, "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR")
+    return {
+        "Selected Device": model_name(ordinal),
+        "Compute Capability": ".".join(_capability(ordinal)),
+        "SMs": str(_attribute(ordinal, "MULTIPROCESSOR_COUNT")),
+        "Device Global Memory": f"{_call(cu.cuDeviceTotalMem, ordinal) >> 20} MiB",
+        "Shared Memory per SM": f"{shared_bytes >> 10} KiB",
+        "Memory Bus Width": f"{_attribute(ordinal, 'GLOBAL_MEMORY_BUS_WIDTH')} bits",
+    }
 
 
 @cache
@@ -92,6 +114,22 @@ def _release(context: Any, owned: list[tuple[Callable[..., Any], Any]]) -> None:
             _call(release, handle)
 
 
+class HostBlock(_Owner):
+    """Page-locked memory, which every GPU knows as such."""
+
+    def __init__(self, nbytes: int) -> None:
+        super().__init__(_context(current_ordinal()))
+        request = max(nbytes, 1), cu.CU_MEMHOSTALLOC_PORTABLE
+        self.address = int(self._own(cu.cuMemFreeHost, cu.cuMemHostAlloc, *request))
+        self.nbytes = nbytes
+
+
+class _Event:
+    def __init__(self) -> None:
+        self.handle = _call(cu.cuEventCreate, 0)
+        weakref.finalize(self, _call, cu.cuEventDestroy, self.handle).atexit = False
+
+
 class _Kernel(NamedTuple):
     handle: Any
     function: Function
@@ -127,10 +165,17 @@ class Gpu(_Owner):
 class GpuQueue(_Owner):
     def __init__(self, context: Any) -> None:
         super().__init__(context)
+        self._stream, self._finished = self._new_stream(), self._new_signal()
+        self._side_streams: list[int] = []
+        self._signals: list[Any] = []
+
+    def _new_stream(self) -> int:
         independent = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
-        self._stream = int(self._own(cu.cuStreamDestroy, cu.cuStreamCreate, independent))
+        return int(self._own(cu.cuStreamDestroy, cu.cuStreamCreate, independent))
+
+    def _new_signal(self) -> Any:
         untimed = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
-        self._finished = self._own(cu.cuEventDestroy, cu.cuEventCreate, untimed)
+        return self._own(cu.cuEventDestroy, cu.cuEventCreate, untimed)
 
     def begin(self, stream: int | None) -> int:
         stream = self._stream if stream is None else stream
@@ -164,6 +209,37 @@ class GpuQueue(_Owner):
             _call(cu.cuLaunchKernel, handle, *shape, stream, ctypes.addressof(table), 0)
 
         return launch
+
+    def overlap(self, works: Sequence[Work], needs: Sequence[Sequence[int]], stream: int) -> None:
+        """A piece of work goes on a stream that ends with one that it needs, or else a new one."""
+        while len(self._signals) <= len(works):
+            self._signals.append(self._new_signal())
+        _call(cu.cuEventRecord, self._signals[-1], stream)
+        ends: dict[int, int] = {}  # For the last work on each stream in use, that stream.
+        for number, (work, needed) in enumerate(zip(works, needs)):
+            follows = next((k for k in needed if k in ends), None)
+            if follows is None and len(ends) == len(self._side_streams):
+                self._side_streams.append(self._new_stream())
+            ends[number] = side = (
+                self._side_streams[len(ends)] if follows is None else ends.pop(follows)
+            )
+            for earlier in needed or [-1]:
+                if earlier != follows:
+                    _call(cu.cuStreamWaitEvent, side, self._signals[earlier], 0)
+            work(side)
+            _call(cu.cuEventRecord, self._signals[number], side)
+        for last in ends:
+            _call(cu.cuStreamWaitEvent, stream, self._signals[last], 0)
+
+    def event(self, stream: int) -> _Event:
+        event = _Event()
+        _call(cu.cuEventRecord, event.handle, stream)
+        return event
+
+    def between(self, first: _Event, second: _Event) -> float:
+        with _inside(self._context):
+            _call(cu.cuEventSynchronize, second.handle)
+            return float(_call(cu.cuEventElapsedTime, first.handle, second.handle))
 
     def recorded(self, work: Work) -> Work:
         # The caller's stream may be the default one, which cannot be captured.

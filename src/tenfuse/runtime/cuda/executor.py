@@ -1,12 +1,14 @@
 """Brings a run's arrays to the device, and its results back."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfuse.runtime.cuda.arrays import Library, library_of
-from tenfuse.runtime.cuda.device import Device
+from tenfuse.runtime.cuda.device import LOG, Device, Log, logged
+from tenfuse.runtime.cuda.pinning import is_pinned
 from tenfuse.runtime.cuda.plan import INTERPRETER, Plan
 from tenfuse.runtime.cuda.workspace import Loaded, Workspace
 from tenfuse.runtime.failures import Checks, OverlapError
@@ -58,20 +60,38 @@ class Executor:
             workspace = idle.pop()
         except IndexError:
             workspace = Workspace(loaded)
-        stream = workspace.queue.begin(stream)
+        stream, log = workspace.queue.begin(stream), LOG.get()
         try:
             workspace.bind(addresses)
+            if log:
+                log.mark(workspace.queue, stream)
             for position in staged:
                 self._stage(workspace, position, addresses[position], stream)
+            pins = any(is_pinned(arrays[position]) for position in staged)
+            if pins and library:  # The call will not wait, and the caller may then write to them.
+                workspace.queue.wait(stream)
             try:
-                return self._compute(workspace, callers, arrays, stream)
+                return self._compute(workspace, callers, arrays, pins, stream, log)
             finally:  # What was written before a check failed stays written.
                 for position in staged:
                     if self._program.inputs[position].written:
                         self._return(workspace, position, arrays[position], stream)
+                if log:
+                    log.mark(workspace.queue, stream)
         finally:
             workspace.queue.end(stream)
             idle.append(workspace)
+
+    def timed(self, *arrays: Any) -> tuple[list[Any], list[tuple[float, int]]]:
+        """Runs with no graph or overlap, and also gives each kernel's seconds and its calls."""
+        with logged(each_kernel=True) as log:
+            outputs = self.run(*arrays)
+        tally = [(0.0, 0)] * len(self._program.kernels)
+        for before, after in pairwise(log.marks):
+            if after.kernel is not None:
+                seconds, calls = tally[after.kernel]
+                tally[after.kernel] = seconds + log.between(before, after) / 1000, calls + 1
+        return outputs, tally
 
     def _meet(self, kinds: tuple[type, ...]) -> _Callers:
         libraries = [library_of(kind) for kind in kinds]
@@ -130,7 +150,13 @@ class Executor:
             array[...] = workspace.fetch(self._program.inputs[position], first, stream)
 
     def _compute(
-        self, workspace: Workspace, callers: _Callers, arrays: Sequence[Any], stream: int
+        self,
+        workspace: Workspace,
+        callers: _Callers,
+        arrays: Sequence[Any],
+        pins: bool,
+        stream: int,
+        log: Log | None,
     ) -> list[Any]:
         library, program = callers.library, self._program
         outputs: list[Any] = []
@@ -140,13 +166,18 @@ class Executor:
                 outputs.append(library.empty(arrays[callers.leader], shape, dtype))
                 workspace.slots[slot] = library.address(outputs[-1])
             else:
-                outputs.append(np.empty(shape, dtype))
+                blocks = workspace.pinned_outputs[len(outputs)]
+                outputs.append(blocks.take() if pins else np.empty(shape, dtype))
                 workspace.slots[slot] = workspace.room(slot, outputs[-1].nbytes)
                 wanted.append((outputs[-1], workspace.slots[slot]))
-        workspace.run(stream)
+        if log:
+            log.mark(workspace.queue, stream)
+        workspace.run(stream, log)
+        if log:
+            log.mark(workspace.queue, stream)
         for output, address in wanted:
-            workspace.download(output, address, stream)
-        if not (library and library.empty):
+            workspace.queue.copy(output.ctypes.data, address, output.nbytes, stream)
+        if wanted or not (library and library.empty):
             workspace.queue.wait(stream)
         if len(outputs) == len(program.outputs):
             return outputs

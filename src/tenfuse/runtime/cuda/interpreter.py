@@ -6,7 +6,8 @@ Kernels run in Triton's interpreter, on host memory. NumPy supplies what that la
 import ctypes
 import math
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -79,6 +80,19 @@ class Interpreter:
                 self._recording.append(partial(run, values))
 
         return launch
+
+    def overlap(self, works: Sequence[Work], needs: Sequence[Sequence[int]], stream: int) -> None:
+        """Always takes the last that is ready, so that a need that was left out shows."""
+        waiting = set(range(len(works)))
+        while waiting:
+            waiting.remove(ready := max(k for k in waiting if waiting.isdisjoint(needs[k])))
+            works[ready](stream)
+
+    def event(self, stream: int) -> float:
+        return time.perf_counter()
+
+    def between(self, first: float, second: float) -> float:
+        return 1000 * (second - first)
 
     def recorded(self, work: Work) -> Work:
         launches = self._recording = []

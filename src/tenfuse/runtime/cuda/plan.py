@@ -48,6 +48,14 @@ class Launch:
 
 
 @dataclass(frozen=True, eq=False)
+class Overlap:
+    """Launches that may run at once, except that each waits for the earlier ones that it needs."""
+
+    body: list[Launch]
+    needs: list[list[int]]
+
+
+@dataclass(frozen=True, eq=False)
 class Repeat:
     """Counts in the slot `counter`: from 0 to `trips`, or with None from `START` to `STOP`.
 
@@ -97,7 +105,7 @@ class Replay:
     body: list[Step]
 
 
-Step: TypeAlias = Launch | Repeat | Choose | Exchange | CallHost | Replay
+Step: TypeAlias = Launch | Overlap | Repeat | Choose | Exchange | CallHost | Replay
 
 
 @dataclass(frozen=True)
@@ -132,5 +140,5 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Choose):
             yield from walk([*step.then, *step.otherwise])
-        elif isinstance(step, Repeat | Replay):
+        elif isinstance(step, Overlap | Repeat | Replay):
             yield from walk(step.body)

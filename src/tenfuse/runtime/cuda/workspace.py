@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from tenfuse.runtime.cuda.device import Device, Work
+from tenfuse.runtime.cuda.device import Device, Log, Work
+from tenfuse.runtime.cuda.pinning import Blocks
 from tenfuse.runtime.cuda.plan import (
     DECISION,
     DETAILS,
@@ -18,6 +19,7 @@ from tenfuse.runtime.cuda.plan import (
     Choose,
     Exchange,
     Launch,
+    Overlap,
     Place,
     Plan,
     Repeat,
@@ -47,6 +49,8 @@ class Loaded:
         self.device, self.program, self.plan = device, program, plan
         self.functions, self.checks = functions, checks
         self.kernels = [device.load(f, program.code[f.start : f.stop]) for f in plan.functions]
+        described = (step for step in walk(plan.steps) if isinstance(step, Launch | CallHost))
+        self.numbers: dict[Step, int] = {step: number for number, step in enumerate(described)}
         packed = [np.ascontiguousarray(constant) for constant in program.constants]
         self.constants = [device.keep(array.ctypes.data, array.nbytes) for array in packed]
 
@@ -66,6 +70,9 @@ class Workspace:
         self._control_address = arena + plan.offsets[0]
         self._status_is_clear = False
         self._rooms: dict[int, int] = {}
+        self.pinned_outputs = [Blocks(*buffer) for buffer in output_buffers(program)]
+        self._is_recording = False
+        self._log: Log | None = None  # Only while each kernel is being timed.
         self._recordings: dict[Replay, dict[tuple[int, ...], Work | None]] = {}
         self._launchers = {s: self._launcher(s) for s in walk(plan.steps) if isinstance(s, Launch)}
 
@@ -96,7 +103,8 @@ class Workspace:
         self.download(block, first + layout.span[0], stream)
         return array
 
-    def run(self, stream: int) -> None:
+    def run(self, stream: int, log: Log | None) -> None:
+        self._log = log if log and log.each_kernel else None
         if not self._status_is_clear:
             self._control[STATUS] = 0
             self.queue.copy(self._control_address, self._control.ctypes.data, 8, stream)
@@ -117,10 +125,17 @@ class Workspace:
 
     def _follow(self, steps: Sequence[Step], stream: int) -> None:
         for step in steps:
+            if self._log:
+                self._log.mark(self.queue, stream)
             if isinstance(step, Launch):
                 self._launchers[step](stream)
-            elif isinstance(step, Replay):
+            elif isinstance(step, Replay) and not self._log:
                 self._replay(step, stream)
+            elif isinstance(step, Overlap) and self._is_recording:
+                # Outside a graph, the host takes longer to order streams than they would save.
+                self.queue.overlap([self._launchers[s] for s in step.body], step.needs, stream)
+            elif isinstance(step, Replay | Overlap):
+                self._follow(step.body, stream)
             elif isinstance(step, Repeat):
                 self._repeat(step, stream)
             elif isinstance(step, Exchange):
@@ -130,6 +145,8 @@ class Workspace:
                 self._follow(step.then if self._ask(stream)[DECISION] else step.otherwise, stream)
             else:
                 self._call_host(step, stream)
+            if self._log:
+                self._log.mark(self.queue, stream, self._loaded.numbers.get(step))
 
     def _repeat(self, loop: Repeat, stream: int) -> None:
         start, stop = self._ask(stream)[START : STOP + 1] if loop.trips is None else (0, loop.trips)
@@ -153,8 +170,11 @@ class Workspace:
             self._follow(step.body, stream)
 
     def _record(self, step: Replay, before: tuple[int, ...]) -> Work:
-        slots = self.slots
-        graph = self.queue.recorded(partial(self._follow, step.body))
+        slots, self._is_recording = self.slots, True
+        try:
+            graph = self.queue.recorded(partial(self._follow, step.body))
+        finally:
+            self._is_recording = False
         exchanged = [(k, slots[k]) for k, value in zip(step.slots, before) if slots[k] != value]
 
         def replay(stream: int) -> None:
