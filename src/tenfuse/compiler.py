@@ -25,7 +25,11 @@ _BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
 PRECISIONS = (None, "tf32", "fp16", "bf16")
 
 # The scheduler shares expressions through one table, and LLVM has a lock of its own anyway.
-_generating = threading.RLock()
+compiling = threading.RLock()
+# The child of a fork would find it held for ever, by a thread that the child does not have.
+os.register_at_fork(
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+)
 
 
 def compile_graph(
@@ -54,7 +58,7 @@ def compile_graph(
     weights = [op.data for op in weights_of(prepared)] if prepared else []
 
     def generate() -> bytes:
-        with _generating:
+        with compiling:
             program = backend.generate(request, prepared or prepare(), machine)
         return runtime.to_bytes(program, weights)
 
