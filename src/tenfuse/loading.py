@@ -51,7 +51,7 @@ def unpickle(
     stored = _Stored(contents, name, functions)
     # A scheduler that only passes a GPU's engine along must not turn it into a CPU's.
     on_gpu = contents.program and contents.program.device == "cuda"
-    return stored.engine() if on_gpu and _gpu_here() is None else stored.runnable()
+    return stored.engine() if on_gpu and gpu_here() is None else stored.runnable()
 
 
 class _Stored:
@@ -71,7 +71,7 @@ class _Stored:
         obstacle = self._obstacle()
         if obstacle is None:
             return self.engine()
-        gpu = _gpu_here() if self.contents.manifest.device == "cuda" else None
+        gpu = gpu_here() if self.contents.manifest.device == "cuda" else None
         if self.contents.graph is None:
             raise EngineError(f"{self.name} holds no graph to compile again, and {obstacle}")
         warnings.warn(
@@ -88,7 +88,7 @@ class _Stored:
         if program is None:
             return f"its code, from tenfuse {manifest.tenfuse}, has another interface than ours"
         if program.device == "cuda":
-            gpu = _gpu_here()
+            gpu = gpu_here()
             here = f"this GPU is {gpu}" if gpu else "there is no GPU to use"
             return None if gpu == program.target else f"it is for {program.target}, and {here}"
         try:
@@ -122,7 +122,7 @@ class _Stored:
         )
 
 
-def _gpu_here() -> str | None:
+def gpu_here() -> str | None:
     """The target of the GPU at hand, if there is one that we can use."""
     from tenfuse.runtime.cuda.plan import INTERPRETER
 

@@ -186,7 +186,7 @@ def test_code_with_another_interface_is_recompiled(path, monkeypatch):
 
 
 def test_a_gpus_engine_runs_on_the_cpu_where_there_is_no_gpu(path, monkeypatch):
-    monkeypatch.setattr("tenfuse.loading._gpu_here", lambda: None)
+    monkeypatch.setattr("tenfuse.loading.gpu_here", lambda: None)
     tenfuse.build(lambda x: x + 1, X, device="cuda", target="sm_90").save(path)
     with pytest.warns(RecompileWarning, match="for sm_90, and there is no GPU"):
         assert np.array_equal(tenfuse.load(path)(X), X + 1)

@@ -2,10 +2,19 @@
 
 import typer
 
+from tenfuse.cli import commands
 from tenfuse.cli.demo import demo
+from tenfuse.cli.trtexec import execute
 
-app = typer.Typer(no_args_is_help=True, add_completion=False)
-app.command()(demo)
+# Without markup, brackets and colons in the help stay as they are written.
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
+for command in (demo, commands.build, commands.run, commands.inspect, commands.export):
+    app.command()(command)
+app.command(
+    "exec",
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)(execute)
 
 
 @app.callback()

@@ -102,6 +102,11 @@ def after_fork(callback: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=callback)
 
 
+def processor_name() -> str:
+    named = (line for line in _read(Path("/proc/cpuinfo")).splitlines() if "model name" in line)
+    return next(named, f":{platform.machine()}").partition(":")[2].strip()
+
+
 def usable_cores() -> int:
     require_support()
     return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota(Path("/"))))

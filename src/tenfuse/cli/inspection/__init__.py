@@ -1,0 +1,1 @@
+"""`tenfuse inspect`: the facts about an engine, as JSON, as text and as a page."""

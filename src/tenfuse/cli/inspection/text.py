@@ -1,0 +1,71 @@
+"""The facts about an engine, as lines for a terminal."""
+
+from pathlib import PurePath
+
+from tenfuse.cli.console import size_text
+from tenfuse.cli.inspection.facts import Facts
+from tenfuse.cli.shapes import shape_text
+
+_LARGEST_LISTED = 5
+
+
+def summary(facts: Facts) -> list[str]:
+    settings = ", ".join(filter(None, (facts["device"], facts["target"], facts["precision"])))
+    lines = [f"{facts['file']}: {size_text(facts['file_bytes'])}, for {settings}"]
+    for kind in ("input", "output"):
+        lines += [f"  {kind:<8}{each['name']}: {type_text(each)}" for each in facts[f"{kind}s"]]
+    lines += [f"  {'size':<8}{d['name']}: {d['min']} to {d['max']}" for d in facts["dims"]]
+    lines.append(
+        f"  {facts['kernel_count']} kernels, {size_text(facts['weight_bytes'])} of weights, "
+        f"{size_text(facts['scratch_bytes'])} of scratch memory"
+    )
+    return lines
+
+
+def report(facts: Facts) -> list[str]:
+    memory, profile = facts["memory"], facts["profile"]
+    arena = [each for each in memory["buffers"] if each["space"] in ("shared", "private")]
+    lines = [*summary(facts), "", "Memory plan"]
+    lines.append(
+        f"  {size_text(memory['shared_bytes'])} shared, and {size_text(memory['private_bytes'])} "
+        f"for each thread, hold {len(arena)} temporaries of "
+        f"{size_text(sum(each['nbytes'] for each in arena))} in all"
+    )
+    for each in sorted(arena, key=lambda each: -each["nbytes"])[:_LARGEST_LISTED]:
+        lines.append(
+            f"  {size_text(each['nbytes']):>10} at {each['space']} + {each['place']:<11} "
+            f"k{each['first_kernel']} to k{each['last_kernel']}, {type_text(each)}"
+        )
+    timing = f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7}" if profile else ""
+    lines += ["", "Kernels", f"{timing} {'MFLOP':>9} {'moved':>10}  name, loops and source"]
+    for kernel in facts["kernels"]:
+        if profile:
+            flops, moved = (giga(kernel[f"{unit}_per_second"]) for unit in ("flops", "bytes"))
+            timing = f"{1e3 * kernel['seconds']:9.3f} {kernel['share']:6.1%} {flops:>8} {moved:>7}"
+        lines.append(
+            f"{timing} {kernel['flops'] / 1e6:9.2f} {size_text(kernel['bytes_moved']):>10}  "
+            f"{kernel['name']}  {shape_text(kernel['extents'])}  {_places(kernel)}".rstrip()
+        )
+    if profile:
+        lines.append(f"{1e3 * profile['seconds']:9.3f} ms in all, {conditions(facts)}")
+    return lines
+
+
+def conditions(facts: Facts) -> str:
+    """Under which the profile was measured."""
+    shapes = facts["profile"]["input_shapes"].items() if facts["dims"] else ()
+    sizes = "".join(f", with {name} {shape_text(shape)}" for name, shape in shapes)
+    return ("on the GPU" if facts["device"] == "cuda" else f"on {facts['threads']} threads") + sizes
+
+
+def type_text(array: Facts) -> str:
+    return f"{array['dtype']} {shape_text(array['shape'])}" + ", written" * array.get("written", 0)
+
+
+def giga(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate / 1e9:.1f}"
+
+
+def _places(kernel: Facts) -> str:
+    places = [f"{PurePath(each['file']).name}:{each['line']}" for each in kernel["sources"]]
+    return " ".join(places[:2]) + (f" and {len(places) - 2} more" if places[2:] else "")

@@ -1,0 +1,146 @@
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from engines import FOREIGN, X, layers, small_engine
+from typer.testing import CliRunner
+
+import tenfuse
+from tenfuse.cli import app
+
+PROGRAMS = """
+import numpy as np
+
+def step(grid, rate):
+    grid[1:] += rate * grid[:-1]
+    return {"file": grid.sum()}
+
+def make():
+    return step, (np.ones(5), 0.5)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    small_engine().save("small.engine")
+    np.save("x.npy", X)
+
+
+def command(line, status=0):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+@pytest.mark.parametrize("name", ["build", "run", "inspect", "export", "exec"])
+def test_help_shows_examples(name):
+    assert f"  tenfuse {name} " in command(f"{name} --help").stdout.partition("Examples:")[2]
+
+
+@pytest.mark.parametrize("model", ["make", "step grid=2..9:float64 rate=scalar:float64"])
+def test_a_python_function_is_built_and_run(model):
+    Path("heat.py").write_text(PROGRAMS)
+    built = json.loads(command(f"build heat.py:{model} -o heat.engine --json").stdout)
+    assert [(each["name"], each["written"]) for each in built["inputs"]] == [
+        ("grid", True),
+        ("rate", False),
+    ]
+    np.save("grid.npy", np.ones(5))
+    command("run heat.engine grid=grid.npy rate=2 -o out.npz")
+    assert {name: x.tolist() for name, x in np.load("out.npz").items()} == {
+        "file": 13,
+        "grid": [1, 3, 3, 3, 3],
+    }
+
+
+@pytest.mark.parametrize("given", ["x=x.npy", "x.npy", "odd.npy", "x.npz", "wide.npy --cast"])
+def test_inputs_are_read_as_people_save_them(given):
+    np.save("odd.npy", np.asfortranarray(X).astype(">f4"))
+    np.save("wide.npy", X.astype("f8"))
+    np.savez_compressed("x.npz", x=X, label=3)
+    command(f"run small.engine {given} -o y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), layers(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run absent.engine", "absent.engine: No such file"),
+        ("run x.npy", "x.npy is not a tenfuse engine"),
+        ("run small.engine", "missing inputs: ['x']"),
+        ("run small.engine y=x.npy", "no input 'y', only ['x']"),
+        ("run small.engine x=short.npy", "'x' must be float32 of shape (8, 32)"),
+        ("run small.engine x=objects.npy", "cannot read objects.npy"),
+        ("run small.engine x.npy -o small.engine", "cannot also be the output"),
+        ("inspect small.engine --html nowhere/a.html", "there is no folder nowhere"),
+        ("build absent.onnx -o a", "absent.onnx: No such file"),
+        ("build x.npy -o a", "not a model file"),
+        ("build heat.py:nothing -o a", "heat.py has no 'nothing'"),
+        ("build heat.py:make -o a --target z80", "unknown CPU target 'z80'"),
+        ("export small.engine -o x.npy", "x.npy: File exists"),
+    ],
+)
+def test_a_failure_is_one_clear_line(line, message):
+    np.save("short.npy", X[1:])
+    np.save("objects.npy", np.array([None]))
+    Path("heat.py").write_text(PROGRAMS)
+    [printed] = command(line, status=1).output.splitlines()
+    assert printed.startswith("error: ") and message in printed
+
+
+def test_inspect_measures_each_kernel_and_describes_memory():
+    report = json.loads(command("inspect small.engine --json").stdout)
+    assert [each["name"] for each in report["kernels"]] == [k.name for k in small_engine().kernels]
+    assert sum(each["share"] for each in report["kernels"]) == pytest.approx(1)
+    assert sum(each["flops"] for each in report["kernels"]) >= 2 * 8 * 64 * (32 + 5)
+    assert {"input", "output", "constant"} <= {b["space"] for b in report["memory"]["buffers"]}
+    text = command("inspect small.engine").stdout
+    assert "x: float32 8x32" in text and "engines.py:" in text and "ms in all" in text
+
+
+def test_an_engine_for_another_machine_is_shown_as_it_is():
+    small_engine(FOREIGN).save("far.engine")
+    result = command("inspect far.engine --json --html far.html")
+    assert json.loads(result.stdout)["target"] == FOREIGN and "no profile" in result.stderr
+    assert "Loops" in Path("far.html").read_text()
+    assert "warning: far.engine: " in command("run far.engine x.npy").stderr
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), set(), ""
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links |= {value for key, value in attributes if key in ("href", "src")}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_whole_and_names_stay_text():
+    name = '"></svg><script>alert(1)</script>\n\x1b[2J'
+
+    def spread(**named):
+        return {name: np.tanh(named[name] @ named[name]).std(axis=0)}  # <img src=x>
+
+    tenfuse.build(spread, **{name: np.ones((200, 200))}).save("a.engine")
+    command("inspect a.engine --html a.html")
+    page = Page("a.html")
+    assert not page.tags & {"script", "img", "link"} and all(x[0] == "#" for x in page.links)
+    for part in (name, "# <img src=x>", "Roofline", "Arena", "Fused graph", "define internal"):
+        assert part in page.text
+    assert "\x1b" not in command("inspect a.engine --no-profile").stdout
+
+
+def test_export_names_its_files_after_the_engine():
+    Path("small.engine").rename("2-net.engine")
+    files = json.loads(command("export 2-net.engine -o out --json").stdout)["files"]
+    assert files == [f"out/model_2_net.{suffix}" for suffix in ("o", "h", "weights")]
+    assert "model_2_net_run(" in Path(files[1]).read_text()

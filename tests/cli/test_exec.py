@@ -1,0 +1,145 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper, parser
+from typer.testing import CliRunner
+
+import tenfuse
+from tenfuse.cli import app
+from tenfuse.cli.trtexec.timing import percentile
+
+TABLE = np.random.default_rng(0).normal(size=(3, 4)).astype("f4")
+QUICK = "--warmUp=0 --duration=0"
+
+
+def write_model(path, table=TABLE):
+    model = parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        lookup (int64[batch] ids, float[batch, 4] x) => (float[batch, 4] y) {
+            rows = Gather(table, ids)
+            y = Add(rows, x)
+        }""")
+    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    model.graph.input[1].name = model.graph.node[1].input[1] = "x:0"
+    onnx.save(model, path)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_model("m.onnx")
+
+
+def execute(line, verdict="PASSED"):
+    result = CliRunner().invoke(app, ["exec", *shlex.split(line)], catch_exceptions=False)
+    lines = result.stdout.splitlines()
+    assert lines[0].startswith("&&&& RUNNING ") and lines[-1].startswith(f"&&&& {verdict} "), (
+        result.output
+    )
+    assert result.exit_code == (verdict == "FAILED")
+    return result.output
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def test_the_report_has_the_lines_that_scripts_parse():
+    built = execute("--onnx=m.onnx --saveEngine=m.engine --skipInference --useCudaGraph")
+    assert "overriding shape to: 1x4" in built and "[W] --useCudaGraph has no meaning" in built
+    assert "Throughput" not in built
+    log = execute("--loadEngine=m.engine --dumpLayerInfo --warmUp=20 --duration=0.05 --dumpProfile")
+    number, stamp = r"[\d.e+-]+", r"^\[\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d\] \[I\] "
+    figures = ("min", "max", "mean", "median", *(rf"percentile\({n}%\)" for n in (90, 95, 99)))
+    spread = ", ".join(f"{figure} = {number} ms" for figure in figures)
+    for line in (
+        *(f"=== {title} Options ===" for title in ("Model", "System", "Inference", "Reporting")),
+        "=== Device Information ===",
+        f"Engine deserialized in {number} sec.",
+        f"Created execution context with device memory size: {number} MiB",
+        "Using random values for input ids",
+        "Output binding for y with dimensions 1x4 is created.",
+        r"Layers:\n(k\d.*\n)+\nBindings:\nids\nx:0\ny",
+        r"Warmup completed \d+ queries over 20 ms",
+        f"Average on 10 runs - GPU latency: {number} ms - Host latency: .*",
+        f"Throughput: {number} qps",
+        *(f"{title}: {spread}" for title in ("Latency", "Enqueue Time", "GPU Compute Time")),
+        *(f"{title} Latency: {spread}" for title in ("H2D", "D2H")),
+        r"=== Profile \(\d+ iterations \) ===",
+    ):
+        assert re.search(f"{stamp}{line}$", log, re.MULTILINE), line
+    assert float(re.search(f"Total Host Walltime: ({number}) s", log)[1]) >= 0.05
+
+
+def test_ranges_files_and_exports():
+    ids, x = np.array([2, 0, 1]), np.arange(12, dtype="f4").reshape(3, 4)
+    ids.tofile("ids.bin")
+    np.save("x.npy", x)
+    execute(
+        f"""--onnx=m.onnx --minShapes=ids:1 --optShapes=ids:2 --maxShapes=ids:8 --shapes=ids:3
+        "--loadInputs=ids:ids.bin,'x:0':x.npy" --saveEngine=m.engine {QUICK} --iterations=7
+        --infStreams=2 --exportTimes=t --exportProfile=p --exportOutput=o --exportLayerInfo=l"""
+    )
+    expected = (TABLE[ids] + x).ravel().tolist()
+    assert read("o") == [{"name": "y", "dimensions": "3x4", "values": expected}]
+    spans = (
+        f"{edge}{part}Ms" for part in ("Enq", "H2d", "Compute", "D2h") for edge in ("start", "end")
+    )
+    assert list(read("t")[0]) == [*spans, "h2dMs", "computeMs", "d2hMs", "latencyMs"]
+    count, *layers = read("p")
+    assert len(read("t")) == count["count"] == 14
+    assert list(layers[0]) == ["name", "timeMs", "averageMs", "medianMs", "percentage"]
+    assert read("l") == {"Layers": [x["name"] for x in layers], "Bindings": ["ids", "x:0", "y"]}
+    assert tenfuse.load("m.engine")(np.zeros(8, int), np.zeros((8, 4), "f4")).shape == (8, 4)
+    assert "batch from 1 to 8" in execute("--loadEngine=m.engine --shapes=ids:9", "FAILED")
+    log = execute(f"--loadEngine=m.engine {QUICK} --dumpLayerInfo --profilingVerbosity=detailed")
+    assert re.search(r"^Name: k\d.*Inputs: \[.*x:0", log, re.MULTILINE)
+
+
+def test_random_indices_fit_a_table_of_one_row():
+    write_model("one.onnx", TABLE[:1])
+    assert "y: (64x4)" in execute(f"--onnx=one.onnx --shapes=ids:64 --dumpOutput {QUICK}")
+
+
+def test_a_mismatch_fails():
+    line = f"--shapes=ids:5 {QUICK} --saveEngine=m.engine"
+    execute(f"--onnx=m.onnx {line} --compareOnnxRuntime --exportOutput=o")
+    write_model("other.onnx", TABLE + np.float32(0.01))
+    other = f"--loadEngine=m.engine --onnx=other.onnx {line} --compareOnnxRuntime"
+    assert "[E] Output mismatch in y" in execute(other, "FAILED")
+    execute(f"{other} --atol=0.02")
+    reference = np.array(read("o")[0]["values"], "f4")
+    reference.tofile("y.bin")
+    execute(f"--loadEngine=m.engine {QUICK} --loadRefOutputs=y:y.bin")
+    reference[3] = np.nan
+    np.save("y.npy", reference.reshape(5, 4))
+    assert "1 of 20" in execute(f"--loadEngine=m.engine {QUICK} --loadRefOutputs=y:y.npy", "FAILED")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--onnx=m.onnx --warmup=5", "Unknown option: --warmup. Did you mean --warmUp?"),
+        ("m.onnx", "Did you mean --onnx=m.onnx?"),
+        ("--fp16", "Model missing"),
+        ("--loadEngine=plan", "a TensorRT plan"),
+        ("--onnx=m.onnx --percentile=101", "--percentile: '101' is not a number from 0 to 100"),
+        ("--onnx=m.onnx --shapes=x:0:2x5", "input 'x:0' is batchx4, not 2x5"),
+        ("--onnx=m.onnx --shapes=idz:2", "no input 'idz'"),
+        ("--onnx=m.onnx --minShapes=ids:4 --maxShapes=ids:2", "out of order"),
+        ("--onnx=m.onnx --loadInputs=ids:plan", "plan has 12 bytes, but 'ids' takes 8"),
+        ("--onnx=m.onnx --saveEngine=m.onnx", "cannot also be the output"),
+    ],
+)
+def test_a_failure_says_why(line, message):
+    Path("plan").write_bytes(b"ftrt" + bytes(8))
+    assert message in execute(line, "FAILED")
+
+
+def test_percentiles_are_chosen_as_trtexec_chooses_them():
+    assert [percentile(range(28), each) for each in (0, 50, 90, 95, 99)] == [0, 13, 25, 26, 27]
