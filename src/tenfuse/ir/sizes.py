@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias, Union
 
 Size: TypeAlias = Union[int, "Expr"]
@@ -143,9 +143,11 @@ class Expr:
 
     def __init__(self, terms: dict[Atom, int], constant: int) -> None:
         self.terms, self.constant = terms, constant
-        self._hash = hash((frozenset(terms.items()), constant))
+        self._hash: int | None = None
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -259,10 +261,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def dot(index: Iterable[Size], strides: Iterable[Size]) -> Size:
     """The flat position of `index`, with digits that a reshape split put back together."""
-    total: Size = 0
-    for position, stride in zip(index, strides, strict=True):
-        total = total + position * stride
-    return _recombined(total)
+    return _recombined(_weighted_sum(zip(index, strides, strict=True)))
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -297,6 +296,7 @@ def slope(size: Size, symbol: Symbol) -> int | None:
     return terms(size).get(symbol, 0)
 
 
+@lru_cache(maxsize=1 << 14)
 def provably_le(a: Size, b: Size) -> bool:
     """Whether `a <= b` for every value of their symbols. False may mean "cannot tell"."""
     return _provably_nonnegative(b - a, budget=8)
@@ -330,6 +330,7 @@ def _provably_nonnegative(size: Size, budget: int) -> bool:
     return not math.isinf(extreme) and holds_at(int(extreme))
 
 
+@lru_cache(maxsize=1 << 14)
 def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     """Floor quotient and remainder, with as little left inside the new atoms as can be proved."""
     size = _recombined(size)
@@ -388,7 +389,11 @@ def _recombined(size: Size) -> Size:
     """`size` with `x // d * d + x % d` turned back into `x`, where that leaves fewer atoms."""
     if not any(isinstance(atom, Remainder) for atom in terms(size)):
         return size
+    return _without_remainders(size)
 
+
+@lru_cache(maxsize=1 << 14)
+def _without_remainders(size: Size) -> Size:
     def expanded(atom: Atom) -> Size:
         if not isinstance(atom, Remainder):
             return atom.expr
@@ -402,10 +407,21 @@ def _recombined(size: Size) -> Size:
 
 
 def _map_atoms(size: Size, replace: Callable[[Atom], Size]) -> Size:
-    total: Size = constant_part(size)
-    for atom, factor in terms(size).items():
-        total = total + replace(atom) * factor
-    return total
+    parts = ((replace(atom), factor) for atom, factor in terms(size).items())
+    return _weighted_sum(parts, constant_part(size))
+
+
+def _weighted_sum(parts: Iterable[tuple[Size, Size]], constant: int = 0) -> Size:
+    factors: dict[Atom, int] = {}
+    for part, weight in parts:
+        if isinstance(weight, Expr):
+            part, weight = part * weight, 1
+        if isinstance(part, Expr):
+            for atom, factor in part.terms.items():
+                factors[atom] = factors.get(atom, 0) + factor * weight
+            part = part.constant
+        constant += part * weight
+    return _sum(factors, constant)
 
 
 def _sum(factors: dict[Atom, int], constant: int) -> Size:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import DType, part_dtype
@@ -68,7 +69,10 @@ class Buffer:
 
     def address(self, index: Index) -> Size:
         """How many elements `index` lies past the buffer's pointer."""
-        return dot(index, self.strides)
+        return _address(index, self.strides)
+
+
+_address = lru_cache(maxsize=1 << 15)(dot)
 
 
 def capacity(extent: Size) -> int:

@@ -52,8 +52,9 @@ def both(a: Vec | None, b: Vec | None) -> Vec | None:
 class Memory:
     """One buffer, seen from one place in a function."""
 
-    def __init__(self, integers: Integers, buffer: Buffer, pointer: str) -> None:
+    def __init__(self, integers: Integers, buffer: Buffer, pointer: str, bypasses: bool) -> None:
         self.integers, self.buffer, self.pointer = integers, buffer, pointer
+        self.bypasses = bypasses
         self.function, self.lanes = integers.function, integers.lanes.count
         self.zone = buffer.zone
         self.dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
@@ -244,13 +245,27 @@ class Memory:
         pointer = self._at(run.start + run.step * (lanes - 1) if run.step < 0 else run.start)
         masks = [parts[k][1] if k in parts else function.constant(False, BOOL) for k in range(gap)]
         if all(mask is None for mask in masks):
-            function.store(pointer, values, self.zone)
+            self._store_whole(pointer, values, is_ascending=run.step > 0)
             return
         always = function.constant(True, BOOL)
         mask = woven([always if mask is None else mask for mask in masks])
         name = f"llvm.masked.store.{suffix_of(self.dtype, values.lanes)}.p0"
         function.module.declare(name, "void", [values.type, "ptr", "i32", mask.type])
         function.do(f"call void @{name}({values.typed}, ptr {pointer}, i32 1, {mask.typed})")
+
+    def _store_whole(self, pointer: str, values: Vec, is_ascending: bool) -> None:
+        function, width = self.function, self.function.target.vector_bytes
+        if not (self.bypasses and is_ascending) or values.lanes * self.dtype.itemsize % width:
+            function.store(pointer, values, self.zone)
+            return
+        # An ordinary store would first read the line. The pool's atomics order these ones.
+        address = Vec(function, function.emit(f"ptrtoint ptr {pointer} to i64"), INT64)
+        with function.branch((address & (width - 1)).eq(0)) as branch:
+            function.do(
+                f"store {values.typed}, ptr {pointer}, align {width}, !nontemporal !{{i32 1}}"
+            )
+            branch.otherwise()
+            function.store(pointer, values, self.zone)
 
     def _scatter(self, write: Write) -> None:
         function, lanes = self.function, self.lanes

@@ -116,7 +116,8 @@ class _Loops:
         def body(first: Vec, lanes: Lanes, totals: list[Vec]) -> list[Vec]:
             inner = point.inner(axis, first, lanes)
             for buffer, address, step in streams:
-                inner.memory(buffer).prefetch(address, step)
+                if buffer not in point.bypassed:
+                    inner.memory(buffer).prefetch(address, step)
             return self.level(axis.position + 1, inner, totals)
 
         if not (long and cost <= _LONGEST_PEELED_BODY and (edges or on_axis is not None)):

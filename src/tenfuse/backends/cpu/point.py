@@ -20,22 +20,29 @@ class Point:
     """The symbols that have values here, and the expressions that have been emitted."""
 
     def __init__(
-        self, function: Function, pointers: Mapping[Buffer, str], bound: Mapping[Symbol, Vec]
+        self,
+        function: Function,
+        pointers: Mapping[Buffer, str],
+        bound: Mapping[Symbol, Vec],
+        bypassed: frozenset[Buffer] = frozenset(),
     ) -> None:
         self.function, self.pointers = function, pointers
+        self.bypassed = bypassed  # The buffers whose stores go straight to main memory.
         self.values: ChainMap[Scalar, Vec] = ChainMap()
         self.integers = Integers(function, self.value, dict(bound))
 
     def inner(self, symbol: Symbol, value: Vec, lanes: Lanes | None = None) -> Point:
         """The place inside a loop over `symbol`."""
-        point = Point(self.function, self.pointers, {**self.integers.bound, symbol: value})
+        point = Point(
+            self.function, self.pointers, {**self.integers.bound, symbol: value}, self.bypassed
+        )
         point.values = self.values.new_child()
         point.integers.lanes = lanes or self.integers.lanes
         point.integers.in_bounds = self.integers.in_bounds
         return point
 
     def memory(self, buffer: Buffer) -> Memory:
-        return Memory(self.integers, buffer, self.pointers[buffer])
+        return Memory(self.integers, buffer, self.pointers[buffer], buffer in self.bypassed)
 
     def value(self, root: Scalar) -> Vec:
         if root not in self.values:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
+import math
+from collections import ChainMap, Counter
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -21,12 +22,13 @@ from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol
 from tenfuse.schedule import schedule
 from tenfuse.schedule.attention import attend
-from tenfuse.schedule.buffers import Buffer, Space
+from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.listing import listing
 from tenfuse.schedule.loops import (
     CallHost,
     Choose,
     Exchange,
+    Kind,
     Let,
     Nest,
     Program,
@@ -35,10 +37,13 @@ from tenfuse.schedule.loops import (
     Step,
     Sweep,
     buffers_of,
+    scalars_of,
     walk,
     work,
 )
 from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.outlines import outline
+from tenfuse.schedule.scalars import Load
 
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
@@ -46,6 +51,7 @@ _CLOCK = _DETAILS + 8
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
 _INTERRUPTED = -2
+_LEAST_BYPASSED_BYTES = 12 << 20
 _LEAST_INTERRUPTIBLE_WORK = 10**9
 
 
@@ -118,6 +124,8 @@ class _Emitter:
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
         self.polls, self.kernels = False, Kernels(request, program.steps)
         self.tasks: dict[Step, Function] = {}
+        self.task_names: dict[Hashable, str] = {}
+        self.bypassed: frozenset[Buffer] = frozenset()  # In the task that is being written.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         slots, self.context = self.main.arguments
         arena = _pointer_at(self.main, self.context, _ARENA)
@@ -160,7 +168,7 @@ class _Emitter:
                 self._clock(self.kernels.timed_from[step])
             cells = self.cells if function is self.main else {}
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
-            point = Point(function, ChainMap(current, pointers), bound)
+            point = Point(function, ChainMap(current, pointers), bound, self.bypassed)
             match step:
                 case Nest():
                     emit_nest(step, point)
@@ -240,26 +248,17 @@ class _Emitter:
             self._leave(function, status)
 
     def _sweep(self, step: Sweep, point: Point) -> None:
-        """Calls the pool with a new task function, whose closure holds pointers and symbols."""
-        name, outer = f"sweep{len(self.module.functions)}", point.integers.bound
-        task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
-        self.tasks[step] = task
-        closure, *range_and_worker = task.arguments
-        begin, end, worker = (Vec(task, argument, INT64) for argument in range_and_worker)
-        used = _used(step.body)
-        passed = [buffer for buffer in used if buffer.space is not Space.PRIVATE]
-        own_start = worker * self.program.private_bytes + self.program.shared_bytes
-        own = task.address(_pointer_at(task, self._context_in(task), _ARENA), own_start)
-        pointers = {
-            buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, _CAPTURED)
-        }
-        pointers |= {buffer: _place(task, buffer, own) for buffer in used if buffer not in pointers}
-        bound = {
-            symbol: task.load(task.address(closure, field, INT64), INT64)
-            for field, symbol in enumerate(outer, start=_CAPTURED + len(passed))
-        }
-        self._steps(step.body, task, pointers, {**bound, step.begin: begin, step.end: end})
-        task.do("ret void")
+        """Calls the pool with a task function, whose closure holds pointers and symbols."""
+        outer, bypassed = point.integers.bound, _written_past_the_cache(step)
+        passed = [buffer for buffer in _used(step.body) if buffer.space is not Space.PRIVATE]
+        key = outline(step.body), step.begin, step.end, *outer, *(b in bypassed for b in passed)
+        if key not in self.task_names:
+            self.task_names[key] = name = f"sweep{len(self.module.functions)}"
+            self.bypassed = bypassed
+            self._task(name, step, passed, list(outer))
+            self.bypassed = frozenset()
+        name = self.task_names[key]
+        self.tasks[step] = self.module.functions[name]
 
         main, count = self.main, point.integers.first(step.count)
         addresses = [
@@ -276,6 +275,34 @@ class _Emitter:
             with main.branch(status.ne(0), rare=True):
                 self._leave(main, status)
         self._poll(step, main)
+
+    def _task(self, name: str, step: Sweep, passed: list[Buffer], outer: list[Symbol]) -> None:
+        task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
+        closure, *range_and_worker = task.arguments
+        begin, end, worker = (Vec(task, argument, INT64) for argument in range_and_worker)
+        own_start = worker * self.program.private_bytes + self.program.shared_bytes
+        own = task.address(_pointer_at(task, self._context_in(task), _ARENA), own_start)
+        pointers = {
+            buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, _CAPTURED)
+        }
+        pointers |= {b: _place(task, b, own) for b in _used(step.body) if b not in pointers}
+        bound = {
+            symbol: task.load(task.address(closure, field, INT64), INT64)
+            for field, symbol in enumerate(outer, start=_CAPTURED + len(passed))
+        }
+        self._steps(step.body, task, pointers, {**bound, step.begin: begin, step.end: end})
+        task.do("ret void")
+
+
+def _written_past_the_cache(sweep: Sweep) -> frozenset[Buffer]:
+    """What `sweep` only writes, and so much of that no cache would keep it for the next."""
+    written: Counter[Buffer] = Counter()
+    for nest in sweep.nests:
+        kept = nest.extents[: nest.along[0]] if nest.kind is Kind.REDUCE else nest.extents
+        for store in nest.stores:
+            written[store.buffer] += math.prod(map(capacity, kept)) * store.buffer.dtype.itemsize
+    read = {s.buffer for step in walk(sweep.body) for s in scalars_of(step) if isinstance(s, Load)}
+    return frozenset(b for b, n in written.items() if n >= _LEAST_BYPASSED_BYTES and b not in read)
 
 
 def _place(function: Function, buffer: Buffer, arena: str, escapes: bool = False) -> str:

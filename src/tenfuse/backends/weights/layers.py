@@ -44,7 +44,11 @@ class _Layer:
         if isinstance(self.product.op, MatMul):
             weights = weights[(0,) * (weights.ndim - 2)]
         spread = self.scale.reshape(-1, *[1] * (weights.ndim - 2), weights.shape[-1])
-        return weights * spread.astype(weights.dtype) if self.is_scaled else weights
+        return (
+            np.multiply(weights, spread.astype(weights.dtype), order="C")
+            if self.is_scaled
+            else weights
+        )
 
 
 def join_layers(graph: Graph) -> Graph:
@@ -142,7 +146,8 @@ class _Joiner(Simplifier):
     def _join(self, group: Sequence[_Layer]) -> None:
         first = group[0].product
         (x,) = self.mapped(first.inputs[:1])
-        weights = np.concatenate([layer.weights() for layer in group], axis=-1)
+        parts = [layer.weights() for layer in group]
+        weights = np.concatenate(parts, axis=-1) if parts[1:] else parts[0]
         shift = np.concatenate([layer.shift for layer in group], axis=-1).astype(x.dtype)
         self.source = first.source
         shape = (*first.inputs[1].shape[:-1], weights.shape[-1])

@@ -32,7 +32,7 @@ _PATCHES = (2, 4)  # Results along each axis.
 
 # Costs are in multiplications of one vector.
 _VECTOR_TRANSFORM = 14
-_WEIGHT_BYTE = 0.16  # From main memory, beyond what the sums hide.
+_WEIGHT_BYTE = 0.45  # From main memory, beyond what the sums hide.
 
 
 def use_winograd(graph: Graph, machine: Machine) -> Graph:
