@@ -62,3 +62,10 @@ def assert_like_numpy(function, *arguments, tolerance=0):
             np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(got, want)
+
+
+def decibels(got, want):
+    got, want = np.asarray(got, float), np.asarray(want, float)
+    assert got.shape == want.shape
+    with np.errstate(divide="ignore"):
+        return 10 * np.log10(np.square(want).sum() / np.square(got - want).sum())

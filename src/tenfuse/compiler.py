@@ -18,8 +18,8 @@ from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.passes.storage import gather_weights, weights_of
 from tenfuse.portable import store_graph
 
-# Each of these modules has `resolve_target(name)`, `prepare(optimised, target)` and
-# `generate(request, prepared, target)`.
+# Each of these modules has `resolve_target(name)`, `prepare(optimised, target, precision)`
+# and `generate(request, prepared, target)`.
 _BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
 
 PRECISIONS = (None, "tf32", "fp16", "bf16")
@@ -50,10 +50,10 @@ def compile_graph(
         raise ValueError(f"unknown precision {precision!r}; choose one of {PRECISIONS}")
     backend = importlib.import_module(_BACKENDS[device])
     machine = backend.resolve_target(target)
-    request = Request(graph, strides)
+    request = Request(graph, strides, precision)
 
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
-    prepare = partial(_prepare, backend, graph, machine)
+    prepare = partial(_prepare, backend, graph, machine, precision)
     prepared = prepare() if weights_of(graph) else None
     weights = [op.data for op in weights_of(prepared)] if prepared else []
 
@@ -75,8 +75,6 @@ def compile_graph(
     return runtime.Engine(program, functions, errors, lambda: store_graph(prepare(), functions))
 
 
-def _prepare(backend: ModuleType, graph: Graph, machine: object) -> Graph:
+def _prepare(backend: ModuleType, graph: Graph, machine: object, precision: str | None) -> Graph:
     """The graph that a back end compiles and an engine file stores."""
-    if not hasattr(backend, "prepare"):
-        return gather_weights(optimise(graph))
-    return gather_weights(backend.prepare(optimise(graph), machine))
+    return gather_weights(backend.prepare(optimise(graph), machine, precision))

@@ -23,8 +23,13 @@ class Request:
     no pass having run.
     """
 
-    def __init__(self, graph: Graph, strides: Sequence[tuple[int, ...] | None] | None) -> None:
-        self.graph = graph
+    def __init__(
+        self,
+        graph: Graph,
+        strides: Sequence[tuple[int, ...] | None] | None,
+        precision: str | None = None,
+    ) -> None:
+        self.graph, self.precision = graph, precision
         self.strides = [
             packed(tuple(map(capacity, parameter.shape))) if given is None else tuple(given)
             for parameter, given in zip(graph.parameters, strides or [None] * len(graph.parameters))

@@ -1,7 +1,7 @@
 """Joins products and a softmax into attention, and writes it out as those again."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import Graph, Node, Value
@@ -26,11 +26,10 @@ def find_attention(graph: Graph) -> Graph:
     return remove_dead_code(simplify(_Joiner(found).rewrite(graph))) if found else graph
 
 
-def expand_attention(graph: Graph) -> Graph:
-    """For a machine with no kernel of its own."""
-    if not any(isinstance(node.op, Attention) for node in graph.walk()):
-        return graph
-    return _Expander().rewrite(graph)
+def expand_attention(graph: Graph, unless: Callable[[Node], bool] = lambda _: False) -> Graph:
+    """For a machine with no kernel of its own, or none for some nodes."""
+    chosen = {n for n in graph.walk() if isinstance(n.op, Attention) and not unless(n)}
+    return _Expander(chosen).rewrite(graph) if chosen else graph
 
 
 def _users(graph: Graph) -> dict[Value, set[Node | None]]:
@@ -46,8 +45,12 @@ def _users(graph: Graph) -> dict[Value, set[Node | None]]:
 
 
 class _Expander(Rewriter):
+    def __init__(self, chosen: set[Node]) -> None:
+        super().__init__()
+        self._chosen = chosen
+
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if isinstance(op, Attention):
+        if isinstance(op, Attention) and node in self._chosen:
             return [op.expansion(self.emit, *inputs)]
         return super().operation(node, op, inputs)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.graph import Value
+from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.sizes import Size
-from tenfuse.ops import Constant, Elementwise, Iota, View
+from tenfuse.ops import Constant, Elementwise, Iota, Update, View
 from tenfuse.ops.operation import Operation
 
 
@@ -45,6 +45,14 @@ def unbroadcast(value: Value) -> Value:
     node = value.node
     return (
         node.inputs[0] if node and isinstance(node.op, View) and not node.op.window.index else value
+    )
+
+
+def is_zero_padding(node: Node) -> bool:
+    """Whether `node` puts an array into one of positive zeros."""
+    base = isinstance(node.op, Update) and unbroadcast(node.inputs[0])
+    return bool(
+        base and not base.shape and isinstance(op := producer(base), Constant) and not any(op.data)
     )
 
 

@@ -11,11 +11,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
+from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Shape, Symbol, interval
 from tenfuse.ops import (
     ELEMENTWISE,
+    Attention,
     Bitcast,
     Branch,
     Cast,
@@ -30,7 +32,9 @@ from tenfuse.ops import (
     Update,
     View,
 )
+from tenfuse.passes.matching import is_zero_padding
 from tenfuse.schedule.elements import is_invertible, is_unrolled, locate, unrolled_terms
+from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.scalars import Literal, holds
 
 _MOST_COPIES = 24  # Of one expression in generated code.
@@ -68,11 +72,11 @@ def versions(value: Value | None) -> Iterator[Value]:
 class Inlining:
     """`stored` are the values with a nest; `in_place`, the updates made as stores into a base."""
 
-    def __init__(self, graph: Graph, store_cost: int) -> None:
+    def __init__(self, graph: Graph, machine: Machine) -> None:
         self.stored: set[Value] = set()
         self.in_place: set[Value] = set()
         self.pinned: set[Value] = set()  # Versions of an argument, or of a region's state.
-        self._store_cost = store_cost
+        self._machine = machine
         self._costs: dict[Value, float] = {}
         # For each value: the nests that read it and at which index, with how often they do.
         self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
@@ -153,6 +157,9 @@ class Inlining:
             reuses = [max(_size(box) / _size(value.shape), 1) for value in node.inputs]
         if isinstance(node.op, Mix):
             reuses = [len(node.op.matrix[0]) ** len(node.op.axes)]  # Copies of its operand's code.
+        if isinstance(node.op, Attention) and self._machine.reads_in_place:
+            rows, keys = (_size(value.shape[-2:-1]) for value in node.inputs[:2])
+            reuses[:3] = keys, rows, rows
         for slot, (value, reuse) in enumerate(zip(node.inputs, reuses)):
             self._demand_all(value, (node, slot), trips * reuse)
 
@@ -162,8 +169,9 @@ class Inlining:
         once = _size(value.shape) * trips
         # A copy that seldom runs still has to be compiled.
         copies = sum(max(count / once, 0.25) for count in demands.values())
-        pays = (copies - 1) * cost > self._store_cost + copies
+        pays = (copies - 1) * cost > self._machine.store_cost + copies
         computes = not isinstance(node.op, View | Constant | Iota)
+        computes &= not (self._machine.reads_in_place and _is_part_of_a_load(node))
         if computes and (pays or len(demands) > _MOST_COPIES):
             self.stored.add(value)
             demands = {(value, index_of(value.shape)): once}
@@ -184,6 +192,11 @@ def _can_inline(node: Node) -> bool:
         case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather():
             return True
     return is_unrolled(node)
+
+
+def _is_part_of_a_load(node: Node) -> bool:
+    widens = node.op == Cast(FLOAT32) and node.inputs[0].dtype in HALVES
+    return widens or is_zero_padding(node)
 
 
 def _own_cost(node: Node) -> int:

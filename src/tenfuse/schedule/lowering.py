@@ -69,7 +69,7 @@ def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Mach
 class _Lowering:
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.machine = machine
-        self.inlining = Inlining(graph, machine.store_cost)
+        self.inlining = Inlining(graph, machine)
         self.result = Program([value.type for value in graph.results], [], [], {}, [])
         self.memory = Placement(graph, self.inlining.pinned, machine.exchanges)
 

@@ -29,5 +29,7 @@ class Machine:
     exchanges: bool = False  # Whether buffers can swap their memory at run time.
     argsort: sorting.Sorter = sorting.argsort
     attention: Lowerer | None = None  # With none, it is written out as products and a softmax.
+    # Whether products and attention load their operands, padding and all, with no packing.
+    reads_in_place: bool = False
     vector_bytes: int = 16
     vector_registers: int = 16

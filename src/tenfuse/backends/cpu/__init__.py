@@ -8,5 +8,6 @@ from tenfuse.ir.graph import Graph
 __all__ = ["generate", "prepare", "resolve_target"]
 
 
-def prepare(graph: Graph, target: Target) -> Graph:
+def prepare(graph: Graph, target: Target, precision: str | None = None) -> Graph:
+    """A lower `precision` is a permission, which would gain a CPU nothing."""
     return freeze_for_cpu(graph, machine_of(target))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tenfuse.backends.gpu.elementwise import Tile, apply, cast
 from tenfuse.backends.gpu.indexing import Indexing, Side, is_wide
 from tenfuse.backends.gpu.source import Source
-from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.dtypes import BFLOAT16, BOOL
 from tenfuse.ir.sizes import Size, constant_part, interval
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.loops import Store
@@ -42,6 +42,31 @@ class Body:
             for scalar in in_order([root], self._values):
                 self._values[scalar] = Tile(self.source, self._compute(scalar), scalar.dtype)
         return self._values[root]
+
+    def give(self, scalar: Scalar, value: Tile) -> None:
+        self._values[scalar] = value
+
+    def operand(self, factor: Scalar, guards: Sequence[Size], shape: tuple[int, int]) -> str:
+        """A tile to multiply, with zeros in the lanes that do not count.
+
+        A load gets them from its mask, padding included, and so can go straight to shared memory.
+        """
+        counts, inner, source = self.counts(guards, self._sides), factor, self.source
+        while padded := _unpadded(inner):
+            counts, inner = source.all_of(counts, self.value(padded[0]).name), padded[1]
+        is_bits = factor.dtype == BFLOAT16
+        if isinstance(inner, Load) and not inner.operands:
+            self._read.add(inner.buffer)
+            pointer = self._pointer(inner.buffer, inner.buffer.address(inner.index))
+            if is_bits:
+                pointer = source.let(f"{pointer}.to(tl.pointer_type(tl.bfloat16))")
+            mask = f", {self.spread(counts, shape)}, 0.0" if counts else ""
+            return source.let(f"tl.load({self.spread(pointer, shape)}{mask})")
+        value = self.value(inner)
+        if counts:
+            value = value.like(0).unless(value.new(counts, BOOL), value)
+        name = self.spread(value.name, shape)
+        return f"{name}.to(tl.bfloat16, bitcast=True)" if is_bits else name
 
     def counts(self, guards: Sequence[Size], sides: Sequence[Side]) -> str | None:
         """Which lanes are inside `sides` and pass `guards`."""
@@ -152,3 +177,11 @@ class Body:
             return f"tl.join({join(part[::2])}, {join(part[1::2])})"
 
         return self.source.let(f"tl.reshape({join(columns)}, {(*shape, len(columns))})")
+
+
+def _unpadded(scalar: Scalar) -> tuple[Scalar, Scalar] | None:
+    """A condition and a value, if `scalar` is that value where the condition holds, and else 0."""
+    if not (isinstance(scalar, Apply) and scalar.function == "where"):
+        return None
+    condition, value, other = scalar.operands
+    return (condition, value) if isinstance(other, Literal) and not any(other.data) else None

@@ -11,6 +11,7 @@ import numpy as np
 
 from tenfuse.backends.gpu.body import Body
 from tenfuse.backends.gpu.elementwise import Tile, apply, cast
+from tenfuse.backends.gpu.epilogues import epilogue_of, own_stores, result_of, without_epilogue
 from tenfuse.backends.gpu.indexing import Side, is_wide
 from tenfuse.backends.gpu.source import Source
 from tenfuse.ir.dtypes import BOOL, DType
@@ -49,6 +50,16 @@ class Tiled:
 
     def write(self, source: Source) -> None:
         raise NotImplementedError
+
+    def finish(self, body: Body, results: Sequence[Tile], shape: tuple[int, ...]) -> None:
+        """Stores a result for each of the nest's own stores, or runs its epilogue on the one."""
+        if epilogue := epilogue_of(self.nest):
+            body.give(result_of(self.nest.stores[0]), *results)
+            body.store(
+                [body.write(s, body.value(s.value), s.guards) for s in epilogue.stores], shape
+            )
+        else:
+            body.store(list(map(body.write, self.nest.stores, results)), shape)
 
 
 def tiled(nest: Nest) -> Tiled:
@@ -211,10 +222,11 @@ def _sides(nest: Nest, along_is_contiguous: bool) -> tuple[Side, Side]:
 
 class _Reduction(_Combining):
     def __init__(self, nest: Nest) -> None:
-        super().__init__(nest, *_sides(nest, reduces_rows(nest)))
+        own = without_epilogue(nest)
+        super().__init__(nest, *_sides(own, reduces_rows(own)))
 
     def write(self, source: Source) -> None:
-        stores, rows = self.nest.stores, self._rows(source)
+        stores, rows = own_stores(self.nest), self._rows(source)
         totals = [_accumulator(_identity(source, s, exact=False), self._shape) for s in stores]
         with each_tile(source, self._along) as tile:
             body = self._body(source, rows, tile)
@@ -223,7 +235,7 @@ class _Reduction(_Combining):
                 source.line(f"{total} = {apply(store.combine, total, self._terms(body, store))}")
         body = Body(source, {self._kept: rows})
         results = [cast(_row_totals(t, s), s.buffer.dtype) for s, t in zip(stores, totals)]
-        body.store(list(map(body.write, stores, results)), (self._kept.width, 1))
+        self.finish(body, results, (self._kept.width, 1))
 
 
 class _Scan(_Combining):
@@ -244,7 +256,7 @@ class _Scan(_Combining):
             running = self._terms(body, store)
             if width > 1:
                 running = running.new(
-                    f"associative_scan({running}, 1, {_combiner(running, store)})"
+                    f"associative_scan({running}, 1, {combiner(running, store.combine)})"
                 )
             last = running = apply(store.combine, carry, running)
             if width > 1:
@@ -273,14 +285,14 @@ def _accumulator(start: Tile, shape: tuple[int, int]) -> Tile:
 
 
 def _row_totals(terms: Tile, store: Store) -> Tile:
-    return terms.new(f"reduce({terms}, 1, {_combiner(terms, store)})[:, None]")
-
-
-def _combiner(terms: Tile, store: Store) -> str:
-    """The name of a function of two values, which is added to the kernel's module."""
     assert store.combine
-    name, helper = f"{store.combine}_{terms.dtype}", Source(terms.source.control, {})
+    return terms.new(f"reduce({terms}, 1, {combiner(terms, store.combine)})[:, None]")
+
+
+def combiner(terms: Tile, combine: str) -> str:
+    """The name of a function of two values, which is added to the kernel's module."""
+    name, helper = f"{combine}_{terms.dtype}", Source(terms.source.control, {})
     a, b = (Tile(helper, operand, terms.dtype) for operand in "ab")
-    helper.line(f"return {apply(store.combine, a, b)}")
+    helper.line(f"return {apply(combine, a, b)}")
     terms.source.helpers[name] = helper.text(name, "a, b")
     return name

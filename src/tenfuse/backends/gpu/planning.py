@@ -6,17 +6,19 @@ to learn which way a large branch or loop goes, and to make a host call.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request, checks_of, describe_host_kernel, describe_kernel
+from tenfuse.backends.gpu.attention import Attend, Attending
+from tenfuse.backends.gpu.epilogues import epilogue_of, without_epilogue
 from tenfuse.backends.gpu.kernels import Kernel, may_fail, write_kernel
 from tenfuse.backends.gpu.nests import Tiled, tiled
 from tenfuse.backends.gpu.overlap import Footprint, needs_of
-from tenfuse.backends.gpu.products import as_product
+from tenfuse.backends.gpu.products import Product, Tiles, factors_of, likely_tiles
 from tenfuse.backends.gpu.source import Source
 from tenfuse.backends.gpu.splitting import Splitter
 from tenfuse.ir.dtypes import INT64
@@ -49,10 +51,10 @@ _REPLAYED_LAUNCHES = range(4, 4096)
 class Planner:
     """`kernels` are the distinct ones, each with its name; `described` has one for each launch."""
 
-    def __init__(self, request: Request, program: Program) -> None:
+    def __init__(self, request: Request, program: Program, tuned: Mapping[Nest, Tiles]) -> None:
         self.kernels: dict[Kernel, str] = {}
         self.described: list[runtime.Kernel] = []
-        self._request, self._tiling = request, cache(_tiling)
+        self._request, self._tuned, self._tiling = request, tuned, cache(self._tiled)
         self._checks = {check: number for number, check in enumerate(checks_of(program))}
         self._control = Buffer(INT64, (_word_count(program),), (1,), offset=program.shared_bytes)
         self._splitter = Splitter(self._control.offset + self._control.nbytes)
@@ -74,12 +76,21 @@ class Planner:
         self.offsets = [b.offset if isinstance(b, Buffer) else 0 for b in self._slots][len(given) :]
         self.arena_bytes, (self.control_words,) = self._splitter.end, self._control.shape
 
+    def _tiled(self, nest: Nest) -> Tiled:
+        tf32 = self._request.precision == "tf32"
+        if isinstance(nest, Attending):
+            return Attend(nest, tf32)
+        if factors := factors_of(nest):
+            tiles = self._tuned.get(nest) or likely_tiles(nest, factors)[0]
+            return Product(nest, factors, tiles, tf32)
+        return tiled(nest)
+
     def _lowered(self, steps: Sequence[Step]) -> list[Step]:
         """The same steps, with sizes and checks as nests that write the control block."""
         lowered: list[Step] = []
         for step in steps:
             match step:
-                case Nest():
+                case Nest() if not isinstance(step, Attending):
                     lowered += self._splitter.split(step)
                 case Let():
                     lowered.append(self._tell({self._words[step.symbol]: step.value}))
@@ -115,7 +126,8 @@ class Planner:
                 case Exchange(a, b):
                     planned.append(plan.Exchange([self._slot(a), self._slot(b)]))
                 case CallHost() as call:
-                    self.described.append(describe_host_kernel(call))
+                    kernel = describe_host_kernel(call)
+                    self.described.append(self._request.with_buffers(kernel, [call]))
                     places = [p and self._place(p, word) for p, word in self._placed(call)]
                     operands = [place for place in places[: len(call.operands)] if place]
                     number = self._request.host_number(call)
@@ -195,7 +207,9 @@ class Planner:
         kernel = write_kernel(source, steps, self._tiling, self._after_check)
         self._after_check |= any(may_fail(step, self._control) for step in steps)
         nests = [step for step in walk(steps) if isinstance(step, Nest)]
-        self.described.append(describe_kernel(len(self.described), "cuda", nests))
+        parts = [part for nest in nests for part in _parts(nest)]
+        described = describe_kernel(len(self.described), "cuda", parts)
+        self.described.append(self._request.with_buffers(described, steps))
         self.kernels.setdefault(kernel, self.described[-1].name)
         blocks = max((self._tiling(nest).blocks for nest in nests), default=1)
         slots = list(map(self._slot, source.parameters))
@@ -206,8 +220,9 @@ class Planner:
         return launch
 
 
-def _tiling(nest: Nest) -> Tiled:
-    return as_product(nest) or tiled(nest)
+def _parts(nest: Nest) -> list[Nest]:
+    """`nest` and its epilogue apart, since they have different numbers of points."""
+    return [without_epilogue(nest), *filter(None, [epilogue_of(nest)])]
 
 
 def _stop(loop: Repeat) -> Size:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from tenfuse.backends.gpu.nests import colliding_axes, is_atomic
-from tenfuse.backends.gpu.products import as_product
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
@@ -33,9 +32,6 @@ class Splitter:
             return self._scan(nest)
         if nest.kind is Kind.SCATTER:
             return self._scatter(nest)
-        if nest.kind is Kind.REDUCE and len(nest.stores) > 1:
-            apart = [replace(nest, stores=(store,)) for store in nest.stores]
-            return apart if any(map(as_product, apart)) else [nest]
         return [nest]
 
     def _temporary(self, dtype: DType, shape: Shape) -> Buffer:

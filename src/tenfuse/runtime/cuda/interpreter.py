@@ -148,6 +148,8 @@ def _dot(left: Any, right: Any, total: Any, **options: Any) -> Any:
         (_data(t).view(ml_dtypes.bfloat16) if t.dtype.is_bf16() else _data(t)).astype(sums.dtype)
         for t in (left, right)
     )
+    if options["input_precision"] == "tf32":  # Tensor cores ignore the last 13 bits.
+        a, b = ((each.view(np.uint32) & 0xFFFFE000).view(np.float32) for each in (a, b))
     return _tensor(sums + a @ b, total.dtype)
 
 

@@ -1,0 +1,160 @@
+"""Lets a product, a reduction or attention hand its results to their readers in registers.
+
+The readers' stores join the nest, after its own. They have no `combine`, depend on the kept axes
+alone, and load each result from a buffer that has no memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tenfuse.ir.indexing import Axis, Index
+from tenfuse.ir.sizes import Size, provably_le, terms
+from tenfuse.schedule.buffers import Buffer, Space, capacity
+from tenfuse.schedule.dependence import conflicts, ends, follows, rewrite_runs, varies
+from tenfuse.schedule.loops import Kind, Nest, Program, Store, handled_whole, scalars_of, walk
+from tenfuse.schedule.scalars import Load, Rewriter, Scalar, load
+
+_LONGEST_EPILOGUE = 120  # Scalars. The sums already fill most of the registers.
+_LEAST_SHARE = 0.2  # Of the results that a reader must read, since it is computed for them all.
+
+
+def own_stores(nest: Nest) -> tuple[Store, ...]:
+    return tuple(store for store in nest.stores if store.combine)
+
+
+def result_of(store: Store) -> Scalar:
+    return load(store.buffer, store.index)
+
+
+def epilogue_of(nest: Nest) -> Nest | None:
+    """The readers that have joined `nest`, as a map over its kept axes."""
+    if not (nest.stores and nest.stores[0].buffer.space is Space.PRIVATE):
+        return None
+    return Nest(nest.extents[: nest.along[0]], nest.stores[1:])
+
+
+def without_epilogue(nest: Nest) -> Nest:
+    return replace(nest, stores=nest.stores[:1]) if epilogue_of(nest) else nest
+
+
+def fuse_epilogues(program: Program) -> None:
+    rewrite_runs(program.steps, _fused)
+    read = handled_whole(program.steps)
+    for step in walk(program.steps):
+        read |= {scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)}
+
+    def pruned(nest: Nest) -> Nest:
+        wanted = (s for s in nest.stores if s.buffer in read or not s.buffer.is_temporary)
+        return replace(nest, stores=tuple(wanted) or nest.stores) if epilogue_of(nest) else nest
+
+    rewrite_runs(program.steps, lambda run: list(map(pruned, run)))
+
+
+def _fused(run: list[Nest]) -> list[Nest]:
+    at = 0
+    while at < len(run):
+        nest = run[at]
+        is_core = nest.kind is Kind.REDUCE or nest.stores[0].combine == "attend"
+        if not (is_core and len(own_stores(nest)) == 1 and _take_reader(run, at)):
+            at += 1
+    return run
+
+
+def _take_reader(run: list[Nest], at: int) -> bool:
+    """Joins the first reader that can to `run[at]`. One of them moves past the nests between."""
+    nest = run[at]
+    written = {store.buffer for store in nest.stores}
+    for later, reader in enumerate(run[at + 1 :], at + 1):
+        if reader.kind is not Kind.MAP or written.isdisjoint(reader.accesses_to):
+            continue
+        if joined := _joined(nest if epilogue_of(nest) else _with_plain_epilogue(nest), reader):
+            between = run[at + 1 : later]
+            for mover, order in ((reader, [joined, *between]), (nest, [*between, joined])):
+                if not any(any(conflicts(mover, other)) for other in between):
+                    run[at : later + 1] = order
+                    return True
+    return False
+
+
+def _with_plain_epilogue(nest: Nest) -> Nest:
+    (store,) = nest.stores
+    inner = store._replace(buffer=Buffer(store.buffer.dtype, (0,), (1,), Space.PRIVATE), index=(0,))
+    return replace(nest, stores=(inner, Store(store.buffer, store.index, result_of(inner))))
+
+
+def _joined(nest: Nest, reader: Nest) -> Nest | None:
+    epilogue = epilogue_of(nest)
+    assert epilogue
+    too_long = len(epilogue.scalars) + len(reader.scalars) > _LONGEST_EPILOGUE
+    if too_long or reader.points < _LEAST_SHARE * epilogue.points:
+        return None
+    if any(conflicts(without_epilogue(nest), reader)):
+        return None
+    latest = {store.buffer: store for store in epilogue.stores}
+    loads = [access for access in reader.accesses if access.buffer in latest and not access.writes]
+    if not loads:
+        return None
+    first, read = latest[loads[0].buffer], loads[0].index
+    if any(access.index != read for access in loads):
+        return None
+    if any(latest[b].guards or latest[b].index != first.index for b, _, _ in loads):
+        return None
+    if not (found := _reading_point(first.index, epilogue, reader, read)):
+        return None
+    point, guards = found
+
+    def fetch(buffer: Buffer, index: Index) -> Scalar:
+        return latest[buffer].value if buffer in latest else load(buffer, index)
+
+    moved = reader.over(epilogue.extents, point, guards, fetch)
+    # What the reader overwrites, the epilogue may have used at the same point only.
+    for store in reader.stores:
+        index = Rewriter(dict(zip(reader.axes, point))).sizes(store.index)
+        earlier = epilogue.accesses_to.get(store.buffer, [])
+        if earlier and (
+            any(s.guards for s in moved.stores) or {a.index for a in earlier} != {index}
+        ):
+            return None
+    covered = {(store.buffer, store.index) for store in moved.stores}
+    kept = [store for store in nest.stores if (store.buffer, store.index) not in covered]
+    return replace(nest, stores=(*kept, *moved.stores), nodes=nest.nodes | reader.nodes)
+
+
+def _reading_point(
+    stored: Index, epilogue: Nest, reader: Nest, read: Index
+) -> tuple[Index, list[Size]] | None:
+    """The point of `reader` that reads what a point of `epilogue` stores, and guards that it exists.
+
+    None unless each point of the reader has a different element, and one that is stored.
+    """
+    runs = [follows(position) for position in stored if position != 0]
+    axes = sorted(run[0] for run in runs if run and run[1:] == (1, 0))
+    if len(axes) < len(runs) or axes != [k for k, n in enumerate(epilogue.extents) if n != 1]:
+        return None
+    found: dict[int, Size] = {k: 0 for k, extent in enumerate(reader.extents) if extent == 1}
+    guards: list[Size] = []
+    for ours, theirs in zip(stored, read, strict=True):
+        steps = {axis: step for axis, step in terms(theirs).items() if isinstance(axis, Axis)}
+        reach, limits = ends(theirs), ends(ours)
+        if not (reach and limits and provably_le(0, reach[0]) and provably_le(reach[1], limits[1])):
+            return None
+        digits = sorted(steps, key=lambda axis: -steps[axis])
+        if varies(theirs - sum(axis.expr * steps[axis] for axis in digits)):
+            return None
+        rest = ours - reach[0]
+        for rank, axis in enumerate(digits):
+            if axis.position in found or steps[axis] <= _span(digits[rank + 1 :], steps):
+                return None
+            found[axis.position], rest = rest // steps[axis], rest % steps[axis]
+            guards += [found[axis.position], axis.extent - 1 - found[axis.position]]
+        guards += [rest, -rest]
+    if len(found) < len(reader.extents):
+        return None
+    point = tuple(found[k] for k in range(len(reader.extents)))
+    return point, [guard for guard in guards if not provably_le(0, guard)]
+
+
+def _span(axes: Sequence[Axis], steps: dict[Axis, int]) -> int:
+    return sum(steps[axis] * (capacity(axis.extent) - 1) for axis in axes)
