@@ -1,43 +1,32 @@
 """Runs PyTorch's own operator samples through the back end, strictly, and compares with eager.
 
-    python tests/op_db.py [--samples N] [--dtype float32] [NAME ...]
+    python tests/op_db.py [--samples N] [--dtype float32] [--gradients] [NAME ...]
 
 Dynamo is left out, since it takes far longer than all the rest.
 """
 
 import argparse
 import copy
+import operator
 import random
 import warnings
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.testing._internal import common_methods_invocations as database
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.compiled import CompiledGraph
 
-OPERATORS = {op.full_name: op for op in op_db}
+OPERATORS = {op.full_name: op for op in database.op_db}
 TOLERANCE = 1e-4
 _TOGETHER = 8  # Samples in one graph. Much of a compilation's cost does not depend on its size.
 _UNDEFINED = {
     *"empty empty_like empty_strided empty_permuted new_empty new_empty_strided".split(),  # noqa: SIM905
 }
-
-
-class _Draws(TorchDispatchMode):
-    """Notices whether PyTorch draws random numbers."""
-
-    happened = False
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        before = torch.Tag.nondeterministic_seeded in op.tags and torch.get_rng_state()
-        result = op(*args, **(kwargs or {}))
-        self.happened |= before is not False and not before.equal(torch.get_rng_state())
-        return result
 
 
 def names():
@@ -76,18 +65,41 @@ def check(op, calls):
     ours, theirs, graph = arguments(), arguments(), torch.fx.Graph()
     inputs = tuple(graph.placeholder(f"x{n}") for n in range(len(ours)))
     graph.output(graph.call_function(run, inputs))
-    got = CompiledGraph(torch.fx.GraphModule({}, graph), strict=True)(*ours)
-    for a, b in zip((*got, *ours), (*run(*theirs), *theirs), strict=True):
+    compiled, outcomes = CompiledGraph(torch.fx.GraphModule({}, graph), strict=True), []
+    # Random operators seed themselves, which compiled code would do only while it is captured.
+    with mock.patch.object(database, "wrapper_set_seed", operator.call):
+        for function, given in ((compiled, ours), (run, theirs)):
+            torch.manual_seed(0)
+            outcomes.append((*function(*given), *given))
+    for a, b in zip(*outcomes, strict=True):
         if not isinstance(b, torch.Tensor | int | float | complex):
             assert a == b
         else:
             torch.testing.assert_close(a, b, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
 
 
-def _is_random(op, call):
-    with _Draws() as draws:
-        op(*call[0], **call[1])
-    return draws.happened
+def with_gradients(op):
+    """A function that also gives the gradients of a weighted sum of the results."""
+
+    def has_gradient(x):
+        return isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
+
+    def both(*args, **kwargs):
+        args = tree_map_only(has_gradient, lambda x: x.detach().requires_grad_(), args)
+        results = [x for x in tree_leaves(op(*args, **kwargs)) if has_gradient(x) and x.grad_fn]
+        seeds = [torch.arange(x.numel()).cos().view(x.shape).to(x.dtype) for x in results]
+        inputs = [x for x in tree_leaves(args) if has_gradient(x)]
+        found = results and torch.autograd.grad(results, inputs, seeds, allow_unused=True)
+        return [x.detach() for x in (*results, *found) if x is not None]
+
+    return both
+
+
+def _runs_eagerly(op, call):
+    try:
+        return bool(op(*copy.deepcopy(call[0]), **call[1]))
+    except (RuntimeError, NotImplementedError):
+        return False
 
 
 def _verdict(op, calls):
@@ -100,13 +112,11 @@ def _verdict(op, calls):
                 return max(failures, key=lambda verdict: verdict[0] == "wrong")
         if isinstance(error, UnsupportedError):
             return "refused", str(error)
-        if _is_random(op, calls[0]):
-            return "skipped", "its results are random"
         return "wrong", f"{type(error).__name__}: {' '.join(str(error).split())}"
     return "pass", ""
 
 
-def outcome(name, most=None, dtype=torch.float32):
+def outcome(name, most=None, dtype=torch.float32, gradients=False):
     """ "pass", "refused", "skipped" or "wrong", and why. An error of any other class is wrong."""
     if name in _UNDEFINED:
         return "skipped", "its results are undefined"
@@ -114,9 +124,14 @@ def outcome(name, most=None, dtype=torch.float32):
         warnings.simplefilter("ignore")
         if name.startswith("jiterator") or not (calls := samples(name, most, dtype)):
             return "skipped", f"it has no {dtype} samples on the CPU"
-        worst = "pass", ""
+        op, worst = OPERATORS[name], ("pass", "")
+        if gradients:
+            op = with_gradients(op)
+            calls = [call for call in calls if _runs_eagerly(op, call)]
+            if not calls:
+                return "skipped", "it has no gradient"
         for start in range(0, len(calls), _TOGETHER):
-            verdict = _verdict(OPERATORS[name], calls[start : start + _TOGETHER])
+            verdict = _verdict(op, calls[start : start + _TOGETHER])
             if verdict[0] == "wrong":
                 return verdict
             worst = verdict if worst[0] == "pass" else worst
@@ -128,9 +143,12 @@ def main():
     parser.add_argument("names", nargs="*", default=names())
     parser.add_argument("--samples", type=int, help="at most this many for each operator")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--gradients", action="store_true", help="check backward operators too")
     options, counts = parser.parse_args(), Counter()
     for name in options.names:
-        status, reason = outcome(name, options.samples, getattr(torch, options.dtype))
+        status, reason = outcome(
+            name, options.samples, getattr(torch, options.dtype), options.gradients
+        )
         counts[status] += 1
         print(status, name, reason[:300], flush=True)
     print(dict(counts))

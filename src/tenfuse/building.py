@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from tenfuse.compiler import compile_graph
-from tenfuse.decompositions import Table, core_decompositions
+from tenfuse.decompositions.registry import Table, completed
 from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol, interval, product, substitute, symbols_in
@@ -94,8 +94,7 @@ def _capturer(
         raise
     if name == "torch.exported" and isinstance(program, str | os.PathLike):
         program = front_end.load(Path(program))
-    table = core_decompositions() if table is None else table
-    return partial(front_end.capture, program, examples, named, table)
+    return partial(front_end.capture, program, examples, named, completed(table))
 
 
 def _front_end(program: Any, leaves: Sequence[Any]) -> str:

@@ -1,6 +1,7 @@
 """Loops and branches over functions of fake arrays, which write to nothing outside themselves."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from tenfuse.decompositions.basics import Array, as_array, cast, check, full, known
@@ -12,7 +13,7 @@ from tenfuse.fake.number import number
 from tenfuse.fake.trace import current_trace
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Value
-from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, substitute, symbols_in
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, minimum, product, substitute, symbols_in
 from tenfuse.ops import Branch, Empty, Loop
 
 # From the trip's number and the state: whether to go on, the next state, and what to collect.
@@ -20,6 +21,7 @@ Step: TypeAlias = Callable[..., tuple[Any, Sequence[Array], Sequence[Array]]]
 
 # Memory is planned ahead, so a loop that data may end has this much room for what it collects.
 _COLLECTED_TRIPS, _COLLECTED_ELEMENTS = 2**16, 2**26
+_GROWTH = 2**12  # By how much an axis of a loop's state may grow.
 
 
 class ChangingTypeError(UnsupportedError):
@@ -64,6 +66,62 @@ def loop(
     )
     count = room if runs_out or not rows else bind(done, 0, room)
     return last[: len(state)], [span(stack, 0, 0, count) for stack in last[len(state) :]]
+
+
+class _Resized(Exception):
+    """Further axes of a loop's state turn out to change."""
+
+
+def growing_loop(
+    step: Step, state: Sequence[Array], trips: Size | None, proceed: Any = True
+) -> tuple[list[Array], list[Array]]:
+    """As `loop` with `trust`, for state whose sizes may change from trip to trip.
+
+    Such an array is carried in the corner of a larger one, and its sizes as further state.
+    """
+    rooms: dict[tuple[int, int], int] = {}  # For a position in the state and an axis.
+
+    def enlarged(k: int) -> Array:
+        shape = tuple(rooms.get((k, axis), n) for axis, n in enumerate(state[k].extents))
+        return _enlarged(state[k], shape)
+
+    def corners(carried: Sequence[Array]) -> list[Array]:
+        arrays = list(carried[: len(state)])
+        for ((k, axis), room), size in zip(rooms.items(), carried[len(state) :]):
+            arrays[k] = span(arrays[k], axis, 0, bind(size, 0, room))
+        return arrays
+
+    def roomy_step(counter: Any, *carried: Array) -> Any:
+        before = corners(carried)
+        again, after, rows = step(counter, *before)
+        changed = {
+            (k, axis): upper_bound(state[k].extents[axis]) + _GROWTH
+            for k, (old, new) in enumerate(zip(before, after))
+            for axis in range(old.ndim if old.ndim == new.ndim else 0)
+            if old.extents[axis] != new.extents[axis] and (k, axis) not in rooms
+        }
+        if changed:
+            rooms.update(changed)
+            raise _Resized
+        wholes = [FakeArray.holding(x.value) for x in carried[: len(state)]]
+        windows, parts, sizes = list(wholes), list(after), []
+        for (k, axis), room in rooms.items():
+            length, message = parts[k].shape[axis], f"an array in a loop grows past {room} rows"
+            check(length <= room, UnsupportedError, message)
+            size = minimum(parts[k].extents[axis], room)
+            windows[k], parts[k] = (span(x, axis, 0, size) for x in (windows[k], parts[k]))
+            sizes.append(as_array(length))
+        for k in {k for k, _ in rooms}:
+            windows[k].store(_as_type(parts[k], windows[k].value.type, set(), False).value)
+            parts[k] = wholes[k]
+        return again, [*parts, *sizes], rows
+
+    while True:
+        first = [*map(enlarged, range(len(state)))]
+        first += [as_array(state[k].shape[axis]) for k, axis in rooms]
+        with suppress(_Resized):
+            last, stacks = loop(roomy_step, first, trips, proceed, trust=True)
+            return corners(last), stacks
 
 
 def _room(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:

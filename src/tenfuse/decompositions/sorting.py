@@ -31,7 +31,7 @@ from tenfuse.ir.sizes import product
 from tenfuse.ops import ArgSort, Gather
 
 
-def _in_each_row(rows: Array, places: Array) -> Array:
+def in_each_row(rows: Array, places: Array) -> Array:
     """`take_along_axis` on the last axis, for places that are known to be in range."""
     outer = (iota(places.extents, i) for i in index_of(places.extents)[:-1])
     return primitive(Gather(), rows, *outer, places)
@@ -44,13 +44,13 @@ def _order_by(keys: list[Array]) -> Array:
         if key.dtype.kind == "c":
             raise UnsupportedError("sorting complex numbers is not supported")
         key = cast(key, np.dtype(np.uint8)) if key.dtype == BOOL else widened(key)
-        step = primitive(ArgSort(), key if order is None else _in_each_row(key, order))
-        order = step if order is None else _in_each_row(order, step)
+        step = primitive(ArgSort(), key if order is None else in_each_row(key, order))
+        order = step if order is None else in_each_row(order, step)
     return order
 
 
 def _sorted_rows(rows: Array) -> Array:
-    return _in_each_row(rows, _order_by([rows]))
+    return in_each_row(rows, _order_by([rows]))
 
 
 def _require_known(kind: str | None, stable: bool | None) -> None:
@@ -111,7 +111,7 @@ class _Ranked:
     def at(self, ranks: Any) -> Array:
         """For each row, the elements of the given ranks, which are clamped."""
         places = np.maximum(np.minimum(cast(ranks, INT64), self.count - 1), 0)
-        return _in_each_row(self.rows, stretch_all([self.rows[..., :1], places])[1])
+        return in_each_row(self.rows, stretch_all([self.rows[..., :1], places])[1])
 
     def finished(self, values: Array, leading: Any = ()) -> Array:
         """A result with a column for each element of the shape `leading`, as NumPy returns it."""

@@ -19,13 +19,13 @@ _BAD_INPUT = (TypeError, ValueError, IndexError)
 def name_of(op: Any) -> str:
     """The registry's name for an operator, such as "numpy.hypot" or "aten.add.Tensor"."""
     if isinstance(op, str):
-        return name_of(function) if (function := _function_named(op)) else op
+        return name_of(function) if (function := _function_named(op)) else op.replace("::", ".")
     if isinstance(op, np.ufunc):
         homes = (m for m in ("numpy", "scipy.special") if m in sys.modules)
         home = next((m for m in homes if vars(sys.modules[m]).get(op.__name__) is op), "ufunc")
         return f"{home}.{op.__name__}"
     if type(op).__module__.startswith("torch."):
-        return str(op)
+        return str(getattr(op, "_opoverload", op))  # `torch.library.custom_op` gives a wrapper.
     module = getattr(getattr(op, "__objclass__", op), "__module__", None) or "builtins"
     return f"{module.lstrip('_')}.{getattr(op, '__qualname__', type(op).__qualname__)}"
 

@@ -12,9 +12,8 @@ from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.placeholder import DimSymbol
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.onnx import nodes, operators  # noqa: F401
-from tenfuse.frontends.onnx.elements import UnknownValueError, is_small
+from tenfuse.frontends.onnx.elements import ModelTrace, UnknownValueError, is_small
 from tenfuse.frontends.onnx.files import Model, dtype_of
 from tenfuse.frontends.onnx.importer import Importer, Scope, settled
 from tenfuse.ir.graph import ArrayType, Value
@@ -126,8 +125,12 @@ def record(
     }
     while True:
         values = {name: np.asarray(examples[name]) for name in sorted(fixed & usable)}
+        importer = Importer(model, nodes.functions_of(model.proto))
+        trace = ModelTrace(table, importer.locate)
+        trace.fixable, trace.room = usable, lambda name: signature.rooms.get(name, signature.room)
         try:
-            return _traced(model, inputs, values, table, signature)
+            with trace.active():
+                return signature.finish(trace.graph, _results(importer, inputs, values))
         except UnsupportedError as error:
             deciding = error.inputs if isinstance(error, UnknownValueError) else set()
             if not deciding or not deciding <= usable - fixed:
@@ -136,25 +139,18 @@ def record(
             fixed |= deciding
 
 
-def _traced(
-    model: Model,
-    inputs: Mapping[str, Any],
-    fixed: Mapping[str, Any],
-    table: Table,
-    signature: Signature,
-) -> ProgramGraph:
-    importer, graph = Importer(model, nodes.functions_of(model.proto)), model.proto.graph
-    with Trace(table, lambda: importer.source).active() as trace:
-        for name, value in fixed.items():
-            x, wrong = inputs[name], f"decides a shape, and was compiled in as {value.tolist()}"
-            message = f"input {name!r} {wrong}".replace("{", "{{").replace("}", "}}")
-            check((x == value) | ((x != x) & (value != value)), ValueError, message)
-        scope = Scope(importer, nodes.opsets_of(model.proto.opset_import))
-        results = scope.run(graph, {**inputs, **{name: settled(x) for name, x in fixed.items()}})
-        flat = flattened(results[0] if len(results) == 1 else tuple(results))
-        names = [
-            f"{info.name}[{k}]" if isinstance(result, list) else info.name
-            for info, result in zip(graph.output, results)
-            for k in range(len(result) if isinstance(result, list) else result is not None)
-        ]
-        return signature.finish(trace.graph, Results(flat.arrays, names, flat.tree))
+def _results(importer: Importer, inputs: Mapping[str, Any], fixed: Mapping[str, Any]) -> Results:
+    model = importer.model.proto
+    for name, value in fixed.items():
+        x, fault = inputs[name], f"decides a shape, and was compiled in as {value.tolist()}"
+        message = f"input {name!r} {fault}".replace("{", "{{").replace("}", "}}")
+        check((x == value) | ((x != x) & (value != value)), ValueError, message)
+    scope = Scope(importer, nodes.opsets_of(model.opset_import))
+    results = scope.run(model.graph, {**inputs, **{name: settled(x) for name, x in fixed.items()}})
+    flat = flattened(results[0] if len(results) == 1 else tuple(results))
+    names = [
+        f"{info.name}[{k}]" if isinstance(result, list) else info.name
+        for info, result in zip(model.graph.output, results)
+        for k in range(len(result) if isinstance(result, list) else result is not None)
+    ]
+    return Results(flat.arrays, names, flat.tree)

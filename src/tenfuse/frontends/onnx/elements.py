@@ -5,7 +5,7 @@ from the graph here. An element is a NumPy scalar, a symbolic size, or None if i
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from functools import partial, reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,22 +13,33 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.basics import Array, as_array, cast, check
+from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number
-from tenfuse.fake.trace import emit
-from tenfuse.ir.dtypes import BOOL, DType, kind
+from tenfuse.fake.placeholder import DimSymbol
+from tenfuse.fake.trace import Trace, current_trace, emit
+from tenfuse.ir.dtypes import BOOL, INT64, DType, kind
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Expr, Size, interval, provably_le
-from tenfuse.ops import Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
+from tenfuse.ops import Bind, Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
 from tenfuse.ops.reduction import identity
 from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
+from tenfuse.runtime.sizing import Dim
 
 SMALL = 64  # Elements.
+_LARGEST_PLANNED = 2**30
 
 _known: WeakKeyDictionary[Value, NDArray[Any] | None] = WeakKeyDictionary()
+
+
+class ModelTrace(Trace):
+    """`fixable` names the inputs that could be compiled in, and `room` limits a size from data."""
+
+    fixable: Set[str]
+    room: Callable[[str], int]
 
 
 class UnknownValueError(UnsupportedError):
@@ -76,6 +87,33 @@ def sizes(x: Array, role: str) -> list[Any]:
     if found is None:
         raise UnknownValueError(role, x.value)
     return found
+
+
+def lengths(x: Array, role: str) -> list[Any]:
+    """The same, for the lengths of new axes. One of them may depend on data."""
+    if (found := elements(x)) is not None:
+        return found
+    error, trace = UnknownValueError(role, x.value), current_trace()
+    assert isinstance(trace, ModelTrace)
+    found = integers(x) if x.dtype.kind in "iu" and is_small(x.extents) else []
+    unknown = [k for k, length in enumerate(found) if isinstance(length, FakeArray)]
+    if len(unknown) != 1 or (error.inputs and error.inputs <= trace.fixable):
+        raise error
+    length = cast(found[unknown[0]], INT64)
+    found[unknown[0]] = number(trace.once((lengths, length.value), lambda: _bound(length, trace)))
+    return found
+
+
+def _bound(length: Array, trace: ModelTrace) -> Size:
+    most = bounds(length)[1]
+    symbol = trace.symbol(0, int(most))
+    if most > _LARGEST_PLANNED:  # It becomes like a `Dim` with no limit, so `build` picks one.
+        dim = Dim(f"length{symbol.name[1:]}", 0)
+        symbol = DimSymbol(dim, most := trace.room(dim.name))
+    message = f"a length of {{}} comes from data, but there is room for only 0 to {most}"
+    check((length >= 0) & (length <= most), UnsupportedError, message, length)
+    trace.emit(Bind(symbol), length.value)
+    return symbol.expr
 
 
 def numbers(x: Array, role: str) -> list[Any]:

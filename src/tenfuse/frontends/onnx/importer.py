@@ -41,6 +41,9 @@ class Importer:
     functions: nodes.Functions
     source: SourceLine | None = None  # The running node: its name, and its place in its graph.
 
+    def locate(self) -> SourceLine | None:
+        return self.source
+
 
 @dataclass(frozen=True)
 class Scope:

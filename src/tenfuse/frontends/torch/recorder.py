@@ -15,16 +15,14 @@ from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
     FakeTensor,
-    UnsupportedOperatorException,
 )
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.dispatch import lookup
 from tenfuse.fake.trace import current_trace
+from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import to_array
 from tenfuse.frontends.torch.host import call_pytorch
@@ -103,7 +101,7 @@ class Recorder(TorchDispatchMode):
         if op._opname.startswith("as_strided") and self.memory.is_partial(call.args[0]):
             raise NeedsStorages
         if is_view(op):
-            return self._described(call)
+            return described(call, self.allows_symbols)
         if is_composite(op) and not _composite_rule(op):
             with self:
                 if self.allows_symbols and call.is_symbolic():
@@ -113,7 +111,7 @@ class Recorder(TorchDispatchMode):
 
         written = call.written()
         layouts = [Layout.of(tensor) for tensor in written]
-        returned = self._described(call)
+        returned = described(call, self.allows_symbols)
         if returns_written(op):  # Not all of PyTorch's fake rules do.
             returned = written[0] if len(written) == 1 else tuple(written)
         returned = mapped(lambda x: self._unshared(x, written), returned)
@@ -130,28 +128,6 @@ class Recorder(TorchDispatchMode):
 
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:
         self.memory.define(tensor, contents)
-
-    def _described(self, call: Call) -> Any:
-        """The call's results as fake tensors."""
-        op = call.op
-        # A composite's C++ may look at data, where its Python version does not.
-        describe = decomposition_table.get(op) if is_composite(op) else None
-        try:
-            returned = call.run(describe)
-        except (DataDependentOutputException, DynamicOutputShapeException):
-            raise UnsupportedError(f"the result of {op} depends on data") from None
-        except UnsupportedOperatorException:
-            raise UnsupportedError(f"{op} has no fake implementation") from None
-        if isinstance(returned, SYMBOLIC) and torch.Tag.data_dependent_output in op.tags:
-            raise UnsupportedError(f"the result of {op} depends on data")
-        for tensor in tensors_in(returned):
-            if tensor.layout != torch.strided:
-                raise UnsupportedError(f"{op} makes a tensor with the layout {tensor.layout}")
-            if tensor._has_symbolic_sizes_strides and not self.allows_symbols:
-                raise UnsupportedError(f"the size of the result of {op} depends on data")
-        if isinstance(returned, SYMBOLIC) and not self.allows_symbols:
-            raise UnsupportedError(f"the result of {op} depends on data")
-        return returned
 
     def _lift(self, call: Call) -> Any:
         """`torch.tensor(...)` makes a real tensor, and hands it over here."""

@@ -1,7 +1,7 @@
 """Branches, loops, and the sequences and optional values that they pass around.
 
-A sequence is a Python list, so its length must be known when compiling. A loop that changes that
-length, or the shape of its state, is unrolled.
+A sequence is a Python list, so its length must be known when compiling, and a loop that changes it
+is unrolled. So is a short loop whose state changes its shape.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, cast, full
 from tenfuse.decompositions.extents import clamped_size, conform
-from tenfuse.decompositions.regions import ChangingTypeError, Step, branch, loop
+from tenfuse.decompositions.regions import ChangingTypeError, Step, branch, growing_loop, loop
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.onnx.elements import UnknownValueError, elements, integers, numbers, sizes
 from tenfuse.frontends.onnx.operators.conventions import axis_of, onnx
@@ -21,7 +21,7 @@ from tenfuse.ir.sizes import Size, interval, maximum
 
 Body: TypeAlias = Callable[..., list[Any]]
 
-_MOST_UNROLLED = 1024
+_FEW_TRIPS, _MOST_UNROLLED = 32, 1024
 _ENDLESS = 2**62
 
 
@@ -78,20 +78,21 @@ def _repeated(step: Step, state: list[Any], trips: Size | None, proceed: Any = T
             raise ChangingTypeError("a sequence in a loop changes its length from trip to trip")
         return again, _arrays(after), rows
 
-    def rolled(trust: bool) -> Any:
+    def rolled(form: Callable[..., Any]) -> Any:
         # With no trips there is no counter, but the body still tells what would be collected.
         limits = (1, False) if trips == 0 else (trips, proceed)
-        last, stacks = loop(flat_step, _arrays(state), *limits, trust=trust)
+        last, stacks = form(flat_step, _arrays(state), *limits)
         return _nested(last, state), stacks
 
     try:
-        return rolled(trust=False)
+        return rolled(loop)
     except (ChangingTypeError, UnknownValueError):
-        if isinstance(trips, int) and 0 < trips <= _MOST_UNROLLED:
+        most = _MOST_UNROLLED if any(isinstance(x, list) for x in state) else _FEW_TRIPS
+        if isinstance(trips, int) and 0 < trips <= most:
             found = _unrolled(step, state, trips, proceed)
             if found:
                 return found
-    return rolled(trust=True)
+    return rolled(growing_loop)
 
 
 def _unrolled(step: Step, state: Sequence[Any], trips: int, proceed: Any) -> Any:

@@ -14,7 +14,7 @@ from tenfuse.decompositions.windows import padded
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number
-from tenfuse.frontends.onnx.elements import integers, numbers, sizes
+from tenfuse.frontends.onnx.elements import integers, lengths, numbers, sizes
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import (
     axes_of,
@@ -59,7 +59,7 @@ def constant(
 @onnx("ConstantOfShape")
 def constant_of_shape(shape: Array, /, value: Array = None) -> Array:
     fill = cast(0, FLOAT32) if value is None else value.reshape(())
-    return full(as_shape(sizes(shape, "the shape")), fill)
+    return full(as_shape(lengths(shape, "the shape")), fill)
 
 
 @onnx("EyeLike")
@@ -70,8 +70,8 @@ def eye_like(x: Array, /, dtype: int | None = None, k: int = 0) -> Array:
 
 @onnx("Range")
 def range_(start: Array, limit: Array, delta: Array, /, stash_type: int = 1) -> Array:
-    dtype, limits = start.dtype, (start, limit, delta)
-    first, last, step = (sizes(x, "a range")[0] for x in limits)
+    dtype, limits, role = start.dtype, (start, limit, delta), "a range"
+    (first,), (last,), (step,) = sizes(start, role), lengths(limit, role), sizes(delta, role)
     if (step == 0) is True:
         raise ValueError("the step is zero")
     if not any(isinstance(x, float) and not x.is_integer() for x in (first, last, step)):
@@ -90,14 +90,14 @@ def shape_of(x: Array, /, start: int = 0, end: int | None = None) -> Array:
 
 @onnx("Reshape")
 def reshape(x: Array, shape: Array, /, allowzero: int = 0) -> Array:
-    lengths = sizes(shape, "the shape")
-    for axis, length in enumerate([] if allowzero else lengths):
+    wanted = lengths(shape, "the shape")
+    for axis, length in enumerate([] if allowzero else wanted):
         if (length == 0) is True:
-            lengths[axis] = x.shape[axis]
+            wanted[axis] = x.shape[axis]
         elif (length == 0) is not False and axis < x.ndim:
             message = "a size that is zero only at run time, where zero copies the input's size"
             require((length != 0) | (x.shape[axis] == 0), UnsupportedError, message)
-    return np.reshape(x, lengths)
+    return np.reshape(x, wanted)
 
 
 @onnx("Flatten")
@@ -119,12 +119,12 @@ def squeeze(x: Array, axes: Array = None) -> Array:
 
 @onnx("Expand")
 def expand(x: Array, shape: Array, /) -> Array:
-    return stretch(x, common_shape([x.extents, as_shape(sizes(shape, "the shape"))]))
+    return stretch(x, common_shape([x.extents, as_shape(lengths(shape, "the shape"))]))
 
 
 @onnx("Tile")
 def tile(x: Array, repeats: Array, /) -> Array:
-    counts = sizes(repeats, "the repeats")
+    counts = lengths(repeats, "the repeats")
     if len(counts) != x.ndim:
         raise ValueError(f"{len(counts)} repeats do not fit {x.ndim} axes")
     return np.tile(x, counts)
@@ -144,8 +144,8 @@ def slice_(x: Array, starts: Array, ends: Array, axes: Array = None, steps: Arra
     return x
 
 
-def pieces(x: Array, axis: int, lengths: list[Any]) -> list[Array]:
-    edges = list(accumulate(lengths, initial=0))
+def pieces(x: Array, axis: int, parts: list[Any]) -> list[Array]:
+    edges = list(accumulate(parts, initial=0))
     message = "the parts add up to {}, but the axis has {} elements"
     require(edges[-1] == x.shape[axis], ValueError, message, edges[-1], x.shape[axis])
     return [along(x, axis, slice(*ends)) for ends in pairwise(edges)]

@@ -11,6 +11,7 @@ from tenfuse.decompositions.extents import any_size
 from tenfuse.decompositions.fourier import fixed_length, transform
 from tenfuse.decompositions.framing import overlap_add
 from tenfuse.decompositions.windows import padded
+from tenfuse.fake.dispatch import call
 from tenfuse.frontends.torch.aten.conventions import along, aten
 
 _LEAST_ENVELOPE = 1e-11
@@ -102,3 +103,5 @@ _WINDOWS = {
 }
 for _name, _shape in _WINDOWS.items():
     aten(f"{_name}_window")(partial(_window, _shape))
+aten("fft_fftfreq")(lambda *args, **like: call(np.fft.fftfreq, *args))
+aten("fft_rfftfreq")(lambda *args, **like: call(np.fft.rfftfreq, *args))

@@ -14,6 +14,7 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.scattering import places_along, scattered
+from tenfuse.frontends.torch.aten.backward import transposed
 from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ops import Gather
@@ -57,6 +58,12 @@ def take(x: Array, index: Array) -> Array:
     return x.reshape(-1)[index]
 
 
+@aten("put")
+def put(x: Array, index: Array, values: Array, accumulate: bool = False) -> Array:
+    flat = index_put(x.reshape(-1), [index.reshape(-1)], values.reshape(-1), accumulate)
+    return flat.reshape(x.shape)
+
+
 @aten("masked_scatter")
 def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
     mask = np.broadcast_to(mask, np.broadcast_shapes(mask.shape, x.shape))
@@ -67,13 +74,18 @@ def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
     return np.where(mask, source.reshape(-1)[ranks], x)
 
 
+@aten("masked_scatter_backward")
+def masked_scatter_backward(gradient: Array, mask: Array, shape: list[Any]) -> Array:
+    return transposed(lambda source: masked_scatter(gradient, mask, source), shape, gradient)
+
+
 @aten("bucketize")
 def bucketize(x: Any, edges: Array, *, out_int32: bool = False, right: bool = False) -> Array:
     x, edges = comparable(x, edges)
     return np.searchsorted(edges, x, "right" if right else "left")
 
 
-def _in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Array:
+def in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Array:
     """These operators do not count negative indices from the end."""
     index = cast(index, INT64)
     low, high = bounds(index)
@@ -87,20 +99,20 @@ def _in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Arr
 @aten("index_select")
 def index_select(x: Array, dim: int, index: Array) -> Array:
     rows: Array = np.moveaxis(np.atleast_1d(x), dim, 0)
-    index = _in_range(index.reshape(-1), dim, len(rows), IndexError)
+    index = in_range(index.reshape(-1), dim, len(rows), IndexError)
     picked = np.moveaxis(primitive(Gather(), rows, index), 0, dim)
     return picked if x.ndim else picked.reshape(())
 
 
 @aten("embedding")
 def embedding(weight: Array, index: Array, *gradient_settings: Any) -> Array:
-    return primitive(Gather(), weight, _in_range(index, 0, len(weight), IndexError))
+    return primitive(Gather(), weight, in_range(index, 0, len(weight), IndexError))
 
 
 def _places(x: Array, dim: int, index: Array, error: type[Exception]) -> list[Array]:
     """The whole index of each element: its own position, but for `index` along `dim`."""
     dim %= x.ndim
-    return places_along(_in_range(np.atleast_1d(index), dim, x.shape[dim], error), dim)
+    return places_along(in_range(np.atleast_1d(index), dim, x.shape[dim], error), dim)
 
 
 @aten("gather")
@@ -145,7 +157,7 @@ def index_reduce(
     include_self: bool = True,
 ) -> Array:
     rows, part = (np.moveaxis(np.atleast_1d(array), dim, 0) for array in (x, source))
-    index = _in_range(index.reshape(-1), dim, len(rows), IndexError)
+    index = in_range(index.reshape(-1), dim, len(rows), IndexError)
     result = _scattered(rows, [index], part, reduce, include_self)
     return np.moveaxis(result, 0, dim).reshape(x.shape)
 

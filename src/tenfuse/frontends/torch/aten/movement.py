@@ -8,6 +8,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, broadcast, cast, iota, widened
 from tenfuse.decompositions.windows import padded
+from tenfuse.frontends.torch.aten.backward import backward_of
 from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.indexing import index_of
@@ -128,5 +129,7 @@ def _pad_from_edges(reflect: bool, x: Array, pad: list[int]) -> Array:
 
 
 for _rank in "123":
-    aten(f"reflection_pad{_rank}d")(partial(_pad_from_edges, True))
-    aten(f"replication_pad{_rank}d")(partial(_pad_from_edges, False))
+    for _name in ("reflection", "replication"):
+        _rule = partial(_pad_from_edges, _name == "reflection")
+        aten(f"{_name}_pad{_rank}d")(_rule)
+        aten(f"{_name}_pad{_rank}d_backward")(backward_of(_rule))

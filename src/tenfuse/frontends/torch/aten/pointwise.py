@@ -8,6 +8,8 @@ import numpy as np
 
 from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, apply, cast, check, known, widened
+from tenfuse.decompositions.extents import stretch_all
+from tenfuse.decompositions.regions import loop
 from tenfuse.frontends.torch.aten.conventions import (
     aten,
     common_dtype,
@@ -157,6 +159,30 @@ def sign(x: Array) -> Array:
     """Unlike NumPy's, it is 0 for NaN."""
     x = widened(x)
     return x if x.dtype == BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+
+
+@aten("angle")
+def angle(x: Array) -> Array:
+    (x,) = promoted(x, inexact=True)
+    if x.dtype.kind == "c":
+        return np.arctan2(x.imag, x.real)
+    return np.where(x != x, x, np.where(x < 0, np.pi, 0))
+
+
+@aten("hardshrink_backward softshrink_backward")
+def shrink_backward(gradient: Array, x: Array, threshold: Any) -> Array:
+    return np.where(_comparison(np.less_equal, abs(x), threshold), 0, gradient)
+
+
+def _euclid(a: Array, b: Array) -> Array:
+    def step(_: Any, a: Array, b: Array) -> tuple[Array, list[Array], list[Array]]:
+        rest = a % np.where(b == 0, 1, b)
+        return (rest != 0).any(), [np.where(b == 0, a, b), rest], []
+
+    return loop(step, stretch_all([abs(a), abs(b)]), None)[0][0]
+
+
+aten("gcd")(partial(_arithmetic, _euclid))
 
 
 @aten("signbit")

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 
 from tenfuse.decompositions.basics import Array, memory_order, widened
+from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.regions import loop
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.layout import inverse
 from tenfuse.frontends.torch.aten.conventions import aten, converted, default_float
@@ -16,6 +18,7 @@ from tenfuse.frontends.torch.generator import random_words
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
 
 _NORMAL_BLOCK = 16  # Box and Muller's method pairs each of its first half with one of the second.
+_NARROW_RANGE = 1 << 28  # A wider one takes two words for each number.
 
 
 def _require_default(generator: Any) -> None:
@@ -124,6 +127,49 @@ def randn_like(
     if _keeps_layout(memory_format) and not x.is_packed("C"):
         raise UnsupportedError("normal numbers for a tensor that is not contiguous")
     return _normals(x.shape, dtype or x.dtype)
+
+
+def _transformed(
+    quantile: Callable[..., Array], x: Array, *args: Any, generator: Any = None
+) -> Array:
+    _require_default(generator)
+    return quantile(_like(x, partial(_fractions, dtype=FLOAT64)), *args)
+
+
+_QUANTILES: dict[str, Callable[..., Array]] = {
+    "exponential": lambda u, rate=1.0: np.log1p(-u) / -rate,
+    "cauchy": lambda u, median=0.0, width=1.0: median + width * np.tan(math.pi * (u - 0.5)),
+    "geometric": lambda u, chance: np.ceil(np.log(u) / np.log1p(-chance)),
+}
+for _name, _quantile in _QUANTILES.items():
+    aten(f"{_name} {_name}_")(partial(_transformed, _quantile))
+
+
+@aten("randint")
+def randint(*args: Any, generator: Any = None, **like: Any) -> Array:
+    _require_default(generator)
+    low, high, shape = (0, *args)[-3:]
+    if not (isinstance(high - low, int) and 0 < high - low < _NARROW_RANGE):
+        raise UnsupportedError(f"it is compiled for fixed ranges of less than {_NARROW_RANGE}")
+    return random_words(tuple(shape), 1)[0].astype(np.int64) % (high - low) + low
+
+
+@aten("randperm")
+def randperm(n: int, *, generator: Any = None, **like: Any) -> Array:
+    """Fisher and Yates's shuffle."""
+    _require_default(generator)
+    if not isinstance(n, int) or n >= 2**32 // 20:
+        raise UnsupportedError("its length is too large, or is known only at run time")
+    if n == 1:
+        return 0
+    words = random_words((n - 1,), 1)[0].astype(np.int64)
+
+    def step(k: Any, order: Array) -> tuple[bool, list[Array], list[Array]]:
+        other = k + words[k] % (n - k)
+        order[k], order[other] = order[other], order[k]
+        return True, [order], []
+
+    return loop(step, [counting(n)], n - 1)[0][0]
 
 
 def _keeps_layout(memory_format: Any) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 
 from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, cast, widened
+from tenfuse.decompositions.extents import upper_bound
+from tenfuse.decompositions.windows import padded
 from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
 
@@ -60,8 +62,20 @@ for _name, _ufunc in (("max", np.maximum), ("min", np.minimum)):
     aten(f"a{_name} {_name}.default")(partial(_extreme, _ufunc))
     aten(f"arg{_name}")(partial(_place, _name))
     aten(f"{_name}.dim")(partial(_extreme_and_place, _ufunc, _name))
-aten("any")(partial(_truth, np.logical_or))
-aten("all")(partial(_truth, np.logical_and))
+aten("any _is_any_true")(partial(_truth, np.logical_or))
+aten("all _is_all_true")(partial(_truth, np.logical_and))
+
+
+@aten("logcumsumexp _logcumsumexp")
+def logcumsumexp(x: Array, dim: int) -> Array:
+    """Each round doubles how far back an element has looked."""
+    if not x.ndim:
+        return x
+    rows = np.moveaxis(widened(x), dim, -1)
+    for level in range((upper_bound(rows.extents[-1]) - 1).bit_length()):
+        earlier = padded(rows, [(1 << level, 0)], -math.inf)[..., : rows.shape[-1]]
+        rows = np.logaddexp(rows, earlier)
+    return np.moveaxis(rows, -1, dim)
 
 
 @aten("mean")

@@ -9,11 +9,12 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, full, iota, widened
 from tenfuse.decompositions.windows import Pool, convolve, convolve_transposed
+from tenfuse.frontends.torch.aten.backward import backward_of
 from tenfuse.frontends.torch.aten.conventions import aten
 from tenfuse.frontends.torch.aten.indexing import scatter_add
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.indexing import index_of, packed_strides
-from tenfuse.ir.sizes import dot
+from tenfuse.ir.sizes import Shape, dot
 from tenfuse.ops.reduction import identity
 
 Sizes = Sequence[int]
@@ -95,22 +96,28 @@ def _pool(
     return Pool(x.extents[-rank:], kernel, stride, [(n, n) for n in pads], gaps, ceil_mode)
 
 
-def _max_pool(rank: int, x: Array, *settings: Any) -> tuple[Array, Array]:
-    """The peaks, and where each is in its plane: the first among equals, but the last NaN."""
-    x, pool = widened(x), _pool(rank, x, *settings)
-    least, beyond = identity("maximum", x.dtype)[()], math.prod(pool.space)
-    windows = pool.windows(x, least, least)
-    flat = iota(pool.space, dot(index_of(pool.space), packed_strides(pool.space)))
-    places = pool.windows(flat, beyond, beyond)
-    peaks = windows.max(pool.axes)
-    first = np.where(windows == np.expand_dims(peaks, pool.axes), places, beyond).min(pool.axes)
-    if kind(x.dtype) != "f":
+def flat_places(space: Shape) -> Array:
+    return iota(space, dot(index_of(space), packed_strides(space)))
+
+
+def peaks_and_places(windows: Array, places: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The place is that of the first among equals, but of the last NaN."""
+    peaks, beyond = windows.max(axes), np.iinfo(places.dtype).max
+    first = np.where(windows == np.expand_dims(peaks, axes), places, beyond).min(axes)
+    if kind(windows.dtype) != "f":
         return peaks, first
-    last_nan = np.where(np.isnan(windows), places, 0).max(pool.axes)
+    last_nan = np.where(np.isnan(windows), places, 0).max(axes)
     return peaks, np.where(np.isnan(peaks), last_nan, first)
 
 
-def _max_pool_backward(rank: int, gradient: Array, x: Array, *settings: Any) -> Array:
+def _max_pool(rank: int, x: Array, *settings: Any) -> tuple[Array, Array]:
+    x, pool = widened(x), _pool(rank, x, *settings)
+    least, beyond = identity("maximum", x.dtype)[()], math.prod(x.shape[-rank:])
+    places = pool.windows(flat_places(pool.space), beyond, beyond)
+    return peaks_and_places(pool.windows(x, least, least), places, pool.axes)
+
+
+def max_pool_backward(rank: int, gradient: Array, x: Array, *settings: Any) -> Array:
     def planes(array: Array) -> Array:
         return array.reshape(*array.shape[:-rank], -1)
 
@@ -138,5 +145,6 @@ def _avg_pool(
 
 for _rank in (2, 3):
     aten(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    aten(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
+    aten(f"max_pool{_rank}d_with_indices_backward")(partial(max_pool_backward, _rank))
     aten(f"avg_pool{_rank}d")(partial(_avg_pool, _rank))
+    aten(f"avg_pool{_rank}d_backward")(backward_of(partial(_avg_pool, _rank)))

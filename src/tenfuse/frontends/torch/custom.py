@@ -1,0 +1,174 @@
+"""Derives what PyTorch asks of a `torch.library` operator, its fake rule and its gradient, from its
+decomposition. What the operator's author has registered comes first.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+from torch._library.custom_ops import _maybe_get_opdef
+from torch._ops import OpOverload
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
+
+from tenfuse.decompositions.basics import Array, as_array, is_inexact
+from tenfuse.decompositions.registry import core_decompositions, register_decomposition
+from tenfuse.errors import UnsupportedError
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.dispatch import call_named
+from tenfuse.fake.trace import Trace, current_region, current_trace
+from tenfuse.frontends.torch.aten.backward import pulled_back
+from tenfuse.frontends.torch.compiled import CompiledGraph
+from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
+from tenfuse.frontends.torch.schemas import Call, is_composite, mapped
+from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.sizes import Size
+
+_LARGEST_SIZE = 2**31 - 2
+
+
+def operators_named(names: Iterable[str]) -> list[OpOverload]:
+    """The user's own operators among `names`, which may also name some that do not exist yet."""
+    found = []
+    for name in names:
+        namespace, short, overload = (*name.split(".", 2), "", "")[:3]
+        if namespace == "torch":
+            raise ValueError(f"{name} is a function; name its operator, as in 'aten.silu'")
+        packet = getattr(getattr(torch.ops, namespace), short, None) if short else None
+        overloads = [n for n in getattr(packet, "overloads", list)() if overload in ("", n)]
+        if namespace != "aten":
+            found += [getattr(packet, each) for each in overloads]
+        elif not overloads:
+            raise ValueError(f"PyTorch has no operator {name}")
+    return found
+
+
+def equip(operators: Iterable[OpOverload], with_gradients: bool) -> None:
+    for op in operators:
+        if is_composite(op):
+            continue
+        if _lacks(op, "Meta", "_abstract_fn"):
+            torch.library.register_fake(op)(partial(_fake_results, op))
+        if with_gradients and not op._schema.is_mutable and _lacks(op, "Autograd", "_backward_fn"):
+            torch.library.register_autograd(op, _backward, setup_context=partial(_save, op))
+
+
+def _lacks(op: OpOverload, key: str, field: str) -> bool:
+    """`torch.library.custom_op` installs kernels that only complain, until they get a function."""
+    if definition := _maybe_get_opdef(op):
+        return getattr(definition, field) is None
+    return not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
+def _fake_results(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    call = Call(op, args, kwargs)
+    try:
+        return _inferred(call, keeps_symbols=True)
+    except UnsupportedError:
+        return _inferred(call, keeps_symbols=False)
+
+
+def _inferred(call: Call, keeps_symbols: bool) -> Any:
+    """Runs the decomposition, from the table of the build if there is one, and drops its graph."""
+    table = core_decompositions() if current_region() is None else current_trace().decompositions
+    trace, ours, theirs = Trace(table), dict[str, Size](), dict[Size, Any]()
+    device = next((tensor.device for tensor in call.tensors()), None)
+
+    def extent(n: Any) -> Size:
+        if isinstance(n, int) or not keeps_symbols:
+            return int(n)
+        size = ours.setdefault(str(n), trace.symbol(0, _LARGEST_SIZE).expr)
+        theirs[size] = n
+        return size
+
+    def operand(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return _plain(x)
+        shape = tuple(map(extent, x.shape))
+        return FakeArray.holding(Value(ArrayType(numpy_dtype(x.dtype), shape)))
+
+    def tensor(result: Any) -> Tensor:
+        result = as_array(result)
+        if not all(isinstance(n, int) or n in theirs for n in result.extents):
+            raise UnsupportedError(f"the size of the result of {call.op} depends on data")
+        shape = [theirs.get(n, n) for n in result.extents]
+        return torch.empty(shape, dtype=TORCH_DTYPES[result.dtype], device=device)
+
+    with trace.active():
+        results = call.mapped(operand).run(partial(call_named, str(call.op)))
+        return None if results is None else mapped(tensor, results)
+
+
+def _plain(argument: Any) -> Any:
+    """As a decomposition takes it. A symbolic integer is fixed at its present value."""
+    if isinstance(argument, torch.dtype):
+        return numpy_dtype(argument)
+    return int(argument) if isinstance(argument, torch.SymInt) else argument
+
+
+class _Site(NamedTuple):
+    """A call but for its tensors, each of which is an ellipsis among the `leaves`."""
+
+    op: OpOverload
+    leaves: tuple[Any, ...]
+    structure: TreeSpec
+
+    def filled(self, tensors: Iterable[Any], blank: Callable[[Any], Any] = lambda x: x) -> Any:
+        given = iter(tensors)
+        leaves = [next(given) if x is ... else blank(x) for x in self.leaves]
+        return tree_unflatten(leaves, self.structure)
+
+
+# An operator cannot take a site as an argument, so it takes a key.
+_SITES: dict[str, _Site] = {}
+
+
+def _save(op: OpOverload, ctx: Any, inputs: Any, output: Any, **keyword_only: Any) -> None:
+    leaves, structure = tree_flatten((inputs, keyword_only.get("keyword_only_inputs", {})))
+    site = _Site(op, tuple(... if isinstance(x, Tensor) else _plain(x) for x in leaves), structure)
+    ctx.site = repr(site)
+    _SITES[ctx.site] = site
+    ctx.save_for_backward(*(x for x in leaves if isinstance(x, Tensor)))
+
+
+def _backward(ctx: Any, *seeds: Any) -> Any:
+    tensors = list(ctx.saved_tensors)
+    found = iter(_pullback(ctx.site, tensors, tree_leaves(seeds)))
+    gradients = [next(found) if _has_gradient(tensor) else None for tensor in tensors]
+    filled = _SITES[ctx.site].filled(gradients, lambda other: None)[0]
+    return tuple(x if any(map(torch.is_tensor, tree_leaves(x))) else None for x in filled)
+
+
+def _has_gradient(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+@torch.library.custom_op("tenfuse::pullback", mutates_args=())
+def _pullback(site: str, tensors: Sequence[Tensor], seeds: Sequence[Tensor | None]) -> list[Tensor]:
+    """This body runs where the backward pass is eager."""
+    return list(_compiled_pullback(site, len(tensors), len(seeds))(*tensors, *seeds))
+
+
+@cache
+def _compiled_pullback(site: str, tensors: int, seeds: int) -> CompiledGraph:
+    graph = fx.Graph()
+    inputs = [graph.placeholder(f"x{n}") for n in range(tensors + seeds)]
+    arguments = site, inputs[:tensors], inputs[tensors:]
+    graph.output(graph.call_function(torch.ops.tenfuse.pullback.default, arguments))
+    return CompiledGraph(fx.GraphModule({}, graph), strict=True)
+
+
+_pullback.register_fake(
+    lambda site, tensors, seeds: [x.new_empty(x.shape) for x in tensors if _has_gradient(x)]
+)
+
+
+@register_decomposition("tenfuse.pullback")
+def _differentiated(key: str, arrays: list[Array], seeds: list[Array]) -> list[Array]:
+    def forward(*varying: Array) -> Any:
+        given, site = iter(varying), _SITES[key]
+        args, kwargs = site.filled(next(given) if is_inexact(x.dtype) else x for x in arrays)
+        return call_named(str(site.op), *args, **kwargs)
+
+    return pulled_back(forward, [x for x in arrays if is_inexact(x.dtype)], seeds)

@@ -1,0 +1,55 @@
+"""The registry as users see it: with the rules of each front end that is installed.
+
+A front end registers its rules when it is imported, which for the compiler is soon enough.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from tenfuse.decompositions import registry
+from tenfuse.decompositions.registry import Function, Table, names_of
+
+_FRONT_ENDS = {"aten": "tenfuse.frontends.torch", "onnx": "tenfuse.frontends.onnx.capturing"}
+
+
+def _load(names: Iterable[str]) -> None:
+    for library in sorted({name.partition(".")[0] for name in names} & _FRONT_ENDS.keys()):
+        with suppress(ImportError):
+            importlib.import_module(_FRONT_ENDS[library])
+
+
+def register_decomposition(op: Any, table: Table | None = None) -> Callable[[Function], Function]:
+    """Decorates a function, written with NumPy calls, that does the work of `op`.
+
+    `op` is a name, an operator or a list of them. With no `table` it joins the core table.
+    An operator from `torch.library` gets from it the fake rule and the gradient that it lacks.
+    """
+    names = names_of(op)
+    _load(names)
+    own = [name for name in names if not name.startswith(("numpy.", "onnx."))]
+    torch_side = own and sys.modules.get("torch")
+    custom = importlib.import_module("tenfuse.frontends.torch.custom") if torch_side else None
+    operators = custom.operators_named(own) if custom else []
+
+    def register(function: Function) -> Function:
+        registry.register_decomposition(names, table)(function)
+        if custom:
+            custom.equip(operators, with_gradients=table is None)
+        return function
+
+    return register
+
+
+def core_decompositions() -> Table:
+    """A fresh table, to edit and pass to `build`. This imports torch and onnx, if they are there."""
+    _load(_FRONT_ENDS)
+    return registry.core_decompositions()
+
+
+def get_decompositions(ops: Any) -> Table:
+    """A new table with the core decompositions of `ops`. One that has none is left out."""
+    _load(names_of(ops))
+    return registry.get_decompositions(ops)
