@@ -5,7 +5,13 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tenfuse.errors import EngineError, FallbackWarning, RecompileWarning, UnsupportedError
+from tenfuse.errors import (
+    EngineError,
+    FallbackWarning,
+    MismatchError,
+    RecompileWarning,
+    UnsupportedError,
+)
 
 if TYPE_CHECKING:
     from tenfuse.building import build, capture, infer
@@ -15,6 +21,7 @@ if TYPE_CHECKING:
         register_decomposition,
         remove_decompositions,
     )
+    from tenfuse.frontends.numpy.checking import checked
     from tenfuse.frontends.numpy.compiled import jit
     from tenfuse.frontends.numpy.custom import custom_vjp, stop_gradient
     from tenfuse.frontends.numpy.derivatives import grad, jvp, value_and_grad, vjp
@@ -29,6 +36,7 @@ _HOMES = {
     "decompositions": (
         "core_decompositions get_decompositions register_decomposition remove_decompositions"
     ),
+    "frontends.numpy.checking": "checked",
     "frontends.numpy.compiled": "jit",
     "frontends.numpy.custom": "custom_vjp stop_gradient",
     "frontends.numpy.derivatives": "grad jvp value_and_grad vjp",
@@ -44,10 +52,12 @@ __all__ = [
     "EngineError",
     "FallbackWarning",
     "Graph",
+    "MismatchError",
     "RecompileWarning",
     "UnsupportedError",
     "build",
     "capture",
+    "checked",
     "core_decompositions",
     "custom_vjp",
     "fake",

@@ -9,7 +9,8 @@ import hashlib
 import os
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,7 @@ MAX_BYTES = 2 << 30
 
 _SUFFIX = ".tenfuse"
 _CHECKSUM_BYTES = 4
+_CARRIED: ContextVar[dict[str, bytes]] = ContextVar("carried")
 
 
 def cached(key: str | bytes, make: Callable[[], bytes]) -> bytes:
@@ -30,12 +32,24 @@ def cached(key: str | bytes, make: Callable[[], bytes]) -> bytes:
     """
     digest = hashlib.sha256(_fingerprint() + (key.encode() if isinstance(key, str) else key))
     path = directory() / f"{digest.hexdigest()}{_SUFFIX}"
-    data = _read(path)
+    carried = _CARRIED.get({})
+    data = carried.get(path.name) or _read(path)
     if data is None:
         data = make()
         with contextlib.suppress(OSError):
             _write(path, data)
+    carried[path.name] = data
     return data
+
+
+@contextlib.contextmanager
+def carrying(entries: dict[str, bytes]) -> Iterator[None]:
+    """Looks in `entries` first, and adds what is used, so that it can go to another machine."""
+    token = _CARRIED.set(entries)
+    try:
+        yield
+    finally:
+        _CARRIED.reset(token)
 
 
 def directory() -> Path:

@@ -15,3 +15,14 @@ class RecompileWarning(UserWarning):
 
 class EngineError(Exception):
     """Compiled code cannot be loaded or run on this machine."""
+
+
+class MismatchError(AssertionError):
+    """A function's compiled and eager forms disagree, first at this `line` and in this `kernel`."""
+
+    def __init__(self, difference: str, file: str, line: int, kernel: str | None) -> None:
+        super().__init__(difference, file, line, kernel)
+        self.difference, self.file, self.line, self.kernel = difference, file, line, kernel
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in the kernel {self.kernel}: {self.difference}"

@@ -29,7 +29,10 @@ def get_num_threads() -> int:
 def _default() -> int:
     setting = os.environ.get("TENFUSE_NUM_THREADS", "").strip()
     if not setting:
-        return min(system.usable_cores(), MAX_THREADS)
+        # Dask, torchrun and batch systems give each worker its share of the cores in this way.
+        share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        limit = int(share) if share.isdecimal() else 0
+        return min(system.usable_cores(), limit or MAX_THREADS, MAX_THREADS)
     if not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
         raise ValueError(f"TENFUSE_NUM_THREADS must be from 1 to {MAX_THREADS}, not {setting!r}")
     return int(setting)

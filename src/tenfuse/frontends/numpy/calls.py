@@ -45,6 +45,11 @@ class Calls:
         self.session = session
         self._followed: dict[FunctionType, FunctionType] = {}
 
+    @property
+    def followed(self) -> list[FunctionType]:
+        """The user's functions that the capture has entered."""
+        return list(self._followed)
+
     def callee(self, function: Any) -> Callable[..., Any]:
         return partial(self.call, function)
 

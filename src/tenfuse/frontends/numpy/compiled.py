@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import traceback
 import warnings
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, update_wrapper
-from types import MethodType
+from functools import cached_property, lru_cache, partial, update_wrapper
+from types import FunctionType, MethodType
 from typing import Any, overload
 
-from tenfuse.compiler import compile_graph
+from tenfuse.cache import carrying
+from tenfuse.compiler import compile_graph, compiling
 from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.fake.trace import current_region
 from tenfuse.frontends.numpy.branches import Failure
@@ -22,12 +23,14 @@ from tenfuse.frontends.numpy.guards import Guards, Step
 from tenfuse.frontends.numpy.inputs import Plan
 from tenfuse.frontends.numpy.libraries import Wrapper
 from tenfuse.frontends.numpy.listing import source_of
+from tenfuse.frontends.numpy.pickling import is_named, main_sources, renamed, supply_sources
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.ir.graph import SourceLine
 from tenfuse.runtime import Engine
 
 _MOST_VARIANTS = 256
 _MOST_ALIKE = 32  # Variants for the same array types, before recompiling is given up as endless.
+_DECORATED: weakref.WeakKeyDictionary[Any, Callable[[], Any]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -50,7 +53,7 @@ class Compiled(Wrapper):
         update_wrapper(self, function, updated=())
         self._strict, self._device = strict, device
         self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
-        self._lock = threading.RLock()
+        self._code: dict[str, bytes] = {}  # The cache's entries for the variants.
         self._varying: set[str] = set()  # The numbers that have been seen to change,
         self._needed: set[str] = set()  # and those of them whose values the capture needs.
         self._warned: set[SourceLine] = set()
@@ -66,19 +69,37 @@ class Compiled(Wrapper):
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
-        named = getattr(sys.modules.get(self.__module__), getattr(self, "__qualname__", ""), None)
-        return (
-            self.__qualname__
-            if named is self
-            else (Compiled, (self.__wrapped__, self._strict, self._device))
+        """The machine code goes along, so that another process has only to capture again."""
+        state = dict(self._code), self._varying, self._needed, main_sources(self.__wrapped__)
+        return *self._recipe(), state
+
+    def _recipe(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        decorates = is_named(self) and isinstance(self.__wrapped__, FunctionType)
+        return _unpickled, (
+            self._twin if decorates else self.__wrapped__,
+            self._strict,
+            self._device,
         )
+
+    @cached_property
+    def _twin(self) -> FunctionType:
+        """The function, in a form that `pickle` finds by name and `cloudpickle` may take whole."""
+        twin = renamed(self.__wrapped__, "._twin")  # type: ignore[arg-type]
+        _DECORATED[twin] = weakref.ref(self)
+        return twin
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        code, varying, needed, sources = state
+        self._code.update(code)
+        self._varying, self._needed = self._varying | varying, self._needed | needed
+        supply_sources(sources)
 
     def __repr__(self) -> str:
         return f"tenfuse.jit({self.__wrapped__!r})"
 
     def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
         """The engine that serves these arguments, compiled if need be. Nothing is run."""
-        with self._lock:
+        with compiling:
             matching = (v for v in self._variants if v.matcher(args, kwargs) is not MISS)
             variant = next(matching, None)
             if variant is None:
@@ -99,7 +120,7 @@ class Compiled(Wrapper):
     ) -> Any:
         if current_region() is not None:  # A rule or a callback calls it during another capture.
             return session().calls.call(self.__wrapped__, *args, **kwargs)
-        with self._lock:
+        with compiling:
             captured, engine = None, None
             if tried is self._variants:  # Else another thread has just compiled.
                 captured, engine = self._compile(args, kwargs)
@@ -127,7 +148,7 @@ class Compiled(Wrapper):
         def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return MISS if matcher(args, kwargs) is MISS else function(*args, **kwargs)
 
-        with self._lock:
+        with compiling:
             self._add(captured, eager, None).cause = f"{where}: {cause}"
         return function(*args, **kwargs) if refused else result
 
@@ -176,7 +197,9 @@ class Compiled(Wrapper):
         if captured.error:
             return captured, None
         try:
-            return captured, compile_graph(captured.graph, captured.strides, device=self._device)
+            with carrying(self._code):
+                engine = compile_graph(captured.graph, captured.strides, device=self._device)
+            return captured, engine
         except UnsupportedError as error:
             captured.error = error
             return captured, None
@@ -209,6 +232,16 @@ class Compiled(Wrapper):
                 elif len(paths) == 1:
                     self._needed |= paths
         return captured
+
+
+def _unpickled(function: Any, strict: bool, device: str | None) -> Any:
+    """A worker may get the same function with each of its tasks, and captures it only once."""
+    if not isinstance(function, FunctionType):
+        return Compiled(function, strict, device)
+    return _DECORATED[function]() if function in _DECORATED else _shared(function, strict, device)
+
+
+_shared = lru_cache(maxsize=64)(Compiled)
 
 
 def _same_number(a: Any, b: Any) -> bool:

@@ -39,6 +39,10 @@ class Derivative(Compiled):
 
     def __init__(self, function: _Function, device: str | None = None) -> None:
         super().__init__(function, True, device)
+        self.made_by: tuple[Any, ...] = ()  # The arguments of `_gradient`.
+
+    def _recipe(self) -> tuple[_Function, tuple[Any, ...]]:
+        return _gradient, self.made_by
 
     def _fall_back(self, captured: Captured, args: Any, kwargs: Any) -> NoReturn:
         raise captured.explained(self.__wrapped__)
@@ -120,7 +124,9 @@ def _gradient(
     gradient.__name__ = gradient.__qualname__ = (
         f"{name}_{getattr(fn, '__name__', 'function').strip('<>')}"
     )
-    return Derivative(gradient, device)
+    derivative = Derivative(gradient, device)
+    derivative.made_by = name, fn, argnums, checkpoint, device
+    return derivative
 
 
 def _call(transform: _Function, fn: _Function, *args: Any) -> Any:

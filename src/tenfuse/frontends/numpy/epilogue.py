@@ -16,6 +16,7 @@ from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.forms import converted_back, variety_of
 from tenfuse.frontends.numpy.growing import realised
+from tenfuse.frontends.numpy.guards import Source
 from tenfuse.frontends.numpy.inputs import strided_view
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.standins import Foreign, GrowingList, OrNone, Run, type_of
@@ -32,6 +33,7 @@ class Epilogue:
         self.session, self.constant = session, session.guards.constant
         self.results: list[Value] = []
         self.lines: list[str] = []
+        self.changed: list[Source] = []  # The objects outside that the lines store into.
         self._codes: dict[int, tuple[str, Any]] = {}
         self._bases = {entry.storage: entry.code for entry in session.inputs.all if entry.storage}
         self._owned = set(self._bases)
@@ -63,6 +65,7 @@ class Epilogue:
 
         def add(owner: Any, template: str, value: Any, name: str = "") -> None:
             outside.keep_distinct(owner)
+            self.changed.append(owner)
             key = self.constant(name)
             stores.append((lambda code: template.format(owner=owner, name=key, value=code), value))
 
