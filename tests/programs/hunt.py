@@ -1,6 +1,9 @@
 """Runs generated programs by the thousand, and prints the smallest form of each that fails.
 
 PYTHONPATH=tests python -m programs.hunt FIRST_SEED COUNT [FAMILY ...]
+
+A program depends on its seed alone, so ranges can be shared among machines, and a hunt goes on from
+the next seed that it printed.
 """
 
 import contextlib
@@ -11,6 +14,7 @@ import linecache
 import multiprocessing
 import os
 import platform
+import signal
 import sys
 import traceback
 from random import Random
@@ -27,7 +31,7 @@ from random_stencils import random_stencil
 import tenfuse
 from tenfuse.schedule import exchanges, independence, sweeps, tiling
 
-_BATCH, _SECONDS_EACH = 250, 900
+_BATCH, _SECONDS_EACH = 100, 120  # Seconds of the processor, which may have other work.
 
 
 def stencil_case(random):
@@ -43,7 +47,7 @@ FAMILIES = {
     "stencils": stencil_case,
     "gradients": gradient_case,
 }
-_MIX = ["arrays"] * 14 + ["numbers", "numbers", "loops", "loops", "stencils", "gradients"]
+_MIX = ["arrays"] * 15 + list(FAMILIES)
 
 
 @contextlib.contextmanager
@@ -93,9 +97,11 @@ def shrunk(case, seed, error):
 def run(seeds, families, latest, verdicts):
     gc.freeze()
     gc.set_threshold(50_000)  # Collections would take a tenth of the time.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)  # It says where a hang is, and ends it.
     for latest.value in seeds:
         seed = latest.value
-        faulthandler.dump_traceback_later(_SECONDS_EACH, exit=True)
+        signal.setitimer(signal.ITIMER_PROF, _SECONDS_EACH)
         family = families[seed % len(families)]
         case = FAMILIES[family](Random(seed))
         error = failure(case, seed)
@@ -113,6 +119,7 @@ def main(first, count, *families):
     """Each batch has a process of its own, so that a crash costs one program."""
     context, seed, end = multiprocessing.get_context("fork"), int(first), int(first) + int(count)
     latest, verdicts, families = context.Value("q"), context.Array("q", 3), families or _MIX
+    failure(array_case(Random(0)), 0)  # So that no batch has to import the compiler.
     while seed < end:
         seeds = range(seed, min(seed + _BATCH, end))
         process = context.Process(target=run, args=(seeds, families, latest, verdicts))
@@ -122,7 +129,7 @@ def main(first, count, *families):
         if process.exitcode:
             verdicts[2] += 1
             print(f"CRASHED {families[latest.value % len(families)]} {latest.value}")
-        print("{} agree, {} skipped, {} failed".format(*verdicts), flush=True)
+        print("{} agree, {} skipped, {} failed; next seed {}".format(*verdicts, seed), flush=True)
     return bool(verdicts[2])
 
 
