@@ -1,7 +1,11 @@
-"""ONNX's own node tests, run through `tenfuse.onnx_backend`."""
+"""Runs ONNX's own node tests through `tenfuse.onnx_backend`."""
 
+import argparse
+import json
 import warnings
+from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -35,6 +39,10 @@ def is_counted(case):
     return types <= ORDINARY and not is_random
 
 
+def counted():
+    return {name: case for name, case in sorted(cases().items()) if is_counted(case)}
+
+
 def operator_of(case):
     """The operator under test. An expanded test has only its definition's nodes."""
     whole = cases().get(case.name.partition("_expanded")[0], case)
@@ -61,3 +69,36 @@ def outcome(case):
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"
     return "pass", ""
+
+
+def outcomes(log=None, names=None):
+    """A record for each test. Those in the file `log` are not run again, and the rest join it."""
+    lines = Path(log).read_text().splitlines() if log and Path(log).exists() else []
+    finished = {record["name"]: record for record in map(json.loads, lines)}
+    for name in names or counted():
+        if name not in finished:
+            case = cases()[name]
+            status, reason = outcome(case)
+            about = {"name": name, "operator": operator_of(case)}
+            finished[name] = about | {"status": status, "reason": reason}
+            if log:
+                with open(log, "a") as file:
+                    print(json.dumps(finished[name]), file=file)
+        yield finished[name]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="by default, all that count")
+    parser.add_argument("--log", help="a file of results, from which a later run goes on")
+    options, counts = parser.parse_args(), Counter()
+    for record in outcomes(options.log, options.names):
+        counts[record["status"]] += 1
+        if record["status"] != "pass":
+            print(record["status"], record["name"], record["reason"], flush=True)
+    print(dict(counts))
+    return counts["wrong"] > 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
