@@ -4,6 +4,7 @@ import statistics
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from benchmarks.gradients import Halving, Heat
@@ -23,6 +24,7 @@ Repeats = Annotated[int, typer.Option(min=1, help="Timed calls of each contender
 FirstCall = Annotated[bool, typer.Option(help="Also time first calls, in new processes.")]
 Timeout = Annotated[float, typer.Option(help="Seconds allowed for each process.")]
 Grid = tuple[int, int, int]
+EXPORTS = platformdirs.user_cache_path("tenfuse-benchmarks")
 
 
 @app.callback()
@@ -123,6 +125,43 @@ def training(
         typer.echo(result)
 
 
+@app.command()
+def networks(
+    only: Only = None,
+    check: Annotated[
+        bool, typer.Option(help="Only say whether build, ONNX and torch.compile agree with eager.")
+    ] = False,
+    route: Annotated[
+        list[str] | None, typer.Option(help="build, ONNX or torch.compile; may be repeated.")
+    ] = None,
+    any_size: Annotated[
+        bool, typer.Option(help="Time one MiniLM engine for all sizes against a fixed-shape one.")
+    ] = False,
+    exports: Annotated[Path, typer.Option(help="A folder that keeps the ONNX exports.")] = EXPORTS,
+    repeats: Repeats = 15,
+    timeout: Timeout = 900,
+) -> None:
+    """Seven networks, against eager PyTorch, ONNX Runtime and OpenVINO."""
+    from benchmarks.networks import NETWORKS, ROUTES, UNEXPORTABLE, AnySize, Network
+
+    if not set(route or ()) <= set(ROUTES):
+        raise typer.BadParameter(f"there are {', '.join(ROUTES)}", param_hint="--route")
+    workloads = [
+        Network(network.name, exports, way)
+        for network in chosen([Network(name, exports) for name in NETWORKS], only)
+        for way in route or (ROUTES if check else ROUTES[:1])
+        if way == "build" or network.name not in UNEXPORTABLE
+    ]
+    if not workloads:
+        raise typer.BadParameter("these networks go through build alone", param_hint="--route")
+    if any_size:
+        workloads = [AnySize("minilm", exports)]
+    if not check:
+        compare(workloads, repeats, False, timeout)
+    elif not report_coverage(workloads, timeout):
+        raise typer.Exit(1)
+
+
 def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]:
     known = {workload.name: workload for workload in workloads}
     if not known:
@@ -136,7 +175,7 @@ def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]
 def compare(workloads: list[Workload], repeats: int, first_call: bool, timeout: float) -> None:
     speed_ups = []
     for workload in workloads:
-        typer.echo(workload.name)
+        typer.echo(workload.title)
         try:
             result = in_fresh_process(timeout, race, workload, repeats)
             report_race(result)
@@ -160,6 +199,8 @@ def report_race(result: Race) -> None:
         f"  {result.speed_up:.2f}x the speed of the fastest peer ({result.fastest_peer}); "
         f"kernels: {result.kernels}; scratch: {result.scratch_bytes / 2**20:.2f} MiB"
     )
+    if result.remarks:
+        typer.echo(f"  {'; '.join(result.remarks)}")
 
 
 def report_first_calls(seconds: dict[str, float]) -> None:
@@ -169,16 +210,19 @@ def report_first_calls(seconds: dict[str, float]) -> None:
         typer.echo(f"  first call: {label:<16}{time:7.2f} s{ratio}")
 
 
-def report_coverage(workloads: list[Workload], timeout: float) -> None:
+def report_coverage(workloads: list[Workload], timeout: float) -> bool:
     agreeing = 0
     for workload in workloads:
         try:
             result = in_fresh_process(timeout, race, workload, 0, False)
-            typer.echo(f"{workload.name:<26}agrees; kernels: {result.kernels}")
+            facts = "; ".join(["agrees", f"kernels: {result.kernels}", *result.remarks])
+            typer.echo(f"{workload.title:<26}{facts}")
             agreeing += 1
         except Failure as failure:
-            typer.echo(f"{workload.name:<26}{failure}")
-    typer.echo(f"{agreeing} of {len(workloads)} compile with strict=True and agree with NumPy")
+            typer.echo(f"{workload.title:<26}{failure}")
+    total, reference = len(workloads), workloads[0].reference
+    typer.echo(f"{agreeing} of {total} compile with no fallback and agree with {reference}")
+    return agreeing == total
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ class Race:
     notes: dict[str, str] = field(default_factory=dict)
     kernels: int = 0
     scratch_bytes: int = 0
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def fastest_peer(self) -> str:
@@ -45,13 +46,14 @@ def race(workload: Workload, repeats: int, peers: bool = True) -> Race:
     """
     inputs, makers, result = workload.inputs(), workload.contenders(), Race()
     entrants = {name: makers.pop(name)(inputs) for name in (workload.reference, OURS)}
-    expected = entrants[workload.reference].outcome()
-    checkable = _agrees(workload, entrants[OURS].outcome(), expected)
+    expected, ours = entrants[workload.reference].outcome(), entrants[OURS].outcome()
+    checkable = _agrees(workload, ours, expected)
     if not checkable:
         result.notes[OURS] = _check_chaotic(workload, inputs, expected)
     engines = entrants[OURS].engines()
     result.kernels = sum(len(engine.kernels) for engine in engines)
     result.scratch_bytes = sum(engine.scratch_bytes for engine in engines)
+    result.remarks = workload.remarks(entrants[OURS], ours[0], expected[0])
 
     results, arguments = expected
     wanted = leaves([results, [arguments[n] for n in workload.written()]])
@@ -143,6 +145,7 @@ def in_fresh_process(timeout: float, function: Callable[..., Any], *arguments: A
         if not receiver.poll(timeout):
             raise Failure(f"not done after {timeout:g} s")
         result = receiver.recv()
+        process.join(10)  # So that it can release what it holds.
     except EOFError:
         process.join()
         raise Failure(f"crashed with exit code {process.exitcode}") from None

@@ -94,6 +94,10 @@ class Workload:
     name: str
     reference = "NumPy"
 
+    @property
+    def title(self) -> str:
+        return self.name
+
     def inputs(self) -> list[Any]:
         raise NotImplementedError
 
@@ -107,6 +111,10 @@ class Workload:
 
     def smallest(self) -> "Workload":
         return self
+
+    def remarks(self, ours: Contender, got: list[Any], expected: list[Any]) -> list[str]:
+        """More for the report, given our results and the reference's."""
+        return []
 
     def close(self, got: np.ndarray, expected: np.ndarray) -> bool:
         return np.allclose(got, expected, rtol=1e-7, atol=1e-9, equal_nan=True)
