@@ -1,20 +1,24 @@
 """Runs PyTorch's own operator samples through the back end, strictly, and compares with eager.
 
-    python tests/op_db.py [--samples N] [--dtype float32] [--gradients] [NAME ...]
+    python tests/op_db.py [--samples N] [--dtype float32] [--gradients] [--log FILE] [NAME ...]
 
 Dynamo is left out, since it takes far longer than all the rest.
 """
 
 import argparse
 import copy
+import gc
+import math
 import operator
 import random
 import warnings
 from collections import Counter
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import torch
+from sweep_log import Log
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
@@ -23,18 +27,21 @@ from tenfuse.frontends.torch.compiled import CompiledGraph
 
 OPERATORS = {op.full_name: op for op in database.op_db}
 TOLERANCE = 1e-4
-_TOGETHER = 8  # Samples in one graph. Much of a compilation's cost does not depend on its size.
+_TOGETHER = 16  # Samples in one graph. Much of a compilation's cost does not depend on its size.
 _UNDEFINED = {
     *"empty empty_like empty_strided empty_permuted new_empty new_empty_strided".split(),  # noqa: SIM905
 }
 
 
-def names():
-    return list(OPERATORS)
+class Outcome(NamedTuple):
+    status: str  # "pass", "refused", "skipped" or "wrong".
+    reason: str
+    run: int = 0  # How many of the operator's `total` samples.
+    total: int = 0
 
 
-def samples(name, most=None, dtype=torch.float32):
-    """Each is `(args, kwargs)`. With `most`, they are a seeded choice."""
+def samples(name, dtype=torch.float32):
+    """Each is `(args, kwargs)`. They are shuffled, so that the first few are a seeded choice."""
     op = OPERATORS[name]
     torch.manual_seed(0)
     random.seed(0)
@@ -43,8 +50,7 @@ def samples(name, most=None, dtype=torch.float32):
         return []
     # Not `op.sample_inputs`, which spends most of its time inspecting the stack.
     found = list(op.sample_inputs_func(op, "cpu", dtype, False))
-    if most is not None and most < len(found):
-        found = random.Random(0).sample(found, most)
+    random.Random(0).shuffle(found)
     return [((sample.input, *sample.args), sample.kwargs) for sample in found]
 
 
@@ -116,41 +122,58 @@ def _verdict(op, calls):
     return "pass", ""
 
 
-def outcome(name, most=None, dtype=torch.float32, gradients=False):
-    """ "pass", "refused", "skipped" or "wrong", and why. An error of any other class is wrong."""
+def outcome(name, most=None, dtype=torch.float32, gradients=False, start=0):
+    """Runs the samples from `start` up to `most`. An error other than a refusal is wrong."""
     if name in _UNDEFINED:
-        return "skipped", "its results are undefined"
+        return Outcome("skipped", "its results are undefined")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if name.startswith("jiterator") or not (calls := samples(name, most, dtype)):
-            return "skipped", f"it has no {dtype} samples on the CPU"
-        op, worst = OPERATORS[name], ("pass", "")
+        if name.startswith("jiterator") or not (calls := samples(name, dtype)):
+            return Outcome("skipped", f"it has no {dtype} samples on the CPU")
+        op, total, calls, worst = OPERATORS[name], len(calls), calls[:most], ("pass", "")
+        run, calls = len(calls), calls[start:]
         if gradients:
             op = with_gradients(op)
             calls = [call for call in calls if _runs_eagerly(op, call)]
             if not calls:
-                return "skipped", "it has no gradient"
-        for start in range(0, len(calls), _TOGETHER):
-            verdict = _verdict(op, calls[start : start + _TOGETHER])
+                return Outcome("skipped", "it has no gradient")
+        for first in range(0, len(calls), _TOGETHER):
+            verdict = _verdict(op, calls[first : first + _TOGETHER])
             if verdict[0] == "wrong":
-                return verdict
+                return Outcome(*verdict, run, total)
             worst = verdict if worst[0] == "pass" else worst
-        return worst
+        return Outcome(*worst, run, total)
+
+
+def sweep(log, chosen, most=None, **settings):
+    """Runs, of the `chosen` operators, the samples that `log` lacks."""
+    gc.freeze()  # Or each collection would walk through the whole database.
+    for name in chosen:
+        before = log.get(name, Outcome("pass", "", 0, math.inf)._asdict())
+        if before["status"] == "wrong" or before["run"] >= min(before["total"], most or math.inf):
+            continue
+        new = outcome(name, most, start=before["run"], **settings)
+        if new.status == "pass":
+            new = new._replace(status=before["status"], reason=before["reason"])
+        log.add(name, **new._asdict())
+        print(new.status, name, f"{new.run}/{new.total}", new.reason[:300], flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=names())
+    parser.add_argument("names", nargs="*", help="these are run afresh, whatever the log says")
     parser.add_argument("--samples", type=int, help="at most this many for each operator")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--gradients", action="store_true", help="check backward operators too")
-    options, counts = parser.parse_args(), Counter()
+    parser.add_argument("--log", help="a file of results, to go on from and to add to")
+    options = parser.parse_args()
+    log, dtype = Log(options.log), getattr(torch, options.dtype)
     for name in options.names:
-        status, reason = outcome(
-            name, options.samples, getattr(torch, options.dtype), options.gradients
-        )
-        counts[status] += 1
-        print(status, name, reason[:300], flush=True)
+        log.pop(name, None)
+    sweep(
+        log, options.names or OPERATORS, options.samples, dtype=dtype, gradients=options.gradients
+    )
+    counts = Counter(record["status"] for record in log.values())
     print(dict(counts))
     return counts["wrong"] > 0
 

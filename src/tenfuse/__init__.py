@@ -15,12 +15,7 @@ from tenfuse.errors import (
 
 if TYPE_CHECKING:
     from tenfuse.building import build, capture, infer
-    from tenfuse.decompositions import (
-        core_decompositions,
-        get_decompositions,
-        register_decomposition,
-        remove_decompositions,
-    )
+    from tenfuse.decompositions import remove_decompositions
     from tenfuse.frontends.numpy.checking import checked
     from tenfuse.frontends.numpy.compiled import jit
     from tenfuse.frontends.numpy.custom import custom_vjp, stop_gradient
@@ -28,14 +23,13 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.rules import register_fake
     from tenfuse.ir.graph import Graph
     from tenfuse.loading import load
+    from tenfuse.registry import core_decompositions, get_decompositions, register_decomposition
     from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads
 
 # Each name is imported at its first use, so that running an engine does not load the compiler.
 _HOMES = {
     "building": "build capture infer",
-    "decompositions": (
-        "core_decompositions get_decompositions register_decomposition remove_decompositions"
-    ),
+    "decompositions": "remove_decompositions",
     "frontends.numpy.checking": "checked",
     "frontends.numpy.compiled": "jit",
     "frontends.numpy.custom": "custom_vjp stop_gradient",
@@ -43,6 +37,7 @@ _HOMES = {
     "frontends.numpy.rules": "register_fake",
     "ir.graph": "Graph",
     "loading": "load",
+    "registry": "core_decompositions get_decompositions register_decomposition",
     "runtime": "Dim Engine get_num_threads set_num_threads",
 }
 

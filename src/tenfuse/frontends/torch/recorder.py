@@ -1,8 +1,8 @@
 """Records each ATen operator that runs on fake tensors as NumPy calls on fake arrays.
 
 PyTorch's fake tensors say what an operator returns: dtype, layout, and whose storage. So a view
-needs no rule here, and any other operator needs only its values, from the first of: its entry in
-our table; its functional form, if it works in place or has `out=`; PyTorch's own decomposition.
+needs no rule here, and any other operator needs only its values, from the first of: its rule in
+the table; its functional form, if it works in place or has `out=`; a borrowed decomposition.
 Failing all three, it is noted as missing and becomes a call back into PyTorch.
 """
 
@@ -12,13 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._C import DispatchKey
-from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import (
-    FakeTensor,
-)
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from tenfuse.decompositions.registry import Borrowed
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.dispatch import lookup
 from tenfuse.fake.trace import current_trace
@@ -47,8 +45,6 @@ aten = torch.ops.aten
 
 # PyTorch has already accepted the call, so from a decomposition these mean a gap in it.
 _GAPS = (UnsupportedError, TypeError, ValueError, RuntimeError, AssertionError)
-# PyTorch's decompositions of these round integers otherwise than its kernels do.
-_ONLY_FOR_FLOATS = ("upsample_bilinear2d", "upsample_bicubic2d", "logspace")
 
 
 class Missing(NamedTuple):
@@ -165,7 +161,7 @@ class Recorder(TorchDispatchMode):
     def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         """Makes the call's writes, and returns the contents of its `fresh` results."""
         op, written = call.op, call.written()
-        if rule := _rule(op):
+        if (rule := _rule(op)) and not isinstance(rule, Borrowed):
             results = call.mapped(self._operand).run(rule)
             if results is None:  # It only checks, or has made the writes itself.
                 return []
@@ -197,15 +193,15 @@ class Recorder(TorchDispatchMode):
         op = call.op
         if op._opname.startswith("_foreach_"):
             return partial(for_each, call)
-        if op._opname in _ONLY_FOR_FLOATS and not all(t.is_floating_point() for t in fresh):
-            raise _NoRule
+        if op._opname == "logspace" and not all(t.is_floating_point() for t in fresh):
+            raise _NoRule  # PyTorch's decomposition rounds integers otherwise than its kernel does.
         # Many lead to a `prims` operator that leads back to the one that we lack.
         if self._unfinished.count(op) > 2:
             raise _NoRule
         if op.namespace == "prims" and hasattr(op, "impl_aten"):
             return partial(call.run, op.impl_aten)
-        if op in decomposition_table:
-            return partial(call.run, decomposition_table[op])
+        if borrowed := _rule(op):
+            return partial(call.run, borrowed)
         raise _NoRule
 
     def _operand(self, argument: Any) -> Any:

@@ -7,13 +7,22 @@ whole result. Views, in-place forms and `out=` forms need no rules.
 
 from tenfuse.frontends.torch.aten import (  # noqa: F401
     attention,
+    bags,
+    borrowed,
+    distances,
     fourier,
     indexing,
+    linalg,
     movement,
     networks,
     pointwise,
     random,
     reductions,
+    resampling,
     sizes,
+    sorting,
+    special,
     windows,
 )
+
+borrowed.borrow()

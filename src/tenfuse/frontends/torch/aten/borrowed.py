@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch._ops import OpOverload
 from torch._prims_common import clone_preserve_strides
 
 from tenfuse.decompositions.registry import Borrowed, core_decompositions, register_decomposition
@@ -74,11 +75,13 @@ def borrow() -> None:
     theirs = {
         str(op): function
         for op, function in decomposition_table.items()
-        if getattr(op, "namespace", None) == "aten"
+        if isinstance(op, OpOverload)
+        and op.namespace == "aten"
         and not op.name().startswith("aten::log_normal")  # It draws otherwise than the kernel.
         and torch._C._dispatch_has_kernel(op.name())
-        and not (is_view(op) or is_composite(op))  # type: ignore[arg-type]
+        and not (is_view(op) or is_composite(op))
+        and (op._schema.is_mutable or packet_of(str(op)) not in core)
     }
     for name, function in (theirs | {f"aten.{name}": f for name, f in _OURS.items()}).items():
-        if name not in core and packet_of(name) not in core:
+        if name not in core:
             register_decomposition(name)(Borrowed(function))
