@@ -46,7 +46,11 @@ def loop(
         again, after, rows = step(number(counter.expr), *map(FakeArray.holding, body.parameters))
         again, inner = cast(again, BOOL), {counter, *_made_in(body)}
         after = [_as_type(x, old.type, inner, trust) for x, old in zip(after, first[1:])]
-        rows = [_as_type(x, _first_type(x, counter, inner), inner, trust) for x in rows]
+        # A size that only a run can tell is collected too, and its row has room for the largest.
+        unknown = _axes_with(inner - {counter}, rows)
+        lengths = [as_array(rows[k].shape[axis]) for k, axis in unknown]
+        rows = [_at_largest(x, inner - {counter}) for x in rows]
+        rows = [_as_type(x, _first_type(x, counter), inner, trust) for x in (*rows, *lengths)]
         runs_out = trips is not None and known(again) is True and known(as_array(proceed)) is True
         room: Size = _room(trips, rows, runs_out)
         if rows and room != trips:
@@ -64,8 +68,18 @@ def loop(
     *last, done = map(
         FakeArray.holding, trace.emit(Loop(counter, trips), *first, regions=[body]).outputs
     )
-    count = room if runs_out or not rows else bind(done, 0, room)
-    return last[: len(state)], [span(stack, 0, 0, count) for stack in last[len(state) :]]
+    if trips is not None and runs_out:
+        count = minimum(trips, room)
+    else:
+        count = bind(done, 0, room) if rows else 0
+    collected = [span(stack, 0, 0, count) for stack in last[len(state) :]]
+    for k, axis in reversed(unknown):
+        each = collected.pop()
+        length = each.max(initial=0)
+        check(each == length, ValueError, "a loop collects arrays of different shapes")
+        size = bind(length, 0, collected[k].extents[axis + 1])
+        collected[k] = span(collected[k], axis + 1, 0, size)
+    return last[: len(state)], collected
 
 
 class _Resized(Exception):
@@ -134,11 +148,19 @@ def _room(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:
     return trips if limit <= most or (runs_out and limit < 2**31 - 1) else most
 
 
-def _first_type(x: Array, counter: Symbol, inner: set[Symbol]) -> ArrayType:
-    """The type on the first trip, with sizes that depend on data at their largest."""
-    sizes = (substitute(n, {counter: 0}) for n in x.extents)
-    shape = (n if inner.isdisjoint(symbols_in(n)) else upper_bound(n) for n in sizes)
-    return ArrayType(x.dtype, tuple(shape))
+def _axes_with(symbols: set[Symbol], arrays: Sequence[Array]) -> list[tuple[int, int]]:
+    """The position of the array, and the axis, of each size that depends on `symbols`."""
+    sizes = ((k, axis, n) for k, x in enumerate(arrays) for axis, n in enumerate(x.extents))
+    return [(k, axis) for k, axis, n in sizes if not symbols.isdisjoint(symbols_in(n))]
+
+
+def _at_largest(x: Array, symbols: set[Symbol]) -> Array:
+    shape = (n if symbols.isdisjoint(symbols_in(n)) else upper_bound(n) for n in x.extents)
+    return _enlarged(x, tuple(shape))
+
+
+def _first_type(x: Array, counter: Symbol) -> ArrayType:
+    return ArrayType(x.dtype, tuple(substitute(n, {counter: 0}) for n in x.extents))
 
 
 def _as_type(x: Array, wanted: ArrayType, inner: set[Symbol], trust: bool) -> Array:

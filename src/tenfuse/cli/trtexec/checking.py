@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def _reference(path: Path, name: str, output: Array) -> Array:
 def _by_onnx_runtime(model: Path, inputs: Mapping[str, Array]) -> dict[str, Array]:
     if not importlib.util.find_spec("onnxruntime"):
         raise ImportError("--compareOnnxRuntime needs ONNX Runtime: pip install onnxruntime")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = importlib.import_module("onnxruntime")
     session = runtime.InferenceSession(str(model), providers=["CPUExecutionProvider"])
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, dict(inputs))))

@@ -1,0 +1,164 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, version_converter
+from onnx_checks import assert_agrees, normal, parsed
+
+import tenfuse
+from tenfuse import Dim, UnsupportedError, fake, onnx_backend
+
+# In opset 11, where axes and splits are attributes, and Softmax flattens its input.
+OLDEST = """g (float[1, 2, 6, 6] x) => (float[1, 2, 3, 3] y, float[2, 1] z) {
+    c = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w)
+    a, b = Split<axis = 1, split = [2, 2]>(c)
+    y = Softmax<axis = 2>(a)
+    total = ReduceSum<axes = [2, 3], keepdims = 0>(b)
+    row = Squeeze<axes = [0]>(total)
+    z = Unsqueeze<axes = [1]>(row)
+}"""
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18, onnx.defs.onnx_opset_version()])
+def test_each_opset_keeps_its_own_meanings(opset):
+    oldest = parsed(OLDEST, 11, w=normal(4, 2, 3, 3))
+    engine = tenfuse.build(version_converter.convert_version(oldest, opset))
+    assert_agrees(engine, oldest, (normal(1, 2, 6, 6),))
+
+
+def test_a_form_from_before_opset_11_is_refused():
+    model = parsed("g (float[3] x) => (float[3] y) { y = Add<broadcast = 1>(x, x) }", 6)
+    with pytest.raises(UnsupportedError, match=r"onnx\.Add as it was before opset 11"):
+        tenfuse.build(model)
+
+
+# Shapes are computed as tensors, as exporters write them.
+ENCODER = """g (int64[batch, length] ids) => (float[batch, length, 8] y, int64[2] shape) {
+    shape = Shape(ids)
+    zero = Constant<value_int = 0>()
+    one = Constant<value_int = 1>()
+    length = Gather(shape, one)
+    steps = Range(zero, length, one)
+    tokens = Gather(table, ids)
+    places = Gather(table, steps)
+    x = Add(tokens, places)
+    by_head = Constant<value_ints = [2, 4]>()
+    split = Concat<axis = 0>(shape, by_head)
+    heads = Reshape(x, split)
+    q = Transpose<perm = [0, 2, 1, 3]>(heads)
+    k = Transpose<perm = [0, 2, 3, 1]>(heads)
+    scores = MatMul(q, k)
+    weights = Softmax(scores)
+    mixed = MatMul(weights, q)
+    back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    joined = Constant<value_ints = [0, 0, -1]>()
+    rows = Reshape(back, joined)
+    y = LayerNormalization(rows, scale)
+}"""
+
+
+def encoder():
+    return parsed(ENCODER, table=normal(40, 8), scale=normal(8))
+
+
+def ids(*shape):
+    return np.random.default_rng(0).integers(40, size=shape)
+
+
+def test_one_engine_serves_symbolic_dimensions_also_once_saved(tmp_path):
+    engine = tenfuse.build(encoder())
+    assert repr(engine.inputs[0].shape) == "(batch, length)"
+    engine.save(tmp_path / "a")
+    calls = [(ids(*shape),) for shape in [(1, 1), (3, 17), (2, 40)]]
+    assert_agrees(tenfuse.load(tmp_path / "a"), encoder(), *calls)
+
+
+def test_examples_fix_or_bound_symbolic_dimensions():
+    engine = tenfuse.build(encoder(), ids=fake((2, Dim("n", 4, 9)), np.int64))
+    assert_agrees(engine, encoder(), (ids(2, 4),), (ids(2, 9),))
+    with pytest.raises(ValueError, match="with n from 4 to 9"):
+        engine(ids(2, 10))
+    y, _ = tenfuse.infer(encoder(), fake((10**6, 40), np.int64))
+    assert (y.shape, y.dtype) == ((10**6, 40, 8), np.float32)
+    with pytest.raises(ValueError, match=r"'ids' must be int64 of shape \(batch, length\)"):
+        tenfuse.build(encoder(), ids(3))
+
+
+def test_convolution_pooling_and_resizing_take_symbolic_sizes():
+    model = parsed(
+        """g (float[n, 2, h, v] x) => (float[n, 3, a, b] y) {
+            c = Conv<auto_pad = "SAME_UPPER", strides = [2, 1]>(x, w)
+            p = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(c)
+            scales = Constant<value_floats = [1.0, 1.0, 2.0, 1.5]>()
+            y = Resize<mode = "linear">(p, , scales)
+        }""",
+        w=normal(3, 2, 3, 3),
+    )
+    assert_agrees(tenfuse.build(model), model, (normal(1, 2, 4, 4),), (normal(2, 2, 13, 19),))
+
+
+def test_an_input_that_decides_a_shape_is_compiled_in_and_checked():
+    model = parsed("g (float[6] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
+    with pytest.raises(UnsupportedError, match="depends on the contents of the input 'to'"):
+        tenfuse.build(model)
+    engine, prepared = tenfuse.build(model, to=np.array([2, 3])), onnx_backend.prepare(model)
+    assert engine(normal(6), np.array([2, 3])).shape == (2, 3)
+    with pytest.raises(ValueError, match=r"was compiled in as \[2, 3\]"):
+        engine(normal(6), np.array([3, 2]))
+    for shape in [(2, 3), (3, 2)]:
+        assert prepared.run([normal(6), np.array(shape)])["y"].shape == shape
+
+
+def test_a_mismatch_names_the_node_and_both_shapes():
+    model = parsed("g (float[2, 3] x, float[4] z) => (float[2, 3] y) { [joint] y = Add(x, z) }")
+    with pytest.raises(ValueError, match=r"onnx\.Add, node 'joint'.*\(2, ?3\).*\(4,\)"):
+        tenfuse.build(model)
+
+
+def test_one_decomposition_makes_a_custom_node_compile():
+    graph = "g (float[n] x) => (float[n] y) { y = acme.Snake<alpha = 2.0>(x) }"
+    model, table, x = parsed(graph, imports=', "acme" : 1'), {}, normal(9)
+
+    @tenfuse.register_decomposition("acme.Snake", table)
+    def snake(x, alpha=1.0):
+        return x + np.sin(alpha * x) ** 2 / alpha
+
+    engine = tenfuse.build(model, decompositions=table)
+    np.testing.assert_allclose(engine(x), snake(x, 2), rtol=1e-5)
+    assert {"sin", "add"} <= set(engine.kernels[0].operators)
+    with pytest.raises(UnsupportedError, match=r"acme\.Snake"):
+        tenfuse.build(model)
+
+
+def test_a_table_replaces_a_standard_operator_for_one_build():
+    model, x = parsed("g (float[4] x) => (float[4] y) { y = Relu(x) }"), normal(4)
+    table = tenfuse.core_decompositions()
+    tenfuse.remove_decompositions(table, "onnx.Relu")
+    with pytest.raises(UnsupportedError, match=r"onnx\.Relu"):
+        tenfuse.build(model, decompositions=table)
+    tenfuse.register_decomposition("onnx.Relu", table)(lambda x: abs(x))
+    assert np.array_equal(tenfuse.build(model, decompositions=table)(x), abs(x))
+    assert np.array_equal(tenfuse.build(model)(x), np.maximum(x, 0))
+
+
+def test_a_models_own_functions_are_inlined():
+    model = parsed(
+        """g (float[5] x) => (float[5] y) { a = own.Leak<slope = 0.5>(x)  y = own.Leak(a) }
+        <domain: "own", opset_import: ["" : 18]>
+        Leak <slope: float = 0.25> (v) => (r) { r = LeakyRelu<alpha: float = @slope>(v) }""",
+        imports=', "own" : 1',
+    )
+    x = normal(5)
+    assert np.array_equal(tenfuse.build(model)(x), np.where(x < 0, x / 8, x))
+
+
+def test_an_attribute_that_no_rule_reads_is_refused():
+    with pytest.raises(UnsupportedError, match="the attribute gain=2"):
+        onnx_backend.run_node(helper.make_node("Relu", ["x"], ["y"], gain=2), [normal(2)])
+
+
+def test_the_backend_has_onnxs_interface():
+    x, node = normal(3), helper.make_node("Sub", ["a", "b"], ["c"])
+    assert np.array_equal(onnx_backend.run_node(node, [x, 2 * x]).c, -x)
+    assert onnx_backend.supports_device("CPU") and not onnx_backend.supports_device("TPU")
+    y, shape = onnx_backend.run_model(encoder(), {"ids": ids(1, 3)})
+    assert y.shape == (1, 3, 8) and shape.tolist() == [1, 3]
