@@ -51,7 +51,9 @@ def capture(
     called_with = signature.arguments(program.forward if is_module else program, args, named)  # type: ignore[attr-defined]
     capturing = _Capture(program, table, signature)
     try:
-        with capturing.trace.active(), torch.inference_mode():
+        # Even in inference mode PyTorch would tie a view to a weight, which fails for a fake one.
+        untracked = torch._C._AutoDispatchBelowADInplaceOrView
+        with capturing.trace.active(), torch.inference_mode(), untracked():
             results = capturing.paths.explore(lambda: _Run(capturing).results(called_with))
             graph = signature.finish(capturing.trace.graph, results)
     except UnsupportedError as error:

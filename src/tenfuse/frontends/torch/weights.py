@@ -20,6 +20,7 @@ from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import emit
+from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.exchange import shared_array
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
@@ -100,7 +101,8 @@ class Weights:
         with self.fakes:
             if base.dtype != real.dtype:
                 base = _reinterpreted(base, real.dtype)
-            fake = base.as_strided(real.shape, real.stride(), offset)
+            place = (real.shape, real.stride(), offset)
+            fake = described(Call(torch.ops.aten.as_strided.default, (base, *place), {}))
             fake = fake.conj() if real.is_conj() else fake
             return fake._neg_view() if real.is_neg() else fake
 
@@ -128,8 +130,8 @@ class Weights:
         return self._twins[key].block.owner
 
     def _add(self, key: Hashable, value: Value, layout: Layout, real: torch.Tensor) -> None:
-        with self.fakes:
-            base = torch.empty(layout.span, dtype=real.dtype, device=real.device)
+        blank = torch.empty(layout.span, dtype=real.dtype, device="meta")
+        base = FakeTensor(self.fakes, blank, real.device)
         block = self.memory.add(base, Storage(value, layout.strides), layout)
         self._twins[key] = _Twin(block, value, real)
 

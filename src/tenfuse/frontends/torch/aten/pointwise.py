@@ -230,3 +230,9 @@ def silu(x: Array) -> Array:
 @aten("gelu")
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     return networks.gelu(widened(x), approximate)
+
+
+@aten("glu.default")
+def glu(x: Array, dim: int = -1) -> Array:
+    value, gate = np.split(widened(x), 2, dim)
+    return value * networks.sigmoid(gate)

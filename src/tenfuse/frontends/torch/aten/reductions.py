@@ -121,3 +121,32 @@ def layer_norm(
 ) -> tuple[Array, Array, Array]:
     axes = tuple(range(x.ndim - len(shape), x.ndim))
     return networks.layer_norm(widened(x), axes, weight, bias, eps)
+
+
+@aten("native_group_norm.default")
+def group_norm(
+    x: Array, weight: Array, bias: Array, batch: Any, channels: Any, area: Any, *settings: Any
+) -> tuple[Array, Array, Array]:
+    groups, eps = settings
+    return networks.group_norm(widened(x), groups, weight, bias, eps)
+
+
+@aten("native_batch_norm.default")
+def batch_norm(
+    x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *settings: Any
+) -> tuple[Array, Array, Array]:
+    """In training it writes to the running statistics, though its schema does not say so."""
+    (training, momentum, eps), x, running = settings, widened(x), (mean, variance)
+    if training:
+        mean, variance = networks.batch_statistics(x)
+        count = _count(x, (0, *range(2, x.ndim)))
+        for old, new in zip(running, (mean, variance * count / (count - 1))):
+            if old is not None:
+                old[...] = momentum * new + (1 - momentum) * widened(old)
+    result = networks.batch_norm(x, mean, variance, weight, bias, eps)
+    return result, mean, 1 / np.sqrt(widened(variance) + eps)
+
+
+@aten("_native_batch_norm_legit_no_training.default")
+def frozen_batch_norm(*args: Any) -> tuple[Array, Array, Array]:
+    return batch_norm(*args[:5], False, *args[5:])
