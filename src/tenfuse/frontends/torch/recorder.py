@@ -154,9 +154,12 @@ class Recorder(TorchDispatchMode):
                 storage.value = value
             reason = "" if isinstance(error, _NoRule) else str(error)
             self.missing.append(Missing(str(call.op), current_trace().locate(), reason))
-            return call_pytorch(call, fresh, self.memory)
+            return self._call_missing(call, fresh)
         finally:
             self._unfinished.pop()
+
+    def _call_missing(self, call: Call, fresh: list[torch.Tensor]) -> Sequence[Any]:
+        return call_pytorch(call, fresh, self.memory)
 
     def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         """Makes the call's writes, and returns the contents of its `fresh` results."""

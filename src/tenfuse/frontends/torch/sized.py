@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from tenfuse.decompositions.basics import widened
+from tenfuse.decompositions.basics import primitive, widened
 from tenfuse.decompositions.slicing import position, sliced
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.layout import inverse
 from tenfuse.frontends.torch.aten.conventions import comparable
+from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.layout import Layout, size_of
 from tenfuse.frontends.torch.memory import Memory
 from tenfuse.frontends.torch.recorder import Recorder
@@ -20,6 +21,7 @@ from tenfuse.frontends.torch.schemas import SYMBOLIC, Call
 from tenfuse.frontends.torch.symbols import Symbols
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ops import Empty
 
 aten = torch.ops.aten
 
@@ -76,6 +78,11 @@ class SizedRecorder(Recorder):
                 self._symbols.adopt(theirs, ours)
             pack(tensor, Layout.of(tensor).order)
         super()._define(tensor, contents)
+
+    def _call_missing(self, call: Call, fresh: list[torch.Tensor]) -> Sequence[Any]:
+        """The graph will be refused. It goes on only to find what else is missing."""
+        types = (ArrayType(numpy_dtype(x.dtype), ()) for x in fresh)
+        return [primitive(Empty(each)) for each in types]
 
     def _operand(self, argument: Any) -> Any:
         if isinstance(argument, SYMBOLIC):

@@ -14,9 +14,11 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.scattering import places_along, scattered
+from tenfuse.fake.number import number
 from tenfuse.frontends.torch.aten.backward import transposed
 from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
 from tenfuse.ir.dtypes import BOOL, INT64
+from tenfuse.ir.sizes import Size, interval
 from tenfuse.ops import Gather
 
 _COMBINERS = {
@@ -68,7 +70,7 @@ def put(x: Array, index: Array, values: Array, accumulate: bool = False) -> Arra
 def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
     mask = np.broadcast_to(mask, np.broadcast_shapes(mask.shape, x.shape))
     check(mask.sum() <= source.size, RuntimeError, "the mask picks more than the source holds")
-    if not source.size:
+    if 0 in source.extents:
         return np.broadcast_to(x, mask.shape)
     ranks = np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)
     return np.where(mask, source.reshape(-1)[ranks], x)
@@ -85,34 +87,35 @@ def bucketize(x: Any, edges: Array, *, out_int32: bool = False, right: bool = Fa
     return np.searchsorted(edges, x, "right" if right else "left")
 
 
-def in_range(index: Array, axis: int, size: int, error: type[Exception]) -> Array:
+def in_range(index: Array, axis: int, size: Size, error: type[Exception]) -> Array:
     """These operators do not count negative indices from the end."""
     index = cast(index, INT64)
     low, high = bounds(index)
-    if index.size and (low < 0 or high >= size):
-        least, most = index.min(), index.max()
-        message = f"index {{}} is out of bounds for dimension {axis} with size {size}"
-        check((least >= 0) & (most < size), error, message, np.where(least < 0, least, most))
+    if 0 not in index.extents and (low < 0 or high >= interval(size)[0]):
+        least, most, length = index.min(initial=0), index.max(initial=-1), number(size)
+        message = f"index {{}} is out of bounds for dimension {axis} with size {{}}"
+        culprit = np.where(least < 0, least, most)
+        check((least >= 0) & (most < length), error, message, culprit, length)
     return index
 
 
 @aten("index_select")
 def index_select(x: Array, dim: int, index: Array) -> Array:
     rows: Array = np.moveaxis(np.atleast_1d(x), dim, 0)
-    index = in_range(index.reshape(-1), dim, len(rows), IndexError)
+    index = in_range(index.reshape(-1), dim, rows.extents[0], IndexError)
     picked = np.moveaxis(primitive(Gather(), rows, index), 0, dim)
     return picked if x.ndim else picked.reshape(())
 
 
 @aten("embedding")
 def embedding(weight: Array, index: Array, *gradient_settings: Any) -> Array:
-    return primitive(Gather(), weight, in_range(index, 0, len(weight), IndexError))
+    return primitive(Gather(), weight, in_range(index, 0, weight.extents[0], IndexError))
 
 
 def _places(x: Array, dim: int, index: Array, error: type[Exception]) -> list[Array]:
     """The whole index of each element: its own position, but for `index` along `dim`."""
     dim %= x.ndim
-    return places_along(in_range(np.atleast_1d(index), dim, x.shape[dim], error), dim)
+    return places_along(in_range(np.atleast_1d(index), dim, x.extents[dim], error), dim)
 
 
 @aten("gather")
@@ -132,12 +135,12 @@ def _scattered(
 def scatter(
     x: Array, dim: int, index: Array, source: Any, reduce: Any = None, *, include_self: bool = True
 ) -> Array:
-    if not index.size:
+    if 0 in index.extents:
         return x
     target, source = np.atleast_1d(x), converted(source, x.dtype)
     places = _places(target, dim, index, RuntimeError)
     shape = places[0].shape
-    part = source[tuple(map(slice, shape))] if source.ndim else broadcast(source, shape)
+    part = source[tuple(map(slice, shape))] if source.ndim else broadcast(source, places[0].extents)
     return _scattered(target, places, part, reduce, include_self).reshape(x.shape)
 
 
@@ -157,7 +160,7 @@ def index_reduce(
     include_self: bool = True,
 ) -> Array:
     rows, part = (np.moveaxis(np.atleast_1d(array), dim, 0) for array in (x, source))
-    index = in_range(index.reshape(-1), dim, len(rows), IndexError)
+    index = in_range(index.reshape(-1), dim, rows.extents[0], IndexError)
     result = _scattered(rows, [index], part, reduce, include_self)
     return np.moveaxis(result, 0, dim).reshape(x.shape)
 

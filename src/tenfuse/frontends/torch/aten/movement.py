@@ -6,12 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, broadcast, cast, iota, widened
+from tenfuse.decompositions.basics import (
+    Array,
+    broadcast,
+    cast,
+    holds_fakes,
+    iota,
+    python_type,
+    widened,
+)
+from tenfuse.decompositions.extents import any_size, as_extent
+from tenfuse.decompositions.slicing import span
 from tenfuse.decompositions.windows import padded
+from tenfuse.fake.dispatch import call
 from tenfuse.frontends.torch.aten.backward import backward_of
 from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, maximum, minimum
 
 # A new tensor's shape, dtype and layout come from PyTorch, which leaves only its one value.
 aten("""zeros zeros_like new_zeros zero zero_ empty empty_like empty_strided empty_permuted
@@ -27,16 +39,19 @@ def copy(target: Array, source: Array, non_blocking: bool = False) -> Array:
     return np.broadcast_to(source, target.shape)
 
 
-def counting(length: int) -> Array:
-    return iota((length,), index_of((length,))[0])
+def counting(length: Any) -> Array:
+    shape = (as_extent(length),)
+    return iota(shape, index_of(shape)[0])
 
 
 @aten("arange")
 def arange(*limits: Any, dtype: DType | None = None, **settings: Any) -> Array:
     start, stop, step = (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]
-    if dtype == INT64 or all(isinstance(limit, int) for limit in limits):
-        start, stop, step = int(start), int(stop), int(step)
-        return start + step * counting(len(range(start, stop, step)))
+    if dtype == INT64 or all(python_type(limit) in (bool, int) for limit in limits):
+        start, stop, step = (
+            call(int, x) if holds_fakes(x) else int(x) for x in (start, stop, step)
+        )
+        return call(np.arange, start, stop, step)
     if dtype is not None and dtype.kind in "iu":
         return int(start) + int(step) * counting(math.ceil((stop - start) / step))
     return start + step * cast(counting(math.ceil((stop - start) / step)), FLOAT64)
@@ -61,7 +76,7 @@ def linspace(
 def cat(parts: list[Array], dim: int = 0) -> Array:
     dtype = common_dtype(*parts)
     # An empty vector may be joined to a tensor of any shape.
-    return np.concatenate([converted(x, dtype) for x in parts if x.size], dim)
+    return np.concatenate([converted(x, dtype) for x in parts if 0 not in x.extents], dim)
 
 
 @aten("stack")
@@ -78,7 +93,7 @@ def flip(x: Array, dims: list[int]) -> Array:
 def repeat(x: Array, repeats: list[int]) -> Array:
     shape = (1,) * (len(repeats) - x.ndim) + x.shape
     spread = x.reshape([n for size in shape for n in (1, size)])
-    tiled = broadcast(spread, tuple(n for pair in zip(repeats, shape) for n in pair))
+    tiled = np.broadcast_to(spread, tuple(n for pair in zip(repeats, shape) for n in pair))
     return tiled.reshape([count * size for count, size in zip(repeats, shape)])
 
 
@@ -96,15 +111,10 @@ def select_scatter(x: Array, part: Array, dim: int, index: int) -> Array:
     return slice_scatter(x, np.expand_dims(part, dim), dim, index, index + 1 or None)
 
 
-def _margins(x: Array, pad: list[int]) -> list[tuple[int, int]]:
+def _margins(x: Array, pad: list[Any]) -> list[tuple[Size, Size]]:
     """For each axis. PyTorch lists them from the last axis on."""
-    pairs = list(zip(pad[::2], pad[1::2]))
+    pairs = list(zip(map(any_size, pad[::2]), map(any_size, pad[1::2])))
     return [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1]
-
-
-def _cropped(x: Array, margins: list[tuple[int, int]]) -> Array:
-    """Without what the negative margins take off."""
-    return x[tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for n, (a, b) in zip(x.shape, margins))]
 
 
 @aten("constant_pad_nd")
@@ -113,19 +123,20 @@ def constant_pad(x: Array, pad: list[int], value: Any = 0) -> Array:
 
 
 def _pad_from_edges(reflect: bool, x: Array, pad: list[int]) -> Array:
-    def margin(x: Array, axis: int, width: int) -> Array:
+    def margin(x: Array, axis: int, width: Size) -> Array:
         """What comes after the end of an axis."""
         if reflect:
-            return along(np.flip(x, axis), axis, slice(1, 1 + width))
-        shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
-        return broadcast(along(x, axis, slice(-1, None)), shape)
+            return span(np.flip(x, axis), axis, 1, width)
+        shape = (*x.extents[:axis], width, *x.extents[axis + 1 :])
+        return broadcast(span(x, axis, x.extents[axis] - 1, 1), shape)
 
     margins = _margins(x, pad)
-    for axis, (before, after) in enumerate(margins):
-        if before > 0 or after > 0:
-            head = np.flip(margin(np.flip(x, axis), axis, max(before, 0)), axis)
-            x = cat([head, x, margin(x, axis, max(after, 0))], axis)
-    return _cropped(x, margins)
+    for axis, widths in enumerate(margins):
+        before, after = (maximum(width, 0) for width in widths)
+        if (before, after) != (0, 0):
+            head = np.flip(margin(np.flip(x, axis), axis, before), axis)
+            x = cat([head, x, margin(x, axis, after)], axis)
+    return padded(x, [(minimum(a, 0), minimum(b, 0)) for a, b in margins], 0)
 
 
 for _rank in "123":
