@@ -67,3 +67,11 @@ def test_reshapes_pick_numpys_elements_and_cancel(base, shape):
     assert dot(window.index, packed_strides(base)) == dot(index_of(shape), packed_strides(shape))
     flat = IndexMap.reshape((24,), base).then(window)
     assert flat == IndexMap.reshape((24,), shape)
+
+
+def test_a_symbol_differs_from_its_namesake_if_any_range_behind_it_does():
+    def count(most):
+        return Symbol("count", 0, Symbol("rows", 0, Symbol("n", 0, most).expr).expr).expr
+
+    assert count(2) == count(2) and count(2) != count(6)
+    assert (count(2) // 4, interval(count(6) // 4)) == (0, (0, 1))

@@ -7,6 +7,7 @@ of symbols to remove divisions. Divisors must be positive. There is no `<`: ask 
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
@@ -53,7 +54,11 @@ class Symbol(Atom):
 
     def __init__(self, name: str, low: Size | None = None, high: Size | None = None) -> None:
         self.name, self.low, self.high = name, low, high
-        self.key = f"{name}[{low}:{high}]"
+        self.key = self.label = f"{name}[{low}:{high}]"
+        if isinstance(low, Expr) or isinstance(high, Expr):
+            # Caches outlive a program, and in the next the same names may have other ranges.
+            limits = repr([limit if limit is None else _key(limit) for limit in (low, high)])
+            self.key += hashlib.blake2b(limits.encode(), digest_size=8).hexdigest()
         self.interval = (
             -math.inf if low is None else interval(low)[0],
             math.inf if high is None else interval(high)[1],

@@ -30,7 +30,7 @@ class Bind(Primitive):
         return self.symbol
 
     def __repr__(self) -> str:
-        return f"bind[{self.symbol.key}]"
+        return f"bind[{self.symbol.label}]"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Loop(Primitive):
         return self.counter
 
     def __repr__(self) -> str:
-        return f"loop[{self.counter.key} < {self.trips}]"
+        return f"loop[{self.counter.label} < {self.trips}]"
 
 
 @dataclass(frozen=True)
