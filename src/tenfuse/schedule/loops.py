@@ -17,6 +17,7 @@ from tenfuse.ir.sizes import Shape, Size, Symbol, interval, provably_le
 from tenfuse.schedule.buffers import Buffer, capacity
 from tenfuse.schedule.scalars import Load, Rewriter, Scalar, data_in, in_order, load
 
+LONGEST_BODY = 2500  # In additions. Code generation is quadratic in the length of a body.
 LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
 
 
@@ -96,9 +97,13 @@ class Nest:
         return math.prod(map(capacity, self.extents))
 
     @cached_property
+    def cost(self) -> int:
+        """Rough time of one point, in additions."""
+        return sum(scalar.cost for scalar in self.scalars) + len(self.stores)
+
+    @property
     def work(self) -> int:
-        """Rough time, in additions of one element."""
-        return self.points * (sum(scalar.cost for scalar in self.scalars) + len(self.stores))
+        return self.points * self.cost
 
     def over(
         self,

@@ -17,6 +17,7 @@ from tenfuse.ir.sizes import Size, constant_part
 from tenfuse.schedule.buffers import Buffer, capacity
 from tenfuse.schedule.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.schedule.loops import (
+    LONGEST_BODY,
     Kind,
     Nest,
     Program,
@@ -27,7 +28,6 @@ from tenfuse.schedule.loops import (
 )
 from tenfuse.schedule.scalars import Load, Scalar, apply, holds, load
 
-_LARGEST_BODY = 4000  # Scalars; code generation slows down on longer ones.
 _LEAST_FILL = 0.7  # The share of the common box that each member must cover.
 
 # Where a nest's point zero lies in its group's box.
@@ -63,7 +63,7 @@ class _Group:
         alike = (nest.kind, nest.along, len(nest.extents)) == (
             (last.kind, last.along, len(last.extents))
         )
-        if not alike or self.length + len(nest.scalars) > _LARGEST_BODY:
+        if not alike or self.length + nest.cost > LONGEST_BODY:
             return False
         shift: _Shift | None = (0,) * len(nest.extents)
         if nest.kind is not Kind.MAP:
@@ -80,7 +80,7 @@ class _Group:
 
     def _add(self, nest: Nest, shift: _Shift) -> None:
         self.shifts[nest] = shift
-        self.length += len(nest.scalars)
+        self.length += nest.cost
         for key, starts in _anchors(nest):
             self.anchors[key].add(tuple(start - by for start, by in zip(starts, shift)))
 

@@ -48,6 +48,10 @@ from tenfuse.schedule.scalars import Load
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
 _CLOCK = _DETAILS + 8
+
+# LLVM's time grows faster than a function does, so past these lines its nests become calls.
+_LONGEST_FUNCTION = 4000
+_CHEAPEST_CALLED = 32  # A nest of one point and less cost is shorter than its call.
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
 _INTERRUPTED = -2
@@ -170,6 +174,10 @@ class _Emitter:
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
             point = Point(function, ChainMap(current, pointers), bound, self.bypassed)
             match step:
+                case Nest() if function.length > _LONGEST_FUNCTION and (
+                    step.extents or step.cost >= _CHEAPEST_CALLED
+                ):
+                    self._call_nest(step, point)
                 case Nest():
                     emit_nest(step, point)
                 case Let():
@@ -190,6 +198,20 @@ class _Emitter:
                     self._call_host(step, point)
                 case Sweep():
                     self._sweep(step, point)
+
+    def _call_nest(self, nest: Nest, point: Point) -> None:
+        buffers, outer = list(_used([nest])), point.integers.bound
+        key = outline([nest]), *outer, *(buffer in self.bypassed for buffer in buffers)
+        if key not in self.task_names:
+            self.task_names[key] = name = f"nest{len(self.module.functions)}"
+            types = ["ptr"] * len(buffers) + ["i64"] * len(outer)
+            callee = self.module.function(name, types, internal=True, attributes="noinline")
+            integers = (Vec(callee, name, INT64) for name in callee.arguments[len(buffers) :])
+            pointers = dict(zip(buffers, callee.arguments))
+            emit_nest(nest, Point(callee, pointers, dict(zip(outer, integers)), self.bypassed))
+            callee.do("ret void")
+        given = [*(f"ptr {point.pointers[b]}" for b in buffers), *(x.typed for x in outer.values())]
+        point.function.do(f"call void @{self.task_names[key]}({', '.join(given)})")
 
     def _repeat(self, step: Repeat, point: Point, pointers: dict[Buffer, str]) -> None:
         function, integers = point.function, point.integers

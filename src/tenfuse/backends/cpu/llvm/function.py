@@ -92,6 +92,10 @@ class Function:
     def __str__(self) -> str:
         return "\n".join([*self._entry, *self._lines, "}"])
 
+    @property
+    def length(self) -> int:
+        return len(self._lines)
+
     def register(self) -> str:
         """A fresh register name."""
         return f"%v{next(self._numbers)}"
