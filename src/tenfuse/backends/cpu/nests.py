@@ -50,9 +50,9 @@ class _Loops:
 
     def level(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         """Emits all that is inside `depth` loops, and returns the running `totals` after it."""
-        point.compute(self.scalars[depth])
         if depth == len(self.nest.extents):
             return self._innermost(point, totals)
+        point.compute(self.scalars[depth])
         if depth != self.first_combined:
             return self._loop(depth, point, totals)
         stores = self.nest.stores
@@ -66,9 +66,13 @@ class _Loops:
 
     def _innermost(self, point: Point, totals: list[Vec]) -> list[Vec]:
         stores = self.nest.stores
-        values = [point.values[store.value] for store in stores]
         for buffer, address in self.nest.ahead:
             point.memory(buffer).fetch(address)
+        if self.nest.kind is Kind.REDUCE:
+            # Loading all the terms before adding any would push the sums out of their registers.
+            return [self._accumulated(store, total, point) for store, total in zip(stores, totals)]
+        point.compute(self.scalars[-1])
+        values = [point.values[store.value] for store in stores]
         if self.nest.kind is Kind.SCATTER:
             for at, store in enumerate(stores):
                 if store.combine:
@@ -78,11 +82,13 @@ class _Loops:
                     combined = elementwise.apply(store.combine, *pair)
                     values[at] = elementwise.cast(combined, there.dtype)
         for at, (store, total) in enumerate(zip(stores, totals)):
-            combined, counts = self._combined(store, total, point), point.counts(store)
-            values[at] = combined if counts is None else counts.select(combined, total)
-        if self.nest.kind is not Kind.REDUCE:
-            point.store(stores, values)
+            values[at] = self._accumulated(store, total, point)
+        point.store(stores, values)
         return values if totals else []
+
+    def _accumulated(self, store: Store, total: Vec, point: Point) -> Vec:
+        combined, counts = self._combined(store, total, point), point.counts(store)
+        return combined if counts is None else counts.select(combined, total)
 
     def _combined(self, store: Store, total: Vec, point: Point) -> Vec:
         assert store.combine
@@ -90,9 +96,9 @@ class _Loops:
         sums_floats = store.combine == "add" and term.dtype.kind == "f"
         is_product = isinstance(term, Apply) and term.function == "multiply"
         if self.nest.kind is Kind.REDUCE and sums_floats and is_product:
-            left, right = (point.values[factor] for factor in term.operands)
+            left, right = map(point.value, term.operands)
             return left.fma(right, total)
-        return elementwise.apply(store.combine, total, point.values[term])
+        return elementwise.apply(store.combine, total, point.value(term))
 
     def _loop(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         axis = self.nest.axes[depth]
