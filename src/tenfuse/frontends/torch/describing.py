@@ -1,12 +1,11 @@
 """Asks PyTorch what an operator returns: dtypes, layouts and storages, as fake tensors."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
-from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -60,33 +59,32 @@ def _remembered(call: Call) -> Any:
     """A network repeats its layers, and PyTorch's own cache is slow and leaves the norms out."""
     op, operands = call.op, call.tensors()
     is_plain = all(isinstance(x, FakeTensor) and x.constant is None for x in operands)
-    if not (operands and is_plain and _depends_only_on_layouts(op)):
+    if not (operands and is_plain and op.namespace == "aten") or op._schema.is_mutable:
         return _results(call)
-    mode = cast(FakeTensor, operands[0]).fake_mode
-    seen = _SEEN.setdefault(mode, {})
+    first = cast(FakeTensor, operands[0])
+    seen = _SEEN.setdefault(first.fake_mode, {})
     key = op, _key(call.args), _key(list(call.kwargs.items())), torch.get_default_dtype()
     if key in seen:
         with _disable_current_modes():
-            return mapped(lambda make: make and make(mode), seen[key])
-    returned = _results(call)
+            return mapped(lambda make: make and make(first), seen[key])
+    symbols = getattr(first.fake_mode.shape_env, "var_to_range", ())
+    count, returned = len(symbols), _results(call)
     results = tensors_in(returned)
     storages = {x.untyped_storage()._cdata for x in results}
-    storages -= {x.untyped_storage()._cdata for x in operands}
-    if len(storages) == len(results) > 0 and all(map(_is_ordinary, results)):
-        seen[key] = mapped(_maker, returned)
+    if is_view(op):
+        is_usual = all(x.dtype == first.dtype for x in results) and _is_ordinary(first)
+        is_usual &= storages == {first.untyped_storage()._cdata} and call.is_symbolic()
+    else:
+        storages -= {x.untyped_storage()._cdata for x in operands}
+        is_usual = len(storages) == len(results) > 0
+        is_usual &= all(_key(x.storage_offset()) == "0" for x in results)
+    if is_usual and len(symbols) == count and all(map(_is_ordinary, results)):
+        seen[key] = mapped(partial(_maker, is_view(op)), returned)
     return returned
 
 
-@cache
-def _depends_only_on_layouts(op: OpOverload) -> bool:
-    varying = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-    is_pure = op.namespace == "aten" and not (op._schema.is_mutable or is_view(op))
-    return is_pure and varying.isdisjoint(op.tags)
-
-
 def _is_ordinary(tensor: torch.Tensor) -> bool:
-    is_signed = tensor.is_conj() or tensor.is_neg()
-    return tensor.layout == torch.strided and not is_signed and _key(tensor.storage_offset()) == "0"
+    return tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg())
 
 
 def _key(value: Any) -> Hashable:
@@ -99,13 +97,22 @@ def _key(value: Any) -> Hashable:
     return value.node.expr if isinstance(value, SYMBOLIC) else repr(value)  # type: ignore[no-any-return]
 
 
-def _maker(result: Any) -> Callable[[FakeTensorMode], Any] | None:
-    """It holds neither the tensor nor its mode, which may then be freed."""
+def _maker(is_alias: bool, result: Any) -> Callable[[FakeTensor], Any] | None:
+    """Makes `result` anew from the first operand. It holds no tensor, so the mode can be freed."""
     if not isinstance(result, FakeTensor):
-        return None if result is None else lambda mode: result
-    layout, dtype, device = (result.shape, result.stride()), result.dtype, result.fake_device
-    blank = partial(torch.empty_strided, *layout, dtype=dtype, device="meta")
-    return lambda mode: FakeTensor(mode, blank(), device)
+        return None if result is None else lambda first: result
+    layout, offset = (result.shape, result.stride()), result.storage_offset()
+    dtype, device = result.dtype, result.fake_device
+
+    def make(first: FakeTensor) -> FakeTensor:
+        if is_alias:
+            with in_kernel_invocation_manager(first.fake_mode):
+                meta = first.as_strided(*layout, offset)
+        else:
+            meta = torch.empty_strided(*layout, dtype=dtype, device="meta")
+        return FakeTensor(first.fake_mode, meta, device)
+
+    return make
 
 
 def _results(call: Call) -> Any:

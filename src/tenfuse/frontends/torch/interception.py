@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import inspect
 import linecache
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.schemas import SYMBOLIC
@@ -41,6 +43,23 @@ class Interception(TorchFunctionMode):
         if isinstance(item, torch.Tensor):
             return not self._is_constant(item)
         return isinstance(item, SYMBOLIC)
+
+
+@contextmanager
+def deciding_flags() -> Iterator[None]:
+    """Lets `is_causal=length > 1` through PyTorch's parser of arguments, which insists on bools."""
+
+    def decided(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if inspect.isbuiltin(function) or inspect.ismethoddescriptor(function):
+            args, kwargs = tree_map_only(torch.SymBool, bool, (args, kwargs))
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **kwargs or {})
+
+    with ExitStack() as undo:
+        if not hasattr(torch.SymBool, "__torch_function__"):
+            torch.SymBool.__torch_function__ = classmethod(decided)  # type: ignore[attr-defined]
+            undo.callback(delattr, torch.SymBool, "__torch_function__")
+        yield
 
 
 def _listed(tensor: torch.Tensor) -> Any:

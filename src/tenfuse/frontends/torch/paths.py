@@ -1,7 +1,8 @@
 """Python's `if` and `assert` on run-time values: the program runs once for each way through it.
 
 The ways form a tree of regions. One that ends in an exception becomes a run-time check, and any
-other fork a branch. Equal nodes are shared, so what ran before a fork is recorded only once.
+other fork a branch, unless both ways compute the same. Equal nodes are shared, so what ran before
+a fork is recorded only once.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from tenfuse.decompositions.basics import Array, as_array, check
@@ -16,7 +18,7 @@ from tenfuse.decompositions.regions import branch
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.trace import Trace
-from tenfuse.ir.graph import Graph, GraphError, SourceLine, Value
+from tenfuse.ir.graph import Graph, GraphError, Node, SourceLine, Value
 from tenfuse.signature import Results, Signature
 
 # Each way that returns holds its own copy of the rest of the program.
@@ -125,6 +127,9 @@ class Paths:
             raise UnsupportedError(
                 f"{self._trace.locate()}: what is returned, besides tensors, depends on this test"
             )
+        if _are_alike(*map(self._noticed, arms, (first, second))):
+            self._trace.region.nodes += arms[0].region.nodes
+            return first
         written = [n for n, value in enumerate(first.inputs) if value is not second.inputs[n]]
 
         def replay(arm: _Stretch, ending: _Return) -> list[Array]:
@@ -136,3 +141,28 @@ class Paths:
         for position, array in zip(written, joined[count:]):
             inputs[position] = array.value
         return _Return(first.results._replace(arrays=joined[:count]), inputs)
+
+    def _noticed(self, arm: _Stretch, ending: _Return) -> list[Node | Value]:
+        """All that a way does for the world outside it."""
+        with self._trace.inside(arm.region):
+            values = [array.value for array in ending.results.arrays]
+        nodes = [node for node in arm.region.nodes if node.has_effect or node.op.defines]
+        return [*nodes, *values, *ending.inputs]
+
+
+def _are_alike(first: Sequence[Node | Value], second: Sequence[Node | Value]) -> bool:
+    pending, seen = list(zip_longest(first, second)), set()
+    while pending:
+        a, b = pair = pending.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if isinstance(a, Value) and isinstance(b, Value) and a.node and b.node:
+            if a.node.outputs.index(a) != b.node.outputs.index(b):
+                return False
+            pending.append((a.node, b.node))
+        elif isinstance(a, Node) and isinstance(b, Node) and not a.regions and a.op == b.op:
+            pending += zip_longest(a.inputs, b.inputs)
+        else:
+            return False
+    return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
@@ -18,7 +19,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
-from tenfuse.frontends.torch.interception import Builtins, Interception
+from tenfuse.frontends.torch.interception import Builtins, Interception, deciding_flags
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Memory
 from tenfuse.frontends.torch.paths import Again, Paths
@@ -36,6 +37,7 @@ _LIBRARIES = (
     "<frozen",
 )
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
+_ABOUT_SYMBOLS = re.compile(r"\bSym(Int|Bool|Float)|symbolic sizes|data-dependent expression")
 
 
 def capture(
@@ -114,6 +116,7 @@ class _Run(TorchDispatchMode):
         self._capture, self._memory = capturing, Memory()
         self._symbols = Symbols(capturing.paths.decide, capturing.needed, capturing.signature.room)
         self._fakes = FakeTensorMode(shape_env=self._symbols, allow_fallback_kernels=False)
+        self._fakes.cache_enabled = False  # `described` has a cache, and a faster one.
         self._recorder = SizedRecorder(self._memory, self._symbols, self._fakes)
         self._recorder.missing = capturing.missing
         self._weights = Weights(self._memory, self._fakes)
@@ -123,10 +126,10 @@ class _Run(TorchDispatchMode):
         args, named = called_with(list(map(self._input, signature.inputs, signature.examples)))
         with ModuleState(program) as state:
             try:
-                with Interception(self._weights.is_constant), self:
+                with deciding_flags(), Interception(self._weights.is_constant), self:
                     returned = program(*args, **named)
-            except UnsupportedError as error:
-                raise _located(error, program) from None
+            except Exception as error:
+                raise _explained(error, program) from error.__cause__
             self._refuse_state(state)
             return flattened(returned, self._as_fake)
 
@@ -179,11 +182,15 @@ class _Run(TorchDispatchMode):
             self._capture.line = None
 
 
-def _located(error: UnsupportedError, program: Any) -> UnsupportedError:
+def _explained(error: Exception, program: Any) -> Exception:
+    """With the user's line. What PyTorch refuses only for a run-time number is not their fault."""
     line, step = getattr(program, "running_line", None), error.__traceback__
     while step and not hasattr(program, "running_line"):
         if _is_users(step.tb_frame.f_code.co_filename):
             line = SourceLine(step.tb_frame.f_code.co_filename, step.tb_lineno)
         step = step.tb_next
-    located = UnsupportedError(f"{line}: {error}") if line else error
-    return located.with_traceback(error.__traceback__)
+    if isinstance(error, UnsupportedError) or _ABOUT_SYMBOLS.search(str(error)):
+        located = UnsupportedError(f"{line}: {error}" if line else str(error))
+        return located.with_traceback(error.__traceback__)
+    error.add_note(f"in {line}")
+    return error

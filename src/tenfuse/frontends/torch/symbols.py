@@ -44,6 +44,7 @@ class Symbols(ShapeEnv):
         self._sizes: dict[sympy.Basic, Size] = {}
         self._atoms: dict[Atom, torch.SymInt] = {}
         self._truths: dict[sympy.Basic, bool] = {}
+        self._open: set[sympy.Basic] = set()  # What cannot be told from the facts so far.
 
     def symbolic(self, value: Any) -> Any:
         """PyTorch's number for a size or a fake number."""
@@ -124,6 +125,8 @@ class Symbols(ShapeEnv):
         self, expr: Any, hint: Any = None, *args: Any, fallback_value: Any = None, **settings: Any
     ) -> Any:
         """PyTorch calls this whenever Python or C++ needs a real bool or int."""
+        if fallback_value is not None and expr in self._open:
+            return fallback_value
         try:
             value = self._truths[expr] if expr in self._truths else self._evaluated(expr)
         except _Unknown:
@@ -137,13 +140,22 @@ class Symbols(ShapeEnv):
         if has_facts and (proved := self._maybe_evaluate_static(expr)) is not None:
             return proved
         if fallback_value is not None:
+            self._open.add(expr)
             return fallback_value
+        self._open.clear()
         if value.python_type is not bool:
             self._needed()
         truth = self._truths[expr] = self.decide(value)
-        if is_exact:
-            super().guard_or_defer_runtime_assert(expr if truth else sympy.Not(expr), "")
+        fact = expr if truth else sympy.Not(expr)
+        if is_exact and not self._leaves_one_value(fact):
+            super().guard_or_defer_runtime_assert(fact, "")
         return sympy.sympify(truth)
+
+    def _leaves_one_value(self, fact: Any) -> bool:
+        """As `length <= 1` does. PyTorch would put the value in, and make two equal ways differ."""
+        if not hasattr(fact, "gts"):
+            return False
+        return bool(self.bound_sympy(fact.gts - fact.lts).upper == int(fact.rel_op in "<>"))
 
     def guard_or_defer_runtime_assert(self, expr: Any, msg: str, fx_node: Any = None) -> bool:  # type: ignore[override]
         """`torch._check`, from the program or from an operator's rule for shapes."""
@@ -155,6 +167,7 @@ class Symbols(ShapeEnv):
             return holds
         require(holds, RuntimeError, *self._spelled(expr))
         self._truths[expr] = True
+        self._open.clear()
         if all(symbol.is_integer for symbol in expr.free_symbols):
             return bool(super().guard_or_defer_runtime_assert(expr, msg))
         return True
