@@ -1,9 +1,11 @@
 """From a captured graph to an engine, by way of the disk cache."""
 
+import gc
 import importlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
@@ -32,6 +34,18 @@ os.register_at_fork(
 )
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler's many small objects would have all of the user's searched, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def compile_graph(
     graph: Graph,
     strides: Sequence[tuple[int, ...] | None] | None = None,
@@ -58,7 +72,7 @@ def compile_graph(
     weights = [op.data for op in weights_of(prepared)] if prepared else []
 
     def generate() -> bytes:
-        with compiling:
+        with compiling, _without_collections():
             program = backend.generate(request, prepared or prepare(), machine)
         return runtime.to_bytes(program, weights)
 

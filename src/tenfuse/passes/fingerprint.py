@@ -7,13 +7,19 @@ from dataclasses import fields, is_dataclass
 from tenfuse.ir.graph import Graph, Primitive, Value
 from tenfuse.ir.sizes import Expr, Symbol
 from tenfuse.ops import Constant, Custom, HostCall
+from tenfuse.passes.storage import weights_of
 
 
 def fingerprint(graph: Graph) -> str:
-    """Covers all that code and its description are made from. A host call counts by its label."""
-    return hashlib.sha256(
-        "\n".join(_lines(graph, {}, {})).encode(errors="surrogatepass")
-    ).hexdigest()
+    """Covers all that code and its description are made from.
+
+    A host call counts by its label. A weight counts by its type, since code only points to it.
+    """
+    ops: dict[Primitive, str] = {
+        op: f"Weight({number}, {_text(op.type)})" for number, op in enumerate(weights_of(graph))
+    }
+    text = "\n".join(_lines(graph, {}, ops))
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def _lines(graph: Graph, numbers: dict[Value, int], ops: dict[Primitive, str]) -> Iterator[str]:

@@ -58,10 +58,7 @@ class Buffer:
     @property
     def span(self) -> tuple[int, int]:
         """The lowest and highest address of an element."""
-        if 0 in self.shape:
-            return 0, -1
-        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
-        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return _span(self.shape, self.strides)
 
     @property
     def nbytes(self) -> int:
@@ -73,6 +70,14 @@ class Buffer:
 
 
 _address = lru_cache(maxsize=1 << 15)(dot)
+
+
+@lru_cache(maxsize=1 << 12)
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    if 0 in shape:
+        return 0, -1
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
 def capacity(extent: Size) -> int:

@@ -8,7 +8,7 @@ Halves only ever meet "cast", "bitcast" and "where".
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property, reduce
 from itertools import count
 from typing import Any, Self
@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, INT64, DType
 from tenfuse.ir.indexing import Index
-from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute, symbols_in
+from tenfuse.ir.sizes import Expr, Size, Symbol, provably_le, substitute
 from tenfuse.ops.elementwise import ELEMENTWISE, result_dtype
 from tenfuse.schedule.buffers import Buffer
 
@@ -93,7 +93,8 @@ class Datum(Symbol):
 
 
 def data_in(*sizes: Size) -> tuple[Scalar, ...]:
-    data = [symbol.scalar for symbol in symbols_in(*sizes) if isinstance(symbol, Datum)]
+    symbols = (symbol for size in sizes if isinstance(size, Expr) for symbol in size.symbols)
+    data = {symbol.scalar for symbol in symbols if isinstance(symbol, Datum)}
     return tuple(sorted(data, key=lambda scalar: scalar.serial))
 
 
@@ -145,16 +146,16 @@ def apply(function: str, *operands: Scalar) -> Scalar:
     return Apply._intern(dtype=dtype, function=function, operands=operands, cost=cost)
 
 
-def in_order(roots: Iterable[Scalar], known: Iterable[Scalar] = ()) -> list[Scalar]:
+def in_order(roots: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Scalar]:
     """Everything that `roots` need beyond `known`, each once and after its operands."""
     order: list[Scalar] = []
-    seen = set(known)
+    seen: set[Scalar] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
         scalar, ready = stack.pop()
         if ready:
             order.append(scalar)
-        elif scalar not in seen:
+        elif scalar not in seen and scalar not in known:
             seen.add(scalar)
             stack.append((scalar, True))
             stack.extend((operand, False) for operand in reversed(scalar.operands))

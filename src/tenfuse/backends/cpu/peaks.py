@@ -59,23 +59,24 @@ def _library() -> Library:
 
 
 def _trips_per_second(name: str, rows: int, trips: int, threads: int) -> float:
-    """The sum of each thread's best rate, while all work at once on rows of their own."""
+    """The best rate of all threads together, each on rows of its own. They may share a core."""
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     function, barrier = signature(_library().address(name)), threading.Barrier(threads)
     blocks = [allocate_pages(rows * _row_bytes()) for _ in range(threads)]
 
-    def best(thread: int) -> float:
+    def spans(thread: int) -> list[tuple[float, float]]:
         blocks[thread][:] = 0  # Pages that were never written are all one page.
-        seconds = []
+        trials = []
         for _ in range(_TRIALS):
             barrier.wait()
             start = time.perf_counter()
             function(blocks[thread].ctypes.data, rows - 1, trips)
-            seconds.append(time.perf_counter() - start)
-        return trips / min(seconds)
+            trials.append((start, time.perf_counter()))
+        return trials
 
     with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(best, range(threads)))
+        trials = list(zip(*pool.map(spans, range(threads))))
+    return threads * trips / min(max(map(max, trial)) - min(map(min, trial)) for trial in trials)
 
 
 def _row_bytes() -> int:
@@ -84,7 +85,7 @@ def _row_bytes() -> int:
 
 def peak_flops(threads: int) -> float:
     """A second's worth, in float32."""
-    return _trips_per_second("compute", 1, 10**6, threads) * 2 * _row_bytes() / 4
+    return _trips_per_second("compute", 1, 4 * 10**6, threads) * 2 * _row_bytes() / 4
 
 
 def peak_bandwidth(nbytes: int, threads: int) -> float:

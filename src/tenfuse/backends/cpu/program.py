@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -138,18 +138,28 @@ class _Emitter:
         }
         steps = list(walk(program.steps))
         shared_out = _used([step for step in steps if isinstance(step, Sweep | CallHost)])
-        pointers = {}
-        for buffer in _used(program.steps):
-            if buffer in given:
-                pointers[buffer] = _pointer_at(self.main, slots, given[buffer])
-            elif buffer.space is Space.SHARED:
-                pointers[buffer] = _place(self.main, buffer, arena, buffer in shared_out)
+        pointers: dict[Buffer, str] = {}
+
+        def locate(buffers: Iterable[Buffer]) -> None:
+            for buffer in buffers:
+                if buffer in given:
+                    pointers[buffer] = _pointer_at(self.main, slots, given[buffer])
+                elif buffer.space is Space.SHARED and buffer not in pointers:
+                    pointers[buffer] = _place(self.main, buffer, arena, buffer in shared_out)
+
+        def located() -> Iterator[Step]:
+            """Hundreds of pointers, all made at the start, would slow register allocation."""
+            for step in program.steps:
+                locate(_used([step]))
+                yield step
+
         # An exchanged buffer's pointer is a variable.
         exchanged = _used([step for step in steps if isinstance(step, Exchange)])
+        locate(exchanged)
         self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in exchanged}
         for buffer, cell in self.cells.items():
             self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
-        self._steps(program.steps, self.main, pointers, {})
+        self._steps(located(), self.main, pointers, {})
         self._clock(len(self.kernels.described))
         self.main.do("ret i32 0")
 
@@ -162,7 +172,7 @@ class _Emitter:
 
     def _steps(
         self,
-        steps: Sequence[Step],
+        steps: Iterable[Step],
         function: Function,
         pointers: dict[Buffer, str],
         bound: dict[Symbol, Vec],
