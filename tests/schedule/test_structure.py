@@ -211,3 +211,8 @@ def test_a_flattened_computation_is_walked_in_rows():
 
     scheduled = Scheduled(f, (500, 26), (26,))
     assert not any("%" in str(size) for nest in scheduled.steps(Nest) for size in nest.integers)
+
+
+@pytest.mark.parametrize("length", [2**21, 2**21 + 3])
+def test_a_result_too_large_for_any_cache_is_whole(length):
+    Scheduled(lambda a: a[1:] * 2, (length,))
