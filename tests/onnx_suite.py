@@ -8,11 +8,12 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
 
-from tenfuse import UnsupportedError, onnx_backend
+from tenfuse import Dim, UnsupportedError, build, fake, onnx_backend
 
 ORDINARY = {
     getattr(TensorProto, name)
@@ -43,42 +44,89 @@ def counted():
     return {name: case for name, case in sorted(cases().items()) if is_counted(case)}
 
 
+def unexpanded(case):
+    """An expanded test has, in place of the operator under test, the nodes of its definition."""
+    return cases().get(case.name.partition("_expanded")[0], case)
+
+
 def operator_of(case):
-    """The operator under test. An expanded test has only its definition's nodes."""
-    whole = cases().get(case.name.partition("_expanded")[0], case)
-    return whole.model.graph.node[-1].op_type
+    return unexpanded(case).model.graph.node[-1].op_type
 
 
 def plain(value):
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(plain, value))
     if isinstance(value, TensorProto):
         return numpy_helper.to_array(value)
     return None if value is None else np.asarray(value)
 
 
-def outcome(case):
-    """The status, one of pass, refused and wrong, and the reason. A crash counts as wrong."""
+def as_deployed(model, inputs):
+    """The results with symbolic sizes in arrays like the first, and with the rest as weights."""
+    model = ModelProto.FromString(model.SerializeToString())
+    infos, first = list(model.graph.input), inputs[0] if inputs else None
+    given, examples = {}, {}
+    for info, x in zip(infos, inputs):
+        if x.ndim and (x.shape, x.dtype) == (first.shape, first.dtype):
+            sizes = (
+                Dim(f"n{axis}", 1, 2 * n + 1) if n > 1 else n for axis, n in enumerate(x.shape)
+            )
+            given[info.name], examples[info.name] = x, fake(tuple(sizes), x.dtype)
+            info.type.tensor_type.ClearField("shape")
+        else:
+            model.graph.initializer.append(numpy_helper.from_array(x, info.name))
+    return build(model, examples).flat_call(**given)
+
+
+def outcome(case, deployed=False):
+    """The status, one of pass, refused, disputed and wrong, and the reason. A crash is wrong."""
+    verdict = "pass", ""
     try:
         prepared = onnx_backend.prepare(case.model)
-        for inputs, expected in case.data_sets:
-            results = prepared.run(plain(list(inputs)))
-            Runner.assert_similar_outputs(plain(list(expected)), results, case.rtol, case.atol)
+        for inputs, expected in plain(case.data_sets):
+            results = as_deployed(case.model, inputs) if deployed else prepared.run(inputs)
+            if difference(case, results, expected):
+                verdict = _judged(case, inputs, results, expected)
     except UnsupportedError as error:
         return "refused", str(error)
     except Exception as error:
         return "wrong", f"{type(error).__name__}: {error}"
-    return "pass", ""
+    return verdict
 
 
-def outcomes(log=None, names=None):
+def difference(case, results, expected):
+    try:
+        Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
+    except AssertionError as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _judged(case, inputs, results, expected):
+    """A test is disputed if we pass it against the float64 result, and are nearer that than it."""
+    model = unexpanded(case).model
+    wide = (x.astype("f8") if x.dtype.kind == "f" else x for x in inputs)
+    exact = ReferenceEvaluator(model).run(
+        None, {i.name: x for i, x in zip(model.graph.input, wide)}
+    )
+
+    def error(arrays):
+        return sum(np.square(x - best).sum() for x, best in zip(arrays, exact, strict=True))
+
+    rounded = [x.astype(stored.dtype) for x, stored in zip(exact, expected, strict=True)]
+    if difference(case, results, rounded) or not error(results) <= error(expected):
+        raise AssertionError(difference(case, results, expected))
+    return "disputed", "ours is nearer to ONNX's reference in float64 than the stored output is"
+
+
+def outcomes(log=None, names=None, deployed=False):
     """A record for each test. Those in the file `log` are not run again, and the rest join it."""
     lines = Path(log).read_text().splitlines() if log and Path(log).exists() else []
     finished = {record["name"]: record for record in map(json.loads, lines)}
     for name in names or counted():
         if name not in finished:
             case = cases()[name]
-            status, reason = outcome(case)
+            status, reason = outcome(case, deployed)
             about = {"name": name, "operator": operator_of(case)}
             finished[name] = about | {"status": status, "reason": reason}
             if log:
@@ -91,8 +139,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="by default, all that count")
     parser.add_argument("--log", help="a file of results, from which a later run goes on")
+    parser.add_argument("--deployed", action="store_true", help="with symbolic sizes and weights")
     options, counts = parser.parse_args(), Counter()
-    for record in outcomes(options.log, options.names):
+    for record in outcomes(options.log, options.names, options.deployed):
         counts[record["status"]] += 1
         if record["status"] != "pass":
             print(record["status"], record["name"], record["reason"], flush=True)

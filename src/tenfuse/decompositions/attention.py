@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, cast, primitive, widened
-from tenfuse.decompositions.extents import any_size, common_shape, conform, stretch
+from tenfuse.decompositions.extents import any_size, common_shape, conform, require, stretch
+from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, maximum
 from tenfuse.ops.attention import Attention
 
 
@@ -58,10 +59,11 @@ def default_scale(query: Array) -> Any:
 def for_each_head(shared: Array, heads: Size) -> Array:
     """Keys or values, with each head repeated for the group of the `heads` that it serves."""
     have = shared.extents[-3]
-    if heads in (1, have) or not (isinstance(have, int) and isinstance(heads, int)):
+    if heads in (1, have):
         return shared
-    if heads % have:
-        raise ValueError(f"{have} heads of keys cannot be shared among {heads} heads of queries")
+    group = maximum(heads // maximum(have, 1), 1)
+    message = "{} heads of keys cannot be shared among {} heads of queries"
+    require(number(group * have) == number(heads), ValueError, message, *map(number, (have, heads)))
     shape = (*shared.extents[:-3], heads, *shared.extents[-2:])
     *batch, head, token, feature = index_of(shape)
-    return shared.view_through(IndexMap(shape, (*batch, head // (heads // have), token, feature)))
+    return shared.view_through(IndexMap(shape, (*batch, head // group, token, feature)))

@@ -7,6 +7,7 @@ import numpy as np
 from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, cast, full, widened
 from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.extents import conform
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.windows import padded, sliding_windows
 from tenfuse.errors import UnsupportedError
@@ -56,8 +57,7 @@ def gemm(
 @arithmetic("Det")
 def determinant(x: Array, /) -> Array:
     """Gaussian elimination. A row that has served as a pivot stays where it is, and is marked."""
-    if x.ndim < 2 or x.extents[-1] != x.extents[-2]:
-        raise ValueError(f"matrices of shape {x.extents} are not square")
+    x = conform(x, (*x.extents[:-2], *x.extents[-1:] * 2), "the matrices are not square")
     rows = counting(x.extents[-1])
 
     def eliminate(k: Any, x: Array, free: Array, total: Array) -> Any:

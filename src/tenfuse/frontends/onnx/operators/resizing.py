@@ -134,6 +134,8 @@ def resize(
         region = cast(roi, FLOAT64)[k :: len(axes)] if crops else None
         sources = _sources(transform, number(old), number(new), above, below, region)
         if kernel:
+            if antialias and not isinstance(below / above, float):
+                raise UnsupportedError("antialiasing between run-time sizes is not supported")
             width = max(below / above, 1) if antialias else 1
             x = resampling.filtered(x, axis, sources, kernel, width, bool(exclude_outside))
         else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, apply, as_array, cast
 from tenfuse.decompositions.windows import sliding_windows
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.onnx.elements import numbers
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, axis_of, by_definition, onnx
@@ -14,6 +15,8 @@ by_definition("BlackmanWindow HammingWindow HannWindow")
 
 
 def _joined(x: Array) -> Array:
+    if x.ndim and not isinstance(x.extents[-1], int):
+        raise UnsupportedError("the last axis, which tells real from complex, needs a fixed size")
     if x.extents[-1:] not in ((1,), (2,)):
         raise ValueError("the last axis must hold one part of a number, or two")
     return x[..., 0] if x.extents[-1] == 1 else apply("complex", x[..., 0], x[..., 1])

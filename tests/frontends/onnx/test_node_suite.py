@@ -1,0 +1,24 @@
+"""A seeded slice of ONNX's node tests. `python tests/onnx_suite.py` runs them all."""
+
+import random
+
+import onnx_suite
+import pytest
+
+# Beside the slice, tests that once went wrong.
+FOUND = [
+    "test_attention_4d_gqa_scaled",
+    "test_det_nd",
+    "test_loop11",
+    "test_nonmaxsuppression_two_classes",
+    "test_nonmaxsuppression_limit_output_size",
+]
+
+
+@pytest.mark.parametrize("deployed", [False, True], ids=["as written", "symbolic sizes"])
+def test_a_slice_passes_or_is_refused(deployed):
+    names = [*random.Random(deployed).sample(list(onnx_suite.counted()), 60), *FOUND]
+    records = onnx_suite.outcomes(names=names, deployed=deployed)
+    failures = [each for each in records if each["status"] != "pass"]
+    assert [each for each in failures if each["status"] == "wrong" or each["name"] in FOUND] == []
+    assert len(failures) <= 3, failures
