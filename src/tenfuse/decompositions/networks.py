@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, apply, widened
+from tenfuse.ir.sizes import provably_le
 
 
 def sigmoid(x: Array) -> Array:
@@ -24,7 +25,10 @@ def gelu(x: Array, approximate: str = "none") -> Array:
 
 
 def _below_peak(x: Array, axes: tuple[int, ...]) -> Array:
-    return x if 0 in x.extents else x - x.max(axes, keepdims=True)
+    if 0 in x.extents:
+        return x
+    may_be_empty = not all(provably_le(1, x.extents[axis]) for axis in axes)
+    return x - x.max(axes, keepdims=True, **{"initial": -math.inf} if may_be_empty else {})
 
 
 def softmax(x: Array, axes: tuple[int, ...]) -> Array:

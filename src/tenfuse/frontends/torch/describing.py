@@ -6,6 +6,7 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -119,11 +120,14 @@ def _results(call: Call) -> Any:
     op = call.op
     if op is aten.unfold_backward.default:  # PyTorch would run a loop over the window's elements.
         return call.run(lambda frames, input_sizes, *_, **__: frames.new_empty(input_sizes))
+    if call.is_symbolic() and not is_composite(op):
+        with enable_python_dispatcher():  # Many of the rules in C++ need plain integers.
+            return call.run()
     if is_composite(op):  # Its Python version, if it has one, does not look at data.
         with _Describing():
             return call.run(op.decompose)
     base = call.args[0] if op._opname in _PLAIN_VIEWS and op.namespace == "aten" else None
-    if not isinstance(base, FakeTensor) or base.constant is not None or call.is_symbolic():
+    if not isinstance(base, FakeTensor) or base.constant is not None:
         return call.run()
     with _disable_current_modes():
         with in_kernel_invocation_manager(base.fake_mode):

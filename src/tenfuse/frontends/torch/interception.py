@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.schemas import SYMBOLIC
+from tenfuse.frontends.torch.sequences import REWRITES
 
 _RAW = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
 _LITERALS = (torch.tensor, torch.as_tensor, torch.asarray)
@@ -34,6 +35,8 @@ class Interception(TorchFunctionMode):
             raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
         if function is torch.Tensor.tolist and not self._is_constant(args[0]):
             return _listed(args[0])
+        if rewrite := REWRITES.get(getattr(function, "__name__", "").removesuffix(".default")):
+            return rewrite(*args, **kwargs)
         is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)
         if is_literal and any(map(self._varies, tree_leaves(args[0]))):
             return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-untyped-call]

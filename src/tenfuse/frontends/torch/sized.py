@@ -40,6 +40,9 @@ class SizedRecorder(Recorder):
             return self._symbols.symbolic(widened(self.memory.read(args[0])).item())
         if op is aten.equal.default:
             return self._equal(*args)
+        if op is aten.max_pool1d.default and args[0]._has_symbolic_sizes_strides:
+            with self:  # PyTorch's shortcut for inference needs plain integers.
+                return aten.max_pool1d_with_indices(*args, **kwargs or {})[0]
         if op in (aten.slice.Tensor, aten.select.int):
             call = Call(op, tuple(args), kwargs or {})
             if call.is_symbolic():
