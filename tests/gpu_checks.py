@@ -25,9 +25,13 @@ HAS_GPU = _has_gpu()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 
+IS_THOROUGH = os.environ.get("TENFUSE_DEVICE") == "cuda"
+thorough = pytest.mark.skipif(not IS_THOROUGH, reason="slow: set TENFUSE_DEVICE=cuda")
+
+
 def thinned(cases, step):
     """All of the cases under TENFUSE_DEVICE=cuda, and otherwise a quick slice of them."""
-    return list(cases)[:: 1 if os.environ.get("TENFUSE_DEVICE") == "cuda" else step]
+    return list(cases)[:: 1 if IS_THOROUGH else step]
 
 
 def strides_of(arrays):

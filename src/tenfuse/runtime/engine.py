@@ -54,7 +54,7 @@ class Engine:
 
     @cached_property
     def _check_argument(self) -> Callable[[Any, Any], Any]:
-        if self.program.device == "cpu" or self.convention.dims:
+        if self.program.device == "cpu":
             return arguments.checked
         from tenfuse.runtime.cuda.arrays import checked
 
@@ -77,7 +77,13 @@ class Engine:
 
     def _staged(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         dims, axes = self.convention.dims, self.convention.axes
-        return Staging(run, self.program.inputs, dims, axes).run if dims else run
+        if not dims:
+            return run
+        if self.program.device == "cpu":
+            return Staging(run, self.program.inputs, dims, axes).run
+        from tenfuse.runtime.cuda.staging import GpuStaging
+
+        return GpuStaging(run, self.program.inputs, dims, axes).run
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Runs on arrays or DLPack producers of any strides, given by position or by name.

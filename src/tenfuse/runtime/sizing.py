@@ -97,8 +97,7 @@ class Staging:
             rooms = [_room(self._inputs[position]) for position in self._staged]
         corners = {}
         for position, room in zip(self._staged, rooms):
-            given[position] = room
-            corners[position] = room[*map(slice, arrays[position].shape)]
+            given[position], corners[position] = self._placed(position, room, arrays[position])
             corners[position][...] = arrays[position]
         try:
             return self._run(*given)
@@ -107,6 +106,10 @@ class Staging:
                 if self._inputs[position].written:
                     arrays[position][...] = corner
             self._idle.append(rooms)
+
+    def _placed(self, position: int, room: Array, array: Any) -> tuple[Any, Any]:
+        """What the code is given for `array`, and the part of that which is to hold it."""
+        return room, room[*map(slice, array.shape)]
 
     def _sizes(self, arrays: Sequence[Any]) -> Array:
         found: dict[int, tuple[int, int]] = {}

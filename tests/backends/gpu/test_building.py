@@ -4,10 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
+from runpy import run_path
 
 import numpy as np
 import pytest
-from gpu_checks import engine_for, needs_gpu, steps_of
+import torch
+from gpu_checks import HAS_GPU, engine_for, needs_gpu, steps_of, thorough
 from graphs import Builder
 
 import tenfuse
@@ -49,7 +52,7 @@ def assert_launches_fit(engine, ptx):
         assert re.search(r"\.reqntid (\d+)", text)[1] == str(function.threads)
         assert f".target {program.target}" in text
         assert program.code[function.start : function.stop].startswith(b"\x7fELF")
-        assert function.shared_bytes <= 99 * 1024  # The most that sm_86 gives a block.
+        assert function.shared_bytes <= 1024 * {"sm_86": 99, "sm_90": 227}[program.target]
 
 
 @TARGETS
@@ -57,6 +60,19 @@ def test_full_size_isoneutral_mixing(target, ptx, monkeypatch):
     monkeypatch.setenv("TENFUSE_TARGET", target)
     compiled = tenfuse.jit(isoneutral.isoneutral_mixing, strict=True, device="cuda")
     assert_launches_fit(compiled.engine(*isoneutral.make_inputs((204, 204, 26))), ptx)
+
+
+@thorough
+@pytest.mark.skipif(HAS_GPU, reason="the benchmark builds it for the GPU at hand")
+@TARGETS
+def test_full_size_demucs(target, ptx):
+    model, inputs = run_path(str(Path(__file__).parents[3] / "benchmarks/models.py"))["demucs"]()
+    engine = tenfuse.build(model, *inputs, target=target, precision="fp16")
+    assert_launches_fit(engine, ptx)
+    layers = [k for k in engine.kernels if {"convolution", "matmul", "attention"} & {*k.operators}]
+    products = [ptx[kernel.name] for kernel in layers if kernel.name in ptx]
+    assert len(products) > 50
+    assert all(re.search(r"wgmma\.mma_async|mma\.sync", text) for text in products)
 
 
 @TARGETS
@@ -77,6 +93,23 @@ def test_products_of_halves_use_tensor_cores(target, dtype, ptx):
     assert_launches_fit(compile_graph(graph, target=target), ptx)
     instruction = "wgmma.mma_async" if target == "sm_90" else "mma.sync"
     assert any(instruction in text for text in ptx.values())
+
+
+def test_a_product_that_rounds_its_operand_fits_in_shared_memory(ptx):
+    a, w = np.zeros((16384, 512), "f4"), np.zeros((512, 40), "f4")
+    engine = tenfuse.build(lambda a, w: a @ w, a, w, target="sm_86", precision="fp16")
+    assert_launches_fit(engine, ptx)
+
+
+@thorough
+@TARGETS
+@pytest.mark.parametrize("precision", [None, "tf32", "fp16", "bf16"])
+def test_the_widest_attention(target, precision, ptx):
+    q, bias = (torch.zeros(1, 2, 512, width) for width in (128, 512))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    engine = tenfuse.build(attend, q, q + 1, q + 2, bias, target=target, precision=precision)
+    assert_launches_fit(engine, ptx)
+    assert any("mma" in text for text in ptx.values()) == bool(precision)
 
 
 def test_pointwise_code_is_exact_and_moves_whole_vectors(ptx):

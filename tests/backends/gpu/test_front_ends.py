@@ -1,4 +1,4 @@
-"""`jit` and `torch.compile` on the GPU."""
+"""`jit`, `grad` and `torch.compile` on the GPU."""
 
 from pathlib import Path
 from runpy import run_path
@@ -16,6 +16,7 @@ from tenfuse.examples import isoneutral
 
 TESTS = Path(__file__).parents[2]
 TORCH_CASES = run_path(str(TESTS / "frontends/torch/test_cases.py"))
+GRADIENTS = run_path(str(TESTS / "autodiff/test_gradients.py"))
 ISONEUTRAL_GRAPH = TESTS.parents[1] / "shared/sources/isoneutral.py"
 
 
@@ -40,6 +41,13 @@ def test_torch_case(case):
     compiled = strictly(function)
     for _ in range(3):
         assert_like_eager(function, make_args, compiled)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("function", thinned(GRADIENTS["PROGRAMS"], 6))
+def test_gradient(function):
+    x = GRADIENTS["X"]
+    GRADIENTS["close"](tenfuse.grad(function)(x), GRADIENTS["differences"](function, x))
 
 
 def test_isoneutral_mixing():

@@ -8,6 +8,7 @@ import torch
 from gpu_checks import engine_for, needs_gpu
 from torch_checks import assert_like_eager
 
+import tenfuse
 from tenfuse.errors import EngineError
 from tenfuse.runtime import OverlapError
 from tenfuse.runtime.cuda.pinning import is_pinned, pinned
@@ -61,6 +62,20 @@ def test_threads_with_streams_of_their_own(engine):
             assert totals == [N * (1 + scale * trip) for trip in range(1, 31)]
 
 
+def test_recording_a_graph_disturbs_no_other_thread():
+    def chain(x):
+        for _ in range(8):
+            x = x - x.max()
+        return x
+
+    engine, kept = engine_for(chain, np.zeros(N)), [ones() for _ in range(40)]
+    with ThreadPoolExecutor(1) as pool:
+        runs = pool.submit(lambda: [engine(x).any().item() for x in kept for _ in range(3)])
+        while not runs.done():
+            torch.cuda.synchronize()
+    assert not any(runs.result())
+
+
 def test_a_misaligned_view(engine):
     whole = ones(N + 2)
     assert engine(whole[1:-1], 1.0, ones(N + 1)[1:])[0].item() == 2 * N
@@ -89,6 +104,16 @@ def test_results_with_run_time_sizes():
     x = torch.arange(12.0, device="cuda").reshape(3, 4)
     result = engine_for(lambda x: x[:, x[0] > 1], x.cpu().numpy())(x)
     assert result.is_contiguous() and torch.equal(result, x[:, 2:])
+
+
+def test_arguments_with_run_time_sizes():
+    sized = tenfuse.fake((tenfuse.Dim("rows", max=50), tenfuse.Dim("columns", max=70)), float)
+    engine = tenfuse.build(lambda x: x - x.max(0), sized)
+    for shape in [(70, 50), (3, 9), (1, 1)] * 2:
+        x = torch.randn(shape, dtype=torch.float64, device="cuda", requires_grad=True).T
+        assert torch.equal(engine(x), x - x.amax(0))
+    with pytest.raises(ValueError, match="only if the program writes to no argument"):
+        tenfuse.build(lambda x: x.fill(0), sized)(x)
 
 
 def test_wrong_arguments_are_named(engine):

@@ -80,9 +80,12 @@ def test_epilogues(name, monkeypatch):
 
 
 def test_a_deep_product_with_few_results_is_cut_into_parts():
+    def product(a, b):
+        return a @ b
+
     arguments = whole_numbers(9, 4200), whole_numbers(4200, 20)
-    assert_like_numpy(np.matmul, *arguments)
-    assert engine_for(np.matmul, *arguments).scratch_bytes >= 4 * 9 * 20 * 4
+    assert_like_numpy(product, *arguments)
+    assert engine_for(product, *arguments).scratch_bytes >= 4 * 9 * 20 * 4
 
 
 LAYERS = {
@@ -175,7 +178,7 @@ def test_the_fastest_tiles_win_and_are_remembered(monkeypatch, tmp_path):
         monkeypatch.setattr(tuning, "open_device", lambda _: Interpreter())
     for name, value in {"_time": rigged, "_LEAST_WORK": 0, "_LAUNCHES": 1, "_ROUNDS": 1}.items():
         monkeypatch.setattr(tuning, name, value)
-    x = whole_numbers(70, 70)
+    x = whole_numbers(24, 24)
     for program in (lambda x: x @ x[::-1], lambda x: (x @ x[::-1], x.max())):
         assert_like_numpy(program, x)
         assert max(timed) in [step.blocks for step in steps_of(engine_for(program, x), Launch)]

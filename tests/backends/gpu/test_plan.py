@@ -8,6 +8,7 @@ import pytest
 from gpu_checks import engine_for, steps_of
 from graphs import Builder, interpret
 
+import tenfuse
 from tenfuse import ops
 from tenfuse.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType
@@ -100,6 +101,18 @@ def test_nothing_is_written_after_a_failed_check(length):
         assert (array == 8).all()
 
 
+def test_a_wild_index_leaves_the_arguments_as_they_were():
+    def program(x, at):
+        y = x[at]
+        x[...] = (y - y.max()).cumsum()[::-1]
+
+    x, at = np.arange(float(LARGE)), np.full(LARGE, 2**40)
+    engine = engine_for(program, x, at)
+    with pytest.raises(IndexError):
+        engine(x, at)
+    np.testing.assert_array_equal(x, np.arange(LARGE))
+
+
 def test_a_host_call_gets_views_with_run_time_sizes():
     b = Builder()
     x, n = b.parameter((6, 4)), b.bind(b.parameter((), np.int64), 0, 6)
@@ -125,6 +138,15 @@ def test_only_the_elements_of_a_strided_argument_are_written_back():
     result = engine(whole[::-2, 1::3], b.copy())
     np.testing.assert_array_equal(result, double_into(expected[::-2, 1::3], b))
     np.testing.assert_array_equal(whole, expected)
+
+
+def test_arguments_with_run_time_sizes():
+    sized = tenfuse.fake((tenfuse.Dim("rows", 0, 9), tenfuse.Dim("columns", max=40)), float)
+    engine = tenfuse.build(double_into, sized, sized)
+    for shape in [(9, 40), (3, 7), (1, 5), (0, 2), (4, 40)]:
+        a, b = np.zeros(shape), np.random.default_rng(0).normal(size=shape)
+        np.testing.assert_array_equal(engine(a, b), 2 * b + 1, strict=True)
+        np.testing.assert_array_equal(a, 2 * b)
 
 
 def test_overlapping_arguments_are_refused():

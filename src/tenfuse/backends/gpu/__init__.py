@@ -19,10 +19,11 @@ from tenfuse.passes.attention import expand_attention
 from tenfuse.runtime.cuda.plan import Function, Plan
 from tenfuse.schedule import schedule
 from tenfuse.schedule.dependence import rewrite_runs
+from tenfuse.schedule.loops import Program
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.memory import plan_memory
 
-__all__ = ["generate", "prepare", "resolve_target"]
+__all__ = ["generate", "listings", "prepare", "resolve_target"]
 
 MACHINE = Machine(
     store_cost=60,
@@ -45,13 +46,27 @@ def prepare(graph: Graph, target: Target, precision: str | None = None) -> Graph
     return graph
 
 
-def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
+def _planned(request: Request, graph: Graph, target: Target) -> tuple[Program, Planner]:
     program = schedule(graph, request.strides, MACHINE)
     rewrite_runs(program.steps, lambda run: [n for nest in run for n in separated(nest, MACHINE)])
     fuse_epilogues(program)
     plan_memory(program)
     separate_branches(program)
-    planner = Planner(request, program, tuned_tiles(program, target, request.precision == "tf32"))
+    tuned = tuned_tiles(program, target, request.precision == "tf32")
+    return program, Planner(request, program, tuned)
+
+
+def listings(
+    request: Request, graph: Graph, target: Target
+) -> tuple[list[runtime.Kernel], list[dict[str, str]]]:
+    """The kernels, and each one's code by language."""
+    _, planner = _planned(request, graph, target)
+    sources = (planner.sources.get(number) for number in range(len(planner.described)))
+    return planner.described, [{"Triton": source} if source else {} for source in sources]
+
+
+def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
+    program, planner = _planned(request, graph, target)
     built = build(target, planner.kernels)
     functions, start = [], 0
     for kernel, (code, shared_bytes) in built.items():

@@ -24,7 +24,6 @@ _GLOBALS = {
     "dot": tl.dot,
 }
 _EXACT = {"enable_fp_fusion": False, "enable_reflect_ftz": False}  # No FMA; denormals are kept.
-OPTIONS: dict[str, Any] = {}
 
 
 def assemble(kernel: Kernel, name: str, architecture: str) -> Any:
@@ -44,6 +43,6 @@ def assemble(kernel: Kernel, name: str, architecture: str) -> Any:
     )
     options = {"num_warps": kernel.warps, "num_stages": kernel.stages, "sanitize_overflow": False}
     target = GPUTarget("cuda", int(architecture.removeprefix("sm_")), 32)
-    compiled = triton.compile(source, target, options | _EXACT | OPTIONS)
+    compiled = triton.compile(source, target, options | _EXACT)
     assert not (compiled.metadata.global_scratch_size or compiled.metadata.profile_scratch_size)
     return compiled

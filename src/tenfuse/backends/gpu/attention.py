@@ -1,4 +1,4 @@
-"""Attention in blocks. A tile of queries meets each tile of keys in turn, and no score is stored."""
+"""Attention in blocks: a tile of queries meets each tile of keys in turn, storing no score."""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from tenfuse.ir.indexing import Axis, Index
 from tenfuse.ir.sizes import Size, provably_le, terms
@@ -69,7 +70,8 @@ def _take_reader(run: list[Nest], at: int) -> bool:
     for later, reader in enumerate(run[at + 1 :], at + 1):
         if reader.kind is not Kind.MAP or written.isdisjoint(reader.accesses_to):
             continue
-        if joined := _joined(nest if epilogue_of(nest) else _with_plain_epilogue(nest), reader):
+        core = nest if epilogue_of(nest) else _with_plain_epilogue(nest)
+        if joined := _joined(core, reader) or _joined_one_by_one(core, reader):
             between = run[at + 1 : later]
             for mover, order in ((reader, [joined, *between]), (nest, [*between, joined])):
                 if not any(any(conflicts(mover, other)) for other in between):
@@ -82,6 +84,18 @@ def _with_plain_epilogue(nest: Nest) -> Nest:
     (store,) = nest.stores
     inner = store._replace(buffer=Buffer(store.buffer.dtype, (0,), (1,), Space.PRIVATE), index=(0,))
     return replace(nest, stores=(inner, Store(store.buffer, store.index, result_of(inner))))
+
+
+def _joined_one_by_one(nest: Nest, reader: Nest) -> Nest | None:
+    """Merged siblings may each read their own part of the results, as the heads of attention do."""
+    parts = [replace(reader, stores=(store,)) for store in reader.stores]
+    if len(parts) == 1 or any(any(conflicts(*pair)) for pair in combinations(parts, 2)):
+        return None
+    for part in parts:
+        if not (joined := _joined(nest, part)):
+            return None
+        nest = joined
+    return nest
 
 
 def _joined(nest: Nest, reader: Nest) -> Nest | None:
@@ -101,7 +115,7 @@ def _joined(nest: Nest, reader: Nest) -> Nest | None:
         return None
     if any(latest[b].guards or latest[b].index != first.index for b, _, _ in loads):
         return None
-    if not (found := _reading_point(first.index, epilogue, reader, read)):
+    if not (found := _reading_point(first, epilogue, reader, read)):
         return None
     point, guards = found
 
@@ -123,16 +137,25 @@ def _joined(nest: Nest, reader: Nest) -> Nest | None:
 
 
 def _reading_point(
-    stored: Index, epilogue: Nest, reader: Nest, read: Index
+    store: Store, epilogue: Nest, reader: Nest, read: Index
 ) -> tuple[Index, list[Size]] | None:
-    """The point of `reader` that reads what a point of `epilogue` stores, and guards that it exists.
+    """The point of `reader` that reads what a point of `epilogue` stores, with its guards.
 
     None unless each point of the reader has a different element, and one that is stored.
     """
-    runs = [follows(position) for position in stored if position != 0]
+    runs = [follows(position) for position in store.index if position != 0]
     axes = sorted(run[0] for run in runs if run and run[1:] == (1, 0))
     if len(axes) < len(runs) or axes != [k for k, n in enumerate(epilogue.extents) if n != 1]:
         return None
+    found, buffer = _solved(store.index, reader, read), store.buffer
+    is_fixed = all(isinstance(extent, int) for extent in epilogue.extents)
+    if found or not is_fixed or epilogue.points * buffer.dtype.itemsize != buffer.nbytes:
+        return found
+    # Through a reshape, only the addresses are simple.
+    return _solved((buffer.address(store.index),), reader, (buffer.address(read),))
+
+
+def _solved(stored: Index, reader: Nest, read: Index) -> tuple[Index, list[Size]] | None:
     found: dict[int, Size] = {k: 0 for k, extent in enumerate(reader.extents) if extent == 1}
     guards: list[Size] = []
     for ours, theirs in zip(stored, read, strict=True):

@@ -116,7 +116,7 @@ def _tile_points(nest: Nest) -> int:
     if len(nest.scalars) > _LIGHT_BODY:
         return _THREADS * (1 if len(nest.scalars) > _HEAVY_BODY else 2)
     smallest = min(access.buffer.dtype.itemsize for access in nest.accesses)
-    return _THREADS * (8 if smallest < 4 else 4)
+    return _THREADS * min(16 // smallest, 8)
 
 
 def _transposed_cut(nest: Nest) -> int | None:

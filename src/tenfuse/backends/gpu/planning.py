@@ -22,7 +22,7 @@ from tenfuse.backends.gpu.products import Product, Tiles, factors_of, likely_til
 from tenfuse.backends.gpu.source import Source
 from tenfuse.backends.gpu.splitting import Splitter
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import Size, Symbol
+from tenfuse.ir.sizes import Size, Symbol, symbols_in
 from tenfuse.runtime.cuda import plan
 from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.loops import (
@@ -37,6 +37,7 @@ from tenfuse.schedule.loops import (
     Require,
     Step,
     Store,
+    handled_whole,
     walk,
 )
 from tenfuse.schedule.scalars import Scalar, as_size, cast, position
@@ -54,6 +55,7 @@ class Planner:
     def __init__(self, request: Request, program: Program, tuned: Mapping[Nest, Tiles]) -> None:
         self.kernels: dict[Kernel, str] = {}
         self.described: list[runtime.Kernel] = []
+        self.sources: dict[int, str] = {}  # By the position in `described`.
         self._request, self._tuned, self._tiling = request, tuned, cache(self._tiled)
         self._checks = {check: number for number, check in enumerate(checks_of(program))}
         self._control = Buffer(INT64, (_word_count(program),), (1,), offset=program.shared_bytes)
@@ -67,6 +69,8 @@ class Planner:
             b: k for k, b in enumerate([*given, self._control])
         }
         self._after_check = False
+        # Memory that outlasts a failed run. An exchanged buffer may hold an argument's.
+        self._lasting = {*program.inputs, self._control, *handled_whole(program.steps)}
         self._footprints: dict[plan.Launch, Footprint] = {}
         steps = self._plan(self._lowered(program.steps))
         # Constants and temporaries stay where they are, unless they are exchanged.
@@ -202,13 +206,22 @@ class Planner:
         body = self._plan([*loop.body, *again])
         return plan.Repeat(self._slot(loop.counter), _trips(loop), bool(again), body)
 
+    def _is_harmless(self, step: Step) -> bool:
+        """Whether `step` may run after a failed check, when sizes can be out of their ranges."""
+        if not isinstance(step, Nest):
+            return False
+        sized = any(symbol in self._words for symbol in symbols_in(*step.extents, *step.integers))
+        return not sized and self._lasting.isdisjoint(store.buffer for store in step.stores)
+
     def _launch(self, steps: list[Step]) -> plan.Launch:
         source = Source(self._control, self._words)
-        kernel = write_kernel(source, steps, self._tiling, self._after_check)
+        guarded = self._after_check and not all(map(self._is_harmless, steps))
+        kernel = write_kernel(source, steps, self._tiling, guarded)
         self._after_check |= any(may_fail(step, self._control) for step in steps)
         nests = [step for step in walk(steps) if isinstance(step, Nest)]
         parts = [part for nest in nests for part in _parts(nest)]
         described = describe_kernel(len(self.described), "cuda", parts)
+        self.sources[len(self.described)] = kernel.named(described.name)
         self.described.append(self._request.with_buffers(described, steps))
         self.kernels.setdefault(kernel, self.described[-1].name)
         blocks = max((self._tiling(nest).blocks for nest in nests), default=1)

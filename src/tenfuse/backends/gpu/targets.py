@@ -15,6 +15,7 @@ from tenfuse.errors import EngineError
 from tenfuse.runtime.cuda.plan import INTERPRETER, NEEDS_EXTRA
 
 _OLDEST = 80
+_ROOMY = ("sm_90", "sm_100", "sm_103")  # In shared memory. Code for sm_80 must run on sm_86 too.
 
 
 class Target(NamedTuple):
@@ -54,5 +55,10 @@ def _build(target: Target, kernel: Kernel, name: str) -> tuple[bytes, int]:
         return kernel.named(name).encode(), 0
     from tenfuse.backends.gpu.assembly import assemble
 
-    compiled = assemble(kernel, name, target.name)
+    # Only Triton knows which loads it keeps in flight, and so how much room each stage takes.
+    room = (227 if target.name in _ROOMY else 99) << 10
+    for stages in range(kernel.stages, 0, -1):
+        compiled = assemble(kernel._replace(stages=stages), name, target.name)
+        if compiled.metadata.shared <= room:
+            break
     return compiled.asm["cubin"], compiled.metadata.shared

@@ -16,6 +16,7 @@ import numpy as np
 
 from tenfuse.runtime import arguments
 from tenfuse.runtime.program import DType, Input
+from tenfuse.runtime.sizing import SizedInput
 
 _DLPACK_CUDA = 2
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
@@ -74,24 +75,30 @@ def _name(dtype: DType) -> str:
     return dtype.name
 
 
-def checked(input_: Input, value: Any) -> Any:
+def checked(input_: Input | SizedInput, value: Any) -> Any:
     """An argument as `run` takes it, if it is what the code was compiled for."""
     if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != _DLPACK_CUDA:
         return arguments.checked(input_, value)
     is_native = library_of(type(value)) is not None
+    value = value.detach() if getattr(value, "requires_grad", False) else value
     try:
         # -1 asks for no ordering: work on those libraries' arrays goes on their own stream.
         found = _exported(value.__dlpack__(stream=-1 if is_native else _DEFAULT_STREAM))
     except (BufferError, RuntimeError, KeyError) as error:
         raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
     input_.require_type(found.dtype, found.shape)
+    if isinstance(input_, Input):  # Any other is copied.
+        _require_strides(input_, found)
+    return value if is_native else found
+
+
+def _require_strides(input_: Input, found: Exported) -> None:
     steps = zip(found.shape, found.strides, input_.strides)
     if 0 not in found.shape and any(n > 1 and ours != theirs for n, ours, theirs in steps):
         raise ValueError(
             f"input {input_.name!r} must have strides {input_.strides} in elements, "
             f"but has {found.strides}"
         )
-    return value if is_native else found
 
 
 class _DLTensor(ctypes.Structure):

@@ -31,7 +31,7 @@ class Queue(Protocol):
         """`arguments` are the host addresses from which each launch reads its arguments."""
 
     def overlap(self, works: Sequence[Work], needs: Sequence[Sequence[int]], stream: int) -> None:
-        """Does `works` in any order that has each after the earlier ones that it needs."""
+        """Records launches in any order that has each after the earlier ones that it needs."""
 
     def event(self, stream: int) -> Any:
         """The moment at which `stream` gets this far."""

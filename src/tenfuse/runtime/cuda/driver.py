@@ -16,6 +16,13 @@ try:
 except ImportError as error:
     raise EngineError(NEEDS_EXTRA) from error
 
+_NODE_FIELDS = (
+    "func",
+    *(f"{level}Dim{axis}" for level in ("grid", "block") for axis in "XYZ"),
+    "sharedMemBytes",
+    "kernelParams",
+)
+
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     returned = function(*arguments)
@@ -165,17 +172,12 @@ class Gpu(_Owner):
 class GpuQueue(_Owner):
     def __init__(self, context: Any) -> None:
         super().__init__(context)
-        self._stream, self._finished = self._new_stream(), self._new_signal()
-        self._side_streams: list[int] = []
-        self._signals: list[Any] = []
-
-    def _new_stream(self) -> int:
         independent = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
-        return int(self._own(cu.cuStreamDestroy, cu.cuStreamCreate, independent))
-
-    def _new_signal(self) -> Any:
+        self._stream = int(self._own(cu.cuStreamDestroy, cu.cuStreamCreate, independent))
         untimed = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
-        return self._own(cu.cuEventDestroy, cu.cuEventCreate, untimed)
+        self._finished = self._own(cu.cuEventDestroy, cu.cuEventCreate, untimed)
+        self._graph: Any = None  # While one is being recorded, launches become its nodes.
+        self._tips: list[Any] = []  # The nodes that the next one must follow.
 
     def begin(self, stream: int | None) -> int:
         stream = self._stream if stream is None else stream
@@ -206,30 +208,26 @@ class GpuQueue(_Owner):
         shape = (blocks, 1, 1, function.threads, 1, 1, function.shared_bytes)
 
         def launch(stream: int) -> None:
-            _call(cu.cuLaunchKernel, handle, *shape, stream, ctypes.addressof(table), 0)
+            if self._graph is None:
+                _call(cu.cuLaunchKernel, handle, *shape, stream, ctypes.addressof(table), 0)
+                return
+            node = cu.CUDA_KERNEL_NODE_PARAMS()
+            for field, value in zip(_NODE_FIELDS, (handle, *shape, ctypes.addressof(table))):
+                setattr(node, field, value)
+            tips = self._tips
+            self._tips = [_call(cu.cuGraphAddKernelNode, self._graph, tips, len(tips), node)]
 
         return launch
 
     def overlap(self, works: Sequence[Work], needs: Sequence[Sequence[int]], stream: int) -> None:
-        """A piece of work goes on a stream that ends with one that it needs, or else a new one."""
-        while len(self._signals) <= len(works):
-            self._signals.append(self._new_signal())
-        _call(cu.cuEventRecord, self._signals[-1], stream)
-        ends: dict[int, int] = {}  # For the last work on each stream in use, that stream.
-        for number, (work, needed) in enumerate(zip(works, needs)):
-            follows = next((k for k in needed if k in ends), None)
-            if follows is None and len(ends) == len(self._side_streams):
-                self._side_streams.append(self._new_stream())
-            ends[number] = side = (
-                self._side_streams[len(ends)] if follows is None else ends.pop(follows)
-            )
-            for earlier in needed or [-1]:
-                if earlier != follows:
-                    _call(cu.cuStreamWaitEvent, side, self._signals[earlier], 0)
-            work(side)
-            _call(cu.cuEventRecord, self._signals[number], side)
-        for last in ends:
-            _call(cu.cuStreamWaitEvent, stream, self._signals[last], 0)
+        """Makes branches in the graph, which the driver runs on separate streams."""
+        start, nodes = self._tips, list[Any]()
+        for work, needed in zip(works, needs):
+            self._tips = [nodes[earlier] for earlier in needed] or start
+            work(stream)
+            nodes += self._tips
+        awaited = {earlier for needed in needs for earlier in needed}
+        self._tips = [node for number, node in enumerate(nodes) if number not in awaited]
 
     def event(self, stream: int) -> _Event:
         event = _Event()
@@ -242,16 +240,13 @@ class GpuQueue(_Owner):
             return float(_call(cu.cuEventElapsedTime, first.handle, second.handle))
 
     def recorded(self, work: Work) -> Work:
-        # The caller's stream may be the default one, which cannot be captured.
-        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _call(cu.cuStreamBeginCapture, self._stream, mode)
+        # Capturing a stream instead would fail any thread that waited for the whole GPU meanwhile.
+        graph = self._graph = _call(cu.cuGraphCreate, 0)
         try:
             work(self._stream)
-        finally:
-            graph = _call(cu.cuStreamEndCapture, self._stream)
-        try:
             executable = _call(cu.cuGraphInstantiate, graph, 0)
         finally:
+            self._graph, self._tips = None, []
             _call(cu.cuGraphDestroy, graph)
 
         def replay(stream: int) -> None:

@@ -1,11 +1,13 @@
 """Brings a run's arrays to the device, and its results back."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.cuda.arrays import Library, library_of
 from tenfuse.runtime.cuda.device import LOG, Device, Log, logged
 from tenfuse.runtime.cuda.pinning import is_pinned
@@ -36,6 +38,7 @@ class Executor:
         self._plan = Plan.from_json(program.support)
         self._buffers = output_buffers(program)
         self._spans = [input_.span for input_ in program.inputs]
+        self._sized = {position for position, _, _ in Convention.from_json(program.convention).axes}
         self._loaded: dict[int | None, tuple[Loaded, list[Workspace]]] = {}
         self._callers: dict[tuple[type, ...], _Callers] = {}
         # The latest addresses, which are known not to overlap, and which of them need a copy.
@@ -66,7 +69,7 @@ class Executor:
             if log:
                 log.mark(workspace.queue, stream)
             for position in staged:
-                self._stage(workspace, position, addresses[position], stream)
+                self._stage(workspace, position, arrays[position], addresses[position], stream)
             pins = any(is_pinned(arrays[position]) for position in staged)
             if pins and library:  # The call will not wait, and the caller may then write to them.
                 workspace.queue.wait(stream)
@@ -134,10 +137,17 @@ class Executor:
             self._latest = addresses, callers, staged
         return staged
 
-    def _stage(self, workspace: Workspace, position: int, address: int, stream: int) -> None:
-        low, high = self._spans[position]
+    def _layout(self, position: int, array: Any) -> Input:
+        """An input with run-time sizes may fill only a corner of its largest shape."""
+        input_ = self._program.inputs[position]
+        return replace(input_, shape=array.shape) if position in self._sized else input_
+
+    def _stage(
+        self, workspace: Workspace, position: int, array: Any, address: int, stream: int
+    ) -> None:
+        (low, most), (_, high) = self._spans[position], self._layout(position, array).span
         before = -low + low % ALIGNMENT
-        workspace.slots[position] = first = workspace.room(position, before + high) + before
+        workspace.slots[position] = first = workspace.room(position, before + most) + before
         workspace.queue.copy(first + low, address + low, high - low, stream)
 
     def _return(self, workspace: Workspace, position: int, array: Any, stream: int) -> None:
@@ -147,7 +157,7 @@ class Executor:
         elif array.flags.forc:
             workspace.download(array, first, stream)
         else:  # The gaps between its elements are not ours to write.
-            array[...] = workspace.fetch(self._program.inputs[position], first, stream)
+            array[...] = workspace.fetch(self._layout(position, array), first, stream)
 
     def _compute(
         self,

@@ -18,7 +18,7 @@ NEEDS_EXTRA = 'device="cuda" needs the gpu extra: pip install "tenfuse[gpu]"'
 INTERPRETER = "interpreter"
 
 # Words of the control block.
-STATUS = 0  # One more than the number of the check that failed. Once set, kernels do nothing.
+STATUS = 0  # One more than the number of the check that failed. Then no argument is written.
 DECISION = 1  # Whether to take a branch, or another trip.
 START, STOP = 2, 3  # Of a loop.
 DETAILS = 4  # The first of eight, for the failed check's message.
