@@ -73,28 +73,31 @@ def convolve_transposed(
     by_group = reshaped(weight, (groups, channels // groups, features, *kernel))
     filters = np.moveaxis(by_group, (1, 2), (-2, -1))
     if all(k % step == 0 and gap == 1 for k, step, gap in zip(kernel, stride, dilation)):
-        whole = _phases_together(x, filters, stride)
+        # Whole rounds of phases that would come off are not computed.
+        unused = [(maximum(a, 0) // n, maximum(b, 0) // n) for (a, b), n in zip(margins, stride)]
+        margins = [(a - c * n, b - d * n) for (a, b), (c, d), n in zip(margins, unused, stride)]
+        whole = _phases_together(x, filters, stride, unused)
     else:
         whole = _phases_apart(x, filters, stride, dilation)
     cropped = padded(whole, [*((-before, -after) for before, after in margins), (0, 0)], 0)
     return np.moveaxis(cropped, -1, 1)
 
 
-def _spread(x: Array, filters: Array, dilation: Steps) -> Array:
-    """Adds each element times its filter to the positions from its own on."""
-    rank = len(dilation)
-    margins = [((k - 1) * gap,) * 2 for k, gap in zip(filters.extents[1:], dilation)]
+def _spread(x: Array, filters: Array, dilation: Steps, unused: Margins) -> Array:
+    """Adds each element times its filter to the positions from its own on, but for the `unused`."""
+    rank, reach = len(dilation), [(k - 1) * gap for k, gap in zip(filters.extents[1:], dilation)]
+    margins = [(n - before, n - after) for n, (before, after) in zip(reach, unused)]
     return _convolved(x, np.flip(filters, range(1, 1 + rank)), [1] * rank, margins, dilation)
 
 
-def _phases_together(x: Array, filters: Array, stride: Steps) -> Array:
+def _phases_together(x: Array, filters: Array, stride: Steps, unused: Margins) -> Array:
     """Every phase has as many taps, so phases can count as further features."""
     (groups, *kernel, channels, features), rank = filters.extents, len(stride)
     taps = [k // step for k, step in zip(kernel, stride)]
     split = reshaped(filters, (groups, *itertools.chain(*zip(taps, stride)), channels, features))
     moved = np.moveaxis(split, range(2, 2 * rank + 1, 2), range(-rank - 1, -1))
     widened = reshaped(moved, (groups, *taps, channels, math.prod(stride) * features))
-    result = _spread(x, widened, [1] * rank)
+    result = _spread(x, widened, [1] * rank, unused)
     batch, *positions = result.extents[:-2]
     phased = reshaped(result, (batch, *positions, groups, *stride, features))
     woven = np.moveaxis(phased, range(-rank - 1, -1), range(2, 2 * rank + 1, 2))
@@ -111,7 +114,7 @@ def _phases_apart(x: Array, filters: Array, stride: Steps, dilation: Steps) -> A
     gaps = [gap * period // step for gap, period, step in zip(dilation, periods, stride)]
     for firsts in itertools.product(*(range(min(k, p)) for k, p in zip(kernel, periods))):
         taps = (slice(first, None, period) for first, period in zip(firsts, periods))
-        part, phase = _spread(x, filters[:, *taps], gaps), whole
+        part, phase = _spread(x, filters[:, *taps], gaps, [(0, 0)] * len(gaps)), whole
         for axis, (first, gap, step) in enumerate(zip(firsts, dilation, stride), start=1):
             phase = span(phase, axis, first * gap, part.extents[axis], step)
         phase.store(reshaped(part, phase.extents).value)

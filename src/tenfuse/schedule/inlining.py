@@ -24,6 +24,7 @@ from tenfuse.ops import (
     Constant,
     Contraction,
     Elementwise,
+    Empty,
     Gather,
     Iota,
     Loop,
@@ -101,11 +102,13 @@ class Inlining:
                 pieces[value] = pieces[base] + 1
                 unused = 1 - _size(piece.shape) / _size(base.shape)
                 wasteful = unused > 0.3 and unused * passed_on.get(piece, 1) > _MOST_WASTE
-                if wasteful or pieces[value] > _MOST_PIECES:
+                is_blank = base.node is not None and isinstance(base.node.op, Empty)
+                if wasteful or is_blank or pieces[value] > _MOST_PIECES:
                     self.in_place.add(value)
                     continue
             self._costs[value] = cost
-            repeated = _size(value.shape) > 2 * _size(node.inputs[0].shape) if node.inputs else 0
+            is_view = isinstance(node.op, View)
+            repeated = is_view and _size(value.shape) > 2 * _size(node.inputs[0].shape)
             passed_on[value] = min(cost, 2 if uses[value] > 1 or repeated else cost)
 
     def _pin(self, final: Value, first: Value) -> None:

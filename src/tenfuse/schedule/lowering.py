@@ -48,7 +48,7 @@ from tenfuse.schedule.loops import (
 )
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.mixing import mixing_stores
-from tenfuse.schedule.nests import in_memory_order, in_parts
+from tenfuse.schedule.nests import in_memory_order, in_parts, with_even_depth
 from tenfuse.schedule.placement import Placement, Scope
 from tenfuse.schedule.products.matching import is_product
 from tenfuse.schedule.scalars import (
@@ -188,6 +188,8 @@ class _Lowering:
         nodes = frozenset([node, *elements.nodes])
         if 0 not in value.shape:
             nest = Nest(extents, (store,), Kind.SCAN if scans else Kind.REDUCE, along, nodes)
+            if isinstance(node.op, MatMul) and self.machine.cache_bytes:
+                nest = with_even_depth(nest)
             nest = in_memory_order(nest)
             # Partial sums of a true matrix product would be larger than its operands.
             whole = isinstance(node.op, MatMul) and 1 not in value.shape[-2:]

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Quotient, Remainder, Size, slope, terms
-from tenfuse.schedule.buffers import Buffer, capacity
+from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, slope, substitute, terms
+from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import follows
 from tenfuse.schedule.loops import Access, Kind, Nest, Store
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.scalars import load
+from tenfuse.schedule.scalars import data_in, load
 
 _CHUNK_MULTIPLE = 64  # Keeps the chunks of a contiguous axis whole vectors long.
 _FAR = 1 << 40
@@ -42,6 +42,20 @@ def reordered(nest: Nest, order: Sequence[int]) -> Nest:
     return nest.over(extents, tuple(new.get(a, 0) for a in range(len(nest.extents))), along=along)
 
 
+def fetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
+    """`nest`, asking early for what it would touch `rows` further along its first axis.
+
+    A processor does not foresee rows that are short and far apart.
+    """
+    later: dict[Symbol, Size] = {nest.axes[0]: nest.axes[0].expr + rows}
+    ahead = {
+        (buffer, substitute(buffer.address(index), later)): None
+        for buffer, index, _ in nest.accesses
+        if (buffer.space is not Space.PRIVATE or buffer in also) and not data_in(*index)
+    }
+    return replace(nest, ahead=tuple(ahead))
+
+
 def _unflattened(nest: Nest) -> Nest:
     """Splits each axis whose position the body divides, as it does to read through a reshape."""
     for size in nest.integers:
@@ -63,6 +77,20 @@ def _split(nest: Nest, axis: int, row: Size, skipped: Size) -> Nest:
     index = index_of(extents)
     flat = index[axis] * row + index[axis + 1] - skipped
     return nest.over(extents, (*index[:axis], flat, *index[axis + 2 :]), [flat, length - 1 - flat])
+
+
+def with_even_depth(nest: Nest) -> Nest:
+    """A matrix product whose sum is over two axes, if a factor has joined them by a reshape."""
+    depth, length = nest.axes[-1], nest.extents[-1]
+    atoms = (
+        a for size in nest.integers for a in terms(size) if isinstance(a, Quotient | Remainder)
+    )
+    row = next((atom.operands[1] for atom in atoms if atom.operands[0] == depth.expr), None)
+    if not (isinstance(row, int) and isinstance(length, int)) or length % row:
+        return nest
+    extents = (*nest.extents[:-1], length // row, row)
+    *kept, outer, inner = index_of(extents)
+    return nest.over(extents, (*kept, outer * row + inner), along=(len(kept), len(kept) + 1))
 
 
 def in_memory_order(nest: Nest) -> Nest:

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from tenfuse.frontends.torch import aten  # noqa: F401  (registers the decompositions)
 from tenfuse.frontends.torch.compiled import CompiledGraph
@@ -31,10 +29,18 @@ def backend(
     if not _needs_gradients(module):
         return CompiledGraph(module, strict)
 
+    # These are slow to import, and inference does without them.
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch._aot_autograd.utils import make_boxed_func
+
+    from tenfuse.frontends.torch.training import partition
+
     def compile_pass(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
         return make_boxed_func(CompiledGraph(graph, strict))
 
-    with_gradients = aot_autograd(fw_compiler=compile_pass, bw_compiler=compile_pass)
+    with_gradients = aot_autograd(
+        fw_compiler=compile_pass, bw_compiler=compile_pass, partition_fn=partition
+    )
     return with_gradients(module, example_inputs)
 
 

@@ -6,37 +6,22 @@ peak: alone, and times the values. When a block raises the peak, both sums shrin
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Size, Symbol, substitute
+from tenfuse.ir.sizes import Size
 from tenfuse.schedule.attention.operands import Head
 from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.scalars import Scalar, apply, data_in, load
+from tenfuse.schedule.nests import fetching
+from tenfuse.schedule.scalars import Scalar, apply, load
 
 AHEAD = 32  # Rows, in a pass that only copies.
 
 
 def private(head: Head, *shape: Size) -> Buffer:
     return Buffer.holding(ArrayType(head.sizes.dtype, shape), Space.PRIVATE)
-
-
-def fetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
-    """`nest`, asking early for what it would touch `rows` further along its first axis.
-
-    A head's rows are short and far apart, which a processor does not foresee.
-    """
-    later: dict[Symbol, Size] = {nest.axes[0]: nest.axes[0].expr + rows}
-    ahead = {
-        (buffer, substitute(buffer.address(index), later)): None
-        for buffer, index, _ in nest.accesses
-        if (buffer.space is not Space.PRIVATE or buffer in also) and not data_in(*index)
-    }
-    return replace(nest, ahead=tuple(ahead))
 
 
 class Softmax:

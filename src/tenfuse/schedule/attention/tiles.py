@@ -9,10 +9,10 @@ from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, maximum, minimum
 from tenfuse.schedule.attention.blocking import Blocking
 from tenfuse.schedule.attention.operands import Head
-from tenfuse.schedule.attention.softmax import AHEAD, Softmax, fetching, private
+from tenfuse.schedule.attention.softmax import AHEAD, Softmax, private
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.loops import Choose, Kind, Nest, Store
-from tenfuse.schedule.nests import jumpiness
+from tenfuse.schedule.nests import fetching, jumpiness
 from tenfuse.schedule.products.steps import StepWriter, parts_in
 from tenfuse.schedule.scalars import Scalar, apply, holds, load
 

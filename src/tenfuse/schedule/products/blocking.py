@@ -133,7 +133,9 @@ def cost(product: Product, machine: Machine) -> float:
 
 def _best_tile(product: Product, machine: Machine) -> Tile:
     _, rows, columns, _ = map(capacity, product.extents)
-    tallest = _MOST_TILE_ROWS if has_even_rows(product, _MOST_TILE_ROWS) else _MOST_POINTERS
+    # A tall tile of a transposed `x` is packed to whole vectors, and then crowds the cache.
+    may_be_tall = has_even_rows(product, _MOST_TILE_ROWS) and _has_near_steps(product)
+    tallest = _MOST_TILE_ROWS if may_be_tall else _MOST_POINTERS
     tiles = _tiles(_lanes(columns, product.x.dtype.itemsize, machine), tallest, machine)
     if is_packed(product, machine):
         tiles = [tile for tile in tiles if tile.columns == product.panel]
@@ -157,14 +159,16 @@ def _tiles(lanes: int, tallest: int, machine: Machine) -> list[Tile]:
 def _step_cost(rows: int, columns: int, tile: Tile) -> float:
     """Of one step in depth, for all tiles. Loads of `y` come from further than those of `x`."""
     bottleneck = max(tile.rows * tile.vectors, tile.rows + tile.vectors, _LATENCY)
-    each = bottleneck + 0.5 * tile.vectors + 0.15 * tile.rows
+    each = bottleneck + 0.4 * tile.vectors + 0.25 * tile.rows
     return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * each
 
 
 def _can_read_in_place(product: Product) -> bool:
-    x = product.x
-    is_plain = isinstance(x, Load) and not x.operands
-    return is_plain and product.stride(x, DEPTH) * x.dtype.itemsize <= _FURTHEST_STEP
+    return isinstance(product.x, Load) and not product.x.operands and _has_near_steps(product)
+
+
+def _has_near_steps(product: Product) -> bool:
+    return product.stride(product.x, DEPTH) * product.x.dtype.itemsize <= _FURTHEST_STEP
 
 
 def has_even_rows(product: Product, rows: int) -> bool:

@@ -16,13 +16,14 @@ from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, terms
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import varies
 from tenfuse.schedule.loops import Choose, Kind, Nest, Step, Store, Sweep
-from tenfuse.schedule.nests import reordered
+from tenfuse.schedule.nests import fetching, reordered
 from tenfuse.schedule.products.blocking import Blocking, has_even_rows, whole_vector
 from tenfuse.schedule.products.matching import COLUMN, DEPTH, ROW, Product
 from tenfuse.schedule.products.steps import StepWriter, parts_in
 from tenfuse.schedule.scalars import Load, Scalar, apply, holds, literal, load
 
 _LINE_BYTES = 64
+_STEPS_AHEAD = 8
 _LIKELY_HEIGHT = 8  # Of a block whose rows are counted at run time.
 
 
@@ -219,7 +220,9 @@ class _Writer(StepWriter):
         row, k = top + tile * tall + r, product.step(*within)
         x = _or_zero(self._x(row, k), product.extents[ROW] - 1 - row)
         nest = Nest(extents, (Store(packed, (tile, r, k), x),))
-        self.steps.append(reordered(nest, (*range(2, len(extents)), 0, 1)) if transposed else nest)
+        if transposed:
+            nest = self._fetching(reordered(nest, (*range(2, len(extents)), 0, 1)))
+        self.steps.append(nest)
         return packed
 
     def _pack_y(self) -> None:
@@ -233,7 +236,13 @@ class _Writer(StepWriter):
         nest = Nest(extents, (Store(self.packed_y, (tile, k, within), padded),))
         transposed = product.stride(product.y, DEPTH) < product.stride(product.y, COLUMN)
         last = len(extents) - 1
-        self.steps.append(nest if transposed else reordered(nest, (*range(2, last), 0, 1, last)))
+        if not transposed:
+            nest = self._fetching(reordered(nest, (*range(2, last), 0, 1, last)))
+        self.steps.append(nest)
+
+    def _fetching(self, packing: Nest) -> Nest:
+        """Packing that goes step by step in depth takes a little of each of many rows."""
+        return packing if self.product.slab else fetching(packing, _STEPS_AHEAD)
 
     def _sum(self, rows_of_x: Sequence[Scalar], number: Size) -> None:
         """Makes the sums of the block's row of tiles `number`."""

@@ -40,9 +40,14 @@ def _reduce(x: Vec) -> tuple[Vec, Vec]:
     return n, n.fma(-low, n.fma(-high, x))
 
 
+def _scaled(x: Vec, mantissa: Vec, n: Vec) -> Vec:
+    """Scaling down to zero is slow unless it starts there, and masked scores come by millions."""
+    return scale((x < -exp_reach(x)).select(mantissa.like(0), mantissa), n)
+
+
 def exp(x: Vec) -> Vec:
     n, r = _reduce(clamp(x, exp_reach(x)))
-    return scale(polynomial(r, (1, 1, *row(EXP, x))), n)
+    return _scaled(x, polynomial(r, (1, 1, *row(EXP, x))), n)
 
 
 def precise_exp(high: Vec, low: Vec) -> tuple[Vec, Vec]:
@@ -65,7 +70,7 @@ def exp2_parts(x: Vec) -> tuple[Vec, Vec]:
 
 
 def exp2(x: Vec) -> Vec:
-    return scale(*exp2_parts(clamp(x, exp_reach(x))))
+    return _scaled(x, *exp2_parts(clamp(x, exp_reach(x))))
 
 
 def expm1(x: Vec) -> Vec:

@@ -13,7 +13,7 @@ from tenfuse.frontends.torch.aten.backward import backward_of
 from tenfuse.frontends.torch.aten.conventions import aten
 from tenfuse.frontends.torch.aten.indexing import scatter_add
 from tenfuse.ir.dtypes import kind
-from tenfuse.ir.indexing import index_of, packed_strides
+from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.sizes import Shape, dot
 from tenfuse.ops.reduction import identity
 
@@ -125,6 +125,20 @@ def max_pool_backward(rank: int, gradient: Array, x: Array, *settings: Any) -> A
     return scatter_add(zeros, -1, planes(settings[-1]), planes(gradient)).reshape(x.shape)
 
 
+def _max_pool_backward(rank: int, gradient: Array, x: Array, *settings: Any) -> Array:
+    """Where windows tile the input, each element only asks whether it is its window's peak."""
+    kernel, stride, padding, dilation = _each_axis(
+        rank, settings[0], settings[1] or settings[0], *settings[2:4]
+    )
+    tiled = tuple(n * k for n, k in zip(gradient.extents[-rank:], kernel))
+    if kernel != stride or any(padding) or max(dilation) > 1 or tiled != x.extents[-rank:]:
+        return max_pool_backward(rank, gradient, x, *settings)
+    at = index_of(x.extents)
+    window = IndexMap(x.extents, (*at[:-rank], *(i // k for i, k in zip(at[-rank:], kernel))))
+    is_peak = settings[-1].view_through(window) == flat_places(x.extents[-rank:])
+    return np.where(is_peak, gradient.view_through(window), 0)
+
+
 def _avg_pool(
     rank: int,
     x: Array,
@@ -145,6 +159,6 @@ def _avg_pool(
 
 for _rank in (2, 3):
     aten(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    aten(f"max_pool{_rank}d_with_indices_backward")(partial(max_pool_backward, _rank))
+    aten(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
     aten(f"avg_pool{_rank}d")(partial(_avg_pool, _rank))
     aten(f"avg_pool{_rank}d_backward")(backward_of(partial(_avg_pool, _rank)))
