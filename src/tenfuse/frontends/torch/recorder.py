@@ -31,6 +31,7 @@ from tenfuse.frontends.torch.schemas import (
     Call,
     for_each,
     functional_form,
+    has_functional_overload,
     is_always_composite,
     is_composite,
     is_empty,
@@ -44,7 +45,9 @@ from tenfuse.ir.graph import SourceLine
 aten = torch.ops.aten
 
 # PyTorch has already accepted the call, so from a decomposition these mean a gap in it.
-_GAPS = (UnsupportedError, TypeError, ValueError, RuntimeError, AssertionError)
+GAPS = (UnsupportedError, TypeError, ValueError, RuntimeError, AssertionError)
+# In C++ these composites read a tensor's memory. Their Python versions ask for each number.
+_READ_DATA = (aten.tensor_split.tensor_indices_or_sections,)
 
 
 class Missing(NamedTuple):
@@ -100,7 +103,7 @@ class Recorder(TorchDispatchMode):
             return described(call, self.allows_symbols)
         if is_composite(op) and not _composite_rule(op):
             with self:
-                if self.allows_symbols and call.is_symbolic():
+                if op in _READ_DATA or (self.allows_symbols and call.is_symbolic()):
                     return call.run(op.decompose)
                 # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
                 return call.run(partial(op._op_dk, DispatchKey.CompositeImplicitAutograd))
@@ -147,7 +150,7 @@ class Recorder(TorchDispatchMode):
         self._unfinished.append(call.op)
         try:
             return self._lower(call, returned, fresh)
-        except _GAPS as error:
+        except GAPS as error:
             if len(self._unfinished) > 1:
                 raise  # It is the user's own operator that is missing.
             for storage, value in before:
@@ -220,8 +223,9 @@ class Recorder(TorchDispatchMode):
 
 
 def _rule(op: OpOverload) -> Callable[..., Any] | None:
-    """A name with no overload stands for all the overloads that write nothing."""
-    return current_trace().decompositions.get(str(op)) if op._schema.is_mutable else lookup(str(op))
+    """A name with no overload stands for the overloads that write nothing, if there are such."""
+    is_derived = op._schema.is_mutable and has_functional_overload(op)
+    return current_trace().decompositions.get(str(op)) if is_derived else lookup(str(op))
 
 
 def _composite_rule(op: OpOverload) -> bool:

@@ -102,6 +102,12 @@ def is_always_composite(op: OpOverload) -> bool:
     return all(is_composite(form) or form._schema.is_mutable for form in native)
 
 
+@cache
+def has_functional_overload(op: OpOverload) -> bool:
+    packet = op.overloadpacket
+    return not all(getattr(packet, name)._schema.is_mutable for name in packet.overloads())
+
+
 def functional_form(call: Call) -> Callable[[], Any] | None:
     """What returns the values that an in-place or `out=` call writes."""
     op, places = call.op, _written_arguments(call.op)
@@ -118,10 +124,10 @@ def functional_form(call: Call) -> Callable[[], Any] | None:
 
 
 def _without_out(call: Call, outs: list[str]) -> Callable[[], Any] | None:
+    if not has_functional_overload(call.op):
+        return None
     packet = call.op.overloadpacket
     forms = [getattr(packet, name)._schema for name in packet.overloads()]
-    if all(form.is_mutable for form in forms):
-        return None
     kwargs = {name: value for name, value in call.kwargs.items() if name not in outs}
     if any(arg.name == "dtype" and arg.kwarg_only for form in forms for arg in form.arguments):
         kwargs.setdefault("dtype", call.written()[0].dtype)
