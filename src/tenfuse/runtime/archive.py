@@ -6,7 +6,7 @@ is constructed. The description is private to one version of the code interface.
 
 import io
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from types import UnionType
@@ -79,7 +79,7 @@ def describe(program: Program, blobs: Blobs) -> bytes:
 
 
 def restore(description: Bytes, blobs: Sequence[Bytes]) -> Program:
-    program: Program = _decode(json.loads(bytes(description)), Program, blobs)
+    program: Program = _decoder(Program)(json.loads(bytes(description)), blobs)
     return program
 
 
@@ -104,26 +104,36 @@ def _encode(value: Any, annotation: Any, blobs: Blobs) -> Any:
     return int(value) if annotation is int else value
 
 
-def _decode(data: Any, annotation: Any, blobs: Sequence[Bytes]) -> Any:
-    if type(data) is annotation or (data is None and isinstance(annotation, UnionType)):
-        return data
-    annotation = _without_none(annotation)
+@cache
+def _decoder(annotation: Any) -> Callable[[Any, Sequence[Bytes]], Any]:
+    """Looks into the annotation only once, since a network's description has 25,000 parts."""
+    if isinstance(annotation, UnionType):
+        present = _decoder(_without_none(annotation))
+        return lambda data, blobs: None if data is None else present(data, blobs)
     if annotation is bytes:
-        return bytes(blobs[data])
+        return lambda number, blobs: bytes(blobs[number])
     if get_origin(annotation) is tuple:
-        item = get_args(annotation)[0]
-        return tuple(_decode(each, item, blobs) for each in data)
+        item = _decoder(get_args(annotation)[0])
+        return lambda data, blobs: tuple([item(each, blobs) for each in data])
     if annotation == DType:
-        return dtype_named(data)
+        return lambda name, _: dtype_named(name)
     if annotation == Array:
-        dtype, shape, number = data
-        return np.frombuffer(blobs[number], dtype_named(dtype)).reshape(shape)
+        return _array
     if _is_record(annotation):
-        fields = _fields(annotation).items()
-        return annotation(**{name: _decode(data[name], kind, blobs) for name, kind in fields})
-    if type(data) is not annotation and data not in get_args(annotation):
-        raise TypeError(f"{data!r} is not of the type {annotation}")
-    return data
+        fields = [(name, _decoder(kind)) for name, kind in _fields(annotation).items()]
+        return lambda data, blobs: annotation(**{n: part(data[n], blobs) for n, part in fields})
+
+    def plain(data: Any, _: Sequence[Bytes]) -> Any:
+        if type(data) is not annotation and data not in get_args(annotation):
+            raise TypeError(f"{data!r} is not of the type {annotation}")
+        return data
+
+    return plain
+
+
+def _array(data: Any, blobs: Sequence[Bytes]) -> Array:
+    dtype, shape, number = data
+    return np.frombuffer(blobs[number], dtype_named(dtype)).reshape(shape)
 
 
 def dtype_named(name: str) -> DType:
