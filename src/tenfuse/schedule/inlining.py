@@ -35,6 +35,7 @@ from tenfuse.ops import (
 )
 from tenfuse.passes.matching import is_zero_padding
 from tenfuse.schedule.elements import is_invertible, is_unrolled, locate, unrolled_terms
+from tenfuse.schedule.loops import LONGEST_BODY
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.scalars import Literal, holds
 
@@ -56,9 +57,9 @@ def origin(value: Value) -> Value | None:
         return node.inputs[1 + which]
     if isinstance(node.op, Branch):
         outer = {version for region in node.regions for version in region.captures()}
-        chains = [list(versions(region.results[which])) for region in node.regions]
-        starts = [next((v for v in chain if v in outer), None) for chain in chains]
-        changed = [v for v, chain in zip(starts, chains) if v and v is not chain[0]]
+        ends = [region.results[which] for region in node.regions]
+        starts = [next((v for v in versions(end) if v in outer), None) for end in ends]
+        changed = [start for start, end in zip(starts, ends) if start and start is not end]
         return next(iter(changed), None) or next(filter(None, starts), None)
     return None
 
@@ -82,6 +83,7 @@ class Inlining:
         # For each value: the nests that read it and at which index, with how often they do.
         self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
         nodes = list(graph.walk())
+        self._cuts = _cuts(nodes)
         self._estimate(nodes)
         for parameter, final in graph.writes.items():
             self._pin(final, parameter)
@@ -175,7 +177,7 @@ class Inlining:
         pays = (copies - 1) * cost > self._machine.store_cost + copies
         computes = not isinstance(node.op, View | Constant | Iota)
         computes &= not (self._machine.reads_in_place and _is_part_of_a_load(node))
-        if computes and (pays or len(demands) > _MOST_COPIES):
+        if computes and (pays or value in self._cuts or len(demands) > _MOST_COPIES):
             self.stored.add(value)
             demands = {(value, index_of(value.shape)): once}
         for (reader, index), count in demands.items():
@@ -184,6 +186,22 @@ class Inlining:
 
     def _demand_all(self, value: Value, reader: Hashable, times: float) -> None:
         self._demands[value][reader, index_of(value.shape)] = _size(value.shape) * times
+
+
+def _cuts(nodes: list[Node]) -> set[Value]:
+    """Values at which to break chains of arithmetic that are too long for one body."""
+    uses = Counter(value for node in nodes for value in set(node.inputs))
+    lengths: Counter[Value] = Counter()
+    cuts = set()
+    for node in filter(_can_inline, nodes):
+        # Operands with other readers may well have their own operands in common.
+        shared = max((lengths[v] for v in node.inputs if uses[v] > 1), default=0)
+        length = shared + sum(lengths[v] for v in set(node.inputs) if uses[v] == 1)
+        if length > LONGEST_BODY / 2 and isinstance(node.op, Elementwise):
+            cuts.update(node.outputs)
+        else:
+            lengths[node.outputs[0]] = length + _own_cost(node)
+    return cuts
 
 
 def _can_inline(node: Node) -> bool:
