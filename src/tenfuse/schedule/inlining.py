@@ -56,9 +56,9 @@ def origin(value: Value) -> Value | None:
     if isinstance(node.op, Loop):
         return node.inputs[1 + which]
     if isinstance(node.op, Branch):
-        outer = {version for region in node.regions for version in region.captures()}
+        inner = {each for region in node.regions for each in region.nodes}
         ends = [region.results[which] for region in node.regions]
-        starts = [next((v for v in versions(end) if v in outer), None) for end in ends]
+        starts = [next((v for v in versions(end) if v.node not in inner), None) for end in ends]
         changed = [start for start, end in zip(starts, ends) if start and start is not end]
         return next(iter(changed), None) or next(filter(None, starts), None)
     return None
