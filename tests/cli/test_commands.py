@@ -102,6 +102,17 @@ def test_inspect_measures_each_kernel_and_describes_memory():
     assert "x: float32 8x32" in text and "engines.py:" in text and "ms in all" in text
 
 
+def test_a_kernel_is_named_for_its_product_and_lists_only_its_own_lines():
+    def two_steps(a, b):
+        first = np.sort(a * 3)
+        return first, (b @ b + 1) * 3 + 2
+
+    kernels = tenfuse.build(two_steps, np.ones(9), np.ones((64, 64))).kernels
+    [product] = [kernel for kernel in kernels if "matmul" in kernel.operators]
+    assert product.name.split("_")[1] == "matmul"
+    assert [source.line for source in product.sources] == [two_steps.__code__.co_firstlineno + 2]
+
+
 def test_an_engine_for_another_machine_is_shown_as_it_is():
     small_engine(FOREIGN).save("far.engine")
     result = command("inspect far.engine --json --html far.html")

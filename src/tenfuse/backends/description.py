@@ -10,10 +10,12 @@ from typing import Any, Literal
 from tenfuse import runtime
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Graph, Node
-from tenfuse.ops import Check, Constant, HostCall, View
+from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
 from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
 from tenfuse.schedule.loops import CallHost, Nest, Program, Require, Step, buffers_of, walk
 from tenfuse.schedule.scalars import Apply
+
+_HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
 
 
 class Request:
@@ -101,8 +103,10 @@ def describe_kernel(
 ) -> runtime.Kernel:
     """One run of `nests`. Its bytes count each element in main memory once a read and a write."""
     nodes = {node for nest in nests for node in nest.nodes}
+    nodes = {node for node in nodes if not _is_constant(node)} or nodes
     uses = Counter(node.op.name for node in nodes if not isinstance(node.op, View | Constant))
-    operators = sorted(uses, key=lambda name: (-uses[name], name))
+    heavy = {node.op.name for node in nodes if isinstance(node.op, _HEAVY)}
+    operators = sorted(uses, key=lambda name: (name not in heavy, -uses[name], name))
     flops = sum(
         nest.points * (sum(isinstance(s, Apply) for s in nest.scalars) + bool(nest.along))
         for nest in nests
@@ -124,6 +128,12 @@ def describe_host_kernel(step: CallHost) -> runtime.Kernel:
     assert isinstance(step.node.op, HostCall)
     label = step.node.op.label
     return runtime.Kernel(label, "host", (label,), _sources([step.node]))
+
+
+def _is_constant(node: Node) -> bool:
+    """Equal constants become one, whose source line says nothing of its other users."""
+    base = node.inputs[0].node if isinstance(node.op, View) else node
+    return base is not None and isinstance(base.op, Constant)
 
 
 def _uses(step: Step) -> list[tuple[Buffer, bool]]:

@@ -55,7 +55,8 @@ def conditions(facts: Facts) -> str:
     """Under which the profile was measured."""
     shapes = facts["profile"]["input_shapes"].items() if facts["dims"] else ()
     sizes = "".join(f", with {name} {shape_text(shape)}" for name, shape in shapes)
-    return ("on the GPU" if facts["device"] == "cuda" else f"on {facts['threads']} threads") + sizes
+    threads = f"{facts['threads']} thread{'s' * (facts['threads'] > 1)}"
+    return f"on {'the GPU' if facts['device'] == 'cuda' else threads}{sizes}"
 
 
 def type_text(array: Facts) -> str:
