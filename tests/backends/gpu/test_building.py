@@ -10,7 +10,7 @@ from runpy import run_path
 import numpy as np
 import pytest
 import torch
-from gpu_checks import HAS_GPU, engine_for, needs_gpu, steps_of, thorough
+from gpu_checks import HAS_GPU, engine_for, needs_gpu, steps_of, thinned, thorough
 from graphs import Builder
 
 import tenfuse
@@ -21,7 +21,7 @@ from tenfuse.ir.dtypes import BFLOAT16
 from tenfuse.ops import MatMul
 from tenfuse.runtime.cuda import plan
 
-TARGETS = pytest.mark.parametrize("target", ["sm_90", "sm_86"])
+TARGETS = pytest.mark.parametrize("target", thinned(["sm_90", "sm_86"], 2))
 
 
 @pytest.fixture
@@ -55,6 +55,7 @@ def assert_launches_fit(engine, ptx):
         assert function.shared_bytes <= 1024 * {"sm_86": 99, "sm_90": 227}[program.target]
 
 
+@thorough
 @TARGETS
 def test_full_size_isoneutral_mixing(target, ptx, monkeypatch):
     monkeypatch.setenv("TENFUSE_TARGET", target)

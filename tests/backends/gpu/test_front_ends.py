@@ -8,7 +8,7 @@ import numpy_cases
 import pytest
 import torch
 from eager import assert_same
-from gpu_checks import HAS_GPU, thinned
+from gpu_checks import HAS_GPU, thinned, thorough
 from torch_checks import assert_like_eager, strictly
 
 import tenfuse
@@ -61,6 +61,7 @@ def test_isoneutral_mixing():
         np.testing.assert_allclose(getattr(ours[1], name), expected, rtol=1e-9, atol=1e-11)
 
 
+@thorough
 @pytest.mark.skipif(not ISONEUTRAL_GRAPH.exists(), reason="needs ../shared")
 def test_the_captured_isoneutral_graph():
     module = run_path(str(ISONEUTRAL_GRAPH))

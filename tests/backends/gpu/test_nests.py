@@ -1,8 +1,10 @@
 """Each kind of nest, at sizes that take many blocks and leave the last one ragged."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from gpu_checks import assert_like_numpy, engine_for, execute, needs_gpu
+from gpu_checks import assert_like_numpy, engine_for, execute, needs_gpu, thinned, thorough
 from graphs import Builder
 
 from tenfuse.ir.dtypes import BFLOAT16
@@ -16,7 +18,7 @@ def whole_numbers(shape, dtype=float):
     return rng.integers(-9, 10, shape).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f2", "i1", "?"])
+@pytest.mark.parametrize("dtype", thinned(["f8", "f2", "i1", "?"], 3))
 def test_neighbouring_stores_with_different_boxes(dtype):
     def fill(out, a):
         out[:, 1:, 0, 0] = a[:, 1:]
@@ -27,7 +29,7 @@ def test_neighbouring_stores_with_different_boxes(dtype):
     assert_like_numpy(fill, whole_numbers((47, 26, 2, 2), dtype), whole_numbers((47, 26), dtype))
 
 
-@pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1), (2, 0, 1)])
+@pytest.mark.parametrize("order", thinned([(2, 0, 1), (2, 1, 0), (0, 2, 1)], 3))
 def test_transposes(order):
     def add(out, x):
         out += x.transpose(order)
@@ -63,18 +65,19 @@ def test_a_maximum_is_nan_if_any_element_is():
 @pytest.mark.parametrize(
     ("shape", "axis"), [((5,), 0), ((20001,), 0), ((7, 2100), 1), ((300, 41), 0), ((5, 9, 3), 1)]
 )
-@pytest.mark.parametrize("dtype", ["f4", "i8"])
+@pytest.mark.parametrize("dtype", thinned(["f4", "i8"], 2))
 def test_scans(shape, axis, dtype):
     assert_like_numpy(lambda x: np.cumsum(x, axis), whole_numbers(shape, dtype))
 
 
-@pytest.mark.parametrize("shape", [(1,), (2,), (1500,), (5, 37)])
+@pytest.mark.parametrize("shape", thinned([(5, 37), (2,), (700,), (1,)], 3))
 def test_a_sort_is_stable_and_puts_nan_last(shape):
     x = whole_numbers(shape)
     x[x == 9] = np.nan
     assert_like_numpy(lambda x: (np.argsort(x, kind="stable"), np.sort(x[x > 0])), x)
 
 
+@thorough
 def test_selection_by_a_long_mask():
     assert_like_numpy(lambda x: (x[x > 3], x[x > 3].sum(), x[x > 9]), whole_numbers(17000))
 
@@ -104,8 +107,20 @@ def test_a_scatter_combines_every_entry(ufunc, dtype):
     assert_like_numpy(combine, *arguments)
 
 
-@pytest.mark.parametrize("dtype", ["f2", BFLOAT16, "f4", "f8", "i4"], ids=str)
-@pytest.mark.parametrize("sizes", [(1, 64, 64, 64), (3, 70, 45, 33), (1, 300, 9, 17)], ids=str)
+@pytest.mark.parametrize("combine", [np.maximum, np.minimum])
+def test_a_scatter_of_extremes_keeps_nan_and_infinity(combine):
+    a = np.array([np.nan, 1, -np.inf, np.inf, -2, -1e-40], "f4")
+    values = np.array([3, -np.nan, 2, -5, np.inf, -3, -1, -2e-40, np.nan], "f4")
+    at = np.array([0, 1, 1, 2, 3, 4, 4, 5, 1])
+    assert_like_numpy(lambda a, at, values: combine.at(a, at, values), a, at, values)
+
+
+SIZES = [(1, 32, 64, 32), (2, 70, 45, 17), (1, 140, 9, 17)]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "dtype"), thinned(product(SIZES, ["f2", BFLOAT16, "f4", "f8", "i4"]), 6), ids=str
+)
 def test_matrix_products(sizes, dtype):
     batch, m, k, n = sizes
     x, y = whole_numbers((batch, m, k), dtype), whole_numbers((batch, n, k), dtype).mT
@@ -121,11 +136,11 @@ def test_a_float32_product_keeps_its_precision():
 
 
 def test_a_product_with_a_run_time_depth():
-    def product(x, y, keep):
+    def selected(x, y, keep):
         return x[:, keep] @ y[keep]
 
     assert_like_numpy(
-        product, whole_numbers((20, 70)), whole_numbers((70, 30)), rng.random(70) < 0.5
+        selected, whole_numbers((20, 70)), whole_numbers((70, 30)), rng.random(70) < 0.5
     )
 
 

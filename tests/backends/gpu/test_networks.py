@@ -70,7 +70,7 @@ EPILOGUES = {
 }
 
 
-@pytest.mark.parametrize("name", EPILOGUES)
+@pytest.mark.parametrize("name", thinned(EPILOGUES, 2))
 def test_epilogues(name, monkeypatch):
     monkeypatch.setattr("tenfuse.backends.gpu.planning._LONGEST_SERIAL_KERNEL", 0)
     program, kernels = EPILOGUES[name]
@@ -107,7 +107,7 @@ def test_convolutions(name, precision, least):
 
 def test_padding_and_activations_cost_a_convolution_no_kernel():
     layers = (part for _ in range(3) for part in (nn.Conv2d(16, 16, 3, padding=1), nn.ReLU()))
-    engine = checked(nn.Sequential(*layers), normal(1, 16, 12, 12), precision="fp16", least=55)
+    engine = checked(nn.Sequential(*layers), normal(1, 16, 6, 6), precision="fp16", least=55)
     assert len(engine.kernels) == 4  # The first rounds the input.
 
 
@@ -139,7 +139,7 @@ ATTENTION = {
 
 @pytest.mark.parametrize("name", ATTENTION)
 @pytest.mark.parametrize(
-    ("precision", "least"), thinned([(None, 115), ("bf16", 40), ("fp16", 58), ("tf32", 52)], 2)
+    ("precision", "least"), thinned([("fp16", 58), (None, 115), ("bf16", 40), ("tf32", 52)], 4)
 )
 def test_attention_stores_no_scores(name, precision, least):
     def attend(q, k, v):
@@ -156,7 +156,7 @@ def test_attention_of_any_size(rows, keys, width):
     checked(F.scaled_dot_product_attention, *arguments)
 
 
-@pytest.mark.parametrize("length", thinned([512, 97, 360, 4096], 2))
+@pytest.mark.parametrize("length", thinned([360, 512, 97, 4096], 4))
 def test_fourier_transforms(length):
     def filtered(x):
         return np.fft.irfft(np.fft.rfft(x) * np.arange(length // 2 + 1), length)

@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from tenfuse.backends.gpu.nests import colliding_axes, is_atomic
-from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, dot
 from tenfuse.schedule.buffers import Buffer, capacity, packed
 from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.scalars import apply, as_size, cast, holds, literal, load, position
+from tenfuse.schedule.scalars import Scalar, apply, as_size, cast, holds, literal, load, position
 
 _SCAN_CHUNK = 4096
 _MANY_SCANS = 256  # So many side by side keep the GPU busy as they are.
 _ALIGNMENT = 64
+_EXTREMES = ("maximum", "minimum")
 
 
 class Splitter:
@@ -75,8 +76,31 @@ class Splitter:
             return self._last_wins(nest)
         if collides and is_atomic(nest):
             return [nest]
+        store = nest.stores[0]
+        if collides and store.combine in _EXTREMES and store.buffer.dtype in (FLOAT32, FLOAT64):
+            return self._extremes(nest)
         stores = tuple(map(_as_plain_store, nest.stores))
         return [replace(nest, stores=stores, kind=Kind.SCATTER if collides else Kind.MAP)]
+
+    def _extremes(self, nest: Nest) -> list[Nest]:
+        """Floats compete as integers that are ordered alike, for which the GPU has atomics."""
+        (store,) = nest.stores
+        dtype = store.buffer.dtype
+        ranks = self._temporary(np.dtype(f"i{dtype.itemsize}"), store.buffer.shape)
+        limits = np.iinfo(ranks.dtype)
+        winning = literal(limits.max if store.combine == "maximum" else limits.min, ranks.dtype)
+
+        def rank(x: Scalar) -> Scalar:
+            ordered = _mirrored_below_zero(cast(x, ranks.dtype, "bitcast"))
+            return apply("where", apply("equal", x, x), ordered, winning)
+
+        start = Store(ranks, store.index, rank(load(store.buffer, store.index)), store.guards)
+        best = cast(_mirrored_below_zero(load(ranks, store.index)), dtype, "bitcast")
+        return [
+            replace(nest, kind=Kind.MAP, stores=(start,)),
+            replace(nest, stores=(store._replace(buffer=ranks, value=rank(store.value)),)),
+            replace(nest, kind=Kind.MAP, stores=(store._replace(value=best, combine=None),)),
+        ]
 
     def _last_wins(self, nest: Nest) -> list[Nest]:
         """Each point bids its number for its element, and only the highest bidder stores."""
@@ -93,6 +117,12 @@ class Splitter:
             replace(nest, stores=(bid,)),
             replace(nest, kind=Kind.MAP, stores=stores),
         ]
+
+
+def _mirrored_below_zero(bits: Scalar) -> Scalar:
+    """Turns a sign and a magnitude into two's complement, and back."""
+    flipped = apply("bitwise_xor", bits, literal(np.iinfo(bits.dtype).max, bits.dtype))
+    return apply("where", apply("less", bits, literal(0, bits.dtype)), flipped, bits)
 
 
 def _as_plain_store(store: Store) -> Store:

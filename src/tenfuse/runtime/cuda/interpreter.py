@@ -8,6 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -159,6 +160,7 @@ def _splat(type_: Any, scalar: Any) -> Any:
 
 
 interpreter_builder.create_splat = _splat
+interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 _SAME_NAMES = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan sinh cosh tanh
     asinh acosh atanh atan2 hypot pow fmod copysign floor ceil trunc rint"""
