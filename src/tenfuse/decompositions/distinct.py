@@ -101,6 +101,12 @@ def unique(
 register_decomposition(np.union1d)(lambda a, b: unique(call(np.concatenate, (a, b), axis=None)))
 
 
+@register_decomposition(np.setdiff1d)
+def setdiff1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
+    items = as_array(ar1).ravel() if assume_unique else unique(ar1)
+    return items[~call(np.isin, items, ar2)]
+
+
 def repeated_places(counts: Array, total: Size | None = None) -> Array:
     """0 `counts[0]` times, then 1 `counts[1]` times, and so on. `total` is their sum, if known."""
     counts = cast(counts, INT64)

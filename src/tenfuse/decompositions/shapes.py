@@ -166,6 +166,8 @@ def squeeze(a: Array, axis: Any = None) -> Array:
     axes = as_axes(axis, a.ndim)
     if axis is None:
         axes = tuple(n for n in axes if a.shape[n] == 1)
+    if not axes:
+        return a
     for n in axes:
         message = "cannot select an axis to squeeze out which has size not equal to one"
         require(a.shape[n] == 1, ValueError, message)

@@ -70,6 +70,7 @@ class Flow:
         return [p for f in self.frames[-1:] for p in (*f.variables.values(), f.result)]
 
     def function(self, body: Block, dead: Sequence[str]) -> Any:
+        session().count_step()
         frame = Frame({v.name: v for v in variables_of(body)}, temporary("result"))
 
         def run() -> None:

@@ -173,12 +173,11 @@ class Calls:
         callbacks = any(
             isinstance(x, FunctionType | MethodType | partial | Instance) for x in operands
         )
-        if callbacks:
-            args, keywords = mapped(self._callback, (args, keywords))
         name = getattr(function, "__name__", "")
         # A decorator of NumPy's, or `frompyfunc`, can hide the user's code under another name.
         own = isinstance(function, _METHODS) or dispatch.name_of(function).startswith("numpy.")
-        pure = own and not callbacks and (name in _PURE or not name.startswith(_IMPURE))
+        harmless = own and (name in _PURE or not name.startswith(_IMPURE))
+        pure = harmless and not callbacks
         fakes = [x for x in operands if isinstance(x, Fake)]
         if pure and not fakes and not _makes_arrays(name):
             return self._evaluated(function, args, keywords)
@@ -187,16 +186,27 @@ class Calls:
                 return getattr(
                     FakeArray.holding(self.session.faked(np.asarray(owner)).value)[()], name
                 )(*args, **keywords)
-            return dispatch.call(function, *args, **keywords)
+            given = mapped(self._callback, (args, keywords)) if callbacks else (args, keywords)
+            return dispatch.call(function, *given[0], **given[1])
         except UnsupportedError:
             known = {id(x): scalars.constant(x) for x in fakes} if pure else {}
             if not pure or "out" in keywords or any(value is None for value in known.values()):
-                raise
+                if not (harmless and _is_only_python(function)):
+                    raise
+                return self._as_numpy_wrote_it(function, args, keywords)
         for array in known.values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
         args, keywords = mapped(lambda x: known.get(id(x), x), (args, keywords))
         return self._evaluated(function, args, keywords)
+
+    def _as_numpy_wrote_it(self, function: Any, args: Any, keywords: Any) -> Any:
+        """Much of NumPy is plain Python over the rest, which a capture follows like any other."""
+        try:
+            return self._follow(_implementation(function))(*args, **keywords)
+        except (UnsupportedError, AttributeError, TypeError) as error:
+            message = f"{dispatch.name_of(function)} is not supported here"
+            raise UnsupportedError(message).with_traceback(error.__traceback__) from error
 
     def _evaluated(self, function: Any, args: Any, keywords: Any) -> Any:
         given = [x for x in leaves((args, keywords)) if isinstance(x, np.ndarray)]
@@ -214,6 +224,16 @@ class Calls:
     def _callback(self, value: Any) -> Any:
         is_code = isinstance(value, FunctionType | MethodType | partial)
         return self.callee(value) if is_code else value
+
+
+def _implementation(function: Any) -> Any:
+    """What a function of NumPy's runs once no `__array_function__` has taken the call."""
+    return getattr(function, "_implementation", function)
+
+
+def _is_only_python(function: Any) -> bool:
+    is_python = isinstance(_implementation(function), FunctionType)
+    return is_python and not dispatch.lookup(dispatch.name_of(function))
 
 
 def _makes_arrays(name: str) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tenfuse.compiler import compiling
 from tenfuse.decompositions import core_decompositions
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.layout import window_strides
@@ -19,12 +22,15 @@ from tenfuse.frontends.numpy.epilogue import Epilogue
 from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
 from tenfuse.frontends.numpy.session import Session
+from tenfuse.frontends.numpy.state import TooLargeError
 from tenfuse.ir.graph import Graph, SourceLine
 from tenfuse.ops import HostCall, Update
 from tenfuse.runtime import OverlapError
 
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+_FURTHER_FRAMES = 6000
 
 # NumPy keeps its error settings in a context variable, which is far faster to read than `geterr`.
 _ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
@@ -48,6 +54,10 @@ class Captured:
     @property
     def strides(self) -> list[Any]:
         return [entry.storage.strides if entry.storage else None for entry in self.inputs]
+
+    @property
+    def is_too_large(self) -> bool:
+        return isinstance(self.error, TooLargeError)
 
     def place(self, function: Any) -> SourceLine:
         """Where the capture failed: a line of the user's, or else the function's first."""
@@ -120,18 +130,30 @@ def capture_call(
     while True:
         captured = Captured(Session(table, plan, args, kwargs))
         try:
-            with captured.session.active():
+            with _deep_stack(), captured.session.active():
                 _run(captured, function)
             if plan.frozen or not (blocks := captured.session.inputs.overlaps(captured.inputs)):
                 _refuse_repeated_writes(captured)
                 return captured
         except Exception as error:
             captured.error, captured.where = error, Session.blame(error)
-            if captured.session.lists.has_runs:
+            if captured.session.lists.has_runs and not captured.is_too_large:
                 unrolled = capture_call(function, args, kwargs, replace(plan, lists_grow=False))
                 return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
             return captured
         plan = replace(plan, blocks=blocks)
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    """Each call of the user's takes about ten frames here, and each term of a long sum three."""
+    with compiling:  # The limit is the whole process's.
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FURTHER_FRAMES)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def _run(captured: Captured, function: Any) -> None:

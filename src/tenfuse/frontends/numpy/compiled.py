@@ -214,7 +214,7 @@ class Compiled(Wrapper):
         """
         plan = Plan(frozenset(self._varying - self._needed))
         captured = attempt(plan)
-        if captured.error and captured.session.inputs.varying:
+        if captured.error and captured.session.inputs.varying and not captured.is_too_large:
             fixed = attempt(Plan(floats_vary=False))
             if not fixed.error or fixed.where != captured.where:
                 captured, plan = fixed, fixed.session.inputs.plan

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, cast, check, reshaped
+from tenfuse.decompositions.basics import as_array, cast, check, full, reshaped
 from tenfuse.decompositions.extents import any_size, bind, is_integer, upper_bound
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
@@ -160,19 +160,18 @@ class Series(Form):
         capacity = max(self.room, min(upper_bound(self.had) + self.most, self._limit), 1)
         types = [ArrayType(dtype, (capacity, *shape)) for dtype, shape in _leaf_types(self.item)]
         tail = value[len(self.prefix) :]
-        if any(isinstance(x, Run) and x.item != self.item for x in tail):
-            raise Conflict("the items that a list grows by change their type")
         total, count = length_of(tail), length_of([])
         if not provably_le(total, capacity):
             message = f"a list that grows in compiled code has room for {capacity:,} such items"
             check(number(total) <= capacity, OverflowError, message)
-        if tail and isinstance(tail[0], Run) and tail[0].buffers[0].type == types[0]:
-            buffers, count, tail = list(tail[0].buffers), tail[0].count, tail[1:]
+        run = tail[0] if tail else None
+        if isinstance(run, Run) and (run.item, run.buffers[0].type) == (self.item, types[0]):
+            buffers, count, tail = list(run.buffers), run.count, tail[1:]
         else:
             buffers = [session().emit(Empty(type_)).outputs[0] for type_ in types]
         for entry in tail:
             if isinstance(entry, Run):
-                rows = _columns(entry)
+                rows = _widened(entry.item, self.item, iter(_columns(entry)))
             else:
                 session().aliases.keep(_arrays_in(entry))
                 leaves = self.item.flatten(entry, Slots())
@@ -194,6 +193,19 @@ class Series(Form):
 
 def _columns(run: Run) -> list[Any]:
     return [span(FakeArray.holding(buffer), 0, 0, run.count) for buffer in run.buffers]
+
+
+def _widened(old: Form, new: Form, columns: Iterator[Any]) -> list[Any]:
+    """A run's columns, for when numbers of further types join its items."""
+    if isinstance(old, Container) and isinstance(new, Container):
+        return [each for pair in zip(old.items, new.items) for each in _widened(*pair, columns)]
+    if old == new:
+        return [next(columns) for _ in _leaf_types(old)]
+    if not (isinstance(old, Scalar) and isinstance(new, Scalar) and {*old.types} < {*new.types}):
+        raise Conflict("the items that a list grows by change their type")
+    values = cast(next(columns), new.dtype)
+    tags = next(columns) if len(old.types) > 1 else full(values.extents, 0)
+    return [values, as_array([*map(new.types.index, old.types)]).take(tags, mode="clip")]
 
 
 def _as_rows(form: Form, columns: Iterator[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The derivatives of the functions of `np.linalg` that have one. They still run on the host."""
+"""What is known of `np.linalg`, which runs on the host: derivatives, and sizes that data sets."""
 
 import inspect
 from collections.abc import Callable
@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array
+from tenfuse.decompositions.basics import as_array, full
+from tenfuse.decompositions.extents import bind
+from tenfuse.decompositions.slicing import span
 from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy import host
 from tenfuse.frontends.numpy.custom import with_pullback
+from tenfuse.ir.dtypes import part_dtype
+from tenfuse.ir.sizes import minimum
 
 
 def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
     """A call of a library function, with its derivative if that is known."""
+    if label == "numpy.linalg.lstsq":
+        return _least_squares(*args, **keywords)
     if label not in _PULLBACKS:
         return host.by_trial(label, function, args, keywords)
     named = inspect.signature(function).bind(*args, **keywords).arguments
@@ -25,6 +31,26 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
     return with_pullback(
         label, lambda *given: host.by_trial(label, function, given, {}), _PULLBACKS[label], arrays
     )
+
+
+def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
+    """NumPy gives no residuals unless `a` is tall and of full rank."""
+    a, b = as_array(a), as_array(b)
+    types = np.linalg.lstsq(np.ones((1,) * a.ndim, a.dtype), np.ones((1,) * b.ndim, b.dtype))
+    zero, real_zero = types[0].dtype.type(0), part_dtype(types[0].dtype).type(0)
+    columns = b.extents[1:] or (1,)
+
+    def lstsq(a: Any, b: Any, rcond: Any) -> Any:
+        x, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
+        return x, np.resize(residuals, b.shape[1:] or 1), np.int64(residuals.size), rank, singular
+
+    def rule(*_: Any) -> Any:
+        x, singular = full((a.extents[1], *b.extents[1:]), zero), (minimum(*a.extents),)
+        integers = full((), 0)[()], full((), types[2])[()]
+        return x, full(columns, real_zero), *integers, full(singular, real_zero)
+
+    x, residuals, count, rank, singular = host.by_rule(lstsq, rule, (), a, b, rcond)
+    return x, span(residuals, 0, 0, bind(count, 0, columns[0])), rank, singular
 
 
 def _solved(a: Any, b: Any) -> Any:

@@ -32,7 +32,14 @@ from tenfuse.frontends.numpy.growing import Series
 from tenfuse.frontends.numpy.joins import Flat, Join, Relation, twins_of, with_flags
 from tenfuse.frontends.numpy.sequences import Walk, walk_of
 from tenfuse.frontends.numpy.standins import GrowingList, OrNone, length_of, session
-from tenfuse.frontends.numpy.state import DEAD, Memory, Place, hide_iterators, temporary
+from tenfuse.frontends.numpy.state import (
+    DEAD,
+    Memory,
+    Place,
+    TooLargeError,
+    hide_iterators,
+    temporary,
+)
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.sizes import Size, Symbol, maximum, provably_le
 from tenfuse.ops import Constant, HostCall, Loop
@@ -122,6 +129,8 @@ class Statement:
                     return _Staging(self, walk, done, exit_, short).run()
                 except _BetterUnrolled:
                     staging = False
+                except TooLargeError:
+                    raise
                 except UnsupportedError as error:
                     failure = failure or error
                     staging = isinstance(error, Conflict) and done < _PEELED and not short

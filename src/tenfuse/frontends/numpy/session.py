@@ -30,14 +30,16 @@ from tenfuse.frontends.numpy.objects import Objects
 from tenfuse.frontends.numpy.outside import Outside
 from tenfuse.frontends.numpy.rewrite import HOOKS
 from tenfuse.frontends.numpy.standins import Foreign
-from tenfuse.frontends.numpy.state import Ledger
+from tenfuse.frontends.numpy.state import Ledger, TooLargeError
 from tenfuse.frontends.numpy.varieties import tracking
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 
 # Beyond these, unrolled code would take longer to compile than it could ever save.
 _MOST_TRIPS = 20_000
 _MOST_NODES = 20_000
+_MOST_STEPS = 100_000  # Operators, and calls of the user's functions, in any program.
 _INSTALLED = sysconfig.get_path("purelib")
+_NOT_USERS = prelude.__file__, np.__file__.removesuffix("__init__.py")
 
 
 class Session(Trace):
@@ -58,7 +60,7 @@ class Session(Trace):
         self.host_objects: dict[int, Any] = {}
         self.slots: list[Foreign] = []
         self.written_by: dict[CodeType, list[Storage]] = {}
-        self.emitted = self.effects = self.writes = self._trips = 0
+        self.emitted = self.effects = self.writes = self._trips = self._steps = 0
         self.copies = 1  # How many times short loops repeat the code that is running now.
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
@@ -80,6 +82,7 @@ class Session(Trace):
         return result
 
     def emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph] = ()) -> Node:
+        self.count_step()
         self.emitted += 1
         self.effects += op.has_effect
         return super().emit(op, *inputs, regions=regions)
@@ -100,6 +103,11 @@ class Session(Trace):
 
     def has_room(self, nodes: int) -> bool:
         return self.emitted + nodes <= _MOST_NODES
+
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise TooLargeError(f"the program has more than {_MOST_STEPS:,} operators and calls")
 
     def count_trip(self) -> None:
         self._trips += 1
@@ -124,7 +132,7 @@ class Session(Trace):
 
 
 def _is_users(frame: FrameType) -> bool:
-    return HOOKS in frame.f_globals and frame.f_code.co_filename != prelude.__file__
+    return HOOKS in frame.f_globals and not frame.f_code.co_filename.startswith(_NOT_USERS)
 
 
 def _running_line() -> SourceLine | None:

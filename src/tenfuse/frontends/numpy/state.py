@@ -19,6 +19,11 @@ from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, OuterLis
 from tenfuse.ir.graph import Graph
 
 DEAD: Any = object()  # The value of a variable that nothing will read.
+_DEEPEST = 64  # Later passes recurse into each region, on Python's stack.
+
+
+class TooLargeError(UnsupportedError):
+    """A limit on the program's size is passed, so that no other way to capture it is tried."""
 
 
 class Place:
@@ -149,6 +154,8 @@ class Ledger:
         return region
 
     def open(self, roots: Iterable[Place]) -> Journal:
+        if len(self.journals) == _DEEPEST:
+            raise TooLargeError(f"loops and branches are nested more than {_DEEPEST} deep")
         known: dict[int, Any] = {}
         before = {place: place.get() for place in _reachable([*roots, *self._outer], known)}
         self.journals.append(Journal(self, next(self._clock), before, known))
