@@ -5,12 +5,34 @@ import itertools
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tenfuse.frontends.torch import backend
+from tenfuse.frontends.torch.exchange import to_tensor
+
 TOLERANCES = {2: 2e-3, 4: 2e-5, 8: 1e-7}  # By the bytes in a float.
 
 
 def strictly(function, **settings):
     torch._dynamo.reset()
     return torch.compile(function, backend="tenfuse", options={"strict": True}, **settings)
+
+
+def keeping_graphs(function, **settings):
+    """The compiled function, and a list that gets each of its compiled graphs."""
+    graphs = []
+
+    def keep(module, inputs):
+        graphs.append(backend(module, inputs, options={"strict": True}))
+        return graphs[-1]
+
+    torch._dynamo.reset()
+    return torch.compile(function, backend=keep, fullgraph=True, **settings), graphs
+
+
+def assert_engine_agrees(engine, program, *args, **named):
+    with torch.no_grad():
+        expected = tree_leaves(program(*args, **named))
+    for got, wanted in zip(tree_leaves(engine(*args, **named)), expected, strict=True):
+        assert_close(to_tensor(got) if torch.is_tensor(wanted) else got, wanted)
 
 
 def assert_close(got, expected):

@@ -14,18 +14,12 @@ from typing import Any
 
 from tenfuse.compiler import compile_graph
 from tenfuse.decompositions.registry import Table, completed
-from tenfuse.fake.placeholder import DimSymbol, Placeholder
-from tenfuse.ir.graph import Graph
-from tenfuse.ir.sizes import Symbol, interval, product, substitute, symbols_in
-from tenfuse.ops import View
+from tenfuse.fake.placeholder import Placeholder
+from tenfuse.rooms import fitting
 from tenfuse.runtime import Engine
 from tenfuse.runtime.convention import parts_of
-from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature, is_array
+from tenfuse.signature import ProgramGraph, Signature, is_array
 
-# A size with no limit gets one at which no array has more elements than this.
-_MOST_ELEMENTS = 2**30
-_BATCH_SHARE = 16  # A leading axis gets this many times less room than a length or a width.
-_LEAST_ROOM = 16
 _LARGEST_SIZE = 2**31 - 2
 
 
@@ -45,7 +39,7 @@ def build(
     `.onnx` or `.pt2` file. Examples are arrays, tensors or fakes; a file needs none. What cannot
     be compiled raises `UnsupportedError`.
     """
-    graph = _fitting(_capturer(program, examples, named, decompositions))
+    graph = fitting(_capturer(program, examples, named, decompositions))
     return compiled(graph, device=device, target=target, precision=precision)
 
 
@@ -64,7 +58,7 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
     if _front_end(program, leaves) == "numpy.programs" and not is_sized:
         listing = importlib.import_module("tenfuse.frontends.numpy.listing")
         return listing.capture(program, *examples, **named)
-    return _fitting(_capturer(program, examples, named, None))
+    return fitting(_capturer(program, examples, named, None))
 
 
 def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
@@ -149,25 +143,3 @@ def _leaves(value: Any, around: tuple[int, ...] = ()) -> Iterator[Any]:
         yield value
     for _, item in parts[1] if parts else ():
         yield from _leaves(item, (*around, id(value)))
-
-
-def _fitting(captured: Callable[[Signature], ProgramGraph]) -> ProgramGraph:
-    """Captures again, with less room for unlimited sizes, if memory could not be planned."""
-    graph = captured(Signature())
-    batches = {graph.convention.dims[k].name for _, axis, k in graph.convention.axes if not axis}
-    rooms: dict[Symbol, int] = {}
-    sizes = {product(value.shape) for value in _stored(graph)}
-    for size in sorted(sizes, key=lambda size: (-interval(size)[1], repr(size))):
-        roomy = [s for s in symbols_in(size) if isinstance(s, DimSymbol) and s.dim.max is None]
-        weights = {s: _BATCH_SHARE if s.dim.name in batches else 1 for s in roomy}
-        while weights and interval(substitute(size, rooms))[1] > _MOST_ELEMENTS:
-            widest = max(weights, key=lambda s: (rooms.get(s, DEFAULT_ROOM) * weights[s], s.name))
-            rooms[widest] = rooms.get(widest, DEFAULT_ROOM) // 2
-            weights = {s: w for s, w in weights.items() if rooms.get(s, DEFAULT_ROOM) > _LEAST_ROOM}
-    named = {s.dim.name: max(n, _LEAST_ROOM) for s, n in rooms.items() if isinstance(s, DimSymbol)}
-    return captured(Signature(rooms=named)) if named else graph
-
-
-def _stored(graph: Graph) -> list[Any]:
-    nodes = (node for node in graph.walk() if not isinstance(node.op, View))
-    return [*graph.results, *(value for node in nodes for value in node.outputs)]

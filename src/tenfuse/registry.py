@@ -7,6 +7,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pkgutil import resolve_name
 from typing import Any
 
 from tenfuse.decompositions import registry
@@ -21,6 +22,13 @@ def _load(names: Iterable[str]) -> None:
             importlib.import_module(_FRONT_ENDS[library])
 
 
+def _require_function(name: str) -> None:
+    try:
+        resolve_name(name)
+    except AttributeError:
+        raise ValueError(f"NumPy has no function {name}") from None
+
+
 def register_decomposition(op: Any, table: Table | None = None) -> Callable[[Function], Function]:
     """Decorates a function, written with NumPy calls, that does the work of `op`.
 
@@ -29,6 +37,9 @@ def register_decomposition(op: Any, table: Table | None = None) -> Callable[[Fun
     """
     names = names_of(op)
     _load(names)
+    for name in names:
+        if name.startswith("numpy."):
+            _require_function(name)
     own = [name for name in names if not name.startswith(("numpy.", "onnx."))]
     torch_side = own and sys.modules.get("torch")
     custom = importlib.import_module("tenfuse.frontends.torch.custom") if torch_side else None

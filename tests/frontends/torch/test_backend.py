@@ -11,25 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_close, assert_like_eager, strictly
+from torch_checks import assert_close, assert_like_eager, keeping_graphs, strictly
 
-from tenfuse.decompositions import registry
 from tenfuse.errors import FallbackWarning, UnsupportedError
-from tenfuse.frontends.torch import backend
 
 ISONEUTRAL = Path(__file__).parents[4] / "shared/sources/isoneutral.py"
-
-
-def keeping_graphs(function, **settings):
-    """The compiled function, and a list that gets each of its compiled graphs."""
-    graphs = []
-
-    def keep(module, inputs):
-        graphs.append(backend(module, inputs, options={"strict": True}))
-        return graphs[-1]
-
-    torch._dynamo.reset()
-    return torch.compile(function, backend=keep, fullgraph=True, **settings), graphs
 
 
 def leniently(function, **settings):
@@ -54,17 +40,6 @@ def test_the_captured_isoneutral_graph():
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     assert_like_eager(module.load_forward(), lambda: module.make_inputs((11, 9, 26)))
-
-
-def test_dynamic_sizes_get_an_engine_each():
-    def f(x):
-        x[1:-1] += x.shape[0] * x[2:]
-        return x.reshape(-1)[: x.shape[1]] / x.numel(), x.shape[0] + 1
-
-    compiled, graphs = keeping_graphs(f, dynamic=True)
-    for shape in [(5, 3), (7, 4), (5, 3)]:
-        assert_like_eager(f, lambda shape=shape: [torch.randn(shape)], compiled)
-    assert [len(graph.engines) for graph in graphs] == [2]
 
 
 def test_changing_numbers_do_not_recompile():
@@ -275,26 +250,14 @@ def test_missing_operators_run_in_pytorch_with_one_warning():
     assert "tenfuse the rest" in str(warning.message)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [lambda x: x[x > 0] * 2, lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))],
-)
-def test_a_graph_that_cannot_be_captured_runs_in_pytorch(function):
+def test_a_graph_that_cannot_be_captured_runs_in_pytorch():
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
     with pytest.warns(FallbackWarning, match="the whole graph"):
         assert_like_eager(function, lambda: [torch.randn(8)], leniently(function, fullgraph=True))
-    with pytest.raises(UnsupportedError, match="test_backend.py|higher-order"):  # noqa: RUF043
+    with pytest.raises(UnsupportedError, match="higher-order"):
         strictly(function, fullgraph=True)(torch.randn(8))
-
-
-def test_a_custom_operator_compiles_by_its_decomposition(monkeypatch):
-    @torch.library.custom_op("tenfuse_tests::blend", mutates_args=())
-    def blend(a: torch.Tensor, b: torch.Tensor, share: float) -> torch.Tensor:
-        return a + share * (b - a)
-
-    blend.register_fake(lambda a, b, share: torch.empty_like(a))
-    monkeypatch.setattr(registry, "_CORE", registry.core_decompositions())
-    registry.register_decomposition("tenfuse_tests.blend")(lambda a, b, s: (1 - s) * a + s * b)
-    assert_like_eager(lambda a, b: blend(a, b, 0.25), lambda: [torch.randn(5), torch.randn(5)])
 
 
 class Network(torch.nn.Module):

@@ -1,74 +1,63 @@
-"""PyTorch's own operator samples: each is refused or agrees with eager, and never differs."""
+"""A seeded slice of PyTorch's own operator samples. `tools/coverage.py` runs them all."""
 
 import random
 
+import op_db
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch._decomp import core_aten_decompositions
 
-from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.compiled import CompiledGraph
+from tenfuse import core_decompositions
+from tenfuse.frontends.torch.schemas import is_composite, is_view
 
-# These have rules of our own, so they may not be refused.
-OURS = """add rsub div remainder fmod pow round sign where masked_fill clamp sum prod mean cumsum
-    amax argmin max any var_mean std softmax log_softmax native_layer_norm arange linspace cat
-    stack flip repeat slice_scatter select_scatter constant_pad_nd index_put take masked_scatter
-    bucketize index_select gather scatter scatter_reduce index_add index_copy index_reduce addmm
-    baddbmm addbmm nn.functional.pad nn.functional.gelu nn.functional.conv1d
-    nn.functional.conv_transpose2d nn.functional.max_pool2d nn.functional.avg_pool2d unfold
-    diagonal as_strided
-    """.split()  # noqa: SIM905
-# Their results are undefined, or Dynamo never hands them over.
-LEFT_OUT = ("empty", "jiterator", "tensor_split", "item")
+# One or two from each file of rules. These may not be refused.
+OURS = """div.floor_rounding pow cumsum var_mean native_layer_norm linspace roll constant_pad_nd
+    index_put scatter_reduce.amax baddbmm nn.functional.conv_transpose1d nn.functional.avg_pool2d
+    as_strided topk searchsorted linalg.cholesky digamma cdist nn.functional.embedding_bag
+    nn.functional.interpolate.bilinear cauchy exponential""".split()  # noqa: SIM905
+ON_INTEGERS = ["div.trunc_rounding", "remainder", "pow", "sum", "scatter_reduce.mean"]
+WITH_GRADIENTS = """nn.functional.max_pool2d nn.functional.adaptive_avg_pool2d
+    nn.functional.group_norm nn.functional.pad.reflect nn.functional.interpolate.nearest
+    nn.functional.embedding nn.functional.pdist""".split()  # noqa: SIM905
 
 
-def samples(op, dtype, count):
-    torch.manual_seed(0)
-    found = list(op.sample_inputs("cpu", dtype)) if dtype in op.supported_dtypes("cpu") else []
-    return random.Random(0).sample(found, min(count, len(found)))
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in OURS),
+        *((name, {"dtype": torch.int32}) for name in ON_INTEGERS),
+        *((name, {"gradients": True}) for name in WITH_GRADIENTS),
+    ],
+    ids=str,
+)
+def test_our_rules(name, settings):
+    assert op_db.outcome(name, 2, **settings)[:2] == ("pass", "")
 
 
-def check(op, sample):
-    """Leaves Dynamo out, since it takes far longer than the rest."""
-    flat, structure = tree_flatten(((sample.input, *sample.args), sample.kwargs))
-    tensors = [x for x in flat if isinstance(x, torch.Tensor)]
-
-    def call(*given):
-        given = iter(given)
-        leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in flat]
-        args, kwargs = tree_unflatten(leaves, structure)
-        return tuple(tree_leaves(op(*args, **kwargs)))
-
-    graph = torch.fx.Graph()
-    inputs = tuple(graph.placeholder(f"x{n}") for n in range(len(tensors)))
-    graph.output(graph.call_function(call, inputs))
-    got = CompiledGraph(torch.fx.GraphModule({}, graph), strict=True)(*tensors)
-    torch.testing.assert_close(got, call(*tensors), rtol=1e-4, atol=1e-4, equal_nan=True)
+def test_a_slice_of_all():
+    chosen = random.Random(0).sample(sorted(op_db.OPERATORS), 50)
+    outcomes = {name: op_db.outcome(name, 1) for name in chosen}
+    assert not {name: each for name, each in outcomes.items() if each.status == "wrong"}
+    assert sum(each.status == "pass" for each in outcomes.values()) >= 40
 
 
-def full_name(op):
-    return op.full_name
+def test_a_composite_that_reads_data_is_refused():
+    assert op_db.outcome("tensor_split").status == "refused"
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("op", [op for op in op_db if op.name in OURS], ids=full_name)
-def test_our_rules(op):
-    for sample in samples(op, torch.float32, 3) + samples(op, torch.int32, 1):
-        check(op, sample)
+def test_all_of_core_aten_has_rules_and_so_has_what_pytorch_decomposes_into_it():
+    def overload(name):
+        packet, _, form = name.removeprefix("aten::").partition(".")
+        return getattr(getattr(torch.ops.aten, packet), form or "default")
 
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_slice_of_the_rest():
-    rest = [op for op in op_db if not any(word in op.name for word in LEFT_OUT)]
-    compiled = 0
-    for op in random.Random(0).sample(rest, 80):
-        for sample in samples(op, torch.float32, 1):
-            try:
-                check(op, sample)
-            except UnsupportedError:
-                continue
-            except AssertionError as error:
-                pytest.fail(f"{op.full_name}: {error}")
-            compiled += 1
-    assert compiled >= 50
+    names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")}
+    core = [op for op in map(overload, names) if torch.Tag.core in op.tags]
+    removed = [op for op in core_aten_decompositions() if op.name() in names]
+    table = core_decompositions()
+    lacking = {
+        str(op)
+        for op in (*core, *(op for op in removed if not op._schema.is_mutable))
+        if not (is_view(op) or is_composite(op) or {str(op), str(op.overloadpacket)} & table.keys())
+    }
+    assert len(core) > 150 and len(removed) > 300
+    assert lacking == {"aten._local_scalar_dense.default"}  # `item()`, which capture does itself.

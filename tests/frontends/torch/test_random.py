@@ -27,6 +27,7 @@ def test_uniform_and_normal_numbers():
             torch.empty_like(x, dtype=torch.float64).t().uniform_(-2, 3),
             torch.randn(2, 16),
             torch.randn_like(x),
+            torch.empty_like(x).normal_(3, 2),
             torch.randn(19, dtype=torch.float64),
         )
 
@@ -38,14 +39,9 @@ def test_dropout(requires_grad):
     def dropped(x):
         return F.dropout(x.t(), 0.3), F.dropout2d(x[None, :, None], 0.5)
 
-    def by_hand(x):
-        """As eager PyTorch does it, except where it hands the job to MKL."""
-        kept, planes = (torch.rand(n, dtype=torch.float64) for n in (x.shape, (31, 1, 1)))
-        return (x * (kept < 0.7) / 0.7).t(), x[None, :, None] * (planes < 0.5) * 2
-
     x = torch.randn(31, 45, requires_grad=requires_grad)
     compiled = strictly(dropped, fullgraph=True)
-    assert_same_draws(compiled, by_hand, x)
+    assert_same_draws(compiled, dropped, x)
     if requires_grad:
         result = compiled(x)[0].t()
         assert_close(torch.autograd.grad(result.sum(), x)[0], (result != 0) / 0.7)

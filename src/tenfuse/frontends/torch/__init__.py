@@ -26,8 +26,10 @@ def backend(
     strict = bool(settings.pop("strict", False))
     if settings:
         raise ValueError(f"unknown options {sorted(settings)}; tenfuse has only 'strict'")
+    is_marked = any(getattr(x, "_dynamo_dynamic_indices", None) for x in example_inputs)
+    dynamic = is_marked or not torch._dynamo.config.assume_static_by_default
     if not _needs_gradients(module):
-        return CompiledGraph(module, strict)
+        return CompiledGraph(module, strict, dynamic)
 
     # These are slow to import, and inference does without them.
     from torch._dynamo.backends.common import aot_autograd
@@ -36,7 +38,7 @@ def backend(
     from tenfuse.frontends.torch.training import partition
 
     def compile_pass(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(CompiledGraph(graph, strict))
+        return make_boxed_func(CompiledGraph(graph, strict, dynamic))
 
     with_gradients = aot_autograd(
         fw_compiler=compile_pass, bw_compiler=compile_pass, partition_fn=partition

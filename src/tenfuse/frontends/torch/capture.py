@@ -1,7 +1,6 @@
 """Runs an FX graph on fake tensors, and gives our graph of what it does."""
 
 import operator
-import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.generator import Twister
+from tenfuse.frontends.torch.interpreting import line_of
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.outputs import Outputs
@@ -38,7 +38,6 @@ from tenfuse.frontends.torch.selection import select, select_at_run_time
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
 _EXITS = (_exit_autocast, _exit_inference_mode)
 _SELECT = ("select", torch.select, torch.ops.aten.select.int)
@@ -184,8 +183,7 @@ class _Capture:
         for node in self.module.graph.nodes:
             if node in self.values:
                 continue
-            frames = _FRAME.findall(node.stack_trace or "")
-            self.source = SourceLine(frames[-1][0], int(frames[-1][1])) if frames else None
+            self.source = line_of(node)
             try:
                 self.values[node] = self._evaluate(node)
             except BaseException as error:

@@ -1,7 +1,10 @@
 """What Dynamo calls in place of a graph: an engine for each layout of the inputs that it meets."""
 
+import os
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from torch import fx
 from tenfuse.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
+from tenfuse.frontends.torch.dynamic import General, example_of, has_open_sizes
 from tenfuse.frontends.torch.exchange import Port, to_tensor
 from tenfuse.frontends.torch.generator import borrowed_state
 from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
@@ -19,11 +23,16 @@ from tenfuse.runtime import Engine, OverlapError
 
 Runner = Callable[[Sequence[Any]], Any]
 
+_MOST_SPECIALISED = 3
+
 
 class CompiledGraph:
-    """Dynamo guards dtypes and devices. Sizes may vary between calls, and so may overlaps."""
+    """Dynamo guards dtypes and devices. Sizes may vary between calls, and so may overlaps.
 
-    def __init__(self, module: fx.GraphModule, strict: bool) -> None:
+    The first few sizes get an engine each, unless `dynamic` asks for a general one at once.
+    """
+
+    def __init__(self, module: fx.GraphModule, strict: bool, dynamic: bool = False) -> None:
         self.engines: list[Engine] = []
         self._module, self._strict = module, strict
         self._attributes = [node for node in input_nodes(module) if node.op == "get_attr"]
@@ -31,6 +40,10 @@ class CompiledGraph:
         self._fixed: list[int] = []  # and those whose values are.
         self._whole_storages = False
         self._runners: dict[Hashable, Runner] = {}
+        self._general: list[General] = []
+        self._serving: dict[Hashable, General | None] = {}
+        self._most_runners = 0 if dynamic else _MOST_SPECIALISED
+        self._may_generalise = True
         self._warned = False
         self._run: Runner = self._run_first
 
@@ -47,8 +60,38 @@ class CompiledGraph:
         else:
             self._tensors = [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)]
             self._fixed = _inputs_to_fix(self._module, inputs)
-            self._run = self._run_separate
+            self._run = self._run_open if has_open_sizes(self._module) else self._run_separate
         return self._run(inputs)
+
+    def _run_open(self, inputs: Sequence[Any]) -> Any:
+        is_special = self._key(inputs, None) in self._runners
+        if not is_special and len(self._runners) >= self._most_runners:
+            if general := self._general_for(inputs):
+                return general.run(inputs)
+        return self._run_separate(inputs)
+
+    def _general_for(self, inputs: Sequence[Any]) -> General | None:
+        key = tuple((inputs[n].shape, inputs[n].stride()) for n in self._tensors)
+        if key not in self._serving:
+            general = next((each for each in self._general if each.fits(inputs)), None)
+            self._serving[key] = general or self._generalise(inputs)
+        general = self._serving[key]
+        return general if general and general.allows(inputs) else None
+
+    def _generalise(self, inputs: Sequence[Any]) -> General | None:
+        if not self._may_generalise:
+            return None
+        try:
+            general = General(self._module, inputs)
+        except Exception as error:  # If it is the program's fault, the other route says so.
+            if os.environ.get("TENFUSE_DEBUG"):
+                print(f"tenfuse: each size needs its own engine: {error}", file=sys.stderr)
+            self._may_generalise = False
+            return None
+        self._general.append(general)
+        self.engines.append(general.engine)
+        self._may_generalise = general.fits(inputs)
+        return general if self._may_generalise else None
 
     def _run_separate(self, inputs: Sequence[Any]) -> Any:
         try:
@@ -76,9 +119,14 @@ class CompiledGraph:
             try:
                 runner = self._compile(inputs, regions or separate_regions(inputs))
             except UnsupportedError as error:
-                runner = self._fall_back(error)
+                runner = partial(self._run_sized_by_data, error)
             self._runners[self._key(inputs, regions)] = runner
         return runner
+
+    def _run_sized_by_data(self, refusal: UnsupportedError, inputs: Sequence[Any]) -> Any:
+        """Only a general engine has sizes that depend on data."""
+        general = self._general_for(inputs) if _is_sized_by_data(self._module) else None
+        return general.run(inputs) if general else self._fall_back(refusal)(inputs)
 
     def _compile(self, inputs: Sequence[Any], regions: tuple[Region, ...]) -> Runner:
         captured = self._capture(inputs, regions, may_draw=True)
@@ -154,7 +202,7 @@ class _Specialised:
 
 def _inputs_to_fix(module: fx.GraphModule, inputs: Sequence[Any]) -> list[int]:
     """All but tensors, and integers that are not the size or stride of one."""
-    examples = [n.meta.get("example_value", n.meta.get("val")) for n in input_nodes(module)]
+    examples = list(map(example_of, input_nodes(module)))
     tensors = [x for x in examples if isinstance(x, torch.Tensor) and x.layout == torch.strided]
     sizes = {str(n) for tensor in tensors for n in (*tensor.shape, *tensor.stride())}
     return [
@@ -162,6 +210,10 @@ def _inputs_to_fix(module: fx.GraphModule, inputs: Sequence[Any]) -> list[int]:
         for position, (x, example) in enumerate(zip(inputs, examples))
         if not isinstance(x, torch.Tensor) and (type(x) is not int or str(example) in sizes)
     ]
+
+
+def _is_sized_by_data(module: fx.GraphModule) -> bool:
+    return any(node.meta.get("unbacked_bindings") for node in module.graph.nodes)
 
 
 def _value_key(value: Any) -> Hashable:

@@ -21,7 +21,7 @@ from tenfuse.fake.trace import Trace, current_region, current_trace
 from tenfuse.frontends.torch.aten.backward import pulled_back
 from tenfuse.frontends.torch.compiled import CompiledGraph
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
-from tenfuse.frontends.torch.schemas import Call, is_composite, mapped
+from tenfuse.frontends.torch.schemas import Call, is_composite, mapped, returns_written
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size
 
@@ -29,19 +29,27 @@ _LARGEST_SIZE = 2**31 - 2
 
 
 def operators_named(names: Iterable[str]) -> list[OpOverload]:
-    """The user's own operators among `names`, which may also name some that do not exist yet."""
+    """The user's own operators among `names`, with their in-place and `out=` forms.
+
+    Other names may be of ONNX nodes, or of operators that do not exist yet.
+    """
     found = []
     for name in names:
         namespace, short, overload = (*name.split(".", 2), "", "")[:3]
         if namespace == "torch":
             raise ValueError(f"{name} is a function; name its operator, as in 'aten.silu'")
-        packet = getattr(getattr(torch.ops, namespace), short, None) if short else None
-        overloads = [n for n in getattr(packet, "overloads", list)() if overload in ("", n)]
+        named = [op for op in _overloads(namespace, short) if overload in ("", op._overloadname)]
         if namespace != "aten":
-            found += [getattr(packet, each) for each in overloads]
-        elif not overloads:
+            forms = (*_overloads(namespace, short), *_overloads(namespace, f"{short}_"))
+            found += named + [op for op in forms if named and returns_written(op)]
+        elif not named:
             raise ValueError(f"PyTorch has no operator {name}")
     return found
+
+
+def _overloads(namespace: str, name: str) -> list[OpOverload]:
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    return [getattr(packet, each) for each in getattr(packet, "overloads", list)()]
 
 
 def equip(operators: Iterable[OpOverload], with_gradients: bool) -> None:
@@ -63,6 +71,9 @@ def _lacks(op: OpOverload, key: str, field: str) -> bool:
 
 def _fake_results(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     call = Call(op, args, kwargs)
+    if returns_written(op):
+        written = call.written()
+        return written[0] if len(written) == 1 else tuple(written)
     try:
         return _inferred(call, keeps_symbols=True)
     except UnsupportedError:

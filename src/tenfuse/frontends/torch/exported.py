@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import logging
 import math
-import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,12 +21,11 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.ir.graph import ArrayType, SourceLine, Value
+from tenfuse.frontends.torch.interpreting import Interpreter
+from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size
 from tenfuse.runtime.sizing import Dim
 from tenfuse.signature import ProgramGraph, Signature
-
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def load(path: Path) -> ExportedProgram:
@@ -78,14 +76,11 @@ def capture(
     return programs.capture(program, args, named, table, signature)
 
 
-class _Program(fx.Interpreter):
+class _Program(Interpreter):
     """The exported graph as a function of the original arguments."""
-
-    running_line: SourceLine | None = None
 
     def __init__(self, exported: ExportedProgram) -> None:
         super().__init__(exported.graph_module)
-        self.extra_traceback = False
         self._exported, self._specs = exported, exported.graph_signature.input_specs
         placeholders = zip(exported.graph.find_nodes(op="placeholder"), self._specs)
         self._given = [node for node, spec in placeholders if spec.kind == InputKind.USER_INPUT]
@@ -156,9 +151,3 @@ class _Program(fx.Interpreter):
                 for holds in (size >= low, math.isinf(high) or size <= high):
                     torch._check_value(holds, lambda: f"{problem}, but has a size of {size}")  # noqa: B023
                 torch._check_value(size == sizes.setdefault(wanted, size), lambda: problem)  # noqa: B023
-
-    def run_node(self, node: fx.Node) -> Any:
-        frames = _FRAME.findall(node.stack_trace or "")
-        own = [frame for frame in frames if "/torch/" not in frame[0]] or frames
-        self.running_line = SourceLine(own[-1][0], int(own[-1][1])) if own else None
-        return super().run_node(node)

@@ -20,6 +20,7 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
 from tenfuse.frontends.torch.interception import Builtins, Interception, deciding_flags
+from tenfuse.frontends.torch.interpreting import Interpreter
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Memory
 from tenfuse.frontends.torch.paths import Again, Paths
@@ -47,7 +48,6 @@ def capture(
     table: Table,
     signature: Signature,
 ) -> ProgramGraph:
-    """`program` may say which of its lines is running, in an attribute `running_line`."""
     program = getattr(program, "_orig_mod", program)  # From under `torch.compile`.
     is_module = isinstance(program, torch.nn.Module)
     called_with = signature.arguments(program.forward if is_module else program, args, named)  # type: ignore[attr-defined]
@@ -131,6 +131,8 @@ class _Run(TorchDispatchMode):
             except Exception as error:
                 raise _explained(error, program) from error.__cause__
             self._refuse_state(state)
+            if isinstance(program, Interpreter):
+                returned = program.wanted(returned, self._weights.twin, self._memory)
             return flattened(returned, self._as_fake)
 
     def _input(self, array: FakeArray, example: Any) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Creating, copying, joining and padding."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -87,6 +88,11 @@ def stack(parts: list[Array], dim: int = 0) -> Array:
 @aten("flip")
 def flip(x: Array, dims: list[int]) -> Array:
     return np.flip(x, tuple(dims)) if x.ndim else x
+
+
+@aten("roll")
+def roll(x: Array, shifts: list[Any], dims: Sequence[int] = ()) -> Array:
+    return np.roll(x, tuple(shifts), tuple(dims)) if dims else np.roll(x, shifts[0])
 
 
 @aten("repeat")

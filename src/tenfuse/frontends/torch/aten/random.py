@@ -129,6 +129,12 @@ def randn_like(
     return _normals(x.shape, dtype or x.dtype)
 
 
+@aten("normal_functional normal_.default")
+def normal(x: Array, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Array:
+    _require_default(generator)
+    return randn_like(x) * converted(std, x.dtype) + converted(mean, x.dtype)
+
+
 def _transformed(
     quantile: Callable[..., Array], x: Array, *args: Any, generator: Any = None
 ) -> Array:
@@ -142,7 +148,7 @@ _QUANTILES: dict[str, Callable[..., Array]] = {
     "geometric": lambda u, chance: np.ceil(np.log(u) / np.log1p(-chance)),
 }
 for _name, _quantile in _QUANTILES.items():
-    aten(f"{_name} {_name}_")(partial(_transformed, _quantile))
+    aten(f"{_name}.default {_name}_.default")(partial(_transformed, _quantile))
 
 
 @aten("randint")

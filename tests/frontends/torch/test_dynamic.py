@@ -1,0 +1,87 @@
+"""`torch.compile` with sizes that vary."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_checks import assert_close, assert_like_eager, keeping_graphs, strictly
+
+from tenfuse.frontends.torch import compiled as compiled_module
+
+
+def engine_counts(function, shapes, make=torch.randn, **settings):
+    compiled, graphs = keeping_graphs(function, **settings)
+    for shape in shapes:
+        assert_like_eager(function, lambda shape=shape: [make(shape)], compiled)
+    return [len(graph.engines) for graph in graphs]
+
+
+def test_one_engine_keeps_the_writes_strides_and_aliases_at_every_size():
+    def f(x):
+        x[1:-1] += x.shape[0] * x[2:]
+        y = x.T * 2
+        return x, x[1], x.reshape(-1)[: x.shape[1]] / x.numel(), y, y, y[::2, 1:], x.shape[0] + 1
+
+    assert engine_counts(f, [(5, 3), (7, 4), (40, 300)], dynamic=True) == [1]
+
+
+@torch.no_grad()
+def test_a_module_with_floats_for_settings_gets_one_engine():
+    norm, linear = torch.nn.LayerNorm(8), torch.nn.Linear(8, 4)
+    model = torch.nn.Sequential(norm, torch.nn.Dropout().eval(), linear, torch.nn.Softplus(2.0))
+    assert engine_counts(model, [(2, 5, 8), (3, 9, 8), (4, 70, 8)], dynamic=True) == [1]
+
+
+def test_inputs_may_be_transposed_or_have_gaps():
+    def make(shape):
+        return torch.randn(shape).T[:, ::2]
+
+    assert engine_counts(lambda x: x.cumsum(0) + 1, [(9, 3), (13, 4)], make, dynamic=True) == [1]
+    # Here eager would return a copy for one, and a view for the other.
+    assert engine_counts(lambda x: x.T.contiguous(), [(9, 3), (13, 4)], make, dynamic=True) == [2]
+
+
+def test_written_inputs_that_overlap_are_noticed():
+    def f(a, b):
+        return a.add_(1) * b
+
+    compiled = strictly(f, dynamic=True)
+    assert_like_eager(f, lambda: [torch.randn(5), torch.randn(5)], compiled)
+    assert_like_eager(f, lambda: [(x := torch.randn(9))[:6], x[3:]], compiled)
+
+
+def test_an_integer_argument_may_be_a_size():
+    def f(x, n):
+        return x[:n].sum() + torch.arange(n)
+
+    compiled, graphs = keeping_graphs(f, dynamic=True)
+    for n in (3, 5, 8):
+        assert_like_eager(f, lambda n=n: [torch.randn(9), n], compiled)
+    assert [len(graph.engines) for graph in graphs] == [1]
+
+
+def test_an_engine_that_is_outgrown_is_joined_by_a_larger_one():
+    assert engine_counts(torch.sin, [5, 60_000, 70_000, 100_000, 6], dynamic=True) == [2]
+
+
+def test_by_default_the_first_few_sizes_are_compiled_in():
+    assert engine_counts(lambda x: x + 1, range(2, 10)) == [1, 4]
+
+
+def test_sizes_that_depend_on_data_stay_in_the_graph():
+    def f(x):
+        return x[x > 0] * 2, x.nonzero()
+
+    assert engine_counts(f, [8]) == [1]
+
+
+def test_both_passes_of_training_serve_every_size(monkeypatch):
+    def loss(x, weight):
+        return F.gelu(x @ weight).square().mean()
+
+    compiled, weight = strictly(loss, dynamic=True), torch.nn.Parameter(torch.randn(6, 3))
+    for rows in (4, 9, 30):
+        x = torch.randn(rows, 6)
+        got, expected = (torch.autograd.grad(f(x, weight), weight) for f in (compiled, loss))
+        assert_close(got[0], expected[0])
+        for name in ("General", "compile_graph"):
+            monkeypatch.setattr(compiled_module, name, lambda *_, **__: pytest.fail("it compiles"))
