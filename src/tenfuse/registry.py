@@ -55,7 +55,7 @@ def register_decomposition(op: Any, table: Table | None = None) -> Callable[[Fun
 
 
 def core_decompositions() -> Table:
-    """A fresh table, to edit and pass to `build`. This imports torch and onnx, if they are there."""
+    """A fresh table, to edit and pass to `build`. It imports torch and onnx, if installed."""
     _load(_FRONT_ENDS)
     return registry.core_decompositions()
 

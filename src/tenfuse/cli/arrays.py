@@ -69,7 +69,8 @@ def typed(array: Array, dtype: DType) -> Array:
 
 def given_inputs(engine: Engine, specs: Sequence[str], cast: bool = False) -> dict[str, Any]:
     """Reads `name=file.npy`, `name=number`, a .npz file of named arrays, or a bare .npy file."""
-    names, found, unnamed = [input_.name for input_ in engine.inputs], [], []
+    names, found = [input_.name for input_ in engine.inputs], []
+    unnamed: list[Any] = []
     for spec in specs:
         name, text = split_spec(spec, names)
         if name is not None:
@@ -121,7 +122,7 @@ def input_shapes(
     engine: Engine, known: Mapping[str, Shape], default: Callable[[Dim], int]
 ) -> dict[str, Shape]:
     """A shape for each input. A size that no known shape settles is its `default`."""
-    sizes = {}
+    sizes: dict[Any, int] = {}
     for input_ in engine.inputs:
         if input_.name in known:
             input_.require_type(input_.dtype, known[input_.name])

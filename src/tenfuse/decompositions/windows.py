@@ -87,7 +87,8 @@ def _spread(x: Array, filters: Array, dilation: Steps, unused: Margins) -> Array
     """Adds each element times its filter to the positions from its own on, but for the `unused`."""
     rank, reach = len(dilation), [(k - 1) * gap for k, gap in zip(filters.extents[1:], dilation)]
     margins = [(n - before, n - after) for n, (before, after) in zip(reach, unused)]
-    return _convolved(x, np.flip(filters, range(1, 1 + rank)), [1] * rank, margins, dilation)
+    flipped = np.flip(filters, tuple(range(1, 1 + rank)))
+    return _convolved(x, flipped, [1] * rank, margins, dilation)
 
 
 def _phases_together(x: Array, filters: Array, stride: Steps, unused: Margins) -> Array:

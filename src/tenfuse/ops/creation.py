@@ -49,7 +49,8 @@ class Constant(Operation):
         if not (isinstance(other, Constant) and self._sample == other._sample):
             return False
         whole = self.data is other.data or len(self.data) <= _SAMPLED_BYTES
-        return whole or np.array_equal(*(np.frombuffer(c.data, np.uint8) for c in (self, other)))
+        ours, theirs = (np.frombuffer(c.data, np.uint8) for c in (self, other))
+        return whole or np.array_equal(ours, theirs)
 
     def __hash__(self) -> int:
         return hash(self._sample)

@@ -192,7 +192,7 @@ def _cuts(nodes: list[Node]) -> set[Value]:
     """Values at which to break chains of arithmetic that are too long for one body."""
     uses = Counter(value for node in nodes for value in set(node.inputs))
     lengths: Counter[Value] = Counter()
-    cuts = set()
+    cuts: set[Value] = set()
     for node in filter(_can_inline, nodes):
         # Operands with other readers may well have their own operands in common.
         shared = max((lengths[v] for v in node.inputs if uses[v] > 1), default=0)

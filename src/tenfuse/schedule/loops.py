@@ -129,7 +129,7 @@ class Nest:
                     guards=tuple(guard for guard in conditions if not provably_le(0, guard)),
                 )
             )
-        ahead = tuple((buffer, *rewriter.sizes([address])) for buffer, address in self.ahead)
+        ahead = tuple((buffer, rewriter.sizes([address])[0]) for buffer, address in self.ahead)
         return replace(self, extents=extents, stores=tuple(stores), ahead=ahead, **changes)
 
 

@@ -42,7 +42,9 @@ def _steps(node: Node, known: dict[Value, Sequence[float]]) -> Sequence[float] |
     if isinstance(node.op, View) and sources:
         return _seen_through(node.op.window, known[sources[0]])
     source = next((value for value in sources if _is_dense(value, known[value])), None)
-    match source and node.op:
+    if source is None:
+        return None
+    match node.op:
         case Elementwise() | Cast() | Bitcast():
             return known[source]
         case Reduce(axes=axes):

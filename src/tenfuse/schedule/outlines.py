@@ -47,7 +47,7 @@ class _Outliner:
         return tuple(
             (
                 self._number(s),
-                type(s),
+                type(s).__name__,
                 s.dtype,
                 s.sizes,
                 self._own(s),

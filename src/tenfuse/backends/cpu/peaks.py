@@ -76,7 +76,8 @@ def _trips_per_second(name: str, rows: int, trips: int, threads: int) -> float:
 
     with ThreadPoolExecutor(threads) as pool:
         trials = list(zip(*pool.map(spans, range(threads))))
-    return threads * trips / min(max(map(max, trial)) - min(map(min, trial)) for trial in trials)
+    seconds: float = min(max(map(max, trial)) - min(map(min, trial)) for trial in trials)
+    return threads * trips / seconds
 
 
 def _row_bytes() -> int:

@@ -78,7 +78,8 @@ class _Transformer(Simplifier):
         )
         inward, outward = vectors
         each = channels * outward + (patch > 1) * _VECTOR_TRANSFORM * (inward + outward)
-        return points * (patches * each + _WEIGHT_BYTE * channels * features * filters.itemsize)
+        weight_bytes: int = channels * features * filters.itemsize
+        return float(points * (patches * each + _WEIGHT_BYTE * weight_bytes))
 
     def _convolve(self, x: Value, filters: NDArray[Any], shape: Shape, patch: int) -> Value:
         *kernel, channels, features = filters.shape

@@ -54,8 +54,8 @@ def report(engine: Engine, path: Path, given: Mapping[str, Any] | None) -> Facts
     facts = summary(engine, path) | {"kernels": kernels, "profile": None}
     if measured:
         profile, shapes = measured
-        for kernel, row in zip(kernels, profile):
-            kernel |= _timing(row, profile.seconds)
+        for entry, row in zip(kernels, profile):
+            entry |= _timing(row, profile.seconds)
         facts["profile"] = {"seconds": profile.seconds, "input_shapes": shapes}
     buffers = [asdict(buffer) | {"dtype": buffer.dtype.name} for buffer in program.buffers]
     for number, kernel in enumerate(engine.kernels):

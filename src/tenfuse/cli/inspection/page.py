@@ -2,7 +2,7 @@
 
 import importlib
 import linecache
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tenfuse.backends.cpu.program import Emitted
@@ -37,7 +37,7 @@ def page(engine: Engine, report: Facts) -> str:
         "Roofline": _roofline(report) if report["profile"] else None,
         "Arena": _arena(report) if memory["buffers"] and report["scratch_bytes"] else None,
     }
-    body = [
+    body: list[Content] = [
         tag("h1", name),
         _figures(report),
         (tag("section", tag("h2", title), part) for title, part in sections.items() if part),
@@ -124,7 +124,7 @@ def _measures(kernel: Facts) -> list[Content]:
     ]
 
 
-def _inside(kernel: Facts, listings: dict[str, str], most_lines: int) -> Content:
+def _inside(kernel: Facts, listings: dict[str, str], most_lines: int) -> Iterator[Content]:
     calls = (
         f" It is called {kernel['calls']} times a run." if (kernel.get("calls") or 1) > 1 else ""
     )

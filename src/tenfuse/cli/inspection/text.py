@@ -60,7 +60,8 @@ def conditions(facts: Facts) -> str:
 
 
 def type_text(array: Facts) -> str:
-    return f"{array['dtype']} {shape_text(array['shape'])}" + ", written" * array.get("written", 0)
+    written = ", written" if array.get("written") else ""
+    return f"{array['dtype']} {shape_text(array['shape'])}" + written
 
 
 def giga(rate: float | None) -> str:

@@ -156,7 +156,7 @@ def parse(arguments: Sequence[str], notify: Callable[[str], None]) -> Options:
                 raise ValueError(f"{flag} needs a value, as in {flag}={_FLAGS[flag]['form']}")
             text = queue.pop(0)
         try:
-            value = read(text) if read else True
+            value: Any = read(text) if read else True
         except ValueError as error:
             raise ValueError(f"{flag}: {error}") from None
         values[name] = [*values.get(name, ()), *value] if read in (_shapes, _files) else value

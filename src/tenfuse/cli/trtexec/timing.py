@@ -158,7 +158,7 @@ def times_json(queries: Sequence[Query]) -> list[dict[str, float]]:
     for start, _, enqueue, h2d, compute, d2h in queries:
         computed = start + h2d + compute
         spans = {"Enq": (start, enqueue), "H2d": (start, h2d), "Compute": (start + h2d, compute)}
-        record = {}
+        record: dict[str, float] = {}
         for part, (begin, length) in (spans | {"D2h": (computed, d2h)}).items():
             record |= {f"start{part}Ms": begin, f"end{part}Ms": begin + length}
         lengths = {"h2dMs": h2d, "computeMs": compute, "d2hMs": d2h}

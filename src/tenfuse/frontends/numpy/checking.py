@@ -85,7 +85,7 @@ def checked(
                 k for k in kernels if any(s.file == file and s.line in lines for s in k.sources)
             )
             kernel = next(near, kernels[-1] if kernels else None)
-            raise MismatchError(first, file, lines.start, kernel and kernel.name)
+            raise MismatchError(first, file, lines.start, kernel.name if kernel else None)
         return compiled(*call.args, **kwargs)
 
     return side_by_side
@@ -172,7 +172,7 @@ class _Checker:
             return f" is {got.dtype}{list(got.shape)}, and eagerly {want.dtype}{list(want.shape)}"
         wrong = got != want
         if kind(want.dtype) in "fc":
-            rtol = float(ml_dtypes.finfo(want.dtype).eps) ** 0.5 if self.rtol is None else self.rtol
+            rtol = float(ml_dtypes.finfo(want.dtype).eps) ** 0.5 if self.rtol is None else self.rtol  # type: ignore[no-untyped-call]
             a, b = (x.astype(np.result_type(x.dtype, np.float64)) for x in (got, want))
             sizes = np.abs(b[np.isfinite(b)])
             atol = rtol * np.sum(sizes / max(sizes.size, 1)) if self.atol is None else self.atol

@@ -233,7 +233,7 @@ def realised(form: Form, columns: Iterator[Any]) -> list[Any]:
     if not isinstance(form, Scalar):
         return list(map(np.array, column))
     if len(form.types) == 1:
-        return column.tolist() if form.weak else list(column)  # type: ignore[no-any-return]
+        return column.tolist() if form.weak else list(column)
     return [converted_back(form.types[n], x) for x, n in zip(column.tolist(), next(columns))]
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions.basics import as_array
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
@@ -58,7 +59,7 @@ def _operate(rule: Callable[..., Any], eager: Callable[..., Any], *operands: Any
     for position, outcome in enumerate(outcomes[1:], 1):
         which = np.where(case == position, types.index(type(outcome)), which)
     result = (FakeNumber if isinstance(result, FakeNumber) else FakeScalar.holding)(result.value)
-    vars(result)["variety"] = Variety(types, FakeNumber(which.value))
+    vars(result)["variety"] = Variety(types, FakeNumber(as_array(which).value))
     return result
 
 

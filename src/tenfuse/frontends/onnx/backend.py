@@ -69,7 +69,7 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def prepare(  # type: ignore[override]
+    def prepare(
         cls,
         model: ModelProto | str | os.PathLike[str],
         device: str = "CPU",

@@ -42,7 +42,8 @@ def arguments(
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     names = [info.name for info in graph.input if info.name not in weights]
     if len(examples) == 1 and isinstance(examples[0], Mapping):
-        examples, named = (), {**examples[0], **named}
+        named = {**examples[0], **named}
+        examples = ()
     if len(examples) > len(names):
         raise TypeError(f"{model.name} has the inputs {names}, but gets {len(examples)}")
     for name in named:

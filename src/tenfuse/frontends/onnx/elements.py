@@ -69,8 +69,8 @@ def folded(x: FakeArray) -> Array:
         return x
     if contents.dtype != object:
         return FakeArray.holding(emit(Constant.of(contents, x.dtype)))
-    is_size = not x.ndim and isinstance(contents[()], Expr)
-    return cast(as_array(number(contents[()])), x.dtype) if is_size else x
+    size = None if x.ndim else contents.item()
+    return cast(as_array(number(size)), x.dtype) if isinstance(size, Expr) else x
 
 
 def elements(x: Array) -> list[Any] | None:
@@ -151,9 +151,8 @@ def _contents(value: Value) -> NDArray[Any] | None:
             found = list(_RULES[type(node.op)](node))
         is_fixed = all(isinstance(element, np.generic) for element in found)
         contents = np.fromiter(found, value.dtype if is_fixed else object, len(found))
-        is_unknown = len(found) < math.prod(value.shape) or (
-            found and all(e is None for e in found)
-        )  # type: ignore[arg-type]
+        is_short = len(found) != math.prod(value.shape)
+        is_unknown = is_short or (found and all(e is None for e in found))
         _known[value] = None if is_unknown else contents.reshape(value.shape)  # type: ignore[arg-type]
     return _known[value]
 

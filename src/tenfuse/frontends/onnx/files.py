@@ -106,7 +106,7 @@ class Model:
             )
         with file.open("rb") as stream:
             stream.seek(offset)
-            return stream.read(length)
+            return bytes(stream.read(length))
 
 
 def _parsed(data: bytes, path: Path) -> ModelProto:

@@ -43,7 +43,9 @@ def label_of(node: NodeProto) -> str:
     return f"the node that makes {next(filter(None, node.output), '')!r}"
 
 
-def decomposition_of(node: NodeProto, table: Table) -> Callable[..., Any] | None:
+def decomposition_of(
+    node: NodeProto, table: Mapping[str, Callable[..., Any]]
+) -> Callable[..., Any] | None:
     """A custom operator may also go by `onnx.Name`, unless that is our rule for ONNX's own."""
     if found := table.get(name_of(node)):
         return found

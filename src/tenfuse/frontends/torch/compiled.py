@@ -65,9 +65,9 @@ class CompiledGraph:
 
     def _run_open(self, inputs: Sequence[Any]) -> Any:
         is_special = self._key(inputs, None) in self._runners
-        if not is_special and len(self._runners) >= self._most_runners:
-            if general := self._general_for(inputs):
-                return general.run(inputs)
+        is_full = len(self._runners) >= self._most_runners
+        if is_full and not is_special and (general := self._general_for(inputs)):
+            return general.run(inputs)
         return self._run_separate(inputs)
 
     def _general_for(self, inputs: Sequence[Any]) -> General | None:

@@ -66,7 +66,7 @@ def _lacks(op: OpOverload, key: str, field: str) -> bool:
     """`torch.library.custom_op` installs kernels that only complain, until they get a function."""
     if definition := _maybe_get_opdef(op):
         return getattr(definition, field) is None
-    return not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)  # type: ignore[no-untyped-call]
 
 
 def _fake_results(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:

@@ -95,7 +95,7 @@ def _key(value: Any) -> Hashable:
         layout = value.shape, value.stride(), value.storage_offset()
         kind = value.dtype, value.fake_device, value.is_conj(), value.is_neg()
         return kind, _key(layout) if value._has_symbolic_sizes_strides else layout
-    return value.node.expr if isinstance(value, SYMBOLIC) else repr(value)  # type: ignore[no-any-return]
+    return value.node.expr if isinstance(value, SYMBOLIC) else repr(value)
 
 
 def _maker(is_alias: bool, result: Any) -> Callable[[FakeTensor], Any] | None:

@@ -84,11 +84,12 @@ class General:
         for position, order in self._program.orders.items():
             tensor = inputs[position].permute(order)
             sizes = zip(self._specs[position].shape, tensor.shape)
-            if not all(n == d if isinstance(d, int) else d.min <= n <= d.max for d, n in sizes):  # type: ignore[operator]
+            if not all(n == d if isinstance(d, int) else d.min <= n <= d.max for d, n in sizes):
                 return False
-            if not tensor.is_contiguous():
-                if position in exposed or Layout.of(inputs[position]).order != order:
-                    return False
+            if not tensor.is_contiguous() and (
+                position in exposed or Layout.of(inputs[position]).order != order
+            ):
+                return False
         return True
 
     def allows(self, inputs: Sequence[Any]) -> bool:
@@ -118,7 +119,7 @@ class General:
 
 
 class _Place(NamedTuple):
-    """A result. `source` counts the inputs and then the engine's storages, and is None for a number.
+    """A result. `source` counts the inputs and then the engine's storages; a number has none.
 
     `numbers` are positions among the engine's numbers: of the sizes, the strides and the offset.
     """
@@ -183,8 +184,8 @@ class _Program(Interpreter):
             self.integers.items(), arguments[len(self.orders) :]
         ):
             given[position] = tensor.item()
-            torch._check(given[position] >= low)
-            torch._check(given[position] <= high)
+            torch._check(given[position] >= low)  # type: ignore[no-untyped-call]
+            torch._check(given[position] <= high)  # type: ignore[no-untyped-call]
         for position, node in enumerate(self._nodes):
             if _is_open(example := example_of(node)) and str(example) in self._axes:
                 owner, axis = self._axes[str(example)]

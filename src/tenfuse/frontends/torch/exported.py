@@ -86,7 +86,7 @@ class _Program(Interpreter):
         self._given = [node for node, spec in placeholders if spec.kind == InputKind.USER_INPUT]
         self._tree = exported.call_spec.in_spec
         args, self._keywords = self.examples()
-        names = exported.module_call_graph[0].signature.forward_arg_names or ()  # type: ignore[union-attr]
+        names = exported.module_call_graph[0].signature.forward_arg_names or ()
         names = [*names[: len(args)], *(f"input{n}" for n in range(len(names), len(args)))]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind) for name in (*names, *self._keywords)]
@@ -149,5 +149,5 @@ class _Program(Interpreter):
             for size, wanted in zip(value.shape, map(self._size, exported.shape)):
                 low, high = (wanted, wanted) if isinstance(wanted, int) else wanted.interval
                 for holds in (size >= low, math.isinf(high) or size <= high):
-                    torch._check_value(holds, lambda: f"{problem}, but has a size of {size}")  # noqa: B023
-                torch._check_value(size == sizes.setdefault(wanted, size), lambda: problem)  # noqa: B023
+                    torch._check_value(holds, lambda: f"{problem}, but has a size of {size}")  # type: ignore[no-untyped-call]  # noqa: B023
+                torch._check_value(size == sizes.setdefault(wanted, size), lambda: problem)  # type: ignore[no-untyped-call]  # noqa: B023

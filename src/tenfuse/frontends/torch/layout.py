@@ -12,7 +12,7 @@ from tenfuse.ir.sizes import Size, Symbol, dot, interval, substitute, symbols_in
 
 
 def size_of(size: int | torch.SymInt) -> Size:
-    return size if isinstance(size, int) else size.node.shape_env.size(size)  # type: ignore[no-any-return]
+    return size if isinstance(size, int) else size.node.shape_env.size(size)
 
 
 class Layout(NamedTuple):

@@ -13,7 +13,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import tenfuse
+from tenfuse import errors
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
@@ -34,7 +34,7 @@ from tenfuse.ir.graph import SourceLine
 from tenfuse.signature import ProgramGraph, Results, Signature, flattened
 
 _LIBRARIES = (
-    *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, tenfuse)),
+    *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, errors)),
     "<frozen",
 )
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
@@ -49,8 +49,8 @@ def capture(
     signature: Signature,
 ) -> ProgramGraph:
     program = getattr(program, "_orig_mod", program)  # From under `torch.compile`.
-    is_module = isinstance(program, torch.nn.Module)
-    called_with = signature.arguments(program.forward if is_module else program, args, named)  # type: ignore[attr-defined]
+    forward = program.forward if isinstance(program, torch.nn.Module) else program
+    called_with = signature.arguments(forward, args, named)
     capturing = _Capture(program, table, signature)
     try:
         # Even in inference mode PyTorch would tie a view to a weight, which fails for a fake one.

@@ -37,8 +37,8 @@ def _unpack(
     values: Tensor, counts: Tensor, batch_first: bool, padding: float, total_length: Any
 ) -> tuple[Tensor, Tensor]:
     batch: Any = counts[0].item()
-    torch._check(batch >= 0)
-    torch._check(batch <= values.shape[0])
+    torch._check(batch >= 0)  # type: ignore[no-untyped-call]
+    torch._check(batch <= values.shape[0])  # type: ignore[no-untyped-call]
     mask = _within(torch.constant_pad_nd(counts, (0, total_length - counts.shape[0])), batch)
     padded = _spread(values, mask, padding)
     return padded.transpose(0, 1) if batch_first else padded, mask.sum(0)
@@ -62,7 +62,7 @@ def _to_jagged(dense: Tensor, offsets: Sequence[Tensor], total_L: Any = None) ->
     lengths = _lengths(offsets)
     _require((lengths >= 0) & (lengths <= dense.shape[1]), "a length exceeds the padded one")
     values = dense[_within(lengths, dense.shape[1])]
-    torch._check(total_L is None or values.shape[0] == total_L)
+    torch._check(total_L is None or values.shape[0] == total_L)  # type: ignore[no-untyped-call]
     return values
 
 

@@ -26,7 +26,7 @@ from tenfuse.ops import Empty
 aten = torch.ops.aten
 
 
-class SizedRecorder(Recorder):
+class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
     allows_symbols = True
 
     def __init__(self, memory: Memory, symbols: Symbols, fakes: FakeTensorMode) -> None:

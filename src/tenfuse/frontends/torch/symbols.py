@@ -56,11 +56,12 @@ class Symbols(ShapeEnv):
             made = getattr(self, f"create_unbacked_sym{value.python_type.__name__}")()
             self._mean(made, value)
             return made
-        size = value.symbolic if isinstance(value, FakeNumber) else value
+        size: Any = value.symbolic if isinstance(value, FakeNumber) else value
         for atom in terms(size).keys() - self._atoms.keys():
             self._atoms[atom] = self.create_unbacked_symint()
             self._mean(self._atoms[atom], FakeNumber(atom.expr))
-        return sum((self._atoms[a] * k for a, k in terms(size).items()), constant_part(size))
+        parts: list[Any] = [self._atoms[atom] * k for atom, k in terms(size).items()]
+        return sum(parts, constant_part(size))
 
     def adopt(self, theirs: Any, size: Size) -> None:
         """If PyTorch has just made a symbol for a size that depends on data, it means `size`."""
@@ -130,9 +131,8 @@ class Symbols(ShapeEnv):
         try:
             value = self._truths[expr] if expr in self._truths else self._evaluated(expr)
         except _Unknown:
-            return super().evaluate_expr(
-                expr, hint, *args, fallback_value=fallback_value, **settings
-            )
+            settings["fallback_value"] = fallback_value
+            return super().evaluate_expr(expr, hint, *args, **settings)
         if not isinstance(value, FakeNumber):
             return sympy.sympify(value)
         is_exact = all(symbol.is_integer for symbol in expr.free_symbols)  # NaN defeats SymPy.
@@ -202,7 +202,7 @@ def _chosen(*cases: tuple[Any, Any]) -> Any:
     return value if holds is True else np.where(holds, value, _chosen(*others)).item()
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Any] = {
     name: function
     for names, function in {
         "Add": _folded(operator.add),

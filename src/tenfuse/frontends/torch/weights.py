@@ -146,7 +146,7 @@ def _storage(tensor: torch.Tensor) -> int:
         raise UnsupportedError(f"the tensor subclass {type(tensor).__name__} is not supported")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UnsupportedError("sparse, nested and quantised tensors are not supported")
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _contents(real: torch.Tensor, layout: Layout) -> Any:

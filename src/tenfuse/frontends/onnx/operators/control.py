@@ -114,7 +114,7 @@ def loop_(limit: Array = None, condition: Array = None, /, *state: Any, body: Bo
         again, *results = body(counter, True, *state)
         return condition is None or _truth(again), results[: len(state)], results[len(state) :]
 
-    trips = None if limit is None else clamped_size(*integers(limit), 0, _ENDLESS)
+    trips = None if limit is None else clamped_size(integers(limit)[0], 0, _ENDLESS)
     if trips is not None:
         trips = None if interval(trips)[0] >= _ENDLESS else maximum(trips, 0)
     if trips is None and condition is None:

@@ -92,7 +92,7 @@ def _running(ufunc: np.ufunc) -> Callable[..., Array]:
     def rule(x: Array, axis: Array, /, exclusive: int = 0, reverse: int = 0) -> Array:
         axis = axis_of(x, *numbers(axis, "the axis"))
         x = np.flip(x, axis) if reverse else x
-        result = ufunc.accumulate(x, axis, x.dtype)
+        result: Any = ufunc.accumulate(x, axis, x.dtype)
         if exclusive:
             shifted = full(x.extents, cast(ufunc.identity, x.dtype))
             along(shifted, axis, slice(1, None)).assign(along(result, axis, slice(-1)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, cast, check, full, widened
+from tenfuse.decompositions.basics import Array, as_array, cast, check, full, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent
 from tenfuse.decompositions.scattering import places_along, scattered
@@ -53,7 +53,7 @@ def embedding_bag(
     )
     sizes = _totals(count, bags, cast(counts, INT64))
     if mode == _MAX:
-        rows = np.where(counts[:, None], rows, -np.inf)
+        rows = as_array(np.where(counts[:, None], rows, -np.inf))
         peaks = scattered(
             full((count, rows.extents[1]), cast(-np.inf, rows.dtype)), [bags], rows, "maximum"
         )

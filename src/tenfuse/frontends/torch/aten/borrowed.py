@@ -77,8 +77,8 @@ def borrow() -> None:
         for op, function in decomposition_table.items()
         if isinstance(op, OpOverload)
         and op.namespace == "aten"
-        and not op.name().startswith("aten::log_normal")  # It draws otherwise than the kernel.
-        and torch._C._dispatch_has_kernel(op.name())
+        and not op.name().startswith("aten::log_normal")  # type: ignore[no-untyped-call]  # It draws otherwise than the kernel.
+        and torch._C._dispatch_has_kernel(op.name())  # type: ignore[no-untyped-call]
         and not (is_view(op) or is_composite(op))
         and (op._schema.is_mutable or packet_of(str(op)) not in core)
     }

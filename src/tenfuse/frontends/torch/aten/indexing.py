@@ -6,6 +6,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import (
     Array,
+    as_array,
     broadcast,
     cast,
     check,
@@ -159,7 +160,7 @@ def index_reduce(
     *,
     include_self: bool = True,
 ) -> Array:
-    rows, part = (np.moveaxis(np.atleast_1d(array), dim, 0) for array in (x, source))
+    rows, part = (as_array(np.moveaxis(np.atleast_1d(array), dim, 0)) for array in (x, source))
     index = in_range(index.reshape(-1), dim, rows.extents[0], IndexError)
     result = _scattered(rows, [index], part, reduce, include_self)
     return np.moveaxis(result, 0, dim).reshape(x.shape)

@@ -22,7 +22,7 @@ def require_success(info: Array, name: str, *, is_matrix: bool = True) -> None:
         cause = "the input is not positive-definite (the leading minor of order {} is not)"
     else:
         cause = "the input matrix is singular (diagonal element {} of its factor is zero)"
-    check(info == 0, torch.linalg.LinAlgError, f"{name}: {cause}", info.max())
+    check(info == 0, torch.linalg.LinAlgError, f"{name}: {cause}", info.max())  # type: ignore[attr-defined]
 
 
 def _diagonal(a: Array) -> Array:

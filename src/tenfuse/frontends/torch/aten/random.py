@@ -154,7 +154,8 @@ for _name, _quantile in _QUANTILES.items():
 @aten("randint")
 def randint(*args: Any, generator: Any = None, **like: Any) -> Array:
     _require_default(generator)
-    low, high, shape = (0, *args)[-3:]
+    *bounds, shape = args
+    low, high = (0, *bounds)[-2:]
     if not (isinstance(high - low, int) and 0 < high - low < _NARROW_RANGE):
         raise UnsupportedError(f"it is compiled for fixed ranges of less than {_NARROW_RANGE}")
     return random_words(tuple(shape), 1)[0].astype(np.int64) % (high - low) + low

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import resampling
-from tenfuse.decompositions.basics import Array, broadcast, cast, reshaped, widened
+from tenfuse.decompositions.basics import Array, as_array, broadcast, cast, reshaped, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent, upper_bound
 from tenfuse.decompositions.searching import picked
@@ -19,7 +19,7 @@ from tenfuse.ir.dtypes import FLOAT32, INT64, kind
 
 def _repeated(x: Array, axis: int, count: int) -> Array:
     before, length, after = x.extents[:axis], x.extents[axis], x.extents[axis + 1 :]
-    spread = broadcast(np.expand_dims(x, axis + 1), (*before, length, count, *after))
+    spread = broadcast(as_array(np.expand_dims(x, axis + 1)), (*before, length, count, *after))
     return reshaped(spread, (*before, length * count, *after))
 
 
