@@ -116,10 +116,34 @@ def _maker(is_alias: bool, result: Any) -> Callable[[FakeTensor], Any] | None:
     return make
 
 
+def _recurrent(x: torch.Tensor, initial: Any, *settings: Any) -> tuple[torch.Tensor, ...]:
+    *_, both_ways, batch_first = settings
+    states, x = tensors_in(initial), x.transpose(0, int(batch_first))
+    outputs = x.new_empty((*x.shape[:-1], states[0].shape[-1] * (1 + both_ways)))
+    return outputs.transpose(0, int(batch_first)), *(x.new_empty(each.shape) for each in states)
+
+
+def _grouped(
+    a: torch.Tensor, b: torch.Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> torch.Tensor:
+    groups = () if a.ndim != b.ndim else (a if offs is None else offs).shape[:1]
+    return a.new_empty((*groups, a.shape[-2], b.shape[-1]), dtype=out_dtype)
+
+
+_RECURRENT = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+# PyTorch's rules for these run a loop as long as a size, or refuse dtypes that its kernels take.
+_OWN_RULES: dict[Any, Callable[..., Any]] = {
+    aten.unfold_backward.default: lambda frames, sizes, *_, **__: frames.new_empty(sizes),
+    aten._grouped_mm.default: _grouped,
+    **{op.input: _recurrent for op in _RECURRENT},
+    **{op.data: lambda x, _, *rest: _recurrent(x, *rest, False) for op in _RECURRENT},
+}
+
+
 def _results(call: Call) -> Any:
     op = call.op
-    if op is aten.unfold_backward.default:  # PyTorch would run a loop over the window's elements.
-        return call.run(lambda frames, input_sizes, *_, **__: frames.new_empty(input_sizes))
+    if op in _OWN_RULES:
+        return call.run(_OWN_RULES[op])
     if call.is_symbolic() and not is_composite(op):
         with enable_python_dispatcher():  # Many of the rules in C++ need plain integers.
             return call.run()
@@ -143,4 +167,4 @@ class _Describing(TorchDispatchMode):
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         call = Call(op, tuple(args), kwargs or {})
-        return _results(call) if op is aten.unfold_backward.default else call.run()
+        return _results(call) if op in _OWN_RULES else call.run()

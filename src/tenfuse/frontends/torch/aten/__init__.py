@@ -13,6 +13,7 @@ from tenfuse.frontends.torch.aten import (  # noqa: F401
     fourier,
     indexing,
     linalg,
+    looping,
     movement,
     networks,
     pointwise,
