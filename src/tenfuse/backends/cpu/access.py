@@ -18,6 +18,7 @@ from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.scalars import Datum
 
 _LINE_BYTES = 64
+_FAR_BYTES = 4 << 20  # A larger buffer is taken to be in main memory.
 _NEARBY = 32  # Elements.
 _PREFETCH_BYTES = 1024
 _PREFETCH_VECTORS = 8
@@ -249,9 +250,19 @@ class Memory:
             return
         always = function.constant(True, BOOL)
         mask = woven([always if mask is None else mask for mask in masks])
-        name = f"llvm.masked.store.{suffix_of(self.dtype, values.lanes)}.p0"
-        function.module.declare(name, "void", [values.type, "ptr", "i32", mask.type])
-        function.do(f"call void @{name}({values.typed}, ptr {pointer}, i32 1, {mask.typed})")
+        if len(parts) < gap or self.buffer.nbytes <= _FAR_BYTES:
+            _masked_store(function, pointer, values, mask)
+            return
+        # A masked store to main memory takes twice as long, even with all its lanes on.
+        width = min(values.lanes, function.target.vector_bytes // self.dtype.itemsize)
+        for first in range(0, values.lanes, width):
+            chosen = range(first, min(first + width, values.lanes))
+            some, wanted = values.shuffle(chosen), mask.shuffle(chosen)
+            at = function.address(pointer, first * self.dtype.itemsize)
+            with function.branch((~wanted).any(), rare=True) as branch:
+                _masked_store(function, at, some, wanted)
+                branch.otherwise()
+                function.store(at, some, self.zone)
 
     def _store_whole(self, pointer: str, values: Vec, is_ascending: bool) -> None:
         function, width = self.function, self.function.target.vector_bytes
@@ -281,6 +292,12 @@ class Memory:
         function.module.declare(name, "void", [values.type, pointers, "i32", mask.type])
         operands = f"{values.typed}, {pointers} {self._at(addresses)}, i32 1, {mask.typed}"
         function.do(f"call void @{name}({operands})")
+
+
+def _masked_store(function: Function, pointer: str, values: Vec, mask: Vec) -> None:
+    name = f"llvm.masked.store.{suffix_of(values.dtype, values.lanes)}.p0"
+    function.module.declare(name, "void", [values.type, "ptr", "i32", mask.type])
+    function.do(f"call void @{name}({values.typed}, ptr {pointer}, i32 1, {mask.typed})")
 
 
 def _masked_load(function: Function, pointer: str, dtype: DType, mask: Vec) -> Vec:

@@ -24,7 +24,7 @@ from tenfuse.schedule.dependence import ends, varies
 from tenfuse.schedule.loops import Kind, Nest, Store
 from tenfuse.schedule.scalars import Apply, Holds, Load, Scalar
 
-_LONGEST_PEELED_BODY = 500  # In additions. Masks are a small part of a longer one.
+_LONGEST_PEELED_BODY = 500  # In additions.
 _FEWEST_PEELED_VECTORS = 3
 
 
@@ -126,7 +126,9 @@ class _Loops:
                     inner.memory(buffer).prefetch(address, step)
             return self.level(axis.position + 1, inner, totals)
 
-        if not (long and cost <= _LONGEST_PEELED_BODY and (edges or on_axis is not None)):
+        # Masks are a small part of a long body, unless they are on accesses to main memory.
+        has_masks = edges or on_axis is not None
+        if not (long and (has_masks if cost <= _LONGEST_PEELED_BODY else edges and streams)):
             with function.loop(0, length, lanes, totals) as loop:
                 loop.values = body(loop.index, general, loop.values)
             return loop.results
