@@ -39,6 +39,8 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 
 _ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+# How PyTorch's C++ objects to reading a fake tensor.
+_NO_DATA = ("its data is not allocated yet", "Cannot access data pointer")
 _EXITS = (_exit_autocast, _exit_inference_mode)
 _SELECT = ("select", torch.select, torch.ops.aten.select.int)
 _OFFSET = ("storage_offset", torch.ops.aten.sym_storage_offset.default)
@@ -190,6 +192,9 @@ class _Capture:
                 self._leave_contexts()
                 if isinstance(error, UnsupportedError) and self.source:
                     raise UnsupportedError(f"{self.source}: {error}") from None
+                if isinstance(error, RuntimeError) and any(text in str(error) for text in _NO_DATA):
+                    place = self.source or node.name
+                    raise UnsupportedError(f"{place}: it reads a tensor's memory") from None
                 raise
         return self.values[self.module.graph.output_node()]
 

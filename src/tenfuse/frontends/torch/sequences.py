@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 
 from tenfuse.errors import UnsupportedError
 
@@ -66,9 +67,16 @@ def _to_jagged(dense: Tensor, offsets: Sequence[Tensor], total_L: Any = None) ->
     return values
 
 
+def _split(*args: Any, **keywords: Any) -> Any:
+    """Positions in a tensor are read from its memory by the C++, and asked for by the Python."""
+    with enable_python_dispatcher():
+        return torch.tensor_split(*args, **keywords)
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "_pack_padded_sequence": _pack,
     "_pad_packed_sequence": _unpack,
     "_jagged_to_padded_dense_forward": _to_padded,
     "_padded_dense_to_jagged_forward": _to_jagged,
+    "tensor_split": _split,
 }
