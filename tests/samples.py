@@ -634,6 +634,19 @@ def geometry(x):
     return norms, spreads, np.cross(x, x[0]), np.polyval([1, -2, 3], x), np.sinc(x)
 
 
+@sample((normal(2, 3, 3),), (integers(2, 3, 3),), (normal(2, 3, 3, dtype="c8"),), exact=False)
+def linear_algebra(x):
+    linalg, orders = np.linalg, ("fro", 1, -1, np.inf, -np.inf)
+    return (
+        [linalg.matrix_power(x, n) for n in (1, 2, 5)],
+        [linalg.matrix_norm(x, ord=order) for order in orders],
+        (linalg.norm(x, 1, (2, 0), True), linalg.vector_norm(x, axis=(0, 2), ord=3)),
+        (linalg.matmul(x, x), linalg.tensordot(x, x[0]), linalg.vecdot(x, x[0], axis=-2)),
+        (linalg.outer(x[0, 0], x[1, 1]), linalg.cross(x, x[0], axis=-2)),
+        (linalg.diagonal(x, offset=1), linalg.trace(x, offset=-1)),
+    )
+
+
 @sample((normal(7),), (normal(6, dtype="f4"),), exact=False)
 def signals(x):
     pieces = np.piecewise(x, [x < 0, x > 0.5], [lambda t: -t, 2, lambda t: t * t])

@@ -12,6 +12,7 @@ from tenfuse.decompositions import (  # noqa: F401
     fourier,
     indexing,
     joining,
+    linalg,
     matrices,
     operators,
     pointwise,

@@ -1,6 +1,5 @@
 """Matrix products and the other contractions, over the `MatMul` primitive."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,6 @@ from tenfuse.decompositions.basics import (
     as_dtype,
     cast,
     deliver,
-    is_inexact,
     primitive,
     reshaped,
     scalar_if_0d,
@@ -31,7 +29,7 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray
-from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
+from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.sizes import product
 from tenfuse.ops import MatMul
 
@@ -202,27 +200,6 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
 def convolve(a: Array, v: Array, mode: str = "full") -> Array:
     a, v = sorted((np.atleast_1d(x) for x in _promoted(a, v)), key=len, reverse=True)
     return correlate(a, v[::-1].conj(), mode)
-
-
-@register_decomposition(np.linalg.norm)
-def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = as_array(x)
-    x, axes = x if is_inexact(x.dtype) else cast(x, FLOAT64), as_axes(axis, x.ndim)
-    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
-        (2, 1),
-        ("fro", 2),
-    ):
-        squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
-        return np.sqrt(squares.sum(axes, keepdims=keepdims))
-    if len(axes) != 1 or isinstance(ord, str):
-        raise UnsupportedError(f"numpy.linalg.norm with ord={ord!r} over {len(axes)} axes")
-    if ord == math.inf:
-        return abs(x).max(axes, keepdims=keepdims, initial=0)
-    if ord == -math.inf:
-        return abs(x).min(axes, keepdims=keepdims)
-    if ord == 0:
-        return cast(x != 0, x.real.dtype).sum(axes, keepdims=keepdims)
-    return (abs(x) ** ord).sum(axes, keepdims=keepdims) ** (1 / ord)
 
 
 @register_decomposition(np.vander)
