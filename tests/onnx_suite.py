@@ -1,17 +1,15 @@
 """Runs ONNX's own node tests through `tenfuse.onnx_backend`."""
 
 import argparse
-import json
 import warnings
-from collections import Counter
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 from onnx.reference import ReferenceEvaluator
+from sweep_log import Log
 
 from tenfuse import Dim, UnsupportedError, build, fake, onnx_backend
 
@@ -119,34 +117,24 @@ def _judged(case, inputs, results, expected):
     return "disputed", "ours is nearer to ONNX's reference in float64 than the stored output is"
 
 
-def outcomes(log=None, names=None, deployed=False):
-    """A record for each test. Those in the file `log` are not run again, and the rest join it."""
-    lines = Path(log).read_text().splitlines() if log and Path(log).exists() else []
-    finished = {record["name"]: record for record in map(json.loads, lines)}
-    for name in names or counted():
-        if name not in finished:
-            case = cases()[name]
-            status, reason = outcome(case, deployed)
-            about = {"name": name, "operator": operator_of(case)}
-            finished[name] = about | {"status": status, "reason": reason}
-            if log:
-                with open(log, "a") as file:
-                    print(json.dumps(finished[name]), file=file)
-        yield finished[name]
+def sweep(log, names, deployed=False):
+    """Runs those of the named tests that `log` lacks."""
+    for name in names:
+        if name not in log:
+            log.add(name, *outcome(cases()[name], deployed), operator=operator_of(cases()[name]))
+            if log[name]["status"] != "pass":
+                print(log[name]["status"], name, log[name]["reason"], flush=True)
+    return log
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="by default, all that count")
-    parser.add_argument("--log", help="a file of results, from which a later run goes on")
+    parser.add_argument("names", nargs="*", help="these are run afresh, whatever the log says")
+    parser.add_argument("--log", help="a file of results, to go on from and to add to")
     parser.add_argument("--deployed", action="store_true", help="with symbolic sizes and weights")
-    options, counts = parser.parse_args(), Counter()
-    for record in outcomes(options.log, options.names, options.deployed):
-        counts[record["status"]] += 1
-        if record["status"] != "pass":
-            print(record["status"], record["name"], record["reason"], flush=True)
-    print(dict(counts))
-    return counts["wrong"] > 0
+    options = parser.parse_args()
+    log = Log(options.log, afresh=options.names)
+    return sweep(log, options.names or counted(), options.deployed).report()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ import math
 import operator
 import random
 import warnings
-from collections import Counter
 from typing import NamedTuple
 from unittest import mock
 
@@ -157,6 +156,7 @@ def sweep(log, chosen, most=None, **settings):
             new = new._replace(status=before["status"], reason=before["reason"])
         log.add(name, **new._asdict())
         print(new.status, name, f"{new.run}/{new.total}", new.reason[:300], flush=True)
+    gc.unfreeze()
 
 
 def main():
@@ -167,15 +167,11 @@ def main():
     parser.add_argument("--gradients", action="store_true", help="check backward operators too")
     parser.add_argument("--log", help="a file of results, to go on from and to add to")
     options = parser.parse_args()
-    log, dtype = Log(options.log), getattr(torch, options.dtype)
-    for name in options.names:
-        log.pop(name, None)
+    log, dtype = Log(options.log, afresh=options.names), getattr(torch, options.dtype)
     sweep(
         log, options.names or OPERATORS, options.samples, dtype=dtype, gradients=options.gradients
     )
-    counts = Counter(record["status"] for record in log.values())
-    print(dict(counts))
-    return counts["wrong"] > 0
+    return log.report()
 
 
 if __name__ == "__main__":

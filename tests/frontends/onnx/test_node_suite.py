@@ -4,6 +4,7 @@ import random
 
 import onnx_suite
 import pytest
+from sweep_log import Log
 
 # Beside the slice, tests that once went wrong.
 FOUND = [
@@ -18,7 +19,7 @@ FOUND = [
 @pytest.mark.parametrize("deployed", [False, True], ids=["as written", "symbolic sizes"])
 def test_a_slice_passes_or_is_refused(deployed):
     names = [*random.Random(deployed).sample(list(onnx_suite.counted()), 60), *FOUND]
-    records = onnx_suite.outcomes(names=names, deployed=deployed)
+    records = onnx_suite.sweep(Log(), names, deployed).values()
     failures = [each for each in records if each["status"] != "pass"]
     assert [each for each in failures if each["status"] == "wrong" or each["name"] in FOUND] == []
     assert len(failures) <= 3, failures
