@@ -30,12 +30,12 @@ def outer(a: Array, b: Array, /) -> Array:
 
 @register_decomposition(np.linalg.diagonal)
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
-    return np.diagonal(x, offset, -2, -1)
+    return np.diagonal(as_array(x), offset, -2, -1)
 
 
 @register_decomposition(np.linalg.trace)
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
-    return np.trace(x, offset, -2, -1, dtype)
+    return np.trace(as_array(x), offset, -2, -1, dtype)
 
 
 @register_decomposition(np.linalg.matrix_power)
