@@ -216,3 +216,19 @@ def test_a_flattened_computation_is_walked_in_rows():
 @pytest.mark.parametrize("length", [2**21, 2**21 + 3])
 def test_a_result_too_large_for_any_cache_is_whole(length):
     Scheduled(lambda a: a[1:] * 2, (length,))
+
+
+def test_a_short_sum_with_a_distant_limit_does_not_walk_a_whole_chunk():
+    def f(x, share):
+        return x[: int(10 * share[0])].sum()
+
+    sums = [nest for nest in Scheduled(f, (100_000,), (1,)).steps(Nest) if nest.along]
+    assert len(sums) == 2 and not any(isinstance(nest.extents[-1], int) for nest in sums)
+
+
+def test_stores_with_edges_to_main_memory_leave_the_edges_alone():
+    def f(a, b):
+        for corner in range(4):
+            a[:, 1:, corner] = np.tanh(b[:, 1:] * corner - b[:, :-1])
+
+    Scheduled(f, (6000, 26, 4), (6000, 26))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,10 +11,12 @@ from typing import Any, Literal
 from tenfuse import runtime
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Graph, Node
+from tenfuse.ir.indexing import Axis
+from tenfuse.ir.sizes import symbols_in
 from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
 from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
 from tenfuse.schedule.loops import CallHost, Nest, Program, Require, Step, buffers_of, walk
-from tenfuse.schedule.scalars import Apply
+from tenfuse.schedule.scalars import Apply, Scalar
 
 _HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
 
@@ -107,10 +110,7 @@ def describe_kernel(
     uses = Counter(node.op.name for node in nodes if not isinstance(node.op, View | Constant))
     heavy = {node.op.name for node in nodes if isinstance(node.op, _HEAVY)}
     operators = sorted(uses, key=lambda name: (name not in heavy, -uses[name], name))
-    flops = sum(
-        nest.points * (sum(isinstance(s, Apply) for s in nest.scalars) + bool(nest.along))
-        for nest in nests
-    )
+    flops = sum(map(_operations, nests))
     touched: Counter[tuple[Buffer, bool]] = Counter()
     for nest in nests:
         for buffer, _, writes in nest.accesses:
@@ -122,6 +122,18 @@ def describe_kernel(
         map(capacity, max(nests, key=lambda nest: nest.points).extents if nests else ())
     )
     return runtime.Kernel(name, device, tuple(operators), _sources(nodes), flops, moved, extents)
+
+
+def _operations(nest: Nest) -> int:
+    """Each counts once for each point of the axes that it depends on."""
+    axes: dict[Scalar, set[Axis]] = {}
+    total = nest.points * len(nest.stores) if nest.along else 0
+    for scalar in nest.scalars:
+        own = {symbol for symbol in symbols_in(*scalar.sizes) if isinstance(symbol, Axis)}
+        axes[scalar] = own.union(*map(axes.__getitem__, scalar.operands))
+        if isinstance(scalar, Apply):
+            total += math.prod(capacity(axis.extent) for axis in axes[scalar])
+    return total
 
 
 def describe_host_kernel(step: CallHost) -> runtime.Kernel:

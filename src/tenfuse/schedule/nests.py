@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, slope, substitute, terms
+from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, minimum, slope, substitute, terms
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import follows
 from tenfuse.schedule.loops import Access, Kind, Nest, Store
@@ -141,7 +141,8 @@ def in_parts(nest: Nest, machine: Machine) -> list[Nest]:
 
     (store,) = nest.stores
     outer = (*nest.extents[:cut], (nest.extents[cut] + chunk - 1) // chunk)
-    extents = (*outer, chunk, *nest.extents[cut + 1 :])
+    # A length that is known only at run time may be far less than a chunk.
+    extents = (*outer, minimum(chunk, nest.extents[cut]), *nest.extents[cut + 1 :])
     at = index_of(extents)
     along_cut: Size = at[cut] * chunk + at[cut + 1]
     # Column sums keep their columns contiguous in the partial results too.
