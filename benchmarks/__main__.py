@@ -9,6 +9,7 @@ import typer
 
 from benchmarks.gradients import Halving, Heat
 from benchmarks.measure import Failure, Race, first_calls, in_fresh_process, keep_freed_memory, race
+from benchmarks.scaling import KINDS, cost_of_compiling
 from benchmarks.suites import Example, Npbench, Pyhpc, TorchGraph
 from benchmarks.workload import OURS, Workload
 
@@ -80,6 +81,7 @@ def npbench(
     preset: Annotated[str, typer.Option(help="S, M, L or paper.")] = "S",
     only: Only = None,
     check: Annotated[bool, typer.Option(help="Only say which programs compile and agree.")] = False,
+    rewrites: Annotated[bool, typer.Option(help="Also time the Numba and JAX versions.")] = True,
     repeats: Repeats = 9,
     first_call: FirstCall = False,
     timeout: Timeout = 600,
@@ -89,7 +91,7 @@ def npbench(
     if check:
         report_coverage(chosen(programs, only), timeout)
     else:
-        compare(chosen(programs, only), repeats, first_call, timeout)
+        compare(chosen(programs, only), repeats, first_call, timeout, ("",) if rewrites else ())
 
 
 @app.command()
@@ -162,6 +164,33 @@ def networks(
         raise typer.Exit(1)
 
 
+@app.command()
+def scaling(timeout: Timeout = 900) -> None:
+    """The time and memory of compiling programs of 1,000 and of 10,000 operators."""
+    for kind in KINDS:
+        costs = [in_fresh_process(timeout, cost_of_compiling, kind, n) for n in (1_000, 10_000)]
+        cells = (f"{seconds:8.1f} s{nbytes / 2**20:7.0f} MiB" for seconds, nbytes in costs)
+        typer.echo(f"{kind:<12}{''.join(cells)}")
+
+
+@app.command()
+def table(
+    pyhpc: Annotated[Path, typer.Option(exists=True, file_okay=False, help="A checkout.")],
+    npbench: Annotated[Path, typer.Option(exists=True, file_okay=False, help="A checkout.")],
+    chart: Annotated[Path | None, typer.Option(help="An SVG file to write.")] = None,
+    exports: Annotated[Path, typer.Option(help="A folder that keeps the ONNX exports.")] = EXPORTS,
+    repeats: Repeats = 15,
+    timeout: Timeout = 900,
+) -> None:
+    """Every headline workload, with its goal and its share of the roofline, as Markdown."""
+    from benchmarks import summary
+
+    rows = list(summary.measured(pyhpc, npbench, exports, repeats, timeout))
+    typer.echo(summary.markdown(rows))
+    if chart:
+        chart.write_text(summary.chart(rows), encoding="utf-8")
+
+
 def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]:
     known = {workload.name: workload for workload in workloads}
     if not known:
@@ -172,12 +201,18 @@ def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]
     return [known[name] for name in names or known]
 
 
-def compare(workloads: list[Workload], repeats: int, first_call: bool, timeout: float) -> None:
+def compare(
+    workloads: list[Workload],
+    repeats: int,
+    first_call: bool,
+    timeout: float,
+    peers: tuple[str, ...] = ("",),
+) -> None:
     speed_ups = []
     for workload in workloads:
         typer.echo(workload.title)
         try:
-            result = in_fresh_process(timeout, race, workload, repeats)
+            result = in_fresh_process(timeout, race, workload, repeats, peers)
             report_race(result)
             if first_call:
                 report_first_calls(first_calls(workload, timeout))
@@ -214,7 +249,7 @@ def report_coverage(workloads: list[Workload], timeout: float) -> bool:
     agreeing = 0
     for workload in workloads:
         try:
-            result = in_fresh_process(timeout, race, workload, 0, False)
+            result = in_fresh_process(timeout, race, workload, 0, ())
             facts = "; ".join(["agrees", f"kernels: {result.kernels}", *result.remarks])
             typer.echo(f"{workload.title:<26}{facts}")
             agreeing += 1

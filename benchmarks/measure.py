@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.roofline import floor_seconds
 from benchmarks.workload import OURS, Contender, Outcome, Workload, leaves
 
 _PAUSE = 0.01  # Seconds; long enough for the kernel to count other threads' time.
@@ -29,6 +30,12 @@ class Race:
     kernels: int = 0
     scratch_bytes: int = 0
     remarks: list[str] = field(default_factory=list)
+    build_seconds: float | None = None
+    floor: float | None = None  # The seconds that the machine's ceilings would allow.
+
+    @property
+    def share_of_roofline(self) -> float | None:
+        return self.floor and self.floor / self.medians[OURS]
 
     @property
     def fastest_peer(self) -> str:
@@ -39,9 +46,10 @@ class Race:
         return self.medians[self.fastest_peer] / self.medians[OURS]
 
 
-def race(workload: Workload, repeats: int, peers: bool = True) -> Race:
+def race(workload: Workload, repeats: int, peers: tuple[str, ...] = ("",)) -> Race:
     """Checks each contender against the reference, then times them in turn, `repeats` times.
 
+    Besides the reference, the peers are those whose names start with one of `peers`.
     A peer that disagrees is noted but still counts, so that leaving it out never flatters us.
     """
     inputs, makers, result = workload.inputs(), workload.contenders(), Race()
@@ -53,13 +61,14 @@ def race(workload: Workload, repeats: int, peers: bool = True) -> Race:
     engines = entrants[OURS].engines()
     result.kernels = sum(len(engine.kernels) for engine in engines)
     result.scratch_bytes = sum(engine.scratch_bytes for engine in engines)
+    result.build_seconds = entrants[OURS].build_seconds
     result.remarks = workload.remarks(entrants[OURS], ours[0], expected[0])
 
     results, arguments = expected
     wanted = leaves([results, [arguments[n] for n in workload.written()]])
-    for name, make in makers.items() if peers else ():
+    for name in [name for name in makers if name.startswith(peers)]:
         try:
-            peer = make(inputs)
+            peer = makers[name](inputs)
             got = leaves(peer.outcome())
         except Exception as error:  # Some published versions no longer run.
             result.notes[name] = f"failed: {_summary(error)}"
@@ -73,6 +82,7 @@ def race(workload: Workload, repeats: int, peers: bool = True) -> Race:
     # Taking turns spreads the machine's noise evenly.
     rounds = [[_time_alone(contender) for contender in entrants.values()] for _ in range(repeats)]
     result.medians = dict(zip(entrants, map(statistics.median, zip(*rounds))))
+    result.floor = floor_seconds(engines) if repeats else None
     return result
 
 
@@ -105,7 +115,7 @@ def _check_chaotic(workload: Workload, inputs: list[Any], expected: Outcome) -> 
     smaller = workload.smallest()
     if smaller == workload or _agrees(workload, again, expected):
         raise Failure(f"WRONG ANSWER: it differs from {workload.reference}")
-    race(smaller, 0, peers=False)
+    race(smaller, 0, peers=())
     return "chaotic at this size, so checked at the smallest"
 
 

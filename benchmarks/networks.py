@@ -34,9 +34,9 @@ class Built(Contender):
 
     def __init__(self, program, inputs, examples=None):
         with tempfile.TemporaryDirectory() as os.environ["TENFUSE_CACHE_DIR"]:
-            start = time.perf_counter(), time.process_time()
+            start = time.perf_counter()
             engine = tenfuse.build(program, *(inputs if examples is None else examples))
-            self.seconds = time.perf_counter() - start[0], time.process_time() - start[1]
+            self.build_seconds = time.perf_counter() - start
         del os.environ["TENFUSE_CACHE_DIR"]
         super().__init__(engine, leaves(inputs))
 
@@ -128,8 +128,8 @@ class Network(Workload):
             f"kernels that only move data: {moving}",
             f"host calls: {sum(kernel.kind == 'host' for kernel in kernels)}",
         ]
-        if isinstance(ours, Built):
-            remarks.append("cold build: {:.1f} s ({:.1f} s of CPU)".format(*ours.seconds))
+        if ours.build_seconds:
+            remarks.append(f"cold build: {ours.build_seconds:.1f} s")
         return remarks
 
 

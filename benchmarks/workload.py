@@ -40,6 +40,8 @@ def leaves(value: Any) -> list[np.ndarray]:
 class Contender:
     """A function with its own copy of the inputs, which it may overwrite."""
 
+    build_seconds: float | None = None  # If it was compiled ahead of time.
+
     def __init__(self, function: Callable[..., Any], inputs: list[Any]) -> None:
         self.function, self.inputs = function, inputs
         self.arguments = copy.deepcopy(inputs)
