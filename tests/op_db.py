@@ -1,7 +1,5 @@
 """Runs PyTorch's own operator samples through the back end, strictly, and compares with eager.
 
-    python tests/op_db.py [--samples N] [--dtype float32] [--gradients] [--log FILE] [NAME ...]
-
 Dynamo is left out, since it takes far longer than all the rest.
 """
 
@@ -21,6 +19,7 @@ from sweep_log import Log
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+import tenfuse
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.compiled import CompiledGraph
 
@@ -53,7 +52,20 @@ def samples(name, dtype=torch.float32):
     return [((sample.input, *sample.args), sample.kwargs) for sample in found]
 
 
-def check(op, calls):
+def by_backend(run, tensors):
+    graph = torch.fx.Graph()
+    inputs = tuple(graph.placeholder(f"x{n}") for n in range(len(tensors)))
+    graph.output(graph.call_function(run, inputs))
+    return CompiledGraph(torch.fx.GraphModule({}, graph), strict=True)
+
+
+def by_build(run, tensors):
+    """This also takes sizes that depend on data."""
+    engine = tenfuse.build(run, *tensors)
+    return lambda *given: tree_map_only(np.ndarray, torch.from_dlpack, engine(*given))
+
+
+def check(op, calls, route=by_backend):
     """Raises unless the results, and the arguments afterwards, are as in eager."""
     flat, structure = tree_flatten(calls)
 
@@ -67,13 +79,10 @@ def check(op, calls):
         tensors = [x for x in flat if isinstance(x, torch.Tensor)]
         return [copy.deepcopy(x) if x.layout == torch.strided else x for x in tensors]
 
-    ours, theirs, graph = arguments(), arguments(), torch.fx.Graph()
-    inputs = tuple(graph.placeholder(f"x{n}") for n in range(len(ours)))
-    graph.output(graph.call_function(run, inputs))
-    compiled, outcomes = CompiledGraph(torch.fx.GraphModule({}, graph), strict=True), []
+    ours, theirs, outcomes = arguments(), arguments(), []
     # Random operators seed themselves, which compiled code would do only while it is captured.
     with mock.patch.object(database, "wrapper_set_seed", operator.call):
-        for function, given in ((compiled, ours), (run, theirs)):
+        for function, given in ((route(run, arguments()), ours), (run, theirs)):
             torch.manual_seed(0)
             outcomes.append((*function(*given), *given))
     for a, b in zip(*outcomes, strict=True):
@@ -107,12 +116,12 @@ def _runs_eagerly(op, call):
         return False
 
 
-def _verdict(op, calls):
+def _verdict(op, calls, route):
     try:
-        check(op, calls)
+        check(op, calls, route)
     except Exception as error:
         if len(calls) > 1:
-            verdicts = [_verdict(op, [call]) for call in calls]
+            verdicts = [_verdict(op, [call], route) for call in calls]
             if failures := [verdict for verdict in verdicts if verdict[0] != "pass"]:
                 return max(failures, key=lambda verdict: verdict[0] == "wrong")
         if isinstance(error, UnsupportedError):
@@ -121,7 +130,7 @@ def _verdict(op, calls):
     return "pass", ""
 
 
-def outcome(name, most=None, dtype=torch.float32, gradients=False, start=0):
+def outcome(name, most=None, dtype=torch.float32, gradients=False, start=0, route=by_backend):
     """Runs the samples from `start` up to `most`. An error other than a refusal is wrong."""
     if name in _UNDEFINED:
         return Outcome("skipped", "its results are undefined")
@@ -137,7 +146,7 @@ def outcome(name, most=None, dtype=torch.float32, gradients=False, start=0):
             if not calls:
                 return Outcome("skipped", "it has no gradient")
         for first in range(0, len(calls), _TOGETHER):
-            verdict = _verdict(op, calls[first : first + _TOGETHER])
+            verdict = _verdict(op, calls[first : first + _TOGETHER], route)
             if verdict[0] == "wrong":
                 return Outcome(*verdict, run, total)
             worst = verdict if worst[0] == "pass" else worst
@@ -165,12 +174,13 @@ def main():
     parser.add_argument("--samples", type=int, help="at most this many for each operator")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--gradients", action="store_true", help="check backward operators too")
+    parser.add_argument("--build", action="store_true", help="through `build`, not the back end")
     parser.add_argument("--log", help="a file of results, to go on from and to add to")
     options = parser.parse_args()
     log, dtype = Log(options.log, afresh=options.names), getattr(torch, options.dtype)
-    sweep(
-        log, options.names or OPERATORS, options.samples, dtype=dtype, gradients=options.gradients
-    )
+    settings = {"dtype": dtype, "gradients": options.gradients}
+    route = by_build if options.build else by_backend
+    sweep(log, options.names or OPERATORS, options.samples, route=route, **settings)
     return log.report()
 
 

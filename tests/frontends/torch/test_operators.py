@@ -34,6 +34,16 @@ def test_our_rules(name, settings):
     assert op_db.outcome(name, 2, **settings)[:2] == ("pass", "")
 
 
+@pytest.mark.parametrize("name", ["unique", "unique_consecutive", "masked_select"])
+def test_sizes_that_depend_on_data_are_built(name):
+    assert op_db.outcome(name, 5, route=op_db.by_build)[:2] == ("pass", "")
+
+
+def test_runs_along_the_last_dimension():
+    x = torch.tensor([[1, 1, 2, 2], [3, 3, 3, 4]])
+    op_db.check(torch.unique_consecutive, [((x,), {"dim": -1})], op_db.by_build)
+
+
 def test_a_slice_of_all():
     chosen = random.Random(0).sample(sorted(op_db.OPERATORS), 50)
     outcomes = {name: op_db.outcome(name, 1) for name in chosen}

@@ -130,11 +130,27 @@ def _grouped(
     return a.new_empty((*groups, a.shape[-2], b.shape[-1]), dtype=out_dtype)
 
 
+def _distinct_along(x: torch.Tensor, dim: int, *_: Any, **__: Any) -> Any:
+    """As on a CPU, whose kernels give all three results whatever is asked for."""
+    return aten.unique_dim(x, dim, True, True, True)
+
+
+def _runs(
+    x: torch.Tensor, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
+) -> Any:
+    """PyTorch's own rule goes wrong on a negative dimension."""
+    if dim is None:
+        return aten.unique_consecutive(x, return_inverse, return_counts)
+    return _distinct_along(x, dim)
+
+
 _RECURRENT = (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
 # PyTorch's rules for these run a loop as long as a size, or refuse dtypes that its kernels take.
 _OWN_RULES: dict[Any, Callable[..., Any]] = {
     aten.unfold_backward.default: lambda frames, sizes, *_, **__: frames.new_empty(sizes),
     aten._grouped_mm.default: _grouped,
+    aten.unique_dim.default: _distinct_along,
+    aten.unique_consecutive.default: _runs,
     **{op.input: _recurrent for op in _RECURRENT},
     **{op.data: lambda x, _, *rest: _recurrent(x, *rest, False) for op in _RECURRENT},
 }

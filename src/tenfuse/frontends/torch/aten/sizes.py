@@ -23,8 +23,10 @@ def masked_select(x: Array, mask: Array) -> Array:
 
 
 def _distinct(x: Array, dim: int | None, sort: bool, inverse: bool, counts: bool) -> list[Array]:
-    """What is not asked for is empty."""
-    found, nothing = distinct(x, None if dim is None else dim % x.ndim, sort), full((0,), 0)
+    """What is not asked for is empty, except along a dimension."""
+    if dim is not None:
+        dim, inverse, counts = dim % x.ndim, True, True
+    found, nothing = distinct(x, dim, sort), full((0,), 0)
     return [
         found.values,
         found.inverse if inverse else nothing,
