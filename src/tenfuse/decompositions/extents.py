@@ -189,6 +189,7 @@ def conform(x: FakeArray, shape: Shape, message: str) -> Array:
     if x.ndim != len(shape):
         raise ValueError(message)
     for have, want in zip(x.extents, shape):
-        require(number(have) == number(want), ValueError, message)
+        sizes = number(have), number(want)
+        require(sizes[0] == sizes[1], ValueError, message + " (size {} differs from {})", *sizes)
     index = (0 if have == 1 else i for have, i in zip(x.extents, index_of(shape)))
     return x.view_through(IndexMap(shape, tuple(index)))
