@@ -88,10 +88,12 @@ class CompiledGraph:
                 print(f"tenfuse: each size needs its own engine: {error}", file=sys.stderr)
             self._may_generalise = False
             return None
+        if not general.fits(inputs):
+            self._may_generalise = False
+            return None
         self._general.append(general)
         self.engines.append(general.engine)
-        self._may_generalise = general.fits(inputs)
-        return general if self._may_generalise else None
+        return general
 
     def _run_separate(self, inputs: Sequence[Any]) -> Any:
         try:

@@ -35,6 +35,10 @@ class Interception(TorchFunctionMode):
             raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
         if function is torch.Tensor.tolist and not self._is_constant(args[0]):
             return _listed(args[0])
+        if function is torch.ops.higher_order.cond:
+            condition, first, second, operands = args
+            with self:
+                return (first if condition else second)(*operands)
         if rewrite := REWRITES.get(getattr(function, "__name__", "").removesuffix(".default")):
             return rewrite(*args, **kwargs)
         is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)

@@ -88,7 +88,7 @@ class Paths:
                 if (ways := ways + 1) > _MOST_WAYS:
                     raise UnsupportedError(
                         f"Python's control flow depends on run-time values in over {_MOST_WAYS} "
-                        "ways; use torch.where or torch.cond"
+                        "ways; use torch.where"
                     )
         self._enter(self._root)
         ending = self._joined(self._root)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -39,6 +42,7 @@ _LIBRARIES = (
 )
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
 _ABOUT_SYMBOLS = re.compile(r"\bSym(Int|Bool|Float)|symbolic sizes|data-dependent expression")
+_ONE_AT_A_TIME = threading.RLock()  # A capture changes settings of the whole process.
 
 
 def capture(
@@ -53,9 +57,7 @@ def capture(
     called_with = signature.arguments(forward, args, named)
     capturing = _Capture(program, table, signature)
     try:
-        # Even in inference mode PyTorch would tie a view to a weight, which fails for a fake one.
-        untracked = torch._C._AutoDispatchBelowADInplaceOrView
-        with capturing.trace.active(), torch.inference_mode(), untracked():
+        with _modes(), capturing.trace.active():
             results = capturing.paths.explore(lambda: _Run(capturing).results(called_with))
             graph = signature.finish(capturing.trace.graph, results)
     except UnsupportedError as error:
@@ -67,6 +69,16 @@ def capture(
     if capturing.missing:
         raise UnsupportedError(listing(capturing.missing))
     return graph
+
+
+@contextmanager
+def _modes() -> Iterator[None]:
+    # Dynamo would give up for good on any compiled function that it met under our dispatch mode.
+    eager = partial(torch.compiler.set_stance, "force_eager")
+    # Even in inference mode PyTorch would tie a view to a weight, which fails for a fake one.
+    untracked = torch._C._AutoDispatchBelowADInplaceOrView
+    with _ONE_AT_A_TIME, eager(), torch.inference_mode(), untracked():
+        yield
 
 
 class _Capture:

@@ -75,6 +75,11 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
         offset = x.storage_offset() + self._symbols.symbolic(place) * strides.pop(dim)
         return x.as_strided(shape, strides, offset)
 
+    def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
+        for size in (n for tensor in fresh for n in tensor.shape if isinstance(n, torch.SymInt)):
+            self._symbols.limit(size)  # So that the rule gets it with a range, as `arange` needs.
+        return super()._lower(call, returned, fresh)
+
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:
         if tensor._has_symbolic_sizes_strides:
             for theirs, ours in zip(tensor.shape, getattr(contents, "extents", ())):

@@ -85,15 +85,19 @@ class Symbols(ShapeEnv):
     def size(self, theirs: torch.SymInt) -> Size:
         expr = theirs.node.expr
         if expr not in self._sizes:
-            for symbol in sorted(expr.free_symbols & self._meanings.keys(), key=str):
-                if symbol.is_integer and static_size(self._meanings[symbol]) is None:
-                    self._meanings[symbol] = number(self._limited(symbol))
+            self.limit(theirs)
             value = self._evaluated(expr)
             size = static_size(value)
             self._sizes[expr] = (
                 self._in_range(value, self.bound_sympy(expr)) if size is None else size
             )
         return self._sizes[expr]
+
+    def limit(self, theirs: torch.SymInt) -> None:
+        """The integers that a size is made from become sizes, with ranges."""
+        for symbol in sorted(theirs.node.expr.free_symbols & self._meanings.keys(), key=str):
+            if symbol.is_integer and static_size(self._meanings[symbol]) is None:
+                self._meanings[symbol] = number(self._limited(symbol))
 
     def _limited(self, symbol: sympy.Symbol) -> Size:
         return self._in_range(self._meanings[symbol], self.var_to_range[symbol])

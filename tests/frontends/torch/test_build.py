@@ -1,0 +1,143 @@
+"""`build` for modules, exported programs and their files."""
+
+import pytest
+import torch
+from torch import nn
+from torch_checks import assert_engine_agrees
+
+import tenfuse
+from tenfuse import Dim, UnsupportedError, fake
+
+
+class Scorer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 3)
+
+    def forward(self, x, *, extras, scale=1.0):
+        hidden = self.linear(x + extras["shift"]) * scale
+        return {"scores": hidden.softmax(-1), "parts": (hidden[0], hidden.argmax(-1))}
+
+
+def test_arguments_and_results_nest_and_constants_are_compiled_in():
+    model, x, extras = Scorer(), torch.randn(2, 4), {"shift": torch.randn(4)}
+    engine = tenfuse.build(model, x, extras=extras, scale=2.0)
+    result = engine(x.numpy(), extras=extras)
+    assert result.scores is result["scores"] is result[0]
+    assert_engine_agrees(lambda *a, **k: dict(engine(*a, **k)), model, x, extras=extras, scale=2.0)
+    with pytest.raises(ValueError, match=r"scale was compiled in as 2.0, but is 3.0"):
+        engine(x, extras=extras, scale=3.0)
+
+
+def test_weights_are_frozen():
+    model, x = nn.Linear(200, 200), torch.randn(2, 200)
+    engine, before = tenfuse.build(model, x), model(x).detach()
+    model.weight.data.zero_()
+    assert_engine_agrees(engine, lambda _: before, x)
+
+
+def test_tests_and_assertions_on_data_happen_on_each_call():
+    def program(x):
+        if x.isnan().any():
+            raise FloatingPointError("it has a NaN")
+        return x.sqrt() if x.min() >= 0 else x[x > 0]
+
+    engine = tenfuse.build(program, fake(5, torch.float32))
+    for x in (torch.rand(5), torch.arange(-2.0, 3)):
+        assert_engine_agrees(engine, program, x)
+    with pytest.raises(FloatingPointError, match="it has a NaN"):
+        engine(torch.full((5,), torch.nan))
+
+
+class Conditional(nn.Module):
+    def forward(self, x):
+        with torch.no_grad():
+            total = x.sum()
+        return torch.cond(total > 0, lambda x: x.sin(), lambda x: x * total, (x,))
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_cond_is_a_branch(exported):
+    model, x = Conditional(), torch.rand(5)
+    engine = tenfuse.build(torch.export.export(model, (x,)) if exported else model, x)
+    assert_engine_agrees(engine, torch.sin, x)
+    assert_engine_agrees(engine, lambda x: x * x.sum(), -x)
+
+
+def test_a_compiled_function_in_a_model_still_compiles_afterwards():
+    graphs, x = [], torch.randn(3)
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    def doubled(x):
+        return x * 2
+
+    assert_engine_agrees(tenfuse.build(lambda x: doubled(x) + 1, x), lambda x: doubled(x) + 1, x)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (nn.BatchNorm1d(4), r"changes BatchNorm1d\.\w+.*call eval\(\)"),
+        (nn.Dropout(), "random"),
+        (lambda x: x.numpy(), r"test_build.py:\d+: Tensor.numpy takes data out"),
+    ],
+)
+def test_what_an_engine_cannot_do_is_refused(program, message):
+    with pytest.raises(UnsupportedError, match=message):
+        tenfuse.build(program, torch.randn(3, 4))
+
+
+def test_one_error_lists_every_missing_operator_with_its_line():
+    def program(x):
+        return torch.cummax(
+            torch.erfinv(x),
+            0,
+        )
+
+    table, line = tenfuse.core_decompositions(), program.__code__.co_firstlineno
+    tenfuse.remove_decompositions(table, ["aten.erfinv", "aten.cummax"])
+    listed = rf"aten.erfinv.* at .*test_build.py:{line + 2}, .*cummax.*:{line + 1}"
+    with pytest.raises(UnsupportedError, match=listed):
+        tenfuse.build(program, torch.rand(3), decompositions=table)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.GELU()).eval()
+    sizes = [{0: torch.export.Dim("rows", max=20)}]
+    path = tmp_path_factory.mktemp("exported") / "model.pt2"
+    torch.export.save(torch.export.export(model, (torch.randn(5, 4),), dynamic_shapes=sizes), path)
+    return model, path
+
+
+def test_a_file_brings_its_own_ranges(saved, tmp_path):
+    model, path = saved
+    tenfuse.build(path).save(tmp_path / "model.engine")
+    engine = tenfuse.load(tmp_path / "model.engine")
+    for rows in (1, 7, 20):
+        assert_engine_agrees(engine, model, torch.randn(rows, 4))
+    with pytest.raises(ValueError, match=r"from 1 to 20, but is float32 of shape \(21, 4\)"):
+        engine(torch.randn(21, 4))
+
+
+def test_examples_may_narrow_a_file_but_not_contradict_it(saved):
+    rows = Dim("rows", max=8)
+    assert tenfuse.infer(saved[1], fake((rows, 4), torch.float32)).shape == (rows, 3)
+    with pytest.raises(ValueError, match=r"was exported as .* but has a size of 5"):
+        tenfuse.build(saved[1], torch.randn(2, 5))
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda good, path: path.write_bytes(good[: len(good) // 2]), "truncated"),
+        (lambda good, path: path.write_bytes(b""), "it is empty"),
+        (lambda good, path: path.write_text("weights"), "not a zip archive"),
+        (lambda good, path: torch.save({}, path), "written by torch.save"),
+    ],
+)
+def test_a_bad_file_gets_its_cause(saved, tmp_path, write, cause):
+    write(saved[1].read_bytes(), tmp_path / "bad.pt2")
+    with pytest.raises(ValueError, match=cause):
+        tenfuse.build(tmp_path / "bad.pt2")
