@@ -1,0 +1,86 @@
+"""Generates text from one engine, which takes the prompt and then a growing key-value cache.
+
+Run it with `python -m tenfuse.examples.generate "Once upon a time"`. It needs `transformers`.
+"""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+import typer
+
+import tenfuse
+
+
+def build_step(model: Any, longest: int) -> tenfuse.Engine:
+    """An engine from new tokens and the cache to the next token and the cache's new entries.
+
+    The cache has the axes layer, key or value, batch, head, position and feature.
+    """
+    from transformers import DynamicCache
+
+    def step(tokens: torch.Tensor, past: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        cache = DynamicCache([(keys, values) for keys, values in past])
+        logits = model(tokens, past_key_values=cache, logits_to_keep=1).logits
+        new = slice(past.shape[4], None)
+        entries = [torch.stack((x.keys[:, :, new], x.values[:, :, new])) for x in cache.layers]
+        return logits[0, -1].argmax(), torch.stack(entries)
+
+    layers = model(torch.zeros(1, 1, dtype=torch.int64), use_cache=True).past_key_values.layers
+    _, heads, _, features = layers[0].keys.shape
+    new, seen = tenfuse.Dim("new", max=longest), tenfuse.Dim("seen", min=0, max=longest - 1)
+    past = tenfuse.fake((len(layers), 2, 1, heads, seen, features), model.dtype)
+    return tenfuse.build(step, tenfuse.fake((1, new), torch.int64), past)
+
+
+def generate(
+    step: tenfuse.Engine, prompt: Sequence[int], count: int, stops: Collection[int] = ()
+) -> Iterator[int]:
+    """The likeliest next token, `count` times or until one of `stops`."""
+    past = step.inputs[1]
+    shape = [n if isinstance(n, int) else len(prompt) + count for n in past.shape]
+    cache, seen, tokens = np.empty(shape, past.dtype), 0, prompt
+    for _ in range(count):
+        token, entries = step(np.array([tokens]), cache[..., :seen, :])
+        cache[..., seen : seen + len(tokens), :] = entries
+        seen, tokens = seen + len(tokens), [int(token)]
+        yield tokens[0]
+        if tokens[0] in stops:
+            return
+
+
+def main(
+    prompt: Annotated[str, typer.Argument()] = "The fastest way to learn a language is",
+    tokens: Annotated[int, typer.Option(min=1, help="How many to generate.")] = 64,
+    model: Annotated[str, typer.Option(help="A name or a folder.")] = "distilbert/distilgpt2",
+) -> None:
+    """Continues PROMPT greedily, and compares the tokens and the time with transformers'."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    network: Any = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    given = tokenizer(prompt, return_tensors="pt")
+    ids, limit = given.input_ids[0].tolist(), network.config.max_position_embeddings
+    if not 0 < len(ids) <= limit - tokens:
+        raise typer.BadParameter(f"it has {len(ids)} tokens, and {model} takes {limit} in all")
+    step = build_step(network, min(limit, max(len(ids) + tokens, 1024)))
+    stops = np.ravel(network.generation_config.eos_token_id).tolist()
+    settings = {"do_sample": False, "max_new_tokens": tokens, "pad_token_id": stops[0]}
+    contenders = {
+        "tenfuse": lambda: list(generate(step, ids, tokens, stops)),
+        "transformers": lambda: network.generate(**given, **settings)[0, len(ids) :].tolist(),
+    }
+    made = {name: run() for name, run in contenders.items()}
+    print(tokenizer.decode(ids + made["tenfuse"]))
+    if made["tenfuse"] != made["transformers"]:
+        raise SystemExit(f"transformers differs: {tokenizer.decode(made['transformers'])}")
+    print(f"\nAll {len(made['tenfuse'])} tokens are the same as transformers'.")
+    for name, run in contenders.items():
+        start = time.perf_counter()
+        print(f"{name:<14}{len(run()) / (time.perf_counter() - start):6.1f} tokens a second")
+
+
+if __name__ == "__main__":
+    typer.run(main)
