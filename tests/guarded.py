@@ -18,6 +18,7 @@ from tenfuse.runtime import get_num_threads, native, system
 from tenfuse.schedule import memory
 
 PAGE, POISON = mmap.PAGESIZE, 0x7B  # Huge as an integer, and as any float.
+_MOST_POISONED = 16 << 20  # Of one buffer. A tape reserves gigabytes, and touches few.
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -28,8 +29,10 @@ def _rounded(size, unit=PAGE):
 
 def _pages(size, guards):
     """Poisoned pages, of which those that start at `guards` are forbidden."""
-    block = np.frombuffer(mmap.mmap(-1, max(size, PAGE)), np.uint8)
-    block[:] = POISON
+    flags = mmap.MAP_PRIVATE | system.NO_RESERVE
+    block = np.frombuffer(mmap.mmap(-1, max(size, PAGE), flags), np.uint8)
+    for start in (0, *guards):
+        block[start : start + _MOST_POISONED] = POISON
     for start in guards:
         assert _protect(block.ctypes.data + start, PAGE, 0) == 0
     return block

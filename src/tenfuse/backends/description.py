@@ -125,14 +125,16 @@ def describe_kernel(
 
 
 def _operations(nest: Nest) -> int:
-    """Each counts once for each point of the axes that it depends on."""
+    """The terms of a sum count at every point; all else, only along the axes that it uses."""
     axes: dict[Scalar, set[Axis]] = {}
-    total = nest.points * len(nest.stores) if nest.along else 0
+    terms = [store.value for store in nest.stores if nest.along]
+    total = nest.points * len(terms)
     for scalar in nest.scalars:
         own = {symbol for symbol in symbols_in(*scalar.sizes) if isinstance(symbol, Axis)}
         axes[scalar] = own.union(*map(axes.__getitem__, scalar.operands))
         if isinstance(scalar, Apply):
-            total += math.prod(capacity(axis.extent) for axis in axes[scalar])
+            lengths = nest.extents if scalar in terms else [axis.extent for axis in axes[scalar]]
+            total += math.prod(map(capacity, lengths))
     return total
 
 

@@ -37,12 +37,17 @@ def in_each_row(rows: Array, places: Array) -> Array:
     return primitive(Gather(), rows, *outer, places)
 
 
+def _real_keys(key: Array) -> list[Array]:
+    """Complex numbers go by their real and then their imaginary parts, with any NaN last."""
+    if key.dtype.kind != "c":
+        return [key]
+    return [key.imag, key.real, as_array(np.isnan(key))]
+
+
 def _order_by(keys: list[Array]) -> Array:
     """The places that sort along the last axis, by the last key first."""
     order = None
-    for key in keys:
-        if key.dtype.kind == "c":
-            raise UnsupportedError("sorting complex numbers is not supported")
+    for key in (part for whole in keys for part in _real_keys(whole)):
         key = cast(key, np.dtype(np.uint8)) if key.dtype == BOOL else widened(key)
         step = primitive(ArgSort(), key if order is None else in_each_row(key, order))
         order = step if order is None else in_each_row(order, step)

@@ -27,7 +27,17 @@ def scatter_into_halves(x, y):
     return halves
 
 
-FOUND = [swapped_in_turn, arithmetic_on_a_number_of_either_type, scatter_into_halves]
+def complex_numbers_in_order(x, y):
+    z = np.array([2 + 1j, complex(0, np.nan), 2 - 1j, complex(np.nan, 0)]) + x
+    return np.argsort(z, kind="stable"), np.sort(z[::2]), np.unique(y + 1j)
+
+
+FOUND = [
+    swapped_in_turn,
+    arithmetic_on_a_number_of_either_type,
+    scatter_into_halves,
+    complex_numbers_in_order,
+]
 
 
 @pytest.mark.parametrize("function", FOUND)
