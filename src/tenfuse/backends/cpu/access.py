@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.integers import Integers, narrowest
 from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_of, type_of
@@ -248,8 +250,12 @@ class Memory:
         if all(mask is None for mask in masks):
             self._store_whole(pointer, values, is_ascending=run.step > 0)
             return
-        always = function.constant(True, BOOL)
-        mask = woven([always if mask is None else mask for mask in masks])
+        given = [function.constant(True, BOOL) if mask is None else mask for mask in masks]
+        if gap == 1:
+            mask = woven(given)
+        else:  # LLVM would shuffle bools one bit at a time.
+            wide = np.dtype(f"i{self.dtype.itemsize}")
+            mask = woven([each.convert("sext", wide) for each in given]) < 0
         if len(parts) < gap or self.buffer.nbytes <= _FAR_BYTES:
             _masked_store(function, pointer, values, mask)
             return
