@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tenfuse.schedule.attention.operands import Sizes
 from tenfuse.schedule.buffers import capacity
 from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.products.blocking import even_part
 
 _TILE_ROWS = range(4, 13)
 _LATENCY = 8  # Sums that must be under way at once to keep the multipliers busy.
@@ -51,16 +52,11 @@ def choose_blocking(sizes: Sizes, machine: Machine) -> Blocking:
     score_vectors, feature_vectors = across(tall, keys)[1], across(tall, features)[1]
     panel, budget = score_vectors * lanes, machine.cache_bytes // _CACHE_SHARES // itemsize
     most_keys = min(budget // (depth + features), _SCORE_BYTES // (tall * itemsize))
-    block = _even_part(math.ceil(keys / panel), most_keys // panel) * panel
-    chunk = _even_part(math.ceil(rows / tall), budget // (features * tall))
+    block = even_part(math.ceil(keys / panel), most_keys // panel) * panel
+    chunk = even_part(math.ceil(rows / tall), budget // (features * tall))
     return Blocking(lanes, tall, score_vectors, feature_vectors, block, chunk)
 
 
 def _step_cost(rows: int, vectors: int) -> float:
     """In multiplications of one vector. Whole vectors come from further than single elements."""
     return max(rows * vectors, rows + vectors, _LATENCY) + 0.5 * vectors + 0.15 * rows
-
-
-def _even_part(length: int, most: int) -> int:
-    """The size of the fewest, and then most nearly equal, parts of at most `most`."""
-    return math.ceil(length / math.ceil(length / max(most, 1)))

@@ -13,7 +13,7 @@ from tenfuse.schedule.attention.softmax import AHEAD, Softmax, private
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.loops import Choose, Kind, Nest, Store
 from tenfuse.schedule.nests import fetching, jumpiness
-from tenfuse.schedule.products.steps import StepWriter, parts_in
+from tenfuse.schedule.products.steps import StepWriter, or_zero, parts_in
 from tenfuse.schedule.scalars import Scalar, apply, holds, load
 
 _WOVEN = 4  # Vectors that one step of a transposition interleaves.
@@ -143,7 +143,7 @@ class Tiles(Rows):
         extents = (count, self.width // (wide := self.blocking.feature_vectors * lanes), wide)
         key, panel, within = index_of(extents)
         feature = panel * wide + within
-        value = self._or_zero(self.head.value(left + key, feature), feature, self.sizes.features)
+        value = or_zero(self.head.value(left + key, feature), self.sizes.features - 1 - feature)
         store = Store(self.values, (panel, key, within), value)
         self.steps.append(fetching(Nest(extents, (store,)), AHEAD))
 
@@ -155,7 +155,7 @@ class Tiles(Rows):
             (self.sizes.keys, self.sizes.depth),
         )
         k, lane = index_of((depth, lanes))
-        element = self._or_zero(head.key(first + lane, k), first + lane, keys)
+        element = or_zero(head.key(first + lane, k), keys - 1 - first - lane)
         plain = Nest((depth, lanes), (Store(self.keys, (vector, k, lane), element),))
         if lanes < _WOVEN or jumpiness(plain, 1) <= jumpiness(plain, 0):
             return [plain]
@@ -173,10 +173,6 @@ class Tiles(Rows):
             fetching(Nest((gap, depth), tuple(once)), AHEAD),
             Nest((depth * _WOVEN,), tuple(twice)),
         ]
-
-    def _or_zero(self, value: Scalar, position: Size, length: Size) -> Scalar:
-        """Whatever lies past the edge might be slow to multiply."""
-        return apply("where", holds(length - 1 - position), value, self.head.number(0))
 
     def _scores(self, left: Size, seen: Size) -> Nest:
         wide = self.blocking.score_vectors

@@ -93,13 +93,13 @@ def choose_blocking(product: Product, machine: Machine, alone: bool = False) -> 
     if packed and in_place:
         room = machine.cache_bytes // _WEIGHTS_SHARE
         deepest = 2 * room // (tile.columns * itemsize)
-    deep = _even_part(math.ceil(slabs / parts), max(deepest // slab, 1))
+    deep = even_part(math.ceil(slabs / parts), deepest // slab)
     widest = min(room // (deep * slab), _WIDEST_ROW_OF_TILES // tile.rows) // itemsize
-    width = _even_part(across, max(min(widest // tile.columns, across // fewest_blocks), 1))
+    width = even_part(across, min(widest // tile.columns, across // fewest_blocks))
     if packed:
         width = max(n for n in range(1, width + 1) if across % n == 0)
-    height = _even_part(down, _TALLEST_BLOCK // tile.rows) if deep * parts < slabs else down
-    group = None if in_place else _even_part(height, _PACKED_TILES)
+    height = even_part(down, _TALLEST_BLOCK // tile.rows) if deep * parts < slabs else down
+    group = None if in_place else even_part(height, _PACKED_TILES)
     return Blocking(tile, height, width, deep, group, parts, packed, parallel=shares > 0)
 
 
@@ -187,6 +187,6 @@ def _power_of_two(most: int) -> int:
     return 1 << (max(most, 1).bit_length() - 1)
 
 
-def _even_part(length: int, most: int) -> int:
+def even_part(length: int, most: int) -> int:
     """The size of the fewest, and then most nearly equal, parts of at most `most`."""
-    return math.ceil(length / math.ceil(length / most))
+    return math.ceil(length / math.ceil(length / max(most, 1)))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tenfuse.ir.sizes import Size, Symbol, minimum
 from tenfuse.schedule.loops import Let, Repeat, Step
-from tenfuse.schedule.scalars import position
+from tenfuse.schedule.scalars import Scalar, apply, holds, literal, position
 
 
 class StepWriter:
@@ -39,6 +39,11 @@ class StepWriter:
         yield counter.expr
         outer.append(Repeat(counter, start, stop, self.steps))
         self.steps = outer
+
+
+def or_zero(value: Scalar, condition: Size) -> Scalar:
+    """Zero where `condition` is negative. Whatever lies past an edge might be slow to multiply."""
+    return apply("where", holds(condition), value, literal(0, value.dtype))
 
 
 def parts_in(length: Size, part: Size) -> Size:

@@ -19,8 +19,8 @@ from tenfuse.schedule.loops import Choose, Kind, Nest, Step, Store, Sweep
 from tenfuse.schedule.nests import fetching, reordered
 from tenfuse.schedule.products.blocking import Blocking, has_even_rows, whole_vector
 from tenfuse.schedule.products.matching import COLUMN, DEPTH, ROW, Product
-from tenfuse.schedule.products.steps import StepWriter, parts_in
-from tenfuse.schedule.scalars import Load, Scalar, apply, holds, literal, load
+from tenfuse.schedule.products.steps import StepWriter, or_zero, parts_in
+from tenfuse.schedule.scalars import Load, Scalar, apply, holds, load
 
 _LINE_BYTES = 64
 _STEPS_AHEAD = 8
@@ -218,7 +218,7 @@ class _Writer(StepWriter):
         extents = (count, rows, self.depth, *product.slab)
         tile, r, *within = index_of(extents)
         row, k = top + tile * tall + r, product.step(*within)
-        x = _or_zero(self._x(row, k), product.extents[ROW] - 1 - row)
+        x = or_zero(self._x(row, k), product.extents[ROW] - 1 - row)
         nest = Nest(extents, (Store(packed, (tile, r, k), x),))
         if transposed:
             nest = self._fetching(reordered(nest, (*range(2, len(extents)), 0, 1)))
@@ -231,8 +231,7 @@ class _Writer(StepWriter):
         tile, vector, *in_depth, lane = index_of(extents)
         within, k = vector * self.tile.lanes + lane, product.step(*in_depth)
         column = tile * self.tile.columns + within
-        # Whatever lies past the edge might be slow to multiply.
-        padded = _or_zero(self._y(column, k), product.extents[COLUMN] - 1 - self.left - column)
+        padded = or_zero(self._y(column, k), product.extents[COLUMN] - 1 - self.left - column)
         nest = Nest(extents, (Store(self.packed_y, (tile, k, within), padded),))
         transposed = product.stride(product.y, DEPTH) < product.stride(product.y, COLUMN)
         last = len(extents) - 1
@@ -288,7 +287,7 @@ class _Writer(StepWriter):
         layered = blocking.depth < capacity(self.span)
         if layered:
             earlier = load(self.earlier_sums, (tile, row, column))
-            total = apply("add", _or_zero(earlier, self.continues), total)
+            total = apply("add", or_zero(earlier, self.continues), total)
         at = (self.batch, top + row, self.left + column)
         if blocking.parts == 1:
             finish = product.finish_at(extents, at, total)
@@ -299,7 +298,3 @@ class _Writer(StepWriter):
 
     def _private(self, *shape: int) -> Buffer:
         return Buffer.holding(ArrayType(self.product.x.dtype, shape), Space.PRIVATE)
-
-
-def _or_zero(value: Scalar, condition: Size) -> Scalar:
-    return apply("where", holds(condition), value, literal(0, value.dtype))
