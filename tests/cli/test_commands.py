@@ -102,6 +102,14 @@ def test_inspect_measures_each_kernel_and_describes_memory():
     assert "x: float32 8x32" in text and "engines.py:" in text and "ms in all" in text
 
 
+@pytest.mark.parametrize(("given", "rows"), [("", 99), ("x.npy", 8)])
+def test_sizes_that_vary_are_profiled_at_their_limits_unless_given(given, rows):
+    tenfuse.build(layers, tenfuse.fake((tenfuse.Dim("n", max=99), 32), "f4")).save("any.engine")
+    report = json.loads(command(f"inspect any.engine {given} --json --html a.html").stdout)
+    assert report["profile"]["input_shapes"] == {"x": [rows, 32]}
+    assert ("roofline" in report["kernels"][0]) == (rows == 99)
+
+
 def test_a_kernel_is_named_for_its_product_and_lists_only_its_own_lines():
     def two_steps(a, b):
         first = np.sort(a * 3)

@@ -129,7 +129,7 @@ def test_a_mismatch_fails():
         ("--fp16", "Model missing"),
         ("--loadEngine=plan", "a TensorRT plan"),
         ("--onnx=m.onnx --percentile=101", "--percentile: '101' is not a number from 0 to 100"),
-        ("--onnx=m.onnx --shapes=x:0:2x5", "input 'x:0' is batchx4, not 2x5"),
+        ("--onnx=m.onnx --shapes=x:0:2x5", "input 'x:0' is batch x 4, not 2x5"),
         ("--onnx=m.onnx --shapes=idz:2", "no input 'idz'"),
         ("--onnx=m.onnx --minShapes=ids:4 --maxShapes=ids:2", "out of order"),
         ("--onnx=m.onnx --loadInputs=ids:plan", "plan has 12 bytes, but 'ids' takes 8"),

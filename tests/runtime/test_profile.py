@@ -28,3 +28,9 @@ def test_kernels_are_counted_and_a_short_loop_is_timed_whole():
     assert engine(grid, weights) == before
     with pytest.raises(ValueError, match="at least one run"):
         engine.profile(grid, weights, runs=0)
+
+
+def test_only_a_run_at_the_largest_sizes_has_rates():
+    engine = tenfuse.build(np.tanh, tenfuse.fake((tenfuse.Dim("n", max=999),), np.float64))
+    short, whole = (engine.profile(np.ones(n), runs=1)[0] for n in (9, 999))
+    assert short.seconds > 0 and short.bytes_per_second is None and whole.bytes_per_second > 0

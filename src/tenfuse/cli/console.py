@@ -1,6 +1,7 @@
 """What all commands show: one-line errors and warnings, progress, and names made safe to print."""
 
 import os
+import re
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ import typer
 
 from tenfuse.errors import EngineError, UnsupportedError
 
-_EXPECTED = (EngineError, UnsupportedError, ValueError, TypeError, ImportError)
+_EXPECTED = (EngineError, UnsupportedError, ValueError, TypeError, ImportError, OSError)
 _QUIET_SECONDS, _LOG_SECONDS = 2, 10
 
 
@@ -26,7 +27,7 @@ def explained(error: BaseException) -> str:
     """One line that says what went wrong."""
     if isinstance(error, OSError) and error.filename:
         return printable(f"{error.filename}: {error.strerror}")
-    text = " ".join(str(error).split())
+    text = " ".join(re.sub(r"(?<![:.,;\s])\s*\n(?=\s*\S)", "; ", str(error)).split())
     is_plain = text and isinstance(error, _EXPECTED)
     return printable(text if is_plain else f"{type(error).__name__}: {text}".removesuffix(": "))
 

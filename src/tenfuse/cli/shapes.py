@@ -44,7 +44,9 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 
 def shape_text(shape: Iterable[object]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+    sizes = ["?" if size is None else str(size) for size in shape]
+    has_names = any(c.isalpha() for size in sizes for c in size)
+    return (" x " if has_names else "x").join(sizes) or "scalar"
 
 
 def matched(given: Iterable[tuple[str, T]], names: Sequence[str], what: str) -> dict[str, T]:

@@ -104,8 +104,11 @@ class Engine:
         if runs < 1:
             raise ValueError(f"a profile needs at least one run, not {runs}")
         tallies: list[Tally] = []
+        limits, is_largest = [dim.max for dim in self.convention.dims], True
 
         def run(*arrays: Array) -> list[Array]:
+            nonlocal is_largest
+            is_largest = not limits or arrays[-1].tolist() == limits
             outputs, tally = self._executor.timed(*arrays)
             tallies.append(tally)
             return list(outputs)
@@ -114,7 +117,7 @@ class Engine:
         vars(probe).update(vars(self), run=self._staged(run))
         for _ in range(1 + runs):
             probe(*args, **named)
-        return Profile.of(self.kernels, tallies[1:])
+        return Profile.of(self.kernels, tallies[1:], is_largest)
 
     def _run_any_layout(self, arrays: list[Array]) -> list[Array]:
         inputs = self.program.inputs

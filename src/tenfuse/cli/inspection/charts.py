@@ -7,7 +7,7 @@ from itertools import count
 from tenfuse.cli.console import size_text
 from tenfuse.cli.inspection.facts import Facts
 from tenfuse.cli.inspection.markup import Content, Markup, tag
-from tenfuse.cli.inspection.text import giga, type_text
+from tenfuse.cli.inspection.text import giga, milliseconds, type_text
 from tenfuse.cli.shapes import shape_text
 
 _WIDTH, _HEIGHT = 960, 320
@@ -40,7 +40,7 @@ def graph(report: Facts) -> Markup:
         if "seconds" in item:
             start = left + 520
             length = (_WIDTH - 130 - start) * item["seconds"] / (longest or 1)
-            figure = f"{1e3 * item['seconds']:.3f} ms, {item['share']:.1%}"
+            figure = f"{milliseconds(item['seconds'])} ms, {item['share']:.1%}"
             node.append(tag("rect", x=start, y=y - 6, width=length, height=12, class_="kernel"))
             node.append(tag("text", figure, x=start + length + 6, y=y + 4, class_="faint"))
         parts.append(tag("a", node, href=f"#k{row - len(inputs)}") if is_kernel else tag("g", node))

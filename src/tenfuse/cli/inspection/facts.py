@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ from tenfuse.runtime import Dim, Engine, KernelTime, Profile, get_num_threads
 Facts: TypeAlias = dict[str, Any]
 
 _PROFILE_SECONDS, _MOST_RUNS = 1, 50
-_USUAL_SIZE = 16
+_USUAL_SIZE, _MOST_WORK = 16, 5e11
 
 
 def summary(engine: Engine, path: Path) -> Facts:
@@ -78,6 +79,11 @@ def _timing(row: KernelTime, total: float) -> Facts:
 
 def _measured(engine: Engine, given: Mapping[str, Any]) -> tuple[Profile, Facts] | None:
     known = {name: np.shape(value) for name, value in given.items()}
+    # Only a run at the largest sizes has rates, but a limit that nobody chose may be too large.
+    if engine.convention.dims and sum(k.flops + k.bytes_moved for k in engine.kernels) < _MOST_WORK:
+        shapes = arrays.input_shapes(engine, known, lambda dim: dim.max or dim.min)
+        with suppress(Exception):
+            return profiled(engine, arrays.completed(engine, given, shapes)), shapes
     shapes = arrays.input_shapes(engine, known, _usual_size)
     try:
         inputs = arrays.completed(engine, given, shapes)

@@ -13,7 +13,7 @@ from tenfuse.cli.inspection import charts
 from tenfuse.cli.inspection.facts import Facts
 from tenfuse.cli.inspection.markup import Content, Markup, tag
 from tenfuse.cli.inspection.roofline import add_roofline
-from tenfuse.cli.inspection.text import conditions, giga, type_text
+from tenfuse.cli.inspection.text import conditions, giga, milliseconds, type_text
 from tenfuse.cli.shapes import shape_text
 from tenfuse.portable import graph_of
 from tenfuse.runtime import Engine
@@ -72,7 +72,7 @@ def _figures(report: Facts) -> Markup:
         "scratch memory": size_text(report["scratch_bytes"]),
     }
     if report["profile"]:
-        figures[f"a run, {conditions(report)}"] = f"{1e3 * report['profile']['seconds']:.3f} ms"
+        figures[f"a run, {conditions(report)}"] = f"{milliseconds(report['profile']['seconds'])} ms"
     items = (tag("div", tag("dd", value), tag("dt", key)) for key, value in figures.items())
     return tag("dl", items)
 
@@ -116,7 +116,7 @@ def _measures(kernel: Facts) -> list[Content]:
         return [*cells, f"{kernel['flops'] / 1e6:.2f}", size_text(kernel["bytes_moved"])]
     return [
         *cells,
-        f"{1e3 * kernel['seconds']:.3f}",
+        milliseconds(kernel["seconds"]),
         f"{kernel['share']:.1%}",
         giga(kernel["flops_per_second"]),
         giga(kernel["bytes_per_second"]),
@@ -151,6 +151,8 @@ def _roofline(report: Facts) -> Content:
         f"{', '.join(rates)}. A larger dot has a larger share of the time. A math function "
         "counts as one operation."
     )
+    if report["dims"]:
+        caption += " Work is counted at the largest sizes, so only a run at those is placed here."
     return tag("p", caption), charts.roofline(report)
 
 

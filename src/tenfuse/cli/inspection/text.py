@@ -41,13 +41,15 @@ def report(facts: Facts) -> list[str]:
     for kernel in facts["kernels"]:
         if profile:
             flops, moved = (giga(kernel[f"{unit}_per_second"]) for unit in ("flops", "bytes"))
-            timing = f"{1e3 * kernel['seconds']:9.3f} {kernel['share']:6.1%} {flops:>8} {moved:>7}"
+            timing = (
+                f"{milliseconds(kernel['seconds']):>9} {kernel['share']:6.1%} {flops:>8} {moved:>7}"
+            )
         lines.append(
             f"{timing} {kernel['flops'] / 1e6:9.2f} {size_text(kernel['bytes_moved']):>10}  "
             f"{kernel['name']}  {shape_text(kernel['extents'])}  {_places(kernel)}".rstrip()
         )
     if profile:
-        lines.append(f"{1e3 * profile['seconds']:9.3f} ms in all, {conditions(facts)}")
+        lines.append(f"{milliseconds(profile['seconds']):>9} ms in all, {conditions(facts)}")
     return lines
 
 
@@ -62,6 +64,10 @@ def conditions(facts: Facts) -> str:
 def type_text(array: Facts) -> str:
     written = ", written" if array.get("written") else ""
     return f"{array['dtype']} {shape_text(array['shape'])}" + written
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:.{3 if seconds >= 1e-5 else 5}f}"
 
 
 def giga(rate: float | None) -> str:
