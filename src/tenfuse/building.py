@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from tenfuse.compiler import compile_graph
+from tenfuse.compiler import backend_for, compile_graph
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.fake.placeholder import Placeholder
 from tenfuse.rooms import fitting
@@ -39,6 +39,7 @@ def build(
     `.onnx` or `.pt2` file. Examples are arrays, tensors or fakes; a file needs none. What cannot
     be compiled raises `UnsupportedError`.
     """
+    backend_for(device, target, precision)  # A mistake in these should not wait for the capture.
     graph = fitting(_capturer(program, examples, named, decompositions))
     return compiled(graph, device=device, target=target, precision=precision)
 

@@ -46,6 +46,19 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
+def backend_for(
+    device: str | None, target: str | None, precision: str | None
+) -> tuple[ModuleType, object]:
+    """The back end and its machine. A setting that is not known raises `ValueError`."""
+    device = device or os.environ.get("TENFUSE_DEVICE") or "cpu"
+    if device not in _BACKENDS:
+        raise ValueError(f"unknown device {device!r}; choose one of {', '.join(_BACKENDS)}")
+    if precision not in PRECISIONS:
+        raise ValueError(f"unknown precision {precision!r}; choose one of {PRECISIONS}")
+    backend = importlib.import_module(_BACKENDS[device])
+    return backend, backend.resolve_target(target)
+
+
 def compile_graph(
     graph: Graph,
     strides: Sequence[tuple[int, ...] | None] | None = None,
@@ -57,13 +70,7 @@ def compile_graph(
     convention: str = "",
 ) -> runtime.Engine:
     """An engine for `graph`, specialised on its parameters' strides in elements (None: C order)."""
-    device = device or os.environ.get("TENFUSE_DEVICE") or "cpu"
-    if device not in _BACKENDS:
-        raise ValueError(f"unknown device {device!r}; choose one of {', '.join(_BACKENDS)}")
-    if precision not in PRECISIONS:
-        raise ValueError(f"unknown precision {precision!r}; choose one of {PRECISIONS}")
-    backend = importlib.import_module(_BACKENDS[device])
-    machine = backend.resolve_target(target)
+    backend, machine = backend_for(device, target, precision)
     request = Request(graph, strides, precision)
 
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
