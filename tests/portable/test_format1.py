@@ -1,0 +1,82 @@
+"""Engines of format version 1, which every later tenfuse must open and run.
+
+The files in `format1/` were built from `numerics` and `network`, and must never be built again.
+Their code is left out, and its interface is one that no version has, so they always recompile.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import tenfuse
+
+
+def waves(*shape):
+    return np.sin(np.arange(np.prod(shape)) ** 1.5).reshape(shape)
+
+
+def numerics(x, at, state):
+    if at[0] < 0:
+        raise IndexError("the first index is negative")
+    grid = state["grid"]
+    while grid.max() > 0.25:
+        grid[1:-1] = (grid[2:] + grid[:-2]) / 4
+        grid *= 0.5
+    if x.sum() > 0:
+        x = np.tanh(x)
+    totals = np.zeros(4)
+    np.add.at(totals, at, x[at])
+    rows = np.empty((3, 12))
+    for k in range(3):
+        rows[k] = x * k + np.arange(12)
+    return {
+        "chosen": np.sort(x[x > 0]).cumsum(),
+        "bits": np.frexp(x)[1],
+        "others": (
+            totals,
+            np.fft.rfft(rows),
+            np.linalg.solve(np.eye(3) * 99 + rows @ rows.T, rows),
+        ),
+    }
+
+
+def weights(*shape):
+    return torch.from_numpy(waves(*shape)).float() / 4
+
+
+FILTERS, DENSE = weights(8, 2, 3, 3), weights(8, 8)
+
+
+def network(image):
+    features = F.max_pool2d(F.conv2d(image, FILTERS, padding=1).relu(), 2)
+    tokens = F.layer_norm(features.flatten(2).mT, [8])[:, None]
+    return F.gelu(F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True) @ DENSE)
+
+
+def opened(name):
+    with pytest.warns(tenfuse.RecompileWarning, match="another interface"):
+        return tenfuse.load(Path(__file__).with_name("format1") / f"{name}.engine")
+
+
+def test_loops_branches_writes_checks_and_host_calls():
+    engine, at = opened("numerics"), np.array([3, 0, 3, 1])
+    for x in (waves(12), -waves(12)):
+        ours, theirs = ({"grid": waves(9) * 5} for _ in range(2))
+        got, want = engine(x, at, ours), numerics(x, at, theirs)
+        for key in ("chosen", "bits"):
+            np.testing.assert_allclose(got[key], want[key], 1e-12, strict=True)
+        for pair in zip(got["others"], want["others"], strict=True):
+            np.testing.assert_allclose(*pair, atol=1e-12, strict=True)
+        assert np.array_equal(ours["grid"], theirs["grid"])
+    with pytest.raises(IndexError, match="the first index is negative"):
+        engine(x, -at, ours)
+
+
+def test_a_network_with_a_batch_that_varies():
+    engine = opened("network")
+    for batch in (1, 4):
+        image = weights(batch, 2, 12, 12)
+        np.testing.assert_allclose(engine(image), network(image), atol=1e-5)
