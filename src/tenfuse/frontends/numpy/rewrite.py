@@ -398,7 +398,8 @@ def _copied(node: _Node) -> _Node:
             return [copy(item) for item in part]
         return _copied(part) if isinstance(part, ast.AST) else part
 
-    return type(node)(**{field: copy(part) for field, part in vars(node).items()})
+    parts = vars(node).items()
+    return type(node)(**{field: copy(part) for field, part in parts if field != names.NOTABLE})
 
 
 def _located(module: ast.Module) -> ast.Module:
