@@ -21,9 +21,9 @@ from tenfuse.schedule.sweeps import form_sweeps
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
     """The steps that compute `graph`, given the strides of its parameters."""
     program = lower(graph if machine.attention else expand_attention(graph), strides, machine)
-    merge_nests(program)
+    merge_nests(program, machine.longest_body)
     while lift_loops(program) or flatten_branches(program):
-        merge_nests(program)
+        merge_nests(program, machine.longest_body)
     if machine.cache_bytes:
         align_rows(program)
         streams = tile_products(program, machine)

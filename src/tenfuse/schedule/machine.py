@@ -8,7 +8,7 @@ from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index
 from tenfuse.schedule import sorting
 from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Step
+from tenfuse.schedule.loops import LONGEST_BODY, Step
 from tenfuse.schedule.scalars import Scalar
 
 # Makes the steps for a node, given each operand's elements and the result's buffer.
@@ -31,5 +31,6 @@ class Machine:
     attention: Lowerer | None = None  # With none, it is written out as products and a softmax.
     # Whether products and attention load their operands, padding and all, with no packing.
     reads_in_place: bool = False
+    longest_body: int = LONGEST_BODY  # Nests are merged up to this cost.
     vector_bytes: int = 16
     vector_registers: int = 16

@@ -34,26 +34,26 @@ _LEAST_FILL = 0.7  # The share of the common box that each member must cover.
 _Shift: TypeAlias = tuple[int, ...]
 
 
-def merge_nests(program: Program) -> None:
+def merge_nests(program: Program, longest: int) -> None:
     nests = [step for step in walk(program.steps) if isinstance(step, Nest)]
     writers = Counter(b for nest in nests for b in {store.buffer for store in nest.stores})
     writers.update([*handled_whole(program.steps)] * 2)
     whole = {buffer for buffer, count in writers.items() if count == 1 and buffer.is_temporary}
-    rewrite_runs(program.steps, lambda run: merged(run, whole))
+    rewrite_runs(program.steps, lambda run: merged(run, whole, longest))
     while _drop_unread_stores(program):
         pass
 
 
-def merged(nests: Sequence[Nest], whole: set[Buffer]) -> list[Nest]:
+def merged(nests: Sequence[Nest], whole: set[Buffer], longest: int = LONGEST_BODY) -> list[Nest]:
     """Consecutive nests, merged. Each buffer in `whole` is written by one nest of the program."""
-    return [group.merged(whole) for group in cluster(nests, _Group)]
+    return [group.merged(whole) for group in cluster(nests, lambda n: _Group(n, longest))]
 
 
 class _Group:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, longest: int) -> None:
         self.shifts: dict[Nest, _Shift] = {}  # Last to run first.
         self.last = nest
-        self.length = 0
+        self.room = longest
         # Where the group reads or writes each buffer, as the starts of its indices.
         self.anchors: defaultdict[object, set[tuple[Size, ...]]] = defaultdict(set)
         self._add(nest, (0,) * len(nest.extents))
@@ -63,7 +63,7 @@ class _Group:
         alike = (nest.kind, nest.along, len(nest.extents)) == (
             (last.kind, last.along, len(last.extents))
         )
-        if not alike or self.length + nest.cost > LONGEST_BODY:
+        if not alike or nest.cost > self.room:
             return False
         shift: _Shift | None = (0,) * len(nest.extents)
         if nest.kind is not Kind.MAP:
@@ -80,7 +80,7 @@ class _Group:
 
     def _add(self, nest: Nest, shift: _Shift) -> None:
         self.shifts[nest] = shift
-        self.length += nest.cost
+        self.room -= nest.cost
         for key, starts in _anchors(nest):
             self.anchors[key].add(tuple(start - by for start, by in zip(starts, shift)))
 

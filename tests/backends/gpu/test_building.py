@@ -121,6 +121,15 @@ def test_pointwise_code_is_exact_and_moves_whole_vectors(ptx):
     assert not re.search(r"\.ftz|fma\.|\.approx", text)
 
 
+def test_a_long_body_loads_before_it_computes(ptx):
+    def stencil(x):
+        return sum(np.tanh(x[k : k - 12] / x[k + 1 : k - 11]) * (k + 2) for k in range(11))
+
+    engine_for(stencil, np.zeros(1 << 16), target="sm_90")
+    (text,) = ptx.values()
+    assert text.rindex("ld.global") < text.index("div.rn.f64")
+
+
 @pytest.mark.parametrize("target", ["sm_70", "x86-64-v3", "sm_9x"])
 def test_a_wrong_target_is_named(target):
     with pytest.raises(ValueError, match=f'from "sm_80" on, not {target!r}'):

@@ -85,3 +85,10 @@ def test_rounding_at_and_beside_ties(half, source):
     b = Builder()
     (actual,) = execute(b.returning(b(Cast(half), b.parameter(x.shape, source))), [x])
     assert_identical(actual, x.astype(half))
+
+
+def test_zero_divided_by_any_float64():
+    divisors = np.append(edges(FLOAT64), [5e-324, -5e-324])
+    for zero in (0.0, -0.0):
+        ((_, actual),) = apply_each(["divide"], [np.full_like(divisors, zero), divisors])
+        assert_identical(actual, zero / divisors)

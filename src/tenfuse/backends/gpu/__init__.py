@@ -34,6 +34,7 @@ MACHINE = Machine(
     argsort=argsort,
     attention=attention.attend,
     reads_in_place=True,
+    longest_body=5000,  # What a cut body hands on goes through main memory, not through a cache.
 )
 
 _HALVES = {"fp16": FLOAT16, "bf16": BFLOAT16}

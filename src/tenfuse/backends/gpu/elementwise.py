@@ -109,8 +109,20 @@ def _float_negative(x: Tile) -> Tile:
 
 
 def _float_divide(a: Tile, b: Tile) -> Tile:
-    """Triton's own division of float32 is approximate."""
-    return a.op("/", b) if a.dtype == FLOAT64 else _libdevice("div_rn", a, b)
+    if a.dtype != FLOAT64:
+        return _libdevice("div_rn", a, b)  # Triton's own division of float32 is approximate.
+    # One zero to divide, as masked data is full of, would send its warp down a slow subroutine.
+    # The quotient of this stand-in overflows for no divisor but zero.
+    is_zero = a.op("==", 0)
+    quotient = a.unless(is_zero, 2.0**-100).op("/", b)
+    return quotient.unless(is_zero, a.op("*", quotient))
+
+
+def _hypot(a: Tile, b: Tile) -> Tile:
+    """libdevice's may round up a side that the other cannot change, and so overflow."""
+    sides = apply("absolute", a), apply("absolute", b)
+    long, short = apply("maximum", *sides), apply("minimum", *sides)
+    return _libdevice("hypot", a, b).unless(short.op("<=", long.op("*", 2.0**-27)), long)
 
 
 def _wrong_side(rest: Tile, divisor: Tile) -> Tile:
@@ -210,4 +222,5 @@ _FLOAT_RULES: dict[str, Callable[..., Tile]] = {
     "divide": _float_divide,
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,
+    "hypot": _hypot,
 }

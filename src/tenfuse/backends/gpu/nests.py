@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -20,11 +21,13 @@ from tenfuse.ops.reduction import identity
 from tenfuse.schedule.dependence import follows
 from tenfuse.schedule.loops import Kind, Nest, Store
 from tenfuse.schedule.nests import jumpiness, reduces_rows, stride
+from tenfuse.schedule.scalars import Load
 
 WARPS = 4
 _THREADS = 32 * WARPS
 _BUSY_BLOCKS = 512  # About as many as keep a large GPU busy.
 _LIGHT_BODY, _HEAVY_BODY = 48, 200  # In scalars.
+_EARLY_BYTES = 128 * 4 * _THREADS  # Half of the registers that a block's threads may have.
 _SHORT_SCAN, _MANY_ROWS = 64, 1 << 14
 _SQUARE = 32  # The side of a tile that is read by columns and written by rows.
 _INT32: DType = np.dtype(np.int32)
@@ -119,6 +122,19 @@ def _tile_points(nest: Nest) -> int:
     return _THREADS * min(16 // smallest, 8)
 
 
+def _early_loads(nest: Nest, points: int) -> list[Load]:
+    """The loads that a long body starts with, as many as the registers hold.
+
+    Divisions and math functions branch, and the assembler moves no load across a branch. Left in
+    their places, the loads would wait for memory one after another.
+    """
+    if len(nest.scalars) <= _LIGHT_BODY:
+        return []
+    loads = [s for s in nest.scalars if isinstance(s, Load) and not s.operands]
+    totals = accumulate(points * max(load.dtype.itemsize, 4) for load in loads)
+    return [load for load, total in zip(loads, totals) if total <= _EARLY_BYTES]
+
+
 def _transposed_cut(nest: Nest) -> int | None:
     """One past an outer axis along which a load runs, if that load jumps along the last axis."""
     if len(nest.scalars) > _LIGHT_BODY or len(nest.extents) < 2:
@@ -161,6 +177,8 @@ class _Map(Tiled):
         else:
             flats = {points: points.lanes(source, block) for points in self._sides}
         body, shape = Body(source, flats), tuple(each.width for each in self._sides)
+        for early in _early_loads(nest, math.prod(shape)):
+            body.value(early)
         writes = [body.write(s, body.value(s.value), s.guards) for s in nest.stores]
         if nest.kind is Kind.MAP:
             body.store(writes, shape)
