@@ -180,7 +180,9 @@ def nextafter(x: Array, towards: Array) -> Array:
     bits = _bits(x)
     neighbour = primitive(Bitcast(x.dtype), np.where((x < towards) == (x > 0), bits + 1, bits - 1))
     tiny = np.copysign(primitive(Bitcast(x.dtype), cast(1, bits.dtype)), towards)
-    arrived = x if x.itemsize == 2 else towards  # It matters for zeros of opposite signs.
+    # Between zeros of opposite signs, NumPy before 2.5 leaves a half as it is.
+    stays = x.itemsize == 2 and not np.signbit(np.nextafter(np.float16(0), np.float16(-0.0)))
+    arrived = x if stays else towards
     moved = np.where(x == towards, arrived, np.where(x == 0, tiny, neighbour))
     return np.where(np.isnan(x) | np.isnan(towards), x + towards, moved)
 
