@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from tenfuse.decompositions.basics import Array, as_array, cast, check, full, known
+from tenfuse.decompositions.basics import Array, as_array, cast, check, known, primitive
 from tenfuse.decompositions.extents import bind, conform, upper_bound
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
@@ -207,7 +207,7 @@ def branch(condition: Array, *arms: Callable[[], Sequence[Array]]) -> list[Array
 def _enlarged(x: Array, shape: Shape) -> Array:
     if x.extents == shape:
         return x
-    corner = whole = full(shape, cast(0, x.dtype))
+    corner = whole = primitive(Empty(ArrayType(x.dtype, shape)))
     for axis, extent in enumerate(x.extents):
         corner = span(corner, axis, 0, extent)
     corner.store(x.value)

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
-from tenfuse.ir.sizes import Shape, slope, substitute
+from tenfuse.ir.sizes import Shape, slope, substitute, symbols_in
+from tenfuse.ops import Empty, Update
 from tenfuse.schedule.buffers import Buffer, Space
 from tenfuse.schedule.dependence import may_overlap, varies
 from tenfuse.schedule.elements import Elements, parts_of
@@ -96,12 +97,15 @@ class Placement:
         """`buffer[window] = value`, through a temporary if that reads what it overwrites."""
         if self.overwrites_source(value, buffer, window):
             self.materialise(value)
-        elements, index = self.elements(), index_of(value.shape)
+        elements, extents, index = self.elements(), value.shape, index_of(value.shape)
+        target = window.index
+        if filled := _filled_part(value):
+            extents, index, target = filled.shape, filled.index, window.at(filled.index)
         stores = [
-            Store(buffer, window.index + part, elements.at(value, index, part))
+            Store(buffer, target + part, elements.at(value, index, part))
             for part in parts_of(value)
         ]
-        self.emit(value.shape, stores, elements.nodes.union(nodes))
+        self.emit(extents, stores, elements.nodes.union(nodes))
 
     def place(self, value: Value) -> Place:
         """Where `value` lies in memory, storing it first unless it is a view of something there."""
@@ -217,6 +221,14 @@ class Placement:
                     found.add(user)
                     stack.append(user)
         return found
+
+
+def _filled_part(value: Value) -> IndexMap | None:
+    """All that is worth copying, if `value` is room for the largest size with a corner in use."""
+    if value.node and isinstance(op := value.node.op, Update) and symbols_in(*op.window.shape):
+        blank = value.node.inputs[0].node
+        return op.window if blank and isinstance(blank.op, Empty) else None
+    return None
 
 
 def _is_pair(real: Load, imag: Scalar) -> bool:
