@@ -3,6 +3,7 @@
 Run it with `python -m tenfuse.examples.generate "Once upon a time"`. It needs `transformers`.
 """
 
+import inspect
 import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any
@@ -21,17 +22,21 @@ def build_step(model: Any, longest: int) -> tenfuse.Engine:
     """
     from transformers import DynamicCache
 
+    is_renamed = "cache" in inspect.signature(model.forward).parameters
+    keyword = "cache" if is_renamed else "past_key_values"
+
     def step(tokens: torch.Tensor, past: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         cache = DynamicCache([(keys, values) for keys, values in past])
-        logits = model(tokens, past_key_values=cache, logits_to_keep=1).logits
+        logits = model(tokens, logits_to_keep=1, **{keyword: cache}).logits
         new = slice(past.shape[4], None)
         entries = [torch.stack((x.keys[:, :, new], x.values[:, :, new])) for x in cache.layers]
         return logits[0, -1].argmax(), torch.stack(entries)
 
-    layers = model(torch.zeros(1, 1, dtype=torch.int64), use_cache=True).past_key_values.layers
-    _, heads, _, features = layers[0].keys.shape
+    sample = DynamicCache()
+    model(torch.zeros(1, 1, dtype=torch.int64), **{keyword: sample})
+    _, heads, _, features = sample.layers[0].keys.shape
     new, seen = tenfuse.Dim("new", max=longest), tenfuse.Dim("seen", min=0, max=longest - 1)
-    past = tenfuse.fake((len(layers), 2, 1, heads, seen, features), model.dtype)
+    past = tenfuse.fake((len(sample.layers), 2, 1, heads, seen, features), model.dtype)
     return tenfuse.build(step, tenfuse.fake((1, new), torch.int64), past)
 
 
@@ -52,7 +57,7 @@ def generate(
 
 
 def main(
-    prompt: Annotated[str, typer.Argument()] = "The fastest way to learn a language is",
+    prompt: Annotated[str, typer.Argument()] = "In a small village by the sea, there lived",
     tokens: Annotated[int, typer.Option(min=1, help="How many to generate.")] = 64,
     model: Annotated[str, typer.Option(help="A name or a folder.")] = "distilbert/distilgpt2",
 ) -> None:

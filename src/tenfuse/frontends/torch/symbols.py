@@ -16,7 +16,8 @@ import numpy as np
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.value_ranges import ValueRanges
+from torch.utils._sympy.solve import try_solve
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from tenfuse.decompositions.basics import as_array, check
 from tenfuse.decompositions.extents import any_size, bind, require, static_size
@@ -44,6 +45,7 @@ class Symbols(ShapeEnv):
         self._sizes: dict[sympy.Basic, Size] = {}
         self._atoms: dict[Atom, torch.SymInt] = {}
         self._truths: dict[sympy.Basic, bool] = {}
+        self._narrowed: dict[sympy.Symbol, ValueRanges[Any]] = {}  # PyTorch is not told all.
         self._open: set[sympy.Basic] = set()  # What cannot be told from the facts so far.
 
     def symbolic(self, value: Any) -> Any:
@@ -149,11 +151,35 @@ class Symbols(ShapeEnv):
         self._open.clear()
         if value.python_type is not bool:
             self._needed()
-        truth = self._truths[expr] = self.decide(value)
+        truth = self._implied(expr) if is_exact else None
+        truth = self._truths[expr] = self.decide(value) if truth is None else truth
         fact = expr if truth else sympy.Not(expr)
+        if is_exact:
+            self._narrow(fact)
         if is_exact and not self._leaves_one_value(fact):
             super().guard_or_defer_runtime_assert(fact, "")
         return sympy.sympify(truth)
+
+    def _implied(self, question: Any) -> bool | None:
+        """By the decisions so far. After `length != 1`, no way need be run for `length <= 1`."""
+        answers = bound_sympy(question, self.var_to_range | self._narrowed)
+        return bool(answers.lower) if answers.is_singleton() else None
+
+    def _narrow(self, fact: Any) -> None:
+        symbol, *others = fact.free_symbols
+        solved = None if others else try_solve(fact, symbol)
+        if solved and solved[1].is_Integer:
+            known, n = self._narrowed.get(symbol, self.var_to_range[symbol]), solved[1]
+            low, high = {
+                "==": (n, n),
+                "!=": (known.lower + int(known.lower == n), known.upper - int(known.upper == n)),
+                "<": (known.lower, n - 1),
+                "<=": (known.lower, n),
+                ">": (n + 1, known.upper),
+                ">=": (n, known.upper),
+            }[solved[0].rel_op]
+            if low <= high:
+                self._narrowed[symbol] = ValueRanges(low, high)
 
     def _leaves_one_value(self, fact: Any) -> bool:
         """As `length <= 1` does. PyTorch would put the value in, and make two equal ways differ."""
