@@ -56,6 +56,14 @@ def test_ranges_may_depend_on_other_symbols():
     assert (SHIFT.expr * N.expr + ROW.expr) % N.expr == ROW.expr
 
 
+def test_either_term_of_a_divisor_may_be_in_the_remainder():
+    m, n = (Symbol(name, 1, 9).expr for name in "mn")
+    for offset, length in ((m, n), (n, m)):
+        place = offset + Symbol("i", 0, length - 1).expr
+        flat = 3 * (m + n) + place
+        assert (flat // (m + n), flat % (m + n)) == (3, place)
+
+
 SHAPES = [(24,), (4, 6), (2, 3, 4), (6, 1, 4), (3, 8), (2, 2, 3, 2)]
 
 

@@ -380,6 +380,9 @@ def _divide_by_expr(size: Size, divisor: Expr) -> tuple[Size, Size]:
     rest = size - whole * divisor
     if rest == 0 or (provably_le(0, rest) and provably_le(rest + 1, divisor)):
         return whole, rest
+    # The leading term may also belong to the remainder, as `m` does in `(m + i) % (m + n)`.
+    if provably_le(rest, -1) and provably_le(0, rest + divisor):
+        return whole - 1, rest + divisor
     return whole + Quotient(rest, divisor).expr, Remainder(rest, divisor).expr
 
 
