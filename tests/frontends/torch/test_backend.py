@@ -252,7 +252,7 @@ def test_missing_operators_run_in_pytorch_with_one_warning():
 
 def test_a_graph_that_cannot_be_captured_runs_in_pytorch():
     def function(x):
-        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        return torch.while_loop(lambda x: x.max() < 9, lambda x: (x.exp(),), (x,))
 
     with pytest.warns(FallbackWarning, match="the whole graph"):
         assert_like_eager(function, lambda: [torch.randn(8)], leniently(function, fullgraph=True))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_close, assert_like_eager, keeping_graphs, strictly
+from torch_checks import assert_like_eager, keeping_graphs, strictly
 
 from tenfuse.frontends.torch import compiled as compiled_module
 
@@ -74,14 +74,34 @@ def test_sizes_that_depend_on_data_stay_in_the_graph():
     assert engine_counts(f, [8]) == [1]
 
 
+def test_cond_stays_in_the_graph():
+    def f(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) + 1
+
+    compiled, graphs = keeping_graphs(f)
+    for sign in (1, -1):
+        assert_like_eager(f, lambda sign=sign: [sign * torch.rand(8)], compiled)
+    assert [len(graph.engines) for graph in graphs] == [1]
+
+
+def test_one_engine_draws_eagers_random_numbers_at_every_size():
+    def f(x):
+        return F.dropout(x, 0.3), torch.rand_like(x.T)
+
+    assert engine_counts(f, [(5, 3), (7, 4), (40, 300)], dynamic=True) == [1]
+
+
 def test_both_passes_of_training_serve_every_size(monkeypatch):
     def loss(x, weight):
-        return F.gelu(x @ weight).square().mean()
+        return F.dropout(F.gelu(x @ weight), 0.25).square().mean()
 
     compiled, weight = strictly(loss, dynamic=True), torch.nn.Parameter(torch.randn(6, 3))
     for rows in (4, 9, 30):
         x = torch.randn(rows, 6)
-        got, expected = (torch.autograd.grad(f(x, weight), weight) for f in (compiled, loss))
-        assert_close(got[0], expected[0])
+        outcomes = []
+        for function in (compiled, loss):
+            torch.manual_seed(rows)
+            outcomes.append((*torch.autograd.grad(function(x, weight), weight), torch.rand(3)))
+        torch.testing.assert_close(*outcomes)
         for name in ("General", "compile_graph"):
             monkeypatch.setattr(compiled_module, name, lambda *_, **__: pytest.fail("it compiles"))

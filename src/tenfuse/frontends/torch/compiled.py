@@ -121,13 +121,13 @@ class CompiledGraph:
             try:
                 runner = self._compile(inputs, regions or separate_regions(inputs))
             except UnsupportedError as error:
-                runner = partial(self._run_sized_by_data, error)
+                runner = partial(self._run_led_by_data, error)
             self._runners[self._key(inputs, regions)] = runner
         return runner
 
-    def _run_sized_by_data(self, refusal: UnsupportedError, inputs: Sequence[Any]) -> Any:
-        """Only a general engine has sizes that depend on data."""
-        general = self._general_for(inputs) if _is_sized_by_data(self._module) else None
+    def _run_led_by_data(self, refusal: UnsupportedError, inputs: Sequence[Any]) -> Any:
+        """Only a general engine has sizes and branches that depend on data."""
+        general = self._general_for(inputs) if _is_led_by_data(self._module) else None
         return general.run(inputs) if general else self._fall_back(refusal)(inputs)
 
     def _compile(self, inputs: Sequence[Any], regions: tuple[Region, ...]) -> Runner:
@@ -214,8 +214,9 @@ def _inputs_to_fix(module: fx.GraphModule, inputs: Sequence[Any]) -> list[int]:
     ]
 
 
-def _is_sized_by_data(module: fx.GraphModule) -> bool:
-    return any(node.meta.get("unbacked_bindings") for node in module.graph.nodes)
+def _is_led_by_data(module: fx.GraphModule) -> bool:
+    nodes, cond = module.graph.nodes, torch.ops.higher_order.cond
+    return any(node.meta.get("unbacked_bindings") or node.target is cond for node in nodes)
 
 
 def _value_key(value: Any) -> Hashable:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.capture import input_nodes
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import Port, shared_array, to_tensor
+from tenfuse.frontends.torch.generator import STATE, Twister, borrowed_state
 from tenfuse.frontends.torch.interpreting import Interpreter
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
@@ -34,11 +35,12 @@ from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size, interval
 from tenfuse.rooms import MOST_ELEMENTS, fitting, stored_sizes
 from tenfuse.runtime.sizing import Dim
-from tenfuse.signature import DEFAULT_ROOM
+from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature
 
 _ROOMY_ELEMENTS = 2**26  # Room costs page faults, and an engine that is outgrown is only replaced.
 # Operators that see the true layouts of the inputs, or that switch one of PyTorch's modes on.
 _UNFIT = re.compile(r"stride|storage_offset|_enter_|_nesting")
+_UNUSED_STATE = np.zeros(STATE.shape, STATE.dtype)  # type: ignore[arg-type]
 
 
 def example_of(node: fx.Node) -> Any:
@@ -60,18 +62,21 @@ def _limits(number: Any) -> tuple[float, float]:
 
 
 class General:
-    """It takes each tensor with its axes in the order of memory, and the integers that may vary."""
+    """It takes each tensor with its axes in the order of memory, and the integers that may vary.
+
+    The state of the generator of random numbers comes last.
+    """
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         _require_fit(module, inputs)
         self._program = program = _Program(module, inputs)
-        capture = partial(programs.capture, program, program.examples, {}, core_decompositions())
-        graph = fitting(capture, program.least_rooms, _ROOMY_ELEMENTS)
+        graph = fitting(program.captured, program.least_rooms, _ROOMY_ELEMENTS)
         if max((interval(size)[1] for size in stored_sizes(graph)), default=0) > MOST_ELEMENTS:
             raise UnsupportedError("an array may be too large for its memory to be planned")
         self.engine = compile_graph(graph, device="cpu", convention=graph.convention.to_json())
         self._specs = dict(zip(program.orders, self.engine.inputs))
         self._written = [n for n, spec in self._specs.items() if spec.written]
+        self._draws = self.engine.inputs[-1].written
         self._ports = {
             n: Port(Layout(spec.shape, spec.strides), inputs[n].dtype).on_cpu
             for n, spec in self._specs.items()
@@ -111,7 +116,8 @@ class General:
             else:
                 arrays.append(shared_array(tensor))
         arrays += [np.array(inputs[position], np.int64) for position in program.integers]
-        made, numbers = self.engine.convention.nested(self.engine.run(*arrays))
+        with borrowed_state() if self._draws else nullcontext(_UNUSED_STATE) as state:
+            made, numbers = self.engine.convention.nested(self.engine.run(*arrays, state))
         torch.autograd.graph.increment_version([inputs[n] for n in self._written])
         storages = [*inputs, *map(to_tensor, made)]
         built = [place.built(storages, numbers) for place in program.places]
@@ -162,6 +168,11 @@ class _Program(Interpreter):
                 low, high = _limits(example)
                 self.integers[position] = int(max(low, -DEFAULT_ROOM)), int(min(high, DEFAULT_ROOM))
                 self.examples.append(Placeholder.holding(Value(ArrayType(INT64, ()))))
+        self.examples.append(Placeholder.holding(Value(STATE)))
+
+    def captured(self, signature: Signature) -> ProgramGraph:
+        self._signature = signature
+        return programs.capture(self, self.examples, {}, core_decompositions(), signature)
 
     def _declare(self, position: int, shape: Sequence[Any], real: torch.Tensor) -> None:
         extents: list[Size] = list(real.shape)
@@ -191,7 +202,9 @@ class _Program(Interpreter):
                 owner, axis = self._axes[str(example)]
                 given[position] = given[owner].shape[axis]
         layouts = [Layout.of(given[position]) for position in self.orders]
-        returned = self.run(initial_env=dict(zip(self._nodes, given)), enable_io_processing=False)
+        known = dict(zip(self._nodes, given))
+        with Twister(self._signature.inputs[-1]).active():
+            returned = self.run(initial_env=known, enable_io_processing=False)
         if layouts != [Layout.of(given[position]) for position in self.orders]:
             raise UnsupportedError("the graph changes the layout of an input")
         return returned

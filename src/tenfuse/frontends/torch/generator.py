@@ -23,6 +23,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.torch.exchange import shared_array
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.sizes import Size, product
 from tenfuse.ops import Empty
 
 _WORD = np.dtype(np.uint32)
@@ -30,15 +31,19 @@ _LENGTH, _MIDDLE = 624, 397  # Word `k + 624` comes from words `k`, `k + 1` and 
 _BATCH = 224  # Whole vectors of new words, none of which needs another of them.
 # Where `torch.get_rng_state()` keeps its fields, in words. Each of the 624 takes up two.
 _LEFT, _NEXT, _WINDOW, _END = 2, 4, 6, 6 + 2 * _LENGTH
+STATE = ArrayType(_WORD, (_END,))
 
 _ACTIVE: ContextVar[Twister | None] = ContextVar("generator", default=None)
 
 
 class Twister:
-    """`parameter` is the state before the graph runs, and `state` holds it after the last draw."""
+    """`parameter` is the state before the graph runs, and `state` holds it after the last draw.
 
-    def __init__(self) -> None:
-        self.parameter = Value(ArrayType(_WORD, (_END,)), name="generator")
+    If it is `given`, that array is the state, and `parameter` is not used.
+    """
+
+    def __init__(self, given: Array = None) -> None:
+        self.parameter, self._given = Value(STATE, name="generator"), given
         self.state: Array = None
 
     @contextmanager
@@ -49,15 +54,15 @@ class Twister:
         finally:
             _ACTIVE.reset(token)
 
-    def draw(self, count: int) -> Array:
+    def draw(self, count: Size) -> Array:
         if self.state is None:
-            self.state = FakeArray.holding(self.parameter)
+            self.state = FakeArray.holding(self.parameter) if self._given is None else self._given
             start = bind(np.clip(_LENGTH + 1 - self.state[_LEFT], 1, _LENGTH), 1, _LENGTH)
             self.state[_LEFT], self.state[_NEXT] = _LENGTH, 1
         else:
             start = 1
         # Any 624 words in a row are a state. The one that is left begins at the last word drawn.
-        trips = -(-(count - 1 + (start if isinstance(start, int) else _LENGTH)) // _BATCH)
+        trips = (count + (start if isinstance(start, int) else _LENGTH) + _BATCH - 2) // _BATCH
         words = primitive(Empty(ArrayType(_WORD, (_LENGTH + trips * _BATCH,))))
         words[:_LENGTH] = self.state[_WINDOW::2]
         (words,), _ = loop(_extended, [words], trips)
@@ -80,7 +85,7 @@ def random_words(shape: tuple[int, ...], each: int) -> list[Array]:
     twister = _ACTIVE.get()
     if twister is None:
         raise UnsupportedError("random numbers need torch.compile, a CPU, and no missing operator")
-    words = twister.draw(each * int(np.prod(shape))).reshape(*shape, each)
+    words = twister.draw(each * product(tuple(map(any_size, shape)))).reshape(*shape, each)
     return [_tempered(words[..., k]) for k in range(each)]
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
@@ -42,6 +43,7 @@ _LIBRARIES = (
 )
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
 _ABOUT_SYMBOLS = re.compile(r"\bSym(Int|Bool|Float)|symbolic sizes|data-dependent expression")
+_FAKES_LOG = logging.getLogger(FakeTensorMode.__module__)
 _ONE_AT_A_TIME = threading.RLock()  # A capture changes settings of the whole process.
 
 
@@ -77,7 +79,10 @@ def _modes() -> Iterator[None]:
     eager = partial(torch.compiler.set_stance, "force_eager")
     # Even in inference mode PyTorch would tie a view to a weight, which fails for a fake one.
     untracked = torch._C._AutoDispatchBelowADInplaceOrView
-    with _ONE_AT_A_TIME, eager(), torch.inference_mode(), untracked():
+    with _ONE_AT_A_TIME, eager(), torch.inference_mode(), untracked(), ExitStack() as undo:
+        # It prints a traceback for each error that it then raises.
+        undo.callback(setattr, _FAKES_LOG, "disabled", _FAKES_LOG.disabled)
+        _FAKES_LOG.disabled = True
         yield
 
 
