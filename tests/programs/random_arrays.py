@@ -79,9 +79,10 @@ A[M].any(); A[I].sum(0); A[M].cumsum()"""
 _ROUNDED = """np.exp(A); np.tanh(A); np.sin(A); np.log1p(abs(A)); np.arctan2(A, B); np.hypot(A, B)
 A.mean(Y); A.std(X); A.var(); A[M].mean(); np.linalg.norm(A); abs(A) ** 0.7; np.logaddexp(A, B)
 np.gradient(A, axis=X); np.percentile(A, 30); np.cbrt(A); np.average(A, X); A[M].std()"""
+# Not `negative` with `out`: NumPy 2.4 gets that wrong itself, at a stride of 64 bytes.
 _WRITES = """A[...] = B; A[...] = B; A[...] = S; A[...] += B; A[...] -= B; A[...] *= S; A[...] ^= B
 A[K] = S; A[K] += S; A[M] = S; A[M] = B[M]; A[M] += B[M]; A[M] *= 2; A[I] = S; A[I] = B[I[::-1]]
-A[I] += 1; np.add.at(A, I, 1); np.add(B, C, out=A); np.negative(B, out=A, where=M); A.fill(N)
+A[I] += 1; np.add.at(A, I, 1); np.add(B, C, out=A); np.square(B, out=A, where=M); A.fill(N)
 np.copyto(A, B, where=M); np.fill_diagonal(A, S); A[1:] = A[:-1]; A[:-1] += A[1:]; A[:] = A[::-1]
 A[...] = A.T; A[0], A[-1] = A[-1], A[0]; A[...] = np.roll(A, 1, X); np.putmask(A, M, B)
 A[1:-1] = A[2:] - A[:-2]; A.flat[::3] = S; A[...] = np.where(M, B, C); A.real[...] = B"""

@@ -127,7 +127,7 @@ class _Plan:
             # Rows that two threads both compute must be invisible to every other thread.
             members = {*self.stages, nest}
             for buffer in {buffer for *_, buffer in meetings}:
-                if self._writers(buffer) != [nest] or not self._is_inside(buffer, members):
+                if not self._is_inside(buffer, members) or self._writers(buffer) != [nest]:
                     return None
             if any(not a.writes for a, _ in conflicts(nest, nest)):
                 return None

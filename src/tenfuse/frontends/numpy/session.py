@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import sysconfig
 import traceback
+import weakref
 from collections import ChainMap
 from collections.abc import Sequence
 from types import CodeType, FrameType
@@ -38,6 +39,8 @@ from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 _MOST_TRIPS = 20_000
 _MOST_NODES = 20_000
 _MOST_STEPS = 100_000  # Operators, and calls of the user's functions, in any program.
+_LONG_LINE_TABLE = 4096  # Bytes.
+_lines: dict[int, list[int | None]] = {}  # Of each instruction, by the `id` of its long code.
 _INSTALLED = sysconfig.get_path("purelib")
 _NOT_USERS = prelude.__file__, np.__file__.removesuffix("__init__.py")
 
@@ -139,4 +142,15 @@ def _running_line() -> SourceLine | None:
     frame: FrameType | None = sys._getframe(2)
     while frame and not _is_users(frame):
         frame = frame.f_back
-    return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)
+    return frame and SourceLine(frame.f_code.co_filename, _line_of(frame))
+
+
+def _line_of(frame: FrameType) -> int:
+    """`f_lineno`, which would take time in proportion to the length of the function."""
+    code = frame.f_code
+    if len(code.co_linetable) < _LONG_LINE_TABLE:
+        return frame.f_lineno
+    if id(code) not in _lines:
+        _lines[id(code)] = [line for line, *_ in code.co_positions()]
+        weakref.finalize(code, _lines.pop, id(code))
+    return _lines[id(code)][frame.f_lasti // 2] or frame.f_lineno
