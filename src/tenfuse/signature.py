@@ -11,11 +11,12 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.backends.python import to_source
+from tenfuse.backends.python import Layout, to_source
 from tenfuse.decompositions.basics import as_array, as_dtype
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
@@ -51,7 +52,8 @@ class ProgramGraph(Graph):
 
     def source(self) -> str:
         """Runnable NumPy. Its last function takes the parameters and returns the results."""
-        return to_source(self)
+        is_single = len(self.results) == 1 and self.convention.nested([self], False) is self
+        return to_source(self, Layout(pack=itemgetter(0)) if is_single else None)
 
 
 class Signature:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch._decomp import core_aten_decompositions
 
-from tenfuse import core_decompositions
+from tenfuse import UnsupportedError, core_decompositions
 from tenfuse.frontends.torch.schemas import is_composite, is_view
 
 # One or two from each file of rules. These may not be refused.
@@ -18,7 +18,7 @@ OURS = """div.floor_rounding pow cumsum var_mean native_layer_norm linspace roll
 ON_INTEGERS = ["div.trunc_rounding", "remainder", "pow", "sum", "scatter_reduce.mean"]
 WITH_GRADIENTS = """nn.functional.max_pool2d nn.functional.adaptive_avg_pool2d
     nn.functional.group_norm nn.functional.pad.reflect nn.functional.interpolate.nearest
-    nn.functional.embedding nn.functional.pdist""".split()  # noqa: SIM905
+    nn.functional.pdist""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,14 @@ def test_sizes_that_depend_on_data_are_built(name):
 def test_runs_along_the_last_dimension():
     x = torch.tensor([[1, 1, 2, 2], [3, 3, 3, 4]])
     op_db.check(torch.unique_consecutive, [((x,), {"dim": -1})], op_db.by_build)
+
+
+def test_an_embeddings_gradient_compiles_unless_it_is_sparse():
+    op = op_db.with_gradients(torch.nn.functional.embedding)
+    args = torch.tensor([2, 0, 2, 1]), torch.randn(3, 5)
+    op_db.check(op, [(args, {"padding_idx": 1})])
+    with pytest.raises(UnsupportedError, match="sparse"):
+        op_db.check(op, [(args, {"sparse": True})])
 
 
 def test_a_slice_of_all():

@@ -71,15 +71,17 @@ def _remembered(call: Call) -> Any:
     symbols = getattr(first.fake_mode.shape_env, "var_to_range", ())
     count, returned = len(symbols), _results(call)
     results = tensors_in(returned)
+    if not all(map(_is_ordinary, (*operands, *results))):
+        return returned
     storages = {x.untyped_storage()._cdata for x in results}
     if is_view(op):
-        is_usual = all(x.dtype == first.dtype for x in results) and _is_ordinary(first)
+        is_usual = all(x.dtype == first.dtype for x in results)
         is_usual &= storages == {first.untyped_storage()._cdata} and call.is_symbolic()
     else:
         storages -= {x.untyped_storage()._cdata for x in operands}
         is_usual = len(storages) == len(results) > 0
         is_usual &= all(_key(x.storage_offset()) == "0" for x in results)
-    if is_usual and len(symbols) == count and all(map(_is_ordinary, results)):
+    if is_usual and len(symbols) == count:
         seen[key] = mapped(partial(_maker, is_view(op)), returned)
     return returned
 
