@@ -159,16 +159,13 @@ class _Emitter:
         self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in exchanged}
         for buffer, cell in self.cells.items():
             self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
+        _define_clock(self.module)
         self._steps(located(), self.main, pointers, {})
         self._clock(len(self.kernels.described))
         self.main.do("ret i32 0")
 
     def _clock(self, kernel: int) -> None:
-        """Tells the profiler, if there is one, that a kernel begins."""
-        main = self.main
-        clock = _pointer_at(main, self.context, _CLOCK)
-        with main.branch(_as_integer(main, clock).ne(0), rare=True):
-            main.do(f"call void {clock}(ptr {self.context}, i64 {kernel})")
+        self.main.do(f"call void @begin_kernel(ptr {self.context}, i64 {kernel})")
 
     def _steps(
         self,
@@ -324,6 +321,19 @@ class _Emitter:
         }
         self._steps(step.body, task, pointers, {**bound, step.begin: begin, step.end: end})
         task.do("ret void")
+
+
+def _define_clock(module: Module) -> None:
+    """It tells the profiler, if there is one, that a kernel begins.
+
+    Written out before each kernel, the test would make register allocation quadratic.
+    """
+    function = module.function("begin_kernel", ["ptr", "i64"], internal=True, attributes="noinline")
+    context, kernel = function.arguments
+    profiler = _pointer_at(function, context, _CLOCK)
+    with function.branch(_as_integer(function, profiler).ne(0), rare=True):
+        function.do(f"call void {profiler}(ptr {context}, i64 {kernel})")
+    function.do("ret void")
 
 
 def _written_past_the_cache(sweep: Sweep) -> frozenset[Buffer]:
