@@ -316,6 +316,8 @@ class Flags:
 class Flat:
     """`ndarray.flat`, for indexing and for iterating afresh."""
 
+    _stands_for = np.flatiter
+
     def __init__(self, array: FakeArray) -> None:
         self.line = array.view_through(IndexMap.reshape(array.extents, (product(array.extents),)))
 
@@ -335,3 +337,5 @@ class Flat:
 
     def __array__(self, *args: Any, **keywords: Any) -> Any:
         raise UnsupportedError("ndarray.flat as an operand is not supported: use ravel")
+
+    __eq__ = __array__

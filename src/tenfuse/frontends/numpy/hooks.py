@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -156,6 +157,8 @@ class Hooks:
             return self._same(left, right) ^ (operation == "IsNot")
         if operation in ("In", "NotIn"):
             return self._contains(right, left) ^ (operation == "NotIn")
+        if operation in ("Eq", "NotEq") and type(left) is type(right) is FunctionType:
+            return self._same(left, right) ^ (operation == "NotEq")
         if (
             operation in ("Eq", "NotEq")
             and type(left) is type(right) is tuple
@@ -190,7 +193,7 @@ class Hooks:
         if isinstance(item, Fake) and isinstance(items, range) and items.step == 1:
             return truth((item >= items.start) & (item < items.stop) & (item % 1 == 0))
         if isinstance(items, tuple | list | set | frozenset) and any(
-            isinstance(leaf, Fake) for leaf in leaves((item, items))
+            isinstance(leaf, Fake | FunctionType) for leaf in leaves((item, items))
         ):
             equal = (x is item or truth(self._compared("Eq", item, x)) for x in items)
             return reduce(operator.or_, equal, False)

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, as_dtype, check
+from tenfuse.decompositions.basics import as_array, as_dtype, check, laid_out
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.dispatch import name_of
+from tenfuse.fake.layout import stride_order
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
@@ -145,6 +146,9 @@ def _emit(
         position = next(positions)
         if position not in kept:
             return made.get(position, output)
+        if type(output) is np.ndarray:  # LAPACK's results, for one, are in Fortran's order.
+            steps = tuple(stride // output.itemsize for stride in output.strides)
+            return laid_out(FakeArray.holding(next(values)), stride_order(output.shape, steps))
         if type_of(output) is np.ndarray:
             return FakeArray.holding(next(values))
         return (FakeScalar.holding if issubclass(type_of(output), np.generic) else FakeNumber)(
@@ -253,7 +257,9 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         method, real_args, real_keywords = operands.real(arrays, objects)
         return (direct or method)(*real_args, **real_keywords)
 
-    results, written = outcome_of(label, call, [value.type for value in operands.values])
+    session().effects += 1  # No handler of the program's may take the samples' errors for its own.
+    results, written, returned = outcome_of(label, call, [value.type for value in operands.values])
+    same = {position: operands.fakes[operand] for position, operand in returned.items()}
     if label.endswith(".shuffle"):  # A short one may leave every sample in order.
         if type_of(args[0]) is not np.ndarray:
             raise UnsupportedError("shuffling a list is not supported")
@@ -261,7 +267,9 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     arrays_only = not (keywords or written) and all(type(x) is FakeArray for x in args)
     is_plain = arrays_only and label.startswith("numpy.linalg.")
     named = _library_call(label, function, args, keywords)
-    return _emit(label, direct, operands, results, sorted(written), is_plain, named)
+    results = _emit(label, direct, operands, results, sorted(written), is_plain, named)
+    positions = itertools.count()
+    return mapped(lambda result: same.get(next(positions), result), results)
 
 
 def _library_call(label: str, function: Any, args: Any, keywords: Any) -> LibraryCall | None:
@@ -305,6 +313,8 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
     """An exception with its arguments, made without running any of the user's code."""
     if keywords:
         raise UnsupportedError("an exception with keyword arguments is not supported")
+    if isinstance(cls.__init__, FunctionType):  # Until that has run, no handler may see it.
+        session().effects += 1
     error = cls.__new__(cls)
     error.args = args
     return error

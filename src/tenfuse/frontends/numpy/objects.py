@@ -72,7 +72,7 @@ class Objects:
             return self._bound(found, owner) if own is MISSING else own
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
             return self.outside.of_globals(vars(owner)).get(name)
-        if isinstance(owner, FunctionType) and not name.startswith("__"):
+        if isinstance(owner, FunctionType) and (name != "__name__" or self.outside.origin(owner)):
             return self._namespace(owner).get(name)
         cls = owner if isinstance(owner, type) else type(owner)
         if (libraries.is_plain(cls) and cls is owner) or (is_namedtuple(cls) and cls is not Super):
@@ -117,7 +117,7 @@ class Objects:
         if isinstance(owner, type) and libraries.is_plain(owner):
             return self.outside.of_class(owner)
         if isinstance(owner, FunctionType) and (origin := self.outside.origin(owner)):
-            return self.outside.of_object(origin)
+            return self.outside.of_function(origin)
         raise UnsupportedError(f"an attribute of a {type_of(owner).__name__} is not supported here")
 
     def set(self, owner: Any, name: str, value: Any) -> None:

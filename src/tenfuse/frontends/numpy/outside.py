@@ -100,6 +100,8 @@ class Outside:
             lifted = self.inputs.array(source)  # Examples may repeat an array by chance.
         elif type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
             lifted = self._once(source, "value", lambda: self._mutable(source))
+        elif type(value) in (FunctionType, partial):  # They are equal only to themselves.
+            lifted = self._once(source, "value", lambda: self._immutable(source))
         else:
             lifted = self._immutable(source)
         if lifted is not value or isinstance(value, FunctionType):
@@ -191,7 +193,7 @@ class Outside:
 
     @staticmethod
     def _own_copy(function: FunctionType) -> FunctionType:
-        """The same function as a new object, so that each way to it has its own origin."""
+        """The same function as a new object, which has an origin."""
         copy = FunctionType(
             function.__code__,
             function.__globals__,
@@ -215,6 +217,10 @@ class Outside:
         # Python has ruled out properties before it looks here, so only slots and the dict are left.
         has_slots = any(vars(cls).get("__slots__") for cls in type(source.value).__mro__)
         getter = f"{self.guards.constant(_stored)}({{owner}}, {{name}})" if has_slots else _IN_DICT
+        return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
+
+    def of_function(self, source: Source) -> Any:
+        getter = "getattr({owner}, {name}, MISSING)"
         return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
 
     def of_globals(self, namespace: Mapping[str, Any]) -> Fields:

@@ -13,6 +13,7 @@ import typing
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, prelude, scalars, sequences
-from tenfuse.frontends.numpy.containers import mapped, refuse_runs, taken_apart
+from tenfuse.frontends.numpy.containers import refuse_runs, taken_apart
 from tenfuse.frontends.numpy.forms import is_number, variety_of
 from tenfuse.frontends.numpy.guards import MISSING
+from tenfuse.frontends.numpy.libraries import is_fixed, is_literal
 from tenfuse.frontends.numpy.objects import Super
 from tenfuse.frontends.numpy.sequences import Range
 from tenfuse.frontends.numpy.standins import GrowingList, Instance, session, type_of
@@ -90,11 +92,35 @@ def _has_attribute(owner: Any, name: str) -> bool:
 
 
 def _copy(value: Any) -> Any:
-    if isinstance(value, Instance):
-        raise UnsupportedError("a copy of an object is not supported")
     refuse_runs(value)
-    parts = taken_apart(value)
-    return parts[0].build(parts[1]) if parts else copy.copy(value)
+    if not isinstance(value, Instance) and (parts := taken_apart(value)):
+        return parts[0].build(parts[1])
+    if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):
+        return copy.copy(value)
+    raise UnsupportedError(f"a copy of a {type_of(value).__name__} is not supported")
+
+
+def _deep_copy(root: Any) -> Any:
+    """What occurs twice is copied once."""
+    copies: dict[int, Any] = {}
+
+    def copied(value: Any) -> Any:
+        if id(value) not in copies:
+            parts = None if session().objects.special(value, "__deepcopy__") else taken_apart(value)
+            copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
+        return copies[id(value)]
+
+    return copied(root)
+
+
+def _wraps(wrapped: Any) -> Callable[[Any], Any]:
+    """Of a function that the program has made, only the name can be read."""
+
+    def decorate(wrapper: Any) -> Any:
+        wrapper.__name__ = _get_attribute(wrapped, "__name__", wrapper.__name__)
+        return wrapper
+
+    return decorate
 
 
 def _replace(instance: Instance, /, **changes: Any) -> Any:
@@ -103,10 +129,19 @@ def _replace(instance: Instance, /, **changes: Any) -> Any:
     return _captured(instance.cls, **kept, **changes)
 
 
+def _types_of(value: Any) -> tuple[type, ...]:
+    """Those that `value` may have eagerly."""
+    if isinstance(value, sequences.Walk | itertools.starmap):
+        return GeneratorType, map, zip, enumerate, reversed, itertools.starmap, itertools.product
+    return variety_of(value).types
+
+
 def _agreed(answers: Iterable[Any]) -> Any:
     answer, *others = set(answers)
     if others:
-        raise UnsupportedError("the type of a number that depends on run-time values")
+        raise UnsupportedError(
+            "the type of an iterator, or of a number that depends on run-time values"
+        )
     return answer
 
 
@@ -168,8 +203,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sum: lambda items, start=0: _reduce(operator.add, items, start),
     any: partial(_captured, prelude.any_),
     all: partial(_captured, prelude.all_),
-    type: lambda value: _agreed(variety_of(value).types),
-    isinstance: lambda value, kinds: _agreed(issubclass(t, kinds) for t in variety_of(value).types),
+    type: lambda value: _agreed(_types_of(value)),
+    isinstance: lambda value, kinds: _agreed(issubclass(t, kinds) for t in _types_of(value)),
     callable: _callable,
     getattr: _get_attribute,
     hasattr: _has_attribute,
@@ -183,11 +218,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     functools.reduce: _reduce,
     itertools.product: sequences.product,
     copy.copy: _copy,
-    copy.deepcopy: partial(mapped, _copy),
+    copy.deepcopy: _deep_copy,
     dataclasses.replace: _replace,
     np.ndindex: sequences.ndindex,
     np.ndenumerate: sequences.ndenumerate,
-    functools.wraps: lambda wrapped: lambda wrapper: wrapper,
+    functools.wraps: _wraps,
     np.iterable: lambda x: (
         x.ndim > 0 if isinstance(x, FakeArray) else hasattr(type_of(x), "__iter__")
     ),

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from tenfuse.decompositions.extents import bind, is_integer, static_size
 from tenfuse.errors import UnsupportedError
@@ -53,15 +53,21 @@ class Walk(Iterator[Any]):
         return self.position
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Range:
     """A `range` with run-time bounds."""
 
     length: Size
     item: Callable[[Size], Any]
+    _stands_for = range
 
     def __iter__(self) -> Walk:
         return Walk(self.length, self.item)
+
+    def _refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError("this use of a range with run-time bounds is not supported")
+
+    __bool__ = __eq__ = __hash__ = _refuse
 
 
 def walk_of(items: Any) -> Walk | None:

@@ -89,6 +89,8 @@ def length_of(entries: list[Any]) -> Size:
 class GrowingList(list[Any]):
     """A list that the program appends to. It is an ordinary one until it holds a `Run`."""
 
+    _stands_for = list
+
     @property
     def has_runs(self) -> bool:
         return Run in map(type, list.__iter__(self))
@@ -114,11 +116,14 @@ class GrowingList(list[Any]):
         return map(self.__getitem__, range(len(self)))
 
     def __radd__(self, other: Any) -> Any:
-        return [*other, *self] if isinstance(other, list) else NotImplemented
+        """It is tried before a plain list's `+` and `+=`, which read this one as it is stored."""
+        return self.refuse() if self.has_runs and isinstance(other, list) else NotImplemented
 
 
 class OuterList(list[Any]):
     """A list from outside. Appending does not read it, so a growing log breaks no guard."""
+
+    _stands_for = list
 
     def __init__(self, load: Callable[[], list[Any]]) -> None:
         self.load = load
@@ -137,8 +142,9 @@ class OuterList(list[Any]):
         for item in list(items):
             self.append(item)
 
-    def __radd__(self, other: list[Any]) -> list[Any]:
-        return [*other, *self]
+    def __radd__(self, other: Any) -> Any:
+        self.open()
+        return NotImplemented
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +153,7 @@ class Text:
 
     function: Callable[..., str]
     args: tuple[Any, ...]
+    _stands_for = str
 
     def __add__(self, other: Any) -> Text:
         return Text(str.__add__, (self, other))
@@ -199,7 +206,7 @@ def type_of(value: Any) -> type:
             return type(value.sample)
         case OrNone():
             value.refuse()
-    return {OuterList: list, GrowingList: list, Text: str}.get(type(value), type(value))
+    return vars(type(value)).get("_stands_for", type(value))  # type: ignore[no-any-return]
 
 
 def _special(name: str) -> Callable[..., Any]:

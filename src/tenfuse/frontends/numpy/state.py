@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import ItemsView, Iterable, Iterator, ValuesView
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
@@ -15,7 +15,7 @@ from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.rewrite import HOOKS
-from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, OuterList, Perhaps
+from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, OuterList, Perhaps, Text
 from tenfuse.ir.graph import Graph
 
 DEAD: Any = object()  # The value of a variable that nothing will read.
@@ -192,11 +192,15 @@ class Ledger:
             raise UnsupportedError("a list, dict or object that was chosen at run time is changed")
 
 
+def _is_iterator(value: Any) -> bool:
+    return isinstance(value, Iterator) and not isinstance(value, Foreign | Instance | OrNone | Text)
+
+
 def hide_iterators(journal: Journal) -> dict[Place, Any]:
     """Takes iterators out of reach, since advancing one cannot be undone. Returns them."""
     hidden: dict[Place, Any] = {}
     for place, value in journal.before.items():
-        if isinstance(value, Iterator) and not isinstance(value, Foreign | Instance | OrNone):
+        if _is_iterator(value):
             hidden[place] = value
             reason = "an iterator, in a loop or branch on run-time values"
             journal.before[place] = Foreign(value, None, reason)
@@ -211,6 +215,10 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
         if isinstance(item, Place):
             yield item
             item = item.holder if isinstance(item, Contents) else item.get()
+        elif _is_iterator(item):  # Only one that has a place of its own can be hidden.
+            raise UnsupportedError(
+                "an iterator inside another object, at a loop or branch on run-time values"
+            )
         if id(item) in seen:
             continue
         seen[id(item)] = item
@@ -227,9 +235,11 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
             waiting.append(item.fields)
         elif isinstance(item, FunctionType) and HOOKS in item.__globals__:
             waiting += [*variables_of(item), item.__defaults__, item.__kwdefaults__]
-        elif isinstance(item, MethodType | BuiltinMethodType):
+        elif isinstance(item, MethodType | BuiltinMethodType | MethodWrapperType):
             waiting.append(item.__self__)
         elif isinstance(item, partial):
             waiting += [item.func, item.args, item.keywords]
+        elif isinstance(item, ValuesView | ItemsView):
+            waiting += item
         elif parts := taken_apart(item):
             waiting += parts[1]

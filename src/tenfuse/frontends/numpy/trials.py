@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ _LONG = 64  # An axis of this length is shortened for all trials but one.
 class Outcome(NamedTuple):
     results: Any
     written: frozenset[int]  # The positions of the arrays that the call changed.
+    returned: dict[int, int]  # For each result that is one of the arrays, the array's position.
 
     @property
     def types(self) -> tuple[object, ...]:
@@ -59,7 +60,7 @@ def _agreed(label: str, call: Call, types: Sequence[ArrayType], enough: int = 3)
         raise errors[0]
     if len({outcome.types for outcome in outcomes}) > 1:
         raise UnsupportedError(f"the shape or dtype of the result of {label} depends on the data")
-    return Outcome(outcomes[0].results, frozenset().union(*(each.written for each in outcomes)))
+    return outcomes[0]._replace(written=frozenset().union(*(each.written for each in outcomes)))
 
 
 def _trial(label: str, call: Call, arrays: list[Any]) -> Outcome:
@@ -71,13 +72,13 @@ def _trial(label: str, call: Call, arrays: list[Any]) -> Outcome:
     finally:
         np.random.set_state(state)
     written = {n for n, pair in enumerate(zip(arrays, originals)) if not np.array_equal(*pair)}
-    if not written and any(
-        isinstance(result, np.ndarray) and np.may_share_memory(result, array) and array.any()
-        for result in leaves(results)
-        for array in arrays
-    ):
-        raise UnsupportedError(f"{label} returns a view of its argument")
-    return Outcome(results, frozenset(written))
+    returned = {}
+    for (k, result), (n, array) in product(enumerate(leaves(results)), enumerate(arrays)):
+        if result is array and n in written:
+            returned[k] = n
+        elif isinstance(result, np.ndarray) and np.may_share_memory(result, array) and array.any():
+            raise UnsupportedError(f"{label} returns a view of its argument")
+    return Outcome(results, frozenset(written), returned)
 
 
 def _shortened(types: Sequence[ArrayType]) -> list[ArrayType]:
