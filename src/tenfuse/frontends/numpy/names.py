@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 Names = frozenset[str]
-NOTABLE = "notable"  # Where a node keeps its `own_nodes`, since each enclosing block asks again.
 _PLAIN = {ast.BinOp, ast.UnaryOp, ast.Constant, ast.Subscript, ast.Slice, ast.Tuple, ast.Attribute}
 
 
@@ -37,15 +36,16 @@ def own_nodes(*roots: ast.AST) -> list[ast.AST]:
 
 
 def _notable(node: ast.AST) -> tuple[ast.AST, ...]:
-    if NOTABLE not in vars(node):
+    # Kept on the node, since each enclosing block asks again.
+    if "notable" not in vars(node):
         parts = children(node)
         if isinstance(node, ast.FunctionDef | ast.Lambda):
             parts = [node.args]
         elif isinstance(node, ast.comprehension):
             parts = [node.iter, *node.ifs]
         plain = type(node) in _PLAIN or (type(node) is ast.Name and type(node.ctx) is ast.Load)
-        vars(node)[NOTABLE] = (*[node] * (not plain), *own_nodes(*parts))
-    return vars(node)[NOTABLE]  # type: ignore[no-any-return]
+        vars(node)["notable"] = (*[node] * (not plain), *own_nodes(*parts))
+    return vars(node)["notable"]  # type: ignore[no-any-return]
 
 
 def assigned(*roots: ast.AST) -> Names:

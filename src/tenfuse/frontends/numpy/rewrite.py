@@ -398,8 +398,8 @@ def _copied(node: _Node) -> _Node:
             return [copy(item) for item in part]
         return _copied(part) if isinstance(part, ast.AST) else part
 
-    parts = vars(node).items()
-    return type(node)(**{field: copy(part) for field, part in parts if field != names.NOTABLE})
+    own = filter(vars(node).__contains__, node._fields + node._attributes)
+    return type(node)(**{field: copy(vars(node)[field]) for field in own})
 
 
 def _located(module: ast.Module) -> ast.Module:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from tenfuse.errors import UnsupportedError
 
 _NAMED = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
-_OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP")
+_OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP", "BUILD_")
+_LITERALS = ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")  # From Python 3.14, these are no constants.
 
 
 class Definition(NamedTuple):
@@ -109,7 +110,7 @@ def _outline(code: CodeType, skipped: set[int]) -> list[object]:
             continue
         if isinstance(operand, CodeType):
             outline.append(_outline(operand, skipped))
-        elif instruction.opcode in _NAMED:
+        elif instruction.opcode in _NAMED or instruction.opname in _LITERALS:
             outline.append((at, repr(operand)))
         elif instruction.opname.startswith(_OPERATORS):
             jumps = instruction.opcode in dis.hasjrel
