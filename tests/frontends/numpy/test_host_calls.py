@@ -24,6 +24,13 @@ def test_linear_algebra_in_a_loop():
         compiled(A * 0, B)
 
 
+@pytest.mark.parametrize("right", [(7,), (7, 2)])
+def test_least_squares_has_residuals_only_at_full_rank(right):
+    a, b = normal(7, 3), normal(*right, seed=1)
+    agrees(lambda a, b: np.linalg.lstsq(a, b, rcond=1e-9), (a, b), (a[:, [0, 1, 1]].copy(), b))
+    agrees(lambda a, b: np.linalg.lstsq(a.T, b[:3]), (a, b))
+
+
 def test_scipy():
     def solve(a, b):
         *_, x, info = lapack.dgtsv(b[1:], b + 9, b[:-1], b)
@@ -34,7 +41,7 @@ def test_scipy():
 
 
 def test_a_result_whose_type_depends_on_data_falls_back():
-    falls_back(lambda a: np.linalg.eigvals(a), A, match="depends on the data")
+    falls_back(lambda a: scipy.linalg.null_space(a), A, match="depends on the data")
 
 
 def test_generators_advance_as_they_do_eagerly():

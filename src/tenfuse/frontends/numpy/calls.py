@@ -34,8 +34,11 @@ if TYPE_CHECKING:
 
 _METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
 _VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
-# NumPy's functions that touch files or global state, which a capture must not run.
-_IMPURE = ("load", "save", "from", "gen", "set", "get", "memmap", "info", "show", "print", "test")
+# NumPy's functions that touch files, the clock, global state or addresses: a capture runs none.
+_IMPURE = (
+    *("load", "save", "from", "gen", "set", "get", "memmap", "info", "show", "print", "test"),
+    *("datetime64", "shares_memory", "may_share_memory"),
+)
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 _PURE = ("fromfunction", "fromiter", "setdiff1d", "setxor1d")
 
@@ -177,7 +180,7 @@ class Calls:
         # A decorator of NumPy's, or `frompyfunc`, can hide the user's code under another name.
         own = isinstance(function, _METHODS) or dispatch.name_of(function).startswith("numpy.")
         harmless = own and (name in _PURE or not name.startswith(_IMPURE))
-        pure = harmless and not callbacks
+        pure = harmless and not callbacks and name != "at"  # Which writes even to read-only arrays.
         fakes = [x for x in operands if isinstance(x, Fake)]
         if pure and not fakes and not _makes_arrays(name):
             return self._evaluated(function, args, keywords)

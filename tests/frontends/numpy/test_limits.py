@@ -1,0 +1,100 @@
+"""Large programs compile without recursing, and those past a stated limit are refused at once."""
+
+import itertools
+import linecache
+
+import numpy as np
+import pytest
+from eager import agrees, count, falls_back, normal
+
+import tenfuse
+from tenfuse.frontends.numpy import capturing, session
+
+X = normal(3)
+
+
+@pytest.fixture
+def define(monkeypatch, request):
+    """Gives the function `f` of a module with these lines."""
+
+    def function(*lines):
+        text, file, namespace = "\n".join(lines) + "\n", f"<{request.node.name}>", {"np": np}
+        monkeypatch.setitem(linecache.cache, file, (len(text), None, text.splitlines(True), file))
+        exec(compile(text, file, "exec"), namespace)
+        return namespace["f"]
+
+    return function
+
+
+@pytest.fixture
+def attempts(monkeypatch):
+    """Gains an item for each capture."""
+    made, run = [], capturing._run
+    monkeypatch.setattr(capturing, "_run", lambda *given: made.append(None) or run(*given))
+    return made
+
+
+def test_a_deep_chain_of_helpers(define):
+    helpers = (f"def h{n + 1}(x): return h{n}(x) + 1" for n in range(400))
+    agrees(define("def h0(x): return x", *helpers, "def f(x): return h400(x)"), (X,))
+
+
+def test_a_long_sum_on_one_line(define):
+    agrees(define("def f(x): return " + " + ".join(f"x * {n}" for n in range(600))), (X,))
+
+
+def test_a_long_chain_of_statements_and_its_gradient(define):
+    f = define("def f(x):", *["    x = x * 0.999 + 0.001"] * 600, "    return x.sum()")
+    np.testing.assert_allclose(tenfuse.grad(f)(X), np.full(3, 0.999**600))
+
+
+def nested(x, depth):
+    if depth and x[0] > -depth:
+        return nested(x + 1, depth - 1)
+    return x
+
+
+def test_nesting_up_to_the_limit_and_past_it(attempts):
+    agrees(lambda x: nested(x, 60), (X,), (X - 99,))
+    attempts.clear()
+    falls_back(lambda x, step: nested(x + step, 70), X, 0.5, match="nested more than 64 deep")
+    assert len(attempts) == 2  # One with `strict`, and one without.
+
+
+def doubling(x, depth):
+    return doubling(x, depth - 1) + doubling(x, depth - 1) if depth else x
+
+
+def test_too_many_operators_are_refused_in_one_attempt(attempts, monkeypatch):
+    monkeypatch.setattr(session, "_MOST_STEPS", 2000)
+    with pytest.raises(tenfuse.UnsupportedError, match=r"limits\.py:.*more than 2,000 operators"):
+        tenfuse.jit(lambda x, step: doubling(x + step, 40), strict=True)(X, 0.5)
+    assert len(attempts) == 1
+
+
+def test_endless_unrolling_is_refused(monkeypatch):
+    def endless(x):
+        for n in itertools.count():
+            x = x + n
+
+    monkeypatch.setattr(session, "_MOST_TRIPS", 500)
+    with pytest.raises(tenfuse.UnsupportedError, match="must unroll is too long"):
+        tenfuse.jit(endless, strict=True)(X)
+
+
+def test_a_long_loop_that_python_must_index_is_not_unrolled():
+    def weighted(x, trips):
+        for n in range(trips):
+            x = x + (1.0, 2.0)[n % 2]
+        return x
+
+    assert count("add", weighted, X, 100) == 100
+    falls_back(weighted, X, 5000, match="known only at run time")
+
+
+def test_endless_recursion_raises_as_it_does_eagerly():
+    def forever(x):
+        return forever(x + 1)
+
+    with pytest.raises(RecursionError):
+        tenfuse.jit(forever)(X)
