@@ -24,6 +24,8 @@ from tenfuse.fake.dispatch import call
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ops import Gather
 
+_LONGEST_SCANNED = 256  # A longer table is sorted and searched.
+
 
 def picked(table: Array, places: Array) -> Array:
     """`table[places]`, for int64 places that are known to be in range."""
@@ -189,5 +191,12 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) 
 def isin(
     element: Array, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Array:
-    found = (as_array(element)[..., None] == as_array(test_elements).ravel()).any(-1)
+    x, table = as_array(element), as_array(test_elements).ravel()
+    is_exact = is_inexact(x.dtype) or np.result_type(x.dtype, table.dtype).kind in "iu"
+    is_long = isinstance(table.size, int) and table.size > _LONGEST_SCANNED
+    if is_long and is_exact and "c" not in (x.dtype.kind, table.dtype.kind):
+        table = np.sort(table)
+        found = picked(table, np.minimum(searchsorted(table, x), table.size - 1)) == x
+    else:
+        found = (x[..., None] == table).any(-1)
     return call(np.array, ~found if invert else found, order="C")

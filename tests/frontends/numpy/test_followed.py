@@ -1,15 +1,27 @@
-"""NumPy's functions that have no decomposition, and are captured from their own Python source."""
+"""NumPy's functions that are captured from Python source: their own, or a loop that means them."""
 
 import numpy as np
 import pytest
-from eager import agrees, falls_back, normal
+from eager import agrees, count, falls_back, normal
 from numpy.polynomial import chebyshev, polynomial
 
 import tenfuse
 
 X, A = normal(12), normal(4, 3, seed=1)
 
+
+@np.vectorize
+def ramp(v, top):
+    if v < 0:
+        return 0.0
+    return min(v * v, top)
+
+
 FOLLOWED = {
+    "vectorize": lambda x, a: (ramp(a.T[:, None], x[:4]), ramp(x[0], 2.0)),
+    "vectorize-otypes": lambda x, a: np.vectorize(lambda v: v if v > 0 else 7, [int])(x * 9),
+    "along-numbers": lambda x, a: np.apply_along_axis(lambda row: row.max() - row[0], 0, x),
+    "along-arrays": lambda x, a: np.apply_along_axis(np.outer, -2, x.reshape(2, 2, 3), b=a[0]),
     "polyfit": lambda x, a: np.polyfit(x, x**3, 2),
     "series": lambda x, a: (polynomial.polyval(x, [1, 2, 3]), chebyshev.chebval(x, a[0])),
     "geomspace": lambda x, a: np.geomspace(1, abs(x[0]) + 2, 5),
@@ -28,6 +40,15 @@ def test_its_own_checks_raise_at_run_time():
     compiled = agrees(lambda x: np.asarray_chkfinite(x), (X,))
     with pytest.raises(ValueError, match="infs or NaNs"):
         compiled(X * np.inf)
+
+
+def test_a_function_of_each_element_or_row_stays_a_loop():
+    assert count("loop", lambda a: ramp(a, 1.0), normal(30, 40)) == 1
+    assert count("loop", lambda a: np.apply_along_axis(np.cumsum, 1, a), normal(30, 40)) == 1
+
+
+def test_vectorize_with_a_dtype_that_depends_on_the_first_element_falls_back():
+    falls_back(lambda x: np.vectorize(lambda v: v if v > 0 else 0)(x), X, match="dtype depends")
 
 
 def test_it_has_a_gradient():

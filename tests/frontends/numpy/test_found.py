@@ -32,7 +32,15 @@ def complex_numbers_in_order(x, y):
     return np.argsort(z, kind="stable"), np.sort(z[::2]), np.unique(y + 1j)
 
 
+def members_of_a_long_table(x, y):
+    table = np.append(np.arange(300.0)[::-3].repeat(3), np.nan) + x[0]
+    return np.isin(np.append(y + np.array([0, 2, 900, -50]), np.nan), table), np.isin(
+        9, np.arange(300) * int(x[0])
+    )
+
+
 FOUND = [
+    members_of_a_long_table,
     swapped_in_turn,
     arithmetic_on_a_number_of_either_type,
     scatter_into_halves,
@@ -43,6 +51,15 @@ FOUND = [
 @pytest.mark.parametrize("function", FOUND)
 def test_agrees(function):
     agrees(function, (ONES, NINES), (NINES, ONES))
+
+
+def test_a_write_to_known_values_is_not_lost():
+    def marked(x):
+        marks = np.zeros(3, bool)
+        np.add.at(marks, np.array([0, 0]), 1)
+        return marks
+
+    falls_back(marked, ONES, match="add.at")
 
 
 def test_a_dtype_that_depends_on_the_path_is_refused():

@@ -183,6 +183,13 @@ class Outside:
                 self.part(source, f".{n}") for n in ("func", "args", "keywords")
             )
             return partial(func, *args, **keywords)
+        if kind is np.vectorize:
+            if self.guards.same(f"bool({source}.excluded)", f"whether {source.path} excludes any"):
+                return Foreign(value, source)
+            settings = {
+                n: self.part(source, f".{n}") for n in ("pyfunc", "otypes", "signature", "cache")
+            }
+            return session().calls.call(np.vectorize, **settings)
         if kind in (staticmethod, classmethod):
             return kind(self.part(source, ".__func__"))
         if kind is property:

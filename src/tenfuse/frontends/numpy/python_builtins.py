@@ -161,6 +161,12 @@ def _gcd(*args: Any) -> Any:
     return functools.reduce(partial(_captured, prelude.gcd), args, 0)
 
 
+def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
+    if any(others.values()) or (otypes and len(otypes) > 1):
+        raise UnsupportedError("numpy.vectorize takes only a function and one output type here")
+    return partial(prelude.vectorized, pyfunc, otypes)
+
+
 def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
     return function(callback and session().calls.callee(callback), *args)
 
@@ -220,6 +226,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     copy.copy: _copy,
     copy.deepcopy: _deep_copy,
     dataclasses.replace: _replace,
+    np.vectorize: _vectorize,
+    np.apply_along_axis: partial(_captured, prelude.apply_along_axis),
     np.ndindex: sequences.ndindex,
     np.ndenumerate: sequences.ndenumerate,
     functools.wraps: _wraps,

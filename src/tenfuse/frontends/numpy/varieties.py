@@ -17,12 +17,23 @@ from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.forms import Conflict, Variety, is_number, variety_of
+from tenfuse.ir.dtypes import DType
 
 _NAMES = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift neg pos invert"
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"operator.{name}": getattr(operator, name) for name in _NAMES.split()},
     "builtins.abs": abs,
 }
+
+
+def dtype_of(value: Any) -> DType:
+    """That of `np.asarray(value)`, if it is the same on every path."""
+    dtypes = (
+        {*map(np.dtype, variety_of(value).types)} if is_number(value) else {as_array(value).dtype}
+    )
+    if len(dtypes) > 1:
+        raise Conflict("an array whose dtype depends on the type that a number has at run time")
+    return dtypes.pop()
 
 
 def tracking(table: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
