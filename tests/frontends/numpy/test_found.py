@@ -21,6 +21,13 @@ def arithmetic_on_a_number_of_either_type(x, y):
     return scale % 16, -count + 1, abs(count * scale)
 
 
+def ufuncs_of_a_number_of_either_type(x, y):
+    level, angle = 1, np.float32(x[1]) / 7
+    if x[0] > 2:
+        level, angle = 0.5, y[0]
+    return np.maximum(level, 0), np.sin(angle), np.exp(-level * x)
+
+
 def scatter_into_halves(x, y):
     halves = x.astype(np.float16)
     np.add.at(halves, np.array([0, 3, 0]), 1)
@@ -39,10 +46,20 @@ def members_of_a_long_table(x, y):
     )
 
 
+def two_stores_to_what_may_be_one_array(x, y):
+    if x[0] > 2:
+        x = y
+    x[0], y[1] = y[3] + 1, x[2] + 2
+    x[2] = y[3] = 7
+    return x + y
+
+
 FOUND = [
+    two_stores_to_what_may_be_one_array,
     members_of_a_long_table,
     swapped_in_turn,
     arithmetic_on_a_number_of_either_type,
+    ufuncs_of_a_number_of_either_type,
     scatter_into_halves,
     complex_numbers_in_order,
 ]

@@ -122,7 +122,12 @@ class Hooks:
         return value
 
     def attributes(self, owner: Any) -> _Attributes:
-        return _Attributes(self.session, owner)
+        return _Attributes(self.session, self.target(owner))
+
+    def target(self, owner: Any) -> Any:
+        """What is about to be stored into. The statement's earlier stores may have reached it."""
+        self.stored()
+        return owner
 
     def updated(self, operation: str, target: Any, operand: Any) -> Any:
         result = getattr(operator, _UPDATES[operation])(target, operand)

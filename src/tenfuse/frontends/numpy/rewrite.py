@@ -210,6 +210,12 @@ class _Rewriter(ast.NodeTransformer):
             return _hook("attribute", owner, name)
         return ast.Subscript(_hook("attributes", owner), ast.Constant(name), node.ctx)
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _hook("target", node.value)
+        return node
+
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
         if self._is_local(node.target.id):
             return self.generic_visit(node)
