@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import operator
 from types import GeneratorType
 
 import numpy as np
@@ -12,6 +13,8 @@ import scipy.ndimage
 import scipy.special
 import scipy.stats
 from eager import agrees, falls_back
+
+import tenfuse
 
 X, LOG = np.arange(1.0, 13), [1, 2]
 
@@ -51,6 +54,22 @@ def iterator_in_a_partial(x):
     for i in range(10):
         total += x[i] * take()
     return total
+
+
+def effects_of_mapped_functions(x):
+    log, calls = [], 0
+
+    def noted(v):
+        log.append(v)
+        return v
+
+    def counted(v):
+        nonlocal calls
+        calls += 1
+        return v * calls
+
+    totals = sum(counted(v) for v in x), max(x, key=counted), sum(map(counted, reversed(x)))
+    return any(noted(v) > 7 for v in x), totals, log, calls
 
 
 def lists_behind_a_view(x):
@@ -101,6 +120,7 @@ def host_results_in_fortran_order(x):
         names_of_functions,
         iterators_in_containers,
         iterator_in_a_partial,
+        effects_of_mapped_functions,
         lists_behind_a_view,
         lists_extended_in_place,
         deep_copies_that_share,
@@ -111,6 +131,11 @@ def host_results_in_fortran_order(x):
 )
 def test_agrees(function):
     agrees(function, (X,), (X + 5,))
+
+
+def test_a_float_is_no_index():
+    with pytest.raises(TypeError, match="integer"):
+        tenfuse.jit(lambda x: operator.index(x[0]))(X)
 
 
 def test_closures_that_are_the_same_on_some_calls():
@@ -149,6 +174,20 @@ def host_call_that_fails_on_samples(x):
         return x[0]
 
 
+def generator_with_effects_and_a_break(x):
+    made = []
+
+    def items():
+        for i in range(4):
+            made.append(i)
+            yield x[i]
+
+    for item in items():
+        if item > 1:
+            break
+    return made
+
+
 def copied_generator(x):
     generator = np.random.default_rng(0)
     return copy.deepcopy(generator).random(), generator.random()
@@ -165,6 +204,7 @@ def shared_constants(x):
         (iterator_in_an_object, "an iterator inside"),
         (exception_with_a_constructor, "a try statement"),
         (host_call_that_fails_on_samples, "a try statement"),
+        (generator_with_effects_and_a_break, "a generator with effects"),
         (copied_generator, "a copy of a Generator"),
         (shared_constants, "shares_memory"),
         (lambda x: x.flat == 2, "flat"),

@@ -29,6 +29,7 @@ from tenfuse.frontends.numpy.forms import (
     flag_leaf,
 )
 from tenfuse.frontends.numpy.growing import Series
+from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.joins import Flat, Join, Relation, twins_of, with_flags
 from tenfuse.frontends.numpy.sequences import Walk, walk_of
 from tenfuse.frontends.numpy.standins import GrowingList, OrNone, length_of, session
@@ -102,13 +103,9 @@ class Statement:
 
     def _unrolled(self, items: Iterator[Any], exit_: Exit) -> Exit:
         capture = session()
-        before = capture.effects, capture.writes
-        for item in items:
-            if len(exit_) > 1 and before != (capture.effects, capture.writes):
-                raise UnsupportedError("a generator with effects, in a loop that may have ended")
+        while (item := _next(items, surely=len(exit_) == 1)) is not MISSING:
             capture.count_trip()
             exit_ = self.trip(lambda item=item: item, exit_)  # type: ignore[misc]
-            before = capture.effects, capture.writes
             if ONWARD not in exit_:
                 break
         return exit_
@@ -156,6 +153,22 @@ class Statement:
         return isinstance(walk.length, int) and walk.length <= _LONGEST_UNROLLED
 
 
+def _next(items: Iterator[Any], surely: bool) -> Any:
+    """The next item. Unless Python is sure to ask for it, making it must change nothing."""
+    if surely:
+        return next(items, MISSING)
+    capture = session()
+    before = capture.effects, capture.writes
+    journal = capture.ledger.open(capture.flow.roots)
+    try:
+        item = next(items, MISSING)
+    finally:
+        capture.ledger.journals.remove(journal)
+    if journal.changes() or before != (capture.effects, capture.writes):
+        raise UnsupportedError("a generator with effects, in a loop that may have ended")
+    return item
+
+
 def _renamed(exit_: Exit, old: str, new: str) -> Exit:
     if old not in exit_:
         return exit_
@@ -191,7 +204,8 @@ class _Staging:
         if self.exit.keys() <= {ONWARD, _ENDED}:
             frame.forget(self.statement.dead)
         self.outer, self.links = capture.region, capture.aliases.links
-        self.journal = capture.ledger.open([*capture.flow.roots, *self.ways.values()])
+        reach = temporary("items", tuple(self.walk.reach()))
+        self.journal = capture.ledger.open([*capture.flow.roots, *self.ways.values(), reach])
         hidden, before = hide_iterators(self.journal), self.journal.before
         self.values: dict[Place, list[Any]] = {}
         for name in self.statement.assigned:  # A number that is assigned will most likely change.

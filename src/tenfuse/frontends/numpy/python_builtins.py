@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions.extents import is_integer
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.dispatch import call
@@ -157,6 +158,14 @@ def _math(function: Any, rule: Any, /, *args: Any, **keywords: Any) -> Any:
     return rule(*args, **keywords)
 
 
+def _index(x: Any) -> Any:
+    if not isinstance(x, Fake):
+        return operator.index(x)
+    if not (is_integer(x) or type_of(x) is bool):
+        raise TypeError(f"{type_of(x).__name__!r} object cannot be interpreted as an integer")
+    return scalars.converted(int, x)
+
+
 def _gcd(*args: Any) -> Any:
     return functools.reduce(partial(_captured, prelude.gcd), args, 0)
 
@@ -220,7 +229,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     builtins.print: partial(host.effect, "print", print),
     warnings.warn: partial(host.effect, "warnings.warn", warnings.warn),
     math.prod: lambda items, start=1: _reduce(operator.mul, items, start),
-    operator.index: partial(scalars.converted, int),
+    operator.index: _index,
     functools.reduce: _reduce,
     itertools.product: sequences.product,
     copy.copy: _copy,

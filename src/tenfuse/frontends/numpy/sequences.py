@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from tenfuse.decompositions.extents import bind, is_integer, static_size
@@ -14,8 +15,10 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake
+from tenfuse.frontends.numpy.libraries import is_native
 from tenfuse.frontends.numpy.scalars import check, converted, select
 from tenfuse.frontends.numpy.standins import GrowingList, length_of, session
+from tenfuse.frontends.numpy.state import variables_of
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 
@@ -46,6 +49,22 @@ class Walk(Iterator[Any]):
         start = self._position()
         self.position = None
         return Walk(self.length - start, lambda index: self.item(start + index))
+
+    def reach(self) -> Iterator[Any]:
+        """What making an item may use and change, such as the variables of a mapped function."""
+        waiting: list[Any] = [self]
+        while waiting:
+            held = waiting.pop()
+            if isinstance(held, Walk):
+                waiting.append(held.item)
+            elif type(held) is list and all(isinstance(x, Walk) for x in held):
+                waiting += held
+            elif isinstance(held, partial):
+                waiting += [held.func, *held.args, *held.keywords.values()]
+            elif is_native(held):
+                waiting += [variable.get() for variable in variables_of(held)]
+            else:
+                yield held
 
     def _position(self) -> Size:
         if self.position is None:

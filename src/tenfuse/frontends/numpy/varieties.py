@@ -19,6 +19,7 @@ from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.forms import Conflict, Variety, is_number, variety_of
 from tenfuse.ir.dtypes import DType
 
+_UFUNC = "numpy.ufunc.__call__"
 _NAMES = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift neg pos invert"
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"operator.{name}": getattr(operator, name) for name in _NAMES.split()},
@@ -38,11 +39,18 @@ def dtype_of(value: Any) -> DType:
 
 def tracking(table: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
     """The table's operators, made to keep track of types."""
-    return {
+    tracked: dict[str, Callable[..., Any]] = {
         name: partial(_operate, table[name], eager)
         for name, eager in _OPERATORS.items()
         if name in table
     }
+    return tracked | {_UFUNC: partial(_call_ufunc, table[_UFUNC])} if _UFUNC in table else tracked
+
+
+def _call_ufunc(rule: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
+    if keywords or len(args) != ufunc.nin or ufunc.nout > 1 or ufunc.signature:
+        return rule(ufunc, *args, **keywords)
+    return _operate(partial(rule, ufunc), ufunc, *args)
 
 
 def _operate(rule: Callable[..., Any], eager: Callable[..., Any], *operands: Any) -> Any:
