@@ -54,8 +54,7 @@ def as_array(x: Any) -> Array:
     if isinstance(x, FakeNumber):
         return FakeArray.holding(x.value)
     if type(x) is np.ndarray:
-        adopted = current_trace().adopt(x)
-        return _snapshot(x) if adopted is None else adopted
+        return _snapshot(x)
     if isinstance(x, list | tuple) and holds_fakes(x):
         return call_named("numpy.stack", x)
     if isinstance(x, int | float | complex | np.generic | list | tuple | range):

@@ -11,10 +11,10 @@ from tenfuse.decompositions.basics import (
     cast,
     check,
     full,
-    iota,
     is_inexact,
     reshaped,
 )
+from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.regions import loop
@@ -24,7 +24,6 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, product
 
 # Memory is planned ahead, so counts that nothing limits may add up to this, or to this many each.
@@ -45,7 +44,7 @@ def distinct(a: Array, axis: int | None, sort: bool = True, equal_nan: bool = Fa
     """
     items = a.ravel() if axis is None else np.moveaxis(a, axis, 0)
     rows = reshaped(items, (items.extents[0], product(items.extents[1:])))
-    order = _row_order(rows) if sort else _places(rows.extents[0])
+    order = _row_order(rows) if sort else counting(rows.extents[0])
     rows = picked(rows, order)
     differs = rows[1:] != rows[:-1]
     if equal_nan and is_inexact(a.dtype) and items.ndim == 1:
@@ -63,10 +62,6 @@ def distinct(a: Array, axis: int | None, sort: bool = True, equal_nan: bool = Fa
     )
 
 
-def _places(count: Size) -> Array:
-    return iota((count,), index_of((count,))[0])
-
-
 def _row_order(rows: Array) -> Array:
     """Stable sorts by each column, from the last to the first."""
     width = rows.shape[1]
@@ -77,7 +72,7 @@ def _row_order(rows: Array) -> Array:
         keys = picked(rows[:, width - 1 - trip], order)
         return True, [picked(order, np.argsort(keys, stable=True))], []
 
-    return loop(by_column, [_places(rows.extents[0])], rows.extents[1])[0][0]
+    return loop(by_column, [counting(rows.extents[0])], rows.extents[1])[0][0]
 
 
 @register_decomposition(np.unique)
@@ -122,4 +117,4 @@ def repeated_places(counts: Array, total: Size | None = None) -> Array:
     else:
         message = "repeats add up to {}, not to the output's size {}"
         check(found == number(total), RuntimeError, message, found, number(total))
-    return np.searchsorted(ends, _places(total), "right")
+    return np.searchsorted(ends, counting(total), "right")

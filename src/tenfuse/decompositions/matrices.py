@@ -24,21 +24,15 @@ def _triangle_indices(keeps: np.ufunc, n: int, k: int = 0, m: Any = None) -> tup
     return tuple(cast(index.tolist(), index.dtype) for index in np.nonzero(keeps(numbers, k)))
 
 
+def _triangle_indices_from(keeps: np.ufunc, arr: Array, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = arr.shape
+    return _triangle_indices(keeps, rows, k, columns)
+
+
 for _name, _keeps in (("tril", np.less_equal), ("triu", np.greater_equal)):
     register_decomposition(f"numpy.{_name}")(partial(_triangle, _keeps))
     register_decomposition(f"numpy.{_name}_indices")(partial(_triangle_indices, _keeps))
-
-
-@register_decomposition(np.tril_indices_from)
-def tril_indices_from(arr: Array, k: int = 0) -> tuple[Array, ...]:
-    rows, columns = arr.shape
-    return _triangle_indices(np.less_equal, rows, k, columns)
-
-
-@register_decomposition(np.triu_indices_from)
-def triu_indices_from(arr: Array, k: int = 0) -> tuple[Array, ...]:
-    rows, columns = arr.shape
-    return _triangle_indices(np.greater_equal, rows, k, columns)
+    register_decomposition(f"numpy.{_name}_indices_from")(partial(_triangle_indices_from, _keeps))
 
 
 @register_decomposition(np.diag_indices)

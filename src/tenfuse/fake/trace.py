@@ -9,14 +9,11 @@ from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from numpy.typing import NDArray
-
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ir.sizes import Size, Symbol
 
 if TYPE_CHECKING:
-    from tenfuse.fake.array import FakeArray
     from tenfuse.fake.storage import Storage
 
 T = TypeVar("T")
@@ -36,8 +33,6 @@ class Trace:
         self.locate = locate  # The user's line that is running now.
         self.graph = Graph()
         self.region = self.graph  # Where new nodes go.
-        # The fake array that stands for a real one, or None to treat its contents as constant.
-        self.adopt: Callable[[NDArray[Any]], FakeArray | None] = lambda array: None
         self.before_write: Callable[[Storage], None] = lambda storage: None
         self._serials = count()
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
