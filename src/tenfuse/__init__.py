@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.compiled import jit
     from tenfuse.frontends.numpy.custom import custom_vjp, stop_gradient
     from tenfuse.frontends.numpy.derivatives import grad, jvp, value_and_grad, vjp
-    from tenfuse.frontends.numpy.rules import register_fake
+    from tenfuse.frontends.numpy.rules import fake, register_fake
     from tenfuse.ir.graph import Graph
     from tenfuse.loading import load
     from tenfuse.registry import core_decompositions, get_decompositions, register_decomposition

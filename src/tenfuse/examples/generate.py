@@ -5,7 +5,7 @@ Run it with `python -m tenfuse.examples.generate "Once upon a time"`. It needs `
 
 import inspect
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -26,13 +26,13 @@ def build_step(model: Any, longest: int) -> tenfuse.Engine:
     keyword = "cache" if is_renamed else "past_key_values"
 
     def step(tokens: torch.Tensor, past: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        cache = DynamicCache([(keys, values) for keys, values in past])
+        cache: Any = DynamicCache([(keys, values) for keys, values in past])
         logits = model(tokens, logits_to_keep=1, **{keyword: cache}).logits
         new = slice(past.shape[4], None)
         entries = [torch.stack((x.keys[:, :, new], x.values[:, :, new])) for x in cache.layers]
         return logits[0, -1].argmax(), torch.stack(entries)
 
-    sample = DynamicCache()
+    sample: Any = DynamicCache()
     model(torch.zeros(1, 1, dtype=torch.int64), **{keyword: sample})
     _, heads, _, features = sample.layers[0].keys.shape
     new, seen = tenfuse.Dim("new", max=longest), tenfuse.Dim("seen", min=0, max=longest - 1)
@@ -73,7 +73,7 @@ def main(
     step = build_step(network, min(limit, max(len(ids) + tokens, 1024)))
     stops = np.ravel(network.generation_config.eos_token_id).tolist()
     settings = {"do_sample": False, "max_new_tokens": tokens, "pad_token_id": stops[0]}
-    contenders = {
+    contenders: dict[str, Callable[[], list[int]]] = {
         "tenfuse": lambda: list(generate(step, ids, tokens, stops)),
         "transformers": lambda: network.generate(**given, **settings)[0, len(ids) :].tolist(),
     }

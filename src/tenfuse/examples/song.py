@@ -22,7 +22,7 @@ def compile_in_place(network: Any, device: str | None = None) -> None:
     chunk = tenfuse.fake((1, network.audio_channels, valid_length(length)), torch.float32)
     engine = tenfuse.build(network, chunk, device=device)
     network.valid_length = lambda _: chunk.shape[-1]
-    network.forward = lambda mix: torch.from_dlpack(engine(mix))
+    network.forward = lambda mix: torch.utils.dlpack.from_dlpack(engine(mix))
 
 
 def main(

@@ -1,10 +1,14 @@
 """`torch.compile` with sizes that vary."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch_checks import assert_like_eager, keeping_graphs, strictly
 
+import tenfuse
+from tenfuse import Dim, fake
 from tenfuse.frontends.torch import compiled as compiled_module
 
 
@@ -105,3 +109,21 @@ def test_both_passes_of_training_serve_every_size(monkeypatch):
         torch.testing.assert_close(*outcomes)
         for name in ("General", "compile_graph"):
             monkeypatch.setattr(compiled_module, name, lambda *_, **__: pytest.fail("it compiles"))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_one_engine_has_a_convolutions_gradients_at_every_size(transposed):
+    def gradients(x, seed):
+        settings = [2, 1], [1, 1], [1, 2], transposed, [0, 0], 2
+        backward = torch.ops.aten.convolution_backward
+        return backward(seed, x, weight, [4], *settings, [True, True, True])
+
+    weight = torch.randn(4, 2, 3, 3)
+    sizes = Dim("batch", max=4), 4, Dim("height", 5, 40), Dim("width", 5, 40)
+    forward = partial(F.conv_transpose2d if transposed else F.conv2d, weight=weight, groups=2)
+    forward = partial(forward, stride=(2, 1), padding=1, dilation=(1, 2))
+    engine = tenfuse.build(lambda x: gradients(x, forward(x).sin()), fake(sizes, torch.float32))
+    for shape in ((1, 4, 5, 5), (4, 4, 6, 40), (3, 4, 19, 8)):
+        x = torch.randn(shape)
+        for got, expected in zip(engine(x), gradients(x, forward(x).sin()), strict=True):
+            torch.testing.assert_close(torch.from_numpy(got), expected, rtol=1e-4, atol=1e-3)

@@ -54,6 +54,14 @@ def test_an_exported_decoder():
     assert_near(tenfuse.build(torch.export.export(model, (), inputs))(**inputs), model(**inputs))
 
 
+def test_pytorchs_own_encoder_with_a_padding_mask():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True)
+    model, sizes = torch.nn.TransformerEncoder(layer, 1).eval(), (3, Dim("length", max=30))
+    x, mask = torch.randn(3, 7, 16), torch.arange(7) >= torch.tensor([[7], [3], [5]])
+    engine = tenfuse.build(model, fake((*sizes, 16), "f4"), src_key_padding_mask=fake(sizes, bool))
+    assert_near(engine(x, src_key_padding_mask=mask), model(x, src_key_padding_mask=mask))
+
+
 def test_one_engine_serves_every_size_of_image():
     model, _ = small("convnext")
     sizes = Dim("batch", max=4), 3, Dim("height", 8, 64), Dim("width", 8, 64)

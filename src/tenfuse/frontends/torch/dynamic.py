@@ -40,7 +40,7 @@ from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature
 _ROOMY_ELEMENTS = 2**26  # Room costs page faults, and an engine that is outgrown is only replaced.
 # Operators that see the true layouts of the inputs, or that switch one of PyTorch's modes on.
 _UNFIT = re.compile(r"stride|storage_offset|_enter_|_nesting")
-_UNUSED_STATE = np.zeros(STATE.shape, STATE.dtype)  # type: ignore[arg-type]
+_UNUSED_STATE = np.zeros(STATE.shape, STATE.dtype)  # type: ignore[type-var]
 
 
 def example_of(node: fx.Node) -> Any:

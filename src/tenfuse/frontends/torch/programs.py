@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.backends import mha
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse import errors
@@ -83,6 +84,9 @@ def _modes() -> Iterator[None]:
         # It prints a traceback for each error that it then raises.
         undo.callback(setattr, _FAKES_LOG, "disabled", _FAKES_LOG.disabled)
         _FAKES_LOG.disabled = True
+        # A `TransformerEncoder`'s fast path reads its mask, to make nested tensors.
+        undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
         yield
 
 
@@ -109,7 +113,7 @@ class _Capture:
         """Python or C++ asks for a number that is known only at run time."""
         if (frame := _users_frame()) and self.builtins.relax(frame):
             raise Again
-        raise UnsupportedError("a number is needed now, but is known only at run time")
+        raise UnsupportedError("a plain number is needed here, but it is known only at run time")
 
 
 def _users_frame() -> FrameType | None:

@@ -76,8 +76,9 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
         return x.as_strided(shape, strides, offset)
 
     def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
-        for size in (n for tensor in fresh for n in tensor.shape if isinstance(n, torch.SymInt)):
-            self._symbols.limit(size)  # So that the rule gets it with a range, as `arange` needs.
+        for size in (n for tensor in fresh for n in tensor.shape):
+            if isinstance(size, torch.SymInt):  # A rule such as `arange` needs it with a range.
+                self._symbols.limit(size)
         return super()._lower(call, returned, fresh)
 
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:

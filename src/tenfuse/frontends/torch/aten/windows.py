@@ -14,7 +14,7 @@ from tenfuse.frontends.torch.aten.conventions import aten
 from tenfuse.frontends.torch.aten.indexing import scatter_add
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
-from tenfuse.ir.sizes import Shape, dot
+from tenfuse.ir.sizes import Shape, Size, dot
 from tenfuse.ops.reduction import identity
 
 Sizes = Sequence[int]
@@ -26,7 +26,7 @@ def _each_axis(rank: int, *settings: Sizes | int) -> list[list[int]]:
     return [setting * rank if len(setting) == 1 else setting for setting in lists]
 
 
-def _reach(kernel: Sizes, dilation: Sizes) -> list[int]:
+def _reach(kernel: Shape, dilation: Sizes) -> list[Size]:
     return [(size - 1) * gap + 1 for size, gap in zip(kernel, dilation)]
 
 
@@ -68,16 +68,17 @@ def convolution_backward(
     stride, padding, dilation = _each_axis(len(kernel), stride, padding, dilation)
     # The windows slide over `large`, and have a position for each element of `small`.
     large, small = (gradient, x) if transposed else (x, gradient)
-    covered = zip(_reach(small.shape[2:], stride), _reach(kernel, dilation), padding)
-    unseen = [n - (a + b - 1 - 2 * pad) for n, (a, b, pad) in zip(large.shape[2:], covered)]
+    covered = zip(_reach(small.extents[2:], stride), _reach(kernel, dilation), padding)
+    unseen = [n - (a + b - 1 - 2 * pad) for n, (a, b, pad) in zip(large.extents[2:], covered)]
     margins = [(pad, pad - rest) for pad, rest in zip(padding, unseen)]
 
     of_x = convolution(
         gradient, weight, None, stride, padding, dilation, not transposed, unseen, groups
     )[(..., *map(slice, x.shape[2:]))]
     # With batch and channels exchanged, `small` is a set of filters that slides over `large`.
-    by_group = large.reshape(len(x), groups, -1, *large.shape[2:]).swapaxes(0, 2)
-    samples = by_group.reshape(len(by_group), -1, *large.shape[2:])
+    batch, channels, *space = large.shape
+    by_group = large.reshape(batch, groups, channels // groups, *space).swapaxes(0, 2)
+    samples = by_group.reshape(channels // groups, groups * batch, *space)
     of_weight = convolve(samples, small.swapaxes(0, 1), dilation, margins, stride, groups)
     of_weight = of_weight.swapaxes(0, 1)
     return of_x, of_weight, gradient.sum((0, *range(2, x.ndim)))
