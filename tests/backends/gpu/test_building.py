@@ -51,6 +51,7 @@ def assert_launches_fit(engine, ptx):
         assert widths == ["64"] * (len(launch.slots) + plan.SCRATCH_POINTERS)
         assert re.search(r"\.reqntid (\d+)", text)[1] == str(function.threads)
         assert f".target {program.target}" in text
+        assert not re.search(r"\.[su]16x2", text)
         assert program.code[function.start : function.stop].startswith(b"\x7fELF")
         assert function.shared_bytes <= 1024 * {"sm_86": 99, "sm_90": 227}[program.target]
 
@@ -119,6 +120,18 @@ def test_pointwise_code_is_exact_and_moves_whole_vectors(ptx):
     (text,) = ptx.values()
     assert all(part in text for part in ("div.rn.f32", "sqrt.rn.f32", "ld.global.v4"))
     assert not re.search(r"\.ftz|fma\.|\.approx", text)
+
+
+def test_paired_indices_which_ptxas_gets_wrong_are_taken_apart(ptx):
+    x, w = torch.randint(-3, 4, (32, 336, 192)).half(), torch.randint(-1, 2, (24, 192, 3)).float()
+
+    def layer(x):
+        return torch.nn.functional.conv1d(x.float().mT, w, padding=1).mT
+
+    engine = tenfuse.build(layer, x, target="sm_90", precision="fp16")
+    assert_launches_fit(engine, ptx)
+    if HAS_GPU and torch.cuda.get_device_capability() == (9, 0):
+        np.testing.assert_array_equal(engine(x.numpy()), layer(x))
 
 
 def test_a_long_body_loads_before_it_computes(ptx):

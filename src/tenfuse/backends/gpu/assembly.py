@@ -2,12 +2,13 @@
 
 import hashlib
 import linecache
+import re
 from typing import Any
 
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
 from triton.language.extra import libdevice
 from triton.runtime.jit import JITFunction
 
@@ -24,6 +25,13 @@ _GLOBALS = {
     "dot": tl.dot,
 }
 _EXACT = {"enable_fp_fusion": False, "enable_reflect_ftz": False}  # No FMA; denormals are kept.
+
+# LLVM pairs up small indices for sm_90, and ptxas 12.8 and 12.9 then drop constant operands,
+# which shifts an address or a mask. So each such instruction is given to ptxas as two.
+_PAIRED = re.compile(r"(\w+\.[su]16)x2\s+([^,]+),([^,]+),([^,;]+);")
+_APART = r"""{ .reg .b32 pair; .reg .b16 a<2>, b<2>;
+    mov.b32 pair, \3; mov.b32 {a0, a1}, pair; mov.b32 pair, \4; mov.b32 {b0, b1}, pair;
+    \1 a0, a0, b0; \1 a1, a1, b1; mov.b32 \2, {a0, a1}; }"""
 
 
 def assemble(kernel: Kernel, name: str, architecture: str) -> Any:
@@ -42,7 +50,13 @@ def assemble(kernel: Kernel, name: str, architecture: str) -> Any:
         attrs={(k,): [["tt.divisibility", ALIGNMENT]] for k in pointers},
     )
     options = {"num_warps": kernel.warps, "num_stages": kernel.stages, "sanitize_overflow": False}
+    options |= _EXACT
     target = GPUTarget("cuda", int(architecture.removeprefix("sm_")), 32)
-    compiled = triton.compile(source, target, options | _EXACT)
+    compiled = triton.compile(source, target, options)
     assert not (compiled.metadata.global_scratch_size or compiled.metadata.profile_scratch_size)
+    ptx, pairs = _PAIRED.subn(_APART, compiled.asm["ptx"])
+    if pairs:
+        backend = make_backend(target)
+        cubin = backend.make_cubin(ptx, {}, backend.parse_options(options), target.arch)
+        compiled.asm.update(ptx=ptx, cubin=cubin)
     return compiled
