@@ -111,6 +111,7 @@ class Demucs:
     name = "Demucs, fp16"
 
     def __init__(self):
+        torch.manual_seed(0)
         self.model, self.inputs = demucs()
         self.expected = self.model(*self.inputs).double().numpy()
 
