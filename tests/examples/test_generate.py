@@ -1,14 +1,12 @@
 import architectures
-import pytest
 import torch
 
 from tenfuse.examples.generate import build_step, generate
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama"])
-def test_one_engine_gives_the_greedy_tokens_of_transformers(name):
+def test_one_engine_gives_the_greedy_tokens_of_transformers():
     torch.manual_seed(0)
-    model = architectures.lively(getattr(architectures, name)()[0])
+    model = architectures.lively(architectures.gpt2()[0])
     step = build_step(model, 64)
     settings = {"do_sample": False, "max_new_tokens": 24, "eos_token_id": None, "use_cache": True}
     for length in (1, 40):

@@ -228,7 +228,7 @@ def test_bad_data_raises_what_eager_raises(function):
 
 def with_missing_operators(x):
     x.mul_(2)
-    y = torch.lgamma(x + 1).t()
+    y = torch.randint_like(x, 9).t()
     return torch.special.airy_ai(y) - torch.empty_like(y).uniform_(), x.digamma_()
 
 
@@ -236,7 +236,7 @@ def test_strict_names_every_missing_operator_and_its_line():
     with pytest.raises(UnsupportedError) as raised:
         strictly(with_missing_operators)(torch.rand(3, 4))
     first = with_missing_operators.__code__.co_firstlineno
-    assert f"aten.lgamma.default at {__file__}:{first + 2}" in str(raised.value)
+    assert f"aten.randint_like.default at {__file__}:{first + 2}" in str(raised.value)
     assert f"aten.special_airy_ai.default at {__file__}:{first + 3}" in str(raised.value)
 
 
@@ -336,7 +336,7 @@ def test_autocast():
 def test_a_refused_graph_leaves_no_mode_on(context):
     def f(x):
         with context():
-            return x.nonzero()
+            return torch.while_loop(lambda x: x.max() < 9, lambda x: (x.exp(),), (x,))
 
     with pytest.raises(UnsupportedError):
         strictly(f, fullgraph=True)(torch.ones(3))

@@ -41,8 +41,10 @@ def test_fifty_steps_match_eager(name, graphs):
         trainer.train(batches)
     assert ours.losses == pytest.approx(eager.losses, rel=1e-5)
     torch.testing.assert_close(ours.model.state_dict(), eager.model.state_dict(), rtol=0, atol=1e-5)
-    # The forward pass, the backward pass and the optimiser, each compiled once.
-    assert [len(graph.engines) for graph in graphs] == [1, 1, 1]
+    # The forward pass, the backward pass and the optimiser, each compiled once. SGD's first step,
+    # which starts the momentum, is another graph.
+    is_sgd = isinstance(ours.optimiser, torch.optim.SGD)
+    assert [len(graph.engines) for graph in graphs] == [1] * (3 + is_sgd)
 
 
 def test_saved_images_have_channels_last_and_the_users_do_not(graphs):

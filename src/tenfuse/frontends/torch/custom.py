@@ -23,7 +23,7 @@ from tenfuse.frontends.torch.compiled import CompiledGraph
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
 from tenfuse.frontends.torch.schemas import Call, is_composite, mapped, returns_written
 from tenfuse.ir.graph import ArrayType, Value
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, Symbol, symbols_in
 
 _LARGEST_SIZE = 2**31 - 2
 
@@ -83,15 +83,15 @@ def _fake_results(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
 def _inferred(call: Call, keeps_symbols: bool) -> Any:
     """Runs the decomposition, from the table of the build if there is one, and drops its graph."""
     table = core_decompositions() if current_region() is None else current_trace().decompositions
-    trace, ours, theirs = Trace(table), dict[str, Size](), dict[Size, Any]()
+    trace, ours, theirs = Trace(table), dict[str, Symbol](), dict[Symbol, Any]()
     device = next((tensor.device for tensor in call.tensors()), None)
 
     def extent(n: Any) -> Size:
         if isinstance(n, int) or not keeps_symbols:
             return int(n)
-        size = ours.setdefault(str(n), trace.symbol(0, _LARGEST_SIZE).expr)
-        theirs[size] = n
-        return size
+        symbol = ours.setdefault(str(n), trace.symbol(0, _LARGEST_SIZE))
+        theirs[symbol] = n
+        return symbol.expr
 
     def operand(x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -101,9 +101,11 @@ def _inferred(call: Call, keeps_symbols: bool) -> Any:
 
     def tensor(result: Any) -> Tensor:
         result = as_array(result)
-        if not all(isinstance(n, int) or n in theirs for n in result.extents):
+        if not symbols_in(*result.extents) <= theirs.keys():
             raise UnsupportedError(f"the size of the result of {call.op} depends on data")
-        shape = [theirs.get(n, n) for n in result.extents]
+        names = {symbol.name: n for symbol, n in theirs.items()}
+        names |= {"min": torch.sym_min, "max": torch.sym_max}
+        shape = [eval(repr(n), names) for n in result.extents]  # A size prints as Python.
         return torch.empty(shape, dtype=TORCH_DTYPES[result.dtype], device=device)
 
     with trace.active():
