@@ -31,14 +31,8 @@ def test_least_squares_has_residuals_only_at_full_rank(right):
     agrees(lambda a, b: np.linalg.lstsq(a.T, b[:3]), (a, b))
 
 
-def test_numpy_functions_and_arguments_with_no_decomposition():
-    def mixture(a, b):
-        orders = np.partition(b, 2), np.argpartition(a, 1, axis=0), np.histogram2d(b, a[0], 3)
-        whole = np.gcd((9 * b).astype(int), 6), np.packbits(a > 0), np.insert(b, [1, 3], 0)
-        edges = np.pad(b, 2, "mean"), np.ediff1d(b, to_begin=0), np.cov(a, aweights=abs(b))
-        return orders, whole, edges, np.interp(b, [0, 1, 2], [1, 2, 0], period=3)
-
-    agrees(mixture, (A, B), (-A, B * 3))
+def test_the_rest_of_numpy_never_passes_for_compiled():
+    falls_back(lambda b: np.packbits(b > 0), B, match="packbits")
 
 
 def test_scipy():

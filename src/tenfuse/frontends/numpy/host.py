@@ -41,11 +41,6 @@ _RANDOM = (
 )
 _OPERAND_KINDS = {FakeArray: "array", FakeScalar: "scalar", FakeNumber: "number"}
 _NOT_FOR_THE_HOST = ("scipy.io", "scipy.datasets", "scipy.sparse", "scipy.optimize")
-# NumPy's functions that run on the host, at least for arguments that no decomposition takes.
-_OF_NUMPY = (
-    *("partition", "argpartition", "histogram2d", "histogramdd", "packbits", "unpackbits"),
-    *("gcd", "lcm", "cov", "interp", "ediff1d", "insert", "pad"),
-)
 
 
 def label_of(function: Any) -> str | None:
@@ -56,8 +51,6 @@ def label_of(function: Any) -> str | None:
         homes = (f"scipy.linalg.{home}" for home in ("lapack", "blas"))
         found = (h for h in homes if getattr(sys.modules.get(h), name, None) is function)
         return next((f"{home}.{name}" for home in found), None)
-    if name in _OF_NUMPY and vars(np)[name] is function:
-        return f"numpy.{name}"
     for home in (np.linalg, np.random):
         if getattr(home, name, None) is function and getattr(np, name, None) is not function:
             return f"{home.__name__}.{name}"
