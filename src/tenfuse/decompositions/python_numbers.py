@@ -58,7 +58,7 @@ def operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
             raise UnsupportedError("arithmetic with an int that does not fit in 64 bits")
         arrays = [cast(x, np.dtype(widest)) for x in operands]
         if name in _DIVISIONS and (operands[1] != 0) is not True:
-            check(operands[1] != 0, ZeroDivisionError, _zero_division_message(name, types))
+            check(operands[1] != 0, ZeroDivisionError, _wording(name, types[0](1), types[1](0)))
         if widest is int:
             return FakeNumber(_integer_result(name, ufunc, *arrays).value)
         return FakeNumber((_power(*arrays) if name == "pow" else ufunc(*arrays)).value)
@@ -105,9 +105,10 @@ def _size_result(name: str, a: Any, b: Any) -> Any:
     return {"pos": a, "neg": -a, "invert": -a - 1}.get(name)
 
 
-def _zero_division_message(name: str, types: list[type]) -> str:
+def _wording(name: str, *operands: Any) -> str:
+    """The message of a division by zero, which differs between versions of Python."""
     try:
-        getattr(operator, name)(types[0](1), types[1](0))
+        getattr(operator, name)(*operands)
     except ZeroDivisionError as error:
         return str(error)
     raise AssertionError(name)
@@ -161,13 +162,13 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind == "c":
         defined = (base != 0) | ((exponent.real >= 0) & (exponent.imag == 0))
-        check(defined, ZeroDivisionError, "0.0 to a negative or complex power")
+        check(defined, ZeroDivisionError, _wording("pow", 0j, -1j))
         result = base**exponent
     else:
         finite, fixed = np.isfinite(exponent), known(exponent)
         if fixed is None or fixed < 0:
             defined = (base != 0) | ~(finite & (exponent < 0))
-            check(defined, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+            check(defined, ZeroDivisionError, _wording("pow", 0.0, -1.0))
         if fixed is None or not fixed.is_integer():
             real = ~(finite & np.isfinite(base) & (base < 0)) | (np.floor(exponent) == exponent)
             check(real, UnsupportedError, "a negative float to a fractional power is complex")
