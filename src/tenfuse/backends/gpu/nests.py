@@ -26,7 +26,6 @@ from tenfuse.schedule.scalars import Load
 WARPS = 4
 _THREADS = 32 * WARPS
 _BUSY_BLOCKS = 512  # About as many as keep a large GPU busy.
-_CROWD = 4  # How many times the usual threads a block of a long, narrow reduction has.
 _LIGHT_BODY, _HEAVY_BODY = 48, 200  # In scalars.
 _EARLY_BYTES = 128 * 4 * _THREADS  # Half of the registers that a block's threads may have.
 _SHORT_SCAN, _MANY_ROWS = 64, 1 << 14
@@ -242,11 +241,7 @@ def _sides(nest: Nest, along_is_contiguous: bool) -> tuple[Side, Side]:
 class _Reduction(_Combining):
     def __init__(self, nest: Nest) -> None:
         own = without_epilogue(nest)
-        kept, along = _sides(own, reduces_rows(own))
-        # Too few blocks to hide the wait for memory: more threads then make fewer trips.
-        if kept.tiles <= _BUSY_BLOCKS // _CROWD and along.tiles >= _CROWD:
-            along, self.warps = replace(along, width=_CROWD * along.width), _CROWD * WARPS
-        super().__init__(nest, kept, along)
+        super().__init__(nest, *_sides(own, reduces_rows(own)))
 
     def write(self, source: Source) -> None:
         stores, rows = own_stores(self.nest), self._rows(source)
