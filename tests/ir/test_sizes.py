@@ -83,3 +83,10 @@ def test_a_symbol_differs_from_its_namesake_if_any_range_behind_it_does():
 
     assert count(2) == count(2) and count(2) != count(6)
     assert (count(2) // 4, interval(count(6) // 4)) == (0, (0, 1))
+
+
+def test_a_clamped_slice_is_no_longer_than_it_was():
+    start = Symbol("start", -(2**40), 2**40).expr
+    low, high = (minimum(maximum(start + n, 0), 2**30) for n in (0, 3))
+    assert interval(high - low) == (0, 3)
+    assert interval(low - high + 1) == (-2, 1)

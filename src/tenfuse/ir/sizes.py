@@ -219,7 +219,21 @@ class Expr:
         for atom, factor in self.terms.items():
             least, most = atom.interval if factor > 0 else atom.interval[::-1]
             low, high = low + factor * least, high + factor * most
+        if (gap := self._unclamped_gap()) is not None:
+            least, most = interval(gap)
+            return max(low, self.constant + min(least, 0)), min(high, self.constant + max(most, 0))
         return low, high
+
+    def _unclamped_gap(self) -> Size | None:
+        """`a - b`, if the terms are `a` and `b` clamped alike, as the two ends of a slice are."""
+        if len(self.terms) != 2 or {*self.terms.values()} != {1, -1}:
+            return None
+        first, second = sorted(self.terms, key=self.terms.__getitem__, reverse=True)
+        if not (isinstance(first, Minimum | Maximum) and type(second) is type(first)):
+            return None
+        limits = {*first.operands} & {*second.operands}
+        a, b = ([x for x in atom.operands if x not in limits] for atom in (first, second))
+        return a[0] - b[0] if limits and a and b else None
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
