@@ -28,7 +28,7 @@ _EXACT = {"enable_fp_fusion": False, "enable_reflect_ftz": False}  # No FMA; den
 
 # LLVM pairs up small indices for sm_90, and ptxas 12.8 and 12.9 then drop constant operands,
 # which shifts an address or a mask. So each such instruction is given to ptxas as two.
-_PAIRED = re.compile(r"(\w+\.[su]16)x2\s+([^,]+),([^,]+),([^,;]+);")
+_PAIRED = re.compile(r"((?:add|min|max)\.[su]16)x2\s+([^,]+),([^,]+),([^,;]+);")
 _APART = r"""{ .reg .b32 pair; .reg .b16 a<2>, b<2>;
     mov.b32 pair, \3; mov.b32 {a0, a1}, pair; mov.b32 pair, \4; mov.b32 {b0, b1}, pair;
     \1 a0, a0, b0; \1 a1, a1, b1; mov.b32 \2, {a0, a1}; }"""
