@@ -14,6 +14,7 @@ import linecache
 import multiprocessing
 import os
 import platform
+import re
 import signal
 import sys
 import traceback
@@ -88,7 +89,8 @@ def shrunk(case, seed, error):
         depths = [len(line) - len(line.lstrip()) for line in lines]
         stop = next((n for n in range(start + 1, len(lines)) if depths[n] <= depths[start]), 0)
         smaller = dataclasses.replace(case, source="".join(lines[:start] + lines[stop:]))
-        found = stop and failure(smaller, seed)
+        is_counter = re.match(r" *i\d+ \+= 1", lines[start])  # Without it a loop would never end.
+        found = stop and not is_counter and failure(smaller, seed)
         if type(found) is type(error) and "NameError" not in repr(found):
             case, error, lines = smaller, found, smaller.source.splitlines(True)
     return case, error

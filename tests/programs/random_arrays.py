@@ -220,6 +220,8 @@ class _Writer:
         if not isinstance(operands[0], np.ndarray):
             raise TypeError("a scalar cannot be written")
         _require_defined_cast(operands, operands[0].dtype)
+        if any(_is_miscopied(operands[0], source) for source in operands[1:]):
+            raise ValueError("NumPy would read elements that it has already overwritten")
         if operands[0].dtype.kind == "u" and "S" in template and "-2.5" in code:
             raise ValueError("a negative float has no unsigned value")
         return [code]
@@ -252,6 +254,14 @@ class _Writer:
         result = f"return {{'exact': [{', '.join(kept)}], 'near': [{', '.join(self.near)}]}}"
         body = "".join(f"    {line}\n" for line in [*self.lines, result])
         return Case(f"def program(a, b, c, k):\n{body}", [self.arguments])
+
+
+def _is_miscopied(target, source):
+    """NumPy assigns overlapping vectors with no temporary, even if their strides differ."""
+    vectors = target.ndim == 1 and np.ndim(source) == 1 and np.may_share_memory(target, source)
+    return (
+        vectors and target.strides != source.strides and target.strides[0] * source.strides[0] > 0
+    )
 
 
 def _is_tame(array):
