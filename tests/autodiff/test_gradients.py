@@ -349,3 +349,18 @@ def test_no_derivative_names_the_function_and_the_line():
 def test_bad_input_is_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_slices_in_a_loop_with_no_limit_get_no_more_room_than_their_array(checkpoint):
+    def tails(x, counts):
+        total = 0.0
+        for i in range(counts[0], 0, -1):
+            total += np.sin(x[i:]).sum()
+        for i in range(counts[0]):
+            total += (x[i:] ** 2).sum()
+        return total
+
+    x, counts, slope = np.arange(4.0), np.array([3]), tenfuse.grad(tails, checkpoint=checkpoint)
+    np.testing.assert_allclose(slope(x, counts), np.cos(x) * [0, 1, 2, 3] + 2 * x * [1, 2, 3, 3])
+    assert slope.engine(x, counts).scratch_bytes < 2**30

@@ -9,8 +9,8 @@ from tenfuse.autodiff.builder import Builder
 from tenfuse.autodiff.tape import Record, bytes_of, part_of
 from tenfuse.autodiff.trips import add_count, add_state, count_beforehand, most_trips
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
-from tenfuse.ir.sizes import Size, maximum
-from tenfuse.ops import Branch, Empty, Loop, Update, View
+from tenfuse.ir.sizes import Size, maximum, seems_far_outside, symbols_in
+from tenfuse.ops import Branch, Empty, Iota, Loop, Update, View
 from tenfuse.ops.control import may_stop_early
 
 # The most for the tapes of a loop whose length is unknown. Only what they use is ever touched.
@@ -56,11 +56,15 @@ class Connector:
         undone = _save_only_overwritten_parts(record)
         rooms = {value: record.room_for(value, op.counter) for value in record.saved}
         length, trips = self._trips(op, sum(map(bytes_of, rooms.values())))
+        sizing = symbols_in(*(n for each in body.walk() for v in each.outputs for n in v.shape))
         tapes = self._write_tapes(op, rooms, length)
 
         def step(counter: Size, *state: Value) -> list[Value]:
             copier = self.builder.fork(self.builder.region, self.builder.source)
-            copier.sizes[op.counter] = trips - 1 - counter
+            forward = trips - 1 - counter
+            if op.counter in sizing and seems_far_outside(forward, 0, None):
+                forward = copier.as_size(copier.emit(Iota((), forward)), 0, trips - 1)
+            copier.sizes[op.counter] = forward
             copier.values.update(zip(sketch.parameters, state))
             for parameter, planned in zip(state, sketch.parameters):
                 parameter.name = planned.name

@@ -14,7 +14,7 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le
+from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le, seems_far_outside
 
 # For one entry of a key: the first position, the step and the count. An integer has no count, and
 # a new axis no position.
@@ -105,10 +105,15 @@ def _slice_range(entry: slice, extent: Size) -> _Range:
     if provably_le(1, step):
         start = _limit(entry.start, extent, 0, extent, default=0)
         stop = _limit(entry.stop, extent, 0, extent, default=extent)
-        return start, step, (maximum(stop - start, 0) + step - 1) // step
+        return start, step, _count(stop - start, step, extent)
     start = _limit(entry.start, extent, -1, extent - 1, default=extent - 1)
     stop = _limit(entry.stop, extent, -1, extent - 1, default=-1)
-    return start, step, (maximum(start - stop, 0) - step - 1) // -step
+    return start, step, _count(start - stop, -step, extent)
+
+
+def _count(distance: Size, step: Size, extent: Size) -> Size:
+    count = (maximum(distance, 0) + step - 1) // step
+    return bind(number(count), 0, extent) if seems_far_outside(count, 0, extent) else count
 
 
 def _limit(limit: Any, extent: Size, low: Size, high: Size, default: Size) -> Size:

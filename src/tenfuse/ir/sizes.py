@@ -17,6 +17,8 @@ Size: TypeAlias = Union[int, "Expr"]
 Shape: TypeAlias = tuple[Size, ...]
 Interval: TypeAlias = tuple[float, float]  # Inclusive; an open end is infinite.
 
+_FAR = 2**20
+
 
 class Atom:
     """A term that is not a sum. Atoms with the same `key` are the same atom."""
@@ -265,6 +267,16 @@ def constant_part(size: Size) -> int:
 
 def interval(size: Size) -> Interval:
     return (size, size) if isinstance(size, int) else size.interval
+
+
+def seems_far_outside(size: Size, low: Size | None, high: Size | None) -> bool:
+    """Whether the interval of `size` is much wider than limits that it is known to keep.
+
+    Memory is planned by intervals, so such a size is better given a symbol with those limits.
+    """
+    least, most = interval(size)
+    is_below = low is not None and least < interval(low)[0] - _FAR
+    return is_below or (high is not None and most > interval(high)[1] + _FAR)
 
 
 def symbols_in(*sizes: Size) -> frozenset[Symbol]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute
+from tenfuse.ir.sizes import Size, Symbol, provably_le, seems_far_outside, substitute
 from tenfuse.ops import (
     Accumulate,
     Bitcast,
@@ -93,7 +93,8 @@ class Simplifier(Rewriter):
         size, updated = as_size(value), self.redefine(symbol)
         if size is None and value in self._bound:
             size = self._bound[value].expr
-        if size is not None and _in_range(size, updated):
+        is_known = size is not None and not seems_far_outside(size, updated.low, updated.high)
+        if size is not None and is_known and _in_range(size, updated):
             self.sizes[symbol] = size
         else:
             self._bound.setdefault(value, updated)
