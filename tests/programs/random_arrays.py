@@ -207,6 +207,8 @@ class _Writer:
         rounds |= is_complex and bool(re.search(r"[*/@]|abs|sqrt|sign|square|outer|kron", template))
         if template in _listed(_SUMS) and result.dtype.kind in "fc":
             rounds |= not is_tame or result.dtype != np.float64
+            if result.dtype == np.float16 and "cum" in template and np.size(result) > 100:
+                raise ValueError("NumPy's running total, kept in float16, would be far off")
         if rounds and not is_tame and (is_complex or not all(map(_is_moderate, operands))):
             raise ValueError("the order of overflows would matter")
         has_minus_zero = any(map(_has_minus_zero, [*operands, result]))
