@@ -92,6 +92,8 @@ def given_inputs(engine: Engine, specs: Sequence[str], cast: bool = False) -> di
         if isinstance(array := values.get(input_.name), np.ndarray):
             array = typed(array, input_.dtype)
             values[input_.name] = array.astype(input_.dtype) if cast else array
+        elif array is not None:
+            values[input_.name] = np.array(array, np.result_type(array, input_.dtype))
     return values
 
 

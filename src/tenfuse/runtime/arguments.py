@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.runtime.failures import OverlapError
-from tenfuse.runtime.program import Array, DType, Input
+from tenfuse.runtime.program import Array, Input
 from tenfuse.runtime.sizing import SizedInput
 
 
@@ -43,7 +43,7 @@ def _as_array(input_: Input | SizedInput, value: Any) -> Array:
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
         try:
-            return _from_dlpack(value, input_.dtype)
+            return _from_dlpack(value, input_)
         except (BufferError, RuntimeError) as error:
             raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
     if isinstance(value, np.generic | int | float | complex) and not input_.written:
@@ -53,12 +53,16 @@ def _as_array(input_: Input | SizedInput, value: Any) -> Array:
     raise TypeError(f"input {input_.name!r} must be an array, not {type(value).__name__}")
 
 
-def _from_dlpack(value: Any, wanted: DType) -> Array:
+def _from_dlpack(value: Any, input_: Input | SizedInput) -> Array:
     """PyTorch exports no tensor that needs gradients, and NumPy imports no bfloat16."""
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach() if value.requires_grad else value
-        if value.dtype == torch.bfloat16 and wanted.name == "bfloat16":
-            return np.from_dlpack(value.view(torch.int16)).view(wanted)
+        if value.is_neg():  # As `z.conj().imag` is. DLPack would drop the sign.
+            if input_.written:
+                raise BufferError("it is written in place, but is a negated view")
+            value = value.resolve_neg()
+        if value.dtype == torch.bfloat16 and input_.dtype.name == "bfloat16":
+            return np.from_dlpack(value.view(torch.int16)).view(input_.dtype)
     return np.from_dlpack(value)
 
 

@@ -5,7 +5,7 @@ A tree is plain data, `[kind, contents]`:
 - "tuple" and "list" hold a list of trees;
 - "dict", "namedtuple" and "object" hold a list of `[key, tree]`;
 - "array", "scalar" (NumPy's) and "number" (Python's) hold the position of an input or output;
-- "value" holds a constant that JSON can spell, and "text" the `repr` of any other.
+- "value" holds a constant that JSON can spell, and "text" a description of any other.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from numbers import Number
+from reprlib import recursive_repr
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -66,7 +67,7 @@ class Convention:
         self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """A call with the program's own arguments, as one with the inputs called `names`."""
-        if self.arguments is None or _is_flat(names, args, named):
+        if self.arguments is None or self._is_flat(names, args, named):
             return args, named
         trees = dict(self.arguments)
         if len(args) > len(trees) or not trees.keys() >= named.keys():
@@ -77,6 +78,17 @@ class Convention:
         given.update(named)
         found = (pair for name, t in trees.items() for pair in _match(t, given, name, name))
         return (), {names[position]: value for position, value in found}
+
+    def _is_flat(self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
+        """A number in the place of a constant is meant for that, and not for a later input."""
+        if len(args) + len(named) != len(names):
+            return False
+        if named and named.keys() != set(names[len(args) :]):
+            return False
+        for x, (_, (kind, _)) in zip(args, self.arguments or ()):
+            if kind in _CONSTANTS and isinstance(x, Number):
+                return False
+        return all(hasattr(x, "dtype") or isinstance(x, Number) for x in (*args, *named.values()))
 
     def nested(self, outputs: Sequence[Any], convert: bool = True) -> Any:
         """With `convert`, 0-d outputs become the scalars and numbers that the program returns."""
@@ -108,17 +120,26 @@ def tree_of(
         return ["value", value]
     parts = None if id(value) in around else parts_of(value)
     if parts is None:
-        return ["text", repr(value)]
+        return ["text", _text(value)]
     kind, items = parts
     trees = [
         [key, tree_of(item, _path(path, kind, key), leaf, (*around, id(value)))]
         for key, item in items
     ]
     if kind == "object" and not any(_holds_arrays(tree) for _, tree in trees):
-        return ["text", repr(value)]
+        return ["text", _text(value)]
     if not all(_is_literal(key) for key, _ in trees):
         raise TypeError(f"the keys of {path or 'the result'} must be strings or numbers")
     return [kind, [tree for _, tree in trees] if kind in _SEQUENCES else trees]
+
+
+@recursive_repr()
+def _text(value: Any) -> str:
+    """As `repr`, but an object that has none of its own is told by its fields, not its address."""
+    cls, parts = type(value), parts_of(value)
+    if not parts or not (cls.__repr__ is object.__repr__ or cls in (tuple, list, dict)):
+        return repr(value)
+    return f"{cls.__qualname__}({', '.join(f'{key}={_text(item)}' for key, item in parts[1])})"
 
 
 def _is_literal(value: Any) -> bool:
@@ -144,23 +165,15 @@ def _holds_arrays(tree: Tree) -> bool:
     return tree[0] not in _CONSTANTS
 
 
-def _is_flat(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
-    return (
-        len(args) + len(named) == len(names)
-        and (not named or named.keys() == set(names[len(args) :]))
-        and all(hasattr(x, "dtype") or isinstance(x, Number) for x in (*args, *named.values()))
-    )
-
-
 def _match(tree: Tree, owner: Mapping[Any, Any], key: Any, path: str) -> Iterator[tuple[int, Any]]:
     """The inputs in `owner[key]`. Constants may be left out, but may not differ."""
     (kind, contents), value = tree, owner.get(key, _ABSENT)
     if value is _ABSENT:
         return
     if kind in _CONSTANTS:
-        spelled = value if kind == "text" and isinstance(value, str) else repr(value)
-        if spelled != (contents if kind == "text" else repr(contents)):
-            raise ValueError(f"{path} was compiled in as {contents!r}, but is {value!r}")
+        spelled = value if kind == "text" and isinstance(value, str) else _text(value)
+        if spelled != (wanted := contents if kind == "text" else repr(contents)):
+            raise ValueError(f"{path} was compiled in as {wanted}, but is {spelled}")
     elif not isinstance(contents, list):
         yield contents, value
     else:
