@@ -144,3 +144,11 @@ def test_a_branch_whose_sizes_differ_moves_only_what_is_used(capfd, monkeypatch)
     assert nests and not any("999" in line for line in nests)
     for x in (torch.rand(7), -torch.rand(9999)):
         assert_engine_agrees(engine, program, x)
+
+
+def test_open_dims_get_less_room_also_when_a_float_is_compiled_in():
+    def program(x, share):
+        return np.outer(x, x) * float(f"{share:.1f}")
+
+    engine = tenfuse.build(program, fake((Dim("n"),), np.float32), 0.5)
+    assert [each.shape[0].max for each in engine.inputs] == [2**15]

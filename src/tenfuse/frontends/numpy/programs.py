@@ -33,7 +33,8 @@ def capture(
     except Exception:
         if all(map(is_array, signature.examples)):
             raise
-    return _capture(function, args, named, table, Signature(signature.room), floats=False)
+    afresh = Signature(signature.room, signature.rooms)
+    return _capture(function, args, named, table, afresh, floats=False)
 
 
 def _capture(
