@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
 from tenfuse.compiler import compile_graph
-from tenfuse.decompositions import Table, core_decompositions
+from tenfuse.decompositions.registry import Table, completed
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.frontends.onnx.capturing import arguments, record, require_operators
 from tenfuse.frontends.onnx.files import Model
@@ -79,7 +79,7 @@ class Backend(base.Backend):
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device {device!r} is not available")
         opened = Model.of(model)
-        table = core_decompositions() if decompositions is None else decompositions
+        table = completed(decompositions)
         require_operators(opened, table)
         return PreparedModel(opened, device.lower().partition(":")[0], table)
 
