@@ -8,9 +8,9 @@ import numpy as np
 from tenfuse.decompositions import networks
 from tenfuse.decompositions.attention import attention, default_scale, for_each_head
 from tenfuse.decompositions.basics import Array, widened
+from tenfuse.decompositions.creation import counting
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
-from tenfuse.frontends.torch.aten.movement import counting
 from tenfuse.frontends.torch.aten.networks import add_product, product
 from tenfuse.frontends.torch.aten.pointwise import gelu, relu
 from tenfuse.frontends.torch.aten.reductions import layer_norm
@@ -23,7 +23,7 @@ def _scores(query: Array, key: Array, is_causal: bool, mask: Array, scale: Any) 
     scores = scores * (default_scale(query) if scale is None else scale)
     scores = scores if mask is None else scores + widened(mask)
     if is_causal:
-        rows, columns = map(counting, scores.shape[-2:])
+        rows, columns = map(counting, scores.extents[-2:])
         return np.where(columns <= rows[:, None], scores, -math.inf)
     return scores
 
@@ -168,9 +168,8 @@ def encoder_layer(
 
     def attend(x: Array) -> Array:
         weights = qkv_weight, qkv_bias, out_weight, out_bias
-        return multi_head_attention(x, x, x, width, heads, *weights, mask, False, False, mask_type)[
-            0
-        ]
+        masking = mask, False, False, mask_type
+        return multi_head_attention(x, x, x, width, heads, *weights, *masking)[0]
 
     def feed_forward(x: Array) -> Array:
         inner = _linear(x, *up)

@@ -12,6 +12,7 @@ import numpy as np
 from tenfuse.decompositions.basics import Array, cast, full, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import conform
+from tenfuse.decompositions.networks import sigmoid
 from tenfuse.decompositions.regions import loop
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten
@@ -20,19 +21,15 @@ from tenfuse.frontends.torch.aten.conventions import aten
 Cell = Callable[..., list[Array]]
 
 
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
 def _lstm(given: Array, own: Array, hidden: Array, memory: Array) -> list[Array]:
     admit, keep, new, show = np.split(given + own, 4, -1)
-    memory = _sigmoid(keep) * memory + _sigmoid(admit) * np.tanh(new)
-    return [_sigmoid(show) * np.tanh(memory), memory]
+    memory = sigmoid(keep) * memory + sigmoid(admit) * np.tanh(new)
+    return [sigmoid(show) * np.tanh(memory), memory]
 
 
 def _gru(given: Array, own: Array, hidden: Array) -> list[Array]:
     width = 2 * hidden.shape[-1]
-    reset, keep = np.split(_sigmoid(given[:, :width] + own[:, :width]), 2, -1)
+    reset, keep = np.split(sigmoid(given[:, :width] + own[:, :width]), 2, -1)
     new = np.tanh(given[:, width:] + reset * own[:, width:])
     return [new + keep * (hidden - new)]
 

@@ -12,10 +12,10 @@ from tenfuse.decompositions.basics import (
     broadcast,
     cast,
     holds_fakes,
-    iota,
     python_type,
     widened,
 )
+from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import any_size, as_extent
 from tenfuse.decompositions.slicing import span
 from tenfuse.decompositions.windows import padded
@@ -23,7 +23,6 @@ from tenfuse.fake.dispatch import call
 from tenfuse.frontends.torch.aten.backward import backward_of
 from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType
-from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, maximum, minimum
 
 # A new tensor's shape, dtype and layout come from PyTorch, which leaves only its one value.
@@ -40,11 +39,6 @@ def copy(target: Array, source: Array, non_blocking: bool = False) -> Array:
     return np.broadcast_to(source, target.shape)
 
 
-def counting(length: Any) -> Array:
-    shape = (as_extent(length),)
-    return iota(shape, index_of(shape)[0])
-
-
 @aten("arange")
 def arange(*limits: Any, dtype: DType | None = None, **settings: Any) -> Array:
     start, stop, step = (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]
@@ -53,9 +47,10 @@ def arange(*limits: Any, dtype: DType | None = None, **settings: Any) -> Array:
             call(int, x) if holds_fakes(x) else int(x) for x in (start, stop, step)
         )
         return call(np.arange, start, stop, step)
+    places = counting(as_extent(math.ceil((stop - start) / step)))
     if dtype is not None and dtype.kind in "iu":
-        return int(start) + int(step) * counting(math.ceil((stop - start) / step))
-    return start + step * cast(counting(math.ceil((stop - start) / step)), FLOAT64)
+        return int(start) + int(step) * places
+    return start + step * cast(places, FLOAT64)
 
 
 @aten("linspace")
@@ -68,7 +63,7 @@ def linspace(
     start, stop = (widened(cast(converted(end, dtype), working)) for end in (start, stop))
     if count == 1:
         return start
-    step, places = (stop - start) / (count - 1), counting(count)
+    step, places = (stop - start) / (count - 1), counting(as_extent(count))
     rising, falling = cast(places, step.dtype), cast(count - 1 - places, step.dtype)
     return np.where(places < count // 2, start + step * rising, stop - step * falling)
 
