@@ -1,6 +1,6 @@
 """Engines of format version 1, which every later tenfuse must open and run.
 
-The files in `format1/` were built from `numerics` and `network`, and must never be built again.
+The files in `format1/` were built from the functions of their names, and must never be built again.
 Their code is left out, and its interface is one that no version has, so they always recompile.
 """
 
@@ -56,6 +56,16 @@ def network(image):
     return F.gelu(F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True) @ DENSE)
 
 
+WIDE_FILTERS, LAYER_INPUT = weights(24, 24, 3, 3), (1, 24, 24, 24)
+
+
+def layer(image):
+    """Its convolution is stored in Winograd's form, and its loop fills an empty array."""
+    features = F.conv2d(image, WIDE_FILTERS, padding=1)
+    rows, settings = features[0, :5, :1, :8], (False, 1, 0.0, False, False, False)
+    return features, torch.rnn_tanh(rows, torch.zeros(1, 1, 8), [DENSE, DENSE], *settings)[0]
+
+
 def opened(name):
     with pytest.warns(tenfuse.RecompileWarning, match="another interface"):
         return tenfuse.load(Path(__file__).with_name("format1") / f"{name}.engine")
@@ -80,3 +90,9 @@ def test_a_network_with_a_batch_that_varies():
     for batch in (1, 4):
         image = weights(batch, 2, 12, 12)
         np.testing.assert_allclose(engine(image), network(image), atol=1e-5)
+
+
+def test_winograds_convolution_and_an_empty_array():
+    image = weights(*LAYER_INPUT)
+    for pair in zip(opened("layer")(image), layer(image), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-4)
