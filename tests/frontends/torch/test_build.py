@@ -156,3 +156,26 @@ def test_a_bad_file_gets_its_cause(saved, tmp_path, write, cause):
     write(saved[1].read_bytes(), tmp_path / "bad.pt2")
     with pytest.raises(ValueError, match=cause):
         tenfuse.build(tmp_path / "bad.pt2")
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize(
+    ("shape", "is_channels_last"),
+    [
+        ((1, 2, 6), False),
+        ((1, 2, 6, 6), False),
+        ((1, 4, 6, 80), False),
+        ((1, 4, 6, 80), True),
+        ((1, 3, 6, 80), True),
+        ((1, 4, 6, 6, 6), False),
+        ((1, 4, 6, 6, 6), True),
+    ],
+)
+def test_nearest_resizing_by_a_scale_that_only_keeps_or_doubles(shape, is_channels_last, mode):
+    def resized(x):
+        x = x.movedim(1, -1).contiguous().movedim(-1, 1) if is_channels_last else x
+        scales = (1.15, 2.15, 1.1)[: x.ndim - 2]
+        return nn.functional.interpolate(x, scale_factor=scales, mode=mode)
+
+    x = torch.randn(shape)
+    assert_engine_agrees(tenfuse.build(resized, x), resized, x)

@@ -16,6 +16,8 @@ from tenfuse.frontends.torch.aten.conventions import aten
 from tenfuse.frontends.torch.aten.windows import flat_places, max_pool_backward, peaks_and_places
 from tenfuse.ir.dtypes import FLOAT32, INT64, kind
 
+_SMALL_IMAGE = 128  # Height plus width.
+
 
 def _repeated(x: Array, axis: int, count: int) -> Array:
     before, length, after = x.extents[:axis], x.extents[axis], x.extents[axis + 1 :]
@@ -23,11 +25,20 @@ def _repeated(x: Array, axis: int, count: int) -> Array:
     return reshaped(spread, (*before, length * count, *after))
 
 
+def _ignores_scales(x: Array, sizes: list[Any]) -> bool:
+    """Whether PyTorch picks the CPU kernel that copies or doubles an axis whatever its scale."""
+    if x.ndim == 4 and (sum(sizes) <= _SMALL_IMAGE) is True:
+        return True
+    channels_last = [0, *range(2, x.ndim), 1]
+    return x.ndim > 3 and (x.shape[1] > 3) is True and x.transpose(channels_last).is_packed("C")
+
+
 def _nearest(offset: float, x: Array, sizes: list[Any], *scales: Any) -> Array:
+    exact = (1, 2) if not offset and _ignores_scales(x, sizes) else ()
     for axis, (size, scale) in enumerate(zip(sizes, (*scales, *[None] * len(sizes))), start=2):
         old, new = x.extents[axis], as_extent(size)
         factor = upper_bound(new) // upper_bound(old)
-        if new == old * factor and scale in (None, 0, factor):
+        if new == old * factor and (scale in (None, 0, factor) or factor in exact):
             x = _repeated(x, axis, factor)
         else:
             step = cast(1 / scale if scale else x.shape[axis] / size, FLOAT32)
