@@ -89,9 +89,8 @@ def _python_program(path: Path, name: str) -> tuple[Any, list[Any], dict[str, An
     """`name` is the program, or a pair of it and its examples, or makes one of those."""
     if not name:
         raise ValueError(f"say what to build from {path}, as in {path}:name")
-    sys.path.insert(
-        0, str(path.resolve().parent)
-    )  # As for a script, its neighbours can be imported.
+    # As for a script, its neighbours can be imported.
+    sys.path.insert(0, str(path.resolve().parent))
     title = f"_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(title, path.resolve())
     assert spec and spec.loader
@@ -121,20 +120,14 @@ def _is_factory(found: Any) -> bool:
 def onnx_inputs(path: Path) -> dict[str, Declared]:
     if not importlib.util.find_spec("onnx"):
         raise ImportError("an ONNX model needs onnx: pip install 'tenfuse[onnx]'")
-    from tenfuse.frontends.onnx.files import Model, dtype_of
+    from tenfuse.frontends.onnx.files import Model, dtype_of, sizes_of, weights_of
 
     graph = Model.of(path).proto.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = {}
+    weights, inputs = weights_of(graph), {}
     for info in graph.input:
         type_ = info.type.tensor_type
         if info.name not in weights and info.type.HasField("tensor_type"):
-            sizes = tuple(
-                size.dim_value
-                if size.HasField("dim_value") and size.dim_value >= 0
-                else size.dim_param.strip("?") or f"{info.name}[{axis}]"
-                for axis, size in enumerate(type_.shape.dim)
-            )
+            sizes = tuple(n.name if isinstance(n, Dim) else n for n in sizes_of(info))
             has_shape = type_.HasField("shape")
             inputs[info.name] = Declared(dtype_of(type_.elem_type), sizes if has_shape else None)
     return inputs

@@ -14,7 +14,7 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.placeholder import DimSymbol
 from tenfuse.frontends.onnx import nodes, operators  # noqa: F401
 from tenfuse.frontends.onnx.elements import ModelTrace, UnknownValueError, is_small
-from tenfuse.frontends.onnx.files import Model, dtype_of
+from tenfuse.frontends.onnx.files import Model, dtype_of, sizes_of, weights_of
 from tenfuse.frontends.onnx.importer import Importer, Scope, settled
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.runtime.sizing import Dim
@@ -37,9 +37,7 @@ def arguments(
     model: Model, examples: Sequence[Any], named: Mapping[str, Any], complete: bool = False
 ) -> dict[str, Any]:
     """An example for each input. One that has an initializer is a weight unless it is named."""
-    graph = model.proto.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    weights |= {tensor.values.name for tensor in graph.sparse_initializer}
+    graph, weights = model.proto.graph, weights_of(model.proto.graph)
     names = [info.name for info in graph.input if info.name not in weights]
     if len(examples) == 1 and isinstance(examples[0], Mapping):
         named = {**examples[0], **named}
@@ -61,20 +59,10 @@ def arguments(
     }
 
 
-def _sizes(info: ValueInfoProto) -> list[int | Dim]:
-    return [
-        size.dim_value
-        if size.HasField("dim_value") and size.dim_value >= 0
-        # Some exporters mark each unknown size with "?", though they need not be equal.
-        else Dim(size.dim_param if size.dim_param.strip("?") else f"{info.name}[{axis}]")
-        for axis, size in enumerate(info.type.tensor_type.shape.dim)
-    ]
-
-
 def _declared(info: ValueInfoProto) -> FakeArray:
     if not info.type.tensor_type.HasField("shape"):
         raise ValueError(f"input {info.name!r} needs an example: the model gives it no shape")
-    extents = (DimSymbol(size).expr if isinstance(size, Dim) else size for size in _sizes(info))
+    extents = (DimSymbol(size).expr if isinstance(size, Dim) else size for size in sizes_of(info))
     return FakeArray.holding(Value(ArrayType(_dtype(info), tuple(extents))))
 
 
@@ -90,7 +78,7 @@ def _fitted(info: ValueInfoProto, example: Any) -> Any:
         if info.type.WhichOneof("value") not in ("sequence_type", "optional_type"):
             raise UnsupportedError(f"input {info.name!r} is neither a tensor nor a sequence")
         return example
-    dtype, sizes = _dtype(info), _sizes(info)
+    dtype, sizes = _dtype(info), sizes_of(info)
     if not is_array(example):
         example = np.asarray(example, None if isinstance(example, np.generic) else dtype)
     have, shape = type_of(example)

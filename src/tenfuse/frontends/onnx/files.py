@@ -8,12 +8,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import SUPPORTED, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ops import Constant
+from tenfuse.runtime.sizing import Dim
 
 _FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the model",
@@ -33,6 +42,21 @@ def dtype_of(code: int) -> DType:
         name = TensorProto.DataType.Name(code).lower()
         raise UnsupportedError(f"tensors of {name} are not supported")
     return dtype
+
+
+def sizes_of(info: ValueInfoProto) -> list[int | Dim]:
+    return [
+        size.dim_value
+        if size.HasField("dim_value") and size.dim_value >= 0
+        # Some exporters mark each unknown size with "?", though they need not be equal.
+        else Dim(size.dim_param if size.dim_param.strip("?") else f"{info.name}[{axis}]")
+        for axis, size in enumerate(info.type.tensor_type.shape.dim)
+    ]
+
+
+def weights_of(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
+    dense = {tensor.name: tensor for tensor in graph.initializer}
+    return dense | {tensor.values.name: tensor for tensor in graph.sparse_initializer}
 
 
 @dataclass(frozen=True)

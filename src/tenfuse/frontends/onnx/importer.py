@@ -29,7 +29,7 @@ from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import current_trace, emit
 from tenfuse.frontends.onnx import nodes
 from tenfuse.frontends.onnx.elements import folded
-from tenfuse.frontends.onnx.files import Model
+from tenfuse.frontends.onnx.files import Model, weights_of
 from tenfuse.ir.graph import SourceLine
 
 _DEEPEST_CALL = 64
@@ -57,9 +57,7 @@ class Scope:
     is_standard: bool = False  # Whether the nodes are ONNX's definition of an operator.
 
     def run(self, graph: GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
-        weights: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
-        weights |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-        inner = replace(self, values=self.values.new_child({**weights, **inputs}))
+        inner = replace(self, values=self.values.new_child({**weights_of(graph), **inputs}))
         return inner._results(graph.node, [output.name for output in graph.output])
 
     def _results(self, body: Sequence[NodeProto], outputs: Iterable[str]) -> list[Any]:
