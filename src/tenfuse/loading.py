@@ -32,7 +32,7 @@ def load(
     stored = _Stored(file.read(system.contents_of(path, mapped), name), name)
     manifest = stored.contents.manifest
     if target or device not in (None, manifest.device):
-        return stored.compiled(device or ("cuda" if str(target)[:3] == "sm_" else "cpu"), target)
+        return stored.compiled(device_for(device, target) or "cpu", target)
     return stored.runnable()
 
 
@@ -120,6 +120,11 @@ class _Stored:
             output_names=names,
             convention=json.dumps(manifest.convention),
         )
+
+
+def device_for(device: str | None, target: str | None) -> str | None:
+    """A GPU's target implies its device."""
+    return device or ("cuda" if target and target.startswith("sm_") else None)
 
 
 def gpu_here() -> str | None:

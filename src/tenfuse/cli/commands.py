@@ -13,7 +13,7 @@ from tenfuse.cli import arrays, models
 from tenfuse.cli.console import printable, progress, reported, require_place_for, size_text
 from tenfuse.cli.inspection import facts, text
 from tenfuse.cli.shapes import shape_text
-from tenfuse.loading import load, load_as_built
+from tenfuse.loading import device_for, load, load_as_built
 from tenfuse.runtime import set_num_threads
 from tenfuse.runtime.system import replacing
 
@@ -62,10 +62,6 @@ def build(
         seconds = time.perf_counter() - start
         summary = facts.summary(engine, output) | {"build_seconds": seconds}
         _show(as_json, summary, [*text.summary(summary), f"built in {seconds:.1f} s"])
-
-
-def device_for(device: str | None, target: str | None) -> str | None:
-    return device or ("cuda" if target and target.startswith("sm_") else None)
 
 
 def run(

@@ -181,7 +181,6 @@ def test_independent_branches_overlap():
 def test_a_stopwatch_times_the_phases_and_the_kernels():
     engine = compile_graph(stirring(LARGE))
     stopwatch = timing.Stopwatch(engine, [np.ones(LARGE)])
-    assert stopwatch.device["Selected Device"]
     for _ in range(3):
         assert min(stopwatch.run()) > 0
     _, tally = Executor(engine.program, (), None).timed(np.ones(LARGE))

@@ -14,7 +14,7 @@ from tenfuse.cli.inspection.facts import profiled
 from tenfuse.cli.shapes import Range, matched, shape_text
 from tenfuse.cli.trtexec import checking, layers, log, timing
 from tenfuse.cli.trtexec.flags import Options, Shapes
-from tenfuse.loading import gpu_here, load, load_as_built
+from tenfuse.loading import device_for, gpu_here, load, load_as_built
 from tenfuse.runtime import Engine, get_num_threads, set_num_threads, system
 from tenfuse.runtime.program import Array
 
@@ -67,7 +67,7 @@ class Session:
             return None
         if chosen not in ("", "cpu", "cuda"):
             raise ValueError(f"--device must be cpu, cuda or a GPU's number, not {chosen!r}")
-        return chosen or ("cuda" if self.options.target.startswith("sm_") else None)
+        return device_for(chosen, self.options.target)
 
     def _report_options(self) -> None:
         options = self.options

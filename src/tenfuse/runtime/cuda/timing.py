@@ -26,12 +26,8 @@ class Stopwatch:
     def __init__(self, engine: Engine, arrays: Sequence[Array]) -> None:
         self._engine = engine
         if engine.program.target == INTERPRETER:
-            self.device = {"Selected Device": "Triton's interpreter"}
             self._arrays = [array.copy() for array in arrays]
         else:
-            from tenfuse.runtime.cuda import driver
-
-            self.device = driver.describe(driver.current_ordinal())
             self._arrays = [pinned(array) for array in arrays]
 
     def run(self) -> Timing:
