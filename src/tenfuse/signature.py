@@ -9,7 +9,8 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, interval
 from tenfuse.ops import Bind, View
-from tenfuse.runtime.convention import Convention, Tree, parts_of, tree_of
+from tenfuse.runtime.convention import Convention, Tree, parts_of, path_to, tree_of
 from tenfuse.runtime.sizing import Dim
 
 DEFAULT_ROOM = 2**16
@@ -110,7 +111,7 @@ class Signature:
             self.examples.append(value)
             return ["array", len(self.inputs) - 1]
 
-        given = [*zip(_positional_names(function, len(args)), args), *named.items()]
+        given = [*zip(positional_names(function, len(args)), args), *named.items()]
         trees = self._trees = [[name, tree_of(value, name, declared)] for name, value in given]
 
         def called_with(inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -186,7 +187,30 @@ def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) 
     return Results(arrays, names, tree_of(result, "", leaf))
 
 
-def _positional_names(function: Any, count: int) -> list[str]:
+def warn_of_losses(stored: Iterable[tuple[str, Any]], returned: Any) -> None:
+    """The arrays that a program has `stored` in its arguments are lost, unless also returned."""
+    kept = set(map(id, arrays_in({"": returned}).values()))
+    if lost := [path for path, array in stored if id(array) not in kept]:
+        warnings.warn(
+            f"the program assigns to {lost[0]}, which the engine's caller will not see; "
+            "return the new array, or write into the old one",
+            stacklevel=1,
+        )
+
+
+def arrays_in(items: Mapping[str, Any], around: tuple[int, ...] = ()) -> dict[str, Any]:
+    """Each array among the `items` or inside them, by its path."""
+    found = {}
+    for path, item in items.items():
+        if is_array(item):
+            found[path] = item
+        elif id(item) not in around and (parts := parts_of(item)):
+            inner = {path_to(path, parts[0], key): part for key, part in parts[1]}
+            found |= arrays_in(inner, (*around, id(item)))
+    return found
+
+
+def positional_names(function: Any, count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

@@ -123,7 +123,7 @@ def tree_of(
         return ["text", _text(value)]
     kind, items = parts
     trees = [
-        [key, tree_of(item, _path(path, kind, key), leaf, (*around, id(value)))]
+        [key, tree_of(item, path_to(path, kind, key), leaf, (*around, id(value)))]
         for key, item in items
     ]
     if kind == "object" and not any(_holds_arrays(tree) for _, tree in trees):
@@ -136,7 +136,8 @@ def tree_of(
 @recursive_repr()
 def _text(value: Any) -> str:
     """As `repr`, but an object that has none of its own is told by its fields, not its address."""
-    cls, parts = type(value), parts_of(value)
+    cls: Any = type(value)
+    parts = parts_of(value)
     if not parts or not (cls.__repr__ is object.__repr__ or cls in (tuple, list, dict)):
         return repr(value)
     return f"{cls.__qualname__}({', '.join(f'{key}={_text(item)}' for key, item in parts[1])})"
@@ -146,7 +147,7 @@ def _is_literal(value: Any) -> bool:
     return type(value) in (type(None), bool, int, float, str)
 
 
-def _path(path: str, kind: str, key: Any) -> str:
+def path_to(path: str, kind: str, key: Any) -> str:
     if not path and kind not in _SEQUENCES:
         return str(key)
     return f"{path}.{key}" if kind in ("object", "namedtuple") else f"{path}[{key!r}]"
@@ -184,7 +185,7 @@ def _match(tree: Tree, owner: Mapping[Any, Any], key: Any, path: str) -> Iterato
         if parts is None or (kind != "object" and items.keys() - dict(children).keys()):
             raise TypeError(f"{path} must be a {kind} with the items {list(dict(children))}")
         for key, child in children:
-            yield from _match(child, items, key, _path(path, kind, key))
+            yield from _match(child, items, key, path_to(path, kind, key))
 
 
 @cache

@@ -67,6 +67,7 @@ class Inputs:
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[object] = []  # The types of the arrays.
+        self.frozen: list[tuple[str, Storage, Value]] = []  # With their paths and first values.
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, Input] = {}
 
@@ -131,7 +132,9 @@ class Inputs:
         self.signature.append((path, dtype, shape))
         if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
-                return session().faked(array)
+                fake = session().faked(array)
+            self.frozen.append((path, fake.storage, fake.storage.value))
+            return fake
         for block in self.plan.blocks:
             if path in block.starts:
                 entry = self._member(block, source)

@@ -36,7 +36,15 @@ from tenfuse.frontends.torch.state import ModuleState
 from tenfuse.frontends.torch.symbols import Symbols
 from tenfuse.frontends.torch.weights import Weights
 from tenfuse.ir.graph import SourceLine
-from tenfuse.signature import ProgramGraph, Results, Signature, flattened
+from tenfuse.signature import (
+    ProgramGraph,
+    Results,
+    Signature,
+    arrays_in,
+    flattened,
+    positional_names,
+    warn_of_losses,
+)
 
 _LIBRARIES = (
     *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, errors)),
@@ -145,6 +153,8 @@ class _Run(TorchDispatchMode):
     def results(self, called_with: Callable[[Sequence[Any]], Any]) -> Results:
         program, signature = self._capture.program, self._capture.signature
         args, named = called_with(list(map(self._input, signature.inputs, signature.examples)))
+        names = positional_names(getattr(program, "forward", program), len(args))
+        before = arrays_in(arguments := dict(zip(names, args)) | named)
         with ModuleState(program) as state:
             try:
                 with deciding_flags(), Interception(self._weights.is_constant), self:
@@ -152,6 +162,8 @@ class _Run(TorchDispatchMode):
             except Exception as error:
                 raise _explained(error, program) from error.__cause__
             self._refuse_state(state)
+            after = arrays_in(arguments).items()
+            warn_of_losses(((path, x) for path, x in after if x is not before.get(path)), returned)
             if isinstance(program, Interpreter):
                 returned = program.wanted(returned, self._weights.twin, self._memory)
             return flattened(returned, self._as_fake)
