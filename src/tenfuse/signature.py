@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
 
@@ -204,6 +204,8 @@ def arrays_in(items: Mapping[str, Any], around: tuple[int, ...] = ()) -> dict[st
     for path, item in items.items():
         if is_array(item):
             found[path] = item
+        elif isinstance(item, SupportsInt | SupportsFloat):
+            continue  # A symbolic number is an object that leads to all of its trace.
         elif id(item) not in around and (parts := parts_of(item)):
             inner = {path_to(path, parts[0], key): part for key, part in parts[1]}
             found |= arrays_in(inner, (*around, id(item)))

@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tenfuse
+from tenfuse.signature import arrays_in
 
 X = np.arange(3.0)
 
@@ -109,3 +111,10 @@ def test_state_that_an_engine_would_freeze_gets_a_warning(method):
 def test_filling_a_cache_is_no_change_of_state():
     with warnings.catch_warnings(action="error"):
         tenfuse.infer(Running().caches, X)
+
+
+def test_the_search_for_arrays_stops_at_symbolic_numbers():
+    sizes = ShapeEnv()
+    sizes.kept = X
+    numbers = [sizes.create_unbacked_symint(), sizes.create_unbacked_symfloat()]
+    assert list(arrays_in({"x": [X, *numbers, numbers[0] > 1]})) == ["x[0]"]
