@@ -211,16 +211,26 @@ class _Writer:
                 raise ValueError("NumPy's running total, kept in float16, would be far off")
         if rounds and not is_tame and (is_complex or not all(map(_is_moderate, operands))):
             raise ValueError("the order of overflows would matter")
+        if rounds and not all(np.isfinite(x).all() for x in operands) and self.has_huge_numbers():
+            raise ValueError("a product that overflows alone may not when it is fused into a sum")
         has_minus_zero = any(map(_has_minus_zero, [*operands, result]))
         if rounds or (has_minus_zero and template in _listed(f"{_CHOOSING};{_SUMS}")):
             self.near.append(name)
         return [f"{name} = {code}"]
 
+    def has_huge_numbers(self):
+        sizes = (
+            np.abs(self.state[name], dtype=float)
+            for name in self.names()
+            if self.state[name].dtype.kind == "f"
+        )
+        return any((size[np.isfinite(size)] > 1e18).any() for size in sizes)
+
     def write(self):
         template = self.random.choice(_listed(_WRITES))
         code, operands = self.filled(template)
-        if not isinstance(operands[0], np.ndarray):
-            raise TypeError("a scalar cannot be written")
+        if not (isinstance(operands[0], np.ndarray) and operands[0].flags.writeable):
+            raise TypeError("it cannot be written")
         _require_defined_cast(operands, operands[0].dtype)
         if any(_is_miscopied(operands[0], source) for source in operands[1:]):
             raise ValueError("NumPy would read elements that it has already overwritten")

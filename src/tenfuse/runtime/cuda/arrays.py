@@ -81,6 +81,8 @@ def checked(input_: Input | SizedInput, value: Any) -> Any:
         return arguments.checked(input_, value)
     is_native = library_of(type(value)) is not None
     value = value.detach() if getattr(value, "requires_grad", False) else value
+    if getattr(value, "is_neg", bool)():  # As `z.conj().imag` is. DLPack would drop the sign.
+        raise ValueError(f"input {input_.name!r} is a negated view; pass its `resolve_neg()`")
     try:
         # -1 asks for no ordering: work on those libraries' arrays goes on their own stream.
         found = _exported(value.__dlpack__(stream=-1 if is_native else _DEFAULT_STREAM))
