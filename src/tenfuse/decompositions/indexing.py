@@ -163,6 +163,12 @@ def flatnonzero(a: Array) -> Array:
 
 
 @register_decomposition("numpy.nonzero")
+def nonzero_columns(a: Array) -> tuple[Array, ...]:
+    """NumPy gives the columns of one array, which shows in what `ravel` copies."""
+    indices = nonzero(a)
+    return tuple(np.stack(indices, axis=1).T) if indices[1:] else indices
+
+
 def nonzero(a: Array) -> tuple[Array, ...]:
     a = as_array(a)
     if not a.ndim:

@@ -54,7 +54,13 @@ def two_stores_to_what_may_be_one_array(x, y):
     return x + y
 
 
+def indices_that_ravel_copies(x, y):
+    rows, columns = np.nonzero(np.outer(x, y))
+    return rows, columns, columns.ravel()
+
+
 FOUND = [
+    indices_that_ravel_copies,
     two_stores_to_what_may_be_one_array,
     members_of_a_long_table,
     swapped_in_turn,
