@@ -88,7 +88,7 @@ def guard_pages(side):
                 privately = (shared + n * private + at for n in workers for at in own)
                 candidates.append({*guards, *privately})
         # An engine is known only by its size, so those of one size get the guards that they share.
-        return _pages(size, set.intersection(*candidates))[:size]
+        return _pages(size, set.intersection(*candidates) if candidates else ())[:size]
 
     def allocator(_, shape, dtype):
         size = math.prod(shape) * dtype.itemsize

@@ -46,11 +46,15 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
+def device_named(device: str | None) -> str:
+    return device or os.environ.get("TENFUSE_DEVICE") or "cpu"
+
+
 def backend_for(
     device: str | None, target: str | None, precision: str | None
 ) -> tuple[ModuleType, object]:
     """The back end and its machine. A setting that is not known raises `ValueError`."""
-    device = device or os.environ.get("TENFUSE_DEVICE") or "cpu"
+    device = device_named(device)
     if device not in _BACKENDS:
         raise ValueError(f"unknown device {device!r}; choose one of {', '.join(_BACKENDS)}")
     if precision not in PRECISIONS:

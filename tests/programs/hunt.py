@@ -30,6 +30,8 @@ from programs.random_numbers import number_case
 from random_stencils import random_stencil
 
 import tenfuse
+from tenfuse.frontends.numpy import generalising
+from tenfuse.frontends.numpy.generalising import Generaliser
 from tenfuse.schedule import exchanges, independence, sweeps, tiling
 
 _BATCH, _SECONDS_EACH = 100, 120  # Seconds of the processor, which may have other work.
@@ -53,7 +55,7 @@ _MIX = ["arrays"] * 15 + list(FAMILIES)
 
 @contextlib.contextmanager
 def conditions(seed):
-    """Guard pages, a target, and thresholds at which small arrays take the paths of large ones."""
+    """Guard pages, a target, run-time sizes, and thresholds that make small arrays large."""
     random, threads = Random(seed), tenfuse.get_num_threads()
     with contextlib.ExitStack() as stack:
         stack.callback(tenfuse.set_num_threads, threads)
@@ -69,7 +71,17 @@ def conditions(seed):
         ]
         for change in lowered if random.random() < 0.6 else ():
             stack.enter_context(mock.patch.object(*change))
+        if random.random() < 0.1:
+            stack.enter_context(
+                mock.patch.object(Generaliser, "shapes_for", _as_if_sizes_had_varied)
+            )
         yield side
+
+
+def _as_if_sizes_had_varied(self, inputs, shapes_for=Generaliser.shapes_for):
+    others = [x._replace(shape=(-1,) * len(x.shape)) if x.can_vary else x for x in inputs.signature]
+    self._seen[generalising._family(others)] = [others] * generalising._SPECIALISED
+    return shapes_for(self, inputs)
 
 
 def failure(case, seed):

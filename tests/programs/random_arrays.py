@@ -196,6 +196,8 @@ class _Writer:
         code, operands = self.filled(template)
         if max(x.size for x in operands) > 600 and re.search("outer|kron|isin|dot|@", template):
             raise ValueError("too large")
+        if "'ii" in template and len(set(operands[0].shape)) > 1:
+            raise ValueError("with no rows, NumPy's diagonal would lie outside the array")
         result = self.value(code)
         is_tame = all(map(_is_tame, operands))
         is_complex = any(x.dtype.kind == "c" for x in operands)

@@ -23,8 +23,8 @@ from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.state import TooLargeError
-from tenfuse.ir.graph import Graph, SourceLine
-from tenfuse.ops import HostCall, Update
+from tenfuse.ir.graph import Graph, SourceLine, Value
+from tenfuse.ops import HostCall, Update, View
 from tenfuse.runtime import OverlapError
 
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
@@ -53,7 +53,8 @@ class Captured:
 
     @property
     def strides(self) -> list[Any]:
-        return [entry.storage.strides if entry.storage else None for entry in self.inputs]
+        strides = [x.storage.strides if x.storage and not x.corner else None for x in self.inputs]
+        return strides + [None] * (len(self.graph.parameters) - len(strides))
 
     @property
     def is_too_large(self) -> bool:
@@ -172,14 +173,23 @@ def _run(captured: Captured, function: Any) -> None:
     else:
         captured.epilogue = Epilogue(session, captured.result)
         graph.results = captured.epilogue.results
-    graph.writes = {
-        e.parameter: e.storage.value for e in session.inputs.all if e.storage and is_written(e)
-    }
+    graph.writes = {e.parameter: _final(session, e) for e in session.inputs.all if is_written(e)}
     used = {*graph.captures(), *graph.writes, *graph.writes.values()}
     captured.inputs = tuple(
         e for e in session.inputs.all if e.source.is_argument or e.parameter in used
     )
     graph.parameters = [entry.parameter for entry in captured.inputs]
+    graph.parameters += [session.inputs.sizes] * bool(session.inputs.plan.shapes)
+
+
+def _final(session: Session, entry: Input) -> Value:
+    """What a written parameter holds at the end."""
+    assert entry.storage
+    if not entry.corner:
+        return entry.storage.value
+    assert isinstance(entry.corner.op, View)
+    update = Update(entry.corner.op.window)
+    return session.emit(update, entry.parameter, entry.storage.value).outputs[0]
 
 
 def _refuse_repeated_writes(captured: Captured) -> None:

@@ -8,19 +8,21 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any, overload
 
 from tenfuse.cache import carrying
-from tenfuse.compiler import compile_graph, compiling
+from tenfuse.compiler import compile_graph, compiling, device_named
 from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.fake.trace import current_region
 from tenfuse.frontends.numpy.branches import Failure
 from tenfuse.frontends.numpy.capturing import MISS, Captured, Entry, capture_call
+from tenfuse.frontends.numpy.generalising import Generaliser, is_modest
 from tenfuse.frontends.numpy.guards import Guards, Step
-from tenfuse.frontends.numpy.inputs import Plan
+from tenfuse.frontends.numpy.inputs import ArraySeen, Plan
 from tenfuse.frontends.numpy.libraries import Wrapper
 from tenfuse.frontends.numpy.listing import source_of
 from tenfuse.frontends.numpy.pickling import is_named, main_sources, renamed, supply_sources
@@ -38,7 +40,7 @@ class _Variant:
     entry: Entry
     matcher: Entry
     guards: Guards
-    signature: list[object]
+    signature: list[ArraySeen]
     numbers: dict[str, Any]
     engine: Engine | None = None
     cause: str = ""  # Why there is no engine.
@@ -57,6 +59,7 @@ class Compiled(Wrapper):
         self._varying: set[str] = set()  # The numbers that have been seen to change,
         self._needed: set[str] = set()  # and those of them whose values the capture needs.
         self._warned: set[SourceLine] = set()
+        self._generaliser = Generaliser()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for variant in (tried := self._variants):
@@ -106,7 +109,7 @@ class Compiled(Wrapper):
                 captured, engine = self._compile(args, kwargs)
                 if engine is None:
                     raise captured.explained(self.__wrapped__)
-                variant = self._add(captured, captured.entry(engine.run, self._redo), engine)
+                variant = self._add(captured, self._entry(captured, engine), engine)
         if variant.engine is None:
             raise UnsupportedError(variant.cause)
         return variant.engine
@@ -125,9 +128,7 @@ class Compiled(Wrapper):
             if tried is self._variants:  # Else another thread has just compiled.
                 captured, engine = self._compile(args, kwargs)
                 if engine:
-                    entry = self._add(
-                        captured, captured.entry(engine.run, self._redo), engine
-                    ).entry
+                    entry = self._add(captured, self._entry(captured, engine), engine).entry
         if captured is None:
             return self(*args, **kwargs)
         if engine is None:
@@ -171,6 +172,10 @@ class Compiled(Wrapper):
         self._report(SourceLine(step.filename, step.lineno or 0), str(error), error)
         return result
 
+    def _entry(self, captured: Captured, engine: Engine) -> Entry:
+        run = self._generaliser.runner(engine) if engine.convention.dims else engine.run
+        return captured.entry(run, self._redo)
+
     def _add(self, captured: Captured, entry: Entry, engine: Engine | None) -> _Variant:
         guards, inputs = captured.session.guards, captured.session.inputs
         variant = _Variant(
@@ -196,13 +201,41 @@ class Compiled(Wrapper):
             captured.session.guards.steps[:] = [Step(None, "True", "")]
         if captured.error:
             return captured, None
+        if general := self._for_any_size(captured, args, kwargs):
+            return general
         try:
-            with carrying(self._code):
-                engine = compile_graph(captured.graph, captured.strides, device=self._device)
-            return captured, engine
+            return captured, self._generated(captured)
         except UnsupportedError as error:
             captured.error = error
             return captured, None
+
+    def _generated(self, captured: Captured) -> Engine:
+        convention = captured.session.inputs.convention(captured.inputs)
+        with carrying(self._code):
+            return compile_graph(
+                captured.graph, captured.strides, device=self._device, convention=convention
+            )
+
+    def _for_any_size(
+        self, special: Captured, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Captured, Engine] | None:
+        """The same call with run-time sizes, if it is time for that and the program allows it."""
+        inputs = special.session.inputs
+        if device_named(self._device) != "cpu" or not (
+            shapes := self._generaliser.shapes_for(inputs)
+        ):
+            return None
+
+        def attempt(plan: Plan) -> Captured:
+            return capture_call(self.__wrapped__, args, kwargs, replace(plan, shapes=shapes))
+
+        general = self._most_general(attempt)
+        if not general.error:
+            with suppress(UnsupportedError):
+                if is_modest(engine := self._generated(general)):
+                    return general, engine
+        self._generaliser.give_up(inputs)
+        return None
 
     def _alike(self, captured: Captured) -> list[_Variant]:
         return [v for v in self._variants if v.signature == captured.session.inputs.signature]

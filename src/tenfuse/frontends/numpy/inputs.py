@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -16,18 +16,31 @@ from numpy.typing import NDArray
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
+from tenfuse.fake.placeholder import DimSymbol
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.guards import Guards, Source
 from tenfuse.frontends.numpy.standins import Foreign, session
-from tenfuse.ir.dtypes import SUPPORTED, DType
+from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
 from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import dot
-from tenfuse.ops import Bind
+from tenfuse.ir.sizes import dot, interval
+from tenfuse.ops import Bind, View
+from tenfuse.runtime import Dim
+from tenfuse.runtime.convention import Convention
 
 # A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
 _SMALL = 2**31
+
+
+Shapes: TypeAlias = Mapping[str, tuple[int | Dim, ...]]
+
+
+class ArraySeen(NamedTuple):
+    path: str
+    dtype: DType
+    shape: tuple[int | Dim, ...]
+    can_vary: bool  # Whether it is an argument in C order.
 
 
 class Block(NamedTuple):
@@ -46,6 +59,7 @@ class Plan:
     blocks: tuple[Block, ...] = ()
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
+    shapes: Shapes = field(default_factory=dict)  # Of the arrays whose sizes are run-time values.
 
 
 @dataclass(eq=False)
@@ -57,6 +71,7 @@ class Input:
     code: str
     storage: Storage | None = None  # None for a number.
     members: list[tuple[Source, FakeArray]] = field(default_factory=list)  # The storage's arrays.
+    corner: Node | None = None  # The view of the parameter that holds an array of run-time size.
 
 
 class Inputs:
@@ -66,10 +81,19 @@ class Inputs:
         self.numbers: dict[str, Any] = {}  # Every number that was read.
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
-        self.signature: list[object] = []  # The types of the arrays.
+        self.signature: list[ArraySeen] = []
         self.frozen: list[tuple[str, Storage, Value]] = []  # With their paths and first values.
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, Input] = {}
+        dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
+        self._symbols = {dim: DimSymbol(dim) for dim in dims}
+        self._size_codes: dict[Dim, str] = {}
+        self.sizes = Value(ArrayType(INT64, (len(self._symbols),)), name="sizes")
+        self._binds: list[Node] = []
+        for place, symbol in enumerate(self._symbols.values()):
+            size = Node(View(IndexMap((), (place,))), [self.sizes])
+            self._binds += [size, Node(Bind(symbol), size.outputs)]
+        trace.graph.nodes[:0] = self._binds
 
     @contextmanager
     def fixed_at_first(self) -> Iterator[None]:
@@ -124,12 +148,15 @@ class Inputs:
         dtype = guards.same(f"{source}.dtype", f"the dtype of {path}")
         if dtype not in SUPPORTED:
             return Foreign(array, source, f"an array of dtype {dtype}")
+        if path in self.plan.shapes:
+            return self._of_any_size(source, self.plan.shapes[path])
         shape = guards.same(f"{source}.shape", f"the shape of {path}")
         guards.same(f"{source}.strides", f"the strides of {path}")
         guards.same(f"{source}.flags.num & {_ALIGNED | _WRITEABLE}", f"the flag word of {path}")
         if not array.flags.aligned or any(step % array.itemsize for step in _steps(array, 1)):
             return Foreign(array, source, "an unaligned array")
-        self.signature.append((path, dtype, shape))
+        can_vary = source.is_argument and array.flags.c_contiguous
+        self.signature.append(ArraySeen(path, dtype, shape, can_vary))
         if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
                 fake = session().faked(array)
@@ -150,6 +177,48 @@ class Inputs:
         assert entry.storage
         entry.members.append((source, FakeArray(entry.storage, window, array.flags.writeable)))
         return entry.members[-1][1]
+
+    def _of_any_size(self, source: Source, shape: tuple[int | Dim, ...]) -> FakeArray:
+        """The engine copies it to the corner of an array of its largest size."""
+        array, guards, path = source.value, self.guards, source.path
+        guards.same(f"{source}.ndim", f"the rank of {path}")
+        flags = _C_ORDER | _ALIGNED | _WRITEABLE
+        guards.same(f"{source}.flags.num & {flags}", f"the flag word of {path}")
+        for axis, size in enumerate(shape):
+            code, claim = f"{source}.shape[{axis}]", f"axis {axis} of {path}"
+            if isinstance(size, int):
+                guards.same(code, f"the length of {claim}")
+            elif (first := self._size_codes.setdefault(size, code)) != code:
+                guards.require(f"{code} == {first}", f"{claim} is as long as another")
+            else:
+                guards.require(f"{size.min} <= {code} <= {size.max}", f"{claim} is within limits")
+        self.signature.append(ArraySeen(path, array.dtype, shape, True))
+        extents = tuple(n if isinstance(n, int) else self._symbols[n].expr for n in shape)
+        largest = [int(interval(extent)[1]) for extent in extents]
+        entry, nodes = (
+            self._parameter(source, array.dtype, largest, source.name),
+            self.trace.graph.nodes,
+        )
+        entry.corner = Node(View(IndexMap(extents, index_of(extents))), [entry.parameter])
+        nodes.insert(nodes.index(self._binds[-1]) + 1, entry.corner)
+        entry.storage = Storage.holding(entry.corner.outputs[0])
+        entry.storage.region = self.trace.graph
+        fake = FakeArray(entry.storage, IndexMap.identity(extents), array.flags.writeable)
+        entry.members.append((source, fake))
+        return fake
+
+    def convention(self, used: Sequence[Input]) -> str:
+        """What tells the engine which axes of its inputs have run-time sizes."""
+        dims = list(self._symbols)
+        axes = [
+            [position, axis, dims.index(size)]
+            for position, entry in enumerate(used)
+            for axis, size in enumerate(self.plan.shapes[entry.source.path] if entry.corner else ())
+            if isinstance(size, Dim)
+        ]
+        if len({dim for *_, dim in axes}) < len(dims):
+            raise UnsupportedError("an array of run-time size is not read")
+        return Convention(dims=dims, axes=axes).to_json() if dims else ""
 
     def _member(self, block: Block, source: Source) -> Input:
         """The one flat parameter for a block, which its first member leads to."""
@@ -185,11 +254,12 @@ class Inputs:
         return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
 
 
-_ALIGNED, _WRITEABLE = 0x100, 0x400  # NPY_ARRAY_ALIGNED and NPY_ARRAY_WRITEABLE.
+_C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # Of NumPy's NPY_ARRAY flags.
 
 
 def is_written(entry: Input) -> bool:
-    return entry.storage is not None and entry.storage.value is not entry.parameter
+    first = entry.corner.outputs[0] if entry.corner else entry.parameter
+    return entry.storage is not None and entry.storage.value is not first
 
 
 def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
