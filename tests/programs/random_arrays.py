@@ -82,7 +82,7 @@ np.gradient(A, axis=X); np.percentile(A, 30); np.cbrt(A); np.average(A, X); A[M]
 # Not `negative` with `out`: NumPy 2.4 gets that wrong itself, at a stride of 64 bytes.
 _WRITES = """A[...] = B; A[...] = B; A[...] = S; A[...] += B; A[...] -= B; A[...] *= S; A[...] ^= B
 A[K] = S; A[K] += S; A[M] = S; A[M] = B[M]; A[M] += B[M]; A[M] *= 2; A[I] = S; A[I] = B[I[::-1]]
-A[I] += 1; np.add.at(A, I, 1); np.add(B, C, out=A); np.square(B, out=A, where=M); A.fill(N)
+A[I] += 1; np.add.at(A, I, 1); np.add(B, C, out=A); np.conjugate(B, out=A, where=M); A.fill(N)
 np.copyto(A, B, where=M); np.fill_diagonal(A, S); A[1:] = A[:-1]; A[:-1] += A[1:]; A[:] = A[::-1]
 A[...] = A.T; A[0], A[-1] = A[-1], A[0]; A[...] = np.roll(A, 1, X); np.putmask(A, M, B)
 A[1:-1] = A[2:] - A[:-2]; A.flat[::3] = S; A[...] = np.where(M, B, C); A.real[...] = B"""

@@ -132,7 +132,11 @@ def laid_out(x: FakeArray, order: Sequence[int]) -> Array:
 
 def forced_copy(source: FakeArray, copy: FakeArray) -> Array:
     """The `copy` that the layout of `source` forces. Run-time sizes may spare NumPy from it."""
-    return copy if source.is_fixed else FakeArray(Snapshot.holding(copy.storage.value), copy.window)
+    if source.is_fixed:
+        return copy
+    snapshot = Snapshot.holding(copy.storage.value)
+    current_trace().doubtful_copies.append(snapshot)
+    return FakeArray(snapshot, copy.window)
 
 
 def memory_order(x: FakeArray, order: str | None = "K") -> tuple[int, ...]:

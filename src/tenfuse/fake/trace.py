@@ -33,6 +33,8 @@ class Trace:
         self.locate = locate  # The user's line that is running now.
         self.graph = Graph()
         self.region = self.graph  # Where new nodes go.
+        # The copies that NumPy would make views at some run-time sizes.
+        self.doubtful_copies: list[Storage] = []
         self.before_write: Callable[[Storage], None] = lambda storage: None
         self._serials = count()
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)

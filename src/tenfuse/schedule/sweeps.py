@@ -75,7 +75,7 @@ class _Plan:
     def _can_sweep(self, nest: Nest) -> bool:
         independent = self.axis not in nest.along and nest.kind is not Kind.SCATTER
         axes = self.streams[nest].axes if nest in self.streams else len(nest.extents)
-        return independent and self.axis < axes
+        return independent and self.axis < axes and nest.points > 0
 
     def _row(self, access: Access) -> _Row | None:
         for dimension, position in enumerate(access.index):

@@ -28,6 +28,10 @@ def needs_the_size(x, y):
     return tuple(range(len(y)))[-1] * x
 
 
+def a_view_at_one_size(x, y):
+    return x[1:, :2].reshape(-1)
+
+
 def arguments(n):
     return normal(n, 3), normal(n, seed=1)
 
@@ -52,10 +56,11 @@ def test_the_fourth_shape_and_later_ones_share_an_engine(function):
     assert engines(compiled, range(8, 200)) == 1
 
 
-def test_a_function_that_needs_its_sizes_keeps_an_engine_for_each():
-    compiled = tenfuse.jit(needs_the_size, strict=True)
-    for n in range(4, 10):
-        assert_acts_alike(compiled, needs_the_size, lambda n=n: arguments(n))
+@pytest.mark.parametrize("function", [needs_the_size, a_view_at_one_size])
+def test_a_function_that_needs_its_sizes_keeps_an_engine_for_each(function):
+    compiled = tenfuse.jit(function, strict=True)
+    for n in (4, 5, 6, 7, 8, 2):
+        assert_acts_alike(compiled, function, lambda n=n: arguments(n))
 
 
 def test_overlaps_other_orders_and_mismatches_are_noticed():

@@ -59,7 +59,18 @@ def indices_that_ravel_copies(x, y):
     return rows, columns, columns.ravel()
 
 
+def a_write_through_an_older_alias(x, y):
+    if x[0] > 2:
+        x = y
+    for i in range(6):
+        x[i % 4] += 1
+        if y[1] > 1:
+            y = y * 2
+    return x, y
+
+
 FOUND = [
+    a_write_through_an_older_alias,
     indices_that_ravel_copies,
     two_stores_to_what_may_be_one_array,
     members_of_a_long_table,

@@ -102,7 +102,10 @@ class Aliases:
                     continue
                 if link.copy is storage or self._deferred(link.copy, storage):
                     continue
-                if not any(through in deferral.stale for deferral in self.deferrals):
+                # So have the arrays of one loop. An older writer has none to them, and reading the
+                # stale array here makes the loop give up its deferral.
+                stale_in = (each for each in self.deferrals if through in each.stale)
+                if all(deferral.journal.predates(storage) for deferral in stale_in):
                     whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
                     self._repeat(link.flag, whole, link.target.array())
         self.written.clear()

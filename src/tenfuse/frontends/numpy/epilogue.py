@@ -51,6 +51,9 @@ class Epilogue:
         if session.lists.has_copies and not session.aliases.kept.isdisjoint(self._sharers):
             raise UnsupportedError("an array may be an item of a list that has grown")
 
+    def hands_out(self, storage: Storage) -> bool:
+        return storage in self._sharers
+
     def _reached(self, value: Any) -> list[Any]:
         if isinstance(value, GrowingList):
             value = list.copy(value)
