@@ -233,7 +233,8 @@ class _Writer:
         code, operands = self.filled(template)
         if not (isinstance(operands[0], np.ndarray) and operands[0].flags.writeable):
             raise TypeError("it cannot be written")
-        _require_defined_cast(operands, operands[0].dtype)
+        promoted = [x.astype(np.result_type(*operands)) for x in operands if "np.where" in template]
+        _require_defined_cast([*operands, *promoted], operands[0].dtype)
         if any(_is_miscopied(operands[0], source) for source in operands[1:]):
             raise ValueError("NumPy would read elements that it has already overwritten")
         if operands[0].dtype.kind == "u" and "S" in template and "-2.5" in code:

@@ -62,7 +62,12 @@ def matmul(a: Array, b: Array) -> Array:
         result = _matrix_product(reshaped(a, tall), b)
         return FakeArray.holding(reshaped(result, (*a.extents[:-1], columns)).value)
     batch = common_shape([a.extents[:-2], b.extents[:-2]])
-    return _matrix_product(stretch(a, (*batch, rows, depth)), stretch(b, (*batch, depth, columns)))
+    a, b, rank = stretch(a, (*batch, rows, depth)), stretch(b, (*batch, depth, columns)), len(batch)
+    # As for any ufunc, the result's batch axes lie in memory as the operands' do.
+    order = (*layout.iteration_order(rank, (a.steps[:rank], b.steps[:rank])), rank, rank + 1)
+    if order == tuple(range(rank + 2)):
+        return _matrix_product(a, b)
+    return _matrix_product(a.permuted(order), b.permuted(order)).permuted(layout.inverse(order))
 
 
 def _without_axis(x: Array, axis: int) -> Array:

@@ -69,7 +69,14 @@ def a_write_through_an_older_alias(x, y):
     return x, y
 
 
+def a_product_of_transposed_batches(x, y):
+    cube = (np.arange(24.0).reshape(2, 3, 4, 1) * x).transpose(1, 0, 2, 3)
+    result = cube @ cube
+    return result, result.reshape(-1), result.strides
+
+
 FOUND = [
+    a_product_of_transposed_batches,
     a_write_through_an_older_alias,
     indices_that_ravel_copies,
     two_stores_to_what_may_be_one_array,
