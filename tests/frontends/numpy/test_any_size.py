@@ -76,6 +76,20 @@ def test_overlaps_other_orders_and_mismatches_are_noticed():
         compiled(normal(9, 3), normal(12))
 
 
+def test_overlapping_arguments_that_only_other_sizes_would_write():
+    def tail(x, y):
+        x[100:] = 0
+        return x + y
+
+    def overlapping(n):
+        whole = normal(n + 1)
+        return whole[1:], whole[:-1]
+
+    compiled = tenfuse.jit(tail, strict=True)
+    for n in (4, 5, 6, 40, 120):
+        assert_acts_alike(compiled, tail, lambda n=n: overlapping(n))
+
+
 def test_a_shape_in_heavy_use_gets_its_own_engine(monkeypatch):
     monkeypatch.setattr(generalising, "_HEAVY_USE", 10_000)
     compiled = tenfuse.jit(differences, strict=True)

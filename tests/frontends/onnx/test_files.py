@@ -86,7 +86,7 @@ def test_a_model_cut_anywhere_is_called_truncated(path):
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "a web page"),
         (b"PK\x03\x04" + bytes(40), "a zip archive"),
-        (gzip.compress(b"model"), "gzip"),
+        (gzip.compress(b"model", mtime=0), "gzip"),
         (b"\x80\x04}.", "is not an ONNX model"),
     ],
 )

@@ -143,6 +143,8 @@ def capture_call(
             if plan.frozen or not (blocks := captured.session.inputs.overlaps(captured.inputs)):
                 _refuse_repeated_writes(captured)
                 return captured
+            if plan.shapes:
+                raise UnsupportedError("arrays of run-time size overlap")
         except Exception as error:
             captured.error, captured.where = error, Session.blame(error)
             if captured.session.lists.has_runs and not captured.is_too_large:
