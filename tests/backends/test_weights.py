@@ -70,6 +70,11 @@ def test_products_that_share_an_input_are_joined():
     assert product.outputs[0].shape[-1] == 96
 
 
+def test_a_product_is_not_joined_with_those_that_read_it():
+    first, query, key = (nn.Linear(8, 8, bias=False) for _ in range(3))
+    Built(lambda x: torch.cat([query(y := first(x)) @ key(y).T, y.relu()]), 8, 8)
+
+
 @pytest.mark.parametrize("patch", [2, 4])
 def test_winograds_matrices_make_a_correlation(patch):
     of_input, of_filter, back = transforms(patch)

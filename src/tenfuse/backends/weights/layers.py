@@ -58,11 +58,11 @@ def join_layers(graph: Graph) -> Graph:
             readers[value].append(node)
     for value in (*graph.results, *graph.writes.values()):
         readers[value].append(None)
-    groups: defaultdict[Value, list[_Layer]] = defaultdict(list)
+    groups: defaultdict[Value | Node, list[_Layer]] = defaultdict(list)
     for layer in _layers(graph, readers):
         # A product with a map after it keeps that as its epilogue.
         joins = isinstance(layer.product.op, MatMul) and not _feeds_a_map(layer.end, readers)
-        groups[layer.product.inputs[0] if joins else layer.product.outputs[0]].append(layer)
+        groups[layer.product.inputs[0] if joins else layer.product].append(layer)
     changed = [group for group in groups.values() if len(group) > 1 or group[0].is_scaled]
     return remove_dead_code(_Joiner(graph, changed).rewrite(graph)) if changed else graph
 
@@ -134,14 +134,14 @@ class _Joiner(Simplifier):
     def __init__(self, graph: Graph, groups: Sequence[Sequence[_Layer]]) -> None:
         super().__init__(set(graph.writes))
         self.groups = {layer.end: group for group in groups for layer in group}
-        self.joined: dict[Value, Value] = {}
+        self.joined: dict[Value, tuple[View, Value]] = {}
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if not (node.outputs and (end := node.outputs[0]) in self.groups):
             return super().operation(node, op, inputs)
         if end not in self.joined:
             self._join(self.groups[end])
-        return [self.joined[end]]
+        return [self.emit(*self.joined[end])]  # No sooner, since a view may use a later size.
 
     def _join(self, group: Sequence[_Layer]) -> None:
         first = group[0].product
@@ -158,7 +158,7 @@ class _Joiner(Simplifier):
             own = layer.product.outputs[0].shape
             *rows, column = index_of(own)
             part = IndexMap(own, (*rows, start + column))
-            self.joined[layer.end] = self.emit(View(part.then(layer.window)), result)
+            self.joined[layer.end] = View(part.then(layer.window)), result
             start += layer.shift.shape[-1]
 
     def _spread(self, array: NDArray[Any], shape: Shape) -> Value:
