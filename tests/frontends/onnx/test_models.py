@@ -168,3 +168,45 @@ def test_the_backend_lays_a_table_over_the_core_one():
     model = parsed("g (float[3] x) => (float[3] y) { r = Relu(x) y = Neg(r) }")
     prepared = onnx_backend.prepare(model, decompositions={"onnx.Relu": lambda x: x * 2})
     assert np.array_equal(prepared.run(normal(3)).y, -2 * normal(3))
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_a_constant_exponent_gives_what_any_other_would(exponent):
+    graph = "g (float[5] x) => (float[5] y) { y = Pow(x, e) }"
+    model, x = parsed(graph, e=np.array(exponent, "f4")), np.array([-np.inf, -1, -0.0, 0, 4], "f4")
+    assert_agrees(tenfuse.build(model), model, (x,))
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_an_empty_sequence_ends_in_a_state_of_zeros(op, gates):
+    model = parsed(
+        f"""g (float[3, 2, 1] x, int32[2] n, float[1, 2, 2] h) => (float[1, 2, 2] last) {{
+            y, last = {op}<hidden_size = 2>(x, w, r, , n, h)
+        }}""",
+        w=normal(1, 2 * gates, 1),
+        r=normal(1, 2 * gates, 2),
+    )
+    call = normal(3, 2, 1), np.array([0, 2], "i4"), normal(1, 2, 2)
+    assert_agrees(tenfuse.build(model), model, call)
+
+
+@pytest.mark.parametrize("length", ["12", "n"])
+@pytest.mark.parametrize("scale", [1 / 3, 0.8, 5 / 3])
+def test_a_scale_is_the_fraction_that_was_meant(scale, length):
+    model = parsed(
+        f"""g (float[{length}] x) => (float[m] y) {{
+            y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , s)
+        }}""",
+        s=np.array([scale], "f4"),
+    )
+    assert_agrees(tenfuse.build(model), model, (normal(12),))
+
+
+def test_a_stride_longer_than_the_kernel_crops_nothing():
+    graph = """g (float[1, 1, 8] x) => (float[1, 1, n] y) {
+        y = %s<auto_pad = "SAME_UPPER", strides = [4]>(x, w)
+    }"""
+    x, w = normal(1, 1, 8), np.ones((1, 1, 1), "f4")
+    assert np.array_equal(tenfuse.build(parsed(graph % "Conv", w=w))(x), x[..., ::4])
+    spread = tenfuse.build(parsed(graph % "ConvTranspose", w=w))(x)
+    assert np.array_equal(spread, np.kron(x, [1, 0, 0, 0]))

@@ -48,12 +48,17 @@ def divide(a: Array, b: Array, /) -> Array:
     return a / b if kind(a.dtype) == "f" else (a - np.fmod(a, b)) // b
 
 
+def _root(x: Array) -> Array:
+    """Unlike a square root, a power of one half is positive at `-inf` and `-0.0`."""
+    return np.where(x == -math.inf, math.inf, abs(np.sqrt(x)))
+
+
 _POWERS: dict[float, Callable[[Array], Array]] = {
     1: lambda x: x,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
-    0.5: lambda x: x**0.5,
-    -0.5: lambda x: 1 / np.sqrt(x),
+    0.5: _root,
+    -0.5: lambda x: 1 / _root(x),
     -1: lambda x: 1 / x,
     -2: lambda x: 1 / (x * x),
 }

@@ -110,6 +110,8 @@ def _one_way(
         return True, kept, [np.where(running, new[0], 0)]
 
     last, (outputs,) = loop(step, state, shares.extents[0])
+    if lengths is not None:  # The standard gives an empty sequence no state; ONNX Runtime, zeros.
+        last = [np.where((lengths > 0)[:, None], each, 0) for each in last]
     return [ordered(outputs), *last]
 
 

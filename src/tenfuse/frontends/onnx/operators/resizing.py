@@ -1,5 +1,6 @@
 """Resizing, and sampling on a grid."""
 
+import itertools
 import math
 from fractions import Fraction
 from typing import Any
@@ -42,14 +43,23 @@ def _given(x: Array) -> bool:
     return x is not None and 0 not in x.extents
 
 
-def _scaled(length: Size, scale: float) -> Size:
+def _meant(scale: float) -> Fraction:
+    """The short fraction that rounds to `scale`.
+
+    Taken exactly, 0.7 as a float32 would turn a length of 10 into 6, and a third would pick the
+    elements 0, 2 and 5 in place of 0, 3 and 6.
+    """
     if not 0 < scale < math.inf:
         raise ValueError(f"a scale of {scale} is not positive")
+    near = (Fraction(scale).limit_denominator(10**digits) for digits in itertools.count())
+    return next(ratio for ratio in near if np.float32(float(ratio)) == np.float32(scale))
+
+
+def _scaled(length: Size, scale: float) -> tuple[Size, int, int]:
+    above, below = _meant(scale).as_integer_ratio()
     if isinstance(length, int):
-        return int(np.float32(length) * np.float32(scale))
-    # The short fraction that was meant, since 0.7 as a float32 would turn 10 into 6.
-    ratio = Fraction(str(np.float32(scale)))
-    return length * ratio.numerator // ratio.denominator
+        return int(np.float32(length) * np.float32(scale)), above, below
+    return length * above // below, above, below
 
 
 def _targets(lengths: list[Size], scales: Array, wanted: Array, policy: str) -> list[Any]:
@@ -58,15 +68,15 @@ def _targets(lengths: list[Size], scales: Array, wanted: Array, policy: str) -> 
         raise ValueError("it needs either scales or sizes")
     if _given(scales):
         factors = zip(lengths, numbers(scales, "the scales"), strict=True)
-        return [(_scaled(n, scale), scale, 1) for n, scale in factors]
+        return [_scaled(n, scale) for n, scale in factors]
     pick = chosen("policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     pairs = list(zip(sizes(wanted, "the sizes"), map(number, lengths), strict=True))
     if pick is None:
         return [(as_extent(new), new, old) for new, old in pairs]
     if not all(isinstance(n, int) for pair in pairs for n in pair):
         raise UnsupportedError("keeping the aspect ratio of run-time sizes is not supported")
-    scale = pick(new / old for new, old in pairs)
-    return [(int(scale * old + 0.5), scale, 1) for _, old in pairs]
+    scale = pick(Fraction(new, old) for new, old in pairs)
+    return [(int(scale * old + Fraction(1, 2)), *scale.as_integer_ratio()) for _, old in pairs]
 
 
 def _sources(transform: str, old: Any, new: Any, above: Any, below: Any, roi: Any) -> Array:
