@@ -76,10 +76,6 @@ def _write_outside(x):
     np.add(x, 1, out=_OUTSIDE)
 
 
-def _write_uncertain_view(x, k):
-    x[:, :k].reshape(-1)[0] = 1
-
-
 def _underflow(x):
     with np.errstate(under="raise"):
         return x * x
@@ -105,7 +101,6 @@ _OUTSIDE = np.zeros((2, 3))
         (lambda x, k: x[::k], "step"),
         (lambda x, k: np.zeros(int(x[0, 0])), "no limit"),
         (lambda x, k: _write_outside(x), "outside"),
-        (_write_uncertain_view, "a view or a copy"),
         (lambda x, k: x[:, :k].flags.c_contiguous, "c_contiguous"),
         (lambda x, k: _underflow(x), "under"),
     ],

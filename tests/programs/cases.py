@@ -27,6 +27,8 @@ class Case:
     source: str
     calls: list[Callable[[], tuple]]
     tolerance: float = 0  # For all results. Those in a dict under "near" always get one.
+    # Where paths meet, a view of all of an array counts as that array.
+    joins_whole_views: bool = False
 
     def function(self):
         name = f"<generated {next(_serials)}>"
@@ -47,7 +49,7 @@ class Case:
                 if cause is None or isinstance(cause, tenfuse.UnsupportedError | OverflowError):
                     raise Skipped(str(got[0]))
                 raise got[0]  # The capture itself has broken.
-            assert_agree(got, want, self.tolerance)
+            assert_agree(got, want, self.tolerance, identities=not self.joins_whole_views)
             tenfuse.set_num_threads(1)
             assert_agree(outcome(compiled, guarded(make(), side)), got, exactly=True)
 
@@ -61,7 +63,7 @@ def outcome(function, arguments):
         return error, arguments
 
 
-def assert_agree(got, want, tolerance=0, exactly=False):
+def assert_agree(got, want, tolerance=0, exactly=False, identities=True):
     if isinstance(want[0], Exception):
         assert isinstance(got[0], type(want[0])), f"{got[0]!r} for {want[0]!r}"
         return
@@ -81,7 +83,9 @@ def assert_agree(got, want, tolerance=0, exactly=False):
             np.testing.assert_allclose(g, w, strict=True, err_msg=f"leaf {position}", **options)
         else:
             np.testing.assert_array_equal(g, w, strict=True, err_msg=f"leaf {position}")
-    assert sharing(got) == sharing(want), "memory is shared differently"
+    for (is_same, shares), wanted in zip(sharing(got), sharing(want)):
+        assert shares == wanted[1], "memory is shared differently"
+        assert is_same == wanted[0] or not identities, "other arrays are one object"
 
 
 def _rounding(array):

@@ -27,6 +27,7 @@ from programs.random_arrays import array_case
 from programs.random_gradients import gradient_case
 from programs.random_loops import loop_case
 from programs.random_numbers import number_case
+from programs.random_views import view_case
 from random_stencils import random_stencil
 
 import tenfuse
@@ -44,13 +45,14 @@ def stencil_case(random):
 
 
 FAMILIES = {
+    "views": view_case,
     "arrays": array_case,
     "numbers": number_case,
     "loops": loop_case,
     "stencils": stencil_case,
     "gradients": gradient_case,
 }
-_MIX = ["arrays"] * 15 + list(FAMILIES)
+_MIX = ["arrays"] * 14 + list(FAMILIES)
 
 
 @contextlib.contextmanager

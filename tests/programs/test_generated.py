@@ -15,7 +15,7 @@ from programs.cases import Skipped
 
 import tenfuse
 
-COUNTS = {"arrays": 40, "numbers": 4, "loops": 5, "gradients": 2}
+COUNTS = {"views": 20, "arrays": 40, "numbers": 4, "loops": 5, "gradients": 2}
 
 
 @pytest.mark.parametrize("family", COUNTS)

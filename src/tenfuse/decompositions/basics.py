@@ -130,15 +130,6 @@ def laid_out(x: FakeArray, order: Sequence[int]) -> Array:
     return FakeArray.holding(x.permuted(order).value).permuted(layout.inverse(order))
 
 
-def forced_copy(source: FakeArray, copy: FakeArray) -> Array:
-    """The `copy` that the layout of `source` forces. Run-time sizes may spare NumPy from it."""
-    if source.is_fixed:
-        return copy
-    snapshot = Snapshot.holding(copy.storage.value)
-    current_trace().doubtful_copies.append(snapshot)
-    return FakeArray(snapshot, copy.window)
-
-
 def memory_order(x: FakeArray, order: str | None = "K") -> tuple[int, ...]:
     """The axes, outermost first, of a copy of `x` in one of NumPy's orders."""
     order = (order or "K").upper()

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import float_errors
+from tenfuse.decompositions import contiguity, float_errors
 from tenfuse.decompositions.basics import (
     Array,
     as_array,
     as_dtype,
     as_item,
     cast,
-    forced_copy,
     holds_fakes,
     iota,
     laid_out,
@@ -115,9 +114,9 @@ def array(
     if isinstance(object, FakeArray | np.ndarray) and not isinstance(object, FakeScalar):
         x = as_array(object)
         if not copy and (dtype is None or dtype == x.dtype):
-            if order in ("C", "F") and not x.is_packed(order):
+            if order in ("C", "F") and not x.as_seen.is_packed(order):
                 _require_copy_allowed(copy)
-                x = forced_copy(x, laid_out(x, memory_order(x, order)))
+                x = contiguity.packed(x, order)
             return _of_rank(x, ndmin)
     elif dtype is None:
         x = as_array(object)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tenfuse.decompositions import contiguity
 from tenfuse.decompositions.basics import (
     Array,
     as_array,
     cast,
-    forced_copy,
     full,
     memory_order,
     python_type,
@@ -35,7 +35,6 @@ from tenfuse.decompositions.extents import (
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import sliced
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber, number
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -60,18 +59,22 @@ def reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = No
     if order in ("F", "f") or _reading_order(a, order) != tuple(range(a.ndim)):
         return reshape(a.T, tuple(map(number, extents[::-1])), copy=copy).T
     view = a.view_through(IndexMap.reshape(a.extents, extents))
-    if not copy and layout.reshapes_in_place(a.extents, a.steps, extents):
-        return _like(a, view)
+    in_place = False if copy else contiguity.reshapes_in_place(a, extents)
     if copy is False:
-        raise ValueError("Unable to avoid creating a copy while reshaping.")
-    result = FakeArray.holding(view.value)
-    return result if copy else forced_copy(a, result)
+        require(in_place, ValueError, "Unable to avoid creating a copy while reshaping.")
+    if in_place is True or copy is False:
+        return _like(a, view)
+    return contiguity.reshaped_copy_unless(in_place, view)
 
 
 def _reading_order(a: FakeArray, order: str | None) -> tuple[int, ...]:
     """The axes, slowest first, in which a reshape reads the elements."""
     if order in ("A", "a") and not (a.is_fixed or a.is_packed("C")):
         raise UnsupportedError("order='A' on an array of run-time size is not supported")
+    if order in ("A", "a", "K", "k") and a.ndim > 1 and a.storage.seen_strides:
+        raise UnsupportedError(
+            f"order={order!r} on an array whose layout is known only at run time"
+        )
     return memory_order(a, order or "C")
 
 
@@ -98,8 +101,7 @@ def reshape_method(a: FakeArray, first: Any, /, *rest: Any, **keywords: Any) -> 
 def ravel(a: Array, order: str = "C") -> Array:
     a = as_array(a)
     a = a.permuted(_reading_order(a, order))
-    line = reshaped(a, (product(a.extents),))
-    return line if a.is_packed("C") else forced_copy(a, FakeArray.holding(line.value))
+    return contiguity.copy_unless(contiguity.is_packed(a), reshaped(a, (product(a.extents),)))
 
 
 @register_decomposition("numpy.ndarray.flatten")

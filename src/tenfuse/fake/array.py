@@ -121,6 +121,14 @@ class FakeArray(Fake):
         return tuple(2 * step for step in steps) if self.part else steps
 
     @property
+    def as_seen(self) -> FakeArray:
+        """The array to ask about a layout that the program can observe."""
+        if self.storage.seen_strides is None:
+            return self
+        storage = Storage(self.storage.value, self.storage.seen_strides)
+        return FakeArray(storage, self.window, self.writeable, self.part)
+
+    @property
     def is_fixed(self) -> bool:
         """Whether the shape and the strides are known now."""
         return all(isinstance(size, int) for size in (*self.extents, *self.steps))
@@ -151,7 +159,7 @@ class FakeArray(Fake):
     @property
     def strides(self) -> tuple[Any, ...]:
         # No element depends on the stride of an axis of length one: it is that of a packed array.
-        steps, span = list(self.steps), product(())
+        steps, span = list(self.as_seen.steps), product(())
         for axis in range(self.ndim)[:: 1 if self.is_fortran else -1]:
             if self.extents[axis] == 1:
                 steps[axis] = span
@@ -176,7 +184,7 @@ class FakeArray(Fake):
 
     @property
     def flags(self) -> Flags:
-        return Flags(self)
+        return Flags(self.as_seen)
 
     @property
     def flat(self) -> Flat:

@@ -18,11 +18,13 @@ class Storage:
 
     Memory made during the capture is C-ordered in the shape of its value; a Fortran-ordered array
     is a transposed window on such memory. Only an argument has other `strides` (in elements).
+    Where NumPy's layout depends on the path or on run-time sizes, `seen_strides` gives it.
     """
 
     value: Value
     strides: Shape
     region: Graph | None = field(default_factory=current_region, repr=False)  # Where it was made.
+    seen_strides: Shape | None = None
 
     @classmethod
     def holding(cls, value: Value) -> Storage:
@@ -44,10 +46,9 @@ class Storage:
 
 
 class Snapshot(Storage):
-    """A copy of what, to NumPy, is or may be other memory, which a write would never reach."""
+    """A copy of an array from outside the program, which a write would never reach."""
 
     def change(self, op: Primitive, *operands: Value) -> None:
         raise UnsupportedError(
-            "a write to an array that compiled code holds only as a copy: one that was made "
-            "outside it, or one that is a view or a copy depending on run-time sizes"
+            "a write to an array that was made outside compiled code is not supported"
         )

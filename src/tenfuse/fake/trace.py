@@ -14,6 +14,7 @@ from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ir.sizes import Size, Symbol
 
 if TYPE_CHECKING:
+    from tenfuse.fake.array import FakeArray
     from tenfuse.fake.storage import Storage
 
 T = TypeVar("T")
@@ -33,8 +34,6 @@ class Trace:
         self.locate = locate  # The user's line that is running now.
         self.graph = Graph()
         self.region = self.graph  # Where new nodes go.
-        # The copies that NumPy would make views at some run-time sizes.
-        self.doubtful_copies: list[Storage] = []
         self.before_write: Callable[[Storage], None] = lambda storage: None
         self._serials = count()
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
@@ -59,6 +58,12 @@ class Trace:
         node = Node(op, inputs, self.locate(), regions)
         self.region.nodes.append(node)
         return node
+
+    def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
+        """Hears that a fresh `copy` is, to NumPy, the memory of `view` whenever `flag` holds."""
+
+    def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
+        """Hears that two arrays are, to NumPy, even one object whenever `flag` holds."""
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave for this key earlier in the current region, or else gives now."""

@@ -75,7 +75,39 @@ def a_product_of_transposed_batches(x, y):
     return result, result.reshape(-1), result.strides
 
 
+def a_ravel_that_is_a_view_of_one_row(x, y):
+    rows = np.outer(x, y)[: 1 if x[0] > 2 else 3]
+    line = rows[:, :2].ravel()
+    rows += 1
+    line[0] = -1
+    return rows, line
+
+
+def a_reshape_that_keeps_gaps_in_one_column(x, y):
+    columns = np.outer(x, y)[:, : 1 if x[0] > 2 else 3]
+    line = columns.reshape(-1)
+    return columns, line, np.ascontiguousarray(line), np.asfortranarray(columns)
+
+
+def fortran_order_through_a_loop(x, y):
+    grid = np.outer(x + np.arange(4), y).T
+    for _ in range(int(x[0])):
+        grid = grid * 2
+    grid.ravel()[0] = 0
+    return grid.ravel("K"), grid.strides
+
+
+def gaps_on_one_path(x, y):
+    chosen = x[::2] if x[0] > 2 else y[:2]
+    np.ascontiguousarray(chosen)[0] = 5
+    return chosen.strides
+
+
 FOUND = [
+    a_ravel_that_is_a_view_of_one_row,
+    a_reshape_that_keeps_gaps_in_one_column,
+    fortran_order_through_a_loop,
+    gaps_on_one_path,
     a_product_of_transposed_batches,
     a_write_through_an_older_alias,
     indices_that_ravel_copies,

@@ -47,6 +47,10 @@ class Link(NamedTuple):
     group: object
 
 
+class Reshaping:
+    """The group of links from a view that may be a copy. Unlike a join, it makes a new object."""
+
+
 @dataclass
 class Deferral:
     """A loop during which older arrays are not kept up to date, in the hope that none is needed."""
@@ -61,6 +65,7 @@ class Aliases:
         self.trace, self.ledger = trace, ledger
         self.links: list[Link] = []  # Those in scope, oldest first. They are transitively closed.
         self.deferrals: list[Deferral] = []
+        self.identities: list[tuple[FakeArray, FakeArray, Any]] = []  # One object, if a flag holds.
         self.written: dict[Storage, None] = {}
         # A list that has grown holds copies of its arrays, so those must not change any more.
         # What a join makes of one of them has a link to `in_a_list`.
@@ -69,6 +74,11 @@ class Aliases:
 
     def keep(self, arrays: Iterable[FakeArray]) -> None:
         self.kept.update(target.storage for array in arrays for target, _, _ in self.of(array))
+
+    def link(self, copy: Storage, view: FakeArray, flag: Any) -> None:
+        """Notes that `copy` is `view` when `flag` holds, as a reshape is at some run-time sizes."""
+        group = Reshaping()
+        self.links += [Link(copy, target, flag & also, group) for target, also, _ in self.of(view)]
 
     def of(self, array: FakeArray) -> Iterator[tuple[Target, Any, object]]:
         """Each target that `array` may be, with its flag and group; itself comes first."""

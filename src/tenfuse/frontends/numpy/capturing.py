@@ -60,13 +60,6 @@ class Captured:
     def is_too_large(self) -> bool:
         return isinstance(self.error, TooLargeError)
 
-    @property
-    def has_doubtful_views(self) -> bool:
-        """Whether it could show that NumPy, at some sizes, has a view where this has a copy."""
-        assert self.epilogue
-        copies, hands_out = self.session.doubtful_copies, self.epilogue.hands_out
-        return bool(copies and (self.session.writes or any(map(hands_out, copies))))
-
     def place(self, function: Any) -> SourceLine:
         """Where the capture failed: a line of the user's, or else the function's first."""
         code = getattr(inspect.unwrap(function), "__code__", None)

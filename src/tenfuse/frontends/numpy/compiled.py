@@ -230,7 +230,7 @@ class Compiled(Wrapper):
             return capture_call(self.__wrapped__, args, kwargs, replace(plan, shapes=shapes))
 
         general = self._most_general(attempt)
-        if not (general.error or general.has_doubtful_views):
+        if not general.error:
             with suppress(UnsupportedError):
                 if is_modest(engine := self._generated(general)):
                     return general, engine

@@ -13,6 +13,7 @@ from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.operand import Fake
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy import libraries
+from tenfuse.frontends.numpy.aliases import Reshaping
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.forms import converted_back, variety_of
 from tenfuse.frontends.numpy.growing import realised
@@ -50,9 +51,6 @@ class Epilogue:
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
         if session.lists.has_copies and not session.aliases.kept.isdisjoint(self._sharers):
             raise UnsupportedError("an array may be an item of a list that has grown")
-
-    def hands_out(self, storage: Storage) -> bool:
-        return storage in self._sharers
 
     def _reached(self, value: Any) -> list[Any]:
         if isinstance(value, GrowingList):
@@ -142,15 +140,22 @@ class Epilogue:
         # The oldest, which have the fewest links of their own, are tried first.
         links = Counter(link.copy for link in self.session.aliases.links)
         _, *targets = self.session.aliases.of(array)
-        for target, flag, _ in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
-            if target.storage in self._bases or self._sharers[target.storage] > 1:
+        for target, flag, group in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
+            if self._is_shared(target.storage):
                 other = self._as_given(target.array()) or self._view(target.array())
-                code = (
-                    other
-                    if flag is True
-                    else f"({other} if {self._result(flag.value)} else {code})"
-                )
+                code = self._choice(flag, other + "[...]" * isinstance(group, Reshaping), code)
+        for one, same, flag in self.session.aliases.identities:
+            if one is array and self._is_shared(same.storage):
+                code = self._choice(flag, self._code(same), code)
         return code
+
+    def _is_shared(self, storage: Storage) -> bool:
+        return storage in self._bases or self._sharers[storage] > 1
+
+    def _choice(self, flag: Any, chosen: str, otherwise: str) -> str:
+        if flag is True:
+            return chosen
+        return f"({chosen} if {self._result(flag.value)} else {otherwise})"
 
     def _as_given(self, array: FakeArray) -> str | None:
         members = (member for entry in self.session.inputs.all for member in entry.members)
@@ -164,10 +169,11 @@ class Epilogue:
             return self._result(array.value)  # Nothing can see the rest of the storage.
         code = self._base(storage)
         if not window.is_identity(shape):
-            start = substitute(
-                dot(window.index, storage.strides), dict.fromkeys(axes_of(window.shape), 0)
-            )
+            offset, axes = dot(window.index, storage.strides), axes_of(window.shape)
+            start = substitute(offset, dict.fromkeys(axes, 0))
             steps = FakeArray(storage, window).steps
+            if storage.seen_strides and offset != start + dot([x.expr for x in axes], steps):
+                raise UnsupportedError("a returned view exists only in the layout of some paths")
             sizes = (
                 "(" + "".join(f"{self._size(n)}, " for n in each) + ")"
                 for each in (window.shape, steps)

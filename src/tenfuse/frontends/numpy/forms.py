@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, cast, full, python_type
+from tenfuse.decompositions.basics import as_array, cast, full, memory_order, python_type
+from tenfuse.decompositions.contiguity import see_strides
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.layout import inverse
 from tenfuse.fake.number import PYTHON_TYPES, FakeNumber, number
 from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy import libraries
@@ -26,7 +28,7 @@ from tenfuse.frontends.numpy.state import DEAD, Contents, Journal
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Symbol, interval, product, symbols_in
+from tenfuse.ir.sizes import Shape, Symbol, interval, product, symbols_in
 from tenfuse.ops import Empty, Update
 
 Leaf: TypeAlias = Value | bool
@@ -154,13 +156,21 @@ class Scalar(Form):
 
 @dataclass
 class Array(Form):
-    """On the `varying` axes, the type gives the capacity of a buffer whose start is in use."""
+    """On the `varying` axes, the type gives the capacity of a buffer whose start is in use.
+
+    The type has the array's axes in memory `order`. If some value is not packed so, each value's
+    strides go along, since they decide whether a reshape is a view.
+    """
 
     type: ArrayType
     varying: tuple[int, ...]
     all_fixed: bool = field(compare=False)  # Whether each of the values had a fixed shape.
+    order: tuple[int, ...] | None = None
+    has_strides: bool = False
 
     def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        if self.order and value is not DEAD:
+            value = value.permuted(self.order)
         slots.arrays.append(None if value is DEAD else value)
         sizes = [0 if value is DEAD else value.extents[axis] for axis in self.varying]
         slots.sizes += sizes
@@ -168,6 +178,8 @@ class Array(Form):
         if contents.type != self.type:
             room = session().emit(Empty(self.type)).outputs[0]
             contents = emit(Update(IndexMap.identity(contents.shape)), room, contents)
+        if self.has_strides:
+            sizes += [0] * len(self.type.shape) if value is DEAD else value.as_seen.steps
         return [contents, *(cast(number(size), INT64).value for size in sizes)]
 
     def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
@@ -180,8 +192,10 @@ class Array(Form):
             slots.sizes.append(shape[axis])
         if self.varying:
             array = FakeArray.holding(array.view_through(IndexMap.identity(tuple(shape))).value)
+        if self.has_strides:
+            see_strides(array, [FakeNumber(next(leaves)) for _ in shape])
         slots.arrays.append(array)
-        return array
+        return array.permuted(inverse(self.order)) if self.order else array
 
 
 @dataclass(eq=False)
@@ -313,7 +327,7 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
         if upper_bound(product(shape)) > _LARGEST_BUFFER:
             raise Conflict("an array whose size has no useful limit")
         fixed = not any(symbols_in(*each) for each in columns)
-        return Array(ArrayType(first.dtype, shape), varying, fixed)
+        return _in_own_memory(arrays, shape, varying, fixed)
     runs: list[Any] = [array.window.runs for array in arrays]
     if (
         len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
@@ -332,7 +346,22 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
         )
         window = IndexMap(first.extents, tuple(index))
         return Sliding(FakeArray(first.storage, window, first.writeable, first.part), axes)
-    return Array(ArrayType(first.dtype, first.extents), (), True)
+    return _in_own_memory(arrays, first.extents, (), True)
+
+
+def _in_own_memory(
+    arrays: Sequence[FakeArray], shape: Shape, varying: tuple[int, ...], all_fixed: bool
+) -> Array:
+    """A form in the memory order that the arrays agree on, and else in C's."""
+    orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
+    order = orders.pop() if len(orders) == 1 else plain
+    return Array(
+        ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
+        tuple(place for place, axis in enumerate(order) if axis in varying),
+        all_fixed,
+        None if order == plain else order,
+        not all(array.permuted(order).as_seen.is_packed("C") for array in arrays),
+    )
 
 
 def _identical(a: Any, b: Any) -> bool:

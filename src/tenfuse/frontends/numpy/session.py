@@ -95,6 +95,12 @@ class Session(Trace):
         self.ledger.before_write(storage)
         self.aliases.written[storage] = None
 
+    def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
+        self.aliases.link(copy.storage, view, flag)
+
+    def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
+        self.aliases.identities.append((array, other, flag))
+
     def faked(self, value: Any) -> Any:
         """`value`, or a fake for it if it is a real array, which a program must never hold."""
         if type(value) is not np.ndarray:
