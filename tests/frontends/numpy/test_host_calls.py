@@ -97,3 +97,24 @@ def test_a_rule_that_is_wrong_is_an_error():
     tenfuse.register_fake(opaque)(lambda x: x)
     with pytest.raises(ValueError, match="shape"):
         tenfuse.jit(lambda x: opaque(x) + 1, strict=True)(B)
+
+
+@pytest.mark.parametrize("lay_out", [np.copy, np.asfortranarray, lambda x: np.tile(x, 2)[:, ::2]])
+def test_lapack_overwrites_what_it_would_eagerly(lay_out):
+    def update(a, c):
+        product = scipy.linalg.blas.dgemm(1.0, a, a, 1.0, c, trans_b=True, overwrite_c=True)
+        total = scipy.linalg.blas.daxpy(a[0], a[:, 1])
+        return product, total, scipy.linalg.lu_factor(a[:, :3], overwrite_a=True)
+
+    agrees(update, lambda: (lay_out(normal(3, 4)[:, :3]), lay_out(normal(3, 3, seed=1))))
+
+
+def test_a_number_prints_in_the_type_of_its_path(capsys):
+    def report(x):
+        best = x[0] if x[0] > 0 else 0
+        print(best, f"{best!r}")
+
+    compiled = tenfuse.jit(report, strict=True)
+    compiled(np.ones(1))
+    compiled(-np.ones(1))
+    assert capsys.readouterr().out == "1.0 np.float64(1.0)\n0 0\n"

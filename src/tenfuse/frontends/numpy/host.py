@@ -9,6 +9,7 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -24,8 +25,9 @@ from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
+from tenfuse.frontends.numpy.forms import converted_back, variety_of
 from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, type_of
-from tenfuse.frontends.numpy.trials import outcome_of
+from tenfuse.frontends.numpy.trials import Outcome, outcome_of
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Check, Constant, HostCall
 from tenfuse.runtime.library import LibraryCall, library_function
@@ -60,11 +62,20 @@ def label_of(function: Any) -> str | None:
     return None
 
 
+@dataclass
+class _Transposed:
+    """An array that the callee gets in Fortran's order."""
+
+    array: FakeArray
+
+
 class _Operands:
     """A call's arguments, split into graph values and a way to make the real ones from arrays."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, keeps_types: bool = False) -> None:
         self.fakes: list[Fake] = []
+        self.turned: dict[int, FakeArray] = {}  # The arrays whose transposes are among the fakes.
+        self._keeps_types = keeps_types
         self._objects = session().host_objects
         self._build = self._builder(tree)
         self.values = [fake.value for fake in self.fakes]
@@ -73,11 +84,20 @@ class _Operands:
         if isinstance(item, Fake):
             position, kind = len(self.fakes), type(item)
             self.fakes.append(item)
+            if self._keeps_types and len((variety := variety_of(item)).types) > 1:
+                types, which = variety.types, self._builder(variety.which)
+                return lambda arrays, objects: converted_back(
+                    types[which(arrays, objects)], arrays[position].item()
+                )
             if kind is FakeArray:
                 return lambda arrays, objects: np.asarray(arrays[position])
             if kind is FakeScalar:
                 return lambda arrays, objects: arrays[position][()]
             return lambda arrays, objects: arrays[position].item()
+        if isinstance(item, _Transposed):
+            self.turned[len(self.fakes)] = item.array
+            rows = self._builder(item.array.T)
+            return lambda *given: rows(*given).T
         if isinstance(item, Instance) and (source := session().outside.origin(item)):
             if any(item.fields.changes()):  # type: ignore[union-attr]
                 raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
@@ -179,7 +199,7 @@ def _type_of(output: Any) -> ArrayType | None:
 
 def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
     """A call that returns nothing, and writes none of its arguments."""
-    _emit(label, function, _Operands((None, args, keywords)), None)
+    _emit(label, function, _Operands((None, args, keywords), keeps_types=True), None)
 
 
 def by_rule(
@@ -247,19 +267,17 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         raise UnsupportedError(
             f"{label} with a function or an object as an argument is not supported"
         )
-    is_method = isinstance(function, _Method)
-    operands = _Operands((function if is_method else None, args, keywords))
-    direct = None if is_method else function
-
-    def call(arrays: list[Any]) -> Any:
-        known = session().host_objects.items()
-        objects = {slot: copy.deepcopy(x) if isinstance(x, _RANDOM) else x for slot, x in known}
-        method, real_args, real_keywords = operands.real(arrays, objects)
-        return (direct or method)(*real_args, **real_keywords)
-
+    direct, method = (None, function) if isinstance(function, _Method) else (function, None)
     session().effects += 1  # No handler of the program's may take the samples' errors for its own.
-    results, written, returned = outcome_of(label, call, [value.type for value in operands.values])
-    same = {position: operands.fakes[operand] for position, operand in returned.items()}
+    outcome = None
+    overwrites = libraries.is_fortran(function) or any(k.startswith("overwrite") for k in keywords)
+    if overwrites and any(_as_lapack_sees(x) is not x for x in leaves((args, keywords))):
+        laid_out_arguments = mapped(_as_lapack_sees, (args, keywords))
+        operands, outcome = _tried(label, direct, (method, *laid_out_arguments))
+    if not (outcome and outcome.written):
+        operands, outcome = _tried(label, direct, (method, args, keywords))
+    results, written, returned = outcome
+    same = {k: operands.turned.get(n, operands.fakes[n]) for k, n in returned.items()}
     if label.endswith(".shuffle"):  # A short one may leave every sample in order.
         if type_of(args[0]) is not np.ndarray:
             raise UnsupportedError("shuffling a list is not supported")
@@ -270,6 +288,29 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     results = _emit(label, direct, operands, results, sorted(written), is_plain, named)
     positions = itertools.count()
     return mapped(lambda result: same.get(next(positions), result), results)
+
+
+def _as_lapack_sees(x: Any) -> Any:
+    """LAPACK works in place on a matrix in Fortran's order, and never on an array with gaps."""
+    if type(x) is not FakeArray or not x.is_fixed or x.as_seen.is_packed("C"):
+        return x
+    if x.storage.seen_strides:
+        raise UnsupportedError(
+            "an array that may be overwritten has a layout known only at run time"
+        )
+    return _Transposed(x) if x.is_fortran else x.copy()
+
+
+def _tried(label: str, function: Any, call_tree: Any) -> tuple[_Operands, Outcome]:
+    operands = _Operands(call_tree)
+
+    def call(arrays: list[Any]) -> Any:
+        known = session().host_objects.items()
+        objects = {slot: copy.deepcopy(x) if isinstance(x, _RANDOM) else x for slot, x in known}
+        method, args, keywords = operands.real(arrays, objects)
+        return (function or method)(*args, **keywords)
+
+    return operands, outcome_of(label, call, [value.type for value in operands.values])
 
 
 def _library_call(label: str, function: Any, args: Any, keywords: Any) -> LibraryCall | None:

@@ -74,11 +74,17 @@ def _trial(label: str, call: Call, arrays: list[Any]) -> Outcome:
     written = {n for n, pair in enumerate(zip(arrays, originals)) if not np.array_equal(*pair)}
     returned = {}
     for (k, result), (n, array) in product(enumerate(leaves(results)), enumerate(arrays)):
-        if result is array and n in written:
+        if n in written and _is_all_of(result, array):
             returned[k] = n
         elif isinstance(result, np.ndarray) and np.may_share_memory(result, array) and array.any():
             raise UnsupportedError(f"{label} returns a view of its argument")
     return Outcome(results, frozenset(written), returned)
+
+
+def _is_all_of(result: Any, array: Any) -> bool:
+    """Whether `result` is `array`, as it is or in the transposed form that the callee got."""
+    layout = getattr(result, "__array_interface__", None)
+    return result is array or (array.ndim > 1 and layout == array.T.__array_interface__)
 
 
 def _shortened(types: Sequence[ArrayType]) -> list[ArrayType]:
