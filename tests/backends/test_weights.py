@@ -54,6 +54,16 @@ def test_a_scale_is_not_folded_if_the_unscaled_result_is_also_used():
     Built(lambda x: (y := layer(x)) * 3 + y.flip(0), 9, 12)
 
 
+def test_a_scale_that_would_overflow_the_weights_is_not_folded():
+    weights = torch.full((12, 20), 2.0)
+    Built(lambda x: ((x > 2).float() @ weights * torch.finfo().min).exp(), 9, 12)
+
+
+def test_a_shift_that_rounds_is_not_folded():
+    layer = nn.Linear(12, 20)
+    Built(lambda x: layer(x) * 3 + 3 * 2**22 - 3 * 2**22, 9, 12)
+
+
 def test_what_depends_on_weights_alone_is_computed_once():
     layer = nn.utils.parametrizations.weight_norm(nn.Linear(24, 40))
     assert "reduce" not in Built(layer, 7, 24).operators

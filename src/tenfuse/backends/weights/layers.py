@@ -22,6 +22,9 @@ from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
 
 _Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
+# With a larger scale, terms could overflow where their sum did not. A larger shift may be meant to
+# round the sum, or to swamp it as a mask does.
+_LARGEST_FOLDED = 2**20
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,12 @@ class _Layer:
     @property
     def is_scaled(self) -> bool:
         return bool((self.scale != 1).any())
+
+    @property
+    def is_moderate(self) -> bool:
+        """Only the largest scale must not underflow, since trained norms have dead features."""
+        scale, shift = abs(self.scale).max(), abs(self.shift).max()
+        return bool(1 / _LARGEST_FOLDED <= scale <= _LARGEST_FOLDED and shift <= _LARGEST_FOLDED)
 
     def weights(self) -> NDArray[Any]:
         weights = contents(self.product.inputs[1])
@@ -90,7 +99,7 @@ def _layers(graph: Graph, readers: _Readers) -> Iterator[_Layer]:
         whole = IndexMap.identity(result.shape)
         layer = _Layer(node, result, whole, np.ones(features), np.full(features, -0.0))
         while len(users := readers[layer.end]) == 1 and users[0]:
-            if (longer := _extended(layer, users[0])) is None:
+            if (longer := _extended(layer, users[0])) is None or not longer.is_moderate:
                 break
             layer = longer
         yield layer
