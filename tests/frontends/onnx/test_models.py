@@ -202,6 +202,20 @@ def test_a_scale_is_the_fraction_that_was_meant(scale, length):
     assert_agrees(tenfuse.build(model), model, (normal(12),))
 
 
+def test_a_symbolic_length_is_scaled_as_a_fixed_one_is():
+    graph = 'g (float[1, n] x) => (float[1, m] y) { y = Resize<mode = "linear">(x, , s) }'
+    model = parsed(graph, s=np.array([1, 1.3], "f4"))
+    calls = [(np.arange(n, dtype="f4")[None],) for n in (10, 90)]
+    assert_agrees(tenfuse.build(model), model, *calls)
+
+
+def test_an_example_lets_a_dimension_be_empty():
+    graph = "g (float[p] past, float[n] x) => (float[t] y) { y = Concat<axis = 0>(past, x) }"
+    model = parsed(graph)
+    engine = tenfuse.build(model, past=fake((Dim("p", min=0),), np.float32))
+    assert_agrees(engine, model, (normal(0), normal(3)), (normal(2), normal(1)))
+
+
 def test_a_stride_longer_than_the_kernel_crops_nothing():
     graph = """g (float[1, 1, 8] x) => (float[1, 1, n] y) {
         y = %s<auto_pad = "SAME_UPPER", strides = [4]>(x, w)

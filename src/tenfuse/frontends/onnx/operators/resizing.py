@@ -10,7 +10,7 @@ import numpy as np
 from tenfuse.decompositions import resampling
 from tenfuse.decompositions.basics import Array, as_array, cast, widened
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import as_extent
+from tenfuse.decompositions.extents import as_extent, as_size
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.number import number
 from tenfuse.frontends.onnx.elements import numbers, sizes
@@ -24,7 +24,7 @@ from tenfuse.frontends.onnx.operators.conventions import (
     onnx,
 )
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, maximum
 
 by_definition("AffineGrid")
 
@@ -59,7 +59,11 @@ def _scaled(length: Size, scale: float) -> tuple[Size, int, int]:
     above, below = _meant(scale).as_integer_ratio()
     if isinstance(length, int):
         return int(np.float32(length) * np.float32(scale)), above, below
-    return length * above // below, above, below
+    new = length * above // below
+    if above / below != scale:  # Rounding makes 116 of 90 times 1.3, as it does of a fixed length.
+        rounded = cast(cast(number(length), FLOAT32) * np.float32(scale), INT64)
+        new = maximum(new + as_size(rounded - number(new), -1, 1), 0)
+    return new, above, below
 
 
 def _targets(lengths: list[Size], scales: Array, wanted: Array, policy: str) -> list[Any]:
