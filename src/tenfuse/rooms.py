@@ -9,6 +9,7 @@ from tenfuse.ops import View
 from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature
 
 MOST_ELEMENTS = 2**30
+_MOST_INPUT_ELEMENTS = 2**36  # The room of an input takes only addresses, until it is filled.
 _BATCH_SHARE = 16  # A leading axis gets this many times less room than a length or a width.
 _LEAST_ROOM = 16
 
@@ -35,11 +36,15 @@ def fitting(
     def share(symbol: DimSymbol) -> tuple[int, str]:
         return room(symbol) * (_BATCH_SHARE if symbol.dim.name in batches else 1), symbol.name
 
-    for size in sorted(stored_sizes(graph), key=lambda size: (-interval(size)[1], repr(size))):
-        dims = [symbol for symbol in symbols_in(size) if isinstance(symbol, DimSymbol)]
-        while any(map(can_shrink, dims)) and interval(substitute(size, rooms))[1] > most_elements:
-            widest = max(filter(can_shrink, dims), key=share)
-            rooms[widest] = room(widest) // 2
+    def narrow(sizes: set[Size], limit: int) -> None:
+        for size in sorted(sizes, key=lambda size: (-interval(size)[1], repr(size))):
+            dims = [symbol for symbol in symbols_in(size) if isinstance(symbol, DimSymbol)]
+            while any(map(can_shrink, dims)) and interval(substitute(size, rooms))[1] > limit:
+                widest = max(filter(can_shrink, dims), key=share)
+                rooms[widest] = room(widest) // 2
+
+    narrow(stored_sizes(graph), most_elements)
+    narrow({product(array.extents) for array in graph.inputs}, _MOST_INPUT_ELEMENTS)
     named = {s.dim.name: n for s, n in rooms.items() if isinstance(s, DimSymbol)}
     return captured(Signature(rooms=given | named)) if named else graph
 

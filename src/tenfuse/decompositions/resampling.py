@@ -94,7 +94,9 @@ def terms(
         base = np.floor(position) if kernel else np.rint(position)
         for offset in range(1 - kernel.radius, kernel.radius + 1) if kernel else [0]:
             place = base + offset
-            weight = kernel.weight(abs(place - position)) if kernel else 1
+            # Not `abs`, whose slope of zero would lose the gradient of a position on an element.
+            distance = place - position if offset > 0 else position - place
+            weight = kernel.weight(distance) if kernel else 1
             if padding == "reflection":
                 place = _reflected(place, length, at_centres)
             inside = (place >= 0) & (place < length) if padding == "zeros" else True
@@ -130,7 +132,9 @@ def grid_sample(x: Array, grid: Array, mode: str, padding: str, align_corners: b
         if mode != "cubic" and padding != "zeros":  # A cubic kernel pads each neighbour instead.
             if padding == "reflection":
                 position = _reflected(position, length, align_corners)
-            position = np.clip(position, 0, length - 1)
+            # Not `clip`: on the border itself, PyTorch gives the grid no gradient.
+            position = np.where(position >= length - 1, length - 1, position)
+            position = np.where(position <= 0, 0, position)
         positions.append(position)
     kernel = {"nearest": None, "linear": LINEAR, "cubic": cubic()}[mode]
     outside = "border" if padding == "reflection" and mode != "cubic" else padding
