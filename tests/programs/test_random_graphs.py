@@ -1,0 +1,10 @@
+"""A few random ONNX graphs. `programs.random_graphs` is the long mode."""
+
+import pytest
+from programs.random_graphs import check, random_graph
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_graph_agrees_with_onnx_runtime(seed):
+    graph, outputs = random_graph(seed)
+    assert check(graph, graph.nodes, outputs, seed) == "agree"
