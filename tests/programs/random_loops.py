@@ -164,7 +164,9 @@ def random_arguments(seed, size):
     rng = np.random.default_rng(seed)
     shapes = [(size,)] * 3 + [(size, size)] * 3
     arrays = [rng.integers(0, 17, shape).astype(float) for shape in shapes]
-    return (*arrays, rng.integers(0, size, size), seed % 3)
+    positions, fortran = rng.integers(0, size, size), rng.random(6) < rng.choice([0, 0, 0.5, 1])
+    arrays = [np.asfortranarray(x) if turned else x for x, turned in zip(arrays, fortran)]
+    return (*arrays, positions, seed % 3)
 
 
 def loop_case(random):
