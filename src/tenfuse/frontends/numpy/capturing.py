@@ -16,11 +16,12 @@ from tenfuse.decompositions import core_decompositions
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.layout import window_strides
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy import host, libraries
+from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, refuse_runs
 from tenfuse.frontends.numpy.epilogue import Epilogue
 from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
+from tenfuse.frontends.numpy.operands import OBJECTS
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.state import TooLargeError
 from tenfuse.ir.graph import Graph, SourceLine, Value
@@ -99,7 +100,7 @@ class Captured:
             start = [f"objects = {{{', '.join(given)}}}", "token = OBJECTS.set(objects)"]
             body = [*start, *body, "finally:", "    OBJECTS.reset(token)"]
         body += [*self.epilogue.lines, f"return {self.epilogue.returned}"]
-        names: dict[str, Any] = {"run": run, "OverlapError": OverlapError, "OBJECTS": host.OBJECTS}
+        names: dict[str, Any] = {"run": run, "OverlapError": OverlapError, "OBJECTS": OBJECTS}
         names |= {"redo": redo, "LIMITS": (OverflowError, UnsupportedError)}
         return _generated(self.session.guards, body, names)
 

@@ -8,8 +8,6 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -25,15 +23,12 @@ from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
-from tenfuse.frontends.numpy.forms import converted_back, variety_of
+from tenfuse.frontends.numpy.operands import Operands, as_lapack_sees
 from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, type_of
 from tenfuse.frontends.numpy.trials import Outcome, outcome_of
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Check, Constant, HostCall
 from tenfuse.runtime.library import LibraryCall, library_function
-
-# The objects that this call's host calls use, such as generators, by their slots.
-OBJECTS: ContextVar[dict[int, Any]] = ContextVar("objects")
 
 _RANDOM = (
     np.random.Generator,
@@ -62,67 +57,10 @@ def label_of(function: Any) -> str | None:
     return None
 
 
-@dataclass
-class _Transposed:
-    """An array that the callee gets in Fortran's order."""
-
-    array: FakeArray
-
-
-class _Operands:
-    """A call's arguments, split into graph values and a way to make the real ones from arrays."""
-
-    def __init__(self, tree: Any, keeps_types: bool = False) -> None:
-        self.fakes: list[Fake] = []
-        self.turned: dict[int, FakeArray] = {}  # The arrays whose transposes are among the fakes.
-        self._keeps_types = keeps_types
-        self._objects = session().host_objects
-        self._build = self._builder(tree)
-        self.values = [fake.value for fake in self.fakes]
-
-    def _builder(self, item: Any) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
-        if isinstance(item, Fake):
-            position, kind = len(self.fakes), type(item)
-            self.fakes.append(item)
-            if self._keeps_types and len((variety := variety_of(item)).types) > 1:
-                types, which = variety.types, self._builder(variety.which)
-                return lambda arrays, objects: converted_back(
-                    types[which(arrays, objects)], arrays[position].item()
-                )
-            if kind is FakeArray:
-                return lambda arrays, objects: np.asarray(arrays[position])
-            if kind is FakeScalar:
-                return lambda arrays, objects: arrays[position][()]
-            return lambda arrays, objects: arrays[position].item()
-        if isinstance(item, _Transposed):
-            self.turned[len(self.fakes)] = item.array
-            rows = self._builder(item.array.T)
-            return lambda *given: rows(*given).T
-        if isinstance(item, Instance) and (source := session().outside.origin(item)):
-            if any(item.fields.changes()):  # type: ignore[union-attr]
-                raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
-            item = Foreign(source.value, source)
-        if isinstance(item, Foreign):
-            slot = session().slot_of(item)
-            return lambda arrays, objects: objects[slot]
-        if parts := taken_apart(item):
-            layout, builders = parts[0], list(map(self._builder, parts[1]))
-            return lambda *given: layout.realise(*(build(*given) for build in builders))
-        if not (libraries.is_literal(item) or libraries.is_fixed(item)):
-            raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
-        return lambda arrays, objects: item
-
-    def objects(self) -> dict[int, Any]:
-        return OBJECTS.get(self._objects)
-
-    def real(self, arrays: Sequence[Any], objects: dict[int, Any] | None = None) -> Any:
-        return self._build(arrays, self.objects() if objects is None else objects)
-
-
 def _emit(
     label: str,
     function: Any,
-    operands: _Operands,
+    operands: Operands,
     results: Any,
     written: Sequence[int] = (),
     is_plain: bool = False,
@@ -199,7 +137,7 @@ def _type_of(output: Any) -> ArrayType | None:
 
 def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
     """A call that returns nothing, and writes none of its arguments."""
-    _emit(label, function, _Operands((None, args, keywords), keeps_types=True), None)
+    _emit(label, function, Operands((None, args, keywords), keeps_types=True), None)
 
 
 def by_rule(
@@ -211,7 +149,7 @@ def by_rule(
     **keywords: Any,
 ) -> Any:
     """A call of a function given to `register_fake`."""
-    capture, operands = session(), _Operands((None, args, keywords))
+    capture, operands = session(), Operands((None, args, keywords))
     journal = capture.ledger.open([])
     try:
         with capture.inside(capture.ledger.region()):
@@ -271,8 +209,8 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     session().effects += 1  # No handler of the program's may take the samples' errors for its own.
     outcome = None
     overwrites = libraries.is_fortran(function) or any(k.startswith("overwrite") for k in keywords)
-    if overwrites and any(_as_lapack_sees(x) is not x for x in leaves((args, keywords))):
-        laid_out_arguments = mapped(_as_lapack_sees, (args, keywords))
+    if overwrites and any(as_lapack_sees(x) is not x for x in leaves((args, keywords))):
+        laid_out_arguments = mapped(as_lapack_sees, (args, keywords))
         operands, outcome = _tried(label, direct, (method, *laid_out_arguments))
     if not (outcome and outcome.written):
         operands, outcome = _tried(label, direct, (method, args, keywords))
@@ -290,19 +228,8 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     return mapped(lambda result: same.get(next(positions), result), results)
 
 
-def _as_lapack_sees(x: Any) -> Any:
-    """LAPACK works in place on a matrix in Fortran's order, and never on an array with gaps."""
-    if type(x) is not FakeArray or not x.is_fixed or x.as_seen.is_packed("C"):
-        return x
-    if x.storage.seen_strides:
-        raise UnsupportedError(
-            "an array that may be overwritten has a layout known only at run time"
-        )
-    return _Transposed(x) if x.is_fortran else x.copy()
-
-
-def _tried(label: str, function: Any, call_tree: Any) -> tuple[_Operands, Outcome]:
-    operands = _Operands(call_tree)
+def _tried(label: str, function: Any, call_tree: Any) -> tuple[Operands, Outcome]:
+    operands = Operands(call_tree)
 
     def call(arrays: list[Any]) -> Any:
         known = session().host_objects.items()
