@@ -35,10 +35,10 @@ def backend(
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch._aot_autograd.utils import make_boxed_func
 
-    from tenfuse.frontends.torch.training import partition
+    from tenfuse.frontends.torch.training import partition, with_plain_gradients
 
     def compile_pass(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(CompiledGraph(graph, strict, dynamic))
+        return make_boxed_func(with_plain_gradients(graph, CompiledGraph(graph, strict, dynamic)))
 
     with_gradients = aot_autograd(
         fw_compiler=compile_pass, bw_compiler=compile_pass, partition_fn=partition

@@ -33,7 +33,7 @@ from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.outputs import Outputs
 from tenfuse.frontends.torch.placement import Region
 from tenfuse.frontends.torch.recorder import Missing, NeedsStorages, Recorder
-from tenfuse.frontends.torch.schemas import mapped
+from tenfuse.frontends.torch.schemas import mapped, tensors_in
 from tenfuse.frontends.torch.selection import select, select_at_run_time
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
@@ -147,7 +147,9 @@ class _Capture:
         if draws := twister.state is not None:
             graph.parameters.append(twister.parameter)
             graph.writes[twister.parameter] = twister.state.storage.value
-        devices = self.recorder.devices | {x.device for x in given if isinstance(x, torch.Tensor)}
+        # PyTorch makes meta tensors only to work out sizes, as in forward-mode derivatives.
+        devices = {device for device in self.recorder.devices if device.type != "meta"}
+        devices |= {x.device for x in tensors_in([given, results])}
         missing = self.recorder.missing
         return Captured(
             graph, integers, written, outputs, missing, devices, torch.is_grad_enabled(), draws

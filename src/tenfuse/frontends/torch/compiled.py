@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch.autograd import forward_ad
 
 from tenfuse.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
@@ -19,6 +20,7 @@ from tenfuse.frontends.torch.exchange import Port, to_tensor
 from tenfuse.frontends.torch.generator import borrowed_state
 from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
 from tenfuse.frontends.torch.recorder import NeedsStorages, listing
+from tenfuse.frontends.torch.views import Views
 from tenfuse.runtime import Engine, OverlapError
 
 Runner = Callable[[Sequence[Any]], Any]
@@ -45,12 +47,16 @@ class CompiledGraph:
         self._most_runners = 0 if dynamic else _MOST_SPECIALISED
         self._may_generalise = True
         self._warned = False
+        self._views = Views(module)
         self._run: Runner = self._run_first
 
     def __call__(self, *inputs: Any) -> Any:
         if self._attributes:
             inputs += tuple(attribute(self._module, node) for node in self._attributes)
-        return self._run(inputs)
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
+            return self._fall_back(UnsupportedError("an input has a forward-mode tangent"))(inputs)
+        results = self._run(inputs)
+        return self._views.related(inputs, results) if self._views.families else results
 
     def _run_first(self, inputs: Sequence[Any]) -> Any:
         try:
@@ -223,6 +229,10 @@ def _value_key(value: Any) -> Hashable:
     """As text, 0.0 and -0.0 differ and a NaN equals itself."""
     value = value.item() if isinstance(value, torch.Tensor) else value
     return repr(value) if isinstance(value, float) else value
+
+
+def _has_tangent(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _require_plain(inputs: Sequence[Any]) -> None:

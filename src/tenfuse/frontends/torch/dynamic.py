@@ -29,6 +29,7 @@ from tenfuse.frontends.torch.generator import STATE, Twister, borrowed_state
 from tenfuse.frontends.torch.interpreting import Interpreter
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
+from tenfuse.frontends.torch.placement import bounds
 from tenfuse.frontends.torch.schemas import SYMBOLIC
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
@@ -103,8 +104,12 @@ class General:
             return False
         if not self._written:
             return True
-        storages = {n: inputs[n].untyped_storage().data_ptr() for n in self._specs}
-        return all([*storages.values()].count(storages[n]) == 1 for n in self._written)
+        spans = {n: bounds(inputs[n], whole_storage=True) for n in self._specs}
+        return not any(
+            n != other and begin < spans[n][1] and spans[n][0] < end
+            for n in self._written
+            for other, (begin, end) in spans.items()
+        )
 
     def run(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         program, arrays, copies = self._program, [], []

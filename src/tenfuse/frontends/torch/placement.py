@@ -24,11 +24,11 @@ def separate_regions(inputs: Sequence[Any]) -> tuple[Region, ...]:
 
 def merged_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[Region, ...]:
     """One flat region for each set of tensors that overlap, or whose storages do."""
-    bounds = {n: _bounds(x, whole_storages) for n, x in enumerate(inputs) if _has_elements(x)}
+    spans = {n: bounds(x, whole_storages) for n, x in enumerate(inputs) if _has_elements(x)}
     groups: list[list[int]] = []
     reach = 0
-    for position in sorted(bounds, key=bounds.__getitem__):
-        begin, end = bounds[position]
+    for position in sorted(spans, key=spans.__getitem__):
+        begin, end = spans[position]
         if begin >= reach:
             groups.append([])
         groups[-1].append(position)
@@ -40,7 +40,7 @@ def merged_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[Region,
         if len(group) == 1 and not whole_storages:
             regions.append(_own_region(group[0], first))
             continue
-        begin, end = min(bounds[n][0] for n in group), max(bounds[n][1] for n in group)
+        begin, end = min(spans[n][0] for n in group), max(spans[n][1] for n in group)
         if any(inputs[n].dtype != first.dtype for n in group):
             raise UnsupportedError("inputs of different dtypes share memory")
         members = tuple((n, (inputs[n].data_ptr() - begin) // first.itemsize) for n in group)
@@ -58,7 +58,7 @@ def _own_region(position: int, tensor: torch.Tensor) -> Region:
     return Region(layout if layout.is_nested else Layout.flat(layout.span), ((position, 0),))
 
 
-def _bounds(tensor: torch.Tensor, whole_storage: bool) -> tuple[int, int]:
+def bounds(tensor: torch.Tensor, whole_storage: bool) -> tuple[int, int]:
     """The addresses of the first byte and of the one past the last."""
     if whole_storage:
         storage = tensor.untyped_storage()

@@ -6,11 +6,13 @@ in. So those tensors get that layout, and whatever could notice gets a copy in t
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 from torch._functorch.partitioners import default_partition
+from torch.utils.checkpoint import CheckpointPolicy
 
 from tenfuse.frontends.torch.schemas import tensors_in
 
@@ -21,6 +23,7 @@ _ANY_LAYOUT = ("conv", "batch_norm", "pool", "upsample")  # Parts of operators' 
 
 
 def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
+    _save_draws(joint)
     changed: set[fx.Node] = set()
     for node in list(joint.graph.nodes):
         if _is_convolved(node) and node.meta["val"].is_contiguous():
@@ -33,6 +36,37 @@ def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
                 _copied(node, torch.contiguous_format, particular)
     joint.recompile()
     return default_partition(joint, inputs, **settings)
+
+
+def with_plain_gradients(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
+    """Nothing guards the gradients that autograd hands in, whose values may be lazy."""
+    nodes = module.graph.find_nodes(op="placeholder")
+    positions = [n for n, node in enumerate(nodes) if node.name.startswith("tangents")]
+
+    def resolving(*inputs: Any) -> Any:
+        given = list(inputs)
+        for position in positions:
+            given[position] = _plain(given[position])
+        return run(*given)
+
+    return resolving if positions else run
+
+
+def _plain(gradient: Any) -> Any:
+    if not isinstance(gradient, torch.Tensor):
+        return gradient
+    if gradient._is_zerotensor():
+        return torch.zeros_like(gradient)
+    return gradient.resolve_conj().resolve_neg()
+
+
+def _save_draws(joint: fx.GraphModule) -> None:
+    """A checkpoint keeps its random numbers, so that the generator need not be rewound."""
+    for node in joint.graph.nodes:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if is_random and "recompute" in node.meta:
+            for each in (node, *(user for user in node.users if user.target is operator.getitem)):
+                each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def _is_convolved(node: fx.Node) -> bool:
