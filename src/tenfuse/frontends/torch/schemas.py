@@ -89,6 +89,8 @@ def is_view(op: OpOverload) -> bool:
 @cache
 def is_composite(op: OpOverload) -> bool:
     """Whether PyTorch itself runs it as other operators. We see these in inference mode."""
+    if not torch._C._dispatch_has_kernel(op._name):  # Such as `aten.stride`, which is Python's.
+        return False
     return op.has_kernel_for_dispatch_key(
         torch._C.DispatchKey.CompositeImplicitAutograd
     ) and not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU)

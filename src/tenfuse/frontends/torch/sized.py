@@ -43,6 +43,10 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
         if op is aten.max_pool1d.default and args[0]._has_symbolic_sizes_strides:
             with self:  # PyTorch's shortcut for inference needs plain integers.
                 return aten.max_pool1d_with_indices(*args, **kwargs or {})[0]
+        if op is aten.fill_diagonal_.default and args[0].ndim == 2 and not any(args[2:]):
+            with self:  # PyTorch's version needs plain strides.
+                args[0].diagonal().fill_(args[1])
+            return args[0]
         if op in (aten.slice.Tensor, aten.select.int):
             call = Call(op, tuple(args), kwargs or {})
             if call.is_symbolic():
@@ -78,7 +82,7 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
     def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         for size in (n for tensor in fresh for n in tensor.shape):
             if isinstance(size, torch.SymInt):  # A rule such as `arange` needs it with a range.
-                self._symbols.limit(size)
+                self._symbols.settle(size)
         return super()._lower(call, returned, fresh)
 
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:

@@ -81,13 +81,14 @@ class Symbols(ShapeEnv):
             self._update_version_counter()
 
     def number(self, theirs: Any) -> Any:
-        """A Python number, real or fake."""
-        return self._evaluated(theirs.node.expr)
+        """A Python number, real or fake. One that has served as a size keeps that size's range."""
+        expr = theirs.node.expr
+        return number(self._sizes[expr]) if expr in self._sizes else self._evaluated(expr)
 
     def size(self, theirs: torch.SymInt) -> Size:
         expr = theirs.node.expr
         if expr not in self._sizes:
-            self.limit(theirs)
+            self._limit(theirs)
             value = self._evaluated(expr)
             size = static_size(value)
             self._sizes[expr] = (
@@ -95,7 +96,14 @@ class Symbols(ShapeEnv):
             )
         return self._sizes[expr]
 
-    def limit(self, theirs: torch.SymInt) -> None:
+    def settle(self, theirs: torch.SymInt) -> None:
+        """Gives a range to the size of a result, or to as much of it as has a meaning yet."""
+        if theirs.node.expr.free_symbols <= self._meanings.keys():
+            self.size(theirs)
+        else:
+            self._limit(theirs)
+
+    def _limit(self, theirs: torch.SymInt) -> None:
         """The integers that a size is made from become sizes, with ranges."""
         for symbol in sorted(theirs.node.expr.free_symbols & self._meanings.keys(), key=str):
             if symbol.is_integer and static_size(self._meanings[symbol]) is None:

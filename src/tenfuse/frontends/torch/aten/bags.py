@@ -44,7 +44,7 @@ def embedding_bag(
     ordered = (offsets[:1] == 0).all() & (offsets[1:] >= offsets[:-1]).all()
     message = "offsets must rise from 0 to at most the number of indices"
     check(ordered & (offsets <= indices.shape[0]).all(), RuntimeError, message)
-    indices = in_range(indices, 0, weight.shape[0], RuntimeError)
+    indices = in_range(indices, 0, weight.extents[0], RuntimeError)
     count, bags = offsets.extents[0] - has_last_offset, _bags_of(indices, offsets)
     counts = (indices != padding) & (bags < offsets.shape[0] - has_last_offset)
     bags, rows = (
@@ -59,7 +59,7 @@ def embedding_bag(
         )
         order, none = counting(rows.extents[0])[:, None], indices.shape[0]
         leaders = np.where(counts[:, None] & ~(rows < picked(peaks, bags)), order, none)
-        first = scattered(full(peaks.extents, none), [bags], leaders, "minimum")
+        first = scattered(full(peaks.extents, cast(none, INT64)), [bags], leaders, "minimum")
         winners = picked(np.concatenate([indices, full((1,), 0)]), first)
         return np.where(sizes[:, None] > 0, peaks, 0), bags, sizes, winners
     rows = rows if shares is None else rows * widened(shares)[:, None]

@@ -69,10 +69,10 @@ def put(x: Array, index: Array, values: Array, accumulate: bool = False) -> Arra
 
 @aten("masked_scatter")
 def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
-    mask = np.broadcast_to(mask, np.broadcast_shapes(mask.shape, x.shape))
+    x, mask = np.broadcast_arrays(x, mask)
     check(mask.sum() <= source.size, RuntimeError, "the mask picks more than the source holds")
     if 0 in source.extents:
-        return np.broadcast_to(x, mask.shape)
+        return x
     ranks = np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)
     return np.where(mask, source.reshape(-1)[ranks], x)
 

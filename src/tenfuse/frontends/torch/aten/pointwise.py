@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import networks
-from tenfuse.decompositions.basics import Array, apply, cast, check, known, widened
+from tenfuse.decompositions.basics import Array, apply, cast, check, known, python_type, widened
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
 from tenfuse.frontends.torch.aten.conventions import (
@@ -17,7 +17,7 @@ from tenfuse.frontends.torch.aten.conventions import (
     converted,
     promoted,
 )
-from tenfuse.ir.dtypes import BOOL, kind
+from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, kind
 
 
 def _arithmetic(function: Callable[..., Any], *operands: Any) -> Array:
@@ -45,7 +45,7 @@ def _same_as_numpy(promotion: Callable[..., Any], names: str) -> None:
 
 _same_as_numpy(
     _arithmetic,
-    """mul=multiply neg=negative abs=absolute maximum minimum fmax fmin floor ceil trunc
+    """neg=negative abs=absolute maximum minimum fmax fmin floor ceil trunc
     bitwise_and bitwise_or bitwise_xor bitwise_not=invert bitwise_left_shift=left_shift
     bitwise_right_shift=right_shift __lshift__=left_shift __rshift__=right_shift isnan isinf
     _conj_physical=conjugate""",
@@ -93,8 +93,19 @@ def rsub(a: Any, b: Any, alpha: Any = 1) -> Array:
     return sub(b, a, alpha)
 
 
-def _divisible(a: Any, b: Any) -> tuple[Array, Array]:
-    a, b = promoted(a, b)
+def _scaling(a: Any, b: Any, inexact: bool = False) -> list[Array]:
+    """A 0-d factor or divisor is not rounded to half, where a loss scale would overflow."""
+    if common_dtype(a, b) in HALVES and not python_type(b) and not b.ndim:
+        return [promoted(a, b)[0], converted(b, FLOAT32)]
+    return promoted(a, b, inexact=inexact)
+
+
+@aten("mul")
+def mul(a: Any, b: Any) -> Array:
+    return np.multiply(*_scaling(a, b))
+
+
+def _divisible(a: Array, b: Array) -> tuple[Array, Array]:
     if a.dtype.kind in "iu" and not known(b):
         check(b != 0, RuntimeError, "ZeroDivisionError")
     return a, b
@@ -103,8 +114,8 @@ def _divisible(a: Any, b: Any) -> tuple[Array, Array]:
 @aten("div")
 def div(a: Any, b: Any, *, rounding_mode: str | None = None) -> Array:
     if rounding_mode is None:
-        return _inexact(np.divide, a, b)
-    dtype, (a, b) = common_dtype(a, b), _divisible(a, b)
+        return np.divide(*_scaling(a, b, inexact=True))
+    dtype, (a, b) = common_dtype(a, b), _divisible(*_scaling(a, b))
     if rounding_mode == "floor":
         return a // b
     if kind(dtype) == "f":
@@ -117,12 +128,12 @@ aten("floor_divide")(partial(div, rounding_mode="floor"))
 
 @aten("remainder")
 def remainder(a: Any, b: Any) -> Array:
-    return np.remainder(*_divisible(a, b))
+    return np.remainder(*_divisible(*comparable(a, b)))
 
 
 @aten("fmod")
 def fmod(a: Any, b: Any) -> Array:
-    return np.fmod(*_divisible(a, b))
+    return np.fmod(*_divisible(*comparable(a, b)))
 
 
 @aten("pow")
