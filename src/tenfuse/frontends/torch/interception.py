@@ -6,35 +6,49 @@ import builtins
 import inspect
 import linecache
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from types import FrameType
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.schemas import SYMBOLIC
+from tenfuse.frontends.torch.schemas import SYMBOLIC, tensors_in
 from tenfuse.frontends.torch.sequences import REWRITES
+from tenfuse.frontends.torch.weights import Weights
 
-_RAW = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.data_ptr, torch.Tensor.__dlpack__)
+_RAW = attrgetter("numpy", "__array__", "data_ptr", "__dlpack__", "apply_", "map_")(torch.Tensor)
+_NUMBERS = attrgetter("__float__", "__int__", "__index__", "__bool__", "item")(torch.Tensor)
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _LITERALS = (torch.tensor, torch.as_tensor, torch.asarray)
 
 
 class Interception(TorchFunctionMode):
-    def __init__(self, is_constant: Callable[[torch.Tensor], bool]) -> None:
-        self._is_constant = is_constant
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._is_constant = weights, weights.is_constant
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if function in _RAW and not self._is_constant(args[0]):
+        if function in _RAW and not all(map(self._is_constant, tensors_in(args))):
             raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
+        if function in _NUMBERS and _is_unrecorded() and not self._is_constant(args[0]):
+            raise UnsupportedError("this constructor reads a tensor's memory; use torch.tensor")
         if function is torch.Tensor.tolist and not self._is_constant(args[0]):
             return _listed(args[0])
+        if function is torch.Tensor.__deepcopy__ and not self._is_constant(args[0]):
+            return args[0].clone()
+        if function == _SET_DATA:
+            return self._set_data(*args)
+        if function is torch.Tensor.new_tensor and any(map(self._varies, tree_leaves(args[1:]))):
+            like = {"dtype": args[0].dtype, "device": args[0].device}
+            return self.__torch_function__(torch.tensor, types, args[1:], like | kwargs)
         if function is torch.ops.higher_order.cond:
             condition, first, second, operands = args
             with self:
@@ -45,6 +59,16 @@ class Interception(TorchFunctionMode):
         if is_literal and any(map(self._varies, tree_leaves(args[0]))):
             return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-untyped-call]
         return function(*args, **kwargs)
+
+    def _set_data(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        weights = self._weights
+        if isinstance(target, FakeTensor):
+            source = weights.twin(source)
+        elif isinstance(source, FakeTensor) or not (
+            weights.is_made(target) or weights.is_same(target, source)
+        ):
+            raise UnsupportedError("it sets the .data of a weight or a constant, which is frozen")
+        target.data = source
 
     def _varies(self, item: Any) -> bool:
         if isinstance(item, torch.Tensor):
@@ -67,6 +91,11 @@ def deciding_flags() -> Iterator[None]:
             torch.SymBool.__torch_function__ = classmethod(decided)  # type: ignore[attr-defined]
             undo.callback(delattr, torch.SymBool, "__torch_function__")
         yield
+
+
+def _is_unrecorded() -> bool:
+    """As it is while `torch.Tensor([x])` reads its items."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
 
 
 def _listed(tensor: torch.Tensor) -> Any:

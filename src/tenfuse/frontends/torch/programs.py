@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,7 +15,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.backends import mha
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -157,7 +158,7 @@ class _Run(TorchDispatchMode):
         before = arrays_in(arguments := dict(zip(names, args)) | named)
         with ModuleState(program) as state:
             try:
-                with deciding_flags(), Interception(self._weights.is_constant), self:
+                with deciding_flags(), Interception(self._weights), self:
                     returned = program(*args, **named)
             except Exception as error:
                 raise _explained(error, program) from error.__cause__
@@ -192,13 +193,24 @@ class _Run(TorchDispatchMode):
             if weights.was_used(old):
                 if old.untyped_storage()._cdata in written:
                     written[old.untyped_storage()._cdata] = name
-                elif not all(map(weights.is_constant, tensors_in(new))):
+                elif not _is_kept(old, new, weights):
                     replaced.append(name)
         if names := [*dict.fromkeys(written.values()), *replaced]:
             raise UnsupportedError(
-                f"the program changes {', '.join(names[:3])}{' and more' * (len(names) > 3)}, "
-                "which an engine freezes; call eval(), or pass the state as an argument"
+                f"the program changes {_some(names)}, which an engine freezes; "
+                "call eval(), or pass the state as an argument"
             )
+        # These may be state, or only be there to be looked at.
+        if names := [*state.changed_numbers(), *state.holding(self._is_computed)]:
+            warnings.warn(
+                f"the program sets {_some(names)}, but each call of an engine starts from the "
+                "module as it is now; if that is state, pass it as an argument and return it",
+                stacklevel=2,
+            )
+
+    def _is_computed(self, tensor: torch.Tensor) -> bool:
+        is_known = isinstance(tensor, FakeTensor) or self._weights.was_used(tensor)
+        return is_known and not self._weights.is_constant(tensor)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -210,11 +222,25 @@ class _Run(TorchDispatchMode):
             return self._weights.run(call)
         self._capture.line = self._capture.trace.locate()
         try:
-            call = call.mapped(self._weights.twin)
-            with self._fakes:
-                return self._recorder.__torch_dispatch__(op, types, call.args, call.kwargs)
+            if not isinstance(op, torch._ops.OpOverload):
+                return self._record(call)
+            return self._weights.on_twins(call, self._record)
         finally:
             self._capture.line = None
+
+    def _record(self, call: Call) -> Any:
+        with self._fakes:
+            return self._recorder.__torch_dispatch__(call.op, (), call.args, call.kwargs)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + " and more" * (len(names) > 3)
+
+
+def _is_kept(old: torch.Tensor, new: Any, weights: Weights) -> bool:
+    if isinstance(new, torch.Tensor):
+        return weights.is_same(old, new)
+    return all(map(weights.is_constant, tensors_in(new)))
 
 
 def _explained(error: Exception, program: Any) -> Exception:
@@ -224,6 +250,8 @@ def _explained(error: Exception, program: Any) -> Exception:
         if _is_users(step.tb_frame.f_code.co_filename):
             line = SourceLine(step.tb_frame.f_code.co_filename, step.tb_lineno)
         step = step.tb_next
+    if "does not require grad" in str(error):
+        error = UnsupportedError("autograd is off in an engine; use torch.func.grad")
     if isinstance(error, UnsupportedError) or _ABOUT_SYMBOLS.search(str(error)):
         located = UnsupportedError(f"{line}: {error}" if line else str(error))
         return located.with_traceback(error.__traceback__)

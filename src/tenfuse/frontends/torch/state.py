@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -40,6 +40,26 @@ class ModuleState:
             for key, old in before.items() if isinstance(before, dict) else ():
                 if key not in ("_parameters", "_buffers"):
                     yield from ((f"{owner}.{key}", x, container.get(key)) for x in tensors_in(old))
+
+    def changed_numbers(self) -> Iterator[str]:
+        for name, old, new in self._attributes():
+            if type(old) in (int, float) and repr(old) != repr(new):
+                yield name
+
+    def holding(self, is_wanted: Callable[[torch.Tensor], bool]) -> Iterator[str]:
+        """The attributes that hold such a tensor, alone or in a list, a tuple or a dict."""
+        for name, _, new in self._attributes():
+            held = list(new.values()) if type(new) is dict else new
+            if any(map(is_wanted, tensors_in(held))):
+                yield name
+
+    def _attributes(self) -> Iterator[tuple[str, Any, Any]]:
+        """Each one's name, what it was, and what it is."""
+        before = {id(container): copy for _, container, copy in self._saved}
+        for module, owner in self._seen.items():
+            now = vars(module) | module._buffers
+            for key in [key for key in now if key not in ("_parameters", "_buffers")]:
+                yield f"{owner}.{key}", before[id(vars(module))].get(key), now[key]
 
     def __exit__(self, *error: object) -> None:
         self._hook.remove()

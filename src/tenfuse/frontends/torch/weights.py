@@ -8,7 +8,9 @@ go to the twin.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+import re
+import zlib
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +33,7 @@ from tenfuse.ops import Constant
 # A result with more elements than this, and than its operands, is better computed where it is used.
 _LARGEST_MADE = 2**20
 _LEAST_SHARED = 2**16  # In bytes. The compiler makes its own copy of a constant this large.
+_UNDECLARED_WRITES = re.compile("batch_norm|instance_norm")  # To running statistics.
 
 
 class _Twin(NamedTuple):
@@ -52,6 +55,7 @@ class Weights:
     _twins: dict[Hashable, _Twin] = field(default_factory=dict)
     _made: dict[int, torch.Tensor] = field(default_factory=dict)  # By storage.
     _used: set[int] = field(default_factory=set)
+    _checksums: dict[int, int] = field(default_factory=dict)  # Of what was made, at its first use.
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
         if isinstance(tensor, FakeTensor):
@@ -59,14 +63,30 @@ class Weights:
         twin = self._twins.get(_storage(tensor))
         return not (twin and twin.is_changed)
 
+    def is_made(self, tensor: torch.Tensor) -> bool:
+        """Whether it is a real tensor that this run has made, and so is no weight."""
+        return not isinstance(tensor, FakeTensor) and _storage(tensor) in self._made
+
+    def is_same(self, old: torch.Tensor, new: torch.Tensor) -> bool:
+        """Whether a weight has only been cast, moved, or replaced by a table of another size."""
+        if not self.is_constant(new):
+            return False
+        with _disable_current_modes():
+            return old.shape != new.shape or torch.allclose(old.to(new), new, 0, 0, equal_nan=True)
+
     def was_used(self, tensor: torch.Tensor) -> bool:
-        return tensor.layout == torch.strided and _storage(tensor) in self._used
+        is_real = not isinstance(tensor, FakeTensor) and tensor.layout == torch.strided
+        return is_real and _storage(tensor) in self._used
 
     def can_run(self, call: Call) -> bool:
         """Whether the call gives the same on every run of the engine, and changes no weight."""
         op, tensors = call.op, call.tensors()
         self._used.update(_storage(x) for x in tensors if not isinstance(x, FakeTensor))
-        if not all(map(self.is_constant, tensors)) or call.is_symbolic():
+        if call.is_symbolic():
+            return False
+        if torch.Tag.inplace_view in op.tags and len(tensors) == 1:
+            return self.is_made(tensors[0])  # Whatever it holds: a twin follows its layout.
+        if not all(map(self.is_constant, tensors)) or _UNDECLARED_WRITES.search(op._opname):
             return False
         if op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
             return False
@@ -106,6 +126,23 @@ class Weights:
             fake = fake.conj() if real.is_conj() else fake
             return fake._neg_view() if real.is_neg() else fake
 
+    def on_twins(self, call: Call, record: Callable[[Call], Any]) -> Any:
+        """The program holds the real tensors, so it would miss a new layout that a twin got."""
+
+        def place(twin: torch.Tensor) -> tuple[Layout, int]:
+            return Layout.of(twin), twin.untyped_storage()._cdata
+
+        twinned = call.mapped(self.twin)
+        pairs = zip(call.written(), twinned.written())
+        twins = [twin for real, twin in pairs if twin is not real]
+        before, returned = list(map(place, twins)), record(twinned)
+        if list(map(place, twins)) != before:
+            raise UnsupportedError(
+                f"{call.op} changes the shape or storage of a weight or a constant; "
+                "use the form that returns a new tensor"
+            )
+        return returned
+
     def _of_made(self, storage: int) -> torch.Tensor:
         """The whole storage is one array, since the program may write to any view of it."""
         if storage not in self._twins:
@@ -115,7 +152,14 @@ class Weights:
                 layout = Layout.flat(count)
             layout = layout.permuted(layout.order)
             self._add(storage, as_array(_contents(first, layout)).value, layout, first)
+            self._checksums[storage] = self._checksum(storage)
+        elif _is_lent(self._made[storage]) and self._checksum(storage) != self._checksums[storage]:
+            raise UnsupportedError("a tensor was changed through NumPy between two uses")
         return self._twins[storage].block.owner
+
+    def _checksum(self, storage: int) -> int:
+        twin = self._twins[storage]
+        return zlib.crc32(_contents(twin.real, twin.block.layout).tobytes())
 
     def _of_weight(self, real: torch.Tensor) -> torch.Tensor:
         """Tied weights, transposed or not, have one key and so are one constant."""
@@ -147,6 +191,11 @@ def _storage(tensor: torch.Tensor) -> int:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UnsupportedError("sparse, nested and quantised tensors are not supported")
     return int(tensor.untyped_storage()._cdata)
+
+
+def _is_lent(tensor: torch.Tensor) -> bool:
+    """PyTorch fixes the size of a storage that it shares with NumPy."""
+    return not tensor.untyped_storage().resizable()
 
 
 def _contents(real: torch.Tensor, layout: Layout) -> Any:
