@@ -148,7 +148,7 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
             common = extent
         elif (a == 1) is not False and provably_le(1, common) and provably_le(1, extent):
             common = maximum(common, extent)
-        elif (a == 1) is not False and _follows_from_dims(common, extent):
+        elif (a == 1) is not False and _mentions_a_dim(common, extent):
             # A formula, so that less room for the `Dim`s is less for it. Empty wins over one.
             common = maximum(common, extent) * maximum(minimum(minimum(common, extent), 1), 0)
         elif (a == 1) is not False:
@@ -157,8 +157,8 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
     return common
 
 
-def _follows_from_dims(*sizes: Size) -> bool:
-    return all(isinstance(symbol, DimSymbol) for symbol in symbols_in(*sizes))
+def _mentions_a_dim(*sizes: Size) -> bool:
+    return any(isinstance(symbol, DimSymbol) for symbol in symbols_in(*sizes))
 
 
 def stretch(x: FakeArray, shape: Shape, message: str | None = None) -> Array:
