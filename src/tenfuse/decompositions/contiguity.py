@@ -11,15 +11,21 @@ from tenfuse.decompositions.basics import Array
 from tenfuse.decompositions.extents import bind
 from tenfuse.fake import layout
 from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
+from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.trace import current_trace
 from tenfuse.ir.sizes import Shape, product
 
 _LONGEST_STEP = 2**40
 
 
+def is_surely_packed(x: FakeArray, order: str) -> bool:
+    return not x.has_guessed_layout and x.as_seen.is_packed(order)
+
+
 def is_packed(x: FakeArray) -> Any:
-    """Whether `x` is C-contiguous, as a real or a fake bool."""
+    """Whether `x` is C-contiguous, as a real or a fake bool; None if nothing can tell."""
+    if x.has_guessed_layout:
+        return None
     x = x.as_seen
     if (surely := x.is_packed("C")) or x.is_fixed:
         return surely
@@ -30,7 +36,9 @@ def is_packed(x: FakeArray) -> Any:
 
 
 def reshapes_in_place(x: FakeArray, shape: Shape) -> Any:
-    """Whether a reshape is a view, as a real or a fake bool."""
+    """Whether a reshape is a view, in the same way."""
+    if x.has_guessed_layout:
+        return layout.reshapes_in_place(x.extents, (1,) * x.ndim, shape) or None
     x = x.as_seen
     if (surely := layout.reshapes_in_place(x.extents, x.steps, shape)) or (
         x.is_fixed and all(isinstance(length, int) for length in shape)
@@ -53,6 +61,7 @@ def copy_unless(spared: Any, view: FakeArray) -> Array:
     if spared is True:
         return view
     copy = FakeArray.holding(view.value)
+    copy.storage.order_is_guessed = False
     if spared is not False:
         current_trace().may_share(copy, view, spared)
     return copy
@@ -61,7 +70,7 @@ def copy_unless(spared: Any, view: FakeArray) -> Array:
 def reshaped_copy_unless(spared: Any, view: FakeArray) -> Array:
     """The same for a view that need not be contiguous itself."""
     result = copy_unless(spared, view)
-    if not isinstance(spared, bool):
+    if isinstance(spared, FakeNumber):
         pairs = zip(view.as_seen.steps, result.steps)
         see_strides(result, [np.where(spared, number(a), number(b)) for a, b in pairs])
     return result
@@ -79,6 +88,6 @@ def packed(x: FakeArray, order: str) -> Array:
         return x
     result = copy_unless(spared, view)
     result = result if order == "C" else result.T
-    if spared is not False:
+    if isinstance(spared, FakeNumber):
         current_trace().may_be(result, x, spared)
     return result

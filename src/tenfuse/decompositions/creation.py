@@ -114,7 +114,7 @@ def array(
     if isinstance(object, FakeArray | np.ndarray) and not isinstance(object, FakeScalar):
         x = as_array(object)
         if not copy and (dtype is None or dtype == x.dtype):
-            if order in ("C", "F") and not x.as_seen.is_packed(order):
+            if order in ("C", "F") and not contiguity.is_surely_packed(x, order):
                 _require_copy_allowed(copy)
                 x = contiguity.packed(x, order)
             return _of_rank(x, ndmin)

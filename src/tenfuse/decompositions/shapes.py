@@ -61,7 +61,11 @@ def reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = No
     view = a.view_through(IndexMap.reshape(a.extents, extents))
     in_place = False if copy else contiguity.reshapes_in_place(a, extents)
     if copy is False:
-        require(in_place, ValueError, "Unable to avoid creating a copy while reshaping.")
+        require(
+            False if in_place is None else in_place,
+            ValueError,
+            "Unable to avoid creating a copy while reshaping.",
+        )
     if in_place is True or copy is False:
         return _like(a, view)
     return contiguity.reshaped_copy_unless(in_place, view)
@@ -71,7 +75,7 @@ def _reading_order(a: FakeArray, order: str | None) -> tuple[int, ...]:
     """The axes, slowest first, in which a reshape reads the elements."""
     if order in ("A", "a") and not (a.is_fixed or a.is_packed("C")):
         raise UnsupportedError("order='A' on an array of run-time size is not supported")
-    if order in ("A", "a", "K", "k") and a.ndim > 1 and a.storage.seen_strides:
+    if order in ("A", "a", "K", "k") and a.ndim > 1 and a.as_seen is not a:
         raise UnsupportedError(
             f"order={order!r} on an array whose layout is known only at run time"
         )

@@ -121,11 +121,17 @@ class FakeArray(Fake):
         return tuple(2 * step for step in steps) if self.part else steps
 
     @property
+    def has_guessed_layout(self) -> bool:
+        return self.storage.order_is_guessed and sum(n != 1 for n in self.storage.value.shape) > 1
+
+    @property
     def as_seen(self) -> FakeArray:
         """The array to ask about a layout that the program can observe."""
+        if self.has_guessed_layout:
+            raise UnsupportedError("the order of this array in memory may depend on the path")
         if self.storage.seen_strides is None:
             return self
-        storage = Storage(self.storage.value, self.storage.seen_strides)
+        storage = Storage(self.storage.value, self.storage.seen_strides, order_is_guessed=False)
         return FakeArray(storage, self.window, self.writeable, self.part)
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.trace import current_region, current_trace, emit
+from tenfuse.fake.trace import current_region, current_trace, emit, orders_have_mixed
 from tenfuse.ir.graph import Graph, Primitive, Value
 from tenfuse.ir.indexing import IndexMap, packed_strides
 from tenfuse.ir.sizes import Shape
@@ -25,6 +25,8 @@ class Storage:
     strides: Shape
     region: Graph | None = field(default_factory=current_region, repr=False)  # Where it was made.
     seen_strides: Shape | None = None
+    # NumPy's results take their operands' order, which is not followed once paths disagree on it.
+    order_is_guessed: bool = field(default_factory=orders_have_mixed)
 
     @classmethod
     def holding(cls, value: Value) -> Storage:

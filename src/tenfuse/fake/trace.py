@@ -34,6 +34,7 @@ class Trace:
         self.locate = locate  # The user's line that is running now.
         self.graph = Graph()
         self.region = self.graph  # Where new nodes go.
+        self.has_mixed_orders = False  # Whether paths have met with an array in different orders.
         self.before_write: Callable[[Storage], None] = lambda storage: None
         self._serials = count()
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
@@ -60,7 +61,10 @@ class Trace:
         return node
 
     def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
-        """Hears that a fresh `copy` is, to NumPy, the memory of `view` whenever `flag` holds."""
+        """Hears that a fresh `copy` is, to NumPy, the memory of `view` whenever `flag` holds.
+
+        With None for a flag, nothing can tell when that is.
+        """
 
     def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
         """Hears that two arrays are, to NumPy, even one object whenever `flag` holds."""
@@ -82,6 +86,11 @@ def current_region() -> Graph | None:
     """Where new nodes go, or None outside a capture."""
     trace = _ACTIVE.get(None)
     return trace.region if trace else None
+
+
+def orders_have_mixed() -> bool:
+    trace = _ACTIVE.get(None)
+    return bool(trace and trace.has_mixed_orders)
 
 
 def current_trace() -> Trace:

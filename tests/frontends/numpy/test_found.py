@@ -103,7 +103,22 @@ def gaps_on_one_path(x, y):
     return chosen.strides
 
 
+def reversed_an_even_number_of_times(x, y):
+    for _ in range(int(y[0]) // 4):
+        x = x[::-1]
+    return x
+
+
+def one_fortran_array_under_two_names(x, y):
+    first, second = np.outer(x, y).T, np.outer(y, x).T
+    if x[0] > 2:
+        first = second
+    return first, second
+
+
 FOUND = [
+    reversed_an_even_number_of_times,
+    one_fortran_array_under_two_names,
     a_ravel_that_is_a_view_of_one_row,
     a_reshape_that_keeps_gaps_in_one_column,
     fortran_order_through_a_loop,
@@ -124,6 +139,30 @@ FOUND = [
 @pytest.mark.parametrize("function", FOUND)
 def test_agrees(function):
     agrees(function, (ONES, NINES), (NINES, ONES))
+
+
+def test_fortran_arguments_that_are_swapped_come_back_as_themselves():
+    def swapped(a, b):
+        for _ in range(int(a[0, 0])):
+            a, b = b, a
+        return a, b
+
+    agrees(swapped, lambda: (np.full((2, 3), 5.0).T, np.ones((2, 3)).T))
+
+
+def test_a_write_that_depends_on_an_unknown_order_is_refused():
+    def marked(a):
+        doubled = (a.T if a[0, 0] > 0 else a) * 2
+        doubled.ravel()[0] = 5
+        return doubled
+
+    def summed(a):
+        doubled = (a.T if a[0, 0] > 0 else a) * 2
+        doubled[0] = doubled.argmax() + np.roll(doubled, 1).sum()
+        return doubled.ravel()
+
+    falls_back(marked, np.ones((3, 3)), match="which view")
+    agrees(summed, (np.arange(1.0, 10).reshape(3, 3),))
 
 
 def test_a_write_to_known_values_is_not_lost():

@@ -16,6 +16,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
+from tenfuse.frontends.numpy.inputs import Inputs
 from tenfuse.frontends.numpy.state import Journal, Ledger
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
@@ -29,6 +30,7 @@ class Target(NamedTuple):
     storage: Storage
     window: IndexMap | None
     writeable: bool = True
+    is_view: bool = False  # Whether it is surely another object than the one that owns the memory.
 
     def array(self) -> FakeArray:
         if self.window is None:
@@ -47,10 +49,6 @@ class Link(NamedTuple):
     group: object
 
 
-class Reshaping:
-    """The group of links from a view that may be a copy. Unlike a join, it makes a new object."""
-
-
 @dataclass
 class Deferral:
     """A loop during which older arrays are not kept up to date, in the hope that none is needed."""
@@ -61,8 +59,9 @@ class Deferral:
 
 
 class Aliases:
-    def __init__(self, trace: Trace, ledger: Ledger) -> None:
-        self.trace, self.ledger = trace, ledger
+    def __init__(self, trace: Trace, ledger: Ledger, inputs: Inputs) -> None:
+        self.trace, self.ledger, self.inputs = trace, ledger, inputs
+        self.joined: dict[Storage, FakeArray] = {}  # The object that a join made on each copy.
         self.links: list[Link] = []  # Those in scope, oldest first. They are transitively closed.
         self.deferrals: list[Deferral] = []
         self.identities: list[tuple[FakeArray, FakeArray, Any]] = []  # One object, if a flag holds.
@@ -77,20 +76,32 @@ class Aliases:
 
     def link(self, copy: Storage, view: FakeArray, flag: Any) -> None:
         """Notes that `copy` is `view` when `flag` holds, as a reshape is at some run-time sizes."""
-        group = Reshaping()
-        self.links += [Link(copy, target, flag & also, group) for target, also, _ in self.of(view)]
+        group = object()
+        self.links += [
+            Link(copy, target._replace(window=None), also, group)
+            if flag is None
+            else Link(copy, target, flag & also, group)
+            for target, also, _ in self.of(view)
+        ]
 
-    def of(self, array: FakeArray) -> Iterator[tuple[Target, Any, object]]:
-        """Each target that `array` may be, with its flag and group; itself comes first."""
+    def of(self, array: FakeArray, held: Any = None) -> Iterator[tuple[Target, Any, object]]:
+        """Each target that `array` may be, with its flag and group; itself comes first.
+
+        `held` is the program's own object, if `array` is that with its axes in another order.
+        """
+        held = array if held is None else held
         window = None if array.part else array.window
-        yield Target(array.storage, window, array.writeable), True, None
+        given = [x for e in self.inputs.all if e.storage is array.storage for _, x in e.members]
+        is_view = bool(given) and not any(x is held for x in given)
+        yield Target(array.storage, window, array.writeable, is_view), True, None
         for copy, target, flag, group in self.links:
             if copy is array.storage:
                 if not (window and window.is_identity(copy.value.shape)):
                     target = target._replace(
                         window=target.window and window and target.window.then(window)
                     )
-                yield target, flag, group
+                is_view = target.is_view or self.joined.get(copy) is not held
+                yield target._replace(is_view=is_view), flag, group
 
     def settle(self) -> None:
         """Repeats the latest writes on whatever may be the same memory."""

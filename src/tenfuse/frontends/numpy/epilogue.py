@@ -13,7 +13,7 @@ from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.operand import Fake
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy import libraries
-from tenfuse.frontends.numpy.aliases import Reshaping
+from tenfuse.frontends.numpy.aliases import Target
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.forms import converted_back, variety_of
 from tenfuse.frontends.numpy.growing import realised
@@ -40,12 +40,11 @@ class Epilogue:
         self._owned = set(self._bases)
         stores = self._stores()
         everything = [result, *(value for _, value in stores)]
+        self._arrays = {
+            id(x): x for x in self._reached(everything) if type(x) is FakeArray
+        }.values()
         self._sharers = Counter(
-            target.storage
-            for array in {
-                id(x): x for x in self._reached(everything) if type(x) is FakeArray
-            }.values()
-            for target, _, _ in session.aliases.of(array)
+            target.storage for array in self._arrays for target, _, _ in session.aliases.of(array)
         )
         self.returned, *codes = map(self._code, everything)
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
@@ -140,10 +139,9 @@ class Epilogue:
         # The oldest, which have the fewest links of their own, are tried first.
         links = Counter(link.copy for link in self.session.aliases.links)
         _, *targets = self.session.aliases.of(array)
-        for target, flag, group in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
+        for target, flag, _ in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
             if self._is_shared(target.storage):
-                other = self._as_given(target.array()) or self._view(target.array())
-                code = self._choice(flag, other + "[...]" * isinstance(group, Reshaping), code)
+                code = self._choice(flag, self._turned_out(target), code)
         for one, same, flag in self.session.aliases.identities:
             if one is array and self._is_shared(same.storage):
                 code = self._choice(flag, self._code(same), code)
@@ -157,9 +155,13 @@ class Epilogue:
             return chosen
         return f"({chosen} if {self._result(flag.value)} else {otherwise})"
 
-    def _as_given(self, array: FakeArray) -> str | None:
-        members = (member for entry in self.session.inputs.all for member in entry.members)
-        return next((source.name for source, x in members if vars(x) == vars(array)), None)
+    def _turned_out(self, target: Target) -> str:
+        array = target.array()
+        if target.is_view:
+            return f"{self._view(array)}[...]"
+        members = (x for entry in self.session.inputs.all for _, x in entry.members)
+        known = next((x for x in (*members, *self._arrays) if vars(x) == vars(array)), None)
+        return self._view(array) if known is None else self._code(known)
 
     def _view(self, array: FakeArray) -> str:
         storage, window = array.storage, array.window

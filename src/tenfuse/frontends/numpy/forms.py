@@ -78,6 +78,7 @@ class Slots:
     """The arrays that have memory of their own after a join, and the sizes that vary, in order."""
 
     arrays: list[Any] = field(default_factory=list)
+    objects: list[Any] = field(default_factory=list)  # The same, as the program holds them.
     sizes: list[Any] = field(default_factory=list)
     twins: Sequence[int] = ()  # For each size, the first one that it equals on every path.
 
@@ -167,8 +168,10 @@ class Array(Form):
     all_fixed: bool = field(compare=False)  # Whether each of the values had a fixed shape.
     order: tuple[int, ...] | None = None
     has_strides: bool = False
+    order_is_guessed: bool = False
 
     def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        slots.objects.append(value)
         if self.order and value is not DEAD:
             value = value.permuted(self.order)
         slots.arrays.append(None if value is DEAD else value)
@@ -192,10 +195,13 @@ class Array(Form):
             slots.sizes.append(shape[axis])
         if self.varying:
             array = FakeArray.holding(array.view_through(IndexMap.identity(tuple(shape))).value)
+        array.storage.order_is_guessed = self.order_is_guessed
         if self.has_strides:
             see_strides(array, [FakeNumber(next(leaves)) for _ in shape])
         slots.arrays.append(array)
-        return array.permuted(inverse(self.order)) if self.order else array
+        built = array.permuted(inverse(self.order)) if self.order else array
+        session().aliases.joined[array.storage] = built
+        return built
 
 
 @dataclass(eq=False)
@@ -354,13 +360,16 @@ def _in_own_memory(
 ) -> Array:
     """A form in the memory order that the arrays agree on, and else in C's."""
     orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
+    session().has_mixed_orders |= len(orders) > 1
     order = orders.pop() if len(orders) == 1 else plain
+    guessed = any(array.has_guessed_layout for array in arrays)
     return Array(
         ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
         tuple(place for place, axis in enumerate(order) if axis in varying),
         all_fixed,
         None if order == plain else order,
-        not all(array.permuted(order).as_seen.is_packed("C") for array in arrays),
+        not (guessed or all(array.permuted(order).as_seen.is_packed("C") for array in arrays)),
+        guessed,
     )
 
 

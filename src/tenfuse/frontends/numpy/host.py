@@ -23,7 +23,7 @@ from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
-from tenfuse.frontends.numpy.operands import Operands, as_lapack_sees
+from tenfuse.frontends.numpy.operands import Operands, as_lapack_sees, has_unknown_layout
 from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, type_of
 from tenfuse.frontends.numpy.trials import Outcome, outcome_of
 from tenfuse.ir.graph import ArrayType, Graph, Value
@@ -215,6 +215,8 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     if not (outcome and outcome.written):
         operands, outcome = _tried(label, direct, (method, args, keywords))
     results, written, returned = outcome
+    if overwrites and written and any(map(has_unknown_layout, leaves((args, keywords)))):
+        raise UnsupportedError(f"what {label} overwrites depends on the layout at run time")
     same = {k: operands.turned.get(n, operands.fakes[n]) for k, n in returned.items()}
     if label.endswith(".shuffle"):  # A short one may leave every sample in order.
         if type_of(args[0]) is not np.ndarray:

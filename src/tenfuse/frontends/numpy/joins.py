@@ -67,7 +67,10 @@ class Join:
             leaves = form.flatten(state[place], flat.slots)
             flat.leaves.extend(leaves)
             flat.names.extend([place.name or _hint(state[place])] * len(leaves))
-        aliases = [[] if x is None else list(session().aliases.of(x)) for x in flat.slots.arrays]
+        aliases = [
+            [] if x is None else list(session().aliases.of(x, held))
+            for x, held in zip(flat.slots.arrays, flat.slots.objects)
+        ]
 
         def relate(relation: Relation, flag: Any) -> None:
             if flag is not False:

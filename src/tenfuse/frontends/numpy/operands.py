@@ -78,12 +78,14 @@ class Operands:
         return self._build(arrays, self.objects() if objects is None else objects)
 
 
+def has_unknown_layout(x: Any) -> bool:
+    return type(x) is FakeArray and (x.has_guessed_layout or x.as_seen is not x)
+
+
 def as_lapack_sees(x: Any) -> Any:
     """LAPACK works in place on a matrix in Fortran's order, and never on an array with gaps."""
-    if type(x) is not FakeArray or not x.is_fixed or x.as_seen.is_packed("C"):
+    if has_unknown_layout(x):
+        return _Transposed(x)
+    if type(x) is not FakeArray or x.is_packed("C"):
         return x
-    if x.storage.seen_strides:
-        raise UnsupportedError(
-            "an array that may be overwritten has a layout known only at run time"
-        )
     return _Transposed(x) if x.is_fortran else x.copy()

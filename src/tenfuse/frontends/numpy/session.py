@@ -8,6 +8,7 @@ import traceback
 import weakref
 from collections import ChainMap
 from collections.abc import Sequence
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
 
@@ -17,6 +18,7 @@ from tenfuse.decompositions import Table
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
+from tenfuse.fake.dispatch import call_named
 from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy import prelude
@@ -54,7 +56,7 @@ class Session(Trace):
         self.inputs = Inputs(self, self.guards, plan)
         self.outside = Outside(self.guards, self.inputs)
         self.ledger = Ledger(self.graph)
-        self.aliases = Aliases(self, self.ledger)
+        self.aliases = Aliases(self, self.ledger, self.inputs)
         self.lists: Lists = Lists()
         self.flow: Flow = Flow()
         self.objects: Objects = Objects(self)
@@ -96,7 +98,9 @@ class Session(Trace):
         self.aliases.written[storage] = None
 
     def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
-        self.aliases.link(copy.storage, view, flag)
+        # What a decomposition makes for its own use is gone before anything is written.
+        if flag is not None or _nested_operators() == 1:
+            self.aliases.link(copy.storage, view, flag)
 
     def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
         self.aliases.identities.append((array, other, flag))
@@ -142,6 +146,12 @@ class Session(Trace):
 
 def _is_users(frame: FrameType) -> bool:
     return HOOKS in frame.f_globals and not frame.f_code.co_filename.startswith(_NOT_USERS)
+
+
+def _nested_operators() -> int:
+    """How many decompositions are running for the user's current line."""
+    frames = takewhile(lambda step: not _is_users(step[0]), traceback.walk_stack(None))
+    return sum(frame.f_code is call_named.__code__ for frame, _ in frames)
 
 
 def _running_line() -> SourceLine | None:
