@@ -33,6 +33,7 @@ FLOATS = ["float32"] * 5 + ["float64", "float16", "bfloat16"]
 DTYPES = [*FLOATS, "int64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 
 # `A` and `B` are tensors, `D` is an axis of `A`, and `<a|b>` is a choice. The rest are in `HOLES`.
+# Max pooling is never both padded and dilated: eager's gradient may then write out of bounds.
 VIEWS = """
 A[KEY] ; A[KEY] ; A[KEY] ; A.transpose(D, E) ; A.movedim(D, E) ; A.unsqueeze(D) ; A.squeeze(<D|>)
 A.flatten(<|D|0, D>) ; A.reshape(<-1, 1|2, -1|-1, A.shape[D]|B.shape>) ; A.view(-1) ; A.mT
@@ -66,7 +67,7 @@ A.index_add(D, INDEX, A.index_select(D, INDEX), alpha=INT) ; A.masked_scatter(A.
 torch.<zeros|ones>_like(A<|, dtype=DTYPE>) ; torch.full_like(A, NUM) ; A.new_full((POS, 1), NUM)
 torch.arange(<|INT, >A.shape[D]<|, dtype=FLOAT>) ; torch.tensor(<NUM|[NUM]>) ; F.one_hot(INDEX, 9)
 F.<hardtanh|relu6|softshrink|hardshrink>(A) ; F.leaky_relu(A, 0.25) ; F.threshold(A, 0.5, NUM)
-F.max_poolRANKd(A, PAIR, PAIR, PADS, PAIR, BOOL<)|, True)[0]|, True)[1]>
+F.max_poolRANKd(A, PAIR, PAIR, <PADS, 1|0, PAIR>, BOOL<)|, True)[0]|, True)[1]>
 F.adaptive_max_poolRANKd(A, PAIR) ; F.embedding(INDEX, A.transpose(D, 0)<|, padding_idx=0>)
 F.interpolate(A, <PAIR|scale_factor=SCALE>, mode=<"nearest"|"nearest-exact">)
 """
@@ -351,6 +352,8 @@ def _statement(random, route, known):
     # Eager's result is undefined if a write overlaps what it reads, or overlaps itself.
     operands = {"A": a, "B": b, "C": f"{b}.clone()" if _shares(known[a], known[b]) else b}
     text = re.sub(r"\b[A-E]\b", lambda hole: (operands | axes)[hole[0]], _chosen(random, text))
+    if re.search("attention|bicubic|gelu", text) and not known[a].isfinite().all():
+        return "pass"  # Eager's own kernels disagree on NaN and infinity.
     if family is WRITES:
         places = torch.arange(known[a].untyped_storage().nbytes() + 1)
         places = places.as_strided(known[a].shape, known[a].stride())
@@ -378,6 +381,8 @@ def random_program(seed, routes=ROUTES):
         is_tame = all(x.numel() < 20_000 for x in found[-1].values())
         is_tame &= all(x.isfinite().all() for name, x in found[0].items() if name[0] == "g")
         is_tame &= all(x.shape == found[0][name].shape for name, x in known.items())  # By `out=`.
+        if "antialias" in longer.lines[-1]:  # Eager is wrong where the result is one pixel wide.
+            is_tame &= all(each[f"y{len(known)}"].shape[-1] > 1 for each in found)
         if is_tame:
             program, known = longer, {name: x for name, x in found[0].items() if name[0] != "g"}
         if len(program.lines) == length:
