@@ -183,3 +183,20 @@ def test_a_cache_gets_none(statements):
     with warnings.catch_warnings(action="error"):
         engine = tenfuse.build(model, x)
     assert_engine_agrees(engine, model, x)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_a_grid_has_its_gradient_exactly_on_the_pixels(padding):
+    def use(sample):
+        grid = torch.cartesian_prod(*[torch.arange(-14, 15) / 4] * 2)[None, None].requires_grad_()
+        return torch.autograd.grad(sample(torch.randn(1, 2, 5, 5), grid).sum(), grid)
+
+    assert_same_use(lambda x, grid: F.grid_sample(x, grid, "bilinear", padding, True), use)
+
+
+def test_an_input_that_is_only_viewed_gets_a_room_that_fits():
+    def use(norm):
+        x = torch.randn(3, 3, 4, requires_grad=True)
+        return torch.autograd.grad(norm(x).sin().sum(), x)
+
+    assert_same_use(lambda x: F.instance_norm(x, eps=0.1), use, dynamic=True)
