@@ -364,3 +364,29 @@ def test_slices_in_a_loop_with_no_limit_get_no_more_room_than_their_array(checkp
     x, counts, slope = np.arange(4.0), np.array([3]), tenfuse.grad(tails, checkpoint=checkpoint)
     np.testing.assert_allclose(slope(x, counts), np.cos(x) * [0, 1, 2, 3] + 2 * x * [1, 2, 3, 3])
     assert slope.engine(x, counts).scratch_bytes < 2**30
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.logaddexp(0, x) + np.logaddexp2(x, x[::-1]),
+        lambda x: np.interp(x, np.arange(-3.0, 4), np.arange(7.0) * 2),
+        lambda x: np.sinc(x),
+        *(
+            lambda x, rule=rule: (rule(x + 1j * x[::-1]) * (1 + 2j)).real
+            for rule in (np.exp, np.sin, np.cos, np.sinh, np.cosh, lambda z: (2 + 1j) ** z)
+        ),
+        lambda x: (np.sqrt(1 + 1j * x) * np.sqrt(x + 1j) * np.log(1 + 1j * x)).imag,
+    ],
+)
+def test_a_smooth_function_has_its_slopes_at_zeros_and_ties(function):
+    x = np.array([0.0, 1, 0, 0, 0, -1])
+
+    def total(x):
+        return function(x) @ X
+
+    def along(x):
+        return grad(total)(x) @ X
+
+    close(grad(total)(x), differences(total, x))
+    close(grad(along)(x), differences(tenfuse.jit(along), x))

@@ -1,4 +1,8 @@
-"""What each ufunc computes on complex numbers, in terms of their parts."""
+"""What each ufunc computes on complex numbers, in terms of their parts.
+
+Derivatives follow these formulas, so none may treat an ordinary point, such as a zero part, as a
+special case or take `abs` there.
+"""
 
 import math
 from collections.abc import Callable
@@ -49,7 +53,7 @@ def _divide(z: Array, w: Array) -> Array:
 
 def _scaled(factor: Array, x: Array) -> Array:
     """`factor * x`, where a zero factor stays zero however large `x` is."""
-    return np.where(factor == 0, factor * np.copysign(1, x), factor * x)
+    return np.where((factor == 0) & ~np.isfinite(x), factor * np.copysign(1, x), factor * x)
 
 
 def _exp(z: Array) -> Array:
@@ -67,7 +71,8 @@ def _expm1(z: Array) -> Array:
 def _log(z: Array) -> Array:
     x, y = parts(z)
     size = np.hypot(x, y)
-    large, small = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
+    large: Array = np.where(abs(x) > abs(y), x, y)
+    small: Array = np.where(abs(x) > abs(y), y, x)
     near_one = np.log1p((large - 1) * (large + 1) + small * small) / 2
     return join(np.where((size > 0.71) & (size < 1.73), near_one, np.log(size)), np.arctan2(y, x))
 
@@ -81,9 +86,11 @@ def _sqrt(z: Array) -> Array:
     x, y = parts(z)
     huge = np.maximum(abs(x), abs(y)) > 1  # Scaling keeps the sum below from overflowing.
     scale = cast(np.where(huge, 0.25, 4.0), x.dtype)
-    large = np.sqrt((abs(x * scale) + np.hypot(x * scale, y * scale)) / 2) / np.sqrt(scale)
+    width: Array = np.where(x >= 0, x, -x)
+    height = np.copysign(y, 1)
+    large = np.sqrt((width * scale + np.hypot(x * scale, y * scale)) / 2) / np.sqrt(scale)
     large = np.where(np.isinf(y), math.inf, large)
-    small = np.where(np.isinf(y) | (large == 0), abs(y), abs(y) / (2 * large))
+    small = np.where(np.isinf(y) | (large == 0), height, height / (2 * large))
     return join(np.where(x >= 0, large, small), np.copysign(np.where(x >= 0, small, large), y))
 
 
@@ -115,7 +122,8 @@ def _power(z: Array, w: Array) -> Array:
     fixed = known(w)
     if fixed is None or fixed.imag or not fixed.real.is_integer() or abs(fixed) >= 100:
         at_zero = cast(np.where(w.real > 0, 0, complex(math.nan, math.nan)), z.dtype)
-        return np.where(w == 0, 1, np.where(z == 0, at_zero, _exp(w * _log(z))))
+        general = np.where(z == 0, at_zero, _exp(w * _log(z)))
+        return np.where((w == 0) & (general != 1), 1, general)
     count, square, result = abs(int(fixed.real)), z, None
     while count:
         if count & 1:

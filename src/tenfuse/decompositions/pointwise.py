@@ -224,9 +224,10 @@ def rad2deg(x: Array) -> Array:
 
 def _log_of_sum(a: Array, b: Array, exp: np.ufunc, log_of_base: float) -> Array:
     a, b = widened(a), widened(b)
-    gap = np.where(a == b, 0, abs(a - b))  # Equal infinities have no gap either.
-    excess = np.log1p(exp(-gap))
-    return np.where(a > b, a, b) + (excess if log_of_base == 1 else excess * (1 / log_of_base))
+    larger: Array = np.where(a > b, a, b)  # Not by `abs`, which is flat at a tie.
+    smaller: Array = np.where(a > b, b, a)
+    excess = np.log1p(exp(np.where((a == b) & np.isinf(a), 0, smaller - larger)))
+    return larger + (excess if log_of_base == 1 else excess * (1 / log_of_base))
 
 
 _ufunc("logaddexp")(partial(_log_of_sum, exp=np.exp, log_of_base=1))

@@ -182,7 +182,8 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) 
         y = slope * (x - x0) + y0
         # With an infinite value at one end, the line from the other end may still be defined.
         y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
-    y = np.where((x == x0) | (np.isnan(y) & (y0 == y1) & (~np.isnan(x) | (xp.size == 1))), y0, y)
+    on_a_step = (x == x0) & ~np.isfinite(slope)
+    y = np.where(on_a_step | (np.isnan(y) & (y0 == y1) & (~np.isnan(x) | (xp.size == 1))), y0, y)
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return scalar_if_0d(np.where(x > xp[-1], fp[-1] if right is None else right, y))
 

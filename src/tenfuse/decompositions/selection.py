@@ -195,8 +195,10 @@ def angle(z: Array, deg: bool = False) -> Array:
 @register_decomposition(np.sinc)
 def sinc(x: Array) -> Array:
     x = math.pi * as_array(x)
-    x = where(x, x, np.finfo(x.dtype).eps)
-    return np.sin(x) / x
+    # Near zero the series is as exact as the quotient, whose derivatives would cancel there.
+    is_small = abs(x) < float(np.finfo(x.dtype).eps) ** 0.25
+    small, large = where(is_small, x, 0), where(is_small, 1, x)
+    return scalar_if_0d(where(is_small, 1 - small * small / 6, np.sin(large) / large))
 
 
 @register_decomposition(np.polyval)
