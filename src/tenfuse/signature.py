@@ -111,7 +111,7 @@ class Signature:
             self.examples.append(value)
             return ["array", len(self.inputs) - 1]
 
-        given = [*zip(positional_names(function, len(args)), args), *named.items()]
+        given = [*zip(input_names(function, len(args)), args), *named.items()]
         trees = self._trees = [[name, tree_of(value, name, declared)] for name, value in given]
 
         def called_with(inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -212,12 +212,16 @@ def arrays_in(items: Mapping[str, Any], around: tuple[int, ...] = ()) -> dict[st
     return found
 
 
-def positional_names(function: Any, count: int) -> list[str]:
+def positional_names(function: Any) -> list[str]:
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        parameters = []
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def input_names(function: Any, count: int) -> list[str]:
+    names = positional_names(function)
     return [*names[:count], *(f"input{n}" for n in range(len(names), count))]
 
 

@@ -27,6 +27,7 @@ from tenfuse.frontends.numpy.state import TooLargeError
 from tenfuse.ir.graph import Graph, SourceLine, Value
 from tenfuse.ops import HostCall, Update, View
 from tenfuse.runtime import OverlapError
+from tenfuse.signature import positional_names
 
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -205,11 +206,3 @@ def _refuse_repeated_writes(captured: Captured) -> None:
         len(w.index) == 1 and repeats_elements(w.shape, window_strides(w, (1,))) for w in windows
     ):
         raise UnsupportedError("a write to an array whose elements overlap in memory")
-
-
-def positional_names(function: Any) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

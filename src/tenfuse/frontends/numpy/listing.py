@@ -12,13 +12,14 @@ from tenfuse.backends.python import Layout, to_source
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy.capturing import Captured, capture_call, positional_names
+from tenfuse.frontends.numpy.capturing import Captured, capture_call
 from tenfuse.frontends.numpy.containers import DICTS, leaves, mapped, taken_apart
 from tenfuse.frontends.numpy.inputs import Plan
 from tenfuse.frontends.numpy.libraries import Wrapper
 from tenfuse.frontends.numpy.standins import type_of
 from tenfuse.ir.graph import Graph
 from tenfuse.passes import tidy
+from tenfuse.signature import positional_names
 
 
 @dataclass(eq=False)

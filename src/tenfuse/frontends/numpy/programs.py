@@ -11,7 +11,7 @@ import numpy as np
 from tenfuse.decompositions import Table
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
-from tenfuse.frontends.numpy.capturing import Captured, positional_names
+from tenfuse.frontends.numpy.capturing import Captured
 from tenfuse.frontends.numpy.containers import Layout, leaves, taken_apart
 from tenfuse.frontends.numpy.guards import MISSING, Source
 from tenfuse.frontends.numpy.inputs import Plan
@@ -19,7 +19,14 @@ from tenfuse.frontends.numpy.libraries import Wrapper
 from tenfuse.frontends.numpy.outside import Fields, Outside
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.standins import Instance
-from tenfuse.signature import ProgramGraph, Signature, flattened, is_array, warn_of_losses
+from tenfuse.signature import (
+    ProgramGraph,
+    Signature,
+    flattened,
+    is_array,
+    positional_names,
+    warn_of_losses,
+)
 
 
 def capture(

@@ -43,7 +43,7 @@ from tenfuse.signature import (
     Signature,
     arrays_in,
     flattened,
-    positional_names,
+    input_names,
     warn_of_losses,
 )
 
@@ -154,7 +154,7 @@ class _Run(TorchDispatchMode):
     def results(self, called_with: Callable[[Sequence[Any]], Any]) -> Results:
         program, signature = self._capture.program, self._capture.signature
         args, named = called_with(list(map(self._input, signature.inputs, signature.examples)))
-        names = positional_names(getattr(program, "forward", program), len(args))
+        names = input_names(getattr(program, "forward", program), len(args))
         before = arrays_in(arguments := dict(zip(names, args)) | named)
         with ModuleState(program) as state:
             try:
