@@ -122,7 +122,7 @@ def _power(z: Array, w: Array) -> Array:
     fixed = known(w)
     if fixed is None or fixed.imag or not fixed.real.is_integer() or abs(fixed) >= 100:
         at_zero = cast(np.where(w.real > 0, 0, complex(math.nan, math.nan)), z.dtype)
-        general = np.where(z == 0, at_zero, _exp(w * _log(z)))
+        general: Array = np.where(z == 0, at_zero, _exp(w * _log(z)))
         return np.where((w == 0) & (general != 1), 1, general)
     count, square, result = abs(int(fixed.real)), z, None
     while count:
