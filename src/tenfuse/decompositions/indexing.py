@@ -39,7 +39,7 @@ from tenfuse.fake.trace import current_trace, emit
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape, product, symbols_in
+from tenfuse.ir.sizes import Shape, minimum, product, provably_le, symbols_in
 from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter, Update, View
 from tenfuse.ops.reduction import COMBINERS
 
@@ -233,8 +233,14 @@ def _checked_mask(mask: FakeArray, x: FakeArray, first_axis: int) -> Array:
             f"boolean index did not match indexed array along axis {axis}; size of axis is {{}} "
             "but size of corresponding boolean axis is {}"
         )
-        require(have == want, IndexError, message, want, have)
-    return conform(mask, extents, "the mask does not fit")
+        require((have == want) | (have == 0), IndexError, message, want, have)
+    if all(have == want or provably_le(1, have) for have, want in zip(mask.extents, extents)):
+        return conform(mask, extents, "the mask does not fit")
+    # NumPy lets an empty axis of a mask stand for one of any length.
+    shared = tuple(slice(number(length)) for length in map(minimum, mask.extents, extents))
+    padded = full(extents, False)
+    padded[shared] = mask[shared]
+    return padded
 
 
 def _select(x: FakeArray, entries: list[Any]) -> _Selection:

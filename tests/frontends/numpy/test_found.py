@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from eager import agrees, falls_back
 
+import tenfuse
+
 ONES, NINES = np.ones(4), np.full(4, 9.0)
 
 
@@ -163,6 +165,18 @@ def test_a_write_that_depends_on_an_unknown_order_is_refused():
 
     falls_back(marked, np.ones((3, 3)), match="which view")
     agrees(summed, (np.arange(1.0, 10).reshape(3, 3),))
+
+
+def test_an_empty_mask_fits_an_axis_of_any_length():
+    def picked(x, y):
+        grid, mask = np.outer(x, y), y[y > 2] > 0
+        grid[mask] *= 2
+        grid[y[:0] > 0] = 5
+        return grid, grid[:, mask], grid[grid[:0] > 0], x[x > 0][mask]
+
+    agrees(picked, (ONES, NINES), (NINES, ONES))
+    with pytest.raises(IndexError, match="boolean axis is 2"):
+        tenfuse.jit(picked)(ONES, np.arange(1.0, 5))
 
 
 def test_a_write_to_known_values_is_not_lost():
