@@ -358,3 +358,15 @@ def test_an_input_given_other_data_is_left_to_pytorch():
 
     with pytest.warns(FallbackWarning):
         assert_like_eager(f, lambda: [torch.randn(3), torch.randn(3)], leniently(f))
+
+
+def test_an_empty_mask_must_fit_its_axis():
+    def marked(x, y):
+        x = x.clone()
+        x[y[y > 2] > 0] = 0
+        return x
+
+    compiled, x = strictly(marked), torch.ones(4)
+    assert not compiled(x, x * 9).any()
+    with pytest.raises(IndexError, match="mask of size 0"):
+        compiled(x, x)

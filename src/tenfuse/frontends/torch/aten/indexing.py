@@ -13,6 +13,7 @@ from tenfuse.decompositions.basics import (
     primitive,
     widened,
 )
+from tenfuse.decompositions.extents import require
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.scattering import places_along, scattered
 from tenfuse.fake.number import number
@@ -33,15 +34,23 @@ _COMBINERS = {
 }
 
 
-def _key(indices: list[Array]) -> tuple[Any, ...]:
+def _key(x: Array, indices: list[Array]) -> tuple[Any, ...]:
     """None stands for a whole axis, and bytes are an old spelling of a mask."""
-    masks = [cast(i, BOOL) if i is not None and i.dtype == np.uint8 else i for i in indices]
-    return tuple(slice(None) if index is None else index for index in masks)
+    key, lengths = list[Any](), iter(x.shape)
+    for index in indices:
+        if index is None or index.dtype not in (BOOL, np.uint8):
+            next(lengths)
+            key.append(slice(None) if index is None else index)
+            continue
+        for have, want in zip(index.shape, lengths):  # NumPy would accept any empty mask.
+            require(have == want, IndexError, "a mask of size {} on an axis of {}", have, want)
+        key.append(cast(index, BOOL))
+    return tuple(key)
 
 
 @aten("index.Tensor _unsafe_index")
 def index(x: Array, indices: list[Array]) -> Array:
-    return x[_key(indices)]
+    return x[_key(x, indices)]
 
 
 @aten("index_put _unsafe_index_put _index_put_impl")
@@ -50,9 +59,9 @@ def index_put(
 ) -> Array:
     result, values = widened(x).copy(), widened(values)
     if accumulate:
-        np.add.at(result, _key(indices), values)
+        np.add.at(result, _key(x, indices), values)
     else:
-        result[_key(indices)] = values
+        result[_key(x, indices)] = values
     return result
 
 
