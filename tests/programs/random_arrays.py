@@ -19,7 +19,7 @@ DTYPES = (
 )
 LENGTHS = [0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 7, 8, 9, 16, 17, 33]
 _LARGEST = 20_000
-_INVALID = (ValueError, TypeError, IndexError, ArithmeticError, SyntaxError, AttributeError)
+_INVALID = ValueError, TypeError, IndexError, ArithmeticError, SyntaxError, AttributeError, Warning
 
 # In a template, A is an array; B and C fit its shape, as do the mask M and the number S; I holds
 # indices of its first axis; X is an axis, Y any axes, K a key, D a dtype and N a small integer.
@@ -128,6 +128,7 @@ class _Writer:
     def run(self, lines):
         state = {"np": np, **dict(zip("abck", self.arguments()))}
         with warnings.catch_warnings(action="ignore"):
+            warnings.filterwarnings("error", "invalid value encountered in cast")  # Undefined.
             exec("\n".join(lines), state)
         return state
 
@@ -203,6 +204,8 @@ class _Writer:
         is_complex = any(x.dtype.kind == "c" for x in operands)
         if np.size(result) > _LARGEST or not isinstance(result, np.ndarray | np.generic):
             raise ValueError("no array of modest size")
+        if "isin(" in template and np.any(result != _is_among(*operands)):
+            raise ValueError("NumPy takes two integers that round to one float for a match")
         if "astype" in template or "dtype=" in template:
             _require_defined_cast(operands, result.dtype)
         rounds = template in _listed(_ROUNDED)
@@ -277,6 +280,10 @@ def _is_miscopied(target, source):
     return (
         vectors and target.strides != source.strides and target.strides[0] * source.strides[0] > 0
     )
+
+
+def _is_among(items, others):
+    return (items[..., None] == others.ravel()).any(-1)
 
 
 def _is_tame(array):
