@@ -179,6 +179,19 @@ def test_an_empty_mask_fits_an_axis_of_any_length():
         tenfuse.jit(picked)(ONES, np.arange(1.0, 5))
 
 
+def test_zip_makes_one_more_item_of_a_longer_generator():
+    def marked(x, y):
+        def mark(i):
+            y[i] -= 1
+            return i
+
+        before = sum(i * v for i, v in zip((mark(i) for i in range(4)), x[:2]))
+        after = sum(i * v for v, i in zip(x[:2], map(mark, range(4))))
+        return before, after, [v for _, v in zip(enumerate(map(mark, range(4))), x[:1])]
+
+    agrees(marked, (ONES, NINES))
+
+
 def test_a_write_to_known_values_is_not_lost():
     def marked(x):
         marks = np.zeros(3, bool)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -32,6 +32,7 @@ class Walk(Iterator[Any]):
 
     length: Size
     item: Callable[[Size], Any]
+    calls: bool = False  # Whether making an item runs the program's own code.
     position: Size | None = 0
 
     def __next__(self) -> Any:
@@ -48,7 +49,7 @@ class Walk(Iterator[Any]):
         """Takes over the items that are left."""
         start = self._position()
         self.position = None
-        return Walk(self.length - start, lambda index: self.item(start + index))
+        return Walk(self.length - start, lambda index: self.item(start + index), self.calls)
 
     def reach(self) -> Iterator[Any]:
         """What making an item may use and change, such as the variables of a mapped function."""
@@ -157,20 +158,25 @@ def range_(*bounds: Any) -> Any:
 
 def enumerate_(items: Any, start: Any = 0) -> Any:
     if walk := walk_of(items):
-        return Walk(walk.length, lambda index: (start + number(index), walk.item(index)))
+        return replace(walk, item=lambda index: (start + number(index), walk.item(index)))
     return enumerate(items, start)
 
 
 def zip_(*sequences: Any, strict: bool = False) -> Any:
     if not (walks := _walks(sequences)):
         return zip(*sequences, strict=strict)
+    # Python learns that one has ended only after making another item of each one before it.
+    pairs = itertools.combinations(walks, 2)
+    if not strict and any(a.calls and not provably_le(a.length, b.length) for a, b in pairs):
+        return zip(*walks)
     length = walks[0].length
     for walk in walks[1:]:
         if strict:
             equal = number(maximum(walk.length, 0)) == number(maximum(length, 0))
             check(equal, ValueError, "the arguments of zip() differ in length")
         length = minimum(length, walk.length)
-    return Walk(length, lambda index: tuple(walk.item(index) for walk in walks))
+    calls = any(walk.calls for walk in walks)
+    return Walk(length, lambda index: tuple(walk.item(index) for walk in walks), calls)
 
 
 def reversed_(items: Any) -> Any:
@@ -182,7 +188,7 @@ def reversed_(items: Any) -> Any:
 def map_(function: Callable[..., Any], *sequences: Any) -> Any:
     function, rows = session().calls.callee(function), zip_(*sequences)
     if isinstance(rows, Walk):
-        return Walk(rows.length, lambda index: function(*rows.item(index)))
+        return Walk(rows.length, lambda index: function(*rows.item(index)), calls=True)
     return itertools.starmap(function, rows)
 
 
