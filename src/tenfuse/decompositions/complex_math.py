@@ -145,8 +145,14 @@ def _ordering(strictly: np.ufunc, tie_break: np.ufunc) -> Callable[[Array, Array
 
 
 def _sign(z: Array) -> Array:
-    size = abs(z)
-    return join(*(np.where(size == 0, 0, part / size) for part in parts(z)))
+    (x, y), size = parts(z), abs(z)
+
+    def share(part: Array, other: Array) -> Array:
+        if_infinite = np.where(np.isinf(other), math.nan, np.sign(part))
+        if_finite = np.where((size == 0) | np.isinf(other), 0, part / size)
+        return np.where(np.isinf(part), if_infinite, if_finite)
+
+    return join(share(x, y), share(y, x))
 
 
 def _either_part(test: np.ufunc) -> Callable[..., Array]:

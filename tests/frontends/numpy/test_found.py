@@ -192,6 +192,14 @@ def test_zip_makes_one_more_item_of_a_longer_generator():
     agrees(marked, (ONES, NINES))
 
 
+def test_the_sign_of_an_infinite_complex_number():
+    def signs(z):
+        return np.sign(z).real.copy(), np.sign(z).imag.copy()
+
+    parts = [0, -2, np.inf, -np.inf, np.nan]
+    agrees(signs, (np.array([complex(x, y) for x in parts for y in parts], np.complex64),))
+
+
 def test_a_write_to_known_values_is_not_lost():
     def marked(x):
         marks = np.zeros(3, bool)
