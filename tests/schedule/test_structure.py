@@ -232,3 +232,14 @@ def test_stores_with_edges_to_main_memory_leave_the_edges_alone():
             a[:, 1:, corner] = np.tanh(b[:, 1:] * corner - b[:, :-1])
 
     Scheduled(f, (6000, 26, 4), (6000, 26))
+
+
+@pytest.mark.parametrize(("side", "sweeps"), [(120, 2), (20, 0)])
+def test_threads_copy_back_what_threads_computed(side, sweeps):
+    def f(p):
+        for _ in range(30):
+            p[1:-1, 1:-1] = (p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2]) / 4.1
+            p[:, 0] = p[:, 1]
+            p[0] = p[1]
+
+    assert len(Scheduled(f, (side, side)).steps(Sweep)) == sweeps

@@ -7,33 +7,58 @@ before its own to fill that buffer, so it never needs what another thread has st
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tenfuse.schedule.buffers import Buffer, Space, capacity
 from tenfuse.schedule.dependence import cluster, conflicts, follows, rewrite_runs
-from tenfuse.schedule.loops import LEAST_PARALLEL_WORK, Access, Kind, Nest, Program, Step, users_of
+from tenfuse.schedule.loops import (
+    LEAST_PARALLEL_WORK,
+    Access,
+    Kind,
+    Nest,
+    Program,
+    Step,
+    users_of,
+    walk,
+)
 from tenfuse.schedule.products.streaming import FEWEST_TASKS, Stream
 from tenfuse.schedule.tiling import Level, Stage, Window, row_bytes, tile
 
 _ENOUGH_ROWS = 48  # To share evenly among threads.
 _LEAST_ROW = 1024  # Bytes, below which a deeper axis is not worth sweeping.
+_CROSSING_COST = 16  # In additions, of an element's journey to another core's cache and back.
 
 
 def form_sweeps(program: Program, cache_bytes: int, streams: Mapping[Nest, Stream]) -> None:
     """`streams` are the products among the nests."""
     users = users_of(program.steps)
+    spread = {
+        store.buffer
+        for step in walk(program.steps)
+        if isinstance(step, Nest) and step.work >= LEAST_PARALLEL_WORK
+        for store in step.stores
+    }
 
     def swept(run: list[Nest]) -> list[Step]:
         plans = cluster(run, lambda nest: _Plan(nest, 0, users, streams))
-        return [step for plan in plans for step in _steps(plan, cache_bytes)]
+        return [step for plan in plans for step in _steps(plan, cache_bytes, spread)]
 
     rewrite_runs(program.steps, swept)
 
 
-def _steps(plan: _Plan, cache_bytes: int) -> Sequence[Step]:
+def _work_alone(nest: Nest, spread: set[Buffer]) -> int:
+    """Its work on one thread, which must fetch the `spread` buffers from other cores."""
+    if not all(isinstance(extent, int) for extent in nest.extents):
+        return nest.work  # This counts its room, which may be far more than it uses.
+    sizes = [math.prod(buffer.shape) for buffer in nest.accesses_to if buffer in spread]
+    return nest.work + _CROSSING_COST * sum(min(size, nest.points) for size in sizes)
+
+
+def _steps(plan: _Plan, cache_bytes: int, spread: set[Buffer]) -> Sequence[Step]:
     nests = list(reversed(plan.stages))
-    if not plan.sweeps or sum(nest.work for nest in nests) < LEAST_PARALLEL_WORK:
+    if not plan.sweeps or sum(_work_alone(nest, spread) for nest in nests) < LEAST_PARALLEL_WORK:
         return nests
     levels = [plan.level()]
     rows = capacity(nests[0].extents[0])
