@@ -243,3 +243,14 @@ def test_threads_copy_back_what_threads_computed(side, sweeps):
             p[0] = p[1]
 
     assert len(Scheduled(f, (side, side)).steps(Sweep)) == sweeps
+
+
+@pytest.mark.parametrize("total", [np.sum, np.max, np.argmax])
+def test_rows_computed_again_leave_a_second_total_alone(total):
+    def f(x, y):
+        passing, lasting = total(x * y, axis=1), total(x * x, axis=1)
+        return passing[2:] - passing[:-2], lasting
+
+    x, y = np.random.default_rng(0).integers(1, 99, (2, 40_000, 8)).astype(float)
+    for got, want in zip(tenfuse.jit(f, strict=True)(x, y), f(x, y), strict=True):
+        np.testing.assert_array_equal(got, want)

@@ -156,6 +156,10 @@ class _Plan:
                     return None
             if any(not a.writes for a, _ in conflicts(nest, nest)):
                 return None
+            # Only a map's guards can hold back a store that belongs to another thread.
+            lasting = (not self._is_inside(store.buffer, members) for store in nest.stores)
+            if nest.kind is not Kind.MAP and any(lasting):
+                return None
         return Stage(lead, warmup)
 
     def _writers(self, buffer: Buffer) -> list[Step]:
