@@ -20,13 +20,15 @@ def load(
     *,
     device: str | None = None,
     target: str | None = None,
-    mapped: bool = True,
+    mapped: bool = False,
 ) -> Engine:
     """Opens an engine file, which holds native code and needs the same trust as a shared library.
 
     If that code cannot run here, the engine is compiled again, with a `RecompileWarning`. `device`
-    and `target` ask for the same outright. Weights are mapped from the file, unless `mapped` is
-    false. A damaged, foreign or too new file raises `EngineError`.
+    and `target` ask for the same outright. A damaged, foreign or too new file raises `EngineError`.
+
+    With `mapped`, processes share the weights where they lie in the file, which must then stay as
+    it is.
     """
     name = os.fsdecode(path)
     stored = _Stored(file.read(system.contents_of(path, mapped), name), name)
@@ -39,7 +41,7 @@ def load(
 def load_as_built(path: str | os.PathLike[str]) -> Engine:
     """The engine for its own target, even if that is not this machine."""
     name = os.fsdecode(path)
-    stored = _Stored(file.read(system.contents_of(path, True), name), name)
+    stored = _Stored(file.read(system.contents_of(path), name), name)
     return stored.engine() if stored.contents.program else stored.runnable()
 
 

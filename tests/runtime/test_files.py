@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from native_programs import run_python
 
 import tenfuse
 from tenfuse import EngineError, RecompileWarning
+from tenfuse.loading import load_as_built
 from tenfuse.runtime import Engine, file
 
 pytestmark = pytest.mark.filterwarnings("error::tenfuse.RecompileWarning")
@@ -48,15 +50,30 @@ def test_weights_are_stored_once_aligned_and_mapped(tmp_path):
     with zipfile.ZipFile(tmp_path / "a") as archive:
         assert archive.testzip() is None
         assert {info.compress_type for info in archive.infolist()} == {zipfile.ZIP_STORED}
-    copied, x = tenfuse.load(tmp_path / "a", mapped=False), np.ones((4, 512), "f4")
+    copied, x = tenfuse.load(tmp_path / "a"), np.ones((4, 512), "f4")
     assert str(tmp_path / "a") not in open("/proc/self/maps").read()  # noqa: SIM115
-    loaded = tenfuse.load(tmp_path / "a")
+    loaded = tenfuse.load(tmp_path / "a", mapped=True)
     assert str(tmp_path / "a") in open("/proc/self/maps").read()  # noqa: SIM115
     assert all(constant.ctypes.data % 64 == 0 for constant in loaded.program.constants)
     loaded.save(tmp_path / "b")
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     small_engine().save(tmp_path / "a")
     assert np.array_equal(loaded(x), engine(x)) and np.array_equal(copied(x), engine(x))
+
+
+@pytest.mark.parametrize("opened", [tenfuse.load, load_as_built])
+def test_a_loaded_engine_outlives_a_copy_over_its_file(tmp_path, opened):
+    x, random = np.ones((4, 512), "f4"), np.random.default_rng(0)
+    for name, width in {"live": 1024, "retrained": 1024, "smaller": 8}.items():
+        weights = random.normal(size=(512, width)).astype("f4")
+        tenfuse.build(lambda x: x @ weights, x).save(tmp_path / name)  # noqa: B023
+    saved, expected = (tmp_path / "live").read_bytes(), tenfuse.load(tmp_path / "live")(x)
+    engine = opened(tmp_path / "live")
+    for other in ("retrained", "smaller"):
+        shutil.copyfile(tmp_path / other, tmp_path / "live")
+        assert np.array_equal(engine(x), expected)
+    engine.save(tmp_path / "live")
+    assert (tmp_path / "live").read_bytes() == saved
 
 
 def test_a_changed_byte_or_a_cut_is_refused_or_harmless(path):

@@ -1,5 +1,7 @@
 import numpy as np
+import torch
 
+import tenfuse
 from tenfuse import cache
 from tenfuse.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
@@ -33,3 +35,11 @@ def test_constants_are_equal_only_if_every_byte_is():
             other = weights[:size].copy()
             other.view(np.uint8)[at] ^= 1
             assert Constant.of(weights[:size]) != Constant.sharing(other)
+
+
+def test_a_saved_graph_does_not_follow_a_weight_that_changes_after_the_build(tmp_path):
+    weights, x = torch.arange(512.0 * 512).reshape(512, 512), torch.ones(512)
+    engine, expected = tenfuse.build(lambda x: x * weights[3], x), weights[3].clone()
+    weights.zero_()
+    engine.save(tmp_path / "a")
+    assert np.array_equal(tenfuse.load(tmp_path / "a", target="host")(x), expected)

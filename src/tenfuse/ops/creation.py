@@ -22,7 +22,7 @@ from tenfuse.ops.spelling import (
     spell_elements,
     spell_shape,
 )
-from tenfuse.runtime.archive import bytes_of
+from tenfuse.runtime.archive import SMALL_CONSTANT_BYTES, bytes_of
 
 _SAMPLED_BYTES = 256
 _LISTED_ELEMENTS = 256  # A larger constant is spelled as its bytes.
@@ -42,7 +42,9 @@ class Constant(Operation):
 
     @staticmethod
     def sharing(array: NDArray[Any]) -> "Constant":
-        """As `of`, with no copy of a C-ordered array. Nothing may write to it afterwards."""
+        """As `of`, with no copy of a C-ordered weight, until `gather_weights` makes one."""
+        if array.nbytes <= SMALL_CONSTANT_BYTES:
+            return Constant.of(array)
         return Constant(ArrayType(array.dtype, array.shape), bytes_of(array).toreadonly())
 
     def __eq__(self, other: object) -> bool:

@@ -55,7 +55,7 @@ def allocate_pages(size: int) -> Array:
     return np.frombuffer(pages, np.uint8)[:size]
 
 
-def contents_of(path: str | os.PathLike[str], mapped: bool) -> memoryview:
+def contents_of(path: str | os.PathLike[str], mapped: bool = False) -> memoryview:
     """A file's bytes, page-aligned. A small file is copied even if it may be `mapped`."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size

@@ -41,6 +41,15 @@ def test_external_data_is_read_from_the_models_folder_or_below(path):
     assert_builds(str(path))
 
 
+def test_a_prepared_model_needs_neither_its_files_nor_its_proto(path):
+    proto = onnx.load(path)
+    prepared = [onnx_backend.prepare(path), onnx_backend.prepare(proto)]
+    path.with_name("weights.bin").write_bytes(bytes(1000))
+    proto.graph.initializer[0].raw_data = bytes(W.nbytes)
+    for model in prepared:
+        np.testing.assert_allclose(model.run(X)[0], X @ W + B, atol=1e-5)
+
+
 def test_a_download_cache_may_link_the_model_and_its_data_into_one_store(path, tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, file in enumerate([path, path.with_name("weights.bin")]):

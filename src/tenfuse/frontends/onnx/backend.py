@@ -81,7 +81,7 @@ class Backend(base.Backend):
         opened = Model.of(model)
         table = completed(decompositions)
         require_operators(opened, table)
-        return PreparedModel(opened, device.lower().partition(":")[0], table)
+        return PreparedModel(opened.snapshot(), device.lower().partition(":")[0], table)
 
     @classmethod
     def run_model(

@@ -1,13 +1,15 @@
 """Reading a model and its tensors, with errors that say what is wrong with the file."""
 
+import copy
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import (
     GraphProto,
     ModelProto,
@@ -86,6 +88,15 @@ class Model:
     def name(self) -> str:
         return self.path.name if self.path else "the ONNX model"
 
+    def snapshot(self) -> "Model":
+        """A copy that holds its external data, and so needs neither a file nor the original."""
+        proto = copy.deepcopy(self.proto)
+        for tensor in _tensors_in(proto):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensor.raw_data = bytes(self.constant(tensor).data)
+                tensor.data_location = TensorProto.DEFAULT
+        return Model(proto, self.path)
+
     def constant(self, tensor: TensorProto | SparseTensorProto) -> Constant:
         if isinstance(tensor, SparseTensorProto):
             values, places = (self.constant(t).array for t in (tensor.values, tensor.indices))
@@ -131,6 +142,16 @@ class Model:
         with file.open("rb") as stream:
             stream.seek(offset)
             return bytes(stream.read(length))
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(part)
 
 
 def _parsed(data: bytes, path: Path) -> ModelProto:
