@@ -69,6 +69,64 @@ def test_other_weights_are_refused(tmp_path):
             run(X)
 
 
+def printed_by(folder, statements):
+    """Runs C statements that have `model.h`, and gives their lines of output."""
+    includes = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "model"))
+    (folder / "main.c").write_text(f"{includes}int main(void) {{ {statements} }}")
+    subprocess.run(["cc", "-I.", "main.c", "model.o", "-pthread"], cwd=folder, check=True)
+    return subprocess.check_output(["./a.out"], cwd=folder, text=True).splitlines()
+
+
+def test_a_context_outlives_its_weights_file_unless_it_is_mapped(tmp_path):
+    weights = np.arange(1e6)
+    export(tenfuse.build(lambda at: weights[at], np.array([0])), tmp_path)
+    statements = """
+        model_context *copied = model_create("model.weights", 1);
+        model_context *mapped = model_create_mapped("model.weights", 1);
+        int64_t at = 999999;
+        double y;
+        if (model_run(mapped, &at, &y) || system("grep -c model.weights /proc/$PPID/maps"))
+            return 1;
+        printf("%g\\n", y);
+        model_destroy(mapped);
+        fclose(fopen("model.weights", "w"));
+        at -= 1;
+        if (model_run(copied, &at, &y)) return 2;
+        printf("%g\\n", y);"""
+    assert printed_by(tmp_path, statements) == ["1", "999999", "999998"]
+
+
+def test_bad_arguments_are_refused_before_anything_is_written(tmp_path):
+    def step(x, table):
+        x += table.sum()
+        return x * 2
+
+    x = tenfuse.fake((tenfuse.Dim("batch", max=8), 4), np.float32)
+    table = tenfuse.fake((tenfuse.Dim("rows", min=3, max=5),), np.float32)
+    export(tenfuse.build(step, x, table), tmp_path)
+    in_range, overlap = "ValueError: {} must be from {} to {}", "is written overlaps another"
+    calls = {
+        **{f"c, x, t, S({n}, 3), y, &n": in_range.format("batch", 1, 8) for n in (9, 0, -1, 2**62)},
+        **{f"c, x, t, S(8, {n}), y, &n": in_range.format("rows", 3, 5) for n in (2, 6, 2**32 + 3)},
+        "c, x, t, S(8, 5), x, &n": overlap,
+        "c, x, x + 31, S(8, 5), y, &n": overlap,
+        "c, x, t, NULL, y, &n": "is NULL",
+        "NULL, x, t, S(8, 5), y, &n": "is NULL",
+    }
+    statements = """
+        #define S(...) (int64_t[]){__VA_ARGS__}
+        model_context *c = model_create("model.weights", 1);
+        float x[64] = {0}, *y = x + 32, t[] = {1, 1, 1, 1, 1};
+        int64_t n = 0;"""
+    statements += "".join(f"puts(model_error(model_run({call})));" for call in calls)
+    statements += """
+        for (int k = 0; k < 64; k++) if (x[k] || n) return 1;
+        return model_run(c, x, t, S(1, 3), y, &n) || model_run(c, x, t, S(8, 5), y, &n)
+            || y[0] != 16 || y[31] != 10;"""
+    for line, message in zip(printed_by(tmp_path, statements), calls.values(), strict=True):
+        assert message in line
+
+
 def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):
     hostile = '*/ #error "\\\n??/ é'
 

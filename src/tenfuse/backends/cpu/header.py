@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tenfuse.backends.cpu.preconditions import refusals
 from tenfuse.ir.dtypes import INT64
 from tenfuse.runtime import Convention, Program
 from tenfuse.runtime.program import DType
@@ -46,11 +47,10 @@ def header(program: Program, name: str) -> str:
         sizes.append(f"/* {'; '.join(facts)} */\n#define {upper}_{title.upper()}_COUNT {count}")
         element = _C_TYPES.get(dtype.name, f"{dtype.name}_t")
         declared.append(f"{'' if is_written else 'const '}{element} *{title}")
-    messages = [
-        f"    case {status}: return {_string(f'{check.error}: {_blanked(check.message)}')};"
-        for status, check in enumerate(program.checks, start=1)
-    ]
-    errors = "\n".join(['    case 0: return "success";', *messages])
+    messages = {0: "success"} | refusals(program)
+    for status, check in enumerate(program.checks, start=1):
+        messages[status] = f"{check.error}: {_blanked(check.message)}"
+    errors = "\n".join(f"    case {n}: return {_string(text)};" for n, text in messages.items())
     counts, arguments = "\n".join(sizes), ",\n    ".join(declared)
     return f"""\
 /* Made by tenfuse for {program.target}, and for no processor that lacks any of its instructions.
@@ -74,7 +74,12 @@ typedef struct {name}_context {name}_context;
  * On failure it returns NULL and sets errno, to EINVAL if the file is not this program's. */
 {name}_context *{name}_create(const char *weights, int threads);
 
-/* Returns 0, or the number of a check that failed. What is written may overlap no other array. */
+/* The same, but with no copy of the weights: all who map the file share them where they lie.
+ * The file must then stay as it is. */
+{name}_context *{name}_create_mapped(const char *weights, int threads);
+
+/* Returns 0, or a status for {name}_error. That is negative, and no array has been written, if a
+ * size is out of its range, a pointer is NULL, or what is written overlaps another array. */
 int {name}_run(
     {arguments});
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tenfuse.backends.cpu.preconditions import NULL_POINTER, refusal_ir
 from tenfuse.backends.cpu.support.pool import pool_ir
 from tenfuse.backends.cpu.target import Target
 from tenfuse.runtime import Program
@@ -36,13 +37,14 @@ def weights_file(constants: Sequence[Array]) -> tuple[Array, list[int]]:
 def standalone_ir(
     text: str, program: Program, target: Target, name: str, weights: Array, offsets: Sequence[int]
 ) -> str:
-    """`text` is the program's IR. Only `name`_create, _run and _destroy are visible outside."""
+    """`text` is the program's IR. Only the functions of the header are visible outside."""
     inner = "\n".join([text, pool_ir(target.triple.partition("-")[0])])
     # With a dot, no name of ours can be the same as one of C's.
     inner = re.sub(r"define (dso_local )?(\w+ @tenfuse_)", r"define internal \2", inner)
     inner = inner.replace("@tenfuse_", "@tenfuse.")
     lines, declared = [], set()
-    for line in (inner + _interface(program, name, weights, offsets)).splitlines():
+    interface = refusal_ir(program) + _interface(program, name, weights, offsets)
+    for line in (inner + interface).splitlines():
         function = line.startswith("declare") and line.partition("@")[2].partition("(")[0]
         if function not in declared:
             lines.append(line)
@@ -86,6 +88,7 @@ declare i32 @madvise(ptr, i64, i32)
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
 declare i32 @munmap(ptr, i64)
 declare i32 @open(ptr, i32, ...)
+declare i64 @pread(i32, ptr, i64, i64)
 
 define internal i64 @checksum(ptr %weights) nounwind {{
 entry:
@@ -114,21 +117,44 @@ define internal ptr @refuse() nounwind {{
   ret ptr null
 }}
 
-; Maps the weights, or sets errno and returns null.
-define internal ptr @weights(ptr %path) nounwind {{
-  %file = call i32 (ptr, i32, ...) @open(ptr %path, i32 {_CLOSE_ON_EXEC})
-  %opened = icmp sge i32 %file, 0
-  br i1 %opened, label %map, label %failed
-map:
+; Reads the file into the weights, and says whether it had enough bytes.
+define internal i1 @fill(ptr %weights, i32 %file) nounwind {{
+entry:
+  br label %more
+more:
+  %have = phi i64 [0, %entry], [%have.now, %more]
+  %at = getelementptr i8, ptr %weights, i64 %have
+  %missing = sub i64 {len(weights)}, %have
+  %got = call i64 @pread(i32 %file, ptr %at, i64 %missing, i64 %have)
+  %have.now = add i64 %have, %got
+  %moved = icmp sgt i64 %got, 0
+  %whole = icmp eq i64 %got, %missing
+  %partial = xor i1 %whole, true
+  %again = and i1 %moved, %partial
+  br i1 %again, label %more, label %done
+done:
+  ret i1 %whole
+}}
+
+; Maps the weights or a copy of them, or sets errno and returns null.
+define internal ptr @weights(i32 %file, i1 %mapped) nounwind {{
   %size = call i64 @lseek(i32 %file, i64 0, i32 {_SEEK_END})
+  %access = select i1 %mapped, i32 {mmap.PROT_READ}, i32 {writable}
+  %flags = select i1 %mapped, i32 {mmap.MAP_PRIVATE}, i32 {mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS}
+  %source = select i1 %mapped, i32 %file, i32 -1
   %weights = call ptr @mmap(
-    ptr null, i64 {len(weights)}, i32 {mmap.PROT_READ}, i32 {mmap.MAP_PRIVATE}, i32 %file, i64 0)
-  call i32 @close(i32 %file)
+    ptr null, i64 {len(weights)}, i32 %access, i32 %flags, i32 %source, i64 0)
   %unmapped = icmp eq ptr %weights, inttoptr (i64 -1 to ptr)
   br i1 %unmapped, label %failed, label %measure
 measure:
   %fits = icmp eq i64 %size, {len(weights)}
-  br i1 %fits, label %check, label %wrong
+  br i1 %fits, label %choose, label %wrong
+choose:
+  br i1 %mapped, label %check, label %copy
+copy:
+  call i32 @madvise(ptr %weights, i64 {len(weights)}, i32 {_MADV_HUGEPAGE})
+  %filled = call i1 @fill(ptr %weights, i32 %file)
+  br i1 %filled, label %check, label %wrong
 check:
   %sum = call i64 @checksum(ptr %weights)
   %intact = icmp eq i64 %sum, {_checksum(weights)}
@@ -143,7 +169,7 @@ failed:
   ret ptr null
 }}
 
-define ptr @{name}_create(ptr %path, i32 %count) nounwind {{
+define internal ptr @create(ptr %path, i32 %count, i1 %mapped) nounwind {{
   %threads = sext i32 %count to i64
   %helpers = sub i64 %threads, 1
   %sensible = icmp ult i64 %helpers, {MAX_THREADS}
@@ -152,7 +178,12 @@ senseless:
   %nothing = call ptr @refuse()
   ret ptr %nothing
 open:
-  %weights = call ptr @weights(ptr %path)
+  %file = call i32 (ptr, i32, ...) @open(ptr %path, i32 {_CLOSE_ON_EXEC})
+  %opened = icmp sge i32 %file, 0
+  br i1 %opened, label %load, label %failed
+load:
+  %weights = call ptr @weights(i32 %file, i1 %mapped)
+  call i32 @close(i32 %file)
   %no.weights = icmp eq ptr %weights, null
   br i1 %no.weights, label %failed, label %allocate
 allocate:
@@ -189,9 +220,30 @@ failed:
   ret ptr null
 }}
 
+define ptr @{name}_create(ptr %path, i32 %count) nounwind {{
+  %context = call ptr @create(ptr %path, i32 %count, i1 false)
+  ret ptr %context
+}}
+
+define ptr @{name}_create_mapped(ptr %path, i32 %count) nounwind {{
+  %context = call ptr @create(ptr %path, i32 %count, i1 true)
+  ret ptr %context
+}}
+
 define i32 @{name}_run(ptr %context{"".join(f", ptr %array{n}" for n in arrays)}) nounwind {{
+  %absent = icmp eq ptr %context, null
+  br i1 %absent, label %null, label %check
+null:
+  ret i32 {NULL_POINTER}
+check:
   {stores}
   %slots = getelementptr i8, ptr %context, i64 {_SLOTS}
+  %refusal = call i32 @refusal(ptr %slots)
+  %refused = icmp ne i32 %refusal, 0
+  br i1 %refused, label %refuse, label %run
+refuse:
+  ret i32 %refusal
+run:
   %status = call i32 @tenfuse.main(ptr %slots, ptr %context) noinline
   ret i32 %status
 }}
