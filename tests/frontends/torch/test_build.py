@@ -136,6 +136,20 @@ def test_a_file_brings_its_own_ranges(saved, tmp_path):
         engine(torch.randn(21, 4))
 
 
+def test_sizes_that_were_exported_as_multiples_must_be():
+    class Halves(nn.Module):
+        def forward(self, a, b):
+            return a + b[: a.shape[0]]
+
+    n, given = torch.export.Dim("n", min=2, max=8), (torch.ones(3), torch.ones(6))
+    exported = torch.export.export(Halves(), given, dynamic_shapes=({0: n}, {0: 2 * n}))
+    engine = tenfuse.build(exported)
+    assert_engine_agrees(engine, Halves(), torch.randn(4), torch.randn(8))
+    for wrong in (7, 8):
+        with pytest.raises(ValueError, match=f"its size cannot be {wrong}"):
+            engine(torch.ones(3), torch.ones(wrong))
+
+
 def test_examples_may_narrow_a_file_but_not_contradict_it(saved):
     rows = Dim("rows", max=8)
     assert tenfuse.infer(saved[1], fake((rows, 4), torch.float32)).shape == (rows, 3)

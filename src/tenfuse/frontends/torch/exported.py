@@ -17,11 +17,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from tenfuse.decompositions import Table
+from tenfuse.decompositions.extents import require
 from tenfuse.errors import UnsupportedError
+from tenfuse.fake.number import number
 from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.interpreting import Interpreter
+from tenfuse.frontends.torch.layout import size_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size
 from tenfuse.runtime.sizing import Dim
@@ -135,6 +138,7 @@ class _Program(Interpreter):
     def _require_exported(self, given: Sequence[Any]) -> None:
         """The graph is right only for inputs like those that it was exported for."""
         sizes: dict[Any, Any] = {}
+        roots: dict[Any, Any] = {}
         for node, value in zip(self._given, given):
             exported = node.meta["val"]
             if not isinstance(exported, torch.Tensor):
@@ -151,3 +155,16 @@ class _Program(Interpreter):
                 for holds in (size >= low, math.isinf(high) or size <= high):
                     torch._check_value(holds, lambda: f"{problem}, but has a size of {size}")  # type: ignore[no-untyped-call]  # noqa: B023
                 torch._check_value(size == sizes.setdefault(wanted, size), lambda: problem)  # type: ignore[no-untyped-call]  # noqa: B023
+            for size, traced in zip(value.shape, exported.shape):
+                if isinstance(traced, torch.SymInt) and not traced.node.expr.is_number:
+                    _require_derived(size, traced.node.expr, roots, problem)
+
+
+def _require_derived(size: Any, formula: Any, roots: dict[Any, Any], problem: str) -> None:
+    """Sizes exported as `a * n + b` must all give one whole `n`, which `roots` records."""
+    offset, term = formula.as_coeff_Add()
+    factor, symbol = term.as_coeff_Mul()
+    length = number(size_of(size))
+    root, rest = (length - int(offset)) // int(factor), (length - int(offset)) % int(factor)
+    fits = (rest == 0) & (root == roots.setdefault(symbol, root))
+    require(fits, ValueError, f"{problem}, so its size cannot be {{}} in this call", length)
