@@ -23,9 +23,11 @@ class Queue(Protocol):
     def allocate(self, nbytes: int) -> int: ...
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
-        """Either address may be the host's."""
+        """Either address may be the host's. The copy may happen after this returns."""
 
     def wait(self, stream: int) -> None: ...
+
+    def wait_for(self, event: Any) -> None: ...
 
     def launcher(self, kernel: Any, blocks: int, arguments: list[int]) -> Work:
         """`arguments` are the host addresses from which each launch reads its arguments."""

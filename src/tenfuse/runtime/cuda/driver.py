@@ -202,6 +202,9 @@ class GpuQueue(_Owner):
     def wait(self, stream: int) -> None:
         _call(cu.cuStreamSynchronize, stream)
 
+    def wait_for(self, event: _Event) -> None:
+        _call(cu.cuEventSynchronize, event.handle)
+
     def launcher(self, kernel: _Kernel, blocks: int, arguments: list[int]) -> Work:
         table = (ctypes.c_void_p * len(arguments))(*arguments)
         handle, function = kernel
@@ -236,7 +239,7 @@ class GpuQueue(_Owner):
 
     def between(self, first: _Event, second: _Event) -> float:
         with _inside(self._context):
-            _call(cu.cuEventSynchronize, second.handle)
+            self.wait_for(second)
             return float(_call(cu.cuEventElapsedTime, first.handle, second.handle))
 
     def recorded(self, work: Work) -> Work:

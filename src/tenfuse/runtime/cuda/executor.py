@@ -71,11 +71,15 @@ class Executor:
             for position in staged:
                 self._stage(workspace, position, arrays[position], addresses[position], stream)
             pins = any(is_pinned(arrays[position]) for position in staged)
-            if pins and library:  # The call will not wait, and the caller may then write to them.
-                workspace.queue.wait(stream)
+            # A call on a library's stream does not wait for its kernels. It must for its uploads,
+            # since CUDA may read any host memory, page-locked or not, after a copy has returned.
+            must_wait = library and not all(callers.libraries[position] for position in staged)
+            uploaded = workspace.queue.event(stream) if must_wait else None
             try:
                 return self._compute(workspace, callers, arrays, pins, stream, log)
             finally:  # What was written before a check failed stays written.
+                if uploaded:
+                    workspace.queue.wait_for(uploaded)
                 for position in staged:
                     if self._program.inputs[position].written:
                         self._return(workspace, position, arrays[position], stream)

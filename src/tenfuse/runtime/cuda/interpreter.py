@@ -59,6 +59,9 @@ class Interpreter:
     def wait(self, stream: int) -> None:
         pass
 
+    def wait_for(self, event: float) -> None:
+        pass
+
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         ctypes.memmove(target, source, nbytes)
 

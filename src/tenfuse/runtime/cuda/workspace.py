@@ -209,6 +209,7 @@ class Workspace:
         call_host(call, self._loaded.functions[step.number], operands, results)
         for address, block in uploads:
             self.queue.copy(address, block.ctypes.data, block.nbytes, stream)
+        self.queue.wait(stream)  # The blocks are freed on return.
 
 
 def _blank(layout: Input) -> tuple[Array, Array]:
