@@ -121,9 +121,102 @@ def test_a_mismatch_fails():
     assert "1 of 20" in execute(f"--loadEngine=m.engine {QUICK} --loadRefOutputs=y:y.npy", "FAILED")
 
 
+def write_body(body, path="m.onnx"):
+    head = '<ir_version: 9, opset_import: ["" : 17]> g (float[1000] x) => (float[1000] y)'
+    onnx.save(parser.parse_model(f"{head} <float c = {{-22}}> {{ {body} }}"), path)
+
+
+def against(x, reference):
+    """The flags that check a copy of `x` against `reference`."""
+    write_body("y = Identity(x)")
+    for name, values in {"x": x, "y": reference}.items():
+        np.broadcast_to(values, 1000).astype("f4").tofile(name)
+    return f"--onnx=m.onnx {QUICK} --loadInputs=x:x --loadRefOutputs=y:y"
+
+
+def but_five(value, rest=1):
+    return np.where(np.arange(1000) < 5, value, rest)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "loss"),
+    {
+        "l0": 0.005,
+        "l1": 4.995,
+        "l2": 4990.005,
+        "lInf": 999,
+        "cos": 1 - 5995 / np.sqrt(1000 * 5000995),
+    }.items(),
+)
+def test_each_loss_is_held_to_its_threshold(algorithm, loss):
+    line = f"{against(1, but_five(1000))} --accuracyAlgorithm={algorithm} --accuracyThreshold"
+    assert re.search(rf"tensor y \(\w+\): {loss:.6f}\n", execute(f"{line}={loss * 1.001}"))
+    assert "[FAIL: >= threshold" in execute(f"{line}={loss * 0.999}", "FAILED")
+
+
+def test_a_loss_that_equals_the_threshold_fails():
+    execute(f"{against(1, but_five(2))} --accuracyThreshold=0.005", "FAILED")
+
+
+def test_the_tolerances_for_files_are_trtexecs():
+    execute(against(but_five(100, 0), but_five(100.001, 0.9e-5)))
+    execute(against(but_five(100, 0), but_five(100.0011, 0)), "FAILED")
+    line = against(but_five(100, 0), but_five(100, 1.1e-5))
+    assert "995 of 1000" in execute(line, "FAILED")
+    execute(f"{line} --atol=2e-5")
+
+
+@pytest.mark.parametrize("algorithm", ["l0", "l1", "l2", "lInf", "cos"])
+def test_no_nan_passes_and_an_infinity_matches_only_itself(algorithm):
+    flags = f"--accuracyAlgorithm={algorithm} --accuracyThreshold"
+    nan, inf = but_five(np.nan), but_five(np.inf)
+    for x, reference in [(nan, 1), (1, nan), (nan, nan)]:
+        assert "NaN" in execute(f"{against(x, reference)} {flags}=100", "FAILED")
+    for x, reference in [(inf, 1), (1, inf), (but_five(-np.inf), inf)]:
+        execute(f"{against(x, reference)} {flags}=0.001", "FAILED")
+    execute(f"{against(inf, inf)} {flags}=0.001")
+
+
+def test_every_pair_of_references_is_checked():
+    against(1, 2)
+    line = f"--onnx=m.onnx {QUICK} --accuracyThreshold=0.1"
+    line += " --refPair={} --loadInputs=x:x --loadRefOutputs=y:{}"
+    line += " --refPair={} --loadRefOutputs=y:{} --loadInputs=x:y"
+    assert execute(line.format(0, "x", 1, "y")).count("Accuracy loss") == 2
+    for pairs in [(0, "x", 1, "x"), (0, "y", 1, "y"), (1, "y", 0, "y")]:
+        assert "Output mismatch in y" in execute(line.format(*pairs), "FAILED")
+    assert "--refPair=1 needs both" in execute(line.format(0, "x", 2, "y"), "FAILED")
+    assert "given twice" in execute(line.format(0, "x", 0, "y"), "FAILED")
+
+
+def test_onnx_runtime_may_differ_by_rounding_and_no_more():
+    write_body("t = Add(x, c)  y = Sigmoid(t)")
+    execute(f"--onnx=m.onnx {QUICK} --compareOnnxRuntime")
+    execute(f"{against(but_five(1e9, -0.5), but_five(1e9, -0.5))} --saveEngine=m.engine")
+    write_body("y = Abs(x)")
+    line = f"--loadEngine=m.engine --onnx=m.onnx {QUICK} --loadInputs=x:x --compareOnnxRuntime"
+    assert "995 of 1000" in execute(line, "FAILED")
+
+
+def test_flags_that_cannot_change_the_results_only_get_a_notice():
+    formats = "--inputIOFormats=fp16:hwc8 --outputIOFormats=fp32:chw --exportOutput=o"
+    log = execute(f"--onnx=m.onnx {QUICK} {formats} --sparsity=enable --profile=0 --int8")
+    assert log.count("has no meaning") == 5
+    log = execute("--onnx=m.onnx --skipInference --fp16 --layerPrecisions=norm:fp32")
+    assert "keeps every layer" in log and "Precision: FP32\n" in log
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("--onnx=m.onnx --accuracyAlgorithm=linf", "not one of l0, l1, l2, lInf, cos"),
+        ("--onnx=m.onnx --accuracyAlgorithm=l1 --atol=1", "only for --accuracyAlgorithm=l0"),
+        ("--onnx=m.onnx --accuracyAlgorithm=l1 --compareOnnxRuntime", "needs a positive"),
+        ("--onnx=m.onnx --inputIOFormats=fp32:hwc --loadInputs=ids:plan", "in C order"),
+        ("--onnx=m.onnx --outputIOFormats=chw,chw4 --dumpOutput", "in C order"),
+        ("--onnx=m.onnx --sparsity=force --dumpOutput", "never pruned"),
+        ("--onnx=m.onnx --loadEngine=plan --refitFromOnnx", "build again"),
+        ("--onnx=m.onnx --batch=8", "give the batch in --shapes"),
         ("--onnx=m.onnx --warmup=5", "Unknown option: --warmup. Did you mean --warmUp?"),
         ("m.onnx", "Did you mean --onnx=m.onnx?"),
         ("--fp16", "Model missing"),

@@ -1,4 +1,4 @@
-"""`trtexec`'s flags: those that have a meaning here, and the names of the rest."""
+"""`trtexec`'s flags that have a meaning here."""
 
 # ruff: noqa: RUF009
 
@@ -6,38 +6,17 @@ import difflib
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tenfuse.cli.shapes import pairs, parse_shape
+from tenfuse.cli.trtexec.ignored import IGNORED, PRECISION_CONSTRAINTS, require_harmless
+from tenfuse.cli.trtexec.losses import LOSSES
 
 Shapes = Sequence[tuple[str, tuple[int, ...]]]
 Files = Sequence[tuple[str, Path]]
 
-# Of TensorRT 8.6 to 11.1.
-_MEANINGLESS = """
-    accuracyAlgorithm adjustForDLA allocationStrategy allowGPUFallback allowWeightStreaming
-    asyncFileReader avgTiming batch best buildDLAStandalone builderOptimizationLevel calib
-    calibProfile consistency continue cpuOnly decomposableAttentions deploy directIO
-    distributiveIndependence dryRun dumpKernelText dumpOptimizationProfile dumpRawBindingsToFile
-    dumpRefit dynamicPlugins enablePluginOverride errorOnTimingCacheMiss excludeLeanRuntime
-    explicitBatch explicitPrecision exposeDMA fp8 getPlanVersionOnly hardwareCompatibilityLevel
-    helpBuildRoute heuristic ignoreParsedPluginLibs includeDataTransfers inputIOFormats int4 int8
-    l2LimitForTiling layerDeviceTypes layerOutputTypes layerPrecisions leanDLLPath markDebug
-    markUnfusedTensorsAsDebugTensors maxAuxStreams maxBatch maxShapesCalib maxTactics memPoolSize
-    minShapesCalib minTiming model monitorMemory noBuilderCache noCompilationCache noCudaGraph
-    noDataTransfers noSpinWait nvtxMode optShapesCalib output outputIOFormats persistentCacheRatio
-    pi pluginInstanceNorm plugins precisionConstraints preview profile refPair refit refitFromOnnx
-    remoteAutoTuningConfig reportCapabilityDLA restricted runtimePlatform safe safetyPlugins
-    saveAllDebugTensors saveAllEngines saveDebugTensors separateProfileRun serialized setBuildRoute
-    setPluginsToSerialize sleepTime sparsity staticPlugins std stripAllWeights stripWeights
-    stronglyTyped tacticSources tempdir tempfileControls threads tilingOptimizationLevel
-    timeDeserialize timeRefit timingCacheFile tuneBuildRouteFile tuneBuildRoutes tuningCacheFile
-    tuningResultFile tuningSearch tuningTimeOut uff uffInput uffNHWC uint8AsymmetricQuantizationDLA
-    useCudaGraph useDLACore useManagedMemory useProfile useRuntime useSpinWait vc versionCompatible
-    weightStreamingBudget weightless workspace
-"""
 _ALIASES = {"-v": "--verbose", "--streams": "--infStreams", "--buildOnly": "--skipInference"}
 
 
@@ -60,6 +39,12 @@ def _duration(text: str) -> float:
 
 def _percentiles(text: str) -> list[float]:
     return [*map(_number(float, 0, 100), text.split(","))]
+
+
+def _algorithm(text: str) -> str:
+    if text not in LOSSES:
+        raise ValueError(f"{text!r} is not one of {', '.join(LOSSES)}")
+    return text
 
 
 def _shapes(text: str) -> Shapes:
@@ -127,24 +112,42 @@ class Options:
     exportTimes: Path | None = _file("Write each run's times as JSON.")
     loadRefOutputs: Files = _flag((), "SPEC", _files, "Fail unless outputs match these name:file.")
     compareOnnxRuntime: bool = _switch("Fail unless outputs match ONNX Runtime's on --onnx.")
-    atol: float | None = _flag(None, "X", _number(float, 0), "(--rtol of the largest value)")
-    rtol: float | None = _flag(None, "X", _number(float, 0), "(1e-4; 1e-2 at lower precision)")
-    accuracyThreshold: float = _flag(0, "X", _number(float, 0, 1), "The share that may differ (0).")
+    refPair: Sequence[dict[str, Files]] = _flag(
+        (), "N", _number(int, 0), "Start pair N of --loadInputs and --loadRefOutputs."
+    )
+    accuracyAlgorithm: str = _flag("l0", "NAME", _algorithm, "The loss: (l0), l1, l2, lInf or cos.")
+    accuracyThreshold: float = _flag(0, "X", _number(float, 0), "Fail if a loss reaches this.")
+    atol: float | None = _flag(None, "X", _number(float, 0), "l0's absolute tolerance (1e-5).")
+    rtol: float | None = _flag(None, "X", _number(float, 0), "l0's relative tolerance (1e-5).")
+
+    @property
+    def compares(self) -> bool:
+        return bool(self.compareOnnxRuntime or self.loadRefOutputs)
+
+    @property
+    def for_each_pair(self) -> list["Options"]:
+        """These options with the files of each `--refPair`. The first's are also their own."""
+        return [
+            replace(self, loadInputs=pair["loadInputs"], loadRefOutputs=pair["loadRefOutputs"])
+            for pair in self.refPair
+        ] or [self]
 
 
 _FLAGS = {f"--{each.name}": each.metadata for each in fields(Options)}
-_IGNORED = {f"--{name}" for name in _MEANINGLESS.split()}
 
 
 def parse(arguments: Sequence[str], notify: Callable[[str], None]) -> Options:
     """Raises `ValueError` for anything that is no flag of `trtexec`'s or ours."""
     values: dict[str, Any] = {}
+    ignored: dict[str, list[str]] = {}
+    ref_pairs: dict[int, dict[str, Files]] = {}
+    files = values  # Where `--loadInputs` and `--loadRefOutputs` go.
     queue = list(arguments)
     while queue:
         flag, equals, text = queue.pop(0).partition("=")
         flag = _ALIASES.get(flag, flag)
-        if flag in _IGNORED:
-            notify(f"{flag} has no meaning in tenfuse, and is ignored.")
+        if flag in IGNORED:
+            ignored.setdefault(flag, []).append(text)
             continue
         if flag not in _FLAGS:
             raise ValueError(f"Unknown option: {flag}{_suggestion(flag)}")
@@ -159,14 +162,52 @@ def parse(arguments: Sequence[str], notify: Callable[[str], None]) -> Options:
             value: Any = read(text) if read else True
         except ValueError as error:
             raise ValueError(f"{flag}: {error}") from None
-        values[name] = [*values.get(name, ()), *value] if read in (_shapes, _files) else value
-    return _checked(Options(**values))
+        if name == "refPair":
+            if value in ref_pairs:
+                raise ValueError(f"--refPair={value} is given twice")
+            files = ref_pairs[value] = {}
+        elif read in (_shapes, _files):
+            owner = files if read is _files else values
+            owner[name] = [*owner.get(name, ()), *value]
+        else:
+            values[name] = value
+    options = _checked(_paired(Options(**values), ref_pairs))
+    return _ignoring(options, ignored, notify)
+
+
+def _paired(options: Options, ref_pairs: dict[int, dict[str, Files]]) -> Options:
+    if not ref_pairs:
+        return options
+    if options.loadInputs or options.loadRefOutputs:
+        raise ValueError("--loadInputs and --loadRefOutputs must follow their --refPair")
+    for number in range(max(len(ref_pairs), 2)):
+        if len(ref_pairs.get(number, ())) != 2:
+            raise ValueError(
+                f"--refPair={number} needs both --loadInputs and --loadRefOutputs; "
+                "there must be at least two pairs, numbered from 0"
+            )
+    return replace(options, refPair=[ref_pairs[n] for n in sorted(ref_pairs)]).for_each_pair[0]
+
+
+def _ignoring(
+    options: Options, ignored: dict[str, list[str]], notify: Callable[[str], None]
+) -> Options:
+    shows_outputs = bool(options.compares or options.dumpOutput or options.exportOutput)
+    require_harmless(ignored, bool(options.loadInputs), shows_outputs)
+    is_lowered = options.fp16 or options.bf16
+    for flag in ignored:
+        if flag in PRECISION_CONSTRAINTS and is_lowered:
+            notify(f"{flag} keeps every layer at the model's own precision.")
+            options = replace(options, fp16=False, bf16=False)
+        else:
+            notify(f"{flag} has no meaning in tenfuse, and is ignored.")
+    return options
 
 
 def _suggestion(flag: str) -> str:
     if flag.endswith((".onnx", ".engine")):
         return f". Did you mean --{'onnx' if flag.endswith('.onnx') else 'loadEngine'}={flag}?"
-    known = {name[2:].lower(): name for name in (*_IGNORED, *_FLAGS)}
+    known = {name[2:].lower(): name for name in (*IGNORED, *_FLAGS)}
     nearest = difflib.get_close_matches(flag.lstrip("-").lower(), known, 1, 0.5)
     return f". Did you mean {known[nearest[0]]}?" if nearest else ". See --help."
 
@@ -176,8 +217,16 @@ def _checked(options: Options) -> Options:
         raise ValueError("Model missing: give --onnx=FILE or --loadEngine=FILE")
     if options.compareOnnxRuntime and not options.onnx:
         raise ValueError("--compareOnnxRuntime needs the model too, as --onnx=FILE")
-    if options.skipInference and (options.compareOnnxRuntime or options.loadRefOutputs):
+    if options.skipInference and options.compares:
         raise ValueError("outputs cannot be compared with --skipInference")
+    if options.accuracyAlgorithm != "l0":
+        if (options.atol, options.rtol) != (None, None):
+            raise ValueError("--atol and --rtol are only for --accuracyAlgorithm=l0")
+        if options.compares and not options.accuracyThreshold:
+            raise ValueError(
+                f"--accuracyAlgorithm={options.accuracyAlgorithm} needs a positive "
+                "--accuracyThreshold"
+            )
     return options
 
 
@@ -190,7 +239,7 @@ def usage() -> str:
         Usage: tenfuse exec --onnx=FILE | --loadEngine=FILE [FLAGS]
 
         Build and benchmark with trtexec's flags and report. Its other flags are accepted, with a
-        notice that they have no meaning here.
+        notice that they have no meaning here, unless they would change the results.
 
         Examples:
           tenfuse exec --onnx=resnet.onnx --saveEngine=resnet.engine

@@ -28,7 +28,8 @@ class Session:
 
     def run(self) -> None:
         options = self.options
-        read = [path for _, path in (*options.loadInputs, *options.loadRefOutputs)]
+        pairs = options.for_each_pair
+        read = [path for each in pairs for _, path in (*each.loadInputs, *each.loadRefOutputs)]
         read += filter(None, [options.onnx])
         exports = (options.exportLayerInfo, options.exportProfile, options.exportOutput)
         if options.saveEngine:  # It may take the place of the engine that is loaded.
@@ -238,8 +239,7 @@ class Session:
 
     def _infer(self, engine: Engine) -> None:
         options, inputs = self.options, self._inputs(engine)
-        results = engine.flat_call(*arrays.copies(engine, inputs))
-        outputs = {output.name: result for output, result in zip(engine.outputs, results)}
+        outputs = _outputs(engine, inputs)
         for name, result in outputs.items():
             dimensions = shape_text(result.shape)
             log.info(f"Output binding for {name} with dimensions {dimensions} is created.")
@@ -257,9 +257,17 @@ class Session:
             if options.exportProfile:
                 _export(options.exportProfile, timing.profile_json(profile, runs))
         self._report_outputs(outputs)
-        if options.compareOnnxRuntime or options.loadRefOutputs:
-            named = {input_.name: array for input_, array in zip(engine.inputs, inputs)}
-            checking.check(named, outputs, options, bool(engine.program.precision))
+        if options.compares:
+            failed = self._mismatches(engine, inputs)
+            for session in map(Session, options.for_each_pair[1:]):
+                failed += session._mismatches(engine, session._inputs(engine))
+            if failed:
+                raise ValueError(f"Output mismatch in {', '.join(dict.fromkeys(failed))}")
+
+    def _mismatches(self, engine: Engine, inputs: list[Array]) -> list[str]:
+        named = {input_.name: array for input_, array in zip(engine.inputs, inputs)}
+        is_reduced = bool(engine.program.precision)
+        return checking.mismatches(named, _outputs(engine, inputs), self.options, is_reduced)
 
     def _report_outputs(self, outputs: dict[str, Array]) -> None:
         if self.options.dumpOutput:
@@ -273,6 +281,11 @@ class Session:
                 for name, array in outputs.items()
             ]
             _export(self.options.exportOutput, records)
+
+
+def _outputs(engine: Engine, inputs: list[Array]) -> dict[str, Array]:
+    results = engine.flat_call(*arrays.copies(engine, inputs))
+    return {output.name: result for output, result in zip(engine.outputs, results)}
 
 
 def _values(array: Array) -> list[Any]:
