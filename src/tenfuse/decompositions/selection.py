@@ -117,6 +117,9 @@ def clip_method(a: Array, min: Any = None, max: Any = None, out: Any = None) -> 
     return clip(a, min, max, out)
 
 
+_ROUND_COPIES_INTEGERS = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
+
+
 @register_decomposition([np.round, np.around])
 def round_(a: Array, decimals: int = 0, out: Any = None) -> Array:
     a, decimals = as_array(a), operator.index(decimals)
@@ -124,7 +127,7 @@ def round_(a: Array, decimals: int = 0, out: Any = None) -> Array:
     if a.dtype.kind == "c":
         result = partwise(lambda part: round_(part, decimals))(a)
     elif a.dtype.kind in "iu" and decimals >= 0:
-        result = a.copy("K")
+        result = a.copy("K") if _ROUND_COPIES_INTEGERS else a
     elif decimals == 0:
         result = np.rint(a)
     elif a.dtype == BOOL:
