@@ -139,6 +139,7 @@ def networks(
     any_size: Annotated[
         bool, typer.Option(help="Time one MiniLM engine for all sizes against a fixed-shape one.")
     ] = False,
+    winograd: Annotated[bool, typer.Option(help="Build with winograd=True.")] = False,
     exports: Annotated[Path, typer.Option(help="A folder that keeps the ONNX exports.")] = EXPORTS,
     repeats: Repeats = 15,
     timeout: Timeout = 900,
@@ -149,7 +150,7 @@ def networks(
     if not set(route or ()) <= set(ROUTES):
         raise typer.BadParameter(f"there are {', '.join(ROUTES)}", param_hint="--route")
     workloads = [
-        Network(network.name, exports, way)
+        Network(network.name, exports, way, winograd)
         for network in chosen([Network(name, exports) for name in NETWORKS], only)
         for way in route or (ROUTES if check else ROUTES[:1])
         if way == "build" or network.name not in UNEXPORTABLE

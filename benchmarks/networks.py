@@ -32,10 +32,11 @@ def relative_error(got, expected):
 class Built(Contender):
     """An engine, built with an empty cache."""
 
-    def __init__(self, program, inputs, examples=None):
+    def __init__(self, program, inputs, examples=None, winograd=False):
         with tempfile.TemporaryDirectory() as os.environ["TENFUSE_CACHE_DIR"]:
             start = time.perf_counter()
-            engine = tenfuse.build(program, *(inputs if examples is None else examples))
+            examples = inputs if examples is None else examples
+            engine = tenfuse.build(program, *examples, winograd=winograd)
             self.build_seconds = time.perf_counter() - start
         del os.environ["TENFUSE_CACHE_DIR"]
         super().__init__(engine, leaves(inputs))
@@ -75,11 +76,12 @@ class Network(Workload):
     name: str
     exports: Path
     route: str = "build"
+    winograd: bool = False
     reference = "eager"
 
     @property
     def title(self):
-        return f"{self.name}, {self.route}"
+        return f"{self.name}, {self.route}" + ", Winograd" * self.winograd
 
     @cached_property
     def _loaded(self):
@@ -104,8 +106,8 @@ class Network(Workload):
     def contenders(self):
         model = self._loaded[0]
         ours = {
-            "build": partial(Built, model),
-            "ONNX": lambda inputs: Built(self.exported(), inputs, ()),
+            "build": partial(Built, model, winograd=self.winograd),
+            "ONNX": lambda inputs: Built(self.exported(), inputs, (), self.winograd),
             "torch.compile": partial(TorchCompiled, model),
         }
         makers = {

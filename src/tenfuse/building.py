@@ -30,6 +30,7 @@ def build(
     device: str | None = None,
     target: str | None = None,
     precision: str | None = None,
+    winograd: bool = False,
     decompositions: Table | None = None,
     **named: Any,
 ) -> Engine:
@@ -37,11 +38,12 @@ def build(
 
     It is a NumPy function, a PyTorch module or function, an `ExportedProgram`, or the path of an
     `.onnx` or `.pt2` file. Examples are arrays, tensors or fakes; a file needs none. What cannot
-    be compiled raises `UnsupportedError`.
+    be compiled raises `UnsupportedError`. `winograd` allows faster convolutions by three-tap
+    filters, in which a result's error depends on inputs up to three places outside its window.
     """
     backend_for(device, target, precision)  # A mistake in these should not wait for the capture.
     graph = fitting(_capturer(program, examples, named, decompositions))
-    return compiled(graph, device=device, target=target, precision=precision)
+    return compiled(graph, device=device, target=target, precision=precision, winograd=winograd)
 
 
 def compiled(graph: ProgramGraph, **settings: Any) -> Engine:

@@ -20,8 +20,8 @@ from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.passes.storage import gather_weights, weights_of
 from tenfuse.portable import store_graph
 
-# Each of these modules has `resolve_target(name)`, `prepare(optimised, target, precision)`
-# and `generate(request, prepared, target)`.
+# Each of these modules has `resolve_target(name)`, `prepare(optimised, target, precision,
+# winograd)` and `generate(request, prepared, target)`.
 _BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
 
 PRECISIONS = (None, "tf32", "fp16", "bf16")
@@ -70,6 +70,7 @@ def compile_graph(
     device: str | None = None,
     target: str | None = None,
     precision: str | None = None,
+    winograd: bool = False,
     output_names: Sequence[str] = (),
     convention: str = "",
 ) -> runtime.Engine:
@@ -78,7 +79,7 @@ def compile_graph(
     request = Request(graph, strides, precision)
 
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
-    prepare = partial(_prepare, backend, graph, machine, precision)
+    prepare = partial(_prepare, backend, graph, machine, precision, winograd)
     prepared = prepare() if weights_of(graph) else None
     weights = [op.data for op in weights_of(prepared)] if prepared else []
 
@@ -88,7 +89,7 @@ def compile_graph(
         return runtime.to_bytes(program, weights)
 
     key = fingerprint(prepared or graph), prepared and request.host_key(prepared)
-    stored = cached(f"{key} {request.strides} {machine!r} {precision}", generate)
+    stored = cached(f"{key} {request.strides} {machine!r} {precision} {winograd}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}
     functions = [call.function for call in request.host_calls]
     program = runtime.from_bytes(stored, weights)
@@ -100,6 +101,8 @@ def compile_graph(
     return runtime.Engine(program, functions, errors, lambda: store_graph(prepare(), functions))
 
 
-def _prepare(backend: ModuleType, graph: Graph, machine: object, precision: str | None) -> Graph:
+def _prepare(
+    backend: ModuleType, graph: Graph, machine: object, precision: str | None, winograd: bool
+) -> Graph:
     """The graph that a back end compiles and an engine file stores."""
-    return gather_weights(backend.prepare(optimise(graph), machine, precision))
+    return gather_weights(backend.prepare(optimise(graph), machine, precision, winograd))

@@ -17,15 +17,15 @@ TARGET = "x86-64-v3"  # Decides the structure, whatever the host is.
 
 
 class Built:
-    def __init__(self, model, *shape, dtype=torch.float32, tolerance=2e-5):
+    def __init__(self, model, *shape, dtype=torch.float32, tolerance=2e-5, **settings):
         torch.manual_seed(0)
         x = torch.randn(shape, dtype=dtype)
         model = model.to(dtype).eval() if isinstance(model, nn.Module) else model
         with torch.no_grad():
             self.x, self.want = x.numpy(), model(x).numpy()
         self.tolerance = tolerance * np.abs(self.want).max()
-        self.check(tenfuse.build(model, x))
-        self.engine = tenfuse.build(model, x, target=TARGET)
+        self.check(tenfuse.build(model, x, **settings))
+        self.engine = tenfuse.build(model, x, target=TARGET, **settings)
         self.graph = graph_of(self.engine)
         self.operators = [node.op.name for node in self.graph.walk()]
 
@@ -57,6 +57,11 @@ def test_a_scale_is_not_folded_if_the_unscaled_result_is_also_used():
 def test_a_scale_that_would_overflow_the_weights_is_not_folded():
     weights = torch.full((12, 20), 2.0)
     Built(lambda x: ((x > 2).float() @ weights * torch.finfo().min).exp(), 9, 12)
+
+
+def test_a_scale_is_not_folded_into_weights_that_it_would_make_infinite():
+    weights = torch.full((12, 20), torch.finfo().min)
+    Built(lambda x: ((x > 2).float() @ weights * 4).exp(), 9, 12)
 
 
 def test_a_shift_that_rounds_is_not_folded():
@@ -101,9 +106,51 @@ def test_winograds_matrices_make_a_correlation(patch):
         (nn.Conv1d(96, 96, 3), (1, 96, 301)),
     ],
 )
-def test_three_tap_filters_use_winograds_method(layer, shape):
-    built = Built(nn.Sequential(layer, nn.ReLU()), *shape)
-    assert built.operators.count("mix") == 2
+def test_three_tap_filters_use_winograds_method_on_request(layer, shape):
+    model = nn.Sequential(layer, nn.ReLU())
+    assert Built(model, *shape, winograd=True).operators.count("mix") == 2
+    assert "mix" not in Built(model, *shape).operators
+
+
+def test_a_window_of_zeros_sums_to_zero():
+    """An inpainting layer divides by the count of the pixels that its mask keeps."""
+    layer, ones = nn.Conv2d(16, 16, 3, padding=1), torch.ones(16, 16, 3, 3)
+
+    def inpaint(x, mask):
+        count = F.conv2d(mask, ones, padding=1)
+        scaled = layer(x * mask) * 144 / count.masked_fill(count == 0, 1)
+        return scaled.masked_fill(count == 0, 0)
+
+    x, mask = torch.randn(1, 16, 64, 64), torch.ones(1, 16, 64, 64)
+    mask[..., 9:30, 14:35] = 0
+    got = tenfuse.build(inpaint, x, mask)(x, mask)
+    np.testing.assert_allclose(got, inpaint(x, mask).detach(), atol=1e-4)
+
+
+def test_sums_of_positive_terms_are_right_to_their_own_size():
+    filters, x = torch.rand(32, 32, 3, 3), (8 * torch.randn(1, 1, 40, 40)).exp().repeat(1, 32, 1, 1)
+    got = tenfuse.build(lambda x: F.conv2d(x, filters), x)(x)
+    np.testing.assert_allclose(got, F.conv2d(x.double(), filters.double()), rtol=1e-5)
+
+
+def test_a_pixel_changes_only_the_results_that_read_it():
+    layer, x = nn.Conv2d(64, 64, 3, padding=1), torch.randn(1, 64, 56, 56)
+    engine, elsewhere = tenfuse.build(layer, x), np.ones((56, 56), bool)
+    elsewhere[19:22, 19:22] = False
+    clean = engine(x)
+    for fill in (np.nan, np.inf, -9999.0, 1e20):
+        x[0, :, 20, 20] = fill
+        np.testing.assert_array_equal(engine(x)[..., elsewhere], clean[..., elsewhere])
+
+
+@pytest.mark.parametrize("size", [6, (16, 7)])
+def test_a_pixel_reaches_only_its_own_results_when_antialiased(size):
+    def shrink(x):
+        return F.interpolate(x, size, mode="bilinear", antialias=True)
+
+    x = torch.randn(16, 1, 16, 16)
+    x[range(16), 0, range(16), range(16)] = torch.tensor([np.nan, np.inf] * 8)
+    np.testing.assert_allclose(tenfuse.build(shrink, x)(x), shrink(x), atol=1e-5)
 
 
 def test_weights_packed_for_one_machine_serve_another():

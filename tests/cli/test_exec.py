@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import tenfuse
 from tenfuse.cli import app
 from tenfuse.cli.trtexec.timing import percentile
+from tenfuse.portable import graph_of
 
 TABLE = np.random.default_rng(0).normal(size=(3, 4)).astype("f4")
 QUICK = "--warmUp=0 --duration=0"
@@ -236,3 +237,18 @@ def test_a_failure_says_why(line, message):
 
 def test_percentiles_are_chosen_as_trtexec_chooses_them():
     assert [percentile(range(28), each) for each in (0, 50, 90, 95, 99)] == [0, 13, 25, 26, 27]
+
+
+@pytest.mark.parametrize("flag", ["", "--winograd"])
+def test_winograds_convolution_is_used_on_request(flag):
+    model = parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        layer (float[1, 32, 26, 26] x) => (float[1, 32, 24, 24] y) { y = Conv(x, w) }""")
+    filters = np.resize(TABLE, (32, 32, 3, 3))
+    model.graph.initializer.append(numpy_helper.from_array(filters, "w"))
+    onnx.save(model, "layer.onnx")
+    execute(f"--onnx=layer.onnx --saveEngine=exec.engine --skipInference {flag}")
+    CliRunner().invoke(app, f"build layer.onnx -o build.engine {flag}", catch_exceptions=False)
+    for name in ("exec.engine", "build.engine"):
+        operators = [node.op.name for node in graph_of(tenfuse.load(name)).walk()]
+        assert ("mix" in operators) == bool(flag)

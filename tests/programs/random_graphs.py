@@ -567,7 +567,7 @@ def check(g, nodes, outputs, seed):
         ]
         examples[name] = tenfuse.fake(shape, feeds[0][name].dtype)
     with conditions(seed) if seed % 4 or g.runs == 1 else contextlib.nullcontext() as side:
-        engine = tenfuse.build(model, **examples)
+        engine = tenfuse.build(model, winograd=seed % 3 == 0, **examples)
         for feed, expected in zip(feeds, runs):
             results = engine.flat_call(*guarded(list(feed.values()), side))
             for name, got, want in zip(outputs, results, expected, strict=True):

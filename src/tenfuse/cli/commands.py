@@ -41,6 +41,9 @@ def build(
         str | None, typer.Option(help="host, x86-64-v3, x86-64-v4, aarch64, sm_90 and so on.")
     ] = None,
     precision: Annotated[str | None, typer.Option(help="tf32, fp16 or bf16.")] = None,
+    winograd: Annotated[
+        bool, typer.Option(help="Allow faster 3x3 convolutions, whose errors reach neighbours.")
+    ] = False,
     as_json: _Json = False,
 ) -> None:
     """Compile a model into an engine file.
@@ -57,7 +60,7 @@ def build(
         device, start = device_for(device, target), time.perf_counter()
         with progress(f"building {model}"):
             settings = {"device": device, "target": target, "precision": precision}
-            engine = models.build_model(model, examples or [], **settings)
+            engine = models.build_model(model, examples or [], winograd=winograd, **settings)
             engine.save(output)
         seconds = time.perf_counter() - start
         summary = facts.summary(engine, output) | {"build_seconds": seconds}

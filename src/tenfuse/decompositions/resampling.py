@@ -65,8 +65,14 @@ def filtered(
         taps.append((cast(place, INT64), weight))
     total = reduce(np.add, (weight for _, weight in taps))
     column = (slice(None), *[None] * (x.ndim - axis - 1))
-    parts = (taken(x, axis, at) * cast(weight / total, x.dtype)[column] for at, weight in taps)
-    return reduce(np.add, parts)
+
+    def share(places: Array, weight: Array) -> Array:
+        values, weight = taken(x, axis, places), cast(weight / total, x.dtype)[column]
+        # Such filters have spare taps, which must not bring in a NaN or an infinity.
+        has_spares = width > 1 or excludes_outside
+        return (np.where(weight == 0, 0, values) if has_spares else values) * weight
+
+    return reduce(np.add, itertools.starmap(share, taps))
 
 
 def _reflected(position: Array, length: Any, at_centres: bool) -> Array:

@@ -8,6 +8,8 @@ from tenfuse.ir.graph import Graph
 __all__ = ["generate", "prepare", "resolve_target"]
 
 
-def prepare(graph: Graph, target: Target, precision: str | None = None) -> Graph:
+def prepare(
+    graph: Graph, target: Target, precision: str | None = None, winograd: bool = False
+) -> Graph:
     """A lower `precision` is a permission, which would gain a CPU nothing."""
-    return freeze_for_cpu(graph, machine_of(target))
+    return freeze_for_cpu(graph, machine_of(target), winograd)

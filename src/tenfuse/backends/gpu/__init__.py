@@ -40,7 +40,10 @@ MACHINE = Machine(
 _HALVES = {"fp16": FLOAT16, "bf16": BFLOAT16}
 
 
-def prepare(graph: Graph, target: Target, precision: str | None = None) -> Graph:
+def prepare(
+    graph: Graph, target: Target, precision: str | None = None, winograd: bool = False
+) -> Graph:
+    """`winograd` is a permission that only a CPU uses."""
     graph = freeze(expand_attention(graph, unless=attention.has_kernel))
     if precision in _HALVES:
         return fold_weights(narrow_products(graph, _HALVES[precision]))

@@ -16,11 +16,12 @@ def freeze(graph: Graph) -> Graph:
     return join_layers(fold_weights(graph)) if _has_layers(graph) else graph
 
 
-def freeze_for_cpu(graph: Graph, machine: Machine) -> Graph:
+def freeze_for_cpu(graph: Graph, machine: Machine, winograd: bool) -> Graph:
     """Also in the forms that `machine` reads fastest. They may have been packed for another."""
     if not _has_layers(graph):
         return graph
-    return pack_weights(use_winograd(freeze(graph), machine), machine)
+    graph = freeze(graph)
+    return pack_weights(use_winograd(graph, machine) if winograd else graph, machine)
 
 
 def _has_layers(graph: Graph) -> bool:

@@ -101,8 +101,17 @@ def _layers(graph: Graph, readers: _Readers) -> Iterator[_Layer]:
         while len(users := readers[layer.end]) == 1 and users[0]:
             if (longer := _extended(layer, users[0])) is None or not longer.is_moderate:
                 break
+            if longer.scale is not layer.scale and _overflows(weights, abs(longer.scale).max()):
+                break
             layer = longer
         yield layer
+
+
+def _overflows(weights: NDArray[Any], scale: float) -> bool:
+    """An infinite weight would turn an input of zero into NaN."""
+    return bool(
+        scale > 1 and max(weights.max(), -weights.min()) > np.finfo(weights.dtype).max / scale
+    )
 
 
 def _extended(layer: _Layer, node: Node) -> _Layer | None:

@@ -2,6 +2,9 @@
 
 A patch of the input and a filter are polynomials. Their values at a few points, multiplied in
 pairs, give a patch of the result. Each point is then one group of a convolution with a single tap.
+
+Inputs outside a result's window drop out of it only by cancelling, so their rounding errors, NaNs
+and infinities stay. No test of a patch at run time rules that out, and so the user must ask for it.
 """
 
 from __future__ import annotations

@@ -88,6 +88,7 @@ class Options:
     fp16: bool = _switch("Allow float16 arithmetic, on a GPU.")
     bf16: bool = _switch("Allow bfloat16 arithmetic, on a GPU.")
     noTF32: bool = _switch("Forbid TF32 arithmetic, which a GPU otherwise uses.")
+    winograd: bool = _switch("Allow faster 3x3 convolutions, whose errors reach neighbours.")
     device: str = _flag("", "DEVICE", str, "cpu, cuda, or a GPU's number.")
     target: str = _flag("", "NAME", str, "Build for x86-64-v3, aarch64, sm_90 and so on.")
     numThreads: int = _flag(0, "N", _number(int, 1), "Threads on the CPU (one for each core).")

@@ -171,6 +171,7 @@ class Session:
                 device=device,
                 target=options.target or None,
                 precision=precision if device == "cuda" else None,
+                winograd=options.winograd,
             )
         self._report_device(engine)
         log.info(f"Engine built in {time.perf_counter() - start:g} sec.")
