@@ -211,25 +211,14 @@ class _Writer:
         rounds = template in _listed(_ROUNDED)
         rounds |= is_complex and bool(re.search(r"[*/@]|abs|sqrt|sign|square|outer|kron", template))
         if template in _listed(_SUMS) and result.dtype.kind in "fc":
-            rounds |= not is_tame or result.dtype != np.float64
-            if result.dtype == np.float16 and "cum" in template and np.size(result) > 100:
-                raise ValueError("NumPy's running total, kept in float16, would be far off")
+            is_ordered = "cum" in template  # A running total has but one order.
+            rounds |= not is_ordered and (not is_tame or result.dtype != np.float64)
         if rounds and not is_tame and (is_complex or not all(map(_is_moderate, operands))):
             raise ValueError("the order of overflows would matter")
-        if rounds and not all(np.isfinite(x).all() for x in operands) and self.has_huge_numbers():
-            raise ValueError("a product that overflows alone may not when it is fused into a sum")
         has_minus_zero = any(map(_has_minus_zero, [*operands, result]))
         if rounds or (has_minus_zero and template in _listed(f"{_CHOOSING};{_SUMS}")):
             self.near.append(name)
         return [f"{name} = {code}"]
-
-    def has_huge_numbers(self):
-        sizes = (
-            np.abs(self.state[name], dtype=float)
-            for name in self.names()
-            if self.state[name].dtype.kind == "f"
-        )
-        return any((size[np.isfinite(size)] > 1e18).any() for size in sizes)
 
     def write(self):
         template = self.random.choice(_listed(_WRITES))
@@ -238,8 +227,6 @@ class _Writer:
             raise TypeError("it cannot be written")
         promoted = [x.astype(np.result_type(*operands)) for x in operands if "np.where" in template]
         _require_defined_cast([*operands, *promoted], operands[0].dtype)
-        if any(_is_miscopied(operands[0], source) for source in operands[1:]):
-            raise ValueError("NumPy would read elements that it has already overwritten")
         if operands[0].dtype.kind == "u" and "S" in template and "-2.5" in code:
             raise ValueError("a negative float has no unsigned value")
         return [code]
@@ -272,14 +259,6 @@ class _Writer:
         result = f"return {{'exact': [{', '.join(kept)}], 'near': [{', '.join(self.near)}]}}"
         body = "".join(f"    {line}\n" for line in [*self.lines, result])
         return Case(f"def program(a, b, c, k):\n{body}", [self.arguments])
-
-
-def _is_miscopied(target, source):
-    """NumPy assigns overlapping vectors with no temporary, even if their strides differ."""
-    vectors = target.ndim == 1 and np.ndim(source) == 1 and np.may_share_memory(target, source)
-    return (
-        vectors and target.strides != source.strides and target.strides[0] * source.strides[0] > 0
-    )
 
 
 def _is_among(items, others):

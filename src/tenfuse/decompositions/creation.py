@@ -28,13 +28,14 @@ from tenfuse.decompositions.extents import (
     is_integer,
     stretch,
 )
+from tenfuse.decompositions.overlap import as_assigned
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.dispatch import call, name_of
 from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake
-from tenfuse.ir.dtypes import BFLOAT16, FLOAT64, INT64, SUPPORTED, DType
+from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, SUPPORTED, DType
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, maximum, provably_le
 from tenfuse.ops import Bitcast
@@ -224,7 +225,10 @@ def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) 
     source_dtype = np.result_type(dst.dtype, weak(0)) if weak else as_array(src).dtype
     if not np.can_cast(source_dtype, dst.dtype, casting):
         raise TypeError(f"Cannot cast array data from {source_dtype!r} to {dst.dtype!r}")
-    dst.assign(src if where is True else np.where(where, cast(src, dst.dtype), dst))
+    if where is not True:
+        mask = stretch(cast(where, BOOL), dst.extents, "{} does not fit {}")
+        src = np.where(mask, as_assigned(cast(src, dst.dtype), dst, mask), dst)
+    dst.assign(src)
 
 
 def counting(count: Size) -> Array:

@@ -28,6 +28,7 @@ from tenfuse.decompositions.extents import (
     require,
     stretch,
 )
+from tenfuse.decompositions.overlap import as_assigned
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import position, positions, sliced, span
@@ -112,7 +113,7 @@ def setitem(x: Array, key: Any, values: Any) -> None:
         view = sliced(x, _without_ellipsis(x, entries))
         # `a[key] += b` ends by assigning the updated view to itself.
         if (values.storage, values.window, values.part) != (view.storage, view.window, view.part):
-            view.store(_fitted(values, view.extents, _DOES_NOT_FIT).value)
+            view.store(_fitted(as_assigned(values, view), view.extents, _DOES_NOT_FIT).value)
     elif len(arrays) > 1 or arrays[0].dtype != BOOL or not _write_by_mask(x, entries, values):
         _select(x, entries).write(values)
 

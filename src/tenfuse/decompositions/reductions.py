@@ -14,6 +14,7 @@ from tenfuse.decompositions.basics import (
     as_dtype,
     cast,
     deliver,
+    full,
     iota,
     is_inexact,
     laid_out,
@@ -25,12 +26,14 @@ from tenfuse.decompositions.complex_math import partwise
 from tenfuse.decompositions.extents import as_axes, require, stretch, upper_bound
 from tenfuse.decompositions.indexing import unselected
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
+from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.searching import picked
 from tenfuse.decompositions.ufuncs import result_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import number
-from tenfuse.ir.dtypes import BOOL, DType
+from tenfuse.ir.dtypes import BOOL, HALVES, DType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import product
 from tenfuse.ops import Reduce, Scan
@@ -123,8 +126,25 @@ def accumulate(
     a, out = as_array(array), out[0] if isinstance(out, tuple) else out
     dtype = _accumulator(ufunc, a, dtype, out)
     op = Scan(_combiner(ufunc, dtype, "accumulate"), normalize_axis_index(axis, a.ndim))
-    result = float_errors.contracted("accumulate", partial(_combined, op), [cast(a, dtype)])
+    rounds = dtype in HALVES and op.combine in ("add", "multiply")
+    running = partial(_rounding_each_step, ufunc, op.axis) if rounds else partial(_combined, op)
+    result = float_errors.contracted("accumulate", running, [cast(a, dtype)])
     return deliver(laid_out(result, result_order([a], a.ndim) or ()), out)
+
+
+def _rounding_each_step(ufunc: np.ufunc, axis: int, x: Array) -> Array:
+    """NumPy keeps a running total of halves as a half, where `Scan` would keep a float32."""
+    rows = np.moveaxis(x, axis, 0)
+    if 0 in rows.extents:
+        return x
+
+    def step(trip: Any, total: Array) -> tuple[bool, list[Array], list[Array]]:
+        total = ufunc(total, picked(rows, as_array(trip)))
+        return True, [total], [total]
+
+    neutral = cast(-0.0 if ufunc is np.add else 1, x.dtype)
+    _, (totals,) = loop(step, [full(rows.extents[1:], neutral)], rows.extents[0])
+    return np.moveaxis(totals, 0, axis)
 
 
 def _total(ufunc: np.ufunc, a: Array, axis: Any = None, *args: Any, **keywords: Any) -> Array:

@@ -48,7 +48,7 @@ def _lines(steps: Sequence[Step], names: dict[Buffer, str], indent: str) -> Iter
 def _statements(step: Step, names: dict[Buffer, str]) -> Iterator[str]:
     match step:
         case Nest():
-            for buffer, index, value, guards, combine in step.stores:
+            for buffer, index, value, guards, combine, _ in step.stores:
                 condition = f" where {', '.join(f'{g} >= 0' for g in guards)}" if guards else ""
                 yield f"{names[buffer]}{list(index)} {combine or ''}= {_name(value)}{condition}"
         case Let():

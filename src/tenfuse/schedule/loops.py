@@ -29,6 +29,7 @@ class Store(NamedTuple):
     value: Scalar
     guards: tuple[Size, ...] = ()
     combine: str | None = None
+    fused: bool = False  # Whether the value, a product, may be added without being rounded.
 
 
 class Access(NamedTuple):

@@ -184,7 +184,7 @@ class _Lowering:
         scans = isinstance(node.op, Scan)
         index = tuple(at for axis, at in enumerate(index_of(extents)) if scans or axis not in along)
         buffer = self.memory.new_buffer(value, wide)
-        store = Store(buffer, index, term, combine=combine)
+        store = Store(buffer, index, term, combine=combine, fused=isinstance(node.op, Contraction))
         nodes = frozenset([node, *elements.nodes])
         if 0 not in value.shape:
             nest = Nest(extents, (store,), Kind.SCAN if scans else Kind.REDUCE, along, nodes)

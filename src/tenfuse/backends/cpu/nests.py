@@ -56,13 +56,19 @@ class _Loops:
         if depth != self.first_combined:
             return self._loop(depth, point, totals)
         stores = self.nest.stores
-        starts = [self.function.constant(_identity(s), s.value.dtype, self.lanes) for s in stores]
+        starts = [self.function.constant(self._start(s), s.value.dtype, self.lanes) for s in stores]
         totals = self._loop(depth, point, starts)
         if self.nest.kind is Kind.REDUCE:
             if self.axis >= depth:
                 totals = [_across_lanes(store, total) for store, total in zip(stores, totals)]
             point.store([store._replace(guards=()) for store in stores], totals)
         return []
+
+    def _start(self, store: Store) -> object:
+        """A running sum begins with its first element, even if that is a negative zero."""
+        assert store.combine
+        start = identity(store.combine, store.value.dtype)
+        return -start if self.nest.kind is Kind.SCAN and store.combine == "add" else start
 
     def _innermost(self, point: Point, totals: list[Vec]) -> list[Vec]:
         stores = self.nest.stores
@@ -93,9 +99,8 @@ class _Loops:
     def _combined(self, store: Store, total: Vec, point: Point) -> Vec:
         assert store.combine
         term = store.value
-        sums_floats = store.combine == "add" and term.dtype.kind == "f"
         is_product = isinstance(term, Apply) and term.function == "multiply"
-        if self.nest.kind is Kind.REDUCE and sums_floats and is_product:
+        if store.fused and term.dtype.kind == "f" and is_product:
             left, right = map(point.value, term.operands)
             return left.fma(right, total)
         return elementwise.apply(store.combine, total, point.value(term))
@@ -206,11 +211,6 @@ class _Loops:
             else:
                 high = (point.integers.first(rest) >= 0).select(high, 0)
         return low, high
-
-
-def _identity(store: Store) -> object:
-    assert store.combine
-    return identity(store.combine, store.value.dtype)
 
 
 def _across_lanes(store: Store, total: Vec) -> Vec:

@@ -111,14 +111,14 @@ class Rows(StepWriter):
     def _scores(self, left: Size, seen: Size) -> Nest:
         key, k = index_of(extents := (seen, self.sizes.depth))
         term = apply("multiply", load(self.queries, (0, k)), self.head.key(left + key, k))
-        store = Store(self.softmax.scores, (0, key), term, combine="add")
+        store = Store(self.softmax.scores, (0, key), term, combine="add", fused=True)
         return Nest(extents, (store,), Kind.REDUCE, (1,))
 
     def _sums(self, left: Size, seen: Size) -> Nest:
         feature, key = index_of(extents := (self.width, seen))
         weight = load(self.softmax.scores, (0, key))
         term = apply("multiply", weight, self.head.value(left + key, feature))
-        store = Store(self.softmax.sums, (0, feature), term, combine="add")
+        store = Store(self.softmax.sums, (0, feature), term, combine="add", fused=True)
         return Nest(extents, (store,), Kind.REDUCE, (1,))
 
 
@@ -205,6 +205,7 @@ class Tiles(Rows):
                 (r, (panel * wide + vector) * lanes + lane),
                 apply("multiply", load(x, (r, k)), y(panel, vector, k, lane)),
                 combine="add",
+                fused=True,
             )
             for r in range(self.blocking.rows)
             for vector in range(wide)

@@ -36,7 +36,8 @@ class Product:
     y: Scalar
     finish: Nest
     totals: Buffer
-    slab: tuple[int, ...] = ()
+    slab: tuple[int, ...]
+    fused: bool  # As for a `Store`.
 
     @property
     def slabs(self) -> Size:
@@ -132,6 +133,7 @@ def orientations(nest: Nest, finish: Nest) -> Iterator[Product]:
             finish.over(extents[:DEPTH], tuple(at[axis] for axis in kept)),
             nest.stores[0].buffer,
             _slab(nest),
+            nest.stores[0].fused,
         )
 
 

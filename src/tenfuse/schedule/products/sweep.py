@@ -254,7 +254,7 @@ class _Writer(StepWriter):
             for start in range(0, wide, self.tile.lanes)
         }
         stores = tuple(
-            Store(self.sums, (row, column), apply("multiply", x, y), combine="add")
+            Store(self.sums, (row, column), apply("multiply", x, y), (), "add", self.product.fused)
             for row, x in enumerate(rows_of_x)
             for column, y in vectors.items()
         )

@@ -39,4 +39,4 @@ def halved(product: Product) -> Product | None:
     )
     x, y = (product.at(factor, (matrix, row, column, k)) for factor in (product.x, product.y))
     finish = replace(upper, stores=upper.stores + lower.stores)
-    return Product(extents, x, y, finish, product.totals, product.slab)
+    return replace(product, extents=extents, x=x, y=y, finish=finish)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfuse.decompositions import networks
-from tenfuse.decompositions.basics import Array, cast, full, reshaped
+from tenfuse.decompositions.basics import Array, cast, full, reshaped, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.slicing import along
 from tenfuse.fake.array import FakeArray
@@ -92,7 +92,8 @@ def _running(ufunc: np.ufunc) -> Callable[..., Array]:
     def rule(x: Array, axis: Array, /, exclusive: int = 0, reverse: int = 0) -> Array:
         axis = axis_of(x, *numbers(axis, "the axis"))
         x = np.flip(x, axis) if reverse else x
-        result: Any = ufunc.accumulate(x, axis, x.dtype)
+        wide = widened(x)
+        result = cast(ufunc.accumulate(wide, axis, wide.dtype), x.dtype)
         if exclusive:
             shifted = full(x.extents, cast(ufunc.identity, x.dtype))
             along(shifted, axis, slice(1, None)).assign(along(result, axis, slice(-1)))
