@@ -122,6 +122,8 @@ def _step(node, scope, *arrays):
             return [[getattr(math, op.function)(x) for x in arrays[0].flat]]
         case ops.Elementwise("complex"):
             return [np.vectorize(complex, [complex])(*arrays)]
+        case ops.Elementwise("multiply_add"):
+            return [arrays[0] * arrays[1] + arrays[2]]
         case ops.Elementwise():
             return [getattr(np, op.function)(*arrays)]
         case ops.Cast():

@@ -65,7 +65,7 @@ REAL = [name for name in REAL if name not in (*ops.elementwise.COMPARISONS, "whe
 def test_elementwise_functions(function):
     b = Builder()
     x, y = b.parameter((3,)), b.parameter()
-    pairs = [(x, y), (y, x)] if ops.ELEMENTWISE[function].arity == 2 else [(x,)]
+    pairs = [[(x,)], [(x, y), (y, x)], [(x, y, y), (y, x, x)]][ops.ELEMENTWISE[function].arity - 1]
     point = np.array([0.3, 0.55, 0.9]) + (function == "arccosh")
     if not function.startswith(("log", "sqrt", "power", "arccosh")):
         point[1] *= -1

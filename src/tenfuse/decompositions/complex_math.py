@@ -1,17 +1,18 @@
-"""What each ufunc computes on complex numbers, in terms of their parts.
+"""What each ufunc computes on complex numbers, in terms of their parts."""
 
-Derivatives follow these formulas, so none may treat an ordinary point, such as a zero part, as a
-special case or take `abs` there.
-"""
-
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions import complex_functions as functions
 from tenfuse.decompositions.basics import Array, apply, cast, known
 from tenfuse.fake.array import FakeArray
+from tenfuse.ir.dtypes import INT64
+
+_PRODUCT_POWERS = 100  # NumPy multiplies out whole exponents below this.
 
 
 def join(real: Array, imag: Array) -> Array:
@@ -31,10 +32,23 @@ def partwise(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *operands: join(*map(function, *map(parts, operands)))
 
 
-def bilinear(product: Callable[[Array, Array], Array], z: Array, w: Array) -> Array:
+def bilinear(times: Callable[[Array, Array], Array], z: Array, w: Array) -> Array:
     """The complex form of any kind of product."""
     (a, b), (c, d) = parts(z), parts(w)
-    return join(product(a, c) - product(b, d), product(a, d) + product(b, c))
+    return join(times(a, c) - times(b, d), times(a, d) + times(b, c))
+
+
+def product(z: Array, w: Array) -> Array:
+    """With each real product rounded, as for Python's numbers, NumPy's scalars and PyTorch."""
+    return bilinear(np.multiply, z, w)
+
+
+def _multiply(z: Array, w: Array) -> Array:
+    """For arrays NumPy fuses one product into each part, which also decides what overflows."""
+    if not (z.ndim or w.ndim):
+        return product(z, w)
+    (a, b), (c, d) = parts(z), parts(w)
+    return join(apply("multiply_add", a, c, -(b * d)), apply("multiply_add", a, d, b * c))
 
 
 def _divide(z: Array, w: Array) -> Array:
@@ -51,87 +65,85 @@ def _divide(z: Array, w: Array) -> Array:
     return join(np.where(by_zero, a / abs(c), real), np.where(by_zero, b / abs(c), imag))
 
 
-def _scaled(factor: Array, x: Array) -> Array:
-    """`factor * x`, where a zero factor stays zero however large `x` is."""
-    return np.where((factor == 0) & ~np.isfinite(x), factor * np.copysign(1, x), factor * x)
-
-
-def _exp(z: Array) -> Array:
+def _reciprocal(z: Array) -> Array:
+    """NumPy's own steps, which give other zeros and NaNs than a division."""
     x, y = parts(z)
-    size = np.exp(x)
-    y = np.where((x == -math.inf) & ~np.isfinite(y), 0, y)
-    return join(np.cos(y) * size, _scaled(np.sin(y), size))
+    wide = abs(y) <= abs(x)
+    large: Array = np.where(wide, x, y)
+    small: Array = np.where(wide, y, x)
+    ratio = small / large
+    scale = large + small * ratio
+    return join(np.where(wide, 1, ratio) / scale, -np.where(wide, ratio, 1) / scale)
 
 
-def _expm1(z: Array) -> Array:
-    x, y = parts(z)
-    return join(np.expm1(x) * np.cos(y) - 2 * np.sin(y / 2) ** 2, np.exp(x) * np.sin(y))
-
-
-def _log(z: Array) -> Array:
-    x, y = parts(z)
-    size = np.hypot(x, y)
-    large: Array = np.where(abs(x) > abs(y), x, y)
-    small: Array = np.where(abs(x) > abs(y), y, x)
-    near_one = np.log1p((large - 1) * (large + 1) + small * small) / 2
-    return join(np.where((size > 0.71) & (size < 1.73), near_one, np.log(size)), np.arctan2(y, x))
-
-
-def _log1p(z: Array) -> Array:
-    x, y = parts(z)
-    return join(np.log(np.hypot(x + 1, y)), np.arctan2(y, x + 1))
-
-
-def _sqrt(z: Array) -> Array:
-    x, y = parts(z)
-    huge = np.maximum(abs(x), abs(y)) > 1  # Scaling keeps the sum below from overflowing.
-    scale = cast(np.where(huge, 0.25, 4.0), x.dtype)
-    width: Array = np.where(x >= 0, x, -x)
-    height = np.copysign(y, 1)
-    large = np.sqrt((width * scale + np.hypot(x * scale, y * scale)) / 2) / np.sqrt(scale)
-    large = np.where(np.isinf(y), math.inf, large)
-    small = np.where(np.isinf(y) | (large == 0), height, height / (2 * large))
-    return join(np.where(x >= 0, large, small), np.copysign(np.where(x >= 0, small, large), y))
-
-
-def _sinh(z: Array) -> Array:
-    x, y = parts(z)
-    return join(np.sinh(x) * np.cos(y), _scaled(np.sin(y), np.cosh(x)))
-
-
-def _cosh(z: Array) -> Array:
-    x, y = parts(z)
-    return join(np.cosh(x) * np.cos(y), _scaled(np.sin(y), np.sinh(x)))
-
-
-def _tanh(z: Array) -> Array:
-    x, y = parts(z)
-    t, s = np.tan(y), np.sinh(np.clip(x, -20, 20))  # Beyond 20 the real part is 1 to the last bit.
-    beta = 1 + t * t
-    scale = 1 + beta * s * s
-    far = 4 * np.sin(y) * np.cos(y) * np.exp(-2 * abs(x))
-    return join(beta * np.sqrt(1 + s * s) * s / scale, np.where(abs(x) > 20, far, t / scale))
-
-
-def _times_i(z: Array) -> Array:
-    x, y = parts(z)
-    return join(-y, x)
+def on_parts(function: functions.Function) -> Callable[[Array], Array]:
+    return lambda z: join(*function(*parts(z)))
 
 
 def _power(z: Array, w: Array) -> Array:
+    """A small whole power is a product, as in NumPy."""
     fixed = known(w)
-    if fixed is None or fixed.imag or not fixed.real.is_integer() or abs(fixed) >= 100:
-        at_zero = cast(np.where(w.real > 0, 0, complex(math.nan, math.nan)), z.dtype)
-        general: Array = np.where(z == 0, at_zero, _exp(w * _log(z)))
-        return np.where((w == 0) & (general != 1), 1, general)
-    count, square, result = abs(int(fixed.real)), z, None
-    while count:
-        if count & 1:
-            result = square if result is None else result * square
-        count, square = count >> 1, square * square if count > 1 else square
-    if result is None:
+    if fixed is None:
+        power = _any_power(z, w)
+    elif fixed.imag or not fixed.real.is_integer() or abs(fixed) >= _PRODUCT_POWERS:
+        power = np.exp(_recovering_product(w, np.log(z)))
+    elif fixed:
+        power = _whole_power(z, cast(fixed.real, INT64), abs(int(fixed.real)))
+    else:
         return cast(1, z.dtype)
-    return result if fixed.real > 0 else np.where(z == 0, complex(math.nan, math.nan), 1 / result)
+    at_zero = np.where(w.real > 0, 0, np.where(w == 0, 1, complex(math.nan, math.nan)))
+    return _with_slopes_of(power, np.where(z == 0, cast(at_zero, z.dtype), power))
+
+
+def _any_power(z: Array, w: Array) -> Array:
+    whole = np.rint(w.real)
+    is_whole = (w == whole) & (abs(whole) < _PRODUCT_POWERS)
+    whole = np.where(is_whole, whole, 0)
+    rest = np.exp(_recovering_product(w - whole, np.log(z)))
+    power = _whole_power(z, cast(whole, INT64), _PRODUCT_POWERS - 1)
+    # After a whole power the rest is one, and matters only to the derivative.
+    return np.where(is_whole, _with_slopes_of(power * rest, power), rest)
+
+
+def _with_slopes_of(formula: Array, exact: Array) -> Array:
+    """`exact`, with the derivatives of `formula` where the two are equal and not infinite."""
+
+    def part(ours: Array, wanted: Array) -> Array:
+        # A difference of equals is +0, and subtracting that keeps the sign of a zero.
+        return np.where(
+            (ours == wanted) & np.isfinite(wanted), wanted - (wanted - ours + 0), wanted
+        )
+
+    return partwise(part)(formula, exact)
+
+
+def _whole_power(z: Array, n: Array, most: int) -> Array:
+    """By squaring, for `abs(n)` up to `most`. Multiplying by one changes infinities and zeros."""
+    count, square, power = abs(n), z, cast(1, z.dtype)
+    for bit in range(most.bit_length()):
+        power = np.where(count >> bit & 1, product(power, square), power)
+        square = product(square, square)
+    for small, direct in enumerate((z, product(z, z), product(z, product(z, z))), start=1):
+        power = np.where(n == small, direct, power)
+    return np.where(n < 0, 1 / power, power)
+
+
+def _recovering_product(z: Array, w: Array) -> Array:
+    """C's product, which is infinite and not NaN if a factor or a partial product is infinite."""
+
+    def direction(factor: Array) -> Array:
+        x, y = parts(factor)
+        is_infinite = np.isinf(x) | np.isinf(y)
+        units = (
+            np.where(is_infinite | np.isnan(p), np.copysign(np.isinf(p), p), p) for p in (x, y)
+        )
+        return join(*units)
+
+    plain, has_infinity = product(z, w), np.isinf(z) | np.isinf(w)
+    for x, y in itertools.product(parts(z), parts(w)):
+        has_infinity = has_infinity | np.isinf(x * y)
+    is_lost = np.logical_and(*map(np.isnan, parts(plain))) & has_infinity
+    return np.where(is_lost, _rescaled(product(direction(z), direction(w)), math.inf), plain)
 
 
 def _ordering(strictly: np.ufunc, tie_break: np.ufunc) -> Callable[[Array, Array], Array]:
@@ -145,6 +157,7 @@ def _ordering(strictly: np.ufunc, tie_break: np.ufunc) -> Callable[[Array, Array
 
 
 def _sign(z: Array) -> Array:
+    z = np.where(np.isinf(abs(z)), _rescaled(z, 0.5), z)  # The magnitude alone may overflow.
     (x, y), size = parts(z), abs(z)
 
     def share(part: Array, other: Array) -> Array:
@@ -170,28 +183,18 @@ FORMS: dict[str, Callable[..., Any]] = {
     "rint": partwise(np.rint),
     "positive": lambda z: z,
     "conjugate": lambda z: join(parts(z)[0], -parts(z)[1]),
-    "multiply": lambda z, w: bilinear(np.multiply, z, w),
+    "multiply": _multiply,
     "square": lambda z: z * z,
     "divide": _divide,
-    "reciprocal": lambda z: 1 / z,
+    "reciprocal": _reciprocal,
     "absolute": lambda z: np.hypot(*parts(z)),
     "sign": _sign,
     "power": _power,
     "float_power": _power,
-    "sqrt": _sqrt,
-    "exp": _exp,
-    "exp2": lambda z: _exp(_rescaled(z, math.log(2))),
-    "expm1": _expm1,
-    "log": _log,
-    "log2": lambda z: _rescaled(_log(z), 1 / math.log(2)),
-    "log10": lambda z: _rescaled(_log(z), 1 / math.log(10)),
-    "log1p": _log1p,
-    "sinh": _sinh,
-    "cosh": _cosh,
-    "tanh": _tanh,
-    "sin": lambda z: -_times_i(_sinh(_times_i(z))),
-    "cos": lambda z: _cosh(_times_i(z)),
-    "tan": lambda z: -_times_i(_tanh(_times_i(z))),
+    **{name: on_parts(function) for name, function in functions.BY_NAME.items()},
+    "exp2": lambda z: np.exp(_rescaled(z, math.log(2))),
+    "log2": lambda z: _rescaled(np.log(z), 1 / math.log(2)),
+    "log10": lambda z: _rescaled(np.log(z), 1 / math.log(10)),
     "equal": lambda z, w: ~(z != w),
     "not_equal": _either_part(np.not_equal),
     "less": _ordering(np.less, np.less),

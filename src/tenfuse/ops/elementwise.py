@@ -45,6 +45,7 @@ ELEMENTWISE = {
     **_each("real imag", Signature(1, "c", 0)),
     "invert": Signature(1, "biu"),
     "copysign": Signature(2, "f"),
+    "multiply_add": Signature(3, "f"),  # A back end may leave the product unrounded.
     "divide": Signature(2, "f", 10),
     "sqrt": Signature(1, "f", 14),
     "power": Signature(2, "iuf", 70),  # An integer exponent is never negative.
@@ -74,6 +75,7 @@ _FUNCTIONS_THAT_NUMPY_LACKS = {
         name: f"def $(x):\n    return np.vectorize(math.{name}, [float])(x).astype(x.dtype)"
         for name in ("erf", "erfc")
     },
+    "multiply_add": "def $(x, y, z):\n    return x * y + z",
     # `real + 1j * imag` would turn an infinite part into NaN.
     "complex": """def $(real, imag):
     z = np.empty(np.broadcast(real, imag).shape, np.result_type(real, imag, np.complex64))

@@ -50,6 +50,7 @@ SLOPES: dict[str, list[Rule | None]] = {
     "subtract": [_unchanged, _negated],
     "negative": [_negated],
     "multiply": _smooth(lambda z, x, y: y, lambda z, x, y: x),
+    "multiply_add": [*_smooth(lambda z, x, y, w: y, lambda z, x, y, w: x), _unchanged],
     "divide": _smooth(lambda z, x, y: 1 / y, lambda z, x, y: -(z / y)),
     # x ** 0 is flat, at x = 0 too; and 0 ** y is flat for positive y.
     "power": _smooth(lambda z, x, y: y.weigh(x("power", y - 1)), lambda z, x, y: z.weigh(x("log"))),

@@ -23,7 +23,8 @@ def exact_functions(dtype):
     return [
         name
         for name, signature in ELEMENTWISE.items()
-        if dtype.kind in signature.kinds and name not in (*inexact, "complex", "where")
+        if dtype.kind in signature.kinds
+        and name not in (*inexact, "complex", "where", "multiply_add")
     ]
 
 

@@ -25,7 +25,12 @@ def apply_each(names, operands):
 
 @pytest.mark.parametrize("dtype", thinned(COMPUTED, 2), ids=str)
 def test_exact_functions(dtype):
-    skipped = ("complex", "where", *(vecmath.FUNCTIONS if dtype.kind == "f" else ()))
+    skipped = (
+        "complex",
+        "where",
+        "multiply_add",
+        *(vecmath.FUNCTIONS if dtype.kind == "f" else ()),
+    )
     names = [n for n, rule in ELEMENTWISE.items() if dtype.kind in rule.kinds and n not in skipped]
     a, b = pairs(dtype)
     for name, actual in apply_each(names, [a, b]):

@@ -50,7 +50,7 @@ def test_functions_keep_their_dtypes_beside_constants(function, shape):
             x, three = b.parameter(shape, dtype), b.constant(3, dtype)
             condition = [b.constant(True)] * (function == "where")
             arity = signature.arity - len(condition)
-            pairs = [(x, three), (three, x), (three, b.full(shape, 3, dtype))]
+            pairs = [(x, three, three), (three, x, three), (three, b.full(shape, 3, dtype), three)]
             graph = b.returning(*(b(function, *condition, *pair[:arity]) for pair in pairs))
             argument = np.full(shape, 2, dtype)
             for got, want in zip(to_function(graph)(argument), interpret(graph, argument)):

@@ -283,6 +283,7 @@ _FLOAT_RULES: dict[str, Callable[..., Vec]] = {
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,
     "fmod": _float_fmod,
+    "multiply_add": Vec.fma,
     "divide": operator.truediv,
     "copysign": copysign,
 }

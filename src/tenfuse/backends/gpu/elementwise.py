@@ -219,6 +219,7 @@ _INTEGER_RULES: dict[str, Callable[..., Tile]] = {
 _FLOAT_RULES: dict[str, Callable[..., Tile]] = {
     **_COMMON_RULES,
     "negative": _float_negative,
+    "multiply_add": lambda x, y, z: x.op("*", y).op("+", z),
     "divide": _float_divide,
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,

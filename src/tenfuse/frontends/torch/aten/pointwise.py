@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import networks
+from tenfuse.decompositions import complex_functions, complex_math, networks
 from tenfuse.decompositions.basics import Array, apply, cast, check, known, python_type, widened
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
@@ -52,7 +52,7 @@ _same_as_numpy(
 )
 _same_as_numpy(
     _inexact,
-    """exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan sinh cosh tanh asin=arcsin
+    """exp exp2 expm1 log log2 log10 sqrt sin cos tan sinh cosh tanh asin=arcsin
     acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh atan2=arctan2 hypot copysign
     logaddexp logaddexp2""",
 )
@@ -102,7 +102,18 @@ def _scaling(a: Any, b: Any, inexact: bool = False) -> list[Array]:
 
 @aten("mul")
 def mul(a: Any, b: Any) -> Array:
-    return np.multiply(*_scaling(a, b))
+    a, b = _scaling(a, b)
+    return complex_math.product(*stretch_all([a, b])) if a.dtype.kind == "c" else a * b
+
+
+@aten("log1p")
+def log1p(x: Array) -> Array:
+    (x,) = promoted(x, inexact=True)
+    is_complex = x.dtype.kind == "c"
+    return complex_math.on_parts(complex_functions.exact_log1p)(x) if is_complex else np.log1p(x)
+
+
+aten("reciprocal")(partial(_inexact, partial(np.divide, 1)))
 
 
 def _divisible(a: Array, b: Array) -> tuple[Array, Array]:
