@@ -6,21 +6,12 @@ import re
 import numpy as np
 import pytest
 import scipy.special
+from finite_differences import close, differences
 
 import tenfuse
 from tenfuse import custom_vjp, grad, jvp, stop_gradient, value_and_grad, vjp
 
 X = np.array([0.8, -0.5, 1.1, 0.6, -1.4, 0.3])
-
-
-def differences(function, x, *rest):
-    steps = 1e-6 * np.eye(x.size).reshape(x.size, *x.shape)
-    slopes = [(function(x + step, *rest) - function(x - step, *rest)) / 2e-6 for step in steps]
-    return np.reshape(slopes, x.shape + np.shape(slopes[0]))
-
-
-def close(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
 
 
 def from_source(function, *arguments):
@@ -318,8 +309,6 @@ def test_random_numbers_are_drawn_once_and_saved():
 
     value, slope = value_and_grad(loss)(1.0, np.random.default_rng(0))
     close([value, slope], [loss(1.0, np.random.default_rng(0))] * 2)
-    with pytest.raises(tenfuse.UnsupportedError, match="twice"):
-        vjp(lambda x: x * np.random.random(), 1.0)
 
 
 def test_no_derivative_names_the_function_and_the_line():

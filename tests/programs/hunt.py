@@ -27,6 +27,7 @@ from programs.random_arrays import array_case
 from programs.random_gradients import gradient_case
 from programs.random_loops import loop_case
 from programs.random_numbers import number_case
+from programs.random_sharing import sharing_case
 from programs.random_views import view_case
 from random_stencils import random_stencil
 
@@ -51,6 +52,7 @@ FAMILIES = {
     "loops": loop_case,
     "stencils": stencil_case,
     "gradients": gradient_case,
+    "sharing": sharing_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 

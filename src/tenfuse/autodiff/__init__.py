@@ -3,8 +3,8 @@
 A graph may use values and symbols from around it, which count as constants. It writes nothing.
 """
 
-from tenfuse.autodiff.builder import is_repeatable
 from tenfuse.autodiff.forward import jvp
-from tenfuse.autodiff.reverse import vjp
+from tenfuse.autodiff.residuals import detach
+from tenfuse.autodiff.reverse import sweeps, vjp
 
-__all__ = ["is_repeatable", "jvp", "vjp"]
+__all__ = ["detach", "jvp", "sweeps", "vjp"]

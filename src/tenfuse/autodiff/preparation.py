@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from tenfuse.autodiff.activity import active_values
-from tenfuse.autodiff.builder import Builder, NewSymbol
+from tenfuse.autodiff.builder import Builder, NewSymbol, is_repeatable
 from tenfuse.autodiff.trips import count_beforehand, most_trips
 from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
@@ -89,6 +89,7 @@ class _Preparer(Builder):
     def loop(self, node: Node, op: Loop, slots: Sequence[int]) -> None:
         is_active = not self.active.isdisjoint(node.outputs)
         splits = self.checkpoint and is_active and most_trips(op) > _SHORT_LOOP
+        splits = splits and is_repeatable(node)  # Else its stretches would be saved in full.
         self.checkpoint ^= splits  # The loops inside a split one stay whole.
         super().loop(node, op, slots)
         self.checkpoint ^= splits

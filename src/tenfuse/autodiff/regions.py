@@ -5,13 +5,21 @@ The reverse of a region arrives as a sketch, which uses the values inside the re
 
 from collections.abc import Callable, Sequence
 
-from tenfuse.autodiff.builder import Builder
+from tenfuse.autodiff.builder import Builder, is_repeatable
 from tenfuse.autodiff.tape import Record, bytes_of, part_of
-from tenfuse.autodiff.trips import add_count, add_state, count_beforehand, most_trips
+from tenfuse.autodiff.trips import (
+    add_count,
+    add_state,
+    count_afterwards,
+    count_beforehand,
+    may_stop,
+    most_trips,
+)
+from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Size, maximum, seems_far_outside, symbols_in
 from tenfuse.ops import Branch, Empty, Iota, Loop, Update, View
-from tenfuse.ops.control import may_stop_early
 
 # The most for the tapes of a loop whose length is unknown. Only what they use is ever touched.
 _TAPE_BYTES = 2**32
@@ -54,10 +62,15 @@ class Connector:
         node, (body,), most = self.node, self.node.regions, max(most_trips(op), 1)
         record = Record(body, sketch.captures(), lambda value: self.price(value) // most)
         undone = _save_only_overwritten_parts(record)
+        _refuse_whole_tapes(node, record.saved)
         rooms = {value: record.room_for(value, op.counter) for value in record.saved}
         length, trips = self._trips(op, sum(map(bytes_of, rooms.values())))
         sizing = symbols_in(*(n for each in body.walk() for v in each.outputs for n in v.shape))
         tapes = self._write_tapes(op, rooms, length)
+        if length != trips:  # Whatever saves these tapes in its turn copies only what was written.
+            for value, tape in tapes.items():
+                used = View(IndexMap.identity((trips, *tape.shape[1:])))
+                tapes[value] = self.after.emit(used, tape)
 
         def step(counter: Size, *state: Value) -> list[Value]:
             copier = self.builder.fork(self.builder.region, self.builder.source)
@@ -86,9 +99,11 @@ class Connector:
 
     def _trips(self, op: Loop, bytes_a_trip: int) -> tuple[Size, Size]:
         """How long the tapes must be, and how many trips the loop turns out to make."""
-        stops = op.trips is None or may_stop_early(self.node)
+        stops = may_stop(self.node)
         room = _TAPE_BYTES // max(bytes_a_trip, 1)
         if bytes_a_trip and most_trips(op) > room and (stops or not isinstance(op.trips, int)):
+            if stops and not is_repeatable(self.node):
+                return room, count_afterwards(self.before, self.after, self.node, room)
             trips = count_beforehand(self.before, self.node, room)
             return trips, trips
         length = most_trips(op) if op.trips is None else maximum(op.trips, 0)
@@ -117,6 +132,17 @@ class Connector:
             write(node.outputs)
         body.nodes = writer.region.nodes
         return tapes
+
+
+def _refuse_whole_tapes(loop: Node, saved: Sequence[Value]) -> None:
+    """Each trip would copy all the room of an inner tape, however little of it was used."""
+    tapes = (v for v in saved if v.node and v.node.regions and not symbols_in(*v.shape))
+    if sum(bytes_of(tape.type) for tape in tapes) > _TAPE_BYTES // 2 and not is_repeatable(loop):
+        raise UnsupportedError(
+            f"{loop.source}: deep inside this loop is one with no limit on its trips, which calls "
+            "a function that may not give the same results again. Give that one a fixed limit, as "
+            "in `for _ in range(limit): ... break`"
+        )
 
 
 def _load(copier: Builder, saved: Value, value: Value, *leading: Size) -> Value:

@@ -27,12 +27,25 @@ def vjp(
     There is a seed for each result, or for the first `count`, and an adjoint for each parameter
     whose position is in `wrt`.
     """
+    forward, sweep = sweeps(graph, wrt, new_symbol, checkpoint, count)
+    return Graph(
+        forward.parameters + sweep.parameters,
+        forward.nodes + sweep.nodes,
+        forward.results + sweep.results,
+    )
+
+
+def sweeps(
+    graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, checkpoint: bool, count: int | None
+) -> tuple[Graph, Graph]:
+    """The two halves of `vjp`. The second, from seeds to adjoints, uses the first one's values."""
     forward, active = prepare(graph, wrt, count, new_symbol, checkpoint)
-    seeds = [Value(result.type) for result in forward.results[:count]]
     sweeper = _Sweeper(new_symbol, active)
-    adjoints = sweeper.sweep(forward, {}, forward.results[:count], seeds)
-    results = [*forward.results, *sweeper.totals(adjoints, [graph.parameters[k] for k in wrt])]
-    return Graph([*forward.parameters, *seeds], forward.nodes + sweeper.region.nodes, results)
+    sweep = sweeper.region
+    sweep.parameters = [Value(result.type) for result in forward.results[:count]]
+    adjoints = sweeper.sweep(forward, {}, forward.results[:count], sweep.parameters)
+    sweep.results = sweeper.totals(adjoints, [graph.parameters[k] for k in wrt])
+    return forward, sweep
 
 
 class _Sweeper(Builder):

@@ -1,10 +1,9 @@
 """How many trips a loop makes. These functions change the loop that they are given."""
 
-from tenfuse.autodiff.builder import Builder, is_repeatable
-from tenfuse.errors import UnsupportedError
+from tenfuse.autodiff.builder import Builder
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Node, Value
-from tenfuse.ir.sizes import Size, interval, maximum
+from tenfuse.ir.sizes import Size, interval, maximum, minimum
 from tenfuse.ops import Check, Constant, HostCall, Iota, Loop
 from tenfuse.ops.control import may_stop_early
 
@@ -13,6 +12,7 @@ _TOO_LONG = (
     "the gradient needs a tape for {} trips of a loop, and has room for %d; "
     "pass checkpoint=True, with which it needs room for their square root"
 )
+_FULL = "the gradient has room on its tape for only %d trips of a loop"
 
 
 def most_trips(op: Loop) -> int:
@@ -35,6 +35,22 @@ def add_count(before: Builder, loop: Node) -> Value:
     zero = before.emit(Constant.of(0, INT64))
     done = before.fork(loop.regions[0], loop.source).emit(Iota((), loop.op.counter.expr + 1))
     return add_state(loop, zero, Value(zero.type, name="trips"), done)
+
+
+def may_stop(loop: Node) -> bool:
+    """Whether only a run can tell how many trips the loop makes."""
+    assert isinstance(loop.op, Loop)
+    return loop.op.trips is None or may_stop_early(loop)
+
+
+def count_afterwards(before: Builder, after: Builder, loop: Node, room: int) -> Size:
+    """Stops the loop at `room` trips, and returns its trips. Reaching those raises MemoryError."""
+    op = loop.op
+    assert isinstance(op, Loop)
+    loop.op = Loop(op.counter, room if op.trips is None else minimum(op.trips, room))
+    count = add_count(before, loop)
+    after.append(Check(MemoryError, _FULL % room), [after.apply("less", count, room)])
+    return after.as_size(count, 0, room)
 
 
 def count_beforehand(before: Builder, loop: Node, room: int | None = None) -> Size:
@@ -61,12 +77,6 @@ def count_beforehand(before: Builder, loop: Node, room: int | None = None) -> Si
 
 
 def _trial_run(before: Builder, loop: Node) -> Value:
-    if not is_repeatable(loop):
-        raise UnsupportedError(
-            f"{loop.source}: the gradient must run this loop twice, once to count its trips, but "
-            "the loop calls a function that may not give the same results again. Give the loop a "
-            "fixed limit, as in `for _ in range(limit): ... break`, and use no checkpoints"
-        )
     copier = before.fork(before.region, loop.source)
     copier.omits = (HostCall,)
     copier.visit(loop)

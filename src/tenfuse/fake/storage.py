@@ -27,12 +27,14 @@ class Storage:
     seen_strides: Shape | None = None
     # NumPy's results take their operands' order, which is not followed once paths disagree on it.
     order_is_guessed: bool = field(default_factory=orders_have_mixed)
+    reads: int = 0  # How often the program has read it.
 
     @classmethod
     def holding(cls, value: Value) -> Storage:
         return cls(value, packed_strides(value.shape))
 
     def read(self, window: IndexMap) -> Value:
+        self.reads += 1
         if window.is_identity(self.value.shape):
             return self.value
         return emit(View(window), self.value)

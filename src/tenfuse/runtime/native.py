@@ -13,6 +13,7 @@ import numpy as np
 from tenfuse.runtime import system
 from tenfuse.runtime.loader import Library
 from tenfuse.runtime.program import Array, DType
+from tenfuse.runtime.system import allocate_pages
 
 # What a run returns, besides 0 for success and k + 1 for failed check number k.
 HOST_RAISED, INTERRUPTED, OVERLAP, BAD_ARGUMENTS = -1, -2, -3, -4
@@ -20,6 +21,8 @@ HOST_RAISED, INTERRUPTED, OVERLAP, BAD_ARGUMENTS = -1, -2, -3, -4
 ALIGNMENT = 64
 
 _RECYCLE_FROM_BYTES = 16 << 10
+# An output this large is mostly room, as for a tape, and `malloc` may refuse more than RAM holds.
+_RESERVE_FROM_BYTES = 2**31
 _SET_HANDLER_INDEX = 304
 
 
@@ -73,9 +76,11 @@ class Support:
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
         """Makes uninitialised arrays of this type, for one thread at a time."""
-        empty = partial(np.empty, shape, dtype)
-        if math.prod(shape) * dtype.itemsize < _RECYCLE_FROM_BYTES:
+        empty, size = partial(np.empty, shape, dtype), math.prod(shape) * dtype.itemsize
+        if size < _RECYCLE_FROM_BYTES:
             return empty
+        if size >= _RESERVE_FROM_BYTES:
+            return lambda: allocate_pages(size).view(dtype).reshape(shape)
         return partial(self._recycling.copy().run, empty)
 
 

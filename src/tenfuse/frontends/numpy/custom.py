@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array
+from tenfuse.decompositions.basics import as_array, laid_out, memory_order
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.operand import Fake
 from tenfuse.fake.trace import current_region, emit
 from tenfuse.frontends.numpy.containers import leaves, mapped
-from tenfuse.frontends.numpy.recording import (
-    Recording,
+from tenfuse.frontends.numpy.differentials import (
     fitted,
+    holding,
+    is_numeric,
     opened,
     refilled,
     values_in,
 )
+from tenfuse.frontends.numpy.recording import Recording
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Custom, StopGradient
@@ -46,10 +49,16 @@ def stop_gradient(x: Any) -> Any:
 
     def stopped(leaf: Any) -> Any:
         if isinstance(leaf, Fake) and leaf.value.dtype.kind not in "biu":
-            return refilled(leaf, [emit(StopGradient(), leaf.value)])
-        return leaf.copy() if type(leaf) in (FakeArray, np.ndarray) else leaf
+            return _in_order_of(leaf, emit(StopGradient(), leaf.value))
+        return leaf.copy("K") if type(leaf) in (FakeArray, np.ndarray) else leaf
 
     return mapped(stopped, x if current_region() is None else opened(x))
+
+
+def _in_order_of(leaf: Any, value: Value) -> Any:
+    """`value` as a copy of `leaf` would lie in memory."""
+    new = holding(value, leaf)
+    return laid_out(new, memory_order(leaf)) if type(leaf) is FakeArray else new
 
 
 def custom_vjp(fn: Callable[..., Any], pullback: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,7 +90,7 @@ def with_pullback(
     result = opened(function(*stopped))
     results, fakes = values_in(result), [leaf for leaf in leaves(args) if isinstance(leaf, Fake)]
 
-    def adjoints(known: Any, _: Any) -> list[FakeArray]:
+    def adjoints(known: Any) -> list[FakeArray]:
         seed, outcome, fresh = known[0], known[1], iter(known[2])
         arguments = mapped(lambda leaf: next(fresh) if isinstance(leaf, Fake) else leaf, args)
         given = pullback(seed, outcome, *arguments)
@@ -93,10 +102,12 @@ def with_pullback(
         return [found for pair in zip(arguments, given) for found in _matched(label, *pair)]
 
     def graph(types: Sequence[ArrayType]) -> Graph:
-        return Recording(adjoints, refilled((result, result, fakes), map(Value, types))).graph
+        recording = Recording(adjoints, refilled((result, result, fakes), map(Value, types)))
+        return replace(recording.graph, results=recording.graph.results[: recording.count])
 
     op = Custom(label, len(results), graph)
-    return refilled(result, session().emit(op, *results, *values_in(fakes)).outputs)
+    outputs = iter(session().emit(op, *results, *values_in(fakes)).outputs)
+    return mapped(lambda x: _in_order_of(x, next(outputs)) if is_numeric(x) else x, result)
 
 
 def _matched(label: str, argument: Any, given: Any) -> Iterator[FakeArray]:

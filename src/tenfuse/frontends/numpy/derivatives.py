@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import operator
@@ -10,26 +9,26 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 from tenfuse import autodiff
-from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeScalar
-from tenfuse.fake.number import FakeNumber
+from tenfuse.autodiff.builder import Builder
+from tenfuse.fake.array import FakeArray
 from tenfuse.fake.trace import current_region
 from tenfuse.frontends.numpy.capturing import Captured
 from tenfuse.frontends.numpy.compiled import Compiled
-from tenfuse.frontends.numpy.containers import leaves, mapped
+from tenfuse.frontends.numpy.containers import leaves
 from tenfuse.frontends.numpy.custom import following
-from tenfuse.frontends.numpy.recording import (
-    Recording,
-    fitted,
+from tenfuse.frontends.numpy.differentials import (
+    derivatives_like,
     is_numeric,
-    numbers_in,
     opened,
-    refilled,
+    seeds_for,
     values_in,
 )
-from tenfuse.frontends.numpy.standins import session, type_of
+from tenfuse.frontends.numpy.recording import Recording
+from tenfuse.frontends.numpy.standins import Foreign, session, type_of
 from tenfuse.ir.dtypes import kind
-from tenfuse.ir.graph import Value
+from tenfuse.ir.graph import Graph
+from tenfuse.ops.operation import substitute_type
+from tenfuse.passes import tidy
 
 _Function = Callable[..., Any]
 
@@ -77,10 +76,13 @@ def value_and_grad(
 def vjp(fn: _Function, *primals: Any, checkpoint: bool = False) -> tuple[Any, _Function]:
     """`fn(*primals)`, and a function from an adjoint of that to a tuple of the primals' adjoints.
 
-    That function runs `fn` again, with no side effects, on the primals as they are now.
+    That function uses only what this call saves, and does not run `fn` again.
     """
-    kept = copy.deepcopy(primals) if current_region() is None else _snapshot(primals)
-    return _call(_value, fn, primals), lambda seed: _call(_pull_back, fn, kept, seed, checkpoint)
+    if current_region() is not None:
+        value, sweep, like = _run_forward(fn, primals, checkpoint)
+        return value, functools.partial(_pull_back, Graph(), sweep, like)
+    value, reverse, residuals = _call(_save_residuals, fn, primals, checkpoint)
+    return value, functools.partial(reverse, *residuals)
 
 
 def jvp(fn: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -105,15 +107,18 @@ def _gradient(
             raise TypeError(
                 f"argnums is {argnums}, but the call has {len(args)} positional arguments"
             )
-        chosen = _differentiable({n % len(args): args[n] for n in positions})
-        others = {n: arg for n, arg in enumerate(args) if n not in chosen}
+        chosen = {n % len(args): args[n] for n in positions}
+        others = [arg for n, arg in enumerate(args) if n not in chosen], keywords
+        like = _differentiable(chosen)
 
-        def run(chosen: dict[int, Any], rest: Any) -> Any:
-            given = {**chosen, **rest[0]}
-            return _scalar(call(*(given[n] for n in range(len(args))), **rest[1]))
+        def run(given: dict[int, Any]) -> Any:
+            return _scalar(call(*(given.get(n, arg) for n, arg in enumerate(args)), **keywords))
 
-        recording = Recording(run, chosen, (others, keywords))
-        value, adjoints = _reverse(recording, chosen, 1.0, checkpoint)
+        recording = Recording(run, chosen, others, fn)
+        wrt = range(len(recording.arguments))
+        graph = autodiff.vjp(recording.graph, wrt, session().symbol, checkpoint, recording.count)
+        value, totals = recording.run(graph, *seeds_for(1.0, recording.result_types, "adjoint"))
+        adjoints = derivatives_like(like, totals)
         found = tuple(adjoints[n % len(args)] for n in positions)
         result = found[0] if is_one else found
         return result if name == "grad" else (value, result)
@@ -144,60 +149,56 @@ def _compiled(transform: _Function, code: Hashable) -> Derivative:
 
 
 def _record(fn: _Function, primals: Any) -> Recording:
-    return Recording(lambda chosen, _: session().calls.call(fn, *chosen), primals)
-
-
-def _value(fn: _Function, primals: Any) -> Any:
-    recording = _record(fn, _differentiable(primals))
-    if not all(map(autodiff.is_repeatable, recording.graph.nodes)):
-        raise UnsupportedError(
-            "vjp runs its function twice, but this one makes a call, such as for random numbers, "
-            "that may not give the same results again; pass those in, or use value_and_grad"
-        )
-    return recording.run(recording.graph)[0]
-
-
-def _pull_back(fn: _Function, primals: Any, seed: Any, checkpoint: bool) -> Any:
-    primals = _differentiable(primals)
-    recording = _record(fn, primals)
-    recording.silence()
-    return _reverse(recording, primals, seed, checkpoint)[1]
+    return Recording(lambda given: session().calls.call(fn, *given), primals, function=fn)
 
 
 def _push_forward(fn: _Function, primals: Any, tangents: Any) -> Any:
-    recording = _record(fn, _differentiable(primals))
-    seeds = _seeds(tangents, recording.arguments, "tangent")
+    seeds = seeds_for(tangents, [x.type for x in values_in(_differentiable(primals))], "tangent")
+    recording = _record(fn, primals)
     graph = autodiff.jvp(recording.graph, range(len(seeds)), session().symbol, recording.count)
     value, found = recording.run(graph, *seeds)
-    return value, _like(value, found)
+    return value, derivatives_like(recording.structure, found)
 
 
-def _reverse(recording: Recording, chosen: Any, seed: Any, checkpoint: bool) -> tuple[Any, Any]:
-    seeds = _seeds(seed, recording.graph.results[: recording.count], "adjoint")
-    wrt = range(len(recording.arguments))
-    graph = autodiff.vjp(recording.graph, wrt, session().symbol, checkpoint, recording.count)
-    value, adjoints = recording.run(graph, *seeds)
-    return value, _like(chosen, adjoints)
+def _run_forward(fn: _Function, primals: Any, checkpoint: bool) -> tuple[Any, Graph, Any]:
+    """The result, the reverse sweep, and what the adjoints are built like."""
+    like, recording = _differentiable(primals), _record(fn, primals)
+    wrt, symbol = range(len(recording.arguments)), session().symbol
+    forward, sweep = autodiff.sweeps(recording.graph, wrt, symbol, checkpoint, recording.count)
+    return recording.run(forward)[0], recording.sequel(sweep), like
 
 
-def _seeds(given: Any, values: Sequence[Value], role: str) -> list[Value]:
-    parts = numbers_in(opened(given))
-    if len(parts) != len(values):
-        raise TypeError(f"expected {len(values)} arrays or numbers as the {role}, not {len(parts)}")
-    return [fitted(part, value.type, f"the {role}") for part, value in zip(parts, values)]
+def _save_residuals(fn: _Function, primals: Any, checkpoint: bool) -> Any:
+    """The result, a function of the residuals and then a seed, and the residuals."""
+    capture = session()
+    value, sweep, like = _run_forward(fn, primals, checkpoint)
+    sweep = tidy(sweep, keep_rules=True)
+    residuals, restoring, sweep = autodiff.detach(capture.region, sweep, capture.symbol)
+
+    def pullback(*args: Any) -> Any:
+        return _pull_back(restoring, sweep, like, *args)
+
+    compiled = Derivative(pullback)
+
+    def reverse(*args: Any) -> Any:
+        return (compiled if current_region() is None else pullback)(*args)
+
+    handle = Foreign(reverse, capture.guards.fixed(reverse, "the pullback"))
+    return value, handle, [*map(FakeArray.holding, residuals)]
 
 
-def _like(tree: Any, values: Sequence[Value]) -> Any:
-    """Derivatives built like `tree`, with NumPy's scalars for Python's numbers."""
-    return mapped(
-        lambda leaf: FakeScalar.holding(leaf.value) if isinstance(leaf, FakeNumber) else leaf,
-        refilled(tree, values),
-    )
-
-
-def _snapshot(tree: Any) -> Any:
-    tree = opened(tree)
-    return refilled(tree, values_in(tree))
+def _pull_back(restoring: Graph, sweep: Graph, like: Any, *args: Any) -> Any:
+    """Appends a sweep, after `restoring` has made its values from the residuals."""
+    if len(args) != len(restoring.parameters) + 1:
+        raise TypeError("a pullback takes one argument, which is built like the function's result")
+    *residuals, seed = args
+    copier = Builder(session().symbol)
+    copier.region = session().region
+    copier.values.update(zip(restoring.parameters, values_in(residuals), strict=True))
+    copier.inline(restoring)
+    types = [substitute_type(parameter.type, copier.sizes) for parameter in sweep.parameters]
+    copier.values.update(zip(sweep.parameters, seeds_for(seed, types, "adjoint")))
+    return derivatives_like(like, copier.inline(sweep))
 
 
 def _differentiable(tree: Any) -> Any:

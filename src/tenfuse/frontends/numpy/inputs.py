@@ -83,6 +83,7 @@ class Inputs:
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[ArraySeen] = []
         self.frozen: list[tuple[str, Storage, Value]] = []  # With their paths and first values.
+        self.watched: set[Storage] = set()  # Written by a derivative, but only in a copy.
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, Input] = {}
         dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
@@ -235,8 +236,9 @@ class Inputs:
 
     def overlaps(self, used: Iterable[Input]) -> tuple[Block, ...]:
         """The blocks for a new plan, or none if no array that is written overlaps another."""
+        used = dict.fromkeys([*used, *(e for e in self.all if e.storage in self.watched)])
         arrays = [entry for entry in used if entry.storage and entry.source.value.size]
-        written = {entry for entry in arrays if is_written(entry)}
+        written = {entry for entry in arrays if is_written(entry) or entry.storage in self.watched}
         groups = {entry: {entry} for entry in arrays}
         spans = {entry: _span(source for source, _ in entry.members) for entry in arrays}
         for a, b in combinations(arrays, 2):
@@ -248,10 +250,18 @@ class Inputs:
             if len(group) > 1 or (entry in written and _overlaps_itself(entry))
         }
         if not new:
+            self._keep_apart(arrays)
             return ()
         blocks = [_block([m for entry in group for m, _ in entry.members]) for group in new]
         taken = {path for block in blocks for path in block.starts}
         return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
+
+    def _keep_apart(self, arrays: Sequence[Input]) -> None:
+        """An engine finds overlaps only with what it writes, so guards find the others."""
+        for a, b in combinations(arrays, 2) if self.watched else ():
+            if not self.watched.isdisjoint([a.storage, b.storage]):
+                code = f"(not {self.guards.constant(np.may_share_memory)}({a.code}, {b.code}))"
+                self.guards.require(code, f"{a.source.path} does not overlap {b.source.path}")
 
 
 _C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # Of NumPy's NPY_ARRAY flags.

@@ -122,6 +122,7 @@ class Journal:
     time: int
     before: dict[Place, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
+    runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
 
     def predates(self, storage: Storage) -> bool:
         """Whether `storage` was made before the region began."""
@@ -175,11 +176,13 @@ class Ledger:
     def reopen(self, appended: list[Any], whole: OuterList, original: list[Any]) -> None:
         """A list from outside is read after all: what was appended moves behind its items."""
         tail = Contents(appended)
-        if any(tail.differs(journal.before[tail]) for journal in self.journals):
+        if any(tail.differs(each.before[tail]) for each in self.journals if not each.runs_once):
             raise UnsupportedError(
                 "a list grows, and is read, in a loop or branch on run-time values"
             )
         list.extend(whole, [*original, *appended])
+        for journal in self.journals:
+            journal.before[Contents(whole)] = [*original, *journal.before[tail]]
         self.discover(Contents(whole))
 
     def freeze(self, container: Any) -> None:
