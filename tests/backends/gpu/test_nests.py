@@ -154,3 +154,12 @@ def test_more_elements_than_32_bits_count():
     x[-2] = 7
     tail, most = engine_for(step, x).run(x)
     assert (tail.tolist(), most, x[0], np.count_nonzero(x)) == ([1, 1, 1, 8, 1], 8, 0, x.size - 1)
+
+
+@pytest.mark.parametrize("entries", [(), (1,), (300,), (40, 40)])
+def test_a_scattered_sum_keeps_denormals(entries):
+    least = np.finfo("f4").smallest_subnormal
+    a, at = whole_numbers(8, "f4") * least, np.asarray(rng.integers(0, 8, entries))
+    terms = np.asarray(np.where(at < 2, 1, least) * whole_numbers(entries), "f4")
+    assert_like_numpy(lambda a, at, terms: np.add.at(a, at, terms.T), a, at, terms.T.copy())
+    engine_for(lambda a, at, terms: np.add.at(a, at, terms.T), a, at, terms, target="sm_90")

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tenfuse.backends.gpu.atomics import float32_adder
 from tenfuse.backends.gpu.elementwise import Tile, apply, cast
 from tenfuse.backends.gpu.indexing import Indexing, Side, is_wide
 from tenfuse.backends.gpu.source import Source
-from tenfuse.ir.dtypes import BFLOAT16, BOOL
+from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32
 from tenfuse.ir.sizes import Size, constant_part, interval
 from tenfuse.schedule.buffers import Buffer
 from tenfuse.schedule.loops import Store
@@ -99,8 +100,12 @@ class Body:
     def update_atomically(self, operation: str, write: Write, shape: tuple[int, ...]) -> None:
         pointer = self.spread(self._pointer(write.buffer, write.address), shape)
         value = self.spread(write.value.name, shape)
-        mask = write.mask and self.spread(write.mask, shape)
-        self.source.line(f'tl.atomic_{operation}({pointer}, {value}, {mask}, sem="relaxed")')
+        mask = self.spread(write.mask or self.source.literal(True, BOOL), shape)
+        if write.buffer.dtype == FLOAT32:
+            add, first = float32_adder(self.source, len(shape)), self._pointer(write.buffer, 0)
+            self.source.line(f"{add}({self.spread(first, shape)}, {pointer}, {value}, {mask})")
+        else:
+            self.source.line(f'tl.atomic_{operation}({pointer}, {value}, {mask}, sem="relaxed")')
 
     def spread(self, name: str, shape: tuple[int, ...]) -> str:
         return self.source.let(f"tl.broadcast_to({name}, {shape})") if shape else name

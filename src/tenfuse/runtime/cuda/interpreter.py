@@ -162,6 +162,16 @@ def _splat(type_: Any, scalar: Any) -> Any:
     return TensorHandle(np.full(type_.shape, scalar.data.flat[0], scalar.data.dtype), scalar.dtype)
 
 
+def _atomic(operation: Any, pointer: Any, operand: Any, mask: Any, *ordering: Any) -> Any:
+    """A GPU's atomic sum of float32s takes a denormal term for zero."""
+    if operand.data.dtype == np.float32:
+        is_normal = ~(np.abs(operand.data) < np.finfo(np.float32).tiny)
+        operand = TensorHandle(np.where(is_normal, operand.data, 0), operand.dtype)
+    return _exact_atomic(operation, pointer, operand, mask, *ordering)
+
+
+_exact_atomic = interpreter_builder.create_atomic_rmw
+interpreter_builder.create_atomic_rmw = _atomic
 interpreter_builder.create_splat = _splat
 interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
