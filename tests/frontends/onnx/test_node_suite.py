@@ -9,6 +9,9 @@ from sweep_log import Log
 # Beside the slice, tests that once went wrong.
 FOUND = [
     "test_attention_4d_gqa_scaled",
+    "test_attention_4d_gqa_softcap",
+    "test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal",
+    "test_attention_23_fullymasked_qk_matmul_output_mode3_zero",
     "test_det_nd",
     "test_loop11",
     "test_nonmaxsuppression_two_classes",

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.attention import attention as attend
-from tenfuse.decompositions.basics import Array, cast
+from tenfuse.decompositions.attention import default_scale, for_each_head
+from tenfuse.decompositions.basics import Array, cast, widened
 from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.networks import softmax
 from tenfuse.decompositions.windows import padded
 from tenfuse.frontends.onnx.files import dtype_of
-from tenfuse.frontends.onnx.operators.conventions import onnx
+from tenfuse.frontends.onnx.operators.conventions import chosen, onnx
 from tenfuse.ir.dtypes import BOOL, FLOAT64
 
 
@@ -26,6 +28,27 @@ def _hiding(mask: Array, visible: Array) -> Array:
     if mask is None:
         return visible
     return mask & visible if mask.dtype == BOOL else np.where(visible, mask, -math.inf)
+
+
+def _score_stages(
+    query: Array, key: Array, mask: Array, scale: float | None, softcap: float, is_precise: bool
+) -> dict[int, Array]:
+    """The scores by `qk_matmul_output_mode`: scaled, capped, masked, and after the softmax."""
+    query, key = widened(query), widened(for_each_head(key, query.extents[1]))
+    scores = query @ key.mT * cast(default_scale(query) if scale is None else scale, query.dtype)
+    capped = np.tanh(scores / softcap) * softcap if softcap > 0 else scores
+    if mask is None:
+        masked = capped
+    else:
+        masked = _hiding(capped, mask) if mask.dtype == BOOL else capped + cast(mask, capped.dtype)
+    weights = softmax(cast(masked, FLOAT64) if is_precise else masked, (3,))
+    sees_no_key = (masked == -math.inf).all(3, keepdims=True)
+    return {
+        0: scores,
+        1: capped,
+        2: masked,
+        3: cast(np.where(sees_no_key, 0, weights), query.dtype),
+    }
 
 
 @onnx("Attention")
@@ -50,8 +73,6 @@ def attention(
     softmax_precision: int = 1,
     qk_matmul_output_mode: int = 0,
 ) -> Any:
-    if softcap or any(node.proto.output[3:]) or dtype_of(softmax_precision) == FLOAT64:
-        return node.by_definition()  # These need the scores, which the primitive never stores.
     heads = _by_head(query, q_num_heads)
     key, value, offset = _by_head(key, kv_num_heads), _by_head(value, kv_num_heads), 0
     if past_key is not None:
@@ -71,7 +92,15 @@ def attention(
     if right_window_size >= 0:
         mask = _hiding(mask, keys <= rows + offset + right_window_size)
     horizon = offset if is_causal and lengths is None else None
-    result = cast(attend(heads, key, value, mask, scale=scale, horizon=horizon), query.dtype)
+    is_precise = dtype_of(softmax_precision) == FLOAT64
+    if softcap > 0 or is_precise or any(node.proto.output[3:]):
+        # These need the scores, which the primitive never stores.
+        mask = mask if horizon is None else _hiding(mask, keys <= rows + horizon)
+        stages = _score_stages(heads, key, mask, scale, softcap, is_precise)
+        result = stages[3] @ widened(for_each_head(value, heads.extents[1]))
+        scores = [chosen("qk_matmul_output_mode", qk_matmul_output_mode, stages)]
+    else:
+        result, scores = attend(heads, key, value, mask, scale=scale, horizon=horizon), []
     if query.ndim == 3:
         result = result.swapaxes(1, 2).reshape(*query.shape[:2], heads.shape[1] * value.shape[3])
-    return result, key, value
+    return cast(result, query.dtype), key, value, *(cast(x, query.dtype) for x in scores)
