@@ -1,10 +1,11 @@
 """Chooses limits for the `Dim`s that have none, since memory is planned ahead."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from tenfuse.fake.placeholder import DimSymbol
 from tenfuse.ir.graph import Graph
-from tenfuse.ir.sizes import Size, Symbol, interval, product, substitute, symbols_in
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, substitute, symbols_in
 from tenfuse.ops import View
 from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature
 
@@ -36,21 +37,45 @@ def fitting(
     def share(symbol: DimSymbol) -> tuple[int, str]:
         return room(symbol) * (_BATCH_SHARE if symbol.dim.name in batches else 1), symbol.name
 
-    def narrow(sizes: set[Size], limit: int) -> None:
-        for size in sorted(sizes, key=lambda size: (-interval(size)[1], repr(size))):
-            dims = [symbol for symbol in symbols_in(size) if isinstance(symbol, DimSymbol)]
-            while any(map(can_shrink, dims)) and interval(substitute(size, rooms))[1] > limit:
+    def narrowed(size: Size) -> Size:
+        return substitute(size, {s: narrowed_symbol(s).expr for s in symbols_in(size)})
+
+    def narrowed_symbol(symbol: Symbol) -> Symbol:
+        """A size from data, such as a count of true elements, narrows with its limit."""
+        limits = symbol.low, rooms.get(symbol, symbol.high)
+        return Symbol(symbol.name, *(None if n is None else narrowed(n) for n in limits))
+
+    def planned(shape: Shape) -> float:
+        """Memory is planned with each axis at its own largest size."""
+        return math.prod(interval(narrowed(extent))[1] for extent in shape)
+
+    def narrow(shapes: set[Shape], limit: int) -> None:
+        for shape in sorted(shapes, key=lambda shape: (-planned(shape), repr(shape))):
+            dims = _dims_behind(*shape)
+            while any(map(can_shrink, dims)) and planned(shape) > limit:
                 widest = max(filter(can_shrink, dims), key=share)
                 rooms[widest] = room(widest) // 2
 
-    narrow(stored_sizes(graph), most_elements)
-    narrow({product(array.extents) for array in graph.inputs}, _MOST_INPUT_ELEMENTS)
+    narrow(_stored_shapes(graph), most_elements)
+    narrow({array.extents for array in graph.inputs}, _MOST_INPUT_ELEMENTS)
     named = {s.dim.name: n for s, n in rooms.items() if isinstance(s, DimSymbol)}
     return captured(Signature(rooms=given | named)) if named else graph
 
 
 def stored_sizes(graph: Graph) -> set[Size]:
     """The number of elements in each array that may need memory."""
+    return set(map(product, _stored_shapes(graph)))
+
+
+def _stored_shapes(graph: Graph) -> set[Shape]:
     nodes = (node for node in graph.walk() if not isinstance(node.op, View))
     values = [*graph.results, *(value for node in nodes for value in node.outputs)]
-    return {product(value.shape) for value in values}
+    return {value.shape for value in values}
+
+
+def _dims_behind(*sizes: Size) -> set[DimSymbol]:
+    """The `Dim`s in these sizes, and in the limits of their other symbols."""
+    symbols = symbols_in(*sizes)
+    limits = [symbol.high for symbol in symbols if symbol.high is not None]
+    dims = {symbol for symbol in symbols if isinstance(symbol, DimSymbol)}
+    return dims | _dims_behind(*limits) if limits else dims

@@ -4,7 +4,7 @@ import pytest
 from programs.random_graphs import check, random_graph
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(16), 1360, 2252])
 def test_a_random_graph_agrees_with_onnx_runtime(seed):
     graph, outputs = random_graph(seed)
     assert check(graph, graph.nodes, outputs, seed) == "agree"

@@ -224,3 +224,52 @@ def test_a_stride_longer_than_the_kernel_crops_nothing():
     assert np.array_equal(tenfuse.build(parsed(graph % "Conv", w=w))(x), x[..., ::4])
     spread = tenfuse.build(parsed(graph % "ConvTranspose", w=w))(x)
     assert np.array_equal(spread, np.kron(x, [1, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_negative_power_of_an_integer_truncates(dtype):
+    model = parsed(f"g ({dtype}[5, 1] x, int64[5] n) => ({dtype}[5, 5] y) {{ y = Pow(x, n) }}")
+    x, n = np.array([[-3], [-1], [1], [2], [7]], dtype), np.array([-3, -2, -1, 0, 3])
+    engine = tenfuse.build(model)
+    assert_agrees(engine, model, (x, n))
+    assert engine(x * 0, np.full(5, 2**32)).tolist() == [[0] * 5] * 5
+
+
+def test_an_empty_attribute_of_axes_squeezes_all():
+    model = parsed("g (float[1, 3, 1] x) => (float[3] y) { y = Squeeze(x) }", 11)
+    axes = helper.make_attribute("axes", [], attr_type=onnx.AttributeProto.INTS)
+    model.graph.node[0].attribute.append(axes)
+    assert_agrees(tenfuse.build(model), model, (normal(1, 3, 1),))
+
+
+SCALED_SHAPE = """shape = Shape(x)  floats = Cast<to = 1>(shape)  scaled = Mul(floats, factors)
+    rounded = Floor(scaled)  sizes = Cast<to = 7>(rounded)"""
+
+
+def test_a_reshape_to_a_length_from_float_arithmetic():
+    model = parsed(
+        f"""g (float[n, 840] x) => (float[a, b] y) {{ {SCALED_SHAPE}
+            length = Gather(sizes, zero)  wanted = Concat<axis = 0>(rest, length)
+            once = Reshape(x, wanted)  y = Concat<axis = 1>(once, once) }}""",
+        factors=np.float32([0.7]),
+        zero=np.array([0]),
+        rest=np.array([-1]),
+    )
+    # A length of zero, as for one row, copies the input's.
+    assert_agrees(tenfuse.build(model), model, *((normal(n, 840),) for n in (1, 2, 3, 10, 100)))
+
+
+def test_a_resize_to_lengths_from_float_arithmetic():
+    model = parsed(
+        f"""g (float[1, 2, h, w] x) => (float[1, 2, a, b] y) {{ {SCALED_SHAPE}
+            y = Resize<mode = "linear">(x, "", "", sizes) }}""",
+        factors=np.float32([1, 1, 0.7, 1.3]),
+    )
+    calls = ((normal(1, 2, *size),) for size in [(2, 1), (10, 90), (30, 21)])
+    assert_agrees(tenfuse.build(model), model, *calls)
+
+
+def test_a_size_from_data_leaves_room_for_the_other_sizes():
+    model = parsed("""g (float[n, m, 800] x, bool[n] keep) => (float[k, m, 800] y) {
+        y = Compress<axis = 0>(x, keep) }""")
+    assert_agrees(tenfuse.build(model), model, (normal(3, 200, 800), np.array([1, 0, 1], bool)))

@@ -1,11 +1,12 @@
 """What is known now of the elements of small arrays.
 
 ONNX computes shapes, axes and slices as tensors. Those are recorded like any others, and read back
-from the graph here. An element is a NumPy scalar, a symbolic size, or None if it depends on data.
+from the graph here. An element is a NumPy scalar, a symbolic size, a float on its way to becoming
+one, or None if it depends on data.
 """
 
 import math
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterator, Set
 from functools import partial, reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -23,7 +24,7 @@ from tenfuse.fake.trace import Trace, current_trace, emit
 from tenfuse.ir.dtypes import BOOL, INT64, DType, kind
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Expr, Size, interval, provably_le
+from tenfuse.ir.sizes import Expr, Size, interval, maximum, provably_le
 from tenfuse.ops import Bind, Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
 from tenfuse.ops.reduction import identity
 from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
@@ -31,6 +32,7 @@ from tenfuse.runtime.sizing import Dim
 
 SMALL = 64  # Elements.
 _LARGEST_PLANNED = 2**30
+_PARTS = 256  # A float factor is rounded up to a multiple of one part, with room for its errors.
 
 _known: WeakKeyDictionary[Value, NDArray[Any] | None] = WeakKeyDictionary()
 
@@ -76,7 +78,7 @@ def folded(x: FakeArray) -> Array:
 def elements(x: Array) -> list[Any] | None:
     """The elements in C order as Python numbers, fixed or symbolic; None if any depends on data."""
     contents = _contents(x.value)
-    if contents is None or any(e is None or isinstance(e, _Ratio) for e in contents.flat):
+    if contents is None or any(e is None or isinstance(e, _Ratio | _AtMost) for e in contents.flat):
         return None
     return [number(e) if isinstance(e, Expr) else e.item() for e in contents.flat]
 
@@ -90,28 +92,39 @@ def sizes(x: Array, role: str) -> list[Any]:
 
 
 def lengths(x: Array, role: str) -> list[Any]:
-    """The same, for the lengths of new axes. One of them may depend on data."""
+    """The same, for the lengths of new axes. One of them may depend on data.
+
+    Any number may be rounded from float arithmetic on sizes.
+    """
     if (found := elements(x)) is not None:
         return found
     error, trace = UnknownValueError(role, x.value), current_trace()
     assert isinstance(trace, ModelTrace)
     found = integers(x) if x.dtype.kind in "iu" and is_small(x.extents) else []
     unknown = [k for k, length in enumerate(found) if isinstance(length, FakeArray)]
-    if len(unknown) != 1 or (error.inputs and error.inputs <= trace.fixable):
+    contents = _contents(x.value) if unknown else None
+    known = () if contents is None else contents.flat
+    limits = {k: e for k, e in enumerate(known) if isinstance(e, _AtMost)}
+    from_data = len(unknown) - len(limits)
+    could_be_fixed = from_data and error.inputs and error.inputs <= trace.fixable
+    if not unknown or from_data > 1 or could_be_fixed:
         raise error
-    length = cast(found[unknown[0]], INT64)
-    found[unknown[0]] = number(trace.once((lengths, length.value), lambda: _bound(length, trace)))
+    for k in unknown:
+        length = cast(found[k], INT64)
+        key = (lengths, limits[k].origin if k in limits else length.value)
+        found[k] = number(trace.once(key, partial(_bound, length, limits.get(k), trace)))
     return found
 
 
-def _bound(length: Array, trace: ModelTrace) -> Size:
-    most = bounds(length)[1]
-    symbol = trace.symbol(0, int(most))
-    if most > _LARGEST_PLANNED:  # It becomes like a `Dim` with no limit, so `build` picks one.
-        dim = Dim(f"length{symbol.name[1:]}", 0)
+def _bound(length: Array, limit: "_AtMost | None", trace: ModelTrace) -> Size:
+    most = int(bounds(length)[1]) if limit is None else maximum(limit.size, 0)
+    symbol = trace.symbol(0, most)
+    if limit is None and symbol.interval[1] > _LARGEST_PLANNED:
+        dim = Dim(f"length{symbol.name[1:]}", 0)  # With no limit, so that `build` picks one.
         symbol = DimSymbol(dim, most := trace.room(dim.name))
-    message = f"a length of {{}} comes from data, but there is room for only 0 to {most}"
-    check((length >= 0) & (length <= most), UnsupportedError, message, length)
+    message = "a length of {} comes from data, but there is room for only 0 to {}"
+    room = number(most)
+    check((length >= 0) & (length <= room), UnsupportedError, message, length, room)
     trace.emit(Bind(symbol), length.value)
     return symbol.expr
 
@@ -130,7 +143,7 @@ def integers(x: Array) -> list[Any]:
     """The elements, each of which is fixed, symbolic, or else a fake scalar."""
     contents, flat = _contents(x.value), x.reshape(-1)
     return [
-        number(e) if isinstance(e, Expr) else flat[k] if e is None else int(e)
+        number(e) if isinstance(e, Expr) else int(e) if isinstance(e, np.generic) else flat[k]
         for k, e in enumerate([None] * len(flat) if contents is None else contents.flat)
     ]
 
@@ -237,6 +250,37 @@ class _Ratio(NamedTuple):
     divisor: int
 
 
+class _AtMost(NamedTuple):
+    """A number that float arithmetic makes from sizes, of which only an upper limit is known.
+
+    Those with the same `origin`, which spells that arithmetic, are equal.
+    """
+
+    size: Size
+    origin: Hashable
+
+
+def _estimated(function: str, dtype: DType, *operands: Any) -> _AtMost | None:
+    first, last, origin = operands[0], operands[-1], (function, dtype, *operands)
+    if function in ("add", "multiply") and isinstance(first, np.generic):
+        first, last = last, first
+    if isinstance(first, _Ratio):
+        first = first.size // first.divisor + 1
+    most = first.size if isinstance(first, _AtMost) else first
+    if not isinstance(most, Expr):
+        return None
+    if function in ("cast", "floor", "ceil", "trunc", "rint"):
+        return _AtMost(most, origin)
+    if not (isinstance(last, np.integer | np.floating) and np.isfinite(last)):
+        return None
+    if function in ("add", "subtract", "maximum"):
+        return _AtMost(most + math.ceil(abs(float(last))), origin)
+    if function in ("multiply", "divide") and last > 0:
+        factor = float(last) if function == "multiply" else 1 / float(last)
+        return _AtMost(most * math.ceil(factor * (_PARTS + 1)) // _PARTS + 1, origin)
+    return None
+
+
 def _element(size: Size, dtype: DType) -> Any:
     """None for a size that `dtype` may not hold exactly."""
     if not _holds(dtype, size):
@@ -254,6 +298,8 @@ def _holds(dtype: DType, size: Size) -> bool:
 def _converted(element: Any, dtype: DType) -> Any:
     if isinstance(element, _Ratio):
         return _applied("trunc", dtype, element) if dtype.kind in "iu" else None
+    if isinstance(element, _AtMost):
+        return _estimated("cast", dtype, element) if kind(dtype) in "iuf" else None
     if isinstance(element, Expr):
         return (
             _applied("not_equal", BOOL, element, np.int64(0))
@@ -264,12 +310,18 @@ def _converted(element: Any, dtype: DType) -> Any:
 
 
 def _applied(function: str, dtype: DType, *operands: Any) -> Any:
+    exact = _exactly(function, dtype, *operands)
+    is_rounded = kind(dtype) == "f" or any(isinstance(x, _AtMost | _Ratio) for x in operands)
+    return _estimated(function, dtype, *operands) if exact is None and is_rounded else exact
+
+
+def _exactly(function: str, dtype: DType, *operands: Any) -> Any:
     first, last = operands[0], operands[-1]
     if function == "where":
         return None if first is None else operands[1] if first else last
     if all(isinstance(operand, np.generic) for operand in operands):
         return getattr(np, function)(*operands).astype(dtype) if hasattr(np, function) else None
-    if function in ("floor", "ceil", "trunc") and first is not None:
+    if function in ("floor", "ceil", "trunc") and isinstance(first, Expr | _Ratio):
         size, divisor = first if isinstance(first, _Ratio) else (first, 1)
         if function == "trunc" and divisor > 1 and not provably_le(0, size):
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from tenfuse.decompositions import creation
 from tenfuse.decompositions.basics import Array, as_array, cast, full, reshaped, widened
-from tenfuse.decompositions.extents import as_shape, common_shape, require, stretch
+from tenfuse.decompositions.extents import as_extent, as_shape, common_shape, require, stretch
 from tenfuse.decompositions.slicing import along
 from tenfuse.decompositions.windows import padded
 from tenfuse.errors import UnsupportedError
@@ -95,9 +95,18 @@ def reshape(x: Array, shape: Array, /, allowzero: int = 0) -> Array:
         if (length == 0) is True:
             wanted[axis] = x.shape[axis]
         elif (length == 0) is not False and axis < x.ndim:
-            message = "a size that is zero only at run time, where zero copies the input's size"
-            require((length != 0) | (x.shape[axis] == 0), UnsupportedError, message)
+            wanted[axis] = _copied_if_zero(length, x, axis)
     return np.reshape(x, wanted)
+
+
+def _copied_if_zero(length: Any, x: Array, axis: int) -> Any:
+    size = as_extent(length)
+    if size not in x.extents:
+        return number(maximum(size, x.extents[axis] * (1 - minimum(size, 1))))
+    # It is zero only for an empty input, and as a formula it would hide how the axes correspond.
+    message = "a size that is zero only at run time, where zero copies the input's size"
+    require((length != 0) | (x.shape[axis] == 0), UnsupportedError, message)
+    return length
 
 
 @onnx("Flatten")
@@ -108,7 +117,8 @@ def flatten(x: Array, /, axis: int = 1) -> Array:
 
 @onnx("Squeeze")
 def squeeze(x: Array, axes: Array = None) -> Array:
-    if axes is not None:
+    is_empty_attribute = isinstance(axes, list) and not axes  # That counts as an absent one.
+    if axes is not None and not is_empty_attribute:
         return np.squeeze(x, axes_of(x, axes))
     for length in x.shape:
         if not isinstance(length, int):

@@ -12,7 +12,7 @@ from tenfuse.decompositions.basics import Array, apply, cast, full, primitive
 from tenfuse.frontends.onnx.elements import elements
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, chosen, onnx
-from tenfuse.ir.dtypes import BOOL, FLOAT64, kind
+from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
 from tenfuse.ops import Bitcast
 
 _UFUNCS = """Abs:absolute Acos:arccos Acosh:arccosh Add:add And:logical_and Asin:arcsin
@@ -64,11 +64,19 @@ _POWERS: dict[float, Callable[[Array], Array]] = {
 }
 
 
+def _integer_power(x: Array, exponent: Array) -> Array:
+    """A negative power is a fraction, which truncates to zero unless the base is 1 or -1."""
+    is_fraction, base, count = exponent < 0, cast(x, INT64), cast(exponent, INT64)
+    whole = base ** np.where(count < 0, count & 1, count)
+    return cast(np.where(is_fraction & (abs(base) != 1), 0, whole), x.dtype)
+
+
 @arithmetic("Pow")
 def power(x: Array, exponent: Array, /) -> Array:
     if kind(x.dtype) != "f":
-        working = FLOAT64 if kind(exponent.dtype) == "f" else x.dtype
-        return cast(x, working) ** cast(exponent, working)
+        if kind(exponent.dtype) == "f":
+            return cast(x, FLOAT64) ** cast(exponent, FLOAT64)
+        return _integer_power(x, exponent)
     fixed = elements(exponent) if exponent.extents == (1,) * exponent.ndim else None
     if fixed and isinstance(fixed[0], int | float) and fixed[0] in _POWERS:
         return _POWERS[fixed[0]](x)[(None,) * (exponent.ndim - x.ndim)]

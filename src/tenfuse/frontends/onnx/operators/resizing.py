@@ -13,7 +13,7 @@ from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent, as_size
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.number import number
-from tenfuse.frontends.onnx.elements import numbers, sizes
+from tenfuse.frontends.onnx.elements import lengths, numbers
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
     axes_of,
@@ -66,15 +66,15 @@ def _scaled(length: Size, scale: float) -> tuple[Size, int, int]:
     return new, above, below
 
 
-def _targets(lengths: list[Size], scales: Array, wanted: Array, policy: str) -> list[Any]:
+def _targets(extents: list[Size], scales: Array, wanted: Array, policy: str) -> list[Any]:
     """For each axis the new length, and the scale as a numerator and a denominator."""
     if _given(scales) == _given(wanted):
         raise ValueError("it needs either scales or sizes")
     if _given(scales):
-        factors = zip(lengths, numbers(scales, "the scales"), strict=True)
+        factors = zip(extents, numbers(scales, "the scales"), strict=True)
         return [_scaled(n, scale) for n, scale in factors]
     pick = chosen("policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
-    pairs = list(zip(sizes(wanted, "the sizes"), map(number, lengths), strict=True))
+    pairs = list(zip(lengths(wanted, "the sizes"), map(number, extents), strict=True))
     if pick is None:
         return [(as_extent(new), new, old) for new, old in pairs]
     if not all(isinstance(n, int) for pair in pairs for n in pair):
