@@ -31,6 +31,7 @@ from tenfuse.ir.sizes import Size, interval
 from tenfuse.ops import Bind, View
 from tenfuse.runtime.convention import Convention, Tree, parts_of, path_to, tree_of
 from tenfuse.runtime.sizing import Dim
+from tenfuse.sharing import bases_of
 
 DEFAULT_ROOM = 2**16
 
@@ -138,6 +139,7 @@ class Signature:
             nodes.append(Node(Bind(symbol), nodes[-1].outputs))
         dims = [replace(s.dim, max=int(s.interval[1])) for s in self._symbols.values()]
         convention = Convention(self._trees, results.tree, dims, self._axes)
+        convention.shared.extend(bases_of(self.inputs, results.arrays))
         nodes += graph.nodes
         return ProgramGraph(parameters, nodes, values, writes, convention, self.inputs, results)
 
@@ -184,7 +186,7 @@ def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) 
         arrays.append(as_array(value))
         return [kind, len(arrays) - 1]
 
-    return Results(arrays, names, tree_of(result, "", leaf))
+    return Results(arrays, names, tree_of(result, "", leaf, is_result=True))
 
 
 def warn_of_losses(stored: Iterable[tuple[str, Any]], returned: Any) -> None:

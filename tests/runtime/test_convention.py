@@ -30,6 +30,17 @@ def test_a_plain_object_is_known_by_its_fields():
         engine(X, settings)
 
 
+def test_a_field_that_a_repr_hides_may_not_change_either():
+    class Terse(Settings):
+        def __repr__(self):
+            return "Terse"
+
+    engine = tenfuse.build(lambda x, s: x * s.count, X, Terse(2))
+    assert np.array_equal(engine(X, Terse(2)), X * 2)
+    with pytest.raises(ValueError, match=r"compiled in as .*count=2.* but is .*count=3"):
+        engine(X, Terse(3))
+
+
 def test_a_number_for_a_constant_is_not_taken_for_a_later_input():
     engine = tenfuse.build(lambda x, count, shift=0.5: x * count + shift, X, 2, 0.5)
     assert np.array_equal(engine(X, 2, 0.25), X * 2 + 0.25)

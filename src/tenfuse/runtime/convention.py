@@ -6,6 +6,11 @@ A tree is plain data, `[kind, contents]`:
 - "dict", "namedtuple" and "object" hold a list of `[key, tree]`;
 - "array", "scalar" (NumPy's) and "number" (Python's) hold the position of an input or output;
 - "value" holds a constant that JSON can spell, and "text" a description of any other.
+
+Only results have these, which keep their types:
+
+- "constant" holds a description under "text", and what `constants.spelled` gives under "spelling";
+- "instance" holds one `[name of a class, tree]`, whose tree is a "namedtuple" or an "object".
 """
 
 from __future__ import annotations
@@ -13,6 +18,7 @@ from __future__ import annotations
 import json
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from numbers import Number
@@ -20,12 +26,14 @@ from reprlib import recursive_repr
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
+from tenfuse.runtime import constants, views
 from tenfuse.runtime.sizing import Dim
+from tenfuse.runtime.views import Base, View
 
 Tree: TypeAlias = list[Any]
 
 _SEQUENCES = {"tuple": tuple, "list": list}
-_CONSTANTS = ("value", "text")
+_CONSTANTS = ("value", "text", "constant")
 _ABSENT: Any = object()
 
 
@@ -54,6 +62,7 @@ class Convention:
     returns: Tree | None = None
     dims: list[Dim] = field(default_factory=list)
     axes: list[list[int]] = field(default_factory=list)
+    shared: list[Base] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -61,7 +70,12 @@ class Convention:
     @staticmethod
     def from_json(text: str) -> Convention:
         fields = json.loads(text or "{}")
-        return Convention(**fields | {"dims": [Dim(**dim) for dim in fields.get("dims", ())]})
+        dims = [Dim(**dim) for dim in fields.get("dims", ())]
+        shared = [
+            Base(**base | {"views": [View(**view) for view in base["views"]]})
+            for base in fields.get("shared", ())
+        ]
+        return Convention(**fields | {"dims": dims, "shared": shared})
 
     def flattened(
         self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]
@@ -90,6 +104,11 @@ class Convention:
                 return False
         return all(hasattr(x, "dtype") or isinstance(x, Number) for x in (*args, *named.values()))
 
+    def with_views(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """The outputs of a call, sharing memory as the program's results do."""
+        sizes = {self.dims[dim].name: inputs[n].shape[axis] for n, axis, dim in self.axes}
+        return views.shared(self.shared, inputs, outputs, sizes)
+
     def nested(self, outputs: Sequence[Any], convert: bool = True) -> Any:
         """With `convert`, 0-d outputs become the scalars and numbers that the program returns."""
         if self.returns is None:
@@ -111,40 +130,57 @@ def parts_of(value: Any) -> tuple[str, list[tuple[Any, Any]]] | None:
 
 
 def tree_of(
-    value: Any, path: str, leaf: Callable[[Any, str], Tree | None], around: tuple[int, ...] = ()
+    value: Any,
+    path: str,
+    leaf: Callable[[Any, str], Tree | None],
+    around: tuple[int, ...] = (),
+    is_result: bool = False,
 ) -> Tree:
     """`leaf` gives the tree of an array, given with its path, and None for anything else."""
     if tree := leaf(value, path):
         return tree
-    if _is_literal(value):
+    if constants.is_literal(value):
         return ["value", value]
     parts = None if id(value) in around else parts_of(value)
     if parts is None:
-        return ["text", _text(value)]
+        return _constant(value, is_result)
     kind, items = parts
     trees = [
-        [key, tree_of(item, path_to(path, kind, key), leaf, (*around, id(value)))]
+        [key, tree_of(item, path_to(path, kind, key), leaf, (*around, id(value)), is_result)]
         for key, item in items
     ]
     if kind == "object" and not any(_holds_arrays(tree) for _, tree in trees):
-        return ["text", _text(value)]
-    if not all(_is_literal(key) for key, _ in trees):
+        return _constant(value, is_result)
+    if not all(constants.is_literal(key) for key, _ in trees):
         raise TypeError(f"the keys of {path or 'the result'} must be strings or numbers")
-    return [kind, [tree for _, tree in trees] if kind in _SEQUENCES else trees]
+    tree = [kind, [tree for _, tree in trees] if kind in _SEQUENCES else trees]
+    return _instance(type(value), tree) if is_result else tree
+
+
+def _instance(cls: type, tree: Tree) -> Tree:
+    is_named_tuple = tree[0] == "namedtuple" and hasattr(cls, "_make")
+    if is_named_tuple or (tree[0] == "object" and constants.is_plain_class(cls)):
+        with suppress(LookupError):
+            return ["instance", [[constants.name_of(cls), tree]]]
+    return tree
+
+
+def _constant(value: Any, is_result: bool) -> Tree:
+    if is_result:
+        with suppress(LookupError):
+            return ["constant", {"text": _text(value), "spelling": constants.spelled(value)}]
+    return ["text", _text(value)]
 
 
 @recursive_repr()
 def _text(value: Any) -> str:
-    """As `repr`, but an object that has none of its own is told by its fields, not its address."""
+    """As `repr`, but a plain object is told by all of its fields, which its own may hide."""
     cls: Any = type(value)
     parts = parts_of(value)
-    if not parts or not (cls.__repr__ is object.__repr__ or cls in (tuple, list, dict)):
+    is_plain = cls.__repr__ is object.__repr__ or constants.is_plain_class(cls)
+    if not parts or not (is_plain or cls in (tuple, list, dict)):
         return repr(value)
     return f"{cls.__qualname__}({', '.join(f'{key}={_text(item)}' for key, item in parts[1])})"
-
-
-def _is_literal(value: Any) -> bool:
-    return type(value) in (type(None), bool, int, float, str)
 
 
 def path_to(path: str, kind: str, key: Any) -> str:
@@ -173,7 +209,8 @@ def _match(tree: Tree, owner: Mapping[Any, Any], key: Any, path: str) -> Iterato
         return
     if kind in _CONSTANTS:
         spelled = value if kind == "text" and isinstance(value, str) else _text(value)
-        if spelled != (wanted := contents if kind == "text" else repr(contents)):
+        # Some files of format 1 tell an object by its own `repr`.
+        if (wanted := contents if kind == "text" else repr(contents)) not in (spelled, repr(value)):
             raise ValueError(f"{path} was compiled in as {wanted}, but is {spelled}")
     elif not isinstance(contents, list):
         yield contents, value
@@ -199,6 +236,17 @@ def _built(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
         return outputs[contents]
     if kind in ("scalar", "number"):
         return outputs[contents][()] if kind == "scalar" else outputs[contents].item()
+    if kind == "constant":
+        with suppress(LookupError):
+            return constants.restored(contents["spelling"])
+        return contents["text"]
+    if kind == "instance":
+        ((name, plain),) = contents
+        try:
+            cls = constants.named(name)
+        except LookupError:
+            return _built(plain, outputs, convert)
+        return constants.instance_of(cls, {key: _built(t, outputs, convert) for key, t in plain[1]})
     if kind in _CONSTANTS:
         return contents
     if kind in _SEQUENCES:

@@ -92,7 +92,12 @@ class Engine:
         output, or a tuple of them.
         """
         flat, by_name = self.convention.flattened(self._names, args, named)
-        return self.convention.nested(self.flat_call(*flat, **by_name))
+        outputs = self.flat_call(*flat, **by_name)
+        if self.convention.shared:
+            given = arguments.bind(self._names, flat, by_name)
+            arrays = [*map(self._check_argument, self.inputs, given)]
+            outputs = self.convention.with_views(arrays, outputs)
+        return self.convention.nested(outputs)
 
     def flat_call(self, /, *args: Any, **named: Any) -> list[Array]:
         """Takes an array for each of `inputs`, and returns one for each of `outputs`."""

@@ -1,0 +1,81 @@
+"""Finds the results of a program that share memory with an argument, or with each other."""
+
+from collections.abc import Sequence, Set
+from functools import reduce
+
+from tenfuse.fake.array import FakeArray
+from tenfuse.fake.placeholder import DimSymbol
+from tenfuse.fake.storage import Storage
+from tenfuse.ir import sizes
+from tenfuse.ir.indexing import Axis, index_of
+from tenfuse.ir.sizes import Atom, Size, Symbol, constant_part, symbols_in, terms
+from tenfuse.runtime.views import Base, Formula, View
+
+_OPERATORS: dict[type[Atom], str] = {
+    sizes.Product: "*",
+    sizes.Quotient: "//",
+    sizes.Remainder: "%",
+    sizes.Minimum: "min",
+    sizes.Maximum: "max",
+}
+
+
+def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[Base]:
+    """A result whose place depends on data stays a copy."""
+    arguments = {array.storage: position for position, array in enumerate(inputs)}
+    dims = symbols_in(*(extent for array in inputs for extent in array.extents))
+    groups: dict[Storage, list[View]] = {}
+    for output, result in enumerate(results):
+        position, storage = arguments.get(result.storage), result.storage
+        whole = storage.value.shape if position is None else inputs[position].extents
+        if view := _view(output, result, whole, dims):
+            groups.setdefault(storage, []).append(view)
+    bases = []
+    for storage, views in groups.items():
+        position, (dtype, shape) = arguments.get(storage), storage.value.type
+        if position is not None or (views[1:] and any(_is_whole(view) for view in views)):
+            bases.append(Base(position, dtype.name, [], views))
+        elif views[1:] and _is_known(dims, *shape):
+            bases.append(Base(None, dtype.name, [*map(_formula, shape)], views))
+    return bases
+
+
+def _is_whole(view: View) -> bool:
+    return view.index is None and not view.part
+
+
+def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: Set[Symbol]) -> View | None:
+    window, strides = result.window, result.storage.strides
+    if window.shape == whole and window.index == index_of(whole):
+        return View(output, None, None, result.part, result.writeable)
+    # An index that divides its positions, as after a reshape, suits only some layouts.
+    divides = not all(_is_linear(atom) for position in window.index for atom in terms(position))
+    if not _is_known(dims, *window.index, *strides * divides):
+        return None
+    index, needed = [*map(_formula, window.index)], [*map(_formula, strides)] if divides else None
+    return View(output, index, needed, result.part, result.writeable)
+
+
+def _is_linear(atom: Atom) -> bool:
+    if isinstance(atom, sizes.Product):
+        return all(_is_linear(factor) for operand in atom.operands for factor in terms(operand))
+    return isinstance(atom, Symbol) or not any(isinstance(s, Axis) for s in atom.symbols)
+
+
+def _is_known(dims: Set[Symbol], *formulas: Size) -> bool:
+    """Whether the shapes of a call's arguments settle them."""
+    return all(isinstance(symbol, Axis) or symbol in dims for symbol in symbols_in(*formulas))
+
+
+def _formula(size: Size) -> Formula:
+    parts = (["*", factor, _atom(atom)] for atom, factor in terms(size).items())
+    total: Formula = constant_part(size)
+    return reduce(lambda first, second: ["+", first, second], parts, total)
+
+
+def _atom(atom: Atom) -> Formula:
+    if isinstance(atom, Axis):
+        return f"#{atom.position}"
+    if isinstance(atom, DimSymbol):
+        return atom.dim.name
+    return [_OPERATORS[type(atom)], *map(_formula, atom.operands)]
