@@ -60,13 +60,20 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
     is_sized = any(isinstance(x, Placeholder) and x.window.symbols for x in leaves)
     if _front_end(program, leaves) == "numpy.programs" and not is_sized:
         listing = importlib.import_module("tenfuse.frontends.numpy.listing")
-        return listing.capture(program, *examples, **named)
+        graph = listing.capture(program, *examples, **named)
+        if importlib.import_module("tenfuse.frontends.numpy.later_calls").stores(
+            graph.call.session
+        ):
+            _capturer(program, examples, named, None)(Signature())  # Which refuses state.
+        return graph
     return fitting(_capturer(program, examples, named, None))
 
 
 def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
     """What `program` returns, as fakes. No array is allocated, and nothing is compiled."""
-    graph = _capturer(program, examples, named, None)(Signature(_LARGEST_SIZE))
+    graph = _capturer(program, examples, named, None)(
+        Signature(_LARGEST_SIZE, follows_examples=True)
+    )
     given = [x for x in _leaves((examples, named)) if is_array(x)]
     owners = dict(zip((array.storage for array in graph.inputs), given))
     devices = {str(x.device) for x in given} - {"cpu"}

@@ -10,7 +10,7 @@ import copy
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, SupportsFloat, SupportsInt
@@ -21,14 +21,16 @@ from tenfuse.backends.python import Layout, to_source
 from tenfuse.decompositions.basics import as_array, as_dtype
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.layout import is_packed
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.placeholder import DimSymbol, as_dim
 from tenfuse.fake.storage import Storage
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
-from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, interval
+from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
+from tenfuse.ir.sizes import Shape, Size, interval
 from tenfuse.ops import Bind, View
+from tenfuse.runtime.arguments import strides_of
 from tenfuse.runtime.convention import Convention, Tree, parts_of, path_to, tree_of
 from tenfuse.runtime.sizing import Dim
 from tenfuse.sharing import bases_of
@@ -58,29 +60,43 @@ class ProgramGraph(Graph):
         return to_source(self, Layout(pack=itemgetter(0)) if is_single else None)
 
 
+@dataclass(eq=False)
 class Signature:
     """Makes a program's parameters, with no need of a trace.
 
     Memory is planned ahead, so a size that has no limit of its own gets the limit `room`, or the
-    one in `rooms` under its name.
+    one in `rooms` under its name. The program sees inputs in C order, unless `follows_examples`.
     """
 
-    def __init__(self, room: int = DEFAULT_ROOM, rooms: Mapping[str, int] | None = None) -> None:
-        self.room, self.rooms = room, rooms or {}
+    room: int = DEFAULT_ROOM
+    rooms: Mapping[str, int] = field(default_factory=dict)
+    sizes: Mapping[str, int] | None = None  # If given, they take the place of the `Dim`s.
+    follows_examples: bool = False
+
+    def __post_init__(self) -> None:
         self.inputs: list[FakeArray] = []
         self.examples: list[Any] = []  # One for each input, if `arguments` made them.
-        self._parameters: list[Value] = []
+        self.parameters: list[Value] = []
         self._symbols: dict[str, DimSymbol] = {}
         self._axes: list[list[int]] = []
         self._trees: list[Any] | None = None
 
-    def parameter(self, name: str, dtype: DType, shape: Sequence[int | Dim]) -> FakeArray:
-        """The next input. One with a `Dim` lies in the corner of an array of its largest size."""
+    @property
+    def dims(self) -> list[Dim]:
+        return [replace(s.dim, max=int(s.interval[1])) for s in self._symbols.values()]
+
+    def parameter(
+        self, name: str, dtype: DType, shape: Sequence[int | Dim], strides: Shape | None = None
+    ) -> FakeArray:
+        """The next input. One with a `Dim` lies in the corner of an array of its largest size.
+
+        `strides` are only what the program sees. The parameter is in C order.
+        """
         extents = tuple(self._size(n, axis) for axis, n in enumerate(shape))
         largest = tuple(int(interval(extent)[1]) for extent in extents)
-        self._parameters.append(Value(ArrayType(dtype, largest), name=name))
-        window = IndexMap(extents, index_of(extents))
-        self.inputs.append(FakeArray(Storage.holding(self._parameters[-1]), window))
+        self.parameters.append(Value(ArrayType(dtype, largest), name=name))
+        storage = Storage(self.parameters[-1], strides or packed_strides(extents))
+        self.inputs.append(FakeArray(storage, IndexMap(extents, index_of(extents))))
         return self.inputs[-1]
 
     def _size(self, size: int | Dim, axis: int) -> Size:
@@ -88,12 +104,14 @@ class Signature:
             return size
         if size.min == size.max:
             return size.min
+        if self.sizes is not None:
+            return self.sizes[size.name]
         room = max(self.rooms.get(size.name, self.room), size.min + 1)
         symbol = self._symbols.setdefault(size.name, DimSymbol(size, room))
         if symbol.dim != size:
             ranges = " and ".join(f"from {dim.min} to {dim.max}" for dim in (symbol.dim, size))
             raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")
-        self._axes.append([len(self._parameters), axis, list(self._symbols).index(size.name)])
+        self._axes.append([len(self.parameters), axis, list(self._symbols).index(size.name)])
         return symbol.expr
 
     def arguments(
@@ -108,7 +126,8 @@ class Signature:
             is_float = floats and isinstance(value, float | complex | np.floating)
             if not (is_float or is_array(value)):
                 return None
-            self.parameter(path, *type_of(np.asarray(value) if is_float else value))
+            strides = unusual_strides(value) if self.follows_examples else None
+            self.parameter(path, *type_of(np.asarray(value) if is_float else value), strides)
             self.examples.append(value)
             return ["array", len(self.inputs) - 1]
 
@@ -123,22 +142,21 @@ class Signature:
 
     def reset(self) -> None:
         """Undoes the writes to the inputs."""
-        for array, parameter in zip(self.inputs, self._parameters):
+        for array, parameter in zip(self.inputs, self.parameters):
             array.storage.value = parameter
 
     def finish(self, graph: Graph, results: Results) -> ProgramGraph:
         """The whole program, given the graph of the trace, which must still be active."""
         values = [array.value for array in results.arrays]
-        finals = zip(self._parameters, (array.storage.value for array in self.inputs))
+        finals = zip(self.parameters, (array.storage.value for array in self.inputs))
         writes = {parameter: final for parameter, final in finals if final is not parameter}
-        parameters, nodes = list(self._parameters), []
+        parameters, nodes = list(self.parameters), []
         if self._symbols:
             parameters.append(Value(ArrayType(INT64, (len(self._symbols),)), name="sizes"))
         for place, symbol in enumerate(self._symbols.values()):
             nodes.append(Node(View(IndexMap((), (place,))), parameters[-1:]))
             nodes.append(Node(Bind(symbol), nodes[-1].outputs))
-        dims = [replace(s.dim, max=int(s.interval[1])) for s in self._symbols.values()]
-        convention = Convention(self._trees, results.tree, dims, self._axes)
+        convention = Convention(self._trees, results.tree, self.dims, self._axes)
         convention.shared.extend(bases_of(self.inputs, results.arrays))
         nodes += graph.nodes
         return ProgramGraph(parameters, nodes, values, writes, convention, self.inputs, results)
@@ -155,6 +173,17 @@ def type_of(example: Any) -> tuple[DType, tuple[int | Dim, ...]]:
     if isinstance(example, np.ma.MaskedArray):
         raise TypeError("an example is a masked array, whose mask would be ignored")
     return dtype_named(example.dtype), tuple(example.shape)
+
+
+def unusual_strides(example: Any) -> Shape | None:
+    """An example's strides in elements, unless it is in C order."""
+    if isinstance(example, FakeArray):
+        is_usual = not example.is_fixed or example.is_packed("C")
+        return None if is_usual else example.steps
+    if not hasattr(example, "strides") and not hasattr(example, "stride"):
+        return None
+    strides = strides_of(example)
+    return None if is_packed(tuple(example.shape), strides) else strides
 
 
 def dtype_named(dtype: Any) -> DType:
@@ -189,10 +218,9 @@ def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) 
     return Results(arrays, names, tree_of(result, "", leaf, is_result=True))
 
 
-def warn_of_losses(stored: Iterable[tuple[str, Any]], returned: Any) -> None:
-    """The arrays that a program has `stored` in its arguments are lost, unless also returned."""
-    kept = set(map(id, arrays_in({"": returned}).values()))
-    if lost := [path for path, array in stored if id(array) not in kept]:
+def warn_of_losses(lost: Sequence[str]) -> None:
+    """`lost` names the arrays that a program stores in its arguments, but does not return."""
+    if lost:
         warnings.warn(
             f"the program assigns to {lost[0]}, which the engine's caller will not see; "
             "return the new array, or write into the old one",
@@ -211,6 +239,17 @@ def arrays_in(items: Mapping[str, Any], around: tuple[int, ...] = ()) -> dict[st
         elif id(item) not in around and (parts := parts_of(item)):
             inner = {path_to(path, parts[0], key): part for key, part in parts[1]}
             found |= arrays_in(inner, (*around, id(item)))
+    return found
+
+
+def containers_in(value: Any, found: dict[int, Any] | None = None) -> dict[int, Any]:
+    """`value` and each container inside it, by their ids."""
+    found = {} if found is None else found
+    is_leaf = is_array(value) or isinstance(value, SupportsInt | SupportsFloat)
+    if not is_leaf and id(value) not in found and (parts := parts_of(value)):
+        found[id(value)] = value
+        for _, item in parts[1]:
+            containers_in(item, found)
     return found
 
 
@@ -237,6 +276,22 @@ def _filled(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
         return _private(value) if parts else value
     trees = contents if kind in ("tuple", "list") else [child for _, child in contents]
     items = {key: _filled(item, child, inputs) for (key, item), child in zip(parts[1], trees)}
+    return _rebuilt(value, kind, items)
+
+
+def with_arrays(value: Any, path: str, arrays: Mapping[str, Any]) -> Any:
+    """`value` with other `arrays` at their paths. Only the containers around those are copies."""
+    if path in arrays:
+        return arrays[path]
+    is_around = any(inner.startswith((f"{path}.", f"{path}[")) for inner in arrays)
+    if not (is_around and (parts := parts_of(value))):
+        return value
+    kind, items = parts
+    inside = {key: with_arrays(item, path_to(path, kind, key), arrays) for key, item in items}
+    return _rebuilt(value, kind, inside)
+
+
+def _rebuilt(value: Any, kind: str, items: dict[Any, Any]) -> Any:
     if kind == "namedtuple" and hasattr(value, "_make"):
         return value._make(items.values())
     if isinstance(value, tuple | list):

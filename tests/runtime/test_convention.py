@@ -10,6 +10,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tenfuse
+from tenfuse import UnsupportedError
 from tenfuse.signature import arrays_in
 
 X = np.arange(3.0)
@@ -71,12 +72,26 @@ def test_an_array_that_is_stored_in_an_argument_is_not_lost_in_silence(example):
         history.count += 1
         rows[0] += 1
 
-    with pytest.warns(UserWarning, match=r"assigns to state\['history'\].count, which"):
-        tenfuse.infer(forgets, {"history": Settings(example)})
+    def remembers(x, cache):
+        return x - cache.setdefault("first", x)
+
+    def counts(x, settings):
+        settings.count += 1
+        return x * settings.count
+
+    for program, arguments, name in [
+        (forgets, [{"history": Settings(example)}], r"state\['history'\].count"),
+        (lambda state: state.update(count=-state["count"]), [{"count": example}], "count"),
+        (lambda rows: rows.append(rows[-1] * 2) or rows[-1].sum(), [[example]], "rows"),
+        (remembers, [example, {}], "cache"),
+        (counts, [example, Settings(1)], "settings.count"),
+    ]:
+        with pytest.raises(UnsupportedError, match=f"changes .*{name}.* a later call would read"):
+            tenfuse.infer(program, *arguments)
     with pytest.warns(UserWarning, match=r"assigns to rows\[\d\], which"):
-        tenfuse.infer(lambda rows: rows.append(rows[0] * 2), [example])
-    with pytest.warns(UserWarning, match=r"assigns to state\['count'\], which"):
-        tenfuse.infer(lambda state: state.update(count=-state["count"]), {"count": example})
+        tenfuse.infer(lambda x, rows: rows.append(x * 2), example, [])
+    with pytest.warns(UserWarning, match=r"assigns to out\['y'\], which"):
+        tenfuse.infer(lambda state, out: out.update(y=-state["x"]), {"x": example}, {})
     with warnings.catch_warnings(action="error"):
         tenfuse.infer(returns, {"count": example})
         tenfuse.infer(writes, {"count": example}, Settings(example), [example])
@@ -89,39 +104,6 @@ def test_an_object_that_is_an_argument_can_be_returned():
 
     result = tenfuse.build(advanced, SimpleNamespace(x=X, y=-X))(SimpleNamespace(x=2 * X, y=X))
     assert np.array_equal(result.x, 2 * X + 1) and np.array_equal(result.y, X)
-
-
-class Running:
-    def __init__(self):
-        self.total, self.calls, self.cached = np.zeros(3), 0, None
-
-    def replaces(self, x):
-        self.total = self.total + x
-        return self.total
-
-    def writes(self, x):
-        self.total[1:] += x[1:]
-        return self.total.sum()
-
-    def counts(self, x):
-        self.calls += 1
-        return x * self.calls
-
-    def caches(self, x):
-        if self.cached is None:
-            self.cached = np.arange(3)
-        return x * self.cached
-
-
-@pytest.mark.parametrize("method", ["replaces", "writes", "counts"])
-def test_state_that_an_engine_would_freeze_gets_a_warning(method):
-    with pytest.warns(UserWarning, match=r"changes self.(total|calls), but each call"):
-        tenfuse.infer(getattr(Running(), method), X)
-
-
-def test_filling_a_cache_is_no_change_of_state():
-    with warnings.catch_warnings(action="error"):
-        tenfuse.infer(Running().caches, X)
 
 
 def test_the_search_for_arrays_stops_at_symbolic_numbers():

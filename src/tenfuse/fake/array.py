@@ -16,7 +16,7 @@ from tenfuse.fake.dispatch import call_named
 from tenfuse.fake.number import number
 from tenfuse.fake.operand import Fake, Method
 from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import emit
+from tenfuse.fake.trace import about_layout, emit
 from tenfuse.ir.dtypes import DType, part_dtype
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import IndexMap
@@ -170,7 +170,7 @@ class FakeArray(Fake):
             if self.extents[axis] == 1:
                 steps[axis] = span
             span = steps[axis] * self.extents[axis]
-        return tuple(number(step * self.itemsize) for step in steps)
+        return about_layout(self, None, tuple(number(step * self.itemsize) for step in steps))
 
     @property
     def ndim(self) -> int:
@@ -311,12 +311,15 @@ class Flags:
         packing = {"c_contiguous": c, "contiguous": c, "c": c, "forc": f or c}
         packing |= {"f_contiguous": f, "fortran": f, "f": f}
         # With run-time sizes, an array that cannot be shown to be packed may still be.
-        vars(self).update({name: flag for name, flag in packing.items() if flag or array.is_fixed})
-        vars(self).update(aligned=True)
+        packing = {name: flag for name, flag in packing.items() if flag or array.is_fixed}
+        vars(self).update(_array=array, _packing=packing, aligned=True)
         vars(self).update(writeable=array.writeable and not isinstance(array, FakeScalar))
 
     def __getattr__(self, name: str) -> bool:
-        raise UnsupportedError(f"the array flag {name!r} is not known here")
+        own = vars(self)
+        if name not in own["_packing"]:
+            raise UnsupportedError(f"the array flag {name!r} is not known here")
+        return bool(about_layout(own["_array"], name, own["_packing"][name]))
 
     def __getitem__(self, name: str) -> bool:
         return bool(getattr(self, name.lower()))

@@ -36,6 +36,8 @@ class Trace:
         self.region = self.graph  # Where new nodes go.
         self.has_mixed_orders = False  # Whether paths have met with an array in different orders.
         self.before_write: Callable[[Storage], None] = lambda storage: None
+        # Hears a question about an array's layout, and may change the answer.
+        self.layout_asked: Callable[[FakeArray, Hashable, Any], Any] = lambda _, __, truth: truth
         self._serials = count()
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
 
@@ -86,6 +88,12 @@ def current_region() -> Graph | None:
     """Where new nodes go, or None outside a capture."""
     trace = _ACTIVE.get(None)
     return trace.region if trace else None
+
+
+def about_layout(array: FakeArray, question: Hashable, truth: T) -> T:
+    """What the program is told when it reads a flag or, with None for a question, the strides."""
+    trace = _ACTIVE.get(None)
+    return trace.layout_asked(array, question, truth) if trace else truth
 
 
 def orders_have_mixed() -> bool:

@@ -16,7 +16,7 @@ def fingerprint(graph: Graph) -> str:
     A host call counts by its label. A weight counts by its type, since code only points to it.
     """
     ops: dict[Primitive, str] = {
-        op: f"Weight({number}, {_text(op.type)})" for number, op in enumerate(weights_of(graph))
+        op: f"Weight({number}, {text_of(op.type)})" for number, op in enumerate(weights_of(graph))
     }
     text = "\n".join(_lines(graph, {}, ops))
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
@@ -25,10 +25,10 @@ def fingerprint(graph: Graph) -> str:
 def _lines(graph: Graph, numbers: dict[Value, int], ops: dict[Primitive, str]) -> Iterator[str]:
     for value in graph.parameters:
         numbers[value] = len(numbers)
-        yield f"{value.name!r} {_text(value.type)}"
+        yield f"{value.name!r} {text_of(value.type)}"
     for node in graph.nodes:
         if node.op not in ops:
-            ops[node.op] = _text(node.op)
+            ops[node.op] = text_of(node.op)
         inputs, names = [numbers[v] for v in node.inputs], [v.name for v in node.outputs]
         yield f"{ops[node.op]} {inputs} {names} {node.source!r}"
         for region in node.regions:
@@ -39,11 +39,11 @@ def _lines(graph: Graph, numbers: dict[Value, int], ops: dict[Primitive, str]) -
     yield f"return {[numbers[value] for value in graph.results]} {writes}"
 
 
-def _text(item: object) -> str:
+def text_of(item: object) -> str:
     if isinstance(item, Constant):
-        return f"Constant({_text(item.type)}, {item.digest})"
+        return f"Constant({text_of(item.type)}, {item.digest})"
     if isinstance(item, HostCall):
-        return f"HostCall({item.label!r}, {_text(item.results)})"
+        return f"HostCall({item.label!r}, {text_of(item.results)})"
     if isinstance(item, Custom):
         return f"Custom({item.count})"
     if isinstance(item, Symbol):
@@ -51,7 +51,7 @@ def _text(item: object) -> str:
     if isinstance(item, Expr):
         return f"{[(atom.key, factor) for atom, factor in item.sorted_terms()]}+{item.constant}"
     if isinstance(item, tuple):
-        return f"({', '.join(map(_text, item))})"
+        return f"({', '.join(map(text_of, item))})"
     if is_dataclass(item):
-        return type(item).__name__ + _text(tuple(getattr(item, f.name) for f in fields(item)))
+        return type(item).__name__ + text_of(tuple(getattr(item, f.name) for f in fields(item)))
     return repr(item)

@@ -1,7 +1,9 @@
 """Checks a user's arguments against a program's inputs, and lays them out as its code expects."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -78,6 +80,37 @@ def has_layout(input_: Input, array: Any) -> bool:
     )
 
 
+def strides_of(array: Any) -> tuple[int, ...]:
+    """In elements, as PyTorch and DLPack count them. NumPy and CuPy count bytes."""
+    if hasattr(array, "stride"):
+        return tuple(array.stride())
+    return tuple(stride // getattr(array, "itemsize", 1) for stride in array.strides)
+
+
+def require_layout(name: str, array: Any, strides: Sequence[int] | None) -> None:
+    """For an input whose layout decides the answer. None stands for C order."""
+    shape = tuple(array.shape)
+    wanted = tuple(strides or (math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    given = strides_of(array)
+    if 0 not in shape and any(n > 1 and a != b for n, a, b in zip(shape, wanted, given)):
+        raise ValueError(
+            f"what the program computes depends on the layout of input {name!r}, and it was built "
+            f"for strides {wanted} in elements, not {given}; build it with an example like this one"
+        )
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """Whether two of its indices lead to one element."""
+    if array.flags.forc or not array.size:
+        return False
+    axes = sorted((abs(stride), n) for stride, n in zip(array.strides, array.shape) if n > 1)
+    spans = accumulate((stride * (n - 1) for stride, n in axes), initial=array.itemsize)
+    if all(stride >= span for (stride, _), span in zip(axes, spans)):
+        return False
+    offsets = sum(np.ix_(*(np.arange(n) * stride for stride, n in axes)))
+    return bool((np.diff(np.sort(offsets, axis=None)) < array.itemsize).any())
+
+
 def relaid(input_: Input, array: Array) -> Array:
     """A copy of `array` with the strides that the code expects."""
     low, high = input_.span
@@ -102,6 +135,11 @@ def entangled(inputs: Sequence[Input], arrays: Sequence[Array]) -> set[int]:
     on_host = [k for k, array in enumerate(arrays) if isinstance(array, np.ndarray)]
     for position in on_host:
         input_, array = inputs[position], arrays[position]
+        if input_.written and not has_layout(input_, array) and _overlaps_itself(array):
+            raise OverlapError(
+                f"input {input_.name!r} is written in place, and its elements share memory; "
+                "pass a copy"
+            )
         for other in on_host if input_.written else ():
             if other != position and np.may_share_memory(array, arrays[other]):
                 if np.shares_memory(array, arrays[other]):

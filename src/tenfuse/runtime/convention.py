@@ -56,6 +56,8 @@ class Convention:
     """`arguments` has `[name, tree]` for each, in order. With no trees, all is flat.
 
     Each of `axes` says that an input's axis has a run-time size: `[input, axis, one of dims]`.
+    Each of `layouts` says that the program's answer is only for one layout of an input:
+    `[input, strides in elements]`, with None for C order.
     """
 
     arguments: list[Any] | None = None
@@ -63,6 +65,7 @@ class Convention:
     dims: list[Dim] = field(default_factory=list)
     axes: list[list[int]] = field(default_factory=list)
     shared: list[Base] = field(default_factory=list)
+    layouts: list[list[Any]] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -102,7 +102,10 @@ class Engine:
     def flat_call(self, /, *args: Any, **named: Any) -> list[Array]:
         """Takes an array for each of `inputs`, and returns one for each of `outputs`."""
         values = arguments.bind(self._names, args, named)
-        return self._run_any_layout([*map(self._check_argument, self.inputs, values)])
+        arrays = [*map(self._check_argument, self.inputs, values)]
+        for position, strides in self.convention.layouts:
+            arguments.require_layout(self._names[position], arrays[position], strides)
+        return self._run_any_layout(arrays)
 
     def profile(self, /, *args: Any, runs: int = 10, **named: Any) -> Profile:
         """Times each kernel over `runs` calls with these arguments, after one to warm up."""

@@ -49,17 +49,16 @@ def test_tests_and_assertions_on_data_happen_on_each_call():
         engine(torch.full((5,), torch.nan))
 
 
-def test_a_way_that_no_size_can_take_is_not_run():
-    ways = set()
+def test_a_way_that_no_size_can_take_is_not_run(capsys):
 
     def program(x):
         n = x.shape[0]
         answers = (bool(n > 1), bool(n == 1), bool(2 * n != 18), bool(n >= 9))
-        ways.add(answers)
+        print(answers)
         return x * sum(2**k * answer for k, answer in enumerate(answers))
 
     engine = tenfuse.build(program, fake(Dim("n", max=9), torch.float32))
-    assert len(ways) == 3
+    assert len(set(capsys.readouterr().out.splitlines())) == 3
     for n in (1, 2, 8, 9):
         assert_engine_agrees(engine, program, torch.randn(n))
 

@@ -143,7 +143,7 @@ class Running(nn.Module):
     ("statements", "message"),
     [
         ("self.scale = self.scale + 1", "changes Running.scale"),
-        ("self.scale.data = self.scale + 1", "sets the .data"),
+        ("self.scale.data = self.scale + 1", "changes Running.scale"),
         ("self.scale.data = x[0]", "sets the .data"),
         ("self.scale.unsqueeze_(0)", "changes the shape or storage"),
         ("F.batch_norm(torch.eye(4), self.scale, torch.ones(4), training=True)", "Running.scale"),
@@ -163,14 +163,6 @@ def test_what_an_engine_would_lose_is_refused(statements, message):
 
 
 @pytest.mark.parametrize(
-    "statements", ["self.calls += 1", "self.state = x * 2", "self.history.append(x)"]
-)
-def test_what_may_be_state_gets_a_warning(statements):
-    with pytest.warns(UserWarning, match=r"sets Running\.(calls|state|history), but each call"):
-        tenfuse.build(Running(statements), torch.randn(3, 4))
-
-
-@pytest.mark.parametrize(
     "statements",
     [
         "self.state = torch.arange(4).cos()",
@@ -178,7 +170,7 @@ def test_what_may_be_state_gets_a_warning(statements):
         "self.scale.data = self.scale.clone()",
     ],
 )
-def test_a_cache_gets_none(statements):
+def test_a_cache_builds_with_no_warning(statements):
     model, x = Running(statements), torch.randn(3, 4)
     with warnings.catch_warnings(action="error"):
         engine = tenfuse.build(model, x)

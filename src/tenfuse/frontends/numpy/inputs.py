@@ -28,6 +28,7 @@ from tenfuse.ir.sizes import dot, interval
 from tenfuse.ops import Bind, View
 from tenfuse.runtime import Dim
 from tenfuse.runtime.convention import Convention
+from tenfuse.state.scratch import duplicate
 
 # A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
 _SMALL = 2**31
@@ -82,8 +83,8 @@ class Inputs:
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[ArraySeen] = []
-        self.frozen: list[tuple[str, Storage, Value]] = []  # With their paths and first values.
         self.watched: set[Storage] = set()  # Written by a derivative, but only in a copy.
+        self.frozen: list[tuple[Source, Storage, Value]] = []  # With their first values.
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, Input] = {}
         dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
@@ -161,7 +162,8 @@ class Inputs:
         if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
                 fake = session().faked(array)
-            self.frozen.append((path, fake.storage, fake.storage.value))
+                fake.storage.value = duplicate(fake.storage.value)
+            self.frozen.append((source, fake.storage, fake.storage.value))
             return fake
         for block in self.plan.blocks:
             if path in block.starts:

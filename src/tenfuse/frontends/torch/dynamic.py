@@ -16,7 +16,6 @@ import torch
 from torch import fx
 
 from tenfuse.compiler import compile_graph
-from tenfuse.decompositions import core_decompositions
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.layout import inverse
@@ -177,7 +176,7 @@ class _Program(Interpreter):
 
     def captured(self, signature: Signature) -> ProgramGraph:
         self._signature = signature
-        return programs.capture(self, self.examples, {}, core_decompositions(), signature)
+        return programs.capture_graph(self, self.examples, signature)
 
     def _declare(self, position: int, shape: Sequence[Any], real: torch.Tensor) -> None:
         extents: list[Size] = list(real.shape)

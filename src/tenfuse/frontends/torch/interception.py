@@ -13,13 +13,16 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.torch.aliasing import Aliasing
 from tenfuse.frontends.torch.schemas import SYMBOLIC, tensors_in
 from tenfuse.frontends.torch.sequences import REWRITES
+from tenfuse.frontends.torch.state import Start
 from tenfuse.frontends.torch.weights import Weights
 
 _RAW = attrgetter("numpy", "__array__", "data_ptr", "__dlpack__", "apply_", "map_")(torch.Tensor)
@@ -29,15 +32,25 @@ _LITERALS = (torch.tensor, torch.as_tensor, torch.asarray)
 
 
 class Interception(TorchFunctionMode):
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, start: Start, layouts: Aliasing) -> None:
         self._weights, self._is_constant = weights, weights.is_constant
+        self._start, self._layouts = start, layouts
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if function in _RAW and not all(map(self._is_constant, tensors_in(args))):
-            raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
+        if args and nn.parameter.is_lazy(args[0]):
+            raise UnsupportedError("a lazy module has no weights yet; call the module once first")
+        if self._start.stale:  # Its sizes may be looked at, if they are the same on every call.
+            tensors = tensors_in([args, list(kwargs.values())])
+            self._start.refuse_stale(x for x in tensors if x._has_symbolic_sizes_strides)
+        if function in _RAW:
+            self._start.refuse_stale(tensors_in(args))
+            if not all(map(self._is_constant, tensors_in(args))):
+                raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
+            if not self._weights.is_made(args[0]):
+                self._start.lend(args[0])
         if function in _NUMBERS and _is_unrecorded() and not self._is_constant(args[0]):
             raise UnsupportedError("this constructor reads a tensor's memory; use torch.tensor")
         if function is torch.Tensor.tolist and not self._is_constant(args[0]):
@@ -58,15 +71,13 @@ class Interception(TorchFunctionMode):
         is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)
         if is_literal and any(map(self._varies, tree_leaves(args[0]))):
             return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-untyped-call]
-        return function(*args, **kwargs)
+        return self._layouts.call(function, args, kwargs)
 
     def _set_data(self, target: torch.Tensor, source: torch.Tensor) -> None:
         weights = self._weights
         if isinstance(target, FakeTensor):
             source = weights.twin(source)
-        elif isinstance(source, FakeTensor) or not (
-            weights.is_made(target) or weights.is_same(target, source)
-        ):
+        elif isinstance(source, FakeTensor):
             raise UnsupportedError("it sets the .data of a weight or a constant, which is frozen")
         target.data = source
 

@@ -7,23 +7,24 @@ import os
 import re
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.backends import mha
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse import errors
-from tenfuse.decompositions import Table
+from tenfuse.decompositions import Table, core_decompositions
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.trace import Trace
+from tenfuse.frontends.torch.aliasing import Aliasing
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
 from tenfuse.frontends.torch.interception import Builtins, Interception, deciding_flags
 from tenfuse.frontends.torch.interpreting import Interpreter
@@ -31,21 +32,25 @@ from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Memory
 from tenfuse.frontends.torch.paths import Again, Paths
 from tenfuse.frontends.torch.recorder import Missing, listing
-from tenfuse.frontends.torch.schemas import SYMBOLIC, Call, tensors_in
+from tenfuse.frontends.torch.schemas import SYMBOLIC, Call
 from tenfuse.frontends.torch.sized import SizedRecorder, pack
-from tenfuse.frontends.torch.state import ModuleState
+from tenfuse.frontends.torch.state import Start, Writes
 from tenfuse.frontends.torch.symbols import Symbols
-from tenfuse.frontends.torch.weights import Weights
+from tenfuse.frontends.torch.weights import LARGEST_MADE, Weights
 from tenfuse.ir.graph import SourceLine
+from tenfuse.layouts import LayoutUse, for_any_layout, with_layouts
 from tenfuse.signature import (
     ProgramGraph,
     Results,
     Signature,
-    arrays_in,
     flattened,
     input_names,
     warn_of_losses,
 )
+from tenfuse.state import later_calls
+from tenfuse.state.digests import digest_of
+from tenfuse.state.later_calls import Ending, Sizes, StateError, require_no_state
+from tenfuse.state.sentries import Unknown
 
 _LIBRARIES = (
     *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, errors)),
@@ -54,6 +59,7 @@ _LIBRARIES = (
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
 _ABOUT_SYMBOLS = re.compile(r"\bSym(Int|Bool|Float)|symbolic sizes|data-dependent expression")
 _FAKES_LOG = logging.getLogger(FakeTensorMode.__module__)
+_LARGEST_IN_A_TRIAL = 2**26  # Elements. There a cached table must be a real tensor.
 _ONE_AT_A_TIME = threading.RLock()  # A capture changes settings of the whole process.
 
 
@@ -64,23 +70,77 @@ def capture(
     table: Table,
     signature: Signature,
 ) -> ProgramGraph:
+    """Refuses state, and notes the inputs whose layouts decide the answer."""
     program = getattr(program, "_orig_mod", program)  # From under `torch.compile`.
-    forward = program.forward if isinstance(program, torch.nn.Module) else program
-    called_with = signature.arguments(forward, args, named)
-    capturing = _Capture(program, table, signature)
-    try:
-        with _modes(), capturing.trace.active():
-            results = capturing.paths.explore(lambda: _Run(capturing).results(called_with))
-            graph = signature.finish(capturing.trace.graph, results)
-    except UnsupportedError as error:
-        if not capturing.missing:
-            raise
-        raise UnsupportedError(f"{listing(capturing.missing)}; and {error}") from None
-    finally:
-        capturing.builtins.restore()
-    if capturing.missing:
-        raise UnsupportedError(listing(capturing.missing))
-    return graph
+    with _ONE_AT_A_TIME:
+        calls = _Calls(_Program(program, args, named, table), Start.of(program))
+        return for_any_layout(calls.checked, signature)
+
+
+def capture_graph(graph: Interpreter, args: Sequence[Any], signature: Signature) -> ProgramGraph:
+    """For a graph from Dynamo, which has dealt with state and guards layouts."""
+    program = _Program(graph, args, {}, core_decompositions())
+    return _Capture(program, signature, Start.of(graph), LayoutUse()).run()
+
+
+class _Program(NamedTuple):
+    function: Any
+    args: Sequence[Any]
+    named: Mapping[str, Any]
+    table: Table
+
+
+class _Calls:
+    """Captures a program as often as it takes to know that one capture serves every call."""
+
+    def __init__(self, program: _Program, start: Start) -> None:
+        self._program, self._start = program, start
+
+    def checked(self, signature: Signature) -> ProgramGraph:
+        def first_at(sizes: Sizes) -> later_calls.Call:
+            return self._call(self._start, signature, sizes)
+
+        def probe(use: LayoutUse) -> ProgramGraph:
+            return self._captured(first.start, replace(signature), use)[1]
+
+        first, graph = self._captured(self._start, signature, LayoutUse())
+        require_no_state(self._as_call(first, graph), first_at, graph.convention.dims)
+        warn_of_losses(first.lost)
+        return with_layouts(graph, first.layout_use, probe, signature)
+
+    def _captured(
+        self, start: Start, signature: Signature, use: LayoutUse
+    ) -> tuple[_Capture, ProgramGraph]:
+        """A weight that proves to be written is scratch from the start of a second capture."""
+        capturing = _Capture(self._program, signature, start, use)
+        graph = capturing.run()
+        if written := capturing.writes.unforeseen:
+            try:
+                return self._captured(start.with_scratch(written), replace(signature), use)
+            except StateError:
+                raise
+            except Exception as error:
+                raise StateError(map(start.path_of, written.values())) from error
+        capturing.writes.refuse_reads(graph)
+        return capturing, graph
+
+    def _call(self, start: Start, signature: Signature, sizes: Sizes) -> later_calls.Call:
+        sized = replace(signature, sizes=None if sizes is None else dict(sizes))
+        try:
+            start.snapshot.restore()
+            start.retire_numbers()
+            return self._as_call(*self._captured(start, sized, LayoutUse()))
+        finally:
+            self._start.snapshot.restore()
+
+    def _as_call(self, capturing: _Capture, graph: ProgramGraph) -> later_calls.Call:
+        signature = capturing.signature
+        endings = [
+            Ending(changes, partial(self._call, start, signature))
+            for changes, start in capturing.endings
+        ]
+        digest = partial(digest_of, graph, by_value=signature.sizes is not None)
+        return later_calls.Call(cache(digest), endings)
 
 
 @contextmanager
@@ -102,15 +162,40 @@ def _modes() -> Iterator[None]:
 class _Capture:
     """What all runs of the program share."""
 
-    def __init__(self, program: Any, table: Table, signature: Signature) -> None:
-        self.program, self.signature = program, signature
-        self.trace = Trace(table, self._running_line)
+    def __init__(
+        self, program: _Program, signature: Signature, start: Start, layout_use: LayoutUse
+    ) -> None:
+        self.program, self.signature = program.function, signature
+        self.start, self.layout_use = start, layout_use
+        is_module = isinstance(self.program, torch.nn.Module)
+        forward = self.program.forward if is_module else self.program
+        self.called_with = signature.arguments(forward, program.args, program.named)
+        self.names = input_names(forward, len(program.args))
+        self.trace = Trace(program.table, self._running_line)
         self.paths = Paths(self.trace, signature)
         self.builtins = Builtins()
         self.missing: list[Missing] = []
         self.line: SourceLine | None = None  # While an operator is being recorded.
-        weights = program.parameters() if isinstance(program, torch.nn.Module) else ()
+        self.writes = Writes(start)
+        self.endings: list[tuple[dict[str, Hashable], Start]] = []
+        self.lost: list[str] = []  # The paths of what is stored in arguments and not returned.
+        weights = self.program.parameters() if is_module else ()
         self.device = next((weight.device for weight in weights), torch.device("cpu"))
+
+    def run(self) -> ProgramGraph:
+        try:
+            with _modes(), self.trace.active():
+                results = self.paths.explore(lambda: _Run(self).results())
+                graph = self.signature.finish(self.trace.graph, results)
+        except UnsupportedError as error:
+            if not self.missing:
+                raise
+            raise UnsupportedError(f"{listing(self.missing)}; and {error}") from None
+        finally:
+            self.builtins.restore()
+        if self.missing:
+            raise UnsupportedError(listing(self.missing))
+        return graph
 
     def _running_line(self) -> SourceLine | None:
         if line := self.line or getattr(self.program, "running_line", None):
@@ -149,68 +234,63 @@ class _Run(TorchDispatchMode):
         self._fakes.cache_enabled = False  # `described` has a cache, and a faster one.
         self._recorder = SizedRecorder(self._memory, self._symbols, self._fakes)
         self._recorder.missing = capturing.missing
-        self._weights = Weights(self._memory, self._fakes)
+        start, is_trial = capturing.start, capturing.signature.sizes is not None
+        largest = _LARGEST_IN_A_TRIAL if is_trial else LARGEST_MADE
+        self._weights = Weights(self._memory, self._fakes, start.kept, start.scratch, largest)
+        self._aliasing = Aliasing(capturing.layout_use, capturing.trace)
 
-    def results(self, called_with: Callable[[Sequence[Any]], Any]) -> Results:
-        program, signature = self._capture.program, self._capture.signature
-        args, named = called_with(list(map(self._input, signature.inputs, signature.examples)))
-        names = input_names(getattr(program, "forward", program), len(args))
-        before = arrays_in(arguments := dict(zip(names, args)) | named)
-        with ModuleState(program) as state:
+    def results(self) -> Results:
+        capturing, start = self._capture, self._capture.start
+        program, signature = capturing.program, capturing.signature
+        inputs = list(map(self._input, signature.inputs, signature.examples))
+        self._aliasing.begin(inputs)
+        args, named = capturing.called_with(inputs)
+        fresh = dict(zip(capturing.names, args)) | named
+        with start.call(fresh) as call:
             try:
-                with deciding_flags(), Interception(self._weights), self:
-                    returned = program(*args, **named)
+                interception = Interception(self._weights, start, self._aliasing)
+                with start.sentries.posted(), deciding_flags(), interception, self:
+                    returned = call.run(len(args))
+            except StateError:
+                raise
             except Exception as error:
                 raise _explained(error, program) from error.__cause__
-            self._refuse_state(state)
-            after = arrays_in(arguments).items()
-            warn_of_losses(((path, x) for path, x in after if x is not before.get(path)), returned)
             if isinstance(program, Interpreter):
                 returned = program.wanted(returned, self._weights.twin, self._memory)
-            return flattened(returned, self._as_fake)
+            results = flattened(returned, self._as_fake)
+            self._aliasing.read(inputs)
+            capturing.writes.note(self._weights)
+            capturing.lost += call.lost(returned)
+            capturing.endings += call.endings(returned, self._weights)
+            return results
 
     def _input(self, array: FakeArray, example: Any) -> torch.Tensor:
         device = example.device if isinstance(example, torch.Tensor) else self._capture.device
         shape = list(map(self._symbols.symbolic, array.extents))
+        like: dict[str, Any] = {"dtype": TORCH_DTYPES[array.dtype], "device": device}
         with self._fakes:
-            tensor = torch.empty(shape, dtype=TORCH_DTYPES[array.dtype], device=device)
+            tensor = torch.empty(shape, **like)
             if tensor._has_symbolic_sizes_strides:
                 pack(tensor, range(tensor.ndim))
+            elif not array.is_packed("C"):
+                layout = Layout(array.extents, array.storage.strides)
+                if not layout.is_nested or min(layout.strides) < 0:
+                    raise UnsupportedError(
+                        "what the program computes depends on the layout of an example whose "
+                        "elements overlap or run backwards; pass a contiguous one"
+                    )
+                tensor = torch.empty_strided(layout.shape, layout.strides, **like)
         self._memory.add(tensor, array.storage, Layout.of(tensor))
         return tensor
 
     def _as_fake(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
+            self._capture.start.refuse_stale([value])
+            self._aliasing.read([value])
             return self._memory.read(self._weights.twin(value))
+        if isinstance(value, Unknown):
+            value.refuse()
         return self._symbols.number(value) if isinstance(value, SYMBOLIC) else value
-
-    def _refuse_state(self, state: ModuleState) -> None:
-        """An engine starts afresh on every call, so it would differ from the second call on."""
-        weights = self._weights
-        written = {tensor.untyped_storage()._cdata: "a tensor" for tensor in weights.changed()}
-        replaced = []
-        for name, old, new in state.tensors():
-            if weights.was_used(old):
-                if old.untyped_storage()._cdata in written:
-                    written[old.untyped_storage()._cdata] = name
-                elif not _is_kept(old, new, weights):
-                    replaced.append(name)
-        if names := [*dict.fromkeys(written.values()), *replaced]:
-            raise UnsupportedError(
-                f"the program changes {_some(names)}, which an engine freezes; "
-                "call eval(), or pass the state as an argument"
-            )
-        # These may be state, or only be there to be looked at.
-        if names := [*state.changed_numbers(), *state.holding(self._is_computed)]:
-            warnings.warn(
-                f"the program sets {_some(names)}, but each call of an engine starts from the "
-                "module as it is now; if that is state, pass it as an argument and return it",
-                stacklevel=2,
-            )
-
-    def _is_computed(self, tensor: torch.Tensor) -> bool:
-        is_known = isinstance(tensor, FakeTensor) or self._weights.was_used(tensor)
-        return is_known and not self._weights.is_constant(tensor)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -218,29 +298,23 @@ class _Run(TorchDispatchMode):
         call = Call(op, tuple(args), kwargs or {})
         if op is torch.ops.prim.device.default:
             return args[0].fake_device
+        if self._capture.start.stale:
+            self._capture.start.refuse_stale(call.tensors())
         if isinstance(op, torch._ops.OpOverload) and self._weights.can_run(call):
             return self._weights.run(call)
         self._capture.line = self._capture.trace.locate()
         try:
             if not isinstance(op, torch._ops.OpOverload):
                 return self._record(call)
-            return self._weights.on_twins(call, self._record)
+            returned = self._weights.on_twins(call, self._record)
+            self._aliasing.note(call, returned)
+            return returned
         finally:
             self._capture.line = None
 
     def _record(self, call: Call) -> Any:
         with self._fakes:
             return self._recorder.__torch_dispatch__(call.op, (), call.args, call.kwargs)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + " and more" * (len(names) > 3)
-
-
-def _is_kept(old: torch.Tensor, new: Any, weights: Weights) -> bool:
-    if isinstance(new, torch.Tensor):
-        return weights.is_same(old, new)
-    return all(map(weights.is_constant, tensors_in(new)))
 
 
 def _explained(error: Exception, program: Any) -> Exception:

@@ -1,72 +1,266 @@
-"""Leaves modules as they were, whatever a program that runs on fake tensors stores in them."""
+"""What one call of a PyTorch program leaves for the next, in its objects and its arguments.
+
+The program's own code runs on its own objects. So each run is undone afterwards, and the state
+that it left can be put back as the start of a later call.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import random
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
 
-from tenfuse.frontends.torch.schemas import tensors_in
+from tenfuse.frontends.torch.exchange import shared_array, to_array
+from tenfuse.frontends.torch.interpreting import Interpreter
+from tenfuse.frontends.torch.schemas import SYMBOLIC
+from tenfuse.frontends.torch.weights import Weights, storage_of
+from tenfuse.ir.graph import Graph, Value
+from tenfuse.signature import arrays_in, containers_in, with_arrays
+from tenfuse.state.holders import Accessors, Collection, Saved
+from tenfuse.state.later_calls import MayBeCacheError, StateError
+from tenfuse.state.scratch import reads_any, written_elements
+from tenfuse.state.sentries import Sentries, Unknown
+from tenfuse.state.snapshot import Change, Snapshot
 
 
-class ModuleState:
-    """A context that notes `program`, if it is a module, and every module that is called in it."""
+def _saved_tensor(tensor: torch.Tensor) -> Saved | None:
+    """Operators never write to a weight, but `.data =` and `requires_grad_` are no operators."""
+    if type(tensor) not in (torch.Tensor, nn.Parameter) or not _is_dense(tensor):
+        return None
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+        key = tensor.untyped_storage()._cdata, tensor.dtype, layout, tensor.requires_grad
+        return Saved(key, tensor.data)
 
-    def __init__(self, program: Any) -> None:
-        self._program, self._thread = getattr(program, "__self__", program), threading.get_ident()
-        self._seen: dict[nn.Module, str] = {}
-        self._saved: list[tuple[str, Any, Any]] = []  # Each container's owner, itself and a copy.
 
-    def __enter__(self) -> ModuleState:
-        if isinstance(self._program, nn.Module):
-            self._note(self._program)
-        self._hook = nn.modules.module.register_module_forward_pre_hook(self._note)
-        return self
+def _restore_tensor(tensor: torch.Tensor, saved: Saved) -> None:
+    tensor.requires_grad_(False).data = saved.state
+    tensor.requires_grad_(saved.key[-1])
 
-    def _note(self, root: nn.Module, *args: Any) -> None:
-        if root in self._seen or threading.get_ident() != self._thread:
-            return
-        for name, module in root.named_modules(prefix=type(root).__name__):
-            if self._seen.setdefault(module, name) == name:
-                held = (x for x in vars(module).values() if type(x) in (list, dict))
-                self._saved += [(name, x, x.copy()) for x in (vars(module), *held)]
 
-    def tensors(self) -> Iterator[tuple[str, torch.Tensor, Any]]:
-        """Each tensor that a module held: its name, itself, and what is in its place now."""
-        for owner, container, before in self._saved:
-            for key, old in before.items() if isinstance(before, dict) else ():
-                if key not in ("_parameters", "_buffers"):
-                    yield from ((f"{owner}.{key}", x, container.get(key)) for x in tensors_in(old))
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
-    def changed_numbers(self) -> Iterator[str]:
-        for name, old, new in self._attributes():
-            if type(old) in (int, float) and repr(old) != repr(new):
-                yield name
 
-    def holding(self, is_wanted: Callable[[torch.Tensor], bool]) -> Iterator[str]:
-        """The attributes that hold such a tensor, alone or in a list, a tuple or a dict."""
-        for name, _, new in self._attributes():
-            held = list(new.values()) if type(new) is dict else new
-            if any(map(is_wanted, tensors_in(held))):
-                yield name
+def _saved_generator(generator: torch.Generator) -> Saved:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        state = generator.get_state()
+        return Saved(state.numpy().tobytes(), state)
 
-    def _attributes(self) -> Iterator[tuple[str, Any, Any]]:
-        """Each one's name, what it was, and what it is."""
-        before = {id(container): copy for _, container, copy in self._saved}
-        for module, owner in self._seen.items():
-            now = vars(module) | module._buffers
-            for key in [key for key in now if key not in ("_parameters", "_buffers")]:
-                yield f"{owner}.{key}", before[id(vars(module))].get(key), now[key]
 
-    def __exit__(self, *error: object) -> None:
-        self._hook.remove()
-        for _, container, before in self._saved:
-            if isinstance(container, list):
-                container[:] = before
-            else:
-                for key in container.keys() - before.keys():
-                    del container[key]
-                container.update(before)
+_ACCESSORS: dict[type, Accessors] = {
+    torch.Tensor: (_saved_tensor, _restore_tensor),
+    torch._C.Generator: (_saved_generator, lambda x, saved: x.set_state(saved.state)),
+}
+_SHARED = {
+    "numpy.random": np.random.rand.__self__,  # type: ignore[attr-defined]
+    "random": random.random.__self__,  # type: ignore[attr-defined]
+    "torch.default_generator": torch.default_generator,
+}
+
+
+@dataclass(frozen=True)
+class Start:
+    """The state from which a call starts. Tables of tensors are by storage, as in `Weights`."""
+
+    snapshot: Snapshot
+    program: dict[str, Any]  # It alone, under its name.
+    kept: Mapping[int, torch.Tensor] = field(default_factory=dict)
+    scratch: Mapping[int, torch.Tensor] = field(default_factory=dict)
+    written: Mapping[int, Any] = field(default_factory=dict)  # Masks, of scratch.
+    stale: Mapping[int, str] = field(default_factory=dict)  # Earlier calls' fakes: paths by id.
+    logs: frozenset[int] = frozenset()
+    # If the last call's stores into its arguments matter: those, and the paths that it stored at.
+    arguments: tuple[dict[str, Any], frozenset[str]] | None = None
+    log_uses: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+
+    @staticmethod
+    def of(program: Any) -> Start:
+        owner = getattr(program, "__self__", program)
+        roots = {getattr(owner, "__name__", type(owner).__name__): program}
+        snapshot = Snapshot(_ACCESSORS, ignored=("int", "float", "len"))  # See `Builtins`.
+        snapshot.add(dict(_SHARED))
+        if not isinstance(program, Interpreter):  # A graph has no Python of the user's.
+            snapshot.add(roots)
+        return Start(snapshot, roots)
+
+    @cached_property
+    def sentries(self) -> Sentries:
+        return Sentries(self.snapshot, self.logs, *self.log_uses)
+
+    def with_scratch(self, tensors: Mapping[int, torch.Tensor]) -> Start:
+        return replace(self, scratch={**self.scratch, **tensors})
+
+    def path_of(self, tensor: torch.Tensor) -> str:
+        objects = self.snapshot.objects.values()
+        real = ((x, path) for x, path in objects if _saved_tensor(x))
+        return next((path for x, path in real if storage_of(x) == storage_of(tensor)), "a tensor")
+
+    def refuse_stale(self, tensors: Iterable[torch.Tensor]) -> None:
+        for tensor in tensors:
+            if id(tensor) in self.stale:
+                self.sentries.refuse(self.stale[id(tensor)], MayBeCacheError)
+
+    def retire_numbers(self) -> None:
+        """An earlier call's symbols have the same names as this one's, but not the same values."""
+        for key, path in self.stale.items():
+            if isinstance(value := self.snapshot.objects[key][0], SYMBOLIC):
+                value.node = _Retired(partial(self.sentries.refuse, path, MayBeCacheError))
+
+    def lend(self, weight: torch.Tensor) -> None:
+        """The program takes a weight's memory out of PyTorch, and so could write to it unseen."""
+        with _disable_current_modes():
+            if weight.is_cpu and weight.numel():
+                self.snapshot.add({self.path_of(weight): shared_array(weight)})
+
+    @contextmanager
+    def call(self, fresh: dict[str, Any]) -> Iterator[OneCall]:
+        """A call with the `fresh` arguments, which is undone at the end."""
+        inputs, arguments, thread = arrays_in(fresh), fresh, threading.get_ident()
+        if self.arguments:
+            earlier, stored = self.arguments
+            inputs = {path: x for path, x in inputs.items() if path not in stored}
+            arguments = {name: with_arrays(x, name, inputs) for name, x in earlier.items()}
+        self.snapshot.add(arguments)
+
+        def note(module: nn.Module, args: Any) -> None:
+            if id(module) not in self.snapshot.objects and threading.get_ident() == thread:
+                self.snapshot.add({type(module).__name__: module})
+
+        hook = nn.modules.module.register_module_forward_pre_hook(note)
+        try:
+            yield OneCall(self, arguments, arrays_in(arguments), containers_in(arguments))
+        finally:
+            hook.remove()
+            self.snapshot.restore()
+
+
+class _Retired:
+    def __init__(self, refuse: Any) -> None:
+        self._refuse = refuse
+
+    def __getattr__(self, name: str) -> Any:
+        self._refuse()
+
+
+@dataclass
+class OneCall:
+    start: Start
+    arguments: dict[str, Any]
+    inputs: dict[str, Any]  # The arrays in the arguments, by their paths.
+    containers: dict[int, Any]  # Those in the arguments, by their ids.
+
+    def run(self, positional: int) -> Any:
+        (program,), items = self.start.program.values(), list(self.arguments.items())
+        modules = set(sys.modules)
+        try:
+            return program(*(value for _, value in items[:positional]), **dict(items[positional:]))
+        finally:
+            if len(sys.modules) != len(modules):
+                self.start.snapshot.keep_registrations(sys.modules.keys() - modules)
+
+    def lost(self, returned: Any) -> list[str]:
+        """The paths of the arrays that it has stored in its arguments, but not returned."""
+        kept = set(map(id, arrays_in({"": returned}).values()))
+        stored = arrays_in(self.arguments).items()
+        return [p for p, x in stored if x is not self.inputs.get(p) and id(x) not in kept]
+
+    def _changes(self, returned: Any) -> Iterator[Change]:
+        """All but the stores into arguments that the caller gets back."""
+        containers, arrays = containers_in(returned), arrays_in({"": returned})
+        for change in self.start.snapshot.changes():
+            owner = id(change.holder.owner)
+            stored = arrays_in({str(n): x for n, x in enumerate(change.stored)}).values()
+            is_returned = owner in containers or (
+                bool(stored) and {*map(id, stored)} <= {*map(id, arrays.values())}
+            )
+            if not (owner in self.containers and is_returned):
+                yield change
+
+    def endings(self, returned: Any, weights: Weights) -> list[tuple[dict[str, Hashable], Start]]:
+        """What it has changed, and the start of the next call, if it has changed anything."""
+        start, changes = self.start, list(self._changes(returned))
+        summaries: dict[str, Hashable] = dict.fromkeys(start.sentries.entropy, "drawn afresh")
+        if not (changes or summaries):
+            return []
+        after, leaf = start.snapshot.again(), partial(_summary, weights)
+        # What is stored without looking at the inputs is the likelier cause of a refusal.
+        for change in sorted(changes, key=lambda c: any(map(_is_fake, c.stored))):
+            summary = after.summary(change, start.snapshot, leaf)
+            summaries[change.path] = summaries.get(change.path), summary
+        written = {storage_of(real): (first, last) for real, first, last in weights.written()}
+        real = {storage_of(x) for x, _ in after.objects.values() if _saved_tensor(x)}
+        made = {storage: x for storage, x in weights.made.items() if storage in real}
+        masks = {s: written_elements(*written[s]) for s in made.keys() & written.keys()}
+        grown = {id(c.holder.owner) for c in changes if isinstance(c.holder, Collection)}
+        arguments = start.arguments
+        if arguments or any(id(change.holder.owner) in self.containers for change in changes):
+            stored = frozenset(self.lost(returned)) | (arguments[1] if arguments else frozenset())
+            arguments = self.arguments, stored
+        stale = {key: path for key, (x, path) in after.objects.items() if _is_fake(x)}
+        following = replace(
+            start,
+            snapshot=after,
+            kept={**start.kept, **made},
+            scratch={**start.scratch, **{storage: made[storage] for storage in masks}},
+            written={**start.written, **masks},
+            stale=stale | {id(x): c.path for c in changes for x in c.stored if id(x) in stale},
+            logs=start.logs | grown,
+            arguments=arguments,
+        )
+        return [(summaries, following)]
+
+
+def _is_fake(value: Any) -> bool:
+    return issubclass(type(value), (FakeTensor, *SYMBOLIC))
+
+
+def _summary(weights: Weights, value: Any) -> Hashable | None:
+    """What depends on the inputs may never be read, so its contents do not count."""
+    if isinstance(value, (Unknown, *SYMBOLIC)):
+        return type(value).__name__
+    if not isinstance(value, torch.Tensor):
+        return None
+    if not weights.is_constant(value):
+        return value.dtype, value.ndim if value._has_symbolic_sizes_strides else value.shape
+    return value.dtype, value.shape, hashlib.sha256(to_array(value.detach()).tobytes()).digest()
+
+
+class Writes:
+    """The writes, on all ways through one call, to tensors that outlive it."""
+
+    def __init__(self, start: Start) -> None:
+        self._start, self._masks = start, dict(start.written)
+        self._firsts: dict[Value, int] = {}
+        self._finals: list[Value] = []
+        self.unforeseen: dict[int, torch.Tensor] = {}  # Those that were not taken for scratch.
+
+    def note(self, weights: Weights) -> None:
+        self._firsts.update((first, storage) for storage, first in weights.scratch_values())
+        for real, first, final in weights.written():
+            if (storage := storage_of(real)) in self._start.scratch:
+                self._finals.append(final)
+                self._masks[storage] = written_elements(first, final) | self._masks.get(
+                    storage, False
+                )
+            elif storage not in weights.made:
+                self.unforeseen[storage] = real
+
+    def refuse_reads(self, graph: Graph) -> None:
+        firsts = ((first, s) for first, s in self._firsts.items() if s in self._masks)
+        if read := [
+            s for first, s in firsts if reads_any(graph, first, self._masks[s], self._finals)
+        ]:
+            raise StateError(self._start.path_of(self._start.scratch[s]) for s in read)

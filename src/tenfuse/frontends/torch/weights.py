@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import re
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import emit
+from tenfuse.fake.trace import current_trace, emit
 from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.exchange import shared_array
 from tenfuse.frontends.torch.layout import Layout
@@ -29,9 +29,10 @@ from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.schemas import Call, is_view, tensors_in
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Constant
+from tenfuse.state.scratch import duplicate
 
 # A result with more elements than this, and than its operands, is better computed where it is used.
-_LARGEST_MADE = 2**20
+LARGEST_MADE = 2**20
 _LEAST_SHARED = 2**16  # In bytes. The compiler makes its own copy of a constant this large.
 _UNDECLARED_WRITES = re.compile("batch_norm|instance_norm")  # To running statistics.
 
@@ -48,40 +49,33 @@ class _Twin(NamedTuple):
 
 @dataclass
 class Weights:
-    """For one run of the program."""
+    """For one run of the program. The two tables are by storage, and have a tensor on each.
+
+    `kept` has what earlier calls have made, and `scratch` what outlives the call and is written.
+    """
 
     memory: Memory
     fakes: FakeTensorMode
+    kept: Mapping[int, torch.Tensor] = field(default_factory=dict)
+    scratch: Mapping[int, torch.Tensor] = field(default_factory=dict)
+    largest_made: int = LARGEST_MADE
+    made: dict[int, torch.Tensor] = field(default_factory=dict)
     _twins: dict[Hashable, _Twin] = field(default_factory=dict)
-    _made: dict[int, torch.Tensor] = field(default_factory=dict)  # By storage.
-    _used: set[int] = field(default_factory=set)
     _checksums: dict[int, int] = field(default_factory=dict)  # Of what was made, at its first use.
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
         if isinstance(tensor, FakeTensor):
             return False
-        twin = self._twins.get(_storage(tensor))
-        return not (twin and twin.is_changed)
+        twin = self._twins.get(storage := storage_of(tensor))
+        return not (twin and twin.is_changed) and storage not in self.scratch
 
     def is_made(self, tensor: torch.Tensor) -> bool:
         """Whether it is a real tensor that this run has made, and so is no weight."""
-        return not isinstance(tensor, FakeTensor) and _storage(tensor) in self._made
-
-    def is_same(self, old: torch.Tensor, new: torch.Tensor) -> bool:
-        """Whether a weight has only been cast, moved, or replaced by a table of another size."""
-        if not self.is_constant(new):
-            return False
-        with _disable_current_modes():
-            return old.shape != new.shape or torch.allclose(old.to(new), new, 0, 0, equal_nan=True)
-
-    def was_used(self, tensor: torch.Tensor) -> bool:
-        is_real = not isinstance(tensor, FakeTensor) and tensor.layout == torch.strided
-        return is_real and _storage(tensor) in self._used
+        return not isinstance(tensor, FakeTensor) and storage_of(tensor) in self.made
 
     def can_run(self, call: Call) -> bool:
         """Whether the call gives the same on every run of the engine, and changes no weight."""
         op, tensors = call.op, call.tensors()
-        self._used.update(_storage(x) for x in tensors if not isinstance(x, FakeTensor))
         if call.is_symbolic():
             return False
         if torch.Tag.inplace_view in op.tags and len(tensors) == 1:
@@ -92,16 +86,17 @@ class Weights:
             return False
         if is_view(op):
             return True
-        written = map(_storage, call.written())
-        return all(s in self._made and s not in self._twins for s in written) and _is_small(call)
+        written = map(storage_of, call.written())
+        is_free = all(s in self.made and s not in self._twins for s in written)
+        return is_free and _is_small(call, self.largest_made)
 
     def run(self, call: Call) -> Any:
         returned = call.run()
         is_literal = call.op is torch.ops.aten.lift_fresh.default
-        operands = set() if is_literal else set(map(_storage, call.tensors()))
+        operands = set() if is_literal else set(map(storage_of, call.tensors()))
         for tensor in tensors_in(returned):
-            if _storage(tensor) not in operands:
-                self._made[_storage(tensor)] = tensor.detach()
+            if storage_of(tensor) not in operands:
+                self.made[storage_of(tensor)] = tensor.detach()
                 if "empty" in call.op._opname:  # So that equal programs give equal engines.
                     tensor.zero_()
         return returned
@@ -110,12 +105,12 @@ class Weights:
         """The fake tensor that stands for a real one. Anything else stands for itself."""
         if not isinstance(real, torch.Tensor) or isinstance(real, FakeTensor):
             return real
-        storage = _storage(real)
+        storage = storage_of(real)
         if not real.numel():
             with self.fakes:
                 return torch.empty(real.shape, dtype=real.dtype, device=real.device)
-        if storage in self._made:
-            base, offset = self._of_made(storage), real.storage_offset()
+        if any(storage in table for table in (self.made, self.kept, self.scratch)):
+            base, offset = self._of_whole(storage), real.storage_offset()
         else:
             base, offset = self._of_weight(real), 0
         with self.fakes:
@@ -143,17 +138,20 @@ class Weights:
             )
         return returned
 
-    def _of_made(self, storage: int) -> torch.Tensor:
+    def _of_whole(self, storage: int) -> torch.Tensor:
         """The whole storage is one array, since the program may write to any view of it."""
+        first = next(t[storage] for t in (self.made, self.kept, self.scratch) if storage in t)
         if storage not in self._twins:
-            first = self._made[storage]
             layout, count = Layout.of(first), first.untyped_storage().nbytes() // first.itemsize
             if not (layout.is_nested and layout.span == math.prod(layout.shape) == count):
                 layout = Layout.flat(count)
             layout = layout.permuted(layout.order)
-            self._add(storage, as_array(_contents(first, layout)).value, layout, first)
+            value = as_array(_contents(first, layout)).value
+            if storage in self.scratch:
+                value = current_trace().once((Weights, storage), lambda: duplicate(value))
+            self._add(storage, value, layout, first)
             self._checksums[storage] = self._checksum(storage)
-        elif _is_lent(self._made[storage]) and self._checksum(storage) != self._checksums[storage]:
+        elif _is_lent(first) and self._checksum(storage) != self._checksums[storage]:
             raise UnsupportedError("a tensor was changed through NumPy between two uses")
         return self._twins[storage].block.owner
 
@@ -179,13 +177,18 @@ class Weights:
         block = self.memory.add(base, Storage(value, layout.strides), layout)
         self._twins[key] = _Twin(block, value, real)
 
-    def changed(self) -> list[torch.Tensor]:
-        """The weights that the program has written to."""
-        twins = self._twins.items()
-        return [twin.real for key, twin in twins if key not in self._made and twin.is_changed]
+    def written(self) -> Iterator[tuple[torch.Tensor, Value, Value]]:
+        """Each real tensor whose twin has been written, with the first and the last contents."""
+        for twin in self._twins.values():
+            if twin.is_changed:
+                yield twin.real, twin.constant, twin.block.storage.value
+
+    def scratch_values(self) -> Iterator[tuple[int, Value]]:
+        """What each storage of `scratch` that has been used held at first."""
+        return ((s, self._twins[s].constant) for s in self.scratch if s in self._twins)
 
 
-def _storage(tensor: torch.Tensor) -> int:
+def storage_of(tensor: torch.Tensor) -> int:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise UnsupportedError(f"the tensor subclass {type(tensor).__name__} is not supported")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
@@ -212,7 +215,7 @@ def _reinterpreted(flat: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return flat[: flat.numel() - spare].view(dtype)
 
 
-def _is_small(call: Call) -> bool:
+def _is_small(call: Call, largest: int) -> bool:
     def meta(x: Any) -> Any:
         if isinstance(x, torch.Tensor):
             return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
@@ -226,6 +229,4 @@ def _is_small(call: Call) -> bool:
     except (RuntimeError, IndexError, TypeError, ValueError):
         return True  # Its size depends on data, or else running it gives PyTorch's own error.
     held = sum(x.untyped_storage().nbytes() // x.itemsize for x in call.tensors())
-    return sum(x.untyped_storage().nbytes() // x.itemsize for x in results) <= max(
-        held, _LARGEST_MADE
-    )
+    return sum(x.untyped_storage().nbytes() // x.itemsize for x in results) <= max(held, largest)

@@ -1,0 +1,104 @@
+"""Decides whether the later calls of a program would compute what its first one does.
+
+Each state that a call can leave is the start of another capture, until no new state appears.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.runtime.sizing import Dim
+
+_MOST_CALLS = 4  # A cache settles in one or two. A counter never does.
+_MOST_STATES = 24
+_MOST_NAMED = 5
+_TRIAL_SIZES = (64, 1024, 8192, 2**16)
+
+# A size for each `Dim`, in a trial. Otherwise None, and they are symbols.
+Sizes: TypeAlias = tuple[tuple[str, int], ...] | None
+
+
+class StateError(UnsupportedError):
+    """`paths` name the state."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.paths = list(dict.fromkeys(paths))
+        names = ", ".join(self.paths[:_MOST_NAMED]) + " and more" * (len(self.paths) > _MOST_NAMED)
+        super().__init__(
+            f"the program changes {names}, which a later call would read, but an engine keeps "
+            "nothing between calls; call eval(), or pass the state as an argument and return it"
+        )
+
+
+class MayBeCacheError(StateError):
+    """What is carried over may follow from sizes and weights alone, which a trial can show."""
+
+
+class Ending(NamedTuple):
+    """One way in which a call can end. `changes` summarises what it stores at each path."""
+
+    changes: Mapping[str, Hashable]
+    next_call: Callable[[Sizes], Call]
+
+
+class Call(NamedTuple):
+    digest: Callable[[], str]  # Of what it computes.
+    endings: Sequence[Ending]
+
+
+def require_no_state(first: Call, first_at: Callable[[Sizes], Call], dims: Sequence[Dim]) -> None:
+    """Raises `StateError` unless every later call computes what `first` does."""
+    try:
+        _changed_paths({None: first})
+    except MayBeCacheError as error:
+        if not _passes_trial(first, first_at, dims):
+            raise StateError(error.paths) from None
+
+
+def _passes_trial(first: Call, first_at: Callable[[Sizes], Call], dims: Sequence[Dim]) -> bool:
+    """A table that is kept for the longest input so far equals a fresh one only in its values.
+
+    So it is computed at a small size and at one that is large enough to make each of the changes.
+    """
+    wanted = {path for ending in first.endings for path in ending.changes}
+    larges = (tuple((d.name, _within(d, size)) for d in dims) for size in _TRIAL_SIZES)
+    for large in dict.fromkeys(larges):
+        small = tuple((d.name, _within(d, min(16, n // 2))) for d, (_, n) in zip(dims, large))
+        try:
+            if _changed_paths({sizes: first_at(sizes) for sizes in {small, large}}) >= wanted:
+                return True
+        except Exception:
+            return False
+    return False
+
+
+def _within(dim: Dim, size: int) -> int:
+    return max(dim.min, min(size, dim.max or size))
+
+
+def _changed_paths(firsts: Mapping[Sizes, Call]) -> set[str]:
+    pending = [(e, dict(e.changes), 1) for first in firsts.values() for e in first.endings]
+    seen: set[frozenset[tuple[str, Hashable]]] = {frozenset()}
+    unsettled: list[str] = []
+    for ending, state, count in pending:
+        if frozenset(state.items()) in seen:
+            continue
+        seen.add(frozenset(state.items()))
+        if count > _MOST_CALLS or len(seen) > _MOST_STATES:
+            raise StateError(unsettled)
+        for sizes, first in firsts.items():
+            try:
+                later = ending.next_call(sizes)
+            except StateError:
+                raise
+            except Exception as error:
+                raise MayBeCacheError(state) from error
+            if later.digest() != first.digest():
+                raise MayBeCacheError(state)
+            for each in later.endings:
+                new = [path for path, summary in each.changes.items() if state.get(path) != summary]
+                unsettled = new or unsettled
+                pending.append((each, {**state, **each.changes}, count + 1))
+    return {path for state in seen for path, _ in state}
