@@ -20,6 +20,7 @@ from tenfuse.ops import (
     Update,
     View,
     Weigh,
+    WeighedMatMul,
 )
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.operation import Operation
@@ -92,6 +93,9 @@ class Builder(Rewriter, Calculus):
 
     def weigh(self, seed: Value, slope: Value) -> Value:
         return self.emit(Weigh(), seed, slope)
+
+    def weighed_matmul(self, a: Value, b: Value, seed: int) -> Value:
+        return self.emit(WeighedMatMul(seed), a, b)
 
     def add(self, total: Value | None, part: Value) -> Value:
         return self.by_parts(lambda *both: self.apply("add", *both), total, part) if total else part

@@ -2,7 +2,7 @@
 
 Products, running extremes and most combining scatters become loops, whose derivatives are exact to
 any order and need no division. Attention is written out. With checkpoints, each long loop becomes
-two nested ones.
+two nested ones. Roots get their true derivatives at zero.
 """
 
 import math
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from tenfuse.autodiff.activity import active_values
 from tenfuse.autodiff.builder import Builder, NewSymbol, is_repeatable
+from tenfuse.autodiff.roots import smooth_roots
 from tenfuse.autodiff.trips import count_beforehand, most_trips
 from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
@@ -32,7 +33,8 @@ def prepare(
         return active_values(graph, [graph.parameters[k] for k in wrt], graph.results[:count])
 
     copy = _Preparer(new_symbol, active(graph), checkpoint).rewrite(graph)
-    return copy, active(copy)
+    found = active(copy)
+    return copy, active(copy) if smooth_roots(copy, found, new_symbol) else found
 
 
 class _Preparer(Builder):

@@ -4,7 +4,7 @@ from tenfuse.ops.attention import Attention
 from tenfuse.ops.control import Bind, Branch, Loop
 from tenfuse.ops.convolution import Convolution, Mix
 from tenfuse.ops.creation import Constant, Empty, Iota
-from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh
+from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh, WeighedMatMul
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.fourier import Fourier
@@ -41,4 +41,5 @@ __all__ = [
     "Update",
     "View",
     "Weigh",
+    "WeighedMatMul",
 ]

@@ -31,6 +31,9 @@ class Calculus(Protocol):
     def weigh(self, seed: Value, slope: Value) -> Value:
         """`seed * slope`, but zero wherever the seed is."""
 
+    def weighed_matmul(self, a: Value, b: Value, seed: int) -> Value:
+        """`a @ b`, without what meets only zeros of operand number `seed`."""
+
     def add(self, total: Value | None, part: Value) -> Value: ...
 
     def sum(self, value: Value, axes: tuple[int, ...]) -> Value: ...

@@ -8,11 +8,18 @@ from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import Elementwise
 from tenfuse.ops.movement import Update, View, Windowed
 from tenfuse.ops.operation import Operation, Tangents
+from tenfuse.ops.reduction import MatMul, transposed
 from tenfuse.ops.spelling import Code, Speller
 
 _WEIGH = '''def $(seed, slope):
     """seed * slope, but zero wherever the seed is, even if the slope is infinite or NaN."""
     return np.where(seed == 0, seed, seed * slope)[()]'''
+_WEIGH_BOTH = '''def $(a, b):
+    """a * b, but zero wherever either is, even if the other is infinite or NaN."""
+    return np.where((a == 0) | (b == 0), np.zeros_like(a), a * b)[()]'''
+_USED_ROWS = '''def $(data, seed):
+    """The data, without any infinities and NaNs in rows that meet only zeros of the seed."""
+    return np.where(np.any(seed != 0, axis=-1, keepdims=True), data, np.zeros_like(data))'''
 
 
 @dataclass(frozen=True)
@@ -62,25 +69,63 @@ class Weigh(Operation):
     Written with `where`, its own derivative along the seed would be lost at those zeros.
     """
 
+    both: bool = False  # Whether the slope is a seed too, so that its zeros count as well.
+
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return Elementwise("multiply").infer(*operands)
 
     def spell(self, speller: Speller, *operands: Code) -> str:
-        return f"{speller.define('weigh', _WEIGH)}({operands[0]}, {operands[1]})"
+        name = speller.define(*(("weigh_both", _WEIGH_BOTH) if self.both else ("weigh", _WEIGH)))
+        return f"{name}({operands[0]}, {operands[1]})"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
         (seed, slope), (of_seed, of_slope) = node.inputs, tangents
-        total = of_seed and calculus.weigh(of_seed, slope)
-        return calculus.add(total, calculus.weigh(seed, of_slope)) if of_slope else total
+        total = of_seed and calculus.emit(self, of_seed, slope)
+        return calculus.add(total, calculus.emit(self, seed, of_slope)) if of_slope else total
 
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value:
-        part = calculus.weigh(node.inputs[0], seed) if k else calculus.weigh(seed, node.inputs[1])
+        part = calculus.emit(Weigh(both=self.both or k == 1), seed, node.inputs[1 - k])
         return calculus.add(total, calculus.summed_to(part, node.inputs[k].shape))
 
     def __repr__(self) -> str:
-        return "weigh"
+        return "weigh_both" if self.both else "weigh"
+
+
+@dataclass(frozen=True)
+class WeighedMatMul(Operation):
+    """A matrix product whose operand number `seed` is an adjoint, and whose other one is data.
+
+    Data that meets only zeros of the seed, as a row that a loss leaves out does, counts as zero.
+    """
+
+    seed: int
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        return MatMul().infer(*operands)
+
+    def spell(self, speller: Speller, *operands: Code) -> str:
+        (a, b), used = operands, speller.define("used_rows", _USED_ROWS)
+        text = f"{used}({a}.mT, {b}).mT" if self.seed else f"{used}({b}, {a}.mT)"
+        data = Code(operands[1 - self.seed].type, text, text)
+        return MatMul().spell(speller, *((data, b) if self.seed else (a, data)))
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        (a, b), (of_a, of_b) = node.inputs, tangents
+        total = of_a and calculus.emit(self, of_a, b)
+        return calculus.add(total, calculus.emit(self, a, of_b)) if of_b else total
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value:
+        turned = transposed(calculus, node.inputs[1 - k])
+        # In the data's adjoint, the old seed stays the seed, and it keeps its side.
+        part = calculus.emit(self, *((turned, seed) if k else (seed, turned)))
+        return calculus.add(total, part)
+
+    def __repr__(self) -> str:
+        return "weighed_matmul"
 
 
 class Accumulate(Windowed):

@@ -189,10 +189,15 @@ class MatMul(Contraction):
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
-        other, rank = node.inputs[1 - k], len(seed.shape)
-        order = [*range(rank - 2), rank - 1, rank - 2]
-        turned = calculus.emit(View(IndexMap.transpose(other.shape, order)), other)
-        return calculus.add(total, calculus.emit(self, *((turned, seed) if k else (seed, turned))))
+        turned = transposed(calculus, node.inputs[1 - k])
+        factors = (turned, seed) if k else (seed, turned)
+        return calculus.add(total, calculus.weighed_matmul(*factors, seed=k))
 
     def __repr__(self) -> str:
         return "matmul"
+
+
+def transposed(calculus: Calculus, matrices: Value) -> Value:
+    rank = len(matrices.shape)
+    order = [*range(rank - 2), rank - 1, rank - 2]
+    return calculus.emit(View(IndexMap.transpose(matrices.shape, order)), matrices)

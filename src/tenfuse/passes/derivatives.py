@@ -8,20 +8,50 @@ import numpy as np
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import interval
-from tenfuse.ops import Accumulate, Constant, Custom, Elementwise, StopGradient, Update, View, Weigh
+from tenfuse.ops import (
+    Accumulate,
+    Branch,
+    Constant,
+    Custom,
+    Elementwise,
+    MatMul,
+    Reduce,
+    StopGradient,
+    Update,
+    View,
+    Weigh,
+    WeighedMatMul,
+)
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
+from tenfuse.ops.windows import spreading, without_axes
 from tenfuse.passes.matching import Builder, producer, scalar, unbroadcast
+
+_SMALL_PRODUCT = 512  # Multiplications, up to which a mask costs no more than a branch.
 
 
 def weigh_plainly(builder: Builder, op: Weigh, seed: Value, slope: Value) -> Value | None:
     """A product needs no guard if the seed is never zero or the slope is always finite."""
     if scalar(seed) == 0:
         return seed
+    is_plain = _is_plain(seed, slope) and (not op.both or _is_plain(slope, seed))
+    return builder.emit(Elementwise("multiply"), seed, slope) if is_plain else None
+
+
+def multiply_plainly(builder: Builder, op: WeighedMatMul, *factors: Value) -> Value | None:
+    seed, data = (_viewed(factors[k]) for k in (op.seed, 1 - op.seed))
+    return builder.emit(MatMul(), *factors) if _is_plain(seed, data) else None
+
+
+def _is_plain(seed: Value, slope: Value) -> bool:
     of_seed, of_slope = producer(seed), producer(slope)
     is_nonzero = isinstance(of_seed, Constant) and of_seed.array.all()
     is_finite = isinstance(of_slope, Constant) and np.isfinite(of_slope.array).all()
-    return builder.emit(Elementwise("multiply"), seed, slope) if is_nonzero or is_finite else None
+    return bool(is_nonzero or is_finite)
+
+
+def _viewed(value: Value) -> Value:
+    return value.node.inputs[0] if value.node and isinstance(value.node.op, View) else value
 
 
 def accumulate_onto_zeros(
@@ -55,13 +85,49 @@ class _RuleDropper(Rewriter):
 class _Expander(Rewriter):
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if isinstance(op, Weigh):
-            zero = self.emit(Constant.of(0, inputs[0].dtype))
-            is_zero = self.emit(Elementwise("equal"), inputs[0], zero)
-            product = self.emit(Elementwise("multiply"), *inputs)
-            return [self.emit(Elementwise("where"), is_zero, zero, product)]
+            return [self._weigh(op, *inputs)]
+        if isinstance(op, WeighedMatMul):
+            return [self._weighed_product(op.seed, inputs)]
         if isinstance(op, Accumulate):
             return [self._accumulate(op.window, *inputs)]
         return super().operation(node, op, inputs)
+
+    def _weigh(self, op: Weigh, seed: Value, slope: Value) -> Value:
+        zero = self.emit(Constant.of(0, seed.dtype))
+        is_zero = self.emit(Elementwise("equal"), seed, zero)
+        if op.both:
+            other = self.emit(Elementwise("equal"), slope, zero)
+            is_zero = self.emit(Elementwise("bitwise_or"), is_zero, other)
+        product = self.emit(Elementwise("multiply"), seed, slope)
+        return self.emit(Elementwise("where"), is_zero, zero, product)
+
+    def _weighed_product(self, side: int, factors: list[Value]) -> Value:
+        """A mask would slow a large product down, so it is used only once that has given NaN."""
+        boxes = MatMul().factors(*(factor.shape for factor in factors))
+        *shape, depth = boxes[0].shape
+        if depth == 1:  # An outer product, which sums nothing.
+            windows = (without_axes(box, [len(shape)]) for box in boxes)
+            spread = [self.emit(View(window), x) for window, x in zip(windows, factors)]
+            return self._weigh(Weigh(), spread[side], spread[1 - side])
+        if math.prod(interval(extent)[1] for extent in boxes[0].shape) <= _SMALL_PRODUCT:
+            return self._masked_product(side, factors)
+        plain = self.emit(MatMul(), *factors)
+        total = self.emit(Reduce("add", tuple(range(len(plain.shape)))), plain)
+        is_number = self.emit(Elementwise("equal"), total, total)
+        arms = [Graph(results=[plain]), Graph()]
+        with self.inside(arms[1]):
+            arms[1].results = [self._masked_product(side, factors)]
+        return self.append(Branch((plain.type,)), [is_number], arms)[0]
+
+    def _masked_product(self, side: int, factors: list[Value]) -> Value:
+        seed, data = factors[side], factors[1 - side]
+        zero, rank = self.emit(Constant.of(0, seed.dtype)), len(seed.shape)
+        sizes = self.emit(Elementwise("absolute"), seed)
+        totals = self.emit(Reduce("add", (rank - 2 + side,)), sizes)
+        spread = self.emit(View(spreading(data.shape, [rank - 1 - side])), totals)
+        is_unused = self.emit(Elementwise("equal"), spread, zero)
+        used = self.emit(Elementwise("where"), is_unused, zero, data)
+        return self.emit(MatMul(), *((used, seed) if side else (seed, used)))
 
     def _accumulate(self, window: IndexMap, total: Value, part: Value) -> Value:
         """A small part is added in place. Large ones are padded, so that their sum is a stencil."""

@@ -26,6 +26,7 @@ from tenfuse.ops import (
     Update,
     View,
     Weigh,
+    WeighedMatMul,
 )
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
@@ -48,6 +49,7 @@ _RULES: dict[type, Sequence[Rule]] = {
     Gather: [folding.fold_constants, views.gather_as_view],
     Scatter: [views.scatter_as_update],
     Weigh: [views.sink_broadcasts, derivatives.weigh_plainly],
+    WeighedMatMul: [derivatives.multiply_plainly],
     Accumulate: [derivatives.accumulate_onto_zeros],
     Reduce: [views.drop_reduction, folding.fold_constants],
 }

@@ -48,4 +48,4 @@ FORMS = {
 }
 
 # Optimisation leaves none of these.
-NEVER_STORED = (ops.Accumulate, ops.Custom, ops.StopGradient, ops.Weigh)
+NEVER_STORED = (ops.Accumulate, ops.Custom, ops.StopGradient, ops.Weigh, ops.WeighedMatMul)
