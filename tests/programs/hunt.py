@@ -27,6 +27,7 @@ from programs.random_arrays import array_case
 from programs.random_gradients import gradient_case
 from programs.random_loops import loop_case
 from programs.random_numbers import number_case
+from programs.random_reductions import reduction_case
 from programs.random_sharing import sharing_case
 from programs.random_views import view_case
 from random_stencils import random_stencil
@@ -53,6 +54,7 @@ FAMILIES = {
     "stencils": stencil_case,
     "gradients": gradient_case,
     "sharing": sharing_case,
+    "reductions": reduction_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 
