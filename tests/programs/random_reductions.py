@@ -5,6 +5,8 @@ share bodies and sweeps with the others'. All values are whole, and small enough
 """
 
 import math
+import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -190,7 +192,8 @@ def reduction_case(random):
     lines = writer.reductions(writer.arrays[0]) + writer.statements(random.randint(1, 6))
     # What is not returned may live in a few rows for each thread.
     names = [array.code for array in writer.arrays[2:]]
-    kept = [name for name in names[:-1] if writer.chance(0.35)] + names[-1:]
+    mentions = Counter(re.findall(r"\w+", " ".join(lines)))
+    kept = [name for name in names if writer.chance(0.9 if mentions[name] == 1 else 0.2)]
     body = "".join(f"    {line}\n" for line in [*lines, f"return [{', '.join(kept)}]"])
     seed, trips, order = random.randrange(2**32), random.randint(1, 3), random.choice("CCCF")
 
