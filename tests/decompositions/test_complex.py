@@ -1,5 +1,8 @@
 """Complex functions against NumPy, at the edges of the range and at ordinary points."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -108,6 +111,26 @@ def test_the_sign_of_a_number_whose_magnitude_overflows():
     np.testing.assert_allclose(sign(z * np.finfo(float).max), np.sign(z))
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Python then recovers infinities")
+@pytest.mark.parametrize(
+    "function", [lambda a, b: a / b, lambda a, b: a**b, lambda a, b: a**2 + b**-3 + a**0.5]
+)
+def test_pythons_own_numbers(function):
+    def outcome(function, a, b):
+        try:
+            return function(a, b), None
+        except ArithmeticError as error:
+            return 0j, type(error)
+
+    numbers = [*plane([0, 1e-320, 1, 2.5, np.inf, np.nan], float)[::3].tolist(), 1e200 + 0j]
+    compiled, pairs = tenfuse.jit(function, strict=True), list(itertools.product(numbers, numbers))
+    (got, raised), (want, errors) = (
+        zip(*(outcome(each, *pair) for pair in pairs)) for each in (compiled, function)
+    )
+    assert raised == errors
+    assert_agree(np.array(got), np.array(want), floor=1000 * np.abs(want))  # As `b log a`.
+
+
 def slopes(function, z):
     """Of the real part, along both axes."""
 
@@ -146,6 +169,16 @@ def test_derivatives_of_whole_powers_of_zero():
         return (z ** np.array([1, 2, 3]) + np.power(z, 1)) * (1 + 2j)
 
     np.testing.assert_allclose(*slopes(powers, np.zeros(3, complex)), atol=1e-7)
+
+
+def test_derivatives_of_pythons_own_numbers():
+    def loss(x):
+        z = complex(x[0], x[1])
+        return (z**2 / (z + 1) + (1 + 2j) ** z + z**z + z**-1.5).real
+
+    for x in np.array([[2.0, 0.0], [0.5, -1.0]]):
+        want = [(loss(x + h) - loss(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+        np.testing.assert_allclose(tenfuse.grad(loss)(x), want, atol=1e-6)
 
 
 def test_where_pytorch_differs_from_numpy():

@@ -51,16 +51,21 @@ def _multiply(z: Array, w: Array) -> Array:
     return join(apply("multiply_add", a, c, -(b * d)), apply("multiply_add", a, d, b * c))
 
 
-def _divide(z: Array, w: Array) -> Array:
-    """Smith's method, which scales by the divisor's larger part so that nothing overflows."""
+def smith_fraction(z: Array, w: Array) -> tuple[Array, Array, Array]:
+    """The numerators and the denominator of `z / w`, scaled so that no square overflows."""
     (a, b), (c, d) = parts(z), parts(w)
     wide = abs(c) >= abs(d)
     large: Array = np.where(wide, c, d)
     small: Array = np.where(wide, d, c)
     ratio = small / large
-    scale = 1 / (large + small * ratio)
-    real = np.where(wide, a + b * ratio, a * ratio + b) * scale
-    imag = np.where(wide, b - a * ratio, b * ratio - a) * scale
+    real = np.where(wide, a + b * ratio, a * ratio + b)
+    imag = np.where(wide, b - a * ratio, b * ratio - a)
+    return real, imag, large + small * ratio
+
+
+def _divide(z: Array, w: Array) -> Array:
+    (a, b), (c, d), (real, imag, denominator) = parts(z), parts(w), smith_fraction(z, w)
+    real, imag = real * (1 / denominator), imag * (1 / denominator)
     by_zero = (c == 0) & (d == 0)
     return join(np.where(by_zero, a / abs(c), real), np.where(by_zero, b / abs(c), imag))
 
@@ -92,7 +97,7 @@ def _power(z: Array, w: Array) -> Array:
     else:
         return cast(1, z.dtype)
     at_zero = np.where(w.real > 0, 0, np.where(w == 0, 1, complex(math.nan, math.nan)))
-    return _with_slopes_of(power, np.where(z == 0, cast(at_zero, z.dtype), power))
+    return with_slopes_of(power, np.where(z == 0, cast(at_zero, z.dtype), power))
 
 
 def _any_power(z: Array, w: Array) -> Array:
@@ -102,27 +107,32 @@ def _any_power(z: Array, w: Array) -> Array:
     rest = np.exp(_recovering_product(w - whole, np.log(z)))
     power = _whole_power(z, cast(whole, INT64), _PRODUCT_POWERS - 1)
     # After a whole power the rest is one, and matters only to the derivative.
-    return np.where(is_whole, _with_slopes_of(power * rest, power), rest)
+    return np.where(is_whole, with_slopes_of(power * rest, power), rest)
 
 
-def _with_slopes_of(formula: Array, exact: Array) -> Array:
+def with_slopes_of(formula: Array, exact: Array) -> Array:
     """`exact`, with the derivatives of `formula` where the two are equal and not infinite."""
 
     def part(ours: Array, wanted: Array) -> Array:
         # A difference of equals is +0, and subtracting that keeps the sign of a zero.
-        return np.where(
-            (ours == wanted) & np.isfinite(wanted), wanted - (wanted - ours + 0), wanted
-        )
+        agrees = (ours == wanted) & np.isfinite(wanted)
+        return np.where(agrees, wanted - (wanted - ours + 0), wanted)
 
     return partwise(part)(formula, exact)
 
 
-def _whole_power(z: Array, n: Array, most: int) -> Array:
-    """By squaring, for `abs(n)` up to `most`. Multiplying by one changes infinities and zeros."""
-    count, square, power = abs(n), z, cast(1, z.dtype)
+def by_squaring(z: Array, count: Array, most: int) -> Array:
+    """One times `count` factors of `z`, for a count from zero to `most`."""
+    square, power = z, cast(1, z.dtype)
     for bit in range(most.bit_length()):
         power = np.where(count >> bit & 1, product(power, square), power)
         square = product(square, square)
+    return power
+
+
+def _whole_power(z: Array, n: Array, most: int) -> Array:
+    """The lowest powers skip the product with one, which changes infinities and zeros."""
+    power = by_squaring(z, abs(n), most)
     for small, direct in enumerate((z, product(z, z), product(z, product(z, z))), start=1):
         power = np.where(n == small, direct, power)
     return np.where(n < 0, 1 / power, power)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions import python_complex
 from tenfuse.decompositions.basics import (
     Array,
     apply,
@@ -61,6 +62,8 @@ def operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
             check(operands[1] != 0, ZeroDivisionError, _wording(name, types[0](1), types[1](0)))
         if widest is int:
             return FakeNumber(_integer_result(name, ufunc, *arrays).value)
+        if widest is complex and name == "truediv":
+            return FakeNumber(python_complex.quotient(*arrays).value)
         return FakeNumber((_power(*arrays) if name == "pow" else ufunc(*arrays)).value)
 
 
@@ -161,18 +164,15 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind == "c":
-        defined = (base != 0) | ((exponent.real >= 0) & (exponent.imag == 0))
-        check(defined, ZeroDivisionError, _wording("pow", 0j, -1j))
-        result = base**exponent
-    else:
-        finite, fixed = np.isfinite(exponent), known(exponent)
-        if fixed is None or fixed < 0:
-            defined = (base != 0) | ~(finite & (exponent < 0))
-            check(defined, ZeroDivisionError, _wording("pow", 0.0, -1.0))
-        if fixed is None or not fixed.is_integer():
-            real = ~(finite & np.isfinite(base) & (base < 0)) | (np.floor(exponent) == exponent)
-            check(real, UnsupportedError, "a negative float to a fractional power is complex")
-        result = as_array(base)[()] ** exponent[()]
+        return python_complex.power(base, exponent, _wording("pow", 0j, -1j))
+    finite, fixed = np.isfinite(exponent), known(exponent)
+    if fixed is None or fixed < 0:
+        defined = (base != 0) | ~(finite & (exponent < 0))
+        check(defined, ZeroDivisionError, _wording("pow", 0.0, -1.0))
+    if fixed is None or not fixed.is_integer():
+        real = ~(finite & np.isfinite(base) & (base < 0)) | (np.floor(exponent) == exponent)
+        check(real, UnsupportedError, "a negative float to a fractional power is complex")
+    result = as_array(base)[()] ** exponent[()]
     fits = ~(np.isinf(result) & np.isfinite(base) & np.isfinite(exponent))
     check(fits, OverflowError, "(34, 'Numerical result out of range')")
     return result
