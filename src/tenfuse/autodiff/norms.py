@@ -9,6 +9,7 @@ from tenfuse.autodiff.monomials import Monomials, constant, function_of
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ops import Cast, Constant, Empty, Gather, MatMul, Reduce, Scan, Scatter, Update, View
 from tenfuse.ops.control import passed_values
+from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import is_inexact
 
 _KEEP_SIGNS = (Cast, Empty, Gather, Reduce, Scan, Scatter, Update, View)
@@ -38,6 +39,8 @@ def find_norms(graph: Graph, active: set[Value], monomials: Monomials) -> set[No
         exponents = monomials[value].exponents.items()
         if powers := [n for factor, n in exponents if n > 1 and matters(factor)]:
             return any(n % 2 == 0 for n in powers)
+        if isinstance(node.op, MatMul) and len({*map(viewed, node.inputs)}) == 1:
+            return True  # On its diagonal, as for a covariance.
         if function in ("multiply", "divide") or isinstance(node.op, MatMul):
             factors = node.inputs[:1] if function == "divide" else node.inputs
             return any(factor in squares and matters(factor) for factor in factors)

@@ -48,13 +48,19 @@ def _tidied(exponent: float) -> float:
     return round(exponent) if math.isclose(exponent, round(exponent), rel_tol=1e-6) else exponent
 
 
-def _carried(node: Node) -> list[Value]:
+def _carried(node: Node, active: set[Value]) -> list[Value]:
     """The operands from whose powers the node can make the same power of its result."""
     op, function = node.op, function_of(node)
     moves = isinstance(op, Cast | Gather | Update | View) or function == "where"
     extreme = isinstance(op, Reduce) and op.combine in ("maximum", "minimum")
     if moves or extreme or function == "multiply" or (isinstance(op, Scatter) and not op.combine):
         return [*filter(is_inexact, node.inputs)]
+    pairs = (node.inputs, node.inputs[::-1])
+    if function in ("maximum", "minimum"):
+        return next(([x, y] for x, y in pairs if x in active and _is_magnitude(x)), [])
+    if function in ("add", "subtract"):  # An offset, such as a spring's rest length, may be zero.
+        offsets = (pair for pair in pairs if not (pair[1] in active or abs(constant(pair[1])) > 0))
+        return [x for x, _ in offsets if x in active and _is_magnitude(x)]
     return [node.inputs[0]] if function in ("divide", "negative") else []
 
 
@@ -82,7 +88,7 @@ class _Smoother(Builder):
         later: defaultdict[Value, list[Value]] = defaultdict(list)
         work, signed = [], set[Value]()
         for node in graph.walk():
-            flows = [*passed_values(node), *((v, node.outputs[0]) for v in _carried(node))]
+            flows = [*passed_values(node), *((v, node.outputs[0]) for v in _carried(node, active))]
             if (degree := _degree(node)) and node.outputs[0] in active:
                 work.append((node.outputs[0], degree))
             elif isinstance(node.op, Reduce) and not _is_magnitude(node.inputs[0]):
@@ -177,6 +183,10 @@ class _Smoother(Builder):
             return self.emit(value.node.op)
         return self.made.get((value, exponent)) or self._power(value, exponent)
 
+    def _negated(self, value: Value, exponent: float) -> Value:
+        sign = -1 if exponent % 2 == 1 else 1 if exponent % 2 == 0 else math.nan
+        return self.apply("multiply", self._raised(value, exponent), sign)
+
     def _power(self, value: Value, exponent: float) -> Value:
         if exponent not in range(1, 5):
             return self.apply("power", value, exponent)
@@ -193,8 +203,19 @@ class _Smoother(Builder):
         if degree := _degree(node):
             return self._raised(first, _tidied(exponent / degree))
         if function == "negative":
-            sign = -1 if exponent % 2 == 1 else 1 if exponent % 2 == 0 else math.nan
-            return self.apply("multiply", self._raised(first, exponent), sign)
+            return self._negated(first, exponent)
+        if function in ("add", "subtract"):
+            (root,) = self.sources[node.outputs[0]]
+            offset = rest[0] if root is first else first
+            negates = function == "subtract" and root is not first
+            raised = (self._negated if negates else self._raised)(root, exponent)
+            plain = self._power(node.outputs[0], exponent)
+            return self.apply("where", self.apply("equal", offset, 0), raised, plain)
+        if function in ("maximum", "minimum"):
+            # A magnitude is never below zero, so at a tie there it is the greater on both sides.
+            root, other = self.sources[node.outputs[0]]
+            wins = self.apply("greater_equal" if function == "maximum" else "less", root, other)
+            return self.apply("where", wins, *(self._raised(x, exponent) for x in (root, other)))
         operands = [self._raised(v, exponent) if is_inexact(v) else v for v in node.inputs]
         return self.emit(node.op, *operands)
 
@@ -223,7 +244,12 @@ class _Smoother(Builder):
         node.op = Branch(tuple(value.type for value in node.outputs))
 
 
-def _is_magnitude(value: Value) -> bool:
-    while value.node and isinstance(value.node.op, View | Gather):
-        value = value.node.inputs[0]
-    return value.node is not None and function_of(value.node) in ("sqrt", "absolute", "hypot")
+def _is_magnitude(value: Value, depth: int = 4) -> bool:
+    """Whether `value` is a root that is never negative, or a selection of such."""
+    if not (node := value.node) or not depth:
+        return False
+    function = function_of(node)
+    if isinstance(node.op, View | Gather) or function in ("maximum", "minimum"):
+        found = [_is_magnitude(each, depth - 1) for each in node.inputs if is_inexact(each)]
+        return all(found) if function == "minimum" else any(found)
+    return function in ("sqrt", "absolute", "hypot")

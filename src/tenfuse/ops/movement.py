@@ -100,6 +100,11 @@ class View(Windowed):
         return _scatter_add(calculus, total, seed, indices)
 
 
+def viewed(value: Value) -> Value:
+    """The base if `value` is a view, and else `value`."""
+    return value.node.inputs[0] if value.node and isinstance(value.node.op, View) else value
+
+
 class Update(Windowed):
     """`(base, part)`: the base with its window replaced. The window holds no element twice."""
 

@@ -22,6 +22,7 @@ from tenfuse.ops import (
     Weigh,
     WeighedMatMul,
 )
+from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.ops.windows import spreading, without_axes
@@ -39,7 +40,7 @@ def weigh_plainly(builder: Builder, op: Weigh, seed: Value, slope: Value) -> Val
 
 
 def multiply_plainly(builder: Builder, op: WeighedMatMul, *factors: Value) -> Value | None:
-    seed, data = (_viewed(factors[k]) for k in (op.seed, 1 - op.seed))
+    seed, data = (viewed(factors[k]) for k in (op.seed, 1 - op.seed))
     return builder.emit(MatMul(), *factors) if _is_plain(seed, data) else None
 
 
@@ -48,10 +49,6 @@ def _is_plain(seed: Value, slope: Value) -> bool:
     is_nonzero = isinstance(of_seed, Constant) and of_seed.array.all()
     is_finite = isinstance(of_slope, Constant) and np.isfinite(of_slope.array).all()
     return bool(is_nonzero or is_finite)
-
-
-def _viewed(value: Value) -> Value:
-    return value.node.inputs[0] if value.node and isinstance(value.node.op, View) else value
 
 
 def accumulate_onto_zeros(
