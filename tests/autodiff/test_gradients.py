@@ -379,3 +379,29 @@ def test_a_smooth_function_has_its_slopes_at_zeros_and_ties(function):
 
     close(grad(total)(x), differences(total, x))
     close(grad(along)(x), differences(tenfuse.jit(along), x))
+
+
+def test_tangents_and_adjoints_are_matched_by_their_keys():
+    def scaled(p):
+        return {"a": 2 * p["a"], "b": 3 * p["b"]}
+
+    point, seed = {"a": 1.0, "b": 1.0}, {"b": 1.0, "a": 0.0}
+    assert jvp(scaled, [point], [seed])[1] == vjp(scaled, point)[1](seed)[0] == {"a": 0, "b": 3}
+    assert grad(custom_vjp(lambda p: 3 * p["b"], lambda s, *_: {"b": 3 * s, "a": None}))(point) == {
+        "a": 0,
+        "b": 3,
+    }
+    with pytest.raises(TypeError, match="keys"):
+        jvp(scaled, [point], [{"a": 1.0, "c": 1.0}])
+
+
+def test_stopped_and_custom_results_are_copies_in_eager_code_too():
+    same = custom_vjp(lambda x: x, lambda seed, *_: seed)
+
+    def program(model):
+        same(model.weights)[0] = 5
+        stop_gradient(model).weights[1] = 5
+        return model.weights.sum()
+
+    assert program(Model(np.ones(2), 0.0)) == 2
+    assert tenfuse.jit(program, strict=True)(Model(np.ones(2), 0.0)) == 2

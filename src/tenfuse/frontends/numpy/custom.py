@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tenfuse.fake.operand import Fake
 from tenfuse.fake.trace import current_region, emit
 from tenfuse.frontends.numpy.containers import leaves, mapped
 from tenfuse.frontends.numpy.differentials import (
+    aligned,
     fitted,
     holding,
     is_numeric,
@@ -50,6 +52,10 @@ def stop_gradient(x: Any) -> Any:
     def stopped(leaf: Any) -> Any:
         if isinstance(leaf, Fake) and leaf.value.dtype.kind not in "biu":
             return _in_order_of(leaf, emit(StopGradient(), leaf.value))
+        if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+            leaf = copy.copy(leaf)
+            for field in dataclasses.fields(leaf):
+                object.__setattr__(leaf, field.name, stop_gradient(getattr(leaf, field.name)))
         return leaf.copy("K") if type(leaf) in (FakeArray, np.ndarray) else leaf
 
     return mapped(stopped, x if current_region() is None else opened(x))
@@ -72,9 +78,9 @@ def custom_vjp(fn: Callable[..., Any], pullback: Callable[..., Any]) -> Callable
 
     @functools.wraps(fn, updated=())
     def function(*args: Any) -> Any:
-        return (
-            fn(*args) if current_region() is None else with_pullback(label, forward, backward, args)
-        )
+        if current_region() is None:
+            return stop_gradient(fn(*args))  # A copy, as in compiled code.
+        return with_pullback(label, forward, backward, args)
 
     return function
 
@@ -103,7 +109,9 @@ def with_pullback(
 
     def graph(types: Sequence[ArrayType]) -> Graph:
         recording = Recording(adjoints, refilled((result, result, fakes), map(Value, types)))
-        return replace(recording.graph, results=recording.graph.results[: recording.count])
+        return dataclasses.replace(
+            recording.graph, results=recording.graph.results[: recording.count]
+        )
 
     op = Custom(label, len(results), graph)
     outputs = iter(session().emit(op, *results, *values_in(fakes)).outputs)
@@ -113,12 +121,12 @@ def with_pullback(
 def _matched(label: str, argument: Any, given: Any) -> Iterator[FakeArray]:
     """An adjoint for each run-time array or number in the argument."""
     wanted = list(leaves(argument))
-    parts = [None] * len(wanted) if given is None else list(leaves(opened(given)))
+    role = f"an adjoint from the pullback of {label}"
+    given = aligned(opened(given), argument, role)
+    parts = [None] * len(wanted) if given is None else list(leaves(given))
     if len(parts) != len(wanted):
-        raise TypeError(f"an adjoint from the pullback of {label} is not built like its argument")
+        raise TypeError(f"{role} is not built like its argument")
     for leaf, part in zip(wanted, parts):
         if isinstance(leaf, Fake):
             part = np.zeros_like(as_array(leaf)) if part is None else part
-            yield FakeArray.holding(
-                fitted(part, leaf.value.type, f"an adjoint from the pullback of {label}")
-            )
+            yield FakeArray.holding(fitted(part, leaf.value.type, role))

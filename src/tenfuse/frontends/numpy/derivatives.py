@@ -6,6 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from tenfuse import autodiff
@@ -18,6 +19,7 @@ from tenfuse.frontends.numpy.containers import leaves
 from tenfuse.frontends.numpy.custom import following
 from tenfuse.frontends.numpy.differentials import (
     derivatives_like,
+    fitted,
     is_numeric,
     opened,
     seeds_for,
@@ -31,6 +33,16 @@ from tenfuse.ops.operation import substitute_type
 from tenfuse.passes import tidy
 
 _Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class _Reverse:
+    """A reverse sweep, whose seeds are built like `result` and whose adjoints like `primals`."""
+
+    sweep: Graph
+    result: Any
+    primals: Any
+    restoring: Graph = field(default_factory=Graph)  # Makes its values from residuals, if need be.
 
 
 class Derivative(Compiled):
@@ -79,10 +91,10 @@ def vjp(fn: _Function, *primals: Any, checkpoint: bool = False) -> tuple[Any, _F
     That function uses only what this call saves, and does not run `fn` again.
     """
     if current_region() is not None:
-        value, sweep, like = _run_forward(fn, primals, checkpoint)
-        return value, functools.partial(_pull_back, Graph(), sweep, like)
-    value, reverse, residuals = _call(_save_residuals, fn, primals, checkpoint)
-    return value, functools.partial(reverse, *residuals)
+        value, reverse = _run_forward(fn, primals, checkpoint)
+        return value, functools.partial(_pull_back, reverse)
+    value, pullback, residuals = _call(_save_residuals, fn, primals, checkpoint)
+    return value, functools.partial(pullback, *residuals)
 
 
 def jvp(fn: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -117,7 +129,7 @@ def _gradient(
         recording = Recording(run, chosen, others, fn)
         wrt = range(len(recording.arguments))
         graph = autodiff.vjp(recording.graph, wrt, session().symbol, checkpoint, recording.count)
-        value, totals = recording.run(graph, *seeds_for(1.0, recording.result_types, "adjoint"))
+        value, totals = recording.run(graph, fitted(1.0, graph.results[0].type, "the adjoint"))
         adjoints = derivatives_like(like, totals)
         found = tuple(adjoints[n % len(args)] for n in positions)
         result = found[0] if is_one else found
@@ -153,42 +165,40 @@ def _record(fn: _Function, primals: Any) -> Recording:
 
 
 def _push_forward(fn: _Function, primals: Any, tangents: Any) -> Any:
-    seeds = seeds_for(tangents, [x.type for x in values_in(_differentiable(primals))], "tangent")
+    like = _differentiable(primals)
+    seeds = seeds_for(tangents, like, [value.type for value in values_in(like)], "tangent")
     recording = _record(fn, primals)
     graph = autodiff.jvp(recording.graph, range(len(seeds)), session().symbol, recording.count)
     value, found = recording.run(graph, *seeds)
     return value, derivatives_like(recording.structure, found)
 
 
-def _run_forward(fn: _Function, primals: Any, checkpoint: bool) -> tuple[Any, Graph, Any]:
-    """The result, the reverse sweep, and what the adjoints are built like."""
+def _run_forward(fn: _Function, primals: Any, checkpoint: bool) -> tuple[Any, _Reverse]:
     like, recording = _differentiable(primals), _record(fn, primals)
     wrt, symbol = range(len(recording.arguments)), session().symbol
     forward, sweep = autodiff.sweeps(recording.graph, wrt, symbol, checkpoint, recording.count)
-    return recording.run(forward)[0], recording.sequel(sweep), like
+    return recording.run(forward)[0], _Reverse(recording.sequel(sweep), recording.structure, like)
 
 
 def _save_residuals(fn: _Function, primals: Any, checkpoint: bool) -> Any:
     """The result, a function of the residuals and then a seed, and the residuals."""
     capture = session()
-    value, sweep, like = _run_forward(fn, primals, checkpoint)
-    sweep = tidy(sweep, keep_rules=True)
+    value, reverse = _run_forward(fn, primals, checkpoint)
+    sweep = tidy(reverse.sweep, keep_rules=True)
     residuals, restoring, sweep = autodiff.detach(capture.region, sweep, capture.symbol)
+    reverse = replace(reverse, sweep=sweep, restoring=restoring)
 
     def pullback(*args: Any) -> Any:
-        return _pull_back(restoring, sweep, like, *args)
+        return compiled(*args) if current_region() is None else _pull_back(reverse, *args)
 
     compiled = Derivative(pullback)
-
-    def reverse(*args: Any) -> Any:
-        return (compiled if current_region() is None else pullback)(*args)
-
-    handle = Foreign(reverse, capture.guards.fixed(reverse, "the pullback"))
+    handle = Foreign(pullback, capture.guards.fixed(pullback, "the pullback"))
     return value, handle, [*map(FakeArray.holding, residuals)]
 
 
-def _pull_back(restoring: Graph, sweep: Graph, like: Any, *args: Any) -> Any:
-    """Appends a sweep, after `restoring` has made its values from the residuals."""
+def _pull_back(reverse: _Reverse, *args: Any) -> Any:
+    """Appends the reverse sweep. `args` are the residuals, and then the seed."""
+    restoring, sweep = reverse.restoring, reverse.sweep
     if len(args) != len(restoring.parameters) + 1:
         raise TypeError("a pullback takes one argument, which is built like the function's result")
     *residuals, seed = args
@@ -197,8 +207,8 @@ def _pull_back(restoring: Graph, sweep: Graph, like: Any, *args: Any) -> Any:
     copier.values.update(zip(restoring.parameters, values_in(residuals), strict=True))
     copier.inline(restoring)
     types = [substitute_type(parameter.type, copier.sizes) for parameter in sweep.parameters]
-    copier.values.update(zip(sweep.parameters, seeds_for(seed, types, "adjoint")))
-    return derivatives_like(like, copier.inline(sweep))
+    copier.values.update(zip(sweep.parameters, seeds_for(seed, reverse.result, types, "adjoint")))
+    return derivatives_like(reverse.primals, copier.inline(sweep))
 
 
 def _differentiable(tree: Any) -> Any:

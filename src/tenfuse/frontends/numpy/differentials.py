@@ -13,7 +13,7 @@ from tenfuse.decompositions.extents import conform
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy.containers import leaves, mapped
+from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
 from tenfuse.frontends.numpy.standins import Instance, session, type_of
 from tenfuse.ir.graph import ArrayType, Value
 
@@ -74,8 +74,24 @@ def fitted(given: Any, type_: ArrayType, role: str) -> Value:
     return value
 
 
-def seeds_for(given: Any, types: Sequence[ArrayType], role: str) -> list[Value]:
-    parts = numbers_in(opened(given))
+def aligned(given: Any, like: Any, role: str) -> Any:
+    """`given` with the keys and attributes of its containers in the order of those of `like`."""
+    mine, theirs = taken_apart(given), taken_apart(like)
+    if not (mine and theirs):
+        return given
+    (layout, items), keys = mine, theirs[0].keys
+    if isinstance(layout.keys, tuple) and isinstance(keys, tuple):
+        if set(layout.keys) != set(keys):
+            raise TypeError(f"{role} has the keys {[*layout.keys]}, and must have {[*keys]}")
+        layout, items = layout._replace(keys=keys), [items[layout.keys.index(key)] for key in keys]
+    if len(items) != len(theirs[1]):
+        return given
+    return layout.build([aligned(*pair, role) for pair in zip(items, theirs[1])])
+
+
+def seeds_for(given: Any, like: Any, types: Sequence[ArrayType], role: str) -> list[Value]:
+    """The values of a tangent or an adjoint for `like`, whose numbers have these types."""
+    parts = numbers_in(aligned(opened(given), like, f"the {role}"))
     if len(parts) != len(types):
         raise TypeError(f"expected {len(types)} arrays or numbers as the {role}, not {len(parts)}")
     return [fitted(part, type_, f"the {role}") for part, type_ in zip(parts, types)]

@@ -13,7 +13,7 @@ from tenfuse.frontends.numpy.primals import Primals
 from tenfuse.frontends.numpy.restoring import Restorer
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import Journal, Memory, hide_iterators, temporary
-from tenfuse.ir.graph import ArrayType, Graph, Value
+from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes import tidy
 
@@ -86,10 +86,6 @@ class Recording:
         for place, new in journal.changes().items():
             if isinstance(place, Memory):
                 self._changes[place] = escapes.maker(new)
-
-    @property
-    def result_types(self) -> list[ArrayType]:
-        return [value.type for value in self.graph.results[: self.count]]
 
     def run(self, graph: Graph, *seeds: Value) -> tuple[Any, list[Value]]:
         """Appends a graph made from this one. Returns the result, and what that graph adds."""
