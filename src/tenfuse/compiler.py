@@ -19,6 +19,7 @@ from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.passes.storage import gather_weights, weights_of
 from tenfuse.portable import store_graph
+from tenfuse.runtime.convention import Convention
 
 # Each of these modules has `resolve_target(name)`, `prepare(optimised, target, precision,
 # winograd)` and `generate(request, prepared, target)`.
@@ -73,10 +74,17 @@ def compile_graph(
     winograd: bool = False,
     output_names: Sequence[str] = (),
     convention: str = "",
+    atomic: bool = False,
 ) -> runtime.Engine:
-    """An engine for `graph`, specialised on its parameters' strides in elements (None: C order)."""
+    """An engine for `graph`, specialised on its parameters' strides in elements (None: C order).
+
+    If it is `atomic`, a run that raises leaves its arguments in the host's memory as they were.
+    """
     backend, machine = backend_for(device, target, precision)
-    request = Request(graph, strides, precision)
+    # An argument of run-time size is copied in, so it needs only not to be copied back.
+    staged = {position for position, _, _ in Convention.from_json(convention).axes}
+    written = [k for k, x in enumerate(graph.parameters) if x in graph.writes and k not in staged]
+    request = Request(graph, strides, precision, written if atomic else ())
 
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
     prepare = partial(_prepare, backend, graph, machine, precision, winograd)
@@ -89,13 +97,16 @@ def compile_graph(
         return runtime.to_bytes(program, weights)
 
     key = fingerprint(prepared or graph), prepared and request.host_key(prepared)
-    stored = cached(f"{key} {request.strides} {machine!r} {precision} {winograd}", generate)
+    settings = request.strides, request.logged, machine, precision, winograd
+    stored = cached(f"{key} {settings!r}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}
     functions = [call.function for call in request.host_calls]
     program = runtime.from_bytes(stored, weights)
     named = [replace(output, name=name) for output, name in zip(program.outputs, output_names)]
     outputs = tuple(named) or program.outputs
-    program = replace(program, outputs=outputs, convention=convention, precision=precision)
+    program = replace(
+        program, outputs=outputs, convention=convention, precision=precision, atomic=atomic
+    )
     if prepared:  # The engine must not keep the captured weights alive.
         return runtime.Engine(program, functions, errors, partial(store_graph, prepared, functions))
     return runtime.Engine(program, functions, errors, lambda: store_graph(prepare(), functions))

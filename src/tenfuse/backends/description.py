@@ -25,7 +25,7 @@ class Request:
     """What is to be compiled: the graph as captured, and its parameters' strides.
 
     Host calls are numbered as captured, since a cached program is bound to their functions with
-    no pass having run.
+    no pass having run. The parameters at the positions `logged` get undo logs.
     """
 
     def __init__(
@@ -33,8 +33,9 @@ class Request:
         graph: Graph,
         strides: Sequence[tuple[int, ...] | None] | None,
         precision: str | None = None,
+        logged: Sequence[int] = (),
     ) -> None:
-        self.graph, self.precision = graph, precision
+        self.graph, self.precision, self.logged = graph, precision, logged
         self.strides = [
             packed(tuple(map(capacity, parameter.shape))) if given is None else tuple(given)
             for parameter, given in zip(graph.parameters, strides or [None] * len(graph.parameters))
@@ -90,6 +91,10 @@ class Request:
             constants=tuple(program.constants.values()),
             checks=tuple(_check(step.node) for step in checks_of(program)),
             host_calls=tuple(map(_host_call, self._host_nodes)),
+            undo_logs=tuple(
+                runtime.UndoLog(places[argument], *(buffer.offset for buffer in parts))
+                for argument, *parts in program.undo_logs
+            ),
             shared_bytes=program.shared_bytes,
             private_bytes=program.private_bytes,
             **fields,

@@ -15,6 +15,7 @@ from tenfuse.runtime.program import (
     Output,
     Program,
     Source,
+    UndoLog,
 )
 from tenfuse.runtime.sizing import Dim
 from tenfuse.runtime.threads import get_num_threads, set_num_threads
@@ -35,6 +36,7 @@ __all__ = [
     "Profile",
     "Program",
     "Source",
+    "UndoLog",
     "error_name",
     "from_bytes",
     "get_num_threads",

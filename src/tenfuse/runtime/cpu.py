@@ -43,6 +43,7 @@ from tenfuse.runtime.outputs import output_buffers, trim_outputs
 from tenfuse.runtime.profile import Tally
 from tenfuse.runtime.program import Array, DType, HostCall, Program
 from tenfuse.runtime.threads import get_num_threads
+from tenfuse.runtime.undo import undo
 
 
 class Executor:
@@ -67,10 +68,15 @@ class Executor:
             workspace = _Workspace(self)
         outputs = [*map(operator.call, workspace.allocators)]
         listen = self.program.interruptible and _ctrl_c_would_raise()
-        # If a host call raises, its traceback still sees the arena, which is therefore not reused.
-        status = workspace.call(arrays, outputs, listen)
+        try:
+            status = workspace.call(arrays, outputs, listen)
+        except Exception:  # A host call's traceback sees the arena, which is therefore not reused.
+            self._undo(workspace, arrays)
+            raise
         if status:
             details = bytes(workspace.context.details)
+            if status > 0:
+                self._undo(workspace, arrays)
             self._idle.append(workspace)
             self._fail(status, details)
         self._idle.append(workspace)
@@ -93,6 +99,10 @@ class Executor:
         self._idle.append(workspace)
         return outputs, [(nanoseconds / 1e9, calls) for nanoseconds, calls in tally[1:-1].tolist()]
 
+    def _undo(self, workspace: "_Workspace", arrays: Sequence[Array]) -> None:
+        for log in self.program.undo_logs:
+            undo(log, self.program.inputs[log.input], arrays[log.input], workspace.arena)
+
     def _fail(self, status: int, details: bytes) -> NoReturn:
         inputs = self.program.inputs
         match status:
@@ -112,13 +122,13 @@ class _Workspace:
     def __init__(self, executor: Executor) -> None:
         program, inputs = executor.program, executor.program.inputs
         self.threads = get_num_threads()
-        self._arena = system.allocate_pages(program.scratch_bytes(self.threads))
+        self.arena = system.allocate_pages(program.scratch_bytes(self.threads))
         per_run = [0] * (len(inputs) + len(executor.buffers))
         self._slots = np.array(per_run + [c.ctypes.data for c in executor.constants], np.uintp)
         self._spans = np.array([input_.span for input_ in inputs], np.int64)
         self._written = np.flatnonzero([input_.written for input_ in inputs])
         self.context = native.Context(
-            arena=self._arena.ctypes.data,
+            arena=self.arena.ctypes.data,
             parallel=executor.support.parallel,
             host=executor.support.host,
             threads=self.threads,
@@ -132,7 +142,7 @@ class _Workspace:
             array_type=np.ndarray,
             # In NumPy's ABI the data pointer directly follows an array's object header.
             data_offset=object.__basicsize__,
-            host_handler=partial(_serve, program.host_calls, executor.functions, self._arena),
+            host_handler=partial(_serve, program.host_calls, executor.functions, self.arena),
         )
         self.context.pool = ctypes.addressof(self.context) + native.Context.threads.offset
         self.call = executor.support.bind(self.context)

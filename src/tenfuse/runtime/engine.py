@@ -80,10 +80,10 @@ class Engine:
         if not dims:
             return run
         if self.program.device == "cpu":
-            return Staging(run, self.program.inputs, dims, axes).run
+            return Staging(run, self.program, dims, axes).run
         from tenfuse.runtime.cuda.staging import GpuStaging
 
-        return GpuStaging(run, self.program.inputs, dims, axes).run
+        return GpuStaging(run, self.program, dims, axes).run
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Runs on arrays or DLPack producers of any strides, given by position or by name.

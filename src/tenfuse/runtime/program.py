@@ -132,6 +132,21 @@ class HostCall:
     source: Source | None = None
 
 
+@dataclass(frozen=True)
+class UndoLog:
+    """Where in the arena a run keeps what it overwrites in an input, as offsets in bytes.
+
+    `state` has two int64s: the number of `addresses` and `values`, and whether a `copy` of the
+    input's whole span was made after them.
+    """
+
+    input: int
+    state: int
+    addresses: int
+    values: int
+    copy: int
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Program:
     """A compiled program. The executor of `device` says what `code` and `support` hold."""
@@ -150,6 +165,8 @@ class Program:
     buffers: tuple[Buffer, ...] = ()
     checks: tuple[Check, ...] = ()
     host_calls: tuple[HostCall, ...] = ()
+    atomic: bool = False  # Whether a run that raises an `Exception` leaves its inputs unchanged.
+    undo_logs: tuple[UndoLog, ...] = ()
     shared_bytes: int = 0
     private_bytes: int = 0
     # Whether the code polls for Ctrl-C. Listening for it costs two system calls a run.

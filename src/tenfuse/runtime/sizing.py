@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.runtime import system
-from tenfuse.runtime.program import Array, DType, Input
+from tenfuse.runtime.program import Array, DType, Input, Program
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,12 @@ class Staging:
     def __init__(
         self,
         run: Callable[..., list[Array]],
-        inputs: Sequence[Input],
+        program: Program,
         dims: Sequence[Dim],
         axes: Sequence[Sequence[int]],
     ) -> None:
-        self._run, self._inputs, self._dims, self._axes = run, inputs, dims, axes
+        self._run, self._inputs, self._dims, self._axes = run, program.inputs, dims, axes
+        self._atomic = program.atomic
         self._staged = sorted({position for position, _, _ in axes})
         self._idle: list[list[Array]] = []  # Fresh pages would cost more than the copies do.
 
@@ -101,6 +102,10 @@ class Staging:
             corners[position][...] = arrays[position]
         try:
             return self._run(*given)
+        except Exception:
+            if self._atomic:
+                corners.clear()
+            raise
         finally:
             for position, corner in corners.items():
                 if self._inputs[position].written:

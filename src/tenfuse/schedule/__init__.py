@@ -16,10 +16,19 @@ from tenfuse.schedule.memory import plan_memory
 from tenfuse.schedule.merging import merge_nests
 from tenfuse.schedule.products import tile_products, tile_streams
 from tenfuse.schedule.sweeps import form_sweeps
+from tenfuse.schedule.undo import log_writes
 
 
-def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
-    """The steps that compute `graph`, given the strides of its parameters."""
+def schedule(
+    graph: Graph,
+    strides: Sequence[tuple[int, ...] | None],
+    machine: Machine,
+    logged: Sequence[int] = (),
+) -> Program:
+    """The steps that compute `graph`, given the strides of its parameters.
+
+    The parameters at the positions `logged` get undo logs, where they need them.
+    """
     program = lower(graph if machine.attention else expand_attention(graph), strides, machine)
     merge_nests(program, machine.longest_body)
     while lift_loops(program) or flatten_branches(program):
@@ -30,6 +39,7 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: M
         thread_loops(program)
         form_sweeps(program, machine.cache_bytes, streams)
         tile_streams(program, machine)
+    log_writes(program, [program.inputs[position] for position in logged])
     plan_memory(program)
     if os.environ.get("TENFUSE_DEBUG"):
         print(listing(program), file=sys.stderr)

@@ -12,6 +12,7 @@ from tenfuse.schedule.loops import (
     Program,
     Repeat,
     Require,
+    Save,
     Step,
     Sweep,
     blocks_of,
@@ -64,6 +65,8 @@ def _statements(step: Step, names: dict[Buffer, str]) -> Iterator[str]:
             yield f"{step.node.op} on {', '.join(names[buffer] for buffer in buffers_of(step))}"
         case Exchange():
             yield f"exchange {names[step.first]}, {names[step.second]}"
+        case Save(log, address):
+            yield f"save {names[log.argument]}" + (f" at {_name(address)}" if address else "")
         case Sweep():
             yield f"sweep of {step.count} tasks"
 

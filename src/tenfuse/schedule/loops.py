@@ -19,6 +19,7 @@ from tenfuse.schedule.scalars import Load, Rewriter, Scalar, data_in, in_order, 
 
 LONGEST_BODY = 2500  # In additions. Code generation is quadratic in the length of a body.
 LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
+LOG_LENGTH, IS_COPIED = range(2)  # The fields of an undo log's state.
 
 
 class Store(NamedTuple):
@@ -210,7 +211,28 @@ class Sweep:
     nests: list[Nest]
 
 
-Step: TypeAlias = Nest | Let | Repeat | Choose | Require | CallHost | Exchange | Sweep
+class UndoLog(NamedTuple):
+    """What an argument held: the `values` at some `addresses`, and then perhaps a `copy` of it.
+
+    `state` has the number of entries, and whether the copy has been made.
+    """
+
+    argument: Buffer
+    state: Buffer
+    addresses: Buffer
+    values: Buffer
+    copy: Buffer
+
+
+@dataclass(eq=False)
+class Save:
+    """Logs the element at `address`. With no address, or with the log full, it makes the copy."""
+
+    log: UndoLog
+    address: Scalar | None = None
+
+
+Step: TypeAlias = Nest | Let | Repeat | Choose | Require | CallHost | Exchange | Sweep | Save
 
 
 @dataclass(eq=False)
@@ -224,6 +246,7 @@ class Program:
     steps: list[Step]
     shared_bytes: int = 0
     private_bytes: int = 0
+    undo_logs: list[UndoLog] = field(default_factory=list)
 
 
 def blocks_of(step: Step) -> list[list[Step]]:
@@ -249,6 +272,8 @@ def scalars_of(step: Step) -> list[Scalar]:
             return in_order([root])
         case Require():
             return in_order([step.condition, *step.details])
+        case Save(address=Scalar() as address):
+            return in_order([address])
     return []
 
 
@@ -260,7 +285,8 @@ def buffers_of(step: Step) -> list[Buffer]:
         return [step.first, step.second]
     if isinstance(step, CallHost):
         return [place.buffer for place in (*step.operands, *step.results) if place]
-    return [scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)]
+    loaded = [scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)]
+    return [*step.log, *loaded] if isinstance(step, Save) else loaded
 
 
 def users_of(steps: Sequence[Step]) -> dict[Buffer, set[Step]]:

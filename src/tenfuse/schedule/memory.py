@@ -27,7 +27,8 @@ def plan_memory(program: Program) -> None:
     exchanges = [step for step in walk(program.steps) if isinstance(step, Exchange)]
     exchanged = {buffer for step in exchanges for buffer in buffers_of(step)}
     # After an exchange, a buffer's memory holds whatever its partner does.
-    lives = _lifetimes(program.steps) | dict.fromkeys(exchanged, (0, sys.maxsize))
+    lasting = [*exchanged, *(buffer for log in program.undo_logs for buffer in log)]
+    lives = _lifetimes(program.steps) | dict.fromkeys(lasting, (0, sys.maxsize))
     program.shared_bytes, program.private_bytes = (
         _pack({buffer: life for buffer, life in lives.items() if buffer.space is space})
         for space in (Space.SHARED, Space.PRIVATE)

@@ -16,6 +16,7 @@ from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
+from tenfuse.backends.cpu.undo import emit_save
 from tenfuse.backends.description import Request, checks_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph
@@ -34,6 +35,7 @@ from tenfuse.schedule.loops import (
     Program,
     Repeat,
     Require,
+    Save,
     Step,
     Sweep,
     buffers_of,
@@ -76,7 +78,9 @@ class Emitted:
     """A graph as LLVM IR. `described` is the runtime's program, but for its code."""
 
     def __init__(self, request: Request, graph: Graph, target: Target) -> None:
-        self._program = program = schedule(graph, request.strides, machine_of(target))
+        self._program = program = schedule(
+            graph, request.strides, machine_of(target), request.logged
+        )
         self._emitter = emitter = _Emitter(request, program, target)
         self.described = request.describe(
             program,
@@ -205,6 +209,8 @@ class _Emitter:
                     self._call_host(step, point)
                 case Sweep():
                     self._sweep(step, point)
+                case Save(log):
+                    emit_save(step, point, f"save{self.program.undo_logs.index(log)}")
 
     def _call_nest(self, nest: Nest, point: Point) -> None:
         buffers, outer = list(_used([nest])), point.integers.bound

@@ -77,7 +77,10 @@ class Executor:
             uploaded = workspace.queue.event(stream) if must_wait else None
             try:
                 return self._compute(workspace, callers, arrays, pins, stream, log)
-            finally:  # What was written before a check failed stays written.
+            except Exception:
+                staged = [] if self._program.atomic else staged
+                raise
+            finally:  # Otherwise, what was written before a check failed stays written.
                 if uploaded:
                     workspace.queue.wait_for(uploaded)
                 for position in staged:

@@ -1,0 +1,21 @@
+"""Gives the arguments of a run that has failed their first contents back."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tenfuse.runtime.program import Array, Input, UndoLog
+
+
+def undo(log: UndoLog, input_: Input, array: Array, arena: Array) -> None:
+    length, is_copied = np.ndarray(2, np.int64, arena, log.state)
+    if is_copied:
+        first = log.copy - input_.span[0]
+        array[...] = np.ndarray(input_.shape, input_.dtype, arena, first, input_.byte_strides)
+    # The log counts real numbers, and so the parts of a complex element apart.
+    corner = array[..., None][*(slice(-1, None) if s < 0 else slice(1) for s in input_.strides)]
+    lowest = corner.reshape(1).real
+    low, high = (end // lowest.itemsize for end in input_.span)
+    memory = as_strided(lowest, (high - low,), (lowest.itemsize,))
+    addresses = np.ndarray(length, np.int64, arena, log.addresses)
+    distinct, earliest = np.unique(addresses, return_index=True)
+    memory[distinct - low] = np.ndarray(length, lowest.dtype, arena, log.values)[earliest]
