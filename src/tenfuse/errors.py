@@ -5,6 +5,10 @@ class UnsupportedError(Exception):
     """The program is valid, but tenfuse cannot compile it."""
 
 
+class LimitError(UnsupportedError, OverflowError):
+    """A number or a size has outgrown what compiled code has room for."""
+
+
 class FallbackWarning(UserWarning):
     """Something could not be compiled, and runs eagerly instead."""
 

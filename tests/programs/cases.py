@@ -66,7 +66,7 @@ def outcome(function, arguments):
 def assert_agree(got, want, tolerance=0, exactly=False, identities=True):
     if isinstance(want[0], Exception):
         assert isinstance(got[0], type(want[0])), f"{got[0]!r} for {want[0]!r}"
-        return
+        got, want = (None, got[1]), (None, want[1])
     if isinstance(got[0], Exception):
         raise got[0]
     near = {id(x) for x in want[0]["near"]} if isinstance(want[0], dict) else ()

@@ -24,6 +24,8 @@ from unittest import mock
 from guarded import guard_pages
 from programs.cases import Case, Skipped
 from programs.random_arrays import array_case
+from programs.random_calls import call_case
+from programs.random_failures import failure_case
 from programs.random_gradients import gradient_case
 from programs.random_loops import loop_case
 from programs.random_numbers import number_case
@@ -51,6 +53,8 @@ FAMILIES = {
     "arrays": array_case,
     "numbers": number_case,
     "loops": loop_case,
+    "calls": call_case,
+    "failures": failure_case,
     "stencils": stencil_case,
     "gradients": gradient_case,
     "sharing": sharing_case,

@@ -43,6 +43,8 @@ class _Writer:
             f"abs({x})",
             f"float({y})",
             f"({x} or {y})",
+            f"np.{self.pick('where(k > 1, 2, ', 'full(2, ', 'clip(p[0], 1, ')}{y}).max()",
+            f"np.array([{y}, {self.pick(1, 'u', 'v')}])[0]",
             f"helper({self.pick(*ARRAYS)}, {x})",
             lambda: self.element(depth - 1),
             lambda: f"{self.part(depth - 1)}.sum()",

@@ -16,7 +16,7 @@ from programs.cases import Skipped
 import tenfuse
 
 COUNTS = {"views": 20, "arrays": 40, "numbers": 4, "loops": 5, "gradients": 2}
-COUNTS |= {"sharing": 10, "reductions": 8}
+COUNTS |= {"sharing": 10, "reductions": 8, "calls": 12, "failures": 12}
 
 
 @pytest.mark.parametrize("family", COUNTS)

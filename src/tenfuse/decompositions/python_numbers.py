@@ -1,6 +1,6 @@
 """Arithmetic among Python's own numbers, with Python's errors, and conversions to them.
 
-An int is an int64 here. A result that would not fit raises `OverflowError`: it never wraps.
+An int is an int64 here. A result that would not fit raises `LimitError`: it never wraps.
 """
 
 import builtins
@@ -24,7 +24,7 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.extents import require, static_size
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import register_decomposition
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import LimitError, UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.number import PYTHON_TYPES, FakeNumber, number
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
@@ -158,7 +158,7 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
         fits = (a != _LOWEST) | (b != -1)
     else:
         fits = True
-    check(fits, OverflowError, _TOO_BIG)
+    check(fits, LimitError, _TOO_BIG)
     return result
 
 
@@ -211,7 +211,7 @@ def to_int(x: Any) -> Any:
         check(~np.isinf(x), OverflowError, "cannot convert float infinity to integer")
     if not np.can_cast(x.dtype, INT64):
         fits = (x >= _LOWEST) & (x < -_LOWEST)
-        check(fits, OverflowError, _TOO_BIG)
+        check(fits, LimitError, _TOO_BIG)
     x = cast(x, INT64)
     size = static_size(x)
     return FakeNumber(x.value) if size is None else number(size)

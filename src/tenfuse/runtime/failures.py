@@ -36,7 +36,7 @@ class Checks:
         """Raises the error of a check, from the raw 64-bit details that it left."""
         check, error = self._checks[number]
         values = struct.unpack_from("".join(_DETAIL_FORMATS[d] for d in check.details), details)
-        raise_at(check.source, error(check.message.format(*values)))
+        raise_at(check.source, error(check.message.format(*values)) if check.message else error())
 
 
 def raise_at(source: Source | None, error: BaseException) -> NoReturn:

@@ -138,7 +138,7 @@ def read(contents: memoryview, name: str) -> Contents:
             manifest,
             StoredGraph(text, blobs[: manifest.graph_data]) if text else None,
             archive.restore(description, blobs) if current else None,
-            [LibraryCall(**call) if call else None for call in manifest.host_calls],
+            [LibraryCall.from_json(call) if call else None for call in manifest.host_calls],
             [_error_class(*pair) for pair in manifest.errors.items()],
         )
 

@@ -1,12 +1,13 @@
 """Host calls that an engine file can name: NumPy's linear algebra and SciPy, on plain arguments."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from tenfuse.errors import EngineError
+from tenfuse.runtime.contracts import Contract, leaves_of
 from tenfuse.runtime.program import Array
 
 LIBRARIES = ("numpy.linalg.", "scipy.")
@@ -17,14 +18,25 @@ class LibraryCall:
     """Calls the function of this full name, and returns its results as a flat list.
 
     Each argument is `["value", constant]`, or `["tuple" or "list", arguments]`, or
-    `["array", "scalar" or "number", position among the operands]`.
+    `["array", "scalar" or "number", position among the operands]`. A file may give no `contract`.
     """
 
     function: str
     arguments: list[Any]
     keywords: dict[str, Any]
+    contract: Contract | None = None
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "LibraryCall":
+        contract = Contract(**fields["contract"]) if fields.get("contract") else None
+        return LibraryCall(fields["function"], fields["arguments"], fields["keywords"], contract)
 
     def __call__(self, *operands: Array) -> list[Any]:
+        if self.contract:
+            return self.contract.fulfil(self._call, operands)[0]
+        return [leaf for leaf in leaves_of(self._call(operands)) if leaf is not None]
+
+    def _call(self, operands: Sequence[Array]) -> Any:
         def real(kind: str, contents: Any) -> Any:
             if kind in ("tuple", "list"):
                 items = [real(*item) for item in contents]
@@ -35,7 +47,7 @@ class LibraryCall:
             return array if kind == "array" else array[()] if kind == "scalar" else array.item()
 
         keywords = {name: real(*argument) for name, argument in self.keywords.items()}
-        return _flat(library_function(self.function)(*real("list", self.arguments), **keywords))
+        return library_function(self.function)(*real("list", self.arguments), **keywords)
 
 
 @cache
@@ -48,9 +60,3 @@ def library_function(name: str) -> Callable[..., Any]:
     except (ImportError, AttributeError) as error:
         raise EngineError(f"the engine calls {name}, which is not installed") from error
     return function
-
-
-def _flat(result: Any) -> list[Any]:
-    if isinstance(result, tuple | list):
-        return [leaf for item in result for leaf in _flat(item)]
-    return [] if result is None else [result]

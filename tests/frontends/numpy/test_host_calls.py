@@ -90,13 +90,13 @@ def test_register_fake():
     agrees(uses, (B,))
 
 
-def test_a_rule_that_is_wrong_is_an_error():
+def test_a_rule_that_is_wrong_is_noticed_even_if_only_a_shape_is_read():
     def opaque(x):
         return x[:3]
 
     tenfuse.register_fake(opaque)(lambda x: x)
-    with pytest.raises(ValueError, match="shape"):
-        tenfuse.jit(lambda x: opaque(x) + 1, strict=True)(B)
+    falls_back(lambda x: opaque(x) + 1, B, match=r"shape \(3,\), and its rule")
+    falls_back(lambda x: len(opaque(x)), B, match=r"shape \(3,\), and its rule")
 
 
 @pytest.mark.parametrize("lay_out", [np.copy, np.asfortranarray, lambda x: np.tile(x, 2)[:, ::2]])

@@ -21,6 +21,7 @@ from tenfuse.frontends.numpy.state import Journal, Ledger
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import interval
 from tenfuse.ops import Branch
 
 
@@ -38,6 +39,13 @@ class Target(NamedTuple):
                 "an array is written or returned, and which view it is depends on run-time values"
             )
         return FakeArray(self.storage, self.window, self.writeable)
+
+
+def may_overlap(a: Target, b: Target) -> bool:
+    if a.storage is not b.storage or a.window is None or b.window is None:
+        return a.storage is b.storage
+    spans = zip(map(interval, a.window.index), map(interval, b.window.index))
+    return all(first[0] <= second[1] and second[0] <= first[1] for first, second in spans)
 
 
 class Link(NamedTuple):

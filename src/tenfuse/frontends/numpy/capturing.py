@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,11 @@ from tenfuse.frontends.numpy.containers import leaves, refuse_runs
 from tenfuse.frontends.numpy.epilogue import Epilogue
 from tenfuse.frontends.numpy.guards import Guards
 from tenfuse.frontends.numpy.inputs import Input, Plan, is_written, repeats_elements
-from tenfuse.frontends.numpy.operands import OBJECTS
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.state import TooLargeError
+from tenfuse.frontends.numpy.transactions import TRANSACTION, Transaction
 from tenfuse.ir.graph import Graph, SourceLine, Value
-from tenfuse.ops import HostCall, Update, View
+from tenfuse.ops import HostCall, Loop, Update, View
 from tenfuse.runtime import OverlapError
 from tenfuse.signature import positional_names
 
@@ -59,18 +60,16 @@ class Captured:
         return strides + [None] * (len(self.graph.parameters) - len(strides))
 
     @property
+    def changes_outside(self) -> bool:
+        return bool(self.graph.writes or (self.epilogue and self.epilogue.changed))
+
+    @property
     def is_too_large(self) -> bool:
         return isinstance(self.error, TooLargeError)
 
     def place(self, function: Any) -> SourceLine:
         """Where the capture failed: a line of the user's, or else the function's first."""
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        start = (
-            SourceLine(code.co_filename, code.co_firstlineno)
-            if code
-            else SourceLine("<unknown>", 0)
-        )
-        return self.where or start
+        return self.where or first_line(function)
 
     def cause(self) -> str:
         own = isinstance(self.error, UnsupportedError)
@@ -88,22 +87,40 @@ class Captured:
         """A function that gives `MISS` unless the guards hold."""
         return _generated(self.session.guards, ["return None"], {})
 
-    def entry(self, run: Callable[..., Any], redo: Callable[..., Any]) -> Entry:
-        """The whole call as one function: guards, `run`, and the epilogue."""
+    def entry(self, run: Callable[..., Any], recover: Callable[..., Any]) -> Entry:
+        """The whole call as one function: guards, `run`, and the epilogue.
+
+        If `run` raises, `recover` gets the error and the function's variables.
+        """
         assert self.epilogue
+        kinds = {type(node.op) for node in self.graph.walk()}
         results = "".join(f"r{n}, " for n in range(len(self.epilogue.results)))
-        call = f"[{results}] = run({', '.join(entry.code for entry in self.inputs)})"
-        body = ["try:", f"    {call}", "except OverlapError:", "    return MISS"]
-        if not (self.graph.writes or any(isinstance(n.op, HostCall) for n in self.graph.walk())):
-            body += ["except LIMITS as error:", "    return redo(error, args, kwargs)"]
-        if self.session.slots:
+        finish = [*self.epilogue.lines, f"return {self.epilogue.returned}"]
+        body = [
+            *(["started = clock()"] if Loop in kinds and self.changes_outside else []),
+            "try:",
+            f"    [{results}] = run({', '.join(entry.code for entry in self.inputs)})",
+            "except OverlapError:",
+            "    return MISS",
+            "except Exception as error:",
+            "    failure = error",
+            "else:",
+            *(f"    {line}" for line in finish),
+        ]
+        if HostCall in kinds or self.session.slots:
             given = (f"{n}: {x.source}" for n, x in enumerate(self.session.slots) if x.source)
-            start = [f"objects = {{{', '.join(given)}}}", "token = OBJECTS.set(objects)"]
-            body = [*start, *body, "finally:", "    OBJECTS.reset(token)"]
-        body += [*self.epilogue.lines, f"return {self.epilogue.returned}"]
-        names: dict[str, Any] = {"run": run, "OverlapError": OverlapError, "OBJECTS": OBJECTS}
-        names |= {"redo": redo, "LIMITS": (OverflowError, UnsupportedError)}
-        return _generated(self.session.guards, body, names)
+            start = f"transaction = Transaction({{{', '.join(given)}}})"
+            body = [start, "token = TRANSACTION.set(transaction)", *body]
+            body += ["finally:", "    TRANSACTION.reset(token)"]
+        body.append("return recover(failure, locals())")
+        names = {"run": run, "recover": recover, "OverlapError": OverlapError}
+        names |= {"clock": perf_counter, "Transaction": Transaction}
+        return _generated(self.session.guards, body, {**names, "TRANSACTION": TRANSACTION})
+
+
+def first_line(function: Any) -> SourceLine:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return SourceLine(code.co_filename, code.co_firstlineno) if code else SourceLine("<unknown>", 0)
 
 
 def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, update_wrapper
@@ -16,22 +15,24 @@ from typing import Any, overload
 
 from tenfuse.cache import carrying
 from tenfuse.compiler import compile_graph, compiling, device_named
-from tenfuse.errors import FallbackWarning, UnsupportedError
+from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
 from tenfuse.fake.trace import current_region
 from tenfuse.frontends.numpy.branches import Failure
-from tenfuse.frontends.numpy.capturing import MISS, Captured, Entry, capture_call
+from tenfuse.frontends.numpy.capturing import MISS, Captured, Entry, capture_call, first_line
 from tenfuse.frontends.numpy.generalising import Generaliser, is_modest
 from tenfuse.frontends.numpy.guards import Guards, Step
 from tenfuse.frontends.numpy.inputs import ArraySeen, Plan
 from tenfuse.frontends.numpy.libraries import Wrapper
 from tenfuse.frontends.numpy.listing import source_of
 from tenfuse.frontends.numpy.pickling import is_named, main_sources, renamed, supply_sources
+from tenfuse.frontends.numpy.recovery import Recovery, lessons_of, line_of, may_outgrow_its_history
 from tenfuse.frontends.numpy.standins import session
+from tenfuse.frontends.numpy.transactions import Transaction
 from tenfuse.ir.graph import SourceLine
 from tenfuse.runtime import Engine
 
 _MOST_VARIANTS = 256
-_MOST_ALIKE = 32  # Variants for the same array types, before recompiling is given up as endless.
+_MOST_RERUNS = 16  # Of one call, by variants that each know more than the last.
 _DECORATED: weakref.WeakKeyDictionary[Any, Callable[[], Any]] = weakref.WeakKeyDictionary()
 
 
@@ -49,12 +50,16 @@ class _Variant:
 class Compiled(Wrapper):
     """A NumPy function that is compiled at its first call, and again when an assumption fails."""
 
+    # Variants for the same array types, before recompiling is given up as endless.
+    _most_alike: float = 32
+
     def __init__(self, function: Callable[..., Any], strict: bool, device: str | None) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
         update_wrapper(self, function, updated=())
         self._strict, self._device = strict, device
         self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
+        self._refinements: list[tuple[Hashable, _Variant]] = []  # Those made after a run failed.
         self._code: dict[str, bytes] = {}  # The cache's entries for the variants.
         self._varying: set[str] = set()  # The numbers that have been seen to change,
         self._needed: set[str] = set()  # and those of them whose values the capture needs.
@@ -109,7 +114,7 @@ class Compiled(Wrapper):
                 captured, engine = self._compile(args, kwargs)
                 if engine is None:
                     raise captured.explained(self.__wrapped__)
-                variant = self._add(captured, self._entry(captured, engine), engine)
+                variant = self._add(captured, engine)
         if variant.engine is None:
             raise UnsupportedError(variant.cause)
         return variant.engine
@@ -128,7 +133,7 @@ class Compiled(Wrapper):
             if tried is self._variants:  # Else another thread has just compiled.
                 captured, engine = self._compile(args, kwargs)
                 if engine:
-                    entry = self._add(captured, self._entry(captured, engine), engine).entry
+                    entry = self._add(captured, engine).entry
         if captured is None:
             return self(*args, **kwargs)
         if engine is None:
@@ -144,13 +149,8 @@ class Compiled(Wrapper):
         result = MISS if refused else function(*args, **kwargs)
         where, cause = captured.place(function), captured.cause()
         self._report(where, cause, error)
-        matcher = captured.matcher()
-
-        def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            return MISS if matcher(args, kwargs) is MISS else function(*args, **kwargs)
-
         with compiling:
-            self._add(captured, eager, None).cause = f"{where}: {cause}"
+            self._add(captured, None).cause = f"{where}: {cause}"
         return function(*args, **kwargs) if refused else result
 
     def _report(self, where: SourceLine, cause: str, error: Exception | None) -> None:
@@ -163,26 +163,84 @@ class Compiled(Wrapper):
                 f"{where}: {cause}; {name} runs eagerly", FallbackWarning, *where
             )
 
-    def _redo(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Runs eagerly after compiled code, having changed nothing, met a number beyond it."""
-        result, step = (
-            self.__wrapped__(*args, **kwargs),
-            traceback.extract_tb(error.__traceback__)[-1],
+    def _recover(self, recovery: Recovery, error: Exception, variables: dict[str, Any]) -> Any:
+        """Finishes a call whose compiled run has raised `error`, and has changed no array."""
+        transaction: Transaction = variables.get("transaction") or Transaction({})
+        is_surprise = isinstance(error, UnsupportedError) or (
+            isinstance(error, MemoryError) and not self._strict  # NumPy may need less.
         )
-        self._report(SourceLine(step.filename, step.lineno or 0), str(error), error)
+        if transaction.unwind and not is_surprise:
+            transaction.unwind(recovery.scope(variables))
+            raise error
+        is_final = isinstance(error, EngineError | MemoryError) or not recovery.changes_outside
+        if (is_final and not is_surprise) or not transaction.history.is_whole:
+            raise error
+        args, kwargs = variables["args"], variables["kwargs"]
+        with transaction.rewound():
+            plan = recovery.better_plan(error, variables)
+            if plan and transaction.depth < _MOST_RERUNS:
+                variant = self._refined(plan, args, kwargs)
+                if variant and is_surprise:
+                    self._put_first(variant)
+                if variant and (result := variant.entry(args, kwargs)) is not MISS:
+                    return result
+            where = line_of(error) or first_line(self.__wrapped__)
+            if is_surprise:
+                self._report(where, str(error), error)
+            eager = partial(self._eager, error, args, kwargs)
+            result = recovery.replay(eager, transaction, variables)
+        self._report(where, f"only the compiled code raises {error!r}", error)
         return result
 
-    def _entry(self, captured: Captured, engine: Engine) -> Entry:
-        run = self._generaliser.runner(engine) if engine.convention.dims else engine.run
-        return captured.entry(run, self._redo)
+    def _eager(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
-    def _add(self, captured: Captured, entry: Entry, engine: Engine | None) -> _Variant:
-        guards, inputs = captured.session.guards, captured.session.inputs
-        variant = _Variant(
-            entry, captured.matcher(), guards, inputs.signature, inputs.numbers, engine
+    def _refined(
+        self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Variant | None:
+        """A variant with the lessons of `plan`, if the program can be compiled so."""
+        with compiling:
+            lessons = lessons_of(plan)
+            learnt = (variant for known, variant in self._refinements if known == lessons)
+            variant = next((v for v in learnt if v.matcher(args, kwargs) is not MISS), None)
+            if variant is None:
+                if len(self._refinements) >= self._most_alike:
+                    return None
+                captured = capture_call(self.__wrapped__, args, kwargs, plan)
+                if captured.error and captured.session.inputs.varying:
+                    fixed = replace(plan, varying=frozenset(), floats_vary=False)
+                    captured = capture_call(self.__wrapped__, args, kwargs, fixed)
+                variant = self._variant(captured, self._engine(captured))
+                self._refinements = [(lessons, variant), *self._refinements[:_MOST_VARIANTS]]
+            return variant if variant.engine else None
+
+    def _put_first(self, variant: _Variant) -> None:
+        with compiling:
+            others = [other for other in self._variants if other is not variant]
+            self._variants = [variant, *others[:_MOST_VARIANTS]]
+
+    def _variant(self, captured: Captured, engine: Engine | None) -> _Variant:
+        """With no engine, it runs the function eagerly."""
+        guards, inputs, matcher = (
+            captured.session.guards,
+            captured.session.inputs,
+            captured.matcher(),
         )
+        function = self.__wrapped__
+
+        def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return MISS if matcher(args, kwargs) is MISS else function(*args, **kwargs)
+
+        entry: Entry = eager
+        if engine:
+            run = self._generaliser.runner(engine) if engine.convention.dims else engine.run
+            recover = partial(self._recover, Recovery(captured))
+            entry = captured.entry(run, recover)
         guards.release()
-        others = self._variants[:_MOST_VARIANTS]
+        return _Variant(entry, matcher, guards, inputs.signature, inputs.numbers, engine)
+
+    def _add(self, captured: Captured, engine: Engine | None) -> _Variant:
+        variant, others = self._variant(captured, engine), self._variants[:_MOST_VARIANTS]
         self._variants = [variant, *others] if engine else [*others, variant]
         return variant
 
@@ -195,7 +253,7 @@ class Compiled(Wrapper):
             message = f"tenfuse: recompiling {self.__wrapped__!r}, which assumed that {reason}"
             print(message, file=sys.stderr)
         captured = self._most_general(partial(capture_call, self.__wrapped__, args, kwargs))
-        if len(self._alike(captured)) >= _MOST_ALIKE:
+        if len(self._alike(captured)) >= self._most_alike:
             endless = UnsupportedError(f"it keeps being recompiled, having assumed that {reason}")
             captured.error = captured.error or endless
             captured.session.guards.steps[:] = [Step(None, "True", "")]
@@ -203,17 +261,28 @@ class Compiled(Wrapper):
             return captured, None
         if general := self._for_any_size(captured, args, kwargs):
             return general
+        if captured.changes_outside and may_outgrow_its_history(captured):
+            plan = Recovery(captured).unwinding_plan()
+            unwinding = capture_call(self.__wrapped__, args, kwargs, plan)
+            captured = captured if unwinding.error else unwinding
+        return captured, self._engine(captured)
+
+    def _engine(self, captured: Captured) -> Engine | None:
         try:
-            return captured, self._generated(captured)
+            return None if captured.error else self._generated(captured)
         except UnsupportedError as error:
             captured.error = error
-            return captured, None
+            return None
 
     def _generated(self, captured: Captured) -> Engine:
         convention = captured.session.inputs.convention(captured.inputs)
         with carrying(self._code):
             return compile_graph(
-                captured.graph, captured.strides, device=self._device, convention=convention
+                captured.graph,
+                captured.strides,
+                device=self._device,
+                convention=convention,
+                atomic=True,
             )
 
     def _for_any_size(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.standins import GrowingList, Instance, OuterList, Run, Text
 
 DICTS = (dict, OrderedDict)
@@ -23,6 +24,10 @@ class Layout(NamedTuple):
     size: int
     keys: Any = None  # A dict's keys, an object's attribute names, or a text's function.
 
+    def matches(self, other: Layout) -> bool:
+        """Equality, except that the keys `1`, `1.0` and `True` differ."""
+        return self == other and repr(self.keys) == repr(other.keys)
+
     def build(self, items: Sequence[Any]) -> Any:
         """The container as the captured program holds it."""
         if self.kind is Text:
@@ -30,6 +35,12 @@ class Layout(NamedTuple):
         if self.keys is not None and self.kind not in DICTS:
             return Instance(self.kind, dict(zip(self.keys, items)))
         return self.realise(*items)
+
+    def realisable(self) -> Layout:
+        """Itself, unless the real container holds more than its items, as SciPy's results do."""
+        if is_namedtuple(self.kind) and self.kind.__init__ is not object.__init__:  # type: ignore[misc]
+            raise UnsupportedError(f"a {self.kind.__name__} cannot leave compiled code")
+        return self
 
     def realise(self, *items: Any) -> Any:
         """The real container."""

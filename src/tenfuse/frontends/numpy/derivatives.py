@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -48,6 +49,8 @@ class _Reverse:
 class Derivative(Compiled):
     """A compiled derivative. It has no eager form to fall back on."""
 
+    _most_alike = math.inf
+
     def __init__(self, function: _Function, device: str | None = None) -> None:
         super().__init__(function, True, device)
         self.made_by: tuple[Any, ...] = ()  # The arguments of `_gradient`.
@@ -57,6 +60,9 @@ class Derivative(Compiled):
 
     def _fall_back(self, captured: Captured, args: Any, kwargs: Any) -> NoReturn:
         raise captured.explained(self.__wrapped__)
+
+    def _eager(self, error: Exception, args: Any, kwargs: Any) -> NoReturn:
+        raise error
 
 
 def grad(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
@@ -19,12 +19,14 @@ from tenfuse.frontends.numpy.forms import converted_back, variety_of
 from tenfuse.frontends.numpy.growing import realised
 from tenfuse.frontends.numpy.guards import Source
 from tenfuse.frontends.numpy.inputs import strided_view
-from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.standins import Foreign, GrowingList, OrNone, Run, type_of
 from tenfuse.frontends.numpy.state import contents_differ
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.session import Session
 
 
 class Epilogue:
@@ -117,7 +119,7 @@ class Epilogue:
             entries = ("*" * isinstance(x, Run) + self._code(x) for x in list.copy(value))
             return f"[{', '.join(entries)}]"
         if isinstance(value, Foreign):
-            return f"objects[{self.session.slot_of(value)}]"
+            return f"transaction.objects[{self.session.slot_of(value)}]"
         if libraries.is_literal(value) or (
             libraries.is_fixed(value) and not libraries.is_native(value)
         ):
@@ -126,7 +128,8 @@ class Epilogue:
             raise UnsupportedError(f"a {type_of(value).__name__} cannot leave compiled code")
         items = "".join(f"{self._code(item)}, " for item in parts[1])
         literals: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
-        return literals.get(parts[0].kind) or f"{self.constant(parts[0].realise)}({items})"
+        layout = parts[0].realisable()
+        return literals.get(layout.kind) or f"{self.constant(layout.realise)}({items})"
 
     def _array(self, array: FakeArray) -> str:
         """The array, or whichever of those that the caller can see it has turned out to be."""

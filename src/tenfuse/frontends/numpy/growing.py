@@ -15,7 +15,7 @@ import numpy as np
 from tenfuse.decompositions.basics import as_array, cast, check, full, reshaped
 from tenfuse.decompositions.extents import any_size, bind, is_integer, upper_bound
 from tenfuse.decompositions.slicing import span
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import LimitError, UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import FakeNumber, number
@@ -31,6 +31,7 @@ from tenfuse.frontends.numpy.forms import (
     Slots,
     as_value,
     converted_back,
+    exactly,
     is_number,
     scalar_form,
 )
@@ -163,7 +164,7 @@ class Series(Form):
         total, count = length_of(tail), length_of([])
         if not provably_le(total, capacity):
             message = f"a list that grows in compiled code has room for {capacity:,} such items"
-            check(number(total) <= capacity, OverflowError, message)
+            check(number(total) <= capacity, LimitError, message)
         run = tail[0] if tail else None
         if isinstance(run, Run) and (run.item, run.buffers[0].type) == (self.item, types[0]):
             buffers, count, tail = list(run.buffers), run.count, tail[1:]
@@ -203,7 +204,7 @@ def _widened(old: Form, new: Form, columns: Iterator[Any]) -> list[Any]:
         return [next(columns) for _ in _leaf_types(old)]
     if not (isinstance(old, Scalar) and isinstance(new, Scalar) and {*old.types} < {*new.types}):
         raise Conflict("the items that a list grows by change their type")
-    values = cast(next(columns), new.dtype)
+    values = exactly(next(columns), new.dtype)
     tags = next(columns) if len(old.types) > 1 else full(values.extents, 0)
     return [values, as_array([*map(new.types.index, old.types)]).take(tags, mode="clip")]
 

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "<missing>"})()
 
 
@@ -69,11 +71,20 @@ class Guards:
     def same_value(self, source: Source) -> Any:
         self.same_type(source)
         value, claim = source.value, f"{source.path} is {source.value!r}"
-        if value != value or (value == 0 and not isinstance(value, int)):  # NaN, or a signed zero.
-            self.require(f"repr({source}) == {self.constant(repr(value))}", claim)
-        else:
-            self.require(f"{source} == {self.constant(value)}", claim)
+        self.require(self._equality(source.name, value, _equals_only_itself(value)), claim)
         return value
+
+    def same_keys(self, source: Source) -> list[Any]:
+        keys, claim = [*source.value], f"the list of keys of {source.path} is {[*source.value]}"
+        # Any number equals one of another type.
+        are_names = all(type(key) is str for key in keys)
+        self.require(self._equality(f"[*{source}]", keys, are_names), claim)
+        return keys
+
+    def _equality(self, code: str, value: Any, is_enough: bool) -> str:
+        if is_enough:
+            return f"{code} == {self.constant(value)}"
+        return f"{self.constant(_spelling)}({code}) == {self.constant(_spelling(value))}"
 
     def same(self, code: str, path: str) -> Any:
         """Requires the value of `code`, such as a shape or a length, to stay equal."""
@@ -98,3 +109,19 @@ class Guards:
     def release(self) -> None:
         """Lets go of the first call's arguments."""
         self._values.clear()
+
+
+def _equals_only_itself(value: Any) -> bool:
+    """Among values of its type. NaNs, signed zeros and ranges of the same items do not."""
+    if isinstance(value, range | complex | np.complexfloating):
+        return False
+    return bool(value == value and (isinstance(value, int) or value != 0))
+
+
+def _spelling(value: Any) -> Any:
+    """What differs for any two literals that a program can tell apart."""
+    if isinstance(value, tuple | list):
+        return type(value), *map(_spelling, value)
+    if isinstance(value, float | complex | range | frozenset | np.generic):
+        return type(value), repr(value)
+    return type(value), value

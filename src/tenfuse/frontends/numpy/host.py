@@ -5,29 +5,36 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, as_dtype, check, laid_out
+from tenfuse.decompositions.basics import as_array, as_dtype, check, laid_out, memory_order
+from tenfuse.decompositions.extents import bind
+from tenfuse.decompositions.slicing import span
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.dispatch import name_of
 from tenfuse.fake.layout import stride_order
 from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy import libraries
+from tenfuse.frontends.numpy import libraries, trials
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
-from tenfuse.frontends.numpy.operands import Operands, as_lapack_sees, has_unknown_layout
+from tenfuse.frontends.numpy.forms import variety_of
+from tenfuse.frontends.numpy.operands import Operands, has_unknown_layout
+from tenfuse.frontends.numpy.purity import is_pure
 from tenfuse.frontends.numpy.standins import Foreign, Instance, Text, session, type_of
-from tenfuse.frontends.numpy.trials import Outcome, outcome_of
+from tenfuse.frontends.numpy.transactions import TRANSACTION
+from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Check, Constant, HostCall
+from tenfuse.runtime import contracts
+from tenfuse.runtime.contracts import Contract, Description, Outcome
 from tenfuse.runtime.library import LibraryCall, library_function
 
 _RANDOM = (
@@ -57,87 +64,23 @@ def label_of(function: Any) -> str | None:
     return None
 
 
-def _emit(
-    label: str,
-    function: Any,
-    operands: Operands,
-    results: Any,
-    written: Sequence[int] = (),
-    is_plain: bool = False,
-    named: LibraryCall | None = None,
-) -> Any:
-    """Records a host call. `results` has the structure and the types of what it returns.
-
-    `named` is the same call in a form that an engine file can hold.
-    """
-    outputs = list(leaves(results))
-    kept = [position for position, output in enumerate(outputs) if _type_of(output)]
-    made = {
-        position: Foreign(output, None)
-        for position, output in enumerate(outputs)
-        if isinstance(output, _RANDOM)
-    }
-    slots = {position: session().slot_of(handle) for position, handle in made.items()}
-    targets: list[Any] = [operands.fakes[position] for position in written]
-    operands.fakes = []
-
-    def run(*given: Any) -> list[Any]:
-        arrays = [np.array(x) if position in written else x for position, x in enumerate(given)]
-        callee, args, keywords = operands.real(arrays)
-        returned = list(leaves((function or callee)(*args, **keywords)))
-        if (kept or slots) and len(returned) != len(outputs):
-            raise ValueError(
-                f"{label} was compiled to give {len(outputs)} results, not {len(returned)}"
-            )
-        operands.objects().update({slot: returned[position] for position, slot in slots.items()})
-        return [*(returned[position] for position in kept), *(arrays[n] for n in written)]
-
-    types: list[Any] = [
-        *(_type_of(outputs[n]) for n in kept),
-        *(operands.values[n].type for n in written),
-    ]
-    call = HostCall(label, run if slots or written else named or run, tuple(types), is_plain)
-    values = iter(session().emit(call, *operands.values).outputs)
-    positions = iter(range(len(outputs)))
-
-    def stand_in(output: Any) -> Any:
-        position = next(positions)
-        if position not in kept:
-            return made.get(position, output)
-        if type(output) is np.ndarray:  # LAPACK's results, for one, are in Fortran's order.
-            steps = tuple(stride // output.itemsize for stride in output.strides)
-            return laid_out(FakeArray.holding(next(values)), stride_order(output.shape, steps))
-        if type_of(output) is np.ndarray:
-            return FakeArray.holding(next(values))
-        return (FakeScalar.holding if issubclass(type_of(output), np.generic) else FakeNumber)(
-            next(values)
-        )
-
-    results = mapped(stand_in, results)
-    for target, value in zip(targets, values):
-        target.store(value)
-    return results
+def _once(function: Any, args: Any, keywords: Any, written: Sequence[Any] = ()) -> Any:
+    """Makes a call that must not be made again if the compiled call is."""
+    transaction = TRANSACTION.get()
+    if transaction is None:
+        return function(*args, **keywords)
+    return transaction.once(function, args, keywords, written)
 
 
-def _type_of(output: Any) -> ArrayType | None:
-    """The type of one result of a host call; None if it is not carried in the graph."""
-    if isinstance(output, Fake):
-        array = as_array(output)
-        return ArrayType(array.dtype, array.extents)
-    if output is None or isinstance(output, _RANDOM):
-        return None
-    if type(output) not in (np.ndarray, bool, int, float, complex) and not isinstance(
-        output, np.generic
-    ):
-        raise UnsupportedError(
-            f"a host call that returns a {type(output).__name__} is not supported"
-        )
-    return ArrayType(as_dtype(np.asarray(output).dtype), np.shape(output))
+def _emit(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
+    operands.fakes = []  # The engine would keep the whole capture alive.
+    return session().emit(HostCall(label, run, tuple(types), is_plain), *operands.values).outputs
 
 
 def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
     """A call that returns nothing, and writes none of its arguments."""
-    _emit(label, function, Operands((None, args, keywords), keeps_types=True), None)
+    operands = Operands((args, keywords))
+    _emit(label, lambda *arrays: _once(function, *operands.real(arrays)), operands, ())
 
 
 def by_rule(
@@ -149,31 +92,82 @@ def by_rule(
     **keywords: Any,
 ) -> Any:
     """A call of a function given to `register_fake`."""
-    capture, operands = session(), Operands((None, args, keywords))
-    journal = capture.ledger.open([])
-    try:
-        with capture.inside(capture.ledger.region()):
-            results = mapped(_detached, rule(*args, **keywords))
-    finally:
-        changed = {place.holder for place in journal.roll_back()}
-        capture.ledger.journals.remove(journal)
-        capture.aliases.written.clear()
+    capture, operands = session(), Operands((args, keywords))
+    label, strides = getattr(function, "__name__", "host call"), operands.strides()
+    with capture.scratch() as journal:
+        results = rule(*args, **keywords)
+        changed = [place.holder for place in journal.changes()]
     named = inspect.signature(rule).bind(*args, **keywords).arguments
     listed = [args[key] if isinstance(key, int) else named.get(key) for key in writes]
-    declared = {id(leaf) for leaf in leaves(listed)}
-    written = [
-        position
+    declared = {operands.position(leaf) for leaf in leaves(listed) if type(leaf) is FakeArray}
+    targets = {
+        position: x
         for position, x in enumerate(operands.fakes)
-        if type(x) is FakeArray and (x.storage in changed or id(x) in declared)
-    ]
-    return _emit(getattr(function, "__name__", "host call"), function, operands, results, written)
+        if type(x) is FakeArray and (x.storage in changed or position in declared)
+    }
+    written, types = list(targets), list(map(_type_of, leaves(results)))
+    is_opaque = id(function) in libraries.FAKE_RULES
+    capture.opaque |= {label} if is_opaque else set()
+
+    def run(*given: Any) -> list[Any]:
+        arrays = [
+            contracts.laid_out(array, steps, position in written)
+            for position, (array, steps) in enumerate(zip(given, strides))
+        ]
+        args, keywords = operands.real(arrays)
+        outputs = [arrays[position] for position in written]
+        result = (
+            _once(function, args, keywords, outputs) if is_opaque else function(*args, **keywords)
+        )
+        return [*_as_ruled(label, types, result), *outputs]
+
+    kept = [*filter(None, types), *(operands.values[position].type for position in written)]
+    values = iter(_emit(label, run, operands, kept))
+
+    def stand_in(output: Any) -> Any:
+        if type_of(output) is np.ndarray:
+            return laid_out(FakeArray.holding(next(values)), memory_order(as_array(output)))
+        return None if output is None else _number_like(output, next(values))
+
+    results = mapped(stand_in, results)
+    for target, value in zip(targets.values(), values):
+        target.store(value)
+    return results
 
 
-def _detached(output: Any) -> Any:
-    """A rule's result as a type alone."""
+def _as_ruled(label: str, types: Sequence[ArrayType | None], result: Any) -> list[Any]:
+    """The arrays and numbers in `result`. The program may have read the type of an unused one."""
+    found = list(leaves(result))
+    if any(types) and len(found) != len(types):
+        raise UnsupportedError(f"{label} gave {len(found)} results, and its rule {len(types)}")
+    pairs = [(np.asarray(x), type_) for x, type_ in zip(found, types) if type_]
+    for array, (dtype, shape) in pairs:
+        differs = any(isinstance(n, int) and n != m for n, m in zip(shape, array.shape))
+        if differs or (array.dtype, array.ndim) != (dtype, len(shape)):
+            raise UnsupportedError(
+                f"{label} gave {array.dtype} of shape {array.shape}, "
+                f"and its rule {dtype} of shape {shape}"
+            )
+    return [array for array, _ in pairs]
+
+
+def _type_of(output: Any) -> ArrayType | None:
+    """The type of one result of a host call; None if it is not carried in the graph."""
     if isinstance(output, FakeArray):
-        return type(output).holding(Value(ArrayType(output.dtype, output.extents)))
-    return FakeNumber(Value(output.value.type)) if isinstance(output, FakeNumber) else output
+        return ArrayType(output.dtype, output.extents)
+    if isinstance(output, FakeNumber):
+        return ArrayType(np.dtype(output.python_type), ())
+    if output is None or isinstance(output, _RANDOM):
+        return None
+    if type(output) is not np.ndarray and not contracts.is_number(output):
+        raise UnsupportedError(
+            f"a host call that returns a {type(output).__name__} is not supported"
+        )
+    return ArrayType(as_dtype(np.asarray(output).dtype), np.shape(output))
+
+
+def _number_like(output: Any, value: Value) -> Any:
+    return (FakeScalar.holding if issubclass(type_of(output), np.generic) else FakeNumber)(value)
 
 
 class _Method(NamedTuple):
@@ -194,61 +188,150 @@ def method_of(owner: Foreign, name: str) -> Any:
 
 
 def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
-    """A call of a library function, whose results' types are found by running it on samples.
-
-    It must give the same types on several unlike samples. Each real call is checked against them.
-    """
-    if any(
-        isinstance(x, FunctionType | MethodType | partial | Instance)
-        for x in leaves((args, keywords))
-    ):
+    """A call of a library function, under a contract that is guessed now and checked each time."""
+    given = list(leaves((args, keywords)))
+    if any(isinstance(x, FunctionType | MethodType | partial | Instance) for x in given):
         raise UnsupportedError(
             f"{label} with a function or an object as an argument is not supported"
         )
-    direct, method = (None, function) if isinstance(function, _Method) else (function, None)
-    session().effects += 1  # No handler of the program's may take the samples' errors for its own.
-    outcome = None
-    overwrites = libraries.is_fortran(function) or any(k.startswith("overwrite") for k in keywords)
-    if overwrites and any(as_lapack_sees(x) is not x for x in leaves((args, keywords))):
-        laid_out_arguments = mapped(as_lapack_sees, (args, keywords))
-        operands, outcome = _tried(label, direct, (method, *laid_out_arguments))
-    if not (outcome and outcome.written):
-        operands, outcome = _tried(label, direct, (method, args, keywords))
-    results, written, returned = outcome
-    if overwrites and written and any(map(has_unknown_layout, leaves((args, keywords)))):
-        raise UnsupportedError(f"what {label} overwrites depends on the layout at run time")
-    same = {k: operands.turned.get(n, operands.fakes[n]) for k, n in returned.items()}
-    if label.endswith(".shuffle"):  # A short one may leave every sample in order.
-        if type_of(args[0]) is not np.ndarray:
-            raise UnsupportedError("shuffling a list is not supported")
-        written |= {0}
-    arrays_only = not (keywords or written) and all(type(x) is FakeArray for x in args)
-    is_plain = arrays_only and label.startswith("numpy.linalg.")
-    named = _library_call(label, function, args, keywords)
-    results = _emit(label, direct, operands, results, sorted(written), is_plain, named)
-    positions = itertools.count()
-    return mapped(lambda result: same.get(next(positions), result), results)
-
-
-def _tried(label: str, function: Any, call_tree: Any) -> tuple[Operands, Outcome]:
-    operands = Operands(call_tree)
+    if label.endswith(".shuffle") and type_of([*args, *keywords.values()][0]) is not np.ndarray:
+        raise UnsupportedError("shuffling a list is not supported")
+    capture, method = session(), function if isinstance(function, _Method) else None
+    capture.effects += 1  # No handler of the program's may take the samples' errors for its own.
+    operands = Operands((method, args, keywords))
+    direct, fakes = None if method else function, operands.fakes
+    contract, outcome = _contract(label, direct, operands, is_pure(label, function, args, keywords))
+    made = [Foreign(x, None) for x in leaves(outcome.results) if isinstance(x, _RANDOM)]
+    slots = list(map(capture.slot_of, made))
+    # With no seed, a generator would start elsewhere in a second run.
+    is_unseeded = (made or label.endswith(".seed")) and all(x is None for x in given) and direct
+    may_draw = direct and (label.startswith("numpy.random.") or not contract.is_pure)
 
     def call(arrays: list[Any]) -> Any:
-        known = session().host_objects.items()
+        bound, args, keywords = operands.real(arrays)
+        if transaction := TRANSACTION.get():
+            objects = [transaction.objects[slot] for slot in operands.slots]
+            transaction.watch(_generators(objects, label) + ([np.random] if may_draw else []))
+        if is_unseeded:
+            return _once(direct, args, keywords)
+        return (direct or bound)(*args, **keywords)
+
+    def run(*arrays: Any) -> list[Any]:
+        outputs, objects = contract.fulfil(call, arrays)
+        operands.objects().update(zip(slots, objects))
+        return outputs
+
+    types = [
+        *_result_types(contract, outcome),
+        *(operands.values[n].type for n in contract.written),
+    ]
+    named = None if slots else _library_call(contract, direct, operands, args, keywords)
+    is_plain = label.startswith("numpy.linalg.") and not (keywords or contract.capacity)
+    is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
+    op = _Drawing(**vars(named)) if named and may_draw else named or run
+    values = iter(_emit(label, op, operands, types, is_plain))
+    descriptions, foreigners = iter(contract.leaves), iter(made)
+
+    def stand_in(output: Any) -> Any:
+        match description := next(descriptions):
+            case ["operand", position]:
+                return fakes[position]
+            case ["view", position]:
+                return fakes[position][...]
+            case ["array", *_]:
+                return _array_like(description, values, contract.capacity)
+        if isinstance(output, _RANDOM):
+            return next(foreigners)
+        return None if output is None else _number_like(output, next(values))
+
+    results = mapped(stand_in, outcome.results)
+    for position, value in zip(contract.written, values):
+        fakes[position].store(value)
+    return results
+
+
+class _Drawing(LibraryCall):
+    """A call that may draw from NumPy's global generator, as those of `scipy.stats` do."""
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        if transaction := TRANSACTION.get():
+            transaction.watch([np.random])
+        return super().__call__(*operands)
+
+
+def _generators(objects: Sequence[Any], label: str) -> list[Any]:
+    """What a call can change of the random generators among `objects`."""
+    generators = [x for x in objects if isinstance(x, _RANDOM)]
+    if not label.endswith(".spawn"):
+        return generators
+    bits = (getattr(x, "bit_generator", x) for x in generators)
+    return [getattr(x, "seed_seq", x) for x in bits]
+
+
+def _contract(
+    label: str, function: Any, operands: Operands, pure: bool
+) -> tuple[Contract, Outcome]:
+    capture, fakes, types = session(), operands.fakes, [value.type for value in operands.values]
+    if not all(isinstance(extent, int) for type_ in types for extent in type_.shape):
+        raise UnsupportedError(f"{label} on an array of run-time size is not supported")
+    # LAPACK works in place on an array in Fortran's order, and on a copy of any other.
+    if not pure and label.startswith("scipy.linalg.") and any(map(has_unknown_layout, fakes)):
+        raise UnsupportedError(f"what {label} overwrites depends on the layout at run time")
+    read_only = [n for n, x in enumerate(fakes) if type(x) is FakeArray and not x.writeable]
+    blank = Contract(label, operands.strides(), read_only, pure)
+
+    def call(arrays: list[Any]) -> Any:
+        known = capture.host_objects.items()
         objects = {slot: copy.deepcopy(x) if isinstance(x, _RANDOM) else x for slot, x in known}
         method, args, keywords = operands.real(arrays, objects)
         return (function or method)(*args, **keywords)
 
-    return operands, outcome_of(label, call, [value.type for value in operands.values])
+    site = trials.Site(capture.locate(), label, tuple(types), repr(blank.strides))
+    outcome = capture.inputs.plan.outcomes.get(site) or trials.guess(blank, call, types)
+    if ["shared"] in outcome.descriptions:
+        raise UnsupportedError(f"{label} returns a view of its argument, or of another result")
+    operands.require_apart(label, outcome.written)
+    contract = replace(
+        blank,
+        descriptions=outcome.descriptions,
+        written=sorted(outcome.written),
+        capacity=trials.capacity(outcome, types),
+    )
+    capture.guesses[contract] = site, outcome._replace(results=None)
+    return contract, outcome
 
 
-def _library_call(label: str, function: Any, args: Any, keywords: Any) -> LibraryCall | None:
-    """The call as plain data, if `label` is the function's public name and JSON can spell it."""
-    positions = itertools.count()
+def _result_types(contract: Contract, outcome: Outcome) -> Iterator[ArrayType]:
+    for description, leaf in zip(contract.leaves, leaves(outcome.results)):
+        if description[0] in ("array", "value") and (type_ := _type_of(leaf)):
+            if contracts.is_open(description):
+                yield ArrayType(type_.dtype, (contract.capacity, *type_.shape[1:]))
+            yield ArrayType(INT64, ()) if contracts.is_open(description) else type_
+
+
+def _array_like(description: Description, values: Iterator[Value], capacity: int) -> FakeArray:
+    _, _, shape, strides, writeable = description
+    array = FakeArray.holding(next(values))
+    if contracts.is_open(description):
+        length = bind(FakeNumber(next(values)), 0, capacity)
+        array = FakeArray.holding(span(array, 0, 0, length).value)
+    else:
+        steps = tuple(stride // array.itemsize for stride in strides)
+        array = laid_out(array, order := stride_order(tuple(shape), steps))
+        if array.steps != steps and 0 not in shape:  # With gaps, its `ravel` is a copy.
+            array.storage.seen_strides = tuple(steps[axis] for axis in order)
+    array.writeable = writeable
+    return array
+
+
+def _library_call(
+    contract: Contract, function: Any, operands: Operands, args: Any, keywords: Any
+) -> LibraryCall | None:
+    """The call as plain data, if its label is the function's public name and JSON can spell it."""
 
     def spelled(item: Any) -> list[Any]:
-        if type(item) in _OPERAND_KINDS:
-            return [_OPERAND_KINDS[type(item)], next(positions)]
+        if type(item) in _OPERAND_KINDS and len(variety_of(item).types) == 1:
+            return [_OPERAND_KINDS[type(item)], operands.position(item)]
         if type(item) in (tuple, list):
             return [type(item).__name__, [*map(spelled, item)]]
         if type(item) not in (type(None), bool, int, float, str):
@@ -256,9 +339,9 @@ def _library_call(label: str, function: Any, args: Any, keywords: Any) -> Librar
         return ["value", item]
 
     with contextlib.suppress(TypeError, EngineError):
-        if library_function(label) is function:
-            arguments = [*map(spelled, args)]
-            return LibraryCall(label, arguments, {k: spelled(x) for k, x in keywords.items()})
+        if library_function(contract.label) is function:
+            named = {name: spelled(item) for name, item in keywords.items()}
+            return LibraryCall(contract.label, [*map(spelled, args)], named, contract)
     return None
 
 
@@ -297,12 +380,13 @@ def _throw(cls: type[BaseException], *args: Any) -> None:
 def raise_later(error: Exception) -> None:
     """Records that the current path raises `error`, at the line of its `raise`."""
     capture, args = session(), error.args
-    if len(args) == 1 and isinstance(args[0], str):
+    if len(args) == 1 and isinstance(args[0], str) and args[0]:
         check(False, type(error), args[0].replace("{", "{{").replace("}", "}}"))
     elif not args and type(error).__module__ == "builtins":
         check(False, type(error), "")
     else:
-        effect("raise", _throw, type(error), *args)
+        operands = Operands((type(error), *args))
+        _emit("raise", lambda *arrays: _throw(*operands.real(arrays)), operands, ())
     capture.region.nodes[-1].source = capture.blame(error)
 
 

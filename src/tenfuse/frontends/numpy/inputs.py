@@ -21,12 +21,14 @@ from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.guards import Guards, Source
 from tenfuse.frontends.numpy.standins import Foreign, session
+from tenfuse.frontends.numpy.trials import Site
 from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
-from tenfuse.ir.graph import ArrayType, Node, Value
+from tenfuse.ir.graph import ArrayType, Node, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import dot, interval
 from tenfuse.ops import Bind, View
 from tenfuse.runtime import Dim
+from tenfuse.runtime.contracts import Outcome
 from tenfuse.runtime.convention import Convention
 from tenfuse.state.scratch import duplicate
 
@@ -61,6 +63,11 @@ class Plan:
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
     shapes: Shapes = field(default_factory=dict)  # Of the arrays whose sizes are run-time values.
+    # What failed runs have shown: the lines at which a limit was passed, and what host calls did.
+    limited: frozenset[SourceLine] = frozenset()
+    outcomes: Mapping[Site, Outcome] = field(default_factory=dict)
+    # If set, an exception leaves the attributes, and the arrays with these paths, as eagerly.
+    unwinds: frozenset[str] | None = None
 
 
 @dataclass(eq=False)

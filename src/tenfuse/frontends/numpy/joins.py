@@ -8,13 +8,13 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from tenfuse.fake.array import FakeArray
-from tenfuse.frontends.numpy.aliases import Link, Target
+from tenfuse.frontends.numpy.aliases import Link, Target, may_overlap
 from tenfuse.frontends.numpy.forms import Conflict, Form, Leaf, Slots, flag_from, flag_leaf, form_of
 from tenfuse.frontends.numpy.growing import Series
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.state import Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
-from tenfuse.ir.sizes import Symbol, interval
+from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Scatter, Update
 
 
@@ -88,7 +88,7 @@ class Join:
                     own, aliases[earlier]
                 ):
                     # Copies from one join have links to each other that say all there is to say.
-                    if _may_overlap(a, b) and (group is None or group is not other_group):
+                    if may_overlap(a, b) and (group is None or group is not other_group):
                         exactly = a.window is not None and a.window == b.window
                         relate((position, Sibling(earlier, exactly)), flag & other_flag)
         return flat
@@ -126,10 +126,3 @@ def twins_of(flats: Iterable[Flat]) -> list[int]:
     """For each size that varies, the first one that it equals on all of these paths."""
     columns = list(zip(*(flat.slots.sizes for flat in flats)))
     return [columns.index(column) for column in columns]
-
-
-def _may_overlap(a: Target, b: Target) -> bool:
-    if a.storage is not b.storage or a.window is None or b.window is None:
-        return a.storage is b.storage
-    spans = zip(map(interval, a.window.index), map(interval, b.window.index))
-    return all(first[0] <= second[1] and second[0] <= first[1] for first, second in spans)

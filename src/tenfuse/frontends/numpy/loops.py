@@ -15,12 +15,12 @@ import numpy as np
 
 from tenfuse.decompositions.basics import python_type
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.number import FakeNumber
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.aliases import Deferral
 from tenfuse.frontends.numpy.branches import ONWARD, Block, Exit, Jump, tidied
 from tenfuse.frontends.numpy.forms import (
     Array,
+    Changing,
     Conflict,
     Leaf,
     Nullable,
@@ -210,7 +210,7 @@ class _Staging:
         self.values: dict[Place, list[Any]] = {}
         for name in self.statement.assigned:  # A number that is assigned will most likely change.
             if (number_ := frame.variables.get(name)) and (kind := python_type(before[number_])):
-                unknown = FakeNumber(Value(ArrayType(np.dtype(kind), ())))
+                unknown = Changing(Value(ArrayType(np.dtype(kind), ())))
                 self.values[number_] = [before[number_], unknown]
         # The storages that this loop wrote when an enclosing one was last captured.
         self.written = capture.written_by.setdefault(self.statement.body.__code__, [])

@@ -25,6 +25,7 @@ from tenfuse.frontends.numpy.standins import (
     Text,
     type_of,
 )
+from tenfuse.frontends.numpy.varieties import dtype_of
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
@@ -54,6 +55,8 @@ class Objects:
             return host.method_of(owner, name)
         if isinstance(owner, OrNone):
             return self._find(owner.present(AttributeError), name)
+        if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):
+            dtype_of(owner)  # Refuses a number whose dtype depends on the path.
         if isinstance(owner, Text):
             owner.refuse()
         if isinstance(owner, Super):
@@ -71,6 +74,8 @@ class Objects:
             own = MISSING if isinstance(found, property) else owner.fields.get(name, MISSING)
             return self._bound(found, owner) if own is MISSING else own
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
+            if "__getattr__" in vars(owner):  # A lazy package, which keeps a name once it is used.
+                getattr(owner, name, None)
             return self.outside.of_globals(vars(owner)).get(name)
         if isinstance(owner, FunctionType) and (name != "__name__" or self.outside.origin(owner)):
             return self._namespace(owner).get(name)

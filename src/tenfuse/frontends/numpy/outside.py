@@ -148,7 +148,7 @@ class Outside:
         # The copy is registered before its items are read, in case one of them leads back to it.
         copy: dict[Any, Any] = type(value)()
         self._shared[id(value), "value"] = source, copy
-        for key in self.guards.same(f"[*{source}]", f"the list of keys of {source.path}"):
+        for key in self.guards.same_keys(source):
             copy[key] = self.part(source, f"[{self.guards.constant(key)}]", f"[{key!r}]")
         self.dicts.append((copy, dict(copy)))
         session().ledger.discover(Contents(copy))

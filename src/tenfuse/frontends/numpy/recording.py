@@ -29,6 +29,8 @@ class Recording:
         self, call: Callable[[Any], Any], chosen: Any, others: Any = (), function: Any = None
     ) -> None:
         capture, shared = session(), frozenset[int]()
+        if capture.inputs.plan.unwinds is not None:
+            raise UnsupportedError("an exception cannot be unwound through a derivative")
         capture.aliases.settle()
         links = capture.aliases.links
         list(leaves(others))  # Reads its lists, or none could both grow and be read in a loop.

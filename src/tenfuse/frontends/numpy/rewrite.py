@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 from tenfuse.frontends.numpy import names
 from tenfuse.frontends.numpy.names import Liveness, Names
+from tenfuse.frontends.numpy.replay import original
 from tenfuse.frontends.numpy.syntax import definition_of, nested
 
 HOOKS = "_tenfuse"  # The only global of rewritten code.
@@ -33,7 +34,7 @@ _REWRITTEN: WeakKeyDictionary[CodeType, dict[str, CodeType]] = WeakKeyDictionary
 
 def rewritten(function: FunctionType) -> CodeType:
     """The code of `function` with hooks in it. It has no closure and no defaults."""
-    code = function.__code__
+    code = original(function.__code__)
     by_file = _REWRITTEN.setdefault(code, {})  # Equal code objects can come from different files.
     if code.co_filename not in by_file:
         tree, owner = definition_of(code, function.__globals__)

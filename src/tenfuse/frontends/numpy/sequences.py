@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tenfuse.decompositions.extents import bind, is_integer, static_size
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import LimitError, UnsupportedError
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import number
@@ -132,7 +132,7 @@ def _bounded(bound: Any) -> Size:
     if size is not None:
         return size
     bound = call(int, bound)
-    check((bound >= -_LIMIT) & (bound <= _LIMIT), OverflowError, "a range is too long to compile")
+    check((bound >= -_LIMIT) & (bound <= _LIMIT), LimitError, "a range is too long to compile")
     return bind(bound, -_LIMIT, _LIMIT)
 
 
@@ -173,6 +173,8 @@ def zip_(*sequences: Any, strict: bool = False) -> Any:
     for walk in walks[1:]:
         if strict:
             equal = number(maximum(walk.length, 0)) == number(maximum(length, 0))
+            if equal is not True and session().inputs.plan.unwinds is not None:
+                raise UnsupportedError("zip() finds that lengths differ only at the end")
             check(equal, ValueError, "the arguments of zip() differ in length")
         length = minimum(length, walk.length)
     calls = any(walk.calls for walk in walks)

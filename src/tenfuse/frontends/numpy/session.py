@@ -6,8 +6,8 @@ import sys
 import sysconfig
 import traceback
 import weakref
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
@@ -33,9 +33,13 @@ from tenfuse.frontends.numpy.objects import Objects
 from tenfuse.frontends.numpy.outside import Outside
 from tenfuse.frontends.numpy.rewrite import HOOKS
 from tenfuse.frontends.numpy.standins import Foreign
-from tenfuse.frontends.numpy.state import Ledger, TooLargeError
-from tenfuse.frontends.numpy.varieties import tracking
+from tenfuse.frontends.numpy.state import Journal, Ledger, TooLargeError
+from tenfuse.frontends.numpy.trials import Site
+from tenfuse.frontends.numpy.unwinding import emit_unwinding
+from tenfuse.frontends.numpy.varieties import Tracking
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
+from tenfuse.ops import Check
+from tenfuse.runtime.contracts import Contract, Outcome
 
 # Beyond these, unrolled code would take longer to compile than it could ever save.
 _MOST_TRIPS = 20_000
@@ -51,7 +55,7 @@ class Session(Trace):
     def __init__(
         self, table: Table, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        super().__init__(ChainMap(tracking(table), table), _running_line)
+        super().__init__(Tracking(table), _running_line)
         self.guards = Guards(args, kwargs)
         self.inputs = Inputs(self, self.guards, plan)
         self.outside = Outside(self.guards, self.inputs)
@@ -64,8 +68,11 @@ class Session(Trace):
         self.before_write = self._note_write
         self.host_objects: dict[int, Any] = {}
         self.slots: list[Foreign] = []
+        self.opaque: set[str] = set()  # The labels of the calls that `register_fake` allows.
+        self.guesses: dict[Contract, tuple[Site, Outcome]] = {}
         self.written_by: dict[CodeType, list[Storage]] = {}
         self.emitted = self.effects = self.writes = self._trips = self._steps = 0
+        self.has_varieties = False  # Whether some number's type depends on the path.
         self.copies = 1  # How many times short loops repeat the code that is running now.
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
@@ -90,7 +97,29 @@ class Session(Trace):
         self.count_step()
         self.emitted += 1
         self.effects += op.has_effect
+        plan = self.inputs.plan
+        is_limit = isinstance(op, Check) and issubclass(op.error, UnsupportedError)
+        if is_limit and self.locate() in plan.limited:  # So that Python does the arithmetic.
+            raise UnsupportedError("a limit of compiled code is passed here")
+        if op.has_effect and plan.unwinds is not None:
+            return emit_unwinding(self, op, inputs)
         return super().emit(op, *inputs, regions=regions)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Journal]:
+        """A place to try code out: what it records and writes is thrown away."""
+        aliases, counts = self.aliases, (self.emitted, self.effects, self.writes)
+        links, written = aliases.links, aliases.written
+        aliases.links, aliases.written = list(links), {}
+        journal = self.ledger.open([])
+        try:
+            with self.inside(self.ledger.region()):
+                yield journal
+        finally:
+            journal.roll_back()
+            self.ledger.journals.remove(journal)
+            aliases.links, aliases.written = links, written
+            self.emitted, self.effects, self.writes = counts
 
     def _note_write(self, storage: Storage) -> None:
         self.writes += 1

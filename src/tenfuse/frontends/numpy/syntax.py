@@ -4,7 +4,7 @@ import ast
 import dis
 import linecache
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -23,6 +23,20 @@ class Definition(NamedTuple):
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The definition that `code` was compiled from. `namespace` is its module's globals."""
+    return _found(code, namespace)[0]
+
+
+def transformed(
+    code: CodeType, namespace: dict[str, Any], transformer: Callable[[], ast.NodeTransformer]
+) -> CodeType:
+    """`code`, compiled again with its whole file after a change that adds no names or functions."""
+    _, text, position = _found(code, namespace)
+    compiled = _parse(text, code.co_filename, transformer)[1]
+    return compiled[code.co_name, code.co_firstlineno][position]
+
+
+def _found(code: CodeType, namespace: dict[str, Any]) -> tuple[Definition, str, int]:
+    """Also the file's text, and the code's position among those of its name and first line."""
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if not text:
         raise UnsupportedError(f"the source of {code.co_qualname} is not available")
@@ -34,20 +48,25 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
         if isinstance(definition.tree, ast.FunctionDef) or _spans(definition.tree.body, code)
     ]
     rivals = compiled.get((code.co_name, code.co_firstlineno), [])
-    if not (found and any(_same_code(code, rival, found[-1].tree) for rival in rivals)):
-        raise UnsupportedError(f"the source of {code.co_qualname} has changed since it was loaded")
-    return found[-1]
+    for position, rival in enumerate(rivals):
+        if found and _same_code(code, rival, found[-1].tree):
+            return found[-1], text, position
+    raise UnsupportedError(f"the source of {code.co_qualname} has changed since it was loaded")
 
 
 _Key = tuple[str, int]
 
 
 @lru_cache(maxsize=64)
-def _parse(text: str, file: str) -> tuple[dict[_Key, list[Definition]], dict[_Key, list[CodeType]]]:
+def _parse(
+    text: str, file: str, transformer: Callable[[], ast.NodeTransformer] | None = None
+) -> tuple[dict[_Key, list[Definition]], dict[_Key, list[CodeType]]]:
     """A file's function definitions and their code, each by name and first line."""
     try:
         with warnings.catch_warnings(action="ignore"):  # The import has already shown them.
             module = ast.parse(text, file)
+            if transformer:
+                module = ast.fix_missing_locations(transformer().visit(module))
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             top = compile(module, file, "exec", flags, dont_inherit=True)
     except SyntaxError:

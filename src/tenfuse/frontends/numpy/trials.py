@@ -1,55 +1,82 @@
-"""Finds the types of a library function's results, by running it on sample arrays."""
+"""Guesses the contract of a call to a library, by running it on sample arrays.
 
+A guess decides no answer, since every call is checked against it. Where one has proved wrong, the
+real call's outcome corrects it.
+"""
+
+import math
 import warnings
-from collections.abc import Callable, Sequence
-from itertools import pairwise, product
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.containers import leaves
-from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.graph import ArrayType, SourceLine
+from tenfuse.ir.indexing import packed_strides
+from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, leaves_of, of_any_length
 
-Call = Callable[[list[Any]], Any]
 _LONG = 64  # An axis of this length is shortened for all trials but one.
 
 
-class Outcome(NamedTuple):
-    results: Any
-    written: frozenset[int]  # The positions of the arrays that the call changed.
-    returned: dict[int, int]  # For each result that is one of the arrays, the array's position.
+class Site(NamedTuple):
+    """A call in a program, as another capture of it will know the call again."""
 
-    @property
-    def types(self) -> tuple[object, ...]:
-        return tuple(
-            (type(x), getattr(x, "dtype", None), getattr(x, "shape", None))
-            for x in leaves(self.results)
-        )
+    source: SourceLine | None
+    label: str
+    types: tuple[ArrayType, ...]
+    strides: str
 
 
-def outcome_of(label: str, call: Call, types: Sequence[ArrayType]) -> Outcome:
-    """What `call` gives for arrays of these types, if unlike samples agree on that."""
-    if not all(isinstance(extent, int) for type_ in types for extent in type_.shape):
-        raise UnsupportedError(f"{label} on an array of run-time size is not supported")
+def guess(blank: Contract, call: Call, types: Sequence[ArrayType]) -> Outcome:
+    """What `call` does for operands of these types, which `blank` lays out."""
     short = _shortened(types)
+    if short == list(types):
+        return _agreed(blank, call, types)
+    packed: list[Any] = [packed_strides(type_.shape) for type_ in short]
     try:
-        small = _agreed(label, call, short)
+        small = _agreed(replace(blank, strides=packed), call, short)
     except UnsupportedError:
         raise
     except Exception:  # Another argument may be tied to the true sizes.
-        if short == list(types):
-            raise
-        return _agreed(label, call, types)
-    return small if short == list(types) else _agreed(label, call, types, enough=1)
+        return _agreed(blank, call, types)
+    full = _agreed(blank, call, types, enough=1)
+    descriptions = [
+        of_any_length(ours) if is_open(theirs) else ours
+        for ours, theirs in zip(full.descriptions, small.descriptions + full.descriptions)
+    ]
+    return Outcome(full.results, descriptions, full.written)
 
 
-def _agreed(label: str, call: Call, types: Sequence[ArrayType], enough: int = 3) -> Outcome:
+def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType]) -> Outcome | None:
+    """One outcome for both, if they differ in no more than the lengths of some arrays."""
+    descriptions = []
+    for a, b in zip(old.descriptions, new.descriptions):
+        # Beside an integer, a length more likely follows that, which can then be compiled in.
+        may_open = not any(dtype.kind in "iu" and not shape for dtype, shape in types)
+        if a != b and not (may_open and of_any_length(a) == of_any_length(b)):
+            return None
+        descriptions.append(a if a == b else of_any_length(a))
+    return Outcome(new.results, descriptions, old.written | new.written)
+
+
+def capacity(outcome: Outcome, types: Sequence[ArrayType]) -> int:
+    """The room for results of open length. Most are no longer than the operands are large."""
+    descriptions = (each for each in outcome.descriptions if each[0] != "container")
+    leaves = zip(descriptions, leaves_of(outcome.results))
+    lengths = [2 * len(leaf) for description, leaf in leaves if is_open(description)]
+    sizes: list[Any] = [math.prod(type_.shape) for type_ in types]
+    return max(*lengths, *sizes, _LONG) if lengths else 0
+
+
+def _agreed(blank: Contract, call: Call, types: Sequence[ArrayType], enough: int = 3) -> Outcome:
     outcomes: list[Outcome] = []
     errors: list[Exception] = []
     for kind in range(3):
         try:
-            outcomes.append(_trial(label, call, [_sample(type_, kind) for type_ in types]))
+            outcomes.append(_trial(blank, call, [_sample(type_, kind) for type_ in types]))
         except UnsupportedError:
             raise
         except Exception as error:
@@ -58,33 +85,30 @@ def _agreed(label: str, call: Call, types: Sequence[ArrayType], enough: int = 3)
             break
     if not outcomes:
         raise errors[0]
-    if len({outcome.types for outcome in outcomes}) > 1:
-        raise UnsupportedError(f"the shape or dtype of the result of {label} depends on the data")
-    return outcomes[0]._replace(written=frozenset().union(*(each.written for each in outcomes)))
+    agreed: Outcome | None = outcomes[0]
+    for outcome in outcomes[1:]:
+        agreed = agreed and (merged(outcome, agreed, types) or _but_for_layout(agreed, outcome))
+    if agreed is None:
+        message = f"the shape or dtype of the result of {blank.label} depends on the data"
+        raise UnsupportedError(message)
+    return agreed
 
 
-def _trial(label: str, call: Call, arrays: list[Any]) -> Outcome:
+def _but_for_layout(usual: Outcome, other: Outcome) -> Outcome | None:
+    """`usual`, if `other` has its types. A solver may take a shortcut for degenerate data."""
+    pairs = zip(usual.descriptions, other.descriptions)
+    alike = all(a[:3] == b[:3] or {a[0], b[0]} & {"operand", "view"} for a, b in pairs)
+    return usual._replace(written=usual.written | other.written) if alike else None
+
+
+def _trial(blank: Contract, call: Call, arrays: list[Any]) -> Outcome:
     """Runs the call so that it leaves no trace: no warning, and no random numbers drawn."""
-    originals, state = [array.copy() for array in arrays], np.random.get_state(legacy=False)
+    state = np.random.get_state(legacy=False)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            results = call(arrays)
+            return blank.outcome(call, arrays)[0]
     finally:
         np.random.set_state(state)
-    written = {n for n, pair in enumerate(zip(arrays, originals)) if not np.array_equal(*pair)}
-    returned = {}
-    for (k, result), (n, array) in product(enumerate(leaves(results)), enumerate(arrays)):
-        if n in written and _is_all_of(result, array):
-            returned[k] = n
-        elif isinstance(result, np.ndarray) and np.may_share_memory(result, array) and array.any():
-            raise UnsupportedError(f"{label} returns a view of its argument")
-    return Outcome(results, frozenset(written), returned)
-
-
-def _is_all_of(result: Any, array: Any) -> bool:
-    """Whether `result` is `array`, as it is or in the transposed form that the callee got."""
-    layout = getattr(result, "__array_interface__", None)
-    return result is array or (array.ndim > 1 and layout == array.T.__array_interface__)
 
 
 def _shortened(types: Sequence[ArrayType]) -> list[ArrayType]:
@@ -103,7 +127,7 @@ def _sample(type_: ArrayType, kind: int) -> Any:
     if type_.dtype.kind in "biu":
         if not shape:
             return np.array(kind + 1, type_.dtype)
-        return generator.integers(0, 2 if kind else 1, shape).astype(type_.dtype)
+        return generator.integers(0, 1 if kind == 1 else 2, shape).astype(type_.dtype)
     if kind == 2:
         return np.zeros(shape, type_.dtype)
     data = generator.random(shape)

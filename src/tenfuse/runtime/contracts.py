@@ -1,0 +1,218 @@
+"""What compiled code assumes of a call to a library, and the check of that on every call.
+
+The callee gets arrays that are laid out as the eager program's are, so it does what it would do
+there. All that the program could see of the call must then be as it was compiled: how the results
+nest, their types, shapes and strides, which of them share memory, and which operands changed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.runtime.program import Array
+
+Call: TypeAlias = Callable[[list[Array]], Any]
+# One for each container and each leaf of the results, in a form that JSON keeps:
+#   ["container", type, keys]     ["array", dtype, shape, strides, writeable]     ["value", type]
+#   ["operand", position], the very object      ["view", position], all of it      ["shared"]
+# An array whose length is None has any length up to its capacity, and C order.
+Description: TypeAlias = list[Any]
+
+
+class Outcome(NamedTuple):
+    """What one call did. `written` has the positions of the operands that it changed."""
+
+    results: Any
+    descriptions: list[Description]
+    written: frozenset[int]
+
+
+class ContractError(UnsupportedError):
+    """A call had another `outcome` than it was compiled for. It changed none of its operands."""
+
+    outcome: Outcome
+    contract: "Contract"
+
+
+@dataclass(frozen=True, eq=False)
+class Contract:
+    """`strides` are the eager operands', in elements. A callee that `is_pure` writes to none."""
+
+    label: str
+    strides: list[list[int]]
+    read_only: list[int]
+    is_pure: bool
+    descriptions: list[Description] = field(default_factory=list)
+    written: list[int] = field(default_factory=list)
+    capacity: int = 0
+
+    @cached_property
+    def leaves(self) -> list[Description]:
+        return [description for description in self.descriptions if description[0] != "container"]
+
+    def outcome(self, call: Call, operands: Sequence[Array]) -> tuple[Outcome, list[Array]]:
+        """Makes the call. Returns also the arrays that the callee got."""
+        arrays = [laid_out(x, steps, not self.is_pure) for x, steps in zip(operands, self.strides)]
+        for position in self.read_only:
+            arrays[position].flags.writeable = False
+        results = call(arrays)
+        pairs = () if self.is_pure else enumerate(zip(arrays, operands))
+        written = frozenset(position for position, pair in pairs if _differ(*pair))
+        return Outcome(results, _described(results, arrays), written), arrays
+
+    def fulfil(self, call: Call, operands: Sequence[Array]) -> tuple[list[Any], list[Any]]:
+        """Makes the call and checks it. Returns what compiled code takes, and any other objects.
+
+        It takes the new arrays and numbers, and then the operands that may have been written. An
+        array of open length comes padded to the capacity, and followed by its length.
+        """
+        outcome, arrays = self.outcome(call, operands)
+        if outcome.descriptions != self.descriptions or outcome.written:
+            self._judge(outcome)
+        outputs, objects = list[Any](), []
+        for description, leaf in zip(self.leaves, leaves_of(outcome.results)):
+            if is_open(description):
+                outputs += [np.empty((self.capacity, *leaf.shape[1:]), leaf.dtype), len(leaf)]
+                outputs[-2][: len(leaf)] = leaf
+            elif description[0] == "array" or is_number(leaf):
+                outputs.append(leaf)
+            elif description[0] == "value" and leaf is not None:
+                objects.append(leaf)
+        return [*outputs, *(arrays[position] for position in self.written)], objects
+
+    def _judge(self, outcome: Outcome) -> None:
+        pairs = zip(self.descriptions, outcome.descriptions)
+        if broken := next((pair for pair in pairs if not _fits(*pair, self.capacity)), None):
+            problem = (
+                f"gave {_in_words(broken[1])}, and was compiled to give {_in_words(broken[0])}"
+            )
+        elif not outcome.written.issubset(self.written):
+            problem = "changed an argument that it was compiled only to read"
+        else:
+            return
+        error = ContractError(f"{self.label} {problem}")
+        error.outcome, error.contract = outcome, self
+        raise error
+
+
+def is_number(leaf: Any) -> bool:
+    return type(leaf) in (bool, int, float, complex) or isinstance(leaf, np.generic)
+
+
+def is_open(description: Description) -> bool:
+    return bool(description[0] == "array" and description[2][:1] == [None])
+
+
+def _fits(expected: Description, found: Description, capacity: int) -> bool:
+    if not (is_open(expected) and found[0] == "array" and found[2]):
+        return expected == found
+    return found[2][0] <= capacity and of_any_length(found) == expected
+
+
+def of_any_length(description: Description) -> Description:
+    """The same with an open first axis, if it describes an array in C order."""
+    if description[0] != "array" or not description[2] or is_open(description):
+        return description
+    _, dtype, shape, strides, writeable = description
+    packed = [
+        int(np.prod(shape[axis + 1 :])) * np.dtype(dtype).itemsize for axis in range(len(shape))
+    ]
+    if 0 not in shape and any(n > 1 and a != b for n, a, b in zip(shape, strides, packed)):
+        return description
+    return ["array", dtype, [None, *shape[1:]], None, writeable]
+
+
+def laid_out(array: Array, steps: Sequence[int], copy: bool) -> Array:
+    """`array` with strides like `steps`: of the same order and signs, and with gaps where they are.
+
+    With no steps, it is in C order.
+    """
+    size = array.itemsize
+    if not (steps and array.size):
+        return np.array(array, order="C", copy=copy or None)
+    if not copy and all(
+        n == 1 or stride == step * size
+        for n, stride, step in zip(array.shape, array.strides, steps)
+    ):
+        return array
+    strides, span, true_span, start = [0] * array.ndim, 1, 1, 0
+    for axis in sorted(range(array.ndim), key=lambda axis: (abs(steps[axis]), -axis)):
+        length, step = array.shape[axis], steps[axis]
+        if length > 1 and step:
+            span += abs(step) != true_span
+            strides[axis] = size * (span if step > 0 else -span)
+            start += span * (length - 1) * (step < 0)
+            span, true_span = span * length, abs(step) * length
+        elif length == 1:
+            strides[axis] = size
+    laid: Array = np.ndarray(
+        array.shape, array.dtype, np.empty(span * size, np.uint8), start * size, strides
+    )
+    laid[...] = array
+    return laid
+
+
+def leaves_of(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, tuple | list | dict):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves_of(item)
+    else:
+        yield tree
+
+
+def _differ(a: Array, b: Array) -> bool:
+    return not np.array_equal(a, b) and a.tobytes() != b.tobytes()  # A NaN differs from itself.
+
+
+def _described(results: Any, operands: Sequence[Array]) -> list[Description]:
+    descriptions: list[Description] = []
+    arrays: list[Array] = []
+
+    def describe(item: Any) -> None:
+        if type(item) is np.ndarray:
+            descriptions.append(_array_described(item, operands, arrays))
+            arrays.append(item)
+        elif isinstance(item, tuple | list | dict):
+            keys = [*map(repr, item)] if isinstance(item, dict) else len(item)
+            descriptions.append(["container", type(item).__name__, keys])
+            for part in item.values() if isinstance(item, dict) else item:
+                describe(part)
+        else:
+            descriptions.append(["value", f"{type(item).__module__}.{type(item).__name__}"])
+
+    describe(results)
+    return descriptions
+
+
+def _array_described(
+    array: Array, operands: Sequence[Array], others: Sequence[Array]
+) -> Description:
+    for position, operand in enumerate(operands):
+        if array is operand:
+            return ["operand", position]
+        if np.may_share_memory(array, operand):
+            is_whole = array.__array_interface__ == operand.__array_interface__
+            return ["view", position] if is_whole else ["shared"]
+    if any(np.may_share_memory(array, x) and np.shares_memory(array, x) for x in others):
+        return ["shared"]
+    strides = [stride * (n > 1 and array.size > 0) for n, stride in zip(array.shape, array.strides)]
+    return ["array", array.dtype.str, list(array.shape), strides, array.flags.writeable]
+
+
+def _in_words(description: Description) -> str:
+    match description:
+        case ["array", dtype, shape, strides, writeable]:
+            layout = f"strides {tuple(strides)}" if strides else "C order"
+            kind = "an array" if writeable else "a read-only array"
+            return f"{kind} of {np.dtype(dtype)} with shape {tuple(shape)} and {layout}"
+        case ["container", kind, keys]:
+            return f"a {kind} of {keys}"
+        case ["value", kind]:
+            return f"a {kind.removeprefix('builtins.')}"
+        case ["operand", _]:
+            return "its own argument"
+    return "a view of another array"
