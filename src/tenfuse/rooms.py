@@ -43,7 +43,8 @@ def fitting(
     def narrowed_symbol(symbol: Symbol) -> Symbol:
         """A size from data, such as a count of true elements, narrows with its limit."""
         limits = symbol.low, rooms.get(symbol, symbol.high)
-        return Symbol(symbol.name, *(None if n is None else narrowed(n) for n in limits))
+        name = f"narrowed {symbol.name}"  # Under its own name, it would pass for it in caches.
+        return Symbol(name, *(None if n is None else narrowed(n) for n in limits))
 
     def planned(shape: Shape) -> float:
         """Memory is planned with each axis at its own largest size."""

@@ -1,6 +1,6 @@
 """Finds the results of a program that share memory with an argument, or with each other."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tenfuse.fake.array import FakeArray
@@ -10,6 +10,8 @@ from tenfuse.ir import sizes
 from tenfuse.ir.indexing import Axis, index_of
 from tenfuse.ir.sizes import Atom, Size, Symbol, constant_part, symbols_in, terms
 from tenfuse.runtime.views import Base, Formula, View
+
+_Names = Mapping[Symbol, str]  # Of the `Dim`s among the inputs' sizes.
 
 _OPERATORS: dict[type[Atom], str] = {
     sizes.Product: "*",
@@ -23,7 +25,8 @@ _OPERATORS: dict[type[Atom], str] = {
 def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[Base]:
     """A result whose place depends on data stays a copy."""
     arguments = {array.storage: position for position, array in enumerate(inputs)}
-    dims = symbols_in(*(extent for array in inputs for extent in array.extents))
+    symbols = symbols_in(*(extent for array in inputs for extent in array.extents))
+    dims: _Names = {s: s.dim.name for s in symbols if isinstance(s, DimSymbol)}
     groups: dict[Storage, list[View]] = {}
     for output, result in enumerate(results):
         position, storage = arguments.get(result.storage), result.storage
@@ -36,7 +39,7 @@ def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[
         if position is not None or (views[1:] and any(_is_whole(view) for view in views)):
             bases.append(Base(position, dtype.name, [], views))
         elif views[1:] and _is_known(dims, *shape):
-            bases.append(Base(None, dtype.name, [*map(_formula, shape)], views))
+            bases.append(Base(None, dtype.name, _formulas(dims, shape), views))
     return bases
 
 
@@ -44,7 +47,7 @@ def _is_whole(view: View) -> bool:
     return view.index is None and not view.part
 
 
-def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: Set[Symbol]) -> View | None:
+def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: _Names) -> View | None:
     window, strides = result.window, result.storage.strides
     if window.shape == whole and window.index == index_of(whole):
         return View(output, None, None, result.part, result.writeable)
@@ -52,8 +55,8 @@ def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: Set[Symbol])
     divides = not all(_is_linear(atom) for position in window.index for atom in terms(position))
     if not _is_known(dims, *window.index, *strides * divides):
         return None
-    index, needed = [*map(_formula, window.index)], [*map(_formula, strides)] if divides else None
-    return View(output, index, needed, result.part, result.writeable)
+    needed = _formulas(dims, strides) if divides else None
+    return View(output, _formulas(dims, window.index), needed, result.part, result.writeable)
 
 
 def _is_linear(atom: Atom) -> bool:
@@ -62,20 +65,24 @@ def _is_linear(atom: Atom) -> bool:
     return isinstance(atom, Symbol) or not any(isinstance(s, Axis) for s in atom.symbols)
 
 
-def _is_known(dims: Set[Symbol], *formulas: Size) -> bool:
+def _is_known(dims: _Names, *formulas: Size) -> bool:
     """Whether the shapes of a call's arguments settle them."""
     return all(isinstance(symbol, Axis) or symbol in dims for symbol in symbols_in(*formulas))
 
 
-def _formula(size: Size) -> Formula:
-    parts = (["*", factor, _atom(atom)] for atom, factor in terms(size).items())
+def _formulas(dims: _Names, formulas: Sequence[Size]) -> list[Formula]:
+    return [_formula(dims, size) for size in formulas]
+
+
+def _formula(dims: _Names, size: Size) -> Formula:
+    parts = (["*", factor, _atom(dims, atom)] for atom, factor in terms(size).items())
     total: Formula = constant_part(size)
     return reduce(lambda first, second: ["+", first, second], parts, total)
 
 
-def _atom(atom: Atom) -> Formula:
+def _atom(dims: _Names, atom: Atom) -> Formula:
     if isinstance(atom, Axis):
         return f"#{atom.position}"
-    if isinstance(atom, DimSymbol):
-        return atom.dim.name
-    return [_OPERATORS[type(atom)], *map(_formula, atom.operands)]
+    if isinstance(atom, Symbol):
+        return dims[atom]
+    return [_OPERATORS[type(atom)], *_formulas(dims, atom.operands)]
