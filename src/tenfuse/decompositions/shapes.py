@@ -91,7 +91,10 @@ def _resolved_shape(a: FakeArray, lengths: list[Any]) -> Shape:
     message = "cannot reshape array of size {} into the shape asked for"
     if free:
         require(number(product(shape)) > 0, ValueError, message, a.size)
-        shape[free[0]] = product(a.extents) // maximum(product(shape), 1)
+        total, others = product(a.extents), product(shape)
+        # Sizes that may be zero would not cancel under a `maximum`, and the axis would seem huge.
+        cancels = others != 0 and total % others == 0
+        shape[free[0]] = total // (others if cancels else maximum(others, 1))
     require(number(product(shape)) == a.size, ValueError, message, a.size)
     return tuple(shape)
 

@@ -273,3 +273,14 @@ def test_a_size_from_data_leaves_room_for_the_other_sizes():
     model = parsed("""g (float[n, m, 800] x, bool[n] keep) => (float[k, m, 800] y) {
         y = Compress<axis = 0>(x, keep) }""")
     assert_agrees(tenfuse.build(model), model, (normal(3, 200, 800), np.array([1, 0, 1], bool)))
+
+
+def test_a_size_that_may_be_zero_cancels_from_an_inferred_length():
+    model = parsed(
+        """g (float[n, 16] x, bool[n] keep) => (float[k, 2, 8] y) {
+            kept = Compress<axis = 0>(x, keep)  y = Reshape(kept, heads) }""",
+        heads=np.array([0, 2, -1]),
+    )
+    engine = tenfuse.build(model)
+    assert engine.outputs[0].shape == (None, 2, 8)
+    assert_agrees(engine, model, (normal(3, 16), np.array([1, 0, 1], bool)))
