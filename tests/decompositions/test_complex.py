@@ -80,7 +80,7 @@ def test_a_chaotic_iteration_keeps_numpys_bits():
         return z, w
 
     c = np.linspace(-2, -1.5, 40) + 1e-9j
-    for points in (c, c[7]):
+    for points in (c, c[7], np.array(c[7]), complex(c[7])):
         np.testing.assert_array_equal(tenfuse.jit(orbit, strict=True)(points), orbit(points))
 
 

@@ -209,7 +209,7 @@ class _Writer:
         if "astype" in template or "dtype=" in template:
             _require_defined_cast(operands, result.dtype)
         rounds = template in _listed(_ROUNDED)
-        rounds |= is_complex and bool(re.search(r"[*/@]|abs|sqrt|sign|square|outer|kron", template))
+        rounds |= is_complex and bool(re.search(r"@|abs|sqrt|sign", template))
         if template in _listed(_SUMS) and result.dtype.kind in "fc":
             is_ordered = "cum" in template  # A running total has but one order.
             rounds |= not is_ordered and (not is_tame or result.dtype != np.float64)

@@ -44,9 +44,7 @@ def product(z: Array, w: Array) -> Array:
 
 
 def _multiply(z: Array, w: Array) -> Array:
-    """For arrays NumPy fuses one product into each part, which also decides what overflows."""
-    if not (z.ndim or w.ndim):
-        return product(z, w)
+    """NumPy's ufunc fuses one product into each part, which also decides what overflows."""
     (a, b), (c, d) = parts(z), parts(w)
     return join(apply("multiply_add", a, c, -(b * d)), apply("multiply_add", a, d, b * c))
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import float_errors, python_numbers
+from tenfuse.decompositions import complex_math, float_errors, python_numbers
 from tenfuse.decompositions.basics import (
     as_array,
+    cast,
     is_inexact,
     known,
     python_type,
@@ -66,6 +67,8 @@ def _operate(name: str, *operands: Any, out: Any = None) -> Any:
 
 def _operate_on_scalars(name: str, *operands: Any) -> Any:
     result = call_ufunc(_UFUNCS[name], *operands)
+    if name == "mul" and result.dtype.kind == "c":
+        return complex_math.product(*(cast(x, result.dtype) for x in operands))[()]
     if name == "pow" and result.dtype.kind == "f" and known(as_array(operands[1])) == 0.5:
         # For scalars a power of one half is not a square root: they differ at -0 and -infinity.
         return np.where(as_array(operands[0]) == -np.inf, np.inf, abs(result))[()]

@@ -1,4 +1,4 @@
-"""Python's own quotient and power of complex numbers, whose steps and errors are not NumPy's."""
+"""Python's own arithmetic of complex numbers, whose steps and errors are not NumPy's."""
 
 import numpy as np
 
@@ -43,3 +43,6 @@ def _polar_power(z: Array, w: Array) -> tuple[Array, Array]:
     phase = angle * a - np.where(b == 0, 0 - twist, -twist)  # Less +0, a zero keeps its sign.
     result = np.where(z == 0, 0, join(length * np.cos(phase), length * np.sin(phase)))
     return result, np.where(z == 0, (b == 0) & ~(a < 0), ~np.isinf(phase))
+
+
+OPERATORS = {"mul": complex_math.product, "truediv": quotient}

@@ -62,8 +62,8 @@ def operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
             check(operands[1] != 0, ZeroDivisionError, _wording(name, types[0](1), types[1](0)))
         if widest is int:
             return FakeNumber(_integer_result(name, ufunc, *arrays).value)
-        if widest is complex and name == "truediv":
-            return FakeNumber(python_complex.quotient(*arrays).value)
+        if widest is complex and name in python_complex.OPERATORS:
+            return FakeNumber(python_complex.OPERATORS[name](*arrays).value)
         return FakeNumber((_power(*arrays) if name == "pow" else ufunc(*arrays)).value)
 
 
