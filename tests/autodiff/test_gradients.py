@@ -405,3 +405,19 @@ def test_stopped_and_custom_results_are_copies_in_eager_code_too():
 
     assert program(Model(np.ones(2), 0.0)) == 2
     assert tenfuse.jit(program, strict=True)(Model(np.ones(2), 0.0)) == 2
+
+
+def test_a_gradient_outlasts_any_number_of_variants():
+    schedule = [1 / (1 + step) for step in range(40)]
+    slope = tenfuse.grad(lambda w, step: schedule[step] * np.sum(w * w))
+    for step, rate in enumerate(schedule):
+        np.testing.assert_allclose(slope(np.ones(3), step), 2 * rate)
+
+
+def test_the_packages_functions_may_be_named_first_in_compiled_code(monkeypatch):
+    for name in ("stop_gradient", "jvp"):
+        monkeypatch.delitem(vars(tenfuse), name, raising=False)
+    slope = tenfuse.grad(lambda x: np.sum(x * tenfuse.stop_gradient(x)))
+    np.testing.assert_allclose(slope(np.arange(3.0)), np.arange(3.0))
+    tangent = tenfuse.jit(lambda x: tenfuse.jvp(np.square, (x,), (x,))[1], strict=True)
+    np.testing.assert_allclose(tangent(np.arange(3.0)), [0, 2, 8])

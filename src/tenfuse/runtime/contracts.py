@@ -181,6 +181,8 @@ def _described(results: Any, operands: Sequence[Array]) -> list[Description]:
             descriptions.append(["container", type(item).__name__, keys])
             for part in item.values() if isinstance(item, dict) else item:
                 describe(part)
+        elif type(item) is int and not -(2**63) <= item < 2**63:
+            descriptions.append(["value", "builtins.int past 64 bits"])
         else:
             descriptions.append(["value", f"{type(item).__module__}.{type(item).__name__}"])
 

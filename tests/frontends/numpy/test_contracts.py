@@ -47,7 +47,7 @@ def test_a_gradient_sees_the_real_peaks():
 
 def test_a_saved_engine_checks_even_a_result_that_it_does_not_read(tmp_path):
     def count(x):
-        return x * len(signal.find_peaks(x, height=2.0)[0])
+        return x * len(signal.find_peaks(x * 1e9, height=2e9)[0])
 
     tenfuse.build(count, *TRACES[1]).save(tmp_path / "count.engine")
     engine = tenfuse.load(tmp_path / "count.engine")
@@ -94,6 +94,10 @@ def test_a_write_that_no_sample_showed_is_made():
         return out.sum()
 
     agrees(dilated, (np.arange(100.0), np.zeros(100, bool)))
+
+
+def test_an_int_that_is_too_long_falls_back():
+    falls_back(lambda k: special.comb(int(k), 40, exact=True), np.array(90), match="64 bits")
 
 
 def test_an_output_that_overlaps_the_input_falls_back():

@@ -235,6 +235,23 @@ def test_an_exception_leaves_everything_as_far_on_as_eagerly(either_way, size, f
     assert (sim.history, stream.getvalue().split()) == ([*range(1, 8)], [*"0123456"])
 
 
+def test_an_exception_of_the_users_is_made_once(either_way, capsys):
+    class Diverged(Exception):
+        def __init__(self, where):
+            print("made")
+            self.where = where
+
+    def program(x):
+        for i in range(9):
+            x[i] += 1
+            if x[i] > 5:
+                raise Diverged("here")
+
+    with pytest.raises(Diverged) as raised:
+        tenfuse.jit(program, strict=True)(np.arange(9.0))
+    assert (raised.value.where, capsys.readouterr().out) == ("here", "made\n")
+
+
 def test_a_loop_that_threads_share_fails_where_it_would_eagerly(either_way):
     def gather(out, x, at):
         for i in range(len(out)):

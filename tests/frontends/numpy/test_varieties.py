@@ -25,6 +25,7 @@ USES = {
     "power": lambda t: (t % 9 + 2) ** 37,
     "round": lambda t: round(t * 3, 0),
     "divmod": lambda t: divmod(t, 2),
+    "int": lambda t: int(t == t and t),
     "itself": lambda t: t,
 }
 PAIRS = [(1, 0.5), (0.1, np.float32(2)), (2**60 + 1, np.nan), (300, np.int8(3)), (True, 2)]
@@ -52,6 +53,15 @@ def test_every_use_sees_the_true_type(use):
             np.testing.assert_array_equal(np.asarray(got).dtype, np.asarray(want).dtype)
             if np.asarray(want).dtype.kind != "f":
                 np.testing.assert_array_equal(got, want)
+
+
+def test_true_is_not_the_index_one():
+    def program(x):
+        return x[True if x[0] > 0 else 1].shape
+
+    compiled = tenfuse.jit(program)
+    with warnings.catch_warnings(action="ignore"):
+        assert [compiled(np.ones(3)), compiled(-np.ones(3))] == [(1, 3), ()]
 
 
 def test_totals_that_start_as_zero_make_an_array_in_compiled_code():

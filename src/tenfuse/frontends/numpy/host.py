@@ -366,7 +366,7 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
     """An exception with its arguments, made without running any of the user's code."""
     if keywords:
         raise UnsupportedError("an exception with keyword arguments is not supported")
-    if isinstance(cls.__init__, FunctionType):  # Until that has run, no handler may see it.
+    if _runs_python(cls):  # Until that has run, no handler may see it.
         session().effects += 1
     error = cls.__new__(cls)
     error.args = args
@@ -374,13 +374,19 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
 
 
 def _throw(cls: type[BaseException], *args: Any) -> None:
-    raise cls(*args)
+    raise _once(cls, args, {}) if _runs_python(cls) else cls(*args)
+
+
+def _runs_python(cls: type) -> bool:
+    return isinstance(cls.__init__, FunctionType)  # type: ignore[misc]
 
 
 def raise_later(error: Exception) -> None:
     """Records that the current path raises `error`, at the line of its `raise`."""
     capture, args = session(), error.args
-    if len(args) == 1 and isinstance(args[0], str) and args[0]:
+    # A check can be saved in an engine, but would make the exception again in a replay.
+    may_check = capture.inputs.plan.frozen or not _runs_python(type(error))
+    if len(args) == 1 and isinstance(args[0], str) and args[0] and may_check:
         check(False, type(error), args[0].replace("{", "{{").replace("}", "}}"))
     elif not args and type(error).__module__ == "builtins":
         check(False, type(error), "")

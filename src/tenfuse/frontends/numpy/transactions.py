@@ -110,7 +110,7 @@ class Transaction:
         if not self.history.is_whole:
             self.history.records.clear()
         return _Record(
-            copy.deepcopy(result, dict(markers)),
+            _copied(result, dict(markers)),
             [markers[id(array)] for array in arrays],
             [(n, array.copy()) for n, array in enumerate(arrays) if id(array) in changed],
             [_restorer(generator) for generator, _ in self._generators.values()],
@@ -133,6 +133,11 @@ def _arrays_in(args: Sequence[Any], keywords: dict[str, Any]) -> list[Array]:
     return [x for x in leaves_of([args, keywords]) if isinstance(x, np.ndarray)]
 
 
+def _copied(result: Any, replacements: dict[int, Any]) -> Any:
+    """A copy of an exception would run its constructor again."""
+    return result if isinstance(result, BaseException) else copy.deepcopy(result, replacements)
+
+
 def _repeated(record: _Record, arrays: Sequence[Array]) -> Any:
     for position, contents in record.written:
         arrays[position][...] = contents
@@ -140,7 +145,7 @@ def _repeated(record: _Record, arrays: Sequence[Array]) -> Any:
         restore()
     if record.error:
         raise record.error
-    return copy.deepcopy(record.result, dict(zip(map(id, record.arguments), arrays)))
+    return _copied(record.result, dict(zip(map(id, record.arguments), arrays)))
 
 
 def _restorer(generator: Any) -> _Restorer:

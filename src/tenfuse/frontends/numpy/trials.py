@@ -134,6 +134,7 @@ def _sample(type_: ArrayType, kind: int) -> Any:
     square = len(shape) > 1 and shape[-1] == shape[-2]
     if kind == 1:
         data = data - data.mT if square else data - 0.5
+        data *= 1e4 if len(shape) == 1 else 1  # Past most thresholds.
     elif square:
         data = data + data.mT + 2 * shape[-1] * np.eye(shape[-1])
     elif len(shape) == 1:  # Rising, and with a sum of one.

@@ -44,7 +44,7 @@ _AGREED = {
 }
 # These depend on a number's value alone.
 _BY_VALUE = {f"builtins.{name}" for name in ("bool", "int", "float", "complex")}
-_BY_VALUE |= {"operator.getitem", "operator.setitem"}
+_INDEXING = ("operator.getitem", "operator.setitem")
 _MOST_CASES = 16
 _DTYPE_VARIES = "an array whose dtype depends on the type that a number has at run time"
 
@@ -67,7 +67,7 @@ class Tracking(Mapping[str, _Rule]):
 
     def __getitem__(self, name: str) -> _Rule:
         rule = self._table[name]
-        if name in _BY_VALUE or not session().has_varieties:
+        if not session().has_varieties:
             return rule
         tracked = partial(_tracked, name, rule)
         tracked.__wrapped__ = rule  # type: ignore[attr-defined]
@@ -84,6 +84,10 @@ def _tracked(name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
     varying = {id(x): x for x in _operands([args, [*keywords.values()]]) if _varies(x)}
     if not varying:
         return rule(*args, **keywords)
+    keys = filter(_varies, _operands(args[1:2]))
+    is_index = all(np.dtype(kind).kind in "iu" for x in keys for kind in variety_of(x).types)
+    if name in _BY_VALUE or (name in _INDEXING and is_index and not _varies(args[0])):
+        return rule(*_replaced(args, _widest), **keywords)
     eager, operands = (args[0], args[1:]) if name == _UFUNC else (_OPERATORS.get(name), args)
     is_plain = not keywords and (name != _UFUNC or (eager.nin, eager.nout) == (len(operands), 1))  # type: ignore[union-attr]
     if eager and is_plain and _is_uniform(eager, operands):
