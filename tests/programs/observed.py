@@ -53,7 +53,6 @@ class ObservedCase(Case):
         with (
             mock.patch.object(recovery, "_LONGEST_REPLAYED", 0 if self.unwinds else np.inf),
             mock.patch.object(undo, "_ALWAYS_COPIED", 0 if self.logs else undo._ALWAYS_COPIED),
-            mock.patch.object(undo, "_ELEMENTS_PER_ENTRY", 2 if self.logs else 16),
             mock.patch.object(warnings, "warn_explicit") as fallback,
         ):
             try:

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from eager import normal
+from eager import agrees, normal
 
 import tenfuse
+from tenfuse import compiler
+from tenfuse.schedule import undo
 
 SIZE = 400
 
@@ -46,6 +48,12 @@ def repeated(x, i, j):
     x[j] = 8
 
 
+@pytest.fixture
+def checks_stay(monkeypatch):
+    monkeypatch.setattr(undo, "check_first", lambda program, arguments: None)
+    monkeypatch.setattr(compiler, "cached", lambda key, make: make())
+
+
 def entries_and_copy(engine):
     (log,), arena = engine.program.undo_logs, engine.run.__self__._idle[0].arena
     return tuple(np.ndarray(2, np.int64, arena, log.state))
@@ -56,7 +64,7 @@ def entries_and_copy(engine):
     [np.copy, np.asfortranarray, lambda x: np.tile(x, 2)[::-1, ::2], lambda x: x * 1j + 1],
 )
 @pytest.mark.parametrize("program", [two_cells, column, scattered, walk, stencil, repeated])
-def test_a_failed_run_changes_nothing(program, lay_out):
+def test_a_failed_run_changes_nothing(checks_stay, program, lay_out):
     x, i = lay_out(normal(SIZE, SIZE)), np.array(2)
     engine = tenfuse.jit(program, strict=True).engine(x, i, np.array(3))
     before = x.copy()
@@ -69,10 +77,36 @@ def test_a_failed_run_changes_nothing(program, lay_out):
     ("program", "saved"),
     [(two_cells, (1, 0)), (column, (SIZE, 0)), (scattered, (3, 0)), (stencil, (0, 1))],
 )
-def test_only_what_is_overwritten_is_saved(program, saved):
+def test_only_what_is_overwritten_is_saved(checks_stay, program, saved):
     compiled, arguments = tenfuse.jit(program), (normal(SIZE, SIZE), np.array(2), np.array(3))
     compiled(*arguments)
     assert entries_and_copy(compiled.engine(*arguments)) == saved
+
+
+def counted(x, i, j):
+    for k in range(SIZE):
+        x[k * i % 13, k * j // 300] += 1
+
+
+@pytest.mark.parametrize("program", [two_cells, column, scattered, stencil, counted])
+def test_checks_that_no_write_affects_come_first(program):
+    x, i = normal(SIZE, SIZE), np.array(2)
+    engine = agrees(program, (x, i, np.array(3))).engine(x, i, np.array(3))
+    assert not engine.program.undo_logs
+    with pytest.raises(IndexError):
+        engine(x, i, np.array(SIZE + 200))
+    np.testing.assert_array_equal(x, normal(SIZE, SIZE))
+
+
+def test_a_check_of_what_was_written_stays():
+    def chase(x, i):
+        for _ in range(9):
+            x[i] += 1
+            i = x[x[i] % 7]
+        x[x[0]] = 1
+
+    arguments = np.arange(9000) % 50, np.int64(2)
+    assert agrees(chase, arguments).engine(*arguments).program.undo_logs
 
 
 def test_writes_after_the_last_check_are_not_saved():

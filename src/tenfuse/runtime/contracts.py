@@ -22,6 +22,8 @@ Call: TypeAlias = Callable[[list[Array]], Any]
 # An array whose length is None has any length up to its capacity, and C order.
 Description: TypeAlias = list[Any]
 
+_CONTAINERS = (tuple, list, dict)
+
 
 class Outcome(NamedTuple):
     """What one call did. `written` has the positions of the operands that it changed."""
@@ -56,13 +58,16 @@ class Contract:
 
     def outcome(self, call: Call, operands: Sequence[Array]) -> tuple[Outcome, list[Array]]:
         """Makes the call. Returns also the arrays that the callee got."""
-        arrays = [laid_out(x, steps, not self.is_pure) for x, steps in zip(operands, self.strides)]
-        for position in self.read_only:
-            arrays[position].flags.writeable = False
+        copy = not self.is_pure
+        arrays = [laid_out(x, steps, copy) for x, steps in zip(operands, self.strides)]
+        for position in self.read_only if copy else range(len(arrays)):
+            arrays[position].setflags(write=False)
         results = call(arrays)
-        pairs = () if self.is_pure else enumerate(zip(arrays, operands))
-        written = frozenset(position for position, pair in pairs if _differ(*pair))
-        return Outcome(results, _described(results, arrays), written), arrays
+        pairs = enumerate(zip(arrays, operands)) if copy else ()
+        written = frozenset([position for position, pair in pairs if _differ(*pair)])
+        descriptions: list[Description] = []
+        _describe(results, arrays, [], descriptions)
+        return Outcome(results, descriptions, written), arrays
 
     def fulfil(self, call: Call, operands: Sequence[Array]) -> tuple[list[Any], list[Any]]:
         """Makes the call and checks it. Returns what compiled code takes, and any other objects.
@@ -126,18 +131,15 @@ def of_any_length(description: Description) -> Description:
     return ["array", dtype, [None, *shape[1:]], None, writeable]
 
 
-def laid_out(array: Array, steps: Sequence[int], copy: bool) -> Array:
+def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
     """`array` with strides like `steps`: of the same order and signs, and with gaps where they are.
 
     With no steps, it is in C order.
     """
-    size = array.itemsize
     if not (steps and array.size):
         return np.array(array, order="C", copy=copy or None)
-    if not copy and all(
-        n == 1 or stride == step * size
-        for n, stride, step in zip(array.shape, array.strides, steps)
-    ):
+    size = array.itemsize
+    if not copy and [s // size * (n > 1) for n, s in zip(array.shape, array.strides)] == steps:
         return array
     strides, span, true_span, start = [0] * array.ndim, 1, 1, 0
     for axis in sorted(range(array.ndim), key=lambda axis: (abs(steps[axis]), -axis)):
@@ -157,7 +159,7 @@ def laid_out(array: Array, steps: Sequence[int], copy: bool) -> Array:
 
 
 def leaves_of(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, tuple | list | dict):
+    if isinstance(tree, _CONTAINERS):
         for item in tree.values() if isinstance(tree, dict) else tree:
             yield from leaves_of(item)
     else:
@@ -168,26 +170,22 @@ def _differ(a: Array, b: Array) -> bool:
     return not np.array_equal(a, b) and a.tobytes() != b.tobytes()  # A NaN differs from itself.
 
 
-def _described(results: Any, operands: Sequence[Array]) -> list[Description]:
-    descriptions: list[Description] = []
-    arrays: list[Array] = []
-
-    def describe(item: Any) -> None:
-        if type(item) is np.ndarray:
-            descriptions.append(_array_described(item, operands, arrays))
-            arrays.append(item)
-        elif isinstance(item, tuple | list | dict):
-            keys = [*map(repr, item)] if isinstance(item, dict) else len(item)
-            descriptions.append(["container", type(item).__name__, keys])
-            for part in item.values() if isinstance(item, dict) else item:
-                describe(part)
-        elif type(item) is int and not -(2**63) <= item < 2**63:
-            descriptions.append(["value", "builtins.int past 64 bits"])
-        else:
-            descriptions.append(["value", f"{type(item).__module__}.{type(item).__name__}"])
-
-    describe(results)
-    return descriptions
+def _describe(
+    item: Any, operands: Sequence[Array], arrays: list[Array], descriptions: list[Description]
+) -> None:
+    """Appends to `descriptions`, and to the `arrays` that have been met."""
+    if type(item) is np.ndarray:
+        descriptions.append(_array_described(item, operands, arrays))
+        arrays.append(item)
+    elif isinstance(item, _CONTAINERS):
+        keys = [*map(repr, item)] if isinstance(item, dict) else len(item)
+        descriptions.append(["container", type(item).__name__, keys])
+        for part in item.values() if isinstance(item, dict) else item:
+            _describe(part, operands, arrays, descriptions)
+    elif type(item) is int and not -(2**63) <= item < 2**63:
+        descriptions.append(["value", "builtins.int past 64 bits"])
+    else:
+        descriptions.append(["value", f"{type(item).__module__}.{type(item).__name__}"])
 
 
 def _array_described(
@@ -196,10 +194,10 @@ def _array_described(
     for position, operand in enumerate(operands):
         if array is operand:
             return ["operand", position]
-        if np.may_share_memory(array, operand):
+        if array.base is not None and np.may_share_memory(array, operand):
             is_whole = array.__array_interface__ == operand.__array_interface__
             return ["view", position] if is_whole else ["shared"]
-    if any(np.may_share_memory(array, x) and np.shares_memory(array, x) for x in others):
+    if others and any(np.may_share_memory(array, x) and np.shares_memory(array, x) for x in others):
         return ["shared"]
     strides = [stride * (n > 1 and array.size > 0) for n, stride in zip(array.shape, array.strides)]
     return ["array", array.dtype.str, list(array.shape), strides, array.flags.writeable]

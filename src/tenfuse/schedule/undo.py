@@ -13,7 +13,7 @@ run's own work.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfuse.ir.dtypes import INT64
@@ -48,15 +48,21 @@ from tenfuse.schedule.loops import (
     blocks_of,
     walk,
 )
+from tenfuse.schedule.prechecks import check_first
 from tenfuse.schedule.scalars import Rewriter, apply, literal, load, position
 
 _ALWAYS_COPIED = 2048  # Elements. So short an argument is copied about as fast as a call is made.
-_ELEMENTS_PER_ENTRY = 16  # Copying this many takes about as long as logging one.
+_ELEMENTS_PER_ENTRY = 4  # Copying this many takes about as long as logging one.
 
 
-def log_writes(program: Program, arguments: Iterable[Buffer]) -> None:
-    for argument in arguments:
-        length = argument.span[1] - argument.span[0] + 1
+def log_writes(program: Program, arguments: Sequence[Buffer]) -> None:
+    points = sum(_least_points(step, frozenset()) for step in program.steps)
+    lengths = {argument: argument.span[1] - argument.span[0] + 1 for argument in arguments}
+    if costly := [
+        a for a, n in lengths.items() if n > _ALWAYS_COPIED and not provably_le(8 * n, points)
+    ]:
+        check_first(program, costly)
+    for argument, length in lengths.items():
         entries = 0 if length <= _ALWAYS_COPIED else length // _ELEMENTS_PER_ENTRY
         log = UndoLog(
             argument,
@@ -95,7 +101,7 @@ class _Logger:
             elif self._writes(step):
                 is_exposed = fails_later or at < end - 1
                 rest = sum(_least_points(later, frozenset()) for later in block[at:])
-                if self._is_repaid(self.log.copy.shape[0], rest) and not isinstance(step, Choose):
+                if _is_repaid(self.log.copy.shape[0], rest) and not isinstance(step, Choose):
                     block[:] = [*steps, self._unless_copied([Save(self.log)]), *block[at:]]
                     return True
                 if (footprints := self._footprints(step, bound)) is not None:
@@ -124,10 +130,6 @@ class _Logger:
                 return [index_of(self.argument.shape)]
         return list(found)
 
-    def _is_repaid(self, elements: Size, points: Size) -> bool:
-        """Whether saving so many elements takes no longer than computing so many points."""
-        return provably_le(elements, _ALWAYS_COPIED) or provably_le(elements, 4 * points)
-
     def _footprints(self, step: Step, bound: frozenset[Symbol]) -> list[_Footprint] | None:
         """What to save before `step`, or None if the steps inside it should save for themselves."""
         if isinstance(step, Nest):
@@ -135,7 +137,7 @@ class _Logger:
         if isinstance(step, Choose):
             return None
         boxes = list(dict.fromkeys(self._box(index, bound) for index in self._indices(step)))
-        points = 4 * _least_points(step, bound)
+        points = _ELEMENTS_PER_ENTRY * _least_points(step, bound)
         is_dense = all(provably_le(product(box.extents), points) for box in boxes)
         return boxes if is_dense or not isinstance(step, Repeat) else None
 
@@ -164,6 +166,11 @@ class _Logger:
 
     def _unless_copied(self, steps: list[Step]) -> Step:
         return Choose(self.is_logging, steps)
+
+
+def _is_repaid(elements: int, points: Size) -> bool:
+    """Whether copying so many elements takes no longer than computing so many points."""
+    return elements <= _ALWAYS_COPIED or provably_le(elements, _ELEMENTS_PER_ENTRY * points)
 
 
 def _may_fail(step: Step) -> bool:

@@ -209,9 +209,9 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
 
     def call(arrays: list[Any]) -> Any:
         bound, args, keywords = operands.real(arrays)
-        if transaction := TRANSACTION.get():
+        if (transaction := TRANSACTION.get()) and contract not in transaction.watched:
             objects = [transaction.objects[slot] for slot in operands.slots]
-            transaction.watch(_generators(objects, label) + ([np.random] if may_draw else []))
+            transaction.watch(contract, _generators(objects, label) + [np.random] * bool(may_draw))
         if is_unseeded:
             return _once(direct, args, keywords)
         return (direct or bound)(*args, **keywords)
@@ -254,8 +254,8 @@ class _Drawing(LibraryCall):
     """A call that may draw from NumPy's global generator, as those of `scipy.stats` do."""
 
     def __call__(self, *operands: Any) -> list[Any]:
-        if transaction := TRANSACTION.get():
-            transaction.watch([np.random])
+        if (transaction := TRANSACTION.get()) and self not in transaction.watched:
+            transaction.watch(self, [np.random])
         return super().__call__(*operands)
 
 
@@ -287,7 +287,12 @@ def _contract(
         return (function or method)(*args, **keywords)
 
     site = trials.Site(capture.locate(), label, tuple(types), repr(blank.strides))
-    outcome = capture.inputs.plan.outcomes.get(site) or trials.guess(blank, call, types)
+    try:
+        outcome = capture.inputs.plan.outcomes.get(site) or trials.guess(blank, call, types)
+    except ValueError:
+        if not pure:
+            raise
+        return _contract(label, function, operands, False)  # It may refuse a read-only array.
     if ["shared"] in outcome.descriptions:
         raise UnsupportedError(f"{label} returns a view of its argument, or of another result")
     operands.require_apart(label, outcome.written)

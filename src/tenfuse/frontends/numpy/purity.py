@@ -12,6 +12,9 @@ from tenfuse.frontends.numpy import libraries
 
 # The draws that take an `out`, and the one that works in place.
 _WRITING_DRAWS = ("random", "standard_", "permuted", "shuffle")
+# These write only where an `overwrite` flag allows it, or to one of the outputs.
+_DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
+_OUTPUTS = ("output", "distances", "indices")
 
 
 def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -24,10 +27,11 @@ def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[st
         return _keeps_its_arrays(function, args, keywords)
     if home.startswith("numpy.random"):
         return not name.startswith(_WRITING_DRAWS)
-    if home == "scipy.linalg" and inspect.isfunction(function):
+    if home in _DOCUMENTED and inspect.isfunction(function):
         named = inspect.signature(function).bind(*args, **keywords)
         named.apply_defaults()
-        return not _overwrites({**named.arguments, **keywords})
+        given = {**named.arguments, **keywords}
+        return not (_overwrites(given) or any(type(given.get(n)) is FakeArray for n in _OUTPUTS))
     return home == "numpy.linalg"
 
 

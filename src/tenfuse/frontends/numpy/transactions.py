@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -65,11 +65,13 @@ class Transaction:
         self.history: History = outer.history if outer else History()
         self.depth: int = outer.depth + 1 if outer else 0  # How many runs have been taken back.
         self.unwind: Callable[[dict[str, Any]], None] | None = None  # See `unwinding`.
+        self.watched: set[Hashable] = set()
         self._start = dict(self.history.reached)
         self._generators: dict[int, tuple[Any, _Restorer]] = {}
 
-    def watch(self, generators: Iterable[Any]) -> None:
-        """Notes the states of generators that are about to be drawn from."""
+    def watch(self, call: Hashable, generators: Iterable[Any]) -> None:
+        """Notes the states of the generators that `call` is about to draw from."""
+        self.watched.add(call)
         for generator in generators:
             if id(generator) not in self._generators:
                 self._generators[id(generator)] = generator, _restorer(generator)
