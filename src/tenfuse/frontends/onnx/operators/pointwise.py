@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import networks
-from tenfuse.decompositions.basics import Array, apply, cast, full, primitive
+from tenfuse.decompositions.basics import Array, apply, cast, full, primitive, widened
 from tenfuse.frontends.onnx.elements import elements
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, chosen, onnx
@@ -80,7 +80,11 @@ def power(x: Array, exponent: Array, /) -> Array:
     fixed = elements(exponent) if exponent.extents == (1,) * exponent.ndim else None
     if fixed and isinstance(fixed[0], int | float) and fixed[0] in _POWERS:
         return _POWERS[fixed[0]](x)[(None,) * (exponent.ndim - x.ndim)]
-    return x ** cast(exponent, x.dtype)
+    if kind(exponent.dtype) == "f":
+        return x ** widened(exponent)
+    # A large integer loses its last bit as a float, and that decides the sign.
+    magnitude = abs(x) ** cast(exponent, x.dtype)
+    return np.where(exponent % 2 == 1, np.copysign(magnitude, x), magnitude)
 
 
 @onnx("BitShift")
