@@ -94,6 +94,8 @@ def positions(indices: FakeArray, axis: int, extent: Size) -> Array:
 
 def _slice_range(entry: slice, extent: Size) -> _Range:
     limits = (entry.start, entry.stop, entry.step)
+    if all(x is None for x in limits):
+        return 0, 1, extent
     if isinstance(extent, int) and all(x is None or type(x) is int for x in limits):
         span = range(extent)[entry]
         return (span.start if span else 0), span.step, len(span)

@@ -284,3 +284,23 @@ def test_a_size_that_may_be_zero_cancels_from_an_inferred_length():
     engine = tenfuse.build(model)
     assert engine.outputs[0].shape == (None, 2, 8)
     assert_agrees(engine, model, (normal(3, 16), np.array([1, 0, 1], bool)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "n"), [("int64", [2**24 + 1, 2**40, -3, 3]), ("double", [2**24 + 1, 2, -3, 3])]
+)
+def test_an_exponent_is_not_rounded_to_the_type_of_the_base(kind, n):
+    model = parsed(f"g (float[4] x, {kind}[4] n) => (float[4] y) {{ y = Pow(x, n) }}")
+    y = tenfuse.build(model)(np.float32([-1, -1, -2, -0.0]), np.array(n, kind))
+    assert y.tobytes() == np.float32([-1, 1, -0.125, -0.0]).tobytes()
+
+
+def test_a_tile_of_a_length_that_could_seem_negative():
+    model = parsed(
+        """g (float[1, 1, n] x) => (float[2, 1, m] y) {
+            wide = ConvTranspose<strides = [3], pads = [2, 2]>(x, w)  y = Tile(wide, counts) }""",
+        w=normal(1, 1, 3),
+        counts=np.array([2, 1, 1]),
+    )
+    x = fake((1, 1, Dim("n", min=0, max=9)), "f4")
+    assert_agrees(tenfuse.build(model, x), model, (normal(1, 1, 4),))
