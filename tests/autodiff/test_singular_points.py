@@ -56,6 +56,7 @@ POWERS = {
     "norm": (lambda x: norm(x) ** 2, lambda x: x @ x),
     "norm to the fourth": (lambda x: norm(x) ** 4, lambda x: (x @ x) ** 2),
     "a run-time two": (lambda x: norm(x) ** TWO + abs(x) ** TWO, lambda x: x @ x + x * x),
+    "an odd power": (lambda x: x[0] * (r := norm(x)) * r * r, lambda x: x[0] * (x @ x) ** 1.5),
     "abs": (lambda x: abs(x) ** 2, lambda x: x * x),
     "abs of complex": (lambda x: abs(x[::2] + 1j * x[1::2]) ** 2, squares),
     "a spectrum": (lambda x: (abs(np.fft.fft(x)) ** 2).sum(), lambda x: 6 * x @ x),

@@ -74,7 +74,8 @@ class _Smoother(Builder):
         self.powers = {node: found for node in graph.walk() if (found := self._raised_roots(node))}
         self.wanted: defaultdict[Value, list[float]] = defaultdict(list)
         self.made: dict[tuple[Value, float], Value] = {}
-        work = [pair for found in self.powers.values() for pair in found.items()]
+        raised = (pair for found in self.powers.values() for pair in found.items())
+        work = [(root, n) for root, n in raised if not self._is_flat(root, n)]
         while work:
             value, exponent = work.pop()
             if self._is_smoothed(value, exponent) and exponent not in self.wanted[value]:
@@ -107,6 +108,10 @@ class _Smoother(Builder):
     def _is_smoothed(self, value: Value, exponent: float) -> bool:
         return exponent >= self.degrees.get(value, math.inf)
 
+    def _is_flat(self, root: Value, exponent: float) -> bool:
+        """Whether a fractional power is left once the root is undone. Its slope is zero at zero."""
+        return self._is_smoothed(root, exponent) and exponent % self.degrees[root] != 0
+
     def _raised_roots(self, node: Node) -> dict[Value, float]:
         """The roots that the node raises to a higher power than its operands do."""
         function = function_of(node)
@@ -118,6 +123,8 @@ class _Smoother(Builder):
             return {}
         exponents = self.monomials[node.outputs[0]].exponents
         found = {root: float(n) for root, n in exponents.items() if self._is_smoothed(root, n)}
+        if all(n % 2 and _is_absolute(root) for root, n in found.items()):
+            return {}  # Its slopes are finite, and those of an odd power come out as zero.
         before = [self.monomials[value].exponents for value in node.inputs]
         is_new = any(all(each.get(root, 0) < n for each in before) for root, n in found.items())
         return found if is_new else {}
@@ -158,14 +165,20 @@ class _Smoother(Builder):
             self.made[value, exponent] = self.spread(self._passed(node, exponent), value.type)
 
     def _chosen(self, node: Node, value: Value, result: Value) -> Value:
-        tests = [self.apply("equal", result, 0)]
+        first, second = node.inputs
+        if first is second and function_of(node) == "multiply" and _is_absolute(first):
+            assert first.node
+            if (signed := first.node.inputs[0]) not in self.degrees:
+                return self.apply("multiply", signed, signed)  # Which rounds alike.
         if value in self.monomials:
-            smooth = self._product(self.monomials[value])
+            tests, smooth = [self.apply("equal", result, 0)], self._product(self.monomials[value])
         else:
+            # To second order at zero, any power from the first is the first, the second, or zero.
             ((base, degree),) = self.powers[node].items()
-            exponent = self.apply("divide", node.inputs[1], degree)
-            smooth = self.apply("power", self._raised(base, degree), exponent)
-            tests.append(self.apply("greater_equal", exponent, 1))
+            left, undone = self.apply("divide", second, degree), self._raised(base, degree)
+            square = self.apply("where", self.apply("equal", left, 2), self._power(undone, 2), 0)
+            smooth = self.apply("where", self.apply("equal", left, 1), undone, square)
+            tests = [self.apply("equal", base, 0), self.apply("greater_equal", left, 1)]
         tests.append(self.apply("equal", smooth, 0))
         both = reduce(lambda a, b: self.apply("bitwise_and", a, b), tests)
         return self.apply("where", both, smooth, result)
@@ -174,6 +187,8 @@ class _Smoother(Builder):
         total = None
         for factor, n in sorted(monomial.exponents.items(), key=lambda pair: pair[1] < 0):
             part = self._raised(factor, abs(n)) if n > 0 else self._power(factor, -n)
+            if self._is_flat(factor, n):
+                part = self.apply("where", self.apply("equal", factor, 0), 0, part)
             total = self.apply("multiply" if n > 0 else "divide", total, part) if total else part
         assert total
         return self.apply("negative", total) if monomial.is_negative else total
@@ -188,7 +203,7 @@ class _Smoother(Builder):
         return self.apply("multiply", self._raised(value, exponent), sign)
 
     def _power(self, value: Value, exponent: float) -> Value:
-        if exponent not in range(1, 5):
+        if exponent not in range(1, 9):
             return self.apply("power", value, exponent)
         return reduce(lambda a, b: self.apply("multiply", a, b), [value] * int(exponent))
 
@@ -242,6 +257,10 @@ class _Smoother(Builder):
             node.outputs += (Value(node.outputs[k].type, node),)
             self.made[node.outputs[k], n] = node.outputs[-1]
         node.op = Branch(tuple(value.type for value in node.outputs))
+
+
+def _is_absolute(value: Value) -> bool:
+    return value.node is not None and function_of(value.node) == "absolute"
 
 
 def _is_magnitude(value: Value, depth: int = 4) -> bool:

@@ -109,9 +109,8 @@ def with_pullback(
 
     def graph(types: Sequence[ArrayType]) -> Graph:
         recording = Recording(adjoints, refilled((result, result, fakes), map(Value, types)))
-        return dataclasses.replace(
-            recording.graph, results=recording.graph.results[: recording.count]
-        )
+        del recording.graph.results[recording.count :]  # Only the adjoints are wanted.
+        return recording.graph
 
     op = Custom(label, len(results), graph)
     outputs = iter(session().emit(op, *results, *values_in(fakes)).outputs)
