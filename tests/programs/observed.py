@@ -49,7 +49,7 @@ class ObservedCase(Case):
 
     def check(self, side=None):
         eager = self.function()
-        compiled = tenfuse.jit(eager)
+        compiled, raised = tenfuse.jit(eager), set()
         with (
             mock.patch.object(recovery, "_LONGEST_REPLAYED", 0 if self.unwinds else np.inf),
             mock.patch.object(undo, "_ALWAYS_COPIED", 0 if self.logs else undo._ALWAYS_COPIED),
@@ -63,6 +63,7 @@ class ObservedCase(Case):
                 refusal = None
             for make in self.calls:
                 want, wanted_effects = observe(eager, make())
+                raised.add(type(want[0]))
                 tenfuse.set_num_threads(3)
                 got, effects = observe(compiled, make())
                 assert_agree(got, want, self.tolerance, identities=not self.joins_whole_views)
@@ -73,6 +74,8 @@ class ObservedCase(Case):
         for (message, *_), _ in fallback.call_args_list:
             assert "only the compiled code" not in message, message
         if refusal:
+            is_honest = isinstance(refusal, tenfuse.UnsupportedError) or type(refusal) in raised
+            assert is_honest, f"the capture itself has broken: {refusal!r}"
             raise Skipped(repr(refusal))
 
 

@@ -18,7 +18,8 @@ from tenfuse.runtime.program import Array
 Call: TypeAlias = Callable[[list[Array]], Any]
 # One for each container and each leaf of the results, in a form that JSON keeps:
 #   ["container", type, keys]     ["array", dtype, shape, strides, writeable]     ["value", type]
-#   ["operand", position], the very object      ["view", position], all of it      ["shared"]
+#   ["operand", position], the very object     ["view", position, writeable], of all of it
+#   ["shared"], for any other view of an operand or of another result
 # An array whose length is None has any length up to its capacity, and C order.
 Description: TypeAlias = list[Any]
 
@@ -195,12 +196,18 @@ def _array_described(
         if array is operand:
             return ["operand", position]
         if array.base is not None and np.may_share_memory(array, operand):
-            is_whole = array.__array_interface__ == operand.__array_interface__
-            return ["view", position] if is_whole else ["shared"]
+            ours, theirs = (
+                (x.ctypes.data, x.dtype, x.shape, _strides(x)) for x in (array, operand)
+            )
+            return ["view", position, array.flags.writeable] if ours == theirs else ["shared"]
     if others and any(np.may_share_memory(array, x) and np.shares_memory(array, x) for x in others):
         return ["shared"]
-    strides = [stride * (n > 1 and array.size > 0) for n, stride in zip(array.shape, array.strides)]
-    return ["array", array.dtype.str, list(array.shape), strides, array.flags.writeable]
+    return ["array", array.dtype.str, list(array.shape), _strides(array), array.flags.writeable]
+
+
+def _strides(array: Array) -> list[int]:
+    """With zero for each one that no element depends on."""
+    return [stride * (n > 1 and array.size > 0) for n, stride in zip(array.shape, array.strides)]
 
 
 def _in_words(description: Description) -> str:

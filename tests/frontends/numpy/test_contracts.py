@@ -66,6 +66,15 @@ def test_an_inverse_in_place(order, size):
     agrees(invert, (normal(size, size) + size * np.eye(size),))
 
 
+def test_a_solution_that_is_a_view_of_the_right_hand_side():
+    def solve(a, b):
+        x = linalg.solve(a, b, overwrite_b=True)
+        b += 1
+        return x, x.flags.writeable
+
+    agrees(solve, (normal(4, 4), normal(4)))
+
+
 def test_a_ufunc_keeps_fortran_order():
     def cleared(a):
         k = special.gammaln(a)

@@ -1,5 +1,7 @@
 """Lists that grow in loops and branches, and long comprehensions."""
 
+import types
+
 import numpy as np
 import pytest
 from eager import agrees, falls_back, normal
@@ -164,3 +166,14 @@ def test_other_uses_fall_back():
         return stack.pop()
 
     falls_back(stack_machine, X, match="a list that grows at run time")
+
+
+def test_an_attribute_that_is_first_met_in_a_branch_of_a_loop_grows():
+    def program(x, state):
+        for v in x:
+            if v > 0:
+                state.history.append(v)
+
+    state = types.SimpleNamespace(history=[])
+    tenfuse.jit(program, strict=True)(np.arange(-4.0, 5), state)
+    assert state.history == [1, 2, 3, 4]

@@ -236,8 +236,9 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         match description := next(descriptions):
             case ["operand", position]:
                 return fakes[position]
-            case ["view", position]:
-                return fakes[position][...]
+            case ["view", position, writeable]:
+                whole = fakes[position]
+                return FakeArray(whole.storage, whole.window, writeable, whole.part)
             case ["array", *_]:
                 return _array_like(description, values, contract.capacity)
         if isinstance(output, _RANDOM):

@@ -292,7 +292,9 @@ class _Staging:
         state = {place: place.get() if exit_ else DEAD for place in self.values}
         for place, value in state.items():
             self.values[place].append(value)
-        self.growth = {p: length_of(p.get()) - length_of(head) for p, head in heads.items()}
+        # A list from outside may have been met only in this trip.
+        lists = {p: x for p, x in self.journal.before.items() if isinstance(p.holder, GrowingList)}
+        self.growth = {p: length_of(p.get()) - length_of(x) for p, x in (lists | heads).items()}
         widened = self._join()
         if self.runs:
             self._prefer_peeling(widened)
