@@ -22,7 +22,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake import dispatch
 from tenfuse.fake.array import FakeArray
 from tenfuse.fake.operand import Fake
-from tenfuse.frontends.numpy import host, libraries, linalg, scalars
+from tenfuse.frontends.numpy import host, libraries, library_calls, linalg, scalars
 from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple, leaves, mapped
 from tenfuse.frontends.numpy.hooks import Hooks
 from tenfuse.frontends.numpy.python_builtins import FUNCTIONS
@@ -90,7 +90,7 @@ class Calls:
             return lambda owner, *args, **keywords: self.call(
                 getattr(owner, name), *args, **keywords
             )
-        if label := host.label_of(function):
+        if label := library_calls.label_of(function):
             return partial(self._decomposed_or_host, label, function)
         home = function.__self__ if isinstance(function, _METHODS) else function
         if libraries.package_of(function if home is None else home) in ("numpy", "ml_dtypes"):
@@ -103,7 +103,7 @@ class Calls:
 
     def _of_method(self, method: Any) -> Callable[..., Any] | None:
         owner = method.__self__
-        if isinstance(method, MethodType) and not host.label_of(method):
+        if isinstance(method, MethodType) and not library_calls.label_of(method):
             if isinstance(method.__func__, FunctionType) and not libraries.is_stable(
                 method.__func__
             ):

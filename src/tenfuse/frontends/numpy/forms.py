@@ -10,29 +10,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tenfuse.decompositions.basics import (
     as_array,
     cast,
-    check,
     full,
-    is_inexact,
     memory_order,
     python_type,
 )
 from tenfuse.decompositions.contiguity import see_strides
 from tenfuse.decompositions.extents import bind, upper_bound
-from tenfuse.decompositions.ranges import bounds
-from tenfuse.errors import LimitError, UnsupportedError
+from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
 from tenfuse.fake.layout import inverse
 from tenfuse.fake.number import PYTHON_TYPES, FakeNumber, number
-from tenfuse.fake.operand import Fake
 from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import Layout, taken_apart
+from tenfuse.frontends.numpy.exactness import exactly, holds_exactly
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.standins import OrNone, Perhaps, session, type_of
 from tenfuse.frontends.numpy.state import DEAD, Contents, Journal
@@ -61,10 +57,6 @@ class Variety(NamedTuple):
 
 def variety_of(value: Any) -> Variety:
     return getattr(value, "__dict__", {}).get("variety") or Variety((type_of(value),), 0)
-
-
-class Changing(FakeNumber):
-    """Says of a variable only that it is a number of this type, and is not constant."""
 
 
 def converted_back(kind: Any, number: Any) -> Any:
@@ -327,46 +319,10 @@ def scalar_form(values: Sequence[Any]) -> Scalar:
     strong = [value.dtype for value in values if not python_type(value)]
     dtype = np.result_type(*strong, *(kind(0) for kind in map(python_type, values) if kind))
     for value in values:
-        if (kind := python_type(value)) and not _holds(dtype, value):
+        if (kind := python_type(value)) and not holds_exactly(dtype, value):
             dtype = np.result_type(dtype, kind)
     types = {kind for value in values for kind in variety_of(value).types}
     return Scalar(dtype, not strong, tuple(sorted(types, key=repr)))
-
-
-def _holds(dtype: DType, value: Any) -> bool:
-    """Whether a Python number is sure to keep its value in `dtype`."""
-    if isinstance(value, Changing) or python_type(value) is bool:
-        return True
-    if isinstance(value, FakeNumber):
-        low, high = _exact_integers(dtype)
-        span = interval(value.symbolic) if value.symbolic is not None else (-np.inf, np.inf)
-        return bool(low <= span[0] and span[1] <= high)
-    if type(value) is int:
-        return _exact_integers(dtype)[0] <= value <= _exact_integers(dtype)[1]
-    with np.errstate(all="ignore"):
-        return bool(value != value or np.asarray(value).astype(dtype).item() == value)
-
-
-def _exact_integers(dtype: DType) -> tuple[int, int]:
-    """The range in which `dtype` has every integer."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    limit = 2 ** (int(ml_dtypes.finfo(dtype).nmant) + 1)  # type: ignore[no-untyped-call]
-    return -limit, limit
-
-
-def exactly(value: Any, dtype: DType) -> Any:
-    """Numbers in the wider `dtype`. An integer that would lose digits there is a surprise."""
-    array = FakeArray.holding(value.value) if isinstance(value, Fake) else None
-    if is_inexact(dtype) and (type(value) is int or as_array(value).dtype.kind in "iu"):
-        low, high = _exact_integers(dtype)
-        least, most = (value, value) if array is None else bounds(array)
-        if least < low or most > high:
-            fits = array is not None and (array >= low) & (array <= high)
-            check(
-                fits, LimitError, "an int shares a variable with a float, and is too long for one"
-            )
-    return cast(value if array is None else array, dtype)
 
 
 def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol]) -> Form:

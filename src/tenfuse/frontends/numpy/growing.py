@@ -21,6 +21,7 @@ from tenfuse.fake.dispatch import call
 from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy.containers import taken_apart
+from tenfuse.frontends.numpy.exactness import exactly
 from tenfuse.frontends.numpy.forms import (
     Array,
     Conflict,
@@ -31,7 +32,6 @@ from tenfuse.frontends.numpy.forms import (
     Slots,
     as_value,
     converted_back,
-    exactly,
     is_number,
     scalar_form,
 )

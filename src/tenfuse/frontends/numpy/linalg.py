@@ -11,7 +11,7 @@ from tenfuse.decompositions.extents import bind
 from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.slicing import span
 from tenfuse.fake.array import FakeArray
-from tenfuse.frontends.numpy import host
+from tenfuse.frontends.numpy import host, library_calls
 from tenfuse.frontends.numpy.custom import stop_gradient, with_pullback
 from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.sizes import minimum
@@ -22,15 +22,18 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
     if label == "numpy.linalg.lstsq":
         return _least_squares(*args, **keywords)
     if label not in _PULLBACKS:
-        return host.by_trial(label, function, args, keywords)
+        return library_calls.by_trial(label, function, args, keywords)
     named = inspect.signature(function).bind(*args, **keywords).arguments
     upper, arrays = named.pop("upper", False), [as_array(each) for each in named.values()]
     if any(array.dtype.kind == "c" for array in arrays):
-        return host.by_trial(label, function, args, keywords)
+        return library_calls.by_trial(label, function, args, keywords)
     if upper:
         return host_call(label, function, [arrays[0].mT], {}).mT.copy()
     return with_pullback(
-        label, lambda *given: host.by_trial(label, function, given, {}), _PULLBACKS[label], arrays
+        label,
+        lambda *given: library_calls.by_trial(label, function, given, {}),
+        _PULLBACKS[label],
+        arrays,
     )
 
 

@@ -18,9 +18,9 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.aliases import Deferral
 from tenfuse.frontends.numpy.branches import ONWARD, Block, Exit, Jump, tidied
+from tenfuse.frontends.numpy.exactness import Changing
 from tenfuse.frontends.numpy.forms import (
     Array,
-    Changing,
     Conflict,
     Leaf,
     Nullable,

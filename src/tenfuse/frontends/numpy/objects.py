@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray
-from tenfuse.frontends.numpy import host, libraries
+from tenfuse.frontends.numpy import libraries, library_calls
 from tenfuse.frontends.numpy.containers import is_namedtuple
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.standins import (
@@ -52,7 +52,7 @@ class Objects:
         if name == "__class__":
             return type_of(owner)
         if isinstance(owner, Foreign):
-            return host.method_of(owner, name)
+            return library_calls.method_of(owner, name)
         if isinstance(owner, OrNone):
             return self._find(owner.present(AttributeError), name)
         if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):
