@@ -192,3 +192,16 @@ def test_nearest_resizing_by_a_scale_that_only_keeps_or_doubles(shape, is_channe
 
     x = torch.randn(shape)
     assert_engine_agrees(tenfuse.build(resized, x), resized, x)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("mask_check", [True, False])
+@pytest.mark.parametrize("norm", [None, nn.LayerNorm(4)])
+def test_an_encoder_leaves_out_padded_positions_as_in_inference(norm, mask_check):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    model = nn.TransformerEncoder(layer, 2, norm, mask_check=mask_check).eval()
+    x, trailing = torch.randn(2, 5, 4), torch.arange(5) >= torch.tensor([[3], [4]])
+    with torch.no_grad():
+        engine = tenfuse.build(model, x, src_key_padding_mask=trailing)
+    for mask in (trailing, trailing.flip(1), trailing & False):
+        assert_engine_agrees(engine, model, x, src_key_padding_mask=mask)

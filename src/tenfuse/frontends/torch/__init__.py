@@ -31,19 +31,10 @@ def backend(
     if not _needs_gradients(module):
         return CompiledGraph(module, strict, dynamic)
 
-    # These are slow to import, and inference does without them.
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch._aot_autograd.utils import make_boxed_func
+    # It is slow to import, and inference does without it.
+    from tenfuse.frontends.torch.differentiable import DifferentiableGraph
 
-    from tenfuse.frontends.torch.training import partition, with_plain_gradients
-
-    def compile_pass(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(with_plain_gradients(graph, CompiledGraph(graph, strict, dynamic)))
-
-    with_gradients = aot_autograd(
-        fw_compiler=compile_pass, bw_compiler=compile_pass, partition_fn=partition
-    )
-    return with_gradients(module, example_inputs)
+    return DifferentiableGraph(module, example_inputs, strict, dynamic)
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:

@@ -27,7 +27,7 @@ from tenfuse.fake.storage import Storage
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.generator import Twister
-from tenfuse.frontends.torch.interpreting import line_of
+from tenfuse.frontends.torch.interpreting import is_aten, line_of
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.outputs import Outputs
@@ -35,6 +35,7 @@ from tenfuse.frontends.torch.placement import Region
 from tenfuse.frontends.torch.recorder import Missing, NeedsStorages, Recorder
 from tenfuse.frontends.torch.schemas import mapped, tensors_in
 from tenfuse.frontends.torch.selection import select, select_at_run_time
+from tenfuse.frontends.torch.strides import as_in_eager
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 
@@ -120,6 +121,7 @@ class _Capture:
         self.trace = Trace(core_decompositions(), lambda: self.source)
         self.memory = Memory()
         self.recorder = Recorder(self.memory)
+        self.recorder.keeps_traced_strides = is_aten(module.graph)
         self.symbols = ShapeEnv()
         self.fakes = FakeTensorMode(shape_env=self.symbols, allow_fallback_kernels=False)
         self.values: dict[fx.Node, Any] = dict(zip(self.nodes, inputs, strict=True))
@@ -133,7 +135,7 @@ class _Capture:
             with self.fakes:
                 self._declare(regions, integers)
                 given = [self.values[node] for node in self.nodes]
-                places = mapped(self._place, given)
+                places, versions = mapped(self._place, given), list(map(_version, given))
                 results = self._interpret()
             if mapped(self._place, given) != places:
                 raise UnsupportedError("the graph changes the layout or storage of an input")
@@ -143,7 +145,7 @@ class _Capture:
         for region, (block, parameter) in zip(regions, self.parameters.items()):
             if block.storage.value is not parameter:
                 graph.writes[parameter] = block.storage.value
-                written += [position for position, _ in region.members]
+                written += [n for n, _ in region.members if _is_counted(given[n], versions[n])]
         if draws := twister.state is not None:
             graph.parameters.append(twister.parameter)
             graph.writes[twister.parameter] = twister.state.storage.value
@@ -241,7 +243,7 @@ class _Capture:
             if node.op == "call_method":
                 return getattr(args[0], str(node.target))(*args[1:], **kwargs)
             function = attribute(self.module, node) if node.op == "call_module" else node.target
-            return function(*args, **kwargs)  # type: ignore[operator]
+            return as_in_eager(function, function(*args, **kwargs))  # type: ignore[operator]
 
     def _call_with_numbers(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         """PyTorch passes a fresh symbol for each number on to the operators, which look it up."""
@@ -271,6 +273,15 @@ class _Capture:
                     return self.inputs[position].item()
             self.origins[node] = frozenset([position])
         return widened(self.memory.read(tensor)).item()
+
+
+def _version(value: Any) -> int | None:
+    return value._version if torch.is_tensor(value) and not value.is_inference() else None
+
+
+def _is_counted(written: torch.Tensor, before: int | None) -> bool:
+    """A write through `.data` leaves the version counter as it is."""
+    return before is None or written._version != before
 
 
 def _require_known(value: Any) -> None:

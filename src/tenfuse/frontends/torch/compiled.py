@@ -16,10 +16,12 @@ from tenfuse.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
 from tenfuse.frontends.torch.dynamic import General, example_of, has_open_sizes
-from tenfuse.frontends.torch.exchange import Port, to_tensor
+from tenfuse.frontends.torch.exchange import Port, to_result, to_tensor
 from tenfuse.frontends.torch.generator import borrowed_state
+from tenfuse.frontends.torch.interpreting import is_aten
 from tenfuse.frontends.torch.placement import Region, merged_regions, separate_regions
 from tenfuse.frontends.torch.recorder import NeedsStorages, listing
+from tenfuse.frontends.torch.recovery import Unfinished, attempt
 from tenfuse.frontends.torch.views import Views
 from tenfuse.runtime import Engine, OverlapError
 
@@ -36,6 +38,7 @@ class CompiledGraph:
 
     def __init__(self, module: fx.GraphModule, strict: bool, dynamic: bool = False) -> None:
         self.engines: list[Engine] = []
+        self.finishes = True  # Or else a call that fails raises `Unfinished`, for its caller.
         self._module, self._strict = module, strict
         self._attributes = [node for node in input_nodes(module) if node.op == "get_attr"]
         self._tensors: list[int] = []  # The inputs whose layouts are compiled in,
@@ -51,12 +54,29 @@ class CompiledGraph:
         self._run: Runner = self._run_first
 
     def __call__(self, *inputs: Any) -> Any:
+        try:
+            return self._attempt(*inputs)
+        except Unfinished as caught:
+            if not self.finishes:
+                raise
+            unfinished = caught
+        return self.finish(unfinished, partial(self._module, *inputs))
+
+    def _attempt(self, *inputs: Any) -> Any:
         if self._attributes:
             inputs += tuple(attribute(self._module, node) for node in self._attributes)
         if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
             return self._fall_back(UnsupportedError("an input has a forward-mode tangent"))(inputs)
         results = self._run(inputs)
         return self._views.related(inputs, results) if self._views.families else results
+
+    def finish(self, unfinished: Unfinished, eager: Callable[[], Any]) -> Any:
+        results = unfinished.finish(eager)
+        self._warn(f"{unfinished.error}; PyTorch has finished this call")
+        return results
+
+    def _eager(self, inputs: Sequence[Any]) -> Any:
+        return self._module(*inputs[: len(inputs) - len(self._attributes)])
 
     def _run_first(self, inputs: Sequence[Any]) -> Any:
         try:
@@ -128,6 +148,10 @@ class CompiledGraph:
                 runner = self._compile(inputs, regions or separate_regions(inputs))
             except UnsupportedError as error:
                 runner = partial(self._run_led_by_data, error)
+            except Exception as error:
+                if self._strict or isinstance(error, NeedsStorages | Warning):
+                    raise
+                runner = partial(self._run_despite, error)
             self._runners[self._key(inputs, regions)] = runner
         return runner
 
@@ -135,6 +159,12 @@ class CompiledGraph:
         """Only a general engine has sizes and branches that depend on data."""
         general = self._general_for(inputs) if _is_led_by_data(self._module) else None
         return general.run(inputs) if general else self._fall_back(refusal)(inputs)
+
+    def _run_despite(self, error: Exception, inputs: Sequence[Any]) -> Any:
+        """If the error is the program's own, PyTorch raises it too, after the writes before it."""
+        results = self._eager(inputs)
+        self._warn(f"compiling raised {error!r}; PyTorch runs the whole graph")
+        return results
 
     def _compile(self, inputs: Sequence[Any], regions: tuple[Region, ...]) -> Runner:
         captured = self._capture(inputs, regions, may_draw=True)
@@ -144,7 +174,8 @@ class CompiledGraph:
             captured = self._capture(inputs, regions, may_draw=False)
         if captured.missing:
             self._report(listing(captured.missing), "PyTorch runs those, and tenfuse the rest")
-        specialised = _Specialised(captured, inputs, regions)
+        convert = to_tensor if is_aten(self._module.graph) else to_result
+        specialised = _Specialised(captured, inputs, regions, convert)
         self.engines.append(specialised.engine)
         return specialised.run
 
@@ -160,20 +191,28 @@ class CompiledGraph:
 
     def _fall_back(self, error: UnsupportedError) -> Runner:
         self._report(str(error), "PyTorch runs the whole graph")
-        return lambda inputs: self._module(*inputs[: len(inputs) - len(self._attributes)])
+        return self._eager
 
     def _report(self, cause: str, consequence: str) -> None:
         if self._strict:
             raise UnsupportedError(cause) from None
+        self._warn(f"{cause}; {consequence}")
+
+    def _warn(self, message: str) -> None:
         if not self._warned:
-            warnings.warn(f"{cause}; {consequence}", FallbackWarning, stacklevel=2)
+            warnings.warn(message, FallbackWarning, stacklevel=2)
             self._warned = True
 
 
 class _Specialised:
     def __init__(
-        self, captured: Captured, inputs: Sequence[Any], regions: Sequence[Region]
+        self,
+        captured: Captured,
+        inputs: Sequence[Any],
+        regions: Sequence[Region],
+        convert: Callable[[Any], torch.Tensor],
     ) -> None:
+        self._to_tensor = convert
         self._integers, self._written = captured.integers, captured.written
         self._outputs = captured.outputs
         self._draws = captured.draws
@@ -187,7 +226,10 @@ class _Specialised:
             self._ports.append((position, port.on_gpu if tensor.is_cuda else port.on_cpu))
         strides = [region.layout.strides for region in regions] + [()] * len(self._integers)
         strides += [(1,)] * self._draws
-        self.engine = compile_graph(captured.graph, strides, device="cuda" if self._gpu else None)
+        # Nothing takes back what a failed run has written to a GPU's memory.
+        is_final, device = self._gpu and captured.graph.writes, "cuda" if self._gpu else None
+        self.engine = compile_graph(captured.graph, strides, device=device, atomic=not is_final)
+        self._attempt = self.engine.run if is_final else partial(attempt, self.engine.run)
 
     def run(self, inputs: Sequence[Any]) -> Any:
         arrays = [present(inputs[position]) for position, present in self._ports]
@@ -195,10 +237,10 @@ class _Specialised:
             arrays += [np.array(inputs[position], np.int64) for position in self._integers]
         if self._draws:
             with borrowed_state() as state:
-                made = self.engine.run(*arrays, state)
+                made = self._attempt(*arrays, state)
         else:
-            made = self.engine.run(*arrays)
-        results = [to_tensor(result) for result in made]
+            made = self._attempt(*arrays)
+        results = [*map(self._to_tensor, made)]
         if self._gpu:
             results = [result.to(device) for result, device in zip(results, self._outputs.devices)]
         if self._written:

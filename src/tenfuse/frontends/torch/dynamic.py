@@ -23,12 +23,13 @@ from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.capture import input_nodes
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.frontends.torch.exchange import Port, shared_array, to_tensor
+from tenfuse.frontends.torch.exchange import Port, shared_array, to_result
 from tenfuse.frontends.torch.generator import STATE, Twister, borrowed_state
 from tenfuse.frontends.torch.interpreting import Interpreter
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.placement import bounds
+from tenfuse.frontends.torch.recovery import attempt
 from tenfuse.frontends.torch.schemas import SYMBOLIC
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
@@ -40,6 +41,7 @@ from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature
 _ROOMY_ELEMENTS = 2**26  # Room costs page faults, and an engine that is outgrown is only replaced.
 # Operators that see the true layouts of the inputs, or that switch one of PyTorch's modes on.
 _UNFIT = re.compile(r"stride|storage_offset|_enter_|_nesting")
+_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 _UNUSED_STATE = np.zeros(STATE.shape, STATE.dtype)  # type: ignore[type-var]
 
 
@@ -73,9 +75,12 @@ class General:
         graph = fitting(program.captured, program.least_rooms, _ROOMY_ELEMENTS)
         if max((interval(size)[1] for size in stored_sizes(graph)), default=0) > MOST_ELEMENTS:
             raise UnsupportedError("an array may be too large for its memory to be planned")
-        self.engine = compile_graph(graph, device="cpu", convention=graph.convention.to_json())
+        convention = graph.convention.to_json()
+        self.engine = compile_graph(graph, device="cpu", convention=convention, atomic=True)
         self._specs = dict(zip(program.orders, self.engine.inputs))
         self._written = [n for n, spec in self._specs.items() if spec.written]
+        if self._written and module.graph.find_nodes(op="call_function", target=_DATA):
+            raise UnsupportedError("it may write through `.data`, which no version counter sees")
         self._draws = self.engine.inputs[-1].written
         self._ports = {
             n: Port(Layout(spec.shape, spec.strides), inputs[n].dtype).on_cpu
@@ -121,9 +126,9 @@ class General:
                 arrays.append(shared_array(tensor))
         arrays += [np.array(inputs[position], np.int64) for position in program.integers]
         with borrowed_state() if self._draws else nullcontext(_UNUSED_STATE) as state:
-            made, numbers = self.engine.convention.nested(self.engine.run(*arrays, state))
+            made, numbers = self.engine.convention.nested(attempt(self.engine.run, *arrays, state))
         torch.autograd.graph.increment_version([inputs[n] for n in self._written])
-        storages = [*inputs, *map(to_tensor, made)]
+        storages = [*inputs, *map(to_result, made)]
         built = [place.built(storages, numbers) for place in program.places]
         return tuple(built[slot] for slot in program.slots)
 

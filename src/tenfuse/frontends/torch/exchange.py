@@ -10,6 +10,8 @@ from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.ir.dtypes import BFLOAT16
 
+_MOST_COPIED = 2**16  # Bytes. Such a copy takes a few microseconds.
+
 
 class Port:
     """Presents the memory at `layout` to an engine, given a tensor that starts at `start` in it."""
@@ -62,6 +64,12 @@ def to_array(tensor: torch.Tensor) -> NDArray[Any]:
     if not tensor.numel():
         return np.empty(tensor.shape, numpy_dtype(tensor.dtype))
     return shared_array(tensor).copy()
+
+
+def to_result(array: NDArray[Any] | torch.Tensor) -> torch.Tensor:
+    """A tensor for the user. Only memory that PyTorch has allocated can grow under `resize_`."""
+    tensor = to_tensor(array)
+    return tensor.clone() if tensor is not array and array.nbytes <= _MOST_COPIED else tensor
 
 
 def to_tensor(array: NDArray[Any] | torch.Tensor) -> torch.Tensor:

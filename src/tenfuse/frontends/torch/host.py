@@ -12,6 +12,7 @@ from tenfuse.fake.trace import current_trace
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import to_array, to_tensor
 from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.recovery import made_once
 from tenfuse.frontends.torch.schemas import SYMBOLIC, Call, tensors_in
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ops import HostCall
@@ -54,7 +55,7 @@ def call_pytorch(call: Call, fresh: list[torch.Tensor], memory: Memory) -> list[
     def run(*arrays: Any) -> list[Any]:
         real = template.mapped(lambda x: x.tensor(arrays) if isinstance(x, _Operand) else x)
         with torch._C._DisableAutocast():  # The graph already holds autocast's casts.
-            returned = tensors_in(real.run())
+            returned = tensors_in(made_once(real))
         changed = real.written()
         made = [t for t in returned if not any(t is w for w in changed)]
         return [to_array(tensor) for tensor in (*made, *changed)]

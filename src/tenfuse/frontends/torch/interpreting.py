@@ -22,6 +22,11 @@ def line_of(node: fx.Node) -> SourceLine | None:
     return SourceLine(own[-1][0], int(own[-1][1])) if own else None
 
 
+def is_aten(graph: fx.Graph) -> bool:
+    """Whether it was traced down to operators, as by AOTAutograd, and not only by Dynamo."""
+    return any("val" in node.meta for node in graph.find_nodes(op="placeholder"))
+
+
 class Interpreter(fx.Interpreter):
     running_line: SourceLine | None = None
 

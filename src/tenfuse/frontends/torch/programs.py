@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.backends import mha
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse import errors
@@ -26,8 +25,9 @@ from tenfuse.fake.array import FakeArray
 from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.aliasing import Aliasing
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
+from tenfuse.frontends.torch.encoders import without_nested_tensors
 from tenfuse.frontends.torch.interception import Builtins, Interception, deciding_flags
-from tenfuse.frontends.torch.interpreting import Interpreter
+from tenfuse.frontends.torch.interpreting import Interpreter, is_aten
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Memory
 from tenfuse.frontends.torch.paths import Again, Paths
@@ -149,13 +149,12 @@ def _modes() -> Iterator[None]:
     eager = partial(torch.compiler.set_stance, "force_eager")
     # Even in inference mode PyTorch would tie a view to a weight, which fails for a fake one.
     untracked = torch._C._AutoDispatchBelowADInplaceOrView
-    with _ONE_AT_A_TIME, eager(), torch.inference_mode(), untracked(), ExitStack() as undo:
+    with _ONE_AT_A_TIME, without_nested_tensors(), eager(), ExitStack() as undo:
+        undo.enter_context(torch.inference_mode())
+        undo.enter_context(untracked())
         # It prints a traceback for each error that it then raises.
         undo.callback(setattr, _FAKES_LOG, "disabled", _FAKES_LOG.disabled)
         _FAKES_LOG.disabled = True
-        # A `TransformerEncoder`'s fast path reads its mask, to make nested tensors.
-        undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-        mha.set_fastpath_enabled(False)
         yield
 
 
@@ -234,6 +233,10 @@ class _Run(TorchDispatchMode):
         self._fakes.cache_enabled = False  # `described` has a cache, and a faster one.
         self._recorder = SizedRecorder(self._memory, self._symbols, self._fakes)
         self._recorder.missing = capturing.missing
+        program = capturing.program
+        self._recorder.keeps_traced_strides = isinstance(program, Interpreter) and is_aten(
+            program.graph
+        )
         start, is_trial = capturing.start, capturing.signature.sizes is not None
         largest = _LARGEST_IN_A_TRIAL if is_trial else LARGEST_MADE
         self._weights = Weights(self._memory, self._fakes, start.kept, start.scratch, largest)

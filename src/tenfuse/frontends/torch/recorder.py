@@ -40,6 +40,7 @@ from tenfuse.frontends.torch.schemas import (
     returns_written,
     tensors_in,
 )
+from tenfuse.frontends.torch.strides import copied_in, eager_order, laid_out
 from tenfuse.ir.graph import SourceLine
 
 aten = torch.ops.aten
@@ -82,6 +83,7 @@ class Recorder(TorchDispatchMode):
     def __init__(self, memory: Memory) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.memory = memory
+        self.keeps_traced_strides = False  # For a graph whose views were chosen by them.
         self.numbers: dict[str, Any] = {}  # The fake array behind each symbolic number.
         self.missing: list[Missing] = []
         self.devices: set[torch.device] = set()
@@ -103,10 +105,9 @@ class Recorder(TorchDispatchMode):
             return described(call, self.allows_symbols)
         if is_composite(op) and not _composite_rule(op):
             with self:
-                if op in _READ_DATA or (self.allows_symbols and call.is_symbolic()):
-                    return call.run(op.decompose)
-                # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
-                return call.run(partial(op._op_dk, DispatchKey.CompositeImplicitAutograd))
+                returned = self._composite(call)
+                order = eager_order(call, returned) if self._follows_eager else None
+                return returned if order is None else copied_in(order, returned)
 
         written = call.written()
         layouts = [Layout.of(tensor) for tensor in written]
@@ -114,6 +115,7 @@ class Recorder(TorchDispatchMode):
         if returns_written(op):  # Not all of PyTorch's fake rules do.
             returned = written[0] if len(written) == 1 else tuple(written)
         returned = mapped(lambda x: self._unshared(x, written), returned)
+        returned = laid_out(call, returned) if self._follows_eager else returned
         fresh = [t for t in tensors_in(returned) if not any(t is w for w in written)]
         self.devices.update(tensor.device for tensor in fresh)
         for tensor, layout in zip(written, layouts):
@@ -124,6 +126,17 @@ class Recorder(TorchDispatchMode):
         for tensor, contents in zip(fresh, self._lower_or_call(call, returned, fresh), strict=True):
             self._define(tensor, contents)
         return returned
+
+    def _composite(self, call: Call) -> Any:
+        if call.op in _READ_DATA or (self.allows_symbols and call.is_symbolic()):
+            return call.run(call.op.decompose)
+        # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
+        return call.run(partial(call.op._op_dk, DispatchKey.CompositeImplicitAutograd))
+
+    @property
+    def _follows_eager(self) -> bool:
+        """A decomposition is written for the strides of fake tensors, and may view them."""
+        return not (self._unfinished or self.keeps_traced_strides)
 
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:
         self.memory.define(tensor, contents)
