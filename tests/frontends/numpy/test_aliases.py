@@ -165,3 +165,24 @@ def test_elements_of_an_array_that_overlaps_itself():
         return rows.sum()
 
     agrees(bump, lambda: (np.lib.stride_tricks.as_strided(np.zeros(7), (5, 3), (8, 8)),))
+
+
+def test_an_array_takes_the_memory_order_that_a_loop_gives_it():
+    def relax(a):
+        u = np.zeros(a.shape)
+        for _ in range(9):
+            u = np.sin(a) + u[0, 0]
+        (doubled := 2 * u).ravel(order="F")[0] = 7.0
+        return u, doubled
+
+    a = np.asfortranarray(normal(3, 4))
+    assert all(x.flags.f_contiguous for x in agrees(relax, (a,))(a))
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_result_has_the_memory_order_of_its_path(sign):
+    def turn(a):
+        return a.T + 1 if a[0, 0] > 0 else a - 1
+
+    a = sign * abs(normal(4, 4))
+    assert agrees(turn, (a,))(a).strides == turn(a).strides

@@ -6,9 +6,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.fake.layout import inverse, stride_order
 from tenfuse.fake.number import FakeNumber, number
 from tenfuse.fake.operand import Fake
 from tenfuse.fake.storage import Storage
@@ -139,6 +142,9 @@ class Epilogue:
             owned = array.storage in self._owned
             self._owned.add(array.storage)
             code += "[...]" * owned
+        if self._has_order_of_path(array):
+            steps = ", ".join(map(self._size, array.as_seen.steps))
+            code = f"{self.constant(_in_memory_order)}({code}, ({steps}))"
         # The oldest, which have the fewest links of their own, are tried first.
         links = Counter(link.copy for link in self.session.aliases.links)
         _, *targets = self.session.aliases.of(array)
@@ -149,6 +155,13 @@ class Epilogue:
             if one is array and self._is_shared(same.storage):
                 code = self._choice(flag, self._code(same), code)
         return code
+
+    def _has_order_of_path(self, array: FakeArray) -> bool:
+        """Whether the run tells the array's memory order, and no other result sees its memory."""
+        if not (self.session.has_mixed_orders and array.storage.seen_strides):
+            return False
+        is_alone = array.writeable and self._sharers[array.storage] == 1
+        return is_alone and array.ndim > 1 and not array.has_guessed_layout
 
     def _is_shared(self, storage: Storage) -> bool:
         return storage in self._bases or self._sharers[storage] > 1
@@ -198,6 +211,14 @@ class Epilogue:
             if isinstance(size, int)
             else f"int({self._result(as_array(number(size)).value)})"
         )
+
+
+def _in_memory_order(array: Any, steps: tuple[int, ...]) -> Any:
+    """`array`, or a copy, whose axes lie in memory in the order of `steps`."""
+    order = stride_order(array.shape, steps)
+    if list(order) == sorted(order):
+        return np.ascontiguousarray(array)
+    return np.ascontiguousarray(array.transpose(order)).transpose(inverse(order))
 
 
 def _read_only(array: Any) -> Any:

@@ -177,6 +177,7 @@ class Array(Form):
     order: tuple[int, ...] | None = None
     has_strides: bool = False
     order_is_guessed: bool = False
+    mixes_orders: bool = False  # Whether the values differ in their memory order.
 
     def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         slots.objects.append(value)
@@ -194,6 +195,7 @@ class Array(Form):
         return [contents, *(cast(number(size), INT64).value for size in sizes)]
 
     def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        session().has_mixed_orders |= self.mixes_orders
         array, shape = FakeArray.holding(next(leaves)), list(self.type.shape)
         for axis in self.varying:
             size, twin = FakeNumber(next(leaves)), slots.twins[len(slots.sizes)]
@@ -368,8 +370,7 @@ def _in_own_memory(
 ) -> Array:
     """A form in the memory order that the arrays agree on, and else in C's."""
     orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
-    session().has_mixed_orders |= len(orders) > 1
-    order = orders.pop() if len(orders) == 1 else plain
+    order = plain if len(orders) > 1 else next(iter(orders))
     guessed = any(array.has_guessed_layout for array in arrays)
     return Array(
         ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
@@ -378,6 +379,7 @@ def _in_own_memory(
         None if order == plain else order,
         not (guessed or all(array.permuted(order).as_seen.is_packed("C") for array in arrays)),
         guessed,
+        len(orders) > 1,
     )
 
 

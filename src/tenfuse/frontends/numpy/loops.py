@@ -320,6 +320,8 @@ class _Staging:
             first, last = self.values[place][0], self.values[place][-1]
             if early and first is None and isinstance(form, Nullable) and type(last) is not OrNone:
                 raise Conflict(f"{place.name} is None only at first")
+            if early and isinstance(form, Array) and form.mixes_orders:
+                raise Conflict(f"the memory order of {place.name} changes in the first trip")
             resized = isinstance(form, Array) and form.varying and form.all_fixed
             if resized and (early or self._is_countable):
                 raise Conflict(f"the shape of {place.name} changes from trip to trip")
