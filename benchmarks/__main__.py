@@ -183,7 +183,7 @@ def table(
     repeats: Repeats = 15,
     timeout: Timeout = 900,
 ) -> None:
-    """Every headline workload, with its goal and its share of the roofline, as Markdown."""
+    """Every headline workload, with its share of the roofline, as Markdown."""
     from benchmarks import summary
 
     rows = list(summary.measured(pyhpc, npbench, exports, repeats, timeout))

@@ -1,4 +1,4 @@
-"""The headline workloads against their goals: one table, and a chart of it."""
+"""The headline workloads against their peers: one table, and a chart of it."""
 
 import math
 import statistics
@@ -15,37 +15,36 @@ from benchmarks.suites import Npbench, Pyhpc
 from benchmarks.workload import OURS, Workload
 
 _PYHPC = {
-    "isoneutral_mixing": ("Isoneutral mixing", 6),
-    "equation_of_state": ("Equation of state", 2),
-    "turbulent_kinetic_energy": ("Turbulent kinetic energy", 2),
+    "isoneutral_mixing": "Isoneutral mixing",
+    "equation_of_state": "Equation of state",
+    "turbulent_kinetic_energy": "Turbulent kinetic energy",
 }
 _NPBENCH = (
     *("hdiff", "vadv", "jacobi_2d", "heat_3d", "fdtd_2d", "cavity_flow"),
     *("softmax", "nbody", "arc_distance", "seidel_2d", "syrk", "gemver"),
 )
 _NETWORKS = {
-    "demucs": ("Demucs", 2.5),
-    "resnet50": ("ResNet-50", 1.15),
-    "minilm": ("MiniLM", 1.15),
-    "distilgpt2": ("distilgpt2", 1.1),
+    "demucs": "Demucs",
+    "resnet50": "ResNet-50",
+    "minilm": "MiniLM",
+    "distilgpt2": "distilgpt2",
 }
-_DEMUCS_BUILD_SECONDS = 15
 
 
 class Row(NamedTuple):
-    """`ratio` is the peer's time over ours. A row with no goal is part of a mean."""
+    """`ratio` is the peer's time over ours."""
 
     title: str
     peer: str
-    ratio: float
-    goal: float | None
+    ratio: float | None
     seconds: float | None = None
     roofline: float | None = None
+    is_part_of_mean: bool = False
 
     @staticmethod
-    def of(title: str, result: Race, goal: float | None) -> "Row":
+    def of(title: str, result: Race, is_part_of_mean: bool = False) -> "Row":
         seconds, share = result.medians[OURS], result.share_of_roofline
-        return Row(title, result.fastest_peer, result.speed_up, goal, seconds, share)
+        return Row(title, result.fastest_peer, result.speed_up, seconds, share, is_part_of_mean)
 
 
 def measured(
@@ -56,34 +55,33 @@ def measured(
         return in_fresh_process(timeout, race, workload, repeats)
 
     oceans = {name: Pyhpc(pyhpc / "benchmarks" / name, 2**20) for name in _PYHPC}
-    for name, (title, goal) in _PYHPC.items():
-        yield Row.of(title, raced(oceans[name]), goal)
+    for name, title in _PYHPC.items():
+        yield Row.of(title, raced(oceans[name]))
 
     programs = [Npbench(npbench / f"bench_info/{name}.json", "M") for name in _NPBENCH]
-    parts = [Row.of(f"`{program.name}`", raced(program), None) for program in programs]
+    parts = [Row.of(f"`{program.name}`", raced(program), True) for program in programs]
     mean = statistics.geometric_mean(part.ratio for part in parts)
-    yield Row("NPBench, geometric mean of 12", "best for each", mean, 2)
+    yield Row("NPBench, geometric mean of 12", "best for each", mean)
     yield from parts
 
-    yield Row.of("Looping gradient", raced(Halving()), 3)
+    yield Row.of("Looping gradient", raced(Halving()))
     networks = {name: raced(Network(name, exports)) for name in _NETWORKS}
-    for name, (title, goal) in _NETWORKS.items():
-        yield Row.of(title, networks[name], goal)
+    for name, title in _NETWORKS.items():
+        yield Row.of(title, networks[name])
 
     first = first_calls(oceans["isoneutral_mixing"], timeout)
     cold, build = first[f"{OURS}, cold"], networks["demucs"].build_seconds
-    yield Row("First call of isoneutral mixing", "JAX", first["JAX"] / cold, 1, cold)
-    limit = f"a limit of {_DEMUCS_BUILD_SECONDS} s"
-    yield Row("Cold build of Demucs", limit, _DEMUCS_BUILD_SECONDS / build, 1, build)
+    yield Row("First call of isoneutral mixing", "JAX", first["JAX"] / cold, cold)
+    yield Row("Cold build of Demucs", "", None, build)
 
 
 def markdown(rows: list[Row]) -> str:
-    table = [["Workload", OURS, "Against", "Speed-up", "Goal", "Roofline"], ["---"] * 6]
+    table = [["Workload", OURS, "Against", "Speed-up", "Roofline"], ["---"] * 5]
     for row in rows:
-        goal = "" if row.goal is None else f"{row.goal:g}" + ", short" * (row.ratio < row.goal)
+        ratio = f"{row.ratio:.2f}" if row.ratio else ""
         time = _duration(row.seconds) if row.seconds else ""
         share = f"{row.roofline:.0%}" if row.roofline else ""
-        table.append([row.title, time, row.peer, f"{row.ratio:.2f}", goal, share])
+        table.append([row.title, time, row.peer, ratio, share])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in table)
 
 
@@ -93,22 +91,21 @@ def _duration(seconds: float) -> str:
 
 
 def chart(rows: list[Row]) -> str:
-    """A bar for each goal's speed-up, with a tick at the goal and a line where the peer is."""
-    shown = [row for row in rows if row.goal]
+    """A bar for each speed-up, and a line where the peer is."""
+    shown = [row for row in rows if row.ratio and not row.is_part_of_mean]
     left, span, pitch = 230, 400, 26
-    unit = span / math.ceil(max(max(row.ratio, row.goal) for row in shown))
+    unit = span / math.ceil(max(row.ratio for row in shown))
     bottom = pitch * len(shown) + 10
     marks = []
     for number, row in enumerate(shown):
-        y, end, goal = 10 + pitch * number, left + unit * row.ratio, left + unit * row.goal
+        y, end = 10 + pitch * number, left + unit * row.ratio
         label = f"{row.ratio:.2f} ({row.peer})"
         marks += [
             f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(row.title)}</text>',
             f'<rect x="{left}" y="{y}" width="{end - left:.0f}" height="17" fill="#4c8bd0"/>',
-            f'<path d="M{goal:.0f} {y - 2}v21" stroke="#c2410c" stroke-width="2"/>',
-            f'<text x="{max(end, goal) + 6:.0f}" y="{y + 13}">{escape(label)}</text>',
+            f'<text x="{max(end, left + unit) + 6:.0f}" y="{y + 13}">{escape(label)}</text>',
         ]
-    legend = "Speed-up over the fastest peer. The dashed line is a tie; a red tick is the goal."
+    legend = "Speed-up over the fastest peer. The dashed line is a tie."
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {bottom + 26}" '
