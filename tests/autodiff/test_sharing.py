@@ -243,3 +243,19 @@ def test_an_error_leaves_the_arguments_alone():
     with pytest.raises(ValueError, match="too much"):
         grad(loss)(x, work)
     assert (x.tolist(), work.tolist()) == (X.tolist(), [1] * 6)
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jitted])
+def test_a_changed_container_goes_on_holding_an_argument(around):
+    x = X.copy()
+    table, items = {"field": x, "rate": 0.5}, [x]
+
+    def loss(y):
+        y *= 2
+        table["rate"] = y[0]
+        items.insert(0, y[1])
+        return table["field"] @ items[1]
+
+    close(around(lambda x: vjp(loss, x)[1](1.0)[0])(x), 8 * X)
+    assert table["field"] is x and items[1] is x and x.tolist() == X.tolist()
+    close([table["rate"], items[0]], 2 * X[:2])

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import traceback
 import warnings
 from dataclasses import dataclass
 from unittest import mock
@@ -46,10 +47,11 @@ class ObservedCase(Case):
 
     unwinds: bool = False  # Whether even a short run that raises is repeated by compiled code.
     logs: bool = False  # Whether even a small argument is saved element by element.
+    errors = (IndexError, ZeroDivisionError, AssertionError)  # What its checks may raise.
 
     def check(self, side=None):
         eager = self.function()
-        compiled, raised = tenfuse.jit(eager), set()
+        compiled, outcomes = tenfuse.jit(eager), []
         with (
             mock.patch.object(recovery, "_LONGEST_REPLAYED", 0 if self.unwinds else np.inf),
             mock.patch.object(undo, "_ALWAYS_COPIED", 0 if self.logs else undo._ALWAYS_COPIED),
@@ -63,7 +65,7 @@ class ObservedCase(Case):
                 refusal = None
             for make in self.calls:
                 want, wanted_effects = observe(eager, make())
-                raised.add(type(want[0]))
+                outcomes.append(want[0])
                 tenfuse.set_num_threads(3)
                 got, effects = observe(compiled, make())
                 assert_agree(got, want, self.tolerance, identities=not self.joins_whole_views)
@@ -74,9 +76,17 @@ class ObservedCase(Case):
         for (message, *_), _ in fallback.call_args_list:
             assert "only the compiled code" not in message, message
         if refusal:
-            is_honest = isinstance(refusal, tenfuse.UnsupportedError) or type(refusal) in raised
+            # A capture cannot see a run-time check fail, so it may reach a later error.
+            is_later = isinstance(outcomes[0], Exception) and isinstance(refusal, self.errors)
+            is_honest = isinstance(refusal, tenfuse.UnsupportedError) or is_later
+            is_honest |= type(refusal) in map(type, outcomes) or _is_raised_by_program(refusal)
             assert is_honest, f"the capture itself has broken: {refusal!r}"
             raise Skipped(repr(refusal))
+
+
+def _is_raised_by_program(error):
+    """A wrong guess of a library call's types can lead a capture to a `raise` of the program's."""
+    return traceback.extract_tb(error.__traceback__)[-1].filename.startswith("<generated")
 
 
 def _layouts(tree):

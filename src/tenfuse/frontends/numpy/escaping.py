@@ -21,7 +21,7 @@ from tenfuse.frontends.numpy.forms import Conflict, Slots, as_value, form_of
 from tenfuse.frontends.numpy.primals import Primals
 from tenfuse.frontends.numpy.restoring import Restorer
 from tenfuse.frontends.numpy.standins import Foreign, OrNone, Perhaps, session
-from tenfuse.frontends.numpy.state import Journal
+from tenfuse.frontends.numpy.state import Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import symbols_in
@@ -46,6 +46,15 @@ class Escapes:
         if id(item) not in self._makers:
             self._makers[id(item)] = cache(self._new_maker(item)), item
         return self._makers[id(item)][0]
+
+    def change_maker(self, place: Place, new: Any) -> Maker:
+        """A container goes on holding its old items, even an argument that the call changed."""
+        if not (isinstance(place, Contents) and (parts := taken_apart(new))):
+            return self.maker(new)
+        old = self._journal.before[place]
+        kept = set(map(id, old.values() if isinstance(old, dict) else old))
+        makers = [None if id(item) in kept else self.maker(item) for item in parts[1]]
+        return lambda: parts[0].build([make() if make else x for make, x in zip(makers, parts[1])])
 
     def _new_maker(self, item: Any) -> Maker:
         if isinstance(item, Value):

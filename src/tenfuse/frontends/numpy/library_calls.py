@@ -182,6 +182,8 @@ def _contract(
         return _contract(label, function, operands, False)  # It may refuse a read-only array.
     if ["shared"] in outcome.descriptions:
         raise UnsupportedError(f"{label} returns a view of its argument, or of another result")
+    if not outcome.written.isdisjoint(read_only):  # f2py does not look at the flag.
+        raise UnsupportedError(f"{label} writes to a read-only array")
     operands.require_apart(label, outcome.written)
     contract = replace(
         blank,

@@ -80,7 +80,7 @@ class Recording:
         self._escapes = escapes = Escapes(region, journal, primals, restorer)
         self._make_result = escapes.maker(self._result)
         self._changes = {
-            place: escapes.maker(new)
+            place: escapes.change_maker(place, new)
             for place, new in journal.changes().items()
             if not (isinstance(place, Memory) or place in restorer.places)
         }
