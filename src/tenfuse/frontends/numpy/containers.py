@@ -28,6 +28,10 @@ class Layout(NamedTuple):
         """Equality, except that the keys `1`, `1.0` and `True` differ."""
         return self == other and repr(self.keys) == repr(other.keys)
 
+    @property
+    def is_mutable(self) -> bool:
+        return not issubclass(self.kind, tuple | slice | Text)
+
     def build(self, items: Sequence[Any]) -> Any:
         """The container as the captured program holds it."""
         if self.kind is Text:

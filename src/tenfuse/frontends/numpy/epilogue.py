@@ -41,6 +41,7 @@ class Epilogue:
         self.lines: list[str] = []
         self.changed: list[Source] = []  # The objects outside that the lines store into.
         self._codes: dict[int, tuple[str, Any]] = {}
+        self._containers: list[Any] = []  # Those that the lines make, and that can change.
         self._bases = {entry.storage: entry.code for entry in session.inputs.all if entry.storage}
         self._owned = set(self._bases)
         stores = self._stores()
@@ -132,7 +133,18 @@ class Epilogue:
         items = "".join(f"{self._code(item)}, " for item in parts[1])
         literals: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
         layout = parts[0].realisable()
-        return literals.get(layout.kind) or f"{self.constant(layout.realise)}({items})"
+        code = literals.get(layout.kind) or f"{self.constant(layout.realise)}({items})"
+        return self._container(value, code) if layout.is_mutable else code
+
+    def _container(self, container: Any, code: str) -> str:
+        """`code`, or whichever container that the caller can see it has turned out to be."""
+        identities = self.session.identities
+        outer = [x for x, _ in identities.of(container) if self.session.outside.origin(x)]
+        for other in [*self._containers, *outer] if identities else ():
+            if (flag := identities.are_same(container, other)) is not False:
+                code = self._choice(flag, self._code(other), code)
+        self._containers.append(container)
+        return code
 
     def _array(self, array: FakeArray) -> str:
         """The array, or whichever of those that the caller can see it has turned out to be."""

@@ -31,7 +31,7 @@ from tenfuse.frontends.numpy.containers import Layout, taken_apart
 from tenfuse.frontends.numpy.exactness import exactly, holds_exactly
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.standins import OrNone, Perhaps, session, type_of
-from tenfuse.frontends.numpy.state import DEAD, Contents, Journal
+from tenfuse.frontends.numpy.state import DEAD, Journal
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
@@ -82,10 +82,11 @@ def flag_from(leaf: Leaf) -> Any:
 
 @dataclass
 class Slots:
-    """The arrays that have memory of their own after a join, and the sizes that vary, in order."""
+    """The arrays and containers that a join makes afresh, and the sizes that vary, in order."""
 
     arrays: list[Any] = field(default_factory=list)
     objects: list[Any] = field(default_factory=list)  # The same, as the program holds them.
+    containers: list[Any] = field(default_factory=list)  # Those that can change.
     sizes: list[Any] = field(default_factory=list)
     twins: Sequence[int] = ()  # For each size, the first one that it equals on every path.
 
@@ -248,17 +249,19 @@ class Sliding(Form):
 class Container(Form):
     layout: Layout
     items: list[Form]
-    old: list[Any] = field(compare=False)  # The mutable containers that it may really be.
 
     def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         parts = taken_apart(value)
         items = parts[1] if parts else [DEAD] * len(self.items)
-        return [leaf for form, item in zip(self.items, items) for leaf in form.flatten(item, slots)]
+        leaves = [x for form, item in zip(self.items, items) for x in form.flatten(item, slots)]
+        if self.layout.is_mutable:
+            slots.containers.append(value)
+        return leaves
 
     def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
         built = self.layout.build([form.build(leaves, slots) for form in self.items])
-        for container in [built, *self.old] if self.old else []:
-            session().ledger.freeze(container)
+        if self.layout.is_mutable:
+            slots.containers.append(built)
         return built
 
 
@@ -313,7 +316,7 @@ def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form
     parts: list[Any] = list(map(taken_apart, values))
     if all(parts) and all(part[0].matches(parts[0][0]) for part in parts):
         items = [form_of(column, journal, inner) for column in zip(*(part[1] for part in parts))]
-        return Container(parts[0][0], items, [v for v in values if _is_old(v, journal)])
+        return Container(parts[0][0], items)
     raise Conflict(" or ".join(dict.fromkeys(map(_described, values))))
 
 
@@ -391,10 +394,6 @@ def _identical(a: Any, b: Any) -> bool:
     if isinstance(a, FakeNumber):
         return a.symbolic is not None and a.symbolic == b.symbolic
     return libraries.is_literal(a) and libraries.is_literal(b) and repr(a) == repr(b)
-
-
-def _is_old(value: Any, journal: Journal) -> bool:
-    return Contents(getattr(value, "fields", value)) in journal.before
 
 
 def _outlives(value: Any, journal: Journal, inner: set[Symbol]) -> bool:

@@ -64,7 +64,7 @@ def _item_form(items: Sequence[Any]) -> Form:
     elif all(isinstance(item, tuple) and item for item in items):
         parts: list[Any] = list(map(taken_apart, items))
         if all(part[0] == parts[0][0] for part in parts):
-            return Container(parts[0][0], list(map(_item_form, zip(*items))), [])
+            return Container(parts[0][0], list(map(_item_form, zip(*items))))
     raise Conflict("growing by items that are not numbers or arrays of one kind")
 
 

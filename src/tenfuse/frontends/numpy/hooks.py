@@ -190,7 +190,7 @@ class Hooks:
             return first.value is second.value
         if isinstance(a, Foreign):
             a.refuse()
-        return False
+        return self.session.identities.are_same(a, b)
 
     def _contains(self, items: Any, item: Any) -> Any:
         if isinstance(items, FakeArray):

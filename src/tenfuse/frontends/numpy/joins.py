@@ -1,8 +1,8 @@
-"""The state that a loop or a branch carries: a form for each place, and the arrays' links."""
+"""The state that a loop or a branch carries: a form for each place, and what may be shared."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ from tenfuse.frontends.numpy.aliases import Link, Target, may_overlap
 from tenfuse.frontends.numpy.forms import Conflict, Form, Leaf, Slots, flag_from, flag_leaf, form_of
 from tenfuse.frontends.numpy.growing import Series
 from tenfuse.frontends.numpy.standins import session
-from tenfuse.frontends.numpy.state import Contents, Journal, Place
+from tenfuse.frontends.numpy.state import DEAD, Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Scatter, Update
@@ -25,7 +25,14 @@ class Sibling(NamedTuple):
     exactly: bool
 
 
-Relation: TypeAlias = tuple[int, Target | Sibling]  # An array of the join, and what it may be.
+class Identity(NamedTuple):
+    """A container from before the join, or the position of an earlier one of the same join."""
+
+    other: Place | int
+
+
+# An array or a container of the join, by its position, and what it may be.
+Relation: TypeAlias = tuple[int, Target | Sibling | Identity]
 
 
 class Flat(NamedTuple):
@@ -91,23 +98,44 @@ class Join:
                     if may_overlap(a, b) and (group is None or group is not other_group):
                         exactly = a.window is not None and a.window == b.window
                         relate((position, Sibling(earlier, exactly)), flag & other_flag)
+        for relation, flag in self._identities(flat.slots.containers):
+            relate(relation, flag)
         return flat
+
+    def _identities(self, containers: Sequence[Any]) -> Iterator[tuple[Relation, Any]]:
+        holders: dict[int, list[tuple[int, Any]]] = {}  # The positions that may hold each object.
+        for position, container in enumerate(containers):
+            for other, flag in session().identities.of(container) if container is not DEAD else ():
+                if Contents(getattr(other, "fields", other)) in self.journal.before:
+                    yield (position, Identity(Place(other))), flag
+                    continue
+                for earlier, also in holders.setdefault(id(other), []):
+                    yield (position, Identity(earlier)), flag & also
+                holders[id(other)].append((position, flag))
 
     def build(
         self, leaves: Sequence[Leaf], relations: Sequence[Relation], twins: Sequence[int]
     ) -> list[FakeArray]:
         """Gives each place its joined value. The flags of the `relations` end the leaves."""
         remaining, slots, group = iter(leaves), Slots(twins=twins), object()
-        arrays = slots.arrays
+        arrays, identities = slots.arrays, dict[tuple[int, Identity], Leaf]()
         for place, form in self.forms.items():
             place.set(form.build(remaining, slots))
         for (position, target), leaf in zip(relations, remaining, strict=True):
+            if isinstance(target, Identity):
+                if leaf is not False:
+                    identities[position, target] = leaf
+                continue
             if isinstance(target, Sibling):
                 sibling = arrays[target.position]
                 target = Target(sibling.storage, sibling.window if target.exactly else None)
             if leaf is not False:
                 link = Link(arrays[position].storage, target, flag_from(leaf), group)
                 session().aliases.links.append(link)
+        # In order of position, so that each container inherits all that an earlier one may be.
+        for (position, (other,)), leaf in sorted(identities.items(), key=lambda x: x[0][0]):
+            same = slots.containers[other] if isinstance(other, int) else other.holder
+            session().identities.link(slots.containers[position], same, flag_from(leaf))
         return arrays
 
 

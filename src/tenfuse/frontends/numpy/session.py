@@ -28,6 +28,7 @@ from tenfuse.frontends.numpy.calls import Calls
 from tenfuse.frontends.numpy.forms import Conflict
 from tenfuse.frontends.numpy.growing import Lists
 from tenfuse.frontends.numpy.guards import Guards
+from tenfuse.frontends.numpy.identities import Identities
 from tenfuse.frontends.numpy.inputs import Inputs, Plan
 from tenfuse.frontends.numpy.objects import Objects
 from tenfuse.frontends.numpy.outside import Outside
@@ -61,6 +62,7 @@ class Session(Trace):
         self.outside = Outside(self.guards, self.inputs)
         self.ledger = Ledger(self.graph)
         self.aliases = Aliases(self, self.ledger, self.inputs)
+        self.identities = Identities(self.ledger)
         self.lists: Lists = Lists()
         self.flow: Flow = Flow()
         self.objects: Objects = Objects(self)

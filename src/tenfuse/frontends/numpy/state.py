@@ -36,7 +36,7 @@ class Place:
         return id(self.holder)
 
     def __eq__(self, other: Any) -> bool:
-        return self.holder is other.holder and self.name == other.name
+        return isinstance(other, Place) and self.holder is other.holder and self.name == other.name
 
     def get(self) -> Any:
         raise NotImplementedError
