@@ -1,5 +1,6 @@
 """Which array a name holds may depend on data. Writes and results must still share as in NumPy."""
 
+import copy
 import warnings
 from types import SimpleNamespace
 
@@ -207,7 +208,20 @@ def one_dict_under_two_names(x):
     return b["last"]
 
 
-@pytest.mark.parametrize("function", [one_list_under_two_names, one_dict_under_two_names])
+def deep_copy_of(make):
+    def function(x):
+        first = make([1.0])
+        copies = copy.deepcopy([first, first if x[0] > 0 else make([2.0])])
+        copies[0][0] = 5.0
+        return copies[1][0]
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "function",
+    [one_list_under_two_names, one_dict_under_two_names, *map(deep_copy_of, [list, np.array])],
+)
 def test_a_change_to_a_container_shows_under_its_other_names(function):
     with warnings.catch_warnings(action="ignore", category=tenfuse.FallbackWarning):
         assert tenfuse.jit(function)(np.ones(30)) == function(np.ones(30))

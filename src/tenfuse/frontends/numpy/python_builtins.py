@@ -104,14 +104,27 @@ def _copy(value: Any) -> Any:
 def _deep_copy(root: Any) -> Any:
     """What occurs twice is copied once."""
     copies: dict[int, Any] = {}
+    met: dict[int, Any] = {}  # By the id of each object that it may be.
 
     def copied(value: Any) -> Any:
         if id(value) not in copies:
+            for other in _may_be(value):
+                if met.setdefault(id(other), value) is not value:
+                    raise UnsupportedError("a deep copy of two objects that are one on some runs")
             parts = None if session().objects.special(value, "__deepcopy__") else taken_apart(value)
             copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
         return copies[id(value)]
 
     return copied(root)
+
+
+def _may_be(value: Any) -> list[Any]:
+    """The containers, or for an array the storages, that `value` is on some runs."""
+    capture = session()
+    if type(value) is not FakeArray:
+        return [other for other, _ in capture.identities.of(value)]
+    linked = {s for link in capture.aliases.links for s in (link.copy, link.target.storage)}
+    return [x.storage for x, _, _ in capture.aliases.of(value) if x.storage in linked]
 
 
 def _wraps(wrapped: Any) -> Callable[[Any], Any]:
