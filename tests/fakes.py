@@ -10,15 +10,15 @@ import numpy as np
 from tenfuse.backends.python import to_function
 from tenfuse.decompositions import core_decompositions
 from tenfuse.decompositions.extents import bind
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.dispatch import call, lookup, name_of
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import Trace
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.verify import verify
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.dispatch import call, lookup, name_of
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
 
 
 class Recorded:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fakes import eagerly, leaves, run, traced
 
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import EngineError
 from tenfuse.runtime.cuda.plan import Plan, walk
 

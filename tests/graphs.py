@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from tenfuse import ops
-from tenfuse.fake.trace import Trace
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import substitute
+from tenfuse.tracing.trace import Trace
 
 
 class Builder(Trace):
@@ -33,10 +33,10 @@ class Builder(Trace):
         return self(ops.View(IndexMap(shape, ())), self.constant(number, dtype))
 
     def view(self, base, shape, index):
-        return self(ops.View(window(shape, index)), base)
+        return self(ops.View(index_map(shape, index)), base)
 
     def update(self, base, index, part):
-        return self(ops.Update(window(part.shape, index)), base, part)
+        return self(ops.Update(index_map(part.shape, index)), base, part)
 
     def sum(self, value):
         return self(ops.Reduce("add", tuple(range(len(value.shape)))), value)
@@ -69,7 +69,7 @@ class Builder(Trace):
         return self.graph
 
 
-def window(shape, index):
+def index_map(shape, index):
     return IndexMap(shape, tuple(index(*index_of(shape))))
 
 
@@ -99,10 +99,10 @@ def _size(size, scope):
     return substitute(size, scope)
 
 
-def _positions(window, scope):
-    for index in np.ndindex(*(_size(extent, scope) for extent in window.shape)):
-        scope.update(zip(axes_of(window.shape), index))
-        yield index, tuple(_size(position, scope) for position in window.index)
+def _positions(index_map, scope):
+    for index in np.ndindex(*(_size(extent, scope) for extent in index_map.shape)):
+        scope.update(zip(axes_of(index_map.shape), index))
+        yield index, tuple(_size(position, scope) for position in index_map.index)
 
 
 def _inside(position):
@@ -131,17 +131,17 @@ def _step(node, scope, *arrays):
         case ops.Bitcast():
             return [arrays[0].view(op.dtype)]
         case ops.View():
-            return [[arrays[0][_inside(at)] for _, at in _positions(op.window, scope)]]
+            return [[arrays[0][_inside(at)] for _, at in _positions(op.index_map, scope)]]
         case ops.Update():
             base = arrays[0].copy()
-            for index, at in _positions(op.window, scope):
+            for index, at in _positions(op.index_map, scope):
                 base[_inside(at)] = arrays[1][index]
             return [base]
         case ops.Gather():
             return [arrays[0][arrays[1:]]]
         case ops.Scatter():
             base, part, *indices = arrays
-            base, places = base.copy(), dict(_positions(op.window, scope))
+            base, places = base.copy(), dict(_positions(op.index_map, scope))
             for index in np.ndindex(part.shape):
                 entry, rest = index[: indices[0].ndim], index[indices[0].ndim :]
                 at = places[(*(int(each[entry]) for each in indices), *rest)]

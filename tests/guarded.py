@@ -12,10 +12,10 @@ from unittest import mock
 
 import numpy as np
 
-from tenfuse import compiler
+from tenfuse.driver import compiler
 from tenfuse.frontends.numpy import growing
 from tenfuse.runtime import get_num_threads, native, system
-from tenfuse.schedule import memory
+from tenfuse.schedule.passes import plan_memory
 
 PAGE, POISON = mmap.PAGESIZE, 0x7B  # Huge as an integer, and as any float.
 _MOST_POISONED = 16 << 20  # Of one buffer. A tape reserves gigabytes, and touches few.
@@ -69,7 +69,7 @@ def guard_pages(side):
     With None, temporaries share bytes as they usually do, and are only poisoned.
     """
     layouts = []  # The guards and the size of each part of an arena: shared, private, shared...
-    usual_pack = memory._pack
+    usual_pack = plan_memory._pack
 
     def pack(lives):
         guards = [0]
@@ -97,7 +97,7 @@ def guard_pages(side):
     with (
         mock.patch.object(compiler, "cached", lambda key, make: make()),
         mock.patch.object(growing, "_MOST_ITEMS", 4096),  # All of a list's room gets poisoned.
-        mock.patch.object(memory, "_pack", pack),
+        mock.patch.object(plan_memory, "_pack", pack),
         mock.patch.object(system, "allocate_pages", arena),
         mock.patch.object(native.Support, "allocator", allocator),
     ):

@@ -54,19 +54,19 @@ class _Maker:
         pool[j], pool[k] = pool[k], pool[j]
 
     def store(self, pool, k, depth):
-        window = self.window(pool[k].shape)
-        part = self.value(pool, window.shape)
+        index_map = self.index_map(pool[k].shape)
+        part = self.value(pool, index_map.shape)
         if self.random.random() < 0.5:
-            part = self.b("add", self.b(ops.View(window), pool[k]), part)
-        pool[k] = self.b(ops.Update(window), pool[k], part)
+            part = self.b("add", self.b(ops.View(index_map), pool[k]), part)
+        pool[k] = self.b(ops.Update(index_map), pool[k], part)
 
     def scatter(self, pool, k, depth):
-        window = self.window(pool[k].shape)
-        if window.shape:
-            indices = self.indices(window.shape[0], *self.shapes(1))
-            part = self.value(pool, indices.shape + window.shape[1:])
+        index_map = self.index_map(pool[k].shape)
+        if index_map.shape:
+            indices = self.indices(index_map.shape[0], *self.shapes(1))
+            part = self.value(pool, indices.shape + index_map.shape[1:])
             combine = self.random.choice([None, "add", "maximum", "multiply"])
-            pool[k] = self.b(ops.Scatter(window, combine), pool[k], part, indices)
+            pool[k] = self.b(ops.Scatter(index_map, combine), pool[k], part, indices)
 
     def prefix(self, pool, k, depth):
         """`a[:n] = sin(b[:n][::-1])`, where `n` is known only at run time."""
@@ -119,17 +119,17 @@ class _Maker:
         picks = [self.random.randrange(extent) for _ in range(product(shape))]
         return self.b.constant(np.reshape(picks, shape))
 
-    def window(self, base):
+    def index_map(self, base):
         """A window that holds no element twice."""
-        window = IndexMap.identity(base)
+        index_map = IndexMap.identity(base)
         for _ in range(self.random.randint(0, 2)):
-            shape = window.shape
+            shape = index_map.shape
             order = self.random.sample(range(len(shape)), len(shape))
             flat = self.random.choice([shape[::-1], (product(shape),), (1, *shape)])
             steps = [self.slicing(shape)] * 2
             steps += [IndexMap.transpose(shape, order), IndexMap.reshape(shape, flat)]
-            window = window.then(self.random.choice(steps))
-        return window
+            index_map = index_map.then(self.random.choice(steps))
+        return index_map
 
     def slicing(self, base):
         shape = tuple(self.random.randint(1, n) for n in base if self.random.random() < 0.7)

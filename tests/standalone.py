@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 
-from tenfuse.exporting import export
+from tenfuse.api.export import export
 from tenfuse.runtime.outputs import output_buffers, trim_outputs
 
 CROSS = platform.machine() != "aarch64"

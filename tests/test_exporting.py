@@ -7,7 +7,7 @@ from engines import X, layers, small_engine
 from standalone import exported
 
 import tenfuse
-from tenfuse.exporting import export
+from tenfuse.api.export import export
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tenfuse.errors import (
@@ -14,7 +13,8 @@ from tenfuse.errors import (
 )
 
 if TYPE_CHECKING:
-    from tenfuse.building import build, capture, infer
+    from tenfuse.api.build import build, capture, infer
+    from tenfuse.api.registry import core_decompositions, get_decompositions, register_decomposition
     from tenfuse.decompositions import remove_decompositions
     from tenfuse.frontends.numpy.checking import checked
     from tenfuse.frontends.numpy.compiled import jit
@@ -23,21 +23,20 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.rules import fake, register_fake
     from tenfuse.ir.graph import Graph
     from tenfuse.loading import load
-    from tenfuse.registry import core_decompositions, get_decompositions, register_decomposition
     from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads
 
 # Each name is imported at its first use, so that running an engine does not load the compiler.
 _HOMES = {
-    "building": "build capture infer",
+    "api.build": "build capture infer",
     "decompositions": "remove_decompositions",
     "frontends.numpy.checking": "checked",
     "frontends.numpy.compiled": "jit",
     "frontends.numpy.custom": "custom_vjp stop_gradient",
     "frontends.numpy.derivatives": "grad jvp value_and_grad vjp",
-    "frontends.numpy.rules": "register_fake",
+    "frontends.numpy.rules": "fake register_fake",
     "ir.graph": "Graph",
     "loading": "load",
-    "registry": "core_decompositions get_decompositions register_decomposition",
+    "api.registry": "core_decompositions get_decompositions register_decomposition",
     "runtime": "Dim Engine get_num_threads set_num_threads",
 }
 
@@ -71,17 +70,6 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
-
-
-class _FakePackage(ModuleType):
-    """`tenfuse.fake` is both a subpackage and a function."""
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        """`fake(shape, dtype)`: an array with no data."""
-        return importlib.import_module("tenfuse.frontends.numpy.rules").fake(*args, **keywords)
-
-
-importlib.import_module("tenfuse.fake").__class__ = _FakePackage
 
 
 def __getattr__(name: str) -> Any:

@@ -100,7 +100,7 @@ class _Stored:
         return None
 
     def compiled(self, device: str, target: str | None) -> Engine:
-        from tenfuse.compiler import compile_graph
+        from tenfuse.driver.compiler import compile_graph
         from tenfuse.portable import restore_graph
 
         contents, manifest = self.contents, self.contents.manifest

@@ -4,11 +4,10 @@ from itertools import count
 
 import numpy as np
 import pytest
-from graphs import Builder, names, window
+from graphs import Builder, index_map, names
 from random_graphs import random_program
 
 from tenfuse import ops
-from tenfuse.autodiff import jvp, vjp
 from tenfuse.backends.python import to_function
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.indexing import IndexMap
@@ -16,6 +15,7 @@ from tenfuse.ir.sizes import Symbol
 from tenfuse.ir.verify import verify
 from tenfuse.ops.reduction import COMBINERS
 from tenfuse.passes import optimise, tidy
+from tenfuse.transforms.autodiff import jvp, vjp
 
 SERIALS = count()
 F32, F64, I64 = map(np.dtype, ("f4", "f8", "i8"))
@@ -77,7 +77,7 @@ def picks(b):
 
 
 def scatter(combine):
-    op = ops.Scatter(window((3,), lambda i: [i, 1]), combine)
+    op = ops.Scatter(index_map((3,), lambda i: [i, 1]), combine)
     return lambda b, x: b(op, x, b.view(x, (2, 2), lambda i, j: [i, j + 2]), picks(b))
 
 
@@ -123,7 +123,7 @@ def test_a_cast_returns_the_adjoint_to_its_dtype():
 
 @pytest.mark.parametrize("seed", range(45))
 def test_random_programs(seed, monkeypatch):
-    monkeypatch.setattr("tenfuse.autodiff.preparation._SHORT_LOOP", 1)
+    monkeypatch.setattr("tenfuse.transforms.autodiff.preparation._SHORT_LOOP", 1)
     graph, arguments = random_program(seed, smooth=True)
     graph.results, graph.writes = [*graph.results, *graph.writes.values()], {}
     check(tidy(graph), *arguments, order=1 + (seed % 5 == 0), checkpoint=seed % 3 == 0)
@@ -201,7 +201,7 @@ def test_only_the_overwritten_part_is_saved_of_an_array_that_is_read_whole():
 
 
 def test_a_tape_that_has_no_room_raises_memory_error(monkeypatch):
-    monkeypatch.setattr("tenfuse.autodiff.regions._TAPE_BYTES", 800)
+    monkeypatch.setattr("tenfuse.transforms.autodiff.regions._TAPE_BYTES", 800)
     b = Builder()
 
     def step(_, x):

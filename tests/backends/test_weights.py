@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import tenfuse
-from tenfuse.backends.weights.winograd import transforms
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.ops import Contraction
 from tenfuse.portable import graph_of
-from tenfuse.schedule.orders import choose_strides
+from tenfuse.schedule.lower.layout import choose_strides
+from tenfuse.weights.winograd import transforms
 
 TARGET = "x86-64-v3"  # Decides the structure, whatever the host is.
 

@@ -9,7 +9,7 @@ from tenfuse.decompositions import (
     remove_decompositions,
 )
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
+from tenfuse.tracing.dispatch import call
 
 
 def test_an_operator_may_be_given_by_name_by_alias_or_itself():

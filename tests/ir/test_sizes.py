@@ -69,11 +69,11 @@ SHAPES = [(24,), (4, 6), (2, 3, 4), (6, 1, 4), (3, 8), (2, 2, 3, 2)]
 
 @pytest.mark.parametrize(("base", "shape"), list(itertools.product(SHAPES, SHAPES)))
 def test_reshapes_pick_numpys_elements_and_cancel(base, shape):
-    window = IndexMap.reshape(base, shape)
+    index_map = IndexMap.reshape(base, shape)
     array = np.arange(24).reshape(base)
-    assert [array[window.at(index)] for index in np.ndindex(shape)] == list(range(24))
-    assert dot(window.index, packed_strides(base)) == dot(index_of(shape), packed_strides(shape))
-    flat = IndexMap.reshape((24,), base).then(window)
+    assert [array[index_map.at(index)] for index in np.ndindex(shape)] == list(range(24))
+    assert dot(index_map.index, packed_strides(base)) == dot(index_of(shape), packed_strides(shape))
+    flat = IndexMap.reshape((24,), base).then(index_map)
     assert flat == IndexMap.reshape((24,), shape)
 
 

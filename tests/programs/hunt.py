@@ -37,7 +37,8 @@ from random_stencils import random_stencil
 import tenfuse
 from tenfuse.frontends.numpy import generalising
 from tenfuse.frontends.numpy.generalising import Generaliser
-from tenfuse.schedule import exchanges, independence, sweeps, tiling
+from tenfuse.schedule.lower import swaps
+from tenfuse.schedule.passes import parallelize, sliding_window, tiling
 
 _BATCH, _SECONDS_EACH = 100, 120  # Seconds of the processor, which may have other work.
 
@@ -73,10 +74,10 @@ def conditions(seed):
         if random.random() < 0.3 and platform.machine() == "x86_64":
             stack.enter_context(mock.patch.dict(os.environ, TENFUSE_TARGET="x86-64-v3"))
         lowered = [
-            (exchanges, "_LEAST_BYTES", 16),
-            (independence, "_FEWEST_THREADED_TRIPS", 1),
-            (independence, "LEAST_PARALLEL_WORK", 0),
-            (sweeps, "LEAST_PARALLEL_WORK", 0),
+            (swaps, "_LEAST_BYTES", 16),
+            (parallelize, "_FEWEST_THREADED_TRIPS", 1),
+            (parallelize, "LEAST_PARALLEL_WORK", 0),
+            (sliding_window, "LEAST_PARALLEL_WORK", 0),
             (tiling, "_TILE_BYTES", random.choice([32768, 1024])),
         ]
         for change in lowered if random.random() < 0.6 else ():

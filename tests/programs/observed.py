@@ -13,7 +13,7 @@ from programs.cases import Case, Skipped, assert_agree, outcome
 
 import tenfuse
 from tenfuse.frontends.numpy import recovery
-from tenfuse.schedule import undo
+from tenfuse.schedule.passes import undo_log
 
 CALLS = []  # What `opaque` has been given.
 
@@ -54,7 +54,9 @@ class ObservedCase(Case):
         compiled, outcomes = tenfuse.jit(eager), []
         with (
             mock.patch.object(recovery, "_LONGEST_REPLAYED", 0 if self.unwinds else np.inf),
-            mock.patch.object(undo, "_ALWAYS_COPIED", 0 if self.logs else undo._ALWAYS_COPIED),
+            mock.patch.object(
+                undo_log, "_ALWAYS_COPIED", 0 if self.logs else undo_log._ALWAYS_COPIED
+            ),
             mock.patch.object(warnings, "warn_explicit") as fallback,
         ):
             try:

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tenfuse
 from tenfuse import UnsupportedError
-from tenfuse.signature import arrays_in
+from tenfuse.capturing.signature import arrays_in
 
 X = np.arange(3.0)
 

@@ -3,7 +3,7 @@ import torch
 
 import tenfuse
 from tenfuse import cache
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ops import Constant, Elementwise
 

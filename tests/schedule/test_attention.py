@@ -10,7 +10,7 @@ import tenfuse
 from tenfuse import ops
 from tenfuse.backends.cpu.target import host_target
 from tenfuse.backends.python import to_function
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.passes.attention import expand_attention
 
 

@@ -16,13 +16,13 @@ from tenfuse.backends.cpu import generate
 from tenfuse.backends.cpu.program import machine_of
 from tenfuse.backends.cpu.target import NAMED_TARGETS
 from tenfuse.backends.description import Request
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
+from tenfuse.loopir.buffers import Space
+from tenfuse.loopir.statements import Nest, ParallelFor, buffers_of, walk
 from tenfuse.passes import optimise
 from tenfuse.runtime import get_num_threads, set_num_threads
 from tenfuse.schedule import schedule
-from tenfuse.schedule.buffers import Space
-from tenfuse.schedule.loops import Nest, Sweep, buffers_of, walk
-from tenfuse.schedule.products import blocking
+from tenfuse.schedule.matmul import blocking
 
 TARGETS = ["host", "x86-64-v3"] if platform.machine() == "x86_64" else ["host"]
 LAYOUTS = {
@@ -227,7 +227,7 @@ def test_readers(function, small_blocks):
 @pytest.mark.parametrize("function", FUSED)
 def test_an_elementwise_reader_becomes_the_epilogue(function):
     steps = steps_of(function, *whole_numbers(*[(72, 72)] * 3))
-    assert [type(step) for step in steps] == [Sweep]
+    assert [type(step) for step in steps] == [ParallelFor]
     assert not buffers_in(steps, Space.SHARED)
 
 

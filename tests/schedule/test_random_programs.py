@@ -12,9 +12,10 @@ from random_graphs import random_program
 from random_stencils import random_stencil
 
 import tenfuse
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.runtime import get_num_threads, set_num_threads
-from tenfuse.schedule import exchanges, independence, sweeps, tiling
+from tenfuse.schedule.lower import swaps
+from tenfuse.schedule.passes import parallelize, sliding_window, tiling
 
 SEEDS = range(int(os.environ.get("FUZZ_SEEDS", 60)))
 
@@ -22,10 +23,10 @@ SEEDS = range(int(os.environ.get("FUZZ_SEEDS", 60)))
 @pytest.fixture(autouse=True)
 def eager_scheduler(monkeypatch, tmp_path):
     monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(exchanges, "_LEAST_BYTES", 1)
-    monkeypatch.setattr(independence, "_FEWEST_THREADED_TRIPS", 1)
-    monkeypatch.setattr(independence, "LEAST_PARALLEL_WORK", 0)
-    monkeypatch.setattr(sweeps, "LEAST_PARALLEL_WORK", 0)
+    monkeypatch.setattr(swaps, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(parallelize, "_FEWEST_THREADED_TRIPS", 1)
+    monkeypatch.setattr(parallelize, "LEAST_PARALLEL_WORK", 0)
+    monkeypatch.setattr(sliding_window, "LEAST_PARALLEL_WORK", 0)
     threads = get_num_threads()
     set_num_threads(3)
     yield

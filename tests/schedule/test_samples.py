@@ -2,7 +2,7 @@ import pytest
 from fakes import check_sample
 from samples import SAMPLES
 
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 
 
 def natively(graph, arrays):

@@ -8,11 +8,11 @@ import pytest
 import tenfuse
 from tenfuse.backends.cpu.program import machine_of
 from tenfuse.backends.cpu.target import resolve_target
+from tenfuse.loopir.buffers import Space
+from tenfuse.loopir.expressions import Apply
+from tenfuse.loopir.statements import For, Kind, Nest, ParallelFor, SwapBuffers, users_of, walk
 from tenfuse.passes import optimise
 from tenfuse.schedule import schedule
-from tenfuse.schedule.buffers import Space
-from tenfuse.schedule.loops import Exchange, Kind, Nest, Repeat, Sweep, users_of, walk
-from tenfuse.schedule.scalars import Apply
 
 
 class Scheduled:
@@ -116,7 +116,7 @@ def test_a_reduction_takes_in_its_producer():
         return np.sum(np.sqrt(x) * y), np.sum(x - y)
 
     scheduled = Scheduled(f, (1000, 700), (1000, 700))
-    assert len(scheduled.steps(Sweep)) == 1 and scheduled.program.shared_bytes < 10_000
+    assert len(scheduled.steps(ParallelFor)) == 1 and scheduled.program.shared_bytes < 10_000
 
 
 def test_temporaries_that_are_not_alive_together_share_memory():
@@ -148,7 +148,7 @@ def test_independent_rows_of_a_recurrence_are_threaded():
                 a[i, j] += 0.5 * a[i, j - 1]
 
     (sweep,) = Scheduled(f, (300, 300)).program.steps
-    assert isinstance(sweep, Sweep)
+    assert isinstance(sweep, ParallelFor)
 
 
 @pytest.mark.parametrize("offset", [-1, 1])
@@ -159,7 +159,7 @@ def test_dependent_trips_stay_in_order(offset):
                 a[i, j] = 0.5 * (a[i + offset, j + 1] + a[i, j])
 
     scheduled = Scheduled(f, (400, 300))
-    assert isinstance(scheduled.program.steps[0], Repeat)
+    assert isinstance(scheduled.program.steps[0], For)
 
 
 @pytest.mark.parametrize("steps", [40, 41])
@@ -169,9 +169,9 @@ def test_a_stencil_in_place_in_a_loop_swaps_buffers(steps):
             p[1:-1, 1:-1] = 0.25 * (p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2])
 
     scheduled = Scheduled(f, (30, 40))
-    (loop,) = scheduled.steps(Repeat)
+    (loop,) = scheduled.steps(For)
     inside = list(walk(loop.body))
-    assert sum(isinstance(step, Exchange) for step in inside) == 1
+    assert sum(isinstance(step, SwapBuffers) for step in inside) == 1
     assert [s.kind for s in inside if isinstance(s, Nest) and s.extents] == [Kind.MAP]
 
 
@@ -182,7 +182,7 @@ def roots(x, out):
 
 def test_a_loop_with_checks_is_vectorised_and_still_fails_at_the_right_trip():
     scheduled = Scheduled(roots, (50_000,), (50_000,))
-    assert any(nest.extents == (50_000,) for s in scheduled.steps(Sweep) for nest in s.nests)
+    assert any(nest.extents == (50_000,) for s in scheduled.steps(ParallelFor) for nest in s.nests)
     x, out = np.full(50_000, 4.0), np.zeros(50_000)
     x[777] = -1
     with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
@@ -242,7 +242,7 @@ def test_threads_copy_back_what_threads_computed(side, sweeps):
             p[:, 0] = p[:, 1]
             p[0] = p[1]
 
-    assert len(Scheduled(f, (side, side)).steps(Sweep)) == sweeps
+    assert len(Scheduled(f, (side, side)).steps(ParallelFor)) == sweeps
 
 
 @pytest.mark.parametrize("total", [np.sum, np.max, np.argmax])

@@ -5,8 +5,8 @@ import pytest
 from eager import agrees, normal
 
 import tenfuse
-from tenfuse import compiler
-from tenfuse.schedule import undo
+from tenfuse.driver import compiler
+from tenfuse.schedule.passes import undo_log
 
 SIZE = 400
 
@@ -50,7 +50,7 @@ def repeated(x, i, j):
 
 @pytest.fixture
 def checks_stay(monkeypatch):
-    monkeypatch.setattr(undo, "check_first", lambda program, arguments: None)
+    monkeypatch.setattr(undo_log, "check_first", lambda program, arguments: None)
     monkeypatch.setattr(compiler, "cached", lambda key, make: make())
 
 

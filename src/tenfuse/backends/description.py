@@ -13,10 +13,10 @@ from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Graph, Node
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import symbols_in
+from tenfuse.loopir.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.expressions import Apply, Scalar
+from tenfuse.loopir.statements import Assert, CallHost, Nest, Program, Stmt, buffers_of, walk
 from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
-from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
-from tenfuse.schedule.loops import CallHost, Nest, Program, Require, Step, buffers_of, walk
-from tenfuse.schedule.scalars import Apply, Scalar
 
 _HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
 
@@ -52,7 +52,7 @@ class Request:
         kept = {id(node.op) for node in optimised.walk()}
         return [(call.label, id(call) in kept) for call in self.host_calls]
 
-    def with_buffers(self, kernel: runtime.Kernel, steps: Sequence[Step]) -> runtime.Kernel:
+    def with_buffers(self, kernel: runtime.Kernel, steps: Sequence[Stmt]) -> runtime.Kernel:
         """`kernel`, told what the `steps` that it is made of read and write."""
         used: tuple[dict[int, None], ...] = ({}, {})
         for step in walk(steps):
@@ -101,9 +101,9 @@ class Request:
         )
 
 
-def checks_of(program: Program) -> list[Require]:
+def checks_of(program: Program) -> list[Assert]:
     """The run-time checks, in the order of their numbers."""
-    return [step for step in walk(program.steps) if isinstance(step, Require)]
+    return [step for step in walk(program.steps) if isinstance(step, Assert)]
 
 
 def describe_kernel(
@@ -155,7 +155,7 @@ def _is_constant(node: Node) -> bool:
     return base is not None and isinstance(base.op, Constant)
 
 
-def _uses(step: Step) -> list[tuple[Buffer, bool]]:
+def _uses(step: Stmt) -> list[tuple[Buffer, bool]]:
     """The buffers that `step` itself uses, and whether it writes each."""
     if isinstance(step, Nest):
         return [(buffer, writes) for buffer, _, writes in step.accesses]

@@ -166,13 +166,13 @@ def export(
       cc main.c out/resnet.o -I out -pthread
       tenfuse export resnet.engine -o arm --target aarch64
     """
-    from tenfuse import exporting
+    from tenfuse.api import export
 
     with reported():
         stem = re.sub("[^0-9A-Za-z]+", "_", engine_file.stem).strip("_")
         name = name or (stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_"))
         with progress(f"exporting {engine_file}"):
-            paths = exporting.export(load_as_built(engine_file), output, name, target)
+            paths = export.export(load_as_built(engine_file), output, name, target)
         lines = [f"wrote {path} ({size_text(path.stat().st_size)})" for path in paths]
         _show(as_json, {"name": name, "files": [*map(str, paths)]}, lines)
 

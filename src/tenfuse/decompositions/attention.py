@@ -7,11 +7,11 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, cast, primitive, widened
 from tenfuse.decompositions.extents import any_size, common_shape, conform, require, stretch
-from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, maximum
 from tenfuse.ops.attention import Attention
+from tenfuse.tracing.number import number
 
 
 def attention(

@@ -7,18 +7,18 @@ import numpy as np
 
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.dispatch import call_named
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.storage import Snapshot
-from tenfuse.fake.trace import current_trace, emit
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, SUPPORTED, DType, kind, part_dtype
 from tenfuse.ir.graph import Primitive, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, Size
 from tenfuse.ops import Cast, Check, Constant, Elementwise, Iota, View
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.dispatch import call_named
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.storage import Snapshot
+from tenfuse.tracing.trace import current_trace, emit
 
 # Whatever NumPy takes for an array. NumPy's annotations cannot say that a fake comes back.
 Array: TypeAlias = Any
@@ -65,8 +65,8 @@ def as_array(x: Any) -> Array:
 def _snapshot(array: Any) -> FakeArray:
     order = layout.stride_order(array.shape, tuple(s // array.itemsize for s in array.strides))
     value = _constant(array.transpose(order))
-    window = IndexMap.transpose(value.shape, layout.inverse(order))
-    return FakeArray(Snapshot.holding(value), window, array.flags.writeable)
+    index_map = IndexMap.transpose(value.shape, layout.inverse(order))
+    return FakeArray(Snapshot.holding(value), index_map, array.flags.writeable)
 
 
 def _constant(array: Any) -> Value:

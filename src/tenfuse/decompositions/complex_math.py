@@ -9,8 +9,8 @@ import numpy as np
 
 from tenfuse.decompositions import complex_functions as functions
 from tenfuse.decompositions.basics import Array, apply, cast, known
-from tenfuse.fake.array import FakeArray
 from tenfuse.ir.dtypes import INT64
+from tenfuse.tracing.array import FakeArray
 
 _PRODUCT_POWERS = 100  # NumPy multiplies out whole exponents below this.
 

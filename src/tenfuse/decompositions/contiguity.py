@@ -9,11 +9,11 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array
 from tenfuse.decompositions.extents import bind
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.trace import current_trace
 from tenfuse.ir.sizes import Shape, product
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.trace import current_trace
 
 _LONGEST_STEP = 2**40
 

@@ -31,14 +31,14 @@ from tenfuse.decompositions.extents import (
 from tenfuse.decompositions.overlap import as_assigned
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.dispatch import call, name_of
-from tenfuse.fake.number import number
-from tenfuse.fake.operand import Fake
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, SUPPORTED, DType
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, maximum, provably_le
 from tenfuse.ops import Bitcast
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.dispatch import call, name_of
+from tenfuse.tracing.number import number
+from tenfuse.tracing.operand import Fake
 
 
 @register_decomposition(np.full)

@@ -21,10 +21,10 @@ from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.sizes import Size, product
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
 
 # Memory is planned ahead, so counts that nothing limits may add up to this, or to this many each.
 _MOST_REPEATS, _MOST_EACH = 2**16, 16

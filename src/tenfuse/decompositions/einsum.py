@@ -13,9 +13,9 @@ from tenfuse.decompositions.basics import Array, as_array, as_dtype, cast, deliv
 from tenfuse.decompositions.extents import common_shape, conform, stretch, upper_bound
 from tenfuse.decompositions.products import contract
 from tenfuse.decompositions.registry import register_decomposition
-from tenfuse.fake.array import FakeArray
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, product
+from tenfuse.tracing.array import FakeArray
 
 _LETTERS = ascii_uppercase + ascii_lowercase
 
@@ -106,8 +106,8 @@ def _diagonal(array: FakeArray, labels: list[str]) -> _Term:
     array = conform(array, square, "the dimensions for a repeated subscript do not match")
     shape = tuple(extents.values())
     index = dict(zip(extents, index_of(shape)))
-    window = IndexMap(shape, tuple(index[label] for label in labels))
-    return _Term(array.view_through(window), list(extents))
+    index_map = IndexMap(shape, tuple(index[label] for label in labels))
+    return _Term(array.view_through(index_map), list(extents))
 
 
 def _work(terms: list[_Term], extents: dict[str, Size], pair: tuple[int, int]) -> int:

@@ -10,15 +10,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tenfuse.decompositions.basics import Array, as_array, broadcast, cast, check, known
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.placeholder import DimSymbol
-from tenfuse.fake.trace import current_trace
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le, symbols_in
 from tenfuse.ops import Bind, Iota
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.placeholder import DimSymbol
+from tenfuse.tracing.trace import current_trace
 
 # An array whose size can exceed this would have to be planned at a size that no memory holds.
 _LARGEST_EXTENT = 2**31 - 2

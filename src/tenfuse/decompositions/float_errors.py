@@ -12,7 +12,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, check, is_inexact
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.operand import Fake
+from tenfuse.tracing.operand import Fake
 
 _WORDS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _DIVISIONS = ("divide", "floor_divide", "remainder", "fmod", "divmod", "reciprocal")

@@ -20,10 +20,10 @@ from tenfuse.decompositions.extents import static_size
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.windows import padded
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, part_dtype
 from tenfuse.ir.indexing import index_of
 from tenfuse.ops.fourier import OPPOSITE_NORMS, Fourier
+from tenfuse.tracing import layout
 
 
 def fixed_length(n: Any) -> int:

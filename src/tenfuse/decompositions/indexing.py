@@ -33,16 +33,16 @@ from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import position, positions, sliced, span
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
-from tenfuse.fake.trace import current_trace, emit
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, minimum, product, provably_le, symbols_in
 from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter, Update, View
 from tenfuse.ops.reduction import COMBINERS
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
+from tenfuse.tracing.trace import current_trace, emit
 
 _ALL = slice(None)
 _DOES_NOT_FIT = "could not broadcast input array from shape {} into shape {}"
@@ -84,7 +84,7 @@ def scatter(
         copy = FakeArray.holding(target.value)
         scatter(copy, part, indices, combine)
         return target.store(copy.value)
-    target.storage.change(Scatter(target.window, combine), *(x.value for x in (part, *indices)))
+    target.storage.change(Scatter(target.index_map, combine), *(x.value for x in (part, *indices)))
 
 
 @register_decomposition("operator.getitem")
@@ -112,7 +112,11 @@ def setitem(x: Array, key: Any, values: Any) -> None:
             raise ValueError("setting an array element with a sequence.")
         view = sliced(x, _without_ellipsis(x, entries))
         # `a[key] += b` ends by assigning the updated view to itself.
-        if (values.storage, values.window, values.part) != (view.storage, view.window, view.part):
+        if (values.storage, values.index_map, values.part) != (
+            view.storage,
+            view.index_map,
+            view.part,
+        ):
             view.store(_fitted(as_assigned(values, view), view.extents, _DOES_NOT_FIT).value)
     elif len(arrays) > 1 or arrays[0].dtype != BOOL or not _write_by_mask(x, entries, values):
         _select(x, entries).write(values)
@@ -330,8 +334,10 @@ def _before_masking(value: Value, mask: FakeArray) -> Array:
             whole[current] = current
         elif current.shape != indices[0].shape:
             return None
-        elif node and isinstance(node.op, View) and not symbols_in(*node.op.window.index):
-            whole[current] = emit(View(IndexMap(mask.extents, node.op.window.index)), *node.inputs)
+        elif node and isinstance(node.op, View) and not symbols_in(*node.op.index_map.index):
+            whole[current] = emit(
+                View(IndexMap(mask.extents, node.op.index_map.index)), *node.inputs
+            )
         elif node and (isinstance(node.op, Elementwise | Cast) or _replaces_all(node)):
             if missing := [operand for operand in node.inputs if operand not in whole]:
                 pending += missing
@@ -349,4 +355,4 @@ def _before_masking(value: Value, mask: FakeArray) -> Array:
 
 
 def _replaces_all(node: Node) -> bool:
-    return isinstance(node.op, Update) and node.op.window.is_identity(node.inputs[0].shape)
+    return isinstance(node.op, Update) and node.op.index_map.is_identity(node.inputs[0].shape)

@@ -37,12 +37,12 @@ from tenfuse.decompositions.extents import (
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import along, position, span
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import number
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
 
 
 def _with_extent(shape: Shape, axis: int, extent: Size) -> Shape:
@@ -63,8 +63,8 @@ def _joined(pieces: Sequence[FakeArray], axis: int, order: Sequence[int]) -> Arr
     shape = _with_extent(first.extents, axis, starts[-1])
     result = full(tuple(shape[n] for n in order), cast(0, first.dtype))
     for piece, start in zip(pieces, starts):
-        window = span(result, order.index(axis), start, piece.extents[axis])
-        window.store(piece.permuted(order).value)
+        index_map = span(result, order.index(axis), start, piece.extents[axis])
+        index_map.store(piece.permuted(order).value)
     return result.permuted(layout.inverse(order))
 
 

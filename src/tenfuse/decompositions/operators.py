@@ -16,7 +16,7 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.ufuncs import call_ufunc
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
+from tenfuse.tracing.array import FakeArray, FakeScalar
 
 _WITH_IN_PLACE_FORMS: dict[str, np.ufunc] = {
     "add": np.add,

@@ -13,11 +13,11 @@ from tenfuse.decompositions.basics import Array, iota, reshaped
 from tenfuse.decompositions.extents import stretch, upper_bound
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.searching import picked
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, dot, provably_le
-from tenfuse.ops.windows import are_disjoint
+from tenfuse.ops.index_maps import are_disjoint
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
 
 
 def as_assigned(source: FakeArray, target: FakeArray, mask: Array = None) -> Array:
@@ -49,7 +49,7 @@ def as_assigned(source: FakeArray, target: FakeArray, mask: Array = None) -> Arr
 
 def _start(vector: FakeArray) -> Size:
     """The first element's address, in the units of `steps`."""
-    return dot(vector.window.at((0,)), vector.storage.strides) * (2 if vector.part else 1)
+    return dot(vector.index_map.at((0,)), vector.storage.strides) * (2 if vector.part else 1)
 
 
 def _may_reread(source: FakeArray, target: FakeArray) -> bool:
@@ -60,8 +60,8 @@ def _may_reread(source: FakeArray, target: FakeArray) -> bool:
     if reads_ahead and provably_le(_start(target), _start(source)):
         return False
     # A row and the column that mirrors it cross at an element that is assigned to itself.
-    is_mirrored = Counter(source.window.index) == Counter(target.window.index)
-    return not (is_mirrored or are_disjoint(source.window, target.window))
+    is_mirrored = Counter(source.index_map.index) == Counter(target.index_map.index)
+    return not (is_mirrored or are_disjoint(source.index_map, target.index_map))
 
 
 def _earlier(

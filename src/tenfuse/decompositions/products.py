@@ -27,11 +27,11 @@ from tenfuse.decompositions.extents import (
 )
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.sizes import product
 from tenfuse.ops import MatMul
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray
 
 _NOT_ALIGNED = "matmul: the operands have a mismatch in their core dimension"
 

@@ -25,10 +25,10 @@ from tenfuse.decompositions.extents import require, static_size
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import LimitError, UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import PYTHON_TYPES, FakeNumber, number
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
 from tenfuse.ir.sizes import Size, interval, maximum, provably_le
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _EXACT_IN_FLOAT = 2**53

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tenfuse.fake.array import FakeArray
 from tenfuse.ir.dtypes import BOOL, kind
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.sizes import Interval, interval, product
 from tenfuse.ops import Cast, Constant, Elementwise, Gather, Iota, Reduce, View
+from tenfuse.tracing.array import FakeArray
 
 _EXTREME_AT_CORNERS: dict[str, Callable[[float, float], float]] = {
     "add": operator.add,

@@ -31,13 +31,13 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked
 from tenfuse.decompositions.ufuncs import result_order
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import BOOL, HALVES, DType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import product
 from tenfuse.ops import Reduce, Scan
 from tenfuse.ops.reduction import COMBINERS, identity
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
 
 
 def _combiner(ufunc: np.ufunc, dtype: DType, method: str) -> str:

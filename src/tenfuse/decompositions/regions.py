@@ -8,13 +8,13 @@ from tenfuse.decompositions.basics import Array, as_array, cast, check, known, p
 from tenfuse.decompositions.extents import bind, conform, upper_bound
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
-from tenfuse.fake.trace import current_trace
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.sizes import Shape, Size, Symbol, interval, minimum, product, substitute, symbols_in
 from tenfuse.ops import Branch, Empty, Loop
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
+from tenfuse.tracing.trace import current_trace
 
 # From the trip's number and the state: whether to go on, the next state, and what to collect.
 Step: TypeAlias = Callable[..., tuple[Any, Sequence[Array], Sequence[Array]]]

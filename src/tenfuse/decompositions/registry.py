@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import name_of, packet_of
+from tenfuse.tracing.dispatch import name_of, packet_of
 
 Table: TypeAlias = dict[str, Callable[..., Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -20,9 +20,9 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.extents import as_sequence, conform, require, upper_bound
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ops import Gather
+from tenfuse.tracing.dispatch import call
 
 _LONGEST_SCANNED = 256  # A longer table is sorted and searched.
 

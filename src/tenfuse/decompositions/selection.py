@@ -25,9 +25,9 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.shapes import result_type
 from tenfuse.decompositions.ufuncs import aligned, call_ufunc, restored, result_order
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call
 from tenfuse.ir.dtypes import BOOL
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
 
 
 def _weak_or_array(x: Any) -> Any:

@@ -35,14 +35,14 @@ from tenfuse.decompositions.extents import (
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import sliced
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber, number
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber, number
 
 
 def read_only(view: FakeArray) -> Array:
-    return FakeArray(view.storage, view.window, False, view.part)
+    return FakeArray(view.storage, view.index_map, False, view.part)
 
 
 def _like(a: FakeArray, result: FakeArray) -> Array:
@@ -264,7 +264,7 @@ def _part(which: str, val: Any) -> Any:
     x = as_array(val)
     is_array = not (python_type(val) or isinstance(val, FakeScalar | np.generic))
     if x.dtype.kind == "c" and is_array:
-        return FakeArray(x.storage, x.window, x.writeable, which)
+        return FakeArray(x.storage, x.index_map, x.writeable, which)
     if x.dtype.kind == "c":
         part = parts(x)[which == "imag"]
     else:

@@ -10,11 +10,11 @@ from tenfuse.decompositions.basics import Array, as_array, cast, check
 from tenfuse.decompositions.extents import bind, clamped_size, require, static_size, upper_bound
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le, seems_far_outside
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
 
 # For one entry of a key: the first position, the step and the count. An integer has no count, and
 # a new axis no position.
@@ -32,7 +32,7 @@ def sliced(x: FakeArray, key: Sequence[Any]) -> Array:
             ranges.append(_slice_range(entry, next(axes)[1]))
         else:
             ranges.append((position(entry, *next(axes)), 0, None))
-    return x.view_through(_window((*ranges, *((0, 1, extent) for _, extent in axes))))
+    return x.view_through(_index_map((*ranges, *((0, 1, extent) for _, extent in axes))))
 
 
 def along(x: FakeArray, axis: int, entry: Any) -> Array:
@@ -44,11 +44,11 @@ def span(x: FakeArray, axis: int, start: Size, count: Size, step: Size = 1) -> A
     """The view of `count` positions on one axis, which are known to be in range."""
     ranges: list[_Range] = [(0, 1, extent) for extent in x.extents]
     ranges[axis] = (start, step, count)
-    return x.view_through(_window(tuple(ranges)))
+    return x.view_through(_index_map(tuple(ranges)))
 
 
 @lru_cache(maxsize=4096)
-def _window(ranges: tuple[_Range, ...]) -> IndexMap:
+def _index_map(ranges: tuple[_Range, ...]) -> IndexMap:
     shape: Shape = tuple(count for _, _, count in ranges if count is not None)
     running = iter(index_of(shape))
     steps = [0 if count is None else step * next(running) for _, step, count in ranges]

@@ -33,10 +33,10 @@ from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked, searchsorted
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import number
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ir.sizes import Size, product
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
 
 # Memory is planned ahead, so a count of bins that comes from data needs some limit.
 _MOST_BINS = 2**20

@@ -26,13 +26,13 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.extents import common_shape, stretch
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.dispatch import lookup, name_of
-from tenfuse.fake.number import FakeNumber
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.sizes import Shape
 from tenfuse.ops.elementwise import COMPARISONS
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.dispatch import lookup, name_of
+from tenfuse.tracing.number import FakeNumber
 
 _name_of = lru_cache(maxsize=None)(name_of)
 

@@ -2,9 +2,9 @@
 
 from tenfuse.ops.attention import Attention
 from tenfuse.ops.control import Bind, Branch, Loop
-from tenfuse.ops.convolution import Convolution, Mix
+from tenfuse.ops.convolution import Convolution, WinogradTransform
 from tenfuse.ops.creation import Constant, Empty, Iota
-from tenfuse.ops.derivatives import Accumulate, Custom, StopGradient, Weigh, WeighedMatMul
+from tenfuse.ops.derivatives import Accumulate, Custom, MatMulNoNan, MulNoNan, StopGradient
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.fourier import Fourier
@@ -33,13 +33,13 @@ __all__ = [
     "Iota",
     "Loop",
     "MatMul",
-    "Mix",
+    "MatMulNoNan",
+    "MulNoNan",
     "Reduce",
     "Scan",
     "Scatter",
     "StopGradient",
     "Update",
     "View",
-    "Weigh",
-    "WeighedMatMul",
+    "WinogradTransform",
 ]

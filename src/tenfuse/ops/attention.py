@@ -11,11 +11,11 @@ from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, Symbol, substitute, symbols_in
 from tenfuse.ops.creation import Constant, Iota
 from tenfuse.ops.elementwise import Elementwise
+from tenfuse.ops.index_maps import spreading
 from tenfuse.ops.movement import View
+from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Substitution
 from tenfuse.ops.reduction import MatMul, Reduce
-from tenfuse.ops.spelling import Code, Speller
-from tenfuse.ops.windows import spreading
 
 _ATTEND = """def $(query, key, value, bias=0, keep=True, *, scale, horizon, zeroes):
     scores = np.where(keep, query @ key.mT * scale, 0) + bias
@@ -71,11 +71,11 @@ class Attention(Operation):
             return self
         return replace(self, horizon=substitute(self.horizon, values))
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        horizon = None if self.horizon is None else speller.size(self.horizon)
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        horizon = None if self.horizon is None else writer.size(self.horizon)
         test = "~(total > 0)" if self.hides_nan else "total == 0" if self.allows_empty else "False"
         settings = f"scale={self.scale!r}, horizon={horizon}, zeroes=lambda total: {test}"
-        return f"{speller.define('attend', _ATTEND)}({', '.join(map(str, operands))}, {settings})"
+        return f"{writer.define('attend', _ATTEND)}({', '.join(map(str, operands))}, {settings})"
 
     def expansion(self, emit: Callable[..., Value], *operands: Value) -> Value:
         """The result by way of other primitives, which `emit(op, *inputs)` adds to a graph."""

@@ -28,7 +28,7 @@ class Calculus(Protocol):
 
     def full(self, type_: ArrayType, number: float = 0) -> Value: ...
 
-    def weigh(self, seed: Value, slope: Value) -> Value:
+    def mul_no_nan(self, seed: Value, slope: Value) -> Value:
         """`seed * slope`, but zero wherever the seed is."""
 
     def weighed_matmul(self, a: Value, b: Value, seed: int) -> Value:
@@ -42,8 +42,8 @@ class Calculus(Protocol):
         """The adjoint for an operand of `shape`, which is that of `value` or else 0-d."""
         return value if value.shape == shape else self.sum(value, tuple(range(len(value.shape))))
 
-    def add_at(self, window: IndexMap, total: Value, part: Value) -> Value:
-        """`total[window] += part`, for a window that holds no element twice."""
+    def add_at(self, index_map: IndexMap, total: Value, part: Value) -> Value:
+        """`total[index_map] += part`, for a window that holds no element twice."""
 
     def by_parts(self, linear: Callable[..., Value], *values: Value) -> Value:
         """Applies a linear function of real arrays to arrays that may be complex."""
@@ -66,8 +66,8 @@ class Term:
     def constant(self, number: float) -> Term:
         return Term(self.calculus, self.calculus.full(ArrayType(self.value.dtype, ()), number))
 
-    def weigh(self, slope: Term) -> Term:
-        return Term(self.calculus, self.calculus.weigh(self.value, slope.value))
+    def mul_no_nan(self, slope: Term) -> Term:
+        return Term(self.calculus, self.calculus.mul_no_nan(self.value, slope.value))
 
     def __neg__(self) -> Term:
         return self("negative")

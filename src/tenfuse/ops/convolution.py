@@ -9,9 +9,9 @@ from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size
+from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import Contraction
-from tenfuse.ops.spelling import Code, Speller
 
 _CONVOLVE = """def $(x, filters, stride, dilation):
     kernel, wide = filters.shape[1:-2], np.float32 if x.itemsize < 4 and x.dtype.kind in 'fV' else x.dtype
@@ -64,9 +64,9 @@ class Convolution(Contraction):
             IndexMap(box, (group, *tap, channel, feature)),
         )
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         x, filters = operands
-        function = speller.define("convolve", _CONVOLVE)
+        function = writer.define("convolve", _CONVOLVE)
         return f"{function}({x}, {filters}, {self.stride}, {self.dilation})"
 
     def __repr__(self) -> str:
@@ -74,15 +74,15 @@ class Convolution(Contraction):
 
 
 @dataclass(frozen=True)
-class Mix(Operation):
+class WinogradTransform(Operation):
     """Multiplies by a small `matrix` along each of `axes`, skipping the matrix's zeros."""
 
     matrix: tuple[tuple[float, ...], ...]
     axes: tuple[int, ...]
 
     @staticmethod
-    def of(matrix: NDArray[Any], axes: tuple[int, ...]) -> "Mix":
-        return Mix(tuple(map(tuple, matrix.tolist())), axes)
+    def of(matrix: NDArray[Any], axes: tuple[int, ...]) -> "WinogradTransform":
+        return WinogradTransform(tuple(map(tuple, matrix.tolist())), axes)
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         ((dtype, shape),) = operands
@@ -93,8 +93,8 @@ class Mix(Operation):
         mixed = (len(self.matrix) if axis in self.axes else n for axis, n in enumerate(shape))
         return [ArrayType(dtype, tuple(mixed))]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        return f"{speller.define('mix', _MIX)}({operands[0]}, {self.matrix}, {self.axes})"
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"{writer.define('mix', _MIX)}({operands[0]}, {self.matrix}, {self.axes})"
 
     def __repr__(self) -> str:
         return f"mix[{len(self.matrix[0])} to {len(self.matrix)} along {list(self.axes)}]"

@@ -13,15 +13,15 @@ from tenfuse.ir.dtypes import BFLOAT16, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import IndexMap, axes_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
-from tenfuse.ops.operation import Operation, Substitution, substitute_type
-from tenfuse.ops.spelling import (
+from tenfuse.ops.numpy_source import (
     Code,
-    Speller,
+    SourceWriter,
     dtype_argument,
-    spell_dtype,
-    spell_elements,
-    spell_shape,
+    dtype_source,
+    elements_source,
+    shape_source,
 )
+from tenfuse.ops.operation import Operation, Substitution, substitute_type
 from tenfuse.runtime.archive import SMALL_CONSTANT_BYTES, bytes_of
 
 _SAMPLED_BYTES = 256
@@ -74,20 +74,20 @@ class Constant(Operation):
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return [self.type]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        array, dtype = self.array, spell_dtype(self.type.dtype)
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        array, dtype = self.array, dtype_source(self.type.dtype)
         if not array.ndim:
-            return f"{dtype}({spell_elements(array)})"
+            return f"{dtype}({elements_source(array)})"
         if 0 < array.size <= _LISTED_ELEMENTS:
-            return speller.define("constant", f"$ = np.array({spell_elements(array)}, {dtype})")
+            return writer.define("constant", f"$ = np.array({elements_source(array)}, {dtype})")
         data = f"base64.b64decode({base64.b64encode(self.data)!r})"
-        return speller.define(
+        return writer.define(
             "constant", f"$ = np.frombuffer({data}, {dtype}).reshape({array.shape})"
         )
 
-    def spell_loosely(self, speller: Speller, *operands: Code) -> str | None:
+    def to_loose_numpy(self, writer: SourceWriter, *operands: Code) -> str | None:
         return (
-            None if self.type.shape or self.type.dtype == BFLOAT16 else spell_elements(self.array)
+            None if self.type.shape or self.type.dtype == BFLOAT16 else elements_source(self.array)
         )
 
     def __repr__(self) -> str:
@@ -113,16 +113,16 @@ class Iota(Operation):
         new = IndexMap(self.shape, (self.value,)).substitute(values)
         return replace(self, shape=new.shape, value=new.index[0])
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        value = speller.size(self.value, self.shape)
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        value = writer.size(self.value, self.shape)
         if not self.shape:
             return f"np.int64({value})"
         if symbols_in(self.value).issuperset(axes_of(self.shape)):
             return value
-        return f"np.full({spell_shape(speller, self.shape)}, {value}, np.int64)"
+        return f"np.full({shape_source(writer, self.shape)}, {value}, np.int64)"
 
-    def spell_loosely(self, speller: Speller, *operands: Code) -> str:
-        return speller.size(self.value, self.shape)
+    def to_loose_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return writer.size(self.value, self.shape)
 
     def __repr__(self) -> str:
         return f"iota[{self.value}]"
@@ -140,8 +140,8 @@ class Empty(Operation):
     def substitute(self, values: Substitution) -> Self:
         return replace(self, type=substitute_type(self.type, values))
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        return f"np.empty({spell_shape(speller, self.type.shape)}{dtype_argument(self.type.dtype)})"
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.empty({shape_source(writer, self.type.shape)}{dtype_argument(self.type.dtype)})"
 
     def __repr__(self) -> str:
         return "empty"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value, require
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import Elementwise
-from tenfuse.ops.movement import Update, View, Windowed
+from tenfuse.ops.movement import Update, View, Indexed
+from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Tangents
 from tenfuse.ops.reduction import MatMul, transposed
-from tenfuse.ops.spelling import Code, Speller
 
 _WEIGH = '''def $(seed, slope):
     """seed * slope, but zero wherever the seed is, even if the slope is infinite or NaN."""
@@ -33,7 +33,7 @@ class StopGradient(Operation):
     def aliases(self) -> bool:
         return True
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return operands[0].text
 
     def __repr__(self) -> str:
@@ -55,7 +55,7 @@ class Custom(Operation):
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         return operands[: self.count]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return ", ".join(f"{result}.copy()" for result in operands[: self.count])
 
     def __repr__(self) -> str:
@@ -63,7 +63,7 @@ class Custom(Operation):
 
 
 @dataclass(frozen=True)
-class Weigh(Operation):
+class MulNoNan(Operation):
     """`(seed, slope)`: their product, but zero wherever the seed is.
 
     Written with `where`, its own derivative along the seed would be lost at those zeros.
@@ -74,8 +74,8 @@ class Weigh(Operation):
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return Elementwise("multiply").infer(*operands)
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        name = speller.define(*(("weigh_both", _WEIGH_BOTH) if self.both else ("weigh", _WEIGH)))
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        name = writer.define(*(("weigh_both", _WEIGH_BOTH) if self.both else ("weigh", _WEIGH)))
         return f"{name}({operands[0]}, {operands[1]})"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
@@ -86,7 +86,7 @@ class Weigh(Operation):
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value:
-        part = calculus.emit(Weigh(both=self.both or k == 1), seed, node.inputs[1 - k])
+        part = calculus.emit(MulNoNan(both=self.both or k == 1), seed, node.inputs[1 - k])
         return calculus.add(total, calculus.summed_to(part, node.inputs[k].shape))
 
     def __repr__(self) -> str:
@@ -94,7 +94,7 @@ class Weigh(Operation):
 
 
 @dataclass(frozen=True)
-class WeighedMatMul(Operation):
+class MatMulNoNan(Operation):
     """A matrix product whose operand number `seed` is an adjoint, and whose other one is data.
 
     Data that meets only zeros of the seed, as a row that a loss leaves out does, counts as zero.
@@ -105,11 +105,11 @@ class WeighedMatMul(Operation):
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return MatMul().infer(*operands)
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        (a, b), used = operands, speller.define("used_rows", _USED_ROWS)
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        (a, b), used = operands, writer.define("used_rows", _USED_ROWS)
         text = f"{used}({a}.mT, {b}).mT" if self.seed else f"{used}({b}, {a}.mT)"
         data = Code(operands[1 - self.seed].type, text, text)
-        return MatMul().spell(speller, *((data, b) if self.seed else (a, data)))
+        return MatMul().to_numpy(writer, *((data, b) if self.seed else (a, data)))
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
         (a, b), (of_a, of_b) = node.inputs, tangents
@@ -128,18 +128,18 @@ class WeighedMatMul(Operation):
         return "weighed_matmul"
 
 
-class Accumulate(Windowed):
-    """`(total, part)`: `total[window] += part`, where the signs of zeros do not matter."""
+class Accumulate(Indexed):
+    """`(total, part)`: `total[index_map] += part`, where the signs of zeros do not matter."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         require(operands[0].dtype.kind != "c", "accumulate takes real dtypes")
-        return Update(self.window).infer(*operands)
+        return Update(self.index_map).infer(*operands)
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         """The statement that changes the total in place."""
         total, part = operands
-        text = f"({View(self.window).spell(speller, total)} + {part.loose})"
-        return Update(self.window).spell(speller, total, Code(part.type, text, text))
+        text = f"({View(self.index_map).to_numpy(writer, total)} + {part.loose})"
+        return Update(self.index_map).to_numpy(writer, total, Code(part.type, text, text))
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
         total, part = tangents
@@ -152,4 +152,4 @@ class Accumulate(Windowed):
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value:
-        return calculus.add(total, calculus.emit(View(self.window), seed) if k else seed)
+        return calculus.add(total, calculus.emit(View(self.index_map), seed) if k else seed)

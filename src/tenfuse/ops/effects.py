@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source, tuple_source
 from tenfuse.ops.operation import Operation, Substitution, substitute_type
-from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_tuple
 
 _ABSENT = """def $(*arrays):
     raise NotImplementedError("the program calls this function, which has no NumPy source")"""
@@ -35,11 +35,11 @@ class Check(Operation):
         require(all(operand.shape == () for operand in operands), "a check takes scalars")
         return []
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         holds, *details = operands
         error = next(cls for cls in self.error.__mro__ if cls.__module__ == "builtins").__name__
         if self.error.__module__ != "builtins":
-            error = speller.define(self.error.__name__, f"$ = {error}", self.error)
+            error = writer.define(self.error.__name__, f"$ = {error}", self.error)
         if not details:
             return f"if not {holds}: raise {error}({self.message.format()!r})"
         arguments = ", ".join(detail.loose for detail in details)
@@ -69,13 +69,13 @@ class HostCall(Operation):
     def substitute(self, values: Substitution) -> Self:
         return replace(self, results=tuple(substitute_type(each, values) for each in self.results))
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         if self.is_plain:
             return f"np.{self.label.removeprefix('numpy.')}({', '.join(map(str, operands))})"
-        function = speller.define(self.label, _ABSENT, self.function)
-        dtypes = spell_tuple([spell_dtype(result.dtype) for result in self.results])
+        function = writer.define(self.label, _ABSENT, self.function)
+        dtypes = tuple_source([dtype_source(result.dtype) for result in self.results])
         arguments = ", ".join([function, dtypes, *map(str, operands)])
-        call = f"{speller.define('call_host', _CALL_HOST)}({arguments})"
+        call = f"{writer.define('call_host', _CALL_HOST)}({arguments})"
         return f"{call}[0]" if len(self.results) == 1 else call
 
     def __repr__(self) -> str:

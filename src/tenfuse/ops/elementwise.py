@@ -14,9 +14,9 @@ import numpy as np
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, HALVES, INT64, DType, kind, part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ops.calculus import Calculus, Term
+from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source
 from tenfuse.ops.operation import Operation, Tangents, linear_tangent
 from tenfuse.ops.slopes import SLOPES
-from tenfuse.ops.spelling import Code, Speller, spell_dtype
 
 
 class Signature(NamedTuple):
@@ -125,18 +125,18 @@ class Elementwise(Operation):
     def aliases(self) -> bool:
         return self.function in ("real", "imag")
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         if operands[-1].type.dtype != BFLOAT16 or self.function == "where":
-            return self._applied(speller, _loosened(operands, self.function == "where"))
-        text = self._applied(speller, [f"np.float32({operand})" for operand in operands])
+            return self._applied(writer, _loosened(operands, self.function == "where"))
+        text = self._applied(writer, [f"np.float32({operand})" for operand in operands])
         return text if self.function in COMPARISONS else f"({text}).astype(ml_dtypes.bfloat16)"
 
-    def _applied(self, speller: Speller, texts: list[str]) -> str:
+    def _applied(self, writer: SourceWriter, texts: list[str]) -> str:
         if operator := _OPERATORS.get(self.function):
             return operator.join(texts) if len(texts) == 2 else operator + texts[0]
         name = f"np.{self.function}".replace("absolute", "abs")
         if definition := _FUNCTIONS_THAT_NUMPY_LACKS.get(self.function):
-            name = speller.define(self.function, definition)
+            name = writer.define(self.function, definition)
         return f"{name}({', '.join(texts)})"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
@@ -182,8 +182,8 @@ class Cast(Operation):
         require("c" not in (operand.dtype.kind, self.dtype.kind), "cast takes real dtypes")
         return [ArrayType(self.dtype, operand.shape)]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        (operand,), dtype = operands, spell_dtype(self.dtype)
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        (operand,), dtype = operands, dtype_source(self.dtype)
         if operand.type.shape or kind(self.dtype) in "iu" or self.dtype == BFLOAT16:
             return f"{operand}.astype({dtype})"
         is_exact = (operand.type.dtype, self.dtype) == (INT64, FLOAT64)
@@ -217,8 +217,8 @@ class Bitcast(Operation):
     def aliases(self) -> bool:
         return True
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        return f"np.asarray({operands[0]}).view({spell_dtype(self.dtype)})"
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.asarray({operands[0]}).view({dtype_source(self.dtype)})"
 
     def __repr__(self) -> str:
         return "bitcast"

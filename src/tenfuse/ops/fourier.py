@@ -11,8 +11,8 @@ from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.creation import Constant
 from tenfuse.ops.movement import View
+from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Tangents, linear_tangent
-from tenfuse.ops.spelling import Code, Speller
 
 # The norm under which the transform in the other direction has the same scale.
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -50,7 +50,7 @@ class Fourier(Operation):
         )
         return [ArrayType(real if self.function == "irfft" else np.result_type(real, 1j), shape)]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         length = f", {self.length}" if self.function == "irfft" else ""
         norm = "" if self.norm == "backward" else f", norm={self.norm!r}"
         return f"np.fft.{self.function}({operands[0]}{length}, axis={self.axis}{norm})"

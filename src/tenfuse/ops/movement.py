@@ -11,14 +11,7 @@ from tenfuse.ir.sizes import Shape, Symbol, dot
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.creation import Iota
 from tenfuse.ops.elementwise import ELEMENTWISE
-from tenfuse.ops.operation import Operation, Substitution, Tangents, linear_tangent
-from tenfuse.ops.spelling import Code, Speller, dtype_argument, spell_shape
-from tenfuse.ops.subscripts import (
-    spell_indices,
-    spell_reading,
-    spell_slicing,
-)
-from tenfuse.ops.windows import (
+from tenfuse.ops.index_maps import (
     inverse,
     is_broadcast,
     is_injective,
@@ -27,28 +20,35 @@ from tenfuse.ops.windows import (
     spreading,
     without_axes,
 )
+from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_argument, shape_source
+from tenfuse.ops.operation import Operation, Substitution, Tangents, linear_tangent
+from tenfuse.ops.subscripts import (
+    index_sources,
+    read_suffix,
+    slice_suffix,
+)
 
 
 @dataclass(frozen=True)
-class Windowed(Operation):
-    window: IndexMap
+class Indexed(Operation):
+    index_map: IndexMap
 
     @property
     def reads(self) -> frozenset[Symbol]:
-        return self.window.symbols
+        return self.index_map.symbols
 
     def substitute(self, values: Substitution) -> Self:
-        return replace(self, window=self.window.substitute(values))
+        return replace(self, index_map=self.index_map.substitute(values))
 
     def _seen_through(self, base: ArrayType) -> ArrayType:
-        require(len(self.window.index) == len(base.shape), "the window has the wrong rank")
-        return ArrayType(base.dtype, self.window.shape)
+        require(len(self.index_map.index) == len(base.shape), "the window has the wrong rank")
+        return ArrayType(base.dtype, self.index_map.shape)
 
     def __repr__(self) -> str:
-        return f"{self.name}[{self.window}]"
+        return f"{self.name}[{self.index_map}]"
 
 
-class View(Windowed):
+class View(Indexed):
     """Any slice, transpose, broadcast, diagonal or reshape."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
@@ -57,29 +57,29 @@ class View(Windowed):
 
     @property
     def aliases(self) -> bool:
-        return bool(self.window.index)
+        return bool(self.index_map.index)
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
-        (base,), shape = operands, spell_shape(speller, self.window.shape)
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        (base,), shape = operands, shape_source(writer, self.index_map.shape)
         dtype = dtype_argument(base.type.dtype)
-        if 0 in self.window.shape or 0 in base.type.shape:
+        if 0 in self.index_map.shape or 0 in base.type.shape:
             return f"np.zeros({shape}{dtype})"
-        if not base.type.shape and self.window.shape:
+        if not base.type.shape and self.index_map.shape:
             if base.loose in ("(0.0)", "(0)", "(False)"):
                 return f"np.zeros({shape}{dtype})"
             return f"np.full({shape}, {base.loose}{dtype})"
-        text = f"{base}{spell_reading(speller, self.window, base.type.shape)}"
-        return f"np.broadcast_to({text}, {shape})" if repeated_axes(self.window) else text
+        text = f"{base}{read_suffix(writer, self.index_map, base.type.shape)}"
+        return f"np.broadcast_to({text}, {shape})" if repeated_axes(self.index_map) else text
 
-    def spell_loosely(self, speller: Speller, *operands: Code) -> str | None:
+    def to_loose_numpy(self, writer: SourceWriter, *operands: Code) -> str | None:
         (base,) = operands
         if not base.type.shape:
             return base.loose
-        if 0 in self.window.shape or 0 in base.type.shape or not repeated_axes(self.window):
+        if 0 in self.index_map.shape or 0 in base.type.shape or not repeated_axes(self.index_map):
             return None
-        if is_broadcast(self.window, base.type.shape):
+        if is_broadcast(self.index_map, base.type.shape):
             return base.text
-        return f"{base}{spell_reading(speller, self.window, base.type.shape)}"
+        return f"{base}{read_suffix(writer, self.index_map, base.type.shape)}"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
         return linear_tangent(calculus, node, tangents)
@@ -87,16 +87,16 @@ class View(Windowed):
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
-        window, base = self.window, node.inputs[0].type
-        if axes := repeated_axes(window):
+        index_map, base = self.index_map, node.inputs[0].type
+        if axes := repeated_axes(index_map):
             seed = calculus.sum(seed, axes)
-            window = without_axes(window, axes)
-        if (back := inverse(window, base.shape)) is not None:
+            index_map = without_axes(index_map, axes)
+        if (back := inverse(index_map, base.shape)) is not None:
             return calculus.add(total, calculus.emit(View(back), seed))
         total = total or calculus.full(base)
-        if is_injective(window, base.shape):
-            return calculus.add_at(window, total, seed)
-        indices = [calculus.emit(Iota(window.shape, position)) for position in window.index]
+        if is_injective(index_map, base.shape):
+            return calculus.add_at(index_map, total, seed)
+        indices = [calculus.emit(Iota(index_map.shape, position)) for position in index_map.index]
         return _scatter_add(calculus, total, seed, indices)
 
 
@@ -105,7 +105,7 @@ def viewed(value: Value) -> Value:
     return value.node.inputs[0] if value.node and isinstance(value.node.op, View) else value
 
 
-class Update(Windowed):
+class Update(Indexed):
     """`(base, part)`: the base with its window replaced. The window holds no element twice."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
@@ -113,17 +113,17 @@ class Update(Windowed):
         require(part == self._seen_through(base), "the new part does not fit the window")
         return [base]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         """The statement that changes the base in place."""
         base, part = operands
-        if 0 in self.window.shape:
+        if 0 in self.index_map.shape:
             return "pass"
-        slicing = spell_slicing(speller, self.window, base.type.shape)
+        slicing = slice_suffix(writer, self.index_map, base.type.shape)
         if slicing is not None:
             return f"{base}{slicing}{'' if slicing.endswith(']') else '[...]'} = {part.loose}"
-        if is_reshape(self.window, base.type.shape):
+        if is_reshape(self.index_map, base.type.shape):
             return f"{base}[...] = {part}.reshape({base}.shape)"
-        return f"{base}[{', '.join(spell_indices(speller, self.window))}] = {part.loose}"
+        return f"{base}[{', '.join(index_sources(writer, self.index_map))}] = {part.loose}"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
         return linear_tangent(calculus, node, tangents)
@@ -132,8 +132,8 @@ class Update(Windowed):
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
         if k:
-            return calculus.add(total, calculus.emit(View(self.window), seed))
-        if inverse(self.window, seed.shape) is not None:
+            return calculus.add(total, calculus.emit(View(self.index_map), seed))
+        if inverse(self.index_map, seed.shape) is not None:
             return total
         return calculus.add(total, calculus.emit(self, seed, calculus.full(node.inputs[1].type)))
 
@@ -146,7 +146,7 @@ class Gather(Operation):
         base, *indices = operands
         return [ArrayType(base.dtype, _picked_shape(base.shape, indices))]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         base, *indices = operands
         text = f"{base}[{', '.join(map(str, indices))}]"
         # NumPy takes 0-d indices for plain integers, and then gives a view.
@@ -170,8 +170,8 @@ class Gather(Operation):
 
 
 @dataclass(frozen=True, repr=False)
-class Scatter(Windowed):
-    """`(base, part, *indices)`: the base after `window[indices] = part`, entry by entry in order.
+class Scatter(Indexed):
+    """`(base, part, *indices)`: the base after `view[indices] = part`, entry by entry in order.
 
     With `combine`, an elementwise function, each entry is combined with what is there instead.
     """
@@ -190,16 +190,16 @@ class Scatter(Windowed):
             require(kind(base.dtype) in ELEMENTWISE[self.combine].kinds, "the dtype does not fit")
         return [base]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         """The statement that changes the base in place."""
         base, part, *indices = operands
-        if 0 in self.window.shape:
+        if 0 in self.index_map.shape:
             return "pass"
         picks = ", ".join(map(str, indices))
-        slicing = spell_slicing(speller, self.window, base.type.shape)
-        if slicing is None or repeated_axes(self.window):
-            shape = spell_shape(speller, self.window.shape)
-            positions = spell_indices(speller, self.window)
+        slicing = slice_suffix(writer, self.index_map, base.type.shape)
+        if slicing is None or repeated_axes(self.index_map):
+            shape = shape_source(writer, self.index_map.shape)
+            positions = index_sources(writer, self.index_map)
             picks = ", ".join(f"np.broadcast_to({p}, {shape})[{picks}]" for p in positions)
             slicing, picks = ("", picks) if positions else ("[None]", f"0 * {indices[0]}")
         if self.combine:
@@ -220,14 +220,14 @@ class Scatter(Windowed):
             return calculus.add(
                 total, calculus.emit(self, seed, calculus.full(part.type), *indices)
             )
-        picked = calculus.emit(Gather(), calculus.emit(View(self.window), seed), *indices)
+        picked = calculus.emit(Gather(), calculus.emit(View(self.index_map), seed), *indices)
         if indices[0].shape and not self.combine:
             picked = calculus.apply("where", self._survivors(calculus, part, indices), picked, 0)
         return calculus.add(total, picked)
 
     def _survivors(self, calculus: Calculus, part: Value, indices: Sequence[Value]) -> Value:
         """Which elements of `part` no later entry overwrites."""
-        entries, places = indices[0].shape, self.window.shape[: len(indices)]
+        entries, places = indices[0].shape, self.index_map.shape[: len(indices)]
         serials = calculus.emit(Iota(entries, dot(index_of(entries), packed_strides(entries))))
         blank = calculus.full(ArrayType(INT64, places))
         latest = calculus.emit(Scatter(IndexMap.identity(places)), blank, serials, *indices)

@@ -8,7 +8,7 @@ from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Node, Primitive, Value
 from tenfuse.ir.sizes import Size, Symbol, substitute
 from tenfuse.ops.calculus import Calculus
-from tenfuse.ops.spelling import Code, Speller
+from tenfuse.ops.numpy_source import Code, SourceWriter
 
 Substitution: TypeAlias = Mapping[Symbol, Size]
 Tangents: TypeAlias = Sequence[Value | None]  # None stands for zeros.
@@ -30,11 +30,11 @@ class Operation(Primitive):
         """Whether the NumPy spelling may give a view of the first operand."""
         return False
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         """The NumPy expression for the results, or the statement if there are none."""
         raise NotImplementedError
 
-    def spell_loosely(self, speller: Speller, *operands: Code) -> str | None:
+    def to_loose_numpy(self, writer: SourceWriter, *operands: Code) -> str | None:
         """A shorter expression, if there is one, for where NumPy converts and broadcasts."""
         return None
 

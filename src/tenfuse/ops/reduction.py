@@ -12,10 +12,10 @@ from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, provably_le
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import ELEMENTWISE, Cast
+from tenfuse.ops.index_maps import spreading
 from tenfuse.ops.movement import View
+from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source, elements_source
 from tenfuse.ops.operation import Operation, Tangents, linear_tangent
-from tenfuse.ops.spelling import Code, Speller, spell_dtype, spell_elements
-from tenfuse.ops.windows import spreading
 
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
@@ -39,9 +39,9 @@ def _check_combiner(combine: str, dtype: DType) -> None:
 def _combined(function: str, combine: str, operand: Code, options: str) -> str:
     dtype = operand.type.dtype
     if dtype in HALVES:
-        return f"{function}(np.float32({operand}){options}).astype({spell_dtype(dtype)})"
+        return f"{function}(np.float32({operand}){options}).astype({dtype_source(dtype)})"
     if kind(dtype) in "iu" and dtype.itemsize < 8 and combine in ("add", "multiply"):
-        options += f", dtype={spell_dtype(dtype)}"  # NumPy would widen it.
+        options += f", dtype={dtype_source(dtype)}"  # NumPy would widen it.
     return f"{function}({operand}{options})"
 
 
@@ -59,14 +59,14 @@ class Reduce(Operation):
         require(self.axes == known, "the axes are out of range or of order")
         return [ArrayType(dtype, tuple(n for axis, n in enumerate(shape) if axis not in known))]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         (operand,) = operands
         dtype, shape = operand.type
         axes = self.axes[0] if len(self.axes) == 1 else self.axes
         options = "" if len(self.axes) == len(shape) else f", axis={axes}"
         may_be_empty = not all(provably_le(1, shape[axis]) for axis in self.axes)
         if may_be_empty and self.combine in ("maximum", "minimum"):
-            options += f", initial={spell_elements(identity(self.combine, dtype))}"
+            options += f", initial={elements_source(identity(self.combine, dtype))}"
         function = _REDUCTIONS.get(self.combine, f"np.{self.combine}.reduce")
         if not options and self.combine not in _REDUCTIONS:
             options = ", axis=None"
@@ -111,7 +111,7 @@ class Scan(Operation):
         require(0 <= self.axis < len(operand.shape), "the axis is out of range")
         return [operand]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         function = _SCANS.get(self.combine, f"np.{self.combine}.accumulate")
         return _combined(function, self.combine, operands[0], f", axis={self.axis}")
 
@@ -142,7 +142,7 @@ class ArgSort(Operation):
         require(bool(shape) and dtype.kind != "c", "argsort takes a real array with an axis")
         return [ArrayType(INT64, shape)]
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         (operand,) = operands
         keys = f"np.float32({operand})" if operand.type.dtype in HALVES else operand
         return f"np.argsort({keys}, kind='stable')"
@@ -175,10 +175,10 @@ class MatMul(Contraction):
         *batch, row, column, inner = index_of(box)
         return IndexMap(box, (*batch, row, inner)), IndexMap(box, (*batch, inner, column))
 
-    def spell(self, speller: Speller, *operands: Code) -> str:
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         a, b = operands
         if a.type.dtype in HALVES:
-            return f"(np.float32({a}) @ np.float32({b})).astype({spell_dtype(a.type.dtype)})"
+            return f"(np.float32({a}) @ np.float32({b})).astype({dtype_source(a.type.dtype)})"
         return f"{a} @ {b}"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:

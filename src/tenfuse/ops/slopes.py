@@ -12,7 +12,7 @@ Rule: TypeAlias = Callable[..., Term]
 
 def _smooth(*slopes: Callable[..., Term]) -> list[Rule | None]:
     def rule(slope: Callable[..., Term]) -> Rule:
-        return lambda seed, *terms: seed.weigh(slope(*terms))
+        return lambda seed, *terms: seed.mul_no_nan(slope(*terms))
 
     return [*map(rule, slopes)]
 
@@ -53,7 +53,9 @@ SLOPES: dict[str, list[Rule | None]] = {
     "multiply_add": [*_smooth(lambda z, x, y, w: y, lambda z, x, y, w: x), _unchanged],
     "divide": _smooth(lambda z, x, y: 1 / y, lambda z, x, y: -(z / y)),
     # x ** 0 is flat, at x = 0 too; and 0 ** y is flat for positive y.
-    "power": _smooth(lambda z, x, y: y.weigh(x("power", y - 1)), lambda z, x, y: z.weigh(x("log"))),
+    "power": _smooth(
+        lambda z, x, y: y.mul_no_nan(x("power", y - 1)), lambda z, x, y: z.mul_no_nan(x("log"))
+    ),
     "remainder": _MODULO,
     "fmod": _MODULO,
     "floor_divide": [None, None],
@@ -69,7 +71,7 @@ SLOPES: dict[str, list[Rule | None]] = {
     "copysign": [lambda seed, z, x, y: seed * _sign(x) * _sign(y), None],
     "sqrt": _smooth(lambda z, x: 0.5 / z),
     "cbrt": _smooth(lambda z, x: 1 / (z * z * 3)),
-    "hypot": _smooth(lambda z, x, y: x.weigh(1 / z), lambda z, x, y: y.weigh(1 / z)),
+    "hypot": _smooth(lambda z, x, y: x.mul_no_nan(1 / z), lambda z, x, y: y.mul_no_nan(1 / z)),
     "exp": _smooth(lambda z, x: z),
     "exp2": _smooth(lambda z, x: z * math.log(2)),
     "expm1": _smooth(lambda z, x: x("exp")),

@@ -8,7 +8,16 @@ from typing import TypeAlias
 
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.verify import verify
-from tenfuse.ops import Accumulate, Branch, Custom, Loop, MatMul, StopGradient, Weigh, WeighedMatMul
+from tenfuse.ops import (
+    Accumulate,
+    Branch,
+    Custom,
+    Loop,
+    MatMul,
+    MatMulNoNan,
+    MulNoNan,
+    StopGradient,
+)
 from tenfuse.passes.attention import find_attention
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
@@ -42,7 +51,7 @@ def _passes(graph: Graph, keep_rules: bool, keep_derivatives: bool) -> Iterator[
     if kinds & {Custom, StopGradient} and not keep_rules:
         yield drop_derivative_rules
     yield from (simplify, remove_dead_code)
-    if kinds & {Accumulate, Weigh, WeighedMatMul} and not keep_derivatives:
+    if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:
         yield from (expand_derivatives, simplify, remove_dead_code)
     if kinds & {Loop, Branch}:
         # What leaves a loop can merge with what is outside it, and can show state to be unchanged.

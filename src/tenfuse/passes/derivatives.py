@@ -15,23 +15,23 @@ from tenfuse.ops import (
     Custom,
     Elementwise,
     MatMul,
+    MatMulNoNan,
+    MulNoNan,
     Reduce,
     StopGradient,
     Update,
     View,
-    Weigh,
-    WeighedMatMul,
 )
+from tenfuse.ops.index_maps import spreading, without_axes
 from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
-from tenfuse.ops.windows import spreading, without_axes
 from tenfuse.passes.matching import Builder, producer, scalar, unbroadcast
 
 _SMALL_PRODUCT = 512  # Multiplications, up to which a mask costs no more than a branch.
 
 
-def weigh_plainly(builder: Builder, op: Weigh, seed: Value, slope: Value) -> Value | None:
+def plain_multiply(builder: Builder, op: MulNoNan, seed: Value, slope: Value) -> Value | None:
     """A product needs no guard if the seed is never zero or the slope is always finite."""
     if scalar(seed) == 0:
         return seed
@@ -39,7 +39,7 @@ def weigh_plainly(builder: Builder, op: Weigh, seed: Value, slope: Value) -> Val
     return builder.emit(Elementwise("multiply"), seed, slope) if is_plain else None
 
 
-def multiply_plainly(builder: Builder, op: WeighedMatMul, *factors: Value) -> Value | None:
+def plain_matmul(builder: Builder, op: MatMulNoNan, *factors: Value) -> Value | None:
     seed, data = (viewed(factors[k]) for k in (op.seed, 1 - op.seed))
     return builder.emit(MatMul(), *factors) if _is_plain(seed, data) else None
 
@@ -54,7 +54,7 @@ def _is_plain(seed: Value, slope: Value) -> bool:
 def accumulate_onto_zeros(
     builder: Builder, op: Accumulate, total: Value, part: Value
 ) -> Value | None:
-    store = Update(op.window)
+    store = Update(op.index_map)
     if scalar(unbroadcast(part)) == 0:
         return total
     if scalar(unbroadcast(total)) == 0:
@@ -81,15 +81,15 @@ class _RuleDropper(Rewriter):
 
 class _Expander(Rewriter):
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if isinstance(op, Weigh):
-            return [self._weigh(op, *inputs)]
-        if isinstance(op, WeighedMatMul):
+        if isinstance(op, MulNoNan):
+            return [self._mul_no_nan(op, *inputs)]
+        if isinstance(op, MatMulNoNan):
             return [self._weighed_product(op.seed, inputs)]
         if isinstance(op, Accumulate):
-            return [self._accumulate(op.window, *inputs)]
+            return [self._accumulate(op.index_map, *inputs)]
         return super().operation(node, op, inputs)
 
-    def _weigh(self, op: Weigh, seed: Value, slope: Value) -> Value:
+    def _mul_no_nan(self, op: MulNoNan, seed: Value, slope: Value) -> Value:
         zero = self.emit(Constant.of(0, seed.dtype))
         is_zero = self.emit(Elementwise("equal"), seed, zero)
         if op.both:
@@ -103,9 +103,9 @@ class _Expander(Rewriter):
         boxes = MatMul().factors(*(factor.shape for factor in factors))
         *shape, depth = boxes[0].shape
         if depth == 1:  # An outer product, which sums nothing.
-            windows = (without_axes(box, [len(shape)]) for box in boxes)
-            spread = [self.emit(View(window), x) for window, x in zip(windows, factors)]
-            return self._weigh(Weigh(), spread[side], spread[1 - side])
+            index_maps = (without_axes(box, [len(shape)]) for box in boxes)
+            spread = [self.emit(View(index_map), x) for index_map, x in zip(index_maps, factors)]
+            return self._mul_no_nan(MulNoNan(), spread[side], spread[1 - side])
         if math.prod(interval(extent)[1] for extent in boxes[0].shape) <= _SMALL_PRODUCT:
             return self._masked_product(side, factors)
         plain = self.emit(MatMul(), *factors)
@@ -126,11 +126,11 @@ class _Expander(Rewriter):
         used = self.emit(Elementwise("where"), is_unused, zero, data)
         return self.emit(MatMul(), *((used, seed) if side else (seed, used)))
 
-    def _accumulate(self, window: IndexMap, total: Value, part: Value) -> Value:
+    def _accumulate(self, index_map: IndexMap, total: Value, part: Value) -> Value:
         """A small part is added in place. Large ones are padded, so that their sum is a stencil."""
-        add, store = Elementwise("add"), Update(window)
+        add, store = Elementwise("add"), Update(index_map)
         least = math.prod(interval(extent)[0] for extent in part.shape)
-        if window.runs is None or 2 * least <= math.prod(interval(n)[1] for n in total.shape):
-            return self.emit(store, total, self.emit(add, self.emit(View(window), total), part))
+        if index_map.runs is None or 2 * least <= math.prod(interval(n)[1] for n in total.shape):
+            return self.emit(store, total, self.emit(add, self.emit(View(index_map), total), part))
         zeros = self.emit(View(IndexMap(total.shape, ())), self.emit(Constant.of(0, total.dtype)))
         return self.emit(add, total, self.emit(store, zeros, part))

@@ -19,8 +19,8 @@ from tenfuse.ir.sizes import (
     provably_le,
 )
 from tenfuse.ops import Bitcast, Cast, Constant, Elementwise, Gather, Iota, Reduce, View
+from tenfuse.ops.index_maps import repeated_axes
 from tenfuse.ops.operation import Operation
-from tenfuse.ops.windows import repeated_axes
 from tenfuse.passes.matching import Builder, as_size, producer
 
 _LARGEST_FOLDED = 256
@@ -53,9 +53,9 @@ def _elementwise(op: Elementwise, *arrays: NDArray[Any]) -> Any:
 
 
 def _view(op: View, base: NDArray[Any]) -> Any:
-    if not base.ndim or op.window.symbols or repeated_axes(op.window):
+    if not base.ndim or op.index_map.symbols or repeated_axes(op.index_map):
         return None
-    return [base[op.window.at(index)] for index in np.ndindex(op.window.shape)]  # type: ignore[index, arg-type]
+    return [base[op.index_map.at(index)] for index in np.ndindex(op.index_map.shape)]  # type: ignore[index, arg-type]
 
 
 def _reduce(op: Reduce, array: NDArray[Any]) -> Any:

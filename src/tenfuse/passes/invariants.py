@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, provably_le, symbols_in
 from tenfuse.ops import Accumulate, Bind, Constant, Empty, Gather, Iota, Loop, Scatter, Update, View
+from tenfuse.ops.index_maps import stays_inside
 from tenfuse.ops.rewriting import Rewriter
-from tenfuse.ops.windows import stays_inside
 from tenfuse.passes.matching import scalar
 
 
@@ -54,7 +54,7 @@ def _needs(node: Node) -> set[Value | Symbol]:
 
 def _is_harmless(node: Node) -> bool:
     if isinstance(node.op, View | Update | Accumulate):
-        return stays_inside(node.op.window, node.inputs[0].shape)
+        return stays_inside(node.op.index_map, node.inputs[0].shape)
     return not (node.regions or node.has_effect or isinstance(node.op, Bind | Gather | Scatter))
 
 

@@ -44,7 +44,9 @@ def unbroadcast(value: Value) -> Value:
     """The 0-d value that `value` repeats, if it is such a view, else `value`."""
     node = value.node
     return (
-        node.inputs[0] if node and isinstance(node.op, View) and not node.op.window.index else value
+        node.inputs[0]
+        if node and isinstance(node.op, View) and not node.op.index_map.index
+        else value
     )
 
 

@@ -21,12 +21,12 @@ from tenfuse.ops import (
     Gather,
     Iota,
     Loop,
+    MatMulNoNan,
+    MulNoNan,
     Reduce,
     Scatter,
     Update,
     View,
-    Weigh,
-    WeighedMatMul,
 )
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
@@ -48,8 +48,8 @@ _RULES: dict[type, Sequence[Rule]] = {
     Update: [views.drop_update],
     Gather: [folding.fold_constants, views.gather_as_view],
     Scatter: [views.scatter_as_update],
-    Weigh: [views.sink_broadcasts, derivatives.weigh_plainly],
-    WeighedMatMul: [derivatives.multiply_plainly],
+    MulNoNan: [views.sink_broadcasts, derivatives.plain_multiply],
+    MatMulNoNan: [derivatives.plain_matmul],
     Accumulate: [derivatives.accumulate_onto_zeros],
     Reduce: [views.drop_reduction, folding.fold_constants],
 }

@@ -24,7 +24,7 @@ class Term:
         index, views = index if value.shape else (), []
         while value.node and isinstance(view := value.node.op, View):
             views.append(value.node)
-            value, index = value.node.inputs[0], view.window.at(index)
+            value, index = value.node.inputs[0], view.index_map.at(index)
         return Term(value, index, tuple(views))
 
     @property

@@ -6,8 +6,7 @@ from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape
 from tenfuse.ops import Elementwise, Gather, Iota, Reduce, Scatter, Update, View
-from tenfuse.ops.operation import Operation
-from tenfuse.ops.windows import (
+from tenfuse.ops.index_maps import (
     are_disjoint,
     inverse,
     is_injective,
@@ -17,19 +16,20 @@ from tenfuse.ops.windows import (
     spreading,
     without_axes,
 )
+from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import Builder, as_size, producer, unbroadcast
 
 _UPDATES_LOOKED_THROUGH = 32  # Keeps the pass linear in a long chain.
 
 
 def compose_views(builder: Builder, op: View, base: Value) -> Value | None:
-    if op.window.is_identity(base.shape):
+    if op.index_map.is_identity(base.shape):
         return base
     inner = producer(base)
     if base.node and isinstance(inner, View):
-        return builder.emit(View(inner.window.then(op.window)), *base.node.inputs)
+        return builder.emit(View(inner.index_map.then(op.index_map)), *base.node.inputs)
     if isinstance(inner, Iota) and inner.shape:
-        seen = IndexMap(inner.shape, (inner.value,)).then(op.window)
+        seen = IndexMap(inner.shape, (inner.value,)).then(op.index_map)
         return builder.emit(Iota(seen.shape, *seen.index))
     return None
 
@@ -45,46 +45,46 @@ def look_through_updates(builder: Builder, op: View, base: Value) -> Value | Non
         if not (base.node and isinstance(update := base.node.op, Update)):
             break
         base, part = base.node.inputs
-        if not are_disjoint(update.window, op.window):
-            window = relative_to(op.window, update.window)
-            return None if window is None else builder.emit(View(window), part)
+        if not are_disjoint(update.index_map, op.index_map):
+            index_map = relative_to(op.index_map, update.index_map)
+            return None if index_map is None else builder.emit(View(index_map), part)
     return None
 
 
 def drop_update(builder: Builder, op: Update, base: Value, part: Value) -> Value | None:
-    if 0 in op.window.shape or (part is base and op.window.is_identity(base.shape)):
+    if 0 in op.index_map.shape or (part is base and op.index_map.is_identity(base.shape)):
         return base
-    if part.node and part.node.op == View(op.window) and part.node.inputs[0] is base:
+    if part.node and part.node.op == View(op.index_map) and part.node.inputs[0] is base:
         return base
     if base.node and base.node.op == op and base.node.inputs[1] is part:
         return base
     # Updating all of an argument or of loop state tells the planner which memory to reuse.
     if base in builder.arguments or base in builder.state:
         return None
-    whole = inverse(op.window, base.shape)
+    whole = inverse(op.index_map, base.shape)
     return None if whole is None else builder.emit(View(whole), part)
 
 
 def gather_as_view(builder: Builder, op: Gather, base: Value, *indices: Value) -> Value | None:
-    window = _picked_window(base.shape, indices)
-    return None if window is None else builder.emit(View(window), base)
+    index_map = _picked_map(base.shape, indices)
+    return None if index_map is None else builder.emit(View(index_map), base)
 
 
 def scatter_as_update(
     builder: Builder, op: Scatter, base: Value, part: Value, *indices: Value
 ) -> Value | None:
-    picked = _picked_window(op.window.shape, indices)
-    if picked is None or not is_injective(picked, op.window.shape):
+    picked = _picked_map(op.index_map.shape, indices)
+    if picked is None or not is_injective(picked, op.index_map.shape):
         return None
-    window = op.window.then(picked)
-    if not is_injective(window, base.shape):
+    index_map = op.index_map.then(picked)
+    if not is_injective(index_map, base.shape):
         return None
     if op.combine:
-        part = builder.emit(Elementwise(op.combine), builder.emit(View(window), base), part)
-    return builder.emit(Update(window), base, part)
+        part = builder.emit(Elementwise(op.combine), builder.emit(View(index_map), base), part)
+    return builder.emit(Update(index_map), base, part)
 
 
-def _picked_window(base: Shape, indices: Sequence[Value]) -> IndexMap | None:
+def _picked_map(base: Shape, indices: Sequence[Value]) -> IndexMap | None:
     """The indices as an index map, if they are sizes that provably lie in range."""
     shape, rank = indices[0].shape + base[len(indices) :], len(indices[0].shape)
     positions = []
@@ -108,15 +108,15 @@ def sink_broadcasts(builder: Builder, op: Operation, *inputs: Value) -> Value | 
     bare = [unbroadcast(value) for value in inputs]
     if bare != list(inputs):
         return builder.emit(op, *bare)
-    windows = {v: n.op.window for n, v in zip(views, inputs) if n and isinstance(n.op, View)}
+    index_maps = {v: n.op.index_map for n, v in zip(views, inputs) if n and isinstance(n.op, View)}
     shaped = [value for value in inputs if value.shape]
-    if not shaped or not all(value in windows for value in shaped) or 0 in shaped[0].shape:
+    if not shaped or not all(value in index_maps for value in shaped) or 0 in shaped[0].shape:
         return None
-    common = set.intersection(*(set(repeated_axes(windows[value])) for value in shaped))
+    common = set.intersection(*(set(repeated_axes(index_maps[value])) for value in shaped))
     if not common:
         return None
     narrow = [
-        builder.emit(View(without_axes(windows[v], common)), *n.inputs) if n and v.shape else v
+        builder.emit(View(without_axes(index_maps[v], common)), *n.inputs) if n and v.shape else v
         for n, v in zip(views, inputs)
     ]
     return builder.emit(View(spreading(shaped[0].shape, common)), builder.emit(op, *narrow))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tenfuse import ops
 from tenfuse.ir.graph import Primitive
 from tenfuse.ops.attention import Attention
-from tenfuse.ops.convolution import Mix
+from tenfuse.ops.convolution import WinogradTransform
 
 VERSION = 1
 
@@ -39,7 +39,7 @@ FORMS = {
     "iota": Form(ops.Iota, "shape value"),
     "loop": Form(ops.Loop, "counter trips"),
     "matmul": Form(ops.MatMul),
-    "mix": Form(Mix, "matrix axes"),
+    "mix": Form(WinogradTransform, "matrix axes"),
     "reduce": Form(ops.Reduce, "combine axes"),
     "scan": Form(ops.Scan, "combine axis"),
     "scatter": Form(ops.Scatter, "window combine"),
@@ -48,4 +48,4 @@ FORMS = {
 }
 
 # Optimisation leaves none of these.
-NEVER_STORED = (ops.Accumulate, ops.Custom, ops.StopGradient, ops.Weigh, ops.WeighedMatMul)
+NEVER_STORED = (ops.Accumulate, ops.Custom, ops.StopGradient, ops.MulNoNan, ops.MatMulNoNan)

@@ -5,18 +5,18 @@ import sys
 from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph
+from tenfuse.loopir.printer import listing
+from tenfuse.loopir.statements import Program
 from tenfuse.passes.attention import expand_attention
-from tenfuse.schedule.independence import flatten_branches, lift_loops, thread_loops
-from tenfuse.schedule.layout import align_rows
-from tenfuse.schedule.listing import listing
-from tenfuse.schedule.loops import Program
-from tenfuse.schedule.lowering import lower
+from tenfuse.schedule.lower.lowering import lower
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.memory import plan_memory
-from tenfuse.schedule.merging import merge_nests
-from tenfuse.schedule.products import tile_products, tile_streams
-from tenfuse.schedule.sweeps import form_sweeps
-from tenfuse.schedule.undo import log_writes
+from tenfuse.schedule.matmul import tile_matmuls, tile_streams
+from tenfuse.schedule.passes.fuse import merge_nests
+from tenfuse.schedule.passes.pad_rows import align_rows
+from tenfuse.schedule.passes.parallelize import flatten_branches, lift_loops, thread_loops
+from tenfuse.schedule.passes.plan_memory import plan_memory
+from tenfuse.schedule.passes.sliding_window import form_sweeps
+from tenfuse.schedule.passes.undo_log import log_writes
 
 
 def schedule(
@@ -35,7 +35,7 @@ def schedule(
         merge_nests(program, machine.longest_body)
     if machine.cache_bytes:
         align_rows(program)
-        streams = tile_products(program, machine)
+        streams = tile_matmuls(program, machine)
         thread_loops(program)
         form_sweeps(program, machine.cache_bytes, streams)
         tile_streams(program, machine)

@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Scalar
+from tenfuse.loopir.statements import LONGEST_BODY, Stmt
 from tenfuse.schedule import sorting
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import LONGEST_BODY, Step
-from tenfuse.schedule.scalars import Scalar
 
 # Makes the steps for a node, given each operand's elements and the result's buffer.
 Lowerer: TypeAlias = Callable[
-    [Node, Sequence[Callable[[Index], Scalar]], Buffer, "Machine"], list[Step]
+    [Node, Sequence[Callable[[Index], Scalar]], Buffer, "Machine"], list[Stmt]
 ]
 
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, minimum, slope, substitute, terms
-from tenfuse.schedule.buffers import Buffer, Space, capacity
-from tenfuse.schedule.dependence import follows
-from tenfuse.schedule.loops import Access, Kind, Nest, Store
+from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.dependence import follows
+from tenfuse.loopir.expressions import data_in, load
+from tenfuse.loopir.statements import Access, Kind, Nest, Store
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.scalars import data_in, load
 
 _CHUNK_MULTIPLE = 64  # Keeps the chunks of a contiguous axis whole vectors long.
 _FAR = 1 << 40
@@ -25,7 +25,7 @@ def stride(nest: Nest, access: Access, axis: int) -> int:
     return _FAR if step is None else abs(step)
 
 
-def jumpiness(nest: Nest, axis: int) -> float:
+def stride_cost(nest: Nest, axis: int) -> float:
     """How badly the loads suit vectors along `axis`: lowest if they are contiguous on it."""
     strides = [stride(nest, access, axis) for access in nest.accesses if not access.writes]
     short = 8 / min(max(capacity(nest.extents[axis]), 1), 8) - 1
@@ -48,12 +48,12 @@ def fetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
     A processor does not foresee rows that are short and far apart.
     """
     later: dict[Symbol, Size] = {nest.axes[0]: nest.axes[0].expr + rows}
-    ahead = {
+    prefetch = {
         (buffer, substitute(buffer.address(index), later)): None
         for buffer, index, _ in nest.accesses
         if (buffer.space is not Space.PRIVATE or buffer in also) and not data_in(*index)
     }
-    return replace(nest, ahead=tuple(ahead))
+    return replace(nest, prefetch=tuple(prefetch))
 
 
 def _unflattened(nest: Nest) -> Nest:
@@ -116,7 +116,7 @@ def reduces_rows(nest: Nest) -> bool:
     if nest.blocked:
         return False
     first = nest.along[0]
-    return first == 0 or jumpiness(nest, nest.along[-1]) <= jumpiness(nest, first - 1)
+    return first == 0 or stride_cost(nest, nest.along[-1]) <= stride_cost(nest, first - 1)
 
 
 def in_parts(nest: Nest, machine: Machine) -> list[Nest]:

@@ -9,14 +9,14 @@ from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, minimum
-from tenfuse.schedule.buffers import Buffer, capacity
-from tenfuse.schedule.loops import Let, Nest, Repeat, Step, Store
-from tenfuse.schedule.scalars import Scalar, apply, as_size, cast, literal, load, position
+from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
+from tenfuse.loopir.statements import For, Let, Nest, Stmt, Store
 
-Sorter: TypeAlias = Callable[[Node, Callable[[Index], Scalar], Buffer], list[Step]]
+Sorter: TypeAlias = Callable[[Node, Callable[[Index], Scalar], Buffer], list[Stmt]]
 
 
-def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Step]:
+def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
     """Steps that put in `result` the stable order of the elements `key` along the last axis."""
     ((dtype, (*leading, length)),) = (value.type for value in node.inputs)
     name, most = f"sort{id(node)}", capacity(length)
@@ -28,20 +28,20 @@ def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[
     pair = Symbol(f"{name}_pair", 0, most)
     start = pair.expr * width.expr * 2
     merging = _merge(node, keys, order, level.expr % 2, start, width.expr, length)
-    one_pass: list[Step] = [
+    one_pass: list[Stmt] = [
         Let(width, apply("left_shift", literal(1, INT64), position(level.expr))),
-        Repeat(pair, 0, (length + 2 * width.expr - 1) // (2 * width.expr), merging),
+        For(pair, 0, (length + 2 * width.expr - 1) // (2 * width.expr), merging),
     ]
     (at,) = index_of((length,))
     index = (*(row.expr for row in rows), at)
     first = Store(keys, (0, at), key(index)), Store(order, (0, at), position(at))
-    steps: list[Step] = [
+    steps: list[Stmt] = [
         Nest((length,), first),
-        Repeat(level, 0, passes, one_pass),
+        For(level, 0, passes, one_pass),
         Nest((length,), (Store(result, index, load(order, (passes % 2, at))),)),
     ]
     for row, extent in reversed(list(zip(rows, leading))):
-        steps = [Repeat(row, 0, extent, steps)]
+        steps = [For(row, 0, extent, steps)]
     return steps
 
 
@@ -55,7 +55,7 @@ def comes_before(a: Scalar, b: Scalar) -> Scalar:
 
 def _merge(
     node: Node, keys: Buffer, order: Buffer, side: Size, start: Size, width: Size, length: Size
-) -> list[Step]:
+) -> list[Stmt]:
     """Merges the two sorted runs of `width` that begin at `start`."""
     middle, end = minimum(start + width, length), minimum(start + 2 * width, length)
     left, right = Buffer(INT64, (), ()), Buffer(INT64, (), ())
@@ -74,5 +74,5 @@ def _merge(
     )
     return [
         Nest((), (Store(left, (), position(start)), Store(right, (), position(middle)))),
-        Repeat(slot, start, end, [Nest((), stores, nodes=frozenset([node]))]),
+        For(slot, start, end, [Nest((), stores, nodes=frozenset([node]))]),
     ]

@@ -15,7 +15,7 @@ from samples import SAMPLES
 from standalone import CAN_RUN_AARCH64, exported
 
 import tenfuse
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 
 STEP = int(os.environ.get("SAMPLE_STEP", 40))
 

@@ -15,7 +15,7 @@ from graphs import Builder
 
 import tenfuse
 from tenfuse.backends.gpu import assembly
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.examples import isoneutral
 from tenfuse.ir.dtypes import BFLOAT16
 from tenfuse.ops import MatMul

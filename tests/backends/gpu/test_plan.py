@@ -10,7 +10,7 @@ from graphs import Builder, interpret
 
 import tenfuse
 from tenfuse import ops
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType
 from tenfuse.runtime import OverlapError
 from tenfuse.runtime.cuda import Executor, plan, timing
@@ -49,14 +49,14 @@ def stirring(length):
 
 def test_a_small_loop_is_one_launch():
     engine = agreeing_engine(stirring(100), np.arange(100.0) ** 2)
-    assert len(steps_of(engine, plan.Launch)) == 1 and not steps_of(engine, plan.Repeat)
+    assert len(steps_of(engine, plan.Launch)) == 1 and not steps_of(engine, plan.LaunchLoop)
 
 
 def test_a_counted_loop_is_one_graph():
     engine = agreeing_engine(stirring(LARGE), np.arange(float(LARGE)) ** 2)
-    assert steps_of(engine, plan.Exchange)
+    assert steps_of(engine, plan.SwapSlots)
     (replay,) = steps_of(engine, plan.Replay)
-    assert any(isinstance(step, plan.Repeat) for step in replay.body)
+    assert any(isinstance(step, plan.LaunchLoop) for step in replay.body)
 
 
 @pytest.mark.parametrize("trips", [4, 5])
@@ -64,7 +64,7 @@ def test_an_exchanged_argument_ends_in_its_own_memory(trips):
     b = Builder()
     x = b.parameter((LARGE,))
     (b.graph.writes[x],) = b.loop(trips, [x], lambda _, x: [b("subtract", x, rolled(b, x))])
-    assert steps_of(agreeing_engine(b.graph, np.arange(float(LARGE)) ** 3), plan.Exchange)
+    assert steps_of(agreeing_engine(b.graph, np.arange(float(LARGE)) ** 3), plan.SwapSlots)
 
 
 @pytest.mark.parametrize("length", [10, LARGE])
@@ -78,7 +78,7 @@ def test_a_while_loop_around_a_branch(length):
 
     graph = b.returning(*b.loop(None, [b.parameter((length,))], step, b.constant(True)))
     engine = agreeing_engine(graph, np.linspace(1, 2, length))
-    assert bool(steps_of(engine, plan.Choose)) == (length == LARGE)
+    assert bool(steps_of(engine, plan.LaunchBranch)) == (length == LARGE)
 
 
 @pytest.mark.parametrize("length", [10, LARGE])

@@ -2,8 +2,8 @@
 
 from tenfuse.backends.cpu.program import generate, machine_of
 from tenfuse.backends.cpu.target import Target, resolve_target
-from tenfuse.backends.weights import freeze_for_cpu
 from tenfuse.ir.graph import Graph
+from tenfuse.weights import freeze_for_cpu
 
 __all__ = ["generate", "prepare", "resolve_target"]
 

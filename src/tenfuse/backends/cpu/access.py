@@ -16,8 +16,8 @@ from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_
 from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE
 from tenfuse.ir.dtypes import BOOL, INT64, DType
 from tenfuse.ir.sizes import Size, Symbol, constant_part, interval, slope, substitute, symbols_in
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.scalars import Datum
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Datum
 
 _LINE_BYTES = 64
 _FAR_BYTES = 4 << 20  # A larger buffer is taken to be in main memory.
@@ -59,7 +59,7 @@ class Memory:
         self.integers, self.buffer, self.pointer = integers, buffer, pointer
         self.bypasses = bypasses
         self.function, self.lanes = integers.function, integers.lanes.count
-        self.zone = buffer.zone
+        self.alias_scope = buffer.alias_scope
         self.dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
 
     def load(self, address: Size) -> Vec:
@@ -107,8 +107,8 @@ class Memory:
     def prefetch(self, address: Size, step: int) -> None:
         """Asks for the cache lines that a stream, now at `address`, will reach before long."""
         nbytes = abs(step) * self.lanes * self.dtype.itemsize
-        ahead = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
-        for offset in range(ahead, ahead + nbytes, _LINE_BYTES):
+        prefetch = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
+        for offset in range(prefetch, prefetch + nbytes, _LINE_BYTES):
             self.fetch(address, offset if step > 0 else -offset, cache=1)
 
     def fetch(self, address: Size, offset: int = 0, cache: int = 2) -> None:
@@ -155,7 +155,7 @@ class Memory:
     def _load_one(self, address: Vec, inside: bool) -> Vec:
         if not inside:
             address = self._within(address).select(address, self.buffer.span[0])
-        return self.function.load(self._at(address), self.dtype, 1, self.zone)
+        return self.function.load(self._at(address), self.dtype, 1, self.alias_scope)
 
     def _load_run(self, run: _Run, inside: bool, address: Size) -> Vec:
         lanes, step = self.lanes, run.step
@@ -187,7 +187,9 @@ class Memory:
         for offset in starts:
             start = lowest + offset if offset else lowest
             if whole:
-                vectors.append(self.function.load(self._at(start), self.dtype, lanes, self.zone))
+                vectors.append(
+                    self.function.load(self._at(start), self.dtype, lanes, self.alias_scope)
+                )
             else:
                 mask = on_axis if inside and step == 1 else self._within(spread(start, 1))
                 assert mask is not None
@@ -230,10 +232,10 @@ class Memory:
 
     def _store_one(self, address: Vec, value: Vec, mask: Vec | None) -> None:
         if mask is None:
-            self.function.store(self._at(address), value, self.zone)
+            self.function.store(self._at(address), value, self.alias_scope)
         else:
             with self.function.branch(mask):
-                self.function.store(self._at(address), value, self.zone)
+                self.function.store(self._at(address), value, self.alias_scope)
 
     def _store_run(self, run: _Run, parts: dict[int, tuple[Vec, Vec | None]]) -> None:
         """Stores values that lie `parts`' keys past each lane's address."""
@@ -268,12 +270,12 @@ class Memory:
             with function.branch((~wanted).any(), rare=True) as branch:
                 _masked_store(function, at, some, wanted)
                 branch.otherwise()
-                function.store(at, some, self.zone)
+                function.store(at, some, self.alias_scope)
 
     def _store_whole(self, pointer: str, values: Vec, is_ascending: bool) -> None:
         function, width = self.function, self.function.target.vector_bytes
         if not (self.bypasses and is_ascending) or values.lanes * self.dtype.itemsize % width:
-            function.store(pointer, values, self.zone)
+            function.store(pointer, values, self.alias_scope)
             return
         # An ordinary store would first read the line. The pool's atomics order these ones.
         address = Vec(function, function.emit(f"ptrtoint ptr {pointer} to i64"), INT64)
@@ -282,7 +284,7 @@ class Memory:
                 f"store {values.typed}, ptr {pointer}, align {width}, !nontemporal !{{i32 1}}"
             )
             branch.otherwise()
-            function.store(pointer, values, self.zone)
+            function.store(pointer, values, self.alias_scope)
 
     def _scatter(self, write: Write) -> None:
         function, lanes = self.function, self.lanes

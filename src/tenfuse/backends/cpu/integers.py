@@ -23,7 +23,7 @@ from tenfuse.ir.sizes import (
     symbols_in,
     terms,
 )
-from tenfuse.schedule.scalars import Datum, Scalar
+from tenfuse.loopir.expressions import Datum, Scalar
 
 _NARROW = 1 << 30  # Leaves room for the lanes past the end of an axis.
 

@@ -6,14 +6,14 @@ from itertools import groupby
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request, describe_host_kernel, describe_kernel
-from tenfuse.schedule.loops import (
+from tenfuse.loopir.statements import (
+    Assert,
     CallHost,
+    For,
     Let,
     Nest,
-    Repeat,
-    Require,
-    Step,
-    Sweep,
+    ParallelFor,
+    Stmt,
     blocks_of,
     walk,
     work,
@@ -29,15 +29,15 @@ class Kernels:
     `timed_from` has the steps at which the profiler's clock passes to a kernel.
     """
 
-    def __init__(self, request: Request, steps: Sequence[Step]) -> None:
+    def __init__(self, request: Request, steps: Sequence[Stmt]) -> None:
         self.described: list[runtime.Kernel] = []
-        self.steps: list[list[Step]] = []
-        self.timed_from: dict[Step, int] = {}
+        self.steps: list[list[Stmt]] = []
+        self.timed_from: dict[Stmt, int] = {}
         self._request = request
         self._visit(steps, None)
 
-    def _visit(self, steps: Sequence[Step], timed_with: int | None) -> None:
-        for small, grouped in groupby(steps, lambda step: isinstance(step, Nest | Let | Require)):
+    def _visit(self, steps: Sequence[Stmt], timed_with: int | None) -> None:
+        for small, grouped in groupby(steps, lambda step: isinstance(step, Nest | Let | Assert)):
             group, number = list(grouped), len(self.described)
             if not small:
                 for step in group:
@@ -45,19 +45,19 @@ class Kernels:
             elif nests := [step for step in group if isinstance(step, Nest)]:
                 self._add(describe_kernel(number, "cpu", nests), group, timed_with)
 
-    def _visit_large(self, step: Step, timed_with: int | None) -> None:
+    def _visit_large(self, step: Stmt, timed_with: int | None) -> None:
         number = len(self.described)
-        if isinstance(step, Sweep):
+        if isinstance(step, ParallelFor):
             self._add(describe_kernel(number, "cpu", step.nests), [step], timed_with)
         elif isinstance(step, CallHost):
             self._add(describe_host_kernel(step), [step], timed_with)
         else:
-            if timed_with is None and isinstance(step, Repeat) and _has_short_trips(step):
+            if timed_with is None and isinstance(step, For) and _has_short_trips(step):
                 self.timed_from[step] = timed_with = number
             for block in blocks_of(step):
                 self._visit(block, timed_with)
 
-    def _add(self, kernel: runtime.Kernel, steps: list[Step], timed_with: int | None) -> None:
+    def _add(self, kernel: runtime.Kernel, steps: list[Stmt], timed_with: int | None) -> None:
         if timed_with is None:
             self.timed_from[steps[0]] = len(self.described)
         kernel = self._request.with_buffers(kernel, steps)
@@ -65,9 +65,9 @@ class Kernels:
         self.steps.append(steps)
 
 
-def _has_short_trips(loop: Repeat) -> bool:
+def _has_short_trips(loop: For) -> bool:
     """An inner loop's trips may be far fewer than their limit, so each counts as one."""
     inside = list(walk(loop.body))
-    if any(isinstance(step, Sweep | CallHost) for step in inside):
+    if any(isinstance(step, ParallelFor | CallHost) for step in inside):
         return False
     return sum(work(step) for step in inside if isinstance(step, Nest)) < _LEAST_TIMED_WORK

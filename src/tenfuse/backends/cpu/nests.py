@@ -18,11 +18,11 @@ from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE, shape
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.dependence import ends, varies
+from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar
+from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.dependence import ends, varies
-from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.scalars import Apply, Holds, Load, Scalar
 
 _LONGEST_PEELED_BODY = 500  # In additions.
 _FEWEST_PEELED_VECTORS = 3
@@ -72,7 +72,7 @@ class _Loops:
 
     def _innermost(self, point: Point, totals: list[Vec]) -> list[Vec]:
         stores = self.nest.stores
-        for buffer, address in self.nest.ahead:
+        for buffer, address in self.nest.prefetch:
             point.memory(buffer).fetch(address)
         if self.nest.kind is Kind.REDUCE:
             # Loading all the terms before adding any would push the sums out of their registers.
@@ -118,7 +118,7 @@ class _Loops:
         function, lanes = self.function, self.lanes
         on_axis = None if axis.extent % lanes == 0 else axis.extent - 1 - axis.expr
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
-        edges, streams = self._edges(axis), [] if self.nest.ahead else self._streams(axis)
+        edges, streams = self._edges(axis), [] if self.nest.prefetch else self._streams(axis)
         cost = sum(
             scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
         )

@@ -11,9 +11,9 @@ from tenfuse.backends.cpu.integers import Integers, Lanes
 from tenfuse.backends.cpu.llvm import Function, Vec
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.sizes import Symbol
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Store
-from tenfuse.schedule.scalars import Apply, Holds, Literal, Load, Scalar, in_order
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Scalar, in_order
+from tenfuse.loopir.statements import Store
 
 
 class Point:

@@ -21,31 +21,31 @@ from tenfuse.backends.description import Request, checks_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol
-from tenfuse.schedule import schedule
-from tenfuse.schedule.attention import attend
-from tenfuse.schedule.buffers import Buffer, Space, capacity
-from tenfuse.schedule.listing import listing
-from tenfuse.schedule.loops import (
+from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.expressions import Load
+from tenfuse.loopir.printer import listing
+from tenfuse.loopir.statements import (
+    Assert,
     CallHost,
-    Choose,
-    Exchange,
+    For,
+    If,
     Kind,
     Let,
     Nest,
+    ParallelFor,
     Program,
-    Repeat,
-    Require,
     Save,
-    Step,
-    Sweep,
+    Stmt,
+    SwapBuffers,
     buffers_of,
     scalars_of,
     walk,
     work,
 )
+from tenfuse.loopir.structural_hash import outline
+from tenfuse.schedule import schedule
+from tenfuse.schedule.attention import attend
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.outlines import outline
-from tenfuse.schedule.scalars import Load
 
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
@@ -115,14 +115,14 @@ def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
     return replace(emitted.described, code=code, support=support_object(target))
 
 
-def _has_scalar_loops(steps: Sequence[Step]) -> bool:
+def _has_scalar_loops(steps: Sequence[Stmt]) -> bool:
     """Whether some loop's own statements, rather than loops inside it, take most of its time."""
-    loops = [step for step in walk(steps) if isinstance(step, Repeat) and not step.in_order]
+    loops = [step for step in walk(steps) if isinstance(step, For) and not step.in_order]
     bodies = [[step for step in walk(loop.body) if isinstance(step, Nest)] for loop in loops]
     return any(body and not any(nest.extents for nest in body) for body in bodies)
 
 
-def _used(steps: Sequence[Step]) -> dict[Buffer, None]:
+def _used(steps: Sequence[Stmt]) -> dict[Buffer, None]:
     return {buffer: None for step in walk(steps) for buffer in buffers_of(step)}
 
 
@@ -131,7 +131,7 @@ class _Emitter:
         self.request, self.program, self.module = request, program, Module(target)
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
         self.polls, self.kernels = False, Kernels(request, program.steps)
-        self.tasks: dict[Step, Function] = {}
+        self.tasks: dict[Stmt, Function] = {}
         self.task_names: dict[Hashable, str] = {}
         self.bypassed: frozenset[Buffer] = frozenset()  # In the task that is being written.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
@@ -141,7 +141,7 @@ class _Emitter:
             b: k for k, b in enumerate([*program.inputs, *program.outputs, *program.constants])
         }
         steps = list(walk(program.steps))
-        shared_out = _used([step for step in steps if isinstance(step, Sweep | CallHost)])
+        shared_out = _used([step for step in steps if isinstance(step, ParallelFor | CallHost)])
         pointers: dict[Buffer, str] = {}
 
         def locate(buffers: Iterable[Buffer]) -> None:
@@ -151,14 +151,14 @@ class _Emitter:
                 elif buffer.space is Space.SHARED and buffer not in pointers:
                     pointers[buffer] = _place(self.main, buffer, arena, buffer in shared_out)
 
-        def located() -> Iterator[Step]:
+        def located() -> Iterator[Stmt]:
             """Hundreds of pointers, all made at the start, would slow register allocation."""
             for step in program.steps:
                 locate(_used([step]))
                 yield step
 
         # An exchanged buffer's pointer is a variable.
-        exchanged = _used([step for step in steps if isinstance(step, Exchange)])
+        exchanged = _used([step for step in steps if isinstance(step, SwapBuffers)])
         locate(exchanged)
         self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in exchanged}
         for buffer, cell in self.cells.items():
@@ -173,7 +173,7 @@ class _Emitter:
 
     def _steps(
         self,
-        steps: Iterable[Step],
+        steps: Iterable[Stmt],
         function: Function,
         pointers: dict[Buffer, str],
         bound: dict[Symbol, Vec],
@@ -193,21 +193,21 @@ class _Emitter:
                     emit_nest(step, point)
                 case Let():
                     bound = {**bound, step.symbol: point.value(step.value)}
-                case Choose():
+                case If():
                     with function.branch(point.value(step.condition)) as branch:
                         self._steps(step.then, function, pointers, bound)
                         branch.otherwise()
                         self._steps(step.otherwise, function, pointers, bound)
-                case Repeat():
+                case For():
                     self._repeat(step, point, pointers)
-                case Exchange(first, second):
+                case SwapBuffers(first, second):
                     function.do(f"store ptr {current[first]}, ptr {cells[second]}")
                     function.do(f"store ptr {current[second]}, ptr {cells[first]}")
-                case Require():
+                case Assert():
                     self._require(step, point)
                 case CallHost():
                     self._call_host(step, point)
-                case Sweep():
+                case ParallelFor():
                     self._sweep(step, point)
                 case Save(log):
                     emit_save(step, point, f"save{self.program.undo_logs.index(log)}")
@@ -226,7 +226,7 @@ class _Emitter:
         given = [*(f"ptr {point.pointers[b]}" for b in buffers), *(x.typed for x in outer.values())]
         point.function.do(f"call void @{self.task_names[key]}({', '.join(given)})")
 
-    def _repeat(self, step: Repeat, point: Point, pointers: dict[Buffer, str]) -> None:
+    def _repeat(self, step: For, point: Point, pointers: dict[Buffer, str]) -> None:
         function, integers = point.function, point.integers
         stop = integers.first(2**63 - 1 if step.stop is None else step.stop)
         with function.loop(integers.first(step.start), stop) as loop:
@@ -236,7 +236,7 @@ class _Emitter:
             bound = {**integers.bound, step.counter: loop.index}
             self._steps(step.body, function, pointers, bound)
 
-    def _poll(self, step: Step, function: Function) -> None:
+    def _poll(self, step: Stmt, function: Function) -> None:
         """Leaves the function if the user has pressed Ctrl-C during a step that may run long."""
         if work(step) < _LEAST_INTERRUPTIBLE_WORK:
             return
@@ -246,7 +246,7 @@ class _Emitter:
         with function.branch(raised.ne(0), rare=True):
             self._leave(function, function.constant(_INTERRUPTED, INT32))
 
-    def _require(self, step: Require, point: Point) -> None:
+    def _require(self, step: Assert, point: Point) -> None:
         function = point.function
         with function.branch(~point.value(step.condition), rare=True):
             status = function.constant(self.checks[step] + 1, INT32)
@@ -282,7 +282,7 @@ class _Emitter:
         with function.branch(status.ne(0), rare=True):
             self._leave(function, status)
 
-    def _sweep(self, step: Sweep, point: Point) -> None:
+    def _sweep(self, step: ParallelFor, point: Point) -> None:
         """Calls the pool with a task function, whose closure holds pointers and symbols."""
         outer, bypassed = point.integers.bound, _written_past_the_cache(step)
         passed = [buffer for buffer in _used(step.body) if buffer.space is not Space.PRIVATE]
@@ -305,13 +305,15 @@ class _Emitter:
         parallel, pool = (_pointer_at(main, self.context, field) for field in (_PARALLEL, _POOL))
         with main.branch(count > 0):
             main.do(f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})")
-        if any(isinstance(inner, Require) for inner in walk(step.body)):
+        if any(isinstance(inner, Assert) for inner in walk(step.body)):
             status = main.load(main.address(record, _STATUS, INT64), INT32)
             with main.branch(status.ne(0), rare=True):
                 self._leave(main, status)
         self._poll(step, main)
 
-    def _task(self, name: str, step: Sweep, passed: list[Buffer], outer: list[Symbol]) -> None:
+    def _task(
+        self, name: str, step: ParallelFor, passed: list[Buffer], outer: list[Symbol]
+    ) -> None:
         task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
         closure, *range_and_worker = task.arguments
         begin, end, worker = (Vec(task, argument, INT64) for argument in range_and_worker)
@@ -342,7 +344,7 @@ def _define_clock(module: Module) -> None:
     function.do("ret void")
 
 
-def _written_past_the_cache(sweep: Sweep) -> frozenset[Buffer]:
+def _written_past_the_cache(sweep: ParallelFor) -> frozenset[Buffer]:
     """What `sweep` only writes, and so much of that no cache would keep it for the next."""
     written: Counter[Buffer] = Counter()
     for nest in sweep.nests:

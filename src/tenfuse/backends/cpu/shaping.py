@@ -9,11 +9,11 @@ from tenfuse.backends.cpu.target import Target
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, slope, substitute, terms
-from tenfuse.schedule.buffers import capacity
-from tenfuse.schedule.layout import row_pitch
-from tenfuse.schedule.loops import Kind, Nest
+from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.expressions import Apply, Load, apply, holds, load
+from tenfuse.loopir.statements import Kind, Nest
 from tenfuse.schedule.nests import reduces_rows, stride
-from tenfuse.schedule.scalars import Apply, Load, apply, holds, load
+from tenfuse.schedule.passes.pad_rows import row_pitch
 
 WIDEST_SHUFFLE = 8  # The largest stride that is still read or written as whole vectors.
 MOST_ROWS = 3  # That one vector spans, in merged axes.

@@ -5,7 +5,7 @@ import numpy as np
 from tenfuse.backends.cpu.llvm import Module, Vec
 from tenfuse.backends.cpu.point import Point
 from tenfuse.ir.dtypes import INT64
-from tenfuse.schedule.loops import IS_COPIED, LOG_LENGTH, Save, UndoLog
+from tenfuse.loopir.statements import IS_COPIED, LOG_LENGTH, Save, UndoLog
 
 
 def emit_save(step: Save, point: Point, name: str) -> None:

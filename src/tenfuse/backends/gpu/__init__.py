@@ -4,24 +4,24 @@ from tenfuse import runtime
 from tenfuse.backends.description import Request
 from tenfuse.backends.gpu import attention
 from tenfuse.backends.gpu.epilogues import fuse_epilogues
+from tenfuse.backends.gpu.matmul import separated
 from tenfuse.backends.gpu.overlap import separate_branches
 from tenfuse.backends.gpu.planning import Planner
 from tenfuse.backends.gpu.precision import narrow_products
-from tenfuse.backends.gpu.products import separated
 from tenfuse.backends.gpu.sorting import argsort
 from tenfuse.backends.gpu.targets import Target, build, resolve_target
 from tenfuse.backends.gpu.tuning import tuned_tiles
-from tenfuse.backends.weights import freeze
-from tenfuse.backends.weights.folding import fold_weights
 from tenfuse.ir.dtypes import BFLOAT16, FLOAT16
 from tenfuse.ir.graph import Graph
+from tenfuse.loopir.dependence import rewrite_runs
+from tenfuse.loopir.statements import Program
 from tenfuse.passes.attention import expand_attention
-from tenfuse.runtime.cuda.plan import Function, Plan
+from tenfuse.runtime.cuda.plan import KernelImage, Plan
 from tenfuse.schedule import schedule
-from tenfuse.schedule.dependence import rewrite_runs
-from tenfuse.schedule.loops import Program
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.memory import plan_memory
+from tenfuse.schedule.passes.plan_memory import plan_memory
+from tenfuse.weights import freeze
+from tenfuse.weights.folding import fold_weights
 
 __all__ = ["generate", "listings", "prepare", "resolve_target"]
 
@@ -75,7 +75,7 @@ def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
     functions, start = [], 0
     for kernel, (code, shared_bytes) in built.items():
         stop, types, name = start + len(code), list(kernel.parameters), planner.kernels[kernel]
-        functions.append(Function(name, start, stop, types, 32 * kernel.warps, shared_bytes))
+        functions.append(KernelImage(name, start, stop, types, 32 * kernel.warps, shared_bytes))
         start = stop
     program.shared_bytes = planner.arena_bytes
     return request.describe(

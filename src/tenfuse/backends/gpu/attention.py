@@ -10,19 +10,19 @@ from functools import partial, reduce
 from tenfuse.backends.gpu.body import Body
 from tenfuse.backends.gpu.elementwise import Tile, apply, cast
 from tenfuse.backends.gpu.indexing import Side, is_wide
+from tenfuse.backends.gpu.matmul import LEAST_SIDE, as_halves, dot_options
 from tenfuse.backends.gpu.nests import Tiled, combiner, side
-from tenfuse.backends.gpu.products import LEAST_SIDE, as_halves, dot_options
 from tenfuse.backends.gpu.source import Source
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size
+from tenfuse.loopir import expressions
+from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.expressions import Scalar
+from tenfuse.loopir.statements import Kind, Nest, Stmt, Store
 from tenfuse.ops import Attention
-from tenfuse.schedule import scalars
-from tenfuse.schedule.buffers import Buffer, capacity
-from tenfuse.schedule.loops import Kind, Nest, Step, Store
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.scalars import Scalar
 
 _WIDEST_HEAD = 128  # Features. A wider head's tiles would not fit in shared memory.
 _LOG2_E = math.log2(math.e)
@@ -49,14 +49,16 @@ def has_kernel(node: Node) -> bool:
 
 def attend(
     node: Node, elements: Sequence[Callable[[Index], Scalar]], result: Buffer, machine: Machine
-) -> list[Step]:
+) -> list[Stmt]:
     assert isinstance(node.op, Attention)
     (*outer, rows, depth), (keys, features) = node.inputs[0].shape, node.inputs[2].shape[-2:]
     extents = (*outer, rows, features, keys, depth)
     *batch, head, row, feature, key, inner = index_of(extents)
     places = [(row, inner), (key, inner), (key, feature), (row, key), (row, key)]
     operands = tuple(element((*batch, head, *at)) for element, at in zip(elements, places))
-    term = reduce(partial(scalars.apply, "add"), (scalars.cast(s, FLOAT32) for s in operands))
+    term = reduce(
+        partial(expressions.apply, "add"), (expressions.cast(s, FLOAT32) for s in operands)
+    )
     guards = () if node.op.horizon is None else (row + node.op.horizon - key,)
     store = Store(result, (*batch, row, head, feature), term, guards, "attend")
     along, nodes = (len(extents) - 2, len(extents) - 1), frozenset([node])

@@ -13,9 +13,9 @@ from tenfuse.backends.gpu.indexing import Indexing, Side, is_wide
 from tenfuse.backends.gpu.source import Source
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32
 from tenfuse.ir.sizes import Size, constant_part, interval
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Store
-from tenfuse.schedule.scalars import Apply, Holds, Literal, Load, Position, Scalar, in_order
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Position, Scalar, in_order
+from tenfuse.loopir.statements import Store
 
 JOINED_WIDTHS = (4, 2)
 

@@ -12,10 +12,10 @@ from itertools import combinations
 
 from tenfuse.ir.indexing import Axis, Index
 from tenfuse.ir.sizes import Size, provably_le, terms
-from tenfuse.schedule.buffers import Buffer, Space, capacity
-from tenfuse.schedule.dependence import conflicts, ends, follows, rewrite_runs, varies
-from tenfuse.schedule.loops import Kind, Nest, Program, Store, handled_whole, scalars_of, walk
-from tenfuse.schedule.scalars import Load, Rewriter, Scalar, load
+from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.dependence import conflicts, ends, follows, rewrite_runs, varies
+from tenfuse.loopir.expressions import Load, Rewriter, Scalar, load
+from tenfuse.loopir.statements import Kind, Nest, Program, Store, handled_whole, scalars_of, walk
 
 _LONGEST_EPILOGUE = 120  # Scalars. The sums already fill most of the registers.
 _LEAST_SHARE = 0.2  # Of the results that a reader must read, since it is computed for them all.

@@ -21,8 +21,8 @@ from tenfuse.ir.sizes import (
     symbols_in,
     terms,
 )
-from tenfuse.schedule.buffers import capacity
-from tenfuse.schedule.scalars import Datum, Scalar
+from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.expressions import Datum, Scalar
 
 _NARROW = 2**31 - 2**16  # Leaves room for a tile's last lanes, which may be past the end.
 

@@ -10,10 +10,10 @@ from tenfuse.backends.gpu.body import Body
 from tenfuse.backends.gpu.nests import Tiled
 from tenfuse.backends.gpu.source import Source, pointer_type
 from tenfuse.ir.dtypes import BOOL
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Scalar, apply, literal, load
+from tenfuse.loopir.statements import For, If, Nest, Stmt, walk
 from tenfuse.runtime.cuda.plan import STATUS
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Choose, Nest, Repeat, Step, walk
-from tenfuse.schedule.scalars import Scalar, apply, literal, load
 
 _NAME = "kernel"  # Stands for the real name, so that kernels that are alike have the same text.
 
@@ -30,14 +30,14 @@ class Kernel(NamedTuple):
         return self.text.replace(f"def {_NAME}(", f"def {name}(")
 
 
-def may_fail(step: Step, control: Buffer) -> bool:
+def may_fail(step: Stmt, control: Buffer) -> bool:
     """Whether `step` holds a check, which by now is a nest that may set the status."""
     stores = (store for part in walk([step]) if isinstance(part, Nest) for store in part.stores)
     return any(store.buffer is control and store.index == (STATUS,) for store in stores)
 
 
 def write_kernel(
-    source: Source, steps: Sequence[Step], tiling: Callable[[Nest], Tiled], guarded: bool
+    source: Source, steps: Sequence[Stmt], tiling: Callable[[Nest], Tiled], guarded: bool
 ) -> Kernel:
     """A `guarded` kernel may come after a failed check, and must then do nothing."""
     nests = [step for step in walk(steps) if isinstance(step, Nest)]
@@ -61,7 +61,7 @@ class _Writer:
         status = load(source.control, (STATUS,))
         self._is_clear = apply("equal", status, literal(0, status.dtype))
 
-    def steps(self, steps: Sequence[Step], guarded: bool = False) -> None:
+    def steps(self, steps: Sequence[Stmt], guarded: bool = False) -> None:
         with ExitStack() as guard:
             for step in steps:
                 if guarded:
@@ -70,22 +70,22 @@ class _Writer:
                 self._step(step)
                 guarded = may_fail(step, self._source.control)
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: Stmt) -> None:
         source = self._source
         if isinstance(step, Nest):
             with source.scope():
                 self._tiling(step).write(source)
             self._barrier()
-        elif isinstance(step, Choose):
+        elif isinstance(step, If):
             with source.block(f"if {self._test(step.condition)}"):
                 self.steps(step.then)
             with source.block("else"):
                 self.steps(step.otherwise)
         else:
-            assert isinstance(step, Repeat)
+            assert isinstance(step, For)
             self._loop(step)
 
-    def _loop(self, loop: Repeat) -> None:
+    def _loop(self, loop: For) -> None:
         source = self._source
         goes_on = loop.proceed or literal(True, BOOL)
         if may_fail(loop, source.control):

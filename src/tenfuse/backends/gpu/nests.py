@@ -17,11 +17,11 @@ from tenfuse.backends.gpu.indexing import Side, is_wide
 from tenfuse.backends.gpu.source import Source
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.indexing import Axis
+from tenfuse.loopir.dependence import follows
+from tenfuse.loopir.expressions import Load
+from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
-from tenfuse.schedule.dependence import follows
-from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.nests import jumpiness, reduces_rows, stride
-from tenfuse.schedule.scalars import Load
+from tenfuse.schedule.nests import reduces_rows, stride, stride_cost
 
 WARPS = 4
 _THREADS = 32 * WARPS
@@ -258,7 +258,7 @@ class _Reduction(_Combining):
 
 class _Scan(_Combining):
     def __init__(self, nest: Nest) -> None:
-        best = min(range(len(nest.extents)), key=lambda axis: (jumpiness(nest, axis), -axis))
+        best = min(range(len(nest.extents)), key=lambda axis: (stride_cost(nest, axis), -axis))
         kept, along = _sides(nest, best in nest.along)
         # Where it costs little, a thread goes through a row in order, and so rounds as NumPy does.
         if along.points <= _SHORT_SCAN or (best not in nest.along and kept.points >= _MANY_ROWS):

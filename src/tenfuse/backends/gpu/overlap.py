@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Choose, Exchange, Nest, Program, Repeat, buffers_of
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.statements import For, If, Nest, Program, SwapBuffers, buffers_of
 
 _REACH = 48  # Steps further apart than this may share memory, and so never overlap.
 _ALIGNMENT = 256
@@ -28,7 +28,7 @@ def needs_of(footprints: Sequence[Footprint]) -> list[list[int]]:
 
 def separate_branches(program: Program) -> None:
     """Plans a straight program's arena again, so that reuse orders no nearby independent steps."""
-    if any(isinstance(step, Repeat | Choose | Exchange) for step in program.steps):
+    if any(isinstance(step, For | If | SwapBuffers) for step in program.steps):
         return
     footprints = []
     for step in program.steps:

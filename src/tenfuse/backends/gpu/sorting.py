@@ -8,13 +8,13 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol
-from tenfuse.schedule.buffers import Buffer, capacity
-from tenfuse.schedule.loops import Nest, Repeat, Step, Store
-from tenfuse.schedule.scalars import Scalar, apply, as_size, load, position
+from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.expressions import Scalar, apply, as_size, load, position
+from tenfuse.loopir.statements import For, Nest, Stmt, Store
 from tenfuse.schedule.sorting import comes_before
 
 
-def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Step]:
+def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
     """Steps that put in `result` the stable order of the elements `key` along the last axis."""
     ((dtype, shape),) = (value.type for value in node.inputs)
     *row, at = index = index_of(shape)
@@ -27,7 +27,7 @@ def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[
     first = Store(keys, (0, *index), key(index)), Store(order, (0, *index), position(at))
     moves = tuple(Store(b, (1 - side, *row, place), load(b, (side, *index))) for b in (keys, order))
     last = (Store(result, index, load(order, (passes % 2, *index))),)
-    merging = Repeat(level, 0, passes, [Nest(shape, moves, nodes=frozenset([node]))])
+    merging = For(level, 0, passes, [Nest(shape, moves, nodes=frozenset([node]))])
     return [Nest(shape, first), *[merging] * bool(passes), Nest(shape, last)]
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, DType, kind
 from tenfuse.ir.sizes import Symbol
-from tenfuse.schedule.buffers import Buffer
+from tenfuse.loopir.buffers import Buffer
 
 UINT16: DType = np.dtype(np.uint16)
 

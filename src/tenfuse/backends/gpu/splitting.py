@@ -11,9 +11,9 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, dot
-from tenfuse.schedule.buffers import Buffer, capacity, packed
-from tenfuse.schedule.loops import Kind, Nest, Store
-from tenfuse.schedule.scalars import Scalar, apply, as_size, cast, holds, literal, load, position
+from tenfuse.loopir.buffers import Buffer, capacity, packed
+from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, holds, literal, load, position
+from tenfuse.loopir.statements import Kind, Nest, Store
 
 _SCAN_CHUNK = 4096
 _MANY_SCANS = 256  # So many side by side keep the GPU busy as they are.

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tenfuse.backends.gpu.kernels import write_kernel
-from tenfuse.backends.gpu.products import Factors, Product, Tiles, factors_of, likely_tiles
+from tenfuse.backends.gpu.matmul import Factors, Product, Tiles, factors_of, likely_tiles
 from tenfuse.backends.gpu.source import Source
 from tenfuse.backends.gpu.targets import Target, build
 from tenfuse.cache import cached
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.sizes import symbols_in
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.statements import Nest, Program, walk
 from tenfuse.runtime.cuda.device import Device
-from tenfuse.runtime.cuda.plan import SCRATCH_POINTERS, Function
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Nest, Program, walk
+from tenfuse.runtime.cuda.plan import SCRATCH_POINTERS, KernelImage
 
 _LEAST_WORK = 1 << 30  # Multiplications times the bytes of a factor: some ten microseconds.
 _CANDIDATES = 4
@@ -66,7 +66,7 @@ def _is_worth(nest: Nest, factors: Factors) -> bool:
 
 def _time(device: Device, trial: _Trial, code: bytes, shared_bytes: int) -> float:
     queue, types, threads = device.queue(), list(trial.kernel.parameters), 32 * trial.kernel.warps
-    kernel = device.load(Function("trial", 0, len(code), types, threads, shared_bytes), code)
+    kernel = device.load(KernelImage("trial", 0, len(code), types, threads, shared_bytes), code)
     addresses = []
     for buffer in trial.buffers:
         before = -buffer.span[0] * buffer.dtype.itemsize

@@ -24,8 +24,8 @@ from tenfuse.ir.sizes import Symbol, terms
 from tenfuse.ops import Bind, Branch, Loop, Scatter, Update
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.control import may_stop_early
+from tenfuse.ops.numpy_source import Code, dtype_source, tuple_source
 from tenfuse.ops.operation import Operation
-from tenfuse.ops.spelling import Code, spell_dtype, spell_tuple
 
 _COUNTERS = "ijklmn"
 
@@ -35,7 +35,7 @@ class Layout:
     """How the entry looks from outside. `pack` spells what it returns, given its results."""
 
     name: str = "program"
-    pack: Callable[[Sequence[str]], str] = spell_tuple
+    pack: Callable[[Sequence[str]], str] = tuple_source
 
 
 def print_module(graph: Graph, layout: Layout) -> Module:
@@ -96,7 +96,7 @@ class _Function:
             if parameter in block.lifetimes.last_use and not parameter.shape:
                 number = block.hold(parameter) if parameter in graph.writes else name
                 block.say(
-                    f"{number} = {spell_dtype(parameter.dtype)}({name}{'[()]' * (number != name)})"
+                    f"{number} = {dtype_source(parameter.dtype)}({name}{'[()]' * (number != name)})"
                 )
 
 
@@ -200,12 +200,12 @@ class _Block:
 
     def _compute(self, node: Node, op: Operation, time: int) -> None:
         operands = [self.codes[value] for value in node.inputs]
-        text = op.spell(self.module, *operands)
+        text = op.to_numpy(self.module, *operands)
         if not self.owners.copied.isdisjoint(node.outputs):
             text = f"({text}).copy()"
         if node in self.lifetimes.nested or (node.outputs and is_literal(node.outputs[0])):
             (value,) = node.outputs
-            loose = op.spell_loosely(self.module, *operands) or text
+            loose = op.to_loose_numpy(self.module, *operands) or text
             self.codes[value] = Code(value.type, f"({text})", f"({loose})")
             return
         self.release(time)
@@ -225,7 +225,7 @@ class _Block:
         overlaps = isinstance(op, Scatter) and any(self.owners[value] is base for value in others)
         if self.may_consume(base, time) and not overlaps:
             name = self.codes[base].text
-        elif isinstance(op, Update) and op.window.is_identity(base.shape):
+        elif isinstance(op, Update) and op.index_map.is_identity(base.shape):
             (text,) = self.taken(others, time)
             self.release(time)
             self.assign([self.hold(result)], [text])
@@ -233,7 +233,7 @@ class _Block:
         else:
             name = self.variable(result.name or base.name)
             self.assign([name], [self.copy(base)])
-        self.say(op.spell(self.module, Code(base.type, name, name), *operands))
+        self.say(op.to_numpy(self.module, Code(base.type, name, name), *operands))
         self.release(time)
         self.hold(result, name)
 

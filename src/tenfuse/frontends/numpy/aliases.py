@@ -13,9 +13,6 @@ from typing import Any, NamedTuple
 
 from tenfuse.decompositions.basics import as_array, check
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.inputs import Inputs
 from tenfuse.frontends.numpy.state import Journal, Ledger
 from tenfuse.ir.dtypes import BOOL
@@ -23,28 +20,31 @@ from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import interval
 from tenfuse.ops import Branch
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
 
 
 class Target(NamedTuple):
     """Part of a storage. With no window, which part is not known."""
 
     storage: Storage
-    window: IndexMap | None
+    index_map: IndexMap | None
     writeable: bool = True
     is_view: bool = False  # Whether it is surely another object than the one that owns the memory.
 
     def array(self) -> FakeArray:
-        if self.window is None:
+        if self.index_map is None:
             raise UnsupportedError(
                 "an array is written or returned, and which view it is depends on run-time values"
             )
-        return FakeArray(self.storage, self.window, self.writeable)
+        return FakeArray(self.storage, self.index_map, self.writeable)
 
 
 def may_overlap(a: Target, b: Target) -> bool:
-    if a.storage is not b.storage or a.window is None or b.window is None:
+    if a.storage is not b.storage or a.index_map is None or b.index_map is None:
         return a.storage is b.storage
-    spans = zip(map(interval, a.window.index), map(interval, b.window.index))
+    spans = zip(map(interval, a.index_map.index), map(interval, b.index_map.index))
     return all(first[0] <= second[1] and second[0] <= first[1] for first, second in spans)
 
 
@@ -86,7 +86,7 @@ class Aliases:
         """Notes that `copy` is `view` when `flag` holds, as a reshape is at some run-time sizes."""
         group = object()
         self.links += [
-            Link(copy, target._replace(window=None), also, group)
+            Link(copy, target._replace(index_map=None), also, group)
             if flag is None
             else Link(copy, target, flag & also, group)
             for target, also, _ in self.of(view)
@@ -98,15 +98,17 @@ class Aliases:
         `held` is the program's own object, if `array` is that with its axes in another order.
         """
         held = array if held is None else held
-        window = None if array.part else array.window
+        index_map = None if array.part else array.index_map
         given = [x for e in self.inputs.all if e.storage is array.storage for _, x in e.members]
         is_view = bool(given) and not any(x is held for x in given)
-        yield Target(array.storage, window, array.writeable, is_view), True, None
+        yield Target(array.storage, index_map, array.writeable, is_view), True, None
         for copy, target, flag, group in self.links:
             if copy is array.storage:
-                if not (window and window.is_identity(copy.value.shape)):
+                if not (index_map and index_map.is_identity(copy.value.shape)):
                     target = target._replace(
-                        window=target.window and window and target.window.then(window)
+                        index_map=target.index_map
+                        and index_map
+                        and target.index_map.then(index_map)
                     )
                 is_view = target.is_view or self.joined.get(copy) is not held
                 yield target._replace(is_view=is_view), flag, group

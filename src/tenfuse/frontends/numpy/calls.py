@@ -19,15 +19,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake import dispatch
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, libraries, library_calls, linalg, scalars
 from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple, leaves, mapped
 from tenfuse.frontends.numpy.hooks import Hooks
 from tenfuse.frontends.numpy.python_builtins import FUNCTIONS
 from tenfuse.frontends.numpy.rewrite import HOOKS, rewritten
 from tenfuse.frontends.numpy.standins import Foreign, GrowingList, Instance, OrNone, Text, type_of
+from tenfuse.tracing import dispatch
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.compiler import compiling
+from tenfuse.capturing.signature import positional_names
 from tenfuse.decompositions import core_decompositions
+from tenfuse.driver.compiler import compiling
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.layout import window_strides
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, refuse_runs
 from tenfuse.frontends.numpy.epilogue import Epilogue
@@ -28,7 +27,8 @@ from tenfuse.frontends.numpy.transactions import TRANSACTION, Transaction
 from tenfuse.ir.graph import Graph, SourceLine, Value
 from tenfuse.ops import HostCall, Loop, Update, View
 from tenfuse.runtime import OverlapError
-from tenfuse.signature import positional_names
+from tenfuse.tracing.layout import strides_through
+from tenfuse.tracing.operand import Fake
 
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -209,7 +209,7 @@ def _final(session: Session, entry: Input) -> Value:
     if not entry.corner:
         return entry.storage.value
     assert isinstance(entry.corner.op, View)
-    update = Update(entry.corner.op.window)
+    update = Update(entry.corner.op.index_map)
     return session.emit(update, entry.parameter, entry.storage.value).outputs[0]
 
 
@@ -218,8 +218,11 @@ def _refuse_repeated_writes(captured: Captured) -> None:
     members = (x for entry in captured.inputs if is_written(entry) for _, x in entry.members)
     if not any(repeats_elements(x.extents, x.steps) for x in members):
         return
-    windows = (node.op.window for node in captured.graph.walk() if isinstance(node.op, Update))
+    index_maps = (
+        node.op.index_map for node in captured.graph.walk() if isinstance(node.op, Update)
+    )
     if any(
-        len(w.index) == 1 and repeats_elements(w.shape, window_strides(w, (1,))) for w in windows
+        len(w.index) == 1 and repeats_elements(w.shape, strides_through(w, (1,)))
+        for w in index_maps
     ):
         raise UnsupportedError("a write to an array whose elements overlap in memory")

@@ -14,9 +14,8 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from tenfuse.cache import carrying
-from tenfuse.compiler import compile_graph, compiling, device_named
+from tenfuse.driver.compiler import compile_graph, compiling, device_named
 from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
-from tenfuse.fake.trace import current_region
 from tenfuse.frontends.numpy.branches import Failure
 from tenfuse.frontends.numpy.capturing import MISS, Captured, Entry, capture_call, first_line
 from tenfuse.frontends.numpy.generalising import Generaliser, is_modest
@@ -30,6 +29,7 @@ from tenfuse.frontends.numpy.standins import session
 from tenfuse.frontends.numpy.transactions import Transaction
 from tenfuse.ir.graph import SourceLine
 from tenfuse.runtime import Engine
+from tenfuse.tracing.trace import current_region
 
 _MOST_VARIANTS = 256
 _MOST_RERUNS = 16  # Of one call, by variants that each know more than the last.

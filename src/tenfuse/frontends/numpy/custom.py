@@ -11,9 +11,6 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import as_array, laid_out, memory_order
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.trace import current_region, emit
 from tenfuse.frontends.numpy.containers import leaves, mapped
 from tenfuse.frontends.numpy.differentials import (
     aligned,
@@ -28,6 +25,9 @@ from tenfuse.frontends.numpy.recording import Recording
 from tenfuse.frontends.numpy.standins import session
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Custom, StopGradient
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.trace import current_region, emit
 
 
 def following(function: Any) -> Callable[..., Any]:

@@ -10,10 +10,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from tenfuse import autodiff
-from tenfuse.autodiff.builder import Builder
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.trace import current_region
 from tenfuse.frontends.numpy.capturing import Captured
 from tenfuse.frontends.numpy.compiled import Compiled
 from tenfuse.frontends.numpy.containers import leaves
@@ -32,6 +28,10 @@ from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import Graph
 from tenfuse.ops.operation import substitute_type
 from tenfuse.passes import tidy
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.trace import current_region
+from tenfuse.transforms import autodiff
+from tenfuse.transforms.autodiff.builder import Builder
 
 _Function = Callable[..., Any]
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, cast
 from tenfuse.decompositions.extents import conform
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
 from tenfuse.frontends.numpy.standins import Instance, session, type_of
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
 
 
 def is_numeric(leaf: Any) -> bool:

@@ -10,11 +10,6 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.layout import inverse, stride_order
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.aliases import Target
 from tenfuse.frontends.numpy.containers import taken_apart
@@ -27,6 +22,11 @@ from tenfuse.frontends.numpy.state import contents_differ
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.layout import inverse, stride_order
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.storage import Storage
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
@@ -192,21 +192,21 @@ class Epilogue:
         return self._view(array) if known is None else self._code(known)
 
     def _view(self, array: FakeArray) -> str:
-        storage, window = array.storage, array.window
+        storage, index_map = array.storage, array.index_map
         shape = storage.value.shape
         alone = storage not in self._bases and self._sharers[storage] == 1 and array.writeable
         if alone and (array.part or not provably_le(product(shape), product(array.extents))):
             return self._result(array.value)  # Nothing can see the rest of the storage.
         code = self._base(storage)
-        if not window.is_identity(shape):
-            offset, axes = dot(window.index, storage.strides), axes_of(window.shape)
+        if not index_map.is_identity(shape):
+            offset, axes = dot(index_map.index, storage.strides), axes_of(index_map.shape)
             start = substitute(offset, dict.fromkeys(axes, 0))
-            steps = FakeArray(storage, window).steps
+            steps = FakeArray(storage, index_map).steps
             if storage.seen_strides and offset != start + dot([x.expr for x in axes], steps):
                 raise UnsupportedError("a returned view exists only in the layout of some paths")
             sizes = (
                 "(" + "".join(f"{self._size(n)}, " for n in each) + ")"
-                for each in (window.shape, steps)
+                for each in (index_map.shape, steps)
             )
             code = f"{self.constant(strided_view)}({code}, {self._size(start)}, {', '.join(sizes)})"
         code = f"{code}.{array.part}" if array.part else code

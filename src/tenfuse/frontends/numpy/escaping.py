@@ -12,9 +12,6 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from tenfuse.decompositions.basics import laid_out, memory_order
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.layout import inverse
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.containers import refuse_runs, taken_apart
 from tenfuse.frontends.numpy.differentials import is_outer_dataclass, opened
 from tenfuse.frontends.numpy.forms import Conflict, Slots, as_value, form_of
@@ -25,7 +22,10 @@ from tenfuse.frontends.numpy.state import Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import symbols_in
-from tenfuse.ops.windows import are_disjoint
+from tenfuse.ops.index_maps import are_disjoint
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.storage import Storage
 
 Maker: TypeAlias = Callable[[], Any]
 
@@ -92,13 +92,13 @@ class Escapes:
     def _array(self, array: FakeArray) -> Maker:
         storage, primals = array.storage, self._primals
         sizes = symbols_in(*storage.value.shape, *storage.strides, *(storage.seen_strides or ()))
-        if not self._inner.isdisjoint(sizes | array.window.symbols):
+        if not self._inner.isdisjoint(sizes | array.index_map.symbols):
             order = memory_order(array)
             value = self.maker(laid_out(array, order).storage.value)
             return lambda: FakeArray.holding(value()).permuted(inverse(order))
         if storage in primals.originals and not primals.is_written(storage):
             original = primals.originals[storage]
-            view = original.permuted(memory_order(original)).view_through(array.window)
+            view = original.permuted(memory_order(original)).view_through(array.index_map)
             view.writeable &= array.writeable
             return lambda: original if array is primals.copies[storage] else view
         if self._journal.predates(storage) and not self._is_restored(array):
@@ -106,7 +106,7 @@ class Escapes:
         if storage.strides != packed_strides(storage.value.shape):  # Fresh memory is packed.
             return self.maker(laid_out(array, memory_order(array)))
         memory = self.maker(storage)
-        return lambda: FakeArray(memory(), array.window, array.writeable, array.part)
+        return lambda: FakeArray(memory(), array.index_map, array.writeable, array.part)
 
     def _is_restored(self, array: FakeArray) -> bool:
         """Whether `array` shows changes to an argument, which are about to be taken back."""
@@ -114,4 +114,4 @@ class Escapes:
         if id(array) not in restorer.reached and self._stays(array):
             return False
         arguments = restorer.arrays.get(array.storage, ())
-        return not all(are_disjoint(array.window, each.window) for each in arguments)
+        return not all(are_disjoint(array.index_map, each.index_map) for each in arguments)

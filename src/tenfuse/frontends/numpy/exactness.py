@@ -16,11 +16,11 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import LimitError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.operand import Fake
 from tenfuse.ir.dtypes import DType
 from tenfuse.ir.sizes import interval
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
 
 
 class Changing(FakeNumber):

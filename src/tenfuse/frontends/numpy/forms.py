@@ -22,10 +22,6 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.contiguity import see_strides
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.layout import inverse
-from tenfuse.fake.number import PYTHON_TYPES, FakeNumber, number
-from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import Layout, taken_apart
 from tenfuse.frontends.numpy.exactness import exactly, holds_exactly
@@ -37,6 +33,10 @@ from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, Symbol, interval, product, symbols_in
 from tenfuse.ops import Empty, Update
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
+from tenfuse.tracing.trace import emit
 
 Leaf: TypeAlias = Value | bool
 _LARGEST_BUFFER = 2**32
@@ -227,22 +227,22 @@ class Sliding(Form):
         return same and _identical(self.array, other.array)  # type: ignore[attr-defined]
 
     def _limits(self, axis: int) -> tuple[int, Any]:
-        low, high = map(int, interval(self.array.window.index[axis]))
+        low, high = map(int, interval(self.array.index_map.index[axis]))
         return -low, self.array.storage.value.shape[axis] - 1 - high
 
     def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
         starts = (
-            self._limits(axis)[0] if value is DEAD else value.window.runs[axis].start
+            self._limits(axis)[0] if value is DEAD else value.index_map.runs[axis].start
             for axis in self.axes
         )
         return [cast(number(start), INT64).value for start in starts]
 
     def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
-        index, array = list(self.array.window.index), self.array
+        index, array = list(self.array.index_map.index), self.array
         for axis in self.axes:
             index[axis] += bind(FakeNumber(next(leaves)), *self._limits(axis))
-        window = IndexMap(array.extents, tuple(index))
-        return FakeArray(array.storage, window, array.writeable, array.part)
+        index_map = IndexMap(array.extents, tuple(index))
+        return FakeArray(array.storage, index_map, array.writeable, array.part)
 
 
 @dataclass
@@ -347,7 +347,7 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
             raise Conflict("an array whose size has no useful limit")
         fixed = not any(symbols_in(*each) for each in columns)
         return _in_own_memory(arrays, shape, varying, fixed)
-    runs: list[Any] = [array.window.runs for array in arrays]
+    runs: list[Any] = [array.index_map.runs for array in arrays]
     if (
         len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
         and journal.predates(first.storage)
@@ -361,10 +361,10 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
         )
         index = (
             position - runs[0][axis].start if axis in axes else position
-            for axis, position in enumerate(first.window.index)
+            for axis, position in enumerate(first.index_map.index)
         )
-        window = IndexMap(first.extents, tuple(index))
-        return Sliding(FakeArray(first.storage, window, first.writeable, first.part), axes)
+        index_map = IndexMap(first.extents, tuple(index))
+        return Sliding(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
     return _in_own_memory(arrays, first.extents, (), True)
 
 
@@ -399,7 +399,7 @@ def _identical(a: Any, b: Any) -> bool:
 def _outlives(value: Any, journal: Journal, inner: set[Symbol]) -> bool:
     """Whether `value` can be used as it is after the region."""
     if type(value) is FakeArray:
-        return journal.predates(value.storage) and inner.isdisjoint(value.window.symbols)
+        return journal.predates(value.storage) and inner.isdisjoint(value.index_map.symbols)
     if isinstance(value, FakeNumber) and value.symbolic is not None:
         return inner.isdisjoint(value.symbolic.symbols)
     return (

@@ -16,10 +16,6 @@ from tenfuse.decompositions.basics import as_array, cast, check, full, reshaped
 from tenfuse.decompositions.extents import any_size, bind, is_integer, upper_bound
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import LimitError, UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.exactness import exactly
 from tenfuse.frontends.numpy.forms import (
@@ -42,6 +38,10 @@ from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, interval, product, provably_le
 from tenfuse.ops import Empty, Update
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.trace import emit
 
 _MOST_ITEMS, _MOST_BYTES = 2**24, 2**31  # Address space, of which only what is used is touched.
 _MOST_SEGMENTS = 16
@@ -179,8 +179,8 @@ class Series(Form):
                 rows = [FakeArray.holding(as_value(leaf))[None] for leaf in leaves]
             for position, row in enumerate(rows):
                 first, *others = index_of(row.extents)
-                window = IndexMap(row.extents, (first + count, *others))
-                buffers[position] = emit(Update(window), buffers[position], row.value)
+                index_map = IndexMap(row.extents, (first + count, *others))
+                buffers[position] = emit(Update(index_map), buffers[position], row.value)
             count += rows[0].extents[0]
         return [*buffers, cast(number(total - self.had), INT64).value]
 

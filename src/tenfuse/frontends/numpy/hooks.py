@@ -13,9 +13,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, prelude, sequences
 from tenfuse.frontends.numpy.branches import Block, Jump
 from tenfuse.frontends.numpy.containers import leaves
@@ -25,6 +22,9 @@ from tenfuse.frontends.numpy.objects import assigned
 from tenfuse.frontends.numpy.scalars import truth
 from tenfuse.frontends.numpy.standins import Foreign, GrowingList, Instance, OrNone, type_of
 from tenfuse.ir.sizes import provably_le
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.outside import Fields
@@ -115,7 +115,7 @@ class Hooks:
         """A value that is about to be assigned to `name`."""
         value = self.session.faked(value)
         if isinstance(value, FakeArray):
-            if value.window.is_identity(value.storage.value.shape):
+            if value.index_map.is_identity(value.storage.value.shape):
                 value.storage.value.name = value.storage.value.name or name
         elif isinstance(value, FakeNumber) and value.symbolic is None:
             value.value.name = value.value.name or name

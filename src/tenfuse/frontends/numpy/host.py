@@ -11,9 +11,6 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, as_dtype, check, laid_out, memory_order
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import leaves, mapped, taken_apart
 from tenfuse.frontends.numpy.operands import Operands
@@ -22,6 +19,9 @@ from tenfuse.frontends.numpy.transactions import TRANSACTION
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Check, Constant, HostCall
 from tenfuse.runtime import contracts
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
 
 RANDOM = (
     np.random.Generator,

@@ -13,12 +13,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from tenfuse.capturing.state.scratch import duplicate
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.placeholder import DimSymbol
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.guards import Guards, Source
 from tenfuse.frontends.numpy.standins import Foreign, session
 from tenfuse.frontends.numpy.trials import Site
@@ -30,7 +26,11 @@ from tenfuse.ops import Bind, View
 from tenfuse.runtime import Dim
 from tenfuse.runtime.contracts import Outcome
 from tenfuse.runtime.convention import Convention
-from tenfuse.state.scratch import duplicate
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.placeholder import DimSymbol
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
 
 # A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
 _SMALL = 2**31
@@ -176,16 +176,16 @@ class Inputs:
             if path in block.starts:
                 entry = self._member(block, source)
                 flat = block.starts[path] + dot(index_of(shape), _steps(array))
-                window = IndexMap(shape, (flat,))
+                index_map = IndexMap(shape, (flat,))
                 break
         else:
-            entry, window = (
+            entry, index_map = (
                 self._parameter(source, dtype, shape, source.name),
                 IndexMap.identity(shape),
             )
             entry.storage = Storage(entry.parameter, _steps(array), self.trace.graph)
         assert entry.storage
-        entry.members.append((source, FakeArray(entry.storage, window, array.flags.writeable)))
+        entry.members.append((source, FakeArray(entry.storage, index_map, array.flags.writeable)))
         return entry.members[-1][1]
 
     def _of_any_size(self, source: Source, shape: tuple[int | Dim, ...]) -> FakeArray:

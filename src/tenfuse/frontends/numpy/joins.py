@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy.aliases import Link, Target, may_overlap
 from tenfuse.frontends.numpy.forms import Conflict, Form, Leaf, Slots, flag_from, flag_leaf, form_of
 from tenfuse.frontends.numpy.growing import Series
@@ -16,6 +15,7 @@ from tenfuse.frontends.numpy.state import DEAD, Contents, Journal, Place
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Scatter, Update
+from tenfuse.tracing.array import FakeArray
 
 
 class Sibling(NamedTuple):
@@ -88,15 +88,15 @@ class Join:
                 relate((position, session().aliases.in_a_list), True)
             for target, flag, _ in own:
                 if self.journal.predates(target.storage):
-                    known = target.window and self.inner.isdisjoint(target.window.symbols)
-                    relate((position, target if known else target._replace(window=None)), flag)
+                    known = target.index_map and self.inner.isdisjoint(target.index_map.symbols)
+                    relate((position, target if known else target._replace(index_map=None)), flag)
             for earlier in range(position):
                 for (a, flag, group), (b, other_flag, other_group) in product(
                     own, aliases[earlier]
                 ):
                     # Copies from one join have links to each other that say all there is to say.
                     if may_overlap(a, b) and (group is None or group is not other_group):
-                        exactly = a.window is not None and a.window == b.window
+                        exactly = a.index_map is not None and a.index_map == b.index_map
                         relate((position, Sibling(earlier, exactly)), flag & other_flag)
         for relation, flag in self._identities(flat.slots.containers):
             relate(relation, flag)
@@ -128,7 +128,7 @@ class Join:
                 continue
             if isinstance(target, Sibling):
                 sibling = arrays[target.position]
-                target = Target(sibling.storage, sibling.window if target.exactly else None)
+                target = Target(sibling.storage, sibling.index_map if target.exactly else None)
             if leaf is not False:
                 link = Link(arrays[position].storage, target, flag_from(leaf), group)
                 session().aliases.links.append(link)

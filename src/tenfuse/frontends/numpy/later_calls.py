@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.storage import Storage
+from tenfuse.capturing.state.digests import Varies, digests_of_results
+from tenfuse.capturing.state.later_calls import StateError
+from tenfuse.capturing.state.scratch import reads_any, written_elements
 from tenfuse.frontends.numpy.containers import leaves, taken_apart
 from tenfuse.frontends.numpy.guards import MISSING, Source
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.standins import OrNone, Perhaps
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops import Branch, Loop
-from tenfuse.state.digests import Varies, digests_of_results
-from tenfuse.state.later_calls import StateError
-from tenfuse.state.scratch import reads_any, written_elements
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.storage import Storage
 
 _PRIMES = re.compile(r"(?<=[\]\w])'+(?=[.\[]|$)")  # A path gets one each time it is read again.
 

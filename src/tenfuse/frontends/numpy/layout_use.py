@@ -7,18 +7,18 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
 from typing import Any
 
+from tenfuse.capturing.layouts import Inputs, LayoutUse
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.basics import reshaped
-from tenfuse.fake import layout
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import current_trace
 from tenfuse.frontends.numpy.containers import leaves
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Graph, Value
-from tenfuse.layouts import Inputs, LayoutUse
 from tenfuse.passes.dead_code import remove_dead_code
+from tenfuse.tracing import layout
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import current_trace
 
 _RESHAPES = {"reshape", "ravel", "flatten"}
 _CONVERSIONS = {"array", "asarray", "asanyarray", "astype"}

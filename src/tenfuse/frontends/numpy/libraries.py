@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tenfuse.fake.dispatch import call
 from tenfuse.frontends.numpy.containers import is_namedtuple
 from tenfuse.frontends.numpy.standins import BINARY_METHODS, OTHER_METHODS
+from tenfuse.tracing.dispatch import call
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -44,7 +44,7 @@ def is_native(function: Any) -> bool:
     if not isinstance(function, FunctionType):
         return False
     module = module_of(function)
-    inside = module.startswith(("tenfuse.fake", "tenfuse.decomp", "tenfuse.frontends"))
+    inside = module.startswith(("tenfuse.tracing", "tenfuse.decomp", "tenfuse.frontends"))
     marked = vars(function).get("_tenfuse_native") is function
     return marked or (inside and not module.endswith(".prelude"))
 

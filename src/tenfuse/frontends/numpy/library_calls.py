@@ -17,10 +17,6 @@ from tenfuse.decompositions.basics import laid_out
 from tenfuse.decompositions.extents import bind
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import EngineError, UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.dispatch import name_of
-from tenfuse.fake.layout import stride_order
-from tenfuse.fake.number import FakeNumber
 from tenfuse.frontends.numpy import libraries, trials
 from tenfuse.frontends.numpy.containers import leaves, mapped
 from tenfuse.frontends.numpy.forms import variety_of
@@ -34,6 +30,10 @@ from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.runtime import contracts
 from tenfuse.runtime.contracts import Contract, Description, Outcome
 from tenfuse.runtime.library import LibraryCall, library_function
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.dispatch import name_of
+from tenfuse.tracing.layout import stride_order
+from tenfuse.tracing.number import FakeNumber
 
 _OPERAND_KINDS = {FakeArray: "array", FakeScalar: "scalar", FakeNumber: "number"}
 _NOT_FOR_THE_HOST = ("scipy.io", "scipy.datasets", "scipy.sparse", "scipy.optimize")
@@ -124,7 +124,7 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
                 return fakes[position]
             case ["view", position, writeable]:
                 whole = fakes[position]
-                return FakeArray(whole.storage, whole.window, writeable, whole.part)
+                return FakeArray(whole.storage, whole.index_map, writeable, whole.part)
             case ["array", *_]:
                 return _array_like(description, values, contract.capacity)
         if isinstance(output, RANDOM):

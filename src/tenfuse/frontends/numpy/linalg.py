@@ -10,11 +10,11 @@ from tenfuse.decompositions.basics import as_array, full
 from tenfuse.decompositions.extents import bind
 from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.slicing import span
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy import host, library_calls
 from tenfuse.frontends.numpy.custom import stop_gradient, with_pullback
 from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.sizes import minimum
+from tenfuse.tracing.array import FakeArray
 
 
 def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:

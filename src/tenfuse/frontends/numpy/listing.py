@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from tenfuse.backends.python import Layout, to_source
+from tenfuse.capturing.signature import positional_names
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.capturing import Captured, capture_call
 from tenfuse.frontends.numpy.containers import DICTS, leaves, mapped, taken_apart
 from tenfuse.frontends.numpy.inputs import Plan
@@ -19,7 +18,8 @@ from tenfuse.frontends.numpy.libraries import Wrapper
 from tenfuse.frontends.numpy.standins import type_of
 from tenfuse.ir.graph import Graph
 from tenfuse.passes import tidy
-from tenfuse.signature import positional_names
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
 
 
 @dataclass(eq=False)

@@ -15,7 +15,6 @@ import numpy as np
 
 from tenfuse.decompositions.basics import python_type
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.aliases import Deferral
 from tenfuse.frontends.numpy.branches import ONWARD, Block, Exit, Jump, tidied
 from tenfuse.frontends.numpy.exactness import Changing
@@ -44,6 +43,7 @@ from tenfuse.frontends.numpy.state import (
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.sizes import Size, Symbol, maximum, provably_le
 from tenfuse.ops import Constant, HostCall, Loop
+from tenfuse.tracing.storage import Storage
 
 _SHORT = 4  # A loop of so few trips is unrolled,
 _SHORT_NEST = 16  # unless that makes more copies of its body than this.
@@ -338,8 +338,10 @@ class _Staging:
         used = set(body.captures()) if deferral.stale else ()
         if any(s.value in used or Memory(s) in self.values for s in deferral.stale):
             return None
-        ends = {(x.storage, x.window): n for n, x in enumerate(end.slots.arrays) if x is not None}
-        moves = {x.storage: ends.get((x.storage, x.window)) for x in slots}
+        ends = {
+            (x.storage, x.index_map): n for n, x in enumerate(end.slots.arrays) if x is not None
+        }
+        moves = {x.storage: ends.get((x.storage, x.index_map)) for x in slots}
         late: list[Storage | int] = [w for w in deferral.writers if self.journal.predates(w)]
         for writer in [w for w in deferral.writers if w not in late]:
             while (position := moves.get(writer)) not in late:

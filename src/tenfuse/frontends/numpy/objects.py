@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy import libraries, library_calls
 from tenfuse.frontends.numpy.containers import is_namedtuple
 from tenfuse.frontends.numpy.guards import MISSING
@@ -26,6 +25,7 @@ from tenfuse.frontends.numpy.standins import (
     type_of,
 )
 from tenfuse.frontends.numpy.varieties import dtype_of
+from tenfuse.tracing.array import FakeArray
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session
@@ -146,7 +146,7 @@ class Objects:
         view = array.reshape(shape)
         if view.storage is not array.storage:
             raise AttributeError("Incompatible shape for in-place modification")
-        array.window = view.window
+        array.index_map = view.index_map
 
     def store(self, owner: Any, name: str, value: Any) -> None:
         self._namespace(owner)[name] = value

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.aliases import Target, may_overlap
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.forms import converted_back, variety_of
 from tenfuse.frontends.numpy.standins import Foreign, Instance, session, type_of
 from tenfuse.frontends.numpy.transactions import TRANSACTION
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.operand import Fake
 
 
 class Operands:

@@ -21,13 +21,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.containers import DICTS, is_namedtuple
 from tenfuse.frontends.numpy.guards import MISSING, Guards, Source
 from tenfuse.frontends.numpy.inputs import Inputs
 from tenfuse.frontends.numpy.standins import Foreign, Instance, OuterList, session
 from tenfuse.frontends.numpy.state import Contents, Field
+from tenfuse.tracing.operand import Fake
 
 _LONGEST_CONTAINER = 2048
 _SINGLETONS = (type(None), type(...), bool, type, ModuleType, Enum, MemberDescriptorType)

@@ -15,13 +15,13 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, full, laid_out, memory_order
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.containers import leaves, taken_apart
 from tenfuse.frontends.numpy.differentials import fields_of, holding, is_numeric, is_outer_dataclass
 from tenfuse.frontends.numpy.standins import Instance, session
 from tenfuse.frontends.numpy.state import Contents, Journal, contents_differ
 from tenfuse.ir.graph import Graph, Value
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
 
 
 class Primals:
@@ -66,7 +66,7 @@ class Primals:
         parameter = Value(self.arguments[-1].type, name=self.arguments[-1].name)
         self._region.parameters.append(parameter)
         if is_shared:
-            memory = FakeArray(item.storage, item.window, part=item.part)
+            memory = FakeArray(item.storage, item.index_map, part=item.part)
             memory.store((item + FakeArray.holding(parameter)).value)
             capture.aliases.settle()
             return item

@@ -9,10 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenfuse.capturing.layouts import LayoutUse, for_any_layout, with_layouts
+from tenfuse.capturing.signature import (
+    ProgramGraph,
+    Signature,
+    arrays_in,
+    flattened,
+    input_names,
+    is_array,
+    warn_of_losses,
+    with_arrays,
+)
+from tenfuse.capturing.state.digests import Varies, digest_of, digests_of_results
+from tenfuse.capturing.state.later_calls import (
+    Call,
+    Ending,
+    MayBeCacheError,
+    Sizes,
+    StateError,
+    require_no_state,
+)
 from tenfuse.decompositions import Table
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.branches import Jump
 from tenfuse.frontends.numpy.capturing import Captured
 from tenfuse.frontends.numpy.containers import Layout, leaves, taken_apart
@@ -31,26 +48,9 @@ from tenfuse.frontends.numpy.outside import Fields
 from tenfuse.frontends.numpy.session import Session
 from tenfuse.frontends.numpy.standins import Instance
 from tenfuse.ir.graph import Graph, Value
-from tenfuse.layouts import LayoutUse, for_any_layout, with_layouts
-from tenfuse.signature import (
-    ProgramGraph,
-    Signature,
-    arrays_in,
-    flattened,
-    input_names,
-    is_array,
-    warn_of_losses,
-    with_arrays,
-)
-from tenfuse.state.digests import Varies, digest_of, digests_of_results
-from tenfuse.state.later_calls import (
-    Call,
-    Ending,
-    MayBeCacheError,
-    Sizes,
-    StateError,
-    require_no_state,
-)
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.storage import Storage
 
 
 class _Program(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.numpy import libraries
+from tenfuse.tracing.array import FakeArray
 
 # The draws that take an `out`, and the one that works in place.
 _WRITING_DRAWS = ("random", "standard_", "permuted", "shuffle")

@@ -20,10 +20,6 @@ import numpy as np
 
 from tenfuse.decompositions.extents import is_integer
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import number
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy import host, prelude, scalars, sequences
 from tenfuse.frontends.numpy.containers import refuse_runs, taken_apart
 from tenfuse.frontends.numpy.forms import is_number, variety_of
@@ -33,6 +29,10 @@ from tenfuse.frontends.numpy.objects import Super
 from tenfuse.frontends.numpy.sequences import Range
 from tenfuse.frontends.numpy.standins import GrowingList, Instance, session, type_of
 from tenfuse.ir.sizes import maximum
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
+from tenfuse.tracing.operand import Fake
 
 
 def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

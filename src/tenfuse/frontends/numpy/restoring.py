@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy import libraries
 from tenfuse.frontends.numpy.guards import Source
 from tenfuse.frontends.numpy.outside import Fields
@@ -16,7 +14,9 @@ from tenfuse.frontends.numpy.standins import Instance, OrNone, OuterList, Perhap
 from tenfuse.frontends.numpy.state import Contents, Field, Journal, Memory, Place
 from tenfuse.ir.graph import Value
 from tenfuse.ops import View
-from tenfuse.ops.windows import inverse, repeated_axes, without_axes
+from tenfuse.ops.index_maps import inverse, repeated_axes, without_axes
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
 
 
 class Restorer:
@@ -91,14 +91,14 @@ def _cover(arrays: list[FakeArray], storage: Storage) -> bool:
     members = {id(x) for e in session().inputs.all if e.storage is storage for _, x in e.members}
     if members and members <= set(map(id, arrays)):
         return True
-    return any(not x.part and inverse(x.window, storage.value.shape) for x in arrays)
+    return any(not x.part and inverse(x.index_map, storage.value.shape) for x in arrays)
 
 
 def _store_back(array: FakeArray, old: Value) -> None:
-    window = without_axes(array.window, repeated_axes(array.window))
-    part = FakeArray.holding(session().emit(View(window), old).outputs[0])
+    index_map = without_axes(array.index_map, repeated_axes(array.index_map))
+    part = FakeArray.holding(session().emit(View(index_map), old).outputs[0])
     part = getattr(part, array.part) if array.part else part
-    FakeArray(array.storage, window, part=array.part).store(part.value)
+    FakeArray(array.storage, index_map, part=array.part).store(part.value)
 
 
 def _owners_of(place: Place) -> list[Source]:

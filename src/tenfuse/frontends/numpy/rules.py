@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tenfuse.capturing.signature import dtype_named
 from tenfuse.decompositions.extents import as_sequence, static_size
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.numpy.libraries import FAKE_RULES
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Expr, Size
 from tenfuse.runtime.sizing import Dim
-from tenfuse.signature import dtype_named
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.placeholder import DimSymbol, Placeholder
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 

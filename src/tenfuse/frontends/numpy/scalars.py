@@ -12,16 +12,16 @@ from tenfuse.backends.python import to_function
 from tenfuse.decompositions import basics
 from tenfuse.decompositions.basics import apply, as_array
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.operand import Fake
-from tenfuse.fake.trace import emit
 from tenfuse.frontends.numpy.forms import Slots, as_value, is_number, scalar_form
 from tenfuse.frontends.numpy.standins import GrowingList, OrNone, session
 from tenfuse.ir.graph import Graph, Node
 from tenfuse.ir.sizes import maximum, minimum
 from tenfuse.ops import Elementwise
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.trace import emit
 
 _MOST_FOLDED = 64  # Nodes that are evaluated during the capture to give Python a number.
 _LARGEST_FOLDED = 4096

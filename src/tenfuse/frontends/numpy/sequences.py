@@ -11,16 +11,16 @@ from typing import Any, NoReturn
 
 from tenfuse.decompositions.extents import bind, is_integer, static_size
 from tenfuse.errors import LimitError, UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import number
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.libraries import is_native
 from tenfuse.frontends.numpy.scalars import check, converted, select
 from tenfuse.frontends.numpy.standins import GrowingList, length_of, session
 from tenfuse.frontends.numpy.state import variables_of
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
+from tenfuse.tracing.operand import Fake
 
 # A bound of a range that comes from data must be within this, so that index arithmetic is exact.
 _LIMIT = 2**46

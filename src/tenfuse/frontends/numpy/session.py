@@ -17,10 +17,6 @@ import numpy as np
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call_named
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy import prelude
 from tenfuse.frontends.numpy.aliases import Aliases
 from tenfuse.frontends.numpy.branches import Flow, Jump
@@ -41,6 +37,10 @@ from tenfuse.frontends.numpy.varieties import Tracking
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ops import Check
 from tenfuse.runtime.contracts import Contract, Outcome
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call_named
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
 
 # Beyond these, unrolled code would take longer to compile than it could ever save.
 _MOST_TRIPS = 20_000
@@ -142,7 +142,7 @@ class Session(Trace):
             return value
         constant = as_array(value)
         return FakeArray(
-            Storage.holding(constant.storage.value), constant.window, constant.writeable
+            Storage.holding(constant.storage.value), constant.index_map, constant.writeable
         )
 
     def has_room(self, nodes: int) -> bool:

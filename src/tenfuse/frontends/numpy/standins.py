@@ -12,10 +12,10 @@ import numpy as np
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber, number
-from tenfuse.fake.trace import current_trace
 from tenfuse.frontends.numpy.guards import Source
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.trace import current_trace
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.forms import Form

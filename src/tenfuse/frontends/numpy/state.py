@@ -10,13 +10,13 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, MethodW
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.numpy.containers import taken_apart
 from tenfuse.frontends.numpy.guards import MISSING
 from tenfuse.frontends.numpy.rewrite import HOOKS
 from tenfuse.frontends.numpy.standins import Foreign, Instance, OrNone, OuterList, Perhaps, Text
 from tenfuse.ir.graph import Graph
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
 
 DEAD: Any = object()  # The value of a variable that nothing will read.
 _DEEPEST = 64  # Later passes recurse into each region, on Python's stack.

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.numpy.epilogue import Epilogue
 from tenfuse.frontends.numpy.transactions import TRANSACTION
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ops import Branch, Check, HostCall
 from tenfuse.runtime.program import Array
+from tenfuse.tracing.trace import Trace
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.session import Session

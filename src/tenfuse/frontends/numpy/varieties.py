@@ -17,13 +17,13 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, cast, check, is_inexact, python_type
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray, FakeScalar
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.operand import Fake
 from tenfuse.frontends.numpy.containers import leaves, mapped
 from tenfuse.frontends.numpy.forms import Conflict, Variety, is_number, variety_of
 from tenfuse.frontends.numpy.standins import session, type_of
 from tenfuse.ir.dtypes import FLOAT64, DType
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
 
 _Rule = Callable[..., Any]
 _UFUNC = "numpy.ufunc.__call__"

@@ -8,13 +8,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
-from tenfuse.compiler import compile_graph
+from tenfuse.capturing.signature import Signature, type_of
 from tenfuse.decompositions.registry import Table, completed
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.frontends.onnx.capturing import arguments, record, require_operators
 from tenfuse.frontends.onnx.files import Model
 from tenfuse.runtime import Engine
-from tenfuse.signature import Signature, type_of
 
 
 def _type(x: Any) -> Hashable:

@@ -7,18 +7,25 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
+from tenfuse.capturing.signature import (
+    ProgramGraph,
+    Results,
+    Signature,
+    flattened,
+    is_array,
+    type_of,
+)
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.placeholder import DimSymbol
 from tenfuse.frontends.onnx import nodes, operators  # noqa: F401
 from tenfuse.frontends.onnx.elements import ModelTrace, UnknownValueError, is_small
 from tenfuse.frontends.onnx.files import Model, dtype_of, sizes_of, weights_of
 from tenfuse.frontends.onnx.importer import Importer, Scope, settled
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.runtime.sizing import Dim
-from tenfuse.signature import ProgramGraph, Results, Signature, flattened, is_array, type_of
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.placeholder import DimSymbol
 
 
 def capture(

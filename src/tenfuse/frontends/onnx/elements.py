@@ -17,10 +17,6 @@ from numpy.typing import NDArray
 from tenfuse.decompositions.basics import Array, as_array, cast, check
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
-from tenfuse.fake.placeholder import DimSymbol
-from tenfuse.fake.trace import Trace, current_trace, emit
 from tenfuse.ir.dtypes import BOOL, INT64, DType, kind
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
@@ -29,6 +25,10 @@ from tenfuse.ops import Bind, Cast, Constant, Elementwise, Gather, Iota, Reduce,
 from tenfuse.ops.reduction import identity
 from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
 from tenfuse.runtime.sizing import Dim
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
+from tenfuse.tracing.placeholder import DimSymbol
+from tenfuse.tracing.trace import Trace, current_trace, emit
 
 SMALL = 64  # Elements.
 _LARGEST_PLANNED = 2**30
@@ -170,8 +170,8 @@ def _contents(value: Value) -> NDArray[Any] | None:
     return _known[value]
 
 
-def _places(window: IndexMap) -> Iterator[Any]:
-    return map(window.at, np.ndindex(window.shape))  # type: ignore[arg-type]
+def _places(index_map: IndexMap) -> Iterator[Any]:
+    return map(index_map.at, np.ndindex(index_map.shape))  # type: ignore[arg-type]
 
 
 def _at(contents: NDArray[Any] | None, index: Any) -> Any:
@@ -190,14 +190,14 @@ def _iota(node: Node) -> Iterator[Any]:
 def _view(node: Node) -> Iterator[Any]:
     assert isinstance(node.op, View)
     if (base := _contents(node.inputs[0])) is not None:
-        yield from (_at(base, place) for place in _places(node.op.window))
+        yield from (_at(base, place) for place in _places(node.op.index_map))
 
 
 def _update(node: Node) -> Iterator[Any]:
     assert isinstance(node.op, Update)
     base, part = map(_contents, node.inputs)
-    if not node.op.window.symbols and not (base is None and part is None):
-        sources = dict(zip(_places(node.op.window), np.ndindex(node.op.window.shape)))  # type: ignore[arg-type]
+    if not node.op.index_map.symbols and not (base is None and part is None):
+        sources = dict(zip(_places(node.op.index_map), np.ndindex(node.op.index_map.shape)))  # type: ignore[arg-type]
         for index in np.ndindex(node.inputs[0].shape):  # type: ignore[arg-type]
             yield _at(part, sources[index]) if index in sources else _at(base, index)
 

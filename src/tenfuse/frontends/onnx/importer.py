@@ -24,13 +24,13 @@ from onnx import (
 
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import current_trace, emit
 from tenfuse.frontends.onnx import nodes
 from tenfuse.frontends.onnx.elements import folded
 from tenfuse.frontends.onnx.files import Model, weights_of
 from tenfuse.ir.graph import SourceLine
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import current_trace, emit
 
 _DEEPEST_CALL = 64
 
@@ -153,7 +153,7 @@ def _private(x: Any) -> Any:
         return list(map(_private, x))
     if x is None:
         return None
-    return FakeArray(Storage(x.storage.value, x.storage.strides), x.window, part=x.part)
+    return FakeArray(Storage(x.storage.value, x.storage.strides), x.index_map, part=x.part)
 
 
 def settled(x: Any) -> Any:

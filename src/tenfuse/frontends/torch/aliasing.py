@@ -14,11 +14,11 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tenfuse.fake.layout import reshapes_in_place
-from tenfuse.fake.trace import Trace
+from tenfuse.capturing.layouts import Inputs, LayoutUse
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.schemas import Call, tensors_in
-from tenfuse.layouts import Inputs, LayoutUse
+from tenfuse.tracing.layout import reshapes_in_place
+from tenfuse.tracing.trace import Trace
 
 _RESHAPES = {"reshape", "reshape_as", "flatten"}
 _PACKS = {"contiguous", "ravel"}

@@ -21,10 +21,6 @@ from torch.utils._python_dispatch import _disable_current_modes
 from tenfuse.decompositions import core_decompositions
 from tenfuse.decompositions.basics import python_type, widened
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.generator import Twister
 from tenfuse.frontends.torch.interpreting import is_aten, line_of
@@ -38,6 +34,10 @@ from tenfuse.frontends.torch.selection import select, select_at_run_time
 from tenfuse.frontends.torch.strides import as_in_eager
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
 
 _ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
 # How PyTorch's C++ objects to reading a fake tensor.

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 from torch.autograd import forward_ad
 
-from tenfuse.compiler import compile_graph
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
 from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
 from tenfuse.frontends.torch.dynamic import General, example_of, has_open_sizes

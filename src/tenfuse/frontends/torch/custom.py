@@ -15,15 +15,15 @@ from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflat
 from tenfuse.decompositions.basics import Array, as_array, is_inexact
 from tenfuse.decompositions.registry import core_decompositions, register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.dispatch import call_named
-from tenfuse.fake.trace import Trace, current_region, current_trace
 from tenfuse.frontends.torch.aten.backward import pulled_back
 from tenfuse.frontends.torch.compiled import CompiledGraph
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
 from tenfuse.frontends.torch.schemas import Call, is_composite, mapped, returns_written
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size, Symbol, symbols_in
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call_named
+from tenfuse.tracing.trace import Trace, current_region, current_trace
 
 _LARGEST_SIZE = 2**31 - 2
 

@@ -15,11 +15,10 @@ import numpy as np
 import torch
 from torch import fx
 
-from tenfuse.compiler import compile_graph
+from tenfuse.capturing.bounds import MOST_ELEMENTS, fitting, stored_sizes
+from tenfuse.capturing.signature import DEFAULT_ROOM, ProgramGraph, Signature
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.layout import inverse
-from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.capture import input_nodes
 from tenfuse.frontends.torch.dtypes import numpy_dtype
@@ -34,9 +33,10 @@ from tenfuse.frontends.torch.schemas import SYMBOLIC
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size, interval
-from tenfuse.rooms import MOST_ELEMENTS, fitting, stored_sizes
 from tenfuse.runtime.sizing import Dim
-from tenfuse.signature import DEFAULT_ROOM, ProgramGraph, Signature
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.placeholder import DimSymbol, Placeholder
 
 _ROOMY_ELEMENTS = 2**26  # Room costs page faults, and an engine that is outgrown is only replaced.
 # Operators that see the true layouts of the inputs, or that switch one of PyTorch's modes on.

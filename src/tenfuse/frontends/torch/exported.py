@@ -16,11 +16,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from tenfuse.capturing.signature import ProgramGraph, Signature
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.extents import require
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.number import number
-from tenfuse.fake.placeholder import DimSymbol, Placeholder
 from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.interpreting import Interpreter
@@ -28,7 +27,8 @@ from tenfuse.frontends.torch.layout import size_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size
 from tenfuse.runtime.sizing import Dim
-from tenfuse.signature import ProgramGraph, Signature
+from tenfuse.tracing.number import number
+from tenfuse.tracing.placeholder import DimSymbol, Placeholder
 
 
 def load(path: Path) -> ExportedProgram:

@@ -20,11 +20,11 @@ from tenfuse.decompositions.extents import any_size, bind
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.torch.exchange import shared_array
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size, product
 from tenfuse.ops import Empty
+from tenfuse.tracing.array import FakeArray
 
 _WORD = np.dtype(np.uint32)
 _LENGTH, _MIDDLE = 624, 397  # Word `k + 624` comes from words `k`, `k + 1` and `k + 397`.

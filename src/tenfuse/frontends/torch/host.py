@@ -7,8 +7,6 @@ from typing import Any
 import torch
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.trace import current_trace
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import to_array, to_tensor
 from tenfuse.frontends.torch.memory import Memory
@@ -16,6 +14,8 @@ from tenfuse.frontends.torch.recovery import made_once
 from tenfuse.frontends.torch.schemas import SYMBOLIC, Call, tensors_in
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ops import HostCall
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.trace import current_trace
 
 
 @dataclass(frozen=True)

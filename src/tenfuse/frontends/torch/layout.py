@@ -92,7 +92,7 @@ def _at(size: Size, values: dict[Symbol, Size]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def window(base: Layout, view: Layout, shift: Size = 0) -> IndexMap:
+def index_map(base: Layout, view: Layout, shift: Size = 0) -> IndexMap:
     """The map onto a nested layout from a view, moved by `shift`, of none but its elements."""
     rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset) + shift
     if base.symbols:  # Such a base is packed in C order.

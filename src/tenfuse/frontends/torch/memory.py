@@ -12,15 +12,15 @@ import torch
 from tenfuse.decompositions.basics import Array, apply, as_array, broadcast, full, primitive
 from tenfuse.decompositions.extents import conform
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.storage import Storage
 from tenfuse.frontends.torch.aten.conventions import converted
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.frontends.torch.layout import Layout, window
+from tenfuse.frontends.torch.layout import Layout, index_map
 from tenfuse.frontends.torch.schemas import is_empty
 from tenfuse.ir.dtypes import DType, kind, part_dtype
 from tenfuse.ir.sizes import Size, symbols_in
 from tenfuse.ops import Bitcast
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class Block:
         if dtype == own:
             if not self.layout.covers(layout):
                 raise UnsupportedError("a view reaches beyond the memory of its base")
-            return FakeArray(self.storage, window(self.layout, layout, self.shift))
+            return FakeArray(self.storage, index_map(self.layout, layout, self.shift))
         if self.root:
             raise UnsupportedError("a view at a run-time position cannot change its dtype")
         return self._reinterpreted(layout, dtype, own)
@@ -55,7 +55,7 @@ class Block:
             whole = FakeArray.holding(self.storage.value)
             shape, strides, offset = _doubled(self.layout)
             pairs: Array = np.stack([whole.real, whole.imag], axis=-1)
-            return pairs.view_through(window(Layout((*shape, 2), (*strides, 1), offset), layout))
+            return pairs.view_through(index_map(Layout((*shape, 2), (*strides, 1), offset), layout))
         if dtype.kind == "c" and own == part_dtype(dtype):
             real = _doubled(layout)
             imaginary = real._replace(offset=real.offset + 1)
@@ -120,7 +120,11 @@ class Memory:
             raise UnsupportedError("it writes through a conjugate view, or one of another dtype")
         new = _fitted(contents, tensor)
         # `a[key] += b` ends by copying the updated view onto itself.
-        if (new.storage, new.window, new.part) != (target.storage, target.window, target.part):
+        if (new.storage, new.index_map, new.part) != (
+            target.storage,
+            target.index_map,
+            target.part,
+        ):
             target.store(new.value)
 
     def define(self, tensor: torch.Tensor, contents: Any) -> None:

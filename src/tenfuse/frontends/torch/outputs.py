@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import torch
 
-from tenfuse.fake.number import FakeNumber
-from tenfuse.fake.trace import emit
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.schemas import mapped
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Iota
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.trace import emit
 
 # Takes the graph's inputs and the engine's results.
 Builder: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]

@@ -13,13 +13,13 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
+from tenfuse.capturing.signature import Results, Signature
 from tenfuse.decompositions.basics import Array, as_array, check
 from tenfuse.decompositions.regions import branch
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.trace import Trace
 from tenfuse.ir.graph import Graph, GraphError, Node, SourceLine, Value
-from tenfuse.signature import Results, Signature
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.trace import Trace
 
 # Each way that returns holds its own copy of the rest of the program.
 _MOST_WAYS = 32

@@ -19,10 +19,21 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse import errors
+from tenfuse.capturing.layouts import LayoutUse, for_any_layout, with_layouts
+from tenfuse.capturing.signature import (
+    ProgramGraph,
+    Results,
+    Signature,
+    flattened,
+    input_names,
+    warn_of_losses,
+)
+from tenfuse.capturing.state import later_calls
+from tenfuse.capturing.state.digests import digest_of
+from tenfuse.capturing.state.later_calls import Ending, Sizes, StateError, require_no_state
+from tenfuse.capturing.state.sentries import Unknown
 from tenfuse.decompositions import Table, core_decompositions
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.trace import Trace
 from tenfuse.frontends.torch.aliasing import Aliasing
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
 from tenfuse.frontends.torch.encoders import without_nested_tensors
@@ -38,19 +49,8 @@ from tenfuse.frontends.torch.state import Start, Writes
 from tenfuse.frontends.torch.symbols import Symbols
 from tenfuse.frontends.torch.weights import LARGEST_MADE, Weights
 from tenfuse.ir.graph import SourceLine
-from tenfuse.layouts import LayoutUse, for_any_layout, with_layouts
-from tenfuse.signature import (
-    ProgramGraph,
-    Results,
-    Signature,
-    flattened,
-    input_names,
-    warn_of_losses,
-)
-from tenfuse.state import later_calls
-from tenfuse.state.digests import digest_of
-from tenfuse.state.later_calls import Ending, Sizes, StateError, require_no_state
-from tenfuse.state.sentries import Unknown
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.trace import Trace
 
 _LIBRARIES = (
     *(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, errors)),

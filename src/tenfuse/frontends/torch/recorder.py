@@ -18,8 +18,6 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from tenfuse.decompositions.registry import Borrowed
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import lookup
-from tenfuse.fake.trace import current_trace
 from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import to_array
@@ -42,6 +40,8 @@ from tenfuse.frontends.torch.schemas import (
 )
 from tenfuse.frontends.torch.strides import copied_in, eager_order, laid_out
 from tenfuse.ir.graph import SourceLine
+from tenfuse.tracing.dispatch import lookup
+from tenfuse.tracing.trace import current_trace
 
 aten = torch.ops.aten
 

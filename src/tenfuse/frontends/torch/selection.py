@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from tenfuse.decompositions.slicing import position
-from tenfuse.fake.number import FakeNumber
 from tenfuse.frontends.torch.memory import Memory
+from tenfuse.tracing.number import FakeNumber
 
 _MASKS = (torch.bool, torch.uint8)
 

@@ -10,8 +10,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tenfuse.decompositions.basics import primitive, widened
 from tenfuse.decompositions.slicing import position, sliced
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.layout import inverse
 from tenfuse.frontends.torch.aten.conventions import comparable
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.layout import Layout, size_of
@@ -22,6 +20,8 @@ from tenfuse.frontends.torch.symbols import Symbols
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ops import Empty
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.layout import inverse
 
 aten = torch.ops.aten
 
@@ -67,10 +67,10 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
         self, x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
     ) -> torch.Tensor:
         line = FakeArray.holding(Value(ArrayType(BOOL, (size_of(x.shape[dim]),))))
-        window = sliced(line, [slice(*map(self._operand, (start, end, step)))]).window
+        index_map = sliced(line, [slice(*map(self._operand, (start, end, step)))]).index_map
         shape, strides = list(x.shape), list(x.stride())
-        offset = x.storage_offset() + self._symbols.symbolic(window.at((0,))[0]) * strides[dim]
-        shape[dim], strides[dim] = self._symbols.symbolic(window.shape[0]), strides[dim] * step
+        offset = x.storage_offset() + self._symbols.symbolic(index_map.at((0,))[0]) * strides[dim]
+        shape[dim], strides[dim] = self._symbols.symbolic(index_map.shape[0]), strides[dim] * step
         return x.as_strided(shape, strides, offset)
 
     def _select(self, x: torch.Tensor, dim: int, index: Any) -> torch.Tensor:

@@ -22,17 +22,17 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tenfuse.capturing.signature import arrays_in, containers_in, with_arrays
+from tenfuse.capturing.state.holders import Accessors, Collection, Saved
+from tenfuse.capturing.state.later_calls import MayBeCacheError, StateError
+from tenfuse.capturing.state.scratch import reads_any, written_elements
+from tenfuse.capturing.state.sentries import Sentries, Unknown
+from tenfuse.capturing.state.snapshot import Change, Snapshot
 from tenfuse.frontends.torch.exchange import shared_array, to_array
 from tenfuse.frontends.torch.interpreting import Interpreter
 from tenfuse.frontends.torch.schemas import SYMBOLIC
 from tenfuse.frontends.torch.weights import Weights, storage_of
 from tenfuse.ir.graph import Graph, Value
-from tenfuse.signature import arrays_in, containers_in, with_arrays
-from tenfuse.state.holders import Accessors, Collection, Saved
-from tenfuse.state.later_calls import MayBeCacheError, StateError
-from tenfuse.state.scratch import reads_any, written_elements
-from tenfuse.state.sentries import Sentries, Unknown
-from tenfuse.state.snapshot import Change, Snapshot
 
 
 def _saved_tensor(tensor: torch.Tensor) -> Saved | None:

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from tenfuse.fake.layout import inverse
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.schemas import Call
+from tenfuse.tracing.layout import inverse
 
 Order = Sequence[int]  # The axes from outermost to innermost.
 

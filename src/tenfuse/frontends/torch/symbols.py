@@ -23,9 +23,9 @@ from tenfuse.decompositions.basics import as_array, check
 from tenfuse.decompositions.extents import any_size, bind, require, static_size
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.dispatch import call
-from tenfuse.fake.number import FakeNumber, number
 from tenfuse.ir.sizes import Atom, Size, constant_part, interval, maximum, minimum, terms
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import FakeNumber, number
 
 _UNLIMITED = 2**31 - 2
 

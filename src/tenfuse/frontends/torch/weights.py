@@ -18,10 +18,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tenfuse.capturing.state.scratch import duplicate
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.storage import Storage
-from tenfuse.fake.trace import current_trace, emit
 from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.exchange import shared_array
 from tenfuse.frontends.torch.layout import Layout
@@ -29,7 +28,8 @@ from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.schemas import Call, is_view, tensors_in
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Constant
-from tenfuse.state.scratch import duplicate
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import current_trace, emit
 
 # A result with more elements than this, and than its operands, is better computed where it is used.
 LARGEST_MADE = 2**20

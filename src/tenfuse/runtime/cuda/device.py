@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tenfuse.runtime.cuda.plan import Function
+from tenfuse.runtime.cuda.plan import KernelImage
 
 # Puts some work on the stream that it is given.
 Work: TypeAlias = Callable[[int], None]
@@ -48,7 +48,7 @@ class Queue(Protocol):
 class Device(Protocol):
     """A program's kernels and constants, loaded."""
 
-    def load(self, function: Function, code: bytes) -> Any: ...
+    def load(self, function: KernelImage, code: bytes) -> Any: ...
 
     def keep(self, source: int, nbytes: int) -> int:
         """The address of a lasting copy of host memory."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime.cuda.device import Work
-from tenfuse.runtime.cuda.plan import NEEDS_EXTRA, Function
+from tenfuse.runtime.cuda.plan import NEEDS_EXTRA, KernelImage
 
 try:
     from cuda.bindings import driver as cu
@@ -139,7 +139,7 @@ class _Event:
 
 class _Kernel(NamedTuple):
     handle: Any
-    function: Function
+    function: KernelImage
 
 
 class Gpu(_Owner):
@@ -150,7 +150,7 @@ class Gpu(_Owner):
             raise EngineError(f"the engine was built for {target}, but the GPU is {present}")
         super().__init__(_context(ordinal))
 
-    def load(self, function: Function, code: bytes) -> _Kernel:
+    def load(self, function: KernelImage, code: bytes) -> _Kernel:
         module = self._own(cu.cuModuleUnload, cu.cuModuleLoadData, code)
         with _inside(self._context):
             handle = _call(cu.cuModuleGetFunction, module, function.name.encode())

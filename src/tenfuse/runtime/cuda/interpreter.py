@@ -19,7 +19,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder
 
 from tenfuse.runtime.cuda.device import Work
-from tenfuse.runtime.cuda.plan import Function
+from tenfuse.runtime.cuda.plan import KernelImage
 from tenfuse.runtime.program import Array
 
 _running = threading.Lock()  # The interpreter keeps its state in globals.
@@ -35,7 +35,7 @@ class Interpreter:
     def queue(self) -> "Interpreter":
         return Interpreter()
 
-    def load(self, function: Function, code: bytes) -> tuple[Any, list[Any]]:
+    def load(self, function: KernelImage, code: bytes) -> tuple[Any, list[Any]]:
         namespace = {"tl": tl, "jit": InterpretedFunction, **_STAND_INS}
         exec(compile(code, f"<interpreted {function.name}>", "exec"), namespace)
         return namespace[function.name], [tl.str_to_ty(name, None) for name in function.parameters]

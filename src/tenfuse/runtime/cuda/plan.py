@@ -29,7 +29,7 @@ SCRATCH_POINTERS = 2
 
 
 @dataclass(frozen=True)
-class Function:
+class KernelImage:
     """The kernel at `Program.code[start:stop]`. `parameters` are Triton's names of their types."""
 
     name: str
@@ -56,7 +56,7 @@ class Overlap:
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
+class LaunchLoop:
     """Counts in the slot `counter`: from 0 to `trips`, or with None from `START` to `STOP`.
 
     A `tested` loop looks at `DECISION` before each trip.
@@ -65,24 +65,24 @@ class Repeat:
     counter: int
     trips: int | None
     tested: bool
-    body: list[Step]
+    body: list[Command]
 
 
 @dataclass(frozen=True, eq=False)
-class Choose:
-    then: list[Step]
-    otherwise: list[Step]
+class LaunchBranch:
+    then: list[Command]
+    otherwise: list[Command]
 
 
 @dataclass(frozen=True, eq=False)
-class Exchange:
+class SwapSlots:
     """Two slots swap their values for the rest of the run."""
 
     slots: list[int]
 
 
 @dataclass(frozen=True)
-class Place:
+class DeviceRegion:
     """An array, whose offset in bytes from `slot` is in `word` and whose extents follow that."""
 
     slot: int
@@ -91,10 +91,10 @@ class Place:
 
 
 @dataclass(frozen=True, eq=False)
-class CallHost:
+class HostTransfer:
     number: int
-    operands: list[Place]
-    results: list[Place | None]
+    operands: list[DeviceRegion]
+    results: list[DeviceRegion | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,18 +102,20 @@ class Replay:
     """Steps worth recording as a CUDA graph. What they do depends on `slots` alone."""
 
     slots: list[int]
-    body: list[Step]
+    body: list[Command]
 
 
-Step: TypeAlias = Launch | Overlap | Repeat | Choose | Exchange | CallHost | Replay
+Command: TypeAlias = (
+    Launch | Overlap | LaunchLoop | LaunchBranch | SwapSlots | HostTransfer | Replay
+)
 
 
 @dataclass(frozen=True)
 class Plan:
     """`offsets` are bytes into the arena: the control block's first, and 0 for a loop's counter."""
 
-    functions: list[Function]
-    steps: list[Step]
+    functions: list[KernelImage]
+    steps: list[Command]
     offsets: list[int]
     control_words: int
 
@@ -126,7 +128,9 @@ class Plan:
         return plan
 
 
-_RECORDS = {record.__name__: record for record in (Plan, Function, Place, *get_args(Step))}
+_RECORDS = {
+    record.__name__: record for record in (Plan, KernelImage, DeviceRegion, *get_args(Command))
+}
 
 
 def _decoded(fields: dict[str, Any]) -> Any:
@@ -134,11 +138,11 @@ def _decoded(fields: dict[str, Any]) -> Any:
     return _RECORDS[name](**fields[name]) if name in _RECORDS else fields
 
 
-def walk(steps: Sequence[Step]) -> Iterator[Step]:
+def walk(steps: Sequence[Command]) -> Iterator[Command]:
     """Every step, each followed by those inside it."""
     for step in steps:
         yield step
-        if isinstance(step, Choose):
+        if isinstance(step, LaunchBranch):
             yield from walk([*step.then, *step.otherwise])
-        elif isinstance(step, Overlap | Repeat | Replay):
+        elif isinstance(step, Overlap | LaunchLoop | Replay):
             yield from walk(step.body)

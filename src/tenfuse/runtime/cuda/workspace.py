@@ -15,16 +15,16 @@ from tenfuse.runtime.cuda.plan import (
     START,
     STATUS,
     STOP,
-    CallHost,
-    Choose,
-    Exchange,
+    Command,
+    DeviceRegion,
+    HostTransfer,
     Launch,
+    LaunchBranch,
+    LaunchLoop,
     Overlap,
-    Place,
     Plan,
-    Repeat,
     Replay,
-    Step,
+    SwapSlots,
     walk,
 )
 from tenfuse.runtime.failures import Checks
@@ -49,8 +49,8 @@ class Loaded:
         self.device, self.program, self.plan = device, program, plan
         self.functions, self.checks = functions, checks
         self.kernels = [device.load(f, program.code[f.start : f.stop]) for f in plan.functions]
-        described = (step for step in walk(plan.steps) if isinstance(step, Launch | CallHost))
-        self.numbers: dict[Step, int] = {step: number for number, step in enumerate(described)}
+        described = (step for step in walk(plan.steps) if isinstance(step, Launch | HostTransfer))
+        self.numbers: dict[Command, int] = {step: number for number, step in enumerate(described)}
         packed = [np.ascontiguousarray(constant) for constant in program.constants]
         self.constants = [device.keep(array.ctypes.data, array.nbytes) for array in packed]
 
@@ -123,7 +123,7 @@ class Workspace:
             self._loaded.checks.fail(words[STATUS] - 1, self._control[DETAILS:].tobytes())
         return words
 
-    def _follow(self, steps: Sequence[Step], stream: int) -> None:
+    def _follow(self, steps: Sequence[Command], stream: int) -> None:
         for step in steps:
             if self._log:
                 self._log.mark(self.queue, stream)
@@ -136,19 +136,19 @@ class Workspace:
                 self.queue.overlap([self._launchers[s] for s in step.body], step.needs, stream)
             elif isinstance(step, Replay | Overlap):
                 self._follow(step.body, stream)
-            elif isinstance(step, Repeat):
+            elif isinstance(step, LaunchLoop):
                 self._repeat(step, stream)
-            elif isinstance(step, Exchange):
+            elif isinstance(step, SwapSlots):
                 a, b = step.slots
                 self.slots[a], self.slots[b] = self.slots[b], self.slots[a]
-            elif isinstance(step, Choose):
+            elif isinstance(step, LaunchBranch):
                 self._follow(step.then if self._ask(stream)[DECISION] else step.otherwise, stream)
             else:
                 self._call_host(step, stream)
             if self._log:
                 self._log.mark(self.queue, stream, self._loaded.numbers.get(step))
 
-    def _repeat(self, loop: Repeat, stream: int) -> None:
+    def _repeat(self, loop: LaunchLoop, stream: int) -> None:
         start, stop = self._ask(stream)[START : STOP + 1] if loop.trips is None else (0, loop.trips)
         for trip in range(start, stop):
             if loop.tested and not self._ask(stream)[DECISION]:
@@ -184,10 +184,10 @@ class Workspace:
 
         return replay
 
-    def _call_host(self, step: CallHost, stream: int) -> None:
+    def _call_host(self, step: HostTransfer, stream: int) -> None:
         call, words = self._loaded.program.host_calls[step.number], self._ask(stream)
 
-        def locate(place: Place, array: HostArray) -> tuple[Input, int]:
+        def locate(place: DeviceRegion, array: HostArray) -> tuple[Input, int]:
             offset, *shape = words[place.word : place.word + 1 + array.rank]
             layout = Input(call.label, array.dtype, tuple(shape), tuple(place.strides))
             return layout, self.slots[place.slot] + offset

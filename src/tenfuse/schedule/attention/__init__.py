@@ -10,21 +10,21 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, provably_le
+from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.expressions import apply, holds, load
+from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
 from tenfuse.schedule.attention.blocking import Blocking, choose_blocking
 from tenfuse.schedule.attention.operands import Element, Head, Sizes
 from tenfuse.schedule.attention.softmax import private
 from tenfuse.schedule.attention.tiles import Rows, Tiles
-from tenfuse.schedule.buffers import Buffer, capacity
-from tenfuse.schedule.loops import Choose, Kind, Nest, Step, Store, Sweep
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.products.steps import StepWriter, parts_in
-from tenfuse.schedule.scalars import apply, holds, load
+from tenfuse.schedule.matmul.statements import StepWriter, parts_in
 
 _FEW_ROWS = 3  # For which packing costs more than it saves. They fit in any one tile.
 _LEAST_PARALLEL_PRODUCTS = 60_000  # Below this, waking another thread costs more than it saves.
 
 
-def attend(node: Node, operands: Sequence[Element], result: Buffer, machine: Machine) -> list[Step]:
+def attend(node: Node, operands: Sequence[Element], result: Buffer, machine: Machine) -> list[Stmt]:
     sizes = Sizes.of(node)
     blocking = choose_blocking(sizes, machine)
     tiles = parts_in(sizes.rows, blocking.rows)
@@ -45,11 +45,11 @@ def attend(node: Node, operands: Sequence[Element], result: Buffer, machine: Mac
             for name, at in (("low", start), ("high", stop))
         )
         writer.steps += _head(Head(node, operands, result, number), blocking, low, high)
-    return [Sweep(count, begin, end, writer.steps, _summary(node, operands, result))]
+    return [ParallelFor(count, begin, end, writer.steps, _summary(node, operands, result))]
 
 
-def _head(head: Head, blocking: Blocking, low: Size, high: Size) -> list[Step]:
-    def written(writer: Rows, low: Size, high: Size) -> list[Step]:
+def _head(head: Head, blocking: Blocking, low: Size, high: Size) -> list[Stmt]:
+    def written(writer: Rows, low: Size, high: Size) -> list[Stmt]:
         writer.write(low, high)
         return writer.steps
 
@@ -59,7 +59,7 @@ def _head(head: Head, blocking: Blocking, low: Size, high: Size) -> list[Step]:
     few = written(Rows(head, blocking._replace(rows=1, chunk=_FEW_ROWS)), 0, rows)
     if provably_le(rows, _FEW_ROWS):
         return few
-    return [Choose(holds(_FEW_ROWS - rows), few, written(Tiles(head, blocking), low, high))]
+    return [If(holds(_FEW_ROWS - rows), few, written(Tiles(head, blocking), low, high))]
 
 
 def _summary(node: Node, operands: Sequence[Element], result: Buffer) -> list[Nest]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from tenfuse.loopir.buffers import capacity
 from tenfuse.schedule.attention.operands import Sizes
-from tenfuse.schedule.buffers import capacity
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.products.blocking import even_part
+from tenfuse.schedule.matmul.blocking import even_part
 
 _TILE_ROWS = range(4, 13)
 _LATENCY = 8  # Sums that must be under way at once to keep the multipliers busy.

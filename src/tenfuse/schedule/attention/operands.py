@@ -11,10 +11,10 @@ from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, unravel
 from tenfuse.ir.sizes import Shape, Size, product
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Scalar, apply, literal
+from tenfuse.loopir.statements import Store
 from tenfuse.ops.attention import Attention
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Store
-from tenfuse.schedule.scalars import Scalar, apply, literal
 
 Element: TypeAlias = Callable[[Index], Scalar]
 

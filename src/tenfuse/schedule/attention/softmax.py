@@ -11,11 +11,11 @@ import numpy as np
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size
+from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.expressions import Scalar, apply, load
+from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.schedule.attention.operands import Head
-from tenfuse.schedule.buffers import Buffer, Space
-from tenfuse.schedule.loops import Kind, Nest, Store
 from tenfuse.schedule.nests import fetching
-from tenfuse.schedule.scalars import Scalar, apply, load
 
 AHEAD = 32  # Rows, in a pass that only copies.
 
@@ -76,7 +76,7 @@ class Softmax:
         nest = Nest(extents, (Store(self._mixed, (top + r, feature), mixed),))
         return fetching(nest, self.tall, self._mixed)
 
-    def finish(self, first: Size, rows: Size) -> Nest:
+    def epilogue(self, first: Size, rows: Size) -> Nest:
         """Stores the result's rows from `first` on."""
         extents, one = (rows, self.head.sizes.features), self.head.number(1)
         r, feature = index_of(extents)

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, maximum, minimum
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Scalar, apply, holds, load
+from tenfuse.loopir.statements import If, Kind, Nest, Store
 from tenfuse.schedule.attention.blocking import Blocking
 from tenfuse.schedule.attention.operands import Head
 from tenfuse.schedule.attention.softmax import AHEAD, Softmax, private
-from tenfuse.schedule.buffers import Buffer
-from tenfuse.schedule.loops import Choose, Kind, Nest, Store
-from tenfuse.schedule.nests import fetching, jumpiness
-from tenfuse.schedule.products.steps import StepWriter, or_zero, parts_in
-from tenfuse.schedule.scalars import Scalar, apply, holds, load
+from tenfuse.schedule.matmul.statements import StepWriter, or_zero, parts_in
+from tenfuse.schedule.nests import fetching, stride_cost
 
 _WOVEN = 4  # Vectors that one step of a transposition interleaves.
 
@@ -43,7 +43,7 @@ class Rows(StepWriter):
             self.steps += self.softmax.start(tiles * tall)
             self._blocks(first * tall, tiles)
             own = self.part("rows", tiles * tall, rows - first * tall)
-            self.steps.append(self.softmax.finish(first * tall, own))
+            self.steps.append(self.softmax.epilogue(first * tall, own))
 
     def _blocks(self, first: Size, tiles: Size) -> None:
         tall, most = self.blocking.rows, self.blocking.block
@@ -58,7 +58,7 @@ class Rows(StepWriter):
                 outer, self.steps = self.steps, []
                 self._tile(tile * tall, top, left, seen)
                 self.steps = outer + (
-                    self.steps if seen is count else [Choose(holds(seen - 1), self.steps)]
+                    self.steps if seen is count else [If(holds(seen - 1), self.steps)]
                 )
 
     def _in_sight(self, name: str, keys: Size, rows: Size) -> Size:
@@ -157,7 +157,7 @@ class Tiles(Rows):
         k, lane = index_of((depth, lanes))
         element = or_zero(head.key(first + lane, k), keys - 1 - first - lane)
         plain = Nest((depth, lanes), (Store(self.keys, (vector, k, lane), element),))
-        if lanes < _WOVEN or jumpiness(plain, 1) <= jumpiness(plain, 0):
+        if lanes < _WOVEN or stride_cost(plain, 1) <= stride_cost(plain, 0):
             return [plain]
         # Interleaving rows twice takes a few shuffles for each vector, and no single element moves.
         gap = lanes // _WOVEN

@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Shape, Size, Symbol, constant_part, product, substitute
+from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.expressions import data_in, literal
+from tenfuse.loopir.statements import LEAST_PARALLEL_WORK, For, Nest, ParallelFor, Stmt, Store, work
 from tenfuse.ops import Fourier
-from tenfuse.schedule.buffers import Buffer, Space, capacity
-from tenfuse.schedule.elements import Elements, parts_of
 from tenfuse.schedule.fourier import algorithms
 from tenfuse.schedule.fourier.butterflies import Complex
 from tenfuse.schedule.fourier.passes import Passes, Signal
-from tenfuse.schedule.loops import LEAST_PARALLEL_WORK, Nest, Repeat, Step, Store, Sweep, work
+from tenfuse.schedule.lower.elements import Elements, parts_of
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.nests import jumpiness
-from tenfuse.schedule.scalars import data_in, literal
+from tenfuse.schedule.nests import stride_cost
 
 _ALGORITHMS: dict[str, Callable[[Passes, Signal, int], Signal]] = {
     "fft": algorithms.forward,
@@ -52,7 +52,7 @@ def fourier_steps(
     result: Buffer,
     machine: Machine,
     constants: dict[Buffer, NDArray[Any]],
-) -> list[Step]:
+) -> list[Stmt]:
     """Steps that put the transform in `result`. Tables of roots are added to `constants`."""
     op, (operand,) = node.op, node.inputs
     assert isinstance(op, Fourier)
@@ -118,10 +118,10 @@ def _grouping(op: Fourier, batch: Shape, reading: Nest, lanes: int, machine: Mac
     if op.length > _LONGEST_IN_A_TASK and capacity(product(batch)) < _ENOUGH_TASKS:
         return together
     wide = [axis for axis, extent in enumerate(batch) if 2 * capacity(extent) >= lanes]
-    best = min(reversed(wide), key=lambda axis: jumpiness(reading, axis), default=None)
+    best = min(reversed(wide), key=lambda axis: stride_cost(reading, axis), default=None)
     if best is not None:
         points = op.length // 2 if op.function.endswith("rfft") else op.length
-        if 2 * points < lanes * lanes or jumpiness(reading, best) < jumpiness(reading, op.axis):
+        if 2 * points < lanes * lanes or stride_cost(reading, best) < stride_cost(reading, op.axis):
             blocks = (batch[best] + lanes - 1) // lanes
             return _Grouping((*batch[:best], blocks, *batch[best + 1 :]), lanes, best)
     return _Grouping(batch, 1)
@@ -131,19 +131,19 @@ def _fetching_ahead(nest: Nest, lanes: int, machine: Machine, own: list[Buffer])
     """A group takes one vector from each of many distant rows, which no processor foresees."""
     if len(nest.extents) != 2 or capacity(nest.extents[0]) < 4 * _ROWS_AHEAD:
         return nest
-    (row, lane), ahead = nest.axes, {}
+    (row, lane), prefetch = nest.axes, {}
     for buffer, index, _ in nest.accesses:
         if buffer in own or buffer.nbytes < (machine.cache_bytes or 0) or data_in(*index):
             continue
         for end in (0, lanes - 1):
             address = substitute(buffer.address(index), {row: row.expr + _ROWS_AHEAD, lane: end})
             offset = constant_part(address)
-            ahead[buffer, address - offset, offset // (lanes // 2)] = buffer, address
-    return replace(nest, ahead=tuple(ahead.values()))
+            prefetch[buffer, address - offset, offset // (lanes // 2)] = buffer, address
+    return replace(nest, prefetch=tuple(prefetch.values()))
 
 
-def _shared_out(task: Symbol, count: Size, nests: list[Nest], buffers: list[Buffer]) -> Step:
-    loop = Repeat(task, 0, count, list(nests), in_order=True)
+def _shared_out(task: Symbol, count: Size, nests: list[Nest], buffers: list[Buffer]) -> Stmt:
+    loop = For(task, 0, count, list(nests), in_order=True)
     if work(loop) < LEAST_PARALLEL_WORK:
         return loop
     for buffer in buffers:
@@ -151,4 +151,4 @@ def _shared_out(task: Symbol, count: Size, nests: list[Nest], buffers: list[Buff
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     # Reports count the work of all the tasks.
     whole = [n.over((count, *n.extents), index_of((count, *n.extents))[1:]) for n in nests]
-    return Sweep(count, begin, end, [replace(loop, start=begin.expr, stop=end.expr)], whole)
+    return ParallelFor(count, begin, end, [replace(loop, start=begin.expr, stop=end.expr)], whole)

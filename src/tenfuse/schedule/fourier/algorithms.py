@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tenfuse.ir.sizes import Size
+from tenfuse.loopir.expressions import apply, holds, literal
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
 from tenfuse.schedule.fourier.passes import Passes, Signal, radices
-from tenfuse.schedule.scalars import apply, holds, literal
 
 
 def forward(passes: Passes, signal: Signal, n: int) -> Signal:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tenfuse.ir.dtypes import DType
-from tenfuse.schedule.scalars import Scalar, apply, literal
+from tenfuse.loopir.expressions import Scalar, apply, literal
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from tenfuse.ir.dtypes import FLOAT64, DType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, Size, provably_le
-from tenfuse.schedule.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.expressions import apply, cast, literal, load, position
+from tenfuse.loopir.statements import Nest, Store
 from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_unity
-from tenfuse.schedule.loops import Nest, Store
 from tenfuse.schedule.nests import reordered
-from tenfuse.schedule.scalars import apply, cast, literal, load, position
 
 # The point at a position of one member of the group, given the member first.
 Signal: TypeAlias = Callable[[Size, Size], Complex]

@@ -158,15 +158,17 @@ class Function:
         offset = index.typed if isinstance(index, Vec) else f"i64 {index}"
         return self.pure(f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {offset}")
 
-    def load(self, pointer: str, dtype: DType, lanes: int = 1, zone: int | None = None) -> Vec:
+    def load(
+        self, pointer: str, dtype: DType, lanes: int = 1, alias_scope: int | None = None
+    ) -> Vec:
         if dtype == BOOL:
-            return self.load(pointer, UINT8, lanes, zone).ne(0)
-        text = self.emit(f"load {type_of(dtype, lanes)}, ptr {pointer}, align 1{_tag(zone)}")
+            return self.load(pointer, UINT8, lanes, alias_scope).ne(0)
+        text = self.emit(f"load {type_of(dtype, lanes)}, ptr {pointer}, align 1{_tag(alias_scope)}")
         return Vec(self, text, dtype, lanes)
 
-    def store(self, pointer: str, vec: Vec, zone: int | None = None) -> None:
+    def store(self, pointer: str, vec: Vec, alias_scope: int | None = None) -> None:
         stored = vec.convert("zext", UINT8) if vec.dtype == BOOL else vec
-        self.do(f"store {stored.typed}, ptr {pointer}, align 1{_tag(zone)}")
+        self.do(f"store {stored.typed}, ptr {pointer}, align 1{_tag(alias_scope)}")
 
     # Control flow.
 
@@ -324,7 +326,7 @@ class Loop:
         self.results = _join(function, self._end, self._exits)
 
 
-def _tag(zone: int | None) -> str:
+def _tag(alias_scope: int | None) -> str:
     """Tells LLVM which accesses cannot alias, by giving each zone a type of its own."""
-    type_ = f'!{{!"zone{zone}", !{{!"zones"}}, i64 0}}'
-    return "" if zone is None else f", !tbaa !{{{type_}, {type_}, i64 0}}"
+    type_ = f'!{{!"zone{alias_scope}", !{{!"zones"}}, i64 0}}'
+    return "" if alias_scope is None else f", !tbaa !{{{type_}, {type_}, i64 0}}"

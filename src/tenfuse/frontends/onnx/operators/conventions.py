@@ -10,9 +10,9 @@ from tenfuse.decompositions.basics import Array, as_array, cast, widened
 from tenfuse.decompositions.extents import as_axes
 from tenfuse.decompositions.registry import Function, register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.onnx.elements import numbers
 from tenfuse.ir.dtypes import kind
+from tenfuse.tracing.array import FakeArray
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_size, bind
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.slicing import positions
-from tenfuse.fake.number import number
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, on_axis, one_of, onnx
 from tenfuse.frontends.onnx.operators.windows import Windows
 from tenfuse.ir.dtypes import INT64
+from tenfuse.tracing.number import number
 
 _MOST_SAMPLES = 2**20
 

@@ -12,8 +12,6 @@ from tenfuse.decompositions.extents import as_extent, as_shape, common_shape, re
 from tenfuse.decompositions.slicing import along
 from tenfuse.decompositions.windows import padded
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.number import number
 from tenfuse.frontends.onnx.elements import integers, lengths, numbers, sizes
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import (
@@ -25,6 +23,8 @@ from tenfuse.frontends.onnx.operators.conventions import (
 )
 from tenfuse.ir.dtypes import FLOAT32, INT64
 from tenfuse.ir.sizes import maximum, minimum, product
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import number
 
 by_definition("CenterCropPad Pack Unpack")
 onnx("Identity")(lambda x, /: x)

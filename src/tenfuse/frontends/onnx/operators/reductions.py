@@ -10,7 +10,6 @@ from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, cast, full, reshaped, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.slicing import along
-from tenfuse.fake.array import FakeArray
 from tenfuse.frontends.onnx.elements import numbers
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
@@ -23,9 +22,10 @@ from tenfuse.frontends.onnx.operators.conventions import (
 from tenfuse.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, kind
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Cast, Reduce, View
+from tenfuse.ops.index_maps import is_reshape
 from tenfuse.ops.reduction import identity
-from tenfuse.ops.windows import is_reshape
 from tenfuse.passes.matching import operands_of
+from tenfuse.tracing.array import FakeArray
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -143,7 +143,7 @@ def logarithm(x: Array, /) -> Array:
     """A log-softmax that is spelled out ends as accurate as the operator."""
     total = _uncast(x.value)
     node = total.node
-    if node and isinstance(node.op, View) and is_reshape(node.op.window, node.inputs[0].shape):
+    if node and isinstance(node.op, View) and is_reshape(node.op.index_map, node.inputs[0].shape):
         node = node.inputs[0].node
     if node and isinstance(node.op, Reduce) and node.op.combine == "add":
         for shifted in operands_of(_uncast(node.inputs[0]), "exp"):

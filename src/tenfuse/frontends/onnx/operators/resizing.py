@@ -12,7 +12,6 @@ from tenfuse.decompositions.basics import Array, as_array, cast, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent, as_size
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.number import number
 from tenfuse.frontends.onnx.elements import lengths, numbers
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
@@ -25,6 +24,7 @@ from tenfuse.frontends.onnx.operators.conventions import (
 )
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
 from tenfuse.ir.sizes import Size, maximum
+from tenfuse.tracing.number import number
 
 by_definition("AffineGrid")
 

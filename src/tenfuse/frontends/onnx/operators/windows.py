@@ -13,13 +13,13 @@ from tenfuse.decompositions.scattering import scattered
 from tenfuse.decompositions.slicing import positions, span
 from tenfuse.decompositions.windows import Pool, convolve, convolve_transposed, padded
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.number import number
 from tenfuse.frontends.onnx.elements import numbers, sizes
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, one_of, onnx, refuse_attributes
 from tenfuse.ir.indexing import index_of, packed_strides
 from tenfuse.ir.sizes import Size, dot, maximum, product
 from tenfuse.ops.convolution import window_count
 from tenfuse.ops.reduction import identity
+from tenfuse.tracing.number import number
 
 Ints: TypeAlias = Sequence[int]
 

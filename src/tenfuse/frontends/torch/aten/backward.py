@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tenfuse import autodiff
 from tenfuse.decompositions.basics import Array, as_array, cast, full, is_inexact, widened
 from tenfuse.decompositions.extents import as_shape, stretch
-from tenfuse.fake.array import FakeArray
-from tenfuse.fake.trace import current_trace
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.trace import current_trace
+from tenfuse.transforms import autodiff
 
 
 def pulled_back(

@@ -11,8 +11,8 @@ from tenfuse.decompositions.extents import any_size
 from tenfuse.decompositions.fourier import fixed_length, transform
 from tenfuse.decompositions.framing import overlap_add
 from tenfuse.decompositions.windows import padded
-from tenfuse.fake.dispatch import call
 from tenfuse.frontends.torch.aten.conventions import along, aten
+from tenfuse.tracing.dispatch import call
 
 _LEAST_ENVELOPE = 1e-11
 

@@ -16,12 +16,12 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.extents import require
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.scattering import places_along, scattered
-from tenfuse.fake.number import number
 from tenfuse.frontends.torch.aten.backward import transposed
 from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.sizes import Size, interval
 from tenfuse.ops import Gather
+from tenfuse.tracing.number import number
 
 _COMBINERS = {
     "add": "add",

@@ -19,11 +19,11 @@ from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import any_size, as_extent
 from tenfuse.decompositions.slicing import span
 from tenfuse.decompositions.windows import padded
-from tenfuse.fake.dispatch import call
 from tenfuse.frontends.torch.aten.backward import backward_of
 from tenfuse.frontends.torch.aten.conventions import along, aten, common_dtype, converted
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.sizes import Size, maximum, minimum
+from tenfuse.tracing.dispatch import call
 
 # A new tensor's shape, dtype and layout come from PyTorch, which leaves only its one value.
 aten("""zeros zeros_like new_zeros zero zero_ empty empty_like empty_strided empty_permuted

@@ -12,10 +12,10 @@ from tenfuse.decompositions.basics import Array, memory_order, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.regions import loop
 from tenfuse.errors import UnsupportedError
-from tenfuse.fake.layout import inverse
 from tenfuse.frontends.torch.aten.conventions import aten, converted, default_float
 from tenfuse.frontends.torch.generator import random_words
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
+from tenfuse.tracing.layout import inverse
 
 _NORMAL_BLOCK = 16  # Box and Muller's method pairs each of its first half with one of the second.
 _NARROW_RANGE = 1 << 28  # A wider one takes two words for each number.

@@ -1,0 +1,1 @@
+"""The functions that `tenfuse` exports, for whole programs of any front end."""

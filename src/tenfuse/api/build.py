@@ -1,0 +1,155 @@
+"""`build`, `capture` and `infer`: whole programs, of any front end, ahead of time."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from tenfuse.capturing.bounds import fitting
+from tenfuse.capturing.signature import ProgramGraph, Signature, is_array
+from tenfuse.decompositions.registry import Table, completed
+from tenfuse.driver.compiler import backend_for, compile_graph
+from tenfuse.runtime import Engine
+from tenfuse.runtime.convention import parts_of
+from tenfuse.tracing.placeholder import Placeholder
+
+_LARGEST_SIZE = 2**31 - 2
+
+
+def build(
+    program: Any,
+    /,
+    *examples: Any,
+    device: str | None = None,
+    target: str | None = None,
+    precision: str | None = None,
+    winograd: bool = False,
+    decompositions: Table | None = None,
+    **named: Any,
+) -> Engine:
+    """Compiles `program`, with its weights frozen, for arguments like `examples` and `named`.
+
+    It is a NumPy function, a PyTorch module or function, an `ExportedProgram`, or the path of an
+    `.onnx` or `.pt2` file. Examples are arrays, tensors or fakes; a file needs none. What cannot
+    be compiled raises `UnsupportedError`. `winograd` allows faster convolutions by three-tap
+    filters, in which a result's error depends on inputs up to three places outside its window.
+    """
+    backend_for(device, target, precision)  # A mistake in these should not wait for the capture.
+    graph = fitting(_capturer(program, examples, named, decompositions))
+    return compiled(graph, device=device, target=target, precision=precision, winograd=winograd)
+
+
+def compiled(graph: ProgramGraph, **settings: Any) -> Engine:
+    names, convention = graph.returned.names, graph.convention.to_json()
+    return compile_graph(graph, output_names=names, convention=convention, **settings)
+
+
+def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
+    """The typed graph of what `build` would compile, before any optimisation.
+
+    It prints, and its `source()` is runnable NumPy. Examples are taken not to overlap.
+    """
+    leaves = list(_leaves((examples, named)))
+    is_sized = any(isinstance(x, Placeholder) and x.index_map.symbols for x in leaves)
+    if _front_end(program, leaves) == "numpy.programs" and not is_sized:
+        listing = importlib.import_module("tenfuse.frontends.numpy.listing")
+        graph = listing.capture(program, *examples, **named)
+        if importlib.import_module("tenfuse.frontends.numpy.later_calls").stores(
+            graph.call.session
+        ):
+            _capturer(program, examples, named, None)(Signature())  # Which refuses state.
+        return graph
+    return fitting(_capturer(program, examples, named, None))
+
+
+def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
+    """What `program` returns, as fakes. No array is allocated, and nothing is compiled."""
+    graph = _capturer(program, examples, named, None)(
+        Signature(_LARGEST_SIZE, follows_examples=True)
+    )
+    given = [x for x in _leaves((examples, named)) if is_array(x)]
+    owners = dict(zip((array.storage for array in graph.inputs), given))
+    devices = {str(x.device) for x in given} - {"cpu"}
+    results = []
+    for array in graph.returned.arrays:
+        result = Placeholder(array.storage, array.index_map, array.writeable, array.part)
+        result.base, result.device = owners.get(array.storage), min(devices, default="cpu")
+        owners.setdefault(array.storage, result)
+        results.append(result)
+    return graph.convention.nested(results, convert=False)
+
+
+def _capturer(
+    program: Any, examples: Sequence[Any], named: Mapping[str, Any], table: Table | None
+) -> Callable[[Signature], ProgramGraph]:
+    name = _front_end(program, list(_leaves((examples, named))))
+    try:
+        front_end = importlib.import_module(f"tenfuse.frontends.{name}")
+    except ModuleNotFoundError as error:
+        if error.name in ("torch", "onnx"):
+            error.msg = f"this program needs {error.name}: pip install 'tenfuse[{error.name}]'"
+        raise
+    if name == "torch.exported" and isinstance(program, str | os.PathLike):
+        program = front_end.load(Path(program))
+    return partial(front_end.capture, program, examples, named, completed(table))
+
+
+def _front_end(program: Any, leaves: Sequence[Any]) -> str:
+    if isinstance(program, str | os.PathLike):
+        suffix = Path(program).suffix.lower()
+        if suffix not in (".onnx", ".pt2"):
+            raise ValueError(f"{program} is not a model file: its name must end in .onnx or .pt2")
+        return "onnx.capturing" if suffix == ".onnx" else "torch.exported"
+    kinds = {f"{cls.__module__}.{cls.__name__}" for cls in type(program).__mro__}
+    if any(kind.startswith("onnx.") and kind.endswith(".ModelProto") for kind in kinds):
+        return "onnx.capturing"
+    if "torch.export.exported_program.ExportedProgram" in kinds:
+        return "torch.exported"
+    if not callable(program):
+        raise TypeError(f"a {type(program).__name__} is not a function, a model or a file's path")
+    if "torch" not in sys.modules:
+        return "numpy.programs"
+    is_torch = any(map(_is_torch, (program, *leaves, *_mentioned(program))))
+    return "torch.programs" if is_torch else "numpy.programs"
+
+
+def _is_torch(value: Any) -> bool:
+    torch = sys.modules["torch"]
+    if isinstance(value, Placeholder):
+        return value.library == "torch"
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] == "torch"
+    home = (inspect.isroutine(value) and getattr(value, "__module__", None)) or ""
+    return isinstance(value, torch.Tensor | torch.nn.Module) or home.partition(".")[0] == "torch"
+
+
+def _mentioned(function: Any) -> list[Any]:
+    """The objects that a function is bound to, closes over, or names."""
+    if isinstance(function, partial):
+        return [function.func, *function.args, *_mentioned(function.func)]
+    owner, function = getattr(function, "__self__", None), inspect.unwrap(function)
+    if not hasattr(function, "__code__"):
+        return [owner]
+    named = (function.__globals__.get(name) for name in _names_in(function.__code__))
+    cells = (cell for cell in function.__closure__ or () if cell != type(cell)())
+    return [owner, *named, *(cell.cell_contents for cell in cells)]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for names in inner for name in names)]
+
+
+def _leaves(value: Any, around: tuple[int, ...] = ()) -> Iterator[Any]:
+    parts = None if is_array(value) or id(value) in around else parts_of(value)
+    if parts is None:
+        yield value
+    for _, item in parts[1] if parts else ():
+        yield from _leaves(item, (*around, id(value)))

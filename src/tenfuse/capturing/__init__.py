@@ -1,0 +1,1 @@
+"""What the front ends share when they capture a whole program."""

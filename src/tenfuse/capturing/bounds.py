@@ -1,0 +1,82 @@
+"""Chooses limits for the `Dim`s that have none, since memory is planned ahead."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from tenfuse.capturing.signature import DEFAULT_ROOM, ProgramGraph, Signature
+from tenfuse.ir.graph import Graph
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, substitute, symbols_in
+from tenfuse.ops import View
+from tenfuse.tracing.placeholder import DimSymbol
+
+MOST_ELEMENTS = 2**30
+_MOST_INPUT_ELEMENTS = 2**36  # The room of an input takes only addresses, until it is filled.
+_BATCH_SHARE = 16  # A leading axis gets this many times less room than a length or a width.
+_LEAST_ROOM = 16
+
+
+def fitting(
+    captured: Callable[[Signature], ProgramGraph],
+    least: Mapping[str, int] | None = None,
+    most_elements: int = MOST_ELEMENTS,
+) -> ProgramGraph:
+    """Captures again with less room, but no less than `least`, if an array could be too large."""
+    least = least or {}
+    given = {name: max(room, DEFAULT_ROOM) for name, room in least.items()}
+    graph = captured(Signature(rooms=given))
+    batches = {graph.convention.dims[k].name for _, axis, k in graph.convention.axes if not axis}
+    rooms: dict[Symbol, int] = {}
+
+    def room(symbol: DimSymbol) -> int:
+        return rooms.get(symbol, int(symbol.interval[1]))
+
+    def can_shrink(symbol: DimSymbol) -> bool:
+        floor = max(least.get(symbol.dim.name, 0), _LEAST_ROOM, symbol.dim.min + 1)
+        return symbol.dim.max is None and room(symbol) // 2 >= floor
+
+    def share(symbol: DimSymbol) -> tuple[int, str]:
+        return room(symbol) * (_BATCH_SHARE if symbol.dim.name in batches else 1), symbol.name
+
+    def narrowed(size: Size) -> Size:
+        return substitute(size, {s: narrowed_symbol(s).expr for s in symbols_in(size)})
+
+    def narrowed_symbol(symbol: Symbol) -> Symbol:
+        """A size from data, such as a count of true elements, narrows with its limit."""
+        limits = symbol.low, rooms.get(symbol, symbol.high)
+        name = f"narrowed {symbol.name}"  # Under its own name, it would pass for it in caches.
+        return Symbol(name, *(None if n is None else narrowed(n) for n in limits))
+
+    def planned(shape: Shape) -> float:
+        """Memory is planned with each axis at its own largest size."""
+        return math.prod(interval(narrowed(extent))[1] for extent in shape)
+
+    def narrow(shapes: set[Shape], limit: int) -> None:
+        for shape in sorted(shapes, key=lambda shape: (-planned(shape), repr(shape))):
+            dims = _dims_behind(*shape)
+            while any(map(can_shrink, dims)) and planned(shape) > limit:
+                widest = max(filter(can_shrink, dims), key=share)
+                rooms[widest] = room(widest) // 2
+
+    narrow(_stored_shapes(graph), most_elements)
+    narrow({array.extents for array in graph.inputs}, _MOST_INPUT_ELEMENTS)
+    named = {s.dim.name: n for s, n in rooms.items() if isinstance(s, DimSymbol)}
+    return captured(Signature(rooms=given | named)) if named else graph
+
+
+def stored_sizes(graph: Graph) -> set[Size]:
+    """The number of elements in each array that may need memory."""
+    return set(map(product, _stored_shapes(graph)))
+
+
+def _stored_shapes(graph: Graph) -> set[Shape]:
+    nodes = (node for node in graph.walk() if not isinstance(node.op, View))
+    values = [*graph.results, *(value for node in nodes for value in node.outputs)]
+    return {value.shape for value in values}
+
+
+def _dims_behind(*sizes: Size) -> set[DimSymbol]:
+    """The `Dim`s in these sizes, and in the limits of their other symbols."""
+    symbols = symbols_in(*sizes)
+    limits = [symbol.high for symbol in symbols if symbol.high is not None]
+    dims = {symbol for symbol in symbols if isinstance(symbol, DimSymbol)}
+    return dims | _dims_behind(*limits) if limits else dims

@@ -1,0 +1,312 @@
+"""The outside of a program that is built ahead of time, alike for every front end.
+
+Examples become parameters, and what the program returns becomes flat results. The engine's
+`Convention` says how both nest.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from typing import Any, NamedTuple, SupportsFloat, SupportsInt
+
+import numpy as np
+
+from tenfuse.backends.python import Layout, to_source
+from tenfuse.capturing.sharing import bases_of
+from tenfuse.decompositions.basics import as_array, as_dtype
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
+from tenfuse.ir.sizes import Shape, Size, interval
+from tenfuse.ops import Bind, View
+from tenfuse.runtime.arguments import strides_of
+from tenfuse.runtime.convention import Convention, Tree, parts_of, path_to, tree_of
+from tenfuse.runtime.sizing import Dim
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.layout import is_packed
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.placeholder import DimSymbol, as_dim
+from tenfuse.tracing.storage import Storage
+
+DEFAULT_ROOM = 2**16
+
+
+class Results(NamedTuple):
+    """What a program returns, flat. With no `tree`, the engine returns them as they are."""
+
+    arrays: Sequence[FakeArray]
+    names: Sequence[str] = ()
+    tree: Tree | None = None
+
+
+@dataclass(eq=False)
+class ProgramGraph(Graph):
+    """A graph that knows how it is called."""
+
+    convention: Convention = field(default_factory=Convention, repr=False)
+    inputs: Sequence[FakeArray] = field(default=(), repr=False)
+    returned: Results = field(default=Results(()), repr=False)
+
+    def source(self) -> str:
+        """Runnable NumPy. Its last function takes the parameters and returns the results."""
+        is_single = len(self.results) == 1 and self.convention.nested([self], False) is self
+        return to_source(self, Layout(pack=itemgetter(0)) if is_single else None)
+
+
+@dataclass(eq=False)
+class Signature:
+    """Makes a program's parameters, with no need of a trace.
+
+    Memory is planned ahead, so a size that has no limit of its own gets the limit `room`, or the
+    one in `rooms` under its name. The program sees inputs in C order, unless `follows_examples`.
+    """
+
+    room: int = DEFAULT_ROOM
+    rooms: Mapping[str, int] = field(default_factory=dict)
+    sizes: Mapping[str, int] | None = None  # If given, they take the place of the `Dim`s.
+    follows_examples: bool = False
+
+    def __post_init__(self) -> None:
+        self.inputs: list[FakeArray] = []
+        self.examples: list[Any] = []  # One for each input, if `arguments` made them.
+        self.parameters: list[Value] = []
+        self._symbols: dict[str, DimSymbol] = {}
+        self._axes: list[list[int]] = []
+        self._trees: list[Any] | None = None
+
+    @property
+    def dims(self) -> list[Dim]:
+        return [replace(s.dim, max=int(s.interval[1])) for s in self._symbols.values()]
+
+    def parameter(
+        self, name: str, dtype: DType, shape: Sequence[int | Dim], strides: Shape | None = None
+    ) -> FakeArray:
+        """The next input. One with a `Dim` lies in the corner of an array of its largest size.
+
+        `strides` are only what the program sees. The parameter is in C order.
+        """
+        extents = tuple(self._size(n, axis) for axis, n in enumerate(shape))
+        largest = tuple(int(interval(extent)[1]) for extent in extents)
+        self.parameters.append(Value(ArrayType(dtype, largest), name=name))
+        storage = Storage(self.parameters[-1], strides or packed_strides(extents))
+        self.inputs.append(FakeArray(storage, IndexMap(extents, index_of(extents))))
+        return self.inputs[-1]
+
+    def _size(self, size: int | Dim, axis: int) -> Size:
+        if not isinstance(size, Dim):
+            return size
+        if size.min == size.max:
+            return size.min
+        if self.sizes is not None:
+            return self.sizes[size.name]
+        room = max(self.rooms.get(size.name, self.room), size.min + 1)
+        symbol = self._symbols.setdefault(size.name, DimSymbol(size, room))
+        if symbol.dim != size:
+            ranges = " and ".join(f"from {dim.min} to {dim.max}" for dim in (symbol.dim, size))
+            raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")
+        self._axes.append([len(self.parameters), axis, list(self._symbols).index(size.name)])
+        return symbol.expr
+
+    def arguments(
+        self, function: Any, args: Sequence[Any], named: Mapping[str, Any], floats: bool = False
+    ) -> Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]]:
+        """Makes an input of each array in a call's examples, and with `floats` of each float.
+
+        Returns a function from stand-ins for the inputs to a fresh copy of the call's arguments.
+        """
+
+        def declared(value: Any, path: str) -> Tree | None:
+            is_float = floats and isinstance(value, float | complex | np.floating)
+            if not (is_float or is_array(value)):
+                return None
+            strides = unusual_strides(value) if self.follows_examples else None
+            self.parameter(path, *type_of(np.asarray(value) if is_float else value), strides)
+            self.examples.append(value)
+            return ["array", len(self.inputs) - 1]
+
+        given = [*zip(input_names(function, len(args)), args), *named.items()]
+        trees = self._trees = [[name, tree_of(value, name, declared)] for name, value in given]
+
+        def called_with(inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+            values = [_filled(value, tree, inputs) for (_, value), (_, tree) in zip(given, trees)]
+            return values[: len(args)], dict(zip(named, values[len(args) :]))
+
+        return called_with
+
+    def reset(self) -> None:
+        """Undoes the writes to the inputs."""
+        for array, parameter in zip(self.inputs, self.parameters):
+            array.storage.value = parameter
+
+    def finish(self, graph: Graph, results: Results) -> ProgramGraph:
+        """The whole program, given the graph of the trace, which must still be active."""
+        values = [array.value for array in results.arrays]
+        finals = zip(self.parameters, (array.storage.value for array in self.inputs))
+        writes = {parameter: final for parameter, final in finals if final is not parameter}
+        parameters, nodes = list(self.parameters), []
+        if self._symbols:
+            parameters.append(Value(ArrayType(INT64, (len(self._symbols),)), name="sizes"))
+        for place, symbol in enumerate(self._symbols.values()):
+            nodes.append(Node(View(IndexMap((), (place,))), parameters[-1:]))
+            nodes.append(Node(Bind(symbol), nodes[-1].outputs))
+        convention = Convention(self._trees, results.tree, self.dims, self._axes)
+        convention.shared.extend(bases_of(self.inputs, results.arrays))
+        nodes += graph.nodes
+        return ProgramGraph(parameters, nodes, values, writes, convention, self.inputs, results)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, FakeArray | np.ndarray) or hasattr(value, "__dlpack__")
+
+
+def type_of(example: Any) -> tuple[DType, tuple[int | Dim, ...]]:
+    """The dtype and shape of an array, a tensor or a fake."""
+    if isinstance(example, FakeArray):
+        return example.dtype, tuple(map(as_dim, example.extents))
+    if isinstance(example, np.ma.MaskedArray):
+        raise TypeError("an example is a masked array, whose mask would be ignored")
+    return dtype_named(example.dtype), tuple(example.shape)
+
+
+def unusual_strides(example: Any) -> Shape | None:
+    """An example's strides in elements, unless it is in C order."""
+    if isinstance(example, FakeArray):
+        is_usual = not example.is_fixed or example.is_packed("C")
+        return None if is_usual else example.steps
+    if not hasattr(example, "strides") and not hasattr(example, "stride"):
+        return None
+    strides = strides_of(example)
+    return None if is_packed(tuple(example.shape), strides) else strides
+
+
+def dtype_named(dtype: Any) -> DType:
+    """NumPy's dtype for one of its own or of PyTorch's."""
+    if (torch := sys.modules.get("torch")) and isinstance(dtype, torch.dtype):
+        try:
+            dtype = np.dtype(str(dtype).removeprefix("torch."))
+        except TypeError:
+            raise UnsupportedError(f"tensors of {dtype} are not supported") from None
+    return as_dtype(dtype)
+
+
+def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) -> Results:
+    """Takes apart what a program returned. `as_fake` converts its library's arrays and numbers."""
+    arrays: list[FakeArray] = []
+    names: list[str] = []
+
+    def leaf(value: Any, path: str) -> Tree | None:
+        value = as_fake(value)
+        if isinstance(value, FakeNumber | complex) and not isinstance(value, np.generic):
+            kind = "number"
+        elif isinstance(value, FakeScalar | np.generic):
+            kind = "scalar"
+        elif isinstance(value, FakeArray | np.ndarray):
+            kind = "array"
+        else:
+            return None
+        names.append(path if path[:1] not in ("", "[") else f"output{len(arrays)}")
+        arrays.append(as_array(value))
+        return [kind, len(arrays) - 1]
+
+    return Results(arrays, names, tree_of(result, "", leaf, is_result=True))
+
+
+def warn_of_losses(lost: Sequence[str]) -> None:
+    """`lost` names the arrays that a program stores in its arguments, but does not return."""
+    if lost:
+        warnings.warn(
+            f"the program assigns to {lost[0]}, which the engine's caller will not see; "
+            "return the new array, or write into the old one",
+            stacklevel=1,
+        )
+
+
+def arrays_in(items: Mapping[str, Any], around: tuple[int, ...] = ()) -> dict[str, Any]:
+    """Each array among the `items` or inside them, by its path."""
+    found = {}
+    for path, item in items.items():
+        if is_array(item):
+            found[path] = item
+        elif isinstance(item, SupportsInt | SupportsFloat):
+            continue  # A symbolic number is an object that leads to all of its trace.
+        elif id(item) not in around and (parts := parts_of(item)):
+            inner = {path_to(path, parts[0], key): part for key, part in parts[1]}
+            found |= arrays_in(inner, (*around, id(item)))
+    return found
+
+
+def containers_in(value: Any, found: dict[int, Any] | None = None) -> dict[int, Any]:
+    """`value` and each container inside it, by their ids."""
+    found = {} if found is None else found
+    is_leaf = is_array(value) or isinstance(value, SupportsInt | SupportsFloat)
+    if not is_leaf and id(value) not in found and (parts := parts_of(value)):
+        found[id(value)] = value
+        for _, item in parts[1]:
+            containers_in(item, found)
+    return found
+
+
+def positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def input_names(function: Any, count: int) -> list[str]:
+    names = positional_names(function)
+    return [*names[:count], *(f"input{n}" for n in range(len(names), count))]
+
+
+def _filled(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
+    """A copy of `value`, which a program may change, with `inputs` for its arrays."""
+    kind, contents = tree
+    if kind == "array":
+        return inputs[contents]
+    parts = parts_of(value)
+    if parts is None or not isinstance(contents, list):
+        return _private(value) if parts else value
+    trees = contents if kind in ("tuple", "list") else [child for _, child in contents]
+    items = {key: _filled(item, child, inputs) for (key, item), child in zip(parts[1], trees)}
+    return _rebuilt(value, kind, items)
+
+
+def with_arrays(value: Any, path: str, arrays: Mapping[str, Any]) -> Any:
+    """`value` with other `arrays` at their paths. Only the containers around those are copies."""
+    if path in arrays:
+        return arrays[path]
+    is_around = any(inner.startswith((f"{path}.", f"{path}[")) for inner in arrays)
+    if not (is_around and (parts := parts_of(value))):
+        return value
+    kind, items = parts
+    inside = {key: with_arrays(item, path_to(path, kind, key), arrays) for key, item in items}
+    return _rebuilt(value, kind, inside)
+
+
+def _rebuilt(value: Any, kind: str, items: dict[Any, Any]) -> Any:
+    if kind == "namedtuple" and hasattr(value, "_make"):
+        return value._make(items.values())
+    if isinstance(value, tuple | list):
+        return type(value)(items.values())
+    if kind == "dict" and not isinstance(value, MutableMapping):
+        return items
+    filled = copy.copy(value)
+    for key, item in items.items():
+        (filled if kind == "dict" else vars(filled))[key] = item
+    return filled
+
+
+def _private(value: Any) -> Any:
+    """An object that holds no arrays, such as an empty cache, may be given some by the program."""
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):
+        return value

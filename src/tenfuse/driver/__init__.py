@@ -1,0 +1,1 @@
+"""From a captured graph to an engine: each device's passes, and the disk cache around them."""

@@ -1,0 +1,316 @@
+"""The form below the graph: loop nests over buffers, and the steps that order them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from tenfuse.ir.graph import ArrayType, Node
+from tenfuse.ir.indexing import Axis, Index, axes_of
+from tenfuse.ir.sizes import Shape, Size, Symbol, interval, provably_le
+from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.expressions import Load, Rewriter, Scalar, data_in, in_order, load
+
+LONGEST_BODY = 2500  # In additions. Code generation is quadratic in the length of a body.
+LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
+LOG_LENGTH, IS_COPIED = range(2)  # The fields of an undo log's state.
+
+
+class Store(NamedTuple):
+    """`buffer[index] = value`, at the points where all `guards` are zero or more."""
+
+    buffer: Buffer
+    index: Index  # type: ignore[assignment]
+    value: Scalar
+    guards: tuple[Size, ...] = ()
+    combine: str | None = None
+    fused: bool = False  # Whether the value, a product, may be added without being rounded.
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    index: Index  # type: ignore[assignment]
+    writes: bool
+
+
+class Kind(Enum):
+    MAP = auto()  # The points are independent.
+    REDUCE = auto()  # A store gets its values combined over the `along` axes, which come last.
+    SCAN = auto()  # A store gets the running combination along the one `along` axis.
+    SCATTER = auto()  # Points run in order; with `combine`, a value joins what is already there.
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Stores made at every point of a box, whose coordinates are `axes_of(extents)`.
+
+    At one point, all loads happen before any store. In a reduction, guards say which points
+    count, and the store itself is always made. `nodes` are the graph's nodes computed here.
+    """
+
+    extents: Shape
+    stores: tuple[Store, ...]
+    kind: Kind = Kind.MAP
+    along: tuple[int, ...] = ()
+    nodes: frozenset[Node] = frozenset()
+    blocked: bool = False  # A reduction whose vectors are to run along its last kept axis.
+    in_bounds: bool = False  # Every load is inside its buffer, whether or not ranges prove it.
+    prefetch: tuple[tuple[Buffer, Size], ...] = ()  # Addresses that each point starts to fetch.
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return axes_of(self.extents)
+
+    @cached_property
+    def scalars(self) -> list[Scalar]:
+        """The body, in an order in which it can be computed."""
+        return in_order(s for store in self.stores for s in (*data_in(*store.index), store.value))
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        loads = [Access(s.buffer, s.index, False) for s in self.scalars if isinstance(s, Load)]
+        return loads + [Access(store.buffer, store.index, True) for store in self.stores]
+
+    @cached_property
+    def accesses_to(self) -> dict[Buffer, list[Access]]:
+        grouped: dict[Buffer, list[Access]] = {}
+        for access in self.accesses:
+            grouped.setdefault(access.buffer, []).append(access)
+        return grouped
+
+    @property
+    def integers(self) -> list[Size]:
+        """Every address and other integer expression in the body. Strides may yet change."""
+        return [
+            *(buffer.address(index) for buffer, index, _ in self.accesses),
+            *(size for s in self.scalars if not isinstance(s, Load) for size in s.sizes),
+            *(guard for store in self.stores for guard in store.guards),
+            *(address for _, address in self.prefetch),
+        ]
+
+    @cached_property
+    def points(self) -> int:
+        return math.prod(map(capacity, self.extents))
+
+    @cached_property
+    def cost(self) -> int:
+        """Rough time of one point, in additions."""
+        return sum(scalar.cost for scalar in self.scalars) + len(self.stores)
+
+    @property
+    def work(self) -> int:
+        return self.points * self.cost
+
+    def over(
+        self,
+        extents: Shape,
+        index: Index,
+        guards: Sequence[Size] = (),
+        fetch: Callable[[Buffer, Index], Scalar] = load,
+        values: Mapping[Symbol, Size] | None = None,
+        **changes: Any,
+    ) -> Nest:
+        """The same body in another box, whose points are this nest's points `index`.
+
+        `values` replace other symbols too.
+        """
+        rewriter = Rewriter({**dict(zip(self.axes, index, strict=True)), **(values or {})}, fetch)
+        stores = []
+        for store in self.stores:
+            conditions = dict.fromkeys([*rewriter.sizes(store.guards), *guards])
+            stores.append(
+                store._replace(
+                    index=rewriter.sizes(store.index),
+                    value=rewriter.scalar(store.value),
+                    guards=tuple(guard for guard in conditions if not provably_le(0, guard)),
+                )
+            )
+        prefetch = tuple(
+            (buffer, rewriter.sizes([address])[0]) for buffer, address in self.prefetch
+        )
+        return replace(self, extents=extents, stores=tuple(stores), prefetch=prefetch, **changes)
+
+
+@dataclass(eq=False)
+class Let:
+    """Gives `symbol` a value for the steps that follow."""
+
+    symbol: Symbol
+    value: Scalar
+
+
+@dataclass(eq=False)
+class For:
+    """Runs `body` for `counter` from `start` up to `stop`, testing `proceed` before each trip."""
+
+    counter: Symbol
+    start: Size
+    stop: Size | None
+    body: list[Stmt]
+    proceed: Scalar | None = None
+    in_order: bool = False  # The loop is there to fail at the right trip, and stays as it is.
+
+
+@dataclass(eq=False)
+class If:
+    condition: Scalar
+    then: list[Stmt]
+    otherwise: list[Stmt] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Assert:
+    """Ends the run unless `condition` holds. `node` is the graph's `Check`."""
+
+    condition: Scalar
+    details: tuple[Scalar, ...]  # Each an int64 or a float64.
+    node: Node
+
+
+class Place(NamedTuple):
+    """An array in a buffer. `start` counts the buffer's elements, and `strides` the array's."""
+
+    type: ArrayType
+    buffer: Buffer
+    start: Size
+    strides: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class CallHost:
+    """`node` is the graph's `HostCall`; a result that nothing uses has no place."""
+
+    operands: tuple[Place, ...]
+    results: tuple[Place | None, ...]
+    node: Node
+
+
+@dataclass(eq=False)
+class SwapBuffers:
+    """Two buffers of one layout swap their memory, and so their contents, for all later steps."""
+
+    first: Buffer
+    second: Buffer
+
+
+@dataclass(eq=False)
+class ParallelFor:
+    """`count` tasks that threads share: each thread runs `body` once, for `begin` up to `end`.
+
+    `nests` are the nests that the body tiles, kept for reports.
+    """
+
+    count: Size
+    begin: Symbol
+    end: Symbol
+    body: list[Stmt]
+    nests: list[Nest]
+
+
+class UndoLog(NamedTuple):
+    """What an argument held: the `values` at some `addresses`, and then perhaps a `copy` of it.
+
+    `state` has the number of entries, and whether the copy has been made.
+    """
+
+    argument: Buffer
+    state: Buffer
+    addresses: Buffer
+    values: Buffer
+    copy: Buffer
+
+
+@dataclass(eq=False)
+class Save:
+    """Logs the element at `address`. With no address, or with the log full, it makes the copy."""
+
+    log: UndoLog
+    address: Scalar | None = None
+
+
+Stmt: TypeAlias = Nest | Let | For | If | Assert | CallHost | SwapBuffers | ParallelFor | Save
+
+
+@dataclass(eq=False)
+class Program:
+    """A scheduled graph. If any result has run-time extents, a last output lists them."""
+
+    result_types: list[ArrayType]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    constants: dict[Buffer, NDArray[Any]]
+    steps: list[Stmt]
+    shared_bytes: int = 0
+    private_bytes: int = 0
+    undo_logs: list[UndoLog] = field(default_factory=list)
+
+
+def blocks_of(step: Stmt) -> list[list[Stmt]]:
+    if isinstance(step, If):
+        return [step.then, step.otherwise]
+    return [step.body] if isinstance(step, For | ParallelFor) else []
+
+
+def walk(steps: Sequence[Stmt]) -> Iterator[Stmt]:
+    """Every step, each followed by those inside it."""
+    for step in steps:
+        yield step
+        for block in blocks_of(step):
+            yield from walk(block)
+
+
+def scalars_of(step: Stmt) -> list[Scalar]:
+    """What `step` itself computes, leaving aside the steps inside it."""
+    match step:
+        case Nest():
+            return step.scalars
+        case Let(value=root) | If(condition=root) | For(proceed=Scalar() as root):
+            return in_order([root])
+        case Assert():
+            return in_order([step.condition, *step.details])
+        case Save(address=Scalar() as address):
+            return in_order([address])
+    return []
+
+
+def buffers_of(step: Stmt) -> list[Buffer]:
+    """What `step` itself reads or writes, leaving aside the steps inside it."""
+    if isinstance(step, Nest):
+        return [access.buffer for access in step.accesses]
+    if isinstance(step, SwapBuffers):
+        return [step.first, step.second]
+    if isinstance(step, CallHost):
+        return [place.buffer for place in (*step.operands, *step.results) if place]
+    loaded = [scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)]
+    return [*step.log, *loaded] if isinstance(step, Save) else loaded
+
+
+def users_of(steps: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
+    users: dict[Buffer, set[Stmt]] = {}
+    for step in walk(steps):
+        for buffer in buffers_of(step):
+            users.setdefault(buffer, set()).add(step)
+    return users
+
+
+def handled_whole(steps: Sequence[Stmt]) -> set[Buffer]:
+    """The buffers that are used other than by loads and stores, and so must stay as they are."""
+    handlers = (step for step in walk(steps) if isinstance(step, CallHost | SwapBuffers))
+    return {buffer for step in handlers for buffer in buffers_of(step)}
+
+
+def work(step: Stmt) -> float:
+    """Rough time at the largest sizes, in additions of one element."""
+    if isinstance(step, Nest):
+        return step.work
+    inside = 1 + sum(work(inner) for block in blocks_of(step) for inner in block)
+    if not isinstance(step, For):
+        return inside
+    trips = math.inf if step.stop is None else interval(step.stop - step.start)[1]
+    return max(trips, 1) * inside

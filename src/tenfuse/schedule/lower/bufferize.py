@@ -1,0 +1,234 @@
+"""Tracks which buffer holds each value while a graph is lowered, and keeps overwriting safe.
+
+Values that are not stored stay lazy: they read their operands' buffers when they are finally
+used. So just before a buffer is overwritten, whatever is still needed and reads the elements
+about to change is computed into memory of its own.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tenfuse.ir.dtypes import DType
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
+from tenfuse.ir.sizes import Shape, slope, substitute, symbols_in
+from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.dependence import may_overlap, varies
+from tenfuse.loopir.expressions import Load, Scalar, in_order, load
+from tenfuse.loopir.statements import Nest, Place, Stmt, Store
+from tenfuse.ops import Empty, Update
+from tenfuse.schedule.lower.elements import Elements, parts_of
+from tenfuse.schedule.lower.layout import choose_strides
+from tenfuse.schedule.lower.swaps import Swaps, is_worth_exchanging
+from tenfuse.schedule.nests import in_memory_order
+
+
+@dataclass
+class Scope:
+    """The state of one region while it is being lowered."""
+
+    homes: ChainMap[Value, Buffer]
+    last_use: dict[Value, int]
+    steps: list[Stmt] = field(default_factory=list)
+    now: int = 0
+    # The buffers that may be overwritten here, each with the values that are read from it.
+    tenants: dict[Buffer, list[Value]] = field(default_factory=dict)
+    # Those of them that must end up holding a particular value.
+    reserved: set[Buffer] = field(default_factory=set)
+    repeats: bool = False  # Whether this is inside a loop.
+
+
+class Placement:
+    """`pinned` are the values that may take over a reserved buffer."""
+
+    def __init__(self, graph: Graph, pinned: set[Value], may_exchange: bool) -> None:
+        self.scope = Scope(ChainMap(), _last_uses(graph))
+        self.exchanges = Swaps()
+        self.may_fail = False  # Whether the outermost loop can end the run half-way.
+        self._pinned, self._may_exchange = pinned, may_exchange
+        self._lazy_users: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._serials: dict[Value, int] = {}
+        self._strides = choose_strides(graph)
+
+    def new_buffer(self, value: Value, dtype: DType | None = None) -> Buffer:
+        type_ = ArrayType(dtype or value.dtype, value.shape)
+        return Buffer.holding(type_, strides=self._strides.get(value))
+
+    def defer(self, value: Value, operands: Iterable[Value]) -> None:
+        """Notes that `value` will be computed from `operands` wherever it is read."""
+        self._serials[value] = len(self._serials)
+        for operand in operands:
+            self._lazy_users[operand].append(value)
+
+    def elements(self) -> Elements:
+        return Elements(self.scope.homes.get)
+
+    def emit(self, extents: Shape, stores: Sequence[Store], nodes: Iterable[Node] = ()) -> None:
+        if 0 not in extents:
+            nest = Nest(extents, tuple(stores), nodes=frozenset(nodes))
+            self.scope.steps.append(in_memory_order(nest))
+
+    def settle(self, value: Value, buffer: Buffer) -> Buffer:
+        self.scope.homes[value] = buffer
+        self.scope.tenants.setdefault(buffer, []).append(value)
+        return buffer
+
+    def materialise(self, value: Value) -> Buffer:
+        """Moves `value` to a new buffer."""
+        buffer = self.new_buffer(value)
+        self.copy(value, buffer, IndexMap.identity(value.shape))
+        return self.settle(value, buffer)
+
+    def copy(self, value: Value, buffer: Buffer, index_map: IndexMap, *nodes: Node) -> None:
+        """`buffer[index_map] = value`, through a temporary if that reads what it overwrites."""
+        if self.overwrites_source(value, buffer, index_map):
+            self.materialise(value)
+        elements, extents, index = self.elements(), value.shape, index_of(value.shape)
+        target = index_map.index
+        if filled := _filled_part(value):
+            extents, index, target = filled.shape, filled.index, index_map.at(filled.index)
+        stores = [
+            Store(buffer, target + part, elements.at(value, index, part))
+            for part in parts_of(value)
+        ]
+        self.emit(extents, stores, elements.nodes.union(nodes))
+
+    def place(self, value: Value) -> Place:
+        """Where `value` lies in memory, storing it first unless it is a view of something there."""
+        elements, axes = self.elements(), axes_of(value.shape)
+        parts = [elements.at(value, index_of(value.shape), part) for part in parts_of(value)]
+        first = parts[0]
+        if isinstance(first, Load) and (len(parts) == 1 or _is_pair(first, parts[1])):
+            address = first.buffer.address(first.index)
+            steps = [slope(address, axis) for axis in axes]
+            start = substitute(address, dict.fromkeys(axes, 0))
+            if None not in steps and not varies(start):
+                strides = tuple(step // len(parts) for step in steps if step is not None)
+                return Place(value.type, first.buffer, start, strides)
+        self.materialise(value)
+        return self.place(value)
+
+    def is_free(self, base: Value, heir: Value) -> bool:
+        """Whether `heir` can take over the buffer of `base`."""
+        buffer = self.scope.homes.get(base)
+        if buffer in self.scope.reserved:
+            return heir in self._pinned
+        return buffer in self.scope.tenants and self.scope.last_use[base] <= self.scope.now
+
+    def inherit(self, base: Value | None, heir: Value, taken: Sequence[Buffer] = ()) -> Buffer:
+        """A buffer for `heir` that starts with the contents of `base`: its own, if possible."""
+        if base and self.is_free(base, heir) and self.scope.homes[base] not in taken:
+            return self.scope.homes[base]
+        buffer = self.new_buffer(heir)
+        if base:
+            self.copy(base, buffer, IndexMap.identity(base.shape))
+        self.scope.tenants[buffer] = []
+        return buffer
+
+    def reserve(self, buffers: Iterable[Buffer], values: Iterable[Value | None]) -> None:
+        for buffer, value in zip(buffers, values, strict=True):
+            self.scope.reserved.add(buffer)
+            self.scope.tenants[buffer] = []
+            if value:
+                self.settle(value, buffer)
+
+    def evict(self, buffer: Buffer, index: Index | None, keep: Iterable[Value] = ()) -> None:
+        """Saves whatever is needed later, or is in `keep`, and reads `buffer` at `index`."""
+        scope, keep = self.scope, set(keep)
+        needed: set[Value] = set()
+        remaining = []
+        for tenant in scope.tenants[buffer]:
+            if scope.homes[tenant] is buffer:
+                readers = self._lazy_readers(tenant)
+                live = {v for v in readers if scope.last_use.get(v, -1) > scope.now or v in keep}
+                needed |= live
+                remaining += [tenant] if live else []
+        scope.tenants[buffer] = remaining
+        for value in sorted(needed, key=lambda value: self._serials.get(value, -1)):
+            read = self._indices_read(value, buffer)
+            if any(index is None or may_overlap(index, other) for other in read):
+                self.materialise(value)
+
+    def deliver(self, buffers: Sequence[Buffer], values: Sequence[Value]) -> None:
+        """Puts each value in its buffer, as if all at once."""
+        for done, (buffer, value) in enumerate(zip(buffers, values, strict=True), start=1):
+            whole, exchanges = IndexMap.identity(value.shape), self.can_exchange(buffer)
+            if exchanges and self.overwrites_source(value, buffer, whole):
+                self.materialise(value)
+            home = self.scope.homes.get(value)
+            if home is buffer:
+                continue
+            if exchanges and home and home not in buffers[:done] and self.can_exchange(home):
+                self.exchange(buffer, home)
+            else:
+                self.evict(buffer, None, keep=values[done:])
+                self.copy(value, buffer, whole)
+
+    def can_exchange(self, buffer: Buffer) -> bool:
+        # A run that fails must leave the arguments as far on as the eager program would have.
+        settled = buffer.space is Space.INPUT and self.may_fail
+        allowed = self._may_exchange and self.scope.repeats and buffer in self.scope.tenants
+        return allowed and not settled and is_worth_exchanging(buffer)
+
+    def exchange(self, a: Buffer, b: Buffer) -> None:
+        scope = self.scope
+        scope.steps += self.exchanges.exchange(a, b)
+        moved = {old: [v for v in scope.tenants[old] if scope.homes[v] is old] for old in (a, b)}
+        scope.tenants |= {a: [], b: []}
+        for old, new in ((a, b), (b, a)):
+            for value in moved[old]:
+                self.settle(value, new)
+
+    @contextmanager
+    def inside(self, region: Graph) -> Iterator[list[Stmt]]:
+        outer = self.scope
+        self.scope = Scope(outer.homes.new_child(), _last_uses(region), repeats=outer.repeats)
+        yield self.scope.steps
+        self.scope = outer
+
+    def overwrites_source(self, value: Value, buffer: Buffer, index_map: IndexMap) -> bool:
+        """Whether `buffer[index_map] = value` would store at one point what it loads at another."""
+        written = [index_map.index + part for part in parts_of(value)]
+        read = self._indices_read(value, buffer)
+        return any(may_overlap(a, b) for a in read if a not in written for b in written)
+
+    def _indices_read(self, value: Value, buffer: Buffer) -> list[Index]:
+        if buffer not in self.scope.tenants:
+            return []
+        elements, index = self.elements(), index_of(value.shape)
+        scalars = in_order(elements.at(value, index, part) for part in parts_of(value))
+        return [s.index for s in scalars if isinstance(s, Load) and s.buffer is buffer]
+
+    def _lazy_readers(self, value: Value) -> set[Value]:
+        found, stack = {value}, [value]
+        while stack:
+            for user in self._lazy_users[stack.pop()]:
+                if user not in found and user not in self.scope.homes:
+                    found.add(user)
+                    stack.append(user)
+        return found
+
+
+def _filled_part(value: Value) -> IndexMap | None:
+    """All that is worth copying, if `value` is room for the largest size with a corner in use."""
+    if value.node and isinstance(op := value.node.op, Update) and symbols_in(*op.index_map.shape):
+        blank = value.node.inputs[0].node
+        return op.index_map if blank and isinstance(blank.op, Empty) else None
+    return None
+
+
+def _is_pair(real: Load, imag: Scalar) -> bool:
+    """Whether two loads are the parts of one complex number in memory."""
+    buffer = real.buffer
+    paired = buffer.strides[-1:] == (1,) and not any(step % 2 for step in buffer.strides[:-1])
+    return paired and real.index[-1] == 0 and imag is load(buffer, (*real.index[:-1], 1))
+
+
+def _last_uses(graph: Graph) -> dict[Value, int]:
+    """The position of the last node that uses each value; results are used just past the end."""
+    uses = {value: now for now, node in enumerate(graph.nodes) for value in node.operands()}
+    return uses | dict.fromkeys([*graph.results, *graph.writes.values()], len(graph.nodes))

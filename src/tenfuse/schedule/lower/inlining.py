@@ -1,0 +1,250 @@
+"""Decides which values get a loop nest of their own. All others are inlined where they are read.
+
+A value is stored when computing it at every index that its readers ask for would cost more than
+computing it once. That need not mean main memory: merging turns a stored value that is read at
+one index back into a register, and a sweep keeps one read at nearby indices in a sliding buffer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+
+from tenfuse.ir.dtypes import FLOAT32, HALVES
+from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.sizes import Shape, Symbol, interval
+from tenfuse.loopir.expressions import Literal, holds
+from tenfuse.loopir.statements import LONGEST_BODY
+from tenfuse.ops import (
+    ELEMENTWISE,
+    Attention,
+    Bitcast,
+    Branch,
+    Cast,
+    Constant,
+    Contraction,
+    Elementwise,
+    Empty,
+    Gather,
+    Iota,
+    Loop,
+    Scatter,
+    Update,
+    View,
+    WinogradTransform,
+)
+from tenfuse.passes.matching import is_zero_padding
+from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, locate, unrolled_terms
+from tenfuse.schedule.machine import Machine
+
+_MOST_COPIES = 24  # Of one expression in generated code.
+_MOST_PIECES = 8  # Of a chain of updates that is inlined as nested selects.
+_MOST_WASTE = 8  # Additions for each element, spent on a piece where it is not selected.
+_USUAL_TRIPS = 100
+
+
+def origin(value: Value) -> Value | None:
+    """The earlier version of `value`, whose memory it would naturally take over."""
+    node = value.node
+    if node is None:
+        return None
+    if isinstance(node.op, Update | Scatter):
+        return node.inputs[0]
+    which = node.outputs.index(value)
+    if isinstance(node.op, Loop):
+        return node.inputs[1 + which]
+    if isinstance(node.op, Branch):
+        inner = {each for region in node.regions for each in region.nodes}
+        ends = [region.results[which] for region in node.regions]
+        starts = [next((v for v in versions(end) if v.node not in inner), None) for end in ends]
+        changed = [start for start, end in zip(starts, ends) if start and start is not end]
+        return next(iter(changed), None) or next(filter(None, starts), None)
+    return None
+
+
+def versions(value: Value | None) -> Iterator[Value]:
+    """`value` and its earlier versions, latest first."""
+    while value:
+        yield value
+        value = origin(value)
+
+
+class Inlining:
+    """`stored` are the values with a nest; `in_place`, the updates made as stores into a base."""
+
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.stored: set[Value] = set()
+        self.in_place: set[Value] = set()
+        self.pinned: set[Value] = set()  # Versions of an argument, or of a region's state.
+        self._machine = machine
+        self._costs: dict[Value, float] = {}
+        # For each value: the nests that read it and at which index, with how often they do.
+        self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
+        nodes = list(graph.walk())
+        self._cuts = _cuts(nodes)
+        self._estimate(nodes)
+        for parameter, final in graph.writes.items():
+            self._pin(final, parameter)
+        self._decide(graph)
+
+    def _estimate(self, nodes: list[Node]) -> None:
+        """Finds what each value costs, counting the producers that nothing else uses."""
+        uses = Counter(value for node in nodes for value in set(node.inputs))
+        passed_on: dict[Value, float] = {}  # What a value adds to the cost of its reader.
+        pieces: Counter[Value] = Counter()
+        for node in nodes:
+            if not _can_inline(node):
+                continue
+            (value,) = node.outputs
+            cost = _own_cost(node) + sum(passed_on.get(v, 1) for v in set(node.inputs))
+            if isinstance(node.op, Update):
+                base, piece = node.inputs
+                pieces[value] = pieces[base] + 1
+                unused = 1 - _size(piece.shape) / _size(base.shape)
+                wasteful = unused > 0.3 and unused * passed_on.get(piece, 1) > _MOST_WASTE
+                is_blank = base.node is not None and isinstance(base.node.op, Empty)
+                if wasteful or is_blank or pieces[value] > _MOST_PIECES:
+                    self.in_place.add(value)
+                    continue
+            self._costs[value] = cost
+            is_view = isinstance(node.op, View)
+            repeated = is_view and _size(value.shape) > 2 * _size(node.inputs[0].shape)
+            passed_on[value] = min(cost, 2 if uses[value] > 1 or repeated else cost)
+
+    def _pin(self, final: Value, first: Value) -> None:
+        """Keeps a chain of versions in the memory that `first` arrives in."""
+        chain: list[Value] = []
+        for version in versions(final):
+            if version is first:
+                self.pinned.update(chain)
+                self.in_place.update(chain)
+                return
+            chain.append(version)
+
+    def _decide(self, graph: Graph, trips: float = 1) -> None:
+        for value in (*graph.results, *graph.writes.values()):
+            self._demand_all(value, (graph, value), trips)
+        for node in reversed(graph.nodes):
+            if node.regions:
+                self._decide_regions(node, trips)
+            elif _can_inline(node) and node.outputs[0] not in self.in_place:
+                self._decide_value(node, trips)
+            else:
+                self._demand_inputs(node, trips)
+
+    def _decide_regions(self, node: Node, trips: float) -> None:
+        self._demand_inputs(node, trips)
+        for region in node.regions:
+            if isinstance(node.op, Loop):
+                for parameter, final in zip(region.parameters, region.results[1:]):
+                    self._pin(final, parameter)
+                known = node.op.trips if isinstance(node.op.trips, int) else _USUAL_TRIPS
+                self._decide(region, trips * max(known, 1))
+            else:
+                for result, final in zip(node.outputs, region.results):
+                    if first := origin(result):
+                        self._pin(final, first)
+                self._decide(region, trips)
+
+    def _demand_inputs(self, node: Node, trips: float) -> None:
+        self.stored.update(node.outputs)
+        if isinstance(node.op, Update):
+            self.in_place.update(node.outputs)
+            base = node.inputs[0]
+            earlier = base.node if base.node and isinstance(base.node.op, Update) else None
+            if earlier and _size(earlier.inputs[1].shape) < 0.7 * _size(base.shape):
+                self.in_place.add(base)
+        reuses = [1.0] * len(node.inputs)
+        if isinstance(node.op, Contraction):
+            box = node.op.factors(*(value.shape for value in node.inputs))[0].shape
+            reuses = [max(_size(box) / _size(value.shape), 1) for value in node.inputs]
+        if isinstance(node.op, WinogradTransform):
+            reuses = [len(node.op.matrix[0]) ** len(node.op.axes)]  # Copies of its operand's code.
+        if isinstance(node.op, Attention) and self._machine.reads_in_place:
+            rows, keys = (_size(value.shape[-2:-1]) for value in node.inputs[:2])
+            reuses[:3] = keys, rows, rows
+        for slot, (value, reuse) in enumerate(zip(node.inputs, reuses)):
+            self._demand_all(value, (node, slot), trips * reuse)
+
+    def _decide_value(self, node: Node, trips: float) -> None:
+        (value,) = node.outputs
+        demands, cost = self._demands.pop(value, {}), self._costs[value]
+        once = _size(value.shape) * trips
+        # A copy that seldom runs still has to be compiled.
+        copies = sum(max(count / once, 0.25) for count in demands.values())
+        pays = (copies - 1) * cost > self._machine.store_cost + copies
+        computes = not isinstance(node.op, View | Constant | Iota)
+        computes &= not (self._machine.reads_in_place and _is_part_of_a_load(node))
+        if computes and (pays or value in self._cuts or len(demands) > _MOST_COPIES):
+            self.stored.add(value)
+            demands = {(value, index_of(value.shape)): once}
+        for (reader, index), count in demands.items():
+            for operand, at in _reads(node, index):
+                self._demands[operand][reader, at] = count
+
+    def _demand_all(self, value: Value, reader: Hashable, times: float) -> None:
+        self._demands[value][reader, index_of(value.shape)] = _size(value.shape) * times
+
+
+def _cuts(nodes: list[Node]) -> set[Value]:
+    """Values at which to break chains of arithmetic that are too long for one body."""
+    uses = Counter(value for node in nodes for value in set(node.inputs))
+    lengths: Counter[Value] = Counter()
+    cuts: set[Value] = set()
+    for node in filter(_can_inline, nodes):
+        # Operands with other readers may well have their own operands in common.
+        shared = max((lengths[v] for v in node.inputs if uses[v] > 1), default=0)
+        length = shared + sum(lengths[v] for v in set(node.inputs) if uses[v] == 1)
+        if length > LONGEST_BODY / 2 and isinstance(node.op, Elementwise):
+            cuts.update(node.outputs)
+        else:
+            lengths[node.outputs[0]] = length + _own_cost(node)
+    return cuts
+
+
+def _can_inline(node: Node) -> bool:
+    match node.op:
+        case Constant(type_):
+            return _size(type_.shape) == 1 and 0 not in type_.shape
+        case Update(index_map):
+            return is_invertible(index_map)
+        case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather():
+            return True
+    return is_unrolled(node)
+
+
+def _is_part_of_a_load(node: Node) -> bool:
+    widens = node.op == Cast(FLOAT32) and node.inputs[0].dtype in HALVES
+    return widens or is_zero_padding(node)
+
+
+def _own_cost(node: Node) -> int:
+    if isinstance(node.op, Elementwise):
+        return ELEMENTWISE[node.op.function].cost
+    return {View: 0, Constant: 0, Gather: 8}.get(type(node.op), 1)
+
+
+def _reads(node: Node, index: Index) -> Iterable[tuple[Value, Index]]:
+    """The elements that the element `index` of an inlined node is made from."""
+    match node.op:
+        case View(index_map):
+            return [(node.inputs[0], index_map.at(index))]
+        case Update(index_map):
+            base, piece = node.inputs
+            within, conditions = locate(index_map, base.shape, index)
+            inside, both = holds(*conditions), [(base, index), (piece, within)]
+            return [both[int(inside.value)]] if isinstance(inside, Literal) else both
+        case Gather():
+            base, *indices = node.inputs
+            rank = len(indices[0].shape)
+            picked = [Symbol(f"{id(array)}{index[:rank]}").expr for array in indices]
+            return [(base, (*picked, *index[rank:])), *((a, index[:rank]) for a in indices)]
+    if is_unrolled(node):
+        return [(node.inputs[0], term) for term in unrolled_terms(node, index)]
+    return [(operand, index if operand.shape else ()) for operand in node.inputs]
+
+
+def _size(shape: Shape) -> float:
+    return math.prod(min(max(interval(extent)[1], 1), 2**40) for extent in shape)

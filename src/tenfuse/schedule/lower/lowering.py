@@ -1,0 +1,301 @@
+"""Turns the pure graph into nests that write buffers, in the order of the program."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, kind
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Expr
+from tenfuse.loopir.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
+from tenfuse.loopir.statements import (
+    Assert,
+    CallHost,
+    For,
+    If,
+    Kind,
+    Let,
+    Nest,
+    Program,
+    Stmt,
+    Store,
+)
+from tenfuse.ops import (
+    ArgSort,
+    Attention,
+    Bind,
+    Branch,
+    Check,
+    Constant,
+    Contraction,
+    Convolution,
+    Empty,
+    Fourier,
+    HostCall,
+    Loop,
+    MatMul,
+    Reduce,
+    Scan,
+    Scatter,
+    Update,
+    WinogradTransform,
+)
+from tenfuse.schedule.fourier import fourier_steps
+from tenfuse.schedule.lower.bufferize import Placement, Scope
+from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, parts_of
+from tenfuse.schedule.lower.inlining import Inlining, origin
+from tenfuse.schedule.lower.winograd import transform_stores
+from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.matmul.matching import is_matmul
+from tenfuse.schedule.nests import in_memory_order, in_parts, with_even_depth
+
+
+def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
+    return _Lowering(graph, machine).program(graph, strides)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.machine = machine
+        self.inlining = Inlining(graph, machine)
+        self.result = Program([value.type for value in graph.results], [], [], {}, [])
+        self.memory = Placement(graph, self.inlining.pinned, machine.exchanges)
+
+    @property
+    def scope(self) -> Scope:
+        return self.memory.scope
+
+    def program(self, graph: Graph, strides: Sequence[tuple[int, ...] | None]) -> Program:
+        for parameter, layout in zip(graph.parameters, strides, strict=True):
+            buffer = Buffer.holding(parameter.type, Space.INPUT, layout)
+            self.result.inputs.append(buffer)
+            self.scope.homes[parameter] = buffer
+        written = [self.scope.homes[parameter] for parameter in graph.writes]
+        self.memory.reserve(written, graph.writes)
+        self._lower_nodes(graph)
+        self.result.outputs += map(self._output, graph.results)
+        self.memory.deliver(written, list(graph.writes.values()))
+        if extents := [n for value in graph.results for n in value.shape if isinstance(n, Expr)]:
+            listing = Buffer.holding(ArrayType(INT64, (len(extents),)), Space.OUTPUT)
+            self.result.outputs.append(listing)
+            self.memory.emit((), [Store(listing, (k,), position(n)) for k, n in enumerate(extents)])
+        self.result.steps = self.scope.steps
+        return self.result
+
+    def _output(self, value: Value) -> Buffer:
+        buffer = self.scope.homes.get(value)
+        suits = buffer and buffer.space is Space.SHARED and buffer.strides == packed(buffer.shape)
+        if not (buffer and suits) or buffer in self.memory.exchanges.ever:
+            buffer = Buffer.holding(value.type)
+            self.memory.copy(value, buffer, IndexMap.identity(value.shape))
+        buffer.space = Space.OUTPUT
+        return buffer
+
+    def _lower_nodes(self, graph: Graph) -> None:
+        for self.scope.now, node in enumerate(graph.nodes):
+            self._lower(node)
+        self.scope.now = len(graph.nodes)
+
+    def _lower(self, node: Node) -> None:
+        match node.op:
+            case Constant() as constant if node.outputs[0] in self.inlining.stored:
+                buffer = Buffer.holding(constant.type, Space.CONSTANT)
+                self.result.constants[buffer] = constant.array
+                self.scope.homes[node.outputs[0]] = buffer
+            case Empty():
+                buffer = self.memory.settle(
+                    node.outputs[0], self.memory.new_buffer(node.outputs[0])
+                )
+                # Later passes take a buffer's life to begin at its first store.
+                mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype))
+                self.memory.emit((min(buffer.nbytes, 1),), [mark])
+            case Update(index_map) if self._updates_in_place(node):
+                self._update(node, index_map)
+            case Scatter():
+                self._scatter(node, node.op)
+            case Reduce() | Scan() | Contraction() if not is_unrolled(node):
+                self._combine(node)
+            case ArgSort():
+                (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
+                buffer = self.memory.settle(order, Buffer.holding(order.type))
+                if buffer.nbytes:
+                    self.scope.steps += self.machine.argsort(node, key, buffer)
+            case Attention() if attend := self.machine.attention:
+                operands = [partial(self.memory.elements().at, value) for value in node.inputs]
+                buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                if buffer.nbytes:
+                    self.scope.steps += attend(node, operands, buffer, self.machine)
+            case Fourier():
+                buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                if buffer.nbytes:
+                    self.scope.steps += fourier_steps(
+                        node, self.memory.elements(), buffer, self.machine, self.result.constants
+                    )
+            case WinogradTransform():
+                self._winograd_transform(node, node.op)
+            case Bind(symbol):
+                self.scope.steps.append(Let(symbol, self._scalar(node.inputs[0])))
+            case Check():
+                condition, *details = map(self._scalar, node.inputs)
+                wide = [cast(d, FLOAT64 if kind(d.dtype) == "f" else INT64) for d in details]
+                self.scope.steps.append(Assert(condition, tuple(wide), node))
+            case HostCall():
+                self._call_host(node)
+            case Loop():
+                self._loop(node, node.op)
+            case Branch():
+                self._branch(node)
+            case _:
+                (value,) = node.outputs
+                self.memory.defer(value, node.inputs)
+                if value in self.inlining.stored:
+                    self.memory.materialise(value)
+
+    def _scalar(self, value: Value) -> Scalar:
+        return self.memory.elements().at(value, ())
+
+    def _combine(self, node: Node) -> None:
+        (value,) = node.outputs
+        wide = FLOAT32 if value.dtype in HALVES else value.dtype
+        elements, operand = self.memory.elements(), node.inputs[0]
+        if isinstance(node.op, Reduce | Scan):
+            combine, extents = node.op.combine, operand.shape
+            along = node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
+            term = cast(elements.at(operand, index_of(extents)), wide)
+        else:
+            assert isinstance(node.op, Contraction)
+            views = node.op.factors(operand.shape, node.inputs[1].shape)
+            combine, extents = "add", views[0].shape
+            along = tuple(range(len(value.shape), len(extents)))
+            left, right = (elements.at(v, view.index) for v, view in zip(node.inputs, views))
+            term = apply("multiply", cast(left, wide), cast(right, wide))
+        scans = isinstance(node.op, Scan)
+        index = tuple(at for axis, at in enumerate(index_of(extents)) if scans or axis not in along)
+        buffer = self.memory.new_buffer(value, wide)
+        store = Store(buffer, index, term, combine=combine, fused=isinstance(node.op, Contraction))
+        nodes = frozenset([node, *elements.nodes])
+        if 0 not in value.shape:
+            nest = Nest(extents, (store,), Kind.SCAN if scans else Kind.REDUCE, along, nodes)
+            if isinstance(node.op, MatMul) and self.machine.cache_bytes:
+                nest = with_even_depth(nest)
+            nest = in_memory_order(nest)
+            # Partial sums of a true matrix product would be larger than its operands.
+            whole = isinstance(node.op, MatMul) and 1 not in value.shape[-2:]
+            whole |= isinstance(node.op, Convolution)
+            whole |= bool(self.machine.cache_bytes) and is_matmul(nest)
+            self.scope.steps += [nest] if whole else in_parts(nest, self.machine)
+        if wide != value.dtype:
+            index, totals, buffer = index_of(value.shape), buffer, self.memory.new_buffer(value)
+            self.memory.emit(
+                value.shape, [Store(buffer, index, cast(load(totals, index), value.dtype))]
+            )
+        self.memory.settle(value, buffer)
+
+    def _winograd_transform(self, node: Node, op: WinogradTransform) -> None:
+        (value,), (operand,), elements = node.outputs, node.inputs, self.memory.elements()
+        buffer = Buffer.holding(value.type)
+        extents, stores = transform_stores(op, operand.shape, partial(elements.at, operand), buffer)
+        self.memory.emit(extents, stores, [node, *elements.nodes])
+        self.memory.settle(value, buffer)
+
+    def _updates_in_place(self, node: Node) -> bool:
+        (value,), base = node.outputs, node.inputs[0]
+        if value in self.inlining.in_place:
+            return True
+        return value in self.inlining.stored and self.memory.is_free(base, value)
+
+    def _update(self, node: Node, index_map: IndexMap) -> None:
+        (value,), (base, piece) = node.outputs, node.inputs
+        whole = index_map.is_identity(base.shape) and not self.memory.is_free(base, value)
+        buffer = self.memory.inherit(None if whole else base, value)
+        mostly = 1.4 * math.prod(map(capacity, piece.shape)) >= math.prod(map(capacity, base.shape))
+        may_rebuild = mostly and is_invertible(index_map) and self.memory.can_exchange(buffer)
+        if may_rebuild and self.memory.overwrites_source(piece, buffer, index_map):
+            self.memory.exchange(buffer, self.memory.materialise(value))
+            return
+        self.memory.evict(buffer, index_map.index)
+        self.memory.copy(piece, buffer, index_map, node)
+        self.memory.settle(value, buffer)
+
+    def _scatter(self, node: Node, op: Scatter) -> None:
+        (value,), (base, piece, *indices) = node.outputs, node.inputs
+        buffer = self.memory.inherit(base, value)
+        self.memory.evict(buffer, None, keep=node.inputs[1:])
+        elements, index, rank = self.memory.elements(), index_of(piece.shape), len(indices[0].shape)
+        picked = [as_size(elements.at(array, index[:rank])) for array in indices]
+        target = op.index_map.at((*picked, *index[rank:]))
+        stores = tuple(
+            Store(buffer, target + part, elements.at(piece, index, part), combine=op.combine)
+            for part in parts_of(piece)
+        )
+        if 0 not in piece.shape:
+            nodes = frozenset([node, *elements.nodes])
+            nest = Nest(piece.shape, stores, Kind.SCATTER, tuple(range(len(index))), nodes)
+            self.scope.steps.append(in_memory_order(nest))
+        self.memory.settle(value, buffer)
+
+    def _loop(self, node: Node, op: Loop) -> None:
+        (body,), (proceed, *initial) = node.regions, node.inputs
+        flags = []
+        if not (_is_true(proceed) and _is_true(body.results[0])):
+            flags.append(Buffer.holding(proceed.type))
+            self.memory.copy(proceed, flags[0], IndexMap.identity(()))
+        state: list[Buffer] = []
+        for first, last in zip(initial, node.outputs):
+            state.append(self.memory.inherit(first, last, state))
+        for buffer in state:
+            self.memory.evict(buffer, None, keep=body.captures())
+        if not self.scope.repeats:
+            self.memory.may_fail = node.has_effect
+        with self.memory.inside(body) as steps:
+            self.scope.repeats = True
+            self.memory.reserve([*state, *flags], [*body.parameters, *[None] * len(flags)])
+            self._lower_nodes(body)
+            self.memory.deliver([*flags, *state], body.results[1 - len(flags) :])
+        test = load(flags[0], ()) if flags else None
+        loop: list[Stmt] = [For(op.counter, 0, op.trips, steps, test)]
+        self.scope.steps += loop if self.scope.repeats else self.memory.exchanges.around(loop)
+        for value, buffer in zip(node.outputs, state):
+            self.memory.settle(value, buffer)
+
+    def _branch(self, node: Node) -> None:
+        buffers: list[Buffer] = []
+        for value in node.outputs:
+            base = origin(value)
+            free = (
+                base and self.memory.is_free(base, value) and self.scope.homes[base] not in buffers
+            )
+            buffers.append(self.memory.inherit(base if free else None, value))
+        before = {buffer: list(self.scope.tenants[buffer]) for buffer in buffers}
+        for buffer in buffers:
+            self.memory.evict(buffer, None)
+        condition, arms = self._scalar(node.inputs[0]), []
+        for region in node.regions:
+            with self.memory.inside(region) as steps:
+                self.scope.reserved.update(buffers)
+                self.scope.tenants = {buffer: list(before[buffer]) for buffer in buffers}
+                self._lower_nodes(region)
+                self.memory.deliver(buffers, region.results)
+            arms.append(steps)
+        self.scope.steps.append(If(condition, *arms))
+        for value, buffer in zip(node.outputs, buffers):
+            self.memory.settle(value, buffer)
+
+    def _call_host(self, node: Node) -> None:
+        operands = tuple(map(self.memory.place, node.inputs))
+        used = [value for value in node.outputs if value in self.scope.last_use]
+        for value in used:
+            self.memory.settle(value, Buffer.holding(value.type))
+        results = tuple(
+            self.memory.place(value) if value in used else None for value in node.outputs
+        )
+        self.scope.steps.append(CallHost(operands, results, node))
+
+
+def _is_true(flag: Value) -> bool:
+    op = flag.node and flag.node.op
+    return isinstance(op, Constant) and bool(op.array)

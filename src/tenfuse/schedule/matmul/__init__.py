@@ -1,0 +1,128 @@
+"""Turns the reductions that are matrix products into blocked sweeps, each with its epilogue."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tenfuse.ir.indexing import index_of
+from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.dependence import conflicts, rewrite_runs
+from tenfuse.loopir.expressions import apply, literal
+from tenfuse.loopir.statements import Kind, Nest, ParallelFor, Program, Stmt, buffers_of, walk
+from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.matmul.blocking import choose_blocking, cost, is_better_unrolled, is_packed
+from tenfuse.schedule.matmul.epilogues import fused_epilogue, plain_epilogue
+from tenfuse.schedule.matmul.matching import DEPTH, MatMulNest, is_matmul, orientations
+from tenfuse.schedule.matmul.streaming import Stream, as_stream, with_weights
+from tenfuse.schedule.matmul.symmetry import halved
+from tenfuse.schedule.matmul.tiles import blocked_steps, serial_steps
+
+_WORTH_HALVING = 0.8  # Of the cost. Mirroring forgoes the epilogue.
+
+
+def tile_matmuls(program: Program, machine: Machine) -> dict[Nest, Stream]:
+    """Returns the products that it has left for sweeps to cut into rows."""
+    rewrite_runs(program.steps, lambda run: [part for nest in run for part in _separated(nest)])
+    nests = (step for step in walk(program.steps) if isinstance(step, Nest))
+    streams = {nest: stream for nest in nests if (stream := as_stream(nest, machine))}
+    _Tiler(program, machine).tile(program.steps, lambda n: is_matmul(n) and n not in streams)
+    return streams
+
+
+def tile_streams(program: Program, machine: Machine) -> None:
+    """Tiles the products that `tile_matmuls` left, in the sweeps that they have joined."""
+
+    def is_left(nest: Nest) -> bool:
+        return with_weights(nest, machine) is not None
+
+    tiler = _Tiler(program, machine, alone=True)
+    for sweep in [step for step in walk(program.steps) if isinstance(step, ParallelFor)]:
+        tiler.tile(sweep.body, is_left)
+    _Tiler(program, machine).tile(program.steps, is_left)
+
+
+def _separated(nest: Nest) -> Iterator[Nest]:
+    """Undoes the merging of products, each of which needs all the registers."""
+    if nest.kind is not Kind.REDUCE or len(nest.stores) == 1:
+        yield nest
+        return
+    others = []
+    for store in nest.stores:
+        if is_matmul(alone := replace(nest, stores=(store,))):
+            yield alone
+        else:
+            others.append(store)
+    if others:
+        yield replace(nest, stores=tuple(others))
+
+
+class _Tiler:
+    """`alone` says that the products are in a sweep, where each is one thread's work."""
+
+    def __init__(self, program: Program, machine: Machine, alone: bool = False) -> None:
+        self.machine, self.alone = machine, alone
+        self.users = Counter(b for step in walk(program.steps) for b in set(buffers_of(step)))
+
+    def tile(self, steps: list[Stmt], wanted: Callable[[Nest], bool]) -> None:
+        def tiled(run: list[Nest]) -> list[Stmt]:
+            later: list[Stmt] = []
+            for nest in reversed(run):
+                if wanted(nest):
+                    self._place(nest, later)
+                else:
+                    later.insert(0, nest)
+            return later
+
+        rewrite_runs(steps, tiled)
+
+    def _place(self, nest: Nest, later: list[Stmt]) -> None:
+        """Adds the product `nest` to the steps after it, taking in its first reader if it can."""
+        machine, plain = self.machine, self._cheapest(nest, plain_epilogue(nest))
+        if (half := halved(plain)) and cost(half, machine) < _WORTH_HALVING * cost(plain, machine):
+            later[:0] = self._steps(half, [nest])
+            return
+        totals = plain.totals
+        between: list[Nest] = []
+        for at, step in enumerate(later):
+            nests = [inner for inner in walk([step]) if isinstance(inner, Nest)]
+            if not any(totals in other.accesses_to for other in nests):
+                between += nests
+                continue
+            keeps_sums = self.users[totals] > 2 or not totals.is_temporary
+            if isinstance(step, Nest) and (epilogue := fused_epilogue(nest, step, keeps_sums)):
+                for mover, place in ((step, 0), (nest, at)):
+                    if not any(any(conflicts(mover, other)) for other in between):
+                        del later[at]
+                        later[place:place] = self._steps(
+                            self._cheapest(nest, epilogue), [nest, step]
+                        )
+                        return
+            break
+        later[:0] = self._steps(plain, [nest])
+
+    def _cheapest(self, nest: Nest, epilogue: Nest) -> MatMulNest:
+        def rank(product: MatMulNest) -> tuple[bool, float]:
+            return not is_packed(product, self.machine), cost(product, self.machine)
+
+        return min(orientations(nest, epilogue), key=rank)
+
+    def _steps(self, product: MatMulNest, nests: Sequence[Nest]) -> Sequence[Stmt]:
+        """The steps that replace `nests`, which are a product and any epilogue."""
+        if is_better_unrolled(nests[0], product):
+            return [_unrolled(product, nests)]
+        blocking = choose_blocking(product, self.machine, self.alone)
+        return (
+            serial_steps(product, blocking)
+            if self.alone
+            else blocked_steps(product, blocking, nests)
+        )
+
+
+def _unrolled(product: MatMulNest, nests: Sequence[Nest]) -> Nest:
+    term, at = apply("multiply", product.x, product.y), index_of(product.epilogue.extents)
+    terms = [product.at(term, (*at, k)) for k in range(capacity(product.extents[DEPTH]))]
+    # Sums start from zero, which makes a sum of negative zeros positive.
+    unrolled = product.as_map([literal(0, term.dtype), *terms])
+    return replace(unrolled, nodes=nests[0].nodes | nests[-1].nodes)

@@ -1,0 +1,167 @@
+"""Recognises the reductions that are matrix products, and puts them in one form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+
+from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, packed_strides, unravel
+from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, symbols_in
+from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.expressions import Apply, Load, Rewriter, Scalar, apply, in_order, load
+from tenfuse.loopir.statements import Kind, Nest
+from tenfuse.schedule.nests import in_memory_order
+
+ROW, COLUMN, DEPTH = 1, 2, 3
+
+_SMALLEST_PRODUCT = 128  # Multiplications in one matrix, below which plain loops are as fast.
+_LARGEST_SLAB = 512  # Steps in depth.
+_WIDEST_PANEL = 384  # Bytes.
+_SHORTEST_COLUMNS = 8  # A shorter axis is joined to others even if that scatters the accesses.
+
+
+@dataclass(frozen=True)
+class MatMulNest:
+    """Sums of `x * y` over the last axis of `extents`, which are batch, rows, columns and depth.
+
+    `x` is the same in every column, and `y` in every row. `epilogue` is a map over the other three
+    axes that stores the results; its loads from `totals` stand for the sum at the same point.
+    The depth is a row of slabs, each a box of shape `slab`, such as a filter's taps and channels.
+    """
+
+    extents: Shape
+    x: Scalar
+    y: Scalar
+    epilogue: Nest
+    totals: Buffer
+    slab: tuple[int, ...]
+    fused: bool  # As for a `Store`.
+
+    @property
+    def slabs(self) -> Size:
+        return self.extents[DEPTH] // math.prod(self.slab)
+
+    def step(self, slab: Size, *within: Size) -> Size:
+        """How far along the depth a point of a slab is."""
+        return dot((slab, *within), packed_strides((1, *self.slab)))
+
+    @cached_property
+    def panel(self) -> int | None:
+        """How many columns of `y` lie together, if it is a constant in the order of its use."""
+        y, (batch, _, columns, depth) = self.y, self.extents
+        if not (isinstance(y, Load) and y.buffer.space is Space.CONSTANT and not y.operands):
+            return None
+        width = y.buffer.shape[-1]
+        if width * y.dtype.itemsize > _WIDEST_PANEL or not isinstance(depth, int):
+            return None
+        panels = math.ceil(capacity(columns) / width)
+        matrix, panel, k, within = index_of((batch, panels, depth, width))
+        (moved,) = in_order([self.at(y, (matrix, 0, panel * width + within, k))])
+        assert isinstance(moved, Load)
+        in_matrix = y.buffer.address(moved.index) - (panel * depth + k) * width - within
+        is_whole = y.buffer.nbytes % (panels * depth * width * y.dtype.itemsize) == 0
+        return width if is_whole and symbols_in(in_matrix) <= symbols_in(matrix) else None
+
+    def at(self, factor: Scalar, index: Index) -> Scalar:
+        return Rewriter(dict(zip(self._axes, index, strict=True))).scalar(factor)
+
+    def stride(self, factor: Scalar, axis: int) -> float:
+        """The furthest that a step along `axis` moves a load of `factor`; infinite if uneven."""
+        symbol: Symbol = self._axes[axis]
+        if axis == DEPTH and self.slab:
+            box = (*self.extents[:DEPTH], self.slabs, *self.slab)
+            at, symbol = index_of(box), axes_of(box)[-1]
+            factor = self.at(factor, (*at[:DEPTH], self.step(*at[DEPTH:])))
+        loads = [scalar for scalar in in_order([factor]) if isinstance(scalar, Load)]
+        steps = [slope(each.buffer.address(each.index), symbol) for each in loads]
+        return max((math.inf if step is None else abs(step) for step in steps), default=0)
+
+    def epilogue_at(self, extents: Shape, index: Index, total: Scalar) -> Nest:
+        """A map over `extents` that finishes the point `index`, whose sum is `total`."""
+
+        def fetch(buffer: Buffer, at: Index) -> Scalar:
+            return total if buffer is self.totals else load(buffer, at)
+
+        return self.epilogue.over(extents, index, fetch=fetch)
+
+    def as_map(self, terms: Sequence[Scalar]) -> Nest:
+        """The whole product as one map, given the terms of its sum at a general point."""
+        extents = self.epilogue.extents
+        total = reduce(partial(apply, "add"), terms)
+        return in_memory_order(self.epilogue_at(extents, index_of(extents), total))
+
+    @property
+    def _axes(self) -> tuple[Axis, ...]:
+        return axes_of(self.extents)
+
+
+def is_matmul(nest: Nest) -> bool:
+    """Whether `nest`, which has one store, is a matrix product that is worth blocking."""
+    store = nest.stores[0]
+    term = store.value
+    if nest.kind is not Kind.REDUCE or store.combine != "add" or store.guards or nest.blocked:
+        return False
+    if not (isinstance(term, Apply) and term.function == "multiply" and term.dtype.kind in "iuf"):
+        return False
+    left, right = (kept_axes_in(nest, factor) for factor in term.operands)
+    sides = (left - right, right - left, nest.along)
+    lengths = [math.prod(capacity(nest.extents[axis]) for axis in side) for side in sides]
+    return min(lengths) > 1 and math.prod(lengths) >= _SMALLEST_PRODUCT
+
+
+def orientations(nest: Nest, epilogue: Nest) -> Iterator[MatMulNest]:
+    """`nest` as a product, with either factor as `y`. `epilogue` is a map over its kept axes."""
+    factors = nest.stores[0].value.operands
+    for x, y in (factors, factors[::-1]):
+        in_x, in_y = kept_axes_in(nest, x), kept_axes_in(nest, y)
+        kept = range(nest.along[0])
+        rows = [axis for axis in kept if axis not in in_y]
+        columns = _joinable(nest, epilogue, sorted(in_y - in_x))
+        batch = [axis for axis in kept if axis not in rows + columns]
+        groups = (batch, rows, columns, nest.along)
+        extents = tuple(product(nest.extents[axis] for axis in group) for group in groups)
+        at: dict[int, Size] = {}
+        for group, flat in zip(groups, index_of(extents)):
+            at.update(zip(group, unravel(flat, tuple(nest.extents[axis] for axis in group))))
+        flattened = Rewriter({axis: at[axis.position] for axis in nest.axes})
+        yield MatMulNest(
+            extents,
+            flattened.scalar(x),
+            flattened.scalar(y),
+            epilogue.over(extents[:DEPTH], tuple(at[axis] for axis in kept)),
+            nest.stores[0].buffer,
+            _slab(nest),
+            nest.stores[0].fused,
+        )
+
+
+def _slab(nest: Nest) -> tuple[int, ...]:
+    """The last few of the axes that are summed over, never with the first."""
+    slab: tuple[int, ...] = ()
+    for axis in reversed(nest.along[1:]):
+        length = nest.extents[axis]
+        if not isinstance(length, int) or not 0 < length * math.prod(slab) <= _LARGEST_SLAB:
+            break
+        slab = (length, *slab)
+    return slab
+
+
+def kept_axes_in(nest: Nest, factor: Scalar) -> set[int]:
+    used = symbols_in(*(size for scalar in in_order([factor]) for size in scalar.sizes))
+    return {axis.position for axis in nest.axes[: nest.along[0]] if axis in used}
+
+
+def _joinable(nest: Nest, epilogue: Nest, axes: list[int]) -> list[int]:
+    """The last of `axes`, with as many before it as vectors can run across."""
+    addresses = [buffer.address(index) for buffer, index, _ in nest.accesses + epilogue.accesses]
+    joined = axes[-1:]
+    for outer in reversed(axes[:-1]):
+        inner, length = nest.axes[joined[-1]], product(nest.extents[axis] for axis in joined)
+        steps = ((slope(each, nest.axes[outer]), slope(each, inner)) for each in addresses)
+        follows_on = all(across is not None and down == across * length for down, across in steps)
+        if not follows_on and capacity(length) >= _SHORTEST_COLUMNS:
+            break
+        joined.insert(0, outer)
+    return joined

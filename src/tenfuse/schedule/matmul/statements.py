@@ -1,0 +1,50 @@
+"""Writes nested loops whose symbols have limits, from which loads are proved to be in bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tenfuse.ir.sizes import Size, Symbol, minimum
+from tenfuse.loopir.expressions import Scalar, apply, holds, literal, position
+from tenfuse.loopir.statements import For, Let, Stmt
+
+
+class StepWriter:
+    """`steps` is the innermost open block."""
+
+    def __init__(self) -> None:
+        self.steps: list[Stmt] = []
+
+    def let(self, name: str, value: Size, low: Size | None, high: Size | None) -> Size:
+        """`value`, with the promise that it lies from `low` to `high`."""
+        if isinstance(value, int):
+            return value
+        symbol = Symbol(name, low, high)
+        self.steps.append(Let(symbol, position(value)))
+        return symbol.expr
+
+    def part(self, name: str, most: Size, left_over: Size, least: int = 1) -> Size:
+        """The length of a part that is `most` long, unless less than that is `left_over`."""
+        length = minimum(most, left_over)
+        return self.let(name, length, least, length)
+
+    @contextmanager
+    def repeat(self, name: str, start: Size, stop: Size) -> Iterator[Size]:
+        if (start, stop) == (0, 1):
+            yield 0
+            return
+        counter, outer = Symbol(name, start, stop - 1), self.steps
+        self.steps = []
+        yield counter.expr
+        outer.append(For(counter, start, stop, self.steps))
+        self.steps = outer
+
+
+def or_zero(value: Scalar, condition: Size) -> Scalar:
+    """Zero where `condition` is negative. Whatever lies past an edge might be slow to multiply."""
+    return apply("where", holds(condition), value, literal(0, value.dtype))
+
+
+def parts_in(length: Size, part: Size) -> Size:
+    return (length + part - 1) // part

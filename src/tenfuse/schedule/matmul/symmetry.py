@@ -1,0 +1,43 @@
+"""Computes about half of a matrix times its own transpose, and mirrors the rest."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tenfuse.ir.indexing import index_of, unravel
+from tenfuse.ir.sizes import minimum
+from tenfuse.schedule.matmul.matching import DEPTH, MatMulNest
+
+_NARROWEST_BAND = 96  # Narrower ones lose more in packing than they save.
+_MOST_BANDS = 7
+
+
+def halved(product: MatMulNest) -> MatMulNest | None:
+    """A symmetric `product` as a batch of square blocks, each of which is stored twice.
+
+    Rows and columns are cut into an odd number of bands. Pairing each band with itself and with
+    the next half of them, round the circle, covers every pair once. The last band overlaps the
+    one before, so some sums are stored more than once: the finish must only store them.
+    """
+    matrices, side, columns, depth = product.extents
+    if not isinstance(side, int) or side != columns:
+        return None
+    matrix, row, _, k = index_of(product.extents)
+    bands = (min(side // _NARROWEST_BAND, _MOST_BANDS) - 1) | 1
+    if bands < 3 or product.at(product.y, (matrix, 0, row, k)) is not product.x:
+        return None
+
+    width, partners = math.ceil(side / bands), bands // 2 + 1
+    extents = (matrices * bands * partners, width, width, depth)
+    block, row, column, k = index_of(extents)
+    matrix, band, prefetch = unravel(block, (matrices, bands, partners))
+    row += minimum(band * width, side - width)
+    column += minimum((band + prefetch) % bands * width, side - width)
+    upper, lower = (
+        product.epilogue.over(extents[:DEPTH], (matrix, *at))
+        for at in ((row, column), (column, row))
+    )
+    x, y = (product.at(factor, (matrix, row, column, k)) for factor in (product.x, product.y))
+    epilogue = replace(upper, stores=upper.stores + lower.stores)
+    return replace(product, extents=extents, x=x, y=y, epilogue=epilogue)

@@ -1,0 +1,302 @@
+"""Writes a blocked product out as a sweep of ordinary nests.
+
+For each block, a map packs `y` so that the tiles read it in order, unless it comes packed. For each
+row of tiles, a reduction with a store for each register then makes the sums, and a map finishes
+them. The order of a sum depends on the blocking alone, never on how threads share the tiles.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, terms
+from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.dependence import varies
+from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
+from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
+from tenfuse.schedule.matmul.blocking import Blocking, has_even_rows, whole_vector
+from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
+from tenfuse.schedule.matmul.statements import StepWriter, or_zero, parts_in
+from tenfuse.schedule.nests import fetching, reordered
+
+_LINE_BYTES = 64
+_STEPS_AHEAD = 8
+_LIKELY_HEIGHT = 8  # Of a block whose rows are counted at run time.
+
+
+def serial_steps(product: MatMulNest, blocking: Blocking) -> list[Stmt]:
+    """The steps that compute `product` on the thread that runs them."""
+    writer = _Writer(product, blocking)
+    writer.all_tiles()
+    return writer.steps
+
+
+def blocked_steps(
+    product: MatMulNest, blocking: Blocking, nests: Sequence[Nest]
+) -> list[Nest | ParallelFor]:
+    """The steps that compute `product`, in place of `nests`: the reduction and any epilogue."""
+    writer = _Writer(product, blocking)
+    tiles = writer.matrices * writer.tiles_down * writer.tiles_across
+    count = tiles if blocking.parallel else minimum(tiles, 1)
+    begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
+    if blocking.parallel:
+        writer.some_tiles(begin.expr, end.expr)
+    else:
+        writer.all_tiles()
+    if blocking.parts == 1:
+        return [ParallelFor(count, begin, end, writer.steps, list(nests))]
+    at = index_of(product.epilogue.extents)
+    total = product.as_map([load(writer.partial, (n, *at)) for n in range(blocking.parts)])
+    return [ParallelFor(count, begin, end, writer.steps, [nests[0]]), total]
+
+
+class _Writer(StepWriter):
+    # The block that the open loops are at: in which matrix and part of the depth, its first
+    # column and its tiles across, and its first slab and how many it has.
+    batch: Size
+    depth_part: Size
+    left: Size
+    width: Size
+    front: Size
+    depth: Size
+    # Conditions, each zero or more, for there to be earlier layers and for this to be the last.
+    continues: Size
+    ends: Size
+
+    def __init__(self, product: MatMulNest, blocking: Blocking) -> None:
+        super().__init__()
+        self.product, self.blocking, self.tile = product, blocking, blocking.tile
+        batch, rows, columns, _ = product.extents
+        self.matrices = batch * blocking.parts
+        self.tiles_down = parts_in(rows, self.tile.rows)
+        self.tiles_across = parts_in(columns, self.tile.columns)
+        self.span = parts_in(product.slabs, blocking.parts)
+        self.most_steps = blocking.depth * math.prod(product.slab)
+        block_columns = blocking.width * self.tile.columns
+        self.packed_y = self._private(blocking.width, self.most_steps, self.tile.columns)
+        self.sums = self._private(self.tile.rows, block_columns)
+        self.earlier_sums = self._private(blocking.height, self.tile.rows, block_columns)
+        self.partial = Buffer.holding(
+            ArrayType(product.x.dtype, (blocking.parts, batch, rows, columns))
+        )
+
+    def all_tiles(self) -> None:
+        with self.repeat("matrix", 0, self.matrices) as matrix:
+            self._blocks(matrix, lambda left: (0, self.tiles_down))
+
+    def some_tiles(self, begin: Size, end: Size) -> None:
+        """Tiles are counted by matrix, block of columns, row and column."""
+        down = self.tiles_down
+        each = self.let("tiles", down * self.tiles_across, 1, down * self.tiles_across)
+        first = self.let("first_matrix", begin // each, 0, self.matrices - 1)
+        stop = self.let("last_matrix", parts_in(end, each), 1, self.matrices)
+
+        def own_rows(left: Size) -> tuple[Size, Size]:
+            # A row of the block belongs to the thread that has its first tile.
+            before = matrix * each + left * down
+            low, high = (parts_in(maximum(at - before, 0), self.width) for at in (begin, end))
+            return self.part("low", down, low, least=0), self.part("high", down, high, least=0)
+
+        with self.repeat("matrix", *((0, 1) if self.matrices == 1 else (first, stop))) as matrix:
+            self._blocks(matrix, own_rows)
+
+    def _blocks(self, matrix: Size, rows_from: Callable[[Size], tuple[Size, Size]]) -> None:
+        blocking, across = self.blocking, self.tiles_across
+        batches = self.product.extents[0]
+        self.batch = self.let("batch", matrix // blocking.parts, 0, batches - 1)
+        self.depth_part = matrix % blocking.parts
+        with self.repeat("block", 0, parts_in(across, blocking.width)) as block:
+            left, even = block * blocking.width, across % blocking.width == 0
+            left = left if even else self.let("left", left, 0, across - 1)
+            self.left = left * self.tile.columns
+            self.width = self.part("width", blocking.width, across - left)
+            low, high = rows_from(left)
+            with self.repeat("chunk", 0, parts_in(high - low, blocking.height)) as chunk:
+                first = self.let("first", low + chunk * blocking.height, 0, self.tiles_down - 1)
+                self._layers(first, self.part("height", blocking.height, high - first))
+
+    def _layers(self, first: Size, height: Size) -> None:
+        """Computes `height` rows of tiles from `first` on, one layer of depth after another."""
+        deep, whole = self.blocking.depth, self.product.slabs
+        start = self.depth_part * self.span
+        stop = minimum(start + self.span, whole)
+        # An empty sum still has its zeros stored.
+        with self.repeat("layer", 0, maximum(parts_in(stop - start, deep), 1)) as layer:
+            self.front = start + layer * deep
+            if self.blocking.parts > 1 or whole % deep != 0:
+                self.front = self.let("front", self.front, 0, maximum(whole - 1, 0))
+            self.depth = self.part("depth", deep, stop - self.front, least=0)
+            self.continues, self.ends = layer - 1, self.front + deep - stop
+            if not self.blocking.packed:
+                self._pack_y()
+            if self.blocking.group:
+                self._packed_rows(first, height, self.blocking.group)
+            elif has_even_rows(self.product, self.tile.rows):
+                self._even_rows(first, height)
+            else:
+                self._uneven_rows(first, height)
+
+    def _even_rows(self, first: Size, height: Size) -> None:
+        product, tall = self.product, self.tile.rows
+        last_top = product.extents[ROW] - tall
+        with self.repeat("tile", 0, height) as tile:
+            wanted = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
+            # The last tile is moved up to end at the last row, and skips the rows it repeats.
+            top = self.let("top", minimum(wanted, last_top), 0, last_top)
+            even = product.extents[ROW] % tall == 0
+            skipped = 0 if even else self.let("skipped", wanted - top, 0, tall - 1)
+            self._sum([self._x(top + r, self._kernel_step) for r in range(tall)], tile)
+            self._finish(tile, top, skipped, self.part("rows", tall, tall - skipped))
+
+    def _uneven_rows(self, first: Size, height: Size) -> None:
+        """Each row gets a pointer of its own. Past the last row, that one is read again."""
+        tall, whole = self.tile.rows, self.product.extents[ROW]
+        with self.repeat("tile", 0, height) as tile:
+            top = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
+            rows = (minimum(top + r, whole - 1) for r in range(tall))
+            factors = [self._settled(self._x(row, self._kernel_step)) for row in rows]
+            self._sum(factors, tile)
+            self._finish(tile, top, 0, self.part("rows", tall, whole - top))
+
+    def _settled(self, x: Scalar) -> Scalar:
+        """The load `x`, with the divisions that find its row made ahead of the sums."""
+        assert isinstance(x, Load)
+        index = []
+        for at in x.index:
+            for atom, factor in terms(at).items():
+                if atom.operands and not varies(atom.expr):
+                    named = self.let(f"row{len(self.steps)}", atom.expr, None, None)
+                    at += (named - atom.expr) * factor
+            index.append(at)
+        return load(x.buffer, tuple(index))
+
+    def _x(self, row: Size, step: Size) -> Scalar:
+        """`x` at `step` along the depth of the block."""
+        return self.product.at(self.product.x, (self.batch, row, 0, self._front_step + step))
+
+    def _y(self, column: Size, step: Size) -> Scalar:
+        at = (self.batch, 0, self.left + column, self._front_step + step)
+        return self.product.at(self.product.y, at)
+
+    @property
+    def _front_step(self) -> Size:
+        return self.front * math.prod(self.product.slab)
+
+    @property
+    def _kernel_extents(self) -> Index:
+        return (self.width, self.tile.lanes, self.depth, *self.product.slab)
+
+    @property
+    def _kernel_step(self) -> Size:
+        return self.product.step(*index_of(self._kernel_extents)[2:])
+
+    def _packed_rows(self, first: Size, height: Size, most: int) -> None:
+        tall, down = self.tile.rows, self.tiles_down
+        with self.repeat("group", 0, parts_in(height, most)) as group:
+            start = self.let("start", first + group * most, 0, down - 1)
+            count = self.part("count", most, minimum(height - group * most, down - start))
+            packed = self._pack_x(start * tall, count, most)
+            with self.repeat("member", 0, count) as member:
+                tile = self.let("tile", group * most + member, 0, self.blocking.height - 1)
+                self._sum([load(packed, (member, r, self._kernel_step)) for r in range(tall)], tile)
+                top = self.let("own", start + member, 0, down - 1) * tall
+                self._finish(tile, top, 0, self.part("rows", tall, self.product.extents[ROW] - top))
+
+    def _pack_x(self, top: Size, count: Size, most: int) -> Buffer:
+        """Copies tiles of `x` in the order they lie in, since the sums read single elements."""
+        product, tall, deep = self.product, self.tile.rows, self.most_steps
+        transposed = product.stride(product.x, ROW) < product.stride(product.x, DEPTH)
+        # A vector of rows takes in some of the next tile's, to be whole.
+        rows = whole_vector(tall) if transposed else tall
+        packed = self._private(most, rows, deep)
+        if transposed:
+            # The spare step keeps the tiles from competing for the same cache lines.
+            packed.strides = (rows * (deep + 1), 1, rows)
+        extents = (count, rows, self.depth, *product.slab)
+        tile, r, *within = index_of(extents)
+        row, k = top + tile * tall + r, product.step(*within)
+        x = or_zero(self._x(row, k), product.extents[ROW] - 1 - row)
+        nest = Nest(extents, (Store(packed, (tile, r, k), x),))
+        if transposed:
+            nest = self._fetching(reordered(nest, (*range(2, len(extents)), 0, 1)))
+        self.steps.append(nest)
+        return packed
+
+    def _pack_y(self) -> None:
+        product = self.product
+        extents = (self.width, self.tile.vectors, self.depth, *product.slab, self.tile.lanes)
+        tile, vector, *in_depth, lane = index_of(extents)
+        within, k = vector * self.tile.lanes + lane, product.step(*in_depth)
+        column = tile * self.tile.columns + within
+        padded = or_zero(self._y(column, k), product.extents[COLUMN] - 1 - self.left - column)
+        nest = Nest(extents, (Store(self.packed_y, (tile, k, within), padded),))
+        transposed = product.stride(product.y, DEPTH) < product.stride(product.y, COLUMN)
+        last = len(extents) - 1
+        if not transposed:
+            nest = self._fetching(reordered(nest, (*range(2, last), 0, 1, last)))
+        self.steps.append(nest)
+
+    def _fetching(self, packing: Nest) -> Nest:
+        """Packing that goes step by step in depth takes a little of each of many rows."""
+        return packing if self.product.slab else fetching(packing, _STEPS_AHEAD)
+
+    def _sum(self, rows_of_x: Sequence[Scalar], number: Size) -> None:
+        """Makes the sums of the block's row of tiles `number`."""
+        extents, k, wide = self._kernel_extents, self._kernel_step, self.tile.columns
+        tile, lane, *_ = index_of(extents)
+        vectors = {
+            tile * wide + start + lane: self._y(tile * wide + start + lane, k)
+            if self.blocking.packed
+            else load(self.packed_y, (tile, k, start + lane))
+            for start in range(0, wide, self.tile.lanes)
+        }
+        stores = tuple(
+            Store(self.sums, (row, column), apply("multiply", x, y), (), "add", self.product.fused)
+            for row, x in enumerate(rows_of_x)
+            for column, y in vectors.items()
+        )
+        prefetch = self._next_weights((number * self.width + tile) * self.most_steps + k)
+        along = tuple(range(2, len(extents)))
+        self.steps.append(
+            Nest(
+                extents, stores, Kind.REDUCE, along, blocked=True, in_bounds=True, prefetch=prefetch
+            )
+        )
+
+    def _next_weights(self, steps_made: Size) -> tuple[tuple[Buffer, Size], ...]:
+        """What to fetch at each step of a block's sums, for the next block to be there in time."""
+        first, blocking = self._y(0, 0), self.blocking
+        block = blocking.width * self.most_steps * self.tile.columns
+        if not (blocking.packed and isinstance(first, Load)) or first.buffer.span[1] < block:
+            return ()
+        fixed = isinstance(self.tiles_down, int)
+        height = blocking.height if fixed else min(blocking.height, _LIKELY_HEIGHT)
+        pace, line = math.ceil(self.tile.columns / height), _LINE_BYTES // first.dtype.itemsize
+        start = first.buffer.address(first.index) + block + steps_made * pace
+        return tuple((first.buffer, start + offset) for offset in range(0, pace, line))
+
+    def _finish(self, tile: Size, top: Size, skipped: Size, rows: Size) -> None:
+        """Passes on `rows` rows of sums: to the next layer, or after the last one to the result."""
+        product, blocking = self.product, self.blocking
+        most = blocking.width * self.tile.columns
+        extents = (rows, self.part("columns", most, product.extents[COLUMN] - self.left))
+        r, column = index_of(extents)
+        row = skipped + r
+        total = load(self.sums, (row, column))
+        layered = blocking.depth < capacity(self.span)
+        if layered:
+            earlier = load(self.earlier_sums, (tile, row, column))
+            total = apply("add", or_zero(earlier, self.continues), total)
+        at = (self.batch, top + row, self.left + column)
+        if blocking.parts == 1:
+            epilogue = product.epilogue_at(extents, at, total)
+        else:
+            epilogue = Nest(extents, (Store(self.partial, (self.depth_part, *at), total),))
+        keep = Nest(extents, (Store(self.earlier_sums, (tile, row, column), total),))
+        self.steps.append(If(holds(self.ends), [epilogue], [keep]) if layered else epilogue)
+
+    def _private(self, *shape: int) -> Buffer:
+        return Buffer.holding(ArrayType(self.product.x.dtype, shape), Space.PRIVATE)

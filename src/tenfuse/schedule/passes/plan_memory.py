@@ -1,0 +1,89 @@
+"""Places temporaries in one arena, where those that are never alive together share bytes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.statements import (
+    For,
+    ParallelFor,
+    Program,
+    Stmt,
+    SwapBuffers,
+    blocks_of,
+    buffers_of,
+    walk,
+)
+
+_ALIGNMENT = 64
+# Kept free at each end. A masked load is slow if its unused lanes lie on a page that is not there.
+_MARGIN = 512
+
+
+def plan_memory(program: Program) -> None:
+    exchanges = [step for step in walk(program.steps) if isinstance(step, SwapBuffers)]
+    exchanged = {buffer for step in exchanges for buffer in buffers_of(step)}
+    # After an exchange, a buffer's memory holds whatever its partner does.
+    lasting = [*exchanged, *(buffer for log in program.undo_logs for buffer in log)]
+    lives = _lifetimes(program.steps) | dict.fromkeys(lasting, (0, sys.maxsize))
+    program.shared_bytes, program.private_bytes = (
+        _pack({buffer: life for buffer, life in lives.items() if buffer.space is space})
+        for space in (Space.SHARED, Space.PRIVATE)
+    )
+    _number_zones(lives, exchanged)
+
+
+def _number_zones(buffers: Iterable[Buffer], exchanged: set[Buffer]) -> None:
+    """Neighbours in the arena that overlap share a zone; so do all exchanged buffers."""
+    alias_scope, space, end = 0, None, 0
+    for buffer in sorted(buffers, key=lambda buffer: (buffer.space.value, buffer.offset)):
+        if not (buffer.is_temporary and buffer.space is space and buffer.offset < end):
+            alias_scope, space, end = alias_scope + 1, buffer.space, 0
+        end = max(end, buffer.offset + buffer.nbytes)
+        buffer.alias_scope = 0 if buffer in exchanged else alias_scope
+
+
+def _lifetimes(steps: Sequence[Stmt]) -> dict[Buffer, tuple[int, int]]:
+    """The first and last moment at which each buffer's contents matter."""
+    lives: dict[Buffer, tuple[int, int]] = {}
+    loops: list[tuple[int, int]] = []
+    clock = count()
+
+    def visit(step: Stmt) -> None:
+        now = next(clock)
+        # The threads of a sweep are at different points, so all of it is one moment.
+        for part in walk([step]) if isinstance(step, ParallelFor) else [step]:
+            for buffer in buffers_of(part):
+                lives[buffer] = lives.get(buffer, (now, now))[0], now
+        for block in [] if isinstance(step, ParallelFor) else blocks_of(step):
+            for inner in block:
+                visit(inner)
+        if isinstance(step, For):
+            loops.append((now, next(clock)))
+
+    for step in steps:
+        visit(step)
+    for began, ended in loops:
+        for buffer, (first, last) in lives.items():
+            # What is used both inside a loop and outside it must last through every trip.
+            if first <= ended and began <= last and not began < first <= last < ended:
+                lives[buffer] = min(first, began), max(last, ended)
+    return lives
+
+
+def _pack(lives: dict[Buffer, tuple[int, int]]) -> int:
+    """Gives each buffer, largest first, the lowest offset that is free for all its life."""
+    placed: list[tuple[int, int, int, int]] = []
+    for buffer in sorted(lives, key=lambda buffer: -buffer.nbytes):
+        first, last = lives[buffer]
+        size = buffer.nbytes + -buffer.nbytes % _ALIGNMENT
+        buffer.offset = _MARGIN
+        for start, end, *_ in sorted(p for p in placed if p[2] <= last and first <= p[3]):
+            if start - buffer.offset >= size:
+                break
+            buffer.offset = max(buffer.offset, end)
+        placed.append((buffer.offset, buffer.offset + size, first, last))
+    return max((end + _MARGIN for _, end, *_ in placed), default=0)

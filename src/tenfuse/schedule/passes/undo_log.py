@@ -1,0 +1,216 @@
+"""Saves the elements of an argument that a run overwrites before a step that may fail.
+
+The runtime then puts them back, so that a failed run changes nothing. A log takes single elements
+until it is full, and then a copy of the whole argument, so saving never costs much more than the
+run's own work.
+
+    x[i] = a                    save x[i]
+    check(j < n)        =>      x[i] = a
+    x[j] = b                    check(j < n)
+                                x[j] = b
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.indexing import Index, axes_of, index_of
+from tenfuse.ir.sizes import (
+    Shape,
+    Size,
+    Symbol,
+    interval,
+    maximum,
+    minimum,
+    product,
+    provably_le,
+    terms,
+)
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Rewriter, apply, literal, load, position
+from tenfuse.loopir.statements import (
+    IS_COPIED,
+    Assert,
+    CallHost,
+    For,
+    If,
+    Let,
+    Nest,
+    ParallelFor,
+    Program,
+    Save,
+    Stmt,
+    Store,
+    SwapBuffers,
+    UndoLog,
+    blocks_of,
+    walk,
+)
+from tenfuse.schedule.passes.hoist_asserts import check_first
+
+_ALWAYS_COPIED = 2048  # Elements. So short an argument is copied about as fast as a call is made.
+_ELEMENTS_PER_ENTRY = 4  # Copying this many takes about as long as logging one.
+
+
+def log_writes(program: Program, arguments: Sequence[Buffer]) -> None:
+    points = sum(_least_points(step, frozenset()) for step in program.steps)
+    lengths = {argument: argument.span[1] - argument.span[0] + 1 for argument in arguments}
+    if costly := [
+        a for a, n in lengths.items() if n > _ALWAYS_COPIED and not provably_le(8 * n, points)
+    ]:
+        check_first(program, costly)
+    for argument, length in lengths.items():
+        entries = 0 if length <= _ALWAYS_COPIED else length // _ELEMENTS_PER_ENTRY
+        log = UndoLog(
+            argument,
+            state=Buffer(INT64, (2,), (1,)),
+            addresses=Buffer(INT64, (entries,), (1,)),
+            values=Buffer(argument.dtype, (entries,), (1,)),
+            copy=Buffer(argument.dtype, (length,), (1,)),
+        )
+        if _Logger(log).protect(program.steps, frozenset(), fails_later=False):
+            emptying = tuple(Store(log.state, (k,), literal(0, INT64)) for k in range(2))
+            program.steps.insert(0, Nest((), emptying))
+            program.undo_logs.append(log)
+
+
+class _Footprint(NamedTuple):
+    """The elements `index` at all points of a box. They include those that some step writes."""
+
+    extents: Shape
+    index: Index  # type: ignore[assignment]
+
+
+class _Logger:
+    def __init__(self, log: UndoLog) -> None:
+        self.log, self.argument = log, log.argument
+        self.is_logging = apply("equal", load(log.state, (IS_COPIED,)), literal(0, INT64))
+
+    def protect(self, block: list[Stmt], bound: frozenset[Symbol], fails_later: bool) -> bool:
+        """Adds saves to `block`, in which the symbols `bound` have values. Says if it added any."""
+        failing = [at for at, step in enumerate(block) if _may_fail(step)]
+        end = len(block) if fails_later else max(failing, default=-1) + 1
+        steps: list[Stmt] = []
+        added = False
+        for at, step in enumerate(block[:end]):
+            if isinstance(step, Let):
+                bound |= {step.symbol}
+            elif self._writes(step):
+                is_exposed = fails_later or at < end - 1
+                rest = sum(_least_points(later, frozenset()) for later in block[at:])
+                if _is_repaid(self.log.copy.shape[0], rest) and not isinstance(step, If):
+                    block[:] = [*steps, self._unless_copied([Save(self.log)]), *block[at:]]
+                    return True
+                if (footprints := self._footprints(step, bound)) is not None:
+                    steps.append(self._unless_copied([*map(self._saving, footprints)]))
+                    added = True
+                elif isinstance(step, For):
+                    is_exposed |= at in failing
+                    added |= self.protect(step.body, bound | {step.counter}, is_exposed)
+                else:
+                    for arm in blocks_of(step):
+                        added |= self.protect(arm, bound, is_exposed)
+            steps.append(step)
+        block[:end] = steps
+        return added
+
+    def _writes(self, step: Stmt) -> bool:
+        return bool(self._indices(step))
+
+    def _indices(self, step: Stmt) -> list[Index]:
+        """Where `step` stores. After an exchange, a store to any buffer may reach the argument."""
+        found: dict[Index, None] = {}
+        for inner in walk([step]):
+            if isinstance(inner, Nest):
+                found |= {s.index: None for s in inner.stores if s.buffer is self.argument}
+            elif isinstance(inner, SwapBuffers) and self.argument in (inner.first, inner.second):
+                return [index_of(self.argument.shape)]
+        return list(found)
+
+    def _footprints(self, step: Stmt, bound: frozenset[Symbol]) -> list[_Footprint] | None:
+        """What to save before `step`, or None if the steps inside it should save for themselves."""
+        if isinstance(step, Nest):
+            return [_Footprint(step.extents, index) for index in self._indices(step)]
+        if isinstance(step, If):
+            return None
+        boxes = list(dict.fromkeys(self._box(index, bound) for index in self._indices(step)))
+        points = _ELEMENTS_PER_ENTRY * _least_points(step, bound)
+        is_dense = all(provably_le(product(box.extents), points) for box in boxes)
+        return boxes if is_dense or not isinstance(step, For) else None
+
+    def _box(self, index: Index, bound: frozenset[Symbol]) -> _Footprint:
+        corner, extents = [], []
+        for at, length in zip(index, self.argument.shape):
+            low, high = (_extreme(at, bound, greatest) for greatest in (False, True))
+            corner.append(0 if low is None else maximum(low, 0))
+            end = length if high is None else minimum(high + 1, length)
+            extents.append(maximum(end - corner[-1], 0))
+        offsets = index_of(tuple(extents))
+        return _Footprint(tuple(extents), tuple(a + b for a, b in zip(corner, offsets)))
+
+    def _saving(self, footprint: _Footprint) -> Stmt:
+        extents, index = footprint
+        if provably_le(self.log.addresses.shape[0] + 1, product(extents)):
+            return Save(self.log)
+        counters = [Symbol(f"saved{axis}", 0, n - 1) for axis, n in enumerate(extents)]
+        at = Rewriter({a: c.expr for a, c in zip(axes_of(extents), counters)}).sizes(index)
+        # Where its guards fail, a store's index may lie outside.
+        inside = tuple(minimum(maximum(i, 0), n - 1) for i, n in zip(at, self.argument.shape))
+        step: Stmt = Save(self.log, position(self.argument.address(inside)))
+        for counter, extent in reversed(list(zip(counters, extents))):
+            step = For(counter, 0, extent, [step], self.is_logging)
+        return step
+
+    def _unless_copied(self, steps: list[Stmt]) -> Stmt:
+        return If(self.is_logging, steps)
+
+
+def _is_repaid(elements: int, points: Size) -> bool:
+    """Whether copying so many elements takes no longer than computing so many points."""
+    return elements <= _ALWAYS_COPIED or provably_le(elements, _ELEMENTS_PER_ENTRY * points)
+
+
+def _may_fail(step: Stmt) -> bool:
+    return any(isinstance(inner, Assert | CallHost) for inner in walk([step]))
+
+
+def _least_points(step: Stmt, bound: frozenset[Symbol]) -> Size:
+    """How many points `step` is sure to compute, in terms of the symbols `bound`."""
+
+    def least(sizes: Sequence[Size]) -> Size:
+        return product(maximum(_or_zero(_extreme(size, bound, False)), 0) for size in sizes)
+
+    match step:
+        case Nest():
+            return least(step.extents)
+        case ParallelFor():
+            return max(
+                (least(nest.extents) for nest in step.nests),
+                key=lambda n: interval(n)[0],
+                default=0,
+            )
+        case For(stop=stop, proceed=None) if stop is not None:
+            return least([stop - step.start]) * sum(_least_points(s, bound) for s in step.body)
+    return 0
+
+
+def _or_zero(size: Size | None) -> Size:
+    return 0 if size is None else size
+
+
+def _extreme(size: Size, bound: frozenset[Symbol], greatest: bool) -> Size | None:
+    """A limit on `size` in terms of the symbols `bound`, if it has one."""
+    while moving := [atom for atom in terms(size) if not atom.symbols <= bound]:
+        atom = max(moving, key=lambda atom: (atom.depth, atom.key))
+        factor = terms(size)[atom]
+        upper = (factor > 0) == greatest
+        limit = (atom.high if upper else atom.low) if isinstance(atom, Symbol) else None
+        if limit is None:
+            if math.isinf(end := atom.interval[upper]):
+                return None
+            limit = int(end)
+        size += (limit - atom.expr) * factor
+    return size

@@ -1,0 +1,72 @@
+"""Arrays with no data as users hold them: outside a capture, with `Dim`s for sizes."""
+
+from __future__ import annotations
+
+import keyword
+import math
+import re
+from typing import Any
+
+from tenfuse.ir.sizes import Size, Symbol, terms
+from tenfuse.runtime.sizing import Dim
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.trace import current_region
+
+
+class DimSymbol(Symbol):
+    """The size that a `Dim` stands for. `room` limits one that has no `max`."""
+
+    def __init__(self, dim: Dim, room: int | None = None) -> None:
+        # The name goes into generated code, beside the `s0`, `s1`, ... of sizes made from data.
+        is_plain = dim.name.isidentifier() and not re.fullmatch(r"s\d+", dim.name)
+        name = dim.name
+        if not is_plain or keyword.iskeyword(name):
+            name = "dim_" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):x}", name)
+        super().__init__(name, dim.min, room if dim.max is None else dim.max)
+        self.dim = dim
+
+
+def shown(size: Size) -> Any:
+    """An int, a `Dim`, or a formula that prints as Python and has an `interval`."""
+    own = (atom for atom in terms(size) if isinstance(atom, DimSymbol) and atom.expr == size)
+    return next((symbol.dim for symbol in own), size)
+
+
+def as_dim(size: Size) -> int | Dim:
+    """A formula becomes a `Dim` of its own."""
+    size = shown(size)
+    if isinstance(size, int | Dim):
+        return size
+    low, high = size.interval
+    return Dim(repr(size), int(max(low, 0)), None if math.isinf(high) else int(high))
+
+
+class Placeholder(FakeArray):
+    """What `fake` and `infer` return. `library` is "torch" if it was described in its terms."""
+
+    device = "cpu"
+    library = "numpy"
+    base: Placeholder | None = None  # The argument or earlier result whose memory it shares.
+
+    @property  # type: ignore[misc]
+    def shape(self) -> tuple[Any, ...]:
+        return _outside(super().shape)
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        return _outside(super().strides)
+
+    def __repr__(self) -> str:
+        return f"fake({self.extents}, {self.dtype})"
+
+    __str__ = __repr__  # type: ignore[assignment]
+
+    def __format__(self, specification: str) -> str:  # type: ignore[override]
+        return format(repr(self), specification)
+
+
+def _outside(sizes: tuple[Any, ...]) -> tuple[Any, ...]:
+    if current_region() is not None:
+        return sizes
+    return tuple(shown(n.symbolic) if isinstance(n, FakeNumber) else n for n in sizes)  # type: ignore[arg-type]

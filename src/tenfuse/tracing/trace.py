@@ -1,0 +1,118 @@
+"""The graph under construction, which fake arrays append to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
+from tenfuse.ir.sizes import Size, Symbol
+
+if TYPE_CHECKING:
+    from tenfuse.tracing.array import FakeArray
+    from tenfuse.tracing.storage import Storage
+
+T = TypeVar("T")
+
+_ACTIVE: ContextVar[Trace] = ContextVar("trace")
+
+
+class Trace:
+    """One capture. `decompositions` gives the function behind each name such as "numpy.hypot"."""
+
+    def __init__(
+        self,
+        decompositions: Mapping[str, Callable[..., Any]],
+        locate: Callable[[], SourceLine | None] = lambda: None,
+    ) -> None:
+        self.decompositions = decompositions
+        self.locate = locate  # The user's line that is running now.
+        self.graph = Graph()
+        self.region = self.graph  # Where new nodes go.
+        self.has_mixed_orders = False  # Whether paths have met with an array in different orders.
+        self.before_write: Callable[[Storage], None] = lambda storage: None
+        # Hears a question about an array's layout, and may change the answer.
+        self.layout_asked: Callable[[FakeArray, Hashable, Any], Any] = lambda _, __, truth: truth
+        self._serials = count()
+        self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
+
+    @contextmanager
+    def active(self) -> Iterator[Trace]:
+        token = _ACTIVE.set(self)
+        try:
+            yield self
+        finally:
+            _ACTIVE.reset(token)
+
+    @contextmanager
+    def inside(self, region: Graph) -> Iterator[Graph]:
+        outer, self.region = self.region, region
+        try:
+            yield region
+        finally:
+            self.region = outer
+
+    def emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph] = ()) -> Node:
+        node = Node(op, inputs, self.locate(), regions)
+        self.region.nodes.append(node)
+        return node
+
+    def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
+        """Hears that a fresh `copy` is, to NumPy, the memory of `view` whenever `flag` holds.
+
+        With None for a flag, nothing can tell when that is.
+        """
+
+    def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
+        """Hears that two arrays are, to NumPy, even one object whenever `flag` holds."""
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key earlier in the current region, or else gives now."""
+        memo = self._memos[self.region]
+        try:
+            made: T = memo[key]
+        except KeyError:
+            made = memo[key] = make()
+        return made
+
+    def symbol(self, low: Size | None = None, high: Size | None = None) -> Symbol:
+        return Symbol(f"s{next(self._serials)}", low, high)
+
+
+def current_region() -> Graph | None:
+    """Where new nodes go, or None outside a capture."""
+    trace = _ACTIVE.get(None)
+    return trace.region if trace else None
+
+
+def about_layout(array: FakeArray, question: Hashable, truth: T) -> T:
+    """What the program is told when it reads a flag or, with None for a question, the strides."""
+    trace = _ACTIVE.get(None)
+    return trace.layout_asked(array, question, truth) if trace else truth
+
+
+def orders_have_mixed() -> bool:
+    trace = _ACTIVE.get(None)
+    return bool(trace and trace.has_mixed_orders)
+
+
+def current_trace() -> Trace:
+    trace = _ACTIVE.get(None)
+    if trace is None:
+        raise UnsupportedError("a fake array was used after its capture had ended")
+    return trace
+
+
+def emit(op: Primitive, *inputs: Value) -> Value:
+    """The one result of a pure node in the current trace.
+
+    An equal node is reused, so that a size computed twice from the same data is the same symbol.
+    """
+    trace = current_trace()
+    (result,) = trace.once((op, inputs), lambda: trace.emit(op, *inputs)).outputs
+    return result

@@ -1,0 +1,1 @@
+"""Program transformations, from graph to graph."""

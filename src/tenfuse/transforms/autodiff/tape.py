@@ -1,0 +1,98 @@
+"""What a region saves for its reverse sweep, and what that sweep computes again.
+
+The choice is a minimum cut, in bytes, between what is lost when the region ends and what the sweep
+reads. So a loop saves three elements that it read from a large array rather than the array, one
+state rather than ten values made from it, and nothing that is invariant. An inner region's own
+tapes are values like any other: they are saved, or the region runs again, whichever takes less.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Size, Symbol, interval, symbols_in
+from tenfuse.ops import Bind, Check, HostCall
+from tenfuse.transforms.autodiff.builder import Builder, is_repeatable
+from tenfuse.transforms.autodiff.cut import minimum_cut
+
+
+def bytes_of(type_: ArrayType) -> int:
+    """At most."""
+    extents = (int(min(max(interval(extent)[1], 0), 2**62)) for extent in type_.shape)
+    return type_.dtype.itemsize * math.prod(extents)
+
+
+def part_of(value: Value, *leading: Size) -> IndexMap:
+    """Where `value` goes in the array that saves it."""
+    return IndexMap(value.shape, (*leading, *index_of(value.shape)))
+
+
+class Record:
+    """`saved` are values of `region`, in its order. `price(value)` is for using an outer value."""
+
+    def __init__(
+        self, region: Graph, needed: Iterable[Value], price: Callable[[Value], int]
+    ) -> None:
+        self.region = region
+        binds = [node for node in region.nodes if isinstance(node.op, Bind)]
+        self.symbols: set[Symbol | None] = {node.op.defines for node in binds}
+        own = dict.fromkeys(
+            [*region.parameters, *(v for node in region.nodes for v in node.outputs)]
+        )
+        sinks: list[Value | Node] = [*needed, *binds]
+        inputs: dict[Value | Node, list[Value | Node] | None] = {}
+        costs: dict[Value | Node, int] = {}
+        work = list(sinks)
+        while work:
+            if (item := work.pop()) in inputs:
+                continue
+            if isinstance(item, Node):
+                inputs[item] = [*item.operands()]
+            elif item in own:
+                # The extra byte settles a tie in favour of an outer value, which needs no copy.
+                costs[item] = bytes_of(item.type) + 1
+                again = (
+                    item.node
+                    and is_repeatable(item.node)
+                    and not isinstance(item.node.op, HostCall)
+                )
+                inputs[item] = [item.node] if item.node and again else None
+            else:
+                costs[item], inputs[item] = price(item), None
+            work += inputs[item] or ()
+        cut = minimum_cut(sinks, inputs, costs)
+        self.saved = [value for value in own if value in cut]
+
+        self.repeated: set[Value | Node] = set()
+        work = list(sinks)
+        while work:
+            if (item := work.pop()) not in self.repeated and item not in cut:
+                self.repeated.add(item)
+                work += inputs[item] or ()
+
+    def room_for(self, value: Value, *symbols: Symbol) -> ArrayType:
+        """A type that holds `value` whatever the region's own symbols, and these, come to."""
+        local = self.symbols.union(symbols)
+        shape = [
+            n if local.isdisjoint(symbols_in(n)) else max(int(interval(n)[1]), 0)
+            for n in value.shape
+        ]
+        return ArrayType(value.dtype, tuple(shape))
+
+    def replay(self, copier: Builder, load: Callable[[Value], Value]) -> None:
+        """Makes what the sweep reads available to `copier`, which then copies the sweep."""
+        saved = set(self.saved)
+
+        def restore(values: Iterable[Value]) -> None:
+            wanted = [value for value in values if value in saved]
+            copier.replace(wanted, [load(value) for value in wanted])
+
+        source, copier.omits = copier.source, (Check, HostCall)
+        restore(self.region.parameters)
+        for node in self.region.nodes:
+            copier.source = node.source
+            if node in self.repeated:
+                copier.visit(node)
+            restore(node.outputs)
+        copier.source, copier.omits = source, ()
