@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from engines import FOREIGN, X, layers, small_engine
+from support.engines import FOREIGN, X, layers, small_engine
 from typer.testing import CliRunner
 
 import tenfuse

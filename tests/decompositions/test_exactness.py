@@ -5,7 +5,7 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from eager import agrees, count
+from support.eager import agrees, count
 
 import tenfuse
 

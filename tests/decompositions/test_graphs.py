@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fakes import run, traced
+from support.fakes import run, traced
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.ops import Constant

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from fakes import run, traced
+from support.fakes import run, traced
 
 from tenfuse.decompositions import (
     core_decompositions,

@@ -1,6 +1,6 @@
 import pytest
-from fakes import check_sample, eagerly, run
-from samples import FAILURES, SAMPLES
+from support.fakes import check_sample, eagerly, run
+from support.samples import FAILURES, SAMPLES
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)

@@ -1,5 +1,5 @@
-import architectures
 import torch
+from support import architectures
 
 from tenfuse.examples.generate import build_step, generate
 

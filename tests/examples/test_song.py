@@ -1,9 +1,9 @@
-import architectures
 import numpy as np
 import pytest
 import torch
 from demucs.api import Separator
 from scipy.io import wavfile
+from support import architectures
 
 from tenfuse.examples import song
 

@@ -1,6 +1,6 @@
 import numpy as np
 from distributed import Client
-from eager import normal
+from support.eager import normal
 
 import tenfuse
 from tenfuse.examples import tiles

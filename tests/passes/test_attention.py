@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from eager import agrees, normal
-from graphs import names
+from support.eager import agrees, normal
+from support.graphs import names
 
 import tenfuse
 from tenfuse.passes import optimise

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import Builder
-from random_graphs import random_program
+from fuzz.random_graphs import random_program
+from support.graphs import Builder
 
 from tenfuse import ops
 from tenfuse.ir.graph import SourceLine
@@ -38,7 +38,7 @@ def test_every_difference_counts(change):
 
 def test_another_process_agrees():
     code = (
-        "from random_graphs import *; from tenfuse.passes.fingerprint import fingerprint\n"
+        "from fuzz.random_graphs import *; from tenfuse.passes.fingerprint import fingerprint\n"
         "print(*(fingerprint(random_program(seed)[0]) for seed in range(10)))"
     )
     environment = {

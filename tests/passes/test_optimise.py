@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from graphs import Builder, interpret, names
-from random_graphs import random_program
+from fuzz.random_graphs import random_program
+from support.graphs import Builder, interpret, names
 
 from tenfuse import ops
 from tenfuse.ir.verify import verify

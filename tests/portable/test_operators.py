@@ -5,9 +5,9 @@ import pkgutil
 
 import numpy as np
 import pytest
-from fakes import eagerly, traced
-from random_graphs import random_program
-from samples import SAMPLES
+from fuzz.random_graphs import random_program
+from support.fakes import eagerly, traced
+from support.samples import SAMPLES
 
 from tenfuse import EngineError, ops
 from tenfuse.ir.graph import Primitive

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from native_programs import fixed_output, program, run_python
 from numpy._core.multiarray import get_handler_name
+from support.native_programs import fixed_output, program, run_python
 
 from tenfuse.backends.cpu.support.allocator import KEPT_BLOCKS, KEPT_BYTES
 from tenfuse.runtime import Engine
@@ -49,7 +49,7 @@ def test_live_outputs_never_share_memory(engine):
 def test_the_memory_kept_is_bounded_and_outputs_may_outlive_the_interpreter():
     script = f"""
         import resource
-        from native_programs import fixed_output, program
+        from support.native_programs import fixed_output, program
         from tenfuse.runtime import Engine
 
         def mapped():

@@ -4,7 +4,7 @@ import json
 
 import ml_dtypes
 import numpy as np
-from native_programs import F64, accumulate, run_python
+from support.native_programs import F64, accumulate, run_python
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import (

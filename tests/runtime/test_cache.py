@@ -2,7 +2,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from native_programs import run_python
+from support.native_programs import run_python
 
 from tenfuse import cache
 

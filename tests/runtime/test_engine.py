@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_programs import F64, I64, accumulate, fixed_output, program, run_python, words
+from support.native_programs import F64, I64, accumulate, fixed_output, program, run_python, words
 
 from tenfuse.backends.cpu.target import NAMED_TARGETS, host_target
 from tenfuse.errors import EngineError
@@ -241,7 +241,7 @@ def test_another_operating_system_gets_a_clear_message(monkeypatch):
 def test_code_loads_when_the_free_pages_lie_gigabytes_apart():
     script = r"""
         import mmap
-        from native_programs import fixed_output, program
+        from support.native_programs import fixed_output, program
         from tenfuse.runtime import Engine
 
         body = "%x = load volatile double, ptr @x\nstore double %x, ptr %s0\nret i32 0"

@@ -13,8 +13,8 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.linalg
-from engines import FOREIGN, X, layers, rewritten, small_engine
-from native_programs import run_python
+from support.engines import FOREIGN, X, layers, rewritten, small_engine
+from support.native_programs import run_python
 
 import tenfuse
 from tenfuse import EngineError, RecompileWarning

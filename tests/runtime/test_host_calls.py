@@ -4,7 +4,7 @@ import traceback
 import ml_dtypes
 import numpy as np
 import pytest
-from native_programs import F64, fixed_output, program, words
+from support.native_programs import F64, fixed_output, program, words
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import Engine, HostArray, HostCall, Input, OverlapError, Source

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_programs import I64, program
+from support.native_programs import I64, program
 
 from tenfuse.runtime import Engine, Input
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_programs import I64, fixed_output, program, run_python
+from support.native_programs import I64, fixed_output, program, run_python
 
 from tenfuse.runtime import Engine, Input, get_num_threads, set_num_threads
 from tenfuse.runtime.system import cpu_quota

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from onnx_checks import parsed
+from support.onnx_checks import parsed
 
 import tenfuse
 

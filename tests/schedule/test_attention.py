@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from graphs import Builder
+from support.graphs import Builder
 
 import tenfuse
 from tenfuse import ops

@@ -9,8 +9,8 @@ import random
 
 import numpy as np
 import pytest
-from fakes import leaves, traced
 from numpy.lib.stride_tricks import sliding_window_view
+from support.fakes import leaves, traced
 
 from tenfuse.backends.cpu import generate
 from tenfuse.backends.cpu.program import machine_of

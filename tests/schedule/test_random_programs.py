@@ -7,9 +7,9 @@ import os
 
 import numpy as np
 import pytest
-from graphs import interpret
-from random_graphs import random_program
-from random_stencils import random_stencil
+from fuzz.random_graphs import random_program
+from fuzz.random_stencils import random_stencil
+from support.graphs import interpret
 
 import tenfuse
 from tenfuse.driver.compiler import compile_graph

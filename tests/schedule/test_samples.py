@@ -1,6 +1,6 @@
 import pytest
-from fakes import check_sample
-from samples import SAMPLES
+from support.fakes import check_sample
+from support.samples import SAMPLES
 
 from tenfuse.driver.compiler import compile_graph
 

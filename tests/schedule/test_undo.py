@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from eager import agrees, normal
+from support.eager import agrees, normal
 
 import tenfuse
 from tenfuse.driver import compiler

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value, require
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import Elementwise
-from tenfuse.ops.movement import Update, View, Indexed
+from tenfuse.ops.movement import Indexed, Update, View
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Tangents
 from tenfuse.ops.reduction import MatMul, transposed

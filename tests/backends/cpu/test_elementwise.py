@@ -4,8 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
-from special_values import COMPUTED, REAL, edges, pairs, samples
-from vector_kernels import FOREIGN, RUNNABLE, assert_identical, map_module, run, undefined_symbols
+from support.special_values import COMPUTED, REAL, edges, pairs, samples
+from support.vector_kernels import (
+    FOREIGN,
+    RUNNABLE,
+    assert_identical,
+    map_module,
+    run,
+    undefined_symbols,
+)
 
 from tenfuse.backends.cpu import vecmath
 from tenfuse.backends.cpu.elementwise import apply, bitcast, cast

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from vector_kernels import HOST, load, run
+from support.vector_kernels import HOST, load, run
 
 from tenfuse.backends.cpu.llvm import Module, Vec, concatenate
 from tenfuse.ir.dtypes import INT64

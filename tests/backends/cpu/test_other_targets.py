@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from fakes import check_sample
-from samples import SAMPLES
-from standalone import CAN_RUN_AARCH64, exported
+from support.fakes import check_sample
+from support.samples import SAMPLES
+from support.standalone import CAN_RUN_AARCH64, exported
 
 import tenfuse
 from tenfuse.driver.compiler import compile_graph

@@ -2,8 +2,15 @@
 
 import numpy as np
 import pytest
-from math_accuracy import arguments, compiled, eager, reference, ulp_errors, worst_error
-from vector_kernels import FOREIGN, RUNNABLE, assert_identical, map_module, run, undefined_symbols
+from support.math_accuracy import arguments, compiled, eager, reference, ulp_errors, worst_error
+from support.vector_kernels import (
+    FOREIGN,
+    RUNNABLE,
+    assert_identical,
+    map_module,
+    run,
+    undefined_symbols,
+)
 
 from tenfuse.backends.cpu.elementwise import apply
 from tenfuse.backends.cpu.target import compile_object

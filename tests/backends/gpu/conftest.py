@@ -1,5 +1,5 @@
 import pytest
-from gpu_checks import HAS_GPU
+from support.gpu_checks import HAS_GPU
 
 
 @pytest.fixture(autouse=True)

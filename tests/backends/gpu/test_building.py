@@ -10,8 +10,8 @@ from runpy import run_path
 import numpy as np
 import pytest
 import torch
-from gpu_checks import HAS_GPU, engine_for, needs_gpu, steps_of, thinned, thorough
-from graphs import Builder
+from support.gpu_checks import HAS_GPU, engine_for, needs_gpu, steps_of, thinned, thorough
+from support.graphs import Builder
 
 import tenfuse
 from tenfuse.backends.gpu import assembly

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_checks import HAS_GPU
+from support.gpu_checks import HAS_GPU
 from typer.testing import CliRunner
 
 import tenfuse

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from gpu_checks import decibels, thorough
+from support.gpu_checks import decibels, thorough
 
 import tenfuse
 

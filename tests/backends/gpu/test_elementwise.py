@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from gpu_checks import execute, thinned
-from graphs import Builder
-from special_values import COMPUTED, REAL, edges, pairs, samples
-from vector_kernels import assert_identical
+from support.gpu_checks import execute, thinned
+from support.graphs import Builder
+from support.special_values import COMPUTED, REAL, edges, pairs, samples
+from support.vector_kernels import assert_identical
 
 from tenfuse.backends.cpu import vecmath
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, kind

@@ -4,12 +4,12 @@ from pathlib import Path
 from runpy import run_path
 
 import numpy as np
-import numpy_cases
 import pytest
 import torch
-from eager import assert_same
-from gpu_checks import HAS_GPU, thinned, thorough
-from torch_checks import assert_like_eager, strictly
+from support import numpy_cases
+from support.eager import assert_same
+from support.gpu_checks import HAS_GPU, thinned, thorough
+from support.torch_checks import assert_like_eager, strictly
 
 import tenfuse
 from tenfuse.examples import isoneutral

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from gpu_checks import engine_for, needs_gpu
-from torch_checks import assert_like_eager
+from support.gpu_checks import engine_for, needs_gpu
+from support.torch_checks import assert_like_eager
 
 import tenfuse
 from tenfuse.errors import EngineError

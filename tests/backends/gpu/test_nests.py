@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 import pytest
-from gpu_checks import assert_like_numpy, engine_for, execute, needs_gpu, thinned, thorough
-from graphs import Builder
+from support.gpu_checks import assert_like_numpy, engine_for, execute, needs_gpu, thinned, thorough
+from support.graphs import Builder
 
 from tenfuse.ir.dtypes import BFLOAT16
 from tenfuse.ops import MatMul

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from gpu_checks import assert_like_numpy, decibels, engine_for, steps_of, thinned
+from support.gpu_checks import assert_like_numpy, decibels, engine_for, steps_of, thinned
 from torch import nn
 
 import tenfuse

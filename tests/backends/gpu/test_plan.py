@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from gpu_checks import engine_for, steps_of
-from graphs import Builder, interpret
+from support.gpu_checks import engine_for, steps_of
+from support.graphs import Builder, interpret
 
 import tenfuse
 from tenfuse import ops

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from fakes import check_sample, eagerly, run
-from gpu_checks import assert_like_numpy, execute, thinned
-from graphs import interpret
-from random_graphs import random_program
-from random_stencils import random_stencil
-from samples import FAILURES, SAMPLES
+from fuzz.random_graphs import random_program
+from fuzz.random_stencils import random_stencil
+from support.fakes import check_sample, eagerly, run
+from support.gpu_checks import assert_like_numpy, execute, thinned
+from support.graphs import interpret
+from support.samples import FAILURES, SAMPLES
 
 
 @pytest.mark.parametrize("sample", thinned(SAMPLES, 9), ids=lambda sample: sample.name)

@@ -4,8 +4,8 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import Builder, interpret
-from random_graphs import random_program
+from fuzz.random_graphs import random_program
+from support.graphs import Builder, interpret
 
 from tenfuse import ops
 from tenfuse.backends.python import Layout, to_function, to_source

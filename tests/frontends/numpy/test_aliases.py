@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from eager import agrees, falls_back, normal
+from support.eager import agrees, falls_back, normal
 
 import tenfuse
 from tenfuse.passes import optimise

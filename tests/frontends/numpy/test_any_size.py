@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from eager import assert_same, flattened, normal, sharing
+from support.eager import assert_same, flattened, normal, sharing
 
 import tenfuse
 from tenfuse.frontends.numpy import generalising

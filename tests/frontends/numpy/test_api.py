@@ -2,7 +2,7 @@
 
 import random
 
-import numpy_api
+from support import numpy_api
 
 
 def test_a_slice_agrees_or_is_refused():

@@ -1,6 +1,6 @@
-import numpy_cases
 import pytest
-from eager import assert_same
+from support import numpy_cases
+from support.eager import assert_same
 
 import tenfuse
 

@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from eager import normal
+from support.eager import normal
 
 import tenfuse
 from tenfuse.backends.cpu import elementwise

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from eager import agrees, assert_same, falls_back, normal
 from scipy import linalg, ndimage, signal, special, stats
+from support.eager import agrees, assert_same, falls_back, normal
 
 import tenfuse
 

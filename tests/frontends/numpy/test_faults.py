@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from eager import normal
+from support.eager import normal
 
 import tenfuse
 from tenfuse.backends import cpu

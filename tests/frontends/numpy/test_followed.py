@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from eager import agrees, count, falls_back, normal
 from numpy.polynomial import chebyshev, polynomial
+from support.eager import agrees, count, falls_back, normal
 
 import tenfuse
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from eager import agrees, falls_back
+from support.eager import agrees, falls_back
 
 import tenfuse
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from eager import agrees, assert_same, falls_back, normal
 from scipy.linalg import lapack
+from support.eager import agrees, assert_same, falls_back, normal
 
 import tenfuse
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from eager import agrees, assert_same, falls_back, normal
+from support.eager import agrees, assert_same, falls_back, normal
 
 import tenfuse
 

@@ -5,7 +5,7 @@ import linecache
 
 import numpy as np
 import pytest
-from eager import agrees, count, falls_back, normal
+from support.eager import agrees, count, falls_back, normal
 
 import tenfuse
 from tenfuse.frontends.numpy import capturing, session

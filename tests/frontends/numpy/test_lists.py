@@ -4,7 +4,7 @@ import types
 
 import numpy as np
 import pytest
-from eager import agrees, falls_back, normal
+from support.eager import agrees, falls_back, normal
 
 import tenfuse
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from eager import agrees, assert_same, normal
+from support.eager import agrees, assert_same, normal
 
 import tenfuse
 

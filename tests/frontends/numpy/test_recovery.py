@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.stats
-from eager import agrees, assert_same, normal
+from support.eager import agrees, assert_same, normal
 
 import tenfuse
 from tenfuse.frontends.numpy import recovery, transactions

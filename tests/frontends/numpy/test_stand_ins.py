@@ -12,7 +12,7 @@ import scipy.linalg
 import scipy.ndimage
 import scipy.special
 import scipy.stats
-from eager import agrees, falls_back
+from support.eager import agrees, falls_back
 
 import tenfuse
 

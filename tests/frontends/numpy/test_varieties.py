@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from eager import agrees, assert_same
+from support.eager import agrees, assert_same
 
 import tenfuse
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_checks import assert_agrees, normal, parsed
+from support.onnx_checks import assert_agrees, normal, parsed
 
 import tenfuse
 from tenfuse import UnsupportedError

@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import onnx
 import pytest
-from onnx_checks import normal, parsed
+from support.onnx_checks import normal, parsed
 
 import tenfuse
 from tenfuse import UnsupportedError, onnx_backend

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, version_converter
-from onnx_checks import assert_agrees, normal, parsed
+from support.onnx_checks import assert_agrees, normal, parsed
 
 import tenfuse
 from tenfuse import Dim, UnsupportedError, fake, onnx_backend

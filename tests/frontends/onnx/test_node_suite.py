@@ -1,10 +1,10 @@
-"""A seeded slice of ONNX's node tests. `python tests/onnx_suite.py` runs them all."""
+"""A seeded slice of ONNX's node tests. `PYTHONPATH=tests python -m support.onnx_suite` runs them all."""
 
 import random
 
-import onnx_suite
 import pytest
-from sweep_log import Log
+from support import onnx_suite
+from support.sweep_log import Log
 
 # Beside the slice, tests that once went wrong.
 FOUND = [

@@ -1,8 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from support.torch_checks import assert_close, assert_like_eager, strictly
 from torch import nn
-from torch_checks import assert_close, assert_like_eager, strictly
 
 
 def heads(count, tokens, features=8):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_close, assert_like_eager, keeping_graphs, strictly
+from support.torch_checks import assert_close, assert_like_eager, keeping_graphs, strictly
 
 from tenfuse.errors import FallbackWarning, UnsupportedError
 

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from support.torch_checks import assert_engine_agrees
 from torch import nn
-from torch_checks import assert_engine_agrees
 
 import tenfuse
 from tenfuse import Dim, UnsupportedError, fake

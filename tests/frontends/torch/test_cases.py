@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_like_eager, strictly
+from support.torch_checks import assert_like_eager, strictly
 
 
 def case_aliased_arguments():

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from support.torch_checks import assert_close, assert_like_eager, strictly
 from torch import Tensor
-from torch_checks import assert_close, assert_like_eager, strictly
 
 import tenfuse
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_like_eager, keeping_graphs, strictly
+from support.torch_checks import assert_like_eager, keeping_graphs, strictly
 
 import tenfuse
 from tenfuse import Dim, fake

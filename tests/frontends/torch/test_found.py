@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support.torch_checks import assert_close, assert_engine_agrees, assert_like_eager, strictly
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
-from torch_checks import assert_close, assert_engine_agrees, assert_like_eager, strictly
 
 import tenfuse
 from tenfuse import Dim, FallbackWarning, UnsupportedError, fake

@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from support.torch_checks import assert_engine_agrees
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-from torch_checks import assert_engine_agrees
 
 import tenfuse
 from tenfuse import Dim, fake

@@ -1,10 +1,10 @@
 """Whole architectures, by each route, against eager PyTorch."""
 
-import architectures
 import numpy as np
 import pytest
 import torch
-from torch_checks import keeping_graphs
+from support import architectures
+from support.torch_checks import keeping_graphs
 
 import tenfuse
 from benchmarks.models import FirstOutput, minilm

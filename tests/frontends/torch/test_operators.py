@@ -2,9 +2,9 @@
 
 import random
 
-import op_db
 import pytest
 import torch
+from support import op_db
 from torch._decomp import core_aten_decompositions
 
 from tenfuse import UnsupportedError, core_decompositions

@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from support.torch_checks import assert_close, strictly
 from torch.utils._pytree import tree_leaves
-from torch_checks import assert_close, strictly
 
 from tenfuse import FallbackWarning, UnsupportedError
 

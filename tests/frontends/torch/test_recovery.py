@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch_checks import assert_close
+from support.torch_checks import assert_close
 
 from tenfuse import FallbackWarning
 

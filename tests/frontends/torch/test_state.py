@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from support.torch_checks import assert_close, assert_engine_agrees
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
-from torch_checks import assert_close, assert_engine_agrees
 
 import tenfuse
 from tenfuse import Dim, UnsupportedError, fake

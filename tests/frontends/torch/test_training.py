@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_checks import assert_close
+from support.torch_checks import assert_close
 
 from benchmarks.training import Trainer, images, strictly, text
 from tenfuse.frontends.torch.compiled import CompiledGraph

@@ -1,0 +1,155 @@
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from support.engines import X, layers, small_engine
+from support.standalone import exported
+
+import tenfuse
+from tenfuse.api.export import export
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+# Two models in one program; each is run from two threads at once, on a pool of two threads.
+THREADS = """
+#include <dirent.h>
+#include <pthread.h>
+#include <stdio.h>
+#include "first.h"
+#include "second.h"
+
+static float x[FIRST_IN_X_COUNT], y[2][FIRST_OUT_OUTPUT0_COUNT];
+
+static void *work(void *result) {
+    first_context *one = first_create("first.weights", 2);
+    second_context *other = second_create("second.weights", 2);
+    for (int n = 0; n < 20; n++)
+        if (first_run(one, x, result) || second_run(other, x, result)) return result;
+    first_destroy(one), second_destroy(other), first_destroy(NULL);
+    return NULL;
+}
+
+int main(void) {
+    pthread_t thread;
+    void *failed;
+    for (int n = 0; n < FIRST_IN_X_COUNT; n++) x[n] = n % 7;
+    if (first_create("first.weights", 0) || first_create("absent", 1)) return 1;
+    pthread_create(&thread, NULL, work, y[1]);
+    if (work(y[0]) || pthread_join(thread, &failed) || failed) return 2;
+    int threads = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    for (struct dirent *task; (task = readdir(tasks));) threads += task->d_name[0] != '.';
+    fwrite(y, sizeof y, 1, stdout);
+    return threads < 3 ? 3 : 0;
+}
+"""
+
+
+def test_a_c_program_runs_two_models_on_several_threads(tmp_path):
+    weights = np.random.default_rng(0).normal(0, 0.01, (256, 256)).astype("f4")
+    x = (np.arange(256 * 256) % 7).reshape(256, 256).astype("f4")
+    engine = tenfuse.build(lambda x: np.tanh(x @ weights), x)
+    for name in ("first", "second"):
+        export(engine, tmp_path, name)
+    (tmp_path / "main.c").write_text(THREADS)
+    subprocess.run(["cc", "main.c", "first.o", "second.o", "-pthread"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["./a.out"], cwd=tmp_path, env={})
+    for result in np.frombuffer(printed, "f4").reshape(2, 256, 256):
+        np.testing.assert_array_equal(result, engine(x))
+
+
+def test_other_weights_are_refused(tmp_path):
+    run, path = exported(small_engine(), tmp_path), tmp_path / "model.weights"
+    np.testing.assert_allclose(run(X)[0], layers(X), rtol=1e-5, atol=1e-6)
+    data = path.read_bytes()
+    for other in (data[:-64], data[:999] + bytes([data[999] ^ 128]) + data[1000:], b""):
+        path.write_bytes(other)
+        with pytest.raises(RuntimeError, match="create: Invalid argument"):
+            run(X)
+
+
+def printed_by(folder, statements):
+    """Runs C statements that have `model.h`, and gives their lines of output."""
+    includes = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "model"))
+    (folder / "main.c").write_text(f"{includes}int main(void) {{ {statements} }}")
+    subprocess.run(["cc", "-I.", "main.c", "model.o", "-pthread"], cwd=folder, check=True)
+    return subprocess.check_output(["./a.out"], cwd=folder, text=True).splitlines()
+
+
+def test_a_context_outlives_its_weights_file_unless_it_is_mapped(tmp_path):
+    weights = np.arange(1e6)
+    export(tenfuse.build(lambda at: weights[at], np.array([0])), tmp_path)
+    statements = """
+        model_context *copied = model_create("model.weights", 1);
+        model_context *mapped = model_create_mapped("model.weights", 1);
+        int64_t at = 999999;
+        double y;
+        if (model_run(mapped, &at, &y) || system("grep -c model.weights /proc/$PPID/maps"))
+            return 1;
+        printf("%g\\n", y);
+        model_destroy(mapped);
+        fclose(fopen("model.weights", "w"));
+        at -= 1;
+        if (model_run(copied, &at, &y)) return 2;
+        printf("%g\\n", y);"""
+    assert printed_by(tmp_path, statements) == ["1", "999999", "999998"]
+
+
+def test_bad_arguments_are_refused_before_anything_is_written(tmp_path):
+    def step(x, table):
+        x += table.sum()
+        return x * 2
+
+    x = tenfuse.fake((tenfuse.Dim("batch", max=8), 4), np.float32)
+    table = tenfuse.fake((tenfuse.Dim("rows", min=3, max=5),), np.float32)
+    export(tenfuse.build(step, x, table), tmp_path)
+    in_range, overlap = "ValueError: {} must be from {} to {}", "is written overlaps another"
+    calls = {
+        **{f"c, x, t, S({n}, 3), y, &n": in_range.format("batch", 1, 8) for n in (9, 0, -1, 2**62)},
+        **{f"c, x, t, S(8, {n}), y, &n": in_range.format("rows", 3, 5) for n in (2, 6, 2**32 + 3)},
+        "c, x, t, S(8, 5), x, &n": overlap,
+        "c, x, x + 31, S(8, 5), y, &n": overlap,
+        "c, x, t, NULL, y, &n": "is NULL",
+        "NULL, x, t, S(8, 5), y, &n": "is NULL",
+    }
+    statements = """
+        #define S(...) (int64_t[]){__VA_ARGS__}
+        model_context *c = model_create("model.weights", 1);
+        float x[64] = {0}, *y = x + 32, t[] = {1, 1, 1, 1, 1};
+        int64_t n = 0;"""
+    statements += "".join(f"puts(model_error(model_run({call})));" for call in calls)
+    statements += """
+        for (int k = 0; k < 64; k++) if (x[k] || n) return 1;
+        return model_run(c, x, t, S(1, 3), y, &n) || model_run(c, x, t, S(8, 5), y, &n)
+            || y[0] != 16 || y[31] != 10;"""
+    for line, message in zip(printed_by(tmp_path, statements), calls.values(), strict=True):
+        assert message in line
+
+
+def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):
+    hostile = '*/ #error "\\\n??/ é'
+
+    def pick(**arrays):
+        x, at = arrays[hostile], arrays["int"]
+        at += 1
+        if x[0] < 0:
+            raise ValueError(hostile + "{}")
+        return {hostile: x[x > x[at[0]]], hostile.upper(): x.astype("c8")}
+
+    x, at = np.arange(9.0), np.array([4])
+    run = exported(tenfuse.build(pick, **{hostile: x, "int": at}), tmp_path)
+    larger, same = run(x, at)
+    assert (larger.tolist(), same.tolist(), at.tolist()) == ([6, 7, 8], x.tolist(), [5])
+    with pytest.raises(RuntimeError) as caught:
+        run(x - 1, at)
+    assert str(caught.value) == f"1: ValueError: {hostile}{{}}"
+    with pytest.raises(RuntimeError, match="IndexError: index _ is out of bounds"):
+        run(x, at + 9)
+
+
+def test_what_cannot_be_exported_is_explained(tmp_path):
+    with pytest.raises(tenfuse.UnsupportedError, match=r"numpy\.linalg\.inv, which needs Python"):
+        export(tenfuse.build(lambda a: np.linalg.inv(a), np.eye(2)), tmp_path)
+    with pytest.raises(ValueError, match="C identifier"):
+        export(small_engine(), tmp_path, "../up")
