@@ -14,11 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[0] = str(ROOT / "tests")  # In place of this folder, which would hide `coverage`.
 
-from support import (
-    numpy_api,
-    onnx_suite,
-    op_db,
-)
+from support import numpy_api, onnx_suite, op_db  # noqa: E402
 from support.sweep_log import Log  # noqa: E402
 
 # A refusal goes under the first of these that its message matches.
@@ -126,7 +122,8 @@ def numpy_section(log):
     yield "## NumPy"
     yield paragraph("""NumPy has no table of samples. So each of its ufuncs and array functions gets
         up to four plain calls through `jit(strict=True)`, and must match eager in type, dtype and
-        value. Options are tested apart from this, in `tests/support/samples.py`. Without `strict`, a
+        value. Options are tested apart from this, in `tests/support/samples.py`.
+        Without `strict`, a
         function that is refused makes its caller run eagerly.""")
     yield table(["", "Functions"], [(meanings[s], spelled(n)) for s, n in names.items() if n])
 

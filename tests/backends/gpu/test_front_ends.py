@@ -16,7 +16,7 @@ from tenfuse.examples import isoneutral
 
 TESTS = Path(__file__).parents[2]
 TORCH_CASES = run_path(str(TESTS / "frontends/torch/test_cases.py"))
-GRADIENTS = run_path(str(TESTS / "autodiff/test_gradients.py"))
+GRADIENTS = run_path(str(TESTS / "transforms/autodiff/test_gradients.py"))
 ISONEUTRAL_GRAPH = TESTS.parents[1] / "shared/sources/isoneutral.py"
 
 

@@ -1,4 +1,4 @@
-"""A seeded slice of ONNX's node tests. `PYTHONPATH=tests python -m support.onnx_suite` runs them all."""
+"""A seeded slice of ONNX's node tests. `support.onnx_suite` runs them all."""
 
 import random
 

@@ -187,9 +187,9 @@ class _Plan:
                     for access in nest.accesses_to.get(buffer, ())
                     if (row := self._row(access))
                 ]
-                newest = max(prefetch for _, prefetch, _ in reaches)
-                oldest = min(prefetch for _, prefetch, _ in reaches)
-                earliest = min(prefetch - warmup for _, prefetch, warmup in reaches)
+                newest = max(ahead for _, ahead, _ in reaches)
+                oldest = min(ahead for _, ahead, _ in reaches)
+                earliest = min(ahead - warmup for _, ahead, warmup in reaches)
                 windows[buffer] = Window(reaches[0][0], earliest, oldest, newest)
         return Level(self.stages, windows)
 
