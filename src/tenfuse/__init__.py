@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from tenfuse.api.build import build, capture, infer
     from tenfuse.api.registry import core_decompositions, get_decompositions, register_decomposition
     from tenfuse.decompositions import remove_decompositions
-    from tenfuse.frontends.numpy.checking import checked
-    from tenfuse.frontends.numpy.compiled import jit
-    from tenfuse.frontends.numpy.custom import custom_vjp, stop_gradient
-    from tenfuse.frontends.numpy.derivatives import grad, jvp, value_and_grad, vjp
-    from tenfuse.frontends.numpy.rules import fake, register_fake
+    from tenfuse.frontends.numpy.autodiff.custom import custom_vjp, stop_gradient
+    from tenfuse.frontends.numpy.host.rules import fake, register_fake
+    from tenfuse.frontends.numpy.jit.checking import checked
+    from tenfuse.frontends.numpy.jit.derivatives import grad, jvp, value_and_grad, vjp
+    from tenfuse.frontends.numpy.jit.dispatch import jit
     from tenfuse.ir.graph import Graph
     from tenfuse.loading import load
     from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads
@@ -29,11 +29,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.build": "build capture infer",
     "decompositions": "remove_decompositions",
-    "frontends.numpy.checking": "checked",
-    "frontends.numpy.compiled": "jit",
-    "frontends.numpy.custom": "custom_vjp stop_gradient",
-    "frontends.numpy.derivatives": "grad jvp value_and_grad vjp",
-    "frontends.numpy.rules": "fake register_fake",
+    "frontends.numpy.jit.checking": "checked",
+    "frontends.numpy.jit.dispatch": "jit",
+    "frontends.numpy.autodiff.custom": "custom_vjp stop_gradient",
+    "frontends.numpy.jit.derivatives": "grad jvp value_and_grad vjp",
+    "frontends.numpy.host.rules": "fake register_fake",
     "ir.graph": "Graph",
     "loading": "load",
     "api.registry": "core_decompositions get_decompositions register_decomposition",

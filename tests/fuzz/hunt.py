@@ -35,8 +35,8 @@ from fuzz.random_views import view_case
 from support.guarded import guard_pages
 
 import tenfuse
-from tenfuse.frontends.numpy import generalising
-from tenfuse.frontends.numpy.generalising import Generaliser
+from tenfuse.frontends.numpy.jit import generalising
+from tenfuse.frontends.numpy.jit.generalising import Generaliser
 from tenfuse.schedule.lower import swaps
 from tenfuse.schedule.passes import parallelize, sliding_window, tiling
 

@@ -12,7 +12,7 @@ from fuzz.cases import Case, Skipped, assert_agree, outcome
 from support.eager import flattened
 
 import tenfuse
-from tenfuse.frontends.numpy import recovery
+from tenfuse.frontends.numpy.jit import recovery
 from tenfuse.schedule.passes import undo_log
 
 CALLS = []  # What `opaque` has been given.

@@ -58,10 +58,10 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
     """
     leaves = list(_leaves((examples, named)))
     is_sized = any(isinstance(x, Placeholder) and x.index_map.symbols for x in leaves)
-    if _front_end(program, leaves) == "numpy.programs" and not is_sized:
-        listing = importlib.import_module("tenfuse.frontends.numpy.listing")
+    if _front_end(program, leaves) == "numpy.aot.programs" and not is_sized:
+        listing = importlib.import_module("tenfuse.frontends.numpy.jit.listing")
         graph = listing.capture(program, *examples, **named)
-        if importlib.import_module("tenfuse.frontends.numpy.later_calls").stores(
+        if importlib.import_module("tenfuse.frontends.numpy.aot.later_calls").stores(
             graph.call.session
         ):
             _capturer(program, examples, named, None)(Signature())  # Which refuses state.
@@ -115,9 +115,9 @@ def _front_end(program: Any, leaves: Sequence[Any]) -> str:
     if not callable(program):
         raise TypeError(f"a {type(program).__name__} is not a function, a model or a file's path")
     if "torch" not in sys.modules:
-        return "numpy.programs"
+        return "numpy.aot.programs"
     is_torch = any(map(_is_torch, (program, *leaves, *_mentioned(program))))
-    return "torch.programs" if is_torch else "numpy.programs"
+    return "torch.programs" if is_torch else "numpy.aot.programs"
 
 
 def _is_torch(value: Any) -> bool:

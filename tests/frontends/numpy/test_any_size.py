@@ -5,7 +5,7 @@ import pytest
 from support.eager import assert_same, flattened, normal, sharing
 
 import tenfuse
-from tenfuse.frontends.numpy import generalising
+from tenfuse.frontends.numpy.jit import generalising
 
 
 def differences(x, y):

@@ -8,7 +8,8 @@ import pytest
 from support.eager import agrees, count, falls_back, normal
 
 import tenfuse
-from tenfuse.frontends.numpy import capturing, session
+from tenfuse.frontends.numpy.interpret import interpreter
+from tenfuse.frontends.numpy.jit import capture
 
 X = normal(3)
 
@@ -29,8 +30,8 @@ def define(monkeypatch, request):
 @pytest.fixture
 def attempts(monkeypatch):
     """Gains an item for each capture."""
-    made, run = [], capturing._run
-    monkeypatch.setattr(capturing, "_run", lambda *given: made.append(None) or run(*given))
+    made, run = [], capture._run
+    monkeypatch.setattr(capture, "_run", lambda *given: made.append(None) or run(*given))
     return made
 
 
@@ -66,7 +67,7 @@ def doubling(x, depth):
 
 
 def test_too_many_operators_are_refused_in_one_attempt(attempts, monkeypatch):
-    monkeypatch.setattr(session, "_MOST_STEPS", 2000)
+    monkeypatch.setattr(interpreter, "_MOST_STEPS", 2000)
     with pytest.raises(tenfuse.UnsupportedError, match=r"limits\.py:.*more than 2,000 operators"):
         tenfuse.jit(lambda x, step: doubling(x + step, 40), strict=True)(X, 0.5)
     assert len(attempts) == 1
@@ -77,7 +78,7 @@ def test_endless_unrolling_is_refused(monkeypatch):
         for n in itertools.count():
             x = x + n
 
-    monkeypatch.setattr(session, "_MOST_TRIPS", 500)
+    monkeypatch.setattr(interpreter, "_MOST_TRIPS", 500)
     with pytest.raises(tenfuse.UnsupportedError, match="must unroll is too long"):
         tenfuse.jit(endless, strict=True)(X)
 

@@ -13,7 +13,8 @@ import scipy.stats
 from support.eager import agrees, assert_same, normal
 
 import tenfuse
-from tenfuse.frontends.numpy import recovery, transactions
+from tenfuse.frontends.numpy.host import transactions
+from tenfuse.frontends.numpy.jit import recovery
 
 
 @pytest.fixture(params=["replayed", "unwound"])

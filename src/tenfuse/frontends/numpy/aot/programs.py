@@ -1,0 +1,247 @@
+"""Captures a NumPy function to be built ahead of time: all but its arguments is constant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenfuse.capturing.layouts import LayoutUse, for_any_layout, with_layouts
+from tenfuse.capturing.signature import (
+    ProgramGraph,
+    Signature,
+    arrays_in,
+    flattened,
+    input_names,
+    is_array,
+    warn_of_losses,
+    with_arrays,
+)
+from tenfuse.capturing.state.digests import Varies, digest_of, digests_of_results
+from tenfuse.capturing.state.later_calls import (
+    Call,
+    Ending,
+    MayBeCacheError,
+    Sizes,
+    StateError,
+    require_no_state,
+)
+from tenfuse.decompositions import Table
+from tenfuse.frontends.numpy.aot.later_calls import (
+    Store,
+    refuse_accumulators,
+    scratch_arrays,
+    stores,
+    summaries,
+)
+from tenfuse.frontends.numpy.aot.layout_use import LayoutWatch
+from tenfuse.frontends.numpy.interpret.branches import Jump
+from tenfuse.frontends.numpy.interpret.interpreter import Session
+from tenfuse.frontends.numpy.jit.capture import Captured
+from tenfuse.frontends.numpy.values.containers import Layout, leaves, taken_apart
+from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.inputs import Plan
+from tenfuse.frontends.numpy.values.libraries import Wrapper
+from tenfuse.frontends.numpy.values.proxies import Instance
+from tenfuse.frontends.numpy.values.sources import Fields
+from tenfuse.ir.graph import Graph, Value
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.storage import Storage
+
+
+class _Program(NamedTuple):
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    named: Mapping[str, Any]
+    table: Table
+    floats: bool = True  # Whether the floats among the arguments are inputs.
+    # An array that the first call fills with constants is either scratch or a cache.
+    keeps_constants: bool = False
+
+
+def capture(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+    table: Table,
+    signature: Signature,
+) -> ProgramGraph:
+    """Refuses state, and notes the inputs whose layouts decide the answer."""
+    while isinstance(function, Wrapper):
+        function = function.__wrapped__
+    return for_any_layout(partial(_checked, _Program(function, args, named, table)), signature)
+
+
+def _checked(program: _Program, signature: Signature) -> ProgramGraph:
+    """Floats among the arguments are inputs too, unless the function needs their values."""
+
+    def probe(use: LayoutUse) -> ProgramGraph:
+        return _Capture(program, use).call(replace(signature))
+
+    try:
+        graph = (first := _Capture(program)).call(signature)
+    except Exception:
+        if all(map(is_array, signature.examples)):
+            raise
+        program = program._replace(floats=False)
+        graph = (first := _Capture(program)).call(replace(signature))
+    if any(store.is_read for store in first.stores):
+        try:
+            _refuse_state(program, signature, graph)
+        except StateError:
+            _refuse_state(program._replace(keeps_constants=True), signature, graph)
+    warn_of_losses(first.lost)
+    return with_layouts(graph, first.layout_use, probe, signature)
+
+
+def _refuse_state(program: _Program, signature: Signature, graph: ProgramGraph) -> None:
+    def last_of(history: tuple[Sizes, ...], sizes: Sizes) -> Call:
+        capturing, history = _Capture(program), (*history, sizes)
+        for each in history:
+            effects = capturing.effects
+            last = capturing.call(replace(signature, sizes=None if each is None else dict(each)))
+            changes, sized = capturing.leave(last, by_value=each is not None)
+        if sized and len(history) > 1:  # Both calls had the same symbols, but not the same sizes.
+            raise MayBeCacheError(sized)
+        whole = Graph(
+            [*last.parameters, *capturing.parameters], last.nodes, last.results, last.writes
+        )
+        digest = partial(digest_of, whole, effects, by_value=sizes is not None)
+        return Call(cache(digest), [Ending(changes, partial(last_of, history))])
+
+    require_no_state(last_of((), None), partial(last_of, ()), graph.convention.dims)
+
+
+class _Capture:
+    """One or more calls of the function, each of which sees the stores of those before it."""
+
+    def __init__(self, program: _Program, layout_use: LayoutUse | None = None) -> None:
+        self._program, self.layout_use = program, layout_use or LayoutUse()
+        self.parameters: list[Value] = []  # Those of all calls but the last.
+        self.stores: list[Store] = []
+        self.lost: list[str] = []  # The paths of the arrays that are stored only in arguments.
+        self._session: Session | None = None
+        self._arguments: dict[str, Any] = {}
+        self._latest: list[Value] = []
+        self._earlier: set[Value] = set()  # All that earlier calls have taken and made.
+
+    @property
+    def effects(self) -> int:
+        return sum(node.has_effect for node in self._session.graph.nodes) if self._session else 0
+
+    def call(self, signature: Signature) -> ProgramGraph:
+        function, args, named, table, floats, _ = self._program
+        called_with = signature.arguments(function, args, named, floats)
+        fakes, keywords = called_with(list(map(_stand_in, signature.inputs, signature.examples)))
+        arguments = dict(zip(input_names(function, len(fakes)), fakes)) | keywords
+        if not self._session:
+            self._watch = watch = LayoutWatch(table, self.layout_use, signature.inputs)
+            self._session = made = Session(
+                watch.table, Plan(floats_vary=False, frozen=True), (), {}
+            )
+            watch.frozen = lambda: {storage for _, storage, _ in made.inputs.frozen}
+            made.layout_asked = watch.asked
+        session = self._session
+        for array in signature.inputs:
+            array.storage.region = session.graph
+        self.parameters, self._latest = [*self.parameters, *self._latest], signature.parameters
+        self._earlier = {*self.parameters, *(x for n in session.graph.walk() for x in n.outputs)}
+        try:
+            with session.active():
+                graph = signature.finish(session.graph, flattened(self._run(arguments, len(fakes))))
+        except Exception as error:
+            failed = Captured(session, error=error, where=Session.blame(error))
+            explained = failed.explained(function)
+            if explained is error and failed.where:
+                error.args = (f"{failed.where}: {error}",)
+            raise explained from None
+        self._watch.finish(graph, bool(session.writes))
+        return graph
+
+    def _run(self, arguments: dict[str, Any], positional: int) -> Any:
+        session = self._session
+        assert session
+        if any(store.owner.is_argument and store.is_read for store in self.stores):
+            stored = {store.path for store in self.stores}
+            inputs = {path: x for path, x in arrays_in(arguments).items() if path not in stored}
+            earlier = self._arguments.items()
+            arguments = {name: with_arrays(_plain(x), name, inputs) for name, x in earlier}
+        fixed, lift = session.guards.fixed, session.outside.lift
+        sources = {name: replace(fixed(x, name), is_argument=True) for name, x in arguments.items()}
+        self._arguments = {name: lift(source) for name, source in sources.items()}
+        items, function = list(self._arguments.items()), self._program.function
+        function = lift(fixed(function, getattr(function, "__name__", "the function")))
+        earlier_stores = {id(store.container) for store in stores(session)}
+        try:
+            args = [value for _, value in items[:positional]]
+            result = session.calls.call(function, *args, **dict(items[positional:]))
+        except Jump:  # Every path raises.
+            result = None
+        session.ledger.check_frozen()
+        returned = {id(getattr(x, "fields", x)) for x in _everything_in(result)}
+
+        def is_settled(store: Store) -> bool:
+            """Whether it is into an argument, and the caller gets it back or it is an old one."""
+            arrays = {id(x) for x in leaves(store.new) if is_array(x)}
+            is_returned = id(store.container) in returned or (bool(arrays) and arrays <= returned)
+            return store.owner.is_argument and (
+                is_returned or id(store.container) in earlier_stores
+            )
+
+        self.stores = [store for store in stores(session) if not is_settled(store)]
+        given = (store for store in self.stores if store.owner.is_argument)
+        self.lost = [store.path for store in given if any(map(is_array, leaves(store.new)))]
+        return _plain(result)
+
+    def leave(self, graph: ProgramGraph, by_value: bool) -> tuple[dict[str, Hashable], set[str]]:
+        """Ends the call whose `graph` this is, and returns what `summaries` does."""
+        session = self._session
+        assert session
+
+        def graph_of(values: list[Value]) -> Graph:
+            return Graph([*self._latest, *self.parameters], session.graph.nodes, values)
+
+        with session.active():
+            scratch: dict[Storage, Value] = scratch_arrays(session, graph)
+            finals = digests_of_results(graph_of([storage.value for storage in scratch]))
+            for (storage, first), final in zip(scratch.items(), finals):
+                if final.varies == Varies.WITH_DATA or not self._program.keeps_constants:
+                    storage.value = first
+            is_reset = {id(storage) for storage, first in scratch.items() if storage.value is first}
+            read = [s for s in self.stores if s.is_read and id(s.container) not in is_reset]
+            refuse_accumulators(read, self._earlier, self.parameters)
+            return summaries(read, graph_of, by_value)
+
+
+def _stand_in(array: FakeArray, example: Any) -> Any:
+    if is_array(example):
+        return array
+    value = array.storage.value
+    return FakeScalar.holding(value) if isinstance(example, np.generic) else FakeNumber(value)
+
+
+def _parts(value: Any) -> tuple[Layout, list[Any]] | None:
+    if isinstance(value, Instance) and isinstance(fields := value.fields, Fields):
+        names = {**getattr(fields.owner.value, "__dict__", {}), **fields.current}
+        items = {name: item for name in names if (item := fields.get(name)) is not MISSING}
+        return Layout(value.cls, len(items), tuple(items)), list(items.values())
+    return taken_apart(value)
+
+
+def _everything_in(value: Any) -> list[Any]:
+    parts = _parts(value)
+    return [
+        value,
+        *(inner for item in (parts[1] if parts else ()) for inner in _everything_in(item)),
+    ]
+
+
+def _plain(value: Any, around: tuple[int, ...] = ()) -> Any:
+    """With real containers for the capture's own. One that leads back to itself stays as it is."""
+    if id(value) in around or not (parts := _parts(value)):
+        return value
+    return parts[0].realise(*(_plain(item, (*around, id(value))) for item in parts[1]))

@@ -1,0 +1,117 @@
+"""What a recorded call leaves within its caller's reach: its result, and what it stores.
+
+The recording is transformed before it runs, so each of these is made again from the results of
+the graph that does run, with the same identities, shared memory and strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeAlias
+
+from tenfuse.decompositions.basics import laid_out, memory_order
+from tenfuse.frontends.numpy.autodiff.primals import Primals
+from tenfuse.frontends.numpy.autodiff.restoring import Restorer
+from tenfuse.frontends.numpy.autodiff.tangents import is_outer_dataclass, opened
+from tenfuse.frontends.numpy.values.containers import refuse_runs, taken_apart
+from tenfuse.frontends.numpy.values.phi import Conflict, Slots, as_value, form_of
+from tenfuse.frontends.numpy.values.proxies import Foreign, OrNone, Perhaps, session
+from tenfuse.frontends.numpy.values.undo_log import Contents, Journal, Place
+from tenfuse.ir.graph import Graph, Value
+from tenfuse.ir.indexing import packed_strides
+from tenfuse.ir.sizes import symbols_in
+from tenfuse.ops.index_maps import are_disjoint
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.storage import Storage
+
+Maker: TypeAlias = Callable[[], Any]
+
+
+class Escapes:
+    """Adds results to `region`. Its makers work once `values` holds what those results became."""
+
+    def __init__(
+        self, region: Graph, journal: Journal, primals: Primals, restorer: Restorer
+    ) -> None:
+        self.values: Sequence[Value] = ()
+        self._region, self._journal = region, journal
+        self._primals, self._restorer = primals, restorer
+        self._inner = {node.op.defines for node in region.nodes if node.op.defines}
+        self._makers: dict[int, tuple[Maker, Any]] = {}
+
+    def maker(self, item: Any) -> Maker:
+        if id(item) not in self._makers:
+            self._makers[id(item)] = cache(self._new_maker(item)), item
+        return self._makers[id(item)][0]
+
+    def change_maker(self, place: Place, new: Any) -> Maker:
+        """A container goes on holding its old items, even an argument that the call changed."""
+        if not (isinstance(place, Contents) and (parts := taken_apart(new))):
+            return self.maker(new)
+        old = self._journal.before[place]
+        kept = set(map(id, old.values() if isinstance(old, dict) else old))
+        makers = [None if id(item) in kept else self.maker(item) for item in parts[1]]
+        return lambda: parts[0].build([make() if make else x for make, x in zip(makers, parts[1])])
+
+    def _new_maker(self, item: Any) -> Maker:
+        if isinstance(item, Value):
+            position = len(self._region.results)
+            self._region.results.append(item)
+            return lambda: self.values[position]
+        if isinstance(item, Storage):
+            value = self.maker(item.value)
+            return lambda: replace(item, value=value(), region=session().region)
+        if type(item) is FakeArray:
+            return self._array(item)
+        if isinstance(item, Foreign) or self._stays(item):
+            return lambda: item
+        if isinstance(item, OrNone | Perhaps):
+            flag, held = self.maker(item.flag), self.maker(item.value)
+            return lambda: type(item)(flag(), held())
+        if parts := taken_apart(opened(item) if is_outer_dataclass(item) else item):
+            makers = [*map(self.maker, parts[1])]
+            return lambda: parts[0].build([make() for make in makers])
+        refuse_runs(item)
+        try:
+            form = form_of([item], self._journal, self._inner)
+        except Conflict as conflict:
+            raise Conflict(f"{conflict} cannot leave a differentiated function") from None
+        makers = [self.maker(as_value(leaf)) for leaf in form.flatten(item, Slots())]
+        return lambda: form.build((make() for make in makers), Slots())
+
+    def _stays(self, item: Any) -> bool:
+        """Whether `item` is older than the call, and will hold what the call left in it."""
+        restorer = self._restorer
+        if (restorer.places or restorer.arrays) and id(item) in restorer.reached:
+            return False
+        return id(item) in self._journal.known or session().outside.origin(item) is not None
+
+    def _array(self, array: FakeArray) -> Maker:
+        storage, primals = array.storage, self._primals
+        sizes = symbols_in(*storage.value.shape, *storage.strides, *(storage.seen_strides or ()))
+        if not self._inner.isdisjoint(sizes | array.index_map.symbols):
+            order = memory_order(array)
+            value = self.maker(laid_out(array, order).storage.value)
+            return lambda: FakeArray.holding(value()).permuted(inverse(order))
+        if storage in primals.originals and not primals.is_written(storage):
+            original = primals.originals[storage]
+            view = original.permuted(memory_order(original)).view_through(array.index_map)
+            view.writeable &= array.writeable
+            return lambda: original if array is primals.copies[storage] else view
+        if self._journal.predates(storage) and not self._is_restored(array):
+            return lambda: array
+        if storage.strides != packed_strides(storage.value.shape):  # Fresh memory is packed.
+            return self.maker(laid_out(array, memory_order(array)))
+        memory = self.maker(storage)
+        return lambda: FakeArray(memory(), array.index_map, array.writeable, array.part)
+
+    def _is_restored(self, array: FakeArray) -> bool:
+        """Whether `array` shows changes to an argument, which are about to be taken back."""
+        restorer = self._restorer
+        if id(array) not in restorer.reached and self._stays(array):
+            return False
+        arguments = restorer.arrays.get(array.storage, ())
+        return not all(are_disjoint(array.index_map, each.index_map) for each in arguments)

@@ -1,0 +1,105 @@
+"""The numbers in arguments and results, which are what tangents and adjoints are built like."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import as_array, cast
+from tenfuse.decompositions.extents import conform
+from tenfuse.frontends.numpy.values.containers import leaves, mapped, taken_apart
+from tenfuse.frontends.numpy.values.proxies import Instance, session, type_of
+from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, Fake | int | float | complex | np.number | np.bool_)
+
+
+def numbers_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in leaves(tree) if is_numeric(leaf)]
+
+
+def values_in(tree: Any) -> list[Value]:
+    return [as_array(leaf).value for leaf in numbers_in(tree)]
+
+
+def holding(value: Value, like: Any) -> Any:
+    """A C-ordered array, a NumPy scalar or a Python number, whichever `like` is."""
+    if type_of(like) is np.ndarray:
+        return FakeArray.holding(value)
+    return FakeScalar.holding(value) if issubclass(type_of(like), np.generic) else FakeNumber(value)
+
+
+def refilled(tree: Any, values: Iterable[Value]) -> Any:
+    """`tree` with its arrays and numbers replaced, each by one of the same kind."""
+    remaining = iter(values)
+    return mapped(lambda leaf: holding(next(remaining), leaf) if is_numeric(leaf) else leaf, tree)
+
+
+def is_outer_dataclass(value: Any) -> bool:
+    is_outer = isinstance(value, Instance) and not isinstance(value.fields, dict)
+    return is_outer and dataclasses.is_dataclass(value.cls)
+
+
+def fields_of(instance: Instance) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(instance.cls)]
+    return {name: session().objects.get(instance, name) for name in names}
+
+
+def opened(tree: Any) -> Any:
+    """`tree` with its dataclasses from outside turned into containers of their fields."""
+
+    def open_(leaf: Any) -> Any:
+        return Instance(leaf.cls, opened(fields_of(leaf))) if is_outer_dataclass(leaf) else leaf
+
+    return mapped(open_, tree)
+
+
+def fitted(given: Any, type_: ArrayType, role: str) -> Value:
+    """A tangent or an adjoint from the user, as a value of the type that it belongs to."""
+    array = as_array(given)
+    sizes = (pair for pair in zip(array.extents, type_.shape) if {*map(type, pair)} == {int})
+    if array.ndim != len(type_.shape) or any(have != want for have, want in sizes):
+        raise ValueError(f"{role} has the shape {array.extents}, and must have {type_.shape}")
+    value: Value = cast(
+        conform(array, type_.shape, f"{role} has the wrong shape"), type_.dtype
+    ).value
+    return value
+
+
+def aligned(given: Any, like: Any, role: str) -> Any:
+    """`given` with the keys and attributes of its containers in the order of those of `like`."""
+    mine, theirs = taken_apart(given), taken_apart(like)
+    if not (mine and theirs):
+        return given
+    (layout, items), keys = mine, theirs[0].keys
+    if isinstance(layout.keys, tuple) and isinstance(keys, tuple):
+        if set(layout.keys) != set(keys):
+            raise TypeError(f"{role} has the keys {[*layout.keys]}, and must have {[*keys]}")
+        layout, items = layout._replace(keys=keys), [items[layout.keys.index(key)] for key in keys]
+    if len(items) != len(theirs[1]):
+        return given
+    return layout.build([aligned(*pair, role) for pair in zip(items, theirs[1])])
+
+
+def seeds_for(given: Any, like: Any, types: Sequence[ArrayType], role: str) -> list[Value]:
+    """The values of a tangent or an adjoint for `like`, whose numbers have these types."""
+    parts = numbers_in(aligned(opened(given), like, f"the {role}"))
+    if len(parts) != len(types):
+        raise TypeError(f"expected {len(types)} arrays or numbers as the {role}, not {len(parts)}")
+    return [fitted(part, type_, f"the {role}") for part, type_ in zip(parts, types)]
+
+
+def derivatives_like(tree: Any, values: Iterable[Value]) -> Any:
+    """Derivatives built like `tree`, with NumPy's scalars for Python's numbers."""
+    return mapped(
+        lambda leaf: FakeScalar.holding(leaf.value) if isinstance(leaf, FakeNumber) else leaf,
+        refilled(tree, values),
+    )

@@ -1,0 +1,99 @@
+"""The arguments of a host call: as graph values, and as the real objects that it gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.aliases import Target, may_overlap
+from tenfuse.frontends.numpy.values.containers import taken_apart
+from tenfuse.frontends.numpy.values.phi import converted_back, variety_of
+from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, session, type_of
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.operand import Fake
+
+
+class Operands:
+    """A call's arguments, split into graph values and a way to make the real ones from arrays."""
+
+    def __init__(self, tree: Any) -> None:
+        self.fakes: list[Any] = []
+        self.slots: list[int] = []  # Of the objects from outside among the arguments.
+        self._objects = session().host_objects
+        self._build = self._builder(tree)
+        self.values = [fake.value for fake in self.fakes]
+
+    def position(self, fake: Fake) -> int:
+        """Where `fake` is among the operands. An array that is passed twice is there once."""
+        for position, known in enumerate(self.fakes):
+            if known is fake or (
+                type(known) is type(fake) is FakeArray and vars(known) == vars(fake)
+            ):
+                return position
+        self.fakes.append(fake)
+        return len(self.fakes) - 1
+
+    def _builder(self, item: Any) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
+        if isinstance(item, Fake):
+            position, kind = self.position(item), type(item)
+            if len((variety := variety_of(item)).types) > 1:
+                types, which = variety.types, self._builder(variety.which)
+                return lambda arrays, objects: converted_back(
+                    types[which(arrays, objects) % len(types)], arrays[position].item()
+                )
+            if kind is FakeArray:
+                return lambda arrays, objects: np.asarray(arrays[position])
+            if kind is FakeScalar:
+                return lambda arrays, objects: arrays[position][()]
+            return lambda arrays, objects: arrays[position].item()
+        if isinstance(item, Instance) and (source := session().outside.origin(item)):
+            if any(item.fields.changes()):  # type: ignore[union-attr]
+                raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
+            item = Foreign(source.value, source)
+        if isinstance(item, Foreign):
+            slot = session().slot_of(item)
+            self.slots += [slot] if item.source else []
+            return lambda arrays, objects: objects[slot]
+        if parts := taken_apart(item):
+            layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
+            return lambda *given: layout.realise(*(build(*given) for build in builders))
+        if not (libraries.is_literal(item) or libraries.is_fixed(item)):
+            raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
+        return lambda arrays, objects: item
+
+    def objects(self) -> dict[int, Any]:
+        transaction = TRANSACTION.get()
+        return transaction.objects if transaction else self._objects
+
+    def real(self, arrays: Sequence[Any], objects: dict[int, Any] | None = None) -> Any:
+        return self._build(arrays, self.objects() if objects is None else objects)
+
+    def strides(self) -> list[list[int]]:
+        """Each operand's eager strides in elements; none where they are not known now."""
+        seen = (x if has_unknown_layout(x) else getattr(x, "as_seen", x) for x in self.fakes)
+        return [list(x.steps) if type(x) is FakeArray and x.is_fixed else [] for x in seen]  # type: ignore[arg-type]
+
+    def require_apart(self, label: str, written: Iterable[int]) -> None:
+        """The callee gets copies, so it could not see one operand change through another."""
+        is_fortran = label.startswith(("scipy.linalg.blas.", "scipy.linalg.lapack."))
+
+        def targets_of(x: Any) -> list[Target]:
+            if type(x) is not FakeArray or (is_fortran and not (x.is_packed("C") or x.is_fortran)):
+                return []  # f2py, too, gives its routine a copy of an array with gaps.
+            return [target for target, _, _ in session().aliases.of(x)]
+
+        targets = list(map(targets_of, self.fakes))
+        for position, other in product(written, range(len(targets))):
+            pairs = product(targets[position], targets[other])
+            if position != other and any(may_overlap(*pair) for pair in pairs):
+                raise UnsupportedError(f"{label} writes to an array that overlaps another argument")
+
+
+def has_unknown_layout(x: Any) -> bool:
+    return type(x) is FakeArray and (x.has_guessed_layout or not x.as_seen.is_fixed)

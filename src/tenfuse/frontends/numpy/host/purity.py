@@ -1,0 +1,49 @@
+"""Which calls to a library write to no argument, by its own documentation."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.tracing.array import FakeArray
+
+# The draws that take an `out`, and the one that works in place.
+_WRITING_DRAWS = ("random", "standard_", "permuted", "shuffle")
+# These write only where an `overwrite` flag allows it, or to one of the outputs.
+_DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
+_OUTPUTS = ("output", "distances", "indices")
+
+
+def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    home, _, name = label.rpartition(".")
+    if "out" in keywords:
+        return False
+    if isinstance(function, np.ufunc):
+        return len(args) == function.nin
+    if libraries.is_fortran(function):
+        return _keeps_its_arrays(function, args, keywords)
+    if home.startswith("numpy.random"):
+        return not name.startswith(_WRITING_DRAWS)
+    if home in _DOCUMENTED and inspect.isfunction(function):
+        named = inspect.signature(function).bind(*args, **keywords)
+        named.apply_defaults()
+        given = {**named.arguments, **keywords}
+        return not (_overwrites(given) or any(type(given.get(n)) is FakeArray for n in _OUTPUTS))
+    return home == "numpy.linalg"
+
+
+def _overwrites(arguments: Mapping[str, Any]) -> bool:
+    flags = (flag for name, flag in arguments.items() if name.startswith("overwrite"))
+    return not all(isinstance(flag, int) and not flag for flag in flags)
+
+
+def _keeps_its_arrays(routine: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """f2py copies an array `a` unless `overwrite_a` is set. Of any other, it promises nothing."""
+    names = re.findall(r"\w+", routine.__doc__.partition("(")[2].partition(")")[0])
+    named = dict(zip(names, args)) | dict(keywords)
+    copied = re.findall(r"overwrite_(\w+) : input int, optional\s+Default: 0", routine.__doc__)
+    arrays = [name for name, value in named.items() if type(value) is FakeArray]
+    return not _overwrites(named) and set(arrays) <= set(copied)

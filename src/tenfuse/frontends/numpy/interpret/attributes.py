@@ -1,0 +1,216 @@
+"""Attributes: Python's rules for finding and storing them, on stand-ins and on what is outside."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tenfuse.decompositions.basics import check
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host import library_calls
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.containers import is_namedtuple
+from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.proxies import (
+    BINARY_METHODS,
+    Foreign,
+    Instance,
+    OrNone,
+    Perhaps,
+    Text,
+    type_of,
+)
+from tenfuse.frontends.numpy.values.unions import dtype_of
+from tenfuse.tracing.array import FakeArray
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.interpret.interpreter import Session
+
+_CLASS_FACTS = ("__name__", "__qualname__", "__module__", "_fields", "_make", "_asdict", "_replace")
+
+
+class Super(NamedTuple):
+    cls: type
+    instance: Any
+
+
+class Objects:
+    def __init__(self, session: Session) -> None:
+        self.session, self.outside = session, session.outside
+
+    def get(self, owner: Any, name: str) -> Any:
+        value = self._find(owner, name)
+        if value is MISSING:
+            raise AttributeError(f"{type_of(owner).__name__!r} object has no attribute {name!r}")
+        return assigned(value, name)
+
+    def _find(self, owner: Any, name: str) -> Any:
+        if name == "__class__":
+            return type_of(owner)
+        if isinstance(owner, Foreign):
+            return library_calls.method_of(owner, name)
+        if isinstance(owner, OrNone):
+            return self._find(owner.present(AttributeError), name)
+        if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):
+            dtype_of(owner)  # Refuses a number whose dtype depends on the path.
+        if isinstance(owner, Text):
+            owner.refuse()
+        if isinstance(owner, Super):
+            classes = (
+                owner.instance if isinstance(owner.instance, type) else type_of(owner.instance)
+            ).__mro__
+            found = self._in_classes(classes[classes.index(owner.cls) + 1 :], name)
+            return (
+                (lambda: None) if found is object.__init__ else self._bound(found, owner.instance)
+            )
+        if isinstance(owner, Instance):
+            found = self._in_classes(owner.cls.__mro__, name)
+            if name == "__dict__":
+                raise UnsupportedError("an object's __dict__ is not supported")
+            own = MISSING if isinstance(found, property) else owner.fields.get(name, MISSING)
+            return self._bound(found, owner) if own is MISSING else own
+        if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
+            if "__getattr__" in vars(owner):  # A lazy package, which keeps a name once it is used.
+                getattr(owner, name, None)
+            return self.outside.of_globals(vars(owner)).get(name)
+        if isinstance(owner, FunctionType) and (name != "__name__" or self.outside.origin(owner)):
+            return self._namespace(owner).get(name)
+        cls = owner if isinstance(owner, type) else type(owner)
+        if (libraries.is_plain(cls) and cls is owner) or (is_namedtuple(cls) and cls is not Super):
+            if name not in (*_CLASS_FACTS, *getattr(cls, "_fields", ())):
+                return self._bound(self._in_classes(cls.__mro__, name), owner)
+        elif (
+            isinstance(owner, Enum | type) and libraries.is_users(cls) and name not in _CLASS_FACTS
+        ):
+            source, key = (
+                self.outside.guards.fixed(owner, str(owner)),
+                self.outside.guards.constant(name),
+            )
+            return self.outside.lift(self.outside.guards.read(f"getattr({source}, {key})", name))
+        return libraries.guarded(getattr(owner, name))
+
+    def _in_classes(self, classes: Sequence[type], name: str) -> Any:
+        for cls in classes:
+            fields: Any = self.outside.of_class(cls) if libraries.is_users(cls) else vars(cls)
+            if (found := fields.get(name, MISSING)) is not MISSING:
+                return found
+        return MISSING
+
+    def _bound(self, found: Any, owner: Any) -> Any:
+        """What a class's attribute gives when it is read through `owner`, an object or a class."""
+        if isinstance(found, staticmethod):
+            return found.__func__
+        if isinstance(found, classmethod):
+            return MethodType(found.__func__, owner if isinstance(owner, type) else type_of(owner))
+        if isinstance(found, Foreign) and hasattr(type(found.sample), "__get__"):
+            found.refuse()
+        if isinstance(owner, type) or not hasattr(type(found), "__get__"):
+            return found
+        if isinstance(found, property):
+            return self.session.calls.call(found.fget, owner)
+        return MISSING if isinstance(found, MemberDescriptorType) else MethodType(found, owner)
+
+    def _namespace(self, owner: Any) -> Any:
+        if isinstance(owner, Instance):
+            return owner.fields
+        if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
+            return self.outside.of_globals(vars(owner))
+        if isinstance(owner, type) and libraries.is_plain(owner):
+            return self.outside.of_class(owner)
+        if isinstance(owner, FunctionType) and (origin := self.outside.origin(owner)):
+            return self.outside.of_function(origin)
+        raise UnsupportedError(f"an attribute of a {type_of(owner).__name__} is not supported here")
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        if type(owner) is FakeArray and name == "shape":
+            return self._reshape(owner, value)
+        if isinstance(owner, FakeArray) and name in ("real", "imag", "flat"):
+            return setattr(owner, name, value)
+        if isinstance(owner, Instance):
+            if getattr(getattr(owner.cls, "__dataclass_params__", None), "frozen", False):
+                raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+            found = self._in_classes(owner.cls.__mro__, name)
+            if isinstance(found, property):
+                return self.session.calls.call(found.fset, owner, value)  # type: ignore[no-any-return]
+            self._bound(found, owner)  # Refuses any other descriptor.
+        return self.store(owner, name, value)
+
+    def _reshape(self, array: FakeArray, shape: Any) -> None:
+        journals = self.session.ledger.journals
+        if self.outside.origin(array) or any(id(array) in journal.known for journal in journals):
+            raise UnsupportedError("assigning to this array's shape is not supported: use reshape")
+        view = array.reshape(shape)
+        if view.storage is not array.storage:
+            raise AttributeError("Incompatible shape for in-place modification")
+        array.index_map = view.index_map
+
+    def store(self, owner: Any, name: str, value: Any) -> None:
+        self._namespace(owner)[name] = value
+
+    def special(self, value: Any, name: str) -> Callable[..., Any] | None:
+        """A special method that the user's class defines, bound to `value`."""
+        if not isinstance(value, Instance):
+            return None
+        found = self._in_classes(value.cls.__mro__[:-1], name)
+        if found is MISSING:
+            return None
+        return partial(self.session.calls.call, self._bound(found, value))
+
+    def call_special(self, instance: Instance, name: str, *operands: Any) -> Any:
+        if method := self.special(instance, name):
+            return method(*operands)
+        if name == "__bool__":
+            return not self.special(instance, "__len__") or len(instance) > 0  # type: ignore[arg-type]
+        if name in BINARY_METHODS and name not in ("__eq__", "__ne__"):
+            return NotImplemented
+        raise UnsupportedError(f"{name} of a {instance.cls.__name__} is not supported")
+
+    def construct(self, cls: type, /, *args: Any, **keywords: Any) -> Instance:
+        if inspect.isabstract(cls):
+            raise TypeError(f"{cls.__name__} is abstract")
+        instance = Instance(cls, {})
+        if not libraries.is_users(cls):  # A namespace.
+            instance.fields = dict(*args, **keywords)
+        elif initialise := self.special(instance, "__init__"):
+            initialise(*args, **keywords)
+        elif args or keywords:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
+        return instance
+
+    def initialise_dataclass(
+        self, init: FunctionType, instance: Instance, /, *args: Any, **keywords: Any
+    ) -> None:
+        """What the `__init__` that `dataclass` generated does. It has no source to follow."""
+        given = inspect.signature(init).bind(instance, *args, **keywords).arguments
+        cls = next(
+            c
+            for c in instance.cls.__mro__
+            if getattr(vars(c).get("__init__"), "__code__", None) is init.__code__
+        )
+        fields, guards = dataclasses.fields(cls), self.outside.guards
+        if set(inspect.signature(init).parameters) - {"self", *(field.name for field in fields)}:
+            raise UnsupportedError("a dataclass with an InitVar is not supported")
+        for field in fields:
+            source = guards.fixed(field, field.name)
+            if field.name in given:
+                self.store(instance, field.name, given[field.name])
+            elif field.default is not dataclasses.MISSING:
+                self.store(instance, field.name, self.outside.part(source, ".default"))
+            elif field.default_factory is not dataclasses.MISSING:
+                factory = self.outside.part(source, ".default_factory")
+                self.store(instance, field.name, self.session.calls.call(factory))
+        if finish := self.special(instance, "__post_init__"):
+            finish()
+
+
+def assigned(value: Any, name: str) -> Any:
+    """A variable's value, with a run-time check if only some paths have given it one."""
+    if not isinstance(value, Perhaps):
+        return value
+    check(value.flag, UnboundLocalError, f"{name!r} is read on a path that has not assigned it")
+    return value.value

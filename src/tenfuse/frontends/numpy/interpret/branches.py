@@ -1,0 +1,300 @@
+"""Branches on run-time values, and the jumps that may leave them.
+
+A block ends in an `Exit`: a flag for each way out that it may have taken. When only some paths
+jump, the code after them is captured inside the arm that goes on. Such a fork stays open until
+the enclosing block ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host import effects
+from tenfuse.frontends.numpy.values.aliases import Link
+from tenfuse.frontends.numpy.values.joins import Join, twins_of, with_flags
+from tenfuse.frontends.numpy.values.phi import Conflict, Leaf, as_value, flag_from, flag_leaf
+from tenfuse.frontends.numpy.values.proxies import session
+from tenfuse.frontends.numpy.values.undo_log import (
+    DEAD,
+    Place,
+    Variable,
+    hide_iterators,
+    temporary,
+    variables_of,
+)
+from tenfuse.ir.graph import Graph
+from tenfuse.ops import Branch
+
+Block: TypeAlias = Callable[[], Any]
+Exit: TypeAlias = dict[str, Any]  # Exactly one flag holds. With none, the block always raises.
+ONWARD = "onward"
+
+
+def tidied(exit_: Exit) -> Exit:
+    """Without the ways out that are never taken. A sole way is sure to be."""
+    exit_ = {kind: flag for kind, flag in exit_.items() if flag is not False}
+    return exit_ if len(exit_) > 1 else dict.fromkeys(exit_, True)
+
+
+class Jump(BaseException):
+    def __init__(self, exit_: Exit) -> None:
+        self.exit = exit_
+
+
+class Failure(UnsupportedError):
+    """An exception on a path that may never run, so that only an eager call can tell more."""
+
+
+@dataclass
+class Frame:
+    variables: dict[str | None, Variable]
+    result: Variable
+
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.variables:
+                self.variables[name].set(DEAD)
+
+
+class Flow:
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+        self.forks: list[Fork] = []  # Those that wait for their block to end.
+        self.raised: BaseException | None = None  # The latest from a `raise` of the user's.
+
+    @property
+    def roots(self) -> list[Place]:
+        return [p for f in self.frames[-1:] for p in (*f.variables.values(), f.result)]
+
+    def function(self, body: Block, dead: Sequence[str]) -> Any:
+        session().count_step()
+        frame = Frame({v.name: v for v in variables_of(body)}, temporary("result"))
+
+        def run() -> None:
+            body()
+            frame.result.set(None)
+            frame.forget(dead)
+
+        self.frames.append(frame)
+        try:
+            if not self.run(run):
+                raise Jump({})
+        finally:
+            self.frames.pop()
+        return frame.result.get()
+
+    def jump(self, kind: str, dead: Sequence[str], value: Any) -> Jump:
+        self.frames[-1].forget(dead)
+        if kind == "return":
+            self.frames[-1].result.set(value)
+        return Jump({kind: True})
+
+    def run(self, block: Block, conditional: bool = False) -> Exit:
+        """Runs a block, and closes the forks that it leaves open."""
+        depth = len(self.forks)
+        try:
+            exit_ = self._attempt(block, lambda: conditional or len(self.forks) > depth)
+            while len(self.forks) > depth:
+                self.forks[-1].leave(exit_)
+                exit_ = self.forks[-1].join()
+                self.forks.pop()
+            return exit_
+        finally:
+            while len(self.forks) > depth:
+                self.forks.pop().abandon()
+
+    def run_after(self, exit_: Exit, block: Block, conditional: bool = False) -> Exit:
+        """Runs a block on those paths of `exit_` that have not jumped."""
+
+        def resumed() -> None:
+            self.resume(exit_)
+            block()
+
+        return self.run(resumed, conditional)
+
+    def _attempt(self, block: Block, is_conditional: Callable[[], bool]) -> Exit:
+        try:
+            block()
+        except Jump as jump:
+            return jump.exit
+        except Exception as error:
+            if isinstance(error, UnsupportedError) or not is_conditional():
+                raise
+            if error is not self.raised:
+                failure = Failure(f"{type(error).__name__}: {error}")
+                raise failure.with_traceback(error.__traceback__) from error
+            effects.raise_later(error)
+            return {}
+        return {ONWARD: True}
+
+    def resume(self, exit_: Exit) -> None:
+        """Goes on with the current block, on the paths that have not jumped."""
+        if ONWARD not in exit_:
+            raise Jump(exit_)
+        if len(exit_) > 1:
+            fork = Fork(exit_[ONWARD], self.roots)
+            fork.enter(False)
+            fork.leave(tidied({kind: flag for kind, flag in exit_.items() if kind != ONWARD}))
+            fork.enter(True)
+            self.forks.append(fork)
+
+    def branch(self, test: Any, then: Block, otherwise: Block, dead: Sequence[str] = ()) -> None:
+        if isinstance(test, bool):
+            (then if test else otherwise)()
+            return
+
+        def arm(block: Block) -> None:
+            block()
+            if dead:
+                self.frames[-1].forget(dead)
+
+        fork = Fork(test, self.roots + variables_of(then, otherwise))
+        exits = fork.run(lambda: arm(then), lambda: arm(otherwise))
+        going = [side for side in (True, False) if ONWARD in exits[side]]
+        if len(going) == 1 and len(exits[going[0]]) == 1 and exits[not going[0]]:
+            fork.enter(going[0])
+            self.forks.append(fork)
+        else:
+            self.resume(fork.join())
+
+    def choose(self, test: Any, then: Block, otherwise: Block) -> Any:
+        """The conditional expression."""
+        if isinstance(test, bool):
+            return then() if test else otherwise()
+        result = temporary("choice")
+        fork = Fork(test, [*self.roots, *variables_of(then, otherwise), result])
+        fork.run(lambda: result.set(then()), lambda: result.set(otherwise()))
+        self.resume(fork.join())
+        return result.get()
+
+
+class _Arm(NamedTuple):
+    region: Graph
+    exit: Exit
+    changes: dict[Place, Any]
+    links: list[Link]
+
+
+class Fork:
+    """A branch under construction. Between its arms, all state is as it was before it."""
+
+    def __init__(self, test: Any, roots: Iterable[Place]) -> None:
+        self.test, self.session = test, session()
+        self.condition, self.source = test.value, self.session.locate()
+        self.session.aliases.settle()
+        self.outer, self.links = self.session.region, self.session.aliases.links
+        self.journal = self.session.ledger.open(roots)
+        self.hidden = hide_iterators(self.journal)
+        self.arms: dict[bool, _Arm] = {}
+        self.side = True
+
+    def run(self, then: Block, otherwise: Block) -> dict[bool, Exit]:
+        try:
+            for side, block in ((True, then), (False, otherwise)):
+                self.enter(side)
+                self.leave(self.session.flow.run(block, conditional=True))
+        except BaseException:
+            self.abandon()
+            raise
+        return {side: arm.exit for side, arm in self.arms.items()}
+
+    def enter(self, side: bool) -> None:
+        """Starts an arm, or goes on where it ended."""
+        arm = self.arms.get(side) or _Arm(self.session.ledger.region(), {}, {}, self.links)
+        self.side, self.session.region = side, arm.region
+        self.session.aliases.links = list(arm.links)
+        for place, value in arm.changes.items():
+            place.set(value)
+
+    def leave(self, exit_: Exit) -> None:
+        aliases = self.session.aliases
+        aliases.settle()
+        self.arms[self.side] = _Arm(
+            self.session.region, exit_, self.journal.roll_back(), aliases.links
+        )
+        self.session.region, aliases.links = self.outer, self.links
+
+    def abandon(self) -> None:
+        self.journal.roll_back()
+        self.session.region, self.session.aliases.links = self.outer, self.links
+        self._close()
+
+    def _close(self) -> None:
+        if self.journal in self.session.ledger.journals:
+            self.session.ledger.journals.remove(self.journal)
+        for place, iterator in self.hidden.items():
+            if place.get() is self.journal.before[place]:
+                place.set(iterator)
+
+    def _emit(self, then: Graph, otherwise: Graph) -> Any:
+        types = tuple(value.type for value in then.results)
+        node = self.session.emit(Branch(types), self.condition, regions=[then, otherwise])
+        node.source = self.source
+        return node.outputs
+
+    def join(self) -> Exit:
+        """Emits the branch, and gives each place the value of whichever arm ran."""
+        try:
+            going = [side for side, arm in self.arms.items() if arm.exit]
+            return self._merge() if len(going) == 2 else self._survivor(all(going))
+        except Conflict as conflict:
+            conflict.source = conflict.source or self.source
+            raise
+        finally:
+            self._close()
+
+    def _survivor(self, side: bool) -> Exit:
+        """The other arm always raises, so this one needs no condition."""
+        failing, arm = self.arms[not side].region, self.arms[side]
+        if not effects.as_check(failing, self.test if side else self.test ^ True):
+            self._emit(*((Graph(), failing) if side else (failing, Graph())))
+        self.enter(side)
+        self.outer.nodes += arm.region.nodes
+        self.session.region = self.outer
+        return arm.exit
+
+    def _merge(self) -> Exit:
+        arms, before = [self.arms[True], self.arms[False]], self.journal.before
+        places = [*arms[0].changes, *arms[1].changes]
+        states = [{p: arm.changes.get(p, before[p]) for p in places} for arm in arms]
+        values = {place: [state[place] for state in states] for place in places}
+        join = Join.of(self.journal, [arm.region for arm in arms], values)
+        flats = []
+        for side, state in zip((True, False), states):
+            self.enter(side)
+            flats.append(join.flatten(state))
+            self.leave(self.arms[side].exit)
+        relations = list(flats[0].flags | flats[1].flags)
+        kinds = list(arms[0].exit | arms[1].exit)
+        carried = [
+            with_flags(flat, relations) + [flag_leaf(arm.exit.get(kind, False)) for kind in kinds]
+            for flat, arm in zip(flats, arms)
+        ]
+        leaves = self._select(
+            carried[0], carried[1], [a or b for a, b in zip(*(f.names for f in flats))]
+        )
+        join.build(leaves[: -len(kinds)], relations, twins_of(flats))
+        flags = map(flag_from, leaves[-len(kinds) :])
+        return tidied(dict(zip(kinds, flags)))
+
+    def _select(self, first: list[Leaf], second: list[Leaf], names: list[Any]) -> list[Leaf]:
+        """The leaves of the arm that ran. Known flags need no result of the branch."""
+        regions = [self.arms[True].region, self.arms[False].region]
+        open_ = [n for n, pair in enumerate(zip(first, second)) if {*map(type, pair)} != {bool}]
+        for region, leaves in zip(regions, (first, second)):
+            with self.session.inside(region):
+                region.results = [as_value(leaves[position]) for position in open_]
+        outputs = dict(
+            zip(open_, self._emit(*regions) if open_ or any(r.nodes for r in regions) else ())
+        )
+        for position, name in enumerate(names):
+            if position in outputs:
+                outputs[position].name = name
+        return [
+            outputs.get(position)
+            or (a if a == b else flag_leaf(self.test if a else self.test ^ True))
+            for position, (a, b) in enumerate(zip(first, second))
+        ]

@@ -1,0 +1,261 @@
+"""The functions of Python's standard library that a capture knows, each with what it calls."""
+
+import builtins
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import typing
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import FunctionType, GeneratorType
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.extents import is_integer
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host import effects
+from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
+from tenfuse.frontends.numpy.interpret.attributes import Super
+from tenfuse.frontends.numpy.interpret.sequences import Range
+from tenfuse.frontends.numpy.values.containers import refuse_runs, taken_apart
+from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
+from tenfuse.frontends.numpy.values.phi import is_number, variety_of
+from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, session, type_of
+from tenfuse.ir.sizes import maximum
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
+from tenfuse.tracing.operand import Fake
+
+
+def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    return session().calls.call(function, *args, **keywords)
+
+
+def _length(value: Any) -> Any:
+    if isinstance(value, FakeArray):
+        return call(len, value)
+    if isinstance(value, GrowingList):
+        return value.length
+    if isinstance(value, Range):
+        return number(maximum(value.length, 0))
+    special = session().objects.special(value, "__len__")
+    return special() if special else len(value)
+
+
+def _reduce(function: Any, items: Any, start: Any = MISSING, empty: Any = TypeError) -> Any:
+    if start is MISSING:
+        items = sequences.walk_of(items) or iter(items)
+        if isinstance(items, sequences.Walk):
+            scalars.check(number(items.length) > 0, empty, "the sequence is empty")
+            start, items.position = items.item(0), 1
+        elif (start := next(items, MISSING)) is MISSING:
+            raise empty("the sequence is empty")
+    return _captured(prelude.fold, function, items, start)
+
+
+def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
+    items = args[0] if len(args) == 1 else args
+    if default and not (items := list(items)):
+        return default["default"]
+    if key is None:
+        return _reduce(partial(scalars.pick, better), items, empty=ValueError)
+
+    def pick(best: Any, rival: Any) -> Any:
+        return scalars.select(scalars.truth(better(rival[0], best[0])), rival, best)
+
+    keyed = sequences.map_(lambda item: (_captured(key, item), item), items)
+    return _reduce(pick, keyed, empty=ValueError)[1]
+
+
+def _get_attribute(owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return session().objects.get(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+        if isinstance(owner, Fake) and hasattr(type_of(owner), name):
+            raise UnsupportedError(f"the attribute {name} is not supported") from None
+        return default[0]
+
+
+def _has_attribute(owner: Any, name: str) -> bool:
+    if isinstance(owner, Fake):
+        return hasattr(type_of(owner), name)
+    return _get_attribute(owner, name, MISSING) is not MISSING
+
+
+def _copy(value: Any) -> Any:
+    refuse_runs(value)
+    if not isinstance(value, Instance) and (parts := taken_apart(value)):
+        return parts[0].build(parts[1])
+    if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):
+        return copy.copy(value)
+    raise UnsupportedError(f"a copy of a {type_of(value).__name__} is not supported")
+
+
+def _deep_copy(root: Any) -> Any:
+    """What occurs twice is copied once."""
+    copies: dict[int, Any] = {}
+    met: dict[int, Any] = {}  # By the id of each object that it may be.
+
+    def copied(value: Any) -> Any:
+        if id(value) not in copies:
+            for other in _may_be(value):
+                if met.setdefault(id(other), value) is not value:
+                    raise UnsupportedError("a deep copy of two objects that are one on some runs")
+            parts = None if session().objects.special(value, "__deepcopy__") else taken_apart(value)
+            copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
+        return copies[id(value)]
+
+    return copied(root)
+
+
+def _may_be(value: Any) -> list[Any]:
+    """The containers, or for an array the storages, that `value` is on some runs."""
+    capture = session()
+    if type(value) is not FakeArray:
+        return [other for other, _ in capture.identities.of(value)]
+    linked = {s for link in capture.aliases.links for s in (link.copy, link.target.storage)}
+    return [x.storage for x, _, _ in capture.aliases.of(value) if x.storage in linked]
+
+
+def _wraps(wrapped: Any) -> Callable[[Any], Any]:
+    """Of a function that the program has made, only the name can be read."""
+
+    def decorate(wrapper: Any) -> Any:
+        wrapper.__name__ = _get_attribute(wrapped, "__name__", wrapper.__name__)
+        return wrapper
+
+    return decorate
+
+
+def _replace(instance: Instance, /, **changes: Any) -> Any:
+    names = (field.name for field in dataclasses.fields(instance.cls) if field.init)
+    kept = {name: _get_attribute(instance, name) for name in names if name not in changes}
+    return _captured(instance.cls, **kept, **changes)
+
+
+def _types_of(value: Any) -> tuple[type, ...]:
+    """Those that `value` may have eagerly."""
+    if isinstance(value, sequences.Walk | itertools.starmap):
+        return GeneratorType, map, zip, enumerate, reversed, itertools.starmap, itertools.product
+    return variety_of(value).types
+
+
+def _agreed(answers: Iterable[Any]) -> Any:
+    answer, *others = set(answers)
+    if others:
+        raise UnsupportedError(
+            "the type of an iterator, or of a number that depends on run-time values"
+        )
+    return answer
+
+
+def _callable(value: Any) -> bool:
+    return any("__call__" in vars(cls) for cls in type_of(value).__mro__)
+
+
+def _math(function: Any, rule: Any, /, *args: Any, **keywords: Any) -> Any:
+    if not any(isinstance(x, Fake) for x in args):
+        return function(*args, **keywords)
+    if rule is None:
+        raise UnsupportedError(f"math.{function.__name__} of a run-time value is not supported")
+    return rule(*args, **keywords)
+
+
+def _index(x: Any) -> Any:
+    if not isinstance(x, Fake):
+        return operator.index(x)
+    if not (is_integer(x) or type_of(x) is bool):
+        raise TypeError(f"{type_of(x).__name__!r} object cannot be interpreted as an integer")
+    return scalars.converted(int, x)
+
+
+def _gcd(*args: Any) -> Any:
+    return functools.reduce(partial(_captured, prelude.gcd), args, 0)
+
+
+def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
+    if any(others.values()) or (otypes and len(otypes) > 1):
+        raise UnsupportedError("numpy.vectorize takes only a function and one output type here")
+    return partial(prelude.vectorized, pyfunc, otypes)
+
+
+def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
+    return function(callback and session().calls.callee(callback), *args)
+
+
+def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    return sorted(items, key=key and session().calls.callee(key), reverse=reverse)
+
+
+_AS_THEY_ARE: tuple[Any, ...] = (
+    *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, iter, next, ord, chr),
+    *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
+    *(itertools.chain, itertools.repeat, itertools.islice, itertools.pairwise, itertools.count),
+    *(itertools.combinations, itertools.permutations, itertools.zip_longest, itertools.cycle),
+    *(np.errstate, np.dtype, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
+    *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
+    *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
+    *(operator.and_, operator.or_, operator.xor, operator.getitem, operator.itemgetter),
+)
+_MATH_RULES = {**scalars.MATH, math.gcd: _gcd}
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{function: function for function in _AS_THEY_ARE},
+    **{
+        function: partial(_math, function, _MATH_RULES.get(function))
+        for function in vars(math).values()
+        if isinstance(function, type(math.sin))
+    },
+    **{kind: partial(scalars.converted, kind) for kind in (int, float, complex)},
+    **{function: partial(effects.text, function) for function in (str, repr, ascii, format)},
+    **{function: partial(_with_callback, function) for function in (filter, itertools.starmap)},
+    bool: lambda value=False: scalars.truth(value),
+    len: _length,
+    range: sequences.range_,
+    enumerate: sequences.enumerate_,
+    zip: sequences.zip_,
+    reversed: sequences.reversed_,
+    map: sequences.map_,
+    sorted: _sorted,
+    min: partial(_extreme, operator.lt),
+    max: partial(_extreme, operator.gt),
+    sum: lambda items, start=0: _reduce(operator.add, items, start),
+    any: partial(_captured, prelude.any_),
+    all: partial(_captured, prelude.all_),
+    type: lambda value: _agreed(_types_of(value)),
+    isinstance: lambda value, kinds: _agreed(issubclass(t, kinds) for t in _types_of(value)),
+    callable: _callable,
+    getattr: _get_attribute,
+    hasattr: _has_attribute,
+    setattr: lambda owner, name, value: session().objects.set(owner, name, value),
+    object.__setattr__: lambda owner, name, value: session().objects.store(owner, name, value),
+    super: Super,
+    builtins.print: partial(effects.effect, "print", print),
+    warnings.warn: partial(effects.effect, "warnings.warn", warnings.warn),
+    math.prod: lambda items, start=1: _reduce(operator.mul, items, start),
+    operator.index: _index,
+    functools.reduce: _reduce,
+    itertools.product: sequences.product,
+    copy.copy: _copy,
+    copy.deepcopy: _deep_copy,
+    dataclasses.replace: _replace,
+    np.vectorize: _vectorize,
+    np.apply_along_axis: partial(_captured, prelude.apply_along_axis),
+    np.ndindex: sequences.ndindex,
+    np.ndenumerate: sequences.ndenumerate,
+    functools.wraps: _wraps,
+    np.iterable: lambda x: (
+        x.ndim > 0 if isinstance(x, FakeArray) else hasattr(type_of(x), "__iter__")
+    ),
+    np.isscalar: lambda x: is_number(x) or type_of(x) in (str, bytes),
+}

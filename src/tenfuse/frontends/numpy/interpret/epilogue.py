@@ -1,0 +1,239 @@
+"""What follows a compiled call: code that rebuilds the result, and repeats the program's stores."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import as_array
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.aliases import Target
+from tenfuse.frontends.numpy.values.containers import taken_apart
+from tenfuse.frontends.numpy.values.guards import Source
+from tenfuse.frontends.numpy.values.inputs import strided_view
+from tenfuse.frontends.numpy.values.lists import realised
+from tenfuse.frontends.numpy.values.phi import converted_back, variety_of
+from tenfuse.frontends.numpy.values.proxies import Foreign, GrowingList, OrNone, Run, type_of
+from tenfuse.frontends.numpy.values.undo_log import contents_differ
+from tenfuse.ir.graph import Value
+from tenfuse.ir.indexing import axes_of
+from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.layout import inverse, stride_order
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.storage import Storage
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.interpret.interpreter import Session
+
+
+class Epilogue:
+    """`lines`, in which `r0`, `r1` and so on are the graph's `results`, and then `returned`."""
+
+    def __init__(self, session: Session, result: Any) -> None:
+        self.session, self.constant = session, session.guards.constant
+        self.results: list[Value] = []
+        self.lines: list[str] = []
+        self.changed: list[Source] = []  # The objects outside that the lines store into.
+        self._codes: dict[int, tuple[str, Any]] = {}
+        self._containers: list[Any] = []  # Those that the lines make, and that can change.
+        self._bases = {entry.storage: entry.code for entry in session.inputs.all if entry.storage}
+        self._owned = set(self._bases)
+        stores = self._stores()
+        everything = [result, *(value for _, value in stores)]
+        self._arrays = {
+            id(x): x for x in self._reached(everything) if type(x) is FakeArray
+        }.values()
+        self._sharers = Counter(
+            target.storage for array in self._arrays for target, _, _ in session.aliases.of(array)
+        )
+        self.returned, *codes = map(self._code, everything)
+        self.lines += [store(code) for (store, _), code in zip(stores, codes)]
+        if session.lists.has_copies and not session.aliases.kept.isdisjoint(self._sharers):
+            raise UnsupportedError("an array may be an item of a list that has grown")
+
+    def _reached(self, value: Any) -> list[Any]:
+        if isinstance(value, GrowingList):
+            value = list.copy(value)
+        value = value.value if isinstance(value, OrNone) else value
+        if self.session.outside.origin(value) or not (parts := taken_apart(value)):
+            return [value]
+        return [leaf for item in parts[1] for leaf in self._reached(item)]
+
+    def _stores(self) -> list[tuple[Callable[[str], str], Any]]:
+        """For each change to something outside: its statement, given code for the new value."""
+        outside, stores = self.session.outside, list[tuple[Callable[[str], str], Any]]()
+
+        def add(owner: Any, template: str, value: Any, name: str = "") -> None:
+            outside.keep_distinct(owner)
+            self.changed.append(owner)
+            key = self.constant(name)
+            stores.append((lambda code: template.format(owner=owner, name=key, value=code), value))
+
+        for fields in outside.namespaces:
+            for name, value in fields.changes():
+                add(fields.owner, fields.setter, value, name)
+        for now, before in outside.dicts:
+            if contents_differ(now, before):
+                add(outside.origin(now), "{owner}.clear(); {owner}.update({value})", dict(now))
+        for items in outside.lists:
+            if items.original is None and list.copy(items.appended):
+                add(outside.origin(items), "{owner}.extend({value})", items.appended)
+            elif items.original is not None and contents_differ(items, items.original):
+                add(outside.origin(items), "{owner}[:] = {value}", list(items))
+        return stores
+
+    def _result(self, value: Value) -> str:
+        self.results.append(value)
+        return f"r{len(self.results) - 1}"
+
+    def _code(self, value: Any) -> str:
+        """Code for `value`. An object that occurs twice is made once."""
+        if source := self.session.outside.origin(value):
+            return source.name
+        if id(value) not in self._codes:
+            code = self._made(value)
+            if not code.isidentifier():
+                self.lines.append(f"t{len(self.lines)} = {code}")
+                code = f"t{len(self.lines) - 1}"
+            self._codes[id(value)] = code, value
+        return self._codes[id(value)][0]
+
+    def _made(self, value: Any) -> str:
+        if isinstance(value, Fake) and len((variety := variety_of(value)).types) > 1:
+            kind = f"{self.constant(variety.types)}[{self._result(variety.which.value)}]"
+            return f"{self.constant(converted_back)}({kind}, {self._result(value.value)}.item())"
+        if isinstance(value, FakeNumber):
+            return f"{self._result(value.value)}.item()"
+        if isinstance(value, FakeScalar):
+            return f"{self._result(value.value)}[()]"
+        if isinstance(value, FakeArray):
+            return self._array(value)
+        if isinstance(value, OrNone):
+            return f"({self._code(value.value)} if {self._result(value.flag.value)} else None)"
+        if isinstance(value, Run):
+            columns = ", ".join(map(self._result, self.session.lists.leaving(value)))
+            return f"{self.constant(realised)}({self.constant(value.item)}, iter([{columns}]))"
+        if isinstance(value, GrowingList):
+            entries = ("*" * isinstance(x, Run) + self._code(x) for x in list.copy(value))
+            return f"[{', '.join(entries)}]"
+        if isinstance(value, Foreign):
+            return f"transaction.objects[{self.session.slot_of(value)}]"
+        if libraries.is_literal(value) or (
+            libraries.is_fixed(value) and not libraries.is_native(value)
+        ):
+            return self.constant(value)
+        if not (parts := taken_apart(value)):
+            raise UnsupportedError(f"a {type_of(value).__name__} cannot leave compiled code")
+        items = "".join(f"{self._code(item)}, " for item in parts[1])
+        literals: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
+        layout = parts[0].realisable()
+        code = literals.get(layout.kind) or f"{self.constant(layout.realise)}({items})"
+        return self._container(value, code) if layout.is_mutable else code
+
+    def _container(self, container: Any, code: str) -> str:
+        """`code`, or whichever container that the caller can see it has turned out to be."""
+        identities = self.session.identities
+        outer = [x for x, _ in identities.of(container) if self.session.outside.origin(x)]
+        for other in [*self._containers, *outer] if identities else ():
+            if (flag := identities.are_same(container, other)) is not False:
+                code = self._choice(flag, self._code(other), code)
+        self._containers.append(container)
+        return code
+
+    def _array(self, array: FakeArray) -> str:
+        """The array, or whichever of those that the caller can see it has turned out to be."""
+        code = self._view(array)
+        if code in self._bases.values():
+            # Only one array is the owner of fresh memory. Another, such as `x[:]`, is a view.
+            owned = array.storage in self._owned
+            self._owned.add(array.storage)
+            code += "[...]" * owned
+        if self._has_order_of_path(array):
+            steps = ", ".join(map(self._size, array.as_seen.steps))
+            code = f"{self.constant(_in_memory_order)}({code}, ({steps}))"
+        # The oldest, which have the fewest links of their own, are tried first.
+        links = Counter(link.copy for link in self.session.aliases.links)
+        _, *targets = self.session.aliases.of(array)
+        for target, flag, _ in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
+            if self._is_shared(target.storage):
+                code = self._choice(flag, self._turned_out(target), code)
+        for one, same, flag in self.session.aliases.identities:
+            if one is array and self._is_shared(same.storage):
+                code = self._choice(flag, self._code(same), code)
+        return code
+
+    def _has_order_of_path(self, array: FakeArray) -> bool:
+        """Whether the run tells the array's memory order, and no other result sees its memory."""
+        if not (self.session.has_mixed_orders and array.storage.seen_strides):
+            return False
+        is_alone = array.writeable and self._sharers[array.storage] == 1
+        return is_alone and array.ndim > 1 and not array.has_guessed_layout
+
+    def _is_shared(self, storage: Storage) -> bool:
+        return storage in self._bases or self._sharers[storage] > 1
+
+    def _choice(self, flag: Any, chosen: str, otherwise: str) -> str:
+        if flag is True:
+            return chosen
+        return f"({chosen} if {self._result(flag.value)} else {otherwise})"
+
+    def _turned_out(self, target: Target) -> str:
+        array = target.array()
+        if target.is_view:
+            return f"{self._view(array)}[...]"
+        members = (x for entry in self.session.inputs.all for _, x in entry.members)
+        known = next((x for x in (*members, *self._arrays) if vars(x) == vars(array)), None)
+        return self._view(array) if known is None else self._code(known)
+
+    def _view(self, array: FakeArray) -> str:
+        storage, index_map = array.storage, array.index_map
+        shape = storage.value.shape
+        alone = storage not in self._bases and self._sharers[storage] == 1 and array.writeable
+        if alone and (array.part or not provably_le(product(shape), product(array.extents))):
+            return self._result(array.value)  # Nothing can see the rest of the storage.
+        code = self._base(storage)
+        if not index_map.is_identity(shape):
+            offset, axes = dot(index_map.index, storage.strides), axes_of(index_map.shape)
+            start = substitute(offset, dict.fromkeys(axes, 0))
+            steps = FakeArray(storage, index_map).steps
+            if storage.seen_strides and offset != start + dot([x.expr for x in axes], steps):
+                raise UnsupportedError("a returned view exists only in the layout of some paths")
+            sizes = (
+                "(" + "".join(f"{self._size(n)}, " for n in each) + ")"
+                for each in (index_map.shape, steps)
+            )
+            code = f"{self.constant(strided_view)}({code}, {self._size(start)}, {', '.join(sizes)})"
+        code = f"{code}.{array.part}" if array.part else code
+        return code if array.writeable else f"{self.constant(_read_only)}({code})"
+
+    def _base(self, storage: Storage) -> str:
+        if storage not in self._bases:
+            self._bases[storage] = self._result(storage.value)
+        return self._bases[storage]
+
+    def _size(self, size: Size) -> str:
+        return (
+            str(size)
+            if isinstance(size, int)
+            else f"int({self._result(as_array(number(size)).value)})"
+        )
+
+
+def _in_memory_order(array: Any, steps: tuple[int, ...]) -> Any:
+    """`array`, or a copy, whose axes lie in memory in the order of `steps`."""
+    order = stride_order(array.shape, steps)
+    if list(order) == sorted(order):
+        return np.ascontiguousarray(array)
+    return np.ascontiguousarray(array.transpose(order)).transpose(inverse(order))
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view

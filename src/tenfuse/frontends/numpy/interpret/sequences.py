@@ -1,0 +1,212 @@
+"""What a loop can run over without unrolling: things with a length and an item for each index."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+from tenfuse.decompositions.extents import bind, is_integer, static_size
+from tenfuse.errors import LimitError, UnsupportedError
+from tenfuse.frontends.numpy.interpret.scalars import check, converted, select
+from tenfuse.frontends.numpy.values.libraries import is_native
+from tenfuse.frontends.numpy.values.proxies import GrowingList, length_of, session
+from tenfuse.frontends.numpy.values.undo_log import variables_of
+from tenfuse.ir.indexing import unravel
+from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
+from tenfuse.tracing.operand import Fake
+
+# A bound of a range that comes from data must be within this, so that index arithmetic is exact.
+_LIMIT = 2**46
+
+
+@dataclass(eq=False)
+class Walk(Iterator[Any]):
+    """An iterator over `item(0)` to `item(length - 1)`. The length may be negative."""
+
+    length: Size
+    item: Callable[[Size], Any]
+    calls: bool = False  # Whether making an item runs the program's own code.
+    position: Size | None = 0
+
+    def __next__(self) -> Any:
+        position = self._position()
+        if provably_le(self.length, position):
+            raise StopIteration
+        if not provably_le(position + 1, self.length):
+            raise UnsupportedError("Python needs a number of items that is known only at run time")
+        session().count_trip()
+        self.position = position + 1
+        return self.item(position)
+
+    def rest(self) -> Walk:
+        """Takes over the items that are left."""
+        start = self._position()
+        self.position = None
+        return Walk(self.length - start, lambda index: self.item(start + index), self.calls)
+
+    def reach(self) -> Iterator[Any]:
+        """What making an item may use and change, such as the variables of a mapped function."""
+        waiting: list[Any] = [self]
+        while waiting:
+            held = waiting.pop()
+            if isinstance(held, Walk):
+                waiting.append(held.item)
+            elif type(held) is list and all(isinstance(x, Walk) for x in held):
+                waiting += held
+            elif isinstance(held, partial):
+                waiting += [held.func, *held.args, *held.keywords.values()]
+            elif is_native(held):
+                waiting += [variable.get() for variable in variables_of(held)]
+            else:
+                yield held
+
+    def _position(self) -> Size:
+        if self.position is None:
+            raise UnsupportedError("an iterator that a loop has used is used again")
+        return self.position
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """A `range` with run-time bounds."""
+
+    length: Size
+    item: Callable[[Size], Any]
+    _stands_for = range
+
+    def __iter__(self) -> Walk:
+        return Walk(self.length, self.item)
+
+    def _refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError("this use of a range with run-time bounds is not supported")
+
+    __bool__ = __eq__ = __hash__ = _refuse
+
+
+def walk_of(items: Any) -> Walk | None:
+    if isinstance(items, Walk):
+        return items.rest()
+    if isinstance(items, Range):
+        return iter(items)
+    if isinstance(items, range):
+        return Walk(len(items), lambda index: number(items.start + items.step * index))
+    if isinstance(items, GrowingList) and items.has_runs:
+        return _over_grown(items)
+    if isinstance(items, FakeArray) and items.ndim:
+        return Walk(items.extents[0], lambda index: items[number(index)])
+    return None
+
+
+def _over_grown(items: GrowingList) -> Walk:
+    session().ledger.freeze(items)  # Python's loop would see the items that it gains.
+    return Walk(length_of(items), lambda index: items[number(index)])
+
+
+def _is_walkable(items: Any) -> bool:
+    if isinstance(items, GrowingList):
+        return items.has_runs
+    return isinstance(items, Walk | Range | range) or (
+        isinstance(items, FakeArray) and items.ndim > 0
+    )
+
+
+def _walks(sequences: Iterable[Any]) -> list[Walk]:
+    """A walk for each of the `sequences`, or none at all if one of them has none."""
+    distinct = len({id(x) for x in sequences if isinstance(x, Walk)})
+    if distinct < sum(isinstance(x, Walk) for x in sequences):
+        return []
+    return list(filter(None, map(walk_of, sequences))) if all(map(_is_walkable, sequences)) else []
+
+
+def _bounded(bound: Any) -> Size:
+    if isinstance(bound, Fake) and not is_integer(bound):
+        raise TypeError("the argument of range cannot be interpreted as an integer")
+    size = static_size(converted(int, bound) if isinstance(bound, Fake) else bound)
+    if size is not None:
+        return size
+    bound = call(int, bound)
+    check((bound >= -_LIMIT) & (bound <= _LIMIT), LimitError, "a range is too long to compile")
+    return bind(bound, -_LIMIT, _LIMIT)
+
+
+def range_(*bounds: Any) -> Any:
+    sizes: list[Any] = list(map(_bounded, bounds))
+    if all(isinstance(size, int) for size in sizes) or not 1 <= len(sizes) <= 3:
+        return range(*sizes)
+    start, stop, step = (0, *sizes, 1) if len(sizes) == 1 else (*sizes, 1)[:3]
+    if provably_le(1, step):
+        length = (stop - start + step - 1) // step
+    elif provably_le(step, -1):
+        length = (start - stop - step - 1) // -step
+    else:
+        stride, span = number(step), number(stop - start)
+        check(stride != 0, ValueError, "range() arg 3 must not be zero")
+        count = (span + stride - select(stride > 0, 1, -1)) // stride
+        length = bind(count, -2 * _LIMIT - 1, 2 * _LIMIT + 1)
+        return Range(
+            length, lambda i: number(bind(number(start) + stride * number(i), -_LIMIT, _LIMIT))
+        )
+    return Range(length, lambda index: number(start + step * index))
+
+
+def enumerate_(items: Any, start: Any = 0) -> Any:
+    if walk := walk_of(items):
+        return replace(walk, item=lambda index: (start + number(index), walk.item(index)))
+    return enumerate(items, start)
+
+
+def zip_(*sequences: Any, strict: bool = False) -> Any:
+    if not (walks := _walks(sequences)):
+        return zip(*sequences, strict=strict)
+    # Python learns that one has ended only after making another item of each one before it.
+    pairs = itertools.combinations(walks, 2)
+    if not strict and any(a.calls and not provably_le(a.length, b.length) for a, b in pairs):
+        return zip(*walks)
+    length = walks[0].length
+    for walk in walks[1:]:
+        if strict:
+            equal = number(maximum(walk.length, 0)) == number(maximum(length, 0))
+            if equal is not True and session().inputs.plan.unwinds is not None:
+                raise UnsupportedError("zip() finds that lengths differ only at the end")
+            check(equal, ValueError, "the arguments of zip() differ in length")
+        length = minimum(length, walk.length)
+    calls = any(walk.calls for walk in walks)
+    return Walk(length, lambda index: tuple(walk.item(index) for walk in walks), calls)
+
+
+def reversed_(items: Any) -> Any:
+    if not isinstance(items, Walk) and (walk := walk_of(items)):
+        return Walk(walk.length, lambda index: walk.item(walk.length - 1 - index))
+    return reversed(items)
+
+
+def map_(function: Callable[..., Any], *sequences: Any) -> Any:
+    function, rows = session().calls.callee(function), zip_(*sequences)
+    if isinstance(rows, Walk):
+        return Walk(rows.length, lambda index: function(*rows.item(index)), calls=True)
+    return itertools.starmap(function, rows)
+
+
+def product(*sequences: Any, repeat: int = 1) -> Any:
+    if not (sequences and all(isinstance(items, range) for items in sequences)):
+        return itertools.product(*sequences, repeat=repeat)
+    walks, shape = _walks(sequences) * repeat, tuple(map(len, sequences)) * repeat
+    return Walk(
+        math.prod(shape),
+        lambda index: tuple(walk.item(i) for walk, i in zip(walks, unravel(index, shape))),
+    )
+
+
+def ndindex(*shape: Any) -> Any:
+    return product(*map(range, shape[0] if shape and isinstance(shape[0], tuple) else shape))
+
+
+def ndenumerate(array: FakeArray) -> Any:
+    return map_(lambda index: (index, array[index]), ndindex(array.shape))

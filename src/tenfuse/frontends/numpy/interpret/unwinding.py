@@ -1,0 +1,76 @@
+"""Compiles a program so that an exception leaves everything as far on as the eager program would.
+
+Each step that may raise also gets all that has changed outside the program so far: arrays,
+attributes, globals and containers. If it does raise, it leaves behind a function that stores them.
+That keeps loops from being vectorised, so such code runs only to repeat a call that has raised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION
+from tenfuse.frontends.numpy.interpret.epilogue import Epilogue
+from tenfuse.ir.graph import Graph, Node, Primitive, Value
+from tenfuse.ops import Branch, Check, HostCall
+from tenfuse.runtime.program import Array
+from tenfuse.tracing.trace import Trace
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.interpret.interpreter import Session
+
+# The first needs no state. NumPy raises the second after it has stored its result.
+_NOT_UNWOUND = (UnsupportedError, FloatingPointError)
+
+
+def emit_unwinding(session: Session, op: Primitive, inputs: Sequence[Value]) -> Node:
+    """Emits a check or a host call. Where the state cannot leave compiled code, it is as usual."""
+    try:
+        if isinstance(op, HostCall):
+            state, leave = _exit(session)
+            op = replace(op, function=_leaving(op.function, len(inputs), leave), is_plain=False)
+            inputs = [*inputs, *state]
+        elif isinstance(op, Check) and not issubclass(op.error, _NOT_UNWOUND):
+            with session.inside(session.ledger.region()) as failing:
+                state, leave = _exit(session)
+                Trace.emit(session, HostCall("unwind", leave, ()), *state)
+            Trace.emit(session, Branch(()), inputs[0], regions=[Graph(), failing])
+    except UnsupportedError:
+        pass
+    return Trace.emit(session, op, *inputs)
+
+
+def _exit(session: Session) -> tuple[list[Value], Callable[..., list[Any]]]:
+    """The present state, and the function that takes it if the program raises here."""
+    epilogue = Epilogue(session, None)
+    state, lines = list(epilogue.results), list(epilogue.lines)
+    for entry in session.inputs.all:
+        if entry.storage and entry.source.path in (session.inputs.plan.unwinds or ()):
+            lines.insert(0, f"{entry.code}[...] = r{len(state)}")
+            state.append(entry.storage.value)
+
+    def leave(*arrays: Array) -> list[Any]:
+        results = {f"r{n}": np.array(array, order="C") for n, array in enumerate(arrays)}
+        if transaction := TRANSACTION.get():
+            transaction.unwind = lambda scope: exec("\n".join(lines), scope | results)
+        return []
+
+    return state, leave
+
+
+def _leaving(
+    function: Callable[..., Any], count: int, leave: Callable[..., Any]
+) -> Callable[..., Any]:
+    def call(*arrays: Array) -> Any:
+        try:
+            return function(*arrays[:count])
+        except Exception:
+            leave(*arrays[count:])
+            raise
+
+    return call

@@ -1,0 +1,228 @@
+"""From a function and its arguments to a graph, with the code that goes before and after it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tenfuse.capturing.signature import positional_names
+from tenfuse.decompositions import core_decompositions
+from tenfuse.driver.compiler import compiling
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION, Transaction
+from tenfuse.frontends.numpy.interpret.epilogue import Epilogue
+from tenfuse.frontends.numpy.interpret.interpreter import Session
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.containers import leaves, refuse_runs
+from tenfuse.frontends.numpy.values.guards import Guards
+from tenfuse.frontends.numpy.values.inputs import Input, Plan, is_written, repeats_elements
+from tenfuse.frontends.numpy.values.undo_log import TooLargeError
+from tenfuse.ir.graph import Graph, SourceLine, Value
+from tenfuse.ops import HostCall, Loop, Update, View
+from tenfuse.runtime import OverlapError
+from tenfuse.tracing.layout import strides_through
+from tenfuse.tracing.operand import Fake
+
+MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
+Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+_FURTHER_FRAMES = 6000
+
+# NumPy keeps its error settings in a context variable, which is far faster to read than `geterr`.
+_ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
+
+
+@dataclass
+class Captured:
+    """One attempt at a capture. If it failed, `error` says why and `where`."""
+
+    session: Session
+    result: Any = None
+    epilogue: Epilogue | None = None
+    inputs: tuple[Input, ...] = ()
+    error: Exception | None = None
+    where: SourceLine | None = None
+
+    @property
+    def graph(self) -> Graph:
+        return self.session.graph
+
+    @property
+    def strides(self) -> list[Any]:
+        strides = [x.storage.strides if x.storage and not x.corner else None for x in self.inputs]
+        return strides + [None] * (len(self.graph.parameters) - len(strides))
+
+    @property
+    def changes_outside(self) -> bool:
+        return bool(self.graph.writes or (self.epilogue and self.epilogue.changed))
+
+    @property
+    def is_too_large(self) -> bool:
+        return isinstance(self.error, TooLargeError)
+
+    def place(self, function: Any) -> SourceLine:
+        """Where the capture failed: a line of the user's, or else the function's first."""
+        return self.where or first_line(function)
+
+    def cause(self) -> str:
+        own = isinstance(self.error, UnsupportedError)
+        return str(self.error) if own else f"{type(self.error).__name__}: {self.error}"
+
+    def explained(self, function: Any) -> Exception:
+        """The error for a caller that cannot fall back."""
+        assert self.error
+        if not isinstance(self.error, UnsupportedError):
+            return self.error
+        error = UnsupportedError(f"{self.place(function)}: {self.error}")
+        return error.with_traceback(self.error.__traceback__)
+
+    def matcher(self) -> Entry:
+        """A function that gives `MISS` unless the guards hold."""
+        return _generated(self.session.guards, ["return None"], {})
+
+    def entry(self, run: Callable[..., Any], recover: Callable[..., Any]) -> Entry:
+        """The whole call as one function: guards, `run`, and the epilogue.
+
+        If `run` raises, `recover` gets the error and the function's variables.
+        """
+        assert self.epilogue
+        kinds = {type(node.op) for node in self.graph.walk()}
+        results = "".join(f"r{n}, " for n in range(len(self.epilogue.results)))
+        finish = [*self.epilogue.lines, f"return {self.epilogue.returned}"]
+        body = [
+            *(["started = clock()"] if Loop in kinds and self.changes_outside else []),
+            "try:",
+            f"    [{results}] = run({', '.join(entry.code for entry in self.inputs)})",
+            "except OverlapError:",
+            "    return MISS",
+            "except Exception as error:",
+            "    failure = error",
+            "else:",
+            *(f"    {line}" for line in finish),
+        ]
+        if HostCall in kinds or self.session.slots:
+            given = (f"{n}: {x.source}" for n, x in enumerate(self.session.slots) if x.source)
+            start = f"transaction = Transaction({{{', '.join(given)}}})"
+            body = [start, "token = TRANSACTION.set(transaction)", *body]
+            body += ["finally:", "    TRANSACTION.reset(token)"]
+        body.append("return recover(failure, locals())")
+        names = {"run": run, "recover": recover, "OverlapError": OverlapError}
+        names |= {"clock": perf_counter, "Transaction": Transaction}
+        return _generated(self.session.guards, body, {**names, "TRANSACTION": TRANSACTION})
+
+
+def first_line(function: Any) -> SourceLine:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return SourceLine(code.co_filename, code.co_firstlineno) if code else SourceLine("<unknown>", 0)
+
+
+def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
+    steps = (
+        f"{target} = {code}" if target else f"if not {code}: return MISS"
+        for target, code, _ in guards.steps
+    )
+    lines = [
+        "try:",
+        *(f"    {step}" for step in steps),
+        "except Exception:",
+        "    return MISS",
+        *body,
+    ]
+    namespace = {**guards.constants, **names, "MISS": MISS}
+    exec(
+        compile("\n    ".join(["def entry(args, kwargs):", *lines]), "<tenfuse>", "exec"), namespace
+    )
+    return namespace["entry"]  # type: ignore[no-any-return]
+
+
+def capture_call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: Plan
+) -> Captured:
+    """Captures a call; again, on shared memory, if its arrays prove to overlap."""
+    table = core_decompositions()
+    while True:
+        captured = Captured(Session(table, plan, args, kwargs))
+        try:
+            with _deep_stack(), captured.session.active():
+                _run(captured, function)
+            if plan.frozen or not (blocks := captured.session.inputs.overlaps(captured.inputs)):
+                _refuse_repeated_writes(captured)
+                return captured
+            if plan.shapes:
+                raise UnsupportedError("arrays of run-time size overlap")
+        except Exception as error:
+            captured.error, captured.where = error, Session.blame(error)
+            if captured.session.lists.has_runs and not captured.is_too_large:
+                unrolled = capture_call(function, args, kwargs, replace(plan, lists_grow=False))
+                return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
+            return captured
+        plan = replace(plan, blocks=blocks)
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    """Each call of the user's takes about ten frames here, and each term of a long sum three."""
+    with compiling:  # The limit is the whole process's.
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FURTHER_FRAMES)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def _run(captured: Captured, function: Any) -> None:
+    session, graph, guards = captured.session, captured.graph, captured.session.guards
+    state, modes = guards.constant(_ERROR_STATE), f"{guards.constant(np.geterr)}()"
+    fast = f"{state}.get() is {guards.constant(_ERROR_STATE.get())}"
+    guards.require(
+        f"({fast} or {modes} == {guards.constant(np.geterr())})", "np.errstate is unchanged"
+    )
+    rules = guards.constant(libraries.FAKE_RULES)
+    guards.same(f"len({rules})", "the number of functions given to register_fake")
+    captured.result = session.run(function, positional_names(function))
+    if session.inputs.plan.frozen:
+        refuse_runs(captured.result)
+        graph.results = [leaf.value for leaf in leaves(captured.result) if isinstance(leaf, Fake)]
+    else:
+        captured.epilogue = Epilogue(session, captured.result)
+        graph.results = captured.epilogue.results
+    graph.writes = {e.parameter: _final(session, e) for e in session.inputs.all if is_written(e)}
+    used = {*graph.captures(), *graph.writes, *graph.writes.values()}
+    captured.inputs = tuple(
+        e for e in session.inputs.all if e.source.is_argument or e.parameter in used
+    )
+    graph.parameters = [entry.parameter for entry in captured.inputs]
+    graph.parameters += [session.inputs.sizes] * bool(session.inputs.plan.shapes)
+
+
+def _final(session: Session, entry: Input) -> Value:
+    """What a written parameter holds at the end."""
+    assert entry.storage
+    if not entry.corner:
+        return entry.storage.value
+    assert isinstance(entry.corner.op, View)
+    update = Update(entry.corner.op.index_map)
+    return session.emit(update, entry.parameter, entry.storage.value).outputs[0]
+
+
+def _refuse_repeated_writes(captured: Captured) -> None:
+    """NumPy does not define what a write leaves in an element that its target holds twice."""
+    members = (x for entry in captured.inputs if is_written(entry) for _, x in entry.members)
+    if not any(repeats_elements(x.extents, x.steps) for x in members):
+        return
+    index_maps = (
+        node.op.index_map for node in captured.graph.walk() if isinstance(node.op, Update)
+    )
+    if any(
+        len(w.index) == 1 and repeats_elements(w.shape, strides_through(w, (1,)))
+        for w in index_maps
+    ):
+        raise UnsupportedError("a write to an array whose elements overlap in memory")

@@ -1,0 +1,392 @@
+"""`jit`: a function that keeps a compiled variant for each set of assumptions that it has met."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial, update_wrapper
+from types import FunctionType, MethodType
+from typing import Any, overload
+
+from tenfuse.cache import carrying
+from tenfuse.driver.compiler import compile_graph, compiling, device_named
+from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
+from tenfuse.frontends.numpy.host.transactions import Transaction
+from tenfuse.frontends.numpy.interpret.branches import Failure
+from tenfuse.frontends.numpy.jit.capture import MISS, Captured, Entry, capture_call, first_line
+from tenfuse.frontends.numpy.jit.generalising import Generaliser, is_modest
+from tenfuse.frontends.numpy.jit.listing import source_of
+from tenfuse.frontends.numpy.jit.pickling import is_named, main_sources, renamed, supply_sources
+from tenfuse.frontends.numpy.jit.recovery import (
+    Recovery,
+    lessons_of,
+    line_of,
+    may_outgrow_its_history,
+)
+from tenfuse.frontends.numpy.values.guards import Guards, Step
+from tenfuse.frontends.numpy.values.inputs import ArraySeen, Plan
+from tenfuse.frontends.numpy.values.libraries import Wrapper
+from tenfuse.frontends.numpy.values.proxies import session
+from tenfuse.ir.graph import SourceLine
+from tenfuse.runtime import Engine
+from tenfuse.tracing.trace import current_region
+
+_MOST_VARIANTS = 256
+_MOST_RERUNS = 16  # Of one call, by variants that each know more than the last.
+_DECORATED: weakref.WeakKeyDictionary[Any, Callable[[], Any]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(eq=False)
+class _Variant:
+    entry: Entry
+    matcher: Entry
+    guards: Guards
+    signature: list[ArraySeen]
+    numbers: dict[str, Any]
+    engine: Engine | None = None
+    cause: str = ""  # Why there is no engine.
+
+
+class Compiled(Wrapper):
+    """A NumPy function that is compiled at its first call, and again when an assumption fails."""
+
+    # Variants for the same array types, before recompiling is given up as endless.
+    _most_alike: float = 32
+
+    def __init__(self, function: Callable[..., Any], strict: bool, device: str | None) -> None:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+        update_wrapper(self, function, updated=())
+        self._strict, self._device = strict, device
+        self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
+        self._refinements: list[tuple[Hashable, _Variant]] = []  # Those made after a run failed.
+        self._code: dict[str, bytes] = {}  # The cache's entries for the variants.
+        self._varying: set[str] = set()  # The numbers that have been seen to change,
+        self._needed: set[str] = set()  # and those of them whose values the capture needs.
+        self._warned: set[SourceLine] = set()
+        self._generaliser = Generaliser()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for variant in (tried := self._variants):
+            result = variant.entry(args, kwargs)
+            if result is not MISS:
+                return result
+        return self._first_call(args, kwargs, tried)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        """The machine code goes along, so that another process has only to capture again."""
+        state = dict(self._code), self._varying, self._needed, main_sources(self.__wrapped__)
+        return *self._recipe(), state
+
+    def _recipe(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        decorates = is_named(self) and isinstance(self.__wrapped__, FunctionType)
+        return _unpickled, (
+            self._twin if decorates else self.__wrapped__,
+            self._strict,
+            self._device,
+        )
+
+    @cached_property
+    def _twin(self) -> FunctionType:
+        """The function, in a form that `pickle` finds by name and `cloudpickle` may take whole."""
+        twin = renamed(self.__wrapped__, "._twin")  # type: ignore[arg-type]
+        _DECORATED[twin] = weakref.ref(self)
+        return twin
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        code, varying, needed, sources = state
+        self._code.update(code)
+        self._varying, self._needed = self._varying | varying, self._needed | needed
+        supply_sources(sources)
+
+    def __repr__(self) -> str:
+        return f"tenfuse.jit({self.__wrapped__!r})"
+
+    def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
+        """The engine that serves these arguments, compiled if need be. Nothing is run."""
+        with compiling:
+            matching = (v for v in self._variants if v.matcher(args, kwargs) is not MISS)
+            variant = next(matching, None)
+            if variant is None:
+                captured, engine = self._compile(args, kwargs)
+                if engine is None:
+                    raise captured.explained(self.__wrapped__)
+                variant = self._add(captured, engine)
+        if variant.engine is None:
+            raise UnsupportedError(variant.cause)
+        return variant.engine
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The function, for arguments like these, as Python that needs only NumPy."""
+        return source_of(self.__wrapped__, args, kwargs)
+
+    def _first_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[_Variant]
+    ) -> Any:
+        if current_region() is not None:  # A rule or a callback calls it during another capture.
+            return session().calls.call(self.__wrapped__, *args, **kwargs)
+        with compiling:
+            captured, engine = None, None
+            if tried is self._variants:  # Else another thread has just compiled.
+                captured, engine = self._compile(args, kwargs)
+                if engine:
+                    entry = self._add(captured, engine).entry
+        if captured is None:
+            return self(*args, **kwargs)
+        if engine is None:
+            return self._fall_back(captured, args, kwargs)
+        result = entry(args, kwargs)
+        # A guard can fail at once if another thread changes what the function reads.
+        return self(*args, **kwargs) if result is MISS else result
+
+    def _fall_back(self, captured: Captured, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, error = self.__wrapped__, captured.error
+        # Any other error most likely comes of bad input, and then NumPy's own is the one to raise.
+        refused = isinstance(error, UnsupportedError) and not isinstance(error, Failure)
+        result = MISS if refused else function(*args, **kwargs)
+        where, cause = captured.place(function), captured.cause()
+        self._report(where, cause, error)
+        with compiling:
+            self._add(captured, None).cause = f"{where}: {cause}"
+        return function(*args, **kwargs) if refused else result
+
+    def _report(self, where: SourceLine, cause: str, error: Exception | None) -> None:
+        if self._strict:
+            raise UnsupportedError(f"{where}: {cause}") from error
+        if where not in self._warned:
+            self._warned.add(where)
+            name = getattr(self, "__qualname__", repr(self.__wrapped__))
+            warnings.warn_explicit(
+                f"{where}: {cause}; {name} runs eagerly", FallbackWarning, *where
+            )
+
+    def _recover(self, recovery: Recovery, error: Exception, variables: dict[str, Any]) -> Any:
+        """Finishes a call whose compiled run has raised `error`, and has changed no array."""
+        transaction: Transaction = variables.get("transaction") or Transaction({})
+        is_surprise = isinstance(error, UnsupportedError) or (
+            isinstance(error, MemoryError) and not self._strict  # NumPy may need less.
+        )
+        if transaction.unwind and not is_surprise:
+            transaction.unwind(recovery.scope(variables))
+            raise error
+        is_final = isinstance(error, EngineError | MemoryError) or not recovery.changes_outside
+        if (is_final and not is_surprise) or not transaction.history.is_whole:
+            raise error
+        args, kwargs = variables["args"], variables["kwargs"]
+        with transaction.rewound():
+            plan = recovery.better_plan(error, variables)
+            if plan and transaction.depth < _MOST_RERUNS:
+                variant = self._refined(plan, args, kwargs)
+                if variant and is_surprise:
+                    self._put_first(variant)
+                if variant and (result := variant.entry(args, kwargs)) is not MISS:
+                    return result
+            where = line_of(error) or first_line(self.__wrapped__)
+            if is_surprise:
+                self._report(where, str(error), error)
+            eager = partial(self._eager, error, args, kwargs)
+            result = recovery.replay(eager, transaction, variables)
+        self._report(where, f"only the compiled code raises {error!r}", error)
+        return result
+
+    def _eager(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def _refined(
+        self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Variant | None:
+        """A variant with the lessons of `plan`, if the program can be compiled so."""
+        with compiling:
+            lessons = lessons_of(plan)
+            learnt = (variant for known, variant in self._refinements if known == lessons)
+            variant = next((v for v in learnt if v.matcher(args, kwargs) is not MISS), None)
+            if variant is None:
+                if len(self._refinements) >= self._most_alike:
+                    return None
+                captured = capture_call(self.__wrapped__, args, kwargs, plan)
+                if captured.error and captured.session.inputs.varying:
+                    fixed = replace(plan, varying=frozenset(), floats_vary=False)
+                    captured = capture_call(self.__wrapped__, args, kwargs, fixed)
+                variant = self._variant(captured, self._engine(captured))
+                self._refinements = [(lessons, variant), *self._refinements[:_MOST_VARIANTS]]
+            return variant if variant.engine else None
+
+    def _put_first(self, variant: _Variant) -> None:
+        with compiling:
+            others = [other for other in self._variants if other is not variant]
+            self._variants = [variant, *others[:_MOST_VARIANTS]]
+
+    def _variant(self, captured: Captured, engine: Engine | None) -> _Variant:
+        """With no engine, it runs the function eagerly."""
+        guards, inputs, matcher = (
+            captured.session.guards,
+            captured.session.inputs,
+            captured.matcher(),
+        )
+        function = self.__wrapped__
+
+        def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            return MISS if matcher(args, kwargs) is MISS else function(*args, **kwargs)
+
+        entry: Entry = eager
+        if engine:
+            run = self._generaliser.runner(engine) if engine.convention.dims else engine.run
+            recover = partial(self._recover, Recovery(captured))
+            entry = captured.entry(run, recover)
+        guards.release()
+        return _Variant(entry, matcher, guards, inputs.signature, inputs.numbers, engine)
+
+    def _add(self, captured: Captured, engine: Engine | None) -> _Variant:
+        variant, others = self._variant(captured, engine), self._variants[:_MOST_VARIANTS]
+        self._variants = [variant, *others] if engine else [*others, variant]
+        return variant
+
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Captured, Engine | None]:
+        reason = self._variants and self._variants[0].guards.broken(args, kwargs)
+        reason = reason or "its arrays do not overlap"
+        if self._variants and os.environ.get("TENFUSE_DEBUG"):
+            message = f"tenfuse: recompiling {self.__wrapped__!r}, which assumed that {reason}"
+            print(message, file=sys.stderr)
+        captured = self._most_general(partial(capture_call, self.__wrapped__, args, kwargs))
+        if len(self._alike(captured)) >= self._most_alike:
+            endless = UnsupportedError(f"it keeps being recompiled, having assumed that {reason}")
+            captured.error = captured.error or endless
+            captured.session.guards.steps[:] = [Step(None, "True", "")]
+        if captured.error:
+            return captured, None
+        if general := self._for_any_size(captured, args, kwargs):
+            return general
+        if captured.changes_outside and may_outgrow_its_history(captured):
+            plan = Recovery(captured).unwinding_plan()
+            unwinding = capture_call(self.__wrapped__, args, kwargs, plan)
+            captured = captured if unwinding.error else unwinding
+        return captured, self._engine(captured)
+
+    def _engine(self, captured: Captured) -> Engine | None:
+        try:
+            return None if captured.error else self._generated(captured)
+        except UnsupportedError as error:
+            captured.error = error
+            return None
+
+    def _generated(self, captured: Captured) -> Engine:
+        convention = captured.session.inputs.convention(captured.inputs)
+        with carrying(self._code):
+            return compile_graph(
+                captured.graph,
+                captured.strides,
+                device=self._device,
+                convention=convention,
+                atomic=True,
+            )
+
+    def _for_any_size(
+        self, special: Captured, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Captured, Engine] | None:
+        """The same call with run-time sizes, if it is time for that and the program allows it."""
+        inputs = special.session.inputs
+        if device_named(self._device) != "cpu" or not (
+            shapes := self._generaliser.shapes_for(inputs)
+        ):
+            return None
+
+        def attempt(plan: Plan) -> Captured:
+            return capture_call(self.__wrapped__, args, kwargs, replace(plan, shapes=shapes))
+
+        general = self._most_general(attempt)
+        if not general.error:
+            with suppress(UnsupportedError):
+                if is_modest(engine := self._generated(general)):
+                    return general, engine
+        self._generaliser.give_up(inputs)
+        return None
+
+    def _alike(self, captured: Captured) -> list[_Variant]:
+        return [v for v in self._variants if v.signature == captured.session.inputs.signature]
+
+    def _most_general(self, attempt: Callable[[Plan], Captured]) -> Captured:
+        """Captures with floats, and all numbers that have changed, as run-time values.
+
+        Those that the program turns out to need the values of stay fixed.
+        """
+        plan = Plan(frozenset(self._varying - self._needed))
+        captured = attempt(plan)
+        if captured.error and captured.session.inputs.varying and not captured.is_too_large:
+            fixed = attempt(Plan(floats_vary=False))
+            if not fixed.error or fixed.where != captured.where:
+                captured, plan = fixed, fixed.session.inputs.plan
+        inputs = captured.session.inputs
+        for variant in self._alike(captured):
+            for path, value in inputs.numbers.items():
+                if not _same_number(variant.numbers.get(path, value), value):
+                    self._varying.add(path)
+        wanted = self._varying.intersection(inputs.numbers) - self._needed - inputs.varying
+        for paths in [wanted, *({path} for path in sorted(wanted) if len(wanted) > 1)]:
+            if not paths <= plan.varying:
+                general = attempt(replace(plan, varying=plan.varying | paths))
+                if not general.error or (captured.error and general.where == captured.where):
+                    captured, plan = general, general.session.inputs.plan
+                elif len(paths) == 1:
+                    self._needed |= paths
+        return captured
+
+
+def _unpickled(function: Any, strict: bool, device: str | None) -> Any:
+    """A worker may get the same function with each of its tasks, and captures it only once."""
+    if not isinstance(function, FunctionType):
+        return Compiled(function, strict, device)
+    return _DECORATED[function]() if function in _DECORATED else _shared(function, strict, device)
+
+
+_shared = lru_cache(maxsize=64)(Compiled)
+
+
+def _same_number(a: Any, b: Any) -> bool:
+    return type(a) is not type(b) or bool(a == b) or (a != a and b != b)
+
+
+class _Method(Wrapper):
+    """A compiled function bound to an object."""
+
+    def __init__(self, function: Compiled, instance: Any) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:  # type: ignore[override]
+        return MethodType(self.__func__.__wrapped__, self.__self__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
+        return self.__func__.engine(self.__self__, *args, **kwargs)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        return source_of(self.__wrapped__, args, kwargs)
+
+
+@overload
+def jit(fn: Callable[..., Any], *, strict: bool = False, device: str | None = None) -> Compiled: ...
+@overload
+def jit(
+    *, strict: bool = False, device: str | None = None
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+def jit(fn: Any = MISS, *, strict: bool = False, device: str | None = None) -> Any:
+    """Compiles an unmodified NumPy function at its first call.
+
+    What cannot be compiled runs eagerly, with one `FallbackWarning`; with `strict` it raises
+    `UnsupportedError` instead. `device` is "cpu" or "cuda".
+    """
+    if fn is MISS:
+        return partial(jit, strict=strict, device=device)
+    return Compiled(fn, strict, device)

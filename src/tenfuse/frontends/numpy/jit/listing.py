@@ -1,0 +1,104 @@
+"""A function's graph and its NumPy text, with all but its arguments taken as constants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tenfuse.backends.python import Layout, to_source
+from tenfuse.capturing.signature import positional_names
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
+from tenfuse.frontends.numpy.values.containers import DICTS, leaves, mapped, taken_apart
+from tenfuse.frontends.numpy.values.inputs import Plan
+from tenfuse.frontends.numpy.values.libraries import Wrapper
+from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.ir.graph import Graph
+from tenfuse.passes import tidy
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
+
+
+@dataclass(eq=False)
+class CapturedGraph(Graph):
+    """A graph that knows the call that it came from."""
+
+    call: Captured | None = field(default=None, repr=False)
+    name: str = "program"
+    signature: tuple[str, ...] = ()
+
+    def source(self) -> str:
+        """Runnable NumPy. Its last function takes the arguments that were captured."""
+        return self.printed(self)
+
+    def printed(self, graph: Graph) -> str:
+        assert self.call
+        result, inputs = self.call.result, self.call.session.inputs
+        paths = tuple(entry.source.path for entry in self.call.inputs)
+        direct = paths == self.signature
+
+        def pack(results: Any) -> str:
+            return _spelled(result, iter(results))
+
+        text = to_source(graph, Layout(self.name if direct else f"{self.name}_arrays", pack))
+        if direct:
+            return text
+        kernel = text.rpartition("\ndef ")[2].partition("(")[0]
+        lines = [f"def {self.name}({', '.join(self.signature)}):"]
+        for path, value in inputs.fixed_arguments.items():
+            problem = f"this source is for {path} = {value}"
+            lines += [f"if {path} != {value}:", f"    raise ValueError({problem!r})"]
+        return text + "\n\n" + "\n    ".join([*lines, f"return {kernel}({', '.join(paths)})\n"])
+
+
+def _spelled(value: Any, results: Iterator[str]) -> str:
+    if isinstance(value, Fake):
+        return next(results)
+    if isinstance(value, np.generic | float):
+        number = (
+            f"float({str(value)!r})" if not np.isfinite(value) else repr(np.asarray(value).item())
+        )
+        return number if type(value) is float else f"np.{type(value).__name__}({number})"
+    if not (parts := taken_apart(value)):
+        if isinstance(value, int | complex | str | bytes | None):
+            return repr(value)
+        raise UnsupportedError(f"a {type_of(value).__name__} as a result has no NumPy source")
+    (kind, size, keys), items = parts[0], [_spelled(item, results) for item in parts[1]]
+    if kind in DICTS or isinstance(keys, tuple):
+        return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(keys, items)) + "}"
+    return f"[{', '.join(items)}]" if kind is list else f"({', '.join(items)}{',' * (size == 1)})"
+
+
+def capture(program: Any, /, *examples: Any, **named: Any) -> CapturedGraph:
+    """The typed graph of `program` for arguments like `examples`, before any optimisation.
+
+    Examples may be fakes. Its parameters are the arrays and floats among the arguments, which are
+    taken not to overlap; its results are the arrays and numbers in what `program` returns.
+    """
+    while isinstance(program, Wrapper):
+        program = program.__wrapped__
+    args, kwargs = examples, named
+    if any(isinstance(leaf, FakeArray) for leaf in leaves((args, kwargs))):
+        args, kwargs = mapped(_real, (args, kwargs))
+    captured = capture_call(program, args, kwargs, Plan(frozen=True))
+    if captured.error and captured.session.inputs.varying:
+        captured = capture_call(program, args, kwargs, Plan(floats_vary=False, frozen=True))
+    if captured.error:
+        raise captured.explained(program)
+    name, names = getattr(program, "__name__", ""), positional_names(program)[: len(args)]
+    signature = (*names, *["*args"] * (len(names) < len(args)), *kwargs)
+    name = name if name.isidentifier() else "program"
+    return CapturedGraph(**vars(captured.graph), call=captured, name=name, signature=signature)
+
+
+def _real(example: Any) -> Any:
+    """An array of a fake's type. Its pages are never touched, so they take no memory."""
+    return np.empty(example.shape, example.dtype) if isinstance(example, FakeArray) else example
+
+
+def source_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    graph = capture(function, *args, **kwargs)
+    return graph.printed(tidy(graph))

@@ -1,0 +1,41 @@
+"""What a compiled function takes with it to another process, besides the function itself."""
+
+import linecache
+import sys
+from types import FunctionType
+from typing import Any
+
+from tenfuse.frontends.numpy.values.libraries import Wrapper
+
+
+def is_named(value: Any) -> bool:
+    """Whether `value` is what its module and its name lead to, as after a decorator."""
+    found = sys.modules.get(getattr(value, "__module__", ""))
+    for name in getattr(value, "__qualname__", "?").split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+def renamed(function: FunctionType, suffix: str) -> FunctionType:
+    """The same function under a name of its own, for when a decorator has taken the first."""
+    parts = function.__globals__, None, function.__defaults__, function.__closure__
+    twin = FunctionType(function.__code__, *parts)
+    twin.__qualname__, twin.__kwdefaults__ = function.__qualname__ + suffix, function.__kwdefaults__
+    return twin
+
+
+def main_sources(function: Any) -> dict[str, list[str]]:
+    """The text of the script or the notebook cells that `function` may draw on."""
+    if getattr(function, "__module__", None) != "__main__":
+        return {}
+    values = [function, *vars(sys.modules["__main__"]).values()]
+    members = [x for value in values if isinstance(value, type) for x in vars(value).values()]
+    plain = (x.__wrapped__ if isinstance(x, Wrapper) else x for x in values + members)
+    own = (x for x in plain if isinstance(x, FunctionType) and x.__module__ == "__main__")
+    return {x.__code__.co_filename: linecache.getlines(x.__code__.co_filename) for x in own}
+
+
+def supply_sources(sources: dict[str, list[str]]) -> None:
+    for file, lines in sources.items():
+        if not linecache.getlines(file):
+            linecache.cache[file] = sum(map(len, lines)), None, lines, file

@@ -1,0 +1,112 @@
+"""What follows when compiled code stops half-way: at an exception, or at a surprise.
+
+A surprise is a value that the code was not compiled for, such as an int past 64 bits. Either way
+the run is taken back and the call is made again: by code that is compiled with what the failure has
+shown, or else eagerly.
+"""
+
+from __future__ import annotations
+
+import math
+import traceback
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host import trials
+from tenfuse.frontends.numpy.host.replay import intercepting
+from tenfuse.frontends.numpy.host.transactions import (
+    BYTES_PER_RECORD,
+    MOST_RECORDED_BYTES,
+    Transaction,
+)
+from tenfuse.frontends.numpy.jit.capture import Captured
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.inputs import Plan, is_written
+from tenfuse.ir.graph import Graph, SourceLine
+from tenfuse.ir.sizes import interval, product
+from tenfuse.ops import HostCall, Loop
+from tenfuse.runtime.contracts import ContractError
+
+# Seconds of compiled runs that raised. To repeat more eagerly may take longer than to compile.
+_LONGEST_REPLAYED = 0.005
+
+
+class Recovery:
+    """What one variant has to keep of its capture for that."""
+
+    def __init__(self, captured: Captured) -> None:
+        session = captured.session
+        self.plan, self.changes_outside = session.inputs.plan, captured.changes_outside
+        self._written = frozenset(e.source.path for e in captured.inputs if is_written(e))
+        self._guesses, self._constants = session.guesses, session.guards.constants
+        followed = filter(libraries.is_users, session.calls.followed)
+        origins = (session.outside.origin(f) or session.guards.fixed(f, "") for f in followed)
+        self._functions = [origin.name for origin in origins]
+        self._wasted = 0.0
+
+    def unwinding_plan(self) -> Plan:
+        return replace(self.plan, unwinds=self._written)
+
+    def better_plan(self, error: Exception, variables: dict[str, Any]) -> Plan | None:
+        """How to compile the call so that it gets past `error`, or raises it as eagerly."""
+        plan = replace(self.plan, shapes={})
+        if isinstance(error, ContractError) and error.contract in self._guesses:
+            (site, guess), found = self._guesses[error.contract], error.outcome
+            outcome = trials.merged(guess, found, site.types) or found
+            return replace(plan, outcomes={**plan.outcomes, site: outcome})
+        if isinstance(error, UnsupportedError):
+            line = line_of(error)
+            is_new = line and line not in plan.limited
+            return replace(plan, limited=plan.limited | {line}) if line and is_new else None
+        self._wasted += perf_counter() - variables["started"] if "started" in variables else 0
+        is_slow = self._wasted >= _LONGEST_REPLAYED and plan.unwinds is None
+        return replace(plan, unwinds=self._written) if is_slow else None
+
+    def scope(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """All that the code of a call can name, given its entry's `variables`."""
+        return self._constants | variables
+
+    def replay(
+        self, call: Callable[[], Any], transaction: Transaction, variables: dict[str, Any]
+    ) -> Any:
+        """Makes the eager `call`, but for the effects that have happened."""
+        functions = map(self.scope(variables).__getitem__, self._functions)
+        with intercepting(functions) if transaction.history.made else nullcontext():
+            return call()
+
+
+def lessons_of(plan: Plan) -> Hashable:
+    """What tells plans that have learnt different things apart."""
+    outcomes = ((site, repr(x.descriptions), x.written) for site, x in plan.outcomes.items())
+    capacities = (trials.capacity(x, site.types) for site, x in plan.outcomes.items())
+    return plan.limited, plan.unwinds, frozenset(zip(outcomes, capacities))
+
+
+def line_of(error: BaseException) -> SourceLine | None:
+    """The user's line at which compiled code raised."""
+    steps = traceback.walk_tb(error.__traceback__)
+    lines = (
+        SourceLine(f.f_code.co_filename, n) for f, n in steps if f.f_code.co_name == "<compiled>"
+    )
+    return next(lines, None)
+
+
+def may_outgrow_its_history(captured: Captured) -> bool:
+    """Whether the opaque calls may return more than is kept, so that no replay could skip them."""
+
+    def recorded(graph: Graph) -> float:
+        total = 0.0
+        for node in graph.nodes:
+            if isinstance(node.op, HostCall) and node.op.label in captured.session.opaque:
+                sizes = (interval(product(x.shape))[1] * x.dtype.itemsize for x in node.outputs)
+                total += BYTES_PER_RECORD + sum(sizes)
+            elif inside := sum(map(recorded, node.regions)):
+                trips = node.op.trips if isinstance(node.op, Loop) else 1
+                total += inside * (math.inf if trips is None else interval(trips)[1])
+        return total
+
+    return recorded(captured.graph) > MOST_RECORDED_BYTES

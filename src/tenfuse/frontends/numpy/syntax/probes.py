@@ -1,0 +1,50 @@
+"""Copies of a function that stop after one of its statements, and return their variables."""
+
+import ast
+import copy
+import itertools
+import linecache
+from collections.abc import Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from tenfuse.frontends.numpy.syntax import names
+from tenfuse.frontends.numpy.syntax.source import nested
+
+_serials = itertools.count()
+
+
+def stopping_after(
+    function: FunctionType, tree: ast.FunctionDef, statement: ast.stmt, shown: Sequence[str] | None
+) -> FunctionType:
+    """`function`, whose syntax is `tree`, made to return a dict of the variables `shown`, or all.
+
+    If it ends without running `statement`, it raises.
+    """
+    copies: dict[int, Any] = {}
+    tree = copy.deepcopy(tree, copies)
+    tree.decorator_list, tree.args.defaults = [], []
+    tree.args.kw_defaults = [None] * len(tree.args.kwonlyargs)
+    result = "locals()" if shown is None else f"{{{', '.join(f'{n!r}: {n}' for n in shown)}}}"
+    stop, leave = ast.parse(f"return {result}\nraise RuntimeError").body
+    returns = {node for node in names.own_nodes(*tree.body) if isinstance(node, ast.Return)}
+    for block in [b for node in ast.walk(tree) for b in vars(node).values() if type(b) is list]:
+        if copies[id(statement)] in block:
+            block.insert(block.index(copies[id(statement)]) + 1, stop)
+        block[:] = [leave if part in returns else part for part in block]
+    tree.body.append(leave)
+    return _like(function, tree)
+
+
+def _like(function: FunctionType, tree: ast.FunctionDef) -> FunctionType:
+    """A function of this syntax, with source, and with the surroundings of `function`."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    outer: Any = ast.parse(f"def outer({', '.join(cells)}): 0").body[0]
+    outer.body, tree.name = [tree], "probe"
+    file, text = f"<probe {next(_serials)}>", ast.unparse(outer) + "\n"
+    linecache.cache[file] = len(text), None, text.splitlines(True), file
+    code: CodeType = next(c for c in nested(compile(text, file, "exec")) if c.co_name == "probe")
+    closure = tuple(cells[name] for name in code.co_freevars)
+    probe = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    probe.__kwdefaults__ = function.__kwdefaults__
+    return probe

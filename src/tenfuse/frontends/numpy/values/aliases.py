@@ -1,0 +1,163 @@
+"""Arrays that share memory on some runs only, as after `if c: x = x / 2` or `a, b = b, a`.
+
+A variable that may hold several arrays gets memory of its own, with a link to each array that it
+may stand for. A write to either end is repeated on the other when the link's flag holds. Where
+nothing looks at the other end again, that repetition is dead code and costs nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tenfuse.decompositions.basics import as_array, check
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.inputs import Inputs
+from tenfuse.frontends.numpy.values.undo_log import Journal, Ledger
+from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import interval
+from tenfuse.ops import Branch
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
+
+
+class Target(NamedTuple):
+    """Part of a storage. With no window, which part is not known."""
+
+    storage: Storage
+    index_map: IndexMap | None
+    writeable: bool = True
+    is_view: bool = False  # Whether it is surely another object than the one that owns the memory.
+
+    def array(self) -> FakeArray:
+        if self.index_map is None:
+            raise UnsupportedError(
+                "an array is written or returned, and which view it is depends on run-time values"
+            )
+        return FakeArray(self.storage, self.index_map, self.writeable)
+
+
+def may_overlap(a: Target, b: Target) -> bool:
+    if a.storage is not b.storage or a.index_map is None or b.index_map is None:
+        return a.storage is b.storage
+    spans = zip(map(interval, a.index_map.index), map(interval, b.index_map.index))
+    return all(first[0] <= second[1] and second[0] <= first[1] for first, second in spans)
+
+
+class Link(NamedTuple):
+    """When `flag` holds, all of `copy` is `target`. Links from one join have one `group`."""
+
+    copy: Storage
+    target: Target
+    flag: Any
+    group: object
+
+
+@dataclass
+class Deferral:
+    """A loop during which older arrays are not kept up to date, in the hope that none is needed."""
+
+    journal: Journal
+    stale: set[Storage] = field(default_factory=set)
+    writers: set[Storage] = field(default_factory=set)
+
+
+class Aliases:
+    def __init__(self, trace: Trace, ledger: Ledger, inputs: Inputs) -> None:
+        self.trace, self.ledger, self.inputs = trace, ledger, inputs
+        self.joined: dict[Storage, FakeArray] = {}  # The object that a join made on each copy.
+        self.links: list[Link] = []  # Those in scope, oldest first. They are transitively closed.
+        self.deferrals: list[Deferral] = []
+        self.identities: list[tuple[FakeArray, FakeArray, Any]] = []  # One object, if a flag holds.
+        self.written: dict[Storage, None] = {}
+        # A list that has grown holds copies of its arrays, so those must not change any more.
+        # What a join makes of one of them has a link to `in_a_list`.
+        self.in_a_list = Target(Storage(Value(ArrayType(BOOL, ())), (), trace.graph), None)
+        self.kept = {self.in_a_list.storage}
+
+    def keep(self, arrays: Iterable[FakeArray]) -> None:
+        self.kept.update(target.storage for array in arrays for target, _, _ in self.of(array))
+
+    def link(self, copy: Storage, view: FakeArray, flag: Any) -> None:
+        """Notes that `copy` is `view` when `flag` holds, as a reshape is at some run-time sizes."""
+        group = object()
+        self.links += [
+            Link(copy, target._replace(index_map=None), also, group)
+            if flag is None
+            else Link(copy, target, flag & also, group)
+            for target, also, _ in self.of(view)
+        ]
+
+    def of(self, array: FakeArray, held: Any = None) -> Iterator[tuple[Target, Any, object]]:
+        """Each target that `array` may be, with its flag and group; itself comes first.
+
+        `held` is the program's own object, if `array` is that with its axes in another order.
+        """
+        held = array if held is None else held
+        index_map = None if array.part else array.index_map
+        given = [x for e in self.inputs.all if e.storage is array.storage for _, x in e.members]
+        is_view = bool(given) and not any(x is held for x in given)
+        yield Target(array.storage, index_map, array.writeable, is_view), True, None
+        for copy, target, flag, group in self.links:
+            if copy is array.storage:
+                if not (index_map and index_map.is_identity(copy.value.shape)):
+                    target = target._replace(
+                        index_map=target.index_map
+                        and index_map
+                        and target.index_map.then(index_map)
+                    )
+                is_view = target.is_view or self.joined.get(copy) is not held
+                yield target._replace(is_view=is_view), flag, group
+
+    def settle(self) -> None:
+        """Repeats the latest writes on whatever may be the same memory."""
+        written, self.written = self.written, {}
+        linked = (link.target.storage for link in self.links if link.copy in written)
+        if not self.kept.isdisjoint([*written, *linked]):
+            raise UnsupportedError("an array is written while a list that has grown holds it")
+        for storage in written if self.links else ():
+            own = [link for link in self.links if link.copy is storage]
+            changed = {storage, *(link.target.storage for link in own)}
+            group = own[0].group if own else None
+            for link in own:
+                if not self._deferred(link.target.storage, storage):
+                    self._repeat(link.flag, link.target.array(), FakeArray.holding(storage.value))
+            for link in self.links:
+                through = link.target.storage
+                # Copies from one join have links to each other that say all there is to say.
+                if through is not storage and (through not in changed or link.group is group):
+                    continue
+                if link.copy is storage or self._deferred(link.copy, storage):
+                    continue
+                # So have the arrays of one loop. An older writer has none to them, and reading the
+                # stale array here makes the loop give up its deferral.
+                stale_in = (each for each in self.deferrals if through in each.stale)
+                if all(deferral.journal.predates(storage) for deferral in stale_in):
+                    whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
+                    self._repeat(link.flag, whole, link.target.array())
+        self.written.clear()
+
+    def _deferred(self, storage: Storage, writer: Storage) -> bool:
+        if not (self.deferrals and self.deferrals[-1].journal.predates(storage)):
+            return False
+        self.deferrals[-1].stale.add(storage)
+        self.deferrals[-1].writers.add(writer)
+        return True
+
+    def _repeat(self, flag: Any, destination: FakeArray, source: FakeArray) -> None:
+        if not destination.writeable:
+            check(flag ^ True, ValueError, "assignment destination is read-only")
+            return
+        storage, old = destination.storage, destination.storage.value
+        self.ledger.before_write(storage)
+        arms = [self.ledger.region(), self.ledger.region()]
+        with self.trace.inside(arms[0]):
+            # Sizes that are written differently are equal when the flag holds.
+            destination.store(source.view_through(IndexMap.identity(destination.extents)).value)
+        arms[0].results, arms[1].results = [storage.value], [old]
+        branch = self.trace.emit(Branch((old.type,)), as_array(flag).value, regions=arms)
+        (storage.value,) = branch.outputs

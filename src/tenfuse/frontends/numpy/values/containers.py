@@ -1,0 +1,104 @@
+"""Takes apart, and puts together again, the containers that hold a program's values."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, OuterList, Run, Text
+
+DICTS = (dict, OrderedDict)
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+class Layout(NamedTuple):
+    """A container without its items."""
+
+    kind: type
+    size: int
+    keys: Any = None  # A dict's keys, an object's attribute names, or a text's function.
+
+    def matches(self, other: Layout) -> bool:
+        """Equality, except that the keys `1`, `1.0` and `True` differ."""
+        return self == other and repr(self.keys) == repr(other.keys)
+
+    @property
+    def is_mutable(self) -> bool:
+        return not issubclass(self.kind, tuple | slice | Text)
+
+    def build(self, items: Sequence[Any]) -> Any:
+        """The container as the captured program holds it."""
+        if self.kind is Text:
+            return Text(self.keys, tuple(items))
+        if self.keys is not None and self.kind not in DICTS:
+            return Instance(self.kind, dict(zip(self.keys, items)))
+        return self.realise(*items)
+
+    def realisable(self) -> Layout:
+        """Itself, unless the real container holds more than its items, as SciPy's results do."""
+        if is_namedtuple(self.kind) and self.kind.__init__ is not object.__init__:  # type: ignore[misc]
+            raise UnsupportedError(f"a {self.kind.__name__} cannot leave compiled code")
+        return self
+
+    def realise(self, *items: Any) -> Any:
+        """The real container."""
+        kind: Any = self.kind
+        if kind is Text:
+            return self.keys(*items)
+        if kind is slice:
+            return slice(*items)
+        if self.keys is None:
+            return tuple.__new__(kind, items) if is_namedtuple(kind) else kind(items)
+        if kind in DICTS:
+            return kind(zip(self.keys, items))
+        instance = kind() if kind is SimpleNamespace else object.__new__(kind)
+        for name, item in zip(self.keys, items):
+            object.__setattr__(instance, name, item)
+        return instance
+
+
+def taken_apart(value: Any) -> tuple[Layout, list[Any]] | None:
+    """The layout and the items of a container; None for anything else."""
+    kind, keys = type(value), None
+    if kind is OuterList or (kind is GrowingList and not value.has_runs):
+        kind, items = list, list(value)
+    elif kind in (tuple, list, set) or is_namedtuple(kind):
+        items = list(value)
+    elif kind in DICTS:
+        keys, items = tuple(value), list(value.values())
+    elif kind is slice:
+        items = [value.start, value.stop, value.step]
+    elif kind is Text:
+        keys, items = value.function, list(value.args)
+    elif kind is Instance and isinstance(value.fields, dict):
+        kind, keys, items = value.cls, tuple(value.fields), list(value.fields.values())
+    else:
+        return None
+    return Layout(kind, len(items), keys), items
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if parts := taken_apart(value):
+        for item in parts[1]:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def refuse_runs(value: Any) -> None:
+    """For a use of `value` that must see all the arrays and numbers in it."""
+    for leaf in leaves(value):
+        if isinstance(leaf, GrowingList | Run):
+            GrowingList().refuse()
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """`value` in new containers, with `change` applied to each leaf."""
+    parts = taken_apart(value)
+    return parts[0].build([mapped(change, item) for item in parts[1]]) if parts else change(value)

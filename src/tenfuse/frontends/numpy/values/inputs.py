@@ -1,0 +1,339 @@
+"""The graph's parameters: the arrays and numbers that a compiled call reads afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tenfuse.capturing.state.scratch import duplicate
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host.trials import Site
+from tenfuse.frontends.numpy.values.guards import Guards, Source
+from tenfuse.frontends.numpy.values.proxies import Foreign, session
+from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
+from tenfuse.ir.graph import ArrayType, Node, SourceLine, Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import dot, interval
+from tenfuse.ops import Bind, View
+from tenfuse.runtime import Dim
+from tenfuse.runtime.contracts import Outcome
+from tenfuse.runtime.convention import Convention
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.placeholder import DimSymbol
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
+
+# A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
+_SMALL = 2**31
+
+
+Shapes: TypeAlias = Mapping[str, tuple[int | Dim, ...]]
+
+
+class ArraySeen(NamedTuple):
+    path: str
+    dtype: DType
+    shape: tuple[int | Dim, ...]
+    can_vary: bool  # Whether it is an argument in C order.
+
+
+class Block(NamedTuple):
+    """Memory that several arrays share: its length, and where each one starts, in elements."""
+
+    length: int
+    starts: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a capture treats its inputs, each named by its path."""
+
+    varying: frozenset[str] = frozenset()  # The numbers that are run-time values.
+    floats_vary: bool = True  # Whether every float is one too.
+    blocks: tuple[Block, ...] = ()
+    lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
+    frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
+    shapes: Shapes = field(default_factory=dict)  # Of the arrays whose sizes are run-time values.
+    # What failed runs have shown: the lines at which a limit was passed, and what host calls did.
+    limited: frozenset[SourceLine] = frozenset()
+    outcomes: Mapping[Site, Outcome] = field(default_factory=dict)
+    # If set, an exception leaves the attributes, and the arrays with these paths, as eagerly.
+    unwinds: frozenset[str] | None = None
+
+
+@dataclass(eq=False)
+class Input:
+    """A parameter, and code that gives the array to pass for it."""
+
+    parameter: Value
+    source: Source
+    code: str
+    storage: Storage | None = None  # None for a number.
+    members: list[tuple[Source, FakeArray]] = field(default_factory=list)  # The storage's arrays.
+    corner: Node | None = None  # The view of the parameter that holds an array of run-time size.
+
+
+class Inputs:
+    def __init__(self, trace: Trace, guards: Guards, plan: Plan) -> None:
+        self.trace, self.guards, self.plan = trace, guards, plan
+        self.all: list[Input] = []
+        self.numbers: dict[str, Any] = {}  # Every number that was read.
+        self.varying: set[str] = set()
+        self.fixed_arguments: dict[str, Any] = {}
+        self.signature: list[ArraySeen] = []
+        self.watched: set[Storage] = set()  # Written by a derivative, but only in a copy.
+        self.frozen: list[tuple[Source, Storage, Value]] = []  # With their first values.
+        self._floats_vary = plan.floats_vary
+        self._blocks: dict[int, Input] = {}
+        dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
+        self._symbols = {dim: DimSymbol(dim) for dim in dims}
+        self._size_codes: dict[Dim, str] = {}
+        self.sizes = Value(ArrayType(INT64, (len(self._symbols),)), name="sizes")
+        self._binds: list[Node] = []
+        for place, symbol in enumerate(self._symbols.values()):
+            size = Node(View(IndexMap((), (place,))), [self.sizes])
+            self._binds += [size, Node(Bind(symbol), size.outputs)]
+        trace.graph.nodes[:0] = self._binds
+
+    @contextmanager
+    def fixed_at_first(self) -> Iterator[None]:
+        """Treats floats as ints are treated: for default values, which hardly ever change."""
+        before, self._floats_vary = self._floats_vary, False
+        try:
+            yield
+        finally:
+            self._floats_vary = before
+
+    @staticmethod
+    def is_number(value: Any) -> bool:
+        numpy = isinstance(value, np.generic) and value.dtype in SUPPORTED
+        return numpy or type(value) in (int, float, complex)
+
+    def _parameter(self, source: Source, dtype: DType, shape: Sequence[int], code: str) -> Input:
+        parameter = Value(ArrayType(dtype, tuple(shape)), name=source.path)
+        self.all.append(Input(parameter, source, code))
+        return self.all[-1]
+
+    def number(self, source: Source) -> Any:
+        value, plan, guards = source.value, self.plan, self.guards
+        self.numbers[source.path] = value
+        varies = source.path in plan.varying or (
+            self._floats_vary and not isinstance(value, int | np.integer)
+        )
+        if not varies or (type(value) is int and abs(value) >= 2**63) or self._is_frozen(source):
+            if source.is_argument:
+                self.fixed_arguments[source.path] = value
+            return guards.same_value(source)
+        guards.same_type(source)
+        self.varying.add(source.path)
+        code = f"{guards.constant(np.asarray)}({source})"
+        parameter = self._parameter(source, np.asarray(value).dtype, (), code).parameter
+        if isinstance(value, np.generic):
+            return FakeScalar.holding(parameter)
+        if type(value) is not int:
+            return FakeNumber(parameter)
+        limit = _SMALL if abs(value) < _SMALL else 2**63
+        guards.require(f"abs({source}) < {limit}", f"{source.path} is within ±{limit}")
+        if limit != _SMALL:
+            return FakeNumber(parameter)
+        symbol = self.trace.symbol(1 - limit, limit - 1)
+        self.trace.graph.nodes.insert(0, Node(Bind(symbol), [parameter]))
+        return FakeNumber(symbol.expr)
+
+    def _is_frozen(self, source: Source) -> bool:
+        return self.plan.frozen and not source.is_argument
+
+    def array(self, source: Source) -> Any:
+        array, guards, path = source.value, self.guards, source.path
+        dtype = guards.same(f"{source}.dtype", f"the dtype of {path}")
+        if dtype not in SUPPORTED:
+            return Foreign(array, source, f"an array of dtype {dtype}")
+        if path in self.plan.shapes:
+            return self._of_any_size(source, self.plan.shapes[path])
+        shape = guards.same(f"{source}.shape", f"the shape of {path}")
+        guards.same(f"{source}.strides", f"the strides of {path}")
+        guards.same(f"{source}.flags.num & {_ALIGNED | _WRITEABLE}", f"the flag word of {path}")
+        if not array.flags.aligned or any(step % array.itemsize for step in _steps(array, 1)):
+            return Foreign(array, source, "an unaligned array")
+        can_vary = source.is_argument and array.flags.c_contiguous
+        self.signature.append(ArraySeen(path, dtype, shape, can_vary))
+        if self._is_frozen(source):
+            with self.trace.inside(self.trace.graph):
+                fake = session().faked(array)
+                fake.storage.value = duplicate(fake.storage.value)
+            self.frozen.append((source, fake.storage, fake.storage.value))
+            return fake
+        for block in self.plan.blocks:
+            if path in block.starts:
+                entry = self._member(block, source)
+                flat = block.starts[path] + dot(index_of(shape), _steps(array))
+                index_map = IndexMap(shape, (flat,))
+                break
+        else:
+            entry, index_map = (
+                self._parameter(source, dtype, shape, source.name),
+                IndexMap.identity(shape),
+            )
+            entry.storage = Storage(entry.parameter, _steps(array), self.trace.graph)
+        assert entry.storage
+        entry.members.append((source, FakeArray(entry.storage, index_map, array.flags.writeable)))
+        return entry.members[-1][1]
+
+    def _of_any_size(self, source: Source, shape: tuple[int | Dim, ...]) -> FakeArray:
+        """The engine copies it to the corner of an array of its largest size."""
+        array, guards, path = source.value, self.guards, source.path
+        guards.same(f"{source}.ndim", f"the rank of {path}")
+        flags = _C_ORDER | _ALIGNED | _WRITEABLE
+        guards.same(f"{source}.flags.num & {flags}", f"the flag word of {path}")
+        for axis, size in enumerate(shape):
+            code, claim = f"{source}.shape[{axis}]", f"axis {axis} of {path}"
+            if isinstance(size, int):
+                guards.same(code, f"the length of {claim}")
+            elif (first := self._size_codes.setdefault(size, code)) != code:
+                guards.require(f"{code} == {first}", f"{claim} is as long as another")
+            else:
+                guards.require(f"{size.min} <= {code} <= {size.max}", f"{claim} is within limits")
+        self.signature.append(ArraySeen(path, array.dtype, shape, True))
+        extents = tuple(n if isinstance(n, int) else self._symbols[n].expr for n in shape)
+        largest = [int(interval(extent)[1]) for extent in extents]
+        entry, nodes = (
+            self._parameter(source, array.dtype, largest, source.name),
+            self.trace.graph.nodes,
+        )
+        entry.corner = Node(View(IndexMap(extents, index_of(extents))), [entry.parameter])
+        nodes.insert(nodes.index(self._binds[-1]) + 1, entry.corner)
+        entry.storage = Storage.holding(entry.corner.outputs[0])
+        entry.storage.region = self.trace.graph
+        fake = FakeArray(entry.storage, IndexMap.identity(extents), array.flags.writeable)
+        entry.members.append((source, fake))
+        return fake
+
+    def convention(self, used: Sequence[Input]) -> str:
+        """What tells the engine which axes of its inputs have run-time sizes."""
+        dims = list(self._symbols)
+        axes = [
+            [position, axis, dims.index(size)]
+            for position, entry in enumerate(used)
+            for axis, size in enumerate(self.plan.shapes[entry.source.path] if entry.corner else ())
+            if isinstance(size, Dim)
+        ]
+        if len({dim for *_, dim in axes}) < len(dims):
+            raise UnsupportedError("an array of run-time size is not read")
+        return Convention(dims=dims, axes=axes).to_json() if dims else ""
+
+    def _member(self, block: Block, source: Source) -> Input:
+        """The one flat parameter for a block, which its first member leads to."""
+        guards, start = self.guards, block.starts[source.path]
+        if id(block) not in self._blocks:
+            code = f"{guards.constant(strided_view)}({source}, {-start}, ({block.length},), (1,))"
+            entry = self._parameter(source, source.value.dtype, (block.length,), code)
+            entry.storage = Storage(entry.parameter, (1,), self.trace.graph)
+            self._blocks[id(block)] = entry
+        first, address = self._blocks[id(block)].source, guards.constant(_address)
+        distance = f"{address}({source}) - {address}({first})"
+        guards.same(distance, f"the distance in bytes from {first.path} to {source.path}")
+        return self._blocks[id(block)]
+
+    def overlaps(self, used: Iterable[Input]) -> tuple[Block, ...]:
+        """The blocks for a new plan, or none if no array that is written overlaps another."""
+        used = dict.fromkeys([*used, *(e for e in self.all if e.storage in self.watched)])
+        arrays = [entry for entry in used if entry.storage and entry.source.value.size]
+        written = {entry for entry in arrays if is_written(entry) or entry.storage in self.watched}
+        groups = {entry: {entry} for entry in arrays}
+        spans = {entry: _span(source for source, _ in entry.members) for entry in arrays}
+        for a, b in combinations(arrays, 2):
+            if written & {a, b} and spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]:
+                groups.update(dict.fromkeys(groups[a] | groups[b], groups[a] | groups[b]))
+        new = {
+            frozenset(group)
+            for entry, group in groups.items()
+            if len(group) > 1 or (entry in written and _overlaps_itself(entry))
+        }
+        if not new:
+            self._keep_apart(arrays)
+            return ()
+        blocks = [_block([m for entry in group for m, _ in entry.members]) for group in new]
+        taken = {path for block in blocks for path in block.starts}
+        return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
+
+    def _keep_apart(self, arrays: Sequence[Input]) -> None:
+        """An engine finds overlaps only with what it writes, so guards find the others."""
+        for a, b in combinations(arrays, 2) if self.watched else ():
+            if not self.watched.isdisjoint([a.storage, b.storage]):
+                code = f"(not {self.guards.constant(np.may_share_memory)}({a.code}, {b.code}))"
+                self.guards.require(code, f"{a.source.path} does not overlap {b.source.path}")
+
+
+_C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # Of NumPy's NPY_ARRAY flags.
+
+
+def is_written(entry: Input) -> bool:
+    first = entry.corner.outputs[0] if entry.corner else entry.parameter
+    return entry.storage is not None and entry.storage.value is not first
+
+
+def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
+    """A view that begins `start` elements after the first of `base`, with strides in elements."""
+    size, writeable = base.itemsize, base.flags.writeable
+    strides = [step * size for step in steps]
+    if 0 in shape:
+        return np.empty(shape, base.dtype)
+    offset = sum((extent - 1) * step for extent, step in zip(shape, steps) if step > 0)
+    if base.flags.forc and start >= 0 and start + offset < base.size:
+        return np.ndarray(shape, base.dtype, base, start * size, strides)
+    first = as_strided(base, (2,), (start * size,), writeable=writeable)[1:]
+    return as_strided(first, shape, strides, writeable=writeable)
+
+
+def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
+    """Whether two indices may lead to one element."""
+    if not all(isinstance(size, int) for size in (*shape, *steps)):
+        return len(shape) > 1
+    reach = 0
+    for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
+        if step <= reach:
+            return True
+        reach += step * (extent - 1)
+    return False
+
+
+def _overlaps_itself(entry: Input) -> bool:
+    array = entry.source.value
+    return entry.code == entry.source.name and repeats_elements(array.shape, _steps(array))
+
+
+def _steps(array: NDArray[Any], unit: int | None = None) -> tuple[int, ...]:
+    """The strides in elements. That of an axis with under two elements means nothing."""
+    unit = unit or array.itemsize
+    return tuple(
+        stride // unit if extent > 1 or not stride % array.itemsize else 0
+        for extent, stride in zip(array.shape, array.strides)
+    )
+
+
+def _address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _span(members: Iterable[Source]) -> tuple[int, int]:
+    lows, highs = zip(*(byte_bounds(member.value) for member in members))
+    return min(lows), max(highs)
+
+
+def _block(members: Sequence[Source]) -> Block:
+    (low, high), dtype = _span(members), members[0].value.dtype
+    starts = {
+        member.path: divmod(_address(member.value) - low, dtype.itemsize) for member in members
+    }
+    if any(m.value.dtype != dtype or starts[m.path][1] for m in members):
+        raise UnsupportedError(f"{' and '.join(starts)} overlap, but their elements do not line up")
+    return Block((high - low) // dtype.itemsize, {path: at for path, (at, _) in starts.items()})

@@ -1,0 +1,148 @@
+"""Tells the user's code, which a capture follows, from libraries, whose meaning it must know."""
+
+import sys
+from abc import ABCMeta
+from argparse import Namespace
+from collections.abc import Callable
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tenfuse.frontends.numpy.values.containers import is_namedtuple
+from tenfuse.frontends.numpy.values.proxies import BINARY_METHODS, OTHER_METHODS
+from tenfuse.tracing.dispatch import call
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# The attributes of these packages are taken to stay as they are.
+_STABLE = {"numpy", "scipy", "ml_dtypes", "builtins", "math", "cmath", "operator", "_operator"}
+_STABLE |= {"itertools", "functools", "_functools", "collections", "dataclasses", "copy", "typing"}
+_LITERALS = (type(None), type(...), int, float, complex, str, bytes, range, np.generic, np.dtype)
+_HEAP_TYPE = 1 << 9
+_SPECIAL = frozenset(BINARY_METHODS + OTHER_METHODS) - {"__str__", "__format__"}
+
+# For each function given to `register_fake`, by id: the function, its rule, and what it writes.
+FAKE_RULES: dict[int, tuple[Any, Callable[..., Any], tuple[int | str, ...]]] = {}
+
+
+class Wrapper:
+    """A compiled function. Inside a capture, it is the function that it wraps."""
+
+    __wrapped__: Callable[..., Any]
+
+
+def native(function: _Function) -> _Function:
+    """Marks a function that is written for fake values, which a capture calls as it is."""
+    vars(function)["_tenfuse_native"] = function
+    return function
+
+
+def is_native(function: Any) -> bool:
+    """Whether `function` is marked `native`, or is a part of the compiler."""
+    if not isinstance(function, FunctionType):
+        return False
+    module = module_of(function)
+    inside = module.startswith(("tenfuse.tracing", "tenfuse.decomp", "tenfuse.frontends"))
+    marked = vars(function).get("_tenfuse_native") is function
+    return marked or (inside and not module.endswith(".prelude"))
+
+
+def module_of(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):
+        return str(value.__globals__.get("__name__"))
+    own = (
+        getattr(value, "__module__", None)
+        if isinstance(value, type | BuiltinFunctionType)
+        else None
+    )
+    return own or type(value).__module__
+
+
+def package_of(value: Any) -> str:
+    return module_of(value).partition(".")[0]
+
+
+def is_stable(value: Any) -> bool:
+    return package_of(value) in _STABLE
+
+
+def is_users(value: FunctionType | type) -> bool:
+    """Whether a capture should follow this function or class into its source."""
+    module = sys.modules.get(package_of(value))
+    file = getattr(module, "__file__", None) or sys.base_prefix
+    standard = package_of(value) in sys.stdlib_module_names and file.startswith(sys.base_prefix)
+    return not (standard or is_stable(value))
+
+
+def is_fortran(value: Any) -> bool:
+    """Whether `value` is a routine that f2py wrapped, as SciPy's BLAS and LAPACK are."""
+    return type(value).__name__ == "fortran" and type(value).__module__ == "builtins"
+
+
+def is_literal(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(is_literal, value))
+    return isinstance(value, (*_LITERALS, Enum, type))
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether a capture may hold `value` itself, since nothing about it can change."""
+    if id(value) in FAKE_RULES or is_native(value) or is_fortran(value):
+        return True
+    if isinstance(value, BuiltinFunctionType):
+        return isinstance(value.__self__, type(None) | ModuleType | type | np.ufunc)
+    if isinstance(value, FunctionType):
+        return not is_users(value)
+    if type(value) is frozenset:
+        return is_literal(value)
+    dispatcher = type(value) is type(np.sum) or id(value) in _MAKERS
+    return dispatcher or isinstance(value, ModuleType | np.ufunc | np.finfo | np.iinfo)
+
+
+def is_plain(cls: type) -> bool:
+    """Whether objects of this class are just attributes, reached in the usual way."""
+    if cls in (SimpleNamespace, Namespace):
+        return True
+    own = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+    custom = {"__getattribute__", "__getattr__", "__setattr__", "__new__", "__array__", "__get__"}
+    return (
+        bool(own)
+        and type(cls) in (type, ABCMeta)
+        and not issubclass(cls, Wrapper)
+        and all(base.__flags__ & _HEAP_TYPE and is_users(base) for base in own)
+        and all(custom.intersection(vars(base)) <= _generated(base) for base in own)
+    )
+
+
+def _generated(cls: type) -> set[str]:
+    frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+    return {"__setattr__"} if frozen else set()
+
+
+def has_no_operators(cls: type) -> bool:
+    """Whether a named tuple's class leaves construction and all operators as they are."""
+    assert is_namedtuple(cls)
+    generated = module_of(cls.__new__).startswith("namedtuple_")
+    return generated and all(_SPECIAL.isdisjoint(vars(base)) for base in cls.__mro__[:-2])
+
+
+class _IndexedMaker:
+    """Stands for `np.mgrid` and the like, which would make real arrays."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __getitem__(self, key: Any) -> Any:
+        return call(self.name, key)
+
+
+_MAKERS = {id(vars(np)[n]): _IndexedMaker(f"numpy.{n}") for n in ("mgrid", "ogrid", "r_", "c_")}
+
+
+def guarded(value: Any) -> Any:
+    """A library's object, in a form that is safe to use in a capture."""
+    return _MAKERS.get(id(value), value)

@@ -1,0 +1,432 @@
+"""One description that fits all the values that a place may hold where paths meet.
+
+A form turns each of those values into the same list of leaves, which a loop or a branch carries,
+and builds a value from such a list. A leaf is a graph value, or a Python bool for a known flag.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tenfuse.decompositions.basics import (
+    as_array,
+    cast,
+    full,
+    memory_order,
+    python_type,
+)
+from tenfuse.decompositions.contiguity import see_strides
+from tenfuse.decompositions.extents import bind, upper_bound
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.containers import Layout, taken_apart
+from tenfuse.frontends.numpy.values.exactness import exactly, holds_exactly
+from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.proxies import OrNone, Perhaps, session, type_of
+from tenfuse.frontends.numpy.values.undo_log import DEAD, Journal
+from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.graph import ArrayType, SourceLine, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import Shape, Symbol, interval, product, symbols_in
+from tenfuse.ops import Empty, Update
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
+from tenfuse.tracing.trace import emit
+
+Leaf: TypeAlias = Value | bool
+_LARGEST_BUFFER = 2**32
+
+
+class Conflict(UnsupportedError):
+    """Two paths leave values in one place that no graph value can stand for."""
+
+    source: SourceLine | None = None
+
+
+class Variety(NamedTuple):
+    """The types that a number has on different paths, and which of them it has on this run."""
+
+    types: tuple[type, ...]
+    which: Any
+
+
+def variety_of(value: Any) -> Variety:
+    return getattr(value, "__dict__", {}).get("variety") or Variety((type_of(value),), 0)
+
+
+def converted_back(kind: Any, number: Any) -> Any:
+    """A real number in the type that it had before it was promoted."""
+    return kind(number if issubclass(kind, complex | np.complexfloating) else number.real)
+
+
+def is_number(value: Any) -> bool:
+    return bool(python_type(value)) or isinstance(value, FakeScalar | np.generic)
+
+
+def as_value(leaf: Leaf) -> Value:
+    return as_array(leaf).value if isinstance(leaf, bool) else leaf
+
+
+def flag_leaf(flag: Any) -> Leaf:
+    return flag if isinstance(flag, bool) else flag.value
+
+
+def flag_from(leaf: Leaf) -> Any:
+    return leaf if isinstance(leaf, bool) else FakeNumber(leaf)
+
+
+@dataclass
+class Slots:
+    """The arrays and containers that a join makes afresh, and the sizes that vary, in order."""
+
+    arrays: list[Any] = field(default_factory=list)
+    objects: list[Any] = field(default_factory=list)  # The same, as the program holds them.
+    containers: list[Any] = field(default_factory=list)  # Those that can change.
+    sizes: list[Any] = field(default_factory=list)
+    twins: Sequence[int] = ()  # For each size, the first one that it equals on every path.
+
+
+class Form:
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        raise NotImplementedError
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Same(Form):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and _identical(self.value, other.value)
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        return []
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        return self.value
+
+
+@dataclass
+class Stored(Form):
+    """The contents of a storage."""
+
+    type: ArrayType
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        return [_zeros(self.type) if value is DEAD else value]
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        return next(leaves)
+
+
+@dataclass
+class Scalar(Form):
+    """A number, promoted to one type. With several `types`, a second leaf says which it had."""
+
+    dtype: DType
+    weak: bool  # A Python number, and not one of NumPy's.
+    types: tuple[type, ...]
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        if self.types == (bool,) and isinstance(value, bool):
+            return [value]
+        value = self.types[0](0) if value is DEAD else value
+        leaves = [exactly(value, self.dtype).value]
+        if len(self.types) > 1:
+            own, which = variety_of(value)
+            positions = [self.types.index(kind) for kind in own]
+            position: Any = positions[0]
+            for choice, other in enumerate(positions[1:], 1):
+                position = np.where(which == choice, other, position)
+            leaves.append(cast(which if own == self.types else position, INT64).value)
+        return leaves
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        value = flag_from(next(leaves)) if self.weak else FakeScalar.holding(next(leaves))
+        if len(self.types) > 1:
+            session().has_varieties = True
+            vars(value)["variety"] = Variety(self.types, FakeNumber(next(leaves)))
+        return value
+
+    def alters(self, value: Any) -> bool:
+        """Whether arithmetic on `value` could round differently once it has this form."""
+        if value is DEAD or type_of(value) is (
+            PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype.type
+        ):
+            return False
+        return type(value) not in (bool, int, float) or value not in (0, 1, -1, np.inf, -np.inf)
+
+
+@dataclass
+class Array(Form):
+    """On the `varying` axes, the type gives the capacity of a buffer whose start is in use.
+
+    The type has the array's axes in memory `order`. If some value is not packed so, each value's
+    strides go along, since they decide whether a reshape is a view.
+    """
+
+    type: ArrayType
+    varying: tuple[int, ...]
+    all_fixed: bool = field(compare=False)  # Whether each of the values had a fixed shape.
+    order: tuple[int, ...] | None = None
+    has_strides: bool = False
+    order_is_guessed: bool = False
+    mixes_orders: bool = False  # Whether the values differ in their memory order.
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        slots.objects.append(value)
+        if self.order and value is not DEAD:
+            value = value.permuted(self.order)
+        slots.arrays.append(None if value is DEAD else value)
+        sizes = [0 if value is DEAD else value.extents[axis] for axis in self.varying]
+        slots.sizes += sizes
+        contents = _zeros(self.type) if value is DEAD else value.value
+        if contents.type != self.type:
+            room = session().emit(Empty(self.type)).outputs[0]
+            contents = emit(Update(IndexMap.identity(contents.shape)), room, contents)
+        if self.has_strides:
+            sizes += [0] * len(self.type.shape) if value is DEAD else value.as_seen.steps
+        return [contents, *(cast(number(size), INT64).value for size in sizes)]
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        session().has_mixed_orders |= self.mixes_orders
+        array, shape = FakeArray.holding(next(leaves)), list(self.type.shape)
+        for axis in self.varying:
+            size, twin = FakeNumber(next(leaves)), slots.twins[len(slots.sizes)]
+            shape[axis] = (
+                slots.sizes[twin] if twin < len(slots.sizes) else bind(size, 0, shape[axis])
+            )
+            slots.sizes.append(shape[axis])
+        if self.varying:
+            array = FakeArray.holding(array.view_through(IndexMap.identity(tuple(shape))).value)
+        array.storage.order_is_guessed = self.order_is_guessed
+        if self.has_strides:
+            see_strides(array, [FakeNumber(next(leaves)) for _ in shape])
+        slots.arrays.append(array)
+        built = array.permuted(inverse(self.order)) if self.order else array
+        session().aliases.joined[array.storage] = built
+        return built
+
+
+@dataclass(eq=False)
+class Sliding(Form):
+    """Views of one storage that differ only in where they start, such as the rows of a matrix."""
+
+    array: FakeArray  # The view that starts at index zero.
+    axes: tuple[int, ...]  # The storage's axes on which the start varies.
+
+    def __eq__(self, other: object) -> bool:
+        same = isinstance(other, Sliding) and self.axes == other.axes
+        return same and _identical(self.array, other.array)  # type: ignore[attr-defined]
+
+    def _limits(self, axis: int) -> tuple[int, Any]:
+        low, high = map(int, interval(self.array.index_map.index[axis]))
+        return -low, self.array.storage.value.shape[axis] - 1 - high
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        starts = (
+            self._limits(axis)[0] if value is DEAD else value.index_map.runs[axis].start
+            for axis in self.axes
+        )
+        return [cast(number(start), INT64).value for start in starts]
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        index, array = list(self.array.index_map.index), self.array
+        for axis in self.axes:
+            index[axis] += bind(FakeNumber(next(leaves)), *self._limits(axis))
+        index_map = IndexMap(array.extents, tuple(index))
+        return FakeArray(array.storage, index_map, array.writeable, array.part)
+
+
+@dataclass
+class Container(Form):
+    layout: Layout
+    items: list[Form]
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        parts = taken_apart(value)
+        items = parts[1] if parts else [DEAD] * len(self.items)
+        leaves = [x for form, item in zip(self.items, items) for x in form.flatten(item, slots)]
+        if self.layout.is_mutable:
+            slots.containers.append(value)
+        return leaves
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        built = self.layout.build([form.build(leaves, slots) for form in self.items])
+        if self.layout.is_mutable:
+            slots.containers.append(built)
+        return built
+
+
+@dataclass
+class Optional(Form):
+    """A variable that some path leaves unassigned."""
+
+    form: Form
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        flag = value.flag if isinstance(value, Perhaps) else value is not MISSING
+        return [flag_leaf(flag), *self.form.flatten(_if_assigned(value), slots)]
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        flag, value = flag_from(next(leaves)), self.form.build(leaves, slots)
+        return value if flag is True else MISSING if flag is False else Perhaps(flag, value)
+
+
+@dataclass
+class Nullable(Form):
+    """A value that is None on some path."""
+
+    form: Form
+
+    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+        flag = value.flag if isinstance(value, OrNone) else value is not None
+        return [flag_leaf(flag), *self.form.flatten(_unless_none(value), slots)]
+
+    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+        flag, value = flag_from(next(leaves)), self.form.build(leaves, slots)
+        return value if flag is True else None if flag is False else OrNone(flag, value)
+
+
+def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form:
+    """The form of `values`. The symbols in `inner` mean nothing once the region has ended."""
+    values = [value for value in values if value is not DEAD]
+    if not values:
+        return Same(DEAD)
+    first = values[0]
+    if all(_identical(first, value) for value in values) and _outlives(first, journal, inner):
+        return Same(first)
+    if any(value is MISSING or isinstance(value, Perhaps) for value in values):
+        return Optional(form_of(list(map(_if_assigned, values)), journal, inner))
+    if any(value is None or isinstance(value, OrNone) for value in values):
+        return Nullable(form_of(list(map(_unless_none, values)), journal, inner))
+    if isinstance(first, Value):
+        return Stored(first.type)
+    if all(map(is_number, values)):
+        return scalar_form(values)
+    if all(type(value) is FakeArray for value in values):
+        return _array_form(values, journal, inner)
+    parts: list[Any] = list(map(taken_apart, values))
+    if all(parts) and all(part[0].matches(parts[0][0]) for part in parts):
+        items = [form_of(column, journal, inner) for column in zip(*(part[1] for part in parts))]
+        return Container(parts[0][0], items)
+    raise Conflict(" or ".join(dict.fromkeys(map(_described, values))))
+
+
+def scalar_form(values: Sequence[Any]) -> Scalar:
+    strong = [value.dtype for value in values if not python_type(value)]
+    dtype = np.result_type(*strong, *(kind(0) for kind in map(python_type, values) if kind))
+    for value in values:
+        if (kind := python_type(value)) and not holds_exactly(dtype, value):
+            dtype = np.result_type(dtype, kind)
+    types = {kind for value in values for kind in variety_of(value).types}
+    return Scalar(dtype, not strong, tuple(sorted(types, key=repr)))
+
+
+def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol]) -> Form:
+    first = arrays[0]
+    if any((array.dtype, array.ndim) != (first.dtype, first.ndim) for array in arrays):
+        raise Conflict(" or ".join(dict.fromkeys(map(_described, arrays))))
+    columns = [set(column) for column in zip(*(array.extents for array in arrays))]
+    varying = tuple(
+        n for n, each in enumerate(columns) if len(each) > 1 or inner & symbols_in(*each)
+    )
+    if varying:
+        shape = tuple(
+            max(map(upper_bound, each)) if axis in varying else first.extents[axis]
+            for axis, each in enumerate(columns)
+        )
+        if upper_bound(product(shape)) > _LARGEST_BUFFER:
+            raise Conflict("an array whose size has no useful limit")
+        fixed = not any(symbols_in(*each) for each in columns)
+        return _in_own_memory(arrays, shape, varying, fixed)
+    runs: list[Any] = [array.index_map.runs for array in arrays]
+    if (
+        len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
+        and journal.predates(first.storage)
+        and all(isinstance(extent, int) and extent for extent in first.extents)
+        and all(runs)
+        and len({tuple(run[1:] for run in each) for each in runs}) == 1
+    ):
+        starts = [{run.start for run in column} for column in zip(*runs)]
+        axes = tuple(
+            axis for axis, each in enumerate(starts) if len(each) > 1 or inner & symbols_in(*each)
+        )
+        index = (
+            position - runs[0][axis].start if axis in axes else position
+            for axis, position in enumerate(first.index_map.index)
+        )
+        index_map = IndexMap(first.extents, tuple(index))
+        return Sliding(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
+    return _in_own_memory(arrays, first.extents, (), True)
+
+
+def _in_own_memory(
+    arrays: Sequence[FakeArray], shape: Shape, varying: tuple[int, ...], all_fixed: bool
+) -> Array:
+    """A form in the memory order that the arrays agree on, and else in C's."""
+    orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
+    order = plain if len(orders) > 1 else next(iter(orders))
+    guessed = any(array.has_guessed_layout for array in arrays)
+    return Array(
+        ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
+        tuple(place for place, axis in enumerate(order) if axis in varying),
+        all_fixed,
+        None if order == plain else order,
+        not (guessed or all(array.permuted(order).as_seen.is_packed("C") for array in arrays)),
+        guessed,
+        len(orders) > 1,
+    )
+
+
+def _identical(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is FakeArray:
+        return bool(vars(a) == vars(b))
+    if isinstance(a, FakeNumber):
+        return a.symbolic is not None and a.symbolic == b.symbolic
+    return libraries.is_literal(a) and libraries.is_literal(b) and repr(a) == repr(b)
+
+
+def _outlives(value: Any, journal: Journal, inner: set[Symbol]) -> bool:
+    """Whether `value` can be used as it is after the region."""
+    if type(value) is FakeArray:
+        return journal.predates(value.storage) and inner.isdisjoint(value.index_map.symbols)
+    if isinstance(value, FakeNumber) and value.symbolic is not None:
+        return inner.isdisjoint(value.symbolic.symbols)
+    return (
+        value is MISSING
+        or libraries.is_literal(value)
+        or libraries.is_fixed(value)
+        or session().outside.origin(value) is not None
+        or id(value) in journal.known
+    )
+
+
+def _if_assigned(value: Any) -> Any:
+    return value.value if isinstance(value, Perhaps) else DEAD if value is MISSING else value
+
+
+def _unless_none(value: Any) -> Any:
+    return value.value if isinstance(value, OrNone) else DEAD if value is None else value
+
+
+def _zeros(type_: ArrayType) -> Value:
+    return full(type_.shape, np.zeros((), type_.dtype)[()]).value  # type: ignore[no-any-return]
+
+
+def _described(value: Any) -> str:
+    if type(value) is FakeArray:
+        return f"an array of {value.dtype} with shape {value.extents}"
+    if libraries.is_literal(value):
+        return repr(value)
+    parts = taken_apart(value)
+    return f"a {type_of(value).__name__}" + (f" of {parts[0].size} items" if parts else "")

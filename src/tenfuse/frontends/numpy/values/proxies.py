@@ -1,0 +1,250 @@
+"""What the program holds during a capture in place of objects that it must not touch."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
+
+from tenfuse.decompositions.basics import check
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.guards import Source
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.trace import current_trace
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.interpret.interpreter import Session
+    from tenfuse.frontends.numpy.values.phi import Form
+    from tenfuse.frontends.numpy.values.sources import Fields
+    from tenfuse.ir.graph import Value
+    from tenfuse.ir.sizes import Size
+
+_METHOD_TYPES = (type(list.pop), type(list.__len__))
+_LONGEST_UNPACKED = 1024
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
+_NOT_FOR_NONE = ("neg", "pos", "abs", "invert", "len", "iter", "getitem", "setitem")
+BINARY_METHODS = (
+    *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+)
+OTHER_METHODS = (
+    *("__neg__", "__pos__", "__abs__", "__invert__", "__bool__", "__hash__", "__len__"),
+    *("__iter__", "__next__", "__reversed__", "__contains__", "__enter__", "__exit__"),
+    *("__getitem__", "__setitem__", "__delitem__", "__int__", "__float__", "__index__"),
+    *("__str__", "__format__"),
+)
+
+
+def session() -> Session:
+    return cast("Session", current_trace())
+
+
+class Instance:
+    """An object of one of the user's classes, whose methods are captured like any function.
+
+    `fields` is a dict for an object that the program made, else a window on the real one.
+    """
+
+    def __init__(self, cls: type, fields: dict[str, Any] | Fields) -> None:
+        self.cls, self.fields = cls, fields
+
+
+class Foreign:
+    """An object that the program may pass around or give to a host call, and nothing more.
+
+    It is either read from `source`, or made by a host call and like `sample`.
+    """
+
+    def __init__(self, sample: Any, source: Source | None, reason: str = "") -> None:
+        self.sample, self.source = sample, source
+        kind = f"{type(sample).__module__}.{type(sample).__qualname__}".removeprefix("builtins.")
+        self.description = f"{source.path if source else 'a value'} ({reason or f'a {kind}'})"
+
+    def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
+        raise UnsupportedError(f"{self.description} is not supported")
+
+    __array__ = refuse
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """`count` items of a list, which have the form `item` and are the first rows of `buffers`."""
+
+    item: Form
+    samples: tuple[Any, ...]  # Items that have that form.
+    buffers: tuple[Value, ...]
+    count: Size
+    is_private: bool  # Whether each of its arrays is sure to have memory of its own.
+
+
+def length_of(entries: list[Any]) -> Size:
+    return sum((x.count if isinstance(x, Run) else 1 for x in list.__iter__(entries)), 0)
+
+
+class GrowingList(list[Any]):
+    """A list that the program appends to. It is an ordinary one until it holds a `Run`."""
+
+    _stands_for = list
+
+    @property
+    def has_runs(self) -> bool:
+        return Run in map(type, list.__iter__(self))
+
+    @property
+    def length(self) -> Any:
+        return number(length_of(self))
+
+    def refuse(self) -> NoReturn:
+        raise UnsupportedError("this use of a list that grows at run time is not supported")
+
+    def __getitem__(self, index: Any) -> Any:
+        return session().lists.item(self, index) if self.has_runs else super().__getitem__(index)
+
+    def __len__(self) -> int:
+        return operator.index(self.length) if self.has_runs else super().__len__()
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.has_runs:
+            return super().__iter__()
+        if len(self) > _LONGEST_UNPACKED:
+            self.refuse()
+        return map(self.__getitem__, range(len(self)))
+
+    def __radd__(self, other: Any) -> Any:
+        """It is tried before a plain list's `+` and `+=`, which read this one as it is stored."""
+        return self.refuse() if self.has_runs and isinstance(other, list) else NotImplemented
+
+
+class OuterList(list[Any]):
+    """A list from outside. Appending does not read it, so a growing log breaks no guard."""
+
+    _stands_for = list
+
+    def __init__(self, load: Callable[[], list[Any]]) -> None:
+        self.load = load
+        self.appended = GrowingList()
+        self.original: list[Any] | None = None  # The items, once they have been read.
+
+    def open(self) -> None:
+        if self.original is None:
+            self.original = self.load()
+            session().ledger.reopen(self.appended, self, self.original)
+
+    def append(self, item: Any) -> None:
+        list.append(self.appended if self.original is None else self, item)
+
+    def extend(self, items: Any) -> None:
+        for item in list(items):
+            self.append(item)
+
+    def __radd__(self, other: Any) -> Any:
+        self.open()
+        return NotImplemented
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """A string made from run-time values, by `function(*args)` once they are known."""
+
+    function: Callable[..., str]
+    args: tuple[Any, ...]
+    _stands_for = str
+
+    def __add__(self, other: Any) -> Text:
+        return Text(str.__add__, (self, other))
+
+    def __radd__(self, other: Any) -> Text:
+        return Text(str.__add__, (other, self))
+
+    def refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError("text made from run-time values can only be printed or raised")
+
+
+@dataclass(frozen=True, eq=False)
+class Perhaps:
+    """A variable that has a value only if `flag` holds."""
+
+    flag: Any
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class OrNone:
+    """`value` if `flag` holds, and else None."""
+
+    flag: Any
+    value: Any
+
+    __array_ufunc__ = None  # Arrays leave their operators to this class.
+
+    def present(self, error: type[Exception] = TypeError) -> Any:
+        """The value, for a use that None would not allow."""
+        check(self.flag, error, "the operation is not supported for None")
+        return self.value
+
+    def refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError("this use of a value that may be None is not supported")
+
+
+def type_of(value: Any) -> type:
+    """The type that `value` has when the program runs eagerly."""
+    match value:
+        case FakeNumber():
+            return value.python_type
+        case FakeScalar():
+            return value.dtype.type
+        case FakeArray():
+            return np.ndarray
+        case Instance():
+            return value.cls
+        case Foreign():
+            return type(value.sample)
+        case OrNone():
+            value.refuse()
+    return vars(type(value)).get("_stands_for", type(value))  # type: ignore[no-any-return]
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda self, *operands: session().objects.call_special(self, name, *operands)
+
+
+def _unless_none(name: str) -> Callable[..., Any]:
+    stem = name.strip("_")
+    if stem in ("eq", "ne") or (name in OTHER_METHODS and stem not in _NOT_FOR_NONE):
+        return OrNone.refuse
+    reflected = stem.startswith("r") and stem[1:] in _ARITHMETIC.split()
+    plain = stem[1:] if reflected else stem
+    function = getattr(operator, f"__{plain}__", None) or getattr(builtins, plain, OrNone.refuse)
+    return lambda self, *others: function(*(self.present(), *others)[:: -1 if reflected else 1])
+
+
+def _opening(name: str) -> Callable[..., Any]:
+    def method(*operands: Any, **keywords: Any) -> Any:
+        for operand in operands:
+            if isinstance(operand, OuterList):
+                operand.open()
+            elif isinstance(operand, GrowingList) and operand.has_runs:
+                operand.refuse()
+        return getattr(list, name)(*operands, **keywords)
+
+    return method
+
+
+for _name in BINARY_METHODS + OTHER_METHODS:
+    setattr(Instance, _name, _special(_name))
+    setattr(Foreign, _name, Foreign.refuse)
+    setattr(OrNone, _name, _unless_none(_name))
+    if _name not in ("__add__", "__radd__", "__iadd__"):
+        setattr(Text, _name, Text.refuse)
+for _name, _method in vars(list).items():
+    if isinstance(_method, _METHOD_TYPES) and _name not in {*vars(OuterList), "__getattribute__"}:
+        setattr(OuterList, _name, _opening(_name))
+for _name, _method in vars(list).items():
+    _own = {*vars(GrowingList), "__getattribute__", "__init__", "append", "extend", "__iadd__"}
+    if isinstance(_method, _METHOD_TYPES) and _name not in _own:
+        setattr(GrowingList, _name, _opening(_name))

@@ -1,0 +1,257 @@
+"""Brings arguments, globals, closures and attributes into a capture, each with its guards.
+
+Arrays and numbers become the graph's parameters. Containers and objects get stand-ins, so that
+the program changes nothing real while it is being captured.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import partial
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
+from tenfuse.frontends.numpy.values.guards import MISSING, Guards, Source
+from tenfuse.frontends.numpy.values.inputs import Inputs
+from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, OuterList, session
+from tenfuse.frontends.numpy.values.undo_log import Contents, Field
+from tenfuse.tracing.operand import Fake
+
+_LONGEST_CONTAINER = 2048
+_SINGLETONS = (type(None), type(...), bool, type, ModuleType, Enum, MemberDescriptorType)
+_COMPARED = (str, bytes, range, np.dtype, np.bool_)
+
+
+@dataclass(eq=False)
+class Fields:
+    """A namespace outside, read name by name. Stores stay here until the compiled call ends."""
+
+    outside: Outside
+    owner: Source
+    getter: str  # Code with holes for the owner, the name and, in `setter`, the value.
+    setter: str
+    label: Callable[[str], str]
+    loaded: dict[str, Any] = field(default_factory=dict)
+    current: dict[str, Any] = field(default_factory=dict)
+
+    def get(self, name: str, default: Any = MISSING) -> Any:
+        if name not in self.current:
+            guards = self.outside.guards
+            code = self.getter.format(owner=self.owner, name=guards.constant(name))
+            value = self.outside.lift(guards.read(code, self.label(name), self.owner.is_argument))
+            self.loaded[name] = self.current[name] = value
+            session().ledger.discover(Field(self.current, name))
+        return default if self.current[name] is MISSING else self.current[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if session().ledger.journals:  # On another path the old value stays.
+            self.get(name)
+        self.current[name] = value
+        session().ledger.discover(Field(self.current, name))
+
+    def changes(self) -> Iterator[tuple[str, Any]]:
+        for name, value in self.current.items():
+            if value is not self.loaded.get(name, MISSING):
+                yield name, value
+
+
+class Outside:
+    def __init__(self, guards: Guards, inputs: Inputs) -> None:
+        self.guards, self.inputs = guards, inputs
+        self.namespaces: list[Fields] = []
+        self.lists: list[OuterList] = []
+        self.dicts: list[
+            tuple[dict[Any, Any], dict[Any, Any]]
+        ] = []  # As they are and as they were.
+        self._origins: dict[int, tuple[Source, Any]] = {}  # By the id of the stand-in.
+        self._shared: dict[
+            tuple[int, str], tuple[Source, Any]
+        ] = {}  # By the id of the real object.
+
+    def origin(self, value: Any) -> Source | None:
+        """Where `value` came from, if it came from outside."""
+        return self._origins.get(id(value), (None,))[0]
+
+    def lift(self, source: Source) -> Any:
+        """What stands for a real object in the capture."""
+        value, guards = source.value, self.guards
+        if isinstance(value, Fake):  # An input of a program that is built ahead of time.
+            return value
+        if value is MISSING or isinstance(value, _SINGLETONS) or libraries.is_fixed(value):
+            return libraries.guarded(guards.same_object(source))
+        if isinstance(value, _COMPARED):
+            return guards.same_value(source)
+        if self.inputs.is_number(value):
+            return self.inputs.number(source)
+        guards.same_type(source)
+        if type(value) is np.ndarray and source.is_argument and self.inputs.plan.frozen:
+            lifted = self.inputs.array(source)  # Examples may repeat an array by chance.
+        elif type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
+            lifted = self._once(source, "value", lambda: self._mutable(source))
+        elif type(value) in (FunctionType, partial):  # They are equal only to themselves.
+            lifted = self._once(source, "value", lambda: self._immutable(source))
+        else:
+            lifted = self._immutable(source)
+        if lifted is not value or isinstance(value, FunctionType):
+            self._origins.setdefault(id(lifted), (source, lifted))
+        return lifted
+
+    def part(self, source: Source, code: str, path: str | None = None) -> Any:
+        """Lifts an attribute or an item, which `code` selects."""
+        path, is_argument = (
+            source.path + (path or code),
+            source.is_argument and not callable(source.value),
+        )
+        return self.lift(self.guards.read(f"{source}{code}", path, is_argument))
+
+    def _once(self, source: Source, role: str, make: Callable[[], Any]) -> Any:
+        """One stand-in for each real object, however many ways lead to it."""
+        key = id(source.value), role
+        if key not in self._shared:
+            self._shared[key] = source, make()
+        first, made = self._shared[key]
+        if first.name != source.name:
+            self.guards.require(f"{source} is {first}", f"{source.path} is {first.path}")
+        return made
+
+    def keep_distinct(self, changed: Source) -> None:
+        """Guards against an object that the program changes being met under two names."""
+        for other, _ in self._shared.values():
+            if type(other.value) is type(changed.value) and other.value is not changed.value:
+                claim = f"{changed.path} is not {other.path}"
+                self.guards.require(f"{changed} is not {other}", claim)
+
+    def _mutable(self, source: Source) -> Any:
+        value = source.value
+        if isinstance(value, np.ndarray):
+            return self.inputs.array(source)
+        if isinstance(value, list):
+            self.lists.append(OuterList(lambda: self._items(source)))
+            session().ledger.discover(Contents(self.lists[-1].appended))
+            return self.lists[-1]
+        if not isinstance(value, dict):
+            return Instance(type(value), self.of_object(source))
+        if len(value) > _LONGEST_CONTAINER or not all(map(libraries.is_literal, value)):
+            return Foreign(value, source, "a dict that is too long or has objects for keys")
+        # The copy is registered before its items are read, in case one of them leads back to it.
+        copy: dict[Any, Any] = type(value)()
+        self._shared[id(value), "value"] = source, copy
+        for key in self.guards.same_keys(source):
+            copy[key] = self.part(source, f"[{self.guards.constant(key)}]", f"[{key!r}]")
+        self.dicts.append((copy, dict(copy)))
+        session().ledger.discover(Contents(copy))
+        return copy
+
+    def _items(self, source: Source) -> list[Any]:
+        if len(source.value) > _LONGEST_CONTAINER:
+            Foreign(source.value, source, f"a sequence of over {_LONGEST_CONTAINER} items").refuse()
+        length = self.guards.same(f"len({source})", f"the length of {source.path}")
+        return [self.part(source, f"[{position}]") for position in range(length)]
+
+    def _immutable(self, source: Source) -> Any:
+        value, kind = source.value, type(source.value)
+        if kind is tuple or (is_namedtuple(kind) and libraries.has_no_operators(kind)):
+            return tuple.__new__(kind, self._items(source))
+        if kind is slice:
+            return slice(*(self.part(source, name) for name in (".start", ".stop", ".step")))
+        if kind is FunctionType:
+            # Not its identity: a lambda or a closure is often made anew for each call.
+            for code in ("__code__", "__globals__"):
+                known = self.guards.constant(getattr(value, code))
+                self.guards.require(f"{source}.{code} is {known}", f"{source.path} is unchanged")
+            return self._own_copy(value)
+        if kind is MethodType and isinstance(value.__func__, FunctionType):
+            owner = self.guards.read(f"{source}.__self__", "self")
+            return MethodType(self.part(source, ".__func__"), self.lift(owner))
+        if kind in (MethodType, BuiltinMethodType) and hasattr(value, "__self__"):
+            name = self.guards.same(f"{source}.__name__", f"the name of {source.path}")
+            return session().objects.get(self.part(source, ".__self__"), name)
+        if kind is partial:
+            func, args, keywords = (
+                self.part(source, f".{n}") for n in ("func", "args", "keywords")
+            )
+            return partial(func, *args, **keywords)
+        if kind is np.vectorize:
+            if self.guards.same(f"bool({source}.excluded)", f"whether {source.path} excludes any"):
+                return Foreign(value, source)
+            settings = {
+                n: self.part(source, f".{n}") for n in ("pyfunc", "otypes", "signature", "cache")
+            }
+            return session().calls.call(np.vectorize, **settings)
+        if kind in (staticmethod, classmethod):
+            return kind(self.part(source, ".__func__"))
+        if kind is property:
+            return property(self.part(source, ".fget"), self.part(source, ".fset"))
+        if isinstance(value, libraries.Wrapper):
+            return self.part(source, ".__wrapped__")
+        return Foreign(value, source)
+
+    @staticmethod
+    def _own_copy(function: FunctionType) -> FunctionType:
+        """The same function as a new object, which has an origin."""
+        copy = FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy
+
+    # Namespaces
+
+    def _fields(self, owner: Source, getter: str, setter: str, label: Callable[[str], str]) -> Any:
+        def make() -> Fields:
+            self.namespaces.append(Fields(self, owner, getter, setter, label))
+            return self.namespaces[-1]
+
+        return self._once(owner, "fields", make)
+
+    def of_object(self, source: Source) -> Any:
+        # Python has ruled out properties before it looks here, so only slots and the dict are left.
+        has_slots = any(vars(cls).get("__slots__") for cls in type(source.value).__mro__)
+        getter = f"{self.guards.constant(_stored)}({{owner}}, {{name}})" if has_slots else _IN_DICT
+        return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
+
+    def of_function(self, source: Source) -> Any:
+        getter = "getattr({owner}, {name}, MISSING)"
+        return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
+
+    def of_globals(self, namespace: Mapping[str, Any]) -> Fields:
+        owner = self.guards.fixed(namespace, str(namespace.get("__name__")))
+        getter, setter = "{owner}.get({name}, MISSING)", "{owner}[{name}] = {value}"
+        return self._fields(owner, getter, setter, str)  # type: ignore[no-any-return]
+
+    def of_class(self, cls: type) -> Fields:
+        owner, setter = self.guards.fixed(cls, cls.__name__), "setattr({owner}, {name}, {value})"
+        return self._fields(owner, _IN_DICT, setter, lambda name: f"{cls.__name__}.{name}")  # type: ignore[no-any-return]
+
+    def of_cell(self, function: Source, position: int) -> Fields:
+        """A variable of a closure. Its one field is "cell_contents"."""
+        name = function.value.__code__.co_freevars[position]
+        cell = self.guards.read(f"{function}.__closure__[{position}]", f"the cell of {name}")
+        return self._fields(cell, "{owner}.cell_contents", _SET_ATTRIBUTE, lambda _: name)  # type: ignore[no-any-return]
+
+
+_IN_DICT = "{owner}.__dict__.get({name}, MISSING)"
+_SET_ATTRIBUTE = "object.__setattr__({owner}, {name}, {value})"
+
+
+def _stored(owner: object, name: str) -> Any:
+    """What an object with slots itself holds under `name`."""
+    if isinstance(getattr(type(owner), name, None), MemberDescriptorType):
+        return getattr(owner, name, MISSING)
+    return getattr(owner, "__dict__", {}).get(name, MISSING)
