@@ -58,7 +58,7 @@ def unpickle(
 
 class _Stored:
     def __init__(
-        self, contents: file.Contents, name: str, functions: Sequence[HostFunction] | None = None
+        self, contents: file.EngineFile, name: str, functions: Sequence[HostFunction] | None = None
     ) -> None:
         self.contents, self.name = contents, name
         self.functions = [f for f in contents.functions if f] if functions is None else functions

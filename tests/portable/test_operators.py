@@ -14,7 +14,7 @@ from tenfuse.ir.graph import Primitive
 from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.portable import restore_graph, store_graph
-from tenfuse.portable.operators import FORMS, NEVER_STORED
+from tenfuse.portable.operators import NEVER_STORED, OPERATORS
 from tenfuse.portable.settings import Reader, Writer
 
 
@@ -26,8 +26,11 @@ def leaves_below(cls):
 def test_every_primitive_and_each_of_its_fields_has_a_stored_form():
     for module in pkgutil.iter_modules(ops.__path__):
         importlib.import_module(f"tenfuse.ops.{module.name}")
-    assert leaves_below(Primitive) == {*NEVER_STORED, *(form.primitive for form in FORMS.values())}
-    for primitive, settings in FORMS.values():
+    assert leaves_below(Primitive) == {
+        *NEVER_STORED,
+        *(form.primitive for form in OPERATORS.values()),
+    }
+    for primitive, settings in OPERATORS.values():
         assert len(dataclasses.fields(primitive)) == len(settings.split()), primitive
 
 

@@ -8,27 +8,27 @@ from support.native_programs import F64, accumulate, run_python
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import (
-    Check,
+    CheckInfo,
     HostArray,
-    HostCall,
-    Kernel,
-    Output,
-    Source,
+    HostCallInfo,
+    KernelInfo,
+    OutputSpec,
+    SourceLocation,
     from_bytes,
     to_bytes,
 )
 
 
 def test_every_field_survives():
-    source = Source("modèle.py", 3)
+    source = SourceLocation("modèle.py", 3)
     program = dataclasses.replace(
         accumulate(),
         features=("avx2",),
-        outputs=(Output("y", np.dtype(ml_dtypes.bfloat16), (None, 2), (np.int64(5), 2)),),
+        outputs=(OutputSpec("y", np.dtype(ml_dtypes.bfloat16), (None, 2), (np.int64(5), 2)),),
         constants=(np.array(True), np.ones((0, 2), ml_dtypes.bfloat16), np.eye(2, 3, 1, "c8").T),
-        kernels=(Kernel("k", "cpu", ("add",), (source,), 10, 20),),
-        checks=(Check("IndexError", "{}", "i", source), Check("ValueError", "")),
-        host_calls=(HostCall("f", (HostArray(F64, 1),), (), source),),
+        kernels=(KernelInfo("k", "cpu", ("add",), (source,), 10, 20),),
+        checks=(CheckInfo("IndexError", "{}", "i", source), CheckInfo("ValueError", "")),
+        host_calls=(HostCallInfo("f", (HostArray(F64, 1),), (), source),),
         shared_bytes=64,
         interruptible=True,
     )

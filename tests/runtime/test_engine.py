@@ -11,7 +11,15 @@ from support.native_programs import F64, I64, accumulate, fixed_output, program,
 
 from tenfuse.backends.cpu.target import NAMED_TARGETS, host_target
 from tenfuse.errors import EngineError
-from tenfuse.runtime import Check, Engine, Input, Output, OverlapError, Source, error_name
+from tenfuse.runtime import (
+    CheckInfo,
+    Engine,
+    InputSpec,
+    OutputSpec,
+    OverlapError,
+    SourceLocation,
+    error_name,
+)
 
 WEIGHTS = np.arange(1.0, 5)
 
@@ -50,7 +58,9 @@ def test_run_refuses_exactly_the_overlapping_byte_ranges(stride):
 
 
 def test_inputs_that_are_only_read_or_are_empty_may_overlap():
-    inputs = (Input("a", F64, (4,), (1,)),) * 2 + (Input("c", F64, (0,), (1,), written=True),)
+    inputs = (InputSpec("a", F64, (4,), (1,)),) * 2 + (
+        InputSpec("c", F64, (0,), (1,), written=True),
+    )
     a = np.ones(4)
     assert Engine(program("ret i32 0", inputs=inputs)).run(a, a, a[2:][:0]) == []
 
@@ -122,7 +132,7 @@ def test_call_writes_through_dlpack(engine):
 def test_a_python_number_takes_the_inputs_dtype_if_its_kind_fits():
     int32 = np.dtype(np.int32)
     body = "%n = load i32, ptr %s0\nstore i32 %n, ptr %s1\nret i32 0"
-    inputs, outputs = (Input("n", int32, (), ()),), (fixed_output((), int32),)
+    inputs, outputs = (InputSpec("n", int32, (), ()),), (fixed_output((), int32),)
     engine = Engine(program(body, inputs=inputs, outputs=outputs))
     assert engine(7) == 7
     with pytest.raises(ValueError, match="must be int32"):
@@ -136,8 +146,8 @@ def test_an_output_with_run_time_extents_is_a_packed_corner():
       store [12 x double] %block, ptr %s2
       store [3 x i64] [i64 2, i64 3, i64 0], ptr %s3
       ret i32 0"""
-    outputs = (Output("a", F64, (None, None), (3, 4)), Output("b", F64, (3, None), (3, 4)))
-    engine = Engine(program(body, inputs=(Input("x", F64, (3, 4), (4, 1)),), outputs=outputs))
+    outputs = (OutputSpec("a", F64, (None, None), (3, 4)), OutputSpec("b", F64, (3, None), (3, 4)))
+    engine = Engine(program(body, inputs=(InputSpec("x", F64, (3, 4), (4, 1)),), outputs=outputs))
     x = np.arange(12.0).reshape(3, 4)
     a, b = engine(x)
     assert np.array_equal(a, x[:2, :3]) and a.flags.c_contiguous and a.flags.owndata
@@ -170,7 +180,10 @@ class DivergedError(Exception):
 def failing(error, source=None):
     body = words("values", [-3, np.float64(2.5).view(np.int64), -1])
     body += "\n%all = load [3 x i64], ptr %values\nstore [3 x i64] %all, ptr %details\nret i32 2"
-    checks = (Check("ValueError", "other"), Check(error_name(error), "{} {} {}", "ifu", source))
+    checks = (
+        CheckInfo("ValueError", "other"),
+        CheckInfo(error_name(error), "{} {} {}", "ifu", source),
+    )
     return program(body, checks=checks)
 
 
@@ -178,7 +191,7 @@ def test_a_failed_check_raises_at_the_users_line(tmp_path):
     script = tmp_path / "model.py"
     script.write_text("def step(a, i):\n    return a[i] + something_long\n")
     with pytest.raises(IndexError, match=f"^-3 2.5 {2**64 - 1}$") as caught:
-        Engine(failing(IndexError, Source(str(script), 2)))()
+        Engine(failing(IndexError, SourceLocation(str(script), 2)))()
     assert traceback.format_tb(caught.tb)[-1].splitlines() == [
         f'  File "{script}", line 2, in <compiled>',
         "    return a[i] + something_long",

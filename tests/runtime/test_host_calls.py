@@ -7,7 +7,7 @@ import pytest
 from support.native_programs import F64, fixed_output, program, words
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime import Engine, HostArray, HostCall, Input, OverlapError, Source
+from tenfuse.runtime import Engine, HostArray, HostCallInfo, InputSpec, OverlapError, SourceLocation
 from tenfuse.runtime.host import call_host
 
 X = np.arange(6.0).reshape(2, 3)
@@ -28,9 +28,13 @@ def calling(dtype=F64):
     matrix = HostArray(dtype, 2)
     return program(
         body,
-        inputs=(Input("x", dtype, (2, 3), (3, 1)),),
+        inputs=(InputSpec("x", dtype, (2, 3), (3, 1)),),
         outputs=(fixed_output((3, 2), dtype),),
-        host_calls=(HostCall("solve", (matrix,), (HostArray(F64, 0), matrix), Source("m.py", 7)),),
+        host_calls=(
+            HostCallInfo(
+                "solve", (matrix,), (HostArray(F64, 0), matrix), SourceLocation("m.py", 7)
+            ),
+        ),
         shared_bytes=6 * size,
     )
 
@@ -92,7 +96,9 @@ def test_a_host_call_may_run_its_own_engine():
 
 def test_results_may_take_the_places_of_the_operands():
     a, b, vector = np.zeros(2), np.ones(2), HostArray(F64, 1)
-    call_host(HostCall("swap", (vector,) * 2, (vector,) * 2), lambda a, b: (b, a), [a, b], [a, b])
+    call_host(
+        HostCallInfo("swap", (vector,) * 2, (vector,) * 2), lambda a, b: (b, a), [a, b], [a, b]
+    )
     assert (a.tolist(), b.tolist()) == ([1, 1], [0, 0])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support.native_programs import I64, program
 
-from tenfuse.runtime import Engine, Input
+from tenfuse.runtime import Engine, InputSpec
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def engine():
     finish:
       store i64 1, ptr %s1
       ret i32 0"""
-    inputs = (Input("signal", I64, (), ()), Input("finished", I64, (), (), written=True))
+    inputs = (InputSpec("signal", I64, (), ()), InputSpec("finished", I64, (), (), written=True))
     return Engine(program(body, "declare i32 @raise(i32)", inputs=inputs, interruptible=True))
 
 

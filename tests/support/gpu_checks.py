@@ -8,7 +8,7 @@ from support.fakes import eagerly, leaves, run, traced
 
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import EngineError
-from tenfuse.runtime.cuda.plan import Plan, walk
+from tenfuse.runtime.cuda.plan import LaunchPlan, walk
 
 
 def _has_gpu():
@@ -49,7 +49,7 @@ def engine_for(function, *arguments, target=None):
 
 
 def steps_of(engine, kind):
-    steps = walk(Plan.from_json(engine.program.support).steps)
+    steps = walk(LaunchPlan.from_json(engine.program.support).steps)
     return [step for step in steps if isinstance(step, kind)]
 
 

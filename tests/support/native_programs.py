@@ -10,7 +10,7 @@ import numpy as np
 
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import compile_object, host_target
-from tenfuse.runtime import Input, Output, Program
+from tenfuse.runtime import CompiledProgram, InputSpec, OutputSpec
 
 F64, I64 = np.dtype(np.float64), np.dtype(np.int64)
 
@@ -35,11 +35,13 @@ def program(body, definitions="", target=None, **description):
       {body}
     }}"""
     code, support = compile_object(text, target), support_object(target)
-    return Program(device="cpu", target=target.cpu, code=code, support=support, **description)
+    return CompiledProgram(
+        device="cpu", target=target.cpu, code=code, support=support, **description
+    )
 
 
 def fixed_output(shape, dtype=F64):
-    return Output("result", dtype, shape, shape)
+    return OutputSpec("result", dtype, shape, shape)
 
 
 def words(name, values):
@@ -74,7 +76,10 @@ def accumulate(size=4, stride=1):
       br i1 %more, label %loop, label %done
     done:
       ret i32 0"""
-    inputs = (Input("total", F64, (size,), (1,), written=True), Input("x", F64, (size,), (stride,)))
+    inputs = (
+        InputSpec("total", F64, (size,), (1,), written=True),
+        InputSpec("x", F64, (size,), (stride,)),
+    )
     weights = np.arange(1.0, size + 1)
     return program(body, inputs=inputs, outputs=(fixed_output((size,)),), constants=(weights,))
 

@@ -52,7 +52,7 @@ class Request:
         kept = {id(node.op) for node in optimised.walk()}
         return [(call.label, id(call) in kept) for call in self.host_calls]
 
-    def with_buffers(self, kernel: runtime.Kernel, steps: Sequence[Stmt]) -> runtime.Kernel:
+    def with_buffers(self, kernel: runtime.KernelInfo, steps: Sequence[Stmt]) -> runtime.KernelInfo:
         """`kernel`, told what the `steps` that it is made of read and write."""
         used: tuple[dict[int, None], ...] = ({}, {})
         for step in walk(steps):
@@ -60,11 +60,11 @@ class Request:
                 used[writes][self._buffers.setdefault(buffer, len(self._buffers))] = None
         return replace(kernel, reads=tuple(used[False]), writes=tuple(used[True]))
 
-    def describe(self, program: Program, **fields: Any) -> runtime.Program:
+    def describe(self, program: Program, **fields: Any) -> runtime.CompiledProgram:
         """The runtime's program; `fields` are those that only the back end knows."""
         graph = self.graph
         inputs = [
-            runtime.Input(
+            runtime.InputSpec(
                 value.name or f"input{k}",
                 value.dtype,
                 tuple(map(capacity, value.shape)),
@@ -74,7 +74,7 @@ class Request:
             for k, value in enumerate(graph.parameters)
         ]
         outputs = [
-            runtime.Output(
+            runtime.OutputSpec(
                 f"output{k}",
                 dtype,
                 tuple(extent if isinstance(extent, int) else None for extent in shape),
@@ -84,7 +84,7 @@ class Request:
         ]
         given = (program.inputs, program.outputs, program.constants)
         places = {buffer: k for group in given for k, buffer in enumerate(group)}
-        return runtime.Program(
+        return runtime.CompiledProgram(
             buffers=tuple(_buffer(b, places.get(b, b.offset)) for b in self._buffers),
             inputs=tuple(inputs),
             outputs=tuple(outputs),
@@ -92,7 +92,7 @@ class Request:
             checks=tuple(_check(step.node) for step in checks_of(program)),
             host_calls=tuple(map(_host_call, self._host_nodes)),
             undo_logs=tuple(
-                runtime.UndoLog(places[argument], *(buffer.offset for buffer in parts))
+                runtime.UndoLogLayout(places[argument], *(buffer.offset for buffer in parts))
                 for argument, *parts in program.undo_logs
             ),
             shared_bytes=program.shared_bytes,
@@ -108,7 +108,7 @@ def checks_of(program: Program) -> list[Assert]:
 
 def describe_kernel(
     number: int, device: Literal["cpu", "cuda"], nests: Sequence[Nest]
-) -> runtime.Kernel:
+) -> runtime.KernelInfo:
     """One run of `nests`. Its bytes count each element in main memory once a read and a write."""
     nodes = {node for nest in nests for node in nest.nodes}
     nodes = {node for node in nodes if not _is_constant(node)} or nodes
@@ -126,7 +126,9 @@ def describe_kernel(
     extents = tuple(
         map(capacity, max(nests, key=lambda nest: nest.points).extents if nests else ())
     )
-    return runtime.Kernel(name, device, tuple(operators), _sources(nodes), flops, moved, extents)
+    return runtime.KernelInfo(
+        name, device, tuple(operators), _sources(nodes), flops, moved, extents
+    )
 
 
 def _operations(nest: Nest) -> int:
@@ -143,10 +145,10 @@ def _operations(nest: Nest) -> int:
     return total
 
 
-def describe_host_kernel(step: CallHost) -> runtime.Kernel:
+def describe_host_kernel(step: CallHost) -> runtime.KernelInfo:
     assert isinstance(step.node.op, HostCall)
     label = step.node.op.label
-    return runtime.Kernel(label, "host", (label,), _sources([step.node]))
+    return runtime.KernelInfo(label, "host", (label,), _sources([step.node]))
 
 
 def _is_constant(node: Node) -> bool:
@@ -165,29 +167,31 @@ def _uses(step: Stmt) -> list[tuple[Buffer, bool]]:
     return [(buffer, buffer in written) for buffer in buffers_of(step)]
 
 
-def _buffer(buffer: Buffer, place: int) -> runtime.Buffer:
+def _buffer(buffer: Buffer, place: int) -> runtime.BufferInfo:
     space: Any = buffer.space.name.lower()
-    return runtime.Buffer(space, place, buffer.dtype, buffer.shape, buffer.nbytes)
+    return runtime.BufferInfo(space, place, buffer.dtype, buffer.shape, buffer.nbytes)
 
 
-def _sources(nodes: Iterable[Node]) -> tuple[runtime.Source, ...]:
+def _sources(nodes: Iterable[Node]) -> tuple[runtime.SourceLocation, ...]:
     return tuple(sorted({source for node in nodes if (source := _source(node))}))
 
 
-def _source(node: Node) -> runtime.Source | None:
-    return runtime.Source(*node.source) if node.source else None
+def _source(node: Node) -> runtime.SourceLocation | None:
+    return runtime.SourceLocation(*node.source) if node.source else None
 
 
-def _check(node: Node) -> runtime.Check:
+def _check(node: Node) -> runtime.CheckInfo:
     assert isinstance(node.op, Check)
     details = "".join(kind(value.dtype).replace("b", "i") for value in node.inputs[1:])
-    return runtime.Check(runtime.error_name(node.op.error), node.op.message, details, _source(node))
+    return runtime.CheckInfo(
+        runtime.error_name(node.op.error), node.op.message, details, _source(node)
+    )
 
 
-def _host_call(node: Node) -> runtime.HostCall:
+def _host_call(node: Node) -> runtime.HostCallInfo:
     def arrays(types: Iterable[ArrayType]) -> tuple[runtime.HostArray, ...]:
         return tuple(runtime.HostArray(dtype, len(shape)) for dtype, shape in types)
 
     assert isinstance(node.op, HostCall)
     operands = arrays(value.type for value in node.inputs)
-    return runtime.HostCall(node.op.label, operands, arrays(node.op.results), _source(node))
+    return runtime.HostCallInfo(node.op.label, operands, arrays(node.op.results), _source(node))

@@ -6,7 +6,7 @@ from functools import reduce
 from tenfuse.ir import sizes
 from tenfuse.ir.indexing import Axis, index_of
 from tenfuse.ir.sizes import Atom, Size, Symbol, constant_part, symbols_in, terms
-from tenfuse.runtime.views import Base, Formula, View
+from tenfuse.runtime.views import Base, Formula, ResultView
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.storage import Storage
@@ -27,7 +27,7 @@ def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[
     arguments = {array.storage: position for position, array in enumerate(inputs)}
     symbols = symbols_in(*(extent for array in inputs for extent in array.extents))
     dims: _Names = {s: s.dim.name for s in symbols if isinstance(s, DimSymbol)}
-    groups: dict[Storage, list[View]] = {}
+    groups: dict[Storage, list[ResultView]] = {}
     for output, result in enumerate(results):
         position, storage = arguments.get(result.storage), result.storage
         whole = storage.value.shape if position is None else inputs[position].extents
@@ -43,20 +43,22 @@ def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[
     return bases
 
 
-def _is_whole(view: View) -> bool:
+def _is_whole(view: ResultView) -> bool:
     return view.index is None and not view.part
 
 
-def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: _Names) -> View | None:
+def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: _Names) -> ResultView | None:
     index_map, strides = result.index_map, result.storage.strides
     if index_map.shape == whole and index_map.index == index_of(whole):
-        return View(output, None, None, result.part, result.writeable)
+        return ResultView(output, None, None, result.part, result.writeable)
     # An index that divides its positions, as after a reshape, suits only some layouts.
     divides = not all(_is_linear(atom) for position in index_map.index for atom in terms(position))
     if not _is_known(dims, *index_map.index, *strides * divides):
         return None
     needed = _formulas(dims, strides) if divides else None
-    return View(output, _formulas(dims, index_map.index), needed, result.part, result.writeable)
+    return ResultView(
+        output, _formulas(dims, index_map.index), needed, result.part, result.writeable
+    )
 
 
 def _is_linear(atom: Atom) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
 
-from tenfuse.backends.python import Layout, to_source
+from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.sharing import bases_of
 from tenfuse.decompositions.basics import as_array, as_dtype
 from tenfuse.errors import UnsupportedError
@@ -57,7 +57,7 @@ class ProgramGraph(Graph):
     def source(self) -> str:
         """Runnable NumPy. Its last function takes the parameters and returns the results."""
         is_single = len(self.results) == 1 and self.convention.nested([self], False) is self
-        return to_source(self, Layout(pack=itemgetter(0)) if is_single else None)
+        return to_source(self, EntryPoint(pack=itemgetter(0)) if is_single else None)
 
 
 @dataclass(eq=False)

@@ -17,7 +17,7 @@ from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.dispatch import call_named
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
-from tenfuse.tracing.storage import Snapshot
+from tenfuse.tracing.storage import ExternalCopy
 from tenfuse.tracing.trace import current_trace, emit
 
 # Whatever NumPy takes for an array. NumPy's annotations cannot say that a fake comes back.
@@ -66,7 +66,7 @@ def _snapshot(array: Any) -> FakeArray:
     order = layout.stride_order(array.shape, tuple(s // array.itemsize for s in array.strides))
     value = _constant(array.transpose(order))
     index_map = IndexMap.transpose(value.shape, layout.inverse(order))
-    return FakeArray(Snapshot.holding(value), index_map, array.flags.writeable)
+    return FakeArray(ExternalCopy.holding(value), index_map, array.flags.writeable)
 
 
 def _constant(array: Any) -> Value:

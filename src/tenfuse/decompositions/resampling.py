@@ -17,17 +17,17 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.ops import Gather
 
 
-class Kernel(NamedTuple):
+class Filter(NamedTuple):
     """An element's weight, given its distance, which is at most `radius`."""
 
     radius: int
     weight: Callable[[Array], Array]
 
 
-LINEAR = Kernel(1, lambda distance: 1 - distance)
+LINEAR = Filter(1, lambda distance: 1 - distance)
 
 
-def cubic(a: float = -0.75) -> Kernel:
+def cubic(a: float = -0.75) -> Filter:
     """Keys's cubic convolution, whose slope at distance one is `a`."""
 
     def weight(d: Array) -> Array:
@@ -35,7 +35,7 @@ def cubic(a: float = -0.75) -> Kernel:
             d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
         )
 
-    return Kernel(2, weight)
+    return Filter(2, weight)
 
 
 def taken(x: Array, axis: int, places: Array) -> Array:
@@ -48,7 +48,7 @@ def filtered(
     x: Array,
     axis: int,
     positions: Array,
-    kernel: Kernel,
+    kernel: Filter,
     width: Any = 1,
     excludes_outside: bool = False,
 ) -> Array:
@@ -86,7 +86,7 @@ def terms(
     x: Array,
     items: Array,
     positions: Sequence[Array],
-    kernel: Kernel | None,
+    kernel: Filter | None,
     padding: str,
     at_centres: bool = False,
 ) -> Iterator[Array]:

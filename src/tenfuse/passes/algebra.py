@@ -9,19 +9,19 @@ import numpy as np
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32, DType, kind
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Bitcast, Cast, Constant, Elementwise
-from tenfuse.passes.matching import Builder, operands_of, producer, scalar
+from tenfuse.passes.matching import RuleBuilder, operands_of, producer, scalar
 
 _Identity: TypeAlias = Callable[..., Value | None]  # (builder, *operands)
 
 
-def apply_identities(builder: Builder, op: Elementwise, *operands: Value) -> Value | None:
+def apply_identities(builder: RuleBuilder, op: Elementwise, *operands: Value) -> Value | None:
     for identity in _IDENTITIES.get(op.function, ()):
         if (result := identity(builder, *operands)) is not None:
             return result
     return None
 
 
-def merge_casts(builder: Builder, op: Cast | Bitcast, operand: Value) -> Value | None:
+def merge_casts(builder: RuleBuilder, op: Cast | Bitcast, operand: Value) -> Value | None:
     if op.dtype == operand.dtype:
         return operand
     if operand.node and type(operand.node.op) is type(op):
@@ -56,7 +56,7 @@ def _absorbing(number: float, kinds: str) -> _Identity:
     return lambda _, x, y: y if _is(y, number) and kind(y.dtype) in kinds else None
 
 
-def _idempotent(_: Builder, x: Value, y: Value) -> Value | None:
+def _idempotent(_: RuleBuilder, x: Value, y: Value) -> Value | None:
     return x if x is y else None
 
 
@@ -67,22 +67,22 @@ def _undoes(inner: str, which: int = 0) -> _Identity:
 def _of_negative(function: str) -> _Identity:
     """`f(x, -y)` is `function(x, y)`."""
 
-    def identity(builder: Builder, x: Value, y: Value) -> Value | None:
+    def identity(builder: RuleBuilder, x: Value, y: Value) -> Value | None:
         negated = operands_of(y, "negative")
         return builder.emit(Elementwise(function), x, *negated) if negated else None
 
     return identity
 
 
-def _times_minus_one(builder: Builder, x: Value, y: Value) -> Value | None:
+def _times_minus_one(builder: RuleBuilder, x: Value, y: Value) -> Value | None:
     return builder.emit(Elementwise("negative"), x) if _is(y, -1) else None
 
 
-def _square(builder: Builder, x: Value, y: Value) -> Value | None:
+def _square(builder: RuleBuilder, x: Value, y: Value) -> Value | None:
     return builder.emit(Elementwise("multiply"), x, x) if _is(y, 2) else None
 
 
-def _by_power_of_two(builder: Builder, x: Value, y: Value) -> Value | None:
+def _by_power_of_two(builder: RuleBuilder, x: Value, y: Value) -> Value | None:
     divisor = scalar(y)
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5:
         return None
@@ -93,23 +93,23 @@ def _by_power_of_two(builder: Builder, x: Value, y: Value) -> Value | None:
     return builder.emit(Elementwise("multiply"), x, reciprocal)
 
 
-def _magnitude(builder: Builder, x: Value) -> Value | None:
+def _magnitude(builder: RuleBuilder, x: Value) -> Value | None:
     signed = operands_of(x, "absolute") or (kind(x.dtype) == "f" and operands_of(x, "negative"))
     return builder.emit(Elementwise("absolute"), *signed) if signed else None
 
 
-def _truth_of_number(_: Builder, x: Value, y: Value) -> Value | None:
+def _truth_of_number(_: RuleBuilder, x: Value, y: Value) -> Value | None:
     if x.node and isinstance(producer(x), Cast) and scalar(y) == 0:
         return x.node.inputs[0] if x.node.inputs[0].dtype == BOOL else None
     return None
 
 
-def _rejoined(_: Builder, real: Value, imag: Value) -> Value | None:
+def _rejoined(_: RuleBuilder, real: Value, imag: Value) -> Value | None:
     whole = operands_of(real, "real")
     return whole[0] if whole and whole == operands_of(imag, "imag") else None
 
 
-def _choice(builder: Builder, condition: Value, x: Value, y: Value) -> Value | None:
+def _choice(builder: RuleBuilder, condition: Value, x: Value, y: Value) -> Value | None:
     if x is y or scalar(condition) is not None:
         return x if scalar(condition) else y
     if scalar(x) is True and scalar(y) is False:

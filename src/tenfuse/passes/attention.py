@@ -12,9 +12,9 @@ from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.attention_patterns import Match, match_attention
 from tenfuse.passes.dead_code import remove_dead_code
+from tenfuse.passes.elements import Element
 from tenfuse.passes.matching import scalar
 from tenfuse.passes.simplify import simplify
-from tenfuse.passes.terms import Term
 
 
 def find_attention(graph: Graph) -> Graph:
@@ -23,13 +23,13 @@ def find_attention(graph: Graph) -> Graph:
     if found:
         users = _users(graph)
         found = {node: match for node, match in found.items() if match.is_closed(node, users)}
-    return remove_dead_code(simplify(_Joiner(found).rewrite(graph))) if found else graph
+    return remove_dead_code(simplify(_AttentionFuser(found).rewrite(graph))) if found else graph
 
 
 def expand_attention(graph: Graph, unless: Callable[[Node], bool] = lambda _: False) -> Graph:
     """For a machine with no kernel of its own, or none for some nodes."""
     chosen = {n for n in graph.walk() if isinstance(n.op, Attention) and not unless(n)}
-    return _Expander(chosen).rewrite(graph) if chosen else graph
+    return _AttentionExpander(chosen).rewrite(graph) if chosen else graph
 
 
 def _users(graph: Graph) -> dict[Value, set[Node | None]]:
@@ -44,7 +44,7 @@ def _users(graph: Graph) -> dict[Value, set[Node | None]]:
     return users
 
 
-class _Expander(Rewriter):
+class _AttentionExpander(Rewriter):
     def __init__(self, chosen: set[Node]) -> None:
         super().__init__()
         self._chosen = chosen
@@ -55,18 +55,18 @@ class _Expander(Rewriter):
         return super().operation(node, op, inputs)
 
 
-class _Joiner(Rewriter):
+class _AttentionFuser(Rewriter):
     def __init__(self, found: dict[Node, Match]) -> None:
         super().__init__()
         self._found = found
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if node in self._found:
-            return [_Writer(self, self._found[node]).result()]
+            return [_OperandBuilder(self, self._found[node]).result()]
         return super().operation(node, op, inputs)
 
 
-class _Writer:
+class _OperandBuilder:
     """Builds attention's operands, folding in one step of the scores after another."""
 
     def __init__(self, rewriter: Rewriter, match: Match) -> None:
@@ -100,7 +100,7 @@ class _Writer:
         index = (*batch[:-1], row, *(batch[-1:] or [0]), feature)
         return self.emit(View(IndexMap(match.reading.shape, index)), result)
 
-    def _scale(self, function: str, factor: Term) -> None:
+    def _scale(self, function: str, factor: Element) -> None:
         number = scalar(factor.value)
         if number is not None and 1e-30 < abs(number) < 1e30:
             self.scale = self.scale * number if function == "multiply" else self.scale / number
@@ -109,7 +109,7 @@ class _Writer:
         if self.bias:
             self.bias = self._apply(function, self.bias, self._by_scores(factor))
 
-    def _choose(self, operands: Sequence[Term | None]) -> None:
+    def _choose(self, operands: Sequence[Element | None]) -> None:
         condition, *arms = (self._by_scores(term) if term else self._bias() for term in operands)
         self.bias = self._apply("where", condition, *arms)
         keep = self._apply("invert", condition) if operands[1] else condition
@@ -122,15 +122,15 @@ class _Writer:
     def _apply(self, function: str, *operands: Value) -> Value:
         return self.emit(Elementwise(function), *operands)
 
-    def _by_rows(self, term: Term) -> Value:
+    def _by_rows(self, term: Element) -> Value:
         shape = (*self.scores[:-1], self.match.depth)
         *_, row, k = index_of(shape)
         return self._array(term, shape, (row, 0, k))
 
-    def _by_scores(self, term: Term) -> Value:
+    def _by_scores(self, term: Element) -> Value:
         return self._array(term, self.scores, (*index_of(self.scores)[-2:], 0))
 
-    def _array(self, term: Term, shape: Shape, index: Index) -> Value:
+    def _array(self, term: Element, shape: Shape, index: Index) -> Value:
         """`term` as an array, given the row, key and depth that each element stands for."""
         box = self.match.box
         at = IndexMap((*box, self.match.depth), term.index).at(

@@ -16,8 +16,8 @@ from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import Shape, Size, provably_le
 from tenfuse.ops import Cast, Elementwise, MatMul
+from tenfuse.passes.elements import Element
 from tenfuse.passes.matching import producer, scalar
-from tenfuse.passes.terms import Term
 
 _MOST_FEATURES = 512  # With more, the scores are small beside the operands.
 _FEWEST_KEYS = 8  # With fewer, the softmax is short enough to fuse with its neighbours.
@@ -26,11 +26,11 @@ _MOST_STEPS = 6  # Between the first product and the softmax.
 _PLACES = {"add": (0, 1), "subtract": (0,), "multiply": (0, 1), "divide": (0,), "where": (1, 2)}
 
 
-class Step(NamedTuple):
+class ScoreStep(NamedTuple):
     """An elementwise function of the scores, which stand where `operands` has None."""
 
     function: str
-    operands: tuple[Term | None, ...]
+    operands: tuple[Element | None, ...]
 
 
 @dataclass
@@ -40,11 +40,12 @@ class Match:
     product: Node  # The second one,
     side: int  # and which of its operands the weights are.
     nodes: set[Node] = field(default_factory=set)  # All that attention would replace.
-    steps: list[Step] = field(default_factory=list)  # In the program's order.
+    steps: list[ScoreStep] = field(default_factory=list)  # In the program's order.
     allows_empty: bool = False
     hides_nan: bool = False
     depth: Size = field(init=False)
-    factors: tuple[Term, Term] = field(init=False)  # A query and a key, with a last axis for depth.
+    # A query and a key, each with a last axis for depth.
+    factors: tuple[Element, Element] = field(init=False)
     reading: IndexMap = field(init=False)  # The matched node, as a view of the second product.
 
     @property
@@ -59,13 +60,13 @@ class Match:
         inside: set[Node | None] = {*self.nodes, last}
         return all(users[node.outputs[0]] <= inside for node in self.nodes - {last})
 
-    def take(self, *terms: Term) -> None:
+    def take(self, *terms: Element) -> None:
         self.nodes.update(*(term.nodes for term in terms))
 
-    def weights(self) -> Term:
-        return Term.of(self.product.inputs[self.side], self.oriented(index_of(self.box)))
+    def weights(self) -> Element:
+        return Element.of(self.product.inputs[self.side], self.oriented(index_of(self.box)))
 
-    def softmax(self, weights: Term) -> bool:
+    def softmax(self, weights: Element) -> bool:
         guard = None
         if (choice := weights.operands("where")) and scalar(choice[1].value) == 0:
             self.take(weights)
@@ -82,14 +83,14 @@ class Match:
             self.take(guard, *guard.operands("not_equal"), *same[:1])
         return not guard or self.hides_nan or self.allows_empty
 
-    def _ratio(self, term: Term) -> tuple[Term, ...]:
+    def _ratio(self, term: Element) -> tuple[Element, ...]:
         for a, b in _either_way(term.operands("multiply")):
             if (inverse := b.operands("divide")) and scalar(inverse[0].value) == 1:
                 self.take(b)
                 return a, inverse[1]
         return term.operands("divide")
 
-    def exponentials(self, each: Term, total: Term) -> Term | None:
+    def exponentials(self, each: Element, total: Element) -> Element | None:
         """The peak, if `each` is `exp(score - peak)` and `total` is the sum of a row of those."""
         key = axes_of(self.box)[-1]
         summed, exponent = total.combined("add", key), each.operands("exp")
@@ -102,7 +103,7 @@ class Match:
         self.take(each, total, summed, *exponent, peak, compared)
         return peak
 
-    def _scores(self, term: Term, steps: int) -> bool:
+    def _scores(self, term: Element, steps: int) -> bool:
         """Whether `term` is a product of queries and keys, scaled and masked."""
         if isinstance(producer(term.value), MatMul) and self._factors(term):
             self.take(term)
@@ -114,10 +115,10 @@ class Match:
                 return True
         return False
 
-    def _ways_back(self, term: Term) -> Iterator[tuple[Step | None, Term]]:
+    def _ways_back(self, term: Element) -> Iterator[tuple[ScoreStep | None, Element]]:
         node, key = term.value.node, axes_of(self.box)[-1]
         if node and node.op == Cast(FLOAT64) and node.inputs[0].dtype == FLOAT32:
-            yield None, Term.of(node.inputs[0], term.index)
+            yield None, Element.of(node.inputs[0], term.index)
         if not (node and isinstance(node.op, Elementwise)):
             return
         function = node.op.function
@@ -126,23 +127,25 @@ class Match:
             others = tuple(None if k == at else other for k, other in enumerate(operands))
             scales = function in ("multiply", "divide")
             if not (scales and operands[1 - at].varies_along(key)):
-                yield Step(function, others), operands[at]
+                yield ScoreStep(function, others), operands[at]
 
-    def _factors(self, product: Term) -> bool:
+    def _factors(self, product: Element) -> bool:
         assert product.value.node
         (left, right), (*batch, i, j) = product.value.node.inputs, product.index
         (*_, row, key), depth = axes_of(self.box), left.shape[-1]
         if not provably_le(depth, _MOST_FEATURES):
             return False
         k = index_of((*self.box, depth))[-1]
-        for query, other in _either_way((Term(left, (*batch, i, k)), Term(right, (*batch, k, j)))):
+        for query, other in _either_way(
+            (Element(left, (*batch, i, k)), Element(right, (*batch, k, j)))
+        ):
             if not query.varies_along(key) and not other.varies_along(row):
                 self.depth, self.factors = depth, (query, other)
                 return True
         return False
 
 
-def _either_way(pair: Sequence[Term]) -> list[Sequence[Term]]:
+def _either_way(pair: Sequence[Element]) -> list[Sequence[Element]]:
     return [pair, pair[::-1]] if pair else []
 
 
@@ -151,7 +154,7 @@ def match_attention(node: Node) -> Match | None:
     if not isinstance(node.op, MatMul) and node.op != Elementwise("divide"):
         return None
     (result,) = node.outputs
-    whole = Term(result, index_of(result.shape))
+    whole = Element(result, index_of(result.shape))
     mixed, *divisors = whole.operands("divide") or [whole]
     product = mixed.value.node
     if not (product and isinstance(product.op, MatMul) and result.dtype in (FLOAT32, FLOAT64)):
@@ -167,7 +170,7 @@ def match_attention(node: Node) -> Match | None:
     return None
 
 
-def _divides_late(match: Match, mixed: Term, divisor: Term) -> bool:
+def _divides_late(match: Match, mixed: Element, divisor: Element) -> bool:
     """Whether `divisor` is the total of the row of weights from which `mixed` was made."""
     if not divisor.value.node or not divisor.value.node.inputs:
         return False
@@ -175,7 +178,7 @@ def _divides_late(match: Match, mixed: Term, divisor: Term) -> bool:
     key = axes_of(match.box)[-1]
     if summed is not each.value or each.index.count(key.expr) != 1:
         return False
-    total = Term(divisor.value, tuple(at for at in each.index if at != key.expr))
+    total = Element(divisor.value, tuple(at for at in each.index if at != key.expr))
     row = (*match.oriented(mixed.index)[:-1], 0)
     match.take(mixed, divisor)
     in_step = IndexMap(match.box, total.index).at(row) == divisor.index

@@ -26,12 +26,12 @@ from tenfuse.ops.index_maps import spreading, without_axes
 from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
-from tenfuse.passes.matching import Builder, producer, scalar, unbroadcast
+from tenfuse.passes.matching import RuleBuilder, producer, scalar, unbroadcast
 
 _SMALL_PRODUCT = 512  # Multiplications, up to which a mask costs no more than a branch.
 
 
-def plain_multiply(builder: Builder, op: MulNoNan, seed: Value, slope: Value) -> Value | None:
+def plain_multiply(builder: RuleBuilder, op: MulNoNan, seed: Value, slope: Value) -> Value | None:
     """A product needs no guard if the seed is never zero or the slope is always finite."""
     if scalar(seed) == 0:
         return seed
@@ -39,7 +39,7 @@ def plain_multiply(builder: Builder, op: MulNoNan, seed: Value, slope: Value) ->
     return builder.emit(Elementwise("multiply"), seed, slope) if is_plain else None
 
 
-def plain_matmul(builder: Builder, op: MatMulNoNan, *factors: Value) -> Value | None:
+def plain_matmul(builder: RuleBuilder, op: MatMulNoNan, *factors: Value) -> Value | None:
     seed, data = (viewed(factors[k]) for k in (op.seed, 1 - op.seed))
     return builder.emit(MatMul(), *factors) if _is_plain(seed, data) else None
 
@@ -52,7 +52,7 @@ def _is_plain(seed: Value, slope: Value) -> bool:
 
 
 def accumulate_onto_zeros(
-    builder: Builder, op: Accumulate, total: Value, part: Value
+    builder: RuleBuilder, op: Accumulate, total: Value, part: Value
 ) -> Value | None:
     store = Update(op.index_map)
     if scalar(unbroadcast(part)) == 0:
@@ -69,7 +69,7 @@ def drop_derivative_rules(graph: Graph) -> Graph:
 
 
 def expand_derivatives(graph: Graph) -> Graph:
-    return _Expander().rewrite(graph)
+    return _DerivativeExpander().rewrite(graph)
 
 
 class _RuleDropper(Rewriter):
@@ -79,7 +79,7 @@ class _RuleDropper(Rewriter):
         return super().operation(node, op, inputs)
 
 
-class _Expander(Rewriter):
+class _DerivativeExpander(Rewriter):
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if isinstance(op, MulNoNan):
             return [self._mul_no_nan(op, *inputs)]

@@ -21,14 +21,14 @@ from tenfuse.ir.sizes import (
 from tenfuse.ops import Bitcast, Cast, Constant, Elementwise, Gather, Iota, Reduce, View
 from tenfuse.ops.index_maps import repeated_axes
 from tenfuse.ops.operation import Operation
-from tenfuse.passes.matching import Builder, as_size, producer
+from tenfuse.passes.matching import RuleBuilder, as_size, producer
 
 _LARGEST_FOLDED = 256
 _LONGEST_INDEX = 120  # In characters. A size is a tree, so each reuse of a part could double it.
 _INDEX_LIMIT = 2**62  # Sizes do not wrap round as int64 does, so they must stay clear of its ends.
 
 
-def fold_constants(builder: Builder, op: Operation, *inputs: Value) -> Value | None:
+def fold_constants(builder: RuleBuilder, op: Operation, *inputs: Value) -> Value | None:
     arrays = []
     for value in inputs:
         if not isinstance(constant := producer(value), Constant):
@@ -73,7 +73,7 @@ _EVALUATORS: dict[type, Callable[..., Any]] = {
 }
 
 
-def shrink_uniform(builder: Builder, op: Constant) -> Value | None:
+def shrink_uniform(builder: RuleBuilder, op: Constant) -> Value | None:
     """A constant array of one repeated element needs no memory."""
     element = bytes(op.data[: op.type.dtype.itemsize])
     if op.type.shape and element and op.data[-len(element) :] == element:
@@ -83,14 +83,14 @@ def shrink_uniform(builder: Builder, op: Constant) -> Value | None:
     return None
 
 
-def shrink_iota(builder: Builder, op: Iota) -> Value | None:
+def shrink_iota(builder: RuleBuilder, op: Iota) -> Value | None:
     if isinstance(op.value, int):
         return builder.emit(Constant.of(op.value, np.dtype(np.int64)))
     is_uniform = op.shape and op.value.symbols.isdisjoint(axes_of(op.shape))
     return builder.emit(Iota((), op.value)) if is_uniform else None
 
 
-def fold_sizes(builder: Builder, op: Elementwise, *inputs: Value) -> Value | None:
+def fold_sizes(builder: RuleBuilder, op: Elementwise, *inputs: Value) -> Value | None:
     """Does arithmetic on indices in the size algebra, and settles comparisons by their ranges."""
     if op.function not in ARITHMETIC and op.function not in ORDERINGS:
         return None

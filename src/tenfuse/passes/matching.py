@@ -10,7 +10,7 @@ from tenfuse.ops import Constant, Elementwise, Iota, Update, View
 from tenfuse.ops.operation import Operation
 
 
-class Builder(Protocol):
+class RuleBuilder(Protocol):
     arguments: set[Value]  # The arrays that live in a written parameter's memory.
     state: set[Value]  # Those that live in the memory of a loop's state.
 

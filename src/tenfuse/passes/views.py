@@ -17,12 +17,12 @@ from tenfuse.ops.index_maps import (
     without_axes,
 )
 from tenfuse.ops.operation import Operation
-from tenfuse.passes.matching import Builder, as_size, producer, unbroadcast
+from tenfuse.passes.matching import RuleBuilder, as_size, producer, unbroadcast
 
 _UPDATES_LOOKED_THROUGH = 32  # Keeps the pass linear in a long chain.
 
 
-def compose_views(builder: Builder, op: View, base: Value) -> Value | None:
+def compose_views(builder: RuleBuilder, op: View, base: Value) -> Value | None:
     if op.index_map.is_identity(base.shape):
         return base
     inner = producer(base)
@@ -34,7 +34,7 @@ def compose_views(builder: Builder, op: View, base: Value) -> Value | None:
     return None
 
 
-def look_through_updates(builder: Builder, op: View, base: Value) -> Value | None:
+def look_through_updates(builder: RuleBuilder, op: View, base: Value) -> Value | None:
     """Reads from the part that was stored, unless the array is kept in memory anyway.
 
     It never reads from an older version, which would then outlive the store that replaces it.
@@ -51,7 +51,7 @@ def look_through_updates(builder: Builder, op: View, base: Value) -> Value | Non
     return None
 
 
-def drop_update(builder: Builder, op: Update, base: Value, part: Value) -> Value | None:
+def drop_update(builder: RuleBuilder, op: Update, base: Value, part: Value) -> Value | None:
     if 0 in op.index_map.shape or (part is base and op.index_map.is_identity(base.shape)):
         return base
     if part.node and part.node.op == View(op.index_map) and part.node.inputs[0] is base:
@@ -65,13 +65,13 @@ def drop_update(builder: Builder, op: Update, base: Value, part: Value) -> Value
     return None if whole is None else builder.emit(View(whole), part)
 
 
-def gather_as_view(builder: Builder, op: Gather, base: Value, *indices: Value) -> Value | None:
+def gather_as_view(builder: RuleBuilder, op: Gather, base: Value, *indices: Value) -> Value | None:
     index_map = _picked_map(base.shape, indices)
     return None if index_map is None else builder.emit(View(index_map), base)
 
 
 def scatter_as_update(
-    builder: Builder, op: Scatter, base: Value, part: Value, *indices: Value
+    builder: RuleBuilder, op: Scatter, base: Value, part: Value, *indices: Value
 ) -> Value | None:
     picked = _picked_map(op.index_map.shape, indices)
     if picked is None or not is_injective(picked, op.index_map.shape):
@@ -96,11 +96,11 @@ def _picked_map(base: Shape, indices: Sequence[Value]) -> IndexMap | None:
     return IndexMap(shape, (*positions, *index_of(shape)[rank:]))
 
 
-def drop_reduction(builder: Builder, op: Reduce, operand: Value) -> Value | None:
+def drop_reduction(builder: RuleBuilder, op: Reduce, operand: Value) -> Value | None:
     return None if op.axes else operand
 
 
-def sink_broadcasts(builder: Builder, op: Operation, *inputs: Value) -> Value | None:
+def sink_broadcasts(builder: RuleBuilder, op: Operation, *inputs: Value) -> Value | None:
     """Computes an elementwise function before broadcasting, and uses 0-d operands as they are."""
     views = [v.node if v.node and isinstance(v.node.op, View) else None for v in inputs]
     if not any(views):

@@ -8,13 +8,13 @@ from typing import Any
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ir.verify import verify
-from tenfuse.portable.operators import FORMS, VERSION
+from tenfuse.portable.operators import OPERATORS, VERSION
 from tenfuse.portable.settings import Reader, Writer
 from tenfuse.runtime import Engine
 from tenfuse.runtime.file import StoredGraph
 from tenfuse.runtime.host import HostFunction
 
-_NAMES = {form.primitive: name for name, form in FORMS.items()}
+_NAMES = {form.primitive: name for name, form in OPERATORS.items()}
 
 
 def store_graph(graph: Graph, functions: Sequence[HostFunction] = ()) -> StoredGraph:
@@ -58,8 +58,8 @@ def _too_new(what: str) -> EngineError:
 
 def _settings(name: str) -> dict[str, str]:
     """The field of the primitive for each stored setting."""
-    primitive: Any = FORMS[name].primitive
-    return dict(zip(FORMS[name].settings.split(), (field.name for field in fields(primitive))))
+    primitive: Any = OPERATORS[name].primitive
+    return dict(zip(OPERATORS[name].settings.split(), (field.name for field in fields(primitive))))
 
 
 class _GraphWriter(Writer):
@@ -127,9 +127,9 @@ class _GraphReader:
         return node
 
     def _primitive(self, name: str, given: dict[str, Any]) -> Primitive:
-        if name not in FORMS:
+        if name not in OPERATORS:
             raise _too_new(f"the operator {name!r}")
         settings = _settings(name)
         for key in given.keys() - settings.keys():
             raise _too_new(f"the setting {key!r} of {name}")
-        return FORMS[name].primitive(**{settings[key]: self._read(given[key]) for key in given})
+        return OPERATORS[name].primitive(**{settings[key]: self._read(given[key]) for key in given})

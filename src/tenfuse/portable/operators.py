@@ -14,37 +14,37 @@ from tenfuse.ops.convolution import WinogradTransform
 VERSION = 1
 
 
-class Form(NamedTuple):
+class StoredOperator(NamedTuple):
     """`settings` lists the stored names of the primitive's fields, in the order of the fields."""
 
     primitive: type[Primitive]
     settings: str = ""
 
 
-FORMS = {
-    "argsort": Form(ops.ArgSort),
-    "attention": Form(Attention, "scale horizon allows_empty hides_nan"),
-    "bind": Form(ops.Bind, "symbol"),
-    "bitcast": Form(ops.Bitcast, "dtype"),
-    "branch": Form(ops.Branch, "results"),
-    "cast": Form(ops.Cast, "dtype"),
-    "check": Form(ops.Check, "error message"),
-    "constant": Form(ops.Constant, "type data"),
-    "convolution": Form(ops.Convolution, "stride dilation"),
-    "elementwise": Form(ops.Elementwise, "function"),
-    "empty": Form(ops.Empty, "type"),
-    "fourier": Form(ops.Fourier, "function length axis norm"),
-    "gather": Form(ops.Gather),
-    "host_call": Form(ops.HostCall, "label function results is_plain"),
-    "iota": Form(ops.Iota, "shape value"),
-    "loop": Form(ops.Loop, "counter trips"),
-    "matmul": Form(ops.MatMul),
-    "mix": Form(WinogradTransform, "matrix axes"),
-    "reduce": Form(ops.Reduce, "combine axes"),
-    "scan": Form(ops.Scan, "combine axis"),
-    "scatter": Form(ops.Scatter, "window combine"),
-    "update": Form(ops.Update, "window"),
-    "view": Form(ops.View, "window"),
+OPERATORS = {
+    "argsort": StoredOperator(ops.ArgSort),
+    "attention": StoredOperator(Attention, "scale horizon allows_empty hides_nan"),
+    "bind": StoredOperator(ops.Bind, "symbol"),
+    "bitcast": StoredOperator(ops.Bitcast, "dtype"),
+    "branch": StoredOperator(ops.Branch, "results"),
+    "cast": StoredOperator(ops.Cast, "dtype"),
+    "check": StoredOperator(ops.Check, "error message"),
+    "constant": StoredOperator(ops.Constant, "type data"),
+    "convolution": StoredOperator(ops.Convolution, "stride dilation"),
+    "elementwise": StoredOperator(ops.Elementwise, "function"),
+    "empty": StoredOperator(ops.Empty, "type"),
+    "fourier": StoredOperator(ops.Fourier, "function length axis norm"),
+    "gather": StoredOperator(ops.Gather),
+    "host_call": StoredOperator(ops.HostCall, "label function results is_plain"),
+    "iota": StoredOperator(ops.Iota, "shape value"),
+    "loop": StoredOperator(ops.Loop, "counter trips"),
+    "matmul": StoredOperator(ops.MatMul),
+    "mix": StoredOperator(WinogradTransform, "matrix axes"),
+    "reduce": StoredOperator(ops.Reduce, "combine axes"),
+    "scan": StoredOperator(ops.Scan, "combine axis"),
+    "scatter": StoredOperator(ops.Scatter, "window combine"),
+    "update": StoredOperator(ops.Update, "window"),
+    "view": StoredOperator(ops.View, "window"),
 }
 
 # Optimisation leaves none of these.

@@ -1,4 +1,4 @@
-"""A `Program` as one JSON description, and the runs of bytes that it refers to by number.
+"""A `CompiledProgram` as one JSON description, and the runs of bytes that it refers to by number.
 
 Both directions follow the annotations of the classes in `program`, so the data never chooses what
 is constructed. The description is private to one version of the code interface.
@@ -17,7 +17,7 @@ import numpy as np
 from tenfuse.errors import EngineError
 from tenfuse.runtime import container
 from tenfuse.runtime.container import Bytes
-from tenfuse.runtime.program import Array, DType, Program, Source
+from tenfuse.runtime.program import Array, CompiledProgram, DType, SourceLocation
 
 # A larger constant is a weight: it is known by its address, and is never copied to be stored.
 SMALL_CONSTANT_BYTES = 4096
@@ -52,7 +52,7 @@ def bytes_of(array: Array) -> memoryview:
     return np.ravel(array).view(np.uint8).data
 
 
-def to_bytes(program: Program, weights: Sequence[Bytes] = ()) -> bytes:
+def to_bytes(program: CompiledProgram, weights: Sequence[Bytes] = ()) -> bytes:
     """Leaves out `weights`, which `from_bytes` must be given in their turn."""
     blobs, buffer = Blobs(weights), io.BytesIO()
     members: dict[str, Bytes] = {_DESCRIPTION: describe(program, blobs)}
@@ -61,7 +61,7 @@ def to_bytes(program: Program, weights: Sequence[Bytes] = ()) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes, weights: Sequence[Bytes] = ()) -> Program:
+def from_bytes(data: bytes, weights: Sequence[Bytes] = ()) -> CompiledProgram:
     """Raises `EngineError` if the data is damaged or holds something else."""
     try:
         members = container.read(memoryview(data))
@@ -74,12 +74,12 @@ def from_bytes(data: bytes, weights: Sequence[Bytes] = ()) -> Program:
         raise EngineError(f"not an intact compiled program: {error}") from error
 
 
-def describe(program: Program, blobs: Blobs) -> bytes:
-    return json.dumps(_encode(program, Program, blobs), separators=(",", ":")).encode()
+def describe(program: CompiledProgram, blobs: Blobs) -> bytes:
+    return json.dumps(_encode(program, CompiledProgram, blobs), separators=(",", ":")).encode()
 
 
-def restore(description: Bytes, blobs: Sequence[Bytes]) -> Program:
-    program: Program = _decoder(Program)(json.loads(bytes(description)), blobs)
+def restore(description: Bytes, blobs: Sequence[Bytes]) -> CompiledProgram:
+    program: CompiledProgram = _decoder(CompiledProgram)(json.loads(bytes(description)), blobs)
     return program
 
 
@@ -144,7 +144,7 @@ def dtype_named(name: str) -> DType:
 
 
 def _is_record(annotation: Any) -> bool:
-    return annotation is Source or is_dataclass(annotation)
+    return annotation is SourceLocation or is_dataclass(annotation)
 
 
 def _without_none(annotation: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.runtime.failures import OverlapError
-from tenfuse.runtime.program import Array, Input
+from tenfuse.runtime.program import Array, InputSpec
 from tenfuse.runtime.sizing import SizedInput
 
 
@@ -29,7 +29,7 @@ def bind(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) ->
     return args
 
 
-def checked(input_: Input | SizedInput, value: Any) -> Array:
+def checked(input_: InputSpec | SizedInput, value: Any) -> Array:
     """An array of the right dtype and shape, on the caller's own memory."""
     array = value if type(value) is np.ndarray else _as_array(input_, value)
     input_.require_type(array.dtype, array.shape)
@@ -38,7 +38,7 @@ def checked(input_: Input | SizedInput, value: Any) -> Array:
     return array
 
 
-def _as_array(input_: Input | SizedInput, value: Any) -> Array:
+def _as_array(input_: InputSpec | SizedInput, value: Any) -> Array:
     if isinstance(value, np.ndarray):
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"input {input_.name!r} is a masked array, whose mask would be ignored")
@@ -55,7 +55,7 @@ def _as_array(input_: Input | SizedInput, value: Any) -> Array:
     raise TypeError(f"input {input_.name!r} must be an array, not {type(value).__name__}")
 
 
-def _from_dlpack(value: Any, input_: Input | SizedInput) -> Array:
+def _from_dlpack(value: Any, input_: InputSpec | SizedInput) -> Array:
     """PyTorch exports no tensor that needs gradients, and NumPy imports no bfloat16."""
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach() if value.requires_grad else value
@@ -68,7 +68,7 @@ def _from_dlpack(value: Any, input_: Input | SizedInput) -> Array:
     return np.from_dlpack(value)
 
 
-def has_layout(input_: Input, array: Any) -> bool:
+def has_layout(input_: InputSpec, array: Any) -> bool:
     """Whether the code can use `array` as it lies. A stride that is never taken does not count."""
     if not isinstance(array, np.ndarray):
         return True  # It is on a GPU, and has been checked.
@@ -111,7 +111,7 @@ def _overlaps_itself(array: Array) -> bool:
     return bool((np.diff(np.sort(offsets, axis=None)) < array.itemsize).any())
 
 
-def relaid(input_: Input, array: Array) -> Array:
+def relaid(input_: InputSpec, array: Array) -> Array:
     """A copy of `array` with the strides that the code expects."""
     low, high = input_.span
     block = np.empty(high - low, np.uint8)
@@ -126,7 +126,7 @@ def relaid(input_: Input, array: Array) -> Array:
     return copy
 
 
-def entangled(inputs: Sequence[Input], arrays: Sequence[Array]) -> set[int]:
+def entangled(inputs: Sequence[InputSpec], arrays: Sequence[Array]) -> set[int]:
     """The positions of the written arrays whose range of bytes overlaps another array's.
 
     Copying those in and out is sound only if no element is shared, so that raises `OverlapError`.

@@ -34,7 +34,7 @@ def write(file: IO[bytes], members: Mapping[str, Bytes]) -> None:
 
 def read(contents: memoryview) -> dict[str, memoryview]:
     """Each member as a slice of `contents`, once all match their checksums."""
-    with zipfile.ZipFile(_Reader(contents)) as archive:
+    with zipfile.ZipFile(_MemoryFile(contents)) as archive:
         infos = archive.infolist()
     members = {}
     for info in infos:
@@ -56,7 +56,7 @@ def read(contents: memoryview) -> dict[str, memoryview]:
     return members
 
 
-class _Reader(io.BytesIO):
+class _MemoryFile(io.BytesIO):
     """A file on memory that it does not copy."""
 
     def __init__(self, contents: memoryview) -> None:

@@ -28,7 +28,7 @@ from typing import Any, TypeAlias
 
 from tenfuse.runtime import constants, views
 from tenfuse.runtime.sizing import Dim
-from tenfuse.runtime.views import Base, View
+from tenfuse.runtime.views import Base, ResultView
 
 Tree: TypeAlias = list[Any]
 
@@ -75,7 +75,7 @@ class Convention:
         fields = json.loads(text or "{}")
         dims = [Dim(**dim) for dim in fields.get("dims", ())]
         shared = [
-            Base(**base | {"views": [View(**view) for view in base["views"]]})
+            Base(**base | {"views": [ResultView(**view) for view in base["views"]]})
             for base in fields.get("shared", ())
         ]
         return Convention(**fields | {"dims": dims, "shared": shared})

@@ -1,9 +1,9 @@
 """Runs a program's machine code on the CPU.
 
-`Program.code` is an object file that exports `i32 tenfuse_main(ptr slots, ptr context)`. `slots`
-holds the data pointers of the inputs, the output buffers and the constants, in that order. It
-returns 0, or at once the nonzero status of `host`, or k + 1 for failed check number k, or
-`INTERRUPTED`. `context` points to a `native.Context`:
+`CompiledProgram.code` is an object file that exports `i32 tenfuse_main(ptr slots, ptr context)`.
+`slots` holds the data pointers of the inputs, the output buffers and the constants, in that order.
+The function returns 0, or the first nonzero status of `host`, or k + 1 for failed check k, or
+`INTERRUPTED`. `context` points to a `native.RunContext`:
 
 - `arena` is 64-byte aligned, as are the constants. Worker w's own part of it starts at
   `shared_bytes + w * private_bytes`.
@@ -37,23 +37,25 @@ import numpy as np
 from tenfuse.runtime import native, system
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction, call_host
-from tenfuse.runtime.loader import Library, require_runnable
+from tenfuse.runtime.loader import LoadedObject, require_runnable
 from tenfuse.runtime.native import ALIGNMENT
 from tenfuse.runtime.outputs import output_buffers, trim_outputs
 from tenfuse.runtime.profile import Tally
-from tenfuse.runtime.program import Array, DType, HostCall, Program
+from tenfuse.runtime.program import Array, CompiledProgram, DType, HostCallInfo
 from tenfuse.runtime.threads import get_num_threads
 from tenfuse.runtime.undo import undo
 
 
-class Executor:
+class CpuExecutor:
     """A loaded program, with a free list of workspaces so that runs may overlap."""
 
-    def __init__(self, program: Program, functions: Sequence[HostFunction], checks: Checks) -> None:
+    def __init__(
+        self, program: CompiledProgram, functions: Sequence[HostFunction], checks: Checks
+    ) -> None:
         require_runnable(program)
         self.program, self.functions, self.checks = program, functions, checks
         self.support = native.load_support(program.support)
-        self.library = Library(program.code, ["tenfuse_main"])
+        self.library = LoadedObject(program.code, ["tenfuse_main"])
         self.constants = [_aligned(constant) for constant in program.constants]
         self.buffers = output_buffers(program)
         self._trims = program.run_time_extents > 0
@@ -119,7 +121,7 @@ class Executor:
 class _Workspace:
     """The context of one run at a time, and the memory that it points to."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: CpuExecutor) -> None:
         program, inputs = executor.program, executor.program.inputs
         self.threads = get_num_threads()
         self.arena = system.allocate_pages(program.scratch_bytes(self.threads))
@@ -127,7 +129,7 @@ class _Workspace:
         self._slots = np.array(per_run + [c.ctypes.data for c in executor.constants], np.uintp)
         self._spans = np.array([input_.span for input_ in inputs], np.int64)
         self._written = np.flatnonzero([input_.written for input_ in inputs])
-        self.context = native.Context(
+        self.context = native.RunContext(
             arena=self.arena.ctypes.data,
             parallel=executor.support.parallel,
             host=executor.support.host,
@@ -144,7 +146,7 @@ class _Workspace:
             data_offset=object.__basicsize__,
             host_handler=partial(_serve, program.host_calls, executor.functions, self.arena),
         )
-        self.context.pool = ctypes.addressof(self.context) + native.Context.threads.offset
+        self.context.pool = ctypes.addressof(self.context) + native.RunContext.threads.offset
         self.call = executor.support.bind(self.context)
         self.allocators = [executor.support.allocator(*buffer) for buffer in executor.buffers]
 
@@ -167,7 +169,7 @@ def _aligned(constant: Array) -> Array:
 
 
 def _serve(
-    calls: Sequence[HostCall],
+    calls: Sequence[HostCallInfo],
     functions: Sequence[HostFunction],
     arena: Array,
     number: int,

@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import arguments, file, system
@@ -13,12 +13,17 @@ from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.profile import Profile, Tally
-from tenfuse.runtime.program import Array, Program
+from tenfuse.runtime.program import Array, CompiledProgram
 from tenfuse.runtime.sizing import Staging, public_inputs
 from tenfuse.runtime.threads import get_num_threads
 
-# Each of these modules has an `Executor(program, functions, checks)` with `run` and `timed`.
-_EXECUTORS = {"cpu": "tenfuse.runtime.cpu", "cuda": "tenfuse.runtime.cuda"}
+
+class Executor(Protocol):
+    """A program that is loaded on its device."""
+
+    def run(self, *arrays: Array) -> list[Array]: ...
+
+    def timed(self, *arrays: Array) -> tuple[list[Array], Tally]: ...
 
 
 class Engine:
@@ -31,7 +36,7 @@ class Engine:
 
     def __init__(
         self,
-        program: Program,
+        program: CompiledProgram,
         functions: Iterable[HostFunction] = (),
         errors: Iterable[type[Exception]] = (),
         graph: Callable[[], file.StoredGraph | None] = lambda: None,
@@ -71,9 +76,14 @@ class Engine:
         return self._staged(self._executor.run)
 
     @cached_property
-    def _executor(self) -> Any:
-        module = importlib.import_module(_EXECUTORS[self.program.device])
-        return module.Executor(self.program, self.functions, self._checks)
+    def _executor(self) -> Executor:
+        if self.program.device == "cpu":
+            from tenfuse.runtime.cpu import CpuExecutor
+
+            return CpuExecutor(self.program, self.functions, self._checks)
+        from tenfuse.runtime.cuda import CudaExecutor
+
+        return CudaExecutor(self.program, self.functions, self._checks)
 
     def _staged(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         dims, axes = self.convention.dims, self.convention.axes

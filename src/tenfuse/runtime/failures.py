@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime.program import Check, Source
+from tenfuse.runtime.program import CheckInfo, SourceLocation
 
 _DETAIL_FORMATS = {"i": "q", "u": "Q", "f": "d"}
 
@@ -17,14 +17,14 @@ class OverlapError(ValueError):
 
 
 def error_name(error: type[Exception]) -> str:
-    """The name by which a `Check` refers to an exception class."""
+    """The name by which a `CheckInfo` refers to an exception class."""
     return f"{error.__module__}.{error.__qualname__}".removeprefix("builtins.")
 
 
 class Checks:
     """A program's checks, bound to exception classes: built-in ones, or those in `errors`."""
 
-    def __init__(self, checks: Sequence[Check], errors: Iterable[type[Exception]]) -> None:
+    def __init__(self, checks: Sequence[CheckInfo], errors: Iterable[type[Exception]]) -> None:
         known = vars(builtins) | {error_name(error): error for error in errors}
         for check in checks:
             error = known.get(check.error)
@@ -39,7 +39,7 @@ class Checks:
         raise_at(check.source, error(check.message.format(*values)) if check.message else error())
 
 
-def raise_at(source: Source | None, error: BaseException) -> NoReturn:
+def raise_at(source: SourceLocation | None, error: BaseException) -> NoReturn:
     """Raises `error` from a frame at the user's line, so that the traceback shows that line."""
     if source is not None:
         statement = ast.parse("raise error")

@@ -24,7 +24,7 @@ from tenfuse.runtime.container import Bytes
 from tenfuse.runtime.failures import error_name
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.library import LibraryCall
-from tenfuse.runtime.program import Program
+from tenfuse.runtime.program import CompiledProgram
 
 FORMAT = 1
 
@@ -58,12 +58,12 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Contents:
+class EngineFile:
     """An intact file. `program` is None if its code interface is not ours."""
 
     manifest: Manifest
     graph: StoredGraph | None
-    program: Program | None
+    program: CompiledProgram | None
     functions: list[LibraryCall | None]
     errors: list[type[Exception]]
 
@@ -77,7 +77,7 @@ def code_interface(device: str) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
-def require_savable(program: Program, functions: Sequence[HostFunction]) -> None:
+def require_savable(program: CompiledProgram, functions: Sequence[HostFunction]) -> None:
     for call, function in zip(program.host_calls, functions):
         if not isinstance(function, LibraryCall):
             raise UnsupportedError(
@@ -89,7 +89,7 @@ def require_savable(program: Program, functions: Sequence[HostFunction]) -> None
 
 def write(
     file: IO[bytes],
-    program: Program,
+    program: CompiledProgram,
     graph: StoredGraph | None,
     functions: Sequence[HostFunction],
     errors: Sequence[type[Exception]],
@@ -116,7 +116,7 @@ def write(
     container.write(file, members | {f"data/{n}": blob for n, blob in enumerate(blobs)})
 
 
-def read(contents: memoryview, name: str) -> Contents:
+def read(contents: memoryview, name: str) -> EngineFile:
     """Raises `EngineError` for anything but an intact engine. Its weights are not copied."""
     if foreign := _foreign(contents):
         raise EngineError(f"{name} is {foreign}")
@@ -134,7 +134,7 @@ def read(contents: memoryview, name: str) -> Contents:
         text, description = members.pop(_GRAPH, None), members.pop(_PROGRAM)
         blobs = [members[f"data/{n}"] for n in range(len(members))]
         current = manifest.interface == code_interface(manifest.device)
-        return Contents(
+        return EngineFile(
             manifest,
             StoredGraph(text, blobs[: manifest.graph_data]) if text else None,
             archive.restore(description, blobs) if current else None,

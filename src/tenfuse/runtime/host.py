@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfuse.runtime.failures import raise_at
-from tenfuse.runtime.program import Array, HostCall
+from tenfuse.runtime.program import Array, HostCallInfo
 
 HostFunction: TypeAlias = Callable[..., Sequence[Any]]
 
 
 def call_host(
-    call: HostCall,
+    call: HostCallInfo,
     function: HostFunction,
     operands: Sequence[Array],
     results: Sequence[Array | None],
@@ -32,7 +32,7 @@ def call_host(
             result[...] = array
 
 
-def _checked(call: HostCall, returned: object, results: Sequence[Array | None]) -> list[Array]:
+def _checked(call: HostCallInfo, returned: object, results: Sequence[Array | None]) -> list[Array]:
     if not results:
         return []
     if not isinstance(returned, tuple | list) or len(returned) != len(results):

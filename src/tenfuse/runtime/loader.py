@@ -9,13 +9,13 @@ import llvmlite.binding as llvm
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import system
-from tenfuse.runtime.program import Program
+from tenfuse.runtime.program import CompiledProgram
 
 # The linker never lets a library's name be used again.
 _library_numbers = itertools.count()
 
 
-class Library:
+class LoadedObject:
     """A loaded object file. Its code is freed with it."""
 
     def __init__(self, code: bytes, exports: Iterable[str]) -> None:
@@ -31,7 +31,7 @@ class Library:
         return int(self._tracker[name])
 
 
-def require_runnable(program: Program) -> None:
+def require_runnable(program: CompiledProgram) -> None:
     """Raises `EngineError` rather than let this processor meet an instruction that it lacks."""
     system.require_support()
     if not system.is_native_object(program.code):

@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 from tenfuse.runtime import system
-from tenfuse.runtime.loader import Library
+from tenfuse.runtime.loader import LoadedObject
 from tenfuse.runtime.program import Array, DType
 from tenfuse.runtime.system import allocate_pages
 
@@ -26,7 +26,7 @@ _RESERVE_FROM_BYTES = 2**31
 _SET_HANDLER_INDEX = 304
 
 
-class Context(ctypes.Structure):
+class RunContext(ctypes.Structure):
     """The state of one run. The support library's IR takes its offsets from here."""
 
     _fields_ = (
@@ -60,7 +60,7 @@ class Support:
 
     def __init__(self, code: bytes) -> None:
         names = ("host", "parallel", "bind", "clock", "forget_workers", "memory_handler")
-        self._library = Library(code, (f"tenfuse_{name}" for name in names))
+        self._library = LoadedObject(code, (f"tenfuse_{name}" for name in names))
         self.host, self.parallel, bind, self.clock, forget_workers, memory_handler = (
             self._library.address(f"tenfuse_{name}") for name in names
         )
@@ -70,7 +70,7 @@ class Support:
         self._recycling = contextvars.Context()
         self._recycling.run(_set_memory_handler, PYFUNCTYPE(py_object)(memory_handler)())
 
-    def bind(self, context: Context) -> Callable[[tuple[Array, ...], list[Array], bool], int]:
+    def bind(self, context: RunContext) -> Callable[[tuple[Array, ...], list[Array], bool], int]:
         """`call(inputs, outputs, listen)`, which runs the program and returns its status."""
         return self._bind(ctypes.addressof(context))  # type: ignore[no-any-return]
 

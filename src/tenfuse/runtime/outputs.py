@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.runtime.program import DType, Program
+from tenfuse.runtime.program import CompiledProgram, DType
 
 
-def output_buffers(program: Program) -> list[tuple[tuple[int, ...], DType]]:
+def output_buffers(program: CompiledProgram) -> list[tuple[tuple[int, ...], DType]]:
     """The shape and dtype of each array that the code fills, the hidden extents included."""
     buffers = [(output.capacity, output.dtype) for output in program.outputs]
     if program.run_time_extents:
@@ -17,7 +17,7 @@ def output_buffers(program: Program) -> list[tuple[tuple[int, ...], DType]]:
 
 
 def trim_outputs(
-    program: Program, buffers: list[Any], packed: Callable[[Any], Any] = np.ndarray.copy
+    program: CompiledProgram, buffers: list[Any], packed: Callable[[Any], Any] = np.ndarray.copy
 ) -> list[Any]:
     """The results of a program with run-time extents, each packed at its true shape."""
     extents = iter(buffers[-1].tolist())

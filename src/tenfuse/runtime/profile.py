@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tenfuse.runtime.program import Kernel
+from tenfuse.runtime.program import KernelInfo
 
 # The seconds and the number of calls of each kernel, in one run.
 Tally: TypeAlias = Sequence[tuple[float, int]]
@@ -22,7 +22,7 @@ class KernelTime:
     smaller ones has no rates.
     """
 
-    kernel: Kernel
+    kernel: KernelInfo
     samples: tuple[float, ...]
     calls: int | None
     is_largest: bool = True
@@ -50,7 +50,7 @@ class Profile(list[KernelTime]):
 
     @staticmethod
     def of(
-        kernels: Sequence[Kernel], tallies: Sequence[Tally], is_largest: bool = True
+        kernels: Sequence[KernelInfo], tallies: Sequence[Tally], is_largest: bool = True
     ) -> "Profile":
         loops: defaultdict[int | None, int] = defaultdict(int)
         for kernel in kernels:
@@ -89,5 +89,5 @@ class Profile(list[KernelTime]):
         return self.table(self)
 
 
-def _work(kernel: Kernel) -> int:
+def _work(kernel: KernelInfo) -> int:
     return 1 + kernel.flops + kernel.bytes_moved

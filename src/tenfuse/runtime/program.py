@@ -11,7 +11,7 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 
-class Source(NamedTuple):
+class SourceLocation(NamedTuple):
     """A line of the user's program."""
 
     file: str
@@ -22,7 +22,7 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Input:
+class InputSpec:
     """An argument, with the strides (in elements) that the code was specialised on."""
 
     name: str
@@ -53,7 +53,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputSpec:
     """A result. `shape` has None for an extent known only at run time.
 
     The code writes it into the leading corner of a C-ordered array of shape `capacity`.
@@ -66,17 +66,17 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelInfo:
     """One fused piece of the program, described for people. Its work is that of one call.
 
-    `reads` and `writes` are positions in `Program.buffers`, and `extents` is its largest loop nest.
-    Inside a loop with very short trips, `timed_with` is the first kernel of that loop.
+    `reads` and `writes` are positions in the program's `buffers`, and `extents` is its largest
+    loop nest. Inside a loop with very short trips, `timed_with` is the first kernel of that loop.
     """
 
     name: str
     kind: Literal["cpu", "cuda", "host"]
     operators: tuple[str, ...] = ()
-    sources: tuple[Source, ...] = ()
+    sources: tuple[SourceLocation, ...] = ()
     flops: int = 0
     bytes_moved: int = 0
     extents: tuple[int, ...] = ()
@@ -86,7 +86,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class BufferInfo:
     """An array that kernels use, described for people.
 
     `place` is its position among the inputs, outputs or constants, or else its offset in bytes in
@@ -101,7 +101,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckInfo:
     """A run-time test, whose failure raises `error(message.format(*details))`.
 
     `error` is the class's `error_name`. `details` has a letter for each of at most eight 64-bit
@@ -111,7 +111,7 @@ class Check:
     error: str
     message: str
     details: str = ""
-    source: Source | None = None
+    source: SourceLocation | None = None
 
 
 @dataclass(frozen=True)
@@ -123,17 +123,17 @@ class HostArray:
 
 
 @dataclass(frozen=True)
-class HostCall:
+class HostCallInfo:
     """The signature of a call out to Python. The function itself is given to the `Engine`."""
 
     label: str
     operands: tuple[HostArray, ...]
     results: tuple[HostArray, ...]
-    source: Source | None = None
+    source: SourceLocation | None = None
 
 
 @dataclass(frozen=True)
-class UndoLog:
+class UndoLogLayout:
     """Where in the arena a run keeps what it overwrites in an input, as offsets in bytes.
 
     `state` has two int64s: the number of `addresses` and `values`, and whether a `copy` of the
@@ -148,7 +148,7 @@ class UndoLog:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Program:
+class CompiledProgram:
     """A compiled program. The executor of `device` says what `code` and `support` hold."""
 
     device: Literal["cpu", "cuda"]
@@ -158,15 +158,15 @@ class Program:
     precision: str | None = None
     code: bytes
     support: bytes = b""
-    inputs: tuple[Input, ...] = ()
-    outputs: tuple[Output, ...] = ()
+    inputs: tuple[InputSpec, ...] = ()
+    outputs: tuple[OutputSpec, ...] = ()
     constants: tuple[Array, ...] = ()
-    kernels: tuple[Kernel, ...] = ()
-    buffers: tuple[Buffer, ...] = ()
-    checks: tuple[Check, ...] = ()
-    host_calls: tuple[HostCall, ...] = ()
+    kernels: tuple[KernelInfo, ...] = ()
+    buffers: tuple[BufferInfo, ...] = ()
+    checks: tuple[CheckInfo, ...] = ()
+    host_calls: tuple[HostCallInfo, ...] = ()
     atomic: bool = False  # Whether a run that raises an `Exception` leaves its inputs unchanged.
-    undo_logs: tuple[UndoLog, ...] = ()
+    undo_logs: tuple[UndoLogLayout, ...] = ()
     shared_bytes: int = 0
     private_bytes: int = 0
     # Whether the code polls for Ctrl-C. Listening for it costs two system calls a run.

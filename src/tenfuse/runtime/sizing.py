@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.runtime import system
-from tenfuse.runtime.program import Array, DType, Input, Program
+from tenfuse.runtime.program import Array, CompiledProgram, DType, InputSpec
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ def _fits(size: int | Dim, actual: int) -> bool:
 
 
 def public_inputs(
-    inputs: Sequence[Input], dims: Sequence[Dim], axes: Sequence[Sequence[int]]
-) -> list[Input | SizedInput]:
+    inputs: Sequence[InputSpec], dims: Sequence[Dim], axes: Sequence[Sequence[int]]
+) -> list[InputSpec | SizedInput]:
     """The code's inputs as the caller sees them."""
-    public: list[Input | SizedInput] = list(inputs[:-1] if dims else inputs)
+    public: list[InputSpec | SizedInput] = list(inputs[:-1] if dims else inputs)
     for position, axis, dim in axes:
         old = public[position]
         shape = (*old.shape[:axis], dims[dim], *old.shape[axis + 1 :])
@@ -81,7 +81,7 @@ class Staging:
     def __init__(
         self,
         run: Callable[..., list[Array]],
-        program: Program,
+        program: CompiledProgram,
         dims: Sequence[Dim],
         axes: Sequence[Sequence[int]],
     ) -> None:
@@ -128,6 +128,6 @@ class Staging:
         return np.array([found[dim][0] for dim in range(len(self._dims))], np.int64)
 
 
-def _room(input_: Input) -> Array:
+def _room(input_: InputSpec) -> Array:
     pages = system.allocate_pages(input_.span[1])
     return np.ndarray(input_.shape, input_.dtype, pages, strides=input_.byte_strides)

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tenfuse.runtime.program import Array, Input, UndoLog
+from tenfuse.runtime.program import Array, InputSpec, UndoLogLayout
 
 
-def undo(log: UndoLog, input_: Input, array: Array, arena: Array) -> None:
+def undo(log: UndoLogLayout, input_: InputSpec, array: Array, arena: Array) -> None:
     length, is_copied = np.ndarray(2, np.int64, arena, log.state)
     if is_copied:
         first = log.copy - input_.span[0]

@@ -1,6 +1,6 @@
 """Makes results share memory with arguments, and with each other, where the program's own do.
 
-The code fills a fresh array for each result, and a `View` says what should take its place. A
+The code fills a fresh array for each result, and a `ResultView` says what should take its place. A
 formula is an int, the name of a `Dim`, `"#k"` for a position along the result's axis k, or
 `[operator, formula, formula]`.
 """
@@ -29,7 +29,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 
 @dataclass(frozen=True)
-class View:
+class ResultView:
     """`index` leads from a position in `output` to one in its base, or is None for all of that.
 
     If `strides` are given, in elements, it is a view only of a base that has them. `part` is
@@ -50,7 +50,7 @@ class Base:
     input: int | None
     dtype: str
     shape: list[Formula]
-    views: list[View]
+    views: list[ResultView]
 
 
 def shared(
@@ -78,7 +78,7 @@ def shared(
 
 
 def _views_of(
-    base: Any, views: Sequence[View], outputs: Sequence[Any], sizes: Mapping[str, int]
+    base: Any, views: Sequence[ResultView], outputs: Sequence[Any], sizes: Mapping[str, int]
 ) -> dict[int, Any]:
     taken = {}
     for view in views:
@@ -93,7 +93,7 @@ def _views_of(
     return taken
 
 
-def _fits(base: Array, view: View, sizes: Mapping[str, int]) -> bool:
+def _fits(base: Array, view: ResultView, sizes: Mapping[str, int]) -> bool:
     wanted = (_evaluated(stride, sizes) * base.itemsize for stride in view.strides or ())
     return all(n == 1 or a == b for n, a, b in zip(base.shape, base.strides, wanted))
 

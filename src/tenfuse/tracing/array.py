@@ -198,12 +198,12 @@ class FakeArray(Fake):
         return Flags(self.as_seen)
 
     @property
-    def flat(self) -> Flat:
-        return Flat(self)
+    def flat(self) -> FlatIterator:
+        return FlatIterator(self)
 
     @flat.setter
     def flat(self, values: Any) -> None:
-        Flat(self)[:] = values
+        FlatIterator(self)[:] = values
 
     @property
     def T(self) -> Any:
@@ -335,7 +335,7 @@ class Flags:
     __setitem__ = __setattr__
 
 
-class Flat:
+class FlatIterator:
     """`ndarray.flat`, for indexing and for iterating afresh."""
 
     _stands_for = np.flatiter

@@ -49,7 +49,7 @@ class Storage:
         self.value = emit(op, self.value, *operands)
 
 
-class Snapshot(Storage):
+class ExternalCopy(Storage):
     """A copy of an array from outside the program, which a write would never reach."""
 
     def change(self, op: Primitive, *operands: Value) -> None:

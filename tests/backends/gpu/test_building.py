@@ -41,7 +41,7 @@ def ptx(monkeypatch, tmp_path):
 
 def assert_launches_fit(engine, ptx):
     program, launches = engine.program, steps_of(engine, plan.Launch)
-    functions = plan.Plan.from_json(program.support).functions
+    functions = plan.LaunchPlan.from_json(program.support).functions
     assert launches
     for launch in launches:
         function = functions[launch.function]

@@ -10,7 +10,7 @@ from torch import nn
 import tenfuse
 from tenfuse.backends import gpu
 from tenfuse.backends.gpu import tuning
-from tenfuse.runtime.cuda.interpreter import Interpreter
+from tenfuse.runtime.cuda.interpreter import InterpretedDevice
 from tenfuse.runtime.cuda.plan import Launch
 
 rng = np.random.default_rng(0)
@@ -175,7 +175,7 @@ def test_the_fastest_tiles_win_and_are_remembered(monkeypatch, tmp_path):
     monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
     if not target.tuned_on:
         monkeypatch.setattr(gpu, "resolve_target", lambda _: target._replace(tuned_on="none"))
-        monkeypatch.setattr(tuning, "open_device", lambda _: Interpreter())
+        monkeypatch.setattr(tuning, "open_device", lambda _: InterpretedDevice())
     for name, value in {"_time": rigged, "_LEAST_WORK": 0, "_LAUNCHES": 1, "_ROUNDS": 1}.items():
         monkeypatch.setattr(tuning, name, value)
     x = whole_numbers(24, 24)

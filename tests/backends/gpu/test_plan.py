@@ -13,7 +13,7 @@ from tenfuse import ops
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType
 from tenfuse.runtime import OverlapError
-from tenfuse.runtime.cuda import Executor, plan, timing
+from tenfuse.runtime.cuda import CudaExecutor, plan, timing
 
 LARGE = 1100  # Takes more than one block.
 
@@ -183,6 +183,6 @@ def test_a_stopwatch_times_the_phases_and_the_kernels():
     stopwatch = timing.Stopwatch(engine, [np.ones(LARGE)])
     for _ in range(3):
         assert min(stopwatch.run()) > 0
-    _, tally = Executor(engine.program, (), None).timed(np.ones(LARGE))
+    _, tally = CudaExecutor(engine.program, (), None).timed(np.ones(LARGE))
     assert len(tally) == len(engine.kernels) and min(tally)[0] > 0
     assert 5 in [calls for _, calls in tally]

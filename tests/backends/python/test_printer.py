@@ -8,7 +8,7 @@ from fuzz.random_graphs import random_program
 from support.graphs import Builder, interpret
 
 from tenfuse import ops
-from tenfuse.backends.python import Layout, to_function, to_source
+from tenfuse.backends.python import EntryPoint, to_function, to_source
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.indexing import IndexMap
 
@@ -153,7 +153,7 @@ def test_names_and_messages_stay_text(name):
     message = '\'); raise KeyError(\'{} """\n'
     b.loop(1, [], lambda _: b(ops.Check(ValueError, message), b("less", x, 0.0), x) or [])
     with pytest.raises(ValueError) as raised:
-        to_function(b.graph, Layout(name))(np.array(1.5))
+        to_function(b.graph, EntryPoint(name))(np.array(1.5))
     assert str(raised.value) == message.format(1.5)
 
 
@@ -174,11 +174,11 @@ def test_host_calls_and_errors_reach_the_real_objects():
 def test_the_source_stands_alone_and_tools_can_open_it():
     b = Builder()
     x = b(ops.View(IndexMap.broadcast((2,), (3, 2))), b.parameter((2,)))
-    graph, layout = b.returning(b("erf", x)), Layout("bell", lambda results: results[0])
+    graph, entry = b.returning(b("erf", x)), EntryPoint("bell", lambda results: results[0])
     namespace = {}
-    exec(to_source(graph, layout), namespace)
+    exec(to_source(graph, entry), namespace)
     assert namespace["bell"](np.ones(2)).tolist() == [[math.erf(1)] * 2] * 3
-    assert inspect.getsource(to_function(graph, layout)) in to_source(graph, layout)
+    assert inspect.getsource(to_function(graph, entry)) in to_source(graph, entry)
 
 
 def test_a_long_chain_needs_no_deep_recursion():

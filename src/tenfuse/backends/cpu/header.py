@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tenfuse.backends.cpu.preconditions import refusals
 from tenfuse.ir.dtypes import INT64
-from tenfuse.runtime import Convention, Program
+from tenfuse.runtime import CompiledProgram, Convention
 from tenfuse.runtime.program import DType
 
 _C_TYPES = {
@@ -34,7 +34,7 @@ def identifier(text: str) -> str:
     return re.sub("[^0-9A-Za-z]+", "_", text).strip("_")
 
 
-def header(program: Program, name: str) -> str:
+def header(program: CompiledProgram, name: str) -> str:
     parameters = _named(list(_parameters(program)))
     upper = name.upper()
     sizes, declared = [], [f"{name}_context *context"]
@@ -99,7 +99,7 @@ static inline const char *{name}_error(int status) {{
 """
 
 
-def _parameters(program: Program) -> Iterator[_Parameter]:
+def _parameters(program: CompiledProgram) -> Iterator[_Parameter]:
     convention = Convention.from_json(program.convention)
     for position, input_ in enumerate(program.inputs):
         notes = ["changed in place"] * input_.written

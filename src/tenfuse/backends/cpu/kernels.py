@@ -30,7 +30,7 @@ class Kernels:
     """
 
     def __init__(self, request: Request, steps: Sequence[Stmt]) -> None:
-        self.described: list[runtime.Kernel] = []
+        self.described: list[runtime.KernelInfo] = []
         self.steps: list[list[Stmt]] = []
         self.timed_from: dict[Stmt, int] = {}
         self._request = request
@@ -57,7 +57,7 @@ class Kernels:
             for block in blocks_of(step):
                 self._visit(block, timed_with)
 
-    def _add(self, kernel: runtime.Kernel, steps: list[Stmt], timed_with: int | None) -> None:
+    def _add(self, kernel: runtime.KernelInfo, steps: list[Stmt], timed_with: int | None) -> None:
         if timed_with is None:
             self.timed_from[steps[0]] = len(self.described)
         kernel = self._request.with_buffers(kernel, steps)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from tenfuse.backends.cpu.target import compile_object, host_target
-from tenfuse.runtime.loader import Library
+from tenfuse.runtime.loader import LoadedObject
 from tenfuse.runtime.system import allocate_pages
 
 _CHAINS = 12  # Enough to hide the latency of two pipes, and few enough for 16 registers.
@@ -16,7 +16,7 @@ _TRIALS = 5
 
 
 @cache
-def _library() -> Library:
+def _library() -> LoadedObject:
     target, chains = host_target(), range(_CHAINS)
     lanes = target.vector_bytes // 4
     vector, fused = f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32"
@@ -55,7 +55,7 @@ def _library() -> Library:
         loop("read", read),
         f'attributes #0 = {{ nounwind "min-legal-vector-width"="{32 * lanes}" }}',
     ]
-    return Library(compile_object("\n".join(parts), target), ["compute", "read"])
+    return LoadedObject(compile_object("\n".join(parts), target), ["compute", "read"])
 
 
 def _trips_per_second(name: str, rows: int, trips: int, threads: int) -> float:

@@ -5,13 +5,13 @@ A refusal has a negative status, apart from those of the program's own checks.
 
 import math
 
-from tenfuse.runtime import Convention, Program
+from tenfuse.runtime import CompiledProgram, Convention
 from tenfuse.runtime.outputs import output_buffers
 
 NULL_POINTER, _OVERLAP, _FIRST_SIZE = -1, -2, -3
 
 
-def refusals(program: Program) -> dict[int, str]:
+def refusals(program: CompiledProgram) -> dict[int, str]:
     """The message for each status."""
     dims = Convention.from_json(program.convention).dims
     return {
@@ -24,7 +24,7 @@ def refusals(program: Program) -> dict[int, str]:
     }
 
 
-def refusal_ir(program: Program) -> str:
+def refusal_ir(program: CompiledProgram) -> str:
     """Defines `i32 @refusal(ptr slots)`, which gives the status of a refusal, or 0."""
     arrays = [(input_.span[1], input_.written) for input_ in program.inputs]
     arrays += [(math.prod(shape) * t.itemsize, True) for shape, t in output_buffers(program)]

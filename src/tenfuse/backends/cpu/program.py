@@ -109,7 +109,7 @@ class Emitted:
         return listings
 
 
-def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
+def generate(request: Request, graph: Graph, target: Target) -> runtime.CompiledProgram:
     emitted = Emitted(request, graph, target)
     code = emitted.compiled(emitted.text())
     return replace(emitted.described, code=code, support=support_object(target))

@@ -11,8 +11,8 @@ import numpy as np
 from tenfuse.backends.cpu.preconditions import NULL_POINTER, refusal_ir
 from tenfuse.backends.cpu.support.pool import pool_ir
 from tenfuse.backends.cpu.target import Target
-from tenfuse.runtime import Program
-from tenfuse.runtime.native import ALIGNMENT, Context
+from tenfuse.runtime import CompiledProgram
+from tenfuse.runtime.native import ALIGNMENT, RunContext
 from tenfuse.runtime.outputs import output_buffers
 from tenfuse.runtime.program import Array
 from tenfuse.runtime.system import HUGE_PAGE, NO_RESERVE
@@ -21,7 +21,7 @@ from tenfuse.runtime.threads import MAX_THREADS
 _SEEK_END, _MADV_HUGEPAGE, _CLOSE_ON_EXEC = 2, 14, 0o2000000
 
 # A context is the runtime's, and then these words and the slots.
-_WEIGHTS, _ARENA_BYTES, _NEVER, _SLOTS = (ctypes.sizeof(Context) + 8 * n for n in range(4))
+_WEIGHTS, _ARENA_BYTES, _NEVER, _SLOTS = (ctypes.sizeof(RunContext) + 8 * n for n in range(4))
 
 
 def weights_file(constants: Sequence[Array]) -> tuple[Array, list[int]]:
@@ -35,7 +35,12 @@ def weights_file(constants: Sequence[Array]) -> tuple[Array, list[int]]:
 
 
 def standalone_ir(
-    text: str, program: Program, target: Target, name: str, weights: Array, offsets: Sequence[int]
+    text: str,
+    program: CompiledProgram,
+    target: Target,
+    name: str,
+    weights: Array,
+    offsets: Sequence[int],
 ) -> str:
     """`text` is the program's IR. Only the functions of the header are visible outside."""
     inner = "\n".join([text, pool_ir(target.triple.partition("-")[0])])
@@ -69,7 +74,7 @@ def _field(offset: int, value: str) -> str:
     return f"{place} = getelementptr i8, ptr %context, i64 {offset}\n  store {value}, ptr {place}"
 
 
-def _interface(program: Program, name: str, weights: Array, offsets: Sequence[int]) -> str:
+def _interface(program: CompiledProgram, name: str, weights: Array, offsets: Sequence[int]) -> str:
     arrays = range(len(program.inputs) + len(output_buffers(program)))
     constants = "\n  ".join(
         f"%constant{n} = getelementptr i8, ptr %weights, i64 {offset}\n  "
@@ -200,12 +205,12 @@ describe:
   %no.context = icmp eq ptr %context, null
   br i1 %no.context, label %drop.arena, label %fill
 fill:
-  {_field(Context.arena.offset, "ptr %arena")}
-  {_field(Context.parallel.offset, "ptr @tenfuse.parallel")}
-  {_field(Context.threads.offset, "i64 %threads")}
-  {_field(Context.pool.offset, f"ptr %field{Context.threads.offset}")}
+  {_field(RunContext.arena.offset, "ptr %arena")}
+  {_field(RunContext.parallel.offset, "ptr @tenfuse.parallel")}
+  {_field(RunContext.threads.offset, "i64 %threads")}
+  {_field(RunContext.pool.offset, f"ptr %field{RunContext.threads.offset}")}
   {_field(_NEVER, "i32 0")}
-  {_field(Context.interrupt.offset, f"ptr %field{_NEVER}")}
+  {_field(RunContext.interrupt.offset, f"ptr %field{_NEVER}")}
   {_field(_WEIGHTS, "ptr %weights")}
   {_field(_ARENA_BYTES, "i64 %bytes")}
   {constants}
@@ -253,7 +258,7 @@ define void @{name}_destroy(ptr %context) nounwind {{
   br i1 %absent, label %done, label %release
 release:
   %weights.at = getelementptr i8, ptr %context, i64 {_WEIGHTS}
-  %arena.at = getelementptr i8, ptr %context, i64 {Context.arena.offset}
+  %arena.at = getelementptr i8, ptr %context, i64 {RunContext.arena.offset}
   %bytes.at = getelementptr i8, ptr %context, i64 {_ARENA_BYTES}
   %weights = load ptr, ptr %weights.at
   %arena = load ptr, ptr %arena.at

@@ -16,7 +16,7 @@ from tenfuse.ir.graph import Graph
 from tenfuse.loopir.dependence import rewrite_runs
 from tenfuse.loopir.statements import Program
 from tenfuse.passes.attention import expand_attention
-from tenfuse.runtime.cuda.plan import KernelImage, Plan
+from tenfuse.runtime.cuda.plan import KernelImage, LaunchPlan
 from tenfuse.schedule import schedule
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.passes.plan_memory import plan_memory
@@ -62,14 +62,14 @@ def _planned(request: Request, graph: Graph, target: Target) -> tuple[Program, P
 
 def listings(
     request: Request, graph: Graph, target: Target
-) -> tuple[list[runtime.Kernel], list[dict[str, str]]]:
+) -> tuple[list[runtime.KernelInfo], list[dict[str, str]]]:
     """The kernels, and each one's code by language."""
     _, planner = _planned(request, graph, target)
     sources = (planner.sources.get(number) for number in range(len(planner.described)))
     return planner.described, [{"Triton": source} if source else {} for source in sources]
 
 
-def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
+def generate(request: Request, graph: Graph, target: Target) -> runtime.CompiledProgram:
     program, planner = _planned(request, graph, target)
     built = build(target, planner.kernels)
     functions, start = [], 0
@@ -83,6 +83,8 @@ def generate(request: Request, graph: Graph, target: Target) -> runtime.Program:
         device="cuda",
         target=target.name,
         code=b"".join(code for code, _ in built.values()),
-        support=Plan(functions, planner.steps, planner.offsets, planner.control_words).to_json(),
+        support=LaunchPlan(
+            functions, planner.steps, planner.offsets, planner.control_words
+        ).to_json(),
         kernels=tuple(planner.described),
     )

@@ -54,7 +54,7 @@ class Planner:
 
     def __init__(self, request: Request, program: Program, tuned: Mapping[Nest, Tiles]) -> None:
         self.kernels: dict[Kernel, str] = {}
-        self.described: list[runtime.Kernel] = []
+        self.described: list[runtime.KernelInfo] = []
         self.sources: dict[int, str] = {}  # By the position in `described`.
         self._request, self._tuned, self._tiling = request, tuned, cache(self._tiled)
         self._checks = {check: number for number, check in enumerate(checks_of(program))}

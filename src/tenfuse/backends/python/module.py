@@ -17,7 +17,7 @@ _IMPORTS = {
 _BUILTINS_IN_USE = ("complex", "enumerate", "float", "int", "max", "min", "range", "reversed")
 
 
-class Module:
+class SourceModule:
     def __init__(self, entry: str) -> None:
         self.meanings: dict[str, object] = {}  # What names mean in this process.
         self.text = ""

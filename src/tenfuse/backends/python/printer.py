@@ -17,7 +17,7 @@ from tenfuse.backends.python.lifetimes import (
     is_store,
     start_of,
 )
-from tenfuse.backends.python.module import Module
+from tenfuse.backends.python.module import SourceModule
 from tenfuse.backends.python.statements import in_sequence, neat, reversal_comment
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, terms
@@ -31,26 +31,26 @@ _COUNTERS = "ijklmn"
 
 
 @dataclass(frozen=True)
-class Layout:
+class EntryPoint:
     """How the entry looks from outside. `pack` spells what it returns, given its results."""
 
     name: str = "program"
     pack: Callable[[Sequence[str]], str] = tuple_source
 
 
-def print_module(graph: Graph, layout: Layout) -> Module:
+def print_module(graph: Graph, entry: EntryPoint) -> SourceModule:
     # Arguments are changed where they are, unless that turns out to leave the result elsewhere.
     in_place = {parameter for parameter in graph.writes if parameter.shape}
     while True:
-        function = _Function(graph, layout, in_place)
+        function = _Function(graph, entry, in_place)
         if not function.displaced:
             return function.module
         in_place -= function.displaced
 
 
 class _Function:
-    def __init__(self, graph: Graph, layout: Layout, in_place: set[Value]) -> None:
-        self.module = Module(layout.name)
+    def __init__(self, graph: Graph, entry: EntryPoint, in_place: set[Value]) -> None:
+        self.module = SourceModule(entry.name)
         self.lines: list[str] = []
         self.codes: dict[Value, Code] = {}
         self.rebound: set[str] = set()
@@ -79,7 +79,7 @@ class _Function:
             ]
             block.say(f"{', '.join(f'{names[p]}[...]' for p in late)} = {', '.join(texts)}")
         block.explain_nested(graph.results)
-        block.say(f"return {layout.pack(results)}")
+        block.say(f"return {entry.pack(results)}")
         self.module.finish("\n".join(['@np.errstate(all="ignore")', header, *self.lines]))
 
     def _receive(self, block: _Block, names: dict[Value, str], graph: Graph) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tenfuse.cli.shapes import shape_text
-from tenfuse.runtime import Engine, Kernel
+from tenfuse.runtime import Engine, KernelInfo
 
 
 def described(engine: Engine, is_detailed: bool) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def lines(engine: Engine, is_detailed: bool) -> list[str]:
     return [*layers, "", "Bindings:", *facts["Bindings"]]
 
 
-def _layer(engine: Engine, kernel: Kernel) -> dict[str, Any]:
+def _layer(engine: Engine, kernel: KernelInfo) -> dict[str, Any]:
     program = engine.program
 
     def tensor(number: int) -> dict[str, Any]:

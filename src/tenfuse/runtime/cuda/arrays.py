@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfuse.runtime import arguments
-from tenfuse.runtime.program import DType, Input
+from tenfuse.runtime.program import DType, InputSpec
 from tenfuse.runtime.sizing import SizedInput
 
 _DLPACK_CUDA = 2
@@ -24,7 +24,7 @@ _DLPACK_BOOL = 6
 _DEFAULT_STREAM = 1  # Both DLPack's and the driver's name for it.
 
 
-class Library(NamedTuple):
+class ArrayLibrary(NamedTuple):
     """`empty` makes a result beside a given array. Without it, results are NumPy's."""
 
     address: Callable[[Any], int]
@@ -46,12 +46,12 @@ class Exported:
     capsule: object = None  # Keeps the memory alive.
 
 
-def library_of(kind: type) -> Library | None:
+def library_of(kind: type) -> ArrayLibrary | None:
     """The library of a type of array on the GPU, if its arrays can be used directly."""
     if kind is Exported:
-        return Library(attrgetter("address"), attrgetter("ordinal"), lambda _: _DEFAULT_STREAM)
+        return ArrayLibrary(attrgetter("address"), attrgetter("ordinal"), lambda _: _DEFAULT_STREAM)
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
-        return Library(
+        return ArrayLibrary(
             torch.Tensor.data_ptr,
             torch.Tensor.get_device,
             lambda ordinal: int(torch._C._cuda_getCurrentRawStream(ordinal)),
@@ -59,7 +59,7 @@ def library_of(kind: type) -> Library | None:
             torch.Tensor.contiguous,
         )
     if (cupy := sys.modules.get("cupy")) and issubclass(kind, cupy.ndarray):
-        return Library(
+        return ArrayLibrary(
             attrgetter("data.ptr"),
             attrgetter("device.id"),
             lambda ordinal: int(cupy.cuda.get_current_stream(ordinal).ptr),
@@ -75,7 +75,7 @@ def _name(dtype: DType) -> str:
     return dtype.name
 
 
-def checked(input_: Input | SizedInput, value: Any) -> Any:
+def checked(input_: InputSpec | SizedInput, value: Any) -> Any:
     """An argument as `run` takes it, if it is what the code was compiled for."""
     if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != _DLPACK_CUDA:
         return arguments.checked(input_, value)
@@ -89,12 +89,12 @@ def checked(input_: Input | SizedInput, value: Any) -> Any:
     except (BufferError, RuntimeError, KeyError) as error:
         raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
     input_.require_type(found.dtype, found.shape)
-    if isinstance(input_, Input):  # Any other is copied.
+    if isinstance(input_, InputSpec):  # Any other is copied.
         _require_strides(input_, found)
     return value if is_native else found
 
 
-def _require_strides(input_: Input, found: Exported) -> None:
+def _require_strides(input_: InputSpec, found: Exported) -> None:
     steps = zip(found.shape, found.strides, input_.strides)
     if 0 not in found.shape and any(n > 1 and ours != theirs for n, ours, theirs in steps):
         raise ValueError(

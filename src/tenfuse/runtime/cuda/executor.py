@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfuse.runtime.convention import Convention
-from tenfuse.runtime.cuda.arrays import Library, library_of
+from tenfuse.runtime.cuda.arrays import ArrayLibrary, library_of
 from tenfuse.runtime.cuda.device import LOG, Device, Log, logged
 from tenfuse.runtime.cuda.pinning import is_pinned
-from tenfuse.runtime.cuda.plan import INTERPRETER, Plan
+from tenfuse.runtime.cuda.plan import INTERPRETER, LaunchPlan
 from tenfuse.runtime.cuda.workspace import Loaded, Workspace
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.outputs import output_buffers, trim_outputs
-from tenfuse.runtime.program import Array, Input, Program
+from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
 
 ALIGNMENT = 16  # Kernels count on it for every array's first element, to move 16 bytes at a time.
 
@@ -25,17 +25,19 @@ class _Callers(NamedTuple):
     """What follows from the types of the arguments. `leader` is the first that is on the GPU."""
 
     addresses: list[Callable[[Any], int]]
-    libraries: list[Library | None]
+    libraries: list[ArrayLibrary | None]
     leader: int
-    library: Library | None
+    library: ArrayLibrary | None
 
 
-class Executor:
+class CudaExecutor:
     """A program, loaded on each GPU as it is needed, with a free list of workspaces for each."""
 
-    def __init__(self, program: Program, functions: Sequence[HostFunction], checks: Checks) -> None:
+    def __init__(
+        self, program: CompiledProgram, functions: Sequence[HostFunction], checks: Checks
+    ) -> None:
         self._program, self._functions, self._checks = program, functions, checks
-        self._plan = Plan.from_json(program.support)
+        self._plan = LaunchPlan.from_json(program.support)
         self._buffers = output_buffers(program)
         self._spans = [input_.span for input_ in program.inputs]
         self._sized = {position for position, _, _ in Convention.from_json(program.convention).axes}
@@ -117,11 +119,11 @@ class Executor:
     def _load(self, ordinal: int | None) -> tuple[Loaded, list[Workspace]]:
         device: Device
         if self._program.target == INTERPRETER:
-            from tenfuse.runtime.cuda.interpreter import Interpreter
+            from tenfuse.runtime.cuda.interpreter import InterpretedDevice
 
             if ordinal is not None:
                 raise TypeError("under TRITON_INTERPRET=1, arrays must be in the host's memory")
-            device = Interpreter()
+            device = InterpretedDevice()
         else:
             from tenfuse.runtime.cuda.driver import Gpu, current_ordinal
 
@@ -144,7 +146,7 @@ class Executor:
             self._latest = addresses, callers, staged
         return staged
 
-    def _layout(self, position: int, array: Any) -> Input:
+    def _layout(self, position: int, array: Any) -> InputSpec:
         """An input with run-time sizes may fill only a corner of its largest shape."""
         input_ = self._program.inputs[position]
         return replace(input_, shape=array.shape) if position in self._sized else input_
@@ -206,7 +208,7 @@ def _host_address(array: Array) -> int:
 
 
 def _require_apart(
-    inputs: Sequence[Input], spans: Sequence[tuple[int, int]], addresses: Sequence[int]
+    inputs: Sequence[InputSpec], spans: Sequence[tuple[int, int]], addresses: Sequence[int]
 ) -> None:
     ranges = [(at + low, at + high, k) for k, (at, (low, high)) in enumerate(zip(addresses, spans))]
     reach, furthest = 0, 0

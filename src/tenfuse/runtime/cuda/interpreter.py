@@ -25,15 +25,15 @@ from tenfuse.runtime.program import Array
 _running = threading.Lock()  # The interpreter keeps its state in globals.
 
 
-class Interpreter:
+class InterpretedDevice:
     """Both the device and its queues. Work is done at once, so streams mean nothing."""
 
     def __init__(self) -> None:
         self._memory: list[Array] = []
         self._recording: list[Callable[[], None]] | None = None
 
-    def queue(self) -> "Interpreter":
-        return Interpreter()
+    def queue(self) -> "InterpretedDevice":
+        return InterpretedDevice()
 
     def load(self, function: KernelImage, code: bytes) -> tuple[Any, list[Any]]:
         namespace = {"tl": tl, "jit": InterpretedFunction, **_STAND_INS}

@@ -1,7 +1,7 @@
-"""The launch plan, which is `Program.support` as JSON. `Program.code` holds the kernels.
+"""The launch plan: a program's `support`, as JSON. The program's `code` holds the kernels.
 
 Every argument of a kernel is a 64-bit *slot*. The slots hold the addresses of the inputs, the
-output buffers and the constants, in that order, and then one value for each of `Plan.offsets`.
+output buffers and the constants, in that order, and then one value for each of the plan's `offsets`.
 Kernels tell the host what to do next through the *control block*, an array of int64 words.
 """
 
@@ -30,7 +30,7 @@ SCRATCH_POINTERS = 2
 
 @dataclass(frozen=True)
 class KernelImage:
-    """The kernel at `Program.code[start:stop]`. `parameters` are Triton's names of their types."""
+    """The kernel at `code[start:stop]`. `parameters` has the Triton type of each parameter."""
 
     name: str
     start: int
@@ -111,7 +111,7 @@ Command: TypeAlias = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     """`offsets` are bytes into the arena: the control block's first, and 0 for a loop's counter."""
 
     functions: list[KernelImage]
@@ -123,13 +123,14 @@ class Plan:
         return json.dumps(self, default=lambda part: {type(part).__name__: vars(part)}).encode()
 
     @staticmethod
-    def from_json(text: bytes) -> Plan:
-        plan: Plan = json.loads(text, object_hook=_decoded)
+    def from_json(text: bytes) -> LaunchPlan:
+        plan: LaunchPlan = json.loads(text, object_hook=_decoded)
         return plan
 
 
 _RECORDS = {
-    record.__name__: record for record in (Plan, KernelImage, DeviceRegion, *get_args(Command))
+    record.__name__: record
+    for record in (LaunchPlan, KernelImage, DeviceRegion, *get_args(Command))
 }
 
 

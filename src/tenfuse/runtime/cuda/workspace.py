@@ -21,8 +21,8 @@ from tenfuse.runtime.cuda.plan import (
     Launch,
     LaunchBranch,
     LaunchLoop,
+    LaunchPlan,
     Overlap,
-    Plan,
     Replay,
     SwapSlots,
     walk,
@@ -30,7 +30,7 @@ from tenfuse.runtime.cuda.plan import (
 from tenfuse.runtime.failures import Checks
 from tenfuse.runtime.host import HostFunction, call_host
 from tenfuse.runtime.outputs import output_buffers
-from tenfuse.runtime.program import Array, HostArray, Input, Program
+from tenfuse.runtime.program import Array, CompiledProgram, HostArray, InputSpec
 
 _MOST_RECORDINGS = 8  # Of one stretch of the plan, each for other addresses.
 
@@ -41,8 +41,8 @@ class Loaded:
     def __init__(
         self,
         device: Device,
-        program: Program,
-        plan: Plan,
+        program: CompiledProgram,
+        plan: LaunchPlan,
         functions: Sequence[HostFunction],
         checks: Checks,
     ) -> None:
@@ -97,7 +97,7 @@ class Workspace:
         self.queue.copy(array.ctypes.data, address, array.nbytes, stream)
         self.queue.wait(stream)
 
-    def fetch(self, layout: Input, first: int, stream: int) -> Array:
+    def fetch(self, layout: InputSpec, first: int, stream: int) -> Array:
         """A copy of the array whose first element is at the address `first`."""
         block, array = _blank(layout)
         self.download(block, first + layout.span[0], stream)
@@ -187,9 +187,9 @@ class Workspace:
     def _call_host(self, step: HostTransfer, stream: int) -> None:
         call, words = self._loaded.program.host_calls[step.number], self._ask(stream)
 
-        def locate(place: DeviceRegion, array: HostArray) -> tuple[Input, int]:
+        def locate(place: DeviceRegion, array: HostArray) -> tuple[InputSpec, int]:
             offset, *shape = words[place.word : place.word + 1 + array.rank]
-            layout = Input(call.label, array.dtype, tuple(shape), tuple(place.strides))
+            layout = InputSpec(call.label, array.dtype, tuple(shape), tuple(place.strides))
             return layout, self.slots[place.slot] + offset
 
         operands = [
@@ -212,7 +212,7 @@ class Workspace:
         self.queue.wait(stream)  # The blocks are freed on return.
 
 
-def _blank(layout: Input) -> tuple[Array, Array]:
+def _blank(layout: InputSpec) -> tuple[Array, Array]:
     """New bytes on the host, and an array with the given layout that spans them."""
     low, high = layout.span
     block = np.empty(high - low, np.uint8)

@@ -39,15 +39,15 @@ def is_repeatable(node: Node) -> bool:
     return all(is_repeatable(inner) for region in node.regions for inner in region.nodes)
 
 
-class Builder(Rewriter, Calculus):
+class DerivativeBuilder(Rewriter, Calculus):
     def __init__(self, new_symbol: NewSymbol) -> None:
         super().__init__()
         self.new_symbol = new_symbol
         self.omits: tuple[type, ...] = ()  # The effects to leave out, where they have no results.
 
-    def fork(self, region: Graph, source: SourceLine | None) -> Builder:
+    def fork(self, region: Graph, source: SourceLine | None) -> DerivativeBuilder:
         """A builder that appends to `region`, and has copied nothing yet."""
-        builder = Builder(self.new_symbol)
+        builder = DerivativeBuilder(self.new_symbol)
         builder.region, builder.source = region, source
         return builder
 

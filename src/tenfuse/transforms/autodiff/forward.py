@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ops import Bitcast, Branch, Custom, Empty, Loop
 from tenfuse.ops.operation import Operation, is_inexact
-from tenfuse.transforms.autodiff.builder import Builder, NewSymbol
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.preparation import prepare
 from tenfuse.transforms.autodiff.reverse import vjp
 from tenfuse.transforms.autodiff.trips import add_state
@@ -25,7 +25,7 @@ def jvp(graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, count: int | No
     return graph
 
 
-class _Pusher(Builder):
+class _Pusher(DerivativeBuilder):
     """Adds tangents to the graph that it is given."""
 
     def __init__(self, new_symbol: NewSymbol, active: set[Value]) -> None:

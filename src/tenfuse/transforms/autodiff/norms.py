@@ -9,7 +9,7 @@ from tenfuse.ops import Cast, Constant, Empty, Gather, MatMul, Reduce, Scan, Sca
 from tenfuse.ops.control import passed_values
 from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import is_inexact
-from tenfuse.transforms.autodiff.builder import Builder
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 from tenfuse.transforms.autodiff.monomials import Monomials, constant, function_of
 
 _KEEP_SIGNS = (Cast, Empty, Gather, Reduce, Scan, Scatter, Update, View)
@@ -57,7 +57,7 @@ def find_norms(graph: Graph, active: set[Value], monomials: Monomials) -> set[No
     return {node for node in roots if node.inputs[0] in squares}
 
 
-def flattened(builder: Builder, node: Node, root: Value) -> Value:
+def flattened(builder: DerivativeBuilder, node: Node, root: Value) -> Value:
     """`root`, the result of `node`, with no slope where the sum is zero."""
     is_zero = builder.apply("equal", node.inputs[0], 0)
     if function_of(node) == "power":

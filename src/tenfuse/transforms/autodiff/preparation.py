@@ -17,7 +17,7 @@ from tenfuse.ops.attention import Attention
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import identity
 from tenfuse.transforms.autodiff.activity import active_values
-from tenfuse.transforms.autodiff.builder import Builder, NewSymbol, is_repeatable
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol, is_repeatable
 from tenfuse.transforms.autodiff.roots import smooth_roots
 from tenfuse.transforms.autodiff.trips import count_beforehand, most_trips
 
@@ -37,7 +37,7 @@ def prepare(
     return copy, active(copy) if smooth_roots(copy, found, new_symbol) else found
 
 
-class _Preparer(Builder):
+class _Preparer(DerivativeBuilder):
     def __init__(self, new_symbol: NewSymbol, active: set[Value], checkpoint: bool) -> None:
         super().__init__(new_symbol)
         self.active, self.checkpoint = active, checkpoint

@@ -10,7 +10,7 @@ from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Size, maximum, seems_far_outside, symbols_in
 from tenfuse.ops import Branch, Empty, Iota, Loop, Update, View
-from tenfuse.transforms.autodiff.builder import Builder, is_repeatable
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
 from tenfuse.transforms.autodiff.tape import Record, bytes_of, part_of
 from tenfuse.transforms.autodiff.trips import (
     add_count,
@@ -28,7 +28,9 @@ _TAPE_BYTES = 2**32
 class Connector:
     """`before` and `after` build around the forward `node`; `builder`, in the reverse sweep."""
 
-    def __init__(self, builder: Builder, node: Node, price: Callable[[Value], int]) -> None:
+    def __init__(
+        self, builder: DerivativeBuilder, node: Node, price: Callable[[Value], int]
+    ) -> None:
         self.builder, self.node, self.price = builder, node, price
         self.before = builder.fork(Graph(), node.source)
         self.after = builder.fork(Graph(), node.source)
@@ -145,7 +147,7 @@ def _refuse_whole_tapes(loop: Node, saved: Sequence[Value]) -> None:
         )
 
 
-def _load(copier: Builder, saved: Value, value: Value, *leading: Size) -> Value:
+def _load(copier: DerivativeBuilder, saved: Value, value: Value, *leading: Size) -> Value:
     return copier.emit(View(part_of(value, *leading).substitute(copier.sizes)), saved)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, interval, symbols_in
 from tenfuse.ops import Bind, Cast, Constant, Elementwise, Empty, Iota, Update, View
-from tenfuse.transforms.autodiff.builder import Builder, NewSymbol
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.cut import minimum_cut
 from tenfuse.transforms.autodiff.tape import bytes_of, part_of
 
@@ -19,7 +19,7 @@ def detach(forward: Graph, sweep: Graph, new_symbol: NewSymbol) -> tuple[list[Va
     What it takes to give the residuals fixed shapes is appended to `forward`.
     """
     saved, repeated = _cheapest(forward, sweep.captures())
-    saver, loader = Builder(new_symbol), Builder(new_symbol)
+    saver, loader = DerivativeBuilder(new_symbol), DerivativeBuilder(new_symbol)
     saver.region, residuals = forward, []
 
     def carried(residual: Value) -> Value:

@@ -7,7 +7,7 @@ from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ops import Bitcast, Custom, Loop
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.operation import Operation, is_inexact
-from tenfuse.transforms.autodiff.builder import Builder, NewSymbol
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.preparation import prepare
 from tenfuse.transforms.autodiff.regions import Connector
 from tenfuse.transforms.autodiff.tape import bytes_of
@@ -48,7 +48,7 @@ def sweeps(
     return forward, sweep
 
 
-class _Sweeper(Builder):
+class _Sweeper(DerivativeBuilder):
     """Appends the reverse sweep to `region`, and changes the forward one to save what it needs."""
 
     def __init__(self, new_symbol: NewSymbol, active: set[Value]) -> None:

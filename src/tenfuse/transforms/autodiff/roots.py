@@ -18,7 +18,7 @@ from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ops import Branch, Cast, Empty, Gather, Loop, Reduce, Scatter, Update, View
 from tenfuse.ops.control import passed_values
 from tenfuse.ops.operation import is_inexact
-from tenfuse.transforms.autodiff.builder import Builder, NewSymbol
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.monomials import Monomial, Monomials, constant, function_of
 from tenfuse.transforms.autodiff.norms import find_norms, flattened
 from tenfuse.transforms.autodiff.trips import add_state
@@ -64,7 +64,7 @@ def _carried(node: Node, active: set[Value]) -> list[Value]:
     return [node.inputs[0]] if function in ("divide", "negative") else []
 
 
-class _Smoother(Builder):
+class _Smoother(DerivativeBuilder):
     def __init__(self, graph: Graph, active: set[Value], new_symbol: NewSymbol) -> None:
         super().__init__(new_symbol)
         self.monomials = Monomials(graph)

@@ -13,7 +13,7 @@ from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, Symbol, interval, symbols_in
 from tenfuse.ops import Bind, Check, HostCall
-from tenfuse.transforms.autodiff.builder import Builder, is_repeatable
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
 from tenfuse.transforms.autodiff.cut import minimum_cut
 
 
@@ -80,7 +80,7 @@ class Record:
         ]
         return ArrayType(value.dtype, tuple(shape))
 
-    def replay(self, copier: Builder, load: Callable[[Value], Value]) -> None:
+    def replay(self, copier: DerivativeBuilder, load: Callable[[Value], Value]) -> None:
         """Makes what the sweep reads available to `copier`, which then copies the sweep."""
         saved = set(self.saved)
 

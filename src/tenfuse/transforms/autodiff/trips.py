@@ -5,7 +5,7 @@ from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.sizes import Size, interval, maximum, minimum
 from tenfuse.ops import Check, Constant, HostCall, Iota, Loop
 from tenfuse.ops.control import may_stop_early
-from tenfuse.transforms.autodiff.builder import Builder
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 
 _ENDLESS = 2**60
 _TOO_LONG = (
@@ -29,7 +29,7 @@ def add_state(loop: Node, initial: Value, parameter: Value, following: Value) ->
     return loop.outputs[-1]
 
 
-def add_count(before: Builder, loop: Node) -> Value:
+def add_count(before: DerivativeBuilder, loop: Node) -> Value:
     """Makes the loop count its trips. `before` builds just ahead of it."""
     assert isinstance(loop.op, Loop)
     zero = before.emit(Constant.of(0, INT64))
@@ -43,7 +43,9 @@ def may_stop(loop: Node) -> bool:
     return loop.op.trips is None or may_stop_early(loop)
 
 
-def count_afterwards(before: Builder, after: Builder, loop: Node, room: int) -> Size:
+def count_afterwards(
+    before: DerivativeBuilder, after: DerivativeBuilder, loop: Node, room: int
+) -> Size:
     """Stops the loop at `room` trips, and returns its trips. Reaching those raises MemoryError."""
     op = loop.op
     assert isinstance(op, Loop)
@@ -53,7 +55,7 @@ def count_afterwards(before: Builder, after: Builder, loop: Node, room: int) -> 
     return after.as_size(count, 0, room)
 
 
-def count_beforehand(before: Builder, loop: Node, room: int | None = None) -> Size:
+def count_beforehand(before: DerivativeBuilder, loop: Node, room: int | None = None) -> Size:
     """Turns the loop into a `for` that never stops early, and returns its trips.
 
     If that takes a trial run, dead code removal cuts it down to what decides when to stop.
@@ -76,7 +78,7 @@ def count_beforehand(before: Builder, loop: Node, room: int | None = None) -> Si
     return trips
 
 
-def _trial_run(before: Builder, loop: Node) -> Value:
+def _trial_run(before: DerivativeBuilder, loop: Node) -> Value:
     copier = before.fork(before.region, loop.source)
     copier.omits = (HostCall,)
     copier.visit(loop)

@@ -1,12 +1,12 @@
 """The profiler's stopwatch, in LLVM IR. It uses the pool's `@nanoseconds`."""
 
-from tenfuse.runtime.native import Context
+from tenfuse.runtime.native import RunContext
 
 CLOCK_IR = f"""
 ; Charges the time since the last call to the kernel named then, and starts timing %kernel.
 ; Row 0 of the tally has that time and that kernel's row; row k + 1 has nanoseconds and calls.
 define void @tenfuse_clock(ptr %context, i64 %kernel) nounwind {{
-  %tally.at = getelementptr i8, ptr %context, i64 {Context.tally.offset}
+  %tally.at = getelementptr i8, ptr %context, i64 {RunContext.tally.offset}
   %tally = load ptr, ptr %tally.at
   %running.at = getelementptr i64, ptr %tally, i64 1
   %now = call i64 @nanoseconds()

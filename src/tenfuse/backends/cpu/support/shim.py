@@ -6,7 +6,7 @@ without the GIL. It calls only functions of CPython's stable ABI.
 
 from signal import SIGINT
 
-from tenfuse.runtime.native import BAD_ARGUMENTS, HOST_RAISED, OVERLAP, Context
+from tenfuse.runtime.native import BAD_ARGUMENTS, HOST_RAISED, OVERLAP, RunContext
 
 _METH_FASTCALL = 0x80
 
@@ -14,7 +14,7 @@ _METH_FASTCALL = 0x80
 def _addresses(*fields: str) -> str:
     """Defines `%field.at` for each of these fields of `%context`."""
     return "\n  ".join(
-        f"%{field}.at = getelementptr i8, ptr %context, i64 {getattr(Context, field).offset}"
+        f"%{field}.at = getelementptr i8, ptr %context, i64 {getattr(RunContext, field).offset}"
         for field in fields
     )
 

@@ -31,7 +31,7 @@ from tenfuse.passes import tidy
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.trace import current_region
 from tenfuse.transforms import autodiff
-from tenfuse.transforms.autodiff.builder import Builder
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 
 _Function = Callable[..., Any]
 
@@ -208,7 +208,7 @@ def _pull_back(reverse: _Reverse, *args: Any) -> Any:
     if len(args) != len(restoring.parameters) + 1:
         raise TypeError("a pullback takes one argument, which is built like the function's result")
     *residuals, seed = args
-    copier = Builder(session().symbol)
+    copier = DerivativeBuilder(session().symbol)
     copier.region = session().region
     copier.values.update(zip(restoring.parameters, values_in(residuals), strict=True))
     copier.inline(restoring)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.backends.python import Layout, to_source
+from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.signature import positional_names
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
@@ -43,7 +43,7 @@ class CapturedGraph(Graph):
         def pack(results: Any) -> str:
             return _spelled(result, iter(results))
 
-        text = to_source(graph, Layout(self.name if direct else f"{self.name}_arrays", pack))
+        text = to_source(graph, EntryPoint(self.name if direct else f"{self.name}_arrays", pack))
         if direct:
             return text
         kernel = text.rpartition("\ndef ")[2].partition("(")[0]

@@ -49,7 +49,7 @@ def _nearest(offset: float, x: Array, sizes: list[Any], *scales: Any) -> Array:
 
 
 def _smooth(
-    kernel: resampling.Kernel,
+    kernel: resampling.Filter,
     antialias: bool,
     x: Array,
     sizes: list[Any],

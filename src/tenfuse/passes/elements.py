@@ -12,7 +12,7 @@ from tenfuse.passes.matching import operands_of, producer
 
 
 @dataclass(frozen=True)
-class Term:
+class Element:
     """The element of `value`, which is no view, at `index`. `views` led to it."""
 
     value: Value
@@ -20,25 +20,25 @@ class Term:
     views: tuple[Node, ...] = field(default=(), compare=False)
 
     @staticmethod
-    def of(value: Value, index: Index) -> Term:
+    def of(value: Value, index: Index) -> Element:
         index, views = index if value.shape else (), []
         while value.node and isinstance(view := value.node.op, View):
             views.append(value.node)
             value, index = value.node.inputs[0], view.index_map.at(index)
-        return Term(value, index, tuple(views))
+        return Element(value, index, tuple(views))
 
     @property
     def nodes(self) -> set[Node]:
         return {*self.views, *filter(None, [self.value.node])}
 
-    def operands(self, function: str) -> tuple[Term, ...]:
+    def operands(self, function: str) -> tuple[Element, ...]:
         """Those of the elementwise `function`, if that made this term; else none."""
-        return tuple(Term.of(value, self.index) for value in operands_of(self.value, function))
+        return tuple(Element.of(value, self.index) for value in operands_of(self.value, function))
 
     def varies_along(self, axis: Axis) -> bool:
         return axis in symbols_in(*self.index)
 
-    def combined(self, combine: str, axis: Axis) -> Term | None:
+    def combined(self, combine: str, axis: Axis) -> Element | None:
         """What this term combines along the whole of `axis`, if it is such a reduction."""
         op = producer(self.value)
         if not (isinstance(op, Reduce) and op.combine == combine and len(op.axes) == 1):
@@ -47,4 +47,4 @@ class Term:
         (operand,), (at,) = self.value.node.inputs, op.axes
         if operand.shape[at] != axis.extent or self.varies_along(axis):
             return None
-        return Term.of(operand, (*self.index[:at], axis.expr, *self.index[at:]))
+        return Element.of(operand, (*self.index[:at], axis.expr, *self.index[at:]))
