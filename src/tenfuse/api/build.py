@@ -6,21 +6,22 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from tenfuse import pytree
 from tenfuse.capturing.bounds import fitting
 from tenfuse.capturing.signature import ProgramGraph, Signature, is_array
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import backend_for, compile_graph
 from tenfuse.runtime import Engine
-from tenfuse.runtime.convention import parts_of
 from tenfuse.tracing.placeholder import Placeholder
 
 _LARGEST_SIZE = 2**31 - 2
+_leaves = pytree.OBJECTS.until(is_array).leaves
 
 
 def build(
@@ -145,11 +146,3 @@ def _mentioned(function: Any) -> list[Any]:
 def _names_in(code: CodeType) -> list[str]:
     inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
     return [*code.co_names, *(name for names in inner for name in names)]
-
-
-def _leaves(value: Any, around: tuple[int, ...] = ()) -> Iterator[Any]:
-    parts = None if is_array(value) or id(value) in around else parts_of(value)
-    if parts is None:
-        yield value
-    for _, item in parts[1] if parts else ():
-        yield from _leaves(item, (*around, id(value)))

@@ -10,13 +10,14 @@ import copy
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
 
+from tenfuse import pytree
 from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.sharing import bases_of
 from tenfuse.decompositions.basics import as_array, as_dtype
@@ -27,7 +28,7 @@ from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.sizes import Shape, Size, interval
 from tenfuse.ops import Bind, View
 from tenfuse.runtime.arguments import strides_of
-from tenfuse.runtime.convention import Convention, Tree, parts_of, path_to, tree_of
+from tenfuse.runtime.convention import Convention, Tree, tree_of
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import is_packed
@@ -228,29 +229,27 @@ def warn_of_losses(lost: Sequence[str]) -> None:
         )
 
 
-def arrays_in(items: Mapping[str, Any], around: tuple[int, ...] = ()) -> dict[str, Any]:
+def _is_leaf(value: Any) -> bool:
+    # A symbolic number is an object whose attributes lead to all of its trace.
+    return is_array(value) or isinstance(value, SupportsInt | SupportsFloat)
+
+
+_ARGUMENTS = pytree.OBJECTS.until(_is_leaf)
+
+
+def arrays_in(items: Mapping[str, Any]) -> dict[str, Any]:
     """Each array among the `items` or inside them, by its path."""
-    found = {}
-    for path, item in items.items():
-        if is_array(item):
-            found[path] = item
-        elif isinstance(item, SupportsInt | SupportsFloat):
-            continue  # A symbolic number is an object that leads to all of its trace.
-        elif id(item) not in around and (parts := parts_of(item)):
-            inner = {path_to(path, parts[0], key): part for key, part in parts[1]}
-            found |= arrays_in(inner, (*around, id(item)))
-    return found
+    return {
+        path: leaf
+        for name, item in items.items()
+        for path, leaf in pytree.leaves_with_path(_ARGUMENTS, item, name)
+        if is_array(leaf)
+    }
 
 
-def containers_in(value: Any, found: dict[int, Any] | None = None) -> dict[int, Any]:
+def containers_in(value: Any) -> dict[int, Any]:
     """`value` and each container inside it, by their ids."""
-    found = {} if found is None else found
-    is_leaf = is_array(value) or isinstance(value, SupportsInt | SupportsFloat)
-    if not is_leaf and id(value) not in found and (parts := parts_of(value)):
-        found[id(value)] = value
-        for _, item in parts[1]:
-            containers_in(item, found)
-    return found
+    return {id(container): container for container in _ARGUMENTS.containers(value)}
 
 
 def positional_names(function: Any) -> list[str]:
@@ -271,37 +270,12 @@ def _filled(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
     kind, contents = tree
     if kind == "array":
         return inputs[contents]
-    parts = parts_of(value)
+    parts = pytree.OBJECTS.children(value)
     if parts is None or not isinstance(contents, list):
         return _private(value) if parts else value
+    node, children = parts
     trees = contents if kind in ("tuple", "list") else [child for _, child in contents]
-    items = {key: _filled(item, child, inputs) for (key, item), child in zip(parts[1], trees)}
-    return _rebuilt(value, kind, items)
-
-
-def with_arrays(value: Any, path: str, arrays: Mapping[str, Any]) -> Any:
-    """`value` with other `arrays` at their paths. Only the containers around those are copies."""
-    if path in arrays:
-        return arrays[path]
-    is_around = any(inner.startswith((f"{path}.", f"{path}[")) for inner in arrays)
-    if not (is_around and (parts := parts_of(value))):
-        return value
-    kind, items = parts
-    inside = {key: with_arrays(item, path_to(path, kind, key), arrays) for key, item in items}
-    return _rebuilt(value, kind, inside)
-
-
-def _rebuilt(value: Any, kind: str, items: dict[Any, Any]) -> Any:
-    if kind == "namedtuple" and hasattr(value, "_make"):
-        return value._make(items.values())
-    if isinstance(value, tuple | list):
-        return type(value)(items.values())
-    if kind == "dict" and not isinstance(value, MutableMapping):
-        return items
-    filled = copy.copy(value)
-    for key, item in items.items():
-        (filled if kind == "dict" else vars(filled))[key] = item
-    return filled
+    return node.rebuild([_filled(child, tree, inputs) for child, tree in zip(children, trees)])
 
 
 def _private(value: Any) -> Any:

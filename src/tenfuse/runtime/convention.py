@@ -26,6 +26,7 @@ from reprlib import recursive_repr
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
+from tenfuse.pytree import child_path, keyed_children
 from tenfuse.runtime import constants, views
 from tenfuse.runtime.sizing import Dim
 from tenfuse.runtime.views import Base, ResultView
@@ -119,19 +120,6 @@ class Convention:
         return _built(self.returns, outputs, convert)
 
 
-def parts_of(value: Any) -> tuple[str, list[tuple[Any, Any]]] | None:
-    """The kind of a container, and its keys and items."""
-    if isinstance(value, tuple) and (keys := getattr(value, "__match_args__", None)):
-        return "namedtuple", list(zip(keys, value))
-    if isinstance(value, tuple | list):
-        return "list" if isinstance(value, list) else "tuple", list(enumerate(value))
-    if isinstance(value, Mapping):
-        return "dict", list(value.items())
-    if hasattr(value, "__dict__") and not callable(value) and not hasattr(value, "__spec__"):
-        return "object", list(vars(value).items())
-    return None
-
-
 def tree_of(
     value: Any,
     path: str,
@@ -144,12 +132,12 @@ def tree_of(
         return tree
     if constants.is_literal(value):
         return ["value", value]
-    parts = None if id(value) in around else parts_of(value)
+    parts = None if id(value) in around else keyed_children(value)
     if parts is None:
         return _constant(value, is_result)
     kind, items = parts
     trees = [
-        [key, tree_of(item, path_to(path, kind, key), leaf, (*around, id(value)), is_result)]
+        [key, tree_of(item, child_path(path, kind, key), leaf, (*around, id(value)), is_result)]
         for key, item in items
     ]
     if kind == "object" and not any(_holds_arrays(tree) for _, tree in trees):
@@ -179,17 +167,11 @@ def _constant(value: Any, is_result: bool) -> Tree:
 def _text(value: Any) -> str:
     """As `repr`, but a plain object is told by all of its fields, which its own may hide."""
     cls: Any = type(value)
-    parts = parts_of(value)
+    parts = keyed_children(value)
     is_plain = cls.__repr__ is object.__repr__ or constants.is_plain_class(cls)
     if not parts or not (is_plain or cls in (tuple, list, dict)):
         return repr(value)
     return f"{cls.__qualname__}({', '.join(f'{key}={_text(item)}' for key, item in parts[1])})"
-
-
-def path_to(path: str, kind: str, key: Any) -> str:
-    if not path and kind not in _SEQUENCES:
-        return str(key)
-    return f"{path}.{key}" if kind in ("object", "namedtuple") else f"{path}[{key!r}]"
 
 
 def _children(tree: Tree) -> list[Any]:
@@ -218,14 +200,14 @@ def _match(tree: Tree, owner: Mapping[Any, Any], key: Any, path: str) -> Iterato
     elif not isinstance(contents, list):
         yield contents, value
     else:
-        children, parts = _children(tree), parts_of(value)
+        children, parts = _children(tree), keyed_children(value)
         items = dict(parts[1]) if parts else {}
         if isinstance(value, tuple | list) and len(value) == len(children):
             items = {key: item for (key, _), item in zip(children, value)}
         if parts is None or (kind != "object" and items.keys() - dict(children).keys()):
             raise TypeError(f"{path} must be a {kind} with the items {list(dict(children))}")
         for key, child in children:
-            yield from _match(child, items, key, path_to(path, kind, key))
+            yield from _match(child, items, key, child_path(path, kind, key))
 
 
 @cache

@@ -29,11 +29,12 @@ from tenfuse.frontends.torch.memory import Block, Memory
 from tenfuse.frontends.torch.outputs import Outputs
 from tenfuse.frontends.torch.placement import Region
 from tenfuse.frontends.torch.recorder import Missing, NeedsStorages, Recorder
-from tenfuse.frontends.torch.schemas import mapped, tensors_in
+from tenfuse.frontends.torch.schemas import tensors_in
 from tenfuse.frontends.torch.selection import select, select_at_run_time
 from tenfuse.frontends.torch.strides import as_in_eager
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, SourceLine, Value
+from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.storage import Storage
@@ -135,9 +136,9 @@ class _Capture:
             with self.fakes:
                 self._declare(regions, integers)
                 given = [self.values[node] for node in self.nodes]
-                places, versions = mapped(self._place, given), list(map(_version, given))
+                places, versions = SEQUENCES.map(self._place, given), list(map(_version, given))
                 results = self._interpret()
-            if mapped(self._place, given) != places:
+            if SEQUENCES.map(self._place, given) != places:
                 raise UnsupportedError("the graph changes the layout or storage of an input")
             outputs = Outputs(results, given, self.memory)
         graph, written = self.trace.graph, []

@@ -18,9 +18,10 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.backward import pulled_back
 from tenfuse.frontends.torch.compiled import CompiledGraph
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
-from tenfuse.frontends.torch.schemas import Call, is_composite, mapped, returns_written
+from tenfuse.frontends.torch.schemas import Call, is_composite, returns_written
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size, Symbol, symbols_in
+from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call_named
 from tenfuse.tracing.trace import Trace, current_region, current_trace
@@ -110,7 +111,7 @@ def _inferred(call: Call, keeps_symbols: bool) -> Any:
 
     with trace.active():
         results = call.mapped(operand).run(partial(call_named, str(call.op)))
-        return None if results is None else mapped(tensor, results)
+        return None if results is None else SEQUENCES.map(tensor, results)
 
 
 def _plain(argument: Any) -> Any:

@@ -23,9 +23,9 @@ from tenfuse.frontends.torch.schemas import (
     Call,
     is_composite,
     is_view,
-    mapped,
     tensors_in,
 )
+from tenfuse.pytree import SEQUENCES
 
 aten = torch.ops.aten
 
@@ -67,7 +67,7 @@ def _remembered(call: Call) -> Any:
     key = op, _key(call.args), _key(list(call.kwargs.items())), torch.get_default_dtype()
     if key in seen:
         with _disable_current_modes():
-            return mapped(lambda make: make and make(first), seen[key])
+            return SEQUENCES.map(lambda make: make and make(first), seen[key])
     symbols = getattr(first.fake_mode.shape_env, "var_to_range", ())
     count, returned = len(symbols), _results(call)
     results = tensors_in(returned)
@@ -82,7 +82,7 @@ def _remembered(call: Call) -> Any:
         is_usual = len(storages) == len(results) > 0
         is_usual &= all(_key(x.storage_offset()) == "0" for x in results)
     if is_usual and len(symbols) == count:
-        seen[key] = mapped(partial(_maker, is_view(op)), returned)
+        seen[key] = SEQUENCES.map(partial(_maker, is_view(op)), returned)
     return returned
 
 
@@ -174,7 +174,7 @@ def _results(call: Call) -> Any:
     with _disable_current_modes():
         with in_kernel_invocation_manager(base.fake_mode):
             views = call.run()
-        return mapped(lambda view: FakeTensor(base.fake_mode, view, base.fake_device), views)
+        return SEQUENCES.map(lambda view: FakeTensor(base.fake_mode, view, base.fake_device), views)
 
 
 class _Describing(TorchDispatchMode):

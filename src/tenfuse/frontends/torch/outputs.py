@@ -7,9 +7,9 @@ import torch
 
 from tenfuse.frontends.torch.layout import Layout
 from tenfuse.frontends.torch.memory import Block, Memory
-from tenfuse.frontends.torch.schemas import mapped
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Iota
+from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.trace import emit
 
@@ -33,12 +33,15 @@ class Outputs:
                 self._builders.append(self._builder(output, inputs, memory, blocks))
             return slots[id(output)]
 
-        self._slots = mapped(slot, returned)
-        self._flat = self._slots == tuple(range(len(self._builders)))
+        outputs, self._treedef = SEQUENCES.flatten(returned)
+        self._slots = list(map(slot, outputs))
+        self._flat = self._treedef == SEQUENCES.flatten(tuple(self._builders))[1]
 
     def build(self, inputs: Sequence[Any], results: Sequence[torch.Tensor]) -> Any:
         built = tuple([builder(inputs, results) for builder in self._builders])
-        return built if self._flat else mapped(built.__getitem__, self._slots)
+        if self._flat:
+            return built
+        return SEQUENCES.unflatten(self._treedef, map(built.__getitem__, self._slots))
 
     def _result(self, value: Value, device: torch.device) -> int:
         self.values.append(value)

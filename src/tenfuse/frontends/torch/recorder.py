@@ -34,12 +34,12 @@ from tenfuse.frontends.torch.schemas import (
     is_composite,
     is_empty,
     is_view,
-    mapped,
     returns_written,
     tensors_in,
 )
 from tenfuse.frontends.torch.strides import copied_in, eager_order, laid_out
 from tenfuse.ir.graph import SourceLine
+from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.dispatch import lookup
 from tenfuse.tracing.trace import current_trace
 
@@ -114,7 +114,7 @@ class Recorder(TorchDispatchMode):
         returned = described(call, self.allows_symbols)
         if returns_written(op):  # Not all of PyTorch's fake rules do.
             returned = written[0] if len(written) == 1 else tuple(written)
-        returned = mapped(lambda x: self._unshared(x, written), returned)
+        returned = SEQUENCES.map(lambda x: self._unshared(x, written), returned)
         returned = laid_out(call, returned) if self._follows_eager else returned
         fresh = [t for t in tensors_in(returned) if not any(t is w for w in written)]
         self.devices.update(tensor.device for tensor in fresh)

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tenfuse.frontends.torch.schemas import Call, mapped
+from tenfuse.frontends.torch.schemas import Call
+from tenfuse.pytree import SEQUENCES
 from tenfuse.runtime import OverlapError
 
 T = TypeVar("T")
@@ -99,4 +100,4 @@ class _Replay(TorchDispatchMode):
         torch.set_rng_state(made.generator)
         if made.error:
             raise made.error
-        return mapped(lambda x: targets.get(id(x), x), made.returned)
+        return SEQUENCES.map(lambda x: targets.get(id(x), x), made.returned)

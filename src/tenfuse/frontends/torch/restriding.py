@@ -17,8 +17,9 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.schemas import Call, mapped, tensors_in
+from tenfuse.frontends.torch.schemas import Call, tensors_in
 from tenfuse.frontends.torch.strides import Order, as_in_eager, eager_order, has_rule, laid_out
+from tenfuse.pytree import SEQUENCES
 
 
 def departs_from_eager(graph: fx.Graph) -> bool:
@@ -42,7 +43,7 @@ def _example(node: fx.Node) -> Any:
         with x.fake_mode:
             return torch.empty_strided(shape, strides, dtype=x.dtype, device=x.device)
 
-    return mapped(plain, node.meta.get("val"))
+    return SEQUENCES.map(plain, node.meta.get("val"))
 
 
 def eager_orders(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Order | None]:

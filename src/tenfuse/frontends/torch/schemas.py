@@ -10,6 +10,7 @@ import torch
 from torch._ops import OpOverload
 
 from tenfuse.errors import UnsupportedError
+from tenfuse.pytree import SEQUENCES
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -26,15 +27,15 @@ class Call(NamedTuple):
         return (function or self.op)(*self.args, **self.kwargs)
 
     def mapped(self, function: Callable[[Any], Any]) -> Call:
-        kwargs = {name: mapped(function, value) for name, value in self.kwargs.items()}
-        return Call(self.op, mapped(function, self.args), kwargs)
+        kwargs = {name: SEQUENCES.map(function, value) for name, value in self.kwargs.items()}
+        return Call(self.op, SEQUENCES.map(function, self.args), kwargs)
 
     def tensors(self) -> list[torch.Tensor]:
         return tensors_in((self.args, list(self.kwargs.values())))
 
     def is_symbolic(self) -> bool:
         """Whether an operand's size, or a number among the operands, is known only at run time."""
-        return _is_symbolic((self.args, list(self.kwargs.values())))
+        return any(map(_is_symbolic, SEQUENCES.leaves((self.args, *self.kwargs.values()))))
 
     def written(self) -> list[torch.Tensor]:
         places = _written_arguments(self.op)
@@ -42,26 +43,14 @@ class Call(NamedTuple):
         return tensors_in(given)
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list):
-        return [mapped(function, item) for item in value]
-    if isinstance(value, tuple):
-        return tuple(mapped(function, item) for item in value)
-    return function(value)
-
-
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return [value] if isinstance(value, torch.Tensor) else []
+    return [leaf for leaf in SEQUENCES.leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _is_symbolic(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return any(map(_is_symbolic, value))
-    if isinstance(value, torch.Tensor):
-        return value._has_symbolic_sizes_strides
-    return isinstance(value, SYMBOLIC)
+def _is_symbolic(leaf: Any) -> bool:
+    if isinstance(leaf, torch.Tensor):
+        return leaf._has_symbolic_sizes_strides
+    return isinstance(leaf, SYMBOLIC)
 
 
 def is_empty(tensor: torch.Tensor) -> bool:

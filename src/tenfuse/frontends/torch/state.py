@@ -22,7 +22,7 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tenfuse.capturing.signature import arrays_in, containers_in, with_arrays
+from tenfuse.capturing.signature import arrays_in, containers_in
 from tenfuse.capturing.state.holders import Accessors, Collection, Saved
 from tenfuse.capturing.state.later_calls import MayBeCacheError, StateError
 from tenfuse.capturing.state.scratch import reads_any, written_elements
@@ -33,6 +33,7 @@ from tenfuse.frontends.torch.interpreting import Interpreter
 from tenfuse.frontends.torch.schemas import SYMBOLIC
 from tenfuse.frontends.torch.weights import Weights, storage_of
 from tenfuse.ir.graph import Graph, Value
+from tenfuse.pytree import replace_at
 
 
 def _saved_tensor(tensor: torch.Tensor) -> Saved | None:
@@ -132,7 +133,7 @@ class Start:
         if self.arguments:
             earlier, stored = self.arguments
             inputs = {path: x for path, x in inputs.items() if path not in stored}
-            arguments = {name: with_arrays(x, name, inputs) for name, x in earlier.items()}
+            arguments = {name: replace_at(x, name, inputs) for name, x in earlier.items()}
         self.snapshot.add(arguments)
 
         def note(module: nn.Module, args: Any) -> None:

@@ -18,7 +18,6 @@ from tenfuse.capturing.signature import (
     input_names,
     is_array,
     warn_of_losses,
-    with_arrays,
 )
 from tenfuse.capturing.state.digests import Varies, digest_of, digests_of_results
 from tenfuse.capturing.state.later_calls import (
@@ -48,6 +47,7 @@ from tenfuse.frontends.numpy.values.libraries import Wrapper
 from tenfuse.frontends.numpy.values.proxies import Instance
 from tenfuse.frontends.numpy.values.sources import Fields
 from tenfuse.ir.graph import Graph, Value
+from tenfuse.pytree import replace_at
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.storage import Storage
@@ -169,7 +169,7 @@ class _Capture:
             stored = {store.path for store in self.stores}
             inputs = {path: x for path, x in arrays_in(arguments).items() if path not in stored}
             earlier = self._arguments.items()
-            arguments = {name: with_arrays(_plain(x), name, inputs) for name, x in earlier}
+            arguments = {name: replace_at(_plain(x), name, inputs) for name, x in earlier}
         fixed, lift = session.guards.fixed, session.outside.lift
         sources = {name: replace(fixed(x, name), is_argument=True) for name, x in arguments.items()}
         self._arguments = {name: lift(source) for name, source in sources.items()}
