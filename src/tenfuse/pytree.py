@@ -116,7 +116,7 @@ def child_path(path: str, kind: str, key: Any) -> str:
     return f"{path}.{key}" if kind in ("object", "namedtuple") else f"{path}[{key!r}]"
 
 
-class Container(NamedTuple):
+class ObjectNode(NamedTuple):
     """A node of `OBJECTS`. The `original` supplies its class, and whatever is not a child."""
 
     original: Any
@@ -140,19 +140,19 @@ class Container(NamedTuple):
         return rebuilt
 
 
-def _object_children(value: Any) -> tuple[Container, list[Any]] | None:
+def _object_children(value: Any) -> tuple[ObjectNode, list[Any]] | None:
     if not (parts := keyed_children(value)):
         return None
     kind, items = parts
-    return Container(value, kind, [key for key, _ in items]), [child for _, child in items]
+    return ObjectNode(value, kind, [key for key, _ in items]), [child for _, child in items]
 
 
 # A program's arguments and results: sequences, mappings, and the attributes of other objects.
-OBJECTS: Registry[Container] = Registry(_object_children, Container.rebuild, cuts_cycles=True)
+OBJECTS: Registry[ObjectNode] = Registry(_object_children, ObjectNode.rebuild, cuts_cycles=True)
 
 
 def leaves_with_path(
-    registry: Registry[Container], tree: Any, path: str = "", ancestors: tuple[int, ...] = ()
+    registry: Registry[ObjectNode], tree: Any, path: str = "", ancestors: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
     """The leaves of `tree`, which is at `path`. `registry` is `OBJECTS` or a restriction of it."""
     if parts := id(tree) not in ancestors and registry.children(tree):

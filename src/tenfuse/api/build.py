@@ -14,7 +14,7 @@ from typing import Any
 
 from tenfuse import pytree
 from tenfuse.capturing.bounds import fitting
-from tenfuse.capturing.signature import ProgramGraph, Signature, is_array
+from tenfuse.capturing.signature import ProgramGraph, ProgramSignature, is_array
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import backend_for, compile_graph
 from tenfuse.runtime import Engine
@@ -65,7 +65,7 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
         if importlib.import_module("tenfuse.frontends.numpy.aot.later_calls").stores(
             graph.call.session
         ):
-            _capturer(program, examples, named, None)(Signature())  # Which refuses state.
+            _capturer(program, examples, named, None)(ProgramSignature())  # Which refuses state.
         return graph
     return fitting(_capturer(program, examples, named, None))
 
@@ -73,7 +73,7 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
 def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
     """What `program` returns, as fakes. No array is allocated, and nothing is compiled."""
     graph = _capturer(program, examples, named, None)(
-        Signature(_LARGEST_SIZE, follows_examples=True)
+        ProgramSignature(_LARGEST_SIZE, follows_examples=True)
     )
     given = [x for x in _leaves((examples, named)) if is_array(x)]
     owners = dict(zip((array.storage for array in graph.inputs), given))
@@ -89,7 +89,7 @@ def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
 
 def _capturer(
     program: Any, examples: Sequence[Any], named: Mapping[str, Any], table: Table | None
-) -> Callable[[Signature], ProgramGraph]:
+) -> Callable[[ProgramSignature], ProgramGraph]:
     name = _front_end(program, list(_leaves((examples, named))))
     try:
         front_end = importlib.import_module(f"tenfuse.frontends.{name}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from tenfuse.capturing.signature import DEFAULT_ROOM, ProgramGraph, Signature
+from tenfuse.capturing.signature import DEFAULT_BOUND, ProgramGraph, ProgramSignature
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Shape, Size, Symbol, interval, product, substitute, symbols_in
 from tenfuse.ops import View
@@ -16,14 +16,14 @@ _LEAST_ROOM = 16
 
 
 def fitting(
-    captured: Callable[[Signature], ProgramGraph],
+    captured: Callable[[ProgramSignature], ProgramGraph],
     least: Mapping[str, int] | None = None,
     most_elements: int = MOST_ELEMENTS,
 ) -> ProgramGraph:
     """Captures again with less room, but no less than `least`, if an array could be too large."""
     least = least or {}
-    given = {name: max(room, DEFAULT_ROOM) for name, room in least.items()}
-    graph = captured(Signature(rooms=given))
+    given = {name: max(room, DEFAULT_BOUND) for name, room in least.items()}
+    graph = captured(ProgramSignature(rooms=given))
     batches = {graph.convention.dims[k].name for _, axis, k in graph.convention.axes if not axis}
     rooms: dict[Symbol, int] = {}
 
@@ -60,7 +60,7 @@ def fitting(
     narrow(_stored_shapes(graph), most_elements)
     narrow({array.extents for array in graph.inputs}, _MOST_INPUT_ELEMENTS)
     named = {s.dim.name: n for s, n in rooms.items() if isinstance(s, DimSymbol)}
-    return captured(Signature(rooms=given | named)) if named else graph
+    return captured(ProgramSignature(rooms=given | named)) if named else graph
 
 
 def stored_sizes(graph: Graph) -> set[Size]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from tenfuse.capturing.signature import ProgramGraph, Signature, unusual_strides
+from tenfuse.capturing.signature import ProgramGraph, ProgramSignature, unusual_strides
 from tenfuse.capturing.state.digests import digest_of
 
 _MOST_QUESTIONS = 3  # Each doubles the number of captures.
@@ -36,7 +36,7 @@ class LayoutUse:
 
 
 def for_any_layout(
-    captured: Callable[[Signature], ProgramGraph], signature: Signature
+    captured: Callable[[ProgramSignature], ProgramGraph], signature: ProgramSignature
 ) -> ProgramGraph:
     """A capture in C order if that serves every layout, and else in those of the examples."""
 
@@ -57,7 +57,7 @@ def with_layouts(
     graph: ProgramGraph,
     use: LayoutUse,
     probe: Callable[[LayoutUse], ProgramGraph],
-    signature: Signature,
+    signature: ProgramSignature,
 ) -> ProgramGraph:
     """`graph`, whose capture has seen `use`, with the layouts that its inputs must have."""
     for position in sorted(_decisive(graph, use, probe)):

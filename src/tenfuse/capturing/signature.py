@@ -36,7 +36,7 @@ from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.placeholder import DimSymbol, as_dim
 from tenfuse.tracing.storage import Storage
 
-DEFAULT_ROOM = 2**16
+DEFAULT_BOUND = 2**16
 
 
 class Results(NamedTuple):
@@ -62,14 +62,14 @@ class ProgramGraph(Graph):
 
 
 @dataclass(eq=False)
-class Signature:
+class ProgramSignature:
     """Makes a program's parameters, with no need of a trace.
 
     Memory is planned ahead, so a size that has no limit of its own gets the limit `room`, or the
     one in `rooms` under its name. The program sees inputs in C order, unless `follows_examples`.
     """
 
-    room: int = DEFAULT_ROOM
+    room: int = DEFAULT_BOUND
     rooms: Mapping[str, int] = field(default_factory=dict)
     sizes: Mapping[str, int] | None = None  # If given, they take the place of the `Dim`s.
     follows_examples: bool = False

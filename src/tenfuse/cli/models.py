@@ -12,16 +12,16 @@ import numpy as np
 
 import tenfuse
 from tenfuse.cli.arrays import read_array, read_arrays, split_spec
-from tenfuse.cli.shapes import Range, matched, parse_ranges, shape_text
+from tenfuse.cli.shapes import SizeRange, matched, parse_ranges, shape_text
 from tenfuse.runtime import Dim, Engine
 from tenfuse.runtime.archive import dtype_named
 from tenfuse.runtime.program import Array, DType
 
 
-class Shaped(NamedTuple):
+class ShapeExample(NamedTuple):
     """An input with no data. With no `dtype` it is the model's own, or else float32."""
 
-    ranges: tuple[Range, ...]
+    ranges: tuple[SizeRange, ...]
     dtype: DType | None = None
 
 
@@ -32,7 +32,7 @@ class Declared(NamedTuple):
     sizes: tuple[int | str, ...] | None
 
 
-Example = Array | Shaped
+Example = Array | ShapeExample
 
 
 def source_of(model: str) -> Path:
@@ -68,12 +68,12 @@ def _examples(spec: str) -> list[tuple[str | None, Example]]:
         loaded = read_arrays(Path(text)) if name is None else read_array(Path(text), name)
         return list(loaded.items()) if isinstance(loaded, dict) else [(name, loaded)]
     shape, _, dtype = text.partition(":")
-    return [(name, Shaped(parse_ranges(shape), dtype_named(dtype) if dtype else None))]
+    return [(name, ShapeExample(parse_ranges(shape), dtype_named(dtype) if dtype else None))]
 
 
 def _example(example: Example, declared: Declared | None = None) -> Any:
     """Unless the model names them, the same range on the same axis of two inputs is one size."""
-    if not isinstance(example, Shaped):
+    if not isinstance(example, ShapeExample):
         return example
     names = declared.sizes if declared and declared.sizes else [None] * len(example.ranges)
     sizes = [
@@ -141,10 +141,10 @@ def build_onnx(
     **settings: Any,
 ) -> Engine:
     """A size that `given` does not settle stays open; with `on_guess`, which is told, it is 1."""
-    settled: dict[int | str, Range] = {}
+    settled: dict[int | str, SizeRange] = {}
     for name, example in given.items():
-        is_shaped, sizes = isinstance(example, Shaped), declared[name].sizes
-        ranges = example.ranges if is_shaped else [Range(n, n) for n in example.shape]  # type: ignore[union-attr]
+        is_shaped, sizes = isinstance(example, ShapeExample), declared[name].sizes
+        ranges = example.ranges if is_shaped else [SizeRange(n, n) for n in example.shape]  # type: ignore[union-attr]
         if sizes is not None and (
             len(sizes) != len(ranges)
             or any(isinstance(n, int) and (n, n) != range_ for n, range_ in zip(sizes, ranges))
@@ -163,7 +163,7 @@ def build_onnx(
     return tenfuse.build(path, examples, **settings)
 
 
-def _open_size(size: int | str, settled: Mapping[int | str, Range], guess: bool) -> int | Dim:
+def _open_size(size: int | str, settled: Mapping[int | str, SizeRange], guess: bool) -> int | Dim:
     if isinstance(size, int):
         return size
     if size in settled:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Range(NamedTuple):
+class SizeRange(NamedTuple):
     min: int
     max: int
 
@@ -26,12 +26,12 @@ def pairs(text: str) -> list[tuple[str, str]]:
     return found
 
 
-def parse_ranges(text: str) -> tuple[Range, ...]:
+def parse_ranges(text: str) -> tuple[SizeRange, ...]:
     ranges = []
     for size in text.strip().split("x") if text.strip() not in ("", "scalar") else ():
         if not (match := re.fullmatch(r"([0-9]{1,18})(?:\.\.([0-9]{1,18}))?", size)):
             raise ValueError(f"{text!r} is not a shape such as 1x3x224x224")
-        ranges.append(Range(int(match[1]), int(match[2] or match[1])))
+        ranges.append(SizeRange(int(match[1]), int(match[2] or match[1])))
         if ranges[-1].min > ranges[-1].max:
             raise ValueError(f"the range {size} in {text} runs backwards")
     return tuple(ranges)

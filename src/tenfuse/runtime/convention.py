@@ -38,7 +38,7 @@ _CONSTANTS = ("value", "text", "constant")
 _ABSENT: Any = object()
 
 
-class Fields(dict[Any, Any]):
+class ResultDict(dict[Any, Any]):
     """A dict of results that, like `transformers`' outputs, also serves `.name` and `[0]`."""
 
     def __getattr__(self, name: str) -> Any:
@@ -239,4 +239,4 @@ def _built(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
     items = {key: _built(item, outputs, convert) for key, item in contents}
     if kind == "namedtuple":
         return _tuple_type(tuple(items))(*items.values())
-    return Fields(items) if kind == "dict" else SimpleNamespace(**items)
+    return ResultDict(items) if kind == "dict" else SimpleNamespace(**items)

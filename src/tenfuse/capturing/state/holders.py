@@ -111,7 +111,7 @@ class ClassAttributes(Holder):
                 type.__setattr__(self.owner, name, value)
 
 
-class Slots(Holder):
+class SlotAttributes(Holder):
     def read(self) -> Contents:
         contents = {}
         for name, slot in _slots(type(self.owner)).items():
@@ -182,7 +182,7 @@ class Cell(Unnamed):
             del self.owner.cell_contents
 
 
-class Context(Unnamed):
+class ContextVariable(Unnamed):
     def read(self) -> Contents:
         try:
             return {"": self.owner.get()}
@@ -195,7 +195,7 @@ class Context(Unnamed):
 
 
 @dataclass(eq=False)
-class Inner(Unnamed):
+class OpaqueState(Unnamed):
     """State that is made of no objects: an array's bytes, or a generator's position."""
 
     accessors: Accessors
@@ -265,7 +265,7 @@ def containers_in(value: Any, path: str) -> Iterator[Holder]:
     elif cls is CellType:
         yield Cell(value, path)
     elif cls is ContextVar:
-        yield Context(value, path)
+        yield ContextVariable(value, path)
     elif cls is FunctionType and (value.__defaults__ or value.__kwdefaults__):
         yield Defaults(value, path)
 
@@ -275,4 +275,4 @@ def attributes_of(value: Any, path: str) -> Iterator[Holder]:
     if cls.__dictoffset__ or issubclass(cls, threading.local):
         yield Attributes(value, path)
     if _slots(cls):
-        yield Slots(value, path)
+        yield SlotAttributes(value, path)

@@ -40,15 +40,17 @@ class Ending(NamedTuple):
     """One way in which a call can end. `changes` summarises what it stores at each path."""
 
     changes: Mapping[str, Hashable]
-    next_call: Callable[[Sizes], Call]
+    next_call: Callable[[Sizes], CapturedCall]
 
 
-class Call(NamedTuple):
+class CapturedCall(NamedTuple):
     digest: Callable[[], str]  # Of what it computes.
     endings: Sequence[Ending]
 
 
-def require_no_state(first: Call, first_at: Callable[[Sizes], Call], dims: Sequence[Dim]) -> None:
+def require_no_state(
+    first: CapturedCall, first_at: Callable[[Sizes], CapturedCall], dims: Sequence[Dim]
+) -> None:
     """Raises `StateError` unless every later call computes what `first` does."""
     try:
         _changed_paths({None: first})
@@ -57,7 +59,9 @@ def require_no_state(first: Call, first_at: Callable[[Sizes], Call], dims: Seque
             raise StateError(error.paths) from None
 
 
-def _passes_trial(first: Call, first_at: Callable[[Sizes], Call], dims: Sequence[Dim]) -> bool:
+def _passes_trial(
+    first: CapturedCall, first_at: Callable[[Sizes], CapturedCall], dims: Sequence[Dim]
+) -> bool:
     """A table that is kept for the longest input so far equals a fresh one only in its values.
 
     So it is computed at a small size and at one that is large enough to make each of the changes.
@@ -78,7 +82,7 @@ def _within(dim: Dim, size: int) -> int:
     return max(dim.min, min(size, dim.max or size))
 
 
-def _changed_paths(firsts: Mapping[Sizes, Call]) -> set[str]:
+def _changed_paths(firsts: Mapping[Sizes, CapturedCall]) -> set[str]:
     pending = [(e, dict(e.changes), 1) for first in firsts.values() for e in first.endings]
     seen: set[frozenset[tuple[str, Hashable]]] = {frozenset()}
     unsettled: list[str] = []

@@ -61,7 +61,7 @@ def reads_any(graph: Graph, first: Value, elements: Any, stored: Iterable[Value]
     graph = remove_dead_code(
         Graph(graph.parameters, graph.nodes, [*kept, *graph.results], graph.writes)
     )
-    reader = _Reader(first, elements)
+    reader = _StaleReadFinder(first, elements)
     reader.follow(graph)
     reader.read_whole([*graph.results[len(kept) :], *graph.writes.values()])
     return reader.has_read
@@ -74,7 +74,7 @@ class _Version(NamedTuple):
     written: frozenset[IndexMap] = frozenset()
 
 
-class _Reader:
+class _StaleReadFinder:
     def __init__(self, first: Value, elements: Any) -> None:
         self.has_read, self._first = False, first
         self._versions: dict[Value, _Version | None] = {first: _Version(elements)}

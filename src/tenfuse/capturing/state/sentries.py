@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tenfuse.capturing.state.holders import Collection, Holder, Inner
+from tenfuse.capturing.state.holders import Collection, Holder, OpaqueState
 from tenfuse.capturing.state.later_calls import StateError
 from tenfuse.capturing.state.snapshot import BOUND, Snapshot
 
@@ -88,7 +88,9 @@ class Sentries:
         holders = [
             holder
             for holder, contents in (self._snapshot.saved.items() if wanted else ())
-            if not (isinstance(holder, Inner) or wanted.isdisjoint(map(id, contents.values())))
+            if not (
+                isinstance(holder, OpaqueState) or wanted.isdisjoint(map(id, contents.values()))
+            )
         ]
         originals = {id(self._stand_ins[key]): self._snapshot.objects[key][0] for key in wanted}
         for holder in holders:

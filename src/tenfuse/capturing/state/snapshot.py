@@ -114,7 +114,7 @@ class Snapshot:
     def _changed(self) -> Iterator[tuple[Holder, Contents, Contents]]:
         for holder, old in self.saved.items():
             new = holder.read()
-            if isinstance(holder, holders.Inner):
+            if isinstance(holder, holders.OpaqueState):
                 if new != old:
                     yield holder, old, new
             elif len(new) != len(old) or not all(
@@ -130,7 +130,7 @@ class Snapshot:
         seen: dict[int, int] = {}
 
         def of_contents(holder: Holder, contents: Contents) -> Hashable:
-            if isinstance(holder, holders.Inner):
+            if isinstance(holder, holders.OpaqueState):
                 return leaf(holder.owner) or hashlib.sha256(repr(contents).encode()).digest()
             if isinstance(holder.owner, set):
                 return frozenset(map(of, contents.values()))
@@ -173,7 +173,7 @@ class Snapshot:
             return self._visit_globals(vars(value), [n for n in names if n[:2] != "__"], path)
         for kind, accessors in self._accessors.items():
             if issubclass(cls, kind):
-                self._hold(holders.Inner(value, path, accessors))
+                self._hold(holders.OpaqueState(value, path, accessors))
                 return None
         found = list(holders.containers_in(value, path))
         if cls is FunctionType:

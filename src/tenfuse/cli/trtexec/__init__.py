@@ -8,7 +8,7 @@ import typer
 
 from tenfuse.cli.console import explained, warnings_shown
 from tenfuse.cli.trtexec import flags, log
-from tenfuse.cli.trtexec.session import Session
+from tenfuse.cli.trtexec.session import ExecCommand
 
 
 def execute(context: typer.Context) -> None:
@@ -21,7 +21,7 @@ def execute(context: typer.Context) -> None:
     log.verdict("RUNNING", command)
     try:
         with warnings_shown(log.warning):
-            Session(flags.parse(arguments, log.warning)).run()
+            ExecCommand(flags.parse(arguments, log.warning)).run()
     except Exception as error:
         if isinstance(error, BrokenPipeError) or os.environ.get("TENFUSE_DEBUG"):
             raise

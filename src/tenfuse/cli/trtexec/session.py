@@ -11,7 +11,7 @@ import numpy as np
 from tenfuse.cli import arrays, models
 from tenfuse.cli.console import progress, require_place_for
 from tenfuse.cli.inspection.facts import profiled
-from tenfuse.cli.shapes import Range, matched, shape_text
+from tenfuse.cli.shapes import SizeRange, matched, shape_text
 from tenfuse.cli.trtexec import checking, layers, log, timing
 from tenfuse.cli.trtexec.flags import Options, Shapes
 from tenfuse.loading import device_for, gpu_here, load, load_as_built
@@ -22,7 +22,7 @@ _MIB = 2**20
 _MOST_PROFILED_RUNS = 1000
 
 
-class Session:
+class ExecCommand:
     def __init__(self, options: Options) -> None:
         self.options = options
 
@@ -192,7 +192,7 @@ class Session:
                 raise ValueError(
                     f"the min, opt and max shapes of {name!r} are out of order: {spelled}"
                 )
-            examples[name] = models.Shaped(tuple(map(Range, three[0], three[2])))
+            examples[name] = models.ShapeExample(tuple(map(SizeRange, three[0], three[2])))
         settled = {n for name in examples for n in declared[name].sizes or () if type(n) is str}
         for name, path in matched(options.loadInputs, list(declared), "input").items():
             is_open = name not in examples and settled.isdisjoint(declared[name].sizes or ())
@@ -260,7 +260,7 @@ class Session:
         self._report_outputs(outputs)
         if options.compares:
             failed = self._mismatches(engine, inputs)
-            for session in map(Session, options.for_each_pair[1:]):
+            for session in map(ExecCommand, options.for_each_pair[1:]):
                 failed += session._mismatches(engine, session._inputs(engine))
             if failed:
                 raise ValueError(f"Output mismatch in {', '.join(dict.fromkeys(failed))}")

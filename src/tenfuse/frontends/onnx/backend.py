@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
-from tenfuse.capturing.signature import Signature, type_of
+from tenfuse.capturing.signature import ProgramSignature, type_of
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import EngineError, UnsupportedError
@@ -46,7 +46,7 @@ class PreparedModel(base.BackendRep):
         )
 
     def _compiled(self, given: Mapping[str, Any]) -> Engine:
-        graph = record(self._model, given, self._table, Signature(), self._fixed)
+        graph = record(self._model, given, self._table, ProgramSignature(), self._fixed)
         convention, names = graph.convention.to_json(), graph.returned.names
         engine = compile_graph(
             graph, device=self._device, output_names=names, convention=convention

@@ -9,8 +9,8 @@ from onnx import ModelProto, ValueInfoProto
 
 from tenfuse.capturing.signature import (
     ProgramGraph,
+    ProgramSignature,
     Results,
-    Signature,
     flattened,
     is_array,
     type_of,
@@ -21,7 +21,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.onnx import nodes, operators  # noqa: F401
 from tenfuse.frontends.onnx.elements import ModelTrace, UnknownValueError, is_small
 from tenfuse.frontends.onnx.files import Model, dtype_of, sizes_of, weights_of
-from tenfuse.frontends.onnx.importer import Importer, Scope, settled
+from tenfuse.frontends.onnx.importer import GraphScope, Importer, settled
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray
@@ -33,7 +33,7 @@ def capture(
     examples: Sequence[Any],
     named: Mapping[str, Any],
     table: Table,
-    signature: Signature,
+    signature: ProgramSignature,
 ) -> ProgramGraph:
     """The model's graph. An input with no example has the type that the model declares."""
     model = Model.of(source)
@@ -109,7 +109,11 @@ def require_operators(model: Model, table: Table) -> None:
 
 
 def record(
-    model: Model, examples: Mapping[str, Any], table: Table, signature: Signature, fixed: set[str]
+    model: Model,
+    examples: Mapping[str, Any],
+    table: Table,
+    signature: ProgramSignature,
+    fixed: set[str],
 ) -> ProgramGraph:
     """A small input that decides a shape is compiled in as its example, and joins `fixed`."""
     called_with = signature.arguments(None, (), examples)
@@ -141,7 +145,7 @@ def _results(importer: Importer, inputs: Mapping[str, Any], fixed: Mapping[str, 
         x, fault = inputs[name], f"decides a shape, and was compiled in as {value.tolist()}"
         message = f"input {name!r} {fault}".replace("{", "{{").replace("}", "}}")
         check((x == value) | ((x != x) & (value != value)), ValueError, message)
-    scope = Scope(importer, nodes.opsets_of(model.opset_import))
+    scope = GraphScope(importer, nodes.opsets_of(model.opset_import))
     results = scope.run(model.graph, {**inputs, **{name: settled(x) for name, x in fixed.items()}})
     flat = flattened(results[0] if len(results) == 1 else tuple(results))
     names = [

@@ -46,7 +46,7 @@ class Importer:
 
 
 @dataclass(frozen=True)
-class Scope:
+class GraphScope:
     """The names that a graph's nodes see, and the attributes of the function call around them."""
 
     importer: Importer
@@ -87,7 +87,7 @@ class Scope:
             for each in node.attribute
             if not each.ref_attr_name or each.ref_attr_name in self.attributes
         }
-        results = Call(self, node, inputs, attributes).results()
+        results = NodeCall(self, node, inputs, attributes).results()
         if any(node.output[len(results) :]):
             raise ValueError(f"it has {len(node.output)} outputs, but gives {len(results)}")
         self.values.update((name, settled(x)) for name, x in zip(node.output, results) if name)
@@ -116,7 +116,7 @@ class Scope:
             if isinstance(item, TensorProto | SparseTensorProto):
                 return self._constant(item)
             if isinstance(item, GraphProto):
-                return Body(self, item)
+                return Subgraph(self, item)
             return item.decode(errors="surrogateescape") if isinstance(item, bytes) else item
 
         return convert(helper.get_attribute_value(attribute))
@@ -133,7 +133,7 @@ class Scope:
         defaults = {each.name: self.converted(each) for each in function.attribute_proto}
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         opsets = {**self.opsets, **nodes.opsets_of(function.opset_import)}
-        inner = Scope(
+        inner = GraphScope(
             self.importer,
             opsets,
             ChainMap(values),
@@ -164,10 +164,10 @@ def settled(x: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Body:
+class Subgraph:
     """A graph in an attribute, as a function from its inputs to a list of its outputs."""
 
-    scope: Scope
+    scope: GraphScope
     graph: GraphProto
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -178,10 +178,10 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Call:
+class NodeCall:
     """One use of an operator. A decomposition with a parameter called `node` gets this."""
 
-    scope: Scope
+    scope: GraphScope
     proto: NodeProto
     inputs: Sequence[Any]
     attributes: Mapping[str, Any]
@@ -245,7 +245,7 @@ class Call:
             if each.name in self.attributes:
                 value = self.attributes[each.name]
                 if each.ref_attr_name:
-                    value = value.graph if isinstance(value, Body) else value
+                    value = value.graph if isinstance(value, Subgraph) else value
                     each = helper.make_attribute(each.name, value, attr_type=each.type)
                 resolved.attribute.append(each)
         return resolved

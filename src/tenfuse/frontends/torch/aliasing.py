@@ -15,8 +15,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tenfuse.capturing.layouts import Inputs, LayoutUse
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.schemas import Call, tensors_in
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.schemas import OpCall, tensors_in
 from tenfuse.tracing.layout import reshapes_in_place
 from tenfuse.tracing.trace import Trace
 
@@ -56,7 +56,7 @@ class Aliasing:
         for origin in filter(None, map(self._origins.get, tensors)):
             self._use.decisive |= origin.side.outdated
 
-    def note(self, call: Call, returned: Any) -> None:
+    def note(self, call: OpCall, returned: Any) -> None:
         """An operator has been recorded."""
         known = [(x, origin) for x in call.tensors() if (origin := self._origins.get(x))]
         inputs = frozenset().union(*(origin.inputs for _, origin in known))
@@ -109,4 +109,6 @@ def _has_format(kwargs: dict[str, Any]) -> bool:
 
 def _joins_axes(x: torch.Tensor, result: torch.Tensor) -> bool:
     """A reshape that only splits axes is a view of any layout."""
-    return not reshapes_in_place(Layout.of(x).shape, (1,) * x.ndim, Layout.of(result).shape)
+    return not reshapes_in_place(
+        TensorLayout.of(x).shape, (1,) * x.ndim, TensorLayout.of(result).shape
+    )

@@ -24,8 +24,8 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.generator import Twister
 from tenfuse.frontends.torch.interpreting import is_aten, line_of
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.memory import Block, Memory
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.memory import StorageBinding, StorageMap
 from tenfuse.frontends.torch.outputs import Outputs
 from tenfuse.frontends.torch.placement import Region
 from tenfuse.frontends.torch.recorder import Missing, NeedsStorages, Recorder
@@ -63,7 +63,7 @@ class NeedsValues(Exception):
 
 
 @dataclass
-class Captured:
+class CapturedFxGraph:
     """The graph takes the regions, the integer inputs at `integers`, and any generator's state."""
 
     graph: Graph
@@ -96,7 +96,7 @@ def capture(
     regions: Sequence[Region],
     fixed: Sequence[int],
     may_draw: bool = False,
-) -> Captured:
+) -> CapturedFxGraph:
     """Specialises on the layouts of `inputs`, and on the values of those at `fixed`.
 
     Without `may_draw`, random operators count as missing.
@@ -108,28 +108,28 @@ def capture(
         depth = _functorch.get_dynamic_layer_stack_depth()
         undo.callback(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, depth)
         with torch.set_grad_enabled(torch.is_grad_enabled()):
-            captured = _Capture(module, inputs, fixed).run(regions, may_draw)
+            captured = _FxTracer(module, inputs, fixed).run(regions, may_draw)
         if not before.check():
             raise UnsupportedError(f"the graph changes PyTorch's settings: {before.reason()}")
     return captured
 
 
-class _Capture:
+class _FxTracer:
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], fixed: Sequence[int]) -> None:
         self.module, self.inputs, self.fixed = module, inputs, fixed
         self.nodes = input_nodes(module)
         self.source: SourceLine | None = None
         self.trace = Trace(core_decompositions(), lambda: self.source)
-        self.memory = Memory()
+        self.memory = StorageMap()
         self.recorder = Recorder(self.memory)
         self.recorder.keeps_traced_strides = is_aten(module.graph)
         self.symbols = ShapeEnv()
         self.fakes = FakeTensorMode(shape_env=self.symbols, allow_fallback_kernels=False)
         self.values: dict[fx.Node, Any] = dict(zip(self.nodes, inputs, strict=True))
         self.origins: dict[fx.Node, frozenset[int]] = {}  # The inputs behind each fake number.
-        self.parameters: dict[Block, Value] = {}
+        self.parameters: dict[StorageBinding, Value] = {}
 
-    def run(self, regions: Sequence[Region], may_draw: bool) -> Captured:
+    def run(self, regions: Sequence[Region], may_draw: bool) -> CapturedFxGraph:
         integers = [n for n, x in enumerate(self.inputs) if type(x) is int and n not in self.fixed]
         twister = Twister()
         with self.trace.active(), twister.active() if may_draw else nullcontext():
@@ -154,7 +154,7 @@ class _Capture:
         devices = {device for device in self.recorder.devices if device.type != "meta"}
         devices |= {x.device for x in tensors_in([given, results])}
         missing = self.recorder.missing
-        return Captured(
+        return CapturedFxGraph(
             graph, integers, written, outputs, missing, devices, torch.is_grad_enabled(), draws
         )
 
@@ -178,8 +178,8 @@ class _Capture:
             self.values[self.nodes[position]] = FakeNumber(self._parameter(position, INT64, ()))
             self.origins[self.nodes[position]] = frozenset([position])
 
-    def _place(self, value: Any) -> tuple[Block | None, Layout] | None:
-        return (self.memory.find(value), Layout.of(value)) if torch.is_tensor(value) else None
+    def _place(self, value: Any) -> tuple[StorageBinding | None, TensorLayout] | None:
+        return (self.memory.find(value), TensorLayout.of(value)) if torch.is_tensor(value) else None
 
     def _parameter(self, position: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
         parameter = Value(ArrayType(dtype, shape), name=self.nodes[position].name)

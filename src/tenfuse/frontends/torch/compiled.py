@@ -14,7 +14,13 @@ from torch.autograd import forward_ad
 
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import FallbackWarning, UnsupportedError
-from tenfuse.frontends.torch.capture import Captured, NeedsValues, attribute, capture, input_nodes
+from tenfuse.frontends.torch.capture import (
+    CapturedFxGraph,
+    NeedsValues,
+    attribute,
+    capture,
+    input_nodes,
+)
 from tenfuse.frontends.torch.dynamic import General, example_of, has_open_sizes
 from tenfuse.frontends.torch.exchange import Port, to_result, to_tensor
 from tenfuse.frontends.torch.generator import borrowed_state
@@ -181,7 +187,7 @@ class CompiledGraph:
 
     def _capture(
         self, inputs: Sequence[Any], regions: tuple[Region, ...], may_draw: bool
-    ) -> Captured:
+    ) -> CapturedFxGraph:
         while True:
             try:
                 return capture(self._module, inputs, regions, self._fixed, may_draw)
@@ -207,7 +213,7 @@ class CompiledGraph:
 class _Specialised:
     def __init__(
         self,
-        captured: Captured,
+        captured: CapturedFxGraph,
         inputs: Sequence[Any],
         regions: Sequence[Region],
         convert: Callable[[Any], torch.Tensor],

@@ -18,7 +18,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.backward import pulled_back
 from tenfuse.frontends.torch.compiled import CompiledGraph
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
-from tenfuse.frontends.torch.schemas import Call, is_composite, returns_written
+from tenfuse.frontends.torch.schemas import OpCall, is_composite, returns_written
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size, Symbol, symbols_in
 from tenfuse.pytree import SEQUENCES
@@ -71,7 +71,7 @@ def _lacks(op: OpOverload, key: str, field: str) -> bool:
 
 
 def _fake_results(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
-    call = Call(op, args, kwargs)
+    call = OpCall(op, args, kwargs)
     if returns_written(op):
         written = call.written()
         return written[0] if len(written) == 1 else tuple(written)
@@ -81,7 +81,7 @@ def _fake_results(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         return _inferred(call, keeps_symbols=False)
 
 
-def _inferred(call: Call, keeps_symbols: bool) -> Any:
+def _inferred(call: OpCall, keeps_symbols: bool) -> Any:
     """Runs the decomposition, from the table of the build if there is one, and drops its graph."""
     table = core_decompositions() if current_region() is None else current_trace().decompositions
     trace, ours, theirs = Trace(table), dict[str, Symbol](), dict[Symbol, Any]()

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.schemas import (
     SYMBOLIC,
-    Call,
+    OpCall,
     is_composite,
     is_view,
     tensors_in,
@@ -37,7 +37,7 @@ _PLAIN_VIEWS = frozenset(
 _SEEN: WeakKeyDictionary[FakeTensorMode, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
-def described(call: Call, allows_symbols: bool = False) -> Any:
+def described(call: OpCall, allows_symbols: bool = False) -> Any:
     op = call.op
     try:
         returned = _remembered(call)
@@ -56,7 +56,7 @@ def described(call: Call, allows_symbols: bool = False) -> Any:
     return returned
 
 
-def _remembered(call: Call) -> Any:
+def _remembered(call: OpCall) -> Any:
     """A network repeats its layers, and PyTorch's own cache is slow and leaves the norms out."""
     op, operands = call.op, call.tensors()
     is_plain = all(isinstance(x, FakeTensor) and x.constant is None for x in operands)
@@ -158,7 +158,7 @@ _OWN_RULES: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _results(call: Call) -> Any:
+def _results(call: OpCall) -> Any:
     op = call.op
     if op in _OWN_RULES:
         return call.run(_OWN_RULES[op])
@@ -184,5 +184,5 @@ class _Describing(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call = Call(op, tuple(args), kwargs or {})
+        call = OpCall(op, tuple(args), kwargs or {})
         return _results(call) if op in _OWN_RULES else call.run()

@@ -9,7 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from tenfuse.frontends.torch.compiled import CompiledGraph
-from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.layout import TensorLayout
 from tenfuse.frontends.torch.recovery import Unfinished
 from tenfuse.frontends.torch.restriding import departs_from_eager, eager_orders
 from tenfuse.frontends.torch.strides import Order, copied_in, is_packed_composite
@@ -55,6 +55,6 @@ class DifferentiableGraph:
             except Exception:  # Fake tensors cannot follow sizes or branches that depend on data.
                 self._orders = [None] * len(results)
         return [
-            x if order is None or order == Layout.of(x).order else copied_in(order, x)
+            x if order is None or order == TensorLayout.of(x).order else copied_in(order, x)
             for x, order in zip(results, self._orders)
         ]

@@ -16,7 +16,7 @@ import torch
 from torch import fx
 
 from tenfuse.capturing.bounds import MOST_ELEMENTS, fitting, stored_sizes
-from tenfuse.capturing.signature import DEFAULT_ROOM, ProgramGraph, Signature
+from tenfuse.capturing.signature import DEFAULT_BOUND, ProgramGraph, ProgramSignature
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch import programs
@@ -24,9 +24,9 @@ from tenfuse.frontends.torch.capture import input_nodes
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import Port, shared_array, to_result
 from tenfuse.frontends.torch.generator import STATE, Twister, borrowed_state
-from tenfuse.frontends.torch.interpreting import Interpreter
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.memory import Block, Memory
+from tenfuse.frontends.torch.interpreting import FxInterpreter
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.memory import StorageBinding, StorageMap
 from tenfuse.frontends.torch.placement import bounds
 from tenfuse.frontends.torch.recovery import attempt
 from tenfuse.frontends.torch.schemas import SYMBOLIC
@@ -71,7 +71,7 @@ class General:
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         _require_fit(module, inputs)
-        self._program = program = _Program(module, inputs)
+        self._program = program = _GraphFunction(module, inputs)
         graph = fitting(program.captured, program.least_rooms, _ROOMY_ELEMENTS)
         if max((interval(size)[1] for size in stored_sizes(graph)), default=0) > MOST_ELEMENTS:
             raise UnsupportedError("an array may be too large for its memory to be planned")
@@ -83,7 +83,7 @@ class General:
             raise UnsupportedError("it may write through `.data`, which no version counter sees")
         self._draws = self.engine.inputs[-1].written
         self._ports = {
-            n: Port(Layout(spec.shape, spec.strides), inputs[n].dtype).on_cpu
+            n: Port(TensorLayout(spec.shape, spec.strides), inputs[n].dtype).on_cpu
             for n, spec in self._specs.items()
             if hasattr(spec, "strides")
         }
@@ -97,7 +97,7 @@ class General:
             if not all(n == d if isinstance(d, int) else d.min <= n <= d.max for d, n in sizes):
                 return False
             if not tensor.is_contiguous() and (
-                position in exposed or Layout.of(inputs[position]).order != order
+                position in exposed or TensorLayout.of(inputs[position]).order != order
             ):
                 return False
         return True
@@ -133,7 +133,7 @@ class General:
         return tuple(built[slot] for slot in program.slots)
 
 
-class _Place(NamedTuple):
+class _ResultView(NamedTuple):
     """A result. `source` counts the inputs and then the engine's storages; a number has none.
 
     `numbers` are positions among the engine's numbers: of the sizes, the strides and the offset.
@@ -153,7 +153,7 @@ class _Place(NamedTuple):
         return base.detach().as_strided(values[:rank], values[rank:-1], offset).detach()
 
 
-class _Program(Interpreter):
+class _GraphFunction(FxInterpreter):
     """The graph as a function of the engine's arguments."""
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
@@ -163,7 +163,7 @@ class _Program(Interpreter):
         self.integers: dict[int, tuple[int, int]] = {}
         self.least_rooms: dict[str, int] = {}
         self.examples: list[Placeholder] = []
-        self.places: list[_Place] = []
+        self.places: list[_ResultView] = []
         self.slots: list[int] = []
         self._axes: dict[str, tuple[int, int]] = {}  # Where each open size is to be found.
         for position, (node, x) in enumerate(zip(self._nodes, inputs)):
@@ -175,11 +175,14 @@ class _Program(Interpreter):
                 if not isinstance(example, torch.SymInt):
                     raise UnsupportedError(f"the input {node.name} is a float that may vary")
                 low, high = _limits(example)
-                self.integers[position] = int(max(low, -DEFAULT_ROOM)), int(min(high, DEFAULT_ROOM))
+                self.integers[position] = (
+                    int(max(low, -DEFAULT_BOUND)),
+                    int(min(high, DEFAULT_BOUND)),
+                )
                 self.examples.append(Placeholder.holding(Value(ArrayType(INT64, ()))))
         self.examples.append(Placeholder.holding(Value(STATE)))
 
-    def captured(self, signature: Signature) -> ProgramGraph:
+    def captured(self, signature: ProgramSignature) -> ProgramGraph:
         self._signature = signature
         return programs.capture_graph(self, self.examples, signature)
 
@@ -190,9 +193,9 @@ class _Program(Interpreter):
                 name, (low, high) = str(size), _limits(size)
                 self._axes.setdefault(name, (position, axis))
                 self.least_rooms[name] = 2 * real.shape[axis]
-                limit = int(high) if high <= max(DEFAULT_ROOM, 2 * real.shape[axis]) else None
+                limit = int(high) if high <= max(DEFAULT_BOUND, 2 * real.shape[axis]) else None
                 extents[axis] = DimSymbol(Dim(name, int(max(low, 0)), limit)).expr
-        order = self.orders[position] = Layout.of(real).order
+        order = self.orders[position] = TensorLayout.of(real).order
         type_ = ArrayType(numpy_dtype(real.dtype), tuple(extents[axis] for axis in order))
         self.examples.append(Placeholder.holding(Value(type_)))
 
@@ -210,11 +213,11 @@ class _Program(Interpreter):
             if _is_open(example := example_of(node)) and str(example) in self._axes:
                 owner, axis = self._axes[str(example)]
                 given[position] = given[owner].shape[axis]
-        layouts = [Layout.of(given[position]) for position in self.orders]
+        layouts = [TensorLayout.of(given[position]) for position in self.orders]
         known = dict(zip(self._nodes, given))
         with Twister(self._signature.inputs[-1]).active():
             returned = self.run(initial_env=known, enable_io_processing=False)
-        if layouts != [Layout.of(given[position]) for position in self.orders]:
+        if layouts != [TensorLayout.of(given[position]) for position in self.orders]:
             raise UnsupportedError("the graph changes the layout of an input")
         return returned
 
@@ -225,9 +228,9 @@ class _Program(Interpreter):
             return float(example.node.expr)
         return super().run_node(node)
 
-    def wanted(self, returned: Any, twin: Callable[[Any], Any], memory: Memory) -> Any:
+    def wanted(self, returned: Any, twin: Callable[[Any], Any], memory: StorageMap) -> Any:
         given = self._given
-        sources: dict[Block | None, int] = {memory.find(given[n]): n for n in self.orders}
+        sources: dict[StorageBinding | None, int] = {memory.find(given[n]): n for n in self.orders}
         storages: list[Any] = []
         numbers: dict[Hashable, Any] = {}
 
@@ -235,23 +238,23 @@ class _Program(Interpreter):
             numbers.update({repr(value): value for value in values})
             return tuple([*numbers].index(repr(value)) for value in values)
 
-        def place(output: Any) -> _Place:
+        def place(output: Any) -> _ResultView:
             if not isinstance(output, torch.Tensor):
-                return _Place(None, numbered(output))
+                return _ResultView(None, numbered(output))
             if same := [n for n in self.orders if given[n] is output]:
-                return _Place(same[0])
+                return _ResultView(same[0])
             output = twin(output)
             block = memory.find(output)
             if block is None:  # It has no elements.
                 storages.append(output)
-                return _Place(len(given) + len(storages) - 1)
+                return _ResultView(len(given) + len(storages) - 1)
             if output.dtype != block.owner.dtype or output.is_conj() or output.is_neg():
                 raise UnsupportedError("a result is a view of another dtype, or a conjugate one")
             if block not in sources:
                 sources[block] = len(given) + len(storages)
                 storages.append(FakeArray.holding(block.storage.value))
             offset = output.storage_offset() - block.layout.offset
-            return _Place(sources[block], numbered(*output.shape, *output.stride(), offset))
+            return _ResultView(sources[block], numbered(*output.shape, *output.stride(), offset))
 
         distinct = {id(output): output for output in returned}
         places = list(map(place, distinct.values()))

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.layout import TensorLayout
 from tenfuse.ir.dtypes import BFLOAT16
 
 _MOST_COPIED = 2**16  # Bytes. Such a copy takes a few microseconds.
@@ -16,7 +16,7 @@ _MOST_COPIED = 2**16  # Bytes. Such a copy takes a few microseconds.
 class Port:
     """Presents the memory at `layout` to an engine, given a tensor that starts at `start` in it."""
 
-    def __init__(self, layout: Layout, dtype: torch.dtype, start: int = 0) -> None:
+    def __init__(self, layout: TensorLayout, dtype: torch.dtype, start: int = 0) -> None:
         self._layout, self._dtype, self._start = layout, numpy_dtype(dtype), start
         self._latest: tuple[int, NDArray[Any] | None] = (0, None)
 
@@ -53,7 +53,7 @@ class _Exporter:
 
 def shared_array(tensor: torch.Tensor) -> NDArray[Any]:
     """An array on the memory of a CPU tensor that has elements, which it keeps alive."""
-    array = Port(Layout.of(tensor), tensor.dtype).on_cpu(tensor)
+    array = Port(TensorLayout.of(tensor), tensor.dtype).on_cpu(tensor)
     interface = array.__array_interface__
     return np.asarray(_Exporter(interface, tensor)).view(array.dtype)
 

@@ -16,13 +16,13 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from tenfuse.capturing.signature import ProgramGraph, Signature
+from tenfuse.capturing.signature import ProgramGraph, ProgramSignature
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.extents import require
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch import programs
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.frontends.torch.interpreting import Interpreter
+from tenfuse.frontends.torch.interpreting import FxInterpreter
 from tenfuse.frontends.torch.layout import size_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import Size
@@ -70,16 +70,16 @@ def capture(
     args: Sequence[Any],
     named: Mapping[str, Any],
     table: Table,
-    signature: Signature,
+    signature: ProgramSignature,
 ) -> ProgramGraph:
     """With no examples, the inputs have the sizes and ranges that were exported."""
-    program = _Program(exported)
+    program = _ExportedFunction(exported)
     if not (args or named):
         args, named = program.examples()
     return programs.capture(program, args, named, table, signature)
 
 
-class _Program(Interpreter):
+class _ExportedFunction(FxInterpreter):
     """The exported graph as a function of the original arguments."""
 
     def __init__(self, exported: ExportedProgram) -> None:

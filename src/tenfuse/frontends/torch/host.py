@@ -9,9 +9,9 @@ import torch
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import to_array, to_tensor
-from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.memory import StorageMap
 from tenfuse.frontends.torch.recovery import made_once
-from tenfuse.frontends.torch.schemas import SYMBOLIC, Call, tensors_in
+from tenfuse.frontends.torch.schemas import SYMBOLIC, OpCall, tensors_in
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ops import HostCall
 from tenfuse.tracing.array import FakeArray
@@ -31,7 +31,7 @@ class _Operand:
         return given.new_empty_strided(given.shape, self.strides, device=self.device).copy_(given)
 
 
-def call_pytorch(call: Call, fresh: list[torch.Tensor], memory: Memory) -> list[FakeArray]:
+def call_pytorch(call: OpCall, fresh: list[torch.Tensor], memory: StorageMap) -> list[FakeArray]:
     """Records the call and its writes, and returns the contents of its `fresh` results."""
     tensors, written = call.tensors(), call.written()
     if call.op._opname.startswith("as_strided"):

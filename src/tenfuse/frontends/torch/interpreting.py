@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.memory import StorageMap
 from tenfuse.ir.graph import SourceLine
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -27,7 +27,7 @@ def is_aten(graph: fx.Graph) -> bool:
     return any("val" in node.meta for node in graph.find_nodes(op="placeholder"))
 
 
-class Interpreter(fx.Interpreter):
+class FxInterpreter(fx.Interpreter):
     running_line: SourceLine | None = None
 
     def __init__(self, module: fx.GraphModule) -> None:
@@ -38,6 +38,6 @@ class Interpreter(fx.Interpreter):
         self.running_line = line_of(node)
         return super().run_node(node)
 
-    def wanted(self, returned: Any, twin: Callable[[Any], Any], memory: Memory) -> Any:
+    def wanted(self, returned: Any, twin: Callable[[Any], Any], memory: StorageMap) -> Any:
         """What the engine is to return. `twin` gives the fake tensor that stands for a real one."""
         return returned

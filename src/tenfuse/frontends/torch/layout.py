@@ -15,7 +15,7 @@ def size_of(size: int | torch.SymInt) -> Size:
     return size if isinstance(size, int) else size.node.shape_env.size(size)
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     """All three are in elements. They are ints, unless the tensor has run-time sizes."""
 
     shape: tuple[Any, ...]
@@ -23,21 +23,21 @@ class Layout(NamedTuple):
     offset: Any = 0
 
     @staticmethod
-    def of(tensor: torch.Tensor) -> Layout:
+    def of(tensor: torch.Tensor) -> TensorLayout:
         if not tensor._has_symbolic_sizes_strides:
-            return Layout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+            return TensorLayout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
         shape, strides = (tuple(map(size_of, sizes)) for sizes in (tensor.shape, tensor.stride()))
-        return Layout(shape, strides, size_of(tensor.storage_offset()))
+        return TensorLayout(shape, strides, size_of(tensor.storage_offset()))
 
     @staticmethod
-    def flat(length: int) -> Layout:
-        return Layout((length,), (1,))
+    def flat(length: int) -> TensorLayout:
+        return TensorLayout((length,), (1,))
 
     @property
     def symbols(self) -> frozenset[Symbol]:
         return symbols_in(*self.shape, *self.strides, self.offset)
 
-    def typical(self) -> Layout:
+    def typical(self) -> TensorLayout:
         """With a value from the upper part of its range for each symbol."""
         if not (symbols := self.symbols):
             return self
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
             s: int(s.interval[1] - (s.interval[1] - s.interval[0]) // 4) for s in symbols
         }
         shape = tuple(n if isinstance(n, int) else max(_at(n, values), 2) for n in self.shape)
-        return Layout(shape, tuple(_at(stride, values) for stride in self.strides))
+        return TensorLayout(shape, tuple(_at(stride, values) for stride in self.strides))
 
     @property
     def span(self) -> Any:
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
             return 0
         return 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides))
 
-    def covers(self, other: Layout) -> bool:
+    def covers(self, other: TensorLayout) -> bool:
         if self.symbols or other.symbols:
             return True  # Their slices and indices are clamped or checked.
         return self.offset <= other.offset and other.offset + other.span <= self.offset + self.span  # type: ignore[no-any-return]
@@ -67,9 +67,9 @@ class Layout(NamedTuple):
         ranked = iter(sorted(long, key=lambda axis: -strides[axis]))
         return [next(ranked) if n > 1 else axis for axis, n in enumerate(shape)]
 
-    def permuted(self, order: list[int]) -> Layout:
+    def permuted(self, order: list[int]) -> TensorLayout:
         shape = tuple(self.shape[axis] for axis in order)
-        return Layout(shape, tuple(self.strides[axis] for axis in order), self.offset)
+        return TensorLayout(shape, tuple(self.strides[axis] for axis in order), self.offset)
 
     @property
     def is_nested(self) -> bool:
@@ -81,7 +81,7 @@ class Layout(NamedTuple):
             inner += (shape[axis] - 1) * strides[axis]
         return True
 
-    def unexpanded(self) -> Layout:
+    def unexpanded(self) -> TensorLayout:
         """Without the repeats that a stride of zero makes."""
         shape = tuple(n if stride else 1 for n, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape)
@@ -92,7 +92,7 @@ def _at(size: Size, values: dict[Symbol, Size]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def index_map(base: Layout, view: Layout, shift: Size = 0) -> IndexMap:
+def index_map(base: TensorLayout, view: TensorLayout, shift: Size = 0) -> IndexMap:
     """The map onto a nested layout from a view, moved by `shift`, of none but its elements."""
     rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset) + shift
     if base.symbols:  # Such a base is packed in C order.

@@ -14,7 +14,7 @@ from tenfuse.decompositions.extents import conform
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import converted
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.frontends.torch.layout import Layout, index_map
+from tenfuse.frontends.torch.layout import TensorLayout, index_map
 from tenfuse.frontends.torch.schemas import is_empty
 from tenfuse.ir.dtypes import DType, kind, part_dtype
 from tenfuse.ir.sizes import Size, symbols_in
@@ -24,18 +24,18 @@ from tenfuse.tracing.storage import Storage
 
 
 @dataclass(eq=False)
-class Block:
+class StorageBinding:
     """A storage whose value's elements lie at `layout`."""
 
     storage: Storage
-    layout: Layout
+    layout: TensorLayout
     owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
     partial: bool = False  # Whether the real storage may hold more than these elements.
     # If set, the block is `root` again, but each tensor on it lies `shift` elements further on.
-    root: Block | None = None
+    root: StorageBinding | None = None
     shift: Size = 0
 
-    def view(self, layout: Layout, dtype: DType) -> Array:
+    def view(self, layout: TensorLayout, dtype: DType) -> Array:
         own = self.storage.value.dtype
         if dtype == own:
             if not self.layout.covers(layout):
@@ -45,17 +45,21 @@ class Block:
             raise UnsupportedError("a view at a run-time position cannot change its dtype")
         return self._reinterpreted(layout, dtype, own)
 
-    def _reinterpreted(self, layout: Layout, dtype: DType, own: DType) -> Array:
+    def _reinterpreted(self, layout: TensorLayout, dtype: DType, own: DType) -> Array:
         """A storage has one dtype, so all but the plain real and imaginary parts are copies."""
         if own.kind == "c" and dtype == part_dtype(own):
             shape, strides, offset = layout
             if all(stride % 2 == 0 or n == 1 for n, stride in zip(shape, strides)):
-                whole = self.view(Layout(shape, tuple(s // 2 for s in strides), offset // 2), own)
+                whole = self.view(
+                    TensorLayout(shape, tuple(s // 2 for s in strides), offset // 2), own
+                )
                 return whole.imag if offset % 2 else whole.real
             whole = FakeArray.holding(self.storage.value)
             shape, strides, offset = _doubled(self.layout)
             pairs: Array = np.stack([whole.real, whole.imag], axis=-1)
-            return pairs.view_through(index_map(Layout((*shape, 2), (*strides, 1), offset), layout))
+            return pairs.view_through(
+                index_map(TensorLayout((*shape, 2), (*strides, 1), offset), layout)
+            )
         if dtype.kind == "c" and own == part_dtype(dtype):
             real = _doubled(layout)
             imaginary = real._replace(offset=real.offset + 1)
@@ -65,17 +69,19 @@ class Block:
         raise UnsupportedError(f"memory of {own} cannot be viewed as {dtype}")
 
 
-def _doubled(layout: Layout) -> Layout:
-    return Layout(layout.shape, tuple(2 * stride for stride in layout.strides), 2 * layout.offset)
+def _doubled(layout: TensorLayout) -> TensorLayout:
+    return TensorLayout(
+        layout.shape, tuple(2 * stride for stride in layout.strides), 2 * layout.offset
+    )
 
 
-class Memory:
+class StorageMap:
     """What each fake tensor holds. Tensors that share a storage see each other's writes."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, StorageBinding] = {}
 
-    def find(self, tensor: torch.Tensor) -> Block | None:
+    def find(self, tensor: torch.Tensor) -> StorageBinding | None:
         return self._blocks.get(tensor.untyped_storage()._cdata)
 
     def is_partial(self, tensor: torch.Tensor) -> bool:
@@ -84,13 +90,15 @@ class Memory:
             raise UnsupportedError("the storage offset of this view is known only at run time")
         return block is not None and block.partial
 
-    def add(self, tensor: torch.Tensor, storage: Storage, layout: Layout) -> Block:
-        block = self._blocks[tensor.untyped_storage()._cdata] = Block(storage, layout, tensor)
+    def add(self, tensor: torch.Tensor, storage: Storage, layout: TensorLayout) -> StorageBinding:
+        block = self._blocks[tensor.untyped_storage()._cdata] = StorageBinding(
+            storage, layout, tensor
+        )
         return block
 
     def shifted(self, tensor: torch.Tensor, shift: Size) -> torch.Tensor:
         """A tensor that stands for the same view as `tensor`, `shift` elements further on."""
-        old, layout = self._blocks[tensor.untyped_storage()._cdata], Layout.of(tensor)
+        old, layout = self._blocks[tensor.untyped_storage()._cdata], TensorLayout.of(tensor)
         if tensor.is_conj() or tensor.is_neg():
             raise UnsupportedError("a conjugate view cannot be indexed by a run-time integer")
         moved = tensor.new_empty(layout.offset + layout.span).as_strided(*layout)
@@ -99,7 +107,7 @@ class Memory:
         return moved
 
     def read(self, tensor: torch.Tensor) -> Array:
-        layout, dtype = Layout.of(tensor), numpy_dtype(tensor.dtype)
+        layout, dtype = TensorLayout.of(tensor), numpy_dtype(tensor.dtype)
         if 0 in layout.shape:
             if layout.symbols:
                 return full(layout.shape, converted(0, dtype))
@@ -114,7 +122,7 @@ class Memory:
             return
         target = self.read(tensor)
         block = self.find(tensor)
-        if not Layout.of(tensor).is_nested:
+        if not TensorLayout.of(tensor).is_nested:
             raise UnsupportedError("it writes to a tensor whose elements may share memory")
         if block is None or target.storage is not block.storage:
             raise UnsupportedError("it writes through a conjugate view, or one of another dtype")
@@ -129,7 +137,7 @@ class Memory:
 
     def define(self, tensor: torch.Tensor, contents: Any) -> None:
         """Gives a new tensor its contents, laid out in the order that PyTorch would use."""
-        layout = Layout.of(tensor)
+        layout = TensorLayout.of(tensor)
         if 0 in layout.shape:
             return
         if layout.symbols or (layout.is_nested and layout.span == math.prod(layout.shape)):
@@ -138,13 +146,13 @@ class Memory:
             self.add(tensor, Storage.holding(value), layout.permuted(layout.order))
         else:
             blank = full((layout.span,), converted(0, numpy_dtype(tensor.dtype)))
-            self.add(tensor, blank.storage, Layout((layout.span,), (1,), layout.offset))
+            self.add(tensor, blank.storage, TensorLayout((layout.span,), (1,), layout.offset))
             self.write(tensor, contents)
 
 
 def _fitted(contents: Any, tensor: torch.Tensor) -> Array:
     """`contents` in the tensor's dtype. A single number fills it."""
-    array, shape = converted(contents, numpy_dtype(tensor.dtype)), Layout.of(tensor).shape
+    array, shape = converted(contents, numpy_dtype(tensor.dtype)), TensorLayout.of(tensor).shape
     if array.ndim == len(shape) and symbols_in(*shape, *array.extents):
         return conform(array, shape, "an operator's result has another size than PyTorch expects")
     if array.extents not in (shape, ()):

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import torch
 
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.memory import Block, Memory
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.memory import StorageBinding, StorageMap
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Iota
 from tenfuse.pytree import SEQUENCES
@@ -20,12 +20,12 @@ Builder: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
 class Outputs:
     """`values` are what the engine must return: one for each new storage or number."""
 
-    def __init__(self, returned: Sequence[Any], inputs: Sequence[Any], memory: Memory) -> None:
+    def __init__(self, returned: Sequence[Any], inputs: Sequence[Any], memory: StorageMap) -> None:
         self.values: list[Value] = []
         self.devices: list[torch.device] = []
         self._builders: list[Builder] = []
         slots: dict[int, int] = {}  # An object that is returned twice is built once.
-        blocks: dict[Block, int] = {}
+        blocks: dict[StorageBinding, int] = {}
 
         def slot(output: Any) -> int:
             if id(output) not in slots:
@@ -49,7 +49,11 @@ class Outputs:
         return len(self.values) - 1
 
     def _builder(
-        self, output: Any, inputs: Sequence[Any], memory: Memory, blocks: dict[Block, int]
+        self,
+        output: Any,
+        inputs: Sequence[Any],
+        memory: StorageMap,
+        blocks: dict[StorageBinding, int],
     ) -> Builder:
         if isinstance(output, FakeNumber):
             number = self._result(output.value, torch.device("cpu"))
@@ -59,7 +63,7 @@ class Outputs:
         for position, given in enumerate(inputs):
             if given is output:
                 return lambda inputs, results: inputs[position]
-        layout, block = Layout.of(output), memory.find(output)
+        layout, block = TensorLayout.of(output), memory.find(output)
         if block is None or not layout.span:
             settings: dict[str, Any] = {"dtype": output.dtype, "device": output.device}
             return lambda inputs, results: torch.empty_strided(*layout[:2], **settings)
@@ -72,8 +76,8 @@ class Outputs:
             n for n, x in enumerate(inputs) if torch.is_tensor(x) and memory.find(x) is block
         ]
         if sharing:
-            position = max(sharing, key=lambda n: Layout.of(inputs[n]).covers(layout))
-            of_input = _viewer(inputs[position], Layout.of(inputs[position]).offset, output)
+            position = max(sharing, key=lambda n: TensorLayout.of(inputs[n]).covers(layout))
+            of_input = _viewer(inputs[position], TensorLayout.of(inputs[position]).offset, output)
             return lambda inputs, results: of_input(inputs[position].detach())
         if block not in blocks:
             blocks[block] = self._result(block.storage.value, output.device)
@@ -91,7 +95,7 @@ def _moved(view: torch.Tensor, shift: int) -> torch.Tensor:
 
 def _viewer(base: torch.Tensor, start: int, view: torch.Tensor) -> Callable[[torch.Tensor], Any]:
     """Takes of a real tensor the view that the fake `view` is of the fake `base` at `start`."""
-    (shape, strides, offset), dtype = Layout.of(view), view.dtype
+    (shape, strides, offset), dtype = TensorLayout.of(view), view.dtype
     conj, neg = view.is_conj(), view.is_neg()
     if dtype == base.dtype and not (conj or neg or base.is_conj() or base.is_neg()):
         return lambda real: real.as_strided(shape, strides, real.storage_offset() + offset - start)

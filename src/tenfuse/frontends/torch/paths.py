@@ -13,7 +13,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from tenfuse.capturing.signature import Results, Signature
+from tenfuse.capturing.signature import ProgramSignature, Results
 from tenfuse.decompositions.basics import Array, as_array, check
 from tenfuse.decompositions.regions import branch
 from tenfuse.errors import UnsupportedError
@@ -46,7 +46,7 @@ class _Return:
 
 
 class Paths:
-    def __init__(self, trace: Trace, signature: Signature) -> None:
+    def __init__(self, trace: Trace, signature: ProgramSignature) -> None:
         self._trace, self._signature = trace, signature
         self._root = self._current = _Stretch(trace.graph)
         self._pending: list[list[bool]] = [[]]

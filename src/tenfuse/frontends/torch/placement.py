@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.layout import Layout
+from tenfuse.frontends.torch.layout import TensorLayout
 
 
 class Region(NamedTuple):
     """Memory that becomes one parameter. `members` pairs an input's position with its offset."""
 
-    layout: Layout
+    layout: TensorLayout
     members: tuple[tuple[int, int], ...]
     is_whole_storage: bool = False
 
@@ -44,7 +44,7 @@ def merged_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[Region,
         if any(inputs[n].dtype != first.dtype for n in group):
             raise UnsupportedError("inputs of different dtypes share memory")
         members = tuple((n, (inputs[n].data_ptr() - begin) // first.itemsize) for n in group)
-        layout = Layout.flat((end - begin) // first.itemsize)
+        layout = TensorLayout.flat((end - begin) // first.itemsize)
         regions.append(Region(layout, members, whole_storages))
     return tuple(regions)
 
@@ -54,8 +54,8 @@ def _has_elements(value: Any) -> bool:
 
 
 def _own_region(position: int, tensor: torch.Tensor) -> Region:
-    layout = Layout(tuple(tensor.shape), tensor.stride()).unexpanded()
-    return Region(layout if layout.is_nested else Layout.flat(layout.span), ((position, 0),))
+    layout = TensorLayout(tuple(tensor.shape), tensor.stride()).unexpanded()
+    return Region(layout if layout.is_nested else TensorLayout.flat(layout.span), ((position, 0),))
 
 
 def bounds(tensor: torch.Tensor, whole_storage: bool) -> tuple[int, int]:
@@ -63,4 +63,4 @@ def bounds(tensor: torch.Tensor, whole_storage: bool) -> tuple[int, int]:
     if whole_storage:
         storage = tensor.untyped_storage()
         return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-    return tensor.data_ptr(), tensor.data_ptr() + Layout.of(tensor).span * tensor.itemsize
+    return tensor.data_ptr(), tensor.data_ptr() + TensorLayout.of(tensor).span * tensor.itemsize

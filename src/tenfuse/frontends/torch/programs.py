@@ -22,8 +22,8 @@ from tenfuse import errors
 from tenfuse.capturing.layouts import LayoutUse, for_any_layout, with_layouts
 from tenfuse.capturing.signature import (
     ProgramGraph,
+    ProgramSignature,
     Results,
-    Signature,
     flattened,
     input_names,
     warn_of_losses,
@@ -38,12 +38,12 @@ from tenfuse.frontends.torch.aliasing import Aliasing
 from tenfuse.frontends.torch.dtypes import TORCH_DTYPES
 from tenfuse.frontends.torch.encoders import without_nested_tensors
 from tenfuse.frontends.torch.interception import Builtins, Interception, deciding_flags
-from tenfuse.frontends.torch.interpreting import Interpreter, is_aten
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.interpreting import FxInterpreter, is_aten
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.memory import StorageMap
 from tenfuse.frontends.torch.paths import Again, Paths
 from tenfuse.frontends.torch.recorder import Missing, listing
-from tenfuse.frontends.torch.schemas import SYMBOLIC, Call
+from tenfuse.frontends.torch.schemas import SYMBOLIC, OpCall
 from tenfuse.frontends.torch.sized import SizedRecorder, pack
 from tenfuse.frontends.torch.state import Start, Writes
 from tenfuse.frontends.torch.symbols import Symbols
@@ -68,36 +68,38 @@ def capture(
     args: Sequence[Any],
     named: Mapping[str, Any],
     table: Table,
-    signature: Signature,
+    signature: ProgramSignature,
 ) -> ProgramGraph:
     """Refuses state, and notes the inputs whose layouts decide the answer."""
     program = getattr(program, "_orig_mod", program)  # From under `torch.compile`.
     with _ONE_AT_A_TIME:
-        calls = _Calls(_Program(program, args, named, table), Start.of(program))
+        calls = _CallChecker(_BuildRequest(program, args, named, table), Start.of(program))
         return for_any_layout(calls.checked, signature)
 
 
-def capture_graph(graph: Interpreter, args: Sequence[Any], signature: Signature) -> ProgramGraph:
+def capture_graph(
+    graph: FxInterpreter, args: Sequence[Any], signature: ProgramSignature
+) -> ProgramGraph:
     """For a graph from Dynamo, which has dealt with state and guards layouts."""
-    program = _Program(graph, args, {}, core_decompositions())
-    return _Capture(program, signature, Start.of(graph), LayoutUse()).run()
+    program = _BuildRequest(graph, args, {}, core_decompositions())
+    return _ProgramTracer(program, signature, Start.of(graph), LayoutUse()).run()
 
 
-class _Program(NamedTuple):
+class _BuildRequest(NamedTuple):
     function: Any
     args: Sequence[Any]
     named: Mapping[str, Any]
     table: Table
 
 
-class _Calls:
+class _CallChecker:
     """Captures a program as often as it takes to know that one capture serves every call."""
 
-    def __init__(self, program: _Program, start: Start) -> None:
+    def __init__(self, program: _BuildRequest, start: Start) -> None:
         self._program, self._start = program, start
 
-    def checked(self, signature: Signature) -> ProgramGraph:
-        def first_at(sizes: Sizes) -> later_calls.Call:
+    def checked(self, signature: ProgramSignature) -> ProgramGraph:
+        def first_at(sizes: Sizes) -> later_calls.CapturedCall:
             return self._call(self._start, signature, sizes)
 
         def probe(use: LayoutUse) -> ProgramGraph:
@@ -109,10 +111,10 @@ class _Calls:
         return with_layouts(graph, first.layout_use, probe, signature)
 
     def _captured(
-        self, start: Start, signature: Signature, use: LayoutUse
-    ) -> tuple[_Capture, ProgramGraph]:
+        self, start: Start, signature: ProgramSignature, use: LayoutUse
+    ) -> tuple[_ProgramTracer, ProgramGraph]:
         """A weight that proves to be written is scratch from the start of a second capture."""
-        capturing = _Capture(self._program, signature, start, use)
+        capturing = _ProgramTracer(self._program, signature, start, use)
         graph = capturing.run()
         if written := capturing.writes.unforeseen:
             try:
@@ -124,7 +126,9 @@ class _Calls:
         capturing.writes.refuse_reads(graph)
         return capturing, graph
 
-    def _call(self, start: Start, signature: Signature, sizes: Sizes) -> later_calls.Call:
+    def _call(
+        self, start: Start, signature: ProgramSignature, sizes: Sizes
+    ) -> later_calls.CapturedCall:
         sized = replace(signature, sizes=None if sizes is None else dict(sizes))
         try:
             start.snapshot.restore()
@@ -133,14 +137,14 @@ class _Calls:
         finally:
             self._start.snapshot.restore()
 
-    def _as_call(self, capturing: _Capture, graph: ProgramGraph) -> later_calls.Call:
+    def _as_call(self, capturing: _ProgramTracer, graph: ProgramGraph) -> later_calls.CapturedCall:
         signature = capturing.signature
         endings = [
             Ending(changes, partial(self._call, start, signature))
             for changes, start in capturing.endings
         ]
         digest = partial(digest_of, graph, by_value=signature.sizes is not None)
-        return later_calls.Call(cache(digest), endings)
+        return later_calls.CapturedCall(cache(digest), endings)
 
 
 @contextmanager
@@ -158,11 +162,15 @@ def _modes() -> Iterator[None]:
         yield
 
 
-class _Capture:
+class _ProgramTracer:
     """What all runs of the program share."""
 
     def __init__(
-        self, program: _Program, signature: Signature, start: Start, layout_use: LayoutUse
+        self,
+        program: _BuildRequest,
+        signature: ProgramSignature,
+        start: Start,
+        layout_use: LayoutUse,
     ) -> None:
         self.program, self.signature = program.function, signature
         self.start, self.layout_use = start, layout_use
@@ -184,7 +192,7 @@ class _Capture:
     def run(self) -> ProgramGraph:
         try:
             with _modes(), self.trace.active():
-                results = self.paths.explore(lambda: _Run(self).results())
+                results = self.paths.explore(lambda: _PathMode(self).results())
                 graph = self.signature.finish(self.trace.graph, results)
         except UnsupportedError as error:
             if not self.missing:
@@ -220,21 +228,21 @@ def _is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES) or file.startswith(_EXAMPLES)
 
 
-class _Run(TorchDispatchMode):
+class _PathMode(TorchDispatchMode):
     """One way through the program. It sees each operator first, and runs or records it."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, capturing: _Capture) -> None:
+    def __init__(self, capturing: _ProgramTracer) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._capture, self._memory = capturing, Memory()
+        self._capture, self._memory = capturing, StorageMap()
         self._symbols = Symbols(capturing.paths.decide, capturing.needed, capturing.signature.room)
         self._fakes = FakeTensorMode(shape_env=self._symbols, allow_fallback_kernels=False)
         self._fakes.cache_enabled = False  # `described` has a cache, and a faster one.
         self._recorder = SizedRecorder(self._memory, self._symbols, self._fakes)
         self._recorder.missing = capturing.missing
         program = capturing.program
-        self._recorder.keeps_traced_strides = isinstance(program, Interpreter) and is_aten(
+        self._recorder.keeps_traced_strides = isinstance(program, FxInterpreter) and is_aten(
             program.graph
         )
         start, is_trial = capturing.start, capturing.signature.sizes is not None
@@ -258,7 +266,7 @@ class _Run(TorchDispatchMode):
                 raise
             except Exception as error:
                 raise _explained(error, program) from error.__cause__
-            if isinstance(program, Interpreter):
+            if isinstance(program, FxInterpreter):
                 returned = program.wanted(returned, self._weights.twin, self._memory)
             results = flattened(returned, self._as_fake)
             self._aliasing.read(inputs)
@@ -276,14 +284,14 @@ class _Run(TorchDispatchMode):
             if tensor._has_symbolic_sizes_strides:
                 pack(tensor, range(tensor.ndim))
             elif not array.is_packed("C"):
-                layout = Layout(array.extents, array.storage.strides)
+                layout = TensorLayout(array.extents, array.storage.strides)
                 if not layout.is_nested or min(layout.strides) < 0:
                     raise UnsupportedError(
                         "what the program computes depends on the layout of an example whose "
                         "elements overlap or run backwards; pass a contiguous one"
                     )
                 tensor = torch.empty_strided(layout.shape, layout.strides, **like)
-        self._memory.add(tensor, array.storage, Layout.of(tensor))
+        self._memory.add(tensor, array.storage, TensorLayout.of(tensor))
         return tensor
 
     def _as_fake(self, value: Any) -> Any:
@@ -298,7 +306,7 @@ class _Run(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call = Call(op, tuple(args), kwargs or {})
+        call = OpCall(op, tuple(args), kwargs or {})
         if op is torch.ops.prim.device.default:
             return args[0].fake_device
         if self._capture.start.stale:
@@ -315,7 +323,7 @@ class _Run(TorchDispatchMode):
         finally:
             self._capture.line = None
 
-    def _record(self, call: Call) -> Any:
+    def _record(self, call: OpCall) -> Any:
         with self._fakes:
             return self._recorder.__torch_dispatch__(call.op, (), call.args, call.kwargs)
 

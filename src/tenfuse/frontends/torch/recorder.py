@@ -22,11 +22,11 @@ from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.dtypes import numpy_dtype
 from tenfuse.frontends.torch.exchange import to_array
 from tenfuse.frontends.torch.host import call_pytorch
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.memory import StorageMap
 from tenfuse.frontends.torch.schemas import (
     SYMBOLIC,
-    Call,
+    OpCall,
     for_each,
     functional_form,
     has_functional_overload,
@@ -80,7 +80,7 @@ class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True  # So that they get our error.
     allows_symbols = False
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: StorageMap) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.memory = memory
         self.keeps_traced_strides = False  # For a graph whose views were chosen by them.
@@ -94,7 +94,7 @@ class Recorder(TorchDispatchMode):
     ) -> Any:
         if not isinstance(op, OpOverload):
             raise UnsupportedError(f"the higher-order operator {op} is not supported")
-        call = Call(op, tuple(args), kwargs or {})
+        call = OpCall(op, tuple(args), kwargs or {})
         if op.namespace in ("prim", "profiler"):
             return call.run()
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
@@ -110,7 +110,7 @@ class Recorder(TorchDispatchMode):
                 return returned if order is None else copied_in(order, returned)
 
         written = call.written()
-        layouts = [Layout.of(tensor) for tensor in written]
+        layouts = [TensorLayout.of(tensor) for tensor in written]
         returned = described(call, self.allows_symbols)
         if returns_written(op):  # Not all of PyTorch's fake rules do.
             returned = written[0] if len(written) == 1 else tuple(written)
@@ -119,7 +119,7 @@ class Recorder(TorchDispatchMode):
         fresh = [t for t in tensors_in(returned) if not any(t is w for w in written)]
         self.devices.update(tensor.device for tensor in fresh)
         for tensor, layout in zip(written, layouts):
-            if Layout.of(tensor).shape != layout.shape and self.memory.find(tensor) is None:
+            if TensorLayout.of(tensor).shape != layout.shape and self.memory.find(tensor) is None:
                 self.memory.define(tensor, 0)  # An empty `out=` tensor has been resized.
         if returned is not None and all(map(is_empty, (*fresh, *written))):
             return returned  # It is empty, or only answers a question about metadata.
@@ -127,7 +127,7 @@ class Recorder(TorchDispatchMode):
             self._define(tensor, contents)
         return returned
 
-    def _composite(self, call: Call) -> Any:
+    def _composite(self, call: OpCall) -> Any:
         if call.op in _READ_DATA or (self.allows_symbols and call.is_symbolic()):
             return call.run(call.op.decompose)
         # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
@@ -141,7 +141,7 @@ class Recorder(TorchDispatchMode):
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:
         self.memory.define(tensor, contents)
 
-    def _lift(self, call: Call) -> Any:
+    def _lift(self, call: OpCall) -> Any:
         """`torch.tensor(...)` makes a real tensor, and hands it over here."""
         (given,) = call.args
         result = call.run()
@@ -157,7 +157,9 @@ class Recorder(TorchDispatchMode):
             return result if self.memory.find(result) is None else torch.empty_like(result)
         return result
 
-    def _lower_or_call(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
+    def _lower_or_call(
+        self, call: OpCall, returned: Any, fresh: list[torch.Tensor]
+    ) -> Sequence[Any]:
         blocks = filter(None, map(self.memory.find, call.tensors()))
         before = [(block.storage, block.storage.value) for block in blocks]
         self._unfinished.append(call.op)
@@ -174,10 +176,10 @@ class Recorder(TorchDispatchMode):
         finally:
             self._unfinished.pop()
 
-    def _call_missing(self, call: Call, fresh: list[torch.Tensor]) -> Sequence[Any]:
+    def _call_missing(self, call: OpCall, fresh: list[torch.Tensor]) -> Sequence[Any]:
         return call_pytorch(call, fresh, self.memory)
 
-    def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
+    def _lower(self, call: OpCall, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         """Makes the call's writes, and returns the contents of its `fresh` results."""
         op, written = call.op, call.written()
         if (rule := _rule(op)) and not isinstance(rule, Borrowed):
@@ -208,7 +210,7 @@ class Recorder(TorchDispatchMode):
             raise _NoRule
         return [self.memory.read(tensor) for tensor in tensors_in(results)]
 
-    def _in_other_operators(self, call: Call, fresh: list[torch.Tensor]) -> Callable[[], Any]:
+    def _in_other_operators(self, call: OpCall, fresh: list[torch.Tensor]) -> Callable[[], Any]:
         op = call.op
         if op._opname.startswith("_foreach_"):
             return partial(for_each, call)

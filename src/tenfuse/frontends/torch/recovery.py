@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tenfuse.frontends.torch.schemas import Call
+from tenfuse.frontends.torch.schemas import OpCall
 from tenfuse.pytree import SEQUENCES
 from tenfuse.runtime import OverlapError
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 class _Made(NamedTuple):
     """A call that has been made on copies, and the state in which it left the generator."""
 
-    call: Call
+    call: OpCall
     returned: Any
     error: Exception | None
     generator: torch.Tensor
@@ -66,7 +66,7 @@ def attempt(run: Callable[..., T], *arrays: Any) -> T:
         _HISTORY.reset(token)
 
 
-def made_once(call: Call) -> Any:
+def made_once(call: OpCall) -> Any:
     """Runs an operator for compiled code."""
     history = _HISTORY.get(_History())
     if history.generator is None:
@@ -92,7 +92,7 @@ class _Replay(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call = Call(op, tuple(args), kwargs or {})
+        call = OpCall(op, tuple(args), kwargs or {})
         if not (self._calls and self._calls[0].call.op is op):
             return call.run()
         made = self._calls.pop(0)

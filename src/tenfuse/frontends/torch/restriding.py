@@ -16,8 +16,8 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.schemas import Call, tensors_in
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.schemas import OpCall, tensors_in
 from tenfuse.frontends.torch.strides import Order, as_in_eager, eager_order, has_rule, laid_out
 from tenfuse.pytree import SEQUENCES
 
@@ -28,7 +28,7 @@ def departs_from_eager(graph: fx.Graph) -> bool:
         if isinstance(node.target, torch._ops.OpOverload) and has_rule(node.target):
             args, kwargs = fx.map_arg((node.args, node.kwargs), _example)
             first = tensors_in(_example(node))[:1]
-            if first and eager_order(Call(node.target, args, kwargs), first[0]) is not None:
+            if first and eager_order(OpCall(node.target, args, kwargs), first[0]) is not None:
                 return True
     return False
 
@@ -51,17 +51,17 @@ def eager_orders(module: fx.GraphModule, inputs: Sequence[Any]) -> list[Order | 
     with FakeTensorMode() as fakes:
         given = [fakes.from_tensor(x) if torch.is_tensor(x) else x for x in inputs]
         with _EagerStrides():
-            results = _Interpreter(module).run(*given)
+            results = _EagerStridesInterpreter(module).run(*given)
     sharers = Counter(x.untyped_storage()._cdata for x in tensors_in([given, results]))
 
     def is_free(x: Any) -> bool:
         is_own = torch.is_tensor(x) and sharers[x.untyped_storage()._cdata] == 1
-        return is_own and Layout.of(x).span == x.numel()
+        return is_own and TensorLayout.of(x).span == x.numel()
 
-    return [Layout.of(x).order if is_free(x) else None for x in results]
+    return [TensorLayout.of(x).order if is_free(x) else None for x in results]
 
 
-class _Interpreter(fx.Interpreter):
+class _EagerStridesInterpreter(fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         return as_in_eager(target, target(*args, **kwargs))
 
@@ -75,5 +75,5 @@ class _EagerStrides(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call = Call(op, tuple(args), kwargs or {})
+        call = OpCall(op, tuple(args), kwargs or {})
         return laid_out(call, call.run()) if isinstance(op, torch._ops.OpOverload) else call.run()

@@ -18,7 +18,7 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     op: OpOverload
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -26,9 +26,9 @@ class Call(NamedTuple):
     def run(self, function: Callable[..., Any] | None = None) -> Any:
         return (function or self.op)(*self.args, **self.kwargs)
 
-    def mapped(self, function: Callable[[Any], Any]) -> Call:
+    def mapped(self, function: Callable[[Any], Any]) -> OpCall:
         kwargs = {name: SEQUENCES.map(function, value) for name, value in self.kwargs.items()}
-        return Call(self.op, SEQUENCES.map(function, self.args), kwargs)
+        return OpCall(self.op, SEQUENCES.map(function, self.args), kwargs)
 
     def tensors(self) -> list[torch.Tensor]:
         return tensors_in((self.args, list(self.kwargs.values())))
@@ -99,7 +99,7 @@ def has_functional_overload(op: OpOverload) -> bool:
     return not all(getattr(packet, name)._schema.is_mutable for name in packet.overloads())
 
 
-def functional_form(call: Call) -> Callable[[], Any] | None:
+def functional_form(call: OpCall) -> Callable[[], Any] | None:
     """What returns the values that an in-place or `out=` call writes."""
     op, places = call.op, _written_arguments(call.op)
     # A random operator's functional form would draw its numbers in another order.
@@ -114,7 +114,7 @@ def functional_form(call: Call) -> Callable[[], Any] | None:
     return None
 
 
-def _without_out(call: Call, outs: list[str]) -> Callable[[], Any] | None:
+def _without_out(call: OpCall, outs: list[str]) -> Callable[[], Any] | None:
     if not has_functional_overload(call.op):
         return None
     packet = call.op.overloadpacket
@@ -125,7 +125,7 @@ def _without_out(call: Call, outs: list[str]) -> Callable[[], Any] | None:
     return partial(packet, *call.args, **kwargs)
 
 
-def for_each(call: Call) -> list[Any]:
+def for_each(call: OpCall) -> list[Any]:
     """Runs `_foreach_add` and its like, which optimisers use, as one operator for each tensor."""
     name = call.op._opname.removeprefix("_foreach_")
     name = name.replace("maximum", "clamp_min").replace("minimum", "clamp_max")  # Take numbers.

@@ -1,7 +1,7 @@
 """Indexing by an integer that is known only at run time, as in `cache[:, step] = key`.
 
 The result is a view at a run-time offset. PyTorch's fake tensors cannot describe that, so they
-see the view at position 0, and `Memory` adds the offset.
+see the view at position 0, and `StorageMap` adds the offset.
 """
 
 from typing import Any
@@ -9,19 +9,21 @@ from typing import Any
 import torch
 
 from tenfuse.decompositions.slicing import position
-from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.memory import StorageMap
 from tenfuse.tracing.number import FakeNumber
 
 _MASKS = (torch.bool, torch.uint8)
 
 
-def select(tensor: torch.Tensor, axis: int, index: FakeNumber, memory: Memory) -> torch.Tensor:
+def select(tensor: torch.Tensor, axis: int, index: FakeNumber, memory: StorageMap) -> torch.Tensor:
     offset = position(index, axis, tensor.shape[axis]) * tensor.stride(axis)
     first = tensor.select(axis, 0)
     return memory.shifted(first, offset) if first.numel() else first
 
 
-def select_at_run_time(tensor: torch.Tensor, key: Any, memory: Memory) -> tuple[torch.Tensor, Any]:
+def select_at_run_time(
+    tensor: torch.Tensor, key: Any, memory: StorageMap
+) -> tuple[torch.Tensor, Any]:
     """A view and a key that pick what `tensor[key]` does, with no run-time integer in the key."""
     entries = list(key) if isinstance(key, tuple) else [key]
     if not any(map(_is_run_time_integer, entries)):

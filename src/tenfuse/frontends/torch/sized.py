@@ -12,10 +12,10 @@ from tenfuse.decompositions.basics import primitive, widened
 from tenfuse.decompositions.slicing import position, sliced
 from tenfuse.frontends.torch.aten.conventions import comparable
 from tenfuse.frontends.torch.dtypes import numpy_dtype
-from tenfuse.frontends.torch.layout import Layout, size_of
-from tenfuse.frontends.torch.memory import Memory
+from tenfuse.frontends.torch.layout import TensorLayout, size_of
+from tenfuse.frontends.torch.memory import StorageMap
 from tenfuse.frontends.torch.recorder import Recorder
-from tenfuse.frontends.torch.schemas import SYMBOLIC, Call
+from tenfuse.frontends.torch.schemas import SYMBOLIC, OpCall
 from tenfuse.frontends.torch.symbols import Symbols
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
@@ -29,7 +29,7 @@ aten = torch.ops.aten
 class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
     allows_symbols = True
 
-    def __init__(self, memory: Memory, symbols: Symbols, fakes: FakeTensorMode) -> None:
+    def __init__(self, memory: StorageMap, symbols: Symbols, fakes: FakeTensorMode) -> None:
         super().__init__(memory)
         self._symbols, self._fakes = symbols, fakes
 
@@ -48,7 +48,7 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
                 args[0].diagonal().fill_(args[1])
             return args[0]
         if op in (aten.slice.Tensor, aten.select.int):
-            call = Call(op, tuple(args), kwargs or {})
+            call = OpCall(op, tuple(args), kwargs or {})
             if call.is_symbolic():
                 return call.run(self._slice if op is aten.slice.Tensor else self._select)
         if torch.Tag.dynamic_output_shape in getattr(op, "tags", ()):
@@ -79,7 +79,7 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
         offset = x.storage_offset() + self._symbols.symbolic(place) * strides.pop(dim)
         return x.as_strided(shape, strides, offset)
 
-    def _lower(self, call: Call, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
+    def _lower(self, call: OpCall, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         for size in (n for tensor in fresh for n in tensor.shape):
             if isinstance(size, torch.SymInt):  # A rule such as `arange` needs it with a range.
                 self._symbols.settle(size)
@@ -89,10 +89,10 @@ class SizedRecorder(Recorder):  # type: ignore[no-untyped-call]
         if tensor._has_symbolic_sizes_strides:
             for theirs, ours in zip(tensor.shape, getattr(contents, "extents", ())):
                 self._symbols.adopt(theirs, ours)
-            pack(tensor, Layout.of(tensor).order)
+            pack(tensor, TensorLayout.of(tensor).order)
         super()._define(tensor, contents)
 
-    def _call_missing(self, call: Call, fresh: list[torch.Tensor]) -> Sequence[Any]:
+    def _call_missing(self, call: OpCall, fresh: list[torch.Tensor]) -> Sequence[Any]:
         """The graph will be refused. It goes on only to find what else is missing."""
         types = (ArrayType(numpy_dtype(x.dtype), ()) for x in fresh)
         return [primitive(Empty(each)) for each in types]

@@ -29,7 +29,7 @@ from tenfuse.capturing.state.scratch import reads_any, written_elements
 from tenfuse.capturing.state.sentries import Sentries, Unknown
 from tenfuse.capturing.state.snapshot import Change, Snapshot
 from tenfuse.frontends.torch.exchange import shared_array, to_array
-from tenfuse.frontends.torch.interpreting import Interpreter
+from tenfuse.frontends.torch.interpreting import FxInterpreter
 from tenfuse.frontends.torch.schemas import SYMBOLIC
 from tenfuse.frontends.torch.weights import Weights, storage_of
 from tenfuse.ir.graph import Graph, Value
@@ -93,7 +93,7 @@ class Start:
         roots = {getattr(owner, "__name__", type(owner).__name__): program}
         snapshot = Snapshot(_ACCESSORS, ignored=("int", "float", "len"))  # See `Builtins`.
         snapshot.add(dict(_SHARED))
-        if not isinstance(program, Interpreter):  # A graph has no Python of the user's.
+        if not isinstance(program, FxInterpreter):  # A graph has no Python of the user's.
             snapshot.add(roots)
         return Start(snapshot, roots)
 

@@ -10,20 +10,20 @@ from typing import Any
 
 import torch
 
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.schemas import Call
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.schemas import OpCall
 from tenfuse.tracing.layout import inverse
 
 Order = Sequence[int]  # The axes from outermost to innermost.
 
 
-def _packed(call: Call, rank: int) -> Order:
+def _packed(call: OpCall, rank: int) -> Order:
     return range(rank)
 
 
-def _suggested(call: Call, rank: int) -> Order:
+def _suggested(call: OpCall, rank: int) -> Order:
     """Channels last if the first operand's strides look like that, as `suggest_memory_format`."""
-    shape, strides, _ = Layout.of(call.tensors()[0]).typical()
+    shape, strides, _ = TensorLayout.of(call.tensors()[0]).typical()
     order = (0, *range(2, rank), 1)
     if rank not in (4, 5) or len(shape) != rank or not strides[1]:
         return range(rank)
@@ -37,7 +37,7 @@ def _suggested(call: Call, rank: int) -> Order:
 
 def _iterated(tensors: Sequence[torch.Tensor], rank: int) -> Order:
     """As `TensorIterator` sorts the axes: the first operand that runs along both decides."""
-    layouts = [Layout.of(x).typical() for x in tensors]
+    layouts = [TensorLayout.of(x).typical() for x in tensors]
     shapes = [(1,) * (rank - len(shape)) + shape for shape, _, _ in layouts]
     lengths = [max(column) for column in zip(*shapes)]
     operands = [
@@ -69,15 +69,15 @@ def _iterated(tensors: Sequence[torch.Tensor], rank: int) -> Order:
     return inward[::-1]
 
 
-def _pointwise(call: Call, rank: int) -> Order:
+def _pointwise(call: OpCall, rank: int) -> Order:
     return _iterated(call.tensors(), rank)
 
 
-def _like_first(call: Call, rank: int) -> Order:
+def _like_first(call: OpCall, rank: int) -> Order:
     return _iterated(call.tensors()[:1], rank)
 
 
-def _rolled(call: Call, rank: int) -> Order:
+def _rolled(call: OpCall, rank: int) -> Order:
     """It joins two slices along each axis in turn. With no axis, or an empty slice, it packs."""
     x, shifts = call.args[:2]
     axes = call.args[2] if call.args[2:] else ()
@@ -86,7 +86,7 @@ def _rolled(call: Call, rank: int) -> Order:
     return _suggested(call, rank) if is_joined else range(rank)
 
 
-_RULES: dict[str, Callable[[Call, int], Order]] = {
+_RULES: dict[str, Callable[[OpCall, int], Order]] = {
     name: rule
     for names, rule in {
         """copysign div floor_divide logaddexp logaddexp2 logical_and logical_or logical_xor
@@ -110,20 +110,20 @@ def has_rule(op: torch._ops.OpOverload) -> bool:
     return op.namespace == "aten" and op._opname in _RULES
 
 
-def eager_order(call: Call, result: Any) -> Order | None:
+def eager_order(call: OpCall, result: Any) -> Order | None:
     """The order of the axes of the call's first result, unless `result` has it already."""
     if not (has_rule(call.op) and torch.is_tensor(result) and result.ndim > 1 and result.is_cpu):
         return None
     if any(result is x for x in call.written()):
         return None
-    if not call.tensors() or 0 in (layout := Layout.of(result)).shape:
+    if not call.tensors() or 0 in (layout := TensorLayout.of(result)).shape:
         return None
     order = _RULES[call.op._opname](call, result.ndim)
     wanted, found = ([a for a in each if layout.shape[a] != 1] for each in (order, layout.order))
     return None if wanted == found else order
 
 
-def laid_out(call: Call, returned: Any) -> Any:
+def laid_out(call: OpCall, returned: Any) -> Any:
     """The fake results of a call, of which the first is made anew if its layout is not eager's."""
     first, *others = returned if isinstance(returned, tuple) and returned else (returned,)
     if (order := eager_order(call, first)) is None:

@@ -23,9 +23,9 @@ from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.describing import described
 from tenfuse.frontends.torch.exchange import shared_array
-from tenfuse.frontends.torch.layout import Layout
-from tenfuse.frontends.torch.memory import Block, Memory
-from tenfuse.frontends.torch.schemas import Call, is_view, tensors_in
+from tenfuse.frontends.torch.layout import TensorLayout
+from tenfuse.frontends.torch.memory import StorageBinding, StorageMap
+from tenfuse.frontends.torch.schemas import OpCall, is_view, tensors_in
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Constant
 from tenfuse.tracing.storage import Storage
@@ -38,7 +38,7 @@ _UNDECLARED_WRITES = re.compile("batch_norm|instance_norm")  # To running statis
 
 
 class _Twin(NamedTuple):
-    block: Block
+    block: StorageBinding
     constant: Value
     real: torch.Tensor  # Kept, so that no other tensor gets its address.
 
@@ -54,7 +54,7 @@ class Weights:
     `kept` has what earlier calls have made, and `scratch` what outlives the call and is written.
     """
 
-    memory: Memory
+    memory: StorageMap
     fakes: FakeTensorMode
     kept: Mapping[int, torch.Tensor] = field(default_factory=dict)
     scratch: Mapping[int, torch.Tensor] = field(default_factory=dict)
@@ -73,7 +73,7 @@ class Weights:
         """Whether it is a real tensor that this run has made, and so is no weight."""
         return not isinstance(tensor, FakeTensor) and storage_of(tensor) in self.made
 
-    def can_run(self, call: Call) -> bool:
+    def can_run(self, call: OpCall) -> bool:
         """Whether the call gives the same on every run of the engine, and changes no weight."""
         op, tensors = call.op, call.tensors()
         if call.is_symbolic():
@@ -90,7 +90,7 @@ class Weights:
         is_free = all(s in self.made and s not in self._twins for s in written)
         return is_free and _is_small(call, self.largest_made)
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: OpCall) -> Any:
         returned = call.run()
         is_literal = call.op is torch.ops.aten.lift_fresh.default
         operands = set() if is_literal else set(map(storage_of, call.tensors()))
@@ -117,15 +117,15 @@ class Weights:
             if base.dtype != real.dtype:
                 base = _reinterpreted(base, real.dtype)
             place = (real.shape, real.stride(), offset)
-            fake = described(Call(torch.ops.aten.as_strided.default, (base, *place), {}))
+            fake = described(OpCall(torch.ops.aten.as_strided.default, (base, *place), {}))
             fake = fake.conj() if real.is_conj() else fake
             return fake._neg_view() if real.is_neg() else fake
 
-    def on_twins(self, call: Call, record: Callable[[Call], Any]) -> Any:
+    def on_twins(self, call: OpCall, record: Callable[[OpCall], Any]) -> Any:
         """The program holds the real tensors, so it would miss a new layout that a twin got."""
 
-        def place(twin: torch.Tensor) -> tuple[Layout, int]:
-            return Layout.of(twin), twin.untyped_storage()._cdata
+        def place(twin: torch.Tensor) -> tuple[TensorLayout, int]:
+            return TensorLayout.of(twin), twin.untyped_storage()._cdata
 
         twinned = call.mapped(self.twin)
         pairs = zip(call.written(), twinned.written())
@@ -142,9 +142,12 @@ class Weights:
         """The whole storage is one array, since the program may write to any view of it."""
         first = next(t[storage] for t in (self.made, self.kept, self.scratch) if storage in t)
         if storage not in self._twins:
-            layout, count = Layout.of(first), first.untyped_storage().nbytes() // first.itemsize
+            layout, count = (
+                TensorLayout.of(first),
+                first.untyped_storage().nbytes() // first.itemsize,
+            )
             if not (layout.is_nested and layout.span == math.prod(layout.shape) == count):
-                layout = Layout.flat(count)
+                layout = TensorLayout.flat(count)
             layout = layout.permuted(layout.order)
             value = as_array(_contents(first, layout)).value
             if storage in self.scratch:
@@ -161,8 +164,10 @@ class Weights:
 
     def _of_weight(self, real: torch.Tensor) -> torch.Tensor:
         """Tied weights, transposed or not, have one key and so are one constant."""
-        layout = Layout(tuple(real.shape), real.stride()).unexpanded()
-        layout = layout.permuted(layout.order) if layout.is_nested else Layout.flat(layout.span)
+        layout = TensorLayout(tuple(real.shape), real.stride()).unexpanded()
+        layout = (
+            layout.permuted(layout.order) if layout.is_nested else TensorLayout.flat(layout.span)
+        )
         is_dense = layout.span == math.prod(layout.shape)
         key = (real.device, real.data_ptr(), real.dtype, layout.span if is_dense else layout)
         if key not in self._twins:
@@ -171,7 +176,7 @@ class Weights:
             self._add(key, emit(freeze(contents)), layout, real)
         return self._twins[key].block.owner
 
-    def _add(self, key: Hashable, value: Value, layout: Layout, real: torch.Tensor) -> None:
+    def _add(self, key: Hashable, value: Value, layout: TensorLayout, real: torch.Tensor) -> None:
         blank = torch.empty(layout.span, dtype=real.dtype, device="meta")
         base = FakeTensor(self.fakes, blank, real.device)
         block = self.memory.add(base, Storage(value, layout.strides), layout)
@@ -201,7 +206,7 @@ def _is_lent(tensor: torch.Tensor) -> bool:
     return not tensor.untyped_storage().resizable()
 
 
-def _contents(real: torch.Tensor, layout: Layout) -> Any:
+def _contents(real: torch.Tensor, layout: TensorLayout) -> Any:
     """The elements at `layout` in the tensor's storage; on the CPU, with no copy."""
     if real.is_meta:
         raise UnsupportedError("a weight is on the meta device, and so has no values")
@@ -215,7 +220,7 @@ def _reinterpreted(flat: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return flat[: flat.numel() - spare].view(dtype)
 
 
-def _is_small(call: Call, largest: int) -> bool:
+def _is_small(call: OpCall, largest: int) -> bool:
     def meta(x: Any) -> Any:
         if isinstance(x, torch.Tensor):
             return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")

@@ -12,7 +12,7 @@ import numpy as np
 from tenfuse.capturing.layouts import LayoutUse, for_any_layout, with_layouts
 from tenfuse.capturing.signature import (
     ProgramGraph,
-    Signature,
+    ProgramSignature,
     arrays_in,
     flattened,
     input_names,
@@ -21,7 +21,7 @@ from tenfuse.capturing.signature import (
 )
 from tenfuse.capturing.state.digests import Varies, digest_of, digests_of_results
 from tenfuse.capturing.state.later_calls import (
-    Call,
+    CapturedCall,
     Ending,
     MayBeCacheError,
     Sizes,
@@ -68,7 +68,7 @@ def capture(
     args: Sequence[Any],
     named: Mapping[str, Any],
     table: Table,
-    signature: Signature,
+    signature: ProgramSignature,
 ) -> ProgramGraph:
     """Refuses state, and notes the inputs whose layouts decide the answer."""
     while isinstance(function, Wrapper):
@@ -76,7 +76,7 @@ def capture(
     return for_any_layout(partial(_checked, _Program(function, args, named, table)), signature)
 
 
-def _checked(program: _Program, signature: Signature) -> ProgramGraph:
+def _checked(program: _Program, signature: ProgramSignature) -> ProgramGraph:
     """Floats among the arguments are inputs too, unless the function needs their values."""
 
     def probe(use: LayoutUse) -> ProgramGraph:
@@ -98,8 +98,8 @@ def _checked(program: _Program, signature: Signature) -> ProgramGraph:
     return with_layouts(graph, first.layout_use, probe, signature)
 
 
-def _refuse_state(program: _Program, signature: Signature, graph: ProgramGraph) -> None:
-    def last_of(history: tuple[Sizes, ...], sizes: Sizes) -> Call:
+def _refuse_state(program: _Program, signature: ProgramSignature, graph: ProgramGraph) -> None:
+    def last_of(history: tuple[Sizes, ...], sizes: Sizes) -> CapturedCall:
         capturing, history = _Capture(program), (*history, sizes)
         for each in history:
             effects = capturing.effects
@@ -111,7 +111,7 @@ def _refuse_state(program: _Program, signature: Signature, graph: ProgramGraph) 
             [*last.parameters, *capturing.parameters], last.nodes, last.results, last.writes
         )
         digest = partial(digest_of, whole, effects, by_value=sizes is not None)
-        return Call(cache(digest), [Ending(changes, partial(last_of, history))])
+        return CapturedCall(cache(digest), [Ending(changes, partial(last_of, history))])
 
     require_no_state(last_of((), None), partial(last_of, ()), graph.convention.dims)
 
@@ -133,7 +133,7 @@ class _Capture:
     def effects(self) -> int:
         return sum(node.has_effect for node in self._session.graph.nodes) if self._session else 0
 
-    def call(self, signature: Signature) -> ProgramGraph:
+    def call(self, signature: ProgramSignature) -> ProgramGraph:
         function, args, named, table, floats, _ = self._program
         called_with = signature.arguments(function, args, named, floats)
         fakes, keywords = called_with(list(map(_stand_in, signature.inputs, signature.examples)))
