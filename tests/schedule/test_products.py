@@ -73,7 +73,7 @@ def check(function, *arguments, target="host"):
 
 def steps_of(function, *arrays, target="x86-64-v4"):
     graph = optimise(traced(function, *arrays)[0])
-    return schedule(graph, strides_of(arrays), machine_of(NAMED_TARGETS[target])).steps
+    return schedule(graph, strides_of(arrays), machine_of(NAMED_TARGETS[target])).body
 
 
 def kernels_in(steps):

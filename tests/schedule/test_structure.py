@@ -33,10 +33,10 @@ class Scheduled:
         self.program = schedule(graph, [None] * len(graph.parameters), machine)
 
     def steps(self, kind):
-        return [step for step in walk(self.program.steps) if isinstance(step, kind)]
+        return [step for step in walk(self.program.body) if isinstance(step, kind)]
 
     def temporaries(self, space):
-        return [b.shape for b in users_of(self.program.steps) if b.space is space and b.shape]
+        return [b.shape for b in users_of(self.program.body) if b.space is space and b.shape]
 
     def count(self, function):
         scalars = [scalar for nest in self.steps(Nest) for scalar in nest.scalars]
@@ -137,7 +137,7 @@ def test_independent_scalar_loops_become_one_nest():
                     b[i, j] = a[i, j - 1] + a[i, j + 1]
 
     scheduled = Scheduled(f, (400, 300), (400, 300))
-    (sweep,) = scheduled.program.steps
+    (sweep,) = scheduled.program.body
     assert [nest.extents for nest in sweep.nests] == [(400, 298)]
 
 
@@ -147,7 +147,7 @@ def test_independent_rows_of_a_recurrence_are_threaded():
             for j in range(1, i):
                 a[i, j] += 0.5 * a[i, j - 1]
 
-    (sweep,) = Scheduled(f, (300, 300)).program.steps
+    (sweep,) = Scheduled(f, (300, 300)).program.body
     assert isinstance(sweep, ParallelFor)
 
 
@@ -159,7 +159,7 @@ def test_dependent_trips_stay_in_order(offset):
                 a[i, j] = 0.5 * (a[i + offset, j + 1] + a[i, j])
 
     scheduled = Scheduled(f, (400, 300))
-    assert isinstance(scheduled.program.steps[0], For)
+    assert isinstance(scheduled.program.body[0], For)
 
 
 @pytest.mark.parametrize("steps", [40, 41])

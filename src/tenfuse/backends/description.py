@@ -13,9 +13,9 @@ from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Graph, Node
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import symbols_in
-from tenfuse.loopir.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.buffers import Buffer, Space, packed, upper_bound
 from tenfuse.loopir.expressions import Apply, Scalar
-from tenfuse.loopir.statements import Assert, CallHost, Nest, Program, Stmt, buffers_of, walk
+from tenfuse.loopir.statements import Assert, CallHost, LoopProgram, Nest, Stmt, buffers_of, walk
 from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
 
 _HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
@@ -37,37 +37,37 @@ class Request:
     ) -> None:
         self.graph, self.precision, self.logged = graph, precision, logged
         self.strides = [
-            packed(tuple(map(capacity, parameter.shape))) if given is None else tuple(given)
+            packed(tuple(map(upper_bound, parameter.shape))) if given is None else tuple(given)
             for parameter, given in zip(graph.parameters, strides or [None] * len(graph.parameters))
         ]
         self._host_nodes = [node for node in graph.walk() if isinstance(node.op, HostCall)]
         self.host_calls = [node.op for node in self._host_nodes if isinstance(node.op, HostCall)]
         self._buffers: dict[Buffer, int] = {}
 
-    def host_number(self, step: CallHost) -> int:
-        return next(k for k, call in enumerate(self.host_calls) if call is step.node.op)
+    def host_number(self, stmt: CallHost) -> int:
+        return next(k for k, call in enumerate(self.host_calls) if call is stmt.node.op)
 
     def host_key(self, optimised: Graph) -> list[tuple[str, bool]]:
         """The captured host calls, and which of them are still in `optimised`."""
         kept = {id(node.op) for node in optimised.walk()}
         return [(call.label, id(call) in kept) for call in self.host_calls]
 
-    def with_buffers(self, kernel: runtime.KernelInfo, steps: Sequence[Stmt]) -> runtime.KernelInfo:
+    def with_buffers(self, kernel: runtime.KernelInfo, stmts: Sequence[Stmt]) -> runtime.KernelInfo:
         """`kernel`, told what the `steps` that it is made of read and write."""
         used: tuple[dict[int, None], ...] = ({}, {})
-        for step in walk(steps):
-            for buffer, writes in _uses(step):
+        for stmt in walk(stmts):
+            for buffer, writes in _uses(stmt):
                 used[writes][self._buffers.setdefault(buffer, len(self._buffers))] = None
         return replace(kernel, reads=tuple(used[False]), writes=tuple(used[True]))
 
-    def describe(self, program: Program, **fields: Any) -> runtime.CompiledProgram:
+    def describe(self, program: LoopProgram, **fields: Any) -> runtime.CompiledProgram:
         """The runtime's program; `fields` are those that only the back end knows."""
         graph = self.graph
         inputs = [
             runtime.InputSpec(
                 value.name or f"input{k}",
                 value.dtype,
-                tuple(map(capacity, value.shape)),
+                tuple(map(upper_bound, value.shape)),
                 self.strides[k],
                 value in graph.writes,
             )
@@ -78,7 +78,7 @@ class Request:
                 f"output{k}",
                 dtype,
                 tuple(extent if isinstance(extent, int) else None for extent in shape),
-                tuple(map(capacity, shape)),
+                tuple(map(upper_bound, shape)),
             )
             for k, (dtype, shape) in enumerate(program.result_types)
         ]
@@ -89,7 +89,7 @@ class Request:
             inputs=tuple(inputs),
             outputs=tuple(outputs),
             constants=tuple(program.constants.values()),
-            checks=tuple(_check(step.node) for step in checks_of(program)),
+            checks=tuple(_check(stmt.node) for stmt in checks_of(program)),
             host_calls=tuple(map(_host_call, self._host_nodes)),
             undo_logs=tuple(
                 runtime.UndoLogLayout(places[argument], *(buffer.offset for buffer in parts))
@@ -101,9 +101,9 @@ class Request:
         )
 
 
-def checks_of(program: Program) -> list[Assert]:
+def checks_of(program: LoopProgram) -> list[Assert]:
     """The run-time checks, in the order of their numbers."""
-    return [step for step in walk(program.steps) if isinstance(step, Assert)]
+    return [stmt for stmt in walk(program.body) if isinstance(stmt, Assert)]
 
 
 def describe_kernel(
@@ -124,7 +124,7 @@ def describe_kernel(
     moved = sum(min(nbytes, buffer.nbytes) for (buffer, _), nbytes in touched.items())
     name = "_".join([f"k{number}", *(operators[:3] or ["copy"])])
     extents = tuple(
-        map(capacity, max(nests, key=lambda nest: nest.points).extents if nests else ())
+        map(upper_bound, max(nests, key=lambda nest: nest.points).extents if nests else ())
     )
     return runtime.KernelInfo(
         name, device, tuple(operators), _sources(nodes), flops, moved, extents
@@ -141,14 +141,14 @@ def _operations(nest: Nest) -> int:
         axes[scalar] = own.union(*map(axes.__getitem__, scalar.operands))
         if isinstance(scalar, Apply):
             lengths = nest.extents if scalar in terms else [axis.extent for axis in axes[scalar]]
-            total += math.prod(map(capacity, lengths))
+            total += math.prod(map(upper_bound, lengths))
     return total
 
 
-def describe_host_kernel(step: CallHost) -> runtime.KernelInfo:
-    assert isinstance(step.node.op, HostCall)
-    label = step.node.op.label
-    return runtime.KernelInfo(label, "host", (label,), _sources([step.node]))
+def describe_host_kernel(stmt: CallHost) -> runtime.KernelInfo:
+    assert isinstance(stmt.node.op, HostCall)
+    label = stmt.node.op.label
+    return runtime.KernelInfo(label, "host", (label,), _sources([stmt.node]))
 
 
 def _is_constant(node: Node) -> bool:
@@ -157,14 +157,14 @@ def _is_constant(node: Node) -> bool:
     return base is not None and isinstance(base.op, Constant)
 
 
-def _uses(step: Stmt) -> list[tuple[Buffer, bool]]:
-    """The buffers that `step` itself uses, and whether it writes each."""
-    if isinstance(step, Nest):
-        return [(buffer, writes) for buffer, _, writes in step.accesses]
+def _uses(stmt: Stmt) -> list[tuple[Buffer, bool]]:
+    """The buffers that `stmt` itself uses, and whether it writes each."""
+    if isinstance(stmt, Nest):
+        return [(buffer, writes) for buffer, _, writes in stmt.accesses]
     written = (
-        [place.buffer for place in step.results if place] if isinstance(step, CallHost) else []
+        [place.buffer for place in stmt.results if place] if isinstance(stmt, CallHost) else []
     )
-    return [(buffer, buffer in written) for buffer in buffers_of(step)]
+    return [(buffer, buffer in written) for buffer in buffers_of(stmt)]
 
 
 def _buffer(buffer: Buffer, place: int) -> runtime.BufferInfo:

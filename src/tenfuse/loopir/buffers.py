@@ -43,7 +43,7 @@ class Buffer:
     def holding(
         type_: ArrayType, space: Space = Space.SHARED, strides: tuple[int, ...] | None = None
     ) -> Buffer:
-        shape = tuple(map(capacity, type_.shape))
+        shape = tuple(map(upper_bound, type_.shape))
         strides = packed(shape) if strides is None else strides
         if type_.dtype.kind == "c":
             shape, strides = (*shape, 2), (*(2 * stride for stride in strides), 1)
@@ -82,7 +82,7 @@ def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
-def capacity(extent: Size) -> int:
+def upper_bound(extent: Size) -> int:
     most = interval(extent)[1]
     if math.isinf(most):
         raise UnsupportedError(f"an array's size, {extent}, has no upper limit")

@@ -115,18 +115,18 @@ def cluster(nests: Sequence[Nest], start: Callable[[Nest], C]) -> list[C]:
     return clusters[::-1]
 
 
-def rewrite_runs(steps: list[Stmt], rewrite: Callable[[list[Nest]], Sequence[Stmt]]) -> None:
+def rewrite_runs(stmts: list[Stmt], rewrite: Callable[[list[Nest]], Sequence[Stmt]]) -> None:
     """Replaces each run of consecutive nests, outside sweeps, with what `rewrite` makes of it."""
     rewritten: list[Stmt] = []
     run: list[Nest] = []
-    for step in steps:
-        if run and (len(run) == _LONGEST_RUN or not isinstance(step, Nest)):
+    for stmt in stmts:
+        if run and (len(run) == _LONGEST_RUN or not isinstance(stmt, Nest)):
             rewritten += rewrite(run)
             run = []
-        if isinstance(step, Nest):
-            run.append(step)
+        if isinstance(stmt, Nest):
+            run.append(stmt)
         else:
-            for block in [] if isinstance(step, ParallelFor) else blocks_of(step):
+            for block in [] if isinstance(stmt, ParallelFor) else blocks_of(stmt):
                 rewrite_runs(block, rewrite)
-            rewritten.append(step)
-    steps[:] = [*rewritten, *rewrite(run)]
+            rewritten.append(stmt)
+    stmts[:] = [*rewritten, *rewrite(run)]

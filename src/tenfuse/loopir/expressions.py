@@ -162,7 +162,7 @@ def in_order(roots: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Sca
     return order
 
 
-class Rewriter:
+class Substituter:
     """Rebuilds expressions with symbols replaced, and with loads made by `fetch`."""
 
     def __init__(

@@ -10,9 +10,9 @@ from tenfuse.loopir.statements import (
     For,
     If,
     Let,
+    LoopProgram,
     Nest,
     ParallelFor,
-    Program,
     Save,
     Stmt,
     SwapBuffers,
@@ -23,52 +23,52 @@ from tenfuse.loopir.statements import (
 )
 
 
-def listing(program: Program) -> str:
-    used = (buffer for step in walk(program.steps) for buffer in buffers_of(step))
+def format_program(program: LoopProgram) -> str:
+    used = (buffer for stmt in walk(program.body) for buffer in buffers_of(stmt))
     buffers = dict.fromkeys([*program.inputs, *program.outputs, *used])
     names = {buffer: f"{buffer.space.name.lower()}{k}" for k, buffer in enumerate(buffers)}
     heading = [
         f"{name}: {b.dtype}{list(b.shape)} by {list(b.strides)}" for b, name in names.items()
     ]
-    return "\n".join([*heading, *_lines(program.steps, names, "")])
+    return "\n".join([*heading, *_lines(program.body, names, "")])
 
 
-def _lines(steps: Sequence[Stmt], names: dict[Buffer, str], indent: str) -> Iterator[str]:
-    for step in steps:
-        inner = indent + "  " * isinstance(step, Nest)
-        if isinstance(step, Nest):
-            yield f"{indent}{step.kind.name.lower()} {list(step.extents)} {step.along or ''}"
-        for scalar in scalars_of(step):
+def _lines(stmts: Sequence[Stmt], names: dict[Buffer, str], indent: str) -> Iterator[str]:
+    for stmt in stmts:
+        inner = indent + "  " * isinstance(stmt, Nest)
+        if isinstance(stmt, Nest):
+            yield f"{indent}{stmt.kind.name.lower()} {list(stmt.extents)} {stmt.along or ''}"
+        for scalar in scalars_of(stmt):
             yield f"{inner}{_name(scalar)} = {_definition(scalar, names)}"
-        yield from (inner + line for line in _statements(step, names))
-        for number, block in enumerate(filter(None, blocks_of(step))):
+        yield from (inner + line for line in _statements(stmt, names))
+        for number, block in enumerate(filter(None, blocks_of(stmt))):
             yield from [f"{indent}else"] * number
             yield from _lines(block, names, indent + "  ")
 
 
-def _statements(step: Stmt, names: dict[Buffer, str]) -> Iterator[str]:
-    match step:
+def _statements(stmt: Stmt, names: dict[Buffer, str]) -> Iterator[str]:
+    match stmt:
         case Nest():
-            for buffer, index, value, guards, combine, _ in step.stores:
+            for buffer, index, value, guards, combine, _ in stmt.stores:
                 condition = f" where {', '.join(f'{g} >= 0' for g in guards)}" if guards else ""
                 yield f"{names[buffer]}{list(index)} {combine or ''}= {_name(value)}{condition}"
         case Let():
-            yield f"let {step.symbol} = {_name(step.value)}"
+            yield f"let {stmt.symbol} = {_name(stmt.value)}"
         case For():
-            proceeding = f" while {_name(step.proceed)}" if step.proceed else ""
-            yield f"for {step.counter} from {step.start} to {step.stop}{proceeding}"
+            proceeding = f" while {_name(stmt.proceed)}" if stmt.proceed else ""
+            yield f"for {stmt.counter} from {stmt.start} to {stmt.stop}{proceeding}"
         case If():
-            yield f"if {_name(step.condition)}"
+            yield f"if {_name(stmt.condition)}"
         case Assert():
-            yield f"{step.node.op} that {_name(step.condition)}"
+            yield f"{stmt.node.op} that {_name(stmt.condition)}"
         case CallHost():
-            yield f"{step.node.op} on {', '.join(names[buffer] for buffer in buffers_of(step))}"
+            yield f"{stmt.node.op} on {', '.join(names[buffer] for buffer in buffers_of(stmt))}"
         case SwapBuffers():
-            yield f"exchange {names[step.first]}, {names[step.second]}"
+            yield f"exchange {names[stmt.first]}, {names[stmt.second]}"
         case Save(log, address):
             yield f"save {names[log.argument]}" + (f" at {_name(address)}" if address else "")
         case ParallelFor():
-            yield f"sweep of {step.count} tasks"
+            yield f"sweep of {stmt.count} tasks"
 
 
 def _name(scalar: Scalar) -> str:

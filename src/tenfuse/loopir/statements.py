@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Axis, Index, axes_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, interval, provably_le
-from tenfuse.loopir.buffers import Buffer, capacity
-from tenfuse.loopir.expressions import Load, Rewriter, Scalar, data_in, in_order, load
+from tenfuse.loopir.buffers import Buffer, upper_bound
+from tenfuse.loopir.expressions import Load, Scalar, Substituter, data_in, in_order, load
 
 LONGEST_BODY = 2500  # In additions. Code generation is quadratic in the length of a body.
 LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
@@ -96,7 +96,7 @@ class Nest:
 
     @cached_property
     def points(self) -> int:
-        return math.prod(map(capacity, self.extents))
+        return math.prod(map(upper_bound, self.extents))
 
     @cached_property
     def cost(self) -> int:
@@ -120,7 +120,9 @@ class Nest:
 
         `values` replace other symbols too.
         """
-        rewriter = Rewriter({**dict(zip(self.axes, index, strict=True)), **(values or {})}, fetch)
+        rewriter = Substituter(
+            {**dict(zip(self.axes, index, strict=True)), **(values or {})}, fetch
+        )
         stores = []
         for store in self.stores:
             conditions = dict.fromkeys([*rewriter.sizes(store.guards), *guards])
@@ -213,7 +215,7 @@ class ParallelFor:
     nests: list[Nest]
 
 
-class UndoLog(NamedTuple):
+class WriteLog(NamedTuple):
     """What an argument held: the `values` at some `addresses`, and then perhaps a `copy` of it.
 
     `state` has the number of entries, and whether the copy has been made.
@@ -230,7 +232,7 @@ class UndoLog(NamedTuple):
 class Save:
     """Logs the element at `address`. With no address, or with the log full, it makes the copy."""
 
-    log: UndoLog
+    log: WriteLog
     address: Scalar | None = None
 
 
@@ -238,79 +240,79 @@ Stmt: TypeAlias = Nest | Let | For | If | Assert | CallHost | SwapBuffers | Para
 
 
 @dataclass(eq=False)
-class Program:
+class LoopProgram:
     """A scheduled graph. If any result has run-time extents, a last output lists them."""
 
     result_types: list[ArrayType]
     inputs: list[Buffer]
     outputs: list[Buffer]
     constants: dict[Buffer, NDArray[Any]]
-    steps: list[Stmt]
+    body: list[Stmt]
     shared_bytes: int = 0
     private_bytes: int = 0
-    undo_logs: list[UndoLog] = field(default_factory=list)
+    undo_logs: list[WriteLog] = field(default_factory=list)
 
 
-def blocks_of(step: Stmt) -> list[list[Stmt]]:
-    if isinstance(step, If):
-        return [step.then, step.otherwise]
-    return [step.body] if isinstance(step, For | ParallelFor) else []
+def blocks_of(stmt: Stmt) -> list[list[Stmt]]:
+    if isinstance(stmt, If):
+        return [stmt.then, stmt.otherwise]
+    return [stmt.body] if isinstance(stmt, For | ParallelFor) else []
 
 
-def walk(steps: Sequence[Stmt]) -> Iterator[Stmt]:
+def walk(stmts: Sequence[Stmt]) -> Iterator[Stmt]:
     """Every step, each followed by those inside it."""
-    for step in steps:
-        yield step
-        for block in blocks_of(step):
+    for stmt in stmts:
+        yield stmt
+        for block in blocks_of(stmt):
             yield from walk(block)
 
 
-def scalars_of(step: Stmt) -> list[Scalar]:
+def scalars_of(stmt: Stmt) -> list[Scalar]:
     """What `step` itself computes, leaving aside the steps inside it."""
-    match step:
+    match stmt:
         case Nest():
-            return step.scalars
+            return stmt.scalars
         case Let(value=root) | If(condition=root) | For(proceed=Scalar() as root):
             return in_order([root])
         case Assert():
-            return in_order([step.condition, *step.details])
+            return in_order([stmt.condition, *stmt.details])
         case Save(address=Scalar() as address):
             return in_order([address])
     return []
 
 
-def buffers_of(step: Stmt) -> list[Buffer]:
+def buffers_of(stmt: Stmt) -> list[Buffer]:
     """What `step` itself reads or writes, leaving aside the steps inside it."""
-    if isinstance(step, Nest):
-        return [access.buffer for access in step.accesses]
-    if isinstance(step, SwapBuffers):
-        return [step.first, step.second]
-    if isinstance(step, CallHost):
-        return [place.buffer for place in (*step.operands, *step.results) if place]
-    loaded = [scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)]
-    return [*step.log, *loaded] if isinstance(step, Save) else loaded
+    if isinstance(stmt, Nest):
+        return [access.buffer for access in stmt.accesses]
+    if isinstance(stmt, SwapBuffers):
+        return [stmt.first, stmt.second]
+    if isinstance(stmt, CallHost):
+        return [place.buffer for place in (*stmt.operands, *stmt.results) if place]
+    loaded = [scalar.buffer for scalar in scalars_of(stmt) if isinstance(scalar, Load)]
+    return [*stmt.log, *loaded] if isinstance(stmt, Save) else loaded
 
 
-def users_of(steps: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
+def users_of(stmts: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
     users: dict[Buffer, set[Stmt]] = {}
-    for step in walk(steps):
-        for buffer in buffers_of(step):
-            users.setdefault(buffer, set()).add(step)
+    for stmt in walk(stmts):
+        for buffer in buffers_of(stmt):
+            users.setdefault(buffer, set()).add(stmt)
     return users
 
 
-def handled_whole(steps: Sequence[Stmt]) -> set[Buffer]:
+def handled_whole(stmts: Sequence[Stmt]) -> set[Buffer]:
     """The buffers that are used other than by loads and stores, and so must stay as they are."""
-    handlers = (step for step in walk(steps) if isinstance(step, CallHost | SwapBuffers))
-    return {buffer for step in handlers for buffer in buffers_of(step)}
+    handlers = (stmt for stmt in walk(stmts) if isinstance(stmt, CallHost | SwapBuffers))
+    return {buffer for stmt in handlers for buffer in buffers_of(stmt)}
 
 
-def work(step: Stmt) -> float:
+def work(stmt: Stmt) -> float:
     """Rough time at the largest sizes, in additions of one element."""
-    if isinstance(step, Nest):
-        return step.work
-    inside = 1 + sum(work(inner) for block in blocks_of(step) for inner in block)
-    if not isinstance(step, For):
+    if isinstance(stmt, Nest):
+        return stmt.work
+    inside = 1 + sum(work(inner) for block in blocks_of(stmt) for inner in block)
+    if not isinstance(stmt, For):
         return inside
-    trips = math.inf if step.stop is None else interval(step.stop - step.start)[1]
+    trips = math.inf if stmt.stop is None else interval(stmt.stop - stmt.start)[1]
     return max(trips, 1) * inside

@@ -12,38 +12,38 @@ from tenfuse.loopir.expressions import Apply, Literal, Load, Scalar, in_order
 from tenfuse.loopir.statements import For, If, Let, Nest, Stmt
 
 
-def outline(steps: Sequence[Stmt]) -> Hashable:
+def structural_hash(stmts: Sequence[Stmt]) -> Hashable:
     """Equal for steps that do the same to their buffers, taken in the order of first use."""
-    return _Outliner().steps(steps)
+    return _Hasher().stmts(stmts)
 
 
-class _Outliner:
+class _Hasher:
     def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
 
-    def steps(self, steps: Sequence[Stmt]) -> Hashable:
-        return tuple(map(self._step, steps))
+    def stmts(self, stmts: Sequence[Stmt]) -> Hashable:
+        return tuple(map(self._stmt, stmts))
 
-    def _step(self, step: Stmt) -> Hashable:
-        match step:
+    def _stmt(self, stmt: Stmt) -> Hashable:
+        match stmt:
             case Nest():
-                body = self._scalars(step.scalars)
+                body = self._scalars(stmt.scalars)
                 stores = tuple(
                     (self._buffer(buffer), index, self._number(value), *rest)
-                    for buffer, index, value, *rest in step.stores
+                    for buffer, index, value, *rest in stmt.stores
                 )
                 prefetch = tuple(
-                    (self._buffer(buffer), address) for buffer, address in step.prefetch
+                    (self._buffer(buffer), address) for buffer, address in stmt.prefetch
                 )
-                manner = step.kind, step.along, step.blocked, step.in_bounds
-                return step.extents, manner, body, stores, prefetch
+                manner = stmt.kind, stmt.along, stmt.blocked, stmt.in_bounds
+                return stmt.extents, manner, body, stores, prefetch
             case Let(symbol, value):
                 return symbol, self._scalars(in_order([value]))
             case For(proceed=None):
-                return step.counter, step.start, step.stop, self.steps(step.body)
+                return stmt.counter, stmt.start, stmt.stop, self.stmts(stmt.body)
             case If(condition, then, otherwise):
-                return self._scalars(in_order([condition])), self.steps(then), self.steps(otherwise)
-        return step  # Like no other.
+                return self._scalars(in_order([condition])), self.stmts(then), self.stmts(otherwise)
+        return stmt  # Like no other.
 
     def _scalars(self, scalars: Sequence[Scalar]) -> Hashable:
         return tuple(
@@ -68,7 +68,12 @@ class _Outliner:
     def _buffer(self, buffer: Buffer) -> Hashable:
         place = buffer.offset if buffer.space is Space.PRIVATE else None
         layout = buffer.dtype, buffer.shape, buffer.strides
-        return self._number(buffer), self._number(("zone", buffer.alias_scope)), place, layout
+        return (
+            self._number(buffer),
+            self._number(("alias scope", buffer.alias_scope)),
+            place,
+            layout,
+        )
 
     def _number(self, thing: object) -> int:
         return self._numbers.setdefault(thing, len(self._numbers))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, minimum, slope, substitute, terms
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.dependence import follows
 from tenfuse.loopir.expressions import data_in, load
 from tenfuse.loopir.statements import Access, Kind, Nest, Store
@@ -28,7 +28,7 @@ def stride(nest: Nest, access: Access, axis: int) -> int:
 def stride_cost(nest: Nest, axis: int) -> float:
     """How badly the loads suit vectors along `axis`: lowest if they are contiguous on it."""
     strides = [stride(nest, access, axis) for access in nest.accesses if not access.writes]
-    short = 8 / min(max(capacity(nest.extents[axis]), 1), 8) - 1
+    short = 8 / min(max(upper_bound(nest.extents[axis]), 1), 8) - 1
     return sum(min(step, 8) if step else 1.25 for step in strides) + short * max(len(strides), 1)
 
 
@@ -64,7 +64,7 @@ def _unflattened(nest: Nest) -> Nest:
                 (axis, step, start), row = run, atom.operands[1]
                 length = nest.extents[axis]
                 fixed = isinstance(start, int) and isinstance(row, int) and isinstance(length, int)
-                if fixed and step == 1 and 4 * capacity(row) <= capacity(length):
+                if fixed and step == 1 and 4 * upper_bound(row) <= upper_bound(length):
                     return _unflattened(_split(nest, axis, row, start % row))
     return nest
 
@@ -128,7 +128,7 @@ def in_parts(nest: Nest, machine: Machine) -> list[Nest]:
     if nest.kind is not Kind.REDUCE:
         return [nest]
     rows = reduces_rows(nest)
-    lengths = [capacity(extent) for extent in nest.extents]
+    lengths = [upper_bound(extent) for extent in nest.extents]
     few_columns = math.prod(lengths[: nest.along[0]]) < _CHUNK_MULTIPLE
     longest = machine.row_chunk if rows else machine.column_chunk * (8 if few_columns else 1)
     cut = next((a for a in nest.along[::-1] if math.prod(lengths[a:]) > 2 * longest), None)

@@ -9,7 +9,7 @@ from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, minimum
-from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
 from tenfuse.loopir.statements import For, Let, Nest, Stmt, Store
 
@@ -19,7 +19,7 @@ Sorter: TypeAlias = Callable[[Node, Callable[[Index], Scalar], Buffer], list[Stm
 def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
     """Steps that put in `result` the stable order of the elements `key` along the last axis."""
     ((dtype, (*leading, length)),) = (value.type for value in node.inputs)
-    name, most = f"sort{id(node)}", capacity(length)
+    name, most = f"sort{id(node)}", upper_bound(length)
     rows = [Symbol(f"{name}_row{axis}", 0, extent - 1) for axis, extent in enumerate(leading)]
     # Each pass reads one half of these and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, length))) for each in (dtype, INT64))
@@ -35,14 +35,14 @@ def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[
     (at,) = index_of((length,))
     index = (*(row.expr for row in rows), at)
     first = Store(keys, (0, at), key(index)), Store(order, (0, at), position(at))
-    steps: list[Stmt] = [
+    stmts: list[Stmt] = [
         Nest((length,), first),
         For(level, 0, passes, one_pass),
         Nest((length,), (Store(result, index, load(order, (passes % 2, at))),)),
     ]
     for row, extent in reversed(list(zip(rows, leading))):
-        steps = [For(row, 0, extent, steps)]
-    return steps
+        stmts = [For(row, 0, extent, stmts)]
+    return stmts
 
 
 def comes_before(a: Scalar, b: Scalar) -> Scalar:

@@ -11,7 +11,7 @@ from tenfuse.backends.python import to_function
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import dot, slope, substitute
-from tenfuse.loopir.buffers import capacity, packed
+from tenfuse.loopir.buffers import packed, upper_bound
 from tenfuse.ops import ELEMENTWISE, Constant, Elementwise, Empty, Iota, Update, View
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
@@ -46,7 +46,7 @@ def contents(value: Value) -> NDArray[Any] | None:
         parameter = Value(node.inputs[0].type)
         view = Node(node.op, [parameter])
         return np.asarray(to_function(Graph([parameter], [view], [*view.outputs]))(base)[0])
-    start = capacity(substitute(address, dict.fromkeys(axes, 0)))
+    start = upper_bound(substitute(address, dict.fromkeys(axes, 0)))
     strides = [step * base.itemsize for step in steps if step is not None]
     return np.lib.stride_tricks.as_strided(base.reshape(-1)[start:], _lengths(value), strides)
 
@@ -125,7 +125,7 @@ class _Folder(Simplifier):
 
 
 def _lengths(value: Value) -> tuple[int, ...]:
-    return tuple(map(capacity, value.shape))
+    return tuple(map(upper_bound, value.shape))
 
 
 def _size(value: Value) -> int:

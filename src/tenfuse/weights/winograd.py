@@ -21,7 +21,7 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, minimum
-from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.buffers import upper_bound
 from tenfuse.ops import Constant, Convolution, View, WinogradTransform
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
@@ -72,7 +72,7 @@ class _Transformer(Simplifier):
 
     def _cost(self, shape: Shape, filters: NDArray[Any], patch: int) -> float:
         _, *kernel, channels, features = filters.shape
-        batch, *positions = map(capacity, shape[:-2])
+        batch, *positions = map(upper_bound, shape[:-2])
         patches = batch * math.prod(math.ceil(n / patch) for n in positions)
         points = (patch + _TAPS - 1) ** len(kernel)
         vectors = (

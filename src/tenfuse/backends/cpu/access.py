@@ -107,8 +107,8 @@ class Memory:
     def prefetch(self, address: Size, step: int) -> None:
         """Asks for the cache lines that a stream, now at `address`, will reach before long."""
         nbytes = abs(step) * self.lanes * self.dtype.itemsize
-        prefetch = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
-        for offset in range(prefetch, prefetch + nbytes, _LINE_BYTES):
+        distance = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
+        for offset in range(distance, distance + nbytes, _LINE_BYTES):
             self.fetch(address, offset if step > 0 else -offset, cache=1)
 
     def fetch(self, address: Size, offset: int = 0, cache: int = 2) -> None:

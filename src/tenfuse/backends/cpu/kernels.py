@@ -29,45 +29,45 @@ class Kernels:
     `timed_from` has the steps at which the profiler's clock passes to a kernel.
     """
 
-    def __init__(self, request: Request, steps: Sequence[Stmt]) -> None:
+    def __init__(self, request: Request, stmts: Sequence[Stmt]) -> None:
         self.described: list[runtime.KernelInfo] = []
-        self.steps: list[list[Stmt]] = []
+        self.stmts: list[list[Stmt]] = []
         self.timed_from: dict[Stmt, int] = {}
         self._request = request
-        self._visit(steps, None)
+        self._visit(stmts, None)
 
-    def _visit(self, steps: Sequence[Stmt], timed_with: int | None) -> None:
-        for small, grouped in groupby(steps, lambda step: isinstance(step, Nest | Let | Assert)):
+    def _visit(self, stmts: Sequence[Stmt], timed_with: int | None) -> None:
+        for small, grouped in groupby(stmts, lambda stmt: isinstance(stmt, Nest | Let | Assert)):
             group, number = list(grouped), len(self.described)
             if not small:
-                for step in group:
-                    self._visit_large(step, timed_with)
-            elif nests := [step for step in group if isinstance(step, Nest)]:
+                for stmt in group:
+                    self._visit_large(stmt, timed_with)
+            elif nests := [stmt for stmt in group if isinstance(stmt, Nest)]:
                 self._add(describe_kernel(number, "cpu", nests), group, timed_with)
 
-    def _visit_large(self, step: Stmt, timed_with: int | None) -> None:
+    def _visit_large(self, stmt: Stmt, timed_with: int | None) -> None:
         number = len(self.described)
-        if isinstance(step, ParallelFor):
-            self._add(describe_kernel(number, "cpu", step.nests), [step], timed_with)
-        elif isinstance(step, CallHost):
-            self._add(describe_host_kernel(step), [step], timed_with)
+        if isinstance(stmt, ParallelFor):
+            self._add(describe_kernel(number, "cpu", stmt.nests), [stmt], timed_with)
+        elif isinstance(stmt, CallHost):
+            self._add(describe_host_kernel(stmt), [stmt], timed_with)
         else:
-            if timed_with is None and isinstance(step, For) and _has_short_trips(step):
-                self.timed_from[step] = timed_with = number
-            for block in blocks_of(step):
+            if timed_with is None and isinstance(stmt, For) and _has_short_trips(stmt):
+                self.timed_from[stmt] = timed_with = number
+            for block in blocks_of(stmt):
                 self._visit(block, timed_with)
 
-    def _add(self, kernel: runtime.KernelInfo, steps: list[Stmt], timed_with: int | None) -> None:
+    def _add(self, kernel: runtime.KernelInfo, stmts: list[Stmt], timed_with: int | None) -> None:
         if timed_with is None:
-            self.timed_from[steps[0]] = len(self.described)
-        kernel = self._request.with_buffers(kernel, steps)
+            self.timed_from[stmts[0]] = len(self.described)
+        kernel = self._request.with_buffers(kernel, stmts)
         self.described.append(replace(kernel, timed_with=timed_with))
-        self.steps.append(steps)
+        self.stmts.append(stmts)
 
 
 def _has_short_trips(loop: For) -> bool:
     """An inner loop's trips may be far fewer than their limit, so each counts as one."""
     inside = list(walk(loop.body))
-    if any(isinstance(step, ParallelFor | CallHost) for step in inside):
+    if any(isinstance(stmt, ParallelFor | CallHost) for stmt in inside):
         return False
-    return sum(work(step) for step in inside if isinstance(step, Nest)) < _LEAST_TIMED_WORK
+    return sum(work(stmt) for stmt in inside if isinstance(stmt, Nest)) < _LEAST_TIMED_WORK

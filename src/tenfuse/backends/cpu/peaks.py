@@ -21,7 +21,7 @@ def _library() -> LoadedObject:
     lanes = target.vector_bytes // 4
     vector, fused = f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32"
 
-    def loop(name: str, step: Callable[[int], str]) -> str:
+    def loop(name: str, stmt: Callable[[int], str]) -> str:
         sums = (
             f"%s{n} = phi {vector} [splat (float {n}.0), %entry], [%t{n}, %loop]" for n in chains
         )
@@ -32,7 +32,7 @@ def _library() -> LoadedObject:
             *sums,
             "%row = and i64 %i, %mask",
             f"%at = getelementptr [{_CHAINS} x {vector}], ptr %data, i64 %row",
-            *map(step, chains),
+            *map(stmt, chains),
             "%next = add i64 %i, 1\n%more = icmp ult i64 %next, %trips",
             "br i1 %more, label %loop, label %done\ndone:",
             *(f"store volatile {vector} %t{n}, ptr %data" for n in chains),

@@ -21,9 +21,9 @@ from tenfuse.backends.description import Request, checks_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.expressions import Load
-from tenfuse.loopir.printer import listing
+from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import (
     Assert,
     CallHost,
@@ -31,9 +31,9 @@ from tenfuse.loopir.statements import (
     If,
     Kind,
     Let,
+    LoopProgram,
     Nest,
     ParallelFor,
-    Program,
     Save,
     Stmt,
     SwapBuffers,
@@ -42,7 +42,7 @@ from tenfuse.loopir.statements import (
     walk,
     work,
 )
-from tenfuse.loopir.structural_hash import outline
+from tenfuse.loopir.structural_hash import structural_hash
 from tenfuse.schedule import schedule
 from tenfuse.schedule.attention import attend
 from tenfuse.schedule.machine import Machine
@@ -96,16 +96,18 @@ class Emitted:
         return "\n".join(interleaved(str(self._emitter.module).splitlines()))
 
     def compiled(self, text: str) -> bytes:
-        scalar_passes = _has_scalar_loops(self._program.steps)
+        scalar_passes = _has_scalar_loops(self._program.body)
         return compile_object(text, self._emitter.module.target, scalar_passes=scalar_passes)
 
     def listings(self) -> list[dict[str, str]]:
         """Each kernel's code, by language. Only a sweep has a function of its own."""
         listings = []
-        for steps in self._emitter.kernels.steps:
-            part = replace(self._program, inputs=[], outputs=[], steps=steps)
-            task = self._emitter.tasks.get(steps[0])
-            listings.append({"Loops": listing(part)} | ({"LLVM IR": str(task)} if task else {}))
+        for stmts in self._emitter.kernels.stmts:
+            part = replace(self._program, inputs=[], outputs=[], body=stmts)
+            task = self._emitter.tasks.get(stmts[0])
+            listings.append(
+                {"Loops": format_program(part)} | ({"LLVM IR": str(task)} if task else {})
+            )
         return listings
 
 
@@ -115,22 +117,22 @@ def generate(request: Request, graph: Graph, target: Target) -> runtime.Compiled
     return replace(emitted.described, code=code, support=support_object(target))
 
 
-def _has_scalar_loops(steps: Sequence[Stmt]) -> bool:
+def _has_scalar_loops(stmts: Sequence[Stmt]) -> bool:
     """Whether some loop's own statements, rather than loops inside it, take most of its time."""
-    loops = [step for step in walk(steps) if isinstance(step, For) and not step.in_order]
-    bodies = [[step for step in walk(loop.body) if isinstance(step, Nest)] for loop in loops]
+    loops = [stmt for stmt in walk(stmts) if isinstance(stmt, For) and not stmt.in_order]
+    bodies = [[stmt for stmt in walk(loop.body) if isinstance(stmt, Nest)] for loop in loops]
     return any(body and not any(nest.extents for nest in body) for body in bodies)
 
 
-def _used(steps: Sequence[Stmt]) -> dict[Buffer, None]:
-    return {buffer: None for step in walk(steps) for buffer in buffers_of(step)}
+def _used(stmts: Sequence[Stmt]) -> dict[Buffer, None]:
+    return {buffer: None for stmt in walk(stmts) for buffer in buffers_of(stmt)}
 
 
 class _Emitter:
-    def __init__(self, request: Request, program: Program, target: Target) -> None:
+    def __init__(self, request: Request, program: LoopProgram, target: Target) -> None:
         self.request, self.program, self.module = request, program, Module(target)
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
-        self.polls, self.kernels = False, Kernels(request, program.steps)
+        self.polls, self.kernels = False, Kernels(request, program.body)
         self.tasks: dict[Stmt, Function] = {}
         self.task_names: dict[Hashable, str] = {}
         self.bypassed: frozenset[Buffer] = frozenset()  # In the task that is being written.
@@ -140,8 +142,8 @@ class _Emitter:
         given = {
             b: k for k, b in enumerate([*program.inputs, *program.outputs, *program.constants])
         }
-        steps = list(walk(program.steps))
-        shared_out = _used([step for step in steps if isinstance(step, ParallelFor | CallHost)])
+        stmts = list(walk(program.body))
+        shared_out = _used([stmt for stmt in stmts if isinstance(stmt, ParallelFor | CallHost)])
         pointers: dict[Buffer, str] = {}
 
         def locate(buffers: Iterable[Buffer]) -> None:
@@ -153,68 +155,68 @@ class _Emitter:
 
         def located() -> Iterator[Stmt]:
             """Hundreds of pointers, all made at the start, would slow register allocation."""
-            for step in program.steps:
-                locate(_used([step]))
-                yield step
+            for stmt in program.body:
+                locate(_used([stmt]))
+                yield stmt
 
         # An exchanged buffer's pointer is a variable.
-        exchanged = _used([step for step in steps if isinstance(step, SwapBuffers)])
-        locate(exchanged)
-        self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in exchanged}
+        swapped = _used([stmt for stmt in stmts if isinstance(stmt, SwapBuffers)])
+        locate(swapped)
+        self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in swapped}
         for buffer, cell in self.cells.items():
             self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
         _define_clock(self.module)
-        self._steps(located(), self.main, pointers, {})
+        self._block(located(), self.main, pointers, {})
         self._clock(len(self.kernels.described))
         self.main.do("ret i32 0")
 
     def _clock(self, kernel: int) -> None:
         self.main.do(f"call void @begin_kernel(ptr {self.context}, i64 {kernel})")
 
-    def _steps(
+    def _block(
         self,
-        steps: Iterable[Stmt],
+        stmts: Iterable[Stmt],
         function: Function,
         pointers: dict[Buffer, str],
         bound: dict[Symbol, Vec],
     ) -> None:
-        for step in steps:
-            if step in self.kernels.timed_from:
-                self._clock(self.kernels.timed_from[step])
+        for stmt in stmts:
+            if stmt in self.kernels.timed_from:
+                self._clock(self.kernels.timed_from[stmt])
             cells = self.cells if function is self.main else {}
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
             point = Point(function, ChainMap(current, pointers), bound, self.bypassed)
-            match step:
+            match stmt:
                 case Nest() if function.length > _LONGEST_FUNCTION and (
-                    step.extents or step.cost >= _CHEAPEST_CALLED
+                    stmt.extents or stmt.cost >= _CHEAPEST_CALLED
                 ):
-                    self._call_nest(step, point)
+                    self._call_nest(stmt, point)
                 case Nest():
-                    emit_nest(step, point)
+                    emit_nest(stmt, point)
                 case Let():
-                    bound = {**bound, step.symbol: point.value(step.value)}
+                    bound = {**bound, stmt.symbol: point.value(stmt.value)}
                 case If():
-                    with function.branch(point.value(step.condition)) as branch:
-                        self._steps(step.then, function, pointers, bound)
+                    with function.branch(point.value(stmt.condition)) as branch:
+                        self._block(stmt.then, function, pointers, bound)
                         branch.otherwise()
-                        self._steps(step.otherwise, function, pointers, bound)
+                        self._block(stmt.otherwise, function, pointers, bound)
                 case For():
-                    self._repeat(step, point, pointers)
+                    self._for(stmt, point, pointers)
                 case SwapBuffers(first, second):
                     function.do(f"store ptr {current[first]}, ptr {cells[second]}")
                     function.do(f"store ptr {current[second]}, ptr {cells[first]}")
                 case Assert():
-                    self._require(step, point)
+                    self._assert(stmt, point)
                 case CallHost():
-                    self._call_host(step, point)
+                    self._call_host(stmt, point)
                 case ParallelFor():
-                    self._sweep(step, point)
+                    self._parallel_for(stmt, point)
                 case Save(log):
-                    emit_save(step, point, f"save{self.program.undo_logs.index(log)}")
+                    emit_save(stmt, point, f"save{self.program.undo_logs.index(log)}")
 
     def _call_nest(self, nest: Nest, point: Point) -> None:
         buffers, outer = list(_used([nest])), point.integers.bound
-        key = outline([nest]), *outer, *(buffer in self.bypassed for buffer in buffers)
+        key = structural_hash([nest]), *outer, *(buffer in self.bypassed for buffer in buffers)
         if key not in self.task_names:
             self.task_names[key] = name = f"nest{len(self.module.functions)}"
             types = ["ptr"] * len(buffers) + ["i64"] * len(outer)
@@ -226,19 +228,19 @@ class _Emitter:
         given = [*(f"ptr {point.pointers[b]}" for b in buffers), *(x.typed for x in outer.values())]
         point.function.do(f"call void @{self.task_names[key]}({', '.join(given)})")
 
-    def _repeat(self, step: For, point: Point, pointers: dict[Buffer, str]) -> None:
+    def _for(self, stmt: For, point: Point, pointers: dict[Buffer, str]) -> None:
         function, integers = point.function, point.integers
-        stop = integers.first(2**63 - 1 if step.stop is None else step.stop)
-        with function.loop(integers.first(step.start), stop) as loop:
-            if step.proceed:
-                loop.leave_if(~point.value(step.proceed))
-            self._poll(step, function)
-            bound = {**integers.bound, step.counter: loop.index}
-            self._steps(step.body, function, pointers, bound)
+        stop = integers.first(2**63 - 1 if stmt.stop is None else stmt.stop)
+        with function.loop(integers.first(stmt.start), stop) as loop:
+            if stmt.proceed:
+                loop.leave_if(~point.value(stmt.proceed))
+            self._poll(stmt, function)
+            bound = {**integers.bound, stmt.counter: loop.index}
+            self._block(stmt.body, function, pointers, bound)
 
-    def _poll(self, step: Stmt, function: Function) -> None:
+    def _poll(self, stmt: Stmt, function: Function) -> None:
         """Leaves the function if the user has pressed Ctrl-C during a step that may run long."""
-        if work(step) < _LEAST_INTERRUPTIBLE_WORK:
+        if work(stmt) < _LEAST_INTERRUPTIBLE_WORK:
             return
         self.polls = True
         flag = _pointer_at(function, self._context_in(function), _INTERRUPT)
@@ -246,12 +248,12 @@ class _Emitter:
         with function.branch(raised.ne(0), rare=True):
             self._leave(function, function.constant(_INTERRUPTED, INT32))
 
-    def _require(self, step: Assert, point: Point) -> None:
+    def _assert(self, stmt: Assert, point: Point) -> None:
         function = point.function
-        with function.branch(~point.value(step.condition), rare=True):
-            status = function.constant(self.checks[step] + 1, INT32)
+        with function.branch(~point.value(stmt.condition), rare=True):
+            status = function.constant(self.checks[stmt] + 1, INT32)
             with nullcontext() if function is self.main else _reporting(function, status):
-                for field, detail in enumerate(step.details, start=_DETAILS):
+                for field, detail in enumerate(stmt.details, start=_DETAILS):
                     place = function.address(self._context_in(function), field, INT64)
                     function.store(place, point.value(detail))
             self._leave(function, status)
@@ -265,10 +267,10 @@ class _Emitter:
         function.do(f"ret {status.typed}" if function is self.main else "ret void")
         function.start(function.label("unreached"))
 
-    def _call_host(self, step: CallHost, point: Point) -> None:
+    def _call_host(self, stmt: CallHost, point: Point) -> None:
         function, fields = point.function, list[Vec]()
-        ranks = [len(value.shape) for value in (*step.node.inputs, *step.node.outputs)]
-        for place, rank in zip((*step.operands, *step.results), ranks, strict=True):
+        ranks = [len(value.shape) for value in (*stmt.node.inputs, *stmt.node.outputs)]
+        for place, rank in zip((*stmt.operands, *stmt.results), ranks, strict=True):
             if place is None:
                 fields += [function.constant(0)] * (1 + 2 * rank)
                 continue
@@ -276,26 +278,32 @@ class _Emitter:
             pointer = function.address(point.pointers[place.buffer], start, place.buffer.dtype)
             fields.append(_as_integer(function, pointer))
             fields += map(point.integers.first, (*place.type.shape, *place.strides))
-        host, number = _pointer_at(function, self.context, _HOST), self.request.host_number(step)
+        host, number = _pointer_at(function, self.context, _HOST), self.request.host_number(stmt)
         operands = f"ptr {self.context}, i64 {number}, ptr {_record(function, fields)}"
         status = Vec(function, function.emit(f"call i32 {host}({operands})"), INT32)
         with function.branch(status.ne(0), rare=True):
             self._leave(function, status)
 
-    def _sweep(self, step: ParallelFor, point: Point) -> None:
+    def _parallel_for(self, stmt: ParallelFor, point: Point) -> None:
         """Calls the pool with a task function, whose closure holds pointers and symbols."""
-        outer, bypassed = point.integers.bound, _written_past_the_cache(step)
-        passed = [buffer for buffer in _used(step.body) if buffer.space is not Space.PRIVATE]
-        key = outline(step.body), step.begin, step.end, *outer, *(b in bypassed for b in passed)
+        outer, bypassed = point.integers.bound, _written_past_the_cache(stmt)
+        passed = [buffer for buffer in _used(stmt.body) if buffer.space is not Space.PRIVATE]
+        key = (
+            structural_hash(stmt.body),
+            stmt.begin,
+            stmt.end,
+            *outer,
+            *(b in bypassed for b in passed),
+        )
         if key not in self.task_names:
             self.task_names[key] = name = f"sweep{len(self.module.functions)}"
             self.bypassed = bypassed
-            self._task(name, step, passed, list(outer))
+            self._task(name, stmt, passed, list(outer))
             self.bypassed = frozenset()
         name = self.task_names[key]
-        self.tasks[step] = self.module.functions[name]
+        self.tasks[stmt] = self.module.functions[name]
 
-        main, count = self.main, point.integers.first(step.count)
+        main, count = self.main, point.integers.first(stmt.count)
         addresses = [
             _as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
         ]
@@ -305,14 +313,14 @@ class _Emitter:
         parallel, pool = (_pointer_at(main, self.context, field) for field in (_PARALLEL, _POOL))
         with main.branch(count > 0):
             main.do(f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})")
-        if any(isinstance(inner, Assert) for inner in walk(step.body)):
+        if any(isinstance(inner, Assert) for inner in walk(stmt.body)):
             status = main.load(main.address(record, _STATUS, INT64), INT32)
             with main.branch(status.ne(0), rare=True):
                 self._leave(main, status)
-        self._poll(step, main)
+        self._poll(stmt, main)
 
     def _task(
-        self, name: str, step: ParallelFor, passed: list[Buffer], outer: list[Symbol]
+        self, name: str, stmt: ParallelFor, passed: list[Buffer], outer: list[Symbol]
     ) -> None:
         task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
         closure, *range_and_worker = task.arguments
@@ -322,12 +330,12 @@ class _Emitter:
         pointers = {
             buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, _CAPTURED)
         }
-        pointers |= {b: _place(task, b, own) for b in _used(step.body) if b not in pointers}
+        pointers |= {b: _place(task, b, own) for b in _used(stmt.body) if b not in pointers}
         bound = {
             symbol: task.load(task.address(closure, field, INT64), INT64)
             for field, symbol in enumerate(outer, start=_CAPTURED + len(passed))
         }
-        self._steps(step.body, task, pointers, {**bound, step.begin: begin, step.end: end})
+        self._block(stmt.body, task, pointers, {**bound, stmt.begin: begin, stmt.end: end})
         task.do("ret void")
 
 
@@ -344,14 +352,14 @@ def _define_clock(module: Module) -> None:
     function.do("ret void")
 
 
-def _written_past_the_cache(sweep: ParallelFor) -> frozenset[Buffer]:
-    """What `sweep` only writes, and so much of that no cache would keep it for the next."""
+def _written_past_the_cache(loop: ParallelFor) -> frozenset[Buffer]:
+    """What `loop` only writes, and so much of that no cache would keep it for the next."""
     written: Counter[Buffer] = Counter()
-    for nest in sweep.nests:
+    for nest in loop.nests:
         kept = nest.extents[: nest.along[0]] if nest.kind is Kind.REDUCE else nest.extents
         for store in nest.stores:
-            written[store.buffer] += math.prod(map(capacity, kept)) * store.buffer.dtype.itemsize
-    read = {s.buffer for step in walk(sweep.body) for s in scalars_of(step) if isinstance(s, Load)}
+            written[store.buffer] += math.prod(map(upper_bound, kept)) * store.buffer.dtype.itemsize
+    read = {s.buffer for stmt in walk(loop.body) for s in scalars_of(stmt) if isinstance(s, Load)}
     return frozenset(b for b, n in written.items() if n >= _LEAST_BYPASSED_BYTES and b not in read)
 
 

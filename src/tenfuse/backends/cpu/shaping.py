@@ -9,7 +9,7 @@ from tenfuse.backends.cpu.target import Target
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, slope, substitute, terms
-from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Apply, Load, apply, holds, load
 from tenfuse.loopir.statements import Kind, Nest
 from tenfuse.schedule.nests import reduces_rows, stride
@@ -53,7 +53,7 @@ def shape(nest: Nest, target: Target) -> Shaped:
         while lanes > (MOST_ROWS - 1) * pitch:
             lanes //= 2
         return Shaped(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch)
-    length = capacity(nest.extents[axis])
+    length = upper_bound(nest.extents[axis])
     while lanes > 1 and (lanes >= 2 * length or (lanes > native and length % lanes > length / 5)):
         lanes //= 2
     return Shaped(nest, axis, lanes)
@@ -142,12 +142,12 @@ def _has_tiny_rows(nest: Nest) -> bool:
         return False
     row = nest.extents[-1]
     tiny = isinstance(row, int) and 0 < row <= _LONGEST_UNROLLED_AXIS and len(nest.extents) > 1
-    return tiny and capacity(row) * len(nest.scalars) <= _LONGEST_UNROLLED_BODY
+    return tiny and upper_bound(row) * len(nest.scalars) <= _LONGEST_UNROLLED_BODY
 
 
 def _unrolled(nest: Nest) -> Nest:
     """The last axis written out, so that its elements become interleaved vectors."""
-    extents, row = nest.extents[:-1], capacity(nest.extents[-1])
+    extents, row = nest.extents[:-1], upper_bound(nest.extents[-1])
     copies = [nest.over(extents, (*index_of(extents), k)) for k in range(row)]
     return replace(copies[0], stores=tuple(store for copy in copies for store in copy.stores))
 

@@ -5,20 +5,20 @@ import numpy as np
 from tenfuse.backends.cpu.llvm import Module, Vec
 from tenfuse.backends.cpu.point import Point
 from tenfuse.ir.dtypes import INT64
-from tenfuse.loopir.statements import IS_COPIED, LOG_LENGTH, Save, UndoLog
+from tenfuse.loopir.statements import IS_COPIED, LOG_LENGTH, Save, WriteLog
 
 
-def emit_save(step: Save, point: Point, name: str) -> None:
+def emit_save(stmt: Save, point: Point, name: str) -> None:
     function = point.function
     if name not in function.module.functions:
-        _define(function.module, name, step.log)
-    wants_copy = function.constant(step.address is None)
-    address = function.constant(0) if step.address is None else point.value(step.address)
-    pointers = ", ".join(f"ptr {point.pointers[buffer]}" for buffer in step.log)
+        _define(function.module, name, stmt.log)
+    wants_copy = function.constant(stmt.address is None)
+    address = function.constant(0) if stmt.address is None else point.value(stmt.address)
+    pointers = ", ".join(f"ptr {point.pointers[buffer]}" for buffer in stmt.log)
     function.do(f"call void @{name}({pointers}, {address.typed}, {wants_copy.typed})")
 
 
-def _define(module: Module, name: str, log: UndoLog) -> None:
+def _define(module: Module, name: str, log: WriteLog) -> None:
     types = [*["ptr"] * len(log), "i64", "i64"]
     function = module.function(name, types, internal=True, attributes="noinline")
     argument, state, addresses, values, copy, *integers = function.arguments

@@ -14,7 +14,7 @@ from tenfuse.backends.gpu.tuning import tuned_tiles
 from tenfuse.ir.dtypes import BFLOAT16, FLOAT16
 from tenfuse.ir.graph import Graph
 from tenfuse.loopir.dependence import rewrite_runs
-from tenfuse.loopir.statements import Program
+from tenfuse.loopir.statements import LoopProgram
 from tenfuse.passes.attention import expand_attention
 from tenfuse.runtime.cuda.plan import KernelImage, LaunchPlan
 from tenfuse.schedule import schedule
@@ -50,9 +50,9 @@ def prepare(
     return graph
 
 
-def _planned(request: Request, graph: Graph, target: Target) -> tuple[Program, Planner]:
+def _planned(request: Request, graph: Graph, target: Target) -> tuple[LoopProgram, Planner]:
     program = schedule(graph, request.strides, MACHINE)
-    rewrite_runs(program.steps, lambda run: [n for nest in run for n in separated(nest, MACHINE)])
+    rewrite_runs(program.body, lambda run: [n for nest in run for n in separated(nest, MACHINE)])
     fuse_epilogues(program)
     plan_memory(program)
     separate_branches(program)

@@ -18,7 +18,7 @@ from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size
 from tenfuse.loopir import expressions
-from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar
 from tenfuse.loopir.statements import Kind, Nest, Stmt, Store
 from tenfuse.ops import Attention
@@ -42,8 +42,8 @@ class Attending(Nest):
 
 def has_kernel(node: Node) -> bool:
     query, key, value, *_ = node.inputs
-    widths = [capacity(each.shape[-1]) for each in (query, value)]
-    is_empty = not capacity(key.shape[-2]) or not min(widths)
+    widths = [upper_bound(each.shape[-1]) for each in (query, value)]
+    is_empty = not upper_bound(key.shape[-2]) or not min(widths)
     return query.dtype == FLOAT32 and max(widths) <= _WIDEST_HEAD and not is_empty
 
 

@@ -12,10 +12,18 @@ from itertools import combinations
 
 from tenfuse.ir.indexing import Axis, Index
 from tenfuse.ir.sizes import Size, provably_le, terms
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.dependence import conflicts, ends, follows, rewrite_runs, varies
-from tenfuse.loopir.expressions import Load, Rewriter, Scalar, load
-from tenfuse.loopir.statements import Kind, Nest, Program, Store, handled_whole, scalars_of, walk
+from tenfuse.loopir.expressions import Load, Scalar, Substituter, load
+from tenfuse.loopir.statements import (
+    Kind,
+    LoopProgram,
+    Nest,
+    Store,
+    handled_whole,
+    scalars_of,
+    walk,
+)
 
 _LONGEST_EPILOGUE = 120  # Scalars. The sums already fill most of the registers.
 _LEAST_SHARE = 0.2  # Of the results that a reader must read, since it is computed for them all.
@@ -40,17 +48,17 @@ def without_epilogue(nest: Nest) -> Nest:
     return replace(nest, stores=nest.stores[:1]) if epilogue_of(nest) else nest
 
 
-def fuse_epilogues(program: Program) -> None:
-    rewrite_runs(program.steps, _fused)
-    read = handled_whole(program.steps)
-    for step in walk(program.steps):
+def fuse_epilogues(program: LoopProgram) -> None:
+    rewrite_runs(program.body, _fused)
+    read = handled_whole(program.body)
+    for step in walk(program.body):
         read |= {scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)}
 
     def pruned(nest: Nest) -> Nest:
         wanted = (s for s in nest.stores if s.buffer in read or not s.buffer.is_temporary)
         return replace(nest, stores=tuple(wanted) or nest.stores) if epilogue_of(nest) else nest
 
-    rewrite_runs(program.steps, lambda run: list(map(pruned, run)))
+    rewrite_runs(program.body, lambda run: list(map(pruned, run)))
 
 
 def _fused(run: list[Nest]) -> list[Nest]:
@@ -125,7 +133,7 @@ def _joined(nest: Nest, reader: Nest) -> Nest | None:
     moved = reader.over(epilogue.extents, point, guards, fetch)
     # What the reader overwrites, the epilogue may have used at the same point only.
     for store in reader.stores:
-        index = Rewriter(dict(zip(reader.axes, point))).sizes(store.index)
+        index = Substituter(dict(zip(reader.axes, point))).sizes(store.index)
         earlier = epilogue.accesses_to.get(store.buffer, [])
         if earlier and (
             any(s.guards for s in moved.stores) or {a.index for a in earlier} != {index}
@@ -180,4 +188,4 @@ def _solved(stored: Index, reader: Nest, read: Index) -> tuple[Index, list[Size]
 
 
 def _span(axes: Sequence[Axis], steps: dict[Axis, int]) -> int:
-    return sum(steps[axis] * (capacity(axis.extent) - 1) for axis in axes)
+    return sum(steps[axis] * (upper_bound(axis.extent) - 1) for axis in axes)

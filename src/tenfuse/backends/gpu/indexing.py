@@ -21,7 +21,7 @@ from tenfuse.ir.sizes import (
     symbols_in,
     terms,
 )
-from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Datum, Scalar
 
 _NARROW = 2**31 - 2**16  # Leaves room for a tile's last lanes, which may be past the end.
@@ -39,7 +39,7 @@ class Side:
 
     @property
     def lengths(self) -> list[int]:
-        return [max(capacity(axis.extent), 1) for axis in self.axes]
+        return [max(upper_bound(axis.extent), 1) for axis in self.axes]
 
     @property
     def points(self) -> int:
@@ -107,7 +107,7 @@ class Indexing:
         tests += [
             self.holds(axis.extent - 1 - axis.expr)
             for axis in side.axes
-            if interval(axis.extent)[0] < max(capacity(axis.extent), 1)
+            if interval(axis.extent)[0] < max(upper_bound(axis.extent), 1)
         ]
         return self._source.all_of(*tests)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.statements import For, If, Nest, Program, SwapBuffers, buffers_of
+from tenfuse.loopir.statements import For, If, LoopProgram, Nest, SwapBuffers, buffers_of
 
 _REACH = 48  # Steps further apart than this may share memory, and so never overlap.
 _ALIGNMENT = 256
@@ -26,12 +26,12 @@ def needs_of(footprints: Sequence[Footprint]) -> list[list[int]]:
     return _ordered(footprints, _pieces({b for each in footprints for b in each.used}))[0]
 
 
-def separate_branches(program: Program) -> None:
+def separate_branches(program: LoopProgram) -> None:
     """Plans a straight program's arena again, so that reuse orders no nearby independent steps."""
-    if any(isinstance(step, For | If | SwapBuffers) for step in program.steps):
+    if any(isinstance(step, For | If | SwapBuffers) for step in program.body):
         return
     footprints = []
-    for step in program.steps:
+    for step in program.body:
         used = frozenset(buffers_of(step))
         written = frozenset(s.buffer for s in step.stores) if isinstance(step, Nest) else used
         footprints.append(Footprint(used, written))
@@ -39,7 +39,7 @@ def separate_branches(program: Program) -> None:
     earlier: dict[Buffer, int] = {}  # and for each that comes before all of those.
     for number, ancestors in enumerate(_ordered(footprints, lambda buffer: [buffer])[1]):
         distant = (1 << max(number - _REACH, 0)) - 1
-        for buffer in buffers_of(program.steps[number]):
+        for buffer in buffers_of(program.body[number]):
             if buffer.is_temporary:
                 users[buffer] = users.get(buffer, 0) | 1 << number
                 earlier[buffer] = earlier.get(buffer, -1) & (ancestors | distant)

@@ -31,9 +31,9 @@ from tenfuse.loopir.statements import (
     For,
     If,
     Let,
+    LoopProgram,
     Nest,
     Place,
-    Program,
     Stmt,
     Store,
     SwapBuffers,
@@ -52,7 +52,7 @@ _REPLAYED_LAUNCHES = range(4, 4096)
 class Planner:
     """`kernels` are the distinct ones, each with its name; `described` has one for each launch."""
 
-    def __init__(self, request: Request, program: Program, tuned: Mapping[Nest, Tiles]) -> None:
+    def __init__(self, request: Request, program: LoopProgram, tuned: Mapping[Nest, Tiles]) -> None:
         self.kernels: dict[Kernel, str] = {}
         self.described: list[runtime.KernelInfo] = []
         self.sources: dict[int, str] = {}  # By the position in `described`.
@@ -61,7 +61,7 @@ class Planner:
         self._control = Buffer(INT64, (_word_count(program),), (1,), offset=program.shared_bytes)
         self._splitter = Splitter(self._control.offset + self._control.nbytes)
         self._words: dict[Symbol, int] = {}
-        for step in walk(program.steps):
+        for step in walk(program.body):
             if isinstance(step, Let):
                 self._words.setdefault(step.symbol, plan.FIRST_FREE_WORD + len(self._words))
         given = [*program.inputs, *program.outputs, *program.constants]
@@ -70,9 +70,9 @@ class Planner:
         }
         self._after_check = False
         # Memory that outlasts a failed run. An exchanged buffer may hold an argument's.
-        self._lasting = {*program.inputs, self._control, *handled_whole(program.steps)}
+        self._lasting = {*program.inputs, self._control, *handled_whole(program.body)}
         self._footprints: dict[plan.Launch, Footprint] = {}
-        steps = self._plan(self._lowered(program.steps))
+        steps = self._plan(self._lowered(program.body))
         # Constants and temporaries stay where they are, unless they are exchanged.
         fixed = {k for b, k in self._slots.items() if isinstance(b, Buffer) and b.space in _FIXED}
         fixed -= {k for s in plan.walk(steps) if isinstance(s, plan.SwapSlots) for k in s.slots}
@@ -254,8 +254,8 @@ def _words_for(place: Place | None) -> int:
     return 1 + len(place.type.shape) if place else 0
 
 
-def _word_count(program: Program) -> int:
-    steps = list(walk(program.steps))
+def _word_count(program: LoopProgram) -> int:
+    steps = list(walk(program.body))
     calls = [(*step.operands, *step.results) for step in steps if isinstance(step, CallHost)]
     longest = max((sum(map(_words_for, places)) for places in calls), default=0)
     return plan.FIRST_FREE_WORD + sum(isinstance(step, Let) for step in steps) + longest

@@ -8,7 +8,7 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol
-from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, load, position
 from tenfuse.loopir.statements import For, Nest, Stmt, Store
 from tenfuse.schedule.sorting import comes_before
@@ -18,7 +18,7 @@ def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[
     """Steps that put in `result` the stable order of the elements `key` along the last axis."""
     ((dtype, shape),) = (value.type for value in node.inputs)
     *row, at = index = index_of(shape)
-    passes = (capacity(shape[-1]) - 1).bit_length()
+    passes = (upper_bound(shape[-1]) - 1).bit_length()
     level = Symbol(f"sort{id(node)}_level", 0, passes - 1)
     # Each pass reads one half of these and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, *shape))) for each in (dtype, INT64))

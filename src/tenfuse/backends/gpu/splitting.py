@@ -11,7 +11,7 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, dot
-from tenfuse.loopir.buffers import Buffer, capacity, packed
+from tenfuse.loopir.buffers import Buffer, packed, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, holds, literal, load, position
 from tenfuse.loopir.statements import Kind, Nest, Store
 
@@ -46,7 +46,9 @@ class Splitter:
         """A long scan as the totals of its chunks, their scan, and each chunk's scan from there."""
         (axis,), (store,) = nest.along, nest.stores
         length = nest.extents[axis]
-        if capacity(length) <= 4 * _SCAN_CHUNK or nest.points >= _MANY_SCANS * capacity(length):
+        if upper_bound(length) <= 4 * _SCAN_CHUNK or nest.points >= _MANY_SCANS * upper_bound(
+            length
+        ):
             return [nest]
         assert store.combine
         others = nest.extents[:axis] + nest.extents[axis + 1 :]
@@ -107,7 +109,7 @@ class Splitter:
         first = nest.stores[0]
         dtype = np.dtype(np.int32) if nest.points < 2**31 else INT64
         bids = self._temporary(dtype, first.buffer.shape)
-        number = dot(index_of(nest.extents), packed(tuple(map(capacity, nest.extents))))
+        number = dot(index_of(nest.extents), packed(tuple(map(upper_bound, nest.extents))))
         clear = Store(bids, first.index, literal(0, dtype), first.guards)
         bid = clear._replace(value=cast(position(number), dtype), combine="maximum")
         wins = number - as_size(cast(load(bids, first.index), INT64))

@@ -14,7 +14,7 @@ from tenfuse.cache import cached
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.sizes import symbols_in
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.statements import Nest, Program, walk
+from tenfuse.loopir.statements import LoopProgram, Nest, walk
 from tenfuse.runtime.cuda.device import Device
 from tenfuse.runtime.cuda.plan import SCRATCH_POINTERS, KernelImage
 
@@ -33,10 +33,10 @@ class _Trial:
         self.buffers = [each for each in source.parameters if isinstance(each, Buffer)]
 
 
-def tuned_tiles(program: Program, target: Target, tf32: bool) -> dict[Nest, Tiles]:
+def tuned_tiles(program: LoopProgram, target: Target, tf32: bool) -> dict[Nest, Tiles]:
     """The best tiles for the products that are worth timing."""
     contests: dict[Nest, list[_Trial]] = {}
-    for nest in walk(program.steps) if target.tuned_on else ():
+    for nest in walk(program.body) if target.tuned_on else ():
         if isinstance(nest, Nest) and (factors := factors_of(nest)) and _is_worth(nest, factors):
             choices = likely_tiles(nest, factors)[:_CANDIDATES]
             contests[nest] = [_Trial(nest, factors, tiles, tf32) for tiles in choices]

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, provably_le
-from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.buffers import Buffer, upper_bound
+from tenfuse.loopir.builder import BlockBuilder, parts_in
 from tenfuse.loopir.expressions import apply, holds, load
 from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
 from tenfuse.schedule.attention.blocking import Blocking, choose_blocking
@@ -18,7 +19,6 @@ from tenfuse.schedule.attention.operands import Element, Head, Sizes
 from tenfuse.schedule.attention.softmax import private
 from tenfuse.schedule.attention.tiles import Rows, Tiles
 from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.matmul.statements import StepWriter, parts_in
 
 _FEW_ROWS = 3  # For which packing costs more than it saves. They fit in any one tile.
 _LEAST_PARALLEL_PRODUCTS = 60_000  # Below this, waking another thread costs more than it saves.
@@ -29,29 +29,31 @@ def attend(node: Node, operands: Sequence[Element], result: Buffer, machine: Mac
     blocking = choose_blocking(sizes, machine)
     tiles = parts_in(sizes.rows, blocking.rows)
     tasks = sizes.matrices * tiles
-    products = capacity(sizes.matrices * sizes.rows * sizes.keys * (sizes.depth + sizes.features))
+    products = upper_bound(
+        sizes.matrices * sizes.rows * sizes.keys * (sizes.depth + sizes.features)
+    )
     parallel = products >= _LEAST_PARALLEL_PRODUCTS
     count = tasks if parallel else minimum(tasks, 1)
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     start, stop = (begin.expr, end.expr) if parallel else (0, tasks)
 
-    writer = StepWriter()
+    writer = BlockBuilder()
     each = writer.let("each", tiles, 1, tiles)
     first = writer.let("first_head", start // each, 0, sizes.matrices - 1)
     last = writer.let("last_head", parts_in(stop, each), 1, sizes.matrices)
-    with writer.repeat("head", first, last) as number:
+    with writer.loop("head", first, last) as number:
         low, high = (
             writer.part(name, tiles, maximum(at - number * each, 0), least=0)
             for name, at in (("low", start), ("high", stop))
         )
-        writer.steps += _head(Head(node, operands, result, number), blocking, low, high)
-    return [ParallelFor(count, begin, end, writer.steps, _summary(node, operands, result))]
+        writer.stmts += _head(Head(node, operands, result, number), blocking, low, high)
+    return [ParallelFor(count, begin, end, writer.stmts, _summary(node, operands, result))]
 
 
 def _head(head: Head, blocking: Blocking, low: Size, high: Size) -> list[Stmt]:
     def written(writer: Rows, low: Size, high: Size) -> list[Stmt]:
         writer.write(low, high)
-        return writer.steps
+        return writer.stmts
 
     rows = head.sizes.rows
     if provably_le(_FEW_ROWS + 1, rows):

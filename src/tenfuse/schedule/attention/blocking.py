@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.buffers import upper_bound
 from tenfuse.schedule.attention.operands import Sizes
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.matmul.blocking import even_part
@@ -33,7 +33,7 @@ class Blocking(NamedTuple):
 def choose_blocking(sizes: Sizes, machine: Machine) -> Blocking:
     assert machine.cache_bytes
     rows, keys, depth, features = (
-        max(capacity(n), 1) for n in (sizes.rows, sizes.keys, sizes.depth, sizes.features)
+        max(upper_bound(n), 1) for n in (sizes.rows, sizes.keys, sizes.depth, sizes.features)
     )
     itemsize = sizes.dtype.itemsize
     lanes = machine.vector_bytes // itemsize

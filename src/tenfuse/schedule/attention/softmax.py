@@ -76,7 +76,7 @@ class Softmax:
         nest = Nest(extents, (Store(self._mixed, (top + r, feature), mixed),))
         return fetching(nest, self.tall, self._mixed)
 
-    def epilogue(self, first: Size, rows: Size) -> Nest:
+    def finish(self, first: Size, rows: Size) -> Nest:
         """Stores the result's rows from `first` on."""
         extents, one = (rows, self.head.sizes.features), self.head.number(1)
         r, feature = index_of(extents)

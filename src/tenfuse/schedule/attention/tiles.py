@@ -8,18 +8,18 @@ from collections.abc import Callable
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, maximum, minimum
 from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.builder import BlockBuilder, or_zero, parts_in
 from tenfuse.loopir.expressions import Scalar, apply, holds, load
 from tenfuse.loopir.statements import If, Kind, Nest, Store
 from tenfuse.schedule.attention.blocking import Blocking
 from tenfuse.schedule.attention.operands import Head
 from tenfuse.schedule.attention.softmax import AHEAD, Softmax, private
-from tenfuse.schedule.matmul.statements import StepWriter, or_zero, parts_in
 from tenfuse.schedule.nests import fetching, stride_cost
 
 _WOVEN = 4  # Vectors that one step of a transposition interleaves.
 
 
-class Rows(StepWriter):
+class Rows(BlockBuilder):
     """Takes one row at a time, and reads keys and values where they lie: right for a few rows."""
 
     def __init__(self, head: Head, blocking: Blocking) -> None:
@@ -37,28 +37,28 @@ class Rows(StepWriter):
     def write(self, low: Size, high: Size) -> None:
         """Computes the tiles of rows from `low` up to `high`."""
         tall, most, rows = self.blocking.rows, self.blocking.chunk, self.sizes.rows
-        with self.repeat("chunk", 0, parts_in(high - low, most)) as chunk:
+        with self.loop("chunk", 0, parts_in(high - low, most)) as chunk:
             first = self.let("first", low + chunk * most, 0, parts_in(rows, tall) - 1)
             tiles = self.part("tiles", most, high - first)
-            self.steps += self.softmax.start(tiles * tall)
+            self.stmts += self.softmax.start(tiles * tall)
             self._blocks(first * tall, tiles)
             own = self.part("rows", tiles * tall, rows - first * tall)
-            self.steps.append(self.softmax.epilogue(first * tall, own))
+            self.stmts.append(self.softmax.finish(first * tall, own))
 
     def _blocks(self, first: Size, tiles: Size) -> None:
         tall, most = self.blocking.rows, self.blocking.block
         keys = self._in_sight("keys", self.sizes.keys, first + tiles * tall)
-        with self.repeat("block", 0, parts_in(keys, most)) as block:
+        with self.loop("block", 0, parts_in(keys, most)) as block:
             left = block * most
             count = self.part("count", most, keys - left)
             self._pack(left, count)
-            with self.repeat("tile", 0, tiles) as tile:
+            with self.loop("tile", 0, tiles) as tile:
                 top = first + tile * tall
                 seen = self._in_sight("seen", count, top + tall - left)
-                outer, self.steps = self.steps, []
+                outer, self.stmts = self.stmts, []
                 self._tile(tile * tall, top, left, seen)
-                self.steps = outer + (
-                    self.steps if seen is count else [If(holds(seen - 1), self.steps)]
+                self.stmts = outer + (
+                    self.stmts if seen is count else [If(holds(seen - 1), self.stmts)]
                 )
 
     def _in_sight(self, name: str, keys: Size, rows: Size) -> Size:
@@ -73,14 +73,14 @@ class Rows(StepWriter):
         extents = (self.blocking.rows, self.sizes.depth)
         r, k = index_of(extents)
         query = self.head.query(self._row(top + r), k)
-        self.steps.append(
+        self.stmts.append(
             fetching(Nest(extents, (Store(self.queries, (r, k), query),)), extents[0])
         )
-        self.steps.append(self._scores(left, seen))
+        self.stmts.append(self._scores(left, seen))
         vectors = parts_in(seen, self.blocking.lanes)
         self._mask(top, left, seen, vectors)
-        self.steps += self.softmax.weigh(slot, vectors)
-        self.steps += [self._sums(left, seen), self.softmax.mix(slot)]
+        self.stmts += self.softmax.weigh(slot, vectors)
+        self.stmts += [self._sums(left, seen), self.softmax.mix(slot)]
 
     def _row(self, row: Size) -> Size:
         """A tile that reaches past the last row repeats it."""
@@ -103,7 +103,7 @@ class Rows(StepWriter):
         scores = self.softmax.scores
         score = head.masked(load(scores, (r, column)), self._row(top + r), left + column)
         score = apply("where", holds(*limits), score, head.number(-math.inf))
-        self.steps.append(Nest(extents, (Store(scores, (r, column), score),)))
+        self.stmts.append(Nest(extents, (Store(scores, (r, column), score),)))
 
     def _pack(self, left: Size, count: Size) -> None:
         """Prepares `count` keys and values from `left` on."""
@@ -138,14 +138,14 @@ class Tiles(Rows):
 
     def _pack(self, left: Size, count: Size) -> None:
         wide, lanes = self.blocking.score_vectors, self.blocking.lanes
-        with self.repeat("vector", 0, parts_in(count, wide * lanes) * wide) as vector:
-            self.steps += self._transposition(vector, left + vector * lanes)
+        with self.loop("vector", 0, parts_in(count, wide * lanes) * wide) as vector:
+            self.stmts += self._transposition(vector, left + vector * lanes)
         extents = (count, self.width // (wide := self.blocking.feature_vectors * lanes), wide)
         key, panel, within = index_of(extents)
         feature = panel * wide + within
         value = or_zero(self.head.value(left + key, feature), self.sizes.features - 1 - feature)
         store = Store(self.values, (panel, key, within), value)
-        self.steps.append(fetching(Nest(extents, (store,)), AHEAD))
+        self.stmts.append(fetching(Nest(extents, (store,)), AHEAD))
 
     def _transposition(self, vector: Size, first: Size) -> list[Nest]:
         """Packs one vector of keys, from `first` on, for each step in depth."""

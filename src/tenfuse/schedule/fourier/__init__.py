@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Shape, Size, Symbol, constant_part, product, substitute
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.expressions import data_in, literal
 from tenfuse.loopir.statements import LEAST_PARALLEL_WORK, For, Nest, ParallelFor, Stmt, Store, work
 from tenfuse.ops import Fourier
@@ -84,7 +84,7 @@ def fourier_steps(
     passes = Passes(result.dtype, members, across, lanes, 8 if few_registers else 16, constants)
     transformed = _ALGORITHMS[op.function](passes, signal, op.length)
     paired = op.function == "irfft" and op.length % 2 == 0
-    length = capacity(node.outputs[0].shape[op.axis]) // (2 if paired else 1)
+    length = upper_bound(node.outputs[0].shape[op.axis]) // (2 if paired else 1)
 
     def stores(member: Size, at: Size, *guards: Size) -> Iterable[Store]:
         if lane_axis is not None:
@@ -115,9 +115,9 @@ def _grouping(op: Fourier, batch: Shape, reading: Nest, lanes: int, machine: Mac
     together = _Grouping((1,) * len(batch), product(batch))
     if not machine.cache_bytes:
         return together
-    if op.length > _LONGEST_IN_A_TASK and capacity(product(batch)) < _ENOUGH_TASKS:
+    if op.length > _LONGEST_IN_A_TASK and upper_bound(product(batch)) < _ENOUGH_TASKS:
         return together
-    wide = [axis for axis, extent in enumerate(batch) if 2 * capacity(extent) >= lanes]
+    wide = [axis for axis, extent in enumerate(batch) if 2 * upper_bound(extent) >= lanes]
     best = min(reversed(wide), key=lambda axis: stride_cost(reading, axis), default=None)
     if best is not None:
         points = op.length // 2 if op.function.endswith("rfft") else op.length
@@ -129,7 +129,7 @@ def _grouping(op: Fourier, batch: Shape, reading: Nest, lanes: int, machine: Mac
 
 def _fetching_ahead(nest: Nest, lanes: int, machine: Machine, own: list[Buffer]) -> Nest:
     """A group takes one vector from each of many distant rows, which no processor foresees."""
-    if len(nest.extents) != 2 or capacity(nest.extents[0]) < 4 * _ROWS_AHEAD:
+    if len(nest.extents) != 2 or upper_bound(nest.extents[0]) < 4 * _ROWS_AHEAD:
         return nest
     (row, lane), prefetch = nest.axes, {}
     for buffer, index, _ in nest.accesses:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tenfuse.ir.dtypes import FLOAT64, DType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, Size, provably_le
-from tenfuse.loopir.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.buffers import Buffer, Space, packed, upper_bound
 from tenfuse.loopir.expressions import apply, cast, literal, load, position
 from tenfuse.loopir.statements import Nest, Store
 from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_unity
@@ -72,7 +72,7 @@ class Passes:
     ) -> Signal:
         """Stores `points(member, *index)`, each at its position, and returns what reads them."""
         self.buffers.reverse()
-        buffer, members = self.buffers[0], capacity(self.members)
+        buffer, members = self.buffers[0], upper_bound(self.members)
         # The spare vector keeps the two parts out of each other's cache sets.
         pitch = length + -length % self.lanes + self.lanes if length > self.lanes else length
         steps = (1, 2 * members, members) if self.across else (2 * pitch, 1, pitch)

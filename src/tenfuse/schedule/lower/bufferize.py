@@ -33,7 +33,7 @@ class Scope:
 
     homes: ChainMap[Value, Buffer]
     last_use: dict[Value, int]
-    steps: list[Stmt] = field(default_factory=list)
+    stmts: list[Stmt] = field(default_factory=list)
     now: int = 0
     # The buffers that may be overwritten here, each with the values that are read from it.
     tenants: dict[Buffer, list[Value]] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Scope:
     repeats: bool = False  # Whether this is inside a loop.
 
 
-class Placement:
+class Bufferizer:
     """`pinned` are the values that may take over a reserved buffer."""
 
     def __init__(self, graph: Graph, pinned: set[Value], may_exchange: bool) -> None:
@@ -70,7 +70,7 @@ class Placement:
     def emit(self, extents: Shape, stores: Sequence[Store], nodes: Iterable[Node] = ()) -> None:
         if 0 not in extents:
             nest = Nest(extents, tuple(stores), nodes=frozenset(nodes))
-            self.scope.steps.append(in_memory_order(nest))
+            self.scope.stmts.append(in_memory_order(nest))
 
     def settle(self, value: Value, buffer: Buffer) -> Buffer:
         self.scope.homes[value] = buffer
@@ -176,7 +176,7 @@ class Placement:
 
     def exchange(self, a: Buffer, b: Buffer) -> None:
         scope = self.scope
-        scope.steps += self.exchanges.exchange(a, b)
+        scope.stmts += self.exchanges.exchange(a, b)
         moved = {old: [v for v in scope.tenants[old] if scope.homes[v] is old] for old in (a, b)}
         scope.tenants |= {a: [], b: []}
         for old, new in ((a, b), (b, a)):
@@ -187,7 +187,7 @@ class Placement:
     def inside(self, region: Graph) -> Iterator[list[Stmt]]:
         outer = self.scope
         self.scope = Scope(outer.homes.new_child(), _last_uses(region), repeats=outer.repeats)
-        yield self.scope.steps
+        yield self.scope.stmts
         self.scope = outer
 
     def overwrites_source(self, value: Value, buffer: Buffer, index_map: IndexMap) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, axes_of
 from tenfuse.ir.sizes import dot, interval, substitute, symbols_in
-from tenfuse.loopir.buffers import capacity, packed, packed_like
+from tenfuse.loopir.buffers import packed, packed_like, upper_bound
 from tenfuse.ops import (
     Bitcast,
     Cast,
@@ -72,10 +72,10 @@ def _seen_through(index_map: IndexMap, base: Sequence[float]) -> list[float]:
     address = dot(index_map.index, map(round, base))
     steps = []
     for axis in axes_of(index_map.shape):
-        others = {s: capacity(s.expr) * (s in index_map.symbols) for s in symbols_in(address)}
-        ends = (substitute(address, {**others, axis: at}) for at in (0, capacity(axis.expr)))
+        others = {s: upper_bound(s.expr) * (s in index_map.symbols) for s in symbols_in(address)}
+        ends = (substitute(address, {**others, axis: at}) for at in (0, upper_bound(axis.expr)))
         first, last = (interval(end)[0] for end in ends)
-        steps.append(abs(last - first) / max(capacity(axis.expr), 1))
+        steps.append(abs(last - first) / max(upper_bound(axis.expr), 1))
     return steps
 
 
@@ -85,7 +85,7 @@ def _is_dense(value: Value, steps: Sequence[float]) -> bool:
 
 
 def _lengths(value: Value) -> tuple[int, ...]:
-    return tuple(map(capacity, value.shape))
+    return tuple(map(upper_bound, value.shape))
 
 
 def _c_order(value: Value) -> _Strides:

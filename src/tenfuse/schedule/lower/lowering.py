@@ -10,7 +10,7 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, kind
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Expr
-from tenfuse.loopir.buffers import Buffer, Space, capacity, packed
+from tenfuse.loopir.buffers import Buffer, Space, packed, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
 from tenfuse.loopir.statements import (
     Assert,
@@ -19,8 +19,8 @@ from tenfuse.loopir.statements import (
     If,
     Kind,
     Let,
+    LoopProgram,
     Nest,
-    Program,
     Stmt,
     Store,
 )
@@ -45,7 +45,7 @@ from tenfuse.ops import (
     WinogradTransform,
 )
 from tenfuse.schedule.fourier import fourier_steps
-from tenfuse.schedule.lower.bufferize import Placement, Scope
+from tenfuse.schedule.lower.bufferize import Bufferizer, Scope
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, parts_of
 from tenfuse.schedule.lower.inlining import Inlining, origin
 from tenfuse.schedule.lower.winograd import transform_stores
@@ -54,7 +54,7 @@ from tenfuse.schedule.matmul.matching import is_matmul
 from tenfuse.schedule.nests import in_memory_order, in_parts, with_even_depth
 
 
-def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> Program:
+def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> LoopProgram:
     return _Lowering(graph, machine).program(graph, strides)
 
 
@@ -62,14 +62,14 @@ class _Lowering:
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.machine = machine
         self.inlining = Inlining(graph, machine)
-        self.result = Program([value.type for value in graph.results], [], [], {}, [])
-        self.memory = Placement(graph, self.inlining.pinned, machine.exchanges)
+        self.result = LoopProgram([value.type for value in graph.results], [], [], {}, [])
+        self.memory = Bufferizer(graph, self.inlining.pinned, machine.exchanges)
 
     @property
     def scope(self) -> Scope:
         return self.memory.scope
 
-    def program(self, graph: Graph, strides: Sequence[tuple[int, ...] | None]) -> Program:
+    def program(self, graph: Graph, strides: Sequence[tuple[int, ...] | None]) -> LoopProgram:
         for parameter, layout in zip(graph.parameters, strides, strict=True):
             buffer = Buffer.holding(parameter.type, Space.INPUT, layout)
             self.result.inputs.append(buffer)
@@ -83,7 +83,7 @@ class _Lowering:
             listing = Buffer.holding(ArrayType(INT64, (len(extents),)), Space.OUTPUT)
             self.result.outputs.append(listing)
             self.memory.emit((), [Store(listing, (k,), position(n)) for k, n in enumerate(extents)])
-        self.result.steps = self.scope.steps
+        self.result.body = self.scope.stmts
         return self.result
 
     def _output(self, value: Value) -> Buffer:
@@ -123,26 +123,26 @@ class _Lowering:
                 (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
                 buffer = self.memory.settle(order, Buffer.holding(order.type))
                 if buffer.nbytes:
-                    self.scope.steps += self.machine.argsort(node, key, buffer)
+                    self.scope.stmts += self.machine.argsort(node, key, buffer)
             case Attention() if attend := self.machine.attention:
                 operands = [partial(self.memory.elements().at, value) for value in node.inputs]
                 buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
                 if buffer.nbytes:
-                    self.scope.steps += attend(node, operands, buffer, self.machine)
+                    self.scope.stmts += attend(node, operands, buffer, self.machine)
             case Fourier():
                 buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
                 if buffer.nbytes:
-                    self.scope.steps += fourier_steps(
+                    self.scope.stmts += fourier_steps(
                         node, self.memory.elements(), buffer, self.machine, self.result.constants
                     )
             case WinogradTransform():
                 self._winograd_transform(node, node.op)
             case Bind(symbol):
-                self.scope.steps.append(Let(symbol, self._scalar(node.inputs[0])))
+                self.scope.stmts.append(Let(symbol, self._scalar(node.inputs[0])))
             case Check():
                 condition, *details = map(self._scalar, node.inputs)
                 wide = [cast(d, FLOAT64 if kind(d.dtype) == "f" else INT64) for d in details]
-                self.scope.steps.append(Assert(condition, tuple(wide), node))
+                self.scope.stmts.append(Assert(condition, tuple(wide), node))
             case HostCall():
                 self._call_host(node)
             case Loop():
@@ -187,7 +187,7 @@ class _Lowering:
             whole = isinstance(node.op, MatMul) and 1 not in value.shape[-2:]
             whole |= isinstance(node.op, Convolution)
             whole |= bool(self.machine.cache_bytes) and is_matmul(nest)
-            self.scope.steps += [nest] if whole else in_parts(nest, self.machine)
+            self.scope.stmts += [nest] if whole else in_parts(nest, self.machine)
         if wide != value.dtype:
             index, totals, buffer = index_of(value.shape), buffer, self.memory.new_buffer(value)
             self.memory.emit(
@@ -212,7 +212,9 @@ class _Lowering:
         (value,), (base, piece) = node.outputs, node.inputs
         whole = index_map.is_identity(base.shape) and not self.memory.is_free(base, value)
         buffer = self.memory.inherit(None if whole else base, value)
-        mostly = 1.4 * math.prod(map(capacity, piece.shape)) >= math.prod(map(capacity, base.shape))
+        mostly = 1.4 * math.prod(map(upper_bound, piece.shape)) >= math.prod(
+            map(upper_bound, base.shape)
+        )
         may_rebuild = mostly and is_invertible(index_map) and self.memory.can_exchange(buffer)
         if may_rebuild and self.memory.overwrites_source(piece, buffer, index_map):
             self.memory.exchange(buffer, self.memory.materialise(value))
@@ -235,7 +237,7 @@ class _Lowering:
         if 0 not in piece.shape:
             nodes = frozenset([node, *elements.nodes])
             nest = Nest(piece.shape, stores, Kind.SCATTER, tuple(range(len(index))), nodes)
-            self.scope.steps.append(in_memory_order(nest))
+            self.scope.stmts.append(in_memory_order(nest))
         self.memory.settle(value, buffer)
 
     def _loop(self, node: Node, op: Loop) -> None:
@@ -251,14 +253,14 @@ class _Lowering:
             self.memory.evict(buffer, None, keep=body.captures())
         if not self.scope.repeats:
             self.memory.may_fail = node.has_effect
-        with self.memory.inside(body) as steps:
+        with self.memory.inside(body) as stmts:
             self.scope.repeats = True
             self.memory.reserve([*state, *flags], [*body.parameters, *[None] * len(flags)])
             self._lower_nodes(body)
             self.memory.deliver([*flags, *state], body.results[1 - len(flags) :])
         test = load(flags[0], ()) if flags else None
-        loop: list[Stmt] = [For(op.counter, 0, op.trips, steps, test)]
-        self.scope.steps += loop if self.scope.repeats else self.memory.exchanges.around(loop)
+        loop: list[Stmt] = [For(op.counter, 0, op.trips, stmts, test)]
+        self.scope.stmts += loop if self.scope.repeats else self.memory.exchanges.around(loop)
         for value, buffer in zip(node.outputs, state):
             self.memory.settle(value, buffer)
 
@@ -275,13 +277,13 @@ class _Lowering:
             self.memory.evict(buffer, None)
         condition, arms = self._scalar(node.inputs[0]), []
         for region in node.regions:
-            with self.memory.inside(region) as steps:
+            with self.memory.inside(region) as stmts:
                 self.scope.reserved.update(buffers)
                 self.scope.tenants = {buffer: list(before[buffer]) for buffer in buffers}
                 self._lower_nodes(region)
                 self.memory.deliver(buffers, region.results)
-            arms.append(steps)
-        self.scope.steps.append(If(condition, *arms))
+            arms.append(stmts)
+        self.scope.stmts.append(If(condition, *arms))
         for value, buffer in zip(node.outputs, buffers):
             self.memory.settle(value, buffer)
 
@@ -293,7 +295,7 @@ class _Lowering:
         results = tuple(
             self.memory.place(value) if value in used else None for value in node.outputs
         )
-        self.scope.steps.append(CallHost(operands, results, node))
+        self.scope.stmts.append(CallHost(operands, results, node))
 
 
 def _is_true(flag: Value) -> bool:

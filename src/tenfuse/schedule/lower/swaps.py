@@ -28,7 +28,7 @@ class Swaps:
         tags = [self._tags.setdefault(buffer, Buffer(INT64, (), ())) for buffer in (a, b)]
         return [SwapBuffers(a, b), _swapping_contents(*tags)]
 
-    def around(self, steps: list[Stmt]) -> list[Stmt]:
+    def around(self, stmts: list[Stmt]) -> list[Stmt]:
         """`steps`, after which every argument that they exchange is back in its own memory."""
         numbers = {buffer: literal(k, INT64) for k, buffer in enumerate(self._tags)}
         naming = [Nest((), (Store(self._tags[b], (), number),)) for b, number in numbers.items()]
@@ -43,7 +43,7 @@ class Swaps:
             if (other.dtype, other.shape) == (argument.dtype, argument.shape)
         ]
         self._tags = {}
-        return [*naming, *steps, *restoring]
+        return [*naming, *stmts, *restoring]
 
 
 def _swapping_contents(a: Buffer, b: Buffer) -> Nest:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tenfuse.ir.indexing import index_of
-from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.dependence import conflicts, rewrite_runs
 from tenfuse.loopir.expressions import apply, literal
-from tenfuse.loopir.statements import Kind, Nest, ParallelFor, Program, Stmt, buffers_of, walk
+from tenfuse.loopir.statements import Kind, LoopProgram, Nest, ParallelFor, Stmt, buffers_of, walk
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.matmul.blocking import choose_blocking, cost, is_better_unrolled, is_packed
 from tenfuse.schedule.matmul.epilogues import fused_epilogue, plain_epilogue
@@ -22,25 +22,25 @@ from tenfuse.schedule.matmul.tiles import blocked_steps, serial_steps
 _WORTH_HALVING = 0.8  # Of the cost. Mirroring forgoes the epilogue.
 
 
-def tile_matmuls(program: Program, machine: Machine) -> dict[Nest, Stream]:
+def tile_matmuls(program: LoopProgram, machine: Machine) -> dict[Nest, Stream]:
     """Returns the products that it has left for sweeps to cut into rows."""
-    rewrite_runs(program.steps, lambda run: [part for nest in run for part in _separated(nest)])
-    nests = (step for step in walk(program.steps) if isinstance(step, Nest))
+    rewrite_runs(program.body, lambda run: [part for nest in run for part in _separated(nest)])
+    nests = (stmt for stmt in walk(program.body) if isinstance(stmt, Nest))
     streams = {nest: stream for nest in nests if (stream := as_stream(nest, machine))}
-    _Tiler(program, machine).tile(program.steps, lambda n: is_matmul(n) and n not in streams)
+    _Tiler(program, machine).tile(program.body, lambda n: is_matmul(n) and n not in streams)
     return streams
 
 
-def tile_streams(program: Program, machine: Machine) -> None:
+def tile_streams(program: LoopProgram, machine: Machine) -> None:
     """Tiles the products that `tile_matmuls` left, in the sweeps that they have joined."""
 
     def is_left(nest: Nest) -> bool:
         return with_weights(nest, machine) is not None
 
     tiler = _Tiler(program, machine, alone=True)
-    for sweep in [step for step in walk(program.steps) if isinstance(step, ParallelFor)]:
+    for sweep in [stmt for stmt in walk(program.body) if isinstance(stmt, ParallelFor)]:
         tiler.tile(sweep.body, is_left)
-    _Tiler(program, machine).tile(program.steps, is_left)
+    _Tiler(program, machine).tile(program.body, is_left)
 
 
 def _separated(nest: Nest) -> Iterator[Nest]:
@@ -61,11 +61,11 @@ def _separated(nest: Nest) -> Iterator[Nest]:
 class _Tiler:
     """`alone` says that the products are in a sweep, where each is one thread's work."""
 
-    def __init__(self, program: Program, machine: Machine, alone: bool = False) -> None:
+    def __init__(self, program: LoopProgram, machine: Machine, alone: bool = False) -> None:
         self.machine, self.alone = machine, alone
-        self.users = Counter(b for step in walk(program.steps) for b in set(buffers_of(step)))
+        self.users = Counter(b for stmt in walk(program.body) for b in set(buffers_of(stmt)))
 
-    def tile(self, steps: list[Stmt], wanted: Callable[[Nest], bool]) -> None:
+    def tile(self, stmts: list[Stmt], wanted: Callable[[Nest], bool]) -> None:
         def tiled(run: list[Nest]) -> list[Stmt]:
             later: list[Stmt] = []
             for nest in reversed(run):
@@ -75,7 +75,7 @@ class _Tiler:
                     later.insert(0, nest)
             return later
 
-        rewrite_runs(steps, tiled)
+        rewrite_runs(stmts, tiled)
 
     def _place(self, nest: Nest, later: list[Stmt]) -> None:
         """Adds the product `nest` to the steps after it, taking in its first reader if it can."""
@@ -85,18 +85,18 @@ class _Tiler:
             return
         totals = plain.totals
         between: list[Nest] = []
-        for at, step in enumerate(later):
-            nests = [inner for inner in walk([step]) if isinstance(inner, Nest)]
+        for at, stmt in enumerate(later):
+            nests = [inner for inner in walk([stmt]) if isinstance(inner, Nest)]
             if not any(totals in other.accesses_to for other in nests):
                 between += nests
                 continue
             keeps_sums = self.users[totals] > 2 or not totals.is_temporary
-            if isinstance(step, Nest) and (epilogue := fused_epilogue(nest, step, keeps_sums)):
-                for mover, place in ((step, 0), (nest, at)):
+            if isinstance(stmt, Nest) and (epilogue := fused_epilogue(nest, stmt, keeps_sums)):
+                for mover, place in ((stmt, 0), (nest, at)):
                     if not any(any(conflicts(mover, other)) for other in between):
                         del later[at]
                         later[place:place] = self._steps(
-                            self._cheapest(nest, epilogue), [nest, step]
+                            self._cheapest(nest, epilogue), [nest, stmt]
                         )
                         return
             break
@@ -122,7 +122,7 @@ class _Tiler:
 
 def _unrolled(product: MatMulNest, nests: Sequence[Nest]) -> Nest:
     term, at = apply("multiply", product.x, product.y), index_of(product.epilogue.extents)
-    terms = [product.at(term, (*at, k)) for k in range(capacity(product.extents[DEPTH]))]
+    terms = [product.at(term, (*at, k)) for k in range(upper_bound(product.extents[DEPTH]))]
     # Sums start from zero, which makes a sum of negative zeros positive.
     unrolled = product.as_map([literal(0, term.dtype), *terms])
     return replace(unrolled, nodes=nests[0].nodes | nests[-1].nodes)

@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 from tenfuse.ir.sizes import provably_le
-from tenfuse.loopir.buffers import capacity
+from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.statements import Nest
 from tenfuse.schedule.machine import Machine
@@ -68,20 +68,20 @@ def is_better_unrolled(nest: Nest, product: MatMulNest) -> bool:
     """Whether the sums of `nest` are so short that one plain map beats tiles."""
     _, rows, columns, depth = product.extents
     shallow = isinstance(depth, int) and depth <= DEEPEST_UNROLLED
-    awkward = capacity(nest.extents[nest.along[0] - 1]) in _AWKWARD_ROWS
-    return shallow and not awkward and capacity(rows * columns) >= _SMALLEST_UNROLLED
+    awkward = upper_bound(nest.extents[nest.along[0] - 1]) in _AWKWARD_ROWS
+    return shallow and not awkward and upper_bound(rows * columns) >= _SMALLEST_UNROLLED
 
 
 def choose_blocking(product: MatMulNest, machine: Machine, alone: bool = False) -> Blocking:
     """`alone` says that one thread does all of the product."""
     assert machine.cache_bytes
-    batch, rows, columns, depth = map(capacity, product.extents)
+    batch, rows, columns, depth = map(upper_bound, product.extents)
     tile, itemsize = _best_tile(product, machine), product.x.dtype.itemsize
     down, across = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
 
     # Threads that share out rows each pack the same `y`, so few rows call for other cuts.
     shares = 0 if alone else min(int(cost(product, machine) / _LEAST_PARALLEL_COST), _MOST_SHARES)
-    slabs, slab, parts = capacity(product.slabs), math.prod(product.slab), 1
+    slabs, slab, parts = upper_bound(product.slabs), math.prod(product.slab), 1
     packed = is_packed(product, machine)
     if isinstance(product.slabs, int) and not packed:
         parts = _power_of_two(min(shares // batch, depth // max(8 * rows, _DEEPEST_BLOCK), slabs))
@@ -105,7 +105,7 @@ def choose_blocking(product: MatMulNest, machine: Machine, alone: bool = False) 
 
 def is_packed(product: MatMulNest, machine: Machine) -> bool:
     """Whether tiles can read `y` where it lies."""
-    lanes = _lanes(capacity(product.extents[COLUMN]), product.x.dtype.itemsize, machine)
+    lanes = _lanes(upper_bound(product.extents[COLUMN]), product.x.dtype.itemsize, machine)
     fits = product.panel and 3 * product.panel // lanes + 2 <= machine.vector_registers
     return bool(product.panel and fits and product.panel % lanes == 0)
 
@@ -119,7 +119,7 @@ def panel_width(rows: int, columns: int, itemsize: int, machine: Machine) -> int
 
 def cost(product: MatMulNest, machine: Machine) -> float:
     """Rough time for the sums, the packing of `y` and the finish."""
-    batch, rows, columns, depth = map(capacity, product.extents)
+    batch, rows, columns, depth = map(upper_bound, product.extents)
     tile, epilogue = _best_tile(product, machine), product.epilogue
 
     def moving_a_row(step: float) -> float:
@@ -132,7 +132,7 @@ def cost(product: MatMulNest, machine: Machine) -> float:
 
 
 def _best_tile(product: MatMulNest, machine: Machine) -> Tile:
-    _, rows, columns, _ = map(capacity, product.extents)
+    _, rows, columns, _ = map(upper_bound, product.extents)
     # A tall tile of a transposed `x` is packed to whole vectors, and then crowds the cache.
     may_be_tall = has_even_rows(product, _MOST_TILE_ROWS) and _has_near_steps(product)
     tallest = _MOST_TILE_ROWS if may_be_tall else _MOST_POINTERS

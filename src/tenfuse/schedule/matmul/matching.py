@@ -9,8 +9,8 @@ from functools import cached_property, partial, reduce
 
 from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, packed_strides, unravel
 from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, symbols_in
-from tenfuse.loopir.buffers import Buffer, Space, capacity
-from tenfuse.loopir.expressions import Apply, Load, Rewriter, Scalar, apply, in_order, load
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
+from tenfuse.loopir.expressions import Apply, Load, Scalar, Substituter, apply, in_order, load
 from tenfuse.loopir.statements import Kind, Nest
 from tenfuse.schedule.nests import in_memory_order
 
@@ -56,7 +56,7 @@ class MatMulNest:
         width = y.buffer.shape[-1]
         if width * y.dtype.itemsize > _WIDEST_PANEL or not isinstance(depth, int):
             return None
-        panels = math.ceil(capacity(columns) / width)
+        panels = math.ceil(upper_bound(columns) / width)
         matrix, panel, k, within = index_of((batch, panels, depth, width))
         (moved,) = in_order([self.at(y, (matrix, 0, panel * width + within, k))])
         assert isinstance(moved, Load)
@@ -65,7 +65,7 @@ class MatMulNest:
         return width if is_whole and symbols_in(in_matrix) <= symbols_in(matrix) else None
 
     def at(self, factor: Scalar, index: Index) -> Scalar:
-        return Rewriter(dict(zip(self._axes, index, strict=True))).scalar(factor)
+        return Substituter(dict(zip(self._axes, index, strict=True))).scalar(factor)
 
     def stride(self, factor: Scalar, axis: int) -> float:
         """The furthest that a step along `axis` moves a load of `factor`; infinite if uneven."""
@@ -107,7 +107,7 @@ def is_matmul(nest: Nest) -> bool:
         return False
     left, right = (kept_axes_in(nest, factor) for factor in term.operands)
     sides = (left - right, right - left, nest.along)
-    lengths = [math.prod(capacity(nest.extents[axis]) for axis in side) for side in sides]
+    lengths = [math.prod(upper_bound(nest.extents[axis]) for axis in side) for side in sides]
     return min(lengths) > 1 and math.prod(lengths) >= _SMALLEST_PRODUCT
 
 
@@ -125,7 +125,7 @@ def orientations(nest: Nest, epilogue: Nest) -> Iterator[MatMulNest]:
         at: dict[int, Size] = {}
         for group, flat in zip(groups, index_of(extents)):
             at.update(zip(group, unravel(flat, tuple(nest.extents[axis] for axis in group))))
-        flattened = Rewriter({axis: at[axis.position] for axis in nest.axes})
+        flattened = Substituter({axis: at[axis.position] for axis in nest.axes})
         yield MatMulNest(
             extents,
             flattened.scalar(x),
@@ -161,7 +161,7 @@ def _joinable(nest: Nest, epilogue: Nest, axes: list[int]) -> list[int]:
         inner, length = nest.axes[joined[-1]], product(nest.extents[axis] for axis in joined)
         steps = ((slope(each, nest.axes[outer]), slope(each, inner)) for each in addresses)
         follows_on = all(across is not None and down == across * length for down, across in steps)
-        if not follows_on and capacity(length) >= _SHORTEST_COLUMNS:
+        if not follows_on and upper_bound(length) >= _SHORTEST_COLUMNS:
             break
         joined.insert(0, outer)
     return joined

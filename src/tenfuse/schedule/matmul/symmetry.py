@@ -31,9 +31,9 @@ def halved(product: MatMulNest) -> MatMulNest | None:
     width, partners = math.ceil(side / bands), bands // 2 + 1
     extents = (matrices * bands * partners, width, width, depth)
     block, row, column, k = index_of(extents)
-    matrix, band, prefetch = unravel(block, (matrices, bands, partners))
+    matrix, band, offset = unravel(block, (matrices, bands, partners))
     row += minimum(band * width, side - width)
-    column += minimum((band + prefetch) % bands * width, side - width)
+    column += minimum((band + offset) % bands * width, side - width)
     upper, lower = (
         product.epilogue.over(extents[:DEPTH], (matrix, *at))
         for at in ((row, column), (column, row))

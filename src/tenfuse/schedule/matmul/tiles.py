@@ -13,13 +13,13 @@ from collections.abc import Callable, Sequence
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, terms
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
+from tenfuse.loopir.builder import BlockBuilder, or_zero, parts_in
 from tenfuse.loopir.dependence import varies
 from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
 from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
 from tenfuse.schedule.matmul.blocking import Blocking, has_even_rows, whole_vector
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
-from tenfuse.schedule.matmul.statements import StepWriter, or_zero, parts_in
 from tenfuse.schedule.nests import fetching, reordered
 
 _LINE_BYTES = 64
@@ -31,7 +31,7 @@ def serial_steps(product: MatMulNest, blocking: Blocking) -> list[Stmt]:
     """The steps that compute `product` on the thread that runs them."""
     writer = _Writer(product, blocking)
     writer.all_tiles()
-    return writer.steps
+    return writer.stmts
 
 
 def blocked_steps(
@@ -47,13 +47,13 @@ def blocked_steps(
     else:
         writer.all_tiles()
     if blocking.parts == 1:
-        return [ParallelFor(count, begin, end, writer.steps, list(nests))]
+        return [ParallelFor(count, begin, end, writer.stmts, list(nests))]
     at = index_of(product.epilogue.extents)
     total = product.as_map([load(writer.partial, (n, *at)) for n in range(blocking.parts)])
-    return [ParallelFor(count, begin, end, writer.steps, [nests[0]]), total]
+    return [ParallelFor(count, begin, end, writer.stmts, [nests[0]]), total]
 
 
-class _Writer(StepWriter):
+class _Writer(BlockBuilder):
     # The block that the open loops are at: in which matrix and part of the depth, its first
     # column and its tiles across, and its first slab and how many it has.
     batch: Size
@@ -84,7 +84,7 @@ class _Writer(StepWriter):
         )
 
     def all_tiles(self) -> None:
-        with self.repeat("matrix", 0, self.matrices) as matrix:
+        with self.loop("matrix", 0, self.matrices) as matrix:
             self._blocks(matrix, lambda left: (0, self.tiles_down))
 
     def some_tiles(self, begin: Size, end: Size) -> None:
@@ -100,7 +100,7 @@ class _Writer(StepWriter):
             low, high = (parts_in(maximum(at - before, 0), self.width) for at in (begin, end))
             return self.part("low", down, low, least=0), self.part("high", down, high, least=0)
 
-        with self.repeat("matrix", *((0, 1) if self.matrices == 1 else (first, stop))) as matrix:
+        with self.loop("matrix", *((0, 1) if self.matrices == 1 else (first, stop))) as matrix:
             self._blocks(matrix, own_rows)
 
     def _blocks(self, matrix: Size, rows_from: Callable[[Size], tuple[Size, Size]]) -> None:
@@ -108,13 +108,13 @@ class _Writer(StepWriter):
         batches = self.product.extents[0]
         self.batch = self.let("batch", matrix // blocking.parts, 0, batches - 1)
         self.depth_part = matrix % blocking.parts
-        with self.repeat("block", 0, parts_in(across, blocking.width)) as block:
+        with self.loop("block", 0, parts_in(across, blocking.width)) as block:
             left, even = block * blocking.width, across % blocking.width == 0
             left = left if even else self.let("left", left, 0, across - 1)
             self.left = left * self.tile.columns
             self.width = self.part("width", blocking.width, across - left)
             low, high = rows_from(left)
-            with self.repeat("chunk", 0, parts_in(high - low, blocking.height)) as chunk:
+            with self.loop("chunk", 0, parts_in(high - low, blocking.height)) as chunk:
                 first = self.let("first", low + chunk * blocking.height, 0, self.tiles_down - 1)
                 self._layers(first, self.part("height", blocking.height, high - first))
 
@@ -124,7 +124,7 @@ class _Writer(StepWriter):
         start = self.depth_part * self.span
         stop = minimum(start + self.span, whole)
         # An empty sum still has its zeros stored.
-        with self.repeat("layer", 0, maximum(parts_in(stop - start, deep), 1)) as layer:
+        with self.loop("layer", 0, maximum(parts_in(stop - start, deep), 1)) as layer:
             self.front = start + layer * deep
             if self.blocking.parts > 1 or whole % deep != 0:
                 self.front = self.let("front", self.front, 0, maximum(whole - 1, 0))
@@ -142,7 +142,7 @@ class _Writer(StepWriter):
     def _even_rows(self, first: Size, height: Size) -> None:
         product, tall = self.product, self.tile.rows
         last_top = product.extents[ROW] - tall
-        with self.repeat("tile", 0, height) as tile:
+        with self.loop("tile", 0, height) as tile:
             wanted = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
             # The last tile is moved up to end at the last row, and skips the rows it repeats.
             top = self.let("top", minimum(wanted, last_top), 0, last_top)
@@ -154,7 +154,7 @@ class _Writer(StepWriter):
     def _uneven_rows(self, first: Size, height: Size) -> None:
         """Each row gets a pointer of its own. Past the last row, that one is read again."""
         tall, whole = self.tile.rows, self.product.extents[ROW]
-        with self.repeat("tile", 0, height) as tile:
+        with self.loop("tile", 0, height) as tile:
             top = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
             rows = (minimum(top + r, whole - 1) for r in range(tall))
             factors = [self._settled(self._x(row, self._kernel_step)) for row in rows]
@@ -168,7 +168,7 @@ class _Writer(StepWriter):
         for at in x.index:
             for atom, factor in terms(at).items():
                 if atom.operands and not varies(atom.expr):
-                    named = self.let(f"row{len(self.steps)}", atom.expr, None, None)
+                    named = self.let(f"row{len(self.stmts)}", atom.expr, None, None)
                     at += (named - atom.expr) * factor
             index.append(at)
         return load(x.buffer, tuple(index))
@@ -195,11 +195,11 @@ class _Writer(StepWriter):
 
     def _packed_rows(self, first: Size, height: Size, most: int) -> None:
         tall, down = self.tile.rows, self.tiles_down
-        with self.repeat("group", 0, parts_in(height, most)) as group:
+        with self.loop("group", 0, parts_in(height, most)) as group:
             start = self.let("start", first + group * most, 0, down - 1)
             count = self.part("count", most, minimum(height - group * most, down - start))
             packed = self._pack_x(start * tall, count, most)
-            with self.repeat("member", 0, count) as member:
+            with self.loop("member", 0, count) as member:
                 tile = self.let("tile", group * most + member, 0, self.blocking.height - 1)
                 self._sum([load(packed, (member, r, self._kernel_step)) for r in range(tall)], tile)
                 top = self.let("own", start + member, 0, down - 1) * tall
@@ -222,7 +222,7 @@ class _Writer(StepWriter):
         nest = Nest(extents, (Store(packed, (tile, r, k), x),))
         if transposed:
             nest = self._fetching(reordered(nest, (*range(2, len(extents)), 0, 1)))
-        self.steps.append(nest)
+        self.stmts.append(nest)
         return packed
 
     def _pack_y(self) -> None:
@@ -237,7 +237,7 @@ class _Writer(StepWriter):
         last = len(extents) - 1
         if not transposed:
             nest = self._fetching(reordered(nest, (*range(2, last), 0, 1, last)))
-        self.steps.append(nest)
+        self.stmts.append(nest)
 
     def _fetching(self, packing: Nest) -> Nest:
         """Packing that goes step by step in depth takes a little of each of many rows."""
@@ -260,7 +260,7 @@ class _Writer(StepWriter):
         )
         prefetch = self._next_weights((number * self.width + tile) * self.most_steps + k)
         along = tuple(range(2, len(extents)))
-        self.steps.append(
+        self.stmts.append(
             Nest(
                 extents, stores, Kind.REDUCE, along, blocked=True, in_bounds=True, prefetch=prefetch
             )
@@ -286,7 +286,7 @@ class _Writer(StepWriter):
         r, column = index_of(extents)
         row = skipped + r
         total = load(self.sums, (row, column))
-        layered = blocking.depth < capacity(self.span)
+        layered = blocking.depth < upper_bound(self.span)
         if layered:
             earlier = load(self.earlier_sums, (tile, row, column))
             total = apply("add", or_zero(earlier, self.continues), total)
@@ -296,7 +296,7 @@ class _Writer(StepWriter):
         else:
             epilogue = Nest(extents, (Store(self.partial, (self.depth_part, *at), total),))
         keep = Nest(extents, (Store(self.earlier_sums, (tile, row, column), total),))
-        self.steps.append(If(holds(self.ends), [epilogue], [keep]) if layered else epilogue)
+        self.stmts.append(If(holds(self.ends), [epilogue], [keep]) if layered else epilogue)
 
     def _private(self, *shape: int) -> Buffer:
         return Buffer.holding(ArrayType(self.product.x.dtype, shape), Space.PRIVATE)

@@ -14,14 +14,14 @@ from typing import TypeAlias
 
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, constant_part
-from tenfuse.loopir.buffers import Buffer, capacity
+from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
 from tenfuse.loopir.statements import (
     LONGEST_BODY,
     Kind,
+    LoopProgram,
     Nest,
-    Program,
     Store,
     handled_whole,
     scalars_of,
@@ -34,19 +34,19 @@ _LEAST_FILL = 0.7  # The share of the common box that each member must cover.
 _Shift: TypeAlias = tuple[int, ...]
 
 
-def merge_nests(program: Program, longest: int) -> None:
-    nests = [step for step in walk(program.steps) if isinstance(step, Nest)]
+def fuse_nests(program: LoopProgram, longest: int) -> None:
+    nests = [stmt for stmt in walk(program.body) if isinstance(stmt, Nest)]
     writers = Counter(b for nest in nests for b in {store.buffer for store in nest.stores})
-    writers.update([*handled_whole(program.steps)] * 2)
+    writers.update([*handled_whole(program.body)] * 2)
     whole = {buffer for buffer, count in writers.items() if count == 1 and buffer.is_temporary}
-    rewrite_runs(program.steps, lambda run: merged(run, whole, longest))
+    rewrite_runs(program.body, lambda run: fused(run, whole, longest))
     while _drop_unread_stores(program):
         pass
 
 
-def merged(nests: Sequence[Nest], whole: set[Buffer], longest: int = LONGEST_BODY) -> list[Nest]:
+def fused(nests: Sequence[Nest], whole: set[Buffer], longest: int = LONGEST_BODY) -> list[Nest]:
     """Consecutive nests, merged. Each buffer in `whole` is written by one nest of the program."""
-    return [group.merged(whole) for group in cluster(nests, lambda n: _Group(n, longest))]
+    return [group.fused(whole) for group in cluster(nests, lambda n: _Group(n, longest))]
 
 
 class _Group:
@@ -121,7 +121,7 @@ class _Group:
         fitting = [shift for shift in likely if self._fills_box(nest, shift)]
 
         def row_length(shift: _Shift) -> int:
-            return capacity(_common_box({**self.shifts, nest: shift})[1][-1])
+            return upper_bound(_common_box({**self.shifts, nest: shift})[1][-1])
 
         # Rows longer than the arrays' own could not be laid end to end.
         return min(fitting, key=row_length, default=None)
@@ -130,10 +130,10 @@ class _Group:
         if not all(isinstance(a - b, int) for a, b in zip(nest.extents, self.last.extents)):
             return False
         members = {**self.shifts, nest: shift}
-        points = math.prod(map(capacity, _common_box(members)[1]))
+        points = math.prod(map(upper_bound, _common_box(members)[1]))
         return all(member.points >= _LEAST_FILL * points for member in members)
 
-    def merged(self, whole: set[Buffer]) -> Nest:
+    def fused(self, whole: set[Buffer]) -> Nest:
         """One nest for the group. The buffers in `whole` are written by a single nest."""
         if len(self.shifts) == 1:
             return self.last
@@ -191,10 +191,10 @@ def _common_box(shifts: dict[Nest, _Shift]) -> tuple[_Shift, tuple[Size, ...]]:
     return corner, tuple(max(end, key=constant_part) - low for end, low in zip(zip(*ends), corner))
 
 
-def _drop_unread_stores(program: Program) -> bool:
-    read = handled_whole(program.steps)
-    for step in walk(program.steps):
-        read |= {scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)}
+def _drop_unread_stores(program: LoopProgram) -> bool:
+    read = handled_whole(program.body)
+    for stmt in walk(program.body):
+        read |= {scalar.buffer for scalar in scalars_of(stmt) if isinstance(scalar, Load)}
     dropped = False
 
     def pruned(run: list[Nest]) -> list[Nest]:
@@ -207,5 +207,5 @@ def _drop_unread_stores(program: Program) -> bool:
             kept += [nest] if stores else []
         return kept
 
-    rewrite_runs(program.steps, pruned)
+    rewrite_runs(program.body, pruned)
     return dropped

@@ -24,9 +24,9 @@ from tenfuse.loopir.statements import (
     For,
     If,
     Let,
+    LoopProgram,
     Nest,
     ParallelFor,
-    Program,
     Stmt,
     SwapBuffers,
     blocks_of,
@@ -38,45 +38,45 @@ from tenfuse.loopir.statements import (
 _Names: TypeAlias = set[Buffer | Symbol]
 
 
-def check_first(program: Program, arguments: Collection[Buffer]) -> None:
+def hoist_asserts(program: LoopProgram, arguments: Collection[Buffer]) -> None:
     """It changes nothing unless every check can move."""
-    steps, users = program.steps, users_of(program.steps)
-    writers = (at for at, step in enumerate(steps) if not _defined([step]).isdisjoint(arguments))
-    first = next(writers, len(steps))
-    if any(isinstance(step, CallHost) for step in walk(steps[first:])):
+    stmts, users = program.body, users_of(program.body)
+    writers = (at for at, stmt in enumerate(stmts) if not _defined([stmt]).isdisjoint(arguments))
+    first = next(writers, len(stmts))
+    if any(isinstance(stmt, CallHost) for stmt in walk(stmts[first:])):
         return
     early: list[Stmt] = []
     late: list[Stmt] = []
     read_early, written_early = _Names(), _Names()
-    for step in reversed(steps[first:]):
-        defined = _defined([step])
-        if isinstance(step, Assert) or defined & read_early:
+    for stmt in reversed(stmts[first:]):
+        defined = _defined([stmt])
+        if isinstance(stmt, Assert) or defined & read_early:
             if not defined.isdisjoint(arguments):
                 return
-            prefetch = [step]
+            hoisted = [stmt]
         else:
-            checks = _checks_of(step, users)
-            if checks is None or written_early & (defined | _read([step])):
+            checks = _checks_of(stmt, users)
+            if checks is None or written_early & (defined | _read([stmt])):
                 return
-            prefetch = checks
-            late.insert(0, _without_checks(step) if checks else step)
-        early[:0] = prefetch
-        read_early |= _read(prefetch) - (_defined(prefetch) if prefetch != [step] else set())
-        written_early |= defined if prefetch == [step] else set()
-    steps[first:] = [*early, *late]
+            hoisted = checks
+            late.insert(0, _without_checks(stmt) if checks else stmt)
+        early[:0] = hoisted
+        read_early |= _read(hoisted) - (_defined(hoisted) if hoisted != [stmt] else set())
+        written_early |= defined if hoisted == [stmt] else set()
+    stmts[first:] = [*early, *late]
 
 
-def _checks_of(step: Stmt, users: dict[Buffer, set[Stmt]]) -> list[Stmt] | None:
+def _checks_of(stmt: Stmt, users: dict[Buffer, set[Stmt]]) -> list[Stmt] | None:
     """A copy of `step` that only makes its checks; None if they need what it computes for good."""
-    inside = list(walk([step]))
+    inside = list(walk([stmt]))
     if not any(isinstance(inner, Assert) for inner in inside):
         return []
     if any(isinstance(inner, ParallelFor | SwapBuffers) for inner in inside):
         return None
     needed = _Names()
-    while not (read := _read(copy := _sliced([step], needed))) <= needed:
+    while not (read := _read(copy := _sliced([stmt], needed))) <= needed:
         needed |= read
-    changing = (name for name in needed & _defined([step]) if isinstance(name, Buffer))
+    changing = (name for name in needed & _defined([stmt]) if isinstance(name, Buffer))
     is_own = all(not b.shape and b.is_temporary and users[b] <= set(inside) for b in changing)
     return copy if is_own else None
 
@@ -84,56 +84,56 @@ def _checks_of(step: Stmt, users: dict[Buffer, set[Stmt]]) -> list[Stmt] | None:
 def _sliced(block: Sequence[Stmt], needed: _Names) -> list[Stmt]:
     """The checks in `block`, and what defines the names that are `needed`."""
     kept: list[Stmt] = []
-    for step in block:
-        if isinstance(step, Assert) or (isinstance(step, Let) and step.symbol in needed):
-            kept.append(replace(step))
-        elif isinstance(step, Nest):
-            stores = tuple(store for store in step.stores if store.buffer in needed)
-            kept += [replace(step, stores=stores)] if stores else []
-        elif any(blocks := [_sliced(inner, needed) for inner in blocks_of(step)]):
-            kept.append(_with_blocks(step, blocks))
+    for stmt in block:
+        if isinstance(stmt, Assert) or (isinstance(stmt, Let) and stmt.symbol in needed):
+            kept.append(replace(stmt))
+        elif isinstance(stmt, Nest):
+            stores = tuple(store for store in stmt.stores if store.buffer in needed)
+            kept += [replace(stmt, stores=stores)] if stores else []
+        elif any(blocks := [_sliced(inner, needed) for inner in blocks_of(stmt)]):
+            kept.append(_with_blocks(stmt, blocks))
     return kept
 
 
-def _without_checks(step: Stmt) -> Stmt:
+def _without_checks(stmt: Stmt) -> Stmt:
     blocks = [
         [_without_checks(inner) for inner in block if not isinstance(inner, Assert)]
-        for block in blocks_of(step)
+        for block in blocks_of(stmt)
     ]
-    return _with_blocks(step, blocks) if blocks else step
+    return _with_blocks(stmt, blocks) if blocks else stmt
 
 
-def _with_blocks(step: Stmt, blocks: Sequence[list[Stmt]]) -> Stmt:
-    if isinstance(step, If):
-        return If(step.condition, *blocks)
-    assert isinstance(step, For)
-    return replace(step, body=blocks[0])
+def _with_blocks(stmt: Stmt, blocks: Sequence[list[Stmt]]) -> Stmt:
+    if isinstance(stmt, If):
+        return If(stmt.condition, *blocks)
+    assert isinstance(stmt, For)
+    return replace(stmt, body=blocks[0])
 
 
-def _defined(steps: Sequence[Stmt]) -> _Names:
+def _defined(stmts: Sequence[Stmt]) -> _Names:
     """The buffers that `steps` write, and the symbols that they define."""
     names = _Names()
-    for step in walk(steps):
-        if isinstance(step, Nest):
-            names.update(store.buffer for store in step.stores)
-        elif isinstance(step, SwapBuffers):
-            names |= {step.first, step.second}
-        elif isinstance(step, Let):
-            names.add(step.symbol)
+    for stmt in walk(stmts):
+        if isinstance(stmt, Nest):
+            names.update(store.buffer for store in stmt.stores)
+        elif isinstance(stmt, SwapBuffers):
+            names |= {stmt.first, stmt.second}
+        elif isinstance(stmt, Let):
+            names.add(stmt.symbol)
     return names
 
 
-def _read(steps: Sequence[Stmt]) -> _Names:
+def _read(stmts: Sequence[Stmt]) -> _Names:
     names = _Names()
-    for step in walk(steps):
-        scalars = scalars_of(step)
+    for stmt in walk(stmts):
+        scalars = scalars_of(stmt)
         sizes: list[Size] = [size for scalar in scalars for size in scalar.sizes]
-        if isinstance(step, Nest):
-            sizes += [*step.extents, *step.integers]
-        elif isinstance(step, For):
-            sizes += [step.start, *([] if step.stop is None else [step.stop])]
-        elif isinstance(step, ParallelFor):
-            sizes.append(step.count)
+        if isinstance(stmt, Nest):
+            sizes += [*stmt.extents, *stmt.integers]
+        elif isinstance(stmt, For):
+            sizes += [stmt.start, *([] if stmt.stop is None else [stmt.stop])]
+        elif isinstance(stmt, ParallelFor):
+            sizes.append(stmt.count)
         names.update(scalar.buffer for scalar in scalars if isinstance(scalar, Load))
         names.update(symbol for symbol in symbols_in(*sizes) if not isinstance(symbol, Axis))
     return names

@@ -8,7 +8,7 @@ from collections import Counter
 
 from tenfuse.ir.sizes import slope
 from tenfuse.loopir.buffers import Space, packed
-from tenfuse.loopir.statements import Kind, Nest, Program, handled_whole, walk
+from tenfuse.loopir.statements import Kind, LoopProgram, Nest, handled_whole, walk
 
 _LONGEST_PADDED_ROW = 128
 
@@ -29,9 +29,9 @@ def row_pitch(nest: Nest, outer: int, reads_only: bool = False) -> int | None:
     return next((p for p, _ in votes.most_common() if length <= p <= 1.34 * length), None)
 
 
-def align_rows(program: Program) -> None:
-    settled = handled_whole(program.steps)
-    for nest in walk(program.steps):
+def pad_rows(program: LoopProgram) -> None:
+    settled = handled_whole(program.body)
+    for nest in walk(program.body):
         if not isinstance(nest, Nest) or nest.kind is not Kind.MAP or len(nest.extents) < 2:
             continue
         for buffer, index, *_ in nest.stores:

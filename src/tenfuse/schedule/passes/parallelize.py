@@ -31,9 +31,9 @@ from tenfuse.loopir.statements import (
     If,
     Kind,
     Let,
+    LoopProgram,
     Nest,
     ParallelFor,
-    Program,
     Stmt,
     Store,
     blocks_of,
@@ -44,21 +44,21 @@ from tenfuse.loopir.statements import (
     work,
 )
 from tenfuse.schedule.nests import in_memory_order
-from tenfuse.schedule.passes.fuse import merged
+from tenfuse.schedule.passes.fuse import fused
 
 _COSTLIEST_SPECULATION = 120  # Additions, for an arm that is computed whether or not it is taken.
 _FEWEST_THREADED_TRIPS = 16  # With fewer, the nests inside share the threads better.
 
 
-def lift_loops(program: Program) -> bool:
+def lift_loops(program: LoopProgram) -> bool:
     """Makes each innermost loop around a single nest one more axis of it. Says if any was."""
-    lifted, users = False, users_of(program.steps)
-    for block in [program.steps, *(b for step in walk(program.steps) for b in blocks_of(step))]:
+    lifted, users = False, users_of(program.body)
+    for block in [program.body, *(b for stmt in walk(program.body) for b in blocks_of(stmt))]:
         for at, loop in reversed(list(enumerate(block))):
             if not isinstance(loop, For) or loop.stop is None or loop.proceed or loop.in_order:
                 continue
-            if steps := _lifted(loop) or _lifted_past_checks(loop, users):
-                block[at : at + 1], lifted = steps, True
+            if stmts := _lifted(loop) or _lifted_past_checks(loop, users):
+                block[at : at + 1], lifted = stmts, True
     return lifted
 
 
@@ -83,15 +83,15 @@ def _lifted_past_checks(loop: For, users: dict[Buffer, set[Stmt]]) -> list[Stmt]
 
     If one will not, the loop runs as written, and so fails exactly where the eager program does.
     """
-    verdicts = {step: Buffer(BOOL, (), ()) for step in loop.body if isinstance(step, Assert)}
+    verdicts = {stmt: Buffer(BOOL, (), ()) for stmt in loop.body if isinstance(stmt, Assert)}
     nests = [
-        Nest((), (Store(verdicts[step], (), step.condition),)) if isinstance(step, Assert) else step
-        for step in loop.body
+        Nest((), (Store(verdicts[stmt], (), stmt.condition),)) if isinstance(stmt, Assert) else stmt
+        for stmt in loop.body
     ]
     scalar = [nest for nest in nests if isinstance(nest, Nest) and not nest.extents]
     if not verdicts or len(scalar) < len(nests) or any(n.kind is not Kind.MAP for n in scalar):
         return None
-    body, *others = merged(scalar, set())
+    body, *others = fused(scalar, set())
     own = _own_buffers(loop, users).union(verdicts.values())
     lasting = tuple(store for store in body.stores if store.buffer not in own)
     if others or not lasting or any(b in own and not writes for b, _, writes in body.accesses):
@@ -109,23 +109,23 @@ def _lifted_past_checks(loop: For, users: dict[Buffer, set[Stmt]]) -> list[Stmt]
 def _own_buffers(loop: For, users: dict[Buffer, set[Stmt]]) -> set[Buffer]:
     """The temporaries that live within one trip."""
     inside = set(walk(loop.body))
-    used = {buffer for step in inside for buffer in buffers_of(step)}
+    used = {buffer for stmt in inside for buffer in buffers_of(stmt)}
     return {b for b in used if b.space is Space.SHARED and b in users and users[b] <= inside}
 
 
-def flatten_branches(program: Program) -> bool:
+def flatten_branches(program: LoopProgram) -> bool:
     """Makes each short branch in a loop one nest of selects. Says if any was."""
     flattened = False
-    loops = [step for step in walk(program.steps) if isinstance(step, For) and not step.proceed]
-    for block in [b for loop in loops for step in walk([loop]) for b in blocks_of(step)]:
-        for at, step in enumerate(block):
-            if isinstance(step, If) and (nest := _selecting(step)):
+    loops = [stmt for stmt in walk(program.body) if isinstance(stmt, For) and not stmt.proceed]
+    for block in [b for loop in loops for stmt in walk([loop]) for b in blocks_of(stmt)]:
+        for at, stmt in enumerate(block):
+            if isinstance(stmt, If) and (nest := _selecting(stmt)):
                 block[at], flattened = nest, True
     return flattened
 
 
 def _selecting(branch: If) -> Nest | None:
-    arms = [step for step in (*branch.then, *branch.otherwise) if isinstance(step, Nest)]
+    arms = [stmt for stmt in (*branch.then, *branch.otherwise) if isinstance(stmt, Nest)]
     simple = all(arm.kind is Kind.MAP and not arm.extents for arm in arms)
     if not (arms and simple and len(arms) == len(branch.then) + len(branch.otherwise)):
         return None
@@ -149,27 +149,27 @@ def _selecting(branch: If) -> Nest | None:
     return Nest((), tuple(stores), nodes=frozenset().union(*(arm.nodes for arm in arms)))
 
 
-def thread_loops(program: Program) -> None:
+def parallelize_loops(program: LoopProgram) -> None:
     """Shares the trips of each outermost independent loop among threads."""
-    users = users_of(program.steps)
+    users = users_of(program.body)
 
     def visit(block: list[Stmt]) -> None:
-        for at, step in enumerate(block):
-            if isinstance(step, For) and (sweep := _threaded(step, users)):
+        for at, stmt in enumerate(block):
+            if isinstance(stmt, For) and (sweep := _threaded(stmt, users)):
                 block[at] = sweep
-            elif not isinstance(step, ParallelFor):
-                for inner in blocks_of(step):
+            elif not isinstance(stmt, ParallelFor):
+                for inner in blocks_of(stmt):
                     visit(inner)
 
-    visit(program.steps)
+    visit(program.body)
 
 
 def _threaded(loop: For, users: dict[Buffer, set[Stmt]]) -> ParallelFor | None:
-    steps = list(walk(loop.body))
+    stmts = list(walk(loop.body))
     if loop.stop is None or loop.proceed or work(loop) < LEAST_PARALLEL_WORK:
         return None
     count = loop.stop - loop.start
-    plain = all(isinstance(step, Nest | Let | For | If | Assert) for step in steps)
+    plain = all(isinstance(stmt, Nest | Let | For | If | Assert) for stmt in stmts)
     if not plain or loop.in_order or interval(count)[1] < _FEWEST_THREADED_TRIPS:
         return None
     own = _own_buffers(loop, users)
@@ -180,30 +180,30 @@ def _threaded(loop: For, users: dict[Buffer, set[Stmt]]) -> ParallelFor | None:
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     task = Symbol("task", 0, count - 1)
     trip: Size = task.expr
-    lengths = [n for step in steps for n in _lengths(step)]
+    lengths = [n for stmt in stmts for n in _lengths(stmt)]
     if loop.counter in symbols_in(*lengths):
         # In a triangle, taking trips from each end in turn evens out the threads' shares.
         trip = task.expr // 2 + task.expr % 2 * (count - 1 - task.expr // 2 * 2)
     body = [Let(loop.counter, position(trip + loop.start)), *loop.body]
-    nests = [step for step in steps if isinstance(step, Nest)]
+    nests = [stmt for stmt in stmts if isinstance(stmt, Nest)]
     return ParallelFor(count, begin, end, [For(task, begin.expr, end.expr, body)], nests)
 
 
-def _lengths(step: Stmt) -> Sequence[Size]:
-    if isinstance(step, For) and step.stop is not None:
-        return [step.stop - step.start]
-    return step.extents if isinstance(step, Nest) else []
+def _lengths(stmt: Stmt) -> Sequence[Size]:
+    if isinstance(stmt, For) and stmt.stop is not None:
+        return [stmt.stop - stmt.start]
+    return stmt.extents if isinstance(stmt, Nest) else []
 
 
 def _is_independent(loop: For, own: set[Buffer]) -> bool:
     """Whether no trip writes what another uses, apart from the buffers that each has its `own`."""
     changing = {loop.counter}
     accesses: defaultdict[Buffer, set[Access]] = defaultdict(set)
-    for step in walk(loop.body):
-        if isinstance(step, Let | For):
-            changing.add(step.symbol if isinstance(step, Let) else step.counter)
-        loads = (Access(s.buffer, s.index, False) for s in scalars_of(step) if isinstance(s, Load))
-        for access in step.accesses if isinstance(step, Nest) else loads:
+    for stmt in walk(loop.body):
+        if isinstance(stmt, Let | For):
+            changing.add(stmt.symbol if isinstance(stmt, Let) else stmt.counter)
+        loads = (Access(s.buffer, s.index, False) for s in scalars_of(stmt) if isinstance(s, Load))
+        for access in stmt.accesses if isinstance(stmt, Nest) else loads:
             accesses[access.buffer].add(access)
     indices = [at for group in accesses.values() for access in group for at in access.index]
     symbols = [s for s in symbols_in(*indices) if s in changing or isinstance(s, Axis)]

@@ -9,8 +9,8 @@ from itertools import count
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.statements import (
     For,
+    LoopProgram,
     ParallelFor,
-    Program,
     Stmt,
     SwapBuffers,
     blocks_of,
@@ -23,12 +23,12 @@ _ALIGNMENT = 64
 _MARGIN = 512
 
 
-def plan_memory(program: Program) -> None:
-    exchanges = [step for step in walk(program.steps) if isinstance(step, SwapBuffers)]
-    exchanged = {buffer for step in exchanges for buffer in buffers_of(step)}
+def plan_memory(program: LoopProgram) -> None:
+    exchanges = [stmt for stmt in walk(program.body) if isinstance(stmt, SwapBuffers)]
+    exchanged = {buffer for stmt in exchanges for buffer in buffers_of(stmt)}
     # After an exchange, a buffer's memory holds whatever its partner does.
     lasting = [*exchanged, *(buffer for log in program.undo_logs for buffer in log)]
-    lives = _lifetimes(program.steps) | dict.fromkeys(lasting, (0, sys.maxsize))
+    lives = _lifetimes(program.body) | dict.fromkeys(lasting, (0, sys.maxsize))
     program.shared_bytes, program.private_bytes = (
         _pack({buffer: life for buffer, life in lives.items() if buffer.space is space})
         for space in (Space.SHARED, Space.PRIVATE)
@@ -46,26 +46,26 @@ def _number_zones(buffers: Iterable[Buffer], exchanged: set[Buffer]) -> None:
         buffer.alias_scope = 0 if buffer in exchanged else alias_scope
 
 
-def _lifetimes(steps: Sequence[Stmt]) -> dict[Buffer, tuple[int, int]]:
+def _lifetimes(stmts: Sequence[Stmt]) -> dict[Buffer, tuple[int, int]]:
     """The first and last moment at which each buffer's contents matter."""
     lives: dict[Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int]] = []
     clock = count()
 
-    def visit(step: Stmt) -> None:
+    def visit(stmt: Stmt) -> None:
         now = next(clock)
         # The threads of a sweep are at different points, so all of it is one moment.
-        for part in walk([step]) if isinstance(step, ParallelFor) else [step]:
+        for part in walk([stmt]) if isinstance(stmt, ParallelFor) else [stmt]:
             for buffer in buffers_of(part):
                 lives[buffer] = lives.get(buffer, (now, now))[0], now
-        for block in [] if isinstance(step, ParallelFor) else blocks_of(step):
+        for block in [] if isinstance(stmt, ParallelFor) else blocks_of(stmt):
             for inner in block:
                 visit(inner)
-        if isinstance(step, For):
+        if isinstance(stmt, For):
             loops.append((now, next(clock)))
 
-    for step in steps:
-        visit(step)
+    for stmt in stmts:
+        visit(stmt)
     for began, ended in loops:
         for buffer, (first, last) in lives.items():
             # What is used both inside a loop and outside it must last through every trip.

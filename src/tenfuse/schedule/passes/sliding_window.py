@@ -11,14 +11,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.loopir.statements import (
     LEAST_PARALLEL_WORK,
     Access,
     Kind,
+    LoopProgram,
     Nest,
-    Program,
     Stmt,
     users_of,
     walk,
@@ -31,21 +31,21 @@ _LEAST_ROW = 1024  # Bytes, below which a deeper axis is not worth sweeping.
 _CROSSING_COST = 16  # In additions, of an element's journey to another core's cache and back.
 
 
-def form_sweeps(program: Program, cache_bytes: int, streams: Mapping[Nest, Stream]) -> None:
+def slide_windows(program: LoopProgram, cache_bytes: int, streams: Mapping[Nest, Stream]) -> None:
     """`streams` are the products among the nests."""
-    users = users_of(program.steps)
+    users = users_of(program.body)
     spread = {
         store.buffer
-        for step in walk(program.steps)
-        if isinstance(step, Nest) and step.work >= LEAST_PARALLEL_WORK
-        for store in step.stores
+        for stmt in walk(program.body)
+        if isinstance(stmt, Nest) and stmt.work >= LEAST_PARALLEL_WORK
+        for store in stmt.stores
     }
 
     def swept(run: list[Nest]) -> list[Stmt]:
         plans = cluster(run, lambda nest: _Plan(nest, 0, users, streams))
-        return [step for plan in plans for step in _steps(plan, cache_bytes, spread)]
+        return [stmt for plan in plans for stmt in _steps(plan, cache_bytes, spread)]
 
-    rewrite_runs(program.steps, swept)
+    rewrite_runs(program.body, swept)
 
 
 def _work_alone(nest: Nest, spread: set[Buffer]) -> int:
@@ -61,7 +61,7 @@ def _steps(plan: _Plan, cache_bytes: int, spread: set[Buffer]) -> Sequence[Stmt]
     if not plan.sweeps or sum(_work_alone(nest, spread) for nest in nests) < LEAST_PARALLEL_WORK:
         return nests
     levels = [plan.level()]
-    rows = capacity(nests[0].extents[0])
+    rows = upper_bound(nests[0].extents[0])
     streams = {nest: plan.streams[nest] for nest in nests if nest in plan.streams}
     enough = FEWEST_TASKS if streams else _ENOUGH_ROWS
     while deeper := plan.deeper():
@@ -72,7 +72,7 @@ def _steps(plan: _Plan, cache_bytes: int, spread: set[Buffer]) -> Sequence[Stmt]
             break
         plan = deeper
         levels.append(plan.level())
-        rows *= capacity(nests[0].extents[plan.axis])
+        rows *= upper_bound(nests[0].extents[plan.axis])
     return [tile(nests, levels, streams)]
 
 
@@ -114,7 +114,7 @@ class _Plan:
             return False
         rows = self.last.extents[self.axis]
         surplus = nest.extents[self.axis] - rows
-        if not isinstance(surplus, int) or abs(surplus) > capacity(rows) / 2:
+        if not isinstance(surplus, int) or abs(surplus) > upper_bound(rows) / 2:
             return False
         if successors:
             stage = self._ahead_of(nest, successors)
@@ -164,9 +164,9 @@ class _Plan:
 
     def _writers(self, buffer: Buffer) -> list[Stmt]:
         return [
-            step
-            for step in self.users[buffer]
-            if not isinstance(step, Nest) or any(store.buffer is buffer for store in step.stores)
+            stmt
+            for stmt in self.users[buffer]
+            if not isinstance(stmt, Nest) or any(store.buffer is buffer for store in stmt.stores)
         ]
 
     def _is_inside(self, buffer: Buffer, members: set[Nest]) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
-from tenfuse.loopir.buffers import Buffer, Space, capacity
+from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
 from tenfuse.schedule.matmul.streaming import FEWEST_TASKS, Stream
@@ -54,7 +54,7 @@ def row_bytes(nests: Sequence[Nest], axis: int) -> int:
     """Roughly how much memory the nests touch for one position along the axes up to `axis`."""
     touched: dict[Buffer, int] = {}
     for nest in nests:
-        points = math.prod(map(capacity, nest.extents[axis + 1 :]))
+        points = math.prod(map(upper_bound, nest.extents[axis + 1 :]))
         for buffer in nest.accesses_to:
             nbytes = min(points * buffer.dtype.itemsize, buffer.nbytes)
             touched[buffer] = max(touched.get(buffer, 0), nbytes)
@@ -154,7 +154,7 @@ def _height_for_products(streams: Mapping[Nest, Stream], axis: int) -> int:
     """Enough rows to repay each product's weights, and more while they leave enough tasks."""
     heights = []
     for nest, stream in streams.items():
-        lengths = [capacity(extent) for extent in nest.extents[: stream.axes]]
+        lengths = [upper_bound(extent) for extent in nest.extents[: stream.axes]]
         each, plenty = math.prod(lengths[axis + 1 :]), math.prod(lengths) // (2 * FEWEST_TASKS)
         rows = max(min(plenty, _MOST_PRODUCT_ROWS), stream.rows)
         heights.append(
@@ -164,11 +164,11 @@ def _height_for_products(streams: Mapping[Nest, Stream], axis: int) -> int:
 
 
 def _tile_height(nests: Sequence[Nest], axis: int, warmup: int) -> int:
-    points = max(math.prod(map(capacity, nest.extents[axis + 1 :])) for nest in nests)
+    points = max(math.prod(map(upper_bound, nest.extents[axis + 1 :])) for nest in nests)
     fitting = _TILE_BYTES // max(row_bytes(nests, axis), 1)
     if warmup and fitting < 16 * warmup and points >= _LEAST_TILE_POINTS // 8:
         return 1
-    rows = max(capacity(nest.extents[axis]) for nest in nests)
+    rows = max(upper_bound(nest.extents[axis]) for nest in nests)
     height = max(min(fitting, rows // 8), -(-_LEAST_TILE_POINTS // max(points, 1)), 16 * warmup)
     # A power of two keeps the tiles of contiguous rows whole vectors long.
     return 1 << (height.bit_length() - 1)

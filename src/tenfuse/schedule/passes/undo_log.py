@@ -30,7 +30,7 @@ from tenfuse.ir.sizes import (
     terms,
 )
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.expressions import Rewriter, apply, literal, load, position
+from tenfuse.loopir.expressions import Substituter, apply, literal, load, position
 from tenfuse.loopir.statements import (
     IS_COPIED,
     Assert,
@@ -38,42 +38,42 @@ from tenfuse.loopir.statements import (
     For,
     If,
     Let,
+    LoopProgram,
     Nest,
     ParallelFor,
-    Program,
     Save,
     Stmt,
     Store,
     SwapBuffers,
-    UndoLog,
+    WriteLog,
     blocks_of,
     walk,
 )
-from tenfuse.schedule.passes.hoist_asserts import check_first
+from tenfuse.schedule.passes.hoist_asserts import hoist_asserts
 
 _ALWAYS_COPIED = 2048  # Elements. So short an argument is copied about as fast as a call is made.
 _ELEMENTS_PER_ENTRY = 4  # Copying this many takes about as long as logging one.
 
 
-def log_writes(program: Program, arguments: Sequence[Buffer]) -> None:
-    points = sum(_least_points(step, frozenset()) for step in program.steps)
+def log_writes(program: LoopProgram, arguments: Sequence[Buffer]) -> None:
+    points = sum(_least_points(stmt, frozenset()) for stmt in program.body)
     lengths = {argument: argument.span[1] - argument.span[0] + 1 for argument in arguments}
     if costly := [
         a for a, n in lengths.items() if n > _ALWAYS_COPIED and not provably_le(8 * n, points)
     ]:
-        check_first(program, costly)
+        hoist_asserts(program, costly)
     for argument, length in lengths.items():
         entries = 0 if length <= _ALWAYS_COPIED else length // _ELEMENTS_PER_ENTRY
-        log = UndoLog(
+        log = WriteLog(
             argument,
             state=Buffer(INT64, (2,), (1,)),
             addresses=Buffer(INT64, (entries,), (1,)),
             values=Buffer(argument.dtype, (entries,), (1,)),
             copy=Buffer(argument.dtype, (length,), (1,)),
         )
-        if _Logger(log).protect(program.steps, frozenset(), fails_later=False):
+        if _Logger(log).protect(program.body, frozenset(), fails_later=False):
             emptying = tuple(Store(log.state, (k,), literal(0, INT64)) for k in range(2))
-            program.steps.insert(0, Nest((), emptying))
+            program.body.insert(0, Nest((), emptying))
             program.undo_logs.append(log)
 
 
@@ -85,61 +85,61 @@ class _Footprint(NamedTuple):
 
 
 class _Logger:
-    def __init__(self, log: UndoLog) -> None:
+    def __init__(self, log: WriteLog) -> None:
         self.log, self.argument = log, log.argument
         self.is_logging = apply("equal", load(log.state, (IS_COPIED,)), literal(0, INT64))
 
     def protect(self, block: list[Stmt], bound: frozenset[Symbol], fails_later: bool) -> bool:
         """Adds saves to `block`, in which the symbols `bound` have values. Says if it added any."""
-        failing = [at for at, step in enumerate(block) if _may_fail(step)]
+        failing = [at for at, stmt in enumerate(block) if _may_fail(stmt)]
         end = len(block) if fails_later else max(failing, default=-1) + 1
-        steps: list[Stmt] = []
+        stmts: list[Stmt] = []
         added = False
-        for at, step in enumerate(block[:end]):
-            if isinstance(step, Let):
-                bound |= {step.symbol}
-            elif self._writes(step):
+        for at, stmt in enumerate(block[:end]):
+            if isinstance(stmt, Let):
+                bound |= {stmt.symbol}
+            elif self._writes(stmt):
                 is_exposed = fails_later or at < end - 1
                 rest = sum(_least_points(later, frozenset()) for later in block[at:])
-                if _is_repaid(self.log.copy.shape[0], rest) and not isinstance(step, If):
-                    block[:] = [*steps, self._unless_copied([Save(self.log)]), *block[at:]]
+                if _is_repaid(self.log.copy.shape[0], rest) and not isinstance(stmt, If):
+                    block[:] = [*stmts, self._unless_copied([Save(self.log)]), *block[at:]]
                     return True
-                if (footprints := self._footprints(step, bound)) is not None:
-                    steps.append(self._unless_copied([*map(self._saving, footprints)]))
+                if (footprints := self._footprints(stmt, bound)) is not None:
+                    stmts.append(self._unless_copied([*map(self._saving, footprints)]))
                     added = True
-                elif isinstance(step, For):
+                elif isinstance(stmt, For):
                     is_exposed |= at in failing
-                    added |= self.protect(step.body, bound | {step.counter}, is_exposed)
+                    added |= self.protect(stmt.body, bound | {stmt.counter}, is_exposed)
                 else:
-                    for arm in blocks_of(step):
+                    for arm in blocks_of(stmt):
                         added |= self.protect(arm, bound, is_exposed)
-            steps.append(step)
-        block[:end] = steps
+            stmts.append(stmt)
+        block[:end] = stmts
         return added
 
-    def _writes(self, step: Stmt) -> bool:
-        return bool(self._indices(step))
+    def _writes(self, stmt: Stmt) -> bool:
+        return bool(self._indices(stmt))
 
-    def _indices(self, step: Stmt) -> list[Index]:
+    def _indices(self, stmt: Stmt) -> list[Index]:
         """Where `step` stores. After an exchange, a store to any buffer may reach the argument."""
         found: dict[Index, None] = {}
-        for inner in walk([step]):
+        for inner in walk([stmt]):
             if isinstance(inner, Nest):
                 found |= {s.index: None for s in inner.stores if s.buffer is self.argument}
             elif isinstance(inner, SwapBuffers) and self.argument in (inner.first, inner.second):
                 return [index_of(self.argument.shape)]
         return list(found)
 
-    def _footprints(self, step: Stmt, bound: frozenset[Symbol]) -> list[_Footprint] | None:
+    def _footprints(self, stmt: Stmt, bound: frozenset[Symbol]) -> list[_Footprint] | None:
         """What to save before `step`, or None if the steps inside it should save for themselves."""
-        if isinstance(step, Nest):
-            return [_Footprint(step.extents, index) for index in self._indices(step)]
-        if isinstance(step, If):
+        if isinstance(stmt, Nest):
+            return [_Footprint(stmt.extents, index) for index in self._indices(stmt)]
+        if isinstance(stmt, If):
             return None
-        boxes = list(dict.fromkeys(self._box(index, bound) for index in self._indices(step)))
-        points = _ELEMENTS_PER_ENTRY * _least_points(step, bound)
+        boxes = list(dict.fromkeys(self._box(index, bound) for index in self._indices(stmt)))
+        points = _ELEMENTS_PER_ENTRY * _least_points(stmt, bound)
         is_dense = all(provably_le(product(box.extents), points) for box in boxes)
-        return boxes if is_dense or not isinstance(step, For) else None
+        return boxes if is_dense or not isinstance(stmt, For) else None
 
     def _box(self, index: Index, bound: frozenset[Symbol]) -> _Footprint:
         corner, extents = [], []
@@ -156,16 +156,16 @@ class _Logger:
         if provably_le(self.log.addresses.shape[0] + 1, product(extents)):
             return Save(self.log)
         counters = [Symbol(f"saved{axis}", 0, n - 1) for axis, n in enumerate(extents)]
-        at = Rewriter({a: c.expr for a, c in zip(axes_of(extents), counters)}).sizes(index)
+        at = Substituter({a: c.expr for a, c in zip(axes_of(extents), counters)}).sizes(index)
         # Where its guards fail, a store's index may lie outside.
         inside = tuple(minimum(maximum(i, 0), n - 1) for i, n in zip(at, self.argument.shape))
-        step: Stmt = Save(self.log, position(self.argument.address(inside)))
+        stmt: Stmt = Save(self.log, position(self.argument.address(inside)))
         for counter, extent in reversed(list(zip(counters, extents))):
-            step = For(counter, 0, extent, [step], self.is_logging)
-        return step
+            stmt = For(counter, 0, extent, [stmt], self.is_logging)
+        return stmt
 
-    def _unless_copied(self, steps: list[Stmt]) -> Stmt:
-        return If(self.is_logging, steps)
+    def _unless_copied(self, stmts: list[Stmt]) -> Stmt:
+        return If(self.is_logging, stmts)
 
 
 def _is_repaid(elements: int, points: Size) -> bool:
@@ -173,27 +173,27 @@ def _is_repaid(elements: int, points: Size) -> bool:
     return elements <= _ALWAYS_COPIED or provably_le(elements, _ELEMENTS_PER_ENTRY * points)
 
 
-def _may_fail(step: Stmt) -> bool:
-    return any(isinstance(inner, Assert | CallHost) for inner in walk([step]))
+def _may_fail(stmt: Stmt) -> bool:
+    return any(isinstance(inner, Assert | CallHost) for inner in walk([stmt]))
 
 
-def _least_points(step: Stmt, bound: frozenset[Symbol]) -> Size:
+def _least_points(stmt: Stmt, bound: frozenset[Symbol]) -> Size:
     """How many points `step` is sure to compute, in terms of the symbols `bound`."""
 
     def least(sizes: Sequence[Size]) -> Size:
         return product(maximum(_or_zero(_extreme(size, bound, False)), 0) for size in sizes)
 
-    match step:
+    match stmt:
         case Nest():
-            return least(step.extents)
+            return least(stmt.extents)
         case ParallelFor():
             return max(
-                (least(nest.extents) for nest in step.nests),
+                (least(nest.extents) for nest in stmt.nests),
                 key=lambda n: interval(n)[0],
                 default=0,
             )
         case For(stop=stop, proceed=None) if stop is not None:
-            return least([stop - step.start]) * sum(_least_points(s, bound) for s in step.body)
+            return least([stop - stmt.start]) * sum(_least_points(s, bound) for s in stmt.body)
     return 0
 
 

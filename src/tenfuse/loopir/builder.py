@@ -10,18 +10,18 @@ from tenfuse.loopir.expressions import Scalar, apply, holds, literal, position
 from tenfuse.loopir.statements import For, Let, Stmt
 
 
-class StepWriter:
+class BlockBuilder:
     """`steps` is the innermost open block."""
 
     def __init__(self) -> None:
-        self.steps: list[Stmt] = []
+        self.stmts: list[Stmt] = []
 
     def let(self, name: str, value: Size, low: Size | None, high: Size | None) -> Size:
         """`value`, with the promise that it lies from `low` to `high`."""
         if isinstance(value, int):
             return value
         symbol = Symbol(name, low, high)
-        self.steps.append(Let(symbol, position(value)))
+        self.stmts.append(Let(symbol, position(value)))
         return symbol.expr
 
     def part(self, name: str, most: Size, left_over: Size, least: int = 1) -> Size:
@@ -30,15 +30,15 @@ class StepWriter:
         return self.let(name, length, least, length)
 
     @contextmanager
-    def repeat(self, name: str, start: Size, stop: Size) -> Iterator[Size]:
+    def loop(self, name: str, start: Size, stop: Size) -> Iterator[Size]:
         if (start, stop) == (0, 1):
             yield 0
             return
-        counter, outer = Symbol(name, start, stop - 1), self.steps
-        self.steps = []
+        counter, outer = Symbol(name, start, stop - 1), self.stmts
+        self.stmts = []
         yield counter.expr
-        outer.append(For(counter, start, stop, self.steps))
-        self.steps = outer
+        outer.append(For(counter, start, stop, self.stmts))
+        self.stmts = outer
 
 
 def or_zero(value: Scalar, condition: Size) -> Scalar:
