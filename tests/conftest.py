@@ -3,6 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("TENFUSE_PASSES", "verify")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -138,9 +138,11 @@ def test_a_branch_whose_sizes_differ_moves_only_what_is_used(capfd, monkeypatch)
     def program(x):
         return x[1:] if x[0] > 0 else x * 2
 
-    monkeypatch.setenv("TENFUSE_DEBUG", "1")
+    monkeypatch.setenv("TENFUSE_PASSES", "dump=plan_memory")
     engine = tenfuse.build(program, fake(Dim("n", max=9999), torch.float32))
-    nests = [line for line in capfd.readouterr().err.splitlines() if " map [" in f" {line}"]
+    nests = [
+        line for line in capfd.readouterr().err.splitlines() if line.strip().startswith("map ")
+    ]
     assert nests and not any("999" in line for line in nests)
     for x in (torch.rand(7), -torch.rand(9999)):
         assert_engine_agrees(engine, program, x)

@@ -6,7 +6,7 @@ from support.eager import agrees, normal
 from support.graphs import names
 
 import tenfuse
-from tenfuse.passes import optimise
+from tenfuse.driver.pipeline import optimise
 
 
 def softmax(x, axis=-1):

@@ -4,8 +4,8 @@ from fuzz.random_graphs import random_program
 from support.graphs import Builder, interpret, names
 
 from tenfuse import ops
+from tenfuse.driver.pipeline import optimise
 from tenfuse.ir.verify import verify
-from tenfuse.passes import optimise
 
 SPECIAL = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 0.1, -3.0])
 F32, F64, I64 = map(np.dtype, ("f4", "f8", "i8"))

@@ -10,8 +10,8 @@ from support.fakes import eagerly, traced
 from support.samples import SAMPLES
 
 from tenfuse import EngineError, ops
+from tenfuse.driver.pipeline import optimise
 from tenfuse.ir.graph import Primitive
-from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
 from tenfuse.portable import restore_graph, store_graph
 from tenfuse.portable.operators import NEVER_STORED, OPERATORS

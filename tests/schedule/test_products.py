@@ -12,16 +12,13 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from support.fakes import leaves, traced
 
-from tenfuse.backends.cpu import generate
-from tenfuse.backends.cpu.program import machine_of
 from tenfuse.backends.cpu.target import NAMED_TARGETS
 from tenfuse.backends.description import Request
 from tenfuse.driver.compiler import compile_graph
+from tenfuse.driver.pipeline import optimise, pipeline_for
 from tenfuse.loopir.buffers import Space
 from tenfuse.loopir.statements import Nest, ParallelFor, buffers_of, walk
-from tenfuse.passes import optimise
 from tenfuse.runtime import get_num_threads, set_num_threads
-from tenfuse.schedule import schedule
 from tenfuse.schedule.matmul import blocking
 
 TARGETS = ["host", "x86-64-v3"] if platform.machine() == "x86_64" else ["host"]
@@ -73,7 +70,7 @@ def check(function, *arguments, target="host"):
 
 def steps_of(function, *arrays, target="x86-64-v4"):
     graph = optimise(traced(function, *arrays)[0])
-    return schedule(graph, strides_of(arrays), machine_of(NAMED_TARGETS[target])).body
+    return pipeline_for("cpu", target).schedule(Request(graph, strides_of(arrays)), graph).body
 
 
 def kernels_in(steps):
@@ -261,7 +258,7 @@ def test_tiles_suit_the_target(name, dtype):
     (packed,) = buffers_in([kernel], Space.PRIVATE) - {kernel.stores[0].buffer}
     assert target.l2_bytes / 4 < packed.nbytes <= target.l2_bytes / 2
     graph = traced(matmul, *arrays)[0]
-    assert generate(Request(graph, None), optimise(graph), target).code
+    assert pipeline_for("cpu", name).generate(Request(graph, None), optimise(graph)).code
 
 
 def test_a_small_product_stays_on_one_thread():

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 import tenfuse
-from tenfuse.backends.cpu.program import machine_of
-from tenfuse.backends.cpu.target import resolve_target
+from tenfuse.backends.description import Request
+from tenfuse.driver.pipeline import optimise, pipeline_for
 from tenfuse.loopir.buffers import Space
 from tenfuse.loopir.expressions import Apply
 from tenfuse.loopir.statements import For, Kind, Nest, ParallelFor, SwapBuffers, users_of, walk
-from tenfuse.passes import optimise
-from tenfuse.schedule import schedule
 
 
 class Scheduled:
@@ -29,8 +27,7 @@ class Scheduled:
                 np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12)
         self.kernels = fast.engine(*compiled).kernels
         graph = optimise(tenfuse.capture(function, *arguments()))
-        machine = machine_of(resolve_target("x86-64-v4"))
-        self.program = schedule(graph, [None] * len(graph.parameters), machine)
+        self.program = pipeline_for("cpu", "x86-64-v4").schedule(Request(graph, None), graph)
 
     def steps(self, kind):
         return [step for step in walk(self.program.body) if isinstance(step, kind)]

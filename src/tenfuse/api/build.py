@@ -16,7 +16,8 @@ from tenfuse import pytree
 from tenfuse.capturing.bounds import fitting
 from tenfuse.capturing.signature import ProgramGraph, ProgramSignature, is_array
 from tenfuse.decompositions.registry import Table, completed
-from tenfuse.driver.compiler import backend_for, compile_graph
+from tenfuse.driver.compiler import compile_graph
+from tenfuse.driver.pipeline import pipeline_for
 from tenfuse.runtime import Engine
 from tenfuse.tracing.placeholder import Placeholder
 
@@ -42,7 +43,7 @@ def build(
     be compiled raises `UnsupportedError`. `winograd` allows faster convolutions by three-tap
     filters, in which a result's error depends on inputs up to three places outside its window.
     """
-    backend_for(device, target, precision)  # A mistake in these should not wait for the capture.
+    pipeline_for(device, target, precision)  # A mistake in these should not wait for the capture.
     graph = fitting(_capturer(program, examples, named, decompositions))
     return compiled(graph, device=device, target=target, precision=precision, winograd=winograd)
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from tenfuse.backends import cpu
 from tenfuse.backends.cpu.header import header
-from tenfuse.backends.cpu.program import Emitted
 from tenfuse.backends.cpu.standalone import standalone_ir, weights_file
 from tenfuse.backends.cpu.target import NAMED_TARGETS
 from tenfuse.backends.description import Request
+from tenfuse.driver.pipeline import CpuPipeline
 from tenfuse.errors import UnsupportedError
-from tenfuse.passes import optimise
 from tenfuse.portable import graph_of
 from tenfuse.runtime import Engine
 from tenfuse.runtime.system import replacing
@@ -32,8 +31,9 @@ def export(
     machine = cpu.resolve_target(
         target or (built.target if built.target in NAMED_TARGETS else "host")
     )
-    graph = cpu.prepare(optimise(graph_of(engine)), machine)
-    emitted = Emitted(Request(graph, None), graph, machine)
+    pipeline = CpuPipeline(machine)
+    graph = pipeline.prepare(graph_of(engine))
+    emitted = pipeline.emit(Request(graph, None), graph)
     outputs = (
         replace(o, name=old.name) for o, old in zip(emitted.described.outputs, built.outputs)
     )

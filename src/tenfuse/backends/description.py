@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tenfuse import runtime
 from tenfuse.ir.dtypes import kind
@@ -19,6 +19,13 @@ from tenfuse.loopir.statements import Assert, CallHost, LoopProgram, Nest, Stmt,
 from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
 
 _HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
+
+
+class Listing(NamedTuple):
+    """A kernel, and its code as text by the name of each language."""
+
+    kernel: runtime.KernelInfo
+    code: dict[str, str]
 
 
 class Request:

@@ -1,31 +1,24 @@
 """From a captured graph to an engine, by way of the disk cache."""
 
 import gc
-import importlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request
 from tenfuse.cache import cached
+from tenfuse.driver.pass_manager import requests
+from tenfuse.driver.pipeline import pipeline_for
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Check
-from tenfuse.passes import optimise
 from tenfuse.passes.fingerprint import fingerprint
-from tenfuse.passes.storage import gather_weights, weights_of
+from tenfuse.passes.storage import weights_of
 from tenfuse.portable import store_graph
 from tenfuse.runtime.convention import Convention
-
-# Each of these modules has `resolve_target(name)`, `prepare(optimised, target, precision,
-# winograd)` and `generate(request, prepared, target)`.
-_BACKENDS = {"cpu": "tenfuse.backends.cpu", "cuda": "tenfuse.backends.gpu"}
-
-PRECISIONS = (None, "tf32", "fp16", "bf16")
 
 # The scheduler shares expressions through one table, and LLVM has a lock of its own anyway.
 compiling = threading.RLock()
@@ -47,23 +40,6 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def device_named(device: str | None) -> str:
-    return device or os.environ.get("TENFUSE_DEVICE") or "cpu"
-
-
-def backend_for(
-    device: str | None, target: str | None, precision: str | None
-) -> tuple[ModuleType, object]:
-    """The back end and its machine. A setting that is not known raises `ValueError`."""
-    device = device_named(device)
-    if device not in _BACKENDS:
-        raise ValueError(f"unknown device {device!r}; choose one of {', '.join(_BACKENDS)}")
-    if precision not in PRECISIONS:
-        raise ValueError(f"unknown precision {precision!r}; choose one of {PRECISIONS}")
-    backend = importlib.import_module(_BACKENDS[device])
-    return backend, backend.resolve_target(target)
-
-
 def compile_graph(
     graph: Graph,
     strides: Sequence[tuple[int, ...] | None] | None = None,
@@ -80,25 +56,26 @@ def compile_graph(
 
     If it is `atomic`, a run that raises leaves its arguments in the host's memory as they were.
     """
-    backend, machine = backend_for(device, target, precision)
+    pipeline = pipeline_for(device, target, precision, winograd)
     # An argument of run-time size is copied in, so it needs only not to be copied back.
     staged = {position for position, _, _ in Convention.from_json(convention).axes}
     written = [k for k, x in enumerate(graph.parameters) if x in graph.writes and k not in staged]
     request = Request(graph, strides, precision, written if atomic else ())
 
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
-    prepare = partial(_prepare, backend, graph, machine, precision, winograd)
+    prepare = partial(pipeline.prepare, graph)
     prepared = prepare() if weights_of(graph) else None
     weights = [op.data for op in weights_of(prepared)] if prepared else []
 
     def generate() -> bytes:
         with compiling, _without_collections():
-            program = backend.generate(request, prepared or prepare(), machine)
+            program = pipeline.generate(request, prepared or prepare())
         return runtime.to_bytes(program, weights)
 
     key = fingerprint(prepared or graph), prepared and request.host_key(prepared)
-    settings = request.strides, request.logged, machine, precision, winograd
-    stored = cached(f"{key} {settings!r}", generate)
+    settings = request.strides, request.logged, pipeline.key
+    # A cached program has no passes to report on.
+    stored = generate() if requests() - {"verify"} else cached(f"{key} {settings!r}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}
     functions = [call.function for call in request.host_calls]
     program = runtime.from_bytes(stored, weights)
@@ -110,10 +87,3 @@ def compile_graph(
     if prepared:  # The engine must not keep the captured weights alive.
         return runtime.Engine(program, functions, errors, partial(store_graph, prepared, functions))
     return runtime.Engine(program, functions, errors, lambda: store_graph(prepare(), functions))
-
-
-def _prepare(
-    backend: ModuleType, graph: Graph, machine: object, precision: str | None, winograd: bool
-) -> Graph:
-    """The graph that a back end compiles and an engine file stores."""
-    return gather_weights(backend.prepare(optimise(graph), machine, precision, winograd))

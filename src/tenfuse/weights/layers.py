@@ -60,6 +60,13 @@ class _Layer:
         )
 
 
+def has_layers(graph: Graph) -> bool:
+    """Whether `graph` has both constant arrays and contractions that could take them as weights."""
+    ops = [node.op for node in graph.walk()]
+    has_arrays = any(isinstance(op, Constant) and op.type.shape for op in ops)
+    return has_arrays and any(isinstance(op, Contraction) for op in ops)
+
+
 def join_layers(graph: Graph) -> Graph:
     readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
     for node in graph.nodes:

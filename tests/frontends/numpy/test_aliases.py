@@ -9,7 +9,7 @@ import pytest
 from support.eager import agrees, falls_back, normal
 
 import tenfuse
-from tenfuse.passes import optimise
+from tenfuse.driver.pipeline import optimise
 
 
 def swap(a, b, limit):

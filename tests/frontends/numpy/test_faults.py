@@ -197,5 +197,5 @@ def test_a_pickle_carries_its_machine_code(transform, monkeypatch, tmp_path):
     compiled = transform(smooth)
     want = compiled(X)
     monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
-    monkeypatch.delattr(cpu, "generate")
+    monkeypatch.delattr(cpu, "Emitted")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(compiled))(X), want)

@@ -9,12 +9,12 @@ from support.graphs import Builder, index_map, names
 
 from tenfuse import ops
 from tenfuse.backends.python import to_function
+from tenfuse.driver.pipeline import optimise, tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ir.verify import verify
 from tenfuse.ops.reduction import COMBINERS
-from tenfuse.passes import optimise, tidy
 from tenfuse.transforms.autodiff import jvp, vjp
 
 SERIALS = count()

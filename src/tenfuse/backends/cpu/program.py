@@ -17,9 +17,8 @@ from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
 from tenfuse.backends.cpu.undo import emit_save
-from tenfuse.backends.description import Request, checks_of
+from tenfuse.backends.description import Listing, Request, checks_of
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.graph import Graph
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.expressions import Load
@@ -43,7 +42,6 @@ from tenfuse.loopir.statements import (
     work,
 )
 from tenfuse.loopir.structural_hash import structural_hash
-from tenfuse.schedule import schedule
 from tenfuse.schedule.attention import attend
 from tenfuse.schedule.machine import Machine
 
@@ -75,12 +73,10 @@ def machine_of(target: Target) -> Machine:
 
 
 class Emitted:
-    """A graph as LLVM IR. `described` is the runtime's program, but for its code."""
+    """A loop program as LLVM IR. `described` is the runtime's program, but for its code."""
 
-    def __init__(self, request: Request, graph: Graph, target: Target) -> None:
-        self._program = program = schedule(
-            graph, request.strides, machine_of(target), request.logged
-        )
+    def __init__(self, request: Request, program: LoopProgram, target: Target) -> None:
+        self._program, self._target = program, target
         self._emitter = emitter = _Emitter(request, program, target)
         self.described = request.describe(
             program,
@@ -97,24 +93,22 @@ class Emitted:
 
     def compiled(self, text: str) -> bytes:
         scalar_passes = _has_scalar_loops(self._program.body)
-        return compile_object(text, self._emitter.module.target, scalar_passes=scalar_passes)
+        return compile_object(text, self._target, scalar_passes=scalar_passes)
 
-    def listings(self) -> list[dict[str, str]]:
-        """Each kernel's code, by language. Only a sweep has a function of its own."""
+    def generate(self) -> runtime.CompiledProgram:
+        code = self.compiled(self.text())
+        return replace(self.described, code=code, support=support_object(self._target))
+
+    def listings(self) -> list[Listing]:
+        """Only a parallel loop has a function of its own, and so LLVM IR to show."""
         listings = []
-        for stmts in self._emitter.kernels.stmts:
+        for kernel, stmts in zip(self.described.kernels, self._emitter.kernels.stmts):
             part = replace(self._program, inputs=[], outputs=[], body=stmts)
-            task = self._emitter.tasks.get(stmts[0])
-            listings.append(
-                {"Loops": format_program(part)} | ({"LLVM IR": str(task)} if task else {})
-            )
+            code = {"Loops": format_program(part)}
+            if task := self._emitter.tasks.get(stmts[0]):
+                code["LLVM IR"] = str(task)
+            listings.append(Listing(kernel, code))
         return listings
-
-
-def generate(request: Request, graph: Graph, target: Target) -> runtime.CompiledProgram:
-    emitted = Emitted(request, graph, target)
-    code = emitted.compiled(emitted.text())
-    return replace(emitted.described, code=code, support=support_object(target))
 
 
 def _has_scalar_loops(stmts: Sequence[Stmt]) -> bool:

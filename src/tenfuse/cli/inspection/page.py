@@ -1,12 +1,10 @@
 """The facts about an engine as one page, which has no script and fetches nothing."""
 
-import importlib
 import linecache
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tenfuse.backends.cpu.program import Emitted
-from tenfuse.backends.cpu.target import NAMED_TARGETS, host_target
+from tenfuse.backends.cpu.target import NAMED_TARGETS
 from tenfuse.backends.description import Request
 from tenfuse.cli.console import size_text
 from tenfuse.cli.inspection import charts
@@ -15,6 +13,7 @@ from tenfuse.cli.inspection.markup import Content, Markup, tag
 from tenfuse.cli.inspection.roofline import add_roofline
 from tenfuse.cli.inspection.text import conditions, giga, milliseconds, type_text
 from tenfuse.cli.shapes import shape_text
+from tenfuse.driver.pipeline import pipeline_for
 from tenfuse.portable import graph_of
 from tenfuse.runtime import Engine
 
@@ -51,17 +50,13 @@ def _listings(engine: Engine) -> list[dict[str, str]]:
     """Files hold no text of their code, so it is generated again, if it still comes out alike."""
     program, graph = engine.program, graph_of(engine)
     request = Request(graph, [input_.strides for input_ in program.inputs])
-    if program.device == "cuda":
-        gpu = importlib.import_module("tenfuse.backends.gpu")
-        named = program.target if program.target.startswith("sm_") else None
-        kernels, listings = gpu.listings(request, graph, gpu.resolve_target(named))
-    else:
-        emitted = Emitted(request, graph, NAMED_TARGETS.get(program.target, host_target()))
-        kernels, listings = emitted.described.kernels, emitted.listings()
-    is_alike = [(k.name, k.extents) for k in kernels] == [
-        (k.name, k.extents) for k in engine.kernels
-    ]
-    return list(listings) if is_alike else [{} for _ in engine.kernels]
+    is_named = program.target in NAMED_TARGETS or program.target.startswith("sm_")
+    unnamed = "host" if program.device == "cpu" else None
+    pipeline = pipeline_for(program.device, program.target if is_named else unnamed)
+    listings = pipeline.listings(request, graph)
+    ours, stored = [kernel for kernel, _ in listings], engine.kernels
+    is_alike = [(k.name, k.extents) for k in ours] == [(k.name, k.extents) for k in stored]
+    return [code for _, code in listings] if is_alike else [{} for _ in stored]
 
 
 def _figures(report: Facts) -> Markup:

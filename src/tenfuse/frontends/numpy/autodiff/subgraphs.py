@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.escaping import Escapes
 from tenfuse.frontends.numpy.autodiff.primals import Primals
@@ -15,7 +16,6 @@ from tenfuse.frontends.numpy.values.proxies import session
 from tenfuse.frontends.numpy.values.undo_log import Journal, Memory, hide_iterators, temporary
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
-from tenfuse.passes import tidy
 
 
 class Recording:

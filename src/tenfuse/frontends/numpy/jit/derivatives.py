@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+from tenfuse.driver.pipeline import tidy
 from tenfuse.frontends.numpy.autodiff.custom import following
 from tenfuse.frontends.numpy.autodiff.subgraphs import Recording
 from tenfuse.frontends.numpy.autodiff.tangents import (
@@ -27,7 +28,6 @@ from tenfuse.frontends.numpy.values.proxies import Foreign, session, type_of
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import Graph
 from tenfuse.ops.operation import substitute_type
-from tenfuse.passes import tidy
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.trace import current_region
 from tenfuse.transforms import autodiff

@@ -14,7 +14,8 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from tenfuse.cache import carrying
-from tenfuse.driver.compiler import compile_graph, compiling, device_named
+from tenfuse.driver.compiler import compile_graph, compiling
+from tenfuse.driver.pipeline import device_named
 from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import Transaction
 from tenfuse.frontends.numpy.interpret.branches import Failure

@@ -10,6 +10,7 @@ import numpy as np
 
 from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.signature import positional_names
+from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
 from tenfuse.frontends.numpy.values.containers import DICTS, leaves, mapped, taken_apart
@@ -17,7 +18,6 @@ from tenfuse.frontends.numpy.values.inputs import Plan
 from tenfuse.frontends.numpy.values.libraries import Wrapper
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.graph import Graph
-from tenfuse.passes import tidy
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake
 

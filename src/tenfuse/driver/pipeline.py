@@ -1,0 +1,213 @@
+"""Every pass of the compiler, in order, for each device.
+
+A pipeline has three stages. `prepare` gives the graph that an engine file stores, `schedule` turns
+it into a loop program, and `generate` makes the device's code. A new pass is one more `run_pass`.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tenfuse import runtime
+from tenfuse.backends import cpu, gpu
+from tenfuse.backends.description import Listing, Request
+from tenfuse.backends.gpu import attention as gpu_attention
+from tenfuse.backends.gpu.epilogues import fuse_epilogues
+from tenfuse.backends.gpu.overlap import separate_branches
+from tenfuse.backends.gpu.precision import narrow_products
+from tenfuse.driver.pass_manager import run_pass, verify_on_request
+from tenfuse.ir.dtypes import BFLOAT16, FLOAT16
+from tenfuse.ir.graph import Graph
+from tenfuse.loopir.statements import LoopProgram
+from tenfuse.ops import (
+    Accumulate,
+    Branch,
+    Custom,
+    Loop,
+    MatMul,
+    MatMulNoNan,
+    MulNoNan,
+    StopGradient,
+)
+from tenfuse.passes.attention import expand_attention, find_attention
+from tenfuse.passes.dead_code import remove_dead_code
+from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
+from tenfuse.passes.invariants import hoist_invariants
+from tenfuse.passes.simplify import simplify
+from tenfuse.passes.storage import gather_weights
+from tenfuse.schedule.lower.lowering import lower
+from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.matmul import tile_matmuls, tile_streams
+from tenfuse.schedule.passes.fuse import fuse_nests
+from tenfuse.schedule.passes.pad_rows import pad_rows
+from tenfuse.schedule.passes.parallelize import flatten_branches, lift_loops, parallelize_loops
+from tenfuse.schedule.passes.plan_memory import plan_memory
+from tenfuse.schedule.passes.sliding_window import slide_windows
+from tenfuse.schedule.passes.undo_log import log_writes
+from tenfuse.weights.folding import fold_weights
+from tenfuse.weights.layers import has_layers, join_layers
+from tenfuse.weights.packing import pack_weights
+from tenfuse.weights.winograd import use_winograd
+
+PRECISIONS = (None, "tf32", "fp16", "bf16")
+
+
+def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) -> Graph:
+    """Simplifies a graph or a region, for reading or, with `keep_rules`, for differentiating."""
+    kinds = {type(node.op) for node in graph.walk()}
+
+    def simplified(graph: Graph) -> Graph:
+        return run_pass(remove_dead_code, run_pass(simplify, graph))
+
+    if kinds & {Custom, StopGradient} and not keep_rules:
+        graph = run_pass(drop_derivative_rules, graph)
+    graph = simplified(graph)
+    if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:
+        graph = simplified(run_pass(expand_derivatives, graph))
+    if kinds & {Loop, Branch}:
+        # What leaves a loop can merge with what is outside it, and can show state to be unchanged.
+        graph = simplified(run_pass(hoist_invariants, graph))
+    return graph
+
+
+def optimise(graph: Graph) -> Graph:
+    """A graph of primitives alone that computes the same. Only attention may round differently."""
+    verify_on_request(graph, "after capture")
+    has_matmul = any(isinstance(node.op, MatMul) for node in graph.walk())
+    graph = tidy(graph, keep_derivatives=False)
+    return run_pass(find_attention, graph) if has_matmul else graph
+
+
+class Pipeline(ABC):
+    """`precision` and `winograd` are permissions, which a device uses only if they gain it time."""
+
+    target: object
+    machine: Machine
+
+    def __init__(self, precision: str | None, winograd: bool) -> None:
+        if precision not in PRECISIONS:
+            raise ValueError(f"unknown precision {precision!r}; choose one of {PRECISIONS}")
+        self.precision, self.winograd = precision, winograd
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Every setting that the generated code depends on."""
+        return self.target, self.precision, self.winograd
+
+    @abstractmethod
+    def prepare(self, graph: Graph) -> Graph:
+        """Optimises `graph`, and does all the work that depends on its weights alone."""
+
+    @abstractmethod
+    def schedule(self, request: Request, graph: Graph) -> LoopProgram:
+        """The loop program for a prepared `graph`, with its memory planned."""
+
+    @abstractmethod
+    def generate(self, request: Request, graph: Graph) -> runtime.CompiledProgram:
+        """The code for a prepared `graph`."""
+
+    @abstractmethod
+    def listings(self, request: Request, graph: Graph) -> Sequence[Listing]:
+        """The kernels of that code, as text."""
+
+    def _lowered(self, request: Request, graph: Graph) -> LoopProgram:
+        longest = self.machine.longest_body
+        program = run_pass(lower, graph, request.strides, self.machine)
+        run_pass(fuse_nests, program, longest)
+        while run_pass(lift_loops, program) or run_pass(flatten_branches, program):
+            run_pass(fuse_nests, program, longest)
+        return program
+
+
+class CpuPipeline(Pipeline):
+    target: cpu.Target
+
+    def __init__(
+        self, target: cpu.Target, precision: str | None = None, winograd: bool = False
+    ) -> None:
+        super().__init__(precision, winograd)
+        self.target, self.machine = target, cpu.machine_of(target)
+
+    def prepare(self, graph: Graph) -> Graph:
+        graph = optimise(graph)
+        if has_layers(graph):
+            graph = run_pass(fold_weights, graph)
+            graph = run_pass(join_layers, graph)
+            if self.winograd:
+                graph = run_pass(use_winograd, graph, self.machine)
+            graph = run_pass(pack_weights, graph, self.machine)
+        return run_pass(gather_weights, graph)
+
+    def schedule(self, request: Request, graph: Graph) -> LoopProgram:
+        machine, program = self.machine, self._lowered(request, graph)
+        run_pass(pad_rows, program)
+        streams = run_pass(tile_matmuls, program, machine)
+        run_pass(parallelize_loops, program)
+        run_pass(slide_windows, program, self.target.l2_bytes, streams)
+        run_pass(tile_streams, program, machine)
+        run_pass(log_writes, program, [program.inputs[k] for k in request.logged])
+        run_pass(plan_memory, program)
+        return program
+
+    def emit(self, request: Request, graph: Graph) -> cpu.Emitted:
+        return cpu.Emitted(request, self.schedule(request, graph), self.target)
+
+    def generate(self, request: Request, graph: Graph) -> runtime.CompiledProgram:
+        return self.emit(request, graph).generate()
+
+    def listings(self, request: Request, graph: Graph) -> Sequence[Listing]:
+        return self.emit(request, graph).listings()
+
+
+class GpuPipeline(Pipeline):
+    target: gpu.Target
+
+    def __init__(
+        self, target: gpu.Target, precision: str | None = None, winograd: bool = False
+    ) -> None:
+        super().__init__(precision, winograd)
+        self.target, self.machine = target, gpu.MACHINE
+
+    def prepare(self, graph: Graph) -> Graph:
+        graph = run_pass(expand_attention, optimise(graph), unless=gpu_attention.has_kernel)
+        if has_layers(graph):
+            graph = run_pass(fold_weights, graph)
+            graph = run_pass(join_layers, graph)
+        if self.precision in ("fp16", "bf16"):
+            half = FLOAT16 if self.precision == "fp16" else BFLOAT16
+            graph = run_pass(narrow_products, graph, half)
+            graph = run_pass(fold_weights, graph)
+        return run_pass(gather_weights, graph)
+
+    def schedule(self, request: Request, graph: Graph) -> LoopProgram:
+        program = self._lowered(request, graph)
+        run_pass(gpu.separate_matmuls, program, self.machine)
+        run_pass(fuse_epilogues, program)
+        run_pass(plan_memory, program)
+        run_pass(separate_branches, program)
+        return program
+
+    def generate(self, request: Request, graph: Graph) -> runtime.CompiledProgram:
+        return gpu.generate(request, self.schedule(request, graph), self.target)
+
+    def listings(self, request: Request, graph: Graph) -> Sequence[Listing]:
+        return gpu.listings(request, self.schedule(request, graph), self.target)
+
+
+def device_named(device: str | None) -> str:
+    return device or os.environ.get("TENFUSE_DEVICE") or "cpu"
+
+
+def pipeline_for(
+    device: str | None, target: str | None, precision: str | None = None, winograd: bool = False
+) -> Pipeline:
+    """A setting that is not known raises `ValueError`."""
+    match device_named(device):
+        case "cpu":
+            return CpuPipeline(cpu.resolve_target(target), precision, winograd)
+        case "cuda":
+            return GpuPipeline(gpu.resolve_target(target), precision, winograd)
+        case unknown:
+            raise ValueError(f"unknown device {unknown!r}; choose one of cpu, cuda")
