@@ -26,7 +26,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tenfuse
-from tenfuse.frontends.torch.exchange import to_tensor
+from tenfuse.frontends.torch.tensors.exchange import to_tensor
 
 ROUTES = ("static", "gradient", "dynamic", "build", "static", "gradient", "both", "dims")
 FLOATS = ["float32"] * 5 + ["float64", "float16", "bfloat16"]

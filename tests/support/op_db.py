@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 import tenfuse
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.compiled import CompiledGraph
+from tenfuse.frontends.torch.dynamo.compiled import CompiledGraph
 
 OPERATORS = {op.full_name: op for op in database.op_db}
 TOLERANCE = 1e-4

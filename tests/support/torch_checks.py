@@ -6,7 +6,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tenfuse.frontends.torch import backend
-from tenfuse.frontends.torch.exchange import to_tensor
+from tenfuse.frontends.torch.tensors.exchange import to_tensor
 
 TOLERANCES = {2: 2e-3, 4: 2e-5, 8: 1e-7}  # By the bytes in a float.
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from tenfuse import pytree
-from tenfuse.capturing.bounds import fitting
+from tenfuse.capturing.bounds import capture_bounded
 from tenfuse.capturing.signature import ProgramGraph, ProgramSignature, is_array
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import compile_graph
@@ -23,6 +23,13 @@ from tenfuse.tracing.placeholder import Placeholder
 
 _LARGEST_SIZE = 2**31 - 2
 _leaves = pytree.OBJECTS.until(is_array).leaves
+
+
+class _FrontEnd(Enum):
+    NUMPY = auto()
+    TORCH = auto()
+    EXPORTED = auto()  # An `ExportedProgram`, or a `.pt2` file.
+    ONNX = auto()
 
 
 def build(
@@ -44,13 +51,16 @@ def build(
     filters, in which a result's error depends on inputs up to three places outside its window.
     """
     pipeline_for(device, target, precision)  # A mistake in these should not wait for the capture.
-    graph = fitting(_capturer(program, examples, named, decompositions))
-    return compiled(graph, device=device, target=target, precision=precision, winograd=winograd)
-
-
-def compiled(graph: ProgramGraph, **settings: Any) -> Engine:
-    names, convention = graph.returned.names, graph.convention.to_json()
-    return compile_graph(graph, output_names=names, convention=convention, **settings)
+    graph = capture_bounded(_capturer(program, examples, named, decompositions))
+    return compile_graph(
+        graph,
+        device=device,
+        target=target,
+        precision=precision,
+        winograd=winograd,
+        output_names=graph.returned.names,
+        convention=graph.convention.to_json(),
+    )
 
 
 def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
@@ -60,15 +70,17 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
     """
     leaves = list(_leaves((examples, named)))
     is_sized = any(isinstance(x, Placeholder) and x.index_map.symbols for x in leaves)
-    if _front_end(program, leaves) == "numpy.aot.programs" and not is_sized:
-        listing = importlib.import_module("tenfuse.frontends.numpy.jit.listing")
+    if _front_end(program, leaves) is _FrontEnd.NUMPY and not is_sized:
+        from tenfuse.frontends.numpy.aot.later_calls import stores
+        from tenfuse.frontends.numpy.jit import listing
+
         graph = listing.capture(program, *examples, **named)
-        if importlib.import_module("tenfuse.frontends.numpy.aot.later_calls").stores(
-            graph.call.session
-        ):
-            _capturer(program, examples, named, None)(ProgramSignature())  # Which refuses state.
+        assert graph.call
+        if stores(graph.call.session):
+            # Only `build`'s own capture can tell whether these stores are state, and refuse them.
+            _capturer(program, examples, named, None)(ProgramSignature())
         return graph
-    return fitting(_capturer(program, examples, named, None))
+    return capture_bounded(_capturer(program, examples, named, None))
 
 
 def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
@@ -91,35 +103,57 @@ def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
 def _capturer(
     program: Any, examples: Sequence[Any], named: Mapping[str, Any], table: Table | None
 ) -> Callable[[ProgramSignature], ProgramGraph]:
-    name = _front_end(program, list(_leaves((examples, named))))
+    """A function that captures `program` with the given signature."""
+    front_end = _front_end(program, list(_leaves((examples, named))))
     try:
-        front_end = importlib.import_module(f"tenfuse.frontends.{name}")
+        capture_program = _import_capture(front_end)
     except ModuleNotFoundError as error:
         if error.name in ("torch", "onnx"):
             error.msg = f"this program needs {error.name}: pip install 'tenfuse[{error.name}]'"
         raise
-    if name == "torch.exported" and isinstance(program, str | os.PathLike):
-        program = front_end.load(Path(program))
-    return partial(front_end.capture, program, examples, named, completed(table))
+    if front_end is _FrontEnd.EXPORTED and isinstance(program, str | os.PathLike):
+        from tenfuse.frontends.torch.aot import exported
+
+        program = exported.load(Path(program))
+    return partial(capture_program, program, examples, named, completed(table))
 
 
-def _front_end(program: Any, leaves: Sequence[Any]) -> str:
+def _import_capture(front_end: _FrontEnd) -> Callable[..., ProgramGraph]:
+    """Imports only the front end in use, since PyTorch and ONNX are optional and slow to load."""
+    if front_end is _FrontEnd.ONNX:
+        from tenfuse.frontends.onnx.capture import capture as capture_onnx
+
+        return capture_onnx
+    if front_end is _FrontEnd.EXPORTED:
+        from tenfuse.frontends.torch.aot.exported import capture as capture_exported
+
+        return capture_exported
+    if front_end is _FrontEnd.TORCH:
+        from tenfuse.frontends.torch.aot.programs import capture as capture_torch
+
+        return capture_torch
+    from tenfuse.frontends.numpy.aot.programs import capture as capture_numpy
+
+    return capture_numpy
+
+
+def _front_end(program: Any, leaves: Sequence[Any]) -> _FrontEnd:
     if isinstance(program, str | os.PathLike):
         suffix = Path(program).suffix.lower()
         if suffix not in (".onnx", ".pt2"):
             raise ValueError(f"{program} is not a model file: its name must end in .onnx or .pt2")
-        return "onnx.capturing" if suffix == ".onnx" else "torch.exported"
+        return _FrontEnd.ONNX if suffix == ".onnx" else _FrontEnd.EXPORTED
     kinds = {f"{cls.__module__}.{cls.__name__}" for cls in type(program).__mro__}
     if any(kind.startswith("onnx.") and kind.endswith(".ModelProto") for kind in kinds):
-        return "onnx.capturing"
+        return _FrontEnd.ONNX
     if "torch.export.exported_program.ExportedProgram" in kinds:
-        return "torch.exported"
+        return _FrontEnd.EXPORTED
     if not callable(program):
         raise TypeError(f"a {type(program).__name__} is not a function, a model or a file's path")
     if "torch" not in sys.modules:
-        return "numpy.aot.programs"
+        return _FrontEnd.NUMPY
     is_torch = any(map(_is_torch, (program, *leaves, *_mentioned(program))))
-    return "torch.programs" if is_torch else "numpy.aot.programs"
+    return _FrontEnd.TORCH if is_torch else _FrontEnd.NUMPY
 
 
 def _is_torch(value: Any) -> bool:

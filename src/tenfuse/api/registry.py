@@ -1,9 +1,8 @@
 """The registry as users see it: with the rules of each front end that is installed.
 
-A front end registers its rules when it is imported, which for the compiler is soon enough.
+A front end registers its rules when it is imported, so these functions import it first.
 """
 
-import importlib
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,13 +12,16 @@ from typing import Any
 from tenfuse.decompositions import registry
 from tenfuse.decompositions.registry import Function, Table, names_of
 
-_FRONT_ENDS = {"aten": "tenfuse.frontends.torch", "onnx": "tenfuse.frontends.onnx.capturing"}
-
 
 def _load(names: Iterable[str]) -> None:
-    for library in sorted({name.partition(".")[0] for name in names} & _FRONT_ENDS.keys()):
+    """Imports the front ends that have rules for these operators or namespaces."""
+    libraries = {name.partition(".")[0] for name in names}
+    if "aten" in libraries:
         with suppress(ImportError):
-            importlib.import_module(_FRONT_ENDS[library])
+            import tenfuse.frontends.torch
+    if "onnx" in libraries:
+        with suppress(ImportError):
+            import tenfuse.frontends.onnx.capture  # noqa: F401
 
 
 def _require_function(name: str) -> None:
@@ -41,14 +43,16 @@ def register_decomposition(op: Any, table: Table | None = None) -> Callable[[Fun
         if name.startswith("numpy."):
             _require_function(name)
     own = [name for name in names if not name.startswith(("numpy.", "onnx."))]
-    torch_side = own and sys.modules.get("torch")
-    custom = importlib.import_module("tenfuse.frontends.torch.custom") if torch_side else None
-    operators = custom.operators_named(own) if custom else []
+    operators = []
+    if own and sys.modules.get("torch"):
+        from tenfuse.frontends.torch import custom_ops
+
+        operators = custom_ops.operators_named(own)
 
     def register(function: Function) -> Function:
         registry.register_decomposition(names, table)(function)
-        if custom:
-            custom.equip(operators, with_gradients=table is None)
+        if operators:
+            custom_ops.register_missing_rules(operators, with_gradients=table is None)
         return function
 
     return register
@@ -56,7 +60,7 @@ def register_decomposition(op: Any, table: Table | None = None) -> Callable[[Fun
 
 def core_decompositions() -> Table:
     """A fresh table, to edit and pass to `build`. It imports torch and onnx, if installed."""
-    _load(_FRONT_ENDS)
+    _load(["aten", "onnx"])
     return registry.core_decompositions()
 
 

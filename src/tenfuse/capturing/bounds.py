@@ -11,38 +11,38 @@ from tenfuse.tracing.placeholder import DimSymbol
 
 MOST_ELEMENTS = 2**30
 _MOST_INPUT_ELEMENTS = 2**36  # The room of an input takes only addresses, until it is filled.
-_BATCH_SHARE = 16  # A leading axis gets this many times less room than a length or a width.
-_LEAST_ROOM = 16
+_BATCH_RATIO = 16  # A leading axis gets this many times less room than a length or a width.
+_LEAST_BOUND = 16
 
 
-def fitting(
+def capture_bounded(
     captured: Callable[[ProgramSignature], ProgramGraph],
     least: Mapping[str, int] | None = None,
     most_elements: int = MOST_ELEMENTS,
 ) -> ProgramGraph:
     """Captures again with less room, but no less than `least`, if an array could be too large."""
     least = least or {}
-    given = {name: max(room, DEFAULT_BOUND) for name, room in least.items()}
-    graph = captured(ProgramSignature(rooms=given))
+    given = {name: max(bound, DEFAULT_BOUND) for name, bound in least.items()}
+    graph = captured(ProgramSignature(bounds=given))
     batches = {graph.convention.dims[k].name for _, axis, k in graph.convention.axes if not axis}
-    rooms: dict[Symbol, int] = {}
+    bounds: dict[Symbol, int] = {}
 
-    def room(symbol: DimSymbol) -> int:
-        return rooms.get(symbol, int(symbol.interval[1]))
+    def bound(symbol: DimSymbol) -> int:
+        return bounds.get(symbol, int(symbol.interval[1]))
 
     def can_shrink(symbol: DimSymbol) -> bool:
-        floor = max(least.get(symbol.dim.name, 0), _LEAST_ROOM, symbol.dim.min + 1)
-        return symbol.dim.max is None and room(symbol) // 2 >= floor
+        floor = max(least.get(symbol.dim.name, 0), _LEAST_BOUND, symbol.dim.min + 1)
+        return symbol.dim.max is None and bound(symbol) // 2 >= floor
 
-    def share(symbol: DimSymbol) -> tuple[int, str]:
-        return room(symbol) * (_BATCH_SHARE if symbol.dim.name in batches else 1), symbol.name
+    def priority(symbol: DimSymbol) -> tuple[int, str]:
+        return bound(symbol) * (_BATCH_RATIO if symbol.dim.name in batches else 1), symbol.name
 
     def narrowed(size: Size) -> Size:
         return substitute(size, {s: narrowed_symbol(s).expr for s in symbols_in(size)})
 
     def narrowed_symbol(symbol: Symbol) -> Symbol:
         """A size from data, such as a count of true elements, narrows with its limit."""
-        limits = symbol.low, rooms.get(symbol, symbol.high)
+        limits = symbol.low, bounds.get(symbol, symbol.high)
         name = f"narrowed {symbol.name}"  # Under its own name, it would pass for it in caches.
         return Symbol(name, *(None if n is None else narrowed(n) for n in limits))
 
@@ -54,13 +54,13 @@ def fitting(
         for shape in sorted(shapes, key=lambda shape: (-planned(shape), repr(shape))):
             dims = _dims_behind(*shape)
             while any(map(can_shrink, dims)) and planned(shape) > limit:
-                widest = max(filter(can_shrink, dims), key=share)
-                rooms[widest] = room(widest) // 2
+                widest = max(filter(can_shrink, dims), key=priority)
+                bounds[widest] = bound(widest) // 2
 
     narrow(_stored_shapes(graph), most_elements)
     narrow({array.extents for array in graph.inputs}, _MOST_INPUT_ELEMENTS)
-    named = {s.dim.name: n for s, n in rooms.items() if isinstance(s, DimSymbol)}
-    return captured(ProgramSignature(rooms=given | named)) if named else graph
+    named = {s.dim.name: n for s, n in bounds.items() if isinstance(s, DimSymbol)}
+    return captured(ProgramSignature(bounds=given | named)) if named else graph
 
 
 def stored_sizes(graph: Graph) -> set[Size]:

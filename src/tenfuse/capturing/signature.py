@@ -65,12 +65,13 @@ class ProgramGraph(Graph):
 class ProgramSignature:
     """Makes a program's parameters, with no need of a trace.
 
-    Memory is planned ahead, so a size that has no limit of its own gets the limit `room`, or the
-    one in `rooms` under its name. The program sees inputs in C order, unless `follows_examples`.
+    Memory is planned ahead, so every size needs an upper bound. A `Dim` with no `max` gets the one
+    in `bounds` under its name, or else `default_bound`. The program sees its inputs in C order,
+    unless `follows_examples` gives them the examples' strides.
     """
 
-    room: int = DEFAULT_BOUND
-    rooms: Mapping[str, int] = field(default_factory=dict)
+    default_bound: int = DEFAULT_BOUND
+    bounds: Mapping[str, int] = field(default_factory=dict)
     sizes: Mapping[str, int] | None = None  # If given, they take the place of the `Dim`s.
     follows_examples: bool = False
 
@@ -107,8 +108,8 @@ class ProgramSignature:
             return size.min
         if self.sizes is not None:
             return self.sizes[size.name]
-        room = max(self.rooms.get(size.name, self.room), size.min + 1)
-        symbol = self._symbols.setdefault(size.name, DimSymbol(size, room))
+        default_bound = max(self.bounds.get(size.name, self.default_bound), size.min + 1)
+        symbol = self._symbols.setdefault(size.name, DimSymbol(size, default_bound))
         if symbol.dim != size:
             ranges = " and ".join(f"from {dim.min} to {dim.max}" for dim in (symbol.dim, size))
             raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")
@@ -136,7 +137,9 @@ class ProgramSignature:
         trees = self._trees = [[name, tree_of(value, name, declared)] for name, value in given]
 
         def called_with(inputs: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-            values = [_filled(value, tree, inputs) for (_, value), (_, tree) in zip(given, trees)]
+            values = [
+                _with_inputs(value, tree, inputs) for (_, value), (_, tree) in zip(given, trees)
+            ]
             return values[: len(args)], dict(zip(named, values[len(args) :]))
 
         return called_with
@@ -197,7 +200,7 @@ def dtype_named(dtype: Any) -> DType:
     return as_dtype(dtype)
 
 
-def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) -> Results:
+def flatten_results(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) -> Results:
     """Takes apart what a program returned. `as_fake` converts its library's arrays and numbers."""
     arrays: list[FakeArray] = []
     names: list[str] = []
@@ -219,7 +222,7 @@ def flattened(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) 
     return Results(arrays, names, tree_of(result, "", leaf, is_result=True))
 
 
-def warn_of_losses(lost: Sequence[str]) -> None:
+def warn_of_lost_stores(lost: Sequence[str]) -> None:
     """`lost` names the arrays that a program stores in its arguments, but does not return."""
     if lost:
         warnings.warn(
@@ -265,20 +268,20 @@ def input_names(function: Any, count: int) -> list[str]:
     return [*names[:count], *(f"input{n}" for n in range(len(names), count))]
 
 
-def _filled(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
+def _with_inputs(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
     """A copy of `value`, which a program may change, with `inputs` for its arrays."""
     kind, contents = tree
     if kind == "array":
         return inputs[contents]
     parts = pytree.OBJECTS.children(value)
     if parts is None or not isinstance(contents, list):
-        return _private(value) if parts else value
+        return _deep_copy(value) if parts else value
     node, children = parts
     trees = contents if kind in ("tuple", "list") else [child for _, child in contents]
-    return node.rebuild([_filled(child, tree, inputs) for child, tree in zip(children, trees)])
+    return node.rebuild([_with_inputs(child, tree, inputs) for child, tree in zip(children, trees)])
 
 
-def _private(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
     """An object that holds no arrays, such as an empty cache, may be given some by the program."""
     try:
         return copy.deepcopy(value)

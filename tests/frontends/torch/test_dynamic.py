@@ -9,7 +9,7 @@ from support.torch_checks import assert_like_eager, keeping_graphs, strictly
 
 import tenfuse
 from tenfuse import Dim, fake
-from tenfuse.frontends.torch import compiled as compiled_module
+from tenfuse.frontends.torch.dynamo import compiled as compiled_module
 
 
 def engine_counts(function, shapes, make=torch.randn, **settings):
@@ -107,7 +107,7 @@ def test_both_passes_of_training_serve_every_size(monkeypatch):
             torch.manual_seed(rows)
             outcomes.append((*torch.autograd.grad(function(x, weight), weight), torch.rand(3)))
         torch.testing.assert_close(*outcomes)
-        for name in ("General", "compile_graph"):
+        for name in ("DynamicEngine", "compile_graph"):
             monkeypatch.setattr(compiled_module, name, lambda *_, **__: pytest.fail("it compiles"))
 
 

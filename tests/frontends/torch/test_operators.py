@@ -8,7 +8,7 @@ from support import op_db
 from torch._decomp import core_aten_decompositions
 
 from tenfuse import UnsupportedError, core_decompositions
-from tenfuse.frontends.torch.schemas import is_composite, is_view
+from tenfuse.frontends.torch.tensors.schemas import is_composite, is_view
 
 # One or two from each file of rules. These may not be refused.
 OURS = """div.floor_rounding pow cumsum var_mean native_layer_norm linspace roll constant_pad_nd

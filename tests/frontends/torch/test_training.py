@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support.torch_checks import assert_close
 
 from benchmarks.training import Trainer, images, strictly, text
-from tenfuse.frontends.torch.compiled import CompiledGraph
+from tenfuse.frontends.torch.dynamo.compiled import CompiledGraph
 
 TINY = {
     "convolutional": lambda: images(0.2, batch=4, side=8, width=2),

@@ -2,6 +2,6 @@
 
 An engine repeats the first call. That is right if every later call computes the same, so a program
 that changes anything is captured again from where it left off (`later_calls`). `snapshot` finds and
-undoes the changes, in the containers of `holders`. `sentries` stand in for what cannot be undone,
+undoes the changes, in the containers of `holders`. `patches` stand in for what cannot be undone,
 and `scratch` tells work arrays from arrays that carry values over.
 """

@@ -100,11 +100,11 @@ class _StaleReadFinder:
                     self._versions[output] = _either(*map(self._versions.get, results))
             elif isinstance(node.op, View | Update | Scatter):
                 self.read_whole(node.inputs[1:])
-                self._versions[node.outputs[0]] = self._through_window(node, node.op)
+                self._versions[node.outputs[0]] = self._through_index_map(node, node.op)
             else:
                 self.read_whole(node.inputs)
 
-    def _through_window(self, node: Node, op: View | Update | Scatter) -> _Version | None:
+    def _through_index_map(self, node: Node, op: View | Update | Scatter) -> _Version | None:
         if not (base := self._versions.get(node.inputs[0])):
             return None
         self._budget -= base.old.size

@@ -108,7 +108,7 @@ class Snapshot:
         for holder, old, _ in list(self._changed()):
             holder.write(old)
         for memo, held in self._memos:
-            if list(map(id, _remembered(memo))) != held:
+            if list(map(id, _cache_entries(memo))) != held:
                 memo.cache_clear()  # A cache with a limit cannot be made to forget just some.
 
     def _changed(self) -> Iterator[tuple[Holder, Contents, Contents]]:
@@ -147,7 +147,7 @@ class Snapshot:
                 return seen[id(value)]
             seen[id(value)] = len(seen)
             held = [of_contents(each, self.saved[each]) for each in self._holders[id(value)]]
-            parts = [of(part) for part, _ in _parts(value, "")]
+            parts = [of(part) for part, _ in _immutable_parts(value, "")]
             text = getattr(value, "__qualname__", "") if held or parts else repr(value)
             return type(value).__qualname__, text if " at 0x" not in text else "", *held, *parts
 
@@ -189,7 +189,7 @@ class Snapshot:
                     self._reach(item, holder.path_to(key))
                 if type(key) not in _ATOMS:
                     self._reach(key, holder.path_to(key))
-        for part, part_path in _parts(value, path):
+        for part, part_path in _immutable_parts(value, path):
             self._reach(part, part_path)
         return None
 
@@ -197,9 +197,9 @@ class Snapshot:
         """A cache with no limit is a plain dict, and so can stand in for an empty one that has."""
         settings = memo.cache_parameters()
         if settings["maxsize"] is None:
-            self._memo_tables.update(id(x) for x in _remembered(memo) if type(x) is dict)
+            self._memo_tables.update(id(x) for x in _cache_entries(memo) if type(x) is dict)
             return
-        self._memos.append((memo, list(map(id, _remembered(memo)))))
+        self._memos.append((memo, list(map(id, _cache_entries(memo)))))
         if settings["maxsize"] and not memo.cache_info().currsize:
             unlimited = lru_cache(None, settings["typed"])(memo.__wrapped__)
             self._reach(self.unlimited.setdefault(id(memo), unlimited), path)
@@ -223,7 +223,7 @@ class Snapshot:
         module = function.__globals__.get("__name__")
         if not libraries.is_followed(module):
             return path
-        code, names = _within(function.__code__)
+        code, names = _nested_code(function.__code__)
         self.code.update(code)
         self.own_code.update(() if libraries.is_installed(module) else code)
         for name in set(names) - self._names:
@@ -269,14 +269,14 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 @lru_cache(maxsize=8192)
-def _within(code: CodeType) -> tuple[tuple[CodeType, ...], tuple[str, ...]]:
+def _nested_code(code: CodeType) -> tuple[tuple[CodeType, ...], tuple[str, ...]]:
     """The code with all that is nested in it, and the names that they use."""
-    inner = [_within(each) for each in code.co_consts if isinstance(each, CodeType)]
+    inner = [_nested_code(each) for each in code.co_consts if isinstance(each, CodeType)]
     names = dict.fromkeys([*code.co_names, *(name for _, names in inner for name in names)])
     return (code, *(each for codes, _ in inner for each in codes)), tuple(names)
 
 
-def _parts(value: Any, path: str) -> Iterable[tuple[Any, str]]:
+def _immutable_parts(value: Any, path: str) -> Iterable[tuple[Any, str]]:
     """What an object holds for good."""
     cls = type(value)
     if issubclass(cls, tuple | frozenset):
@@ -302,11 +302,11 @@ def _parts(value: Any, path: str) -> Iterable[tuple[Any, str]]:
     elif cls is np.random.Generator:
         parts = (value.bit_generator,)
     elif cls is _MEMO:
-        parts = _remembered(value)
+        parts = _cache_entries(value)
     return [(part, path) for part in parts if not issubclass(type(part), ModuleType)]
 
 
-def _remembered(memo: Any) -> list[Any]:
+def _cache_entries(memo: Any) -> list[Any]:
     """The objects in an `lru_cache`. One with no limit keeps them in a plain dict."""
 
     def is_links(held: Any) -> bool:

@@ -8,7 +8,7 @@ import typer
 
 from tenfuse.cli.console import explained, warnings_shown
 from tenfuse.cli.trtexec import flags, log
-from tenfuse.cli.trtexec.session import ExecCommand
+from tenfuse.cli.trtexec.command import ExecCommand
 
 
 def execute(context: typer.Context) -> None:

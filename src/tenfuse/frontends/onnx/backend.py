@@ -12,7 +12,7 @@ from tenfuse.capturing.signature import ProgramSignature, type_of
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import EngineError, UnsupportedError
-from tenfuse.frontends.onnx.capturing import arguments, record, require_operators
+from tenfuse.frontends.onnx.capture import arguments, record, require_operators
 from tenfuse.frontends.onnx.files import Model
 from tenfuse.runtime import Engine
 

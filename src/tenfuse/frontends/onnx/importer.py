@@ -25,7 +25,7 @@ from onnx import (
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.onnx import nodes
-from tenfuse.frontends.onnx.elements import folded
+from tenfuse.frontends.onnx.data_propagation import folded
 from tenfuse.frontends.onnx.files import Model, weights_of
 from tenfuse.ir.graph import SourceLine
 from tenfuse.tracing.array import FakeArray
@@ -90,7 +90,9 @@ class GraphScope:
         results = NodeCall(self, node, inputs, attributes).results()
         if any(node.output[len(results) :]):
             raise ValueError(f"it has {len(node.output)} outputs, but gives {len(results)}")
-        self.values.update((name, settled(x)) for name, x in zip(node.output, results) if name)
+        self.values.update(
+            (name, as_node_value(x)) for name, x in zip(node.output, results) if name
+        )
 
     def _read(self, name: str) -> Any:
         if not name:
@@ -100,7 +102,7 @@ class GraphScope:
             raise ValueError(f"the model uses the value {name!r} before anything makes it")
         if isinstance(names[name], TensorProto | SparseTensorProto):
             names[name] = self._constant(names[name])
-        return _private(names[name])
+        return nodes.VALUES.map(_unaliased, names[name])
 
     def _constant(self, tensor: TensorProto | SparseTensorProto) -> FakeArray:
         trace = current_trace()
@@ -147,20 +149,14 @@ class GraphScope:
         return inner._results(function.node, outputs)
 
 
-def _private(x: Any) -> Any:
+def _unaliased(x: FakeArray) -> FakeArray:
     """The same array in memory of its own, so that a write to it changes no other node's input."""
-    if isinstance(x, list):
-        return list(map(_private, x))
-    if x is None:
-        return None
     return FakeArray(Storage(x.storage.value, x.storage.strides), x.index_map, part=x.part)
 
 
-def settled(x: Any) -> Any:
-    """A value in the form that nodes get, whatever a decomposition gave."""
-    if isinstance(x, list):
-        return list(map(settled, x))
-    return None if x is None else folded(_private(as_array(x)))
+def as_node_value(value: Any) -> Any:
+    """What a decomposition returned, in the form in which nodes get their inputs."""
+    return nodes.VALUES.map(lambda x: folded(_unaliased(as_array(x))), value)
 
 
 @dataclass(frozen=True)
@@ -174,7 +170,7 @@ class Subgraph:
         names = [each.name for each in self.graph.input]
         if len(names) != len(inputs):
             raise ValueError(f"its graph takes {len(names)} inputs, but gets {len(inputs)}")
-        return self.scope.run(self.graph, dict(zip(names, map(settled, inputs))))
+        return self.scope.run(self.graph, dict(zip(names, map(as_node_value, inputs))))
 
 
 @dataclass(frozen=True)
@@ -214,7 +210,7 @@ class NodeCall:
         many = isinstance(result, tuple) or (isinstance(result, list) and self.outputs > 1)
         return result if many else [result]
 
-    def by_definition(self) -> tuple[Any, ...]:
+    def expand_function(self) -> tuple[Any, ...]:
         """The results as the ONNX standard defines them, in terms of other operators."""
         schema: Any = nodes.schema_of(self.proto, self.scope.opsets)
         fixed = schema.function_opset_versions if schema else []

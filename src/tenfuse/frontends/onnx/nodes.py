@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from tenfuse.decompositions import Table
+from tenfuse.pytree import Registry
 
 Opsets: TypeAlias = Mapping[str, int]
 Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
@@ -18,6 +19,16 @@ OLDEST_OPSET = 11
 _PLACES_LISTED = 3
 # The rules for these take as an attribute what later became an input.
 _OLD_FORMS_READ = ("Clip", "Pad", "Slice", "TopK", "Upsample")
+
+
+def _value_children(value: Any) -> tuple[type | None, Sequence[Any]] | None:
+    if value is None:
+        return None, ()
+    return (list, value) if isinstance(value, list) else None
+
+
+# What nodes pass to each other: an array is a leaf, a sequence a list, and an absent value None.
+VALUES: Registry[type | None] = Registry(_value_children, lambda cls, items: items if cls else None)
 
 
 def _domain(name: str) -> str:

@@ -7,8 +7,8 @@ import torch
 from torch import fx
 
 from tenfuse.frontends.torch import aten  # noqa: F401  (registers the decompositions)
-from tenfuse.frontends.torch.compiled import CompiledGraph
-from tenfuse.frontends.torch.schemas import tensors_in
+from tenfuse.frontends.torch.dynamo.compiled import CompiledGraph
+from tenfuse.frontends.torch.tensors.schemas import tensors_in
 
 
 def backend(
@@ -32,7 +32,7 @@ def backend(
         return CompiledGraph(module, strict, dynamic)
 
     # It is slow to import, and inference does without it.
-    from tenfuse.frontends.torch.differentiable import DifferentiableGraph
+    from tenfuse.frontends.torch.training.differentiable import DifferentiableGraph
 
     return DifferentiableGraph(module, example_inputs, strict, dynamic)
 

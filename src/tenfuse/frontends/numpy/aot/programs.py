@@ -14,10 +14,10 @@ from tenfuse.capturing.signature import (
     ProgramGraph,
     ProgramSignature,
     arrays_in,
-    flattened,
+    flatten_results,
     input_names,
     is_array,
-    warn_of_losses,
+    warn_of_lost_stores,
 )
 from tenfuse.capturing.state.digests import Varies, digest_of, digests_of_results
 from tenfuse.capturing.state.later_calls import (
@@ -94,7 +94,7 @@ def _checked(program: _Program, signature: ProgramSignature) -> ProgramGraph:
             _refuse_state(program, signature, graph)
         except StateError:
             _refuse_state(program._replace(keeps_constants=True), signature, graph)
-    warn_of_losses(first.lost)
+    warn_of_lost_stores(first.lost)
     return with_layouts(graph, first.layout_use, probe, signature)
 
 
@@ -152,7 +152,9 @@ class _Capture:
         self._earlier = {*self.parameters, *(x for n in session.graph.walk() for x in n.outputs)}
         try:
             with session.active():
-                graph = signature.finish(session.graph, flattened(self._run(arguments, len(fakes))))
+                graph = signature.finish(
+                    session.graph, flatten_results(self._run(arguments, len(fakes)))
+                )
         except Exception as error:
             failed = Captured(session, error=error, where=Session.blame(error))
             explained = failed.explained(function)

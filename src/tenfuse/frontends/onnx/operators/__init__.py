@@ -7,6 +7,7 @@ by name. It returns an array, a list for a sequence, or a tuple of these.
 from tenfuse.frontends.onnx.operators import (  # noqa: F401
     attention,
     control,
+    convolution,
     detection,
     indexing,
     movement,
@@ -17,5 +18,4 @@ from tenfuse.frontends.onnx.operators import (  # noqa: F401
     reductions,
     resizing,
     signals,
-    windows,
 )

@@ -13,7 +13,14 @@ from tenfuse.decompositions.basics import Array, as_array, cast, full
 from tenfuse.decompositions.extents import clamped_size, conform
 from tenfuse.decompositions.regions import ChangingTypeError, Step, branch, growing_loop, loop
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.elements import UnknownValueError, elements, integers, numbers, sizes
+from tenfuse.frontends.onnx.data_propagation import (
+    UnknownValueError,
+    elements,
+    integers,
+    numbers,
+    sizes,
+)
+from tenfuse.frontends.onnx.nodes import VALUES
 from tenfuse.frontends.onnx.operators.conventions import axis_of, onnx
 from tenfuse.frontends.onnx.operators.movement import pieces
 from tenfuse.ir.dtypes import BOOL
@@ -23,24 +30,6 @@ Body: TypeAlias = Callable[..., list[Any]]
 
 _FEW_TRIPS, _MOST_UNROLLED = 32, 1024
 _ENDLESS = 2**62
-
-
-def _arrays(values: Sequence[Any]) -> list[Array]:
-    """The arrays in a list of arrays, sequences and absent values."""
-    return [x for v in values if v is not None for x in (v if isinstance(v, list) else [v])]
-
-
-def _outline(values: Sequence[Any]) -> list[Any]:
-    return [len(v) if isinstance(v, list) else "absent" if v is None else "array" for v in values]
-
-
-def _nested(arrays: Sequence[Array], model: Sequence[Any]) -> list[Any]:
-    """Undoes `_arrays(model)`."""
-    rest = iter(arrays)
-    return [
-        [next(rest) for _ in v] if isinstance(v, list) else None if v is None else next(rest)
-        for v in model
-    ]
 
 
 def _truth(condition: Any) -> Any:
@@ -54,35 +43,38 @@ def if_(condition: Array, /, then_branch: Body, else_branch: Body) -> tuple[Any,
     holds = _truth(condition)
     if isinstance(holds, bool):
         return tuple((then_branch if holds else else_branch)())
-    outcomes: list[list[Any]] = []
+    treedefs = []
 
     def arm(body: Body) -> list[Array]:
-        outcomes.append(body())
-        if _outline(outcomes[0]) != _outline(outcomes[-1]):
+        arrays, treedef = VALUES.flatten(body())
+        treedefs.append(treedef)
+        if treedef != treedefs[0]:
             raise ChangingTypeError("the branches give sequences of different lengths")
-        return _arrays(outcomes[-1])
+        return arrays
 
     try:
         joined = branch(holds, lambda: arm(then_branch), lambda: arm(else_branch))
     except ChangingTypeError as error:
         raise UnknownValueError(f"{error}, so the condition", condition.value) from None
-    return tuple(_nested(joined, outcomes[0]))
+    return tuple(VALUES.unflatten(treedefs[0], joined))
 
 
 def _repeated(step: Step, state: list[Any], trips: Size | None, proceed: Any = True) -> Any:
     """As `loop`, for state that may hold sequences or change its shape."""
+    initial, treedef = VALUES.flatten(state)
 
     def flat_step(counter: Any, *arrays: Array) -> Any:
-        again, after, rows = step(counter, *_nested(arrays, state))
-        if _outline(after) != _outline(state):
+        again, after, rows = step(counter, *VALUES.unflatten(treedef, arrays))
+        carried, carried_treedef = VALUES.flatten(after)
+        if carried_treedef != treedef:
             raise ChangingTypeError("a sequence in a loop changes its length from trip to trip")
-        return again, _arrays(after), rows
+        return again, carried, rows
 
     def rolled(form: Callable[..., Any]) -> Any:
         # With no trips there is no counter, but the body still tells what would be collected.
         limits = (1, False) if trips == 0 else (trips, proceed)
-        last, stacks = form(flat_step, _arrays(state), *limits)
-        return _nested(last, state), stacks
+        last, stacks = form(flat_step, list(initial), *limits)
+        return VALUES.unflatten(treedef, last), stacks
 
     try:
         return rolled(loop)
@@ -163,9 +155,9 @@ def scan(
     )
 
 
-def _position(sequence: list[Array], position: Array, default: int, room: int) -> int:
+def _position(sequence: list[Array], position: Array, default: int, end: int) -> int:
     place: int = default if position is None else numbers(position, "a position in a sequence")[0]
-    if not -len(sequence) <= place < room:
+    if not -len(sequence) <= place < end:
         raise IndexError(f"position {place} is outside a sequence of {len(sequence)}")
     return place + len(sequence) if place < 0 else place
 

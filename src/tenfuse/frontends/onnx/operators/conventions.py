@@ -10,7 +10,7 @@ from tenfuse.decompositions.basics import Array, as_array, cast, widened
 from tenfuse.decompositions.extents import as_axes
 from tenfuse.decompositions.registry import Function, register_decomposition
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.elements import numbers
+from tenfuse.frontends.onnx.data_propagation import numbers
 from tenfuse.ir.dtypes import kind
 from tenfuse.tracing.array import FakeArray
 
@@ -44,10 +44,10 @@ def like(x: Array, result: Array) -> Array:
     return cast(result, x.dtype) if kind(as_array(result).dtype) == "f" else result
 
 
-def by_definition(names: str, domain: str = "onnx") -> None:
+def expand_function(names: str, domain: str = "onnx") -> None:
     """Registers operators that are computed as the standard spells them with others."""
     register = register_decomposition([f"{domain}.{name}" for name in names.split()])
-    register(lambda *inputs, node, **attributes: node.by_definition())
+    register(lambda *inputs, node, **attributes: node.expand_function())
 
 
 def axis_of(x: Array, axis: int) -> int:

@@ -13,7 +13,7 @@ from tenfuse.decompositions.extents import as_size, bind
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.slicing import positions
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, on_axis, one_of, onnx
-from tenfuse.frontends.onnx.operators.windows import Windows
+from tenfuse.frontends.onnx.operators.convolution import Windows
 from tenfuse.ir.dtypes import INT64
 from tenfuse.tracing.number import number
 

@@ -10,7 +10,7 @@ from tenfuse.decompositions.extents import as_extent, as_size, conform, require
 from tenfuse.decompositions.scattering import places_along, scattered
 from tenfuse.decompositions.searching import picked
 from tenfuse.decompositions.slicing import positions, span
-from tenfuse.frontends.onnx.elements import integers, sizes
+from tenfuse.frontends.onnx.data_propagation import integers, sizes
 from tenfuse.frontends.onnx.operators.conventions import axis_of, chosen, one_of, onnx
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import index_of
@@ -31,9 +31,9 @@ onnx("Compress")(lambda x, condition, /, axis=None: np.compress(condition, x, ax
 
 def _element_places(x: Array, indices: Array, axis: int) -> list[Array]:
     axis = axis_of(x, axis)
-    for other, (have, room) in enumerate(zip(indices.shape, x.shape, strict=True)):
+    for other, (have, length) in enumerate(zip(indices.shape, x.shape, strict=True)):
         if other != axis:
-            require(have <= room, ValueError, f"the indices exceed the data along axis {other}")
+            require(have <= length, ValueError, f"the indices exceed the data along axis {other}")
     return places_along(positions(indices, axis, x.extents[axis]), axis)
 
 

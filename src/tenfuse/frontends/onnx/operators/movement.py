@@ -12,12 +12,12 @@ from tenfuse.decompositions.extents import as_extent, as_shape, common_shape, re
 from tenfuse.decompositions.slicing import along
 from tenfuse.decompositions.windows import padded
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.elements import integers, lengths, numbers, sizes
+from tenfuse.frontends.onnx.data_propagation import integers, lengths, numbers, sizes
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import (
     axes_of,
     axis_of,
-    by_definition,
+    expand_function,
     one_of,
     onnx,
 )
@@ -26,7 +26,7 @@ from tenfuse.ir.sizes import maximum, minimum, product
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 
-by_definition("CenterCropPad Pack Unpack")
+expand_function("CenterCropPad Pack Unpack")
 onnx("Identity")(lambda x, /: x)
 onnx("Size")(lambda x, /: as_array(x.size))
 onnx("Concat")(lambda *arrays, axis: np.concatenate(arrays, axis))

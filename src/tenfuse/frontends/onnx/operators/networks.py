@@ -11,23 +11,23 @@ from tenfuse.decompositions.extents import conform
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.windows import padded, sliding_windows
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.elements import numbers
+from tenfuse.frontends.onnx.data_propagation import numbers
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
     axes_from,
     axis_of,
-    by_definition,
     chosen,
+    expand_function,
     onnx,
 )
 from tenfuse.ir.dtypes import FLOAT64
 
-by_definition(
+expand_function(
     "CausalConvWithState GeGLU GroupedMatMul LinearAttention MeanVarianceNormalization "
     "NegativeLogLikelihoodLoss RotaryEmbedding SoftmaxCrossEntropyLoss SwiGLU"
 )
-by_definition("FlexAttention", domain="ai.onnx.preview")
+expand_function("FlexAttention", domain="ai.onnx.preview")
 arithmetic("MatMul")(lambda a, b, /: a @ b)
 
 

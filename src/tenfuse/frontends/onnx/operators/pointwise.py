@@ -9,7 +9,7 @@ import numpy as np
 
 from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, apply, cast, full, primitive, widened
-from tenfuse.frontends.onnx.elements import elements
+from tenfuse.frontends.onnx.data_propagation import elements
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, chosen, onnx
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind

@@ -9,7 +9,7 @@ from tenfuse.decompositions.slicing import along
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import axis_of, on_axis, onnx
-from tenfuse.frontends.onnx.operators.windows import convolution
+from tenfuse.frontends.onnx.operators.convolution import convolution
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)

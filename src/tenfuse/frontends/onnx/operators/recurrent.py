@@ -81,35 +81,35 @@ def _layer(
     zeros = full((x.extents[1], width), cast(0, x.dtype))
     found = []
     for d, backwards in enumerate(directions):
-        shares = x @ weight[d].T if bias is None else x @ weight[d].T + bias[d]
+        projected = x @ weight[d].T if bias is None else x @ weight[d].T + bias[d]
         own = partial(cell, d, functions[d * len(usual) :])
         state = [zeros if v is None else v[d] for v in initial]
-        found.append(_one_way(own, shares, state, lengths, backwards))
+        found.append(_one_direction(own, projected, state, lengths, backwards))
     outputs, *last = (np.stack(each, -3) for each in zip(*found))
     if layout:
         return np.moveaxis(outputs, 2, 0), *(v.swapaxes(0, 1) for v in last)
     return outputs, *last
 
 
-def _one_way(
-    cell: Cell, shares: Array, state: list[Array], lengths: Array, backwards: bool
+def _one_direction(
+    cell: Cell, projected: Array, state: list[Array], lengths: Array, backwards: bool
 ) -> list[Array]:
     def ordered(x: Array) -> Array:
         if not backwards:
             return x
         return x[::-1] if lengths is None else reversed_sequences(x, lengths)
 
-    shares = ordered(shares)
+    projected = ordered(projected)
 
     def step(time: Any, *state: Array) -> Any:
-        new = cell(shares[time], *state)
+        new = cell(projected[time], *state)
         if lengths is None:
             return True, new, new[:1]
         running = (time < lengths)[:, None]
         kept = [np.where(running, after, before) for after, before in zip(new, state)]
         return True, kept, [np.where(running, new[0], 0)]
 
-    last, (outputs,) = loop(step, state, shares.extents[0])
+    last, (outputs,) = loop(step, state, projected.extents[0])
     if lengths is not None:  # The standard gives an empty sequence no state; ONNX Runtime, zeros.
         last = [np.where((lengths > 0)[:, None], each, 0) for each in last]
     return [ordered(outputs), *last]
@@ -131,8 +131,8 @@ def rnn(
     /,
     **settings: Any,
 ) -> tuple[Array, ...]:
-    def cell(d: int, f: list[Activation], share: Array, h: Array) -> list[Array]:
-        return [f[0](share + h @ recurrence[d].T)]
+    def cell(d: int, f: list[Activation], from_input: Array, h: Array) -> list[Array]:
+        return [f[0](from_input + h @ recurrence[d].T)]
 
     inputs = (x, weight, _summed(bias), lengths, [hidden], recurrence.shape[-1])
     return _layer(cell, ["Tanh"], *inputs, **settings)
@@ -154,15 +154,15 @@ def gru(
     gates, rest = slice(2 * width), slice(2 * width, None)
     input_bias, state_bias = (None, None) if bias is None else np.split(bias, 2, -1)
 
-    def cell(d: int, f: list[Activation], share: Array, h: Array) -> list[Array]:
+    def cell(d: int, f: list[Activation], from_input: Array, h: Array) -> list[Array]:
         def linear(x: Array, rows: slice) -> Array:
             product = x @ recurrence[d, rows].T
             return product if state_bias is None else product + state_bias[d, rows]
 
         mixed = linear(h, slice(None) if linear_before_reset else gates)
-        update, reset = np.split(f[0](share[:, gates] + mixed[:, gates]), 2, -1)
+        update, reset = np.split(f[0](from_input[:, gates] + mixed[:, gates]), 2, -1)
         recalled = reset * mixed[:, rest] if linear_before_reset else linear(reset * h, rest)
-        return [(1 - update) * f[1](share[:, rest] + recalled) + update * h]
+        return [(1 - update) * f[1](from_input[:, rest] + recalled) + update * h]
 
     inputs = (x, weight, input_bias, lengths, [hidden], width)
     return _layer(cell, ["Sigmoid", "Tanh"], *inputs, **settings)
@@ -182,13 +182,13 @@ def lstm(
     input_forget: int = 0,
     **settings: Any,
 ) -> tuple[Array, ...]:
-    def cell(d: int, f: list[Activation], share: Array, h: Array, c: Array) -> list[Array]:
+    def cell(d: int, f: list[Activation], from_input: Array, h: Array, c: Array) -> list[Array]:
         def gate(k: int, c: Array) -> Array:
             return f[0](
                 sums[k] if peepholes is None else sums[k] + np.split(peepholes[d], 3)[k] * c
             )
 
-        sums = np.split(share + h @ recurrence[d].T, 4, -1)  # Input, output, forget, cell.
+        sums = np.split(from_input + h @ recurrence[d].T, 4, -1)  # Input, output, forget, cell.
         admitted = gate(0, c)
         c = (1 - admitted if input_forget else gate(2, c)) * c + admitted * f[1](sums[3])
         return [gate(1, c) * f[2](c), c]

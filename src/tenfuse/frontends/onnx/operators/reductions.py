@@ -10,13 +10,13 @@ from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, cast, full, reshaped, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.slicing import along
-from tenfuse.frontends.onnx.elements import numbers
+from tenfuse.frontends.onnx.data_propagation import numbers
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
     axes_from,
     axes_of,
     axis_of,
-    by_definition,
+    expand_function,
     on_axis,
 )
 from tenfuse.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, kind
@@ -29,7 +29,7 @@ from tenfuse.tracing.array import FakeArray
 
 Axes: TypeAlias = tuple[int, ...]
 
-by_definition("LogCumSumExp")
+expand_function("LogCumSumExp")
 
 
 def _total(x: Array, axes: Axes) -> Array:

@@ -12,12 +12,12 @@ from tenfuse.decompositions.basics import Array, as_array, cast, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent, as_size
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.elements import lengths, numbers
+from tenfuse.frontends.onnx.data_propagation import lengths, numbers
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
     axes_of,
-    by_definition,
     chosen,
+    expand_function,
     on_axis,
     one_of,
     onnx,
@@ -26,7 +26,7 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
 from tenfuse.ir.sizes import Size, maximum
 from tenfuse.tracing.number import number
 
-by_definition("AffineGrid")
+expand_function("AffineGrid")
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -43,7 +43,7 @@ def _given(x: Array) -> bool:
     return x is not None and 0 not in x.extents
 
 
-def _meant(scale: float) -> Fraction:
+def _intended_ratio(scale: float) -> Fraction:
     """The short fraction that rounds to `scale`.
 
     Taken exactly, 0.7 as a float32 would turn a length of 10 into 6, and a third would pick the
@@ -56,7 +56,7 @@ def _meant(scale: float) -> Fraction:
 
 
 def _scaled(length: Size, scale: float) -> tuple[Size, int, int]:
-    above, below = _meant(scale).as_integer_ratio()
+    above, below = _intended_ratio(scale).as_integer_ratio()
     if isinstance(length, int):
         return int(np.float32(length) * np.float32(scale)), above, below
     new = length * above // below

@@ -7,11 +7,11 @@ import numpy as np
 from tenfuse.decompositions.basics import Array, apply, as_array, cast
 from tenfuse.decompositions.windows import sliding_windows
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.elements import numbers
+from tenfuse.frontends.onnx.data_propagation import numbers
 from tenfuse.frontends.onnx.files import dtype_of
-from tenfuse.frontends.onnx.operators.conventions import arithmetic, axis_of, by_definition, onnx
+from tenfuse.frontends.onnx.operators.conventions import arithmetic, axis_of, expand_function, onnx
 
-by_definition("BlackmanWindow HammingWindow HannWindow")
+expand_function("BlackmanWindow HammingWindow HannWindow")
 
 
 def _joined(x: Array) -> Array:

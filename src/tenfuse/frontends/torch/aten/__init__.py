@@ -7,23 +7,23 @@ whole result. Views, in-place forms and `out=` forms need no rules.
 
 from tenfuse.frontends.torch.aten import (  # noqa: F401
     attention,
-    bags,
     borrowed,
+    convolution,
+    data_dependent,
     distances,
+    embedding_bag,
     fourier,
     indexing,
     linalg,
-    looping,
+    loops,
+    matmul,
     movement,
-    networks,
     pointwise,
     random,
     reductions,
     resampling,
-    sizes,
     sorting,
     special,
-    windows,
 )
 
 borrowed.borrow()

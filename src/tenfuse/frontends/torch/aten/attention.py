@@ -11,7 +11,7 @@ from tenfuse.decompositions.basics import Array, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
-from tenfuse.frontends.torch.aten.networks import add_product, product
+from tenfuse.frontends.torch.aten.matmul import add_product, product
 from tenfuse.frontends.torch.aten.pointwise import gelu, relu
 from tenfuse.frontends.torch.aten.reductions import layer_norm
 

@@ -12,7 +12,7 @@ from tenfuse.tracing.trace import current_trace
 from tenfuse.transforms import autodiff
 
 
-def pulled_back(
+def pullback(
     rule: Callable[..., Any], operands: Sequence[Array], seeds: Sequence[Array]
 ) -> list[Array]:
     """The gradients of `operands`, given those of the results. A seed of None stands for zeros."""
@@ -34,7 +34,7 @@ def pulled_back(
 def transposed(linear: Callable[[Array], Array], shape: Sequence[Any], gradient: Array) -> Array:
     """The backward operator of a linear rule, whose operand has `shape`."""
     gradient = widened(gradient)
-    return pulled_back(linear, [full(as_shape(shape), cast(0, gradient.dtype))], [gradient])[0]
+    return pullback(linear, [full(as_shape(shape), cast(0, gradient.dtype))], [gradient])[0]
 
 
 def backward_of(linear: Callable[..., Array]) -> Callable[..., Array]:

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch._prims_common import clone_preserve_strides
 
 from tenfuse.decompositions.registry import Borrowed, core_decompositions, register_decomposition
-from tenfuse.frontends.torch.schemas import is_composite, is_view
+from tenfuse.frontends.torch.tensors.schemas import is_composite, is_view
 from tenfuse.tracing.dispatch import packet_of
 
 ops = torch.ops.aten

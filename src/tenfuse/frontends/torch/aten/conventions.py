@@ -9,7 +9,7 @@ import torch
 
 from tenfuse.decompositions.basics import Array, as_array, cast, python_type, widened
 from tenfuse.decompositions.registry import Function, register_decomposition
-from tenfuse.frontends.torch.dtypes import TORCH_DTYPES, numpy_dtype
+from tenfuse.frontends.torch.tensors.dtypes import TORCH_DTYPES, numpy_dtype
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, INT64, DType, kind
 
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -56,13 +56,13 @@ def converted(x: Any, dtype: DType) -> Array:
     if type(x) in (bool, int, float):
         with np.errstate(all="ignore"):
             return as_array(
-                np.array(x).astype(_stopover(np.array(x).dtype, dtype)).astype(dtype)[()]
+                np.array(x).astype(_intermediate_dtype(np.array(x).dtype, dtype)).astype(dtype)[()]
             )
     x = as_array(x)
-    return x if x.dtype == dtype else cast(cast(x, _stopover(x.dtype, dtype)), dtype)
+    return x if x.dtype == dtype else cast(cast(x, _intermediate_dtype(x.dtype, dtype)), dtype)
 
 
-def _stopover(source: DType, target: DType) -> DType:
+def _intermediate_dtype(source: DType, target: DType) -> DType:
     if target in HALVES:
         return FLOAT32
     return INT64 if kind(source) == "f" and target == np.uint8 else target

@@ -13,7 +13,7 @@ from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.regions import loop
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten, converted, default_float
-from tenfuse.frontends.torch.generator import random_words
+from tenfuse.frontends.torch.aten.generator import random_words
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
 from tenfuse.tracing.layout import inverse
 
@@ -42,7 +42,7 @@ def _fractions(shape: tuple[int, ...], dtype: DType) -> Array:
     return (high & 0x1FFFFF) * 2.0**-21 + low * 2.0**-53
 
 
-def _coins(chance: Any, shape: tuple[int, ...]) -> Array:
+def _bernoulli(chance: Any, shape: tuple[int, ...]) -> Array:
     """Whether a float64 fraction is below `chance`, found in narrow integers if that is known."""
     if not isinstance(chance, int | float):
         return _fractions(shape, FLOAT64) < chance
@@ -71,13 +71,13 @@ def _normals(shape: tuple[int, ...], dtype: DType) -> Array:
 @aten("bernoulli.p")
 def bernoulli(x: Array, p: Any = 0.5, *, generator: Any = None) -> Array:
     _require_default(generator)
-    return _coins(p, x.shape)
+    return _bernoulli(p, x.shape)
 
 
 @aten("bernoulli_.float")
 def bernoulli_in_place(x: Array, p: Any = 0.5, *, generator: Any = None) -> Array:
     _require_default(generator)
-    return _like(x, partial(_coins, p))
+    return _like(x, partial(_bernoulli, p))
 
 
 @aten("native_dropout")
@@ -87,7 +87,7 @@ def dropout(x: Array, p: Any, train: bool | None) -> tuple[Array, Array]:
         return x, True
     if not isinstance(p, int | float):
         raise UnsupportedError("its probability is known only at run time")
-    kept, x = _like(x, partial(_coins, 1 - p)), widened(x)
+    kept, x = _like(x, partial(_bernoulli, 1 - p)), widened(x)
     return x * np.where(kept, converted(1 / (1 - p) if p < 1 else 0.0, x.dtype), 0), kept
 
 

@@ -11,9 +11,13 @@ from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent, upper_bound
 from tenfuse.decompositions.searching import picked
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.torch.aten.backward import backward_of, pulled_back, transposed
+from tenfuse.frontends.torch.aten.backward import backward_of, pullback, transposed
 from tenfuse.frontends.torch.aten.conventions import aten
-from tenfuse.frontends.torch.aten.windows import flat_places, max_pool_backward, peaks_and_places
+from tenfuse.frontends.torch.aten.convolution import (
+    flat_places,
+    max_pool_backward,
+    peaks_and_places,
+)
 from tenfuse.ir.dtypes import FLOAT32, INT64, kind
 
 _SMALL_IMAGE = 128  # Height plus width.
@@ -102,7 +106,7 @@ def grid_sample(x: Array, grid: Array, mode: int, padding: int, align_corners: b
 
 @aten("grid_sampler_2d_backward grid_sampler_3d_backward")
 def grid_sample_backward(gradient: Array, x: Array, grid: Array, *settings: Any) -> list[Array]:
-    return pulled_back(lambda *both: grid_sample(*both, *settings[:3]), [x, grid], [gradient])
+    return pullback(lambda *both: grid_sample(*both, *settings[:3]), [x, grid], [gradient])
 
 
 def _cells(x: Array, axis: int, size: Any) -> tuple[Array, Array]:

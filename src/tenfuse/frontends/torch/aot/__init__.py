@@ -1,0 +1,1 @@
+"""Captures a whole module, function or `ExportedProgram` for `build`, with frozen weights."""

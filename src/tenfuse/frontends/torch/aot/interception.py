@@ -1,0 +1,175 @@
+"""The ways for a value to leave a tensor that do not pass through an operator."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import linecache
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from operator import attrgetter
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.torch.aot.layout_use import LayoutTracker
+from tenfuse.frontends.torch.aot.sequences import REWRITES
+from tenfuse.frontends.torch.aot.state import CallState
+from tenfuse.frontends.torch.aot.weights import Weights
+from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC, tensors_in
+
+_RAW = attrgetter("numpy", "__array__", "data_ptr", "__dlpack__", "apply_", "map_")(torch.Tensor)
+_NUMBERS = attrgetter("__float__", "__int__", "__index__", "__bool__", "item")(torch.Tensor)
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
+_LITERALS = (torch.tensor, torch.as_tensor, torch.asarray)
+
+
+class InterceptionMode(TorchFunctionMode):
+    def __init__(self, weights: Weights, start: CallState, layouts: LayoutTracker) -> None:
+        self._weights, self._is_constant = weights, weights.is_constant
+        self._start, self._layouts = start, layouts
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if args and nn.parameter.is_lazy(args[0]):
+            raise UnsupportedError("a lazy module has no weights yet; call the module once first")
+        if self._start.stale:  # Its sizes may be looked at, if they are the same on every call.
+            tensors = tensors_in([args, list(kwargs.values())])
+            self._start.refuse_stale(x for x in tensors if x._has_symbolic_sizes_strides)
+        if function in _RAW:
+            self._start.refuse_stale(tensors_in(args))
+            if not all(map(self._is_constant, tensors_in(args))):
+                raise UnsupportedError(f"Tensor.{function.__name__} takes data out of PyTorch")
+            if not self._weights.is_made(args[0]):
+                self._start.watch_memory(args[0])
+        if function in _NUMBERS and _is_unrecorded() and not self._is_constant(args[0]):
+            raise UnsupportedError("this constructor reads a tensor's memory; use torch.tensor")
+        if function is torch.Tensor.tolist and not self._is_constant(args[0]):
+            return _listed(args[0])
+        if function is torch.Tensor.__deepcopy__ and not self._is_constant(args[0]):
+            return args[0].clone()
+        if function == _SET_DATA:
+            return self._set_data(*args)
+        if function is torch.Tensor.new_tensor and any(map(self._varies, tree_leaves(args[1:]))):
+            like = {"dtype": args[0].dtype, "device": args[0].device}
+            return self.__torch_function__(torch.tensor, types, args[1:], like | kwargs)
+        if function is torch.ops.higher_order.cond:
+            condition, first, second, operands = args
+            with self:
+                return (first if condition else second)(*operands)
+        if rewrite := REWRITES.get(getattr(function, "__name__", "").removesuffix(".default")):
+            return rewrite(*args, **kwargs)
+        is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)
+        if is_literal and any(map(self._varies, tree_leaves(args[0]))):
+            return torch._refs.tensor(*args, **kwargs)  # type: ignore[no-untyped-call]
+        return self._layouts.call(function, args, kwargs)
+
+    def _set_data(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        weights = self._weights
+        if isinstance(target, FakeTensor):
+            source = weights.fakeify(source)
+        elif isinstance(source, FakeTensor):
+            raise UnsupportedError("it sets the .data of a weight or a constant, which is frozen")
+        target.data = source
+
+    def _varies(self, item: Any) -> bool:
+        if isinstance(item, torch.Tensor):
+            return not self._is_constant(item)
+        return isinstance(item, SYMBOLIC)
+
+
+@contextmanager
+def accepting_sym_bools() -> Iterator[None]:
+    """Lets `is_causal=length > 1` through PyTorch's parser of arguments, which insists on bools."""
+
+    def decided(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if inspect.isbuiltin(function) or inspect.ismethoddescriptor(function):
+            args, kwargs = tree_map_only(torch.SymBool, bool, (args, kwargs))
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **kwargs or {})
+
+    with ExitStack() as undo:
+        if not hasattr(torch.SymBool, "__torch_function__"):
+            torch.SymBool.__torch_function__ = classmethod(decided)  # type: ignore[attr-defined]
+            undo.callback(delattr, torch.SymBool, "__torch_function__")
+        yield
+
+
+def _is_unrecorded() -> bool:
+    """As it is while `torch.Tensor([x])` reads its items."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+
+
+def _listed(tensor: torch.Tensor) -> Any:
+    return [_listed(row) for row in tensor] if tensor.ndim else tensor.item()
+
+
+class _Conversion(type):
+    """Stands for `int` or `float`, but converts a run-time number to a run-time number."""
+
+    plain: type
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        if len(args) != 1 or not isinstance(args[0], (torch.Tensor, *SYMBOLIC)):
+            return cls.plain(*args, **keywords)
+        value = args[0].item() if isinstance(args[0], torch.Tensor) else args[0]
+        if isinstance(value, torch.SymInt if cls.plain is int else torch.SymFloat):
+            return value
+        convert: Any = torch.sym_int if cls.plain is int else torch.sym_float
+        return convert(value) if isinstance(value, SYMBOLIC[:2]) else cls.plain(value)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, (cls.plain, torch.SymInt if cls.plain is int else torch.SymFloat))
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, cls.plain)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.plain
+
+    def __hash__(cls) -> int:
+        return hash(cls.plain)
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else builtins.len(value)
+
+
+_REPLACEMENTS = {
+    "int": _Conversion("int", (int,), {"plain": int}),
+    "float": _Conversion("float", (float,), {"plain": float}),
+    "len": _length,
+}
+
+
+class SymbolicBuiltins:
+    """Python insists that `int`, `float` and `len` give real numbers.
+
+    So while it is captured, a module that applies one to a run-time value gets a lenient one.
+    """
+
+    def __init__(self) -> None:
+        self._placed: list[tuple[dict[str, Any], str]] = []
+
+    def patch(self, frame: FrameType) -> bool:
+        """Whether that has changed anything for the code in `frame`."""
+        names, count = frame.f_globals, len(self._placed)
+        source = "".join(linecache.getlines(frame.f_code.co_filename))
+        for name in _REPLACEMENTS.keys() & set(frame.f_code.co_names) - names.keys():
+            if not re.search(rf"\bis\s+(not\s+)?{name}\b", source):  # Which a stand-in would fail.
+                names[name] = _REPLACEMENTS[name]
+                self._placed.append((names, name))
+        return len(self._placed) > count
+
+    def restore(self) -> None:
+        for names, name in self._placed:
+            del names[name]

@@ -1,0 +1,1 @@
+"""Compiles the FX graphs that `torch.compile` hands over, with weights as run-time inputs."""

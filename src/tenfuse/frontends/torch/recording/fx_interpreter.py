@@ -1,0 +1,45 @@
+"""Runs an FX graph as a program that can say which of the user's lines it is at."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from tenfuse.frontends.torch.recording.storages import StorageMap
+from tenfuse.ir.graph import SourceLine
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_PYTORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def line_of(node: fx.Node) -> SourceLine | None:
+    """The innermost line that made the node, outside PyTorch if there is one."""
+    frames = _FRAME.findall(node.stack_trace or "")
+    own = [frame for frame in frames if not frame[0].startswith(_PYTORCH)] or frames
+    return SourceLine(own[-1][0], int(own[-1][1])) if own else None
+
+
+def is_aten(graph: fx.Graph) -> bool:
+    """Whether it was traced down to operators, as by AOTAutograd, and not only by Dynamo."""
+    return any("val" in node.meta for node in graph.find_nodes(op="placeholder"))
+
+
+class FxInterpreter(fx.Interpreter):
+    running_line: SourceLine | None = None
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+
+    def run_node(self, node: fx.Node) -> Any:
+        self.running_line = line_of(node)
+        return super().run_node(node)
+
+    def engine_results(
+        self, returned: Any, fakeify: Callable[[Any], Any], memory: StorageMap
+    ) -> Any:
+        """What the engine is to return. `fakeify` gives the fake tensor for a real one."""
+        return returned

@@ -1,0 +1,274 @@
+"""PyTorch's symbolic numbers as ours.
+
+Every run-time number is what PyTorch calls unbacked: it has no example value, so nothing can be
+specialised on by chance. What PyTorch assumes about one becomes a run-time check, and what it or
+the program asks becomes a fork.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NoReturn
+
+import numpy as np
+import sympy
+import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.solve import try_solve
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from tenfuse.decompositions.basics import as_array, check
+from tenfuse.decompositions.extents import any_size, bind, require, static_size
+from tenfuse.decompositions.ranges import bounds
+from tenfuse.errors import UnsupportedError
+from tenfuse.ir.sizes import Atom, Size, constant_part, interval, maximum, minimum, terms
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import FakeNumber, number
+
+_UNLIMITED = 2**31 - 2
+
+
+class RuntimeShapeEnv(ShapeEnv):
+    """`decide` gives the truth of a run-time value; `needed` is told of any other being asked for.
+
+    A size that comes from data, and has no limit, is checked to be at most `default_bound`.
+    """
+
+    def __init__(
+        self, decide: Callable[[Any], bool], needed: Callable[[], NoReturn], default_bound: int
+    ) -> None:
+        super().__init__()
+        self.decide, self._needed, self._default_bound = decide, needed, default_bound
+        self._values: dict[sympy.Basic, Any] = {}
+        self._sizes: dict[sympy.Basic, Size] = {}
+        self._atoms: dict[Atom, torch.SymInt] = {}
+        self._truths: dict[sympy.Basic, bool] = {}
+        self._narrowed: dict[sympy.Symbol, ValueRanges[Any]] = {}  # PyTorch is not told all.
+        self._undecided: set[sympy.Basic] = set()  # What cannot be told from the facts so far.
+
+    def symbolic(self, value: Any) -> Any:
+        """PyTorch's number for a size or a fake number."""
+        if isinstance(value, FakeNumber) and value.symbolic is None:
+            if value.python_type is bool:
+                return self.decide(value)
+            if value.python_type is complex:
+                raise UnsupportedError("a complex Python number depends on data")
+            made = getattr(self, f"create_unbacked_sym{value.python_type.__name__}")()
+            self._bind(made, value)
+            return made
+        size: Any = value.symbolic if isinstance(value, FakeNumber) else value
+        for atom in terms(size).keys() - self._atoms.keys():
+            self._atoms[atom] = self.create_unbacked_symint()
+            self._bind(self._atoms[atom], FakeNumber(atom.expr))
+        parts: list[Any] = [self._atoms[atom] * k for atom, k in terms(size).items()]
+        return sum(parts, constant_part(size))
+
+    def bind_size(self, theirs: Any, size: Size) -> None:
+        """If PyTorch has just made a symbol for a size that depends on data, it means `size`."""
+        symbol = theirs.node._expr if isinstance(theirs, torch.SymInt) else None
+        if isinstance(symbol, sympy.Symbol) and symbol not in self._values:
+            self._bind(theirs, number(size))
+
+    def _bind(self, theirs: Any, ours: Any) -> None:
+        symbol = theirs.node._expr
+        self._values[symbol] = ours
+        if isinstance(theirs, torch.SymInt):
+            size = static_size(ours)
+            low, high = bounds(as_array(ours)) if size is None else interval(size)
+            self.var_to_range[symbol] = ValueRanges(int(low), int(high))
+            self._update_version_counter()
+
+    def number(self, theirs: Any) -> Any:
+        """A Python number, real or fake. One that has served as a size keeps that size's range."""
+        expr = theirs.node.expr
+        return number(self._sizes[expr]) if expr in self._sizes else self._evaluated(expr)
+
+    def size(self, theirs: torch.SymInt) -> Size:
+        expr = theirs.node.expr
+        if expr not in self._sizes:
+            self._limit(theirs)
+            value = self._evaluated(expr)
+            size = static_size(value)
+            self._sizes[expr] = (
+                self._in_range(value, self.bound_sympy(expr)) if size is None else size
+            )
+        return self._sizes[expr]
+
+    def give_range(self, theirs: torch.SymInt) -> None:
+        """Gives a range to the size of a result, or to as much of it as has a meaning yet."""
+        if theirs.node.expr.free_symbols <= self._values.keys():
+            self.size(theirs)
+        else:
+            self._limit(theirs)
+
+    def _limit(self, theirs: torch.SymInt) -> None:
+        """The integers that a size is made from become sizes, with ranges."""
+        for symbol in sorted(theirs.node.expr.free_symbols & self._values.keys(), key=str):
+            if symbol.is_integer and static_size(self._values[symbol]) is None:
+                self._values[symbol] = number(self._limited(symbol))
+
+    def _limited(self, symbol: sympy.Symbol) -> Size:
+        return self._in_range(self._values[symbol], self.var_to_range[symbol])
+
+    def _in_range(self, value: Any, known: ValueRanges[Any]) -> Size:
+        low = int(known.lower) if known.lower > -_UNLIMITED else -self._default_bound
+        high = int(known.upper) if known.upper < _UNLIMITED else max(low, 0) + self._default_bound
+        message = f"the size {{}} is not from {low} to {high}; torch._check can set other limits"
+        check((value >= low) & (value <= high), ValueError, message, value)
+        return bind(value, low, high)
+
+    def _evaluated(self, expr: Any) -> Any:
+        if isinstance(expr, sympy.logic.boolalg.BooleanAtom):
+            return bool(expr)
+        if expr.is_Number:
+            return int(expr) if expr.is_Integer else float(expr)
+        if expr in self._values:
+            return self._values[expr]
+        name = type(expr).__name__
+        if name in ("CeilToInt", "FloorToInt") and type(expr.args[0]).__name__ == "IntTrueDiv":
+            a, b = map(self._evaluated, expr.args[0].args)
+            return a // b if name == "FloorToInt" else -(-a // b)
+        if name.startswith("OpaqueUnaryFn_"):
+            return getattr(np, name.split("_")[1])(self._evaluated(expr.args[0])).item()
+        if name not in _FUNCTIONS:
+            raise _Uncomputable(f"the number {expr} cannot be computed at run time")
+        return _FUNCTIONS[name](*map(self._evaluated, expr.args))
+
+    def evaluate_expr(  # type: ignore[override]
+        self, expr: Any, hint: Any = None, *args: Any, fallback_value: Any = None, **settings: Any
+    ) -> Any:
+        """PyTorch calls this whenever Python or C++ needs a real bool or int."""
+        if fallback_value is not None and expr in self._undecided:
+            return fallback_value
+        try:
+            value = self._truths[expr] if expr in self._truths else self._evaluated(expr)
+        except _Uncomputable:
+            settings["fallback_value"] = fallback_value
+            return super().evaluate_expr(expr, hint, *args, **settings)
+        if not isinstance(value, FakeNumber):
+            return sympy.sympify(value)
+        is_exact = all(symbol.is_integer for symbol in expr.free_symbols)  # NaN defeats SymPy.
+        has_facts = is_exact and self.num_deferred_runtime_asserts
+        if has_facts and (proved := self._maybe_evaluate_static(expr)) is not None:
+            return proved
+        if fallback_value is not None:
+            self._undecided.add(expr)
+            return fallback_value
+        self._undecided.clear()
+        if value.python_type is not bool:
+            self._needed()
+        truth = self._implied(expr) if is_exact else None
+        truth = self._truths[expr] = self.decide(value) if truth is None else truth
+        fact = expr if truth else sympy.Not(expr)
+        if is_exact:
+            self._narrow(fact)
+        if is_exact and not self._leaves_one_value(fact):
+            super().guard_or_defer_runtime_assert(fact, "")
+        return sympy.sympify(truth)
+
+    def _implied(self, question: Any) -> bool | None:
+        """By the decisions so far. After `length != 1`, no way need be run for `length <= 1`."""
+        answers = bound_sympy(question, self.var_to_range | self._narrowed)
+        return bool(answers.lower) if answers.is_singleton() else None
+
+    def _narrow(self, fact: Any) -> None:
+        symbol, *others = fact.free_symbols
+        solved = None if others else try_solve(fact, symbol)
+        if solved and solved[1].is_Integer:
+            known, n = self._narrowed.get(symbol, self.var_to_range[symbol]), solved[1]
+            low, high = {
+                "==": (n, n),
+                "!=": (known.lower + int(known.lower == n), known.upper - int(known.upper == n)),
+                "<": (known.lower, n - 1),
+                "<=": (known.lower, n),
+                ">": (n + 1, known.upper),
+                ">=": (n, known.upper),
+            }[solved[0].rel_op]
+            if low <= high:
+                self._narrowed[symbol] = ValueRanges(low, high)
+
+    def _leaves_one_value(self, fact: Any) -> bool:
+        """As `length <= 1` does. PyTorch would put the value in, and make two equal ways differ."""
+        if not hasattr(fact, "gts"):
+            return False
+        return bool(self.bound_sympy(fact.gts - fact.lts).upper == int(fact.rel_op in "<>"))
+
+    def guard_or_defer_runtime_assert(self, expr: Any, msg: str, fx_node: Any = None) -> bool:  # type: ignore[override]
+        """`torch._check`, from the program or from an operator's rule for shapes."""
+        try:
+            holds = self._evaluated(expr)
+        except _Uncomputable:  # It describes the result of an operator that is being recorded.
+            return bool(super().guard_or_defer_runtime_assert(expr, msg))
+        if isinstance(holds, bool):
+            return holds
+        require(holds, RuntimeError, *self._failure_message(expr))
+        self._truths[expr] = True
+        self._undecided.clear()
+        if all(symbol.is_integer for symbol in expr.free_symbols):
+            return bool(super().guard_or_defer_runtime_assert(expr, msg))
+        return True
+
+    def _failure_message(self, expr: Any) -> tuple[Any, ...]:
+        """A message for a condition that fails, and the numbers that go into it."""
+        if isinstance(expr, sympy.Rel):
+            return (f"expected {{}} {expr.rel_op} {{}}", *map(self._evaluated, expr.args))
+        return ("sizes do not meet a condition that PyTorch sets for them",)
+
+
+class _Uncomputable(UnsupportedError):
+    pass
+
+
+def _extreme(of_sizes: Callable[[Size, Size], Size], ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    if all(getattr(x, "python_type", type(x)) is int for x in (a, b)):
+        return number(of_sizes(any_size(a), any_size(b)))
+    return ufunc(a, b).item()
+
+
+def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *operands: reduce(function, operands)
+
+
+def _to_int(rounding: np.ufunc, x: Any) -> Any:
+    return call(int, rounding(x))
+
+
+def _chosen(*cases: tuple[Any, Any]) -> Any:
+    (value, holds), *others = cases
+    return value if holds is True else np.where(holds, value, _chosen(*others)).item()
+
+
+_FUNCTIONS: dict[str, Any] = {
+    name: function
+    for names, function in {
+        "Add": _folded(operator.add),
+        "Mul": _folded(operator.mul),
+        "And BitwiseFn_bitwise_and": _folded(operator.and_),
+        "Or BitwiseFn_bitwise_or": _folded(operator.or_),
+        "Not": lambda x: x == 0,
+        "Max": _folded(partial(_extreme, maximum, np.maximum)),
+        "Min": _folded(partial(_extreme, minimum, np.minimum)),
+        "Pow PowByNatural FloatPow": operator.pow,
+        "FloorDiv CleanDiv": operator.floordiv,
+        "Mod PythonMod": operator.mod,
+        "IntTrueDiv FloatTrueDiv": operator.truediv,
+        "Abs": abs,
+        "Identity": lambda x: x,
+        "ToFloat": partial(call, float),
+        "TruncToInt": partial(call, int),
+        "FloorToInt floor": partial(_to_int, np.floor),
+        "CeilToInt ceiling": partial(_to_int, np.ceil),
+        "RoundToInt": round,
+        "Equality": operator.eq,
+        "Unequality": operator.ne,
+        "StrictLessThan": operator.lt,
+        "LessThan": operator.le,
+        "StrictGreaterThan": operator.gt,
+        "GreaterThan": operator.ge,
+        "Piecewise": _chosen,
+        "ExprCondPair": lambda *pair: pair,
+    }.items()
+    for name in names.split()
+}

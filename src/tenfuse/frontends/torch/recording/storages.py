@@ -1,0 +1,165 @@
+"""Pairs each storage of PyTorch's fake tensors with a storage of our fake arrays."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenfuse.decompositions.basics import Array, apply, as_array, broadcast, full, primitive
+from tenfuse.decompositions.extents import conform
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.torch.aten.conventions import converted
+from tenfuse.frontends.torch.tensors.dtypes import numpy_dtype
+from tenfuse.frontends.torch.tensors.layout import TensorLayout, index_map
+from tenfuse.frontends.torch.tensors.schemas import is_empty
+from tenfuse.ir.dtypes import DType, kind, part_dtype
+from tenfuse.ir.sizes import Size, symbols_in
+from tenfuse.ops import Bitcast
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
+
+
+@dataclass(eq=False)
+class StorageBinding:
+    """A storage whose value's elements lie at `layout`."""
+
+    storage: Storage
+    layout: TensorLayout
+    owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
+    partial: bool = False  # Whether the real storage may hold more than these elements.
+    # If set, the block is `root` again, but each tensor on it lies `shift` elements further on.
+    root: StorageBinding | None = None
+    shift: Size = 0
+
+    def view(self, layout: TensorLayout, dtype: DType) -> Array:
+        own = self.storage.value.dtype
+        if dtype == own:
+            if not self.layout.covers(layout):
+                raise UnsupportedError("a view reaches beyond the memory of its base")
+            return FakeArray(self.storage, index_map(self.layout, layout, self.shift))
+        if self.root:
+            raise UnsupportedError("a view at a run-time position cannot change its dtype")
+        return self._reinterpreted(layout, dtype, own)
+
+    def _reinterpreted(self, layout: TensorLayout, dtype: DType, own: DType) -> Array:
+        """A storage has one dtype, so all but the plain real and imaginary parts are copies."""
+        if own.kind == "c" and dtype == part_dtype(own):
+            shape, strides, offset = layout
+            if all(stride % 2 == 0 or n == 1 for n, stride in zip(shape, strides)):
+                whole = self.view(
+                    TensorLayout(shape, tuple(s // 2 for s in strides), offset // 2), own
+                )
+                return whole.imag if offset % 2 else whole.real
+            whole = FakeArray.holding(self.storage.value)
+            shape, strides, offset = _doubled(self.layout)
+            pairs: Array = np.stack([whole.real, whole.imag], axis=-1)
+            return pairs.view_through(
+                index_map(TensorLayout((*shape, 2), (*strides, 1), offset), layout)
+            )
+        if dtype.kind == "c" and own == part_dtype(dtype):
+            real = _doubled(layout)
+            imaginary = real._replace(offset=real.offset + 1)
+            return apply("complex", self.view(real, own), self.view(imaginary, own))
+        if own.itemsize == dtype.itemsize and {kind(own), kind(dtype)} <= set("iuf"):
+            return primitive(Bitcast(dtype), self.view(layout, own))
+        raise UnsupportedError(f"memory of {own} cannot be viewed as {dtype}")
+
+
+def _doubled(layout: TensorLayout) -> TensorLayout:
+    return TensorLayout(
+        layout.shape, tuple(2 * stride for stride in layout.strides), 2 * layout.offset
+    )
+
+
+class StorageMap:
+    """What each fake tensor holds. Tensors that share a storage see each other's writes."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, StorageBinding] = {}
+
+    def find(self, tensor: torch.Tensor) -> StorageBinding | None:
+        return self._blocks.get(tensor.untyped_storage()._cdata)
+
+    def is_partial(self, tensor: torch.Tensor) -> bool:
+        block = self.find(tensor)
+        if block and block.root:
+            raise UnsupportedError("the storage offset of this view is known only at run time")
+        return block is not None and block.partial
+
+    def add(self, tensor: torch.Tensor, storage: Storage, layout: TensorLayout) -> StorageBinding:
+        block = self._blocks[tensor.untyped_storage()._cdata] = StorageBinding(
+            storage, layout, tensor
+        )
+        return block
+
+    def shifted(self, tensor: torch.Tensor, shift: Size) -> torch.Tensor:
+        """A tensor that stands for the same view as `tensor`, `shift` elements further on."""
+        old, layout = self._blocks[tensor.untyped_storage()._cdata], TensorLayout.of(tensor)
+        if tensor.is_conj() or tensor.is_neg():
+            raise UnsupportedError("a conjugate view cannot be indexed by a run-time integer")
+        moved = tensor.new_empty(layout.offset + layout.span).as_strided(*layout)
+        new = self.add(moved, old.storage, old.layout)
+        new.root, new.shift = old.root or old, old.shift + shift
+        return moved
+
+    def read(self, tensor: torch.Tensor) -> Array:
+        layout, dtype = TensorLayout.of(tensor), numpy_dtype(tensor.dtype)
+        if 0 in layout.shape:
+            if layout.symbols:
+                return full(layout.shape, converted(0, dtype))
+            return as_array(np.empty(layout.shape, dtype))
+        block = self.find(tensor)
+        if block is None:
+            raise UnsupportedError("the graph uses a tensor that is not one of its inputs")
+        return _with_lazy_signs(tensor, block.view(layout, dtype))
+
+    def write(self, tensor: torch.Tensor, contents: Any) -> None:
+        if is_empty(tensor):
+            return
+        target = self.read(tensor)
+        block = self.find(tensor)
+        if not TensorLayout.of(tensor).is_nested:
+            raise UnsupportedError("it writes to a tensor whose elements may share memory")
+        if block is None or target.storage is not block.storage:
+            raise UnsupportedError("it writes through a conjugate view, or one of another dtype")
+        new = _fitted(contents, tensor)
+        # `a[key] += b` ends by copying the updated view onto itself.
+        if (new.storage, new.index_map, new.part) != (
+            target.storage,
+            target.index_map,
+            target.part,
+        ):
+            target.store(new.value)
+
+    def define(self, tensor: torch.Tensor, contents: Any) -> None:
+        """Gives a new tensor its contents, laid out in the order that PyTorch would use."""
+        layout = TensorLayout.of(tensor)
+        if 0 in layout.shape:
+            return
+        if layout.symbols or (layout.is_nested and layout.span == math.prod(layout.shape)):
+            array = _with_lazy_signs(tensor, _fitted(contents, tensor))
+            value = array.permuted(layout.order).value
+            self.add(tensor, Storage.holding(value), layout.permuted(layout.order))
+        else:
+            blank = full((layout.span,), converted(0, numpy_dtype(tensor.dtype)))
+            self.add(tensor, blank.storage, TensorLayout((layout.span,), (1,), layout.offset))
+            self.write(tensor, contents)
+
+
+def _fitted(contents: Any, tensor: torch.Tensor) -> Array:
+    """`contents` in the tensor's dtype. A single number fills it."""
+    array, shape = converted(contents, numpy_dtype(tensor.dtype)), TensorLayout.of(tensor).shape
+    if array.ndim == len(shape) and symbols_in(*shape, *array.extents):
+        return conform(array, shape, "an operator's result has another size than PyTorch expects")
+    if array.extents not in (shape, ()):
+        raise UnsupportedError(f"its decomposition gave the shape {array.shape}, not {shape}")
+    return broadcast(array, shape)
+
+
+def _with_lazy_signs(tensor: torch.Tensor, array: Array) -> Array:
+    array = np.conjugate(array) if tensor.is_conj() else array
+    return -array if tensor.is_neg() else array

@@ -1,0 +1,1 @@
+"""Graphs from Dynamo that need gradients, which AOTAutograd splits into two passes."""
