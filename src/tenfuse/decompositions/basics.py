@@ -1,7 +1,7 @@
 """The few steps from fake arrays to primitives that all decompositions are built from."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -20,8 +20,17 @@ from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.storage import ExternalCopy
 from tenfuse.tracing.trace import current_trace, emit
 
-# Whatever NumPy takes for an array. NumPy's annotations cannot say that a fake comes back.
-Array: TypeAlias = Any
+if TYPE_CHECKING:
+
+    class DuckArray(FakeArray, Any):  # type: ignore[misc]
+        """A fake array, as the type checker must see it: NumPy takes one for an ndarray."""
+
+else:
+    DuckArray = FakeArray
+
+# Every use of an `Array` is checked as that of a fake array. `| Any` lets the result of a NumPy
+# function be assigned to one, since NumPy's annotations promise an ndarray where a fake comes back.
+Array: TypeAlias = DuckArray | Any
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 

@@ -165,8 +165,9 @@ def _ordering(strictly: np.ufunc, tie_break: np.ufunc) -> Callable[[Array, Array
 
 
 def _sign(z: Array) -> Array:
-    z = np.where(np.isinf(abs(z)), _rescaled(z, 0.5), z)  # The magnitude alone may overflow.
-    (x, y), size = parts(z), abs(z)
+    # The magnitude may overflow though both parts are finite.
+    scaled: Array = np.where(np.isinf(abs(z)), _rescaled(z, 0.5), z)
+    (x, y), size = parts(scaled), abs(scaled)
 
     def share(part: Array, other: Array) -> Array:
         if_infinite = np.where(np.isinf(other), math.nan, np.sign(part))

@@ -178,7 +178,8 @@ def signbit(x: Array) -> Array:
 @_ufunc("nextafter")
 def nextafter(x: Array, towards: Array) -> Array:
     bits = _bits(x)
-    neighbour = primitive(Bitcast(x.dtype), np.where((x < towards) == (x > 0), bits + 1, bits - 1))
+    next_bits: Array = np.where((x < towards) == (x > 0), bits + 1, bits - 1)
+    neighbour = primitive(Bitcast(x.dtype), next_bits)
     tiny = np.copysign(primitive(Bitcast(x.dtype), cast(1, bits.dtype)), towards)
     # Between zeros of opposite signs, NumPy before 2.5 leaves a half as it is.
     stays = x.itemsize == 2 and not np.signbit(np.nextafter(np.float16(0), np.float16(-0.0)))

@@ -197,7 +197,7 @@ def angle(z: Array, deg: bool = False) -> Array:
 
 @register_decomposition(np.sinc)
 def sinc(x: Array) -> Array:
-    x = math.pi * as_array(x)
+    x = as_array(math.pi * as_array(x))
     # Near zero the series is as exact as the quotient, whose derivatives would cancel there.
     is_small = abs(x) < float(np.finfo(x.dtype).eps) ** 0.25
     small, large = where(is_small, x, 0), where(is_small, 1, x)

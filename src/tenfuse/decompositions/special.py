@@ -112,7 +112,7 @@ def _inverse_erf(y: Array, rest: Array) -> Array:
     log_rest, bend = np.log(rest), 0.147
     size = log_rest + np.log1p(y)
     middle = 2 / (math.pi * bend) + size / 2
-    x = np.where(y < 1e-3, y, np.sqrt(np.sqrt(middle * middle - size / bend) - middle))
+    x: Array = np.where(y < 1e-3, y, np.sqrt(np.sqrt(middle * middle - size / bend) - middle))
     for _ in range(3):
         scaled = erfcx(x)
         near, far = (

@@ -12,6 +12,7 @@ from tenfuse.decompositions.slicing import span
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 from tenfuse.ops.convolution import Convolution, window_count
+from tenfuse.tracing.number import number
 
 Steps: TypeAlias = Sequence[int]
 Margins: TypeAlias = Sequence[tuple[Size, Size]]  # Before and after, for each of the last axes.
@@ -113,7 +114,8 @@ def _phases_apart(x: Array, filters: Array, stride: Steps, dilation: Steps) -> A
     whole = full((x.extents[0], *space, groups * features), cast(0, x.dtype))
     periods = [step // math.gcd(step, gap) for step, gap in zip(stride, dilation)]
     gaps = [gap * period // step for gap, period, step in zip(dilation, periods, stride)]
-    for firsts in itertools.product(*(range(min(k, p)) for k, p in zip(kernel, periods))):
+    phase_counts = (min(int(number(k)), period) for k, period in zip(kernel, periods))
+    for firsts in itertools.product(*map(range, phase_counts)):
         taps = (slice(first, None, period) for first, period in zip(firsts, periods))
         part, phase = _spread(x, filters[:, *taps], gaps, [(0, 0)] * len(gaps)), whole
         for axis, (first, gap, step) in enumerate(zip(firsts, dilation, stride), start=1):

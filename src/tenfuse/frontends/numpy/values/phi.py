@@ -420,7 +420,7 @@ def _unless_none(value: Any) -> Any:
 
 
 def _zeros(type_: ArrayType) -> Value:
-    return full(type_.shape, np.zeros((), type_.dtype)[()]).value  # type: ignore[no-any-return]
+    return full(type_.shape, np.zeros((), type_.dtype)[()]).value
 
 
 def _described(value: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenfuse.decompositions.attention import attention as attend
 from tenfuse.decompositions.attention import default_scale, for_each_head
-from tenfuse.decompositions.basics import Array, cast, widened
+from tenfuse.decompositions.basics import Array, as_array, cast, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.networks import softmax
 from tenfuse.decompositions.windows import padded
@@ -76,7 +76,8 @@ def attention(
     heads = _by_head(query, q_num_heads)
     key, value, offset = _by_head(key, kv_num_heads), _by_head(value, kv_num_heads), 0
     if past_key is not None:
-        key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
+        key = as_array(np.concatenate([past_key, key], 2))
+        value = np.concatenate([past_value, value], 2)
         offset = past_key.shape[2]
     rows, keys = counting(heads.extents[2])[:, None], counting(key.extents[2])
     if mask is not None:

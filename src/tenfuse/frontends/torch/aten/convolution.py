@@ -69,7 +69,9 @@ def convolution_backward(
     # The windows slide over `large`, and have a position for each element of `small`.
     large, small = (gradient, x) if transposed else (x, gradient)
     covered = zip(_reach(small.extents[2:], stride), _reach(kernel, dilation), padding)
-    unseen = [n - (a + b - 1 - 2 * pad) for n, (a, b, pad) in zip(large.extents[2:], covered)]
+    unseen: list[Any] = [
+        n - (a + b - 1 - 2 * pad) for n, (a, b, pad) in zip(large.extents[2:], covered)
+    ]
     margins = [(pad, pad - rest) for pad, rest in zip(padding, unseen)]
 
     of_x = convolution(

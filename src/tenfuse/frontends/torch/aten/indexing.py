@@ -130,8 +130,8 @@ def _places(x: Array, dim: int, index: Array, error: type[Exception]) -> list[Ar
 
 @aten("gather")
 def gather(x: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Array:
-    x = np.atleast_1d(x)
-    return primitive(Gather(), x, *_places(x, dim, index, RuntimeError)).reshape(index.shape)
+    base: Array = np.atleast_1d(x)
+    return primitive(Gather(), base, *_places(base, dim, index, RuntimeError)).reshape(index.shape)
 
 
 def _scattered(

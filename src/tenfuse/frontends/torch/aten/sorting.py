@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, cast, check, full, widened
+from tenfuse.decompositions.basics import Array, as_array, cast, check, full, widened
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import as_extent, upper_bound
 from tenfuse.decompositions.scattering import scattered
@@ -105,7 +105,7 @@ def searchsorted(
     """A binary search, one bit of the answer at a time, in each row of `edges`."""
     edges, x = comparable(edges, x)
     if sorter is not None:
-        edges = np.take_along_axis(edges, sorter, -1)
+        edges = as_array(np.take_along_axis(edges, sorter, -1))
     rows, length = x.reshape(-1) if edges.ndim == 1 else x, edges.shape[-1]
     found = full(rows.extents, 0)
     for bit in reversed(range(upper_bound(edges.extents[-1]).bit_length())):
