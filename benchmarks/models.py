@@ -28,6 +28,25 @@ def pretrained(kind, name):
     return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
 
 
+def untrained(kind, name):
+    """The same architecture with random weights, which needs no download."""
+    import transformers
+
+    config = {
+        "microsoft/resnet-50": transformers.ResNetConfig(num_labels=1000),
+        "sentence-transformers/all-MiniLM-L6-v2": transformers.BertConfig(
+            hidden_size=384, num_hidden_layers=6, intermediate_size=1536
+        ),
+        "distilbert/distilgpt2": transformers.GPT2Config(n_layer=6),
+    }[name]
+    model = getattr(transformers, kind).from_config(config)
+    # Biases and norms start as zeros and ones, which a compiler could drop.
+    for vector in model.state_dict().values():
+        if vector.ndim == 1 and vector.is_floating_point():
+            vector.uniform_(0.5, 1.5)
+    return model
+
+
 def image():
     return torch.randn(1, 3, 224, 224)
 
@@ -49,18 +68,18 @@ def demucs():
     return model, [0.1 * torch.randn(1, 2, 343_980)]
 
 
-def resnet50():
-    model = pretrained("AutoModelForImageClassification", "microsoft/resnet-50")
+def resnet50(load=pretrained):
+    model = load("AutoModelForImageClassification", "microsoft/resnet-50")
     return FirstOutput(model, "pixel_values"), [image()]
 
 
-def minilm():
-    model, ids = pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"), tokens(128)
+def minilm(load=pretrained):
+    model, ids = load("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"), tokens(128)
     return FirstOutput(model, "input_ids", "attention_mask"), [ids, torch.ones_like(ids)]
 
 
-def distilgpt2():
-    model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2")
+def distilgpt2(load=pretrained):
+    model = load("AutoModelForCausalLM", "distilbert/distilgpt2")
     return FirstOutput(model, "input_ids", use_cache=False), [tokens(128)]
 
 

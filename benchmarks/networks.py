@@ -81,7 +81,7 @@ class Network(Workload):
 
     @property
     def title(self):
-        return f"{self.name}, {self.route}" + ", Winograd" * self.winograd
+        return f"{self.name}, {self.route}" + (", Winograd" if self.winograd else "")
 
     @cached_property
     def _loaded(self):

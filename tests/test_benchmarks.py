@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -7,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.codegen.names import anonymous
 from benchmarks.measure import Failure, race
 from benchmarks.workload import OURS, Contender, Workload
 
+ROOT = Path(__file__).parents[1]
 PROGRAMS = {
     "doubling": "def kernel(x):\n    x *= 2\n",
     "opaque": "import zlib\ndef kernel(x):\n    return zlib.crc32(x.tobytes())\n",
@@ -20,7 +23,7 @@ INITIALISE = "import numpy\ndef initialize(N):\n    return numpy.arange(float(N)
 
 def benchmarks(*arguments):
     command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 def make_suite(root):
@@ -94,3 +97,58 @@ def test_a_peer_with_another_answer_is_marked(tmp_path):
     assert peer.endswith("disagrees with NumPy")
     assert "kernels: 1;" in done.stdout
     assert "first call: tenfuse, cached" in done.stdout
+
+
+@pytest.mark.parametrize("target", ["aarch64", "sm_90"])
+def test_the_code_diff_marks_only_what_an_edit_changes(tmp_path, target):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    for folder in ("src", "benchmarks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc"))
+    run("git", "init")
+    run("git", "add", "src")
+    run("git", "-c", "user.name=test", "-c", "user.email=test", "commit", "-m", "Start")
+    example = tmp_path / "src/tenfuse/examples/tiles.py"
+    example.write_text(example.read_text().replace("u[1:-1, 2:] + ", "u[1:-1, 2:] - "))
+
+    options = "--target", target, "--cache", tmp_path / "cache", "--only", "halving"
+    codegen = partial(run, sys.executable, "-m", "benchmarks.codegen", "HEAD", *options)
+    done = codegen("--only", "tiles", "--diff")
+    assert done.returncode == 1, done.stderr
+    lines = [line.split() for line in done.stdout.splitlines()]
+    assert ["examples/tiles", "DIFFERENT"] in lines
+    assert ["gradients/halving", "same"] in lines
+    assert any(line[:1] == ["@@"] for line in lines)
+    again = codegen()
+    assert again.returncode == 0
+    assert "Compiling" not in again.stderr
+
+
+LLVM_IR = """define void @task(ptr %a, ptr %b) {
+start:
+  %x = load float, ptr %a
+  %y = call float @llvm.floor.f32(float %x)
+  store float %y, ptr %b
+  br label %start
+}"""
+TRITON = """@jit
+def add_0(p0, p1):
+    v0 = tl.load(p0, other=0)
+    tl.store(p1, libdevice.floor(v0))
+
+plan = {"Launch": {"name": "add_0", "blocks": 4}}"""
+
+
+@pytest.mark.parametrize(
+    ("code", "renamings", "changes"),
+    [
+        (LLVM_IR, {"task": "f", "start": "top", "%x": "%z"}, {"float %y": "float %x"}),
+        (TRITON, {"add_0": "f", "v0": "x", "Launch": "Go"}, {"(p1": "(p0", ": 4": ": 8"}),
+    ],
+)
+def test_the_code_diff_overlooks_names_and_nothing_else(code, renamings, changes):
+    for old, new in renamings.items():
+        assert anonymous(code.replace(old, new)) == anonymous(code)
+    for old, new in {**changes, "floor": "ceil"}.items():
+        assert anonymous(code.replace(old, new)) != anonymous(code)
