@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 from tenfuse.driver import compiler
-from tenfuse.frontends.numpy.values import lists
+from tenfuse.frontends.numpy.values import list_phi
 from tenfuse.runtime import get_num_threads, native, system
 from tenfuse.schedule.passes import plan_memory
 
@@ -96,7 +96,7 @@ def guard_pages(side):
 
     with (
         mock.patch.object(compiler, "cached", lambda key, make: make()),
-        mock.patch.object(lists, "_MOST_ITEMS", 4096),  # All of a list's room gets poisoned.
+        mock.patch.object(list_phi, "_MOST_ITEMS", 4096),  # All of a list's room gets poisoned.
         mock.patch.object(plan_memory, "_pack", pack),
         mock.patch.object(system, "allocate_pages", arena),
         mock.patch.object(native.Support, "allocator", allocator),

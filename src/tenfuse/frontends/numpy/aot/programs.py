@@ -37,17 +37,17 @@ from tenfuse.frontends.numpy.aot.later_calls import (
     summaries,
 )
 from tenfuse.frontends.numpy.aot.layout_use import LayoutWatch
-from tenfuse.frontends.numpy.interpret.branches import Jump
 from tenfuse.frontends.numpy.interpret.interpreter import Session
 from tenfuse.frontends.numpy.jit.capture import Captured
 from tenfuse.frontends.numpy.values.containers import Layout, leaves, taken_apart
 from tenfuse.frontends.numpy.values.guards import MISSING
-from tenfuse.frontends.numpy.values.inputs import Plan
-from tenfuse.frontends.numpy.values.libraries import Wrapper
-from tenfuse.frontends.numpy.values.proxies import Instance
+from tenfuse.frontends.numpy.values.libraries import unwrapped
+from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.proxies import Instance, contents_of
 from tenfuse.frontends.numpy.values.sources import Fields
+from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph, Value
-from tenfuse.pytree import replace_at
+from tenfuse.pytree import Registry, replace_at
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.storage import Storage
@@ -71,8 +71,7 @@ def capture(
     signature: ProgramSignature,
 ) -> ProgramGraph:
     """Refuses state, and notes the inputs whose layouts decide the answer."""
-    while isinstance(function, Wrapper):
-        function = function.__wrapped__
+    function = unwrapped(function)
     return for_any_layout(partial(_checked, _Program(function, args, named, table)), signature)
 
 
@@ -156,7 +155,7 @@ class _Capture:
                     session.graph, flatten_results(self._run(arguments, len(fakes)))
                 )
         except Exception as error:
-            failed = Captured(session, error=error, where=Session.blame(error))
+            failed = Captured(session, error=error, where=blame(error))
             explained = failed.explained(function)
             if explained is error and failed.where:
                 error.args = (f"{failed.where}: {error}",)
@@ -176,15 +175,12 @@ class _Capture:
         sources = {name: replace(fixed(x, name), is_argument=True) for name, x in arguments.items()}
         self._arguments = {name: lift(source) for name, source in sources.items()}
         items, function = list(self._arguments.items()), self._program.function
-        function = lift(fixed(function, getattr(function, "__name__", "the function")))
+        function = session.outside.lift_function(function)
         earlier_stores = {id(store.container) for store in stores(session)}
-        try:
-            args = [value for _, value in items[:positional]]
-            result = session.calls.call(function, *args, **dict(items[positional:]))
-        except Jump:  # Every path raises.
-            result = None
-        session.ledger.check_frozen()
-        returned = {id(getattr(x, "fields", x)) for x in _everything_in(result)}
+        args = [value for _, value in items[:positional]]
+        result = session.enter(function, args, dict(items[positional:]))
+        subtrees = (*_OBJECTS.containers(result), *_OBJECTS.leaves(result))
+        returned = {id(contents_of(subtree)) for subtree in subtrees}
 
         def is_settled(store: Store) -> bool:
             """Whether it is into an argument, and the caller gets it back or it is an old one."""
@@ -234,16 +230,11 @@ def _parts(value: Any) -> tuple[Layout, list[Any]] | None:
     return taken_apart(value)
 
 
-def _everything_in(value: Any) -> list[Any]:
-    parts = _parts(value)
-    return [
-        value,
-        *(inner for item in (parts[1] if parts else ()) for inner in _everything_in(item)),
-    ]
+_OBJECTS: Registry[Layout] = Registry(
+    _parts, lambda layout, items: layout.realise(*items), cuts_cycles=True
+)
 
 
-def _plain(value: Any, around: tuple[int, ...] = ()) -> Any:
-    """With real containers for the capture's own. One that leads back to itself stays as it is."""
-    if id(value) in around or not (parts := _parts(value)):
-        return value
-    return parts[0].realise(*(_plain(item, (*around, id(value))) for item in parts[1]))
+def _plain(value: Any) -> Any:
+    """`value` with real containers for proxies. One that leads back to itself stays as it is."""
+    return _OBJECTS.map(lambda leaf: leaf, value)

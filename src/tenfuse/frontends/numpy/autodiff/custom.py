@@ -22,7 +22,7 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
     values_in,
 )
 from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.proxies import session
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Custom, StopGradient
 from tenfuse.tracing.array import FakeArray
@@ -37,11 +37,9 @@ def following(function: Any) -> Callable[..., Any]:
     is_real = current_region() is None
 
     def call(*args: Any, **keywords: Any) -> Any:
-        capture, callee = session(), function
-        if is_real:
-            name = getattr(function, "__name__", "the function")
-            callee = capture.outside.lift(capture.guards.fixed(function, name))
-        return capture.calls.call(callee, *args, **keywords)
+        capture = session()
+        callee = capture.outside.lift_function(function) if is_real else function
+        return capture.evaluator.call(callee, *args, **keywords)
 
     return call
 

@@ -16,9 +16,11 @@ from tenfuse.frontends.numpy.autodiff.primals import Primals
 from tenfuse.frontends.numpy.autodiff.restoring import Restorer
 from tenfuse.frontends.numpy.autodiff.tangents import is_outer_dataclass, opened
 from tenfuse.frontends.numpy.values.containers import refuse_runs, taken_apart
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.locations import Contents, Place
 from tenfuse.frontends.numpy.values.phi import Conflict, Slots, as_value, form_of
-from tenfuse.frontends.numpy.values.proxies import Foreign, OrNone, Perhaps, session
-from tenfuse.frontends.numpy.values.undo_log import Contents, Journal, Place
+from tenfuse.frontends.numpy.values.proxies import Foreign, OrNone, Perhaps
+from tenfuse.frontends.numpy.values.undo_log import Journal
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import symbols_in

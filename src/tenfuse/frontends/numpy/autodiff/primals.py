@@ -22,8 +22,10 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
     is_outer_dataclass,
 )
 from tenfuse.frontends.numpy.values.containers import leaves, taken_apart
-from tenfuse.frontends.numpy.values.proxies import Instance, session
-from tenfuse.frontends.numpy.values.undo_log import Contents, Journal, contents_differ
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.locations import Contents, contents_differ
+from tenfuse.frontends.numpy.values.proxies import Instance
+from tenfuse.frontends.numpy.values.undo_log import Journal
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
@@ -178,4 +180,4 @@ def _other_attributes(instance: Any, fields: Iterable[str]) -> dict[str, Any]:
     capture, owner = session(), instance.fields.owner
     stored = capture.guards.same(f"[*getattr({owner}, '__dict__', ())]", f"dir({owner.path})")
     names = [name for name in stored if name not in fields]
-    return {name: capture.objects.get(instance, name) for name in names}
+    return {name: capture.evaluator.get_attribute(instance, name) for name in names}

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.frontends.numpy.values.guards import Source
-from tenfuse.frontends.numpy.values.proxies import Instance, OrNone, OuterList, Perhaps, session
+from tenfuse.frontends.numpy.values.locations import Contents, Field, Memory, Place
+from tenfuse.frontends.numpy.values.proxies import Instance, OrNone, OuterList, Perhaps
 from tenfuse.frontends.numpy.values.sources import Fields
-from tenfuse.frontends.numpy.values.undo_log import Contents, Field, Journal, Memory, Place
+from tenfuse.frontends.numpy.values.undo_log import Journal
 from tenfuse.ir.graph import Value
 from tenfuse.ops import View
 from tenfuse.ops.index_maps import inverse, repeated_axes, without_axes
@@ -88,7 +90,7 @@ class Restorer:
 
 def _cover(arrays: list[FakeArray], storage: Storage) -> bool:
     """Whether the program can reach nothing of the storage but these arrays' elements."""
-    members = {id(x) for e in session().inputs.all if e.storage is storage for _, x in e.members}
+    members = {id(array) for _, array in session().inputs.members_of(storage)}
     if members and members <= set(map(id, arrays)):
         return True
     return any(not x.part and inverse(x.index_map, storage.value.shape) for x in arrays)
@@ -105,9 +107,7 @@ def _owners_of(place: Place) -> list[Source]:
     """The real objects that a change to `place` would change."""
     capture, holder = session(), place.holder
     if isinstance(place, Memory):
-        return [
-            source for e in capture.inputs.all if e.storage is holder for source, _ in e.members
-        ]
+        return [source for source, _ in capture.inputs.members_of(holder)]
     owners = [fields.owner for fields in capture.outside.namespaces if fields.current is holder]
     lists = [each for each in capture.outside.lists if each.appended is holder]
     return [*owners, *filter(None, map(capture.outside.origin, [holder, *lists]))]

@@ -12,8 +12,9 @@ from tenfuse.frontends.numpy.autodiff.primals import Primals
 from tenfuse.frontends.numpy.autodiff.restoring import Restorer
 from tenfuse.frontends.numpy.autodiff.tangents import opened, values_in
 from tenfuse.frontends.numpy.values.containers import leaves
-from tenfuse.frontends.numpy.values.proxies import session
-from tenfuse.frontends.numpy.values.undo_log import Journal, Memory, hide_iterators, temporary
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.locations import Memory, temporary
+from tenfuse.frontends.numpy.values.undo_log import Journal, hide_iterators
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
 
@@ -43,14 +44,13 @@ class Recording:
             primals = Primals(region, shared)
             try:
                 with capture.inside(region):
-                    if not (
-                        more := self._attempt(call, primals.stand_in(chosen), primals, journal)
-                    ):
+                    more = self._attempt(call, primals.stand_in(chosen), primals, journal)
+                    if not more:
                         self._finish(region, primals, journal, (chosen, others))
                         break
             finally:
                 journal.roll_back()
-                capture.ledger.journals.remove(journal)
+                journal.release()
                 capture.aliases.links = links
                 capture.aliases.written.clear()
                 for place, iterator in iterators.items():

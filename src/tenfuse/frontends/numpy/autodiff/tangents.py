@@ -11,7 +11,8 @@ import numpy as np
 from tenfuse.decompositions.basics import as_array, cast
 from tenfuse.decompositions.extents import conform
 from tenfuse.frontends.numpy.values.containers import leaves, mapped, taken_apart
-from tenfuse.frontends.numpy.values.proxies import Instance, session, type_of
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.proxies import Instance, type_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
@@ -50,7 +51,7 @@ def is_outer_dataclass(value: Any) -> bool:
 
 def fields_of(instance: Instance) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(instance.cls)]
-    return {name: session().objects.get(instance, name) for name in names}
+    return {name: session().evaluator.get_attribute(instance, name) for name in names}
 
 
 def opened(tree: Any) -> Any:

@@ -7,8 +7,6 @@ import copy
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,14 +16,15 @@ from tenfuse.decompositions.extents import bind
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.frontends.numpy.host import trials
-from tenfuse.frontends.numpy.host.effects import RANDOM, emit_call, number_like, once, result_type
+from tenfuse.frontends.numpy.host.emit import RANDOM, emit_call, number_like, once, result_type
 from tenfuse.frontends.numpy.host.operands import Operands, has_unknown_layout
 from tenfuse.frontends.numpy.host.purity import is_pure
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.phi import variety_of
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, session, type_of
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.plan import Site
+from tenfuse.frontends.numpy.values.proxies import CALLBACKS, Foreign, type_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.runtime import contracts
@@ -77,7 +76,7 @@ def method_of(owner: Foreign, name: str) -> Any:
 def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     """A call of a library function, under a contract that is guessed now and checked each time."""
     given = list(leaves((args, keywords)))
-    if any(isinstance(x, FunctionType | MethodType | partial | Instance) for x in given):
+    if any(isinstance(x, CALLBACKS) for x in given):
         raise UnsupportedError(
             f"{label} with a function or an object as an argument is not supported"
         )
@@ -98,7 +97,8 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         bound, args, keywords = operands.real(arrays)
         if (transaction := TRANSACTION.get()) and contract not in transaction.watched:
             objects = [transaction.objects[slot] for slot in operands.slots]
-            transaction.watch(contract, _generators(objects, label) + [np.random] * bool(may_draw))
+            generators = _generators(objects, label)
+            transaction.watch(contract, [*generators, np.random] if may_draw else generators)
         if is_unseeded:
             return once(direct, args, keywords)
         return (direct or bound)(*args, **keywords)
@@ -174,7 +174,7 @@ def _contract(
         method, args, keywords = operands.real(arrays, objects)
         return (function or method)(*args, **keywords)
 
-    site = trials.Site(capture.locate(), label, tuple(types), repr(blank.strides))
+    site = Site(capture.locate(), label, tuple(types), repr(blank.strides))
     try:
         outcome = capture.inputs.plan.outcomes.get(site) or trials.guess(blank, call, types)
     except ValueError:
@@ -225,7 +225,7 @@ def _library_call(
     """The call as plain data, if its label is the function's public name and JSON can spell it."""
 
     def spelled(item: Any) -> list[Any]:
-        if type(item) in _OPERAND_KINDS and len(variety_of(item).types) == 1:
+        if type(item) in _OPERAND_KINDS:
             return [_OPERAND_KINDS[type(item)], operands.position(item)]
         if type(item) in (tuple, list):
             return [type(item).__name__, [*map(spelled, item)]]

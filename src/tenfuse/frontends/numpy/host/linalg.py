@@ -11,7 +11,8 @@ from tenfuse.decompositions.extents import bind
 from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.slicing import span
 from tenfuse.frontends.numpy.autodiff.custom import stop_gradient, with_pullback
-from tenfuse.frontends.numpy.host import effects, library_calls
+from tenfuse.frontends.numpy.host import library_calls
+from tenfuse.frontends.numpy.host.rule_calls import by_rule
 from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.sizes import minimum
 from tenfuse.tracing.array import FakeArray
@@ -53,7 +54,7 @@ def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
         integers = full((), 0)[()], full((), types[2])[()]
         return x, full(columns, real_zero), *integers, full(singular, real_zero)
 
-    x, residuals, count, rank, singular = effects.by_rule(lstsq, rule, (), a, b, rcond)
+    x, residuals, count, rank, singular = by_rule(lstsq, rule, (), a, b, rcond)
     return x, span(residuals, 0, 0, bind(count, 0, columns[0])), rank, singular
 
 

@@ -13,8 +13,9 @@ from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import Target, may_overlap
 from tenfuse.frontends.numpy.values.containers import taken_apart
-from tenfuse.frontends.numpy.values.phi import converted_back, variety_of
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, session, type_of
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, same_view, type_of
+from tenfuse.frontends.numpy.values.unions import converted_back, variety_of
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.operand import Fake
 
@@ -29,12 +30,11 @@ class Operands:
         self._build = self._builder(tree)
         self.values = [fake.value for fake in self.fakes]
 
-    def position(self, fake: Fake) -> int:
+    def position(self, fake: Any) -> int:
         """Where `fake` is among the operands. An array that is passed twice is there once."""
         for position, known in enumerate(self.fakes):
-            if known is fake or (
-                type(known) is type(fake) is FakeArray and vars(known) == vars(fake)
-            ):
+            are_arrays = type(known) is FakeArray and type(fake) is FakeArray
+            if known is fake or (are_arrays and same_view(known, fake)):
                 return position
         self.fakes.append(fake)
         return len(self.fakes) - 1

@@ -11,7 +11,10 @@ from tenfuse.frontends.numpy.values import libraries
 from tenfuse.tracing.array import FakeArray
 
 # The draws that take an `out`, and the one that works in place.
-_WRITING_DRAWS = ("random", "standard_", "permuted", "shuffle")
+_WRITING_DRAWS = {
+    *("random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"),
+    "shuffle",
+}
 # These write only where an `overwrite` flag allows it, or to one of the outputs.
 _DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
 _OUTPUTS = ("output", "distances", "indices")
@@ -26,7 +29,7 @@ def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[st
     if libraries.is_fortran(function):
         return _keeps_its_arrays(function, args, keywords)
     if home.startswith("numpy.random"):
-        return not name.startswith(_WRITING_DRAWS)
+        return name not in _WRITING_DRAWS
     if home in _DOCUMENTED and inspect.isfunction(function):
         named = inspect.signature(function).bind(*args, **keywords)
         named.apply_defaults()

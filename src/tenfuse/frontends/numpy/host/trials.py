@@ -9,25 +9,16 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.graph import ArrayType, SourceLine
+from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, leaves_of, of_any_length
 
 _LONG = 64  # An axis of this length is shortened for all trials but one.
-
-
-class Site(NamedTuple):
-    """A call in a program, as another capture of it will know the call again."""
-
-    source: SourceLine | None
-    label: str
-    types: tuple[ArrayType, ...]
-    strides: str
 
 
 def guess(blank: Contract, call: Call, types: Sequence[ArrayType]) -> Outcome:

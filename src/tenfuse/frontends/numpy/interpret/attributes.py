@@ -25,7 +25,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     Text,
     type_of,
 )
-from tenfuse.frontends.numpy.values.unions import dtype_of
+from tenfuse.frontends.numpy.values.union_ops import dtype_of
 from tenfuse.tracing.array import FakeArray
 
 if TYPE_CHECKING:
@@ -61,13 +61,10 @@ class Objects:
         if isinstance(owner, Text):
             owner.refuse()
         if isinstance(owner, Super):
-            classes = (
-                owner.instance if isinstance(owner.instance, type) else type_of(owner.instance)
-            ).__mro__
+            instance = owner.instance
+            classes = (instance if isinstance(instance, type) else type_of(instance)).__mro__
             found = self._in_classes(classes[classes.index(owner.cls) + 1 :], name)
-            return (
-                (lambda: None) if found is object.__init__ else self._bound(found, owner.instance)
-            )
+            return (lambda: None) if found is object.__init__ else self._bound(found, instance)
         if isinstance(owner, Instance):
             found = self._in_classes(owner.cls.__mro__, name)
             if name == "__dict__":
@@ -87,11 +84,9 @@ class Objects:
         elif (
             isinstance(owner, Enum | type) and libraries.is_users(cls) and name not in _CLASS_FACTS
         ):
-            source, key = (
-                self.outside.guards.fixed(owner, str(owner)),
-                self.outside.guards.constant(name),
-            )
-            return self.outside.lift(self.outside.guards.read(f"getattr({source}, {key})", name))
+            guards = self.outside.guards
+            source, key = guards.fixed(owner, str(owner)), guards.constant(name)
+            return self.outside.lift(guards.read(f"getattr({source}, {key})", name))
         return libraries.guarded(getattr(owner, name))
 
     def _in_classes(self, classes: Sequence[type], name: str) -> Any:

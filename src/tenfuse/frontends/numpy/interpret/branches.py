@@ -13,18 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
+from tenfuse.frontends.numpy.interpret.current import interpreter
 from tenfuse.frontends.numpy.values.aliases import Link
 from tenfuse.frontends.numpy.values.joins import Join, twins_of, with_flags
+from tenfuse.frontends.numpy.values.locations import DEAD, Place, Variable, temporary, variables_of
 from tenfuse.frontends.numpy.values.phi import Conflict, Leaf, as_value, flag_from, flag_leaf
-from tenfuse.frontends.numpy.values.proxies import session
-from tenfuse.frontends.numpy.values.undo_log import (
-    DEAD,
-    Place,
-    Variable,
-    hide_iterators,
-    temporary,
-    variables_of,
-)
+from tenfuse.frontends.numpy.values.undo_log import hide_iterators
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Branch
 
@@ -70,7 +64,7 @@ class Flow:
         return [p for f in self.frames[-1:] for p in (*f.variables.values(), f.result)]
 
     def function(self, body: Block, dead: Sequence[str]) -> Any:
-        session().count_step()
+        interpreter().count_step()
         frame = Frame({v.name: v for v in variables_of(body)}, temporary("result"))
 
         def run() -> None:
@@ -182,7 +176,7 @@ class Fork:
     """A branch under construction. Between its arms, all state is as it was before it."""
 
     def __init__(self, test: Any, roots: Iterable[Place]) -> None:
-        self.test, self.session = test, session()
+        self.test, self.session = test, interpreter()
         self.condition, self.source = test.value, self.session.locate()
         self.session.aliases.settle()
         self.outer, self.links = self.session.region, self.session.aliases.links
@@ -223,8 +217,7 @@ class Fork:
         self._close()
 
     def _close(self) -> None:
-        if self.journal in self.session.ledger.journals:
-            self.session.ledger.journals.remove(self.journal)
+        self.journal.release()
         for place, iterator in self.hidden.items():
             if place.get() is self.journal.before[place]:
                 place.set(iterator)

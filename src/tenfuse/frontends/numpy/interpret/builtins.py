@@ -23,12 +23,14 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
+from tenfuse.frontends.numpy.interpret.current import interpreter
+from tenfuse.frontends.numpy.interpret.math_functions import MATH
 from tenfuse.frontends.numpy.interpret.sequences import Range
 from tenfuse.frontends.numpy.values.containers import refuse_runs, taken_apart
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
-from tenfuse.frontends.numpy.values.phi import is_number, variety_of
-from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, session, type_of
+from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, type_of
+from tenfuse.frontends.numpy.values.unions import is_number, variety_of
 from tenfuse.ir.sizes import maximum
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
@@ -37,7 +39,7 @@ from tenfuse.tracing.operand import Fake
 
 
 def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    return session().calls.call(function, *args, **keywords)
+    return interpreter().calls.call(function, *args, **keywords)
 
 
 def _length(value: Any) -> Any:
@@ -47,7 +49,7 @@ def _length(value: Any) -> Any:
         return value.length
     if isinstance(value, Range):
         return number(maximum(value.length, 0))
-    special = session().objects.special(value, "__len__")
+    special = interpreter().objects.special(value, "__len__")
     return special() if special else len(value)
 
 
@@ -78,7 +80,7 @@ def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
 
 def _get_attribute(owner: Any, name: str, *default: Any) -> Any:
     try:
-        return session().objects.get(owner, name)
+        return interpreter().objects.get(owner, name)
     except AttributeError:
         if not default:
             raise
@@ -112,7 +114,9 @@ def _deep_copy(root: Any) -> Any:
             for other in _may_be(value):
                 if met.setdefault(id(other), value) is not value:
                     raise UnsupportedError("a deep copy of two objects that are one on some runs")
-            parts = None if session().objects.special(value, "__deepcopy__") else taken_apart(value)
+            parts = (
+                None if interpreter().objects.special(value, "__deepcopy__") else taken_apart(value)
+            )
             copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
         return copies[id(value)]
 
@@ -121,7 +125,7 @@ def _deep_copy(root: Any) -> Any:
 
 def _may_be(value: Any) -> list[Any]:
     """The containers, or for an array the storages, that `value` is on some runs."""
-    capture = session()
+    capture = interpreter()
     if type(value) is not FakeArray:
         return [other for other, _ in capture.identities.of(value)]
     linked = {s for link in capture.aliases.links for s in (link.copy, link.target.storage)}
@@ -191,11 +195,11 @@ def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
 
 
 def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
-    return function(callback and session().calls.callee(callback), *args)
+    return function(callback and interpreter().calls.callee(callback), *args)
 
 
 def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
-    return sorted(items, key=key and session().calls.callee(key), reverse=reverse)
+    return sorted(items, key=key and interpreter().calls.callee(key), reverse=reverse)
 
 
 _AS_THEY_ARE: tuple[Any, ...] = (
@@ -208,7 +212,7 @@ _AS_THEY_ARE: tuple[Any, ...] = (
     *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
     *(operator.and_, operator.or_, operator.xor, operator.getitem, operator.itemgetter),
 )
-_MATH_RULES = {**scalars.MATH, math.gcd: _gcd}
+_MATH_RULES = {**MATH, math.gcd: _gcd}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: function for function in _AS_THEY_ARE},
     **{
@@ -237,8 +241,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     callable: _callable,
     getattr: _get_attribute,
     hasattr: _has_attribute,
-    setattr: lambda owner, name, value: session().objects.set(owner, name, value),
-    object.__setattr__: lambda owner, name, value: session().objects.store(owner, name, value),
+    setattr: lambda owner, name, value: interpreter().objects.set(owner, name, value),
+    object.__setattr__: lambda owner, name, value: interpreter().objects.store(owner, name, value),
     super: Super,
     builtins.print: partial(effects.effect, "print", print),
     warnings.warn: partial(effects.effect, "warnings.warn", warnings.warn),

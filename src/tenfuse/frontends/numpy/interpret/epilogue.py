@@ -14,11 +14,18 @@ from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import Target
 from tenfuse.frontends.numpy.values.containers import taken_apart
 from tenfuse.frontends.numpy.values.guards import Source
-from tenfuse.frontends.numpy.values.inputs import strided_view
 from tenfuse.frontends.numpy.values.lists import realised
-from tenfuse.frontends.numpy.values.phi import converted_back, variety_of
-from tenfuse.frontends.numpy.values.proxies import Foreign, GrowingList, OrNone, Run, type_of
-from tenfuse.frontends.numpy.values.undo_log import contents_differ
+from tenfuse.frontends.numpy.values.locations import contents_differ
+from tenfuse.frontends.numpy.values.memory import strided_view
+from tenfuse.frontends.numpy.values.proxies import (
+    Foreign,
+    GrowingList,
+    OrNone,
+    Run,
+    same_view,
+    type_of,
+)
+from tenfuse.frontends.numpy.values.unions import converted_back, variety_of
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
@@ -120,7 +127,10 @@ class Epilogue:
             columns = ", ".join(map(self._result, self.session.lists.leaving(value)))
             return f"{self.constant(realised)}({self.constant(value.item)}, iter([{columns}]))"
         if isinstance(value, GrowingList):
-            entries = ("*" * isinstance(x, Run) + self._code(x) for x in list.copy(value))
+            entries = (
+                f"*{self._code(x)}" if isinstance(x, Run) else self._code(x)
+                for x in list.copy(value)
+            )
             return f"[{', '.join(entries)}]"
         if isinstance(value, Foreign):
             return f"transaction.objects[{self.session.slot_of(value)}]"
@@ -151,9 +161,9 @@ class Epilogue:
         code = self._view(array)
         if code in self._bases.values():
             # Only one array is the owner of fresh memory. Another, such as `x[:]`, is a view.
-            owned = array.storage in self._owned
+            if array.storage in self._owned:
+                code += "[...]"
             self._owned.add(array.storage)
-            code += "[...]" * owned
         if self._has_order_of_path(array):
             steps = ", ".join(map(self._size, array.as_seen.steps))
             code = f"{self.constant(_in_memory_order)}({code}, ({steps}))"
@@ -188,7 +198,7 @@ class Epilogue:
         if target.is_view:
             return f"{self._view(array)}[...]"
         members = (x for entry in self.session.inputs.all for _, x in entry.members)
-        known = next((x for x in (*members, *self._arrays) if vars(x) == vars(array)), None)
+        known = next((x for x in (*members, *self._arrays) if same_view(x, array)), None)
         return self._view(array) if known is None else self._code(known)
 
     def _view(self, array: FakeArray) -> str:

@@ -165,11 +165,8 @@ class Hooks:
             return self._contains(right, left) ^ (operation == "NotIn")
         if operation in ("Eq", "NotEq") and type(left) is type(right) is FunctionType:
             return self._same(left, right) ^ (operation == "NotEq")
-        if (
-            operation in ("Eq", "NotEq")
-            and type(left) is type(right) is tuple
-            and len(left) == len(right)
-        ):
+        are_like_tuples = type(left) is type(right) is tuple and len(left) == len(right)
+        if operation in ("Eq", "NotEq") and are_like_tuples:
             equal = (a is b or truth(self._compared("Eq", a, b)) for a, b in zip(left, right))
             return reduce(operator.and_, equal, True) ^ (operation == "NotEq")
         return getattr(operator, _COMPARISONS[operation])(left, right)

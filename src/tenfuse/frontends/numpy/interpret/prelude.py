@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.unions import dtype_of
+from tenfuse.frontends.numpy.values.union_ops import dtype_of
+
+REWRITE_AS_USER_CODE = True  # Unlike the rest of the compiler, these functions get hooks.
 
 
 def fold(function: Callable[[Any, Any], Any], items: Any, total: Any) -> Any:

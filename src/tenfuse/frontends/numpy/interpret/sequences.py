@@ -11,10 +11,11 @@ from typing import Any, NoReturn
 
 from tenfuse.decompositions.extents import bind, is_integer, static_size
 from tenfuse.errors import LimitError, UnsupportedError
+from tenfuse.frontends.numpy.interpret.current import interpreter
 from tenfuse.frontends.numpy.interpret.scalars import check, converted, select
 from tenfuse.frontends.numpy.values.libraries import is_native
-from tenfuse.frontends.numpy.values.proxies import GrowingList, length_of, session
-from tenfuse.frontends.numpy.values.undo_log import variables_of
+from tenfuse.frontends.numpy.values.locations import variables_of
+from tenfuse.frontends.numpy.values.proxies import GrowingList, length_of
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 from tenfuse.tracing.array import FakeArray
@@ -41,7 +42,7 @@ class Walk(Iterator[Any]):
             raise StopIteration
         if not provably_le(position + 1, self.length):
             raise UnsupportedError("Python needs a number of items that is known only at run time")
-        session().count_trip()
+        interpreter().count_trip()
         self.position = position + 1
         return self.item(position)
 
@@ -105,7 +106,7 @@ def walk_of(items: Any) -> Walk | None:
 
 
 def _over_grown(items: GrowingList) -> Walk:
-    session().ledger.freeze(items)  # Python's loop would see the items that it gains.
+    interpreter().ledger.freeze(items)  # Python's loop would see the items that it gains.
     return Walk(length_of(items), lambda index: items[number(index)])
 
 
@@ -173,7 +174,7 @@ def zip_(*sequences: Any, strict: bool = False) -> Any:
     for walk in walks[1:]:
         if strict:
             equal = number(maximum(walk.length, 0)) == number(maximum(length, 0))
-            if equal is not True and session().inputs.plan.unwinds is not None:
+            if equal is not True and interpreter().inputs.plan.unwinds is not None:
                 raise UnsupportedError("zip() finds that lengths differ only at the end")
             check(equal, ValueError, "the arguments of zip() differ in length")
         length = minimum(length, walk.length)
@@ -188,7 +189,7 @@ def reversed_(items: Any) -> Any:
 
 
 def map_(function: Callable[..., Any], *sequences: Any) -> Any:
-    function, rows = session().calls.callee(function), zip_(*sequences)
+    function, rows = interpreter().calls.callee(function), zip_(*sequences)
     if isinstance(rows, Walk):
         return Walk(rows.length, lambda index: function(*rows.item(index)), calls=True)
     return itertools.starmap(function, rows)

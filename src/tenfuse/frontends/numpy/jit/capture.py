@@ -22,8 +22,11 @@ from tenfuse.frontends.numpy.interpret.interpreter import Session
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import leaves, refuse_runs
 from tenfuse.frontends.numpy.values.guards import Guards
-from tenfuse.frontends.numpy.values.inputs import Input, Plan, is_written, repeats_elements
+from tenfuse.frontends.numpy.values.inputs import Input, is_written
+from tenfuse.frontends.numpy.values.memory import repeats_elements
+from tenfuse.frontends.numpy.values.plan import Plan
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
+from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph, SourceLine, Value
 from tenfuse.ops import HostCall, Loop, Update, View
 from tenfuse.runtime import OverlapError
@@ -158,7 +161,7 @@ def capture_call(
             if plan.shapes:
                 raise UnsupportedError("arrays of run-time size overlap")
         except Exception as error:
-            captured.error, captured.where = error, Session.blame(error)
+            captured.error, captured.where = error, blame(error)
             if captured.session.lists.has_runs and not captured.is_too_large:
                 unrolled = capture_call(function, args, kwargs, replace(plan, lists_grow=False))
                 return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
@@ -200,7 +203,8 @@ def _run(captured: Captured, function: Any) -> None:
         e for e in session.inputs.all if e.source.is_argument or e.parameter in used
     )
     graph.parameters = [entry.parameter for entry in captured.inputs]
-    graph.parameters += [session.inputs.sizes] * bool(session.inputs.plan.shapes)
+    if session.inputs.plan.shapes:
+        graph.parameters.append(session.inputs.sizes)
 
 
 def _final(session: Session, entry: Input) -> Value:

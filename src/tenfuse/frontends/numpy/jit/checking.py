@@ -25,8 +25,9 @@ from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.syntax.probes import stopping_after
 from tenfuse.frontends.numpy.syntax.source import definition_of
-from tenfuse.frontends.numpy.values.inputs import Plan, is_written
-from tenfuse.frontends.numpy.values.libraries import Wrapper, is_plain
+from tenfuse.frontends.numpy.values.inputs import is_written
+from tenfuse.frontends.numpy.values.libraries import is_plain, unwrapped
+from tenfuse.frontends.numpy.values.plan import Plan
 from tenfuse.ir.dtypes import kind
 
 _NUMERIC = (np.ndarray, np.generic, int, float, complex)
@@ -69,8 +70,7 @@ def checked(
     floats must agree in half of their digits, measured against the mean size in their array.
     """
     device = getattr(fn, "_device", None)
-    while isinstance(fn, Wrapper):
-        fn = fn.__wrapped__
+    fn = unwrapped(fn)
     function, bound = (fn.__func__, (fn.__self__,)) if isinstance(fn, MethodType) else (fn, ())
     checker, compiled = _Checker(rtol, atol, device), Compiled(function, True, device)
 

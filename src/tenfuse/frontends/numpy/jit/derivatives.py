@@ -24,7 +24,8 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
 from tenfuse.frontends.numpy.jit.capture import Captured
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.values.containers import leaves
-from tenfuse.frontends.numpy.values.proxies import Foreign, session, type_of
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.proxies import Foreign, type_of
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import Graph
 from tenfuse.ops.operation import substitute_type
@@ -167,7 +168,7 @@ def _compiled(transform: _Function, code: Hashable) -> Derivative:
 
 
 def _record(fn: _Function, primals: Any) -> Recording:
-    return Recording(lambda given: session().calls.call(fn, *given), primals, function=fn)
+    return Recording(lambda given: session().evaluator.call(fn, *given), primals, function=fn)
 
 
 def _push_forward(fn: _Function, primals: Any, tangents: Any) -> Any:

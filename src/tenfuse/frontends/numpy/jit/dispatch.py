@@ -29,10 +29,12 @@ from tenfuse.frontends.numpy.jit.recovery import (
     line_of,
     may_outgrow_its_history,
 )
+from tenfuse.frontends.numpy.jit.specialising import Specialiser
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.frontends.numpy.values.guards import Guards, Step
-from tenfuse.frontends.numpy.values.inputs import ArraySeen, Plan
+from tenfuse.frontends.numpy.values.inputs import ArraySeen
 from tenfuse.frontends.numpy.values.libraries import Wrapper
-from tenfuse.frontends.numpy.values.proxies import session
+from tenfuse.frontends.numpy.values.plan import Plan
 from tenfuse.ir.graph import SourceLine
 from tenfuse.runtime import Engine
 from tenfuse.tracing.trace import current_region
@@ -67,8 +69,7 @@ class Compiled(Wrapper):
         self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
         self._refinements: list[tuple[Hashable, _Variant]] = []  # Those made after a run failed.
         self._code: dict[str, bytes] = {}  # The cache's entries for the variants.
-        self._varying: set[str] = set()  # The numbers that have been seen to change,
-        self._needed: set[str] = set()  # and those of them whose values the capture needs.
+        self._specialiser = Specialiser()
         self._warned: set[SourceLine] = set()
         self._generaliser = Generaliser()
 
@@ -84,16 +85,13 @@ class Compiled(Wrapper):
 
     def __reduce__(self) -> Any:
         """The machine code goes along, so that another process has only to capture again."""
-        state = dict(self._code), self._varying, self._needed, main_sources(self.__wrapped__)
+        state = dict(self._code), self._specialiser, main_sources(self.__wrapped__)
         return *self._recipe(), state
 
     def _recipe(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         decorates = is_named(self) and isinstance(self.__wrapped__, FunctionType)
-        return _unpickled, (
-            self._twin if decorates else self.__wrapped__,
-            self._strict,
-            self._device,
-        )
+        function = self._twin if decorates else self.__wrapped__
+        return _unpickled, (function, self._strict, self._device)
 
     @cached_property
     def _twin(self) -> FunctionType:
@@ -103,9 +101,11 @@ class Compiled(Wrapper):
         return twin
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        code, varying, needed, sources = state
+
+        code, specialiser, sources = state
         self._code.update(code)
-        self._varying, self._needed = self._varying | varying, self._needed | needed
+        self._specialiser.varying = self._specialiser.varying | specialiser.varying
+        self._specialiser.needed = self._specialiser.needed | specialiser.needed
         supply_sources(sources)
 
     def __repr__(self) -> str:
@@ -133,7 +133,7 @@ class Compiled(Wrapper):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[_Variant]
     ) -> Any:
         if current_region() is not None:  # A rule or a callback calls it during another capture.
-            return session().calls.call(self.__wrapped__, *args, **kwargs)
+            return session().evaluator.call(self.__wrapped__, *args, **kwargs)
         with compiling:
             captured, engine = None, None
             if tried is self._variants:  # Else another thread has just compiled.
@@ -227,12 +227,8 @@ class Compiled(Wrapper):
 
     def _variant(self, captured: Captured, engine: Engine | None) -> _Variant:
         """With no engine, it runs the function eagerly."""
-        guards, inputs, matcher = (
-            captured.session.guards,
-            captured.session.inputs,
-            captured.matcher(),
-        )
-        function = self.__wrapped__
+        guards, inputs = captured.session.guards, captured.session.inputs
+        function, matcher = self.__wrapped__, captured.matcher()
 
         def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return MISS if matcher(args, kwargs) is MISS else function(*args, **kwargs)
@@ -296,9 +292,9 @@ class Compiled(Wrapper):
     ) -> tuple[Captured, Engine] | None:
         """The same call with run-time sizes, if it is time for that and the program allows it."""
         inputs = special.session.inputs
-        if device_named(self._device) != "cpu" or not (
-            shapes := self._generaliser.shapes_for(inputs)
-        ):
+        if device_named(self._device) != "cpu":
+            return None
+        if not (shapes := self._generaliser.shapes_for(inputs)):
             return None
 
         def attempt(plan: Plan) -> Captured:
@@ -316,30 +312,9 @@ class Compiled(Wrapper):
         return [v for v in self._variants if v.signature == captured.session.inputs.signature]
 
     def _most_general(self, attempt: Callable[[Plan], Captured]) -> Captured:
-        """Captures with floats, and all numbers that have changed, as run-time values.
-
-        Those that the program turns out to need the values of stay fixed.
-        """
-        plan = Plan(frozenset(self._varying - self._needed))
-        captured = attempt(plan)
-        if captured.error and captured.session.inputs.varying and not captured.is_too_large:
-            fixed = attempt(Plan(floats_vary=False))
-            if not fixed.error or fixed.where != captured.where:
-                captured, plan = fixed, fixed.session.inputs.plan
-        inputs = captured.session.inputs
-        for variant in self._alike(captured):
-            for path, value in inputs.numbers.items():
-                if not _same_number(variant.numbers.get(path, value), value):
-                    self._varying.add(path)
-        wanted = self._varying.intersection(inputs.numbers) - self._needed - inputs.varying
-        for paths in [wanted, *({path} for path in sorted(wanted) if len(wanted) > 1)]:
-            if not paths <= plan.varying:
-                general = attempt(replace(plan, varying=plan.varying | paths))
-                if not general.error or (captured.error and general.where == captured.where):
-                    captured, plan = general, general.session.inputs.plan
-                elif len(paths) == 1:
-                    self._needed |= paths
-        return captured
+        return self._specialiser.most_general(
+            attempt, lambda captured: [variant.numbers for variant in self._alike(captured)]
+        )
 
 
 def _unpickled(function: Any, strict: bool, device: str | None) -> Any:
@@ -350,10 +325,6 @@ def _unpickled(function: Any, strict: bool, device: str | None) -> Any:
 
 
 _shared = lru_cache(maxsize=64)(Compiled)
-
-
-def _same_number(a: Any, b: Any) -> bool:
-    return type(a) is not type(b) or bool(a == b) or (a != a and b != b)
 
 
 class _Method(Wrapper):

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.frontends.numpy.values.inputs import ArraySeen, Inputs, Shapes
+from tenfuse.frontends.numpy.values.inputs import ArraySeen, Inputs
+from tenfuse.frontends.numpy.values.plan import Shapes
 from tenfuse.runtime import Dim, Engine, OverlapError
 
 _SPECIALISED = 3  # Shapes.
@@ -38,7 +39,8 @@ class Generaliser:
         arrays, family = inputs.signature, _family(inputs.signature)
         earlier = self._seen.setdefault(family, [])
         if len(earlier) < _SPECIALISED or arrays in earlier:
-            earlier += [arrays] * (arrays not in earlier)
+            if arrays not in earlier:
+                earlier.append(arrays)
             return {}
         if inputs.plan.blocks or self._attempts[family] >= _MOST_GENERAL:
             return {}
@@ -59,7 +61,8 @@ class Generaliser:
                     return {}
         if self._work[tuple(array.shape for array in arrays if array.path in shapes)] > _HEAVY_USE:
             return {}
-        self._attempts[family] += bool(shapes)
+        if shapes:
+            self._attempts[family] += 1
         return shapes
 
     def give_up(self, inputs: Inputs) -> None:

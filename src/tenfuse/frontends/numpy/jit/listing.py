@@ -14,8 +14,8 @@ from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
 from tenfuse.frontends.numpy.values.containers import DICTS, leaves, mapped, taken_apart
-from tenfuse.frontends.numpy.values.inputs import Plan
-from tenfuse.frontends.numpy.values.libraries import Wrapper
+from tenfuse.frontends.numpy.values.libraries import unwrapped
+from tenfuse.frontends.numpy.values.plan import Plan
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.graph import Graph
 from tenfuse.tracing.array import FakeArray
@@ -69,7 +69,9 @@ def _spelled(value: Any, results: Iterator[str]) -> str:
     (kind, size, keys), items = parts[0], [_spelled(item, results) for item in parts[1]]
     if kind in DICTS or isinstance(keys, tuple):
         return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(keys, items)) + "}"
-    return f"[{', '.join(items)}]" if kind is list else f"({', '.join(items)}{',' * (size == 1)})"
+    if kind is list:
+        return f"[{', '.join(items)}]"
+    return f"({items[0]},)" if size == 1 else f"({', '.join(items)})"
 
 
 def capture(program: Any, /, *examples: Any, **named: Any) -> CapturedGraph:
@@ -78,8 +80,7 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> CapturedGraph:
     Examples may be fakes. Its parameters are the arrays and floats among the arguments, which are
     taken not to overlap; its results are the arrays and numbers in what `program` returns.
     """
-    while isinstance(program, Wrapper):
-        program = program.__wrapped__
+    program = unwrapped(program)
     args, kwargs = examples, named
     if any(isinstance(leaf, FakeArray) for leaf in leaves((args, kwargs))):
         args, kwargs = mapped(_real, (args, kwargs))
@@ -89,7 +90,8 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> CapturedGraph:
     if captured.error:
         raise captured.explained(program)
     name, names = getattr(program, "__name__", ""), positional_names(program)[: len(args)]
-    signature = (*names, *["*args"] * (len(names) < len(args)), *kwargs)
+    rest = ["*args"] if len(names) < len(args) else []
+    signature = (*names, *rest, *kwargs)
     name = name if name.isidentifier() else "program"
     return CapturedGraph(**vars(captured.graph), call=captured, name=name, signature=signature)
 

@@ -5,6 +5,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
+from tenfuse.frontends.numpy.syntax.source import copy_function
 from tenfuse.frontends.numpy.values.libraries import Wrapper
 
 
@@ -18,10 +19,9 @@ def is_named(value: Any) -> bool:
 
 def renamed(function: FunctionType, suffix: str) -> FunctionType:
     """The same function under a name of its own, for when a decorator has taken the first."""
-    parts = function.__globals__, None, function.__defaults__, function.__closure__
-    twin = FunctionType(function.__code__, *parts)
-    twin.__qualname__, twin.__kwdefaults__ = function.__qualname__ + suffix, function.__kwdefaults__
-    return twin
+    copy = copy_function(function)
+    copy.__qualname__ = function.__qualname__ + suffix
+    return copy
 
 
 def main_sources(function: Any) -> dict[str, list[str]]:

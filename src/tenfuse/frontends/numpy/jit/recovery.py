@@ -17,7 +17,7 @@ from typing import Any
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import trials
-from tenfuse.frontends.numpy.host.replay import intercepting
+from tenfuse.frontends.numpy.host.replay import skipping_recorded_calls
 from tenfuse.frontends.numpy.host.transactions import (
     BYTES_PER_RECORD,
     MOST_RECORDED_BYTES,
@@ -25,7 +25,8 @@ from tenfuse.frontends.numpy.host.transactions import (
 )
 from tenfuse.frontends.numpy.jit.capture import Captured
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.inputs import Plan, is_written
+from tenfuse.frontends.numpy.values.inputs import is_written
+from tenfuse.frontends.numpy.values.plan import Plan
 from tenfuse.ir.graph import Graph, SourceLine
 from tenfuse.ir.sizes import interval, product
 from tenfuse.ops import HostCall, Loop
@@ -75,7 +76,7 @@ class Recovery:
     ) -> Any:
         """Makes the eager `call`, but for the effects that have happened."""
         functions = map(self.scope(variables).__getitem__, self._functions)
-        with intercepting(functions) if transaction.history.made else nullcontext():
+        with skipping_recorded_calls(functions) if transaction.history.made else nullcontext():
             return call()
 
 

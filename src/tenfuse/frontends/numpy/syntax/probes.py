@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from tenfuse.frontends.numpy.syntax import names
+from tenfuse.frontends.numpy.syntax.scopes import Bindings
 from tenfuse.frontends.numpy.syntax.source import nested
 
 _serials = itertools.count()
@@ -27,7 +27,7 @@ def stopping_after(
     tree.args.kw_defaults = [None] * len(tree.args.kwonlyargs)
     result = "locals()" if shown is None else f"{{{', '.join(f'{n!r}: {n}' for n in shown)}}}"
     stop, leave = ast.parse(f"return {result}\nraise RuntimeError").body
-    returns = {node for node in names.own_nodes(*tree.body) if isinstance(node, ast.Return)}
+    returns = {node for node in Bindings().own_nodes(*tree.body) if isinstance(node, ast.Return)}
     for block in [b for node in ast.walk(tree) for b in vars(node).values() if type(b) is list]:
         if copies[id(statement)] in block:
             block.insert(block.index(copies[id(statement)]) + 1, stop)

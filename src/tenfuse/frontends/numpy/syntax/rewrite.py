@@ -15,9 +15,9 @@ from types import CodeType, FunctionType
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from tenfuse.frontends.numpy.host.replay import original
-from tenfuse.frontends.numpy.syntax import names
-from tenfuse.frontends.numpy.syntax.names import Liveness, Names
+from tenfuse.frontends.numpy.syntax.interception import original
+from tenfuse.frontends.numpy.syntax.liveness import Liveness
+from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, children, parameters
 from tenfuse.frontends.numpy.syntax.source import definition_of, nested
 
 HOOKS = "_tenfuse"  # The only global of rewritten code.
@@ -42,7 +42,8 @@ def rewritten(function: FunctionType) -> CodeType:
         tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
         if isinstance(tree, ast.FunctionDef):
             tree.decorator_list = []
-        tree = _Rewriter(owner, any("append" in c.co_names for c in nested(code))).visit(tree)
+        appends = any("append" in inner.co_names for inner in nested(code))
+        tree = _Rewriter(owner, appends).visit(tree)
         module = ast.Module([tree if isinstance(tree, ast.stmt) else ast.Expr(tree)], [])
         top = compile(_located(module), code.co_filename, "exec", dont_inherit=True)
         (by_file[code.co_filename],) = (c for c in top.co_consts if isinstance(c, CodeType))
@@ -63,6 +64,7 @@ class _Rewriter(ast.NodeTransformer):
         self.appends = appends  # Whether the function's lists may grow.
         self.owner = (owner or "").lstrip("_")
         self.scopes: list[_Scope] = []
+        self.bindings = Bindings()
 
     def visit(self, node: ast.AST) -> Any:
         if type(node) in _REFUSED:
@@ -101,11 +103,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> list[ast.stmt]:
         first, decorators = self._signature(node.args), self._all(node.decorator_list)
-        globals_ = names.declared(ast.Global, node.body)
-        variables = names.assigned(*node.body) - globals_ - names.declared(ast.Nonlocal, node.body)
-        scope = _Scope(variables | names.parameters(node.args), globals_, first)
-        if not any(isinstance(n, ast.Yield | ast.YieldFrom) for n in names.own_nodes(*node.body)):
-            scope.liveness = Liveness(node, scope.local)
+        globals_ = self.bindings.declared(ast.Global, node.body)
+        nonlocals = self.bindings.declared(ast.Nonlocal, node.body)
+        variables = self.bindings.assigned(*node.body) - globals_ - nonlocals
+        scope = _Scope(variables | parameters(node.args), globals_, first)
+        own_nodes = self.bindings.own_nodes(*node.body)
+        if not any(isinstance(part, ast.Yield | ast.YieldFrom) for part in own_nodes):
+            scope.liveness = Liveness(node, scope.local, self.bindings)
         with self._inside(scope):
             if scope.liveness:
                 # An annotation makes a name local without giving it a value.
@@ -123,7 +127,7 @@ class _Rewriter(ast.NodeTransformer):
         return node  # type: ignore[return-value]
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
-        local = names.parameters(node.args) | names.assigned(node.body)
+        local = parameters(node.args) | self.bindings.assigned(node.body)
         with self._inside(_Scope(local, first=self._signature(node.args))):
             node.body = self.visit(node.body)
         return node
@@ -131,7 +135,9 @@ class _Rewriter(ast.NodeTransformer):
     def _comprehension(self, node: Any) -> ast.AST:
         outermost = node.generators[0]
         items, outermost.iter = self.visit(outermost.iter), ast.Constant(None)
-        with self._inside(_Scope(names.assigned(*(part.target for part in node.generators)))):
+        with self._inside(
+            _Scope(self.bindings.assigned(*(part.target for part in node.generators)))
+        ):
             self.generic_visit(node)
         outermost.iter = items
         for part in node.generators:
@@ -154,7 +160,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def _of_item(self, loop: ast.comprehension, value: ast.expr, as_test: bool = False) -> ast.expr:
         """A function that gives `value` for one item of a comprehension."""
-        with self._inside(_Scope(names.assigned(loop.target))):
+        with self._inside(_Scope(self.bindings.assigned(loop.target))):
             target = self.visit(_copied(loop.target))
             value = self._test(value) if as_test else self.visit(value)
         only = ast.comprehension(target, ast.Tuple([_load(_ITEM)], ast.Load()), [], 0)
@@ -169,7 +175,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
         """A plain generator becomes a `map`, which a loop or a `sum` can take without unrolling."""
         (first, *others) = node.generators
-        if others or first.ifs or names.assigned(node.elt):
+        if others or first.ifs or self.bindings.assigned(node.elt):
             return self._comprehension(node)
         return _hook("generated", self._of_item(first, node.elt), self.visit(first.iter))
 
@@ -179,13 +185,13 @@ class _Rewriter(ast.NodeTransformer):
     visit_Global = visit_Nonlocal = _declaration
 
     def _nonlocals(self, body: Sequence[ast.AST], own: Names = frozenset()) -> list[ast.stmt]:
-        shared = sorted(filter(self._is_local, names.assigned(*body) - own))
+        shared = sorted(filter(self._is_local, self.bindings.assigned(*body) - own))
         return [ast.Nonlocal(shared)] if shared else []
 
-    def _block(self, title: str, body: Sequence[ast.stmt], *parameters: str) -> ast.FunctionDef:
+    def _block(self, title: str, body: Sequence[ast.stmt], *arguments: str) -> ast.FunctionDef:
         """`body` as a nested function that shares every variable with this one."""
         statements = [*self._nonlocals(body), *self._all(body)] or [ast.Pass()]
-        definition: Any = ast.parse(f"def {HOOKS}_{title}({', '.join(parameters)}): 0").body[0]
+        definition: Any = ast.parse(f"def {HOOKS}_{title}({', '.join(arguments)}): 0").body[0]
         for node in ast.walk(definition):
             vars(node).pop("lineno", None)
         definition.body = statements
@@ -281,14 +287,14 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if len(node.ops) > 1 and names.assigned(*node.comparators):
+        if len(node.ops) > 1 and self.bindings.assigned(*node.comparators):
             return self.generic_visit(node)
         left, right, *others = self._all([node.left, *node.comparators])
         operators = tuple(type(operator).__name__ for operator in node.ops)
         return _hook("compare", operators, left, right, *map(_thunk, others))
 
     def visit_BoolOp(self, node: ast.BoolOp, as_test: bool = False) -> ast.AST:
-        if names.assigned(*node.values[1:]):  # In a lambda, := would bind another variable.
+        if self.bindings.assigned(*node.values[1:]):  # In a lambda, := would bind another variable.
             return self.generic_visit(node)
         *operands, result = map(self._test if as_test else self.visit, node.values)
         for operand in reversed(operands):
@@ -298,7 +304,7 @@ class _Rewriter(ast.NodeTransformer):
         return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if names.assigned(node.body, node.orelse):
+        if self.bindings.assigned(node.body, node.orelse):
             return self.generic_visit(node)
         arms = map(_thunk, self._all([node.body, node.orelse]))
         return _hook("choose", self._test(node.test), *arms)
@@ -322,8 +328,9 @@ class _Rewriter(ast.NodeTransformer):
         return [*arms, ast.Expr(_hook("branch", self._test(node.test), *blocks, self._dead(node)))]
 
     def _loop(self, hook: str, node: ast.For | ast.While, head: Any, *start: ast.stmt) -> list[Any]:
-        changing = tuple(sorted(names.assigned(*node.body)))
-        nests = any(isinstance(part, ast.For | ast.While) for part in names.own_nodes(*node.body))
+        changing = tuple(sorted(self.bindings.assigned(*node.body)))
+        own_nodes = self.bindings.own_nodes(*node.body)
+        nests = any(isinstance(part, ast.For | ast.While) for part in own_nodes)
         blocks = [
             self._block("trip", [*start, *node.body], _ITEM),
             self._block("else", node.orelse),
@@ -419,5 +426,5 @@ def _located(module: ast.Module) -> ast.Module:
         elif "lineno" in node._attributes:
             node.lineno = node.end_lineno = line
             node.col_offset = node.end_col_offset = column
-        waiting.extend((child, line, column) for child in names.children(node))
+        waiting.extend((child, line, column) for child in children(node))
     return module

@@ -6,7 +6,7 @@ import linecache
 import warnings
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from tenfuse.errors import UnsupportedError
@@ -94,6 +94,14 @@ def nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested(constant)
+
+
+def copy_function(function: FunctionType) -> FunctionType:
+    """A new function object with the same code, globals, closure and defaults."""
+    code, namespace = function.__code__, function.__globals__
+    copy = FunctionType(code, namespace, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _spans(body: ast.expr, code: CodeType) -> bool:

@@ -99,7 +99,7 @@ class Aliases:
         """
         held = array if held is None else held
         index_map = None if array.part else array.index_map
-        given = [x for e in self.inputs.all if e.storage is array.storage for _, x in e.members]
+        given = [member for _, member in self.inputs.members_of(array.storage)]
         is_view = bool(given) and not any(x is held for x in given)
         yield Target(array.storage, index_map, array.writeable, is_view), True, None
         for copy, target, flag, group in self.links:

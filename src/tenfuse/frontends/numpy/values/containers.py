@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, OuterList, Run, Text
+from tenfuse.pytree import Registry
 
 DICTS = (dict, OrderedDict)
 
@@ -83,12 +84,8 @@ def taken_apart(value: Any) -> tuple[Layout, list[Any]] | None:
     return Layout(kind, len(items), keys), items
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if parts := taken_apart(value):
-        for item in parts[1]:
-            yield from leaves(item)
-    else:
-        yield value
+CONTAINERS: Registry[Layout] = Registry(taken_apart, Layout.build)
+leaves, mapped = CONTAINERS.leaves, CONTAINERS.map
 
 
 def refuse_runs(value: Any) -> None:
@@ -96,9 +93,3 @@ def refuse_runs(value: Any) -> None:
     for leaf in leaves(value):
         if isinstance(leaf, GrowingList | Run):
             GrowingList().refuse()
-
-
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """`value` in new containers, with `change` applied to each leaf."""
-    parts = taken_apart(value)
-    return parts[0].build([mapped(change, item) for item in parts[1]]) if parts else change(value)

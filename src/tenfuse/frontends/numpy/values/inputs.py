@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
 from tenfuse.capturing.state.scratch import duplicate
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.host.trials import Site
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.frontends.numpy.values.guards import Guards, Source
-from tenfuse.frontends.numpy.values.proxies import Foreign, session
+from tenfuse.frontends.numpy.values.memory import (
+    address_of,
+    byte_span,
+    element_strides,
+    repeats_elements,
+    shared_block,
+    strided_view,
+)
+from tenfuse.frontends.numpy.values.plan import Block, Plan
+from tenfuse.frontends.numpy.values.proxies import Foreign
 from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
-from tenfuse.ir.graph import ArrayType, Node, SourceLine, Value
+from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import dot, interval
 from tenfuse.ops import Bind, View
 from tenfuse.runtime import Dim
-from tenfuse.runtime.contracts import Outcome
 from tenfuse.runtime.convention import Convention
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
@@ -34,9 +39,7 @@ from tenfuse.tracing.trace import Trace
 
 # A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
 _SMALL = 2**31
-
-
-Shapes: TypeAlias = Mapping[str, tuple[int | Dim, ...]]
+_C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's NPY_ARRAY flags.
 
 
 class ArraySeen(NamedTuple):
@@ -44,30 +47,6 @@ class ArraySeen(NamedTuple):
     dtype: DType
     shape: tuple[int | Dim, ...]
     can_vary: bool  # Whether it is an argument in C order.
-
-
-class Block(NamedTuple):
-    """Memory that several arrays share: its length, and where each one starts, in elements."""
-
-    length: int
-    starts: Mapping[str, int]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a capture treats its inputs, each named by its path."""
-
-    varying: frozenset[str] = frozenset()  # The numbers that are run-time values.
-    floats_vary: bool = True  # Whether every float is one too.
-    blocks: tuple[Block, ...] = ()
-    lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
-    frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
-    shapes: Shapes = field(default_factory=dict)  # Of the arrays whose sizes are run-time values.
-    # What failed runs have shown: the lines at which a limit was passed, and what host calls did.
-    limited: frozenset[SourceLine] = frozenset()
-    outcomes: Mapping[Site, Outcome] = field(default_factory=dict)
-    # If set, an exception leaves the attributes, and the arrays with these paths, as eagerly.
-    unwinds: frozenset[str] | None = None
 
 
 @dataclass(eq=False)
@@ -118,6 +97,12 @@ class Inputs:
         numpy = isinstance(value, np.generic) and value.dtype in SUPPORTED
         return numpy or type(value) in (int, float, complex)
 
+    def members_of(self, storage: Storage) -> list[tuple[Source, FakeArray]]:
+        """The real arrays that lie in `storage`, each with its fake."""
+        return [
+            member for entry in self.all if entry.storage is storage for member in entry.members
+        ]
+
     def _parameter(self, source: Source, dtype: DType, shape: Sequence[int], code: str) -> Input:
         parameter = Value(ArrayType(dtype, tuple(shape)), name=source.path)
         self.all.append(Input(parameter, source, code))
@@ -162,7 +147,9 @@ class Inputs:
         shape = guards.same(f"{source}.shape", f"the shape of {path}")
         guards.same(f"{source}.strides", f"the strides of {path}")
         guards.same(f"{source}.flags.num & {_ALIGNED | _WRITEABLE}", f"the flag word of {path}")
-        if not array.flags.aligned or any(step % array.itemsize for step in _steps(array, 1)):
+        if not array.flags.aligned or any(
+            step % array.itemsize for step in element_strides(array, 1)
+        ):
             return Foreign(array, source, "an unaligned array")
         can_vary = source.is_argument and array.flags.c_contiguous
         self.signature.append(ArraySeen(path, dtype, shape, can_vary))
@@ -175,15 +162,13 @@ class Inputs:
         for block in self.plan.blocks:
             if path in block.starts:
                 entry = self._member(block, source)
-                flat = block.starts[path] + dot(index_of(shape), _steps(array))
+                flat = block.starts[path] + dot(index_of(shape), element_strides(array))
                 index_map = IndexMap(shape, (flat,))
                 break
         else:
-            entry, index_map = (
-                self._parameter(source, dtype, shape, source.name),
-                IndexMap.identity(shape),
-            )
-            entry.storage = Storage(entry.parameter, _steps(array), self.trace.graph)
+            entry = self._parameter(source, dtype, shape, source.name)
+            index_map = IndexMap.identity(shape)
+            entry.storage = Storage(entry.parameter, element_strides(array), self.trace.graph)
         assert entry.storage
         entry.members.append((source, FakeArray(entry.storage, index_map, array.flags.writeable)))
         return entry.members[-1][1]
@@ -205,10 +190,8 @@ class Inputs:
         self.signature.append(ArraySeen(path, array.dtype, shape, True))
         extents = tuple(n if isinstance(n, int) else self._symbols[n].expr for n in shape)
         largest = [int(interval(extent)[1]) for extent in extents]
-        entry, nodes = (
-            self._parameter(source, array.dtype, largest, source.name),
-            self.trace.graph.nodes,
-        )
+        entry = self._parameter(source, array.dtype, largest, source.name)
+        nodes = self.trace.graph.nodes
         entry.corner = Node(View(IndexMap(extents, index_of(extents))), [entry.parameter])
         nodes.insert(nodes.index(self._binds[-1]) + 1, entry.corner)
         entry.storage = Storage.holding(entry.corner.outputs[0])
@@ -238,7 +221,7 @@ class Inputs:
             entry = self._parameter(source, source.value.dtype, (block.length,), code)
             entry.storage = Storage(entry.parameter, (1,), self.trace.graph)
             self._blocks[id(block)] = entry
-        first, address = self._blocks[id(block)].source, guards.constant(_address)
+        first, address = self._blocks[id(block)].source, guards.constant(address_of)
         distance = f"{address}({source}) - {address}({first})"
         guards.same(distance, f"the distance in bytes from {first.path} to {source.path}")
         return self._blocks[id(block)]
@@ -249,7 +232,7 @@ class Inputs:
         arrays = [entry for entry in used if entry.storage and entry.source.value.size]
         written = {entry for entry in arrays if is_written(entry) or entry.storage in self.watched}
         groups = {entry: {entry} for entry in arrays}
-        spans = {entry: _span(source for source, _ in entry.members) for entry in arrays}
+        spans = {entry: byte_span(source for source, _ in entry.members) for entry in arrays}
         for a, b in combinations(arrays, 2):
             if written & {a, b} and spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]:
                 groups.update(dict.fromkeys(groups[a] | groups[b], groups[a] | groups[b]))
@@ -261,7 +244,7 @@ class Inputs:
         if not new:
             self._keep_apart(arrays)
             return ()
-        blocks = [_block([m for entry in group for m, _ in entry.members]) for group in new]
+        blocks = [shared_block([m for entry in group for m, _ in entry.members]) for group in new]
         taken = {path for block in blocks for path in block.starts}
         return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
 
@@ -273,67 +256,11 @@ class Inputs:
                 self.guards.require(code, f"{a.source.path} does not overlap {b.source.path}")
 
 
-_C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # Of NumPy's NPY_ARRAY flags.
-
-
 def is_written(entry: Input) -> bool:
     first = entry.corner.outputs[0] if entry.corner else entry.parameter
     return entry.storage is not None and entry.storage.value is not first
 
 
-def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
-    """A view that begins `start` elements after the first of `base`, with strides in elements."""
-    size, writeable = base.itemsize, base.flags.writeable
-    strides = [step * size for step in steps]
-    if 0 in shape:
-        return np.empty(shape, base.dtype)
-    offset = sum((extent - 1) * step for extent, step in zip(shape, steps) if step > 0)
-    if base.flags.forc and start >= 0 and start + offset < base.size:
-        return np.ndarray(shape, base.dtype, base, start * size, strides)
-    first = as_strided(base, (2,), (start * size,), writeable=writeable)[1:]
-    return as_strided(first, shape, strides, writeable=writeable)
-
-
-def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
-    """Whether two indices may lead to one element."""
-    if not all(isinstance(size, int) for size in (*shape, *steps)):
-        return len(shape) > 1
-    reach = 0
-    for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
-        if step <= reach:
-            return True
-        reach += step * (extent - 1)
-    return False
-
-
 def _overlaps_itself(entry: Input) -> bool:
     array = entry.source.value
-    return entry.code == entry.source.name and repeats_elements(array.shape, _steps(array))
-
-
-def _steps(array: NDArray[Any], unit: int | None = None) -> tuple[int, ...]:
-    """The strides in elements. That of an axis with under two elements means nothing."""
-    unit = unit or array.itemsize
-    return tuple(
-        stride // unit if extent > 1 or not stride % array.itemsize else 0
-        for extent, stride in zip(array.shape, array.strides)
-    )
-
-
-def _address(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
-def _span(members: Iterable[Source]) -> tuple[int, int]:
-    lows, highs = zip(*(byte_bounds(member.value) for member in members))
-    return min(lows), max(highs)
-
-
-def _block(members: Sequence[Source]) -> Block:
-    (low, high), dtype = _span(members), members[0].value.dtype
-    starts = {
-        member.path: divmod(_address(member.value) - low, dtype.itemsize) for member in members
-    }
-    if any(m.value.dtype != dtype or starts[m.path][1] for m in members):
-        raise UnsupportedError(f"{' and '.join(starts)} overlap, but their elements do not line up")
-    return Block((high - low) // dtype.itemsize, {path: at for path, (at, _) in starts.items()})
+    return entry.code == entry.source.name and repeats_elements(array.shape, element_strides(array))

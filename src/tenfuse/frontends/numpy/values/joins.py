@@ -8,7 +8,9 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from tenfuse.frontends.numpy.values.aliases import Link, Target, may_overlap
-from tenfuse.frontends.numpy.values.lists import Series
+from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.list_phi import Series
+from tenfuse.frontends.numpy.values.locations import DEAD, Contents, Place
 from tenfuse.frontends.numpy.values.phi import (
     Conflict,
     Form,
@@ -18,8 +20,8 @@ from tenfuse.frontends.numpy.values.phi import (
     flag_leaf,
     form_of,
 )
-from tenfuse.frontends.numpy.values.proxies import session
-from tenfuse.frontends.numpy.values.undo_log import DEAD, Contents, Journal, Place
+from tenfuse.frontends.numpy.values.proxies import contents_of
+from tenfuse.frontends.numpy.values.undo_log import Journal
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Scatter, Update
@@ -114,7 +116,7 @@ class Join:
         holders: dict[int, list[tuple[int, Any]]] = {}  # The positions that may hold each object.
         for position, container in enumerate(containers):
             for other, flag in session().identities.of(container) if container is not DEAD else ():
-                if Contents(getattr(other, "fields", other)) in self.journal.before:
+                if Contents(contents_of(other)) in self.journal.before:
                     yield (position, Identity(Place(other))), flag
                     continue
                 for earlier, also in holders.setdefault(id(other), []):

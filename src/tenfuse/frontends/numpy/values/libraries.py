@@ -6,15 +6,17 @@ from argparse import Namespace
 from collections.abc import Callable
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from tenfuse import decompositions, frontends, tracing
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
 from tenfuse.frontends.numpy.values.proxies import BINARY_METHODS, OTHER_METHODS
 from tenfuse.tracing.dispatch import call
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+# These packages are written for fake values, so a capture calls their functions as they are.
+_NATIVE_PACKAGES = {tracing.__name__, decompositions.__name__, frontends.__name__}
 
 # The attributes of these packages are taken to stay as they are.
 _STABLE = {"numpy", "scipy", "ml_dtypes", "builtins", "math", "cmath", "operator", "_operator"}
@@ -33,20 +35,21 @@ class Wrapper:
     __wrapped__: Callable[..., Any]
 
 
-def native(function: _Function) -> _Function:
-    """Marks a function that is written for fake values, which a capture calls as it is."""
-    vars(function)["_tenfuse_native"] = function
+def unwrapped(function: Any) -> Any:
+    """The plain function inside any number of compiled ones."""
+    while isinstance(function, Wrapper):
+        function = function.__wrapped__
     return function
 
 
 def is_native(function: Any) -> bool:
-    """Whether `function` is marked `native`, or is a part of the compiler."""
-    if not isinstance(function, FunctionType):
+    """Whether `function` is a part of the compiler, which a capture calls and does not rewrite.
+
+    A module of the compiler opts out by setting `REWRITE_AS_USER_CODE`.
+    """
+    if not isinstance(function, FunctionType) or function.__globals__.get("REWRITE_AS_USER_CODE"):
         return False
-    module = module_of(function)
-    inside = module.startswith(("tenfuse.tracing", "tenfuse.decomp", "tenfuse.frontends"))
-    marked = vars(function).get("_tenfuse_native") is function
-    return marked or (inside and not module.endswith(".prelude"))
+    return ".".join(module_of(function).split(".")[:2]) in _NATIVE_PACKAGES
 
 
 def module_of(value: Any) -> str:

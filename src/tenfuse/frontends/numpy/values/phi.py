@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,10 +24,13 @@ from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import Layout, taken_apart
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.frontends.numpy.values.exactness import exactly, holds_exactly
 from tenfuse.frontends.numpy.values.guards import MISSING
-from tenfuse.frontends.numpy.values.proxies import OrNone, Perhaps, session, type_of
-from tenfuse.frontends.numpy.values.undo_log import DEAD, Journal
+from tenfuse.frontends.numpy.values.locations import DEAD
+from tenfuse.frontends.numpy.values.proxies import OrNone, Perhaps, same_view, type_of
+from tenfuse.frontends.numpy.values.undo_log import Journal
+from tenfuse.frontends.numpy.values.unions import Variety, is_number, tagged, variety_of
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
@@ -46,26 +49,6 @@ class Conflict(UnsupportedError):
     """Two paths leave values in one place that no graph value can stand for."""
 
     source: SourceLine | None = None
-
-
-class Variety(NamedTuple):
-    """The types that a number has on different paths, and which of them it has on this run."""
-
-    types: tuple[type, ...]
-    which: Any
-
-
-def variety_of(value: Any) -> Variety:
-    return getattr(value, "__dict__", {}).get("variety") or Variety((type_of(value),), 0)
-
-
-def converted_back(kind: Any, number: Any) -> Any:
-    """A real number in the type that it had before it was promoted."""
-    return kind(number if issubclass(kind, complex | np.complexfloating) else number.real)
-
-
-def is_number(value: Any) -> bool:
-    return bool(python_type(value)) or isinstance(value, FakeScalar | np.generic)
 
 
 def as_value(leaf: Leaf) -> Value:
@@ -149,11 +132,11 @@ class Scalar(Form):
         return leaves
 
     def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
-        value = flag_from(next(leaves)) if self.weak else FakeScalar.holding(next(leaves))
-        if len(self.types) > 1:
-            session().has_varieties = True
-            vars(value)["variety"] = Variety(self.types, FakeNumber(next(leaves)))
-        return value
+        value = next(leaves)
+        if len(self.types) == 1:
+            return flag_from(value) if self.weak else FakeScalar.holding(value)
+        session().has_varieties = True
+        return tagged(value, Variety(self.types, FakeNumber(next(leaves))), self.weak)
 
     def alters(self, value: Any) -> bool:
         """Whether arithmetic on `value` could round differently once it has this form."""
@@ -189,8 +172,8 @@ class Array(Form):
         slots.sizes += sizes
         contents = _zeros(self.type) if value is DEAD else value.value
         if contents.type != self.type:
-            room = session().emit(Empty(self.type)).outputs[0]
-            contents = emit(Update(IndexMap.identity(contents.shape)), room, contents)
+            buffer = session().emit(Empty(self.type)).outputs[0]
+            contents = emit(Update(IndexMap.identity(contents.shape)), buffer, contents)
         if self.has_strides:
             sizes += [0] * len(self.type.shape) if value is DEAD else value.as_seen.steps
         return [contents, *(cast(number(size), INT64).value for size in sizes)]
@@ -348,13 +331,10 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
         fixed = not any(symbols_in(*each) for each in columns)
         return _in_own_memory(arrays, shape, varying, fixed)
     runs: list[Any] = [array.index_map.runs for array in arrays]
-    if (
-        len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
-        and journal.predates(first.storage)
-        and all(isinstance(extent, int) and extent for extent in first.extents)
-        and all(runs)
-        and len({tuple(run[1:] for run in each) for each in runs}) == 1
-    ):
+    share_storage = len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
+    is_fixed = all(isinstance(extent, int) and extent for extent in first.extents)
+    differ_in_start = all(runs) and len({tuple(run[1:] for run in each) for each in runs}) == 1
+    if share_storage and journal.predates(first.storage) and is_fixed and differ_in_start:
         starts = [{run.start for run in column} for column in zip(*runs)]
         axes = tuple(
             axis for axis, each in enumerate(starts) if len(each) > 1 or inner & symbols_in(*each)
@@ -375,14 +355,15 @@ def _in_own_memory(
     orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
     order = plain if len(orders) > 1 else next(iter(orders))
     guessed = any(array.has_guessed_layout for array in arrays)
+    has_strides = not (guessed or all(x.permuted(order).as_seen.is_packed("C") for x in arrays))
     return Array(
         ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
-        tuple(place for place, axis in enumerate(order) if axis in varying),
-        all_fixed,
-        None if order == plain else order,
-        not (guessed or all(array.permuted(order).as_seen.is_packed("C") for array in arrays)),
-        guessed,
-        len(orders) > 1,
+        varying=tuple(position for position, axis in enumerate(order) if axis in varying),
+        all_fixed=all_fixed,
+        order=None if order == plain else order,
+        has_strides=has_strides,
+        order_is_guessed=guessed,
+        mixes_orders=len(orders) > 1,
     )
 
 
@@ -390,7 +371,7 @@ def _identical(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if type(a) is FakeArray:
-        return bool(vars(a) == vars(b))
+        return same_view(a, b)
     if isinstance(a, FakeNumber):
         return a.symbolic is not None and a.symbolic == b.symbolic
     return libraries.is_literal(a) and libraries.is_literal(b) and repr(a) == repr(b)

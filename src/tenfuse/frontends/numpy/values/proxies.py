@@ -6,19 +6,20 @@ import builtins
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from functools import partial
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.frontends.numpy.values.guards import Source
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
-from tenfuse.tracing.trace import current_trace
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
     from tenfuse.frontends.numpy.values.phi import Form
     from tenfuse.frontends.numpy.values.sources import Fields
     from tenfuse.ir.graph import Value
@@ -40,10 +41,6 @@ OTHER_METHODS = (
 )
 
 
-def session() -> Session:
-    return cast("Session", current_trace())
-
-
 class Instance:
     """An object of one of the user's classes, whose methods are captured like any function.
 
@@ -52,6 +49,9 @@ class Instance:
 
     def __init__(self, cls: type, fields: dict[str, Any] | Fields) -> None:
         self.cls, self.fields = cls, fields
+
+
+CALLBACKS = (FunctionType, MethodType, partial, Instance)  # What may run the user's code.
 
 
 class Foreign:
@@ -209,8 +209,19 @@ def type_of(value: Any) -> type:
     return vars(type(value)).get("_stands_for", type(value))  # type: ignore[no-any-return]
 
 
+def same_view(a: FakeArray, b: FakeArray) -> bool:
+    """Whether two arrays show the same elements of one storage, in the same way."""
+    same_flags = (a.writeable, a.part) == (b.writeable, b.part)
+    return a.storage is b.storage and a.index_map == b.index_map and same_flags
+
+
+def contents_of(container: Any) -> Any:
+    """The fields of an object. Any other container holds its items itself."""
+    return container.fields if isinstance(container, Instance) else container
+
+
 def _special(name: str) -> Callable[..., Any]:
-    return lambda self, *operands: session().objects.call_special(self, name, *operands)
+    return lambda self, *operands: session().evaluator.call_special(self, name, *operands)
 
 
 def _unless_none(name: str) -> Callable[..., Any]:

@@ -21,12 +21,14 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.frontends.numpy.syntax.source import copy_function
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
+from tenfuse.frontends.numpy.values.current import session
 from tenfuse.frontends.numpy.values.guards import MISSING, Guards, Source
 from tenfuse.frontends.numpy.values.inputs import Inputs
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, OuterList, session
-from tenfuse.frontends.numpy.values.undo_log import Contents, Field
+from tenfuse.frontends.numpy.values.locations import Contents, Field
+from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, OuterList
 from tenfuse.tracing.operand import Fake
 
 _LONGEST_CONTAINER = 2048
@@ -72,13 +74,11 @@ class Outside:
         self.guards, self.inputs = guards, inputs
         self.namespaces: list[Fields] = []
         self.lists: list[OuterList] = []
-        self.dicts: list[
-            tuple[dict[Any, Any], dict[Any, Any]]
-        ] = []  # As they are and as they were.
-        self._origins: dict[int, tuple[Source, Any]] = {}  # By the id of the stand-in.
-        self._shared: dict[
-            tuple[int, str], tuple[Source, Any]
-        ] = {}  # By the id of the real object.
+        # Each dict's proxy, with a copy of what it held at first.
+        self.dicts: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
+        self._origins: dict[int, tuple[Source, Any]] = {}  # Keyed by the id of the proxy.
+        # One proxy for each real object, keyed by that object's id and the proxy's role.
+        self._shared: dict[tuple[int, str], tuple[Source, Any]] = {}
 
     def origin(self, value: Any) -> Source | None:
         """Where `value` came from, if it came from outside."""
@@ -108,12 +108,15 @@ class Outside:
             self._origins.setdefault(id(lifted), (source, lifted))
         return lifted
 
+    def lift_function(self, function: Any) -> Any:
+        """Lifts the function that a capture starts from, which is the same on every call."""
+        name = getattr(function, "__name__", "the function")
+        return self.lift(self.guards.fixed(function, name))
+
     def part(self, source: Source, code: str, path: str | None = None) -> Any:
         """Lifts an attribute or an item, which `code` selects."""
-        path, is_argument = (
-            source.path + (path or code),
-            source.is_argument and not callable(source.value),
-        )
+        path = source.path + (path or code)
+        is_argument = source.is_argument and not callable(source.value)
         return self.lift(self.guards.read(f"{source}{code}", path, is_argument))
 
     def _once(self, source: Source, role: str, make: Callable[[], Any]) -> Any:
@@ -171,13 +174,13 @@ class Outside:
             for code in ("__code__", "__globals__"):
                 known = self.guards.constant(getattr(value, code))
                 self.guards.require(f"{source}.{code} is {known}", f"{source.path} is unchanged")
-            return self._own_copy(value)
+            return copy_function(value)  # A new object, so that it has a source of its own.
         if kind is MethodType and isinstance(value.__func__, FunctionType):
             owner = self.guards.read(f"{source}.__self__", "self")
             return MethodType(self.part(source, ".__func__"), self.lift(owner))
         if kind in (MethodType, BuiltinMethodType) and hasattr(value, "__self__"):
             name = self.guards.same(f"{source}.__name__", f"the name of {source.path}")
-            return session().objects.get(self.part(source, ".__self__"), name)
+            return session().evaluator.get_attribute(self.part(source, ".__self__"), name)
         if kind is partial:
             func, args, keywords = (
                 self.part(source, f".{n}") for n in ("func", "args", "keywords")
@@ -189,7 +192,7 @@ class Outside:
             settings = {
                 n: self.part(source, f".{n}") for n in ("pyfunc", "otypes", "signature", "cache")
             }
-            return session().calls.call(np.vectorize, **settings)
+            return session().evaluator.call(np.vectorize, **settings)
         if kind in (staticmethod, classmethod):
             return kind(self.part(source, ".__func__"))
         if kind is property:
@@ -197,19 +200,6 @@ class Outside:
         if isinstance(value, libraries.Wrapper):
             return self.part(source, ".__wrapped__")
         return Foreign(value, source)
-
-    @staticmethod
-    def _own_copy(function: FunctionType) -> FunctionType:
-        """The same function as a new object, which has an origin."""
-        copy = FunctionType(
-            function.__code__,
-            function.__globals__,
-            None,
-            function.__defaults__,
-            function.__closure__,
-        )
-        copy.__kwdefaults__ = function.__kwdefaults__
-        return copy
 
     # Namespaces
 

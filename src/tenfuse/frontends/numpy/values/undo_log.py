@@ -6,13 +6,19 @@ from collections.abc import ItemsView, Iterable, Iterator, ValuesView
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, MethodWrapperType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.syntax.rewrite import HOOKS
 from tenfuse.frontends.numpy.values.containers import taken_apart
-from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.locations import (
+    Contents,
+    Memory,
+    Place,
+    shallow_copy,
+    variables_of,
+)
 from tenfuse.frontends.numpy.values.proxies import (
     Foreign,
     Instance,
@@ -20,105 +26,17 @@ from tenfuse.frontends.numpy.values.proxies import (
     OuterList,
     Perhaps,
     Text,
+    contents_of,
 )
 from tenfuse.ir.graph import Graph
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
 
-DEAD: Any = object()  # The value of a variable that nothing will read.
 _DEEPEST = 64  # Later passes recurse into each region, on Python's stack.
 
 
 class TooLargeError(UnsupportedError):
     """A limit on the program's size is passed, so that no other way to capture it is tried."""
-
-
-class Place:
-    """Something with a value that can be replaced. Places are equal if they hold the same thing."""
-
-    def __init__(self, holder: Any, name: str | None = None) -> None:
-        self.holder, self.name = holder, name
-
-    def __hash__(self) -> int:
-        return id(self.holder)
-
-    def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Place) and self.holder is other.holder and self.name == other.name
-
-    def get(self) -> Any:
-        raise NotImplementedError
-
-    def set(self, value: Any) -> None:
-        raise NotImplementedError
-
-    def differs(self, old: Any) -> bool:
-        return self.get() is not old
-
-
-class Variable(Place):
-    def get(self) -> Any:
-        try:
-            return self.holder.cell_contents
-        except ValueError:
-            return MISSING
-
-    def set(self, value: Any) -> None:
-        self.holder.cell_contents = value
-        if value is MISSING:
-            del self.holder.cell_contents
-
-
-class Field(Place):
-    def get(self) -> Any:
-        return self.holder[self.name]
-
-    def set(self, value: Any) -> None:
-        self.holder[self.name] = value
-
-
-class Memory(Place):
-    def get(self) -> Any:
-        return self.holder.value
-
-    def set(self, value: Any) -> None:
-        self.holder.value = value
-
-
-class Contents(Place):
-    """All of a list, dict or set. Its value is a shallow copy."""
-
-    def get(self) -> Any:
-        return _copied(self.holder)
-
-    def set(self, value: Any) -> None:
-        (list if isinstance(value, list) else type(value)).clear(self.holder)
-        (self.holder.extend if isinstance(value, list) else self.holder.update)(value)
-
-    def differs(self, old: Any) -> bool:
-        return contents_differ(self.get(), old)
-
-
-def _copied(container: Any) -> Any:
-    """A list is copied as it is stored, runs and all."""
-    return list.copy(container) if isinstance(container, list) else container.copy()
-
-
-def contents_differ(new: Any, old: Any) -> bool:
-    if isinstance(old, dict):
-        new, old = [*new, *new.values()], [*old, *old.values()]
-    return len(new) != len(old) or any(a is not b for a, b in zip(new, old))
-
-
-def variables_of(*functions: Any) -> list[Variable]:
-    return [
-        Variable(cell, name)
-        for function in functions
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ())
-    ]
-
-
-def temporary(name: str, value: Any = DEAD) -> Variable:
-    return Variable(CellType(value), name)
 
 
 @dataclass(eq=False)
@@ -137,6 +55,11 @@ class Journal:
 
     def changes(self) -> dict[Place, Any]:
         return {place: place.get() for place, old in self.before.items() if place.differs(old)}
+
+    def release(self) -> None:
+        """Stops recording changes. Those that were made stay."""
+        if self in self.ledger.journals:
+            self.ledger.journals.remove(self)
 
     def roll_back(self) -> dict[Place, Any]:
         """Undoes the changes, and returns them."""
@@ -194,7 +117,7 @@ class Ledger:
 
     def freeze(self, container: Any) -> None:
         """Notes a container that may or may not be another one, so that neither can change."""
-        place = Contents(container.fields if isinstance(container, Instance) else container)
+        place = Contents(contents_of(container))
         self._frozen.append((place, place.get()))
 
     def check_frozen(self) -> None:
@@ -236,7 +159,7 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
             continue
         if isinstance(item, list | dict | set):
             yield Contents(item)
-            waiting += item.values() if isinstance(item, dict) else _copied(item)
+            waiting += item.values() if isinstance(item, dict) else shallow_copy(item)
         elif isinstance(item, FakeArray):
             waiting.append(item.storage)
         elif isinstance(item, OrNone | Perhaps):

@@ -1,261 +1,56 @@
-"""Operations on a number whose type depends on the path taken, as after `t = 0` and `t += 0.5`.
+"""Numbers whose type depends on the path taken, as after `t = 0` and a loop with `t += 0.5`.
 
-Such a number is held exactly, in one wide type. An operation is captured once on that where all
-its types would give the same, and else once for each. An array cannot have a dtype that varies, so
-it gets the widest, and a run on which it should have another is a surprise.
+Such a number is a tagged union: its value is held exactly in one wide type, and a run-time tag says
+which type it has eagerly. `union_ops` has the operations on it.
 """
 
-from __future__ import annotations
-
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial, reduce
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, cast, check, is_inexact, python_type
-from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.phi import Conflict, Variety, is_number, variety_of
-from tenfuse.frontends.numpy.values.proxies import session, type_of
-from tenfuse.ir.dtypes import FLOAT64, DType
-from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.decompositions.basics import python_type
+from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.ir.graph import Value
+from tenfuse.tracing.array import FakeScalar
 from tenfuse.tracing.number import FakeNumber
-from tenfuse.tracing.operand import Fake
-
-_Rule = Callable[..., Any]
-_UFUNC = "numpy.ufunc.__call__"
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_ARITHMETIC = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift neg pos invert"
-_OPERATORS: dict[str, _Rule] = {
-    **{
-        f"operator.{name}": getattr(operator, name)
-        for name in (*_ARITHMETIC.split(), *_COMPARISONS)
-    },
-    "builtins.abs": abs,
-}
-# The operators on which Python and NumPy always agree, by the kind of the operands.
-_AGREED = {
-    "b": (*_COMPARISONS, "and_", "or_", "xor"),
-    "i": (*_COMPARISONS, "and_", "or_", "xor", "invert", "pos"),
-    "f": (*_COMPARISONS, "add", "sub", "mul", "neg", "pos", "abs"),
-}
-# These depend on a number's value alone.
-_BY_VALUE = {f"builtins.{name}" for name in ("bool", "int", "float", "complex")}
-_INDEXING = ("operator.getitem", "operator.setitem")
-_MOST_CASES = 16
-_DTYPE_VARIES = "an array whose dtype depends on the type that a number has at run time"
 
 
-def dtype_of(value: Any) -> DType:
-    """That of `np.asarray(value)`, if it is the same on every path."""
-    dtypes = (
-        {*map(np.dtype, variety_of(value).types)} if is_number(value) else {as_array(value).dtype}
-    )
-    if len(dtypes) > 1:
-        raise Conflict(_DTYPE_VARIES)
-    return dtypes.pop()
+class Variety(NamedTuple):
+    """The types that a number has on different paths. `which` is the index of this run's."""
+
+    types: tuple[type, ...]
+    which: Any
 
 
-class Tracking(Mapping[str, _Rule]):
-    """A table of decompositions, made to keep track of types."""
+class UnionValue:
+    """A number with several possible types."""
 
-    def __init__(self, table: Mapping[str, _Rule]) -> None:
-        self._table = table
-
-    def __getitem__(self, name: str) -> _Rule:
-        rule = self._table[name]
-        if not session().has_varieties:
-            return rule
-        tracked = partial(_tracked, name, rule)
-        tracked.__wrapped__ = rule  # type: ignore[attr-defined]
-        return tracked
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._table)
-
-    def __len__(self) -> int:
-        return len(self._table)
+    union: Variety
 
 
-def _tracked(name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
-    varying = {id(x): x for x in _operands([args, [*keywords.values()]]) if _varies(x)}
-    if not varying:
-        return rule(*args, **keywords)
-    keys = filter(_varies, _operands(args[1:2]))
-    is_index = all(np.dtype(kind).kind in "iu" for x in keys for kind in variety_of(x).types)
-    if name in _BY_VALUE or (name in _INDEXING and is_index and not _varies(args[0])):
-        return rule(*_replaced(args, _widest), **keywords)
-    eager, operands = (args[0], args[1:]) if name == _UFUNC else (_OPERATORS.get(name), args)
-    is_plain = not keywords and (name != _UFUNC or (eager.nin, eager.nout) == (len(operands), 1))  # type: ignore[union-attr]
-    if eager and is_plain and _is_uniform(eager, operands):
-        return _with_types(rule(*_replaced(args, _widest)), eager, operands)
-    return _Cases(rule, args, keywords, list(varying.values())).result()
+class UnionNumber(UnionValue, FakeNumber):
+    """A union that is held as one of Python's numbers."""
 
 
-def _operands(tree: Any) -> Iterator[Any]:
-    for item in tree:
-        yield from _operands(item) if isinstance(item, tuple | list) else [item]
+class UnionScalar(UnionValue, FakeScalar):
+    """A union that is held as one of NumPy's scalars."""
 
 
-def _varies(x: Any) -> bool:
-    return isinstance(x, Fake) and "variety" in vars(x)
+def tagged(value: Value, union: Variety, weak: bool) -> UnionValue:
+    number = UnionNumber(value) if weak else UnionScalar.holding(value)
+    number.union = union
+    return number
 
 
-def _replaced(tree: Any, change: Callable[[Any], Any]) -> Any:
-    def replaced(item: Any) -> Any:
-        if isinstance(item, tuple | list) and any(map(_varies, _operands(item))):
-            return mapped(lambda x: change(x) if _varies(x) else x, item)
-        return change(item) if _varies(item) else item
-
-    return tuple(map(replaced, tree))
+def variety_of(value: Any) -> Variety:
+    """The types that `value` may have. All but a `UnionValue` have just one."""
+    return value.union if isinstance(value, UnionValue) else Variety((type_of(value),), 0)
 
 
-def _widest(x: Any) -> Any:
-    return FakeNumber(x.value) if python_type(x) else FakeScalar.holding(x.value)
+def converted_back(kind: Any, number: Any) -> Any:
+    """A real number in the type that it had before it was promoted."""
+    return kind(number if issubclass(kind, complex | np.complexfloating) else number.real)
 
 
-def _narrowed(x: Any, kind: type) -> Any:
-    value = cast(FakeArray.holding(x.value), np.dtype(kind)).value
-    return FakeScalar.holding(value) if issubclass(kind, np.generic) else FakeNumber(value)
-
-
-def _samples(operand: Any) -> list[Any]:
-    """A real operand of each type that this one may have."""
-    if not is_number(operand):
-        return [np.ones((1,) * min(operand.ndim, 1), operand.dtype)]
-    return [kind(1) for kind in variety_of(operand).types]
-
-
-def _is_uniform(eager: _Rule, operands: Sequence[Any]) -> bool:
-    """Whether an elementwise operation is the same computation, whatever the operands' types."""
-    if not all(is_number(x) or isinstance(x, FakeArray) for x in operands):
-        return False
-    dtype = np.result_type(*(_samples(x)[0] for x in _replaced(operands, _widest)))
-    name = eager.__name__
-    is_exact = all(_varies(x) or (type(x) in (int, float) and abs(x) < 2**53) for x in operands)
-    for case in product(*map(_samples, operands)):
-        is_pythons = all(map(python_type, case)) and not isinstance(eager, np.ufunc)
-        if is_pythons and name in _COMPARISONS and is_exact and dtype == FLOAT64:
-            continue
-        if np.result_type(*case) != dtype or (
-            is_pythons and name not in _AGREED.get(dtype.kind, ())
-        ):
-            return False
-    return True
-
-
-def _with_types(result: Any, eager: _Rule, operands: Sequence[Any]) -> Any:
-    """`result`, noting whether it is Python's number or NumPy's."""
-    if not (is_number(result) and isinstance(result, Fake)):
-        return result
-    with np.errstate(all="ignore"):
-        outcomes = [type(eager(*case)) for case in product(*map(_samples, operands))]
-    types = tuple(sorted(set(outcomes), key=repr))
-    if len(types) == 1:
-        return _narrowed(result, types[0])
-    case: Any = 0
-    for kinds, which in map(variety_of, operands):
-        case = case * len(kinds) + as_array(which)
-    which = np.where(case == 0, types.index(outcomes[0]), 0)
-    for position, outcome in enumerate(outcomes[1:], 1):
-        which = np.where(case == position, types.index(outcome), which)
-    result = FakeScalar.holding(result.value)
-    vars(result)["variety"] = Variety(types, FakeNumber(as_array(which).value))
-    return result
-
-
-class _Type(NamedTuple):
-    """Of one leaf of a result."""
-
-    kind: type
-    dtype: DType | None
-    rank: int
-
-
-class _Cases(NamedTuple):
-    """A call with `varying` numbers among its arguments. A case gives each of them a type."""
-
-    rule: _Rule
-    args: tuple[Any, ...]
-    keywords: dict[str, Any]
-    varying: list[Any]
-
-    def result(self) -> Any:
-        choices = [variety_of(x).types for x in self.varying]
-        if np.prod([*map(len, choices)], dtype=float) > _MOST_CASES:
-            return self._as_an_array()
-        widest = self._types(None)
-        found = {case: types for case in product(*choices) if (types := self._types(case))}
-        if not found:
-            return self._call(None)
-        fitting = found
-        if any(leaf.kind is np.ndarray for types in found.values() for leaf in types):
-            wanted = widest if widest in found.values() else max(found.values(), key=_bytes)
-            fitting = {case: types for case, types in found.items() if types == wanted}
-        if len(fitting) < np.prod([*map(len, choices)]):
-            holds = reduce(operator.or_, map(self._is_in, fitting))
-            check(holds, UnsupportedError, _DTYPE_VARIES)
-        if set(fitting.values()) == {widest} and self._agree(list(fitting), widest):
-            return self._call(None)
-        return self._chosen(list(fitting))
-
-    def _agree(self, cases: Sequence[Sequence[type]], types: Sequence[_Type]) -> bool:
-        """Whether the widest types give the values of these cases, as they give their types."""
-        held = [x.value.dtype for x in self.varying]
-        are_integers = all(dtype.kind in "iu" for dtype in held)
-        if are_integers and all([*map(np.dtype, case)] == held for case in cases):
-            return all(leaf.kind is not int for leaf in types)
-        return all(leaf.dtype is not None and is_inexact(leaf.dtype) for leaf in types)
-
-    def _as_an_array(self) -> Any:
-        """For the many numbers of one list, which NumPy promotes to the widest among them."""
-        (dtype, *others), listed = {x.value.dtype for x in self.varying}, self.args[0]
-        inside = set(map(id, _operands(listed))) if isinstance(listed, list | tuple) else set()
-        kinds = [variety_of(x) for x in self.varying]
-        promoted = np.result_type(*(kind for types, _ in kinds for kind in types))
-        if others or promoted != dtype or not inside >= set(map(id, self.varying)):
-            raise Conflict("an operation on so many numbers whose types depend on run-time values")
-        flags = (w == k for types, w in kinds for k, t in enumerate(types) if np.dtype(t) == dtype)
-        check(reduce(operator.or_, flags, False), UnsupportedError, _DTYPE_VARIES)
-        return self._call(None)
-
-    def _is_in(self, case: Sequence[type]) -> Any:
-        pairs = zip(map(variety_of, self.varying), case)
-        return reduce(operator.and_, (which == types.index(kind) for (types, which), kind in pairs))
-
-    def _chosen(self, cases: Sequence[Sequence[type]]) -> Any:
-        first, *others = cases
-        if not others:
-            return self._call(first)
-        call, chosen = partial(self._call, first), partial(self._chosen, others)
-        return session().flow.choose(self._is_in(first), lambda: call(), lambda: chosen())
-
-    def _call(self, case: Sequence[type] | None) -> Any:
-        kinds = dict(zip(map(id, self.varying), case or ()))
-
-        def typed(x: Any) -> Any:
-            return _narrowed(x, kinds[id(x)]) if case else _widest(x)
-
-        keywords = dict(zip(self.keywords, _replaced(self.keywords.values(), typed)))
-        return self.rule(*_replaced(self.args, typed), **keywords)
-
-    def _types(self, case: Sequence[type] | None) -> tuple[_Type, ...]:
-        """Those of the result, or none if the call is an error."""
-        with session().scratch():
-            try:
-                results = list(leaves(self._call(case)))
-            except (TypeError, ValueError, IndexError, ArithmeticError):
-                return ()
-            numeric = [x if isinstance(x, Fake) or is_number(x) else None for x in results]
-            arrays = [None if x is None else as_array(x) for x in numeric]
-            return tuple(
-                _Type(type_of(x), None if a is None else a.dtype, 0 if a is None else a.ndim)
-                for x, a in zip(results, arrays)
-            )
-
-
-def _bytes(types: Sequence[_Type]) -> list[tuple[bool, int]]:
-    return [(is_inexact(x.dtype), x.dtype.itemsize) for x in types if x.dtype is not None]
+def is_number(value: Any) -> bool:
+    return bool(python_type(value)) or isinstance(value, FakeScalar | np.generic)

@@ -1,23 +1,11 @@
-"""Which names a function binds, and where each one's value can no longer be read."""
+"""Liveness analysis: where a variable's value can no longer be read, so that no phi carries it."""
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Names = frozenset[str]
-_PLAIN = {ast.BinOp, ast.UnaryOp, ast.Constant, ast.Subscript, ast.Slice, ast.Tuple, ast.Attribute}
-
-
-def children(node: ast.AST) -> list[ast.AST]:
-    """As `ast.iter_child_nodes`, but faster, and without contexts and most operators."""
-    found: list[Any] = []
-    for part in vars(node).values():
-        if type(part) is list:
-            found += [item for item in part if isinstance(item, ast.AST)]
-        elif isinstance(part, ast.AST) and part._fields:
-            found.append(part)
-    return found
+from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, children
 
 
 def _all_nodes(root: ast.AST) -> list[ast.AST]:
@@ -25,47 +13,6 @@ def _all_nodes(root: ast.AST) -> list[ast.AST]:
     for node in nodes:
         nodes += children(node)
     return nodes
-
-
-def own_nodes(*roots: ast.AST) -> list[ast.AST]:
-    """The nodes under `roots` that matter to scopes and to control flow.
-
-    The bodies of nested functions, and the targets of comprehensions, belong to other scopes.
-    """
-    return [node for root in roots for node in _notable(root)]
-
-
-def _notable(node: ast.AST) -> tuple[ast.AST, ...]:
-    # Kept on the node, since each enclosing block asks again.
-    if "notable" not in vars(node):
-        parts = children(node)
-        if isinstance(node, ast.FunctionDef | ast.Lambda):
-            parts = [node.args]
-        elif isinstance(node, ast.comprehension):
-            parts = [node.iter, *node.ifs]
-        plain = type(node) in _PLAIN or (type(node) is ast.Name and type(node.ctx) is ast.Load)
-        vars(node)["notable"] = (*[node] * (not plain), *own_nodes(*parts))
-    return vars(node)["notable"]  # type: ignore[no-any-return]
-
-
-def assigned(*roots: ast.AST) -> Names:
-    names = set()
-    for node in own_nodes(*roots):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-    return frozenset(names)
-
-
-def parameters(arguments: ast.arguments) -> Names:
-    return frozenset(n.arg for n in ast.iter_child_nodes(arguments) if isinstance(n, ast.arg))
-
-
-def declared(kind: type[ast.Global | ast.Nonlocal], body: Iterable[ast.AST]) -> Names:
-    return frozenset(name for n in own_nodes(*body) if isinstance(n, kind) for name in n.names)
 
 
 def _mentioned(root: ast.AST) -> Names:
@@ -93,10 +40,10 @@ class _Targets(NamedTuple):
 class Liveness:
     """`dead[node]`: the locals that nothing reads after an `if`, a jump or a loop's trip."""
 
-    def __init__(self, function: ast.FunctionDef, local: Names) -> None:
+    def __init__(self, function: ast.FunctionDef, local: Names, bindings: Bindings) -> None:
         self.dead: dict[ast.AST, Names] = {}
-        self._read = cache(_read)
-        nodes = list(own_nodes(*function.body))
+        self._read, self._assigned = cache(_read), bindings.assigned
+        nodes = bindings.own_nodes(*function.body)
         consumed = {arg for node in nodes if _consumes(node) for arg in ast.iter_child_nodes(node)}
         # A closure can read its variables at any later time.
         self._mortal = local.difference(
@@ -137,7 +84,7 @@ class Liveness:
                     self._block(body, live, targets)
                 return targets.on_any
             case ast.Assign():
-                live -= assigned(*node.targets)
+                live -= self._assigned(*node.targets)
         return live | self._read(node)
 
     def _before_loop(self, node: ast.For | ast.While, live: Names, targets: _Targets) -> Names:
@@ -148,7 +95,7 @@ class Liveness:
             inner = targets._replace(on_break=live, on_continue=head)
             start = self._block(node.body, head, inner)
             if isinstance(node, ast.For):
-                start = (start - assigned(node.target)) | self._read(node.target)
+                start = (start - self._assigned(node.target)) | self._read(node.target)
             head |= start
         self.dead[node] = self._mortal - head
         return head | self._read(node.iter) if isinstance(node, ast.For) else head

@@ -1,0 +1,151 @@
+"""The state of one capture, which every part of the front end shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from tenfuse.decompositions import Table
+from tenfuse.decompositions.basics import as_array
+from tenfuse.frontends.numpy.values.aliases import Aliases
+from tenfuse.frontends.numpy.values.guards import Guards
+from tenfuse.frontends.numpy.values.identities import Identities
+from tenfuse.frontends.numpy.values.inputs import Inputs
+from tenfuse.frontends.numpy.values.lists import Lists
+from tenfuse.frontends.numpy.values.plan import Plan, Site
+from tenfuse.frontends.numpy.values.proxies import Foreign, Instance
+from tenfuse.frontends.numpy.values.sources import Outside
+from tenfuse.frontends.numpy.values.undo_log import Journal, Ledger
+from tenfuse.frontends.numpy.values.union_ops import apply_to_unions
+from tenfuse.frontends.numpy.values.user_lines import running_line
+from tenfuse.runtime.contracts import Contract, Outcome
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import Trace
+
+_Rule = Callable[..., Any]
+
+
+class Evaluator(Protocol):
+    """What the lower layers ask of the interpreter. Each of these may run the user's code."""
+
+    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any: ...
+
+    def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """`then() if test else otherwise()`, where `test` may be a run-time value."""
+
+    def get_attribute(self, owner: Any, name: str) -> Any: ...
+
+    def call_special(self, instance: Instance, name: str, *operands: Any) -> Any:
+        """Calls a method such as `__add__` on an object of one of the user's classes."""
+
+
+class TracingContext(Trace):
+    """A trace, with the guards, proxies, aliases and undo log of the program that it records."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        table: Table,
+        plan: Plan,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        super().__init__(_TrackedTable(table, self._decompose), running_line)
+        self.evaluator = evaluator
+        self.guards = Guards(args, kwargs)
+        self.inputs = Inputs(self, self.guards, plan)
+        self.outside = Outside(self.guards, self.inputs)
+        self.ledger = Ledger(self.graph)
+        self.aliases = Aliases(self, self.ledger, self.inputs)
+        self.identities = Identities(self.ledger)
+        self.lists: Lists = Lists()
+        self.before_write = self._note_write
+        self.has_varieties = False  # Whether some number's type depends on the path.
+        self.operator_depth = 0  # How many decompositions are running for the user's current line.
+        # Counts of the nodes so far, of those with effects, and of the writes to arrays.
+        self.emitted = self.effects = self.writes = 0
+
+        self.slots: list[Foreign] = []  # The real objects that host calls use.
+        self.host_objects: dict[int, Any] = {}  # A sample of the object in each slot.
+        self.opaque: set[str] = set()  # The labels of the calls that `register_fake` allows.
+        self.guesses: dict[Contract, tuple[Site, Outcome]] = {}  # What each contract rests on.
+
+    def _decompose(self, name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
+        self.operator_depth += 1
+        try:
+            if self.has_varieties:
+                return apply_to_unions(name, rule, *args, **keywords)
+            return rule(*args, **keywords)
+        finally:
+            self.operator_depth -= 1
+
+    @contextmanager
+    def scratch(self) -> Iterator[Journal]:
+        """Runs code speculatively: what it records and writes is thrown away."""
+        aliases, counts = self.aliases, (self.emitted, self.effects, self.writes)
+        links, written = aliases.links, aliases.written
+        aliases.links, aliases.written = list(links), {}
+        journal = self.ledger.open([])
+        try:
+            with self.inside(self.ledger.region()):
+                yield journal
+        finally:
+            journal.roll_back()
+            journal.release()
+            aliases.links, aliases.written = links, written
+            self.emitted, self.effects, self.writes = counts
+
+    def _note_write(self, storage: Storage) -> None:
+        self.writes += 1
+        self.ledger.before_write(storage)
+        self.aliases.written[storage] = None
+
+    def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
+        # With no flag, a link refuses later writes. A nested operator's result needs none, since
+        # it is a temporary of the outer decomposition and is gone before anything is written.
+        if flag is not None or self.operator_depth == 1:
+            self.aliases.link(copy.storage, view, flag)
+
+    def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
+        self.aliases.identities.append((array, other, flag))
+
+    def faked(self, value: Any) -> Any:
+        """`value`, or a fake for it if it is a real array, which a program must never hold."""
+        if type(value) is not np.ndarray:
+            return value
+        constant = as_array(value)
+        storage = Storage.holding(constant.storage.value)
+        return FakeArray(storage, constant.index_map, constant.writeable)
+
+    def slot_of(self, foreign: Foreign) -> int:
+        """The slot in which host calls find a real object. The first use allots it."""
+        slot = next((n for n, known in enumerate(self.slots) if known is foreign), None)
+        if slot is None:
+            slot = len(self.slots)
+            self.slots.append(foreign)
+        self.host_objects[slot] = foreign.sample
+        return slot
+
+
+class _TrackedTable(Mapping[str, _Rule]):
+    """A table of decompositions whose every call goes through `decompose(name, rule, ...)`."""
+
+    def __init__(self, table: Table, decompose: _Rule) -> None:
+        self._table, self._decompose = table, decompose
+
+    def __getitem__(self, name: str) -> _Rule:
+        rule = self._table[name]
+        tracked = partial(self._decompose, name, rule)
+        tracked.__wrapped__ = rule  # type: ignore[attr-defined]  # For `inspect.signature`.
+        return tracked
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)

@@ -1,0 +1,68 @@
+"""Addresses and strides of real arrays: which of them overlap, and views of their shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.guards import Source
+from tenfuse.frontends.numpy.values.plan import Block
+
+
+def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
+    """A view that begins `start` elements after the first of `base`, with strides in elements."""
+    size, writeable = base.itemsize, base.flags.writeable
+    strides = [step * size for step in steps]
+    if 0 in shape:
+        return np.empty(shape, base.dtype)
+    offset = sum((extent - 1) * step for extent, step in zip(shape, steps) if step > 0)
+    if base.flags.forc and start >= 0 and start + offset < base.size:
+        return np.ndarray(shape, base.dtype, base, start * size, strides)
+    first = as_strided(base, (2,), (start * size,), writeable=writeable)[1:]
+    return as_strided(first, shape, strides, writeable=writeable)
+
+
+def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
+    """Whether two indices may lead to one element."""
+    if not all(isinstance(size, int) for size in (*shape, *steps)):
+        return len(shape) > 1
+    reach = 0
+    for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
+        if step <= reach:
+            return True
+        reach += step * (extent - 1)
+    return False
+
+
+def element_strides(array: NDArray[Any], unit: int | None = None) -> tuple[int, ...]:
+    """The strides in elements. That of an axis with under two elements means nothing."""
+    unit = unit or array.itemsize
+    return tuple(
+        stride // unit if extent > 1 or not stride % array.itemsize else 0
+        for extent, stride in zip(array.shape, array.strides)
+    )
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def byte_span(members: Iterable[Source]) -> tuple[int, int]:
+    lows, highs = zip(*(byte_bounds(member.value) for member in members))
+    return min(lows), max(highs)
+
+
+def shared_block(members: Sequence[Source]) -> Block:
+    (low, high), dtype = byte_span(members), members[0].value.dtype
+    starts = {
+        member.path: divmod(address_of(member.value) - low, dtype.itemsize) for member in members
+    }
+    if any(m.value.dtype != dtype or starts[m.path][1] for m in members):
+        raise UnsupportedError(f"{' and '.join(starts)} overlap, but their elements do not line up")
+    return Block((high - low) // dtype.itemsize, {path: at for path, (at, _) in starts.items()})
