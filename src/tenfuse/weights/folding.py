@@ -1,4 +1,4 @@
-"""Computes the values that no input reaches, with the graph's own NumPy spelling."""
+"""Computes the values that no input reaches, such as a weight times a constant scale."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tenfuse.backends.python import to_function
+from tenfuse.backends.python import evaluate, evaluate_operation
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import dot, slope, substitute
 from tenfuse.loopir.buffers import packed, upper_bound
 from tenfuse.ops import ELEMENTWISE, Constant, Elementwise, Empty, Iota, Update, View
 from tenfuse.ops.operation import Operation
-from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
 
@@ -24,8 +23,9 @@ _CHEAP = 4  # Additions: no slower than reading an element from memory.
 
 def fold_weights(graph: Graph) -> Graph:
     wanted = _worth_folding(graph)
+    pure = (node for node in graph.nodes if not node.has_effect)
     try:
-        arrays = _evaluate(graph, wanted) if wanted else []
+        arrays = evaluate(wanted, pure) if wanted else []
     except IndexError:
         return graph  # A check will fail before the program gets there.
     return remove_dead_code(_Folder(graph, dict(zip(wanted, arrays))).rewrite(graph))
@@ -43,9 +43,7 @@ def contents(value: Value) -> NDArray[Any] | None:
     axes, address = axes_of(value.shape), dot(node.op.index_map.index, packed(base.shape))
     steps = [slope(address, axis) for axis in axes]
     if None in steps or not base.size:
-        parameter = Value(node.inputs[0].type)
-        view = Node(node.op, [parameter])
-        return np.asarray(to_function(Graph([parameter], [view], [*view.outputs]))(base)[0])
+        return evaluate_operation(node.op, base)
     start = upper_bound(substitute(address, dict.fromkeys(axes, 0)))
     strides = [step * base.itemsize for step in steps if step is not None]
     return np.lib.stride_tricks.as_strided(base.reshape(-1)[start:], _lengths(value), strides)
@@ -94,23 +92,6 @@ def _has_gaps(value: Value) -> bool:
         value, part = value.node.inputs
         filled += _size(part)
     return bool(value.node and isinstance(value.node.op, Empty)) and filled < _size(value)
-
-
-def _evaluate(graph: Graph, values: Sequence[Value]) -> Sequence[NDArray[Any]]:
-    # Constants go in as arguments, to keep them out of the source text.
-    pure = [node for node in graph.nodes if not node.has_effect]
-    needed = remove_dead_code(Graph(graph.parameters, pure, list(values)))
-    arrays = {n.outputs[0]: n.op.array for n in needed.nodes if isinstance(n.op, Constant)}
-    arrays = {value: array for value, array in arrays.items() if array.ndim}
-    rewriter = Rewriter()
-    rewriter.values = {value: Value(value.type) for value in arrays}
-    rest = [node for node in needed.nodes if node.outputs[0] not in arrays]
-    function = to_function(
-        rewriter.rewrite(Graph(rewriter.mapped(list(arrays)), rest, needed.results))
-    )
-    with np.errstate(all="ignore"):
-        results: Sequence[NDArray[Any]] = function(*arrays.values())
-    return results
 
 
 class _Folder(Simplifier):

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.backends.python import to_function
+from tenfuse.backends.python import evaluate
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Size, Symbol, substitute
 from tenfuse.ops import Bind, Constant, HostCall, Loop
 from tenfuse.ops.operation import Operation
-from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.fingerprint import text_of
 
@@ -75,16 +74,7 @@ class _Digests:
     def _contents(self, value: Value) -> Any:
         nodes = [node for node in self._graph.nodes if node.outputs or not node.has_effect]
         fixed = [node for node in nodes if not any(self._varies_at(x) for x in node.outputs)]
-        needed = remove_dead_code(Graph([], fixed, [value]))
-        # Constants go in as arguments, to keep them out of the source text.
-        arrays = {n.outputs[0]: n.op.array for n in needed.nodes if isinstance(n.op, Constant)}
-        arrays = {constant: array for constant, array in arrays.items() if array.ndim}
-        rewriter = Rewriter()
-        rewriter.values = {constant: Value(constant.type) for constant in arrays}
-        rest = [node for node in needed.nodes if arrays.keys().isdisjoint(node.outputs)]
-        graph = rewriter.rewrite(Graph(rewriter.mapped(list(arrays)), rest, needed.results))
-        with np.errstate(all="ignore"):
-            return np.asarray(to_function(graph)(*arrays.values())[0], value.dtype)
+        return np.asarray(evaluate([value], fixed)[0], value.dtype)
 
     def _varies_at(self, value: Value) -> bool:
         return value not in self._values or bool(self._values[value].varies)

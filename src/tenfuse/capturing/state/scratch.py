@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.backends.python import to_function
+from tenfuse.backends.python import evaluate_operation
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Size, Symbol, interval, substitute
 from tenfuse.ops import Branch, Loop, Scatter, Update, View
@@ -167,8 +167,6 @@ def _elements(index_map: IndexMap, shape: tuple[int, ...]) -> Any:
         limits = zip(map(interval, index_map.index), shape)
         mask[*(slice(int(max(low, 0)), int(min(high + 1, n))) for (low, high), n in limits)] = True
     else:
-        places = Value(ArrayType(INT64, shape))
-        view = Node(View(index_map), [places])
-        pick = to_function(Graph([places], [view], list(view.outputs)))
-        mask.flat[pick(np.arange(math.prod(shape)).reshape(shape))[0]] = True
+        places = np.arange(math.prod(shape), dtype=INT64).reshape(shape)
+        mask.flat[evaluate_operation(View(index_map), places)] = True
     return mask

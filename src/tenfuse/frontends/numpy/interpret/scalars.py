@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tenfuse.backends.python import to_function
+from tenfuse.backends.python import evaluate
 from tenfuse.decompositions import basics
 from tenfuse.frontends.numpy.interpret.current import interpreter
 from tenfuse.frontends.numpy.values.phi import Slots, as_value, scalar_form
 from tenfuse.frontends.numpy.values.proxies import GrowingList, OrNone
 from tenfuse.frontends.numpy.values.unions import is_number
-from tenfuse.ir.graph import Graph, Node
+from tenfuse.ir.graph import Node
 from tenfuse.ir.sizes import maximum, minimum
 from tenfuse.ops import Elementwise
 from tenfuse.tracing.dispatch import call
@@ -47,7 +47,7 @@ def constant(fake: Fake) -> Any:
     if isinstance(fake, FakeNumber) and fake.symbolic is not None:
         return None
     value = fake.value
-    return to_function(Graph([], list(nodes), [value]))()[0] if gather(value.node, 0) else None
+    return evaluate([value], nodes)[0] if gather(value.node, 0) else None
 
 
 def converted(kind: type, *args: Any) -> Any:
