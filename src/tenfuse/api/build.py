@@ -76,7 +76,7 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
 
         graph = listing.capture(program, *examples, **named)
         assert graph.call
-        if stores(graph.call.session):
+        if stores(graph.call.context):
             # Only `build`'s own capture can tell whether these stores are state, and refuse them.
             _capturer(program, examples, named, None)(ProgramSignature())
         return graph

@@ -144,7 +144,7 @@ def test_numbers_that_python_needs_stay_fixed():
 
 
 def test_endless_recompiling_ends_in_a_warning(monkeypatch):
-    monkeypatch.setattr("tenfuse.frontends.numpy.jit.dispatch.Compiled._most_alike", 2)
+    monkeypatch.setattr("tenfuse.frontends.numpy.jit.dispatch.Compiled._recompile_limit", 2)
     compiled = tenfuse.jit(lambda x, name: x * len(name))
     with pytest.warns(tenfuse.FallbackWarning, match="keeps being recompiled") as caught:
         for n in range(6):

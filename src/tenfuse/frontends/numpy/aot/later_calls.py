@@ -15,10 +15,10 @@ import numpy as np
 from tenfuse.capturing.state.digests import Varies, digests_of_results
 from tenfuse.capturing.state.later_calls import StateError
 from tenfuse.capturing.state.scratch import reads_any, written_elements
-from tenfuse.frontends.numpy.interpret.interpreter import Session
-from tenfuse.frontends.numpy.values.containers import leaves, taken_apart
-from tenfuse.frontends.numpy.values.guards import MISSING, Source
-from tenfuse.frontends.numpy.values.proxies import OrNone, Perhaps
+from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
+from tenfuse.frontends.numpy.values.containers import leaves, split_container
+from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
+from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops import Branch, Loop
 from tenfuse.tracing.array import FakeArray
@@ -28,51 +28,51 @@ from tenfuse.tracing.storage import Storage
 _PRIMES = re.compile(r"(?<=[\]\w])'+(?=[.\[]|$)")  # A path gets one each time it is read again.
 
 
-class Store(NamedTuple):
+class OuterStore(NamedTuple):
     """A store into something that was there before the call."""
 
-    owner: Source
+    owner: ValueSource
     path: str
     new: Any
     container: Any  # The stand-in that holds it.
     is_read: bool  # Whether the program may have looked at this place before the store.
 
 
-def stores(session: Session) -> list[Store]:
-    found = (*_into_objects(session), *_into_containers(session), *_into_arrays(session))
+def stores(context: Interpreter) -> list[OuterStore]:
+    found = (*_into_objects(context), *_into_containers(context), *_into_arrays(context))
     return [store._replace(path=_PRIMES.sub("", store.path)) for store in found]
 
 
-def _into_objects(session: Session) -> Iterator[Store]:
-    for fields in session.outside.namespaces:
+def _into_objects(context: Interpreter) -> Iterator[OuterStore]:
+    for fields in context.sources.namespaces:
         for name, new in fields.changes():
-            yield Store(fields.owner, fields.label(name), new, fields, name in fields.loaded)
+            yield OuterStore(fields.owner, fields.label(name), new, fields, name in fields.loaded)
 
 
-def _into_containers(session: Session) -> Iterator[Store]:
-    outside = session.outside
-    containers: list[Any] = [(now, now, before, True) for now, before in outside.dicts]
-    for items in outside.lists:
+def _into_containers(context: Interpreter) -> Iterator[OuterStore]:
+    sources = context.sources
+    containers: list[Any] = [(now, now, before, True) for now, before in sources.dicts]
+    for items in sources.lists:
         is_read = items.original is not None
         now = list.copy(items if is_read else items.appended)
         before = dict(enumerate(items.original or ()))
         containers.append((items, dict(enumerate(now)), before, is_read))
     for container, now, before, is_read in containers:
-        if owner := outside.origin(container):
+        if owner := sources.source_of(container):
             for key in {**before, **now}:
                 if (new := now.get(key, MISSING)) is not before.get(key, MISSING):
-                    yield Store(owner, f"{owner.path}[{key!r}]", new, container, is_read)
+                    yield OuterStore(owner, f"{owner.path}[{key!r}]", new, container, is_read)
 
 
-def _into_arrays(session: Session) -> Iterator[Store]:
-    for source, storage, first in session.inputs.frozen:
+def _into_arrays(context: Interpreter) -> Iterator[OuterStore]:
+    for source, storage, first in context.inputs.frozen:
         if storage.value is not first:
-            yield Store(source, source.path, FakeArray.holding(storage.value), storage, True)
+            yield OuterStore(source, source.path, FakeArray.holding(storage.value), storage, True)
 
 
-def scratch_arrays(session: Session, graph: Graph) -> dict[Storage, Value]:
+def scratch_arrays(context: Interpreter, graph: Graph) -> dict[Storage, Value]:
     """The arrays from outside that the call writes before it reads them, and what they held."""
-    frozen, found = session.inputs.frozen, {}
+    frozen, found = context.inputs.frozen, {}
     for source, storage, first in frozen:
         if storage.value is not first:
             others = (other for other, each, _ in frozen if each is not storage)
@@ -84,7 +84,7 @@ def scratch_arrays(session: Session, graph: Graph) -> dict[Storage, Value]:
 
 
 def summaries(
-    found: list[Store], graph_of: Callable[[list[Value]], Graph], by_value: bool
+    found: list[OuterStore], graph_of: Callable[[list[Value]], Graph], by_value: bool
 ) -> tuple[dict[str, Hashable], set[str]]:
     """Tells apart what the stores may hold. Also gives the paths of what follows from sizes."""
     fakes = [list(_fakes_in(store.new)) for store in found]
@@ -102,7 +102,7 @@ def summaries(
     return result, sized
 
 
-def refuse_accumulators(found: list[Store], earlier: set[Value], inputs: list[Value]) -> None:
+def refuse_accumulators(found: list[OuterStore], earlier: set[Value], inputs: list[Value]) -> None:
     """No store may be computed from the `inputs` of earlier calls, which made the `earlier` values.
 
     A store on one path leaves the old value on the other, and that is no use of it.
@@ -130,14 +130,14 @@ def refuse_accumulators(found: list[Store], earlier: set[Value], inputs: list[Va
 
 def _fakes_in(value: Any) -> Iterator[Fake]:
     for leaf in leaves(value):
-        if isinstance(leaf, OrNone | Perhaps):
+        if isinstance(leaf, MaybeNone | MaybeUnbound):
             yield from _fakes_in(leaf.value)
         elif isinstance(leaf, Fake):
             yield leaf
 
 
 def _outline(value: Any) -> Hashable:
-    if parts := taken_apart(value):
+    if parts := split_container(value):
         return parts[0], *map(_outline, parts[1])
     if isinstance(value, int | float | complex | str | bytes | range | np.generic | np.dtype):
         return repr(value)

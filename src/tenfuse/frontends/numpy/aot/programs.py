@@ -30,21 +30,21 @@ from tenfuse.capturing.state.later_calls import (
 )
 from tenfuse.decompositions import Table
 from tenfuse.frontends.numpy.aot.later_calls import (
-    Store,
+    OuterStore,
     refuse_accumulators,
     scratch_arrays,
     stores,
     summaries,
 )
 from tenfuse.frontends.numpy.aot.layout_use import LayoutWatch
-from tenfuse.frontends.numpy.interpret.interpreter import Session
-from tenfuse.frontends.numpy.jit.capture import Captured
-from tenfuse.frontends.numpy.values.containers import Layout, leaves, taken_apart
+from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
+from tenfuse.frontends.numpy.values.containers import ContainerSpec, leaves, split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.libraries import unwrapped
-from tenfuse.frontends.numpy.values.plan import Plan
-from tenfuse.frontends.numpy.values.proxies import Instance, contents_of
-from tenfuse.frontends.numpy.values.sources import Fields
+from tenfuse.frontends.numpy.values.plan import CapturePlan
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, contents_of
+from tenfuse.frontends.numpy.values.sources import NamespaceProxy
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.pytree import Registry, replace_at
@@ -53,7 +53,7 @@ from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.storage import Storage
 
 
-class _Program(NamedTuple):
+class _NumpyProgram(NamedTuple):
     function: Callable[..., Any]
     args: Sequence[Any]
     named: Mapping[str, Any]
@@ -72,22 +72,22 @@ def capture(
 ) -> ProgramGraph:
     """Refuses state, and notes the inputs whose layouts decide the answer."""
     function = unwrapped(function)
-    return for_any_layout(partial(_checked, _Program(function, args, named, table)), signature)
+    return for_any_layout(partial(_checked, _NumpyProgram(function, args, named, table)), signature)
 
 
-def _checked(program: _Program, signature: ProgramSignature) -> ProgramGraph:
+def _checked(program: _NumpyProgram, signature: ProgramSignature) -> ProgramGraph:
     """Floats among the arguments are inputs too, unless the function needs their values."""
 
     def probe(use: LayoutUse) -> ProgramGraph:
-        return _Capture(program, use).call(replace(signature))
+        return _CallSequence(program, use).call(replace(signature))
 
     try:
-        graph = (first := _Capture(program)).call(signature)
+        graph = (first := _CallSequence(program)).call(signature)
     except Exception:
         if all(map(is_array, signature.examples)):
             raise
         program = program._replace(floats=False)
-        graph = (first := _Capture(program)).call(replace(signature))
+        graph = (first := _CallSequence(program)).call(replace(signature))
     if any(store.is_read for store in first.stores):
         try:
             _refuse_state(program, signature, graph)
@@ -97,9 +97,9 @@ def _checked(program: _Program, signature: ProgramSignature) -> ProgramGraph:
     return with_layouts(graph, first.layout_use, probe, signature)
 
 
-def _refuse_state(program: _Program, signature: ProgramSignature, graph: ProgramGraph) -> None:
+def _refuse_state(program: _NumpyProgram, signature: ProgramSignature, graph: ProgramGraph) -> None:
     def last_of(history: tuple[Sizes, ...], sizes: Sizes) -> CapturedCall:
-        capturing, history = _Capture(program), (*history, sizes)
+        capturing, history = _CallSequence(program), (*history, sizes)
         for each in history:
             effects = capturing.effects
             last = capturing.call(replace(signature, sizes=None if each is None else dict(each)))
@@ -115,74 +115,74 @@ def _refuse_state(program: _Program, signature: ProgramSignature, graph: Program
     require_no_state(last_of((), None), partial(last_of, ()), graph.convention.dims)
 
 
-class _Capture:
+class _CallSequence:
     """One or more calls of the function, each of which sees the stores of those before it."""
 
-    def __init__(self, program: _Program, layout_use: LayoutUse | None = None) -> None:
+    def __init__(self, program: _NumpyProgram, layout_use: LayoutUse | None = None) -> None:
         self._program, self.layout_use = program, layout_use or LayoutUse()
         self.parameters: list[Value] = []  # Those of all calls but the last.
-        self.stores: list[Store] = []
+        self.stores: list[OuterStore] = []
         self.lost: list[str] = []  # The paths of the arrays that are stored only in arguments.
-        self._session: Session | None = None
+        self._context: Interpreter | None = None
         self._arguments: dict[str, Any] = {}
         self._latest: list[Value] = []
         self._earlier: set[Value] = set()  # All that earlier calls have taken and made.
 
     @property
     def effects(self) -> int:
-        return sum(node.has_effect for node in self._session.graph.nodes) if self._session else 0
+        return sum(node.has_effect for node in self._context.graph.nodes) if self._context else 0
 
     def call(self, signature: ProgramSignature) -> ProgramGraph:
         function, args, named, table, floats, _ = self._program
         called_with = signature.arguments(function, args, named, floats)
-        fakes, keywords = called_with(list(map(_stand_in, signature.inputs, signature.examples)))
+        fakes, keywords = called_with(list(map(_fake_for, signature.inputs, signature.examples)))
         arguments = dict(zip(input_names(function, len(fakes)), fakes)) | keywords
-        if not self._session:
+        if not self._context:
             self._watch = watch = LayoutWatch(table, self.layout_use, signature.inputs)
-            self._session = made = Session(
-                watch.table, Plan(floats_vary=False, frozen=True), (), {}
+            self._context = made = Interpreter(
+                watch.table, CapturePlan(floats_vary=False, frozen=True), (), {}
             )
             watch.frozen = lambda: {storage for _, storage, _ in made.inputs.frozen}
             made.layout_asked = watch.asked
-        session = self._session
+        context = self._context
         for array in signature.inputs:
-            array.storage.region = session.graph
+            array.storage.region = context.graph
         self.parameters, self._latest = [*self.parameters, *self._latest], signature.parameters
-        self._earlier = {*self.parameters, *(x for n in session.graph.walk() for x in n.outputs)}
+        self._earlier = {*self.parameters, *(x for n in context.graph.walk() for x in n.outputs)}
         try:
-            with session.active():
+            with context.active():
                 graph = signature.finish(
-                    session.graph, flatten_results(self._run(arguments, len(fakes)))
+                    context.graph, flatten_results(self._run(arguments, len(fakes)))
                 )
         except Exception as error:
-            failed = Captured(session, error=error, where=blame(error))
+            failed = CaptureAttempt(context, error=error, where=blame(error))
             explained = failed.explained(function)
             if explained is error and failed.where:
                 error.args = (f"{failed.where}: {error}",)
             raise explained from None
-        self._watch.finish(graph, bool(session.writes))
+        self._watch.finish(graph, bool(context.writes))
         return graph
 
     def _run(self, arguments: dict[str, Any], positional: int) -> Any:
-        session = self._session
-        assert session
+        context = self._context
+        assert context
         if any(store.owner.is_argument and store.is_read for store in self.stores):
             stored = {store.path for store in self.stores}
             inputs = {path: x for path, x in arrays_in(arguments).items() if path not in stored}
             earlier = self._arguments.items()
             arguments = {name: replace_at(_plain(x), name, inputs) for name, x in earlier}
-        fixed, lift = session.guards.fixed, session.outside.lift
+        fixed, lift = context.guards.fixed, context.sources.lift
         sources = {name: replace(fixed(x, name), is_argument=True) for name, x in arguments.items()}
         self._arguments = {name: lift(source) for name, source in sources.items()}
         items, function = list(self._arguments.items()), self._program.function
-        function = session.outside.lift_function(function)
-        earlier_stores = {id(store.container) for store in stores(session)}
+        function = context.sources.lift_function(function)
+        earlier_stores = {id(store.container) for store in stores(context)}
         args = [value for _, value in items[:positional]]
-        result = session.enter(function, args, dict(items[positional:]))
+        result = context.enter(function, args, dict(items[positional:]))
         subtrees = (*_OBJECTS.containers(result), *_OBJECTS.leaves(result))
         returned = {id(contents_of(subtree)) for subtree in subtrees}
 
-        def is_settled(store: Store) -> bool:
+        def is_settled(store: OuterStore) -> bool:
             """Whether it is into an argument, and the caller gets it back or it is an old one."""
             arrays = {id(x) for x in leaves(store.new) if is_array(x)}
             is_returned = id(store.container) in returned or (bool(arrays) and arrays <= returned)
@@ -190,21 +190,21 @@ class _Capture:
                 is_returned or id(store.container) in earlier_stores
             )
 
-        self.stores = [store for store in stores(session) if not is_settled(store)]
+        self.stores = [store for store in stores(context) if not is_settled(store)]
         given = (store for store in self.stores if store.owner.is_argument)
         self.lost = [store.path for store in given if any(map(is_array, leaves(store.new)))]
         return _plain(result)
 
     def leave(self, graph: ProgramGraph, by_value: bool) -> tuple[dict[str, Hashable], set[str]]:
         """Ends the call whose `graph` this is, and returns what `summaries` does."""
-        session = self._session
-        assert session
+        context = self._context
+        assert context
 
         def graph_of(values: list[Value]) -> Graph:
-            return Graph([*self._latest, *self.parameters], session.graph.nodes, values)
+            return Graph([*self._latest, *self.parameters], context.graph.nodes, values)
 
-        with session.active():
-            scratch: dict[Storage, Value] = scratch_arrays(session, graph)
+        with context.active():
+            scratch: dict[Storage, Value] = scratch_arrays(context, graph)
             finals = digests_of_results(graph_of([storage.value for storage in scratch]))
             for (storage, first), final in zip(scratch.items(), finals):
                 if final.varies == Varies.WITH_DATA or not self._program.keeps_constants:
@@ -215,22 +215,22 @@ class _Capture:
             return summaries(read, graph_of, by_value)
 
 
-def _stand_in(array: FakeArray, example: Any) -> Any:
+def _fake_for(array: FakeArray, example: Any) -> Any:
     if is_array(example):
         return array
     value = array.storage.value
     return FakeScalar.holding(value) if isinstance(example, np.generic) else FakeNumber(value)
 
 
-def _parts(value: Any) -> tuple[Layout, list[Any]] | None:
-    if isinstance(value, Instance) and isinstance(fields := value.fields, Fields):
+def _parts(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
+    if isinstance(value, ObjectProxy) and isinstance(fields := value.fields, NamespaceProxy):
         names = {**getattr(fields.owner.value, "__dict__", {}), **fields.current}
         items = {name: item for name in names if (item := fields.get(name)) is not MISSING}
-        return Layout(value.cls, len(items), tuple(items)), list(items.values())
-    return taken_apart(value)
+        return ContainerSpec(value.cls, len(items), tuple(items)), list(items.values())
+    return split_container(value)
 
 
-_OBJECTS: Registry[Layout] = Registry(
+_OBJECTS: Registry[ContainerSpec] = Registry(
     _parts, lambda layout, items: layout.realise(*items), cuts_cycles=True
 )
 

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import as_array, laid_out, memory_order
-from tenfuse.frontends.numpy.autodiff.subgraphs import Recording
+from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph
 from tenfuse.frontends.numpy.autodiff.tangents import (
     aligned,
-    fitted,
+    conformed,
+    expand_dataclasses,
     holding,
     is_numeric,
-    opened,
-    refilled,
     values_in,
+    with_values,
 )
-from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import Custom, StopGradient
 from tenfuse.tracing.array import FakeArray
@@ -37,9 +37,9 @@ def following(function: Any) -> Callable[..., Any]:
     is_real = current_region() is None
 
     def call(*args: Any, **keywords: Any) -> Any:
-        capture = session()
-        callee = capture.outside.lift_function(function) if is_real else function
-        return capture.evaluator.call(callee, *args, **keywords)
+        context = current_context()
+        callee = context.sources.lift_function(function) if is_real else function
+        return context.evaluator.call(callee, *args, **keywords)
 
     return call
 
@@ -56,7 +56,7 @@ def stop_gradient(x: Any) -> Any:
                 object.__setattr__(leaf, field.name, stop_gradient(getattr(leaf, field.name)))
         return leaf.copy("K") if type(leaf) in (FakeArray, np.ndarray) else leaf
 
-    return mapped(stopped, x if current_region() is None else opened(x))
+    return map_leaves(stopped, x if current_region() is None else expand_dataclasses(x))
 
 
 def _in_order_of(leaf: Any, value: Value) -> Any:
@@ -86,17 +86,17 @@ def custom_vjp(fn: Callable[..., Any], pullback: Callable[..., Any]) -> Callable
 def with_pullback(
     label: str, function: Callable[..., Any], pullback: Callable[..., Any], args: Sequence[Any]
 ) -> Any:
-    args = opened(tuple(args))
+    args = expand_dataclasses(tuple(args))
     stopped = stop_gradient(args)
     for leaf in leaves(stopped):
         if isinstance(leaf, FakeArray):
             leaf.writeable = False
-    result = opened(function(*stopped))
+    result = expand_dataclasses(function(*stopped))
     results, fakes = values_in(result), [leaf for leaf in leaves(args) if isinstance(leaf, Fake)]
 
     def adjoints(known: Any) -> list[FakeArray]:
         seed, outcome, fresh = known[0], known[1], iter(known[2])
-        arguments = mapped(lambda leaf: next(fresh) if isinstance(leaf, Fake) else leaf, args)
+        arguments = map_leaves(lambda leaf: next(fresh) if isinstance(leaf, Fake) else leaf, args)
         given = pullback(seed, outcome, *arguments)
         given = given if isinstance(given, tuple) else (given,)
         if len(given) != len(args):
@@ -106,24 +106,24 @@ def with_pullback(
         return [found for pair in zip(arguments, given) for found in _matched(label, *pair)]
 
     def graph(types: Sequence[ArrayType]) -> Graph:
-        recording = Recording(adjoints, refilled((result, result, fakes), map(Value, types)))
-        del recording.graph.results[recording.count :]  # Only the adjoints are wanted.
-        return recording.graph
+        subgraph = CallSubgraph(adjoints, with_values((result, result, fakes), map(Value, types)))
+        del subgraph.graph.results[subgraph.count :]  # Only the adjoints are wanted.
+        return subgraph.graph
 
     op = Custom(label, len(results), graph)
-    outputs = iter(session().emit(op, *results, *values_in(fakes)).outputs)
-    return mapped(lambda x: _in_order_of(x, next(outputs)) if is_numeric(x) else x, result)
+    outputs = iter(current_context().emit(op, *results, *values_in(fakes)).outputs)
+    return map_leaves(lambda x: _in_order_of(x, next(outputs)) if is_numeric(x) else x, result)
 
 
 def _matched(label: str, argument: Any, given: Any) -> Iterator[FakeArray]:
     """An adjoint for each run-time array or number in the argument."""
     wanted = list(leaves(argument))
     role = f"an adjoint from the pullback of {label}"
-    given = aligned(opened(given), argument, role)
+    given = aligned(expand_dataclasses(given), argument, role)
     parts = [None] * len(wanted) if given is None else list(leaves(given))
     if len(parts) != len(wanted):
         raise TypeError(f"{role} is not built like its argument")
     for leaf, part in zip(wanted, parts):
         if isinstance(leaf, Fake):
             part = np.zeros_like(as_array(leaf)) if part is None else part
-            yield FakeArray.holding(fitted(part, leaf.value.type, role))
+            yield FakeArray.holding(conformed(part, leaf.value.type, role))

@@ -14,13 +14,13 @@ from typing import Any, TypeAlias
 from tenfuse.decompositions.basics import laid_out, memory_order
 from tenfuse.frontends.numpy.autodiff.primals import Primals
 from tenfuse.frontends.numpy.autodiff.restoring import Restorer
-from tenfuse.frontends.numpy.autodiff.tangents import is_outer_dataclass, opened
-from tenfuse.frontends.numpy.values.containers import refuse_runs, taken_apart
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.locations import Contents, Place
-from tenfuse.frontends.numpy.values.phi import Conflict, Slots, as_value, form_of
-from tenfuse.frontends.numpy.values.proxies import Foreign, OrNone, Perhaps
-from tenfuse.frontends.numpy.values.undo_log import Journal
+from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, is_outer_dataclass
+from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
+from tenfuse.frontends.numpy.values.phi import MergeConflict, MergedObjects, as_value, phi_of
+from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound, OpaqueObject
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import symbols_in
@@ -36,10 +36,10 @@ class Escapes:
     """Adds results to `region`. Its makers work once `values` holds what those results became."""
 
     def __init__(
-        self, region: Graph, journal: Journal, primals: Primals, restorer: Restorer
+        self, region: Graph, savepoint: Savepoint, primals: Primals, restorer: Restorer
     ) -> None:
         self.values: Sequence[Value] = ()
-        self._region, self._journal = region, journal
+        self._region, self._savepoint = region, savepoint
         self._primals, self._restorer = primals, restorer
         self._inner = {node.op.defines for node in region.nodes if node.op.defines}
         self._makers: dict[int, tuple[Maker, Any]] = {}
@@ -49,11 +49,11 @@ class Escapes:
             self._makers[id(item)] = cache(self._new_maker(item)), item
         return self._makers[id(item)][0]
 
-    def change_maker(self, place: Place, new: Any) -> Maker:
+    def change_maker(self, location: Location, new: Any) -> Maker:
         """A container goes on holding its old items, even an argument that the call changed."""
-        if not (isinstance(place, Contents) and (parts := taken_apart(new))):
+        if not (isinstance(location, ContainerContents) and (parts := split_container(new))):
             return self.maker(new)
-        old = self._journal.before[place]
+        old = self._savepoint.before[location]
         kept = set(map(id, old.values() if isinstance(old, dict) else old))
         makers = [None if id(item) in kept else self.maker(item) for item in parts[1]]
         return lambda: parts[0].build([make() if make else x for make, x in zip(makers, parts[1])])
@@ -65,31 +65,34 @@ class Escapes:
             return lambda: self.values[position]
         if isinstance(item, Storage):
             value = self.maker(item.value)
-            return lambda: replace(item, value=value(), region=session().region)
+            return lambda: replace(item, value=value(), region=current_context().region)
         if type(item) is FakeArray:
             return self._array(item)
-        if isinstance(item, Foreign) or self._stays(item):
+        if isinstance(item, OpaqueObject) or self._stays(item):
             return lambda: item
-        if isinstance(item, OrNone | Perhaps):
+        if isinstance(item, MaybeNone | MaybeUnbound):
             flag, held = self.maker(item.flag), self.maker(item.value)
             return lambda: type(item)(flag(), held())
-        if parts := taken_apart(opened(item) if is_outer_dataclass(item) else item):
+        if parts := split_container(expand_dataclasses(item) if is_outer_dataclass(item) else item):
             makers = [*map(self.maker, parts[1])]
             return lambda: parts[0].build([make() for make in makers])
-        refuse_runs(item)
+        refuse_chunks(item)
         try:
-            form = form_of([item], self._journal, self._inner)
-        except Conflict as conflict:
-            raise Conflict(f"{conflict} cannot leave a differentiated function") from None
-        makers = [self.maker(as_value(leaf)) for leaf in form.flatten(item, Slots())]
-        return lambda: form.build((make() for make in makers), Slots())
+            phi = phi_of([item], self._savepoint, self._inner)
+        except MergeConflict as conflict:
+            raise MergeConflict(f"{conflict} cannot leave a differentiated function") from None
+        makers = [self.maker(as_value(leaf)) for leaf in phi.flatten(item, MergedObjects())]
+        return lambda: phi.build((make() for make in makers), MergedObjects())
 
     def _stays(self, item: Any) -> bool:
         """Whether `item` is older than the call, and will hold what the call left in it."""
         restorer = self._restorer
-        if (restorer.places or restorer.arrays) and id(item) in restorer.reached:
+        if (restorer.locations or restorer.arrays) and id(item) in restorer.reached:
             return False
-        return id(item) in self._journal.known or session().outside.origin(item) is not None
+        return (
+            id(item) in self._savepoint.known
+            or current_context().sources.source_of(item) is not None
+        )
 
     def _array(self, array: FakeArray) -> Maker:
         storage, primals = array.storage, self._primals
@@ -103,7 +106,7 @@ class Escapes:
             view = original.permuted(memory_order(original)).view_through(array.index_map)
             view.writeable &= array.writeable
             return lambda: original if array is primals.copies[storage] else view
-        if self._journal.predates(storage) and not self._is_restored(array):
+        if self._savepoint.predates(storage) and not self._is_restored(array):
             return lambda: array
         if storage.strides != packed_strides(storage.value.shape):  # Fresh memory is packed.
             return self.maker(laid_out(array, memory_order(array)))

@@ -21,11 +21,11 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
     is_numeric,
     is_outer_dataclass,
 )
-from tenfuse.frontends.numpy.values.containers import leaves, taken_apart
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.locations import Contents, contents_differ
-from tenfuse.frontends.numpy.values.proxies import Instance
-from tenfuse.frontends.numpy.values.undo_log import Journal
+from tenfuse.frontends.numpy.values.containers import leaves, split_container
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.locations import ContainerContents, contents_differ
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
@@ -35,7 +35,7 @@ class Primals:
     """Adds a parameter to `region` for each number. `shared` has the ids of what is not copied."""
 
     def __init__(self, region: Graph, shared: frozenset[int]) -> None:
-        self._region, self._outer, self._shared = region, session().region, shared
+        self._region, self._outer, self._shared = region, current_context().region, shared
         self.arguments: list[Value] = []  # What to pass for the parameters.
         self.originals: dict[Storage, FakeArray] = {}  # By the memory of their copies.
         self.copies: dict[Storage, FakeArray] = {}
@@ -44,29 +44,29 @@ class Primals:
         self._attributes: list[FakeArray] = []  # Those of dataclasses, besides the fields.
         self._reads_before: dict[Storage, dict[Storage, int]] = {}  # The first write to each.
 
-    def stand_in(self, item: Any) -> Any:
+    def proxy_for(self, item: Any) -> Any:
         if is_numeric(item):
             return self._number(item)
-        parts = taken_apart(
-            Instance(item.cls, fields_of(item)) if is_outer_dataclass(item) else item
+        parts = split_container(
+            ObjectProxy(item.cls, fields_of(item)) if is_outer_dataclass(item) else item
         )
         if not parts:
             return item
-        copy = parts[0].build([*map(self.stand_in, parts[1])])
+        copy = parts[0].build([*map(self.proxy_for, parts[1])])
         if id(item) in self._shared:
             return self._fill(item, copy)
         if is_outer_dataclass(item):
             others = _other_attributes(item, copy.fields)
             self._attributes += [x for x in leaves(others) if type(x) is FakeArray]
             copy.fields.update(others)
-        if isinstance(item, list | dict | Instance):
-            self._containers.append((item, copy, taken_apart(copy)))
+        if isinstance(item, list | dict | ObjectProxy):
+            self._containers.append((item, copy, split_container(copy)))
         return copy
 
     def _number(self, item: Any) -> Any:
-        capture = session()
+        context = current_context()
         is_shared = type(item) is FakeArray and id(item.storage) in self._shared
-        with capture.inside(self._outer):
+        with context.inside(self._outer):
             # A shared array's parameter is added to it, and adding -0.0 changes nothing.
             given = full(item.extents, -np.zeros((), item.dtype)) if is_shared else as_array(item)
             self.arguments.append(given.value)
@@ -75,7 +75,7 @@ class Primals:
         if is_shared:
             memory = FakeArray(item.storage, item.index_map, part=item.part)
             memory.store((item + FakeArray.holding(parameter)).value)
-            capture.aliases.settle()
+            context.aliases.propagate_writes()
             return item
         if type(item) is not FakeArray:
             return holding(parameter, item)
@@ -87,47 +87,47 @@ class Primals:
         if id(original) in self._filled:
             raise UnsupportedError("a derivative along a container that is given twice and changed")
         self._filled.add(id(original))
-        if isinstance(original, Instance):
+        if isinstance(original, ObjectProxy):
             for name, item in copy.fields.items():
                 original.fields[name] = item
         else:
-            Contents(original).set(copy)
+            ContainerContents(original).set(copy)
         return original
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Notes how often each copy and each original was read before any of them was written."""
-        capture = session()
+        context = current_context()
         watched = {*self.originals, *(s for x in self.originals.values() for s in _memory_of(x))}
-        report = capture.before_write
+        report = context.before_write
 
         def before_write(storage: Storage) -> None:
             if storage in watched and storage not in self._reads_before:
                 self._reads_before[storage] = {each: each.reads for each in watched}
             report(storage)
 
-        capture.before_write = before_write
+        context.before_write = before_write
         try:
             yield
         finally:
-            capture.before_write = report
+            context.before_write = report
 
     def is_written(self, copy: Storage) -> bool:
         return any(s in self._reads_before for s in (copy, *_memory_of(self.originals[copy])))
 
-    def to_share(self, journal: Journal) -> set[int]:
+    def to_share(self, savepoint: Savepoint) -> set[int]:
         """The ids of the storages and containers that must not have been copied."""
-        capture, found = session(), set[int]()
+        context, found = current_context(), set[int]()
         attributes = {array.storage for array in self._attributes}
-        capture.inputs.watched |= attributes
+        context.inputs.watched |= attributes
         for copy, original in self.originals.items():
             if self.is_written(copy):
-                capture.inputs.watched |= _memory_of(original)
+                context.inputs.watched |= _memory_of(original)
             if original.storage in attributes or self._is_crossed(copy):
                 found.add(id(original.storage))
-        changed = {id(place.holder) for place in journal.changes()}
+        changed = {id(location.holder) for location in savepoint.changes()}
         for original, copy, (layout, items) in self._containers:
-            now = taken_apart(copy)
+            now = split_container(copy)
             is_changed = not now or now[0] != layout or contents_differ(now[1], items)
             if is_changed or id(holder_of(original)) in changed:
                 found.add(id(original))
@@ -149,7 +149,7 @@ class Primals:
 
 def holder_of(container: Any) -> Any:
     """The list or dict in which a container keeps its items."""
-    if not isinstance(container, Instance):
+    if not isinstance(container, ObjectProxy):
         return container
     return container.fields if isinstance(container.fields, dict) else container.fields.current
 
@@ -170,14 +170,14 @@ def _with_strides_of(array: FakeArray, value: Value) -> FakeArray:
 
 def _memory_of(array: FakeArray) -> set[Storage]:
     """Its storage, and those that may turn out to be the same memory."""
-    aliases = session().aliases
+    aliases = current_context().aliases
     targets = {target.storage for target, _, _ in aliases.of(array)}
     return targets | {link.copy for link in aliases.links if link.target.storage in targets}
 
 
 def _other_attributes(instance: Any, fields: Iterable[str]) -> dict[str, Any]:
     """What a dataclass from outside holds besides its fields, as from `__post_init__`."""
-    capture, owner = session(), instance.fields.owner
-    stored = capture.guards.same(f"[*getattr({owner}, '__dict__', ())]", f"dir({owner.path})")
+    context, owner = current_context(), instance.fields.owner
+    stored = context.guards.same(f"[*getattr({owner}, '__dict__', ())]", f"dir({owner.path})")
     names = [name for name in stored if name not in fields]
-    return {name: capture.evaluator.get_attribute(instance, name) for name in names}
+    return {name: context.evaluator.get_attribute(instance, name) for name in names}

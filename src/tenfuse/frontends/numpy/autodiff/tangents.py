@@ -10,9 +10,9 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, cast
 from tenfuse.decompositions.extents import conform
-from tenfuse.frontends.numpy.values.containers import leaves, mapped, taken_apart
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.proxies import Instance, type_of
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves, split_container
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
@@ -38,32 +38,38 @@ def holding(value: Value, like: Any) -> Any:
     return FakeScalar.holding(value) if issubclass(type_of(like), np.generic) else FakeNumber(value)
 
 
-def refilled(tree: Any, values: Iterable[Value]) -> Any:
+def with_values(tree: Any, values: Iterable[Value]) -> Any:
     """`tree` with its arrays and numbers replaced, each by one of the same kind."""
     remaining = iter(values)
-    return mapped(lambda leaf: holding(next(remaining), leaf) if is_numeric(leaf) else leaf, tree)
+    return map_leaves(
+        lambda leaf: holding(next(remaining), leaf) if is_numeric(leaf) else leaf, tree
+    )
 
 
 def is_outer_dataclass(value: Any) -> bool:
-    is_outer = isinstance(value, Instance) and not isinstance(value.fields, dict)
+    is_outer = isinstance(value, ObjectProxy) and not isinstance(value.fields, dict)
     return is_outer and dataclasses.is_dataclass(value.cls)
 
 
-def fields_of(instance: Instance) -> dict[str, Any]:
+def fields_of(instance: ObjectProxy) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(instance.cls)]
-    return {name: session().evaluator.get_attribute(instance, name) for name in names}
+    return {name: current_context().evaluator.get_attribute(instance, name) for name in names}
 
 
-def opened(tree: Any) -> Any:
+def expand_dataclasses(tree: Any) -> Any:
     """`tree` with its dataclasses from outside turned into containers of their fields."""
 
     def open_(leaf: Any) -> Any:
-        return Instance(leaf.cls, opened(fields_of(leaf))) if is_outer_dataclass(leaf) else leaf
+        return (
+            ObjectProxy(leaf.cls, expand_dataclasses(fields_of(leaf)))
+            if is_outer_dataclass(leaf)
+            else leaf
+        )
 
-    return mapped(open_, tree)
+    return map_leaves(open_, tree)
 
 
-def fitted(given: Any, type_: ArrayType, role: str) -> Value:
+def conformed(given: Any, type_: ArrayType, role: str) -> Value:
     """A tangent or an adjoint from the user, as a value of the type that it belongs to."""
     array = as_array(given)
     sizes = (pair for pair in zip(array.extents, type_.shape) if {*map(type, pair)} == {int})
@@ -77,7 +83,7 @@ def fitted(given: Any, type_: ArrayType, role: str) -> Value:
 
 def aligned(given: Any, like: Any, role: str) -> Any:
     """`given` with the keys and attributes of its containers in the order of those of `like`."""
-    mine, theirs = taken_apart(given), taken_apart(like)
+    mine, theirs = split_container(given), split_container(like)
     if not (mine and theirs):
         return given
     (layout, items), keys = mine, theirs[0].keys
@@ -92,15 +98,15 @@ def aligned(given: Any, like: Any, role: str) -> Any:
 
 def seeds_for(given: Any, like: Any, types: Sequence[ArrayType], role: str) -> list[Value]:
     """The values of a tangent or an adjoint for `like`, whose numbers have these types."""
-    parts = numbers_in(aligned(opened(given), like, f"the {role}"))
+    parts = numbers_in(aligned(expand_dataclasses(given), like, f"the {role}"))
     if len(parts) != len(types):
         raise TypeError(f"expected {len(types)} arrays or numbers as the {role}, not {len(parts)}")
-    return [fitted(part, type_, f"the {role}") for part, type_ in zip(parts, types)]
+    return [conformed(part, type_, f"the {role}") for part, type_ in zip(parts, types)]
 
 
 def derivatives_like(tree: Any, values: Iterable[Value]) -> Any:
     """Derivatives built like `tree`, with NumPy's scalars for Python's numbers."""
-    return mapped(
+    return map_leaves(
         lambda leaf: FakeScalar.holding(leaf.value) if isinstance(leaf, FakeNumber) else leaf,
-        refilled(tree, values),
+        with_values(tree, values),
     )

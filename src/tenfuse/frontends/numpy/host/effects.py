@@ -10,9 +10,9 @@ from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.emit import emit_call, once
 from tenfuse.frontends.numpy.host.operands import Operands
-from tenfuse.frontends.numpy.values.containers import CONTAINERS, leaves, mapped
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, Text
+from tenfuse.frontends.numpy.values.containers import CONTAINERS, leaves, map_leaves
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.proxies import DeferredString, ObjectProxy, OpaqueObject
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Check, Constant
@@ -27,20 +27,20 @@ def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: 
 
 
 def _is_late(tree: Any) -> bool:
-    return any(isinstance(leaf, Fake | Foreign | Instance) for leaf in leaves(tree))
+    return any(isinstance(leaf, Fake | OpaqueObject | ObjectProxy) for leaf in leaves(tree))
 
 
 def text(function: Callable[..., str], /, *args: Any, **keywords: Any) -> Any:
     """A string that `function` makes of the arguments as they are now."""
-    args, keywords = mapped(lambda x: x.copy() if type(x) is FakeArray else x, (args, keywords))
+    args, keywords = map_leaves(lambda x: x.copy() if type(x) is FakeArray else x, (args, keywords))
     if not _is_late((args, keywords)) and not any(map(_holds_objects, args)):
         return function(*args, **keywords)
-    return Text(lambda args, keywords: function(*args, **keywords), (args, keywords))
+    return DeferredString(lambda args, keywords: function(*args, **keywords), (args, keywords))
 
 
 def _holds_objects(value: Any) -> bool:
     subtrees = (*CONTAINERS.containers(value), *leaves(value))
-    return any(isinstance(subtree, Instance) for subtree in subtrees)
+    return any(isinstance(subtree, ObjectProxy) for subtree in subtrees)
 
 
 def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseException:
@@ -48,7 +48,7 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
     if keywords:
         raise UnsupportedError("an exception with keyword arguments is not supported")
     if _runs_python(cls):  # Until that has run, no handler may see it.
-        session().effects += 1
+        current_context().effects += 1
     error = cls.__new__(cls)
     error.args = args
     return error
@@ -64,9 +64,9 @@ def _runs_python(cls: type) -> bool:
 
 def raise_later(error: Exception) -> None:
     """Records that the current path raises `error`, at the line of its `raise`."""
-    capture, args = session(), error.args
+    context, args = current_context(), error.args
     # A check can be saved in an engine, but would make the exception again in a replay.
-    may_check = capture.inputs.plan.frozen or not _runs_python(type(error))
+    may_check = context.inputs.plan.frozen or not _runs_python(type(error))
     if len(args) == 1 and isinstance(args[0], str) and args[0] and may_check:
         check(False, type(error), args[0].replace("{", "{{").replace("}", "}}"))
     elif not args and type(error).__module__ == "builtins":
@@ -74,7 +74,7 @@ def raise_later(error: Exception) -> None:
     else:
         operands = Operands((type(error), *args))
         emit_call("raise", lambda *arrays: _throw(*operands.real(arrays)), operands, ())
-    capture.region.nodes[-1].source = blame(error)
+    context.region.nodes[-1].source = blame(error)
 
 
 def as_check(failing: Graph, holds: Any) -> bool:
@@ -82,5 +82,5 @@ def as_check(failing: Graph, holds: Any) -> bool:
     *others, last = failing.nodes
     if not (isinstance(last.op, Check) and all(isinstance(n.op, Constant) for n in others)):
         return False
-    session().emit(last.op, holds.value).source = last.source
+    current_context().emit(last.op, holds.value).source = last.source
     return True

@@ -11,7 +11,7 @@ from tenfuse.decompositions.basics import as_dtype
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
-from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ops import HostCall
@@ -37,7 +37,11 @@ def once(function: Any, args: Any, keywords: Any, written: Sequence[Any] = ()) -
 
 def emit_call(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
     operands.fakes = []  # The engine would keep the whole capture alive.
-    return session().emit(HostCall(label, run, tuple(types), is_plain), *operands.values).outputs
+    return (
+        current_context()
+        .emit(HostCall(label, run, tuple(types), is_plain), *operands.values)
+        .outputs
+    )
 
 
 def result_type(output: Any) -> ArrayType | None:

@@ -21,10 +21,10 @@ from tenfuse.frontends.numpy.host.operands import Operands, has_unknown_layout
 from tenfuse.frontends.numpy.host.purity import is_pure
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.plan import Site
-from tenfuse.frontends.numpy.values.proxies import CALLBACKS, Foreign, type_of
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.plan import CallSite
+from tenfuse.frontends.numpy.values.proxies import CALLBACKS, OpaqueObject, type_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.runtime import contracts
@@ -56,7 +56,7 @@ def label_of(function: Any) -> str | None:
     return None
 
 
-class _Method(NamedTuple):
+class _DeferredMethod(NamedTuple):
     """Becomes a bound method when its owner is real."""
 
     owner: Any
@@ -66,11 +66,11 @@ class _Method(NamedTuple):
         return getattr(self.owner, self.name)(*args, **keywords)
 
 
-def method_of(owner: Foreign, name: str) -> Any:
+def method_of(owner: OpaqueObject, name: str) -> Any:
     if not (isinstance(owner.sample, RANDOM) and callable(getattr(owner.sample, name, None))):
         owner.refuse()
     label = f"numpy.random.{type(owner.sample).__name__}.{name}"
-    return lambda *args, **keywords: by_trial(label, _Method(owner, name), args, keywords)
+    return lambda *args, **keywords: by_trial(label, _DeferredMethod(owner, name), args, keywords)
 
 
 def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
@@ -82,13 +82,13 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         )
     if label.endswith(".shuffle") and type_of([*args, *keywords.values()][0]) is not np.ndarray:
         raise UnsupportedError("shuffling a list is not supported")
-    capture, method = session(), function if isinstance(function, _Method) else None
-    capture.effects += 1  # No handler of the program's may take the samples' errors for its own.
+    context, method = current_context(), function if isinstance(function, _DeferredMethod) else None
+    context.effects += 1  # No handler of the program's may take the samples' errors for its own.
     operands = Operands((method, args, keywords))
     direct, fakes = None if method else function, operands.fakes
     contract, outcome = _contract(label, direct, operands, is_pure(label, function, args, keywords))
-    made = [Foreign(x, None) for x in leaves(outcome.results) if isinstance(x, RANDOM)]
-    slots = list(map(capture.slot_of, made))
+    made = [OpaqueObject(x, None) for x in leaves(outcome.results) if isinstance(x, RANDOM)]
+    slots = list(map(context.slot_of, made))
     # With no seed, a generator would start elsewhere in a second run.
     is_unseeded = (made or label.endswith(".seed")) and all(x is None for x in given) and direct
     may_draw = direct and (label.startswith("numpy.random.") or not contract.is_pure)
@@ -115,11 +115,11 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     named = None if slots else _library_call(contract, direct, operands, args, keywords)
     is_plain = label.startswith("numpy.linalg.") and not (keywords or contract.capacity)
     is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
-    op = _Drawing(**vars(named)) if named and may_draw else named or run
+    op = _RandomLibraryCall(**vars(named)) if named and may_draw else named or run
     values = iter(emit_call(label, op, operands, types, is_plain))
-    descriptions, foreigners = iter(contract.leaves), iter(made)
+    descriptions, opaque_results = iter(contract.leaves), iter(made)
 
-    def stand_in(output: Any) -> Any:
+    def fake_for(output: Any) -> Any:
         match description := next(descriptions):
             case ["operand", position]:
                 return fakes[position]
@@ -129,16 +129,16 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
             case ["array", *_]:
                 return _array_like(description, values, contract.capacity)
         if isinstance(output, RANDOM):
-            return next(foreigners)
+            return next(opaque_results)
         return None if output is None else number_like(output, next(values))
 
-    results = mapped(stand_in, outcome.results)
+    results = map_leaves(fake_for, outcome.results)
     for position, value in zip(contract.written, values):
         fakes[position].store(value)
     return results
 
 
-class _Drawing(LibraryCall):
+class _RandomLibraryCall(LibraryCall):
     """A call that may draw from NumPy's global generator, as those of `scipy.stats` do."""
 
     def __call__(self, *operands: Any) -> list[Any]:
@@ -159,24 +159,28 @@ def _generators(objects: Sequence[Any], label: str) -> list[Any]:
 def _contract(
     label: str, function: Any, operands: Operands, pure: bool
 ) -> tuple[Contract, Outcome]:
-    capture, fakes, types = session(), operands.fakes, [value.type for value in operands.values]
+    context, fakes, types = (
+        current_context(),
+        operands.fakes,
+        [value.type for value in operands.values],
+    )
     if not all(isinstance(extent, int) for type_ in types for extent in type_.shape):
         raise UnsupportedError(f"{label} on an array of run-time size is not supported")
     # LAPACK works in place on an array in Fortran's order, and on a copy of any other.
     if not pure and label.startswith("scipy.linalg.") and any(map(has_unknown_layout, fakes)):
         raise UnsupportedError(f"what {label} overwrites depends on the layout at run time")
     read_only = [n for n, x in enumerate(fakes) if type(x) is FakeArray and not x.writeable]
-    blank = Contract(label, operands.strides(), read_only, pure)
+    unfilled = Contract(label, operands.strides(), read_only, pure)
 
     def call(arrays: list[Any]) -> Any:
-        known = capture.host_objects.items()
+        known = context.host_objects.items()
         objects = {slot: copy.deepcopy(x) if isinstance(x, RANDOM) else x for slot, x in known}
         method, args, keywords = operands.real(arrays, objects)
         return (function or method)(*args, **keywords)
 
-    site = Site(capture.locate(), label, tuple(types), repr(blank.strides))
+    site = CallSite(context.locate(), label, tuple(types), repr(unfilled.strides))
     try:
-        outcome = capture.inputs.plan.outcomes.get(site) or trials.guess(blank, call, types)
+        outcome = context.inputs.plan.outcomes.get(site) or trials.guess(unfilled, call, types)
     except ValueError:
         if not pure:
             raise
@@ -187,12 +191,12 @@ def _contract(
         raise UnsupportedError(f"{label} writes to a read-only array")
     operands.require_apart(label, outcome.written)
     contract = replace(
-        blank,
+        unfilled,
         descriptions=outcome.descriptions,
         written=sorted(outcome.written),
         capacity=trials.capacity(outcome, types),
     )
-    capture.guesses[contract] = site, outcome._replace(results=None)
+    context.guesses[contract] = site, outcome._replace(results=None)
     return contract, outcome
 
 
@@ -224,17 +228,17 @@ def _library_call(
 ) -> LibraryCall | None:
     """The call as plain data, if its label is the function's public name and JSON can spell it."""
 
-    def spelled(item: Any) -> list[Any]:
+    def encoded(item: Any) -> list[Any]:
         if type(item) in _OPERAND_KINDS:
             return [_OPERAND_KINDS[type(item)], operands.position(item)]
         if type(item) in (tuple, list):
-            return [type(item).__name__, [*map(spelled, item)]]
+            return [type(item).__name__, [*map(encoded, item)]]
         if type(item) not in (type(None), bool, int, float, str):
             raise TypeError
         return ["value", item]
 
     with contextlib.suppress(TypeError, EngineError):
         if library_function(contract.label) is function:
-            named = {name: spelled(item) for name, item in keywords.items()}
-            return LibraryCall(contract.label, [*map(spelled, args)], named, contract)
+            named = {name: encoded(item) for name, item in keywords.items()}
+            return LibraryCall(contract.label, [*map(encoded, args)], named, contract)
     return None

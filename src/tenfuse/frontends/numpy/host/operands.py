@@ -11,11 +11,11 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.aliases import Target, may_overlap
-from tenfuse.frontends.numpy.values.containers import taken_apart
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, same_view, type_of
-from tenfuse.frontends.numpy.values.unions import converted_back, variety_of
+from tenfuse.frontends.numpy.values.aliases import AliasTarget, may_overlap
+from tenfuse.frontends.numpy.values.containers import split_container
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, OpaqueObject, same_view, type_of
+from tenfuse.frontends.numpy.values.unions import converted_back, union_of
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.operand import Fake
 
@@ -26,7 +26,7 @@ class Operands:
     def __init__(self, tree: Any) -> None:
         self.fakes: list[Any] = []
         self.slots: list[int] = []  # Of the objects from outside among the arguments.
-        self._objects = session().host_objects
+        self._objects = current_context().host_objects
         self._build = self._builder(tree)
         self.values = [fake.value for fake in self.fakes]
 
@@ -42,25 +42,25 @@ class Operands:
     def _builder(self, item: Any) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
         if isinstance(item, Fake):
             position, kind = self.position(item), type(item)
-            if len((variety := variety_of(item)).types) > 1:
-                types, which = variety.types, self._builder(variety.which)
+            if len((union := union_of(item)).types) > 1:
+                types, tag = union.types, self._builder(union.tag)
                 return lambda arrays, objects: converted_back(
-                    types[which(arrays, objects) % len(types)], arrays[position].item()
+                    types[tag(arrays, objects) % len(types)], arrays[position].item()
                 )
             if kind is FakeArray:
                 return lambda arrays, objects: np.asarray(arrays[position])
             if kind is FakeScalar:
                 return lambda arrays, objects: arrays[position][()]
             return lambda arrays, objects: arrays[position].item()
-        if isinstance(item, Instance) and (source := session().outside.origin(item)):
+        if isinstance(item, ObjectProxy) and (source := current_context().sources.source_of(item)):
             if any(item.fields.changes()):  # type: ignore[union-attr]
                 raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
-            item = Foreign(source.value, source)
-        if isinstance(item, Foreign):
-            slot = session().slot_of(item)
+            item = OpaqueObject(source.value, source)
+        if isinstance(item, OpaqueObject):
+            slot = current_context().slot_of(item)
             self.slots += [slot] if item.source else []
             return lambda arrays, objects: objects[slot]
-        if parts := taken_apart(item):
+        if parts := split_container(item):
             layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
             return lambda *given: layout.realise(*(build(*given) for build in builders))
         if not (libraries.is_literal(item) or libraries.is_fixed(item)):
@@ -83,10 +83,10 @@ class Operands:
         """The callee gets copies, so it could not see one operand change through another."""
         is_fortran = label.startswith(("scipy.linalg.blas.", "scipy.linalg.lapack."))
 
-        def targets_of(x: Any) -> list[Target]:
+        def targets_of(x: Any) -> list[AliasTarget]:
             if type(x) is not FakeArray or (is_fortran and not (x.is_packed("C") or x.is_fortran)):
                 return []  # f2py, too, gives its routine a copy of an array with gaps.
-            return [target for target, _, _ in session().aliases.of(x)]
+            return [target for target, _, _ in current_context().aliases.of(x)]
 
         targets = list(map(targets_of, self.fakes))
         for position, other in product(written, range(len(targets))):

@@ -13,8 +13,8 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.emit import emit_call, number_like, once, result_type
 from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.graph import ArrayType
 from tenfuse.runtime import contracts
@@ -30,11 +30,11 @@ def by_rule(
     **keywords: Any,
 ) -> Any:
     """A call of a function given to `register_fake`."""
-    capture, operands = session(), Operands((args, keywords))
+    context, operands = current_context(), Operands((args, keywords))
     label, strides = getattr(function, "__name__", "host call"), operands.strides()
-    with capture.scratch() as journal:
+    with context.scratch() as savepoint:
         results = rule(*args, **keywords)
-        changed = [place.holder for place in journal.changes()]
+        changed = [location.holder for location in savepoint.changes()]
     named = inspect.signature(rule).bind(*args, **keywords).arguments
     listed = [args[key] if isinstance(key, int) else named.get(key) for key in writes]
     declared = {operands.position(leaf) for leaf in leaves(listed) if type(leaf) is FakeArray}
@@ -45,7 +45,7 @@ def by_rule(
     }
     written, types = list(targets), list(map(result_type, leaves(results)))
     is_opaque = id(function) in libraries.FAKE_RULES
-    capture.opaque |= {label} if is_opaque else set()
+    context.opaque |= {label} if is_opaque else set()
 
     def run(*given: Any) -> list[Any]:
         arrays = [
@@ -62,12 +62,12 @@ def by_rule(
     kept = [*filter(None, types), *(operands.values[position].type for position in written)]
     values = iter(emit_call(label, run, operands, kept))
 
-    def stand_in(output: Any) -> Any:
+    def fake_for(output: Any) -> Any:
         if type_of(output) is np.ndarray:
             return laid_out(FakeArray.holding(next(values)), memory_order(as_array(output)))
         return None if output is None else number_like(output, next(values))
 
-    results = mapped(stand_in, results)
+    results = map_leaves(fake_for, results)
     for target, value in zip(targets.values(), values):
         target.store(value)
     return results

@@ -21,19 +21,19 @@ from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, leaves_o
 _LONG = 64  # An axis of this length is shortened for all trials but one.
 
 
-def guess(blank: Contract, call: Call, types: Sequence[ArrayType]) -> Outcome:
-    """What `call` does for operands of these types, which `blank` lays out."""
+def guess(unfilled: Contract, call: Call, types: Sequence[ArrayType]) -> Outcome:
+    """What `call` does for operands of these types, which `unfilled` lays out."""
     short = _shortened(types)
     if short == list(types):
-        return _agreed(blank, call, types)
+        return _agreed(unfilled, call, types)
     packed: list[Any] = [packed_strides(type_.shape) for type_ in short]
     try:
-        small = _agreed(replace(blank, strides=packed), call, short)
+        small = _agreed(replace(unfilled, strides=packed), call, short)
     except UnsupportedError:
         raise
     except Exception:  # Another argument may be tied to the true sizes.
-        return _agreed(blank, call, types)
-    full = _agreed(blank, call, types, enough=1)
+        return _agreed(unfilled, call, types)
+    full = _agreed(unfilled, call, types, enough=1)
     descriptions = [
         of_any_length(ours) if is_open(theirs) else ours
         for ours, theirs in zip(full.descriptions, small.descriptions + full.descriptions)
@@ -62,12 +62,12 @@ def capacity(outcome: Outcome, types: Sequence[ArrayType]) -> int:
     return max(*lengths, *sizes, _LONG) if lengths else 0
 
 
-def _agreed(blank: Contract, call: Call, types: Sequence[ArrayType], enough: int = 3) -> Outcome:
+def _agreed(unfilled: Contract, call: Call, types: Sequence[ArrayType], enough: int = 3) -> Outcome:
     outcomes: list[Outcome] = []
     errors: list[Exception] = []
     for kind in range(3):
         try:
-            outcomes.append(_trial(blank, call, [_sample(type_, kind) for type_ in types]))
+            outcomes.append(_trial(unfilled, call, [_sample(type_, kind) for type_ in types]))
         except UnsupportedError:
             raise
         except Exception as error:
@@ -80,7 +80,7 @@ def _agreed(blank: Contract, call: Call, types: Sequence[ArrayType], enough: int
     for outcome in outcomes[1:]:
         agreed = agreed and (merged(outcome, agreed, types) or _but_for_layout(agreed, outcome))
     if agreed is None:
-        message = f"the shape or dtype of the result of {blank.label} depends on the data"
+        message = f"the shape or dtype of the result of {unfilled.label} depends on the data"
         raise UnsupportedError(message)
     return agreed
 
@@ -92,12 +92,12 @@ def _but_for_layout(usual: Outcome, other: Outcome) -> Outcome | None:
     return usual._replace(written=usual.written | other.written) if alike else None
 
 
-def _trial(blank: Contract, call: Call, arrays: list[Any]) -> Outcome:
+def _trial(unfilled: Contract, call: Call, arrays: list[Any]) -> Outcome:
     """Runs the call so that it leaves no trace: no warning, and no random numbers drawn."""
     state = np.random.get_state(legacy=False)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return blank.outcome(call, arrays)[0]
+            return unfilled.outcome(call, arrays)[0]
     finally:
         np.random.set_state(state)
 

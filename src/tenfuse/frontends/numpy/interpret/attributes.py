@@ -18,18 +18,18 @@ from tenfuse.frontends.numpy.values.containers import is_namedtuple
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.proxies import (
     BINARY_METHODS,
-    Foreign,
-    Instance,
-    OrNone,
-    Perhaps,
-    Text,
+    DeferredString,
+    MaybeNone,
+    MaybeUnbound,
+    ObjectProxy,
+    OpaqueObject,
     type_of,
 )
 from tenfuse.frontends.numpy.values.union_ops import dtype_of
 from tenfuse.tracing.array import FakeArray
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 _CLASS_FACTS = ("__name__", "__qualname__", "__module__", "_fields", "_make", "_asdict", "_replace")
 
@@ -39,9 +39,9 @@ class Super(NamedTuple):
     instance: Any
 
 
-class Objects:
-    def __init__(self, session: Session) -> None:
-        self.session, self.outside = session, session.outside
+class AttributeAccess:
+    def __init__(self, interpreter: Interpreter) -> None:
+        self.interpreter, self.sources = interpreter, interpreter.sources
 
     def get(self, owner: Any, name: str) -> Any:
         value = self._find(owner, name)
@@ -52,20 +52,20 @@ class Objects:
     def _find(self, owner: Any, name: str) -> Any:
         if name == "__class__":
             return type_of(owner)
-        if isinstance(owner, Foreign):
+        if isinstance(owner, OpaqueObject):
             return library_calls.method_of(owner, name)
-        if isinstance(owner, OrNone):
+        if isinstance(owner, MaybeNone):
             return self._find(owner.present(AttributeError), name)
         if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):
             dtype_of(owner)  # Refuses a number whose dtype depends on the path.
-        if isinstance(owner, Text):
+        if isinstance(owner, DeferredString):
             owner.refuse()
         if isinstance(owner, Super):
             instance = owner.instance
             classes = (instance if isinstance(instance, type) else type_of(instance)).__mro__
             found = self._in_classes(classes[classes.index(owner.cls) + 1 :], name)
             return (lambda: None) if found is object.__init__ else self._bound(found, instance)
-        if isinstance(owner, Instance):
+        if isinstance(owner, ObjectProxy):
             found = self._in_classes(owner.cls.__mro__, name)
             if name == "__dict__":
                 raise UnsupportedError("an object's __dict__ is not supported")
@@ -74,8 +74,10 @@ class Objects:
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
             if "__getattr__" in vars(owner):  # A lazy package, which keeps a name once it is used.
                 getattr(owner, name, None)
-            return self.outside.of_globals(vars(owner)).get(name)
-        if isinstance(owner, FunctionType) and (name != "__name__" or self.outside.origin(owner)):
+            return self.sources.of_globals(vars(owner)).get(name)
+        if isinstance(owner, FunctionType) and (
+            name != "__name__" or self.sources.source_of(owner)
+        ):
             return self._namespace(owner).get(name)
         cls = owner if isinstance(owner, type) else type(owner)
         if (libraries.is_plain(cls) and cls is owner) or (is_namedtuple(cls) and cls is not Super):
@@ -84,14 +86,14 @@ class Objects:
         elif (
             isinstance(owner, Enum | type) and libraries.is_users(cls) and name not in _CLASS_FACTS
         ):
-            guards = self.outside.guards
+            guards = self.sources.guards
             source, key = guards.fixed(owner, str(owner)), guards.constant(name)
-            return self.outside.lift(guards.read(f"getattr({source}, {key})", name))
+            return self.sources.lift(guards.read(f"getattr({source}, {key})", name))
         return libraries.guarded(getattr(owner, name))
 
     def _in_classes(self, classes: Sequence[type], name: str) -> Any:
         for cls in classes:
-            fields: Any = self.outside.of_class(cls) if libraries.is_users(cls) else vars(cls)
+            fields: Any = self.sources.of_class(cls) if libraries.is_users(cls) else vars(cls)
             if (found := fields.get(name, MISSING)) is not MISSING:
                 return found
         return MISSING
@@ -102,23 +104,23 @@ class Objects:
             return found.__func__
         if isinstance(found, classmethod):
             return MethodType(found.__func__, owner if isinstance(owner, type) else type_of(owner))
-        if isinstance(found, Foreign) and hasattr(type(found.sample), "__get__"):
+        if isinstance(found, OpaqueObject) and hasattr(type(found.sample), "__get__"):
             found.refuse()
         if isinstance(owner, type) or not hasattr(type(found), "__get__"):
             return found
         if isinstance(found, property):
-            return self.session.calls.call(found.fget, owner)
+            return self.interpreter.calls.call(found.fget, owner)
         return MISSING if isinstance(found, MemberDescriptorType) else MethodType(found, owner)
 
     def _namespace(self, owner: Any) -> Any:
-        if isinstance(owner, Instance):
+        if isinstance(owner, ObjectProxy):
             return owner.fields
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
-            return self.outside.of_globals(vars(owner))
+            return self.sources.of_globals(vars(owner))
         if isinstance(owner, type) and libraries.is_plain(owner):
-            return self.outside.of_class(owner)
-        if isinstance(owner, FunctionType) and (origin := self.outside.origin(owner)):
-            return self.outside.of_function(origin)
+            return self.sources.of_class(owner)
+        if isinstance(owner, FunctionType) and (origin := self.sources.source_of(owner)):
+            return self.sources.of_function(origin)
         raise UnsupportedError(f"an attribute of a {type_of(owner).__name__} is not supported here")
 
     def set(self, owner: Any, name: str, value: Any) -> None:
@@ -126,18 +128,20 @@ class Objects:
             return self._reshape(owner, value)
         if isinstance(owner, FakeArray) and name in ("real", "imag", "flat"):
             return setattr(owner, name, value)
-        if isinstance(owner, Instance):
+        if isinstance(owner, ObjectProxy):
             if getattr(getattr(owner.cls, "__dataclass_params__", None), "frozen", False):
                 raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
             found = self._in_classes(owner.cls.__mro__, name)
             if isinstance(found, property):
-                return self.session.calls.call(found.fset, owner, value)  # type: ignore[no-any-return]
+                return self.interpreter.calls.call(found.fset, owner, value)  # type: ignore[no-any-return]
             self._bound(found, owner)  # Refuses any other descriptor.
         return self.store(owner, name, value)
 
     def _reshape(self, array: FakeArray, shape: Any) -> None:
-        journals = self.session.ledger.journals
-        if self.outside.origin(array) or any(id(array) in journal.known for journal in journals):
+        savepoints = self.interpreter.undo_log.savepoints
+        if self.sources.source_of(array) or any(
+            id(array) in savepoint.known for savepoint in savepoints
+        ):
             raise UnsupportedError("assigning to this array's shape is not supported: use reshape")
         view = array.reshape(shape)
         if view.storage is not array.storage:
@@ -149,14 +153,14 @@ class Objects:
 
     def special(self, value: Any, name: str) -> Callable[..., Any] | None:
         """A special method that the user's class defines, bound to `value`."""
-        if not isinstance(value, Instance):
+        if not isinstance(value, ObjectProxy):
             return None
         found = self._in_classes(value.cls.__mro__[:-1], name)
         if found is MISSING:
             return None
-        return partial(self.session.calls.call, self._bound(found, value))
+        return partial(self.interpreter.calls.call, self._bound(found, value))
 
-    def call_special(self, instance: Instance, name: str, *operands: Any) -> Any:
+    def call_special(self, instance: ObjectProxy, name: str, *operands: Any) -> Any:
         if method := self.special(instance, name):
             return method(*operands)
         if name == "__bool__":
@@ -165,10 +169,10 @@ class Objects:
             return NotImplemented
         raise UnsupportedError(f"{name} of a {instance.cls.__name__} is not supported")
 
-    def construct(self, cls: type, /, *args: Any, **keywords: Any) -> Instance:
+    def construct(self, cls: type, /, *args: Any, **keywords: Any) -> ObjectProxy:
         if inspect.isabstract(cls):
             raise TypeError(f"{cls.__name__} is abstract")
-        instance = Instance(cls, {})
+        instance = ObjectProxy(cls, {})
         if not libraries.is_users(cls):  # A namespace.
             instance.fields = dict(*args, **keywords)
         elif initialise := self.special(instance, "__init__"):
@@ -178,7 +182,7 @@ class Objects:
         return instance
 
     def initialise_dataclass(
-        self, init: FunctionType, instance: Instance, /, *args: Any, **keywords: Any
+        self, init: FunctionType, instance: ObjectProxy, /, *args: Any, **keywords: Any
     ) -> None:
         """What the `__init__` that `dataclass` generated does. It has no source to follow."""
         given = inspect.signature(init).bind(instance, *args, **keywords).arguments
@@ -187,7 +191,7 @@ class Objects:
             for c in instance.cls.__mro__
             if getattr(vars(c).get("__init__"), "__code__", None) is init.__code__
         )
-        fields, guards = dataclasses.fields(cls), self.outside.guards
+        fields, guards = dataclasses.fields(cls), self.sources.guards
         if set(inspect.signature(init).parameters) - {"self", *(field.name for field in fields)}:
             raise UnsupportedError("a dataclass with an InitVar is not supported")
         for field in fields:
@@ -195,17 +199,17 @@ class Objects:
             if field.name in given:
                 self.store(instance, field.name, given[field.name])
             elif field.default is not dataclasses.MISSING:
-                self.store(instance, field.name, self.outside.part(source, ".default"))
+                self.store(instance, field.name, self.sources.part(source, ".default"))
             elif field.default_factory is not dataclasses.MISSING:
-                factory = self.outside.part(source, ".default_factory")
-                self.store(instance, field.name, self.session.calls.call(factory))
+                factory = self.sources.part(source, ".default_factory")
+                self.store(instance, field.name, self.interpreter.calls.call(factory))
         if finish := self.special(instance, "__post_init__"):
             finish()
 
 
 def assigned(value: Any, name: str) -> Any:
     """A variable's value, with a run-time check if only some paths have given it one."""
-    if not isinstance(value, Perhaps):
+    if not isinstance(value, MaybeUnbound):
         return value
     check(value.flag, UnboundLocalError, f"{name!r} is read on a path that has not assigned it")
     return value.value

@@ -13,21 +13,27 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret.current import interpreter
-from tenfuse.frontends.numpy.values.aliases import Link
-from tenfuse.frontends.numpy.values.joins import Join, twins_of, with_flags
-from tenfuse.frontends.numpy.values.locations import DEAD, Place, Variable, temporary, variables_of
-from tenfuse.frontends.numpy.values.phi import Conflict, Leaf, as_value, flag_from, flag_leaf
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.values.aliases import AliasLink
+from tenfuse.frontends.numpy.values.joins import Join, equal_sizes_of, with_flags
+from tenfuse.frontends.numpy.values.locations import (
+    DEAD,
+    Location,
+    Variable,
+    temporary,
+    variables_of,
+)
+from tenfuse.frontends.numpy.values.phi import Leaf, MergeConflict, as_value, flag_from, flag_leaf
 from tenfuse.frontends.numpy.values.undo_log import hide_iterators
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Branch
 
 Block: TypeAlias = Callable[[], Any]
 Exit: TypeAlias = dict[str, Any]  # Exactly one flag holds. With none, the block always raises.
-ONWARD = "onward"
+FALLTHROUGH = "fallthrough"
 
 
-def tidied(exit_: Exit) -> Exit:
+def simplified(exit_: Exit) -> Exit:
     """Without the ways out that are never taken. A sole way is sure to be."""
     exit_ = {kind: flag for kind, flag in exit_.items() if flag is not False}
     return exit_ if len(exit_) > 1 else dict.fromkeys(exit_, True)
@@ -38,12 +44,12 @@ class Jump(BaseException):
         self.exit = exit_
 
 
-class Failure(UnsupportedError):
+class ConditionalError(UnsupportedError):
     """An exception on a path that may never run, so that only an eager call can tell more."""
 
 
 @dataclass
-class Frame:
+class CallFrame:
     variables: dict[str | None, Variable]
     result: Variable
 
@@ -53,19 +59,19 @@ class Frame:
                 self.variables[name].set(DEAD)
 
 
-class Flow:
+class ControlFlow:
     def __init__(self) -> None:
-        self.frames: list[Frame] = []
+        self.frames: list[CallFrame] = []
         self.forks: list[Fork] = []  # Those that wait for their block to end.
         self.raised: BaseException | None = None  # The latest from a `raise` of the user's.
 
     @property
-    def roots(self) -> list[Place]:
+    def roots(self) -> list[Location]:
         return [p for f in self.frames[-1:] for p in (*f.variables.values(), f.result)]
 
     def function(self, body: Block, dead: Sequence[str]) -> Any:
-        interpreter().count_step()
-        frame = Frame({v.name: v for v in variables_of(body)}, temporary("result"))
+        current_interpreter().count_step()
+        frame = CallFrame({v.name: v for v in variables_of(body)}, temporary("result"))
 
         def run() -> None:
             body()
@@ -118,20 +124,22 @@ class Flow:
             if isinstance(error, UnsupportedError) or not is_conditional():
                 raise
             if error is not self.raised:
-                failure = Failure(f"{type(error).__name__}: {error}")
+                failure = ConditionalError(f"{type(error).__name__}: {error}")
                 raise failure.with_traceback(error.__traceback__) from error
             effects.raise_later(error)
             return {}
-        return {ONWARD: True}
+        return {FALLTHROUGH: True}
 
     def resume(self, exit_: Exit) -> None:
         """Goes on with the current block, on the paths that have not jumped."""
-        if ONWARD not in exit_:
+        if FALLTHROUGH not in exit_:
             raise Jump(exit_)
         if len(exit_) > 1:
-            fork = Fork(exit_[ONWARD], self.roots)
+            fork = Fork(exit_[FALLTHROUGH], self.roots)
             fork.enter(False)
-            fork.leave(tidied({kind: flag for kind, flag in exit_.items() if kind != ONWARD}))
+            fork.leave(
+                simplified({kind: flag for kind, flag in exit_.items() if kind != FALLTHROUGH})
+            )
             fork.enter(True)
             self.forks.append(fork)
 
@@ -147,7 +155,7 @@ class Flow:
 
         fork = Fork(test, self.roots + variables_of(then, otherwise))
         exits = fork.run(lambda: arm(then), lambda: arm(otherwise))
-        going = [side for side in (True, False) if ONWARD in exits[side]]
+        going = [side for side in (True, False) if FALLTHROUGH in exits[side]]
         if len(going) == 1 and len(exits[going[0]]) == 1 and exits[not going[0]]:
             fork.enter(going[0])
             self.forks.append(fork)
@@ -168,20 +176,20 @@ class Flow:
 class _Arm(NamedTuple):
     region: Graph
     exit: Exit
-    changes: dict[Place, Any]
-    links: list[Link]
+    changes: dict[Location, Any]
+    links: list[AliasLink]
 
 
 class Fork:
     """A branch under construction. Between its arms, all state is as it was before it."""
 
-    def __init__(self, test: Any, roots: Iterable[Place]) -> None:
-        self.test, self.session = test, interpreter()
-        self.condition, self.source = test.value, self.session.locate()
-        self.session.aliases.settle()
-        self.outer, self.links = self.session.region, self.session.aliases.links
-        self.journal = self.session.ledger.open(roots)
-        self.hidden = hide_iterators(self.journal)
+    def __init__(self, test: Any, roots: Iterable[Location]) -> None:
+        self.test, self.interpreter = test, current_interpreter()
+        self.condition, self.source = test.value, self.interpreter.locate()
+        self.interpreter.aliases.propagate_writes()
+        self.outer, self.links = self.interpreter.region, self.interpreter.aliases.links
+        self.savepoint = self.interpreter.undo_log.open(roots)
+        self.hidden = hide_iterators(self.savepoint)
         self.arms: dict[bool, _Arm] = {}
         self.side = True
 
@@ -189,7 +197,7 @@ class Fork:
         try:
             for side, block in ((True, then), (False, otherwise)):
                 self.enter(side)
-                self.leave(self.session.flow.run(block, conditional=True))
+                self.leave(self.interpreter.flow.run(block, conditional=True))
         except BaseException:
             self.abandon()
             raise
@@ -197,34 +205,34 @@ class Fork:
 
     def enter(self, side: bool) -> None:
         """Starts an arm, or goes on where it ended."""
-        arm = self.arms.get(side) or _Arm(self.session.ledger.region(), {}, {}, self.links)
-        self.side, self.session.region = side, arm.region
-        self.session.aliases.links = list(arm.links)
-        for place, value in arm.changes.items():
-            place.set(value)
+        arm = self.arms.get(side) or _Arm(self.interpreter.undo_log.region(), {}, {}, self.links)
+        self.side, self.interpreter.region = side, arm.region
+        self.interpreter.aliases.links = list(arm.links)
+        for location, value in arm.changes.items():
+            location.set(value)
 
     def leave(self, exit_: Exit) -> None:
-        aliases = self.session.aliases
-        aliases.settle()
+        aliases = self.interpreter.aliases
+        aliases.propagate_writes()
         self.arms[self.side] = _Arm(
-            self.session.region, exit_, self.journal.roll_back(), aliases.links
+            self.interpreter.region, exit_, self.savepoint.roll_back(), aliases.links
         )
-        self.session.region, aliases.links = self.outer, self.links
+        self.interpreter.region, aliases.links = self.outer, self.links
 
     def abandon(self) -> None:
-        self.journal.roll_back()
-        self.session.region, self.session.aliases.links = self.outer, self.links
+        self.savepoint.roll_back()
+        self.interpreter.region, self.interpreter.aliases.links = self.outer, self.links
         self._close()
 
     def _close(self) -> None:
-        self.journal.release()
-        for place, iterator in self.hidden.items():
-            if place.get() is self.journal.before[place]:
-                place.set(iterator)
+        self.savepoint.release()
+        for location, iterator in self.hidden.items():
+            if location.get() is self.savepoint.before[location]:
+                location.set(iterator)
 
     def _emit(self, then: Graph, otherwise: Graph) -> Any:
         types = tuple(value.type for value in then.results)
-        node = self.session.emit(Branch(types), self.condition, regions=[then, otherwise])
+        node = self.interpreter.emit(Branch(types), self.condition, regions=[then, otherwise])
         node.source = self.source
         return node.outputs
 
@@ -233,7 +241,7 @@ class Fork:
         try:
             going = [side for side, arm in self.arms.items() if arm.exit]
             return self._merge() if len(going) == 2 else self._survivor(all(going))
-        except Conflict as conflict:
+        except MergeConflict as conflict:
             conflict.source = conflict.source or self.source
             raise
         finally:
@@ -246,39 +254,40 @@ class Fork:
             self._emit(*((Graph(), failing) if side else (failing, Graph())))
         self.enter(side)
         self.outer.nodes += arm.region.nodes
-        self.session.region = self.outer
+        self.interpreter.region = self.outer
         return arm.exit
 
     def _merge(self) -> Exit:
-        arms, before = [self.arms[True], self.arms[False]], self.journal.before
-        places = [*arms[0].changes, *arms[1].changes]
-        states = [{p: arm.changes.get(p, before[p]) for p in places} for arm in arms]
-        values = {place: [state[place] for state in states] for place in places}
-        join = Join.of(self.journal, [arm.region for arm in arms], values)
-        flats = []
+        arms, before = [self.arms[True], self.arms[False]], self.savepoint.before
+        locations = [*arms[0].changes, *arms[1].changes]
+        states = [{p: arm.changes.get(p, before[p]) for p in locations} for arm in arms]
+        values = {location: [state[location] for state in states] for location in locations}
+        join = Join.of(self.savepoint, [arm.region for arm in arms], values)
+        incomings = []
         for side, state in zip((True, False), states):
             self.enter(side)
-            flats.append(join.flatten(state))
+            incomings.append(join.flatten(state))
             self.leave(self.arms[side].exit)
-        relations = list(flats[0].flags | flats[1].flags)
+        relations = list(incomings[0].flags | incomings[1].flags)
         kinds = list(arms[0].exit | arms[1].exit)
         carried = [
-            with_flags(flat, relations) + [flag_leaf(arm.exit.get(kind, False)) for kind in kinds]
-            for flat, arm in zip(flats, arms)
+            with_flags(incoming, relations)
+            + [flag_leaf(arm.exit.get(kind, False)) for kind in kinds]
+            for incoming, arm in zip(incomings, arms)
         ]
         leaves = self._select(
-            carried[0], carried[1], [a or b for a, b in zip(*(f.names for f in flats))]
+            carried[0], carried[1], [a or b for a, b in zip(*(f.names for f in incomings))]
         )
-        join.build(leaves[: -len(kinds)], relations, twins_of(flats))
+        join.build(leaves[: -len(kinds)], relations, equal_sizes_of(incomings))
         flags = map(flag_from, leaves[-len(kinds) :])
-        return tidied(dict(zip(kinds, flags)))
+        return simplified(dict(zip(kinds, flags)))
 
     def _select(self, first: list[Leaf], second: list[Leaf], names: list[Any]) -> list[Leaf]:
         """The leaves of the arm that ran. Known flags need no result of the branch."""
         regions = [self.arms[True].region, self.arms[False].region]
         open_ = [n for n, pair in enumerate(zip(first, second)) if {*map(type, pair)} != {bool}]
         for region, leaves in zip(regions, (first, second)):
-            with self.session.inside(region):
+            with self.interpreter.inside(region):
                 region.results = [as_value(leaves[position]) for position in open_]
         outputs = dict(
             zip(open_, self._emit(*regions) if open_ or any(r.nodes for r in regions) else ())

@@ -23,14 +23,14 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
-from tenfuse.frontends.numpy.interpret.current import interpreter
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.math_functions import MATH
-from tenfuse.frontends.numpy.interpret.sequences import Range
-from tenfuse.frontends.numpy.values.containers import refuse_runs, taken_apart
+from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
+from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
-from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, type_of
-from tenfuse.frontends.numpy.values.unions import is_number, variety_of
+from tenfuse.frontends.numpy.values.proxies import GrowingList, ObjectProxy, type_of
+from tenfuse.frontends.numpy.values.unions import is_number, union_of
 from tenfuse.ir.sizes import maximum
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
@@ -39,7 +39,7 @@ from tenfuse.tracing.operand import Fake
 
 
 def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    return interpreter().calls.call(function, *args, **keywords)
+    return current_interpreter().calls.call(function, *args, **keywords)
 
 
 def _length(value: Any) -> Any:
@@ -47,16 +47,16 @@ def _length(value: Any) -> Any:
         return call(len, value)
     if isinstance(value, GrowingList):
         return value.length
-    if isinstance(value, Range):
+    if isinstance(value, SymbolicRange):
         return number(maximum(value.length, 0))
-    special = interpreter().objects.special(value, "__len__")
+    special = current_interpreter().attributes.special(value, "__len__")
     return special() if special else len(value)
 
 
 def _reduce(function: Any, items: Any, start: Any = MISSING, empty: Any = TypeError) -> Any:
     if start is MISSING:
-        items = sequences.walk_of(items) or iter(items)
-        if isinstance(items, sequences.Walk):
+        items = sequences.as_indexed(items) or iter(items)
+        if isinstance(items, sequences.IndexedIterator):
             scalars.check(number(items.length) > 0, empty, "the sequence is empty")
             start, items.position = items.item(0), 1
         elif (start := next(items, MISSING)) is MISSING:
@@ -80,7 +80,7 @@ def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
 
 def _get_attribute(owner: Any, name: str, *default: Any) -> Any:
     try:
-        return interpreter().objects.get(owner, name)
+        return current_interpreter().attributes.get(owner, name)
     except AttributeError:
         if not default:
             raise
@@ -96,8 +96,8 @@ def _has_attribute(owner: Any, name: str) -> bool:
 
 
 def _copy(value: Any) -> Any:
-    refuse_runs(value)
-    if not isinstance(value, Instance) and (parts := taken_apart(value)):
+    refuse_chunks(value)
+    if not isinstance(value, ObjectProxy) and (parts := split_container(value)):
         return parts[0].build(parts[1])
     if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):
         return copy.copy(value)
@@ -115,7 +115,9 @@ def _deep_copy(root: Any) -> Any:
                 if met.setdefault(id(other), value) is not value:
                     raise UnsupportedError("a deep copy of two objects that are one on some runs")
             parts = (
-                None if interpreter().objects.special(value, "__deepcopy__") else taken_apart(value)
+                None
+                if current_interpreter().attributes.special(value, "__deepcopy__")
+                else split_container(value)
             )
             copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
         return copies[id(value)]
@@ -125,11 +127,11 @@ def _deep_copy(root: Any) -> Any:
 
 def _may_be(value: Any) -> list[Any]:
     """The containers, or for an array the storages, that `value` is on some runs."""
-    capture = interpreter()
+    interpreter = current_interpreter()
     if type(value) is not FakeArray:
-        return [other for other, _ in capture.identities.of(value)]
-    linked = {s for link in capture.aliases.links for s in (link.copy, link.target.storage)}
-    return [x.storage for x, _, _ in capture.aliases.of(value) if x.storage in linked]
+        return [other for other, _ in interpreter.identities.of(value)]
+    linked = {s for link in interpreter.aliases.links for s in (link.copy, link.target.storage)}
+    return [x.storage for x, _, _ in interpreter.aliases.of(value) if x.storage in linked]
 
 
 def _wraps(wrapped: Any) -> Callable[[Any], Any]:
@@ -142,7 +144,7 @@ def _wraps(wrapped: Any) -> Callable[[Any], Any]:
     return decorate
 
 
-def _replace(instance: Instance, /, **changes: Any) -> Any:
+def _replace(instance: ObjectProxy, /, **changes: Any) -> Any:
     names = (field.name for field in dataclasses.fields(instance.cls) if field.init)
     kept = {name: _get_attribute(instance, name) for name in names if name not in changes}
     return _captured(instance.cls, **kept, **changes)
@@ -150,9 +152,9 @@ def _replace(instance: Instance, /, **changes: Any) -> Any:
 
 def _types_of(value: Any) -> tuple[type, ...]:
     """Those that `value` may have eagerly."""
-    if isinstance(value, sequences.Walk | itertools.starmap):
+    if isinstance(value, sequences.IndexedIterator | itertools.starmap):
         return GeneratorType, map, zip, enumerate, reversed, itertools.starmap, itertools.product
-    return variety_of(value).types
+    return union_of(value).types
 
 
 def _agreed(answers: Iterable[Any]) -> Any:
@@ -195,11 +197,11 @@ def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
 
 
 def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
-    return function(callback and interpreter().calls.callee(callback), *args)
+    return function(callback and current_interpreter().calls.callee(callback), *args)
 
 
 def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
-    return sorted(items, key=key and interpreter().calls.callee(key), reverse=reverse)
+    return sorted(items, key=key and current_interpreter().calls.callee(key), reverse=reverse)
 
 
 _AS_THEY_ARE: tuple[Any, ...] = (
@@ -241,8 +243,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     callable: _callable,
     getattr: _get_attribute,
     hasattr: _has_attribute,
-    setattr: lambda owner, name, value: interpreter().objects.set(owner, name, value),
-    object.__setattr__: lambda owner, name, value: interpreter().objects.store(owner, name, value),
+    setattr: lambda owner, name, value: current_interpreter().attributes.set(owner, name, value),
+    object.__setattr__: lambda owner, name, value: current_interpreter().attributes.store(
+        owner, name, value
+    ),
     super: Super,
     builtins.print: partial(effects.effect, "print", print),
     warnings.warn: partial(effects.effect, "warnings.warn", warnings.warn),

@@ -26,14 +26,14 @@ from tenfuse.frontends.numpy.syntax.rewrite import HOOKS, rewritten
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
 from tenfuse.frontends.numpy.values.proxies import (
-    Foreign,
-    Instance,
+    ObjectProxy,
+    OpaqueObject,
     type_of,
 )
 from tenfuse.tracing import dispatch
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 
 _VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
@@ -41,8 +41,8 @@ _UNDER_ERRSTATE = np.errstate()(len).__code__  # The wrapper that `np.errstate` 
 
 
 class Calls:
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, interpreter: Interpreter) -> None:
+        self.interpreter = interpreter
         self._followed: dict[FunctionType, FunctionType] = {}
 
     @property
@@ -55,18 +55,21 @@ class Calls:
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         # A decomposition may call back into the user's code, whose operators are outermost again.
-        depth, self.session.operator_depth = self.session.operator_depth, 0
+        depth, self.interpreter.operator_depth = self.interpreter.operator_depth, 0
         try:
             result = self._meaning(function)(*args, **keywords)
         finally:
-            self.session.operator_depth = depth
-        self.session.aliases.settle()
-        return self.session.faked(result)
+            self.interpreter.operator_depth = depth
+        self.interpreter.aliases.propagate_writes()
+        return self.interpreter.faked(result)
 
     def _meaning(self, function: Any) -> Callable[..., Any]:
-        if isinstance(function, Instance):
-            return self.session.objects.special(function, "__call__") or type_of(function).__call__
-        if isinstance(function, Foreign):
+        if isinstance(function, ObjectProxy):
+            return (
+                self.interpreter.attributes.special(function, "__call__")
+                or type_of(function).__call__
+            )
+        if isinstance(function, OpaqueObject):
             return function.refuse
         if id(function) in libraries.FAKE_RULES:
             return partial(by_rule, *libraries.FAKE_RULES[id(function)])
@@ -108,7 +111,7 @@ class Calls:
         if isinstance(method, MethodType) and not library_calls.label_of(method):
             inner = method.__func__
             is_python = isinstance(inner, FunctionType) and not libraries.is_stable(inner)
-            if is_python or isinstance(owner, Instance | tuple):
+            if is_python or isinstance(owner, ObjectProxy | tuple):
                 return partial(self.call, inner, owner)
         if isinstance(owner, str) and method.__name__ in ("format", "join"):
             listed = method.__name__ == "join"
@@ -125,27 +128,27 @@ class Calls:
         if issubclass(cls, BaseException):
             return partial(effects.exception, cls)
         if libraries.is_plain(cls):
-            return partial(self.session.objects.construct, cls)
+            return partial(self.interpreter.attributes.construct, cls)
         if issubclass(cls, Enum) or (is_namedtuple(cls) and libraries.has_no_operators(cls)):
             return cls
         return None
 
     def follow(self, function: FunctionType) -> Callable[..., Any]:
         """The user's function with hooks in it."""
-        code, outside = function.__code__, self.session.outside
+        code, sources = function.__code__, self.interpreter.sources
         if code.co_filename == "<string>" and code.co_name == "__init__":  # Made by `dataclass`.
-            return partial(self.session.objects.initialise_dataclass, function)
+            return partial(self.interpreter.attributes.initialise_dataclass, function)
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             raise UnsupportedError("an async function is not supported")
         if function not in self._followed:
-            source = outside.origin(function) or outside.guards.fixed(function, code.co_name)
-            followed = FunctionType(rewritten(function), {HOOKS: Hooks(self.session, source)})
+            source = sources.source_of(function) or sources.guards.fixed(function, code.co_name)
+            followed = FunctionType(rewritten(function), {HOOKS: Hooks(self.interpreter, source)})
             followed.__qualname__ = code.co_qualname
-            with self.session.inputs.fixed_at_first():
+            with self.interpreter.inputs.fixed_at_first():
                 if function.__defaults__:
-                    followed.__defaults__ = outside.part(source, ".__defaults__", " default")
+                    followed.__defaults__ = sources.part(source, ".__defaults__", " default")
                 if function.__kwdefaults__:
-                    followed.__kwdefaults__ = outside.part(source, ".__kwdefaults__", " default")
+                    followed.__kwdefaults__ = sources.part(source, ".__kwdefaults__", " default")
             self._followed[function] = followed
         return self._followed[function]
 
@@ -153,8 +156,8 @@ class Calls:
         """A function that `np.errstate` decorates."""
         held = inspect.getclosurevars(function).nonlocals.values()
         settings = next(x for x in held if isinstance(x, np.errstate))
-        source = self.session.guards.fixed(function, function.__name__)
-        return settings(self.callee(self.session.outside.part(source, ".__wrapped__")))
+        source = self.interpreter.guards.fixed(function, function.__name__)
+        return settings(self.callee(self.interpreter.sources.part(source, ".__wrapped__")))
 
     def _decomposed_or_host(self, label: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
         if dispatch.lookup(label) or dispatch.lookup(dispatch.name_of(function)):

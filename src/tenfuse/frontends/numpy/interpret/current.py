@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, cast
 from tenfuse.tracing.trace import current_trace
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 
-def interpreter() -> Session:
-    return cast("Session", current_trace())
+def current_interpreter() -> Interpreter:
+    return cast("Interpreter", current_trace())

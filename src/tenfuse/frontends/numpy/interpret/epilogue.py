@@ -11,21 +11,21 @@ import numpy as np
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.aliases import Target
-from tenfuse.frontends.numpy.values.containers import taken_apart
-from tenfuse.frontends.numpy.values.guards import Source
+from tenfuse.frontends.numpy.values.aliases import AliasTarget
+from tenfuse.frontends.numpy.values.containers import split_container
+from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.lists import realised
 from tenfuse.frontends.numpy.values.locations import contents_differ
 from tenfuse.frontends.numpy.values.memory import strided_view
 from tenfuse.frontends.numpy.values.proxies import (
-    Foreign,
     GrowingList,
-    OrNone,
-    Run,
+    ListChunk,
+    MaybeNone,
+    OpaqueObject,
     same_view,
     type_of,
 )
-from tenfuse.frontends.numpy.values.unions import converted_back, variety_of
+from tenfuse.frontends.numpy.values.unions import converted_back, union_of
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
@@ -36,20 +36,22 @@ from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.storage import Storage
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 
 class Epilogue:
     """`lines`, in which `r0`, `r1` and so on are the graph's `results`, and then `returned`."""
 
-    def __init__(self, session: Session, result: Any) -> None:
-        self.session, self.constant = session, session.guards.constant
+    def __init__(self, interpreter: Interpreter, result: Any) -> None:
+        self.interpreter, self.constant = interpreter, interpreter.guards.constant
         self.results: list[Value] = []
         self.lines: list[str] = []
-        self.changed: list[Source] = []  # The objects outside that the lines store into.
+        self.changed: list[ValueSource] = []  # The objects outside that the lines store into.
         self._codes: dict[int, tuple[str, Any]] = {}
         self._containers: list[Any] = []  # Those that the lines make, and that can change.
-        self._bases = {entry.storage: entry.code for entry in session.inputs.all if entry.storage}
+        self._bases = {
+            entry.storage: entry.code for entry in interpreter.inputs.all if entry.storage
+        }
         self._owned = set(self._bases)
         stores = self._stores()
         everything = [result, *(value for _, value in stores)]
@@ -57,42 +59,44 @@ class Epilogue:
             id(x): x for x in self._reached(everything) if type(x) is FakeArray
         }.values()
         self._sharers = Counter(
-            target.storage for array in self._arrays for target, _, _ in session.aliases.of(array)
+            target.storage
+            for array in self._arrays
+            for target, _, _ in interpreter.aliases.of(array)
         )
         self.returned, *codes = map(self._code, everything)
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
-        if session.lists.has_copies and not session.aliases.kept.isdisjoint(self._sharers):
+        if interpreter.lists.has_copies and not interpreter.aliases.kept.isdisjoint(self._sharers):
             raise UnsupportedError("an array may be an item of a list that has grown")
 
     def _reached(self, value: Any) -> list[Any]:
         if isinstance(value, GrowingList):
             value = list.copy(value)
-        value = value.value if isinstance(value, OrNone) else value
-        if self.session.outside.origin(value) or not (parts := taken_apart(value)):
+        value = value.value if isinstance(value, MaybeNone) else value
+        if self.interpreter.sources.source_of(value) or not (parts := split_container(value)):
             return [value]
         return [leaf for item in parts[1] for leaf in self._reached(item)]
 
     def _stores(self) -> list[tuple[Callable[[str], str], Any]]:
         """For each change to something outside: its statement, given code for the new value."""
-        outside, stores = self.session.outside, list[tuple[Callable[[str], str], Any]]()
+        sources, stores = self.interpreter.sources, list[tuple[Callable[[str], str], Any]]()
 
         def add(owner: Any, template: str, value: Any, name: str = "") -> None:
-            outside.keep_distinct(owner)
+            sources.keep_distinct(owner)
             self.changed.append(owner)
             key = self.constant(name)
             stores.append((lambda code: template.format(owner=owner, name=key, value=code), value))
 
-        for fields in outside.namespaces:
+        for fields in sources.namespaces:
             for name, value in fields.changes():
                 add(fields.owner, fields.setter, value, name)
-        for now, before in outside.dicts:
+        for now, before in sources.dicts:
             if contents_differ(now, before):
-                add(outside.origin(now), "{owner}.clear(); {owner}.update({value})", dict(now))
-        for items in outside.lists:
+                add(sources.source_of(now), "{owner}.clear(); {owner}.update({value})", dict(now))
+        for items in sources.lists:
             if items.original is None and list.copy(items.appended):
-                add(outside.origin(items), "{owner}.extend({value})", items.appended)
+                add(sources.source_of(items), "{owner}.extend({value})", items.appended)
             elif items.original is not None and contents_differ(items, items.original):
-                add(outside.origin(items), "{owner}[:] = {value}", list(items))
+                add(sources.source_of(items), "{owner}[:] = {value}", list(items))
         return stores
 
     def _result(self, value: Value) -> str:
@@ -101,7 +105,7 @@ class Epilogue:
 
     def _code(self, value: Any) -> str:
         """Code for `value`. An object that occurs twice is made once."""
-        if source := self.session.outside.origin(value):
+        if source := self.interpreter.sources.source_of(value):
             return source.name
         if id(value) not in self._codes:
             code = self._made(value)
@@ -112,8 +116,8 @@ class Epilogue:
         return self._codes[id(value)][0]
 
     def _made(self, value: Any) -> str:
-        if isinstance(value, Fake) and len((variety := variety_of(value)).types) > 1:
-            kind = f"{self.constant(variety.types)}[{self._result(variety.which.value)}]"
+        if isinstance(value, Fake) and len((union := union_of(value)).types) > 1:
+            kind = f"{self.constant(union.types)}[{self._result(union.tag.value)}]"
             return f"{self.constant(converted_back)}({kind}, {self._result(value.value)}.item())"
         if isinstance(value, FakeNumber):
             return f"{self._result(value.value)}.item()"
@@ -121,24 +125,24 @@ class Epilogue:
             return f"{self._result(value.value)}[()]"
         if isinstance(value, FakeArray):
             return self._array(value)
-        if isinstance(value, OrNone):
+        if isinstance(value, MaybeNone):
             return f"({self._code(value.value)} if {self._result(value.flag.value)} else None)"
-        if isinstance(value, Run):
-            columns = ", ".join(map(self._result, self.session.lists.leaving(value)))
+        if isinstance(value, ListChunk):
+            columns = ", ".join(map(self._result, self.interpreter.lists.leaving(value)))
             return f"{self.constant(realised)}({self.constant(value.item)}, iter([{columns}]))"
         if isinstance(value, GrowingList):
             entries = (
-                f"*{self._code(x)}" if isinstance(x, Run) else self._code(x)
+                f"*{self._code(x)}" if isinstance(x, ListChunk) else self._code(x)
                 for x in list.copy(value)
             )
             return f"[{', '.join(entries)}]"
-        if isinstance(value, Foreign):
-            return f"transaction.objects[{self.session.slot_of(value)}]"
+        if isinstance(value, OpaqueObject):
+            return f"transaction.objects[{self.interpreter.slot_of(value)}]"
         if libraries.is_literal(value) or (
             libraries.is_fixed(value) and not libraries.is_native(value)
         ):
             return self.constant(value)
-        if not (parts := taken_apart(value)):
+        if not (parts := split_container(value)):
             raise UnsupportedError(f"a {type_of(value).__name__} cannot leave compiled code")
         items = "".join(f"{self._code(item)}, " for item in parts[1])
         literals: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
@@ -148,8 +152,8 @@ class Epilogue:
 
     def _container(self, container: Any, code: str) -> str:
         """`code`, or whichever container that the caller can see it has turned out to be."""
-        identities = self.session.identities
-        outer = [x for x, _ in identities.of(container) if self.session.outside.origin(x)]
+        identities = self.interpreter.identities
+        outer = [x for x, _ in identities.of(container) if self.interpreter.sources.source_of(x)]
         for other in [*self._containers, *outer] if identities else ():
             if (flag := identities.are_same(container, other)) is not False:
                 code = self._choice(flag, self._code(other), code)
@@ -168,19 +172,19 @@ class Epilogue:
             steps = ", ".join(map(self._size, array.as_seen.steps))
             code = f"{self.constant(_in_memory_order)}({code}, ({steps}))"
         # The oldest, which have the fewest links of their own, are tried first.
-        links = Counter(link.copy for link in self.session.aliases.links)
-        _, *targets = self.session.aliases.of(array)
+        links = Counter(link.copy for link in self.interpreter.aliases.links)
+        _, *targets = self.interpreter.aliases.of(array)
         for target, flag, _ in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
             if self._is_shared(target.storage):
-                code = self._choice(flag, self._turned_out(target), code)
-        for one, same, flag in self.session.aliases.identities:
+                code = self._choice(flag, self._aliased(target), code)
+        for one, same, flag in self.interpreter.aliases.identities:
             if one is array and self._is_shared(same.storage):
                 code = self._choice(flag, self._code(same), code)
         return code
 
     def _has_order_of_path(self, array: FakeArray) -> bool:
         """Whether the run tells the array's memory order, and no other result sees its memory."""
-        if not (self.session.has_mixed_orders and array.storage.seen_strides):
+        if not (self.interpreter.has_mixed_orders and array.storage.seen_strides):
             return False
         is_alone = array.writeable and self._sharers[array.storage] == 1
         return is_alone and array.ndim > 1 and not array.has_guessed_layout
@@ -193,11 +197,11 @@ class Epilogue:
             return chosen
         return f"({chosen} if {self._result(flag.value)} else {otherwise})"
 
-    def _turned_out(self, target: Target) -> str:
+    def _aliased(self, target: AliasTarget) -> str:
         array = target.array()
         if target.is_view:
             return f"{self._view(array)}[...]"
-        members = (x for entry in self.session.inputs.all for _, x in entry.members)
+        members = (x for entry in self.interpreter.inputs.all for _, x in entry.members)
         known = next((x for x in (*members, *self._arrays) if same_view(x, array)), None)
         return self._view(array) if known is None else self._code(known)
 

@@ -17,19 +17,25 @@ from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import prelude, sequences
 from tenfuse.frontends.numpy.interpret.attributes import assigned
 from tenfuse.frontends.numpy.interpret.branches import Block, Jump
-from tenfuse.frontends.numpy.interpret.loops import Statement
+from tenfuse.frontends.numpy.interpret.loops import LoopStatement
 from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values.containers import leaves
-from tenfuse.frontends.numpy.values.guards import MISSING, Source
-from tenfuse.frontends.numpy.values.proxies import Foreign, GrowingList, Instance, OrNone, type_of
+from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
+from tenfuse.frontends.numpy.values.proxies import (
+    GrowingList,
+    MaybeNone,
+    ObjectProxy,
+    OpaqueObject,
+    type_of,
+)
 from tenfuse.ir.sizes import provably_le
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
-    from tenfuse.frontends.numpy.values.sources import Fields
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
+    from tenfuse.frontends.numpy.values.sources import NamespaceProxy
 
 _LONGEST_UNROLLED_COMPREHENSION = 8
 _UPDATES = {
@@ -51,20 +57,20 @@ _COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-class Outer:
+class OuterScope:
     """The names that a function takes from its closure, its module or the built-ins."""
 
-    def __init__(self, session: Session, function: Source) -> None:
-        self.outside, self.function = session.outside, function
-        self.globals = self.outside.of_globals(function.value.__globals__)
-        self.cells: dict[str, Fields] = {}
+    def __init__(self, interpreter: Interpreter, function: ValueSource) -> None:
+        self.sources, self.function = interpreter.sources, function
+        self.globals = self.sources.of_globals(function.value.__globals__)
+        self.cells: dict[str, NamespaceProxy] = {}
 
-    def _home(self, name: str) -> tuple[Fields, str]:
+    def _home(self, name: str) -> tuple[NamespaceProxy, str]:
         free = self.function.value.__code__.co_freevars
         if name not in free:
             return self.globals, name
         if name not in self.cells:
-            self.cells[name] = self.outside.of_cell(self.function, free.index(name))
+            self.cells[name] = self.sources.of_cell(self.function, free.index(name))
         return self.cells[name], "cell_contents"
 
     def __getitem__(self, name: str) -> Any:
@@ -79,17 +85,17 @@ class Outer:
         fields[key] = value
 
 
-class _Attributes:
+class _AttributeItems:
     """An object's attributes as items, so that Python's own assignments can store them."""
 
-    def __init__(self, session: Session, owner: Any) -> None:
-        self.objects, self.owner = session.objects, owner
+    def __init__(self, interpreter: Interpreter, owner: Any) -> None:
+        self.attributes, self.owner = interpreter.attributes, owner
 
     def __getitem__(self, name: str) -> Any:
-        return self.objects.get(self.owner, name)
+        return self.attributes.get(self.owner, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self.objects.set(self.owner, name, value)
+        self.attributes.set(self.owner, name, value)
 
 
 class Hooks:
@@ -97,12 +103,16 @@ class Hooks:
     # The program's handlers never see these. The last two may come of a stand-in's limits.
     signals = (Jump, UnsupportedError, RecursionError, TypeError, AttributeError)
 
-    def __init__(self, session: Session, function: Source) -> None:
-        self.session, self.outer = session, Outer(session, function)
-        self.attribute, self.callee = session.objects.get, session.calls.callee
-        self.function, self.jump = session.flow.function, session.flow.jump
-        self.branch, self.choose = session.flow.branch, session.flow.choose
-        self.stored, self.truth, self.generated = session.aliases.settle, truth, sequences.map_
+    def __init__(self, interpreter: Interpreter, function: ValueSource) -> None:
+        self.interpreter, self.outer = interpreter, OuterScope(interpreter, function)
+        self.attribute, self.callee = interpreter.attributes.get, interpreter.calls.callee
+        self.function, self.jump = interpreter.flow.function, interpreter.flow.jump
+        self.branch, self.choose = interpreter.flow.branch, interpreter.flow.choose
+        self.stored, self.truth, self.generated = (
+            interpreter.aliases.propagate_writes,
+            truth,
+            sequences.map_,
+        )
 
     def refuse(self, construct: str) -> NoReturn:
         raise UnsupportedError(f"{construct} is not supported")
@@ -114,7 +124,7 @@ class Hooks:
 
     def named(self, value: Any, name: str) -> Any:
         """A value that is about to be assigned to `name`."""
-        value = self.session.faked(value)
+        value = self.interpreter.faked(value)
         if isinstance(value, FakeArray):
             if value.index_map.is_identity(value.storage.value.shape):
                 value.storage.value.name = value.storage.value.name or name
@@ -122,8 +132,8 @@ class Hooks:
             value.value.name = value.value.name or name
         return value
 
-    def attributes(self, owner: Any) -> _Attributes:
-        return _Attributes(self.session, self.target(owner))
+    def attributes(self, owner: Any) -> _AttributeItems:
+        return _AttributeItems(self.interpreter, self.target(owner))
 
     def target(self, owner: Any) -> Any:
         """What is about to be stored into. The statement's earlier stores may have reached it."""
@@ -173,22 +183,24 @@ class Hooks:
 
     def _same(self, a: Any, b: Any) -> Any:
         for optional, other in ((a, b), (b, a)):
-            if isinstance(optional, OrNone) and other is None:
+            if isinstance(optional, MaybeNone) and other is None:
                 return optional.flag ^ True
         if a is b or type_of(a) is not type_of(b):
             return a is b
         if type_of(a) is bool:
             return a == b
-        linked = {link.copy for link in self.session.aliases.links}
+        linked = {link.copy for link in self.interpreter.aliases.links}
         if isinstance(a, Fake) and (type(a) is not FakeArray or linked & {a.storage, b.storage}):
             raise UnsupportedError("`is` on values that are chosen at run time is not supported")
-        first, second = map(self.session.outside.origin, (a, b))
+        first, second = map(self.interpreter.sources.source_of, (a, b))
         if first and second:
-            self.session.guards.same(f"({first} is {second})", f"`{first.path} is {second.path}`")
+            self.interpreter.guards.same(
+                f"({first} is {second})", f"`{first.path} is {second.path}`"
+            )
             return first.value is second.value
-        if isinstance(a, Foreign):
+        if isinstance(a, OpaqueObject):
             a.refuse()
-        return self.session.identities.are_same(a, b)
+        return self.interpreter.identities.are_same(a, b)
 
     def _contains(self, items: Any, item: Any) -> Any:
         if isinstance(items, FakeArray):
@@ -217,32 +229,34 @@ class Hooks:
 
     def unrolled(self, items: Any) -> Iterator[Any]:
         """The items of a comprehension, or of a loop in a generator."""
-        return sequences.walk_of(items) or self._counted(iter(items))
+        return sequences.as_indexed(items) or self._counted(iter(items))
 
     def listed(self, element: Any, test: Any, items: Any, is_nested: bool) -> Any:
         """A list comprehension with one `for`. If it `is_nested`, its elements are new lists."""
-        walk = sequences.walk_of(items)
-        is_short = not walk or provably_le(walk.length, _LONGEST_UNROLLED_COMPREHENSION)
-        if is_short or not self.session.inputs.plan.lists_grow:
-            source = walk or self._counted(iter(items))
+        indexed = sequences.as_indexed(items)
+        is_short = not indexed or provably_le(indexed.length, _LONGEST_UNROLLED_COMPREHENSION)
+        if is_short or not self.interpreter.inputs.plan.lists_grow:
+            source = indexed or self._counted(iter(items))
             return [element(item) for item in source if test(item)]
-        rows = (lambda item: self.session.lists.stacked(element(item))) if is_nested else element
-        return self.session.calls.call(prelude.collect, rows, test, walk)
+        rows = (
+            (lambda item: self.interpreter.lists.stacked(element(item))) if is_nested else element
+        )
+        return self.interpreter.calls.call(prelude.collect, rows, test, indexed)
 
     def _counted(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
-            self.session.count_trip()
+            self.interpreter.count_trip()
             yield item
 
     def for_loop(self, items: Any, *statement: Any) -> None:
-        Statement(*statement).run_for(items)
+        LoopStatement(*statement).run_for(items)
 
     def while_loop(self, test: Block, *statement: Any) -> None:
-        Statement(*statement, test).run_while()  # type: ignore[call-arg]
+        LoopStatement(*statement, test).run_while()  # type: ignore[call-arg]
 
     def raising(self, error: Any) -> Any:
-        self.session.flow.raised = self.callee(error)() if isinstance(error, type) else error
-        return self.session.flow.raised
+        self.interpreter.flow.raised = self.callee(error)() if isinstance(error, type) else error
+        return self.interpreter.flow.raised
 
     def check(self, test: Any, *message: Block) -> None:
         def fail() -> NoReturn:
@@ -253,15 +267,15 @@ class Hooks:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Around a `try`, which cannot catch what compiled code raises."""
-        effects, forks = self.session.effects, len(self.session.flow.forks)
+        effects, forks = self.interpreter.effects, len(self.interpreter.flow.forks)
         try:
             yield
         finally:
-            if self.session.effects > effects or len(self.session.flow.forks) > forks:
+            if self.interpreter.effects > effects or len(self.interpreter.flow.forks) > forks:
                 self.refuse("a try statement around code that can raise or jump at run time")
 
     def context(self, manager: Any) -> AbstractContextManager[Any]:
-        if isinstance(manager, Instance | Foreign) or not isinstance(
+        if isinstance(manager, ObjectProxy | OpaqueObject) or not isinstance(
             manager, np.errstate | nullcontext
         ):
             self.refuse(f"a with statement on a {type_of(manager).__name__}")

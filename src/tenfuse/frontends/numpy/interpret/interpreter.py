@@ -8,12 +8,12 @@ from typing import Any
 
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.interpret.attributes import Objects
-from tenfuse.frontends.numpy.interpret.branches import Flow, Jump
+from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
+from tenfuse.frontends.numpy.interpret.branches import ControlFlow, Jump
 from tenfuse.frontends.numpy.interpret.calls import Calls
 from tenfuse.frontends.numpy.interpret.unwinding import emit_unwinding
 from tenfuse.frontends.numpy.values.context import TracingContext
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ops import Check
@@ -25,18 +25,18 @@ _MOST_NODES = 20_000
 _MOST_STEPS = 100_000  # Operators, and calls of the user's functions, in any program.
 
 
-class Session(TracingContext):
+class Interpreter(TracingContext):
     """A tracing context with control flow, attributes and calls. It is its own `Evaluator`."""
 
     def __init__(
-        self, table: Table, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, table: Table, plan: CapturePlan, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         super().__init__(self, table, plan, args, kwargs)
-        self.flow: Flow = Flow()
-        self.objects: Objects = Objects(self)
+        self.flow: ControlFlow = ControlFlow()
+        self.attributes: AttributeAccess = AttributeAccess(self)
         self.calls: Calls = Calls(self)
         self.call, self.choose = self.calls.call, self.flow.choose
-        self.get_attribute, self.call_special = self.objects.get, self.objects.call_special
+        self.get_attribute, self.call_special = self.attributes.get, self.attributes.call_special
         # The storages that each loop's body wrote when it was last captured.
         self.written_by: dict[CodeType, list[Storage]] = {}
         self.copies = 1  # How many times the unrolled loops around it repeat the running code.
@@ -44,7 +44,7 @@ class Session(TracingContext):
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
         """Calls `function` on the arguments' stand-ins. `names` has the positional parameters."""
-        guards, lift = self.guards, self.outside.lift
+        guards, lift = self.guards, self.sources.lift
         count = guards.same("len(args)", "the number of positional arguments")
         keys = guards.same("[*kwargs]", "the list of keywords")
         paths = [*names[:count], *(f"args[{n}]" for n in range(count - len(names)))]
@@ -52,7 +52,7 @@ class Session(TracingContext):
         keywords = {
             key: lift(guards.read(f"kwargs[{guards.constant(key)}]", key, True)) for key in keys
         }
-        return self.enter(self.outside.lift_function(function), args, keywords)
+        return self.enter(self.sources.lift_function(function), args, keywords)
 
     def enter(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Makes the outermost call. The function and its arguments have been lifted."""
@@ -60,7 +60,7 @@ class Session(TracingContext):
             result = self.calls.call(function, *args, **keywords)
         except Jump:  # Every path raises.
             result = None
-        self.ledger.check_frozen()
+        self.undo_log.check_frozen()
         return result
 
     def emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph] = ()) -> Node:
@@ -75,7 +75,7 @@ class Session(TracingContext):
             return emit_unwinding(self, op, inputs)
         return super().emit(op, *inputs, regions=regions)
 
-    def has_room(self, nodes: int) -> bool:
+    def can_emit(self, nodes: int) -> bool:
         return self.emitted + nodes <= _MOST_NODES
 
     def count_step(self) -> None:
@@ -85,5 +85,5 @@ class Session(TracingContext):
 
     def count_trip(self) -> None:
         self._trips += 1
-        if self._trips > _MOST_TRIPS or not self.has_room(0):
+        if self._trips > _MOST_TRIPS or not self.can_emit(0):
             raise UnsupportedError("a loop that Python must unroll is too long")

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.interpret.branches import ONWARD, Block, Exit, Jump, tidied
-from tenfuse.frontends.numpy.interpret.current import interpreter
-from tenfuse.frontends.numpy.interpret.sequences import Walk, walk_of
+from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Exit, Jump, simplified
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator, as_indexed
 from tenfuse.frontends.numpy.interpret.staging import (
     ENDED,
     LONGEST_UNROLLED,
@@ -23,7 +23,7 @@ from tenfuse.frontends.numpy.interpret.staging import (
 )
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.phi import (
-    Conflict,
+    MergeConflict,
 )
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.ir.sizes import provably_le
@@ -33,7 +33,7 @@ _SHORT_NEST = 16  # unless that makes more copies of its body than this.
 
 
 @dataclass
-class Statement:
+class LoopStatement:
     """One execution of a loop statement. `test` is None for a `for`."""
 
     body: Callable[[Any], None]
@@ -44,101 +44,108 @@ class Statement:
     test: Block | None = None
 
     def run_for(self, items: Any) -> None:
-        walk, start = walk_of(items), {ONWARD: True}
-        self._finish(self._over_walk(walk, start) if walk else self._unrolled(iter(items), start))
+        indexed, start = as_indexed(items), {FALLTHROUGH: True}
+        self._finish(
+            self._over_indexed(indexed, start) if indexed else self._unrolled(iter(items), start)
+        )
 
     def run_while(self) -> None:
-        exit_ = interpreter().flow.run(self._test)
-        self._finish(self._over_walk(Walk(2**62, lambda index: None), exit_))
+        exit_ = current_interpreter().flow.run(self._test)
+        self._finish(self._over_indexed(IndexedIterator(2**62, lambda index: None), exit_))
 
     def _finish(self, exit_: Exit) -> None:
-        flow = interpreter().flow
-        exit_ = _renamed(_renamed(exit_, ENDED, ONWARD), "break", ENDED)
+        flow = current_interpreter().flow
+        exit_ = _renamed(_renamed(exit_, ENDED, FALLTHROUGH), "break", ENDED)
         if otherwise := self.otherwise:
             exit_ = flow.run_after(exit_, otherwise)
-        flow.resume(_renamed(exit_, ENDED, ONWARD))
+        flow.resume(_renamed(exit_, ENDED, FALLTHROUGH))
 
     def _test(self) -> None:
         assert self.test
         holds = self.test()
         if holds is not True:
-            raise Jump({ENDED: True} if holds is False else {ONWARD: holds, ENDED: holds ^ True})
+            raise Jump(
+                {ENDED: True} if holds is False else {FALLTHROUGH: holds, ENDED: holds ^ True}
+            )
 
     def trip(self, item: Block, exit_: Exit, conditional: bool = False) -> Exit:
         """Runs the body once on the paths that are still in the loop, and a `while`'s test."""
-        flow = interpreter().flow
+        flow = current_interpreter().flow
 
         def body() -> None:
             self.body(item())
             flow.frames[-1].forget(self.dead)
 
-        ended = _renamed(flow.run_after(exit_, body, conditional), "continue", ONWARD)
+        ended = _renamed(flow.run_after(exit_, body, conditional), "continue", FALLTHROUGH)
         return flow.run_after(ended, self._test, conditional) if self.test else ended
 
     def _unrolled(self, items: Iterator[Any], exit_: Exit) -> Exit:
-        capture = interpreter()
+        interpreter = current_interpreter()
         while (item := _next(items, surely=len(exit_) == 1)) is not MISSING:
-            capture.count_trip()
+            interpreter.count_trip()
             exit_ = self.trip(lambda item=item: item, exit_)  # type: ignore[misc]
-            if ONWARD not in exit_:
+            if FALLTHROUGH not in exit_:
                 break
         return exit_
 
-    def _over_walk(self, walk: Walk, exit_: Exit) -> Exit:
+    def _over_indexed(self, indexed: IndexedIterator, exit_: Exit) -> Exit:
         """Stages the loop from as early a trip as possible, and unrolls the trips before that."""
-        capture, length = interpreter(), walk.length
+        interpreter, length = current_interpreter(), indexed.length
         count = length if isinstance(length, int) and not self.test else None
-        copies = capture.copies
+        copies = interpreter.copies
         short = count is not None and count <= _SHORT and count * copies <= _SHORT_NEST
         staging = not short or (self.nests and count != 1)
         failure: UnsupportedError | None = None
         for done in range(LONGEST_UNROLLED + 1):
-            if ONWARD not in exit_ or provably_le(length, done):
+            if FALLTHROUGH not in exit_ or provably_le(length, done):
                 return exit_
             if staging or (done == LONGEST_UNROLLED and not failure):
                 try:
-                    return StagedLoop(self, walk, done, exit_, short).run()
+                    return StagedLoop(self, indexed, done, exit_, short).run()
                 except PreferUnrolled:
                     staging = False
                 except TooLargeError:
                     raise
                 except UnsupportedError as error:
                     failure = failure or error
-                    staging = isinstance(error, Conflict) and done < MOST_PEELED and not short
-            if failure and not self._can_unroll(walk, done, exit_, staging):
+                    staging = isinstance(error, MergeConflict) and done < MOST_PEELED and not short
+            if failure and not self._can_unroll(indexed, done, exit_, staging):
                 break
-            emitted, capture.copies = capture.emitted, copies * (1 if staging else count or 1)
+            emitted, interpreter.copies = (
+                interpreter.emitted,
+                copies * (1 if staging else count or 1),
+            )
             try:
-                exit_ = self.trip(lambda done=done: walk.item(done), exit_)  # type: ignore[misc]
+                exit_ = self.trip(lambda done=done: indexed.item(done), exit_)  # type: ignore[misc]
             finally:
-                capture.copies = copies
-            capture.count_trip()
-            to_come = (capture.emitted - emitted) * (count - done - 1) if count else 0
-            if failure and not staging and not capture.has_room(to_come):
+                interpreter.copies = copies
+            interpreter.count_trip()
+            to_come = (interpreter.emitted - emitted) * (count - done - 1) if count else 0
+            if failure and not staging and not interpreter.can_emit(to_come):
                 break
         assert failure
         raise failure
 
-    def _can_unroll(self, walk: Walk, done: int, exit_: Exit, peeling: bool) -> bool:
+    def _can_unroll(self, indexed: IndexedIterator, done: int, exit_: Exit, peeling: bool) -> bool:
         if self.test:
             return peeling or ENDED not in exit_
         if peeling:
-            return provably_le(done + 1, walk.length)
-        return isinstance(walk.length, int) and walk.length <= LONGEST_UNROLLED
+            return provably_le(done + 1, indexed.length)
+        return isinstance(indexed.length, int) and indexed.length <= LONGEST_UNROLLED
 
 
 def _next(items: Iterator[Any], surely: bool) -> Any:
     """The next item. Unless Python is sure to ask for it, making it must change nothing."""
     if surely:
         return next(items, MISSING)
-    capture = interpreter()
-    before = capture.effects, capture.writes
-    journal = capture.ledger.open(capture.flow.roots)
+    interpreter = current_interpreter()
+    before = interpreter.effects, interpreter.writes
+    savepoint = interpreter.undo_log.open(interpreter.flow.roots)
     try:
         item = next(items, MISSING)
     finally:
-        journal.release()
-    if journal.changes() or before != (capture.effects, capture.writes):
+        savepoint.release()
+    if savepoint.changes() or before != (interpreter.effects, interpreter.writes):
         raise UnsupportedError("a generator with effects, in a loop that may have ended")
     return item
 
@@ -148,4 +155,4 @@ def _renamed(exit_: Exit, old: str, new: str) -> Exit:
         return exit_
     rest = {kind: flag for kind, flag in exit_.items() if kind != old}
     rest[new] = rest.get(new, False) | exit_[old]
-    return tidied(rest)
+    return simplified(rest)

@@ -23,12 +23,14 @@ def _real(x: Any) -> Any:
     return FakeScalar.holding(as_array(converted(float, x)).value)
 
 
-def _float_function(compute: Callable[..., Any], outside: Any, overflows: bool, *args: Any) -> Any:
-    """`outside` tells where Python raises its domain error."""
+def _float_function(
+    compute: Callable[..., Any], is_outside_domain: Any, overflows: bool, *args: Any
+) -> Any:
+    """`is_outside_domain` tells where Python raises its domain error."""
     operands = list(map(_real, args))
     with np.errstate(all="ignore"):
-        if outside:
-            check(~outside(*operands), ValueError, "math domain error")
+        if is_outside_domain:
+            check(~is_outside_domain(*operands), ValueError, "math domain error")
         result = compute(*operands)
         if overflows:
             finite = reduce(operator.and_, map(np.isfinite, operands))
@@ -45,7 +47,7 @@ def _log(x: Any, base: Any = None) -> Any:
     )
 
 
-def _outside_pow(x: Any, y: Any) -> Any:
+def _pow_domain_error(x: Any, y: Any) -> Any:
     fractional = np.isfinite(x) & (x < 0) & (np.floor(y) != y)
     return np.isfinite(y) & (fractional | ((x == 0) & (y < 0)))
 
@@ -75,7 +77,7 @@ _FLOAT_FUNCTIONS: dict[str, tuple[Callable[..., Any], Any, bool]] = {
     "acos": (np.arccos, lambda x: abs(x) > 1, False),
     "acosh": (np.arccosh, lambda x: x < 1, False),
     "atanh": (np.arctanh, lambda x: abs(x) >= 1, False),
-    "pow": (np.power, _outside_pow, True),
+    "pow": (np.power, _pow_domain_error, True),
     "fmod": (np.fmod, lambda x, y: (np.isinf(x) | (y == 0)) & (x == x) & (y == y), False),
     "hypot": (lambda first, *rest: reduce(np.hypot, rest, abs(first)), None, False),
     **{name: (vars(np)[name], np.isinf, False) for name in ("sin", "cos", "tan")},

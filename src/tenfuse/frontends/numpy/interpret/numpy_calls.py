@@ -10,10 +10,16 @@ import numpy as np
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret import scalars
-from tenfuse.frontends.numpy.interpret.current import interpreter
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.proxies import CALLBACKS, Foreign, GrowingList, OrNone, Text
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.values.proxies import (
+    CALLBACKS,
+    DeferredString,
+    GrowingList,
+    MaybeNone,
+    OpaqueObject,
+)
 from tenfuse.tracing import dispatch
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake
@@ -45,11 +51,11 @@ _ARRAY_MAKERS = {
 
 def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """Captures a call of one of NumPy's functions. Constant operands give a constant result."""
-    if args and isinstance(args[0], GrowingList) and args[0].has_runs:
-        return interpreter().lists.given_to_numpy(function, *args, **keywords)
+    if args and isinstance(args[0], GrowingList) and args[0].has_chunks:
+        return current_interpreter().lists.given_to_numpy(function, *args, **keywords)
     operands = list(leaves((args, keywords)))
     for operand in operands:
-        if isinstance(operand, Foreign | Text | OrNone | GrowingList):
+        if isinstance(operand, OpaqueObject | DeferredString | MaybeNone | GrowingList):
             operand.refuse()
     has_callbacks = any(isinstance(x, CALLBACKS) for x in operands)
     name = getattr(function, "__name__", "")
@@ -63,9 +69,9 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return _folded(function, args, keywords)
     try:
         if isinstance(owner := getattr(function, "__self__", None), np.generic):
-            scalar = FakeArray.holding(interpreter().faked(np.asarray(owner)).value)[()]
+            scalar = FakeArray.holding(current_interpreter().faked(np.asarray(owner)).value)[()]
             return getattr(scalar, name)(*args, **keywords)
-        given = mapped(_callback, (args, keywords)) if has_callbacks else (args, keywords)
+        given = map_leaves(_callback, (args, keywords)) if has_callbacks else (args, keywords)
         return dispatch.call(function, *given[0], **given[1])
     except UnsupportedError:
         known = {id(x): scalars.constant(x) for x in fakes} if is_pure else {}
@@ -76,14 +82,14 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     for array in known.values():
         if isinstance(array, np.ndarray):
             array.flags.writeable = False
-    args, keywords = mapped(lambda x: known.get(id(x), x), (args, keywords))
+    args, keywords = map_leaves(lambda x: known.get(id(x), x), (args, keywords))
     return _folded(function, args, keywords)
 
 
 def _followed(function: Any, args: Any, keywords: Any) -> Any:
     """Much of NumPy is plain Python over the rest, which a capture follows like any other."""
     try:
-        return interpreter().calls.follow(_implementation(function))(*args, **keywords)
+        return current_interpreter().calls.follow(_implementation(function))(*args, **keywords)
     except (UnsupportedError, AttributeError, TypeError) as error:
         message = f"{dispatch.name_of(function)} is not supported here"
         raise UnsupportedError(message).with_traceback(error.__traceback__) from error
@@ -97,15 +103,15 @@ def _folded(function: Any, args: Any, keywords: Any) -> Any:
         is_array = type(value) is np.ndarray
         is_new = is_array and not any(np.may_share_memory(value, x) for x in given)
         if is_new or libraries.is_literal(value):
-            return interpreter().faked(value)
+            return current_interpreter().faked(value)
         raise UnsupportedError(f"the result of {dispatch.name_of(function)} is not supported")
 
-    return mapped(lifted, function(*args, **keywords))
+    return map_leaves(lifted, function(*args, **keywords))
 
 
 def _callback(value: Any) -> Any:
     is_code = isinstance(value, FunctionType | MethodType | partial)
-    return interpreter().calls.callee(value) if is_code else value
+    return current_interpreter().calls.callee(value) if is_code else value
 
 
 def _implementation(function: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 
 from tenfuse.backends.python import evaluate
 from tenfuse.decompositions import basics
-from tenfuse.frontends.numpy.interpret.current import interpreter
-from tenfuse.frontends.numpy.values.phi import Slots, as_value, scalar_form
-from tenfuse.frontends.numpy.values.proxies import GrowingList, OrNone
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.values.phi import MergedObjects, as_value, scalar_phi
+from tenfuse.frontends.numpy.values.proxies import GrowingList, MaybeNone
 from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.ir.graph import Node
 from tenfuse.ir.sizes import maximum, minimum
@@ -63,21 +63,25 @@ def truth(value: Any) -> Any:
     """A bool, real or fake."""
     if isinstance(value, Fake):
         return call(bool, value)
-    if isinstance(value, OrNone):
-        return interpreter().flow.choose(value.flag, lambda: truth(value.value), lambda: False)
+    if isinstance(value, MaybeNone):
+        return current_interpreter().flow.choose(
+            value.flag, lambda: truth(value.value), lambda: False
+        )
     if isinstance(value, GrowingList):
         return value.length > 0
-    special = interpreter().objects.special(value, "__bool__")
+    special = current_interpreter().attributes.special(value, "__bool__")
     return truth(special()) if special else bool(value)
 
 
 def select(test: Any, a: Any, b: Any) -> Any:
     """`a if test else b`, for values that are already computed."""
     if isinstance(test, bool) or not (is_number(a) and is_number(b)):
-        return interpreter().flow.choose(test, lambda: a, lambda: b)
-    form = scalar_form([a, b])
-    pairs = zip(*(map(as_value, form.flatten(x, Slots())) for x in (a, b)))
-    return form.build((emit(Elementwise("where"), test.value, *pair) for pair in pairs), Slots())
+        return current_interpreter().flow.choose(test, lambda: a, lambda: b)
+    phi = scalar_phi([a, b])
+    pairs = zip(*(map(as_value, phi.flatten(x, MergedObjects())) for x in (a, b)))
+    return phi.build(
+        (emit(Elementwise("where"), test.value, *pair) for pair in pairs), MergedObjects()
+    )
 
 
 def pick(better: Callable[[Any, Any], Any], best: Any, rival: Any) -> Any:

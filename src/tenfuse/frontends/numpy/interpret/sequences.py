@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from tenfuse.decompositions.extents import bind, is_integer, static_size
 from tenfuse.errors import LimitError, UnsupportedError
-from tenfuse.frontends.numpy.interpret.current import interpreter
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import check, converted, select
 from tenfuse.frontends.numpy.values.libraries import is_native
 from tenfuse.frontends.numpy.values.locations import variables_of
@@ -28,7 +28,7 @@ _LIMIT = 2**46
 
 
 @dataclass(eq=False)
-class Walk(Iterator[Any]):
+class IndexedIterator(Iterator[Any]):
     """An iterator over `item(0)` to `item(length - 1)`. The length may be negative."""
 
     length: Size
@@ -42,24 +42,26 @@ class Walk(Iterator[Any]):
             raise StopIteration
         if not provably_le(position + 1, self.length):
             raise UnsupportedError("Python needs a number of items that is known only at run time")
-        interpreter().count_trip()
+        current_interpreter().count_trip()
         self.position = position + 1
         return self.item(position)
 
-    def rest(self) -> Walk:
+    def rest(self) -> IndexedIterator:
         """Takes over the items that are left."""
         start = self._position()
         self.position = None
-        return Walk(self.length - start, lambda index: self.item(start + index), self.calls)
+        return IndexedIterator(
+            self.length - start, lambda index: self.item(start + index), self.calls
+        )
 
-    def reach(self) -> Iterator[Any]:
+    def reachable(self) -> Iterator[Any]:
         """What making an item may use and change, such as the variables of a mapped function."""
         waiting: list[Any] = [self]
         while waiting:
             held = waiting.pop()
-            if isinstance(held, Walk):
+            if isinstance(held, IndexedIterator):
                 waiting.append(held.item)
-            elif type(held) is list and all(isinstance(x, Walk) for x in held):
+            elif type(held) is list and all(isinstance(x, IndexedIterator) for x in held):
                 waiting += held
             elif isinstance(held, partial):
                 waiting += [held.func, *held.args, *held.keywords.values()]
@@ -75,15 +77,15 @@ class Walk(Iterator[Any]):
 
 
 @dataclass(frozen=True, eq=False)
-class Range:
+class SymbolicRange:
     """A `range` with run-time bounds."""
 
     length: Size
     item: Callable[[Size], Any]
     _stands_for = range
 
-    def __iter__(self) -> Walk:
-        return Walk(self.length, self.item)
+    def __iter__(self) -> IndexedIterator:
+        return IndexedIterator(self.length, self.item)
 
     def _refuse(self, *operands: Any) -> NoReturn:
         raise UnsupportedError("this use of a range with run-time bounds is not supported")
@@ -91,39 +93,41 @@ class Range:
     __bool__ = __eq__ = __hash__ = _refuse
 
 
-def walk_of(items: Any) -> Walk | None:
-    if isinstance(items, Walk):
+def as_indexed(items: Any) -> IndexedIterator | None:
+    if isinstance(items, IndexedIterator):
         return items.rest()
-    if isinstance(items, Range):
+    if isinstance(items, SymbolicRange):
         return iter(items)
     if isinstance(items, range):
-        return Walk(len(items), lambda index: number(items.start + items.step * index))
-    if isinstance(items, GrowingList) and items.has_runs:
+        return IndexedIterator(len(items), lambda index: number(items.start + items.step * index))
+    if isinstance(items, GrowingList) and items.has_chunks:
         return _over_grown(items)
     if isinstance(items, FakeArray) and items.ndim:
-        return Walk(items.extents[0], lambda index: items[number(index)])
+        return IndexedIterator(items.extents[0], lambda index: items[number(index)])
     return None
 
 
-def _over_grown(items: GrowingList) -> Walk:
-    interpreter().ledger.freeze(items)  # Python's loop would see the items that it gains.
-    return Walk(length_of(items), lambda index: items[number(index)])
+def _over_grown(items: GrowingList) -> IndexedIterator:
+    current_interpreter().undo_log.freeze(items)  # Python's loop would see the items that it gains.
+    return IndexedIterator(length_of(items), lambda index: items[number(index)])
 
 
-def _is_walkable(items: Any) -> bool:
+def _is_indexable(items: Any) -> bool:
     if isinstance(items, GrowingList):
-        return items.has_runs
-    return isinstance(items, Walk | Range | range) or (
+        return items.has_chunks
+    return isinstance(items, IndexedIterator | SymbolicRange | range) or (
         isinstance(items, FakeArray) and items.ndim > 0
     )
 
 
-def _walks(sequences: Iterable[Any]) -> list[Walk]:
+def _all_indexed(sequences: Iterable[Any]) -> list[IndexedIterator]:
     """A walk for each of the `sequences`, or none at all if one of them has none."""
-    distinct = len({id(x) for x in sequences if isinstance(x, Walk)})
-    if distinct < sum(isinstance(x, Walk) for x in sequences):
+    distinct = len({id(x) for x in sequences if isinstance(x, IndexedIterator)})
+    if distinct < sum(isinstance(x, IndexedIterator) for x in sequences):
         return []
-    return list(filter(None, map(walk_of, sequences))) if all(map(_is_walkable, sequences)) else []
+    return (
+        list(filter(None, map(as_indexed, sequences))) if all(map(_is_indexable, sequences)) else []
+    )
 
 
 def _bounded(bound: Any) -> Size:
@@ -151,57 +155,63 @@ def range_(*bounds: Any) -> Any:
         check(stride != 0, ValueError, "range() arg 3 must not be zero")
         count = (span + stride - select(stride > 0, 1, -1)) // stride
         length = bind(count, -2 * _LIMIT - 1, 2 * _LIMIT + 1)
-        return Range(
+        return SymbolicRange(
             length, lambda i: number(bind(number(start) + stride * number(i), -_LIMIT, _LIMIT))
         )
-    return Range(length, lambda index: number(start + step * index))
+    return SymbolicRange(length, lambda index: number(start + step * index))
 
 
 def enumerate_(items: Any, start: Any = 0) -> Any:
-    if walk := walk_of(items):
-        return replace(walk, item=lambda index: (start + number(index), walk.item(index)))
+    if indexed := as_indexed(items):
+        return replace(indexed, item=lambda index: (start + number(index), indexed.item(index)))
     return enumerate(items, start)
 
 
 def zip_(*sequences: Any, strict: bool = False) -> Any:
-    if not (walks := _walks(sequences)):
+    if not (iterators := _all_indexed(sequences)):
         return zip(*sequences, strict=strict)
     # Python learns that one has ended only after making another item of each one before it.
-    pairs = itertools.combinations(walks, 2)
+    pairs = itertools.combinations(iterators, 2)
     if not strict and any(a.calls and not provably_le(a.length, b.length) for a, b in pairs):
-        return zip(*walks)
-    length = walks[0].length
-    for walk in walks[1:]:
+        return zip(*iterators)
+    length = iterators[0].length
+    for indexed in iterators[1:]:
         if strict:
-            equal = number(maximum(walk.length, 0)) == number(maximum(length, 0))
-            if equal is not True and interpreter().inputs.plan.unwinds is not None:
+            equal = number(maximum(indexed.length, 0)) == number(maximum(length, 0))
+            if equal is not True and current_interpreter().inputs.plan.unwinds is not None:
                 raise UnsupportedError("zip() finds that lengths differ only at the end")
             check(equal, ValueError, "the arguments of zip() differ in length")
-        length = minimum(length, walk.length)
-    calls = any(walk.calls for walk in walks)
-    return Walk(length, lambda index: tuple(walk.item(index) for walk in walks), calls)
+        length = minimum(length, indexed.length)
+    calls = any(indexed.calls for indexed in iterators)
+    return IndexedIterator(
+        length, lambda index: tuple(indexed.item(index) for indexed in iterators), calls
+    )
 
 
 def reversed_(items: Any) -> Any:
-    if not isinstance(items, Walk) and (walk := walk_of(items)):
-        return Walk(walk.length, lambda index: walk.item(walk.length - 1 - index))
+    if not isinstance(items, IndexedIterator) and (indexed := as_indexed(items)):
+        return IndexedIterator(
+            indexed.length, lambda index: indexed.item(indexed.length - 1 - index)
+        )
     return reversed(items)
 
 
 def map_(function: Callable[..., Any], *sequences: Any) -> Any:
-    function, rows = interpreter().calls.callee(function), zip_(*sequences)
-    if isinstance(rows, Walk):
-        return Walk(rows.length, lambda index: function(*rows.item(index)), calls=True)
+    function, rows = current_interpreter().calls.callee(function), zip_(*sequences)
+    if isinstance(rows, IndexedIterator):
+        return IndexedIterator(rows.length, lambda index: function(*rows.item(index)), calls=True)
     return itertools.starmap(function, rows)
 
 
 def product(*sequences: Any, repeat: int = 1) -> Any:
     if not (sequences and all(isinstance(items, range) for items in sequences)):
         return itertools.product(*sequences, repeat=repeat)
-    walks, shape = _walks(sequences) * repeat, tuple(map(len, sequences)) * repeat
-    return Walk(
+    iterators, shape = _all_indexed(sequences) * repeat, tuple(map(len, sequences)) * repeat
+    return IndexedIterator(
         math.prod(shape),
-        lambda index: tuple(walk.item(i) for walk, i in zip(walks, unravel(index, shape))),
+        lambda index: tuple(
+            indexed.item(i) for indexed, i in zip(iterators, unravel(index, shape))
+        ),
     )
 
 

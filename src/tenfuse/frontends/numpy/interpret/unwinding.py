@@ -22,35 +22,35 @@ from tenfuse.runtime.program import Array
 from tenfuse.tracing.trace import Trace
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.interpret.interpreter import Session
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 # The first needs no state. NumPy raises the second after it has stored its result.
 _NOT_UNWOUND = (UnsupportedError, FloatingPointError)
 
 
-def emit_unwinding(session: Session, op: Primitive, inputs: Sequence[Value]) -> Node:
+def emit_unwinding(interpreter: Interpreter, op: Primitive, inputs: Sequence[Value]) -> Node:
     """Emits a check or a host call. Where the state cannot leave compiled code, it is as usual."""
     try:
         if isinstance(op, HostCall):
-            state, leave = _exit(session)
+            state, leave = _exit(interpreter)
             op = replace(op, function=_leaving(op.function, len(inputs), leave), is_plain=False)
             inputs = [*inputs, *state]
         elif isinstance(op, Check) and not issubclass(op.error, _NOT_UNWOUND):
-            with session.inside(session.ledger.region()) as failing:
-                state, leave = _exit(session)
-                Trace.emit(session, HostCall("unwind", leave, ()), *state)
-            Trace.emit(session, Branch(()), inputs[0], regions=[Graph(), failing])
+            with interpreter.inside(interpreter.undo_log.region()) as failing:
+                state, leave = _exit(interpreter)
+                Trace.emit(interpreter, HostCall("unwind", leave, ()), *state)
+            Trace.emit(interpreter, Branch(()), inputs[0], regions=[Graph(), failing])
     except UnsupportedError:
         pass
-    return Trace.emit(session, op, *inputs)
+    return Trace.emit(interpreter, op, *inputs)
 
 
-def _exit(session: Session) -> tuple[list[Value], Callable[..., list[Any]]]:
+def _exit(interpreter: Interpreter) -> tuple[list[Value], Callable[..., list[Any]]]:
     """The present state, and the function that takes it if the program raises here."""
-    epilogue = Epilogue(session, None)
+    epilogue = Epilogue(interpreter, None)
     state, lines = list(epilogue.results), list(epilogue.lines)
-    for entry in session.inputs.all:
-        if entry.storage and entry.source.path in (session.inputs.plan.unwinds or ()):
+    for entry in interpreter.inputs.all:
+        if entry.storage and entry.source.path in (interpreter.inputs.plan.unwinds or ()):
             lines.insert(0, f"{entry.code}[...] = r{len(state)}")
             state.append(entry.storage.value)
 

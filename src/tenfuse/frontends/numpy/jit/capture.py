@@ -18,13 +18,13 @@ from tenfuse.driver.compiler import compiling
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION, Transaction
 from tenfuse.frontends.numpy.interpret.epilogue import Epilogue
-from tenfuse.frontends.numpy.interpret.interpreter import Session
+from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import leaves, refuse_runs
+from tenfuse.frontends.numpy.values.containers import leaves, refuse_chunks
 from tenfuse.frontends.numpy.values.guards import Guards
-from tenfuse.frontends.numpy.values.inputs import Input, is_written
+from tenfuse.frontends.numpy.values.inputs import GraphInput, is_written
 from tenfuse.frontends.numpy.values.memory import repeats_elements
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph, SourceLine, Value
@@ -43,34 +43,36 @@ _ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 
 
 @dataclass
-class Captured:
+class CaptureAttempt:
     """One attempt at a capture. If it failed, `error` says why and `where`."""
 
-    session: Session
+    context: Interpreter
     result: Any = None
     epilogue: Epilogue | None = None
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[GraphInput, ...] = ()
     error: Exception | None = None
     where: SourceLine | None = None
 
     @property
     def graph(self) -> Graph:
-        return self.session.graph
+        return self.context.graph
 
     @property
     def strides(self) -> list[Any]:
-        strides = [x.storage.strides if x.storage and not x.corner else None for x in self.inputs]
+        strides = [
+            x.storage.strides if x.storage and not x.used_view else None for x in self.inputs
+        ]
         return strides + [None] * (len(self.graph.parameters) - len(strides))
 
     @property
-    def changes_outside(self) -> bool:
+    def has_side_effects(self) -> bool:
         return bool(self.graph.writes or (self.epilogue and self.epilogue.changed))
 
     @property
     def is_too_large(self) -> bool:
         return isinstance(self.error, TooLargeError)
 
-    def place(self, function: Any) -> SourceLine:
+    def failure_line(self, function: Any) -> SourceLine:
         """Where the capture failed: a line of the user's, or else the function's first."""
         return self.where or first_line(function)
 
@@ -83,12 +85,12 @@ class Captured:
         assert self.error
         if not isinstance(self.error, UnsupportedError):
             return self.error
-        error = UnsupportedError(f"{self.place(function)}: {self.error}")
+        error = UnsupportedError(f"{self.failure_line(function)}: {self.error}")
         return error.with_traceback(self.error.__traceback__)
 
     def matcher(self) -> Entry:
         """A function that gives `MISS` unless the guards hold."""
-        return _generated(self.session.guards, ["return None"], {})
+        return _generated(self.context.guards, ["return None"], {})
 
     def entry(self, run: Callable[..., Any], recover: Callable[..., Any]) -> Entry:
         """The whole call as one function: guards, `run`, and the epilogue.
@@ -100,7 +102,7 @@ class Captured:
         results = "".join(f"r{n}, " for n in range(len(self.epilogue.results)))
         finish = [*self.epilogue.lines, f"return {self.epilogue.returned}"]
         body = [
-            *(["started = clock()"] if Loop in kinds and self.changes_outside else []),
+            *(["started = clock()"] if Loop in kinds and self.has_side_effects else []),
             "try:",
             f"    [{results}] = run({', '.join(entry.code for entry in self.inputs)})",
             "except OverlapError:",
@@ -110,15 +112,15 @@ class Captured:
             "else:",
             *(f"    {line}" for line in finish),
         ]
-        if HostCall in kinds or self.session.slots:
-            given = (f"{n}: {x.source}" for n, x in enumerate(self.session.slots) if x.source)
+        if HostCall in kinds or self.context.slots:
+            given = (f"{n}: {x.source}" for n, x in enumerate(self.context.slots) if x.source)
             start = f"transaction = Transaction({{{', '.join(given)}}})"
             body = [start, "token = TRANSACTION.set(transaction)", *body]
             body += ["finally:", "    TRANSACTION.reset(token)"]
         body.append("return recover(failure, locals())")
         names = {"run": run, "recover": recover, "OverlapError": OverlapError}
         names |= {"clock": perf_counter, "Transaction": Transaction}
-        return _generated(self.session.guards, body, {**names, "TRANSACTION": TRANSACTION})
+        return _generated(self.context.guards, body, {**names, "TRANSACTION": TRANSACTION})
 
 
 def first_line(function: Any) -> SourceLine:
@@ -146,23 +148,23 @@ def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
 
 
 def capture_call(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: Plan
-) -> Captured:
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: CapturePlan
+) -> CaptureAttempt:
     """Captures a call; again, on shared memory, if its arrays prove to overlap."""
     table = core_decompositions()
     while True:
-        captured = Captured(Session(table, plan, args, kwargs))
+        captured = CaptureAttempt(Interpreter(table, plan, args, kwargs))
         try:
-            with _deep_stack(), captured.session.active():
+            with _deep_stack(), captured.context.active():
                 _run(captured, function)
-            if plan.frozen or not (blocks := captured.session.inputs.overlaps(captured.inputs)):
+            if plan.frozen or not (blocks := captured.context.inputs.overlaps(captured.inputs)):
                 _refuse_repeated_writes(captured)
                 return captured
             if plan.shapes:
                 raise UnsupportedError("arrays of run-time size overlap")
         except Exception as error:
             captured.error, captured.where = error, blame(error)
-            if captured.session.lists.has_runs and not captured.is_too_large:
+            if captured.context.lists.has_chunks and not captured.is_too_large:
                 unrolled = capture_call(function, args, kwargs, replace(plan, lists_grow=False))
                 return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
             return captured
@@ -181,8 +183,8 @@ def _deep_stack() -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def _run(captured: Captured, function: Any) -> None:
-    session, graph, guards = captured.session, captured.graph, captured.session.guards
+def _run(captured: CaptureAttempt, function: Any) -> None:
+    context, graph, guards = captured.context, captured.graph, captured.context.guards
     state, modes = guards.constant(_ERROR_STATE), f"{guards.constant(np.geterr)}()"
     fast = f"{state}.get() is {guards.constant(_ERROR_STATE.get())}"
     guards.require(
@@ -190,34 +192,34 @@ def _run(captured: Captured, function: Any) -> None:
     )
     rules = guards.constant(libraries.FAKE_RULES)
     guards.same(f"len({rules})", "the number of functions given to register_fake")
-    captured.result = session.run(function, positional_names(function))
-    if session.inputs.plan.frozen:
-        refuse_runs(captured.result)
+    captured.result = context.run(function, positional_names(function))
+    if context.inputs.plan.frozen:
+        refuse_chunks(captured.result)
         graph.results = [leaf.value for leaf in leaves(captured.result) if isinstance(leaf, Fake)]
     else:
-        captured.epilogue = Epilogue(session, captured.result)
+        captured.epilogue = Epilogue(context, captured.result)
         graph.results = captured.epilogue.results
-    graph.writes = {e.parameter: _final(session, e) for e in session.inputs.all if is_written(e)}
+    graph.writes = {e.parameter: _final(context, e) for e in context.inputs.all if is_written(e)}
     used = {*graph.captures(), *graph.writes, *graph.writes.values()}
     captured.inputs = tuple(
-        e for e in session.inputs.all if e.source.is_argument or e.parameter in used
+        e for e in context.inputs.all if e.source.is_argument or e.parameter in used
     )
     graph.parameters = [entry.parameter for entry in captured.inputs]
-    if session.inputs.plan.shapes:
-        graph.parameters.append(session.inputs.sizes)
+    if context.inputs.plan.shapes:
+        graph.parameters.append(context.inputs.sizes)
 
 
-def _final(session: Session, entry: Input) -> Value:
+def _final(context: Interpreter, entry: GraphInput) -> Value:
     """What a written parameter holds at the end."""
     assert entry.storage
-    if not entry.corner:
+    if not entry.used_view:
         return entry.storage.value
-    assert isinstance(entry.corner.op, View)
-    update = Update(entry.corner.op.index_map)
-    return session.emit(update, entry.parameter, entry.storage.value).outputs[0]
+    assert isinstance(entry.used_view.op, View)
+    update = Update(entry.used_view.op.index_map)
+    return context.emit(update, entry.parameter, entry.storage.value).outputs[0]
 
 
-def _refuse_repeated_writes(captured: Captured) -> None:
+def _refuse_repeated_writes(captured: CaptureAttempt) -> None:
     """NumPy does not define what a write leaves in an element that its target holds twice."""
     members = (x for entry in captured.inputs if is_written(entry) for _, x in entry.members)
     if not any(repeats_elements(x.extents, x.steps) for x in members):

@@ -21,13 +21,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tenfuse.errors import MismatchError, UnsupportedError
-from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt, capture_call
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.syntax.probes import stopping_after
 from tenfuse.frontends.numpy.syntax.source import definition_of
 from tenfuse.frontends.numpy.values.inputs import is_written
 from tenfuse.frontends.numpy.values.libraries import is_plain, unwrapped
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.ir.dtypes import kind
 
 _NUMERIC = (np.ndarray, np.generic, int, float, complex)
@@ -77,7 +77,7 @@ def checked(
     @functools.wraps(fn, updated=())
     def side_by_side(*args: Any, **kwargs: Any) -> Any:
         call = _Call(function, (*bound, *args), kwargs)
-        helpers = _repeatable(call).session.calls.followed
+        helpers = _repeatable(call).context.calls.followed
         if difference := checker.difference(call.outcome(compiled), call.outcome(function)):
             file, lines, first = checker.culprit(call, difference, helpers)
             kernels = compiled.engine(*call.args, **kwargs).kernels
@@ -91,19 +91,19 @@ def checked(
     return side_by_side
 
 
-def _repeatable(call: _Call) -> Captured:
+def _repeatable(call: _Call) -> CaptureAttempt:
     """The call's capture, if all that it changes is in its arguments, which can be copied."""
-    captured = capture_call(*call, Plan(floats_vary=False))
+    captured = capture_call(*call, CapturePlan(floats_vary=False))
     if isinstance(captured.error, UnsupportedError):
         raise captured.explained(call.function)
     changed = [
         *(entry.source for entry in captured.inputs if is_written(entry)),
-        *(slot.source for slot in captured.session.slots if slot.source),
+        *(slot.source for slot in captured.context.slots if slot.source),
         *(captured.epilogue.changed if captured.epilogue else ()),
     ]
-    if outside := [source.path for source in changed if not source.is_argument]:
+    if outer := [source.path for source in changed if not source.is_argument]:
         raise UnsupportedError(
-            f"a check runs the function several times, but it changes {outside[0]}; "
+            f"a check runs the function several times, but it changes {outer[0]}; "
             "pass what it changes as an argument"
         )
     return captured
@@ -180,8 +180,8 @@ class _Checker:
         if not wrong.any():
             return None
         at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-        place, count = str(list(at)) if at else "", f" ({wrong.sum()} of {wrong.size} differ)"
-        return f"{place} is {got[at]} compiled, and {want[at]} eagerly{count if at else ''}"
+        index_text, count = str(list(at)) if at else "", f" ({wrong.sum()} of {wrong.size} differ)"
+        return f"{index_text} is {got[at]} compiled, and {want[at]} eagerly{count if at else ''}"
 
 
 def _leaves(value: Any, path: str, depth: int = 8) -> Iterator[tuple[str, Any]]:

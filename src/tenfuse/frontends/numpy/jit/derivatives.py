@@ -12,20 +12,20 @@ from typing import Any, NoReturn
 
 from tenfuse.driver.pipeline import tidy
 from tenfuse.frontends.numpy.autodiff.custom import following
-from tenfuse.frontends.numpy.autodiff.subgraphs import Recording
+from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph
 from tenfuse.frontends.numpy.autodiff.tangents import (
+    conformed,
     derivatives_like,
-    fitted,
+    expand_dataclasses,
     is_numeric,
-    opened,
     seeds_for,
     values_in,
 )
-from tenfuse.frontends.numpy.jit.capture import Captured
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.values.containers import leaves
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.proxies import Foreign, type_of
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.proxies import OpaqueObject, type_of
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import Graph
 from tenfuse.ops.operation import substitute_type
@@ -50,7 +50,7 @@ class _Reverse:
 class Derivative(Compiled):
     """A compiled derivative. It has no eager form to fall back on."""
 
-    _most_alike = math.inf
+    _recompile_limit = math.inf
 
     def __init__(self, function: _Function, device: str | None = None) -> None:
         super().__init__(function, True, device)
@@ -59,7 +59,7 @@ class Derivative(Compiled):
     def _recipe(self) -> tuple[_Function, tuple[Any, ...]]:
         return _gradient, self.made_by
 
-    def _fall_back(self, captured: Captured, args: Any, kwargs: Any) -> NoReturn:
+    def _fall_back(self, captured: CaptureAttempt, args: Any, kwargs: Any) -> NoReturn:
         raise captured.explained(self.__wrapped__)
 
     def _eager(self, error: Exception, args: Any, kwargs: Any) -> NoReturn:
@@ -133,10 +133,12 @@ def _gradient(
         def run(given: dict[int, Any]) -> Any:
             return _scalar(call(*(given.get(n, arg) for n, arg in enumerate(args)), **keywords))
 
-        recording = Recording(run, chosen, others, fn)
-        wrt = range(len(recording.arguments))
-        graph = autodiff.vjp(recording.graph, wrt, session().symbol, checkpoint, recording.count)
-        value, totals = recording.run(graph, fitted(1.0, graph.results[0].type, "the adjoint"))
+        subgraph = CallSubgraph(run, chosen, others, fn)
+        wrt = range(len(subgraph.arguments))
+        graph = autodiff.vjp(
+            subgraph.graph, wrt, current_context().symbol, checkpoint, subgraph.count
+        )
+        value, totals = subgraph.run(graph, conformed(1.0, graph.results[0].type, "the adjoint"))
         adjoints = derivatives_like(like, totals)
         found = tuple(adjoints[n % len(args)] for n in positions)
         result = found[0] if is_one else found
@@ -167,39 +169,45 @@ def _compiled(transform: _Function, code: Hashable) -> Derivative:
     return Derivative(transform)
 
 
-def _record(fn: _Function, primals: Any) -> Recording:
-    return Recording(lambda given: session().evaluator.call(fn, *given), primals, function=fn)
+def _record(fn: _Function, primals: Any) -> CallSubgraph:
+    return CallSubgraph(
+        lambda given: current_context().evaluator.call(fn, *given), primals, function=fn
+    )
 
 
 def _push_forward(fn: _Function, primals: Any, tangents: Any) -> Any:
     like = _differentiable(primals)
     seeds = seeds_for(tangents, like, [value.type for value in values_in(like)], "tangent")
-    recording = _record(fn, primals)
-    graph = autodiff.jvp(recording.graph, range(len(seeds)), session().symbol, recording.count)
-    value, found = recording.run(graph, *seeds)
-    return value, derivatives_like(recording.structure, found)
+    subgraph = _record(fn, primals)
+    graph = autodiff.jvp(
+        subgraph.graph, range(len(seeds)), current_context().symbol, subgraph.count
+    )
+    value, found = subgraph.run(graph, *seeds)
+    return value, derivatives_like(subgraph.structure, found)
 
 
 def _run_forward(fn: _Function, primals: Any, checkpoint: bool) -> tuple[Any, _Reverse]:
-    like, recording = _differentiable(primals), _record(fn, primals)
-    wrt, symbol = range(len(recording.arguments)), session().symbol
-    forward, sweep = autodiff.sweeps(recording.graph, wrt, symbol, checkpoint, recording.count)
-    return recording.run(forward)[0], _Reverse(recording.sequel(sweep), recording.structure, like)
+    like, subgraph = _differentiable(primals), _record(fn, primals)
+    wrt, symbol = range(len(subgraph.arguments)), current_context().symbol
+    forward, sweep = autodiff.sweeps(subgraph.graph, wrt, symbol, checkpoint, subgraph.count)
+    return subgraph.run(forward)[0], _Reverse(
+        subgraph.continuation(sweep), subgraph.structure, like
+    )
 
 
 def _save_residuals(fn: _Function, primals: Any, checkpoint: bool) -> Any:
     """The result, a function of the residuals and then a seed, and the residuals."""
-    capture = session()
+    context = current_context()
     value, reverse = _run_forward(fn, primals, checkpoint)
     sweep = tidy(reverse.sweep, keep_rules=True)
-    residuals, restoring, sweep = autodiff.detach(capture.region, sweep, capture.symbol)
+    residuals, restoring, sweep = autodiff.detach(context.region, sweep, context.symbol)
     reverse = replace(reverse, sweep=sweep, restoring=restoring)
 
     def pullback(*args: Any) -> Any:
         return compiled(*args) if current_region() is None else _pull_back(reverse, *args)
 
     compiled = Derivative(pullback)
-    handle = Foreign(pullback, capture.guards.fixed(pullback, "the pullback"))
+    handle = OpaqueObject(pullback, context.guards.fixed(pullback, "the pullback"))
     return value, handle, [*map(FakeArray.holding, residuals)]
 
 
@@ -209,8 +217,8 @@ def _pull_back(reverse: _Reverse, *args: Any) -> Any:
     if len(args) != len(restoring.parameters) + 1:
         raise TypeError("a pullback takes one argument, which is built like the function's result")
     *residuals, seed = args
-    copier = DerivativeBuilder(session().symbol)
-    copier.region = session().region
+    copier = DerivativeBuilder(current_context().symbol)
+    copier.region = current_context().region
     copier.values.update(zip(restoring.parameters, values_in(residuals), strict=True))
     copier.inline(restoring)
     types = [substitute_type(parameter.type, copier.sizes) for parameter in sweep.parameters]
@@ -219,7 +227,7 @@ def _pull_back(reverse: _Reverse, *args: Any) -> Any:
 
 
 def _differentiable(tree: Any) -> Any:
-    tree = opened(tree)
+    tree = expand_dataclasses(tree)
     for leaf in leaves(tree):
         if leaf is not None and not (is_numeric(leaf) and kind(values_in(leaf)[0].dtype) == "f"):
             raise TypeError(f"derivatives are taken along floats, not along {_described(leaf)}")

@@ -18,23 +18,29 @@ from tenfuse.driver.compiler import compile_graph, compiling
 from tenfuse.driver.pipeline import device_named
 from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import Transaction
-from tenfuse.frontends.numpy.interpret.branches import Failure
-from tenfuse.frontends.numpy.jit.capture import MISS, Captured, Entry, capture_call, first_line
-from tenfuse.frontends.numpy.jit.generalising import Generaliser, is_modest
+from tenfuse.frontends.numpy.interpret.branches import ConditionalError
+from tenfuse.frontends.numpy.jit.capture import (
+    MISS,
+    CaptureAttempt,
+    Entry,
+    capture_call,
+    first_line,
+)
+from tenfuse.frontends.numpy.jit.generalising import Generaliser, fits_in_memory
 from tenfuse.frontends.numpy.jit.listing import source_of
 from tenfuse.frontends.numpy.jit.pickling import is_named, main_sources, renamed, supply_sources
 from tenfuse.frontends.numpy.jit.recovery import (
     Recovery,
-    lessons_of,
     line_of,
     may_outgrow_its_history,
+    refinement_key,
 )
 from tenfuse.frontends.numpy.jit.specialising import Specialiser
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.guards import Guards, Step
-from tenfuse.frontends.numpy.values.inputs import ArraySeen
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.guards import Guards, GuardStep
+from tenfuse.frontends.numpy.values.inputs import ArraySignature
 from tenfuse.frontends.numpy.values.libraries import Wrapper
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.ir.graph import SourceLine
 from tenfuse.runtime import Engine
 from tenfuse.tracing.trace import current_region
@@ -49,7 +55,7 @@ class _Variant:
     entry: Entry
     matcher: Entry
     guards: Guards
-    signature: list[ArraySeen]
+    signature: list[ArraySignature]
     numbers: dict[str, Any]
     engine: Engine | None = None
     cause: str = ""  # Why there is no engine.
@@ -59,7 +65,7 @@ class Compiled(Wrapper):
     """A NumPy function that is compiled at its first call, and again when an assumption fails."""
 
     # Variants for the same array types, before recompiling is given up as endless.
-    _most_alike: float = 32
+    _recompile_limit: float = 32
 
     def __init__(self, function: Callable[..., Any], strict: bool, device: str | None) -> None:
         if not callable(function):
@@ -78,10 +84,10 @@ class Compiled(Wrapper):
             result = variant.entry(args, kwargs)
             if result is not MISS:
                 return result
-        return self._first_call(args, kwargs, tried)
+        return self._on_guard_miss(args, kwargs, tried)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        return self if instance is None else _BoundMethod(self, instance)
 
     def __reduce__(self) -> Any:
         """The machine code goes along, so that another process has only to capture again."""
@@ -90,23 +96,23 @@ class Compiled(Wrapper):
 
     def _recipe(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         decorates = is_named(self) and isinstance(self.__wrapped__, FunctionType)
-        function = self._twin if decorates else self.__wrapped__
+        function = self._picklable if decorates else self.__wrapped__
         return _unpickled, (function, self._strict, self._device)
 
     @cached_property
-    def _twin(self) -> FunctionType:
+    def _picklable(self) -> FunctionType:
         """The function, in a form that `pickle` finds by name and `cloudpickle` may take whole."""
-        twin = renamed(self.__wrapped__, "._twin")  # type: ignore[arg-type]
-        _DECORATED[twin] = weakref.ref(self)
-        return twin
+        copy = renamed(self.__wrapped__, "._picklable")  # type: ignore[arg-type]
+        _DECORATED[copy] = weakref.ref(self)
+        return copy
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
 
-        code, specialiser, sources = state
+        code, specialiser, texts = state
         self._code.update(code)
         self._specialiser.varying = self._specialiser.varying | specialiser.varying
         self._specialiser.needed = self._specialiser.needed | specialiser.needed
-        supply_sources(sources)
+        supply_sources(texts)
 
     def __repr__(self) -> str:
         return f"tenfuse.jit({self.__wrapped__!r})"
@@ -129,11 +135,11 @@ class Compiled(Wrapper):
         """The function, for arguments like these, as Python that needs only NumPy."""
         return source_of(self.__wrapped__, args, kwargs)
 
-    def _first_call(
+    def _on_guard_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[_Variant]
     ) -> Any:
         if current_region() is not None:  # A rule or a callback calls it during another capture.
-            return session().evaluator.call(self.__wrapped__, *args, **kwargs)
+            return current_context().evaluator.call(self.__wrapped__, *args, **kwargs)
         with compiling:
             captured, engine = None, None
             if tried is self._variants:  # Else another thread has just compiled.
@@ -148,12 +154,14 @@ class Compiled(Wrapper):
         # A guard can fail at once if another thread changes what the function reads.
         return self(*args, **kwargs) if result is MISS else result
 
-    def _fall_back(self, captured: Captured, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _fall_back(
+        self, captured: CaptureAttempt, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         function, error = self.__wrapped__, captured.error
         # Any other error most likely comes of bad input, and then NumPy's own is the one to raise.
-        refused = isinstance(error, UnsupportedError) and not isinstance(error, Failure)
+        refused = isinstance(error, UnsupportedError) and not isinstance(error, ConditionalError)
         result = MISS if refused else function(*args, **kwargs)
-        where, cause = captured.place(function), captured.cause()
+        where, cause = captured.failure_line(function), captured.cause()
         self._report(where, cause, error)
         with compiling:
             self._add(captured, None).cause = f"{where}: {cause}"
@@ -172,26 +180,26 @@ class Compiled(Wrapper):
     def _recover(self, recovery: Recovery, error: Exception, variables: dict[str, Any]) -> Any:
         """Finishes a call whose compiled run has raised `error`, and has changed no array."""
         transaction: Transaction = variables.get("transaction") or Transaction({})
-        is_surprise = isinstance(error, UnsupportedError) or (
+        deoptimises = isinstance(error, UnsupportedError) or (
             isinstance(error, MemoryError) and not self._strict  # NumPy may need less.
         )
-        if transaction.unwind and not is_surprise:
+        if transaction.unwind and not deoptimises:
             transaction.unwind(recovery.scope(variables))
             raise error
-        is_final = isinstance(error, EngineError | MemoryError) or not recovery.changes_outside
-        if (is_final and not is_surprise) or not transaction.history.is_whole:
+        is_final = isinstance(error, EngineError | MemoryError) or not recovery.has_side_effects
+        if (is_final and not deoptimises) or not transaction.history.is_whole:
             raise error
         args, kwargs = variables["args"], variables["kwargs"]
         with transaction.rewound():
             plan = recovery.better_plan(error, variables)
             if plan and transaction.depth < _MOST_RERUNS:
                 variant = self._refined(plan, args, kwargs)
-                if variant and is_surprise:
+                if variant and deoptimises:
                     self._put_first(variant)
                 if variant and (result := variant.entry(args, kwargs)) is not MISS:
                     return result
             where = line_of(error) or first_line(self.__wrapped__)
-            if is_surprise:
+            if deoptimises:
                 self._report(where, str(error), error)
             eager = partial(self._eager, error, args, kwargs)
             result = recovery.replay(eager, transaction, variables)
@@ -202,22 +210,22 @@ class Compiled(Wrapper):
         return self.__wrapped__(*args, **kwargs)
 
     def _refined(
-        self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, plan: CapturePlan, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Variant | None:
         """A variant with the lessons of `plan`, if the program can be compiled so."""
         with compiling:
-            lessons = lessons_of(plan)
-            learnt = (variant for known, variant in self._refinements if known == lessons)
-            variant = next((v for v in learnt if v.matcher(args, kwargs) is not MISS), None)
+            key = refinement_key(plan)
+            matching = (variant for known, variant in self._refinements if known == key)
+            variant = next((v for v in matching if v.matcher(args, kwargs) is not MISS), None)
             if variant is None:
-                if len(self._refinements) >= self._most_alike:
+                if len(self._refinements) >= self._recompile_limit:
                     return None
                 captured = capture_call(self.__wrapped__, args, kwargs, plan)
-                if captured.error and captured.session.inputs.varying:
+                if captured.error and captured.context.inputs.varying:
                     fixed = replace(plan, varying=frozenset(), floats_vary=False)
                     captured = capture_call(self.__wrapped__, args, kwargs, fixed)
                 variant = self._variant(captured, self._engine(captured))
-                self._refinements = [(lessons, variant), *self._refinements[:_MOST_VARIANTS]]
+                self._refinements = [(key, variant), *self._refinements[:_MOST_VARIANTS]]
             return variant if variant.engine else None
 
     def _put_first(self, variant: _Variant) -> None:
@@ -225,9 +233,9 @@ class Compiled(Wrapper):
             others = [other for other in self._variants if other is not variant]
             self._variants = [variant, *others[:_MOST_VARIANTS]]
 
-    def _variant(self, captured: Captured, engine: Engine | None) -> _Variant:
+    def _variant(self, captured: CaptureAttempt, engine: Engine | None) -> _Variant:
         """With no engine, it runs the function eagerly."""
-        guards, inputs = captured.session.guards, captured.session.inputs
+        guards, inputs = captured.context.guards, captured.context.inputs
         function, matcher = self.__wrapped__, captured.matcher()
 
         def eager(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -241,43 +249,43 @@ class Compiled(Wrapper):
         guards.release()
         return _Variant(entry, matcher, guards, inputs.signature, inputs.numbers, engine)
 
-    def _add(self, captured: Captured, engine: Engine | None) -> _Variant:
+    def _add(self, captured: CaptureAttempt, engine: Engine | None) -> _Variant:
         variant, others = self._variant(captured, engine), self._variants[:_MOST_VARIANTS]
         self._variants = [variant, *others] if engine else [*others, variant]
         return variant
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Captured, Engine | None]:
-        reason = self._variants and self._variants[0].guards.broken(args, kwargs)
+    ) -> tuple[CaptureAttempt, Engine | None]:
+        reason = self._variants and self._variants[0].guards.first_failure(args, kwargs)
         reason = reason or "its arrays do not overlap"
         if self._variants and os.environ.get("TENFUSE_DEBUG"):
             message = f"tenfuse: recompiling {self.__wrapped__!r}, which assumed that {reason}"
             print(message, file=sys.stderr)
         captured = self._most_general(partial(capture_call, self.__wrapped__, args, kwargs))
-        if len(self._alike(captured)) >= self._most_alike:
+        if len(self._alike(captured)) >= self._recompile_limit:
             endless = UnsupportedError(f"it keeps being recompiled, having assumed that {reason}")
             captured.error = captured.error or endless
-            captured.session.guards.steps[:] = [Step(None, "True", "")]
+            captured.context.guards.steps[:] = [GuardStep(None, "True", "")]
         if captured.error:
             return captured, None
         if general := self._for_any_size(captured, args, kwargs):
             return general
-        if captured.changes_outside and may_outgrow_its_history(captured):
+        if captured.has_side_effects and may_outgrow_its_history(captured):
             plan = Recovery(captured).unwinding_plan()
             unwinding = capture_call(self.__wrapped__, args, kwargs, plan)
             captured = captured if unwinding.error else unwinding
         return captured, self._engine(captured)
 
-    def _engine(self, captured: Captured) -> Engine | None:
+    def _engine(self, captured: CaptureAttempt) -> Engine | None:
         try:
-            return None if captured.error else self._generated(captured)
+            return None if captured.error else self._compile_engine(captured)
         except UnsupportedError as error:
             captured.error = error
             return None
 
-    def _generated(self, captured: Captured) -> Engine:
-        convention = captured.session.inputs.convention(captured.inputs)
+    def _compile_engine(self, captured: CaptureAttempt) -> Engine:
+        convention = captured.context.inputs.convention(captured.inputs)
         with carrying(self._code):
             return compile_graph(
                 captured.graph,
@@ -288,30 +296,30 @@ class Compiled(Wrapper):
             )
 
     def _for_any_size(
-        self, special: Captured, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Captured, Engine] | None:
+        self, specialised: CaptureAttempt, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[CaptureAttempt, Engine] | None:
         """The same call with run-time sizes, if it is time for that and the program allows it."""
-        inputs = special.session.inputs
+        inputs = specialised.context.inputs
         if device_named(self._device) != "cpu":
             return None
         if not (shapes := self._generaliser.shapes_for(inputs)):
             return None
 
-        def attempt(plan: Plan) -> Captured:
+        def attempt(plan: CapturePlan) -> CaptureAttempt:
             return capture_call(self.__wrapped__, args, kwargs, replace(plan, shapes=shapes))
 
         general = self._most_general(attempt)
         if not general.error:
             with suppress(UnsupportedError):
-                if is_modest(engine := self._generated(general)):
+                if fits_in_memory(engine := self._compile_engine(general)):
                     return general, engine
         self._generaliser.give_up(inputs)
         return None
 
-    def _alike(self, captured: Captured) -> list[_Variant]:
-        return [v for v in self._variants if v.signature == captured.session.inputs.signature]
+    def _alike(self, captured: CaptureAttempt) -> list[_Variant]:
+        return [v for v in self._variants if v.signature == captured.context.inputs.signature]
 
-    def _most_general(self, attempt: Callable[[Plan], Captured]) -> Captured:
+    def _most_general(self, attempt: Callable[[CapturePlan], CaptureAttempt]) -> CaptureAttempt:
         return self._specialiser.most_general(
             attempt, lambda captured: [variant.numbers for variant in self._alike(captured)]
         )
@@ -327,7 +335,7 @@ def _unpickled(function: Any, strict: bool, device: str | None) -> Any:
 _shared = lru_cache(maxsize=64)(Compiled)
 
 
-class _Method(Wrapper):
+class _BoundMethod(Wrapper):
     """A compiled function bound to an object."""
 
     def __init__(self, function: Compiled, instance: Any) -> None:

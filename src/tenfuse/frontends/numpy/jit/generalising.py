@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.frontends.numpy.values.inputs import ArraySeen, Inputs
+from tenfuse.frontends.numpy.values.inputs import ArraySignature, GraphInputs
 from tenfuse.frontends.numpy.values.plan import Shapes
 from tenfuse.runtime import Dim, Engine, OverlapError
 
 _SPECIALISED = 3  # Shapes.
 _MOST_GENERAL = 6  # Engines for one set of dtypes. More would mean that sizes are not what varies.
-_LEAST_ROOM = 64
+_LEAST_BOUND = 64
 _MOST_ELEMENTS = 2**28
 _MOST_BYTES = 2**32
 # Work is counted in elements copied.
@@ -30,11 +30,11 @@ _MOST_COUNTED = 4096
 
 class Generaliser:
     def __init__(self) -> None:
-        self._seen: dict[tuple[Any, ...], list[list[ArraySeen]]] = {}
+        self._seen: dict[tuple[Any, ...], list[list[ArraySignature]]] = {}
         self._attempts: Counter[tuple[Any, ...]] = Counter()
         self._work: Counter[tuple[Any, ...]] = Counter()
 
-    def shapes_for(self, inputs: Inputs) -> Shapes:
+    def shapes_for(self, inputs: GraphInputs) -> Shapes:
         """The general shapes for a call that has been captured as it is, if it should have any."""
         arrays, family = inputs.signature, _family(inputs.signature)
         earlier = self._seen.setdefault(family, [])
@@ -49,7 +49,7 @@ class Generaliser:
         for array, *others in zip(arrays, *earlier):
             # Sizes of 0 and 1 stay fixed, since they decide what broadcasts.
             shape = tuple(
-                dims.setdefault(n, Dim(f"size{len(dims)}", 2, _room(n)))
+                dims.setdefault(n, Dim(f"size{len(dims)}", 2, _size_bound(n)))
                 if n > 1 and any(other.shape[axis] != n for other in others)
                 else n
                 for axis, n in enumerate(array.shape)
@@ -65,7 +65,7 @@ class Generaliser:
             self._attempts[family] += 1
         return shapes
 
-    def give_up(self, inputs: Inputs) -> None:
+    def give_up(self, inputs: GraphInputs) -> None:
         self._attempts[_family(inputs.signature)] = _MOST_GENERAL
 
     def runner(self, engine: Engine) -> Callable[..., Any]:
@@ -73,7 +73,7 @@ class Generaliser:
         run, work = engine.run, self._work
         sized = sorted({position for position, _, _ in engine.convention.axes})
         written = [input_.written for input_ in engine.inputs]
-        rivals = [
+        may_conflict = [
             (a, b) for a, b in combinations(range(len(written)), 2) if written[a] or written[b]
         ]
 
@@ -81,7 +81,7 @@ class Generaliser:
             shapes = tuple(arrays[n].shape for n in sized)
             if len(work) > _MOST_COUNTED:
                 work.clear()
-            overlap = any(np.may_share_memory(arrays[a], arrays[b]) for a, b in rivals)
+            overlap = any(np.may_share_memory(arrays[a], arrays[b]) for a, b in may_conflict)
             if overlap or work[shapes] > _HEAVY_USE:
                 raise OverlapError
             work[shapes] += _WORK_OF_A_CALL + sum(arrays[n].size for n in sized)
@@ -90,16 +90,16 @@ class Generaliser:
         return general
 
 
-def is_modest(engine: Engine) -> bool:
+def fits_in_memory(engine: Engine) -> bool:
     """Memory is planned for the largest sizes, and may grow as a power of them."""
     results = (math.prod(each.capacity) * each.dtype.itemsize for each in engine.outputs)
     return engine.scratch_bytes + sum(results) <= _MOST_BYTES
 
 
-def _family(arrays: Sequence[ArraySeen]) -> tuple[Any, ...]:
+def _family(arrays: Sequence[ArraySignature]) -> tuple[Any, ...]:
     return tuple((array.path, array.dtype, len(array.shape)) for array in arrays)
 
 
-def _room(size: int) -> int:
+def _size_bound(size: int) -> int:
     """Odd, so that rows do not compete for the same cache sets."""
-    return max(4 << size.bit_length(), _LEAST_ROOM) + 1
+    return max(4 << size.bit_length(), _LEAST_BOUND) + 1

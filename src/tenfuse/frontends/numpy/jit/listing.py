@@ -12,10 +12,10 @@ from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.signature import positional_names
 from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.jit.capture import Captured, capture_call
-from tenfuse.frontends.numpy.values.containers import DICTS, leaves, mapped, taken_apart
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt, capture_call
+from tenfuse.frontends.numpy.values.containers import DICTS, leaves, map_leaves, split_container
 from tenfuse.frontends.numpy.values.libraries import unwrapped
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.graph import Graph
 from tenfuse.tracing.array import FakeArray
@@ -26,7 +26,7 @@ from tenfuse.tracing.operand import Fake
 class CapturedGraph(Graph):
     """A graph that knows the call that it came from."""
 
-    call: Captured | None = field(default=None, repr=False)
+    call: CaptureAttempt | None = field(default=None, repr=False)
     name: str = "program"
     signature: tuple[str, ...] = ()
 
@@ -36,12 +36,12 @@ class CapturedGraph(Graph):
 
     def printed(self, graph: Graph) -> str:
         assert self.call
-        result, inputs = self.call.result, self.call.session.inputs
+        result, inputs = self.call.result, self.call.context.inputs
         paths = tuple(entry.source.path for entry in self.call.inputs)
         direct = paths == self.signature
 
         def pack(results: Any) -> str:
-            return _spelled(result, iter(results))
+            return _as_source(result, iter(results))
 
         text = to_source(graph, EntryPoint(self.name if direct else f"{self.name}_arrays", pack))
         if direct:
@@ -54,7 +54,7 @@ class CapturedGraph(Graph):
         return text + "\n\n" + "\n    ".join([*lines, f"return {kernel}({', '.join(paths)})\n"])
 
 
-def _spelled(value: Any, results: Iterator[str]) -> str:
+def _as_source(value: Any, results: Iterator[str]) -> str:
     if isinstance(value, Fake):
         return next(results)
     if isinstance(value, np.generic | float):
@@ -62,11 +62,11 @@ def _spelled(value: Any, results: Iterator[str]) -> str:
             f"float({str(value)!r})" if not np.isfinite(value) else repr(np.asarray(value).item())
         )
         return number if type(value) is float else f"np.{type(value).__name__}({number})"
-    if not (parts := taken_apart(value)):
+    if not (parts := split_container(value)):
         if isinstance(value, int | complex | str | bytes | None):
             return repr(value)
         raise UnsupportedError(f"a {type_of(value).__name__} as a result has no NumPy source")
-    (kind, size, keys), items = parts[0], [_spelled(item, results) for item in parts[1]]
+    (kind, size, keys), items = parts[0], [_as_source(item, results) for item in parts[1]]
     if kind in DICTS or isinstance(keys, tuple):
         return "{" + ", ".join(f"{key!r}: {item}" for key, item in zip(keys, items)) + "}"
     if kind is list:
@@ -83,10 +83,10 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> CapturedGraph:
     program = unwrapped(program)
     args, kwargs = examples, named
     if any(isinstance(leaf, FakeArray) for leaf in leaves((args, kwargs))):
-        args, kwargs = mapped(_real, (args, kwargs))
-    captured = capture_call(program, args, kwargs, Plan(frozen=True))
-    if captured.error and captured.session.inputs.varying:
-        captured = capture_call(program, args, kwargs, Plan(floats_vary=False, frozen=True))
+        args, kwargs = map_leaves(_real, (args, kwargs))
+    captured = capture_call(program, args, kwargs, CapturePlan(frozen=True))
+    if captured.error and captured.context.inputs.varying:
+        captured = capture_call(program, args, kwargs, CapturePlan(floats_vary=False, frozen=True))
     if captured.error:
         raise captured.explained(program)
     name, names = getattr(program, "__name__", ""), positional_names(program)[: len(args)]

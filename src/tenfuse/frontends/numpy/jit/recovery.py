@@ -23,10 +23,10 @@ from tenfuse.frontends.numpy.host.transactions import (
     MOST_RECORDED_BYTES,
     Transaction,
 )
-from tenfuse.frontends.numpy.jit.capture import Captured
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.inputs import is_written
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.ir.graph import Graph, SourceLine
 from tenfuse.ir.sizes import interval, product
 from tenfuse.ops import HostCall, Loop
@@ -39,20 +39,20 @@ _LONGEST_REPLAYED = 0.005
 class Recovery:
     """What one variant has to keep of its capture for that."""
 
-    def __init__(self, captured: Captured) -> None:
-        session = captured.session
-        self.plan, self.changes_outside = session.inputs.plan, captured.changes_outside
+    def __init__(self, captured: CaptureAttempt) -> None:
+        context = captured.context
+        self.plan, self.has_side_effects = context.inputs.plan, captured.has_side_effects
         self._written = frozenset(e.source.path for e in captured.inputs if is_written(e))
-        self._guesses, self._constants = session.guesses, session.guards.constants
-        followed = filter(libraries.is_users, session.calls.followed)
-        origins = (session.outside.origin(f) or session.guards.fixed(f, "") for f in followed)
+        self._guesses, self._constants = context.guesses, context.guards.constants
+        followed = filter(libraries.is_users, context.calls.followed)
+        origins = (context.sources.source_of(f) or context.guards.fixed(f, "") for f in followed)
         self._functions = [origin.name for origin in origins]
         self._wasted = 0.0
 
-    def unwinding_plan(self) -> Plan:
+    def unwinding_plan(self) -> CapturePlan:
         return replace(self.plan, unwinds=self._written)
 
-    def better_plan(self, error: Exception, variables: dict[str, Any]) -> Plan | None:
+    def better_plan(self, error: Exception, variables: dict[str, Any]) -> CapturePlan | None:
         """How to compile the call so that it gets past `error`, or raises it as eagerly."""
         plan = replace(self.plan, shapes={})
         if isinstance(error, ContractError) and error.contract in self._guesses:
@@ -80,7 +80,7 @@ class Recovery:
             return call()
 
 
-def lessons_of(plan: Plan) -> Hashable:
+def refinement_key(plan: CapturePlan) -> Hashable:
     """What tells plans that have learnt different things apart."""
     outcomes = ((site, repr(x.descriptions), x.written) for site, x in plan.outcomes.items())
     capacities = (trials.capacity(x, site.types) for site, x in plan.outcomes.items())
@@ -96,13 +96,13 @@ def line_of(error: BaseException) -> SourceLine | None:
     return next(lines, None)
 
 
-def may_outgrow_its_history(captured: Captured) -> bool:
+def may_outgrow_its_history(captured: CaptureAttempt) -> bool:
     """Whether the opaque calls may return more than is kept, so that no replay could skip them."""
 
     def recorded(graph: Graph) -> float:
         total = 0.0
         for node in graph.nodes:
-            if isinstance(node.op, HostCall) and node.op.label in captured.session.opaque:
+            if isinstance(node.op, HostCall) and node.op.label in captured.context.opaque:
                 sizes = (interval(product(x.shape))[1] * x.dtype.itemsize for x in node.outputs)
                 total += BYTES_PER_RECORD + sum(sizes)
             elif inside := sum(map(recorded, node.regions)):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tenfuse.frontends.numpy.jit.capture import Captured
-from tenfuse.frontends.numpy.values.plan import Plan
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
+from tenfuse.frontends.numpy.values.plan import CapturePlan
 
 
 @dataclass
@@ -17,21 +17,21 @@ class Specialiser:
 
     def most_general(
         self,
-        attempt: Callable[[Plan], Captured],
-        earlier_numbers: Callable[[Captured], Iterable[Mapping[str, Any]]],
-    ) -> Captured:
+        attempt: Callable[[CapturePlan], CaptureAttempt],
+        earlier_numbers: Callable[[CaptureAttempt], Iterable[Mapping[str, Any]]],
+    ) -> CaptureAttempt:
         """Captures with floats, and all numbers that have changed, as run-time values.
 
         Those that the program turns out to need the values of stay fixed. `earlier_numbers` gives
         the numbers that each variant for the same array types was compiled with.
         """
-        plan = Plan(frozenset(self.varying - self.needed))
+        plan = CapturePlan(frozenset(self.varying - self.needed))
         captured = attempt(plan)
-        if captured.error and captured.session.inputs.varying and not captured.is_too_large:
-            fixed = attempt(Plan(floats_vary=False))
+        if captured.error and captured.context.inputs.varying and not captured.is_too_large:
+            fixed = attempt(CapturePlan(floats_vary=False))
             if not fixed.error or fixed.where != captured.where:
-                captured, plan = fixed, fixed.session.inputs.plan
-        inputs = captured.session.inputs
+                captured, plan = fixed, fixed.context.inputs.plan
+        inputs = captured.context.inputs
         for numbers in earlier_numbers(captured):
             for path, value in inputs.numbers.items():
                 if not _same_number(numbers.get(path, value), value):
@@ -42,7 +42,7 @@ class Specialiser:
             if not paths <= plan.varying:
                 general = attempt(replace(plan, varying=plan.varying | paths))
                 if not general.error or (captured.error and general.where == captured.where):
-                    captured, plan = general, general.session.inputs.plan
+                    captured, plan = general, general.context.inputs.plan
                 elif len(paths) == 1:
                     self.needed |= paths
         return captured

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from tenfuse.decompositions.basics import as_array, check
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.inputs import Inputs
-from tenfuse.frontends.numpy.values.undo_log import Journal, Ledger
+from tenfuse.frontends.numpy.values.inputs import GraphInputs
+from tenfuse.frontends.numpy.values.undo_log import Savepoint, UndoLog
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap
@@ -25,7 +25,7 @@ from tenfuse.tracing.storage import Storage
 from tenfuse.tracing.trace import Trace
 
 
-class Target(NamedTuple):
+class AliasTarget(NamedTuple):
     """Part of a storage. With no window, which part is not known."""
 
     storage: Storage
@@ -41,18 +41,18 @@ class Target(NamedTuple):
         return FakeArray(self.storage, self.index_map, self.writeable)
 
 
-def may_overlap(a: Target, b: Target) -> bool:
+def may_overlap(a: AliasTarget, b: AliasTarget) -> bool:
     if a.storage is not b.storage or a.index_map is None or b.index_map is None:
         return a.storage is b.storage
     spans = zip(map(interval, a.index_map.index), map(interval, b.index_map.index))
     return all(first[0] <= second[1] and second[0] <= first[1] for first, second in spans)
 
 
-class Link(NamedTuple):
+class AliasLink(NamedTuple):
     """When `flag` holds, all of `copy` is `target`. Links from one join have one `group`."""
 
     copy: Storage
-    target: Target
+    target: AliasTarget
     flag: Any
     group: object
 
@@ -61,22 +61,24 @@ class Link(NamedTuple):
 class Deferral:
     """A loop during which older arrays are not kept up to date, in the hope that none is needed."""
 
-    journal: Journal
+    savepoint: Savepoint
     stale: set[Storage] = field(default_factory=set)
     writers: set[Storage] = field(default_factory=set)
 
 
 class Aliases:
-    def __init__(self, trace: Trace, ledger: Ledger, inputs: Inputs) -> None:
-        self.trace, self.ledger, self.inputs = trace, ledger, inputs
+    def __init__(self, trace: Trace, undo_log: UndoLog, inputs: GraphInputs) -> None:
+        self.trace, self.undo_log, self.inputs = trace, undo_log, inputs
         self.joined: dict[Storage, FakeArray] = {}  # The object that a join made on each copy.
-        self.links: list[Link] = []  # Those in scope, oldest first. They are transitively closed.
+        self.links: list[
+            AliasLink
+        ] = []  # Those in scope, oldest first. They are transitively closed.
         self.deferrals: list[Deferral] = []
         self.identities: list[tuple[FakeArray, FakeArray, Any]] = []  # One object, if a flag holds.
         self.written: dict[Storage, None] = {}
         # A list that has grown holds copies of its arrays, so those must not change any more.
         # What a join makes of one of them has a link to `in_a_list`.
-        self.in_a_list = Target(Storage(Value(ArrayType(BOOL, ())), (), trace.graph), None)
+        self.in_a_list = AliasTarget(Storage(Value(ArrayType(BOOL, ())), (), trace.graph), None)
         self.kept = {self.in_a_list.storage}
 
     def keep(self, arrays: Iterable[FakeArray]) -> None:
@@ -86,13 +88,13 @@ class Aliases:
         """Notes that `copy` is `view` when `flag` holds, as a reshape is at some run-time sizes."""
         group = object()
         self.links += [
-            Link(copy, target._replace(index_map=None), also, group)
+            AliasLink(copy, target._replace(index_map=None), also, group)
             if flag is None
-            else Link(copy, target, flag & also, group)
+            else AliasLink(copy, target, flag & also, group)
             for target, also, _ in self.of(view)
         ]
 
-    def of(self, array: FakeArray, held: Any = None) -> Iterator[tuple[Target, Any, object]]:
+    def of(self, array: FakeArray, held: Any = None) -> Iterator[tuple[AliasTarget, Any, object]]:
         """Each target that `array` may be, with its flag and group; itself comes first.
 
         `held` is the program's own object, if `array` is that with its axes in another order.
@@ -101,7 +103,7 @@ class Aliases:
         index_map = None if array.part else array.index_map
         given = [member for _, member in self.inputs.members_of(array.storage)]
         is_view = bool(given) and not any(x is held for x in given)
-        yield Target(array.storage, index_map, array.writeable, is_view), True, None
+        yield AliasTarget(array.storage, index_map, array.writeable, is_view), True, None
         for copy, target, flag, group in self.links:
             if copy is array.storage:
                 if not (index_map and index_map.is_identity(copy.value.shape)):
@@ -113,7 +115,7 @@ class Aliases:
                 is_view = target.is_view or self.joined.get(copy) is not held
                 yield target._replace(is_view=is_view), flag, group
 
-    def settle(self) -> None:
+    def propagate_writes(self) -> None:
         """Repeats the latest writes on whatever may be the same memory."""
         written, self.written = self.written, {}
         linked = (link.target.storage for link in self.links if link.copy in written)
@@ -136,13 +138,13 @@ class Aliases:
                 # So have the arrays of one loop. An older writer has none to them, and reading the
                 # stale array here makes the loop give up its deferral.
                 stale_in = (each for each in self.deferrals if through in each.stale)
-                if all(deferral.journal.predates(storage) for deferral in stale_in):
+                if all(deferral.savepoint.predates(storage) for deferral in stale_in):
                     whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
                     self._repeat(link.flag, whole, link.target.array())
         self.written.clear()
 
     def _deferred(self, storage: Storage, writer: Storage) -> bool:
-        if not (self.deferrals and self.deferrals[-1].journal.predates(storage)):
+        if not (self.deferrals and self.deferrals[-1].savepoint.predates(storage)):
             return False
         self.deferrals[-1].stale.add(storage)
         self.deferrals[-1].writers.add(writer)
@@ -153,8 +155,8 @@ class Aliases:
             check(flag ^ True, ValueError, "assignment destination is read-only")
             return
         storage, old = destination.storage, destination.storage.value
-        self.ledger.before_write(storage)
-        arms = [self.ledger.region(), self.ledger.region()]
+        self.undo_log.before_write(storage)
+        arms = [self.undo_log.region(), self.undo_log.region()]
         with self.trace.inside(arms[0]):
             # Sizes that are written differently are equal when the flag holds.
             destination.store(source.view_through(IndexMap.identity(destination.extents)).value)

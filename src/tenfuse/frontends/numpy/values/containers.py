@@ -8,7 +8,13 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.proxies import GrowingList, Instance, OuterList, Run, Text
+from tenfuse.frontends.numpy.values.proxies import (
+    DeferredString,
+    GrowingList,
+    ListChunk,
+    ListProxy,
+    ObjectProxy,
+)
 from tenfuse.pytree import Registry
 
 DICTS = (dict, OrderedDict)
@@ -18,30 +24,30 @@ def is_namedtuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-class Layout(NamedTuple):
+class ContainerSpec(NamedTuple):
     """A container without its items."""
 
     kind: type
     size: int
     keys: Any = None  # A dict's keys, an object's attribute names, or a text's function.
 
-    def matches(self, other: Layout) -> bool:
+    def matches(self, other: ContainerSpec) -> bool:
         """Equality, except that the keys `1`, `1.0` and `True` differ."""
         return self == other and repr(self.keys) == repr(other.keys)
 
     @property
     def is_mutable(self) -> bool:
-        return not issubclass(self.kind, tuple | slice | Text)
+        return not issubclass(self.kind, tuple | slice | DeferredString)
 
     def build(self, items: Sequence[Any]) -> Any:
         """The container as the captured program holds it."""
-        if self.kind is Text:
-            return Text(self.keys, tuple(items))
+        if self.kind is DeferredString:
+            return DeferredString(self.keys, tuple(items))
         if self.keys is not None and self.kind not in DICTS:
-            return Instance(self.kind, dict(zip(self.keys, items)))
+            return ObjectProxy(self.kind, dict(zip(self.keys, items)))
         return self.realise(*items)
 
-    def realisable(self) -> Layout:
+    def realisable(self) -> ContainerSpec:
         """Itself, unless the real container holds more than its items, as SciPy's results do."""
         if is_namedtuple(self.kind) and self.kind.__init__ is not object.__init__:  # type: ignore[misc]
             raise UnsupportedError(f"a {self.kind.__name__} cannot leave compiled code")
@@ -50,7 +56,7 @@ class Layout(NamedTuple):
     def realise(self, *items: Any) -> Any:
         """The real container."""
         kind: Any = self.kind
-        if kind is Text:
+        if kind is DeferredString:
             return self.keys(*items)
         if kind is slice:
             return slice(*items)
@@ -64,10 +70,10 @@ class Layout(NamedTuple):
         return instance
 
 
-def taken_apart(value: Any) -> tuple[Layout, list[Any]] | None:
+def split_container(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
     """The layout and the items of a container; None for anything else."""
     kind, keys = type(value), None
-    if kind is OuterList or (kind is GrowingList and not value.has_runs):
+    if kind is ListProxy or (kind is GrowingList and not value.has_chunks):
         kind, items = list, list(value)
     elif kind in (tuple, list, set) or is_namedtuple(kind):
         items = list(value)
@@ -75,21 +81,21 @@ def taken_apart(value: Any) -> tuple[Layout, list[Any]] | None:
         keys, items = tuple(value), list(value.values())
     elif kind is slice:
         items = [value.start, value.stop, value.step]
-    elif kind is Text:
+    elif kind is DeferredString:
         keys, items = value.function, list(value.args)
-    elif kind is Instance and isinstance(value.fields, dict):
+    elif kind is ObjectProxy and isinstance(value.fields, dict):
         kind, keys, items = value.cls, tuple(value.fields), list(value.fields.values())
     else:
         return None
-    return Layout(kind, len(items), keys), items
+    return ContainerSpec(kind, len(items), keys), items
 
 
-CONTAINERS: Registry[Layout] = Registry(taken_apart, Layout.build)
-leaves, mapped = CONTAINERS.leaves, CONTAINERS.map
+CONTAINERS: Registry[ContainerSpec] = Registry(split_container, ContainerSpec.build)
+leaves, map_leaves = CONTAINERS.leaves, CONTAINERS.map
 
 
-def refuse_runs(value: Any) -> None:
+def refuse_chunks(value: Any) -> None:
     """For a use of `value` that must see all the arrays and numbers in it."""
     for leaf in leaves(value):
-        if isinstance(leaf, GrowingList | Run):
+        if isinstance(leaf, GrowingList | ListChunk):
             GrowingList().refuse()

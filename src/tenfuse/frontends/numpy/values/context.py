@@ -14,12 +14,12 @@ from tenfuse.decompositions.basics import as_array
 from tenfuse.frontends.numpy.values.aliases import Aliases
 from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.identities import Identities
-from tenfuse.frontends.numpy.values.inputs import Inputs
+from tenfuse.frontends.numpy.values.inputs import GraphInputs
 from tenfuse.frontends.numpy.values.lists import Lists
-from tenfuse.frontends.numpy.values.plan import Plan, Site
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance
-from tenfuse.frontends.numpy.values.sources import Outside
-from tenfuse.frontends.numpy.values.undo_log import Journal, Ledger
+from tenfuse.frontends.numpy.values.plan import CallSite, CapturePlan
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, OpaqueObject
+from tenfuse.frontends.numpy.values.sources import Sources
+from tenfuse.frontends.numpy.values.undo_log import Savepoint, UndoLog
 from tenfuse.frontends.numpy.values.union_ops import apply_to_unions
 from tenfuse.frontends.numpy.values.user_lines import running_line
 from tenfuse.runtime.contracts import Contract, Outcome
@@ -40,7 +40,7 @@ class Evaluator(Protocol):
 
     def get_attribute(self, owner: Any, name: str) -> Any: ...
 
-    def call_special(self, instance: Instance, name: str, *operands: Any) -> Any:
+    def call_special(self, instance: ObjectProxy, name: str, *operands: Any) -> Any:
         """Calls a method such as `__add__` on an object of one of the user's classes."""
 
 
@@ -51,58 +51,58 @@ class TracingContext(Trace):
         self,
         evaluator: Evaluator,
         table: Table,
-        plan: Plan,
+        plan: CapturePlan,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
         super().__init__(_TrackedTable(table, self._decompose), running_line)
         self.evaluator = evaluator
         self.guards = Guards(args, kwargs)
-        self.inputs = Inputs(self, self.guards, plan)
-        self.outside = Outside(self.guards, self.inputs)
-        self.ledger = Ledger(self.graph)
-        self.aliases = Aliases(self, self.ledger, self.inputs)
-        self.identities = Identities(self.ledger)
+        self.inputs = GraphInputs(self, self.guards, plan)
+        self.sources = Sources(self.guards, self.inputs)
+        self.undo_log = UndoLog(self.graph)
+        self.aliases = Aliases(self, self.undo_log, self.inputs)
+        self.identities = Identities(self.undo_log)
         self.lists: Lists = Lists()
         self.before_write = self._note_write
-        self.has_varieties = False  # Whether some number's type depends on the path.
+        self.has_unions = False  # Whether some number's type depends on the path.
         self.operator_depth = 0  # How many decompositions are running for the user's current line.
         # Counts of the nodes so far, of those with effects, and of the writes to arrays.
         self.emitted = self.effects = self.writes = 0
 
-        self.slots: list[Foreign] = []  # The real objects that host calls use.
+        self.slots: list[OpaqueObject] = []  # The real objects that host calls use.
         self.host_objects: dict[int, Any] = {}  # A sample of the object in each slot.
         self.opaque: set[str] = set()  # The labels of the calls that `register_fake` allows.
-        self.guesses: dict[Contract, tuple[Site, Outcome]] = {}  # What each contract rests on.
+        self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}  # What each contract rests on.
 
     def _decompose(self, name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
         self.operator_depth += 1
         try:
-            if self.has_varieties:
+            if self.has_unions:
                 return apply_to_unions(name, rule, *args, **keywords)
             return rule(*args, **keywords)
         finally:
             self.operator_depth -= 1
 
     @contextmanager
-    def scratch(self) -> Iterator[Journal]:
+    def scratch(self) -> Iterator[Savepoint]:
         """Runs code speculatively: what it records and writes is thrown away."""
         aliases, counts = self.aliases, (self.emitted, self.effects, self.writes)
         links, written = aliases.links, aliases.written
         aliases.links, aliases.written = list(links), {}
-        journal = self.ledger.open([])
+        savepoint = self.undo_log.open([])
         try:
-            with self.inside(self.ledger.region()):
-                yield journal
+            with self.inside(self.undo_log.region()):
+                yield savepoint
         finally:
-            journal.roll_back()
-            journal.release()
+            savepoint.roll_back()
+            savepoint.release()
             aliases.links, aliases.written = links, written
             self.emitted, self.effects, self.writes = counts
 
     def _note_write(self, storage: Storage) -> None:
         self.writes += 1
-        self.ledger.before_write(storage)
+        self.undo_log.before_write(storage)
         self.aliases.written[storage] = None
 
     def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
@@ -122,13 +122,13 @@ class TracingContext(Trace):
         storage = Storage.holding(constant.storage.value)
         return FakeArray(storage, constant.index_map, constant.writeable)
 
-    def slot_of(self, foreign: Foreign) -> int:
+    def slot_of(self, opaque: OpaqueObject) -> int:
         """The slot in which host calls find a real object. The first use allots it."""
-        slot = next((n for n, known in enumerate(self.slots) if known is foreign), None)
+        slot = next((n for n, known in enumerate(self.slots) if known is opaque), None)
         if slot is None:
             slot = len(self.slots)
-            self.slots.append(foreign)
-        self.host_objects[slot] = foreign.sample
+            self.slots.append(opaque)
+        self.host_objects[slot] = opaque.sample
         return slot
 
 

@@ -10,5 +10,5 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.values.context import TracingContext
 
 
-def session() -> TracingContext:
+def current_context() -> TracingContext:
     return cast("TracingContext", current_trace())

@@ -23,13 +23,13 @@ from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 
 
-class Changing(FakeNumber):
+class UnknownNumber(FakeNumber):
     """Says of a variable only that it is a number of this type, and is not constant."""
 
 
 def holds_exactly(dtype: DType, value: Any) -> bool:
     """Whether a Python number is sure to keep its value in `dtype`."""
-    if isinstance(value, Changing) or python_type(value) is bool:
+    if isinstance(value, UnknownNumber) or python_type(value) is bool:
         return True
     if isinstance(value, FakeNumber):
         low, high = _exact_integers(dtype)

@@ -10,7 +10,7 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda self: "<missing>"})()
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ValueSource:
     """A real object: `name` is its variable in the generated code, `path` how users call it."""
 
     name: str
@@ -22,7 +22,7 @@ class Source:
         return self.name
 
 
-class Step(NamedTuple):
+class GuardStep(NamedTuple):
     """`target = code`, or with no target a condition. `claim` says it in words."""
 
     target: str | None
@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 class Guards:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[GuardStep] = []
         self.constants: dict[str, Any] = {"MISSING": MISSING}
         self._names: dict[int, str] = {}
         self._values: dict[str, Any] = {"args": args, "kwargs": kwargs}
@@ -45,36 +45,36 @@ class Guards:
             self.constants[self._names[id(value)]] = value
         return self._names[id(value)]
 
-    def fixed(self, value: object, path: str) -> Source:
-        return Source(self.constant(value), path, value)
+    def fixed(self, value: object, path: str) -> ValueSource:
+        return ValueSource(self.constant(value), path, value)
 
-    def read(self, code: str, path: str, is_argument: bool = False) -> Source:
+    def read(self, code: str, path: str, is_argument: bool = False) -> ValueSource:
         """Evaluates `code` now, just as each call will."""
         name = f"v{len(self.steps)}"
         self._values[name] = value = eval(code, self.constants, self._values)
-        self.steps.append(Step(name, code, f"{path} exists"))
+        self.steps.append(GuardStep(name, code, f"{path} exists"))
         self._paths[path] += 1
-        return Source(name, path + "'" * (self._paths[path] - 1), value, is_argument)
+        return ValueSource(name, path + "'" * (self._paths[path] - 1), value, is_argument)
 
     def require(self, code: str, claim: str) -> None:
-        self.steps.append(Step(None, code, claim))
+        self.steps.append(GuardStep(None, code, claim))
 
-    def same_object(self, source: Source) -> Any:
+    def same_object(self, source: ValueSource) -> Any:
         self.require(f"{source} is {self.constant(source.value)}", f"{source.path} is unchanged")
         return source.value
 
-    def same_type(self, source: Source) -> None:
+    def same_type(self, source: ValueSource) -> None:
         kind = type(source.value)
         claim = f"{source.path} is a {kind.__name__}"
         self.require(f"type({source}) is {self.constant(kind)}", claim)
 
-    def same_value(self, source: Source) -> Any:
+    def same_value(self, source: ValueSource) -> Any:
         self.same_type(source)
         value, claim = source.value, f"{source.path} is {source.value!r}"
         self.require(self._equality(source.name, value, _equals_only_itself(value)), claim)
         return value
 
-    def same_keys(self, source: Source) -> list[Any]:
+    def same_keys(self, source: ValueSource) -> list[Any]:
         keys, claim = [*source.value], f"the list of keys of {source.path} is {[*source.value]}"
         # Any number equals one of another type.
         are_names = all(type(key) is str for key in keys)
@@ -84,7 +84,7 @@ class Guards:
     def _equality(self, code: str, value: Any, is_enough: bool) -> str:
         if is_enough:
             return f"{code} == {self.constant(value)}"
-        return f"{self.constant(_spelling)}({code}) == {self.constant(_spelling(value))}"
+        return f"{self.constant(_fingerprint)}({code}) == {self.constant(_fingerprint(value))}"
 
     def same(self, code: str, path: str) -> Any:
         """Requires the value of `code`, such as a shape or a length, to stay equal."""
@@ -92,7 +92,7 @@ class Guards:
         self.require(f"{code} == {self.constant(value)}", f"{path} is {value}")
         return value
 
-    def broken(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    def first_failure(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         """The first assumption that these arguments break."""
         values = {"args": args, "kwargs": kwargs}
         for target, code, claim in self.steps:
@@ -118,10 +118,10 @@ def _equals_only_itself(value: Any) -> bool:
     return bool(value == value and (isinstance(value, int) or value != 0))
 
 
-def _spelling(value: Any) -> Any:
+def _fingerprint(value: Any) -> Any:
     """What differs for any two literals that a program can tell apart."""
     if isinstance(value, tuple | list):
-        return type(value), *map(_spelling, value)
+        return type(value), *map(_fingerprint, value)
     if isinstance(value, float | complex | range | frozenset | np.generic):
         return type(value), repr(value)
     return type(value), value

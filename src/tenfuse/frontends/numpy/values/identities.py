@@ -10,12 +10,12 @@ import operator
 from functools import reduce
 from typing import Any
 
-from tenfuse.frontends.numpy.values.undo_log import Ledger
+from tenfuse.frontends.numpy.values.undo_log import UndoLog
 
 
 class Identities:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, undo_log: UndoLog) -> None:
+        self._undo_log = undo_log
         self._flags: dict[int, list[tuple[Any, Any]]] = {}  # As `of` gives them, by the first's id.
 
     def __bool__(self) -> bool:
@@ -30,8 +30,8 @@ class Identities:
                 found.append((candidate, flag & also))
             else:
                 found[known] = candidate, found[known][1] | (flag & also)
-        self._ledger.freeze(joined)
-        self._ledger.freeze(other)
+        self._undo_log.freeze(joined)
+        self._undo_log.freeze(other)
 
     def of(self, container: Any) -> list[tuple[Any, Any]]:
         """Each object that `container` may be, with its flag; itself comes first."""

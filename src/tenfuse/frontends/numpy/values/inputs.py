@@ -12,8 +12,8 @@ import numpy as np
 
 from tenfuse.capturing.state.scratch import duplicate
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.guards import Guards, Source
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.guards import Guards, ValueSource
 from tenfuse.frontends.numpy.values.memory import (
     address_of,
     byte_span,
@@ -22,8 +22,8 @@ from tenfuse.frontends.numpy.values.memory import (
     shared_block,
     strided_view,
 )
-from tenfuse.frontends.numpy.values.plan import Block, Plan
-from tenfuse.frontends.numpy.values.proxies import Foreign
+from tenfuse.frontends.numpy.values.plan import CapturePlan, SharedBlock
+from tenfuse.frontends.numpy.values.proxies import OpaqueObject
 from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
 from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -42,7 +42,7 @@ _SMALL = 2**31
 _C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's NPY_ARRAY flags.
 
 
-class ArraySeen(NamedTuple):
+class ArraySignature(NamedTuple):
     path: str
     dtype: DType
     shape: tuple[int | Dim, ...]
@@ -50,36 +50,38 @@ class ArraySeen(NamedTuple):
 
 
 @dataclass(eq=False)
-class Input:
+class GraphInput:
     """A parameter, and code that gives the array to pass for it."""
 
     parameter: Value
-    source: Source
+    source: ValueSource
     code: str
     storage: Storage | None = None  # None for a number.
-    members: list[tuple[Source, FakeArray]] = field(default_factory=list)  # The storage's arrays.
-    corner: Node | None = None  # The view of the parameter that holds an array of run-time size.
+    members: list[tuple[ValueSource, FakeArray]] = field(
+        default_factory=list
+    )  # The storage's arrays.
+    used_view: Node | None = None  # The view of the parameter that holds an array of run-time size.
 
 
-class Inputs:
-    def __init__(self, trace: Trace, guards: Guards, plan: Plan) -> None:
+class GraphInputs:
+    def __init__(self, trace: Trace, guards: Guards, plan: CapturePlan) -> None:
         self.trace, self.guards, self.plan = trace, guards, plan
-        self.all: list[Input] = []
+        self.all: list[GraphInput] = []
         self.numbers: dict[str, Any] = {}  # Every number that was read.
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
-        self.signature: list[ArraySeen] = []
+        self.signature: list[ArraySignature] = []
         self.watched: set[Storage] = set()  # Written by a derivative, but only in a copy.
-        self.frozen: list[tuple[Source, Storage, Value]] = []  # With their first values.
+        self.frozen: list[tuple[ValueSource, Storage, Value]] = []  # With their first values.
         self._floats_vary = plan.floats_vary
-        self._blocks: dict[int, Input] = {}
+        self._blocks: dict[int, GraphInput] = {}
         dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
         self._symbols = {dim: DimSymbol(dim) for dim in dims}
         self._size_codes: dict[Dim, str] = {}
         self.sizes = Value(ArrayType(INT64, (len(self._symbols),)), name="sizes")
         self._binds: list[Node] = []
-        for place, symbol in enumerate(self._symbols.values()):
-            size = Node(View(IndexMap((), (place,))), [self.sizes])
+        for position, symbol in enumerate(self._symbols.values()):
+            size = Node(View(IndexMap((), (position,))), [self.sizes])
             self._binds += [size, Node(Bind(symbol), size.outputs)]
         trace.graph.nodes[:0] = self._binds
 
@@ -97,18 +99,20 @@ class Inputs:
         numpy = isinstance(value, np.generic) and value.dtype in SUPPORTED
         return numpy or type(value) in (int, float, complex)
 
-    def members_of(self, storage: Storage) -> list[tuple[Source, FakeArray]]:
+    def members_of(self, storage: Storage) -> list[tuple[ValueSource, FakeArray]]:
         """The real arrays that lie in `storage`, each with its fake."""
         return [
             member for entry in self.all if entry.storage is storage for member in entry.members
         ]
 
-    def _parameter(self, source: Source, dtype: DType, shape: Sequence[int], code: str) -> Input:
+    def _parameter(
+        self, source: ValueSource, dtype: DType, shape: Sequence[int], code: str
+    ) -> GraphInput:
         parameter = Value(ArrayType(dtype, tuple(shape)), name=source.path)
-        self.all.append(Input(parameter, source, code))
+        self.all.append(GraphInput(parameter, source, code))
         return self.all[-1]
 
-    def number(self, source: Source) -> Any:
+    def number(self, source: ValueSource) -> Any:
         value, plan, guards = source.value, self.plan, self.guards
         self.numbers[source.path] = value
         varies = source.path in plan.varying or (
@@ -134,14 +138,14 @@ class Inputs:
         self.trace.graph.nodes.insert(0, Node(Bind(symbol), [parameter]))
         return FakeNumber(symbol.expr)
 
-    def _is_frozen(self, source: Source) -> bool:
+    def _is_frozen(self, source: ValueSource) -> bool:
         return self.plan.frozen and not source.is_argument
 
-    def array(self, source: Source) -> Any:
+    def array(self, source: ValueSource) -> Any:
         array, guards, path = source.value, self.guards, source.path
         dtype = guards.same(f"{source}.dtype", f"the dtype of {path}")
         if dtype not in SUPPORTED:
-            return Foreign(array, source, f"an array of dtype {dtype}")
+            return OpaqueObject(array, source, f"an array of dtype {dtype}")
         if path in self.plan.shapes:
             return self._of_any_size(source, self.plan.shapes[path])
         shape = guards.same(f"{source}.shape", f"the shape of {path}")
@@ -150,12 +154,12 @@ class Inputs:
         if not array.flags.aligned or any(
             step % array.itemsize for step in element_strides(array, 1)
         ):
-            return Foreign(array, source, "an unaligned array")
+            return OpaqueObject(array, source, "an unaligned array")
         can_vary = source.is_argument and array.flags.c_contiguous
-        self.signature.append(ArraySeen(path, dtype, shape, can_vary))
+        self.signature.append(ArraySignature(path, dtype, shape, can_vary))
         if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
-                fake = session().faked(array)
+                fake = current_context().faked(array)
                 fake.storage.value = duplicate(fake.storage.value)
             self.frozen.append((source, fake.storage, fake.storage.value))
             return fake
@@ -173,7 +177,7 @@ class Inputs:
         entry.members.append((source, FakeArray(entry.storage, index_map, array.flags.writeable)))
         return entry.members[-1][1]
 
-    def _of_any_size(self, source: Source, shape: tuple[int | Dim, ...]) -> FakeArray:
+    def _of_any_size(self, source: ValueSource, shape: tuple[int | Dim, ...]) -> FakeArray:
         """The engine copies it to the corner of an array of its largest size."""
         array, guards, path = source.value, self.guards, source.path
         guards.same(f"{source}.ndim", f"the rank of {path}")
@@ -187,33 +191,35 @@ class Inputs:
                 guards.require(f"{code} == {first}", f"{claim} is as long as another")
             else:
                 guards.require(f"{size.min} <= {code} <= {size.max}", f"{claim} is within limits")
-        self.signature.append(ArraySeen(path, array.dtype, shape, True))
+        self.signature.append(ArraySignature(path, array.dtype, shape, True))
         extents = tuple(n if isinstance(n, int) else self._symbols[n].expr for n in shape)
         largest = [int(interval(extent)[1]) for extent in extents]
         entry = self._parameter(source, array.dtype, largest, source.name)
         nodes = self.trace.graph.nodes
-        entry.corner = Node(View(IndexMap(extents, index_of(extents))), [entry.parameter])
-        nodes.insert(nodes.index(self._binds[-1]) + 1, entry.corner)
-        entry.storage = Storage.holding(entry.corner.outputs[0])
+        entry.used_view = Node(View(IndexMap(extents, index_of(extents))), [entry.parameter])
+        nodes.insert(nodes.index(self._binds[-1]) + 1, entry.used_view)
+        entry.storage = Storage.holding(entry.used_view.outputs[0])
         entry.storage.region = self.trace.graph
         fake = FakeArray(entry.storage, IndexMap.identity(extents), array.flags.writeable)
         entry.members.append((source, fake))
         return fake
 
-    def convention(self, used: Sequence[Input]) -> str:
+    def convention(self, used: Sequence[GraphInput]) -> str:
         """What tells the engine which axes of its inputs have run-time sizes."""
         dims = list(self._symbols)
         axes = [
             [position, axis, dims.index(size)]
             for position, entry in enumerate(used)
-            for axis, size in enumerate(self.plan.shapes[entry.source.path] if entry.corner else ())
+            for axis, size in enumerate(
+                self.plan.shapes[entry.source.path] if entry.used_view else ()
+            )
             if isinstance(size, Dim)
         ]
         if len({dim for *_, dim in axes}) < len(dims):
             raise UnsupportedError("an array of run-time size is not read")
         return Convention(dims=dims, axes=axes).to_json() if dims else ""
 
-    def _member(self, block: Block, source: Source) -> Input:
+    def _member(self, block: SharedBlock, source: ValueSource) -> GraphInput:
         """The one flat parameter for a block, which its first member leads to."""
         guards, start = self.guards, block.starts[source.path]
         if id(block) not in self._blocks:
@@ -226,7 +232,7 @@ class Inputs:
         guards.same(distance, f"the distance in bytes from {first.path} to {source.path}")
         return self._blocks[id(block)]
 
-    def overlaps(self, used: Iterable[Input]) -> tuple[Block, ...]:
+    def overlaps(self, used: Iterable[GraphInput]) -> tuple[SharedBlock, ...]:
         """The blocks for a new plan, or none if no array that is written overlaps another."""
         used = dict.fromkeys([*used, *(e for e in self.all if e.storage in self.watched)])
         arrays = [entry for entry in used if entry.storage and entry.source.value.size]
@@ -248,7 +254,7 @@ class Inputs:
         taken = {path for block in blocks for path in block.starts}
         return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
 
-    def _keep_apart(self, arrays: Sequence[Input]) -> None:
+    def _keep_apart(self, arrays: Sequence[GraphInput]) -> None:
         """An engine finds overlaps only with what it writes, so guards find the others."""
         for a, b in combinations(arrays, 2) if self.watched else ():
             if not self.watched.isdisjoint([a.storage, b.storage]):
@@ -256,11 +262,11 @@ class Inputs:
                 self.guards.require(code, f"{a.source.path} does not overlap {b.source.path}")
 
 
-def is_written(entry: Input) -> bool:
-    first = entry.corner.outputs[0] if entry.corner else entry.parameter
+def is_written(entry: GraphInput) -> bool:
+    first = entry.used_view.outputs[0] if entry.used_view else entry.parameter
     return entry.storage is not None and entry.storage.value is not first
 
 
-def _overlaps_itself(entry: Input) -> bool:
+def _overlaps_itself(entry: GraphInput) -> bool:
     array = entry.source.value
     return entry.code == entry.source.name and repeats_elements(array.shape, element_strides(array))

@@ -7,97 +7,102 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from tenfuse.frontends.numpy.values.aliases import Link, Target, may_overlap
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.list_phi import Series
-from tenfuse.frontends.numpy.values.locations import DEAD, Contents, Place
+from tenfuse.frontends.numpy.values.aliases import AliasLink, AliasTarget, may_overlap
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.list_phi import GrowingListPhi
+from tenfuse.frontends.numpy.values.locations import DEAD, ContainerContents, Location
 from tenfuse.frontends.numpy.values.phi import (
-    Conflict,
-    Form,
     Leaf,
-    Slots,
+    MergeConflict,
+    MergedObjects,
+    Phi,
     flag_from,
     flag_leaf,
-    form_of,
+    phi_of,
 )
 from tenfuse.frontends.numpy.values.proxies import contents_of
-from tenfuse.frontends.numpy.values.undo_log import Journal
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Scatter, Update
 from tenfuse.tracing.array import FakeArray
 
 
-class Sibling(NamedTuple):
+class SiblingAlias(NamedTuple):
     """An earlier array of the same join: all of it, or else some part."""
 
     position: int
     exactly: bool
 
 
-class Identity(NamedTuple):
+class SameObject(NamedTuple):
     """A container from before the join, or the position of an earlier one of the same join."""
 
-    other: Place | int
+    other: Location | int
 
 
 # An array or a container of the join, by its position, and what it may be.
-Relation: TypeAlias = tuple[int, Target | Sibling | Identity]
+Relation: TypeAlias = tuple[int, AliasTarget | SiblingAlias | SameObject]
 
 
-class Flat(NamedTuple):
+class IncomingState(NamedTuple):
     """One path's state."""
 
     leaves: list[Leaf]
     names: list[str | None]
-    slots: Slots
+    merged: MergedObjects
     flags: dict[Relation, Any]
 
 
 @dataclass
 class Join:
-    journal: Journal = field(compare=False)
+    savepoint: Savepoint = field(compare=False)
     inner: set[Symbol] = field(compare=False)
-    forms: dict[Place, Form]
+    phis: dict[Location, Phi]
 
     @staticmethod
     def of(
-        journal: Journal, regions: Iterable[Graph], values: Mapping[Place, Any], *inner: Symbol
+        savepoint: Savepoint,
+        regions: Iterable[Graph],
+        values: Mapping[Location, Any],
+        *inner: Symbol,
     ) -> Join:
         """The join of each place's `values`, which come from `regions` or from before them."""
         defined = (node.op.defines for region in regions for node in region.nodes)
         symbols = {*inner, *filter(None, defined)}
-        forms: dict[Place, Form] = {}
-        for place, alternatives in values.items():
+        phis: dict[Location, Phi] = {}
+        for location, alternatives in values.items():
             try:
-                series = Series.of(place, alternatives, journal)
-                forms[place] = series or form_of(alternatives, journal, symbols)
-            except Conflict as conflict:
-                what = "a list or dict" if isinstance(place, Contents) else place.name
-                raise Conflict(f"depending on run-time values, {what} is {conflict}") from None
-        return Join(journal, symbols, forms)
+                growing = GrowingListPhi.of(location, alternatives, savepoint)
+                phis[location] = growing or phi_of(alternatives, savepoint, symbols)
+            except MergeConflict as conflict:
+                what = (
+                    "a list or dict" if isinstance(location, ContainerContents) else location.name
+                )
+                raise MergeConflict(f"depending on run-time values, {what} is {conflict}") from None
+        return Join(savepoint, symbols, phis)
 
-    def flatten(self, state: Mapping[Place, Any]) -> Flat:
+    def flatten(self, state: Mapping[Location, Any]) -> IncomingState:
         """Emits what it takes to carry `state`. The storages must be as that path left them."""
-        flat = Flat([], [], Slots(), {})
-        for place, form in self.forms.items():
-            leaves = form.flatten(state[place], flat.slots)
-            flat.leaves.extend(leaves)
-            flat.names.extend([place.name or _hint(state[place])] * len(leaves))
+        incoming = IncomingState([], [], MergedObjects(), {})
+        for location, phi in self.phis.items():
+            leaves = phi.flatten(state[location], incoming.merged)
+            incoming.leaves.extend(leaves)
+            incoming.names.extend([location.name or _hint(state[location])] * len(leaves))
         aliases = [
-            [] if x is None else list(session().aliases.of(x, held))
-            for x, held in zip(flat.slots.arrays, flat.slots.objects)
+            [] if x is None else list(current_context().aliases.of(x, held))
+            for x, held in zip(incoming.merged.arrays, incoming.merged.objects)
         ]
 
         def relate(relation: Relation, flag: Any) -> None:
             if flag is not False:
-                flat.flags[relation] = flat.flags.get(relation, False) | flag
+                incoming.flags[relation] = incoming.flags.get(relation, False) | flag
 
         for position, own in enumerate(aliases):
-            if any(target.storage in session().aliases.kept for target, _, _ in own):
-                relate((position, session().aliases.in_a_list), True)
+            if any(target.storage in current_context().aliases.kept for target, _, _ in own):
+                relate((position, current_context().aliases.in_a_list), True)
             for target, flag, _ in own:
-                if self.journal.predates(target.storage):
+                if self.savepoint.predates(target.storage):
                     known = target.index_map and self.inner.isdisjoint(target.index_map.symbols)
                     relate((position, target if known else target._replace(index_map=None)), flag)
             for earlier in range(position):
@@ -107,50 +112,54 @@ class Join:
                     # Copies from one join have links to each other that say all there is to say.
                     if may_overlap(a, b) and (group is None or group is not other_group):
                         exactly = a.index_map is not None and a.index_map == b.index_map
-                        relate((position, Sibling(earlier, exactly)), flag & other_flag)
-        for relation, flag in self._identities(flat.slots.containers):
+                        relate((position, SiblingAlias(earlier, exactly)), flag & other_flag)
+        for relation, flag in self._identities(incoming.merged.containers):
             relate(relation, flag)
-        return flat
+        return incoming
 
     def _identities(self, containers: Sequence[Any]) -> Iterator[tuple[Relation, Any]]:
         holders: dict[int, list[tuple[int, Any]]] = {}  # The positions that may hold each object.
         for position, container in enumerate(containers):
-            for other, flag in session().identities.of(container) if container is not DEAD else ():
-                if Contents(contents_of(other)) in self.journal.before:
-                    yield (position, Identity(Place(other))), flag
+            for other, flag in (
+                current_context().identities.of(container) if container is not DEAD else ()
+            ):
+                if ContainerContents(contents_of(other)) in self.savepoint.before:
+                    yield (position, SameObject(Location(other))), flag
                     continue
                 for earlier, also in holders.setdefault(id(other), []):
-                    yield (position, Identity(earlier)), flag & also
+                    yield (position, SameObject(earlier)), flag & also
                 holders[id(other)].append((position, flag))
 
     def build(
-        self, leaves: Sequence[Leaf], relations: Sequence[Relation], twins: Sequence[int]
+        self, leaves: Sequence[Leaf], relations: Sequence[Relation], equal_sizes: Sequence[int]
     ) -> list[FakeArray]:
         """Gives each place its joined value. The flags of the `relations` end the leaves."""
-        remaining, slots, group = iter(leaves), Slots(twins=twins), object()
-        arrays, identities = slots.arrays, dict[tuple[int, Identity], Leaf]()
-        for place, form in self.forms.items():
-            place.set(form.build(remaining, slots))
+        remaining, merged, group = iter(leaves), MergedObjects(equal_sizes=equal_sizes), object()
+        arrays, identities = merged.arrays, dict[tuple[int, SameObject], Leaf]()
+        for location, phi in self.phis.items():
+            location.set(phi.build(remaining, merged))
         for (position, target), leaf in zip(relations, remaining, strict=True):
-            if isinstance(target, Identity):
+            if isinstance(target, SameObject):
                 if leaf is not False:
                     identities[position, target] = leaf
                 continue
-            if isinstance(target, Sibling):
+            if isinstance(target, SiblingAlias):
                 sibling = arrays[target.position]
-                target = Target(sibling.storage, sibling.index_map if target.exactly else None)
+                target = AliasTarget(sibling.storage, sibling.index_map if target.exactly else None)
             if leaf is not False:
-                link = Link(arrays[position].storage, target, flag_from(leaf), group)
-                session().aliases.links.append(link)
+                link = AliasLink(arrays[position].storage, target, flag_from(leaf), group)
+                current_context().aliases.links.append(link)
         # In order of position, so that each container inherits all that an earlier one may be.
         for (position, (other,)), leaf in sorted(identities.items(), key=lambda x: x[0][0]):
-            same = slots.containers[other] if isinstance(other, int) else other.holder
-            session().identities.link(slots.containers[position], same, flag_from(leaf))
+            same = merged.containers[other] if isinstance(other, int) else other.holder
+            current_context().identities.link(merged.containers[position], same, flag_from(leaf))
         return arrays
 
 
-def with_flags(flat: Flat, relations: Iterable[Relation]) -> list[Leaf]:
-    return flat.leaves + [flag_leaf(flat.flags.get(relation, False)) for relation in relations]
+def with_flags(incoming: IncomingState, relations: Iterable[Relation]) -> list[Leaf]:
+    return incoming.leaves + [
+        flag_leaf(incoming.flags.get(relation, False)) for relation in relations
+    ]
 
 
 def _hint(value: Any) -> str | None:
@@ -160,7 +169,7 @@ def _hint(value: Any) -> str | None:
     return value.name if isinstance(value, Value) else None
 
 
-def twins_of(flats: Iterable[Flat]) -> list[int]:
+def equal_sizes_of(incomings: Iterable[IncomingState]) -> list[int]:
     """For each size that varies, the first one that it equals on all of these paths."""
-    columns = list(zip(*(flat.slots.sizes for flat in flats)))
+    columns = list(zip(*(incoming.merged.sizes for incoming in incomings)))
     return [columns.index(column) for column in columns]

@@ -1,6 +1,6 @@
 """The phi of a list that grows in a loop or a branch, such as a history of residuals.
 
-Where paths meet, the items that were appended become one `Run`: buffers with a row for each item.
+Where paths meet, the items that were appended become one `ListChunk`: buffers with a row for each.
 A capture that fails after that is tried again with ordinary lists, and so with unrolling.
 """
 
@@ -14,23 +14,23 @@ from tenfuse.decompositions.basics import as_array, cast, check, full
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import LimitError
-from tenfuse.frontends.numpy.values.containers import taken_apart
-from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.containers import split_container
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.exactness import exactly
-from tenfuse.frontends.numpy.values.locations import DEAD, Place, contents_differ
+from tenfuse.frontends.numpy.values.locations import DEAD, Location, contents_differ
 from tenfuse.frontends.numpy.values.phi import (
-    Array,
-    Conflict,
-    Container,
-    Form,
+    ArrayPhi,
+    ContainerPhi,
     Leaf,
-    Scalar,
-    Slots,
+    MergeConflict,
+    MergedObjects,
+    Phi,
+    ScalarPhi,
     as_value,
-    scalar_form,
+    scalar_phi,
 )
-from tenfuse.frontends.numpy.values.proxies import GrowingList, Run, length_of
-from tenfuse.frontends.numpy.values.undo_log import Journal
+from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, length_of
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType
@@ -46,34 +46,34 @@ _MOST_ITEMS, _MOST_BYTES = 2**24, 2**31  # Address space, of which only what is 
 
 
 @dataclass
-class Stacked(Array):
+class StackedListPhi(ArrayPhi):
     """A list of like items that nothing else refers to, kept only as the array that it spells."""
 
 
-def _item_form(items: Sequence[Any]) -> Form:
+def _item_phi(items: Sequence[Any]) -> Phi:
     first = items[0]
     if all(map(is_number, items)):
-        return scalar_form(items)
-    if all(isinstance(item, Stacked) and item == first for item in items):
+        return scalar_phi(items)
+    if all(isinstance(item, StackedListPhi) and item == first for item in items):
         return first  # type: ignore[no-any-return]
     if all(type(x) is FakeArray and x.is_fixed and (x.ndim < 2 or x.is_packed("C")) for x in items):
         if len({(x.dtype, x.extents) for x in items}) == 1:
-            return Array(ArrayType(first.dtype, first.extents), (), True)
+            return ArrayPhi(ArrayType(first.dtype, first.extents), (), True)
     elif all(isinstance(item, tuple) and item for item in items):
-        parts: list[Any] = list(map(taken_apart, items))
+        parts: list[Any] = list(map(split_container, items))
         if all(part[0] == parts[0][0] for part in parts):
-            return Container(parts[0][0], list(map(_item_form, zip(*items))))
-    raise Conflict("growing by items that are not numbers or arrays of one kind")
+            return ContainerPhi(parts[0][0], list(map(_item_phi, zip(*items))))
+    raise MergeConflict("growing by items that are not numbers or arrays of one kind")
 
 
-def _leaf_types(form: Form) -> list[ArrayType]:
-    if isinstance(form, Container):
-        return [type_ for item in form.items for type_ in _leaf_types(item)]
-    if isinstance(form, Scalar):
-        value, tag = ArrayType(form.dtype, ()), ArrayType(INT64, ())
-        return [value, tag] if len(form.types) > 1 else [value]
-    assert isinstance(form, Array)
-    return [form.type]
+def _leaf_types(phi: Phi) -> list[ArrayType]:
+    if isinstance(phi, ContainerPhi):
+        return [type_ for item in phi.items for type_ in _leaf_types(item)]
+    if isinstance(phi, ScalarPhi):
+        value, tag = ArrayType(phi.dtype, ()), ArrayType(INT64, ())
+        return [value, tag] if len(phi.types) > 1 else [value]
+    assert isinstance(phi, ArrayPhi)
+    return [phi.type]
 
 
 def _arrays_in(item: Any) -> list[FakeArray]:
@@ -81,7 +81,7 @@ def _arrays_in(item: Any) -> list[FakeArray]:
 
 
 @dataclass
-class Series(Form):
+class GrowingListPhi(Phi):
     """A list: the `prefix` that it always had, and a run of from `least` to `most` further items.
 
     `had` of the run's items were there before the region. If `added` is set, it is the exact count.
@@ -89,58 +89,62 @@ class Series(Form):
 
     prefix: list[Any] = field(compare=False)
     samples: tuple[Any, ...] = field(compare=False)
-    item: Form
+    item: Phi
     had: Size
     least: int
     most: int
-    room: int  # The least that the buffers must hold, whatever is added here.
+    bound: int  # The least that the buffers must hold, whatever is added here.
     is_private: bool
     added: Size | None = None
 
     @staticmethod
-    def of(place: Place, values: Sequence[Any], journal: Journal) -> Series | None:
+    def of(
+        location: Location, values: Sequence[Any], savepoint: Savepoint
+    ) -> GrowingListPhi | None:
         """The form of a list that has only been appended to, or else None."""
-        capture, before = session(), journal.before[place]
-        if not (isinstance(place.holder, GrowingList) and capture.inputs.plan.lists_grow):
+        context, before = current_context(), savepoint.before[location]
+        if not (isinstance(location.holder, GrowingList) and context.inputs.plan.lists_grow):
             return None
-        prefix = before[: next((n for n, x in enumerate(before) if isinstance(x, Run)), None)]
+        prefix = before[: next((n for n, x in enumerate(before) if isinstance(x, ListChunk)), None)]
         if any(value is DEAD or contents_differ(value[: len(prefix)], prefix) for value in values):
             return None
         tails = [value[len(prefix) :] for value in values]
-        runs = [x for tail in tails for x in tail if isinstance(x, Run)]
-        if not runs and len(set(map(len, tails))) == 1:
+        chunks = [x for tail in tails for x in tail if isinstance(x, ListChunk)]
+        if not chunks and len(set(map(len, tails))) == 1:
             return None
-        items = [x for tail in tails for x in tail if not isinstance(x, Run)]
-        samples = {id(x): x for x in [*items, *(x for run in runs for x in run.samples)]}
-        form, had = _item_form([*samples.values()]), length_of(before[len(prefix) :])
+        items = [x for tail in tails for x in tail if not isinstance(x, ListChunk)]
+        samples = {id(x): x for x in [*items, *(x for chunk in chunks for x in chunk.samples)]}
+        phi, had = _item_phi([*samples.values()]), length_of(before[len(prefix) :])
         arrays = [array for item in items for array in _arrays_in(item)]
         is_private = len({array.storage for array in arrays}) == len(arrays) and all(
-            not journal.predates(array.storage)
+            not savepoint.predates(array.storage)
             and array.storage.value.node
-            and len(list(capture.aliases.of(array))) == 1
+            and len(list(context.aliases.of(array))) == 1
             for array in arrays
         )
-        capture.lists.has_runs = True
-        capture.aliases.keep(arrays)
+        context.lists.has_chunks = True
+        context.aliases.keep(arrays)
         spans = [interval(length_of(tail) - had) for tail in tails]
-        return Series(
+        return GrowingListPhi(
             prefix,
             (*samples.values(),),
-            form,
+            phi,
             had,
             max(int(min(low for low, _ in spans)), 0),
             int(max(high for _, high in spans)),
-            max((upper_bound(run.buffers[0].shape[0]) for run in runs), default=0),
-            bool(is_private) and all(run.is_private for run in runs),
+            max((upper_bound(chunk.buffers[0].shape[0]) for chunk in chunks), default=0),
+            bool(is_private) and all(chunk.is_private for chunk in chunks),
         )
 
-    def repeated(self, growth: Size, trips: Size, done: Size, exact: bool) -> Series:
+    def repeated(self, growth: Size, trips: Size, done: Size, exact: bool) -> GrowingListPhi:
         """The form after `done` of at most `trips` trips, in each of which it gains `growth`."""
         each, limit = max(upper_bound(growth), 0), self._limit
         total = upper_bound(self.had) + upper_bound(trips) * each
         exact &= isinstance(growth, int) and total <= limit
-        most, room = min(upper_bound(done) * each, limit), max(self.room, min(total, limit))
-        return replace(self, least=0, most=most, room=room, added=done * growth if exact else None)
+        most, bound = min(upper_bound(done) * each, limit), max(self.bound, min(total, limit))
+        return replace(
+            self, least=0, most=most, bound=bound, added=done * growth if exact else None
+        )
 
     @property
     def _limit(self) -> int:
@@ -148,25 +152,28 @@ class Series(Form):
         nbytes = sum(upper_bound(product(shape)) * dtype.itemsize for dtype, shape in types)
         return min(_MOST_ITEMS, _MOST_BYTES // max(nbytes, 1))
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
-        capacity = max(self.room, min(upper_bound(self.had) + self.most, self._limit), 1)
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        capacity = max(self.bound, min(upper_bound(self.had) + self.most, self._limit), 1)
         types = [ArrayType(dtype, (capacity, *shape)) for dtype, shape in _leaf_types(self.item)]
         tail = value[len(self.prefix) :]
         total, count = length_of(tail), length_of([])
         if not provably_le(total, capacity):
             message = f"a list that grows in compiled code has room for {capacity:,} such items"
             check(number(total) <= capacity, LimitError, message)
-        run = tail[0] if tail else None
-        if isinstance(run, Run) and (run.item, run.buffers[0].type) == (self.item, types[0]):
-            buffers, count, tail = list(run.buffers), run.count, tail[1:]
+        chunk = tail[0] if tail else None
+        if isinstance(chunk, ListChunk) and (chunk.item, chunk.buffers[0].type) == (
+            self.item,
+            types[0],
+        ):
+            buffers, count, tail = list(chunk.buffers), chunk.count, tail[1:]
         else:
-            buffers = [session().emit(Empty(type_)).outputs[0] for type_ in types]
+            buffers = [current_context().emit(Empty(type_)).outputs[0] for type_ in types]
         for entry in tail:
-            if isinstance(entry, Run):
+            if isinstance(entry, ListChunk):
                 rows = _widened(entry.item, self.item, iter(columns_of(entry)))
             else:
-                session().aliases.keep(_arrays_in(entry))
-                leaves = self.item.flatten(entry, Slots())
+                current_context().aliases.keep(_arrays_in(entry))
+                leaves = self.item.flatten(entry, MergedObjects())
                 rows = [FakeArray.holding(as_value(leaf))[None] for leaf in leaves]
             for position, row in enumerate(rows):
                 first, *others = index_of(row.extents)
@@ -175,26 +182,28 @@ class Series(Form):
             count += rows[0].extents[0]
         return [*buffers, cast(number(total - self.had), INT64).value]
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         buffers = tuple(next(leaves) for _ in _leaf_types(self.item))
         counted = FakeNumber(next(leaves))
         added = bind(counted, self.least, self.most) if self.added is None else self.added
-        run = Run(self.item, self.samples, buffers, self.had + added, self.is_private)
-        return [*self.prefix, run]
+        chunk = ListChunk(self.item, self.samples, buffers, self.had + added, self.is_private)
+        return [*self.prefix, chunk]
 
 
-def columns_of(run: Run) -> list[Any]:
-    return [span(FakeArray.holding(buffer), 0, 0, run.count) for buffer in run.buffers]
+def columns_of(chunk: ListChunk) -> list[Any]:
+    return [span(FakeArray.holding(buffer), 0, 0, chunk.count) for buffer in chunk.buffers]
 
 
-def _widened(old: Form, new: Form, columns: Iterator[Any]) -> list[Any]:
+def _widened(old: Phi, new: Phi, columns: Iterator[Any]) -> list[Any]:
     """A run's columns, for when numbers of further types join its items."""
-    if isinstance(old, Container) and isinstance(new, Container):
+    if isinstance(old, ContainerPhi) and isinstance(new, ContainerPhi):
         return [each for pair in zip(old.items, new.items) for each in _widened(*pair, columns)]
     if old == new:
         return [next(columns) for _ in _leaf_types(old)]
-    if not (isinstance(old, Scalar) and isinstance(new, Scalar) and {*old.types} < {*new.types}):
-        raise Conflict("the items that a list grows by change their type")
+    if not (
+        isinstance(old, ScalarPhi) and isinstance(new, ScalarPhi) and {*old.types} < {*new.types}
+    ):
+        raise MergeConflict("the items that a list grows by change their type")
     values = exactly(next(columns), new.dtype)
     tags = next(columns) if len(old.types) > 1 else full(values.extents, 0)
     return [values, as_array([*map(new.types.index, old.types)]).take(tags, mode="clip")]

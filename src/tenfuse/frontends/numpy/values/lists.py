@@ -10,16 +10,16 @@ import numpy as np
 from tenfuse.decompositions.basics import as_array, check, reshaped
 from tenfuse.decompositions.extents import any_size, is_integer
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.list_phi import Stacked, columns_of
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.list_phi import StackedListPhi, columns_of
 from tenfuse.frontends.numpy.values.phi import (
-    Array,
-    Container,
-    Form,
-    Scalar,
-    Slots,
+    ArrayPhi,
+    ContainerPhi,
+    MergedObjects,
+    Phi,
+    ScalarPhi,
 )
-from tenfuse.frontends.numpy.values.proxies import GrowingList, Run, length_of
+from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, length_of
 from tenfuse.frontends.numpy.values.unions import converted_back
 from tenfuse.ir.dtypes import FLOAT64
 from tenfuse.ir.graph import ArrayType, Value
@@ -31,46 +31,46 @@ from tenfuse.tracing.number import number
 _MOST_SEGMENTS = 16
 
 
-def _holds(form: Form, kind: type[Form]) -> bool:
-    if isinstance(form, Container):
-        return any(_holds(item, kind) for item in form.items)
-    return isinstance(form, kind)
+def _holds(phi: Phi, kind: type[Phi]) -> bool:
+    if isinstance(phi, ContainerPhi):
+        return any(_holds(item, kind) for item in phi.items)
+    return isinstance(phi, kind)
 
 
-def _as_rows(form: Form, columns: Iterator[Any]) -> Any:
+def _as_rows(phi: Phi, columns: Iterator[Any]) -> Any:
     """What `np.array` makes of a run's items."""
-    if isinstance(form, Container):
-        return np.stack([_as_rows(item, columns) for item in form.items], axis=1)
+    if isinstance(phi, ContainerPhi):
+        return np.stack([_as_rows(item, columns) for item in phi.items], axis=1)
     column = next(columns)
-    if isinstance(form, Scalar) and len(form.types) > 1:
-        tags, dtypes = next(columns), list(map(np.dtype, form.types))
-        if set(dtypes) != {form.dtype}:
-            if np.result_type(*dtypes) != form.dtype:
+    if isinstance(phi, ScalarPhi) and len(phi.types) > 1:
+        tags, dtypes = next(columns), list(map(np.dtype, phi.types))
+        if set(dtypes) != {phi.dtype}:
+            if np.result_type(*dtypes) != phi.dtype:
                 raise UnsupportedError("an array of numbers whose types depend on run-time values")
-            widest = [n for n, dtype in enumerate(dtypes) if dtype == form.dtype]
+            widest = [n for n, dtype in enumerate(dtypes) if dtype == phi.dtype]
             message = "the dtype of an array made from a list depends on run-time values"
             check(np.isin(tags, widest).any() | (tags.size == 0), UnsupportedError, message)
     return column
 
 
-def realised(form: Form, columns: Iterator[Any]) -> list[Any]:
+def realised(phi: Phi, columns: Iterator[Any]) -> list[Any]:
     """A run's real items, from the real rows of its buffers."""
-    if isinstance(form, Container):
-        parts = [realised(item, columns) for item in form.items]
-        return list(map(form.layout.realise, *parts))
+    if isinstance(phi, ContainerPhi):
+        parts = [realised(item, columns) for item in phi.items]
+        return list(map(phi.layout.realise, *parts))
     column = next(columns)
-    if not isinstance(form, Scalar):
+    if not isinstance(phi, ScalarPhi):
         return list(map(np.array, column))
-    if len(form.types) == 1:
-        return column.tolist() if form.weak else list(column)
-    return [converted_back(form.types[n], x) for x, n in zip(column.tolist(), next(columns))]
+    if len(phi.types) == 1:
+        return column.tolist() if phi.weak else list(column)
+    return [converted_back(phi.types[n], x) for x, n in zip(column.tolist(), next(columns))]
 
 
 class Lists:
     """What a program can do with a list that holds runs, besides appending to it."""
 
     def __init__(self) -> None:
-        self.has_runs = False
+        self.has_chunks = False
         self.has_copies = False  # Whether the program holds arrays that stand for a run's items.
 
     def item(self, entries: GrowingList, index: Any) -> Any:
@@ -79,7 +79,7 @@ class Lists:
             entries.refuse()
         index = number(any_size(index))
         check((index >= -total) & (index < total), IndexError, "list index out of range")
-        index = session().evaluator.choose(index < 0, lambda: index + total, lambda: index)
+        index = current_context().evaluator.choose(index < 0, lambda: index + total, lambda: index)
         return self._found(segments, index)
 
     def _found(self, segments: list[Any], index: Any) -> Any:
@@ -87,23 +87,25 @@ class Lists:
         start = number(length_of(earlier))
 
         def in_last() -> Any:
-            if not isinstance(last, Run):
+            if not isinstance(last, ListChunk):
                 return last
-            if _holds(last.item, Stacked):
+            if _holds(last.item, StackedListPhi):
                 raise UnsupportedError("an item of a long list of lists is not supported")
             rows = (FakeArray.holding(buffer)[index - start] for buffer in last.buffers)
-            slots = Slots()
-            item = last.item.build((row.value for row in rows), slots)
-            self.has_copies |= bool(slots.arrays)
-            session().aliases.keep(slots.arrays)
+            merged = MergedObjects()
+            item = last.item.build((row.value for row in rows), merged)
+            self.has_copies |= bool(merged.arrays)
+            current_context().aliases.keep(merged.arrays)
             return item
 
         is_last = not earlier or index >= start
-        return session().evaluator.choose(is_last, in_last, lambda: self._found(earlier, index))
+        return current_context().evaluator.choose(
+            is_last, in_last, lambda: self._found(earlier, index)
+        )
 
     def as_array(self, entries: GrowingList) -> Any:
         pieces = [
-            _as_rows(x.item, iter(columns_of(x))) if isinstance(x, Run) else self._row(x)
+            _as_rows(x.item, iter(columns_of(x))) if isinstance(x, ListChunk) else self._row(x)
             for x in list.copy(entries)
         ]
         whole = np.concatenate(pieces)
@@ -115,17 +117,17 @@ class Lists:
         return whole
 
     def _row(self, item: Any) -> Any:
-        is_growing = isinstance(item, GrowingList) and item.has_runs
+        is_growing = isinstance(item, GrowingList) and item.has_chunks
         return (self.as_array(item) if is_growing else as_array(item))[None]
 
-    def stacked(self, item: Any) -> Run:
+    def stacked(self, item: Any) -> ListChunk:
         """A list that is only ever going to be a row of an array, as a run of one."""
         row = self._row(item)
         if not row.is_fixed:
             raise UnsupportedError("a list of lists whose lengths are known only at run time")
-        form = Stacked(ArrayType(row.dtype, row.extents[1:]), (), True)
-        self.has_runs = True
-        return Run(form, (form,), (row.value,), 1, True)
+        phi = StackedListPhi(ArrayType(row.dtype, row.extents[1:]), (), True)
+        self.has_chunks = True
+        return ListChunk(phi, (phi,), (row.value,), 1, True)
 
     def given_to_numpy(self, function: Any, entries: GrowingList, *args: Any, **named: Any) -> Any:
         """Calls a function of NumPy's on the list as an array, with no loop over its items."""
@@ -148,9 +150,9 @@ class Lists:
             entries.refuse()
         return reshaped(whole, (whole.extents[0] * whole.extents[1], *whole.extents[2:]))
 
-    def leaving(self, run: Run) -> list[Value]:
+    def leaving(self, chunk: ListChunk) -> list[Value]:
         """The graph's results from which `realised` makes a run's items."""
-        if _holds(run.item, Stacked) or not run.is_private:
+        if _holds(chunk.item, StackedListPhi) or not chunk.is_private:
             raise UnsupportedError("this list, which has grown, cannot leave compiled code")
-        self.has_copies |= _holds(run.item, Array)
-        return [column.value for column in columns_of(run)]
+        self.has_copies |= _holds(chunk.item, ArrayPhi)
+        return [column.value for column in columns_of(chunk)]

@@ -10,7 +10,7 @@ from tenfuse.frontends.numpy.values.guards import MISSING
 DEAD: Any = object()  # The value of a variable that nothing will read.
 
 
-class Place:
+class Location:
     """Something with a value that can be replaced. Places are equal if they hold the same thing."""
 
     def __init__(self, holder: Any, name: str | None = None) -> None:
@@ -20,7 +20,9 @@ class Place:
         return id(self.holder)
 
     def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Place) and self.holder is other.holder and self.name == other.name
+        return (
+            isinstance(other, Location) and self.holder is other.holder and self.name == other.name
+        )
 
     def get(self) -> Any:
         raise NotImplementedError
@@ -32,7 +34,7 @@ class Place:
         return self.get() is not old
 
 
-class Variable(Place):
+class Variable(Location):
     def get(self) -> Any:
         try:
             return self.holder.cell_contents
@@ -45,7 +47,7 @@ class Variable(Place):
             del self.holder.cell_contents
 
 
-class Field(Place):
+class Field(Location):
     def get(self) -> Any:
         return self.holder[self.name]
 
@@ -53,7 +55,7 @@ class Field(Place):
         self.holder[self.name] = value
 
 
-class Memory(Place):
+class StorageContents(Location):
     def get(self) -> Any:
         return self.holder.value
 
@@ -61,7 +63,7 @@ class Memory(Place):
         self.holder.value = value
 
 
-class Contents(Place):
+class ContainerContents(Location):
     """All of a list, dict or set. Its value is a shallow copy."""
 
     def get(self) -> Any:

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.guards import Source
-from tenfuse.frontends.numpy.values.plan import Block
+from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.plan import SharedBlock
 
 
 def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
@@ -32,11 +32,11 @@ def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
     """Whether two indices may lead to one element."""
     if not all(isinstance(size, int) for size in (*shape, *steps)):
         return len(shape) > 1
-    reach = 0
+    span = 0
     for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
-        if step <= reach:
+        if step <= span:
             return True
-        reach += step * (extent - 1)
+        span += step * (extent - 1)
     return False
 
 
@@ -53,16 +53,18 @@ def address_of(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def byte_span(members: Iterable[Source]) -> tuple[int, int]:
+def byte_span(members: Iterable[ValueSource]) -> tuple[int, int]:
     lows, highs = zip(*(byte_bounds(member.value) for member in members))
     return min(lows), max(highs)
 
 
-def shared_block(members: Sequence[Source]) -> Block:
+def shared_block(members: Sequence[ValueSource]) -> SharedBlock:
     (low, high), dtype = byte_span(members), members[0].value.dtype
     starts = {
         member.path: divmod(address_of(member.value) - low, dtype.itemsize) for member in members
     }
     if any(m.value.dtype != dtype or starts[m.path][1] for m in members):
         raise UnsupportedError(f"{' and '.join(starts)} overlap, but their elements do not line up")
-    return Block((high - low) // dtype.itemsize, {path: at for path, (at, _) in starts.items()})
+    return SharedBlock(
+        (high - low) // dtype.itemsize, {path: at for path, (at, _) in starts.items()}
+    )

@@ -23,14 +23,14 @@ from tenfuse.decompositions.contiguity import see_strides
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import Layout, taken_apart
-from tenfuse.frontends.numpy.values.current import session
+from tenfuse.frontends.numpy.values.containers import ContainerSpec, split_container
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.exactness import exactly, holds_exactly
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.locations import DEAD
-from tenfuse.frontends.numpy.values.proxies import OrNone, Perhaps, same_view, type_of
-from tenfuse.frontends.numpy.values.undo_log import Journal
-from tenfuse.frontends.numpy.values.unions import Variety, is_number, tagged, variety_of
+from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound, same_view, type_of
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
+from tenfuse.frontends.numpy.values.unions import NumberUnion, is_number, tagged, union_of
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
@@ -45,7 +45,7 @@ Leaf: TypeAlias = Value | bool
 _LARGEST_BUFFER = 2**32
 
 
-class Conflict(UnsupportedError):
+class MergeConflict(UnsupportedError):
     """Two paths leave values in one place that no graph value can stand for."""
 
     source: SourceLine | None = None
@@ -64,79 +64,79 @@ def flag_from(leaf: Leaf) -> Any:
 
 
 @dataclass
-class Slots:
+class MergedObjects:
     """The arrays and containers that a join makes afresh, and the sizes that vary, in order."""
 
     arrays: list[Any] = field(default_factory=list)
     objects: list[Any] = field(default_factory=list)  # The same, as the program holds them.
     containers: list[Any] = field(default_factory=list)  # Those that can change.
     sizes: list[Any] = field(default_factory=list)
-    twins: Sequence[int] = ()  # For each size, the first one that it equals on every path.
+    equal_sizes: Sequence[int] = ()  # For each size, the first one that it equals on every path.
 
 
-class Form:
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+class Phi:
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
         raise NotImplementedError
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         raise NotImplementedError
 
 
 @dataclass(eq=False)
-class Same(Form):
+class InvariantPhi(Phi):
     value: Any
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and _identical(self.value, other.value)
+        return isinstance(other, InvariantPhi) and _identical(self.value, other.value)
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
         return []
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         return self.value
 
 
 @dataclass
-class Stored(Form):
+class StoragePhi(Phi):
     """The contents of a storage."""
 
     type: ArrayType
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
         return [_zeros(self.type) if value is DEAD else value]
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         return next(leaves)
 
 
 @dataclass
-class Scalar(Form):
+class ScalarPhi(Phi):
     """A number, promoted to one type. With several `types`, a second leaf says which it had."""
 
     dtype: DType
     weak: bool  # A Python number, and not one of NumPy's.
     types: tuple[type, ...]
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
         if self.types == (bool,) and isinstance(value, bool):
             return [value]
         value = self.types[0](0) if value is DEAD else value
         leaves = [exactly(value, self.dtype).value]
         if len(self.types) > 1:
-            own, which = variety_of(value)
+            own, tag = union_of(value)
             positions = [self.types.index(kind) for kind in own]
             position: Any = positions[0]
             for choice, other in enumerate(positions[1:], 1):
-                position = np.where(which == choice, other, position)
-            leaves.append(cast(which if own == self.types else position, INT64).value)
+                position = np.where(tag == choice, other, position)
+            leaves.append(cast(tag if own == self.types else position, INT64).value)
         return leaves
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         value = next(leaves)
         if len(self.types) == 1:
             return flag_from(value) if self.weak else FakeScalar.holding(value)
-        session().has_varieties = True
-        return tagged(value, Variety(self.types, FakeNumber(next(leaves))), self.weak)
+        current_context().has_unions = True
+        return tagged(value, NumberUnion(self.types, FakeNumber(next(leaves))), self.weak)
 
     def alters(self, value: Any) -> bool:
         """Whether arithmetic on `value` could round differently once it has this form."""
@@ -148,7 +148,7 @@ class Scalar(Form):
 
 
 @dataclass
-class Array(Form):
+class ArrayPhi(Phi):
     """On the `varying` axes, the type gives the capacity of a buffer whose start is in use.
 
     The type has the array's axes in memory `order`. If some value is not packed so, each value's
@@ -163,64 +163,64 @@ class Array(Form):
     order_is_guessed: bool = False
     mixes_orders: bool = False  # Whether the values differ in their memory order.
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
-        slots.objects.append(value)
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        merged.objects.append(value)
         if self.order and value is not DEAD:
             value = value.permuted(self.order)
-        slots.arrays.append(None if value is DEAD else value)
+        merged.arrays.append(None if value is DEAD else value)
         sizes = [0 if value is DEAD else value.extents[axis] for axis in self.varying]
-        slots.sizes += sizes
+        merged.sizes += sizes
         contents = _zeros(self.type) if value is DEAD else value.value
         if contents.type != self.type:
-            buffer = session().emit(Empty(self.type)).outputs[0]
+            buffer = current_context().emit(Empty(self.type)).outputs[0]
             contents = emit(Update(IndexMap.identity(contents.shape)), buffer, contents)
         if self.has_strides:
             sizes += [0] * len(self.type.shape) if value is DEAD else value.as_seen.steps
         return [contents, *(cast(number(size), INT64).value for size in sizes)]
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
-        session().has_mixed_orders |= self.mixes_orders
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        current_context().has_mixed_orders |= self.mixes_orders
         array, shape = FakeArray.holding(next(leaves)), list(self.type.shape)
         for axis in self.varying:
-            size, twin = FakeNumber(next(leaves)), slots.twins[len(slots.sizes)]
+            size, equal = FakeNumber(next(leaves)), merged.equal_sizes[len(merged.sizes)]
             shape[axis] = (
-                slots.sizes[twin] if twin < len(slots.sizes) else bind(size, 0, shape[axis])
+                merged.sizes[equal] if equal < len(merged.sizes) else bind(size, 0, shape[axis])
             )
-            slots.sizes.append(shape[axis])
+            merged.sizes.append(shape[axis])
         if self.varying:
             array = FakeArray.holding(array.view_through(IndexMap.identity(tuple(shape))).value)
         array.storage.order_is_guessed = self.order_is_guessed
         if self.has_strides:
             see_strides(array, [FakeNumber(next(leaves)) for _ in shape])
-        slots.arrays.append(array)
+        merged.arrays.append(array)
         built = array.permuted(inverse(self.order)) if self.order else array
-        session().aliases.joined[array.storage] = built
+        current_context().aliases.joined[array.storage] = built
         return built
 
 
 @dataclass(eq=False)
-class Sliding(Form):
+class ViewPhi(Phi):
     """Views of one storage that differ only in where they start, such as the rows of a matrix."""
 
     array: FakeArray  # The view that starts at index zero.
     axes: tuple[int, ...]  # The storage's axes on which the start varies.
 
     def __eq__(self, other: object) -> bool:
-        same = isinstance(other, Sliding) and self.axes == other.axes
+        same = isinstance(other, ViewPhi) and self.axes == other.axes
         return same and _identical(self.array, other.array)  # type: ignore[attr-defined]
 
     def _limits(self, axis: int) -> tuple[int, Any]:
         low, high = map(int, interval(self.array.index_map.index[axis]))
         return -low, self.array.storage.value.shape[axis] - 1 - high
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
         starts = (
             self._limits(axis)[0] if value is DEAD else value.index_map.runs[axis].start
             for axis in self.axes
         )
         return [cast(number(start), INT64).value for start in starts]
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         index, array = list(self.array.index_map.index), self.array
         for axis in self.axes:
             index[axis] += bind(FakeNumber(next(leaves)), *self._limits(axis))
@@ -229,94 +229,94 @@ class Sliding(Form):
 
 
 @dataclass
-class Container(Form):
-    layout: Layout
-    items: list[Form]
+class ContainerPhi(Phi):
+    layout: ContainerSpec
+    items: list[Phi]
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
-        parts = taken_apart(value)
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        parts = split_container(value)
         items = parts[1] if parts else [DEAD] * len(self.items)
-        leaves = [x for form, item in zip(self.items, items) for x in form.flatten(item, slots)]
+        leaves = [x for phi, item in zip(self.items, items) for x in phi.flatten(item, merged)]
         if self.layout.is_mutable:
-            slots.containers.append(value)
+            merged.containers.append(value)
         return leaves
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
-        built = self.layout.build([form.build(leaves, slots) for form in self.items])
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        built = self.layout.build([phi.build(leaves, merged) for phi in self.items])
         if self.layout.is_mutable:
-            slots.containers.append(built)
+            merged.containers.append(built)
         return built
 
 
 @dataclass
-class Optional(Form):
+class MaybeUnboundPhi(Phi):
     """A variable that some path leaves unassigned."""
 
-    form: Form
+    phi: Phi
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
-        flag = value.flag if isinstance(value, Perhaps) else value is not MISSING
-        return [flag_leaf(flag), *self.form.flatten(_if_assigned(value), slots)]
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        flag = value.flag if isinstance(value, MaybeUnbound) else value is not MISSING
+        return [flag_leaf(flag), *self.phi.flatten(_if_assigned(value), merged)]
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
-        flag, value = flag_from(next(leaves)), self.form.build(leaves, slots)
-        return value if flag is True else MISSING if flag is False else Perhaps(flag, value)
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        flag, value = flag_from(next(leaves)), self.phi.build(leaves, merged)
+        return value if flag is True else MISSING if flag is False else MaybeUnbound(flag, value)
 
 
 @dataclass
-class Nullable(Form):
+class MaybeNonePhi(Phi):
     """A value that is None on some path."""
 
-    form: Form
+    phi: Phi
 
-    def flatten(self, value: Any, slots: Slots) -> list[Leaf]:
-        flag = value.flag if isinstance(value, OrNone) else value is not None
-        return [flag_leaf(flag), *self.form.flatten(_unless_none(value), slots)]
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        flag = value.flag if isinstance(value, MaybeNone) else value is not None
+        return [flag_leaf(flag), *self.phi.flatten(_unless_none(value), merged)]
 
-    def build(self, leaves: Iterator[Any], slots: Slots) -> Any:
-        flag, value = flag_from(next(leaves)), self.form.build(leaves, slots)
-        return value if flag is True else None if flag is False else OrNone(flag, value)
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        flag, value = flag_from(next(leaves)), self.phi.build(leaves, merged)
+        return value if flag is True else None if flag is False else MaybeNone(flag, value)
 
 
-def form_of(values: Sequence[Any], journal: Journal, inner: set[Symbol]) -> Form:
+def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> Phi:
     """The form of `values`. The symbols in `inner` mean nothing once the region has ended."""
     values = [value for value in values if value is not DEAD]
     if not values:
-        return Same(DEAD)
+        return InvariantPhi(DEAD)
     first = values[0]
-    if all(_identical(first, value) for value in values) and _outlives(first, journal, inner):
-        return Same(first)
-    if any(value is MISSING or isinstance(value, Perhaps) for value in values):
-        return Optional(form_of(list(map(_if_assigned, values)), journal, inner))
-    if any(value is None or isinstance(value, OrNone) for value in values):
-        return Nullable(form_of(list(map(_unless_none, values)), journal, inner))
+    if all(_identical(first, value) for value in values) and _outlives(first, savepoint, inner):
+        return InvariantPhi(first)
+    if any(value is MISSING or isinstance(value, MaybeUnbound) for value in values):
+        return MaybeUnboundPhi(phi_of(list(map(_if_assigned, values)), savepoint, inner))
+    if any(value is None or isinstance(value, MaybeNone) for value in values):
+        return MaybeNonePhi(phi_of(list(map(_unless_none, values)), savepoint, inner))
     if isinstance(first, Value):
-        return Stored(first.type)
+        return StoragePhi(first.type)
     if all(map(is_number, values)):
-        return scalar_form(values)
+        return scalar_phi(values)
     if all(type(value) is FakeArray for value in values):
-        return _array_form(values, journal, inner)
-    parts: list[Any] = list(map(taken_apart, values))
+        return _array_phi(values, savepoint, inner)
+    parts: list[Any] = list(map(split_container, values))
     if all(parts) and all(part[0].matches(parts[0][0]) for part in parts):
-        items = [form_of(column, journal, inner) for column in zip(*(part[1] for part in parts))]
-        return Container(parts[0][0], items)
-    raise Conflict(" or ".join(dict.fromkeys(map(_described, values))))
+        items = [phi_of(column, savepoint, inner) for column in zip(*(part[1] for part in parts))]
+        return ContainerPhi(parts[0][0], items)
+    raise MergeConflict(" or ".join(dict.fromkeys(map(_described, values))))
 
 
-def scalar_form(values: Sequence[Any]) -> Scalar:
+def scalar_phi(values: Sequence[Any]) -> ScalarPhi:
     strong = [value.dtype for value in values if not python_type(value)]
     dtype = np.result_type(*strong, *(kind(0) for kind in map(python_type, values) if kind))
     for value in values:
         if (kind := python_type(value)) and not holds_exactly(dtype, value):
             dtype = np.result_type(dtype, kind)
-    types = {kind for value in values for kind in variety_of(value).types}
-    return Scalar(dtype, not strong, tuple(sorted(types, key=repr)))
+    types = {kind for value in values for kind in union_of(value).types}
+    return ScalarPhi(dtype, not strong, tuple(sorted(types, key=repr)))
 
 
-def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol]) -> Form:
+def _array_phi(arrays: Sequence[FakeArray], savepoint: Savepoint, inner: set[Symbol]) -> Phi:
     first = arrays[0]
     if any((array.dtype, array.ndim) != (first.dtype, first.ndim) for array in arrays):
-        raise Conflict(" or ".join(dict.fromkeys(map(_described, arrays))))
+        raise MergeConflict(" or ".join(dict.fromkeys(map(_described, arrays))))
     columns = [set(column) for column in zip(*(array.extents for array in arrays))]
     varying = tuple(
         n for n, each in enumerate(columns) if len(each) > 1 or inner & symbols_in(*each)
@@ -327,14 +327,14 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
             for axis, each in enumerate(columns)
         )
         if upper_bound(product(shape)) > _LARGEST_BUFFER:
-            raise Conflict("an array whose size has no useful limit")
+            raise MergeConflict("an array whose size has no useful limit")
         fixed = not any(symbols_in(*each) for each in columns)
         return _in_own_memory(arrays, shape, varying, fixed)
     runs: list[Any] = [array.index_map.runs for array in arrays]
     share_storage = len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
     is_fixed = all(isinstance(extent, int) and extent for extent in first.extents)
     differ_in_start = all(runs) and len({tuple(run[1:] for run in each) for each in runs}) == 1
-    if share_storage and journal.predates(first.storage) and is_fixed and differ_in_start:
+    if share_storage and savepoint.predates(first.storage) and is_fixed and differ_in_start:
         starts = [{run.start for run in column} for column in zip(*runs)]
         axes = tuple(
             axis for axis, each in enumerate(starts) if len(each) > 1 or inner & symbols_in(*each)
@@ -344,19 +344,19 @@ def _array_form(arrays: Sequence[FakeArray], journal: Journal, inner: set[Symbol
             for axis, position in enumerate(first.index_map.index)
         )
         index_map = IndexMap(first.extents, tuple(index))
-        return Sliding(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
+        return ViewPhi(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
     return _in_own_memory(arrays, first.extents, (), True)
 
 
 def _in_own_memory(
     arrays: Sequence[FakeArray], shape: Shape, varying: tuple[int, ...], all_fixed: bool
-) -> Array:
+) -> ArrayPhi:
     """A form in the memory order that the arrays agree on, and else in C's."""
     orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
     order = plain if len(orders) > 1 else next(iter(orders))
     guessed = any(array.has_guessed_layout for array in arrays)
     has_strides = not (guessed or all(x.permuted(order).as_seen.is_packed("C") for x in arrays))
-    return Array(
+    return ArrayPhi(
         ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
         varying=tuple(position for position, axis in enumerate(order) if axis in varying),
         all_fixed=all_fixed,
@@ -377,27 +377,27 @@ def _identical(a: Any, b: Any) -> bool:
     return libraries.is_literal(a) and libraries.is_literal(b) and repr(a) == repr(b)
 
 
-def _outlives(value: Any, journal: Journal, inner: set[Symbol]) -> bool:
+def _outlives(value: Any, savepoint: Savepoint, inner: set[Symbol]) -> bool:
     """Whether `value` can be used as it is after the region."""
     if type(value) is FakeArray:
-        return journal.predates(value.storage) and inner.isdisjoint(value.index_map.symbols)
+        return savepoint.predates(value.storage) and inner.isdisjoint(value.index_map.symbols)
     if isinstance(value, FakeNumber) and value.symbolic is not None:
         return inner.isdisjoint(value.symbolic.symbols)
     return (
         value is MISSING
         or libraries.is_literal(value)
         or libraries.is_fixed(value)
-        or session().outside.origin(value) is not None
-        or id(value) in journal.known
+        or current_context().sources.source_of(value) is not None
+        or id(value) in savepoint.known
     )
 
 
 def _if_assigned(value: Any) -> Any:
-    return value.value if isinstance(value, Perhaps) else DEAD if value is MISSING else value
+    return value.value if isinstance(value, MaybeUnbound) else DEAD if value is MISSING else value
 
 
 def _unless_none(value: Any) -> Any:
-    return value.value if isinstance(value, OrNone) else DEAD if value is None else value
+    return value.value if isinstance(value, MaybeNone) else DEAD if value is None else value
 
 
 def _zeros(type_: ArrayType) -> Value:
@@ -409,5 +409,5 @@ def _described(value: Any) -> str:
         return f"an array of {value.dtype} with shape {value.extents}"
     if libraries.is_literal(value):
         return repr(value)
-    parts = taken_apart(value)
+    parts = split_container(value)
     return f"a {type_of(value).__name__}" + (f" of {parts[0].size} items" if parts else "")

@@ -13,7 +13,7 @@ from tenfuse.runtime.contracts import Outcome
 Shapes: TypeAlias = Mapping[str, tuple[int | Dim, ...]]
 
 
-class Block(NamedTuple):
+class SharedBlock(NamedTuple):
     """Memory that several arrays share: its length, and where each one starts, in elements."""
 
     length: int
@@ -21,23 +21,23 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CapturePlan:
     """How a capture treats its inputs, each named by its path."""
 
     varying: frozenset[str] = frozenset()  # The numbers that are run-time values.
     floats_vary: bool = True  # Whether every float is one too.
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[SharedBlock, ...] = ()
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
     shapes: Shapes = field(default_factory=dict)  # Of the arrays whose sizes are run-time values.
     # What failed runs have shown: the lines at which a limit was passed, and what host calls did.
     limited: frozenset[SourceLine] = frozenset()
-    outcomes: Mapping[Site, Outcome] = field(default_factory=dict)
+    outcomes: Mapping[CallSite, Outcome] = field(default_factory=dict)
     # If set, an exception leaves the attributes, and the arrays with these paths, as eagerly.
     unwinds: frozenset[str] | None = None
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """A call in a program, as another capture of it will know the call again."""
 
     source: SourceLine | None

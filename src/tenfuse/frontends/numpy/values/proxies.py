@@ -14,14 +14,14 @@ import numpy as np
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.guards import Source
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
 
 if TYPE_CHECKING:
-    from tenfuse.frontends.numpy.values.phi import Form
-    from tenfuse.frontends.numpy.values.sources import Fields
+    from tenfuse.frontends.numpy.values.phi import Phi
+    from tenfuse.frontends.numpy.values.sources import NamespaceProxy
     from tenfuse.ir.graph import Value
     from tenfuse.ir.sizes import Size
 
@@ -41,26 +41,26 @@ OTHER_METHODS = (
 )
 
 
-class Instance:
+class ObjectProxy:
     """An object of one of the user's classes, whose methods are captured like any function.
 
     `fields` is a dict for an object that the program made, else a window on the real one.
     """
 
-    def __init__(self, cls: type, fields: dict[str, Any] | Fields) -> None:
+    def __init__(self, cls: type, fields: dict[str, Any] | NamespaceProxy) -> None:
         self.cls, self.fields = cls, fields
 
 
-CALLBACKS = (FunctionType, MethodType, partial, Instance)  # What may run the user's code.
+CALLBACKS = (FunctionType, MethodType, partial, ObjectProxy)  # What may run the user's code.
 
 
-class Foreign:
+class OpaqueObject:
     """An object that the program may pass around or give to a host call, and nothing more.
 
     It is either read from `source`, or made by a host call and like `sample`.
     """
 
-    def __init__(self, sample: Any, source: Source | None, reason: str = "") -> None:
+    def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
         self.sample, self.source = sample, source
         kind = f"{type(sample).__module__}.{type(sample).__qualname__}".removeprefix("builtins.")
         self.description = f"{source.path if source else 'a value'} ({reason or f'a {kind}'})"
@@ -72,10 +72,10 @@ class Foreign:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ListChunk:
     """`count` items of a list, which have the form `item` and are the first rows of `buffers`."""
 
-    item: Form
+    item: Phi
     samples: tuple[Any, ...]  # Items that have that form.
     buffers: tuple[Value, ...]
     count: Size
@@ -83,17 +83,17 @@ class Run:
 
 
 def length_of(entries: list[Any]) -> Size:
-    return sum((x.count if isinstance(x, Run) else 1 for x in list.__iter__(entries)), 0)
+    return sum((x.count if isinstance(x, ListChunk) else 1 for x in list.__iter__(entries)), 0)
 
 
 class GrowingList(list[Any]):
-    """A list that the program appends to. It is an ordinary one until it holds a `Run`."""
+    """A list that the program appends to. It is an ordinary one until it holds a `ListChunk`."""
 
     _stands_for = list
 
     @property
-    def has_runs(self) -> bool:
-        return Run in map(type, list.__iter__(self))
+    def has_chunks(self) -> bool:
+        return ListChunk in map(type, list.__iter__(self))
 
     @property
     def length(self) -> Any:
@@ -103,13 +103,17 @@ class GrowingList(list[Any]):
         raise UnsupportedError("this use of a list that grows at run time is not supported")
 
     def __getitem__(self, index: Any) -> Any:
-        return session().lists.item(self, index) if self.has_runs else super().__getitem__(index)
+        return (
+            current_context().lists.item(self, index)
+            if self.has_chunks
+            else super().__getitem__(index)
+        )
 
     def __len__(self) -> int:
-        return operator.index(self.length) if self.has_runs else super().__len__()
+        return operator.index(self.length) if self.has_chunks else super().__len__()
 
     def __iter__(self) -> Iterator[Any]:
-        if not self.has_runs:
+        if not self.has_chunks:
             return super().__iter__()
         if len(self) > _LONGEST_UNPACKED:
             self.refuse()
@@ -117,10 +121,10 @@ class GrowingList(list[Any]):
 
     def __radd__(self, other: Any) -> Any:
         """It is tried before a plain list's `+` and `+=`, which read this one as it is stored."""
-        return self.refuse() if self.has_runs and isinstance(other, list) else NotImplemented
+        return self.refuse() if self.has_chunks and isinstance(other, list) else NotImplemented
 
 
-class OuterList(list[Any]):
+class ListProxy(list[Any]):
     """A list from outside. Appending does not read it, so a growing log breaks no guard."""
 
     _stands_for = list
@@ -133,7 +137,7 @@ class OuterList(list[Any]):
     def open(self) -> None:
         if self.original is None:
             self.original = self.load()
-            session().ledger.reopen(self.appended, self, self.original)
+            current_context().undo_log.reopen(self.appended, self, self.original)
 
     def append(self, item: Any) -> None:
         list.append(self.appended if self.original is None else self, item)
@@ -148,25 +152,25 @@ class OuterList(list[Any]):
 
 
 @dataclass(frozen=True, eq=False)
-class Text:
+class DeferredString:
     """A string made from run-time values, by `function(*args)` once they are known."""
 
     function: Callable[..., str]
     args: tuple[Any, ...]
     _stands_for = str
 
-    def __add__(self, other: Any) -> Text:
-        return Text(str.__add__, (self, other))
+    def __add__(self, other: Any) -> DeferredString:
+        return DeferredString(str.__add__, (self, other))
 
-    def __radd__(self, other: Any) -> Text:
-        return Text(str.__add__, (other, self))
+    def __radd__(self, other: Any) -> DeferredString:
+        return DeferredString(str.__add__, (other, self))
 
     def refuse(self, *operands: Any) -> NoReturn:
         raise UnsupportedError("text made from run-time values can only be printed or raised")
 
 
 @dataclass(frozen=True, eq=False)
-class Perhaps:
+class MaybeUnbound:
     """A variable that has a value only if `flag` holds."""
 
     flag: Any
@@ -174,7 +178,7 @@ class Perhaps:
 
 
 @dataclass(frozen=True, eq=False)
-class OrNone:
+class MaybeNone:
     """`value` if `flag` holds, and else None."""
 
     flag: Any
@@ -200,11 +204,11 @@ def type_of(value: Any) -> type:
             return value.dtype.type
         case FakeArray():
             return np.ndarray
-        case Instance():
+        case ObjectProxy():
             return value.cls
-        case Foreign():
+        case OpaqueObject():
             return type(value.sample)
-        case OrNone():
+        case MaybeNone():
             value.refuse()
     return vars(type(value)).get("_stands_for", type(value))  # type: ignore[no-any-return]
 
@@ -217,29 +221,29 @@ def same_view(a: FakeArray, b: FakeArray) -> bool:
 
 def contents_of(container: Any) -> Any:
     """The fields of an object. Any other container holds its items itself."""
-    return container.fields if isinstance(container, Instance) else container
+    return container.fields if isinstance(container, ObjectProxy) else container
 
 
 def _special(name: str) -> Callable[..., Any]:
-    return lambda self, *operands: session().evaluator.call_special(self, name, *operands)
+    return lambda self, *operands: current_context().evaluator.call_special(self, name, *operands)
 
 
 def _unless_none(name: str) -> Callable[..., Any]:
     stem = name.strip("_")
     if stem in ("eq", "ne") or (name in OTHER_METHODS and stem not in _NOT_FOR_NONE):
-        return OrNone.refuse
+        return MaybeNone.refuse
     reflected = stem.startswith("r") and stem[1:] in _ARITHMETIC.split()
     plain = stem[1:] if reflected else stem
-    function = getattr(operator, f"__{plain}__", None) or getattr(builtins, plain, OrNone.refuse)
+    function = getattr(operator, f"__{plain}__", None) or getattr(builtins, plain, MaybeNone.refuse)
     return lambda self, *others: function(*(self.present(), *others)[:: -1 if reflected else 1])
 
 
 def _opening(name: str) -> Callable[..., Any]:
     def method(*operands: Any, **keywords: Any) -> Any:
         for operand in operands:
-            if isinstance(operand, OuterList):
+            if isinstance(operand, ListProxy):
                 operand.open()
-            elif isinstance(operand, GrowingList) and operand.has_runs:
+            elif isinstance(operand, GrowingList) and operand.has_chunks:
                 operand.refuse()
         return getattr(list, name)(*operands, **keywords)
 
@@ -247,14 +251,14 @@ def _opening(name: str) -> Callable[..., Any]:
 
 
 for _name in BINARY_METHODS + OTHER_METHODS:
-    setattr(Instance, _name, _special(_name))
-    setattr(Foreign, _name, Foreign.refuse)
-    setattr(OrNone, _name, _unless_none(_name))
+    setattr(ObjectProxy, _name, _special(_name))
+    setattr(OpaqueObject, _name, OpaqueObject.refuse)
+    setattr(MaybeNone, _name, _unless_none(_name))
     if _name not in ("__add__", "__radd__", "__iadd__"):
-        setattr(Text, _name, Text.refuse)
+        setattr(DeferredString, _name, DeferredString.refuse)
 for _name, _method in vars(list).items():
-    if isinstance(_method, _METHOD_TYPES) and _name not in {*vars(OuterList), "__getattribute__"}:
-        setattr(OuterList, _name, _opening(_name))
+    if isinstance(_method, _METHOD_TYPES) and _name not in {*vars(ListProxy), "__getattribute__"}:
+        setattr(ListProxy, _name, _opening(_name))
 for _name, _method in vars(list).items():
     _own = {*vars(GrowingList), "__getattribute__", "__init__", "append", "extend", "__iadd__"}
     if isinstance(_method, _METHOD_TYPES) and _name not in _own:

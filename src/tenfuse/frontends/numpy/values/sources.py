@@ -24,11 +24,11 @@ import numpy as np
 from tenfuse.frontends.numpy.syntax.source import copy_function
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.guards import MISSING, Guards, Source
-from tenfuse.frontends.numpy.values.inputs import Inputs
-from tenfuse.frontends.numpy.values.locations import Contents, Field
-from tenfuse.frontends.numpy.values.proxies import Foreign, Instance, OuterList
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.guards import MISSING, Guards, ValueSource
+from tenfuse.frontends.numpy.values.inputs import GraphInputs
+from tenfuse.frontends.numpy.values.locations import ContainerContents, Field
+from tenfuse.frontends.numpy.values.proxies import ListProxy, ObjectProxy, OpaqueObject
 from tenfuse.tracing.operand import Fake
 
 _LONGEST_CONTAINER = 2048
@@ -37,11 +37,11 @@ _COMPARED = (str, bytes, range, np.dtype, np.bool_)
 
 
 @dataclass(eq=False)
-class Fields:
+class NamespaceProxy:
     """A namespace outside, read name by name. Stores stay here until the compiled call ends."""
 
-    outside: Outside
-    owner: Source
+    sources: Sources
+    owner: ValueSource
     getter: str  # Code with holes for the owner, the name and, in `setter`, the value.
     setter: str
     label: Callable[[str], str]
@@ -50,18 +50,18 @@ class Fields:
 
     def get(self, name: str, default: Any = MISSING) -> Any:
         if name not in self.current:
-            guards = self.outside.guards
+            guards = self.sources.guards
             code = self.getter.format(owner=self.owner, name=guards.constant(name))
-            value = self.outside.lift(guards.read(code, self.label(name), self.owner.is_argument))
+            value = self.sources.lift(guards.read(code, self.label(name), self.owner.is_argument))
             self.loaded[name] = self.current[name] = value
-            session().ledger.discover(Field(self.current, name))
+            current_context().undo_log.discover(Field(self.current, name))
         return default if self.current[name] is MISSING else self.current[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if session().ledger.journals:  # On another path the old value stays.
+        if current_context().undo_log.savepoints:  # On another path the old value stays.
             self.get(name)
         self.current[name] = value
-        session().ledger.discover(Field(self.current, name))
+        current_context().undo_log.discover(Field(self.current, name))
 
     def changes(self) -> Iterator[tuple[str, Any]]:
         for name, value in self.current.items():
@@ -69,22 +69,22 @@ class Fields:
                 yield name, value
 
 
-class Outside:
-    def __init__(self, guards: Guards, inputs: Inputs) -> None:
+class Sources:
+    def __init__(self, guards: Guards, inputs: GraphInputs) -> None:
         self.guards, self.inputs = guards, inputs
-        self.namespaces: list[Fields] = []
-        self.lists: list[OuterList] = []
+        self.namespaces: list[NamespaceProxy] = []
+        self.lists: list[ListProxy] = []
         # Each dict's proxy, with a copy of what it held at first.
         self.dicts: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
-        self._origins: dict[int, tuple[Source, Any]] = {}  # Keyed by the id of the proxy.
+        self._origins: dict[int, tuple[ValueSource, Any]] = {}  # Keyed by the id of the proxy.
         # One proxy for each real object, keyed by that object's id and the proxy's role.
-        self._shared: dict[tuple[int, str], tuple[Source, Any]] = {}
+        self._shared: dict[tuple[int, str], tuple[ValueSource, Any]] = {}
 
-    def origin(self, value: Any) -> Source | None:
+    def source_of(self, value: Any) -> ValueSource | None:
         """Where `value` came from, if it came from outside."""
         return self._origins.get(id(value), (None,))[0]
 
-    def lift(self, source: Source) -> Any:
+    def lift(self, source: ValueSource) -> Any:
         """What stands for a real object in the capture."""
         value, guards = source.value, self.guards
         if isinstance(value, Fake):  # An input of a program that is built ahead of time.
@@ -113,13 +113,13 @@ class Outside:
         name = getattr(function, "__name__", "the function")
         return self.lift(self.guards.fixed(function, name))
 
-    def part(self, source: Source, code: str, path: str | None = None) -> Any:
+    def part(self, source: ValueSource, code: str, path: str | None = None) -> Any:
         """Lifts an attribute or an item, which `code` selects."""
         path = source.path + (path or code)
         is_argument = source.is_argument and not callable(source.value)
         return self.lift(self.guards.read(f"{source}{code}", path, is_argument))
 
-    def _once(self, source: Source, role: str, make: Callable[[], Any]) -> Any:
+    def _once(self, source: ValueSource, role: str, make: Callable[[], Any]) -> Any:
         """One stand-in for each real object, however many ways lead to it."""
         key = id(source.value), role
         if key not in self._shared:
@@ -129,41 +129,43 @@ class Outside:
             self.guards.require(f"{source} is {first}", f"{source.path} is {first.path}")
         return made
 
-    def keep_distinct(self, changed: Source) -> None:
+    def keep_distinct(self, changed: ValueSource) -> None:
         """Guards against an object that the program changes being met under two names."""
         for other, _ in self._shared.values():
             if type(other.value) is type(changed.value) and other.value is not changed.value:
                 claim = f"{changed.path} is not {other.path}"
                 self.guards.require(f"{changed} is not {other}", claim)
 
-    def _mutable(self, source: Source) -> Any:
+    def _mutable(self, source: ValueSource) -> Any:
         value = source.value
         if isinstance(value, np.ndarray):
             return self.inputs.array(source)
         if isinstance(value, list):
-            self.lists.append(OuterList(lambda: self._items(source)))
-            session().ledger.discover(Contents(self.lists[-1].appended))
+            self.lists.append(ListProxy(lambda: self._items(source)))
+            current_context().undo_log.discover(ContainerContents(self.lists[-1].appended))
             return self.lists[-1]
         if not isinstance(value, dict):
-            return Instance(type(value), self.of_object(source))
+            return ObjectProxy(type(value), self.of_object(source))
         if len(value) > _LONGEST_CONTAINER or not all(map(libraries.is_literal, value)):
-            return Foreign(value, source, "a dict that is too long or has objects for keys")
+            return OpaqueObject(value, source, "a dict that is too long or has objects for keys")
         # The copy is registered before its items are read, in case one of them leads back to it.
         copy: dict[Any, Any] = type(value)()
         self._shared[id(value), "value"] = source, copy
         for key in self.guards.same_keys(source):
             copy[key] = self.part(source, f"[{self.guards.constant(key)}]", f"[{key!r}]")
         self.dicts.append((copy, dict(copy)))
-        session().ledger.discover(Contents(copy))
+        current_context().undo_log.discover(ContainerContents(copy))
         return copy
 
-    def _items(self, source: Source) -> list[Any]:
+    def _items(self, source: ValueSource) -> list[Any]:
         if len(source.value) > _LONGEST_CONTAINER:
-            Foreign(source.value, source, f"a sequence of over {_LONGEST_CONTAINER} items").refuse()
+            OpaqueObject(
+                source.value, source, f"a sequence of over {_LONGEST_CONTAINER} items"
+            ).refuse()
         length = self.guards.same(f"len({source})", f"the length of {source.path}")
         return [self.part(source, f"[{position}]") for position in range(length)]
 
-    def _immutable(self, source: Source) -> Any:
+    def _immutable(self, source: ValueSource) -> Any:
         value, kind = source.value, type(source.value)
         if kind is tuple or (is_namedtuple(kind) and libraries.has_no_operators(kind)):
             return tuple.__new__(kind, self._items(source))
@@ -180,7 +182,7 @@ class Outside:
             return MethodType(self.part(source, ".__func__"), self.lift(owner))
         if kind in (MethodType, BuiltinMethodType) and hasattr(value, "__self__"):
             name = self.guards.same(f"{source}.__name__", f"the name of {source.path}")
-            return session().evaluator.get_attribute(self.part(source, ".__self__"), name)
+            return current_context().evaluator.get_attribute(self.part(source, ".__self__"), name)
         if kind is partial:
             func, args, keywords = (
                 self.part(source, f".{n}") for n in ("func", "args", "keywords")
@@ -188,48 +190,50 @@ class Outside:
             return partial(func, *args, **keywords)
         if kind is np.vectorize:
             if self.guards.same(f"bool({source}.excluded)", f"whether {source.path} excludes any"):
-                return Foreign(value, source)
+                return OpaqueObject(value, source)
             settings = {
                 n: self.part(source, f".{n}") for n in ("pyfunc", "otypes", "signature", "cache")
             }
-            return session().evaluator.call(np.vectorize, **settings)
+            return current_context().evaluator.call(np.vectorize, **settings)
         if kind in (staticmethod, classmethod):
             return kind(self.part(source, ".__func__"))
         if kind is property:
             return property(self.part(source, ".fget"), self.part(source, ".fset"))
         if isinstance(value, libraries.Wrapper):
             return self.part(source, ".__wrapped__")
-        return Foreign(value, source)
+        return OpaqueObject(value, source)
 
     # Namespaces
 
-    def _fields(self, owner: Source, getter: str, setter: str, label: Callable[[str], str]) -> Any:
-        def make() -> Fields:
-            self.namespaces.append(Fields(self, owner, getter, setter, label))
+    def _fields(
+        self, owner: ValueSource, getter: str, setter: str, label: Callable[[str], str]
+    ) -> Any:
+        def make() -> NamespaceProxy:
+            self.namespaces.append(NamespaceProxy(self, owner, getter, setter, label))
             return self.namespaces[-1]
 
         return self._once(owner, "fields", make)
 
-    def of_object(self, source: Source) -> Any:
+    def of_object(self, source: ValueSource) -> Any:
         # Python has ruled out properties before it looks here, so only slots and the dict are left.
         has_slots = any(vars(cls).get("__slots__") for cls in type(source.value).__mro__)
         getter = f"{self.guards.constant(_stored)}({{owner}}, {{name}})" if has_slots else _IN_DICT
         return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
 
-    def of_function(self, source: Source) -> Any:
+    def of_function(self, source: ValueSource) -> Any:
         getter = "getattr({owner}, {name}, MISSING)"
         return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
 
-    def of_globals(self, namespace: Mapping[str, Any]) -> Fields:
+    def of_globals(self, namespace: Mapping[str, Any]) -> NamespaceProxy:
         owner = self.guards.fixed(namespace, str(namespace.get("__name__")))
         getter, setter = "{owner}.get({name}, MISSING)", "{owner}[{name}] = {value}"
         return self._fields(owner, getter, setter, str)  # type: ignore[no-any-return]
 
-    def of_class(self, cls: type) -> Fields:
+    def of_class(self, cls: type) -> NamespaceProxy:
         owner, setter = self.guards.fixed(cls, cls.__name__), "setattr({owner}, {name}, {value})"
         return self._fields(owner, _IN_DICT, setter, lambda name: f"{cls.__name__}.{name}")  # type: ignore[no-any-return]
 
-    def of_cell(self, function: Source, position: int) -> Fields:
+    def of_cell(self, function: ValueSource, position: int) -> NamespaceProxy:
         """A variable of a closure. Its one field is "cell_contents"."""
         name = function.value.__code__.co_freevars[position]
         cell = self.guards.read(f"{function}.__closure__[{position}]", f"the cell of {name}")

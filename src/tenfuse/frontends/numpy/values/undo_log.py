@@ -11,21 +11,21 @@ from typing import Any
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.syntax.rewrite import HOOKS
-from tenfuse.frontends.numpy.values.containers import taken_apart
+from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.locations import (
-    Contents,
-    Memory,
-    Place,
+    ContainerContents,
+    Location,
+    StorageContents,
     shallow_copy,
     variables_of,
 )
 from tenfuse.frontends.numpy.values.proxies import (
-    Foreign,
-    Instance,
-    OrNone,
-    OuterList,
-    Perhaps,
-    Text,
+    DeferredString,
+    ListProxy,
+    MaybeNone,
+    MaybeUnbound,
+    ObjectProxy,
+    OpaqueObject,
     contents_of,
 )
 from tenfuse.ir.graph import Graph
@@ -40,114 +40,122 @@ class TooLargeError(UnsupportedError):
 
 
 @dataclass(eq=False)
-class Journal:
+class Savepoint:
     """What each place held when a region began."""
 
-    ledger: Ledger
+    undo_log: UndoLog
     time: int
-    before: dict[Place, Any]
+    before: dict[Location, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
 
     def predates(self, storage: Storage) -> bool:
         """Whether `storage` was made before the region began."""
-        return self.ledger.times.get(storage.region, self.time) < self.time
+        return self.undo_log.times.get(storage.region, self.time) < self.time
 
-    def changes(self) -> dict[Place, Any]:
-        return {place: place.get() for place, old in self.before.items() if place.differs(old)}
+    def changes(self) -> dict[Location, Any]:
+        return {
+            location: location.get()
+            for location, old in self.before.items()
+            if location.differs(old)
+        }
 
     def release(self) -> None:
         """Stops recording changes. Those that were made stay."""
-        if self in self.ledger.journals:
-            self.ledger.journals.remove(self)
+        if self in self.undo_log.savepoints:
+            self.undo_log.savepoints.remove(self)
 
-    def roll_back(self) -> dict[Place, Any]:
+    def roll_back(self) -> dict[Location, Any]:
         """Undoes the changes, and returns them."""
         changes = self.changes()
-        for place in changes:
-            place.set(self.before[place])
+        for location in changes:
+            location.set(self.before[location])
         return changes
 
 
-class Ledger:
+class UndoLog:
     """The open journals, innermost last. Arrays report their writes; all else is compared."""
 
     def __init__(self, graph: Graph) -> None:
-        self.journals: list[Journal] = []
+        self.savepoints: list[Savepoint] = []
         self._clock = count(1)
         self.times: dict[Graph | None, int] = {graph: 0}
-        self._outer: dict[Place, None] = {}
-        self._frozen: list[tuple[Place, Any]] = []
+        self._outer: dict[Location, None] = {}
+        self._frozen: list[tuple[Location, Any]] = []
 
     def region(self) -> Graph:
         region = Graph()
         self.times[region] = next(self._clock)
         return region
 
-    def open(self, roots: Iterable[Place]) -> Journal:
-        if len(self.journals) == _DEEPEST:
+    def open(self, roots: Iterable[Location]) -> Savepoint:
+        if len(self.savepoints) == _DEEPEST:
             raise TooLargeError(f"loops and branches are nested more than {_DEEPEST} deep")
         known: dict[int, Any] = {}
-        before = {place: place.get() for place in _reachable([*roots, *self._outer], known)}
-        self.journals.append(Journal(self, next(self._clock), before, known))
-        return self.journals[-1]
+        before = {
+            location: location.get() for location in _reachable([*roots, *self._outer], known)
+        }
+        self.savepoints.append(Savepoint(self, next(self._clock), before, known))
+        return self.savepoints[-1]
 
     def before_write(self, storage: Storage) -> None:
-        for journal in self.journals:
-            if journal.predates(storage):
-                journal.before.setdefault(Memory(storage), storage.value)
+        for savepoint in self.savepoints:
+            if savepoint.predates(storage):
+                savepoint.before.setdefault(StorageContents(storage), storage.value)
 
-    def discover(self, place: Place) -> None:
+    def discover(self, location: Location) -> None:
         """Adds a place outside the program, which was there all along."""
-        self._outer[place] = None
-        for journal in self.journals:
-            journal.before.setdefault(place, place.get())
+        self._outer[location] = None
+        for savepoint in self.savepoints:
+            savepoint.before.setdefault(location, location.get())
 
-    def reopen(self, appended: list[Any], whole: OuterList, original: list[Any]) -> None:
+    def reopen(self, appended: list[Any], whole: ListProxy, original: list[Any]) -> None:
         """A list from outside is read after all: what was appended moves behind its items."""
-        tail = Contents(appended)
-        if any(tail.differs(each.before[tail]) for each in self.journals if not each.runs_once):
+        tail = ContainerContents(appended)
+        if any(tail.differs(each.before[tail]) for each in self.savepoints if not each.runs_once):
             raise UnsupportedError(
                 "a list grows, and is read, in a loop or branch on run-time values"
             )
         list.extend(whole, [*original, *appended])
-        for journal in self.journals:
-            journal.before[Contents(whole)] = [*original, *journal.before[tail]]
-        self.discover(Contents(whole))
+        for savepoint in self.savepoints:
+            savepoint.before[ContainerContents(whole)] = [*original, *savepoint.before[tail]]
+        self.discover(ContainerContents(whole))
 
     def freeze(self, container: Any) -> None:
         """Notes a container that may or may not be another one, so that neither can change."""
-        place = Contents(contents_of(container))
-        self._frozen.append((place, place.get()))
+        location = ContainerContents(contents_of(container))
+        self._frozen.append((location, location.get()))
 
     def check_frozen(self) -> None:
-        if any(place.differs(old) for place, old in self._frozen):
+        if any(location.differs(old) for location, old in self._frozen):
             raise UnsupportedError("a list, dict or object that was chosen at run time is changed")
 
 
 def _is_iterator(value: Any) -> bool:
-    return isinstance(value, Iterator) and not isinstance(value, Foreign | Instance | OrNone | Text)
+    return isinstance(value, Iterator) and not isinstance(
+        value, OpaqueObject | ObjectProxy | MaybeNone | DeferredString
+    )
 
 
-def hide_iterators(journal: Journal) -> dict[Place, Any]:
+def hide_iterators(savepoint: Savepoint) -> dict[Location, Any]:
     """Takes iterators out of reach, since advancing one cannot be undone. Returns them."""
-    hidden: dict[Place, Any] = {}
-    for place, value in journal.before.items():
+    hidden: dict[Location, Any] = {}
+    for location, value in savepoint.before.items():
         if _is_iterator(value):
-            hidden[place] = value
+            hidden[location] = value
             reason = "an iterator, in a loop or branch on run-time values"
-            journal.before[place] = Foreign(value, None, reason)
-            place.set(journal.before[place])
+            savepoint.before[location] = OpaqueObject(value, None, reason)
+            location.set(savepoint.before[location])
     return hidden
 
 
-def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
+def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Location]:
     waiting = roots[::-1]
     while waiting:
         item = waiting.pop()
-        if isinstance(item, Place):
+        if isinstance(item, Location):
             yield item
-            item = item.holder if isinstance(item, Contents) else item.get()
+            item = item.holder if isinstance(item, ContainerContents) else item.get()
         elif _is_iterator(item):  # Only one that has a place of its own can be hidden.
             raise UnsupportedError(
                 "an iterator inside another object, at a loop or branch on run-time values"
@@ -155,16 +163,16 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, OuterList) and item.original is None:
+        if isinstance(item, ListProxy) and item.original is None:
             continue
         if isinstance(item, list | dict | set):
-            yield Contents(item)
+            yield ContainerContents(item)
             waiting += item.values() if isinstance(item, dict) else shallow_copy(item)
         elif isinstance(item, FakeArray):
             waiting.append(item.storage)
-        elif isinstance(item, OrNone | Perhaps):
+        elif isinstance(item, MaybeNone | MaybeUnbound):
             waiting.append(item.value)
-        elif isinstance(item, Instance):
+        elif isinstance(item, ObjectProxy):
             waiting.append(item.fields)
         elif isinstance(item, FunctionType) and HOOKS in item.__globals__:
             waiting += [*variables_of(item), item.__defaults__, item.__kwdefaults__]
@@ -174,5 +182,5 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Place]:
             waiting += [item.func, item.args, item.keywords]
         elif isinstance(item, ValuesView | ItemsView):
             waiting += item
-        elif parts := taken_apart(item):
+        elif parts := split_container(item):
             waiting += parts[1]

@@ -17,11 +17,17 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, cast, check, is_inexact, python_type
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values.containers import leaves, mapped
-from tenfuse.frontends.numpy.values.current import session
-from tenfuse.frontends.numpy.values.phi import Conflict
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.phi import MergeConflict
 from tenfuse.frontends.numpy.values.proxies import type_of
-from tenfuse.frontends.numpy.values.unions import UnionValue, Variety, is_number, tagged, variety_of
+from tenfuse.frontends.numpy.values.unions import (
+    NumberUnion,
+    UnionValue,
+    is_number,
+    tagged,
+    union_of,
+)
 from tenfuse.ir.dtypes import FLOAT64, DType
 from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.array import FakeArray, FakeScalar
@@ -55,10 +61,10 @@ _DTYPE_VARIES = "an array whose dtype depends on the type that a number has at r
 def dtype_of(value: Any) -> DType:
     """That of `np.asarray(value)`, if it is the same on every path."""
     dtypes = (
-        {*map(np.dtype, variety_of(value).types)} if is_number(value) else {as_array(value).dtype}
+        {*map(np.dtype, union_of(value).types)} if is_number(value) else {as_array(value).dtype}
     )
     if len(dtypes) > 1:
-        raise Conflict(_DTYPE_VARIES)
+        raise MergeConflict(_DTYPE_VARIES)
     return dtypes.pop()
 
 
@@ -68,7 +74,7 @@ def apply_to_unions(name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> A
     if not varying:
         return rule(*args, **keywords)
     keys = filter(_varies, SEQUENCES.leaves(args[1:2]))
-    is_index = all(np.dtype(kind).kind in "iu" for x in keys for kind in variety_of(x).types)
+    is_index = all(np.dtype(kind).kind in "iu" for x in keys for kind in union_of(x).types)
     if name in _BY_VALUE or (name in _INDEXING and is_index and not _varies(args[0])):
         return rule(*_replaced(args, _widest), **keywords)
     eager, operands = (args[0], args[1:]) if name == _UFUNC else (_OPERATORS.get(name), args)
@@ -85,7 +91,7 @@ def _varies(x: Any) -> bool:
 def _replaced(tree: Any, change: Callable[[Any], Any]) -> Any:
     def replaced(item: Any) -> Any:
         if isinstance(item, tuple | list) and any(map(_varies, SEQUENCES.leaves(item))):
-            return mapped(lambda x: change(x) if _varies(x) else x, item)
+            return map_leaves(lambda x: change(x) if _varies(x) else x, item)
         return change(item) if _varies(item) else item
 
     return tuple(map(replaced, tree))
@@ -104,7 +110,7 @@ def _samples(operand: Any) -> list[Any]:
     """A real operand of each type that this one may have."""
     if not is_number(operand):
         return [np.ones((1,) * min(operand.ndim, 1), operand.dtype)]
-    return [kind(1) for kind in variety_of(operand).types]
+    return [kind(1) for kind in union_of(operand).types]
 
 
 def _is_uniform(eager: _Rule, operands: Sequence[Any]) -> bool:
@@ -135,13 +141,13 @@ def _with_types(result: Any, eager: _Rule, operands: Sequence[Any]) -> Any:
     if len(types) == 1:
         return _narrowed(result, types[0])
     case: Any = 0
-    for kinds, which in map(variety_of, operands):
-        case = case * len(kinds) + as_array(which)
-    which = np.where(case == 0, types.index(outcomes[0]), 0)
+    for kinds, tag in map(union_of, operands):
+        case = case * len(kinds) + as_array(tag)
+    tag = np.where(case == 0, types.index(outcomes[0]), 0)
     for position, outcome in enumerate(outcomes[1:], 1):
-        which = np.where(case == position, types.index(outcome), which)
+        tag = np.where(case == position, types.index(outcome), tag)
     value = result.value
-    return tagged(value, Variety(types, FakeNumber(as_array(which).value)), weak=False)
+    return tagged(value, NumberUnion(types, FakeNumber(as_array(tag).value)), weak=False)
 
 
 class _Type(NamedTuple):
@@ -161,7 +167,7 @@ class _Cases(NamedTuple):
     varying: list[Any]
 
     def result(self) -> Any:
-        choices = [variety_of(x).types for x in self.varying]
+        choices = [union_of(x).types for x in self.varying]
         if np.prod([*map(len, choices)], dtype=float) > _MOST_CASES:
             return self._as_an_array()
         widest = self._types(None)
@@ -193,24 +199,28 @@ class _Cases(NamedTuple):
         inside = (
             set(map(id, SEQUENCES.leaves(listed))) if isinstance(listed, list | tuple) else set()
         )
-        kinds = [variety_of(x) for x in self.varying]
+        kinds = [union_of(x) for x in self.varying]
         promoted = np.result_type(*(kind for types, _ in kinds for kind in types))
         if others or promoted != dtype or not inside >= set(map(id, self.varying)):
-            raise Conflict("an operation on so many numbers whose types depend on run-time values")
+            raise MergeConflict(
+                "an operation on so many numbers whose types depend on run-time values"
+            )
         flags = (w == k for types, w in kinds for k, t in enumerate(types) if np.dtype(t) == dtype)
         check(reduce(operator.or_, flags, False), UnsupportedError, _DTYPE_VARIES)
         return self._call(None)
 
     def _is_in(self, case: Sequence[type]) -> Any:
-        pairs = zip(map(variety_of, self.varying), case)
-        return reduce(operator.and_, (which == types.index(kind) for (types, which), kind in pairs))
+        pairs = zip(map(union_of, self.varying), case)
+        return reduce(operator.and_, (tag == types.index(kind) for (types, tag), kind in pairs))
 
     def _chosen(self, cases: Sequence[Sequence[type]]) -> Any:
         first, *others = cases
         if not others:
             return self._call(first)
         call, chosen = partial(self._call, first), partial(self._chosen, others)
-        return session().evaluator.choose(self._is_in(first), lambda: call(), lambda: chosen())
+        return current_context().evaluator.choose(
+            self._is_in(first), lambda: call(), lambda: chosen()
+        )
 
     def _call(self, case: Sequence[type] | None) -> Any:
         kinds = dict(zip(map(id, self.varying), case or ()))
@@ -223,7 +233,7 @@ class _Cases(NamedTuple):
 
     def _types(self, case: Sequence[type] | None) -> tuple[_Type, ...]:
         """Those of the result, or none if the call is an error."""
-        with session().scratch():
+        with current_context().scratch():
             try:
                 results = list(leaves(self._call(case)))
             except (TypeError, ValueError, IndexError, ArithmeticError):

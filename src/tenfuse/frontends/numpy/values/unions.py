@@ -15,17 +15,17 @@ from tenfuse.tracing.array import FakeScalar
 from tenfuse.tracing.number import FakeNumber
 
 
-class Variety(NamedTuple):
-    """The types that a number has on different paths. `which` is the index of this run's."""
+class NumberUnion(NamedTuple):
+    """The types that a number has on different paths. `tag` is the index of this run's."""
 
     types: tuple[type, ...]
-    which: Any
+    tag: Any
 
 
 class UnionValue:
     """A number with several possible types."""
 
-    union: Variety
+    union: NumberUnion
 
 
 class UnionNumber(UnionValue, FakeNumber):
@@ -36,15 +36,15 @@ class UnionScalar(UnionValue, FakeScalar):
     """A union that is held as one of NumPy's scalars."""
 
 
-def tagged(value: Value, union: Variety, weak: bool) -> UnionValue:
+def tagged(value: Value, union: NumberUnion, weak: bool) -> UnionValue:
     number = UnionNumber(value) if weak else UnionScalar.holding(value)
     number.union = union
     return number
 
 
-def variety_of(value: Any) -> Variety:
+def union_of(value: Any) -> NumberUnion:
     """The types that `value` may have. All but a `UnionValue` have just one."""
-    return value.union if isinstance(value, UnionValue) else Variety((type_of(value),), 0)
+    return value.union if isinstance(value, UnionValue) else NumberUnion((type_of(value),), 0)
 
 
 def converted_back(kind: Any, number: Any) -> Any:

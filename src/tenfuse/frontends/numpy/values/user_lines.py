@@ -13,7 +13,7 @@ from types import FrameType
 import numpy as np
 
 from tenfuse.frontends.numpy.syntax.rewrite import HOOKS
-from tenfuse.frontends.numpy.values.phi import Conflict
+from tenfuse.frontends.numpy.values.phi import MergeConflict
 from tenfuse.ir.graph import SourceLine
 
 _LONG_LINE_TABLE = 4096  # In bytes. The lines of code with a longer table are cached.
@@ -25,7 +25,7 @@ _NOT_USERS = tuple(f"{x}{os.sep}" for x in (Path(__file__).parents[1], Path(np._
 
 def blame(error: BaseException) -> SourceLine | None:
     """The user's line at which `error` was raised."""
-    if isinstance(error, Conflict) and error.source:
+    if isinstance(error, MergeConflict) and error.source:
         return error.source
     steps = traceback.walk_tb(error.__traceback__)
     lines = [SourceLine(f.f_code.co_filename, line) for f, line in steps if _is_users(f)]
