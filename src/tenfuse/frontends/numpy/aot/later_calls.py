@@ -1,6 +1,6 @@
 """What one call of a NumPy function leaves for the next.
 
-A capture keeps its stores in stand-ins. So the next call is simply one more call in that capture.
+A capture keeps its side effects in proxies, so the next call is one more call in that capture.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.storage import Storage
 
-_PRIMES = re.compile(r"(?<=[\]\w])'+(?=[.\[]|$)")  # A path gets one each time it is read again.
+# `Guards.read` adds a prime to a path each time that it is read again.
+_PRIMES = re.compile(r"(?<=[\]\w])'+(?=[.\[]|$)")
 
 
 class OuterStore(NamedTuple):
@@ -34,8 +35,8 @@ class OuterStore(NamedTuple):
     owner: ValueSource
     path: str
     new: Any
-    container: Any  # The stand-in that holds it.
-    is_read: bool  # Whether the program may have looked at this place before the store.
+    container: Any  # The proxy or storage that holds the new value.
+    is_read: bool  # Whether the program may have read this location before the store.
 
 
 def stores(context: Interpreter) -> list[OuterStore]:
@@ -86,7 +87,7 @@ def scratch_arrays(context: Interpreter, graph: Graph) -> dict[Storage, Value]:
 def summaries(
     found: list[OuterStore], graph_of: Callable[[list[Value]], Graph], by_value: bool
 ) -> tuple[dict[str, Hashable], set[str]]:
-    """Tells apart what the stores may hold. Also gives the paths of what follows from sizes."""
+    """A digest of what each store holds, and the paths of the stores that depend on sizes."""
     fakes = [list(_fakes_in(store.new)) for store in found]
     values = [fake.value for each in fakes for fake in each]
     digests = iter(digests_of_results(graph_of(values), by_value))
@@ -103,9 +104,10 @@ def summaries(
 
 
 def refuse_accumulators(found: list[OuterStore], earlier: set[Value], inputs: list[Value]) -> None:
-    """No store may be computed from the `inputs` of earlier calls, which made the `earlier` values.
+    """Refuses a store that is computed from the `inputs` of earlier calls.
 
-    A store on one path leaves the old value on the other, and that is no use of it.
+    `earlier` has the values that those calls made. A store on one path leaves the old value on the
+    other, which does not count as a use of it.
     """
     for store in found:
         pending = [(fake.value, False) for fake in _fakes_in(store.new)]

@@ -35,7 +35,8 @@ class LayoutWatch:
         self._use, self._is_busy = use, False
         self._inputs = {x.storage: frozenset([n] if x.ndim else []) for n, x in enumerate(inputs)}
         self._all = frozenset().union(*self._inputs.values())
-        self._flags: dict[Value, Inputs] = {}  # Each says whether some result is a view.
+        # The flags that say whether some result is a view, each with the inputs that decide it.
+        self._flags: dict[Value, Inputs] = {}
 
     def _watching(self, name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*args: Any, **keywords: Any) -> Any:
@@ -54,12 +55,12 @@ class LayoutWatch:
         storage = array.storage
         if storage in self._inputs:
             return self._inputs[storage]
-        # It may come from a join of paths, and so from any input.
+        # An unknown storage may come from a join of paths, and so from any input.
         is_fixed = len(storage.value.shape) < 2 or storage in self.frozen()
         return frozenset() if is_fixed else self._all
 
     def asked(self, array: FakeArray, question: Hashable, truth: Any) -> Any:
-        """The program reads a flag of contiguity or, with None for a question, the strides."""
+        """Notes that the program reads a contiguity flag or, if `question` is None, the strides."""
         if self._is_busy or not (inputs := self.deciding(array)):
             return truth
         if question is None:
@@ -89,7 +90,7 @@ class LayoutWatch:
         return result
 
     def _either(self, source: FakeArray, result: FakeArray) -> FakeArray:
-        """In the probe, it is a copy that shares its writes with `source` if some flag holds."""
+        """Notes a result that may be a view. A probe gets a copy, aliased to `source` by a flag."""
         if not self._use.separates:
             self._use.doubtful |= self.deciding(source)
             return result

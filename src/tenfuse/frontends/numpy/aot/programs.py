@@ -59,7 +59,8 @@ class _NumpyProgram(NamedTuple):
     named: Mapping[str, Any]
     table: Table
     floats: bool = True  # Whether the floats among the arguments are inputs.
-    # An array that the first call fills with constants is either scratch or a cache.
+    # Whether an array that the first call fills with constants counts as a cache, and not as
+    # scratch.
     keeps_constants: bool = False
 
 
@@ -70,13 +71,13 @@ def capture(
     table: Table,
     signature: ProgramSignature,
 ) -> ProgramGraph:
-    """Refuses state, and notes the inputs whose layouts decide the answer."""
+    """Captures `function`. Refuses state, and notes the inputs whose layouts decide the answer."""
     function = unwrapped(function)
     return for_any_layout(partial(_checked, _NumpyProgram(function, args, named, table)), signature)
 
 
 def _checked(program: _NumpyProgram, signature: ProgramSignature) -> ProgramGraph:
-    """Floats among the arguments are inputs too, unless the function needs their values."""
+    """Captures with the floats among the arguments as inputs, unless Python needs their values."""
 
     def probe(use: LayoutUse) -> ProgramGraph:
         return _CallSequence(program, use).call(replace(signature))
@@ -120,13 +121,13 @@ class _CallSequence:
 
     def __init__(self, program: _NumpyProgram, layout_use: LayoutUse | None = None) -> None:
         self._program, self.layout_use = program, layout_use or LayoutUse()
-        self.parameters: list[Value] = []  # Those of all calls but the last.
+        self.parameters: list[Value] = []  # The parameters of all calls but the last.
         self.stores: list[OuterStore] = []
         self.lost: list[str] = []  # The paths of the arrays that are stored only in arguments.
         self._context: Interpreter | None = None
         self._arguments: dict[str, Any] = {}
         self._latest: list[Value] = []
-        self._earlier: set[Value] = set()  # All that earlier calls have taken and made.
+        self._earlier: set[Value] = set()  # Every value that earlier calls have taken or made.
 
     @property
     def effects(self) -> int:
@@ -183,7 +184,7 @@ class _CallSequence:
         returned = {id(contents_of(subtree)) for subtree in subtrees}
 
         def is_settled(store: OuterStore) -> bool:
-            """Whether it is into an argument, and the caller gets it back or it is an old one."""
+            """Whether the store is into an argument, and is returned or from an earlier call."""
             arrays = {id(x) for x in leaves(store.new) if is_array(x)}
             is_returned = id(store.container) in returned or (bool(arrays) and arrays <= returned)
             return store.owner.is_argument and (

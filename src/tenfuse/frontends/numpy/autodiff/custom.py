@@ -31,7 +31,7 @@ from tenfuse.tracing.trace import current_region, emit
 
 
 def following(function: Any) -> Callable[..., Any]:
-    """What calls `function` during a capture, whether it is a real one or the capture's own."""
+    """A function that captures a call of `function`, which is either real or already lifted."""
     if not (callable(function) or current_region()):
         raise TypeError(f"expected a function, not a {type(function).__name__}")
     is_real = current_region() is None
@@ -60,7 +60,7 @@ def stop_gradient(x: Any) -> Any:
 
 
 def _in_order_of(leaf: Any, value: Value) -> Any:
-    """`value` as a copy of `leaf` would lie in memory."""
+    """A fake for `value`, with the memory order that a copy of `leaf` would have."""
     new = holding(value, leaf)
     return laid_out(new, memory_order(leaf)) if type(leaf) is FakeArray else new
 
@@ -77,7 +77,7 @@ def custom_vjp(fn: Callable[..., Any], pullback: Callable[..., Any]) -> Callable
     @functools.wraps(fn, updated=())
     def function(*args: Any) -> Any:
         if current_region() is None:
-            return stop_gradient(fn(*args))  # A copy, as in compiled code.
+            return stop_gradient(fn(*args))  # Compiled code returns a copy, so this does too.
         return with_pullback(label, forward, backward, args)
 
     return function

@@ -1,7 +1,7 @@
-"""What a recorded call leaves within its caller's reach: its result, and what it stores.
+"""The values that escape from a call's subgraph: its result, and what it stores.
 
-The recording is transformed before it runs, so each of these is made again from the results of
-the graph that does run, with the same identities, shared memory and strides.
+The subgraph is transformed before it runs, so each of these is rebuilt from the results of the
+graph that does run, with the same identities, shared memory and strides.
 """
 
 from __future__ import annotations
@@ -33,7 +33,10 @@ Maker: TypeAlias = Callable[[], Any]
 
 
 class Escapes:
-    """Adds results to `region`. Its makers work once `values` holds what those results became."""
+    """Adds the escaping values to the results of `region`, and gives a `Maker` for each.
+
+    A maker may be called once `values` holds what those results have become.
+    """
 
     def __init__(
         self, region: Graph, savepoint: Savepoint, primals: Primals, restorer: Restorer
@@ -50,7 +53,7 @@ class Escapes:
         return self._makers[id(item)][0]
 
     def change_maker(self, location: Location, new: Any) -> Maker:
-        """A container goes on holding its old items, even an argument that the call changed."""
+        """The maker of a location's new value. A container's old items keep their identity."""
         if not (isinstance(location, ContainerContents) and (parts := split_container(new))):
             return self.maker(new)
         old = self._savepoint.before[location]

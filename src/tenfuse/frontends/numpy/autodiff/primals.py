@@ -1,8 +1,8 @@
-"""What a function gets for the arguments that it is differentiated along.
+"""Primals: what a function gets for the arguments that it is differentiated along.
 
 Each array and container in them is a copy, so that another name for the same one counts as a
 constant. But a function that changes one, and then uses it by another name, must see that change.
-Such a one is *shared*: the function gets the original, and the derivative is along its memory.
+Such a primal is *shared*: the function gets the original, and the derivative is along its memory.
 """
 
 from __future__ import annotations
@@ -37,12 +37,15 @@ class Primals:
     def __init__(self, region: Graph, shared: frozenset[int]) -> None:
         self._region, self._outer, self._shared = region, current_context().region, shared
         self.arguments: list[Value] = []  # What to pass for the parameters.
-        self.originals: dict[Storage, FakeArray] = {}  # By the memory of their copies.
+        # The original array, for the storage of each copy.
+        self.originals: dict[Storage, FakeArray] = {}
         self.copies: dict[Storage, FakeArray] = {}
         self._containers: list[tuple[Any, Any, Any]] = []  # Original, copy, and the copy's parts.
         self._filled: set[int] = set()
-        self._attributes: list[FakeArray] = []  # Those of dataclasses, besides the fields.
-        self._reads_before: dict[Storage, dict[Storage, int]] = {}  # The first write to each.
+        # The arrays that dataclasses hold besides their fields.
+        self._attributes: list[FakeArray] = []
+        # For each storage that is written, the count of reads of every storage at its first write.
+        self._reads_before: dict[Storage, dict[Storage, int]] = {}
 
     def proxy_for(self, item: Any) -> Any:
         if is_numeric(item):
@@ -116,7 +119,7 @@ class Primals:
         return any(s in self._reads_before for s in (copy, *_memory_of(self.originals[copy])))
 
     def to_share(self, savepoint: Savepoint) -> set[int]:
-        """The ids of the storages and containers that must not have been copied."""
+        """The ids of the storages and containers that another attempt must share, and not copy."""
         context, found = current_context(), set[int]()
         attributes = {array.storage for array in self._attributes}
         context.inputs.watched |= attributes
@@ -169,7 +172,7 @@ def _with_strides_of(array: FakeArray, value: Value) -> FakeArray:
 
 
 def _memory_of(array: FakeArray) -> set[Storage]:
-    """Its storage, and those that may turn out to be the same memory."""
+    """The array's storage, and those that may turn out to be the same memory."""
     aliases = current_context().aliases
     targets = {target.storage for target, _, _ in aliases.of(array)}
     return targets | {link.copy for link in aliases.links if link.target.storage in targets}

@@ -81,7 +81,7 @@ class Restorer:
         )
 
     def restore(self) -> None:
-        """Also guards against a later call on which something else is one of these objects."""
+        """Restores the arguments, and guards that no other object is one of them next time."""
         context = current_context()
         for location in self.locations:
             location.set(self._savepoint.before[location])

@@ -20,10 +20,10 @@ from tenfuse.ops.rewriting import Rewriter
 
 
 class CallSubgraph:
-    """`call(chosen)`, as a graph from the numbers in `chosen` to the `count` in its result.
+    """`call(chosen)`, as a graph from the numbers in `chosen` to the `count` numbers in its result.
 
-    `call` passes `others` too, and leaves both as they were. Whatever else it changes, through
-    `function` for one, comes as further results of the graph.
+    `others` are the call's remaining arguments. The graph leaves both as they were. Whatever else
+    the call changes, such as the closure of `function`, becomes further results.
     """
 
     def __init__(
@@ -34,7 +34,8 @@ class CallSubgraph:
             raise UnsupportedError("an exception cannot be unwound through a derivative")
         context.aliases.propagate_writes()
         links = context.aliases.links
-        list(leaves(others))  # Reads its lists, or none could both grow and be read in a loop.
+        # Load the lists among the arguments now. A loop cannot both grow a list and load it.
+        list(leaves(others))
         while True:
             savepoint = context.undo_log.open([temporary("arguments", (chosen, others, function))])
             savepoint.runs_once = True
@@ -62,16 +63,16 @@ class CallSubgraph:
     def _attempt(
         self, call: Callable[[Any], Any], given: Any, primals: Primals, savepoint: Savepoint
     ) -> set[int]:
-        """Makes the call. Returns what it should not have been given copies of."""
+        """Makes the call. Returns the ids of the primals that it should not have got copies of."""
         try:
             with primals.watching():
                 self._result = call(given)
-                self.structure = expand_dataclasses(
-                    self._result
-                )  # What tangents and seeds are built like.
+                # Tangents and seeds must have the same structure as this.
+                self.structure = expand_dataclasses(self._result)
                 current_context().region.results = values_in(self.structure)
         except Exception:
-            if more := primals.to_share(savepoint):  # The error may come of a change not seen.
+            # The error may come from a change that a copy has hidden.
+            if more := primals.to_share(savepoint):
                 return more
             raise
         return primals.to_share(savepoint)
@@ -94,7 +95,7 @@ class CallSubgraph:
                 self._changes[location] = escapes.maker(new)
 
     def run(self, graph: Graph, *seeds: Value) -> tuple[Any, list[Value]]:
-        """Appends a graph made from this one. Returns the result, and what that graph adds."""
+        """Inlines a transformed copy of `self.graph`. Returns the result, and the added outputs."""
         self._require_closed(graph)
         inliner = self._inliner = Rewriter()
         inliner.region = current_context().region

@@ -1,4 +1,4 @@
-"""The numbers in arguments and results, which are what tangents and adjoints are built like."""
+"""Matches tangents and adjoints to the structure of the arguments and results they belong to."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def values_in(tree: Any) -> list[Value]:
 
 
 def holding(value: Value, like: Any) -> Any:
-    """A C-ordered array, a NumPy scalar or a Python number, whichever `like` is."""
+    """`value` as a C-ordered array, a NumPy scalar or a Python number, whichever `like` is."""
     if type_of(like) is np.ndarray:
         return FakeArray.holding(value)
     return FakeScalar.holding(value) if issubclass(type_of(like), np.generic) else FakeNumber(value)
@@ -57,7 +57,7 @@ def fields_of(instance: ObjectProxy) -> dict[str, Any]:
 
 
 def expand_dataclasses(tree: Any) -> Any:
-    """`tree` with its dataclasses from outside turned into containers of their fields."""
+    """`tree` with each proxy for a real dataclass turned into a container of its fields."""
 
     def open_(leaf: Any) -> Any:
         return (

@@ -21,7 +21,7 @@ from tenfuse.tracing.operand import Fake
 
 
 def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
-    """A call that returns nothing, and writes none of its arguments."""
+    """Emits a call that returns nothing, and writes none of its arguments."""
     operands = Operands((args, keywords))
     emit_call(label, lambda *arrays: once(function, *operands.real(arrays)), operands, ())
 
@@ -31,7 +31,7 @@ def _is_late(tree: Any) -> bool:
 
 
 def text(function: Callable[..., str], /, *args: Any, **keywords: Any) -> Any:
-    """A string that `function` makes of the arguments as they are now."""
+    """The string that `function` makes of the arguments, deferred if any is a run-time value."""
     args, keywords = map_leaves(lambda x: x.copy() if type(x) is FakeArray else x, (args, keywords))
     if not _is_late((args, keywords)) and not any(map(_holds_objects, args)):
         return function(*args, **keywords)
@@ -47,7 +47,7 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
     """An exception with its arguments, made without running any of the user's code."""
     if keywords:
         raise UnsupportedError("an exception with keyword arguments is not supported")
-    if _runs_python(cls):  # Until that has run, no handler may see it.
+    if _runs_python(cls):  # The constructor has not run, so no `try` may catch this exception.
         current_context().effects += 1
     error = cls.__new__(cls)
     error.args = args
@@ -65,7 +65,8 @@ def _runs_python(cls: type) -> bool:
 def raise_later(error: Exception) -> None:
     """Records that the current path raises `error`, at the line of its `raise`."""
     context, args = current_context(), error.args
-    # A check can be saved in an engine, but would make the exception again in a replay.
+    # Only a check can be saved in an engine, but a replay would run its exception's constructor
+    # again.
     may_check = context.inputs.plan.frozen or not _runs_python(type(error))
     if len(args) == 1 and isinstance(args[0], str) and args[0] and may_check:
         check(False, type(error), args[0].replace("{", "{{").replace("}", "}}"))
@@ -78,7 +79,7 @@ def raise_later(error: Exception) -> None:
 
 
 def as_check(failing: Graph, holds: Any) -> bool:
-    """Records a region that only raises as a check that `holds`, if it is so simple."""
+    """Records a region that does nothing but raise as a check that `holds`, if that is possible."""
     *others, last = failing.nodes
     if not (isinstance(last.op, Check) and all(isinstance(n.op, Constant) for n in others)):
         return False

@@ -28,7 +28,7 @@ RANDOM = (
 
 
 def once(function: Any, args: Any, keywords: Any, written: Sequence[Any] = ()) -> Any:
-    """Makes a call that must not be made again if the compiled call is."""
+    """Makes a call with effects, which is skipped if the compiled call is run again."""
     transaction = TRANSACTION.get()
     if transaction is None:
         return function(*args, **keywords)
@@ -36,7 +36,7 @@ def once(function: Any, args: Any, keywords: Any, written: Sequence[Any] = ()) -
 
 
 def emit_call(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
-    operands.fakes = []  # The engine would keep the whole capture alive.
+    operands.fakes = []  # Otherwise the engine would keep the whole capture alive.
     return (
         current_context()
         .emit(HostCall(label, run, tuple(types), is_plain), *operands.values)

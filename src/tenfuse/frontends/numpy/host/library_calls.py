@@ -57,7 +57,7 @@ def label_of(function: Any) -> str | None:
 
 
 class _DeferredMethod(NamedTuple):
-    """Becomes a bound method when its owner is real."""
+    """A method of an opaque object, which is looked up at run time when its owner is real."""
 
     owner: Any
     name: str
@@ -83,7 +83,8 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
     if label.endswith(".shuffle") and type_of([*args, *keywords.values()][0]) is not np.ndarray:
         raise UnsupportedError("shuffling a list is not supported")
     context, method = current_context(), function if isinstance(function, _DeferredMethod) else None
-    context.effects += 1  # No handler of the program's may take the samples' errors for its own.
+    # A trial may raise on its samples, and no `try` in the program may catch that.
+    context.effects += 1
     operands = Operands((method, args, keywords))
     direct, fakes = None if method else function, operands.fakes
     contract, outcome = _contract(label, direct, operands, is_pure(label, function, args, keywords))
@@ -148,7 +149,7 @@ class _RandomLibraryCall(LibraryCall):
 
 
 def _generators(objects: Sequence[Any], label: str) -> list[Any]:
-    """What a call can change of the random generators among `objects`."""
+    """The state that a call can change, for each random generator among `objects`."""
     generators = [x for x in objects if isinstance(x, RANDOM)]
     if not label.endswith(".spawn"):
         return generators
@@ -184,10 +185,11 @@ def _contract(
     except ValueError:
         if not pure:
             raise
-        return _contract(label, function, operands, False)  # It may refuse a read-only array.
+        # A pure call gets read-only arrays, which the function may refuse.
+        return _contract(label, function, operands, False)
     if ["shared"] in outcome.descriptions:
         raise UnsupportedError(f"{label} returns a view of its argument, or of another result")
-    if not outcome.written.isdisjoint(read_only):  # f2py does not look at the flag.
+    if not outcome.written.isdisjoint(read_only):  # f2py ignores the `writeable` flag.
         raise UnsupportedError(f"{label} writes to a read-only array")
     operands.require_apart(label, outcome.written)
     contract = replace(
@@ -217,7 +219,8 @@ def _array_like(description: Description, values: Iterator[Value], capacity: int
     else:
         steps = tuple(stride // array.itemsize for stride in strides)
         array = laid_out(array, order := stride_order(tuple(shape), steps))
-        if array.steps != steps and 0 not in shape:  # With gaps, its `ravel` is a copy.
+        # The gaps must be kept, since they make `ravel` a copy.
+        if array.steps != steps and 0 not in shape:
             array.storage.seen_strides = tuple(steps[axis] for axis in order)
     array.writeable = writeable
     return array
@@ -226,7 +229,7 @@ def _array_like(description: Description, values: Iterator[Value], capacity: int
 def _library_call(
     contract: Contract, function: Any, operands: Operands, args: Any, keywords: Any
 ) -> LibraryCall | None:
-    """The call as plain data, if its label is the function's public name and JSON can spell it."""
+    """The call as plain data, if its label is the function's public name and JSON can encode it."""
 
     def encoded(item: Any) -> list[Any]:
         if type(item) in _OPERAND_KINDS:

@@ -1,4 +1,4 @@
-"""What is known of `np.linalg`, which runs on the host: derivatives, and sizes that data sets."""
+"""Derivatives of the `np.linalg` functions, which run on the host, and the sizes of `lstsq`."""
 
 import inspect
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
 
 
 def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
-    """NumPy gives no residuals unless `a` is tall and of full rank."""
+    """`lstsq`, whose residuals have a run-time size: none unless `a` is tall and of full rank."""
     a, b = as_array(a), as_array(b)
     types = np.linalg.lstsq(np.ones((1,) * a.ndim, a.dtype), np.ones((1,) * b.ndim, b.dtype))
     zero, real_zero = types[0].dtype.type(0), part_dtype(types[0].dtype).type(0)
@@ -93,7 +93,7 @@ def _if_used(seed: Any, matrices: Any) -> Any:
 def _solve(seed: Any, x: Any, a: Any, b: Any) -> Any:
     if b.ndim == 1:
         seed, x = seed[..., None], x[..., None]
-    # One matrix for a whole batch stays one, and is used if any of its seeds is.
+    # A matrix that is broadcast over the batch counts as used if any of its seeds is nonzero.
     of_b = _solved(_if_used(_summed_to(abs(seed).sum((-2, -1), keepdims=True), a), a).mT, seed)
     x = np.where(np.isfinite(x) | (seed != 0).any(-2, keepdims=True), x, 0)
     return _summed_to(-(of_b @ x.mT), a), _summed_to(of_b[..., 0] if b.ndim == 1 else of_b, b)
@@ -129,7 +129,7 @@ def _det(seed: Any, det: Any, a: Any) -> Any:
 
 
 def _cofactors(a: Any, det: Any) -> Any:
-    """The derivative of `det`. The inverse gives it faster and, unless there is none, as well."""
+    """The derivative of `det`: from the inverse if there is one, and else from the slower SVD."""
 
     def cofactors(a: Any, det: Any) -> Any:
         det = det[..., None, None]
@@ -151,7 +151,7 @@ def _cofactors(a: Any, det: Any) -> Any:
 
 
 def _singular_values(a: Any) -> Any:
-    """The SVD, after the determinant of its two rotations, which is NaN if `a` is not finite."""
+    """`(det(u @ vh), u, values, vh)` of the SVD. The determinant is NaN if `a` is not finite."""
     u, values, vh = _called("svd", _or_identity(_is_finite(a), a))
     sign = np.sign(_called("det", u @ vh))[..., None, None]
     return np.where(_is_finite(a), sign, np.nan), u, values, vh
@@ -160,8 +160,8 @@ def _singular_values(a: Any) -> Any:
 def _curvature(a: Any, direction: Any) -> Any:
     """The second derivative of `det` along `direction`.
 
-    The formula with an inverse loses all its digits near a singular matrix. That for a diagonal
-    matrix needs only the products of all singular values but two.
+    The formula with an inverse loses all its digits near a singular matrix. The formula for a
+    diagonal matrix needs only the products of all singular values but two, so the SVD is used.
     """
 
     def curvature(a: Any, direction: Any) -> Any:

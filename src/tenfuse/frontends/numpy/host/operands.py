@@ -25,7 +25,7 @@ class Operands:
 
     def __init__(self, tree: Any) -> None:
         self.fakes: list[Any] = []
-        self.slots: list[int] = []  # Of the objects from outside among the arguments.
+        self.slots: list[int] = []  # The slots of the real objects among the arguments.
         self._objects = current_context().host_objects
         self._build = self._builder(tree)
         self.values = [fake.value for fake in self.fakes]
@@ -80,7 +80,7 @@ class Operands:
         return [list(x.steps) if type(x) is FakeArray and x.is_fixed else [] for x in seen]  # type: ignore[arg-type]
 
     def require_apart(self, label: str, written: Iterable[int]) -> None:
-        """The callee gets copies, so it could not see one operand change through another."""
+        """Refuses a written operand that may overlap another, since the callee gets copies."""
         is_fortran = label.startswith(("scipy.linalg.blas.", "scipy.linalg.lapack."))
 
         def targets_of(x: Any) -> list[AliasTarget]:

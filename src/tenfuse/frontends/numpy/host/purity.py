@@ -10,12 +10,12 @@ import numpy as np
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.tracing.array import FakeArray
 
-# The draws that take an `out`, and the one that works in place.
+# The random draws that take an `out`, and `shuffle`, which works in place.
 _WRITING_DRAWS = {
     *("random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"),
     "shuffle",
 }
-# These write only where an `overwrite` flag allows it, or to one of the outputs.
+# These packages write only where an `overwrite` flag allows it, or to one of `_OUTPUTS`.
 _DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
 _OUTPUTS = ("output", "distances", "indices")
 
@@ -44,7 +44,7 @@ def _overwrites(arguments: Mapping[str, Any]) -> bool:
 
 
 def _keeps_its_arrays(routine: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
-    """f2py copies an array `a` unless `overwrite_a` is set. Of any other, it promises nothing."""
+    """Whether f2py copies every array. It promises so for `a` only if `overwrite_a` is off."""
     names = re.findall(r"\w+", routine.__doc__.partition("(")[2].partition(")")[0])
     named = dict(zip(names, args)) | dict(keywords)
     copied = re.findall(r"overwrite_(\w+) : input int, optional\s+Default: 0", routine.__doc__)

@@ -26,7 +26,7 @@ def skipping_recorded_calls(functions: Iterable[FunctionType]) -> AbstractContex
 
 def _intercepted(function: Any) -> Any:
     transaction = TRANSACTION.get()
-    if transaction is None:  # Another thread has come by.
+    if transaction is None:  # Another thread is calling the instrumented function.
         return function
     if transaction.history.is_ahead(function):
         return lambda *args, **keywords: (

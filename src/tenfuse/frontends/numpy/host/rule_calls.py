@@ -74,7 +74,10 @@ def by_rule(
 
 
 def _as_ruled(label: str, types: Sequence[ArrayType | None], result: Any) -> list[Any]:
-    """The arrays and numbers in `result`. The program may have read the type of an unused one."""
+    """The arrays and numbers in `result`, checked against the rule's `types`.
+
+    Unused results are checked too, since the program may have read their types.
+    """
     found = list(leaves(result))
     if any(types) and len(found) != len(types):
         raise UnsupportedError(f"{label} gave {len(found)} results, and its rule {len(types)}")

@@ -20,17 +20,17 @@ import numpy as np
 from tenfuse.runtime.contracts import leaves_of
 from tenfuse.runtime.program import Array
 
-# That of the compiled call that is running, or that is being run again.
+# The transaction of the compiled call that is running, or that is being run again.
 TRANSACTION: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
 
 MOST_RECORDED_BYTES = 2**29
-BYTES_PER_RECORD = 512  # Beside its arrays.
+BYTES_PER_RECORD = 512  # An estimate of a record's size without its arrays.
 
 _Restorer: TypeAlias = Callable[[], None]
 
 
 class _Record(NamedTuple):
-    """What a call did. `arguments` stand in `result` for the arrays among the call's own."""
+    """What a call did. Where `result` held an array argument, it has a marker from `arguments`."""
 
     result: Any = None
     arguments: Sequence[object] = ()
@@ -44,7 +44,8 @@ class History:
     """The calls with effects that have been made, by the `id` of their function."""
 
     made: Counter[int] = field(default_factory=Counter)
-    reached: Counter[int] = field(default_factory=Counter)  # How many the present run has met.
+    # How many of each function's calls the present run has come to.
+    reached: Counter[int] = field(default_factory=Counter)
     records: dict[tuple[int, int], _Record] = field(default_factory=dict)
     nbytes: int = 0
 
@@ -64,7 +65,8 @@ class Transaction:
         self.objects, outer = objects, TRANSACTION.get()
         self.history: History = outer.history if outer else History()
         self.depth: int = outer.depth + 1 if outer else 0  # How many runs have been taken back.
-        self.unwind: Callable[[dict[str, Any]], None] | None = None  # See `unwinding`.
+        # Code that unwinds sets this as it raises. It stores the state at that point.
+        self.unwind: Callable[[dict[str, Any]], None] | None = None
         self.watched: set[Hashable] = set()
         self._start = dict(self.history.reached)
         self._generators: dict[int, tuple[Any, _Restorer]] = {}
@@ -120,7 +122,7 @@ class Transaction:
 
     @contextmanager
     def rewound(self) -> Iterator[None]:
-        """Takes back what can be, for a second run inside this context."""
+        """Rewinds the generators and the history, for a second run inside this context."""
         for _, restore in reversed(self._generators.values()):
             restore()
         self.history.reached = Counter(self._start)
@@ -136,7 +138,7 @@ def _arrays_in(args: Sequence[Any], keywords: dict[str, Any]) -> list[Array]:
 
 
 def _copied(result: Any, replacements: dict[int, Any]) -> Any:
-    """A copy of an exception would run its constructor again."""
+    """A deep copy, except of an exception, whose constructor a copy would run again."""
     return result if isinstance(result, BaseException) else copy.deepcopy(result, replacements)
 
 
@@ -151,7 +153,7 @@ def _repeated(record: _Record, arrays: Sequence[Array]) -> Any:
 
 
 def _restorer(generator: Any) -> _Restorer:
-    """What gives `generator` the state that it has now. NumPy's global one is `np.random`."""
+    """A function that gives `generator` its present state back. The global one is `np.random`."""
     if isinstance(generator, np.random.SeedSequence):
         return partial(generator.__setstate__, generator.__reduce__()[2])  # type: ignore[attr-defined]
     if hasattr(generator, "get_state"):

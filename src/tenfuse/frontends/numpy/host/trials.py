@@ -18,7 +18,7 @@ from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, leaves_of, of_any_length
 
-_LONG = 64  # An axis of this length is shortened for all trials but one.
+_LONG = 64  # An axis longer than this is shortened for all trials but one.
 
 
 def guess(unfilled: Contract, call: Call, types: Sequence[ArrayType]) -> Outcome:
@@ -45,7 +45,7 @@ def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType]) -> Outcome | 
     """One outcome for both, if they differ in no more than the lengths of some arrays."""
     descriptions = []
     for a, b in zip(old.descriptions, new.descriptions):
-        # Beside an integer, a length more likely follows that, which can then be compiled in.
+        # With an integer operand, a length most likely follows from it, and is better specialised.
         may_open = not any(dtype.kind in "iu" and not shape for dtype, shape in types)
         if a != b and not (may_open and of_any_length(a) == of_any_length(b)):
             return None
@@ -54,7 +54,7 @@ def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType]) -> Outcome | 
 
 
 def capacity(outcome: Outcome, types: Sequence[ArrayType]) -> int:
-    """The room for results of open length. Most are no longer than the operands are large."""
+    """The bound on results of open length. Most are no longer than the operands are large."""
     descriptions = (each for each in outcome.descriptions if each[0] != "container")
     leaves = zip(descriptions, leaves_of(outcome.results))
     lengths = [2 * len(leaf) for description, leaf in leaves if is_open(description)]
@@ -112,7 +112,7 @@ def _shortened(types: Sequence[ArrayType]) -> list[ArrayType]:
 
 
 def _sample(type_: ArrayType, kind: int) -> Any:
-    """Data that most functions accept, then data with both signs, and then degenerate data."""
+    """An array of one `kind`: 0 suits most functions, 1 has both signs, and 2 is degenerate."""
     shape: Any = type_.shape
     generator = np.random.default_rng(kind)
     if type_.dtype.kind in "biu":
@@ -125,10 +125,11 @@ def _sample(type_: ArrayType, kind: int) -> Any:
     square = len(shape) > 1 and shape[-1] == shape[-2]
     if kind == 1:
         data = data - data.mT if square else data - 0.5
-        data *= 1e4 if len(shape) == 1 else 1  # Past most thresholds.
+        # Large values pass most thresholds, as on the height of a peak.
+        data *= 1e4 if len(shape) == 1 else 1
     elif square:
         data = data + data.mT + 2 * shape[-1] * np.eye(shape[-1])
-    elif len(shape) == 1:  # Rising, and with a sum of one.
+    elif len(shape) == 1:  # A rising vector that sums to one serves as knots and as probabilities.
         data = np.cumsum(data + 0.5)
         data /= data.sum()
     return np.array(data, type_.dtype)

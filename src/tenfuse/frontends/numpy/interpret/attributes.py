@@ -1,4 +1,4 @@
-"""Attributes: Python's rules for finding and storing them, on stand-ins and on what is outside."""
+"""Python's rules for finding and storing attributes, on proxies, modules and classes."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class AttributeAccess:
             own = MISSING if isinstance(found, property) else owner.fields.get(name, MISSING)
             return self._bound(found, owner) if own is MISSING else own
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
-            if "__getattr__" in vars(owner):  # A lazy package, which keeps a name once it is used.
+            if "__getattr__" in vars(owner):  # A lazy package defines a name when it is first used.
                 getattr(owner, name, None)
             return self.sources.of_globals(vars(owner)).get(name)
         if isinstance(owner, FunctionType) and (
@@ -173,7 +173,8 @@ class AttributeAccess:
         if inspect.isabstract(cls):
             raise TypeError(f"{cls.__name__} is abstract")
         instance = ObjectProxy(cls, {})
-        if not libraries.is_users(cls):  # A namespace.
+        # `SimpleNamespace` and `argparse.Namespace` only store keywords.
+        if not libraries.is_users(cls):
             instance.fields = dict(*args, **keywords)
         elif initialise := self.special(instance, "__init__"):
             initialise(*args, **keywords)

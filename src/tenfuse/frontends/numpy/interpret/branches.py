@@ -1,8 +1,8 @@
 """Branches on run-time values, and the jumps that may leave them.
 
-A block ends in an `Exit`: a flag for each way out that it may have taken. When only some paths
-jump, the code after them is captured inside the arm that goes on. Such a fork stays open until
-the enclosing block ends.
+A block ends in an `Exit`: a flag for each way out that it may have taken (falling through, `break`,
+`continue` or `return`). When only some paths jump, the code after them is captured inside the arm
+that goes on. Such a `Fork` stays open until the enclosing block ends.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ FALLTHROUGH = "fallthrough"
 
 
 def simplified(exit_: Exit) -> Exit:
-    """Without the ways out that are never taken. A sole way is sure to be."""
+    """Drops the ways out that are never taken. If one is left, its flag becomes True."""
     exit_ = {kind: flag for kind, flag in exit_.items() if flag is not False}
     return exit_ if len(exit_) > 1 else dict.fromkeys(exit_, True)
 
@@ -45,7 +45,7 @@ class Jump(BaseException):
 
 
 class ConditionalError(UnsupportedError):
-    """An exception on a path that may never run, so that only an eager call can tell more."""
+    """An exception on a path that may never run. Only an eager call can tell whether it does."""
 
 
 @dataclass
@@ -60,10 +60,12 @@ class CallFrame:
 
 
 class ControlFlow:
+    """The stack of the user's calls, and the forks that are open in them."""
+
     def __init__(self) -> None:
         self.frames: list[CallFrame] = []
-        self.forks: list[Fork] = []  # Those that wait for their block to end.
-        self.raised: BaseException | None = None  # The latest from a `raise` of the user's.
+        self.forks: list[Fork] = []  # The forks that stay open until their block ends.
+        self.raised: BaseException | None = None  # The exception of the user's latest `raise`.
 
     @property
     def roots(self) -> list[Location]:
@@ -237,7 +239,7 @@ class Fork:
         return node.outputs
 
     def join(self) -> Exit:
-        """Emits the branch, and gives each place the value of whichever arm ran."""
+        """Emits the branch, and gives each location the value of whichever arm ran."""
         try:
             going = [side for side, arm in self.arms.items() if arm.exit]
             return self._merge() if len(going) == 2 else self._survivor(all(going))
@@ -248,7 +250,7 @@ class Fork:
             self._close()
 
     def _survivor(self, side: bool) -> Exit:
-        """The other arm always raises, so this one needs no condition."""
+        """Inlines the arm on `side`, which needs no condition since the other always raises."""
         failing, arm = self.arms[not side].region, self.arms[side]
         if not effects.as_check(failing, self.test if side else self.test ^ True):
             self._emit(*((Graph(), failing) if side else (failing, Graph())))

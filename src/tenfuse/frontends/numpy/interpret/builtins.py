@@ -1,4 +1,4 @@
-"""The functions of Python's standard library that a capture knows, each with what it calls."""
+"""The builtins and standard functions that a capture knows. `FUNCTIONS` gives each its meaning."""
 
 import builtins
 import collections
@@ -105,9 +105,9 @@ def _copy(value: Any) -> Any:
 
 
 def _deep_copy(root: Any) -> Any:
-    """What occurs twice is copied once."""
+    """`copy.deepcopy`. An object that occurs twice is copied once."""
     copies: dict[int, Any] = {}
-    met: dict[int, Any] = {}  # By the id of each object that it may be.
+    met: dict[int, Any] = {}  # Each value so far, by the id of every object that it may be.
 
     def copied(value: Any) -> Any:
         if id(value) not in copies:
@@ -135,7 +135,7 @@ def _may_be(value: Any) -> list[Any]:
 
 
 def _wraps(wrapped: Any) -> Callable[[Any], Any]:
-    """Of a function that the program has made, only the name can be read."""
+    """`functools.wraps`. It copies only the name, the one attribute that can be read back."""
 
     def decorate(wrapper: Any) -> Any:
         wrapper.__name__ = _get_attribute(wrapped, "__name__", wrapper.__name__)
@@ -151,7 +151,7 @@ def _replace(instance: ObjectProxy, /, **changes: Any) -> Any:
 
 
 def _types_of(value: Any) -> tuple[type, ...]:
-    """Those that `value` may have eagerly."""
+    """The types that `value` may have eagerly."""
     if isinstance(value, sequences.IndexedIterator | itertools.starmap):
         return GeneratorType, map, zip, enumerate, reversed, itertools.starmap, itertools.product
     return union_of(value).types

@@ -134,7 +134,7 @@ class Calls:
         return None
 
     def follow(self, function: FunctionType) -> Callable[..., Any]:
-        """The user's function with hooks in it."""
+        """The user's function, rewritten with hooks in it."""
         code, sources = function.__code__, self.interpreter.sources
         if code.co_filename == "<string>" and code.co_name == "__init__":  # Made by `dataclass`.
             return partial(self.interpreter.attributes.initialise_dataclass, function)
@@ -153,7 +153,7 @@ class Calls:
         return self._followed[function]
 
     def _under_errstate(self, function: FunctionType) -> Callable[..., Any]:
-        """A function that `np.errstate` decorates."""
+        """The meaning of a function that `np.errstate` decorates."""
         held = inspect.getclosurevars(function).nonlocals.values()
         settings = next(x for x in held if isinstance(x, np.errstate))
         source = self.interpreter.guards.fixed(function, function.__name__)

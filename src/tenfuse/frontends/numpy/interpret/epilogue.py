@@ -1,4 +1,4 @@
-"""What follows a compiled call: code that rebuilds the result, and repeats the program's stores."""
+"""Code that runs after the engine: it rebuilds the result, and replays the side effects."""
 
 from __future__ import annotations
 
@@ -40,15 +40,15 @@ if TYPE_CHECKING:
 
 
 class Epilogue:
-    """`lines`, in which `r0`, `r1` and so on are the graph's `results`, and then `returned`."""
+    """The code is `lines` and then the expression `returned`. `r0`, `r1`... name the `results`."""
 
     def __init__(self, interpreter: Interpreter, result: Any) -> None:
         self.interpreter, self.constant = interpreter, interpreter.guards.constant
         self.results: list[Value] = []
         self.lines: list[str] = []
-        self.changed: list[ValueSource] = []  # The objects outside that the lines store into.
+        self.changed: list[ValueSource] = []  # The real objects that the lines store into.
         self._codes: dict[int, tuple[str, Any]] = {}
-        self._containers: list[Any] = []  # Those that the lines make, and that can change.
+        self._containers: list[Any] = []  # The mutable containers that the lines make.
         self._bases = {
             entry.storage: entry.code for entry in interpreter.inputs.all if entry.storage
         }
@@ -77,7 +77,7 @@ class Epilogue:
         return [leaf for item in parts[1] for leaf in self._reached(item)]
 
     def _stores(self) -> list[tuple[Callable[[str], str], Any]]:
-        """For each change to something outside: its statement, given code for the new value."""
+        """Each side effect: a function from its value's code to its statement, and that value."""
         sources, stores = self.interpreter.sources, list[tuple[Callable[[str], str], Any]]()
 
         def add(owner: Any, template: str, value: Any, name: str = "") -> None:
@@ -151,7 +151,7 @@ class Epilogue:
         return self._container(value, code) if layout.is_mutable else code
 
     def _container(self, container: Any, code: str) -> str:
-        """`code`, or whichever container that the caller can see it has turned out to be."""
+        """Code that picks the visible container that this one is on a run, and else runs `code`."""
         identities = self.interpreter.identities
         outer = [x for x, _ in identities.of(container) if self.interpreter.sources.source_of(x)]
         for other in [*self._containers, *outer] if identities else ():
@@ -161,7 +161,7 @@ class Epilogue:
         return code
 
     def _array(self, array: FakeArray) -> str:
-        """The array, or whichever of those that the caller can see it has turned out to be."""
+        """Code for the array, which on some runs is an alias of another that the caller can see."""
         code = self._view(array)
         if code in self._bases.values():
             # Only one array is the owner of fresh memory. Another, such as `x[:]`, is a view.
@@ -171,7 +171,7 @@ class Epilogue:
         if self._has_order_of_path(array):
             steps = ", ".join(map(self._size, array.as_seen.steps))
             code = f"{self.constant(_in_memory_order)}({code}, ({steps}))"
-        # The oldest, which have the fewest links of their own, are tried first.
+        # The oldest targets, which have the fewest links of their own, are tested first.
         links = Counter(link.copy for link in self.interpreter.aliases.links)
         _, *targets = self.interpreter.aliases.of(array)
         for target, flag, _ in sorted(targets, key=lambda each: links[each[0].storage])[::-1]:
@@ -183,7 +183,7 @@ class Epilogue:
         return code
 
     def _has_order_of_path(self, array: FakeArray) -> bool:
-        """Whether the run tells the array's memory order, and no other result sees its memory."""
+        """Whether the array's memory order depends on the path, and no other result shares it."""
         if not (self.interpreter.has_mixed_orders and array.storage.seen_strides):
             return False
         is_alone = array.writeable and self._sharers[array.storage] == 1

@@ -99,8 +99,10 @@ class _AttributeItems:
 
 
 class Hooks:
+    """Rewritten code reaches these attributes by name, through `_hook` in `syntax.rewrite`."""
+
     growing = GrowingList
-    # The program's handlers never see these. The last two may come of a stand-in's limits.
+    # The program's `except` clauses never see these. The last two may come from a proxy's limits.
     signals = (Jump, UnsupportedError, RecursionError, TypeError, AttributeError)
 
     def __init__(self, interpreter: Interpreter, function: ValueSource) -> None:
@@ -123,7 +125,7 @@ class Hooks:
         return assigned(value, "a variable")
 
     def named(self, value: Any, name: str) -> Any:
-        """A value that is about to be assigned to `name`."""
+        """Names the graph value after the variable that it is about to be assigned to."""
         value = self.interpreter.faked(value)
         if isinstance(value, FakeArray):
             if value.index_map.is_identity(value.storage.value.shape):
@@ -136,7 +138,7 @@ class Hooks:
         return _AttributeItems(self.interpreter, self.target(owner))
 
     def target(self, owner: Any) -> Any:
-        """What is about to be stored into. The statement's earlier stores may have reached it."""
+        """The object of a store, brought up to date with the statement's earlier stores."""
         self.stored()
         return owner
 
@@ -266,7 +268,7 @@ class Hooks:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Around a `try`, which cannot catch what compiled code raises."""
+        """Surrounds a `try`, and refuses it if compiled code could raise or jump inside."""
         effects, forks = self.interpreter.effects, len(self.interpreter.flow.forks)
         try:
             yield

@@ -43,7 +43,7 @@ class Interpreter(TracingContext):
         self._trips = self._steps = 0
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
-        """Calls `function` on the arguments' stand-ins. `names` has the positional parameters."""
+        """Lifts the arguments and calls `function`. `names` has its positional parameters."""
         guards, lift = self.guards, self.sources.lift
         count = guards.same("len(args)", "the number of positional arguments")
         keys = guards.same("[*kwargs]", "the list of keywords")
@@ -69,7 +69,8 @@ class Interpreter(TracingContext):
         self.effects += op.has_effect
         plan = self.inputs.plan
         is_limit = isinstance(op, Check) and issubclass(op.error, UnsupportedError)
-        if is_limit and self.locate() in plan.limited:  # So that Python does the arithmetic.
+        # A run has passed this limit. Refusing leads to a capture where Python does the arithmetic.
+        if is_limit and self.locate() in plan.limited:
             raise UnsupportedError("a limit of compiled code is passed here")
         if op.has_effect and plan.unwinds is not None:
             return emit_unwinding(self, op, inputs)

@@ -28,8 +28,8 @@ from tenfuse.frontends.numpy.values.phi import (
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.ir.sizes import provably_le
 
-_SHORT = 4  # A loop of so few trips is unrolled,
-_SHORT_NEST = 16  # unless that makes more copies of its body than this.
+_SHORT = 4  # A loop of at most this many trips is unrolled.
+_SHORT_NEST = 16  # The most copies of a body that unrolling nested short loops may make.
 
 
 @dataclass

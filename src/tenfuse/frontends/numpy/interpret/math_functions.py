@@ -26,7 +26,7 @@ def _real(x: Any) -> Any:
 def _float_function(
     compute: Callable[..., Any], is_outside_domain: Any, overflows: bool, *args: Any
 ) -> Any:
-    """`is_outside_domain` tells where Python raises its domain error."""
+    """Applies `compute` to floats, raising Python's domain and range errors."""
     operands = list(map(_real, args))
     with np.errstate(all="ignore"):
         if is_outside_domain:

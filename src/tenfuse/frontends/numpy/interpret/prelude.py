@@ -40,7 +40,7 @@ def all_(items: Any) -> bool:
 
 
 def vectorized(function: Callable[..., Any], otypes: Any, /, *args: Any) -> Any:
-    """NumPy finds the dtype by one more call, on its own scalars. The others get Python's."""
+    """`np.vectorize`. As in NumPy, an extra call on NumPy's own scalars finds the dtype."""
     arrays = np.broadcast_arrays(*args)
     dtype = otypes[0] if otypes else dtype_of(function(*[array.flat[0] for array in arrays]))
     result = np.empty(arrays[0].shape, dtype)

@@ -19,7 +19,7 @@ from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.trace import emit
 
-_MOST_FOLDED = 64  # Nodes that are evaluated during the capture to give Python a number.
+_MOST_FOLDED = 64  # The most nodes that are evaluated during a capture to give Python a number.
 _LARGEST_FOLDED = 4096
 
 
@@ -60,7 +60,7 @@ def converted(kind: type, *args: Any) -> Any:
 
 
 def truth(value: Any) -> Any:
-    """A bool, real or fake."""
+    """`bool(value)`, as a real or a fake bool."""
     if isinstance(value, Fake):
         return call(bool, value)
     if isinstance(value, MaybeNone):
@@ -85,7 +85,7 @@ def select(test: Any, a: Any, b: Any) -> Any:
 
 
 def pick(better: Callable[[Any, Any], Any], best: Any, rival: Any) -> Any:
-    """One step of `min` or `max`: the first operand wins a tie, and against a NaN."""
+    """One step of `min` or `max`. `best` stays on a tie, and if either is NaN."""
     sizes = [x if type(x) is int else getattr(x, "symbolic", None) for x in (best, rival)]
     if sizes[0] is not None and sizes[1] is not None:
         return number((minimum if better is operator.lt else maximum)(sizes[0], sizes[1]))

@@ -47,7 +47,7 @@ class IndexedIterator(Iterator[Any]):
         return self.item(position)
 
     def rest(self) -> IndexedIterator:
-        """Takes over the items that are left."""
+        """A new iterator over the items that are left. This one cannot be used again."""
         start = self._position()
         self.position = None
         return IndexedIterator(
@@ -108,7 +108,8 @@ def as_indexed(items: Any) -> IndexedIterator | None:
 
 
 def _over_grown(items: GrowingList) -> IndexedIterator:
-    current_interpreter().undo_log.freeze(items)  # Python's loop would see the items that it gains.
+    # Python's own loop would see items that are appended during it.
+    current_interpreter().undo_log.freeze(items)
     return IndexedIterator(length_of(items), lambda index: items[number(index)])
 
 
@@ -121,7 +122,7 @@ def _is_indexable(items: Any) -> bool:
 
 
 def _all_indexed(sequences: Iterable[Any]) -> list[IndexedIterator]:
-    """A walk for each of the `sequences`, or none at all if one of them has none."""
+    """An indexed iterator for each of the `sequences`, or none at all if one of them has none."""
     distinct = len({id(x) for x in sequences if isinstance(x, IndexedIterator)})
     if distinct < sum(isinstance(x, IndexedIterator) for x in sequences):
         return []
@@ -170,7 +171,7 @@ def enumerate_(items: Any, start: Any = 0) -> Any:
 def zip_(*sequences: Any, strict: bool = False) -> Any:
     if not (iterators := _all_indexed(sequences)):
         return zip(*sequences, strict=strict)
-    # Python learns that one has ended only after making another item of each one before it.
+    # Python finds that a sequence has ended only after making another item of each earlier one.
     pairs = itertools.combinations(iterators, 2)
     if not strict and any(a.calls and not provably_le(a.length, b.length) for a, b in pairs):
         return zip(*iterators)

@@ -41,17 +41,18 @@ from tenfuse.ir.sizes import Size, Symbol, maximum, provably_le
 from tenfuse.ops import Constant, HostCall, Loop
 from tenfuse.tracing.storage import Storage
 
-MOST_PEELED = 2  # So many trips may be peeled off for the types to settle.
-LONGEST_UNROLLED = 1024
-_LONGEST_PRODUCT = 200
-_MOST_PASSES = 10
-ENDED = "ended"  # The way out of a `while` whose test has failed.
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.loops import LoopStatement
 
+MOST_PEELED = 2  # The most trips that are peeled off for the types to settle.
+LONGEST_UNROLLED = 1024
+_LONGEST_PRODUCT = 200  # The most trips that are unrolled to keep a running product exact.
+_MOST_PASSES = 10
+ENDED = "ended"  # The way out of a `while` whose test has failed.
+
 
 class PreferUnrolled(Exception):
-    """The loop could be staged, but Python does it better."""
+    """The loop could be staged, but unrolling it gives better code or exact ints."""
 
 
 class StagedLoop:
@@ -77,11 +78,11 @@ class StagedLoop:
         self.kinds = set(exit_)
         self.regions: list[Graph] = []
         self.relations: list[Relation] = []
-        self.paths: list[
-            IncomingState
-        ] = []  # The start and the ends that the present join has seen.
-        self.defers = True
-        self.growth: dict[Location, Size] = {}  # Of each list, in one trip.
+        # The state before the loop, and after each pass over the body with the present phis.
+        self.paths: list[IncomingState] = []
+
+        self.defers = True  # Whether writes reach the aliases from before the loop only after it.
+        self.growth: dict[Location, Size] = {}  # How many items each list gains in one trip.
 
     def run(self) -> Exit:
         interpreter, frame = self.interpreter, self.interpreter.flow.frames[-1]
@@ -158,7 +159,10 @@ class StagedLoop:
         raise MergeConflict("the types of this loop's variables keep changing")
 
     def _pass(self, join: Join, body: Graph) -> tuple[Join, IncomingState | None, list[Any]]:
-        """Captures the body. Gives the state at its end, unless `join` proves too narrow."""
+        """Captures the body once. Returns the widened join, the end state and the carried arrays.
+
+        The end state is None if `join` has proved too narrow, so that another pass is needed.
+        """
         equal_sizes = equal_sizes_of(self.paths)
         carried = join.build(body.parameters, self.relations, equal_sizes)
         heads = {p: p.get() for p in self.savepoint.before if isinstance(p.holder, GrowingList)}
@@ -180,7 +184,7 @@ class StagedLoop:
         state = {location: location.get() if exit_ else DEAD for location in self.values}
         for location, value in state.items():
             self.values[location].append(value)
-        # A list from outside may have been met only in this trip.
+        # A real list may have been lifted only in this trip.
         lists = {
             p: x for p, x in self.savepoint.before.items() if isinstance(p.holder, GrowingList)
         }
@@ -202,26 +206,21 @@ class StagedLoop:
         return widened, end, carried
 
     def _prefer_peeling(self, join: Join) -> None:
-        """Objects to forms that running trips one by one would make exact."""
+        """Raises a conflict over an inexact phi that peeling or unrolling would make exact."""
         early = self.first < MOST_PEELED
         for location, phi in join.phis.items():
-            if early and isinstance(phi, ScalarPhi) and phi.alters(self.savepoint.before[location]):
-                raise MergeConflict(f"the type of {location.name} changes in the first trip")
             first, last = self.values[location][0], self.values[location][-1]
-            if (
-                early
-                and first is None
-                and isinstance(phi, MaybeNonePhi)
-                and type(last) is not MaybeNone
-            ):
-                raise MergeConflict(f"{location.name} is None only at first")
+            name = location.name
+            if early and isinstance(phi, ScalarPhi) and phi.alters(self.savepoint.before[location]):
+                raise MergeConflict(f"the type of {name} changes in the first trip")
+            starts_as_none = first is None and isinstance(phi, MaybeNonePhi)
+            if early and starts_as_none and type(last) is not MaybeNone:
+                raise MergeConflict(f"{name} is None only at first")
             if early and isinstance(phi, ArrayPhi) and phi.mixes_orders:
-                raise MergeConflict(
-                    f"the memory order of {location.name} changes in the first trip"
-                )
+                raise MergeConflict(f"the memory order of {name} changes in the first trip")
             resized = isinstance(phi, ArrayPhi) and phi.varying and phi.all_fixed
             if resized and (early or self._is_countable):
-                raise MergeConflict(f"the shape of {location.name} changes from trip to trip")
+                raise MergeConflict(f"the shape of {name} changes from trip to trip")
 
     @property
     def _is_countable(self) -> bool:
@@ -230,7 +229,7 @@ class StagedLoop:
     def _late_writers(
         self, deferral: Deferral, body: Graph, end: IncomingState, carried: list[Any]
     ) -> Any:
-        """The storages, and positions of slots, whose writes can be repeated once after the loop.
+        """The storages, and indices into `carried`, whose writes can reach aliases after the loop.
 
         None if they cannot wait: a stale array is used, or a written one drops out of the loop.
         """
@@ -293,6 +292,7 @@ class StagedLoop:
         )
 
     def _is_foldable(self, body: Graph, operands: list[Value]) -> bool:
+        """Whether the loop computes only on constant scalars, so that Python can run it now."""
         if self.first or not (self._is_countable or self.statement.test):
             return False
         nodes = list(body.walk())

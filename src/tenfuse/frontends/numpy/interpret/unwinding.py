@@ -1,8 +1,8 @@
-"""Compiles a program so that an exception leaves everything as far on as the eager program would.
+"""Compiles a program so that an exception leaves all state as the eager program would.
 
-Each step that may raise also gets all that has changed outside the program so far: arrays,
-attributes, globals and containers. If it does raise, it leaves behind a function that stores them.
-That keeps loops from being vectorised, so such code runs only to repeat a call that has raised.
+Each step that may raise also takes the side effects so far as operands: arrays, attributes, globals
+and containers. If it does raise, it leaves behind a function that stores them. That keeps loops
+from being vectorised, so such code runs only to repeat a call that has raised.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from tenfuse.tracing.trace import Trace
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
-# The first needs no state. NumPy raises the second after it has stored its result.
+# A deoptimisation needs no state, and NumPy raises `FloatingPointError` after storing its result.
 _NOT_UNWOUND = (UnsupportedError, FloatingPointError)
 
 
 def emit_unwinding(interpreter: Interpreter, op: Primitive, inputs: Sequence[Value]) -> Node:
-    """Emits a check or a host call. Where the state cannot leave compiled code, it is as usual."""
+    """Emits a check or a host call that saves the state, if that state can leave compiled code."""
     try:
         if isinstance(op, HostCall):
             state, leave = _exit(interpreter)

@@ -150,7 +150,7 @@ def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
 def capture_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: CapturePlan
 ) -> CaptureAttempt:
-    """Captures a call; again, on shared memory, if its arrays prove to overlap."""
+    """Captures a call. If its arrays prove to overlap, captures it again on shared memory."""
     table = core_decompositions()
     while True:
         captured = CaptureAttempt(Interpreter(table, plan, args, kwargs))
@@ -173,8 +173,8 @@ def capture_call(
 
 @contextmanager
 def _deep_stack() -> Iterator[None]:
-    """Each call of the user's takes about ten frames here, and each term of a long sum three."""
-    with compiling:  # The limit is the whole process's.
+    """Raises the recursion limit: a user's call takes about ten frames, a term of a sum three."""
+    with compiling:  # The limit is process-wide, so the lock must be held.
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _FURTHER_FRAMES)
         try:
@@ -220,7 +220,7 @@ def _final(context: Interpreter, entry: GraphInput) -> Value:
 
 
 def _refuse_repeated_writes(captured: CaptureAttempt) -> None:
-    """NumPy does not define what a write leaves in an element that its target holds twice."""
+    """Refuses a write to a view that holds an element twice, which NumPy leaves undefined."""
     members = (x for entry in captured.inputs if is_written(entry) for _, x in entry.members)
     if not any(repeats_elements(x.extents, x.steps) for x in members):
         return

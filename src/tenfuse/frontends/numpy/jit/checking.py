@@ -39,7 +39,7 @@ class _Call(NamedTuple):
     kwargs: dict[str, Any]
 
     def outcome(self, function: Callable[..., Any]) -> Any:
-        """What `function` gives for copies of the arguments, and those afterwards."""
+        """Calls `function` on copies of the arguments. Returns its result, and the copies."""
         (args, kwargs), state = _copied((self.args, self.kwargs)), np.random.get_state()
         try:
             with (

@@ -44,7 +44,8 @@ class _Reverse:
     sweep: Graph
     result: Any
     primals: Any
-    restoring: Graph = field(default_factory=Graph)  # Makes its values from residuals, if need be.
+    # The graph that recomputes the sweep's inputs from the residuals, if any were saved.
+    restoring: Graph = field(default_factory=Graph)
 
 
 class Derivative(Compiled):
@@ -165,7 +166,7 @@ def _call(transform: _Function, fn: _Function, *args: Any) -> Any:
 
 @functools.lru_cache(maxsize=128)
 def _compiled(transform: _Function, code: Hashable) -> Derivative:
-    """One for each piece of code, so that a lambda made anew for each call is compiled once."""
+    """Cached by `code`, so that a lambda that is made anew for each call is compiled once."""
     return Derivative(transform)
 
 

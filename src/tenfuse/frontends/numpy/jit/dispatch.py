@@ -46,7 +46,7 @@ from tenfuse.runtime import Engine
 from tenfuse.tracing.trace import current_region
 
 _MOST_VARIANTS = 256
-_MOST_RERUNS = 16  # Of one call, by variants that each know more than the last.
+_MOST_RERUNS = 16  # How often one call may be run again, each time by a more refined variant.
 _DECORATED: weakref.WeakKeyDictionary[Any, Callable[[], Any]] = weakref.WeakKeyDictionary()
 
 
@@ -58,13 +58,13 @@ class _Variant:
     signature: list[ArraySignature]
     numbers: dict[str, Any]
     engine: Engine | None = None
-    cause: str = ""  # Why there is no engine.
+    cause: str = ""  # Why there is no engine, if there is none.
 
 
 class Compiled(Wrapper):
     """A NumPy function that is compiled at its first call, and again when an assumption fails."""
 
-    # Variants for the same array types, before recompiling is given up as endless.
+    # The most variants for the same array types. After that the function falls back.
     _recompile_limit: float = 32
 
     def __init__(self, function: Callable[..., Any], strict: bool, device: str | None) -> None:
@@ -72,8 +72,10 @@ class Compiled(Wrapper):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
         update_wrapper(self, function, updated=())
         self._strict, self._device = strict, device
-        self._variants: list[_Variant] = []  # Replaced and never changed, so calls need no lock.
-        self._refinements: list[tuple[Hashable, _Variant]] = []  # Those made after a run failed.
+        # The list is replaced and never changed in place, so calls need no lock.
+        self._variants: list[_Variant] = []
+        # The variants that were compiled after a run failed, each with its `refinement_key`.
+        self._refinements: list[tuple[Hashable, _Variant]] = []
         self._code: dict[str, bytes] = {}  # The cache's entries for the variants.
         self._specialiser = Specialiser()
         self._warned: set[SourceLine] = set()
@@ -90,7 +92,7 @@ class Compiled(Wrapper):
         return self if instance is None else _BoundMethod(self, instance)
 
     def __reduce__(self) -> Any:
-        """The machine code goes along, so that another process has only to capture again."""
+        """A pickle carries the machine code, so that another process has only to capture again."""
         state = dict(self._code), self._specialiser, main_sources(self.__wrapped__)
         return *self._recipe(), state
 
@@ -138,11 +140,12 @@ class Compiled(Wrapper):
     def _on_guard_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[_Variant]
     ) -> Any:
-        if current_region() is not None:  # A rule or a callback calls it during another capture.
+        # A rule or a callback is calling this function during another capture.
+        if current_region() is not None:
             return current_context().evaluator.call(self.__wrapped__, *args, **kwargs)
         with compiling:
             captured, engine = None, None
-            if tried is self._variants:  # Else another thread has just compiled.
+            if tried is self._variants:  # Otherwise another thread has just compiled a variant.
                 captured, engine = self._compile(args, kwargs)
                 if engine:
                     entry = self._add(captured, engine).entry
@@ -180,8 +183,9 @@ class Compiled(Wrapper):
     def _recover(self, recovery: Recovery, error: Exception, variables: dict[str, Any]) -> Any:
         """Finishes a call whose compiled run has raised `error`, and has changed no array."""
         transaction: Transaction = variables.get("transaction") or Transaction({})
+        # The eager call may need less memory.
         deoptimises = isinstance(error, UnsupportedError) or (
-            isinstance(error, MemoryError) and not self._strict  # NumPy may need less.
+            isinstance(error, MemoryError) and not self._strict
         )
         if transaction.unwind and not deoptimises:
             transaction.unwind(recovery.scope(variables))
@@ -212,7 +216,7 @@ class Compiled(Wrapper):
     def _refined(
         self, plan: CapturePlan, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Variant | None:
-        """A variant with the lessons of `plan`, if the program can be compiled so."""
+        """A variant for the refined `plan`, if the program can be compiled under it."""
         with compiling:
             key = refinement_key(plan)
             matching = (variant for known, variant in self._refinements if known == key)
@@ -234,7 +238,7 @@ class Compiled(Wrapper):
             self._variants = [variant, *others[:_MOST_VARIANTS]]
 
     def _variant(self, captured: CaptureAttempt, engine: Engine | None) -> _Variant:
-        """With no engine, it runs the function eagerly."""
+        """The variant for a capture. With no engine, it runs the function eagerly."""
         guards, inputs = captured.context.guards, captured.context.inputs
         function, matcher = self.__wrapped__, captured.matcher()
 
@@ -326,7 +330,7 @@ class Compiled(Wrapper):
 
 
 def _unpickled(function: Any, strict: bool, device: str | None) -> Any:
-    """A worker may get the same function with each of its tasks, and captures it only once."""
+    """Reuses one `Compiled` for a function, since a worker may get it with each of its tasks."""
     if not isinstance(function, FunctionType):
         return Compiled(function, strict, device)
     return _DECORATED[function]() if function in _DECORATED else _shared(function, strict, device)

@@ -17,12 +17,13 @@ from tenfuse.frontends.numpy.values.inputs import ArraySignature, GraphInputs
 from tenfuse.frontends.numpy.values.plan import Shapes
 from tenfuse.runtime import Dim, Engine, OverlapError
 
-_SPECIALISED = 3  # Shapes.
-_MOST_GENERAL = 6  # Engines for one set of dtypes. More would mean that sizes are not what varies.
+_SPECIALISED = 3  # How many shapes get engines of their own before a general one is tried.
+# The most general engines for one set of dtypes. More would mean that sizes are not what varies.
+_MOST_GENERAL = 6
 _LEAST_BOUND = 64
 _MOST_ELEMENTS = 2**28
 _MOST_BYTES = 2**32
-# Work is counted in elements copied.
+# Work is counted in elements copied. A shape that passes `_HEAVY_USE` gets its own engine.
 _WORK_OF_A_CALL = 4096
 _HEAVY_USE = 2**25
 _MOST_COUNTED = 4096
@@ -35,7 +36,7 @@ class Generaliser:
         self._work: Counter[tuple[Any, ...]] = Counter()
 
     def shapes_for(self, inputs: GraphInputs) -> Shapes:
-        """The general shapes for a call that has been captured as it is, if it should have any."""
+        """The symbolic shapes to capture this call with again; none if it stays specialised."""
         arrays, family = inputs.signature, _family(inputs.signature)
         earlier = self._seen.setdefault(family, [])
         if len(earlier) < _SPECIALISED or arrays in earlier:
@@ -91,7 +92,7 @@ class Generaliser:
 
 
 def fits_in_memory(engine: Engine) -> bool:
-    """Memory is planned for the largest sizes, and may grow as a power of them."""
+    """Whether the engine's memory, planned for the bounds of all its sizes, is within limits."""
     results = (math.prod(each.capacity) * each.dtype.itemsize for each in engine.outputs)
     return engine.scratch_bytes + sum(results) <= _MOST_BYTES
 
@@ -101,5 +102,5 @@ def _family(arrays: Sequence[ArraySignature]) -> tuple[Any, ...]:
 
 
 def _size_bound(size: int) -> int:
-    """Odd, so that rows do not compete for the same cache sets."""
+    """The bound for a size. It is odd, so that rows do not compete for the same cache sets."""
     return max(4 << size.bit_length(), _LEAST_BOUND) + 1

@@ -31,7 +31,7 @@ class CapturedGraph(Graph):
     signature: tuple[str, ...] = ()
 
     def source(self) -> str:
-        """Runnable NumPy. Its last function takes the arguments that were captured."""
+        """The graph as runnable NumPy, whose last function takes the captured arguments."""
         return self.printed(self)
 
     def printed(self, graph: Graph) -> str:

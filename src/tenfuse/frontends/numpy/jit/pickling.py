@@ -18,7 +18,7 @@ def is_named(value: Any) -> bool:
 
 
 def renamed(function: FunctionType, suffix: str) -> FunctionType:
-    """The same function under a name of its own, for when a decorator has taken the first."""
+    """A copy with its own qualified name, since a decorator has rebound the function's."""
     copy = copy_function(function)
     copy.__qualname__ = function.__qualname__ + suffix
     return copy

@@ -1,8 +1,8 @@
-"""What follows when compiled code stops half-way: at an exception, or at a surprise.
+"""Recovers from a run that stops half-way, at an exception or at a deoptimisation.
 
-A surprise is a value that the code was not compiled for, such as an int past 64 bits. Either way
-the run is taken back and the call is made again: by code that is compiled with what the failure has
-shown, or else eagerly.
+A run deoptimises when it meets a value that its code was not compiled for, such as an int past 64
+bits. Either way the run is rolled back and the call is made again: by code that is compiled with
+what the failure has shown, or else eagerly.
 """
 
 from __future__ import annotations
@@ -32,12 +32,13 @@ from tenfuse.ir.sizes import interval, product
 from tenfuse.ops import HostCall, Loop
 from tenfuse.runtime.contracts import ContractError
 
-# Seconds of compiled runs that raised. To repeat more eagerly may take longer than to compile.
+# Once runs that raised have taken this many seconds, compiling unwinding code is likely to be
+# cheaper than repeating them eagerly.
 _LONGEST_REPLAYED = 0.005
 
 
 class Recovery:
-    """What one variant has to keep of its capture for that."""
+    """What a variant keeps of its capture, to recover from its failed runs."""
 
     def __init__(self, captured: CaptureAttempt) -> None:
         context = captured.context
@@ -74,14 +75,14 @@ class Recovery:
     def replay(
         self, call: Callable[[], Any], transaction: Transaction, variables: dict[str, Any]
     ) -> Any:
-        """Makes the eager `call`, but for the effects that have happened."""
+        """Makes the eager `call`, skipping the effects that have already happened."""
         functions = map(self.scope(variables).__getitem__, self._functions)
         with skipping_recorded_calls(functions) if transaction.history.made else nullcontext():
             return call()
 
 
 def refinement_key(plan: CapturePlan) -> Hashable:
-    """What tells plans that have learnt different things apart."""
+    """A key that differs for plans that different failures have refined."""
     outcomes = ((site, repr(x.descriptions), x.written) for site, x in plan.outcomes.items())
     capacities = (trials.capacity(x, site.types) for site, x in plan.outcomes.items())
     return plan.limited, plan.unwinds, frozenset(zip(outcomes, capacities))

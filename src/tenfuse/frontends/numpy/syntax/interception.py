@@ -18,7 +18,7 @@ from tenfuse.frontends.numpy.syntax.source import transformed
 
 _Hook = Callable[[Any], Any]
 
-# Stands for the hook, which goes among the new code's constants since it may use no new names.
+# A string constant that `_with_hook` replaces by the hook, since the code may use no new names.
 _PLACEHOLDER = "_tenfuse_intercepted"
 
 _lock = threading.Lock()

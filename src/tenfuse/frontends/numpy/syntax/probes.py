@@ -17,9 +17,9 @@ _serials = itertools.count()
 def stopping_after(
     function: FunctionType, tree: ast.FunctionDef, statement: ast.stmt, shown: Sequence[str] | None
 ) -> FunctionType:
-    """`function`, whose syntax is `tree`, made to return a dict of the variables `shown`, or all.
+    """A copy of `function`, whose syntax is `tree`, that returns its variables after `statement`.
 
-    If it ends without running `statement`, it raises.
+    It returns a dict of those in `shown`, or of all. It raises if it never runs `statement`.
     """
     copies: dict[int, Any] = {}
     tree = copy.deepcopy(tree, copies)
@@ -37,7 +37,7 @@ def stopping_after(
 
 
 def _like(function: FunctionType, tree: ast.FunctionDef) -> FunctionType:
-    """A function of this syntax, with source, and with the surroundings of `function`."""
+    """Compiles `tree` with the globals and closure of `function`, and registers its source."""
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     outer: Any = ast.parse(f"def outer({', '.join(cells)}): 0").body[0]
     outer.body, tree.name = [tree], "probe"

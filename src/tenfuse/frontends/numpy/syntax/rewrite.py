@@ -55,7 +55,7 @@ class _Scope:
     local: Names
     globals: Names = frozenset()
     first: str | None = None  # The first parameter, which a bare `super()` uses.
-    # None where blocks cannot become functions and so stay as they are: around a `yield`.
+    # None in a generator or a lambda, whose blocks cannot become nested functions.
     liveness: Liveness | None = None
 
 
@@ -147,7 +147,7 @@ class _Rewriter(ast.NodeTransformer):
     visit_SetComp = visit_DictComp = _comprehension
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        """A plain one can stay a loop. A function made in it would share its variable."""
+        """A comprehension with one `for` can stay a loop, unless it holds a lambda or `:=`."""
         (first, *others), parts = node.generators, [node.elt, *node.generators[0].ifs]
         inner = (part for root in parts for part in ast.walk(root))
         if others or any(isinstance(part, ast.Lambda | ast.NamedExpr) for part in inner):
@@ -417,7 +417,7 @@ def _copied(node: _Node) -> _Node:
 
 
 def _located(module: ast.Module) -> ast.Module:
-    """Puts each new node at the start of its parent, and so on a single line."""
+    """Gives each new node the start position of its parent, so that it spans a single line."""
     waiting: list[tuple[Any, int, int]] = [(module, 1, 0)]
     while waiting:
         node, line, column = waiting.pop()

@@ -13,7 +13,8 @@ from tenfuse.errors import UnsupportedError
 
 _NAMED = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP", "BUILD_")
-_LITERALS = ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")  # From Python 3.14, these are no constants.
+# From Python 3.14, these load literals that are not in `co_consts`.
+_LITERALS = ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 
 
 class Definition(NamedTuple):
@@ -36,7 +37,7 @@ def transformed(
 
 
 def _found(code: CodeType, namespace: dict[str, Any]) -> tuple[Definition, str, int]:
-    """Also the file's text, and the code's position among those of its name and first line."""
+    """The definition, the file's text, and the code's index among those of its name and line."""
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if not text:
         raise UnsupportedError(f"the source of {code.co_qualname} is not available")
@@ -63,7 +64,8 @@ def _parse(
 ) -> tuple[dict[_Key, list[Definition]], dict[_Key, list[CodeType]]]:
     """A file's function definitions and their code, each by name and first line."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # The import has already shown them.
+        # Importing the file has already shown its warnings.
+        with warnings.catch_warnings(action="ignore"):
             module = ast.parse(text, file)
             if transformer:
                 module = ast.fix_missing_locations(transformer().visit(module))
@@ -117,7 +119,7 @@ def _spans(body: ast.expr, code: CodeType) -> bool:
 
 
 def _same_code(loaded: CodeType, fresh: CodeType, tree: ast.AST) -> bool:
-    """Equality, short of how calls are encoded (notebooks) and of asserts that pytest rewrote."""
+    """Whether two code objects match, but for a notebook's call opcodes and pytest's asserts."""
     if loaded == fresh:
         return True
     skipped: set[int] = set()

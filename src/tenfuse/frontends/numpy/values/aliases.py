@@ -26,12 +26,13 @@ from tenfuse.tracing.trace import Trace
 
 
 class AliasTarget(NamedTuple):
-    """Part of a storage. With no window, which part is not known."""
+    """A part of a storage. `index_map` is None if it is not known which part."""
 
     storage: Storage
     index_map: IndexMap | None
     writeable: bool = True
-    is_view: bool = False  # Whether it is surely another object than the one that owns the memory.
+    # Whether the array is surely another object than the one that owns the memory.
+    is_view: bool = False
 
     def array(self) -> FakeArray:
         if self.index_map is None:
@@ -59,7 +60,7 @@ class AliasLink(NamedTuple):
 
 @dataclass
 class Deferral:
-    """A loop during which older arrays are not kept up to date, in the hope that none is needed."""
+    """A loop that puts off updating the aliases made before it, on the guess that it reads none."""
 
     savepoint: Savepoint
     stale: set[Storage] = field(default_factory=set)
@@ -69,15 +70,16 @@ class Deferral:
 class Aliases:
     def __init__(self, trace: Trace, undo_log: UndoLog, inputs: GraphInputs) -> None:
         self.trace, self.undo_log, self.inputs = trace, undo_log, inputs
-        self.joined: dict[Storage, FakeArray] = {}  # The object that a join made on each copy.
-        self.links: list[
-            AliasLink
-        ] = []  # Those in scope, oldest first. They are transitively closed.
+        # For each copy that a join made, the array that the program holds.
+        self.joined: dict[Storage, FakeArray] = {}
+        # The links in scope, oldest first. They are transitively closed.
+        self.links: list[AliasLink] = []
         self.deferrals: list[Deferral] = []
-        self.identities: list[tuple[FakeArray, FakeArray, Any]] = []  # One object, if a flag holds.
+        # Pairs of arrays that are one object when a flag holds.
+        self.identities: list[tuple[FakeArray, FakeArray, Any]] = []
         self.written: dict[Storage, None] = {}
-        # A list that has grown holds copies of its arrays, so those must not change any more.
-        # What a join makes of one of them has a link to `in_a_list`.
+        # A list that has grown holds copies of its arrays, so those must not change any more. An
+        # array that a join makes from one of them gets a link to `in_a_list`.
         self.in_a_list = AliasTarget(Storage(Value(ArrayType(BOOL, ())), (), trace.graph), None)
         self.kept = {self.in_a_list.storage}
 
@@ -95,9 +97,9 @@ class Aliases:
         ]
 
     def of(self, array: FakeArray, held: Any = None) -> Iterator[tuple[AliasTarget, Any, object]]:
-        """Each target that `array` may be, with its flag and group; itself comes first.
+        """Each target that `array` may be, with its flag and group. The first is `array` itself.
 
-        `held` is the program's own object, if `array` is that with its axes in another order.
+        If `array` is a transposed form of the program's own object, `held` is that object.
         """
         held = array if held is None else held
         index_map = None if array.part else array.index_map
@@ -130,13 +132,14 @@ class Aliases:
                     self._repeat(link.flag, link.target.array(), FakeArray.holding(storage.value))
             for link in self.links:
                 through = link.target.storage
-                # Copies from one join have links to each other that say all there is to say.
+                # Copies from one join have direct links to each other, so this path adds nothing.
                 if through is not storage and (through not in changed or link.group is group):
                     continue
                 if link.copy is storage or self._deferred(link.copy, storage):
                     continue
-                # So have the arrays of one loop. An older writer has none to them, and reading the
-                # stale array here makes the loop give up its deferral.
+                # The arrays of one loop have direct links too, but a writer from before the loop
+                # has none to them. Reading the stale array here makes the loop give up its
+                # deferral.
                 stale_in = (each for each in self.deferrals if through in each.stale)
                 if all(deferral.savepoint.predates(storage) for deferral in stale_in):
                     whole = FakeArray(link.copy, IndexMap.identity(link.copy.value.shape))
@@ -158,7 +161,7 @@ class Aliases:
         self.undo_log.before_write(storage)
         arms = [self.undo_log.region(), self.undo_log.region()]
         with self.trace.inside(arms[0]):
-            # Sizes that are written differently are equal when the flag holds.
+            # The two shapes may be different expressions, but are equal when the flag holds.
             destination.store(source.view_through(IndexMap.identity(destination.extents)).value)
         arms[0].results, arms[1].results = [storage.value], [old]
         branch = self.trace.emit(Branch((old.type,)), as_array(flag).value, regions=arms)

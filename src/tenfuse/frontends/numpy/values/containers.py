@@ -29,7 +29,8 @@ class ContainerSpec(NamedTuple):
 
     kind: type
     size: int
-    keys: Any = None  # A dict's keys, an object's attribute names, or a text's function.
+    # A dict's keys, an object's attribute names, or a `DeferredString`'s function.
+    keys: Any = None
 
     def matches(self, other: ContainerSpec) -> bool:
         """Equality, except that the keys `1`, `1.0` and `True` differ."""
@@ -48,13 +49,13 @@ class ContainerSpec(NamedTuple):
         return self.realise(*items)
 
     def realisable(self) -> ContainerSpec:
-        """Itself, unless the real container holds more than its items, as SciPy's results do."""
+        """Refuses a container that holds more than its items, as SciPy's result tuples do."""
         if is_namedtuple(self.kind) and self.kind.__init__ is not object.__init__:  # type: ignore[misc]
             raise UnsupportedError(f"a {self.kind.__name__} cannot leave compiled code")
         return self
 
     def realise(self, *items: Any) -> Any:
-        """The real container."""
+        """Builds the real container, as the caller or a host call gets it."""
         kind: Any = self.kind
         if kind is DeferredString:
             return self.keys(*items)
@@ -71,7 +72,7 @@ class ContainerSpec(NamedTuple):
 
 
 def split_container(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
-    """The layout and the items of a container; None for anything else."""
+    """The spec and the items of a container; None for anything else."""
     kind, keys = type(value), None
     if kind is ListProxy or (kind is GrowingList and not value.has_chunks):
         kind, items = list, list(value)
@@ -95,7 +96,7 @@ leaves, map_leaves = CONTAINERS.leaves, CONTAINERS.map
 
 
 def refuse_chunks(value: Any) -> None:
-    """For a use of `value` that must see all the arrays and numbers in it."""
+    """Refuses a list that has grown, for a use of `value` that must see every item in it."""
     for leaf in leaves(value):
         if isinstance(leaf, GrowingList | ListChunk):
             GrowingList().refuse()

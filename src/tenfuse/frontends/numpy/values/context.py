@@ -73,7 +73,8 @@ class TracingContext(Trace):
         self.slots: list[OpaqueObject] = []  # The real objects that host calls use.
         self.host_objects: dict[int, Any] = {}  # A sample of the object in each slot.
         self.opaque: set[str] = set()  # The labels of the calls that `register_fake` allows.
-        self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}  # What each contract rests on.
+        # For each library call's contract, its site and the trial's outcome.
+        self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}
 
     def _decompose(self, name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
         self.operator_depth += 1

@@ -24,7 +24,7 @@ from tenfuse.tracing.operand import Fake
 
 
 class UnknownNumber(FakeNumber):
-    """Says of a variable only that it is a number of this type, and is not constant."""
+    """A placeholder for a phi's input, of which only the type is known."""
 
 
 def holds_exactly(dtype: DType, value: Any) -> bool:
@@ -50,7 +50,7 @@ def _exact_integers(dtype: DType) -> tuple[int, int]:
 
 
 def exactly(value: Any, dtype: DType) -> Any:
-    """Numbers in the wider `dtype`. An integer that would lose digits there is a surprise."""
+    """Casts to the wider `dtype`. A run deoptimises if an integer would lose digits there."""
     array = FakeArray.holding(value.value) if isinstance(value, Fake) else None
     if is_inexact(dtype) and (type(value) is int or as_array(value).dtype.kind in "iu"):
         low, high = _exact_integers(dtype)

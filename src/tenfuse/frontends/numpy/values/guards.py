@@ -11,19 +11,22 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda self: "<missing>"})()
 
 @dataclass(frozen=True, eq=False)
 class ValueSource:
-    """A real object: `name` is its variable in the generated code, `path` how users call it."""
+    """Where a real object comes from. `name` is its variable in the guards, `path` the user's."""
 
     name: str
     path: str
     value: Any
-    is_argument: bool = False  # Or a part of one.
+    is_argument: bool = False  # Whether the object is an argument, or a part of one.
 
     def __str__(self) -> str:
         return self.name
 
 
 class GuardStep(NamedTuple):
-    """`target = code`, or with no target a condition. `claim` says it in words."""
+    """One line of the guards: `target = code`, or a condition if there is no target.
+
+    `claim` states the assumption in words, for the message about a recompile.
+    """
 
     target: str | None
     code: str
@@ -31,6 +34,8 @@ class GuardStep(NamedTuple):
 
 
 class Guards:
+    """The steps that read a call's sources and check them, in the order of the capture."""
+
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.steps: list[GuardStep] = []
         self.constants: dict[str, Any] = {"MISSING": MISSING}
@@ -76,7 +81,7 @@ class Guards:
 
     def same_keys(self, source: ValueSource) -> list[Any]:
         keys, claim = [*source.value], f"the list of keys of {source.path} is {[*source.value]}"
-        # Any number equals one of another type.
+        # `==` is enough for strings, but would not tell the keys 1, 1.0 and True apart.
         are_names = all(type(key) is str for key in keys)
         self.require(self._equality(f"[*{source}]", keys, are_names), claim)
         return keys
@@ -107,19 +112,19 @@ class Guards:
         return None
 
     def release(self) -> None:
-        """Lets go of the first call's arguments."""
+        """Drops the references to the first call's arguments, so that they can be freed."""
         self._values.clear()
 
 
 def _equals_only_itself(value: Any) -> bool:
-    """Among values of its type. NaNs, signed zeros and ranges of the same items do not."""
+    """Whether `==` tells `value` from all others of its type. It fails on NaN, ±0 and ranges."""
     if isinstance(value, range | complex | np.complexfloating):
         return False
     return bool(value == value and (isinstance(value, int) or value != 0))
 
 
 def _fingerprint(value: Any) -> Any:
-    """What differs for any two literals that a program can tell apart."""
+    """A key that differs for any two literals that a program can tell apart."""
     if isinstance(value, tuple | list):
         return type(value), *map(_fingerprint, value)
     if isinstance(value, float | complex | range | frozenset | np.generic):

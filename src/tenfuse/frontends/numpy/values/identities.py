@@ -16,7 +16,8 @@ from tenfuse.frontends.numpy.values.undo_log import UndoLog
 class Identities:
     def __init__(self, undo_log: UndoLog) -> None:
         self._undo_log = undo_log
-        self._flags: dict[int, list[tuple[Any, Any]]] = {}  # As `of` gives them, by the first's id.
+        # For the id of each joined container, what `of` returns.
+        self._flags: dict[int, list[tuple[Any, Any]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._flags)
@@ -34,7 +35,7 @@ class Identities:
         self._undo_log.freeze(other)
 
     def of(self, container: Any) -> list[tuple[Any, Any]]:
-        """Each object that `container` may be, with its flag; itself comes first."""
+        """Each object that `container` may be, with its flag. The first is `container` itself."""
         return self._flags.get(id(container), [(container, True)])
 
     def are_same(self, a: Any, b: Any) -> Any:

@@ -57,22 +57,24 @@ class GraphInput:
     source: ValueSource
     code: str
     storage: Storage | None = None  # None for a number.
-    members: list[tuple[ValueSource, FakeArray]] = field(
-        default_factory=list
-    )  # The storage's arrays.
-    used_view: Node | None = None  # The view of the parameter that holds an array of run-time size.
+    # The real arrays that lie in the storage, each with its fake.
+    members: list[tuple[ValueSource, FakeArray]] = field(default_factory=list)
+    # For an array of run-time size, the view of the parameter's part that is in use.
+    used_view: Node | None = None
 
 
 class GraphInputs:
     def __init__(self, trace: Trace, guards: Guards, plan: CapturePlan) -> None:
         self.trace, self.guards, self.plan = trace, guards, plan
         self.all: list[GraphInput] = []
-        self.numbers: dict[str, Any] = {}  # Every number that was read.
+        self.numbers: dict[str, Any] = {}  # Every number that was read, by its path.
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[ArraySignature] = []
-        self.watched: set[Storage] = set()  # Written by a derivative, but only in a copy.
-        self.frozen: list[tuple[ValueSource, Storage, Value]] = []  # With their first values.
+        # The storages that a differentiated function writes, though only in a copy.
+        self.watched: set[Storage] = set()
+        # The arrays that are built in as constants, each with its first value.
+        self.frozen: list[tuple[ValueSource, Storage, Value]] = []
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, GraphInput] = {}
         dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
@@ -87,7 +89,7 @@ class GraphInputs:
 
     @contextmanager
     def fixed_at_first(self) -> Iterator[None]:
-        """Treats floats as ints are treated: for default values, which hardly ever change."""
+        """Specialises on floats until they change, as suits default values, which seldom do."""
         before, self._floats_vary = self._floats_vary, False
         try:
             yield
@@ -178,7 +180,7 @@ class GraphInputs:
         return entry.members[-1][1]
 
     def _of_any_size(self, source: ValueSource, shape: tuple[int | Dim, ...]) -> FakeArray:
-        """The engine copies it to the corner of an array of its largest size."""
+        """An array of run-time size. The engine copies it into a buffer as large as its bound."""
         array, guards, path = source.value, self.guards, source.path
         guards.same(f"{source}.ndim", f"the rank of {path}")
         flags = _C_ORDER | _ALIGNED | _WRITEABLE
@@ -205,7 +207,7 @@ class GraphInputs:
         return fake
 
     def convention(self, used: Sequence[GraphInput]) -> str:
-        """What tells the engine which axes of its inputs have run-time sizes."""
+        """The calling convention, as JSON. It says which axes of the inputs have run-time sizes."""
         dims = list(self._symbols)
         axes = [
             [position, axis, dims.index(size)]
@@ -220,7 +222,7 @@ class GraphInputs:
         return Convention(dims=dims, axes=axes).to_json() if dims else ""
 
     def _member(self, block: SharedBlock, source: ValueSource) -> GraphInput:
-        """The one flat parameter for a block, which its first member leads to."""
+        """The flat parameter that all arrays of a block share, addressed from the first one."""
         guards, start = self.guards, block.starts[source.path]
         if id(block) not in self._blocks:
             code = f"{guards.constant(strided_view)}({source}, {-start}, ({block.length},), (1,))"
@@ -233,7 +235,7 @@ class GraphInputs:
         return self._blocks[id(block)]
 
     def overlaps(self, used: Iterable[GraphInput]) -> tuple[SharedBlock, ...]:
-        """The blocks for a new plan, or none if no array that is written overlaps another."""
+        """The shared blocks for a new plan; none if no array that is written overlaps another."""
         used = dict.fromkeys([*used, *(e for e in self.all if e.storage in self.watched)])
         arrays = [entry for entry in used if entry.storage and entry.source.value.size]
         written = {entry for entry in arrays if is_written(entry) or entry.storage in self.watched}
@@ -255,7 +257,7 @@ class GraphInputs:
         return (*blocks, *(b for b in self.plan.blocks if taken.isdisjoint(b.starts)))
 
     def _keep_apart(self, arrays: Sequence[GraphInput]) -> None:
-        """An engine finds overlaps only with what it writes, so guards find the others."""
+        """Guards `watched` arrays against overlap, which an engine checks only for its writes."""
         for a, b in combinations(arrays, 2) if self.watched else ():
             if not self.watched.isdisjoint([a.storage, b.storage]):
                 code = f"(not {self.guards.constant(np.may_share_memory)}({a.code}, {b.code}))"

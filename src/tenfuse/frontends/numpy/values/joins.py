@@ -1,4 +1,4 @@
-"""The state that a loop or a branch carries: a form for each place, and what may be shared."""
+"""Where paths meet: a phi for each location that changed, and flags for what may be aliased."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from tenfuse.tracing.array import FakeArray
 
 
 class SiblingAlias(NamedTuple):
-    """An earlier array of the same join: all of it, or else some part."""
+    """An earlier array of the same join, by its position. It is `exactly` that array, or a part."""
 
     position: int
     exactly: bool
@@ -41,12 +41,12 @@ class SameObject(NamedTuple):
     other: Location | int
 
 
-# An array or a container of the join, by its position, and what it may be.
+# A fact that holds on some paths: the array or container at a position of the join is another.
 Relation: TypeAlias = tuple[int, AliasTarget | SiblingAlias | SameObject]
 
 
 class IncomingState(NamedTuple):
-    """One path's state."""
+    """The state at the end of one path into a join, flattened."""
 
     leaves: list[Leaf]
     names: list[str | None]
@@ -67,7 +67,7 @@ class Join:
         values: Mapping[Location, Any],
         *inner: Symbol,
     ) -> Join:
-        """The join of each place's `values`, which come from `regions` or from before them."""
+        """The join of each location's `values`, which come from `regions` or from before them."""
         defined = (node.op.defines for region in regions for node in region.nodes)
         symbols = {*inner, *filter(None, defined)}
         phis: dict[Location, Phi] = {}
@@ -83,7 +83,7 @@ class Join:
         return Join(savepoint, symbols, phis)
 
     def flatten(self, state: Mapping[Location, Any]) -> IncomingState:
-        """Emits what it takes to carry `state`. The storages must be as that path left them."""
+        """Emits the leaves that carry `state`. The storages must be as that path left them."""
         incoming = IncomingState([], [], MergedObjects(), {})
         for location, phi in self.phis.items():
             leaves = phi.flatten(state[location], incoming.merged)
@@ -109,7 +109,7 @@ class Join:
                 for (a, flag, group), (b, other_flag, other_group) in product(
                     own, aliases[earlier]
                 ):
-                    # Copies from one join have links to each other that say all there is to say.
+                    # Copies from one join are already linked to each other directly.
                     if may_overlap(a, b) and (group is None or group is not other_group):
                         exactly = a.index_map is not None and a.index_map == b.index_map
                         relate((position, SiblingAlias(earlier, exactly)), flag & other_flag)
@@ -133,7 +133,7 @@ class Join:
     def build(
         self, leaves: Sequence[Leaf], relations: Sequence[Relation], equal_sizes: Sequence[int]
     ) -> list[FakeArray]:
-        """Gives each place its joined value. The flags of the `relations` end the leaves."""
+        """Gives each location its joined value. The last leaves are the `relations`' flags."""
         remaining, merged, group = iter(leaves), MergedObjects(equal_sizes=equal_sizes), object()
         arrays, identities = merged.arrays, dict[tuple[int, SameObject], Leaf]()
         for location, phi in self.phis.items():
@@ -163,7 +163,7 @@ def with_flags(incoming: IncomingState, relations: Iterable[Relation]) -> list[L
 
 
 def _hint(value: Any) -> str | None:
-    """The name of a storage's contents: that of the latest version that has one."""
+    """A name for a storage's contents, taken from the latest version that has one."""
     while isinstance(value, Value) and not value.name and value.node and value.node.inputs:
         value = value.node.inputs[0] if isinstance(value.node.op, Update | Scatter) else None
     return value.name if isinstance(value, Value) else None

@@ -18,7 +18,7 @@ from tenfuse.tracing.dispatch import call
 # These packages are written for fake values, so a capture calls their functions as they are.
 _NATIVE_PACKAGES = {tracing.__name__, decompositions.__name__, frontends.__name__}
 
-# The attributes of these packages are taken to stay as they are.
+# The attributes of these packages are taken never to change, and so need no guards.
 _STABLE = {"numpy", "scipy", "ml_dtypes", "builtins", "math", "cmath", "operator", "_operator"}
 _STABLE |= {"itertools", "functools", "_functools", "collections", "dataclasses", "copy", "typing"}
 _LITERALS = (type(None), type(...), int, float, complex, str, bytes, range, np.generic, np.dtype)
@@ -147,5 +147,5 @@ _MAKERS = {id(vars(np)[n]): _IndexedMaker(f"numpy.{n}") for n in ("mgrid", "ogri
 
 
 def guarded(value: Any) -> Any:
-    """A library's object, in a form that is safe to use in a capture."""
+    """`value`, or a proxy if it is one of NumPy's objects that make real arrays when indexed."""
     return _MAKERS.get(id(value), value)

@@ -42,12 +42,13 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.trace import emit
 
-_MOST_ITEMS, _MOST_BYTES = 2**24, 2**31  # Address space, of which only what is used is touched.
+# Bounds on a list's buffers. They cost only address space, since unused rows are never touched.
+_MOST_ITEMS, _MOST_BYTES = 2**24, 2**31
 
 
 @dataclass
 class StackedListPhi(ArrayPhi):
-    """A list of like items that nothing else refers to, kept only as the array that it spells."""
+    """An inner list of like items that nothing else refers to, kept only as an array of them."""
 
 
 def _item_phi(items: Sequence[Any]) -> Phi:
@@ -82,9 +83,10 @@ def _arrays_in(item: Any) -> list[FakeArray]:
 
 @dataclass
 class GrowingListPhi(Phi):
-    """A list: the `prefix` that it always had, and a run of from `least` to `most` further items.
+    """A list: the `prefix` that it always had, and then one chunk.
 
-    `had` of the run's items were there before the region. If `added` is set, it is the exact count.
+    The chunk had `had` items before the region, and gains from `least` to `most` in it. If `added`
+    is set, that is the exact gain.
     """
 
     prefix: list[Any] = field(compare=False)
@@ -93,7 +95,7 @@ class GrowingListPhi(Phi):
     had: Size
     least: int
     most: int
-    bound: int  # The least that the buffers must hold, whatever is added here.
+    bound: int  # The rows that the buffers must have at least, whatever is added here.
     is_private: bool
     added: Size | None = None
 
@@ -101,7 +103,7 @@ class GrowingListPhi(Phi):
     def of(
         location: Location, values: Sequence[Any], savepoint: Savepoint
     ) -> GrowingListPhi | None:
-        """The form of a list that has only been appended to, or else None."""
+        """The phi of a list that has only been appended to, or else None."""
         context, before = current_context(), savepoint.before[location]
         if not (isinstance(location.holder, GrowingList) and context.inputs.plan.lists_grow):
             return None
@@ -137,7 +139,7 @@ class GrowingListPhi(Phi):
         )
 
     def repeated(self, growth: Size, trips: Size, done: Size, exact: bool) -> GrowingListPhi:
-        """The form after `done` of at most `trips` trips, in each of which it gains `growth`."""
+        """The phi after `done` of at most `trips` trips, each of which adds `growth` items."""
         each, limit = max(upper_bound(growth), 0), self._limit
         total = upper_bound(self.had) + upper_bound(trips) * each
         exact &= isinstance(growth, int) and total <= limit
@@ -195,7 +197,7 @@ def columns_of(chunk: ListChunk) -> list[Any]:
 
 
 def _widened(old: Phi, new: Phi, columns: Iterator[Any]) -> list[Any]:
-    """A run's columns, for when numbers of further types join its items."""
+    """A chunk's columns, converted for when numbers of further types join its items."""
     if isinstance(old, ContainerPhi) and isinstance(new, ContainerPhi):
         return [each for pair in zip(old.items, new.items) for each in _widened(*pair, columns)]
     if old == new:

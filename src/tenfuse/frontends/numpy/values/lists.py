@@ -38,7 +38,7 @@ def _holds(phi: Phi, kind: type[Phi]) -> bool:
 
 
 def _as_rows(phi: Phi, columns: Iterator[Any]) -> Any:
-    """What `np.array` makes of a run's items."""
+    """The array that `np.array` makes of a chunk's items."""
     if isinstance(phi, ContainerPhi):
         return np.stack([_as_rows(item, columns) for item in phi.items], axis=1)
     column = next(columns)
@@ -54,7 +54,7 @@ def _as_rows(phi: Phi, columns: Iterator[Any]) -> Any:
 
 
 def realised(phi: Phi, columns: Iterator[Any]) -> list[Any]:
-    """A run's real items, from the real rows of its buffers."""
+    """A chunk's real items, from the real rows of its buffers."""
     if isinstance(phi, ContainerPhi):
         parts = [realised(item, columns) for item in phi.items]
         return list(map(phi.layout.realise, *parts))
@@ -67,11 +67,12 @@ def realised(phi: Phi, columns: Iterator[Any]) -> list[Any]:
 
 
 class Lists:
-    """What a program can do with a list that holds runs, besides appending to it."""
+    """What a program can do with a list that holds chunks, besides appending to it."""
 
     def __init__(self) -> None:
         self.has_chunks = False
-        self.has_copies = False  # Whether the program holds arrays that stand for a run's items.
+        # Whether the program holds copies of arrays that are a chunk's items.
+        self.has_copies = False
 
     def item(self, entries: GrowingList, index: Any) -> Any:
         segments, total = list.copy(entries), number(length_of(entries))
@@ -121,7 +122,7 @@ class Lists:
         return (self.as_array(item) if is_growing else as_array(item))[None]
 
     def stacked(self, item: Any) -> ListChunk:
-        """A list that is only ever going to be a row of an array, as a run of one."""
+        """Turns an inner list, which can only become an array's row, into a chunk of one item."""
         row = self._row(item)
         if not row.is_fixed:
             raise UnsupportedError("a list of lists whose lengths are known only at run time")
@@ -151,7 +152,7 @@ class Lists:
         return reshaped(whole, (whole.extents[0] * whole.extents[1], *whole.extents[2:]))
 
     def leaving(self, chunk: ListChunk) -> list[Value]:
-        """The graph's results from which `realised` makes a run's items."""
+        """The graph's results from which `realised` makes a chunk's items."""
         if _holds(chunk.item, StackedListPhi) or not chunk.is_private:
             raise UnsupportedError("this list, which has grown, cannot leave compiled code")
         self.has_copies |= _holds(chunk.item, ArrayPhi)

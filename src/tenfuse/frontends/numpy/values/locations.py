@@ -11,7 +11,7 @@ DEAD: Any = object()  # The value of a variable that nothing will read.
 
 
 class Location:
-    """Something with a value that can be replaced. Places are equal if they hold the same thing."""
+    """Something whose value can be replaced. Two are equal if holder and name are the same."""
 
     def __init__(self, holder: Any, name: str | None = None) -> None:
         self.holder, self.name = holder, name
@@ -78,7 +78,7 @@ class ContainerContents(Location):
 
 
 def shallow_copy(container: Any) -> Any:
-    """A list is copied as it is stored, runs and all."""
+    """Copies a list as it is stored, without expanding its chunks."""
     return list.copy(container) if isinstance(container, list) else container.copy()
 
 

@@ -41,7 +41,7 @@ def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
 
 
 def element_strides(array: NDArray[Any], unit: int | None = None) -> tuple[int, ...]:
-    """The strides in elements. That of an axis with under two elements means nothing."""
+    """The strides in elements. An axis of under two elements may have any stride."""
     unit = unit or array.itemsize
     return tuple(
         stride // unit if extent > 1 or not stride % array.itemsize else 0

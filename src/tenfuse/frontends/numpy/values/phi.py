@@ -1,7 +1,9 @@
-"""One description that fits all the values that a place may hold where paths meet.
+"""Phis: one description for all the values that a location may hold where paths meet.
 
-A form turns each of those values into the same list of leaves, which a loop or a branch carries,
-and builds a value from such a list. A leaf is a graph value, or a Python bool for a known flag.
+An SSA phi selects among values of one type, but a Python variable may hold a number, an array, a
+container or nothing. So a `Phi` flattens each incoming value to the same list of leaves, which a
+loop or a branch carries, and builds a value from such a list. A leaf is a graph value, or a Python
+bool for a flag that is known.
 """
 
 from __future__ import annotations
@@ -46,7 +48,7 @@ _LARGEST_BUFFER = 2**32
 
 
 class MergeConflict(UnsupportedError):
-    """Two paths leave values in one place that no graph value can stand for."""
+    """Two paths leave values in one location that no phi can describe."""
 
     source: SourceLine | None = None
 
@@ -68,22 +70,27 @@ class MergedObjects:
     """The arrays and containers that a join makes afresh, and the sizes that vary, in order."""
 
     arrays: list[Any] = field(default_factory=list)
-    objects: list[Any] = field(default_factory=list)  # The same, as the program holds them.
-    containers: list[Any] = field(default_factory=list)  # Those that can change.
+    # The `arrays` as the program holds them, before their axes are put in memory order.
+    objects: list[Any] = field(default_factory=list)
+    containers: list[Any] = field(default_factory=list)  # The mutable containers.
     sizes: list[Any] = field(default_factory=list)
     equal_sizes: Sequence[int] = ()  # For each size, the first one that it equals on every path.
 
 
 class Phi:
     def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        """The leaves that carry one incoming value, which may be `DEAD`."""
         raise NotImplementedError
 
     def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        """The value after the join, from as many of `leaves` as `flatten` gives."""
         raise NotImplementedError
 
 
 @dataclass(eq=False)
 class InvariantPhi(Phi):
+    """A value that is the same on every path, and so needs no leaves."""
+
     value: Any
 
     def __eq__(self, other: object) -> bool:
@@ -111,10 +118,10 @@ class StoragePhi(Phi):
 
 @dataclass
 class ScalarPhi(Phi):
-    """A number, promoted to one type. With several `types`, a second leaf says which it had."""
+    """A number, promoted to one dtype. With several `types`, a second leaf is the union's tag."""
 
     dtype: DType
-    weak: bool  # A Python number, and not one of NumPy's.
+    weak: bool  # Whether it is held as a Python number, and not as one of NumPy's.
     types: tuple[type, ...]
 
     def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
@@ -139,7 +146,7 @@ class ScalarPhi(Phi):
         return tagged(value, NumberUnion(self.types, FakeNumber(next(leaves))), self.weak)
 
     def alters(self, value: Any) -> bool:
-        """Whether arithmetic on `value` could round differently once it has this form."""
+        """Whether arithmetic on `value` could round differently once it has passed this phi."""
         if value is DEAD or type_of(value) is (
             PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype.type
         ):
@@ -149,10 +156,11 @@ class ScalarPhi(Phi):
 
 @dataclass
 class ArrayPhi(Phi):
-    """On the `varying` axes, the type gives the capacity of a buffer whose start is in use.
+    """An array that is carried in memory of its own.
 
-    The type has the array's axes in memory `order`. If some value is not packed so, each value's
-    strides go along, since they decide whether a reshape is a view.
+    `type` has the array's axes in memory `order`. On the `varying` axes it gives an upper bound,
+    and further leaves give the sizes in use. If some incoming array is not packed in that order,
+    the strides are leaves too, since they decide whether a reshape is a view.
     """
 
     type: ArrayType
@@ -230,6 +238,8 @@ class ViewPhi(Phi):
 
 @dataclass
 class ContainerPhi(Phi):
+    """A container with the same structure on every path, and a phi for each item."""
+
     layout: ContainerSpec
     items: list[Phi]
 
@@ -279,7 +289,7 @@ class MaybeNonePhi(Phi):
 
 
 def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> Phi:
-    """The form of `values`. The symbols in `inner` mean nothing once the region has ended."""
+    """The phi of `values`. The symbols in `inner` mean nothing once the region has ended."""
     values = [value for value in values if value is not DEAD]
     if not values:
         return InvariantPhi(DEAD)
@@ -351,7 +361,7 @@ def _array_phi(arrays: Sequence[FakeArray], savepoint: Savepoint, inner: set[Sym
 def _in_own_memory(
     arrays: Sequence[FakeArray], shape: Shape, varying: tuple[int, ...], all_fixed: bool
 ) -> ArrayPhi:
-    """A form in the memory order that the arrays agree on, and else in C's."""
+    """A phi in the memory order that the arrays agree on, and else in C order."""
     orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
     order = plain if len(orders) > 1 else next(iter(orders))
     guessed = any(array.has_guessed_layout for array in arrays)

@@ -25,20 +25,23 @@ class CapturePlan:
     """How a capture treats its inputs, each named by its path."""
 
     varying: frozenset[str] = frozenset()  # The numbers that are run-time values.
-    floats_vary: bool = True  # Whether every float is one too.
+    floats_vary: bool = True  # Whether every float is a run-time value too.
     blocks: tuple[SharedBlock, ...] = ()
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
-    shapes: Shapes = field(default_factory=dict)  # Of the arrays whose sizes are run-time values.
-    # What failed runs have shown: the lines at which a limit was passed, and what host calls did.
+    # The shapes of the arrays whose sizes are run-time values.
+    shapes: Shapes = field(default_factory=dict)
+    # What failed runs have shown: the lines at which a limit was passed, and the real outcomes of
+    # host calls.
     limited: frozenset[SourceLine] = frozenset()
     outcomes: Mapping[CallSite, Outcome] = field(default_factory=dict)
-    # If set, an exception leaves the attributes, and the arrays with these paths, as eagerly.
+    # If set, the code unwinds: an exception leaves attributes, containers and the arrays with these
+    # paths as the eager call would.
     unwinds: frozenset[str] | None = None
 
 
 class CallSite(NamedTuple):
-    """A call in a program, as another capture of it will know the call again."""
+    """Identifies a host call, so that another capture of the same program can recognise it."""
 
     source: SourceLine | None
     label: str

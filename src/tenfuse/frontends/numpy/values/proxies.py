@@ -1,4 +1,4 @@
-"""What the program holds during a capture in place of objects that it must not touch."""
+"""Proxies: what a captured program holds in place of real objects, which it must not touch."""
 
 from __future__ import annotations
 
@@ -44,20 +44,22 @@ OTHER_METHODS = (
 class ObjectProxy:
     """An object of one of the user's classes, whose methods are captured like any function.
 
-    `fields` is a dict for an object that the program made, else a window on the real one.
+    `fields` is a dict for an object that the program made, and else a proxy for the real one's
+    attributes.
     """
 
     def __init__(self, cls: type, fields: dict[str, Any] | NamespaceProxy) -> None:
         self.cls, self.fields = cls, fields
 
 
-CALLBACKS = (FunctionType, MethodType, partial, ObjectProxy)  # What may run the user's code.
+# Arguments of these types can run the user's code.
+CALLBACKS = (FunctionType, MethodType, partial, ObjectProxy)
 
 
 class OpaqueObject:
     """An object that the program may pass around or give to a host call, and nothing more.
 
-    It is either read from `source`, or made by a host call and like `sample`.
+    It is either read from `source`, or made by a host call at run time and like `sample`.
     """
 
     def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
@@ -73,10 +75,10 @@ class OpaqueObject:
 
 @dataclass(frozen=True, eq=False)
 class ListChunk:
-    """`count` items of a list, which have the form `item` and are the first rows of `buffers`."""
+    """`count` items of a list, held in the first rows of `buffers`. `item` is the phi of each."""
 
     item: Phi
-    samples: tuple[Any, ...]  # Items that have that form.
+    samples: tuple[Any, ...]  # The items that the phi was made from.
     buffers: tuple[Value, ...]
     count: Size
     is_private: bool  # Whether each of its arrays is sure to have memory of its own.
@@ -120,12 +122,12 @@ class GrowingList(list[Any]):
         return map(self.__getitem__, range(len(self)))
 
     def __radd__(self, other: Any) -> Any:
-        """It is tried before a plain list's `+` and `+=`, which read this one as it is stored."""
+        """Python tries this before a plain list's `+` and `+=`, which would copy the chunks."""
         return self.refuse() if self.has_chunks and isinstance(other, list) else NotImplemented
 
 
 class ListProxy(list[Any]):
-    """A list from outside. Appending does not read it, so a growing log breaks no guard."""
+    """A real list, read lazily. Appending does not read it, so a growing log breaks no guard."""
 
     _stands_for = list
 
@@ -184,10 +186,10 @@ class MaybeNone:
     flag: Any
     value: Any
 
-    __array_ufunc__ = None  # Arrays leave their operators to this class.
+    __array_ufunc__ = None  # This makes NumPy's arrays leave their operators to this class.
 
     def present(self, error: type[Exception] = TypeError) -> Any:
-        """The value, for a use that None would not allow."""
+        """The value, after a run-time check that it is not None."""
         check(self.flag, error, "the operation is not supported for None")
         return self.value
 

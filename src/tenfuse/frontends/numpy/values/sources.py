@@ -1,7 +1,7 @@
-"""Brings arguments, globals, closures and attributes into a capture, each with its guards.
+"""Lifts arguments, globals, closures and attributes into a capture, each with its guards.
 
-Arrays and numbers become the graph's parameters. Containers and objects get stand-ins, so that
-the program changes nothing real while it is being captured.
+Arrays and numbers become the graph's parameters. Containers and objects get proxies, so that the
+program changes nothing real while it is being captured.
 """
 
 from __future__ import annotations
@@ -38,11 +38,11 @@ _COMPARED = (str, bytes, range, np.dtype, np.bool_)
 
 @dataclass(eq=False)
 class NamespaceProxy:
-    """A namespace outside, read name by name. Stores stay here until the compiled call ends."""
+    """A real namespace, read name by name. Stores are side effects, which the epilogue makes."""
 
     sources: Sources
     owner: ValueSource
-    getter: str  # Code with holes for the owner, the name and, in `setter`, the value.
+    getter: str  # Code with holes for the owner and the name. `setter` has one for the value too.
     setter: str
     label: Callable[[str], str]
     loaded: dict[str, Any] = field(default_factory=dict)
@@ -58,7 +58,8 @@ class NamespaceProxy:
         return default if self.current[name] is MISSING else self.current[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if current_context().undo_log.savepoints:  # On another path the old value stays.
+        # The old value is needed, since another path may keep it.
+        if current_context().undo_log.savepoints:
             self.get(name)
         self.current[name] = value
         current_context().undo_log.discover(Field(self.current, name))
@@ -70,6 +71,8 @@ class NamespaceProxy:
 
 
 class Sources:
+    """The real objects that a capture has lifted, each with its proxy."""
+
     def __init__(self, guards: Guards, inputs: GraphInputs) -> None:
         self.guards, self.inputs = guards, inputs
         self.namespaces: list[NamespaceProxy] = []
@@ -81,11 +84,11 @@ class Sources:
         self._shared: dict[tuple[int, str], tuple[ValueSource, Any]] = {}
 
     def source_of(self, value: Any) -> ValueSource | None:
-        """Where `value` came from, if it came from outside."""
+        """The source that `value` was lifted from; None if the program made it."""
         return self._origins.get(id(value), (None,))[0]
 
     def lift(self, source: ValueSource) -> Any:
-        """What stands for a real object in the capture."""
+        """The proxy, fake or constant that stands for a real object. Adds the guards it needs."""
         value, guards = source.value, self.guards
         if isinstance(value, Fake):  # An input of a program that is built ahead of time.
             return value
@@ -97,10 +100,12 @@ class Sources:
             return self.inputs.number(source)
         guards.same_type(source)
         if type(value) is np.ndarray and source.is_argument and self.inputs.plan.frozen:
-            lifted = self.inputs.array(source)  # Examples may repeat an array by chance.
+            # Examples may repeat an array by chance, so each gets its own parameter.
+            lifted = self.inputs.array(source)
         elif type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
             lifted = self._once(source, "value", lambda: self._mutable(source))
-        elif type(value) in (FunctionType, partial):  # They are equal only to themselves.
+        # Functions are compared by identity, so each needs a single proxy.
+        elif type(value) in (FunctionType, partial):
             lifted = self._once(source, "value", lambda: self._immutable(source))
         else:
             lifted = self._immutable(source)
@@ -120,7 +125,7 @@ class Sources:
         return self.lift(self.guards.read(f"{source}{code}", path, is_argument))
 
     def _once(self, source: ValueSource, role: str, make: Callable[[], Any]) -> Any:
-        """One stand-in for each real object, however many ways lead to it."""
+        """One proxy for each real object, however many sources lead to it."""
         key = id(source.value), role
         if key not in self._shared:
             self._shared[key] = source, make()
@@ -130,7 +135,7 @@ class Sources:
         return made
 
     def keep_distinct(self, changed: ValueSource) -> None:
-        """Guards against an object that the program changes being met under two names."""
+        """Guards that an object that the program changes is not also another that it has read."""
         for other, _ in self._shared.values():
             if type(other.value) is type(changed.value) and other.value is not changed.value:
                 claim = f"{changed.path} is not {other.path}"
@@ -172,7 +177,8 @@ class Sources:
         if kind is slice:
             return slice(*(self.part(source, name) for name in (".start", ".stop", ".step")))
         if kind is FunctionType:
-            # Not its identity: a lambda or a closure is often made anew for each call.
+            # The guard is not on identity, since a lambda or a closure is often made anew for each
+            # call.
             for code in ("__code__", "__globals__"):
                 known = self.guards.constant(getattr(value, code))
                 self.guards.require(f"{source}.{code} is {known}", f"{source.path} is unchanged")
@@ -234,7 +240,7 @@ class Sources:
         return self._fields(owner, _IN_DICT, setter, lambda name: f"{cls.__name__}.{name}")  # type: ignore[no-any-return]
 
     def of_cell(self, function: ValueSource, position: int) -> NamespaceProxy:
-        """A variable of a closure. Its one field is "cell_contents"."""
+        """A variable of a closure, as a namespace whose one name is `cell_contents`."""
         name = function.value.__code__.co_freevars[position]
         cell = self.guards.read(f"{function}.__closure__[{position}]", f"the cell of {name}")
         return self._fields(cell, "{owner}.cell_contents", _SET_ATTRIBUTE, lambda _: name)  # type: ignore[no-any-return]

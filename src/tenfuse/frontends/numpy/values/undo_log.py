@@ -1,4 +1,4 @@
-"""Everything that a loop or a branch can change, and journals that can take a change back."""
+"""The undo log, which takes back what a loop's body or a branch's arm did to the state."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ _DEEPEST = 64  # Later passes recurse into each region, on Python's stack.
 
 
 class TooLargeError(UnsupportedError):
-    """A limit on the program's size is passed, so that no other way to capture it is tried."""
+    """The program is past a limit on its size, so no other way to capture it is tried."""
 
 
 @dataclass(eq=False)
 class Savepoint:
-    """What each place held when a region began."""
+    """What each location held when a region began."""
 
     undo_log: UndoLog
     time: int
@@ -74,7 +74,10 @@ class Savepoint:
 
 
 class UndoLog:
-    """The open journals, innermost last. Arrays report their writes; all else is compared."""
+    """The open savepoints, innermost last.
+
+    Arrays report their writes. Changes to all other locations are found by comparison.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.savepoints: list[Savepoint] = []
@@ -104,13 +107,13 @@ class UndoLog:
                 savepoint.before.setdefault(StorageContents(storage), storage.value)
 
     def discover(self, location: Location) -> None:
-        """Adds a place outside the program, which was there all along."""
+        """Adds a location in a real object, which the open savepoints did not know of until now."""
         self._outer[location] = None
         for savepoint in self.savepoints:
             savepoint.before.setdefault(location, location.get())
 
     def reopen(self, appended: list[Any], whole: ListProxy, original: list[Any]) -> None:
-        """A list from outside is read after all: what was appended moves behind its items."""
+        """Loads a `ListProxy`: what has been appended to it moves behind its real items."""
         tail = ContainerContents(appended)
         if any(tail.differs(each.before[tail]) for each in self.savepoints if not each.runs_once):
             raise UnsupportedError(
@@ -122,7 +125,7 @@ class UndoLog:
         self.discover(ContainerContents(whole))
 
     def freeze(self, container: Any) -> None:
-        """Notes a container that may or may not be another one, so that neither can change."""
+        """Notes a container that must not change from now on, as when it may be another one."""
         location = ContainerContents(contents_of(container))
         self._frozen.append((location, location.get()))
 
@@ -156,7 +159,7 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Location]:
         if isinstance(item, Location):
             yield item
             item = item.holder if isinstance(item, ContainerContents) else item.get()
-        elif _is_iterator(item):  # Only one that has a place of its own can be hidden.
+        elif _is_iterator(item):  # Only an iterator in a location of its own can be hidden.
             raise UnsupportedError(
                 "an iterator inside another object, at a loop or branch on run-time values"
             )

@@ -1,8 +1,8 @@
-"""Operations on a number whose type depends on the path taken, as after `t = 0` and `t += 0.5`.
+"""Operations on numbers that are unions of several types.
 
-Such a number is held exactly, in one wide type. An operation is captured once on that where all
-its types would give the same, and else once for each. An array cannot have a dtype that varies, so
-it gets the widest, and a run on which it should have another is a surprise.
+An operation is captured once, on the wide type, where all the types would give the same result, and
+else once for each type. An array cannot have a dtype that varies, so it gets the widest, and a run
+on which it should have another deoptimises.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ _AGREED = {
     "i": (*_COMPARISONS, "and_", "or_", "xor", "invert", "pos"),
     "f": (*_COMPARISONS, "add", "sub", "mul", "neg", "pos", "abs"),
 }
-# These depend on a number's value alone.
+# These conversions depend on a number's value alone, and not on its type.
 _BY_VALUE = {f"builtins.{name}" for name in ("bool", "int", "float", "complex")}
 _INDEXING = ("operator.getitem", "operator.setitem")
 _MOST_CASES = 16
@@ -59,7 +59,7 @@ _DTYPE_VARIES = "an array whose dtype depends on the type that a number has at r
 
 
 def dtype_of(value: Any) -> DType:
-    """That of `np.asarray(value)`, if it is the same on every path."""
+    """The dtype of `np.asarray(value)`, which must be the same on every path."""
     dtypes = (
         {*map(np.dtype, union_of(value).types)} if is_number(value) else {as_array(value).dtype}
     )
@@ -132,7 +132,7 @@ def _is_uniform(eager: _Rule, operands: Sequence[Any]) -> bool:
 
 
 def _with_types(result: Any, eager: _Rule, operands: Sequence[Any]) -> Any:
-    """`result`, noting whether it is Python's number or NumPy's."""
+    """`result` with the type that the `eager` operation gives, which may be a union itself."""
     if not (is_number(result) and isinstance(result, Fake)):
         return result
     with np.errstate(all="ignore"):
@@ -151,7 +151,7 @@ def _with_types(result: Any, eager: _Rule, operands: Sequence[Any]) -> Any:
 
 
 class _Type(NamedTuple):
-    """Of one leaf of a result."""
+    """The type of one leaf of a result."""
 
     kind: type
     dtype: DType | None
@@ -186,7 +186,7 @@ class _Cases(NamedTuple):
         return self._chosen(list(fitting))
 
     def _agree(self, cases: Sequence[Sequence[type]], types: Sequence[_Type]) -> bool:
-        """Whether the widest types give the values of these cases, as they give their types."""
+        """Whether a call on the widest types gives the same values as each of these cases."""
         held = [x.value.dtype for x in self.varying]
         are_integers = all(dtype.kind in "iu" for dtype in held)
         if are_integers and all([*map(np.dtype, case)] == held for case in cases):
@@ -194,7 +194,7 @@ class _Cases(NamedTuple):
         return all(leaf.dtype is not None and is_inexact(leaf.dtype) for leaf in types)
 
     def _as_an_array(self) -> Any:
-        """For the many numbers of one list, which NumPy promotes to the widest among them."""
+        """Handles too many unions to enumerate, if they are in one list that NumPy promotes."""
         (dtype, *others), listed = {x.value.dtype for x in self.varying}, self.args[0]
         inside = (
             set(map(id, SEQUENCES.leaves(listed))) if isinstance(listed, list | tuple) else set()
@@ -232,7 +232,7 @@ class _Cases(NamedTuple):
         return self.rule(*_replaced(self.args, typed), **keywords)
 
     def _types(self, case: Sequence[type] | None) -> tuple[_Type, ...]:
-        """Those of the result, or none if the call is an error."""
+        """The types of the result's leaves in one case; none if the call is an error."""
         with current_context().scratch():
             try:
                 results = list(leaves(self._call(case)))

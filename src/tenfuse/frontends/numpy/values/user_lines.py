@@ -46,7 +46,7 @@ def running_line() -> SourceLine | None:
 
 
 def _line_of(frame: FrameType) -> int:
-    """`f_lineno`, which would take time in proportion to the length of the function."""
+    """`frame.f_lineno`, cached since Python takes time in proportion to the function's length."""
     code = frame.f_code
     if len(code.co_linetable) < _LONG_LINE_TABLE:
         return frame.f_lineno
