@@ -38,6 +38,7 @@ class Buffer:
     alias_scope: int = (
         0  # Buffers of different zones never share memory that either of them writes.
     )
+    may_hold_garbage: bool = False  # Whether unwritten elements may be read, as of `np.empty`.
 
     @staticmethod
     def holding(

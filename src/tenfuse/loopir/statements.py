@@ -31,6 +31,7 @@ class Store(NamedTuple):
     guards: tuple[Size, ...] = ()
     combine: str | None = None
     fused: bool = False  # Whether the value, a product, may be added without being rounded.
+    repeated: bool = False  # Whether other points or threads may store the same value there too.
 
 
 class Access(NamedTuple):

@@ -52,6 +52,7 @@ def separate_branches(program: LoopProgram) -> None:
                 break
             buffer.offset = max(buffer.offset, end)
         ends[buffer] = buffer.offset + size
+        buffer.alias_scope = 0  # The first plan's scopes do not describe this one.
     program.shared_bytes = max(ends.values(), default=0)
 
 

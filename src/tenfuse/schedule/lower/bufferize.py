@@ -91,6 +91,7 @@ class Bufferizer:
         target = index_map.index
         if filled := _filled_part(value):
             extents, index, target = filled.shape, filled.index, index_map.at(filled.index)
+            buffer.may_hold_garbage = True
         stores = [
             Store(buffer, target + part, elements.at(value, index, part))
             for part in parts_of(value)

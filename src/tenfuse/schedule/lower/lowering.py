@@ -110,6 +110,7 @@ class _Lowering:
                 buffer = self.memory.settle(
                     node.outputs[0], self.memory.new_buffer(node.outputs[0])
                 )
+                buffer.may_hold_garbage = True
                 # Later passes take a buffer's life to begin at its first store.
                 mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype))
                 self.memory.emit((min(buffer.nbytes, 1),), [mark])

@@ -39,5 +39,6 @@ def halved(product: MatMulNest) -> MatMulNest | None:
         for at in ((row, column), (column, row))
     )
     x, y = (product.at(factor, (matrix, row, column, k)) for factor in (product.x, product.y))
-    epilogue = replace(upper, stores=upper.stores + lower.stores)
+    stores = tuple(store._replace(repeated=True) for store in upper.stores + lower.stores)
+    epilogue = replace(upper, stores=stores)
     return replace(product, extents=extents, x=x, y=y, epilogue=epilogue)
