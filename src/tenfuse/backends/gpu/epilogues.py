@@ -6,14 +6,12 @@ alone, and load each result from a buffer that has no memory.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from tenfuse.ir.indexing import Axis, Index
-from tenfuse.ir.sizes import Size, provably_le, terms
-from tenfuse.loopir.buffers import Buffer, Space, upper_bound
-from tenfuse.loopir.dependence import conflicts, ends, follows, rewrite_runs, varies
+from tenfuse.ir.indexing import Index, index_of
+from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.dependence import conflicts, rewrite_runs
 from tenfuse.loopir.expressions import Load, Scalar, Substituter, load
 from tenfuse.loopir.statements import (
     Kind,
@@ -24,6 +22,7 @@ from tenfuse.loopir.statements import (
     scalars_of,
     walk,
 )
+from tenfuse.schedule.readers import ReadingPoint, can_move_past, fills_box, reading_point
 
 _LONGEST_EPILOGUE = 120  # Scalars. The sums already fill most of the registers.
 _LEAST_SHARE = 0.2  # Of the results that a reader must read, since it is computed for them all.
@@ -82,7 +81,7 @@ def _take_reader(run: list[Nest], at: int) -> bool:
         if joined := _joined(core, reader) or _joined_one_by_one(core, reader):
             between = run[at + 1 : later]
             for mover, order in ((reader, [joined, *between]), (nest, [*between, joined])):
-                if not any(any(conflicts(mover, other)) for other in between):
+                if can_move_past(mover, between):
                     run[at : later + 1] = order
                     return True
     return False
@@ -144,48 +143,14 @@ def _joined(nest: Nest, reader: Nest) -> Nest | None:
     return replace(nest, stores=(*kept, *moved.stores), nodes=nest.nodes | reader.nodes)
 
 
-def _reading_point(
-    store: Store, epilogue: Nest, reader: Nest, read: Index
-) -> tuple[Index, list[Size]] | None:
-    """The point of `reader` that reads what a point of `epilogue` stores, with its guards.
-
-    None unless each point of the reader has a different element, and one that is stored.
-    """
-    runs = [follows(position) for position in store.index if position != 0]
-    axes = sorted(run[0] for run in runs if run and run[1:] == (1, 0))
-    if len(axes) < len(runs) or axes != [k for k, n in enumerate(epilogue.extents) if n != 1]:
+def _reading_point(store: Store, epilogue: Nest, reader: Nest, read: Index) -> ReadingPoint | None:
+    """The point of `reader` that reads what a point of `epilogue` stores."""
+    is_at_origin = set(store.index) <= {0, *index_of(epilogue.extents)}
+    if not (is_at_origin and fills_box(store.index, epilogue.extents)):
         return None
-    found, buffer = _solved(store.index, reader, read), store.buffer
+    found, buffer = reading_point(store.index, reader, read), store.buffer
     is_fixed = all(isinstance(extent, int) for extent in epilogue.extents)
     if found or not is_fixed or epilogue.points * buffer.dtype.itemsize != buffer.nbytes:
         return found
-    # Through a reshape, only the addresses are simple.
-    return _solved((buffer.address(store.index),), reader, (buffer.address(read),))
-
-
-def _solved(stored: Index, reader: Nest, read: Index) -> tuple[Index, list[Size]] | None:
-    found: dict[int, Size] = {k: 0 for k, extent in enumerate(reader.extents) if extent == 1}
-    guards: list[Size] = []
-    for ours, theirs in zip(stored, read, strict=True):
-        steps = {axis: step for axis, step in terms(theirs).items() if isinstance(axis, Axis)}
-        reach, limits = ends(theirs), ends(ours)
-        if not (reach and limits and provably_le(0, reach[0]) and provably_le(reach[1], limits[1])):
-            return None
-        digits = sorted(steps, key=lambda axis: -steps[axis])
-        if varies(theirs - sum(axis.expr * steps[axis] for axis in digits)):
-            return None
-        rest = ours - reach[0]
-        for rank, axis in enumerate(digits):
-            if axis.position in found or steps[axis] <= _span(digits[rank + 1 :], steps):
-                return None
-            found[axis.position], rest = rest // steps[axis], rest % steps[axis]
-            guards += [found[axis.position], axis.extent - 1 - found[axis.position]]
-        guards += [rest, -rest]
-    if len(found) < len(reader.extents):
-        return None
-    point = tuple(found[k] for k in range(len(reader.extents)))
-    return point, [guard for guard in guards if not provably_le(0, guard)]
-
-
-def _span(axes: Sequence[Axis], steps: dict[Axis, int]) -> int:
-    return sum(steps[axis] * (upper_bound(axis.extent) - 1) for axis in axes)
+    # A read through a reshape has divisions in its index, but none in its address.
+    return reading_point((buffer.address(store.index),), reader, (buffer.address(read),))

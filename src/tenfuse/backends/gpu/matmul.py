@@ -6,7 +6,7 @@ A convolution is one of them: its rows are positions, and its depth runs over ta
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,11 +17,10 @@ from tenfuse.backends.gpu.indexing import Side
 from tenfuse.backends.gpu.nests import Tiled, each_tile, side, split
 from tenfuse.backends.gpu.source import Source, type_name
 from tenfuse.ir.dtypes import FLOAT32, HALVES
-from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import Symbol, symbols_in
-from tenfuse.loopir.expressions import Apply, Scalar, in_order
-from tenfuse.loopir.statements import Kind, Nest
+from tenfuse.loopir.expressions import Apply, Scalar
+from tenfuse.loopir.statements import Nest
 from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.matmul.factors import Factors, factorings, kept_axes_in
 from tenfuse.schedule.nests import in_parts
 
 LEAST_SIDE = 16  # Of a tile that Triton multiplies.
@@ -34,15 +33,6 @@ _SHORTEST_PART = 512  # Of a depth that is shared among blocks.
 _LIMITS = {2: (128 * 128, 64), 4: (64 * 128, 32), 8: (64 * 64, 16)}
 
 
-class Factors(NamedTuple):
-    """`left` does not vary along `columns`, nor `right` along `rows`."""
-
-    left: Scalar
-    right: Scalar
-    rows: list[Axis]
-    columns: list[Axis]
-
-
 class Tiles(NamedTuple):
     rows: int
     columns: int
@@ -53,25 +43,20 @@ class Tiles(NamedTuple):
 
 def factors_of(nest: Nest) -> Factors | None:
     """The nest as a matrix product, if it is one and fills enough of a tile."""
-    if nest.kind is not Kind.REDUCE or len(own_stores(nest)) != 1:
+    ways = factorings(nest)
+    if not ways or len(own_stores(nest)) != 1 or nest.stores[0].value.dtype.kind != "f":
         return None
-    store = nest.stores[0]
-    term = store.value
-    if not (store.combine == "add" and term.dtype.kind == "f" and _is(term, "multiply")):
-        return None
-    left, right = term.operands
-    kept, _ = split(nest, nest.along)
-    in_left, in_right = _symbols(left), _symbols(right)
-    if kept and kept[-1] not in in_right:  # Columns are what is contiguous in the result.
-        left, right, in_left, in_right = right, left, in_right, in_left
-    guarded = symbols_in(*store.guards)
-    rows = [axis for axis in kept if axis not in in_right and axis not in guarded]
-    columns = [a for a in kept if a not in in_left and a not in guarded and a not in rows]
-    left, right = as_halves(left, right)
-    narrowest = 2 if left.dtype in HALVES else LEAST_SIDE // 4
-    short, long = sorted(Side(tuple(axes)).points for axes in (rows, columns))
+    # The columns should be the last kept axis, along which the result is contiguous.
+    x, y, rows, columns = ways[0 if nest.along[0] - 1 in kept_axes_in(nest, ways[0].y) else 1]
+    x, y = as_halves(x, y)
+    narrowest = 2 if x.dtype in HALVES else LEAST_SIDE // 4
+    short, long = sorted(_side(nest, axes).points for axes in (rows, columns))
     fits = short >= narrowest and long >= LEAST_SIDE // 2
-    return Factors(left, right, rows, columns) if fits else None
+    return Factors(x, y, rows, columns) if fits else None
+
+
+def _side(nest: Nest, positions: Sequence[int], width: int = 1) -> Side:
+    return Side(tuple(nest.axes[k] for k in positions), width)
 
 
 def as_halves(*factors: Scalar) -> list[Scalar]:
@@ -108,16 +93,12 @@ def _is(scalar: Scalar, function: str) -> bool:
     return isinstance(scalar, Apply) and scalar.function == function
 
 
-def _symbols(root: Scalar) -> frozenset[Symbol]:
-    return symbols_in(*(size for scalar in in_order([root]) for size in scalar.sizes))
-
-
 def likely_tiles(nest: Nest, factors: Factors) -> list[Tiles]:
     """The ways to tile a product, from the one that should be fastest."""
-    itemsize = factors.left.dtype.itemsize
+    itemsize = factors.x.dtype.itemsize
     area, deepest = _LIMITS[itemsize]
     kept, along = (Side(tuple(axes)).points for axes in split(nest, nest.along))
-    height, width = Side(tuple(factors.rows)).points, Side(tuple(factors.columns)).points
+    height, width = _side(nest, factors.rows).points, _side(nest, factors.columns).points
     depths = (depth for depth in (deepest, deepest // 2) if -along % depth <= along // 8)
     depth = max(next(depths, deepest // 4 if along < 4 * deepest else deepest // 2), LEAST_SIDE)
 
@@ -144,12 +125,12 @@ def likely_tiles(nest: Nest, factors: Factors) -> list[Tiles]:
 class Product(Tiled):
     def __init__(self, nest: Nest, factors: Factors, tiles: Tiles, tf32: bool) -> None:
         super().__init__(nest)
-        self._factors, self._options = factors, dot_options(factors.left, tf32)
+        self._factors, self._options = factors, dot_options(factors.x, tf32)
         self.warps, self.stages = tiles.warps, tiles.stages
         kept, along = split(nest, nest.along)
-        self._batch = side([axis for axis in kept if axis not in factors.rows + factors.columns], 1)
-        self._rows = Side(tuple(factors.rows), tiles.rows)
-        self._columns = Side(tuple(factors.columns), tiles.columns)
+        self._batch = side([a for a in kept if a.position not in factors.rows + factors.columns], 1)
+        self._rows = _side(nest, factors.rows, tiles.rows)
+        self._columns = _side(nest, factors.columns, tiles.columns)
         self._depth = Side(tuple(along), tiles.depth)
         self.blocks = self._batch.tiles * self._rows.tiles * self._columns.tiles
 
@@ -162,9 +143,9 @@ class Product(Tiled):
         total = source.variable(f"tl.full({shape}, 0, {type_name(dtype)})")
         with each_tile(source, depth) as tile:
             body = Body(source, {**down, depth: depth.lanes(source, tile, "[None, :]")})
-            left = body.operand(self._factors.left, store.guards, (rows.width, depth.width))
+            left = body.operand(self._factors.x, store.guards, (rows.width, depth.width))
             body = Body(source, {**across, depth: depth.lanes(source, tile, "[:, None]")})
-            right = body.operand(self._factors.right, store.guards, (depth.width, columns.width))
+            right = body.operand(self._factors.y, store.guards, (depth.width, columns.width))
             source.line(f"{total} = dot({left}, {right}, {total}, {self._options})")
         self.finish(Body(source, down | across), [Tile(source, total, dtype)], shape)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tenfuse.backends.gpu.kernels import write_kernel
-from tenfuse.backends.gpu.matmul import Factors, Product, Tiles, factors_of, likely_tiles
+from tenfuse.backends.gpu.matmul import Product, Tiles, factors_of, likely_tiles
 from tenfuse.backends.gpu.source import Source
 from tenfuse.backends.gpu.targets import Target, build
 from tenfuse.cache import cached
@@ -17,6 +17,7 @@ from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import LoopProgram, Nest, walk
 from tenfuse.runtime.cuda.device import Device
 from tenfuse.runtime.cuda.plan import SCRATCH_POINTERS, KernelImage
+from tenfuse.schedule.matmul.factors import Factors
 
 _LEAST_WORK = 1 << 30  # Multiplications times the bytes of a factor: some ten microseconds.
 _CANDIDATES = 4
@@ -61,7 +62,7 @@ def open_device(target: Target) -> Device:
 def _is_worth(nest: Nest, factors: Factors) -> bool:
     """Trials run on garbage, so no address may depend on what memory holds."""
     is_fixed = symbols_in(*nest.integers, *nest.extents) <= set(nest.axes)
-    return is_fixed and nest.points * factors.left.dtype.itemsize >= _LEAST_WORK
+    return is_fixed and nest.points * factors.x.dtype.itemsize >= _LEAST_WORK
 
 
 def _time(device: Device, trial: _Trial, code: bytes, shared_bytes: int) -> float:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tenfuse.ir.indexing import index_of
 from tenfuse.loopir.buffers import upper_bound
-from tenfuse.loopir.dependence import conflicts, rewrite_runs
+from tenfuse.loopir.dependence import rewrite_runs
 from tenfuse.loopir.expressions import apply, literal
 from tenfuse.loopir.statements import Kind, LoopProgram, Nest, ParallelFor, Stmt, buffers_of, walk
 from tenfuse.schedule.machine import Machine
@@ -18,6 +18,7 @@ from tenfuse.schedule.matmul.matching import DEPTH, MatMulNest, is_matmul, orien
 from tenfuse.schedule.matmul.streaming import Stream, as_stream, with_weights
 from tenfuse.schedule.matmul.symmetry import halved
 from tenfuse.schedule.matmul.tiles import blocked_steps, serial_steps
+from tenfuse.schedule.readers import can_move_past
 
 _WORTH_HALVING = 0.8  # Of the cost. Mirroring forgoes the epilogue.
 
@@ -93,7 +94,7 @@ class _Tiler:
             keeps_sums = self.users[totals] > 2 or not totals.is_temporary
             if isinstance(stmt, Nest) and (epilogue := fused_epilogue(nest, stmt, keeps_sums)):
                 for mover, place in ((stmt, 0), (nest, at)):
-                    if not any(any(conflicts(mover, other)) for other in between):
+                    if can_move_past(mover, between):
                         del later[at]
                         later[place:place] = self._steps(
                             self._cheapest(nest, epilogue), [nest, stmt]

@@ -1,4 +1,17 @@
-"""Recognises the reductions that are matrix products, and puts them in one form."""
+"""Picks the matrix products that a CPU blocks, and puts them in one form.
+
+Whatever its axes were, a product comes out with four: batch, rows, columns and depth. Each may be
+several of the old ones, flattened. So this convolution
+
+    reduce i0 < 6, i1 < 6, i2 < 16 over i3 < 3, i4 < 8:
+      sums[i0, i1, i2] add= multiply(image[i0, i1 + i3, i4], filters[i3, i4, i2])
+
+becomes a `MatMulNest` that stands for
+
+    reduce i0 < 1, i1 < 36, i2 < 16 over i3 < 24:
+      t0 = image[i1 // 6, i1 % 6 + i3 // 8, i3 % 8]
+      sums[i1 // 6, i1 % 6, i2] add= multiply(t0, filters[i3 // 8, i3 % 8, i2])
+"""
 
 from __future__ import annotations
 
@@ -10,8 +23,9 @@ from functools import cached_property, partial, reduce
 from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, packed_strides, unravel
 from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
-from tenfuse.loopir.expressions import Apply, Load, Scalar, Substituter, apply, in_order, load
-from tenfuse.loopir.statements import Kind, Nest
+from tenfuse.loopir.expressions import Load, Scalar, Substituter, apply, in_order, load
+from tenfuse.loopir.statements import Nest
+from tenfuse.schedule.matmul.factors import factorings
 from tenfuse.schedule.nests import in_memory_order
 
 ROW, COLUMN, DEPTH = 1, 2, 3
@@ -79,7 +93,7 @@ class MatMulNest:
         return max((math.inf if step is None else abs(step) for step in steps), default=0)
 
     def epilogue_at(self, extents: Shape, index: Index, total: Scalar) -> Nest:
-        """A map over `extents` that finishes the point `index`, whose sum is `total`."""
+        """The epilogue of the point `index`, whose sum is `total`, as a map over `extents`."""
 
         def fetch(buffer: Buffer, at: Index) -> Scalar:
             return total if buffer is self.totals else load(buffer, at)
@@ -99,26 +113,19 @@ class MatMulNest:
 
 def is_matmul(nest: Nest) -> bool:
     """Whether `nest`, which has one store, is a matrix product that is worth blocking."""
-    store = nest.stores[0]
-    term = store.value
-    if nest.kind is not Kind.REDUCE or store.combine != "add" or store.guards or nest.blocked:
+    store, ways = nest.stores[0], factorings(nest)
+    if not ways or store.guards or nest.blocked or store.value.dtype.kind not in "iuf":
         return False
-    if not (isinstance(term, Apply) and term.function == "multiply" and term.dtype.kind in "iuf"):
-        return False
-    left, right = (kept_axes_in(nest, factor) for factor in term.operands)
-    sides = (left - right, right - left, nest.along)
+    sides = (*(way.columns for way in ways), nest.along)
     lengths = [math.prod(upper_bound(nest.extents[axis]) for axis in side) for side in sides]
     return min(lengths) > 1 and math.prod(lengths) >= _SMALLEST_PRODUCT
 
 
 def orientations(nest: Nest, epilogue: Nest) -> Iterator[MatMulNest]:
     """`nest` as a product, with either factor as `y`. `epilogue` is a map over its kept axes."""
-    factors = nest.stores[0].value.operands
-    for x, y in (factors, factors[::-1]):
-        in_x, in_y = kept_axes_in(nest, x), kept_axes_in(nest, y)
-        kept = range(nest.along[0])
-        rows = [axis for axis in kept if axis not in in_y]
-        columns = _joinable(nest, epilogue, sorted(in_y - in_x))
+    kept = range(nest.along[0])
+    for x, y, rows, all_columns in factorings(nest):
+        columns = _joinable(nest, epilogue, all_columns)
         batch = [axis for axis in kept if axis not in rows + columns]
         groups = (batch, rows, columns, nest.along)
         extents = tuple(product(nest.extents[axis] for axis in group) for group in groups)
@@ -138,7 +145,7 @@ def orientations(nest: Nest, epilogue: Nest) -> Iterator[MatMulNest]:
 
 
 def _slab(nest: Nest) -> tuple[int, ...]:
-    """The last few of the axes that are summed over, never with the first."""
+    """The lengths of as many of the last summed axes as fit in a slab, but never of them all."""
     slab: tuple[int, ...] = ()
     for axis in reversed(nest.along[1:]):
         length = nest.extents[axis]
@@ -148,20 +155,17 @@ def _slab(nest: Nest) -> tuple[int, ...]:
     return slab
 
 
-def kept_axes_in(nest: Nest, factor: Scalar) -> set[int]:
-    used = symbols_in(*(size for scalar in in_order([factor]) for size in scalar.sizes))
-    return {axis.position for axis in nest.axes[: nest.along[0]] if axis in used}
-
-
 def _joinable(nest: Nest, epilogue: Nest, axes: list[int]) -> list[int]:
-    """The last of `axes`, with as many before it as vectors can run across."""
+    """The last of `axes`, with as many before it as are contiguous with it in every access."""
     addresses = [buffer.address(index) for buffer, index, _ in nest.accesses + epilogue.accesses]
     joined = axes[-1:]
     for outer in reversed(axes[:-1]):
         inner, length = nest.axes[joined[-1]], product(nest.extents[axis] for axis in joined)
         steps = ((slope(each, nest.axes[outer]), slope(each, inner)) for each in addresses)
-        follows_on = all(across is not None and down == across * length for down, across in steps)
-        if not follows_on and upper_bound(length) >= _SHORTEST_COLUMNS:
+        is_adjacent = all(
+            across is not None and down == across * length for down, across in steps
+        )
+        if not is_adjacent and upper_bound(length) >= _SHORTEST_COLUMNS:
             break
         joined.insert(0, outer)
     return joined

@@ -15,7 +15,8 @@ from tenfuse.loopir.statements import Nest
 from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.matmul.blocking import is_packed
 from tenfuse.schedule.matmul.epilogues import plain_epilogue
-from tenfuse.schedule.matmul.matching import MatMulNest, is_matmul, kept_axes_in, orientations
+from tenfuse.schedule.matmul.factors import kept_axes_in
+from tenfuse.schedule.matmul.matching import MatMulNest, is_matmul, orientations
 
 FEWEST_TASKS = 14  # With fewer, threads share the columns better than the rows.
 _ROWS_FOR_NEAR_WEIGHTS = 12  # That stay in a core's own cache.
