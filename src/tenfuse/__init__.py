@@ -11,6 +11,8 @@ from tenfuse.errors import (
     RecompileWarning,
     UnsupportedError,
 )
+from tenfuse.loading import load  # Importing this also tells `pickle` how to store an engine.
+from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from tenfuse.api.build import build, capture, infer
@@ -22,10 +24,9 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.jit.derivatives import grad, jvp, value_and_grad, vjp
     from tenfuse.frontends.numpy.jit.dispatch import jit
     from tenfuse.ir.graph import Graph
-    from tenfuse.loading import load
-    from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads
 
-# Each name is imported at its first use, so that running an engine does not load the compiler.
+# The compiler's names are imported at their first use, so that running an engine does not load it.
+# mypy and import-linter read the imports above, and a test keeps this table the same as those.
 _HOMES = {
     "api.build": "build capture infer",
     "decompositions": "remove_decompositions",
@@ -35,9 +36,7 @@ _HOMES = {
     "frontends.numpy.jit.derivatives": "grad jvp value_and_grad vjp",
     "frontends.numpy.host.rules": "fake register_fake",
     "ir.graph": "Graph",
-    "loading": "load",
     "api.registry": "core_decompositions get_decompositions register_decomposition",
-    "runtime": "Dim Engine get_num_threads set_num_threads",
 }
 
 __all__ = [

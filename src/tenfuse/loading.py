@@ -1,18 +1,20 @@
-"""Opens engine files, and compiles one again if its code cannot run here.
+"""Opens engine files and pickled engines, and recompiles one if its code cannot run here.
 
-The compiler is imported only then.
+The compiler is imported only to recompile. Pickles name `unpickle`, so it must stay in this module.
 """
 
+import copyreg
+import io
 import json
 import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tenfuse.errors import EngineError, RecompileWarning
 from tenfuse.runtime import Engine, file, system
 from tenfuse.runtime.host import HostFunction
-from tenfuse.runtime.loader import require_runnable
 
 
 def load(
@@ -51,12 +53,25 @@ def unpickle(
     name = "the pickled engine"
     contents = replace(file.read(system.aligned_copy(data), name), errors=list(errors))
     stored = _Stored(contents, name, functions)
-    # A scheduler that only passes a GPU's engine along must not turn it into a CPU's.
+    # A process with no GPU, such as Dask's scheduler, must pass a GPU's engine along unchanged.
     on_gpu = contents.program and contents.program.device == "cuda"
     return stored.engine() if on_gpu and gpu_here() is None else stored.runnable()
 
 
+def _reduce(engine: Engine) -> tuple[Any, ...]:
+    buffer = io.BytesIO()
+    file.write(buffer, engine.program, engine.stored_graph(), engine.functions, engine.errors)
+    return unpickle, (buffer.getvalue(), engine.functions, engine.errors)
+
+
+# This is not `Engine.__reduce__`, because a pickle that reaches another kind of processor needs the
+# compiler, which the runtime may not import.
+copyreg.pickle(Engine, _reduce)
+
+
 class _Stored:
+    """An intact engine file, from which to take its own engine or to compile another."""
+
     def __init__(
         self, contents: file.EngineFile, name: str, functions: Sequence[HostFunction] | None = None
     ) -> None:
@@ -93,6 +108,8 @@ class _Stored:
             gpu = gpu_here()
             here = f"this GPU is {gpu}" if gpu else "there is no GPU to use"
             return None if gpu == program.target else f"it is for {program.target}, and {here}"
+        from tenfuse.runtime.loader import require_runnable  # This loads LLVM.
+
         try:
             require_runnable(program)
         except EngineError as error:
@@ -125,7 +142,7 @@ class _Stored:
 
 
 def device_for(device: str | None, target: str | None) -> str | None:
-    """A GPU's target implies its device."""
+    """The device that was asked for, or else "cuda" if `target` names a GPU."""
     return device or ("cuda" if target and target.startswith("sm_") else None)
 
 

@@ -1,7 +1,8 @@
-"""The callable face of a compiled program."""
+"""The engine: checks a call's arguments, and hands them to its device's executor.
 
-import importlib
-import io
+`tenfuse.loading` opens engine files, and defines how an engine is pickled.
+"""
+
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -144,11 +145,13 @@ class Engine:
             try:
                 return self.run(*arrays)
             except OverlapError:
-                if not arguments.entangled(inputs, arrays):
-                    raise  # It came out of a host call.
-        copied |= arguments.entangled(inputs, arrays)
+                if not arguments.overlapping_writes(inputs, arrays):
+                    raise  # The error came from a host call, and not from these arguments.
+        copied |= arguments.overlapping_writes(inputs, arrays)
         copied -= {position for position, _, _ in self.convention.axes}  # `run` copies these.
-        laid = [arguments.relaid(inputs[n], a) if n in copied else a for n, a in enumerate(arrays)]
+        laid = [
+            arguments.restrided(inputs[n], a) if n in copied else a for n, a in enumerate(arrays)
+        ]
         try:
             return self.run(*laid)
         finally:
@@ -162,13 +165,6 @@ class Engine:
         graph = self.stored_graph()
         with system.replacing(path) as stream:
             file.write(stream, self.program, graph, self.functions, self.errors)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        buffer = io.BytesIO()
-        file.write(buffer, self.program, self.stored_graph(), self.functions, self.errors)
-        # Whoever unpickles it may be on another processor, and then needs the compiler.
-        unpickle = importlib.import_module("tenfuse.loading").unpickle
-        return unpickle, (buffer.getvalue(), self.functions, self.errors)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{i.name}: {i.dtype}{list(i.shape)}" for i in self.inputs)
