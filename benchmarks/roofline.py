@@ -26,7 +26,7 @@ def _floor(engine: tenfuse.Engine) -> float | None:
     profile = engine.profile(*copies(engine, arrays), runs=1)
     if any(row.calls is None for row in profile):
         return None
-    results = sum(math.prod(each.capacity) * each.dtype.itemsize for each in engine.outputs)
+    results = sum(math.prod(each.bound) * each.dtype.itemsize for each in engine.outputs)
     nbytes = results + sum(array.nbytes for array in (*arrays, *engine.program.constants))
     is_double = any(array.dtype == np.float64 for array in arrays if array.ndim)
     flops = sum(row.kernel.flops * row.calls for row in profile) * (1 + is_double)

@@ -6,7 +6,7 @@ class UnsupportedError(Exception):
 
 
 class LimitError(UnsupportedError, OverflowError):
-    """A number or a size has outgrown what compiled code has room for."""
+    """A number or a size exceeds the bound that the code was compiled for."""
 
 
 class FallbackWarning(UserWarning):

@@ -251,4 +251,4 @@ def test_winograds_convolution_is_used_on_request(flag):
     CliRunner().invoke(app, f"build layer.onnx -o build.engine {flag}", catch_exceptions=False)
     for name in ("exec.engine", "build.engine"):
         operators = [node.op.name for node in graph_of(tenfuse.load(name)).walk()]
-        assert ("mix" in operators) == bool(flag)
+        assert ("winograd_transform" in operators) == bool(flag)

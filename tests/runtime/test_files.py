@@ -197,7 +197,7 @@ def test_an_instruction_that_this_processor_lacks_is_never_run(path):
 
 def test_code_with_another_interface_is_recompiled(path, monkeypatch):
     path.write_bytes(rewritten(path.read_bytes(), "program.json", lambda _: "quite different"))
-    monkeypatch.setattr(file, "code_interface", lambda device: "later")
+    monkeypatch.setitem(file.CODE_INTERFACES, "cpu", file.CODE_INTERFACES["cpu"] + 1)
     with pytest.warns(RecompileWarning, match="another interface"):
         assert_agrees(tenfuse.load(path))
 

@@ -108,8 +108,8 @@ def test_winograds_matrices_make_a_correlation(patch):
 )
 def test_three_tap_filters_use_winograds_method_on_request(layer, shape):
     model = nn.Sequential(layer, nn.ReLU())
-    assert Built(model, *shape, winograd=True).operators.count("mix") == 2
-    assert "mix" not in Built(model, *shape).operators
+    assert Built(model, *shape, winograd=True).operators.count("winograd_transform") == 2
+    assert "winograd_transform" not in Built(model, *shape).operators
 
 
 def test_a_window_of_zeros_sums_to_zero():

@@ -9,7 +9,7 @@ from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.special import polynomial
 
 _TERMS = 36
-_FAR = 13  # For J and Y, where both series are good to about eleven decimals.
+_FAR = 13  # Where J and Y switch series. Both are good to about eleven decimals there.
 _NODES = 24
 
 

@@ -16,7 +16,7 @@ Parts: TypeAlias = tuple[Array, Array]
 Function: TypeAlias = Callable[[Array, Array], Parts]
 
 _LOG_2 = math.log(2)
-_TANH_IS_ONE = 20  # From here on, to the last bit.
+_TANH_IS_ONE = 20  # From this argument on, tanh rounds to exactly one.
 
 
 def _where(condition: Array, a: Array, b: Array) -> Array:
@@ -32,7 +32,7 @@ def _sign(x: Array) -> Array:
 
 
 def _reaches(x: Array, y: Array, size: float) -> Array:
-    """An infinite part does, even beside a NaN."""
+    """Whether either part reaches `size`. An infinite part does, even beside a NaN."""
     return (abs(x) >= size) | (abs(y) >= size)
 
 
@@ -128,7 +128,7 @@ def log1p(x: Array, y: Array) -> Parts:
 
 
 def exact_log1p(x: Array, y: Array) -> Parts:
-    """Unlike NumPy's, it keeps the digits of a small argument."""
+    """A `log1p` that, unlike NumPy's, keeps the digits of a small argument."""
     real, imag = log1p(x, y)
     return _where(_reaches(x, y, 0.5), real, np.log1p(x * (2 + x) + y * y) / 2), imag
 
@@ -143,7 +143,7 @@ def sqrt(x: Array, y: Array) -> Parts:
 
 
 def _is_far(x: Array, y: Array) -> Array:
-    """Where one is lost beside the square of the magnitude."""
+    """Where the magnitude is so large that adding 1 to its square changes nothing."""
     return _reaches(x, y, 1 / np.finfo(x.dtype).eps)
 
 
@@ -183,7 +183,7 @@ def arctanh(x: Array, y: Array) -> Parts:
     real = np.log1p(_where(is_at_pole, gap, 4 * width / gap / gap)) / 4
     real = _where(is_at_pole, (_LOG_2 - np.log(gap)) / 2, real)
     imag = np.arctan2(2 * y, (1 - width) * (1 + width) - y * y) / 2
-    # Far out it is 1 / z from a quarter turn.
+    # Far from the origin, arctanh(z) is 1 / z ± iπ/2.
     half = np.hypot(x / 2, y / 2)
     across, up = (_where(np.isinf(half), 0, part / half / 4 / half) for part in (width, y))
     real = _where((x == 0) & np.isnan(y), 0, _where(is_far, across, real))

@@ -39,7 +39,7 @@ def bilinear(times: Callable[[Array, Array], Array], z: Array, w: Array) -> Arra
 
 
 def product(z: Array, w: Array) -> Array:
-    """With each real product rounded, as for Python's numbers, NumPy's scalars and PyTorch."""
+    """`z * w` with each real product rounded, as for Python, NumPy's scalars and PyTorch."""
     return bilinear(np.multiply, z, w)
 
 

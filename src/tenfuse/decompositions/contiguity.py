@@ -36,7 +36,7 @@ def is_packed(x: FakeArray) -> Any:
 
 
 def reshapes_in_place(x: FakeArray, shape: Shape) -> Any:
-    """Whether a reshape is a view, in the same way."""
+    """Whether a reshape is a view, as a real or a fake bool; None if nothing can tell."""
     if x.has_guessed_layout:
         return layout.reshapes_in_place(x.extents, (1,) * x.ndim, shape) or None
     x = x.as_seen
@@ -68,7 +68,7 @@ def copy_unless(spared: Any, view: FakeArray) -> Array:
 
 
 def reshaped_copy_unless(spared: Any, view: FakeArray) -> Array:
-    """The same for a view that need not be contiguous itself."""
+    """Like `copy_unless`, for a view that need not be contiguous itself."""
     result = copy_unless(spared, view)
     if isinstance(spared, FakeNumber):
         pairs = zip(view.as_seen.steps, result.steps)

@@ -26,7 +26,8 @@ from tenfuse.ir.sizes import Size, product
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 
-# Memory is planned ahead, so counts that nothing limits may add up to this, or to this many each.
+# Memory is planned ahead, so counts with no known limit may add up to at most `_MOST_REPEATS`, or
+# to `_MOST_EACH` for each element if that is more.
 _MOST_REPEATS, _MOST_EACH = 2**16, 16
 
 

@@ -39,7 +39,9 @@ class _Term(NamedTuple):
 def einsum(
     *operands: Any, out: Any = None, dtype: Any = None, casting: Any = "safe", optimize: Any = False
 ) -> Array:
-    subscripts, *operands_only = operands if isinstance(operands[0], str) else _spelt(operands)
+    subscripts, *operands_only = (
+        operands if isinstance(operands[0], str) else _from_sublists(operands)
+    )
     arrays = list(map(as_array, operands_only))
     inputs, output = _parse(subscripts, [x.ndim for x in arrays])
     terms = list(map(_diagonal, arrays, inputs))
@@ -69,8 +71,8 @@ def einsum(
     return deliver(result.copy("K"), out, casting)
 
 
-def _spelt(operands: Sequence[Any]) -> list[Any]:
-    """The usual arguments for the form in which each operand is followed by its list of axes."""
+def _from_sublists(operands: Sequence[Any]) -> list[Any]:
+    """The subscripts and operands, from the form in which a list of axes follows each operand."""
 
     def letters(axes: Sequence[Any]) -> str:
         return "".join("..." if axis is ... else _LETTERS[axis] for axis in axes)

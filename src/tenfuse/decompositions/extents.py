@@ -63,7 +63,7 @@ def bind(x: Any, low: Size, high: Size) -> Size:
 
 
 def any_size(x: Any) -> Size:
-    """An integer as a size, in whatever range its making shows."""
+    """An integer as a size, with the range that can be proved from how it was computed."""
     size = static_size(x)
     return bind(x, *map(int, bounds(cast(x, INT64)))) if size is None else size
 
@@ -119,7 +119,7 @@ def require(holds: Any, error: type[Exception], message: str, *details: Any) -> 
 
 
 def require_of_shapes(holds: Any, message: str, *shapes: Shape) -> None:
-    """The same, for a `ValueError` whose message has a `{}` for each shape."""
+    """Like `require`, with a `ValueError` whose message has a `{}` for each shape."""
     holes = (f"({','.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})" for shape in shapes)
     details = (number(extent) for shape in shapes for extent in shape)
     require(holds, ValueError, message.format(*holes), *details)
@@ -149,7 +149,7 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
         elif (a == 1) is not False and provably_le(1, common) and provably_le(1, extent):
             common = maximum(common, extent)
         elif (a == 1) is not False and _mentions_a_dim(common, extent):
-            # A formula, so that less room for the `Dim`s is less for it. Empty wins over one.
+            # A formula, so that its bound shrinks with those of the `Dim`s. Zero wins over one.
             common = maximum(common, extent) * maximum(minimum(minimum(common, extent), 1), 0)
         elif (a == 1) is not False:
             limit = max(upper_bound(common), upper_bound(extent))

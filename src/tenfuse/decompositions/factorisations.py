@@ -13,7 +13,7 @@ from tenfuse.decompositions.sorting import in_each_row
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.sizes import Size, minimum
 
-# Every step passes over the whole matrix. On larger ones, LAPACK's blocked methods are far faster.
+# Every step passes over the whole matrix, so LAPACK's blocked methods are far faster on large ones.
 _MOST_STEPS = 128
 
 

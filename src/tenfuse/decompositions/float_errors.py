@@ -1,6 +1,6 @@
 """Run-time checks for the floating-point errors that `np.errstate` says to raise.
 
-Compiled code has no status flags to read, so an error is told from its trace: an infinity or a NaN
+Compiled code has no status flags to read, so an error is told from its effect: an infinity or a NaN
 in a result whose operands had none.
 """
 

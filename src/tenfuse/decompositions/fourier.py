@@ -78,7 +78,7 @@ def ihfft(a: Array, n: Any = None, axis: int = -1, norm: Any = None, out: Any = 
 def _along_many(
     function: str, usual_axes: Any, a: Array, s: Any = None, axes: Any = ..., norm: Any = None
 ) -> Array:
-    """Only the last of the axes is real."""
+    """A transform along several axes. In a real transform, only the last of them is real."""
     a, axes = as_array(a), usual_axes if axes is ... else axes
     if axes is None:
         axes = range(-(a.ndim if s is None else len(s)), 0)

@@ -69,7 +69,7 @@ def _earlier(
 ) -> tuple[Array, Array]:
     """For each of `places` whose element has been overwritten, the place that was copied there.
 
-    First comes whether there is any such.
+    The first result says whether any element has been overwritten.
     """
     lowest, to_lowest = (
         np.minimum(first, first + (length - 1) * each)

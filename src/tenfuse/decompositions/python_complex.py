@@ -40,7 +40,7 @@ def _polar_power(z: Array, w: Array) -> tuple[Array, Array]:
     # With a real exponent these factors drop out, even if they are not finite.
     decay, twist = (np.where((b == 0) & ~np.isfinite(f), 0, f) * b for f in (angle, np.log(size)))
     length = np.power(size, a) / np.exp(decay)
-    phase = angle * a - np.where(b == 0, 0 - twist, -twist)  # Less +0, a zero keeps its sign.
+    phase = angle * a - np.where(b == 0, 0 - twist, -twist)  # Subtracting +0 keeps a zero's sign.
     result = np.where(z == 0, 0, join(length * np.cos(phase), length * np.sin(phase)))
     return result, np.where(z == 0, (b == 0) & ~(a < 0), ~np.isinf(phase))
 

@@ -19,7 +19,7 @@ from tenfuse.tracing.trace import current_trace
 # From the trip's number and the state: whether to go on, the next state, and what to collect.
 Step: TypeAlias = Callable[..., tuple[Any, Sequence[Array], Sequence[Array]]]
 
-# Memory is planned ahead, so a loop that data may end has this much room for what it collects.
+# Bounds on what a loop collects when data decides its trips, since memory is planned ahead.
 _COLLECTED_TRIPS, _COLLECTED_ELEMENTS = 2**16, 2**26
 _GROWTH = 2**12  # By how much an axis of a loop's state may grow.
 
@@ -46,18 +46,18 @@ def loop(
         again, after, rows = step(number(counter.expr), *map(FakeArray.holding, body.parameters))
         again, inner = cast(again, BOOL), {counter, *_made_in(body)}
         after = [_as_type(x, old.type, inner, trust) for x, old in zip(after, first[1:])]
-        # A size that only a run can tell is collected too, and its row has room for the largest.
+        # A size that only a run can tell is collected too, and its row is padded to its bound.
         unknown = _axes_with(inner - {counter}, rows)
         lengths = [as_array(rows[k].shape[axis]) for k, axis in unknown]
         rows = [_at_largest(x, inner - {counter}) for x in rows]
         rows = [_as_type(x, _first_type(x, counter), inner, trust) for x in (*rows, *lengths)]
         runs_out = trips is not None and known(again) is True and known(as_array(proceed)) is True
-        room: Size = _room(trips, rows, runs_out)
-        if rows and room != trips:
-            message = f"a loop collects results from more than {room} trips"
-            check(number(counter.expr) < number(room), UnsupportedError, message)
-        place = counter.expr if room == trips else counter.expr % room
-        stacks = [Value(ArrayType(row.dtype, (room, *row.extents))) for row in rows]
+        bound: Size = _collection_bound(trips, rows, runs_out)
+        if rows and bound != trips:
+            message = f"a loop collects results from more than {bound} trips"
+            check(number(counter.expr) < number(bound), UnsupportedError, message)
+        place = counter.expr if bound == trips else counter.expr % bound
+        stacks = [Value(ArrayType(row.dtype, (bound, *row.extents))) for row in rows]
         body.parameters += [*stacks, Value(ArrayType(INT64, ()))]
         filled = list(map(FakeArray.holding, stacks))
         for stack, row in zip(filled, rows):
@@ -69,9 +69,9 @@ def loop(
         FakeArray.holding, trace.emit(Loop(counter, trips), *first, regions=[body]).outputs
     )
     if trips is not None and runs_out:
-        count = minimum(trips, room)
+        count = minimum(trips, bound)
     else:
-        count = bind(done, 0, room) if rows else 0
+        count = bind(done, 0, bound) if rows else 0
     collected = [span(stack, 0, 0, count) for stack in last[len(state) :]]
     for k, axis in reversed(unknown):
         each = collected.pop()
@@ -83,7 +83,7 @@ def loop(
 
 
 class _Resized(Exception):
-    """Further axes of a loop's state turn out to change."""
+    """Tracing found more axes of the state that change size, and must start again."""
 
 
 def growing_loop(
@@ -93,53 +93,53 @@ def growing_loop(
 
     Such an array is carried in the corner of a larger one, and its sizes as further state.
     """
-    rooms: dict[tuple[int, int], int] = {}  # For a position in the state and an axis.
+    bounds: dict[tuple[int, int], int] = {}  # By position in the state, and axis.
 
     def enlarged(k: int) -> Array:
-        shape = tuple(rooms.get((k, axis), n) for axis, n in enumerate(state[k].extents))
+        shape = tuple(bounds.get((k, axis), n) for axis, n in enumerate(state[k].extents))
         return _enlarged(state[k], shape)
 
     def corners(carried: Sequence[Array]) -> list[Array]:
         arrays = list(carried[: len(state)])
-        for ((k, axis), room), size in zip(rooms.items(), carried[len(state) :]):
-            arrays[k] = span(arrays[k], axis, 0, bind(size, 0, room))
+        for ((k, axis), bound), size in zip(bounds.items(), carried[len(state) :]):
+            arrays[k] = span(arrays[k], axis, 0, bind(size, 0, bound))
         return arrays
 
-    def roomy_step(counter: Any, *carried: Array) -> Any:
+    def padded_step(counter: Any, *carried: Array) -> Any:
         before = corners(carried)
         again, after, rows = step(counter, *before)
         changed = {
             (k, axis): upper_bound(state[k].extents[axis]) + _GROWTH
             for k, (old, new) in enumerate(zip(before, after))
             for axis in range(old.ndim if old.ndim == new.ndim else 0)
-            if old.extents[axis] != new.extents[axis] and (k, axis) not in rooms
+            if old.extents[axis] != new.extents[axis] and (k, axis) not in bounds
         }
         if changed:
-            rooms.update(changed)
+            bounds.update(changed)
             raise _Resized
         wholes = [FakeArray.holding(x.value) for x in carried[: len(state)]]
-        windows, parts, sizes = list(wholes), list(after), []
-        for (k, axis), room in rooms.items():
-            length, message = parts[k].shape[axis], f"an array in a loop grows past {room} rows"
-            check(length <= room, UnsupportedError, message)
-            size = minimum(parts[k].extents[axis], room)
-            windows[k], parts[k] = (span(x, axis, 0, size) for x in (windows[k], parts[k]))
+        targets, parts, sizes = list(wholes), list(after), []
+        for (k, axis), bound in bounds.items():
+            length, message = parts[k].shape[axis], f"an array in a loop grows past {bound} rows"
+            check(length <= bound, UnsupportedError, message)
+            size = minimum(parts[k].extents[axis], bound)
+            targets[k], parts[k] = (span(x, axis, 0, size) for x in (targets[k], parts[k]))
             sizes.append(as_array(length))
-        for k in {k for k, _ in rooms}:
-            windows[k].store(_as_type(parts[k], windows[k].value.type, set(), False).value)
+        for k in {k for k, _ in bounds}:
+            targets[k].store(_as_type(parts[k], targets[k].value.type, set(), False).value)
             parts[k] = wholes[k]
         return again, [*parts, *sizes], rows
 
     while True:
         first = [*map(enlarged, range(len(state)))]
-        first += [as_array(state[k].shape[axis]) for k, axis in rooms]
+        first += [as_array(state[k].shape[axis]) for k, axis in bounds]
         with suppress(_Resized):
-            last, stacks = loop(roomy_step, first, trips, proceed, trust=True)
+            last, stacks = loop(padded_step, first, trips, proceed, trust=True)
             return corners(last), stacks
 
 
-def _room(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:
-    """For how many trips results can be collected."""
+def _collection_bound(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:
+    """The most trips whose results can be collected."""
     widest = max((upper_bound(product(row.extents)) for row in rows), default=1)
     most = max(min(_COLLECTED_TRIPS, _COLLECTED_ELEMENTS // max(widest, 1)), 1)
     if trips is None:

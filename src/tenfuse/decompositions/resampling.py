@@ -68,7 +68,7 @@ def filtered(
 
     def share(places: Array, weight: Array) -> Array:
         values, weight = taken(x, axis, places), cast(weight / total, x.dtype)[column]
-        # Such filters have spare taps, which must not bring in a NaN or an infinity.
+        # A widened or clipped filter has taps of weight zero, which must not bring in a NaN.
         has_spares = width > 1 or excludes_outside
         return (np.where(weight == 0, 0, values) if has_spares else values) * weight
 

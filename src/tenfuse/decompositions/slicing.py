@@ -1,4 +1,4 @@
-"""Basic indexing: integers and slices become a window, also when they are run-time values."""
+"""Basic indexing: integers and slices become an index map, also when they are run-time values."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -140,7 +140,7 @@ class Pool:
         ceil_mode: bool = False,
     ) -> None:
         self.space, self.margins, self._settings = tuple(space), margins, (kernel, stride, dilation)
-        self.axes = tuple(range(-2 * len(kernel), -len(kernel)))  # Those within a window.
+        self.axes = tuple(range(-2 * len(kernel), -len(kernel)))  # The axes within a window.
         self._overhang: list[tuple[Size, Size]] = []
         for n, (before, after), k, step, gap in zip(space, margins, kernel, stride, dilation):
             room = n + before + after - (k - 1) * gap - 1

@@ -31,8 +31,8 @@ class Calculus(Protocol):
     def mul_no_nan(self, seed: Value, slope: Value) -> Value:
         """`seed * slope`, but zero wherever the seed is."""
 
-    def weighed_matmul(self, a: Value, b: Value, seed: int) -> Value:
-        """`a @ b`, without what meets only zeros of operand number `seed`."""
+    def matmul_no_nan(self, a: Value, b: Value, seed: int) -> Value:
+        """`a @ b`, where data that meets only zeros of operand number `seed` counts as zero."""
 
     def add(self, total: Value | None, part: Value) -> Value: ...
 
@@ -43,7 +43,7 @@ class Calculus(Protocol):
         return value if value.shape == shape else self.sum(value, tuple(range(len(value.shape))))
 
     def add_at(self, index_map: IndexMap, total: Value, part: Value) -> Value:
-        """`total[index_map] += part`, for a window that holds no element twice."""
+        """`total[index_map] += part`, for an index map that reaches no element twice."""
 
     def by_parts(self, linear: Callable[..., Value], *values: Value) -> Value:
         """Applies a linear function of real arrays to arrays that may be complex."""

@@ -23,7 +23,7 @@ _CONVOLVE = """def $(x, filters, stride, dilation):
     return total[..., 0, :].astype(x.dtype)"""  # noqa: E501
 
 
-_MIX = """def $(x, matrix, axes):
+_TRANSFORM = """def $(x, matrix, axes):
     for axis in axes:
         rows = [sum(k * x.take(i, axis) for i, k in enumerate(row) if k) for row in matrix]
         x = np.stack(rows, axis)
@@ -84,17 +84,22 @@ class WinogradTransform(Operation):
     def of(matrix: NDArray[Any], axes: tuple[int, ...]) -> "WinogradTransform":
         return WinogradTransform(tuple(map(tuple, matrix.tolist())), axes)
 
+    @property
+    def name(self) -> str:
+        return "winograd_transform"
+
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         ((dtype, shape),) = operands
         fits = all(shape[axis] == len(row) for axis in self.axes for row in self.matrix)
         require(
             kind(dtype) == "f" and fits and all(map(any, self.matrix)), "the matrix does not fit"
         )
-        mixed = (len(self.matrix) if axis in self.axes else n for axis, n in enumerate(shape))
-        return [ArrayType(dtype, tuple(mixed))]
+        extents = (len(self.matrix) if axis in self.axes else n for axis, n in enumerate(shape))
+        return [ArrayType(dtype, tuple(extents))]
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
-        return f"{writer.define('mix', _MIX)}({operands[0]}, {self.matrix}, {self.axes})"
+        function = writer.define(self.name, _TRANSFORM)
+        return f"{function}({operands[0]}, {self.matrix}, {self.axes})"
 
     def __repr__(self) -> str:
-        return f"mix[{len(self.matrix[0])} to {len(self.matrix)} along {list(self.axes)}]"
+        return f"{self.name}[{len(self.matrix[0])} to {len(self.matrix)} along {list(self.axes)}]"

@@ -25,7 +25,7 @@ from tenfuse.ops.operation import Operation, Substitution, substitute_type
 from tenfuse.runtime.archive import SMALL_CONSTANT_BYTES, bytes_of
 
 _SAMPLED_BYTES = 256
-_LISTED_ELEMENTS = 256  # A larger constant is spelled as its bytes.
+_LISTED_ELEMENTS = 256  # A larger constant is printed as base64.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Constant(Operation):
 
     @staticmethod
     def sharing(array: NDArray[Any]) -> "Constant":
-        """As `of`, with no copy of a C-ordered weight, until `gather_weights` makes one."""
+        """Like `of`, but shares a C-ordered weight's memory until `gather_weights` copies it."""
         if array.nbytes <= SMALL_CONSTANT_BYTES:
             return Constant.of(array)
         return Constant(ArrayType(array.dtype, array.shape), bytes_of(array).toreadonly())
@@ -59,7 +59,7 @@ class Constant(Operation):
 
     @cached_property
     def _sample(self) -> tuple[ArrayType, bytes]:
-        """Enough to tell most weights apart, without reading them through."""
+        """The type and a few evenly spaced bytes, which tell most weights apart cheaply."""
         return self.type, bytes(self.data[:: -(-len(self.data) // _SAMPLED_BYTES) | 1])
 
     @cached_property

@@ -8,13 +8,13 @@ from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import Elementwise
 from tenfuse.ops.movement import Indexed, Update, View
 from tenfuse.ops.numpy_source import Code, SourceWriter
-from tenfuse.ops.operation import Operation, Tangents
+from tenfuse.ops.operation import Operation, Tangents, bilinear_tangent
 from tenfuse.ops.reduction import MatMul, transposed
 
-_WEIGH = '''def $(seed, slope):
+_MUL_NO_NAN = '''def $(seed, slope):
     """seed * slope, but zero wherever the seed is, even if the slope is infinite or NaN."""
     return np.where(seed == 0, seed, seed * slope)[()]'''
-_WEIGH_BOTH = '''def $(a, b):
+_MUL_NO_NAN_BOTH = '''def $(a, b):
     """a * b, but zero wherever either is, even if the other is infinite or NaN."""
     return np.where((a == 0) | (b == 0), np.zeros_like(a), a * b)[()]'''
 _USED_ROWS = '''def $(data, seed):
@@ -24,7 +24,7 @@ _USED_ROWS = '''def $(data, seed):
 
 @dataclass(frozen=True)
 class StopGradient(Operation):
-    """Its operand, taken for a constant by derivatives."""
+    """The identity, whose result counts as a constant in derivatives."""
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         return operands
@@ -66,7 +66,8 @@ class Custom(Operation):
 class MulNoNan(Operation):
     """`(seed, slope)`: their product, but zero wherever the seed is.
 
-    Written with `where`, its own derivative along the seed would be lost at those zeros.
+    It is an operation of its own because a `where` would have no derivative along the seed at
+    those zeros, which would make second derivatives wrong.
     """
 
     both: bool = False  # Whether the slope is a seed too, so that its zeros count as well.
@@ -75,13 +76,11 @@ class MulNoNan(Operation):
         return Elementwise("multiply").infer(*operands)
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
-        name = writer.define(*(("weigh_both", _WEIGH_BOTH) if self.both else ("weigh", _WEIGH)))
+        name = writer.define(repr(self), _MUL_NO_NAN_BOTH if self.both else _MUL_NO_NAN)
         return f"{name}({operands[0]}, {operands[1]})"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
-        (seed, slope), (of_seed, of_slope) = node.inputs, tangents
-        total = of_seed and calculus.emit(self, of_seed, slope)
-        return calculus.add(total, calculus.emit(self, seed, of_slope)) if of_slope else total
+        return bilinear_tangent(calculus, node, tangents)
 
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
@@ -90,7 +89,7 @@ class MulNoNan(Operation):
         return calculus.add(total, calculus.summed_to(part, node.inputs[k].shape))
 
     def __repr__(self) -> str:
-        return "weigh_both" if self.both else "weigh"
+        return "mul_no_nan_both" if self.both else "mul_no_nan"
 
 
 @dataclass(frozen=True)
@@ -112,9 +111,7 @@ class MatMulNoNan(Operation):
         return MatMul().to_numpy(writer, *((data, b) if self.seed else (a, data)))
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
-        (a, b), (of_a, of_b) = node.inputs, tangents
-        total = of_a and calculus.emit(self, of_a, b)
-        return calculus.add(total, calculus.emit(self, a, of_b)) if of_b else total
+        return bilinear_tangent(calculus, node, tangents)
 
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
@@ -125,7 +122,7 @@ class MatMulNoNan(Operation):
         return calculus.add(total, part)
 
     def __repr__(self) -> str:
-        return "weighed_matmul"
+        return "matmul_no_nan"
 
 
 class Accumulate(Indexed):

@@ -94,7 +94,7 @@ def result_dtype(function: str, operand: DType) -> DType:
 
 
 def _loosened(operands: tuple[Code, ...], has_condition: bool) -> list[str]:
-    """The shortest spellings that still fix the result's shape and dtype."""
+    """The shortest expressions for the operands that still fix the result's shape and dtype."""
     texts = [operand.loose for operand in operands]
     shaped = [k for k, operand in enumerate(operands) if operand.type.shape]
     for group in (shaped, range(has_condition, len(operands))):

@@ -47,7 +47,7 @@ def stays_inside(index_map: IndexMap, base: Shape) -> bool:
 
 
 def is_injective(index_map: IndexMap, base: Shape) -> bool:
-    """Whether the window holds no element twice."""
+    """Whether the index map reaches no element of the base twice."""
     if repeated_axes(index_map):
         return False
     if index_map.runs is not None or is_reshape(index_map, base):
@@ -96,7 +96,7 @@ def relative_to(inner: IndexMap, outer: IndexMap) -> IndexMap | None:
 
 
 def inverse(index_map: IndexMap, base: Shape) -> IndexMap | None:
-    """The base as a view of the window, if the window holds each of its elements once."""
+    """The map from the base's index to the view's, if the view has each element exactly once."""
     if is_reshape(index_map, base):
         return IndexMap.reshape(index_map.shape, base)
     is_as_large = product(index_map.shape) == product(base)

@@ -41,7 +41,7 @@ class Indexed(Operation):
         return replace(self, index_map=self.index_map.substitute(values))
 
     def _seen_through(self, base: ArrayType) -> ArrayType:
-        require(len(self.index_map.index) == len(base.shape), "the window has the wrong rank")
+        require(len(self.index_map.index) == len(base.shape), "the index map has the wrong rank")
         return ArrayType(base.dtype, self.index_map.shape)
 
     def __repr__(self) -> str:
@@ -106,11 +106,11 @@ def viewed(value: Value) -> Value:
 
 
 class Update(Indexed):
-    """`(base, part)`: the base with its window replaced. The window holds no element twice."""
+    """`(base, part)`: the base after `base[index_map] = part`. No element is written twice."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         base, part = operands
-        require(part == self._seen_through(base), "the new part does not fit the window")
+        require(part == self._seen_through(base), "the new part does not fit the index map")
         return [base]
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:

@@ -1,6 +1,6 @@
-"""What primitives need in order to spell themselves as NumPy.
+"""What primitives need in order to print themselves as NumPy source.
 
-Spellings may use parentheses freely: the printer removes those that are not needed.
+Expressions may use parentheses freely: the printer removes those that are not needed.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class SourceWriter(Protocol):
     def define(self, hint: str, definition: str, meaning: object = None) -> str:
         """Adds a top-level definition, in which `$` stands for its name, and returns the name.
 
-        In this process the name means `meaning`, if that is given: an object with no spelling.
+        In this process the name means `meaning`, if that is given: an object that has no source.
         """
 
 

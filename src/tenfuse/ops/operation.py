@@ -27,7 +27,7 @@ class Operation(Primitive):
 
     @property
     def aliases(self) -> bool:
-        """Whether the NumPy spelling may give a view of the first operand."""
+        """Whether the expression from `to_numpy` may give a view of the first operand."""
         return False
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
@@ -45,7 +45,7 @@ class Operation(Primitive):
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
-        """`total` plus what operand `k` gets of `seed`, the result's adjoint."""
+        """Operand `k`'s adjoint so far, `total`, plus its share of the result's adjoint, `seed`."""
         raise no_derivative(node)
 
 
@@ -56,6 +56,13 @@ def linear_tangent(calculus: Calculus, node: Node, tangents: Tangents) -> Value:
         for value, tangent in zip(node.inputs, tangents)
     ]
     return calculus.emit(node.op, *operands)
+
+
+def bilinear_tangent(calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+    """The product rule, for an operation that is linear in each of its two operands."""
+    (a, b), (of_a, of_b) = node.inputs, tangents
+    total = of_a and calculus.emit(node.op, of_a, b)
+    return calculus.add(total, calculus.emit(node.op, a, of_b)) if of_b else total
 
 
 def is_inexact(value: Value) -> bool:

@@ -15,7 +15,7 @@ from tenfuse.ops.elementwise import ELEMENTWISE, Cast
 from tenfuse.ops.index_maps import spreading
 from tenfuse.ops.movement import View
 from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source, elements_source
-from tenfuse.ops.operation import Operation, Tangents, linear_tangent
+from tenfuse.ops.operation import Operation, Tangents, bilinear_tangent, linear_tangent
 
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
@@ -23,7 +23,7 @@ _SCANS = {"add": "np.cumsum", "multiply": "np.cumprod"}
 
 
 def identity(combine: str, dtype: DType) -> NDArray[Any]:
-    """What combining no elements gives."""
+    """The identity element of `combine`, which is the result of reducing no elements."""
     if combine in ("maximum", "minimum"):
         if kind(dtype) == "f":
             return np.array(-np.inf if combine == "maximum" else np.inf, dtype)
@@ -182,16 +182,14 @@ class MatMul(Contraction):
         return f"{a} @ {b}"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
-        (a, b), (of_a, of_b) = node.inputs, tangents
-        total = of_a and calculus.emit(self, of_a, b)
-        return calculus.add(total, calculus.emit(self, a, of_b)) if of_b else total
+        return bilinear_tangent(calculus, node, tangents)
 
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
         turned = transposed(calculus, node.inputs[1 - k])
         factors = (turned, seed) if k else (seed, turned)
-        return calculus.add(total, calculus.weighed_matmul(*factors, seed=k))
+        return calculus.add(total, calculus.matmul_no_nan(*factors, seed=k))
 
     def __repr__(self) -> str:
         return "matmul"

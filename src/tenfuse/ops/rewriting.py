@@ -12,9 +12,9 @@ from tenfuse.ops.operation import Operation, substitute_type
 class Rewriter:
     def __init__(self) -> None:
         self.region = Graph()  # Where new nodes go.
-        self.source: SourceLine | None = None  # The line that they come from.
-        self.values: dict[Value, Value] = {}  # What stands for each old value, if not itself.
-        self.sizes: dict[Symbol, Size] = {}  # Likewise for symbols.
+        self.source: SourceLine | None = None  # The user's line that new nodes come from.
+        self.values: dict[Value, Value] = {}  # The replacement of each old value that has one.
+        self.sizes: dict[Symbol, Size] = {}  # The replacement of each old symbol that has one.
         self._made: set[Node] = set()
 
     def rewrite(self, graph: Graph) -> Graph:
@@ -83,7 +83,7 @@ class Rewriter:
         self.replace([node.outputs[slot] for slot in slots], outputs)
 
     def redefine(self, symbol: Symbol) -> Symbol:
-        """What stands for the symbol from here on, with its range brought up to date."""
+        """The symbol's replacement from here on, whose range has the new sizes substituted."""
         low, high = (
             n if n is None else substitute(n, self.sizes) for n in (symbol.low, symbol.high)
         )

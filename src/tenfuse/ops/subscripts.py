@@ -1,4 +1,4 @@
-"""Index maps, spelled as the slices, transposes and reshapes that a person would write."""
+"""Index maps, printed as the slices, transposes and reshapes that a person would write."""
 
 from itertools import pairwise
 
@@ -31,7 +31,7 @@ def slice_suffix(writer: SourceWriter, index_map: IndexMap, base: Shape) -> str 
 
 
 def read_suffix(writer: SourceWriter, index_map: IndexMap, base: Shape) -> str:
-    """The suffix that reads the window, with length one on the axes that are broadcast."""
+    """The suffix that reads the view, with length one on the axes that are broadcast."""
     if is_reshape(index_map, base) and _lengths(index_map.shape) != _lengths(base):
         return _reshape(writer, index_map.shape)
     if (slicing := slice_suffix(writer, index_map, base)) is not None:
@@ -47,7 +47,7 @@ def index_sources(writer: SourceWriter, index_map: IndexMap) -> list[str]:
 
 
 def _as_slice_of_reshape(index_map: IndexMap, base: Shape) -> tuple[Shape, IndexMap] | None:
-    """A shape to give the base so that the window becomes a slice, if its strides suggest one."""
+    """A shape to give the base so that the view becomes a slice, if its strides suggest one."""
     flat, total = dot(index_map.index, packed_strides(base)), product(base)
     slopes = [slope(flat, axis) for axis in axes_of(index_map.shape)]
     if None in slopes or not isinstance(total, int):

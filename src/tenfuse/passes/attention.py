@@ -1,4 +1,4 @@
-"""Joins products and a softmax into attention, and writes it out as those again."""
+"""Fuses two products and a softmax into one `Attention`, and expands one into those again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from tenfuse.passes.simplify import simplify
 
 
 def find_attention(graph: Graph) -> Graph:
-    """Scores or weights that have other uses must be stored anyway, and are left as they are."""
+    """Fuses each match, unless its scores or weights have other uses and must be stored anyway."""
     found = {node: match for node in graph.walk() if (match := match_attention(node))}
     if found:
         users = _users(graph)
@@ -27,13 +27,13 @@ def find_attention(graph: Graph) -> Graph:
 
 
 def expand_attention(graph: Graph, unless: Callable[[Node], bool] = lambda _: False) -> Graph:
-    """For a machine with no kernel of its own, or none for some nodes."""
+    """Writes attention out as primitives, `unless` the back end has a kernel for the node."""
     chosen = {n for n in graph.walk() if isinstance(n.op, Attention) and not unless(n)}
     return _AttentionExpander(chosen).rewrite(graph) if chosen else graph
 
 
 def _users(graph: Graph) -> dict[Value, set[Node | None]]:
-    """None stands for being a result."""
+    """The nodes that use each value. None stands for its use as a result."""
     users: defaultdict[Value, set[Node | None]] = defaultdict(set)
     for region in (graph, *(region for node in graph.walk() for region in node.regions)):
         for value in (*region.results, *region.writes.values()):
@@ -116,7 +116,7 @@ class _OperandBuilder:
         self.keep = self._apply("bitwise_and", self.keep, keep) if self.keep else keep
 
     def _bias(self) -> Value:
-        """Adding a negative zero changes nothing, so it is simplified away."""
+        """The bias so far, or else -0.0, whose addition is simplified away."""
         return self.bias or self.emit(Constant.of(-0.0, self.dtype))
 
     def _apply(self, function: str, *operands: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Recognises attention that is spelled as product, scale, mask, softmax and product.
+"""Recognises attention that is written out as product, scale, mask, softmax and product.
 
 The search starts at the second product and follows one weight back to the first, so reshapes and
 transposes on the way do not matter.
@@ -19,9 +19,9 @@ from tenfuse.ops import Cast, Elementwise, MatMul
 from tenfuse.passes.elements import Element
 from tenfuse.passes.matching import producer, scalar
 
-_MOST_FEATURES = 512  # With more, the scores are small beside the operands.
-_FEWEST_KEYS = 8  # With fewer, the softmax is short enough to fuse with its neighbours.
-_MOST_STEPS = 6  # Between the first product and the softmax.
+_MOST_FEATURES = 512  # With more features, the scores are small beside the operands.
+_FEWEST_KEYS = 8  # With fewer keys, the softmax is short enough to fuse with its neighbours.
+_MOST_STEPS = 6  # Elementwise operations between the first product and the softmax.
 # Which operands of each function may be the scores.
 _PLACES = {"add": (0, 1), "subtract": (0,), "multiply": (0, 1), "divide": (0,), "where": (1, 2)}
 
@@ -35,10 +35,10 @@ class ScoreStep(NamedTuple):
 
 @dataclass
 class Match:
-    """Terms are indexed by the scores' box, `[*batch, row, key]`."""
+    """Attention, as found. Elements are indexed by the scores' box, `[*batch, row, key]`."""
 
-    product: Node  # The second one,
-    side: int  # and which of its operands the weights are.
+    product: Node  # The second product, of weights and values.
+    side: int  # Which operand of `product` the weights are.
     nodes: set[Node] = field(default_factory=set)  # All that attention would replace.
     steps: list[ScoreStep] = field(default_factory=list)  # In the program's order.
     allows_empty: bool = False
@@ -155,23 +155,27 @@ def match_attention(node: Node) -> Match | None:
         return None
     (result,) = node.outputs
     whole = Element(result, index_of(result.shape))
-    mixed, *divisors = whole.operands("divide") or [whole]
-    product = mixed.value.node
+    attended, *divisors = whole.operands("divide") or [whole]
+    product = attended.value.node
     if not (product and isinstance(product.op, MatMul) and result.dtype in (FLOAT32, FLOAT64)):
         return None
     for side in (0, 1):
         match = Match(product, side)
-        box, features = match.box, match.oriented(mixed.value.shape)[-1]
+        box, features = match.box, match.oriented(attended.value.shape)[-1]
         if provably_le(box[-1] + 1, _FEWEST_KEYS) or not provably_le(features, _MOST_FEATURES):
             continue
-        match.reading = IndexMap(result.shape, mixed.index)
-        if _divides_late(match, mixed, *divisors) if divisors else match.softmax(match.weights()):
+        match.reading = IndexMap(result.shape, attended.index)
+        if (
+            _divides_late(match, attended, *divisors)
+            if divisors
+            else match.softmax(match.weights())
+        ):
             return match
     return None
 
 
-def _divides_late(match: Match, mixed: Element, divisor: Element) -> bool:
-    """Whether `divisor` is the total of the row of weights from which `mixed` was made."""
+def _divides_late(match: Match, attended: Element, divisor: Element) -> bool:
+    """Whether `divisor` is the total of the row of weights from which `attended` was made."""
     if not divisor.value.node or not divisor.value.node.inputs:
         return False
     each, summed = match.weights(), divisor.value.node.inputs[0]
@@ -179,7 +183,7 @@ def _divides_late(match: Match, mixed: Element, divisor: Element) -> bool:
     if summed is not each.value or each.index.count(key.expr) != 1:
         return False
     total = Element(divisor.value, tuple(at for at in each.index if at != key.expr))
-    row = (*match.oriented(mixed.index)[:-1], 0)
-    match.take(mixed, divisor)
+    row = (*match.oriented(attended.index)[:-1], 0)
+    match.take(attended, divisor)
     in_step = IndexMap(match.box, total.index).at(row) == divisor.index
     return in_step and match.exponentials(each, total) is not None

@@ -28,7 +28,7 @@ from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.matching import RuleBuilder, producer, scalar, unbroadcast
 
-_SMALL_PRODUCT = 512  # Multiplications, up to which a mask costs no more than a branch.
+_SMALL_PRODUCT = 512  # Up to this many multiplications, a mask costs no more than a branch.
 
 
 def plain_multiply(builder: RuleBuilder, op: MulNoNan, seed: Value, slope: Value) -> Value | None:
@@ -84,7 +84,7 @@ class _DerivativeExpander(Rewriter):
         if isinstance(op, MulNoNan):
             return [self._mul_no_nan(op, *inputs)]
         if isinstance(op, MatMulNoNan):
-            return [self._weighed_product(op.seed, inputs)]
+            return [self._matmul_no_nan(op.seed, inputs)]
         if isinstance(op, Accumulate):
             return [self._accumulate(op.index_map, *inputs)]
         return super().operation(node, op, inputs)
@@ -98,7 +98,7 @@ class _DerivativeExpander(Rewriter):
         product = self.emit(Elementwise("multiply"), seed, slope)
         return self.emit(Elementwise("where"), is_zero, zero, product)
 
-    def _weighed_product(self, side: int, factors: list[Value]) -> Value:
+    def _matmul_no_nan(self, side: int, factors: list[Value]) -> Value:
         """A mask would slow a large product down, so it is used only once that has given NaN."""
         boxes = MatMul().factors(*(factor.shape for factor in factors))
         *shape, depth = boxes[0].shape

@@ -1,4 +1,8 @@
-"""Computes small constants now, with NumPy, so that they round as they would have when run."""
+"""Computes small constants now, with NumPy, so that they round as they would have when run.
+
+These rules run on every node, so they call NumPy directly. Whole subgraphs, and large arrays, go
+through `backends.python.evaluate`.
+"""
 
 import operator
 from collections.abc import Callable
@@ -23,7 +27,7 @@ from tenfuse.ops.index_maps import repeated_axes
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import RuleBuilder, as_size, producer
 
-_LARGEST_FOLDED = 256
+_LARGEST_FOLDED = 256  # Elements of a result.
 _LONGEST_INDEX = 120  # In characters. A size is a tree, so each reuse of a part could double it.
 _INDEX_LIMIT = 2**62  # Sizes do not wrap round as int64 does, so they must stay clear of its ends.
 

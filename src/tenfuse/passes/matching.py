@@ -12,7 +12,7 @@ from tenfuse.ops.operation import Operation
 
 class RuleBuilder(Protocol):
     arguments: set[Value]  # The arrays that live in a written parameter's memory.
-    state: set[Value]  # Those that live in the memory of a loop's state.
+    state: set[Value]  # The arrays that live in the memory of a loop's state.
 
     def emit(self, op: Operation, *inputs: Value) -> Value:
         """Adds a node, simplified in its turn."""

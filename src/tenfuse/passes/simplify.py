@@ -91,7 +91,7 @@ class Simplifier(Rewriter):
         return () if isinstance(op, Check) and scalar(inputs[0]) else self.append(op, inputs)
 
     def bind(self, symbol: Symbol, value: Value) -> None:
-        """Does without the symbol if its value is a size whose own range says as much."""
+        """Replaces the symbol by its value, if that is a size that provably has the same range."""
         size, updated = as_size(value), self.redefine(symbol)
         if size is None and value in self._bound:
             size = self._bound[value].expr

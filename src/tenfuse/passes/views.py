@@ -19,7 +19,7 @@ from tenfuse.ops.index_maps import (
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import RuleBuilder, as_size, producer, unbroadcast
 
-_UPDATES_LOOKED_THROUGH = 32  # Keeps the pass linear in a long chain.
+_UPDATES_LOOKED_THROUGH = 32  # This limit keeps the pass linear in a long chain of updates.
 
 
 def compose_views(builder: RuleBuilder, op: View, base: Value) -> Value | None:

@@ -47,5 +47,5 @@ OPERATORS = {
     "view": StoredOperator(ops.View, "window"),
 }
 
-# Optimisation leaves none of these.
+# Optimisation rewrites these primitives away, so a stored graph never holds one.
 NEVER_STORED = (ops.Accumulate, ops.Custom, ops.StopGradient, ops.MulNoNan, ops.MatMulNoNan)

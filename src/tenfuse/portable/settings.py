@@ -1,4 +1,4 @@
-"""The settings of primitives as JSON. What JSON cannot spell is an object with one key, its kind.
+"""The settings of primitives as JSON. A value that JSON lacks is an object keyed by its kind.
 
 Sizes are sums of atoms, which stand in a table so that each is written once.
 """

@@ -28,7 +28,7 @@ _fields = cache(get_type_hints)
 
 
 class Blobs(list[Bytes]):
-    """Numbers runs of bytes, so that each is stored once however many refer to it."""
+    """Gives each run of bytes a number, so that it is stored once however many refer to it."""
 
     def __init__(self, known: Iterable[Bytes] = ()) -> None:
         super().__init__(known)

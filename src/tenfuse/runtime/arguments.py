@@ -71,7 +71,7 @@ def _from_dlpack(value: Any, input_: InputSpec | SizedInput) -> Array:
 def has_layout(input_: InputSpec, array: Any) -> bool:
     """Whether the code can use `array` as it lies. A stride that is never taken does not count."""
     if not isinstance(array, np.ndarray):
-        return True  # It is on a GPU, and has been checked.
+        return True  # An array on a GPU has had its strides checked already.
     expected = input_.byte_strides
     return array.flags.aligned and (
         array.strides == expected
@@ -81,14 +81,14 @@ def has_layout(input_: InputSpec, array: Any) -> bool:
 
 
 def strides_of(array: Any) -> tuple[int, ...]:
-    """In elements, as PyTorch and DLPack count them. NumPy and CuPy count bytes."""
+    """The strides in elements, as PyTorch and DLPack count them. NumPy and CuPy count bytes."""
     if hasattr(array, "stride"):
         return tuple(array.stride())
     return tuple(stride // getattr(array, "itemsize", 1) for stride in array.strides)
 
 
 def require_layout(name: str, array: Any, strides: Sequence[int] | None) -> None:
-    """For an input whose layout decides the answer. None stands for C order."""
+    """Checks the strides of an input whose layout decides the answer. None stands for C order."""
     shape = tuple(array.shape)
     wanted = tuple(strides or (math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
     given = strides_of(array)
@@ -111,7 +111,7 @@ def _overlaps_itself(array: Array) -> bool:
     return bool((np.diff(np.sort(offsets, axis=None)) < array.itemsize).any())
 
 
-def relaid(input_: InputSpec, array: Array) -> Array:
+def restrided(input_: InputSpec, array: Array) -> Array:
     """A copy of `array` with the strides that the code expects."""
     low, high = input_.span
     block = np.empty(high - low, np.uint8)
@@ -126,7 +126,7 @@ def relaid(input_: InputSpec, array: Array) -> Array:
     return copy
 
 
-def entangled(inputs: Sequence[InputSpec], arrays: Sequence[Array]) -> set[int]:
+def overlapping_writes(inputs: Sequence[InputSpec], arrays: Sequence[Array]) -> set[int]:
     """The positions of the written arrays whose range of bytes overlaps another array's.
 
     Copying those in and out is sound only if no element is shared, so that raises `OverlapError`.

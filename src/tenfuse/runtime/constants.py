@@ -68,35 +68,35 @@ def instance_of(cls: Any, fields: dict[str, Any]) -> Any:
     return instance
 
 
-def spelled(value: Any, around: tuple[int, ...] = ()) -> Any:
-    """Raises `LookupError` for a value that has no spelling."""
+def encode(value: Any, around: tuple[int, ...] = ()) -> Any:
+    """`value` as JSON. Raises `LookupError` if it has no such form."""
     if id(value) in around:
         raise LookupError("it holds itself")
     cls, around = type(value), (*around, id(value))
     if is_literal(value):
         return value
     if cls is list:
-        return [spelled(item, around) for item in value]
+        return [encode(item, around) for item in value]
     if isinstance(value, np.dtype) and not value.fields:
         return {"dtype": value.name if value.kind == "V" else value.str}
     if arguments := _ARGUMENTS.get(name := f"{cls.__module__}:{cls.__qualname__}"):
-        return {"call": name, "arguments": spelled(arguments(value), around)}
+        return {"call": name, "arguments": encode(arguments(value), around)}
     if is_plain_class(cls) and hasattr(value, "__dict__"):
-        return {"class": name_of(cls), "fields": spelled(vars(value), around)}
+        return {"class": name_of(cls), "fields": encode(vars(value), around)}
     return {"name": name_of(value)}
 
 
-def restored(spelling: Any) -> Any:
-    """Raises `LookupError` if a class is not here."""
-    match spelling:
+def decode(encoded: Any) -> Any:
+    """The inverse of `encode`. Raises `LookupError` if a class's module is not imported."""
+    match encoded:
         case list():
-            return list(map(restored, spelling))
+            return list(map(decode, encoded))
         case {"dtype": name}:
             return dtype_named(name)
         case {"call": name, "arguments": arguments} if name in _ARGUMENTS:
-            return named(name)(*restored(arguments))
+            return named(name)(*decode(arguments))
         case {"class": name, "fields": fields}:
-            return instance_of(named(name), restored(fields))
+            return instance_of(named(name), decode(fields))
         case {"name": name}:
             return named(name)
-    return spelling
+    return encoded

@@ -20,12 +20,13 @@ _THREADED_FROM_BYTES = 8 << 20
 
 
 def write(file: IO[bytes], members: Mapping[str, Bytes]) -> None:
-    """The same members always give the same bytes."""
+    """Writes the zip with no timestamps, so the same members always give the same bytes."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
             info, wide = zipfile.ZipInfo(name), len(data) > zipfile.ZIP64_LIMIT // 2
             field = struct.pack("<H", ALIGNMENT)
-            headers = _LOCAL_HEADER.size + _EXTRA_HEADER.size + wide * _ZIP64_EXTRA_BYTES
+            headers = _LOCAL_HEADER.size + _EXTRA_HEADER.size
+            headers += _ZIP64_EXTRA_BYTES if wide else 0
             field += bytes(-(file.tell() + headers + len(name) + len(field)) % ALIGNMENT)
             info.extra = _EXTRA_HEADER.pack(_PADDING, len(field)) + field
             with archive.open(info, "w", force_zip64=wide) as member:

@@ -6,7 +6,7 @@ nest, their types, shapes and strides, which of them share memory, and which ope
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,7 +20,7 @@ Call: TypeAlias = Callable[[list[Array]], Any]
 #   ["container", type, keys]     ["array", dtype, shape, strides, writeable]     ["value", type]
 #   ["operand", position], the very object     ["view", position, writeable], of all of it
 #   ["shared"], for any other view of an operand or of another result
-# An array whose length is None has any length up to its capacity, and C order.
+# An array whose length is None has any length up to the contract's bound, and C order.
 Description: TypeAlias = list[Any]
 
 _CONTAINERS = (tuple, list, dict)
@@ -51,7 +51,17 @@ class Contract:
     is_pure: bool
     descriptions: list[Description] = field(default_factory=list)
     written: list[int] = field(default_factory=list)
-    capacity: int = 0
+    bound: int = 0  # On the length of a result whose first axis is open.
+
+    def to_json(self) -> dict[str, Any]:
+        """Engine files store `bound` under the key "capacity"."""
+        fields = asdict(self)
+        fields["capacity"] = fields.pop("bound")
+        return fields
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Contract":
+        return Contract(**{"bound" if key == "capacity" else key: fields[key] for key in fields})
 
     @cached_property
     def leaves(self) -> list[Description]:
@@ -74,15 +84,15 @@ class Contract:
         """Makes the call and checks it. Returns what compiled code takes, and any other objects.
 
         It takes the new arrays and numbers, and then the operands that may have been written. An
-        array of open length comes padded to the capacity, and followed by its length.
+        array of open length comes padded to the bound, and followed by its length.
         """
         outcome, arrays = self.outcome(call, operands)
         if outcome.descriptions != self.descriptions or outcome.written:
-            self._judge(outcome)
+            self._require_fit(outcome)
         outputs, objects = list[Any](), []
         for description, leaf in zip(self.leaves, leaves_of(outcome.results)):
             if is_open(description):
-                outputs += [np.empty((self.capacity, *leaf.shape[1:]), leaf.dtype), len(leaf)]
+                outputs += [np.empty((self.bound, *leaf.shape[1:]), leaf.dtype), len(leaf)]
                 outputs[-2][: len(leaf)] = leaf
             elif description[0] == "array" or is_number(leaf):
                 outputs.append(leaf)
@@ -90,12 +100,10 @@ class Contract:
                 objects.append(leaf)
         return [*outputs, *(arrays[position] for position in self.written)], objects
 
-    def _judge(self, outcome: Outcome) -> None:
+    def _require_fit(self, outcome: Outcome) -> None:
         pairs = zip(self.descriptions, outcome.descriptions)
-        if broken := next((pair for pair in pairs if not _fits(*pair, self.capacity)), None):
-            problem = (
-                f"gave {_in_words(broken[1])}, and was compiled to give {_in_words(broken[0])}"
-            )
+        if broken := next((pair for pair in pairs if not _fits(*pair, self.bound)), None):
+            problem = f"gave {_as_text(broken[1])}, and was compiled to give {_as_text(broken[0])}"
         elif not outcome.written.issubset(self.written):
             problem = "changed an argument that it was compiled only to read"
         else:
@@ -113,14 +121,14 @@ def is_open(description: Description) -> bool:
     return bool(description[0] == "array" and description[2][:1] == [None])
 
 
-def _fits(expected: Description, found: Description, capacity: int) -> bool:
+def _fits(expected: Description, found: Description, bound: int) -> bool:
     if not (is_open(expected) and found[0] == "array" and found[2]):
         return expected == found
-    return found[2][0] <= capacity and of_any_length(found) == expected
+    return found[2][0] <= bound and of_any_length(found) == expected
 
 
 def of_any_length(description: Description) -> Description:
-    """The same with an open first axis, if it describes an array in C order."""
+    """`description` with an open first axis, if it describes an array in C order."""
     if description[0] != "array" or not description[2] or is_open(description):
         return description
     _, dtype, shape, strides, writeable = description
@@ -140,15 +148,17 @@ def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
     if not (steps and array.size):
         return np.array(array, order="C", copy=copy or None)
     size = array.itemsize
-    if not copy and [s // size * (n > 1) for n, s in zip(array.shape, array.strides)] == steps:
+    if not copy and [stride // size for stride in _strides(array)] == steps:
         return array
     strides, span, true_span, start = [0] * array.ndim, 1, 1, 0
     for axis in sorted(range(array.ndim), key=lambda axis: (abs(steps[axis]), -axis)):
         length, step = array.shape[axis], steps[axis]
         if length > 1 and step:
-            span += abs(step) != true_span
+            if abs(step) != true_span:
+                span += 1  # A gap of one element stands for a gap of any size.
             strides[axis] = size * (span if step > 0 else -span)
-            start += span * (length - 1) * (step < 0)
+            if step < 0:
+                start += span * (length - 1)
             span, true_span = span * length, abs(step) * length
         elif length == 1:
             strides[axis] = size
@@ -206,11 +216,11 @@ def _array_described(
 
 
 def _strides(array: Array) -> list[int]:
-    """With zero for each one that no element depends on."""
-    return [stride * (n > 1 and array.size > 0) for n, stride in zip(array.shape, array.strides)]
+    """The strides in bytes, with zero for each one that no element depends on."""
+    return [stride if n > 1 and array.size else 0 for n, stride in zip(array.shape, array.strides)]
 
 
-def _in_words(description: Description) -> str:
+def _as_text(description: Description) -> str:
     match description:
         case ["array", dtype, shape, strides, writeable]:
             layout = f"strides {tuple(strides)}" if strides else "C order"

@@ -9,7 +9,7 @@ A tree is plain data, `[kind, contents]`:
 
 Only results have these, which keep their types:
 
-- "constant" holds a description under "text", and what `constants.spelled` gives under "spelling";
+- "constant" holds a description under "text", and what `constants.encode` gives under "spelling";
 - "instance" holds one `[name of a class, tree]`, whose tree is a "namedtuple" or an "object".
 """
 
@@ -159,7 +159,7 @@ def _instance(cls: type, tree: Tree) -> Tree:
 def _constant(value: Any, is_result: bool) -> Tree:
     if is_result:
         with suppress(LookupError):
-            return ["constant", {"text": _text(value), "spelling": constants.spelled(value)}]
+            return ["constant", {"text": _text(value), "spelling": constants.encode(value)}]
     return ["text", _text(value)]
 
 
@@ -223,7 +223,7 @@ def _built(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
         return outputs[contents][()] if kind == "scalar" else outputs[contents].item()
     if kind == "constant":
         with suppress(LookupError):
-            return constants.restored(contents["spelling"])
+            return constants.decode(contents["spelling"])
         return contents["text"]
     if kind == "instance":
         ((name, plain),) = contents

@@ -62,12 +62,7 @@ class CpuExecutor:
         self._idle: list[_Workspace] = []
 
     def run(self, *arrays: Array) -> list[Array]:
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = _Workspace(self)
-        if workspace.threads != get_num_threads():
-            workspace = _Workspace(self)
+        workspace = self._take_workspace()
         outputs = [*map(operator.call, workspace.allocators)]
         listen = self.program.interruptible and _ctrl_c_would_raise()
         try:
@@ -86,13 +81,7 @@ class CpuExecutor:
 
     def timed(self, *arrays: Array) -> tuple[list[Array], Tally]:
         """Runs once, and also returns the seconds and the calls of each kernel."""
-        probe = copy.copy(self)
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = _Workspace(self)
-        if workspace.threads != get_num_threads():
-            workspace = _Workspace(self)
+        probe, workspace = copy.copy(self), self._take_workspace()
         probe._idle = [workspace]
         tally = np.zeros((len(self.program.kernels) + 2, 2), np.int64)
         workspace.context.clock, workspace.context.tally = self.support.clock, tally.ctypes.data
@@ -100,6 +89,13 @@ class CpuExecutor:
         workspace.context.clock = None
         self._idle.append(workspace)
         return outputs, [(nanoseconds / 1e9, calls) for nanoseconds, calls in tally[1:-1].tolist()]
+
+    def _take_workspace(self) -> "_Workspace":
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            return _Workspace(self)
+        return workspace if workspace.threads == get_num_threads() else _Workspace(self)
 
     def _undo(self, workspace: "_Workspace", arrays: Sequence[Array]) -> None:
         for log in self.program.undo_logs:
@@ -152,7 +148,7 @@ class _Workspace:
 
 
 def _ctrl_c_would_raise() -> bool:
-    """Elsewhere than in the main thread, or under the user's own handler, a run must go on."""
+    """False in a thread other than the main one, and under the user's own signal handler."""
     return (
         getsignal(SIGINT) is default_int_handler
         and threading.get_ident() == threading.main_thread().ident
@@ -209,7 +205,7 @@ class _Borrowed:
         self.__array_interface__ = {
             "version": 3,
             "data": (pointer, read_only),
-            "typestr": f"|V{dtype.itemsize}",  # The interface has no spelling for bfloat16.
+            "typestr": f"|V{dtype.itemsize}",  # The interface has no code for bfloat16.
             "shape": tuple(shape),
             "strides": tuple(stride * dtype.itemsize for stride in strides),
         }

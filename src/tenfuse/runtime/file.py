@@ -7,15 +7,12 @@ description is read only by a tenfuse with the same code interface.
 from __future__ import annotations
 
 import builtins
-import hashlib
 import importlib.metadata
 import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import cache
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from tenfuse.errors import EngineError, UnsupportedError
@@ -27,6 +24,11 @@ from tenfuse.runtime.library import LibraryCall
 from tenfuse.runtime.program import CompiledProgram
 
 FORMAT = 1
+
+# The version of each device's code interface: what a `CompiledProgram` holds, and how its code is
+# called. Raise it whenever code that was saved earlier would no longer run correctly. A file with
+# any other version is recompiled from its graph.
+CODE_INTERFACES = {"cpu": 1, "cuda": 1}
 
 _MANIFEST, _GRAPH, _PROGRAM = "tenfuse.json", "graph.json", "program.json"
 _TENSORRT_MAGIC = (b"ftrt", b"ptrt")
@@ -41,11 +43,14 @@ class StoredGraph(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """`errors` has the nearest built-in base of each exception class that a check raises."""
+    """The member `tenfuse.json`, whose keys every later version must read.
+
+    `errors` has the nearest built-in base of each exception class that a check raises.
+    """
 
     format: int
     tenfuse: str
-    interface: str
+    interface: int | str  # tenfuse 0.1.0 wrote a hash.
     device: str
     target: str
     precision: str | None
@@ -66,15 +71,6 @@ class EngineFile:
     program: CompiledProgram | None
     functions: list[LibraryCall | None]
     errors: list[type[Exception]]
-
-
-@cache
-def code_interface(device: str) -> str:
-    """A hash of the modules that say what a device's code is, and how it is called."""
-    names = ["archive.py", "program.py", *(["cpu.py", "native.py"] if device == "cpu" else [])]
-    here = Path(__file__).parent
-    paths = [*(here / name for name in names), *sorted(here.glob(f"{device}/*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
 def require_savable(program: CompiledProgram, functions: Sequence[HostFunction]) -> None:
@@ -98,14 +94,17 @@ def write(
     manifest = Manifest(
         format=FORMAT,
         tenfuse=importlib.metadata.version("tenfuse"),
-        interface=code_interface(program.device),
+        interface=CODE_INTERFACES[program.device],
         device=program.device,
         target=program.target,
         precision=program.precision,
         inputs=[asdict(input_) | {"dtype": input_.dtype.name} for input_ in program.inputs],
-        outputs=[asdict(output) | {"dtype": output.dtype.name} for output in program.outputs],
+        outputs=[
+            {"name": o.name, "dtype": o.dtype.name, "shape": o.shape, "capacity": o.bound}
+            for o in program.outputs
+        ],
         convention=json.loads(program.convention or "{}"),
-        host_calls=[asdict(f) if isinstance(f, LibraryCall) else None for f in functions],
+        host_calls=[f.to_json() if isinstance(f, LibraryCall) else None for f in functions],
         errors={error_name(error): _builtin_base(error) for error in errors},
         graph_data=len(blobs),
     )
@@ -129,11 +128,11 @@ def read(contents: memoryview, name: str) -> EngineFile:
                 f"this one reads up to version {FORMAT}"
             )
         manifest = Manifest(**{key: fields[key] for key in Manifest.__annotations__})
-        if manifest.device not in ("cpu", "cuda"):
+        if manifest.device not in CODE_INTERFACES:
             raise EngineError(f"{name} is for the device {manifest.device!r}, which is unknown")
         text, description = members.pop(_GRAPH, None), members.pop(_PROGRAM)
         blobs = [members[f"data/{n}"] for n in range(len(members))]
-        current = manifest.interface == code_interface(manifest.device)
+        current = manifest.interface == CODE_INTERFACES[manifest.device]
         return EngineFile(
             manifest,
             StoredGraph(text, blobs[: manifest.graph_data]) if text else None,

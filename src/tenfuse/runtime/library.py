@@ -1,8 +1,11 @@
-"""Host calls that an engine file can name: NumPy's linear algebra and SciPy, on plain arguments."""
+"""Host calls that an engine file can name: NumPy's linear algebra and SciPy, on plain arguments.
+
+Pickled engines name `LibraryCall`, so it must stay in this module.
+"""
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any
 
@@ -26,9 +29,12 @@ class LibraryCall:
     keywords: dict[str, Any]
     contract: Contract | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"contract": self.contract and self.contract.to_json()}
+
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "LibraryCall":
-        contract = Contract(**fields["contract"]) if fields.get("contract") else None
+        contract = Contract.from_json(fields["contract"]) if fields.get("contract") else None
         return LibraryCall(fields["function"], fields["arguments"], fields["keywords"], contract)
 
     def __call__(self, *operands: Array) -> list[Any]:

@@ -20,10 +20,10 @@ HOST_RAISED, INTERRUPTED, OVERLAP, BAD_ARGUMENTS = -1, -2, -3, -4
 
 ALIGNMENT = 64
 
-_RECYCLE_FROM_BYTES = 16 << 10
-# An output this large is mostly room, as for a tape, and `malloc` may refuse more than RAM holds.
+_RECYCLE_FROM_BYTES = 16 << 10  # Outputs this large reuse the memory of those that were dropped.
+# An output this large, such as a tape, is mostly never touched, and `malloc` may refuse it.
 _RESERVE_FROM_BYTES = 2**31
-_SET_HANDLER_INDEX = 304
+_SET_HANDLER_INDEX = 304  # The place of `PyDataMem_SetHandler` in NumPy's C API table.
 
 
 class RunContext(ctypes.Structure):
@@ -56,7 +56,7 @@ class RunContext(ctypes.Structure):
 
 
 class Support:
-    """The loaded library."""
+    """The support library, loaded: the thread pool, the call from Python and the allocator."""
 
     def __init__(self, code: bytes) -> None:
         names = ("host", "parallel", "bind", "clock", "forget_workers", "memory_handler")

@@ -10,7 +10,7 @@ from tenfuse.runtime.program import CompiledProgram, DType
 
 def output_buffers(program: CompiledProgram) -> list[tuple[tuple[int, ...], DType]]:
     """The shape and dtype of each array that the code fills, the hidden extents included."""
-    buffers = [(output.capacity, output.dtype) for output in program.outputs]
+    buffers = [(output.bound, output.dtype) for output in program.outputs]
     if program.run_time_extents:
         buffers.append(((program.run_time_extents,), np.dtype(np.int64)))
     return buffers

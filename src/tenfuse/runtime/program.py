@@ -56,13 +56,13 @@ class InputSpec:
 class OutputSpec:
     """A result. `shape` has None for an extent known only at run time.
 
-    The code writes it into the leading corner of a C-ordered array of shape `capacity`.
+    The code writes it into the leading corner of a C-ordered array of shape `bound`.
     """
 
     name: str
     dtype: DType
     shape: tuple[int | None, ...]
-    capacity: tuple[int, ...]
+    bound: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -88,17 +88,18 @@ class Staging:
         self._run, self._inputs, self._dims, self._axes = run, program.inputs, dims, axes
         self._atomic = program.atomic
         self._staged = sorted({position for position, _, _ in axes})
-        self._idle: list[list[Array]] = []  # Fresh pages would cost more than the copies do.
+        # Buffers are reused, since touching fresh pages would cost more than the copies do.
+        self._idle: list[list[Array]] = []
 
     def run(self, *arrays: Any) -> list[Array]:
         given = [*arrays, self._sizes(arrays)]
         try:
-            rooms = self._idle.pop()
+            buffers = self._idle.pop()
         except IndexError:
-            rooms = [_room(self._inputs[position]) for position in self._staged]
+            buffers = [_staging_buffer(self._inputs[position]) for position in self._staged]
         corners = {}
-        for position, room in zip(self._staged, rooms):
-            given[position], corners[position] = self._placed(position, room, arrays[position])
+        for position, buffer in zip(self._staged, buffers):
+            given[position], corners[position] = self._placed(position, buffer, arrays[position])
             corners[position][...] = arrays[position]
         try:
             return self._run(*given)
@@ -110,11 +111,11 @@ class Staging:
             for position, corner in corners.items():
                 if self._inputs[position].written:
                     arrays[position][...] = corner
-            self._idle.append(rooms)
+            self._idle.append(buffers)
 
-    def _placed(self, position: int, room: Array, array: Any) -> tuple[Any, Any]:
+    def _placed(self, position: int, buffer: Array, array: Any) -> tuple[Any, Any]:
         """What the code is given for `array`, and the part of that which is to hold it."""
-        return room, room[*map(slice, array.shape)]
+        return buffer, buffer[*map(slice, array.shape)]
 
     def _sizes(self, arrays: Sequence[Any]) -> Array:
         found: dict[int, tuple[int, int]] = {}
@@ -128,6 +129,6 @@ class Staging:
         return np.array([found[dim][0] for dim in range(len(self._dims))], np.int64)
 
 
-def _room(input_: InputSpec) -> Array:
+def _staging_buffer(input_: InputSpec) -> Array:
     pages = system.allocate_pages(input_.span[1])
     return np.ndarray(input_.shape, input_.dtype, pages, strides=input_.byte_strides)

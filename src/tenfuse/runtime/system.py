@@ -61,7 +61,7 @@ def contents_of(path: str | os.PathLike[str], mapped: bool = False) -> memoryvie
         size = os.fstat(file.fileno()).st_size
         if mapped and size >= _LEAST_MAPPED:
             return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
-        if not size:  # A pipe has none.
+        if not size:  # A pipe reports no size.
             return aligned_copy(file.read())
         pages = allocate_pages(size).data
         return pages[: file.readinto(pages)].toreadonly()

@@ -1,4 +1,4 @@
-"""Gives the arguments of a run that has failed their first contents back."""
+"""Restores the arguments of a failed run from its undo log."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided

@@ -112,7 +112,7 @@ def _strided(
         for axis in range(len(shape))
     ]
     corner: Any = (*(slice(at, at + 1) for at in start), ...)
-    # NumPy's interface for arrays has no spelling for bfloat16.
+    # NumPy's interface for arrays has no code for bfloat16.
     return as_strided(base[corner].view(f"V{base.itemsize}"), shape, strides).view(base.dtype)
 
 

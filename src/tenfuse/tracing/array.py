@@ -44,17 +44,13 @@ def _in_place(name: str) -> Method:
 
 
 class FakeArray(Fake):
-    """An ndarray: a window on a storage, or on the "real" or "imag" `part` of a complex one."""
+    """An ndarray: a view of a storage, or of the "real" or "imag" `part` of a complex one."""
 
     def __init__(
         self, storage: Storage, index_map: IndexMap, writeable: bool = True, part: str | None = None
     ) -> None:
-        self.storage, self.index_map, self.writeable, self.part = (
-            storage,
-            index_map,
-            writeable,
-            part,
-        )
+        self.storage, self.index_map = storage, index_map
+        self.writeable, self.part = writeable, part
 
     @classmethod
     def holding(cls, value: Value) -> Self:

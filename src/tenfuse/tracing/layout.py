@@ -1,4 +1,4 @@
-"""Where the elements of a window lie in memory, and what NumPy concludes from that."""
+"""Where the elements of a view lie in memory, and what NumPy concludes from that."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from tenfuse.ir.sizes import Shape, Size, Symbol, dot, interval, product, substi
 
 @lru_cache(maxsize=4096)
 def strides_through(index_map: IndexMap, base_strides: Shape) -> Shape:
-    """The window's strides in elements. An axis of length one has stride 0."""
+    """The view's strides in elements. An axis of length one has stride 0."""
     offset = dot(index_map.index, base_strides)
     origin: dict[Symbol, Size] = dict.fromkeys(axes_of(index_map.shape), 0)
     start = substitute(offset, origin)
@@ -59,7 +59,7 @@ def iteration_order(rank: int, operand_strides: tuple[Shape, ...]) -> tuple[int,
 
 
 def joining_order(rank: int, operand_strides: tuple[Shape, ...]) -> tuple[int, ...]:
-    """The same for `concatenate`, which settles ties from the outermost axis."""
+    """Like `iteration_order`, for `concatenate`, which settles ties from the outermost axis."""
     return _agreed_order(range(rank), operand_strides, operator.gt)
 
 

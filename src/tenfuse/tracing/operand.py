@@ -43,7 +43,7 @@ class Fake:
 
     @property
     def value(self) -> Value:
-        """What it holds now, in the graph."""
+        """The graph's value for the present contents."""
         raise NotImplementedError
 
     def stand_in(self) -> Any:

@@ -15,15 +15,15 @@ from tenfuse.tracing.trace import current_region
 
 
 class DimSymbol(Symbol):
-    """The size that a `Dim` stands for. `room` limits one that has no `max`."""
+    """The size that a `Dim` stands for. `default_bound` limits one that has no `max`."""
 
-    def __init__(self, dim: Dim, room: int | None = None) -> None:
+    def __init__(self, dim: Dim, default_bound: int | None = None) -> None:
         # The name goes into generated code, beside the `s0`, `s1`, ... of sizes made from data.
         is_plain = dim.name.isidentifier() and not re.fullmatch(r"s\d+", dim.name)
         name = dim.name
         if not is_plain or keyword.iskeyword(name):
             name = "dim_" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):x}", name)
-        super().__init__(name, dim.min, room if dim.max is None else dim.max)
+        super().__init__(name, dim.min, default_bound if dim.max is None else dim.max)
         self.dim = dim
 
 

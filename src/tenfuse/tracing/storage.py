@@ -17,7 +17,7 @@ class Storage:
     """The memory that an array and all its views share. `value` is what it holds now.
 
     Memory made during the capture is C-ordered in the shape of its value; a Fortran-ordered array
-    is a transposed window on such memory. Only an argument has other `strides` (in elements).
+    is a transposed view of such memory. Only an argument has other `strides` (in elements).
     Where NumPy's layout depends on the path or on run-time sizes, `seen_strides` gives it.
     """
 
@@ -25,7 +25,7 @@ class Storage:
     strides: Shape
     region: Graph | None = field(default_factory=current_region, repr=False)  # Where it was made.
     seen_strides: Shape | None = None
-    # NumPy's results take their operands' order, which is not followed once paths disagree on it.
+    # NumPy's results inherit their operands' order, which is unknown once paths disagree on it.
     order_is_guessed: bool = field(default_factory=orders_have_mixed)
     reads: int = 0  # How often the program has read it.
 

@@ -36,7 +36,7 @@ class Trace:
         self.region = self.graph  # Where new nodes go.
         self.has_mixed_orders = False  # Whether paths have met with an array in different orders.
         self.before_write: Callable[[Storage], None] = lambda storage: None
-        # Hears a question about an array's layout, and may change the answer.
+        # Called when the program asks about an array's layout. It may change the answer.
         self.layout_asked: Callable[[FakeArray, Hashable, Any], Any] = lambda _, __, truth: truth
         self._serials = count()
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
@@ -63,13 +63,13 @@ class Trace:
         return node
 
     def may_share(self, copy: FakeArray, view: FakeArray, flag: Any) -> None:
-        """Hears that a fresh `copy` is, to NumPy, the memory of `view` whenever `flag` holds.
+        """A hook: whenever `flag` holds, NumPy would have given `view` and not the fresh `copy`.
 
-        With None for a flag, nothing can tell when that is.
+        A `flag` of None means that the condition cannot be computed.
         """
 
     def may_be(self, array: FakeArray, other: FakeArray, flag: Any) -> None:
-        """Hears that two arrays are, to NumPy, even one object whenever `flag` holds."""
+        """A hook: whenever `flag` holds, the two arrays would be one object in NumPy."""
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave for this key earlier in the current region, or else gives now."""

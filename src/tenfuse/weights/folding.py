@@ -17,8 +17,8 @@ from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
 
-_LARGEST_GROWTH = 1 << 22  # Elements. A larger value is kept only in place of one as large.
-_CHEAP = 4  # Additions: no slower than reading an element from memory.
+_LARGEST_GROWTH = 1 << 22  # Past this many elements, a folded value may not exceed its sources.
+_CHEAP = 4  # A function that costs this many additions is no slower than a load from memory.
 
 
 def fold_weights(graph: Graph) -> Graph:
@@ -51,7 +51,7 @@ def contents(value: Value) -> NDArray[Any] | None:
 
 def _worth_folding(graph: Graph) -> list[Value]:
     """The values that running code reads, and that are better read than computed."""
-    largest: dict[Value, int] = {}  # For each value that is fixed: its largest source.
+    largest: dict[Value, int] = {}  # For each constant value, the size of its largest source.
     costly: set[Value] = set()
     for node in graph.nodes:
         op, fixed = node.op, largest.keys() >= set(node.inputs)

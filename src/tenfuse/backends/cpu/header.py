@@ -116,7 +116,7 @@ def _parameters(program: CompiledProgram) -> Iterator[_Parameter]:
             for n, axis in enumerate(axes, start=extent)
         ]
         extent += len(axes)
-        yield _Parameter("out", output.name, output.dtype, output.capacity, True, notes)
+        yield _Parameter("out", output.name, output.dtype, output.bound, True, notes)
     if extent:
         yield _Parameter("out", "extents", INT64, (extent,), True)
 

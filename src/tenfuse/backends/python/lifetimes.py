@@ -15,7 +15,7 @@ def is_store(node: Node) -> bool:
 
 
 def is_literal(value: Value) -> bool:
-    """Whether the value is spelled out wherever it is used."""
+    """Whether the value is printed in full wherever it is used."""
     op = value.node and value.node.op
     return isinstance(op, Constant) or (isinstance(op, Iota) and not op.shape) or is_filled(value)
 
@@ -74,7 +74,7 @@ class Lifetimes:
             self.last_use_of_memory[memory] = max(time, self.last_use_of_memory.get(memory, 0))
 
     def _copy_views_that_outlive_a_store(self, region: Graph, owners: Owners) -> None:
-        """That is cheaper than copying the array that they look into."""
+        """Copying such views is cheaper than copying the array that the store changes."""
         views: defaultdict[Value, list[Value]] = defaultdict(list)
         for time, node in enumerate(region.nodes):
             for base in _changed_by(node):
@@ -89,18 +89,20 @@ class Lifetimes:
 def _changed_by(node: Node) -> Sequence[Value]:
     if isinstance(node.op, Branch):
         return [start_of(value) for arm in node.regions for value in arm.results]
-    return node.inputs[1:] if node.regions else node.inputs[: is_store(node)]
+    if node.regions:
+        return node.inputs[1:]
+    return node.inputs[:1] if is_store(node) else ()
 
 
 def _nested(region: Graph, uses: list[list[Value]], nests_results: bool) -> set[Node]:
     """The nodes with one use, which no store, effect or region separates from them."""
     counts = Counter(value for values in uses for value in values)
     nested: set[Node] = set()
-    waiting: dict[Value, int] = {}  # How many nodes the expression for each holds.
+    waiting: dict[Value, int] = {}  # Values that may yet nest, with their counts of nodes.
     for node in region.nodes:
         size = 1
         # A store names its base more than once, and its value must come first.
-        for value in node.inputs[is_store(node) :]:
+        for value in node.inputs[1:] if is_store(node) else node.inputs:
             fits = value in waiting and size + waiting[value] <= _NODES_IN_A_LINE
             if value.node and fits and (not value.name or is_store(node) or node.regions):
                 size += waiting[value]
@@ -108,7 +110,8 @@ def _nested(region: Graph, uses: list[list[Value]], nests_results: bool) -> set[
         if is_store(node) or node.regions or node.op.has_effect:
             waiting.clear()
         elif node.outputs and counts[node.outputs[0]] == 1 and not is_literal(node.outputs[0]):
-            waiting[node.outputs[0]] = size - (node.op.name == "view" and size < 3)
+            is_short_view = isinstance(node.op, View) and size < 3  # A subscript is easy to read.
+            waiting[node.outputs[0]] = size - 1 if is_short_view else size
     if nests_results:
         nested.update(value.node for value in uses[-1] if value.node and value in waiting)
     return nested

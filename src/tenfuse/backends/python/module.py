@@ -19,7 +19,7 @@ _BUILTINS_IN_USE = ("complex", "enumerate", "float", "int", "max", "min", "range
 
 class SourceModule:
     def __init__(self, entry: str) -> None:
-        self.meanings: dict[str, object] = {}  # What names mean in this process.
+        self.meanings: dict[str, object] = {}  # Objects with no source, such as host functions.
         self.text = ""
         self._reserved = {*_IMPORTS, *_BUILTINS_IN_USE, *keyword.kwlist, "__debug__"}
         self._variables: set[str] = set()

@@ -32,7 +32,7 @@ _COUNTERS = "ijklmn"
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """How the entry looks from outside. `pack` spells what it returns, given its results."""
+    """The printed function's name. `pack` makes its return expression from its results'."""
 
     name: str = "program"
     pack: Callable[[Sequence[str]], str] = tuple_source
@@ -73,9 +73,9 @@ class _Function:
             block.live.update(names.values())
             results = [block.evaluated(text) for text in results]
             values = [graph.writes[parameter] for parameter in late]
+            aliased = {value for value in values if value.shape and self.owners[value] in late}
             texts = [
-                f"{self.codes[v]}{'.copy()' * bool(v.shape and self.owners[v] in late)}"
-                for v in values
+                f"{self.codes[v]}.copy()" if v in aliased else self.codes[v].text for v in values
             ]
             block.say(f"{', '.join(f'{names[p]}[...]' for p in late)} = {', '.join(texts)}")
         block.explain_nested(graph.results)
@@ -95,9 +95,8 @@ class _Function:
                         )
             if parameter in block.lifetimes.last_use and not parameter.shape:
                 number = block.hold(parameter) if parameter in graph.writes else name
-                block.say(
-                    f"{number} = {dtype_source(parameter.dtype)}({name}{'[()]' * (number != name)})"
-                )
+                given = name if number == name else f"{name}[()]"
+                block.say(f"{number} = {dtype_source(parameter.dtype)}({given})")
 
 
 class _Block:
@@ -106,7 +105,7 @@ class _Block:
     def __init__(self, function: _Function, lifetimes: Lifetimes, depth: int) -> None:
         self.function, self.lifetimes, self.depth = function, lifetimes, depth
         self.module, self.codes, self.owners = function.module, function.codes, function.owners
-        self.comment = ""  # The latest.
+        self.comment = ""  # The comment printed last, which is not repeated.
         self.live: set[str] = set()  # The variables that are still needed.
         self.mortal: set[Value] = set()  # The values whose variables this block may reuse.
         self.owned: set[Value] = set()  # The values whose memory this block may reuse.
@@ -119,7 +118,7 @@ class _Block:
         self.function.lines.append("    " * self.depth + line)
 
     def assign(self, names: Iterable[str], texts: Iterable[str]) -> None:
-        """Assigns all at once."""
+        """Prints a simultaneous assignment, leaving out those of a name to itself."""
         changes = {name: text for name, text in zip(names, texts, strict=True) if name != text}
         self.function.rebound.update(changes)
         for statement in in_sequence(changes):
@@ -269,7 +268,8 @@ class _Block:
         counter = inner.name_symbol(op.counter, hint)
         counts = op.trips is None and any(op.counter in each.symbols for each in body.walk())
         if op.trips is None:
-            self.assign([counter] * counts, ["0"] * counts)
+            if counts:
+                self.assign([counter], ["0"])
             self.open(f"while {flags[0] if stops else True}:")
         else:
             counters = f"range({self.module.size(op.trips)})"

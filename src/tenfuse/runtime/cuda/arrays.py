@@ -21,7 +21,7 @@ from tenfuse.runtime.sizing import SizedInput
 _DLPACK_CUDA = 2
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_BOOL = 6
-_DEFAULT_STREAM = 1  # Both DLPack's and the driver's name for it.
+_DEFAULT_STREAM = 1  # The default stream's number, both to DLPack and to the driver.
 
 
 class ArrayLibrary(NamedTuple):
@@ -35,7 +35,7 @@ class ArrayLibrary(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Exported:
+class DLPackArray:
     """An array as DLPack describes it. It is ready for work on the default stream."""
 
     address: int
@@ -48,7 +48,7 @@ class Exported:
 
 def library_of(kind: type) -> ArrayLibrary | None:
     """The library of a type of array on the GPU, if its arrays can be used directly."""
-    if kind is Exported:
+    if kind is DLPackArray:
         return ArrayLibrary(attrgetter("address"), attrgetter("ordinal"), lambda _: _DEFAULT_STREAM)
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
         return ArrayLibrary(
@@ -71,7 +71,7 @@ def library_of(kind: type) -> ArrayLibrary | None:
 
 @cache
 def _name(dtype: DType) -> str:
-    """Cached, since NumPy takes microseconds to spell it."""
+    """`dtype.name`, which NumPy takes microseconds to compute."""
     return dtype.name
 
 
@@ -89,12 +89,12 @@ def checked(input_: InputSpec | SizedInput, value: Any) -> Any:
     except (BufferError, RuntimeError, KeyError) as error:
         raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
     input_.require_type(found.dtype, found.shape)
-    if isinstance(input_, InputSpec):  # Any other is copied.
+    if isinstance(input_, InputSpec):  # An input of run-time size is copied, whatever its strides.
         _require_strides(input_, found)
     return value if is_native else found
 
 
-def _require_strides(input_: InputSpec, found: Exported) -> None:
+def _require_strides(input_: InputSpec, found: DLPackArray) -> None:
     steps = zip(found.shape, found.strides, input_.strides)
     if 0 not in found.shape and any(n > 1 and ours != theirs for n, ours, theirs in steps):
         raise ValueError(
@@ -123,7 +123,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _exported(capsule: object) -> Exported:
+def _exported(capsule: object) -> DLPackArray:
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     name = "bool" if tensor.code == _DLPACK_BOOL else f"{_DLPACK_KINDS[tensor.code]}{tensor.bits}"
     shape = tuple(tensor.shape[: tensor.ndim])
@@ -132,4 +132,4 @@ def _exported(capsule: object) -> Exported:
     else:
         strides = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
     address = tensor.data + tensor.byte_offset
-    return Exported(address, tensor.device_id, np.dtype(name), shape, strides, capsule)
+    return DLPackArray(address, tensor.device_id, np.dtype(name), shape, strides, capsule)

@@ -64,7 +64,7 @@ class Mark(NamedTuple):
     kernel: int | None
 
 
-class Log:
+class EventLog:
     """Marks a run's start and the ends of its uploads, kernels and downloads, or of each step."""
 
     def __init__(self, each_kernel: bool) -> None:
@@ -79,13 +79,13 @@ class Log:
         return self._queue.between(first.event, second.event)
 
 
-LOG: ContextVar[Log | None] = ContextVar("log", default=None)
+LOG: ContextVar[EventLog | None] = ContextVar("log", default=None)
 
 
 @contextmanager
-def logged(each_kernel: bool) -> Iterator[Log]:
+def logged(each_kernel: bool) -> Iterator[EventLog]:
     """Logs this thread's runs."""
-    token = LOG.set(log := Log(each_kernel))
+    token = LOG.set(log := EventLog(each_kernel))
     try:
         yield log
     finally:

@@ -35,7 +35,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 def _initialise() -> None:
     try:
         _call(cu.cuInit, 0)
-    except (EngineError, RuntimeError) as error:  # The latter if there is no driver to call.
+    except (EngineError, RuntimeError) as error:  # With no driver, it is a RuntimeError.
         raise EngineError('device="cuda" needs an NVIDIA GPU and its driver; found none') from error
 
 

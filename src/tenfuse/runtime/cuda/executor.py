@@ -9,19 +9,19 @@ import numpy as np
 
 from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.cuda.arrays import ArrayLibrary, library_of
-from tenfuse.runtime.cuda.device import LOG, Device, Log, logged
+from tenfuse.runtime.cuda.device import LOG, Device, EventLog, logged
 from tenfuse.runtime.cuda.pinning import is_pinned
 from tenfuse.runtime.cuda.plan import INTERPRETER, LaunchPlan
-from tenfuse.runtime.cuda.workspace import Loaded, Workspace
+from tenfuse.runtime.cuda.workspace import LoadedProgram, Workspace
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.outputs import output_buffers, trim_outputs
 from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
 
-ALIGNMENT = 16  # Kernels count on it for every array's first element, to move 16 bytes at a time.
+ALIGNMENT = 16  # Kernels need every array aligned to this many bytes, for their vector loads.
 
 
-class _Callers(NamedTuple):
+class _ArgumentKinds(NamedTuple):
     """What follows from the types of the arguments. `leader` is the first that is on the GPU."""
 
     addresses: list[Callable[[Any], int]]
@@ -41,10 +41,10 @@ class CudaExecutor:
         self._buffers = output_buffers(program)
         self._spans = [input_.span for input_ in program.inputs]
         self._sized = {position for position, _, _ in Convention.from_json(program.convention).axes}
-        self._loaded: dict[int | None, tuple[Loaded, list[Workspace]]] = {}
-        self._callers: dict[tuple[type, ...], _Callers] = {}
+        self._loaded: dict[int | None, tuple[LoadedProgram, list[Workspace]]] = {}
+        self._callers: dict[tuple[type, ...], _ArgumentKinds] = {}
         # The latest addresses, which are known not to overlap, and which of them need a copy.
-        self._latest: tuple[list[int] | None, _Callers | None, list[int]] = (None, None, [])
+        self._latest: tuple[list[int] | None, _ArgumentKinds | None, list[int]] = (None, None, [])
 
     def run(self, *arrays: Any) -> list[Any]:
         """Takes NumPy's arrays, which are copied, and PyTorch's and CuPy's on one GPU.
@@ -53,7 +53,7 @@ class CudaExecutor:
         stream. If there is no such array they are NumPy's.
         """
         kinds = tuple(map(type, arrays))
-        callers = self._callers.get(kinds) or self._meet(kinds)
+        callers = self._callers.get(kinds) or self._classify(kinds)
         addresses = [address(array) for address, array in zip(callers.addresses, arrays)]
         staged = self._to_stage(arrays, addresses, callers)
         library, ordinal, stream = callers.library, None, None
@@ -82,7 +82,7 @@ class CudaExecutor:
             except Exception:
                 staged = [] if self._program.atomic else staged
                 raise
-            finally:  # Otherwise, what was written before a check failed stays written.
+            finally:  # Unless the program is atomic, writes made before a failed check are kept.
                 if uploaded:
                     workspace.queue.wait_for(uploaded)
                 for position in staged:
@@ -105,7 +105,7 @@ class CudaExecutor:
                 tally[after.kernel] = seconds + log.between(before, after) / 1000, calls + 1
         return outputs, tally
 
-    def _meet(self, kinds: tuple[type, ...]) -> _Callers:
+    def _classify(self, kinds: tuple[type, ...]) -> _ArgumentKinds:
         libraries = [library_of(kind) for kind in kinds]
         known = all(each or issubclass(kind, np.ndarray) for kind, each in zip(kinds, libraries))
         if len(kinds) != len(self._program.inputs) or not known:
@@ -113,10 +113,10 @@ class CudaExecutor:
             raise TypeError(f"run() takes one NumPy, PyTorch or CuPy array for each of {names}")
         leader, library = next(((k, each) for k, each in enumerate(libraries) if each), (0, None))
         addresses = [each.address if each else _host_address for each in libraries]
-        self._callers[kinds] = _Callers(addresses, libraries, leader, library)
+        self._callers[kinds] = _ArgumentKinds(addresses, libraries, leader, library)
         return self._callers[kinds]
 
-    def _load(self, ordinal: int | None) -> tuple[Loaded, list[Workspace]]:
+    def _load(self, ordinal: int | None) -> tuple[LoadedProgram, list[Workspace]]:
         device: Device
         if self._program.target == INTERPRETER:
             from tenfuse.runtime.cuda.interpreter import InterpretedDevice
@@ -128,11 +128,11 @@ class CudaExecutor:
             from tenfuse.runtime.cuda.driver import Gpu, current_ordinal
 
             device = Gpu(current_ordinal() if ordinal is None else ordinal, self._program.target)
-        loaded = Loaded(device, self._program, self._plan, self._functions, self._checks)
+        loaded = LoadedProgram(device, self._program, self._plan, self._functions, self._checks)
         return self._loaded.setdefault(ordinal, (loaded, []))
 
     def _to_stage(
-        self, arrays: Sequence[Any], addresses: list[int], callers: _Callers
+        self, arrays: Sequence[Any], addresses: list[int], callers: _ArgumentKinds
     ) -> list[int]:
         """The positions of the arguments that kernels cannot use where they lie."""
         latest, known, staged = self._latest
@@ -156,7 +156,9 @@ class CudaExecutor:
     ) -> None:
         (low, most), (_, high) = self._spans[position], self._layout(position, array).span
         before = -low + low % ALIGNMENT
-        workspace.slots[position] = first = workspace.room(position, before + most) + before
+        workspace.slots[position] = first = (
+            workspace.staging_buffer(position, before + most) + before
+        )
         workspace.queue.copy(first + low, address + low, high - low, stream)
 
     def _return(self, workspace: Workspace, position: int, array: Any, stream: int) -> None:
@@ -171,11 +173,11 @@ class CudaExecutor:
     def _compute(
         self,
         workspace: Workspace,
-        callers: _Callers,
+        callers: _ArgumentKinds,
         arrays: Sequence[Any],
         pins: bool,
         stream: int,
-        log: Log | None,
+        log: EventLog | None,
     ) -> list[Any]:
         library, program = callers.library, self._program
         outputs: list[Any] = []
@@ -187,7 +189,7 @@ class CudaExecutor:
             else:
                 blocks = workspace.pinned_outputs[len(outputs)]
                 outputs.append(blocks.take() if pins else np.empty(shape, dtype))
-                workspace.slots[slot] = workspace.room(slot, outputs[-1].nbytes)
+                workspace.slots[slot] = workspace.staging_buffer(slot, outputs[-1].nbytes)
                 wanted.append((outputs[-1], workspace.slots[slot]))
         if log:
             log.mark(workspace.queue, stream)

@@ -86,7 +86,7 @@ class InterpretedDevice:
         return launch
 
     def overlap(self, works: Sequence[Work], needs: Sequence[Sequence[int]], stream: int) -> None:
-        """Always takes the last that is ready, so that a need that was left out shows."""
+        """Always runs the last launch that is ready, so that a missing dependence shows."""
         waiting = set(range(len(works)))
         while waiting:
             waiting.remove(ready := max(k for k in waiting if waiting.isdisjoint(needs[k])))
@@ -129,7 +129,7 @@ def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _scan(tile: Any, axis: int, combine: Any) -> Any:
-    """The interpreter's own calls `combine` once for each element, which takes too long."""
+    """Replaces Triton's interpreted scan, which slowly calls `combine` once for each element."""
     data, reach = np.moveaxis(_data(tile), axis, 0).copy(), 1
     while reach < len(data):
         for_first = _tensor(np.resize(data[:-reach], data.shape), tile.dtype)
@@ -146,7 +146,7 @@ def _reduce(tile: Any, axis: int, combine: Any) -> Any:
 
 
 def _dot(left: Any, right: Any, total: Any, **options: Any) -> Any:
-    """The interpreter's own takes the bits of a bfloat16 for an integer."""
+    """Replaces Triton's interpreted `dot`, which takes the bits of a bfloat16 for an integer."""
     sums = _data(total)
     a, b = (
         (_data(t).view(ml_dtypes.bfloat16) if t.dtype.is_bf16() else _data(t)).astype(sums.dtype)
@@ -158,7 +158,7 @@ def _dot(left: Any, right: Any, total: Any, **options: Any) -> Any:
 
 
 def _splat(type_: Any, scalar: Any) -> Any:
-    """The interpreter's own gives the result of a comparison the dtype of its operands."""
+    """Replaces Triton's interpreted splat, which gives a comparison the dtype of its operands."""
     return TensorHandle(np.full(type_.shape, scalar.data.flat[0], scalar.data.dtype), scalar.dtype)
 
 

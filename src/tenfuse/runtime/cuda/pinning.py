@@ -15,7 +15,7 @@ _KEPT_BLOCKS = 2  # A loop still holds its last result while it makes the next.
 def pinned(array: ArrayLike) -> Array:
     """A page-locked copy in C order. A run that is given one returns page-locked results."""
     source = np.asarray(array)
-    copy = Blocks(source.shape, source.dtype).take()
+    copy = PinnedPool(source.shape, source.dtype).take()
     copy[...] = source
     return copy
 
@@ -35,7 +35,7 @@ class _Lease:
         self.__array_interface__ = {"shape": (block.nbytes,), "typestr": "u1", "data": data}
 
 
-class Blocks:
+class PinnedPool:
     """Makes arrays of one type. Locking pages is slow, so it reuses those that were dropped."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:

@@ -1,8 +1,8 @@
 """The launch plan: a program's `support`, as JSON. The program's `code` holds the kernels.
 
 Every argument of a kernel is a 64-bit *slot*. The slots hold the addresses of the inputs, the
-output buffers and the constants, in that order, and then one value for each of the plan's `offsets`.
-Kernels tell the host what to do next through the *control block*, an array of int64 words.
+output buffers and the constants, in that order, and then one value for each of the plan's
+`offsets`. Kernels tell the host what to do next through the *control block*, an array of int64s.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ INTERPRETER = "interpreter"
 # Words of the control block.
 STATUS = 0  # One more than the number of the check that failed. Then no argument is written.
 DECISION = 1  # Whether to take a branch, or another trip.
-START, STOP = 2, 3  # Of a loop.
-DETAILS = 4  # The first of eight, for the failed check's message.
+START, STOP = 2, 3  # The range of a loop whose trips come from data.
+DETAILS = 4  # The first of eight words that hold the values for a failed check's message.
 FIRST_FREE_WORD = 12
 
 # Triton appends these parameters to every kernel. They are null, since ours ask for no scratch.

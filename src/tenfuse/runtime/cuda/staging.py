@@ -8,10 +8,10 @@ from tenfuse.runtime.sizing import Staging
 
 
 class GpuStaging(Staging):
-    def _placed(self, position: int, room: Array, array: Any) -> tuple[Any, Any]:
+    def _placed(self, position: int, buffer: Array, array: Any) -> tuple[Any, Any]:
         library, input_ = library_of(type(array)), self._inputs[position]
         if library is None:
-            _, corner = super()._placed(position, room, array)
+            _, corner = super()._placed(position, buffer, array)
             return corner, corner
         # The copy would hide an overlap with an argument that is written.
         if library.empty is None or any(each.written for each in self._inputs):

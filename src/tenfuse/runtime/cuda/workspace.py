@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from tenfuse.runtime.cuda.device import Device, Log, Work
-from tenfuse.runtime.cuda.pinning import Blocks
+from tenfuse.runtime.cuda.device import Device, EventLog, Work
+from tenfuse.runtime.cuda.pinning import PinnedPool
 from tenfuse.runtime.cuda.plan import (
     DECISION,
     DETAILS,
@@ -32,10 +32,10 @@ from tenfuse.runtime.host import HostFunction, call_host
 from tenfuse.runtime.outputs import output_buffers
 from tenfuse.runtime.program import Array, CompiledProgram, HostArray, InputSpec
 
-_MOST_RECORDINGS = 8  # Of one stretch of the plan, each for other addresses.
+_MOST_RECORDINGS = 8  # CUDA graphs kept for one `Replay`, each for other addresses.
 
 
-class Loaded:
+class LoadedProgram:
     """What the runs of a program on one device share."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Loaded:
 class Workspace:
     """The arena and the slots of one run at a time."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedProgram) -> None:
         program, plan = loaded.program, loaded.plan
         self._loaded, self.queue = loaded, loaded.device.queue()
         arena = self.queue.allocate(program.shared_bytes)
@@ -69,10 +69,10 @@ class Workspace:
         self._control = np.zeros(plan.control_words, np.int64)
         self._control_address = arena + plan.offsets[0]
         self._status_is_clear = False
-        self._rooms: dict[int, int] = {}
-        self.pinned_outputs = [Blocks(*buffer) for buffer in output_buffers(program)]
+        self._staging_buffers: dict[int, int] = {}
+        self.pinned_outputs = [PinnedPool(*buffer) for buffer in output_buffers(program)]
         self._is_recording = False
-        self._log: Log | None = None  # Only while each kernel is being timed.
+        self._log: EventLog | None = None  # Only while each kernel is being timed.
         self._recordings: dict[Replay, dict[tuple[int, ...], Work | None]] = {}
         self._launchers = {s: self._launcher(s) for s in walk(plan.steps) if isinstance(s, Launch)}
 
@@ -82,15 +82,15 @@ class Workspace:
         return self.queue.launcher(self._loaded.kernels[launch.function], launch.blocks, arguments)
 
     def bind(self, addresses: list[int]) -> None:
-        """Starts afresh, whatever the last run exchanged, with the inputs at `addresses`."""
+        """Resets the slots, which the last run may have swapped, with the inputs at `addresses`."""
         ctypes.memmove(self.slots, self._initial_slots, len(self._initial_slots))
         self.slots[: len(addresses)] = addresses  # type: ignore[assignment]
 
-    def room(self, slot: int, nbytes: int) -> int:
+    def staging_buffer(self, slot: int, nbytes: int) -> int:
         """Device memory for the copy of an array that belongs in `slot`."""
-        if slot not in self._rooms:
-            self._rooms[slot] = self.queue.allocate(nbytes)
-        return self._rooms[slot]
+        if slot not in self._staging_buffers:
+            self._staging_buffers[slot] = self.queue.allocate(nbytes)
+        return self._staging_buffers[slot]
 
     def download(self, array: Array, address: int, stream: int) -> None:
         """Fills a contiguous array."""
@@ -103,7 +103,7 @@ class Workspace:
         self.download(block, first + layout.span[0], stream)
         return array
 
-    def run(self, stream: int, log: Log | None) -> None:
+    def run(self, stream: int, log: EventLog | None) -> None:
         self._log = log if log and log.each_kernel else None
         if not self._status_is_clear:
             self._control[STATUS] = 0
@@ -112,10 +112,10 @@ class Workspace:
         self._status_is_clear = not has_checks
         self._follow(self._loaded.plan.steps, stream)
         if has_checks:
-            self._ask(stream)
+            self._read_control(stream)
             self._status_is_clear = True
 
-    def _ask(self, stream: int) -> list[int]:
+    def _read_control(self, stream: int) -> list[int]:
         """The control block, once the work so far is done. Raises the error of a failed check."""
         self.download(self._control, self._control_address, stream)
         words: list[int] = self._control.tolist()
@@ -142,22 +142,26 @@ class Workspace:
                 a, b = step.slots
                 self.slots[a], self.slots[b] = self.slots[b], self.slots[a]
             elif isinstance(step, LaunchBranch):
-                self._follow(step.then if self._ask(stream)[DECISION] else step.otherwise, stream)
+                self._follow(
+                    step.then if self._read_control(stream)[DECISION] else step.otherwise, stream
+                )
             else:
                 self._call_host(step, stream)
             if self._log:
                 self._log.mark(self.queue, stream, self._loaded.numbers.get(step))
 
     def _repeat(self, loop: LaunchLoop, stream: int) -> None:
-        start, stop = self._ask(stream)[START : STOP + 1] if loop.trips is None else (0, loop.trips)
+        start, stop = (
+            self._read_control(stream)[START : STOP + 1] if loop.trips is None else (0, loop.trips)
+        )
         for trip in range(start, stop):
-            if loop.tested and not self._ask(stream)[DECISION]:
+            if loop.tested and not self._read_control(stream)[DECISION]:
                 break
             self.slots[loop.counter] = trip
             self._follow(loop.body, stream)
 
     def _replay(self, step: Replay, stream: int) -> None:
-        """Recording costs more than launching, so it waits for the same slots to come again."""
+        """Records a CUDA graph only when the slots repeat, as that costs more than launching."""
         recordings = self._recordings.setdefault(step, {})
         key = tuple([self.slots[slot] for slot in step.slots])
         if key in recordings:
@@ -185,7 +189,7 @@ class Workspace:
         return replay
 
     def _call_host(self, step: HostTransfer, stream: int) -> None:
-        call, words = self._loaded.program.host_calls[step.number], self._ask(stream)
+        call, words = self._loaded.program.host_calls[step.number], self._read_control(stream)
 
         def locate(place: DeviceRegion, array: HostArray) -> tuple[InputSpec, int]:
             offset, *shape = words[place.word : place.word + 1 + array.rank]

@@ -12,6 +12,7 @@ from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.ops import (
     Accumulate,
     Bind,
+    Branch,
     Constant,
     Elementwise,
     HostCall,
@@ -77,7 +78,30 @@ class DerivativeBuilder(Rewriter, Calculus):
             body.results = [always, *step(counter.expr, *body.parameters)]
         return self.append(Loop(counter, trips), [always, *initial], [body])
 
-    # What `Calculus` asks for
+    def extend(
+        self,
+        region: Graph,
+        loop: Callable[[Node], None],
+        branch: Callable[[Node], None],
+        operation: Callable[[Node], None],
+    ) -> None:
+        """Adds code to `region` in place, by calling one of the functions on each of its nodes.
+
+        What they emit goes before a loop or a branch, and after an operation.
+        """
+        nodes, region.nodes = region.nodes, []
+        with self.inside(region):
+            for node in nodes:
+                self.source = node.source
+                if isinstance(node.op, Loop):
+                    loop(node)
+                elif isinstance(node.op, Branch):
+                    branch(node)
+                region.nodes.append(node)
+                if isinstance(node.op, Operation) and node.outputs:
+                    operation(node)
+
+    # The methods of `Calculus`
 
     def apply(self, function: str, *operands: Value | float) -> Value:
         dtype = next(each.dtype for each in reversed(operands) if isinstance(each, Value))
@@ -88,13 +112,13 @@ class DerivativeBuilder(Rewriter, Calculus):
         return self.spread(self.emit(Constant.of(number, type_.dtype)), type_)
 
     def spread(self, value: Value, type_: ArrayType) -> Value:
-        """`value`, which is of that type already or else 0-d."""
+        """Broadcasts a 0-d `value` to `type_`. Any other must have that type already."""
         return value if value.type == type_ else self.emit(View(IndexMap(type_.shape, ())), value)
 
     def mul_no_nan(self, seed: Value, slope: Value) -> Value:
         return self.emit(MulNoNan(), seed, slope)
 
-    def weighed_matmul(self, a: Value, b: Value, seed: int) -> Value:
+    def matmul_no_nan(self, a: Value, b: Value, seed: int) -> Value:
         return self.emit(MatMulNoNan(seed), a, b)
 
     def add(self, total: Value | None, part: Value) -> Value:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 T = TypeVar("T", bound=Hashable)
-_Residual = defaultdict[object, dict[object, float]]
+_ResidualNetwork = defaultdict[object, dict[object, float]]
 _START, _END = object(), object()
 
 
@@ -18,11 +18,11 @@ def minimum_cut(
 
     A vertex whose `inputs` are None is a source. One without a cost cannot be cut.
     """
-    room: _Residual = defaultdict(dict)
+    residual: _ResidualNetwork = defaultdict(dict)
 
     def connect(a: object, b: object, capacity: float = math.inf) -> None:
-        room[a][b] = capacity
-        room[b].setdefault(a, 0)
+        residual[a][b] = capacity
+        residual[b].setdefault(a, 0)
 
     for sink in sinks:
         connect(_START, (sink, "out"))
@@ -30,42 +30,44 @@ def minimum_cut(
         connect((vertex, "out"), (vertex, "in"), costs.get(vertex, math.inf))
         for end in [_END] if feeding is None else [(each, "out") for each in feeding]:
             connect((vertex, "in"), end)
-    while _END in (levels := _levels(room)):
-        _saturate(room, levels)
+    while _END in (levels := _levels(residual)):
+        _saturate(residual, levels)
     return {
         vertex for vertex in costs if (vertex, "out") in levels and (vertex, "in") not in levels
     }
 
 
-def _levels(room: _Residual) -> dict[object, int]:
+def _levels(residual: _ResidualNetwork) -> dict[object, int]:
     levels, queue = {_START: 0}, deque([_START])
     while queue:
         here = queue.popleft()
-        for there, left in room[here].items():
+        for there, left in residual[here].items():
             if left and there not in levels:
                 levels[there] = levels[here] + 1
                 queue.append(there)
     return levels
 
 
-def _saturate(room: _Residual, levels: dict[object, int]) -> None:
+def _saturate(residual: _ResidualNetwork, levels: dict[object, int]) -> None:
     """Pushes flow along shortest paths until none of this length is left."""
-    ahead = {a: [b for b in room[a] if levels.get(b) == level + 1] for a, level in levels.items()}
+    onward = {
+        a: [b for b in residual[a] if levels.get(b) == level + 1] for a, level in levels.items()
+    }
     path = [_START]
     while path:
         here = path[-1]
         if here is _END:
             edges = list(pairwise(path))
-            flow = min(room[a][b] for a, b in edges)
+            flow = min(residual[a][b] for a, b in edges)
             for a, b in edges:
-                room[a][b] -= flow
-                room[b][a] += flow
+                residual[a][b] -= flow
+                residual[b][a] += flow
             path = [_START]
-        elif not ahead[here]:
+        elif not onward[here]:
             path.pop()
             if path:
-                ahead[path[-1]].pop()
-        elif room[here][ahead[here][-1]]:
-            path.append(ahead[here][-1])
+                onward[path[-1]].pop()
+        elif residual[here][onward[here][-1]]:
+            path.append(onward[here][-1])
         else:
-            ahead[here].pop()
+            onward[here].pop()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ops import Bitcast, Branch, Custom, Empty, Loop
+from tenfuse.ops import Bitcast, Branch, Custom, Empty
 from tenfuse.ops.operation import Operation, is_inexact
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.preparation import prepare
@@ -18,14 +18,14 @@ def jvp(graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, count: int | No
     or for the first `count`.
     """
     graph, active = prepare(graph, wrt, count, new_symbol, checkpoint=False)
-    pusher = _Pusher(new_symbol, active)
-    seeds = [pusher.seed(graph.parameters[k]) for k in wrt]
+    forward = _ForwardMode(new_symbol, active)
+    seeds = [forward.seed(graph.parameters[k]) for k in wrt]
     graph.parameters += seeds
-    graph.results += pusher.push(graph, graph.results[:count])
+    graph.results += forward.push(graph, graph.results[:count])
     return graph
 
 
-class _Pusher(DerivativeBuilder):
+class _ForwardMode(DerivativeBuilder):
     """Adds tangents to the graph that it is given."""
 
     def __init__(self, new_symbol: NewSymbol, active: set[Value]) -> None:
@@ -38,17 +38,9 @@ class _Pusher(DerivativeBuilder):
         return self.tangents[value]
 
     def push(self, region: Graph, results: Sequence[Value]) -> list[Value]:
-        nodes, region.nodes = region.nodes, []
+        """Adds the tangents of the region's nodes, and returns those of `results`."""
+        self.extend(region, self._loop, self._branch, self._operation)
         with self.inside(region):
-            for node in nodes:
-                self.source = node.source
-                if isinstance(node.op, Loop):
-                    self._loop(node)
-                elif isinstance(node.op, Branch):
-                    self._branch(node)
-                region.nodes.append(node)
-                if isinstance(node.op, Operation) and any(map(self._is_active, node.outputs)):
-                    self._operation(node, node.op)
             return [self._total(value) for value in results]
 
     def _is_active(self, value: Value) -> bool:
@@ -59,7 +51,11 @@ class _Pusher(DerivativeBuilder):
             return self.emit(value.node.op)
         return self.tangents.get(value) or self.full(value.type)
 
-    def _operation(self, node: Node, op: Operation) -> None:
+    def _operation(self, node: Node) -> None:
+        op = node.op
+        assert isinstance(op, Operation)
+        if not any(map(self._is_active, node.outputs)):
+            return
         given = [self.tangents.get(value) for value in node.inputs]
         found: Sequence[Value | None] = ()
         if isinstance(op, Custom):

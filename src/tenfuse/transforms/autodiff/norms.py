@@ -24,7 +24,7 @@ def find_norms(graph: Graph, active: set[Value], monomials: Monomials) -> set[No
     for node in nodes:
         for source, target in passed_values(node):
             sources.setdefault(target, []).append(source)
-    # All is taken for a sum of squares until shown otherwise, so that a loop's total can be one.
+    # Every value starts as a sum of squares until shown otherwise, so a loop's total can be one.
     squares = {*sources, *(v for node in nodes for v in node.outputs if is_inexact(v))}
 
     def is_square(value: Value) -> bool:
@@ -40,7 +40,7 @@ def find_norms(graph: Graph, active: set[Value], monomials: Monomials) -> set[No
         if powers := [n for factor, n in exponents if n > 1 and matters(factor)]:
             return any(n % 2 == 0 for n in powers)
         if isinstance(node.op, MatMul) and len({*map(viewed, node.inputs)}) == 1:
-            return True  # On its diagonal, as for a covariance.
+            return True  # The diagonal of `a @ a.T`, as in a covariance, holds sums of squares.
         if function in ("multiply", "divide") or isinstance(node.op, MatMul):
             factors = node.inputs[:1] if function == "divide" else node.inputs
             return any(factor in squares and matters(factor) for factor in factors)

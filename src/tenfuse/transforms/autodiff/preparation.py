@@ -21,7 +21,7 @@ from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol, is
 from tenfuse.transforms.autodiff.roots import smooth_roots
 from tenfuse.transforms.autodiff.trips import count_beforehand, most_trips
 
-_SHORT_LOOP = 16  # Checkpoints would save it nothing.
+_SHORT_LOOP = 16  # Up to this many trips, checkpoints save no memory.
 
 
 def prepare(
@@ -91,15 +91,16 @@ class _Preparer(DerivativeBuilder):
     def loop(self, node: Node, op: Loop, slots: Sequence[int]) -> None:
         is_active = not self.active.isdisjoint(node.outputs)
         splits = self.checkpoint and is_active and most_trips(op) > _SHORT_LOOP
-        splits = splits and is_repeatable(node)  # Else its stretches would be saved in full.
-        self.checkpoint ^= splits  # The loops inside a split one stay whole.
+        splits = splits and is_repeatable(node)  # A stretch that cannot rerun is saved in full.
+        checkpoint = self.checkpoint
+        self.checkpoint = checkpoint and not splits  # The loops inside a split one stay whole.
         super().loop(node, op, slots)
-        self.checkpoint ^= splits
+        self.checkpoint = checkpoint
         if splits:
             self.replace(node.outputs, self._split(self.region.nodes.pop()))
 
     def _split(self, loop: Node) -> Sequence[Value]:
-        """Runs the loop in stretches. The tape then holds a state for each, and one in full."""
+        """Runs the loop in stretches, so tapes hold each one's first state and one's every trip."""
         op, (body,) = loop.op, loop.regions
         assert isinstance(op, Loop)
         trips = count_beforehand(self, loop)

@@ -1,6 +1,7 @@
-"""Connects a loop or branch to its reverse: makes it save its `Record`, and reads that back.
+"""Links a loop or a branch to its reverse: the first saves values, and the second loads them.
 
-The reverse of a region arrives as a sketch, which uses the values inside the region freely.
+The reverse of a region arrives as a *draft*, which uses the forward region's values as if they were
+in scope. Linking replaces each by a load from a tape, or by its recomputation.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Size, maximum, seems_far_outside, symbols_in
 from tenfuse.ops import Branch, Empty, Iota, Loop, Update, View
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
-from tenfuse.transforms.autodiff.tape import Record, bytes_of, part_of
+from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, part_of
 from tenfuse.transforms.autodiff.trips import (
     add_count,
     add_state,
@@ -21,55 +22,59 @@ from tenfuse.transforms.autodiff.trips import (
     most_trips,
 )
 
-# The most for the tapes of a loop whose length is unknown. Only what they use is ever touched.
+# The bound on the tapes of a loop whose length is unknown. Pages that stay unused cost nothing.
 _TAPE_BYTES = 2**32
 
 
-class Connector:
-    """`before` and `after` build around the forward `node`; `builder`, in the reverse sweep."""
+class RegionLinker:
+    """`before` and `after` emit around the forward `node`, and `builder` into the reverse sweep."""
 
     def __init__(
-        self, builder: DerivativeBuilder, node: Node, price: Callable[[Value], int]
+        self, builder: DerivativeBuilder, node: Node, outer_cost: Callable[[Value], int]
     ) -> None:
-        self.builder, self.node, self.price = builder, node, price
+        self.builder, self.node, self.outer_cost = builder, node, outer_cost
         self.before = builder.fork(Graph(), node.source)
         self.after = builder.fork(Graph(), node.source)
 
-    def branch(self, sketches: Sequence[Graph]) -> Sequence[Value]:
-        arms = [self._arm(*pair) for pair in zip(self.node.regions, sketches)]
+    def branch(self, drafts: Sequence[Graph]) -> Sequence[Value]:
+        arms = [self._arm(*pair) for pair in zip(self.node.regions, drafts)]
         self.node.op = Branch(tuple(value.type for value in self.node.outputs))
         op = Branch(tuple(value.type for value in arms[0].results))
         return self.builder.append(op, self.node.inputs, arms)
 
-    def _arm(self, arm: Graph, sketch: Graph) -> Graph:
-        node, record = self.node, Record(arm, sketch.captures(), self.price)
+    def _arm(self, arm: Graph, draft: Graph) -> Graph:
+        node, plan = self.node, SavePlan(arm, draft.captures(), self.outer_cost)
         exported = {}
-        for value in record.saved:
-            room = record.room_for(value)
+        for value in plan.saved:
+            saved_type = plan.bounding_type(value)
             for region in node.regions:
                 builder = self.builder.fork(region, node.source)
-                result = builder.emit(Empty(room)) if room.shape else builder.full(room)
+                result = (
+                    builder.emit(Empty(saved_type))
+                    if saved_type.shape
+                    else builder.full(saved_type)
+                )
                 if region is arm:
-                    fits = room == value.type
+                    fits = saved_type == value.type
                     result = value if fits else builder.emit(Update(part_of(value)), result, value)
                 region.results.append(result)
-            exported[value] = Value(room, node, value.name)
+            exported[value] = Value(saved_type, node, value.name)
         node.outputs += tuple(exported.values())
         copier = self.builder.fork(Graph(), self.builder.source)
-        record.replay(copier, lambda value: _load(copier, exported[value], value))
-        copier.region.results = copier.inline(sketch)
+        plan.replay(copier, lambda value: _load(copier, exported[value], value))
+        copier.region.results = copier.inline(draft)
         return copier.region
 
-    def loop(self, op: Loop, sketch: Graph, adjoints: Sequence[Value]) -> Sequence[Value]:
+    def loop(self, op: Loop, draft: Graph, adjoints: Sequence[Value]) -> Sequence[Value]:
         node, (body,), most = self.node, self.node.regions, max(most_trips(op), 1)
-        record = Record(body, sketch.captures(), lambda value: self.price(value) // most)
-        undone = _save_only_overwritten_parts(record)
-        _refuse_whole_tapes(node, record.saved)
-        rooms = {value: record.room_for(value, op.counter) for value in record.saved}
-        length, trips = self._trips(op, sum(map(bytes_of, rooms.values())))
+        plan = SavePlan(body, draft.captures(), lambda value: self.outer_cost(value) // most)
+        undone = _save_only_overwritten_parts(plan)
+        _refuse_whole_tapes(node, plan.saved)
+        saved_types = {value: plan.bounding_type(value, op.counter) for value in plan.saved}
+        length, trips = self._trips(op, sum(map(bytes_of, saved_types.values())))
         sizing = symbols_in(*(n for each in body.walk() for v in each.outputs for n in v.shape))
-        tapes = self._write_tapes(op, rooms, length)
-        if length != trips:  # Whatever saves these tapes in its turn copies only what was written.
+        tapes = self._write_tapes(op, saved_types, length)
+        if length != trips:  # An outer loop that saves these tapes need copy only the written part.
             for value, tape in tapes.items():
                 used = View(IndexMap.identity((trips, *tape.shape[1:])))
                 tapes[value] = self.after.emit(used, tape)
@@ -80,8 +85,8 @@ class Connector:
             if op.counter in sizing and seems_far_outside(forward, 0, None):
                 forward = copier.as_size(copier.emit(Iota((), forward)), 0, trips - 1)
             copier.sizes[op.counter] = forward
-            copier.values.update(zip(sketch.parameters, state))
-            for parameter, planned in zip(state, sketch.parameters):
+            copier.values.update(zip(draft.parameters, state))
+            for parameter, planned in zip(state, draft.parameters):
                 parameter.name = planned.name
 
             def load(value: Value) -> Value:
@@ -93,8 +98,8 @@ class Connector:
                     assert isinstance(store.op, Update)
                     array = copier.emit(store.op.substitute(copier.sizes), array, load(old))
                 copier.values[body.parameters[slot]] = array
-            record.replay(copier, load)
-            return [*copier.inline(sketch), *copier.mapped([body.parameters[k] for k in undone])]
+            plan.replay(copier, load)
+            return [*copier.inline(draft), *copier.mapped([body.parameters[k] for k in undone])]
 
         initial = [*adjoints, *(node.outputs[slot] for slot in undone)]
         return self.builder.repeat(trips, initial, step)[: len(adjoints)]
@@ -102,11 +107,11 @@ class Connector:
     def _trips(self, op: Loop, bytes_a_trip: int) -> tuple[Size, Size]:
         """How long the tapes must be, and how many trips the loop turns out to make."""
         stops = may_stop(self.node)
-        room = _TAPE_BYTES // max(bytes_a_trip, 1)
-        if bytes_a_trip and most_trips(op) > room and (stops or not isinstance(op.trips, int)):
+        bound = _TAPE_BYTES // max(bytes_a_trip, 1)
+        if bytes_a_trip and most_trips(op) > bound and (stops or not isinstance(op.trips, int)):
             if stops and not is_repeatable(self.node):
-                return room, count_afterwards(self.before, self.after, self.node, room)
-            trips = count_beforehand(self.before, self.node, room)
+                return bound, count_afterwards(self.before, self.after, self.node, bound)
+            trips = count_beforehand(self.before, self.node, bound)
             return trips, trips
         length = most_trips(op) if op.trips is None else maximum(op.trips, 0)
         if not stops:
@@ -114,15 +119,15 @@ class Connector:
         return length, self.after.as_size(add_count(self.before, self.node), 0, length)
 
     def _write_tapes(
-        self, op: Loop, rooms: dict[Value, ArrayType], length: Size
+        self, op: Loop, saved_types: dict[Value, ArrayType], length: Size
     ) -> dict[Value, Value]:
         """Stores each value as soon as it exists, and so before it is changed in place."""
         (body,), tapes = self.node.regions, {}
         writer = self.builder.fork(Graph(), self.node.source)
 
         def write(values: Sequence[Value]) -> None:
-            for value in filter(rooms.__contains__, values):
-                type_ = ArrayType(value.dtype, (length, *rooms[value].shape))
+            for value in filter(saved_types.__contains__, values):
+                type_ = ArrayType(value.dtype, (length, *saved_types[value].shape))
                 tape = Value(type_, name=f"{value.name}_tape" if value.name else "tape")
                 written = writer.emit(Update(part_of(value, op.counter.expr)), tape, value)
                 tapes[value] = add_state(self.node, self.before.emit(Empty(type_)), tape, written)
@@ -137,7 +142,7 @@ class Connector:
 
 
 def _refuse_whole_tapes(loop: Node, saved: Sequence[Value]) -> None:
-    """Each trip would copy all the room of an inner tape, however little of it was used."""
+    """Refuses a loop whose every trip would copy a huge inner tape, however little it holds."""
     tapes = (v for v in saved if v.node and v.node.regions and not symbols_in(*v.shape))
     if sum(bytes_of(tape.type) for tape in tapes) > _TAPE_BYTES // 2 and not is_repeatable(loop):
         raise UnsupportedError(
@@ -151,12 +156,12 @@ def _load(copier: DerivativeBuilder, saved: Value, value: Value, *leading: Size)
     return copier.emit(View(part_of(value, *leading).substitute(copier.sizes)), saved)
 
 
-def _save_only_overwritten_parts(record: Record) -> dict[int, list[tuple[Node, Value]]]:
+def _save_only_overwritten_parts(plan: SavePlan) -> dict[int, list[tuple[Node, Value]]]:
     """Finds state that is read whole but changed in small parts, so that the reverse can undo that.
 
     For each such slot it gives the stores, last first, each with the part that it overwrites.
     """
-    body, undone = record.region, {}
+    body, undone = plan.region, {}
     own = set(body.nodes)
     for slot, (parameter, array) in enumerate(zip(body.parameters, body.results[1:])):
         stores: list[Node] = []
@@ -165,12 +170,12 @@ def _save_only_overwritten_parts(record: Record) -> dict[int, list[tuple[Node, V
             array = node.inputs[0]
         versions = {parameter, *(store.outputs[0] for store in stores)}
         is_small = 2 * sum(bytes_of(s.inputs[1].type) for s in stores) < bytes_of(array.type)
-        is_placed = all(record.symbols.isdisjoint(store.symbols) for store in stores)
-        if array is parameter and is_small and is_placed and not versions.isdisjoint(record.saved):
+        is_placed = all(plan.symbols.isdisjoint(store.symbols) for store in stores)
+        if array is parameter and is_small and is_placed and not versions.isdisjoint(plan.saved):
             undone[slot] = [(store, _read_before(body, store)) for store in stores]
-            record.saved = [value for value in record.saved if value not in versions]
-            record.saved += [old for _, old in undone[slot]]
-            record.repeated.difference_update(stores)
+            plan.saved = [value for value in plan.saved if value not in versions]
+            plan.saved += [old for _, old in undone[slot]]
+            plan.repeated.difference_update(stores)
     return undone
 
 

@@ -9,7 +9,7 @@ from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.cut import minimum_cut
 from tenfuse.transforms.autodiff.tape import bytes_of, part_of
 
-# What is computed again, where that takes fewer bytes of residuals.
+# The operations that are recomputed, where that takes fewer bytes of residuals.
 _CHEAP = (Cast, Constant, Elementwise, Empty, Iota, View)
 
 
@@ -30,11 +30,13 @@ def detach(forward: Graph, sweep: Graph, new_symbol: NewSymbol) -> tuple[list[Va
     for symbol in _free_symbols([*repeated, *sweep.walk()], [*saved, *sweep.parameters]):
         loader.append(Bind(symbol), [carried(saver.emit(Iota((), symbol.expr)))])
     for value in saved:
-        room = ArrayType(value.dtype, tuple(max(int(interval(n)[1]), 0) for n in value.shape))
-        if room == value.type:
+        padded_type = ArrayType(
+            value.dtype, tuple(max(int(interval(n)[1]), 0) for n in value.shape)
+        )
+        if padded_type == value.type:
             loader.values[value] = carried(value)
         else:
-            padded = saver.emit(Update(part_of(value)), saver.emit(Empty(room)), value)
+            padded = saver.emit(Update(part_of(value)), saver.emit(Empty(padded_type)), value)
             loader.values[value] = loader.emit(View(part_of(value)), carried(padded))
     loader.inline(Graph(nodes=repeated))
     restoring = loader.region
@@ -60,7 +62,7 @@ def _cheapest(forward: Graph, needed: Sequence[Value]) -> tuple[list[Value], lis
 
 
 def _free_symbols(nodes: Sequence[Node], values: Sequence[Value]) -> list[Symbol]:
-    """Those that are used and not defined, each after those in its own limits."""
+    """The symbols that are used and not defined, each after those in its own limits."""
     defined = {node.op.defines for node in nodes if node.op.defines}
     found = {*symbols_in(*(n for value in values for n in value.shape)), *defined}
     found.update(symbol for node in nodes for symbol in node.symbols)

@@ -9,7 +9,7 @@ from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.operation import Operation, is_inexact
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.preparation import prepare
-from tenfuse.transforms.autodiff.regions import Connector
+from tenfuse.transforms.autodiff.regions import RegionLinker
 from tenfuse.transforms.autodiff.tape import bytes_of
 
 _Adjoints: TypeAlias = dict[Value, Value]  # A value that is absent has an adjoint of zeros.
@@ -40,7 +40,7 @@ def sweeps(
 ) -> tuple[Graph, Graph]:
     """The two halves of `vjp`. The second, from seeds to adjoints, uses the first one's values."""
     forward, active = prepare(graph, wrt, count, new_symbol, checkpoint)
-    sweeper = _Sweeper(new_symbol, active)
+    sweeper = _ReverseMode(new_symbol, active)
     sweep = sweeper.region
     sweep.parameters = [Value(result.type) for result in forward.results[:count]]
     adjoints = sweeper.sweep(forward, {}, forward.results[:count], sweep.parameters)
@@ -48,7 +48,7 @@ def sweeps(
     return forward, sweep
 
 
-class _Sweeper(DerivativeBuilder):
+class _ReverseMode(DerivativeBuilder):
     """Appends the reverse sweep to `region`, and changes the forward one to save what it needs."""
 
     def __init__(self, new_symbol: NewSymbol, active: set[Value]) -> None:
@@ -71,12 +71,12 @@ class _Sweeper(DerivativeBuilder):
                 continue
             self.source = node.source and ReversedLine(*node.source)
             if node.regions:
-                around = Connector(self, node, self._price)
-                (self._loop if isinstance(node.op, Loop) else self._branch)(around, adjoints, seeds)
+                linker = RegionLinker(self, node, self._outer_cost)
+                (self._loop if isinstance(node.op, Loop) else self._branch)(linker, adjoints, seeds)
                 forward.nodes[position : position + 1] = [
-                    *around.before.region.nodes,
+                    *linker.before.region.nodes,
                     node,
-                    *around.after.region.nodes,
+                    *linker.after.region.nodes,
                 ]
             elif isinstance(node.op, Custom):
                 self._custom(node, node.op, adjoints, seeds)
@@ -99,7 +99,7 @@ class _Sweeper(DerivativeBuilder):
             if part and value in self.active and is_inexact(value):
                 self._set(adjoints, value, self.add(adjoints.get(value), part))
 
-    def _price(self, value: Value) -> int:
+    def _outer_cost(self, value: Value) -> int:
         """What it costs the loops around a region to keep `value` for the region's reverse."""
         return bytes_of(value.type) if value in self.transient else 0
 
@@ -130,36 +130,38 @@ class _Sweeper(DerivativeBuilder):
         return [value for value in captures if value in self.active and is_inexact(value)]
 
     def _branch(
-        self, around: Connector, adjoints: _Adjoints, seeds: Sequence[Value | None]
+        self, linker: RegionLinker, adjoints: _Adjoints, seeds: Sequence[Value | None]
     ) -> None:
-        outer, sketches, found = self._outer(around.node), [Graph(), Graph()], []
-        for arm, sketch in zip(around.node.regions, sketches):
-            with self.inside(sketch):
+        outer, drafts, found = self._outer(linker.node), [Graph(), Graph()], []
+        for arm, draft in zip(linker.node.regions, drafts):
+            with self.inside(draft):
                 known = {value: adjoints[value] for value in outer if value in adjoints}
                 found.append(self.sweep(arm, known, arm.results, seeds))
         changed = [v for v in outer if any(each.get(v) is not adjoints.get(v) for each in found)]
-        for sketch, each in zip(sketches, found):
-            with self.inside(sketch):
-                sketch.results = self.totals(each, changed)
-        for value, total in zip(changed, around.branch(sketches)):
+        for draft, each in zip(drafts, found):
+            with self.inside(draft):
+                draft.results = self.totals(each, changed)
+        for value, total in zip(changed, linker.branch(drafts)):
             self._set(adjoints, value, total)
 
-    def _loop(self, around: Connector, adjoints: _Adjoints, seeds: Sequence[Value | None]) -> None:
-        node, (body,) = around.node, around.node.regions
+    def _loop(
+        self, linker: RegionLinker, adjoints: _Adjoints, seeds: Sequence[Value | None]
+    ) -> None:
+        node, (body,) = linker.node, linker.node.regions
         assert isinstance(node.op, Loop)
         slots = [k for k, p in enumerate(body.parameters) if p in self.active and is_inexact(p)]
         outer = self._outer(node)
         carried = [*(body.parameters[k] for k in slots), *outer]
-        sketch = Graph([Value(value.type, name=_name_for(value)) for value in carried])
+        draft = Graph([Value(value.type, name=_name_for(value)) for value in carried])
         inside = {*body.parameters, *(value for inner in body.walk() for value in inner.outputs)}
         self.transient |= inside
-        with self.inside(sketch):
-            known = dict(zip(outer, sketch.parameters[len(slots) :]))
+        with self.inside(draft):
+            known = dict(zip(outer, draft.parameters[len(slots) :]))
             results = [body.results[1 + k] for k in slots]
-            found = self.sweep(body, known, results, sketch.parameters[: len(slots)])
-            sketch.results = self.totals(found, carried)
+            found = self.sweep(body, known, results, draft.parameters[: len(slots)])
+            draft.results = self.totals(found, carried)
         initial = [seeds[k] or self.full(body.parameters[k].type) for k in slots]
-        final = around.loop(node.op, sketch, [*initial, *self.totals(adjoints, outer)])
+        final = linker.loop(node.op, draft, [*initial, *self.totals(adjoints, outer)])
         for value, total in zip(outer, final[len(slots) :]):
             self._set(adjoints, value, total)
         self._give(adjoints, [node.inputs[1 + k] for k in slots], final[: len(slots)])

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from functools import reduce
 
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ops import Branch, Cast, Empty, Gather, Loop, Reduce, Scatter, Update, View
+from tenfuse.ops import Branch, Cast, Empty, Gather, Reduce, Scatter, Update, View
 from tenfuse.ops.control import passed_values
 from tenfuse.ops.operation import is_inexact
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
@@ -44,7 +44,7 @@ def _degree(node: Node) -> float | None:
 
 
 def _tidied(exponent: float) -> float:
-    """Without the rounding of a fraction such as `1 / 3`."""
+    """Snaps to an integer, undoing the rounding of an exponent such as `1 / 3`."""
     return round(exponent) if math.isclose(exponent, round(exponent), rel_tol=1e-6) else exponent
 
 
@@ -93,7 +93,7 @@ class _Smoother(DerivativeBuilder):
             if (degree := _degree(node)) and node.outputs[0] in active:
                 work.append((node.outputs[0], degree))
             elif isinstance(node.op, Reduce) and not _is_magnitude(node.inputs[0]):
-                signed.update(node.outputs)  # Its extreme power need not be its extreme's power.
+                signed.update(node.outputs)  # With mixed signs, max(x) ** 2 is not max(x ** 2).
             for source, target in flows:
                 self.sources[target].append(source)
                 later[source].append(target)
@@ -124,7 +124,7 @@ class _Smoother(DerivativeBuilder):
         exponents = self.monomials[node.outputs[0]].exponents
         found = {root: float(n) for root, n in exponents.items() if self._is_smoothed(root, n)}
         if all(n % 2 and _is_absolute(root) for root, n in found.items()):
-            return {}  # Its slopes are finite, and those of an odd power come out as zero.
+            return {}  # An odd power of `abs` gets its true slopes, zero, from the chain rule.
         before = [self.monomials[value].exponents for value in node.inputs]
         is_new = any(all(each.get(root, 0) < n for each in before) for root, n in found.items())
         return found if is_new else {}
@@ -138,29 +138,23 @@ class _Smoother(DerivativeBuilder):
         else:
             yield node.inputs[0], _tidied(exponent / degree)
 
-    # Making them
+    # Computing those powers
 
     def smooth(self, region: Graph) -> None:
-        nodes, region.nodes = region.nodes, []
-        with self.inside(region):
-            for node in nodes:
-                self.source = node.source
-                if isinstance(node.op, Loop):
-                    self._loop(node)
-                elif isinstance(node.op, Branch):
-                    self._branch(node)
-                region.nodes.append(node)
-                if not node.regions and node.outputs:
-                    self._operation(node, node.outputs[0])
+        self.extend(region, self._loop, self._branch, self._operation)
 
-    def _operation(self, node: Node, value: Value) -> None:
+    def _operation(self, node: Node) -> None:
+        value = node.outputs[0]
         if node in self.powers or node in self.norms:
             result = Value(value.type, node)
             node.outputs = (result,)
             result = flattened(self, node, result) if node in self.norms else result
             result = self._chosen(node, value, result) if node in self.powers else result
             assert result.node
-            result.node.outputs, value.node = (value,), result.node  # Its readers stay as they are.
+            result.node.outputs, value.node = (
+                (value,),
+                result.node,
+            )  # Users of `value` need no change.
         for exponent in self.wanted[value]:
             self.made[value, exponent] = self.spread(self._passed(node, exponent), value.type)
 
@@ -169,7 +163,7 @@ class _Smoother(DerivativeBuilder):
         if first is second and function_of(node) == "multiply" and _is_absolute(first):
             assert first.node
             if (signed := first.node.inputs[0]) not in self.degrees:
-                return self.apply("multiply", signed, signed)  # Which rounds alike.
+                return self.apply("multiply", signed, signed)  # |x| * |x| rounds as x * x does.
         if value in self.monomials:
             tests, smooth = [self.apply("equal", result, 0)], self._product(self.monomials[value])
         else:

@@ -18,7 +18,7 @@ from tenfuse.transforms.autodiff.cut import minimum_cut
 
 
 def bytes_of(type_: ArrayType) -> int:
-    """At most."""
+    """An upper bound on the bytes of an array of this type."""
     extents = (int(min(max(interval(extent)[1], 0), 2**62)) for extent in type_.shape)
     return type_.dtype.itemsize * math.prod(extents)
 
@@ -28,11 +28,14 @@ def part_of(value: Value, *leading: Size) -> IndexMap:
     return IndexMap(value.shape, (*leading, *index_of(value.shape)))
 
 
-class Record:
-    """`saved` are values of `region`, in its order. `price(value)` is for using an outer value."""
+class SavePlan:
+    """Which values of `region` are `saved`, in its order, and which nodes are `repeated`.
+
+    `outer_cost(value)` is the cost in bytes of keeping a value from outside the region.
+    """
 
     def __init__(
-        self, region: Graph, needed: Iterable[Value], price: Callable[[Value], int]
+        self, region: Graph, needed: Iterable[Value], outer_cost: Callable[[Value], int]
     ) -> None:
         self.region = region
         binds = [node for node in region.nodes if isinstance(node.op, Bind)]
@@ -59,7 +62,7 @@ class Record:
                 )
                 inputs[item] = [item.node] if item.node and again else None
             else:
-                costs[item], inputs[item] = price(item), None
+                costs[item], inputs[item] = outer_cost(item), None
             work += inputs[item] or ()
         cut = minimum_cut(sinks, inputs, costs)
         self.saved = [value for value in own if value in cut]
@@ -71,7 +74,7 @@ class Record:
                 self.repeated.add(item)
                 work += inputs[item] or ()
 
-    def room_for(self, value: Value, *symbols: Symbol) -> ArrayType:
+    def bounding_type(self, value: Value, *symbols: Symbol) -> ArrayType:
         """A type that holds `value` whatever the region's own symbols, and these, come to."""
         local = self.symbols.union(symbols)
         shape = [

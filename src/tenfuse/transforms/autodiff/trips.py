@@ -44,35 +44,35 @@ def may_stop(loop: Node) -> bool:
 
 
 def count_afterwards(
-    before: DerivativeBuilder, after: DerivativeBuilder, loop: Node, room: int
+    before: DerivativeBuilder, after: DerivativeBuilder, loop: Node, bound: int
 ) -> Size:
-    """Stops the loop at `room` trips, and returns its trips. Reaching those raises MemoryError."""
+    """Stops the loop at `bound` trips, and returns its trips. Reaching those raises MemoryError."""
     op = loop.op
     assert isinstance(op, Loop)
-    loop.op = Loop(op.counter, room if op.trips is None else minimum(op.trips, room))
+    loop.op = Loop(op.counter, bound if op.trips is None else minimum(op.trips, bound))
     count = add_count(before, loop)
-    after.append(Check(MemoryError, _FULL % room), [after.apply("less", count, room)])
-    return after.as_size(count, 0, room)
+    after.append(Check(MemoryError, _FULL % bound), [after.apply("less", count, bound)])
+    return after.as_size(count, 0, bound)
 
 
-def count_beforehand(before: DerivativeBuilder, loop: Node, room: int | None = None) -> Size:
+def count_beforehand(before: DerivativeBuilder, loop: Node, bound: int | None = None) -> Size:
     """Turns the loop into a `for` that never stops early, and returns its trips.
 
     If that takes a trial run, dead code removal cuts it down to what decides when to stop.
-    With more than `room` trips, the program raises MemoryError.
+    With more than `bound` trips, the program raises MemoryError.
     """
     op, (body,) = loop.op, loop.regions
     assert isinstance(op, Loop)
     if op.trips is None or may_stop_early(loop):
         count = _trial_run(before, loop)
-    elif room is None:
+    elif bound is None:
         return maximum(op.trips, 0)
     else:
         count = before.emit(Iota((), maximum(op.trips, 0)))
-    if room is not None:
-        fits = before.apply("less_equal", count, room)
-        before.append(Check(MemoryError, _TOO_LONG % room), [fits, count])
-    trips = before.as_size(count, 0, most_trips(op) if room is None else room)
+    if bound is not None:
+        fits = before.apply("less_equal", count, bound)
+        before.append(Check(MemoryError, _TOO_LONG % bound), [fits, count])
+    trips = before.as_size(count, 0, most_trips(op) if bound is None else bound)
     body.results[0] = before.emit(Constant.of(True))
     loop.op, loop.inputs = Loop(op.counter, trips), (body.results[0], *loop.inputs[1:])
     return trips

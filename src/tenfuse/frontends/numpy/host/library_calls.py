@@ -114,7 +114,7 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         *(operands.values[n].type for n in contract.written),
     ]
     named = None if slots else _library_call(contract, direct, operands, args, keywords)
-    is_plain = label.startswith("numpy.linalg.") and not (keywords or contract.capacity)
+    is_plain = label.startswith("numpy.linalg.") and not (keywords or contract.bound)
     is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
     op = _RandomLibraryCall(**vars(named)) if named and may_draw else named or run
     values = iter(emit_call(label, op, operands, types, is_plain))
@@ -128,7 +128,7 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
                 whole = fakes[position]
                 return FakeArray(whole.storage, whole.index_map, writeable, whole.part)
             case ["array", *_]:
-                return _array_like(description, values, contract.capacity)
+                return _array_like(description, values, contract.bound)
         if isinstance(output, RANDOM):
             return next(opaque_results)
         return None if output is None else number_like(output, next(values))
@@ -196,7 +196,7 @@ def _contract(
         unfilled,
         descriptions=outcome.descriptions,
         written=sorted(outcome.written),
-        capacity=trials.capacity(outcome, types),
+        bound=trials.capacity(outcome, types),
     )
     context.guesses[contract] = site, outcome._replace(results=None)
     return contract, outcome
@@ -206,7 +206,7 @@ def _result_types(contract: Contract, outcome: Outcome) -> Iterator[ArrayType]:
     for description, leaf in zip(contract.leaves, leaves(outcome.results)):
         if description[0] in ("array", "value") and (type_ := result_type(leaf)):
             if contracts.is_open(description):
-                yield ArrayType(type_.dtype, (contract.capacity, *type_.shape[1:]))
+                yield ArrayType(type_.dtype, (contract.bound, *type_.shape[1:]))
             yield ArrayType(INT64, ()) if contracts.is_open(description) else type_
 
 

@@ -93,7 +93,7 @@ class Generaliser:
 
 def fits_in_memory(engine: Engine) -> bool:
     """Whether the engine's memory, planned for the bounds of all its sizes, is within limits."""
-    results = (math.prod(each.capacity) * each.dtype.itemsize for each in engine.outputs)
+    results = (math.prod(each.bound) * each.dtype.itemsize for each in engine.outputs)
     return engine.scratch_bytes + sum(results) <= _MOST_BYTES
 
 
