@@ -60,7 +60,7 @@ class Request:
         return [(call.label, id(call) in kept) for call in self.host_calls]
 
     def with_buffers(self, kernel: runtime.KernelInfo, stmts: Sequence[Stmt]) -> runtime.KernelInfo:
-        """`kernel`, told what the `steps` that it is made of read and write."""
+        """`kernel`, told what the `stmts` that it is made of read and write."""
         used: tuple[dict[int, None], ...] = ({}, {})
         for stmt in walk(stmts):
             for buffer, writes in _uses(stmt):

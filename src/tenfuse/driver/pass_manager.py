@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
+from tenfuse.cost_model.model import CostModel
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.verify import verify as verify_graph
 from tenfuse.loopir.printer import format_program
@@ -36,6 +37,15 @@ def requests() -> set[str]:
 
 def report(text: str) -> None:
     print(f"tenfuse: {text}", file=sys.stderr)
+
+
+def report_costs(costs: CostModel) -> None:
+    """Prints the thresholds and the decisions, by the names that `TENFUSE_OVERRIDE` takes."""
+    wanted = requests()
+    for name, value in costs.thresholds().items() if "thresholds" in wanted else ():
+        report(f"{name}={value}")
+    for decision in costs.decisions if "decisions" in wanted else ():
+        report(str(decision))
 
 
 def run_pass(

@@ -1,7 +1,8 @@
 """Every pass of the compiler, in order, for each device.
 
-A pipeline has three stages. `prepare` gives the graph that an engine file stores, `schedule` turns
-it into a loop program, and `generate` makes the device's code. A new pass is one more `run_pass`.
+A pipeline compiles one program, in three stages. `prepare` gives the graph that an engine file
+stores, `schedule` turns it into a loop program, and `generate` makes the device's code. A new pass
+is one more `run_pass`.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 from tenfuse import runtime
 from tenfuse.backends import cpu, gpu
@@ -17,7 +19,11 @@ from tenfuse.backends.gpu import attention as gpu_attention
 from tenfuse.backends.gpu.epilogues import fuse_epilogues
 from tenfuse.backends.gpu.overlap import separate_branches
 from tenfuse.backends.gpu.precision import narrow_products
-from tenfuse.driver.pass_manager import run_pass, verify_on_request
+from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.cost_model.decisions import read_overrides
+from tenfuse.cost_model.gpu import GpuCostModel
+from tenfuse.cost_model.model import CostModel
+from tenfuse.driver.pass_manager import report_costs, run_pass, verify_on_request
 from tenfuse.ir.dtypes import BFLOAT16, FLOAT16
 from tenfuse.ir.graph import Graph
 from tenfuse.loopir.statements import LoopProgram
@@ -37,15 +43,20 @@ from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.simplify import simplify
 from tenfuse.passes.storage import gather_weights
+from tenfuse.schedule.attention import attend
 from tenfuse.schedule.lower.lowering import lower
-from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.lower.rules import LoweringRules
+from tenfuse.schedule.lower.sorting import argsort
 from tenfuse.schedule.matmul import tile_matmuls, tile_streams
 from tenfuse.schedule.passes.fuse import fuse_nests
+from tenfuse.schedule.passes.hoist_asserts import hoist_asserts
+from tenfuse.schedule.passes.if_conversion import convert_ifs
+from tenfuse.schedule.passes.lift_loops import lift_loops
 from tenfuse.schedule.passes.pad_rows import pad_rows
-from tenfuse.schedule.passes.parallelize import flatten_branches, lift_loops, parallelize_loops
+from tenfuse.schedule.passes.parallelize import parallelize_loops
 from tenfuse.schedule.passes.plan_memory import plan_memory
 from tenfuse.schedule.passes.sliding_window import slide_windows
-from tenfuse.schedule.passes.undo_log import log_writes
+from tenfuse.schedule.passes.undo_log import costly_to_log, log_writes
 from tenfuse.weights.folding import fold_weights
 from tenfuse.weights.layers import has_layers, join_layers
 from tenfuse.weights.packing import pack_weights
@@ -84,7 +95,7 @@ class Pipeline(ABC):
     """`precision` and `winograd` are permissions, which a device uses only if they gain it time."""
 
     target: object
-    machine: Machine
+    costs: CostModel
 
     def __init__(self, precision: str | None, winograd: bool) -> None:
         if precision not in PRECISIONS:
@@ -94,7 +105,7 @@ class Pipeline(ABC):
     @property
     def key(self) -> tuple[object, ...]:
         """Every setting that the generated code depends on."""
-        return self.target, self.precision, self.winograd
+        return self.target, self.precision, self.winograd, self.costs.overrides
 
     @abstractmethod
     def prepare(self, graph: Graph) -> Graph:
@@ -112,23 +123,24 @@ class Pipeline(ABC):
     def listings(self, request: Request, graph: Graph) -> Sequence[Listing]:
         """The kernels of that code, as text."""
 
-    def _lowered(self, request: Request, graph: Graph) -> LoopProgram:
-        longest = self.machine.longest_body
-        program = run_pass(lower, graph, request.strides, self.machine)
-        run_pass(fuse_nests, program, longest)
-        while run_pass(lift_loops, program) or run_pass(flatten_branches, program):
-            run_pass(fuse_nests, program, longest)
+    def _lowered(self, request: Request, graph: Graph, rules: LoweringRules) -> LoopProgram:
+        fusion = self.costs.fusion
+        program = run_pass(lower, graph, request.strides, rules, self.costs)
+        run_pass(fuse_nests, program, fusion)
+        while run_pass(lift_loops, program, fusion) or run_pass(convert_ifs, program, fusion):
+            run_pass(fuse_nests, program, fusion)
         return program
 
 
 class CpuPipeline(Pipeline):
     target: cpu.Target
+    costs: CpuCostModel
 
     def __init__(
         self, target: cpu.Target, precision: str | None = None, winograd: bool = False
     ) -> None:
         super().__init__(precision, winograd)
-        self.target, self.machine = target, cpu.machine_of(target)
+        self.target, self.costs = target, CpuCostModel(target.processor, read_overrides())
 
     def prepare(self, graph: Graph) -> Graph:
         graph = optimise(graph)
@@ -136,23 +148,29 @@ class CpuPipeline(Pipeline):
             graph = run_pass(fold_weights, graph)
             graph = run_pass(join_layers, graph)
             if self.winograd:
-                graph = run_pass(use_winograd, graph, self.machine)
-            graph = run_pass(pack_weights, graph, self.machine)
+                graph = run_pass(use_winograd, graph, self.costs)
+            graph = run_pass(pack_weights, graph, self.costs)
         return run_pass(gather_weights, graph)
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
-        machine, program = self.machine, self._lowered(request, graph)
-        run_pass(pad_rows, program)
-        streams = run_pass(tile_matmuls, program, machine)
-        run_pass(parallelize_loops, program)
-        run_pass(slide_windows, program, self.target.l2_bytes, streams)
-        run_pass(tile_streams, program, machine)
-        run_pass(log_writes, program, [program.inputs[k] for k in request.logged])
+        costs = self.costs
+        rules = LoweringRules(argsort, partial(attend, costs=costs), packs_operands=True)
+        program = self._lowered(request, graph, rules)
+        run_pass(pad_rows, program, costs.vectors)
+        streams = run_pass(tile_matmuls, program, costs)
+        run_pass(parallelize_loops, program, costs)
+        run_pass(slide_windows, program, streams, costs)
+        run_pass(tile_streams, program, costs)
+        logged = [program.inputs[position] for position in request.logged]
+        if costly := costly_to_log(program, logged, costs.undo):
+            run_pass(hoist_asserts, program, costly)
+        run_pass(log_writes, program, logged, costs.undo)
         run_pass(plan_memory, program)
+        report_costs(costs)
         return program
 
     def emit(self, request: Request, graph: Graph) -> cpu.Emitted:
-        return cpu.Emitted(request, self.schedule(request, graph), self.target)
+        return cpu.Emitted(request, self.schedule(request, graph), self.target, self.costs)
 
     def generate(self, request: Request, graph: Graph) -> runtime.CompiledProgram:
         return self.emit(request, graph).generate()
@@ -163,12 +181,13 @@ class CpuPipeline(Pipeline):
 
 class GpuPipeline(Pipeline):
     target: gpu.Target
+    costs: GpuCostModel
 
     def __init__(
         self, target: gpu.Target, precision: str | None = None, winograd: bool = False
     ) -> None:
         super().__init__(precision, winograd)
-        self.target, self.machine = target, gpu.MACHINE
+        self.target, self.costs = target, GpuCostModel(read_overrides())
 
     def prepare(self, graph: Graph) -> Graph:
         graph = run_pass(expand_attention, optimise(graph), unless=gpu_attention.has_kernel)
@@ -182,11 +201,12 @@ class GpuPipeline(Pipeline):
         return run_pass(gather_weights, graph)
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
-        program = self._lowered(request, graph)
-        run_pass(gpu.separate_matmuls, program, self.machine)
+        program = self._lowered(request, graph, gpu.RULES)
+        run_pass(gpu.separate_matmuls, program)
         run_pass(fuse_epilogues, program)
         run_pass(plan_memory, program)
         run_pass(separate_branches, program)
+        report_costs(self.costs)
         return program
 
     def generate(self, request: Request, graph: Graph) -> runtime.CompiledProgram:

@@ -35,9 +35,7 @@ class Buffer:
     strides: tuple[int, ...]
     space: Space = Space.SHARED
     offset: int = 0  # Bytes into its part of the arena, once memory is planned.
-    alias_scope: int = (
-        0  # Buffers of different zones never share memory that either of them writes.
-    )
+    alias_scope: int = 0  # Buffers of different scopes share no memory that either writes.
     may_hold_garbage: bool = False  # Whether unwritten elements may be read, as of `np.empty`.
 
     @staticmethod
@@ -84,6 +82,7 @@ def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
 
 
 def upper_bound(extent: Size) -> int:
+    """The greatest value of `extent`, for which memory is planned and costs are estimated."""
     most = interval(extent)[1]
     if math.isinf(most):
         raise UnsupportedError(f"an array's size, {extent}, has no upper limit")
@@ -91,6 +90,7 @@ def upper_bound(extent: Size) -> int:
 
 
 def packed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides of C order."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

@@ -1,4 +1,4 @@
-"""Writes nested loops whose symbols have limits, from which loads are proved to be in bounds."""
+"""Builds nested loops whose symbols have ranges, from which loads are proved to be in bounds."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tenfuse.loopir.statements import For, Let, Stmt
 
 
 class BlockBuilder:
-    """`steps` is the innermost open block."""
+    """`stmts` is the innermost open block."""
 
     def __init__(self) -> None:
         self.stmts: list[Stmt] = []
@@ -42,9 +42,9 @@ class BlockBuilder:
 
 
 def or_zero(value: Scalar, condition: Size) -> Scalar:
-    """Zero where `condition` is negative. Whatever lies past an edge might be slow to multiply."""
+    """Zero where `condition` is negative, since garbage past an edge could be a slow denormal."""
     return apply("where", holds(condition), value, literal(0, value.dtype))
 
 
-def parts_in(length: Size, part: Size) -> Size:
+def ceil_div(length: Size, part: Size) -> Size:
     return (length + part - 1) // part

@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Protocol, TypeVar
 
+from tenfuse.cost_model.fixed import MAX_RUN_LENGTH
 from tenfuse.ir.indexing import Axis, Index
 from tenfuse.ir.sizes import Size, constant_part, interval, provably_le, symbols_in, terms
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
 from tenfuse.loopir.statements import Access, Nest, ParallelFor, Stmt, blocks_of
-
-# Bounds the quadratic search. Nests further apart than this are never fused.
-_LONGEST_RUN = 400
 
 
 def may_overlap(a: Index, b: Index) -> bool:
@@ -74,7 +72,7 @@ def follows(position: Size) -> tuple[int, int, Size] | None:
 
 class Cluster(Protocol):
     def join(self, nest: Nest, successors: Sequence[Nest]) -> bool:
-        """Takes `nest` as the first member if it can; `successors` are members that need it."""
+        """Takes `nest` as its first member if it can. `successors` are members that need `nest`."""
 
 
 C = TypeVar("C", bound=Cluster)
@@ -86,7 +84,7 @@ def cluster(nests: Sequence[Nest], start: Callable[[Nest], C]) -> list[C]:
     It works backwards, so that a producer is placed once all of its readers have been: in the
     group of the first nest that needs it, or failing that in an earlier one.
     """
-    clusters: list[C] = []  # Last to run first.
+    clusters: list[C] = []  # In the reverse of the order in which they run.
     places: dict[Nest, int] = {}
     users: defaultdict[Buffer, list[Nest]] = defaultdict(list)
     writers: defaultdict[Buffer, list[Nest]] = defaultdict(list)
@@ -116,11 +114,11 @@ def cluster(nests: Sequence[Nest], start: Callable[[Nest], C]) -> list[C]:
 
 
 def rewrite_runs(stmts: list[Stmt], rewrite: Callable[[list[Nest]], Sequence[Stmt]]) -> None:
-    """Replaces each run of consecutive nests, outside sweeps, with what `rewrite` makes of it."""
+    """Replaces each run of consecutive nests outside parallel loops by `rewrite(run)`."""
     rewritten: list[Stmt] = []
     run: list[Nest] = []
     for stmt in stmts:
-        if run and (len(run) == _LONGEST_RUN or not isinstance(stmt, Nest)):
+        if run and (len(run) == MAX_RUN_LENGTH or not isinstance(stmt, Nest)):
             rewritten += rewrite(run)
             run = []
         if isinstance(stmt, Nest):

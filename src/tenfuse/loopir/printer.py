@@ -45,6 +45,14 @@ def format_program(program: LoopProgram) -> str:
     return re.sub(r"@(\d+)", r"i\1", "\n".join(lines))
 
 
+def summary(nests: Sequence[Nest]) -> str:
+    """A few words by which to recognise these nests: the largest one's box, and a source line."""
+    largest = max(nests, key=lambda nest: nest.points, default=None)
+    box = " x ".join(map(str, largest.extents if largest else ())) or "scalars"
+    sources = [node.source for nest in nests for node in nest.nodes if node.source]
+    return f"{box} at {max(sources)}" if sources else box
+
+
 def _declaration(buffer: Buffer, name: str) -> str:
     place = f" at byte {buffer.offset}" if buffer.offset else ""
     return f"{name}: {buffer.dtype}{list(buffer.shape)} strides {list(buffer.strides)}{place}"

@@ -1,4 +1,4 @@
-"""The form below the graph: loop nests over buffers, and the steps that order them."""
+"""The statements of the loop IR: nests over buffers, and the control flow that orders them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,7 @@ from tenfuse.ir.sizes import Shape, Size, Symbol, interval, provably_le
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Load, Scalar, Substituter, data_in, in_order, load
 
-LONGEST_BODY = 2500  # In additions. Code generation is quadratic in the length of a body.
-LEAST_PARALLEL_WORK = 60_000  # Below this, waking another thread costs more than it saves.
-LOG_LENGTH, IS_COPIED = range(2)  # The fields of an undo log's state.
+LOG_LENGTH, IS_COPIED = range(2)  # The fields of a write log's state.
 
 
 class Store(NamedTuple):
@@ -29,7 +27,7 @@ class Store(NamedTuple):
     index: Index  # type: ignore[assignment]
     value: Scalar
     guards: tuple[Size, ...] = ()
-    combine: str | None = None
+    combine: str | None = None  # The elementwise function by which a nest's `Kind` combines values.
     fused: bool = False  # Whether the value, a product, may be added without being rounded.
     repeated: bool = False  # Whether other points or threads may store the same value there too.
 
@@ -60,9 +58,9 @@ class Nest:
     kind: Kind = Kind.MAP
     along: tuple[int, ...] = ()
     nodes: frozenset[Node] = frozenset()
-    blocked: bool = False  # A reduction whose vectors are to run along its last kept axis.
-    in_bounds: bool = False  # Every load is inside its buffer, whether or not ranges prove it.
-    prefetch: tuple[tuple[Buffer, Size], ...] = ()  # Addresses that each point starts to fetch.
+    blocked: bool = False  # Whether a reduction's vectors are to run along its last kept axis.
+    in_bounds: bool = False  # A promise that every load is inside its buffer, so needs no mask.
+    prefetch: tuple[tuple[Buffer, Size], ...] = ()  # Addresses that each point asks the cache for.
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -87,7 +85,7 @@ class Nest:
 
     @property
     def integers(self) -> list[Size]:
-        """Every address and other integer expression in the body. Strides may yet change."""
+        """Every address and other integer in the body. Not cached, as strides may yet change."""
         return [
             *(buffer.address(index) for buffer, index, _ in self.accesses),
             *(size for s in self.scalars if not isinstance(s, Load) for size in s.sizes),
@@ -121,9 +119,8 @@ class Nest:
 
         `values` replace other symbols too.
         """
-        rewriter = Substituter(
-            {**dict(zip(self.axes, index, strict=True)), **(values or {})}, fetch
-        )
+        axes: dict[Symbol, Size] = dict(zip(self.axes, index, strict=True))
+        rewriter = Substituter({**axes, **(values or {})}, fetch)
         stores = []
         for store in self.stores:
             conditions = dict.fromkeys([*rewriter.sizes(store.guards), *guards])
@@ -142,7 +139,7 @@ class Nest:
 
 @dataclass(eq=False)
 class Let:
-    """Gives `symbol` a value for the steps that follow."""
+    """Gives `symbol` a value for the statements that follow."""
 
     symbol: Symbol
     value: Scalar
@@ -157,7 +154,7 @@ class For:
     stop: Size | None
     body: list[Stmt]
     proceed: Scalar | None = None
-    in_order: bool = False  # The loop is there to fail at the right trip, and stays as it is.
+    in_order: bool = False  # Whether the passes must leave this loop serial, as it is.
 
 
 @dataclass(eq=False)
@@ -196,7 +193,7 @@ class CallHost:
 
 @dataclass(eq=False)
 class SwapBuffers:
-    """Two buffers of one layout swap their memory, and so their contents, for all later steps."""
+    """Two buffers of one layout swap their memory, and so their contents, from here on."""
 
     first: Buffer
     second: Buffer
@@ -206,7 +203,7 @@ class SwapBuffers:
 class ParallelFor:
     """`count` tasks that threads share: each thread runs `body` once, for `begin` up to `end`.
 
-    `nests` are the nests that the body tiles, kept for reports.
+    `nests` are the untiled nests that the body computes, from which its size is reported.
     """
 
     count: Size
@@ -217,7 +214,7 @@ class ParallelFor:
 
 
 class WriteLog(NamedTuple):
-    """What an argument held: the `values` at some `addresses`, and then perhaps a `copy` of it.
+    """An argument's old contents: `values` at some `addresses`, and then perhaps a `copy` of all.
 
     `state` has the number of entries, and whether the copy has been made.
     """
@@ -261,7 +258,7 @@ def blocks_of(stmt: Stmt) -> list[list[Stmt]]:
 
 
 def walk(stmts: Sequence[Stmt]) -> Iterator[Stmt]:
-    """Every step, each followed by those inside it."""
+    """Every statement, each followed by those inside it."""
     for stmt in stmts:
         yield stmt
         for block in blocks_of(stmt):
@@ -269,7 +266,7 @@ def walk(stmts: Sequence[Stmt]) -> Iterator[Stmt]:
 
 
 def scalars_of(stmt: Stmt) -> list[Scalar]:
-    """What `step` itself computes, leaving aside the steps inside it."""
+    """What `step` itself computes, leaving aside the statements inside it."""
     match stmt:
         case Nest():
             return stmt.scalars
@@ -283,7 +280,7 @@ def scalars_of(stmt: Stmt) -> list[Scalar]:
 
 
 def buffers_of(stmt: Stmt) -> list[Buffer]:
-    """What `step` itself reads or writes, leaving aside the steps inside it."""
+    """What `step` itself reads or writes, leaving aside the statements inside it."""
     if isinstance(stmt, Nest):
         return [access.buffer for access in stmt.accesses]
     if isinstance(stmt, SwapBuffers):
@@ -302,10 +299,15 @@ def users_of(stmts: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
     return users
 
 
-def handled_whole(stmts: Sequence[Stmt]) -> set[Buffer]:
+def escaping_buffers(stmts: Sequence[Stmt]) -> set[Buffer]:
     """The buffers that are used other than by loads and stores, and so must stay as they are."""
     handlers = (stmt for stmt in walk(stmts) if isinstance(stmt, CallHost | SwapBuffers))
     return {buffer for stmt in handlers for buffer in buffers_of(stmt)}
+
+
+def loaded_buffers(stmts: Sequence[Stmt]) -> set[Buffer]:
+    scalars = (scalar for stmt in walk(stmts) for scalar in scalars_of(stmt))
+    return {scalar.buffer for scalar in scalars if isinstance(scalar, Load)}
 
 
 def work(stmt: Stmt) -> float:

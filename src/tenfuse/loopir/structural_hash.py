@@ -1,4 +1,4 @@
-"""Tells when two lists of steps differ only in the buffers that they are given.
+"""Tells when two lists of statements differ only in the buffers that they are given.
 
 A network repeats its layers, and one piece of code then serves them all.
 """
@@ -13,7 +13,7 @@ from tenfuse.loopir.statements import For, If, Let, Nest, Stmt
 
 
 def structural_hash(stmts: Sequence[Stmt]) -> Hashable:
-    """Equal for steps that do the same to their buffers, taken in the order of first use."""
+    """Equal for statements that do the same to their buffers, taken in the order of first use."""
     return _Hasher().stmts(stmts)
 
 
@@ -43,7 +43,7 @@ class _Hasher:
                 return stmt.counter, stmt.start, stmt.stop, self.stmts(stmt.body)
             case If(condition, then, otherwise):
                 return self._scalars(in_order([condition])), self.stmts(then), self.stmts(otherwise)
-        return stmt  # Like no other.
+        return stmt  # Any other statement equals only itself.
 
     def _scalars(self, scalars: Sequence[Scalar]) -> Hashable:
         return tuple(

@@ -1,4 +1,4 @@
-"""Puts a freshly lowered nest into its usual form: axes in memory order, long sums in parts."""
+"""Transformations of one nest: reordering and splitting axes, and splitting a long reduction."""
 
 from __future__ import annotations
 
@@ -6,6 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tenfuse.cost_model.common import ReductionCosts
+from tenfuse.cost_model.fixed import (
+    BROADCAST_LOAD_COST,
+    MAX_SHUFFLED_STRIDE,
+    MIN_SPLIT_ROWS,
+    TYPICAL_LANES,
+)
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, minimum, slope, substitute, terms
@@ -13,23 +20,22 @@ from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.dependence import follows
 from tenfuse.loopir.expressions import data_in, load
 from tenfuse.loopir.statements import Access, Kind, Nest, Store
-from tenfuse.schedule.machine import Machine
 
-_CHUNK_MULTIPLE = 64  # Keeps the chunks of a contiguous axis whole vectors long.
-_FAR = 1 << 40
+_UNEVEN = 1 << 40  # Stands for a stride that varies: longer than any real one.
 
 
 def stride(nest: Nest, access: Access, axis: int) -> int:
     """How many elements one step along `axis` moves an access; very many if that varies."""
     step = slope(access.buffer.address(access.index), nest.axes[axis])
-    return _FAR if step is None else abs(step)
+    return _UNEVEN if step is None else abs(step)
 
 
 def stride_cost(nest: Nest, axis: int) -> float:
     """How badly the loads suit vectors along `axis`: lowest if they are contiguous on it."""
     strides = [stride(nest, access, axis) for access in nest.accesses if not access.writes]
-    short = 8 / min(max(upper_bound(nest.extents[axis]), 1), 8) - 1
-    return sum(min(step, 8) if step else 1.25 for step in strides) + short * max(len(strides), 1)
+    loads = sum(min(step, MAX_SHUFFLED_STRIDE) or BROADCAST_LOAD_COST for step in strides)
+    idle_lanes = TYPICAL_LANES / min(max(upper_bound(nest.extents[axis]), 1), TYPICAL_LANES) - 1
+    return loads + idle_lanes * max(len(strides), 1)
 
 
 def reordered(nest: Nest, order: Sequence[int]) -> Nest:
@@ -42,10 +48,10 @@ def reordered(nest: Nest, order: Sequence[int]) -> Nest:
     return nest.over(extents, tuple(new.get(a, 0) for a in range(len(nest.extents))), along=along)
 
 
-def fetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
+def prefetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
     """`nest`, asking early for what it would touch `rows` further along its first axis.
 
-    A processor does not foresee rows that are short and far apart.
+    The hardware's prefetcher does not follow rows that are short and far apart.
     """
     later: dict[Symbol, Size] = {nest.axes[0]: nest.axes[0].expr + rows}
     prefetch = {
@@ -64,7 +70,7 @@ def _unflattened(nest: Nest) -> Nest:
                 (axis, step, start), row = run, atom.operands[1]
                 length = nest.extents[axis]
                 fixed = isinstance(start, int) and isinstance(row, int) and isinstance(length, int)
-                if fixed and step == 1 and 4 * upper_bound(row) <= upper_bound(length):
+                if fixed and step == 1 and MIN_SPLIT_ROWS * upper_bound(row) <= upper_bound(length):
                     return _unflattened(_split(nest, axis, row, start % row))
     return nest
 
@@ -119,25 +125,29 @@ def reduces_rows(nest: Nest) -> bool:
     return first == 0 or stride_cost(nest, nest.along[-1]) <= stride_cost(nest, first - 1)
 
 
-def in_parts(nest: Nest, machine: Machine) -> list[Nest]:
+def split_reduction(nest: Nest, costs: ReductionCosts) -> list[Nest]:
     """A reduction as partial results and then their total, if it is long.
 
     That bounds rounding error as pairwise summation does, and gives threads independent work.
     The parts depend on sizes alone, so the result is the same on any number of threads.
+
+        reduce over i < 80000:          reduce p < 10 over i < 8000:  part[p] add= x[8000 * p + i]
+          s[] add= x[i]           =>    reduce over p < 10:           s[] add= part[p]
     """
     if nest.kind is not Kind.REDUCE:
         return [nest]
     rows = reduces_rows(nest)
     lengths = [upper_bound(extent) for extent in nest.extents]
-    few_columns = math.prod(lengths[: nest.along[0]]) < _CHUNK_MULTIPLE
-    longest = machine.row_chunk if rows else machine.column_chunk * (8 if few_columns else 1)
+    few_columns = math.prod(lengths[: nest.along[0]]) < costs.few_columns
+    column_chunk = costs.column_chunk * (costs.few_columns_factor if few_columns else 1)
+    longest = costs.row_chunk if rows else column_chunk
     cut = next((a for a in nest.along[::-1] if math.prod(lengths[a:]) > 2 * longest), None)
     if cut is None:
         return [nest]
     chunk = max(longest // math.prod(lengths[cut + 1 :]), 1)
     chunk = math.ceil(lengths[cut] / math.ceil(lengths[cut] / chunk))
     if rows and cut == len(lengths) - 1:
-        chunk += -chunk % _CHUNK_MULTIPLE
+        chunk += -chunk % costs.chunk_multiple
 
     (store,) = nest.stores
     outer = (*nest.extents[:cut], (nest.extents[cut] + chunk - 1) // chunk)
@@ -161,5 +171,5 @@ def in_parts(nest: Nest, machine: Machine) -> list[Nest]:
     second = Nest(outer, (total,), Kind.REDUCE, tuple(range(kept, cut + 1)), nest.nodes)
     return [
         in_memory_order(replace(first, stores=(into_partial,))),
-        *in_parts(in_memory_order(second), machine),
+        *split_reduction(in_memory_order(second), costs),
     ]

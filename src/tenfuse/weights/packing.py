@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
@@ -23,19 +24,18 @@ from tenfuse.ops.index_maps import repeated_axes, without_axes
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
-from tenfuse.schedule.machine import Machine
-from tenfuse.schedule.matmul.blocking import DEEPEST_UNROLLED, panel_width
+from tenfuse.schedule.matmul.blocking import panel_width
 from tenfuse.weights.folding import contents
 
 
-def pack_weights(graph: Graph, machine: Machine) -> Graph:
-    return remove_dead_code(_Packer(graph, machine).rewrite(graph))
+def pack_weights(graph: Graph, costs: CpuCostModel) -> Graph:
+    return remove_dead_code(_Packer(graph, costs).rewrite(graph))
 
 
 class _Packer(Simplifier):
-    def __init__(self, graph: Graph, machine: Machine) -> None:
+    def __init__(self, graph: Graph, costs: CpuCostModel) -> None:
         super().__init__(set(graph.writes))
-        self.machine = machine
+        self.costs = costs
         self.panels: dict[tuple[Value, IndexMap], Constant] = {}  # Weights may be used again.
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
@@ -65,10 +65,10 @@ class _Packer(Simplifier):
             # With one feature to a group, vectors run across the groups.
             across = self.emit(Constant.of(weights.reshape(matrices, depth).T))
             return self.emit(View(IndexMap(operand.shape, (k, matrix))), across)
-        if min(rows, columns) == 1 or depth <= DEEPEST_UNROLLED:
+        if min(rows, columns) == 1 or depth <= self.costs.matmul.max_unrolled_depth:
             return None
         if (source, distinct) not in self.panels:
-            width = panel_width(rows, columns, weights.itemsize, self.machine)
+            width = panel_width(rows, columns, weights.itemsize, self.costs)
             self.panels[source, distinct] = Constant.sharing(_in_panels(weights, leading, width))
         panels = self.panels[source, distinct]
         index = (matrix, column // panels.type.shape[-1], k, column % panels.type.shape[-1])

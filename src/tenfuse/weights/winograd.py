@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -26,20 +27,21 @@ from tenfuse.ops import Constant, Convolution, View, WinogradTransform
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
-from tenfuse.schedule.machine import Machine
 from tenfuse.weights.folding import contents
 
 _TAPS = 3
-_POINTS = (0, 1, -1, 2, -2)  # And infinity. Further ones would lose too much to rounding.
-_PATCHES = (2, 4)  # Results along each axis.
+_POINTS = (
+    0,
+    1,
+    -1,
+    2,
+    -2,
+)  # Infinity is a point too. Further ones would lose too much to rounding.
+_PATCHES = (2, 4)  # How many results a patch may have along each axis.
 
-# Costs are in multiplications of one vector.
-_VECTOR_TRANSFORM = 14
-_WEIGHT_BYTE = 0.45  # From main memory, beyond what the sums hide.
 
-
-def use_winograd(graph: Graph, machine: Machine) -> Graph:
-    return remove_dead_code(_Transformer(graph, machine).rewrite(graph))
+def use_winograd(graph: Graph, costs: CpuCostModel) -> Graph:
+    return remove_dead_code(_Transformer(graph, costs).rewrite(graph))
 
 
 def transforms(patch: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -57,9 +59,9 @@ def transforms(patch: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
 
 
 class _Transformer(Simplifier):
-    def __init__(self, graph: Graph, machine: Machine) -> None:
+    def __init__(self, graph: Graph, costs: CpuCostModel) -> None:
         super().__init__(set(graph.writes))
-        self.machine = machine
+        self.costs = costs
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if isinstance(op, Convolution) and (filters := contents(inputs[1])) is not None:
@@ -75,14 +77,12 @@ class _Transformer(Simplifier):
         batch, *positions = map(upper_bound, shape[:-2])
         patches = batch * math.prod(math.ceil(n / patch) for n in positions)
         points = (patch + _TAPS - 1) ** len(kernel)
-        vectors = (
-            math.ceil(n * filters.itemsize / self.machine.vector_bytes)
-            for n in (channels, features)
-        )
-        inward, outward = vectors
-        each = channels * outward + (patch > 1) * _VECTOR_TRANSFORM * (inward + outward)
+        lanes, costs = self.costs.lanes(filters.itemsize), self.costs.winograd
+        inward, outward = (math.ceil(n / lanes) for n in (channels, features))
+        transforming = costs.transform_cost * (inward + outward) if patch > 1 else 0
+        each = channels * outward + transforming
         weight_bytes: int = channels * features * filters.itemsize
-        return float(points * (patches * each + _WEIGHT_BYTE * weight_bytes))
+        return float(points * (patches * each + costs.weight_byte_cost * weight_bytes))
 
     def _convolve(self, x: Value, filters: NDArray[Any], shape: Shape, patch: int) -> Value:
         *kernel, channels, features = filters.shape

@@ -13,17 +13,12 @@ import numpy as np
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.integers import Integers, narrowest
 from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_of, type_of
-from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE
+from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, INT64, DType
 from tenfuse.ir.sizes import Size, Symbol, constant_part, interval, slope, substitute, symbols_in
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
-
-_LINE_BYTES = 64
-_FAR_BYTES = 4 << 20  # A larger buffer is taken to be in main memory.
-_NEARBY = 32  # Elements.
-_PREFETCH_BYTES = 1024
-_PREFETCH_VECTORS = 8
 
 
 class Write(NamedTuple):
@@ -49,15 +44,23 @@ def limits(buffer: Buffer, address: Size) -> list[Size]:
 
 
 def both(a: Vec | None, b: Vec | None) -> Vec | None:
+    """The lanes of two masks, where None stands for all lanes."""
     return b if a is None else a if b is None else a & b
 
 
 class Memory:
     """One buffer, seen from one place in a function."""
 
-    def __init__(self, integers: Integers, buffer: Buffer, pointer: str, bypasses: bool) -> None:
+    def __init__(
+        self,
+        integers: Integers,
+        costs: CpuCostModel,
+        buffer: Buffer,
+        pointer: str,
+        is_nontemporal: bool,
+    ) -> None:
         self.integers, self.buffer, self.pointer = integers, buffer, pointer
-        self.bypasses = bypasses
+        self.costs, self.is_nontemporal = costs, is_nontemporal
         self.function, self.lanes = integers.function, integers.lanes.count
         self.alias_scope = buffer.alias_scope
         self.dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
@@ -91,7 +94,7 @@ class Memory:
         for group in self._interleaved(writes):
             lowest = group[0].address
             runs = self._runs(lowest)
-            if not runs or not all(0 < abs(run.step) <= WIDEST_SHUFFLE for run in runs):
+            if not runs or not all(0 < abs(run.step) <= MAX_SHUFFLED_STRIDE for run in runs):
                 for write in group:
                     self._scatter(write)
                 continue
@@ -104,14 +107,15 @@ class Memory:
                 }
                 self._store_run(run, parts)
 
-    def prefetch(self, address: Size, step: int) -> None:
+    def prefetch_stream(self, address: Size, step: int) -> None:
         """Asks for the cache lines that a stream, now at `address`, will reach before long."""
         nbytes = abs(step) * self.lanes * self.dtype.itemsize
-        distance = max(_PREFETCH_BYTES, _PREFETCH_VECTORS * nbytes)
-        for offset in range(distance, distance + nbytes, _LINE_BYTES):
-            self.fetch(address, offset if step > 0 else -offset, cache=1)
+        caches = self.costs.caches
+        distance = max(caches.prefetch_bytes, caches.prefetch_vectors * nbytes)
+        for offset in range(distance, distance + nbytes, self.costs.cpu.line_bytes):
+            self.prefetch(address, offset if step > 0 else -offset, cache=1)
 
-    def fetch(self, address: Size, offset: int = 0, cache: int = 2) -> None:
+    def prefetch(self, address: Size, offset: int = 0, cache: int = 2) -> None:
         """Asks for the line `offset` bytes past `address` to be brought to that level of cache."""
         function = self.function
         function.module.declare("llvm.prefetch.p0", "void", ["ptr", "i32", "i32", "i32"])
@@ -170,7 +174,7 @@ class Memory:
             steps = self.function.vector([lane * step for lane in range(lanes)], narrow)
             return steps + elementwise.cast(start, narrow)
 
-        if abs(step) > min(WIDEST_SHUFFLE, lanes // 2) and abs(step) > 1:
+        if abs(step) > min(MAX_SHUFFLED_STRIDE, lanes // 2) and abs(step) > 1:
             if whole:
                 return concatenate(
                     [self._load_one(run.start + k * step, True) for k in range(lanes)]
@@ -182,7 +186,7 @@ class Memory:
         starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
         # A load is slow on a page that is not there, even with all its lanes masked.
         (low, high), (least, most) = self.buffer.span, interval(address)
-        strays = not inside and (least < low - _NEARBY or most > high + _NEARBY)
+        strays = not inside and max(low - least, most - high) > self.costs.caches.max_stray
         vectors = []
         for offset in starts:
             start = lowest + offset if offset else lowest
@@ -258,7 +262,7 @@ class Memory:
         else:  # LLVM would shuffle bools one bit at a time.
             wide = np.dtype(f"i{self.dtype.itemsize}")
             mask = woven([each.convert("sext", wide) for each in given]) < 0
-        if len(parts) < gap or self.buffer.nbytes <= _FAR_BYTES:
+        if len(parts) < gap or self.buffer.nbytes <= self.costs.caches.far_bytes:
             _masked_store(function, pointer, values, mask)
             return
         # A masked store to main memory takes twice as long, even with all its lanes on.
@@ -274,10 +278,10 @@ class Memory:
 
     def _store_whole(self, pointer: str, values: Vec, is_ascending: bool) -> None:
         function, width = self.function, self.function.target.vector_bytes
-        if not (self.bypasses and is_ascending) or values.lanes * self.dtype.itemsize % width:
+        if not (self.is_nontemporal and is_ascending) or values.lanes * self.dtype.itemsize % width:
             function.store(pointer, values, self.alias_scope)
             return
-        # An ordinary store would first read the line. The pool's atomics order these ones.
+        # An ordinary store would first read the line. The pool's atomics order these stores.
         address = Vec(function, function.emit(f"ptrtoint ptr {pointer} to i64"), INT64)
         with function.branch((address & (width - 1)).eq(0)) as branch:
             function.do(

@@ -9,28 +9,28 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from tenfuse.cost_model.cpu import CodegenCosts
+
 _MOVABLE = re.compile(r"%v\d+ = (?!phi|load volatile|load ptr|call (?!.*@llvm\.))")
 _REGISTER = re.compile(r"%v\d+")
-_SHORTEST_BLOCK = 48
-_LOOKAHEAD = 400  # Instructions. More chains at once would run out of registers.
-_ISSUED_PER_CYCLE = 1.5
 
 
-def interleaved(lines: Sequence[str]) -> Iterator[str]:
+def interleaved(lines: Sequence[str], costs: CodegenCosts) -> Iterator[str]:
     """The lines of a function, with nothing moved past a store, a call or a branch."""
     for movable, group in groupby(lines, lambda line: bool(_MOVABLE.match(line))):
         block = list(group)
-        yield from _scheduled(block) if movable and len(block) >= _SHORTEST_BLOCK else block
+        is_long = len(block) >= costs.min_interleaved_block
+        yield from _scheduled(block, costs) if movable and is_long else block
 
 
-def _latency(line: str) -> int:
+def _latency(line: str, costs: CodegenCosts) -> int:
     if "= fdiv" in line or "@llvm.sqrt" in line:
-        return 18
-    return 4 if "= f" in line or "= call" in line else 1
+        return costs.division_latency
+    return costs.float_latency if "= f" in line or "= call" in line else 1
 
 
-def _scheduled(block: list[str]) -> Iterator[str]:
-    """Each time, the first instruction whose operands would be ready by then."""
+def _scheduled(block: list[str], costs: CodegenCosts) -> Iterator[str]:
+    """List scheduling: takes each time the first instruction whose operands would be ready."""
     makers: dict[str, int] = {}
     users: list[list[int]] = [[] for _ in block]
     missing = []
@@ -45,13 +45,13 @@ def _scheduled(block: list[str]) -> Iterator[str]:
     available = [at for at, count in enumerate(missing) if not count]
     now = 0.0
     while available:
-        near = [at for at in available[:24] if at <= available[0] + _LOOKAHEAD]
+        near = [at for at in available[: costs.candidates] if at <= available[0] + costs.lookahead]
         chosen = min(near, key=lambda at: max(ready_at[at], now))
         available.remove(chosen)
         yield block[chosen]
-        now = max(now, ready_at[chosen]) + 1 / _ISSUED_PER_CYCLE
+        now = max(now, ready_at[chosen]) + 1 / costs.issue_rate
         for user in users[chosen]:
-            ready_at[user] = max(ready_at[user], now + _latency(block[chosen]))
+            ready_at[user] = max(ready_at[user], now + _latency(block[chosen], costs))
             missing[user] -= 1
             if not missing[user]:
                 bisect.insort(available, user)

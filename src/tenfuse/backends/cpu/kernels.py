@@ -1,4 +1,4 @@
-"""Divides a program's steps into the kernels that reports and profiles speak of."""
+"""Divides a loop program into the kernels that reports and profiles speak of."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from itertools import groupby
 
 from tenfuse import runtime
 from tenfuse.backends.description import Request, describe_host_kernel, describe_kernel
+from tenfuse.cost_model.cpu import CodegenCosts
 from tenfuse.loopir.statements import (
     Assert,
     CallHost,
@@ -19,21 +20,18 @@ from tenfuse.loopir.statements import (
     work,
 )
 
-# In a shorter trip, even the test for a profiler would show.
-_LEAST_TIMED_WORK = 20_000
-
 
 class Kernels:
-    """A kernel is a sweep, a host call, or the small nests that run on one thread between them.
+    """A kernel is a parallel loop, a host call, or the small serial nests between those.
 
-    `timed_from` has the steps at which the profiler's clock passes to a kernel.
+    `timed_from` has the statements at which the profiler's clock passes to a kernel.
     """
 
-    def __init__(self, request: Request, stmts: Sequence[Stmt]) -> None:
+    def __init__(self, request: Request, stmts: Sequence[Stmt], costs: CodegenCosts) -> None:
         self.described: list[runtime.KernelInfo] = []
         self.stmts: list[list[Stmt]] = []
         self.timed_from: dict[Stmt, int] = {}
-        self._request = request
+        self._request, self._costs = request, costs
         self._visit(stmts, None)
 
     def _visit(self, stmts: Sequence[Stmt], timed_with: int | None) -> None:
@@ -52,7 +50,7 @@ class Kernels:
         elif isinstance(stmt, CallHost):
             self._add(describe_host_kernel(stmt), [stmt], timed_with)
         else:
-            if timed_with is None and isinstance(stmt, For) and _has_short_trips(stmt):
+            if timed_with is None and _has_short_trips(stmt, self._costs):
                 self.timed_from[stmt] = timed_with = number
             for block in blocks_of(stmt):
                 self._visit(block, timed_with)
@@ -65,9 +63,11 @@ class Kernels:
         self.stmts.append(stmts)
 
 
-def _has_short_trips(loop: For) -> bool:
-    """An inner loop's trips may be far fewer than their limit, so each counts as one."""
+def _has_short_trips(loop: Stmt, costs: CodegenCosts) -> bool:
+    """An inner loop counts as one trip, since it may make far fewer than its limit."""
+    if not isinstance(loop, For):
+        return False
     inside = list(walk(loop.body))
     if any(isinstance(stmt, ParallelFor | CallHost) for stmt in inside):
         return False
-    return sum(work(stmt) for stmt in inside if isinstance(stmt, Nest)) < _LEAST_TIMED_WORK
+    return sum(work(stmt) for stmt in inside if isinstance(stmt, Nest)) < costs.min_timed_work

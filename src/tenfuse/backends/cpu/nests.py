@@ -14,7 +14,8 @@ from tenfuse.backends.cpu.access import limits
 from tenfuse.backends.cpu.integers import Lanes, is_certain, linearised
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.point import Point
-from tenfuse.backends.cpu.shaping import WIDEST_SHUFFLE, shape
+from tenfuse.backends.cpu.vectorize import vectorize
+from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
@@ -24,9 +25,6 @@ from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
 
-_LONGEST_PEELED_BODY = 500  # In additions.
-_FEWEST_PEELED_VECTORS = 3
-
 
 def emit_nest(nest: Nest, point: Point) -> None:
     point.integers.in_bounds = nest.in_bounds
@@ -35,8 +33,8 @@ def emit_nest(nest: Nest, point: Point) -> None:
 
 class _Loops:
     def __init__(self, nest: Nest, point: Point) -> None:
-        self.function = point.function
-        self.nest, self.axis, self.lanes, self.pitch = shape(nest, self.function.target)
+        self.function, self.costs = point.function, point.costs
+        self.nest, self.axis, self.lanes, self.pitch = vectorize(nest, self.costs)
         nest = self.nest
         accumulates = nest.kind in (Kind.REDUCE, Kind.SCAN) and nest.stores[0].combine
         self.first_combined = nest.along[0] if accumulates else None
@@ -73,7 +71,7 @@ class _Loops:
     def _innermost(self, point: Point, totals: list[Vec]) -> list[Vec]:
         stores = self.nest.stores
         for buffer, address in self.nest.prefetch:
-            point.memory(buffer).fetch(address)
+            point.memory(buffer).prefetch(address)
         if self.nest.kind is Kind.REDUCE:
             # Loading all the terms before adding any would push the sums out of their registers.
             return [self._accumulated(store, total, point) for store, total in zip(stores, totals)]
@@ -122,18 +120,19 @@ class _Loops:
         cost = sum(
             scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
         )
-        long = interval(axis.extent)[1] >= _FEWEST_PEELED_VECTORS * lanes
+        long = interval(axis.extent)[1] >= self.costs.vectors.min_peeled_vectors * lanes
 
         def body(first: Vec, lanes: Lanes, totals: list[Vec]) -> list[Vec]:
             inner = point.inner(axis, first, lanes)
             for buffer, address, step in streams:
-                if buffer not in point.bypassed:
-                    inner.memory(buffer).prefetch(address, step)
+                if buffer not in point.nontemporal:
+                    inner.memory(buffer).prefetch_stream(address, step)
             return self.level(axis.position + 1, inner, totals)
 
         # Masks are a small part of a long body, unless they are on accesses to main memory.
         has_masks = edges or on_axis is not None
-        if not (long and (has_masks if cost <= _LONGEST_PEELED_BODY else edges and streams)):
+        is_short = cost <= self.costs.vectors.max_peeled_cost
+        if not (long and (has_masks if is_short else edges and streams)):
             with function.loop(0, length, lanes, totals) as loop:
                 loop.values = body(loop.index, general, loop.values)
             return loop.results
@@ -157,8 +156,8 @@ class _Loops:
         for buffer, index, _ in self.nest.accesses:
             address = buffer.address(index)
             step, constant = slope(address, axis), constant_part(address)
-            large = buffer.nbytes > self.function.target.l2_bytes
-            if not (large and step and abs(step) <= WIDEST_SHUFFLE):
+            large = buffer.nbytes > self.costs.caches.min_prefetched_bytes
+            if not (large and step and abs(step) <= MAX_SHUFFLED_STRIDE):
                 continue
             known = leaders.setdefault((buffer, address - constant), (buffer, address, step))
             if constant > constant_part(known[1]):
@@ -182,12 +181,10 @@ class _Loops:
         edges = {}
         for condition in self._conditions():
             low, high = interval(condition)
-            usual = math.isinf(high - low) or high >= -2 * low
-            if (
-                usual
-                and not is_certain(condition)
-                and (worst := ends(condition, axis.position + 1))
-            ):
+            mostly_holds = math.isinf(high - low) or high >= -2 * low
+            if not mostly_holds or is_certain(condition):
+                continue
+            if worst := ends(condition, axis.position + 1):
                 step = slope(worst[0], axis)
                 if step is not None and not varies(worst[0] - axis.expr * step, axis.position):
                     edges[condition] = worst[0]

@@ -9,6 +9,7 @@ from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.access import Memory, Write, both
 from tenfuse.backends.cpu.integers import Integers, Lanes
 from tenfuse.backends.cpu.llvm import Function, Vec
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
@@ -22,27 +23,28 @@ class Point:
     def __init__(
         self,
         function: Function,
+        costs: CpuCostModel,
         pointers: Mapping[Buffer, str],
         bound: Mapping[Symbol, Vec],
-        bypassed: frozenset[Buffer] = frozenset(),
+        nontemporal: frozenset[Buffer] = frozenset(),
     ) -> None:
-        self.function, self.pointers = function, pointers
-        self.bypassed = bypassed  # The buffers whose stores go straight to main memory.
+        self.function, self.costs, self.pointers = function, costs, pointers
+        self.nontemporal = nontemporal  # The buffers whose stores go straight to main memory.
         self.values: ChainMap[Scalar, Vec] = ChainMap()
         self.integers = Integers(function, self.value, dict(bound))
 
     def inner(self, symbol: Symbol, value: Vec, lanes: Lanes | None = None) -> Point:
         """The place inside a loop over `symbol`."""
-        point = Point(
-            self.function, self.pointers, {**self.integers.bound, symbol: value}, self.bypassed
-        )
+        bound = {**self.integers.bound, symbol: value}
+        point = Point(self.function, self.costs, self.pointers, bound, self.nontemporal)
         point.values = self.values.new_child()
         point.integers.lanes = lanes or self.integers.lanes
         point.integers.in_bounds = self.integers.in_bounds
         return point
 
     def memory(self, buffer: Buffer) -> Memory:
-        return Memory(self.integers, buffer, self.pointers[buffer], buffer in self.bypassed)
+        pointer = self.pointers[buffer]
+        return Memory(self.integers, self.costs, buffer, pointer, buffer in self.nontemporal)
 
     def value(self, root: Scalar) -> Vec:
         if root not in self.values:
@@ -72,7 +74,7 @@ class Point:
         return self.integers.each(scalar.sizes[0])
 
     def counts(self, store: Store) -> Vec | None:
-        """The lanes that are on the axis and pass the store's guards, unless all do."""
+        """The lanes that are on the axis and pass the store's guards; None if all do."""
         return both(self.integers.holds(store.guards), self.integers.on_axis())
 
     def store(self, stores: Sequence[Store], values: Sequence[Vec]) -> None:

@@ -1,4 +1,4 @@
-"""Emits a whole program as one native function, with a task function for each sweep."""
+"""Emits a whole program as one native function, with a task function for each parallel loop."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
 from tenfuse.backends.cpu.undo import emit_save
 from tenfuse.backends.description import Listing, Request, checks_of
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
-from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import (
     Assert,
@@ -37,47 +37,29 @@ from tenfuse.loopir.statements import (
     Stmt,
     SwapBuffers,
     buffers_of,
-    scalars_of,
+    loaded_buffers,
     walk,
     work,
 )
 from tenfuse.loopir.structural_hash import structural_hash
-from tenfuse.schedule.attention import attend
-from tenfuse.schedule.machine import Machine
 
 # The fields of the context that the runtime passes, each eight bytes.
 _ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
 _CLOCK = _DETAILS + 8
 
-# LLVM's time grows faster than a function does, so past these lines its nests become calls.
-_LONGEST_FUNCTION = 4000
-_CHEAPEST_CALLED = 32  # A nest of one point and less cost is shorter than its call.
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
 _INTERRUPTED = -2
-_LEAST_BYPASSED_BYTES = 12 << 20
-_LEAST_INTERRUPTIBLE_WORK = 10**9
-
-
-def machine_of(target: Target) -> Machine:
-    return Machine(
-        store_cost=4,
-        row_chunk=8192,
-        column_chunk=16,
-        cache_bytes=target.l2_bytes,
-        exchanges=True,
-        attention=attend,
-        vector_bytes=target.vector_bytes,
-        vector_registers=target.vector_registers,
-    )
 
 
 class Emitted:
     """A loop program as LLVM IR. `described` is the runtime's program, but for its code."""
 
-    def __init__(self, request: Request, program: LoopProgram, target: Target) -> None:
-        self._program, self._target = program, target
-        self._emitter = emitter = _Emitter(request, program, target)
+    def __init__(
+        self, request: Request, program: LoopProgram, target: Target, costs: CpuCostModel
+    ) -> None:
+        self._program, self._target, self._costs = program, target, costs
+        self._emitter = emitter = _Emitter(request, program, target, costs)
         self.described = request.describe(
             program,
             device="cpu",
@@ -89,7 +71,7 @@ class Emitted:
         )
 
     def text(self) -> str:
-        return "\n".join(interleaved(str(self._emitter.module).splitlines()))
+        return "\n".join(interleaved(str(self._emitter.module).splitlines(), self._costs.codegen))
 
     def compiled(self, text: str) -> bytes:
         scalar_passes = _has_scalar_loops(self._program.body)
@@ -123,13 +105,16 @@ def _used(stmts: Sequence[Stmt]) -> dict[Buffer, None]:
 
 
 class _Emitter:
-    def __init__(self, request: Request, program: LoopProgram, target: Target) -> None:
+    def __init__(
+        self, request: Request, program: LoopProgram, target: Target, costs: CpuCostModel
+    ) -> None:
+        self.costs = costs
         self.request, self.program, self.module = request, program, Module(target)
         self.checks = {check: number for number, check in enumerate(checks_of(program))}
-        self.polls, self.kernels = False, Kernels(request, program.body)
+        self.polls, self.kernels = False, Kernels(request, program.body, costs.codegen)
         self.tasks: dict[Stmt, Function] = {}
         self.task_names: dict[Hashable, str] = {}
-        self.bypassed: frozenset[Buffer] = frozenset()  # In the task that is being written.
+        self.nontemporal: frozenset[Buffer] = frozenset()  # Those of the task being emitted.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         slots, self.context = self.main.arguments
         arena = _pointer_at(self.main, self.context, _ARENA)
@@ -153,7 +138,7 @@ class _Emitter:
                 locate(_used([stmt]))
                 yield stmt
 
-        # An exchanged buffer's pointer is a variable.
+        # A swapped buffer's pointer is a variable.
         swapped = _used([stmt for stmt in stmts if isinstance(stmt, SwapBuffers)])
         locate(swapped)
         self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in swapped}
@@ -179,11 +164,11 @@ class _Emitter:
                 self._clock(self.kernels.timed_from[stmt])
             cells = self.cells if function is self.main else {}
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
-            point = Point(function, ChainMap(current, pointers), bound, self.bypassed)
+            point = Point(
+                function, self.costs, ChainMap(current, pointers), bound, self.nontemporal
+            )
             match stmt:
-                case Nest() if function.length > _LONGEST_FUNCTION and (
-                    stmt.extents or stmt.cost >= _CHEAPEST_CALLED
-                ):
+                case Nest() if self._is_better_called(stmt, function):
                     self._call_nest(stmt, point)
                 case Nest():
                     emit_nest(stmt, point)
@@ -208,16 +193,22 @@ class _Emitter:
                 case Save(log):
                     emit_save(stmt, point, f"save{self.program.undo_logs.index(log)}")
 
+    def _is_better_called(self, nest: Nest, function: Function) -> bool:
+        costs = self.costs.codegen
+        is_long = bool(nest.extents) or nest.cost >= costs.min_called_cost
+        return is_long and function.length > costs.max_function_lines
+
     def _call_nest(self, nest: Nest, point: Point) -> None:
         buffers, outer = list(_used([nest])), point.integers.bound
-        key = structural_hash([nest]), *outer, *(buffer in self.bypassed for buffer in buffers)
+        key = structural_hash([nest]), *outer, *(buffer in self.nontemporal for buffer in buffers)
         if key not in self.task_names:
             self.task_names[key] = name = f"nest{len(self.module.functions)}"
             types = ["ptr"] * len(buffers) + ["i64"] * len(outer)
             callee = self.module.function(name, types, internal=True, attributes="noinline")
             integers = (Vec(callee, name, INT64) for name in callee.arguments[len(buffers) :])
             pointers = dict(zip(buffers, callee.arguments))
-            emit_nest(nest, Point(callee, pointers, dict(zip(outer, integers)), self.bypassed))
+            bound = dict(zip(outer, integers))
+            emit_nest(nest, Point(callee, self.costs, pointers, bound, self.nontemporal))
             callee.do("ret void")
         given = [*(f"ptr {point.pointers[b]}" for b in buffers), *(x.typed for x in outer.values())]
         point.function.do(f"call void @{self.task_names[key]}({', '.join(given)})")
@@ -233,8 +224,8 @@ class _Emitter:
             self._block(stmt.body, function, pointers, bound)
 
     def _poll(self, stmt: Stmt, function: Function) -> None:
-        """Leaves the function if the user has pressed Ctrl-C during a step that may run long."""
-        if work(stmt) < _LEAST_INTERRUPTIBLE_WORK:
+        """Leaves the function if the user has pressed Ctrl-C and `stmt` may run for long."""
+        if work(stmt) < self.costs.codegen.min_interruptible_work:
             return
         self.polls = True
         flag = _pointer_at(function, self._context_in(function), _INTERRUPT)
@@ -280,20 +271,20 @@ class _Emitter:
 
     def _parallel_for(self, stmt: ParallelFor, point: Point) -> None:
         """Calls the pool with a task function, whose closure holds pointers and symbols."""
-        outer, bypassed = point.integers.bound, _written_past_the_cache(stmt)
+        outer, nontemporal = point.integers.bound, _nontemporal_buffers(stmt, self.costs)
         passed = [buffer for buffer in _used(stmt.body) if buffer.space is not Space.PRIVATE]
         key = (
             structural_hash(stmt.body),
             stmt.begin,
             stmt.end,
             *outer,
-            *(b in bypassed for b in passed),
+            *(b in nontemporal for b in passed),
         )
         if key not in self.task_names:
-            self.task_names[key] = name = f"sweep{len(self.module.functions)}"
-            self.bypassed = bypassed
+            self.task_names[key] = name = f"task{len(self.module.functions)}"
+            self.nontemporal = nontemporal
             self._task(name, stmt, passed, list(outer))
-            self.bypassed = frozenset()
+            self.nontemporal = frozenset()
         name = self.task_names[key]
         self.tasks[stmt] = self.module.functions[name]
 
@@ -334,7 +325,7 @@ class _Emitter:
 
 
 def _define_clock(module: Module) -> None:
-    """It tells the profiler, if there is one, that a kernel begins.
+    """Defines the function that tells the profiler, if there is one, that a kernel begins.
 
     Written out before each kernel, the test would make register allocation quadratic.
     """
@@ -346,15 +337,15 @@ def _define_clock(module: Module) -> None:
     function.do("ret void")
 
 
-def _written_past_the_cache(loop: ParallelFor) -> frozenset[Buffer]:
-    """What `loop` only writes, and so much of that no cache would keep it for the next."""
+def _nontemporal_buffers(loop: ParallelFor, costs: CpuCostModel) -> frozenset[Buffer]:
+    """What `loop` only writes, and so much of that no cache would keep it for its reader."""
     written: Counter[Buffer] = Counter()
     for nest in loop.nests:
         kept = nest.extents[: nest.along[0]] if nest.kind is Kind.REDUCE else nest.extents
         for store in nest.stores:
             written[store.buffer] += math.prod(map(upper_bound, kept)) * store.buffer.dtype.itemsize
-    read = {s.buffer for stmt in walk(loop.body) for s in scalars_of(stmt) if isinstance(s, Load)}
-    return frozenset(b for b, n in written.items() if n >= _LEAST_BYPASSED_BYTES and b not in read)
+    large = (buffer for buffer, n in written.items() if n >= costs.caches.min_nontemporal_bytes)
+    return frozenset(large) - loaded_buffers(loop.body)
 
 
 def _place(function: Function, buffer: Buffer, arena: str, escapes: bool = False) -> str:

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as binding
 
+from tenfuse.cost_model.hardware import KIB, MIB, MIN_CORES, Processor
 from tenfuse.errors import UnsupportedError
+from tenfuse.runtime.system import usable_cores
 
 if TYPE_CHECKING:
     from tenfuse.backends.cpu.llvm import Module
 
 _X86 = "x86_64-unknown-linux-gnu"
 _ARM = "aarch64-unknown-linux-gnu"
-_KIB = 1024
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,18 @@ class Target:
     triple: str
     cpu: str
     features: str
-    vector_bytes: int
-    vector_registers: int
+    processor: Processor
     has_fma: bool
     has_mask_registers: bool  # That is, all of x86-64-v4's AVX-512.
     has_float16_casts: bool
-    l1_bytes: int
-    l2_bytes: int
 
     @property
     def name(self) -> str:
         return next((name for name, named in NAMED_TARGETS.items() if named == self), self.cpu)
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.processor.vector_bytes
 
     @property
     def is_x86(self) -> bool:
@@ -50,10 +52,8 @@ class Target:
         return self.has_mask_registers and not self.cpu.startswith("znver")
 
 
-def describe(
-    triple: str, cpu: str, features: str, l1_bytes: int = 32 * _KIB, l2_bytes: int = 512 * _KIB
-) -> Target:
-    """The target that has these LLVM features."""
+def describe(triple: str, cpu: str, features: str, **known: int) -> Target:
+    """The target that has these LLVM features. `known` are further fields of its `Processor`."""
     present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     arm = triple == _ARM
     avx512 = present >= {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
@@ -61,13 +61,14 @@ def describe(
         triple,
         cpu,
         features,
-        vector_bytes=64 if avx512 else 32 if "avx2" in present else 16,
-        vector_registers=32 if avx512 or arm else 16,
+        Processor(
+            vector_bytes=64 if avx512 else 32 if "avx2" in present else 16,
+            vector_registers=32 if avx512 or arm else 16,
+            **known,
+        ),
         has_fma=arm or "fma" in present,
         has_mask_registers=avx512,
         has_float16_casts=arm or "f16c" in present,
-        l1_bytes=l1_bytes,
-        l2_bytes=l2_bytes,
     )
 
 
@@ -75,8 +76,8 @@ _V3_FEATURES = "+sse4.2,+popcnt,+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe"
 _V4_FEATURES = f"{_V3_FEATURES},+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
 NAMED_TARGETS = {
     "x86-64-v3": describe(_X86, "x86-64-v3", _V3_FEATURES),
-    "x86-64-v4": describe(_X86, "x86-64-v4", _V4_FEATURES, l2_bytes=1024 * _KIB),
-    "aarch64": describe(_ARM, "generic", "+neon", 64 * _KIB, 1024 * _KIB),
+    "x86-64-v4": describe(_X86, "x86-64-v4", _V4_FEATURES, l2_bytes=MIB),
+    "aarch64": describe(_ARM, "generic", "+neon", l1_bytes=64 * KIB, l2_bytes=MIB),
 }
 
 
@@ -90,16 +91,17 @@ def host_target() -> Target:
             f"not for {platform.system()} on {platform.machine()}"
         )
     features = binding.get_host_cpu_features().flatten()
-    return describe(triple, binding.get_host_cpu_name(), features, **_host_cache_sizes())
+    cores = max(usable_cores(), MIN_CORES)
+    return describe(triple, binding.get_host_cpu_name(), features, cores=cores, **_cache_sizes())
 
 
-def _host_cache_sizes() -> dict[str, int]:
-    """The data caches' sizes, of which a container or virtual machine may show none."""
+def _cache_sizes() -> dict[str, int]:
+    """The sizes of the host's data caches. A container or virtual machine may show none."""
     sizes = {}
     for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         level, holds = (size.with_name(name).read_text().strip() for name in ("level", "type"))
-        if level in ("1", "2") and holds != "Instruction":
-            sizes[f"l{level}_bytes"] = int(size.read_text().rstrip("K\n")) * _KIB
+        if level in ("1", "2", "3") and holds != "Instruction":
+            sizes[f"l{level}_bytes"] = int(size.read_text().rstrip("K\n")) * KIB
     return sizes
 
 

@@ -1,4 +1,4 @@
-"""The function behind a `Save` step, which adds to an argument's undo log."""
+"""The function behind a `Save` statement, which adds to an argument's undo log."""
 
 import numpy as np
 

@@ -11,25 +11,15 @@ from tenfuse.backends.gpu.tuning import tuned_tiles
 from tenfuse.loopir.dependence import rewrite_runs
 from tenfuse.loopir.statements import LoopProgram
 from tenfuse.runtime.cuda.plan import KernelImage, LaunchPlan
-from tenfuse.schedule.machine import Machine
+from tenfuse.schedule.lower.rules import LoweringRules
 
-__all__ = ["Target", "generate", "listings", "resolve_target"]
+__all__ = ["RULES", "Target", "generate", "listings", "resolve_target"]
 
-MACHINE = Machine(
-    store_cost=60,
-    row_chunk=8192,
-    column_chunk=256,
-    cache_bytes=None,
-    exchanges=True,
-    argsort=argsort,
-    attention=attention.attend,
-    reads_in_place=True,
-    longest_body=5000,  # What a cut body hands on goes through main memory, not through a cache.
-)
+RULES = LoweringRules(argsort, attention.attend, packs_operands=False)
 
 
-def separate_matmuls(program: LoopProgram, machine: Machine) -> None:
-    rewrite_runs(program.body, lambda run: [n for nest in run for n in separated(nest, machine)])
+def separate_matmuls(program: LoopProgram) -> None:
+    rewrite_runs(program.body, lambda run: [n for nest in run for n in separated(nest)])
 
 
 def _planner(request: Request, program: LoopProgram, target: Target) -> Planner:

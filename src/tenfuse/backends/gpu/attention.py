@@ -22,7 +22,6 @@ from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar
 from tenfuse.loopir.statements import Kind, Nest, Stmt, Store
 from tenfuse.ops import Attention
-from tenfuse.schedule.machine import Machine
 
 _WIDEST_HEAD = 128  # Features. A wider head's tiles would not fit in shared memory.
 _LOG2_E = math.log2(math.e)
@@ -47,9 +46,7 @@ def has_kernel(node: Node) -> bool:
     return query.dtype == FLOAT32 and max(widths) <= _WIDEST_HEAD and not is_empty
 
 
-def attend(
-    node: Node, elements: Sequence[Callable[[Index], Scalar]], result: Buffer, machine: Machine
-) -> list[Stmt]:
+def attend(node: Node, elements: Sequence[Callable[[Index], Scalar]], result: Buffer) -> list[Stmt]:
     assert isinstance(node.op, Attention)
     (*outer, rows, depth), (keys, features) = node.inputs[0].shape, node.inputs[2].shape[-2:]
     extents = (*outer, rows, features, keys, depth)

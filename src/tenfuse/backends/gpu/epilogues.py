@@ -18,7 +18,7 @@ from tenfuse.loopir.statements import (
     LoopProgram,
     Nest,
     Store,
-    handled_whole,
+    escaping_buffers,
     scalars_of,
     walk,
 )
@@ -49,7 +49,7 @@ def without_epilogue(nest: Nest) -> Nest:
 
 def fuse_epilogues(program: LoopProgram) -> None:
     rewrite_runs(program.body, _fused)
-    read = handled_whole(program.body)
+    read = escaping_buffers(program.body)
     for step in walk(program.body):
         read |= {scalar.buffer for scalar in scalars_of(step) if isinstance(scalar, Load)}
 

@@ -16,12 +16,12 @@ from tenfuse.backends.gpu.epilogues import own_stores
 from tenfuse.backends.gpu.indexing import Side
 from tenfuse.backends.gpu.nests import Tiled, each_tile, side, split
 from tenfuse.backends.gpu.source import Source, type_name
+from tenfuse.cost_model.common import ReductionCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.loopir.expressions import Apply, Scalar
 from tenfuse.loopir.statements import Nest
-from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.matmul.factors import Factors, factorings, kept_axes_in
-from tenfuse.schedule.nests import in_parts
+from tenfuse.schedule.nests import split_reduction
 
 LEAST_SIDE = 16  # Of a tile that Triton multiplies.
 SHARED_BYTES = 96 << 10  # What a block may have on every GPU from sm_80 on.
@@ -73,7 +73,7 @@ def dot_options(scalar: Scalar, tf32: bool) -> str:
     return f'input_precision="{precision}", out_dtype={type_name(total)}'
 
 
-def separated(nest: Nest, machine: Machine) -> Iterator[Nest]:
+def separated(nest: Nest) -> Iterator[Nest]:
     """Gives each product a nest of its own, and cuts a deep one with few results into parts."""
     apart = [replace(nest, stores=(store,)) for store in nest.stores]
     if not any(map(factors_of, apart)):
@@ -84,7 +84,9 @@ def separated(nest: Nest, machine: Machine) -> Iterator[Nest]:
         parts = min(2 * _PROCESSORS * 64 * 64 // kept, along // _SHORTEST_PART)
         if parts >= 4 and factors_of(each):
             chunk = 1 << (along // parts).bit_length() - 1
-            yield from in_parts(replace(each, blocked=True), replace(machine, column_chunk=chunk))
+            yield from split_reduction(
+                replace(each, blocked=True), ReductionCosts(column_chunk=chunk)
+            )
         else:
             yield each
 

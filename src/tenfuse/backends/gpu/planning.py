@@ -37,7 +37,7 @@ from tenfuse.loopir.statements import (
     Stmt,
     Store,
     SwapBuffers,
-    handled_whole,
+    escaping_buffers,
     walk,
 )
 from tenfuse.runtime.cuda import plan
@@ -70,7 +70,7 @@ class Planner:
         }
         self._after_check = False
         # Memory that outlasts a failed run. An exchanged buffer may hold an argument's.
-        self._lasting = {*program.inputs, self._control, *handled_whole(program.body)}
+        self._lasting = {*program.inputs, self._control, *escaping_buffers(program.body)}
         self._footprints: dict[plan.Launch, Footprint] = {}
         steps = self._plan(self._lowered(program.body))
         # Constants and temporaries stay where they are, unless they are exchanged.

@@ -11,7 +11,7 @@ from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, load, position
 from tenfuse.loopir.statements import For, Nest, Stmt, Store
-from tenfuse.schedule.sorting import comes_before
+from tenfuse.schedule.lower.sorting import comes_before
 
 
 def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:

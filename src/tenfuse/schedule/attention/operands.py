@@ -3,40 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import Node
-from tenfuse.ir.indexing import Index, unravel
+from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Shape, Size, product
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Scalar, apply, literal
 from tenfuse.loopir.statements import Store
 from tenfuse.ops.attention import Attention
-
-Element: TypeAlias = Callable[[Index], Scalar]
+from tenfuse.schedule.lower.rules import Element
 
 _LOG2_E = 1 / math.log(2)
 
 
 @dataclass(frozen=True)
-class Sizes:
+class AttentionSizes:
     """There are `rows` queries and `keys` keys of `depth` elements; values have `features`."""
 
     dtype: DType
-    heads: Shape  # With the batch's axes.
+    heads: Shape  # The batch's axes, and then that of the heads.
     rows: Size
     keys: Size
     depth: Size
     features: Size
 
     @staticmethod
-    def of(node: Node) -> Sizes:
+    def of(node: Node) -> AttentionSizes:
         query, _, value, *_ = node.inputs
         (*heads, rows, depth), (keys, features) = query.shape, value.shape[-2:]
-        return Sizes(query.dtype, tuple(heads), rows, keys, depth, features)
+        return AttentionSizes(query.dtype, tuple(heads), rows, keys, depth, features)
 
     @property
     def matrices(self) -> Size:
@@ -50,7 +48,7 @@ class Head:
         self, node: Node, operands: Sequence[Element], result: Buffer, number: Size
     ) -> None:
         assert isinstance(node.op, Attention)
-        self.op, self.sizes = node.op, Sizes.of(node)
+        self.op, self.sizes = node.op, AttentionSizes.of(node)
         self._query, self._key, self._value, *self._masks = operands
         self._result, self._at = result, unravel(number, self.sizes.heads)
 
@@ -62,7 +60,7 @@ class Head:
         return literal(value, self.sizes.dtype)
 
     def query(self, row: Size, k: Size) -> Scalar:
-        """With the scale in it."""
+        """An element of a query, times the scale."""
         scale = self.op.scale * (1 if self.is_masked else _LOG2_E)
         return apply("multiply", self._query((*self._at, row, k)), self.number(scale))
 

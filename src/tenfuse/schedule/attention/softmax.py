@@ -1,7 +1,7 @@
-"""A softmax that meets its scores block by block.
+"""The online softmax, which meets its scores block by block.
 
 Each row keeps the greatest score so far, its peak, and two sums of weights measured from that
-peak: alone, and times the values. When a block raises the peak, both sums shrink to match.
+peak: alone, and times the values. When a block raises the peak, both sums are rescaled to match.
 """
 
 from __future__ import annotations
@@ -15,9 +15,7 @@ from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Scalar, apply, load
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.schedule.attention.operands import Head
-from tenfuse.schedule.nests import fetching
-
-AHEAD = 32  # Rows, in a pass that only copies.
+from tenfuse.schedule.nests import prefetching
 
 
 def private(head: Head, *shape: Size) -> Buffer:
@@ -33,29 +31,29 @@ class Softmax:
         self.head, self.tall, self.width, self.lanes = head, tall, width, lanes
         self.scores, self.sums = private(head, tall, block), private(head, tall, width)
         self._peaks, self._totals = private(head, most), private(head, most)
-        self._mixed = private(head, most, width)
+        self._outputs = private(head, most, width)
         self._by_lane = private(head, tall, lanes)
-        self._of_block, self._shrinkage = private(head, tall), private(head, tall)
+        self._of_block, self._rescaling = private(head, tall), private(head, tall)
 
     def start(self, rows: Size) -> list[Nest]:
-        """A peak is finite, so that a score of -inf has no weight even if all are like it."""
+        """Clears the sums. Peaks start finite, so that a row of -inf gets zero weights, not NaN."""
         (r,), zero = index_of((rows,)), self.head.number(0)
         least = self.head.number(float(np.finfo(self.head.sizes.dtype).min))
         return [
             Nest((rows,), (Store(self._peaks, (r,), least), Store(self._totals, (r,), zero))),
-            Nest((rows, self.width), (Store(self._mixed, index_of((rows, self.width)), zero),)),
+            Nest((rows, self.width), (Store(self._outputs, index_of((rows, self.width)), zero),)),
         ]
 
-    def weigh(self, top: Size, vectors: Size) -> list[Nest]:
+    def exponentiate(self, top: Size, vectors: Size) -> list[Nest]:
         """Turns the scores of the rows from `top` on into weights."""
         (r,) = index_of((self.tall,))
         before, of_block = load(self._peaks, (top + r,)), load(self._of_block, (r,))
         peak = apply("maximum", before, of_block)
         raising = (
             Store(self._peaks, (top + r,), peak),
-            Store(self._shrinkage, (r,), self.head.weight(before, peak)),
+            Store(self._rescaling, (r,), self.head.weight(before, peak)),
         )
-        total = apply("add", self._shrunk(r, load(self._totals, (top + r,))), of_block)
+        total = apply("add", self._rescaled(r, load(self._totals, (top + r,))), of_block)
         extents = (self.tall, vectors * self.lanes)
         at = index_of(extents)
         weight = self.head.weight(load(self.scores, at), load(self._peaks, (top + at[0],)))
@@ -67,14 +65,14 @@ class Softmax:
             Nest((self.tall,), (Store(self._totals, (top + r,), total),)),
         ]
 
-    def mix(self, top: Size) -> Nest:
-        """Takes in the sums of those weights times the values."""
+    def accumulate(self, top: Size) -> Nest:
+        """Adds `sums`, the block's weights times its values, to the rows from `top` on."""
         extents = (self.tall, self.width)
         r, feature = index_of(extents)
-        earlier = self._shrunk(r, load(self._mixed, (top + r, feature)))
-        mixed = apply("add", earlier, load(self.sums, (r, feature)))
-        nest = Nest(extents, (Store(self._mixed, (top + r, feature), mixed),))
-        return fetching(nest, self.tall, self._mixed)
+        earlier = self._rescaled(r, load(self._outputs, (top + r, feature)))
+        output = apply("add", earlier, load(self.sums, (r, feature)))
+        nest = Nest(extents, (Store(self._outputs, (top + r, feature), output),))
+        return prefetching(nest, self.tall, self._outputs)
 
     def finish(self, first: Size, rows: Size) -> Nest:
         """Stores the result's rows from `first` on."""
@@ -83,14 +81,14 @@ class Softmax:
         total = load(self._totals, (r,))
         if self.head.op.allows_empty:  # Any other row's total includes its peak's weight of one.
             total = apply("maximum", total, one)
-        result = apply("multiply", load(self._mixed, (r, feature)), apply("divide", one, total))
+        result = apply("multiply", load(self._outputs, (r, feature)), apply("divide", one, total))
         if self.head.op.hides_nan:
             zero = self.head.number(0)
             result = apply("where", apply("greater", total, zero), result, zero)
-        return fetching(Nest(extents, (self.head.store(first + r, feature, result),)), AHEAD)
+        return Nest(extents, (self.head.store(first + r, feature, result),))
 
-    def _shrunk(self, r: Size, earlier: Scalar) -> Scalar:
-        return apply("multiply", earlier, load(self._shrinkage, (r,)))
+    def _rescaled(self, r: Size, earlier: Scalar) -> Scalar:
+        return apply("multiply", earlier, load(self._rescaling, (r,)))
 
     def _along_rows(self, combine: str, vectors: Size) -> list[Nest]:
         """Combines each row of the block. The rows go side by side, to hide the latency."""

@@ -1,4 +1,4 @@
-"""Writes the loops for some rows of one head: over chunks of rows, blocks of keys, and tiles."""
+"""Builds the loops for some rows of one head: over chunks of rows, blocks of keys, and tiles."""
 
 from __future__ import annotations
 
@@ -8,60 +8,62 @@ from collections.abc import Callable
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, maximum, minimum
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.builder import BlockBuilder, or_zero, parts_in
+from tenfuse.loopir.builder import BlockBuilder, ceil_div, or_zero
 from tenfuse.loopir.expressions import Scalar, apply, holds, load
-from tenfuse.loopir.statements import If, Kind, Nest, Store
-from tenfuse.schedule.attention.blocking import Blocking
+from tenfuse.loopir.statements import If, Kind, Nest, Stmt, Store
+from tenfuse.schedule.attention.blocking import AttentionBlocking
 from tenfuse.schedule.attention.operands import Head
-from tenfuse.schedule.attention.softmax import AHEAD, Softmax, private
-from tenfuse.schedule.nests import fetching, stride_cost
+from tenfuse.schedule.attention.softmax import Softmax, private
+from tenfuse.schedule.nests import prefetching, stride_cost
 
-_WOVEN = 4  # Vectors that one step of a transposition interleaves.
+_INTERLEAVED = 4  # Vectors that one step of a transposition interleaves.
 
 
-class Rows(BlockBuilder):
+class RowBuilder(BlockBuilder):
     """Takes one row at a time, and reads keys and values where they lie: right for a few rows."""
 
-    def __init__(self, head: Head, blocking: Blocking) -> None:
+    def __init__(self, head: Head, blocking: AttentionBlocking, prefetch_rows: int) -> None:
         super().__init__()
         self.head, self.sizes, self.blocking = head, head.sizes, blocking
+        self.prefetch_rows = prefetch_rows
         tall, most = blocking.rows, blocking.chunk * blocking.rows
         self.softmax = Softmax(head, most, tall, blocking.block, self.width, blocking.lanes)
         self.queries = private(head, tall, self.sizes.depth)
 
     @property
     def width(self) -> Size:
-        """Of a row of sums."""
+        """The length of a row of sums."""
         return self.sizes.features
 
-    def write(self, low: Size, high: Size) -> None:
-        """Computes the tiles of rows from `low` up to `high`."""
+    def build(self, low: Size, high: Size) -> list[Stmt]:
+        """The statements that compute the tiles of rows from `low` up to `high`."""
         tall, most, rows = self.blocking.rows, self.blocking.chunk, self.sizes.rows
-        with self.loop("chunk", 0, parts_in(high - low, most)) as chunk:
-            first = self.let("first", low + chunk * most, 0, parts_in(rows, tall) - 1)
+        with self.loop("chunk", 0, ceil_div(high - low, most)) as chunk:
+            first = self.let("first", low + chunk * most, 0, ceil_div(rows, tall) - 1)
             tiles = self.part("tiles", most, high - first)
             self.stmts += self.softmax.start(tiles * tall)
             self._blocks(first * tall, tiles)
             own = self.part("rows", tiles * tall, rows - first * tall)
-            self.stmts.append(self.softmax.finish(first * tall, own))
+            results = self.softmax.finish(first * tall, own)
+            self.stmts.append(prefetching(results, self.prefetch_rows))
+        return self.stmts
 
     def _blocks(self, first: Size, tiles: Size) -> None:
         tall, most = self.blocking.rows, self.blocking.block
-        keys = self._in_sight("keys", self.sizes.keys, first + tiles * tall)
-        with self.loop("block", 0, parts_in(keys, most)) as block:
+        keys = self._visible("keys", self.sizes.keys, first + tiles * tall)
+        with self.loop("block", 0, ceil_div(keys, most)) as block:
             left = block * most
             count = self.part("count", most, keys - left)
             self._pack(left, count)
             with self.loop("tile", 0, tiles) as tile:
                 top = first + tile * tall
-                seen = self._in_sight("seen", count, top + tall - left)
+                seen = self._visible("seen", count, top + tall - left)
                 outer, self.stmts = self.stmts, []
                 self._tile(tile * tall, top, left, seen)
-                self.stmts = outer + (
-                    self.stmts if seen is count else [If(holds(seen - 1), self.stmts)]
-                )
+                outer += self.stmts if seen is count else [If(holds(seen - 1), self.stmts)]
+                self.stmts = outer
 
-    def _in_sight(self, name: str, keys: Size, rows: Size) -> Size:
+    def _visible(self, name: str, keys: Size, rows: Size) -> Size:
         """How many of `keys` are seen by some query before number `rows`."""
         horizon = self.head.op.horizon
         if horizon is None:
@@ -74,13 +76,13 @@ class Rows(BlockBuilder):
         r, k = index_of(extents)
         query = self.head.query(self._row(top + r), k)
         self.stmts.append(
-            fetching(Nest(extents, (Store(self.queries, (r, k), query),)), extents[0])
+            prefetching(Nest(extents, (Store(self.queries, (r, k), query),)), extents[0])
         )
         self.stmts.append(self._scores(left, seen))
-        vectors = parts_in(seen, self.blocking.lanes)
+        vectors = ceil_div(seen, self.blocking.lanes)
         self._mask(top, left, seen, vectors)
-        self.stmts += self.softmax.weigh(slot, vectors)
-        self.stmts += [self._sums(left, seen), self.softmax.mix(slot)]
+        self.stmts += self.softmax.exponentiate(slot, vectors)
+        self.stmts += [self._sums(left, seen), self.softmax.accumulate(slot)]
 
     def _row(self, row: Size) -> Size:
         """A tile that reaches past the last row repeats it."""
@@ -122,11 +124,11 @@ class Rows(BlockBuilder):
         return Nest(extents, (store,), Kind.REDUCE, (1,))
 
 
-class Tiles(Rows):
+class TileBuilder(RowBuilder):
     """Packs each block, and makes both products in tiles that fill the registers."""
 
-    def __init__(self, head: Head, blocking: Blocking) -> None:
-        super().__init__(head, blocking)
+    def __init__(self, head: Head, blocking: AttentionBlocking, prefetch_rows: int) -> None:
+        super().__init__(head, blocking, prefetch_rows)
         lanes, panel = blocking.lanes, blocking.feature_vectors * blocking.lanes
         self.keys = private(head, blocking.block // lanes, self.sizes.depth, lanes)
         self.values = private(head, self.width // panel, blocking.block, panel)
@@ -134,44 +136,43 @@ class Tiles(Rows):
     @property
     def width(self) -> Size:
         panel = self.blocking.feature_vectors * self.blocking.lanes
-        return parts_in(self.sizes.features, panel) * panel
+        return ceil_div(self.sizes.features, panel) * panel
 
     def _pack(self, left: Size, count: Size) -> None:
         wide, lanes = self.blocking.score_vectors, self.blocking.lanes
-        with self.loop("vector", 0, parts_in(count, wide * lanes) * wide) as vector:
+        with self.loop("vector", 0, ceil_div(count, wide * lanes) * wide) as vector:
             self.stmts += self._transposition(vector, left + vector * lanes)
         extents = (count, self.width // (wide := self.blocking.feature_vectors * lanes), wide)
         key, panel, within = index_of(extents)
         feature = panel * wide + within
         value = or_zero(self.head.value(left + key, feature), self.sizes.features - 1 - feature)
         store = Store(self.values, (panel, key, within), value)
-        self.stmts.append(fetching(Nest(extents, (store,)), AHEAD))
+        self.stmts.append(prefetching(Nest(extents, (store,)), self.prefetch_rows))
 
     def _transposition(self, vector: Size, first: Size) -> list[Nest]:
         """Packs one vector of keys, from `first` on, for each step in depth."""
-        head, lanes, (keys, depth) = (
-            self.head,
-            self.blocking.lanes,
-            (self.sizes.keys, self.sizes.depth),
-        )
+        head, lanes = self.head, self.blocking.lanes
+        keys, depth = self.sizes.keys, self.sizes.depth
         k, lane = index_of((depth, lanes))
         element = or_zero(head.key(first + lane, k), keys - 1 - first - lane)
         plain = Nest((depth, lanes), (Store(self.keys, (vector, k, lane), element),))
-        if lanes < _WOVEN or stride_cost(plain, 1) <= stride_cost(plain, 0):
+        if lanes < _INTERLEAVED or stride_cost(plain, 1) <= stride_cost(plain, 0):
             return [plain]
         # Interleaving rows twice takes a few shuffles for each vector, and no single element moves.
-        gap = lanes // _WOVEN
-        halfway = private(head, gap, depth * _WOVEN)
+        gap = lanes // _INTERLEAVED
+        halfway = private(head, gap, depth * _INTERLEAVED)
         part, k = index_of((gap, depth))
-        rows = (minimum(first + n * gap + part, keys - 1) for n in range(_WOVEN))
-        once = (Store(halfway, (part, k * _WOVEN + n), head.key(r, k)) for n, r in enumerate(rows))
-        (at,) = index_of((depth * _WOVEN,))
+        rows = (minimum(first + n * gap + part, keys - 1) for n in range(_INTERLEAVED))
+        once = (
+            Store(halfway, (part, k * _INTERLEAVED + n), head.key(r, k)) for n, r in enumerate(rows)
+        )
+        (at,) = index_of((depth * _INTERLEAVED,))
         twice = (
             Store(self.keys, (vector, 0, at * gap + n), load(halfway, (n, at))) for n in range(gap)
         )
         return [
-            fetching(Nest((gap, depth), tuple(once)), AHEAD),
-            Nest((depth * _WOVEN,), tuple(twice)),
+            prefetching(Nest((gap, depth), tuple(once)), self.prefetch_rows),
+            Nest((depth * _INTERLEAVED,), tuple(twice)),
         ]
 
     def _scores(self, left: Size, seen: Size) -> Nest:
@@ -197,7 +198,7 @@ class Tiles(Rows):
     ) -> Nest:
         """`result = x @ y`, with a store for each register."""
         (columns, depth, wide), lanes = shape, self.blocking.lanes
-        extents = (parts_in(columns, wide * lanes), lanes, depth)
+        extents = (ceil_div(columns, wide * lanes), lanes, depth)
         panel, lane, k = index_of(extents)
         stores = tuple(
             Store(

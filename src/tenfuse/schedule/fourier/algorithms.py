@@ -7,47 +7,47 @@ import numpy as np
 from tenfuse.ir.sizes import Size
 from tenfuse.loopir.expressions import apply, holds, literal
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
-from tenfuse.schedule.fourier.passes import Passes, Signal, radices
+from tenfuse.schedule.fourier.stages import Signal, Stages, radices
 
 
-def forward(passes: Passes, signal: Signal, n: int) -> Signal:
-    if (factors := radices(n, passes.largest_radix)) is None:
-        return _as_convolution(passes, signal, n)
+def forward(stages: Stages, signal: Signal, n: int) -> Signal:
+    if (factors := radices(n, stages.costs)) is None:
+        return _as_convolution(stages, signal, n)
     # A butterfly would hold a copy of the signal's expression for each of its points.
-    return passes.transformed(passes.stored(signal, n), factors)
+    return stages.transformed(stages.stored(signal, n), factors)
 
 
-def inverse(passes: Passes, signal: Signal, n: int) -> Signal:
-    return _swapped(forward(passes, _swapped(signal), n))
+def inverse(stages: Stages, signal: Signal, n: int) -> Signal:
+    return _swapped(forward(stages, _swapped(signal), n))
 
 
 def _swapped(signal: Signal) -> Signal:
     return lambda member, at: signal(member, at).swapped()
 
 
-def _as_convolution(passes: Passes, signal: Signal, n: int) -> Signal:
+def _as_convolution(stages: Stages, signal: Signal, n: int) -> Signal:
     """Bluestein's method: between two chirps, a transform is a convolution of any length."""
     unit = 1 << max((2 * n).bit_length() - 4, 0)
     length = 2 * n - 1 + (1 - 2 * n) % unit  # At most 16 times a power of two.
     chirps = roots_of_unity(np.arange(n) ** 2 % (2 * n), 2 * n)
     kernel = np.concatenate([chirps, np.zeros(length - 2 * n + 1), chirps[:0:-1]]).conj()
-    chirp, response = passes.table(chirps), passes.table(np.fft.fft(kernel) / length)
+    chirp, response = stages.table(chirps), stages.table(np.fft.fft(kernel) / length)
 
     def extended(member: Size, at: Size) -> Complex:
-        return (signal(member, at) * chirp(at)).where(holds(n - 1 - at), Complex.zero(passes.dtype))
+        return (signal(member, at) * chirp(at)).where(holds(n - 1 - at), Complex.zero(stages.dtype))
 
-    spectrum = forward(passes, extended, length)
-    result = inverse(passes, lambda member, at: spectrum(member, at) * response(at), length)
+    spectrum = forward(stages, extended, length)
+    result = inverse(stages, lambda member, at: spectrum(member, at) * response(at), length)
     return lambda member, at: result(member, at) * chirp(at)
 
 
-def of_real(passes: Passes, signal: Signal, n: int) -> Signal:
+def of_real(stages: Stages, signal: Signal, n: int) -> Signal:
     """Half the spectrum of a real signal. An even length is packed into half as many points."""
     if n % 2:
-        return _real_at_ends(forward(passes, signal, n), n)
+        return _real_at_ends(forward(stages, signal, n), n)
     half = n // 2
-    both = forward(passes, lambda m, j: Complex(*(signal(m, 2 * j + k).real for k in (0, 1))), half)
-    root = passes.roots(1, half + 1, n)
+    both = forward(stages, lambda m, j: Complex(*(signal(m, 2 * j + k).real for k in (0, 1))), half)
+    root = stages.roots(1, half + 1, n)
 
     def separated(member: Size, k: Size) -> Complex:
         first = both(member, 0)
@@ -58,23 +58,23 @@ def of_real(passes: Passes, signal: Signal, n: int) -> Signal:
     return _real_at_ends(separated, n)
 
 
-def to_real(passes: Passes, spectrum: Signal, n: int) -> Signal:
+def to_real(stages: Stages, spectrum: Signal, n: int) -> Signal:
     """The real signal for half a spectrum. With an even length, each point holds two samples."""
     half = n // 2
-    given = passes.stored(_real_at_ends(spectrum, n), half + 1)
+    given = stages.stored(_real_at_ends(spectrum, n), half + 1)
 
     def whole(member: Size, k: Size) -> Complex:
         return given(member, k).where(holds(half - k), given(member, n - k).conjugate())
 
     if n % 2:
-        return inverse(passes, whole, n)
-    root = passes.roots(1, half, n)
+        return inverse(stages, whole, n)
+    root = stages.roots(1, half, n)
 
     def joined(member: Size, k: Size) -> Complex:
         own, mirrored = given(member, k), given(member, half - k).conjugate()
         return own + mirrored - (own - mirrored).over_i() * root(1, k).conjugate()
 
-    return inverse(passes, joined, half)
+    return inverse(stages, joined, half)
 
 
 def _real_at_ends(spectrum: Signal, n: int) -> Signal:

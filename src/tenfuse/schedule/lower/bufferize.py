@@ -3,6 +3,10 @@
 Values that are not stored stay lazy: they read their operands' buffers when they are finally
 used. So just before a buffer is overwritten, whatever is still needed and reads the elements
 about to change is computed into memory of its own.
+
+    t = a * 2                               map i < n:  t[i] = multiply(a[i], 2)
+    a[0] = 0                        =>      map:        a[0] = 0
+    return t + a                            map i < n:  out[i] = add(t[i], a[i])
 """
 
 from __future__ import annotations
@@ -12,18 +16,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import Shape, slope, substitute, symbols_in
-from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.buffers import Buffer, Space, packed
 from tenfuse.loopir.dependence import may_overlap, varies
 from tenfuse.loopir.expressions import Load, Scalar, in_order, load
 from tenfuse.loopir.statements import Nest, Place, Stmt, Store
 from tenfuse.ops import Empty, Update
 from tenfuse.schedule.lower.elements import Elements, parts_of
 from tenfuse.schedule.lower.layout import choose_strides
-from tenfuse.schedule.lower.swaps import Swaps, is_worth_exchanging
+from tenfuse.schedule.lower.swaps import Swaps
 from tenfuse.schedule.nests import in_memory_order
 
 
@@ -31,13 +36,13 @@ from tenfuse.schedule.nests import in_memory_order
 class Scope:
     """The state of one region while it is being lowered."""
 
-    homes: ChainMap[Value, Buffer]
+    buffers: ChainMap[Value, Buffer]
     last_use: dict[Value, int]
     stmts: list[Stmt] = field(default_factory=list)
-    now: int = 0
+    now: int = 0  # The position of the node that is being lowered.
     # The buffers that may be overwritten here, each with the values that are read from it.
-    tenants: dict[Buffer, list[Value]] = field(default_factory=dict)
-    # Those of them that must end up holding a particular value.
+    contents: dict[Buffer, list[Value]] = field(default_factory=dict)
+    # The buffers that must end up holding a particular value: arguments and a region's state.
     reserved: set[Buffer] = field(default_factory=set)
     repeats: bool = False  # Whether this is inside a loop.
 
@@ -45,11 +50,11 @@ class Scope:
 class Bufferizer:
     """`pinned` are the values that may take over a reserved buffer."""
 
-    def __init__(self, graph: Graph, pinned: set[Value], may_exchange: bool) -> None:
+    def __init__(self, graph: Graph, pinned: set[Value], costs: LoweringCosts) -> None:
         self.scope = Scope(ChainMap(), _last_uses(graph))
-        self.exchanges = Swaps()
+        self.swaps = Swaps()
         self.may_fail = False  # Whether the outermost loop can end the run half-way.
-        self._pinned, self._may_exchange = pinned, may_exchange
+        self._pinned, self._costs = pinned, costs
         self._lazy_users: defaultdict[Value, list[Value]] = defaultdict(list)
         self._serials: dict[Value, int] = {}
         self._strides = choose_strides(graph)
@@ -65,23 +70,23 @@ class Bufferizer:
             self._lazy_users[operand].append(value)
 
     def elements(self) -> Elements:
-        return Elements(self.scope.homes.get)
+        return Elements(self.scope.buffers.get)
 
     def emit(self, extents: Shape, stores: Sequence[Store], nodes: Iterable[Node] = ()) -> None:
         if 0 not in extents:
             nest = Nest(extents, tuple(stores), nodes=frozenset(nodes))
             self.scope.stmts.append(in_memory_order(nest))
 
-    def settle(self, value: Value, buffer: Buffer) -> Buffer:
-        self.scope.homes[value] = buffer
-        self.scope.tenants.setdefault(buffer, []).append(value)
+    def bind(self, value: Value, buffer: Buffer) -> Buffer:
+        self.scope.buffers[value] = buffer
+        self.scope.contents.setdefault(buffer, []).append(value)
         return buffer
 
     def materialise(self, value: Value) -> Buffer:
         """Moves `value` to a new buffer."""
         buffer = self.new_buffer(value)
         self.copy(value, buffer, IndexMap.identity(value.shape))
-        return self.settle(value, buffer)
+        return self.bind(value, buffer)
 
     def copy(self, value: Value, buffer: Buffer, index_map: IndexMap, *nodes: Node) -> None:
         """`buffer[index_map] = value`, through a temporary if that reads what it overwrites."""
@@ -113,81 +118,82 @@ class Bufferizer:
         self.materialise(value)
         return self.place(value)
 
-    def is_free(self, base: Value, heir: Value) -> bool:
-        """Whether `heir` can take over the buffer of `base`."""
-        buffer = self.scope.homes.get(base)
+    def is_free(self, base: Value, successor: Value) -> bool:
+        """Whether `successor` can take over the buffer of `base`."""
+        buffer = self.scope.buffers.get(base)
         if buffer in self.scope.reserved:
-            return heir in self._pinned
-        return buffer in self.scope.tenants and self.scope.last_use[base] <= self.scope.now
+            return successor in self._pinned
+        return buffer in self.scope.contents and self.scope.last_use[base] <= self.scope.now
 
-    def inherit(self, base: Value | None, heir: Value, taken: Sequence[Buffer] = ()) -> Buffer:
-        """A buffer for `heir` that starts with the contents of `base`: its own, if possible."""
-        if base and self.is_free(base, heir) and self.scope.homes[base] not in taken:
-            return self.scope.homes[base]
-        buffer = self.new_buffer(heir)
+    def reuse(self, base: Value | None, successor: Value, taken: Sequence[Buffer] = ()) -> Buffer:
+        """A buffer for `successor` that starts as `base`: the buffer of `base`, if it is free."""
+        if base and self.is_free(base, successor) and self.scope.buffers[base] not in taken:
+            return self.scope.buffers[base]
+        buffer = self.new_buffer(successor)
         if base:
             self.copy(base, buffer, IndexMap.identity(base.shape))
-        self.scope.tenants[buffer] = []
+        self.scope.contents[buffer] = []
         return buffer
 
     def reserve(self, buffers: Iterable[Buffer], values: Iterable[Value | None]) -> None:
         for buffer, value in zip(buffers, values, strict=True):
             self.scope.reserved.add(buffer)
-            self.scope.tenants[buffer] = []
+            self.scope.contents[buffer] = []
             if value:
-                self.settle(value, buffer)
+                self.bind(value, buffer)
 
     def evict(self, buffer: Buffer, index: Index | None, keep: Iterable[Value] = ()) -> None:
         """Saves whatever is needed later, or is in `keep`, and reads `buffer` at `index`."""
         scope, keep = self.scope, set(keep)
         needed: set[Value] = set()
         remaining = []
-        for tenant in scope.tenants[buffer]:
-            if scope.homes[tenant] is buffer:
-                readers = self._lazy_readers(tenant)
+        for value in scope.contents[buffer]:
+            if scope.buffers[value] is buffer:
+                readers = self._lazy_readers(value)
                 live = {v for v in readers if scope.last_use.get(v, -1) > scope.now or v in keep}
                 needed |= live
-                remaining += [tenant] if live else []
-        scope.tenants[buffer] = remaining
+                remaining += [value] if live else []
+        scope.contents[buffer] = remaining
         for value in sorted(needed, key=lambda value: self._serials.get(value, -1)):
             read = self._indices_read(value, buffer)
             if any(index is None or may_overlap(index, other) for other in read):
                 self.materialise(value)
 
-    def deliver(self, buffers: Sequence[Buffer], values: Sequence[Value]) -> None:
+    def assign(self, buffers: Sequence[Buffer], values: Sequence[Value]) -> None:
         """Puts each value in its buffer, as if all at once."""
         for done, (buffer, value) in enumerate(zip(buffers, values, strict=True), start=1):
-            whole, exchanges = IndexMap.identity(value.shape), self.can_exchange(buffer)
-            if exchanges and self.overwrites_source(value, buffer, whole):
+            whole, swaps = IndexMap.identity(value.shape), self.can_swap(buffer)
+            if swaps and self.overwrites_source(value, buffer, whole):
                 self.materialise(value)
-            home = self.scope.homes.get(value)
-            if home is buffer:
+            current = self.scope.buffers.get(value)
+            if current is buffer:
                 continue
-            if exchanges and home and home not in buffers[:done] and self.can_exchange(home):
-                self.exchange(buffer, home)
+            if swaps and current and current not in buffers[:done] and self.can_swap(current):
+                self.swap(buffer, current)
             else:
                 self.evict(buffer, None, keep=values[done:])
                 self.copy(value, buffer, whole)
 
-    def can_exchange(self, buffer: Buffer) -> bool:
+    def can_swap(self, buffer: Buffer) -> bool:
         # A run that fails must leave the arguments as far on as the eager program would have.
-        settled = buffer.space is Space.INPUT and self.may_fail
-        allowed = self._may_exchange and self.scope.repeats and buffer in self.scope.tenants
-        return allowed and not settled and is_worth_exchanging(buffer)
+        must_stay = buffer.space is Space.INPUT and self.may_fail
+        allowed = self.scope.repeats and buffer in self.scope.contents
+        is_large = buffer.nbytes >= self._costs.min_swapped_bytes
+        return allowed and not must_stay and is_large and buffer.strides == packed(buffer.shape)
 
-    def exchange(self, a: Buffer, b: Buffer) -> None:
+    def swap(self, a: Buffer, b: Buffer) -> None:
         scope = self.scope
-        scope.stmts += self.exchanges.exchange(a, b)
-        moved = {old: [v for v in scope.tenants[old] if scope.homes[v] is old] for old in (a, b)}
-        scope.tenants |= {a: [], b: []}
+        scope.stmts += self.swaps.swap(a, b)
+        moved = {old: [v for v in scope.contents[old] if scope.buffers[v] is old] for old in (a, b)}
+        scope.contents |= {a: [], b: []}
         for old, new in ((a, b), (b, a)):
             for value in moved[old]:
-                self.settle(value, new)
+                self.bind(value, new)
 
     @contextmanager
     def inside(self, region: Graph) -> Iterator[list[Stmt]]:
         outer = self.scope
-        self.scope = Scope(outer.homes.new_child(), _last_uses(region), repeats=outer.repeats)
+        self.scope = Scope(outer.buffers.new_child(), _last_uses(region), repeats=outer.repeats)
         yield self.scope.stmts
         self.scope = outer
 
@@ -198,7 +204,7 @@ class Bufferizer:
         return any(may_overlap(a, b) for a in read if a not in written for b in written)
 
     def _indices_read(self, value: Value, buffer: Buffer) -> list[Index]:
-        if buffer not in self.scope.tenants:
+        if buffer not in self.scope.contents:
             return []
         elements, index = self.elements(), index_of(value.shape)
         scalars = in_order(elements.at(value, index, part) for part in parts_of(value))
@@ -208,14 +214,14 @@ class Bufferizer:
         found, stack = {value}, [value]
         while stack:
             for user in self._lazy_users[stack.pop()]:
-                if user not in found and user not in self.scope.homes:
+                if user not in found and user not in self.scope.buffers:
                     found.add(user)
                     stack.append(user)
         return found
 
 
 def _filled_part(value: Value) -> IndexMap | None:
-    """All that is worth copying, if `value` is room for the largest size with a corner in use."""
+    """All that is worth copying, if `value` is a blank array with only a corner in use."""
     if value.node and isinstance(op := value.node.op, Update) and symbols_in(*op.index_map.shape):
         blank = value.node.inputs[0].node
         return op.index_map if blank and isinstance(blank.op, Empty) else None

@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import product
 from typing import TypeAlias
 
+from tenfuse.cost_model.fixed import MAX_UNROLLED_REDUCTION
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import Index, IndexMap
@@ -26,8 +27,6 @@ from tenfuse.loopir.expressions import (
 )
 from tenfuse.ops import Bitcast, Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
 
-_LONGEST_UNROLLED_REDUCTION = 4
-
 # Which part of a complex value: (0,) or (1,). A real value has the one part ().
 Part: TypeAlias = tuple[int, ...]
 _Request: TypeAlias = tuple[Value, Index, Part]
@@ -39,10 +38,10 @@ def parts_of(value: Value) -> list[Part]:
 
 
 class Elements:
-    """Builds elements of values, loading those that have a `home` and inlining the rest."""
+    """Builds elements of values, loading those that are in a buffer and inlining the rest."""
 
-    def __init__(self, home: Callable[[Value], Buffer | None]) -> None:
-        self._home = home
+    def __init__(self, buffer_of: Callable[[Value], Buffer | None]) -> None:
+        self._buffer_of = buffer_of
         self._known: dict[_Request, Scalar] = {}
         self.nodes: set[Node] = set()  # All that has been inlined.
 
@@ -65,10 +64,10 @@ class Elements:
         return self._known[first]
 
     def _rule(self, value: Value, index: Index, part: Part) -> _Rule:
-        if buffer := self._home(value):
+        if buffer := self._buffer_of(value):
             return load(buffer, index + part)
         node = value.node
-        assert node, "a parameter always has a home"
+        assert node, "a parameter is always in a buffer"
         self.nodes.add(node)
         match node.op:
             case Constant() as constant:
@@ -141,7 +140,10 @@ def locate(index_map: IndexMap, base: Shape, index: Index) -> tuple[Index, list[
         last = start if axis is None else start + (index_map.shape[axis] - 1) * step
         low, high = (last, start) if step < 0 else (start, last)
         # An index outside the base is never used, so the base's own edges need no test.
-        conditions += [at - low] * (low != 0) + [high - at] * (high != length - 1)
+        if low != 0:
+            conditions.append(at - low)
+        if high != length - 1:
+            conditions.append(high - at)
         if axis is not None:
             travelled = at - start if step > 0 else start - at
             within[axis] = travelled // abs(step)
@@ -155,7 +157,7 @@ def is_unrolled(node: Node) -> bool:
         return False
     extents = [node.inputs[0].shape[axis] for axis in node.op.axes]
     fixed = [extent for extent in extents if isinstance(extent, int)]
-    return len(fixed) == len(extents) and 0 < math.prod(fixed) <= _LONGEST_UNROLLED_REDUCTION
+    return len(fixed) == len(extents) and 0 < math.prod(fixed) <= MAX_UNROLLED_REDUCTION
 
 
 def unrolled_terms(node: Node, index: Index) -> list[Index]:

@@ -1,8 +1,13 @@
 """Decides which values get a loop nest of their own. All others are inlined where they are read.
 
 A value is stored when computing it at every index that its readers ask for would cost more than
-computing it once. That need not mean main memory: merging turns a stored value that is read at
-one index back into a register, and a sweep keeps one read at nearby indices in a sliding buffer.
+computing it once. That need not mean main memory: fusion turns a stored value that is read at
+one index back into a register, and one that is read at nearby indices gets a sliding window.
+
+    t = x * 2;   t[1:] + t[:-1]     =>      map i:  out[i] = x[i + 1] * 2 + x[i] * 2
+
+    t = tanh(x); t[1:] + t[:-1]     =>      map i:  t[i] = tanh(x[i])
+                                            map i:  out[i] = t[i + 1] + t[i]
 """
 
 from __future__ import annotations
@@ -11,12 +16,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
+from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Shape, Symbol, interval
 from tenfuse.loopir.expressions import Literal, holds
-from tenfuse.loopir.statements import LONGEST_BODY
 from tenfuse.ops import (
     ELEMENTWISE,
     Attention,
@@ -37,12 +42,6 @@ from tenfuse.ops import (
 )
 from tenfuse.passes.matching import is_zero_padding
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, locate, unrolled_terms
-from tenfuse.schedule.machine import Machine
-
-_MOST_COPIES = 24  # Of one expression in generated code.
-_MOST_PIECES = 8  # Of a chain of updates that is inlined as nested selects.
-_MOST_WASTE = 8  # Additions for each element, spent on a piece where it is not selected.
-_USUAL_TRIPS = 100
 
 
 def origin(value: Value) -> Value | None:
@@ -74,16 +73,16 @@ def versions(value: Value | None) -> Iterator[Value]:
 class Inlining:
     """`stored` are the values with a nest; `in_place`, the updates made as stores into a base."""
 
-    def __init__(self, graph: Graph, machine: Machine) -> None:
+    def __init__(self, graph: Graph, costs: LoweringCosts, packs_operands: bool) -> None:
         self.stored: set[Value] = set()
         self.in_place: set[Value] = set()
         self.pinned: set[Value] = set()  # Versions of an argument, or of a region's state.
-        self._machine = machine
-        self._costs: dict[Value, float] = {}
+        self._costs, self._packs_operands = costs, packs_operands
+        self._work: dict[Value, float] = {}
         # For each value: the nests that read it and at which index, with how often they do.
         self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
         nodes = list(graph.walk())
-        self._cuts = _cuts(nodes)
+        self._cuts = _cuts(nodes, costs)
         self._estimate(nodes)
         for parameter, final in graph.writes.items():
             self._pin(final, parameter)
@@ -91,27 +90,29 @@ class Inlining:
 
     def _estimate(self, nodes: list[Node]) -> None:
         """Finds what each value costs, counting the producers that nothing else uses."""
-        uses = Counter(value for node in nodes for value in set(node.inputs))
+        costs, uses = self._costs, Counter(value for node in nodes for value in set(node.inputs))
         passed_on: dict[Value, float] = {}  # What a value adds to the cost of its reader.
         pieces: Counter[Value] = Counter()
         for node in nodes:
             if not _can_inline(node):
                 continue
             (value,) = node.outputs
-            cost = _own_cost(node) + sum(passed_on.get(v, 1) for v in set(node.inputs))
+            cost = _own_cost(node, costs) + sum(passed_on.get(v, 1) for v in set(node.inputs))
             if isinstance(node.op, Update):
                 base, piece = node.inputs
                 pieces[value] = pieces[base] + 1
                 unused = 1 - _size(piece.shape) / _size(base.shape)
-                wasteful = unused > 0.3 and unused * passed_on.get(piece, 1) > _MOST_WASTE
+                waste = unused * passed_on.get(piece, 1)
+                wasteful = unused > costs.ignored_waste_share and waste > costs.max_waste
                 is_blank = base.node is not None and isinstance(base.node.op, Empty)
-                if wasteful or is_blank or pieces[value] > _MOST_PIECES:
+                if wasteful or is_blank or pieces[value] > costs.max_pieces:
                     self.in_place.add(value)
                     continue
-            self._costs[value] = cost
+            self._work[value] = cost
             is_view = isinstance(node.op, View)
             repeated = is_view and _size(value.shape) > 2 * _size(node.inputs[0].shape)
-            passed_on[value] = min(cost, 2 if uses[value] > 1 or repeated else cost)
+            is_shared = uses[value] > 1 or repeated
+            passed_on[value] = min(cost, costs.shared_operand_cost) if is_shared else cost
 
     def _pin(self, final: Value, first: Value) -> None:
         """Keeps a chain of versions in the memory that `first` arrives in."""
@@ -140,7 +141,7 @@ class Inlining:
             if isinstance(node.op, Loop):
                 for parameter, final in zip(region.parameters, region.results[1:]):
                     self._pin(final, parameter)
-                known = node.op.trips if isinstance(node.op.trips, int) else _USUAL_TRIPS
+                known = node.op.trips if isinstance(node.op.trips, int) else self._costs.usual_trips
                 self._decide(region, trips * max(known, 1))
             else:
                 for result, final in zip(node.outputs, region.results):
@@ -154,15 +155,16 @@ class Inlining:
             self.in_place.update(node.outputs)
             base = node.inputs[0]
             earlier = base.node if base.node and isinstance(base.node.op, Update) else None
-            if earlier and _size(earlier.inputs[1].shape) < 0.7 * _size(base.shape):
+            small = self._costs.small_update_share * _size(base.shape)
+            if earlier and _size(earlier.inputs[1].shape) < small:
                 self.in_place.add(base)
         reuses = [1.0] * len(node.inputs)
         if isinstance(node.op, Contraction):
             box = node.op.factors(*(value.shape for value in node.inputs))[0].shape
             reuses = [max(_size(box) / _size(value.shape), 1) for value in node.inputs]
         if isinstance(node.op, WinogradTransform):
-            reuses = [len(node.op.matrix[0]) ** len(node.op.axes)]  # Copies of its operand's code.
-        if isinstance(node.op, Attention) and self._machine.reads_in_place:
+            reuses = [len(node.op.matrix[0]) ** len(node.op.axes)]  # Each is a copy of the code.
+        if isinstance(node.op, Attention) and not self._packs_operands:
             rows, keys = (_size(value.shape[-2:-1]) for value in node.inputs[:2])
             reuses[:3] = keys, rows, rows
         for slot, (value, reuse) in enumerate(zip(node.inputs, reuses)):
@@ -170,14 +172,13 @@ class Inlining:
 
     def _decide_value(self, node: Node, trips: float) -> None:
         (value,) = node.outputs
-        demands, cost = self._demands.pop(value, {}), self._costs[value]
+        demands, cost = self._demands.pop(value, {}), self._work[value]
         once = _size(value.shape) * trips
-        # A copy that seldom runs still has to be compiled.
-        copies = sum(max(count / once, 0.25) for count in demands.values())
-        pays = (copies - 1) * cost > self._machine.store_cost + copies
+        copies = sum(max(count / once, self._costs.rare_copy_weight) for count in demands.values())
+        pays = (copies - 1) * cost > self._costs.store_cost + copies
         computes = not isinstance(node.op, View | Constant | Iota)
-        computes &= not (self._machine.reads_in_place and _is_part_of_a_load(node))
-        if computes and (pays or value in self._cuts or len(demands) > _MOST_COPIES):
+        computes &= self._packs_operands or not _is_part_of_a_load(node)
+        if computes and (pays or value in self._cuts or len(demands) > self._costs.max_copies):
             self.stored.add(value)
             demands = {(value, index_of(value.shape)): once}
         for (reader, index), count in demands.items():
@@ -188,7 +189,7 @@ class Inlining:
         self._demands[value][reader, index_of(value.shape)] = _size(value.shape) * times
 
 
-def _cuts(nodes: list[Node]) -> set[Value]:
+def _cuts(nodes: list[Node], costs: LoweringCosts) -> set[Value]:
     """Values at which to break chains of arithmetic that are too long for one body."""
     uses = Counter(value for node in nodes for value in set(node.inputs))
     lengths: Counter[Value] = Counter()
@@ -197,10 +198,10 @@ def _cuts(nodes: list[Node]) -> set[Value]:
         # Operands with other readers may well have their own operands in common.
         shared = max((lengths[v] for v in node.inputs if uses[v] > 1), default=0)
         length = shared + sum(lengths[v] for v in set(node.inputs) if uses[v] == 1)
-        if length > LONGEST_BODY / 2 and isinstance(node.op, Elementwise):
+        if length > costs.max_inlined_cost and isinstance(node.op, Elementwise):
             cuts.update(node.outputs)
         else:
-            lengths[node.outputs[0]] = length + _own_cost(node)
+            lengths[node.outputs[0]] = length + _own_cost(node, costs)
     return cuts
 
 
@@ -220,10 +221,10 @@ def _is_part_of_a_load(node: Node) -> bool:
     return widens or is_zero_padding(node)
 
 
-def _own_cost(node: Node) -> int:
+def _own_cost(node: Node, costs: LoweringCosts) -> int:
     if isinstance(node.op, Elementwise):
         return ELEMENTWISE[node.op.function].cost
-    return {View: 0, Constant: 0, Gather: 8}.get(type(node.op), 1)
+    return {View: 0, Constant: 0, Gather: costs.gather_cost}.get(type(node.op), 1)
 
 
 def _reads(node: Node, index: Index) -> Iterable[tuple[Value, Index]]:
@@ -234,8 +235,9 @@ def _reads(node: Node, index: Index) -> Iterable[tuple[Value, Index]]:
         case Update(index_map):
             base, piece = node.inputs
             within, conditions = locate(index_map, base.shape, index)
-            inside, both = holds(*conditions), [(base, index), (piece, within)]
-            return [both[int(inside.value)]] if isinstance(inside, Literal) else both
+            if isinstance(inside := holds(*conditions), Literal):
+                return [(piece, within) if inside.value else (base, index)]
+            return [(base, index), (piece, within)]
         case Gather():
             base, *indices = node.inputs
             rank = len(indices[0].shape)

@@ -2,6 +2,9 @@
 
 A convolution makes its result with channels last, whatever order the program sees them in. What is
 computed from that result is stored the same way round, up to the next convolution.
+
+    y = convolution(x, w)           y: [n, h, w, c] in C order
+    z = relu(transpose(y))    =>    z: [n, c, h, w], with the strides of [n, h, w, c]
 """
 
 from __future__ import annotations
@@ -72,7 +75,9 @@ def _seen_through(index_map: IndexMap, base: Sequence[float]) -> list[float]:
     address = dot(index_map.index, map(round, base))
     steps = []
     for axis in axes_of(index_map.shape):
-        others = {s: upper_bound(s.expr) * (s in index_map.symbols) for s in symbols_in(address)}
+        others = {
+            s: upper_bound(s.expr) if s in index_map.symbols else 0 for s in symbols_in(address)
+        }
         ends = (substitute(address, {**others, axis: at}) for at in (0, upper_bound(axis.expr)))
         first, last = (interval(end)[0] for end in ends)
         steps.append(abs(last - first) / max(upper_bound(axis.expr), 1))

@@ -1,4 +1,12 @@
-"""Turns the pure graph into nests that write buffers, in the order of the program."""
+"""Turns the pure graph into nests that write buffers, in the order of the program.
+
+Each value that `inlining` stores gets a nest, and the others become expressions in their readers'
+nests. An update is a store into its base's buffer. Nothing is fused, tiled or placed yet.
+
+    %2 = view(a, i + 1)
+    %3 = add(%2, b)                 =>      map i < 999:
+    %4 = update(a, %3, i + 1)                 a[i + 1] = add(a[i + 1], b[i])
+"""
 
 from __future__ import annotations
 
@@ -6,6 +14,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from tenfuse.cost_model.model import CostModel
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, kind
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -44,26 +53,29 @@ from tenfuse.ops import (
     Update,
     WinogradTransform,
 )
-from tenfuse.schedule.fourier import fourier_steps
+from tenfuse.schedule.fourier import lower_fourier
 from tenfuse.schedule.lower.bufferize import Bufferizer, Scope
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, parts_of
 from tenfuse.schedule.lower.inlining import Inlining, origin
+from tenfuse.schedule.lower.rules import LoweringRules
 from tenfuse.schedule.lower.winograd import transform_stores
-from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.matmul.matching import is_matmul
-from tenfuse.schedule.nests import in_memory_order, in_parts, with_even_depth
+from tenfuse.schedule.nests import in_memory_order, split_reduction, with_even_depth
 
 
-def lower(graph: Graph, strides: Sequence[tuple[int, ...] | None], machine: Machine) -> LoopProgram:
-    return _Lowering(graph, machine).program(graph, strides)
+def lower(
+    graph: Graph, strides: Sequence[tuple[int, ...] | None], rules: LoweringRules, costs: CostModel
+) -> LoopProgram:
+    """`strides` are those of the graph's parameters, with None for C order."""
+    return _Lowering(graph, rules, costs).program(graph, strides)
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        self.machine = machine
-        self.inlining = Inlining(graph, machine)
+    def __init__(self, graph: Graph, rules: LoweringRules, costs: CostModel) -> None:
+        self.rules, self.costs = rules, costs
+        self.inlining = Inlining(graph, costs.lowering, rules.packs_operands)
         self.result = LoopProgram([value.type for value in graph.results], [], [], {}, [])
-        self.memory = Bufferizer(graph, self.inlining.pinned, machine.exchanges)
+        self.memory = Bufferizer(graph, self.inlining.pinned, costs.lowering)
 
     @property
     def scope(self) -> Scope:
@@ -73,23 +85,23 @@ class _Lowering:
         for parameter, layout in zip(graph.parameters, strides, strict=True):
             buffer = Buffer.holding(parameter.type, Space.INPUT, layout)
             self.result.inputs.append(buffer)
-            self.scope.homes[parameter] = buffer
-        written = [self.scope.homes[parameter] for parameter in graph.writes]
+            self.scope.buffers[parameter] = buffer
+        written = [self.scope.buffers[parameter] for parameter in graph.writes]
         self.memory.reserve(written, graph.writes)
         self._lower_nodes(graph)
         self.result.outputs += map(self._output, graph.results)
-        self.memory.deliver(written, list(graph.writes.values()))
+        self.memory.assign(written, list(graph.writes.values()))
         if extents := [n for value in graph.results for n in value.shape if isinstance(n, Expr)]:
-            listing = Buffer.holding(ArrayType(INT64, (len(extents),)), Space.OUTPUT)
-            self.result.outputs.append(listing)
-            self.memory.emit((), [Store(listing, (k,), position(n)) for k, n in enumerate(extents)])
+            sizes = Buffer.holding(ArrayType(INT64, (len(extents),)), Space.OUTPUT)
+            self.result.outputs.append(sizes)
+            self.memory.emit((), [Store(sizes, (k,), position(n)) for k, n in enumerate(extents)])
         self.result.body = self.scope.stmts
         return self.result
 
     def _output(self, value: Value) -> Buffer:
-        buffer = self.scope.homes.get(value)
+        buffer = self.scope.buffers.get(value)
         suits = buffer and buffer.space is Space.SHARED and buffer.strides == packed(buffer.shape)
-        if not (buffer and suits) or buffer in self.memory.exchanges.ever:
+        if not (buffer and suits) or buffer in self.memory.swaps.swapped:
             buffer = Buffer.holding(value.type)
             self.memory.copy(value, buffer, IndexMap.identity(value.shape))
         buffer.space = Space.OUTPUT
@@ -105,15 +117,13 @@ class _Lowering:
             case Constant() as constant if node.outputs[0] in self.inlining.stored:
                 buffer = Buffer.holding(constant.type, Space.CONSTANT)
                 self.result.constants[buffer] = constant.array
-                self.scope.homes[node.outputs[0]] = buffer
+                self.scope.buffers[node.outputs[0]] = buffer
             case Empty():
-                buffer = self.memory.settle(
-                    node.outputs[0], self.memory.new_buffer(node.outputs[0])
-                )
+                buffer = self.memory.bind(node.outputs[0], self.memory.new_buffer(node.outputs[0]))
                 buffer.may_hold_garbage = True
                 # Later passes take a buffer's life to begin at its first store.
                 mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype))
-                self.memory.emit((min(buffer.nbytes, 1),), [mark])
+                self.memory.emit((1 if buffer.nbytes else 0,), [mark])
             case Update(index_map) if self._updates_in_place(node):
                 self._update(node, index_map)
             case Scatter():
@@ -122,19 +132,19 @@ class _Lowering:
                 self._combine(node)
             case ArgSort():
                 (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
-                buffer = self.memory.settle(order, Buffer.holding(order.type))
+                buffer = self.memory.bind(order, Buffer.holding(order.type))
                 if buffer.nbytes:
-                    self.scope.stmts += self.machine.argsort(node, key, buffer)
-            case Attention() if attend := self.machine.attention:
+                    self.scope.stmts += self.rules.argsort(node, key, buffer)
+            case Attention():
                 operands = [partial(self.memory.elements().at, value) for value in node.inputs]
-                buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
                 if buffer.nbytes:
-                    self.scope.stmts += attend(node, operands, buffer, self.machine)
+                    self.scope.stmts += self.rules.attention(node, operands, buffer)
             case Fourier():
-                buffer = self.memory.settle(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
                 if buffer.nbytes:
-                    self.scope.stmts += fourier_steps(
-                        node, self.memory.elements(), buffer, self.machine, self.result.constants
+                    self.scope.stmts += lower_fourier(
+                        node, self.memory.elements(), buffer, self.costs, self.result.constants
                     )
             case WinogradTransform():
                 self._winograd_transform(node, node.op)
@@ -181,27 +191,27 @@ class _Lowering:
         nodes = frozenset([node, *elements.nodes])
         if 0 not in value.shape:
             nest = Nest(extents, (store,), Kind.SCAN if scans else Kind.REDUCE, along, nodes)
-            if isinstance(node.op, MatMul) and self.machine.cache_bytes:
+            if isinstance(node.op, MatMul) and self.rules.packs_operands:
                 nest = with_even_depth(nest)
             nest = in_memory_order(nest)
             # Partial sums of a true matrix product would be larger than its operands.
             whole = isinstance(node.op, MatMul) and 1 not in value.shape[-2:]
             whole |= isinstance(node.op, Convolution)
-            whole |= bool(self.machine.cache_bytes) and is_matmul(nest)
-            self.scope.stmts += [nest] if whole else in_parts(nest, self.machine)
+            whole |= self.rules.packs_operands and is_matmul(nest)
+            self.scope.stmts += [nest] if whole else split_reduction(nest, self.costs.reductions)
         if wide != value.dtype:
             index, totals, buffer = index_of(value.shape), buffer, self.memory.new_buffer(value)
             self.memory.emit(
                 value.shape, [Store(buffer, index, cast(load(totals, index), value.dtype))]
             )
-        self.memory.settle(value, buffer)
+        self.memory.bind(value, buffer)
 
     def _winograd_transform(self, node: Node, op: WinogradTransform) -> None:
         (value,), (operand,), elements = node.outputs, node.inputs, self.memory.elements()
         buffer = Buffer.holding(value.type)
         extents, stores = transform_stores(op, operand.shape, partial(elements.at, operand), buffer)
         self.memory.emit(extents, stores, [node, *elements.nodes])
-        self.memory.settle(value, buffer)
+        self.memory.bind(value, buffer)
 
     def _updates_in_place(self, node: Node) -> bool:
         (value,), base = node.outputs, node.inputs[0]
@@ -212,21 +222,20 @@ class _Lowering:
     def _update(self, node: Node, index_map: IndexMap) -> None:
         (value,), (base, piece) = node.outputs, node.inputs
         whole = index_map.is_identity(base.shape) and not self.memory.is_free(base, value)
-        buffer = self.memory.inherit(None if whole else base, value)
-        mostly = 1.4 * math.prod(map(upper_bound, piece.shape)) >= math.prod(
-            map(upper_bound, base.shape)
-        )
-        may_rebuild = mostly and is_invertible(index_map) and self.memory.can_exchange(buffer)
+        buffer = self.memory.reuse(None if whole else base, value)
+        updated, size = (math.prod(map(upper_bound, each.shape)) for each in (piece, base))
+        mostly = self.costs.lowering.max_rebuild_ratio * updated >= size
+        may_rebuild = mostly and is_invertible(index_map) and self.memory.can_swap(buffer)
         if may_rebuild and self.memory.overwrites_source(piece, buffer, index_map):
-            self.memory.exchange(buffer, self.memory.materialise(value))
+            self.memory.swap(buffer, self.memory.materialise(value))
             return
         self.memory.evict(buffer, index_map.index)
         self.memory.copy(piece, buffer, index_map, node)
-        self.memory.settle(value, buffer)
+        self.memory.bind(value, buffer)
 
     def _scatter(self, node: Node, op: Scatter) -> None:
         (value,), (base, piece, *indices) = node.outputs, node.inputs
-        buffer = self.memory.inherit(base, value)
+        buffer = self.memory.reuse(base, value)
         self.memory.evict(buffer, None, keep=node.inputs[1:])
         elements, index, rank = self.memory.elements(), index_of(piece.shape), len(indices[0].shape)
         picked = [as_size(elements.at(array, index[:rank])) for array in indices]
@@ -239,7 +248,7 @@ class _Lowering:
             nodes = frozenset([node, *elements.nodes])
             nest = Nest(piece.shape, stores, Kind.SCATTER, tuple(range(len(index))), nodes)
             self.scope.stmts.append(in_memory_order(nest))
-        self.memory.settle(value, buffer)
+        self.memory.bind(value, buffer)
 
     def _loop(self, node: Node, op: Loop) -> None:
         (body,), (proceed, *initial) = node.regions, node.inputs
@@ -249,50 +258,52 @@ class _Lowering:
             self.memory.copy(proceed, flags[0], IndexMap.identity(()))
         state: list[Buffer] = []
         for first, last in zip(initial, node.outputs):
-            state.append(self.memory.inherit(first, last, state))
+            state.append(self.memory.reuse(first, last, state))
         for buffer in state:
             self.memory.evict(buffer, None, keep=body.captures())
         if not self.scope.repeats:
             self.memory.may_fail = node.has_effect
         with self.memory.inside(body) as stmts:
             self.scope.repeats = True
-            self.memory.reserve([*state, *flags], [*body.parameters, *[None] * len(flags)])
+            self.memory.reserve([*state, *flags], [*body.parameters, *(None for _ in flags)])
             self._lower_nodes(body)
-            self.memory.deliver([*flags, *state], body.results[1 - len(flags) :])
+            self.memory.assign([*flags, *state], body.results if flags else body.results[1:])
         test = load(flags[0], ()) if flags else None
         loop: list[Stmt] = [For(op.counter, 0, op.trips, stmts, test)]
-        self.scope.stmts += loop if self.scope.repeats else self.memory.exchanges.around(loop)
+        self.scope.stmts += loop if self.scope.repeats else self.memory.swaps.around(loop)
         for value, buffer in zip(node.outputs, state):
-            self.memory.settle(value, buffer)
+            self.memory.bind(value, buffer)
 
     def _branch(self, node: Node) -> None:
         buffers: list[Buffer] = []
         for value in node.outputs:
             base = origin(value)
             free = (
-                base and self.memory.is_free(base, value) and self.scope.homes[base] not in buffers
+                base
+                and self.memory.is_free(base, value)
+                and self.scope.buffers[base] not in buffers
             )
-            buffers.append(self.memory.inherit(base if free else None, value))
-        before = {buffer: list(self.scope.tenants[buffer]) for buffer in buffers}
+            buffers.append(self.memory.reuse(base if free else None, value))
+        before = {buffer: list(self.scope.contents[buffer]) for buffer in buffers}
         for buffer in buffers:
             self.memory.evict(buffer, None)
         condition, arms = self._scalar(node.inputs[0]), []
         for region in node.regions:
             with self.memory.inside(region) as stmts:
                 self.scope.reserved.update(buffers)
-                self.scope.tenants = {buffer: list(before[buffer]) for buffer in buffers}
+                self.scope.contents = {buffer: list(before[buffer]) for buffer in buffers}
                 self._lower_nodes(region)
-                self.memory.deliver(buffers, region.results)
+                self.memory.assign(buffers, region.results)
             arms.append(stmts)
         self.scope.stmts.append(If(condition, *arms))
         for value, buffer in zip(node.outputs, buffers):
-            self.memory.settle(value, buffer)
+            self.memory.bind(value, buffer)
 
     def _call_host(self, node: Node) -> None:
         operands = tuple(map(self.memory.place, node.inputs))
         used = [value for value in node.outputs if value in self.scope.last_use]
         for value in used:
-            self.memory.settle(value, Buffer.holding(value.type))
+            self.memory.bind(value, Buffer.holding(value.type))
         results = tuple(
             self.memory.place(value) if value in used else None for value in node.outputs
         )

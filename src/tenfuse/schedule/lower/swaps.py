@@ -1,41 +1,42 @@
-"""Swaps buffers by pointer where a loop would otherwise copy a whole array on every trip."""
+"""Swaps buffers by pointer where a loop would otherwise copy a whole array on every trip.
+
+    for t:                                  for t:
+      map i:  new[i] = f(a[i - 1])    =>      map i:  new[i] = f(a[i - 1])
+      map i:  a[i] = new[i]                   swap a, new
+
+After the loop, an argument that ended up in another buffer's memory is moved back into its own.
+"""
 
 from __future__ import annotations
 
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import index_of
-from tenfuse.loopir.buffers import Buffer, Space, packed
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import apply, literal, load
 from tenfuse.loopir.statements import If, Nest, Stmt, Store, SwapBuffers
 from tenfuse.schedule.nests import in_memory_order
 
-_LEAST_BYTES = 2048  # A smaller array is copied about as fast, and then fuses with its neighbours.
-
-
-def is_worth_exchanging(buffer: Buffer) -> bool:
-    return buffer.nbytes >= _LEAST_BYTES and buffer.strides == packed(buffer.shape)
-
 
 class Swaps:
-    """Tracks whose memory each exchanged buffer has, so that arguments can get their own back."""
+    """Tracks whose memory each swapped buffer has, so that arguments can get their own back."""
 
     def __init__(self) -> None:
-        self.ever: set[Buffer] = set()
-        self._tags: dict[Buffer, Buffer] = {}  # Each holds a position in this dict.
+        self.swapped: set[Buffer] = set()
+        self._tags: dict[Buffer, Buffer] = {}  # A tag holds the number of the memory's first owner.
 
-    def exchange(self, a: Buffer, b: Buffer) -> list[Stmt]:
-        self.ever |= {a, b}
+    def swap(self, a: Buffer, b: Buffer) -> list[Stmt]:
+        self.swapped |= {a, b}
         tags = [self._tags.setdefault(buffer, Buffer(INT64, (), ())) for buffer in (a, b)]
         return [SwapBuffers(a, b), _swapping_contents(*tags)]
 
     def around(self, stmts: list[Stmt]) -> list[Stmt]:
-        """`steps`, after which every argument that they exchange is back in its own memory."""
+        """`steps`, after which every argument that they swap is back in its own memory."""
         numbers = {buffer: literal(k, INT64) for k, buffer in enumerate(self._tags)}
         naming = [Nest((), (Store(self._tags[b], (), number),)) for b, number in numbers.items()]
         restoring = [
             If(
                 apply("equal", load(self._tags[other], ()), numbers[argument]),
-                [_swapping_contents(argument, other), *self.exchange(argument, other)],
+                [_swapping_contents(argument, other), *self.swap(argument, other)],
             )
             for argument in numbers
             for other in numbers

@@ -1,4 +1,4 @@
-"""Writes out a small fixed matrix's sums, so that each point of a nest transforms a whole patch."""
+"""Lowers a Winograd transform to a map, each of whose points transforms a whole patch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tenfuse.loopir.expressions import Scalar, apply, literal
 from tenfuse.loopir.statements import Store
 from tenfuse.ops import WinogradTransform
 
-_Signed = tuple[bool, Scalar]  # Whether it is to be subtracted.
+_Signed = tuple[bool, Scalar]  # A term, after whether it is to be subtracted.
 
 
 def transform_stores(
@@ -23,8 +23,8 @@ def transform_stores(
     extents = tuple(1 if axis in op.axes else n for axis, n in enumerate(shape))
 
     def index(place: tuple[int, ...]) -> Index:
-        mixed = dict(zip(op.axes, place))
-        return tuple(mixed.get(axis, at) for axis, at in enumerate(index_of(extents)))
+        transformed = dict(zip(op.axes, place))
+        return tuple(transformed.get(axis, at) for axis, at in enumerate(index_of(extents)))
 
     sources = range(len(op.matrix[0]))
     patch = {place: element(index(place)) for place in product(sources, repeat=len(op.axes))}

@@ -1,8 +1,8 @@
-"""Chooses the sizes of a product's tiles and blocks, from its shape and the machine's.
+"""Chooses the sizes of a product's tiles and blocks, from its shape and the cost model.
 
-A tile of sums fills the vector registers. A block of `y` is packed to fill half of a core's own
-cache, and every row of `x` then passes over it. Weights come packed, and take smaller blocks, so
-that the next one can be fetched meanwhile.
+A tile of sums fills the vector registers. A block of `y` is packed to fill half of L2, and every
+row of `x` then passes over it. Weights come packed, and take smaller blocks, so that the next one
+can be fetched meanwhile.
 """
 
 from __future__ import annotations
@@ -10,35 +10,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.cost_model.decisions import Decision
+from tenfuse.cost_model.matmul import MatMulCosts
 from tenfuse.ir.sizes import provably_le
 from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.statements import Nest
-from tenfuse.schedule.machine import Machine
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
 from tenfuse.schedule.nests import stride
-
-_FEWEST_LANES = 8  # Narrower vectors are no faster.
-_MOST_TILE_ROWS = 12
-_MOST_POINTERS = 8  # Rows of a tile that are read from unevenly spaced places.
-_FURTHEST_STEP = 512  # Bytes along the depth, up to which `x` is read where it lies.
-_PACKED_TILES = 12  # Of `x` at a time, so that a transposed one is read in whole cache lines.
-_DEEPEST_BLOCK = 512
-_TALLEST_BLOCK = 1024  # Rows whose sums are kept from one layer of depth to the next.
-_WIDEST_ROW_OF_TILES = 24 * 1024  # Bytes of sums, which should stay in the first-level cache.
-_MOST_SHARES = 16  # That a product with few rows is cut into, for threads.
-
-_WEIGHTS_SHARE = 8  # A block of them takes one in this many bytes of the cache.
-
-DEEPEST_UNROLLED = 4
-_SMALLEST_UNROLLED = 1024  # Sums in one matrix.
-_AWKWARD_ROWS = range(5, 128)  # Too long for a map to unroll, and too short for its vectors.
-
-# Costs are in multiplications of one vector.
-_VECTOR_MOVE = 3
-_ELEMENT_MOVE = 1.5
-_LATENCY = 4
-_LEAST_PARALLEL_COST = 12_000  # Below this, waking another thread costs more than it saves.
 
 
 class Tile(NamedTuple):
@@ -59,96 +39,116 @@ class Blocking(NamedTuple):
     width: int
     depth: int
     group: int | None  # How many tiles of `x` are packed at a time, unless it is read in place.
-    parts: int  # Of the whole depth, that are summed apart and then added.
+    parts: int  # How many parts of the depth are summed apart, and then added.
     packed: bool  # Whether `y` is packed already.
     parallel: bool
 
 
-def is_better_unrolled(nest: Nest, product: MatMulNest) -> bool:
+def is_better_unrolled(nest: Nest, product: MatMulNest, model: CpuCostModel) -> bool:
     """Whether the sums of `nest` are so short that one plain map beats tiles."""
-    _, rows, columns, depth = product.extents
-    shallow = isinstance(depth, int) and depth <= DEEPEST_UNROLLED
-    awkward = upper_bound(nest.extents[nest.along[0] - 1]) in _AWKWARD_ROWS
-    return shallow and not awkward and upper_bound(rows * columns) >= _SMALLEST_UNROLLED
+    costs, (_, rows, columns, depth) = model.matmul, product.extents
+    shallow = isinstance(depth, int) and depth <= costs.max_unrolled_depth
+    row = upper_bound(nest.extents[nest.along[0] - 1])
+    awkward = model.vectors.max_unrolled_axis < row < costs.min_unrolled_row
+    return shallow and not awkward and upper_bound(rows * columns) >= costs.min_unrolled_sums
 
 
-def choose_blocking(product: MatMulNest, machine: Machine, alone: bool = False) -> Blocking:
+def choose_blocking(
+    product: MatMulNest, model: CpuCostModel, decision: Decision, alone: bool
+) -> Blocking:
     """`alone` says that one thread does all of the product."""
-    assert machine.cache_bytes
-    batch, rows, columns, depth = map(upper_bound, product.extents)
-    tile, itemsize = _best_tile(product, machine), product.x.dtype.itemsize
+    costs, (batch, rows, columns, depth) = model.matmul, map(upper_bound, product.extents)
+    packed, in_place = is_packed(product, model), _can_read_in_place(product, costs)
+    best, itemsize = _best_tile(product, model), product.x.dtype.itemsize
+    tile = Tile(
+        decision.choose("tile_rows", best.rows),
+        decision.choose("tile_vectors", best.vectors, lambda n: n > 0 and not packed),
+        best.lanes,
+    )
     down, across = math.ceil(rows / tile.rows), math.ceil(columns / tile.columns)
 
     # Threads that share out rows each pack the same `y`, so few rows call for other cuts.
-    shares = 0 if alone else min(int(cost(product, machine) / _LEAST_PARALLEL_COST), _MOST_SHARES)
-    slabs, slab, parts = upper_bound(product.slabs), math.prod(product.slab), 1
-    packed = is_packed(product, machine)
-    if isinstance(product.slabs, int) and not packed:
-        parts = _power_of_two(min(shares // batch, depth // max(8 * rows, _DEEPEST_BLOCK), slabs))
-    fewest_blocks = _power_of_two(min(shares // (batch * parts), columns // (2 * rows)))
+    worth = int(cost(product, model) / model.threads.min_matmul_cost)
+    parallel = decision.choose_flag("parallel", worth > 0 and not alone, lambda: not alone)
+    shares = min(worth, model.threads.max_matmul_shares) if parallel else 0
+    slabs, slab = upper_bound(product.slabs), math.prod(product.slab)
+    most_parts = slabs if parallel and isinstance(product.slabs, int) and not packed else 1
+    part_depth = max(costs.part_depth_per_row * rows, costs.max_depth)
+    parts = _power_of_two(min(shares // batch, depth // part_depth, most_parts))
+    parts = decision.choose("parts", parts, lambda n: 0 < n <= most_parts)
+    share_columns = costs.share_columns_per_row * rows
+    fewest_blocks = _power_of_two(min(shares // (batch * parts), columns // share_columns))
 
-    in_place = _can_read_in_place(product)
-    # `x` is packed again for each block of columns, so then wide blocks beat deep ones.
-    room, deepest = machine.cache_bytes // 2, _DEEPEST_BLOCK // (1 if in_place else 2)
+    block_bytes, deepest = (
+        costs.block_bytes,
+        costs.max_depth if in_place else costs.max_packed_depth,
+    )
     if packed and in_place:
-        room = machine.cache_bytes // _WEIGHTS_SHARE
-        deepest = 2 * room // (tile.columns * itemsize)
-    deep = even_part(math.ceil(slabs / parts), deepest // slab)
-    widest = min(room // (deep * slab), _WIDEST_ROW_OF_TILES // tile.rows) // itemsize
+        block_bytes = costs.weight_block_bytes
+        deepest = costs.weight_panel_bytes // (tile.columns * itemsize)
+    deep = decision.choose("depth", even_part(math.ceil(slabs / parts), deepest // slab))
+
+    def may_span(width: int) -> bool:
+        return width > 0 and not (packed and across % width)
+
+    widest = min(block_bytes // (deep * slab), costs.tile_row_bytes // tile.rows) // itemsize
     width = even_part(across, min(widest // tile.columns, across // fewest_blocks))
-    if packed:
-        width = max(n for n in range(1, width + 1) if across % n == 0)
-    height = even_part(down, _TALLEST_BLOCK // tile.rows) if deep * parts < slabs else down
-    group = None if in_place else even_part(height, _PACKED_TILES)
-    return Blocking(tile, height, width, deep, group, parts, packed, parallel=shares > 0)
+    width = decision.choose("width", max(filter(may_span, range(width + 1))), may_span)
+    is_layered = deep * parts < slabs
+    height = even_part(down, costs.max_block_rows // tile.rows) if is_layered else down
+    height = decision.choose("height", height)
+    group = None if in_place else decision.choose("group", even_part(height, costs.packed_tiles))
+    return Blocking(tile, height, width, deep, group, parts, packed, parallel)
 
 
-def is_packed(product: MatMulNest, machine: Machine) -> bool:
+def is_packed(product: MatMulNest, model: CpuCostModel) -> bool:
     """Whether tiles can read `y` where it lies."""
-    lanes = _lanes(upper_bound(product.extents[COLUMN]), product.x.dtype.itemsize, machine)
-    fits = product.panel and 3 * product.panel // lanes + 2 <= machine.vector_registers
+    lanes = _lanes(upper_bound(product.extents[COLUMN]), product.x.dtype.itemsize, model)
+    # The registers must hold two rows of sums and one of `y`, and leave two to spare.
+    fits = product.panel and 3 * product.panel // lanes + 2 <= model.cpu.vector_registers
     return bool(product.panel and fits and product.panel % lanes == 0)
 
 
-def panel_width(rows: int, columns: int, itemsize: int, machine: Machine) -> int:
+def panel_width(rows: int, columns: int, itemsize: int, model: CpuCostModel) -> int:
     """How many columns of a matrix of weights are best kept together."""
-    tiles = _tiles(_lanes(columns, itemsize, machine), _MOST_POINTERS, machine)
-    narrow = (tile for tile in tiles if tile.vectors <= 4)
-    return min(narrow, key=lambda tile: _step_cost(rows, columns, tile)).columns
+    costs = model.matmul
+    tiles = _tiles(_lanes(columns, itemsize, model), costs.max_row_pointers, model)
+    narrow = (tile for tile in tiles if tile.vectors <= costs.max_panel_vectors)
+    return min(narrow, key=lambda tile: _step_cost(rows, columns, tile, costs)).columns
 
 
-def cost(product: MatMulNest, machine: Machine) -> float:
-    """Rough time for the sums, the packing of `y` and the finish."""
-    batch, rows, columns, depth = map(upper_bound, product.extents)
-    tile, epilogue = _best_tile(product, machine), product.epilogue
+def cost(product: MatMulNest, model: CpuCostModel) -> float:
+    """Rough time for the sums, the packing of `y` and the epilogue."""
+    costs, (batch, rows, columns, depth) = model.matmul, map(upper_bound, product.extents)
+    tile, epilogue = _best_tile(product, model), product.epilogue
 
     def moving_a_row(step: float) -> float:
-        whole = math.ceil(columns / tile.lanes) * _VECTOR_MOVE
-        return whole if step <= 1 else columns * _ELEMENT_MOVE
+        whole = math.ceil(columns / tile.lanes) * costs.vector_move_cost
+        return whole if step <= 1 else columns * costs.element_move_cost
 
-    packing = 0 if is_packed(product, machine) else moving_a_row(product.stride(product.y, COLUMN))
-    finishing = moving_a_row(max(stride(epilogue, access, COLUMN) for access in epilogue.accesses))
-    return batch * (depth * (_step_cost(rows, columns, tile) + packing) + rows * finishing)
+    packing = 0 if is_packed(product, model) else moving_a_row(product.stride(product.y, COLUMN))
+    storing = moving_a_row(max(stride(epilogue, access, COLUMN) for access in epilogue.accesses))
+    return batch * (depth * (_step_cost(rows, columns, tile, costs) + packing) + rows * storing)
 
 
-def _best_tile(product: MatMulNest, machine: Machine) -> Tile:
-    _, rows, columns, _ = map(upper_bound, product.extents)
+def _best_tile(product: MatMulNest, model: CpuCostModel) -> Tile:
+    costs, (_, rows, columns, _) = model.matmul, map(upper_bound, product.extents)
     # A tall tile of a transposed `x` is packed to whole vectors, and then crowds the cache.
-    may_be_tall = has_even_rows(product, _MOST_TILE_ROWS) and _has_near_steps(product)
-    tallest = _MOST_TILE_ROWS if may_be_tall else _MOST_POINTERS
-    tiles = _tiles(_lanes(columns, product.x.dtype.itemsize, machine), tallest, machine)
-    if is_packed(product, machine):
+    may_be_tall = has_even_rows(product, costs.max_tile_rows) and _has_near_steps(product, costs)
+    tallest = costs.max_tile_rows if may_be_tall else costs.max_row_pointers
+    tiles = _tiles(_lanes(columns, product.x.dtype.itemsize, model), tallest, model)
+    if is_packed(product, model):
         tiles = [tile for tile in tiles if tile.columns == product.panel]
-    return min(tiles, key=lambda tile: _step_cost(rows, columns, tile))
+    return min(tiles, key=lambda tile: _step_cost(rows, columns, tile, costs))
 
 
-def _lanes(columns: int, itemsize: int, machine: Machine) -> int:
-    return min(machine.vector_bytes // itemsize, max(_FEWEST_LANES, whole_vector(columns)))
+def _lanes(columns: int, itemsize: int, model: CpuCostModel) -> int:
+    return min(model.lanes(itemsize), max(model.matmul.min_lanes, whole_vector(columns)))
 
 
-def _tiles(lanes: int, tallest: int, machine: Machine) -> list[Tile]:
+def _tiles(lanes: int, tallest: int, model: CpuCostModel) -> list[Tile]:
     # Besides the sums, registers hold a row of `y`, an element of `x` and perhaps their product.
-    spare = machine.vector_registers - 2
+    spare = model.cpu.vector_registers - 2
     return [
         Tile(rows, vectors, lanes)
         for rows in range(1, tallest + 1)
@@ -156,19 +156,19 @@ def _tiles(lanes: int, tallest: int, machine: Machine) -> list[Tile]:
     ]
 
 
-def _step_cost(rows: int, columns: int, tile: Tile) -> float:
-    """Of one step in depth, for all tiles. Loads of `y` come from further than those of `x`."""
-    bottleneck = max(tile.rows * tile.vectors, tile.rows + tile.vectors, _LATENCY)
-    each = bottleneck + 0.4 * tile.vectors + 0.25 * tile.rows
-    return math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns) * each
+def _step_cost(rows: int, columns: int, tile: Tile, costs: MatMulCosts) -> float:
+    """The cost of one step in depth, for all the tiles of a matrix."""
+    tiles = math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
+    return tiles * costs.step_cost(tile.rows, tile.vectors)
 
 
-def _can_read_in_place(product: MatMulNest) -> bool:
-    return isinstance(product.x, Load) and not product.x.operands and _has_near_steps(product)
+def _can_read_in_place(product: MatMulNest, costs: MatMulCosts) -> bool:
+    is_plain_load = isinstance(product.x, Load) and not product.x.operands
+    return is_plain_load and _has_near_steps(product, costs)
 
 
-def _has_near_steps(product: MatMulNest) -> bool:
-    return product.stride(product.x, DEPTH) * product.x.dtype.itemsize <= _FURTHEST_STEP
+def _has_near_steps(product: MatMulNest, costs: MatMulCosts) -> bool:
+    return product.stride(product.x, DEPTH) * product.x.dtype.itemsize <= costs.max_step_bytes
 
 
 def has_even_rows(product: MatMulNest, rows: int) -> bool:
@@ -183,7 +183,7 @@ def whole_vector(length: int) -> int:
 
 
 def _power_of_two(most: int) -> int:
-    """The greatest that is at most `most`, or else one."""
+    """The greatest power of two that is at most `most`, or else one."""
     return 1 << (max(most, 1).bit_length() - 1)
 
 

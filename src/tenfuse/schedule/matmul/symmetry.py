@@ -5,26 +5,24 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from tenfuse.cost_model.matmul import MatMulCosts
 from tenfuse.ir.indexing import index_of, unravel
 from tenfuse.ir.sizes import minimum
 from tenfuse.schedule.matmul.matching import DEPTH, MatMulNest
 
-_NARROWEST_BAND = 96  # Narrower ones lose more in packing than they save.
-_MOST_BANDS = 7
 
-
-def halved(product: MatMulNest) -> MatMulNest | None:
+def halved(product: MatMulNest, costs: MatMulCosts) -> MatMulNest | None:
     """A symmetric `product` as a batch of square blocks, each of which is stored twice.
 
     Rows and columns are cut into an odd number of bands. Pairing each band with itself and with
     the next half of them, round the circle, covers every pair once. The last band overlaps the
-    one before, so some sums are stored more than once: the finish must only store them.
+    one before, so some sums are stored more than once: the epilogue must only store them.
     """
     matrices, side, columns, depth = product.extents
     if not isinstance(side, int) or side != columns:
         return None
     matrix, row, _, k = index_of(product.extents)
-    bands = (min(side // _NARROWEST_BAND, _MOST_BANDS) - 1) | 1
+    bands = (min(side // costs.min_band_rows, costs.max_bands) - 1) | 1
     if bands < 3 or product.at(product.y, (matrix, 0, row, k)) is not product.x:
         return None
 

@@ -1,7 +1,7 @@
-"""Writes a blocked product out as a sweep of ordinary nests.
+"""Writes a blocked product out as loops over ordinary nests.
 
 For each block, a map packs `y` so that the tiles read it in order, unless it comes packed. For each
-row of tiles, a reduction with a store for each register then makes the sums, and a map finishes
+row of tiles, a reduction with a store for each register then makes the sums, and the epilogue takes
 them. The order of a sum depends on the blocking alone, never on how threads share the tiles.
 """
 
@@ -10,50 +10,47 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, terms
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
-from tenfuse.loopir.builder import BlockBuilder, or_zero, parts_in
+from tenfuse.loopir.builder import BlockBuilder, ceil_div, or_zero
 from tenfuse.loopir.dependence import varies
 from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
 from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
 from tenfuse.schedule.matmul.blocking import Blocking, has_even_rows, whole_vector
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
-from tenfuse.schedule.nests import fetching, reordered
-
-_LINE_BYTES = 64
-_STEPS_AHEAD = 8
-_LIKELY_HEIGHT = 8  # Of a block whose rows are counted at run time.
+from tenfuse.schedule.nests import prefetching, reordered
 
 
-def serial_steps(product: MatMulNest, blocking: Blocking) -> list[Stmt]:
-    """The steps that compute `product` on the thread that runs them."""
-    writer = _Writer(product, blocking)
-    writer.all_tiles()
-    return writer.stmts
+def serial_tiles(product: MatMulNest, blocking: Blocking, costs: CpuCostModel) -> list[Stmt]:
+    """The statements that compute `product` on the thread that runs them."""
+    builder = _MatMulBuilder(product, blocking, costs)
+    builder.all_tiles()
+    return builder.stmts
 
 
-def blocked_steps(
-    product: MatMulNest, blocking: Blocking, nests: Sequence[Nest]
+def parallel_tiles(
+    product: MatMulNest, blocking: Blocking, nests: Sequence[Nest], costs: CpuCostModel
 ) -> list[Nest | ParallelFor]:
-    """The steps that compute `product`, in place of `nests`: the reduction and any epilogue."""
-    writer = _Writer(product, blocking)
-    tiles = writer.matrices * writer.tiles_down * writer.tiles_across
+    """The statements that replace `nests`, which are the reduction and any epilogue."""
+    builder = _MatMulBuilder(product, blocking, costs)
+    tiles = builder.matrices * builder.tiles_down * builder.tiles_across
     count = tiles if blocking.parallel else minimum(tiles, 1)
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     if blocking.parallel:
-        writer.some_tiles(begin.expr, end.expr)
+        builder.some_tiles(begin.expr, end.expr)
     else:
-        writer.all_tiles()
+        builder.all_tiles()
     if blocking.parts == 1:
-        return [ParallelFor(count, begin, end, writer.stmts, list(nests))]
+        return [ParallelFor(count, begin, end, builder.stmts, list(nests))]
     at = index_of(product.epilogue.extents)
-    total = product.as_map([load(writer.partial, (n, *at)) for n in range(blocking.parts)])
-    return [ParallelFor(count, begin, end, writer.stmts, [nests[0]]), total]
+    total = product.as_map([load(builder.partial, (n, *at)) for n in range(blocking.parts)])
+    return [ParallelFor(count, begin, end, builder.stmts, [nests[0]]), total]
 
 
-class _Writer(BlockBuilder):
+class _MatMulBuilder(BlockBuilder):
     # The block that the open loops are at: in which matrix and part of the depth, its first
     # column and its tiles across, and its first slab and how many it has.
     batch: Size
@@ -66,14 +63,15 @@ class _Writer(BlockBuilder):
     continues: Size
     ends: Size
 
-    def __init__(self, product: MatMulNest, blocking: Blocking) -> None:
+    def __init__(self, product: MatMulNest, blocking: Blocking, costs: CpuCostModel) -> None:
         super().__init__()
         self.product, self.blocking, self.tile = product, blocking, blocking.tile
+        self.costs = costs
         batch, rows, columns, _ = product.extents
         self.matrices = batch * blocking.parts
-        self.tiles_down = parts_in(rows, self.tile.rows)
-        self.tiles_across = parts_in(columns, self.tile.columns)
-        self.span = parts_in(product.slabs, blocking.parts)
+        self.tiles_down = ceil_div(rows, self.tile.rows)
+        self.tiles_across = ceil_div(columns, self.tile.columns)
+        self.span = ceil_div(product.slabs, blocking.parts)
         self.most_steps = blocking.depth * math.prod(product.slab)
         block_columns = blocking.width * self.tile.columns
         self.packed_y = self._private(blocking.width, self.most_steps, self.tile.columns)
@@ -92,12 +90,12 @@ class _Writer(BlockBuilder):
         down = self.tiles_down
         each = self.let("tiles", down * self.tiles_across, 1, down * self.tiles_across)
         first = self.let("first_matrix", begin // each, 0, self.matrices - 1)
-        stop = self.let("last_matrix", parts_in(end, each), 1, self.matrices)
+        stop = self.let("last_matrix", ceil_div(end, each), 1, self.matrices)
 
         def own_rows(left: Size) -> tuple[Size, Size]:
             # A row of the block belongs to the thread that has its first tile.
             before = matrix * each + left * down
-            low, high = (parts_in(maximum(at - before, 0), self.width) for at in (begin, end))
+            low, high = (ceil_div(maximum(at - before, 0), self.width) for at in (begin, end))
             return self.part("low", down, low, least=0), self.part("high", down, high, least=0)
 
         with self.loop("matrix", *((0, 1) if self.matrices == 1 else (first, stop))) as matrix:
@@ -108,13 +106,13 @@ class _Writer(BlockBuilder):
         batches = self.product.extents[0]
         self.batch = self.let("batch", matrix // blocking.parts, 0, batches - 1)
         self.depth_part = matrix % blocking.parts
-        with self.loop("block", 0, parts_in(across, blocking.width)) as block:
+        with self.loop("block", 0, ceil_div(across, blocking.width)) as block:
             left, even = block * blocking.width, across % blocking.width == 0
             left = left if even else self.let("left", left, 0, across - 1)
             self.left = left * self.tile.columns
             self.width = self.part("width", blocking.width, across - left)
             low, high = rows_from(left)
-            with self.loop("chunk", 0, parts_in(high - low, blocking.height)) as chunk:
+            with self.loop("chunk", 0, ceil_div(high - low, blocking.height)) as chunk:
                 first = self.let("first", low + chunk * blocking.height, 0, self.tiles_down - 1)
                 self._layers(first, self.part("height", blocking.height, high - first))
 
@@ -124,7 +122,7 @@ class _Writer(BlockBuilder):
         start = self.depth_part * self.span
         stop = minimum(start + self.span, whole)
         # An empty sum still has its zeros stored.
-        with self.loop("layer", 0, maximum(parts_in(stop - start, deep), 1)) as layer:
+        with self.loop("layer", 0, maximum(ceil_div(stop - start, deep), 1)) as layer:
             self.front = start + layer * deep
             if self.blocking.parts > 1 or whole % deep != 0:
                 self.front = self.let("front", self.front, 0, maximum(whole - 1, 0))
@@ -149,7 +147,7 @@ class _Writer(BlockBuilder):
             even = product.extents[ROW] % tall == 0
             skipped = 0 if even else self.let("skipped", wanted - top, 0, tall - 1)
             self._sum([self._x(top + r, self._kernel_step) for r in range(tall)], tile)
-            self._finish(tile, top, skipped, self.part("rows", tall, tall - skipped))
+            self._pass_on(tile, top, skipped, self.part("rows", tall, tall - skipped))
 
     def _uneven_rows(self, first: Size, height: Size) -> None:
         """Each row gets a pointer of its own. Past the last row, that one is read again."""
@@ -157,11 +155,11 @@ class _Writer(BlockBuilder):
         with self.loop("tile", 0, height) as tile:
             top = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
             rows = (minimum(top + r, whole - 1) for r in range(tall))
-            factors = [self._settled(self._x(row, self._kernel_step)) for row in rows]
+            factors = [self._with_row_hoisted(self._x(row, self._kernel_step)) for row in rows]
             self._sum(factors, tile)
-            self._finish(tile, top, 0, self.part("rows", tall, whole - top))
+            self._pass_on(tile, top, 0, self.part("rows", tall, whole - top))
 
-    def _settled(self, x: Scalar) -> Scalar:
+    def _with_row_hoisted(self, x: Scalar) -> Scalar:
         """The load `x`, with the divisions that find its row made ahead of the sums."""
         assert isinstance(x, Load)
         index = []
@@ -195,7 +193,7 @@ class _Writer(BlockBuilder):
 
     def _packed_rows(self, first: Size, height: Size, most: int) -> None:
         tall, down = self.tile.rows, self.tiles_down
-        with self.loop("group", 0, parts_in(height, most)) as group:
+        with self.loop("group", 0, ceil_div(height, most)) as group:
             start = self.let("start", first + group * most, 0, down - 1)
             count = self.part("count", most, minimum(height - group * most, down - start))
             packed = self._pack_x(start * tall, count, most)
@@ -203,7 +201,9 @@ class _Writer(BlockBuilder):
                 tile = self.let("tile", group * most + member, 0, self.blocking.height - 1)
                 self._sum([load(packed, (member, r, self._kernel_step)) for r in range(tall)], tile)
                 top = self.let("own", start + member, 0, down - 1) * tall
-                self._finish(tile, top, 0, self.part("rows", tall, self.product.extents[ROW] - top))
+                self._pass_on(
+                    tile, top, 0, self.part("rows", tall, self.product.extents[ROW] - top)
+                )
 
     def _pack_x(self, top: Size, count: Size, most: int) -> Buffer:
         """Copies tiles of `x` in the order they lie in, since the sums read single elements."""
@@ -221,7 +221,7 @@ class _Writer(BlockBuilder):
         x = or_zero(self._x(row, k), product.extents[ROW] - 1 - row)
         nest = Nest(extents, (Store(packed, (tile, r, k), x),))
         if transposed:
-            nest = self._fetching(reordered(nest, (*range(2, len(extents)), 0, 1)))
+            nest = self._prefetching(reordered(nest, (*range(2, len(extents)), 0, 1)))
         self.stmts.append(nest)
         return packed
 
@@ -236,12 +236,14 @@ class _Writer(BlockBuilder):
         transposed = product.stride(product.y, DEPTH) < product.stride(product.y, COLUMN)
         last = len(extents) - 1
         if not transposed:
-            nest = self._fetching(reordered(nest, (*range(2, last), 0, 1, last)))
+            nest = self._prefetching(reordered(nest, (*range(2, last), 0, 1, last)))
         self.stmts.append(nest)
 
-    def _fetching(self, packing: Nest) -> Nest:
+    def _prefetching(self, packing: Nest) -> Nest:
         """Packing that goes step by step in depth takes a little of each of many rows."""
-        return packing if self.product.slab else fetching(packing, _STEPS_AHEAD)
+        return (
+            packing if self.product.slab else prefetching(packing, self.costs.matmul.prefetch_steps)
+        )
 
     def _sum(self, rows_of_x: Sequence[Scalar], number: Size) -> None:
         """Makes the sums of the block's row of tiles `number`."""
@@ -273,12 +275,13 @@ class _Writer(BlockBuilder):
         if not (blocking.packed and isinstance(first, Load)) or first.buffer.span[1] < block:
             return ()
         fixed = isinstance(self.tiles_down, int)
-        height = blocking.height if fixed else min(blocking.height, _LIKELY_HEIGHT)
-        pace, line = math.ceil(self.tile.columns / height), _LINE_BYTES // first.dtype.itemsize
+        height = blocking.height if fixed else min(blocking.height, self.costs.matmul.likely_height)
+        pace = math.ceil(self.tile.columns / height)
+        line = self.costs.cpu.line_bytes // first.dtype.itemsize
         start = first.buffer.address(first.index) + block + steps_made * pace
         return tuple((first.buffer, start + offset) for offset in range(0, pace, line))
 
-    def _finish(self, tile: Size, top: Size, skipped: Size, rows: Size) -> None:
+    def _pass_on(self, tile: Size, top: Size, skipped: Size, rows: Size) -> None:
         """Passes on `rows` rows of sums: to the next layer, or after the last one to the result."""
         product, blocking = self.product, self.blocking
         most = blocking.width * self.tile.columns

@@ -1,7 +1,15 @@
-"""Merges nests into one body: sibling outputs, and producers that are read at a single offset.
+"""Fuses nests into one body: sibling outputs, and producers that are read at a single offset.
 
 The nests of a group are shifted into a common box, each storing only where its own box is. What
-one of them stores and a later one loads at the same point is passed on in a register.
+one of them stores and a later one loads at the same point is passed on in a register, and stores
+that nothing reads any more are dropped. Every dependence between nests is kept.
+
+    map i < n:                              map i < n:
+      t[i] = exp(x[i])                        t0 = exp(x[i])
+    map i < n:                      =>        y[i] = add(t0, 1)
+      y[i] = add(t[i], 1)                     z[i] = multiply(t0, 2) if i < n - 1
+    map i < n - 1:
+      z[i] = multiply(t[i], 2)
 """
 
 from __future__ import annotations
@@ -12,58 +20,55 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from tenfuse.cost_model.common import FusionCosts
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, constant_part
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
-from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
+from tenfuse.loopir.expressions import Scalar, apply, holds, load
 from tenfuse.loopir.statements import (
-    LONGEST_BODY,
     Kind,
     LoopProgram,
     Nest,
     Store,
-    handled_whole,
-    scalars_of,
+    escaping_buffers,
+    loaded_buffers,
     walk,
 )
-
-_LEAST_FILL = 0.7  # The share of the common box that each member must cover.
 
 # Where a nest's point zero lies in its group's box.
 _Shift: TypeAlias = tuple[int, ...]
 
 
-def fuse_nests(program: LoopProgram, longest: int) -> None:
+def fuse_nests(program: LoopProgram, costs: FusionCosts) -> None:
     nests = [stmt for stmt in walk(program.body) if isinstance(stmt, Nest)]
     writers = Counter(b for nest in nests for b in {store.buffer for store in nest.stores})
-    writers.update([*handled_whole(program.body)] * 2)
     whole = {buffer for buffer, count in writers.items() if count == 1 and buffer.is_temporary}
-    rewrite_runs(program.body, lambda run: fused(run, whole, longest))
+    whole -= escaping_buffers(program.body)
+    rewrite_runs(program.body, lambda run: fused(run, whole, costs))
     while _drop_unread_stores(program):
         pass
 
 
-def fused(nests: Sequence[Nest], whole: set[Buffer], longest: int = LONGEST_BODY) -> list[Nest]:
-    """Consecutive nests, merged. Each buffer in `whole` is written by one nest of the program."""
-    return [group.fused(whole) for group in cluster(nests, lambda n: _Group(n, longest))]
+def fused(nests: Sequence[Nest], whole: set[Buffer], costs: FusionCosts) -> list[Nest]:
+    """Consecutive nests, fused. Each buffer in `whole` is written by one nest of the program."""
+    return [group.fused(whole) for group in cluster(nests, lambda n: _Group(n, costs))]
 
 
 class _Group:
-    def __init__(self, nest: Nest, longest: int) -> None:
-        self.shifts: dict[Nest, _Shift] = {}  # Last to run first.
-        self.last = nest
-        self.room = longest
+    def __init__(self, nest: Nest, costs: FusionCosts) -> None:
+        self.shifts: dict[Nest, _Shift] = {}  # In the reverse of the order in which they run.
+        self.last, self.costs = nest, costs
+        self.budget = costs.max_body_cost
         # Where the group reads or writes each buffer, as the starts of its indices.
         self.anchors: defaultdict[object, set[tuple[Size, ...]]] = defaultdict(set)
         self._add(nest, (0,) * len(nest.extents))
 
     def join(self, nest: Nest, successors: Sequence[Nest]) -> bool:
         last = self.last
-        alike = (nest.kind, nest.along, len(nest.extents)) == (
-            (last.kind, last.along, len(last.extents))
-        )
-        if not alike or nest.cost > self.room:
+        same_rank = len(nest.extents) == len(last.extents)
+        alike = same_rank and nest.kind is last.kind and nest.along == last.along
+        if not alike or nest.cost > self.budget:
             return False
         shift: _Shift | None = (0,) * len(nest.extents)
         if nest.kind is not Kind.MAP:
@@ -80,7 +85,7 @@ class _Group:
 
     def _add(self, nest: Nest, shift: _Shift) -> None:
         self.shifts[nest] = shift
-        self.room -= nest.cost
+        self.budget -= nest.cost
         for key, starts in _anchors(nest):
             self.anchors[key].add(tuple(start - by for start, by in zip(starts, shift)))
 
@@ -108,7 +113,7 @@ class _Group:
 
     def _sibling_shift(self, nest: Nest) -> _Shift | None:
         """The shift that lines up the most accesses, the stores above all."""
-        # A temporary may yet slide in a sweep, which stores that outlive the sweep would prevent.
+        # A temporary may yet get a sliding window, which a lasting store beside it would prevent.
         if _is_temporary(nest) != _is_temporary(self.last):
             return None
         votes: Counter[_Shift] = Counter()
@@ -116,8 +121,10 @@ class _Group:
             for theirs in self.anchors.get(key, ()):
                 gaps = [start - other for start, other in zip(starts, theirs)]
                 if all(isinstance(gap, int) for gap in gaps):
-                    votes[tuple(map(constant_part, gaps))] += 1 if isinstance(key, Buffer) else 100
-        likely = [*(shift for shift, _ in votes.most_common(4)), (0,) * len(nest.extents)]
+                    weight = 1 if isinstance(key, Buffer) else self.costs.store_alignment_weight
+                    votes[tuple(map(constant_part, gaps))] += weight
+        likely = [shift for shift, _ in votes.most_common(self.costs.shifts_tried)]
+        likely.append((0,) * len(nest.extents))
         fitting = [shift for shift in likely if self._fills_box(nest, shift)]
 
         def row_length(shift: _Shift) -> int:
@@ -131,7 +138,7 @@ class _Group:
             return False
         members = {**self.shifts, nest: shift}
         points = math.prod(map(upper_bound, _common_box(members)[1]))
-        return all(member.points >= _LEAST_FILL * points for member in members)
+        return all(member.points >= self.costs.min_fill * points for member in members)
 
     def fused(self, whole: set[Buffer]) -> Nest:
         """One nest for the group. The buffers in `whole` are written by a single nest."""
@@ -192,9 +199,7 @@ def _common_box(shifts: dict[Nest, _Shift]) -> tuple[_Shift, tuple[Size, ...]]:
 
 
 def _drop_unread_stores(program: LoopProgram) -> bool:
-    read = handled_whole(program.body)
-    for stmt in walk(program.body):
-        read |= {scalar.buffer for scalar in scalars_of(stmt) if isinstance(scalar, Load)}
+    read = escaping_buffers(program.body) | loaded_buffers(program.body)
     dropped = False
 
     def pruned(run: list[Nest]) -> list[Nest]:

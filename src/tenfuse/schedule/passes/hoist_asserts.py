@@ -1,11 +1,12 @@
 """Makes all of a program's checks before it writes to an argument, so that nothing need be saved.
 
-That takes checks whose conditions do not depend on those writes.
+That takes checks whose conditions do not depend on those writes. The program stays as it is unless
+every check can move.
 
-    for i in range(n):                  for i in range(n):
-        check(at[i] < m)       =>           check(at[i] < m)
-        counts[at[i]] += 1              for i in range(n):
-                                            counts[at[i]] += 1
+    for i from 0 to n:                      for i from 0 to n:
+      assert at[i] < m              =>        assert at[i] < m
+      counts[at[i]] += 1                    for i from 0 to n:
+                                              counts[at[i]] += 1
 """
 
 from __future__ import annotations
@@ -39,7 +40,6 @@ _Names: TypeAlias = set[Buffer | Symbol]
 
 
 def hoist_asserts(program: LoopProgram, arguments: Collection[Buffer]) -> None:
-    """It changes nothing unless every check can move."""
     stmts, users = program.body, users_of(program.body)
     writers = (at for at, stmt in enumerate(stmts) if not _defined([stmt]).isdisjoint(arguments))
     first = next(writers, len(stmts))
@@ -67,7 +67,7 @@ def hoist_asserts(program: LoopProgram, arguments: Collection[Buffer]) -> None:
 
 
 def _checks_of(stmt: Stmt, users: dict[Buffer, set[Stmt]]) -> list[Stmt] | None:
-    """A copy of `step` that only makes its checks; None if they need what it computes for good."""
+    """A copy of `stmt` that only makes its checks; None if they need its lasting stores."""
     inside = list(walk([stmt]))
     if not any(isinstance(inner, Assert) for inner in inside):
         return []
@@ -111,7 +111,7 @@ def _with_blocks(stmt: Stmt, blocks: Sequence[list[Stmt]]) -> Stmt:
 
 
 def _defined(stmts: Sequence[Stmt]) -> _Names:
-    """The buffers that `steps` write, and the symbols that they define."""
+    """The buffers that `stmts` write, and the symbols that they define."""
     names = _Names()
     for stmt in walk(stmts):
         if isinstance(stmt, Nest):

@@ -1,20 +1,32 @@
-"""Groups nests into sweeps: passes along an outer axis, in which they advance together.
+"""Groups nests that can advance together along an outer axis, and shares their rows among threads.
 
-A stage may run some rows ahead of its readers. What it stores for them alone then lives in a
-small buffer for each thread, which slides along with the sweep. A thread computes a few rows
-before its own to fill that buffer, so it never needs what another thread has stored.
+A stage may run some rows ahead of its readers. What it stores for them alone then lives in a small
+window for each thread, which slides along. A thread computes a few warm-up rows before its own to
+fill that window, so it never needs what another thread has stored. `tiling` writes the loops.
+
+    t: shared [n, m]                        t: private [2, m]
+    map i < n, j < m:                       parallel begin to end of n - 1:
+      t[i, j] = tanh(x[i, j])                 for i from begin - 1 to end:
+    map i < n - 1, j < m:           =>          map j < m:
+      y[i, j] = t[i + 1, j] - t[i, j]             t[(i + 1) % 2, j] = tanh(x[i + 1, j])
+                                                if i >= begin:
+                                                  map j < m:
+                                                    y[i, j] = t[(i + 1) % 2, j] - t[i % 2, j]
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
+from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import (
-    LEAST_PARALLEL_WORK,
     Access,
     Kind,
     LoopProgram,
@@ -23,68 +35,75 @@ from tenfuse.loopir.statements import (
     users_of,
     walk,
 )
-from tenfuse.schedule.matmul.streaming import FEWEST_TASKS, Stream
-from tenfuse.schedule.passes.tiling import Level, Stage, Window, row_bytes, tile
-
-_ENOUGH_ROWS = 48  # To share evenly among threads.
-_LEAST_ROW = 1024  # Bytes, below which a deeper axis is not worth sweeping.
-_CROSSING_COST = 16  # In additions, of an element's journey to another core's cache and back.
+from tenfuse.schedule.matmul.streaming import Stream
+from tenfuse.schedule.passes.tiling import Level, Stage, Window, row_bytes, tile, tile_height
 
 
-def slide_windows(program: LoopProgram, cache_bytes: int, streams: Mapping[Nest, Stream]) -> None:
-    """`streams` are the products among the nests."""
+def slide_windows(
+    program: LoopProgram, streams: Mapping[Nest, Stream], costs: CpuCostModel
+) -> None:
+    """`streams` are the matrix products among the nests."""
     users = users_of(program.body)
     spread = {
         store.buffer
         for stmt in walk(program.body)
-        if isinstance(stmt, Nest) and stmt.work >= LEAST_PARALLEL_WORK
+        if isinstance(stmt, Nest) and stmt.work >= costs.threads.min_work
         for store in stmt.stores
     }
 
-    def swept(run: list[Nest]) -> list[Stmt]:
-        plans = cluster(run, lambda nest: _Plan(nest, 0, users, streams))
-        return [stmt for plan in plans for stmt in _steps(plan, cache_bytes, spread)]
+    def tiled(run: list[Nest]) -> list[Stmt]:
+        bands = cluster(run, lambda nest: _Band(nest, 0, users, streams, costs))
+        return [stmt for band in bands for stmt in _tiled(band, spread, costs)]
 
-    rewrite_runs(program.body, swept)
-
-
-def _work_alone(nest: Nest, spread: set[Buffer]) -> int:
-    """Its work on one thread, which must fetch the `spread` buffers from other cores."""
-    if not all(isinstance(extent, int) for extent in nest.extents):
-        return nest.work  # This counts its room, which may be far more than it uses.
-    sizes = [math.prod(buffer.shape) for buffer in nest.accesses_to if buffer in spread]
-    return nest.work + _CROSSING_COST * sum(min(size, nest.points) for size in sizes)
+    rewrite_runs(program.body, tiled)
 
 
-def _steps(plan: _Plan, cache_bytes: int, spread: set[Buffer]) -> Sequence[Stmt]:
-    nests = list(reversed(plan.stages))
-    if not plan.sweeps or sum(_work_alone(nest, spread) for nest in nests) < LEAST_PARALLEL_WORK:
+def _tiled(band: _Band, spread: set[Buffer], costs: CpuCostModel) -> Sequence[Stmt]:
+    nests = list(reversed(band.stages))
+    if not band.is_tileable:
         return nests
-    levels = [plan.level()]
-    rows = upper_bound(nests[0].extents[0])
-    streams = {nest: plan.streams[nest] for nest in nests if nest in plan.streams}
-    enough = FEWEST_TASKS if streams else _ENOUGH_ROWS
-    while deeper := plan.deeper():
-        cramped = row_bytes(nests, plan.axis) > cache_bytes // 4
-        if not (rows < enough or (cramped and len(nests) > 1 and not streams)):
+    decision = costs.decide("tiling", summary(nests))
+    work = sum(_serial_work(nest, spread, costs) for nest in nests)
+    if not decision.choose_flag("parallel", work >= costs.threads.min_work):
+        return nests
+    streams = {nest: band.streams[nest] for nest in nests if nest in band.streams}
+    best = _best_axes(band, nests, bool(streams), costs)
+    axes = decision.choose("axes", best, lambda n: 0 < n <= len(list(band.by_axis())))
+    levels = [each.level() for each in islice(band.by_axis(), axes)]
+    height = decision.choose("height", tile_height(nests, levels, streams, costs))
+    return [tile(nests, levels, height)]
+
+
+def _serial_work(nest: Nest, spread: set[Buffer], costs: CpuCostModel) -> int:
+    """The work of `nest` on one thread, which must fetch the `spread` buffers from other cores."""
+    if not all(isinstance(extent, int) for extent in nest.extents):
+        return nest.work  # Its upper bound already overstates the work.
+    sizes = [math.prod(buffer.shape) for buffer in nest.accesses_to if buffer in spread]
+    return nest.work + costs.threads.crossing_cost * sum(min(size, nest.points) for size in sizes)
+
+
+def _best_axes(band: _Band, nests: Sequence[Nest], has_streams: bool, costs: CpuCostModel) -> int:
+    """How many outer axes to cut: more while rows are too few to share, or too long for L2."""
+    enough = costs.threads.min_matmul_tasks if has_streams else costs.threads.min_rows
+    rows, has_windows = 1, len(nests) > 1 and not has_streams
+    for axis, _ in enumerate(band.by_axis()):
+        rows *= upper_bound(nests[0].extents[axis])
+        nbytes = row_bytes(nests, axis)
+        is_too_long = has_windows and nbytes > costs.tiling.max_row_bytes
+        if nbytes < costs.tiling.min_row_bytes or not (rows < enough or is_too_long):
             break
-        if row_bytes(nests, plan.axis) < _LEAST_ROW:
-            break
-        plan = deeper
-        levels.append(plan.level())
-        rows *= upper_bound(nests[0].extents[plan.axis])
-    return [tile(nests, levels, streams)]
+    return axis + 1
 
 
 class _Row(NamedTuple):
-    """An access's position along one dimension of its buffer, which is the swept axis + `start`."""
+    """An access's position along one dimension of its buffer, as the tiled axis + `start`."""
 
     dimension: int
     start: int
 
 
-class _Plan:
-    """The nests of a sweep along `axis`, and how far ahead each runs."""
+class _Band:
+    """Nests that advance together along `axis`, and how far ahead each runs."""
 
     def __init__(
         self,
@@ -92,12 +111,13 @@ class _Plan:
         axis: int,
         users: Mapping[Buffer, set[Stmt]],
         streams: Mapping[Nest, Stream],
+        costs: CpuCostModel,
     ) -> None:
         self.axis, self.users, self.last, self.streams = axis, users, last, streams
-        self.sweeps = self._can_sweep(last)
-        self.stages = {last: Stage(0, 0)}  # Last to run first.
+        self.costs, self.is_tileable = costs, self._can_tile(last)
+        self.stages = {last: Stage(0, 0)}  # In the reverse of the order in which they run.
 
-    def _can_sweep(self, nest: Nest) -> bool:
+    def _can_tile(self, nest: Nest) -> bool:
         independent = self.axis not in nest.along and nest.kind is not Kind.SCATTER
         axes = self.streams[nest].axes if nest in self.streams else len(nest.extents)
         return independent and self.axis < axes and nest.points > 0
@@ -110,11 +130,12 @@ class _Plan:
         return None
 
     def join(self, nest: Nest, successors: Sequence[Nest], needs_affinity: bool = True) -> bool:
-        if not (self.sweeps and self._can_sweep(nest)):
+        if not (self.is_tileable and self._can_tile(nest)):
             return False
         rows = self.last.extents[self.axis]
+        most = self.costs.tiling.max_row_surplus * upper_bound(rows)
         surplus = nest.extents[self.axis] - rows
-        if not isinstance(surplus, int) or abs(surplus) > upper_bound(rows) / 2:
+        if not isinstance(surplus, int) or abs(surplus) > most:
             return False
         if successors:
             stage = self._ahead_of(nest, successors)
@@ -125,7 +146,7 @@ class _Plan:
         return stage is not None
 
     def _beside(self, nest: Nest) -> Stage | None:
-        """In step with a member that uses one of the same buffers, the written ones first."""
+        """A stage in step with a member that shares a buffer, preferring a written one."""
         for access in reversed(nest.accesses):
             for other, stage in self.stages.items():
                 for theirs in other.accesses_to.get(access.buffer, ()):
@@ -193,14 +214,21 @@ class _Plan:
                 windows[buffer] = Window(reaches[0][0], earliest, oldest, newest)
         return Level(self.stages, windows)
 
-    def deeper(self) -> _Plan | None:
-        """The same nests swept along the next axis, if each row of this one stands alone."""
+    def by_axis(self) -> Iterator[_Band]:
+        """This band, and then the same nests along each further axis that can be tiled too."""
+        yield self
+        if self._deeper:
+            yield from self._deeper.by_axis()
+
+    @cached_property
+    def _deeper(self) -> _Band | None:
+        """The same nests along the next axis, if each row of this one stands alone."""
         rows = {(nest.extents[self.axis], stage) for nest, stage in self.stages.items()}
-        plan = _Plan(self.last, self.axis + 1, self.users, self.streams)
-        if len(rows) > 1 or not plan.sweeps:
+        band = _Band(self.last, self.axis + 1, self.users, self.streams, self.costs)
+        if len(rows) > 1 or not band.is_tileable:
             return None
         for nest in list(self.stages)[1:]:
-            successors = [other for other in plan.stages if any(conflicts(nest, other))]
-            if not plan.join(nest, successors, needs_affinity=False):
+            successors = [other for other in band.stages if any(conflicts(nest, other))]
+            if not band.join(nest, successors, needs_affinity=False):
                 return None
-        return plan if plan.level().windows.keys() == self.level().windows.keys() else None
+        return band if band.level().windows.keys() == self.level().windows.keys() else None

@@ -1,7 +1,14 @@
-"""Writes a planned sweep out as loops over tiles, and shrinks its private buffers.
+"""Writes a band of nests out as a parallel loop over tiles of rows, and folds its windows' storage.
 
-Long rows are taken one at a time, and a private buffer is a ring of rows. Short rows are taken
-in blocks, so that vectors stay full; a block computes its few leading rows again instead.
+Long rows are taken one at a time, and a window is a ring of rows, as `sliding_window` shows. Short
+rows are taken in blocks, so that vectors stay full; each block computes its warm-up rows again.
+
+    t: shared [n, 4]                        t: private [129, 4]
+    map i < n, j < 4:                       parallel tile:
+      t[i, j] = exp(x[i, j])                  map i < 129, j < 4:
+    map i < n - 1, j < 4:           =>          t[i, j] = exp(x[128 * tile + i, j])
+      y[i, j] = t[i + 1, j] - t[i, j]         map i < 128, j < 4:
+                                                y[128 * tile + i, j] = t[i + 1, j] - t[i, j]
 """
 
 from __future__ import annotations
@@ -12,16 +19,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
-from tenfuse.schedule.matmul.streaming import FEWEST_TASKS, Stream
-
-_TILE_BYTES = 32 * 1024  # What one tile touches should stay in the first-level cache.
-_MOST_PRODUCT_ROWS = 96
-_LEAST_TILE_POINTS = 512  # Fewer do not repay the setting up of a nest's loops.
+from tenfuse.schedule.matmul.streaming import Stream
 
 
 class Stage(NamedTuple):
@@ -44,7 +48,7 @@ class Window(NamedTuple):
 
 
 class Level(NamedTuple):
-    """The plan along one axis."""
+    """How a band's nests advance along one axis."""
 
     stages: dict[Nest, Stage]
     windows: dict[Buffer, Window]
@@ -61,16 +65,13 @@ def row_bytes(nests: Sequence[Nest], axis: int) -> int:
     return sum(touched.values())
 
 
-def tile(
-    nests: Sequence[Nest], levels: Sequence[Level], streams: Mapping[Nest, Stream]
-) -> ParallelFor:
-    """Tiles along the last level's axis. Rows of the axes before it are independent."""
+def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> ParallelFor:
+    """Tiles of `height` rows along the last level's axis. The axes before it are independent."""
     axis, (stages, windows) = len(levels) - 1, levels[-1]
     first = min(-stage.lead for stage in stages.values())
     ends = [nest.extents[axis] - stage.lead for nest, stage in stages.items()]
     rows = max(ends, key=constant_part) - first
     warmup = max(stage.warmup for stage in stages.values())
-    height = _height_for_products(streams, axis) if streams else _tile_height(nests, axis, warmup)
     tiles = (rows + height - 1) // height
     outer_shape = nests[0].extents[:axis]
     count = product(outer_shape) * tiles
@@ -124,7 +125,7 @@ def tile(
             stores.append(store._replace(index=folded(store.buffer, store.index), guards=guards))
         return replace(tiled, stores=tuple(stores))
 
-    def stage_steps(group: Sequence[Nest], stage: Stage, length: Size, name: str) -> list[Stmt]:
+    def stage_stmts(group: Sequence[Nest], stage: Stage, length: Size, name: str) -> list[Stmt]:
         since: Size = top + stage.lead
         if not (stage.warmup or early) and stage.lead == -first and length == tiles * height:
             return [some_rows(nest, stage, since, height) for nest in group]
@@ -140,7 +141,7 @@ def tile(
 
     body: list[Stmt] = []
     for (stage, length), group in groupby(nests, lambda nest: (stages[nest], nest.extents[axis])):
-        body += stage_steps(list(group), stage, length, f"nest{len(body)}")
+        body += stage_stmts(list(group), stage, length, f"nest{len(body)}")
     own_tiles: list[Stmt] = [
         Let(low, position(maximum(begin.expr - outer.expr * tiles, 0))),
         Let(high, position(minimum(end.expr - outer.expr * tiles, tiles))),
@@ -150,25 +151,33 @@ def tile(
     return ParallelFor(count, begin, end, [rows_of_tiles], list(nests))
 
 
-def _height_for_products(streams: Mapping[Nest, Stream], axis: int) -> int:
-    """Enough rows to repay each product's weights, and more while they leave enough tasks."""
-    heights = []
-    for nest, stream in streams.items():
-        lengths = [upper_bound(extent) for extent in nest.extents[: stream.axes]]
-        each, plenty = math.prod(lengths[axis + 1 :]), math.prod(lengths) // (2 * FEWEST_TASKS)
-        rows = max(min(plenty, _MOST_PRODUCT_ROWS), stream.rows)
-        heights.append(
-            rows - rows % min(stream.rows, 24) if each == 1 else max(round(rows / each), 1)
-        )
-    return max(heights)
-
-
-def _tile_height(nests: Sequence[Nest], axis: int, warmup: int) -> int:
+def tile_height(
+    nests: Sequence[Nest],
+    levels: Sequence[Level],
+    streams: Mapping[Nest, Stream],
+    costs: CpuCostModel,
+) -> int:
+    axis, warmup = len(levels) - 1, max(stage.warmup for stage in levels[-1].stages.values())
+    if streams:
+        return max(_stream_height(nest, stream, axis, costs) for nest, stream in streams.items())
+    tiling = costs.tiling
     points = max(math.prod(map(upper_bound, nest.extents[axis + 1 :])) for nest in nests)
-    fitting = _TILE_BYTES // max(row_bytes(nests, axis), 1)
-    if warmup and fitting < 16 * warmup and points >= _LEAST_TILE_POINTS // 8:
+    fitting = tiling.tile_bytes // max(row_bytes(nests, axis), 1)
+    repaying_warmup = tiling.rows_per_warmup_row * warmup
+    if fitting < repaying_warmup and points >= tiling.min_ring_row_points:
         return 1
     rows = max(upper_bound(nest.extents[axis]) for nest in nests)
-    height = max(min(fitting, rows // 8), -(-_LEAST_TILE_POINTS // max(points, 1)), 16 * warmup)
+    repaying_loops = math.ceil(tiling.min_tile_points / max(points, 1))
+    height = max(min(fitting, rows // tiling.min_tiles), repaying_loops, repaying_warmup)
     # A power of two keeps the tiles of contiguous rows whole vectors long.
     return 1 << (height.bit_length() - 1)
+
+
+def _stream_height(nest: Nest, stream: Stream, axis: int, costs: CpuCostModel) -> int:
+    """Enough rows to repay a product's weights, and more while they leave enough tasks."""
+    lengths = [upper_bound(extent) for extent in nest.extents[: stream.axes]]
+    plenty = math.prod(lengths) // (2 * costs.threads.min_matmul_tasks)
+    rows = max(min(plenty, costs.tiling.max_matmul_rows), stream.rows)
+    if (each := math.prod(lengths[axis + 1 :])) != 1:
+        return max(round(rows / each), 1)
+    return rows - rows % min(stream.rows, costs.tiling.matmul_row_multiple)

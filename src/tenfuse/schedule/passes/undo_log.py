@@ -1,13 +1,13 @@
-"""Saves the elements of an argument that a run overwrites before a step that may fail.
+"""Saves the elements of an argument that a run overwrites before a statement that may fail.
 
 The runtime then puts them back, so that a failed run changes nothing. A log takes single elements
 until it is full, and then a copy of the whole argument, so saving never costs much more than the
 run's own work.
 
-    x[i] = a                    save x[i]
-    check(j < n)        =>      x[i] = a
-    x[j] = b                    check(j < n)
-                                x[j] = b
+    x[i] = a                                save x at i
+    assert j < n                    =>      x[i] = a
+    x[j] = b                                assert j < n
+                                            x[j] = b
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tenfuse.cost_model.cpu import UndoCosts
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import Index, axes_of, index_of
 from tenfuse.ir.sizes import (
@@ -49,21 +50,25 @@ from tenfuse.loopir.statements import (
     blocks_of,
     walk,
 )
-from tenfuse.schedule.passes.hoist_asserts import hoist_asserts
-
-_ALWAYS_COPIED = 2048  # Elements. So short an argument is copied about as fast as a call is made.
-_ELEMENTS_PER_ENTRY = 4  # Copying this many takes about as long as logging one.
 
 
-def log_writes(program: LoopProgram, arguments: Sequence[Buffer]) -> None:
+def costly_to_log(
+    program: LoopProgram, arguments: Sequence[Buffer], costs: UndoCosts
+) -> list[Buffer]:
+    """The `arguments` whose copying would show in the time of a run."""
     points = sum(_least_points(stmt, frozenset()) for stmt in program.body)
-    lengths = {argument: argument.span[1] - argument.span[0] + 1 for argument in arguments}
-    if costly := [
-        a for a, n in lengths.items() if n > _ALWAYS_COPIED and not provably_le(8 * n, points)
-    ]:
-        hoist_asserts(program, costly)
-    for argument, length in lengths.items():
-        entries = 0 if length <= _ALWAYS_COPIED else length // _ELEMENTS_PER_ENTRY
+    long = (argument for argument in arguments if _length(argument) > costs.always_copied)
+    return [a for a in long if not provably_le(costs.points_hiding_a_copy * _length(a), points)]
+
+
+def _length(buffer: Buffer) -> int:
+    return buffer.nbytes // buffer.dtype.itemsize
+
+
+def log_writes(program: LoopProgram, arguments: Sequence[Buffer], costs: UndoCosts) -> None:
+    for argument in arguments:
+        length = _length(argument)
+        entries = 0 if length <= costs.always_copied else length // costs.elements_per_entry
         log = WriteLog(
             argument,
             state=Buffer(INT64, (2,), (1,)),
@@ -71,26 +76,26 @@ def log_writes(program: LoopProgram, arguments: Sequence[Buffer]) -> None:
             values=Buffer(argument.dtype, (entries,), (1,)),
             copy=Buffer(argument.dtype, (length,), (1,)),
         )
-        if _Logger(log).protect(program.body, frozenset(), fails_later=False):
+        if _Logger(log, costs).protect(program.body, frozenset(), fails_later=False):
             emptying = tuple(Store(log.state, (k,), literal(0, INT64)) for k in range(2))
             program.body.insert(0, Nest((), emptying))
             program.undo_logs.append(log)
 
 
 class _Footprint(NamedTuple):
-    """The elements `index` at all points of a box. They include those that some step writes."""
+    """The elements `index` at all points of a box. They include all that a statement writes."""
 
     extents: Shape
     index: Index  # type: ignore[assignment]
 
 
 class _Logger:
-    def __init__(self, log: WriteLog) -> None:
-        self.log, self.argument = log, log.argument
+    def __init__(self, log: WriteLog, costs: UndoCosts) -> None:
+        self.log, self.argument, self.costs = log, log.argument, costs
         self.is_logging = apply("equal", load(log.state, (IS_COPIED,)), literal(0, INT64))
 
     def protect(self, block: list[Stmt], bound: frozenset[Symbol], fails_later: bool) -> bool:
-        """Adds saves to `block`, in which the symbols `bound` have values. Says if it added any."""
+        """Adds saves to `block`, where the symbols `bound` have values. Returns whether it did."""
         failing = [at for at, stmt in enumerate(block) if _may_fail(stmt)]
         end = len(block) if fails_later else max(failing, default=-1) + 1
         stmts: list[Stmt] = []
@@ -101,7 +106,7 @@ class _Logger:
             elif self._writes(stmt):
                 is_exposed = fails_later or at < end - 1
                 rest = sum(_least_points(later, frozenset()) for later in block[at:])
-                if _is_repaid(self.log.copy.shape[0], rest) and not isinstance(stmt, If):
+                if self._repays_copy(rest) and not isinstance(stmt, If):
                     block[:] = [*stmts, self._unless_copied([Save(self.log)]), *block[at:]]
                     return True
                 if (footprints := self._footprints(stmt, bound)) is not None:
@@ -121,7 +126,7 @@ class _Logger:
         return bool(self._indices(stmt))
 
     def _indices(self, stmt: Stmt) -> list[Index]:
-        """Where `step` stores. After an exchange, a store to any buffer may reach the argument."""
+        """Where `stmt` stores. After a swap, a store to any buffer may reach the argument."""
         found: dict[Index, None] = {}
         for inner in walk([stmt]):
             if isinstance(inner, Nest):
@@ -131,13 +136,13 @@ class _Logger:
         return list(found)
 
     def _footprints(self, stmt: Stmt, bound: frozenset[Symbol]) -> list[_Footprint] | None:
-        """What to save before `step`, or None if the steps inside it should save for themselves."""
+        """What to save before `stmt`, or None if those inside it should save for themselves."""
         if isinstance(stmt, Nest):
             return [_Footprint(stmt.extents, index) for index in self._indices(stmt)]
         if isinstance(stmt, If):
             return None
         boxes = list(dict.fromkeys(self._box(index, bound) for index in self._indices(stmt)))
-        points = _ELEMENTS_PER_ENTRY * _least_points(stmt, bound)
+        points = self.costs.elements_per_entry * _least_points(stmt, bound)
         is_dense = all(provably_le(product(box.extents), points) for box in boxes)
         return boxes if is_dense or not isinstance(stmt, For) else None
 
@@ -167,10 +172,12 @@ class _Logger:
     def _unless_copied(self, stmts: list[Stmt]) -> Stmt:
         return If(self.is_logging, stmts)
 
-
-def _is_repaid(elements: int, points: Size) -> bool:
-    """Whether copying so many elements takes no longer than computing so many points."""
-    return elements <= _ALWAYS_COPIED or provably_le(elements, _ELEMENTS_PER_ENTRY * points)
+    def _repays_copy(self, points: Size) -> bool:
+        """Whether copying the argument takes no longer than computing so many points."""
+        length, costs = _length(self.argument), self.costs
+        return length <= costs.always_copied or provably_le(
+            length, costs.elements_per_entry * points
+        )
 
 
 def _may_fail(stmt: Stmt) -> bool:
@@ -178,7 +185,7 @@ def _may_fail(stmt: Stmt) -> bool:
 
 
 def _least_points(stmt: Stmt, bound: frozenset[Symbol]) -> Size:
-    """How many points `step` is sure to compute, in terms of the symbols `bound`."""
+    """How many points `stmt` is sure to compute, in terms of the symbols `bound`."""
 
     def least(sizes: Sequence[Size]) -> Size:
         return product(maximum(_or_zero(_extreme(size, bound, False)), 0) for size in sizes)

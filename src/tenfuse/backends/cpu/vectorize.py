@@ -1,11 +1,21 @@
-"""Reshapes a nest so that its vectors are full, and chooses which axis they run along."""
+"""Reshapes a nest so that its vectors are full, and chooses which axis they run along.
+
+It joins axes that the body treats as one, writes out a very short last axis, and lays short rows
+end to end under a guard.
+
+    map i < n, j < 25:                      map k < 26 * n - 1:
+      y[i, j] = x[i, j + 1]         =>        y[k // 26, k % 26] = x[k // 26, k % 26 + 1]
+                                                if k % 26 < 25
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from tenfuse.backends.cpu.target import Target
+from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
+from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, slope, substitute, terms
@@ -15,14 +25,8 @@ from tenfuse.loopir.statements import Kind, Nest
 from tenfuse.schedule.nests import reduces_rows, stride
 from tenfuse.schedule.passes.pad_rows import row_pitch
 
-WIDEST_SHUFFLE = 8  # The largest stride that is still read or written as whole vectors.
-MOST_ROWS = 3  # That one vector spans, in merged axes.
-_LONGEST_UNROLLED_AXIS = 4
-_LONGEST_UNROLLED_BODY = 1200
-_ACCUMULATORS = 4  # Vectors of a reduction in flight, to hide the latency of combining.
 
-
-class Shaped(NamedTuple):
+class Vectorized(NamedTuple):
     """Vectors of `lanes` points run along `axis`, which may be rows of `pitch` laid end to end."""
 
     nest: Nest
@@ -31,46 +35,48 @@ class Shaped(NamedTuple):
     pitch: int | None = None
 
 
-def shape(nest: Nest, target: Target) -> Shaped:
+def vectorize(nest: Nest, model: CpuCostModel) -> Vectorized:
+    costs = model.vectors
     if nest.kind is Kind.SCAN and nest.along != (len(nest.extents) - 1,):
         nest = _scanning_through_memory(nest)
     nest = _collapsed(nest)
-    while _has_tiny_rows(nest):
+    while _has_tiny_rows(nest, costs):
         nest = _collapsed(_unrolled(nest))
     axis = len(nest.extents) - 1
     if nest.kind is Kind.REDUCE and not reduces_rows(nest):
         axis = nest.along[0] - 1
     in_order = nest.kind is not Kind.REDUCE and axis in nest.along
-    if axis < 0 or in_order or not _repays_vectors(nest, axis):
-        return Shaped(nest, axis, 1)
+    if axis < 0 or in_order or not _repays_vectors(nest, axis, costs):
+        return Vectorized(nest, axis, 1)
 
     numbers = [s for s in nest.scalars if isinstance(s, Load | Apply) and s.dtype != BOOL]
     itemsizes = [each.dtype.itemsize for each in (*numbers, *(s.buffer for s in nest.stores))]
-    native = target.vector_bytes // max(itemsizes)
-    lanes = native * _vectors_in_flight(nest, axis)
-    pitch = _pitch(nest, axis, native)
+    native = model.lanes(max(itemsizes))
+    lanes = native * _vectors_in_flight(nest, axis, costs)
+    pitch = _pitch(nest, axis, native, costs)
     if pitch:
-        while lanes > (MOST_ROWS - 1) * pitch:
+        while lanes > (costs.max_rows_spanned - 1) * pitch:
             lanes //= 2
-        return Shaped(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch)
+        return Vectorized(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch)
     length = upper_bound(nest.extents[axis])
-    while lanes > 1 and (lanes >= 2 * length or (lanes > native and length % lanes > length / 5)):
+    longest_tail = costs.max_tail_share * length
+    while lanes > 1 and (lanes >= 2 * length or (lanes > native and length % lanes > longest_tail)):
         lanes //= 2
-    return Shaped(nest, axis, lanes)
+    return Vectorized(nest, axis, lanes)
 
 
-def _vectors_in_flight(nest: Nest, axis: int) -> int:
+def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
     """More than one, where a single chain of dependent instructions would leave units idle."""
     fixed = isinstance(nest.extents[axis], int)
-    if nest.kind is Kind.REDUCE and len(nest.scalars) < 24:
-        return _ACCUMULATORS if fixed else _ACCUMULATORS // 2
+    if nest.kind is Kind.REDUCE and len(nest.scalars) < costs.busy_reduction_scalars:
+        return costs.accumulators if fixed else math.ceil(costs.accumulators / 2)
     return 1
 
 
-def _repays_vectors(nest: Nest, axis: int) -> bool:
+def _repays_vectors(nest: Nest, axis: int, costs: VectorCosts) -> bool:
     """Whether there is more to gain in arithmetic than to lose in scattered accesses."""
-    scattered = sum(stride(nest, access, axis) > WIDEST_SHUFFLE for access in nest.accesses)
-    return sum(scalar.cost for scalar in nest.scalars) + len(nest.stores) > 2 * scattered
+    scattered = sum(stride(nest, access, axis) > MAX_SHUFFLED_STRIDE for access in nest.accesses)
+    return nest.cost > costs.scattered_access_cost * scattered
 
 
 def _can_join(nest: Nest, outer: int) -> bool:
@@ -116,15 +122,15 @@ def _keeps_addresses(nest: Nest, point: Index) -> bool:
     )
 
 
-def _pitch(nest: Nest, axis: int, lanes: int) -> int | None:
+def _pitch(nest: Nest, axis: int, lanes: int, costs: VectorCosts) -> int | None:
     """How far apart to lay short rows, so that vectors run on from one into the next."""
     row = nest.extents[axis]
-    if not (isinstance(row, int) and 0 < row < 8 * lanes and row % lanes):
+    if not (isinstance(row, int) and 0 < row < costs.short_row_vectors * lanes and row % lanes):
         return None
     if not _can_join(nest, axis - 1) or nest.extents[axis - 1] == 1:
         return None
-    pitch = row_pitch(nest, axis - 1)
-    return pitch if pitch and (MOST_ROWS - 1) * pitch >= lanes else None
+    pitch = row_pitch(nest, axis - 1, costs)
+    return pitch if pitch and (costs.max_rows_spanned - 1) * pitch >= lanes else None
 
 
 def _merged(nest: Nest, outer: int, pitch: int) -> Nest:
@@ -137,12 +143,12 @@ def _merged(nest: Nest, outer: int, pitch: int) -> Nest:
     )
 
 
-def _has_tiny_rows(nest: Nest) -> bool:
+def _has_tiny_rows(nest: Nest, costs: VectorCosts) -> bool:
     if nest.kind is not Kind.MAP or not nest.extents:
         return False
     row = nest.extents[-1]
-    tiny = isinstance(row, int) and 0 < row <= _LONGEST_UNROLLED_AXIS and len(nest.extents) > 1
-    return tiny and upper_bound(row) * len(nest.scalars) <= _LONGEST_UNROLLED_BODY
+    tiny = isinstance(row, int) and 0 < row <= costs.max_unrolled_axis and len(nest.extents) > 1
+    return tiny and upper_bound(row) * len(nest.scalars) <= costs.max_unrolled_body
 
 
 def _unrolled(nest: Nest) -> Nest:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, Node
-from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, Symbol, minimum
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
 from tenfuse.loopir.statements import For, Let, Nest, Stmt, Store
+from tenfuse.schedule.lower.rules import Element
 
-Sorter: TypeAlias = Callable[[Node, Callable[[Index], Scalar], Buffer], list[Stmt]]
 
-
-def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
-    """Steps that put in `result` the stable order of the elements `key` along the last axis."""
+def argsort(node: Node, key: Element, result: Buffer) -> list[Stmt]:
+    """Statements that put in `result` the stable order of `key` along the last axis."""
     ((dtype, (*leading, length)),) = (value.type for value in node.inputs)
     name, most = f"sort{id(node)}", upper_bound(length)
     rows = [Symbol(f"{name}_row{axis}", 0, extent - 1) for axis, extent in enumerate(leading)]
-    # Each pass reads one half of these and writes the other.
+    # Each pass reads one half of `keys` and `order`, and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, length))) for each in (dtype, INT64))
     passes = (most - 1).bit_length()
     level, width = Symbol(f"{name}_level", 0, passes - 1), Symbol(f"{name}_width", 1, most)

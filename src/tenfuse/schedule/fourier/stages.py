@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tenfuse.cost_model.common import FourierCosts
 from tenfuse.ir.dtypes import FLOAT64, DType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, Size, provably_le
@@ -21,21 +22,19 @@ from tenfuse.schedule.nests import reordered
 # The point at a position of one member of the group, given the member first.
 Signal: TypeAlias = Callable[[Size, Size], Complex]
 
-LARGEST_PRIME_RADIX = 23
-_LONGEST_TABLE = 1 << 20  # Of roots. Beyond it they are computed where they are used.
 
-
-def radices(n: int, largest: int) -> list[int] | None:
+def radices(n: int, costs: FourierCosts) -> list[int] | None:
     """Factors of `n` that make good butterflies, or None if it has too large a prime."""
     if n == 1:
         return []
-    choices = (*range(largest, 1, -1), *range(largest + 1, LARGEST_PRIME_RADIX + 1))
+    largest = costs.max_radix
+    choices = (*range(largest, 1, -1), *range(largest + 1, costs.max_prime_radix + 1))
     last = next((radix for radix in choices if n % radix == 0), None)
-    before = radices(n // last, largest) if last else None
+    before = radices(n // last, costs) if last else None
     return None if last is None or before is None else [*before, last]
 
 
-class Passes:
+class Stages:
     """Vectors of `lanes` run `across` the group's members, or else along each transform."""
 
     def __init__(
@@ -44,11 +43,11 @@ class Passes:
         members: Size,
         across: bool,
         lanes: int,
-        largest_radix: int,
+        costs: FourierCosts,
         constants: dict[Buffer, NDArray[Any]],
     ) -> None:
         self.dtype, self.members, self.across = dtype, members, across
-        self.lanes, self.largest_radix, self._constants = lanes, largest_radix, constants
+        self.lanes, self.costs, self._constants = lanes, costs, constants
         self.nests: list[Nest] = []
         self.buffers = [Buffer(dtype, (0,), (1,)) for _ in range(2)]
 
@@ -57,7 +56,8 @@ class Passes:
     ) -> None:
         """Adds a nest of `stores(member, *index)`, with `depth` loops around that over members."""
         box, order = (self.members, *extents), list(range(1, len(extents) + 1))
-        order.insert(len(extents) * self.across if depth is None else depth, 0)
+        usual_depth = len(extents) if self.across else 0
+        order.insert(usual_depth if depth is None else depth, 0)
         made = [
             store._replace(guards=tuple(g for g in store.guards if not provably_le(0, g)))
             for store in stores(*index_of(box))
@@ -70,7 +70,7 @@ class Passes:
         length: int,
         points: Callable[..., Iterable[tuple[Size, Complex]]],
     ) -> Signal:
-        """Stores `points(member, *index)`, each at its position, and returns what reads them."""
+        """Stores `points(member, *index)`, each at its position, and returns their signal."""
         self.buffers.reverse()
         buffer, members = self.buffers[0], upper_bound(self.members)
         # The spare vector keeps the two parts out of each other's cache sets.
@@ -93,7 +93,7 @@ class Passes:
         return self._filled((length,), length, lambda member, at: [(at, signal(member, at))])
 
     def table(self, values: NDArray[Any]) -> Callable[..., Complex]:
-        """What reads constant complex `values` at an index."""
+        """A function that loads constant complex `values` at an index."""
         parts = np.stack([values.real, values.imag]).astype(self.dtype)
         buffer = Buffer(self.dtype, parts.shape, packed(parts.shape), Space.CONSTANT)
         self._constants[buffer] = parts
@@ -101,7 +101,7 @@ class Passes:
 
     def roots(self, rows: int, columns: int, n: int) -> Callable[[int, Size], Complex]:
         """`exp(-2πi * row * column / n)`, for rows from 1 to `rows`."""
-        if rows * columns <= _LONGEST_TABLE:
+        if rows * columns <= self.costs.max_table_length:
             powers = np.outer(np.arange(1, rows + 1), np.arange(columns))
             table = self.table(roots_of_unity(powers, n))
             return lambda row, column: table(row - 1, column)

@@ -1,0 +1,79 @@
+"""The thresholds of the steps that every device shares. A device passes in those that differ."""
+
+
+class LoweringCosts:
+    """Which values are stored, and which updates are made in place."""
+
+    def __init__(self, store_cost: int) -> None:
+        # Work: keeping one element in memory, rather than computing it again.
+        self.store_cost = store_cost
+        # Work: loading an element at an index that comes from data.
+        self.gather_cost = 8
+        # Work: the most that an operand adds to its reader, if it is shared or broadcast and so
+        # likely to be stored itself.
+        self.shared_operand_cost = 2
+        # Work: a longer chain of arithmetic is cut, so that two such chains fit in one CPU body.
+        self.max_inlined_cost = 1250
+        # Copies: of one expression in the generated code. More would slow the compiler down.
+        self.max_copies = 24
+        # Copies: what one that seldom runs counts for, since it still has to be compiled.
+        self.rare_copy_weight = 0.25
+        # Updates: in a chain that is inlined as nested selects. Each costs a test at every point.
+        self.max_pieces = 8
+        # Share: of the base that an inlined update may leave out before its waste is counted.
+        self.ignored_waste_share = 0.3
+        # Work: for each element of the base, spent on an inlined piece where it is not selected.
+        self.max_waste = 8
+        # Share: of the base. A smaller update that another follows is stored, to avoid a full pass.
+        self.small_update_share = 0.7
+        # Ratio: of a base to its updated part, up to which writing all of it to a second buffer
+        # beats copying the part through a temporary.
+        self.max_rebuild_ratio = 1.4
+        # Bytes: a smaller array is copied about as fast as it is swapped, and then fuses better.
+        self.min_swapped_bytes = 2048
+        # Trips: assumed for a loop whose count is known only at run time.
+        self.usual_trips = 100
+
+
+class FusionCosts:
+    """Which nests become one body."""
+
+    def __init__(self, max_body_cost: int) -> None:
+        # Work: at one point of a fused nest. Code generation is quadratic in a body's length.
+        self.max_body_cost = max_body_cost
+        # Share: of the common box that each member must cover, as all run at all of its points.
+        self.min_fill = 0.7
+        # Loads: that lining up one pair of stores is worth, since a misaligned store needs a mask.
+        self.store_alignment_weight = 100
+        # Shifts: the likeliest ways to line up two siblings that are tried, to bound the search.
+        self.shifts_tried = 4
+        # Work: of a branch's two arms, up to which computing both beats a mispredicted jump.
+        self.max_speculated_work = 120
+
+
+class ReductionCosts:
+    """Where a long reduction is split into partial results, which bounds its rounding error."""
+
+    def __init__(self, column_chunk: int) -> None:
+        # Elements: of one partial sum along the contiguous axis, where each lane sums a share.
+        self.row_chunk = 8192
+        # Elements: of one partial sum along another axis, where each lane sums them all.
+        self.column_chunk = column_chunk
+        # Elements: a contiguous chunk is a multiple of this, and so whole vectors on any target.
+        self.chunk_multiple = 64
+        # Columns: with fewer, a partial sum is too little work to repay its store.
+        self.few_columns = 64
+        # Ratio: by which the chunks of so few columns are longer.
+        self.few_columns_factor = 8
+
+
+class FourierCosts:
+    """How a transform is factored."""
+
+    def __init__(self, registers: int) -> None:
+        # Points: of a butterfly whose real and imaginary parts all fit in the `registers`.
+        self.max_radix = min(registers // 2, 16)
+        # Points: a prime's butterfly grows with its square, so beyond this Bluestein's method wins.
+        self.max_prime_radix = 23
+        # Roots: in one table. Beyond it they come from main memory, and computing them is as fast.
+        self.max_table_length = 1 << 20
