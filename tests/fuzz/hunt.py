@@ -33,12 +33,11 @@ from fuzz.random_sharing import sharing_case
 from fuzz.random_stencils import random_stencil
 from fuzz.random_views import view_case
 from support.guarded import guard_pages
+from support.overrides import overriding
 
 import tenfuse
 from tenfuse.frontends.numpy.jit import generalising
 from tenfuse.frontends.numpy.jit.generalising import Generaliser
-from tenfuse.schedule.lower import swaps
-from tenfuse.schedule.passes import parallelize, sliding_window, tiling
 
 _BATCH, _SECONDS_EACH = 100, 120  # Seconds of the processor, which may have other work.
 
@@ -73,15 +72,12 @@ def conditions(seed):
         stack.enter_context(guard_pages(side := random.choice([None, None, "start", "end"])))
         if random.random() < 0.3 and platform.machine() == "x86_64":
             stack.enter_context(mock.patch.dict(os.environ, TENFUSE_TARGET="x86-64-v3"))
-        lowered = [
-            (swaps, "_LEAST_BYTES", 16),
-            (parallelize, "_FEWEST_THREADED_TRIPS", 1),
-            (parallelize, "LEAST_PARALLEL_WORK", 0),
-            (sliding_window, "LEAST_PARALLEL_WORK", 0),
-            (tiling, "_TILE_BYTES", random.choice([32768, 1024])),
-        ]
-        for change in lowered if random.random() < 0.6 else ():
-            stack.enter_context(mock.patch.object(*change))
+        lowered = (
+            "lowering.min_swapped_bytes=16 threads.min_trips=1 threads.min_work=0 "
+            f"tiling.tile_bytes={random.choice([32768, 1024])}"
+        )
+        if random.random() < 0.6:
+            stack.enter_context(overriding(lowered))
         if random.random() < 0.1:
             stack.enter_context(
                 mock.patch.object(Generaliser, "shapes_for", _as_if_sizes_had_varied)

@@ -10,10 +10,10 @@ from unittest import mock
 import numpy as np
 from fuzz.cases import Case, Skipped, assert_agree, outcome
 from support.eager import flattened
+from support.overrides import overriding
 
 import tenfuse
 from tenfuse.frontends.numpy.jit import recovery
-from tenfuse.schedule.passes import undo_log
 
 CALLS = []  # What `opaque` has been given.
 
@@ -54,9 +54,7 @@ class ObservedCase(Case):
         compiled, outcomes = tenfuse.jit(eager), []
         with (
             mock.patch.object(recovery, "_LONGEST_REPLAYED", 0 if self.unwinds else np.inf),
-            mock.patch.object(
-                undo_log, "_ALWAYS_COPIED", 0 if self.logs else undo_log._ALWAYS_COPIED
-            ),
+            overriding("undo.always_copied=0" if self.logs else ""),
             mock.patch.object(warnings, "warn_explicit") as fallback,
         ):
             try:

@@ -54,7 +54,7 @@ def test_new_memory_is_poisoned():
 
 def test_a_read_past_an_array_kills_the_process():
     script = (
-        "import numpy as np, guarded\n"
+        "import numpy as np\nfrom support import guarded\n"
         "x = guarded.guarded_copy(np.ones(9), 'end')\n"
         "print(x.sum(), flush=True)\n"
         "print(np.lib.stride_tricks.as_strided(x, (10,)).sum())"

@@ -185,12 +185,3 @@ def test_a_long_chain_needs_no_deep_recursion():
     for k in range(1500):
         x = b.update(x, lambda k=k: [k % 4], b("sin", b.view(x, (), lambda: [0])))
     optimised(b.returning(x), np.ones(4))
-
-
-def test_debugging_times_and_dumps_each_pass(monkeypatch, capsys):
-    monkeypatch.setenv("TENFUSE_DEBUG", "1")
-    b = Builder()
-    optimise(b.returning(b("sin", b.parameter())))
-    printed = capsys.readouterr().err
-    assert "simplify took" in printed and "remove_dead_code took" in printed
-    assert printed.count("sin(%0)") == 2

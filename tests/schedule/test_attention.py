@@ -152,7 +152,7 @@ def test_scratch_does_not_grow_with_the_length():
     b = Builder()
     x = b.parameter((4, 65536, 32), "f4")
     engine = compile_graph(b.returning(b(ops.Attention(0.2), x, x, x)))
-    assert engine.scratch_bytes < host_target().l2_bytes * tenfuse.get_num_threads()
+    assert engine.scratch_bytes < host_target().processor.l2_bytes * tenfuse.get_num_threads()
     (kernel,) = engine.kernels
     assert kernel.operators == ("attention",)
     assert kernel.flops == 4 * 4 * 32 * 65536**2

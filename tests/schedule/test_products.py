@@ -19,7 +19,6 @@ from tenfuse.driver.pipeline import optimise, pipeline_for
 from tenfuse.loopir.buffers import Space
 from tenfuse.loopir.statements import Nest, ParallelFor, buffers_of, walk
 from tenfuse.runtime import get_num_threads, set_num_threads
-from tenfuse.schedule.matmul import blocking
 
 TARGETS = ["host", "x86-64-v3"] if platform.machine() == "x86_64" else ["host"]
 LAYOUTS = {
@@ -39,15 +38,14 @@ def three_threads():
 
 
 @pytest.fixture
-def small_blocks(monkeypatch, tmp_path):
+def small_blocks(monkeypatch):
     """Makes small matrices take the paths of large ones."""
-    monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(blocking, "_DEEPEST_BLOCK", 16)
-    monkeypatch.setattr(blocking, "_TALLEST_BLOCK", 40)
-    monkeypatch.setattr(blocking, "_WIDEST_ROW_OF_TILES", 2048)
-    monkeypatch.setattr(blocking, "_PACKED_TILES", 3)
-    monkeypatch.setattr(blocking, "_FURTHEST_STEP", 16)
-    monkeypatch.setattr(blocking, "_LEAST_PARALLEL_COST", 100)
+    monkeypatch.setenv(
+        "TENFUSE_OVERRIDE",
+        "matmul.max_depth=16 matmul.max_packed_depth=8 matmul.max_block_rows=40 "
+        "matmul.tile_row_bytes=2048 matmul.packed_tiles=3 matmul.max_step_bytes=16 "
+        "threads.min_matmul_cost=100",
+    )
 
 
 def whole_numbers(*shapes, dtype=np.float64):
@@ -254,9 +252,13 @@ def test_tiles_suit_the_target(name, dtype):
     steps = steps_of(matmul, *arrays, target=name)
     (kernel,) = kernels_in(steps)
     assert kernel.extents[1] * arrays[0].itemsize == target.vector_bytes
-    assert 0.7 * target.vector_registers <= len(kernel.stores) < target.vector_registers
+    assert (
+        0.7 * target.processor.vector_registers
+        <= len(kernel.stores)
+        < target.processor.vector_registers
+    )
     (packed,) = buffers_in([kernel], Space.PRIVATE) - {kernel.stores[0].buffer}
-    assert target.l2_bytes / 4 < packed.nbytes <= target.l2_bytes / 2
+    assert target.processor.l2_bytes / 4 < packed.nbytes <= target.processor.l2_bytes / 2
     graph = traced(matmul, *arrays)[0]
     assert pipeline_for("cpu", name).generate(Request(graph, None), optimise(graph)).code
 

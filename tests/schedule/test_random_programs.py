@@ -14,19 +14,15 @@ from support.graphs import interpret
 import tenfuse
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.runtime import get_num_threads, set_num_threads
-from tenfuse.schedule.lower import swaps
-from tenfuse.schedule.passes import parallelize, sliding_window, tiling
+from tenfuse.schedule.passes import tiling
 
 SEEDS = range(int(os.environ.get("FUZZ_SEEDS", 60)))
 
 
 @pytest.fixture(autouse=True)
-def eager_scheduler(monkeypatch, tmp_path):
-    monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(swaps, "_LEAST_BYTES", 1)
-    monkeypatch.setattr(parallelize, "_FEWEST_THREADED_TRIPS", 1)
-    monkeypatch.setattr(parallelize, "LEAST_PARALLEL_WORK", 0)
-    monkeypatch.setattr(sliding_window, "LEAST_PARALLEL_WORK", 0)
+def eager_scheduler(monkeypatch):
+    lowered = "lowering.min_swapped_bytes=1 threads.min_trips=1 threads.min_work=0"
+    monkeypatch.setenv("TENFUSE_OVERRIDE", lowered)
     threads = get_num_threads()
     set_num_threads(3)
     yield

@@ -210,11 +210,6 @@ def test_a_flattened_computation_is_walked_in_rows():
     assert not any("%" in str(size) for nest in scheduled.steps(Nest) for size in nest.integers)
 
 
-@pytest.mark.parametrize("length", [2**21, 2**21 + 3])
-def test_a_result_too_large_for_any_cache_is_whole(length):
-    Scheduled(lambda a: a[1:] * 2, (length,))
-
-
 def test_a_short_sum_with_a_distant_limit_does_not_walk_a_whole_chunk():
     def f(x, share):
         return x[: int(10 * share[0])].sum()

@@ -5,8 +5,7 @@ import pytest
 from support.eager import agrees, normal
 
 import tenfuse
-from tenfuse.driver import compiler
-from tenfuse.schedule.passes import undo_log
+from tenfuse.driver import compiler, pipeline
 
 SIZE = 400
 
@@ -50,7 +49,7 @@ def repeated(x, i, j):
 
 @pytest.fixture
 def checks_stay(monkeypatch):
-    monkeypatch.setattr(undo_log, "check_first", lambda program, arguments: None)
+    monkeypatch.setattr(pipeline, "hoist_asserts", lambda program, arguments: None)
     monkeypatch.setattr(compiler, "cached", lambda key, make: make())
 
 
