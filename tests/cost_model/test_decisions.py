@@ -43,7 +43,7 @@ PROGRAMS = {
     "planes": ("tiling0", planes, [(5, 43, 130)]),
     "recurrences": ("loop0", recurrences, [(90, 400)]),
     "product": ("matmul0", lambda x, y: x @ y + 1, [(2, 53, 301), (301, 77)]),
-    "transposed": ("matmul0", lambda x, y: x.T @ y, [(211, 95), (211, 50)]),
+    "transposed": ("matmul0", lambda x, y: x.T @ y, [(211, 95), (211, 77)]),
     "weights": ("matmul0", lambda x: x @ WEIGHTS, [(37, 70)]),
     "attention": ("attention0", attention, [(3, 45, 20), (3, 77, 20), (3, 77, 36)]),
     "fourier": ("fourier0", lambda x: np.fft.rfft(x).real, [(40, 256)]),
