@@ -14,7 +14,7 @@ from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, values
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import StorageContents, temporary
-from tenfuse.frontends.numpy.values.undo_log import Savepoint, hide_iterators
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
 
@@ -39,7 +39,8 @@ class CallSubgraph:
         while True:
             savepoint = context.undo_log.open([temporary("arguments", (chosen, others, function))])
             savepoint.runs_once = True
-            iterators = hide_iterators(savepoint) if shared else {}
+            if shared:
+                savepoint.hide_iterators()
             context.aliases.links = list(links)
             region = context.undo_log.region()
             primals = Primals(region, shared)
@@ -54,8 +55,6 @@ class CallSubgraph:
                 savepoint.release()
                 context.aliases.links = links
                 context.aliases.written.clear()
-                for location, iterator in iterators.items():
-                    location.set(iterator)
             shared |= more
         self._own = {value for node in region.walk() for value in node.outputs}
         self.graph = tidy(region, keep_rules=True)

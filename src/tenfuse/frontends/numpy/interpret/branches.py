@@ -24,7 +24,6 @@ from tenfuse.frontends.numpy.values.locations import (
     variables_of,
 )
 from tenfuse.frontends.numpy.values.phi import Leaf, MergeConflict, as_value, flag_from, flag_leaf
-from tenfuse.frontends.numpy.values.undo_log import hide_iterators
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Branch
 
@@ -191,7 +190,7 @@ class Fork:
         self.interpreter.aliases.propagate_writes()
         self.outer, self.links = self.interpreter.region, self.interpreter.aliases.links
         self.savepoint = self.interpreter.undo_log.open(roots)
-        self.hidden = hide_iterators(self.savepoint)
+        self.savepoint.hide_iterators()
         self.arms: dict[bool, _Arm] = {}
         self.side = True
 
@@ -224,13 +223,7 @@ class Fork:
     def abandon(self) -> None:
         self.savepoint.roll_back()
         self.interpreter.region, self.interpreter.aliases.links = self.outer, self.links
-        self._close()
-
-    def _close(self) -> None:
         self.savepoint.release()
-        for location, iterator in self.hidden.items():
-            if location.get() is self.savepoint.before[location]:
-                location.set(iterator)
 
     def _emit(self, then: Graph, otherwise: Graph) -> Any:
         types = tuple(value.type for value in then.results)
@@ -247,7 +240,7 @@ class Fork:
             conflict.source = conflict.source or self.source
             raise
         finally:
-            self._close()
+            self.savepoint.release()
 
     def _survivor(self, side: bool) -> Exit:
         """Inlines the arm on `side`, which needs no condition since the other always raises."""

@@ -35,7 +35,6 @@ from tenfuse.frontends.numpy.values.phi import (
     flag_leaf,
 )
 from tenfuse.frontends.numpy.values.proxies import GrowingList, MaybeNone, length_of
-from tenfuse.frontends.numpy.values.undo_log import hide_iterators
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.sizes import Size, Symbol, maximum, provably_le
 from tenfuse.ops import Constant, HostCall, Loop
@@ -94,7 +93,8 @@ class StagedLoop:
         self.savepoint = interpreter.undo_log.open(
             [*interpreter.flow.roots, *self.exit_flags.values(), reachable]
         )
-        hidden, before = hide_iterators(self.savepoint), self.savepoint.before
+        self.savepoint.hide_iterators()
+        before = self.savepoint.before
         self.values: dict[Location, list[Any]] = {}
         for name in self.statement.assigned:  # A number that is assigned will most likely change.
             if (number_ := frame.variables.get(name)) and (kind := python_type(before[number_])):
@@ -106,8 +106,6 @@ class StagedLoop:
             return self._converge()
         finally:
             self.savepoint.release()
-            for location, iterator in hidden.items():
-                location.set(iterator)
 
     def _join(self) -> Join:
         join = Join.of(self.savepoint, self.regions, self.values, self.counter)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterable, Iterator, ValuesView
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
@@ -48,6 +48,7 @@ class Savepoint:
     before: dict[Location, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
+    hidden: dict[Location, Any] = field(default_factory=dict)  # What `hide_iterators` has taken.
 
     def predates(self, storage: Storage) -> bool:
         """Whether `storage` was made before the region began."""
@@ -60,10 +61,22 @@ class Savepoint:
             if location.differs(old)
         }
 
+    def hide_iterators(self) -> None:
+        """Takes iterators out of reach until `release`, since advancing one cannot be undone."""
+        for location, value in self.before.items():
+            if _is_iterator(value):
+                self.hidden[location] = value
+                reason = "an iterator, in a loop or branch on run-time values"
+                self.before[location] = OpaqueObject(value, None, reason)
+                location.set(self.before[location])
+
     def release(self) -> None:
-        """Stops recording changes. Those that were made stay."""
+        """Stops recording changes, and gives the hidden iterators back. Other changes stay."""
         if self in self.undo_log.savepoints:
             self.undo_log.savepoints.remove(self)
+        for location, iterator in self.hidden.items():
+            if location.get() is self.before[location]:
+                location.set(iterator)
 
     def roll_back(self) -> dict[Location, Any]:
         """Undoes the changes, and returns them."""
@@ -138,18 +151,6 @@ def _is_iterator(value: Any) -> bool:
     return isinstance(value, Iterator) and not isinstance(
         value, OpaqueObject | ObjectProxy | MaybeNone | DeferredString
     )
-
-
-def hide_iterators(savepoint: Savepoint) -> dict[Location, Any]:
-    """Takes iterators out of reach, since advancing one cannot be undone. Returns them."""
-    hidden: dict[Location, Any] = {}
-    for location, value in savepoint.before.items():
-        if _is_iterator(value):
-            hidden[location] = value
-            reason = "an iterator, in a loop or branch on run-time values"
-            savepoint.before[location] = OpaqueObject(value, None, reason)
-            location.set(savepoint.before[location])
-    return hidden
 
 
 def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Location]:
