@@ -1,4 +1,4 @@
-"""Programs that each stand for a kind of silent fault. `test_cases.py` runs them."""
+"""Programs that each stand for a kind of silent fault. `test_programs.py` runs them."""
 
 import numpy as np
 

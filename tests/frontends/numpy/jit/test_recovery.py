@@ -56,7 +56,7 @@ def test_a_power_of_ten_that_turns_negative_stays_compiled():
         assert_same(*(printed(f, np.arange(3.0), exponent) for f in (compiled, scale)))
 
 
-def test_a_gradient_gets_past_a_surprise():
+def test_a_gradient_gets_past_a_deoptimisation():
     def loss(x):
         total = 0.0
         for k in range(70):

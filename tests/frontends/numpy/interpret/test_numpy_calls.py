@@ -1,4 +1,4 @@
-"""NumPy's functions that are captured from Python source: their own, or a loop that means them."""
+"""NumPy's functions that have no decomposition: followed in Python source, folded, or refused."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from support.eager import agrees, count, falls_back, normal
 
 import tenfuse
 
+ONES = np.ones(4)
 X, A = normal(12), normal(4, 3, seed=1)
 
 
@@ -32,7 +33,7 @@ FOLLOWED = {
 
 
 @pytest.mark.parametrize("name", FOLLOWED)
-def test_agrees(name):
+def test_a_followed_function_agrees(name):
     agrees(FOLLOWED[name], (X, A), (X * 2, -A))
 
 
@@ -59,3 +60,12 @@ def test_it_has_a_gradient():
 def test_a_refusal_names_the_function_and_the_users_line():
     warning = falls_back(lambda x: np.real_if_close(x + 0j), X, match="numpy.real_if_close is not")
     assert warning.filename == __file__
+
+
+def test_a_write_to_known_values_is_not_lost():
+    def marked(x):
+        marks = np.zeros(3, bool)
+        np.add.at(marks, np.array([0, 0]), 1)
+        return marks
+
+    falls_back(marked, ONES, match="add.at")

@@ -1,5 +1,8 @@
 """Linear algebra, SciPy, random numbers and registered functions run on the host, once a call."""
 
+import random
+import warnings
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -8,6 +11,8 @@ from scipy.linalg import lapack
 from support.eager import agrees, assert_same, falls_back, normal
 
 import tenfuse
+
+X = normal(4, 4)
 
 A, B = normal(5, 5) + 5 * np.eye(5), normal(5)
 
@@ -118,3 +123,17 @@ def test_a_number_prints_in_the_type_of_its_path(capsys):
     compiled(np.ones(1))
     compiled(-np.ones(1))
     assert capsys.readouterr().out == "1.0 np.float64(1.0)\n0 0\n"
+
+
+@pytest.mark.parametrize(
+    ("draw", "compiles"),
+    [(lambda x: x + np.random.rand(4), True), (lambda x: x + random.random(), False)],
+)
+def test_global_generators_advance_once_per_call(draw, compiles):
+    def run(function):
+        np.random.seed(1), random.seed(1)
+        return [function(X) for _ in range(3)], np.random.rand(), random.random()
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert_same(run(tenfuse.jit(draw)), run(draw))
+    assert len(caught) == (not compiles)

@@ -177,3 +177,13 @@ def test_an_attribute_that_is_first_met_in_a_branch_of_a_loop_grows():
     state = types.SimpleNamespace(history=[])
     tenfuse.jit(program, strict=True)(np.arange(-4.0, 5), state)
     assert state.history == [1, 2, 3, 4]
+
+
+def test_a_log_that_grows_by_data():
+    def relax(x, history):
+        for step in range(5000):
+            x *= 0.999
+            if step % 1000 == 0 and x[0] > 0.01:
+                history.append((step, x.sum()))
+
+    agrees(relax, (normal(6), []), (normal(6) + 1, [(0, 0.0)]))

@@ -1,4 +1,4 @@
-"""What a capture holds in place of Python's objects acts as they do, or else is refused."""
+"""The proxies that a capture holds act as Python's objects do, or else are refused."""
 
 import copy
 import functools
@@ -98,7 +98,7 @@ def deep_copies_that_share(x):
     return b
 
 
-def types_of_stand_ins(x):
+def types_of_proxies(x):
     return isinstance(range(int(x[0])), range), isinstance(x.flat, np.flatiter)
 
 
@@ -124,7 +124,7 @@ def host_results_in_fortran_order(x):
         lists_behind_a_view,
         lists_extended_in_place,
         deep_copies_that_share,
-        types_of_stand_ins,
+        types_of_proxies,
         host_calls_that_return_their_output,
         host_results_in_fortran_order,
     ],

@@ -9,6 +9,7 @@ from support.eager import agrees, count, falls_back, normal
 
 import tenfuse
 
+ONES, NINES = np.ones(4), np.full(4, 9.0)
 X = normal(12)
 SIGNS = [(X,), (-X,), (abs(X) + 0.01,), (-abs(X) - 0.01,), (X * 9,)]
 
@@ -414,3 +415,16 @@ def test_an_iterator_is_not_advanced_by_an_untaken_branch():
         return x * next(weights)
 
     falls_back(skipping, X, match="iterator")
+
+
+def test_zip_makes_one_more_item_of_a_longer_generator():
+    def marked(x, y):
+        def mark(i):
+            y[i] -= 1
+            return i
+
+        before = sum(i * v for i, v in zip((mark(i) for i in range(4)), x[:2]))
+        after = sum(i * v for v, i in zip(x[:2], map(mark, range(4))))
+        return before, after, [v for _, v in zip(enumerate(map(mark, range(4))), x[:1])]
+
+    agrees(marked, (ONES, NINES))

@@ -1,3 +1,5 @@
+"""Whole programs, each of which a compiler could get wrong without any error."""
+
 import pytest
 from support import numpy_cases
 from support.eager import assert_same

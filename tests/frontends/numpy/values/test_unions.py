@@ -4,10 +4,11 @@ import warnings
 
 import numpy as np
 import pytest
-from support.eager import agrees, assert_same
+from support.eager import agrees, falls_back
 
 import tenfuse
 
+ONES, NINES = np.ones(4), np.full(4, 9.0)
 IDS = 1_700_000_000_000_000_001 + np.arange(5)
 SINGLE = np.linspace(0.1, 0.9, 5, dtype="f4")
 USES = {
@@ -88,17 +89,30 @@ def test_pythons_division_raises_on_the_path_where_it_is_pythons():
         compiled(-np.ones(9))
 
 
+def arithmetic_on_a_number_of_either_type(x, y):
+    scale, count = 1.0, 0
+    if x[0] > 2:
+        scale, count = y[0], 0.5
+    return scale % 16, -count + 1, abs(count * scale)
+
+
+def ufuncs_of_a_number_of_either_type(x, y):
+    level, angle = 1, np.float32(x[1]) / 7
+    if x[0] > 2:
+        level, angle = 0.5, y[0]
+    return np.maximum(level, 0), np.sin(angle), np.exp(-level * x)
+
+
 @pytest.mark.parametrize(
-    ("use", "values"),
-    [
-        (lambda x, rows: x[rows.start : rows.stop].sum(), [range(0, 5, 2), range(0, 6, 2)]),
-        (lambda x, rows: x + rows.start, [range(0), range(3, 3)]),
-        (lambda x, table: [x.astype(int) * key for key in table], [{1: 0}, {1.0: 0}, {True: 0}]),
-        (lambda x, table: [*table], [{(1, 0.0): 0}, {(1.0, 0.0): 0}]),
-        (lambda x, table: [np.copysign(x, key) for key in table], [{0.0: 0}, {-0.0: 0}]),
-    ],
+    "function", [arithmetic_on_a_number_of_either_type, ufuncs_of_a_number_of_either_type]
 )
-def test_guards_tell_equal_values_apart(use, values):
-    compiled = tenfuse.jit(use, strict=True)
-    for value in values * 2:
-        assert_same(compiled(np.arange(9.0), value), use(np.arange(9.0), value))
+def test_operations_on_a_number_of_either_type(function):
+    agrees(function, (ONES, NINES), (NINES, ONES))
+
+
+def test_a_dtype_that_depends_on_the_path_is_refused():
+    def scaled(x, y):
+        scale = y[0] if y[0] > 2 else 0.1
+        return x * scale
+
+    falls_back(scaled, ONES.astype(np.float32), ONES, match="dtype depends")

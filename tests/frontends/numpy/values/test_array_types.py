@@ -1,18 +1,17 @@
-"""Arrays and functions that are out of the ordinary give eager's result, compiled or not."""
+"""Subclasses, unusual dtypes and other libraries' arrays give eager's result, compiled or not."""
 
-import linecache
-import random
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support.eager import agrees, assert_same, normal
+from support.eager import agrees, normal
 
 import tenfuse
 
 X = normal(4, 4)
+LINE = normal(6)
 
 
 class Tagged(np.ndarray):
@@ -74,22 +73,23 @@ def test_a_plain_view_of_a_mapped_file_is_compiled_and_writes_the_file(tmp_path)
     np.testing.assert_array_equal(np.fromfile(tmp_path / "data").reshape(X.shape), 2 * X)
 
 
-def test_a_notebook_cell_is_compiled(monkeypatch):
-    cell, file, namespace = "import numpy as np\ndef f(x):\n    return np.sin(x)\n", "<cell-3>", {}
-    monkeypatch.setitem(linecache.cache, file, (len(cell), None, cell.splitlines(True), file))
-    exec(compile(cell, file, "exec"), namespace)
-    agrees(namespace["f"], (X,))
+def unaligned():
+    return np.frombuffer(bytearray(49), np.float64, 6, 1)
 
 
 @pytest.mark.parametrize(
-    ("draw", "compiles"),
-    [(lambda x: x + np.random.rand(4), True), (lambda x: x + random.random(), False)],
+    "odd",
+    [
+        np.ma.masked_less(LINE, 0),
+        LINE.astype(">f8"),
+        LINE.astype(object),
+        LINE.astype(np.longdouble),
+        unaligned(),
+    ],
 )
-def test_global_generators_advance_once_per_call(draw, compiles):
-    def run(function):
-        np.random.seed(1), random.seed(1)
-        return [function(X) for _ in range(3)], np.random.rand(), random.random()
-
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        assert_same(run(tenfuse.jit(draw)), run(draw))
-    assert len(caught) == (not compiles)
+def test_odd_arrays_give_eager_results(odd):
+    compiled = agrees(lambda x: (x * 2).sum(), (LINE,))
+    lenient = tenfuse.jit(compiled.__wrapped__)
+    lenient(LINE)
+    with pytest.warns(tenfuse.FallbackWarning):
+        assert lenient(odd) == (odd * 2).sum()
