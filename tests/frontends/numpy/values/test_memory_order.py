@@ -112,3 +112,23 @@ def test_a_result_has_the_memory_order_of_its_path(sign):
 
     a = sign * abs(normal(4, 4))
     assert agrees(turn, (a,))(a).strides == turn(a).strides
+
+
+def test_only_a_view_that_the_program_can_hold_forbids_later_writes():
+    def turned(a):
+        return (a.T if a[0, 0] > 0 else a) * 2
+
+    def in_an_operator(a):
+        doubled = turned(a)
+        rolled = np.roll(doubled, 1)  # It ravels its operand, and drops that view again.
+        doubled[0] = 5
+        return doubled, rolled
+
+    def in_a_callback(a):
+        doubled, lines = turned(a), []
+        np.fromfunction(lambda i: lines.append(doubled.ravel()) or i, (2,))
+        doubled[0] = 5
+        return lines[0].sum()
+
+    agrees(in_an_operator, (np.arange(1.0, 10).reshape(3, 3),))
+    falls_back(in_a_callback, -np.ones((3, 3)), match="which view")
