@@ -69,3 +69,27 @@ def test_a_write_to_known_values_is_not_lost():
         return marks
 
     falls_back(marked, ONES, match="add.at")
+
+
+@pytest.mark.parametrize("method", ["tofile", "dump"])
+def test_a_constant_is_written_to_its_file_on_every_call(method, tmp_path):
+    file = tmp_path / "saved"
+
+    def save(x, name):
+        getattr(np.float64(2), method)(name)
+        return x + 1
+
+    compiled = tenfuse.jit(save)
+    with pytest.warns(tenfuse.FallbackWarning, match=method):
+        for _ in range(2):
+            compiled(X, str(file))
+            assert file.exists()
+            file.unlink()
+
+
+def test_text_for_a_constant_follows_the_print_options():
+    compiled = tenfuse.jit(lambda: np.array2string(np.full(1, np.pi)))
+    with pytest.warns(tenfuse.FallbackWarning, match="array2string"):
+        for precision, text in [(2, "[3.14]"), (3, "[3.142]")]:
+            with np.printoptions(precision=precision):
+                assert compiled() == text

@@ -29,12 +29,15 @@ METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
 # The functions and methods that a capture must never run, since it matters when they are called.
 _IMPURE = {
     # Files and printed output.
-    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"),
-    *("save", "savetxt", "savez", "savez_compressed", "load_library"),
-    *("info", "show_config", "show_runtime", "print_assert_equal", "test"),
+    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap"),
+    *("save", "savetxt", "savez", "savez_compressed", "tofile", "dump", "load_library"),
+    *("info", "show_config", "show_runtime", "print_assert_equal"),
+    # Tools that run other code, or measure the process.
+    *("test", "run_main", "rundocs", "runstring", "measure", "jiffies", "memusage"),
     # Global settings, and the clock.
     *("geterr", "seterr", "geterrcall", "seterrcall", "getbufsize", "setbufsize"),
     *("printoptions", "get_printoptions", "set_printoptions", "set_default_printstyle"),
+    *("array2string", "array_repr", "array_str"),
     *("get_state", "set_state", "get_bit_generator", "set_bit_generator", "datetime64"),
     # Addresses, memory that belongs to another object, and changes to an array's description.
     *("shares_memory", "may_share_memory", "frombuffer", "from_dlpack", "getfield"),
