@@ -21,3 +21,15 @@ MIN_SPLIT_ROWS = 4
 # Bytes: kept free at each end of the arena. A masked load is slow if its unused lanes lie on a page
 # that is not there.
 ARENA_MARGIN = 512
+
+# The native library that every CPU program runs with.
+
+# Tests: that an idle thread spins for before it yields, since spinning answers soonest.
+POOL_SPINS = 128
+# Nanoseconds: that it then yields for before it sleeps. That bridges the Python between two runs,
+# as waking a sleeper takes tens of microseconds, and lets a thread that shares its core get on.
+POOL_YIELD_NANOSECONDS = 500_000
+# Blocks: of freed results that are kept for later runs. Each allocation searches them all.
+KEPT_BLOCKS = 256
+# Bytes: in all those blocks, which the process holds back from the system.
+KEPT_BYTES = 512 << 20

@@ -266,7 +266,7 @@ def walk(stmts: Sequence[Stmt]) -> Iterator[Stmt]:
 
 
 def scalars_of(stmt: Stmt) -> list[Scalar]:
-    """What `step` itself computes, leaving aside the statements inside it."""
+    """What `stmt` itself computes, leaving aside the statements inside it."""
     match stmt:
         case Nest():
             return stmt.scalars
@@ -280,7 +280,7 @@ def scalars_of(stmt: Stmt) -> list[Scalar]:
 
 
 def buffers_of(stmt: Stmt) -> list[Buffer]:
-    """What `step` itself reads or writes, leaving aside the statements inside it."""
+    """What `stmt` itself reads or writes, leaving aside the statements inside it."""
     if isinstance(stmt, Nest):
         return [access.buffer for access in stmt.accesses]
     if isinstance(stmt, SwapBuffers):

@@ -21,7 +21,7 @@ from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
 
 
-class Write(NamedTuple):
+class VectorWrite(NamedTuple):
     """`value` goes to `address` in the lanes of `mask`; with no mask, in all."""
 
     address: Size
@@ -29,7 +29,7 @@ class Write(NamedTuple):
     mask: Vec | None
 
 
-class _Run(NamedTuple):
+class _LaneRun(NamedTuple):
     """Lane `k` is at `start + k * step`, for the lanes of `mask`."""
 
     start: Vec
@@ -48,7 +48,7 @@ def both(a: Vec | None, b: Vec | None) -> Vec | None:
     return b if a is None else a if b is None else a & b
 
 
-class Memory:
+class BufferAccess:
     """One buffer, seen from one place in a function."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Memory:
             loaded = self._gather(self.integers.each(address, narrowest(address)), whole)
         return loaded.ne(0) if self.buffer.dtype == BOOL else loaded
 
-    def store(self, writes: Sequence[Write]) -> None:
+    def store(self, writes: Sequence[VectorWrite]) -> None:
         """Makes the writes, which all have the same effect as if made in order."""
         if self.buffer.dtype == BOOL:
             writes = [w._replace(value=w.value.convert("zext", UINT8)) for w in writes]
@@ -122,14 +122,14 @@ class Memory:
         line = function.address(self._at(self.integers.first(address)), offset)
         function.do(f"call void @llvm.prefetch.p0(ptr {line}, i32 0, i32 {4 - cache}, i32 1)")
 
-    def _runs(self, address: Size) -> list[_Run] | None:
+    def _runs(self, address: Size) -> list[_LaneRun] | None:
         """`address` as evenly spaced lanes: one run, or one from each row's start onwards."""
         integers, symbol, pitch = self.integers, *self._lane_axis()
         data = [s.expr for s in symbols_in(address) if isinstance(s, Datum)]
         if not all(map(integers.is_uniform, data)):
             return None
         if (step := slope(address, symbol)) is not None:
-            return [_Run(integers.first(address), step)]
+            return [_LaneRun(integers.first(address), step)]
         if pitch is None:
             return None
         row, column = Symbol("row", 0), Symbol("column", 0, pitch - 1)
@@ -140,7 +140,7 @@ class Memory:
         runs = []
         for later, mask in enumerate([None, *integers.past_row_ends()]):
             start = integers.with_bound(row, rows + later).first(address - column.expr * step)
-            runs.append(_Run(start + (columns - later * pitch) * step, step, mask))
+            runs.append(_LaneRun(start + (columns - later * pitch) * step, step, mask))
         return runs
 
     def _lane_axis(self) -> tuple[Symbol, int | None]:
@@ -161,7 +161,7 @@ class Memory:
             address = self._within(address).select(address, self.buffer.span[0])
         return self.function.load(self._at(address), self.dtype, 1, self.alias_scope)
 
-    def _load_run(self, run: _Run, inside: bool, address: Size) -> Vec:
+    def _load_run(self, run: _LaneRun, inside: bool, address: Size) -> Vec:
         lanes, step = self.lanes, run.step
         if step == 0:
             return self._load_one(run.start, False)
@@ -218,11 +218,11 @@ class Memory:
         )
         return Vec(function, function.emit(f"call {vector} @{name}({operands})"), self.dtype, lanes)
 
-    def _interleaved(self, writes: Sequence[Write]) -> list[list[Write]]:
+    def _interleaved(self, writes: Sequence[VectorWrite]) -> list[list[VectorWrite]]:
         """Groups writes that fill the gaps between each other's lanes, lowest address first."""
         if len({write.address for write in writes}) < len(writes):
             return [[write] for write in writes]
-        groups: list[list[Write]] = []
+        groups: list[list[VectorWrite]] = []
         for write in sorted(writes, key=lambda write: constant_part(write.address)):
             step = abs(slope(write.address, self._lane_axis()[0]) or 0)
             for group in groups:
@@ -241,7 +241,7 @@ class Memory:
             with self.function.branch(mask):
                 self.function.store(self._at(address), value, self.alias_scope)
 
-    def _store_run(self, run: _Run, parts: dict[int, tuple[Vec, Vec | None]]) -> None:
+    def _store_run(self, run: _LaneRun, parts: dict[int, tuple[Vec, Vec | None]]) -> None:
         """Stores values that lie `parts`' keys past each lane's address."""
         function, lanes, gap = self.function, self.lanes, abs(run.step)
         order = range(lanes)[:: 1 if run.step > 0 else -1]
@@ -290,7 +290,7 @@ class Memory:
             branch.otherwise()
             function.store(pointer, values, self.alias_scope)
 
-    def _scatter(self, write: Write) -> None:
+    def _scatter(self, write: VectorWrite) -> None:
         function, lanes = self.function, self.lanes
         runs, values = self._runs(write.address), write.value.splat(lanes)
         if write.mask is None and runs and len(runs) == 1:

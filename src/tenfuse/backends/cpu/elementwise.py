@@ -70,7 +70,7 @@ def cast(vec: Vec, dtype: DType) -> Vec:
 
 
 def _float_to_integer(x: Vec, dtype: DType) -> Vec:
-    """Through a signed type that holds the whole range, so that negative numbers wrap."""
+    """Converts through a signed type that holds the whole range, so negative numbers wrap."""
 
     def truncated(opcode: str, wide: DType) -> Vec:
         result = x.convert(opcode, wide)
@@ -114,7 +114,7 @@ def _to_float16(x: Vec) -> Vec:
         return Vec(function, text, FLOAT16, x.lanes)
     size = at_most(abs(x), 65536.0)
     normal = _round_off(unsigned(size) - (112 << 23), 13)
-    denormal = unsigned(size + 0.5) & 0x7FF  # The spacing of floats at 0.5 is that of these.
+    denormal = unsigned(size + 0.5) & 0x7FF  # Floats near 0.5 are spaced as these denormals.
     magnitude = is_nan(x).select(0x7E00, (size < 2.0**-14).select(denormal, normal))
     return cast(magnitude | unsigned(x) >> 16 & 0x8000, _UINT16).bitcast(FLOAT16)
 
@@ -145,7 +145,7 @@ def _float_extreme(beats: Callable[[Vec, Vec], Vec], a: Vec, b: Vec) -> Vec:
 
 
 def _float_fmod(a: Vec, b: Vec) -> Vec:
-    """Exact, since what a rounded quotient leaves over is always a float.
+    """The remainder is exact, since what a rounded quotient leaves over is always a float.
 
     One trip is enough unless the quotient has more digits than a float.
     """
@@ -219,7 +219,7 @@ def _integer_remainder(a: Vec, b: Vec) -> Vec:
 
 
 def _integer_power(base: Vec, exponent: Vec) -> Vec:
-    """By squaring, a trip for each bit of the largest exponent."""
+    """Exponentiation by squaring, with a trip for each bit of the largest exponent."""
     product = base.like(1)
     if exponent.number is not None:
         for digit in f"{int(unsigned(exponent).number):b}":

@@ -11,7 +11,7 @@ from tenfuse.backends.cpu.target import compile_object, host_target
 from tenfuse.runtime.loader import LoadedObject
 from tenfuse.runtime.system import allocate_pages
 
-_CHAINS = 12  # Enough to hide the latency of two pipes, and few enough for 16 registers.
+_CHAINS = 12  # Enough chains to hide two pipes' latency, and few enough for 16 registers.
 _TRIALS = 5
 
 
@@ -85,7 +85,7 @@ def _row_bytes() -> int:
 
 
 def peak_flops(threads: int) -> float:
-    """A second's worth, in float32."""
+    """The most floating-point operations in a second, in float32."""
     return _trips_per_second("compute", 1, 4 * 10**6, threads) * 2 * _row_bytes() / 4
 
 

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 
 from tenfuse.backends.cpu import elementwise
-from tenfuse.backends.cpu.access import Memory, Write, both
+from tenfuse.backends.cpu.access import BufferAccess, VectorWrite, both
 from tenfuse.backends.cpu.integers import Integers, Lanes
 from tenfuse.backends.cpu.llvm import Function, Vec
 from tenfuse.cost_model.cpu import CpuCostModel
@@ -42,9 +42,9 @@ class Point:
         point.integers.in_bounds = self.integers.in_bounds
         return point
 
-    def memory(self, buffer: Buffer) -> Memory:
+    def memory(self, buffer: Buffer) -> BufferAccess:
         pointer = self.pointers[buffer]
-        return Memory(self.integers, self.costs, buffer, pointer, buffer in self.nontemporal)
+        return BufferAccess(self.integers, self.costs, buffer, pointer, buffer in self.nontemporal)
 
     def value(self, root: Scalar) -> Vec:
         if root not in self.values:
@@ -78,9 +78,9 @@ class Point:
         return both(self.integers.holds(store.guards), self.integers.on_axis())
 
     def store(self, stores: Sequence[Store], values: Sequence[Vec]) -> None:
-        writes: dict[Buffer, list[Write]] = {}
+        writes: dict[Buffer, list[VectorWrite]] = {}
         for store, value in zip(stores, values, strict=True):
-            write = Write(store.buffer.address(store.index), value, self.counts(store))
+            write = VectorWrite(store.buffer.address(store.index), value, self.counts(store))
             writes.setdefault(store.buffer, []).append(write)
         for buffer, group in writes.items():
             self.memory(buffer).store(group)

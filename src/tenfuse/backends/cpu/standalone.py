@@ -20,12 +20,12 @@ from tenfuse.runtime.threads import MAX_THREADS
 
 _SEEK_END, _MADV_HUGEPAGE, _CLOSE_ON_EXEC = 2, 14, 0o2000000
 
-# A context is the runtime's, and then these words and the slots.
+# An exported context holds the runtime's fields, then these words, and then the slots.
 _WEIGHTS, _ARENA_BYTES, _NEVER, _SLOTS = (ctypes.sizeof(RunContext) + 8 * n for n in range(4))
 
 
 def weights_file(constants: Sequence[Array]) -> tuple[Array, list[int]]:
-    """The file's bytes, of which there are always some, and where each constant starts."""
+    """The weights file's bytes, which are never empty, and where each constant starts."""
     sizes = [constant.nbytes + -constant.nbytes % ALIGNMENT for constant in constants]
     offsets = [sum(sizes[:n]) for n in range(len(sizes))]
     contents = np.zeros(sum(sizes) + ALIGNMENT, np.uint8)

@@ -31,7 +31,7 @@ class Target:
     features: str
     processor: Processor
     has_fma: bool
-    has_mask_registers: bool  # That is, all of x86-64-v4's AVX-512.
+    has_mask_registers: bool  # Whether it has all of x86-64-v4's AVX-512.
     has_float16_casts: bool
 
     @property

@@ -21,7 +21,7 @@ from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
 from tenfuse.schedule.nests import stride
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     rows: int
     vectors: int
     lanes: int
@@ -31,10 +31,10 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
-class Blocking(NamedTuple):
+class MatMulBlocking(NamedTuple):
     """A block is `height` by `width` tiles, and `depth` slabs deep."""
 
-    tile: Tile
+    tile: RegisterTile
     height: int
     width: int
     depth: int
@@ -55,12 +55,12 @@ def is_better_unrolled(nest: Nest, product: MatMulNest, model: CpuCostModel) -> 
 
 def choose_blocking(
     product: MatMulNest, model: CpuCostModel, decision: Decision, alone: bool
-) -> Blocking:
+) -> MatMulBlocking:
     """`alone` says that one thread does all of the product."""
     costs, (batch, rows, columns, depth) = model.matmul, map(upper_bound, product.extents)
     packed, in_place = is_packed(product, model), _can_read_in_place(product, costs)
     best, itemsize = _best_tile(product, model), product.x.dtype.itemsize
-    tile = Tile(
+    tile = RegisterTile(
         decision.choose("tile_rows", best.rows),
         decision.choose("tile_vectors", best.vectors, lambda n: n > 0 and not packed),
         best.lanes,
@@ -98,7 +98,7 @@ def choose_blocking(
     height = even_part(down, costs.max_block_rows // tile.rows) if is_layered else down
     height = decision.choose("height", height)
     group = None if in_place else decision.choose("group", even_part(height, costs.packed_tiles))
-    return Blocking(tile, height, width, deep, group, parts, packed, parallel)
+    return MatMulBlocking(tile, height, width, deep, group, parts, packed, parallel)
 
 
 def is_packed(product: MatMulNest, model: CpuCostModel) -> bool:
@@ -131,7 +131,7 @@ def cost(product: MatMulNest, model: CpuCostModel) -> float:
     return batch * (depth * (_step_cost(rows, columns, tile, costs) + packing) + rows * storing)
 
 
-def _best_tile(product: MatMulNest, model: CpuCostModel) -> Tile:
+def _best_tile(product: MatMulNest, model: CpuCostModel) -> RegisterTile:
     costs, (_, rows, columns, _) = model.matmul, map(upper_bound, product.extents)
     # A tall tile of a transposed `x` is packed to whole vectors, and then crowds the cache.
     may_be_tall = has_even_rows(product, costs.max_tile_rows) and _has_near_steps(product, costs)
@@ -146,17 +146,17 @@ def _lanes(columns: int, itemsize: int, model: CpuCostModel) -> int:
     return min(model.lanes(itemsize), max(model.matmul.min_lanes, whole_vector(columns)))
 
 
-def _tiles(lanes: int, tallest: int, model: CpuCostModel) -> list[Tile]:
+def _tiles(lanes: int, tallest: int, model: CpuCostModel) -> list[RegisterTile]:
     # Besides the sums, registers hold a row of `y`, an element of `x` and perhaps their product.
     spare = model.cpu.vector_registers - 2
     return [
-        Tile(rows, vectors, lanes)
+        RegisterTile(rows, vectors, lanes)
         for rows in range(1, tallest + 1)
         for vectors in range(1, spare // (rows + 1) + 1)
     ]
 
 
-def _step_cost(rows: int, columns: int, tile: Tile, costs: MatMulCosts) -> float:
+def _step_cost(rows: int, columns: int, tile: RegisterTile, costs: MatMulCosts) -> float:
     """The cost of one step in depth, for all the tiles of a matrix."""
     tiles = math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
     return tiles * costs.step_cost(tile.rows, tile.vectors)

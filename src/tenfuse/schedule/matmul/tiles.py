@@ -19,12 +19,12 @@ from tenfuse.loopir.builder import BlockBuilder, ceil_div, or_zero
 from tenfuse.loopir.dependence import varies
 from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
 from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
-from tenfuse.schedule.matmul.blocking import Blocking, has_even_rows, whole_vector
+from tenfuse.schedule.matmul.blocking import MatMulBlocking, has_even_rows, whole_vector
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
 from tenfuse.schedule.nests import prefetching, reordered
 
 
-def serial_tiles(product: MatMulNest, blocking: Blocking, costs: CpuCostModel) -> list[Stmt]:
+def serial_tiles(product: MatMulNest, blocking: MatMulBlocking, costs: CpuCostModel) -> list[Stmt]:
     """The statements that compute `product` on the thread that runs them."""
     builder = _MatMulBuilder(product, blocking, costs)
     builder.all_tiles()
@@ -32,7 +32,7 @@ def serial_tiles(product: MatMulNest, blocking: Blocking, costs: CpuCostModel) -
 
 
 def parallel_tiles(
-    product: MatMulNest, blocking: Blocking, nests: Sequence[Nest], costs: CpuCostModel
+    product: MatMulNest, blocking: MatMulBlocking, nests: Sequence[Nest], costs: CpuCostModel
 ) -> list[Nest | ParallelFor]:
     """The statements that replace `nests`, which are the reduction and any epilogue."""
     builder = _MatMulBuilder(product, blocking, costs)
@@ -63,7 +63,7 @@ class _MatMulBuilder(BlockBuilder):
     continues: Size
     ends: Size
 
-    def __init__(self, product: MatMulNest, blocking: Blocking, costs: CpuCostModel) -> None:
+    def __init__(self, product: MatMulNest, blocking: MatMulBlocking, costs: CpuCostModel) -> None:
         super().__init__()
         self.product, self.blocking, self.tile = product, blocking, blocking.tile
         self.costs = costs

@@ -5,7 +5,7 @@ emitted once where an earlier copy dominates it, and loops and branches carry va
 Numbers are `Vec`s. Pointers are plain register names.
 """
 
-from tenfuse.backends.cpu.llvm.function import Branch, Function, Loop, Module
+from tenfuse.backends.cpu.llvm.function import Function, Module
 from tenfuse.backends.cpu.llvm.vec import (
     INT32,
     UINT8,
@@ -21,9 +21,7 @@ from tenfuse.backends.cpu.llvm.vec import (
 __all__ = [
     "INT32",
     "UINT8",
-    "Branch",
     "Function",
-    "Loop",
     "Module",
     "Operand",
     "Vec",

@@ -151,7 +151,7 @@ class Function:
         listed = ", ".join(f"{element} {_literal(each)}" for each in np.array(numbers, dtype))
         return Vec(self, f"<{listed}>", dtype, len(numbers))
 
-    # Memory. Elements need no alignment, and a bool takes a byte. Zones do not overlap.
+    # Memory. Elements need no alignment, and a bool takes a byte. Alias scopes do not overlap.
 
     def address(self, pointer: str, index: Vec | int, dtype: DType = UINT8) -> str:
         """The pointer `index` elements further on; a vector of pointers for a vector index."""
@@ -190,16 +190,16 @@ class Function:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Code that all before it dominates, and whose values are not reused after it."""
+        """A region that the code before it dominates, and whose values are not reused after it."""
         outer, self._scope_start = self._scope_start, len(self._known)
         yield
         self._forget()
         self._scope_start = outer
 
     @contextmanager
-    def branch(self, condition: Vec, *, rare: bool = False) -> Iterator[Branch]:
-        """Run the body if the scalar `condition` holds. `Branch` adds an else, and results."""
-        then, branch = self.label("then"), Branch(self)
+    def branch(self, condition: Vec, *, rare: bool = False) -> Iterator[OpenIf]:
+        """Run the body if the scalar `condition` holds. `OpenIf` adds an else, and results."""
+        then, branch = self.label("then"), OpenIf(self)
         self.jump_if(condition, then, branch.else_label, rare=rare)
         with self.scope():
             self.start(then)
@@ -207,9 +207,9 @@ class Function:
             branch.close()
 
     @contextmanager
-    def repeat(self, carried: Sequence[Vec] = ()) -> Iterator[Loop]:
+    def repeat(self, carried: Sequence[Vec] = ()) -> Iterator[OpenLoop]:
         """Run the body again and again, until a `leave_if` in it holds."""
-        loop = Loop(self, carried)
+        loop = OpenLoop(self, carried)
         with self.scope():
             loop.open()
             yield loop
@@ -218,10 +218,10 @@ class Function:
     @contextmanager
     def loop(
         self, start: Vec | int, stop: Vec | int, step: Vec | int = 1, carried: Sequence[Vec] = ()
-    ) -> Iterator[Loop]:
+    ) -> Iterator[OpenLoop]:
         """`for index in range(start, stop, step)` over int64, with a positive step."""
         first = start if isinstance(start, Vec) else self.constant(start)
-        loop = Loop(self, carried)
+        loop = OpenLoop(self, carried)
         with self.scope():
             if not (isinstance(start, int) and isinstance(stop, int) and start < stop):
                 loop.leave_if(first >= stop, *carried)
@@ -253,7 +253,7 @@ def _join(function: Function, label: str, edges: Sequence[_Edge]) -> list[Vec]:
     return [vec.named(function.emit(_phi(edges, at))) for at, vec in enumerate(edges[0][1])]
 
 
-class Branch:
+class OpenIf:
     """An open `if`. Each arm may `give` values of the same types, which become `results`."""
 
     def __init__(self, function: Function) -> None:
@@ -284,10 +284,10 @@ class Branch:
         self._given = ()
 
 
-class Loop:
+class OpenLoop:
     """An open loop. The body reads the carried `values` and sets them for the next trip."""
 
-    index: Vec  # Of a counted loop.
+    index: Vec  # The counter, if the loop has one.
 
     def __init__(self, function: Function, carried: Sequence[Vec]) -> None:
         self.values = list(carried)
@@ -327,6 +327,6 @@ class Loop:
 
 
 def _tag(alias_scope: int | None) -> str:
-    """Tells LLVM which accesses cannot alias, by giving each zone a type of its own."""
+    """Tells LLVM which accesses cannot alias, by giving each alias scope a type of its own."""
     type_ = f'!{{!"zone{alias_scope}", !{{!"zones"}}, i64 0}}'
     return "" if alias_scope is None else f", !tbaa !{{{type_}, {type_}, i64 0}}"

@@ -29,7 +29,7 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
 
 @cache
 def suffix_of(dtype: DType, lanes: int = 1) -> str:
-    """The type as the names of intrinsics spell it, such as v8f64."""
+    """The type as it appears in the names of intrinsics, such as v8f64."""
     element = f"f{8 * dtype.itemsize}" if dtype in _FLOAT_TYPES else type_of(dtype)
     return element if lanes == 1 else f"v{lanes}{element}"
 
@@ -70,7 +70,7 @@ class Vec:
 
     @property
     def typed(self) -> str:
-        """The type and the text, as an instruction spells an operand."""
+        """The type and the text, as an operand of an instruction."""
         return f"{self.type} {self.text}"
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from tenfuse.cache import cached
 
 @cache
 def support_object(target: Target) -> bytes:
-    """The value for `Program.support`.
+    """The value for `CompiledProgram.support`.
 
     It is the same for all targets of an architecture, so that their programs share one pool.
     """

@@ -5,11 +5,9 @@ outputs anew, which can cost many times the computation. This handler keeps the 
 blocks for the next request of the same size. Its arrays own their data like any others.
 """
 
+from tenfuse.cost_model.fixed import KEPT_BLOCKS, KEPT_BYTES
 from tenfuse.runtime.native import ALIGNMENT
 from tenfuse.runtime.system import HUGE_PAGE
-
-KEPT_BLOCKS = 256
-KEPT_BYTES = 512 << 20
 
 _MADV_HUGEPAGE = 14
 _NAME = "tenfuse".ljust(127, "\0").replace("\0", "\\00")

@@ -6,14 +6,11 @@ run never waits for a thread that has no core, or that could not be created. A s
 long marks the state and sleeps on a semaphore, which the other side posts on seeing the mark.
 """
 
+from tenfuse.cost_model.fixed import POOL_SPINS, POOL_YIELD_NANOSECONDS
 from tenfuse.runtime.threads import MAX_THREADS
 
 _IDLE, _OFFERED, _TAKEN, _WORKER_ASLEEP, _CALLER_ASLEEP = range(5)
 
-# Spinning answers soonest. Yielding lets a thread that shares our core get on, and lasts long
-# enough to bridge the Python between two runs, since waking a sleeper takes tens of microseconds.
-_SPINS = 128
-_YIELD_NANOSECONDS = 500_000
 _CLOCK_MONOTONIC = 1
 
 _SPIN_HINTS = {
@@ -64,7 +61,7 @@ spin:
 pause:
   {spin_hint}
   %more = add i32 %spins, 1
-  %eager = icmp ult i32 %more, {_SPINS}
+  %eager = icmp ult i32 %more, {POOL_SPINS}
   br i1 %eager, label %spin, label %slow
 slow:
   %start = call i64 @nanoseconds()
@@ -77,7 +74,7 @@ yield:
 clock:
   %now = call i64 @nanoseconds()
   %waited = sub i64 %now, %start
-  %patient = icmp slt i64 %waited, {_YIELD_NANOSECONDS}
+  %patient = icmp slt i64 %waited, {POOL_YIELD_NANOSECONDS}
   br i1 %patient, label %yield, label %mark
 mark:
   %swap = cmpxchg ptr %state, i64 %current, i64 %asleep acq_rel acquire

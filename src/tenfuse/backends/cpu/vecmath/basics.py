@@ -81,7 +81,7 @@ def fused(a: Vec, b: Operand, c: Operand) -> Vec:
     """
     if a.function.target.has_fma:
         return a.fma(b, c)
-    shrink = (abs(a.like(b)) > 2).select(a.like(0.25), 1)  # Or a rounded half might overflow.
+    shrink = (abs(a.like(b)) > 2).select(a.like(0.25), 1)  # Keeps a rounded half finite.
     factor = shrink * b
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(factor)
     product = a * factor
@@ -109,7 +109,7 @@ def exact_product(a: Vec, b: Vec) -> tuple[Vec, Vec]:
 
 
 def _shifter(x: Vec) -> float:
-    """Adding this to a small number rounds it to an integer, which the low bits then hold."""
+    """The number whose addition rounds a small float to an integer, held in the low bits."""
     return 1.5 * 2.0 ** int(limits(x).nmant)
 
 

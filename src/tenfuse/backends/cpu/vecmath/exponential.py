@@ -25,7 +25,7 @@ _LOG2_E = 1 / math.log(2)
 
 
 def exp_reach(x: Vec) -> float:
-    """Well past where exp overflows or vanishes, and within what `scale` takes."""
+    """A magnitude well past where exp overflows or vanishes, and within what `scale` takes."""
     return by_width(x, 160, 1300)
 
 
@@ -34,7 +34,7 @@ def clamp(x: Vec, reach: float) -> Vec:
 
 
 def _reduce(x: Vec) -> tuple[Vec, Vec]:
-    """n and r."""
+    """n and r with x = n log(2) + r."""
     n, _ = nearest_integer(x, _LOG2_E)
     high, low = row(LN2, x)
     return n, n.fma(-low, n.fma(-high, x))

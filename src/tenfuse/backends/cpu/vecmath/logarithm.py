@@ -21,7 +21,7 @@ _HUGE = 2.0**28  # From here on, 1 is nothing beside a square.
 
 
 def _log_parts(x: Vec) -> tuple[Vec, Vec]:
-    """log(m) and e."""
+    """log(m) and e, for x = m 2^e."""
     m, e = split(x)
     f = m - 1
     s = f / (m + 1)

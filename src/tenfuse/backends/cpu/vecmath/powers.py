@@ -23,7 +23,7 @@ from tenfuse.backends.cpu.vecmath.logarithm import precise_log
 
 
 def power(x: Vec, y: Vec) -> Vec:
-    if y.number in (2, 3, 4):  # Few enough roundings to stay within the bound.
+    if y.number in (2, 3, 4):  # These round few enough times to stay within 4 ulp.
         return x * x * {2: 1, 3: x, 4: x * x}[int(y.number)]
     log_high, log_low = precise_log(abs(x))
     high, low = exact_product(y, log_high)

@@ -38,7 +38,7 @@ def _odd_series(x: Vec, square: Vec, table: Table) -> Vec:
 
 
 def _reduce(x: Vec) -> list[Vec]:
-    """r, and a word whose two low bits are q's."""
+    """For |x| = q pi/2 + r: r, and a word whose two low bits are those of q."""
     function, size = x.function, abs(x)
     count, quadrant = nearest_integer(size, 2 / math.pi)
     r = size
@@ -88,7 +88,7 @@ def _define_reduce_huge(module: Module) -> None:
         window = function.address(digits, 122 - (exponent >> 3))
         factor = function.emit(f"load i192, ptr {window}, align 1")
         widened = function.emit(f"zext {integer.typed} to i192")
-        product = function.emit(f"mul i192 {factor}, {widened}")  # Of which 190 are a fraction.
+        product = function.emit(f"mul i192 {factor}, {widened}")  # Its low 190 bits are a fraction.
 
         def bits_from(position: int) -> Vec:
             shifted = function.emit(f"lshr i192 {product}, {position}")
@@ -157,7 +157,7 @@ def arctan2(y: Vec, x: Vec) -> Vec:
     steep = abs(y) > abs(x)
     short, long = steep.select(abs(x), abs(y)), steep.select(abs(y), abs(x))
     diagonal = (short + short > long) | short.eq(INFINITY)
-    shrink = (long > 1).select(x.like(0.5), 1)  # So that the sum does not overflow.
+    shrink = (long > 1).select(x.like(0.5), 1)  # Keeps the sum from overflowing.
     rise = diagonal.select((short - long) * shrink, short)
     run = diagonal.select(short.fma(shrink, long * shrink), long)
     slope = short.eq(long).select(0, rise / run)
