@@ -43,7 +43,7 @@ def observe(function, arguments):
 
 @dataclass
 class ObservedCase(Case):
-    """It runs under plain `jit`, since a surprise may end in an eager run."""
+    """It runs under plain `jit`, since a deoptimisation may end in an eager run."""
 
     unwinds: bool = False  # Whether even a short run that raises is repeated by compiled code.
     logs: bool = False  # Whether even a small argument is saved element by element.
