@@ -50,7 +50,7 @@ def build(
     be compiled raises `UnsupportedError`. `winograd` allows faster convolutions by three-tap
     filters, in which a result's error depends on inputs up to three places outside its window.
     """
-    pipeline_for(device, target, precision)  # A mistake in these should not wait for the capture.
+    pipeline_for(device, target, precision)  # Bad settings should fail before a long capture.
     graph = capture_bounded(_capturer(program, examples, named, decompositions))
     return compile_graph(
         graph,

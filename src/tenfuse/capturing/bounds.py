@@ -1,4 +1,4 @@
-"""Chooses limits for the `Dim`s that have none, since memory is planned ahead."""
+"""Chooses upper bounds for the `Dim`s that have no `max`, since memory is planned ahead."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,8 +10,8 @@ from tenfuse.ops import View
 from tenfuse.tracing.placeholder import DimSymbol
 
 MOST_ELEMENTS = 2**30
-_MOST_INPUT_ELEMENTS = 2**36  # The room of an input takes only addresses, until it is filled.
-_BATCH_RATIO = 16  # A leading axis gets this many times less room than a length or a width.
+_MOST_INPUT_ELEMENTS = 2**36  # An input's reservation costs only address space until it is filled.
+_BATCH_RATIO = 16  # A leading axis gets a bound this many times smaller than other axes.
 _LEAST_BOUND = 16
 
 
@@ -20,7 +20,10 @@ def capture_bounded(
     least: Mapping[str, int] | None = None,
     most_elements: int = MOST_ELEMENTS,
 ) -> ProgramGraph:
-    """Captures again with less room, but no less than `least`, if an array could be too large."""
+    """Captures with the default bound, and again with smaller ones if an array could be too large.
+
+    No array may have more than `most_elements`, unless that needs a bound below the one in `least`.
+    """
     least = least or {}
     given = {name: max(bound, DEFAULT_BOUND) for name, bound in least.items()}
     graph = captured(ProgramSignature(bounds=given))
@@ -41,9 +44,9 @@ def capture_bounded(
         return substitute(size, {s: narrowed_symbol(s).expr for s in symbols_in(size)})
 
     def narrowed_symbol(symbol: Symbol) -> Symbol:
-        """A size from data, such as a count of true elements, narrows with its limit."""
+        """A size from data, such as a count of true elements, narrows with its upper bound."""
         limits = symbol.low, bounds.get(symbol, symbol.high)
-        name = f"narrowed {symbol.name}"  # Under its own name, it would pass for it in caches.
+        name = f"narrowed {symbol.name}"  # Caches compare symbols by name.
         return Symbol(name, *(None if n is None else narrowed(n) for n in limits))
 
     def planned(shape: Shape) -> float:
@@ -75,7 +78,7 @@ def _stored_shapes(graph: Graph) -> set[Shape]:
 
 
 def _dims_behind(*sizes: Size) -> set[DimSymbol]:
-    """The `Dim`s in these sizes, and in the limits of their other symbols."""
+    """The `Dim`s in these sizes, and in the upper bounds of their other symbols."""
     symbols = symbols_in(*sizes)
     limits = [symbol.high for symbol in symbols if symbol.high is not None]
     dims = {symbol for symbol in symbols if isinstance(symbol, DimSymbol)}

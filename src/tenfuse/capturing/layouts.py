@@ -14,14 +14,19 @@ from itertools import combinations
 from tenfuse.capturing.signature import ProgramGraph, ProgramSignature, unusual_strides
 from tenfuse.capturing.state.digests import digest_of
 
-_MOST_QUESTIONS = 3  # Each doubles the number of captures.
+_MOST_QUESTIONS = 3  # Each test of contiguity doubles the number of captures.
 
-Inputs = frozenset[int]  # By their positions.
+Inputs = frozenset[int]  # Positions among the program's inputs.
 
 
 @dataclass
 class LayoutUse:
-    """What one capture has seen. A probe is a capture that is only looked at, never compiled."""
+    """How one capture has used its inputs' layouts.
+
+    `decisive` has the inputs whose layouts decide the answer, and `doubtful` those whose layouts
+    may. A question is a test of contiguity. A probe is a capture that is compared with the first
+    one, and never compiled.
+    """
 
     flipped: frozenset[Hashable] = frozenset()  # The questions that get the opposite answer.
     separates: bool = False  # Whether this is the probe that settles `doubtful`.
@@ -30,7 +35,7 @@ class LayoutUse:
     questions: dict[Hashable, Inputs] = field(default_factory=dict)
 
     def answer(self, question: Hashable, inputs: Inputs, truth: bool) -> bool:
-        """For a test of contiguity, whose truth follows from the layouts of `inputs`."""
+        """Records a test of contiguity, whose truth follows from the layouts of `inputs`."""
         self.questions[question] = self.questions.get(question, inputs) | inputs
         return truth != (question in self.flipped)
 

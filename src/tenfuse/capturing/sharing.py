@@ -11,7 +11,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.storage import Storage
 
-_Names = Mapping[Symbol, str]  # Of the `Dim`s among the inputs' sizes.
+_Names = Mapping[Symbol, str]  # The names of the `Dim`s among the inputs' sizes.
 
 _OPERATORS: dict[type[Atom], str] = {
     sizes.Product: "*",
@@ -23,7 +23,7 @@ _OPERATORS: dict[type[Atom], str] = {
 
 
 def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[Base]:
-    """A result whose place depends on data stays a copy."""
+    """The memory that results share. A result whose position depends on data stays a copy."""
     arguments = {array.storage: position for position, array in enumerate(inputs)}
     symbols = symbols_in(*(extent for array in inputs for extent in array.extents))
     dims: _Names = {s: s.dim.name for s in symbols if isinstance(s, DimSymbol)}
@@ -53,7 +53,7 @@ def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: _Names) -> R
         return ResultView(output, None, None, result.part, result.writeable)
     # An index that divides its positions, as after a reshape, suits only some layouts.
     divides = not all(_is_linear(atom) for position in index_map.index for atom in terms(position))
-    if not _is_known(dims, *index_map.index, *strides * divides):
+    if not _is_known(dims, *index_map.index, *(strides if divides else ())):
         return None
     needed = _formulas(dims, strides) if divides else None
     return ResultView(
@@ -68,7 +68,7 @@ def _is_linear(atom: Atom) -> bool:
 
 
 def _is_known(dims: _Names, *formulas: Size) -> bool:
-    """Whether the shapes of a call's arguments settle them."""
+    """Whether the shapes of a call's arguments determine the `formulas`."""
     return all(isinstance(symbol, Axis) or symbol in dims for symbol in symbols_in(*formulas))
 
 

@@ -1,4 +1,4 @@
-"""The outside of a program that is built ahead of time, alike for every front end.
+"""The parameters and results of a program that is built ahead of time, for every front end.
 
 Examples become parameters, and what the program returns becomes flat results. The engine's
 `Convention` says how both nest.
@@ -72,12 +72,12 @@ class ProgramSignature:
 
     default_bound: int = DEFAULT_BOUND
     bounds: Mapping[str, int] = field(default_factory=dict)
-    sizes: Mapping[str, int] | None = None  # If given, they take the place of the `Dim`s.
+    sizes: Mapping[str, int] | None = None  # Fixed sizes that replace the `Dim`s, by name.
     follows_examples: bool = False
 
     def __post_init__(self) -> None:
         self.inputs: list[FakeArray] = []
-        self.examples: list[Any] = []  # One for each input, if `arguments` made them.
+        self.examples: list[Any] = []  # Each input's example, if `arguments` made the inputs.
         self.parameters: list[Value] = []
         self._symbols: dict[str, DimSymbol] = {}
         self._axes: list[list[int]] = []
@@ -121,7 +121,7 @@ class ProgramSignature:
     ) -> Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]]:
         """Makes an input of each array in a call's examples, and with `floats` of each float.
 
-        Returns a function from stand-ins for the inputs to a fresh copy of the call's arguments.
+        Returns a function from proxies for the inputs to a fresh copy of the call's arguments.
         """
 
         def declared(value: Any, path: str) -> Tree | None:
@@ -223,7 +223,7 @@ def flatten_results(result: Any, as_fake: Callable[[Any], Any] = lambda value: v
 
 
 def warn_of_lost_stores(lost: Sequence[str]) -> None:
-    """`lost` names the arrays that a program stores in its arguments, but does not return."""
+    """`lost` has the paths of arrays that a program stores in its arguments but does not return."""
     if lost:
         warnings.warn(
             f"the program assigns to {lost[0]}, which the engine's caller will not see; "
@@ -282,7 +282,7 @@ def _with_inputs(value: Any, tree: Tree, inputs: Sequence[Any]) -> Any:
 
 
 def _deep_copy(value: Any) -> Any:
-    """An object that holds no arrays, such as an empty cache, may be given some by the program."""
+    """Copies an object with no arrays, such as an empty cache, since the program may fill it."""
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):

@@ -40,7 +40,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
 
 
 def read_array(path: Path, name: str) -> Array:
-    """Of a .npz file, the only array or the one called `name`."""
+    """The array in a .npy file; of a .npz file, the only one or the one called `name`."""
     loaded = read_arrays(path)
     if not isinstance(loaded, dict):
         return loaded
@@ -63,7 +63,7 @@ def _native(array: Array) -> Array:
 
 
 def typed(array: Array, dtype: DType) -> Array:
-    """A .npy file has no name for bfloat16, and holds it as two bytes."""
+    """Restores bfloat16, which a .npy file holds as two untyped bytes."""
     return array.view(dtype) if dtype.name == "bfloat16" and array.dtype == "V2" else array
 
 

@@ -19,7 +19,7 @@ _QUIET_SECONDS, _LOG_SECONDS = 2, 10
 
 
 def printable(text: object) -> str:
-    """A model's name cannot start a new line, or steer the terminal."""
+    """Escapes control characters, so that a model's names cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
@@ -83,7 +83,7 @@ def progress(activity: str, show: Callable[[str], None] | None = None) -> Iterat
 
 
 def require_place_for(output: Path, sources: Sequence[Path] = ()) -> None:
-    """Fails before any long work does, and before a file that the command reads is replaced."""
+    """Checks, before any long work, that `output` can be written and is none of the `sources`."""
     if output.is_dir():
         raise ValueError(f"{output} is a folder, where a file's name is needed")
     if not output.parent.is_dir():

@@ -12,7 +12,7 @@ import tenfuse
 from tenfuse.examples.isoneutral import isoneutral_mixing, make_inputs
 
 _REPEATS = 5
-_TOLERANCE = 1e-12  # Of each field's largest value.
+_TOLERANCE = 1e-12  # As a share of each field's largest value.
 
 
 def demo(

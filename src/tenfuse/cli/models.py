@@ -140,7 +140,11 @@ def build_onnx(
     on_guess: Callable[[str, str], None] | None = None,
     **settings: Any,
 ) -> Engine:
-    """A size that `given` does not settle stays open; with `on_guess`, which is told, it is 1."""
+    """Builds an ONNX model.
+
+    A size that `given` does not settle stays open. With `on_guess` it is 1, and that function is
+    called with the input's name and shape.
+    """
     settled: dict[int | str, SizeRange] = {}
     for name, example in given.items():
         is_shaped, sizes = isinstance(example, ShapeExample), declared[name].sizes
@@ -149,8 +153,8 @@ def build_onnx(
             len(sizes) != len(ranges)
             or any(isinstance(n, int) and (n, n) != range_ for n, range_ in zip(sizes, ranges))
         ):
-            spelled = (low if low == high else f"{low}..{high}" for low, high in ranges)
-            raise ValueError(f"input {name!r} is {shape_text(sizes)}, not {shape_text(spelled)}")
+            texts = (low if low == high else f"{low}..{high}" for low, high in ranges)
+            raise ValueError(f"input {name!r} is {shape_text(sizes)}, not {shape_text(texts)}")
         settled |= dict(zip(sizes or (), ranges))
     examples = {name: _example(example, declared[name]) for name, example in given.items()}
     fake: Any = tenfuse.fake

@@ -1,4 +1,4 @@
-"""Shapes as the command line spells them: `name:1x3x224x224`, with `1..8` for a range."""
+"""Shapes as the command line writes them: `name:1x3x224x224`, with `1..8` for a range."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -57,13 +57,13 @@ def matched(given: Iterable[tuple[str, T]], names: Sequence[str], what: str) -> 
         if pattern in exact:
             raise ValueError(f"{what} {pattern!r} is given twice")
         start, star, end = pattern.partition("*")
-        fitting = [
+        matches = [
             n for n in names if star and n.startswith(start) and n[len(start) :].endswith(end)
         ]
         if pattern in names:
             exact[pattern] = value
-        elif fitting:
-            wild |= dict.fromkeys(fitting, value)
+        elif matches:
+            wild |= dict.fromkeys(matches, value)
         else:
             raise ValueError(f"there is no {what} {pattern!r}, only {list(names)}")
     return wild | exact

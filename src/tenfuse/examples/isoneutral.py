@@ -27,8 +27,8 @@ Offset: TypeAlias = tuple[int, int, int]
 EAST, NORTH, DOWN = range(3)
 HERE: Offset = (0, 0, 0)
 
-STEEPEST_SLOPE = 4e-3  # Mixing fades out around this slope,
-TAPER_WIDTH = 1e-3  # over this range.
+STEEPEST_SLOPE = 4e-3  # The slope around which mixing fades out.
+TAPER_WIDTH = 1e-3  # The range of slopes over which it fades.
 LEAST_STRATIFICATION = 1e-12  # 1/m; stands in where the water column is unstable.
 
 

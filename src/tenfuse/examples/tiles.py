@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import tenfuse
 
-STEPS = 8  # A cell feels those this far away, so chunks must overlap by as much.
+STEPS = 8  # A cell depends on those this far away, so chunks must overlap by as much.
 
 
 @tenfuse.jit(strict=True)

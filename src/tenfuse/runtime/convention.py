@@ -5,7 +5,7 @@ A tree is plain data, `[kind, contents]`:
 - "tuple" and "list" hold a list of trees;
 - "dict", "namedtuple" and "object" hold a list of `[key, tree]`;
 - "array", "scalar" (NumPy's) and "number" (Python's) hold the position of an input or output;
-- "value" holds a constant that JSON can spell, and "text" a description of any other.
+- "value" holds a constant that JSON can hold, and "text" a description of any other.
 
 Only results have these, which keep their types:
 
@@ -98,7 +98,7 @@ class Convention:
         return (), {names[position]: value for position, value in found}
 
     def _is_flat(self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
-        """A number in the place of a constant is meant for that, and not for a later input."""
+        """Whether a call gives flat inputs. A number in a constant's place is not a later input."""
         if len(args) + len(named) != len(names):
             return False
         if named and named.keys() != set(names[len(args) :]):
@@ -117,7 +117,7 @@ class Convention:
         """With `convert`, 0-d outputs become the scalars and numbers that the program returns."""
         if self.returns is None:
             return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-        return _built(self.returns, outputs, convert)
+        return _unflatten(self.returns, outputs, convert)
 
 
 def tree_of(
@@ -127,7 +127,7 @@ def tree_of(
     around: tuple[int, ...] = (),
     is_result: bool = False,
 ) -> Tree:
-    """`leaf` gives the tree of an array, given with its path, and None for anything else."""
+    """The tree of `value`. `leaf` gives that of an array at a path, and None for anything else."""
     if tree := leaf(value, path):
         return tree
     if constants.is_literal(value):
@@ -165,7 +165,7 @@ def _constant(value: Any, is_result: bool) -> Tree:
 
 @recursive_repr()
 def _text(value: Any) -> str:
-    """As `repr`, but a plain object is told by all of its fields, which its own may hide."""
+    """As `repr`, but with all the fields of a plain object, which its own `repr` may hide."""
     cls: Any = type(value)
     parts = keyed_children(value)
     is_plain = cls.__repr__ is object.__repr__ or constants.is_plain_class(cls)
@@ -193,10 +193,10 @@ def _match(tree: Tree, owner: Mapping[Any, Any], key: Any, path: str) -> Iterato
     if value is _ABSENT:
         return
     if kind in _CONSTANTS:
-        spelled = value if kind == "text" and isinstance(value, str) else _text(value)
-        # Some files of format 1 tell an object by its own `repr`.
-        if (wanted := contents if kind == "text" else repr(contents)) not in (spelled, repr(value)):
-            raise ValueError(f"{path} was compiled in as {wanted}, but is {spelled}")
+        given = value if kind == "text" and isinstance(value, str) else _text(value)
+        # Some files of format 1 store an object's own `repr`.
+        if (wanted := contents if kind == "text" else repr(contents)) not in (given, repr(value)):
+            raise ValueError(f"{path} was compiled in as {wanted}, but is {given}")
     elif not isinstance(contents, list):
         yield contents, value
     else:
@@ -215,7 +215,7 @@ def _tuple_type(names: tuple[str, ...]) -> Any:
     return namedtuple("Result", names, rename=True)
 
 
-def _built(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
+def _unflatten(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
     kind, contents = tree
     if kind == "array" or (kind in ("scalar", "number") and not convert):
         return outputs[contents]
@@ -230,13 +230,15 @@ def _built(tree: Tree, outputs: Sequence[Any], convert: bool) -> Any:
         try:
             cls = constants.named(name)
         except LookupError:
-            return _built(plain, outputs, convert)
-        return constants.instance_of(cls, {key: _built(t, outputs, convert) for key, t in plain[1]})
+            return _unflatten(plain, outputs, convert)
+        return constants.instance_of(
+            cls, {key: _unflatten(t, outputs, convert) for key, t in plain[1]}
+        )
     if kind in _CONSTANTS:
         return contents
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](_built(item, outputs, convert) for item in contents)
-    items = {key: _built(item, outputs, convert) for key, item in contents}
+        return _SEQUENCES[kind](_unflatten(item, outputs, convert) for item in contents)
+    items = {key: _unflatten(item, outputs, convert) for key, item in contents}
     if kind == "namedtuple":
         return _tuple_type(tuple(items))(*items.values())
     return ResultDict(items) if kind == "dict" else SimpleNamespace(**items)

@@ -32,7 +32,10 @@ class Digest(NamedTuple):
 
 
 def digest_of(graph: Graph, earlier_effects: int = 0, by_value: bool = False) -> str:
-    """Leaves out the first `earlier_effects`. With `by_value`, constants are evaluated."""
+    """A digest of the graph's results, writes and effects, but for the first `earlier_effects`.
+
+    With `by_value`, constant subgraphs are evaluated, so that only their values count.
+    """
     graph = remove_dead_code(graph)
     digests = _Digests(graph, by_value)
     effects = [effect for effect in digests.effects[earlier_effects:] if effect.varies]
@@ -96,7 +99,7 @@ class _Digests:
         if isinstance(op, HostCall) and not op.label.startswith(_REPEATABLE):
             varies.append(Varies.WITH_DATA)
         varies += [self._values[x].varies for x in node.inputs]
-        # Only what meets a varying value is worth evaluating.
+        # A constant is worth evaluating only where a varying node reads it.
         parts = [self.of(x) if any(varies) else self._values[x] for x in node.inputs]
         parts.append(Digest("", max(varies, default=Varies.NEVER)))
         if isinstance(op, Operation):

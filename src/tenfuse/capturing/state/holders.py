@@ -23,7 +23,7 @@ Accessors = tuple[Callable[[Any], Any], Callable[[Any, Any], object]]
 
 @dataclass(eq=False)
 class Holder:
-    """`path` is how the user would name `owner`."""
+    """One mutable part of `owner`. `path` is how the user would name that object."""
 
     owner: Any
     path: str
@@ -40,7 +40,7 @@ class Holder:
 
 
 class Items(Holder):
-    """A dict. A subclass's own methods may do anything, so they are passed over."""
+    """A dict's items. A subclass's own methods may do anything, so they are bypassed."""
 
     def table(self) -> Any:
         return self.owner
@@ -190,7 +190,7 @@ class ContextVariable(Unnamed):
             return {}
 
     def write(self, contents: Contents) -> None:
-        if contents:  # Nothing but its token can unset a variable.
+        if contents:  # Only the token from `set` can unset a context variable.
             self.owner.set(contents[""])
 
 
@@ -256,7 +256,7 @@ ACCESSORS: Mapping[Any, Accessors] = {
 
 
 def containers_in(value: Any, path: str) -> Iterator[Holder]:
-    """What `value` holds by being of a built-in type."""
+    """The holders that `value` has because of its built-in type."""
     cls = type(value)
     if issubclass(cls, dict):
         yield Items(value, path)

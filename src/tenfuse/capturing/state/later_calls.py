@@ -11,21 +11,23 @@ from typing import NamedTuple, TypeAlias
 from tenfuse.errors import UnsupportedError
 from tenfuse.runtime.sizing import Dim
 
-_MOST_CALLS = 4  # A cache settles in one or two. A counter never does.
+_MOST_CALLS = 4  # A cache stops changing after one or two calls. A counter never does.
 _MOST_STATES = 24
 _MOST_NAMED = 5
 _TRIAL_SIZES = (64, 1024, 8192, 2**16)
 
-# A size for each `Dim`, in a trial. Otherwise None, and they are symbols.
+# A fixed size for each `Dim`, in a trial capture. With None, the `Dim`s stay symbols.
 Sizes: TypeAlias = tuple[tuple[str, int], ...] | None
 
 
 class StateError(UnsupportedError):
-    """`paths` name the state."""
+    """The program keeps state between calls, at `paths`."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self.paths = list(dict.fromkeys(paths))
-        names = ", ".join(self.paths[:_MOST_NAMED]) + " and more" * (len(self.paths) > _MOST_NAMED)
+        names = ", ".join(self.paths[:_MOST_NAMED])
+        if len(self.paths) > _MOST_NAMED:
+            names += " and more"
         super().__init__(
             f"the program changes {names}, which a later call would read, but an engine keeps "
             "nothing between calls; call eval(), or pass the state as an argument and return it"
@@ -33,7 +35,7 @@ class StateError(UnsupportedError):
 
 
 class MayBeCacheError(StateError):
-    """What is carried over may follow from sizes and weights alone, which a trial can show."""
+    """The state may be a cache of sizes and weights alone, which a trial at fixed sizes shows."""
 
 
 class Ending(NamedTuple):
@@ -44,7 +46,7 @@ class Ending(NamedTuple):
 
 
 class CapturedCall(NamedTuple):
-    digest: Callable[[], str]  # Of what it computes.
+    digest: Callable[[], str]  # A digest of what the call computes.
     endings: Sequence[Ending]
 
 
@@ -62,9 +64,10 @@ def require_no_state(
 def _passes_trial(
     first: CapturedCall, first_at: Callable[[Sizes], CapturedCall], dims: Sequence[Dim]
 ) -> bool:
-    """A table that is kept for the longest input so far equals a fresh one only in its values.
+    """Whether the state is only a cache, judged by captures at fixed sizes.
 
-    So it is computed at a small size and at one that is large enough to make each of the changes.
+    A table that is kept for the longest input so far equals a fresh one only in its values. So it
+    is computed at a small size, and at one that is large enough to make each of the changes.
     """
     wanted = {path for ending in first.endings for path in ending.changes}
     larges = (tuple((d.name, _within(d, size)) for d in dims) for size in _TRIAL_SIZES)

@@ -1,10 +1,10 @@
-"""Whose code and objects may hold a program's state."""
+"""Which modules' code and objects may hold a program's state."""
 
 import sys
 from functools import cache
 
 _STATELESS = {"torch", "numpy", "scipy", "sympy", "tenfuse", "tqdm", "loguru", "pytest", "_pytest"}
-# Programs keep their own data in the objects of these, though not in their globals.
+# Programs keep data in instances of these modules' classes, but not in their globals.
 _CONTAINERS = (
     *("types", "argparse", "collections", "queue", "weakref", "functools", "contextlib", "_thread"),
     *("torch.nn", "torch.ao", "torch.distributions", "torch.optim", "torch.utils.data"),

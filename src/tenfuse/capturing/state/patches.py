@@ -1,4 +1,8 @@
-"""Stand-ins, for the length of one call, for what a snapshot alone cannot judge or undo."""
+"""Patches, for the length of one call, the objects that a snapshot cannot judge or undo.
+
+Clocks and random draws give numbers that refuse to be used, iterators refuse to advance, and lists
+that grow note whether they are read.
+"""
 
 from __future__ import annotations
 
@@ -53,10 +57,11 @@ _NOT_READING = {"__class__", "__new__", "__init__", "__hash__", "__getattribute_
 
 
 class StatePatches:
-    """For the calls that start from one snapshot. `logs` has the ids of lists that have grown.
+    """The patches for the calls that start from one snapshot.
 
-    What a call adds to such a log is dropped unless the call reads the log too. So no call may
-    read one that another has dropped from: `read` and `dropped` collect their paths.
+    `logs` has the ids of lists that have grown. What a call adds to such a log is dropped, unless
+    the call reads the log too. So no call may read a log that another has dropped from: `read` and
+    `dropped` collect their paths.
     """
 
     def __init__(
@@ -76,7 +81,7 @@ class StatePatches:
         return [path for path in paths if path.rpartition(".")[2] in named]
 
     def refuse(self, path: str, kind: type[StateError] = StateError) -> NoReturn:
-        self._refusal = kind([path])  # The program's own `except` must not hide it.
+        self._refusal = kind([path])  # It is raised again on exit, in case the program catches it.
         raise self._refusal
 
     @contextmanager
@@ -169,7 +174,7 @@ def _replace(holder: Holder, replacements: dict[int, Any]) -> None:
 
 
 def _is_opaque_iterator(cls: type) -> bool:
-    """An iterator that is written in Python keeps its position in attributes."""
+    """Whether `cls` is a native iterator. One written in Python has its position in attributes."""
     advance = getattr(cls, "__next__", None)
     return not (advance is None or isinstance(advance, FunctionType) or issubclass(cls, io.IOBase))
 
@@ -222,7 +227,7 @@ class VolatileNumber:
         return VolatileNumber(self.refuse, round(self._shown, digits))
 
     def __float__(self) -> float:
-        """Only for `"%f" % number`."""
+        """Serves `"%f" % number`, and refuses any other conversion."""
         caller = sys._getframe(1)
         steps = dis.get_instructions(caller.f_code)
         is_format = any(x.offset == caller.f_lasti and x.argrepr == "%" for x in steps)

@@ -21,12 +21,12 @@ from tenfuse.ops.control import may_stop_early
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.tracing.trace import current_trace
 
-_BUDGET = 2**30  # In elements. Once it is spent, loops are no longer followed trip by trip.
+_BUDGET = 2**30  # Elements to visit. After that, loops are no longer followed trip by trip.
 _COST_OF_A_NODE = 2**12
 
 
 def duplicate(constant: Value) -> Value:
-    """The same contents as a value of its own, whose readers are then those of just one array."""
+    """A new value equal to `constant`, so that its readers are those of just one array."""
     assert constant.node
     return current_trace().emit(constant.node.op, *constant.node.inputs).outputs[0]
 
@@ -50,12 +50,12 @@ def written_elements(first: Value, final: Value) -> Any:
         else:
             pending += [arm.results[slot] for arm in node.regions]
         if not all(value.node or value in seen for value in pending):
-            return np.ones_like(mask)  # It takes the place of another array.
+            return np.ones_like(mask)  # Another array has replaced this one.
     return mask
 
 
 def reads_any(graph: Graph, first: Value, elements: Any, stored: Iterable[Value]) -> bool:
-    """Whether the graph's results, or what it has `stored`, may depend on these of `first`."""
+    """Whether the graph's results, or the `stored` values, may read these `elements` of `first`."""
     outermost = set(graph.nodes)
     kept = [value for value in stored if value.node in outermost]
     graph = remove_dead_code(
@@ -68,7 +68,7 @@ def reads_any(graph: Graph, first: Value, elements: Any, stored: Iterable[Value]
 
 
 class _Version(NamedTuple):
-    """`old` marks what an earlier call may have left, unless it lies in a `written` window."""
+    """`old` masks the elements that an earlier call may have left, but for `written` views."""
 
     old: Any
     written: frozenset[IndexMap] = frozenset()
@@ -133,7 +133,8 @@ class _StaleReadFinder:
             state, done = after_trip(), done + 1
         self._counters.pop(op.counter, None)
         if not (is_counted and done == trips):
-            for _ in range(len(state) + 1):  # A value may take that long to reach each variable.
+            # A value may need that many trips to reach each variable.
+            for _ in range(len(state) + 1):
                 before, state = state, list(map(_either, state, after_trip()))
                 if all(a is b for a, b in zip(before, state)):
                     break
@@ -153,7 +154,7 @@ def _lengths(value: Value) -> tuple[int, ...]:
 
 
 def _elements(index_map: IndexMap, shape: tuple[int, ...]) -> Any:
-    """A mask of the window's elements; with run-time positions, of the box around them."""
+    """A mask of the view's elements; with run-time positions, of the box around them."""
     mask = np.zeros(shape, bool)
     if 0 in index_map.shape:
         return mask

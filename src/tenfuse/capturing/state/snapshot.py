@@ -50,8 +50,8 @@ class Snapshot:
     def __init__(self, accessors: Mapping[Any, Accessors], ignored: Container[str] = ()) -> None:
         self._accessors, self._ignored = {**accessors, **holders.ACCESSORS}, ignored
         self.saved: dict[Holder, Contents] = {}
-        self.objects: dict[int, tuple[Any, str]] = {}  # Each one and its path, by its id.
-        self.own_code: set[CodeType] = set()  # The user's, as against an installed package's.
+        self.objects: dict[int, tuple[Any, str]] = {}  # Each object and its path, by its id.
+        self.own_code: set[CodeType] = set()  # The user's code, without installed packages.
         self.code: set[CodeType] = set()
         self._roots: list[dict[str, Any]] = []
         self._queue: deque[tuple[Any, str]] = deque()
@@ -59,12 +59,12 @@ class Snapshot:
         self._globals: dict[int, holders.Globals] = {}
         self._memos: list[tuple[Any, list[int]]] = []
         self._memo_tables: set[int] = set()
-        self.unlimited: dict[int, Any] = {}  # A stand-in for some memos, by their ids.
+        self.unlimited: dict[int, Any] = {}  # Unbounded copies of empty `lru_cache`s, by id.
         self._names: set[str] = set()
         self._uncalled: defaultdict[str, list[tuple[Any, str]]] = defaultdict(list)
 
     def add(self, roots: dict[str, Any]) -> None:
-        """Takes in what these variables reach."""
+        """Adds the objects that these variables reach."""
         self._roots.append(roots)
         for name, root in self._hold(holders.Variables(roots, "")).items():
             self._reach(root, name)
@@ -72,7 +72,7 @@ class Snapshot:
             self._visit(*self._queue.popleft())
 
     def again(self) -> Snapshot:
-        """The same roots, as they are now."""
+        """A new snapshot of the same roots, as they are now."""
         later = Snapshot(self._accessors, self._ignored)
         later.unlimited = self.unlimited
         for roots in self._roots:
@@ -82,7 +82,7 @@ class Snapshot:
     def changes(self) -> Iterator[Change]:
         for holder, old, new in self._changed():
             if id(holder.owner) in self._memo_tables and set(map(type, new.values())) <= _ATOMS:
-                continue  # Such a memo only saves time.
+                continue  # A memo of numbers and strings only saves time.
             if not holder.is_keyed:
                 stored = [x for key, x in new.items() if x is not old.get(key, ABSENT)]
                 yield Change(holder, holder.path, new, stored)
@@ -109,7 +109,7 @@ class Snapshot:
             holder.write(old)
         for memo, held in self._memos:
             if list(map(id, _cache_entries(memo))) != held:
-                memo.cache_clear()  # A cache with a limit cannot be made to forget just some.
+                memo.cache_clear()  # A bounded `lru_cache` cannot forget only some entries.
 
     def _changed(self) -> Iterator[tuple[Holder, Contents, Contents]]:
         for holder, old in self.saved.items():
@@ -194,7 +194,7 @@ class Snapshot:
         return None
 
     def _visit_memo(self, memo: Any, path: str) -> None:
-        """A cache with no limit is a plain dict, and so can stand in for an empty one that has."""
+        """An unbounded `lru_cache` is a dict that can be restored, so it replaces an empty one."""
         settings = memo.cache_parameters()
         if settings["maxsize"] is None:
             self._memo_tables.update(id(x) for x in _cache_entries(memo) if type(x) is dict)
@@ -232,7 +232,7 @@ class Snapshot:
                 self._reach(item, item_path)
         self._visit_globals(function.__globals__, names, "")
         cells = (holders.Cell(cell, "").read().get("") for cell in function.__closure__ or ())
-        for held in (*cells, *map(sys.modules.get, names)):  # It may import a module itself.
+        for held in (*cells, *map(sys.modules.get, names)):  # Its code may import modules.
             if issubclass(type(held), ModuleType):
                 self._visit_globals(vars(held), names, vars(held)["__name__"])
         return path if function.__name__ == "<lambda>" else function.__name__
@@ -277,7 +277,7 @@ def _nested_code(code: CodeType) -> tuple[tuple[CodeType, ...], tuple[str, ...]]
 
 
 def _immutable_parts(value: Any, path: str) -> Iterable[tuple[Any, str]]:
-    """What an object holds for good."""
+    """The parts of an object that cannot be replaced, each with its path."""
     cls = type(value)
     if issubclass(cls, tuple | frozenset):
         items = tuple.__iter__(value) if issubclass(cls, tuple) else value

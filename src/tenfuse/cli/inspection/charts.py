@@ -59,14 +59,14 @@ def _flows(report: Facts) -> dict[int, set[int]]:
     for row, kernel in enumerate(report["kernels"], first):
         for source in (source for number in kernel["reads"] for source in writers.get(number, ())):
             flows.setdefault(source, set()).add(row)
-        for number in kernel["writes"]:  # It may fill only a part, unless it carries the rest on.
+        # Earlier writers still count, unless the kernel reads their part.
+        for number in kernel["writes"]:
             writers[number] = [*(() if number in kernel["reads"] else writers.get(number, ())), row]
     for number, buffer in enumerate(buffers):
         if buffer["space"] == "output" and buffer["place"] < len(report["outputs"]):
+            row = first + len(report["kernels"]) + buffer["place"]
             for source in writers.get(number, ()):
-                flows.setdefault(source, set()).add(
-                    first + len(report["kernels"]) + buffer["place"]
-                )
+                flows.setdefault(source, set()).add(row)
     return flows
 
 
@@ -130,7 +130,8 @@ def arena(report: Facts) -> Markup:
     for number, buffer in enumerate(memory["buffers"]):
         if buffer["space"] in ("shared", "private"):
             is_private = buffer["space"] == "private"
-            end = buffer["place"] + buffer["nbytes"] + is_private * memory["shared_bytes"]
+            start = buffer["place"] + (memory["shared_bytes"] if is_private else 0)
+            end = start + buffer["nbytes"]
             first, last = buffer["first_kernel"], buffer["last_kernel"]
             title = f"{type_text(buffer)}: {size_text(buffer['nbytes'])}, k{first} to k{last}"
             box = tag(

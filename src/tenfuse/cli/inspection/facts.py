@@ -97,7 +97,7 @@ def _measured(engine: Engine, given: Mapping[str, Any]) -> tuple[Profile, Facts]
 
 
 def profiled(engine: Engine, inputs: Sequence[Any], runs: int | None = None) -> Profile:
-    """By default, as many runs as take about a second."""
+    """Each kernel's time, by default over as many runs as take about a second."""
     if runs is None:
         start = time.perf_counter()
         engine.flat_call(*arrays.copies(engine, inputs))

@@ -14,12 +14,12 @@ class Markup:
 
 def tag(name: str, /, *contents: Content, **attributes: object) -> Markup:
     """An attribute's underscores are hyphens, but for a last one, as in `class_`."""
-    spelled = (
+    pairs = (
         f' {key.rstrip("_").replace("_", "-")}="{escape(_text(value))}"'
         for key, value in attributes.items()
         if value is not None
     )
-    return Markup(f"<{name}{''.join(spelled)}>{_source(contents)}</{name}>")
+    return Markup(f"<{name}{''.join(pairs)}>{_source(contents)}</{name}>")
 
 
 def _text(value: object) -> str:

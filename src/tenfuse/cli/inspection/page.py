@@ -96,7 +96,9 @@ def _kernels(report: Facts, listings: Sequence[dict[str, str]]) -> Content:
         )
         for number in order
     )
-    advice = "The slowest come first. " * is_timed + "Open one for its source and its code."
+    advice = "Open one for its source and its code."
+    if is_timed:
+        advice = f"The slowest come first. {advice}"
     header = tag("div", _cells(titles), class_="header")
     return tag("p", advice), tag("div", header, rows, class_="kernels tall")
 

@@ -21,10 +21,11 @@ def add_roofline(report: Facts) -> None:
             continue
         is_double = any(buffers[n]["dtype"] == "float64" for n in kernel["writes"])
         rates = [rate for size, rate in limits["bytes_per_second"] if size <= kernel["bytes_moved"]]
+        peak_flops = limits["flops_per_second"] / (2 if is_double else 1)
+        bandwidth = rates[-1] if rates else limits["bytes_per_second"][0][1]
         shares = {
-            "compute": kernel["flops_per_second"] * (1 + is_double) / limits["flops_per_second"],
-            "memory": kernel["bytes_per_second"]
-            / (rates or [limits["bytes_per_second"][0][1]])[-1],
+            "compute": kernel["flops_per_second"] / peak_flops,
+            "memory": kernel["bytes_per_second"] / bandwidth,
         }
         kernel["bound"] = max(shares, key=shares.__getitem__)
         kernel["roofline"] = shares[kernel["bound"]]

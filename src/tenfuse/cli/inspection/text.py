@@ -54,10 +54,10 @@ def report(facts: Facts) -> list[str]:
 
 
 def conditions(facts: Facts) -> str:
-    """Under which the profile was measured."""
+    """The conditions under which the profile was measured."""
     shapes = facts["profile"]["input_shapes"].items() if facts["dims"] else ()
     sizes = "".join(f", with {name} {shape_text(shape)}" for name, shape in shapes)
-    threads = f"{facts['threads']} thread{'s' * (facts['threads'] > 1)}"
+    threads = f"{facts['threads']} threads" if facts["threads"] > 1 else "1 thread"
     return f"on {'the GPU' if facts['device'] == 'cuda' else threads}{sizes}"
 
 

@@ -16,7 +16,7 @@ from tenfuse.cli.trtexec.flags import Options
 from tenfuse.cli.trtexec.losses import LOSSES, Comparison
 from tenfuse.runtime.program import Array
 
-_TRTEXEC_TOLERANCE = 1e-5  # Its default for both `--atol` and `--rtol`.
+_TRTEXEC_TOLERANCE = 1e-5  # `trtexec`'s default for both `--atol` and `--rtol`.
 _RTOL, _LOOSE_RTOL = 1e-4, 1e-2  # Against ONNX Runtime, at full and at lower precision.
 
 
@@ -62,7 +62,7 @@ def _by_onnx_runtime(model: Path, inputs: Mapping[str, Array]) -> dict[str, Arra
 
 
 def _tolerances(options: Options, atol: float, rtol: float) -> tuple[float, float]:
-    """Those that the flags give, or else these."""
+    """The tolerances that the flags give, or else `atol` and `rtol`."""
     return (
         atol if options.atol is None else options.atol,
         rtol if options.rtol is None else options.rtol,
@@ -97,8 +97,8 @@ def _agrees(reference: _Reference, got: Array, options: Options) -> bool:
     with np.errstate(all="ignore"):  # An infinite error gives a loss that cannot pass.
         loss, worst = measure.of(pair) if got.size else 0, float(pair.errors.max(initial=0))
         outside = f"{pair.outliers} of {got.size} elements are outside {atol = :g}, {rtol = :g}"
-    has_tolerances = options.accuracyAlgorithm == "l0"
-    log.info(f"{title}: max error {worst:g}{f'; {outside}' * has_tolerances}")
+    details = f"; {outside}" if options.accuracyAlgorithm == "l0" else ""
+    log.info(f"{title}: max error {worst:g}{details}")
     threshold = options.accuracyThreshold
     passes = loss < threshold if threshold else loss == 0
     mark = "" if passes else f" [FAIL: >= threshold {threshold:g}]" if threshold else " [FAIL]"

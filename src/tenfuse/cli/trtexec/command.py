@@ -82,9 +82,10 @@ class ExecCommand:
         log.info("=== Model Options ===", f"Format: {'ONNX' if options.onnx else '*'}")
         log.info(f"Model: {options.onnx or ''}", "Output:", "")
         if not options.loadEngine:
+            allowed = {"FP32": True, "FP16": options.fp16, "BF16": options.bf16}
             log.info(
                 "=== Build Options ===",
-                f"Precision: FP32{'+FP16' * options.fp16}{'+BF16' * options.bf16}",
+                f"Precision: {'+'.join(name for name in allowed if allowed[name])}",
                 f"Save engine: {options.saveEngine or ''}",
                 *shapes("Input build shape (min)", options.minShapes),
                 *shapes("Input build shape (opt)", options.optShapes),
@@ -188,9 +189,9 @@ class ExecCommand:
             middle = best.get(name, run.get(name, high.get(name, low.get(name, ()))))
             three = low.get(name, middle), middle, high.get(name, middle)
             if len({*map(len, three)}) > 1 or any(not a <= b <= c for a, b, c in zip(*three)):
-                spelled = ", ".join(map(shape_text, three))
+                text = ", ".join(map(shape_text, three))
                 raise ValueError(
-                    f"the min, opt and max shapes of {name!r} are out of order: {spelled}"
+                    f"the min, opt and max shapes of {name!r} are out of order: {text}"
                 )
             examples[name] = models.ShapeExample(tuple(map(SizeRange, three[0], three[2])))
         settled = {n for name in examples for n in declared[name].sizes or () if type(n) is str}
@@ -274,8 +275,8 @@ class ExecCommand:
         if self.options.dumpOutput:
             log.info("Output Tensors:")
             for name, array in outputs.items():
-                spelled = (f"{x:g}" if type(x) is float else str(x) for x in _values(array))
-                log.info(f"{name}: ({shape_text(array.shape)})", " ".join(spelled))
+                text = (f"{x:g}" if type(x) is float else str(x) for x in _values(array))
+                log.info(f"{name}: ({shape_text(array.shape)})", " ".join(text))
         if self.options.exportOutput:
             records = [
                 {"name": name, "dimensions": shape_text(array.shape), "values": _values(array)}

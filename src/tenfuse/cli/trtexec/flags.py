@@ -58,7 +58,8 @@ def _files(text: str) -> Files:
 def _path(text: str) -> Path:
     if not text:
         raise ValueError("a file's name is missing")
-    return Path(text).expanduser() if text.startswith("~/") else Path(text)  # No shell sees to it.
+    # The shell does not expand a tilde after `=`.
+    return Path(text).expanduser() if text.startswith("~/") else Path(text)
 
 
 def _flag(default: Any, form: str, parse: Callable[[str], Any] | None, help_: str) -> Any:
@@ -127,7 +128,7 @@ class Options:
 
     @property
     def for_each_pair(self) -> list["Options"]:
-        """These options with the files of each `--refPair`. The first's are also their own."""
+        """A copy of the options for each `--refPair`, with that pair's files."""
         return [
             replace(self, loadInputs=pair["loadInputs"], loadRefOutputs=pair["loadRefOutputs"])
             for pair in self.refPair
@@ -232,10 +233,10 @@ def _checked(options: Options) -> Options:
 
 
 def usage() -> str:
-    listed = (
-        f"  {flag + '=' * bool(each['form']) + each['form']:<31}{each['help']}"
-        for flag, each in _FLAGS.items()
-    )
+    listed = []
+    for flag, each in _FLAGS.items():
+        form = f"{flag}={each['form']}" if each["form"] else flag
+        listed.append(f"  {form:<31}{each['help']}")
     return textwrap.dedent("""\
         Usage: tenfuse exec --onnx=FILE | --loadEngine=FILE [FLAGS]
 

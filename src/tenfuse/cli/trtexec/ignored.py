@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-# Of TensorRT 8.6 to 11.1.
+# The flags of TensorRT 8.6 to 11.1.
 _NAMES = """
     adjustForDLA allocationStrategy allowGPUFallback allowWeightStreaming asyncFileReader avgTiming
     batch best buildDLAStandalone builderOptimizationLevel calib calibProfile consistency continue
@@ -27,7 +27,7 @@ _NAMES = """
 """
 IGNORED = {f"--{name}" for name in _NAMES.split()}
 
-# These hold some layers to their types. Only the model's own precision is sure to do so.
+# These flags hold some layers to their types, which only the model's own precision is sure to do.
 PRECISION_CONSTRAINTS = ("--layerPrecisions", "--layerOutputTypes", "--stronglyTyped")
 
 

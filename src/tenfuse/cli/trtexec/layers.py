@@ -41,10 +41,10 @@ def _layer(engine: Engine, kernel: KernelInfo) -> dict[str, Any]:
 
 
 def _line(layer: dict[str, Any]) -> str:
-    def spelled(value: Any) -> str:
+    def text(value: Any) -> str:
         if isinstance(value, str):
             return value
         tensors = (f"{each['Name']} {shape_text(each['Dimensions'])}" for each in value)
         return f"[{', '.join(tensors)}]"
 
-    return ", ".join(f"{key}: {spelled(value)}" for key, value in layer.items())
+    return ", ".join(f"{key}: {text(value)}" for key, value in layer.items())

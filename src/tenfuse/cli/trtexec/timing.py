@@ -13,7 +13,7 @@ from tenfuse.cli.trtexec.flags import Options
 from tenfuse.runtime import Engine, Profile
 
 _UNSTABLE_PERCENT = 2.5
-_LISTED_AVERAGES = 200  # At each end of a long trace.
+_LISTED_AVERAGES = 200  # Lines of averages at each end of a long trace.
 
 _EXPLANATIONS = (
     "=== Explanations of the performance metrics ===",
@@ -27,7 +27,7 @@ _EXPLANATIONS = (
 
 
 class Query(NamedTuple):
-    """Milliseconds. `start` and `end` count from the beginning of the warm-up."""
+    """One run's times, in milliseconds. `start` and `end` count from the start of the warm-up."""
 
     start: float
     end: float
@@ -75,7 +75,7 @@ def measure(engine: Engine, inputs: Sequence[Any], options: Options) -> tuple[in
 
 
 def _runner(engine: Engine, inputs: Sequence[Any]) -> Callable[[], Any]:
-    """Makes one run, and on a GPU returns the times of its parts."""
+    """A function that makes one run, and on a GPU returns the times of its parts."""
     if engine.program.device == "cuda":
         from tenfuse.runtime.cuda.timing import Stopwatch
 

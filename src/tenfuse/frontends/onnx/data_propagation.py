@@ -1,4 +1,4 @@
-"""What is known now of the elements of small arrays.
+"""Data propagation: what is known at build time of the elements of small arrays.
 
 ONNX computes shapes, axes and slices as tensors. Those are recorded like any others, and read back
 from the graph here. An element is a NumPy scalar, a symbolic size, a float on its way to becoming
@@ -30,9 +30,9 @@ from tenfuse.tracing.number import number
 from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.trace import Trace, current_trace, emit
 
-SMALL = 64  # Elements.
+SMALL = 64  # The most elements in an array whose contents are followed.
 _LARGEST_PLANNED = 2**30
-_PARTS = 256  # A float factor is rounded up to a multiple of one part, with room for its errors.
+_PARTS = 256  # A float factor is rounded up to a multiple of 1/256, with a margin for error.
 
 _known: WeakKeyDictionary[Value, NDArray[Any] | None] = WeakKeyDictionary()
 
@@ -82,7 +82,7 @@ def elements(x: Array) -> list[Any] | None:
 
 
 def sizes(x: Array, role: str) -> list[Any]:
-    """The same, for elements that must not depend on data."""
+    """The elements, fixed or symbolic. Raises `UnknownValueError` if any depends on data."""
     found = elements(x)
     if found is None:
         raise UnknownValueError(role, x.value)
@@ -90,9 +90,9 @@ def sizes(x: Array, role: str) -> list[Any]:
 
 
 def lengths(x: Array, role: str) -> list[Any]:
-    """The same, for the lengths of new axes. One of them may depend on data.
+    """The elements, as the lengths of new axes.
 
-    Any number may be rounded from float arithmetic on sizes.
+    One of them may depend on data, and any number may be rounded from float arithmetic on sizes.
     """
     if (found := elements(x)) is not None:
         return found
@@ -118,7 +118,7 @@ def _bound(length: Array, limit: "_AtMost | None", trace: ModelTrace) -> Size:
     most = int(bounds(length)[1]) if limit is None else maximum(limit.size, 0)
     symbol = trace.symbol(0, most)
     if limit is None and symbol.interval[1] > _LARGEST_PLANNED:
-        dim = Dim(f"length{symbol.name[1:]}", 0)  # With no limit, so that `build` picks one.
+        dim = Dim(f"length{symbol.name[1:]}", 0)  # With no `max`, so that `build` picks one.
         symbol = DimSymbol(dim, most := trace.default_bound(dim.name))
     message = "a length of {} comes from data, but there is room for only 0 to {}"
     bound = number(most)
@@ -128,7 +128,7 @@ def _bound(length: Array, limit: "_AtMost | None", trace: ModelTrace) -> Size:
 
 
 def numbers(x: Array, role: str) -> list[Any]:
-    """The same, for elements that must be fixed. A list of them passes through."""
+    """The elements, which must all be fixed. A list of numbers passes through."""
     if isinstance(x, list):
         return x
     contents = _contents(x.value)
@@ -173,7 +173,7 @@ def _places(index_map: IndexMap) -> Iterator[Any]:
 
 
 def _at(contents: NDArray[Any] | None, index: Any) -> Any:
-    """An index that is out of range belongs to a program that fails a check first."""
+    """The element, or None. With an index out of range, the program fails a check first."""
     if contents is None or not all(isinstance(i, int | np.integer) for i in index):
         return None
     return contents[index] if all(0 <= i < n for i, n in zip(index, contents.shape)) else None
@@ -249,9 +249,9 @@ class _Ratio(NamedTuple):
 
 
 class _AtMost(NamedTuple):
-    """A number that float arithmetic makes from sizes, of which only an upper limit is known.
+    """A number that float arithmetic makes from sizes, of which only an upper bound is known.
 
-    Those with the same `origin`, which spells that arithmetic, are equal.
+    Those with the same `origin`, which records that arithmetic, are equal.
     """
 
     size: Size

@@ -63,7 +63,7 @@ def weights_of(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
 
 @dataclass(frozen=True)
 class Model:
-    """`path` is None for a model that came in memory."""
+    """A model and its file. `path` is None for a model that came in memory."""
 
     proto: ModelProto
     path: Path | None
@@ -101,9 +101,8 @@ class Model:
         if isinstance(tensor, SparseTensorProto):
             values, places = (self.constant(t).array for t in (tensor.values, tensor.indices))
             dense = np.zeros(tuple(tensor.dims), values.dtype)
-            dense.flat[
-                places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)
-            ] = values
+            flat = places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)
+            dense.flat[flat] = values
             return Constant.of(dense)
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
         size = math.prod(shape) * dtype.itemsize

@@ -72,7 +72,7 @@ class GraphScope:
                 if self.is_standard:
                     raise
                 error.args = (f"{nodes.name_of(node)}, {nodes.label_of(node)}: {error}",)
-                if isinstance(error, AxisError):  # It makes its text from other fields.
+                if isinstance(error, AxisError):  # Its message ignores `args`.
                     raise ValueError(*error.args) from None
                 raise
         importer.source = outer
@@ -106,7 +106,7 @@ class GraphScope:
 
     def _constant(self, tensor: TensorProto | SparseTensorProto) -> FakeArray:
         trace = current_trace()
-        with trace.inside(trace.graph):  # So that it outlives the region that first reads it.
+        with trace.inside(trace.graph):  # The constant must outlive the region that reads it.
             return FakeArray.holding(emit(self.importer.model.constant(tensor)))
 
     def converted(self, attribute: AttributeProto) -> Any:
@@ -227,10 +227,8 @@ class NodeCall:
             text = schema.get_context_dependent_function_with_opset_version(version, node, types)
         if not text:
             raise UnsupportedError("ONNX does not define it for these inputs and attributes")
-        function, attributes = (
-            FunctionProto.FromString(text),
-            {**self._defaults(), **self.attributes},
-        )
+        function = FunctionProto.FromString(text)
+        attributes = {**self._defaults(), **self.attributes}
         return tuple(self.scope.call(function, self.inputs, attributes, True))
 
     def _resolved(self) -> NodeProto:

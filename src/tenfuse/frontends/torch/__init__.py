@@ -31,14 +31,14 @@ def backend(
     if not _needs_gradients(module):
         return CompiledGraph(module, strict, dynamic)
 
-    # It is slow to import, and inference does without it.
+    # AOTAutograd is slow to import, and inference does without it.
     from tenfuse.frontends.torch.training.differentiable import DifferentiableGraph
 
     return DifferentiableGraph(module, example_inputs, strict, dynamic)
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:
-    """AOTAutograd is slow and rewrites writes as copies, so it is used only if so."""
+    """Whether to use AOTAutograd, which is slow and rewrites writes as copies."""
     nodes = module.graph.nodes
     enables = any(node.target is torch._C._set_grad_enabled for node in nodes)
     tensors = tensors_in([node.meta.get("example_value") for node in nodes])

@@ -1,5 +1,6 @@
-"""Derives what PyTorch asks of a `torch.library` operator, its fake rule and its gradient, from its
-decomposition. What the operator's author has registered comes first.
+"""Derives a `torch.library` operator's fake rule and gradient from its decomposition.
+
+What the operator's author has registered comes first.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -64,7 +65,7 @@ def register_missing_rules(operators: Iterable[OpOverload], with_gradients: bool
 
 
 def _lacks(op: OpOverload, key: str, field: str) -> bool:
-    """`torch.library.custom_op` installs kernels that only complain, until they get a function."""
+    """Whether `op` has no such kernel. Those of `custom_op` only raise until `field` is set."""
     if definition := _maybe_get_opdef(op):
         return getattr(definition, field) is None
     return not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)  # type: ignore[no-untyped-call]
@@ -115,14 +116,14 @@ def _inferred(call: OpCall, keeps_symbols: bool) -> Any:
 
 
 def _plain(argument: Any) -> Any:
-    """As a decomposition takes it. A symbolic integer is fixed at its present value."""
+    """The argument as a decomposition takes it. A symbolic integer is fixed at its value."""
     if isinstance(argument, torch.dtype):
         return numpy_dtype(argument)
     return int(argument) if isinstance(argument, torch.SymInt) else argument
 
 
 class _Site(NamedTuple):
-    """A call but for its tensors, each of which is an ellipsis among the `leaves`."""
+    """A call site without its tensors, each of which is an ellipsis among the `leaves`."""
 
     op: OpOverload
     leaves: tuple[Any, ...]
@@ -160,7 +161,7 @@ def _has_gradient(tensor: Tensor) -> bool:
 
 @torch.library.custom_op("tenfuse::pullback", mutates_args=())
 def _pullback(site: str, tensors: Sequence[Tensor], seeds: Sequence[Tensor | None]) -> list[Tensor]:
-    """This body runs where the backward pass is eager."""
+    """The gradients of a call site. This body runs only if the backward pass is eager."""
     return list(_compiled_pullback(site, len(tensors), len(seeds))(*tensors, *seeds))
 
 

@@ -95,7 +95,7 @@ def attention(
     horizon = offset if is_causal and lengths is None else None
     is_precise = dtype_of(softmax_precision) == FLOAT64
     if softcap > 0 or is_precise or any(node.proto.output[3:]):
-        # These need the scores, which the primitive never stores.
+        # These options need the scores, which the primitive never stores.
         mask = mask if horizon is None else _hiding(mask, keys <= rows + horizon)
         stages = _score_stages(heads, key, mask, scale, softcap, is_precise)
         result = stages[3] @ widened(for_each_head(value, heads.extents[1]))

@@ -23,7 +23,7 @@ def onnx(names: str) -> Callable[[Function], Function]:
 
 
 def arithmetic(names: str) -> Callable[[Function], Function]:
-    """The same, for a rule that gets halves as float32. Float results get the first's dtype."""
+    """Registers a rule that gets halves as float32. Float results get the first input's dtype."""
 
     def register(rule: Function) -> Function:
         @wraps(rule)
@@ -45,7 +45,7 @@ def like(x: Array, result: Array) -> Array:
 
 
 def expand_function(names: str, domain: str = "onnx") -> None:
-    """Registers operators that are computed as the standard spells them with others."""
+    """Registers operators that are computed by their function bodies in the standard."""
     register = register_decomposition([f"{domain}.{name}" for name in names.split()])
     register(lambda *inputs, node, **attributes: node.expand_function())
 
@@ -55,7 +55,7 @@ def axis_of(x: Array, axis: int) -> int:
 
 
 def axes_of(x: Array, axes: Array) -> tuple[int, ...]:
-    """Axes from an input or an attribute. Without any, it is all of them."""
+    """The axes in an input or an attribute. None stands for all of them."""
     return as_axes(None if axes is None else numbers(axes, "the axes"), x.ndim)
 
 
@@ -79,6 +79,6 @@ def one_of(attribute: str, value: str, choices: str) -> str:
 
 
 def refuse_attributes(attributes: Mapping[str, Any]) -> None:
-    """For what is left of the attributes that a rule took with `**`."""
+    """Refuses the attributes that a rule took with `**` and did not use."""
     for name, value in attributes.items():
         chosen(name, str(value), {})

@@ -103,7 +103,7 @@ def _copied_if_zero(length: Any, x: Array, axis: int) -> Any:
     size = as_extent(length)
     if size not in x.extents:
         return number(maximum(size, x.extents[axis] * (1 - minimum(size, 1))))
-    # It is zero only for an empty input, and as a formula it would hide how the axes correspond.
+    # This size is zero only for an empty input, and a formula would hide how the axes correspond.
     message = "a size that is zero only at run time, where zero copies the input's size"
     require((length != 0) | (x.shape[axis] == 0), UnsupportedError, message)
     return length
@@ -117,7 +117,7 @@ def flatten(x: Array, /, axis: int = 1) -> Array:
 
 @onnx("Squeeze")
 def squeeze(x: Array, axes: Array = None) -> Array:
-    is_empty_attribute = isinstance(axes, list) and not axes  # That counts as an absent one.
+    is_empty_attribute = isinstance(axes, list) and not axes  # It counts as absent.
     if axes is not None and not is_empty_attribute:
         return np.squeeze(x, axes_of(x, axes))
     for length in x.shape:

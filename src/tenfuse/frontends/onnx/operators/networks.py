@@ -123,7 +123,7 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Array:
-    if node.opset < 21:  # Then a group's channels shared their scale and bias.
+    if node.opset < 21:  # Before opset 21, a group's channels shared their scale and bias.
         scale, bias = (each.repeat(x.shape[1] // len(each)) for each in (scale, bias))
     return networks.group_norm(_stashed(x, stash_type), num_groups, scale, bias, epsilon)[0]
 

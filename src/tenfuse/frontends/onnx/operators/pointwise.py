@@ -89,9 +89,8 @@ def power(x: Array, exponent: Array, /) -> Array:
 
 @onnx("BitShift")
 def shift(x: Array, count: Array, /, direction: str) -> Array:
-    return chosen("direction", direction, {"LEFT": np.left_shift, "RIGHT": np.right_shift})(
-        x, count
-    )
+    ufunc = chosen("direction", direction, {"LEFT": np.left_shift, "RIGHT": np.right_shift})
+    return ufunc(x, count)
 
 
 @arithmetic("IsInf")

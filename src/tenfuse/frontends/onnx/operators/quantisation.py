@@ -47,7 +47,7 @@ def quantise(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # It concerns only the 8-bit floats.
+    saturate: int = 1,  # `saturate` concerns only the 8-bit floats.
 ) -> Array:
     dtype = dtype_of(output_dtype) if output_dtype else _UINT8 if zero is None else zero.dtype
     working = (

@@ -1,4 +1,4 @@
-"""Recurrent layers. The inputs' share of every step is one product, ahead of the loop."""
+"""Recurrent layers. The inputs of all steps are projected in one product, ahead of the loop."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from tenfuse.frontends.onnx.operators.indexing import reversed_sequences
 from tenfuse.frontends.onnx.operators.pointwise import ACTIVATIONS, clip
 
 Activation: TypeAlias = Callable[[Array], Array]
-# From the direction's number, its activations, the gates' share of the input, and the state.
+# Takes the direction's number, its activations, the projected input and the state; gives the next.
 Cell: TypeAlias = Callable[..., Sequence[Array]]
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

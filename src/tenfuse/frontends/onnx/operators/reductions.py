@@ -140,7 +140,7 @@ def _uncast(value: Value) -> Value:
 
 @arithmetic("Log")
 def logarithm(x: Array, /) -> Array:
-    """A log-softmax that is spelled out ends as accurate as the operator."""
+    """Makes a log-softmax that is written out in several nodes as accurate as the operator."""
     total = _uncast(x.value)
     node = total.node
     if node and isinstance(node.op, View) and is_reshape(node.op.index_map, node.inputs[0].shape):

@@ -39,7 +39,7 @@ align_corners asymmetric tf_crop_and_resize"""
 
 
 def _given(x: Array) -> bool:
-    """Before opset 13 an input was left out by being empty."""
+    """Whether an input is present. Before opset 13, one was left out by being empty."""
     return x is not None and 0 not in x.extents
 
 
@@ -60,7 +60,7 @@ def _scaled(length: Size, scale: float) -> tuple[Size, int, int]:
     if isinstance(length, int):
         return int(np.float32(length) * np.float32(scale)), above, below
     new = length * above // below
-    if above / below != scale:  # Rounding makes 116 of 90 times 1.3, as it does of a fixed length.
+    if above / below != scale:  # In float32, 90 * 1.3 truncates to 116, as for a fixed length.
         rounded = cast(cast(number(length), FLOAT32) * np.float32(scale), INT64)
         new = maximum(new + as_size(rounded - number(new), -1, 1), 0)
     return new, above, below
@@ -127,10 +127,8 @@ def resize(
         "linear": resampling.LINEAR,
         "cubic": resampling.cubic(cubic_coeff_a),
     }
-    kernel, rounded = (
-        chosen("mode", mode, filters),
-        chosen("nearest_mode", nearest_mode, _ROUNDINGS),
-    )
+    kernel = chosen("mode", mode, filters)
+    rounded = chosen("nearest_mode", nearest_mode, _ROUNDINGS)
     dtype, axes, crops = x.dtype, axes_of(x, axes), transform == "tf_crop_and_resize"
     if crops and not _given(roi):
         raise ValueError("cropping needs `roi`")

@@ -19,7 +19,7 @@ from torch.backends import mha
 
 @contextmanager
 def without_nested_tensors() -> Iterator[None]:
-    """PyTorch's fast paths read the mask, and call operators that have no fake form.
+    """Replaces PyTorch's fast paths, which read the mask and have no fake rules.
 
     Enter it in the caller's grad mode, since PyTorch packs nothing while it tracks gradients.
     """

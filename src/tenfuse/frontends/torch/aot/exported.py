@@ -48,7 +48,7 @@ def load(path: Path) -> ExportedProgram:
     if names.isdisjoint({"archive_format", "serialized_exported_program.json"}):
         maker = "torch.save or torch.jit.save" if "data.pkl" in names else "something else"
         raise ValueError(f"{path} was written by {maker}, not by torch.export.save")
-    log = logging.getLogger("torch.export")  # It reports the cause there, and raises without it.
+    log = logging.getLogger("torch.export")  # PyTorch logs the cause, and raises without it.
     causes: list[Any] = []
 
     def note(record: logging.LogRecord) -> bool:

@@ -1,4 +1,4 @@
-"""The ways for a value to leave a tensor that do not pass through an operator."""
+"""Intercepts the functions that read a tensor's value without an ATen operator."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class InterceptionMode(TorchFunctionMode):
         kwargs = kwargs or {}
         if args and nn.parameter.is_lazy(args[0]):
             raise UnsupportedError("a lazy module has no weights yet; call the module once first")
-        if self._start.stale:  # Its sizes may be looked at, if they are the same on every call.
+        if self._start.stale:  # An earlier call's tensor may give its sizes, if those are fixed.
             tensors = tensors_in([args, list(kwargs.values())])
             self._start.refuse_stale(x for x in tensors if x._has_symbolic_sizes_strides)
         if function in _RAW:
@@ -105,7 +105,7 @@ def accepting_sym_bools() -> Iterator[None]:
 
 
 def _is_unrecorded() -> bool:
-    """As it is while `torch.Tensor([x])` reads its items."""
+    """Whether dispatch modes are off, as they are while `torch.Tensor([x])` reads its items."""
     return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
 
 
@@ -154,18 +154,20 @@ _REPLACEMENTS = {
 class SymbolicBuiltins:
     """Python insists that `int`, `float` and `len` give real numbers.
 
-    So while it is captured, a module that applies one to a run-time value gets a lenient one.
+    So during a capture, a module that applies one to a run-time value gets a replacement among its
+    globals, which accepts symbolic numbers.
     """
 
     def __init__(self) -> None:
         self._placed: list[tuple[dict[str, Any], str]] = []
 
     def patch(self, frame: FrameType) -> bool:
-        """Whether that has changed anything for the code in `frame`."""
+        """Patches the globals of `frame`, and returns whether any was not patched already."""
         names, count = frame.f_globals, len(self._placed)
         source = "".join(linecache.getlines(frame.f_code.co_filename))
         for name in _REPLACEMENTS.keys() & set(frame.f_code.co_names) - names.keys():
-            if not re.search(rf"\bis\s+(not\s+)?{name}\b", source):  # Which a stand-in would fail.
+            # `x is int` would become false.
+            if not re.search(rf"\bis\s+(not\s+)?{name}\b", source):
                 names[name] = _REPLACEMENTS[name]
                 self._placed.append((names, name))
         return len(self._placed) > count

@@ -30,17 +30,17 @@ _ALWAYS_PACKED |= {"new_zeros", "new_ones", "new_full", "new_empty"}
 
 @dataclass(eq=False)
 class _AliasSet:
-    """Memory that is surely shared. It may or may not be that of the other sides in `family`."""
+    """Tensors that surely share memory. They may also share it with the other sets in `family`."""
 
     family: list[_AliasSet] = field(default_factory=list)
-    inputs: Inputs = frozenset()  # Those whose layouts decide whether it is.
-    outdated: Inputs = frozenset()  # Not empty once another side has been written.
-    is_also_packed: Inputs = frozenset()  # Not empty if `contiguous` has returned it as it was.
+    inputs: Inputs = frozenset()  # The inputs whose layouts decide whether they do.
+    outdated: Inputs = frozenset()  # Those inputs, once another set has been written.
+    is_also_packed: Inputs = frozenset()  # Those inputs, if `contiguous` made no copy.
 
 
 class _Origin(NamedTuple):
     aliases: _AliasSet
-    inputs: Inputs  # Those whose layouts decide this tensor's.
+    inputs: Inputs  # The inputs whose layouts decide this tensor's.
 
 
 class LayoutTracker:
@@ -59,7 +59,7 @@ class LayoutTracker:
             self._use.decisive |= origin.aliases.outdated
 
     def note(self, call: OpCall, returned: Any) -> None:
-        """An operator has been recorded."""
+        """Follows the reads, writes and new tensors of a recorded operator."""
         known = [(x, origin) for x in call.tensors() if (origin := self._origins.get(x))]
         inputs = frozenset().union(*(origin.inputs for _, origin in known))
         for _, origin in known:
@@ -112,7 +112,7 @@ def _has_format(kwargs: dict[str, Any]) -> bool:
 
 
 def _joins_axes(x: torch.Tensor, result: torch.Tensor) -> bool:
-    """A reshape that only splits axes is a view of any layout."""
+    """Whether a reshape joins axes. One that only splits them is a view of any layout."""
     return not reshapes_in_place(
         TensorLayout.of(x).shape, (1,) * x.ndim, TensorLayout.of(result).shape
     )

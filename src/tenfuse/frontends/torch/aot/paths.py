@@ -1,7 +1,7 @@
-"""Python's `if` and `assert` on run-time values: the program runs once for each way through it.
+"""Python's `if` and `assert` on run-time values: the program runs once for each path through it.
 
-The ways form a tree of regions. One that ends in an exception becomes a run-time check, and any
-other fork a branch, unless both ways compute the same. Equal nodes are shared, so what ran before
+The paths form a tree of regions. One that ends in an exception becomes a run-time check, and any
+other fork a branch, unless both sides compute the same. Equal nodes are shared, so what ran before
 a fork is recorded only once.
 """
 
@@ -21,13 +21,13 @@ from tenfuse.ir.graph import Graph, GraphError, Node, SourceLine, Value
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.trace import Trace
 
-# Each way that returns holds its own copy of the rest of the program.
+# Each path that returns holds its own copy of the rest of the program.
 _MOST_PATHS = 32
 _MOST_DECISIONS = 200
 
 
 class RestartPath(BaseException):
-    """Asks for the same way to be run afresh. The program's own `except` does not catch it."""
+    """Asks for the same path to be run afresh. The program's own `except` does not catch it."""
 
 
 @dataclass
@@ -42,7 +42,7 @@ class _Segment:
 @dataclass
 class _Return:
     results: Results
-    inputs: list[Value]  # As the program leaves them.
+    inputs: list[Value]  # The inputs' contents at the return.
 
 
 class PathExplorer:
@@ -54,7 +54,7 @@ class PathExplorer:
         self._taken: list[bool] = []
 
     def decide(self, condition: Any) -> bool:
-        """The truth of a run-time value, on the way that is being run."""
+        """The truth of a run-time value, on the path that is being run."""
         segment, depth = self._current, len(self._taken)
         if depth == _MOST_DECISIONS:
             raise UnsupportedError("a Python loop runs for as long as run-time values say")
@@ -69,7 +69,7 @@ class PathExplorer:
         self._current, self._trace.region = segment, segment.region
 
     def explore(self, run: Callable[[], Results]) -> Results:
-        """What `run` returns on whichever way is taken at run time."""
+        """What `run` returns on whichever path is taken at run time."""
         inputs, count = self._signature.inputs, 0
         while self._pending:
             self._planned, self._taken = self._pending.pop(), []
@@ -143,7 +143,7 @@ class PathExplorer:
         return _Return(first.results._replace(arrays=joined[:count]), inputs)
 
     def _observable(self, arm: _Segment, ending: _Return) -> list[Node | Value]:
-        """All that a way does for the world outside it."""
+        """The effects, results and writes of one side of a fork."""
         with self._trace.inside(arm.region):
             values = [array.value for array in ending.results.arrays]
         nodes = [node for node in arm.region.nodes if node.has_effect or node.op.defines]

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse import errors
 from tenfuse.capturing.layouts import LayoutUse, for_any_layout, with_layouts
@@ -51,7 +50,7 @@ from tenfuse.frontends.torch.recording.storages import StorageMap
 from tenfuse.frontends.torch.recording.symbolic_recorder import SymbolicRecorder, pack
 from tenfuse.frontends.torch.tensors.dtypes import TORCH_DTYPES
 from tenfuse.frontends.torch.tensors.layout import TensorLayout
-from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC, OpCall
+from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC, OpCall, OpCallMode
 from tenfuse.ir.graph import SourceLine
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.trace import Trace
@@ -63,7 +62,7 @@ _LIBRARIES = (
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
 _ABOUT_SYMBOLS = re.compile(r"\bSym(Int|Bool|Float)|symbolic sizes|data-dependent expression")
 _FAKES_LOG = logging.getLogger(FakeTensorMode.__module__)
-_LARGEST_IN_A_TRIAL = 2**26  # Elements. There a cached table must be a real tensor.
+_LARGEST_IN_A_TRIAL = 2**26  # Elements. In a trial capture, a cached table must be a real tensor.
 _ONE_AT_A_TIME = threading.RLock()  # A capture changes settings of the whole process.
 
 
@@ -75,7 +74,7 @@ def capture(
     signature: ProgramSignature,
 ) -> ProgramGraph:
     """Refuses state, and notes the inputs whose layouts decide the answer."""
-    program = getattr(program, "_orig_mod", program)  # From under `torch.compile`.
+    program = getattr(program, "_orig_mod", program)  # Unwraps `torch.compile`.
     with _ONE_AT_A_TIME:
         calls = _CallChecker(_BuildRequest(program, args, named, table), CallState.of(program))
         return for_any_layout(calls.checked, signature)
@@ -84,7 +83,7 @@ def capture(
 def capture_graph(
     graph: FxInterpreter, args: Sequence[Any], signature: ProgramSignature
 ) -> ProgramGraph:
-    """For a graph from Dynamo, which has dealt with state and guards layouts."""
+    """Captures a graph from Dynamo, which has dealt with state and guards layouts."""
     program = _BuildRequest(graph, args, {}, core_decompositions())
     return _ProgramTracer(program, signature, CallState.of(graph), LayoutUse()).run()
 
@@ -117,7 +116,7 @@ class _CallChecker:
     def _captured(
         self, start: CallState, signature: ProgramSignature, use: LayoutUse
     ) -> tuple[_ProgramTracer, ProgramGraph]:
-        """A weight that proves to be written is scratch from the start of a second capture."""
+        """Captures once, and again with any weights that prove to be written marked as scratch."""
         capturing = _ProgramTracer(self._program, signature, start, use)
         graph = capturing.run()
         if written := capturing.writes.unforeseen:
@@ -160,14 +159,14 @@ def _modes() -> Iterator[None]:
     with _ONE_AT_A_TIME, without_nested_tensors(), eager(), ExitStack() as undo:
         undo.enter_context(torch.inference_mode())
         undo.enter_context(untracked())
-        # It prints a traceback for each error that it then raises.
+        # `FakeTensorMode` logs a traceback for each error that it then raises.
         undo.callback(setattr, _FAKES_LOG, "disabled", _FAKES_LOG.disabled)
         _FAKES_LOG.disabled = True
         yield
 
 
 class _ProgramTracer:
-    """What all runs of the program share."""
+    """One capture, which runs the program once for each path through it."""
 
     def __init__(
         self,
@@ -186,7 +185,7 @@ class _ProgramTracer:
         self.paths = PathExplorer(self.trace, signature)
         self.builtins = SymbolicBuiltins()
         self.missing: list[MissingOp] = []
-        self.line: SourceLine | None = None  # While an operator is being recorded.
+        self.line: SourceLine | None = None  # The user's line, while an operator is being recorded.
         self.writes = PersistentWrites(start)
         self.endings: list[tuple[dict[str, Hashable], CallState]] = []
         self.lost: list[str] = []  # The paths of what is stored in arguments and not returned.
@@ -215,7 +214,7 @@ class _ProgramTracer:
         return frame and SourceLine(frame.f_code.co_filename, frame.f_lineno)
 
     def needed(self) -> NoReturn:
-        """Python or C++ asks for a number that is known only at run time."""
+        """Called when Python or C++ asks for a number that is known only at run time."""
         if (frame := _users_frame()) and self.builtins.patch(frame):
             raise RestartPath
         raise UnsupportedError("a plain number is needed here, but it is known only at run time")
@@ -232,13 +231,13 @@ def _is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES) or file.startswith(_EXAMPLES)
 
 
-class _PathMode(TorchDispatchMode):
-    """One way through the program. It sees each operator first, and runs or records it."""
+class _PathMode(OpCallMode):
+    """One path through the program. It sees each operator first, and runs or records it."""
 
     supports_higher_order_operators = True
 
     def __init__(self, capturing: _ProgramTracer) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._capture, self._memory = capturing, StorageMap()
         self._symbols = RuntimeShapeEnv(
             capturing.paths.decide, capturing.needed, capturing.signature.default_bound
@@ -309,12 +308,10 @@ class _PathMode(TorchDispatchMode):
             value.refuse()
         return self._symbols.number(value) if isinstance(value, SYMBOLIC) else value
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        call = OpCall(op, tuple(args), kwargs or {})
+    def dispatch(self, call: OpCall) -> Any:
+        op = call.op
         if op is torch.ops.prim.device.default:
-            return args[0].fake_device
+            return call.args[0].fake_device
         if self._capture.start.stale:
             self._capture.start.refuse_stale(call.tensors())
         if isinstance(op, torch._ops.OpOverload) and self._weights.can_run(call):
@@ -331,11 +328,11 @@ class _PathMode(TorchDispatchMode):
 
     def _record(self, call: OpCall) -> Any:
         with self._fakes:
-            return self._recorder.__torch_dispatch__(call.op, (), call.args, call.kwargs)
+            return self._recorder.dispatch(call)
 
 
 def _explained(error: Exception, program: Any) -> Exception:
-    """With the user's line. What PyTorch refuses only for a run-time number is not their fault."""
+    """`error` with the user's line. One that is only about a run-time number is unsupported."""
     line, step = getattr(program, "running_line", None), error.__traceback__
     while step and not hasattr(program, "running_line"):
         if _is_users(step.tb_frame.f_code.co_filename):

@@ -68,7 +68,7 @@ def _to_jagged(dense: Tensor, offsets: Sequence[Tensor], total_L: Any = None) ->
 
 
 def _split(*args: Any, **keywords: Any) -> Any:
-    """Positions in a tensor are read from its memory by the C++, and asked for by the Python."""
+    """Runs the Python version, which asks for each position; the C++ reads their memory."""
     with enable_python_dispatcher():
         return torch.tensor_split(*args, **keywords)
 

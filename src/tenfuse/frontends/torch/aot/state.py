@@ -37,7 +37,7 @@ from tenfuse.pytree import replace_at
 
 
 def _saved_tensor(tensor: torch.Tensor) -> Saved | None:
-    """Operators never write to a weight, but `.data =` and `requires_grad_` are no operators."""
+    """A tensor's identity, which `.data =` and `requires_grad_` change without an operator."""
     if type(tensor) not in (torch.Tensor, nn.Parameter) or not _is_dense(tensor):
         return None
     with torch._C.DisableTorchFunction(), _disable_current_modes():
@@ -77,13 +77,13 @@ class CallState:
     """The state from which a call starts. Tables of tensors are by storage, as in `Weights`."""
 
     snapshot: Snapshot
-    program: dict[str, Any]  # It alone, under its name.
+    program: dict[str, Any]  # The program, under its name.
     kept: Mapping[int, torch.Tensor] = field(default_factory=dict)
     scratch: Mapping[int, torch.Tensor] = field(default_factory=dict)
-    written: Mapping[int, Any] = field(default_factory=dict)  # Masks, of scratch.
-    stale: Mapping[int, str] = field(default_factory=dict)  # Earlier calls' fakes: paths by id.
+    written: Mapping[int, Any] = field(default_factory=dict)  # Masks of scratch elements.
+    stale: Mapping[int, str] = field(default_factory=dict)  # Paths of old fakes, by id.
     logs: frozenset[int] = frozenset()
-    # If the last call's stores into its arguments matter: those, and the paths that it stored at.
+    # The last call's arguments and the paths that it stored at, if those stores matter.
     arguments: tuple[dict[str, Any], frozenset[str]] | None = None
     log_uses: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
 
@@ -91,7 +91,8 @@ class CallState:
     def of(program: Any) -> CallState:
         owner = getattr(program, "__self__", program)
         roots = {getattr(owner, "__name__", type(owner).__name__): program}
-        snapshot = Snapshot(_ACCESSORS, ignored=("int", "float", "len"))  # See `SymbolicBuiltins`.
+        # `SymbolicBuiltins` patches these globals.
+        snapshot = Snapshot(_ACCESSORS, ignored=("int", "float", "len"))
         snapshot.add(dict(_SHARED))
         if not isinstance(program, FxInterpreter):  # A graph has no Python of the user's.
             snapshot.add(roots)
@@ -121,7 +122,7 @@ class CallState:
                 value.node = _StaleSymNode(partial(self.patches.refuse, path, MayBeCacheError))
 
     def watch_memory(self, weight: torch.Tensor) -> None:
-        """The program takes a weight's memory out of PyTorch, and so could write to it unseen."""
+        """Snapshots the bytes of a weight that leaves PyTorch, where it could be written unseen."""
         with _disable_current_modes():
             if weight.is_cpu and weight.numel():
                 self.snapshot.add({self.path_of(weight): shared_array(weight)})
@@ -161,7 +162,7 @@ class ActiveCall:
     start: CallState
     arguments: dict[str, Any]
     inputs: dict[str, Any]  # The arrays in the arguments, by their paths.
-    containers: dict[int, Any]  # Those in the arguments, by their ids.
+    containers: dict[int, Any]  # The containers in the arguments, by their ids.
 
     def run(self, positional: int) -> Any:
         (program,), items = self.start.program.values(), list(self.arguments.items())
@@ -173,13 +174,13 @@ class ActiveCall:
                 self.start.snapshot.keep_registrations(sys.modules.keys() - modules)
 
     def lost(self, returned: Any) -> list[str]:
-        """The paths of the arrays that it has stored in its arguments, but not returned."""
+        """The paths of the arrays that the call has stored in its arguments, but not returned."""
         kept = set(map(id, arrays_in({"": returned}).values()))
         stored = arrays_in(self.arguments).items()
         return [p for p, x in stored if x is not self.inputs.get(p) and id(x) not in kept]
 
     def _changes(self, returned: Any) -> Iterator[Change]:
-        """All but the stores into arguments that the caller gets back."""
+        """The call's changes, but for stores into arguments that the caller gets back."""
         containers, arrays = containers_in(returned), arrays_in({"": returned})
         for change in self.start.snapshot.changes():
             owner = id(change.holder.owner)
@@ -193,7 +194,7 @@ class ActiveCall:
     def endings(
         self, returned: Any, weights: Weights
     ) -> list[tuple[dict[str, Hashable], CallState]]:
-        """What it has changed, and the start of the next call, if it has changed anything."""
+        """The call's changes and the state in which the next starts, if it has changed anything."""
         start, changes = self.start, list(self._changes(returned))
         summaries: dict[str, Hashable] = dict.fromkeys(start.patches.entropy, "drawn afresh")
         if not (changes or summaries):
@@ -231,7 +232,7 @@ def _is_fake(value: Any) -> bool:
 
 
 def _summary(weights: Weights, value: Any) -> Hashable | None:
-    """What depends on the inputs may never be read, so its contents do not count."""
+    """A summary of a stored value. Contents that depend on the inputs do not count."""
     if isinstance(value, (VolatileNumber, *SYMBOLIC)):
         return type(value).__name__
     if not isinstance(value, torch.Tensor):
@@ -242,22 +243,21 @@ def _summary(weights: Weights, value: Any) -> Hashable | None:
 
 
 class PersistentWrites:
-    """The writes, on all ways through one call, to tensors that outlive it."""
+    """The writes, on all paths through one call, to tensors that outlive it."""
 
     def __init__(self, start: CallState) -> None:
         self._start, self._masks = start, dict(start.written)
         self._firsts: dict[Value, int] = {}
         self._finals: list[Value] = []
-        self.unforeseen: dict[int, torch.Tensor] = {}  # Those that were not taken for scratch.
+        self.unforeseen: dict[int, torch.Tensor] = {}  # Written, but not marked as scratch.
 
     def note(self, weights: Weights) -> None:
         self._firsts.update((first, storage) for storage, first in weights.scratch_values())
         for real, first, final in weights.written():
             if (storage := storage_of(real)) in self._start.scratch:
                 self._finals.append(final)
-                self._masks[storage] = written_elements(first, final) | self._masks.get(
-                    storage, False
-                )
+                earlier = self._masks.get(storage, False)
+                self._masks[storage] = written_elements(first, final) | earlier
             elif storage not in weights.made:
                 self.unforeseen[storage] = real
 

@@ -1,8 +1,8 @@
 """Real tensors in a program that is built ahead of time: weights, and what is made of them alone.
 
-An operator on real tensors simply runs, so that a model's caches and `.item()`s hold real values.
-A real tensor that meets a fake one gets a fake twin, which holds a constant. From then on writes
-go to the twin.
+An operator on real tensors simply runs, so that a model's caches and `.item()`s hold real values. A
+real tensor that meets a fake one is fakeified: it gets a fake tensor, which holds a constant. From
+then on, writes go to that fake.
 """
 
 from __future__ import annotations
@@ -38,20 +38,21 @@ _UNDECLARED_WRITES = re.compile("batch_norm|instance_norm")  # To running statis
 
 
 class _FakeWeight(NamedTuple):
-    block: StorageBinding
+    binding: StorageBinding
     constant: Value
     real: torch.Tensor  # Kept, so that no other tensor gets its address.
 
     @property
     def is_changed(self) -> bool:
-        return self.block.storage.value is not self.constant
+        return self.binding.storage.value is not self.constant
 
 
 @dataclass
 class Weights:
-    """For one run of the program. The two tables are by storage, and have a tensor on each.
+    """The real tensors of one run of the program. Each table has a tensor for each storage.
 
-    `kept` has what earlier calls have made, and `scratch` what outlives the call and is written.
+    `made` has what this run has made, `kept` what earlier calls have made, and `scratch` what
+    outlives the call and is written.
     """
 
     memory: StorageMap
@@ -61,7 +62,7 @@ class Weights:
     largest_made: int = LARGEST_MADE
     made: dict[int, torch.Tensor] = field(default_factory=dict)
     _fake_weights: dict[Hashable, _FakeWeight] = field(default_factory=dict)
-    _checksums: dict[int, int] = field(default_factory=dict)  # Of what was made, at its first use.
+    _checksums: dict[int, int] = field(default_factory=dict)  # Each storage's CRC at first use.
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
         if isinstance(tensor, FakeTensor):
@@ -79,7 +80,7 @@ class Weights:
         if call.is_symbolic():
             return False
         if torch.Tag.inplace_view in op.tags and len(tensors) == 1:
-            return self.is_made(tensors[0])  # Whatever it holds: a twin follows its layout.
+            return self.is_made(tensors[0])  # Its fake will follow the new layout.
         if not all(map(self.is_constant, tensors)) or _UNDECLARED_WRITES.search(op._opname):
             return False
         if op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
@@ -122,7 +123,7 @@ class Weights:
             return fake._neg_view() if real.is_neg() else fake
 
     def record_on_fakes(self, call: OpCall, record: Callable[[OpCall], Any]) -> Any:
-        """The program holds the real tensors, so it would miss a new layout that a twin got."""
+        """Records `call` on fakes. The program would not see a fake's new layout, so that fails."""
 
         def place(fake: torch.Tensor) -> tuple[TensorLayout, int]:
             return TensorLayout.of(fake), fake.untyped_storage()._cdata
@@ -156,11 +157,11 @@ class Weights:
             self._checksums[storage] = self._checksum(storage)
         elif _is_shared_with_numpy(first) and self._checksum(storage) != self._checksums[storage]:
             raise UnsupportedError("a tensor was changed through NumPy between two uses")
-        return self._fake_weights[storage].block.owner
+        return self._fake_weights[storage].binding.owner
 
     def _checksum(self, storage: int) -> int:
         fake = self._fake_weights[storage]
-        return zlib.crc32(_contents(fake.real, fake.block.layout).tobytes())
+        return zlib.crc32(_contents(fake.real, fake.binding.layout).tobytes())
 
     def _of_weight(self, real: torch.Tensor) -> torch.Tensor:
         """Tied weights, transposed or not, have one key and so are one constant."""
@@ -174,19 +175,19 @@ class Weights:
             contents = _contents(real, layout._replace(offset=real.storage_offset()))
             freeze = Constant.sharing if contents.nbytes >= _LEAST_SHARED else Constant.of
             self._add(key, emit(freeze(contents)), layout, real)
-        return self._fake_weights[key].block.owner
+        return self._fake_weights[key].binding.owner
 
     def _add(self, key: Hashable, value: Value, layout: TensorLayout, real: torch.Tensor) -> None:
         blank = torch.empty(layout.span, dtype=real.dtype, device="meta")
         base = FakeTensor(self.fakes, blank, real.device)
-        block = self.memory.add(base, Storage(value, layout.strides), layout)
-        self._fake_weights[key] = _FakeWeight(block, value, real)
+        binding = self.memory.add(base, Storage(value, layout.strides), layout)
+        self._fake_weights[key] = _FakeWeight(binding, value, real)
 
     def written(self) -> Iterator[tuple[torch.Tensor, Value, Value]]:
-        """Each real tensor whose twin has been written, with the first and the last contents."""
+        """Each real tensor whose fake has been written, with the first and the last contents."""
         for fake in self._fake_weights.values():
             if fake.is_changed:
-                yield fake.real, fake.constant, fake.block.storage.value
+                yield fake.real, fake.constant, fake.binding.storage.value
 
     def scratch_values(self) -> Iterator[tuple[int, Value]]:
         """What each storage of `scratch` that has been used held at first."""
@@ -204,7 +205,7 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 
 def _is_shared_with_numpy(tensor: torch.Tensor) -> bool:
-    """PyTorch fixes the size of a storage that it shares with NumPy."""
+    """PyTorch marks a storage that it shares with NumPy as not resizable."""
     return not tensor.untyped_storage().resizable()
 
 
@@ -234,6 +235,6 @@ def _is_small(call: OpCall, largest: int) -> bool:
     try:
         results = tensors_in(on_meta.run())
     except (RuntimeError, IndexError, TypeError, ValueError):
-        return True  # Its size depends on data, or else running it gives PyTorch's own error.
+        return True  # The size depends on data, or the real call will raise the same error.
     held = sum(x.untyped_storage().nbytes() // x.itemsize for x in call.tensors())
     return sum(x.untyped_storage().nbytes() // x.itemsize for x in results) <= max(held, largest)

@@ -131,7 +131,7 @@ def multi_head_attention(
     average_attn_weights: bool = True,
     mask_type: int | None = None,
 ) -> tuple[Array, Array]:
-    """What `nn.MultiheadAttention` becomes in inference. Whatever is not zero in `mask` hides."""
+    """What `nn.MultiheadAttention` becomes in inference. Nonzero elements of `mask` hide keys."""
     if query.value is key.value is value.value:
         projected = np.split(_linear(query, qkv_weight, qkv_bias), 3, axis=-1)
     else:

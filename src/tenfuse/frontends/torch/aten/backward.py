@@ -38,7 +38,7 @@ def transposed(linear: Callable[[Array], Array], shape: Sequence[Any], gradient:
 
 
 def backward_of(linear: Callable[..., Array]) -> Callable[..., Array]:
-    """The same, for the usual signature: the gradient, and then the forward arguments."""
+    """A linear rule's backward operator, which takes the gradient and the forward arguments."""
     return lambda gradient, x, *settings: transposed(
         lambda operand: linear(operand, *settings), x.shape, gradient
     )

@@ -35,7 +35,7 @@ def common_dtype(*operands: Any) -> DType:
         if number_type := python_type(x):
             tiers[2].append(_number_dtype(number_type))
         else:
-            tiers[not x.ndim].append(x.dtype)
+            tiers[0 if x.ndim else 1].append(x.dtype)
     dtype, *weaker = (reduce(_promote, tier) for tier in tiers if tier)
     for other in weaker:
         if kind(dtype) == "f" and other.kind == "c":

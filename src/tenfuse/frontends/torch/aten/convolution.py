@@ -21,7 +21,7 @@ Sizes = Sequence[int]
 
 
 def _each_axis(rank: int, *settings: Sizes | int) -> list[list[int]]:
-    """One number serves for all axes."""
+    """Each setting as a list with a number for each axis. A single number serves for all."""
     lists = [[setting] if isinstance(setting, int) else list(setting) for setting in settings]
     return [setting * rank if len(setting) == 1 else setting for setting in lists]
 
@@ -44,7 +44,7 @@ def convolution(
 ) -> Array:
     x, weight, rank = widened(x), widened(weight), weight.ndim - 2
     stride, padding, dilation, extra = _each_axis(rank, stride, padding, dilation, output_padding)
-    margins = [(pad, pad - more * transposed) for pad, more in zip(padding, extra)]
+    margins = [(pad, pad - more if transposed else pad) for pad, more in zip(padding, extra)]
     operator = convolve_transposed if transposed else convolve
     result = operator(x, weight, stride, margins, dilation, groups)
     return result if bias is None else result + widened(bias).reshape(-1, *[1] * rank)

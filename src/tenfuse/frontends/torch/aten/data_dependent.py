@@ -23,7 +23,7 @@ def masked_select(x: Array, mask: Array) -> Array:
 
 
 def _distinct(x: Array, dim: int | None, sort: bool, inverse: bool, counts: bool) -> list[Array]:
-    """What is not asked for is empty, except along a dimension."""
+    """The values, inverse and counts. Without `dim`, those that are not asked for are empty."""
     if dim is not None:
         dim, inverse, counts = dim % x.ndim, True, True
     found, nothing = distinct(x, dim, sort), full((0,), 0)

@@ -14,14 +14,14 @@ from tenfuse.frontends.torch.aten.conventions import aten
 
 
 def norm(x: Array, p: float) -> Array:
-    """Along the last axis."""
+    """The `p`-norm along the last axis."""
     if p == 0:
         return cast(x != 0, x.dtype).sum(-1)
     return abs(x).max(-1, initial=0) if p == math.inf else (abs(x) ** p).sum(-1) ** (1 / p)
 
 
 def _norm_backward(gradient: Array, x: Array, p: float, norms: Array) -> Array:
-    """Zero where there is no slope. With an infinite `p`, every largest element counts in full."""
+    """The gradient is zero at a kink. With an infinite `p`, each largest element counts fully."""
     shares = abs(x) / widened(norms)[..., None]
     slopes = cast(shares == 1, x.dtype) if p == math.inf else shares ** (p - 1)
     return np.where((x == 0) | (p == 0), 0, np.sign(x) * slopes * widened(gradient)[..., None])
@@ -44,10 +44,8 @@ def cdist_backward(gradient: Array, a: Array, b: Array, p: float, distances: Arr
 def _within(x: Array) -> Array:
     """The difference of each row from each later one."""
     count, rows = x.shape[0], counting(x.extents[0])
-    starts, pairs = (
-        rows * (2 * count - 1 - rows) // 2,
-        counting(as_extent(count * (count - 1) // 2)),
-    )
+    starts = rows * (2 * count - 1 - rows) // 2
+    pairs = counting(as_extent(count * (count - 1) // 2))
     first = np.searchsorted(starts, pairs, "right") - 1
     return widened(picked(x, first)) - widened(picked(x, pairs - picked(starts, first) + first + 1))
 

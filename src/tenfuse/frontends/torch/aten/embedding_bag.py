@@ -47,10 +47,8 @@ def embedding_bag(
     indices = in_range(indices, 0, weight.extents[0], RuntimeError)
     count, bags = offsets.extents[0] - has_last_offset, _bags_of(indices, offsets)
     counts = (indices != padding) & (bags < offsets.shape[0] - has_last_offset)
-    bags, rows = (
-        np.minimum(bags, offsets.shape[0] - has_last_offset - 1),
-        widened(picked(weight, indices)),
-    )
+    bags = np.minimum(bags, offsets.shape[0] - has_last_offset - 1)
+    rows = widened(picked(weight, indices))
     sizes = _totals(count, bags, cast(counts, INT64))
     if mode == _MAX:
         rows = as_array(np.where(counts[:, None], rows, -np.inf))

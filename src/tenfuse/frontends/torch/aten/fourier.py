@@ -87,7 +87,8 @@ def _window(shape: Any, length: Any, periodic: bool = True, *settings: float, **
     """`shape` takes positions from -1 to 1."""
     if (length := fixed_length(length)) == 1:
         return 1
-    return as_array(shape(np.linspace(-1, 1, length + periodic)[:length], *settings))
+    points = length + 1 if periodic else length
+    return as_array(shape(np.linspace(-1, 1, points)[:length], *settings))
 
 
 def _hamming(x: Array, alpha: float = 0.54, beta: float = 0.46) -> Array:

@@ -28,7 +28,7 @@ from tenfuse.tracing.array import FakeArray
 
 _WORD = np.dtype(np.uint32)
 _LENGTH, _MIDDLE = 624, 397  # Word `k + 624` comes from words `k`, `k + 1` and `k + 397`.
-_BATCH = 224  # Whole vectors of new words, none of which needs another of them.
+_BATCH = 224  # New words in each trip: whole vectors, with no word that needs another.
 # Where `torch.get_rng_state()` keeps its fields, in words. Each of the 624 takes up two.
 _LEFT, _NEXT, _WINDOW, _END = 2, 4, 6, 6 + 2 * _LENGTH
 STATE = ArrayType(_WORD, (_END,))

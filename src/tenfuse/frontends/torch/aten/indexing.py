@@ -35,7 +35,7 @@ _COMBINERS = {
 
 
 def _key(x: Array, indices: list[Array]) -> tuple[Any, ...]:
-    """None stands for a whole axis, and bytes are an old spelling of a mask."""
+    """The NumPy key. None stands for a whole axis, and `uint8` is an old form of a mask."""
     key, lengths = list[Any](), iter(x.shape)
     for index in indices:
         if index is None or index.dtype not in (BOOL, np.uint8):
@@ -98,7 +98,7 @@ def bucketize(x: Any, edges: Array, *, out_int32: bool = False, right: bool = Fa
 
 
 def in_range(index: Array, axis: int, size: Size, error: type[Exception]) -> Array:
-    """These operators do not count negative indices from the end."""
+    """Checks an index, for the operators that do not count negative ones from the end."""
     index = cast(index, INT64)
     low, high = bounds(index)
     if 0 not in index.extents and (low < 0 or high >= interval(size)[0]):

@@ -17,7 +17,7 @@ from tenfuse.decompositions.regions import loop
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten
 
-# From the input's and the hidden state's shares of the gates, and the state, to the next state.
+# Takes the gates' projections of the input and of the hidden state, and the state; gives the next.
 Cell = Callable[..., list[Array]]
 
 
@@ -37,7 +37,7 @@ def _gru(given: Array, own: Array, hidden: Array) -> list[Array]:
 def _one_direction(
     cell: Cell, x: Array, running: Array, state: list[Array], weights: list[Array], biased: bool
 ) -> list[Array]:
-    """Every step's output, and the last state. The input's share is one product, made ahead."""
+    """Every step's output, and the last state. The input is projected in one product, ahead."""
     first, second = weights[2:4] if biased else (0, 0)
     projected = x @ weights[0].T + first
 
@@ -69,10 +69,11 @@ def _layers(
     if training and dropout and count > 1:
         raise UnsupportedError("it has dropout between its layers; call eval()")
     initial = initial if isinstance(initial, list | tuple) else [initial]
-    each, x, finals = len(weights) // (count * (1 + both_ways)), widened(x), list[list[Array]]()
+    directions = [slice(None), slice(None, None, -1)] if both_ways else [slice(None)]
+    each, x, finals = len(weights) // (count * len(directions)), widened(x), list[list[Array]]()
     for _ in range(count):
         outputs = []
-        for order in (slice(None), slice(None, None, -1))[: 1 + both_ways]:
+        for order in directions:
             own = [widened(w) for w in weights[len(finals) * each :][:each]]
             state = [widened(part[len(finals)]) for part in initial]
             reached = None if running is None else running[order]
@@ -84,7 +85,7 @@ def _layers(
 
 
 def _padded(cell: Cell, x: Array, *settings: Any) -> list[Array]:
-    *others, axis = settings  # That of time.
+    *others, axis = settings  # `axis` is the axis of time.
     outputs, *last = _layers(cell, x.swapaxes(0, int(axis)), None, *others)
     return [outputs.swapaxes(0, int(axis)), *last]
 
@@ -114,7 +115,7 @@ for _name, _cell in _CELLS.items():
 def grouped_product(
     rows: Array, matrices: Array, offs: Array = None, bias: Array = None, out_dtype: Any = None
 ) -> Array:
-    """A mixture of experts. `offs` says where each one's rows end."""
+    """A mixture of experts. `offs` says where each expert's rows end."""
     if (rows.ndim, matrices.ndim) != (2, 3) or bias is not None:
         raise UnsupportedError("it is compiled only for groups of rows, with no bias")
     rows, limits = widened(rows), np.pad(offs, (1, 0))

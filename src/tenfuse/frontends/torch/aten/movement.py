@@ -113,7 +113,7 @@ def select_scatter(x: Array, part: Array, dim: int, index: int) -> Array:
 
 
 def _margins(x: Array, pad: list[Any]) -> list[tuple[Size, Size]]:
-    """For each axis. PyTorch lists them from the last axis on."""
+    """The padding before and after each axis. PyTorch lists it from the last axis on."""
     pairs = list(zip(map(any_size, pad[::2]), map(any_size, pad[1::2])))
     return [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1]
 

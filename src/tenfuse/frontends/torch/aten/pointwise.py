@@ -178,7 +178,7 @@ def round_(x: Array, *, decimals: int = 0) -> Array:
 
 @aten("sign")
 def sign(x: Array) -> Array:
-    """Unlike NumPy's, it is 0 for NaN."""
+    """Unlike NumPy's `sign`, PyTorch's is 0 for NaN."""
     x = widened(x)
     return x if x.dtype == BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 

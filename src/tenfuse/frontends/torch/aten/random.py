@@ -17,8 +17,8 @@ from tenfuse.frontends.torch.aten.generator import random_words
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
 from tenfuse.tracing.layout import inverse
 
-_NORMAL_BLOCK = 16  # Box and Muller's method pairs each of its first half with one of the second.
-_NARROW_RANGE = 1 << 28  # A wider one takes two words for each number.
+_NORMAL_BLOCK = 16  # Box-Muller pairs each number in a block's first half with one in its second.
+_NARROW_RANGE = 1 << 28  # A wider range of integers takes two words for each number.
 
 
 def _require_default(generator: Any) -> None:
@@ -33,7 +33,7 @@ def _like(x: Array, draw: Callable[[tuple[int, ...]], Array]) -> Array:
 
 
 def _fractions(shape: tuple[int, ...], dtype: DType) -> Array:
-    """From zero up to one, with as many random bits as the dtype has digits."""
+    """Uniform numbers in [0, 1), with as many random bits as the dtype has digits."""
     if dtype == FLOAT32:
         return (random_words(shape, 1)[0] & 0xFFFFFF).astype(np.int32).astype(dtype) * 2.0**-24
     if dtype != FLOAT64:
@@ -62,7 +62,7 @@ def _normals(shape: tuple[int, ...], dtype: DType) -> Array:
     if count < _NORMAL_BLOCK:
         raise UnsupportedError(f"fewer than {_NORMAL_BLOCK} normal numbers")
     whole = blocks(count)
-    if rest := count % _NORMAL_BLOCK:  # It is drawn, and then the last block is drawn afresh.
+    if rest := count % _NORMAL_BLOCK:  # PyTorch draws the rest, and then a whole last block.
         _fractions((rest,), dtype)
         whole = np.concatenate([whole[: count - _NORMAL_BLOCK], blocks(_NORMAL_BLOCK)])
     return whole.reshape(shape)

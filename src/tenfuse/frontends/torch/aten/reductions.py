@@ -31,7 +31,7 @@ def _total(
 
 def _running(ufunc: np.ufunc, x: Array, dim: int, *, dtype: DType | None = None) -> Array:
     x = _summable(x, dtype)
-    x = cast(x, FLOAT64) if kind(x.dtype) == "f" else x  # As PyTorch accumulates.
+    x = cast(x, FLOAT64) if kind(x.dtype) == "f" else x  # PyTorch accumulates in float64.
     return ufunc.accumulate(x, dim, x.dtype) if x.ndim else x
 
 

@@ -20,7 +20,7 @@ from tenfuse.frontends.torch.aten.convolution import (
 )
 from tenfuse.ir.dtypes import FLOAT32, INT64, kind
 
-_SMALL_IMAGE = 128  # Height plus width.
+_SMALL_IMAGE = 128  # The largest height plus width for PyTorch's kernel for small images.
 
 
 def _repeated(x: Array, axis: int, count: int) -> Array:

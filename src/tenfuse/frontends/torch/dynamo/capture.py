@@ -41,13 +41,13 @@ from tenfuse.tracing.storage import Storage
 from tenfuse.tracing.trace import Trace
 
 _ITEM = ("item", torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
-# How PyTorch's C++ objects to reading a fake tensor.
+# Parts of the errors that PyTorch's C++ raises when it reads a fake tensor's memory.
 _NO_DATA = ("its data is not allocated yet", "Cannot access data pointer")
 _EXITS = (_exit_autocast, _exit_inference_mode)
 _SELECT = ("select", torch.select, torch.ops.aten.select.int)
 _OFFSET = ("storage_offset", torch.ops.aten.sym_storage_offset.default)
 _OPERATORS = "add sub mul truediv floordiv mod pow neg abs eq ne lt le gt ge"
-# What we do to numbers at run time. Anything else needs their values while compiling.
+# Operations on numbers that can wait until run time. Any other needs their values now.
 _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     **{function: function for function in operator.attrgetter(*_OPERATORS.split())(operator)},
     torch.sym_float: partial(call, float),
@@ -72,8 +72,8 @@ class CapturedFxGraph:
     outputs: Outputs
     missing: list[MissingOp]
     devices: set[torch.device]
-    grad_mode: bool  # As the graph leaves it.
-    draws: bool  # Whether it draws random numbers.
+    grad_mode: bool  # The mode that the graph leaves behind.
+    draws: bool  # Whether the graph draws random numbers.
 
 
 def input_nodes(module: fx.GraphModule) -> list[fx.Node]:
@@ -143,9 +143,9 @@ class _FxTracer:
             outputs = Outputs(results, given, self.memory)
         graph, written = self.trace.graph, []
         graph.results = outputs.values
-        for region, (block, parameter) in zip(regions, self.parameters.items()):
-            if block.storage.value is not parameter:
-                graph.writes[parameter] = block.storage.value
+        for region, (binding, parameter) in zip(regions, self.parameters.items()):
+            if binding.storage.value is not parameter:
+                graph.writes[parameter] = binding.storage.value
                 written += [n for n, _ in region.members if _is_counted(given[n], versions[n])]
         if draws := twister.state is not None:
             graph.parameters.append(twister.parameter)
@@ -166,9 +166,9 @@ class _FxTracer:
             first = self.inputs[members[0][0]]
             parameter = self._parameter(members[0][0], numpy_dtype(first.dtype), layout.shape)
             base = torch.empty(layout.span, **_like(first))
-            block = self.memory.add(base, Storage(parameter, layout.strides), layout)
-            block.partial = not is_whole_storage
-            self.parameters[block] = parameter
+            binding = self.memory.add(base, Storage(parameter, layout.strides), layout)
+            binding.partial = not is_whole_storage
+            self.parameters[binding] = parameter
             for position, offset in members:
                 real = self.inputs[position]
                 fake = base.as_strided(real.shape, real.stride(), offset)
@@ -266,8 +266,8 @@ class _FxTracer:
         """Dynamo passes a float that changes as a tensor, and takes it out with `item()`."""
         (operand,) = node.all_input_nodes
         tensor, self.origins[node] = self.values[operand], frozenset()
-        block = self.memory.find(tensor)
-        if operand in self.nodes and block and block.storage.value is self.parameters[block]:
+        binding = self.memory.find(tensor)
+        if operand in self.nodes and binding and binding.storage.value is self.parameters[binding]:
             position = self.nodes.index(operand)
             if position in self.fixed:
                 with _disable_current_modes():
@@ -281,7 +281,7 @@ def _version(value: Any) -> int | None:
 
 
 def _is_counted(written: torch.Tensor, before: int | None) -> bool:
-    """A write through `.data` leaves the version counter as it is."""
+    """Whether a write raised the version counter, which one through `.data` does not."""
     return before is None or written._version != before
 
 

@@ -37,18 +37,19 @@ _MOST_SPECIALISED = 3
 
 
 class CompiledGraph:
-    """Dynamo guards dtypes and devices. Sizes may vary between calls, and so may overlaps.
+    """Finds or compiles the engine for each call.
 
-    The first few sizes get an engine each, unless `dynamic` asks for a general one at once.
+    Dynamo guards dtypes and devices, but sizes and overlaps may vary between calls. The first few
+    sizes get a static engine each, unless `dynamic` asks for a dynamic one at once.
     """
 
     def __init__(self, module: fx.GraphModule, strict: bool, dynamic: bool = False) -> None:
         self.engines: list[Engine] = []
-        self.finishes = True  # Or else a call that fails raises `Unfinished`, for its caller.
+        self.finishes = True  # If False, a failed call raises `Unfinished` to its caller.
         self._module, self._strict = module, strict
         self._attributes = [node for node in input_nodes(module) if node.op == "get_attr"]
-        self._tensors: list[int] = []  # The inputs whose layouts are compiled in,
-        self._fixed: list[int] = []  # and those whose values are.
+        self._tensors: list[int] = []  # The inputs whose layouts are compiled in.
+        self._fixed: list[int] = []  # The inputs whose values are compiled in.
         self._whole_storages = False
         self._runners: dict[Hashable, Runner] = {}
         self._dynamic_engines: list[DynamicEngine] = []
@@ -117,7 +118,7 @@ class CompiledGraph:
             return None
         try:
             dynamic = DynamicEngine(self._module, inputs)
-        except Exception as error:  # If it is the program's fault, the other route says so.
+        except Exception as error:  # The static route reports the program's own errors.
             if os.environ.get("TENFUSE_DEBUG"):
                 print(f"tenfuse: each size needs its own engine: {error}", file=sys.stderr)
             self._may_compile_dynamic = False
@@ -164,7 +165,7 @@ class CompiledGraph:
         return runner
 
     def _run_data_dependent(self, refusal: UnsupportedError, inputs: Sequence[Any]) -> Any:
-        """Only a general engine has sizes and branches that depend on data."""
+        """Only a dynamic engine has sizes and branches that depend on data."""
         dynamic = self._dynamic_for(inputs) if _is_data_dependent(self._module) else None
         return dynamic.run(inputs) if dynamic else self._fall_back(refusal)(inputs)
 
@@ -176,7 +177,7 @@ class CompiledGraph:
 
     def _compile(self, inputs: Sequence[Any], regions: tuple[InputRegion, ...]) -> Runner:
         captured = self._capture(inputs, regions, may_draw=True)
-        # What PyTorch runs in the middle would not see the generator's state as we have left it.
+        # An operator that falls back to PyTorch would not see the draws made before it.
         calls_back = captured.missing and not self._strict
         if captured.draws and (calls_back or _only_gpu(captured.devices)):
             captured = self._capture(inputs, regions, may_draw=False)
@@ -235,7 +236,8 @@ class _StaticEngine:
             adapter = InputAdapter(region.layout, tensor.dtype, start)
             self._adapters.append((position, adapter.on_gpu if tensor.is_cuda else adapter.on_cpu))
         strides = [region.layout.strides for region in regions] + [()] * len(self._integers)
-        strides += [(1,)] * self._draws
+        if self._draws:
+            strides.append((1,))  # The generator's state.
         # Nothing takes back what a failed run has written to a GPU's memory.
         is_final, device = self._gpu and captured.graph.writes, "cuda" if self._gpu else None
         self.engine = compile_graph(captured.graph, strides, device=device, atomic=not is_final)
@@ -261,7 +263,7 @@ class _StaticEngine:
 
 
 def _inputs_to_fix(module: fx.GraphModule, inputs: Sequence[Any]) -> list[int]:
-    """All but tensors, and integers that are not the size or stride of one."""
+    """The inputs to specialise on: sizes, strides, and whatever is neither a tensor nor an int."""
     examples = list(map(example_of, input_nodes(module)))
     tensors = [x for x in examples if isinstance(x, torch.Tensor) and x.layout == torch.strided]
     sizes = {str(n) for tensor in tensors for n in (*tensor.shape, *tensor.stride())}
@@ -278,7 +280,7 @@ def _is_data_dependent(module: fx.GraphModule) -> bool:
 
 
 def _value_key(value: Any) -> Hashable:
-    """As text, 0.0 and -0.0 differ and a NaN equals itself."""
+    """A cache key. Floats are compared as text, so that 0.0 and -0.0 differ and NaN equals NaN."""
     value = value.item() if isinstance(value, torch.Tensor) else value
     return repr(value) if isinstance(value, float) else value
 

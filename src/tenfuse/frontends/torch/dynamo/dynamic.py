@@ -38,7 +38,8 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.layout import inverse
 from tenfuse.tracing.placeholder import DimSymbol, Placeholder
 
-_BUDGET_ELEMENTS = 2**26  # Room costs page faults, and an engine that is outgrown is only replaced.
+# Large bounds cost page faults, and an engine that is outgrown is simply replaced.
+_BUDGET_ELEMENTS = 2**26
 # Operators that see the true layouts of the inputs, or that switch one of PyTorch's modes on.
 _UNSUPPORTED_CALLS = re.compile(r"stride|storage_offset|_enter_|_nesting")
 _DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
@@ -64,9 +65,10 @@ def _limits(number: Any) -> tuple[float, float]:
 
 
 class DynamicEngine:
-    """It takes each tensor with its axes in the order of memory, and the integers that may vary.
+    """An engine for a range of sizes, which the manual calls a general engine.
 
-    The state of the generator of random numbers comes last.
+    It takes each tensor with its axes in memory order, then the integers that may vary, and last
+    the state of the random generator.
     """
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
@@ -89,7 +91,7 @@ class DynamicEngine:
         }
 
     def fits(self, inputs: Sequence[Any]) -> bool:
-        """Whether it has the room, and the layouts. The answer holds for all inputs of these."""
+        """Whether the inputs' sizes are within the bounds, and their strides suit the engine."""
         exposed = {*self._written, *(place.source for place in self._program.places)}
         for position, order in self._program.orders.items():
             tensor = inputs[position].permute(order)
@@ -103,7 +105,7 @@ class DynamicEngine:
         return True
 
     def allows(self, inputs: Sequence[Any]) -> bool:
-        """What must be asked at each call: the integers, and whether a write could be missed."""
+        """The guards of each call: integers are in range, and no written input overlaps another."""
         if not all(low <= inputs[n] <= high for n, (low, high) in self._program.integers.items()):
             return False
         if not self._written:
@@ -165,7 +167,7 @@ class _GraphFunction(FxInterpreter):
         self.examples: list[Placeholder] = []
         self.places: list[_ResultView] = []
         self.slots: list[int] = []
-        self._axes: dict[str, tuple[int, int]] = {}  # Where each open size is to be found.
+        self._axes: dict[str, tuple[int, int]] = {}  # The input and the axis of each symbolic size.
         for position, (node, x) in enumerate(zip(self._nodes, inputs)):
             if isinstance(x, torch.Tensor):
                 self._declare(position, getattr(example_of(node), "shape", x.shape), x)
@@ -246,17 +248,17 @@ class _GraphFunction(FxInterpreter):
             if same := [n for n in self.orders if given[n] is output]:
                 return _ResultView(same[0])
             output = fakeify(output)
-            block = memory.find(output)
-            if block is None:  # It has no elements.
+            binding = memory.find(output)
+            if binding is None:  # The result is empty.
                 storages.append(output)
                 return _ResultView(len(given) + len(storages) - 1)
-            if output.dtype != block.owner.dtype or output.is_conj() or output.is_neg():
+            if output.dtype != binding.owner.dtype or output.is_conj() or output.is_neg():
                 raise UnsupportedError("a result is a view of another dtype, or a conjugate one")
-            if block not in sources:
-                sources[block] = len(given) + len(storages)
-                storages.append(FakeArray.holding(block.storage.value))
-            offset = output.storage_offset() - block.layout.offset
-            return _ResultView(sources[block], numbered(*output.shape, *output.stride(), offset))
+            if binding not in sources:
+                sources[binding] = len(given) + len(storages)
+                storages.append(FakeArray.holding(binding.storage.value))
+            offset = output.storage_offset() - binding.layout.offset
+            return _ResultView(sources[binding], numbered(*output.shape, *output.stride(), offset))
 
         distinct = {id(output): output for output in returned}
         places = list(map(place, distinct.values()))

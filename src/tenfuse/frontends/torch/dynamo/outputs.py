@@ -13,7 +13,7 @@ from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.trace import emit
 
-# Takes the graph's inputs and the engine's results.
+# Builds one result from the graph's inputs and the engine's results.
 Builder: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
 
 
@@ -25,12 +25,12 @@ class Outputs:
         self.devices: list[torch.device] = []
         self._builders: list[Builder] = []
         slots: dict[int, int] = {}  # An object that is returned twice is built once.
-        blocks: dict[StorageBinding, int] = {}
+        bindings: dict[StorageBinding, int] = {}
 
         def slot(output: Any) -> int:
             if id(output) not in slots:
                 slots[id(output)] = len(self._builders)
-                self._builders.append(self._builder(output, inputs, memory, blocks))
+                self._builders.append(self._builder(output, inputs, memory, bindings))
             return slots[id(output)]
 
         outputs, self._treedef = SEQUENCES.flatten(returned)
@@ -53,7 +53,7 @@ class Outputs:
         output: Any,
         inputs: Sequence[Any],
         memory: StorageMap,
-        blocks: dict[StorageBinding, int],
+        bindings: dict[StorageBinding, int],
     ) -> Builder:
         if isinstance(output, FakeNumber):
             number = self._result(output.value, torch.device("cpu"))
@@ -63,28 +63,30 @@ class Outputs:
         for position, given in enumerate(inputs):
             if given is output:
                 return lambda inputs, results: inputs[position]
-        layout, block = TensorLayout.of(output), memory.find(output)
-        if block is None or not layout.span:
+        layout, binding = TensorLayout.of(output), memory.find(output)
+        if binding is None or not layout.span:
             settings: dict[str, Any] = {"dtype": output.dtype, "device": output.device}
             return lambda inputs, results: torch.empty_strided(*layout[:2], **settings)
-        if block.root:
-            unmoved = self._builder(block.root.owner.as_strided(*layout), inputs, memory, blocks)
-            shift = self._result(emit(Iota((), block.shift)), torch.device("cpu"))
+        if binding.root:
+            unmoved = self._builder(
+                binding.root.owner.as_strided(*layout), inputs, memory, bindings
+            )
+            shift = self._result(emit(Iota((), binding.shift)), torch.device("cpu"))
             return lambda inputs, results: _moved(unmoved(inputs, results), int(results[shift]))
 
         sharing = [
-            n for n, x in enumerate(inputs) if torch.is_tensor(x) and memory.find(x) is block
+            n for n, x in enumerate(inputs) if torch.is_tensor(x) and memory.find(x) is binding
         ]
         if sharing:
             position = max(sharing, key=lambda n: TensorLayout.of(inputs[n]).covers(layout))
             of_input = _viewer(inputs[position], TensorLayout.of(inputs[position]).offset, output)
             return lambda inputs, results: of_input(inputs[position].detach())
-        if block not in blocks:
-            blocks[block] = self._result(block.storage.value, output.device)
-        number, signed = blocks[block], output.is_conj() or output.is_neg()
-        if layout == block.layout and output.dtype == block.owner.dtype and not signed:
+        if binding not in bindings:
+            bindings[binding] = self._result(binding.storage.value, output.device)
+        number, signed = bindings[binding], output.is_conj() or output.is_neg()
+        if layout == binding.layout and output.dtype == binding.owner.dtype and not signed:
             return lambda inputs, results: results[number]
-        of_result = _viewer(block.owner, block.layout.offset, output)
+        of_result = _viewer(binding.owner, binding.layout.offset, output)
         # Detached, so that autograd does not take it for a view.
         return lambda inputs, results: of_result(results[number]).detach()
 
@@ -94,7 +96,7 @@ def _moved(view: torch.Tensor, shift: int) -> torch.Tensor:
 
 
 def _viewer(base: torch.Tensor, start: int, view: torch.Tensor) -> Callable[[torch.Tensor], Any]:
-    """Takes of a real tensor the view that the fake `view` is of the fake `base` at `start`."""
+    """A function that views a real tensor as the fake `view` views the fake `base` at `start`."""
     (shape, strides, offset), dtype = TensorLayout.of(view), view.dtype
     conj, neg = view.is_conj(), view.is_neg()
     if dtype == base.dtype and not (conj or neg or base.is_conj() or base.is_neg()):

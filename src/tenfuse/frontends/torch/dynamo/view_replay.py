@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 
 class ViewReplay:
-    """Reads the relations from Dynamo's examples. Under AOTAutograd, that restores them itself."""
+    """Finds the views among Dynamo's example values. AOTAutograd replays its own views."""
 
     def __init__(self, module: fx.GraphModule) -> None:
         returned = module.graph.output_node().args[0]
@@ -25,7 +25,7 @@ class ViewReplay:
             if isinstance(example, FakeTensor) and example.layout == torch.strided:
                 base = example if example._base is None else example._base
                 by_base.setdefault(id(base), []).append(position)
-        # Each lists positions among the inputs and then the results.
+        # A family has one base. Its positions count the inputs and then the results.
         self.families = [
             family
             for family in by_base.values()

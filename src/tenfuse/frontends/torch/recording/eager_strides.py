@@ -78,7 +78,7 @@ def _like_first(call: OpCall, rank: int) -> Order:
 
 
 def _rolled(call: OpCall, rank: int) -> Order:
-    """It joins two slices along each axis in turn. With no axis, or an empty slice, it packs."""
+    """`roll` joins two slices along each axis. With no axis, or an empty slice, it packs."""
     x, shifts = call.args[:2]
     axes = call.args[2] if call.args[2:] else ()
     steps = (shift % x.shape[axis] for shift, axis in zip(shifts, axes))
@@ -133,7 +133,7 @@ def laid_out(call: OpCall, returned: Any) -> Any:
 
 
 def is_packed_composite(function: Any) -> bool:
-    """These two become other operators for fake tensors, before any dispatch mode sees them."""
+    """Whether fake tensors decompose `function` before any dispatch mode sees it."""
     return getattr(function, "__name__", "") in ("max_pool1d", "one_hot")
 
 

@@ -1,6 +1,6 @@
 """Asks PyTorch what an operator returns: dtypes, layouts and storages, as fake tensors."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -15,12 +15,13 @@ from torch._subclasses.fake_tensor import (
     UnsupportedOperatorException,
     in_kernel_invocation_manager,
 )
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.tensors.schemas import (
     SYMBOLIC,
     OpCall,
+    OpCallMode,
     is_composite,
     is_view,
     tensors_in,
@@ -57,7 +58,7 @@ def propagate(call: OpCall, allows_symbols: bool = False) -> Any:
 
 
 def _cached_results(call: OpCall) -> Any:
-    """A network repeats its layers, and PyTorch's own cache is slow and leaves the norms out."""
+    """Caches fake results, since layers repeat. PyTorch's cache is slow and leaves norms out."""
     op, operands = call.op, call.tensors()
     is_plain = all(isinstance(x, FakeTensor) and x.constant is None for x in operands)
     if not (operands and is_plain and op.namespace == "aten") or op._schema.is_mutable:
@@ -101,7 +102,7 @@ def _key(value: Any) -> Hashable:
 
 
 def _maker(is_alias: bool, result: Any) -> Callable[[FakeTensor], Any] | None:
-    """Makes `result` anew from the first operand. It holds no tensor, so the mode can be freed."""
+    """A function that remakes `result` from the first operand. It holds no tensor or mode alive."""
     if not isinstance(result, FakeTensor):
         return None if result is None else lambda first: result
     layout, offset = (result.shape, result.stride()), result.storage_offset()
@@ -121,7 +122,8 @@ def _maker(is_alias: bool, result: Any) -> Callable[[FakeTensor], Any] | None:
 def _recurrent(x: torch.Tensor, initial: Any, *settings: Any) -> tuple[torch.Tensor, ...]:
     *_, both_ways, batch_first = settings
     states, x = tensors_in(initial), x.transpose(0, int(batch_first))
-    outputs = x.new_empty((*x.shape[:-1], states[0].shape[-1] * (1 + both_ways)))
+    directions = 2 if both_ways else 1
+    outputs = x.new_empty((*x.shape[:-1], states[0].shape[-1] * directions))
     return outputs.transpose(0, int(batch_first)), *(x.new_empty(each.shape) for each in states)
 
 
@@ -133,7 +135,7 @@ def _grouped(
 
 
 def _distinct_along(x: torch.Tensor, dim: int, *_: Any, **__: Any) -> Any:
-    """As on a CPU, whose kernels give all three results whatever is asked for."""
+    """Gives all three results whatever is asked for, as the CPU's kernels do."""
     return aten.unique_dim(x, dim, True, True, True)
 
 
@@ -165,7 +167,7 @@ def _results(call: OpCall) -> Any:
     if call.is_symbolic() and not is_composite(op):
         with enable_python_dispatcher():  # Many of the rules in C++ need plain integers.
             return call.run()
-    if is_composite(op):  # Its Python version, if it has one, does not look at data.
+    if is_composite(op):  # A composite's Python version, if it has one, reads no data.
         with _MetaRulesMode():
             return call.run(op.decompose)
     base = call.args[0] if op._opname in _PLAIN_VIEWS and op.namespace == "aten" else None
@@ -177,12 +179,6 @@ def _results(call: OpCall) -> Any:
         return SEQUENCES.map(lambda view: FakeTensor(base.fake_mode, view, base.fake_device), views)
 
 
-class _MetaRulesMode(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        call = OpCall(op, tuple(args), kwargs or {})
-        return _results(call) if op in _META_RULES else call.run()
+class _MetaRulesMode(OpCallMode):
+    def dispatch(self, call: OpCall) -> Any:
+        return _results(call) if call.op in _META_RULES else call.run()

@@ -1,4 +1,4 @@
-"""Runs one operator that we lack in PyTorch, from the middle of compiled code."""
+"""Falls back to PyTorch for an operator that has no rule, from the middle of compiled code."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -23,7 +23,7 @@ def line_of(node: fx.Node) -> SourceLine | None:
 
 
 def is_aten(graph: fx.Graph) -> bool:
-    """Whether it was traced down to operators, as by AOTAutograd, and not only by Dynamo."""
+    """Whether the graph was traced down to ATen, as by AOTAutograd, and not only by Dynamo."""
     return any("val" in node.meta for node in graph.find_nodes(op="placeholder"))
 
 

@@ -14,7 +14,7 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tenfuse.decompositions.registry import Borrowed
 from tenfuse.errors import UnsupportedError
@@ -28,6 +28,7 @@ from tenfuse.frontends.torch.tensors.layout import TensorLayout
 from tenfuse.frontends.torch.tensors.schemas import (
     SYMBOLIC,
     OpCall,
+    OpCallMode,
     for_each,
     functional_form,
     has_functional_overload,
@@ -62,10 +63,12 @@ def describe_missing(missing: Sequence[MissingOp]) -> str:
     uses: dict[tuple[str, str], dict[str, None]] = {}
     for operator, source, reason in missing:
         uses.setdefault((operator, reason), {}).update({str(source): None} if source else {})
-    return "tenfuse cannot compile " + ", ".join(
-        operator + f" at {' and '.join(places)}" * bool(places) + f" ({reason})" * bool(reason)
-        for (operator, reason), places in uses.items()
-    )
+    entries = []
+    for (operator, reason), places in uses.items():
+        where = f" at {' and '.join(places)}" if places else ""
+        why = f" ({reason})" if reason else ""
+        entries.append(operator + where + why)
+    return "tenfuse cannot compile " + ", ".join(entries)
 
 
 class NeedsStorages(Exception):
@@ -76,25 +79,23 @@ class _NoRule(UnsupportedError):
     pass
 
 
-class Recorder(TorchDispatchMode):
-    supports_higher_order_operators = True  # So that they get our error.
+class Recorder(OpCallMode):
+    supports_higher_order_operators = True  # Such operators should get our error, not PyTorch's.
     allows_symbols = False
 
     def __init__(self, memory: StorageMap) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.memory = memory
-        self.keeps_traced_strides = False  # For a graph whose views were chosen by them.
+        self.keeps_traced_strides = False  # Set if the graph's views were chosen by traced strides.
         self.numbers: dict[str, Any] = {}  # The fake array behind each symbolic number.
         self.missing: list[MissingOp] = []
         self.devices: set[torch.device] = set()
         self._unfinished: list[OpOverload] = []
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def dispatch(self, call: OpCall) -> Any:
+        op = call.op
         if not isinstance(op, OpOverload):
             raise UnsupportedError(f"the higher-order operator {op} is not supported")
-        call = OpCall(op, tuple(args), kwargs or {})
         if op.namespace in ("prim", "profiler"):
             return call.run()
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
@@ -122,7 +123,7 @@ class Recorder(TorchDispatchMode):
             if TensorLayout.of(tensor).shape != layout.shape and self.memory.find(tensor) is None:
                 self.memory.define(tensor, 0)  # An empty `out=` tensor has been resized.
         if returned is not None and all(map(is_empty, (*fresh, *written))):
-            return returned  # It is empty, or only answers a question about metadata.
+            return returned  # The result is empty, or only answers a question about metadata.
         for tensor, contents in zip(fresh, self._lower_or_call(call, returned, fresh), strict=True):
             self._define(tensor, contents)
         return returned
@@ -135,7 +136,7 @@ class Recorder(TorchDispatchMode):
 
     @property
     def _follows_eager(self) -> bool:
-        """A decomposition is written for the strides of fake tensors, and may view them."""
+        """Whether results get eager's strides. A decomposition may view fake tensors' own."""
         return not (self._unfinished or self.keeps_traced_strides)
 
     def _define(self, tensor: torch.Tensor, contents: Any) -> None:
@@ -160,8 +161,8 @@ class Recorder(TorchDispatchMode):
     def _lower_or_call(
         self, call: OpCall, returned: Any, fresh: list[torch.Tensor]
     ) -> Sequence[Any]:
-        blocks = filter(None, map(self.memory.find, call.tensors()))
-        before = [(block.storage, block.storage.value) for block in blocks]
+        bindings = filter(None, map(self.memory.find, call.tensors()))
+        before = [(binding.storage, binding.storage.value) for binding in bindings]
         self._unfinished.append(call.op)
         try:
             return self._lower(call, returned, fresh)
@@ -184,7 +185,7 @@ class Recorder(TorchDispatchMode):
         op, written = call.op, call.written()
         if (rule := _rule(op)) and not isinstance(rule, Borrowed):
             results = call.mapped(self._operand).run(rule)
-            if results is None:  # It only checks, or has made the writes itself.
+            if results is None:  # The rule only checks, or has made the writes itself.
                 return []
             if isinstance(results, tuple | list):
                 # PyTorch leaves out the gradients that nobody wants.
@@ -196,7 +197,7 @@ class Recorder(TorchDispatchMode):
             results = self._record(functional)
         else:
             results = self._record(self._in_other_operators(call, fresh))
-            return results if fresh else []  # It has made the writes itself.
+            return results if fresh else []  # With no results, it has made the writes.
         if fresh:
             return results
         for tensor, contents in zip(written, results, strict=True):
@@ -216,7 +217,7 @@ class Recorder(TorchDispatchMode):
             return partial(for_each, call)
         if op._opname == "logspace" and not all(t.is_floating_point() for t in fresh):
             raise _NoRule  # PyTorch's decomposition rounds integers otherwise than its kernel does.
-        # Many lead to a `prims` operator that leads back to the one that we lack.
+        # Many decompositions lead to a `prims` operator that leads back to the missing one.
         if self._unfinished.count(op) > 2:
             raise _NoRule
         if op.namespace == "prims" and hasattr(op, "impl_aten"):

@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from tenfuse.frontends.torch.tensors.schemas import OpCall
+from tenfuse.frontends.torch.tensors.schemas import OpCall, OpCallMode
 from tenfuse.pytree import SEQUENCES
 from tenfuse.runtime import OverlapError
 
@@ -34,7 +33,7 @@ class _RecordedCall(NamedTuple):
 
 @dataclass
 class _History:
-    generator: torch.Tensor | None = None  # Its state before the first call.
+    generator: torch.Tensor | None = None  # The generator's state before the first call.
     calls: list[_RecordedCall] = field(default_factory=list)
 
 
@@ -67,7 +66,7 @@ def attempt(run: Callable[..., T], *arrays: Any) -> T:
 
 
 def run_once(call: OpCall) -> Any:
-    """Runs an operator for compiled code."""
+    """Runs an operator for compiled code, and records a user's own, so as never to repeat it."""
     history = _HISTORY.get(_History())
     if history.generator is None:
         history.generator = torch.get_rng_state()
@@ -82,18 +81,15 @@ def run_once(call: OpCall) -> Any:
     return returned
 
 
-class _Replay(TorchDispatchMode):
+class _Replay(OpCallMode):
     supports_higher_order_operators = True
 
     def __init__(self, calls: Sequence[_RecordedCall]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._calls = list(calls)
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        call = OpCall(op, tuple(args), kwargs or {})
-        if not (self._calls and self._calls[0].call.op is op):
+    def dispatch(self, call: OpCall) -> Any:
+        if not (self._calls and self._calls[0].call.op is call.op):
             return call.run()
         made = self._calls.pop(0)
         targets = {id(x): target.copy_(x) for x, target in zip(made.call.written(), call.written())}

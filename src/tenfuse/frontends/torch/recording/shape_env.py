@@ -1,4 +1,4 @@
-"""PyTorch's symbolic numbers as ours.
+"""Translates between PyTorch's symbolic numbers and ours.
 
 Every run-time number is what PyTorch calls unbacked: it has no example value, so nothing can be
 specialised on by chance. What PyTorch assumes about one becomes a run-time check, and what it or
@@ -31,9 +31,10 @@ _UNLIMITED = 2**31 - 2
 
 
 class RuntimeShapeEnv(ShapeEnv):
-    """`decide` gives the truth of a run-time value; `needed` is told of any other being asked for.
+    """A `ShapeEnv` whose guards are run-time checks and branches.
 
-    A size that comes from data, and has no limit, is checked to be at most `default_bound`.
+    `decide` gives the truth of a run-time value. `needed` is called when any other run-time number
+    is asked for. A size that comes from data, and has no limit, is checked against `default_bound`.
     """
 
     def __init__(
@@ -45,8 +46,8 @@ class RuntimeShapeEnv(ShapeEnv):
         self._sizes: dict[sympy.Basic, Size] = {}
         self._atoms: dict[Atom, torch.SymInt] = {}
         self._truths: dict[sympy.Basic, bool] = {}
-        self._narrowed: dict[sympy.Symbol, ValueRanges[Any]] = {}  # PyTorch is not told all.
-        self._undecided: set[sympy.Basic] = set()  # What cannot be told from the facts so far.
+        self._narrowed: dict[sympy.Symbol, ValueRanges[Any]] = {}  # Ranges that only we use.
+        self._undecided: set[sympy.Basic] = set()  # Conditions that the facts so far leave open.
 
     def symbolic(self, value: Any) -> Any:
         """PyTorch's number for a size or a fake number."""
@@ -66,7 +67,7 @@ class RuntimeShapeEnv(ShapeEnv):
         return sum(parts, constant_part(size))
 
     def bind_size(self, theirs: Any, size: Size) -> None:
-        """If PyTorch has just made a symbol for a size that depends on data, it means `size`."""
+        """Binds to `size` the symbol, if any, that PyTorch has just made for a size from data."""
         symbol = theirs.node._expr if isinstance(theirs, torch.SymInt) else None
         if isinstance(symbol, sympy.Symbol) and symbol not in self._values:
             self._bind(theirs, number(size))
@@ -97,7 +98,7 @@ class RuntimeShapeEnv(ShapeEnv):
         return self._sizes[expr]
 
     def give_range(self, theirs: torch.SymInt) -> None:
-        """Gives a range to the size of a result, or to as much of it as has a meaning yet."""
+        """Gives a range to the size of a result, or to those of its symbols that are bound."""
         if theirs.node.expr.free_symbols <= self._values.keys():
             self.size(theirs)
         else:
@@ -169,7 +170,7 @@ class RuntimeShapeEnv(ShapeEnv):
         return sympy.sympify(truth)
 
     def _implied(self, question: Any) -> bool | None:
-        """By the decisions so far. After `length != 1`, no way need be run for `length <= 1`."""
+        """The answer, if earlier decisions imply one, as `length != 1` does for `length <= 1`."""
         answers = bound_sympy(question, self.var_to_range | self._narrowed)
         return bool(answers.lower) if answers.is_singleton() else None
 
@@ -190,7 +191,10 @@ class RuntimeShapeEnv(ShapeEnv):
                 self._narrowed[symbol] = ValueRanges(low, high)
 
     def _leaves_one_value(self, fact: Any) -> bool:
-        """As `length <= 1` does. PyTorch would put the value in, and make two equal ways differ."""
+        """Whether `fact` leaves one value, as `length <= 1` does.
+
+        PyTorch would substitute that value, and so make two equal paths differ.
+        """
         if not hasattr(fact, "gts"):
             return False
         return bool(self.bound_sympy(fact.gts - fact.lts).upper == int(fact.rel_op in "<>"))
@@ -199,7 +203,7 @@ class RuntimeShapeEnv(ShapeEnv):
         """`torch._check`, from the program or from an operator's rule for shapes."""
         try:
             holds = self._evaluated(expr)
-        except _Uncomputable:  # It describes the result of an operator that is being recorded.
+        except _Uncomputable:  # The fact is about the result of an operator that is being recorded.
             return bool(super().guard_or_defer_runtime_assert(expr, msg))
         if isinstance(holds, bool):
             return holds

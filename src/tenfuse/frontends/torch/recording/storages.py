@@ -25,13 +25,13 @@ from tenfuse.tracing.storage import Storage
 
 @dataclass(eq=False)
 class StorageBinding:
-    """A storage whose value's elements lie at `layout`."""
+    """One of our storages, bound to one of PyTorch's, in which its elements lie at `layout`."""
 
     storage: Storage
     layout: TensorLayout
     owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
     partial: bool = False  # Whether the real storage may hold more than these elements.
-    # If set, the block is `root` again, but each tensor on it lies `shift` elements further on.
+    # If set, the storage is that of `root`, but each tensor on it lies `shift` elements further on.
     root: StorageBinding | None = None
     shift: Size = 0
 
@@ -79,26 +79,26 @@ class StorageMap:
     """What each fake tensor holds. Tensors that share a storage see each other's writes."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, StorageBinding] = {}
+        self._bindings: dict[int, StorageBinding] = {}
 
     def find(self, tensor: torch.Tensor) -> StorageBinding | None:
-        return self._blocks.get(tensor.untyped_storage()._cdata)
+        return self._bindings.get(tensor.untyped_storage()._cdata)
 
     def is_partial(self, tensor: torch.Tensor) -> bool:
-        block = self.find(tensor)
-        if block and block.root:
+        binding = self.find(tensor)
+        if binding and binding.root:
             raise UnsupportedError("the storage offset of this view is known only at run time")
-        return block is not None and block.partial
+        return binding is not None and binding.partial
 
     def add(self, tensor: torch.Tensor, storage: Storage, layout: TensorLayout) -> StorageBinding:
-        block = self._blocks[tensor.untyped_storage()._cdata] = StorageBinding(
+        binding = self._bindings[tensor.untyped_storage()._cdata] = StorageBinding(
             storage, layout, tensor
         )
-        return block
+        return binding
 
     def shifted(self, tensor: torch.Tensor, shift: Size) -> torch.Tensor:
         """A tensor that stands for the same view as `tensor`, `shift` elements further on."""
-        old, layout = self._blocks[tensor.untyped_storage()._cdata], TensorLayout.of(tensor)
+        old, layout = self._bindings[tensor.untyped_storage()._cdata], TensorLayout.of(tensor)
         if tensor.is_conj() or tensor.is_neg():
             raise UnsupportedError("a conjugate view cannot be indexed by a run-time integer")
         moved = tensor.new_empty(layout.offset + layout.span).as_strided(*layout)
@@ -112,27 +112,24 @@ class StorageMap:
             if layout.symbols:
                 return full(layout.shape, converted(0, dtype))
             return as_array(np.empty(layout.shape, dtype))
-        block = self.find(tensor)
-        if block is None:
+        binding = self.find(tensor)
+        if binding is None:
             raise UnsupportedError("the graph uses a tensor that is not one of its inputs")
-        return _with_lazy_signs(tensor, block.view(layout, dtype))
+        return _with_lazy_signs(tensor, binding.view(layout, dtype))
 
     def write(self, tensor: torch.Tensor, contents: Any) -> None:
         if is_empty(tensor):
             return
         target = self.read(tensor)
-        block = self.find(tensor)
+        binding = self.find(tensor)
         if not TensorLayout.of(tensor).is_nested:
             raise UnsupportedError("it writes to a tensor whose elements may share memory")
-        if block is None or target.storage is not block.storage:
+        if binding is None or target.storage is not binding.storage:
             raise UnsupportedError("it writes through a conjugate view, or one of another dtype")
         new = _fitted(contents, tensor)
         # `a[key] += b` ends by copying the updated view onto itself.
-        if (new.storage, new.index_map, new.part) != (
-            target.storage,
-            target.index_map,
-            target.part,
-        ):
+        is_same_view = new.storage == target.storage and new.index_map == target.index_map
+        if not (is_same_view and new.part == target.part):
             target.store(new.value)
 
     def define(self, tensor: torch.Tensor, contents: Any) -> None:

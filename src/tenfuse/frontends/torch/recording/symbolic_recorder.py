@@ -26,34 +26,31 @@ from tenfuse.tracing.layout import inverse
 aten = torch.ops.aten
 
 
-class SymbolicRecorder(Recorder):  # type: ignore[no-untyped-call]
+class SymbolicRecorder(Recorder):
     allows_symbols = True
 
     def __init__(self, memory: StorageMap, symbols: RuntimeShapeEnv, fakes: FakeTensorMode) -> None:
         super().__init__(memory)
         self._symbols, self._fakes = symbols, fakes
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def dispatch(self, call: OpCall) -> Any:
+        op, args, kwargs = call
         if op is aten._local_scalar_dense.default:
             return self._symbols.symbolic(widened(self.memory.read(args[0])).item())
         if op is aten.equal.default:
             return self._equal(*args)
         if op is aten.max_pool1d.default and args[0]._has_symbolic_sizes_strides:
             with self:  # PyTorch's shortcut for inference needs plain integers.
-                return aten.max_pool1d_with_indices(*args, **kwargs or {})[0]
+                return aten.max_pool1d_with_indices(*args, **kwargs)[0]
         if op is aten.fill_diagonal_.default and args[0].ndim == 2 and not any(args[2:]):
             with self:  # PyTorch's version needs plain strides.
                 args[0].diagonal().fill_(args[1])
             return args[0]
-        if op in (aten.slice.Tensor, aten.select.int):
-            call = OpCall(op, tuple(args), kwargs or {})
-            if call.is_symbolic():
-                return call.run(self._slice if op is aten.slice.Tensor else self._select)
+        if op in (aten.slice.Tensor, aten.select.int) and call.is_symbolic():
+            return call.run(self._slice if op is aten.slice.Tensor else self._select)
         if torch.Tag.dynamic_output_shape in getattr(op, "tags", ()):
             self._fakes.epoch += 1  # PyTorch would reuse a size from before a write to the operand.
-        return super().__torch_dispatch__(op, types, args, kwargs)
+        return super().dispatch(call)
 
     def _equal(self, a: torch.Tensor, b: torch.Tensor) -> bool:
         if a.shape != b.shape:
@@ -61,7 +58,7 @@ class SymbolicRecorder(Recorder):  # type: ignore[no-untyped-call]
         first, second = comparable(self.memory.read(a), self.memory.read(b))
         return self._symbols.decide((first == second).all())
 
-    # PyTorch gives these two a new symbol, of unknown meaning, wherever it cannot clamp.
+    # PyTorch gives a slice or a selection a new, unbound symbol wherever it cannot clamp.
 
     def _slice(
         self, x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
@@ -81,7 +78,7 @@ class SymbolicRecorder(Recorder):  # type: ignore[no-untyped-call]
 
     def _lower(self, call: OpCall, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         for size in (n for tensor in fresh for n in tensor.shape):
-            if isinstance(size, torch.SymInt):  # A rule such as `arange` needs it with a range.
+            if isinstance(size, torch.SymInt):  # A rule such as `arange` needs the size's range.
                 self._symbols.give_range(size)
         return super()._lower(call, returned, fresh)
 
@@ -93,7 +90,7 @@ class SymbolicRecorder(Recorder):  # type: ignore[no-untyped-call]
         super()._define(tensor, contents)
 
     def _call_missing(self, call: OpCall, fresh: list[torch.Tensor]) -> Sequence[Any]:
-        """The graph will be refused. It goes on only to find what else is missing."""
+        """Makes up results, so that all missing operators are found before the refusal."""
         types = (ArrayType(numpy_dtype(x.dtype), ()) for x in fresh)
         return [primitive(Empty(each)) for each in types]
 

@@ -10,7 +10,7 @@ from tenfuse.frontends.torch.tensors.dtypes import numpy_dtype
 from tenfuse.frontends.torch.tensors.layout import TensorLayout
 from tenfuse.ir.dtypes import BFLOAT16
 
-_MOST_COPIED = 2**16  # Bytes. Such a copy takes a few microseconds.
+_MOST_COPIED = 2**16  # Bytes in a result that is copied, which takes a few microseconds.
 
 
 class InputAdapter:
@@ -73,7 +73,7 @@ def to_result(array: NDArray[Any] | torch.Tensor) -> torch.Tensor:
 
 
 def to_tensor(array: NDArray[Any] | torch.Tensor) -> torch.Tensor:
-    if isinstance(array, torch.Tensor):  # As an engine gives for inputs on a GPU.
+    if isinstance(array, torch.Tensor):  # An engine returns tensors for inputs on a GPU.
         return array
     if array.dtype == BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

@@ -16,7 +16,7 @@ def size_of(size: int | torch.SymInt) -> Size:
 
 
 class TensorLayout(NamedTuple):
-    """All three are in elements. They are ints, unless the tensor has run-time sizes."""
+    """Sizes, strides and offset, in elements. They are ints, unless sizes vary at run time."""
 
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
@@ -38,7 +38,7 @@ class TensorLayout(NamedTuple):
         return symbols_in(*self.shape, *self.strides, self.offset)
 
     def typical(self) -> TensorLayout:
-        """With a value from the upper part of its range for each symbol."""
+        """This layout, with a value from the upper part of its range for each symbol."""
         if not (symbols := self.symbols):
             return self
         values: dict[Symbol, Size] = {
@@ -56,7 +56,7 @@ class TensorLayout(NamedTuple):
 
     def covers(self, other: TensorLayout) -> bool:
         if self.symbols or other.symbols:
-            return True  # Their slices and indices are clamped or checked.
+            return True  # Symbolic slices and indices are clamped or checked.
         return self.offset <= other.offset and other.offset + other.span <= self.offset + self.span  # type: ignore[no-any-return]
 
     @property
@@ -82,7 +82,7 @@ class TensorLayout(NamedTuple):
         return True
 
     def unexpanded(self) -> TensorLayout:
-        """Without the repeats that a stride of zero makes."""
+        """This layout without the repeats that a stride of zero makes."""
         shape = tuple(n if stride else 1 for n, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape)
 
@@ -93,9 +93,9 @@ def _at(size: Size, values: dict[Symbol, Size]) -> int:
 
 @lru_cache(maxsize=4096)
 def index_map(base: TensorLayout, view: TensorLayout, shift: Size = 0) -> IndexMap:
-    """The map onto a nested layout from a view, moved by `shift`, of none but its elements."""
+    """The index map from `view`, moved by `shift`, onto a nested `base` that holds its elements."""
     rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset) + shift
-    if base.symbols:  # Such a base is packed in C order.
+    if base.symbols:  # A symbolic base is packed in C order.
         return IndexMap(view.shape, unravel(rest, base.shape))
     index: list[Size] = [0] * len(base.shape)
     for axis in base.order:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.pytree import SEQUENCES
@@ -43,6 +44,24 @@ class OpCall(NamedTuple):
         return tensors_in(given)
 
 
+class OpCallMode(TorchDispatchMode):
+    """A dispatch mode that gets each operator as an `OpCall`, with typed constructors for mypy."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()  # type: ignore[no-untyped-call]
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return self.dispatch(OpCall(op, tuple(args), kwargs or {}))
+
+    def dispatch(self, call: OpCall) -> Any:
+        raise NotImplementedError
+
+
 def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in SEQUENCES.leaves(value) if isinstance(leaf, torch.Tensor)]
 
@@ -54,7 +73,7 @@ def _is_symbolic(leaf: Any) -> bool:
 
 
 def is_empty(tensor: torch.Tensor) -> bool:
-    """Whether it is sure to have no elements."""
+    """Whether `tensor` is sure to have no elements."""
     return any(type(size) is int and not size for size in tensor.shape)
 
 
@@ -70,14 +89,14 @@ def returns_written(op: OpOverload) -> bool:
 
 @cache
 def is_view(op: OpOverload) -> bool:
-    """Whether it only makes or changes a layout. A composite such as `reshape` may also copy."""
+    """Whether `op` only makes or changes a layout. A composite such as `reshape` may also copy."""
     aliases = op.is_view or torch.Tag.inplace_view in op.tags or op._opname in _UNDECLARED_VIEWS
     return aliases and not is_composite(op)
 
 
 @cache
 def is_composite(op: OpOverload) -> bool:
-    """Whether PyTorch itself runs it as other operators. We see these in inference mode."""
+    """Whether PyTorch runs `op` as other operators. Dispatch modes see these in inference mode."""
     if not torch._C._dispatch_has_kernel(op._name):  # Such as `aten.stride`, which is Python's.
         return False
     return op.has_kernel_for_dispatch_key(
@@ -100,7 +119,7 @@ def has_functional_overload(op: OpOverload) -> bool:
 
 
 def functional_form(call: OpCall) -> Callable[[], Any] | None:
-    """What returns the values that an in-place or `out=` call writes."""
+    """A function that returns the values that an in-place or `out=` call writes."""
     op, places = call.op, _written_arguments(call.op)
     # A random operator's functional form would draw its numbers in another order.
     if not places or torch.Tag.nondeterministic_seeded in op.tags:
@@ -128,7 +147,8 @@ def _without_out(call: OpCall, outs: list[str]) -> Callable[[], Any] | None:
 def for_each(call: OpCall) -> list[Any]:
     """Runs `_foreach_add` and its like, which optimisers use, as one operator for each tensor."""
     name = call.op._opname.removeprefix("_foreach_")
-    name = name.replace("maximum", "clamp_min").replace("minimum", "clamp_max")  # Take numbers.
+    # Unlike `maximum` and `minimum`, the clamps take numbers.
+    name = name.replace("maximum", "clamp_min").replace("minimum", "clamp_max")
     if not hasattr(torch.ops.aten, name):
         raise UnsupportedError("it has no form for a single tensor")
     results = []

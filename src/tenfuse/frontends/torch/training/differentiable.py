@@ -38,7 +38,7 @@ class DifferentiableGraph:
         return make_boxed_func(with_plain_gradients(graph, CompiledGraph(graph, *self._settings)))
 
     def __call__(self, *inputs: Any) -> Any:
-        """The forward pass saves its writes for the end, so a failed call is finished from here."""
+        """The forward pass defers its writes, so a call that fails is finished here, in eager."""
         try:
             results = self._run(*inputs)
         except Unfinished as caught:

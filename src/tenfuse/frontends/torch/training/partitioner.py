@@ -39,7 +39,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
 
 
 def with_plain_gradients(module: fx.GraphModule, run: Callable[..., Any]) -> Callable[..., Any]:
-    """Nothing guards the gradients that autograd hands in, whose values may be lazy."""
+    """Wraps `run` to resolve lazily conjugate, negated or zero gradients, which no guard checks."""
     nodes = module.graph.find_nodes(op="placeholder")
     positions = [n for n, node in enumerate(nodes) if node.name.startswith("tangents")]
 
@@ -80,7 +80,7 @@ def _is_convolved(node: fx.Node) -> bool:
 
 
 def _takes_any_layout(node: fx.Node) -> bool:
-    """Whether its operands' layouts decide no more than its result's, which a copy can restore."""
+    """Whether the layouts of the node's operands decide only that of its result."""
     op = node.target
     if op is operator.getitem:
         return True
@@ -89,7 +89,7 @@ def _takes_any_layout(node: fx.Node) -> bool:
     if op in (aten.detach.default, aten.alias.default):
         return all(map(_takes_any_layout, node.users))
     is_known = torch.Tag.pointwise in op.tags or any(part in op._opname for part in _ANY_LAYOUT)
-    is_random = torch.Tag.nondeterministic_seeded in op.tags  # It draws in the order of memory.
+    is_random = torch.Tag.nondeterministic_seeded in op.tags  # Draws follow memory order.
     is_plain = all(result.is_contiguous() for result in tensors_in(node.meta.get("val")))
     return is_known and is_plain and not is_random
 

@@ -14,7 +14,6 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import optimization_hint
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenfuse.frontends.torch.recording.eager_strides import (
     Order,
@@ -24,7 +23,7 @@ from tenfuse.frontends.torch.recording.eager_strides import (
     laid_out,
 )
 from tenfuse.frontends.torch.tensors.layout import TensorLayout
-from tenfuse.frontends.torch.tensors.schemas import OpCall, tensors_in
+from tenfuse.frontends.torch.tensors.schemas import OpCall, OpCallMode, tensors_in
 from tenfuse.pytree import SEQUENCES
 
 
@@ -40,7 +39,7 @@ def departs_from_eager(graph: fx.Graph) -> bool:
 
 
 def _example(node: fx.Node) -> Any:
-    """Its value, with the sizes that it had in the trace."""
+    """The node's fake value, with the sizes that it had in the trace."""
 
     def plain(x: Any) -> Any:
         if not isinstance(x, FakeTensor) or not x._has_symbolic_sizes_strides:
@@ -72,14 +71,9 @@ class _EagerStridesInterpreter(fx.Interpreter):
         return as_in_eager(target, target(*args, **kwargs))
 
 
-class _EagerStrides(TorchDispatchMode):
+class _EagerStrides(OpCallMode):
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        call = OpCall(op, tuple(args), kwargs or {})
-        return laid_out(call, call.run()) if isinstance(op, torch._ops.OpOverload) else call.run()
+    def dispatch(self, call: OpCall) -> Any:
+        returned = call.run()
+        return laid_out(call, returned) if isinstance(call.op, torch._ops.OpOverload) else returned
