@@ -16,6 +16,11 @@ def strictly(function, **settings):
     return torch.compile(function, backend="tenfuse", options={"strict": True}, **settings)
 
 
+def leniently(function, **settings):
+    torch._dynamo.reset()
+    return torch.compile(function, backend="tenfuse", **settings)
+
+
 def keeping_graphs(function, **settings):
     """The compiled function, and a list that gets each of its compiled graphs."""
     graphs = []
@@ -69,3 +74,13 @@ def assert_like_eager(function, make_args, compiled=None):
     for g, e in zip(got, expected, strict=True):
         assert_close(g, e)
     assert got_memory == expected_memory
+
+
+def assert_same_use(function, use, **settings):
+    """`use` gives the same for the compiled function as for the eager one."""
+    outcomes = []
+    for contender in (strictly(function, **settings), function):
+        torch.manual_seed(0)
+        outcomes.append(tree_leaves(use(contender)))
+    for got, expected in zip(*outcomes, strict=True):
+        assert_close(got, expected)

@@ -6,7 +6,7 @@ from runpy import run_path
 import numpy as np
 import pytest
 import torch
-from support import numpy_cases
+from support import numpy_cases, torch_cases
 from support.eager import assert_same
 from support.gpu_checks import HAS_GPU, thinned, thorough
 from support.torch_checks import assert_like_eager, strictly
@@ -15,7 +15,6 @@ import tenfuse
 from tenfuse.examples import isoneutral
 
 TESTS = Path(__file__).parents[2]
-TORCH_CASES = run_path(str(TESTS / "frontends/torch/test_cases.py"))
 GRADIENTS = run_path(str(TESTS / "transforms/autodiff/test_gradients.py"))
 ISONEUTRAL_GRAPH = TESTS.parents[1] / "shared/sources/isoneutral.py"
 
@@ -35,7 +34,7 @@ def test_numpy_case(case):
         assert_same((compiled(*ours), ours), (eager(*theirs), theirs))
 
 
-@cases(TORCH_CASES)
+@cases(vars(torch_cases))
 def test_torch_case(case):
     function, make_args = case()
     compiled = strictly(function)

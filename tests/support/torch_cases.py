@@ -1,9 +1,7 @@
-"""Programs of kinds that other compilers got wrong. Each gives a function and its arguments."""
+"""Programs whose eager meaning is easy to lose. Each gives a function and a maker of arguments."""
 
-import pytest
 import torch
 import torch.nn.functional as F
-from support.torch_checks import assert_like_eager, strictly
 
 
 def case_aliased_arguments():
@@ -354,11 +352,3 @@ def case_data_dependent_shapes_and_branch():
         return (torch.randn(13, 4, generator=g),)
 
     return f, make_args
-
-
-@pytest.mark.parametrize("name", [name for name in dir() if name.startswith("case_")])
-def test_case(name):
-    function, make_args = globals()[name]()
-    compiled = strictly(function)
-    for _ in range(3):
-        assert_like_eager(function, make_args, compiled)

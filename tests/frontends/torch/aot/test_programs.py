@@ -1,7 +1,10 @@
-"""`build` for modules, exported programs and their files."""
+"""`build` for PyTorch's modules and functions."""
+
+import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support.torch_checks import assert_engine_agrees
 from torch import nn
 
@@ -49,7 +52,7 @@ def test_tests_and_assertions_on_data_happen_on_each_call():
         engine(torch.full((5,), torch.nan))
 
 
-def test_a_way_that_no_size_can_take_is_not_run(capsys):
+def test_a_path_that_no_size_can_take_is_not_run(capsys):
 
     def program(x):
         n = x.shape[0]
@@ -94,7 +97,7 @@ def test_a_compiled_function_in_a_model_still_compiles_afterwards():
     [
         (nn.BatchNorm1d(4), r"changes BatchNorm1d\.\w+.*call eval\(\)"),
         (nn.Dropout(), "random"),
-        (lambda x: x.numpy(), r"test_build.py:\d+: Tensor.numpy takes data out"),
+        (lambda x: x.numpy(), r"test_programs.py:\d+: Tensor.numpy takes data out"),
     ],
 )
 def test_what_an_engine_cannot_do_is_refused(program, message):
@@ -111,64 +114,9 @@ def test_one_error_lists_every_missing_operator_with_its_line():
 
     table, line = tenfuse.core_decompositions(), program.__code__.co_firstlineno
     tenfuse.remove_decompositions(table, ["aten.erfinv", "aten.cummax"])
-    listed = rf"aten.erfinv.* at .*test_build.py:{line + 2}, .*cummax.*:{line + 1}"
+    listed = rf"aten.erfinv.* at .*test_programs.py:{line + 2}, .*cummax.*:{line + 1}"
     with pytest.raises(UnsupportedError, match=listed):
         tenfuse.build(program, torch.rand(3), decompositions=table)
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.GELU()).eval()
-    sizes = [{0: torch.export.Dim("rows", max=20)}]
-    path = tmp_path_factory.mktemp("exported") / "model.pt2"
-    torch.export.save(torch.export.export(model, (torch.randn(5, 4),), dynamic_shapes=sizes), path)
-    return model, path
-
-
-def test_a_file_brings_its_own_ranges(saved, tmp_path):
-    model, path = saved
-    tenfuse.build(path).save(tmp_path / "model.engine")
-    engine = tenfuse.load(tmp_path / "model.engine")
-    for rows in (1, 7, 20):
-        assert_engine_agrees(engine, model, torch.randn(rows, 4))
-    with pytest.raises(ValueError, match=r"from 1 to 20, but is float32 of shape \(21, 4\)"):
-        engine(torch.randn(21, 4))
-
-
-def test_sizes_that_were_exported_as_multiples_must_be():
-    class Halves(nn.Module):
-        def forward(self, a, b):
-            return a + b[: a.shape[0]]
-
-    n, given = torch.export.Dim("n", min=2, max=8), (torch.ones(3), torch.ones(6))
-    exported = torch.export.export(Halves(), given, dynamic_shapes=({0: n}, {0: 2 * n}))
-    engine = tenfuse.build(exported)
-    assert_engine_agrees(engine, Halves(), torch.randn(4), torch.randn(8))
-    for wrong in (7, 8):
-        with pytest.raises(ValueError, match=f"its size cannot be {wrong}"):
-            engine(torch.ones(3), torch.ones(wrong))
-
-
-def test_examples_may_narrow_a_file_but_not_contradict_it(saved):
-    rows = Dim("rows", max=8)
-    assert tenfuse.infer(saved[1], fake((rows, 4), torch.float32)).shape == (rows, 3)
-    with pytest.raises(ValueError, match=r"was exported as .* but has a size of 5"):
-        tenfuse.build(saved[1], torch.randn(2, 5))
-
-
-@pytest.mark.parametrize(
-    ("write", "cause"),
-    [
-        (lambda good, path: path.write_bytes(good[: len(good) // 2]), "truncated"),
-        (lambda good, path: path.write_bytes(b""), "it is empty"),
-        (lambda good, path: path.write_text("weights"), "not a zip archive"),
-        (lambda good, path: torch.save({}, path), "written by torch.save"),
-    ],
-)
-def test_a_bad_file_gets_its_cause(saved, tmp_path, write, cause):
-    write(saved[1].read_bytes(), tmp_path / "bad.pt2")
-    with pytest.raises(ValueError, match=cause):
-        tenfuse.build(tmp_path / "bad.pt2")
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
@@ -205,3 +153,35 @@ def test_an_encoder_leaves_out_padded_positions_as_in_inference(norm, mask_check
         engine = tenfuse.build(model, x, src_key_padding_mask=trailing)
     for mask in (trailing, trailing.flip(1), trailing & False):
         assert_engine_agrees(engine, model, x, src_key_padding_mask=mask)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x.clone().fill_diagonal_(1),
+        lambda x: x.masked_scatter(x > 0, x),
+        lambda x: F.interpolate(x[None], scale_factor=0.7),
+        lambda x: F.interpolate(x[None], scale_factor=1.7, mode="linear"),
+        lambda x: F.embedding_bag(x.argmax(1), x, torch.tensor([0, 2]), mode="max"),
+    ],
+)
+def test_operators_with_run_time_sizes(program):
+    n = Dim("n", 3, 12)
+    engine = tenfuse.build(program, fake((n, n), torch.float32))
+    for size in (3, 10):
+        assert_engine_agrees(engine, program, torch.randn(size, size))
+
+
+def _transposed_in_place(x):
+    total = torch.zeros(x.shape)
+    total += x
+    total.t_()
+    return total
+
+
+@pytest.mark.parametrize(
+    "program", [_transposed_in_place, copy.deepcopy, lambda x: x.new_tensor([x.sum(), 1])]
+)
+def test_copies_and_layouts_in_a_built_program(program):
+    x = torch.randn(3, 4)
+    assert_engine_agrees(tenfuse.build(program, x), program, x)

@@ -1,3 +1,5 @@
+"""Attention, and the fused layers that PyTorch's modules use in inference."""
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -43,3 +45,19 @@ def test_the_fused_multi_head_operator(need_weights):
     with torch.no_grad():
         for got, expected in zip(strictly(attend)(x, y), attend(x, y), strict=True):
             assert_close(got, expected)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_inference_path_of_an_encoder_layer(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        8, 2, 12, 0.0, activation, 1e-5, True, norm_first
+    ).eval()
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def f(x):
+        return layer(x), layer(x, causal), layer(x, None, padding)
+
+    with torch.no_grad():
+        assert_like_eager(f, lambda: [torch.randn(2, 5, 8)])

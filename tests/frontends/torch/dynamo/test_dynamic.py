@@ -2,10 +2,16 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support.torch_checks import assert_like_eager, keeping_graphs, strictly
+from support.torch_checks import (
+    assert_like_eager,
+    assert_same_use,
+    keeping_graphs,
+    strictly,
+)
 
 import tenfuse
 from tenfuse import Dim, fake
@@ -127,3 +133,19 @@ def test_one_engine_has_a_convolutions_gradients_at_every_size(transposed):
         x = torch.randn(shape)
         for got, expected in zip(engine(x), gradients(x, forward(x).sin()), strict=True):
             torch.testing.assert_close(torch.from_numpy(got), expected, rtol=1e-4, atol=1e-3)
+
+
+def test_a_general_engine_notices_that_two_storages_overlap():
+    def use(function):
+        memory = np.arange(9.0)
+        return function(torch.from_numpy(memory[:-1]), torch.from_numpy(memory[1:]))
+
+    assert_same_use(lambda a, b: a.add_(1) + b, use, dynamic=True)
+
+
+def test_an_input_that_is_only_viewed_gets_a_bound_that_fits():
+    def use(norm):
+        x = torch.randn(3, 3, 4, requires_grad=True)
+        return torch.autograd.grad(norm(x).sin().sum(), x)
+
+    assert_same_use(lambda x: F.instance_norm(x, eps=0.1), use, dynamic=True)
