@@ -11,21 +11,10 @@ import tenfuse
 
 X = normal(6)
 
-GAIN = 2.0
-
 
 @dataclasses.dataclass(frozen=True)
 class State:
     position: np.ndarray
-    time: float = 0.0
-    extras: list = dataclasses.field(default_factory=list)
-
-    @property
-    def energy(self):
-        return (self.position**2).sum()
-
-    def __add__(self, other):
-        return State(self.position + other * GAIN, self.time + 1)
 
 
 def helper(x):
