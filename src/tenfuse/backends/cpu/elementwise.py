@@ -21,6 +21,7 @@ from tenfuse.backends.cpu.vecmath.basics import (
     limits,
     unsigned,
 )
+from tenfuse.backends.division import float_floor_divide, float_remainder, rounded_up
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64, DType
 
 _UINT16: DType = np.dtype(np.uint16)
@@ -164,26 +165,6 @@ def _float_fmod(a: Vec, b: Vec) -> Vec:
     return (dividend < divisor).select(a, copysign(rest, a))
 
 
-def _wrong_side(rest: Vec, divisor: Vec) -> Vec:
-    """Whether a truncating division's remainder differs from a flooring one's."""
-    return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
-
-
-def _float_remainder(a: Vec, b: Vec) -> Vec:
-    rest = apply("fmod", a, b)
-    return copysign(_wrong_side(rest, b).select(rest + b, rest), b)
-
-
-def _float_floor_divide(a: Vec, b: Vec) -> Vec:
-    """The steps of Python's `divmod`, which NumPy follows."""
-    rest = apply("fmod", a, b)
-    quotient = (a - rest) / b
-    quotient = _wrong_side(rest, b).select(quotient - 1, quotient)
-    floor = quotient.intrinsic("floor")
-    snapped = (quotient - floor > 0.5).select(floor + 1, floor)
-    return b.eq(0).select(a / b, snapped.eq(0).select(copysign(snapped, a / b), snapped))
-
-
 def _truncated_quotient(a: Vec, b: Vec) -> Vec:
     """C's `a / b`, with any value for a zero divisor."""
     if a.lanes > 1 and a.dtype.itemsize < 8 and b.number is None:
@@ -210,7 +191,7 @@ def _integer_floor_divide(a: Vec, b: Vec) -> Vec:
         return (a ^ sign).binary("udiv", b) ^ sign
     quotient = _truncated_quotient(a, b)
     if a.dtype.kind == "i":
-        quotient = quotient - cast(_wrong_side(a - quotient * b, b), a.dtype)
+        quotient = quotient - cast(rounded_up(a - quotient * b, b), a.dtype)
     return b.eq(0).select(0, quotient)
 
 
@@ -280,8 +261,8 @@ _FLOAT_RULES: dict[str, Callable[..., Vec]] = {
     **vecmath.FUNCTIONS,
     "maximum": partial(_float_extreme, operator.gt),
     "minimum": partial(_float_extreme, operator.lt),
-    "floor_divide": _float_floor_divide,
-    "remainder": _float_remainder,
+    "floor_divide": partial(float_floor_divide, apply),
+    "remainder": partial(float_remainder, apply),
     "fmod": _float_fmod,
     "multiply_add": Vec.fma,
     "divide": operator.truediv,

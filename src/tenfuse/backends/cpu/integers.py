@@ -12,20 +12,17 @@ from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.sizes import (
     Atom,
     Expr,
-    Maximum,
-    Minimum,
-    Product,
     Quotient,
     Size,
     Symbol,
-    interval,
     provably_le,
     symbols_in,
     terms,
 )
 from tenfuse.loopir.expressions import Datum, Scalar
+from tenfuse.loopir.index_arithmetic import magnitude, may_truncate, primitive_of
 
-_NARROW = 1 << 30  # Leaves room for the lanes past the end of an axis.
+_INT32_LIMIT = 1 << 30  # The spare bit is for the lanes past the end of an axis.
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Lanes:
     pitch: int | None = None
     # Conditions known to be zero or more in every lane.
     assumed: frozenset[Size] = frozenset()
-    # The condition that a lane is on the axis at all, unless that is known.
+    # What is zero or more in the lanes that are not past the axis's end, unless all are known so.
     on_axis: Size | None = None
 
 
@@ -119,12 +116,13 @@ class Integers:
         return _compound(atom, *(self.each(operand, dtype) for operand in atom.operands))
 
     def _unwrapped_columns(self) -> Vec:
+        """Each lane's distance from the start of the first lane's row."""
         assert self.lanes.symbol and self.lanes.pitch
         column = elementwise.cast(self.first(self.lanes.symbol.expr % self.lanes.pitch), INT32)
         return self.function.vector(range(self.lanes.count), INT32) + column
 
     def past_row_ends(self) -> list[Vec]:
-        """For the first lane's row and each later one that ends in the vector: the lanes beyond."""
+        """For each row that may end inside the vector, a mask of the lanes beyond its end."""
         count, pitch = self.lanes.count, self.lanes.pitch
         assert pitch
         return [self._unwrapped_columns() >= end for end in range(pitch, pitch + count - 1, pitch)]
@@ -167,13 +165,9 @@ def linearised(condition: Size) -> Size:
 
 def narrowest(size: Size) -> DType:
     """int32, which has more lanes to a register, if nothing in `size` can overflow it."""
-    low, high = interval(size)
-    parts = [(atom.expr * factor, atom.operands) for atom, factor in terms(size).items()]
-    fits = low > -_NARROW and high < _NARROW
-    if fits and all(max(map(abs, interval(term))) < _NARROW for term, _ in parts):
-        inner = (operand for _, operands in parts for operand in operands)
-        return INT64 if INT64 in map(narrowest, inner) else INT32
-    return INT64
+    operands = (operand for atom in terms(size) for operand in atom.operands)
+    fits = magnitude(size) < _INT32_LIMIT and INT64 not in map(narrowest, operands)
+    return INT32 if fits else INT64
 
 
 def _sum(vectors: Iterable[Vec]) -> Vec:
@@ -181,11 +175,11 @@ def _sum(vectors: Iterable[Vec]) -> Vec:
 
 
 def _compound(atom: Atom, a: Vec, b: Vec) -> Vec:
-    if isinstance(atom, Product):
+    primitive, divisor = primitive_of(atom), atom.operands[1]
+    if primitive == "multiply":
         return a * b
-    if isinstance(atom, Minimum | Maximum):
-        return a.intrinsic("smin" if isinstance(atom, Minimum) else "smax", b)
-    value, divisor = atom.operands
-    if isinstance(divisor, int) and interval(value)[0] >= 0:
-        return a.binary("udiv" if isinstance(atom, Quotient) else "urem", divisor)
-    return elementwise.apply("floor_divide" if isinstance(atom, Quotient) else "remainder", a, b)
+    if primitive in ("minimum", "maximum"):
+        return a.intrinsic("smin" if primitive == "minimum" else "smax", b)
+    if may_truncate(atom) and isinstance(divisor, int):
+        return a.binary("udiv" if primitive == "floor_divide" else "urem", divisor)
+    return elementwise.apply(primitive, a, b)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from tenfuse.backends.gpu.body import Body
-from tenfuse.backends.gpu.elementwise import Tile, apply, cast
+from tenfuse.backends.gpu.elementwise import apply, cast
 from tenfuse.backends.gpu.indexing import Side, is_wide
 from tenfuse.backends.gpu.matmul import LEAST_SIDE, as_halves, dot_options
 from tenfuse.backends.gpu.nests import Tiled, combiner, side
 from tenfuse.backends.gpu.source import Source
+from tenfuse.backends.gpu.values import Tile
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of
@@ -107,7 +108,7 @@ class Attend(Tiled):
             # A NaN among the scores need not be the peak: it reaches the total anyway.
             highest = peak.new(f"tl.maximum({peak}, reduce({scores}, 1, {_larger(source)}))")
             weights = self._exp(scores.new(f"{scores} - {highest}[:, None]"))
-            fading = self._exp(peak.op("-", highest))
+            fading = self._exp(peak - highest)
             sums = f"reduce({weights}, 1, {combiner(weights, 'add')})"
             body = Body(source, {**matrix, **across, keys: keys.lanes(source, tile, "[:, None]")})
             value = body.operand(self._value, (), (keys.width, features.width))
@@ -118,9 +119,9 @@ class Attend(Tiled):
         total = total.new(f"{total}[:, None]")
         result = apply("divide", mixed, total)
         if self._op.hides_nan:
-            result = result.like(0).unless(total.op(">", 0), result)
+            result = (total > 0).select(result, result.like(0))
         elif self._op.allows_empty:
-            result = result.unless(total.op("==", 0), mixed)
+            result = total.eq(0).select(mixed, result)
         self.finish(Body(source, down | across), [result], shape)
 
     def _key_tiles(self, source: Source, matrix: dict[Side, str], row_tile: str) -> str:
@@ -138,13 +139,14 @@ class Attend(Tiled):
     def _scores(self, body: Body, query: str, key: str) -> Tile:
         source, shape = body.source, (self._rows.width, self._keys.width)
         products = f"dot({query}, {key}, tl.full({shape}, 0, tl.float32), {self._options})"
-        scores = Tile(source, source.let(products), FLOAT32).op("*", self._op.scale * self._unit)
+        scores = Tile(source, source.let(products), FLOAT32) * (self._op.scale * self._unit)
         if len(self._masks) > 1:
-            scores = scores.like(0).unless(body.value(self._masks[1]), scores)
+            zero = scores.like(0)
+            scores = body.value(self._masks[1]).select(scores, zero)
         if self._masks:
-            scores = scores.op("+", body.value(self._masks[0]))
+            scores = scores + body.value(self._masks[0])
         if counts := body.counts(self.nest.stores[0].guards, [self._keys]):
-            scores = scores.like(-math.inf).unless(scores.new(counts, BOOL), scores)
+            scores = scores.new(counts, BOOL).select(scores, scores.like(-math.inf))
         return scores
 
     @property
@@ -153,7 +155,7 @@ class Attend(Tiled):
         return 1.0 if self._masks else _LOG2_E
 
     def _exp(self, x: Tile) -> Tile:
-        return x.new(f"tl.exp2({x.op('*', _LOG2_E) if self._masks else x})")
+        return x.new(f"tl.exp2({x * _LOG2_E if self._masks else x})")
 
     def _like_values(self, weights: Tile) -> str:
         rounded = cast(weights, self._value.dtype)

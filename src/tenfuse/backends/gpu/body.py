@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfuse.backends.gpu.atomics import float32_adder
-from tenfuse.backends.gpu.elementwise import Tile, apply, cast
+from tenfuse.backends.gpu.elementwise import apply, cast
 from tenfuse.backends.gpu.indexing import Indexing, Side, is_wide
 from tenfuse.backends.gpu.source import Source
+from tenfuse.backends.gpu.values import Tile
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32
 from tenfuse.ir.sizes import Size, constant_part, interval
 from tenfuse.loopir.buffers import Buffer
@@ -65,7 +66,7 @@ class Body:
             return source.let(f"tl.load({self.spread(pointer, shape)}{mask})")
         value = self.value(inner)
         if counts:
-            value = value.like(0).unless(value.new(counts, BOOL), value)
+            value = value.new(counts, BOOL).select(value, value.like(0))
         name = self.spread(value.name, shape)
         return f"{name}.to(tl.bfloat16, bitcast=True)" if is_bits else name
 
@@ -156,7 +157,7 @@ class Body:
     def _overlaid(self, earlier: Write, later: Write) -> Write:
         if later.mask is None:
             return later
-        value = earlier.value.unless(Tile(self.source, later.mask, BOOL), later.value)
+        value = Tile(self.source, later.mask, BOOL).select(later.value, earlier.value)
         mask = earlier.mask and self.source.let(f"{earlier.mask} | {later.mask}")
         return later._replace(value=value, mask=mask)
 

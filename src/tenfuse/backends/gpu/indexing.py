@@ -10,21 +10,17 @@ from tenfuse.backends.gpu.source import Source
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Atom,
-    Maximum,
-    Minimum,
-    Product,
-    Quotient,
     Size,
     Symbol,
     constant_part,
     interval,
     symbols_in,
-    terms,
 )
 from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Datum, Scalar
+from tenfuse.loopir.index_arithmetic import magnitude, may_truncate, primitive_of
 
-_NARROW = 2**31 - 2**16  # Leaves room for a tile's last lanes, which may be past the end.
+_INT32_LIMIT = 2**31 - 2**16  # The margin is for a tile's last lanes, which may be past the end.
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Side:
 
     @property
     def is_wide(self) -> bool:
-        return self.points > _NARROW
+        return self.points > _INT32_LIMIT
 
     def lanes(self, source: Source, tile: str | None, spread: str = "") -> str:
         """The flat positions of tile number `tile`. `spread` places them in two dimensions."""
@@ -62,14 +58,8 @@ class Side:
         return source.let(f"{tile} * {self.width} + {lanes}")
 
 
-def _magnitude(size: Size) -> float:
-    """A bound on `size` and on any of its partial sums."""
-    parts = (abs(k) * max(1, *map(abs, atom.interval)) for atom, k in terms(size).items())
-    return abs(constant_part(size)) + sum(parts)
-
-
 def is_wide(size: Size) -> bool:
-    return _magnitude(size) > _NARROW
+    return magnitude(size) > _INT32_LIMIT
 
 
 def _bits(wide: bool) -> str:
@@ -176,19 +166,20 @@ class Indexing:
         return source.counters.get(symbol) or source.parameter(symbol)
 
     def _compound(self, atom: Atom, wide: bool) -> str:
-        let = self._source.let
+        let, primitive = self._source.let, primitive_of(atom)
         a, b = (self.size(operand, wide) for operand in atom.operands)
-        if isinstance(atom, Product):
+        if primitive == "multiply":
             return let(f"{a} * {b}")
-        if isinstance(atom, Minimum | Maximum):
-            return let(f"tl.{type(atom).__name__.lower()}({a}, {b})")
-        if interval(atom.operands[1])[0] < 1:
+        if primitive in ("minimum", "maximum"):
+            return let(f"tl.{primitive}({a}, {b})")
+        dividend, divisor = atom.operands
+        if interval(divisor)[0] < 1:
             b = let(f"tl.maximum({b}, 1)")
-        low, high = interval(atom.operands[0])
-        if low >= 0 and high < 2**63:
-            return let(f"{a} {'//' if isinstance(atom, Quotient) else '%'} {b}")
-        # Triton's division truncates.
+        may_wrap = interval(dividend)[1] >= 2**63
+        if may_truncate(atom) and not may_wrap:
+            return let(f"{a} {'//' if primitive == 'floor_divide' else '%'} {b}")
+        # Triton's division truncates. The divisor is positive, so only the rest's sign matters.
         rest = let(f"{a} % {b}")
-        if isinstance(atom, Quotient):
+        if primitive == "floor_divide":
             return let(f"{a} // {b} - ({rest} < 0).to({_bits(wide)})")
         return let(f"tl.where({rest} < 0, {rest} + {b}, {rest})")

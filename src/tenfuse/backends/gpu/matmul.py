@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tenfuse.backends.gpu.body import Body
-from tenfuse.backends.gpu.elementwise import Tile
 from tenfuse.backends.gpu.epilogues import own_stores
 from tenfuse.backends.gpu.indexing import Side
 from tenfuse.backends.gpu.nests import Tiled, each_tile, side, split
 from tenfuse.backends.gpu.source import Source, type_name
+from tenfuse.backends.gpu.values import Tile
 from tenfuse.cost_model.common import ReductionCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.loopir.expressions import Apply, Scalar

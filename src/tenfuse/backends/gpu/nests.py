@@ -11,10 +11,11 @@ from itertools import accumulate
 import numpy as np
 
 from tenfuse.backends.gpu.body import Body
-from tenfuse.backends.gpu.elementwise import Tile, apply, cast
+from tenfuse.backends.gpu.elementwise import apply, cast
 from tenfuse.backends.gpu.epilogues import epilogue_of, own_stores, result_of, without_epilogue
 from tenfuse.backends.gpu.indexing import Side, is_wide
 from tenfuse.backends.gpu.source import Source
+from tenfuse.backends.gpu.values import Tile
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.indexing import Axis
 from tenfuse.loopir.dependence import follows
@@ -226,7 +227,7 @@ class _Combining(Tiled):
         """The store's values, with the identity at the points that do not count."""
         terms = cast(body.value(store.value), _total_dtype(store))
         if counts := body.counts(store.guards, [self._along]):
-            terms = _identity(body.source, store).unless(terms.new(counts, BOOL), terms)
+            terms = terms.new(counts, BOOL).select(terms, _identity(body.source, store))
         return terms.new(body.spread(terms.name, self._shape))
 
 
@@ -279,7 +280,7 @@ class _Scan(_Combining):
             last = running = apply(store.combine, carry, running)
             if width > 1:
                 is_last = running.new(f"tl.arange(0, {width})[None, :] == {width - 1}", BOOL)
-                last = _row_totals(_identity(source, store).unless(is_last, running), store)
+                last = _row_totals(is_last.select(running, _identity(source, store)), store)
             source.line(f"{carry} = {last}")
             write = body.write(store, cast(running, store.buffer.dtype), store.guards)
             body.store([write], self._shape)
