@@ -33,7 +33,7 @@ def paragraph(text):
     return textwrap.fill(" ".join(text.split()), 100, break_on_hyphens=False)
 
 
-def spelled(names):
+def listed(names):
     return " ".join(f"`{name}`" for name in sorted(set(names), key=lambda n: (n.lower(), n)))
 
 
@@ -55,7 +55,7 @@ def failures(log, key, counted):
         groups[cause].append(record[key])
     for record in having(log, "wrong"):
         groups["**A wrong answer**"].append(record[key])
-    rows = [(cause, len(names), spelled(names)) for cause, names in sorted(groups.items())]
+    rows = [(cause, len(names), listed(names)) for cause, names in sorted(groups.items())]
     return table(["Refused because", counted, "Operators"], rows)
 
 
@@ -89,9 +89,9 @@ def onnx_section(log):
     if disputed := having(log, "disputed"):
         yield paragraph(f"""A disputed test misses its stored output, which has rounding errors of
             its own. At the same tolerance it matches ONNX's reference run in float64, and is nearer
-            to that than the stored output is: {spelled(each["name"] for each in disputed)}.""")
+            to that than the stored output is: {listed(each["name"] for each in disputed)}.""")
     yield "Operators with tests that pass:"
-    yield paragraph(spelled(each["operator"] for each in having(log, "pass")))
+    yield paragraph(listed(each["operator"] for each in having(log, "pass")))
 
 
 def torch_section(log):
@@ -107,7 +107,7 @@ def torch_section(log):
     yield paragraph("""Without `strict`, PyTorch runs these. Most sizes that depend on data do
         compile through `build`, and where Dynamo captures them; see [shapes](shapes.md).""")
     yield "Operators that pass:"
-    yield paragraph(spelled(each["name"] for each in passed))
+    yield paragraph(listed(each["name"] for each in passed))
 
 
 def numpy_section(log):
@@ -122,10 +122,9 @@ def numpy_section(log):
     yield "## NumPy"
     yield paragraph("""NumPy has no table of samples. So each of its ufuncs and array functions gets
         up to four plain calls through `jit(strict=True)`, and must match eager in type, dtype and
-        value. Options are tested apart from this, in `tests/support/samples.py`.
-        Without `strict`, a
-        function that is refused makes its caller run eagerly.""")
-    yield table(["", "Functions"], [(meanings[s], spelled(n)) for s, n in names.items() if n])
+        value. Options are tested apart from this, in `tests/support/samples.py`. Without `strict`,
+        a function that is refused makes its caller run eagerly.""")
+    yield table(["", "Functions"], [(meanings[s], listed(n)) for s, n in names.items() if n])
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Attention as people spell it becomes one primitive, and gives the answers that it gave."""
+"""Attention as people write it becomes one primitive, and gives the answers that it gave."""
 
 import numpy as np
 import pytest
@@ -86,7 +86,7 @@ APART = [along_the_queries, with_weights_returned, scaled_for_each_key, divided_
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("function", [*JOINED, filled_in_place_then_biased, *APART])
-def test_spellings(function):
+def test_each_way_of_writing_it(function):
     agrees(function, arguments)
     found = operations(function, *arguments())
     expected = (0, 2) if function in APART else (1, 0)

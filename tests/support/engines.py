@@ -32,3 +32,7 @@ def rewritten(data, member, change):
     members[member] = json.dumps(change(json.loads(bytes(members[member])))).encode()
     container.write(buffer, members)
     return buffer.getvalue()
+
+
+def assert_agrees(engine):
+    np.testing.assert_allclose(engine(X), layers(X), rtol=1e-5, atol=1e-6)

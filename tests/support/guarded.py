@@ -18,7 +18,7 @@ from tenfuse.runtime import get_num_threads, native, system
 from tenfuse.schedule.passes import plan_memory
 
 PAGE, POISON = mmap.PAGESIZE, 0x7B  # Huge as an integer, and as any float.
-_MOST_POISONED = 16 << 20  # Of one buffer. A tape reserves gigabytes, and touches few.
+_MOST_POISONED = 16 << 20  # Bytes of one buffer, since a tape reserves gigabytes and touches few.
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -39,9 +39,9 @@ def _pages(size, guards):
 
 
 def _allocated(size, side, alignment):
-    room = _rounded(max(size, 1))
-    start = PAGE + (room - _rounded(size, alignment) if side == "end" else 0)
-    return _pages(room + 2 * PAGE, [0, PAGE + room])[start : start + size]
+    padded_size = _rounded(max(size, 1))
+    start = PAGE + (padded_size - _rounded(size, alignment) if side == "end" else 0)
+    return _pages(padded_size + 2 * PAGE, [0, PAGE + padded_size])[start : start + size]
 
 
 def guarded_copy(array, side):
@@ -75,9 +75,9 @@ def guard_pages(side):
         guards = [0]
         for buffer in lives:
             size = _rounded(buffer.nbytes, native.ALIGNMENT)
-            room = _rounded(max(size, 1))
-            buffer.offset = guards[-1] + PAGE + (room - size if side == "end" else 0)
-            guards.append(guards[-1] + PAGE + room)
+            padded_size = _rounded(max(size, 1))
+            buffer.offset = guards[-1] + PAGE + (padded_size - size if side == "end" else 0)
+            guards.append(guards[-1] + PAGE + padded_size)
         layouts.append((guards, guards[-1] + PAGE) if side else ([], usual_pack(lives)))
         return layouts[-1][1]
 
@@ -96,7 +96,7 @@ def guard_pages(side):
 
     with (
         mock.patch.object(compiler, "cached", lambda key, make: make()),
-        mock.patch.object(list_phi, "_MOST_ITEMS", 4096),  # All of a list's room gets poisoned.
+        mock.patch.object(list_phi, "_MOST_ITEMS", 4096),  # A list's whole buffer gets poisoned.
         mock.patch.object(plan_memory, "_pack", pack),
         mock.patch.object(system, "allocate_pages", arena),
         mock.patch.object(native.Support, "allocator", allocator),

@@ -20,14 +20,14 @@ _X, _Y = _random.normal(size=(2, 6))
 _A, _B = _random.normal(size=(2, 4, 4))
 _I, _J = _random.integers(0, 4, (2, 6))
 _POSITIVE = _A @ _A.T + np.eye(4)
-# In groups, of each of which a function gets the first call that it accepts.
+# Groups of calls. From each group, a function gets the first call that it accepts.
 _CALLS = (
     [(_X,), (_I,), (_I.astype("u1"),), (_X, _Y, _X), (_X > 0, _X, _Y), (_X, _I, _Y), (3,)],
     [(_A,), (_POSITIVE,), (_A.reshape(2, 2, 4), 2), (_A, 0, 1), (_A, _J[:4, None], 1)],
     [(_X, _Y), (_I, _J), (_X, _I), (_X, np.sort(_Y)), (_X, 2), (_X, "f4"), (_X, (2, 3)), (4, 2.5)],
     [(_A, _B), (_A, 1), (_A[:, :3], _B[:, :3]), ([_A, _B],), (_X, (2, 6)), ("ij,jk", _A, _B)],
 )
-# The calls of functions that would make nonsense of those, or accept none of them.
+# Calls for the functions that would make nonsense of the general ones, or accept none of them.
 _OWN_CALLS = {
     "apply_along_axis": [(np.cumsum, 0, _A)],
     "apply_over_axes": [(np.sum, _A, [0])],

@@ -60,7 +60,7 @@ def by_backend(run, tensors):
 
 
 def by_build(run, tensors):
-    """This also takes sizes that depend on data."""
+    """Compiles with `build`, which also takes sizes that depend on data."""
     engine = tenfuse.build(run, *tensors)
     return lambda *given: tree_map_only(np.ndarray, torch.from_dlpack, engine(*given))
 
@@ -155,7 +155,7 @@ def outcome(name, most=None, dtype=torch.float32, gradients=False, start=0, rout
 
 def sweep(log, chosen, most=None, **settings):
     """Runs, of the `chosen` operators, the samples that `log` lacks."""
-    gc.freeze()  # Or each collection would walk through the whole database.
+    gc.freeze()  # Otherwise each collection would walk through the whole database.
     for name in chosen:
         before = log.get(name, Outcome("pass", "", 0, math.inf)._asdict())
         if before["status"] == "wrong" or before["run"] >= min(before["total"], most or math.inf):

@@ -73,7 +73,7 @@ def test_functions_keep_their_dtypes_beside_constants(function, shape):
         ((4,), lambda i: [i, i], "a[np.arange(4), np.arange(4)]"),
     ],
 )
-def test_views_are_spelled_as_a_person_would(shape, index, text):
+def test_views_are_printed_as_a_person_would_write_them(shape, index, text):
     b = Builder()
     graph = b.returning(b("sin", b.view(b.parameter((4, 6), name="a"), shape, index)))
     assert body(graph) == [f"return (np.sin({text}),)"]

@@ -341,7 +341,7 @@ def test_bad_input_is_explained(call, error, message):
 
 
 @pytest.mark.parametrize("checkpoint", [False, True])
-def test_slices_in_a_loop_with_no_limit_get_no_more_room_than_their_array(checkpoint):
+def test_slices_in_a_loop_with_no_limit_are_bounded_by_their_array(checkpoint):
     def tails(x, counts):
         total = 0.0
         for i in range(counts[0], 0, -1):

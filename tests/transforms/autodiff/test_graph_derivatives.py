@@ -200,7 +200,7 @@ def test_only_the_overwritten_part_is_saved_of_an_array_that_is_read_whole():
     check(graph, np.linspace(0, 1, 6), order=2)
 
 
-def test_a_tape_that_has_no_room_raises_memory_error(monkeypatch):
+def test_a_tape_past_its_bound_raises_memory_error(monkeypatch):
     monkeypatch.setattr("tenfuse.transforms.autodiff.regions._TAPE_BYTES", 800)
     b = Builder()
 

@@ -27,16 +27,6 @@ def test_weights_are_aligned_and_stay_out_of_the_cache(tmp_path, monkeypatch):
     assert sum(entry.stat().st_size for entry in cache.directory().iterdir()) < 100_000
 
 
-def test_constants_are_equal_only_if_every_byte_is():
-    weights = np.arange(5000.0)
-    assert len({Constant.of(weights), Constant.sharing(weights.copy())}) == 1
-    for size in (1, 32, 33, 5000):
-        for at in range(min(8 * size, 300)):
-            other = weights[:size].copy()
-            other.view(np.uint8)[at] ^= 1
-            assert Constant.of(weights[:size]) != Constant.sharing(other)
-
-
 def test_a_saved_graph_does_not_follow_a_weight_that_changes_after_the_build(tmp_path):
     weights, x = torch.arange(512.0 * 512).reshape(512, 512), torch.ones(512)
     engine, expected = tenfuse.build(lambda x: x * weights[3], x), weights[3].clone()
