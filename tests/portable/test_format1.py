@@ -1,9 +1,11 @@
 """Engines of format version 1, which every later tenfuse must open and run.
 
 The files in `format1/` were built from the functions of their names, and must never be built again.
-Their code is left out, and its interface is one that no version has, so they always recompile.
+They always recompile. `solver.pickle` and `for_gpu.engine` are whole, as tenfuse 0.1.0 wrote them.
+The others' code is left out, and its interface is one that no version has.
 """
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +68,24 @@ def layer(image):
     return features, torch.rnn_tanh(rows, torch.zeros(1, 1, 8), [DENSE, DENSE], *settings)[0]
 
 
+def solver(a, b):
+    """The pickle holds the engine of its gradient, which calls `solve` and has a tape."""
+    for _ in range(20):
+        b = np.sin(a @ b) / 8 + 0.5
+    return np.linalg.solve(a, b).sum()
+
+
+def for_gpu(x):
+    """It was built for sm_90."""
+    return np.tanh(x).sum(1)
+
+
+FOLDER = Path(__file__).with_name("format1")
+
+
 def opened(name):
     with pytest.warns(tenfuse.RecompileWarning, match="another interface"):
-        return tenfuse.load(Path(__file__).with_name("format1") / f"{name}.engine")
+        return tenfuse.load(FOLDER / f"{name}.engine")
 
 
 def test_loops_branches_writes_checks_and_host_calls():
@@ -96,3 +113,16 @@ def test_winograds_convolution_and_an_empty_array():
     image = weights(*LAYER_INPUT)
     for pair in zip(opened("layer")(image), layer(image), strict=True):
         np.testing.assert_allclose(*pair, atol=1e-4)
+
+
+def test_a_pickled_gradient_with_library_calls():
+    with pytest.warns(tenfuse.RecompileWarning, match="another interface"):
+        engine = pickle.loads((FOLDER / "solver.pickle").read_bytes())
+    a, b, step = waves(3, 3) + 4 * np.eye(3), waves(3), waves(3, 3).T
+    change = (solver(a + 1e-6 * step, b) - solver(a - 1e-6 * step, b)) / 2e-6
+    np.testing.assert_allclose((engine(a, b) * step).sum(), change, rtol=1e-6)
+
+
+def test_an_engine_for_a_gpu():
+    x = waves(4, 8).astype("f4")
+    np.testing.assert_allclose(opened("for_gpu")(x), for_gpu(x), atol=1e-6)
