@@ -47,7 +47,7 @@ def page(engine: Engine, report: Facts) -> str:
 
 
 def _listings(engine: Engine) -> list[dict[str, str]]:
-    """Files hold no text of their code, so it is generated again, if it still comes out alike."""
+    """Each kernel's code, generated again since files hold no text; none if it would now differ."""
     program, graph = engine.program, graph_of(engine)
     request = Request(graph, [input_.strides for input_ in program.inputs])
     is_named = program.target in NAMED_TARGETS or program.target.startswith("sm_")
