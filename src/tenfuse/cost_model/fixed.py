@@ -18,6 +18,12 @@ TYPICAL_LANES = 8
 MAX_UNROLLED_REDUCTION = 4
 # Rows: from which an axis that is read through a reshape is split, to remove the divisions.
 MIN_SPLIT_ROWS = 4
+# Multiplications: in one matrix of a product, below which a CPU's plain loops are as fast.
+MIN_MATMUL_MULTIPLICATIONS = 128
+# Steps: of depth in a slab, the last few summed axes, which no block of a product cuts through.
+MAX_SLAB_DEPTH = 512
+# Bytes: a constant with longer rows is a plain matrix, and not weights that are packed in panels.
+MAX_PANEL_BYTES = 384
 # Bytes: kept free at each end of the arena. A masked load is slow if its unused lanes lie on a page
 # that is not there.
 ARENA_MARGIN = 512

@@ -16,9 +16,12 @@ from tenfuse import runtime
 from tenfuse.backends import cpu, gpu
 from tenfuse.backends.description import Listing, Request
 from tenfuse.backends.gpu import attention as gpu_attention
-from tenfuse.backends.gpu.epilogues import fuse_epilogues
-from tenfuse.backends.gpu.overlap import separate_branches
-from tenfuse.backends.gpu.precision import narrow_products
+from tenfuse.backends.gpu.control import reserve_control_block
+from tenfuse.backends.gpu.passes.fuse_epilogues import fuse_epilogues
+from tenfuse.backends.gpu.passes.narrow_products import narrow_products
+from tenfuse.backends.gpu.passes.separate_branches import separate_branches
+from tenfuse.backends.gpu.passes.separate_matmuls import separate_matmuls
+from tenfuse.backends.gpu.passes.split_nests import split_nests
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.decisions import read_overrides
 from tenfuse.cost_model.gpu import GpuCostModel
@@ -180,17 +183,18 @@ class CpuPipeline(Pipeline):
 
 
 class GpuPipeline(Pipeline):
-    target: gpu.Target
+    target: gpu.CudaTarget
     costs: GpuCostModel
 
     def __init__(
-        self, target: gpu.Target, precision: str | None = None, winograd: bool = False
+        self, target: gpu.CudaTarget, precision: str | None = None, winograd: bool = False
     ) -> None:
         super().__init__(precision, winograd)
-        self.target, self.costs = target, GpuCostModel(read_overrides())
+        self.target, self.costs = target, GpuCostModel(target.hardware, read_overrides())
 
     def prepare(self, graph: Graph) -> Graph:
-        graph = run_pass(expand_attention, optimise(graph), unless=gpu_attention.has_kernel)
+        has_kernel = partial(gpu_attention.has_kernel, costs=self.costs.attention)
+        graph = run_pass(expand_attention, optimise(graph), unless=has_kernel)
         if has_layers(graph):
             graph = run_pass(fold_weights, graph)
             graph = run_pass(join_layers, graph)
@@ -201,19 +205,26 @@ class GpuPipeline(Pipeline):
         return run_pass(gather_weights, graph)
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
-        program = self._lowered(request, graph, gpu.RULES)
-        run_pass(gpu.separate_matmuls, program)
-        run_pass(fuse_epilogues, program)
+        costs, program = self.costs, self._lowered(request, graph, gpu.RULES)
+        run_pass(separate_matmuls, program, costs)
+        run_pass(fuse_epilogues, program, costs.epilogues)
         run_pass(plan_memory, program)
-        run_pass(separate_branches, program)
-        report_costs(self.costs)
+        run_pass(separate_branches, program, costs.launches)
         return program
 
+    def plan(self, request: Request, graph: Graph) -> gpu.Planned:
+        program = self.schedule(request, graph)
+        control = run_pass(reserve_control_block, program)
+        run_pass(split_nests, program, self.costs.scans)
+        planned = gpu.Planned(request, program, control, self.target, self.costs)
+        report_costs(self.costs)
+        return planned
+
     def generate(self, request: Request, graph: Graph) -> runtime.CompiledProgram:
-        return gpu.generate(request, self.schedule(request, graph), self.target)
+        return self.plan(request, graph).generate()
 
     def listings(self, request: Request, graph: Graph) -> Sequence[Listing]:
-        return gpu.listings(request, self.schedule(request, graph), self.target)
+        return self.plan(request, graph).listings()
 
 
 def device_named(device: str | None) -> str:

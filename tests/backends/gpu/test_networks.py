@@ -9,7 +9,7 @@ from torch import nn
 
 import tenfuse
 from tenfuse.backends import gpu
-from tenfuse.backends.gpu import tuning
+from tenfuse.backends.gpu import autotuning
 from tenfuse.runtime.cuda.interpreter import InterpretedDevice
 from tenfuse.runtime.cuda.plan import Launch
 
@@ -72,7 +72,7 @@ EPILOGUES = {
 
 @pytest.mark.parametrize("name", thinned(EPILOGUES, 2))
 def test_epilogues(name, monkeypatch):
-    monkeypatch.setattr("tenfuse.backends.gpu.planning._LONGEST_SERIAL_KERNEL", 0)
+    monkeypatch.setenv("TENFUSE_OVERRIDE", "launches.max_serial_scalars=0")
     program, kernels = EPILOGUES[name]
     arguments = whole_numbers(70, 40), whole_numbers(40, 72), whole_numbers(70, 72)
     assert_like_numpy(program, *arguments)
@@ -165,7 +165,7 @@ def test_fourier_transforms(length):
 
 
 def test_the_fastest_tiles_win_and_are_remembered(monkeypatch, tmp_path):
-    target, timed, time = gpu.resolve_target(None), [], tuning._time
+    target, timed, time = gpu.resolve_target(None), [], autotuning.time_trial
 
     def rigged(device, trial, *code):
         assert time(device, trial, *code) > 0
@@ -175,9 +175,10 @@ def test_the_fastest_tiles_win_and_are_remembered(monkeypatch, tmp_path):
     monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
     if not target.tuned_on:
         monkeypatch.setattr(gpu, "resolve_target", lambda _: target._replace(tuned_on="none"))
-        monkeypatch.setattr(tuning, "open_device", lambda _: InterpretedDevice())
-    for name, value in {"_time": rigged, "_LEAST_WORK": 0, "_LAUNCHES": 1, "_ROUNDS": 1}.items():
-        monkeypatch.setattr(tuning, name, value)
+        monkeypatch.setattr(autotuning, "open_device", lambda _: InterpretedDevice())
+    monkeypatch.setattr(autotuning, "time_trial", rigged)
+    settings = "autotuning.min_work=0 autotuning.launches=1 autotuning.rounds=1"
+    monkeypatch.setenv("TENFUSE_OVERRIDE", settings)
     x = whole_numbers(24, 24)
     for program in (lambda x: x @ x[::-1], lambda x: (x @ x[::-1], x.max())):
         assert_like_numpy(program, x)

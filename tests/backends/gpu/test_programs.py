@@ -26,10 +26,9 @@ def test_failure(sample):
 
 @pytest.mark.parametrize("seed", thinned(range(120), 8))
 @pytest.mark.parametrize("on_host", [False, True], ids=["one block", "host"])
-def test_random_graph(seed, on_host, monkeypatch, tmp_path):
+def test_random_graph(seed, on_host, monkeypatch):
     if on_host:  # As if every array were large.
-        monkeypatch.setattr("tenfuse.backends.gpu.planning._LONGEST_SERIAL_KERNEL", 0)
-        monkeypatch.setenv("TENFUSE_CACHE_DIR", str(tmp_path))
+        monkeypatch.setenv("TENFUSE_OVERRIDE", "launches.max_serial_scalars=0")
     graph, arguments = random_program(seed)
     expected = interpret(graph, *arguments)
     for got, want in zip([*execute(graph, arguments), *arguments], expected, strict=True):

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from tenfuse.backends.division import float_floor_divide, float_remainder, floored_rest, rounded_up
-from tenfuse.backends.gpu.source import UINT16, unsigned
-from tenfuse.backends.gpu.values import Tile
+from tenfuse.backends.gpu.builder import UINT16, unsigned
+from tenfuse.backends.gpu.values import TritonValue
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT64, DType
 from tenfuse.ops.elementwise import COMPARISONS
 
@@ -19,7 +19,7 @@ _UINT64: DType = np.dtype(np.uint64)
 _COMPARISONS = dict(zip(COMPARISONS, ["==", "!=", "<", "<=", ">", ">="]))
 
 
-def apply(function: str, *operands: Tile) -> Tile:
+def apply(function: str, *operands: TritonValue) -> TritonValue:
     """An entry of `ops.ELEMENTWISE`. Halves must be widened first, except for `where`."""
     if function == "where":
         return operands[0].select(operands[1], operands[2])
@@ -32,7 +32,7 @@ def apply(function: str, *operands: Tile) -> Tile:
     return _libdevice(_LIBDEVICE_NAMES.get(function, function.replace("arc", "a")), *operands)
 
 
-def cast(x: Tile, dtype: DType) -> Tile:
+def cast(x: TritonValue, dtype: DType) -> TritonValue:
     """`astype` between real dtypes. A float outside an integer's range gives some integer."""
     if x.dtype == dtype:
         return x
@@ -55,7 +55,7 @@ def cast(x: Tile, dtype: DType) -> Tile:
     return x.to(_INT32 if np.can_cast(dtype, _INT32) else INT64).to(dtype)
 
 
-def _to_bfloat16(x: Tile) -> Tile:
+def _to_bfloat16(x: TritonValue) -> TritonValue:
     """Rounds to nearest and on ties to even, and keeps a NaN a NaN."""
     word = x.bitcast(_UINT32)
     upper = word >> 16
@@ -63,23 +63,23 @@ def _to_bfloat16(x: Tile) -> Tile:
     return x.ne(x).select(upper | 0x40, rounded).to(UINT16).bitcast(BFLOAT16)
 
 
-def _libdevice(name: str, *operands: Tile) -> Tile:
+def _libdevice(name: str, *operands: TritonValue) -> TritonValue:
     return operands[0].new(f"libdevice.{name}({', '.join(map(str, operands))})")
 
 
-def _extreme(beats: str, a: Tile, b: Tile) -> Tile:
+def _extreme(beats: str, a: TritonValue, b: TritonValue) -> TritonValue:
     """`maximum` or `minimum`: NaN wins, and of two zeros the second does."""
     wins = a.binary(beats, b)
     return (wins | a.ne(a) if a.dtype.kind == "f" else wins).select(a, b)
 
 
-def _float_negative(x: Tile) -> Tile:
+def _float_negative(x: TritonValue) -> TritonValue:
     """Flips the sign bit. Triton's minus subtracts from zero, which never gives -0.0."""
     sign_bit = 1 << 8 * x.dtype.itemsize - 1
     return (x.bitcast(unsigned(x.dtype)) ^ sign_bit).bitcast(x.dtype)
 
 
-def _hypot(a: Tile, b: Tile) -> Tile:
+def _hypot(a: TritonValue, b: TritonValue) -> TritonValue:
     """Where the shorter side is negligible, libdevice may round the longer up, and so overflow."""
     sides = apply("absolute", a), apply("absolute", b)
     long, short = apply("maximum", *sides), apply("minimum", *sides)
@@ -87,17 +87,17 @@ def _hypot(a: Tile, b: Tile) -> Tile:
     return (short <= long * 2.0**-27).select(long, general)
 
 
-def _safe_divisor(divisor: Tile) -> Tile:
+def _safe_divisor(divisor: TritonValue) -> TritonValue:
     """1 in place of 0, by which division is undefined, and of -1, by which it can overflow."""
     divisor = divisor.eq(0).select(1, divisor)
     return divisor.eq(-1).select(1, divisor) if divisor.dtype.kind == "i" else divisor
 
 
-def _integer_fmod(a: Tile, b: Tile) -> Tile:
+def _integer_fmod(a: TritonValue, b: TritonValue) -> TritonValue:
     return a.binary("%", _safe_divisor(b))
 
 
-def _integer_floor_divide(a: Tile, b: Tile) -> Tile:
+def _integer_floor_divide(a: TritonValue, b: TritonValue) -> TritonValue:
     quotient = a.binary("//", _safe_divisor(b))
     if a.dtype.kind == "i":
         quotient = rounded_up(_integer_fmod(a, b), b).select(quotient - 1, quotient)
@@ -105,11 +105,11 @@ def _integer_floor_divide(a: Tile, b: Tile) -> Tile:
     return b.eq(0).select(0, quotient)
 
 
-def _integer_negative(x: Tile) -> Tile:
+def _integer_negative(x: TritonValue) -> TritonValue:
     return x.like(0) - x
 
 
-def _integer_power(base: Tile, exponent: Tile) -> Tile:
+def _integer_power(base: TritonValue, exponent: TritonValue) -> TritonValue:
     """By squaring, unrolled so that it folds for a known exponent."""
     product = base.like(1)
     for _ in range(8 * base.dtype.itemsize):
@@ -118,7 +118,7 @@ def _integer_power(base: Tile, exponent: Tile) -> Tile:
     return product
 
 
-def _shift(symbol: str, a: Tile, count: Tile) -> Tile:
+def _shift(symbol: str, a: TritonValue, count: TritonValue) -> TritonValue:
     """A count that is negative or past the width shifts every bit out."""
     last = 8 * a.dtype.itemsize - 1
     too_far = count.bitcast(unsigned(a.dtype)) > last
@@ -136,12 +136,12 @@ _OPERATORS = {
     "bitwise_xor": "^",
 }
 _LIBDEVICE_NAMES = {"power": "pow", "sqrt": "sqrt_rn"}
-_COMMON_RULES: dict[str, Callable[..., Tile]] = {
+_COMMON_RULES: dict[str, Callable[..., TritonValue]] = {
     "maximum": partial(_extreme, ">"),
     "minimum": partial(_extreme, "<"),
     "absolute": lambda x: x.new(f"tl.abs({x})"),
 }
-_INTEGER_RULES: dict[str, Callable[..., Tile]] = {
+_INTEGER_RULES: dict[str, Callable[..., TritonValue]] = {
     **_COMMON_RULES,
     "negative": _integer_negative,
     "invert": lambda x: x ^ np.invert(np.zeros((), x.dtype)),
@@ -152,7 +152,7 @@ _INTEGER_RULES: dict[str, Callable[..., Tile]] = {
     "left_shift": partial(_shift, "<<"),
     "right_shift": partial(_shift, ">>"),
 }
-_FLOAT_RULES: dict[str, Callable[..., Tile]] = {
+_FLOAT_RULES: dict[str, Callable[..., TritonValue]] = {
     **_COMMON_RULES,
     "negative": _float_negative,
     "multiply_add": lambda x, y, z: x * y + z,

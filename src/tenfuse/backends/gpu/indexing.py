@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
-from tenfuse.backends.gpu.source import Source
+from tenfuse.backends.gpu.builder import KernelBuilder
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Atom,
@@ -22,12 +22,15 @@ from tenfuse.loopir.index_arithmetic import magnitude, may_truncate, primitive_o
 
 _INT32_LIMIT = 2**31 - 2**16  # The margin is for a tile's last lanes, which may be past the end.
 
+# Subscripts that turn a vector of lanes down or across a tile of two dimensions.
+AS_COLUMN, AS_ROW = "[:, None]", "[None, :]"
+
 
 @dataclass(frozen=True)
-class Side:
-    """Axes that are walked as one flat range in C order, `width` points at a time.
+class TileDim:
+    """One dimension of a tile: axes that are flattened in C order, and taken `width` at a time.
 
-    Each counts up to the most that its extent can be, so that launches need no run-time sizes.
+    Each axis counts up to its extent's upper bound, so that launches need no run-time sizes.
     """
 
     axes: tuple[Axis, ...]
@@ -39,7 +42,7 @@ class Side:
 
     @property
     def points(self) -> int:
-        return math.prod(self.lengths)
+        return prod(self.lengths)
 
     @property
     def tiles(self) -> int:
@@ -49,16 +52,17 @@ class Side:
     def is_wide(self) -> bool:
         return self.points > _INT32_LIMIT
 
-    def lanes(self, source: Source, tile: str | None, spread: str = "") -> str:
-        """The flat positions of tile number `tile`. `spread` places them in two dimensions."""
-        lanes = f"tl.arange(0, {self.width}){spread}"
+    def lanes(self, builder: KernelBuilder, tile: str | None, turn: str = "") -> str:
+        """The flat positions of tile number `tile`. `turn` is `AS_COLUMN` or `AS_ROW`."""
+        lanes = f"tl.arange(0, {self.width}){turn}"
         if tile is None or self.tiles == 1:
-            return source.let(lanes)
+            return builder.let(lanes)
         tile = f"tl.cast({tile}, tl.int64)" if self.is_wide else tile
-        return source.let(f"{tile} * {self.width} + {lanes}")
+        return builder.let(f"{tile} * {self.width} + {lanes}")
 
 
 def is_wide(size: Size) -> bool:
+    """Whether computing `size` takes 64 bits."""
     return magnitude(size) > _INT32_LIMIT
 
 
@@ -66,13 +70,13 @@ def _bits(wide: bool) -> str:
     return "tl.int64" if wide else "tl.int32"
 
 
-class Indexing:
-    """`flats` has the variable that holds each side's flat positions."""
+class IndexEmitter:
+    """`positions` has the variable that holds each dimension's flat positions."""
 
     def __init__(
-        self, source: Source, flats: dict[Side, str], datum: Callable[[Scalar], str]
+        self, builder: KernelBuilder, positions: dict[TileDim, str], datum: Callable[[Scalar], str]
     ) -> None:
-        self._source, self._flats, self._datum = source, flats, datum
+        self._builder, self._positions, self._datum = builder, positions, datum
         self._sizes: dict[tuple[Size, bool], str] = {}
 
     def size(self, size: Size, wide: bool) -> str:
@@ -87,35 +91,35 @@ class Indexing:
         varying = condition - constant
         # Triton can tell that `<` is the same for neighbouring lanes, and then uses vectors.
         if not isinstance(varying, int) and varying.sorted_terms()[0][1] < 0:
-            return self._source.let(f"{self.size(-varying, wide)} < {constant + 1}")
-        return self._source.let(f"{self.size(varying, wide)} >= {-constant}")
+            return self._builder.let(f"{self.size(-varying, wide)} < {constant + 1}")
+        return self._builder.let(f"{self.size(varying, wide)} >= {-constant}")
 
-    def inside(self, side: Side) -> str | None:
-        """Which lanes of `side` are points of the nest."""
-        ragged = side.points % side.width
-        tests = [self._source.let(f"{self._flats[side]} < {side.points}")] if ragged else []
+    def inside(self, dim: TileDim) -> str | None:
+        """Which lanes of `dim` are points of the nest."""
+        ragged = dim.points % dim.width
+        tests = [self._builder.let(f"{self._positions[dim]} < {dim.points}")] if ragged else []
         tests += [
             self.holds(axis.extent - 1 - axis.expr)
-            for axis in side.axes
+            for axis in dim.axes
             if interval(axis.extent)[0] < max(upper_bound(axis.extent), 1)
         ]
-        return self._source.all_of(*tests)
+        return self._builder.all_of(*tests)
 
-    def sides_of(self, size: Size) -> list[Side]:
+    def dims_of(self, size: Size) -> list[TileDim]:
         symbols = symbols_in(size)
-        return [side for side in self._flats if not symbols.isdisjoint(side.axes)]
+        return [dim for dim in self._positions if not symbols.isdisjoint(dim.axes)]
 
     def _converted(self, name: str, was_wide: bool, wide: bool) -> str:
-        return name if was_wide == wide else self._source.let(f"{name}.to({_bits(wide)})")
+        return name if was_wide == wide else self._builder.let(f"{name}.to({_bits(wide)})")
 
     def _sum(self, size: Size) -> str:
-        wide, constant, let = is_wide(size), constant_part(size), self._source.let
+        wide, constant, let = is_wide(size), constant_part(size), self._builder.let
         if isinstance(size, int):
             return let(f"tl.full((), {size}, {_bits(wide)})")
         if constant:
             return let(f"{self.size(size - constant, wide)} + {constant}")
         left = dict(size.sorted_terms())
-        parts = [run for side in self._flats for run in self._runs(side, left, wide)]
+        parts = [run for dim in self._positions for run in self._runs(dim, left, wide)]
         parts += [(self._atom(atom, wide), factor) for atom, factor in left.items()]
         total = None
         for name, factor in parts:
@@ -124,30 +128,30 @@ class Indexing:
         assert total
         return total
 
-    def _runs(self, side: Side, left: dict[Atom, int], wide: bool) -> list[tuple[str, int]]:
-        """Takes the terms in `side`'s axes out of `left`, those that are contiguous as one."""
-        lengths, runs = side.lengths, []
-        stop = len(lengths)
+    def _runs(self, dim: TileDim, left: dict[Atom, int], wide: bool) -> list[tuple[str, int]]:
+        """Takes the terms in `dim`'s axes out of `left`, as variables and their factors.
+
+        Axes that are contiguous make a single term, which spares the divisions between them.
+        """
+        axes, lengths, runs = dim.axes, dim.lengths, []
+        stop = len(axes)
         while stop:
             start = stop - 1
-            if factor := left.pop(side.axes[start], 0):
-                while start and left.get(side.axes[start - 1]) == factor * math.prod(
-                    lengths[start:stop]
-                ):
+            if factor := left.pop(axes[start], 0):
+                while start and left.get(axes[start - 1]) == factor * prod(lengths[start:stop]):
                     start -= 1
-                    del left[side.axes[start]]
-                position = self._digits(side, lengths[:start], lengths[start:stop], lengths[stop:])
-                runs.append((self._converted(position, side.is_wide, wide), factor))
+                    del left[axes[start]]
+                position = self._position_in(dim, start, stop)
+                runs.append((self._converted(position, dim.is_wide, wide), factor))
             stop = start
         return runs[::-1]
 
-    def _digits(
-        self, side: Side, outer: Sequence[int], own: Sequence[int], inner: Sequence[int]
-    ) -> str:
-        name = self._flats[side]
-        if math.prod(inner) > 1:
-            name = self._source.let(f"{name} // {math.prod(inner)}")
-        return self._source.let(f"{name} % {math.prod(own)}") if outer else name
+    def _position_in(self, dim: TileDim, start: int, stop: int) -> str:
+        """The flat position along the axes of `dim` from `start` to `stop`."""
+        name, inner = self._positions[dim], prod(dim.lengths[stop:])
+        if inner > 1:
+            name = self._builder.let(f"{name} // {inner}")
+        return self._builder.let(f"{name} % {prod(dim.lengths[start:stop])}") if start else name
 
     def _atom(self, atom: Atom, wide: bool) -> str:
         if isinstance(atom, Symbol):
@@ -156,17 +160,17 @@ class Indexing:
         return self._converted(self._compound(atom, own_wide), own_wide, wide)
 
     def _symbol(self, symbol: Symbol) -> str:
-        source = self._source
+        builder = self._builder
         if isinstance(symbol, Datum):
             return self._datum(symbol.scalar)
         assert not isinstance(symbol, Axis), f"{symbol.key} is not an axis of this nest"
-        if symbol in source.words:
-            control = source.parameter(source.control)
-            return source.let(f"tl.load({control} + {source.words[symbol]})")
-        return source.counters.get(symbol) or source.parameter(symbol)
+        if symbol in builder.words:
+            control = builder.parameter(builder.control)
+            return builder.let(f"tl.load({control} + {builder.words[symbol]})")
+        return builder.counters.get(symbol) or builder.parameter(symbol)
 
     def _compound(self, atom: Atom, wide: bool) -> str:
-        let, primitive = self._source.let, primitive_of(atom)
+        let, primitive = self._builder.let, primitive_of(atom)
         a, b = (self.size(operand, wide) for operand in atom.operands)
         if primitive == "multiply":
             return let(f"{a} * {b}")

@@ -1,4 +1,4 @@
-"""Writes kernels: a nest for many blocks, or whole steps, loops included, for a single block."""
+"""Emits kernels: one nest for many blocks, or several statements and their loops for one."""
 
 from __future__ import annotations
 
@@ -6,19 +6,28 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from tenfuse.backends.gpu.body import Body
-from tenfuse.backends.gpu.nests import Tiled
-from tenfuse.backends.gpu.source import Source, pointer_type
+from tenfuse.backends.gpu.builder import KernelBuilder, pointer_type
+from tenfuse.backends.gpu.control import may_fail
+from tenfuse.backends.gpu.emitter import TileEmitter
+from tenfuse.backends.gpu.nests import TiledNest
+from tenfuse.cost_model.gpu import WARP_SIZE
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Scalar, apply, literal, load
 from tenfuse.loopir.statements import For, If, Nest, Stmt, walk
-from tenfuse.runtime.cuda.plan import STATUS
+from tenfuse.runtime.cuda.plan import STATUS, KernelImage
 
 _NAME = "kernel"  # Stands for the real name, so that kernels that are alike have the same text.
 
 
-class Kernel(NamedTuple):
+class Binary(NamedTuple):
+    """A kernel's code, and the shared memory that each of its blocks needs."""
+
+    code: bytes
+    shared_bytes: int
+
+
+class TritonKernel(NamedTuple):
     """`parameters` are Triton's names of their types."""
 
     text: str
@@ -29,93 +38,100 @@ class Kernel(NamedTuple):
     def named(self, name: str) -> str:
         return self.text.replace(f"def {_NAME}(", f"def {name}(")
 
+    def image(self, name: str, start: int, binary: Binary) -> KernelImage:
+        """How the runtime finds and launches `binary`, which lies at byte `start` of its code."""
+        stop, threads = start + len(binary.code), WARP_SIZE * self.warps
+        return KernelImage(name, start, stop, list(self.parameters), threads, binary.shared_bytes)
 
-def may_fail(step: Stmt, control: Buffer) -> bool:
-    """Whether `step` holds a check, which by now is a nest that may set the status."""
-    stores = (store for part in walk([step]) if isinstance(part, Nest) for store in part.stores)
-    return any(store.buffer is control and store.index == (STATUS,) for store in stores)
 
-
-def write_kernel(
-    source: Source, steps: Sequence[Stmt], tiling: Callable[[Nest], Tiled], guarded: bool
-) -> Kernel:
+def emit_kernel(
+    builder: KernelBuilder,
+    stmts: Sequence[Stmt],
+    tiling: Callable[[Nest], TiledNest],
+    guarded: bool,
+) -> TritonKernel:
     """A `guarded` kernel may come after a failed check, and must then do nothing."""
-    nests = [step for step in walk(steps) if isinstance(step, Nest)]
-    serial = list(steps) != nests[:1]
-    _Writer(source, tiling, serial).steps(steps, guarded)
-    function = source.text(_NAME, ", ".join(source.parameters.values()))
-    types = (pointer_type(p.dtype) if isinstance(p, Buffer) else "i64" for p in source.parameters)
-    return Kernel(
-        "\n".join([*source.helpers.values(), function]),
+    nests = [stmt for stmt in walk(stmts) if isinstance(stmt, Nest)]
+    serial = list(stmts) != nests[:1]
+    _StmtEmitter(builder, tiling, serial).stmts(stmts, guarded)
+    function = builder.text(_NAME, ", ".join(builder.parameters.values()))
+    types = (pointer_type(p.dtype) if isinstance(p, Buffer) else "i64" for p in builder.parameters)
+    return TritonKernel(
+        "\n".join([*builder.helpers.values(), function]),
         tuple(types),
-        max((tiling(nest).warps for nest in nests if nest.points > 32), default=1),
+        max((tiling(nest).warps for nest in nests if nest.points > WARP_SIZE), default=1),
         1 if serial else tiling(nests[0]).stages,
     )
 
 
-class _Writer:
-    """In a `serial` kernel, barriers keep the block's threads at the same step."""
+class _StmtEmitter:
+    """In a `serial` kernel, barriers keep the block's threads at the same statement."""
 
-    def __init__(self, source: Source, tiling: Callable[[Nest], Tiled], serial: bool) -> None:
-        self._source, self._tiling, self._serial = source, tiling, serial
-        status = load(source.control, (STATUS,))
-        self._is_clear = apply("equal", status, literal(0, status.dtype))
+    def __init__(
+        self, builder: KernelBuilder, tiling: Callable[[Nest], TiledNest], serial: bool
+    ) -> None:
+        self._builder, self._tiling, self._serial = builder, tiling, serial
+        status = load(builder.control, (STATUS,))
+        self._has_not_failed = apply("equal", status, literal(0, status.dtype))
 
-    def steps(self, steps: Sequence[Stmt], guarded: bool = False) -> None:
+    def stmts(self, stmts: Sequence[Stmt], guarded: bool = False) -> None:
+        """Whatever comes after a check runs only if no check has failed."""
         with ExitStack() as guard:
-            for step in steps:
+            for stmt in stmts:
                 if guarded:
                     guard.close()
-                    guard.enter_context(self._source.block(f"if {self._test(self._is_clear)}"))
-                self._step(step)
-                guarded = may_fail(step, self._source.control)
+                    guard.enter_context(
+                        self._builder.block(f"if {self._test(self._has_not_failed)}")
+                    )
+                self._stmt(stmt)
+                guarded = may_fail(stmt, self._builder.control)
 
-    def _step(self, step: Stmt) -> None:
-        source = self._source
-        if isinstance(step, Nest):
-            with source.scope():
-                self._tiling(step).write(source)
+    def _stmt(self, stmt: Stmt) -> None:
+        builder = self._builder
+        if isinstance(stmt, Nest):
+            with builder.scope():
+                self._tiling(stmt).emit(builder)
             self._barrier()
-        elif isinstance(step, If):
-            with source.block(f"if {self._test(step.condition)}"):
-                self.steps(step.then)
-            with source.block("else"):
-                self.steps(step.otherwise)
+        elif isinstance(stmt, If):
+            with builder.block(f"if {self._test(stmt.condition)}"):
+                self.stmts(stmt.then)
+            with builder.block("else"):
+                self.stmts(stmt.otherwise)
         else:
-            assert isinstance(step, For)
-            self._loop(step)
+            assert isinstance(stmt, For)
+            self._loop(stmt)
 
     def _loop(self, loop: For) -> None:
-        source = self._source
+        builder = self._builder
         goes_on = loop.proceed or literal(True, BOOL)
-        if may_fail(loop, source.control):
-            goes_on = apply("bitwise_and", goes_on, self._is_clear)
-        with source.scope():
-            start = Body(source, {}).indexing.size(loop.start, wide=True)
-        counter = source.counters[loop.counter] = source.variable(start)
+        if may_fail(loop, builder.control):
+            goes_on = apply("bitwise_and", goes_on, self._has_not_failed)
+        with builder.scope():
+            start = TileEmitter(builder, {}).indexing.size(loop.start, wide=True)
+        counter = builder.counters[loop.counter] = builder.variable(start)
 
         def test() -> str:
-            """The counter's declared range, which ends before `stop`, must not decide this."""
-            with source.scope():
-                body = Body(source, {})
+            """It compares by hand, as the counter's range would prove `counter < stop` true."""
+            with builder.scope():
+                body = TileEmitter(builder, {})
                 stop = None if loop.stop is None else body.indexing.size(loop.stop, wide=True)
-                result = source.all_of(body.value(goes_on).name, stop and f"({counter} < {stop})")
+                result = builder.all_of(body.value(goes_on).name, stop and f"({counter} < {stop})")
             self._barrier()
             assert result
             return result
 
-        flag = source.variable(test())
-        with source.block(f"while {flag}"):
-            self.steps(loop.body)
-            source.line(f"{counter} += 1")
-            source.line(f"{flag} = {test()}")
+        flag = builder.variable(test())
+        with builder.block(f"while {flag}"):
+            self.stmts(loop.body)
+            builder.line(f"{counter} += 1")
+            builder.line(f"{flag} = {test()}")
 
     def _test(self, condition: Scalar) -> str:
-        with self._source.scope():
-            name = Body(self._source, {}).value(condition).name
+        with self._builder.scope():
+            name = TileEmitter(self._builder, {}).value(condition).name
         self._barrier()
         return name
 
     def _barrier(self) -> None:
         if self._serial:
-            self._source.barrier()
+            self._builder.barrier()

@@ -1,8 +1,9 @@
-"""How each kind of nest is cut into tiles, and the code for one block of threads."""
+"""How maps, scatters, reductions and scans are cut into tiles, and the code for one block."""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,308 +11,316 @@ from itertools import accumulate
 
 import numpy as np
 
-from tenfuse.backends.gpu.body import Body
+from tenfuse.backends.gpu.atomics import ATOMICS, colliding_axes, is_atomic
+from tenfuse.backends.gpu.builder import KernelBuilder
 from tenfuse.backends.gpu.elementwise import apply, cast
+from tenfuse.backends.gpu.emitter import TileEmitter
 from tenfuse.backends.gpu.epilogues import epilogue_of, own_stores, result_of, without_epilogue
-from tenfuse.backends.gpu.indexing import Side, is_wide
-from tenfuse.backends.gpu.source import Source
-from tenfuse.backends.gpu.values import Tile
+from tenfuse.backends.gpu.indexing import AS_COLUMN, AS_ROW, TileDim, is_wide
+from tenfuse.backends.gpu.values import TritonValue
+from tenfuse.cost_model.gpu import GpuCostModel, GpuTilingCosts
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.indexing import Axis
-from tenfuse.loopir.dependence import follows
 from tenfuse.loopir.expressions import Load
+from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
 from tenfuse.schedule.nests import reduces_rows, stride, stride_cost
 
-WARPS = 4
-_THREADS = 32 * WARPS
-_BUSY_BLOCKS = 512  # About as many as keep a large GPU busy.
-_LIGHT_BODY, _HEAVY_BODY = 48, 200  # In scalars.
-_EARLY_BYTES = 128 * 4 * _THREADS  # Half of the registers that a block's threads may have.
-_SHORT_SCAN, _MANY_ROWS = 64, 1 << 14
-_SQUARE = 32  # The side of a tile that is read by columns and written by rows.
 _INT32: DType = np.dtype(np.int32)
-_ATOMICS = {
-    "add": "add",
-    "maximum": "max",
-    "minimum": "min",
-    "bitwise_and": "and",
-    "bitwise_or": "or",
-    "bitwise_xor": "xor",
-}
+_REGISTER_BYTES = 4
+_BLOCK = "tl.program_id(0)"
 
 
-class Tiled:
-    """A nest, cut into `blocks` pieces that may run in any order."""
+class TiledNest(ABC):
+    """A nest, cut into `blocks` tiles that may run in any order.
+
+    `stages` is how many trips of the kernel's loop have their loads in flight at once.
+    """
 
     blocks: int
-    warps = WARPS
-    stages = 1  # How many trips of a loop have their loads in flight at once.
 
-    def __init__(self, nest: Nest) -> None:
-        self.nest = nest
+    def __init__(self, nest: Nest, warps: int, stages: int = 1) -> None:
+        self.nest, self.warps, self.stages = nest, warps, stages
 
-    def write(self, source: Source) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def emit(self, builder: KernelBuilder) -> None:
+        """Adds the code that one block runs."""
 
-    def finish(self, body: Body, results: Sequence[Tile], shape: tuple[int, ...]) -> None:
-        """Stores a result for each of the nest's own stores, or runs its epilogue on the one."""
+    def emit_epilogue(
+        self, emitter: TileEmitter, results: Sequence[TritonValue], shape: tuple[int, ...]
+    ) -> None:
+        """Runs the nest's epilogue on its one result. With no epilogue, it stores the results."""
         if epilogue := epilogue_of(self.nest):
-            body.give(result_of(self.nest.stores[0]), *results)
-            body.store(
-                [body.write(s, body.value(s.value), s.guards) for s in epilogue.stores], shape
-            )
+            emitter.bind(result_of(self.nest.stores[0]), *results)
+            emitter.store(list(map(emitter.evaluate, epilogue.stores)), shape)
         else:
-            body.store(list(map(body.write, self.nest.stores, results)), shape)
+            emitter.store(list(map(emitter.pending, self.nest.stores, results)), shape)
 
 
-def tiled(nest: Nest) -> Tiled:
+def tiled(nest: Nest, costs: GpuCostModel) -> TiledNest:
     if nest.kind is Kind.REDUCE:
-        return _Reduction(nest)
+        return _TiledReduction(nest, costs)
     if nest.kind is Kind.SCAN:
-        return _Scan(nest)
-    return _Ordered(nest) if nest.kind is Kind.SCATTER and not is_atomic(nest) else _Map(nest)
+        return _TiledScan(nest, costs)
+    if nest.kind is Kind.SCATTER and not is_atomic(nest):
+        return _OrderedScatter(nest, costs)
+    return _TiledMap(nest, costs)
 
 
-def is_atomic(nest: Nest) -> bool:
-    """Whether the GPU has one instruction for what a scatter does with each entry."""
-    store = nest.stores[0]
-    dtype = store.buffer.dtype
-    exists = store.combine in _ATOMICS and (dtype.kind != "f" or store.combine == "add")
-    return exists and dtype.itemsize >= 4
+def is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
 
 
-def colliding_axes(nest: Nest) -> list[int]:
-    """The axes along which two points of a scatter may name the same element."""
-    distinct = {run[0] for at in nest.stores[0].index if (run := follows(at))}
-    return [axis for axis in range(len(nest.extents)) if axis not in distinct]
+def fitted_dim(axes: Sequence[Axis], widest: int, narrowest: int = 1) -> TileDim:
+    """The widest tile allowed that is not mostly empty. Triton's widths are powers of two."""
+    whole = TileDim(tuple(axes))
+    covering, allowed = 1 << (whole.points - 1).bit_length(), 1 << max(widest, 1).bit_length() - 1
+    return replace(whole, width=max(min(covering, allowed), narrowest))
 
 
-def side(axes: Sequence[Axis], widest: int, narrowest: int = 1) -> Side:
-    """The side with the widest tile allowed that is not mostly empty. Widths are powers of two."""
-    whole = Side(tuple(axes))
-    return replace(whole, width=max(min(1 << (whole.points - 1).bit_length(), widest), narrowest))
-
-
-def split(nest: Nest, along: Sequence[int]) -> tuple[list[Axis], list[Axis]]:
-    """The axes that are not in `along`, and those that are."""
-    return [a for a in nest.axes if a.position not in along], [nest.axes[k] for k in along]
+def partition_axes(nest: Nest, chosen: Sequence[int]) -> tuple[list[Axis], list[Axis]]:
+    """The axes that are not `chosen`, and those that are."""
+    return [a for a in nest.axes if a.position not in chosen], [nest.axes[k] for k in chosen]
 
 
 @contextmanager
-def each_tile(source: Source, along: Side) -> Iterator[str | None]:
-    """Loops over the tiles of a side, as far as its outermost axis reaches in this run."""
-    if along.tiles == 1:
+def each_tile(builder: KernelBuilder, dim: TileDim) -> Iterator[str | None]:
+    """Loops over the tiles of `dim`, as far as its outermost axis reaches in this run."""
+    if dim.tiles == 1:
         yield None
         return
-    reach = along.axes[0].extent * (along.points // along.lengths[0])
-    count = (reach + along.width - 1) // along.width
-    stop = (
-        count if isinstance(count, int) else Body(source, {}).indexing.size(count, is_wide(count))
-    )
-    tile = source.fresh()
-    with source.block(f"for {tile} in range({stop})"):
+    reach = dim.axes[0].extent * (dim.points // dim.lengths[0])
+    count = (reach + dim.width - 1) // dim.width
+    indexing = TileEmitter(builder, {}).indexing
+    stop = count if isinstance(count, int) else indexing.size(count, is_wide(count))
+    tile = builder.fresh()
+    with builder.block(f"for {tile} in range({stop})"):
         yield tile
 
 
-def _tile_points(nest: Nest) -> int:
-    """Light bodies get 16 bytes for each thread and access. Heavy ones need the registers."""
-    if len(nest.scalars) > _LIGHT_BODY:
-        return _THREADS * (1 if len(nest.scalars) > _HEAVY_BODY else 2)
+def _decided(nest: Nest, dims: Sequence[TileDim], costs: GpuCostModel) -> list[TileDim]:
+    """A tile's rows and columns, or its columns alone, with their overrides."""
+    if not dims:
+        return []
+    decision = costs.decide("tiling", summary([nest]))
+    knobs = ("rows", "columns")[-len(dims) :]
+    return [
+        replace(dim, width=decision.choose(knob, dim.width, is_power_of_two))
+        for knob, dim in zip(knobs, dims)
+    ]
+
+
+def _tile_points(nest: Nest, model: GpuCostModel) -> int:
+    """A light body gives each thread a vector of each access. A long one needs the registers."""
+    costs, length = model.tiling, len(nest.scalars)
+    if length > costs.max_light_scalars:
+        return costs.threads * (1 if length > costs.max_medium_scalars else costs.medium_points)
     smallest = min(access.buffer.dtype.itemsize for access in nest.accesses)
-    return _THREADS * min(16 // smallest, 8)
+    return costs.threads * min(model.gpu.vector_bytes // smallest, costs.max_light_points)
 
 
-def _early_loads(nest: Nest, points: int) -> list[Load]:
+def _early_loads(nest: Nest, points: int, costs: GpuTilingCosts) -> list[Load]:
     """The loads that a long body starts with, as many as the registers hold.
 
     Divisions and math functions branch, and the assembler moves no load across a branch. Left in
     their places, the loads would wait for memory one after another.
     """
-    if len(nest.scalars) <= _LIGHT_BODY:
+    if len(nest.scalars) <= costs.max_light_scalars:
         return []
     loads = [s for s in nest.scalars if isinstance(s, Load) and not s.operands]
-    totals = accumulate(points * max(load.dtype.itemsize, 4) for load in loads)
-    return [load for load, total in zip(loads, totals) if total <= _EARLY_BYTES]
+    totals = accumulate(points * max(load.dtype.itemsize, _REGISTER_BYTES) for load in loads)
+    budget = costs.threads * costs.early_load_registers * _REGISTER_BYTES
+    return [load for load, total in zip(loads, totals) if total <= budget]
 
 
-def _transposed_cut(nest: Nest) -> int | None:
-    """One past an outer axis along which a load runs, if that load jumps along the last axis."""
-    if len(nest.scalars) > _LIGHT_BODY or len(nest.extents) < 2:
+def _transposed_cut(nest: Nest, costs: GpuTilingCosts) -> int | None:
+    """How many axes a square tile's rows take, if an access is contiguous on the last of those."""
+    if len(nest.scalars) > costs.max_light_scalars or len(nest.extents) < 2:
         return None
     for access in nest.accesses:
         *outer, last = (stride(nest, access, axis) for axis in range(len(nest.extents)))
-        if 1 in outer and last >= _SQUARE // 2:
+        if 1 in outer:
             cut = outer.index(1) + 1
-            if (
-                min(Side(nest.axes[cut - 1 : cut]).points, Side(nest.axes[cut:]).points)
-                >= _SQUARE // 2
-            ):
+            contiguous, inner = TileDim(nest.axes[cut - 1 : cut]), TileDim(nest.axes[cut:])
+            if min(last, contiguous.points, inner.points) >= costs.min_transposed_side:
                 return cut
     return None
 
 
-class _Map(Tiled):
+class _TiledMap(TiledNest):
     """Independent points, or a scatter whose entries are combined atomically."""
 
-    def __init__(self, nest: Nest) -> None:
-        super().__init__(nest)
-        widest = _tile_points(nest)
-        if widest < nest.points < _BUSY_BLOCKS * _THREADS:
-            widest = _THREADS
-        self._sides = [side(nest.axes, widest)] if nest.axes else []
-        if nest.points > widest and (cut := _transposed_cut(nest)):
-            self._sides = [side(axes, _SQUARE) for axes in (nest.axes[:cut], nest.axes[cut:])]
-        self.blocks = math.prod(each.tiles for each in self._sides)
+    def __init__(self, nest: Nest, model: GpuCostModel) -> None:
+        self._costs = costs = model.tiling
+        super().__init__(nest, costs.warps)
+        widest = _tile_points(nest, model)
+        if widest < nest.points < costs.min_blocks * costs.threads:
+            widest = costs.threads
+        dims = [fitted_dim(nest.axes, widest)] if nest.axes else []
+        if nest.points > widest and (cut := _transposed_cut(nest, costs)):
+            halves = nest.axes[:cut], nest.axes[cut:]
+            dims = [fitted_dim(axes, costs.transposed_side) for axes in halves]
+        self._dims = _decided(nest, dims, model)
+        self.blocks = math.prod(dim.tiles for dim in self._dims)
 
-    def write(self, source: Source) -> None:
-        nest, block = self.nest, "tl.program_id(0)"
-        if len(self._sides) == 2:
-            rows, columns = self._sides
-            flats = {
-                rows: rows.lanes(source, source.let(f"{block} // {columns.tiles}"), "[:, None]"),
-                columns: columns.lanes(
-                    source, source.let(f"{block} % {columns.tiles}"), "[None, :]"
-                ),
-            }
-        else:
-            flats = {points: points.lanes(source, block) for points in self._sides}
-        body, shape = Body(source, flats), tuple(each.width for each in self._sides)
-        for early in _early_loads(nest, math.prod(shape)):
-            body.value(early)
-        writes = [body.write(s, body.value(s.value), s.guards) for s in nest.stores]
+    def emit(self, builder: KernelBuilder) -> None:
+        nest, shape = self.nest, tuple(dim.width for dim in self._dims)
+        emitter = TileEmitter(builder, self._positions(builder))
+        for early in _early_loads(nest, math.prod(shape), self._costs):
+            emitter.value(early)
+        stores = list(map(emitter.evaluate, nest.stores))
         if nest.kind is Kind.MAP:
-            body.store(writes, shape)
+            emitter.store(stores, shape, self._costs.max_joined_stores)
             return
-        for store, write in zip(nest.stores, writes):
+        for store, pending in zip(nest.stores, stores):
             assert store.combine
-            body.update_atomically(_ATOMICS[store.combine], write, shape)
+            emitter.update_atomically(ATOMICS[store.combine], pending, shape)
+
+    def _positions(self, builder: KernelBuilder) -> dict[TileDim, str]:
+        if len(self._dims) < 2:
+            return {dim: dim.lanes(builder, _BLOCK) for dim in self._dims}
+        rows, columns = self._dims
+        return {
+            rows: rows.lanes(builder, builder.let(f"{_BLOCK} // {columns.tiles}"), AS_COLUMN),
+            columns: columns.lanes(builder, builder.let(f"{_BLOCK} % {columns.tiles}"), AS_ROW),
+        }
 
 
-class _Ordered(Tiled):
+class _OrderedScatter(TiledNest):
     """A scatter that goes through its entries one by one, and each entry's elements at once."""
 
-    def __init__(self, nest: Nest) -> None:
-        super().__init__(nest)
-        across, along = split(nest, colliding_axes(nest))
-        self._across, self._along = side(across, _THREADS), side(along, 1)
-        self.blocks = self._across.tiles
+    def __init__(self, nest: Nest, model: GpuCostModel) -> None:
+        self._costs = costs = model.tiling
+        super().__init__(nest, costs.warps)
+        elements, entries = partition_axes(nest, colliding_axes(nest))
+        (self._elements,) = _decided(nest, [fitted_dim(elements, costs.threads)], model)
+        self._entries, self.blocks = TileDim(tuple(entries)), self._elements.tiles
 
-    def write(self, source: Source) -> None:
-        across, along = self._across, self._along
-        columns = across.lanes(source, "tl.program_id(0)")
-        with each_tile(source, along) as entry:
-            body = Body(source, {across: columns, along: along.lanes(source, entry)})
-            writes = [body.write(s, body.value(s.value), s.guards) for s in self.nest.stores]
-            body.store(writes, (across.width,))
-            source.barrier()
+    def emit(self, builder: KernelBuilder) -> None:
+        elements, entries = self._elements, self._entries
+        own = elements.lanes(builder, _BLOCK)
+        with each_tile(builder, entries) as entry:
+            emitter = TileEmitter(builder, {elements: own, entries: entries.lanes(builder, entry)})
+            stores = list(map(emitter.evaluate, self.nest.stores))
+            emitter.store(stores, (elements.width,), self._costs.max_joined_stores)
+            builder.barrier()
 
 
-class _Combining(Tiled):
-    """Tiles have a row for each result, and run along the axes that are combined."""
+class _TiledRows(TiledNest):
+    """A tile has a row for each result, and its block steps along the axes that are combined."""
 
-    def __init__(self, nest: Nest, kept: Side, along: Side) -> None:
-        super().__init__(nest)
-        self._kept, self._along = kept, along
-        self._shape, self.blocks = (kept.width, along.width), kept.tiles
+    def __init__(self, nest: Nest, kept: TileDim, along: TileDim, costs: GpuCostModel) -> None:
+        super().__init__(nest, costs.tiling.warps)
+        self._kept, self._along = _decided(nest, [kept, along], costs)
+        self._shape, self.blocks = (self._kept.width, self._along.width), self._kept.tiles
 
-    def _rows(self, source: Source) -> str:
-        return self._kept.lanes(source, "tl.program_id(0)", "[:, None]")
+    def _rows(self, builder: KernelBuilder) -> str:
+        return self._kept.lanes(builder, _BLOCK, AS_COLUMN)
 
-    def _body(self, source: Source, rows: str, tile: str | None) -> Body:
-        columns = self._along.lanes(source, tile, "[None, :]")
-        return Body(source, {self._kept: rows, self._along: columns})
+    def _emitter(self, builder: KernelBuilder, rows: str, tile: str | None) -> TileEmitter:
+        columns = self._along.lanes(builder, tile, AS_ROW)
+        return TileEmitter(builder, {self._kept: rows, self._along: columns})
 
-    def _terms(self, body: Body, store: Store) -> Tile:
+    def _terms(self, emitter: TileEmitter, store: Store) -> TritonValue:
         """The store's values, with the identity at the points that do not count."""
-        terms = cast(body.value(store.value), _total_dtype(store))
-        if counts := body.counts(store.guards, [self._along]):
-            terms = terms.new(counts, BOOL).select(terms, _identity(body.source, store))
-        return terms.new(body.spread(terms.name, self._shape))
+        terms = cast(emitter.value(store.value), _total_dtype(store))
+        if mask := emitter.mask(store.guards, [self._along]):
+            terms = terms.new(mask, BOOL).select(terms, _identity(emitter.builder, store))
+        return terms.new(emitter.broadcast(terms.name, self._shape))
 
 
-def _sides(nest: Nest, along_is_contiguous: bool) -> tuple[Side, Side]:
-    """The kept side and the combined one. The contiguous one gets its width first."""
-    (kept, along), points = split(nest, nest.along), 2 * _tile_points(nest)
-    width = side(along, points).width
-    rows = side(kept, points // width if along_is_contiguous else max(points // width, 32))
-    return rows, side(along, points // rows.width)
+def _row_dims(
+    nest: Nest, along_is_contiguous: bool, model: GpuCostModel
+) -> tuple[TileDim, TileDim]:
+    """The kept dimension and the combined one. The contiguous one gets its width first."""
+    kept, along = partition_axes(nest, nest.along)
+    points = model.tiling.reduction_factor * _tile_points(nest, model)
+    most_rows = points // fitted_dim(along, points).width
+    if not along_is_contiguous:
+        most_rows = max(most_rows, model.tiling.min_contiguous_rows)
+    rows = fitted_dim(kept, most_rows)
+    return rows, fitted_dim(along, points // rows.width)
 
 
-class _Reduction(_Combining):
-    def __init__(self, nest: Nest) -> None:
+class _TiledReduction(_TiledRows):
+    """Each lane keeps a partial result, and a row's lanes are combined at the end."""
+
+    def __init__(self, nest: Nest, costs: GpuCostModel) -> None:
         own = without_epilogue(nest)
-        super().__init__(nest, *_sides(own, reduces_rows(own)))
+        super().__init__(nest, *_row_dims(own, reduces_rows(own), costs), costs)
 
-    def write(self, source: Source) -> None:
-        stores, rows = own_stores(self.nest), self._rows(source)
-        totals = [_accumulator(_identity(source, s, exact=False), self._shape) for s in stores]
-        with each_tile(source, self._along) as tile:
-            body = self._body(source, rows, tile)
+    def emit(self, builder: KernelBuilder) -> None:
+        stores, rows = own_stores(self.nest), self._rows(builder)
+        totals = [_accumulator(_identity(builder, s, exact=False), self._shape) for s in stores]
+        with each_tile(builder, self._along) as tile:
+            emitter = self._emitter(builder, rows, tile)
             for store, total in zip(stores, totals):
                 assert store.combine
-                source.line(f"{total} = {apply(store.combine, total, self._terms(body, store))}")
-        body = Body(source, {self._kept: rows})
+                combined = apply(store.combine, total, self._terms(emitter, store))
+                builder.line(f"{total} = {combined}")
+        emitter = TileEmitter(builder, {self._kept: rows})
         results = [cast(_row_totals(t, s), s.buffer.dtype) for s, t in zip(stores, totals)]
-        self.finish(body, results, (self._kept.width, 1))
+        self.emit_epilogue(emitter, results, (self._kept.width, 1))
 
 
-class _Scan(_Combining):
-    def __init__(self, nest: Nest) -> None:
+class _TiledScan(_TiledRows):
+    """Each tile is scanned alone, and then combined with a carry from those before it."""
+
+    def __init__(self, nest: Nest, costs: GpuCostModel) -> None:
         best = min(range(len(nest.extents)), key=lambda axis: (stride_cost(nest, axis), -axis))
-        kept, along = _sides(nest, best in nest.along)
+        kept, along = _row_dims(nest, best in nest.along, costs)
+        has_many_rows = best not in nest.along and kept.points >= costs.scans.min_serial_rows
         # Where it costs little, a thread goes through a row in order, and so rounds as NumPy does.
-        if along.points <= _SHORT_SCAN or (best not in nest.along and kept.points >= _MANY_ROWS):
-            kept, along = side(kept.axes, _THREADS), side(along.axes, 1)
-        super().__init__(nest, kept, along)
+        if along.points <= costs.scans.max_serial_length or has_many_rows:
+            kept, along = fitted_dim(kept.axes, costs.tiling.threads), TileDim(along.axes)
+        super().__init__(nest, kept, along, costs)
 
-    def write(self, source: Source) -> None:
-        (store,), rows, width = self.nest.stores, self._rows(source), self._along.width
+    def emit(self, builder: KernelBuilder) -> None:
+        (store,), rows, width = self.nest.stores, self._rows(builder), self._along.width
         assert store.combine
-        carry = _accumulator(_identity(source, store), (self._kept.width, 1))
-        with each_tile(source, self._along) as tile:
-            body = self._body(source, rows, tile)
-            running = self._terms(body, store)
+        carry = _accumulator(_identity(builder, store), (self._kept.width, 1))
+        with each_tile(builder, self._along) as tile:
+            emitter = self._emitter(builder, rows, tile)
+            running = self._terms(emitter, store)
             if width > 1:
-                running = running.new(
-                    f"associative_scan({running}, 1, {combiner(running, store.combine)})"
-                )
+                function = combiner(running, store.combine)
+                running = running.new(f"associative_scan({running}, 1, {function})")
             last = running = apply(store.combine, carry, running)
             if width > 1:
-                is_last = running.new(f"tl.arange(0, {width})[None, :] == {width - 1}", BOOL)
-                last = _row_totals(is_last.select(running, _identity(source, store)), store)
-            source.line(f"{carry} = {last}")
-            write = body.write(store, cast(running, store.buffer.dtype), store.guards)
-            body.store([write], self._shape)
+                is_last = running.new(f"tl.arange(0, {width}){AS_ROW} == {width - 1}", BOOL)
+                last = _row_totals(is_last.select(running, _identity(builder, store)), store)
+            builder.line(f"{carry} = {last}")
+            pending = emitter.pending(store, cast(running, store.buffer.dtype), store.guards)
+            emitter.store([pending], self._shape)
 
 
 def _total_dtype(store: Store) -> DType:
     return _INT32 if store.buffer.dtype == BOOL else store.buffer.dtype
 
 
-def _identity(source: Source, store: Store, exact: bool = True) -> Tile:
-    """Only -0.0 leaves every float as it is, but a sum of nothing is 0.0."""
+def _identity(builder: KernelBuilder, store: Store, exact: bool = True) -> TritonValue:
+    """For a sum of floats, an `exact` identity is -0.0, but a sum of nothing is 0.0."""
     assert store.combine
     dtype = _total_dtype(store)
     is_sum = store.combine == "add" and dtype.kind == "f"
     value = -0.0 if is_sum and exact else identity(store.combine, dtype)
-    return Tile(source, source.literal(value, dtype), dtype)
+    return TritonValue(builder, builder.literal(value, dtype), dtype)
 
 
-def _accumulator(start: Tile, shape: tuple[int, int]) -> Tile:
-    return replace(start, name=start.source.variable(f"tl.broadcast_to({start}, {shape})"))
+def _accumulator(start: TritonValue, shape: tuple[int, int]) -> TritonValue:
+    return replace(start, name=start.builder.variable(f"tl.broadcast_to({start}, {shape})"))
 
 
-def _row_totals(terms: Tile, store: Store) -> Tile:
+def _row_totals(terms: TritonValue, store: Store) -> TritonValue:
     assert store.combine
-    return terms.new(f"reduce({terms}, 1, {combiner(terms, store.combine)})[:, None]")
+    return terms.new(f"reduce({terms}, 1, {combiner(terms, store.combine)}){AS_COLUMN}")
 
 
-def combiner(terms: Tile, combine: str) -> str:
+def combiner(terms: TritonValue, combine: str) -> str:
     """The name of a function of two values, which is added to the kernel's module."""
-    name, helper = f"{combine}_{terms.dtype}", Source(terms.source.control, {})
-    a, b = (Tile(helper, operand, terms.dtype) for operand in "ab")
+    name, helper = f"{combine}_{terms.dtype}", KernelBuilder(terms.builder.control, {})
+    a, b = (TritonValue(helper, operand, terms.dtype) for operand in "ab")
     helper.line(f"return {apply(combine, a, b)}")
-    terms.source.helpers[name] = helper.text(name, "a, b")
+    terms.builder.helpers[name] = helper.text(name, "a, b")
     return name

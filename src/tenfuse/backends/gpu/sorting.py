@@ -15,20 +15,21 @@ from tenfuse.schedule.lower.sorting import comes_before
 
 
 def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
-    """Steps that put in `result` the stable order of the elements `key` along the last axis."""
+    """Puts in `result` the stable order of the elements `key` along the last axis."""
     ((dtype, shape),) = (value.type for value in node.inputs)
     *row, at = index = index_of(shape)
     passes = (upper_bound(shape[-1]) - 1).bit_length()
     level = Symbol(f"sort{id(node)}_level", 0, passes - 1)
     # Each pass reads one half of these and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, *shape))) for each in (dtype, INT64))
-    side = level.expr % 2
-    place = _merged_place(lambda k: load(keys, (side, *row, k)), at, shape[-1], level.expr, passes)
+    half = level.expr % 2
+    place = _merged_place(lambda k: load(keys, (half, *row, k)), at, shape[-1], level.expr, passes)
     first = Store(keys, (0, *index), key(index)), Store(order, (0, *index), position(at))
-    moves = tuple(Store(b, (1 - side, *row, place), load(b, (side, *index))) for b in (keys, order))
+    moves = tuple(Store(b, (1 - half, *row, place), load(b, (half, *index))) for b in (keys, order))
     last = (Store(result, index, load(order, (passes % 2, *index))),)
     merging = For(level, 0, passes, [Nest(shape, moves, nodes=frozenset([node]))])
-    return [Nest(shape, first), *[merging] * bool(passes), Nest(shape, last)]
+    merges = [merging] if passes else []
+    return [Nest(shape, first), *merges, Nest(shape, last)]
 
 
 def _merged_place(
@@ -47,9 +48,9 @@ def _merged_place(
     for bit in reversed(range(passes)):
         further = apply("add", end, position(1 << bit))
         other = key(as_size(apply("minimum", further, limit)) - 1)
-        earlier = apply(
-            "where", is_second, apply("invert", comes_before(own, other)), comes_before(other, own)
-        )
+        # Of equal keys, that of the first run comes first, which keeps the sort stable.
+        is_not_later = apply("invert", comes_before(own, other))
+        earlier = apply("where", is_second, is_not_later, comes_before(other, own))
         earlier = apply("bitwise_and", earlier, apply("less_equal", further, limit))
         end = apply("where", earlier, further, end)
     return at + as_size(apply("subtract", end, apply("maximum", own_start, other_start)))

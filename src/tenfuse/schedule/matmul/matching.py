@@ -20,6 +20,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
+from tenfuse.cost_model.fixed import (
+    MAX_PANEL_BYTES,
+    MAX_SLAB_DEPTH,
+    MIN_MATMUL_MULTIPLICATIONS,
+    TYPICAL_LANES,
+)
 from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, packed_strides, unravel
 from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
@@ -29,11 +35,6 @@ from tenfuse.schedule.matmul.factors import factorings
 from tenfuse.schedule.nests import in_memory_order
 
 ROW, COLUMN, DEPTH = 1, 2, 3
-
-_SMALLEST_PRODUCT = 128  # Multiplications in one matrix, below which plain loops are as fast.
-_LARGEST_SLAB = 512  # Steps in depth.
-_WIDEST_PANEL = 384  # Bytes.
-_SHORTEST_COLUMNS = 8  # A shorter axis is joined to others even if that scatters the accesses.
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class MatMulNest:
         if not (isinstance(y, Load) and y.buffer.space is Space.CONSTANT and not y.operands):
             return None
         width = y.buffer.shape[-1]
-        if width * y.dtype.itemsize > _WIDEST_PANEL or not isinstance(depth, int):
+        if width * y.dtype.itemsize > MAX_PANEL_BYTES or not isinstance(depth, int):
             return None
         panels = math.ceil(upper_bound(columns) / width)
         matrix, panel, k, within = index_of((batch, panels, depth, width))
@@ -118,7 +119,7 @@ def is_matmul(nest: Nest) -> bool:
         return False
     sides = (*(way.columns for way in ways), nest.along)
     lengths = [math.prod(upper_bound(nest.extents[axis]) for axis in side) for side in sides]
-    return min(lengths) > 1 and math.prod(lengths) >= _SMALLEST_PRODUCT
+    return min(lengths) > 1 and math.prod(lengths) >= MIN_MATMUL_MULTIPLICATIONS
 
 
 def orientations(nest: Nest, epilogue: Nest) -> Iterator[MatMulNest]:
@@ -149,23 +150,24 @@ def _slab(nest: Nest) -> tuple[int, ...]:
     slab: tuple[int, ...] = ()
     for axis in reversed(nest.along[1:]):
         length = nest.extents[axis]
-        if not isinstance(length, int) or not 0 < length * math.prod(slab) <= _LARGEST_SLAB:
+        if not isinstance(length, int) or not 0 < length * math.prod(slab) <= MAX_SLAB_DEPTH:
             break
         slab = (length, *slab)
     return slab
 
 
 def _joinable(nest: Nest, epilogue: Nest, axes: list[int]) -> list[int]:
-    """The last of `axes`, with as many before it as are contiguous with it in every access."""
+    """The last of `axes`, with as many before it as are contiguous with it in every access.
+
+    An axis too short to fill a vector is joined to others even if that scatters the accesses.
+    """
     addresses = [buffer.address(index) for buffer, index, _ in nest.accesses + epilogue.accesses]
     joined = axes[-1:]
     for outer in reversed(axes[:-1]):
         inner, length = nest.axes[joined[-1]], product(nest.extents[axis] for axis in joined)
         steps = ((slope(each, nest.axes[outer]), slope(each, inner)) for each in addresses)
-        is_adjacent = all(
-            across is not None and down == across * length for down, across in steps
-        )
-        if not is_adjacent and upper_bound(length) >= _SHORTEST_COLUMNS:
+        is_adjacent = all(across is not None and down == across * length for down, across in steps)
+        if not is_adjacent and upper_bound(length) >= TYPICAL_LANES:
             break
         joined.insert(0, outer)
     return joined

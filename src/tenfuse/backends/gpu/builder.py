@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tenfuse.ir.dtypes import BFLOAT16, BOOL, DType, kind
+from tenfuse.ir.dtypes import BFLOAT16, BOOL, HALVES, DType, kind
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
 
@@ -21,7 +21,7 @@ def type_name(dtype: DType) -> str:
 
 
 def pointer_type(dtype: DType) -> str:
-    """As a kernel's signature spells it."""
+    """The type of a pointer to `dtype`, in a kernel's signature."""
     dtype = {BOOL: np.dtype(np.int8), BFLOAT16: UINT16}.get(dtype, dtype)
     return f"*{dtype.kind.replace('f', 'fp')}{8 * dtype.itemsize}"
 
@@ -30,8 +30,8 @@ def unsigned(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-class Source:
-    """Statements in single assignment. An expression that is still in scope is not repeated.
+class KernelBuilder:
+    """Adds lines in single assignment. An expression that is still in scope is not repeated.
 
     The symbols in `words` have their values in those words of the buffer `control`. Any other is
     the counter of a loop: in this kernel if it is in `counters`, or else on the host.
@@ -66,6 +66,7 @@ class Source:
         return name
 
     def let(self, expression: str) -> str:
+        """A name for the value of `expression`, which is never assigned again."""
         if expression.isidentifier():
             return expression
         if expression not in self._known:
@@ -75,13 +76,13 @@ class Source:
     def literal(self, value: ArrayLike, dtype: DType) -> str:
         number = np.asarray(value, dtype)
         # Triton loses the sign of a zero, and Python has no literal for an infinity or a NaN.
-        if kind(dtype) == "f" and not (dtype.itemsize > 2 and np.isfinite(number) and number):
+        if kind(dtype) == "f" and (dtype in HALVES or not np.isfinite(number) or number == 0):
             bits = self.literal(number.view(unsigned(dtype)), unsigned(dtype))
             return self.let(f"{bits}.to({type_name(dtype)}, bitcast=True)")
         return self.let(f"tl.full((), {number.item()!r}, {type_name(dtype)})")
 
     def all_of(self, *conditions: str | None) -> str | None:
-        """None stands for a condition that always holds."""
+        """The conjunction of masks, among which None stands for one that always holds."""
         result = None
         for condition in dict.fromkeys(filter(None, conditions)):
             result = self.let(f"{result} & {condition}") if result else condition

@@ -1,4 +1,16 @@
-"""Rewrites the nests whose points depend on each other as nests that many blocks can share."""
+"""Rewrites long scans and colliding scatters as nests whose points many blocks can share.
+
+It runs once memory is planned, and adds its temporaries to the end of the arena. A long scan
+becomes the totals of its chunks, their scan, and each chunk's scan from there. A scatter in which
+the last entry wins first finds each element's last entry, with an atomic maximum:
+
+                                    map i < n:      last[at[i]] = 0
+    scatter i < n:          =>      scatter i < n:  last[at[i]] maximum= i
+      a[at[i]] = x[i]               map i < n:      a[at[i]] = x[i] if i - last[at[i]] >= 0
+
+Extremes of floats are taken atomically on integers. A scatter with no collisions becomes a map, and
+one that no atomic instruction serves keeps its order. Only a scan of floats rounds differently.
+"""
 
 from __future__ import annotations
 
@@ -6,32 +18,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from tenfuse.backends.gpu.nests import colliding_axes, is_atomic
+from tenfuse.backends.gpu.atomics import colliding_axes, is_atomic
+from tenfuse.backends.gpu.attention import AttentionNest
+from tenfuse.cost_model.gpu import ScanCosts
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, dot
 from tenfuse.loopir.buffers import Buffer, packed, upper_bound
+from tenfuse.loopir.dependence import rewrite_runs
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, holds, literal, load, position
-from tenfuse.loopir.statements import Kind, Nest, Store
+from tenfuse.loopir.statements import Kind, LoopProgram, Nest, Store
 
-_SCAN_CHUNK = 4096
-_MANY_SCANS = 256  # So many side by side keep the GPU busy as they are.
 _ALIGNMENT = 64
 _EXTREMES = ("maximum", "minimum")
 
 
-class Splitter:
+def split_nests(program: LoopProgram, costs: ScanCosts) -> None:
+    splitter = _Splitter(program.shared_bytes, costs)
+    rewrite_runs(program.body, lambda run: [part for nest in run for part in splitter.split(nest)])
+    program.shared_bytes = splitter.end
+
+
+class _Splitter:
     """Its temporaries lie in the arena from `start` to `end`, and outlive no original nest."""
 
-    def __init__(self, start: int) -> None:
+    def __init__(self, start: int, costs: ScanCosts) -> None:
         self._start = self._next = self.end = start + -start % _ALIGNMENT
+        self._costs = costs
 
     def split(self, nest: Nest) -> list[Nest]:
         self._next = self._start
         if nest.kind is Kind.SCAN:
             return self._scan(nest)
-        if nest.kind is Kind.SCATTER:
+        if nest.kind is Kind.SCATTER and not isinstance(nest, AttentionNest):
             return self._scatter(nest)
         return [nest]
 
@@ -43,19 +63,17 @@ class Splitter:
         return buffer
 
     def _scan(self, nest: Nest) -> list[Nest]:
-        """A long scan as the totals of its chunks, their scan, and each chunk's scan from there."""
-        (axis,), (store,) = nest.along, nest.stores
-        length = nest.extents[axis]
-        if upper_bound(length) <= 4 * _SCAN_CHUNK or nest.points >= _MANY_SCANS * upper_bound(
-            length
-        ):
+        (axis,), (store,), costs = nest.along, nest.stores, self._costs
+        length, chunk_length = nest.extents[axis], costs.chunk
+        is_short = upper_bound(length) <= costs.max_unsplit_chunks * chunk_length
+        if is_short or nest.points >= costs.min_unsplit_rows * upper_bound(length):
             return [nest]
         assert store.combine
         others = nest.extents[:axis] + nest.extents[axis + 1 :]
-        outer = (*others, (length + _SCAN_CHUNK - 1) // _SCAN_CHUNK)
-        extents = (*outer, _SCAN_CHUNK)
+        outer = (*others, (length + chunk_length - 1) // chunk_length)
+        extents = (*outer, chunk_length)
         *at, chunk, within = index_of(extents)
-        along = chunk * _SCAN_CHUNK + within
+        along = chunk * chunk_length + within
         index = (*at[:axis], along, *at[axis:])
         chunks = nest.over(extents, index, [length - 1 - along], along=(len(outer),))
         (part,) = chunks.stores
@@ -63,9 +81,8 @@ class Splitter:
         total = part._replace(buffer=totals, index=(*at, chunk))
         sums = Store(running, index_of(outer), load(totals, index_of(outer)), (), store.combine)
         joined = apply(store.combine, load(running, (*at, chunk - 1)), part.value)
-        continued = part._replace(
-            value=apply("where", holds(-within, chunk - 1), joined, part.value)
-        )
+        starts_later_chunk = holds(-within, chunk - 1)
+        continued = part._replace(value=apply("where", starts_later_chunk, joined, part.value))
         return [
             replace(chunks, kind=Kind.REDUCE, stores=(total,)),
             *self._scan(Nest(outer, (sums,), Kind.SCAN, (len(others),), nest.nodes)),
@@ -85,7 +102,7 @@ class Splitter:
         return [replace(nest, stores=stores, kind=Kind.SCATTER if collides else Kind.MAP)]
 
     def _extremes(self, nest: Nest) -> list[Nest]:
-        """Floats compete as integers that are ordered alike, for which the GPU has atomics."""
+        """The GPU has atomic extremes of integers only, so floats become integers in like order."""
         (store,) = nest.stores
         dtype = store.buffer.dtype
         ranks = self._temporary(np.dtype(f"i{dtype.itemsize}"), store.buffer.shape)
@@ -93,6 +110,7 @@ class Splitter:
         winning = literal(limits.max if store.combine == "maximum" else limits.min, ranks.dtype)
 
         def rank(x: Scalar) -> Scalar:
+            """A NaN beats every number."""
             ordered = _mirrored_below_zero(cast(x, ranks.dtype, "bitcast"))
             return apply("where", apply("equal", x, x), ordered, winning)
 
@@ -105,18 +123,18 @@ class Splitter:
         ]
 
     def _last_wins(self, nest: Nest) -> list[Nest]:
-        """Each point bids its number for its element, and only the highest bidder stores."""
+        """Each element keeps the number of the last point that names it, which alone stores."""
         first = nest.stores[0]
         dtype = np.dtype(np.int32) if nest.points < 2**31 else INT64
-        bids = self._temporary(dtype, first.buffer.shape)
+        last = self._temporary(dtype, first.buffer.shape)
         number = dot(index_of(nest.extents), packed(tuple(map(upper_bound, nest.extents))))
-        clear = Store(bids, first.index, literal(0, dtype), first.guards)
-        bid = clear._replace(value=cast(position(number), dtype), combine="maximum")
-        wins = number - as_size(cast(load(bids, first.index), INT64))
+        clear = Store(last, first.index, literal(0, dtype), first.guards)
+        claim = clear._replace(value=cast(position(number), dtype), combine="maximum")
+        wins = number - as_size(cast(load(last, first.index), INT64))
         stores = tuple(store._replace(guards=(*store.guards, wins)) for store in nest.stores)
         return [
             replace(nest, kind=Kind.MAP, stores=(clear,)),
-            replace(nest, stores=(bid,)),
+            replace(nest, stores=(claim,)),
             replace(nest, kind=Kind.MAP, stores=stores),
         ]
 

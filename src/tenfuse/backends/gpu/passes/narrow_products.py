@@ -1,6 +1,9 @@
 """Rounds the operands of float32 products and attention to halves, for the tensor cores.
 
-Sums are still made in float32, and so are norms, softmax and all other arithmetic.
+Sums are still made in float32, and so are norms, softmax and all other arithmetic. This pass works
+on the graph:
+
+    y = matmul(x, w)    =>    y = float32(matmul(float16(x), float16(w)))
 """
 
 from collections.abc import Sequence
@@ -32,7 +35,7 @@ class _Narrower(Simplifier):
         return [self.emit(Cast(FLOAT32), self.emit(op, *map(self._narrowed, inputs)))]
 
     def _narrowed(self, value: Value) -> Value:
-        """Padding goes on afterwards, where it is only a mask on the load."""
+        """`value` as halves. Zero padding stays outside the cast, to become a mask on a load."""
         if node := value.node:
             padded = node.inputs[0] if isinstance(node.op, View) else value
             if padded.node and is_zero_padding(padded.node):

@@ -1,0 +1,1 @@
+"""The passes that only a GPU runs. `driver/pipeline.py` puts them in order."""
