@@ -6,12 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import partial
-from types import (
-    FunctionType,
-    MethodDescriptorType,
-    MethodType,
-    WrapperDescriptorType,
-)
+from types import FunctionType, MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,11 +20,7 @@ from tenfuse.frontends.numpy.interpret.numpy_calls import METHODS, call_numpy
 from tenfuse.frontends.numpy.syntax.rewrite import HOOKS, rewritten
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
-from tenfuse.frontends.numpy.values.proxies import (
-    ObjectProxy,
-    OpaqueObject,
-    type_of,
-)
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, OpaqueObject, type_of
 from tenfuse.tracing import dispatch
 
 if TYPE_CHECKING:

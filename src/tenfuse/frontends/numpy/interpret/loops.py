@@ -22,9 +22,7 @@ from tenfuse.frontends.numpy.interpret.staging import (
     StagedLoop,
 )
 from tenfuse.frontends.numpy.values.guards import MISSING
-from tenfuse.frontends.numpy.values.phi import (
-    MergeConflict,
-)
+from tenfuse.frontends.numpy.values.phi import MergeConflict
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.ir.sizes import provably_le
 

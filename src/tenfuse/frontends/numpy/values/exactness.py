@@ -7,13 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tenfuse.decompositions.basics import (
-    as_array,
-    cast,
-    check,
-    is_inexact,
-    python_type,
-)
+from tenfuse.decompositions.basics import as_array, cast, check, is_inexact, python_type
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import LimitError
 from tenfuse.ir.dtypes import DType

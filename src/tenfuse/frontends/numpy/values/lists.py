@@ -12,13 +12,7 @@ from tenfuse.decompositions.extents import any_size, is_integer
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.list_phi import StackedListPhi, columns_of
-from tenfuse.frontends.numpy.values.phi import (
-    ArrayPhi,
-    ContainerPhi,
-    MergedObjects,
-    Phi,
-    ScalarPhi,
-)
+from tenfuse.frontends.numpy.values.phi import ArrayPhi, ContainerPhi, MergedObjects, Phi, ScalarPhi
 from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, length_of
 from tenfuse.frontends.numpy.values.unions import converted_back
 from tenfuse.ir.dtypes import FLOAT64

@@ -14,13 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tenfuse.decompositions.basics import (
-    as_array,
-    cast,
-    full,
-    memory_order,
-    python_type,
-)
+from tenfuse.decompositions.basics import as_array, cast, full, memory_order, python_type
 from tenfuse.decompositions.contiguity import see_strides
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.errors import UnsupportedError
