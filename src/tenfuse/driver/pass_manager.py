@@ -65,16 +65,16 @@ def run_pass(
         report(f"{name} took {milliseconds:.1f} ms")
     if not wanted.isdisjoint(["dump", f"dump={name}"]):
         report(f"after {name}\n{after if isinstance(after, Graph) else format_program(after)}")
-    verify_on_request(after, f"after {name}")
+    verify_on_request(after, f"after {name}", ir if isinstance(ir, Graph) else None)
     return result
 
 
-def verify_on_request(ir: Graph | LoopProgram, when: str) -> None:
+def verify_on_request(ir: Graph | LoopProgram, when: str, before: Graph | None = None) -> None:
     if "verify" not in requests():
         return
     try:
         if isinstance(ir, Graph):
-            verify_graph(ir)
+            verify_graph(ir, before)
     except Exception as error:
         error.add_note(f"The verifier found this {when}.")
         raise

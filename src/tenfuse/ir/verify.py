@@ -5,10 +5,20 @@ from tenfuse.ir.graph import Graph, GraphError, Node, Value, require
 from tenfuse.ir.sizes import Symbol, symbols_in
 
 
-def verify(graph: Graph) -> None:
-    """Raises `GraphError`, naming the node and its source line, unless `graph` is well formed."""
+def verify(graph: Graph, before: Graph | None = None) -> None:
+    """Raises `GraphError`, naming the node and its source line, unless `graph` is well formed.
+
+    If a pass made `graph` from a region, it may use what that region `before` took from outside.
+    """
     sizes = symbols_in(*(extent for value in graph.parameters for extent in value.shape))
-    _verify_region(graph, set(sizes))
+    _verify_region(graph, {*sizes, *(_free_names(before) if before else ())})
+
+
+def _free_names(region: Graph) -> set[Value | Symbol]:
+    values, nodes = region.captures(), list(region.walk())
+    sizes = symbols_in(*(extent for value in values for extent in value.shape))
+    symbols = sizes.union(*(node.symbols for node in nodes)) - {node.op.defines for node in nodes}
+    return {*values, *symbols}
 
 
 def _verify_region(graph: Graph, outer: set[Value | Symbol]) -> None:
