@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import pickle
 import shutil
@@ -13,6 +14,7 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 from support.engines import X, assert_agrees, rewritten, small_engine
 
 import tenfuse
@@ -194,3 +196,13 @@ def test_an_engine_that_calls_the_users_python_says_why_it_cannot_be_saved(path)
     with pytest.raises(tenfuse.UnsupportedError, match=r"test_file.py:\d+: .* calls print"):
         tenfuse.jit(noisy).engine(X).save(path)
     assert_agrees(tenfuse.load(path))
+
+
+def test_the_manifest_stores_bounds_under_the_key_that_files_already_use(path):
+    x = np.sin(np.arange(40.0))
+    tenfuse.build(lambda x: scipy.signal.find_peaks(x)[0], x).save(path)
+    with zipfile.ZipFile(path) as archive:
+        manifest = json.loads(archive.read("tenfuse.json"))
+    (output,), (call,) = manifest["outputs"], manifest["host_calls"]
+    assert output["capacity"] == [call["contract"]["capacity"]]
+    assert np.array_equal(tenfuse.load(path)(x * x), scipy.signal.find_peaks(x * x)[0])

@@ -143,10 +143,10 @@ class Pool:
         self.axes = tuple(range(-2 * len(kernel), -len(kernel)))  # The axes within a window.
         self._overhang: list[tuple[Size, Size]] = []
         for n, (before, after), k, step, gap in zip(space, margins, kernel, stride, dilation):
-            room = n + before + after - (k - 1) * gap - 1
-            last_start = minimum(room + -room % step, (n + before - 1) // step * step)
-            hangs = ceil_mode and not provably_le(last_start, room)
-            self._overhang.append((0, maximum(last_start - room, 0) if hangs else 0))
+            last_fit = n + before + after - (k - 1) * gap - 1
+            last_start = minimum(last_fit + -last_fit % step, (n + before - 1) // step * step)
+            hangs = ceil_mode and not provably_le(last_start, last_fit)
+            self._overhang.append((0, maximum(last_start - last_fit, 0) if hangs else 0))
 
     def windows(self, x: Array, margin: Any, overhang: Any) -> Array:
         """`(..., *kernel, *positions)`, given what lies in the margins and past them."""
