@@ -34,6 +34,14 @@ def thinned(cases, step):
     return list(cases)[:: 1 if IS_THOROUGH else step]
 
 
+_rng = np.random.default_rng(0)
+
+
+def whole_numbers(shape, dtype=float):
+    """Their sums are exact in any order."""
+    return _rng.integers(-9, 10, shape).astype(dtype)
+
+
 def strides_of(arrays):
     return [tuple(step // array.itemsize for step in array.strides) for array in arrays]
 
@@ -48,9 +56,9 @@ def engine_for(function, *arguments, target=None):
     return compile_graph(graph, strides, device="cuda", target=target)
 
 
-def steps_of(engine, kind):
-    steps = walk(LaunchPlan.from_json(engine.program.support).steps)
-    return [step for step in steps if isinstance(step, kind)]
+def commands_of(engine, kind):
+    commands = walk(LaunchPlan.from_json(engine.program.support).steps)
+    return [command for command in commands if isinstance(command, kind)]
 
 
 def assert_like_numpy(function, *arguments, tolerance=0):

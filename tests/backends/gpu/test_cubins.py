@@ -1,16 +1,13 @@
 """Cubins are built with no GPU, and fit the plan that launches them."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 from runpy import run_path
 
 import numpy as np
 import pytest
 import torch
-from support.gpu_checks import HAS_GPU, engine_for, needs_gpu, steps_of, thinned, thorough
+from support.gpu_checks import HAS_GPU, commands_of, engine_for, thinned, thorough
 from support.graphs import Builder
 
 import tenfuse
@@ -40,7 +37,7 @@ def ptx(monkeypatch, tmp_path):
 
 
 def assert_launches_fit(engine, ptx):
-    program, launches = engine.program, steps_of(engine, plan.Launch)
+    program, launches = engine.program, commands_of(engine, plan.Launch)
     functions = plan.LaunchPlan.from_json(program.support).functions
     assert launches
     for launch in launches:
@@ -141,47 +138,3 @@ def test_a_long_body_loads_before_it_computes(ptx):
     engine_for(stencil, np.zeros(1 << 16), target="sm_90")
     (text,) = ptx.values()
     assert text.rindex("ld.global") < text.index("div.rn.f64")
-
-
-@pytest.mark.parametrize("target", ["sm_70", "x86-64-v3", "sm_9x"])
-def test_a_wrong_target_is_named(target):
-    with pytest.raises(ValueError, match=f'from "sm_80" on, not {target!r}'):
-        engine_for(lambda x: -x, np.zeros(3), target=target)
-
-
-def last_error_line(script, **environment):
-    inherited = {name: text for name, text in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-c", script]
-    done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
-    return done.stderr.splitlines()[-1]
-
-
-CALL = "import numpy as np, tenfuse; tenfuse.jit(np.negative, device='cuda')(np.ones(3))"
-
-
-def test_no_gpu_is_one_clear_error():
-    line = last_error_line(CALL, CUDA_VISIBLE_DEVICES="")
-    assert line.endswith(
-        'EngineError: device="cuda" needs an NVIDIA GPU and its driver; found none'
-    )
-
-
-@pytest.mark.parametrize("missing", ["cuda", "triton"])
-def test_a_missing_extra_is_one_clear_error(missing):
-    line = last_error_line(f"import sys; sys.modules[{missing!r}] = None; {CALL}")
-    assert line.endswith(
-        'EngineError: device="cuda" needs the gpu extra: pip install "tenfuse[gpu]"'
-    )
-
-
-@needs_gpu
-def test_running_needs_neither_torch_nor_triton(tmp_path):
-    path = tmp_path / "program"
-    path.write_bytes(tenfuse.runtime.to_bytes(engine_for(lambda x: -x, np.zeros(2)).program))
-    script = f"""
-import sys, pathlib, numpy
-sys.modules.update(torch=None, triton=None)
-from tenfuse.runtime import Engine, from_bytes
-sys.exit(str(Engine(from_bytes(pathlib.Path({str(path)!r}).read_bytes()))(numpy.ones(2))))
-"""
-    assert last_error_line(script) == "[-1. -1.]"

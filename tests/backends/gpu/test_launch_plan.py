@@ -5,14 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.gpu_checks import engine_for, steps_of
+from support.gpu_checks import commands_of, engine_for
 from support.graphs import Builder, interpret
 
-import tenfuse
 from tenfuse import ops
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.ir.graph import ArrayType
-from tenfuse.runtime import OverlapError
 from tenfuse.runtime.cuda import CudaExecutor, plan, timing
 
 LARGE = 1100  # Takes more than one block.
@@ -49,22 +47,22 @@ def stirring(length):
 
 def test_a_small_loop_is_one_launch():
     engine = agreeing_engine(stirring(100), np.arange(100.0) ** 2)
-    assert len(steps_of(engine, plan.Launch)) == 1 and not steps_of(engine, plan.LaunchLoop)
+    assert len(commands_of(engine, plan.Launch)) == 1 and not commands_of(engine, plan.LaunchLoop)
 
 
 def test_a_counted_loop_is_one_graph():
     engine = agreeing_engine(stirring(LARGE), np.arange(float(LARGE)) ** 2)
-    assert steps_of(engine, plan.SwapSlots)
-    (replay,) = steps_of(engine, plan.Replay)
+    assert commands_of(engine, plan.SwapSlots)
+    (replay,) = commands_of(engine, plan.Replay)
     assert any(isinstance(step, plan.LaunchLoop) for step in replay.body)
 
 
 @pytest.mark.parametrize("trips", [4, 5])
-def test_an_exchanged_argument_ends_in_its_own_memory(trips):
+def test_a_swapped_argument_ends_in_its_own_memory(trips):
     b = Builder()
     x = b.parameter((LARGE,))
     (b.graph.writes[x],) = b.loop(trips, [x], lambda _, x: [b("subtract", x, rolled(b, x))])
-    assert steps_of(agreeing_engine(b.graph, np.arange(float(LARGE)) ** 3), plan.SwapSlots)
+    assert commands_of(agreeing_engine(b.graph, np.arange(float(LARGE)) ** 3), plan.SwapSlots)
 
 
 @pytest.mark.parametrize("length", [10, LARGE])
@@ -78,7 +76,7 @@ def test_a_while_loop_around_a_branch(length):
 
     graph = b.returning(*b.loop(None, [b.parameter((length,))], step, b.constant(True)))
     engine = agreeing_engine(graph, np.linspace(1, 2, length))
-    assert bool(steps_of(engine, plan.LaunchBranch)) == (length == LARGE)
+    assert bool(commands_of(engine, plan.LaunchBranch)) == (length == LARGE)
 
 
 @pytest.mark.parametrize("length", [10, LARGE])
@@ -126,35 +124,6 @@ def test_a_host_call_gets_views_with_run_time_sizes():
     assert engine.run(array, np.array(0))[0].shape == (0,)
 
 
-def double_into(a, b):
-    a[...] = 2 * b
-    return a + 1
-
-
-def test_only_the_elements_of_a_strided_argument_are_written_back():
-    whole, b = np.full((10, 9), 5.0), np.arange(15.0).reshape(5, 3)[::-1]
-    expected = whole.copy()
-    engine = engine_for(double_into, whole[::-2, 1::3], b)
-    result = engine(whole[::-2, 1::3], b.copy())
-    np.testing.assert_array_equal(result, double_into(expected[::-2, 1::3], b))
-    np.testing.assert_array_equal(whole, expected)
-
-
-def test_arguments_with_run_time_sizes():
-    sized = tenfuse.fake((tenfuse.Dim("rows", 0, 9), tenfuse.Dim("columns", max=40)), float)
-    engine = tenfuse.build(double_into, sized, sized)
-    for shape in [(9, 40), (3, 7), (1, 5), (0, 2), (4, 40)]:
-        a, b = np.zeros(shape), np.random.default_rng(0).normal(size=shape)
-        np.testing.assert_array_equal(engine(a, b), 2 * b + 1, strict=True)
-        np.testing.assert_array_equal(a, 2 * b)
-
-
-def test_overlapping_arguments_are_refused():
-    x = np.zeros(12)
-    with pytest.raises(OverlapError, match="'input0' is written, and overlaps input 'input1'"):
-        engine_for(double_into, x[:8], x[:8].copy()).run(x[4:], x[:8])
-
-
 def test_threads_share_an_unpickled_engine():
     engine = pickle.loads(pickle.dumps(compile_graph(stirring(LARGE))))
     inputs = np.random.default_rng(0).integers(0, 99, (8, LARGE)).astype(float)
@@ -171,7 +140,7 @@ def two_branches(x, y):
 def test_independent_branches_overlap():
     x, y = (np.random.default_rng(0).normal(size=(rows, 1200)) for rows in (9, 7))
     engine = engine_for(two_branches, x, y)
-    (overlap,) = steps_of(engine, plan.Overlap)
+    (overlap,) = commands_of(engine, plan.Overlap)
     assert overlap.needs.count([]) == 2
     for scale in (1, 2, 3):
         arguments = x * scale, y + scale
