@@ -80,9 +80,8 @@ class _StmtEmitter:
             for stmt in stmts:
                 if guarded:
                     guard.close()
-                    guard.enter_context(
-                        self._builder.block(f"if {self._test(self._has_not_failed)}")
-                    )
+                    may_run = self._test(self._has_not_failed)
+                    guard.enter_context(self._builder.block(f"if {may_run}"))
                 self._stmt(stmt)
                 guarded = may_fail(stmt, self._builder.control)
 
@@ -111,11 +110,12 @@ class _StmtEmitter:
         counter = builder.counters[loop.counter] = builder.variable(start)
 
         def test() -> str:
-            """It compares by hand, as the counter's range would prove `counter < stop` true."""
+            """As an index expression, `counter < stop` would be folded by the counter's range."""
             with builder.scope():
-                body = TileEmitter(builder, {})
-                stop = None if loop.stop is None else body.indexing.size(loop.stop, wide=True)
-                result = builder.all_of(body.value(goes_on).name, stop and f"({counter} < {stop})")
+                emitter = TileEmitter(builder, {})
+                stop = None if loop.stop is None else emitter.indexing.size(loop.stop, wide=True)
+                has_trips_left = stop and f"({counter} < {stop})"
+                result = builder.all_of(emitter.value(goes_on).name, has_trips_left)
             self._barrier()
             assert result
             return result

@@ -99,7 +99,7 @@ class _Splitter:
         if collides and store.combine in _EXTREMES and store.buffer.dtype in (FLOAT32, FLOAT64):
             return self._extremes(nest)
         stores = tuple(map(_as_plain_store, nest.stores))
-        return [replace(nest, stores=stores, kind=Kind.SCATTER if collides else Kind.MAP)]
+        return [replace(nest, stores=stores) if collides else _as_map(nest, *stores)]
 
     def _extremes(self, nest: Nest) -> list[Nest]:
         """The GPU has atomic extremes of integers only, so floats become integers in like order."""
@@ -114,12 +114,14 @@ class _Splitter:
             ordered = _mirrored_below_zero(cast(x, ranks.dtype, "bitcast"))
             return apply("where", apply("equal", x, x), ordered, winning)
 
-        start = Store(ranks, store.index, rank(load(store.buffer, store.index)), store.guards)
+        old = rank(load(store.buffer, store.index))
+        start = Store(ranks, store.index, old, store.guards, repeated=True)
         best = cast(_mirrored_below_zero(load(ranks, store.index)), dtype, "bitcast")
+        result = store._replace(value=best, combine=None, repeated=True)
         return [
-            replace(nest, kind=Kind.MAP, stores=(start,)),
+            _as_map(nest, start),
             replace(nest, stores=(store._replace(buffer=ranks, value=rank(store.value)),)),
-            replace(nest, kind=Kind.MAP, stores=(store._replace(value=best, combine=None),)),
+            _as_map(nest, result),
         ]
 
     def _last_wins(self, nest: Nest) -> list[Nest]:
@@ -128,15 +130,20 @@ class _Splitter:
         dtype = np.dtype(np.int32) if nest.points < 2**31 else INT64
         last = self._temporary(dtype, first.buffer.shape)
         number = dot(index_of(nest.extents), packed(tuple(map(upper_bound, nest.extents))))
-        clear = Store(last, first.index, literal(0, dtype), first.guards)
-        claim = clear._replace(value=cast(position(number), dtype), combine="maximum")
+        clear = Store(last, first.index, literal(0, dtype), first.guards, repeated=True)
+        claim = Store(last, first.index, cast(position(number), dtype), first.guards, "maximum")
         wins = number - as_size(cast(load(last, first.index), INT64))
-        stores = tuple(store._replace(guards=(*store.guards, wins)) for store in nest.stores)
+        # Points name the same element, but the guard keeps them from storing different values.
+        stores = (each._replace(guards=(*each.guards, wins), repeated=True) for each in nest.stores)
         return [
-            replace(nest, kind=Kind.MAP, stores=(clear,)),
+            _as_map(nest, clear),
             replace(nest, stores=(claim,)),
-            replace(nest, kind=Kind.MAP, stores=stores),
+            _as_map(nest, *stores),
         ]
+
+
+def _as_map(scatter: Nest, *stores: Store) -> Nest:
+    return replace(scatter, stores=stores, kind=Kind.MAP, along=())
 
 
 def _mirrored_below_zero(bits: Scalar) -> Scalar:
