@@ -5,7 +5,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from tenfuse.frontends.numpy.syntax.source import copy_function
+from tenfuse.frontends.numpy.syntax.source import SUPPLIED_FILES, copy_function
 from tenfuse.frontends.numpy.values.libraries import Wrapper
 
 
@@ -32,10 +32,13 @@ def main_sources(function: Any) -> dict[str, list[str]]:
     members = [x for value in values if isinstance(value, type) for x in vars(value).values()]
     plain = (x.__wrapped__ if isinstance(x, Wrapper) else x for x in values + members)
     own = (x for x in plain if isinstance(x, FunctionType) and x.__module__ == "__main__")
-    return {x.__code__.co_filename: linecache.getlines(x.__code__.co_filename) for x in own}
+    # A process that passes a function along, as Dask's scheduler does, passes its text along too.
+    files = [*SUPPLIED_FILES, *(x.__code__.co_filename for x in own)]
+    return {file: linecache.getlines(file) for file in files}
 
 
 def supply_sources(sources: dict[str, list[str]]) -> None:
     for file, lines in sources.items():
+        SUPPLIED_FILES[file] = None
         if not linecache.getlines(file):
             linecache.cache[file] = sum(map(len, lines)), None, lines, file

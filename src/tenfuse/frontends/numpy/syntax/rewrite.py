@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 from tenfuse.frontends.numpy.syntax.interception import original
 from tenfuse.frontends.numpy.syntax.liveness import Liveness
 from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, children, parameters
-from tenfuse.frontends.numpy.syntax.source import definition_of, nested
+from tenfuse.frontends.numpy.syntax.source import definition_of, nested, with_file_name
 
 HOOKS = "_tenfuse"  # The only global of rewritten code.
 _ITEM = "_tenfuse_item"
@@ -34,7 +34,7 @@ _REWRITTEN: WeakKeyDictionary[CodeType, dict[str, CodeType]] = WeakKeyDictionary
 
 def rewritten(function: FunctionType) -> CodeType:
     """The code of `function` with hooks in it. It has no closure and no defaults."""
-    code = original(function.__code__)
+    code = with_file_name(original(function.__code__), function.__globals__)
     by_file = _REWRITTEN.setdefault(code, {})  # Equal code objects can come from different files.
     if code.co_filename not in by_file:
         tree, owner = definition_of(code, function.__globals__)

@@ -5,6 +5,7 @@ import dis
 import linecache
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -16,6 +17,11 @@ _OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP"
 # From Python 3.14, these load literals that are not in `co_consts`.
 _LITERALS = ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 
+# From version 3.1.3, cloudpickle gives this file name to all the code that it takes by value.
+_ERASED_FILE = "<dynamic-code>"
+# The files and notebook cells whose text has come here with a pickled function.
+SUPPLIED_FILES: dict[str, None] = {}
+
 
 class Definition(NamedTuple):
     tree: ast.FunctionDef | ast.Lambda
@@ -24,13 +30,24 @@ class Definition(NamedTuple):
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The definition that `code` was compiled from. `namespace` is its module's globals."""
-    return _found(code, namespace)[0]
+    return _found(with_file_name(code, namespace), namespace)[0]
+
+
+def with_file_name(code: CodeType, namespace: dict[str, Any]) -> CodeType:
+    """`code`, with the name of the file that defines it if pickling has erased that."""
+    if code.co_filename == _ERASED_FILE:
+        for file in filter(None, [namespace.get("__file__"), *SUPPLIED_FILES]):
+            with suppress(UnsupportedError):
+                _found(named := code.replace(co_filename=file), namespace)
+                return named
+    return code
 
 
 def transformed(
     code: CodeType, namespace: dict[str, Any], transformer: Callable[[], ast.NodeTransformer]
 ) -> CodeType:
     """`code`, compiled again with its whole file after a change that adds no names or functions."""
+    code = with_file_name(code, namespace)
     _, text, position = _found(code, namespace)
     compiled = _parse(text, code.co_filename, transformer)[1]
     return compiled[code.co_name, code.co_firstlineno][position]
