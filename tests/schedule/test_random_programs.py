@@ -14,7 +14,6 @@ from support.graphs import interpret
 import tenfuse
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.runtime import get_num_threads, set_num_threads
-from tenfuse.schedule.passes import tiling
 
 SEEDS = range(int(os.environ.get("FUZZ_SEEDS", 60)))
 
@@ -40,7 +39,7 @@ def test_graphs_with_loops_and_branches(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_stencils(seed, monkeypatch, tmp_path):
-    monkeypatch.setattr(tiling, "_TILE_BYTES", [32768, 1024][seed % 2])
+    monkeypatch.setenv("TENFUSE_OVERRIDE", f"tiling.tile_bytes={[32768, 1024][seed % 2]}", " ")
     if seed % 3 == 0 and os.uname().machine == "x86_64":
         monkeypatch.setenv("TENFUSE_TARGET", "x86-64-v3")
     source, make_arguments = random_stencil(seed)

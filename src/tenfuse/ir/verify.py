@@ -15,10 +15,16 @@ def verify(graph: Graph, before: Graph | None = None) -> None:
 
 
 def _free_names(region: Graph) -> set[Value | Symbol]:
-    values, nodes = region.captures(), list(region.walk())
+    """What `region` takes from outside, and all that those values are made from."""
+    values, unvisited = set[Value](), region.captures()
+    while unvisited:
+        if (value := unvisited.pop()) not in values:
+            values.add(value)
+            unvisited += value.node.inputs if value.node else ()
+    inner, outer = list(region.walk()), [value.node for value in values if value.node]
     sizes = symbols_in(*(extent for value in values for extent in value.shape))
-    symbols = sizes.union(*(node.symbols for node in nodes)) - {node.op.defines for node in nodes}
-    return {*values, *symbols}
+    symbols = sizes.union(*(node.symbols for node in inner + outer))
+    return {*values, *(symbols - {node.op.defines for node in inner})}
 
 
 def _verify_region(graph: Graph, outer: set[Value | Symbol]) -> None:
