@@ -4,6 +4,31 @@ The graph that an engine file stores must serve any machine, and the analyses of
 both devices. These cannot be overridden.
 """
 
+# The graph passes.
+
+# Features: with more, attention's scores are small beside its operands, and may as well be stored.
+MAX_ATTENTION_FEATURES = 512
+# Keys: with fewer, a softmax is short enough to fuse with its neighbours.
+MIN_ATTENTION_KEYS = 8
+# Operations: searched between attention's first product and its softmax, for a scale and masks.
+MAX_SCORE_OPERATIONS = 6
+# Multiplications: up to which masking a product's NaNs costs no more than a branch.
+MAX_MASKED_PRODUCT = 512
+# Elements: of a folded constant. A larger result is computed as fast as it is loaded.
+MAX_FOLDED_ELEMENTS = 256
+# Characters: of a folded index. A size is a tree, so each reuse of a part could double it.
+MAX_INDEX_LENGTH = 120
+# Updates: that a view looks through for its elements, which keeps the pass linear.
+MAX_UPDATES_LOOKED_THROUGH = 32
+# Elements: past which a folded weight may not outgrow its sources, to keep engines small.
+MAX_WEIGHT_GROWTH = 1 << 22
+# Work: a function of weights that costs no more is as fast as loading its result.
+MAX_UNFOLDED_COST = 4
+# Trips: up to which checkpoints save a loop's derivative no memory.
+MAX_UNCHECKPOINTED_TRIPS = 16
+# Elements: of a table that `isin` scans. Sorting and searching a longer one is faster.
+MAX_SCANNED_TABLE = 256
+
 # The loop IR.
 
 # Nests: in a run that is searched for fusion. The search is quadratic, so further ones never fuse.

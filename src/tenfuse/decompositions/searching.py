@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tenfuse.cost_model.fixed import MAX_SCANNED_TABLE
 from tenfuse.decompositions.basics import (
     Array,
     as_array,
@@ -23,8 +24,6 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ops import Gather
 from tenfuse.tracing.dispatch import call
-
-_LONGEST_SCANNED = 256  # A longer table is sorted and searched.
 
 
 def picked(table: Array, places: Array) -> Array:
@@ -194,7 +193,7 @@ def isin(
 ) -> Array:
     x, table = as_array(element), as_array(test_elements).ravel()
     is_exact = is_inexact(x.dtype) or np.result_type(x.dtype, table.dtype).kind in "iu"
-    is_long = isinstance(table.size, int) and table.size > _LONGEST_SCANNED
+    is_long = isinstance(table.size, int) and table.size > MAX_SCANNED_TABLE
     if is_long and is_exact and "c" not in (x.dtype.kind, table.dtype.kind):
         table = np.sort(table)
         found = picked(table, np.minimum(searchsorted(table, x), table.size - 1)) == x

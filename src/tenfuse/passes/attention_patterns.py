@@ -11,6 +11,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tenfuse.cost_model.fixed import (
+    MAX_ATTENTION_FEATURES,
+    MAX_SCORE_OPERATIONS,
+    MIN_ATTENTION_KEYS,
+)
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
@@ -19,9 +24,6 @@ from tenfuse.ops import Cast, Elementwise, MatMul
 from tenfuse.passes.elements import Element
 from tenfuse.passes.matching import producer, scalar
 
-_MOST_FEATURES = 512  # With more features, the scores are small beside the operands.
-_FEWEST_KEYS = 8  # With fewer keys, the softmax is short enough to fuse with its neighbours.
-_MOST_STEPS = 6  # Elementwise operations between the first product and the softmax.
 # Which operands of each function may be the scores.
 _PLACES = {"add": (0, 1), "subtract": (0,), "multiply": (0, 1), "divide": (0,), "where": (1, 2)}
 
@@ -98,7 +100,7 @@ class Match:
             return None
         score, peak = exponent[0].operands("subtract")
         compared = peak.combined("maximum", key)
-        if not (compared and compared == score and self._scores(score, _MOST_STEPS)):
+        if not (compared and compared == score and self._scores(score, MAX_SCORE_OPERATIONS)):
             return None
         self.take(each, total, summed, *exponent, peak, compared)
         return peak
@@ -133,7 +135,7 @@ class Match:
         assert product.value.node
         (left, right), (*batch, i, j) = product.value.node.inputs, product.index
         (*_, row, key), depth = axes_of(self.box), left.shape[-1]
-        if not provably_le(depth, _MOST_FEATURES):
+        if not provably_le(depth, MAX_ATTENTION_FEATURES):
             return False
         k = index_of((*self.box, depth))[-1]
         for query, other in _either_way(
@@ -162,7 +164,9 @@ def match_attention(node: Node) -> Match | None:
     for side in (0, 1):
         match = Match(product, side)
         box, features = match.box, match.oriented(attended.value.shape)[-1]
-        if provably_le(box[-1] + 1, _FEWEST_KEYS) or not provably_le(features, _MOST_FEATURES):
+        if provably_le(box[-1] + 1, MIN_ATTENTION_KEYS) or not provably_le(
+            features, MAX_ATTENTION_FEATURES
+        ):
             continue
         match.reading = IndexMap(result.shape, attended.index)
         if (

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tenfuse.cost_model.fixed import MAX_MASKED_PRODUCT
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import interval
@@ -27,8 +28,6 @@ from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.matching import RuleBuilder, producer, scalar, unbroadcast
-
-_SMALL_PRODUCT = 512  # Up to this many multiplications, a mask costs no more than a branch.
 
 
 def plain_multiply(builder: RuleBuilder, op: MulNoNan, seed: Value, slope: Value) -> Value | None:
@@ -106,7 +105,7 @@ class _DerivativeExpander(Rewriter):
             index_maps = (without_axes(box, [len(shape)]) for box in boxes)
             spread = [self.emit(View(index_map), x) for index_map, x in zip(index_maps, factors)]
             return self._mul_no_nan(MulNoNan(), spread[side], spread[1 - side])
-        if math.prod(interval(extent)[1] for extent in boxes[0].shape) <= _SMALL_PRODUCT:
+        if math.prod(interval(extent)[1] for extent in boxes[0].shape) <= MAX_MASKED_PRODUCT:
             return self._masked_product(side, factors)
         plain = self.emit(MatMul(), *factors)
         total = self.emit(Reduce("add", tuple(range(len(plain.shape)))), plain)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tenfuse.cost_model.fixed import MAX_FOLDED_ELEMENTS, MAX_INDEX_LENGTH
 from tenfuse.ir.dtypes import HALVES
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import axes_of
@@ -27,8 +28,6 @@ from tenfuse.ops.index_maps import repeated_axes
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import RuleBuilder, as_size, producer
 
-_LARGEST_FOLDED = 256  # Elements of a result.
-_LONGEST_INDEX = 120  # In characters. A size is a tree, so each reuse of a part could double it.
 _INDEX_LIMIT = 2**62  # Sizes do not wrap round as int64 does, so they must stay clear of its ends.
 
 
@@ -39,7 +38,7 @@ def fold_constants(builder: RuleBuilder, op: Operation, *inputs: Value) -> Value
             return None
         arrays.append(constant.array)
     ((dtype, shape),) = op.infer(*(value.type for value in inputs))
-    if not isinstance(size := product(shape), int) or not 0 < size <= _LARGEST_FOLDED:
+    if not isinstance(size := product(shape), int) or not 0 < size <= MAX_FOLDED_ELEMENTS:
         return None
     try:
         with np.errstate(all="ignore"):
@@ -109,7 +108,7 @@ def fold_sizes(builder: RuleBuilder, op: Elementwise, *inputs: Value) -> Value |
     if op.function in ("floor_divide", "remainder") and not provably_le(1, sizes[1]):
         return None
     result = ARITHMETIC[op.function](*sizes)
-    if max(map(abs, interval(result))) >= _INDEX_LIMIT or len(repr(result)) > _LONGEST_INDEX:
+    if max(map(abs, interval(result))) >= _INDEX_LIMIT or len(repr(result)) > MAX_INDEX_LENGTH:
         return None
     return builder.emit(Iota(max((value.shape for value in inputs), key=len), result))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tenfuse.cost_model.fixed import MAX_UPDATES_LOOKED_THROUGH
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape
@@ -18,8 +19,6 @@ from tenfuse.ops.index_maps import (
 )
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import RuleBuilder, as_size, producer, unbroadcast
-
-_UPDATES_LOOKED_THROUGH = 32  # This limit keeps the pass linear in a long chain of updates.
 
 
 def compose_views(builder: RuleBuilder, op: View, base: Value) -> Value | None:
@@ -41,7 +40,7 @@ def look_through_updates(builder: RuleBuilder, op: View, base: Value) -> Value |
     """
     if base in builder.arguments or base in builder.state:
         return None
-    for _ in range(_UPDATES_LOOKED_THROUGH):
+    for _ in range(MAX_UPDATES_LOOKED_THROUGH):
         if not (base.node and isinstance(update := base.node.op, Update)):
             break
         base, part = base.node.inputs

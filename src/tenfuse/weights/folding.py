@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenfuse.backends.python import evaluate, evaluate_operation
+from tenfuse.cost_model.fixed import MAX_UNFOLDED_COST, MAX_WEIGHT_GROWTH
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import dot, slope, substitute
@@ -16,9 +17,6 @@ from tenfuse.ops import ELEMENTWISE, Constant, Elementwise, Empty, Iota, Update,
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
-
-_LARGEST_GROWTH = 1 << 22  # Past this many elements, a folded value may not exceed its sources.
-_CHEAP = 4  # A function that costs this many additions is no slower than a load from memory.
 
 
 def fold_weights(graph: Graph) -> Graph:
@@ -63,7 +61,7 @@ def _worth_folding(graph: Graph) -> list[Value]:
         own = _size(value) if isinstance(op, Constant) else 0
         largest[value] = max([own, *map(largest.__getitem__, node.inputs)])
         is_slow = not isinstance(op, Constant | View | Iota | Empty | Update) and (
-            not isinstance(op, Elementwise) or ELEMENTWISE[op.function].cost > _CHEAP
+            not isinstance(op, Elementwise) or ELEMENTWISE[op.function].cost > MAX_UNFOLDED_COST
         )
         if own > 1 or is_slow or not costly.isdisjoint(node.inputs):
             costly.add(value)
@@ -77,7 +75,7 @@ def _worth_folding(graph: Graph) -> list[Value]:
         if (value := read.pop()) in seen or value not in costly or not value.node:
             continue
         seen.add(value)
-        fits = _size(value) <= max(largest[value], _LARGEST_GROWTH)
+        fits = _size(value) <= max(largest[value], MAX_WEIGHT_GROWTH)
         if fits and not isinstance(value.node.op, Constant | View) and not _has_gaps(value):
             chosen.append(value)
         else:

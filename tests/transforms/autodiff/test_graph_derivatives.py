@@ -123,7 +123,7 @@ def test_a_cast_returns_the_adjoint_to_its_dtype():
 
 @pytest.mark.parametrize("seed", range(45))
 def test_random_programs(seed, monkeypatch):
-    monkeypatch.setattr("tenfuse.transforms.autodiff.preparation._SHORT_LOOP", 1)
+    monkeypatch.setattr("tenfuse.transforms.autodiff.preparation.MAX_UNCHECKPOINTED_TRIPS", 1)
     graph, arguments = random_program(seed, smooth=True)
     graph.results, graph.writes = [*graph.results, *graph.writes.values()], {}
     check(tidy(graph), *arguments, order=1 + (seed % 5 == 0), checkpoint=seed % 3 == 0)

@@ -8,6 +8,7 @@ two nested ones. Roots get their true derivatives at zero.
 import math
 from collections.abc import Sequence
 
+from tenfuse.cost_model.fixed import MAX_UNCHECKPOINTED_TRIPS
 from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of, unravel
@@ -20,8 +21,6 @@ from tenfuse.transforms.autodiff.activity import active_values
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol, is_repeatable
 from tenfuse.transforms.autodiff.roots import smooth_roots
 from tenfuse.transforms.autodiff.trips import count_beforehand, most_trips
-
-_SHORT_LOOP = 16  # Up to this many trips, checkpoints save no memory.
 
 
 def prepare(
@@ -90,7 +89,7 @@ class _Preparer(DerivativeBuilder):
 
     def loop(self, node: Node, op: Loop, slots: Sequence[int]) -> None:
         is_active = not self.active.isdisjoint(node.outputs)
-        splits = self.checkpoint and is_active and most_trips(op) > _SHORT_LOOP
+        splits = self.checkpoint and is_active and most_trips(op) > MAX_UNCHECKPOINTED_TRIPS
         splits = splits and is_repeatable(node)  # A stretch that cannot rerun is saved in full.
         checkpoint = self.checkpoint
         self.checkpoint = checkpoint and not splits  # The loops inside a split one stay whole.
