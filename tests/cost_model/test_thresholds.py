@@ -56,6 +56,6 @@ def test_every_threshold_has_a_unit_and_a_reason():
             if isinstance(node, ast.Assign) and re.match(r"self\.\w+ =|[A-Z]", ast.unparse(node)):
                 above = "\n".join(line.strip() for line in lines[: node.lineno - 1])
                 comment = re.search(r"(\n#.*)+$", above)
-                assert comment and re.match(r"\n# [A-Z][a-z ]+: \S", comment[0]), ast.unparse(node)
+                assert comment and re.match(r"\n# [A-Z][a-z' ]+: \S", comment[0]), ast.unparse(node)
                 checked += 1
     assert checked > 100

@@ -29,7 +29,7 @@ class MatMulCosts(TileCosts):
         # Vectors: across a panel of packed weights, which must suit any number of rows.
         self.max_panel_vectors = 4
         # Sums: a tile with fewer waits for the latency of each multiply-add.
-        self.min_tile_sums = cpu.fma_latency
+        self.min_tile_sums = cpu.fmas_in_flight
         # Vector multiplications: a tile's load of one vector of `y`, which comes from L2.
         self.vector_load_cost = 0.4
         # Vector multiplications: a tile's broadcast of one element of `x`, which comes from L1.
