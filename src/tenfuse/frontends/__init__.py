@@ -1,1 +1,1 @@
-"""Each source library's spelling, promotion rules and capture."""
+"""Each source library's operators, promotion rules and capture."""

@@ -118,5 +118,6 @@ class Attention(Operation):
 
     def __repr__(self) -> str:
         causal = "" if self.horizon is None else f", horizon {self.horizon}"
-        zeroes = ", allows empty" * self.allows_empty + ", hides NaN" * self.hides_nan
-        return f"attention[scale {self.scale!r}{causal}{zeroes}]"
+        empty = ", allows empty" if self.allows_empty else ""
+        nan = ", hides NaN" if self.hides_nan else ""
+        return f"attention[scale {self.scale!r}{causal}{empty}{nan}]"

@@ -2,61 +2,29 @@
 
 import numpy as np
 import pytest
-from support.onnx_checks import assert_agrees, normal, parsed
+from support.onnx_checks import assert_agrees, encoder, normal, parsed, token_ids
 
 import tenfuse
 from tenfuse import Dim, UnsupportedError, fake, onnx_backend
-
-# Shapes are computed as tensors, as exporters write them.
-ENCODER = """g (int64[batch, length] ids) => (float[batch, length, 8] y, int64[2] shape) {
-    shape = Shape(ids)
-    zero = Constant<value_int = 0>()
-    one = Constant<value_int = 1>()
-    length = Gather(shape, one)
-    steps = Range(zero, length, one)
-    tokens = Gather(table, ids)
-    places = Gather(table, steps)
-    x = Add(tokens, places)
-    by_head = Constant<value_ints = [2, 4]>()
-    split = Concat<axis = 0>(shape, by_head)
-    heads = Reshape(x, split)
-    q = Transpose<perm = [0, 2, 1, 3]>(heads)
-    k = Transpose<perm = [0, 2, 3, 1]>(heads)
-    scores = MatMul(q, k)
-    weights = Softmax(scores)
-    mixed = MatMul(weights, q)
-    back = Transpose<perm = [0, 2, 1, 3]>(mixed)
-    joined = Constant<value_ints = [0, 0, -1]>()
-    rows = Reshape(back, joined)
-    y = LayerNormalization(rows, scale)
-}"""
-
-
-def encoder():
-    return parsed(ENCODER, table=normal(40, 8), scale=normal(8))
-
-
-def ids(*shape):
-    return np.random.default_rng(0).integers(40, size=shape)
 
 
 def test_one_engine_serves_symbolic_dimensions_also_once_saved(tmp_path):
     engine = tenfuse.build(encoder())
     assert repr(engine.inputs[0].shape) == "(batch, length)"
     engine.save(tmp_path / "a")
-    calls = [(ids(*shape),) for shape in [(1, 1), (3, 17), (2, 40)]]
+    calls = [(token_ids(*shape),) for shape in [(1, 1), (3, 17), (2, 40)]]
     assert_agrees(tenfuse.load(tmp_path / "a"), encoder(), *calls)
 
 
 def test_examples_fix_or_bound_symbolic_dimensions():
     engine = tenfuse.build(encoder(), ids=fake((2, Dim("n", 4, 9)), np.int64))
-    assert_agrees(engine, encoder(), (ids(2, 4),), (ids(2, 9),))
+    assert_agrees(engine, encoder(), (token_ids(2, 4),), (token_ids(2, 9),))
     with pytest.raises(ValueError, match="with n from 4 to 9"):
-        engine(ids(2, 10))
+        engine(token_ids(2, 10))
     y, _ = tenfuse.infer(encoder(), fake((10**6, 40), np.int64))
     assert (y.shape, y.dtype) == ((10**6, 40, 8), np.float32)
     with pytest.raises(ValueError, match=r"'ids' must be int64 of shape \(batch, length\)"):
-        tenfuse.build(encoder(), ids(3))
+        tenfuse.build(encoder(), token_ids(3))
 
 
 def test_convolution_pooling_and_resizing_take_symbolic_sizes():

@@ -42,8 +42,9 @@ def header(program: CompiledProgram, name: str) -> str:
         _, original, dtype, shape, is_written, notes = parameter
         is_complex = dtype.kind == "c"
         facts = [f"{_string(original)}: {dtype.name}{list(shape)}", *notes]
-        facts += ["as pairs of a real and an imaginary part"] * is_complex
-        count = math.prod(shape) * (1 + is_complex)
+        if is_complex:
+            facts.append("as pairs of a real and an imaginary part")
+        count = math.prod(shape) * (2 if is_complex else 1)
         sizes.append(f"/* {'; '.join(facts)} */\n#define {upper}_{title.upper()}_COUNT {count}")
         element = _C_TYPES.get(dtype.name, f"{dtype.name}_t")
         declared.append(f"{'' if is_written else 'const '}{element} *{title}")
@@ -102,7 +103,7 @@ static inline const char *{name}_error(int status) {{
 def _parameters(program: CompiledProgram) -> Iterator[_Parameter]:
     convention = Convention.from_json(program.convention)
     for position, input_ in enumerate(program.inputs):
-        notes = ["changed in place"] * input_.written
+        notes = ["changed in place"] if input_.written else []
         for axis, dim in (entry[1:] for entry in convention.axes if entry[0] == position):
             notes.append(f"only the first sizes[{dim}] along axis {axis} are used")
         if convention.dims and position == len(program.inputs) - 1:
