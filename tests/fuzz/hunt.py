@@ -36,6 +36,7 @@ from support.guarded import guard_pages
 from support.overrides import overriding
 
 import tenfuse
+from tenfuse.driver.pass_manager import VerifierError
 from tenfuse.frontends.numpy.jit import generalising
 from tenfuse.frontends.numpy.jit.generalising import Generaliser
 
@@ -95,7 +96,7 @@ def failure(case, seed):
     try:
         with conditions(seed) as side:
             case.check(side)
-    except Exception as error:
+    except (Exception, VerifierError) as error:
         return error
     return None
 
@@ -138,6 +139,7 @@ def run(seeds, families, latest, verdicts):
 
 def main(first, count, *families):
     """Each batch has a process of its own, so that a crash costs one program."""
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     context, seed, end = multiprocessing.get_context("fork"), int(first), int(first) + int(count)
     latest, verdicts, families = context.Value("q"), context.Array("q", 3), families or _MIX
     failure(array_case(Random(0)), 0)  # So that no batch has to import the compiler.

@@ -10,6 +10,7 @@ import collections
 import contextlib
 import faulthandler
 import math
+import os
 import sys
 import traceback
 from random import Random
@@ -23,6 +24,7 @@ from onnx.reference import ReferenceEvaluator
 from support.guarded import guarded
 
 import tenfuse
+from tenfuse.driver.pass_manager import VerifierError
 
 _MOST_ELEMENTS, _TOLERANCE, _END = 200_000, 1e-4, 2**63 - 1
 
@@ -588,7 +590,7 @@ def shrunk(g, outputs, seed, error):
     def fails(nodes, outputs):
         try:
             check(g, nodes, outputs, seed)
-        except Exception as found:
+        except (Exception, VerifierError) as found:
             return type(found) is type(error)
         return False
 
@@ -611,6 +613,7 @@ def described(model):
 
 
 def main(first, count):
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     faulthandler.enable()
     verdicts = collections.Counter()
     for seed in range(int(first), int(first) + int(count)):
@@ -620,7 +623,7 @@ def main(first, count):
             verdict = check(g, g.nodes, outputs, seed) if outputs else "empty"
         except tenfuse.UnsupportedError as error:
             verdict = f"refused: {error}"
-        except Exception as error:
+        except (Exception, VerifierError) as error:
             verdict, text = "failed", "".join(traceback.format_exception(error, limit=-3))
             print(f"{described(shrunk(g, outputs, seed, error))}\n{text[-1500:]}")
         if verdict != "agree":

@@ -13,6 +13,7 @@ import itertools
 import linecache
 import logging
 import math
+import os
 import re
 import sys
 import warnings
@@ -26,6 +27,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tenfuse
+from tenfuse.driver.pass_manager import VerifierError
 from tenfuse.frontends.torch.tensors.exchange import to_tensor
 
 ROUTES = ("static", "gradient", "dynamic", "build", "static", "gradient", "both", "dims")
@@ -214,7 +216,7 @@ class Program:
                 self.check(backend)
         except tenfuse.UnsupportedError as error:
             return Skipped(f"refused: {error}")
-        except Exception as error:
+        except (Exception, VerifierError) as error:
             return error
         return None
 
@@ -391,6 +393,7 @@ def random_program(seed, routes=ROUTES):
 
 
 def main(first, count, *routes):
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     logging.disable(logging.CRITICAL)
     gc.freeze()
     gc.set_threshold(50_000)

@@ -3,6 +3,7 @@
 `PYTHONPATH=tests python -m support.math_accuracy` prints the table of docs/accuracy.md.
 """
 
+import os
 from functools import cache
 
 import mpmath
@@ -93,6 +94,7 @@ def worst_error(name, dtype, count, target):
 
 
 def main():
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     targets = sorted(RUNNABLE)
     columns = [(dtype, target) for dtype in (FLOAT32, FLOAT64) for target in targets]
     titles = [f"{short_name(dtype)} {target.removeprefix('x86-64-')}" for dtype, target in columns]

@@ -5,6 +5,7 @@ NumPy has no table of samples, so a function gets every one of some plain calls 
 
 import argparse
 import copy
+import os
 import warnings
 from pkgutil import resolve_name
 
@@ -111,6 +112,7 @@ def sweep(log, names):
 
 
 def main():
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="these are run afresh, whatever the log says")
     parser.add_argument("--log", help="a file of results, to go on from and to add to")

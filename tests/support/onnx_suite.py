@@ -1,6 +1,7 @@
 """Runs ONNX's own node tests through `tenfuse.onnx_backend`."""
 
 import argparse
+import os
 import warnings
 from functools import cache
 
@@ -128,6 +129,7 @@ def sweep(log, names, deployed=False):
 
 
 def main():
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="these are run afresh, whatever the log says")
     parser.add_argument("--log", help="a file of results, to go on from and to add to")

@@ -8,6 +8,7 @@ import copy
 import gc
 import math
 import operator
+import os
 import random
 import warnings
 from typing import NamedTuple
@@ -169,6 +170,7 @@ def sweep(log, chosen, most=None, **settings):
 
 
 def main():
+    os.environ.setdefault("TENFUSE_PASSES", "verify")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="these are run afresh, whatever the log says")
     parser.add_argument("--samples", type=int, help="at most this many for each operator")

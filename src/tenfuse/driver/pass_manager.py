@@ -23,6 +23,10 @@ _Settings = ParamSpec("_Settings")
 _REQUESTS = ("verify", "time", "dump", "decisions", "thresholds")
 
 
+class VerifierError(BaseException):
+    """A pass has broken the IR. This is no `Exception`, so that no fallback to Python hides it."""
+
+
 def requests() -> set[str]:
     """What the environment asks of the compiler."""
     if os.environ.get("TENFUSE_DEBUG"):
@@ -75,6 +79,9 @@ def verify_on_request(ir: Graph | LoopProgram, when: str, before: Graph | None =
     try:
         if isinstance(ir, Graph):
             verify_graph(ir, before)
+        else:
+            from tenfuse.loopir.verify import verify as verify_loops
+
+            verify_loops(ir)
     except Exception as error:
-        error.add_note(f"The verifier found this {when}.")
-        raise
+        raise VerifierError(f"{when}: {error}") from error

@@ -1,0 +1,98 @@
+"""The verifier for loop programs, which `TENFUSE_PASSES=verify` runs after every pass.
+
+It looks only at the IR, never at a pass's plan, and reports only a fault that it can show.
+
+These hold for every run:
+
+- structure.py: types, ranks and kinds fit; symbols are defined once and before their uses; private
+  buffers stay in tasks; no constant is written, and passes write the same arguments as before.
+- arena.py: buffers lie inside the arena, overlap only if they are never live together, and share an
+  alias scope if they share memory.
+- bounds.py: the stores and unmasked loads that the promised ranges of symbols keep in bounds.
+
+The rest is a search for a witness. execution.py runs the integers of the program, with the set of
+addresses that each access touches (references.py, footprints.py), and checks that:
+
+- each symbol keeps its promised range, and all other stores and unmasked loads stay in bounds;
+- shadow.py: no element is used before it is written, by the same thread if it is private, and every
+  element of an output is written;
+- races.py: no point of a nest, and no thread, writes an element that another uses.
+
+Last, equivalence.py compares a few elements of each stretch of statements that the pass rewrote
+with what the old statements computed (fingerprints.py).
+
+The search is exact for small programs of fixed sizes. Beyond them it samples (sampling.py): four
+values for the symbols that come from data, the first and last trips of a long loop, one split into
+about seven threads, and two corners of a nest that spans millions of elements. An index from data
+is trusted to be in bounds, and may be any element in a race. A witness is not reported if the
+graph's own tests of data might rule it out (trust.py).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from tenfuse.ir.sizes import Symbol
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.statements import LoopProgram
+from tenfuse.loopir.verify.arena import check_arena
+from tenfuse.loopir.verify.equivalence import Version, check_equivalence, version_of
+from tenfuse.loopir.verify.execution import Sample, execute
+from tenfuse.loopir.verify.facts import facts_of
+from tenfuse.loopir.verify.faults import LoopError, Violation
+from tenfuse.loopir.verify.sampling import GUESSES
+from tenfuse.loopir.verify.structure import check_structure, check_written_arguments
+from tenfuse.loopir.verify.trust import trusted_names
+
+__all__ = ["LoopError", "verify"]
+
+
+@dataclass
+class _LastVerified:
+    """A program as it was when last verified, and what its first version settled."""
+
+    version: Version | None = None
+    trusted: set[Symbol | Buffer] = field(default_factory=set)
+    guesses: list[str] = field(default_factory=lambda: list(GUESSES))
+
+
+_last_verified: WeakKeyDictionary[LoopProgram, _LastVerified] = WeakKeyDictionary()
+
+
+def verify(program: LoopProgram) -> None:
+    """Raises `LoopError`, naming the statement, buffer and element, if `program` breaks a rule."""
+    last = _last_verified.setdefault(program, _LastVerified())
+    old = last.version
+    new = version_of(program.body, facts_of(program.body, old.facts if old else {}))
+    try:
+        if new != old:
+            check_structure(program, new.facts)
+            samples = _run_samples(program, new, last)
+            if old:
+                check_written_arguments(old.facts, new.facts)
+            if old and samples:
+                check_equivalence(old, new, max(samples, key=lambda sample: len(sample.reached)))
+        check_arena(program, new.facts)
+    except Violation as violation:
+        raise violation.explained(program) from None
+    last.version = new
+
+
+def _run_samples(program: LoopProgram, version: Version, last: _LastVerified) -> list[Sample]:
+    is_as_lowered, samples = last.version is None, []
+    if is_as_lowered:
+        last.trusted = trusted_names(version.facts)
+    for name in list(last.guesses):
+        sample = Sample(GUESSES[name], last.trusted)
+        try:
+            execute(program, version.facts, sample)
+            samples.append(sample)
+        except Violation as violation:
+            if is_as_lowered and sample.is_doubtful and sample.has_guessed:
+                last.guesses.remove(name)  # The graph may tie its sizes in ways not seen here.
+            elif not sample.is_doubtful or last.trusted.isdisjoint(violation.parts):
+                raise
+        if not sample.has_guessed:  # The other samples would be the same.
+            break
+    return samples
