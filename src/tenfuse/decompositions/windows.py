@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, cast, full, primitive, reshaped
+from tenfuse.decompositions.extents import require
 from tenfuse.decompositions.slicing import span
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
@@ -18,6 +19,12 @@ Steps: TypeAlias = Sequence[int]
 Margins: TypeAlias = Sequence[tuple[Size, Size]]  # Before and after, for each of the last axes.
 
 
+def _require_lengths(lengths: Iterable[Size]) -> None:
+    """Two negative lengths would make a positive number of elements, which no buffer holds."""
+    for length in map(number, lengths):
+        require(length >= 0, ValueError, "the input is too small: a length would be {}", length)
+
+
 def padded(x: Array, margins: Margins, value: Any) -> Array:
     """The last axes get `margins`, filled with `value`. A negative margin takes elements off."""
     shape, starts = list(x.extents), {}
@@ -25,6 +32,7 @@ def padded(x: Array, margins: Margins, value: Any) -> Array:
         kept = maximum(shape[axis] + minimum(before, 0) + minimum(after, 0), 0)
         x = span(x, axis, maximum(-before, 0), kept)
         shape[axis], starts[axis] = shape[axis] + before + after, maximum(before, 0)
+    _require_lengths(shape)
     if x.extents == tuple(shape):
         return x
     result = interior = full(tuple(shape), cast(value, x.dtype))
@@ -37,7 +45,8 @@ def padded(x: Array, margins: Margins, value: Any) -> Array:
 def sliding_windows(x: Array, kernel: Steps, stride: Steps, dilation: Steps) -> Array:
     """A view of shape `(..., *kernel, *positions)`, for windows that slide along the last axes."""
     lead, rank = x.ndim - len(kernel), len(kernel)
-    positions = map(window_count, x.extents[lead:], kernel, stride, dilation)
+    positions = list(map(window_count, x.extents[lead:], kernel, stride, dilation))
+    _require_lengths(positions)
     shape = (*x.extents[:lead], *kernel, *positions)
     index = index_of(shape)
     within, at = index[lead : lead + rank], index[lead + rank :]
@@ -60,6 +69,7 @@ def _convolved(x: Array, filters: Array, stride: Steps, margins: Margins, dilati
     """The primitive, which has channels last: vectors run along them, whatever the stride."""
     x = padded(np.moveaxis(x, 1, -1), [*margins, (0, 0)], 0)
     x = reshaped(x, (*x.extents[:-1], filters.extents[0], filters.extents[-2]))
+    _require_lengths(map(window_count, x.extents[1:], filters.extents[1:], stride, dilation))
     return primitive(Convolution(tuple(stride), tuple(dilation)), x, filters)
 
 

@@ -40,6 +40,20 @@ def test_convolution_pooling_and_resizing_take_symbolic_sizes():
     assert_agrees(tenfuse.build(model), model, (normal(1, 2, 4, 4),), (normal(2, 2, 13, 19),))
 
 
+@pytest.mark.parametrize("strides", ["[1, 1]", "[4, 4]"])
+def test_an_input_too_small_for_a_transposed_convolution_is_refused(strides):
+    model = parsed(
+        f"""g (float[1, 2, h, v] x) => (float[1, 2, a, b] y) {{
+            y = ConvTranspose<pads = [5, 5, 5, 5], strides = {strides}>(x, w)
+        }}""",
+        w=normal(2, 2, 6, 6),
+    )
+    engine = tenfuse.build(model, x=fake((1, 2, Dim("h", 1, 8), Dim("v", 1, 8)), np.float32))
+    assert_agrees(engine, model, (normal(1, 2, 8, 7),))
+    with pytest.raises(ValueError, match="the input is too small: a length would be -4"):
+        engine(normal(1, 2, 1, 1))
+
+
 def test_an_input_that_decides_a_shape_is_compiled_in_and_checked():
     model = parsed("g (float[6] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
     with pytest.raises(UnsupportedError, match="depends on the contents of the input 'to'"):
