@@ -186,6 +186,13 @@ FAULTS = {
         (doubled, (100_003,)),
         r"no task writes element \[\d+\] of input0",
     ),
+    "the last of very many tiles is lost": Seeded(
+        tiling.tile,
+        "(rows + height - 1) // height",
+        "rows // height",
+        (doubled, (10_000_003,)),
+        r"no task writes element \[10000002\] of input0",
+    ),
     "the last tile runs past the end": Seeded(
         tiling.tile,
         "minimum(since + height, length)",

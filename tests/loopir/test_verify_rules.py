@@ -93,6 +93,11 @@ BROKEN = {
         Let(n, load(size, ())),
         Nest((n.expr,), (Store(x, (up_to_n,), ONE),)),
     ],
+    "a store to input1 is out of bounds": [
+        Let(n, load(size, ())),
+        Assert(apply("equal", position(n.expr), position(5)), (), None),
+        Nest((), (Store(grid, (n.expr + 3, 0), ONE),)),
+    ],
     r"an unmasked load from constant\d is out of bounds, at address 8": [
         each(x, value=load(table, (i + 1,)), guards=(6 - i,), in_bounds=True)
     ],

@@ -19,12 +19,13 @@ addresses that each access touches (references.py, footprints.py), and checks th
 - races.py: no point of a nest, and no thread, writes an element that another uses.
 
 Last, equivalence.py compares a few elements of each stretch of statements that the pass rewrote
-with what the old statements computed (fingerprints.py).
+with what the old statements computed (fingerprints.py), unless data or a long matrix product is in
+the way. coverage.py checks that a new parallel loop leaves no element out.
 
-The search is exact for small programs of fixed sizes. Beyond them it samples (sampling.py): four
-values for the symbols that come from data, the first and last trips of a long loop, one split into
-about seven threads, and two corners of a nest that spans millions of elements. An index from data
-is trusted to be in bounds, and may be any element in a race. A witness is not reported if the
+The search is exact for small programs of fixed sizes. Beyond them it samples (sampling.py): four to
+six values for the symbols that come from data, the first and last trips of a long loop, one split
+into about seven threads, and two corners of a nest that spans millions of elements. An index from
+data is trusted to be in bounds, and may be any element in a race. A witness is not reported if the
 graph's own tests of data might rule it out (trust.py).
 """
 
@@ -41,7 +42,7 @@ from tenfuse.loopir.verify.equivalence import Version, check_equivalence, versio
 from tenfuse.loopir.verify.execution import Sample, execute
 from tenfuse.loopir.verify.facts import facts_of
 from tenfuse.loopir.verify.faults import LoopError, Violation
-from tenfuse.loopir.verify.sampling import GUESSES
+from tenfuse.loopir.verify.sampling import Guess, guesses_for
 from tenfuse.loopir.verify.structure import check_structure, check_written_arguments
 from tenfuse.loopir.verify.trust import trusted_names
 
@@ -54,7 +55,7 @@ class _LastVerified:
 
     version: Version | None = None
     trusted: set[Symbol | Buffer] = field(default_factory=set)
-    guesses: list[str] = field(default_factory=lambda: list(GUESSES))
+    guesses: list[Guess] = field(default_factory=list)
 
 
 _last_verified: WeakKeyDictionary[LoopProgram, _LastVerified] = WeakKeyDictionary()
@@ -82,15 +83,15 @@ def verify(program: LoopProgram) -> None:
 def _run_samples(program: LoopProgram, version: Version, last: _LastVerified) -> list[Sample]:
     is_as_lowered, samples = last.version is None, []
     if is_as_lowered:
-        last.trusted = trusted_names(version.facts)
-    for name in list(last.guesses):
-        sample = Sample(GUESSES[name], last.trusted)
+        last.trusted, last.guesses = trusted_names(version.facts), guesses_for(version.facts)
+    for guess in list(last.guesses):
+        sample = Sample(guess, last.trusted)
         try:
             execute(program, version.facts, sample)
             samples.append(sample)
         except Violation as violation:
             if is_as_lowered and sample.is_doubtful and sample.has_guessed:
-                last.guesses.remove(name)  # The graph may tie its sizes in ways not seen here.
+                last.guesses.remove(guess)  # The graph may tie its sizes in ways not seen here.
             elif not sample.is_doubtful or last.trusted.isdisjoint(violation.parts):
                 raise
         if not sample.has_guessed:  # The other samples would be the same.

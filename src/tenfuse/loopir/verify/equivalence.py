@@ -25,9 +25,10 @@ from tenfuse.loopir.statements import (
     buffers_of,
     walk,
 )
+from tenfuse.loopir.verify.coverage import check_coverage
 from tenfuse.loopir.verify.execution import Sample
 from tenfuse.loopir.verify.facts import StmtFacts
-from tenfuse.loopir.verify.faults import Violation, element_at
+from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.fingerprints import (
     Element,
     Fingerprints,
@@ -36,9 +37,8 @@ from tenfuse.loopir.verify.fingerprints import (
     reductions_in,
     unrolled,
 )
-from tenfuse.loopir.verify.footprints import cover_of
 from tenfuse.loopir.verify.integers import Bindings, evaluate, has_data
-from tenfuse.loopir.verify.references import guards_on, kept_extents, reference_to
+from tenfuse.loopir.verify.references import guards_on, kept_extents
 from tenfuse.loopir.verify.structure import written_by
 
 # The blocks of each statement, and under None the program's body.
@@ -103,7 +103,7 @@ def _loaded(stmt: Stmt) -> set[Buffer]:
 
 class _Comparer:
     def __init__(self, old: Version, new: Version, sample: Sample) -> None:
-        self._sample, self._fuel = sample, _FUEL_FOR_A_PASS
+        self._facts, self._sample, self._fuel = new.facts, sample, _FUEL_FOR_A_PASS
         self._readers = Counter(buffer for stmt in new.facts for buffer in _loaded(stmt))
         self._old_writers = Counter(b for stmt in old.facts for b in set(written_by(stmt)))
         written = {buffer for stmt in new.facts for buffer in written_by(stmt)}
@@ -127,24 +127,13 @@ class _Comparer:
 
     def _check_tiles(self, loop: ParallelFor, bindings: Bindings) -> None:
         lasting, count = self._lasting(loop.nests, [loop]), evaluate(loop.count, bindings)
-        self._check_coverage(loop, lasting, bindings)
+        if shadow := self._sample.written.get(loop):
+            check_coverage(loop, lasting, shadow, self._facts, bindings)
         for task in dict.fromkeys([count // 2, 0, count - 1]) if count > 0 else ():
             own = bindings | {loop.begin.key: task, loop.end.key: task + 1}
             with suppress(Unknown):
                 before, after = unrolled(loop.nests, bindings), unrolled(loop.body, own)
                 self._compare(loop.nests, before, after, _probes(after, lasting, only_stored=True))
-
-    def _check_coverage(self, loop: ParallelFor, lasting: set[Buffer], bindings: Bindings) -> None:
-        """The tasks together write all that the nests did."""
-        shadow = self._sample.written.get(loop)
-        for nest in loop.nests if shadow else ():
-            for store in nest.stores:
-                buffer, extents = store.buffer, kept_extents(nest)
-                if shadow and buffer in lasting and buffer in shadow.written:
-                    whole = reference_to(buffer, store.index, extents, guards_on(nest, store))
-                    if missing := shadow.unwritten(buffer, cover_of(whole, bindings).region):
-                        element = element_at(buffer, missing.lowest)
-                        raise Violation("no task writes", element, buffer, at=[nest])
 
     def _lasting(self, old: Sequence[Stmt], new: Sequence[Stmt]) -> set[Buffer]:
         """The buffers that `old` writes, and that something outside `new` may read."""

@@ -86,7 +86,7 @@ def references_of(stmt: Stmt) -> list[Reference]:
     """What `stmt` itself touches, loads first."""
     match stmt:
         case Nest():
-            found = [*_loads_of_nest(stmt), *_stores(stmt)]
+            found = [*_loads_of_nest(stmt), *stores_of(stmt)]
             return [reference for reference in found if not is_register(reference.buffer)]
         case CallHost(operands, results):
             written = [_placed(place, writes=True) for place in results if place]
@@ -138,7 +138,8 @@ def reference_to(
     )
 
 
-def _stores(nest: Nest) -> Iterator[Reference]:
+def stores_of(nest: Nest) -> Iterator[Reference]:
+    """A scatter that combines also reads the element that it stores to."""
     extents = kept_extents(nest)
     for store in nest.stores:
         # A sort on the GPU computes a permutation, and stores each element at its new place.

@@ -70,6 +70,10 @@ class Region:
     def lowest(self) -> int:
         return min(start + (bits & -bits).bit_length() - 1 for start, bits in self.pieces)
 
+    @property
+    def highest(self) -> int:
+        return max(start + bits.bit_length() - 1 for start, bits in self.pieces)
+
 
 NOWHERE = Region()
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import TypeAlias
+
+from tenfuse.loopir.expressions import Apply, Literal, Position, in_order
+from tenfuse.loopir.statements import Assert, Stmt
 
 # A value for a symbol that comes from data, given its least and greatest.
 Guess: TypeAlias = Callable[[float, float], int]
@@ -15,20 +19,26 @@ _FIRST_TRIPS_OF_A_THREAD = 12
 _STRIDE = 8  # Trips this far apart, against as many neighbouring tasks, try every distance.
 
 
-def _nearest(wanted: float, low: float, high: float) -> int:
-    return int(min(max(wanted, low), high))
+def _nearest_to(wanted: int) -> Guess:
+    return lambda low, high: int(min(max(wanted, low), high))
 
 
-def _odd(low: float, high: float) -> int:
-    return _nearest(int(min(high, 1500) * 2 / 3) | 1, low, high)
+def _large_and_odd(low: float, high: float) -> int:
+    return _nearest_to(int(min(high, 1500) * 2 / 3) | 1)(low, high)
 
 
-GUESSES: dict[str, Guess] = {
-    "odd": _odd,
-    "small": lambda low, high: _nearest(3, low, high),
-    "least": lambda low, high: _nearest(-_FAR, low, high),
-    "greatest": lambda low, high: _nearest(_FAR, low, high),
-}
+def guesses_for(stmts: Iterable[Stmt]) -> list[Guess]:
+    """The usual guesses, and some sizes that checks ask for, without which they end every run."""
+    tests = in_order(stmt.condition for stmt in stmts if isinstance(stmt, Assert))
+    wanted = Counter(
+        int(number.value)
+        for test in tests
+        if isinstance(test, Apply) and test.function == "equal"
+        for size, number in (test.operands, test.operands[::-1])
+        if isinstance(size, Position) and isinstance(number, Literal) and 1 < number.value < _FAR
+    )
+    sizes = dict.fromkeys([3, -_FAR, _FAR, *(size for size, _ in wanted.most_common(2))])
+    return [_large_and_odd, *map(_nearest_to, sizes)]
 
 
 def sampled_trips(count: int | None, affordable: int | None = None) -> list[int]:
