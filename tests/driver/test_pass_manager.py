@@ -8,7 +8,8 @@ import pytest
 import tenfuse
 from tenfuse.backends.description import Request
 from tenfuse.driver import pipeline
-from tenfuse.ir.graph import Graph, GraphError
+from tenfuse.driver.pass_manager import VerifierError
+from tenfuse.ir.graph import Graph
 
 
 def add_to_tail(a, b):
@@ -59,7 +60,7 @@ def test_the_verifier_names_the_pass_that_broke_the_graph(printed, monkeypatch):
         return Graph(graph.parameters, graph.nodes[1:], graph.results, graph.writes)
 
     monkeypatch.setattr(pipeline, "remove_dead_code", drop_a_node)
-    with pytest.raises(GraphError, match="after drop_a_node"):
+    with pytest.raises(VerifierError, match="after drop_a_node"):
         printed(TENFUSE_PASSES="verify,time")
 
 
