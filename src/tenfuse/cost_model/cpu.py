@@ -72,7 +72,7 @@ class TilingCosts:
 
     def __init__(self, cpu: Processor) -> None:
         # Bytes: that one tile touches, so that they stay in L1 from one nest to the next. It is
-        # rounded down to a power of two, as filling all of a 48 KiB cache slows a softmax by a tenth.
+        # a power of two, since filling all of a 48 KiB cache slows a softmax by a tenth.
         self.tile_bytes = 1 << (cpu.l1_bytes.bit_length() - 1)
         # Bytes: of one row of all the nests. A longer row is cut, so that a window fits in L2.
         self.max_row_bytes = cpu.l2_bytes // 4
