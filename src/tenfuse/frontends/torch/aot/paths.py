@@ -94,9 +94,13 @@ class PathExplorer:
         ending = self._joined(self._root)
         if isinstance(ending, Exception):
             raise ending
-        for array, value in zip(inputs, ending.inputs):
-            array.storage.value = value
+        self._restore_inputs(ending)
         return ending.results
+
+    def _restore_inputs(self, ending: _Return) -> None:
+        """All paths share the inputs' storages, and a result may be a view of one."""
+        for array, value in zip(self._signature.inputs, ending.inputs):
+            array.storage.value = value
 
     def _joined(self, segment: _Segment) -> _Return | Exception:
         if segment.fork is None:
@@ -132,22 +136,40 @@ class PathExplorer:
             return first
         written = [n for n, value in enumerate(first.inputs) if value is not second.inputs[n]]
 
+        # A result that is the same view of an input on both sides stays that view.
+        inner = {node.op.defines for arm in arms for node in arm.region.walk()}
+        results, others = list(first.results.arrays), second.results.arrays
+        chosen = [
+            k
+            for k, (a, b) in enumerate(zip(results, others))
+            if not (_is_same_view(a, b) and inner.isdisjoint(a.index_map.symbols))
+        ]
+
         def replay(arm: _Segment, ending: _Return) -> list[Array]:
             self._trace.region.nodes += arm.region.nodes
-            return [*ending.results.arrays, *(FakeArray.holding(ending.inputs[n]) for n in written)]
+            self._restore_inputs(ending)
+            values = [ending.results.arrays[k].value for k in chosen]
+            return [*map(FakeArray.holding, [*values, *(ending.inputs[n] for n in written)])]
 
         joined = branch(condition, *map(partial(partial, replay), arms, (first, second)))
-        count, inputs = len(first.results.arrays), list(first.inputs)
-        for position, array in zip(written, joined[count:]):
+        inputs = list(first.inputs)
+        for position, array in zip(chosen, joined):
+            results[position] = array
+        for position, array in zip(written, joined[len(chosen) :]):
             inputs[position] = array.value
-        return _Return(first.results._replace(arrays=joined[:count]), inputs)
+        return _Return(first.results._replace(arrays=results), inputs)
 
     def _observable(self, arm: _Segment, ending: _Return) -> list[Node | Value]:
         """The effects, results and writes of one side of a fork."""
+        self._restore_inputs(ending)
         with self._trace.inside(arm.region):
             values = [array.value for array in ending.results.arrays]
         nodes = [node for node in arm.region.nodes if node.has_effect or node.op.defines]
         return [*nodes, *values, *ending.inputs]
+
+
+def _is_same_view(a: FakeArray, b: FakeArray) -> bool:
+    return a.storage is b.storage and (a.index_map, a.part) == (b.index_map, b.part)
 
 
 def _are_alike(first: Sequence[Node | Value], second: Sequence[Node | Value]) -> bool:
