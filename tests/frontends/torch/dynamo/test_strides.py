@@ -46,6 +46,16 @@ def test_results_of_a_general_engine(order):
     assert_like_eager(resized, lambda: permuted(order, requires_grad=False), compiled)
 
 
+def test_a_general_engine_sees_channels_last_with_a_width_of_one():
+    def resized(x):
+        return F.interpolate(x, scale_factor=2)
+
+    compiled = strictly(resized, dynamic=True)
+    for memory_format in (torch.channels_last, torch.contiguous_format):
+        x = torch.randn(4, 6, 2, 1).clone(memory_format=memory_format)
+        torch.testing.assert_close(compiled(x), resized(x), check_stride=True)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_write_through_data_leaves_the_version_counter(dynamic):
     def step(hidden, seen):

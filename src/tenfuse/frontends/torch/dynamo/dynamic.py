@@ -32,6 +32,7 @@ from tenfuse.frontends.torch.tensors.layout import TensorLayout
 from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import Size, interval
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray
@@ -57,6 +58,15 @@ def has_dynamic_shapes(module: fx.GraphModule) -> bool:
 
 def _is_symbolic(number: Any) -> bool:
     return isinstance(number, SYMBOLIC) and not number.node.expr.is_number
+
+
+def _memory_order(tensor: torch.Tensor) -> list[int]:
+    """The axes from the outermost in. PyTorch's choice of a format reads even those of length 1."""
+    shape, strides = tensor.shape, tensor.stride()
+    order = sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], shape[axis] == 1))
+    packed = packed_strides(tuple(shape[axis] for axis in order))
+    is_packed = packed == tuple(strides[axis] for axis in order)
+    return order if is_packed else TensorLayout.of(tensor).order
 
 
 def _limits(number: Any) -> tuple[float, float]:
@@ -98,9 +108,9 @@ class DynamicEngine:
             sizes = zip(self._specs[position].shape, tensor.shape)
             if not all(n == d if isinstance(d, int) else d.min <= n <= d.max for d, n in sizes):
                 return False
-            if not tensor.is_contiguous() and (
-                position in exposed or TensorLayout.of(inputs[position]).order != order
-            ):
+            if _memory_order(inputs[position]) != order:
+                return False
+            if position in exposed and not tensor.is_contiguous():
                 return False
         return True
 
@@ -197,7 +207,7 @@ class _GraphFunction(FxInterpreter):
                 self.least_bounds[name] = 2 * real.shape[axis]
                 limit = int(high) if high <= max(DEFAULT_BOUND, 2 * real.shape[axis]) else None
                 extents[axis] = DimSymbol(Dim(name, int(max(low, 0)), limit)).expr
-        order = self.orders[position] = TensorLayout.of(real).order
+        order = self.orders[position] = _memory_order(real)
         type_ = ArrayType(numpy_dtype(real.dtype), tuple(extents[axis] for axis in order))
         self.examples.append(Placeholder.holding(Value(type_)))
 
