@@ -56,6 +56,15 @@ def test_a_general_engine_sees_channels_last_with_a_width_of_one():
         torch.testing.assert_close(compiled(x), resized(x), check_stride=True)
 
 
+def test_a_general_engine_packs_a_result_whose_sizes_are_scaled():
+    def halved(x):
+        return F.interpolate(x, scale_factor=0.5, mode="nearest-exact")
+
+    x = torch.randn(5, 5, 5, 2)
+    torch._dynamo.mark_static(x, 3)
+    torch.testing.assert_close(strictly(halved, dynamic=True)(x), halved(x), check_stride=True)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_write_through_data_leaves_the_version_counter(dynamic):
     def step(hidden, seen):

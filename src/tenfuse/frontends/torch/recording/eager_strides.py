@@ -143,5 +143,7 @@ def as_in_eager(function: Any, result: Any) -> Any:
 
 
 def copied_in(order: Order, tensor: torch.Tensor) -> torch.Tensor:
-    packed = tensor.permute(tuple(order)).clone(memory_format=torch.contiguous_format)
+    # With symbolic sizes, a fake `clone` may keep its operand's order despite a `memory_format`.
+    permuted = tensor.permute(tuple(order))
+    packed = permuted.new_empty(permuted.shape).copy_(permuted)
     return packed.permute(inverse(order))
