@@ -13,7 +13,6 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from tenfuse import pytree
-from tenfuse.capturing.bounds import capture_bounded
 from tenfuse.capturing.signature import ProgramGraph, ProgramSignature, is_array
 from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import compile_graph
@@ -21,7 +20,6 @@ from tenfuse.driver.pipeline import pipeline_for
 from tenfuse.runtime import Engine
 from tenfuse.tracing.placeholder import Placeholder
 
-_LARGEST_SIZE = 2**31 - 2
 _leaves = pytree.OBJECTS.until(is_array).leaves
 
 
@@ -51,7 +49,7 @@ def build(
     filters, in which a result's error depends on inputs up to three places outside its window.
     """
     pipeline_for(device, target, precision)  # Bad settings should fail before a long capture.
-    graph = capture_bounded(_capturer(program, examples, named, decompositions))
+    graph = _capturer(program, examples, named, decompositions)(ProgramSignature())
     return compile_graph(
         graph,
         device=device,
@@ -80,14 +78,12 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
             # Only `build`'s own capture can tell whether these stores are state, and refuse them.
             _capturer(program, examples, named, None)(ProgramSignature())
         return graph
-    return capture_bounded(_capturer(program, examples, named, None))
+    return _capturer(program, examples, named, None)(ProgramSignature())
 
 
 def infer(program: Any, /, *examples: Any, **named: Any) -> Any:
     """What `program` returns, as fakes. No array is allocated, and nothing is compiled."""
-    graph = _capturer(program, examples, named, None)(
-        ProgramSignature(_LARGEST_SIZE, follows_examples=True)
-    )
+    graph = _capturer(program, examples, named, None)(ProgramSignature(follows_examples=True))
     given = [x for x in _leaves((examples, named)) if is_array(x)]
     owners = dict(zip((array.storage for array in graph.inputs), given))
     devices = {str(x.device) for x in given} - {"cpu"}

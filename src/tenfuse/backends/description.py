@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tenfuse import runtime
+from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND
 from tenfuse.ir.dtypes import kind
-from tenfuse.ir.graph import ArrayType, Graph, Node
-from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import symbols_in
-from tenfuse.loopir.buffers import Buffer, Space, packed, upper_bound
+from tenfuse.ir.estimates import estimate, estimated_count, usual_interval
+from tenfuse.ir.extremes import extreme
+from tenfuse.ir.formulas import formula_of
+from tenfuse.ir.graph import ArrayType, Graph, Node, require
+from tenfuse.ir.indexing import Axis, packed_strides
+from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Apply, Scalar
-from tenfuse.loopir.statements import Assert, CallHost, LoopProgram, Nest, Stmt, buffers_of, walk
+from tenfuse.loopir.statements import (
+    Allocate,
+    Assert,
+    CallHost,
+    LoopProgram,
+    Nest,
+    Stmt,
+    buffers_of,
+    walk,
+)
 from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
+from tenfuse.runtime.formulas import Formula
 
 _HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
 
@@ -32,24 +46,45 @@ class Request:
     """What is to be compiled: the graph as captured, and its parameters' strides.
 
     Host calls are numbered as captured, since a cached program is bound to their functions with
-    no pass having run. The parameters at the positions `logged` get undo logs.
+    no pass having run. The parameters at the positions `logged` are put back if a run is short of
+    memory or, where the program is `atomic`, if it fails in any way.
     """
 
     def __init__(
         self,
         graph: Graph,
-        strides: Sequence[tuple[int, ...] | None] | None,
+        strides: Sequence[Shape | None] | None,
         precision: str | None = None,
         logged: Sequence[int] = (),
+        atomic: bool = True,
     ) -> None:
         self.graph, self.precision, self.logged = graph, precision, logged
+        self.atomic = atomic
         self.strides = [
-            packed(tuple(map(upper_bound, parameter.shape))) if given is None else tuple(given)
+            packed_strides(parameter.shape) if given is None else tuple(given)
             for parameter, given in zip(graph.parameters, strides or [None] * len(graph.parameters))
         ]
         self._host_nodes = [node for node in graph.walk() if isinstance(node.op, HostCall)]
         self.host_calls = [node.op for node in self._host_nodes if isinstance(node.op, HostCall)]
         self._buffers: dict[Buffer, int] = {}
+
+    @cached_property
+    def variables(self) -> dict[Symbol, runtime.Variable]:
+        """Where a run finds each symbol of the parameters' shapes and strides."""
+        found: dict[Symbol, runtime.Variable] = {}
+        shapes = [parameter.shape for parameter in self.graph.parameters]
+        for is_stride, group in enumerate((shapes, self.strides)):
+            for position, sizes in enumerate(group):
+                for axis, size in enumerate(sizes):
+                    for symbol in symbols_in(size).difference(found):
+                        if size in (symbol.expr, -symbol.expr):
+                            typical = symbol.typical
+                            typical = estimate(symbol.expr) if typical is None else typical
+                            place = position, axis, bool(is_stride)
+                            found[symbol] = runtime.Variable(symbol.name, *place, typical)
+        used = symbols_in(*(size for sizes in (*shapes, *self.strides) for size in sizes))
+        require(len({each.name for each in found}) == len(used), "a size is not given by an input")
+        return found
 
     def host_number(self, stmt: CallHost) -> int:
         return next(k for k, call in enumerate(self.host_calls) if call is stmt.node.op)
@@ -69,13 +104,13 @@ class Request:
 
     def describe(self, program: LoopProgram, **fields: Any) -> runtime.CompiledProgram:
         """The runtime's program; `fields` are those that only the back end knows."""
-        graph = self.graph
+        graph, known = self.graph, program.variables
         inputs = [
-            runtime.InputSpec(
+            runtime.ParameterSpec(
                 value.name or f"input{k}",
                 value.dtype,
-                tuple(map(upper_bound, value.shape)),
-                self.strides[k],
+                tuple(map(formula_of, value.shape)),
+                tuple(map(formula_of, self.strides[k])),
                 value in graph.writes,
             )
             for k, value in enumerate(graph.parameters)
@@ -84,26 +119,32 @@ class Request:
             runtime.OutputSpec(
                 f"output{k}",
                 dtype,
-                tuple(extent if isinstance(extent, int) else None for extent in shape),
-                tuple(map(upper_bound, shape)),
+                tuple(formula_of(n) if symbols_in(n) <= known else None for n in shape),
+                tuple(_bound(n, known) for n in shape),
             )
             for k, (dtype, shape) in enumerate(program.result_types)
+        ]
+        blocks = [
+            stmt.buffer.block or 0 for stmt in walk(program.body) if isinstance(stmt, Allocate)
         ]
         given = (program.inputs, program.outputs, program.constants)
         places = {buffer: k for group in given for k, buffer in enumerate(group)}
         return runtime.CompiledProgram(
-            buffers=tuple(_buffer(b, places.get(b, b.offset)) for b in self._buffers),
+            buffers=tuple(_buffer(b, places.get(b)) for b in self._buffers),
+            variables=tuple(self.variables.values()),
             inputs=tuple(inputs),
             outputs=tuple(outputs),
             constants=tuple(program.constants.values()),
             checks=tuple(_check(stmt.node) for stmt in checks_of(program)),
             host_calls=tuple(map(_host_call, self._host_nodes)),
             undo_logs=tuple(
-                runtime.UndoLogLayout(places[argument], *(buffer.offset for buffer in parts))
+                runtime.UndoLogLayout(places[argument], *(formula_of(b.offset) for b in parts))
                 for argument, *parts in program.undo_logs
             ),
-            shared_bytes=program.shared_bytes,
-            private_bytes=program.private_bytes,
+            layout=tuple(map(formula_of, program.layout.values())),
+            shared_bytes=formula_of(program.shared_bytes),
+            private_bytes=formula_of(program.private_bytes),
+            blocks=1 + max(blocks, default=0),
             **fields,
         )
 
@@ -128,10 +169,10 @@ def describe_kernel(
         for buffer, _, writes in nest.accesses:
             if buffer.space is not Space.PRIVATE:
                 touched[buffer, writes] += nest.points * buffer.dtype.itemsize
-    moved = sum(min(nbytes, buffer.nbytes) for (buffer, _), nbytes in touched.items())
+    moved = sum(min(nbytes, buffer.usual_bytes) for (buffer, _), nbytes in touched.items())
     name = "_".join([f"k{number}", *(operators[:3] or ["copy"])])
     extents = tuple(
-        map(upper_bound, max(nests, key=lambda nest: nest.points).extents if nests else ())
+        map(estimate, max(nests, key=lambda nest: nest.points).extents if nests else ())
     )
     return runtime.KernelInfo(
         name, device, tuple(operators), _sources(nodes), flops, moved, extents
@@ -148,7 +189,7 @@ def _operations(nest: Nest) -> int:
         axes[scalar] = own.union(*map(axes.__getitem__, scalar.operands))
         if isinstance(scalar, Apply):
             lengths = nest.extents if scalar in terms else [axis.extent for axis in axes[scalar]]
-            total += math.prod(map(upper_bound, lengths))
+            total += estimated_count(lengths)
     return total
 
 
@@ -174,9 +215,17 @@ def _uses(stmt: Stmt) -> list[tuple[Buffer, bool]]:
     return [(buffer, buffer in written) for buffer in buffers_of(stmt)]
 
 
-def _buffer(buffer: Buffer, place: int) -> runtime.BufferInfo:
-    space: Any = buffer.space.name.lower()
-    return runtime.BufferInfo(space, place, buffer.dtype, buffer.shape, buffer.nbytes)
+def _buffer(buffer: Buffer, position: int | None) -> runtime.BufferInfo:
+    space: Any = "heap" if buffer.block else buffer.space.name.lower()
+    place = (buffer.block or estimate(buffer.offset)) if position is None else position
+    shape = tuple(map(estimate, buffer.shape))
+    return runtime.BufferInfo(space, place, buffer.dtype, shape, buffer.usual_bytes)
+
+
+def _bound(extent: Size, known: frozenset[Symbol]) -> Formula | None:
+    limit = extreme(extent, known, greatest=True)
+    is_useful = limit is not None and usual_interval(limit)[1] < MAX_CREDIBLE_BOUND
+    return formula_of(limit) if limit is not None and (is_useful or limit == extent) else None
 
 
 def _sources(nodes: Iterable[Node]) -> tuple[runtime.SourceLocation, ...]:

@@ -1,25 +1,18 @@
 """Finds the results of a program that share memory with an argument, or with each other."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from tenfuse.ir import sizes
+from tenfuse.ir.formulas import formula_of
 from tenfuse.ir.indexing import Axis, index_of
-from tenfuse.ir.sizes import Atom, Size, Symbol, constant_part, symbols_in, terms
-from tenfuse.runtime.views import Base, Formula, ResultView
+from tenfuse.ir.sizes import Atom, Size, Symbol, symbols_in, terms
+from tenfuse.runtime.formulas import Formula
+from tenfuse.runtime.views import Base, ResultView
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.storage import Storage
 
 _Names = Mapping[Symbol, str]  # The names of the `Dim`s among the inputs' sizes.
-
-_OPERATORS: dict[type[Atom], str] = {
-    sizes.Product: "*",
-    sizes.Quotient: "//",
-    sizes.Remainder: "%",
-    sizes.Minimum: "min",
-    sizes.Maximum: "max",
-}
 
 
 def bases_of(inputs: Sequence[FakeArray], results: Sequence[FakeArray]) -> list[Base]:
@@ -73,18 +66,7 @@ def _is_known(dims: _Names, *formulas: Size) -> bool:
 
 
 def _formulas(dims: _Names, formulas: Sequence[Size]) -> list[Formula]:
-    return [_formula(dims, size) for size in formulas]
+    def name_of(symbol: Symbol) -> str:
+        return f"#{symbol.position}" if isinstance(symbol, Axis) else dims[symbol]
 
-
-def _formula(dims: _Names, size: Size) -> Formula:
-    parts = (["*", factor, _atom(dims, atom)] for atom, factor in terms(size).items())
-    total: Formula = constant_part(size)
-    return reduce(lambda first, second: ["+", first, second], parts, total)
-
-
-def _atom(dims: _Names, atom: Atom) -> Formula:
-    if isinstance(atom, Axis):
-        return f"#{atom.position}"
-    if isinstance(atom, Symbol):
-        return dims[atom]
-    return [_OPERATORS[type(atom)], *_formulas(dims, atom.operands)]
+    return [formula_of(size, name_of) for size in formulas]

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
@@ -20,13 +21,13 @@ import numpy as np
 from tenfuse import pytree
 from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.sharing import bases_of
+from tenfuse.cost_model.fixed import TYPICAL_BATCH, TYPICAL_ELEMENTS, TYPICAL_TOKENS
 from tenfuse.decompositions.basics import as_array, as_dtype
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.dtypes import INT64, DType
-from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.dtypes import DType
+from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
-from tenfuse.ir.sizes import Shape, Size, interval
-from tenfuse.ops import Bind, View
+from tenfuse.ir.sizes import Shape, Size
 from tenfuse.runtime.arguments import strides_of
 from tenfuse.runtime.convention import Convention, Tree, tree_of
 from tenfuse.runtime.sizing import Dim
@@ -35,8 +36,6 @@ from tenfuse.tracing.layout import is_packed
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.placeholder import DimSymbol, as_dim
 from tenfuse.tracing.storage import Storage
-
-DEFAULT_BOUND = 2**16
 
 
 class Results(NamedTuple):
@@ -65,13 +64,10 @@ class ProgramGraph(Graph):
 class ProgramSignature:
     """Makes a program's parameters, with no need of a trace.
 
-    Memory is planned ahead, so every size needs an upper bound. A `Dim` with no `max` gets the one
-    in `bounds` under its name, or else `default_bound`. The program sees its inputs in C order,
-    unless `follows_examples` gives them the examples' strides.
+    The program sees its inputs in C order, unless `follows_examples` gives them the examples'
+    strides.
     """
 
-    default_bound: int = DEFAULT_BOUND
-    bounds: Mapping[str, int] = field(default_factory=dict)
     sizes: Mapping[str, int] | None = None  # Fixed sizes that replace the `Dim`s, by name.
     follows_examples: bool = False
 
@@ -85,33 +81,32 @@ class ProgramSignature:
 
     @property
     def dims(self) -> list[Dim]:
-        return [replace(s.dim, max=int(s.interval[1])) for s in self._symbols.values()]
+        return [symbol.dim for symbol in self._symbols.values()]
 
     def parameter(
         self, name: str, dtype: DType, shape: Sequence[int | Dim], strides: Shape | None = None
     ) -> FakeArray:
-        """The next input. One with a `Dim` lies in the corner of an array of its largest size.
-
-        `strides` are only what the program sees. The parameter is in C order.
-        """
-        extents = tuple(self._size(n, axis) for axis, n in enumerate(shape))
-        largest = tuple(int(interval(extent)[1]) for extent in extents)
-        self.parameters.append(Value(ArrayType(dtype, largest), name=name))
+        """The next input. It is in C order, and `strides` are only what the program sees."""
+        usual = _usual_shape(dtype, shape)
+        extents = tuple(self._size(n, axis, usual[axis]) for axis, n in enumerate(shape))
+        self.parameters.append(Value(ArrayType(dtype, extents), name=name))
         storage = Storage(self.parameters[-1], strides or packed_strides(extents))
         self.inputs.append(FakeArray(storage, IndexMap(extents, index_of(extents))))
         return self.inputs[-1]
 
-    def _size(self, size: int | Dim, axis: int) -> Size:
+    def _size(self, size: int | Dim, axis: int, usual: int) -> Size:
         if not isinstance(size, Dim):
             return size
         if size.min == size.max:
             return size.min
         if self.sizes is not None:
             return self.sizes[size.name]
-        default_bound = max(self.bounds.get(size.name, self.default_bound), size.min + 1)
-        symbol = self._symbols.setdefault(size.name, DimSymbol(size, default_bound))
+        symbol = self._symbols.setdefault(size.name, DimSymbol(size, usual))
         if symbol.dim != size:
-            ranges = " and ".join(f"from {dim.min} to {dim.max}" for dim in (symbol.dim, size))
+            ranges = " and ".join(
+                dim.range + (f", typically {dim.typical}" if dim.typical is not None else "")
+                for dim in (symbol.dim, size)
+            )
             raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")
         self._axes.append([len(self.parameters), axis, list(self._symbols).index(size.name)])
         return symbol.expr
@@ -154,16 +149,21 @@ class ProgramSignature:
         values = [array.value for array in results.arrays]
         finals = zip(self.parameters, (array.storage.value for array in self.inputs))
         writes = {parameter: final for parameter, final in finals if final is not parameter}
-        parameters, nodes = list(self.parameters), []
-        if self._symbols:
-            parameters.append(Value(ArrayType(INT64, (len(self._symbols),)), name="sizes"))
-        for place, symbol in enumerate(self._symbols.values()):
-            nodes.append(Node(View(IndexMap((), (place,))), parameters[-1:]))
-            nodes.append(Node(Bind(symbol), nodes[-1].outputs))
         convention = Convention(self._trees, results.tree, self.dims, self._axes)
         convention.shared.extend(bases_of(self.inputs, results.arrays))
-        nodes += graph.nodes
+        parameters, nodes = list(self.parameters), list(graph.nodes)
         return ProgramGraph(parameters, nodes, values, writes, convention, self.inputs, results)
+
+
+def _usual_shape(dtype: DType, shape: Sequence[int | Dim]) -> list[int]:
+    """A guess at the sizes that an input usually has."""
+    usual = [n if isinstance(n, int) else n.typical for n in shape]
+    are_tokens = dtype.kind != "f" and len(shape) == 2
+    if usual[:1] == [None] and None in usual[1:] and (are_tokens or len(shape) > 2):
+        usual[0] = TYPICAL_BATCH
+    share = TYPICAL_ELEMENTS / math.prod(n for n in usual if n)
+    each = TYPICAL_TOKENS if are_tokens else share ** (1 / max(usual.count(None), 1))
+    return [1 << max(round(math.log2(each)), 1) if n is None else n for n in usual]
 
 
 def is_array(value: Any) -> bool:

@@ -31,6 +31,10 @@ class LoweringCosts:
         self.max_rebuild_ratio = 1.4
         # Bytes: a smaller array is copied about as fast as it is swapped, and then fuses better.
         self.min_swapped_bytes = 2048
+        # Ratio: of a temporary's upper bound to another array, up to which it is planned for it.
+        self.max_bound_ratio = 4
+        # Elements: that any temporary may be planned for, since so few are no burden.
+        self.free_bound_elements = 1 << 20
         # Trips: assumed for a loop whose count is known only at run time.
         self.usual_trips = 100
 

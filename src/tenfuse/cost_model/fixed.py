@@ -4,6 +4,19 @@ The graph that an engine file stores must serve any machine, and the analyses of
 both devices. These cannot be overridden.
 """
 
+# Sizes.
+
+# Elements: an upper bound this large says nothing of the size that an array usually has.
+MAX_CREDIBLE_BOUND = 2**31 - 1
+# Elements: assumed along an axis whose length comes from data and has no such bound.
+UNBOUNDED_ESTIMATE = 1 << 12
+# Elements: of an input whose `Dim`s name no typical size. It is past L2, so code is tuned for size.
+TYPICAL_ELEMENTS = 1 << 20
+# Items: of a batch, which is the first of several `Dim`s in an input of tokens, images or sounds.
+TYPICAL_BATCH = 4
+# Tokens: along the other axes of an input of integers, each of which stands for many features.
+TYPICAL_TOKENS = 128
+
 # The graph passes.
 
 # Features: with more, attention's scores are small beside its operands, and may as well be stored.
@@ -60,6 +73,10 @@ POOL_SPINS = 128
 # Nanoseconds: that it then yields for before it sleeps. That bridges the Python between two runs,
 # as waking a sleeper takes tens of microseconds, and lets a thread that shares its core get on.
 POOL_YIELD_NANOSECONDS = 500_000
+# Bytes: of working memory that is kept between runs for good. More is kept only while it is in use.
+KEPT_SCRATCH_BYTES = 32 << 20
+# Seconds: for which more is kept unused. Touching it afresh then costs a small share of the time.
+KEPT_SCRATCH_SECONDS = 1
 # Blocks: of freed results that are kept for later runs. Each allocation searches them all.
 KEPT_BLOCKS = 256
 # Bytes: in all those blocks, which the process holds back from the system.

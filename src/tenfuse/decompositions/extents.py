@@ -9,19 +9,24 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfuse.decompositions.basics import Array, as_array, broadcast, cast, check, known
 from tenfuse.decompositions.ranges import bounds
-from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le, symbols_in
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Shape,
+    Size,
+    interval,
+    maximum,
+    minimum,
+    provably_le,
+    symbols_in,
+)
 from tenfuse.ops import Bind, Iota
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.trace import current_trace
-
-# An array whose size can exceed this would have to be planned at a size that no memory holds.
-_LARGEST_EXTENT = 2**31 - 2
 
 
 def upper_bound(size: Size) -> int:
@@ -87,13 +92,11 @@ def clamped_size(x: Any, low: int, high: int) -> Size:
 def as_extent(x: Any) -> Size:
     """An integer as the length of a new axis."""
     size = any_size(x)
-    symbols = symbols_in(size)
-    # A product of `Dim`s may be too large at first, and then `build` narrows them.
-    parts = symbols if any(isinstance(s, DimSymbol) for s in symbols) else ()
-    if symbols and max((s.interval[1] for s in parts), default=interval(size)[1]) > _LARGEST_EXTENT:
-        raise UnsupportedError("an array whose size is known only at run time and has no limit")
     require(number(size) >= 0, ValueError, "negative dimensions are not allowed")
-    return maximum(size, 0)
+    if all(s.typical is not None for s in symbols_in(size)) or upper_bound(size) <= LARGEST_SIZE:
+        return maximum(size, 0)
+    check(number(size) <= LARGEST_SIZE, MemoryError, "cannot allocate {} elements", number(size))
+    return bind(number(size), 0, LARGEST_SIZE)
 
 
 def as_sequence(x: Any) -> list[Any]:
@@ -149,7 +152,7 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
         elif (a == 1) is not False and provably_le(1, common) and provably_le(1, extent):
             common = maximum(common, extent)
         elif (a == 1) is not False and _mentions_a_dim(common, extent):
-            # A formula, so that its bound shrinks with those of the `Dim`s. Zero wins over one.
+            # A formula, so that it is known when a run begins. Zero wins over one.
             common = maximum(common, extent) * maximum(minimum(minimum(common, extent), 1), 0)
         elif (a == 1) is not False:
             limit = max(upper_bound(common), upper_bound(extent))

@@ -26,7 +26,8 @@ from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import LimitError, UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
-from tenfuse.ir.sizes import Size, interval, maximum, provably_le
+from tenfuse.ir.estimates import fits_int64
+from tenfuse.ir.sizes import Size, maximum, provably_le
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
 
@@ -81,7 +82,7 @@ def _simplified(name: str, operands: tuple[Any, ...], types: list[type]) -> Any:
     if name in _COMPARISONS:
         return _decided(name, *sizes)
     size = _size_result(name, sizes[0], sizes[-1])
-    if size is None or not _LOWEST <= interval(size)[0] <= interval(size)[1] <= _HIGHEST:
+    if size is None or not fits_int64(size):
         return None
     return number(size)
 

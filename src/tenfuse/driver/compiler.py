@@ -14,11 +14,11 @@ from tenfuse.cache import cached
 from tenfuse.driver.pass_manager import requests
 from tenfuse.driver.pipeline import pipeline_for
 from tenfuse.ir.graph import Graph
+from tenfuse.ir.sizes import Shape
 from tenfuse.ops import Check
-from tenfuse.passes.fingerprint import fingerprint
+from tenfuse.passes.fingerprint import fingerprint, text_of
 from tenfuse.passes.storage import weights_of
 from tenfuse.portable import store_graph
-from tenfuse.runtime.convention import Convention
 
 # The scheduler shares expressions through one table, and LLVM has a lock of its own anyway.
 compiling = threading.RLock()
@@ -42,7 +42,7 @@ def _without_collections() -> Iterator[None]:
 
 def compile_graph(
     graph: Graph,
-    strides: Sequence[tuple[int, ...] | None] | None = None,
+    strides: Sequence[Shape | None] | None = None,
     *,
     device: str | None = None,
     target: str | None = None,
@@ -54,14 +54,13 @@ def compile_graph(
 ) -> runtime.Engine:
     """An engine for `graph`, specialised on its parameters' strides in elements (None: C order).
 
-    If it is `atomic`, a run that raises leaves its arguments in the host's memory as they were.
+    A run takes the value of each symbol in the parameters' shapes and `strides` from the arguments,
+    so each must be a whole extent or a whole stride, of either sign, somewhere. If the engine is
+    `atomic`, a run that raises leaves its arguments in the host's memory as they were.
     """
     pipeline = pipeline_for(device, target, precision, winograd)
-    # An argument of run-time size is copied in, so it needs only not to be copied back.
-    staged = {position for position, _, _ in Convention.from_json(convention).axes}
-    written = [k for k, x in enumerate(graph.parameters) if x in graph.writes and k not in staged]
-    request = Request(graph, strides, precision, written if atomic else ())
-
+    written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
+    request = Request(graph, strides, precision, written, atomic)
     # Weights stay out of the cache, so the passes that make them must run even on a hit.
     prepare = partial(pipeline.prepare, graph)
     prepared = prepare() if weights_of(graph) else None
@@ -73,7 +72,7 @@ def compile_graph(
         return runtime.to_bytes(program, weights)
 
     key = fingerprint(prepared or graph), prepared and request.host_key(prepared)
-    settings = request.strides, request.logged, pipeline.key
+    settings = text_of(tuple(request.strides)), bool(written and atomic), pipeline.key
     # A cached program has no passes to report on.
     stored = generate() if requests() - {"verify"} else cached(f"{key} {settings!r}", generate)
     errors = {node.op.error: None for node in graph.walk() if isinstance(node.op, Check)}

@@ -51,6 +51,8 @@ from tenfuse.schedule.lower.lowering import lower
 from tenfuse.schedule.lower.rules import LoweringRules
 from tenfuse.schedule.lower.sorting import argsort
 from tenfuse.schedule.matmul import tile_matmuls, tile_streams
+from tenfuse.schedule.passes.allocate import allocate_buffers
+from tenfuse.schedule.passes.bound_buffers import bound_buffers
 from tenfuse.schedule.passes.fuse import fuse_nests
 from tenfuse.schedule.passes.hoist_asserts import hoist_asserts
 from tenfuse.schedule.passes.if_conversion import convert_ifs
@@ -129,6 +131,7 @@ class Pipeline(ABC):
     def _lowered(self, request: Request, graph: Graph, rules: LoweringRules) -> LoopProgram:
         fusion = self.costs.fusion
         program = run_pass(lower, graph, request.strides, rules, self.costs)
+        run_pass(bound_buffers, program, self.costs.lowering)
         run_pass(fuse_nests, program, fusion)
         while run_pass(lift_loops, program, fusion) or run_pass(convert_ifs, program, fusion):
             run_pass(fuse_nests, program, fusion)
@@ -165,9 +168,10 @@ class CpuPipeline(Pipeline):
         run_pass(slide_windows, program, streams, costs)
         run_pass(tile_streams, program, costs)
         logged = [program.inputs[position] for position in request.logged]
-        if costly := costly_to_log(program, logged, costs.undo):
+        run_pass(allocate_buffers, program)
+        if request.atomic and (costly := costly_to_log(program, logged, costs.undo)):
             run_pass(hoist_asserts, program, costly)
-        run_pass(log_writes, program, logged, costs.undo)
+        run_pass(log_writes, program, logged, costs.undo, request.atomic)
         run_pass(plan_memory, program)
         report_costs(costs)
         return program

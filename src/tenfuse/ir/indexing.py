@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
-from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, substitute, symbols_in
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Shape,
+    Size,
+    Symbol,
+    dot,
+    product,
+    slope,
+    substitute,
+    symbols_in,
+)
 
 Index: TypeAlias = tuple[Size, ...]
 
@@ -33,6 +43,11 @@ def index_of(shape: Shape) -> Index:
 def packed_strides(shape: Shape) -> Shape:
     """The strides, in elements, of a C-ordered array."""
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def stride_symbol(name: str, typical: int) -> Symbol:
+    """The magnitude, in elements, of an argument's stride that may vary from call to call."""
+    return Symbol(name, 1, LARGEST_SIZE, typical)
 
 
 def unravel(flat: Size, shape: Shape) -> Index:

@@ -17,6 +17,8 @@ Size: TypeAlias = Union[int, "Expr"]
 Shape: TypeAlias = tuple[Size, ...]
 Interval: TypeAlias = tuple[float, float]  # Inclusive; an open end is infinite.
 
+# No array is longer: this is all of a 64-bit machine's address space. It keeps every range finite.
+LARGEST_SIZE = 2**48
 _FAR = 2**20
 
 
@@ -52,11 +54,22 @@ class Atom:
 
 
 class Symbol(Atom):
-    """An integer known only at run time, from `low` to `high` inclusive (None: no limit)."""
+    """An integer known only at run time, from `low` to `high` inclusive (None: no limit).
 
-    def __init__(self, name: str, low: Size | None = None, high: Size | None = None) -> None:
-        self.name, self.low, self.high = name, low, high
+    An argument's size or stride has a `typical` value, which code is tuned for.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        low: Size | None = None,
+        high: Size | None = None,
+        typical: int | None = None,
+    ) -> None:
+        self.name, self.low, self.high, self.typical = name, low, high, typical
         self.key = self.label = f"{name}[{low}:{high}]"
+        if typical is not None:
+            self.key += f"~{typical}"
         if isinstance(low, Expr) or isinstance(high, Expr):
             # Caches outlive a program, and in the next the same names may have other ranges.
             limits = repr([limit if limit is None else _key(limit) for limit in (low, high)])
@@ -187,7 +200,7 @@ class Expr:
         total = other * self.constant + (self - self.constant) * other.constant
         for a, j in self.terms.items():
             for b, k in other.terms.items():
-                total += _product([*_factors(a), *_factors(b)]) * (j * k)
+                total += _product([*factors_of(a), *factors_of(b)]) * (j * k)
         return total
 
     __radd__ = __add__
@@ -272,7 +285,7 @@ def interval(size: Size) -> Interval:
 def seems_far_outside(size: Size, low: Size | None, high: Size | None) -> bool:
     """Whether the interval of `size` is much wider than limits that it is known to keep.
 
-    Memory is planned by intervals, so such a size is better given a symbol with those limits.
+    Costs are estimated by intervals, so such a size is better given a symbol with those limits.
     """
     least, most = interval(size)
     is_below = low is not None and least < interval(low)[0] - _FAR
@@ -325,6 +338,19 @@ def slope(size: Size, symbol: Symbol) -> int | None:
     if any(atom != symbol and symbol in atom.symbols for atom in terms(size)):
         return None
     return terms(size).get(symbol, 0)
+
+
+def symbolic_slope(size: Size, symbol: Symbol) -> Size | None:
+    """As `slope`, but it may be any size that `symbol` does not change, such as a row's length."""
+    total: Size = 0
+    for atom, factor in terms(size).items():
+        if symbol in atom.symbols:
+            others = factors_of(atom)
+            if [each for each in others if symbol in each.symbols] != [symbol]:
+                return None
+            others.remove(symbol)
+            total += _product(others) * factor
+    return total
 
 
 @lru_cache(maxsize=1 << 14)
@@ -392,11 +418,11 @@ def _divide(size: Size, divisor: Size) -> tuple[Size, Size]:
 
 
 def _divide_by_expr(size: Size, divisor: Expr) -> tuple[Size, Size]:
-    leader, scale = max(divisor.terms.items(), key=lambda t: (len(_factors(t[0])), t[0].key))
+    leader, scale = max(divisor.terms.items(), key=lambda t: (len(factors_of(t[0])), t[0].key))
     whole: Size = 0
     for atom, factor in terms(size).items():
-        factors = _factors(atom)
-        for wanted in _factors(leader):
+        factors = factors_of(atom)
+        for wanted in factors_of(leader):
             if wanted not in factors:
                 break
             factors.remove(wanted)
@@ -463,10 +489,10 @@ def _sum(factors: dict[Atom, int], constant: int) -> Size:
     return Expr(nonzero, constant) if nonzero else constant
 
 
-def _factors(atom: Atom) -> list[Atom]:
+def factors_of(atom: Atom) -> list[Atom]:
     if not isinstance(atom, Product):
         return [atom]
-    return [factor for operand in atom.operands for a in terms(operand) for factor in _factors(a)]
+    return [factor for operand in atom.operands for a in terms(operand) for factor in factors_of(a)]
 
 
 def _product(factors: list[Atom]) -> Size:

@@ -10,7 +10,15 @@ from typing import Protocol, TypeVar
 
 from tenfuse.cost_model.fixed import MAX_RUN_LENGTH
 from tenfuse.ir.indexing import Axis, Index
-from tenfuse.ir.sizes import Size, constant_part, interval, provably_le, symbols_in, terms
+from tenfuse.ir.sizes import (
+    Size,
+    constant_part,
+    interval,
+    provably_le,
+    symbolic_slope,
+    symbols_in,
+    terms,
+)
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
 from tenfuse.loopir.statements import Access, Nest, ParallelFor, Stmt, blocks_of
@@ -38,11 +46,17 @@ def _never_equal(a: Size, b: Size) -> bool:
 def ends(size: Size, first_axis: int = 0) -> tuple[Size, Size] | None:
     """The least and greatest value while the axes from `first_axis` on run, if that is known."""
     low = high = size
-    for atom, factor in terms(size).items():
-        if isinstance(atom, Axis) and atom.position >= first_axis:
-            reach, moving = (atom.extent - 1) * factor, atom.expr * factor
-            low += (reach if factor < 0 else 0) - moving
-            high += (reach if factor > 0 else 0) - moving
+    for axis in symbols_in(size):
+        if isinstance(axis, Axis) and axis.position >= first_axis:
+            step = symbolic_slope(size, axis)
+            if step is None or varies(step, first_axis):
+                return None
+            rises = provably_le(0, step)
+            if not (rises or provably_le(step, 0)):
+                return None
+            reach, moving = (axis.extent - 1) * step, axis.expr * step
+            low += (0 if rises else reach) - moving
+            high += (reach if rises else 0) - moving
     return None if varies(low, first_axis) else (low, high)
 
 

@@ -16,6 +16,7 @@ from tenfuse.ir.indexing import Index
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Scalar, data_in
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -41,7 +42,8 @@ def format_program(program: LoopProgram) -> str:
     used = (buffer for stmt in walk(program.body) for buffer in buffers_of(stmt))
     buffers = dict.fromkeys([*program.inputs, *program.outputs, *used])
     names = {buffer: f"{buffer.space.name.lower()}{k}" for k, buffer in enumerate(buffers)}
-    lines = [*(_declaration(*each) for each in names.items()), *_lines(program.body, names, "")]
+    lines = [f"let {symbol} = {size}" for symbol, size in program.layout.items()]
+    lines += [*(_declaration(*each) for each in names.items()), *_lines(program.body, names, "")]
     return re.sub(r"@(\d+)", r"i\1", "\n".join(lines))
 
 
@@ -54,7 +56,8 @@ def summary(nests: Sequence[Nest]) -> str:
 
 
 def _declaration(buffer: Buffer, name: str) -> str:
-    place = f" at byte {buffer.offset}" if buffer.offset else ""
+    place = f" at byte {buffer.offset}" if buffer.offset != 0 else ""
+    place += f" in block {buffer.block}" if buffer.block else ""
     return f"{name}: {buffer.dtype}{list(buffer.shape)} strides {list(buffer.strides)}{place}"
 
 
@@ -114,8 +117,11 @@ class _StmtPrinter:
             case For(counter, start, stop, proceed=proceed):
                 test = f" while {texts[proceed]}" if proceed else ""
                 return f"for {counter} from {start} to {stop}{test}:"
-            case ParallelFor(count, begin, end):
-                return f"parallel {begin} to {end} of {count}:"
+            case ParallelFor(count, begin, end, surplus=surplus):
+                test = "" if surplus == 0 else f" if {surplus} >= 0"
+                return f"parallel {begin} to {end} of {count}{test}:"
+            case Allocate(buffer, rows):
+                return f"allocate {names[buffer]}" + ("" if rows is None else f" to {rows} rows")
             case If(condition):
                 return f"if {texts[condition]}:"
             case Assert(condition, node=node):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -11,10 +11,23 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND
+from tenfuse.ir.estimates import estimated_count, usual_interval
+from tenfuse.ir.extremes import extreme
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Axis, Index, axes_of
-from tenfuse.ir.sizes import Shape, Size, Symbol, interval, provably_le
-from tenfuse.loopir.buffers import Buffer, upper_bound
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Shape,
+    Size,
+    Symbol,
+    interval,
+    product,
+    provably_le,
+    symbols_in,
+    terms,
+)
+from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Load, Scalar, Substituter, data_in, in_order, load
 
 LOG_LENGTH, IS_COPIED = range(2)  # The fields of a write log's state.
@@ -95,7 +108,8 @@ class Nest:
 
     @cached_property
     def points(self) -> int:
-        return math.prod(map(upper_bound, self.extents))
+        """An estimate of their number."""
+        return estimated_count(self.extents)
 
     @cached_property
     def cost(self) -> int:
@@ -105,6 +119,10 @@ class Nest:
     @property
     def work(self) -> int:
         return self.points * self.cost
+
+    @property
+    def exact_work(self) -> Size:
+        return product(self.extents) * self.cost
 
     def over(
         self,
@@ -179,7 +197,7 @@ class Place(NamedTuple):
     type: ArrayType
     buffer: Buffer
     start: Size
-    strides: tuple[int, ...]
+    strides: Shape
 
 
 @dataclass(eq=False)
@@ -189,6 +207,24 @@ class CallHost:
     operands: tuple[Place, ...]
     results: tuple[Place | None, ...]
     node: Node
+
+
+@dataclass(eq=False)
+class Allocate:
+    """Gives `buffer` memory, or ends the run for lack of it. It may still have enough from before.
+
+    A buffer that grows gets room for at least `rows` along its first axis, and keeps its contents.
+    """
+
+    buffer: Buffer
+    rows: Size | None = None
+
+    @property
+    def nbytes(self) -> Size:
+        buffer = self.buffer
+        if self.rows is None:
+            return buffer.nbytes
+        return self.rows * buffer.strides[0] * buffer.dtype.itemsize
 
 
 @dataclass(eq=False)
@@ -203,7 +239,8 @@ class SwapBuffers:
 class ParallelFor:
     """`count` tasks that threads share: each thread runs `body` once, for `begin` up to `end`.
 
-    `nests` are the untiled nests that the body computes, from which its size is reported.
+    `nests` are the untiled nests that the body computes, from which its size is reported. While
+    `surplus` is negative there is too little work to share, and one thread runs all the tasks.
     """
 
     count: Size
@@ -211,6 +248,15 @@ class ParallelFor:
     end: Symbol
     body: list[Stmt]
     nests: list[Nest]
+    surplus: Size = 0
+
+
+def undecided(surplus: Size) -> Size:
+    """The `surplus` for a parallel loop, which is tested only if the test can go either way."""
+    low, high = interval(surplus)
+    # A huge factor stands for a loop with no limit, and could make the test overflow.
+    is_credible = all(abs(factor) <= MAX_CREDIBLE_BOUND for factor in terms(surplus).values())
+    return surplus if low < 0 <= high and is_credible else 0
 
 
 class WriteLog(NamedTuple):
@@ -234,21 +280,35 @@ class Save:
     address: Scalar | None = None
 
 
-Stmt: TypeAlias = Nest | Let | For | If | Assert | CallHost | SwapBuffers | ParallelFor | Save
+Stmt: TypeAlias = (
+    Nest | Let | For | If | Assert | CallHost | Allocate | SwapBuffers | ParallelFor | Save
+)
 
 
 @dataclass(eq=False)
 class LoopProgram:
-    """A scheduled graph. If any result has run-time extents, a last output lists them."""
+    """A scheduled graph. If any result has extents that depend on data, a last output lists them.
+
+    A run begins by giving each symbol of the `layout` its value, in order. Those are for the places
+    and the sizes in the arena. It refuses arguments at which one of them, or one of the
+    `wide_sizes`, would pass 64 bits.
+    """
 
     result_types: list[ArrayType]
     inputs: list[Buffer]
     outputs: list[Buffer]
     constants: dict[Buffer, NDArray[Any]]
     body: list[Stmt]
-    shared_bytes: int = 0
-    private_bytes: int = 0
+    layout: dict[Symbol, Size] = field(default_factory=dict)
+    wide_sizes: list[Size] = field(default_factory=list)
+    shared_bytes: Size = 0
+    private_bytes: Size = 0
     undo_logs: list[WriteLog] = field(default_factory=list)
+
+    @property
+    def variables(self) -> frozenset[Symbol]:
+        """The inputs' sizes and strides, which have their values when a run begins."""
+        return symbols_in(*(n for each in self.inputs for n in (*each.shape, *each.strides)))
 
 
 def blocks_of(stmt: Stmt) -> list[list[Stmt]]:
@@ -285,6 +345,8 @@ def buffers_of(stmt: Stmt) -> list[Buffer]:
         return [access.buffer for access in stmt.accesses]
     if isinstance(stmt, SwapBuffers):
         return [stmt.first, stmt.second]
+    if isinstance(stmt, Allocate):
+        return [stmt.buffer]
     if isinstance(stmt, CallHost):
         return [place.buffer for place in (*stmt.operands, *stmt.results) if place]
     loaded = [scalar.buffer for scalar in scalars_of(stmt) if isinstance(scalar, Load)]
@@ -301,7 +363,7 @@ def users_of(stmts: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
 
 def escaping_buffers(stmts: Sequence[Stmt]) -> set[Buffer]:
     """The buffers that are used other than by loads and stores, and so must stay as they are."""
-    handlers = (stmt for stmt in walk(stmts) if isinstance(stmt, CallHost | SwapBuffers))
+    handlers = (stmt for stmt in walk(stmts) if isinstance(stmt, CallHost | SwapBuffers | Allocate))
     return {buffer for stmt in handlers for buffer in buffers_of(stmt)}
 
 
@@ -311,11 +373,26 @@ def loaded_buffers(stmts: Sequence[Stmt]) -> set[Buffer]:
 
 
 def work(stmt: Stmt) -> float:
-    """Rough time at the largest sizes, in additions of one element."""
+    """Rough time at typical sizes, in additions of one element."""
     if isinstance(stmt, Nest):
         return stmt.work
     inside = 1 + sum(work(inner) for block in blocks_of(stmt) for inner in block)
     if not isinstance(stmt, For):
         return inside
-    trips = math.inf if stmt.stop is None else interval(stmt.stop - stmt.start)[1]
+    trips = math.inf if stmt.stop is None else usual_interval(stmt.stop - stmt.start)[1]
     return max(trips, 1) * inside
+
+
+def most_work(stmt: Stmt, known: Set[Symbol] = frozenset()) -> Size:
+    """Roughly the longest that `stmt` can take, in terms of the `known` symbols."""
+
+    def most(size: Size | None) -> Size:
+        limit = None if size is None else extreme(size, known, greatest=True)
+        return LARGEST_SIZE if limit is None else max(limit, 1) if isinstance(limit, int) else limit
+
+    if isinstance(stmt, Nest):
+        return product(map(most, stmt.extents)) * stmt.cost
+    inside = sum((most_work(inner, known) for block in blocks_of(stmt) for inner in block), 1)
+    if not isinstance(stmt, For):
+        return inside
+    return most(None if stmt.stop is None else stmt.stop - stmt.start) * inside

@@ -67,7 +67,7 @@ class _Hasher:
 
     def _buffer(self, buffer: Buffer) -> Hashable:
         place = buffer.offset if buffer.space is Space.PRIVATE else None
-        layout = buffer.dtype, buffer.shape, buffer.strides
+        layout = buffer.dtype, buffer.shape, buffer.strides, buffer.capacity
         return (
             self._number(buffer),
             self._number(("alias scope", buffer.alias_scope)),

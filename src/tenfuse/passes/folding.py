@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from tenfuse.cost_model.fixed import MAX_FOLDED_ELEMENTS, MAX_INDEX_LENGTH
 from tenfuse.ir.dtypes import HALVES
+from tenfuse.ir.estimates import fits_int64
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import (
     Size,
-    interval,
     maximum,
     minimum,
     product,
@@ -27,8 +27,6 @@ from tenfuse.ops import Bitcast, Cast, Constant, Elementwise, Gather, Iota, Redu
 from tenfuse.ops.index_maps import repeated_axes
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import RuleBuilder, as_size, producer
-
-_INDEX_LIMIT = 2**62  # Sizes do not wrap round as int64 does, so they must stay clear of its ends.
 
 
 def fold_constants(builder: RuleBuilder, op: Operation, *inputs: Value) -> Value | None:
@@ -108,7 +106,7 @@ def fold_sizes(builder: RuleBuilder, op: Elementwise, *inputs: Value) -> Value |
     if op.function in ("floor_divide", "remainder") and not provably_le(1, sizes[1]):
         return None
     result = ARITHMETIC[op.function](*sizes)
-    if max(map(abs, interval(result))) >= _INDEX_LIMIT or len(repr(result)) > MAX_INDEX_LENGTH:
+    if not fits_int64(result) or len(repr(result)) > MAX_INDEX_LENGTH:
         return None
     return builder.emit(Iota(max((value.shape for value in inputs), key=len), result))
 

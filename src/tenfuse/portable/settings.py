@@ -75,6 +75,7 @@ class Writer:
                 parts = atom.position, atom.extent
             elif isinstance(atom, sizes.Symbol):
                 parts = atom.name, atom.low, atom.high
+                parts += () if atom.typical is None else (atom.typical,)
             self.atoms.append([kind, *self.write(parts)])
             self._numbers[atom] = len(self.atoms) - 1
         return self._numbers[atom]

@@ -14,8 +14,10 @@ from tenfuse.runtime.program import (
     InputSpec,
     KernelInfo,
     OutputSpec,
+    ParameterSpec,
     SourceLocation,
     UndoLogLayout,
+    Variable,
 )
 from tenfuse.runtime.sizing import Dim
 from tenfuse.runtime.threads import get_num_threads, set_num_threads
@@ -34,9 +36,11 @@ __all__ = [
     "KernelTime",
     "OutputSpec",
     "OverlapError",
+    "ParameterSpec",
     "Profile",
     "SourceLocation",
     "UndoLogLayout",
+    "Variable",
     "error_name",
     "from_bytes",
     "get_num_threads",

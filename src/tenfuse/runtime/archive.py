@@ -17,11 +17,13 @@ import numpy as np
 from tenfuse.errors import EngineError
 from tenfuse.runtime import container
 from tenfuse.runtime.container import Bytes
+from tenfuse.runtime.formulas import Formula, validated
 from tenfuse.runtime.program import Array, CompiledProgram, DType, SourceLocation
 
 # A larger constant is a weight: it is known by its address, and is never copied to be stored.
 SMALL_CONSTANT_BYTES = 4096
 
+_FORMULAS = (Formula, Formula | None)
 _DESCRIPTION = "program.json"
 
 _fields = cache(get_type_hints)
@@ -88,6 +90,8 @@ def _encode(value: Any, annotation: Any, blobs: Blobs) -> Any:
         return value
     if annotation is int:
         return int(value)
+    if annotation in _FORMULAS:
+        return value
     annotation = _without_none(annotation)
     if annotation is bytes:
         return blobs.number(value)
@@ -107,6 +111,8 @@ def _encode(value: Any, annotation: Any, blobs: Blobs) -> Any:
 @cache
 def _decoder(annotation: Any) -> Callable[[Any, Sequence[Bytes]], Any]:
     """Looks into the annotation only once, since a network's description has 25,000 parts."""
+    if annotation in _FORMULAS:
+        return lambda data, _: None if data is None else validated(data)
     if isinstance(annotation, UnionType):
         present = _decoder(_without_none(annotation))
         return lambda data, blobs: None if data is None else present(data, blobs)

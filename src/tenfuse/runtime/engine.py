@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -14,13 +14,17 @@ from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.profile import Profile, Tally
-from tenfuse.runtime.program import Array, CompiledProgram
-from tenfuse.runtime.sizing import Staging, public_inputs
+from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
+from tenfuse.runtime.sizing import public_specs, require_equal_sizes
 from tenfuse.runtime.threads import get_num_threads
+
+_MOST_SHAPES = 64  # The calls' shapes for which the inputs' layouts are remembered.
 
 
 class Executor(Protocol):
-    """A program that is loaded on its device."""
+    """A program that is loaded on its device. `sizes` are its variables in the latest run."""
+
+    sizes: tuple[int, ...]
 
     def run(self, *arrays: Array) -> list[Array]: ...
 
@@ -49,14 +53,21 @@ class Engine:
             raise EngineError(f"the program needs one function for each of {labels}")
         self._checks = Checks(program.checks, self.errors)
         self.convention = convention = Convention.from_json(program.convention)
-        self.inputs = public_inputs(program.inputs, convention.dims, convention.axes)
-        self.outputs, self.kernels = list(program.outputs), list(program.kernels)
+        self.inputs, self.outputs = public_specs(program, convention.dims, convention.axes)
+        self.kernels = list(program.kernels)
+        self._fixed_layouts = None if program.variables else [x.at({}) for x in program.inputs]
+        self._layouts: dict[tuple[Any, ...], list[InputSpec]] = {}
         self._names = [input_.name for input_ in self.inputs]
 
     @property
     def scratch_bytes(self) -> int:
-        """The working memory of one run, at the present number of threads."""
-        return self.program.scratch_bytes(get_num_threads())
+        """The working memory of one run, at the present number of threads.
+
+        That is at the sizes of the latest call, or before any at the typical ones. It leaves out
+        arrays whose sizes only data bounds.
+        """
+        sizes = self._executor.sizes if "_executor" in vars(self) else None
+        return self.program.scratch_bytes(get_num_threads(), sizes)
 
     @cached_property
     def _check_argument(self) -> Callable[[Any, Any], Any]:
@@ -74,7 +85,7 @@ class Engine:
         are writable. If the bytes spanned by a written array overlap another's, it raises
         `OverlapError` before doing anything.
         """
-        return self._staged(self._executor.run)
+        return self._executor.run
 
     @cached_property
     def _executor(self) -> Executor:
@@ -85,16 +96,6 @@ class Engine:
         from tenfuse.runtime.cuda import CudaExecutor
 
         return CudaExecutor(self.program, self.functions, self._checks)
-
-    def _staged(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-        dims, axes = self.convention.dims, self.convention.axes
-        if not dims:
-            return run
-        if self.program.device == "cpu":
-            return Staging(run, self.program, dims, axes).run
-        from tenfuse.runtime.cuda.staging import GpuStaging
-
-        return GpuStaging(run, self.program, dims, axes).run
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Runs on arrays or DLPack producers of any strides, given by position or by name.
@@ -123,32 +124,44 @@ class Engine:
         if runs < 1:
             raise ValueError(f"a profile needs at least one run, not {runs}")
         tallies: list[Tally] = []
-        limits, is_largest = [dim.max for dim in self.convention.dims], True
 
         def run(*arrays: Array) -> list[Array]:
-            nonlocal is_largest
-            is_largest = not limits or arrays[-1].tolist() == limits
             outputs, tally = self._executor.timed(*arrays)
             tallies.append(tally)
             return list(outputs)
 
         probe = object.__new__(Engine)
-        vars(probe).update(vars(self), run=self._staged(run))
+        vars(probe).update(vars(self), run=run)
         for _ in range(1 + runs):
             probe(*args, **named)
-        return Profile.of(self.kernels, tallies[1:], is_largest)
+        return Profile.of(
+            self.kernels, tallies[1:], self._executor.sizes == self.program.typical_sizes
+        )
+
+    def _layouts_for(self, arrays: Sequence[Array]) -> list[InputSpec]:
+        """How the code expects arrays of these shapes to lie in memory."""
+        shapes = tuple([array.shape for array in arrays])
+        if (layouts := self._layouts.get(shapes)) is None:
+            require_equal_sizes(self.inputs, shapes)
+            program = self.program
+            sizes = program.named(program.sizes_of(arrays))
+            layouts = [input_.at(sizes) for input_ in program.inputs]
+            if len(self._layouts) >= _MOST_SHAPES:
+                self._layouts.clear()
+            if not any(variable.is_stride for variable in program.variables):
+                self._layouts[shapes] = layouts
+        return layouts
 
     def _run_any_layout(self, arrays: list[Array]) -> list[Array]:
-        inputs = self.program.inputs
+        inputs = self._fixed_layouts or self._layouts_for(arrays)
         copied = {n for n, array in enumerate(arrays) if not arguments.has_layout(inputs[n], array)}
-        if not (copied or self.convention.dims):
+        if not copied:
             try:
                 return self.run(*arrays)
             except OverlapError:
                 if not arguments.overlapping_writes(inputs, arrays):
                     raise  # The error came from a host call, and not from these arguments.
         copied |= arguments.overlapping_writes(inputs, arrays)
-        copied -= {position for position, _, _ in self.convention.axes}  # `run` copies these.
         laid = [
             arguments.restrided(inputs[n], a) if n in copied else a for n, a in enumerate(arrays)
         ]
@@ -168,5 +181,5 @@ class Engine:
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{i.name}: {i.dtype}{list(i.shape)}" for i in self.inputs)
-        outputs = ", ".join(f"{o.dtype}{list(o.shape)}" for o in self.outputs)
+        outputs = ", ".join(f"{o.dtype}[{', '.join(map(str, o.shape))}]" for o in self.outputs)
         return f"<Engine ({inputs}) -> ({outputs}) for {self.program.target}>"

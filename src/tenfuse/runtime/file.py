@@ -23,12 +23,12 @@ from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.library import LibraryCall
 from tenfuse.runtime.program import CompiledProgram
 
-FORMAT = 1
+FORMAT = 2
 
 # The version of each device's code interface: what a `CompiledProgram` holds, and how its code is
 # called. Raise it whenever code that was saved earlier would no longer run correctly. A file with
 # any other version is recompiled from its graph.
-CODE_INTERFACES = {"cpu": 1, "cuda": 1}
+CODE_INTERFACES = {"cpu": 2, "cuda": 2}
 
 _MANIFEST, _GRAPH, _PROGRAM = "tenfuse.json", "graph.json", "program.json"
 _TENSORRT_MAGIC = (b"ftrt", b"ptrt")
@@ -56,6 +56,7 @@ class Manifest:
     precision: str | None
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
+    variables: list[dict[str, Any]]
     convention: dict[str, Any]
     host_calls: list[dict[str, Any] | None]
     errors: dict[str, str]
@@ -100,9 +101,9 @@ def write(
         precision=program.precision,
         inputs=[asdict(input_) | {"dtype": input_.dtype.name} for input_ in program.inputs],
         outputs=[
-            {"name": o.name, "dtype": o.dtype.name, "shape": o.shape, "capacity": o.bound}
-            for o in program.outputs
+            {"name": o.name, "dtype": o.dtype.name, "shape": o.shape} for o in program.outputs
         ],
+        variables=[asdict(variable) for variable in program.variables],
         convention=json.loads(program.convention or "{}"),
         host_calls=[f.to_json() if isinstance(f, LibraryCall) else None for f in functions],
         errors={error_name(error): _builtin_base(error) for error in errors},
@@ -127,6 +128,7 @@ def read(contents: memoryview, name: str) -> EngineFile:
                 f"{name} has format version {fields['format']}, which needs a later tenfuse; "
                 f"this one reads up to version {FORMAT}"
             )
+        fields.setdefault("variables", [])  # Format 1 has none.
         manifest = Manifest(**{key: fields[key] for key in Manifest.__annotations__})
         if manifest.device not in CODE_INTERFACES:
             raise EngineError(f"{name} is for the device {manifest.device!r}, which is unknown")

@@ -4,6 +4,7 @@ import contextvars
 import ctypes
 import importlib
 import math
+import sys
 from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_int64, c_void_p, py_object
 from functools import cache, partial
@@ -13,7 +14,6 @@ import numpy as np
 from tenfuse.runtime import system
 from tenfuse.runtime.loader import LoadedObject
 from tenfuse.runtime.program import Array, DType
-from tenfuse.runtime.system import allocate_pages
 
 # What a run returns, besides 0 for success and k + 1 for failed check number k.
 HOST_RAISED, INTERRUPTED, OVERLAP, BAD_ARGUMENTS = -1, -2, -3, -4
@@ -21,8 +21,6 @@ HOST_RAISED, INTERRUPTED, OVERLAP, BAD_ARGUMENTS = -1, -2, -3, -4
 ALIGNMENT = 64
 
 _RECYCLE_FROM_BYTES = 16 << 10  # Outputs this large reuse the memory of those that were dropped.
-# An output this large, such as a tape, is mostly never touched, and `malloc` may refuse it.
-_RESERVE_FROM_BYTES = 2**31
 _SET_HANDLER_INDEX = 304  # The place of `PyDataMem_SetHandler` in NumPy's C API table.
 
 
@@ -38,9 +36,13 @@ class RunContext(ctypes.Structure):
         ("interrupt", c_void_p),
         ("details", c_int64 * 8),
         ("clock", c_void_p),
+        ("sizes", c_void_p),
+        ("blocks", c_void_p),
+        ("allocate", c_void_p),
+        ("layout", c_void_p),
+        ("threads", c_int64),
         # What only the support library sees. `pool` points to `threads`.
         ("tally", c_void_p),
-        ("threads", c_int64),
         ("main", c_void_p),
         ("slots", c_void_p),
         ("input_count", c_int64),
@@ -51,6 +53,7 @@ class RunContext(ctypes.Structure):
         ("array_type", py_object),
         ("data_offset", c_int64),
         ("host_handler", py_object),
+        ("allocate_handler", py_object),
         ("thread_state", c_void_p),
     )
 
@@ -59,11 +62,25 @@ class Support:
     """The support library, loaded: the thread pool, the call from Python and the allocator."""
 
     def __init__(self, code: bytes) -> None:
-        names = ("host", "parallel", "bind", "clock", "forget_workers", "memory_handler")
-        self._library = LoadedObject(code, (f"tenfuse_{name}" for name in names))
-        self.host, self.parallel, bind, self.clock, forget_workers, memory_handler = (
-            self._library.address(f"tenfuse_{name}") for name in names
+        names = (
+            "host",
+            "allocate",
+            "parallel",
+            "bind",
+            "clock",
+            "forget_workers",
+            "memory_handler",
         )
+        self._library = LoadedObject(code, (f"tenfuse_{name}" for name in names))
+        (
+            self.host,
+            self.allocate,
+            self.parallel,
+            bind,
+            self.clock,
+            forget_workers,
+            memory_handler,
+        ) = (self._library.address(f"tenfuse_{name}") for name in names)
         self._bind = PYFUNCTYPE(py_object, py_object)(bind)
         system.after_fork(PYFUNCTYPE(None)(forget_workers))
         # NumPy keeps the current handler in a context variable, so nobody else's is touched.
@@ -79,8 +96,8 @@ class Support:
         empty, size = partial(np.empty, shape, dtype), math.prod(shape) * dtype.itemsize
         if size < _RECYCLE_FROM_BYTES:
             return empty
-        if size >= _RESERVE_FROM_BYTES:
-            return lambda: allocate_pages(size).view(dtype).reshape(shape)
+        if size > sys.maxsize:  # NumPy would raise `ValueError`.
+            raise MemoryError(f"cannot allocate {size:,} bytes of memory")
         return partial(self._recycling.copy().run, empty)
 
 

@@ -1,11 +1,14 @@
 """What the compiler hands to the runtime: machine code, and plain data that describes it."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tenfuse.runtime.formulas import Formula, evaluate
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -23,7 +26,7 @@ class SourceLocation(NamedTuple):
 
 @dataclass(frozen=True)
 class InputSpec:
-    """An argument, with the strides (in elements) that the code was specialised on."""
+    """An argument of one shape, with the strides (in elements) that the code expects."""
 
     name: str
     dtype: DType
@@ -53,24 +56,73 @@ class InputSpec:
 
 
 @dataclass(frozen=True)
-class OutputSpec:
-    """A result. `shape` has None for an extent known only at run time.
+class Variable:
+    """A name in formulas, whose value a run takes from an input.
 
-    The code writes it into the leading corner of a C-ordered array of shape `bound`.
+    It is the length of an axis, or else the magnitude of its stride, in elements and at least one.
+    """
+
+    name: str
+    input: int
+    axis: int
+    is_stride: bool
+    typical: int
+
+
+@dataclass(frozen=True)
+class ParameterSpec:
+    """An argument of any shape that the code serves."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Formula, ...]
+    strides: tuple[Formula, ...]
+    written: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(isinstance(n, int) for n in (*self.shape, *self.strides))
+
+    def at(self, sizes: Mapping[str, int]) -> InputSpec:
+        shape, strides = (
+            tuple([evaluate(n, sizes) for n in each]) for each in (self.shape, self.strides)
+        )
+        return InputSpec(self.name, self.dtype, shape, strides, self.written)
+
+    @property
+    def span(self) -> tuple[Formula, Formula]:
+        """As for an `InputSpec`."""
+        low: Formula = 0
+        high: Formula = 1
+        scale: Formula = 1  # Zero for an empty array.
+        for extent, stride in zip(self.shape, self.strides):
+            reach = ["*", ["+", extent, -1], stride]
+            low, high = ["+", low, ["min", reach, 0]], ["+", high, ["max", reach, 0]]
+            scale = ["min", scale, extent]
+        scale = ["*", scale, self.dtype.itemsize]
+        return ["*", low, scale], ["*", high, scale]
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    """A result, in C order. `shape` has None for an extent that depends on data.
+
+    `bound` has an upper limit on each extent, or None if it has no useful one.
     """
 
     name: str
     dtype: DType
-    shape: tuple[int | None, ...]
-    bound: tuple[int, ...]
+    shape: tuple[Formula | None, ...]
+    bound: tuple[Formula | None, ...]
 
 
 @dataclass(frozen=True)
 class KernelInfo:
     """One fused piece of the program, described for people. Its work is that of one call.
 
-    `reads` and `writes` are positions in the program's `buffers`, and `extents` is its largest
-    loop nest. Inside a loop with very short trips, `timed_with` is the first kernel of that loop.
+    Its figures are for typical sizes. `reads` and `writes` are positions in the program's
+    `buffers`, and `extents` is its largest loop nest. Inside a loop with very short trips,
+    `timed_with` is the first kernel of that loop.
     """
 
     name: str
@@ -87,13 +139,13 @@ class KernelInfo:
 
 @dataclass(frozen=True)
 class BufferInfo:
-    """An array that kernels use, described for people.
+    """An array that kernels use, described for people, at typical sizes.
 
-    `place` is its position among the inputs, outputs or constants, or else its offset in bytes in
-    the shared part of the arena or in each thread's private part.
+    `place` is its position among the inputs, outputs or constants, its block of the heap, or else
+    its offset in bytes in the shared part of the arena or in each thread's private part.
     """
 
-    space: Literal["input", "output", "constant", "shared", "private"]
+    space: Literal["input", "output", "constant", "shared", "private", "heap"]
     place: int
     dtype: DType
     shape: tuple[int, ...]
@@ -141,15 +193,18 @@ class UndoLogLayout:
     """
 
     input: int
-    state: int
-    addresses: int
-    values: int
-    copy: int
+    state: Formula
+    addresses: Formula
+    values: Formula
+    copy: Formula
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CompiledProgram:
-    """A compiled program. The executor of `device` says what `code` and `support` hold."""
+    """A compiled program. The executor of `device` says what `code` and `support` hold.
+
+    Its formulas name its `variables`. Those for the arena also have `"$k"` for `layout[k]`.
+    """
 
     device: Literal["cpu", "cuda"]
     target: str
@@ -158,7 +213,8 @@ class CompiledProgram:
     precision: str | None = None
     code: bytes
     support: bytes = b""
-    inputs: tuple[InputSpec, ...] = ()
+    variables: tuple[Variable, ...] = ()
+    inputs: tuple[ParameterSpec, ...] = ()
     outputs: tuple[OutputSpec, ...] = ()
     constants: tuple[Array, ...] = ()
     kernels: tuple[KernelInfo, ...] = ()
@@ -167,14 +223,44 @@ class CompiledProgram:
     host_calls: tuple[HostCallInfo, ...] = ()
     atomic: bool = False  # Whether a run that raises an `Exception` leaves its inputs unchanged.
     undo_logs: tuple[UndoLogLayout, ...] = ()
-    shared_bytes: int = 0
-    private_bytes: int = 0
-    # Whether the code polls for Ctrl-C. Listening for it costs two system calls a run.
-    interruptible: bool = False
+    layout: tuple[Formula, ...] = ()
+    shared_bytes: Formula = 0
+    private_bytes: Formula = 0
+    blocks: int = 0  # How many blocks of memory a run uses. The first is the arena.
+    # Positive if a run may be long, and polls for Ctrl-C. Listening costs two system calls a run.
+    interruptible: Formula = 0
     convention: str = ""  # A `Convention`, as JSON.
 
-    def scratch_bytes(self, threads: int) -> int:
-        return self.shared_bytes + threads * self.private_bytes
+    @property
+    def typical_sizes(self) -> tuple[int, ...]:
+        return tuple(variable.typical for variable in self.variables)
+
+    @cached_property
+    def sizes_of(self) -> Callable[[Sequence[Any]], tuple[int, ...]]:
+        """A fast function from the inputs to the value of each variable."""
+        parts = (
+            f"max(abs(a[{v.input:d}].strides[{v.axis:d}]) // a[{v.input:d}].itemsize, 1), "
+            if v.is_stride
+            else f"a[{v.input:d}].shape[{v.axis:d}], "
+            for v in self.variables
+        )
+        return eval(f"lambda a: ({''.join(parts)})")  # type: ignore[no-any-return]
+
+    def named(self, sizes: Sequence[int]) -> dict[str, int]:
+        """The variables, whose values are `sizes`, by name."""
+        return {variable.name: size for variable, size in zip(self.variables, sizes, strict=True)}
+
+    def laid_out(self, sizes: Sequence[int]) -> dict[str, int]:
+        """The value of every name in the program's formulas."""
+        values = self.named(sizes)
+        for number, formula in enumerate(self.layout):
+            values[f"${number}"] = evaluate(formula, values)
+        return values
+
+    def scratch_bytes(self, threads: int, sizes: Sequence[int] | None = None) -> int:
+        """The size of the arena, by default at typical sizes."""
+        total = ["+", self.shared_bytes, ["*", threads, self.private_bytes]]
+        return evaluate(total, self.laid_out(self.typical_sizes if sizes is None else sizes))
 
     @property
     def run_time_extents(self) -> int:

@@ -1,34 +1,44 @@
-"""Inputs whose sizes are known only at run time.
+"""Inputs and outputs whose sizes are known only at run time, as the caller sees them."""
 
-The code takes each in the leading corner of an array of its largest shape, since a vector load may
-stray anywhere within that. One more input, the last, lists the sizes.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-import numpy as np
+from tenfuse.runtime.formulas import Formula, text
+from tenfuse.runtime.program import CompiledProgram, DType, InputSpec
 
-from tenfuse.runtime import system
-from tenfuse.runtime.program import Array, CompiledProgram, DType, InputSpec
+_MOST_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
 class Dim:
-    """A size from `min` to `max`, inclusive. Those of one name are one size."""
+    """A size from `min` to `max`, inclusive. Those of one name are one size.
+
+    With no `max` it is any size that memory holds. Code is tuned for the `typical` one.
+    """
 
     name: str
     min: int = 1
     max: int | None = None
+    typical: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise TypeError(f"a Dim's name must be a string, not {self.name!r}")
-        if type(self.min) is not int or type(self.max) not in (int, type(None)):
-            raise TypeError(f"the limits of {self.name} must be ints")
+        optional = (self.max, self.typical)
+        if type(self.min) is not int or any(type(n) not in (int, type(None)) for n in optional):
+            raise TypeError(f"the limits and the typical size of {self.name} must be ints")
         if self.min < 0 or (self.max is not None and self.max < self.min):
             raise ValueError(f"{self.name} cannot range from {self.min} to {self.max}")
+        if self.typical is not None and not self.allows(self.typical):
+            raise ValueError(f"{self.name} is {self.range}, so {self.typical} cannot be typical")
+
+    def allows(self, size: int) -> bool:
+        return self.min <= size and (self.max is None or size <= self.max)
+
+    @property
+    def range(self) -> str:
+        return f"at least {self.min}" if self.max is None else f"from {self.min} to {self.max}"
 
     def __repr__(self) -> str:
         return self.name
@@ -36,99 +46,83 @@ class Dim:
 
 @dataclass(frozen=True)
 class SizedInput:
-    """An argument with a `Dim` in its shape."""
+    """An argument with a `Dim` in its shape, or with strides that may vary."""
 
     name: str
     dtype: DType
     shape: tuple[int | Dim, ...]
     written: bool = False
 
+    @cached_property
+    def _accepted(self) -> set[tuple[int, ...]]:
+        return set()
+
     def require_type(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        if dtype == self.dtype and shape in self._accepted:
+            return
         if (
             dtype != self.dtype
             or len(shape) != len(self.shape)
             or not all(map(_fits, self.shape, shape))
         ):
             dims = dict.fromkeys(size for size in self.shape if isinstance(size, Dim))
-            ranges = " and ".join(f"{dim} from {dim.min} to {dim.max}" for dim in dims)
+            ranges = " and ".join(f"{dim} {dim.range}" for dim in dims)
             raise ValueError(
-                f"input {self.name!r} must be {self.dtype} of shape {self.shape}, with {ranges}, "
-                f"but is {dtype} of shape {shape}"
+                f"input {self.name!r} must be {self.dtype} of shape {self.shape}, "
+                f"{f'with {ranges}, ' if dims else ''}but is {dtype} of shape {shape}"
             )
+        if len(self._accepted) >= _MOST_REMEMBERED:
+            self._accepted.clear()
+        self._accepted.add(shape)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result. Each size is an int, a `Dim`, the text of a formula, or None if data decides it."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | Dim | str | None, ...]
 
 
 def _fits(size: int | Dim, actual: int) -> bool:
-    if isinstance(size, int):
-        return size == actual
-    return size.min <= actual and (size.max is None or actual <= size.max)
+    return size == actual if isinstance(size, int) else size.allows(actual)
 
 
-def public_inputs(
-    inputs: Sequence[InputSpec], dims: Sequence[Dim], axes: Sequence[Sequence[int]]
-) -> list[InputSpec | SizedInput]:
-    """The code's inputs as the caller sees them."""
-    public: list[InputSpec | SizedInput] = list(inputs[:-1] if dims else inputs)
-    for position, axis, dim in axes:
-        old = public[position]
-        shape = (*old.shape[:axis], dims[dim], *old.shape[axis + 1 :])
-        public[position] = SizedInput(old.name, old.dtype, shape, old.written)
-    return public
+def public_specs(
+    program: CompiledProgram, dims: Sequence[Dim], axes: Sequence[Sequence[int]]
+) -> tuple[list[InputSpec | SizedInput], list[Output]]:
+    """The code's inputs and outputs, with a `Dim` for each variable that `axes` gives one."""
+    names = {str(program.inputs[position].shape[axis]): dims[dim] for position, axis, dim in axes}
+
+    def shown(size: Formula) -> int | Dim:
+        return size if isinstance(size, int) else names.get(str(size)) or Dim(text(size, names), 0)
+
+    def shown_result(size: Formula | None) -> int | Dim | str | None:
+        if size is None:
+            return None
+        return text(size, names) if isinstance(size, list) else shown(size)
+
+    inputs = [
+        each.at({})
+        if each.is_fixed
+        else SizedInput(each.name, each.dtype, tuple(map(shown, each.shape)), each.written)
+        for each in program.inputs
+    ]
+    outputs = [Output(o.name, o.dtype, tuple(map(shown_result, o.shape))) for o in program.outputs]
+    return inputs, outputs
 
 
-class Staging:
-    """Runs code that has run-time sizes on arrays of their true shapes."""
-
-    def __init__(
-        self,
-        run: Callable[..., list[Array]],
-        program: CompiledProgram,
-        dims: Sequence[Dim],
-        axes: Sequence[Sequence[int]],
-    ) -> None:
-        self._run, self._inputs, self._dims, self._axes = run, program.inputs, dims, axes
-        self._atomic = program.atomic
-        self._staged = sorted({position for position, _, _ in axes})
-        # Buffers are reused, since touching fresh pages would cost more than the copies do.
-        self._idle: list[list[Array]] = []
-
-    def run(self, *arrays: Any) -> list[Array]:
-        given = [*arrays, self._sizes(arrays)]
-        try:
-            buffers = self._idle.pop()
-        except IndexError:
-            buffers = [_staging_buffer(self._inputs[position]) for position in self._staged]
-        corners = {}
-        for position, buffer in zip(self._staged, buffers):
-            given[position], corners[position] = self._placed(position, buffer, arrays[position])
-            corners[position][...] = arrays[position]
-        try:
-            return self._run(*given)
-        except Exception:
-            if self._atomic:
-                corners.clear()
-            raise
-        finally:
-            for position, corner in corners.items():
-                if self._inputs[position].written:
-                    arrays[position][...] = corner
-            self._idle.append(buffers)
-
-    def _placed(self, position: int, buffer: Array, array: Any) -> tuple[Any, Any]:
-        """What the code is given for `array`, and the part of that which is to hold it."""
-        return buffer, buffer[*map(slice, array.shape)]
-
-    def _sizes(self, arrays: Sequence[Any]) -> Array:
-        found: dict[int, tuple[int, int]] = {}
-        for position, axis, dim in self._axes:
-            size, first = found.setdefault(dim, (arrays[position].shape[axis], position))
-            if size != arrays[position].shape[axis]:
-                raise ValueError(
-                    f"{self._dims[dim]} is {size} in input {self._inputs[first].name!r}, but "
-                    f"{arrays[position].shape[axis]} in input {self._inputs[position].name!r}"
-                )
-        return np.array([found[dim][0] for dim in range(len(self._dims))], np.int64)
-
-
-def _staging_buffer(input_: InputSpec) -> Array:
-    pages = system.allocate_pages(input_.span[1])
-    return np.ndarray(input_.shape, input_.dtype, pages, strides=input_.byte_strides)
+def require_equal_sizes(
+    inputs: Sequence[InputSpec | SizedInput], shapes: Sequence[Sequence[int]]
+) -> None:
+    """Checks that each `Dim` has one size in all of the inputs."""
+    found: dict[Dim, tuple[int, str]] = {}
+    for input_, shape in zip(inputs, shapes):
+        for dim, actual in zip(input_.shape, shape):
+            if isinstance(dim, Dim):
+                size, first = found.setdefault(dim, (actual, input_.name))
+                if size != actual:
+                    raise ValueError(
+                        f"{dim} is {size} in input {first!r}, but {actual} in input {input_.name!r}"
+                    )

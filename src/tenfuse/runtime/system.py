@@ -20,8 +20,6 @@ from tenfuse.runtime.program import Array
 
 HUGE_PAGE = 2 << 20
 
-# Linux's MAP_NORESERVE. Memory is planned for the largest run-time sizes, and mostly never touched.
-NO_RESERVE = 0x4000
 _LEAST_MAPPED = 1 << 20
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
@@ -46,7 +44,7 @@ def allocate_pages(size: int) -> Array:
     # Linux aligns a mapping to huge pages only if its length is a multiple of them.
     length = size + -size % HUGE_PAGE if huge else max(size, 1)
     try:
-        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | NO_RESERVE)
+        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot allocate {size:,} bytes of memory") from error
     if huge:

@@ -1,31 +1,19 @@
 """Makes results share memory with arguments, and with each other, where the program's own do.
 
-The code fills a fresh array for each result, and a `ResultView` says what should take its place. A
-formula is an int, the name of a `Dim`, `"#k"` for a position along the result's axis k, or
-`[operator, formula, formula]`.
+The code fills a fresh array for each result, and a `ResultView` says what should take its place.
+Its formulas name `Dim`s, and have `"#k"` for a position along the result's axis k.
 """
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tenfuse.runtime.formulas import Formula, evaluate
 from tenfuse.runtime.program import Array
-
-Formula: TypeAlias = int | str | list[Any]
-
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "*": operator.mul,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "min": min,
-    "max": max,
-}
 
 
 @dataclass(frozen=True)
@@ -64,7 +52,7 @@ def shared(
             array = wholes[0] if base.input is None else inputs[base.input]
             taken = _views_of(array, base.views, outputs, sizes)
         else:
-            array = np.empty([_evaluated(n, sizes) for n in base.shape], base.dtype)
+            array = np.empty([evaluate(n, sizes) for n in base.shape], base.dtype)
             taken = _views_of(array, base.views, outputs, sizes)
             if not any(np.shares_memory(*pair) for pair in combinations(taken.values(), 2)):
                 continue
@@ -94,7 +82,7 @@ def _views_of(
 
 
 def _fits(base: Array, view: ResultView, sizes: Mapping[str, int]) -> bool:
-    wanted = (_evaluated(stride, sizes) * base.itemsize for stride in view.strides or ())
+    wanted = (evaluate(stride, sizes) * base.itemsize for stride in view.strides or ())
     return all(n == 1 or a == b for n, a, b in zip(base.shape, base.strides, wanted))
 
 
@@ -104,7 +92,7 @@ def _strided(
     def place(axis: int | None) -> list[int]:
         """Where one step along `axis` leads in the base."""
         values = {**sizes, **{f"#{k}": int(k == axis) for k in range(len(shape))}}
-        return [_evaluated(position, values) for position in index]
+        return [evaluate(position, values) for position in index]
 
     start = place(None)
     strides = [
@@ -114,10 +102,3 @@ def _strided(
     corner: Any = (*(slice(at, at + 1) for at in start), ...)
     # NumPy's interface for arrays has no code for bfloat16.
     return as_strided(base[corner].view(f"V{base.itemsize}"), shape, strides).view(base.dtype)
-
-
-def _evaluated(formula: Formula, values: Mapping[str, int]) -> int:
-    if isinstance(formula, list):
-        name, first, second = formula
-        return _OPERATORS[name](_evaluated(first, values), _evaluated(second, values))
-    return values[formula] if isinstance(formula, str) else formula

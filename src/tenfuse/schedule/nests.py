@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tenfuse.cost_model.common import ReductionCosts
@@ -13,28 +13,49 @@ from tenfuse.cost_model.fixed import (
     MIN_SPLIT_ROWS,
     TYPICAL_LANES,
 )
+from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Quotient, Remainder, Size, Symbol, minimum, slope, substitute, terms
+from tenfuse.ir.sizes import (
+    Atom,
+    Quotient,
+    Remainder,
+    Size,
+    Symbol,
+    factors_of,
+    minimum,
+    substitute,
+    symbolic_slope,
+    terms,
+)
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
-from tenfuse.loopir.dependence import follows
+from tenfuse.loopir.dependence import follows, varies
 from tenfuse.loopir.expressions import data_in, load
 from tenfuse.loopir.statements import Access, Kind, Nest, Store
 
-_UNEVEN = 1 << 40  # Stands for a stride that varies: longer than any real one.
+UNEVEN = 1 << 40  # Stands for a stride that varies: longer than any real one.
 
 
 def stride(nest: Nest, access: Access, axis: int) -> int:
     """How many elements one step along `axis` moves an access; very many if that varies."""
-    step = slope(access.buffer.address(access.index), nest.axes[axis])
-    return _UNEVEN if step is None else abs(step)
+    return usual_step(access.buffer.address(access.index), nest.axes[axis])
+
+
+def usual_step(address: Size, symbol: Symbol) -> int:
+    """How far `address` moves with `symbol`. A step of run-time length never counts as short."""
+    step = symbolic_slope(address, symbol)
+    if isinstance(step, int):
+        return abs(step)
+    if step is None or varies(step):
+        return UNEVEN
+    return max(estimate(step), estimate(-step), MAX_SHUFFLED_STRIDE + 1)
 
 
 def stride_cost(nest: Nest, axis: int) -> float:
     """How badly the loads suit vectors along `axis`: lowest if they are contiguous on it."""
     strides = [stride(nest, access, axis) for access in nest.accesses if not access.writes]
     loads = sum(min(step, MAX_SHUFFLED_STRIDE) or BROADCAST_LOAD_COST for step in strides)
-    idle_lanes = TYPICAL_LANES / min(max(upper_bound(nest.extents[axis]), 1), TYPICAL_LANES) - 1
+    idle_lanes = TYPICAL_LANES / min(max(estimate(nest.extents[axis]), 1), TYPICAL_LANES) - 1
     return loads + idle_lanes * max(len(strides), 1)
 
 
@@ -64,35 +85,41 @@ def prefetching(nest: Nest, rows: int, *also: Buffer) -> Nest:
 
 def _unflattened(nest: Nest) -> Nest:
     """Splits each axis whose position the body divides, as it does to read through a reshape."""
-    for size in nest.integers:
-        for atom in terms(size):
-            if isinstance(atom, Quotient | Remainder) and (run := follows(atom.operands[0])):
-                (axis, step, start), row = run, atom.operands[1]
-                length = nest.extents[axis]
-                fixed = isinstance(start, int) and isinstance(row, int) and isinstance(length, int)
-                if fixed and step == 1 and MIN_SPLIT_ROWS * upper_bound(row) <= upper_bound(length):
-                    return _unflattened(_split(nest, axis, row, start % row))
+    for atom in _divisions(nest):
+        if run := follows(atom.operands[0]):
+            (axis, step, start), row = run, atom.operands[1]
+            length = nest.extents[axis]
+            if step != 1 or MIN_SPLIT_ROWS * estimate(row) > estimate(length):
+                continue
+            if isinstance(start, int) and isinstance(row, int) and isinstance(length, int):
+                return _unflattened(_split(nest, axis, row, start % row))
+            if start == 0 and length % row == 0:
+                return _unflattened(_split(nest, axis, row, 0))
     return nest
+
+
+def _divisions(nest: Nest) -> Iterator[Atom]:
+    atoms = (each for size in nest.integers for atom in terms(size) for each in factors_of(atom))
+    return (atom for atom in atoms if isinstance(atom, Quotient | Remainder))
 
 
 def _split(nest: Nest, axis: int, row: Size, skipped: Size) -> Nest:
     """`axis` as rows of length `row`, the first of which lacks its first `skipped` points."""
     length = nest.extents[axis]
-    rows = (length + skipped + row - 1) // row
+    is_even = skipped == 0 and length % row == 0
+    rows = length // row if is_even else (length + skipped + row - 1) // row
     extents = (*nest.extents[:axis], rows, row, *nest.extents[axis + 1 :])
     index = index_of(extents)
     flat = index[axis] * row + index[axis + 1] - skipped
-    return nest.over(extents, (*index[:axis], flat, *index[axis + 2 :]), [flat, length - 1 - flat])
+    guards = [] if is_even else [flat, length - 1 - flat]
+    return nest.over(extents, (*index[:axis], flat, *index[axis + 2 :]), guards)
 
 
 def with_even_depth(nest: Nest) -> Nest:
     """A matrix product whose sum is over two axes, if a factor has joined them by a reshape."""
     depth, length = nest.axes[-1], nest.extents[-1]
-    atoms = (
-        a for size in nest.integers for a in terms(size) if isinstance(a, Quotient | Remainder)
-    )
-    row = next((atom.operands[1] for atom in atoms if atom.operands[0] == depth.expr), None)
-    if not (isinstance(row, int) and isinstance(length, int)) or length % row:
+    row = next((a.operands[1] for a in _divisions(nest) if a.operands[0] == depth.expr), None)
+    if row is None or length % row != 0:
         return nest
     extents = (*nest.extents[:-1], length // row, row)
     *kept, outer, inner = index_of(extents)
@@ -125,11 +152,12 @@ def reduces_rows(nest: Nest) -> bool:
     return first == 0 or stride_cost(nest, nest.along[-1]) <= stride_cost(nest, first - 1)
 
 
-def split_reduction(nest: Nest, costs: ReductionCosts) -> list[Nest]:
+def split_reduction(nest: Nest, costs: ReductionCosts, of_parts: bool = False) -> list[Nest]:
     """A reduction as partial results and then their total, if it is long.
 
     That bounds rounding error as pairwise summation does, and gives threads independent work.
-    The parts depend on sizes alone, so the result is the same on any number of threads.
+    The parts depend on sizes alone, so the result is the same on any number of threads. A sum
+    `of_parts` is split again only if it is usually long, and any other if it can be.
 
         reduce over i < 80000:          reduce p < 10 over i < 8000:  part[p] add= x[8000 * p + i]
           s[] add= x[i]           =>    reduce over p < 10:           s[] add= part[p]
@@ -137,8 +165,8 @@ def split_reduction(nest: Nest, costs: ReductionCosts) -> list[Nest]:
     if nest.kind is not Kind.REDUCE:
         return [nest]
     rows = reduces_rows(nest)
-    lengths = [upper_bound(extent) for extent in nest.extents]
-    few_columns = math.prod(lengths[: nest.along[0]]) < costs.few_columns
+    lengths = [(estimate if of_parts else upper_bound)(extent) for extent in nest.extents]
+    few_columns = estimated_count(nest.extents[: nest.along[0]]) < costs.few_columns
     column_chunk = costs.column_chunk * (costs.few_columns_factor if few_columns else 1)
     longest = costs.row_chunk if rows else column_chunk
     cut = next((a for a in nest.along[::-1] if math.prod(lengths[a:]) > 2 * longest), None)
@@ -171,5 +199,5 @@ def split_reduction(nest: Nest, costs: ReductionCosts) -> list[Nest]:
     second = Nest(outer, (total,), Kind.REDUCE, tuple(range(kept, cut + 1)), nest.nodes)
     return [
         in_memory_order(replace(first, stores=(into_partial,))),
-        *split_reduction(in_memory_order(second), costs),
+        *split_reduction(in_memory_order(second), costs, of_parts=True),
     ]

@@ -11,11 +11,12 @@ The sum at (i0, i1) is read by the map's point (i0, i1 // 8, i1 % 8), if 2 - i1 
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.indexing import Axis, Index
-from tenfuse.ir.sizes import Shape, Size, provably_le, terms
-from tenfuse.loopir.buffers import upper_bound
+from tenfuse.ir.sizes import Shape, Size, provably_le, symbolic_slope, symbols_in
 from tenfuse.loopir.dependence import conflicts, ends, follows, varies
 from tenfuse.loopir.statements import Nest
 
@@ -46,14 +47,17 @@ def reading_point(stored: Index, reader: Nest, read: Index) -> ReadingPoint | No
         if not (stored_range and read_range and _is_within(read_range, stored_range)):
             return None
         # The reader's axes are the digits of a mixed-radix number, as after a reshape.
-        strides = {axis: k for axis, k in terms(read_at).items() if isinstance(axis, Axis)}
-        digits = sorted(strides, key=lambda axis: -strides[axis])
-        if varies(read_at - sum(axis.expr * strides[axis] for axis in digits)):
-            return None
+        axes = sorted(
+            (s for s in symbols_in(read_at) if isinstance(s, Axis)), key=attrgetter("position")
+        )
+        strides = {
+            axis: step for axis in axes if (step := symbolic_slope(read_at, axis)) is not None
+        }
+        digits = sorted(strides, key=lambda axis: -estimate(strides[axis]))
         rest = stored_at - read_range[0]
         for rank, axis in enumerate(digits):
-            finer = sum(strides[a] * (upper_bound(a.extent) - 1) for a in digits[rank + 1 :])
-            if axis.position in point or strides[axis] <= finer:
+            finer = sum(strides[a] * (a.extent - 1) for a in digits[rank + 1 :])
+            if axis.position in point or not provably_le(finer + 1, strides[axis]):
                 return None
             digit, rest = rest // strides[axis], rest % strides[axis]
             point[axis.position] = digit

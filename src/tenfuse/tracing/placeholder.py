@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import keyword
-import math
 import re
 from typing import Any
 
-from tenfuse.ir.sizes import Size, Symbol, terms
+from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND, UNBOUNDED_ESTIMATE
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, terms
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
@@ -15,15 +15,17 @@ from tenfuse.tracing.trace import current_region
 
 
 class DimSymbol(Symbol):
-    """The size that a `Dim` stands for. `default_bound` limits one that has no `max`."""
+    """The size that a `Dim` stands for. `usual` is typical of one that names no such size."""
 
-    def __init__(self, dim: Dim, default_bound: int | None = None) -> None:
+    def __init__(self, dim: Dim, usual: int = UNBOUNDED_ESTIMATE) -> None:
         # The name goes into generated code, beside the `s0`, `s1`, ... of sizes made from data.
         is_plain = dim.name.isidentifier() and not re.fullmatch(r"s\d+", dim.name)
         name = dim.name
         if not is_plain or keyword.iskeyword(name):
             name = "dim_" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):x}", name)
-        super().__init__(name, dim.min, default_bound if dim.max is None else dim.max)
+        most = LARGEST_SIZE if dim.max is None else min(dim.max, LARGEST_SIZE)
+        typical = min(max(usual, dim.min), most) if dim.typical is None else dim.typical
+        super().__init__(name, dim.min, most, typical)
         self.dim = dim
 
 
@@ -39,7 +41,7 @@ def as_dim(size: Size) -> int | Dim:
     if isinstance(size, int | Dim):
         return size
     low, high = size.interval
-    return Dim(repr(size), int(max(low, 0)), None if math.isinf(high) else int(high))
+    return Dim(repr(size), int(max(low, 0)), None if high > MAX_CREDIBLE_BOUND else int(high))
 
 
 class Placeholder(FakeArray):

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.sizes import dot
-from tenfuse.loopir.buffers import upper_bound
 from tenfuse.ops import Constant, Contraction, Convolution, View
 from tenfuse.ops.index_maps import repeated_axes, without_axes
 from tenfuse.ops.operation import Operation
@@ -57,7 +57,7 @@ class _Packer(Simplifier):
         leading -= len(shared)
         matrices, columns = math.prod(weights.shape[:leading]), weights.shape[-1]
         depth = weights.size // (matrices * columns)
-        rows = math.prod(map(upper_bound, node.outputs[0].shape)) // (matrices * columns)
+        rows = estimated_count(node.outputs[0].shape) // (matrices * columns)
         *at, column = (i for axis, i in enumerate(index_of(operand.shape)) if axis not in shared)
         matrix = dot(at[:leading], packed_strides(weights.shape[:leading]))
         k = dot(at[leading:], packed_strides(weights.shape[leading:-1]))

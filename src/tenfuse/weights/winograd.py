@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, minimum
-from tenfuse.loopir.buffers import upper_bound
 from tenfuse.ops import Constant, Convolution, View, WinogradTransform
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
@@ -74,7 +74,7 @@ class _Transformer(Simplifier):
 
     def _cost(self, shape: Shape, filters: NDArray[Any], patch: int) -> float:
         _, *kernel, channels, features = filters.shape
-        batch, *positions = map(upper_bound, shape[:-2])
+        batch, *positions = map(estimate, shape[:-2])
         patches = batch * math.prod(math.ceil(n / patch) for n in positions)
         points = (patch + _TAPS - 1) ** len(kernel)
         lanes, costs = self.costs.lanes(filters.itemsize), self.costs.winograd

@@ -5,18 +5,31 @@ A load never leaves the span of its buffer, and a store touches only the element
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from tenfuse.backends.cpu import elementwise
-from tenfuse.backends.cpu.integers import Integers, narrowest
+from tenfuse.backends.cpu.integers import Integers, is_certain, narrowest
 from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_of, type_of
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, INT64, DType
-from tenfuse.ir.sizes import Size, Symbol, constant_part, interval, slope, substitute, symbols_in
+from tenfuse.ir.estimates import usual_interval
+from tenfuse.ir.indexing import Index
+from tenfuse.ir.sizes import (
+    Size,
+    Symbol,
+    constant_part,
+    provably_le,
+    slope,
+    substitute,
+    symbolic_slope,
+    symbols_in,
+)
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
 
@@ -37,9 +50,14 @@ class _LaneRun(NamedTuple):
     mask: Vec | None = None
 
 
-def limits(buffer: Buffer, address: Size) -> list[Size]:
-    """The conditions for `address` to be inside `buffer`."""
-    low, high = buffer.span
+def limits(buffer: Buffer, index: Index) -> list[Size]:
+    """The conditions for the element `index` to be inside `buffer`."""
+    if buffer.symbols and not buffer.capacity:
+        # The flat address has products of sizes, about which less can be proved.
+        edges = (edge for at, n in zip(index, buffer.shape) for edge in (at, n - 1 - at))
+        if all(map(is_certain, edges)):
+            return []
+    address, (low, high) = buffer.address(index), buffer.span
     return [address - low, high - address]
 
 
@@ -65,12 +83,12 @@ class BufferAccess:
         self.alias_scope = buffer.alias_scope
         self.dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
 
-    def load(self, address: Size) -> Vec:
-        if not self.buffer.nbytes:
+    def load(self, index: Index) -> Vec:
+        if self.buffer.is_empty:
             return self.function.constant(0, self.buffer.dtype)
-        inside = self.integers.in_bounds or all(
-            map(self.integers.knows, limits(self.buffer, address))
-        )
+        address, integers = self.buffer.address(index), self.integers
+        inside = integers.in_bounds or all(map(integers.knows, limits(self.buffer, index)))
+        whole = inside and integers.lanes.on_axis is None
         if self.integers.is_uniform(address):
             loaded = self._load_one(self.integers.first(address), inside)
         elif runs := self._runs(address):
@@ -78,8 +96,9 @@ class BufferAccess:
             for run in runs[1:]:
                 assert run.mask is not None
                 loaded = run.mask.select(self._load_run(run, False, address), loaded)
+        elif whole and (addresses := self._evenly_spaced(address)):
+            loaded = concatenate([self._load_one(each, True) for each in addresses])
         else:
-            whole = inside and self.integers.lanes.on_axis is None
             loaded = self._gather(self.integers.each(address, narrowest(address)), whole)
         return loaded.ne(0) if self.buffer.dtype == BOOL else loaded
 
@@ -143,6 +162,17 @@ class BufferAccess:
             runs.append(_LaneRun(start + (columns - later * pitch) * step, step, mask))
         return runs
 
+    def _evenly_spaced(self, address: Size) -> list[Vec] | None:
+        """Each lane's address, if they lie a run-time stride apart."""
+        integers, (symbol, _) = self.integers, self._lane_axis()
+        step = symbolic_slope(address, symbol)
+        data = (s.expr for s in symbols_in(address) if isinstance(s, Datum))
+        if step is None or not all(map(integers.is_uniform, data)):
+            return None
+        return [
+            *accumulate([integers.first(step)] * (self.lanes - 1), initial=integers.first(address))
+        ]
+
     def _lane_axis(self) -> tuple[Symbol, int | None]:
         lanes = self.integers.lanes
         assert lanes.symbol
@@ -153,13 +183,35 @@ class BufferAccess:
 
     def _within(self, addresses: Vec, before: int = 0) -> Vec:
         """Whether each address is in the buffer, or at most `before` elements short of it."""
-        low, high = self.buffer.span[0] - before, self.buffer.span[1]
-        return (addresses - low if low else addresses).binary("icmp ule", high - low)
+        low, length = self.buffer.span[0] - before, self.buffer.length + before
+        distances = addresses if low == 0 else addresses - self._narrowed(low, addresses)
+        return distances.binary("icmp ult", self._narrowed(length, addresses))
+
+    def _narrowed(self, size: Size, like: Vec) -> Vec:
+        if isinstance(size, int):
+            return like.like(size)
+        return elementwise.cast(self.integers.first(size), like.dtype)
+
+    def _run_within(self, start: Vec, addresses: Callable[[], Vec]) -> Vec:
+        """Whether each lane is in the buffer, of a whole vector at `start`."""
+        if not self.buffer.symbols:
+            return self._within(addresses())
+        low, high = map(self.integers.first, self.buffer.span)
+        return self.integers.is_at_least(1, low - start) & self.integers.is_at_least(
+            -1, start - high
+        )
 
     def _load_one(self, address: Vec, inside: bool) -> Vec:
-        if not inside:
-            address = self._within(address).select(address, self.buffer.span[0])
-        return self.function.load(self._at(address), self.dtype, 1, self.alias_scope)
+        if inside:
+            pointer = self._at(address)
+        elif provably_le(1, self.buffer.length):
+            low = self._narrowed(self.buffer.span[0], address)
+            pointer = self._at(self._within(address).select(address, low))
+        else:
+            harmless = self.function.module.constant(np.zeros(1, np.int64))
+            choices = f"ptr {self._at(address)}, ptr {harmless}"
+            pointer = self.function.pure(f"select {self._within(address).typed}, {choices}")
+        return self.function.load(pointer, self.dtype, 1, self.alias_scope)
 
     def _load_run(self, run: _LaneRun, inside: bool, address: Size) -> Vec:
         lanes, step = self.lanes, run.step
@@ -185,8 +237,9 @@ class BufferAccess:
         # The last vector is moved back, to end at the last element that is wanted.
         starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
         # A load is slow on a page that is not there, even with all its lanes masked.
-        (low, high), (least, most) = self.buffer.span, interval(address)
-        strays = not inside and max(low - least, most - high) > self.costs.caches.max_stray
+        low, high = self.buffer.span
+        furthest = max(usual_interval(low - address)[1], usual_interval(address - high)[1])
+        strays = not inside and furthest > self.costs.caches.max_stray
         vectors = []
         for offset in starts:
             start = lowest + offset if offset else lowest
@@ -195,10 +248,13 @@ class BufferAccess:
                     self.function.load(self._at(start), self.dtype, lanes, self.alias_scope)
                 )
             else:
-                mask = on_axis if inside and step == 1 else self._within(spread(start, 1))
+                is_plain = inside and step == 1
+                mask = on_axis if is_plain else self._run_within(start, partial(spread, start, 1))
                 assert mask is not None
                 if strays:
-                    start = self._within(start, before=lanes - 1).select(start, low)
+                    start = self._within(start, before=lanes - 1).select(
+                        start, self._narrowed(low, start)
+                    )
                 vectors.append(_masked_load(self.function, self._at(start), self.dtype, mask))
         wanted = range(0, reach + 1, abs(step))[:: 1 if step > 0 else -1]
         return concatenate(vectors).shuffle(
@@ -262,7 +318,7 @@ class BufferAccess:
         else:  # LLVM would shuffle bools one bit at a time.
             wide = np.dtype(f"i{self.dtype.itemsize}")
             mask = woven([each.convert("sext", wide) for each in given]) < 0
-        if len(parts) < gap or self.buffer.nbytes <= self.costs.caches.far_bytes:
+        if len(parts) < gap or self.buffer.usual_bytes <= self.costs.caches.far_bytes:
             _masked_store(function, pointer, values, mask)
             return
         # A masked store to main memory takes twice as long, even with all its lanes on.
@@ -283,7 +339,11 @@ class BufferAccess:
             return
         # An ordinary store would first read the line. The pool's atomics order these stores.
         address = Vec(function, function.emit(f"ptrtoint ptr {pointer} to i64"), INT64)
-        with function.branch((address & (width - 1)).eq(0)) as branch:
+        bits = function.constant(width - 1)
+        if self.buffer.symbols:  # No address passes the test in a buffer that the cache can hold.
+            nbytes = self.integers.first(self.buffer.nbytes)
+            bits = (nbytes >= self.costs.caches.min_nontemporal_bytes).select(bits, -1)
+        with function.branch((address & bits).eq(0)) as branch:
             function.do(
                 f"store {values.typed}, ptr {pointer}, align {width}, !nontemporal !{{i32 1}}"
             )
@@ -294,8 +354,12 @@ class BufferAccess:
         function, lanes = self.function, self.lanes
         runs, values = self._runs(write.address), write.value.splat(lanes)
         if write.mask is None and runs and len(runs) == 1:
-            for lane in range(lanes):
-                self._store_one(runs[0].start + lane * runs[0].step, values.lane(lane), None)
+            spaced = [runs[0].start + lane * runs[0].step for lane in range(lanes)]
+        else:
+            spaced = (write.mask is None and self._evenly_spaced(write.address)) or []
+        for lane, address in enumerate(spaced):
+            self._store_one(address, values.lane(lane), None)
+        if spaced:
             return
         mask = (function.constant(True, BOOL) if write.mask is None else write.mask).splat(lanes)
         pointers = f"<{lanes} x ptr>"

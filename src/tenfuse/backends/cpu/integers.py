@@ -16,6 +16,7 @@ from tenfuse.ir.sizes import (
     Size,
     Symbol,
     provably_le,
+    slope,
     symbols_in,
     terms,
 )
@@ -140,8 +141,27 @@ class Integers:
         if self.is_uniform(condition):
             return self.first(condition) >= 0
         dtype = narrowest(condition)
+        if dtype == INT64 and (step := self._lane_step(condition)) is not None:
+            return self.is_at_least(step, self.first(-condition))
         moving, fixed = self._split(condition, dtype)
         return moving >= elementwise.cast(self.first(-fixed), dtype)
+
+    def _lane_step(self, size: Size) -> int | None:
+        """How much `size` grows from one lane to the next, if that is constant and small."""
+        assert self.lanes.symbol
+        step = slope(size, self.lanes.symbol)
+        is_small = step is not None and abs(step) * self.lanes.count < _INT32_LIMIT
+        return (
+            step
+            if step and is_small and self.is_uniform(size - self.lanes.symbol.expr * step)
+            else None
+        )
+
+    def is_at_least(self, step: int, limit: Vec) -> Vec:
+        """The lanes k in which `k * step >= limit`, compared in 32 bits."""
+        clamped = limit.intrinsic("smax", -_INT32_LIMIT).intrinsic("smin", _INT32_LIMIT)
+        steps = self.function.vector([lane * step for lane in range(self.lanes.count)], INT32)
+        return steps >= elementwise.cast(clamped, INT32)
 
     def on_axis(self) -> Vec | None:
         """The lanes that have not run off the end of the axis, or None if none can have."""
@@ -180,6 +200,8 @@ def _compound(atom: Atom, a: Vec, b: Vec) -> Vec:
         return a * b
     if primitive in ("minimum", "maximum"):
         return a.intrinsic("smin" if primitive == "minimum" else "smax", b)
-    if may_truncate(atom) and isinstance(divisor, int):
-        return a.binary("udiv" if primitive == "floor_divide" else "urem", divisor)
+    if may_truncate(atom):
+        # Where the divisor is not positive the result is unused, but dividing must not trap.
+        by = divisor if isinstance(divisor, int) else b.intrinsic("smax", 1)
+        return a.binary("udiv" if primitive == "floor_divide" else "urem", by)
     return elementwise.apply(primitive, a, b)

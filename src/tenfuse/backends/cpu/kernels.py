@@ -8,6 +8,7 @@ from tenfuse import runtime
 from tenfuse.backends.description import Request, describe_host_kernel, describe_kernel
 from tenfuse.cost_model.cpu import CodegenCosts
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -35,7 +36,9 @@ class Kernels:
         self._visit(stmts, None)
 
     def _visit(self, stmts: Sequence[Stmt], timed_with: int | None) -> None:
-        for small, grouped in groupby(stmts, lambda stmt: isinstance(stmt, Nest | Let | Assert)):
+        for small, grouped in groupby(
+            stmts, lambda stmt: isinstance(stmt, Nest | Let | Assert | Allocate)
+        ):
             group, number = list(grouped), len(self.described)
             if not small:
                 for stmt in group:

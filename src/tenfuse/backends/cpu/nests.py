@@ -7,6 +7,7 @@ and so has no masks for them; the general one, with masks, takes the edges and t
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tenfuse.backends.cpu import elementwise
@@ -17,11 +18,12 @@ from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.vectorize import vectorize
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import FLOAT32, HALVES
+from tenfuse.ir.estimates import usual_interval
 from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import Size, constant_part, interval, slope, symbols_in
+from tenfuse.ir.sizes import Atom, Size, constant_part, interval, slope, symbols_in, terms
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.dependence import ends, varies
-from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar
+from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar, data_in
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
 
@@ -45,12 +47,21 @@ class _Loops:
             own = [s.position + 1 for s in symbols_in(*scalar.sizes) if isinstance(s, Axis)]
             depths[scalar] = max([0, *own, *map(depths.__getitem__, scalar.operands)])
             self.scalars[depths[scalar]].append(scalar)
+        # So is each product or division of run-time sizes, whose later uses then find it made.
+        self.invariants: defaultdict[int, list[Atom]] = defaultdict(list)
+        for atom in dict.fromkeys(atom for size in nest.integers for atom in terms(size)):
+            is_sized = len(atom.operands) > 1 and not isinstance(atom.operands[1], int)
+            if is_sized and not data_in(atom.expr):
+                own = [s.position + 1 for s in atom.symbols if isinstance(s, Axis)]
+                self.invariants[max(own, default=0)].append(atom)
 
     def level(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         """Emits all that is inside `depth` loops, and returns the running `totals` after it."""
         if depth == len(self.nest.extents):
             return self._innermost(point, totals)
         point.compute(self.scalars[depth])
+        for atom in self.invariants[depth]:
+            point.integers.first(atom.expr)
         if depth != self.first_combined:
             return self._loop(depth, point, totals)
         stores = self.nest.stores
@@ -80,7 +91,7 @@ class _Loops:
         if self.nest.kind is Kind.SCATTER:
             for at, store in enumerate(stores):
                 if store.combine:
-                    there = point.memory(store.buffer).load(store.buffer.address(store.index))
+                    there = point.memory(store.buffer).load(store.index)
                     wide = FLOAT32 if there.dtype in HALVES else there.dtype
                     pair = (elementwise.cast(each, wide) for each in (there, values[at]))
                     combined = elementwise.apply(store.combine, *pair)
@@ -156,7 +167,7 @@ class _Loops:
         for buffer, index, _ in self.nest.accesses:
             address = buffer.address(index)
             step, constant = slope(address, axis), constant_part(address)
-            large = buffer.nbytes > self.costs.caches.min_prefetched_bytes
+            large = interval(buffer.nbytes)[1] > self.costs.caches.min_prefetched_bytes
             if not (large and step and abs(step) <= MAX_SHUFFLED_STRIDE):
                 continue
             known = leaders.setdefault((buffer, address - constant), (buffer, address, step))
@@ -171,7 +182,7 @@ class _Loops:
     def _conditions(self) -> Iterator[Size]:
         for scalar in self.nest.scalars:
             if isinstance(scalar, Load) and not self.nest.in_bounds:
-                yield from limits(scalar.buffer, scalar.buffer.address(scalar.index))
+                yield from limits(scalar.buffer, scalar.index)
             elif isinstance(scalar, Holds):
                 yield linearised(scalar.sizes[0])
         yield from (linearised(guard) for store in self.nest.stores for guard in store.guards)
@@ -180,7 +191,7 @@ class _Loops:
         """The conditions that fail only near an edge, each with its least over the inner axes."""
         edges = {}
         for condition in self._conditions():
-            low, high = interval(condition)
+            low, high = usual_interval(condition)
             mostly_holds = math.isinf(high - low) or high >= -2 * low
             if not mostly_holds or is_certain(condition):
                 continue

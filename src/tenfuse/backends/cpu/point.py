@@ -67,7 +67,7 @@ class Point:
         if isinstance(scalar, Literal):
             return self.function.constant(scalar.value, scalar.dtype)
         if isinstance(scalar, Load):
-            return self.memory(scalar.buffer).load(scalar.buffer.address(scalar.index))
+            return self.memory(scalar.buffer).load(scalar.index)
         if isinstance(scalar, Holds):
             test = self.integers.holds(scalar.sizes)
             return self.function.constant(True, BOOL) if test is None else test

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap, Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from tenfuse import runtime
+from tenfuse.backends.cpu.context import as_integer, field, pointer_at, pointer_in
 from tenfuse.backends.cpu.interleaving import interleaved
 from tenfuse.backends.cpu.kernels import Kernels
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
+from tenfuse.backends.cpu.memory import Memory
 from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.support import support_object
@@ -20,10 +21,13 @@ from tenfuse.backends.cpu.undo import emit_save
 from tenfuse.backends.description import Listing, Request, checks_of
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import Symbol
-from tenfuse.loopir.buffers import Buffer, Space, upper_bound
+from tenfuse.ir.estimates import estimated_count
+from tenfuse.ir.formulas import formula_of
+from tenfuse.ir.sizes import Size, Symbol, interval
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -38,14 +42,11 @@ from tenfuse.loopir.statements import (
     SwapBuffers,
     buffers_of,
     loaded_buffers,
+    most_work,
     walk,
-    work,
 )
 from tenfuse.loopir.structural_hash import structural_hash
-
-# The fields of the context that the runtime passes, each eight bytes.
-_ARENA, _PARALLEL, _POOL, _HOST, _INTERRUPT, _DETAILS = range(6)
-_CLOCK = _DETAILS + 8
+from tenfuse.runtime.native import ALIGNMENT
 
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
@@ -67,7 +68,7 @@ class Emitted:
             features=tuple(name[1:] for name in target.features.split(",") if name[:1] == "+"),
             code=b"",
             kernels=tuple(emitter.kernels.described),
-            interruptible=emitter.polls,
+            interruptible=formula_of(_length(program, costs)) if emitter.polls else 0,
         )
 
     def text(self) -> str:
@@ -93,6 +94,13 @@ class Emitted:
         return listings
 
 
+def _length(program: LoopProgram, costs: CpuCostModel) -> Size:
+    """Positive at the sizes for which a run may be long enough to interrupt."""
+    known = program.variables
+    longest = sum(most_work(stmt, known) for stmt in program.body)
+    return 1 if isinstance(longest, int) else longest + 1 - costs.codegen.min_interruptible_work
+
+
 def _has_scalar_loops(stmts: Sequence[Stmt]) -> bool:
     """Whether some loop's own statements, rather than loops inside it, take most of its time."""
     loops = [stmt for stmt in walk(stmts) if isinstance(stmt, For) and not stmt.in_order]
@@ -116,21 +124,20 @@ class _Emitter:
         self.task_names: dict[Hashable, str] = {}
         self.nontemporal: frozenset[Buffer] = frozenset()  # Those of the task being emitted.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
-        slots, self.context = self.main.arguments
-        arena = _pointer_at(self.main, self.context, _ARENA)
-        given = {
-            b: k for k, b in enumerate([*program.inputs, *program.outputs, *program.constants])
-        }
+        self.memory = Memory(program, self.main, request.variables)
+        self.context = self.memory.context
         stmts = list(walk(program.body))
         shared_out = _used([stmt for stmt in stmts if isinstance(stmt, ParallelFor | CallHost)])
         pointers: dict[Buffer, str] = {}
 
         def locate(buffers: Iterable[Buffer]) -> None:
             for buffer in buffers:
-                if buffer in given:
-                    pointers[buffer] = _pointer_at(self.main, slots, given[buffer])
-                elif buffer.space is Space.SHARED and buffer not in pointers:
-                    pointers[buffer] = _place(self.main, buffer, arena, buffer in shared_out)
+                if buffer.space is Space.PRIVATE or buffer in self.memory.allocated:
+                    continue
+                if buffer.shape or not buffer.is_temporary or buffer in shared_out:
+                    pointers[buffer] = self.memory.pointer(buffer)
+                elif buffer not in pointers:
+                    pointers[buffer] = _register(self.main)
 
         def located() -> Iterator[Stmt]:
             """Hundreds of pointers, all made at the start, would slow register allocation."""
@@ -141,11 +148,11 @@ class _Emitter:
         # A swapped buffer's pointer is a variable.
         swapped = _used([stmt for stmt in stmts if isinstance(stmt, SwapBuffers)])
         locate(swapped)
-        self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in swapped}
+        self.cells = {buffer: self.main.alloca("ptr", 8) for buffer in swapped if not buffer.block}
         for buffer, cell in self.cells.items():
             self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
         _define_clock(self.module)
-        self._block(located(), self.main, pointers, {})
+        self._block(located(), self.main, pointers, self.memory.variables)
         self._clock(len(self.kernels.described))
         self.main.do("ret i32 0")
 
@@ -164,9 +171,15 @@ class _Emitter:
                 self._clock(self.kernels.timed_from[stmt])
             cells = self.cells if function is self.main else {}
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
-            point = Point(
-                function, self.costs, ChainMap(current, pointers), bound, self.nontemporal
-            )
+            capacities: dict[Symbol, Vec] = {}
+            if function is self.main and self.memory.allocated:
+                own = _used([stmt]) if isinstance(stmt, ParallelFor) else buffers_of(stmt)
+                for buffer in dict.fromkeys(b for b in own if b in self.memory.allocated):
+                    current[buffer] = self.memory.pointer(buffer)
+                    if buffer.capacity:
+                        capacities[buffer.capacity] = self.memory.capacity(buffer)
+            places = ChainMap(current, pointers)
+            point = Point(function, self.costs, places, bound | capacities, self.nontemporal)
             match stmt:
                 case Nest() if self._is_better_called(stmt, function):
                     self._call_nest(stmt, point)
@@ -181,6 +194,10 @@ class _Emitter:
                         self._block(stmt.otherwise, function, pointers, bound)
                 case For():
                     self._for(stmt, point, pointers)
+                case Allocate():
+                    self.memory.allocate(stmt, bound)
+                case SwapBuffers(first, second) if first.block:
+                    self.memory.swap(first, second)
                 case SwapBuffers(first, second):
                     function.do(f"store ptr {current[first]}, ptr {cells[second]}")
                     function.do(f"store ptr {current[second]}, ptr {cells[first]}")
@@ -225,10 +242,10 @@ class _Emitter:
 
     def _poll(self, stmt: Stmt, function: Function) -> None:
         """Leaves the function if the user has pressed Ctrl-C and `stmt` may run for long."""
-        if work(stmt) < self.costs.codegen.min_interruptible_work:
+        if interval(most_work(stmt))[1] < self.costs.codegen.min_interruptible_work:
             return
         self.polls = True
-        flag = _pointer_at(function, self._context_in(function), _INTERRUPT)
+        flag = pointer_in(function, self._context_in(function), "interrupt")
         raised = Vec(function, function.emit(f"load volatile i32, ptr {flag}"), INT32)
         with function.branch(raised.ne(0), rare=True):
             self._leave(function, function.constant(_INTERRUPTED, INT32))
@@ -238,15 +255,15 @@ class _Emitter:
         with function.branch(~point.value(stmt.condition), rare=True):
             status = function.constant(self.checks[stmt] + 1, INT32)
             with nullcontext() if function is self.main else _reporting(function, status):
-                for field, detail in enumerate(stmt.details, start=_DETAILS):
-                    place = function.address(self._context_in(function), field, INT64)
-                    function.store(place, point.value(detail))
+                details = field(function, self._context_in(function), "details")
+                for number, detail in enumerate(stmt.details):
+                    function.store(function.address(details, number, INT64), point.value(detail))
             self._leave(function, status)
 
     def _context_in(self, function: Function) -> str:
         if function is self.main:
             return self.context
-        return _pointer_at(function, function.arguments[0], _CONTEXT)
+        return pointer_at(function, function.arguments[0], _CONTEXT)
 
     def _leave(self, function: Function, status: Vec) -> None:
         function.do(f"ret {status.typed}" if function is self.main else "ret void")
@@ -261,9 +278,9 @@ class _Emitter:
                 continue
             start = point.integers.first(place.start)
             pointer = function.address(point.pointers[place.buffer], start, place.buffer.dtype)
-            fields.append(_as_integer(function, pointer))
+            fields.append(as_integer(function, pointer))
             fields += map(point.integers.first, (*place.type.shape, *place.strides))
-        host, number = _pointer_at(function, self.context, _HOST), self.request.host_number(stmt)
+        host, number = pointer_in(function, self.context, "host"), self.request.host_number(stmt)
         operands = f"ptr {self.context}, i64 {number}, ptr {_record(function, fields)}"
         status = Vec(function, function.emit(f"call i32 {host}({operands})"), INT32)
         with function.branch(status.ne(0), rare=True):
@@ -272,7 +289,7 @@ class _Emitter:
     def _parallel_for(self, stmt: ParallelFor, point: Point) -> None:
         """Calls the pool with a task function, whose closure holds pointers and symbols."""
         outer, nontemporal = point.integers.bound, _nontemporal_buffers(stmt, self.costs)
-        passed = [buffer for buffer in _used(stmt.body) if buffer.space is not Space.PRIVATE]
+        passed = [b for b in _used(stmt.body) if b.space is not Space.PRIVATE or b.block]
         key = (
             structural_hash(stmt.body),
             stmt.begin,
@@ -290,14 +307,23 @@ class _Emitter:
 
         main, count = self.main, point.integers.first(stmt.count)
         addresses = [
-            _as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
+            as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
         ]
         record = _record(
             main, [main.constant(0), count, main.constant(0), *addresses, *outer.values()]
         )
-        parallel, pool = (_pointer_at(main, self.context, field) for field in (_PARALLEL, _POOL))
+        parallel, pool = (pointer_in(main, self.context, each) for each in ("parallel", "pool"))
+        sharing = f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})"
         with main.branch(count > 0):
-            main.do(f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})")
+            if (pays := point.integers.holds([stmt.surplus])) is None:
+                main.do(sharing)
+            else:
+                with main.branch(pays) as branch:
+                    main.do(sharing)
+                    branch.otherwise()
+                    main.do(
+                        f"call void @{name}(ptr {record}, i64 0, {count.typed}, i64 0) noinline"
+                    )
         if any(isinstance(inner, Assert) for inner in walk(stmt.body)):
             status = main.load(main.address(record, _STATUS, INT64), INT32)
             with main.branch(status.ne(0), rare=True):
@@ -310,16 +336,25 @@ class _Emitter:
         task = self.module.function(name, ["ptr", "i64", "i64", "i64"], internal=True)
         closure, *range_and_worker = task.arguments
         begin, end, worker = (Vec(task, argument, INT64) for argument in range_and_worker)
-        own_start = worker * self.program.private_bytes + self.program.shared_bytes
-        own = task.address(_pointer_at(task, self._context_in(task), _ARENA), own_start)
+        context = self._context_in(task)
         pointers = {
-            buffer: _pointer_at(task, closure, k) for k, buffer in enumerate(passed, _CAPTURED)
+            buffer: pointer_at(task, closure, k) for k, buffer in enumerate(passed, _CAPTURED)
         }
-        pointers |= {b: _place(task, b, own) for b in _used(stmt.body) if b not in pointers}
         bound = {
-            symbol: task.load(task.address(closure, field, INT64), INT64)
-            for field, symbol in enumerate(outer, start=_CAPTURED + len(passed))
+            symbol: task.load(task.address(closure, k, INT64), INT64)
+            for k, symbol in enumerate(outer, start=_CAPTURED + len(passed))
         }
+        for buffer in _used(stmt.body):
+            if buffer.space is not Space.PRIVATE:
+                continue
+            if buffer.block:
+                each = Point(task, self.costs, {}, bound).integers.first(buffer.nbytes)
+                start = worker * (each + (ALIGNMENT - 1) & -ALIGNMENT)
+                pointers[buffer] = task.address(pointers[buffer], start)
+            elif buffer.shape:
+                pointers[buffer] = self.memory.private_pointer(task, context, worker, buffer)
+            else:
+                pointers[buffer] = _register(task)
         self._block(stmt.body, task, pointers, {**bound, stmt.begin: begin, stmt.end: end})
         task.do("ret void")
 
@@ -331,43 +366,45 @@ def _define_clock(module: Module) -> None:
     """
     function = module.function("begin_kernel", ["ptr", "i64"], internal=True, attributes="noinline")
     context, kernel = function.arguments
-    profiler = _pointer_at(function, context, _CLOCK)
-    with function.branch(_as_integer(function, profiler).ne(0), rare=True):
+    profiler = pointer_in(function, context, "clock")
+    with function.branch(as_integer(function, profiler).ne(0), rare=True):
         function.do(f"call void {profiler}(ptr {context}, i64 {kernel})")
     function.do("ret void")
 
 
 def _nontemporal_buffers(loop: ParallelFor, costs: CpuCostModel) -> frozenset[Buffer]:
-    """What `loop` only writes, and so much of that no cache would keep it for its reader."""
+    """What `loop` only writes, and so much of that no cache would keep it for its reader.
+
+    For a buffer of run-time size that it fills, the stores test the size.
+    """
     written: Counter[Buffer] = Counter()
     for nest in loop.nests:
         kept = nest.extents[: nest.along[0]] if nest.kind is Kind.REDUCE else nest.extents
         for store in nest.stores:
-            written[store.buffer] += math.prod(map(upper_bound, kept)) * store.buffer.dtype.itemsize
-    large = (buffer for buffer, n in written.items() if n >= costs.caches.min_nontemporal_bytes)
-    return frozenset(large) - loaded_buffers(loop.body)
+            written[store.buffer] += estimated_count(kept) * store.buffer.dtype.itemsize
+    least = costs.caches.min_nontemporal_bytes
+
+    def may_be_large(buffer: Buffer, nbytes: int) -> bool:
+        is_filled = 2 * nbytes > buffer.usual_bytes and not buffer.capacity
+        return nbytes >= least or (
+            is_filled and interval(buffer.nbytes)[1] >= least and bool(buffer.symbols)
+        )
+
+    return frozenset(b for b, n in written.items() if may_be_large(b, n)) - loaded_buffers(
+        loop.body
+    )
 
 
-def _place(function: Function, buffer: Buffer, arena: str, escapes: bool = False) -> str:
-    """A temporary's pointer. A scalar of one function is on its stack, to become a register."""
-    if buffer.shape or escapes:
-        return function.address(arena, buffer.offset)
+def _register(function: Function) -> str:
+    """A place on the stack for a scalar of one function, which then becomes a register."""
     return function.alloca("i64", 8)
-
-
-def _pointer_at(function: Function, table: str, field: int) -> str:
-    return function.pure(f"load ptr, ptr {function.address(table, field, INT64)}")
-
-
-def _as_integer(function: Function, pointer: str) -> Vec:
-    return Vec(function, function.pure(f"ptrtoint ptr {pointer} to i64"), INT64)
 
 
 def _record(function: Function, fields: Sequence[Vec]) -> str:
     """A pointer to `fields` on the stack."""
     record = function.alloca(f"[{len(fields)} x i64]", 8)
-    for at, field in enumerate(fields):
-        function.store(function.address(record, at, INT64), field)
+    for at, value in enumerate(fields):
+        function.store(function.address(record, at, INT64), value)
     return record
 
 
@@ -375,7 +412,7 @@ def _record(function: Function, fields: Sequence[Vec]) -> str:
 def _reporting(task: Function, status: Vec) -> Iterator[None]:
     """Runs the body, and records `status`, unless a task with earlier trips has failed too."""
     closure, begin = task.arguments[0], Vec(task, task.arguments[1], INT64)
-    lock, failed_at = (task.address(closure, field, INT64) for field in (_LOCK, _FAILED_AT))
+    lock, failed_at = (task.address(closure, k, INT64) for k in (_LOCK, _FAILED_AT))
     with task.repeat() as waiting:
         was_held = Vec(task, task.emit(f"atomicrmw xchg ptr {lock}, i64 1 acquire"), INT64)
         waiting.leave_if(was_held.eq(0))

@@ -15,7 +15,7 @@ from tenfuse.runtime import CompiledProgram
 from tenfuse.runtime.native import ALIGNMENT, RunContext
 from tenfuse.runtime.outputs import output_buffers
 from tenfuse.runtime.program import Array
-from tenfuse.runtime.system import HUGE_PAGE, NO_RESERVE
+from tenfuse.runtime.system import HUGE_PAGE
 from tenfuse.runtime.threads import MAX_THREADS
 
 _SEEK_END, _MADV_HUGEPAGE, _CLOSE_ON_EXEC = 2, 14, 0o2000000
@@ -82,7 +82,7 @@ def _interface(program: CompiledProgram, name: str, weights: Array, offsets: Seq
         for n, offset in enumerate(offsets)
     )
     stores = "\n  ".join(_field(_SLOTS + 8 * n, f"ptr %array{n}") for n in arrays)
-    writable, anonymous = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_ANONYMOUS | NO_RESERVE
+    writable, anonymous = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_ANONYMOUS
     return f"""
 declare ptr @__errno_location()
 declare ptr @calloc(i64, i64)

@@ -15,28 +15,33 @@ def emit_save(stmt: Save, point: Point, name: str) -> None:
     wants_copy = function.constant(stmt.address is None)
     address = function.constant(0) if stmt.address is None else point.value(stmt.address)
     pointers = ", ".join(f"ptr {point.pointers[buffer]}" for buffer in stmt.log)
-    function.do(f"call void @{name}({pointers}, {address.typed}, {wants_copy.typed})")
+    log = stmt.log
+    sizes = map(point.integers.first, (log.addresses.length, log.argument.span[0], log.copy.nbytes))
+    integers = ", ".join(each.typed for each in (address, wants_copy, *sizes))
+    function.do(f"call void @{name}({pointers}, {integers})")
 
 
 def _define(module: Module, name: str, log: WriteLog) -> None:
-    types = [*["ptr"] * len(log), "i64", "i64"]
+    types = [*["ptr"] * len(log), *["i64"] * 5]
     function = module.function(name, types, internal=True, attributes="noinline")
     argument, state, addresses, values, copy, *integers = function.arguments
-    address, wants_copy = (Vec(function, integer, INT64) for integer in integers)
+    address, wants_copy, entries, low, nbytes = (
+        Vec(function, integer, INT64) for integer in integers
+    )
     bits = np.dtype(f"u{log.argument.dtype.itemsize}")
     length_field = function.address(state, LOG_LENGTH, INT64)
     copied_field = function.address(state, IS_COPIED, INT64)
     length = function.load(length_field, INT64)
     with function.branch(function.load(copied_field, INT64).eq(0)):
-        has_room = length < log.addresses.shape[0]
+        has_room = length < entries
         with function.branch(has_room & wants_copy.eq(0)) as branch:
             element = function.load(function.address(argument, address, bits), bits)
             function.store(function.address(addresses, length, INT64), address)
             function.store(function.address(values, length, bits), element)
             function.store(length_field, length + 1)
             branch.otherwise()
-            lowest = function.address(argument, log.argument.span[0], bits)
+            lowest = function.address(argument, low, bits)
             module.declare("memcpy", "ptr", ["ptr", "ptr", "i64"])
-            function.emit(f"call ptr @memcpy(ptr {copy}, ptr {lowest}, i64 {log.copy.nbytes})")
+            function.emit(f"call ptr @memcpy(ptr {copy}, ptr {lowest}, {nbytes.typed})")
             function.store(copied_field, function.constant(1))
     function.do("ret void")

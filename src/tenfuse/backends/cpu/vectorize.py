@@ -18,7 +18,7 @@ from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import Index, index_of
-from tenfuse.ir.sizes import Size, Symbol, slope, substitute, terms
+from tenfuse.ir.sizes import Size, Symbol, substitute, symbolic_slope, terms
 from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Apply, Load, apply, holds, load
 from tenfuse.loopir.statements import Kind, Nest
@@ -85,7 +85,7 @@ def _can_join(nest: Nest, outer: int) -> bool:
     return outer >= 0 and len(roles) == 1
 
 
-def _joined(nest: Nest, outer: int, row: int) -> tuple[tuple[Size, ...], tuple[int, ...]]:
+def _joined(nest: Nest, outer: int, row: Size) -> tuple[tuple[Size, ...], tuple[int, ...]]:
     """The extents and `along` axes once axis `outer` takes in the next, with rows `row` apart."""
     length = (nest.extents[outer] - 1) * row + nest.extents[outer + 1]
     along = tuple(axis - (axis > outer) for axis in nest.along if axis != outer + 1)
@@ -96,9 +96,11 @@ def _collapsed(nest: Nest) -> Nest:
     """Joins neighbouring axes that everything in the body treats as one."""
     for outer in reversed(range(len(nest.extents) - 1)):
         row, (down, across) = nest.extents[outer + 1], nest.axes[outer : outer + 2]
-        if not (isinstance(row, int) and row and _can_join(nest, outer)):
+        if row == 0 or not _can_join(nest, outer):
             continue
-        slopes = ((slope(size, down), slope(size, across)) for size in nest.integers)
+        slopes = (
+            (symbolic_slope(size, down), symbolic_slope(size, across)) for size in nest.integers
+        )
         if all(b is not None and a == b * row for a, b in slopes):
             extents, along = _joined(nest, outer, row)
             index = index_of(extents)

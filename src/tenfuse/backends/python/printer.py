@@ -20,7 +20,7 @@ from tenfuse.backends.python.lifetimes import (
 from tenfuse.backends.python.module import SourceModule
 from tenfuse.backends.python.statements import in_sequence, neat, reversal_comment
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ir.sizes import Symbol, terms
+from tenfuse.ir.sizes import Symbol, symbols_in, terms
 from tenfuse.ops import Bind, Branch, Loop, Scatter, Update
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.control import may_stop_early
@@ -60,6 +60,7 @@ class _Function:
         block = _Block(self, lifetimes, 1)
         names = {parameter: block.hold(parameter) for parameter in graph.parameters}
         header = f"def {self.module.entry}({', '.join(names.values())}):"
+        self._measure(block, names)
         self._receive(block, names, graph)
         block.owned |= in_place
         block.mortal -= graph.writes.keys() - in_place
@@ -81,6 +82,17 @@ class _Function:
         block.explain_nested(graph.results)
         block.say(f"return {entry.pack(results)}")
         self.module.finish("\n".join(['@np.errstate(all="ignore")', header, *self.lines]))
+
+    def _measure(self, block: _Block, names: dict[Value, str]) -> None:
+        """Names the sizes that the arguments give."""
+        places: dict[Symbol, str] = {}
+        for parameter, name in names.items():
+            for axis, extent in enumerate(parameter.shape):
+                for symbol in symbols_in(extent):
+                    if symbol.expr == extent:
+                        places.setdefault(symbol, f"{name}.shape[{axis}]")
+        for symbol, place in places.items():
+            block.assign([block.name_symbol(symbol, symbol.name)], [place])
 
     def _receive(self, block: _Block, names: dict[Value, str], graph: Graph) -> None:
         """Reads symbolic sizes, and turns Python numbers into NumPy's."""

@@ -119,6 +119,8 @@ class _Digests:
         return _combined(text, parts)
 
     def _rename(self, symbol: Symbol, name: str, varies: Varies) -> str:
-        limits = (n and substitute(n, self._names) for n in (symbol.low, symbol.high))
-        self._names[symbol], self._varies[symbol] = Symbol(name, *limits).expr, varies
+        low, high = (
+            n if n is None else substitute(n, self._names) for n in (symbol.low, symbol.high)
+        )
+        self._names[symbol], self._varies[symbol] = Symbol(name, low, high).expr, varies
         return name

@@ -127,10 +127,7 @@ def record(
         values = {name: np.asarray(examples[name]) for name in sorted(fixed & usable)}
         importer = Importer(model, nodes.functions_of(model.proto))
         trace = ModelTrace(table, importer.locate)
-        trace.fixable, trace.default_bound = (
-            usable,
-            lambda name: signature.bounds.get(name, signature.default_bound),
-        )
+        trace.fixable = usable
         try:
             with trace.active():
                 return signature.finish(trace.graph, _results(importer, inputs, values))

@@ -20,14 +20,12 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, INT64, DType, kind
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Expr, Size, interval, maximum, provably_le
+from tenfuse.ir.sizes import LARGEST_SIZE, Expr, Size, interval, maximum, provably_le
 from tenfuse.ops import Bind, Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
 from tenfuse.ops.reduction import identity
 from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
-from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
-from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.trace import Trace, current_trace, emit
 
 SMALL = 64  # The most elements in an array whose contents are followed.
@@ -39,7 +37,6 @@ _known: WeakKeyDictionary[Value, NDArray[Any] | None] = WeakKeyDictionary()
 
 class ModelTrace(Trace):
     fixable: Set[str]  # The inputs whose values could be compiled in.
-    default_bound: Callable[[str], int]  # The upper bound of a size from data, by its name.
 
 
 class UnknownValueError(UnsupportedError):
@@ -115,11 +112,8 @@ def lengths(x: Array, role: str) -> list[Any]:
 
 
 def _bound(length: Array, limit: "_AtMost | None", trace: ModelTrace) -> Size:
-    most = int(bounds(length)[1]) if limit is None else maximum(limit.size, 0)
+    most = min(int(bounds(length)[1]), LARGEST_SIZE) if limit is None else maximum(limit.size, 0)
     symbol = trace.symbol(0, most)
-    if limit is None and symbol.interval[1] > _LARGEST_PLANNED:
-        dim = Dim(f"length{symbol.name[1:]}", 0)  # With no `max`, so that `build` picks one.
-        symbol = DimSymbol(dim, most := trace.default_bound(dim.name))
     message = "a length of {} comes from data, but there is room for only 0 to {}"
     bound = number(most)
     check((length >= 0) & (length <= bound), UnsupportedError, message, length, bound)

@@ -15,7 +15,7 @@ from tenfuse.runtime.cuda.plan import INTERPRETER, LaunchPlan
 from tenfuse.runtime.cuda.workspace import LoadedProgram, Workspace
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
-from tenfuse.runtime.outputs import output_buffers, trim_outputs
+from tenfuse.runtime.outputs import output_buffers
 from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
 
 ALIGNMENT = 16  # Kernels need every array aligned to this many bytes, for their vector loads.
@@ -202,7 +202,7 @@ class CudaExecutor:
             workspace.queue.wait(stream)
         if len(outputs) == len(program.outputs):
             return outputs
-        return trim_outputs(program, outputs, library.packed if library else np.ndarray.copy)
+        return outputs[:-1]
 
 
 def _host_address(array: Array) -> int:

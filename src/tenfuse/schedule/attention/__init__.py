@@ -23,7 +23,7 @@ from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.builder import BlockBuilder, ceil_div
 from tenfuse.loopir.expressions import apply, holds, load
 from tenfuse.loopir.printer import summary
-from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
+from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store, undecided
 from tenfuse.schedule.attention.blocking import AttentionBlocking, choose_blocking
 from tenfuse.schedule.attention.operands import AttentionSizes, Head
 from tenfuse.schedule.attention.softmax import private
@@ -52,7 +52,8 @@ def attend(
             for name, at in (("low", start), ("high", stop))
         )
         builder.stmts += _head(Head(node, operands, result, number), blocking, low, high, costs)
-    return [ParallelFor(count, begin, end, builder.stmts, products)]
+    surplus = undecided(sizes.work - costs.threads.min_work)
+    return [ParallelFor(count, begin, end, builder.stmts, products, surplus)]
 
 
 def _head(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.decisions import Decision
+from tenfuse.ir.estimates import estimate
 from tenfuse.loopir.buffers import upper_bound
 from tenfuse.schedule.attention.operands import AttentionSizes
 from tenfuse.schedule.matmul.blocking import even_part
@@ -31,7 +32,7 @@ def choose_blocking(
     sizes: AttentionSizes, model: CpuCostModel, decision: Decision
 ) -> AttentionBlocking:
     rows, keys, depth, features = (
-        max(upper_bound(n), 1) for n in (sizes.rows, sizes.keys, sizes.depth, sizes.features)
+        max(estimate(n), 1) for n in (sizes.rows, sizes.keys, sizes.depth, sizes.features)
     )
     costs, itemsize = model.attention, sizes.dtype.itemsize
     lanes = model.lanes(itemsize)
@@ -56,8 +57,7 @@ def choose_blocking(
     most_keys = min(budget // (depth + features), costs.score_bytes // (tall * itemsize))
     panels = decision.choose("panels", even_part(math.ceil(keys / panel), most_keys // panel))
     chunk = decision.choose("chunk", even_part(math.ceil(rows / tall), budget // (features * tall)))
-    work = upper_bound(sizes.matrices * sizes.rows * sizes.keys * (sizes.depth + sizes.features))
-    parallel = decision.choose_flag("parallel", work >= model.threads.min_work)
+    parallel = decision.choose_flag("parallel", upper_bound(sizes.work) >= model.threads.min_work)
     return AttentionBlocking(
         lanes, tall, score_vectors, feature_vectors, panels * panel, chunk, parallel
     )

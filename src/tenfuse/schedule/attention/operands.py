@@ -40,6 +40,10 @@ class AttentionSizes:
     def matrices(self) -> Size:
         return product(self.heads)
 
+    @property
+    def work(self) -> Size:
+        return self.matrices * self.rows * self.keys * (self.depth + self.features)
+
 
 class Head:
     """Scores are kept in powers of two, unless a bias would then overflow."""

@@ -20,14 +20,32 @@ from numpy.typing import NDArray
 
 from tenfuse.cost_model.cpu import CacheCosts, CpuCostModel
 from tenfuse.cost_model.model import CostModel
+from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of, unravel
-from tenfuse.ir.sizes import Shape, Size, Symbol, constant_part, product, substitute
+from tenfuse.ir.sizes import (
+    Shape,
+    Size,
+    Symbol,
+    constant_part,
+    interval,
+    product,
+    substitute,
+    symbols_in,
+)
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.builder import ceil_div
 from tenfuse.loopir.expressions import data_in, literal
 from tenfuse.loopir.printer import summary
-from tenfuse.loopir.statements import For, Nest, ParallelFor, Stmt, Store, work
+from tenfuse.loopir.statements import (
+    For,
+    Nest,
+    ParallelFor,
+    Stmt,
+    Store,
+    most_work,
+    undecided,
+)
 from tenfuse.ops import Fourier
 from tenfuse.schedule.fourier import algorithms
 from tenfuse.schedule.fourier.butterflies import Complex
@@ -125,10 +143,10 @@ def _one_group(batch: Shape) -> _Grouping:
 def _grouping(op: Fourier, batch: Shape, reading: Nest, costs: CpuCostModel) -> _Grouping:
     """Vectors run across transforms if those are short, or if that suits the operand's layout."""
     threads, lanes = costs.threads, costs.lanes(reading.stores[0].buffer.dtype.itemsize)
-    are_few = upper_bound(product(batch)) < threads.min_transforms
+    are_few = estimated_count(batch) < threads.min_transforms
     if are_few and op.length > threads.max_serial_transform:
         return _one_group(batch)
-    wide = [axis for axis, extent in enumerate(batch) if 2 * upper_bound(extent) >= lanes]
+    wide = [axis for axis, extent in enumerate(batch) if 2 * estimate(extent) >= lanes]
     best = min(reversed(wide), key=lambda axis: stride_cost(reading, axis), default=None)
     if best is not None:
         points = op.length // 2 if op.function.endswith("rfft") else op.length
@@ -140,11 +158,11 @@ def _grouping(op: Fourier, batch: Shape, reading: Nest, costs: CpuCostModel) -> 
 
 def _prefetching_rows(nest: Nest, lanes: int, costs: CacheCosts, own: list[Buffer]) -> Nest:
     """A group takes one vector from each of many distant rows, which hardware does not foresee."""
-    if len(nest.extents) != 2 or upper_bound(nest.extents[0]) < costs.min_prefetched_rows:
+    if len(nest.extents) != 2 or estimate(nest.extents[0]) < costs.min_prefetched_rows:
         return nest
     (row, lane), prefetch = nest.axes, {}
     for buffer, index, _ in nest.accesses:
-        if buffer in own or buffer.nbytes < costs.min_prefetched_bytes or data_in(*index):
+        if buffer in own or buffer.usual_bytes < costs.min_prefetched_bytes or data_in(*index):
             continue
         for end in (0, lanes - 1):
             address = substitute(
@@ -160,11 +178,13 @@ def _task_loop(
 ) -> Stmt:
     loop = For(task, 0, count, list(nests), in_order=True)
     decision = costs.decide("fourier", summary(nests))
-    if not decision.choose_flag("parallel", work(loop) >= costs.threads.min_work):
+    surplus = most_work(loop, symbols_in(count)) - costs.threads.min_work
+    if not decision.choose_flag("parallel", interval(surplus)[1] >= 0):
         return loop
     for buffer in buffers:
         buffer.space = Space.PRIVATE
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     # Reports count the work of all the tasks.
     whole = [n.over((count, *n.extents), index_of((count, *n.extents))[1:]) for n in nests]
-    return ParallelFor(count, begin, end, [replace(loop, start=begin.expr, stop=end.expr)], whole)
+    tasks: list[Stmt] = [replace(loop, start=begin.expr, stop=end.expr)]
+    return ParallelFor(count, begin, end, tasks, whole, undecided(surplus))

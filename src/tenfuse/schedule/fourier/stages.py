@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tenfuse.cost_model.common import FourierCosts
 from tenfuse.ir.dtypes import FLOAT64, DType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Shape, Size, provably_le
-from tenfuse.loopir.buffers import Buffer, Space, packed, upper_bound
+from tenfuse.ir.sizes import Shape, Size, maximum, provably_le
+from tenfuse.loopir.buffers import Buffer, Space, packed
 from tenfuse.loopir.expressions import apply, cast, literal, load, position
 from tenfuse.loopir.statements import Nest, Store
 from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_unity
@@ -72,11 +72,11 @@ class Stages:
     ) -> Signal:
         """Stores `points(member, *index)`, each at its position, and returns their signal."""
         self.buffers.reverse()
-        buffer, members = self.buffers[0], upper_bound(self.members)
+        buffer, members = self.buffers[0], self.members
         # The spare vector keeps the two parts out of each other's cache sets.
         pitch = length + -length % self.lanes + self.lanes if length > self.lanes else length
         steps = (1, 2 * members, members) if self.across else (2 * pitch, 1, pitch)
-        buffer.shape = (max(buffer.shape[0], 2 * pitch * members),)
+        buffer.shape = (maximum(buffer.shape[0], 2 * pitch * members),)
 
         def index(member: Size, at: Size, part: int) -> tuple[Size]:
             return (member * steps[0] + at * steps[1] + part * steps[2],)

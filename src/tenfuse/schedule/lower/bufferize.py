@@ -20,8 +20,8 @@ from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
-from tenfuse.ir.sizes import Shape, slope, substitute, symbols_in
-from tenfuse.loopir.buffers import Buffer, Space, packed
+from tenfuse.ir.sizes import Shape, substitute, symbolic_slope, symbols_in
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import may_overlap, varies
 from tenfuse.loopir.expressions import Load, Scalar, in_order, load
 from tenfuse.loopir.statements import Nest, Place, Stmt, Store
@@ -110,9 +110,9 @@ class Bufferizer:
         first = parts[0]
         if isinstance(first, Load) and (len(parts) == 1 or _is_pair(first, parts[1])):
             address = first.buffer.address(first.index)
-            steps = [slope(address, axis) for axis in axes]
+            steps = [symbolic_slope(address, axis) for axis in axes]
             start = substitute(address, dict.fromkeys(axes, 0))
-            if None not in steps and not varies(start):
+            if not any(step is None or varies(step) for step in (start, *steps)):
                 strides = tuple(step // len(parts) for step in steps if step is not None)
                 return Place(value.type, first.buffer, start, strides)
         self.materialise(value)
@@ -178,8 +178,8 @@ class Bufferizer:
         # A run that fails must leave the arguments as far on as the eager program would have.
         must_stay = buffer.space is Space.INPUT and self.may_fail
         allowed = self.scope.repeats and buffer in self.scope.contents
-        is_large = buffer.nbytes >= self._costs.min_swapped_bytes
-        return allowed and not must_stay and is_large and buffer.strides == packed(buffer.shape)
+        is_large = buffer.usual_bytes >= self._costs.min_swapped_bytes
+        return allowed and not must_stay and is_large and buffer.is_packed
 
     def swap(self, a: Buffer, b: Buffer) -> None:
         scope = self.scope
@@ -231,7 +231,7 @@ def _filled_part(value: Value) -> IndexMap | None:
 def _is_pair(real: Load, imag: Scalar) -> bool:
     """Whether two loads are the parts of one complex number in memory."""
     buffer = real.buffer
-    paired = buffer.strides[-1:] == (1,) and not any(step % 2 for step in buffer.strides[:-1])
+    paired = buffer.strides[-1:] == (1,) and all(step % 2 == 0 for step in buffer.strides[:-1])
     return paired and real.index[-1] == 0 and imag is load(buffer, (*real.index[:-1], 1))
 
 

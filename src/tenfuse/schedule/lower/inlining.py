@@ -18,9 +18,10 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import Index, index_of
-from tenfuse.ir.sizes import Shape, Symbol, interval
+from tenfuse.ir.sizes import Shape, Symbol
 from tenfuse.loopir.expressions import Literal, holds
 from tenfuse.ops import (
     ELEMENTWISE,
@@ -208,7 +209,7 @@ def _cuts(nodes: list[Node], costs: LoweringCosts) -> set[Value]:
 def _can_inline(node: Node) -> bool:
     match node.op:
         case Constant(type_):
-            return _size(type_.shape) == 1 and 0 not in type_.shape
+            return all(extent == 1 for extent in type_.shape)
         case Update(index_map):
             return is_invertible(index_map)
         case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather():
@@ -249,4 +250,4 @@ def _reads(node: Node, index: Index) -> Iterable[tuple[Value, Index]]:
 
 
 def _size(shape: Shape) -> float:
-    return math.prod(min(max(interval(extent)[1], 1), 2**40) for extent in shape)
+    return math.prod(max(estimate(extent), 1) for extent in shape)

@@ -11,10 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ir.indexing import IndexMap, axes_of
-from tenfuse.ir.sizes import dot, interval, substitute, symbols_in
-from tenfuse.loopir.buffers import packed, packed_like, upper_bound
+from tenfuse.ir.indexing import IndexMap, axes_of, packed_strides
+from tenfuse.ir.sizes import Shape, dot, interval, substitute, symbols_in
+from tenfuse.loopir.buffers import packed, packed_like
 from tenfuse.ops import (
     Bitcast,
     Cast,
@@ -26,30 +27,30 @@ from tenfuse.ops import (
     WinogradTransform,
 )
 
-_Strides = tuple[int, ...]
 
-
-def choose_strides(graph: Graph) -> dict[Value, _Strides]:
+def choose_strides(graph: Graph) -> dict[Value, Shape]:
     """The strides of the values that are better stored in another order than C's."""
     steps: dict[Value, Sequence[float]] = {}  # How far each axis moves through a result's memory.
     for node in graph.nodes:
         if found := _steps(node, steps):
             (value,) = node.outputs
             is_view = isinstance(node.op, View)
-            steps[value] = found if is_view else packed_like(_lengths(value), found)
+            steps[value] = (
+                found if is_view else [*map(estimate, packed_like(_lengths(value), found))]
+            )
     for value in graph.results:
         steps.pop(value, None)
     for node in reversed(graph.nodes):
         # An update is made in its base's memory.
         if isinstance(node.op, Update) and node.outputs[0] in steps:
             steps.setdefault(node.inputs[0], steps[node.outputs[0]])
-    chosen = {v: packed_like(_lengths(v), s) for v, s in steps.items() if _is_dense(v, s)}
-    return {value: strides for value, strides in chosen.items() if strides != _c_order(value)}
+    chosen = {v: packed_like(v.shape, s) for v, s in steps.items() if _is_dense(v, s)}
+    return {v: strides for v, strides in chosen.items() if strides != packed_strides(v.shape)}
 
 
 def _steps(node: Node, known: dict[Value, Sequence[float]]) -> Sequence[float] | None:
     if isinstance(node.op, Convolution | WinogradTransform):
-        return _c_order(node.outputs[0])
+        return packed(_lengths(node.outputs[0]))
     sources = [value for value in node.inputs if value in known]
     if isinstance(node.op, View) and sources:
         return _seen_through(node.op.index_map, known[sources[0]])
@@ -75,12 +76,10 @@ def _seen_through(index_map: IndexMap, base: Sequence[float]) -> list[float]:
     address = dot(index_map.index, map(round, base))
     steps = []
     for axis in axes_of(index_map.shape):
-        others = {
-            s: upper_bound(s.expr) if s in index_map.symbols else 0 for s in symbols_in(address)
-        }
-        ends = (substitute(address, {**others, axis: at}) for at in (0, upper_bound(axis.expr)))
+        others = {s: estimate(s.expr) if s in index_map.symbols else 0 for s in symbols_in(address)}
+        ends = (substitute(address, {**others, axis: at}) for at in (0, estimate(axis.expr)))
         first, last = (interval(end)[0] for end in ends)
-        steps.append(abs(last - first) / max(upper_bound(axis.expr), 1))
+        steps.append(abs(last - first) / max(estimate(axis.expr), 1))
     return steps
 
 
@@ -90,8 +89,4 @@ def _is_dense(value: Value, steps: Sequence[float]) -> bool:
 
 
 def _lengths(value: Value) -> tuple[int, ...]:
-    return tuple(map(upper_bound, value.shape))
-
-
-def _c_order(value: Value) -> _Strides:
-    return packed(_lengths(value))
+    return tuple(map(estimate, value.shape))

@@ -10,16 +10,17 @@ nests. An update is a store into its base's buffer. Nothing is fused, tiled or p
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
 from tenfuse.cost_model.model import CostModel
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, kind
+from tenfuse.ir.estimates import estimated_count
+from tenfuse.ir.extremes import extreme
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Expr
-from tenfuse.loopir.buffers import Buffer, Space, packed, upper_bound
+from tenfuse.ir.sizes import Expr, Shape, Size, Symbol, interval, provably_le, symbols_in
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
 from tenfuse.loopir.statements import (
     Assert,
@@ -45,6 +46,7 @@ from tenfuse.ops import (
     Empty,
     Fourier,
     HostCall,
+    Iota,
     Loop,
     MatMul,
     Reduce,
@@ -64,7 +66,7 @@ from tenfuse.schedule.nests import in_memory_order, split_reduction, with_even_d
 
 
 def lower(
-    graph: Graph, strides: Sequence[tuple[int, ...] | None], rules: LoweringRules, costs: CostModel
+    graph: Graph, strides: Sequence[Shape | None], rules: LoweringRules, costs: CostModel
 ) -> LoopProgram:
     """`strides` are those of the graph's parameters, with None for C order."""
     return _Lowering(graph, rules, costs).program(graph, strides)
@@ -81,7 +83,7 @@ class _Lowering:
     def scope(self) -> Scope:
         return self.memory.scope
 
-    def program(self, graph: Graph, strides: Sequence[tuple[int, ...] | None]) -> LoopProgram:
+    def program(self, graph: Graph, strides: Sequence[Shape | None]) -> LoopProgram:
         for parameter, layout in zip(graph.parameters, strides, strict=True):
             buffer = Buffer.holding(parameter.type, Space.INPUT, layout)
             self.result.inputs.append(buffer)
@@ -91,7 +93,9 @@ class _Lowering:
         self._lower_nodes(graph)
         self.result.outputs += map(self._output, graph.results)
         self.memory.assign(written, list(graph.writes.values()))
-        if extents := [n for value in graph.results for n in value.shape if isinstance(n, Expr)]:
+        known = self.result.variables
+        self.result.wide_sizes = _wide_sizes(graph, known)
+        if extents := [n for x in graph.results for n in x.shape if not symbols_in(n) <= known]:
             sizes = Buffer.holding(ArrayType(INT64, (len(extents),)), Space.OUTPUT)
             self.result.outputs.append(sizes)
             self.memory.emit((), [Store(sizes, (k,), position(n)) for k, n in enumerate(extents)])
@@ -100,7 +104,7 @@ class _Lowering:
 
     def _output(self, value: Value) -> Buffer:
         buffer = self.scope.buffers.get(value)
-        suits = buffer and buffer.space is Space.SHARED and buffer.strides == packed(buffer.shape)
+        suits = buffer and buffer.space is Space.SHARED and buffer.is_packed
         if not (buffer and suits) or buffer in self.memory.swaps.swapped:
             buffer = Buffer.holding(value.type)
             self.memory.copy(value, buffer, IndexMap.identity(value.shape))
@@ -122,8 +126,9 @@ class _Lowering:
                 buffer = self.memory.bind(node.outputs[0], self.memory.new_buffer(node.outputs[0]))
                 buffer.may_hold_garbage = True
                 # Later passes take a buffer's life to begin at its first store.
-                mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype))
-                self.memory.emit((1 if buffer.nbytes else 0,), [mark])
+                guards = tuple(n - 1 for n in buffer.shape if not provably_le(1, n))
+                mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype), guards)
+                self.memory.emit((0 if buffer.is_empty else 1,), [mark])
             case Update(index_map) if self._updates_in_place(node):
                 self._update(node, index_map)
             case Scatter():
@@ -133,16 +138,16 @@ class _Lowering:
             case ArgSort():
                 (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
                 buffer = self.memory.bind(order, Buffer.holding(order.type))
-                if buffer.nbytes:
+                if not buffer.is_empty:
                     self.scope.stmts += self.rules.argsort(node, key, buffer)
             case Attention():
                 operands = [partial(self.memory.elements().at, value) for value in node.inputs]
                 buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
-                if buffer.nbytes:
+                if not buffer.is_empty:
                     self.scope.stmts += self.rules.attention(node, operands, buffer)
             case Fourier():
                 buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
-                if buffer.nbytes:
+                if not buffer.is_empty:
                     self.scope.stmts += lower_fourier(
                         node, self.memory.elements(), buffer, self.costs, self.result.constants
                     )
@@ -223,7 +228,7 @@ class _Lowering:
         (value,), (base, piece) = node.outputs, node.inputs
         whole = index_map.is_identity(base.shape) and not self.memory.is_free(base, value)
         buffer = self.memory.reuse(None if whole else base, value)
-        updated, size = (math.prod(map(upper_bound, each.shape)) for each in (piece, base))
+        updated, size = (estimated_count(each.shape) for each in (piece, base))
         mostly = self.costs.lowering.max_rebuild_ratio * updated >= size
         may_rebuild = mostly and is_invertible(index_map) and self.memory.can_swap(buffer)
         if may_rebuild and self.memory.overwrites_source(piece, buffer, index_map):
@@ -308,6 +313,14 @@ class _Lowering:
             self.memory.place(value) if value in used else None for value in node.outputs
         )
         self.scope.stmts.append(CallHost(operands, results, node))
+
+
+def _wide_sizes(graph: Graph, known: frozenset[Symbol]) -> list[Size]:
+    """Limits on the sizes that the program uses as numbers, where those could pass 64 bits."""
+    numbers = (node.op.value for node in graph.walk() if isinstance(node.op, Iota))
+    wide = dict.fromkeys(size for size in numbers if max(map(abs, interval(size))) >= 2**63)
+    limits = (extreme(size, known, greatest) for size in wide for greatest in (False, True))
+    return [limit for limit in dict.fromkeys(limits) if isinstance(limit, Expr)]
 
 
 def _is_true(flag: Value) -> bool:

@@ -8,7 +8,7 @@ from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, Symbol, minimum
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
-from tenfuse.loopir.statements import For, Let, Nest, Stmt, Store
+from tenfuse.loopir.statements import For, Kind, Let, Nest, Stmt, Store
 from tenfuse.schedule.lower.rules import Element
 
 
@@ -19,7 +19,7 @@ def argsort(node: Node, key: Element, result: Buffer) -> list[Stmt]:
     rows = [Symbol(f"{name}_row{axis}", 0, extent - 1) for axis, extent in enumerate(leading)]
     # Each pass reads one half of `keys` and `order`, and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, length))) for each in (dtype, INT64))
-    passes = (most - 1).bit_length()
+    counting, passes = merge_passes(f"{name}_passes", length)
     level, width = Symbol(f"{name}_level", 0, passes - 1), Symbol(f"{name}_width", 1, most)
     pair = Symbol(f"{name}_pair", 0, most)
     start = pair.expr * width.expr * 2
@@ -38,7 +38,19 @@ def argsort(node: Node, key: Element, result: Buffer) -> list[Stmt]:
     ]
     for row, extent in reversed(list(zip(rows, leading))):
         stmts = [For(row, 0, extent, stmts)]
-    return stmts
+    return [*counting, *stmts]
+
+
+def merge_passes(name: str, length: Size) -> tuple[list[Stmt], Size]:
+    """How often a run of one must double to reach `length`, after the statements that find it."""
+    most = max(upper_bound(length) - 1, 0).bit_length()
+    if isinstance(length, int):
+        return [], most
+    total, passes = Buffer(INT64, (), ()), Symbol(name, 0, most)
+    (level,) = index_of((most,))
+    run = apply("left_shift", literal(1, INT64), position(level))
+    store = Store(total, (), cast(apply("less", run, position(length)), INT64), combine="add")
+    return [Nest((most,), (store,), Kind.REDUCE, (0,)), Let(passes, load(total, ()))], passes.expr
 
 
 def comes_before(a: Scalar, b: Scalar) -> Scalar:

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.decisions import Decision
 from tenfuse.cost_model.matmul import MatMulCosts
-from tenfuse.ir.sizes import provably_le
-from tenfuse.loopir.buffers import upper_bound
+from tenfuse.ir.estimates import estimate, estimated_count
+from tenfuse.ir.sizes import Size, provably_le
 from tenfuse.loopir.expressions import Load
-from tenfuse.loopir.statements import Nest
+from tenfuse.loopir.statements import Nest, undecided
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
 from tenfuse.schedule.nests import stride
 
@@ -48,16 +48,16 @@ def is_better_unrolled(nest: Nest, product: MatMulNest, model: CpuCostModel) -> 
     """Whether the sums of `nest` are so short that one plain map beats tiles."""
     costs, (_, rows, columns, depth) = model.matmul, product.extents
     shallow = isinstance(depth, int) and depth <= costs.max_unrolled_depth
-    row = upper_bound(nest.extents[nest.along[0] - 1])
+    row = estimate(nest.extents[nest.along[0] - 1])
     awkward = model.vectors.max_unrolled_axis < row < costs.min_unrolled_row
-    return shallow and not awkward and upper_bound(rows * columns) >= costs.min_unrolled_sums
+    return shallow and not awkward and estimated_count([rows, columns]) >= costs.min_unrolled_sums
 
 
 def choose_blocking(
     product: MatMulNest, model: CpuCostModel, decision: Decision, alone: bool
 ) -> MatMulBlocking:
     """`alone` says that one thread does all of the product."""
-    costs, (batch, rows, columns, depth) = model.matmul, map(upper_bound, product.extents)
+    costs, (batch, rows, columns, depth) = model.matmul, map(estimate, product.extents)
     packed, in_place = is_packed(product, model), _can_read_in_place(product, costs)
     best, itemsize = _best_tile(product, model), product.x.dtype.itemsize
     tile = RegisterTile(
@@ -69,9 +69,10 @@ def choose_blocking(
 
     # Threads that share out rows each pack the same `y`, so few rows call for other cuts.
     worth = int(cost(product, model) / model.threads.min_matmul_cost)
-    parallel = decision.choose_flag("parallel", worth > 0 and not alone, lambda: not alone)
+    may_pay = worth > 0 or undecided(surplus(product, model)) != 0
+    parallel = decision.choose_flag("parallel", may_pay and not alone, lambda: not alone)
     shares = min(worth, model.threads.max_matmul_shares) if parallel else 0
-    slabs, slab = upper_bound(product.slabs), math.prod(product.slab)
+    slabs, slab = estimate(product.slabs), math.prod(product.slab)
     most_parts = slabs if parallel and isinstance(product.slabs, int) and not packed else 1
     part_depth = max(costs.part_depth_per_row * rows, costs.max_depth)
     parts = _power_of_two(min(shares // batch, depth // part_depth, most_parts))
@@ -101,9 +102,18 @@ def choose_blocking(
     return MatMulBlocking(tile, height, width, deep, group, parts, packed, parallel)
 
 
+def surplus(product: MatMulNest, model: CpuCostModel) -> Size:
+    """By how many multiplications a product of run-time size passes the fewest worth sharing."""
+    multiplications = math.prod(product.extents)
+    if isinstance(multiplications, int):
+        return 0
+    each = max(cost(product, model), 1) / max(estimated_count(product.extents), 1)
+    return multiplications - int(model.threads.min_matmul_cost / each)
+
+
 def is_packed(product: MatMulNest, model: CpuCostModel) -> bool:
     """Whether tiles can read `y` where it lies."""
-    lanes = _lanes(upper_bound(product.extents[COLUMN]), product.x.dtype.itemsize, model)
+    lanes = _lanes(estimate(product.extents[COLUMN]), product.x.dtype.itemsize, model)
     # The registers must hold two rows of sums and one of `y`, and leave two to spare.
     fits = product.panel and 3 * product.panel // lanes + 2 <= model.cpu.vector_registers
     return bool(product.panel and fits and product.panel % lanes == 0)
@@ -119,7 +129,7 @@ def panel_width(rows: int, columns: int, itemsize: int, model: CpuCostModel) -> 
 
 def cost(product: MatMulNest, model: CpuCostModel) -> float:
     """Rough time for the sums, the packing of `y` and the epilogue."""
-    costs, (batch, rows, columns, depth) = model.matmul, map(upper_bound, product.extents)
+    costs, (batch, rows, columns, depth) = model.matmul, map(estimate, product.extents)
     tile, epilogue = _best_tile(product, model), product.epilogue
 
     def moving_a_row(step: float) -> float:
@@ -132,7 +142,7 @@ def cost(product: MatMulNest, model: CpuCostModel) -> float:
 
 
 def _best_tile(product: MatMulNest, model: CpuCostModel) -> RegisterTile:
-    costs, (_, rows, columns, _) = model.matmul, map(upper_bound, product.extents)
+    costs, (_, rows, columns, _) = model.matmul, map(estimate, product.extents)
     # A tall tile of a transposed `x` is packed to whole vectors, and then crowds the cache.
     may_be_tall = has_even_rows(product, costs.max_tile_rows) and _has_near_steps(product, costs)
     tallest = costs.max_tile_rows if may_be_tall else costs.max_row_pointers

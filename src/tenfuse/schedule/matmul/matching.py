@@ -26,13 +26,14 @@ from tenfuse.cost_model.fixed import (
     MIN_MATMUL_MULTIPLICATIONS,
     TYPICAL_LANES,
 )
+from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.indexing import Axis, Index, axes_of, index_of, packed_strides, unravel
-from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, slope, symbols_in
+from tenfuse.ir.sizes import Shape, Size, Symbol, dot, product, symbolic_slope, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.expressions import Load, Scalar, Substituter, apply, in_order, load
 from tenfuse.loopir.statements import Nest
 from tenfuse.schedule.matmul.factors import factorings
-from tenfuse.schedule.nests import in_memory_order
+from tenfuse.schedule.nests import UNEVEN, in_memory_order, usual_step
 
 ROW, COLUMN, DEPTH = 1, 2, 3
 
@@ -68,7 +69,7 @@ class MatMulNest:
         y, (batch, _, columns, depth) = self.y, self.extents
         if not (isinstance(y, Load) and y.buffer.space is Space.CONSTANT and not y.operands):
             return None
-        width = y.buffer.shape[-1]
+        width = upper_bound(y.buffer.shape[-1])
         if width * y.dtype.itemsize > MAX_PANEL_BYTES or not isinstance(depth, int):
             return None
         panels = math.ceil(upper_bound(columns) / width)
@@ -76,7 +77,7 @@ class MatMulNest:
         (moved,) = in_order([self.at(y, (matrix, 0, panel * width + within, k))])
         assert isinstance(moved, Load)
         in_matrix = y.buffer.address(moved.index) - (panel * depth + k) * width - within
-        is_whole = y.buffer.nbytes % (panels * depth * width * y.dtype.itemsize) == 0
+        is_whole = y.buffer.length % (panels * depth * width) == 0
         return width if is_whole and symbols_in(in_matrix) <= symbols_in(matrix) else None
 
     def at(self, factor: Scalar, index: Index) -> Scalar:
@@ -90,8 +91,8 @@ class MatMulNest:
             at, symbol = index_of(box), axes_of(box)[-1]
             factor = self.at(factor, (*at[:DEPTH], self.step(*at[DEPTH:])))
         loads = [scalar for scalar in in_order([factor]) if isinstance(scalar, Load)]
-        steps = [slope(each.buffer.address(each.index), symbol) for each in loads]
-        return max((math.inf if step is None else abs(step) for step in steps), default=0)
+        steps = [usual_step(each.buffer.address(each.index), symbol) for each in loads]
+        return max((math.inf if step == UNEVEN else step for step in steps), default=0)
 
     def epilogue_at(self, extents: Shape, index: Index, total: Scalar) -> Nest:
         """The epilogue of the point `index`, whose sum is `total`, as a map over `extents`."""
@@ -118,7 +119,7 @@ def is_matmul(nest: Nest) -> bool:
     if not ways or store.guards or nest.blocked or store.value.dtype.kind not in "iuf":
         return False
     sides = (*(way.columns for way in ways), nest.along)
-    lengths = [math.prod(upper_bound(nest.extents[axis]) for axis in side) for side in sides]
+    lengths = [estimated_count(nest.extents[axis] for axis in side) for side in sides]
     return min(lengths) > 1 and math.prod(lengths) >= MIN_MATMUL_MULTIPLICATIONS
 
 
@@ -165,9 +166,10 @@ def _joinable(nest: Nest, epilogue: Nest, axes: list[int]) -> list[int]:
     joined = axes[-1:]
     for outer in reversed(axes[:-1]):
         inner, length = nest.axes[joined[-1]], product(nest.extents[axis] for axis in joined)
-        steps = ((slope(each, nest.axes[outer]), slope(each, inner)) for each in addresses)
+        pair = nest.axes[outer], inner
+        steps = ([symbolic_slope(each, axis) for axis in pair] for each in addresses)
         is_adjacent = all(across is not None and down == across * length for down, across in steps)
-        if not is_adjacent and upper_bound(length) >= TYPICAL_LANES:
+        if not is_adjacent and estimate(length) >= TYPICAL_LANES:
             break
         joined.insert(0, outer)
     return joined

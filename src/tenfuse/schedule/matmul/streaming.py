@@ -36,7 +36,7 @@ def as_stream(nest: Nest, costs: CpuCostModel) -> Stream | None:
     if product is None:
         return None
     assert isinstance(product.y, Load)
-    near = product.y.buffer.nbytes <= costs.matmul.near_weight_bytes
+    near = product.y.buffer.usual_bytes <= costs.matmul.near_weight_bytes
     rows = costs.matmul.rows_for_near_weights if near else costs.matmul.rows_for_far_weights
     factors = nest.stores[0].value.operands
     weights = next(f for f in factors if isinstance(f, Load) and f.buffer is product.y.buffer)

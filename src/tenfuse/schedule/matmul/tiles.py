@@ -18,8 +18,8 @@ from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.builder import BlockBuilder, ceil_div, or_zero
 from tenfuse.loopir.dependence import varies
 from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
-from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store
-from tenfuse.schedule.matmul.blocking import MatMulBlocking, has_even_rows, whole_vector
+from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store, undecided
+from tenfuse.schedule.matmul.blocking import MatMulBlocking, has_even_rows, surplus, whole_vector
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
 from tenfuse.schedule.nests import prefetching, reordered
 
@@ -43,11 +43,12 @@ def parallel_tiles(
         builder.some_tiles(begin.expr, end.expr)
     else:
         builder.all_tiles()
+    test = undecided(surplus(product, costs))
     if blocking.parts == 1:
-        return [ParallelFor(count, begin, end, builder.stmts, list(nests))]
+        return [ParallelFor(count, begin, end, builder.stmts, list(nests), test)]
     at = index_of(product.epilogue.extents)
     total = product.as_map([load(builder.partial, (n, *at)) for n in range(blocking.parts)])
-    return [ParallelFor(count, begin, end, builder.stmts, [nests[0]]), total]
+    return [ParallelFor(count, begin, end, builder.stmts, [nests[0]], test), total]
 
 
 class _MatMulBuilder(BlockBuilder):
@@ -272,7 +273,10 @@ class _MatMulBuilder(BlockBuilder):
         """What to fetch at each step of a block's sums, for the next block to be there in time."""
         first, blocking = self._y(0, 0), self.blocking
         block = blocking.width * self.most_steps * self.tile.columns
-        if not (blocking.packed and isinstance(first, Load)) or first.buffer.span[1] < block:
+        if (
+            not (blocking.packed and isinstance(first, Load))
+            or upper_bound(first.buffer.length) <= block
+        ):
             return ()
         fixed = isinstance(self.tiles_down, int)
         height = blocking.height if fixed else min(blocking.height, self.costs.matmul.likely_height)

@@ -14,16 +14,16 @@ that nothing reads any more are dropped. Every dependence between nests is kept.
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from tenfuse.cost_model.common import FusionCosts
+from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, constant_part
-from tenfuse.loopir.buffers import Buffer, upper_bound
+from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.loopir.expressions import Scalar, apply, holds, load
 from tenfuse.loopir.statements import (
@@ -128,7 +128,7 @@ class _Group:
         fitting = [shift for shift in likely if self._fills_box(nest, shift)]
 
         def row_length(shift: _Shift) -> int:
-            return upper_bound(_common_box({**self.shifts, nest: shift})[1][-1])
+            return estimate(_common_box({**self.shifts, nest: shift})[1][-1])
 
         # Rows longer than the arrays' own could not be laid end to end.
         return min(fitting, key=row_length, default=None)
@@ -137,7 +137,7 @@ class _Group:
         if not all(isinstance(a - b, int) for a, b in zip(nest.extents, self.last.extents)):
             return False
         members = {**self.shifts, nest: shift}
-        points = math.prod(map(upper_bound, _common_box(members)[1]))
+        points = estimated_count(_common_box(members)[1])
         return all(member.points >= self.costs.min_fill * points for member in members)
 
     def fused(self, whole: set[Buffer]) -> Nest:

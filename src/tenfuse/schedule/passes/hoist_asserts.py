@@ -20,6 +20,7 @@ from tenfuse.ir.sizes import Size, Symbol, symbols_in
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -43,7 +44,7 @@ def hoist_asserts(program: LoopProgram, arguments: Collection[Buffer]) -> None:
     stmts, users = program.body, users_of(program.body)
     writers = (at for at, stmt in enumerate(stmts) if not _defined([stmt]).isdisjoint(arguments))
     first = next(writers, len(stmts))
-    if any(isinstance(stmt, CallHost) for stmt in walk(stmts[first:])):
+    if any(isinstance(stmt, CallHost | Allocate) for stmt in walk(stmts[first:])):
         return
     early: list[Stmt] = []
     late: list[Stmt] = []
@@ -133,7 +134,7 @@ def _read(stmts: Sequence[Stmt]) -> _Names:
         elif isinstance(stmt, For):
             sizes += [stmt.start, *([] if stmt.stop is None else [stmt.stop])]
         elif isinstance(stmt, ParallelFor):
-            sizes.append(stmt.count)
+            sizes += [stmt.count, stmt.surplus]
         names.update(scalar.buffer for scalar in scalars if isinstance(scalar, Load))
         names.update(symbol for symbol in symbols_in(*sizes) if not isinstance(symbol, Axis))
     return names

@@ -54,7 +54,8 @@ def lift_loops(program: LoopProgram, costs: FusionCosts) -> bool:
 def _lifted(loop: For) -> list[Stmt] | None:
     match loop.body:
         case [Nest() as nest] if nest.kind is not Kind.SCATTER:
-            if loop.counter not in symbols_in(*nest.extents) and has_independent_trips(loop, set()):
+            sizing = symbols_in(*nest.extents).union(*(b.symbols for b in nest.accesses_to))
+            if loop.counter not in sizing and has_independent_trips(loop, set()):
                 return [in_memory_order(_over_trips(nest, loop))]
     return None
 

@@ -12,7 +12,7 @@ from collections import Counter
 
 from tenfuse.cost_model.cpu import VectorCosts
 from tenfuse.ir.sizes import slope
-from tenfuse.loopir.buffers import Space, packed
+from tenfuse.loopir.buffers import Space, upper_bound
 from tenfuse.loopir.statements import Kind, LoopProgram, Nest, escaping_buffers, walk
 
 
@@ -39,10 +39,11 @@ def pad_rows(program: LoopProgram, costs: VectorCosts) -> None:
         if not isinstance(nest, Nest) or nest.kind is not Kind.MAP or len(nest.extents) < 2:
             continue
         for buffer, index, *_ in nest.stores:
-            plain = buffer.space is Space.SHARED and buffer.strides == packed(buffer.shape)
+            plain = buffer.space is Space.SHARED and buffer.is_packed
             if plain and buffer not in settled and len(index) > 1:
                 settled.add(buffer)
                 pitch = row_pitch(nest, len(nest.extents) - 2, costs, reads_only=True)
                 along_rows = slope(index[-1], nest.axes[-1]) == 1
-                if along_rows and pitch and buffer.shape[-1] < pitch <= costs.max_padded_row:
+                is_short = pitch and upper_bound(buffer.shape[-1]) < pitch <= costs.max_padded_row
+                if along_rows and pitch and is_short:
                     buffer.resize((*buffer.shape[:-1], pitch))

@@ -11,9 +11,9 @@ private to each thread.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.ir.estimates import usual_interval
 from tenfuse.ir.sizes import (
     Size,
     Symbol,
@@ -34,18 +34,19 @@ from tenfuse.loopir.statements import (
     ParallelFor,
     Stmt,
     blocks_of,
+    most_work,
+    undecided,
     users_of,
     walk,
-    work,
 )
 
 
 def parallelize_loops(program: LoopProgram, costs: CpuCostModel) -> None:
-    users = users_of(program.body)
+    users, variables = users_of(program.body), program.variables
 
     def visit(block: list[Stmt]) -> None:
         for at, stmt in enumerate(block):
-            if isinstance(stmt, For) and (parallel := _threaded(stmt, users, costs)):
+            if isinstance(stmt, For) and (parallel := _threaded(stmt, users, variables, costs)):
                 block[at] = parallel
             elif not isinstance(stmt, ParallelFor):
                 for inner in blocks_of(stmt):
@@ -54,15 +55,25 @@ def parallelize_loops(program: LoopProgram, costs: CpuCostModel) -> None:
     visit(program.body)
 
 
-def _threaded(loop: For, users: dict[Buffer, set[Stmt]], costs: CpuCostModel) -> ParallelFor | None:
+def _threaded(
+    loop: For, users: dict[Buffer, set[Stmt]], variables: frozenset[Symbol], costs: CpuCostModel
+) -> ParallelFor | None:
     stmts = list(walk(loop.body))
     plain = all(isinstance(stmt, Nest | Let | For | If | Assert) for stmt in stmts)
     if loop.stop is None or loop.proceed or loop.in_order or not plain:
         return None
     count, own = loop.stop - loop.start, trip_local_buffers(loop, users)
     nests = [stmt for stmt in stmts if isinstance(stmt, Nest)]
-    pays = work(loop) >= costs.threads.min_work and interval(count)[1] >= costs.threads.min_trips
-    is_legal = partial(has_independent_trips, loop, own)
+    inner = {loop.counter, *(s.counter for s in stmts if isinstance(s, For))}
+    inner |= {stmt.symbol for stmt in stmts if isinstance(stmt, Let)}
+    surplus = most_work(loop, variables) - costs.threads.min_work
+    pays = interval(surplus)[1] >= 0 and usual_interval(count)[1] >= costs.threads.min_trips
+
+    def is_legal() -> bool:
+        # Threads cannot allocate, so their buffers must have sizes that are known beforehand.
+        is_sized = all(inner.isdisjoint(buffer.symbols) for buffer in own)
+        return is_sized and has_independent_trips(loop, own)
+
     decision = costs.decide("loop", f"{count} trips of {summary(nests)}")
     if not decision.choose_flag("parallel", pays and is_legal(), is_legal):
         return None
@@ -76,7 +87,8 @@ def _threaded(loop: For, users: dict[Buffer, set[Stmt]], costs: CpuCostModel) ->
         # In a triangle, taking trips from each end in turn evens out the threads' shares.
         trip = task.expr // 2 + task.expr % 2 * (count - 1 - task.expr // 2 * 2)
     body = [Let(loop.counter, position(trip + loop.start)), *loop.body]
-    return ParallelFor(count, begin, end, [For(task, begin.expr, end.expr, body)], nests)
+    tasks: list[Stmt] = [For(task, begin.expr, end.expr, body)]
+    return ParallelFor(count, begin, end, tasks, nests, undecided(surplus))
 
 
 def _lengths(stmt: Stmt) -> Sequence[Size]:

@@ -16,14 +16,16 @@ fill that window, so it never needs what another thread has stored. `tiling` wri
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
-from tenfuse.loopir.buffers import Buffer, Space, upper_bound
+from tenfuse.ir.estimates import estimate
+from tenfuse.ir.sizes import Shape, Size, interval, product, provably_le
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import (
@@ -32,6 +34,7 @@ from tenfuse.loopir.statements import (
     LoopProgram,
     Nest,
     Stmt,
+    undecided,
     users_of,
     walk,
 )
@@ -63,23 +66,24 @@ def _tiled(band: _Band, spread: set[Buffer], costs: CpuCostModel) -> Sequence[St
     if not band.is_tileable:
         return nests
     decision = costs.decide("tiling", summary(nests))
-    work = sum(_serial_work(nest, spread, costs) for nest in nests)
-    if not decision.choose_flag("parallel", work >= costs.threads.min_work):
+    surplus = sum(_serial_work(nest, spread, costs) for nest in nests) - costs.threads.min_work
+    if not decision.choose_flag("parallel", interval(surplus)[1] >= 0):
         return nests
     streams = {nest: band.streams[nest] for nest in nests if nest in band.streams}
     best = _best_axes(band, nests, bool(streams), costs)
     axes = decision.choose("axes", best, lambda n: 0 < n <= len(list(band.by_axis())))
     levels = [each.level() for each in islice(band.by_axis(), axes)]
     height = decision.choose("height", tile_height(nests, levels, streams, costs))
-    return [tile(nests, levels, height)]
+    return [replace(tile(nests, levels, height), surplus=undecided(surplus))]
 
 
-def _serial_work(nest: Nest, spread: set[Buffer], costs: CpuCostModel) -> int:
+def _serial_work(nest: Nest, spread: set[Buffer], costs: CpuCostModel) -> Size:
     """The work of `nest` on one thread, which must fetch the `spread` buffers from other cores."""
-    if not all(isinstance(extent, int) for extent in nest.extents):
-        return nest.work  # Its upper bound already overstates the work.
-    sizes = [math.prod(buffer.shape) for buffer in nest.accesses_to if buffer in spread]
-    return nest.work + costs.threads.crossing_cost * sum(min(size, nest.points) for size in sizes)
+    crossing = (product(buffer.shape) for buffer in nest.accesses_to if buffer in spread)
+    points = product(nest.extents)
+    if not isinstance(points, int):
+        return nest.exact_work  # What is spread changes with the sizes too.
+    return nest.work + costs.threads.crossing_cost * sum(min(estimate(n), points) for n in crossing)
 
 
 def _best_axes(band: _Band, nests: Sequence[Nest], has_streams: bool, costs: CpuCostModel) -> int:
@@ -87,12 +91,18 @@ def _best_axes(band: _Band, nests: Sequence[Nest], has_streams: bool, costs: Cpu
     enough = costs.threads.min_matmul_tasks if has_streams else costs.threads.min_rows
     rows, has_windows = 1, len(nests) > 1 and not has_streams
     for axis, _ in enumerate(band.by_axis()):
-        rows *= upper_bound(nests[0].extents[axis])
+        rows *= _assured_rows(nests[0].extents, axis)
         nbytes = row_bytes(nests, axis)
         is_too_long = has_windows and nbytes > costs.tiling.max_row_bytes
         if nbytes < costs.tiling.min_row_bytes or not (rows < enough or is_too_long):
             break
     return axis + 1
+
+
+def _assured_rows(extents: Shape, axis: int) -> int:
+    """The rows to count on along `axis`. A batch may well be one item, whatever is typical."""
+    is_batch = axis < len(extents) - 2 and provably_le(1, extents[axis])
+    return int(interval(extents[axis])[0]) if is_batch else estimate(extents[axis])
 
 
 class _Row(NamedTuple):
@@ -133,7 +143,7 @@ class _Band:
         if not (self.is_tileable and self._can_tile(nest)):
             return False
         rows = self.last.extents[self.axis]
-        most = self.costs.tiling.max_row_surplus * upper_bound(rows)
+        most = self.costs.tiling.max_row_surplus * estimate(rows)
         surplus = nest.extents[self.axis] - rows
         if not isinstance(surplus, int) or abs(surplus) > most:
             return False

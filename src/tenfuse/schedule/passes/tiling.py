@@ -20,9 +20,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
-from tenfuse.loopir.buffers import Buffer, Space, upper_bound
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
 from tenfuse.schedule.matmul.streaming import Stream
@@ -58,9 +59,9 @@ def row_bytes(nests: Sequence[Nest], axis: int) -> int:
     """Roughly how much memory the nests touch for one position along the axes up to `axis`."""
     touched: dict[Buffer, int] = {}
     for nest in nests:
-        points = math.prod(map(upper_bound, nest.extents[axis + 1 :]))
+        points = estimated_count(nest.extents[axis + 1 :])
         for buffer in nest.accesses_to:
-            nbytes = min(points * buffer.dtype.itemsize, buffer.nbytes)
+            nbytes = min(points * buffer.dtype.itemsize, buffer.usual_bytes)
             touched[buffer] = max(touched.get(buffer, 0), nbytes)
     return sum(touched.values())
 
@@ -161,12 +162,12 @@ def tile_height(
     if streams:
         return max(_stream_height(nest, stream, axis, costs) for nest, stream in streams.items())
     tiling = costs.tiling
-    points = max(math.prod(map(upper_bound, nest.extents[axis + 1 :])) for nest in nests)
+    points = max(estimated_count(nest.extents[axis + 1 :]) for nest in nests)
     fitting = tiling.tile_bytes // max(row_bytes(nests, axis), 1)
     repaying_warmup = tiling.rows_per_warmup_row * warmup
     if fitting < repaying_warmup and points >= tiling.min_ring_row_points:
         return 1
-    rows = max(upper_bound(nest.extents[axis]) for nest in nests)
+    rows = max(estimate(nest.extents[axis]) for nest in nests)
     repaying_loops = math.ceil(tiling.min_tile_points / max(points, 1))
     height = max(min(fitting, rows // tiling.min_tiles), repaying_loops, repaying_warmup)
     # A power of two keeps the tiles of contiguous rows whole vectors long.
@@ -175,7 +176,7 @@ def tile_height(
 
 def _stream_height(nest: Nest, stream: Stream, axis: int, costs: CpuCostModel) -> int:
     """Enough rows to repay a product's weights, and more while they leave enough tasks."""
-    lengths = [upper_bound(extent) for extent in nest.extents[: stream.axes]]
+    lengths = [estimate(extent) for extent in nest.extents[: stream.axes]]
     plenty = math.prod(lengths) // (2 * costs.threads.min_matmul_tasks)
     rows = max(min(plenty, costs.tiling.max_matmul_rows), stream.rows)
     if (each := math.prod(lengths[axis + 1 :])) != 1:

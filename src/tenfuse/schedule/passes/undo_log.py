@@ -12,28 +12,29 @@ run's own work.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import UndoCosts
 from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.estimates import at_typical, estimate, usual_interval
+from tenfuse.ir.extremes import extreme
 from tenfuse.ir.indexing import Index, axes_of, index_of
 from tenfuse.ir.sizes import (
     Shape,
     Size,
     Symbol,
-    interval,
     maximum,
     minimum,
     product,
     provably_le,
-    terms,
+    symbols_in,
 )
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.expressions import Substituter, apply, literal, load, position
+from tenfuse.loopir.expressions import Substituter, apply, holds, literal, load, position
 from tenfuse.loopir.statements import (
     IS_COPIED,
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -56,19 +57,24 @@ def costly_to_log(
     program: LoopProgram, arguments: Sequence[Buffer], costs: UndoCosts
 ) -> list[Buffer]:
     """The `arguments` whose copying would show in the time of a run."""
-    points = sum(_least_points(stmt, frozenset()) for stmt in program.body)
-    long = (argument for argument in arguments if _length(argument) > costs.always_copied)
-    return [a for a in long if not provably_le(costs.points_hiding_a_copy * _length(a), points)]
+    points = sum(_least_points(stmt, program.variables) for stmt in program.body)
+    long = (argument for argument in arguments if estimate(argument.length) > costs.always_copied)
+    return [a for a in long if not _usually_le(costs.points_hiding_a_copy * a.length, points)]
 
 
-def _length(buffer: Buffer) -> int:
-    return buffer.nbytes // buffer.dtype.itemsize
+def _usually_le(a: Size, b: Size) -> bool:
+    return provably_le(at_typical(a), at_typical(b))
 
 
-def log_writes(program: LoopProgram, arguments: Sequence[Buffer], costs: UndoCosts) -> None:
+def log_writes(
+    program: LoopProgram, arguments: Sequence[Buffer], costs: UndoCosts, atomic: bool = True
+) -> None:
+    """Unless the program is `atomic`, only a lack of memory puts the arguments back."""
+    failures = (Allocate, Assert, CallHost) if atomic else (Allocate,)
     for argument in arguments:
-        length = _length(argument)
-        entries = 0 if length <= costs.always_copied else length // costs.elements_per_entry
+        length = argument.length
+        is_short = provably_le(length, costs.always_copied)
+        entries = 0 if is_short else length // costs.elements_per_entry
         log = WriteLog(
             argument,
             state=Buffer(INT64, (2,), (1,)),
@@ -76,7 +82,8 @@ def log_writes(program: LoopProgram, arguments: Sequence[Buffer], costs: UndoCos
             values=Buffer(argument.dtype, (entries,), (1,)),
             copy=Buffer(argument.dtype, (length,), (1,)),
         )
-        if _Logger(log, costs).protect(program.body, frozenset(), fails_later=False):
+        logger = _Logger(log, costs, failures, program.variables)
+        if logger.protect(program.body, program.variables, fails_later=False):
             emptying = tuple(Store(log.state, (k,), literal(0, INT64)) for k in range(2))
             program.body.insert(0, Nest((), emptying))
             program.undo_logs.append(log)
@@ -90,13 +97,20 @@ class _Footprint(NamedTuple):
 
 
 class _Logger:
-    def __init__(self, log: WriteLog, costs: UndoCosts) -> None:
+    def __init__(
+        self,
+        log: WriteLog,
+        costs: UndoCosts,
+        failures: tuple[type, ...],
+        variables: frozenset[Symbol],
+    ) -> None:
         self.log, self.argument, self.costs = log, log.argument, costs
+        self.failures, self.variables = failures, variables
         self.is_logging = apply("equal", load(log.state, (IS_COPIED,)), literal(0, INT64))
 
     def protect(self, block: list[Stmt], bound: frozenset[Symbol], fails_later: bool) -> bool:
         """Adds saves to `block`, where the symbols `bound` have values. Returns whether it did."""
-        failing = [at for at, stmt in enumerate(block) if _may_fail(stmt)]
+        failing = [at for at, stmt in enumerate(block) if self._may_fail(stmt)]
         end = len(block) if fails_later else max(failing, default=-1) + 1
         stmts: list[Stmt] = []
         added = False
@@ -105,7 +119,7 @@ class _Logger:
                 bound |= {stmt.symbol}
             elif self._writes(stmt):
                 is_exposed = fails_later or at < end - 1
-                rest = sum(_least_points(later, frozenset()) for later in block[at:])
+                rest = sum(_least_points(later, self.variables) for later in block[at:])
                 if self._repays_copy(rest) and not isinstance(stmt, If):
                     block[:] = [*stmts, self._unless_copied([Save(self.log)]), *block[at:]]
                     return True
@@ -143,13 +157,13 @@ class _Logger:
             return None
         boxes = list(dict.fromkeys(self._box(index, bound) for index in self._indices(stmt)))
         points = self.costs.elements_per_entry * _least_points(stmt, bound)
-        is_dense = all(provably_le(product(box.extents), points) for box in boxes)
+        is_dense = all(_usually_le(product(box.extents), points) for box in boxes)
         return boxes if is_dense or not isinstance(stmt, For) else None
 
     def _box(self, index: Index, bound: frozenset[Symbol]) -> _Footprint:
         corner, extents = [], []
         for at, length in zip(index, self.argument.shape):
-            low, high = (_extreme(at, bound, greatest) for greatest in (False, True))
+            low, high = (extreme(at, bound, greatest) for greatest in (False, True))
             corner.append(0 if low is None else maximum(low, 0))
             end = length if high is None else minimum(high + 1, length)
             extents.append(maximum(end - corner[-1], 0))
@@ -158,7 +172,8 @@ class _Logger:
 
     def _saving(self, footprint: _Footprint) -> Stmt:
         extents, index = footprint
-        if provably_le(self.log.addresses.shape[0] + 1, product(extents)):
+        entries = self.log.addresses.shape[0]
+        if provably_le(entries + 1, product(extents)):
             return Save(self.log)
         counters = [Symbol(f"saved{axis}", 0, n - 1) for axis, n in enumerate(extents)]
         at = Substituter({a: c.expr for a, c in zip(axes_of(extents), counters)}).sizes(index)
@@ -167,28 +182,30 @@ class _Logger:
         stmt: Stmt = Save(self.log, position(self.argument.address(inside)))
         for counter, extent in reversed(list(zip(counters, extents))):
             stmt = For(counter, 0, extent, [stmt], self.is_logging)
-        return stmt
+        if isinstance(entries, int) or not extents:
+            return stmt
+        return If(holds(entries - product(extents)), [stmt], [Save(self.log)])
 
     def _unless_copied(self, stmts: list[Stmt]) -> Stmt:
         return If(self.is_logging, stmts)
 
     def _repays_copy(self, points: Size) -> bool:
         """Whether copying the argument takes no longer than computing so many points."""
-        length, costs = _length(self.argument), self.costs
-        return length <= costs.always_copied or provably_le(
-            length, costs.elements_per_entry * points
-        )
+        length, costs = self.argument.length, self.costs
+        is_short = provably_le(length, costs.always_copied)
+        # A fixed amount of work hides no copy of an argument that may have any size.
+        grows = symbols_in(length) <= symbols_in(points)
+        return is_short or (grows and _usually_le(length, costs.elements_per_entry * points))
 
-
-def _may_fail(stmt: Stmt) -> bool:
-    return any(isinstance(inner, Assert | CallHost) for inner in walk([stmt]))
+    def _may_fail(self, stmt: Stmt) -> bool:
+        return any(isinstance(inner, self.failures) for inner in walk([stmt]))
 
 
 def _least_points(stmt: Stmt, bound: frozenset[Symbol]) -> Size:
     """How many points `stmt` is sure to compute, in terms of the symbols `bound`."""
 
     def least(sizes: Sequence[Size]) -> Size:
-        return product(maximum(_or_zero(_extreme(size, bound, False)), 0) for size in sizes)
+        return product(maximum(_or_zero(extreme(size, bound, False)), 0) for size in sizes)
 
     match stmt:
         case Nest():
@@ -196,7 +213,7 @@ def _least_points(stmt: Stmt, bound: frozenset[Symbol]) -> Size:
         case ParallelFor():
             return max(
                 (least(nest.extents) for nest in stmt.nests),
-                key=lambda n: interval(n)[0],
+                key=lambda n: usual_interval(n)[0],
                 default=0,
             )
         case For(stop=stop, proceed=None) if stop is not None:
@@ -206,18 +223,3 @@ def _least_points(stmt: Stmt, bound: frozenset[Symbol]) -> Size:
 
 def _or_zero(size: Size | None) -> Size:
     return 0 if size is None else size
-
-
-def _extreme(size: Size, bound: frozenset[Symbol], greatest: bool) -> Size | None:
-    """A limit on `size` in terms of the symbols `bound`, if it has one."""
-    while moving := [atom for atom in terms(size) if not atom.symbols <= bound]:
-        atom = max(moving, key=lambda atom: (atom.depth, atom.key))
-        factor = terms(size)[atom]
-        upper = (factor > 0) == greatest
-        limit = (atom.high if upper else atom.low) if isinstance(atom, Symbol) else None
-        if limit is None:
-            if math.isinf(end := atom.interval[upper]):
-                return None
-            limit = int(end)
-        size += (limit - atom.expr) * factor
-    return size

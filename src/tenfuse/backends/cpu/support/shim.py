@@ -32,6 +32,7 @@ SHIM_IR = f"""
 @interrupted = internal global i32 0, align 64
 @never = internal constant i32 0
 @two_integers = internal constant [3 x i8] c"LL\\00"
+@three_integers = internal constant [4 x i8] c"LLL\\00"
 @name = internal constant [5 x i8] c"call\\00"
 @method = internal global {{ ptr, ptr, i32, ptr }} {{
   ptr @name, ptr @call, i32 {_METH_FASTCALL}, ptr null
@@ -226,15 +227,32 @@ define ptr @tenfuse_bind(ptr %address) nounwind {{
 }}
 
 ; An exception stays set in the thread's state, and is raised when @call returns.
-define i32 @tenfuse_host(ptr %context, i64 %call, ptr %places) nounwind {{
-  {_values(host_handler="ptr", thread_state="ptr")}
+define internal i32 @call_python(
+  ptr %context, ptr %handler, ptr %format, i64 %a, i64 %b, i64 %c
+) nounwind {{
+  {_values(thread_state="ptr")}
   call void @PyEval_RestoreThread(ptr %thread_state)
   %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
-    ptr %host_handler, ptr @two_integers, i64 %call, ptr %places)
+    ptr %handler, ptr %format, i64 %a, i64 %b, i64 %c)
   call void @Py_DecRef(ptr %result)
   call ptr @PyEval_SaveThread()
   %raised = icmp eq ptr %result, null
   %status = select i1 %raised, i32 {HOST_RAISED}, i32 0
+  ret i32 %status
+}}
+
+define i32 @tenfuse_host(ptr %context, i64 %call, ptr %places) nounwind {{
+  {_values(host_handler="ptr")}
+  %address = ptrtoint ptr %places to i64
+  %status = call i32 @call_python(
+    ptr %context, ptr %host_handler, ptr @two_integers, i64 %call, i64 %address, i64 0)
+  ret i32 %status
+}}
+
+define i32 @tenfuse_allocate(ptr %context, i64 %block, i64 %nbytes, i64 %keep) nounwind {{
+  {_values(allocate_handler="ptr")}
+  %status = call i32 @call_python(
+    ptr %context, ptr %allocate_handler, ptr @three_integers, i64 %block, i64 %nbytes, i64 %keep)
   ret i32 %status
 }}
 """

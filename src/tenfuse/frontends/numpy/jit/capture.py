@@ -27,8 +27,8 @@ from tenfuse.frontends.numpy.values.memory import repeats_elements
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.frontends.numpy.values.user_lines import blame
-from tenfuse.ir.graph import Graph, SourceLine, Value
-from tenfuse.ops import HostCall, Loop, Update, View
+from tenfuse.ir.graph import Graph, SourceLine
+from tenfuse.ops import HostCall, Loop, Update
 from tenfuse.runtime import OverlapError
 from tenfuse.tracing.layout import strides_through
 from tenfuse.tracing.operand import Fake
@@ -59,10 +59,7 @@ class CaptureAttempt:
 
     @property
     def strides(self) -> list[Any]:
-        strides = [
-            x.storage.strides if x.storage and not x.used_view else None for x in self.inputs
-        ]
-        return strides + [None] * (len(self.graph.parameters) - len(strides))
+        return [x.storage.strides if x.storage else None for x in self.inputs]
 
     @property
     def has_side_effects(self) -> bool:
@@ -199,24 +196,13 @@ def _run(captured: CaptureAttempt, function: Any) -> None:
     else:
         captured.epilogue = Epilogue(context, captured.result)
         graph.results = captured.epilogue.results
-    graph.writes = {e.parameter: _final(context, e) for e in context.inputs.all if is_written(e)}
+    written = (entry for entry in context.inputs.all if is_written(entry))
+    graph.writes = {entry.parameter: entry.storage.value for entry in written if entry.storage}
     used = {*graph.captures(), *graph.writes, *graph.writes.values()}
     captured.inputs = tuple(
         e for e in context.inputs.all if e.source.is_argument or e.parameter in used
     )
     graph.parameters = [entry.parameter for entry in captured.inputs]
-    if context.inputs.plan.shapes:
-        graph.parameters.append(context.inputs.sizes)
-
-
-def _final(context: Interpreter, entry: GraphInput) -> Value:
-    """What a written parameter holds at the end."""
-    assert entry.storage
-    if not entry.used_view:
-        return entry.storage.value
-    assert isinstance(entry.used_view.op, View)
-    update = Update(entry.used_view.op.index_map)
-    return context.emit(update, entry.parameter, entry.storage.value).outputs[0]
 
 
 def _refuse_repeated_writes(captured: CaptureAttempt) -> None:

@@ -26,7 +26,7 @@ from tenfuse.frontends.numpy.jit.capture import (
     capture_call,
     first_line,
 )
-from tenfuse.frontends.numpy.jit.generalising import Generaliser, fits_in_memory
+from tenfuse.frontends.numpy.jit.generalising import Generaliser
 from tenfuse.frontends.numpy.jit.listing import source_of
 from tenfuse.frontends.numpy.jit.pickling import is_named, main_sources, renamed, supply_sources
 from tenfuse.frontends.numpy.jit.recovery import (
@@ -315,8 +315,7 @@ class Compiled(Wrapper):
         general = self._most_general(attempt)
         if not general.error:
             with suppress(UnsupportedError):
-                if fits_in_memory(engine := self._compile_engine(general)):
-                    return general, engine
+                return general, self._compile_engine(general)
         self._generaliser.give_up(inputs)
         return None
 

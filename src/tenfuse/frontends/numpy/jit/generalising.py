@@ -1,11 +1,10 @@
 """Decides when a function that keeps meeting new shapes gets one engine for all of them.
 
-Such an engine copies its arguments and knows less, so a shape in heavy use still gets its own.
+Such an engine knows less, so a shape in heavy use still gets its own.
 """
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -20,9 +19,6 @@ from tenfuse.runtime import Dim, Engine, OverlapError
 _SPECIALISED = 3  # How many shapes get engines of their own before a general one is tried.
 # The most general engines for one set of dtypes. More would mean that sizes are not what varies.
 _MOST_GENERAL = 6
-_LEAST_BOUND = 64
-_MOST_ELEMENTS = 2**28
-_MOST_BYTES = 2**32
 # Work is counted in elements copied. A shape that passes `_HEAVY_USE` gets its own engine.
 _WORK_OF_A_CALL = 4096
 _HEAVY_USE = 2**25
@@ -50,15 +46,14 @@ class Generaliser:
         for array, *others in zip(arrays, *earlier):
             # Sizes of 0 and 1 stay fixed, since they decide what broadcasts.
             shape = tuple(
-                dims.setdefault(n, Dim(f"size{len(dims)}", 2, _size_bound(n)))
+                dims.setdefault(n, Dim(f"size{len(dims)}", 2, typical=n))
                 if n > 1 and any(other.shape[axis] != n for other in others)
                 else n
                 for axis, n in enumerate(array.shape)
             )
             if shape != array.shape:
                 shapes[array.path] = shape
-                largest = math.prod(n if isinstance(n, int) else n.max or 0 for n in shape)
-                if not array.can_vary or largest > _MOST_ELEMENTS:
+                if not array.can_vary:
                     return {}
         if self._work[tuple(array.shape for array in arrays if array.path in shapes)] > _HEAVY_USE:
             return {}
@@ -91,16 +86,5 @@ class Generaliser:
         return general
 
 
-def fits_in_memory(engine: Engine) -> bool:
-    """Whether the engine's memory, planned for the bounds of all its sizes, is within limits."""
-    results = (math.prod(each.bound) * each.dtype.itemsize for each in engine.outputs)
-    return engine.scratch_bytes + sum(results) <= _MOST_BYTES
-
-
 def _family(arrays: Sequence[ArraySignature]) -> tuple[Any, ...]:
     return tuple((array.path, array.dtype, len(array.shape)) for array in arrays)
-
-
-def _size_bound(size: int) -> int:
-    """The bound for a size. It is odd, so that rows do not compete for the same cache sets."""
-    return max(4 << size.bit_length(), _LEAST_BOUND) + 1

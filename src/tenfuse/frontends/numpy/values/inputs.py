@@ -24,11 +24,11 @@ from tenfuse.frontends.numpy.values.memory import (
 )
 from tenfuse.frontends.numpy.values.plan import CapturePlan, SharedBlock
 from tenfuse.frontends.numpy.values.proxies import OpaqueObject
-from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
+from tenfuse.ir.dtypes import SUPPORTED, DType
 from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import dot, interval
-from tenfuse.ops import Bind, View
+from tenfuse.ir.sizes import Size, dot
+from tenfuse.ops import Bind
 from tenfuse.runtime import Dim
 from tenfuse.runtime.convention import Convention
 from tenfuse.tracing.array import FakeArray, FakeScalar
@@ -59,8 +59,6 @@ class GraphInput:
     storage: Storage | None = None  # None for a number.
     # The real arrays that lie in the storage, each with its fake.
     members: list[tuple[ValueSource, FakeArray]] = field(default_factory=list)
-    # For an array of run-time size, the view of the parameter's part that is in use.
-    used_view: Node | None = None
 
 
 class GraphInputs:
@@ -80,12 +78,6 @@ class GraphInputs:
         dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
         self._symbols = {dim: DimSymbol(dim) for dim in dims}
         self._size_codes: dict[Dim, str] = {}
-        self.sizes = Value(ArrayType(INT64, (len(self._symbols),)), name="sizes")
-        self._binds: list[Node] = []
-        for position, symbol in enumerate(self._symbols.values()):
-            size = Node(View(IndexMap((), (position,))), [self.sizes])
-            self._binds += [size, Node(Bind(symbol), size.outputs)]
-        trace.graph.nodes[:0] = self._binds
 
     @contextmanager
     def fixed_at_first(self) -> Iterator[None]:
@@ -108,7 +100,7 @@ class GraphInputs:
         ]
 
     def _parameter(
-        self, source: ValueSource, dtype: DType, shape: Sequence[int], code: str
+        self, source: ValueSource, dtype: DType, shape: Sequence[Size], code: str
     ) -> GraphInput:
         parameter = Value(ArrayType(dtype, tuple(shape)), name=source.path)
         self.all.append(GraphInput(parameter, source, code))
@@ -180,7 +172,7 @@ class GraphInputs:
         return entry.members[-1][1]
 
     def _of_any_size(self, source: ValueSource, shape: tuple[int | Dim, ...]) -> FakeArray:
-        """An array of run-time size. The engine copies it into a buffer as large as its bound."""
+        """An array of run-time size."""
         array, guards, path = source.value, self.guards, source.path
         guards.same(f"{source}.ndim", f"the rank of {path}")
         flags = _C_ORDER | _ALIGNED | _WRITEABLE
@@ -192,15 +184,11 @@ class GraphInputs:
             elif (first := self._size_codes.setdefault(size, code)) != code:
                 guards.require(f"{code} == {first}", f"{claim} is as long as another")
             else:
-                guards.require(f"{size.min} <= {code} <= {size.max}", f"{claim} is within limits")
+                guards.require(f"{size.min} <= {code}", f"{claim} is at least {size.min}")
         self.signature.append(ArraySignature(path, array.dtype, shape, True))
         extents = tuple(n if isinstance(n, int) else self._symbols[n].expr for n in shape)
-        largest = [int(interval(extent)[1]) for extent in extents]
-        entry = self._parameter(source, array.dtype, largest, source.name)
-        nodes = self.trace.graph.nodes
-        entry.used_view = Node(View(IndexMap(extents, index_of(extents))), [entry.parameter])
-        nodes.insert(nodes.index(self._binds[-1]) + 1, entry.used_view)
-        entry.storage = Storage.holding(entry.used_view.outputs[0])
+        entry = self._parameter(source, array.dtype, extents, source.name)
+        entry.storage = Storage.holding(entry.parameter)
         entry.storage.region = self.trace.graph
         fake = FakeArray(entry.storage, IndexMap.identity(extents), array.flags.writeable)
         entry.members.append((source, fake))
@@ -212,9 +200,7 @@ class GraphInputs:
         axes = [
             [position, axis, dims.index(size)]
             for position, entry in enumerate(used)
-            for axis, size in enumerate(
-                self.plan.shapes[entry.source.path] if entry.used_view else ()
-            )
+            for axis, size in enumerate(self.plan.shapes.get(entry.source.path, ()))
             if isinstance(size, Dim)
         ]
         if len({dim for *_, dim in axes}) < len(dims):
@@ -265,8 +251,7 @@ class GraphInputs:
 
 
 def is_written(entry: GraphInput) -> bool:
-    first = entry.used_view.outputs[0] if entry.used_view else entry.parameter
-    return entry.storage is not None and entry.storage.value is not first
+    return entry.storage is not None and entry.storage.value is not entry.parameter
 
 
 def _overlaps_itself(entry: GraphInput) -> bool:

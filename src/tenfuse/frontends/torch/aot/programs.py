@@ -239,9 +239,7 @@ class _PathMode(OpCallMode):
     def __init__(self, capturing: _ProgramTracer) -> None:
         super().__init__()
         self._capture, self._memory = capturing, StorageMap()
-        self._symbols = RuntimeShapeEnv(
-            capturing.paths.decide, capturing.needed, capturing.signature.default_bound
-        )
+        self._symbols = RuntimeShapeEnv(capturing.paths.decide, capturing.needed)
         self._fakes = FakeTensorMode(shape_env=self._symbols, allow_fallback_kernels=False)
         self._fakes.cache_enabled = False  # `propagate` has a cache, and a faster one.
         self._recorder = SymbolicRecorder(self._memory, self._symbols, self._fakes)

@@ -15,8 +15,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from tenfuse.capturing.bounds import MOST_ELEMENTS, capture_bounded, stored_sizes
-from tenfuse.capturing.signature import DEFAULT_BOUND, ProgramGraph, ProgramSignature
+from tenfuse.capturing.signature import ProgramGraph, ProgramSignature
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aot import programs
@@ -33,14 +32,13 @@ from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import packed_strides
-from tenfuse.ir.sizes import Size, interval
+from tenfuse.ir.sizes import LARGEST_SIZE, Size
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.layout import inverse
 from tenfuse.tracing.placeholder import DimSymbol, Placeholder
 
-# Large bounds cost page faults, and an engine that is outgrown is simply replaced.
-_BUDGET_ELEMENTS = 2**26
+_LARGEST_INTEGER = 2**31 - 1  # Sums and products of two such integers fit in 64 bits.
 # Operators that see the true layouts of the inputs, or that switch one of PyTorch's modes on.
 _UNSUPPORTED_CALLS = re.compile(r"stride|storage_offset|_enter_|_nesting")
 _DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
@@ -84,9 +82,7 @@ class DynamicEngine:
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         _require_supported(module, inputs)
         self._program = program = _GraphFunction(module, inputs)
-        graph = capture_bounded(program.captured, program.least_bounds, _BUDGET_ELEMENTS)
-        if max((interval(size)[1] for size in stored_sizes(graph)), default=0) > MOST_ELEMENTS:
-            raise UnsupportedError("an array may be too large for its memory to be planned")
+        graph = program.captured(ProgramSignature())
         convention = graph.convention.to_json()
         self.engine = compile_graph(graph, device="cpu", convention=convention, atomic=True)
         self._specs = dict(zip(program.orders, self.engine.inputs))
@@ -106,7 +102,7 @@ class DynamicEngine:
         for position, order in self._program.orders.items():
             tensor = inputs[position].permute(order)
             sizes = zip(self._specs[position].shape, tensor.shape)
-            if not all(n == d if isinstance(d, int) else d.min <= n <= d.max for d, n in sizes):
+            if not all(n == d if isinstance(d, int) else d.allows(n) for d, n in sizes):
                 return False
             if _memory_order(inputs[position]) != order:
                 return False
@@ -135,7 +131,7 @@ class DynamicEngine:
                 copies.append(tensor.contiguous())
                 arrays.append(adapter(copies[-1]))
             else:
-                arrays.append(shared_array(tensor))
+                arrays.append(shared_array(tensor.contiguous()))
         arrays += [np.array(inputs[position], np.int64) for position in program.integers]
         with default_generator_state() if self._draws else nullcontext(_UNUSED_STATE) as state:
             made, numbers = self.engine.convention.nested(attempt(self.engine.run, *arrays, state))
@@ -173,7 +169,6 @@ class _GraphFunction(FxInterpreter):
         self._nodes, self._given = input_nodes(module), list(inputs)
         self.orders: dict[int, list[int]] = {}
         self.integers: dict[int, tuple[int, int]] = {}
-        self.least_bounds: dict[str, int] = {}
         self.examples: list[Placeholder] = []
         self.places: list[_ResultView] = []
         self.slots: list[int] = []
@@ -188,8 +183,8 @@ class _GraphFunction(FxInterpreter):
                     raise UnsupportedError(f"the input {node.name} is a float that may vary")
                 low, high = _limits(example)
                 self.integers[position] = (
-                    int(max(low, -DEFAULT_BOUND)),
-                    int(min(high, DEFAULT_BOUND)),
+                    int(max(low, -_LARGEST_INTEGER)),
+                    int(min(high, _LARGEST_INTEGER)),
                 )
                 self.examples.append(Placeholder.holding(Value(ArrayType(INT64, ()))))
         self.examples.append(Placeholder.holding(Value(STATE)))
@@ -204,9 +199,9 @@ class _GraphFunction(FxInterpreter):
             if _is_symbolic(size):
                 name, (low, high) = str(size), _limits(size)
                 self._axes.setdefault(name, (position, axis))
-                self.least_bounds[name] = 2 * real.shape[axis]
-                limit = int(high) if high <= max(DEFAULT_BOUND, 2 * real.shape[axis]) else None
-                extents[axis] = DimSymbol(Dim(name, int(max(low, 0)), limit)).expr
+                limit = int(high) if high < LARGEST_SIZE else None
+                dim = Dim(name, int(max(low, 0)), limit, real.shape[axis])
+                extents[axis] = DimSymbol(dim).expr
         order = self.orders[position] = _memory_order(real)
         type_ = ArrayType(numpy_dtype(real.dtype), tuple(extents[axis] for axis in order))
         self.examples.append(Placeholder.holding(Value(type_)))

@@ -23,7 +23,16 @@ from tenfuse.decompositions.basics import as_array, check
 from tenfuse.decompositions.extents import any_size, bind, require, static_size
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.sizes import Atom, Size, constant_part, interval, maximum, minimum, terms
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Atom,
+    Size,
+    constant_part,
+    interval,
+    maximum,
+    minimum,
+    terms,
+)
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import FakeNumber, number
 
@@ -34,14 +43,12 @@ class RuntimeShapeEnv(ShapeEnv):
     """A `ShapeEnv` whose guards are run-time checks and branches.
 
     `decide` gives the truth of a run-time value. `needed` is called when any other run-time number
-    is asked for. A size that comes from data, and has no limit, is checked against `default_bound`.
+    is asked for.
     """
 
-    def __init__(
-        self, decide: Callable[[Any], bool], needed: Callable[[], NoReturn], default_bound: int
-    ) -> None:
+    def __init__(self, decide: Callable[[Any], bool], needed: Callable[[], NoReturn]) -> None:
         super().__init__()
-        self.decide, self._needed, self._default_bound = decide, needed, default_bound
+        self.decide, self._needed = decide, needed
         self._values: dict[sympy.Basic, Any] = {}
         self._sizes: dict[sympy.Basic, Size] = {}
         self._atoms: dict[Atom, torch.SymInt] = {}
@@ -114,8 +121,8 @@ class RuntimeShapeEnv(ShapeEnv):
         return self._in_range(self._values[symbol], self.var_to_range[symbol])
 
     def _in_range(self, value: Any, known: ValueRanges[Any]) -> Size:
-        low = int(known.lower) if known.lower > -_UNLIMITED else -self._default_bound
-        high = int(known.upper) if known.upper < _UNLIMITED else max(low, 0) + self._default_bound
+        low = int(known.lower) if known.lower > -_UNLIMITED else -LARGEST_SIZE
+        high = int(known.upper) if known.upper < _UNLIMITED else LARGEST_SIZE
         message = f"the size {{}} is not from {low} to {high}; torch._check can set other limits"
         check((value >= low) & (value <= high), ValueError, message, value)
         return bind(value, low, high)
