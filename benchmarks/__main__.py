@@ -166,6 +166,17 @@ def networks(
 
 
 @app.command()
+def sizes(only: Only = None, repeats: Repeats = 21, timeout: Timeout = 900) -> None:
+    """A fixed engine's time and scratch, and how many times as much one for all sizes takes."""
+    from benchmarks.sizes import PROGRAMS, race
+
+    if not set(only or ()) <= PROGRAMS.keys():
+        raise typer.BadParameter(f"there are {', '.join(PROGRAMS)}", param_hint="--only")
+    for name in only or PROGRAMS:
+        typer.echo("\n".join([name, *map(str, in_fresh_process(timeout, race, name, repeats))]))
+
+
+@app.command()
 def scaling(timeout: Timeout = 900) -> None:
     """The time and memory of compiling programs of 1,000 and of 10,000 operators."""
     for kind in KINDS:

@@ -30,7 +30,7 @@ def test_every_field_survives():
         checks=(CheckInfo("IndexError", "{}", "i", source), CheckInfo("ValueError", "")),
         host_calls=(HostCallInfo("f", (HostArray(F64, 1),), (), source),),
         shared_bytes=64,
-        interruptible=True,
+        interruptible=1,
     )
     loaded = from_bytes(to_bytes(program))
     for before, after in zip(program.constants, loaded.constants, strict=True):

@@ -14,9 +14,9 @@ from tenfuse.errors import EngineError
 from tenfuse.runtime import (
     CheckInfo,
     Engine,
-    InputSpec,
     OutputSpec,
     OverlapError,
+    ParameterSpec,
     SourceLocation,
     error_name,
 )
@@ -58,8 +58,8 @@ def test_run_refuses_exactly_the_overlapping_byte_ranges(stride):
 
 
 def test_inputs_that_are_only_read_or_are_empty_may_overlap():
-    inputs = (InputSpec("a", F64, (4,), (1,)),) * 2 + (
-        InputSpec("c", F64, (0,), (1,), written=True),
+    inputs = (ParameterSpec("a", F64, (4,), (1,)),) * 2 + (
+        ParameterSpec("c", F64, (0,), (1,), written=True),
     )
     a = np.ones(4)
     assert Engine(program("ret i32 0", inputs=inputs)).run(a, a, a[2:][:0]) == []
@@ -132,7 +132,7 @@ def test_call_writes_through_dlpack(engine):
 def test_a_python_number_takes_the_inputs_dtype_if_its_kind_fits():
     int32 = np.dtype(np.int32)
     body = "%n = load i32, ptr %s0\nstore i32 %n, ptr %s1\nret i32 0"
-    inputs, outputs = (InputSpec("n", int32, (), ()),), (fixed_output((), int32),)
+    inputs, outputs = (ParameterSpec("n", int32, (), ()),), (fixed_output((), int32),)
     engine = Engine(program(body, inputs=inputs, outputs=outputs))
     assert engine(7) == 7
     with pytest.raises(ValueError, match="must be int32"):
@@ -147,7 +147,9 @@ def test_an_output_with_run_time_extents_is_a_packed_corner():
       store [3 x i64] [i64 2, i64 3, i64 0], ptr %s3
       ret i32 0"""
     outputs = (OutputSpec("a", F64, (None, None), (3, 4)), OutputSpec("b", F64, (3, None), (3, 4)))
-    engine = Engine(program(body, inputs=(InputSpec("x", F64, (3, 4), (4, 1)),), outputs=outputs))
+    engine = Engine(
+        program(body, inputs=(ParameterSpec("x", F64, (3, 4), (4, 1)),), outputs=outputs)
+    )
     x = np.arange(12.0).reshape(3, 4)
     a, b = engine(x)
     assert np.array_equal(a, x[:2, :3]) and a.flags.c_contiguous and a.flags.owndata

@@ -7,7 +7,14 @@ import pytest
 from support.native_programs import F64, fixed_output, program, words
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime import Engine, HostArray, HostCallInfo, InputSpec, OverlapError, SourceLocation
+from tenfuse.runtime import (
+    Engine,
+    HostArray,
+    HostCallInfo,
+    OverlapError,
+    ParameterSpec,
+    SourceLocation,
+)
 from tenfuse.runtime.host import call_host
 
 X = np.arange(6.0).reshape(2, 3)
@@ -28,7 +35,7 @@ def calling(dtype=F64):
     matrix = HostArray(dtype, 2)
     return program(
         body,
-        inputs=(InputSpec("x", dtype, (2, 3), (3, 1)),),
+        inputs=(ParameterSpec("x", dtype, (2, 3), (3, 1)),),
         outputs=(fixed_output((3, 2), dtype),),
         host_calls=(
             HostCallInfo(

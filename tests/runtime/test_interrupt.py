@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support.native_programs import I64, program
 
-from tenfuse.runtime import Engine, InputSpec
+from tenfuse.runtime import Engine, ParameterSpec
 
 
 @pytest.fixture(autouse=True)
@@ -29,8 +29,11 @@ def engine():
     finish:
       store i64 1, ptr %s1
       ret i32 0"""
-    inputs = (InputSpec("signal", I64, (), ()), InputSpec("finished", I64, (), (), written=True))
-    return Engine(program(body, "declare i32 @raise(i32)", inputs=inputs, interruptible=True))
+    inputs = (
+        ParameterSpec("signal", I64, (), ()),
+        ParameterSpec("finished", I64, (), (), written=True),
+    )
+    return Engine(program(body, "declare i32 @raise(i32)", inputs=inputs, interruptible=1))
 
 
 def test_ctrl_c_stops_that_run_and_no_other(engine):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from support.native_programs import I64, fixed_output, program, run_python
 
-from tenfuse.runtime import Engine, InputSpec, get_num_threads, set_num_threads
+from tenfuse.runtime import Engine, ParameterSpec, get_num_threads, set_num_threads
 from tenfuse.runtime.system import cpu_quota
 
-SCALAR = InputSpec("n", I64, (), ())
+SCALAR = ParameterSpec("n", I64, (), ())
 
 # Row i of the table gets the worker of index i, and counts its visits.
 TALLY = """
@@ -79,7 +79,7 @@ def tally():
       br i1 %more, label %loop, label %done
     done:
       ret i32 0"""
-    inputs = (InputSpec("table", I64, (1000, 2), (2, 1), written=True), SCALAR, SCALAR)
+    inputs = (ParameterSpec("table", I64, (1000, 2), (2, 1), written=True), SCALAR, SCALAR)
     engine = Engine(program(body, TALLY, inputs=inputs))
 
     def check(count, rounds):

@@ -10,7 +10,8 @@ import numpy as np
 
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import compile_object, host_target
-from tenfuse.runtime import CompiledProgram, InputSpec, OutputSpec
+from tenfuse.runtime import CompiledProgram, OutputSpec, ParameterSpec
+from tenfuse.runtime.native import RunContext
 
 F64, I64 = np.dtype(np.float64), np.dtype(np.int64)
 
@@ -28,8 +29,23 @@ def program(body, definitions="", target=None, **description):
         for name, base, n in sources
     )
     text = f"""{definitions}
+    define internal ptr @reserve(ptr %context) {{
+      %allocate.at = getelementptr i8, ptr %context, i64 {RunContext.allocate.offset}
+      %threads.at = getelementptr i8, ptr %context, i64 {RunContext.threads.offset}
+      %blocks.at = getelementptr i8, ptr %context, i64 {RunContext.blocks.offset}
+      %allocate = load ptr, ptr %allocate.at
+      %threads = load i64, ptr %threads.at
+      %blocks = load ptr, ptr %blocks.at
+      %private = mul i64 %threads, {description.get("private_bytes", 0)}
+      %bytes = add i64 %private, {description.get("shared_bytes", 0)}
+      call i32 %allocate(ptr %context, i64 0, i64 %bytes, i64 0)
+      %arena = load ptr, ptr %blocks
+      store ptr %arena, ptr %context
+      ret ptr %arena
+    }}
     define i32 @tenfuse_main(ptr %slots, ptr %context) {{
     entry:
+      {"call ptr @reserve(ptr %context)" if "%arena" in body else ""}
       {loads}
       %details = getelementptr ptr, ptr %context, i64 5
       {body}
@@ -77,8 +93,8 @@ def accumulate(size=4, stride=1):
     done:
       ret i32 0"""
     inputs = (
-        InputSpec("total", F64, (size,), (1,), written=True),
-        InputSpec("x", F64, (size,), (stride,)),
+        ParameterSpec("total", F64, (size,), (1,), written=True),
+        ParameterSpec("x", F64, (size,), (stride,)),
     )
     weights = np.arange(1.0, size + 1)
     return program(body, inputs=inputs, outputs=(fixed_output((size,)),), constants=(weights,))

@@ -73,10 +73,6 @@ POOL_SPINS = 128
 # Nanoseconds: that it then yields for before it sleeps. That bridges the Python between two runs,
 # as waking a sleeper takes tens of microseconds, and lets a thread that shares its core get on.
 POOL_YIELD_NANOSECONDS = 500_000
-# Bytes: of working memory that is kept between runs for good. More is kept only while it is in use.
-KEPT_SCRATCH_BYTES = 32 << 20
-# Seconds: for which more is kept unused. Touching it afresh then costs a small share of the time.
-KEPT_SCRATCH_SECONDS = 1
 # Blocks: of freed results that are kept for later runs. Each allocation searches them all.
 KEPT_BLOCKS = 256
 # Bytes: in all those blocks, which the process holds back from the system.

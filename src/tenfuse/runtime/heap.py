@@ -9,10 +9,11 @@ from time import monotonic
 
 import numpy as np
 
-from tenfuse.cost_model.fixed import KEPT_SCRATCH_BYTES, KEPT_SCRATCH_SECONDS
 from tenfuse.runtime import system
 from tenfuse.runtime.program import Array
 
+_KEPT_BYTES = 32 << 20  # A heap keeps more only while runs ask for it.
+_KEPT_SECONDS = 1  # Touching a block afresh this seldom costs little.
 _SLACK = 8  # A block gets one part in so many more than it needs, since sizes often creep up.
 _LOOSEST_FIT = 4  # A spare block serves a need this many times smaller.
 
@@ -44,7 +45,7 @@ class Heap:
             block = self._block(nbytes)
         self.blocks[block.ctypes.data] = block
         self.table[number] = block.ctypes.data, len(block)
-        self.is_large |= sum(map(len, self.blocks.values())) > KEPT_SCRATCH_BYTES
+        self.is_large |= sum(map(len, self.blocks.values())) > _KEPT_BYTES
 
     def _block(self, nbytes: int) -> Array:
         for place, spare in enumerate(self._spares):
@@ -59,10 +60,10 @@ class Heap:
 
     def trim(self) -> None:
         """Now and then, makes all blocks spare, and frees the spares that no run has asked for."""
-        if monotonic() - self._trimmed_at >= KEPT_SCRATCH_SECONDS:
+        if monotonic() - self._trimmed_at >= _KEPT_SECONDS:
             self._spares, self.blocks = sorted(self.blocks.values(), key=len), {}
             self.table[...] = 0
-            self.is_large = sum(map(len, self._spares)) > KEPT_SCRATCH_BYTES
+            self.is_large = sum(map(len, self._spares)) > _KEPT_BYTES
             self._trimmed_at = monotonic()
 
 
