@@ -17,6 +17,21 @@ TYPICAL_BATCH = 4
 # Tokens: along the other axes of an input of integers, each of which stands for many features.
 TYPICAL_TOKENS = 128
 
+# Fixed and general engines, for a function that meets many shapes.
+
+# Shapes: that get a fixed engine each. Most functions never meet more.
+SPECIALISED_SHAPES = 3
+# Engines: general ones for one set of dtypes. More would mean that layouts are not what varies.
+MAX_GENERAL_ENGINES = 24
+# Shapes: in heavy use that get a fixed engine later. Other calls must first fail each one's guards.
+MAX_HEAVY_SHAPES = 8
+# Share: of a general engine's time that a fixed one may save.
+GENERAL_ENGINE_LOSS = 0.125
+# Seconds: that compiling is taken to need at least, since an engine from the cache hides its cost.
+MIN_COMPILE_SECONDS = 0.25
+# Times: its typical number of elements, past which a general engine's tuning may be far off.
+OUTGROWN_FACTOR = 64
+
 # The graph passes.
 
 # Features: with more, attention's scores are small beside its operands, and may as well be stored.
