@@ -1,4 +1,4 @@
-"""Checks the plan of the arena, with a liveness analysis that owes nothing to the planner's.
+"""Checks the plan of memory, with a liveness analysis that owes nothing to the planner's.
 
 A buffer is live where a statement uses it, or where one may have used it and another still may. A
 set of buffers is an integer, with a bit for each.
@@ -6,10 +6,13 @@ set of buffers is an integer, with a bit for each.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import combinations
 from operator import or_
+from typing import TypeAlias
 
+from tenfuse.ir.sizes import Size, Symbol, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.statements import (
     For,
@@ -20,24 +23,30 @@ from tenfuse.loopir.statements import (
     blocks_of,
 )
 from tenfuse.loopir.verify.facts import StmtFacts
-from tenfuse.loopir.verify.faults import Violation
+from tenfuse.loopir.verify.faults import Violation, at_sizes
+from tenfuse.loopir.verify.heap import check_blocks
+from tenfuse.loopir.verify.integers import bindings_of, evaluate
+
+_Pair: TypeAlias = tuple[Buffer, Buffer]
 
 
-def check_arena(program: LoopProgram, facts: Mapping[Stmt, StmtFacts]) -> None:
-    """It checks nothing until memory has been planned."""
+def check_arena(
+    program: LoopProgram, facts: Mapping[Stmt, StmtFacts], samples: Iterable[Mapping[Symbol, int]]
+) -> None:
+    """It checks nothing until memory has been planned. `samples` have values for the variables."""
     logged = [buffer for log in program.undo_logs for buffer in log]
     used = dict.fromkeys([*(b for each in facts.values() for b in each.buffers), *logged])
-    is_planned = any(buffer.offset or buffer.alias_scope for buffer in used)
-    if not (is_planned or program.shared_bytes or program.private_bytes):
+    is_planned = any(buffer.offset != 0 or buffer.alias_scope or buffer.block for buffer in used)
+    if not is_planned and (program.shared_bytes, program.private_bytes) == (0, 0):
         return
-    buffers = [buffer for buffer in used if buffer.is_temporary and buffer.nbytes]
-    for buffer in buffers:
-        size = program.private_bytes if buffer.space is Space.PRIVATE else program.shared_bytes
-        if buffer.offset < 0 or buffer.span[0] < 0 or buffer.offset + buffer.nbytes > size:
-            raise Violation(buffer, f"does not lie within the {size} bytes of its arena")
-        if buffer.offset % buffer.dtype.itemsize:
-            raise Violation(buffer, "is not aligned")
-    overlapping = list(_overlapping(buffers))
+    check_blocks(program, facts, used)
+    planned = [buffer for buffer in used if buffer.is_temporary and not buffer.block]
+    _check_symbols(program, planned)
+    # Each pair that shares memory, with sizes at which it does.
+    overlapping: dict[_Pair, Mapping[Symbol, int]] = {pair: {} for pair in _sharing_blocks(used)}
+    for sizes in {tuple(each.values()): each for each in samples}.values():
+        with at_sizes(sizes):
+            overlapping |= dict.fromkeys(_overlapping(_places(program, planned, sizes)), sizes)
     swapped = [(stmt.first, stmt.second) for stmt in facts if isinstance(stmt, SwapBuffers)]
     if overlapping:
         _Liveness(facts, overlapping, swapped).check(program.body, logged)
@@ -46,22 +55,63 @@ def check_arena(program: LoopProgram, facts: Mapping[Stmt, StmtFacts]) -> None:
             raise Violation(a, "and", b, "share memory, but are in different alias scopes")
 
 
-def _overlapping(buffers: Sequence[Buffer]) -> Iterator[tuple[Buffer, Buffer]]:
-    unfinished: list[tuple[int, Buffer]] = []
-    for buffer in sorted(buffers, key=lambda buffer: buffer.offset):
-        unfinished = [(end, other) for end, other in unfinished if end > buffer.offset]
-        yield from ((other, buffer) for _, other in unfinished if other.space is buffer.space)
-        unfinished.append((buffer.offset + buffer.nbytes, buffer))
+def _check_symbols(program: LoopProgram, planned: Sequence[Buffer]) -> None:
+    known = set(program.variables)
+
+    def require_known(*sizes: Size) -> None:
+        for symbol in symbols_in(*sizes) - known:
+            raise Violation(f"the symbol {symbol} has no value when the arena is laid out")
+
+    require_known(*program.wide_sizes)
+    for symbol, size in program.layout.items():
+        require_known(size)
+        known.add(symbol)
+    require_known(program.shared_bytes, program.private_bytes, *(b.offset for b in planned))
+
+
+def _places(
+    program: LoopProgram, buffers: Sequence[Buffer], sizes: Mapping[Symbol, int]
+) -> dict[Buffer, range]:
+    """The bytes of each buffer that has any."""
+    bindings = bindings_of(sizes)
+    for symbol, formula in program.layout.items():
+        bindings[symbol.key] = evaluate(formula, bindings)
+    shared, private = (evaluate(n, bindings) for n in (program.shared_bytes, program.private_bytes))
+    places = {}
+    for buffer in buffers:
+        start = evaluate(buffer.offset, bindings)
+        if not (place := range(start, start + evaluate(buffer.nbytes, bindings))):
+            continue
+        size = private if buffer.space is Space.PRIVATE else shared
+        if start < 0 or evaluate(buffer.span[0], bindings) < 0 or place.stop > size:
+            raise Violation(buffer, f"does not lie within the {size} bytes of its arena")
+        if start % buffer.dtype.itemsize:
+            raise Violation(buffer, "is not aligned")
+        places[buffer] = place
+    return places
+
+
+def _overlapping(places: Mapping[Buffer, range]) -> Iterator[_Pair]:
+    unfinished: list[Buffer] = []
+    for buffer in sorted(places, key=lambda buffer: places[buffer].start):
+        unfinished = [other for other in unfinished if places[other].stop > places[buffer].start]
+        yield from ((other, buffer) for other in unfinished if other.space is buffer.space)
+        unfinished.append(buffer)
+
+
+def _sharing_blocks(buffers: Iterable[Buffer]) -> Iterator[_Pair]:
+    pairs = combinations([buffer for buffer in buffers if buffer.block], 2)
+    return ((a, b) for a, b in pairs if a.block == b.block)
 
 
 class _Liveness:
     def __init__(
         self,
         facts: Mapping[Stmt, StmtFacts],
-        overlapping: Sequence[tuple[Buffer, Buffer]],
-        swapped: Sequence[tuple[Buffer, Buffer]],
+        overlapping: Mapping[_Pair, Mapping[Symbol, int]],
+        swapped: Sequence[_Pair],
     ) -> None:
-        self._facts = facts
+        self._facts, self._overlapping = facts, overlapping
         self._buffers = list(dict.fromkeys(b for pair in (*overlapping, *swapped) for b in pair))
         self._bits = {buffer: 1 << k for k, buffer in enumerate(self._buffers)}
         self._neighbours = dict.fromkeys(self._buffers, 0)
@@ -108,9 +158,10 @@ class _Liveness:
     def _require_apart(self, stmt: Stmt, used: int, live: int) -> None:
         for buffer in self._members(used):
             for other in self._members(self._neighbours[buffer] & live):
-                raise Violation(
-                    buffer, "and", other, "overlap in the arena while both are live", at=[stmt]
-                )
+                pair = (buffer, other) if (buffer, other) in self._overlapping else (other, buffer)
+                fault = "share a block" if buffer.block else "overlap in the arena"
+                with at_sizes(self._overlapping[pair]):
+                    raise Violation(buffer, "and", other, f"{fault} while both are live", at=[stmt])
 
     def _set(self, buffers: Sequence[Buffer]) -> int:
         return reduce(or_, (self._memory.get(buffer, 0) for buffer in buffers), 0)

@@ -11,7 +11,8 @@ from tenfuse.loopir.expressions import Load, Position
 from tenfuse.loopir.statements import CallHost, Nest, Save, Stmt
 from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.footprints import extremes
-from tenfuse.loopir.verify.integers import Bindings
+from tenfuse.loopir.verify.integers import Bindings, evaluate
+from tenfuse.loopir.verify.layouts import extents_of
 from tenfuse.loopir.verify.references import Reference, reference_to
 
 
@@ -20,8 +21,8 @@ class Bound(NamedTuple):
 
     reference: Reference
     size: Size
-    low: int
-    high: int
+    low: Size
+    high: Size
     axis: int | None = None
 
 
@@ -38,7 +39,7 @@ def unproved_bounds(stmt: Stmt, references: Sequence[Reference]) -> list[Bound]:
         for reference in unmasked
         if not reference.from_data
         for bound in _bounds(reference)
-        if not bound.low <= interval(bound.size)[0] <= interval(bound.size)[1] <= bound.high
+        if min(interval(bound.size - bound.low)[0], interval(bound.high - bound.size)[0]) < 0
     ]
 
 
@@ -48,14 +49,14 @@ def _bounds(reference: Reference) -> Iterator[Bound]:
     if reference.index is None or buffer.space is Space.PRIVATE or not reference.writes:
         yield Bound(reference, reference.address, *buffer.span)
     else:
-        for axis, (position, length) in enumerate(zip(reference.index, buffer.shape)):
+        for axis, (position, length) in enumerate(zip(reference.index, extents_of(buffer))):
             yield Bound(reference, position, 0, length - 1, axis)
 
 
 def check_bounds(stmt: Stmt, bounds: Sequence[Bound], bindings: Bindings) -> None:
     for reference, size, low, high, axis in bounds:
         for value in extremes(size, reference, bindings) or ():
-            if not low <= value <= high:
+            if not evaluate(low, bindings) <= value <= evaluate(high, bindings):
                 access = "a store to" if reference.writes else "an unmasked load from"
                 place = f"address {value}" if axis is None else f"index {value} of axis {axis}"
                 raise Violation(

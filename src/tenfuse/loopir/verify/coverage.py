@@ -8,10 +8,11 @@ from contextlib import suppress
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import ParallelFor, Stmt
 from tenfuse.loopir.verify.facts import StmtFacts
-from tenfuse.loopir.verify.faults import Violation, element_at
+from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.fingerprints import Unknown, unrolled
 from tenfuse.loopir.verify.footprints import cover_of
 from tenfuse.loopir.verify.integers import Bindings, evaluate
+from tenfuse.loopir.verify.layouts import element_at
 from tenfuse.loopir.verify.references import stores_of
 from tenfuse.loopir.verify.regions import Piece, Region
 from tenfuse.loopir.verify.shadow import Shadow
@@ -51,6 +52,8 @@ def check_coverage(
                 ends = (region.lowest, tasks), (region.highest, tasks[::-1])
                 missing = [at for at, order in ends if not is_written(buffer, at, order)]
             else:
-                missing = [gap.lowest] if (gap := shadow.unwritten(buffer, region)) else []
+                gap = shadow.unwritten(buffer, region, bindings)
+                missing = [gap.lowest] if gap else []
             for address in missing:
-                raise Violation("no task writes", element_at(buffer, address), buffer, at=[nest])
+                element = element_at(buffer, address, bindings)
+                raise Violation("no task writes", element, buffer, at=[nest])

@@ -38,6 +38,7 @@ from tenfuse.loopir.verify.fingerprints import (
     unrolled,
 )
 from tenfuse.loopir.verify.integers import Bindings, evaluate, has_data
+from tenfuse.loopir.verify.layouts import extents_of
 from tenfuse.loopir.verify.references import guards_on, kept_extents
 from tenfuse.loopir.verify.structure import written_by
 
@@ -184,7 +185,8 @@ def _probes(
         for point in _middle_and_edges([evaluate(n, bindings) for n in kept_extents(nest)]):
             at = bindings | dict(enumerate(point))
             index = tuple(evaluate(position, at) for position in store.index)
-            is_inside = all(0 <= i < n for i, n in zip(index, store.buffer.shape))
+            shape = extents_of(store.buffer)
+            is_inside = all(0 <= i < evaluate(n, bindings) for i, n in zip(index, shape))
             if is_inside and all(evaluate(guard, at) >= 0 for guard in guards):
                 yield (store.buffer, index), nest
 

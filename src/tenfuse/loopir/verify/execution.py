@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Symbol
+from tenfuse.ir.sizes import LARGEST_SIZE, Symbol
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Literal, Load, Position, Scalar
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     For,
     If,
@@ -27,20 +28,22 @@ from tenfuse.loopir.statements import (
     walk,
 )
 from tenfuse.loopir.verify.facts import StmtFacts
-from tenfuse.loopir.verify.faults import Violation, element_at
+from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.footprints import cover_of
 from tenfuse.loopir.verify.integers import (
     Bindings,
+    bindings_of,
     decide,
     evaluate,
     known_value,
     limits_of,
     stored_cells,
 )
+from tenfuse.loopir.verify.layouts import element_at
 from tenfuse.loopir.verify.races import Touch, check_tasks
 from tenfuse.loopir.verify.references import Reference, reference_to
 from tenfuse.loopir.verify.regions import NOWHERE
-from tenfuse.loopir.verify.sampling import Guess, sampled_trips, thread_ranges
+from tenfuse.loopir.verify.sampling import DataGuess, sampled_trips, thread_ranges
 from tenfuse.loopir.verify.shadow import Shadow
 from tenfuse.loopir.verify.structure import written_by
 
@@ -51,14 +54,15 @@ _LEAST_STEPS_OF_A_THREAD = 10  # Times through its body, so that a window can fi
 
 
 class _Ended(Exception):
-    """The run stops here, at a check that fails."""
+    """The run stops here, at a check that fails or for lack of memory."""
 
 
 @dataclass
 class Sample:
-    """One choice of the values that come from data, and what a run with it has met."""
+    """One choice of the variables' `sizes` and of values from data, and what a run has met."""
 
-    guess: Guess
+    guess: DataGuess
+    sizes: Mapping[Symbol, int]
     trusted: Collection[Symbol | Buffer]
     has_guessed: bool = False
     is_doubtful: bool = False  # Whether data might never take the run to where it is.
@@ -79,15 +83,18 @@ class _Outcome(NamedTuple):
 def execute(program: LoopProgram, facts: Mapping[Stmt, StmtFacts], sample: Sample) -> None:
     run = _MainThread(facts, sample)
     run.shadow.assume_written([*program.inputs, *program.constants])
+    run.shadow.capacities = {b: 0 for each in facts.values() for b in each.buffers if b.capacity}
     try:
-        bindings = run.block(program.body, {})
+        bindings = run.block(program.body, bindings_of(sample.sizes))
     except _Ended:
         return
     for buffer, type_ in zip(program.outputs, [*program.result_types, None]):
         shape = (*type_.shape, *buffer.shape[len(type_.shape) :]) if type_ else buffer.shape
         whole = cover_of(reference_to(buffer, index_of(shape), shape), bindings).region
-        if missing := run.shadow.unwritten(buffer, whole):
-            raise Violation(element_at(buffer, missing.lowest), buffer, "is never written")
+        if missing := run.shadow.unwritten(buffer, whole, bindings):
+            raise Violation(
+                element_at(buffer, missing.lowest, bindings), buffer, "is never written"
+            )
 
 
 class _MainThread:
@@ -99,6 +106,7 @@ class _MainThread:
 
     def block(self, stmts: Sequence[Stmt], bindings: Bindings) -> Bindings:
         for stmt in stmts:
+            bindings = self.shadow.with_capacities(bindings)
             match stmt:
                 case Nest():
                     cells = stored_cells(stmt, bindings, self.shadow.cells)
@@ -112,6 +120,8 @@ class _MainThread:
                     self._loop(stmt, bindings)
                 case ParallelFor():
                     self._parallel_loop(stmt, bindings)
+                case Allocate():
+                    self._allocate(stmt, bindings)
                 case SwapBuffers(first, second):
                     self.shadow.swap(first, second)
                 case Assert(condition):
@@ -122,9 +132,20 @@ class _MainThread:
             self.sample.reached[stmt] = bindings
         return bindings
 
+    def _allocate(self, stmt: Allocate, bindings: Bindings) -> None:
+        buffer = stmt.buffer
+        elements = evaluate(stmt.nbytes, bindings) // buffer.dtype.itemsize
+        if elements > LARGEST_SIZE:
+            raise _Ended
+        if buffer.capacity:
+            self.shadow.grow(buffer, elements)
+        else:
+            self.shadow.written.pop(buffer, None)
+
     def _access(self, stmt: Stmt, bindings: Bindings) -> None:
         facts = self.facts[stmt]
-        facts.check_accesses(bindings)
+        if not facts.check_accesses(bindings):
+            raise _Ended
         self.fuel -= len(facts.references) + 1
         for reference in facts.references:
             self.follow(stmt, reference, bindings)
@@ -138,12 +159,12 @@ class _MainThread:
         region, is_exact, _ = cover_of(reference, bindings)
         if reference.writes:
             self.shadow.write(buffer, region if is_exact else None)
-        elif lacking := self.shadow.lacking(Touch(stmt, reference, region)):
-            self.read_unwritten(lacking)
+        elif lacking := self.shadow.lacking(Touch(stmt, reference, region), bindings):
+            self.read_unwritten(lacking, bindings)
 
-    def read_unwritten(self, touch: Touch) -> None:
+    def read_unwritten(self, touch: Touch, bindings: Bindings) -> None:
         buffer = touch.reference.buffer
-        element = element_at(buffer, touch.region.lowest)
+        element = element_at(buffer, touch.region.lowest, bindings)
         raise Violation(element, buffer, "is read before it is written", at=[touch.stmt])
 
     def _test(self, stmt: Stmt, condition: Scalar, bindings: Bindings) -> bool | None:
@@ -206,6 +227,7 @@ class _MainThread:
                     continue
                 if trip > done:
                     self._skip_trips(loop)
+                bindings = self.shadow.with_capacities(bindings)
                 if loop.proceed and self._test(loop, loop.proceed, bindings) is False:
                     return
                 self.block(loop.body, self._bound(loop, loop.counter, start + trip, bindings))
@@ -223,7 +245,10 @@ class _MainThread:
         return 1 + sum(len(self.facts[stmt].references) + 1 for stmt in walk(stmts))
 
     def _skip_trips(self, loop: For) -> None:
-        self.shadow.assume_written(b for stmt in walk(loop.body) for b in written_by(stmt))
+        for stmt in walk(loop.body):
+            self.shadow.assume_written(written_by(stmt))
+            if isinstance(stmt, Allocate) and stmt.buffer.capacity:
+                self.shadow.grow(stmt.buffer, LARGEST_SIZE)
 
     def _parallel_loop(self, loop: ParallelFor, bindings: Bindings) -> None:
         inside = tuple(self.facts[stmt] for stmt in walk([loop]))
@@ -242,8 +267,8 @@ class _MainThread:
         self.sample.is_doubtful |= sample.is_doubtful
         self.sample.reached |= sample.reached
         for touch in needs:
-            if lacking := self.shadow.lacking(touch):
-                self.read_unwritten(lacking)
+            if lacking := self.shadow.lacking(touch, bindings):
+                self.read_unwritten(lacking, bindings)
         if has_ended:
             raise _Ended
         self.sample.written[loop] = shadow
@@ -266,7 +291,7 @@ class _MainThread:
                     thread.block(loop.body, self._bound(loop, loop.end, tasks.stop, own))
                 except _Ended:
                     has_ended = True
-            check_tasks([(thread.tasks, thread.touches) for thread in threads])
+            check_tasks([(thread.tasks, thread.touches) for thread in threads], bindings)
         finally:
             self.sample.has_guessed |= sample.has_guessed
             self.sample.is_doubtful |= sample.is_doubtful
@@ -303,14 +328,14 @@ class _Worker(_MainThread):
         if reference.writes or reference.buffer.space is not Space.INPUT:
             super().follow(stmt, reference, bindings)
 
-    def read_unwritten(self, touch: Touch) -> None:
+    def read_unwritten(self, touch: Touch, bindings: Bindings) -> None:
         buffer, tasks = touch.reference.buffer, self.tasks
         if buffer.space is not Space.PRIVATE:
             self.needs.append(touch)
             return
         raise Violation(
             f"a thread with tasks {tasks.start} to {tasks.stop} reads",
-            element_at(buffer, touch.region.lowest),
+            element_at(buffer, touch.region.lowest, bindings),
             buffer,
             "before that thread has written it",
             at=[touch.stmt],

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import Size, Symbol, symbols_in
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, symbols_in
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
 from tenfuse.loopir.statements import (
+    Allocate,
     CallHost,
     For,
     Nest,
@@ -21,7 +22,8 @@ from tenfuse.loopir.statements import (
     walk,
 )
 from tenfuse.loopir.verify.bounds import Bound, check_bounds, unproved_bounds
-from tenfuse.loopir.verify.integers import Bindings
+from tenfuse.loopir.verify.integers import Bindings, evaluate
+from tenfuse.loopir.verify.layouts import layout_symbols
 from tenfuse.loopir.verify.races import Rivals, rivals_in
 from tenfuse.loopir.verify.references import Reference, references_of
 
@@ -35,7 +37,7 @@ class StmtFacts:
         self.signature = self.current_signature()
         self.is_well_typed = False
         self.outcomes: dict[Hashable, Any] = {}  # Of running a parallel loop.
-        self._within_bounds: set[tuple[int, ...]] = set()
+        self._can_run: dict[tuple[int, ...], bool] = {}  # By `outer_symbols`' values.
 
     def current_signature(self) -> Hashable:
         """Everything that a pass can change in place, apart from the plan of the arena."""
@@ -47,7 +49,7 @@ class StmtFacts:
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        """The symbols that it uses, with the axes of a nest."""
+        """The symbols that it and its buffers use, with the axes of a nest."""
         stmt = self.stmt
         sizes: list[Size] = [size for scalar in scalars_of(stmt) for size in scalar.sizes]
         match stmt:
@@ -56,12 +58,15 @@ class StmtFacts:
                 sizes += [size for store in stmt.stores for size in (*store.index, *store.guards)]
             case For(_, start, stop):
                 sizes += [start] if stop is None else [start, stop]
-            case ParallelFor(count):
-                sizes.append(count)
+            case ParallelFor():
+                sizes += [stmt.count, stmt.surplus]
+            case Allocate():
+                sizes.append(stmt.nbytes)
             case CallHost(operands, results):
                 for place in filter(None, (*operands, *results)):
-                    sizes += [place.start, *place.type.shape]
-        return frozenset(each for each in symbols_in(*sizes) if not isinstance(each, Datum))
+                    sizes += [place.start, *place.type.shape, *place.strides]
+        used = symbols_in(*sizes).union(*map(layout_symbols, self.buffers))
+        return frozenset(each for each in used if not isinstance(each, Datum))
 
     @cached_property
     def outer_symbols(self) -> frozenset[Symbol]:
@@ -79,18 +84,24 @@ class StmtFacts:
     def _rivals(self) -> list[Rivals]:
         return rivals_in(self.stmt, self.references) if isinstance(self.stmt, Nest) else []
 
-    def check_accesses(self, bindings: Bindings) -> None:
-        """The checks that need no other statement: bounds, and the independence of points."""
+    def check_accesses(self, bindings: Bindings) -> bool:
+        """The checks that need no other statement: bounds, and the independence of points.
+
+        Returns whether a run can get here, which it cannot if a buffer is larger than any memory.
+        """
         key = tuple([bindings[symbol.key] for symbol in self.outer_symbols])
-        if key not in self._within_bounds:
-            check_bounds(self.stmt, self._bounds, bindings)
-            for rivals in self._rivals:
-                rivals.check(bindings)
-            self._within_bounds.add(key)
+        if key not in self._can_run:
+            fits = all(evaluate(each.length, bindings) <= LARGEST_SIZE for each in self.buffers)
+            if fits:
+                check_bounds(self.stmt, self._bounds, bindings)
+                for rivals in self._rivals:
+                    rivals.check(bindings)
+            self._can_run[key] = fits
+        return self._can_run[key]
 
 
 def _layout(buffer: Buffer) -> Hashable:
-    return buffer.dtype, buffer.shape, buffer.strides, buffer.space
+    return buffer.dtype, buffer.shape, buffer.strides, buffer.space, buffer.capacity
 
 
 def facts_of(stmts: Sequence[Stmt], earlier: Mapping[Stmt, StmtFacts]) -> dict[Stmt, StmtFacts]:

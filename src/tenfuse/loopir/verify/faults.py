@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
+from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import LoopProgram, Stmt, users_of
@@ -22,6 +24,7 @@ class Violation(Exception):
     def __init__(self, *parts: str | Buffer, at: Sequence[Stmt] = ()) -> None:
         super().__init__(*parts)
         self.parts, self.stmts = parts, list(dict.fromkeys(at))
+        self.sizes: Mapping[Symbol, int] = {}  # The variables' values at which it shows.
 
     def explained(self, program: LoopProgram) -> LoopError:
         named = [part for part in self.parts if isinstance(part, Buffer)]
@@ -29,7 +32,7 @@ class Violation(Exception):
         buffers = list(dict.fromkeys([*program.inputs, *program.outputs, *used, *named]))
 
         def lines(*stmts: Stmt) -> list[str]:
-            part = replace(program, inputs=buffers, outputs=[], body=list(stmts))
+            part = replace(program, inputs=buffers, outputs=[], body=list(stmts), layout={})
             return format_program(part).splitlines()
 
         declarations = dict(zip(buffers, lines()))
@@ -40,14 +43,16 @@ class Violation(Exception):
         shown = [declarations[buffer] for buffer in dict.fromkeys(named)]
         for stmt in self.stmts:
             shown += lines(stmt)[len(buffers) :][:_MOST_LINES]
+        if self.sizes:
+            shown.append("with " + ", ".join(f"{symbol} = {n}" for symbol, n in self.sizes.items()))
         return LoopError("\n  ".join([" ".join(words), *shown]))
 
 
-def element_at(buffer: Buffer, address: int) -> str:
-    """Names the element at `address`, by its index if it has one."""
-    index, rest = [0] * len(buffer.shape), address
-    for axis in sorted(range(len(index)), key=lambda axis: -buffer.strides[axis]):
-        if buffer.shape[axis] > 1 and buffer.strides[axis] > 0:
-            index[axis], rest = divmod(rest, buffer.strides[axis])
-    is_index = not rest and all(0 <= at < extent for at, extent in zip(index, buffer.shape))
-    return f"element {index} of" if is_index else f"address {address} of"
+@contextmanager
+def at_sizes(sizes: Mapping[Symbol, int]) -> Iterator[None]:
+    """A violation found in here says which values the variables had."""
+    try:
+        yield
+    except Violation as violation:
+        violation.sizes = sizes
+        raise

@@ -148,7 +148,7 @@ class Fingerprints:
         point = bindings | dict.fromkeys(range(len(lengths)), 0)
         free = {axis for axis, length in enumerate(lengths) if length != 1}
         for position, wanted in zip(store.index, index):
-            steps, uneven = movement(position)
+            steps, uneven = movement(position, bindings)
             moving = free.intersection(steps)
             if len(moving) > 1 or uneven:
                 continue

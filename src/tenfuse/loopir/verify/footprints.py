@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import Size, terms
+from tenfuse.ir.sizes import Size, symbolic_slope, terms
 from tenfuse.loopir.verify.integers import Bindings, evaluate
 from tenfuse.loopir.verify.references import Reference
 from tenfuse.loopir.verify.regions import NOWHERE, Piece, Region, spread
@@ -89,15 +90,23 @@ def _as_bits(addresses: Any) -> tuple[int, int, int]:
     return lowest, bits, addresses.size
 
 
-def movement(size: Size) -> tuple[dict[int, int], set[int]]:
-    """The step along each axis that is a term of `size`, and the axes inside its other terms."""
-    steps, uneven = {}, set[int]()
+def movement(size: Size, bindings: Bindings) -> tuple[dict[int, int], frozenset[int]]:
+    """The step along each axis that moves `size` evenly, and the axes inside its other terms."""
+    slopes, uneven = _slopes(size)
+    return {axis: step for axis, n in slopes.items() if (step := evaluate(n, bindings))}, uneven
+
+
+@lru_cache(maxsize=1 << 14)
+def _slopes(size: Size) -> tuple[dict[int, Size], frozenset[int]]:
+    slopes, uneven = dict[int, Size](), set[int]()
     for atom, factor in terms(size).items():
-        if isinstance(atom, Axis):
-            steps[atom.position] = factor
-        elif atom.operands:
-            uneven.update(each.position for each in atom.symbols if isinstance(each, Axis))
-    return steps, uneven
+        axes = [each for each in atom.symbols if isinstance(each, Axis)]
+        slope = symbolic_slope(atom.expr, axes[0]) if len(axes) == 1 else None
+        if slope is None:
+            uneven.update(axis.position for axis in axes)
+        else:
+            slopes[axes[0].position] = slopes.get(axes[0].position, 0) + slope * factor
+    return slopes, frozenset(uneven)
 
 
 def _domain(reference: Reference, bindings: Bindings) -> _Domain | None:
@@ -108,7 +117,7 @@ def _domain(reference: Reference, bindings: Bindings) -> _Domain | None:
         return None
     origin = bindings | dict.fromkeys(range(len(ranges)), 0) if reference.guards else bindings
     for guard in reference.guards:
-        steps, uneven = movement(guard)
+        steps, uneven = movement(guard, bindings)
         if uneven or len(steps) > 1:
             domain.guards.append(guard)
             domain.enumerated.update(steps, uneven)
@@ -132,7 +141,7 @@ def _values(
     domain = _domain(reference, bindings)
     if domain is None:
         return [], True
-    steps, uneven = movement(size)
+    steps, uneven = movement(size, bindings)
     domain.enumerated.update(uneven)
     whole = [axis.stop - axis.start for axis in domain.ranges]
     counts = list(whole)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +21,7 @@ from tenfuse.loopir.expressions import (
     Scalar,
     in_order,
 )
-from tenfuse.loopir.statements import Nest
+from tenfuse.loopir.statements import Kind, Nest
 
 # The value of each symbol by its key, and of each axis by its position. An axis may have an array.
 Bindings: TypeAlias = dict[str | int, Any]
@@ -29,11 +29,16 @@ Bindings: TypeAlias = dict[str | int, Any]
 Cells: TypeAlias = dict[Buffer, Any]
 
 _MOST_TESTED = 1 << 18  # Points, from each end of a reduction.
+_MOST_COUNTED = 128  # Terms of a sum.
 _UFUNCS = {
     *("add", "subtract", "multiply", "negative", "minimum", "maximum", "left_shift"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "floor_divide", "remainder", "where"),
 }
+
+
+def bindings_of(values: Mapping[Symbol, int]) -> Bindings:
+    return {symbol.key: value for symbol, value in values.items()}
 
 
 def evaluate(size: Size, bindings: Bindings, known: dict[str, Any] | None = None) -> Any:
@@ -128,7 +133,7 @@ def known_value(root: Scalar, bindings: Bindings, cells: Cells | None = None) ->
 
 
 def stored_cells(nest: Nest, bindings: Bindings, cells: Cells) -> Cells:
-    """What `nest` is known to leave in scalars: plain values, and failed tests of all points."""
+    """What `nest` is known to leave in scalars: plain values, counts, and failed tests."""
     stored: Cells = {}
     for buffer, _, value, guards, combine, *_ in nest.stores:
         if buffer.shape or buffer.dtype.kind not in "biu":
@@ -142,4 +147,9 @@ def stored_cells(nest: Nest, bindings: Bindings, cells: Cells) -> Cells:
             points = bindings | {0: np.append(some, length - 1 - some)}
             if len(nest.extents) == 1 and length > 0 and decide(value, points, cells) is False:
                 stored[buffer] = np.False_
+        elif not guards and (combine, len(nest.extents), nest.kind) == ("add", 1, Kind.REDUCE):
+            some = np.arange(max(min(evaluate(nest.extents[0], bindings), _MOST_COUNTED), 0))
+            addends = known_value(value, bindings | {0: some}, cells)
+            if addends is not None and some.size < _MOST_COUNTED:
+                stored[buffer] = np.broadcast_to(addends, some.shape).sum(dtype=buffer.dtype)
     return {buffer: value for buffer, value in stored.items() if value is not None}

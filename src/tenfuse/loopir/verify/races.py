@@ -12,9 +12,10 @@ import numpy as np
 
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import Kind, Nest, Stmt
-from tenfuse.loopir.verify.faults import Violation, element_at
+from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.footprints import cover_of, grid
 from tenfuse.loopir.verify.integers import Bindings, evaluate
+from tenfuse.loopir.verify.layouts import element_at
 from tenfuse.loopir.verify.references import Reference, is_reduction
 from tenfuse.loopir.verify.regions import NOWHERE, Region
 
@@ -82,7 +83,7 @@ class Rivals:
                 for at in np.flatnonzero(meets)[:1]:
                     raise Violation(
                         f"the points of a nest are not independent: {owners[match[at]].tolist()}",
-                        f"writes {element_at(buffer, int(addresses[at]))}",
+                        f"writes {element_at(buffer, int(addresses[at]), bindings)}",
                         buffer,
                         f"and {points[at].tolist()} {'writes' if other.writes else 'reads'} it",
                         at=[nest],
@@ -130,7 +131,7 @@ def _visits(reference: Reference, rank: int, bindings: Bindings) -> tuple[Any, A
     return table[:, 0], table[:, 1:]
 
 
-def check_tasks(threads: Sequence[tuple[range, Sequence[Touch]]]) -> None:
+def check_tasks(threads: Sequence[tuple[range, Sequence[Touch]]], bindings: Bindings) -> None:
     """Each thread has taken a range of tasks, and has touched some shared memory."""
     everywhere: dict[tuple[Buffer, bool, bool], Region] = {}
     for number, (tasks, touches) in enumerate(threads):
@@ -142,7 +143,7 @@ def check_tasks(threads: Sequence[tuple[range, Sequence[Touch]]]) -> None:
             for theirs in ((False, False), (True, False), (True, True)):
                 earlier = everywhere.get((buffer, *theirs), NOWHERE)
                 if _conflict(writes, may_collide, *theirs) and region & earlier:
-                    _report_race(tasks, touches, threads[:number])
+                    _report_race(tasks, touches, threads[:number], bindings)
         for manner, region in own.items():
             everywhere[manner] = everywhere.get(manner, NOWHERE) | region
 
@@ -152,7 +153,10 @@ def _conflict(writes: bool, may_collide: bool, other_writes: bool, other_collide
 
 
 def _report_race(
-    tasks: range, touches: Sequence[Touch], earlier: Sequence[tuple[range, Sequence[Touch]]]
+    tasks: range,
+    touches: Sequence[Touch],
+    earlier: Sequence[tuple[range, Sequence[Touch]]],
+    bindings: Bindings,
 ) -> None:
     def told(tasks: range, reference: Reference) -> str:
         verb = "writes" if reference.writes else "reads"
@@ -165,7 +169,7 @@ def _report_race(
                 if a.buffer is b.buffer and may_race and (common := first & second):
                     raise Violation(
                         f"threads race: {told(other_tasks, a)}",
-                        element_at(a.buffer, common.lowest),
+                        element_at(a.buffer, common.lowest, bindings),
                         a.buffer,
                         f"and {told(tasks, b)} it",
                         at=[other_stmt, stmt],

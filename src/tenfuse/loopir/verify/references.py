@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from tenfuse.ir.indexing import Axis, Index, index_of
-from tenfuse.ir.sizes import Shape, Size, constant_part, dot, symbols_in, terms
+from tenfuse.ir.sizes import Shape, Size, constant_part, dot, interval, symbols_in, terms
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar, data_in, in_order
 from tenfuse.loopir.statements import (
@@ -30,10 +30,12 @@ from tenfuse.loopir.statements import (
     Store,
 )
 from tenfuse.loopir.verify.integers import conjuncts, has_data
+from tenfuse.loopir.verify.layouts import extents_of
 from tenfuse.ops import ArgSort, Fourier
 
 _Conditions: TypeAlias = frozenset[Size]  # All of them are zero or more.
 _MOST_CASES = 6  # In which one expression is used. The others go unchecked.
+_WIDEST_KNOWN_RANGE = 1 << 31  # Data with a wider range says nothing of where an index is.
 
 
 @dataclass(eq=False)
@@ -116,16 +118,17 @@ def reference_to(
     known = [guard for guard in guards if not has_data(guard)]
     lengths, positions = list(extents), list[Size]()
 
-    def any_of(count: int) -> Size:
+    def any_of(count: Size) -> Size:
         lengths.append(count)
         return Axis(len(lengths) - 1, count).expr
 
-    for position, length in zip(index, buffer.shape):
+    for position, length in zip(index, extents_of(buffer)):
         unknown = {atom: k for atom, k in terms(position).items() if has_data(atom.expr)}
-        if any(not atom.interval[1] - atom.interval[0] < length for atom in unknown):
+        widest = min(interval(length)[1], _WIDEST_KNOWN_RANGE)
+        if any(not atom.interval[1] - atom.interval[0] < widest for atom in unknown):
             period = math.gcd(*terms(position).values())
             first = constant_part(position) % period
-            position = first + period * any_of(len(range(first, length, period)))
+            position = first + period * any_of((length - first + period - 1) // period)
         elif unknown:
             for atom, factor in unknown.items():
                 low, high = map(int, atom.interval)

@@ -10,6 +10,7 @@ from tenfuse.ir.sizes import Symbol, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Apply, Load, Scalar, in_order
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -64,12 +65,13 @@ def check_structure(program: LoopProgram, facts: Mapping[Stmt, StmtFacts]) -> No
                 own.is_well_typed = True
             for symbol in own.outer_symbols - scope:
                 raise Violation(f"the symbol {symbol} is used where it has no value", at=[stmt])
-            if is_task and isinstance(stmt, ParallelFor | SwapBuffers | CallHost | Save):
+            if is_task and isinstance(stmt, ParallelFor | SwapBuffers | CallHost | Save | Allocate):
                 raise Violation("only the main thread can run this statement", at=[stmt])
             for buffer in own.buffers:
                 if not (buffer.is_temporary or buffer in declared):
                     raise Violation(buffer, "is not one of the program's buffers", at=[stmt])
-                if buffer.space is Space.PRIVATE and not (is_task or is_register(buffer)):
+                may_be_private = is_task or is_register(buffer) or isinstance(stmt, Allocate)
+                if buffer.space is Space.PRIVATE and not may_be_private:
                     raise Violation(buffer, "is private, but used outside any task", at=[stmt])
             defined = _defined_by(stmt)
             # In a task, one tiled product after another may bind the same names.
@@ -81,7 +83,8 @@ def check_structure(program: LoopProgram, facts: Mapping[Stmt, StmtFacts]) -> No
                 visit(inner, scope.union(defined), is_task or isinstance(stmt, ParallelFor))
         return scope
 
-    at_end = visit(program.body, frozenset(), is_task=False)
+    capacities = (b.capacity for each in facts.values() for b in each.buffers if b.capacity)
+    at_end = visit(program.body, program.variables.union(capacities), is_task=False)
     for symbol in symbols_in(*(n for type_ in program.result_types for n in type_.shape)) - at_end:
         raise Violation(f"the symbol {symbol}, in a result's shape, has no value")
 
@@ -135,8 +138,14 @@ def _check_types(stmt: Stmt, symbols: frozenset[Symbol]) -> None:
         case Assert(condition, details):
             require(condition.dtype == BOOL, "a condition is not a bool")
             require(all(d.dtype in (INT64, FLOAT64) for d in details), "a detail is not 64 bits")
+        case Allocate(buffer, rows):
+            require(buffer.space not in (Space.INPUT, Space.CONSTANT), "this buffer has its memory")
+            require(
+                (rows is None) == (buffer.capacity is None), "only a buffer that grows has rows"
+            )
         case SwapBuffers(a, b):
             is_alike = (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides)
+            is_alike &= (a.capacity is None) == (b.capacity is None)
             require(is_alike and a is not b, "a swap needs two buffers of one layout")
             require(Space.OUTPUT not in (a.space, b.space), "an output is swapped")
 

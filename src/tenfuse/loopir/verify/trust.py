@@ -14,6 +14,7 @@ from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.dependence import ends
 from tenfuse.loopir.statements import Assert, CallHost, For, If, Let, Stmt
 from tenfuse.loopir.verify.facts import StmtFacts
+from tenfuse.loopir.verify.layouts import extents_of
 from tenfuse.loopir.verify.references import Reference
 
 
@@ -34,7 +35,7 @@ def trusted_names(lowered: Mapping[Stmt, StmtFacts]) -> set[Symbol | Buffer]:
 
 def _is_safe(buffer: Buffer, references: list[Reference]) -> bool:
     """Whether ranges alone keep stores inside the buffer, and loads inside what is stored."""
-    for axis, length in enumerate(buffer.shape):
+    for axis, length in enumerate(extents_of(buffer)):
         positions = {(each.index[axis], each.writes) for each in references if each.index}
         if not all(provably_le(0, at) and provably_le(at, length - 1) for at, _ in positions):
             return False
