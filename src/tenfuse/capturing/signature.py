@@ -34,7 +34,7 @@ from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import is_packed
 from tenfuse.tracing.number import FakeNumber
-from tenfuse.tracing.placeholder import DimSymbol, as_dim
+from tenfuse.tracing.placeholder import DimSymbol, as_dim, shown
 from tenfuse.tracing.storage import Storage
 
 
@@ -76,7 +76,6 @@ class ProgramSignature:
         self.examples: list[Any] = []  # Each input's example, if `arguments` made the inputs.
         self.parameters: list[Value] = []
         self._symbols: dict[str, DimSymbol] = {}
-        self._axes: list[list[int]] = []
         self._trees: list[Any] | None = None
 
     @property
@@ -88,13 +87,13 @@ class ProgramSignature:
     ) -> FakeArray:
         """The next input. It is in C order, and `strides` are only what the program sees."""
         usual = _usual_shape(dtype, shape)
-        extents = tuple(self._size(n, axis, usual[axis]) for axis, n in enumerate(shape))
+        extents = tuple(map(self._size, shape, usual))
         self.parameters.append(Value(ArrayType(dtype, extents), name=name))
         storage = Storage(self.parameters[-1], strides or packed_strides(extents))
         self.inputs.append(FakeArray(storage, IndexMap(extents, index_of(extents))))
         return self.inputs[-1]
 
-    def _size(self, size: int | Dim, axis: int, usual: int) -> Size:
+    def _size(self, size: int | Dim, usual: int) -> Size:
         if not isinstance(size, Dim):
             return size
         if size.min == size.max:
@@ -108,7 +107,6 @@ class ProgramSignature:
                 for dim in (symbol.dim, size)
             )
             raise ValueError(f"two Dims are called {size}, with the ranges {ranges}")
-        self._axes.append([len(self.parameters), axis, list(self._symbols).index(size.name)])
         return symbol.expr
 
     def arguments(
@@ -149,10 +147,22 @@ class ProgramSignature:
         values = [array.value for array in results.arrays]
         finals = zip(self.parameters, (array.storage.value for array in self.inputs))
         writes = {parameter: final for parameter, final in finals if final is not parameter}
-        convention = Convention(self._trees, results.tree, self.dims, self._axes)
+        convention = Convention(self._trees, results.tree, *sized_axes(self.parameters))
         convention.shared.extend(bases_of(self.inputs, results.arrays))
         parameters, nodes = list(self.parameters), list(graph.nodes)
         return ProgramGraph(parameters, nodes, values, writes, convention, self.inputs, results)
+
+
+def sized_axes(parameters: Sequence[Value]) -> tuple[list[Dim], list[list[int]]]:
+    """A `Convention`'s `dims` and `axes`, for parameters that a signature has made."""
+    dims: dict[Dim, int] = {}
+    axes = [
+        [position, axis, dims.setdefault(dim, len(dims))]
+        for position, parameter in enumerate(parameters)
+        for axis, dim in enumerate(map(shown, parameter.shape))
+        if isinstance(dim, Dim)
+    ]
+    return list(dims), axes
 
 
 def _usual_shape(dtype: DType, shape: Sequence[int | Dim]) -> list[int]:

@@ -38,14 +38,17 @@ from tenfuse.frontends.numpy.aot.later_calls import (
 )
 from tenfuse.frontends.numpy.aot.layout_use import LayoutWatch
 from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
-from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
+from tenfuse.frontends.numpy.jit.attempts import (
+    Attempt,
+    fixing_numbers_if_needed,
+    unrolling_if_needed,
+)
 from tenfuse.frontends.numpy.values.containers import ContainerSpec, leaves, split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.libraries import unwrapped
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, contents_of
 from tenfuse.frontends.numpy.values.sources import NamespaceProxy
-from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.pytree import Registry, replace_at
 from tenfuse.tracing.array import FakeArray, FakeScalar
@@ -58,7 +61,7 @@ class _NumpyProgram(NamedTuple):
     args: Sequence[Any]
     named: Mapping[str, Any]
     table: Table
-    floats: bool = True  # Whether the floats among the arguments are inputs.
+    plan: CapturePlan = CapturePlan(frozen=True)  # The floats that it lets vary are inputs.
     # Whether an array that the first call fills with constants counts as a cache, and not as
     # scratch.
     keeps_constants: bool = False
@@ -82,13 +85,17 @@ def _checked(program: _NumpyProgram, signature: ProgramSignature) -> ProgramGrap
     def probe(use: LayoutUse) -> ProgramGraph:
         return _CallSequence(program, use).call(replace(signature))
 
-    try:
-        graph = (first := _CallSequence(program)).call(signature)
-    except Exception:
-        if all(map(is_array, signature.examples)):
-            raise
-        program = program._replace(floats=False)
-        graph = (first := _CallSequence(program)).call(replace(signature))
+    def attempt(plan: CapturePlan) -> Attempt:
+        own = replace(signature) if sequences else signature
+        sequence = _CallSequence(program._replace(plan=plan))
+        attempted = sequence.attempt(own)
+        sequences[attempted.context] = sequence
+        return attempted
+
+    sequences: dict[Interpreter, _CallSequence] = {}
+    attempted = fixing_numbers_if_needed(partial(unrolling_if_needed, attempt), program.plan)
+    first = sequences[attempted.context]
+    program, graph = first.program, first.finished(attempted)
     if any(store.is_read for store in first.stores):
         try:
             _refuse_state(program, signature, graph)
@@ -120,7 +127,7 @@ class _CallSequence:
     """One or more calls of the function, each of which sees the stores of those before it."""
 
     def __init__(self, program: _NumpyProgram, layout_use: LayoutUse | None = None) -> None:
-        self._program, self.layout_use = program, layout_use or LayoutUse()
+        self.program, self.layout_use = program, layout_use or LayoutUse()
         self.parameters: list[Value] = []  # The parameters of all calls but the last.
         self.stores: list[OuterStore] = []
         self.lost: list[str] = []  # The paths of the arrays that are stored only in arguments.
@@ -134,14 +141,18 @@ class _CallSequence:
         return sum(node.has_effect for node in self._context.graph.nodes) if self._context else 0
 
     def call(self, signature: ProgramSignature) -> ProgramGraph:
-        function, args, named, table, floats, _ = self._program
-        called_with = signature.arguments(function, args, named, floats)
+        return self.finished(self.attempt(signature))
+
+    def attempt(self, signature: ProgramSignature) -> Attempt:
+        """Captures one more call. The attempt's `result` is its graph."""
+        function, args, named, table, plan, _ = self.program
+        called_with = signature.arguments(function, args, named, plan.floats_vary)
         fakes, keywords = called_with(list(map(_fake_for, signature.inputs, signature.examples)))
         arguments = dict(zip(input_names(function, len(fakes)), fakes)) | keywords
         if not self._context:
             self._watch = watch = LayoutWatch(table, self.layout_use, signature.inputs)
             self._context = made = Interpreter(
-                watch.table, CapturePlan(floats_vary=False, frozen=True), (), {}
+                watch.table, replace(plan, floats_vary=False), (), {}
             )
             watch.frozen = lambda: {storage for _, storage, _ in made.inputs.frozen}
             made.layout_asked = watch.asked
@@ -150,18 +161,23 @@ class _CallSequence:
             array.storage.region = context.graph
         self.parameters, self._latest = [*self.parameters, *self._latest], signature.parameters
         self._earlier = {*self.parameters, *(x for n in context.graph.walk() for x in n.outputs)}
-        try:
-            with context.active():
-                graph = signature.finish(
-                    context.graph, flatten_results(self._run(arguments, len(fakes)))
-                )
-        except Exception as error:
-            failed = CaptureAttempt(context, error=error, where=blame(error))
-            explained = failed.explained(function)
-            if explained is error and failed.where:
-                error.args = (f"{failed.where}: {error}",)
+        examples = zip(signature.parameters, signature.examples)
+        context.inputs.varying.update(str(x.name) for x, given in examples if not is_array(given))
+        attempted = Attempt(context)
+        with attempted.running():
+            results = flatten_results(self._run(arguments, len(fakes)))
+            attempted.result = signature.finish(context.graph, results)
+        return attempted
+
+    def finished(self, attempted: Attempt) -> ProgramGraph:
+        """The graph of the latest attempt. If that failed, raises its error."""
+        if error := attempted.error:
+            explained = attempted.explained(self.program.function)
+            if explained is error and attempted.where:
+                error.args = (f"{attempted.where}: {error}",)
             raise explained from None
-        self._watch.finish(graph, bool(context.writes))
+        graph: ProgramGraph = attempted.result
+        self._watch.finish(graph, bool(attempted.context.writes))
         return graph
 
     def _run(self, arguments: dict[str, Any], positional: int) -> Any:
@@ -175,7 +191,7 @@ class _CallSequence:
         fixed, lift = context.guards.fixed, context.sources.lift
         sources = {name: replace(fixed(x, name), is_argument=True) for name, x in arguments.items()}
         self._arguments = {name: lift(source) for name, source in sources.items()}
-        items, function = list(self._arguments.items()), self._program.function
+        items, function = list(self._arguments.items()), self.program.function
         function = context.sources.lift_function(function)
         earlier_stores = {id(store.container) for store in stores(context)}
         args = [value for _, value in items[:positional]]
@@ -208,7 +224,7 @@ class _CallSequence:
             scratch: dict[Storage, Value] = scratch_arrays(context, graph)
             finals = digests_of_results(graph_of([storage.value for storage in scratch]))
             for (storage, first), final in zip(scratch.items(), finals):
-                if final.varies == Varies.WITH_DATA or not self._program.keeps_constants:
+                if final.varies == Varies.WITH_DATA or not self.program.keeps_constants:
                     storage.value = first
             is_reset = {id(storage) for storage, first in scratch.items() if storage.value is first}
             read = [s for s in self.stores if s.is_read and id(s.container) not in is_reset]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,20 +12,17 @@ import numpy as np
 
 from tenfuse.capturing.signature import positional_names
 from tenfuse.decompositions import core_decompositions
-from tenfuse.driver.compiler import compiling
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION, Transaction
 from tenfuse.frontends.numpy.interpret.epilogue import Epilogue
 from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
+from tenfuse.frontends.numpy.jit.attempts import Attempt, unrolling_if_needed
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import leaves, refuse_chunks
 from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.inputs import GraphInput, is_written
 from tenfuse.frontends.numpy.values.memory import repeats_elements
 from tenfuse.frontends.numpy.values.plan import CapturePlan
-from tenfuse.frontends.numpy.values.undo_log import TooLargeError
-from tenfuse.frontends.numpy.values.user_lines import blame
-from tenfuse.ir.graph import Graph, SourceLine
 from tenfuse.ops import HostCall, Loop, Update
 from tenfuse.runtime import OverlapError
 from tenfuse.tracing.layout import strides_through
@@ -36,26 +31,16 @@ from tenfuse.tracing.operand import Fake
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
-_FURTHER_FRAMES = 6000
-
 # NumPy keeps its error settings in a context variable, which is far faster to read than `geterr`.
 _ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 
 
 @dataclass
-class CaptureAttempt:
-    """One attempt at a capture. If it failed, `error` says why and `where`."""
+class CaptureAttempt(Attempt):
+    """An attempt on real arguments, which later calls are guarded to resemble."""
 
-    context: Interpreter
-    result: Any = None
     epilogue: Epilogue | None = None
     inputs: tuple[GraphInput, ...] = ()
-    error: Exception | None = None
-    where: SourceLine | None = None
-
-    @property
-    def graph(self) -> Graph:
-        return self.context.graph
 
     @property
     def strides(self) -> list[Any]:
@@ -64,26 +49,6 @@ class CaptureAttempt:
     @property
     def has_side_effects(self) -> bool:
         return bool(self.graph.writes or (self.epilogue and self.epilogue.changed))
-
-    @property
-    def is_too_large(self) -> bool:
-        return isinstance(self.error, TooLargeError)
-
-    def failure_line(self, function: Any) -> SourceLine:
-        """Where the capture failed: a line of the user's, or else the function's first."""
-        return self.where or first_line(function)
-
-    def cause(self) -> str:
-        own = isinstance(self.error, UnsupportedError)
-        return str(self.error) if own else f"{type(self.error).__name__}: {self.error}"
-
-    def explained(self, function: Any) -> Exception:
-        """The error for a caller that cannot fall back."""
-        assert self.error
-        if not isinstance(self.error, UnsupportedError):
-            return self.error
-        error = UnsupportedError(f"{self.failure_line(function)}: {self.error}")
-        return error.with_traceback(self.error.__traceback__)
 
     def matcher(self) -> Entry:
         """A function that gives `MISS` unless the guards hold."""
@@ -120,11 +85,6 @@ class CaptureAttempt:
         return _generated(self.context.guards, body, {**names, "TRANSACTION": TRANSACTION})
 
 
-def first_line(function: Any) -> SourceLine:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return SourceLine(code.co_filename, code.co_firstlineno) if code else SourceLine("<unknown>", 0)
-
-
 def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
     steps = (
         f"{target} = {code}" if target else f"if not {code}: return MISS"
@@ -147,37 +107,25 @@ def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
 def capture_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: CapturePlan
 ) -> CaptureAttempt:
-    """Captures a call. If its arrays prove to overlap, captures it again on shared memory."""
-    table = core_decompositions()
+    return unrolling_if_needed(partial(_sharing_if_needed, function, args, kwargs), plan)
+
+
+def _sharing_if_needed(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: CapturePlan
+) -> CaptureAttempt:
+    """If the call's arrays prove to overlap, captures it again on shared memory."""
     while True:
-        captured = CaptureAttempt(Interpreter(table, plan, args, kwargs))
-        try:
-            with _deep_stack(), captured.context.active():
-                _run(captured, function)
-            if plan.frozen or not (blocks := captured.context.inputs.overlaps(captured.inputs)):
+        captured = CaptureAttempt(Interpreter(core_decompositions(), plan, args, kwargs))
+        with captured.running():
+            _run(captured, function)
+            blocks = () if plan.frozen else captured.context.inputs.overlaps(captured.inputs)
+            if not blocks:
                 _refuse_repeated_writes(captured)
-                return captured
-            if plan.shapes:
+            elif plan.shapes:
                 raise UnsupportedError("arrays of run-time size overlap")
-        except Exception as error:
-            captured.error, captured.where = error, blame(error)
-            if captured.context.lists.has_chunks and not captured.is_too_large:
-                unrolled = capture_call(function, args, kwargs, replace(plan, lists_grow=False))
-                return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
+        if captured.error or not blocks:
             return captured
         plan = replace(plan, blocks=blocks)
-
-
-@contextmanager
-def _deep_stack() -> Iterator[None]:
-    """Raises the recursion limit: a user's call takes about ten frames, a term of a sum three."""
-    with compiling:  # The limit is process-wide, so the lock must be held.
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FURTHER_FRAMES)
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
 
 
 def _run(captured: CaptureAttempt, function: Any) -> None:

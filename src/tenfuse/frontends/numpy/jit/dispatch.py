@@ -19,12 +19,12 @@ from tenfuse.driver.pipeline import device_named
 from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import Transaction
 from tenfuse.frontends.numpy.interpret.branches import ConditionalError
+from tenfuse.frontends.numpy.jit.attempts import first_line, fixing_numbers_if_needed
 from tenfuse.frontends.numpy.jit.capture import (
     MISS,
     CaptureAttempt,
     Entry,
     capture_call,
-    first_line,
 )
 from tenfuse.frontends.numpy.jit.generalising import Generaliser
 from tenfuse.frontends.numpy.jit.listing import source_of
@@ -224,10 +224,8 @@ class Compiled(Wrapper):
             if variant is None:
                 if len(self._refinements) >= self._recompile_limit:
                     return None
-                captured = capture_call(self.__wrapped__, args, kwargs, plan)
-                if captured.error and captured.context.inputs.varying:
-                    fixed = replace(plan, varying=frozenset(), floats_vary=False)
-                    captured = capture_call(self.__wrapped__, args, kwargs, fixed)
+                attempt = partial(capture_call, self.__wrapped__, args, kwargs)
+                captured = fixing_numbers_if_needed(attempt, plan)
                 variant = self._variant(captured, self._engine(captured))
                 self._refinements = [(key, variant), *self._refinements[:_MOST_VARIANTS]]
             return variant if variant.engine else None

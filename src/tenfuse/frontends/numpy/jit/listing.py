@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.signature import positional_names
 from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.jit.attempts import fixing_numbers_if_needed
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt, capture_call
 from tenfuse.frontends.numpy.values.containers import DICTS, leaves, map_leaves, split_container
 from tenfuse.frontends.numpy.values.libraries import unwrapped
@@ -84,9 +86,8 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> CapturedGraph:
     args, kwargs = examples, named
     if any(isinstance(leaf, FakeArray) for leaf in leaves((args, kwargs))):
         args, kwargs = map_leaves(_real, (args, kwargs))
-    captured = capture_call(program, args, kwargs, CapturePlan(frozen=True))
-    if captured.error and captured.context.inputs.varying:
-        captured = capture_call(program, args, kwargs, CapturePlan(floats_vary=False, frozen=True))
+    attempt = partial(capture_call, program, args, kwargs)
+    captured = fixing_numbers_if_needed(attempt, CapturePlan(frozen=True))
     if captured.error:
         raise captured.explained(program)
     name, names = getattr(program, "__name__", ""), positional_names(program)[: len(args)]

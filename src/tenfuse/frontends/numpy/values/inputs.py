@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenfuse.capturing.signature import ProgramSignature, sized_axes
 from tenfuse.capturing.state.scratch import duplicate
-from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import Guards, ValueSource
 from tenfuse.frontends.numpy.values.memory import (
@@ -33,7 +33,6 @@ from tenfuse.runtime import Dim
 from tenfuse.runtime.convention import Convention
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
-from tenfuse.tracing.placeholder import DimSymbol
 from tenfuse.tracing.storage import Storage
 from tenfuse.tracing.trace import Trace
 
@@ -75,8 +74,7 @@ class GraphInputs:
         self.frozen: list[tuple[ValueSource, Storage, Value]] = []
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, GraphInput] = {}
-        dims = (n for shape in plan.shapes.values() for n in shape if isinstance(n, Dim))
-        self._symbols = {dim: DimSymbol(dim) for dim in dims}
+        self._sized = ProgramSignature()  # It makes the parameters that have `Dim`s.
         self._size_codes: dict[Dim, str] = {}
 
     @contextmanager
@@ -186,25 +184,15 @@ class GraphInputs:
             else:
                 guards.require(f"{size.min} <= {code}", f"{claim} is at least {size.min}")
         self.signature.append(ArraySignature(path, array.dtype, shape, True))
-        extents = tuple(n if isinstance(n, int) else self._symbols[n].expr for n in shape)
-        entry = self._parameter(source, array.dtype, extents, source.name)
-        entry.storage = Storage.holding(entry.parameter)
-        entry.storage.region = self.trace.graph
-        fake = FakeArray(entry.storage, IndexMap.identity(extents), array.flags.writeable)
-        entry.members.append((source, fake))
+        fake = self._sized.parameter(path, array.dtype, shape)
+        fake.storage.region, fake.writeable = self.trace.graph, array.flags.writeable
+        entry = GraphInput(fake.storage.value, source, source.name, fake.storage, [(source, fake)])
+        self.all.append(entry)
         return fake
 
     def convention(self, used: Sequence[GraphInput]) -> str:
         """The calling convention, as JSON. It says which axes of the inputs have run-time sizes."""
-        dims = list(self._symbols)
-        axes = [
-            [position, axis, dims.index(size)]
-            for position, entry in enumerate(used)
-            for axis, size in enumerate(self.plan.shapes.get(entry.source.path, ()))
-            if isinstance(size, Dim)
-        ]
-        if len({dim for *_, dim in axes}) < len(dims):
-            raise UnsupportedError("an array of run-time size is not read")
+        dims, axes = sized_axes([entry.parameter for entry in used])
         return Convention(dims=dims, axes=axes).to_json() if dims else ""
 
     def _member(self, block: SharedBlock, source: ValueSource) -> GraphInput:
