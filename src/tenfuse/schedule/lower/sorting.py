@@ -5,7 +5,7 @@ from __future__ import annotations
 from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Size, Symbol, minimum
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, minimum
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
 from tenfuse.loopir.statements import For, Kind, Let, Nest, Stmt, Store
@@ -15,7 +15,7 @@ from tenfuse.schedule.lower.rules import Element
 def argsort(node: Node, key: Element, result: Buffer) -> list[Stmt]:
     """Statements that put in `result` the stable order of `key` along the last axis."""
     ((dtype, (*leading, length)),) = (value.type for value in node.inputs)
-    name, most = f"sort{id(node)}", upper_bound(length)
+    name, most = f"sort{id(node)}", _longest(length)
     rows = [Symbol(f"{name}_row{axis}", 0, extent - 1) for axis, extent in enumerate(leading)]
     # Each pass reads one half of `keys` and `order`, and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, length))) for each in (dtype, INT64))
@@ -43,7 +43,7 @@ def argsort(node: Node, key: Element, result: Buffer) -> list[Stmt]:
 
 def merge_passes(name: str, length: Size) -> tuple[list[Stmt], Size]:
     """How often a run of one must double to reach `length`, after the statements that find it."""
-    most = max(upper_bound(length) - 1, 0).bit_length()
+    most = max(_longest(length) - 1, 0).bit_length()
     if isinstance(length, int):
         return [], most
     total, passes = Buffer(INT64, (), ()), Symbol(name, 0, most)
@@ -51,6 +51,11 @@ def merge_passes(name: str, length: Size) -> tuple[list[Stmt], Size]:
     run = apply("left_shift", literal(1, INT64), position(level))
     store = Store(total, (), cast(apply("less", run, position(length)), INT64), combine="add")
     return [Nest((most,), (store,), Kind.REDUCE, (0,)), Let(passes, load(total, ()))], passes.expr
+
+
+def _longest(length: Size) -> int:
+    """A row lies in memory, though a product of sizes may have a bound that passes 64 bits."""
+    return min(upper_bound(length), LARGEST_SIZE)
 
 
 def comes_before(a: Scalar, b: Scalar) -> Scalar:
