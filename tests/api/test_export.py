@@ -1,10 +1,12 @@
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support.engines import X, layers, small_engine
-from support.standalone import exported
+from support.standalone import CAN_RUN_AARCH64, compile_c, exported
 
 import tenfuse
 from tenfuse.api.export import export
@@ -69,12 +71,18 @@ def test_other_weights_are_refused(tmp_path):
             run(X)
 
 
-def printed_by(folder, statements):
+def printed_by(folder, statements, target=None):
     """Runs C statements that have `model.h`, and gives their lines of output."""
     includes = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "model"))
     (folder / "main.c").write_text(f"{includes}int main(void) {{ {statements} }}")
-    subprocess.run(["cc", "-I.", "main.c", "model.o", "-pthread"], cwd=folder, check=True)
-    return subprocess.check_output(["./a.out"], cwd=folder, text=True).splitlines()
+    return subprocess.check_output(compile_c(folder, target), cwd=folder, text=True).splitlines()
+
+
+@pytest.fixture(params=["host", "aarch64"])
+def target(request):
+    if request.param == "aarch64" and not CAN_RUN_AARCH64:
+        pytest.skip("needs qemu-user and a cross compiler")
+    return request.param
 
 
 def test_a_context_outlives_its_weights_file_unless_it_is_mapped(tmp_path):
@@ -125,6 +133,105 @@ def test_bad_arguments_are_refused_before_anything_is_written(tmp_path):
             || y[0] != 16 || y[31] != 10;"""
     for line, message in zip(printed_by(tmp_path, statements), calls.values(), strict=True):
         assert message in line
+
+
+def test_the_program_in_the_manual_runs(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/engines.md").read_text()
+    weights = np.ones((64, 10), "f4")
+    rows = tenfuse.fake((tenfuse.Dim("batch", max=256), 64), np.float32)
+    export(tenfuse.build(lambda x: np.tanh(x @ weights), rows), tmp_path / "out")
+    for program in re.findall("```c\n(.*?)```", manual, re.DOTALL)[:2]:
+        (tmp_path / "main.c").write_text(program)
+        subprocess.run(
+            "cc main.c out/model.o -I out -pthread", shell=True, cwd=tmp_path, check=True
+        )
+        assert subprocess.check_output(["./a.out"], cwd=tmp_path, text=True) == "success\n"
+    header = (tmp_path / "out/model.h").read_text()
+    assert "MODEL_IN_X_COUNT 16384" in header and "MODEL_OUT_OUTPUT0_COUNT 2560" in header
+
+
+def test_arrays_are_compact_and_may_be_empty(target, tmp_path):
+    def step(grid, scale):
+        grid *= scale
+        return grid[:, 1:] - grid[:, :-1], grid.T @ grid, grid[grid > 1], scale.sum()
+
+    rows, columns = tenfuse.Dim("rows", min=0), tenfuse.Dim("columns", min=2)
+    examples = tenfuse.fake((rows, columns), np.float64), tenfuse.fake((columns,), np.float64)
+    run = exported(tenfuse.build(step, *examples, target=target), tmp_path)
+    assert "IN_GRID_COUNT" not in (tmp_path / "model.h").read_text()
+    for shape in [(3, 5), (0, 2), (1, 2), (301, 130)]:
+        grid, scale = np.random.default_rng(0).random(shape), np.arange(shape[1]) + 0.5
+        copy = grid.copy()
+        for got, want in zip(run(grid, scale), step(copy, scale), strict=True):
+            np.testing.assert_allclose(got, want, 1e-12, strict=True)
+        np.testing.assert_array_equal(grid, copy)
+
+
+def test_extents_are_known_ahead_and_overlap_is_by_true_sizes(tmp_path):
+    x = tenfuse.fake((tenfuse.Dim("n"), 2), np.float32)
+    export(tenfuse.build(lambda x: (x[::2] + 1, x[x > 0]), x), tmp_path)
+    statements = """
+        model_context *c = model_create("model.weights", 1);
+        float a[16] = {1, -1, 2, -2, 3, -3};
+        int64_t n = 3, e[MODEL_OUT_EXTENTS_COUNT];
+        if (model_extents(&n, e)) return 1;
+        printf("%ld %ld\\n", e[0], e[1]);
+        puts(model_error(model_run(c, a, &n, a + 6, a + 9, e)));
+        puts(model_error(model_run(c, a, &n, a + 6, a + 10, e)));
+        printf("%ld %ld %g %g\\n", e[0], e[1], a[8], a[12]);
+        n = 0;
+        puts(model_error(model_extents(&n, e)));
+        n = INT64_MAX;
+        puts(model_error(model_extents(&n, e)));"""
+    ahead, overlap, fits, after, small, large = printed_by(tmp_path, statements)
+    assert (ahead, fits, after) == ("2 6", "success", "2 3 4 3")
+    assert "overlaps" in overlap and small == "ValueError: n must be at least 1"
+    assert large.startswith("MemoryError")
+
+
+def test_a_lack_of_scratch_is_a_status_and_the_context_stays_usable(tmp_path):
+    def step(x):
+        x += 1
+        return np.sort((x[:, None, None] * x[:, None] + x).ravel())[-1]
+
+    export(tenfuse.build(step, tenfuse.fake((tenfuse.Dim("n"),), np.float64)), tmp_path)
+    statements = """
+        model_context *c = model_create("model.weights", 1);
+        double *x = calloc(1 << 22, sizeof *x), y = 0;
+        for (int k = 0; k < 4; k++) {
+            int64_t n = (int64_t[]){1 << 22, 1 << 14, 9, 2}[k];
+            const char *outcome = model_error(model_run(c, x, &n, &y));
+            printf("%.11s %g %g\\n", outcome, x[0], y);
+        }"""
+    refused, run = "MemoryError 0 0", ["success 1 2", "success 2 6"]
+    assert printed_by(tmp_path, statements) == [refused, refused, *run]
+
+
+def test_an_output_with_no_limit_is_lent_and_its_failure_is_undone(target, tmp_path):
+    def step(counts, large):
+        counts += 1
+        large[counts[0]] += 1
+        large[counts[0]] += 1
+        return np.arange(counts[1] + large[1].astype(int)) * 2
+
+    examples = np.array([0, 2]), tenfuse.fake((tenfuse.Dim("n"),), np.float32)
+    export(tenfuse.build(step, *examples, target=target), tmp_path)
+    statements = """
+        model_context *c = model_create("model.weights", 1);
+        int64_t n = 100000, length, *y = NULL;
+        float *large = calloc(n, sizeof *large);
+        if (model_extents(&n, &length) || length != -1) return 1;
+        for (int k = 0; k < 3; k++) {
+            int64_t counts[] = {0, (int64_t[]){2, 1L << 44, 999995}[k]};
+            int status = model_run(c, counts, large, &n, &y, &length);
+            printf("%.11s %ld %g ", model_error(status), counts[0], large[1]);
+            printf("%ld\\n", status ? 0 : y[length - 1]);
+        }
+        puts(model_error(model_run(c, y, large, &n, &y, &length)));
+        model_destroy(c);"""
+    *runs, reused = printed_by(tmp_path, statements, target)
+    assert runs == ["success 1 2 8", "MemoryError 0 2 0", "success 1 4 1999998"]
+    assert "overlaps" in reused
 
 
 def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tenfuse.backends import cpu
-from tenfuse.backends.cpu.header import header
-from tenfuse.backends.cpu.standalone import standalone_ir, weights_file
+from tenfuse.backends.cpu.standalone import Signature, header, standalone_ir, weights_file
 from tenfuse.backends.cpu.target import NAMED_TARGETS
 from tenfuse.backends.description import Request
 from tenfuse.driver.pipeline import CpuPipeline
@@ -33,16 +32,21 @@ def export(
     )
     pipeline = CpuPipeline(machine)
     graph = pipeline.prepare(graph_of(engine))
-    emitted = pipeline.emit(Request(graph, None), graph)
+    written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
+    request = Request(graph, None, logged=written, atomic=built.atomic)
+    emitted = pipeline.emit(request, graph)
     outputs = (
         replace(o, name=old.name) for o, old in zip(emitted.described.outputs, built.outputs)
     )
-    program = replace(emitted.described, outputs=tuple(outputs), convention=built.convention)
+    program = replace(
+        emitted.described, outputs=tuple(outputs), convention=built.convention, atomic=built.atomic
+    )
+    signature = Signature(program, request.variables)
     weights, offsets = weights_file(program.constants)
-    text = standalone_ir(emitted.text(), program, machine, name, weights, offsets)
+    text = standalone_ir(emitted.text(), signature, machine, name, weights, offsets)
     files: dict[Path, bytes | memoryview] = {
         Path(folder, f"{name}.o"): emitted.compiled(text),
-        Path(folder, f"{name}.h"): header(program, name).encode(),
+        Path(folder, f"{name}.h"): header(signature, name).encode(),
         Path(folder, f"{name}.weights"): weights.data,
     }
     Path(folder).mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from tenfuse.runtime.program import Array
 
 _KEPT_BYTES = 32 << 20  # A heap keeps more only while runs ask for it.
 _KEPT_SECONDS = 1  # Touching a block afresh this seldom costs little.
-_SLACK = 8  # A block gets one part in so many more than it needs, since sizes often creep up.
+SLACK = 8  # A block gets one part in so many more than it needs, since sizes often creep up.
 _LOOSEST_FIT = 4  # A spare block serves a need this many times smaller.
 
 
@@ -53,7 +53,7 @@ class Heap:
                 return self._spares.pop(place)
         self._spares = [spare for spare in self._spares if len(spare) > nbytes]
         try:
-            return system.allocate_pages(nbytes + nbytes // _SLACK)
+            return system.allocate_pages(nbytes + nbytes // SLACK)
         except MemoryError:
             self._spares.clear()
         return system.allocate_pages(nbytes)
