@@ -124,6 +124,8 @@ class VectorCosts:
         self.max_padded_row = 128
         # Work: at one point, up to which masks cost enough to be peeled off into an edge loop.
         self.max_peeled_cost = 500
+        # Work: at one point, up to which code is compiled twice, for a run's sizes to choose.
+        self.max_versioned_cost = 100
         # Vectors: along the axis. With fewer, nearly all are at an edge anyway.
         self.min_peeled_vectors = 3
 

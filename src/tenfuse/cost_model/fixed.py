@@ -14,6 +14,8 @@ UNBOUNDED_ESTIMATE = 1 << 12
 TYPICAL_ELEMENTS = 1 << 20
 # Items: of a batch, which is the first of several `Dim`s in an input of tokens, images or sounds.
 TYPICAL_BATCH = 4
+# Items: a first axis that is typically no longer is a batch, which may well have only one.
+MAX_TYPICAL_BATCH = 64
 # Tokens: along the other axes of an input of integers, each of which stands for many features.
 TYPICAL_TOKENS = 128
 

@@ -62,8 +62,6 @@ class MatMulCosts(TileCosts):
         self.share_columns_per_row = 2
         # Steps: of depth that packing prefetches ahead, as it takes a little of many rows.
         self.prefetch_steps = 8
-        # Tiles: assumed down a block whose rows are counted at run time, to pace prefetching.
-        self.likely_height = 8
         # Steps: a sum this short is written out as a map, since tiles would only move data.
         self.max_unrolled_depth = 4
         # Sums: in one matrix, from which such a map has long enough loops.

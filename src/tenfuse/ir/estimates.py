@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable
 from functools import lru_cache
 
-from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND, UNBOUNDED_ESTIMATE
-from tenfuse.ir.sizes import Interval, Size, Symbol, interval, substitute, symbols_in
+from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND, MAX_TYPICAL_BATCH, UNBOUNDED_ESTIMATE
+from tenfuse.ir.extremes import extreme
+from tenfuse.ir.sizes import Interval, Shape, Size, Symbol, interval, substitute, symbols_in
 
 _INT64_LIMIT = 2**63
 
@@ -30,8 +31,28 @@ def estimated_count(sizes: Iterable[Size]) -> int:
     return math.prod(map(estimate, sizes))
 
 
+def is_given(size: Size) -> bool:
+    """Whether the arguments' sizes settle `size`, so that it is known when a run begins."""
+    return all(symbol.typical is not None for symbol in symbols_in(size))
+
+
+def has_batch(box: Shape) -> bool:
+    """Whether the first of three or more axes is an argument's size that is typically small."""
+    is_symbol = len(box) > 2 and any(symbol.expr == box[0] for symbol in symbols_in(box[0]))
+    return is_symbol and is_given(box[0]) and estimate(box[0]) <= MAX_TYPICAL_BATCH
+
+
 def usual_interval(size: Size) -> Interval:
     return interval(at_typical(size))
+
+
+def usual_extremes(size: Size) -> Interval:
+    """As `usual_interval`, but slower, and tight where one symbol's range depends on another."""
+    pinned = at_typical(size)
+    if pinned == size:
+        return interval(size)
+    low, high = (extreme(pinned, frozenset(), greatest) for greatest in (False, True))
+    return low if isinstance(low, int) else -math.inf, high if isinstance(high, int) else math.inf
 
 
 def at_typical(size: Size) -> Size:

@@ -356,7 +356,7 @@ def symbolic_slope(size: Size, symbol: Symbol) -> Size | None:
 @lru_cache(maxsize=1 << 14)
 def provably_le(a: Size, b: Size) -> bool:
     """Whether `a <= b` for every value of their symbols. False may mean "cannot tell"."""
-    return _provably_nonnegative(b - a, budget=8)
+    return _provably_nonnegative(b - a, budget=11)
 
 
 def _provably_nonnegative(size: Size, budget: int) -> bool:

@@ -13,7 +13,7 @@ from tenfuse.cost_model.fixed import (
     MIN_SPLIT_ROWS,
     TYPICAL_LANES,
 )
-from tenfuse.ir.estimates import estimate, estimated_count
+from tenfuse.ir.estimates import estimate, estimated_count, is_given
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import (
@@ -91,7 +91,7 @@ def _unflattened(nest: Nest) -> Nest:
             length = nest.extents[axis]
             if step != 1 or MIN_SPLIT_ROWS * estimate(row) > estimate(length):
                 continue
-            if isinstance(start, int) and isinstance(row, int) and isinstance(length, int):
+            if isinstance(start, int) and isinstance(row, int) and is_given(length):
                 return _unflattened(_split(nest, axis, row, start % row))
             if start == 0 and length % row == 0:
                 return _unflattened(_split(nest, axis, row, 0))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.indexing import Axis, Index
-from tenfuse.ir.sizes import Shape, Size, provably_le, symbolic_slope, symbols_in
+from tenfuse.ir.sizes import Shape, Size, product, provably_le, symbolic_slope, symbols_in
 from tenfuse.loopir.dependence import conflicts, ends, follows, varies
 from tenfuse.loopir.statements import Nest
 
@@ -55,14 +55,16 @@ def reading_point(stored: Index, reader: Nest, read: Index) -> ReadingPoint | No
         }
         digits = sorted(strides, key=lambda axis: -estimate(strides[axis]))
         rest = stored_at - read_range[0]
+        # As many distinct reads as there are elements leave none out.
+        is_onto = product(a.extent for a in digits) == stored_range[1] - stored_range[0] + 1
         for rank, axis in enumerate(digits):
             finer = sum(strides[a] * (a.extent - 1) for a in digits[rank + 1 :])
             if axis.position in point or not provably_le(finer + 1, strides[axis]):
                 return None
             digit, rest = rest // strides[axis], rest % strides[axis]
             point[axis.position] = digit
-            guards += [digit, axis.extent - 1 - digit]
-        guards += [rest, -rest]
+            guards += [] if is_onto else [digit, axis.extent - 1 - digit]
+        guards += [] if is_onto else [rest, -rest]
     if len(point) < len(reader.extents):
         return None
     return ReadingPoint(

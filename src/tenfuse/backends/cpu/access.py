@@ -18,7 +18,7 @@ from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, INT64, DType
-from tenfuse.ir.estimates import usual_interval
+from tenfuse.ir.estimates import usual_extremes
 from tenfuse.ir.indexing import Index
 from tenfuse.ir.sizes import (
     Size,
@@ -52,13 +52,16 @@ class _LaneRun(NamedTuple):
 
 def limits(buffer: Buffer, index: Index) -> list[Size]:
     """The conditions for the element `index` to be inside `buffer`."""
+    address, (low, high) = buffer.address(index), buffer.span
+    edges = [address - low, high - address]
     if buffer.symbols and not buffer.capacity:
         # The flat address has products of sizes, about which less can be proved.
-        edges = (edge for at, n in zip(index, buffer.shape) for edge in (at, n - 1 - at))
-        if all(map(is_certain, edges)):
-            return []
-    address, (low, high) = buffer.address(index), buffer.span
-    return [address - low, high - address]
+        sides = [(at, n - 1 - at) for at, n in zip(index, buffer.shape)]
+        sides = [
+            pair[::-1] if provably_le(s, -1) else pair for pair, s in zip(sides, buffer.strides)
+        ]
+        return [edge for k, edge in enumerate(edges) if not all(is_certain(s[k]) for s in sides)]
+    return edges
 
 
 def both(a: Vec | None, b: Vec | None) -> Vec | None:
@@ -87,12 +90,14 @@ class BufferAccess:
         if self.buffer.is_empty:
             return self.function.constant(0, self.buffer.dtype)
         address, integers = self.buffer.address(index), self.integers
-        inside = integers.in_bounds or all(map(integers.knows, limits(self.buffer, index)))
+        edges = [] if integers.in_bounds else limits(self.buffer, index)
+        inside = all(map(integers.knows, edges))
         whole = inside and integers.lanes.on_axis is None
         if self.integers.is_uniform(address):
             loaded = self._load_one(self.integers.first(address), inside)
         elif runs := self._runs(address):
-            loaded = self._load_run(runs[0], inside and len(runs) == 1, address)
+            is_one = len(runs) == 1
+            loaded = self._load_run(runs[0], inside and is_one, address, edges if is_one else ())
             for run in runs[1:]:
                 assert run.mask is not None
                 loaded = run.mask.select(self._load_run(run, False, address), loaded)
@@ -213,7 +218,10 @@ class BufferAccess:
             pointer = self.function.pure(f"select {self._within(address).typed}, {choices}")
         return self.function.load(pointer, self.dtype, 1, self.alias_scope)
 
-    def _load_run(self, run: _LaneRun, inside: bool, address: Size) -> Vec:
+    def _load_run(
+        self, run: _LaneRun, inside: bool, address: Size, edges: Sequence[Size] = ()
+    ) -> Vec:
+        """`edges` are the conditions for a lane to be inside, if the run has all the lanes."""
         lanes, step = self.lanes, run.step
         if step == 0:
             return self._load_one(run.start, False)
@@ -238,7 +246,7 @@ class BufferAccess:
         starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
         # A load is slow on a page that is not there, even with all its lanes masked.
         low, high = self.buffer.span
-        furthest = max(usual_interval(low - address)[1], usual_interval(address - high)[1])
+        furthest = max(usual_extremes(low - address)[1], usual_extremes(address - high)[1])
         strays = not inside and furthest > self.costs.caches.max_stray
         vectors = []
         for offset in starts:
@@ -248,8 +256,10 @@ class BufferAccess:
                     self.function.load(self._at(start), self.dtype, lanes, self.alias_scope)
                 )
             else:
-                is_plain = inside and step == 1
-                mask = on_axis if is_plain else self._run_within(start, partial(spread, start, 1))
+                if step == 1 and (inside or (edges and self.buffer.symbols)):
+                    mask = both(on_axis, None if inside else self.integers.holds(edges))
+                else:
+                    mask = self._run_within(start, partial(spread, start, 1))
                 assert mask is not None
                 if strays:
                     start = self._within(start, before=lanes - 1).select(
@@ -339,11 +349,7 @@ class BufferAccess:
             return
         # An ordinary store would first read the line. The pool's atomics order these stores.
         address = Vec(function, function.emit(f"ptrtoint ptr {pointer} to i64"), INT64)
-        bits = function.constant(width - 1)
-        if self.buffer.symbols:  # No address passes the test in a buffer that the cache can hold.
-            nbytes = self.integers.first(self.buffer.nbytes)
-            bits = (nbytes >= self.costs.caches.min_nontemporal_bytes).select(bits, -1)
-        with function.branch((address & bits).eq(0)) as branch:
+        with function.branch((address & (width - 1)).eq(0)) as branch:
             function.do(
                 f"store {values.typed}, ptr {pointer}, align {width}, !nontemporal !{{i32 1}}"
             )

@@ -18,7 +18,7 @@ from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.vectorize import vectorize
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import FLOAT32, HALVES
-from tenfuse.ir.estimates import usual_interval
+from tenfuse.ir.estimates import at_typical, is_given, usual_extremes
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import Atom, Size, constant_part, interval, slope, symbols_in, terms
 from tenfuse.loopir.buffers import Buffer
@@ -143,6 +143,7 @@ class _Loops:
         # Masks are a small part of a long body, unless they are on accesses to main memory.
         has_masks = edges or on_axis is not None
         is_short = cost <= self.costs.vectors.max_peeled_cost
+        long |= any(map(_has_sizes, edges))  # Such masks cost more than finding the interior.
         if not (long and (has_masks if is_short else edges and streams)):
             with function.loop(0, length, lanes, totals) as loop:
                 loop.values = body(loop.index, general, loop.values)
@@ -150,6 +151,13 @@ class _Loops:
 
         interior = Lanes(axis, lanes, self.pitch, frozenset(edges))
         low, high = self._interior(axis, length, point, list(edges.values()))
+        # Masks at run-time limits are dear, and a whole vector at an edge seldom needs them.
+        loaded = set(self._limits())
+        limiting = {edge: least for edge, least in edges.items() if edge in loaded}
+        is_dear = bool(symbols_in(axis.extent)) and cost <= self.costs.vectors.max_versioned_cost
+        unmasked = None
+        if is_dear and any(slope(edges[edge], axis) for edge in edges.keys() - limiting.keys()):
+            unmasked = self._interior(axis, length, point, list(limiting.values()))
         with function.repeat([function.constant(0), *totals]) as outer:
             first = outer.values[0]
             with function.loop(
@@ -158,7 +166,17 @@ class _Loops:
                 loop.values = [loop.index + lanes, *body(loop.index, interior, loop.values[1:])]
             first, *totals = loop.results
             outer.leave_if(first >= length, *totals)
-            outer.values = [first + lanes, *body(first, general, totals)]
+            if not unmasked:
+                outer.values = [first + lanes, *body(first, general, totals)]
+            else:
+                start, stop = unmasked
+                with function.branch((first >= start) & (first < stop)) as branch:
+                    branch.give(
+                        *body(first, Lanes(axis, lanes, self.pitch, frozenset(limiting)), totals)
+                    )
+                    branch.otherwise()
+                    branch.give(*body(first, general, totals))
+                outer.values = [first + lanes, *branch.results]
         return outer.results
 
     def _streams(self, axis: Axis) -> list[tuple[Buffer, Size, int]]:
@@ -166,18 +184,24 @@ class _Loops:
         leaders: dict[tuple[Buffer, Size], tuple[Buffer, Size, int]] = {}
         for buffer, index, _ in self.nest.accesses:
             address = buffer.address(index)
-            step, constant = slope(address, axis), constant_part(address)
+            step, shift = slope(address, axis), _shift(address)
             large = interval(buffer.nbytes)[1] > self.costs.caches.min_prefetched_bytes
             if not (large and step and abs(step) <= MAX_SHUFFLED_STRIDE):
                 continue
-            known = leaders.setdefault((buffer, address - constant), (buffer, address, step))
-            if constant > constant_part(known[1]):
-                leaders[buffer, address - constant] = (buffer, address, step)
+            known = leaders.setdefault((buffer, address - shift), (buffer, address, step))
+            if constant_part(at_typical(shift - _shift(known[1]))) > 0:
+                leaders[buffer, address - shift] = (buffer, address, step)
         return [
             (buffer, address, step)
             for buffer, address, step in leaders.values()
             if not varies(address - axis.expr * step, axis.position)
         ]
+
+    def _limits(self) -> Iterator[Size]:
+        """The conditions for the loads to be inside their buffers."""
+        for scalar in () if self.nest.in_bounds else self.nest.scalars:
+            if isinstance(scalar, Load):
+                yield from limits(scalar.buffer, scalar.index)
 
     def _conditions(self) -> Iterator[Size]:
         for scalar in self.nest.scalars:
@@ -191,7 +215,7 @@ class _Loops:
         """The conditions that fail only near an edge, each with its least over the inner axes."""
         edges = {}
         for condition in self._conditions():
-            low, high = usual_interval(condition)
+            low, high = usual_extremes(condition)
             mostly_holds = math.isinf(high - low) or high >= -2 * low
             if not mostly_holds or is_certain(condition):
                 continue
@@ -219,6 +243,16 @@ class _Loops:
             else:
                 high = (point.integers.first(rest) >= 0).select(high, 0)
         return low, high
+
+
+def _has_sizes(condition: Size) -> bool:
+    return any(is_given(symbol.expr) for symbol in symbols_in(condition))
+
+
+def _shift(address: Size) -> Size:
+    """The part of an address that stays the same for a whole run."""
+    steady = (atom.expr * factor for atom, factor in terms(address).items() if is_given(atom.expr))
+    return sum(steady) + constant_part(address)
 
 
 def _across_lanes(store: Store, total: Vec) -> Vec:

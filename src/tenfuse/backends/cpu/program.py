@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -21,9 +21,9 @@ from tenfuse.backends.cpu.undo import emit_save
 from tenfuse.backends.description import Listing, Request, checks_of
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.estimates import estimated_count
+from tenfuse.ir.estimates import estimate, is_given
 from tenfuse.ir.formulas import formula_of
-from tenfuse.ir.sizes import Size, Symbol, interval
+from tenfuse.ir.sizes import Size, Symbol, interval, product
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import (
@@ -43,6 +43,7 @@ from tenfuse.loopir.statements import (
     buffers_of,
     loaded_buffers,
     most_work,
+    undecided,
     walk,
 )
 from tenfuse.loopir.structural_hash import structural_hash
@@ -288,23 +289,29 @@ class _Emitter:
 
     def _parallel_for(self, stmt: ParallelFor, point: Point) -> None:
         """Calls the pool with a task function, whose closure holds pointers and symbols."""
-        outer, nontemporal = point.integers.bound, _nontemporal_buffers(stmt, self.costs)
+        outer = point.integers.bound
         passed = [b for b in _used(stmt.body) if b.space is not Space.PRIVATE or b.block]
-        key = (
-            structural_hash(stmt.body),
-            stmt.begin,
-            stmt.end,
-            *outer,
-            *(b in nontemporal for b in passed),
-        )
-        if key not in self.task_names:
-            self.task_names[key] = name = f"task{len(self.module.functions)}"
-            self.nontemporal = nontemporal
-            self._task(name, stmt, passed, list(outer))
-            self.nontemporal = frozenset()
-        name = self.task_names[key]
-        self.tasks[stmt] = self.module.functions[name]
 
+        def task_for(nontemporal: frozenset[Buffer]) -> str:
+            streamed = (buffer in nontemporal for buffer in passed)
+            key = structural_hash(stmt.body), stmt.begin, stmt.end, *outer, *streamed
+            if key not in self.task_names:
+                self.task_names[key] = name = f"task{len(self.module.functions)}"
+                self.nontemporal = nontemporal
+                self._task(name, stmt, passed, list(outer))
+                self.nontemporal = frozenset()
+            self.tasks.setdefault(stmt, self.module.functions[self.task_names[key]])
+            return f"@{self.task_names[key]}"
+
+        usual, (large, excess) = (
+            _nontemporal_buffers(stmt, self.costs),
+            _may_be_nontemporal(stmt, self.costs),
+        )
+        task = task_for(usual - large)
+        if large:
+            is_large = point.integers.first(excess) >= 0
+            choices = f"ptr {task_for(usual | large)}, ptr {task}"
+            task = self.main.emit(f"select {is_large.typed}, {choices}")
         main, count = self.main, point.integers.first(stmt.count)
         addresses = [
             as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
@@ -313,7 +320,7 @@ class _Emitter:
             main, [main.constant(0), count, main.constant(0), *addresses, *outer.values()]
         )
         parallel, pool = (pointer_in(main, self.context, each) for each in ("parallel", "pool"))
-        sharing = f"call void {parallel}(ptr {pool}, ptr @{name}, ptr {record}, {count.typed})"
+        sharing = f"call void {parallel}(ptr {pool}, ptr {task}, ptr {record}, {count.typed})"
         with main.branch(count > 0):
             if (pays := point.integers.holds([stmt.surplus])) is None:
                 main.do(sharing)
@@ -321,9 +328,7 @@ class _Emitter:
                 with main.branch(pays) as branch:
                     main.do(sharing)
                     branch.otherwise()
-                    main.do(
-                        f"call void @{name}(ptr {record}, i64 0, {count.typed}, i64 0) noinline"
-                    )
+                    main.do(f"call void {task}(ptr {record}, i64 0, {count.typed}, i64 0) noinline")
         if any(isinstance(inner, Assert) for inner in walk(stmt.body)):
             status = main.load(main.address(record, _STATUS, INT64), INT32)
             with main.branch(status.ne(0), rare=True):
@@ -372,27 +377,35 @@ def _define_clock(module: Module) -> None:
     function.do("ret void")
 
 
-def _nontemporal_buffers(loop: ParallelFor, costs: CpuCostModel) -> frozenset[Buffer]:
-    """What `loop` only writes, and so much of that no cache would keep it for its reader.
-
-    For a buffer of run-time size that it fills, the stores test the size.
-    """
-    written: Counter[Buffer] = Counter()
+def _written_bytes(loop: ParallelFor) -> dict[Buffer, Size]:
+    """How much `loop` stores to each buffer that it never loads."""
+    written: defaultdict[Buffer, Size] = defaultdict(int)
     for nest in loop.nests:
         kept = nest.extents[: nest.along[0]] if nest.kind is Kind.REDUCE else nest.extents
         for store in nest.stores:
-            written[store.buffer] += estimated_count(kept) * store.buffer.dtype.itemsize
+            written[store.buffer] += product(kept) * store.buffer.dtype.itemsize
+    loaded = loaded_buffers(loop.body)
+    return {buffer: nbytes for buffer, nbytes in written.items() if buffer not in loaded}
+
+
+def _nontemporal_buffers(loop: ParallelFor, costs: CpuCostModel) -> frozenset[Buffer]:
+    """What `loop` only writes, and so much of that no cache would keep it for its reader."""
     least = costs.caches.min_nontemporal_bytes
+    return frozenset(b for b, nbytes in _written_bytes(loop).items() if estimate(nbytes) >= least)
 
-    def may_be_large(buffer: Buffer, nbytes: int) -> bool:
-        is_filled = 2 * nbytes > buffer.usual_bytes and not buffer.capacity
-        return nbytes >= least or (
-            is_filled and interval(buffer.nbytes)[1] >= least and bool(buffer.symbols)
-        )
 
-    return frozenset(b for b, n in written.items() if may_be_large(b, n)) - loaded_buffers(
-        loop.body
-    )
+def _may_be_nontemporal(loop: ParallelFor, costs: CpuCostModel) -> tuple[frozenset[Buffer], Size]:
+    """The buffers for which the arguments' sizes decide that, and what is >= 0 if they say so.
+
+    The loop is then compiled twice, which pays only if it is short and waits for memory.
+    """
+    least, written = costs.caches.min_nontemporal_bytes, _written_bytes(loop)
+    is_short = sum(nest.cost for nest in loop.nests) <= costs.vectors.max_versioned_cost
+    if is_short and all(nest.kind is Kind.MAP for nest in loop.nests):
+        for nbytes in sorted(filter(is_given, written.values()), key=estimate, reverse=True):
+            if (excess := undecided(nbytes - least)) != 0:
+                return frozenset(b for b in written if written[b] == nbytes), excess
+    return frozenset(), 0
 
 
 def _register(function: Function) -> str:

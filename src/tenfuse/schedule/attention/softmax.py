@@ -26,7 +26,7 @@ class Softmax:
     """For `most` rows, of which `tall` at a time get a block of `scores` and then of `sums`."""
 
     def __init__(
-        self, head: Head, most: int, tall: int, block: int, width: Size, lanes: int
+        self, head: Head, most: Size, tall: int, block: int, width: Size, lanes: int
     ) -> None:
         self.head, self.tall, self.width, self.lanes = head, tall, width, lanes
         self.scores, self.sums = private(head, tall, block), private(head, tall, width)

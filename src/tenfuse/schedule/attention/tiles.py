@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from tenfuse.ir.estimates import is_given
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import Size, maximum, minimum
+from tenfuse.ir.sizes import Size, maximum, minimum, symbols_in
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.builder import BlockBuilder, ceil_div, or_zero
 from tenfuse.loopir.expressions import Scalar, apply, holds, load
@@ -19,6 +20,11 @@ from tenfuse.schedule.nests import prefetching, stride_cost
 _INTERLEAVED = 4  # Vectors that one step of a transposition interleaves.
 
 
+def _at_most(block: int, needed: Size) -> Size:
+    """Room for a block, or for less where the arguments' sizes need less."""
+    return minimum(block, needed) if symbols_in(needed) and is_given(needed) else block
+
+
 class RowBuilder(BlockBuilder):
     """Takes one row at a time, and reads keys and values where they lie: right for a few rows."""
 
@@ -26,7 +32,8 @@ class RowBuilder(BlockBuilder):
         super().__init__()
         self.head, self.sizes, self.blocking = head, head.sizes, blocking
         self.prefetch_rows = prefetch_rows
-        tall, most = blocking.rows, blocking.chunk * blocking.rows
+        tall = blocking.rows
+        most = _at_most(blocking.chunk, ceil_div(self.sizes.rows, tall)) * tall
         self.softmax = Softmax(head, most, tall, blocking.block, self.width, blocking.lanes)
         self.queries = private(head, tall, self.sizes.depth)
 
@@ -130,8 +137,10 @@ class TileBuilder(RowBuilder):
     def __init__(self, head: Head, blocking: AttentionBlocking, prefetch_rows: int) -> None:
         super().__init__(head, blocking, prefetch_rows)
         lanes, panel = blocking.lanes, blocking.feature_vectors * blocking.lanes
-        self.keys = private(head, blocking.block // lanes, self.sizes.depth, lanes)
-        self.values = private(head, self.width // panel, blocking.block, panel)
+        wide, keys = blocking.score_vectors, self.sizes.keys
+        vectors = _at_most(blocking.block // lanes, ceil_div(keys, wide * lanes) * wide)
+        self.keys = private(head, vectors, self.sizes.depth, lanes)
+        self.values = private(head, self.width // panel, _at_most(blocking.block, keys), panel)
 
     @property
     def width(self) -> Size:
@@ -211,4 +220,11 @@ class TileBuilder(RowBuilder):
             for r in range(self.blocking.rows)
             for vector in range(wide)
         )
-        return Nest(extents, stores, Kind.REDUCE, (2,), blocked=True)
+        return Nest(
+            extents,
+            stores,
+            Kind.REDUCE,
+            (2,),
+            blocked=True,
+            in_bounds=bool(symbols_in(self.sizes.keys)),
+        )

@@ -21,6 +21,7 @@ from tenfuse.ops import (
     Cast,
     Convolution,
     Elementwise,
+    Gather,
     Reduce,
     Update,
     View,
@@ -62,6 +63,10 @@ def _steps(node: Node, known: dict[Value, Sequence[float]]) -> Sequence[float] |
             return known[source]
         case Reduce(axes=axes):
             return [step for axis, step in enumerate(known[source]) if axis not in axes]
+        case Gather() if source is node.inputs[0] and [len(x.shape) for x in node.inputs[1:]] == [
+            1
+        ]:
+            return known[source]
         case Update() if source is node.inputs[0]:
             return known[source]
         case Update(index_map) if index_map.runs:

@@ -143,6 +143,8 @@ def cost(product: MatMulNest, model: CpuCostModel) -> float:
 
 def _best_tile(product: MatMulNest, model: CpuCostModel) -> RegisterTile:
     costs, (_, rows, columns, _) = model.matmul, map(estimate, product.extents)
+    if not isinstance(product.extents[ROW], int) and rows > costs.max_tile_rows:
+        rows = math.lcm(*range(1, costs.max_tile_rows + 1))  # No height suits the last tile always.
     # A tall tile of a transposed `x` is packed to whole vectors, and then crowds the cache.
     may_be_tall = has_even_rows(product, costs.max_tile_rows) and _has_near_steps(product, costs)
     tallest = costs.max_tile_rows if may_be_tall else costs.max_row_pointers

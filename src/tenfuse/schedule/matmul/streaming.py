@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.ir.estimates import estimate, has_batch
 from tenfuse.ir.sizes import interval
 from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.statements import Nest
@@ -41,5 +42,8 @@ def as_stream(nest: Nest, costs: CpuCostModel) -> Stream | None:
     factors = nest.stores[0].value.operands
     weights = next(f for f in factors if isinstance(f, Load) and f.buffer is product.y.buffer)
     axes = min(kept_axes_in(nest, weights))
-    least = math.prod(interval(extent)[0] for extent in nest.extents[:axes])
-    return Stream(axes, rows) if least >= costs.threads.min_matmul_tasks * rows else None
+    # An image has many rows at any likely size, but a plain list of rows may have only one.
+    lengths = nest.extents[has_batch(nest.extents) : axes]
+    is_image = axes > 1 and len(nest.along) + len(lengths) > 2
+    count = math.prod(estimate(n) if is_image else interval(n)[0] for n in lengths)
+    return Stream(axes, rows) if count >= costs.threads.min_matmul_tasks * rows else None

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.ir.estimates import is_given
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, terms
@@ -75,9 +76,12 @@ class _MatMulBuilder(BlockBuilder):
         self.span = ceil_div(product.slabs, blocking.parts)
         self.most_steps = blocking.depth * math.prod(product.slab)
         block_columns = blocking.width * self.tile.columns
-        self.packed_y = self._private(blocking.width, self.most_steps, self.tile.columns)
+        self.packed_y = self._private(
+            minimum(blocking.width, self.tiles_across), self.most_steps, self.tile.columns
+        )
         self.sums = self._private(self.tile.rows, block_columns)
-        self.earlier_sums = self._private(blocking.height, self.tile.rows, block_columns)
+        self.most_tiles = minimum(blocking.height, self.tiles_down)
+        self.earlier_sums = self._private(self.most_tiles, self.tile.rows, block_columns)
         self.partial = Buffer.holding(
             ArrayType(product.x.dtype, (blocking.parts, batch, rows, columns))
         )
@@ -147,18 +151,32 @@ class _MatMulBuilder(BlockBuilder):
             top = self.let("top", minimum(wanted, last_top), 0, last_top)
             even = product.extents[ROW] % tall == 0
             skipped = 0 if even else self.let("skipped", wanted - top, 0, tall - 1)
-            self._sum([self._x(top + r, self._kernel_step) for r in range(tall)], tile)
+            factors = [self._x(top + r, self._kernel_step) for r in range(tall)]
+            self.stmts.append(self._sums(factors, tile, height))
             self._pass_on(tile, top, skipped, self.part("rows", tall, tall - skipped))
 
     def _uneven_rows(self, first: Size, height: Size) -> None:
         """Each row gets a pointer of its own. Past the last row, that one is read again."""
-        tall, whole = self.tile.rows, self.product.extents[ROW]
+        tall, whole, short = self.tile.rows, self.product.extents[ROW], self._short_tile
+        is_flat = math.isfinite(self.product.stride(self.product.x, ROW))
         with self.loop("tile", 0, height) as tile:
             top = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
-            rows = (minimum(top + r, whole - 1) for r in range(tall))
-            factors = [self._with_row_hoisted(self._x(row, self._kernel_step)) for row in rows]
-            self._sum(factors, tile)
+            factors = [self._x(minimum(top + r, whole - 1), self._kernel_step) for r in range(tall)]
+            factors = factors if is_flat else [*map(self._with_row_hoisted, factors)]
+            sums: Stmt = self._sums(factors, tile, height)
+            if short < tall:
+                fewer = self._sums(factors[:short], tile, height, is_short=True)
+                sums = If(holds(top + short - whole), [fewer], [sums])
+            self.stmts.append(sums)
             self._pass_on(tile, top, 0, self.part("rows", tall, whole - top))
+
+    @property
+    def _short_tile(self) -> int:
+        """The rows of a second kernel, for the last tile of a few rows that a run counts."""
+        rows, costs = self.product.extents[ROW], self.costs.matmul
+        if isinstance(rows, int) or self.product.slab or not self.blocking.parallel:
+            return self.tile.rows
+        return math.ceil(costs.min_tile_sums / self.tile.vectors)
 
     def _with_row_hoisted(self, x: Scalar) -> Scalar:
         """The load `x`, with the divisions that find its row made ahead of the sums."""
@@ -200,7 +218,8 @@ class _MatMulBuilder(BlockBuilder):
             packed = self._pack_x(start * tall, count, most)
             with self.loop("member", 0, count) as member:
                 tile = self.let("tile", group * most + member, 0, self.blocking.height - 1)
-                self._sum([load(packed, (member, r, self._kernel_step)) for r in range(tall)], tile)
+                factors = [load(packed, (member, r, self._kernel_step)) for r in range(tall)]
+                self.stmts.append(self._sums(factors, tile, height))
                 top = self.let("own", start + member, 0, down - 1) * tall
                 self._pass_on(
                     tile, top, 0, self.part("rows", tall, self.product.extents[ROW] - top)
@@ -246,8 +265,10 @@ class _MatMulBuilder(BlockBuilder):
             packing if self.product.slab else prefetching(packing, self.costs.matmul.prefetch_steps)
         )
 
-    def _sum(self, rows_of_x: Sequence[Scalar], number: Size) -> None:
-        """Makes the sums of the block's row of tiles `number`."""
+    def _sums(
+        self, rows_of_x: Sequence[Scalar], number: Size, height: Size, is_short: bool = False
+    ) -> Nest:
+        """Makes the sums of the row of tiles `number`, of the block's `height`."""
         extents, k, wide = self._kernel_extents, self._kernel_step, self.tile.columns
         tile, lane, *_ = index_of(extents)
         vectors = {
@@ -261,15 +282,16 @@ class _MatMulBuilder(BlockBuilder):
             for row, x in enumerate(rows_of_x)
             for column, y in vectors.items()
         )
-        prefetch = self._next_weights((number * self.width + tile) * self.most_steps + k)
+        steps_made = (number * self.width + tile) * self.most_steps + k
+        prefetch = self._next_weights(steps_made, height, is_short)
         along = tuple(range(2, len(extents)))
-        self.stmts.append(
-            Nest(
-                extents, stores, Kind.REDUCE, along, blocked=True, in_bounds=True, prefetch=prefetch
-            )
+        return Nest(
+            extents, stores, Kind.REDUCE, along, blocked=True, in_bounds=True, prefetch=prefetch
         )
 
-    def _next_weights(self, steps_made: Size) -> tuple[tuple[Buffer, Size], ...]:
+    def _next_weights(
+        self, steps_made: Size, height: Size, is_short: bool
+    ) -> tuple[tuple[Buffer, Size], ...]:
         """What to fetch at each step of a block's sums, for the next block to be there in time."""
         first, blocking = self._y(0, 0), self.blocking
         block = blocking.width * self.most_steps * self.tile.columns
@@ -278,12 +300,16 @@ class _MatMulBuilder(BlockBuilder):
             or upper_bound(first.buffer.length) <= block
         ):
             return ()
-        fixed = isinstance(self.tiles_down, int)
-        height = blocking.height if fixed else min(blocking.height, self.costs.matmul.likely_height)
-        pace = math.ceil(self.tile.columns / height)
-        line = self.costs.cpu.line_bytes // first.dtype.itemsize
+        columns, line = self.tile.columns, self.costs.cpu.line_bytes // first.dtype.itemsize
+        pace: Size = math.ceil(columns / blocking.height)
+        fastest = upper_bound(pace)
+        if not isinstance(self.tiles_down, int):
+            pace = self.let(
+                f"pace{len(self.stmts)}", ceil_div(columns, maximum(height, 1)), 1, columns
+            )
+            fastest = columns if is_short else math.ceil(columns / 2)
         start = first.buffer.address(first.index) + block + steps_made * pace
-        return tuple((first.buffer, start + offset) for offset in range(0, pace, line))
+        return tuple((first.buffer, start + offset) for offset in range(0, fastest, line))
 
     def _pass_on(self, tile: Size, top: Size, skipped: Size, rows: Size) -> None:
         """Passes on `rows` rows of sums: to the next layer, or after the last one to the result."""
@@ -305,5 +331,7 @@ class _MatMulBuilder(BlockBuilder):
         keep = Nest(extents, (Store(self.earlier_sums, (tile, row, column), total),))
         self.stmts.append(If(holds(self.ends), [epilogue], [keep]) if layered else epilogue)
 
-    def _private(self, *shape: int) -> Buffer:
-        return Buffer.holding(ArrayType(self.product.x.dtype, shape), Space.PRIVATE)
+    def _private(self, *shape: Size) -> Buffer:
+        """A size from data is taken at its bound, which is small, so that it lies in the arena."""
+        sizes = tuple(n if is_given(n) else upper_bound(n) for n in shape)
+        return Buffer.holding(ArrayType(self.product.x.dtype, sizes), Space.PRIVATE)

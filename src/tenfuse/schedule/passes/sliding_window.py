@@ -23,8 +23,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
-from tenfuse.ir.estimates import estimate
-from tenfuse.ir.sizes import Shape, Size, interval, product, provably_le
+from tenfuse.ir.estimates import estimate, has_batch
+from tenfuse.ir.sizes import Size, interval, product
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
 from tenfuse.loopir.printer import summary
@@ -91,18 +91,13 @@ def _best_axes(band: _Band, nests: Sequence[Nest], has_streams: bool, costs: Cpu
     enough = costs.threads.min_matmul_tasks if has_streams else costs.threads.min_rows
     rows, has_windows = 1, len(nests) > 1 and not has_streams
     for axis, _ in enumerate(band.by_axis()):
-        rows *= _assured_rows(nests[0].extents, axis)
+        is_batch = axis == 0 and has_batch(nests[0].extents)
+        rows *= 1 if is_batch else estimate(nests[0].extents[axis])
         nbytes = row_bytes(nests, axis)
         is_too_long = has_windows and nbytes > costs.tiling.max_row_bytes
         if nbytes < costs.tiling.min_row_bytes or not (rows < enough or is_too_long):
             break
     return axis + 1
-
-
-def _assured_rows(extents: Shape, axis: int) -> int:
-    """The rows to count on along `axis`. A batch may well be one item, whatever is typical."""
-    is_batch = axis < len(extents) - 2 and provably_le(1, extents[axis])
-    return int(interval(extents[axis])[0]) if is_batch else estimate(extents[axis])
 
 
 class _Row(NamedTuple):
@@ -151,9 +146,16 @@ class _Band:
             stage = self._ahead_of(nest, successors)
         else:
             stage = self._beside(nest) or (None if needs_affinity else Stage(0, 0))
-        if stage:
-            self.stages[nest] = stage
-        return stage is not None
+        if stage is None:
+            return False
+        is_cut_further = self.axis == 0 and has_batch(self.last.extents) and self._deeper
+        self.stages[nest] = stage
+        vars(self).pop("_deeper", None)
+        # A batch of one gives threads nothing to share, so its items must be cut too.
+        if is_cut_further and not self._deeper:
+            del self.stages[nest], self._deeper
+            return False
+        return True
 
     def _beside(self, nest: Nest) -> Stage | None:
         """A stage in step with a member that shares a buffer, preferring a written one."""

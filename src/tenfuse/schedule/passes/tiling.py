@@ -20,9 +20,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
-from tenfuse.ir.estimates import estimate, estimated_count
+from tenfuse.ir.estimates import estimate, estimated_count, has_batch
 from tenfuse.ir.indexing import Index, index_of, unravel
-from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
+from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
@@ -106,11 +106,13 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> Paralle
         buffer.resize(tuple(shape))
         buffer.space = Space.PRIVATE
 
-    def some_rows(nest: Nest, stage: Stage, start: Size, count: Size) -> Nest:
+    def some_rows(
+        nest: Nest, stage: Stage, start: Size, count: Size, is_block: bool = height > 1
+    ) -> Nest:
         inner = nest.extents[axis + 1 :]
-        extents = inner if height == 1 else (count, *inner)
+        extents = (count, *inner) if is_block else inner
         index = index_of(extents)
-        row, rest = (start, index) if height == 1 else (start + index[0], index[1:])
+        row, rest = (start + index[0], index[1:]) if is_block else (start, index)
         dropped = len(nest.extents) - len(extents)
         tiled = nest.over(
             extents,
@@ -148,6 +150,15 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> Paralle
         Let(high, position(minimum(end.expr - outer.expr * tiles, tiles))),
         For(step, low.expr - early, high.expr, body),
     ]
+    if len(nests) == 1 and not windows and symbols_in(*nests[0].extents[axis:]):
+        # Rows may be short at run time, and a lone nest gains nothing from stopping between tiles.
+        start = Symbol("row", 0, rows - 1)
+        extent = Symbol("rows", 1, rows - start.expr)
+        own_tiles[-1:] = [
+            Let(start, position(low.expr * height)),
+            Let(extent, position(minimum(high.expr * height, rows) - start.expr)),
+            some_rows(nests[0], Stage(0, 0), start.expr, extent.expr, is_block=True),
+        ]
     rows_of_tiles = For(outer, begin.expr // tiles, (end.expr - 1) // tiles + 1, own_tiles)
     return ParallelFor(count, begin, end, [rows_of_tiles], list(nests))
 
@@ -177,6 +188,7 @@ def tile_height(
 def _stream_height(nest: Nest, stream: Stream, axis: int, costs: CpuCostModel) -> int:
     """Enough rows to repay a product's weights, and more while they leave enough tasks."""
     lengths = [estimate(extent) for extent in nest.extents[: stream.axes]]
+    lengths[0] = 1 if axis and has_batch(nest.extents) else lengths[0]
     plenty = math.prod(lengths) // (2 * costs.threads.min_matmul_tasks)
     rows = max(min(plenty, costs.tiling.max_matmul_rows), stream.rows)
     if (each := math.prod(lengths[axis + 1 :])) != 1:

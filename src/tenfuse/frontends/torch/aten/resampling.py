@@ -8,7 +8,7 @@ import numpy as np
 from tenfuse.decompositions import resampling
 from tenfuse.decompositions.basics import Array, as_array, broadcast, cast, reshaped, widened
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import as_extent, upper_bound
+from tenfuse.decompositions.extents import as_extent
 from tenfuse.decompositions.searching import picked
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.backward import backward_of, pullback, transposed
@@ -19,36 +19,38 @@ from tenfuse.frontends.torch.aten.convolution import (
     peaks_and_places,
 )
 from tenfuse.ir.dtypes import FLOAT32, INT64, kind
+from tenfuse.ir.sizes import Size
 
 _SMALL_IMAGE = 128  # The largest height plus width for PyTorch's kernel for small images.
 
 
-def _repeated(x: Array, axis: int, count: int) -> Array:
+def _repeated(x: Array, axis: int, count: Size) -> Array:
     before, length, after = x.extents[:axis], x.extents[axis], x.extents[axis + 1 :]
     spread = broadcast(as_array(np.expand_dims(x, axis + 1)), (*before, length, count, *after))
     return reshaped(spread, (*before, length * count, *after))
 
 
-def _ignores_scales(x: Array, sizes: list[Any]) -> bool:
+def _ignores_scales(x: Array, sizes: list[Any]) -> Any:
     """Whether PyTorch picks the CPU kernel that copies or doubles an axis whatever its scale."""
-    if x.ndim == 4 and (sum(sizes) <= _SMALL_IMAGE) is True:
-        return True
-    channels_last = [0, *range(2, x.ndim), 1]
-    return x.ndim > 3 and (x.shape[1] > 3) is True and x.transpose(channels_last).is_packed("C")
+    is_small = x.ndim == 4 and sum(sizes) <= _SMALL_IMAGE
+    is_channels_last = x.ndim > 3 and x.transpose([0, *range(2, x.ndim), 1]).is_packed("C")
+    return is_small | (is_channels_last and x.shape[1] > 3)
 
 
 def _nearest(offset: float, x: Array, sizes: list[Any], *scales: Any) -> Array:
-    exact = (1, 2) if not offset and _ignores_scales(x, sizes) else ()
+    ignores = not offset and _ignores_scales(x, sizes)
     for axis, (size, scale) in enumerate(zip(sizes, (*scales, *[None] * len(sizes))), start=2):
         old, new = x.extents[axis], as_extent(size)
-        factor = upper_bound(new) // upper_bound(old)
-        if new == old * factor and (scale in (None, 0, factor) or factor in exact):
+        factor = new // old
+        is_whole = isinstance(factor, int) and new == old * factor
+        if is_whole and (scale in (None, 0, factor) or (ignores is True and factor in (1, 2))):
             x = _repeated(x, axis, factor)
-        else:
-            step = cast(1 / scale if scale else x.shape[axis] / size, FLOAT32)
-            x = resampling.taken(
-                x, axis, cast((cast(counting(new), FLOAT32) + offset) * step, INT64)
-            )
+            continue
+        step = cast(1 / scale if scale else x.shape[axis] / size, FLOAT32)
+        for times in (1, 2) if scale else ():
+            if (is_exact := ignores & (size == times * x.shape[axis])) is not False:
+                step = np.where(is_exact, np.float32(1 / times), step)
+        x = resampling.taken(x, axis, cast((cast(counting(new), FLOAT32) + offset) * step, INT64))
     return x
 
 

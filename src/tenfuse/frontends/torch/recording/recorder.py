@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
@@ -129,7 +130,10 @@ class Recorder(OpCallMode):
         return returned
 
     def _composite(self, call: OpCall) -> Any:
-        if call.op in _READ_DATA or (self.allows_symbols and call.is_symbolic()):
+        is_symbolic = self.allows_symbols and call.is_symbolic()
+        if is_symbolic and "upsample" in call.op._opname and call.op._overloadname == "vec":
+            return call.run(partial(_resized, call.op))
+        if call.op in _READ_DATA or is_symbolic:
             return call.run(call.op.decompose)
         # Not `op.decompose`, which prefers Python versions that copy where eager aliases.
         return call.run(partial(call.op._op_dk, DispatchKey.CompositeImplicitAutograd))
@@ -236,6 +240,13 @@ class Recorder(OpCallMode):
                 raise UnsupportedError("it computes with a number that depends on data")
             return self.numbers[str(argument)]
         return argument
+
+
+def _resized(op: OpOverload, x: torch.Tensor, sizes: Any, *settings: Any) -> Any:
+    """Takes a resizing apart as PyTorch's C++ does. Its Python gathers, with checks."""
+    *options, scales = settings
+    sizes = upsample_compute_output_size(x.shape, sizes, scales)  # type: ignore[no-untyped-call]
+    return op.overloadpacket.default(x, sizes, *options, *(scales or ()))
 
 
 def _rule(op: OpOverload) -> Callable[..., Any] | None:
