@@ -39,7 +39,9 @@ class CudaExecutor:
         self._program, self._functions, self._checks = program, functions, checks
         self._plan = LaunchPlan.from_json(program.support)
         self._buffers = output_buffers(program)
-        self._spans = [input_.span for input_ in program.inputs]
+        self.sizes = program.typical_sizes
+        self._inputs = [input_.at({}) for input_ in program.inputs]
+        self._spans = [input_.span for input_ in self._inputs]
         self._sized = {position for position, _, _ in Convention.from_json(program.convention).axes}
         self._loaded: dict[int | None, tuple[LoadedProgram, list[Workspace]]] = {}
         self._callers: dict[tuple[type, ...], _ArgumentKinds] = {}
@@ -137,7 +139,7 @@ class CudaExecutor:
         """The positions of the arguments that kernels cannot use where they lie."""
         latest, known, staged = self._latest
         if addresses != latest or callers is not known:
-            _require_apart(self._program.inputs, self._spans, addresses)
+            _require_apart(self._inputs, self._spans, addresses)
             libraries = callers.libraries
             ordinals = {each.ordinal(array) for each, array in zip(libraries, arrays) if each}
             if len(ordinals) > 1 or -1 in ordinals:
@@ -148,7 +150,7 @@ class CudaExecutor:
 
     def _layout(self, position: int, array: Any) -> InputSpec:
         """An input with run-time sizes may fill only a corner of its largest shape."""
-        input_ = self._program.inputs[position]
+        input_ = self._inputs[position]
         return replace(input_, shape=array.shape) if position in self._sized else input_
 
     def _stage(
