@@ -36,9 +36,9 @@ from support.guarded import guard_pages
 from support.overrides import overriding
 
 import tenfuse
+from tenfuse.capturing.patterns import ArrayLayout
+from tenfuse.capturing.specialisation import SpecialisationPolicy
 from tenfuse.driver.pass_manager import VerifierError
-from tenfuse.frontends.numpy.jit import generalising
-from tenfuse.frontends.numpy.jit.generalising import Generaliser
 
 _BATCH, _SECONDS_EACH = 100, 120  # Seconds of the processor, which may have other work.
 
@@ -81,15 +81,18 @@ def conditions(seed):
             stack.enter_context(overriding(lowered))
         if random.random() < 0.1:
             stack.enter_context(
-                mock.patch.object(Generaliser, "shapes_for", _as_if_sizes_had_varied)
+                mock.patch.object(SpecialisationPolicy, "generalise", _as_if_sizes_had_varied)
             )
         yield side
 
 
-def _as_if_sizes_had_varied(self, inputs, shapes_for=Generaliser.shapes_for):
-    others = [x._replace(shape=(-1,) * len(x.shape)) if x.can_vary else x for x in inputs.signature]
-    self._seen[generalising._family(others)] = [others] * generalising._SPECIALISED
-    return shapes_for(self, inputs)
+def _as_if_sizes_had_varied(
+    self, family, arrays, *rest, generalise=SpecialisationPolicy.generalise
+):
+    policy = SpecialisationPolicy(specialised=1)
+    ones = {name: (1,) * len(layout.shape) for name, layout in arrays.items()}
+    generalise(policy, family, {name: ArrayLayout(n, n) for name, n in ones.items()})
+    return generalise(policy, family, arrays, *rest)
 
 
 def failure(case, seed):

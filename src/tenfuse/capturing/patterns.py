@@ -58,6 +58,11 @@ class ArrayPattern:
         is_packed = all(each.kind != "free" and each.step == 1 for each in self.axes)
         return is_packed and not self._repeated
 
+    def is_contiguous(self, order: str) -> bool:
+        """Whether the arrays are dense in order "C" or "F"."""
+        moving = [each.axis for each in self.axes]
+        return self.is_dense and moving == sorted(moving, reverse=order == "C")
+
     @property
     def _repeated(self) -> list[int]:
         moving = {each.axis for each in self.axes}
@@ -65,15 +70,17 @@ class ArrayPattern:
         return [] if 0 in self.shape else repeated
 
     def strides(self, extents: Shape, free: Callable[[AxisStride, Size], Size]) -> Shape:
-        """The strides in elements. `free` gives a free one's magnitude, told the packed one's."""
+        """The strides in elements. `free` gives a free one's magnitude, told the least it has."""
         strides: list[Size] = [0] * len(extents)
         packed: Size = 1
+        least: Size = 1
         for each in self.axes:
             if each.kind == "free":
-                magnitude = free(each, packed)
+                magnitude = free(each, least)
             else:
                 magnitude = abs(each.step) if each.kind == "fixed" else packed
             strides[each.axis], packed = magnitude * each.sign, magnitude * extents[each.axis]
+            least += magnitude * (extents[each.axis] - 1)
         return tuple(strides)
 
     def stride_test(self, shape: str, strides: str, unit: int = 1) -> str:

@@ -31,6 +31,8 @@ MAX_HEAVY_SHAPES = 8
 GENERAL_ENGINE_LOSS = 0.125
 # Seconds: that compiling is taken to need at least, since an engine from the cache hides its cost.
 MIN_COMPILE_SECONDS = 0.25
+# Seconds: of short calls that are charged together to the last one's shape, which costs 0.5%.
+USAGE_SAMPLE_SECONDS = 0.001
 # Times: its typical number of elements, past which a general engine's tuning may be far off.
 OUTGROWN_FACTOR = 64
 

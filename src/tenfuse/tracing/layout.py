@@ -1,12 +1,24 @@
 """Where the elements of a view lie in memory, and what NumPy concludes from that."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from tenfuse.ir.indexing import IndexMap, axes_of
-from tenfuse.ir.sizes import Shape, Size, Symbol, dot, interval, product, substitute
+from tenfuse.ir.sizes import (
+    Expr,
+    Interval,
+    Shape,
+    Size,
+    Symbol,
+    dot,
+    interval,
+    product,
+    substitute,
+    symbols_in,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +51,14 @@ def reshapes_in_place(shape: Shape, strides: Shape, new_shape: Shape) -> bool:
 
 
 def _magnitudes(strides: Shape) -> list[float]:
-    return [max(map(abs, interval(stride))) for stride in strides]
+    return [max(map(abs, _at_greatest(stride))) for stride in strides]
+
+
+def _at_greatest(size: Size) -> Interval:
+    """An interval in which a run-time stride is past the axes that its lower limit spans."""
+    limits = {s: _at_greatest(s.low)[1] for s in symbols_in(size) if isinstance(s.low, Expr)}
+    raised = {s: int(limit) for s, limit in limits.items() if s.interval[1] < limit < math.inf}
+    return interval(substitute(size, raised))
 
 
 def stride_order(shape: Shape, strides: Shape) -> tuple[int, ...]:

@@ -170,6 +170,7 @@ def _contract(
     # LAPACK works in place on an array in Fortran's order, and on a copy of any other.
     if not pure and label.startswith("scipy.linalg.") and any(map(has_unknown_layout, fakes)):
         raise UnsupportedError(f"what {label} overwrites depends on the layout at run time")
+    operands.require_known_layouts(label)
     read_only = [n for n, x in enumerate(fakes) if type(x) is FakeArray and not x.writeable]
     unfilled = Contract(label, operands.strides(), read_only, pure)
 

@@ -79,6 +79,12 @@ class Operands:
         seen = (x if has_unknown_layout(x) else getattr(x, "as_seen", x) for x in self.fakes)
         return [list(x.steps) if type(x) is FakeArray and x.is_fixed else [] for x in seen]  # type: ignore[arg-type]
 
+    def require_known_layouts(self, label: str) -> None:
+        """Keeps `jit` specialised if the callee would get in C order what eagerly is not."""
+        unknown = filter(has_unknown_layout, self.fakes)
+        if current_context().inputs.plan.patterns and not all(x.is_packed("C") for x in unknown):
+            raise UnsupportedError(f"{label} may look at strides that are known only at run time")
+
     def require_apart(self, label: str, written: Iterable[int]) -> None:
         """Refuses a written operand that may overlap another, since the callee gets copies."""
         is_fortran = label.startswith(("scipy.linalg.blas.", "scipy.linalg.lapack."))

@@ -45,7 +45,9 @@ def by_rule(
     }
     written, types = list(targets), list(map(result_type, leaves(results)))
     is_opaque = id(function) in libraries.FAKE_RULES
-    context.opaque |= {label} if is_opaque else set()
+    if is_opaque:
+        operands.require_known_layouts(label)
+        context.opaque.add(label)
 
     def run(*given: Any) -> list[Any]:
         arrays = [

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.capturing.signature import positional_names
+from tenfuse.capturing.specialisation import Generalisation
 from tenfuse.decompositions import core_decompositions
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION, Transaction
@@ -41,10 +42,11 @@ class CaptureAttempt(Attempt):
 
     epilogue: Epilogue | None = None
     inputs: tuple[GraphInput, ...] = ()
+    generalisation: Generalisation | None = None
 
     @property
     def strides(self) -> list[Any]:
-        return [x.storage.strides if x.storage else None for x in self.inputs]
+        return [x.strides or (x.storage.strides if x.storage else None) for x in self.inputs]
 
     @property
     def has_side_effects(self) -> bool:
@@ -121,7 +123,7 @@ def _sharing_if_needed(
             blocks = () if plan.frozen else captured.context.inputs.overlaps(captured.inputs)
             if not blocks:
                 _refuse_repeated_writes(captured)
-            elif plan.shapes:
+            elif plan.patterns:
                 raise UnsupportedError("arrays of run-time size overlap")
         if captured.error or not blocks:
             return captured
@@ -146,9 +148,14 @@ def _run(captured: CaptureAttempt, function: Any) -> None:
         graph.results = captured.epilogue.results
     written = (entry for entry in context.inputs.all if is_written(entry))
     graph.writes = {entry.parameter: entry.storage.value for entry in written if entry.storage}
+    context.inputs.drop_unread_strides()
     used = {*graph.captures(), *graph.writes, *graph.writes.values()}
     captured.inputs = tuple(
-        e for e in context.inputs.all if e.source.is_argument or e.parameter in used
+        entry
+        for entry in context.inputs.all
+        if entry.source.is_argument
+        or entry.parameter in used
+        or entry.source.path in context.inputs.plan.patterns  # Its sizes may be all that is read.
     )
     graph.parameters = [entry.parameter for entry in captured.inputs]
 

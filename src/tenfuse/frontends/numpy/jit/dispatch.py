@@ -7,13 +7,14 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, update_wrapper
+from time import perf_counter
 from types import FunctionType, MethodType
 from typing import Any, overload
 
 from tenfuse.cache import carrying
+from tenfuse.capturing.specialisation import SpecialisationPolicy
 from tenfuse.driver.compiler import compile_graph, compiling
 from tenfuse.driver.pipeline import device_named
 from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
@@ -26,7 +27,7 @@ from tenfuse.frontends.numpy.jit.capture import (
     Entry,
     capture_call,
 )
-from tenfuse.frontends.numpy.jit.generalising import Generaliser
+from tenfuse.frontends.numpy.jit.generalising import generalisation_for, metered
 from tenfuse.frontends.numpy.jit.listing import source_of
 from tenfuse.frontends.numpy.jit.pickling import is_named, main_sources, renamed, supply_sources
 from tenfuse.frontends.numpy.jit.recovery import (
@@ -79,7 +80,7 @@ class Compiled(Wrapper):
         self._code: dict[str, bytes] = {}  # The cache's entries for the variants.
         self._specialiser = Specialiser()
         self._warned: set[SourceLine] = set()
-        self._generaliser = Generaliser()
+        self._policy = SpecialisationPolicy()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for variant in (tried := self._variants):
@@ -185,7 +186,7 @@ class Compiled(Wrapper):
         transaction: Transaction = variables.get("transaction") or Transaction({})
         # The eager call may need less memory.
         deoptimises = isinstance(error, UnsupportedError) or (
-            isinstance(error, MemoryError) and not self._strict
+            isinstance(error, MemoryError) and (not self._strict or recovery.may_be_spurious(error))
         )
         if transaction.unwind and not deoptimises:
             transaction.unwind(recovery.scope(variables))
@@ -245,7 +246,9 @@ class Compiled(Wrapper):
 
         entry: Entry = eager
         if engine:
-            run = self._generaliser.runner(engine) if engine.convention.dims else engine.run
+            run = engine.run
+            if general := captured.generalisation:
+                run = metered(run, general, [each.source.path for each in captured.inputs])
             recover = partial(self._recover, Recovery(captured))
             entry = captured.entry(run, recover)
         guards.release()
@@ -301,20 +304,26 @@ class Compiled(Wrapper):
         self, specialised: CaptureAttempt, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[CaptureAttempt, Engine] | None:
         """The same call with run-time sizes, if it is time for that and the program allows it."""
-        inputs = specialised.context.inputs
         if device_named(self._device) != "cpu":
             return None
-        if not (shapes := self._generaliser.shapes_for(inputs)):
+        if not (general := generalisation_for(self._policy, specialised.context.inputs)):
             return None
 
         def attempt(plan: CapturePlan) -> CaptureAttempt:
-            return capture_call(self.__wrapped__, args, kwargs, replace(plan, shapes=shapes))
+            plan = replace(plan, patterns=general.patterns)
+            return capture_call(self.__wrapped__, args, kwargs, plan)
 
-        general = self._most_general(attempt)
-        if not general.error:
-            with suppress(UnsupportedError):
-                return general, self._compile_engine(general)
-        self._generaliser.give_up(inputs)
+        started = perf_counter()
+        captured = self._most_general(attempt)
+        read = {entry.source.path for entry in captured.inputs}
+        if read.issuperset(general.patterns) and (engine := self._engine(captured)):
+            general.compiled(perf_counter() - started)
+            captured.generalisation = general
+            return captured, engine
+        if os.environ.get("TENFUSE_DEBUG"):
+            where, cause = captured.failure_line(self.__wrapped__), captured.cause()
+            print(f"tenfuse: each shape needs its own engine: {where}: {cause}", file=sys.stderr)
+        general.give_up()
         return None
 
     def _alike(self, captured: CaptureAttempt) -> list[_Variant]:

@@ -53,9 +53,15 @@ class Recovery:
     def unwinding_plan(self) -> CapturePlan:
         return replace(self.plan, unwinds=self._written)
 
+    def may_be_spurious(self, error: Exception) -> bool:
+        """Whether `error` may come of a size formula past 64 bits, which a fixed engine has not."""
+        return isinstance(error, MemoryError) and bool(self.plan.patterns)
+
     def better_plan(self, error: Exception, variables: dict[str, Any]) -> CapturePlan | None:
         """How to compile the call so that it gets past `error`, or raises it as eagerly."""
-        plan = replace(self.plan, shapes={})
+        plan = replace(self.plan, patterns={})
+        if self.may_be_spurious(error):
+            return plan
         if isinstance(error, ContractError) and error.contract in self._guesses:
             (site, guess), found = self._guesses[error.contract], error.outcome
             outcome = trials.merged(guess, found, site.types) or found

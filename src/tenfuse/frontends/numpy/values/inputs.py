@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenfuse.capturing.patterns import ArrayLayout, ArrayPattern, AxisStride
 from tenfuse.capturing.signature import ProgramSignature, sized_axes
 from tenfuse.capturing.state.scratch import duplicate
 from tenfuse.frontends.numpy.values.current import current_context
@@ -18,16 +19,18 @@ from tenfuse.frontends.numpy.values.memory import (
     address_of,
     byte_span,
     element_strides,
+    layout_of,
     repeats_elements,
     shared_block,
     strided_view,
 )
 from tenfuse.frontends.numpy.values.plan import CapturePlan, SharedBlock
 from tenfuse.frontends.numpy.values.proxies import OpaqueObject
-from tenfuse.ir.dtypes import SUPPORTED, DType
+from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Node, Value
-from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, dot
+from tenfuse.ir.indexing import IndexMap, index_of, stride_symbol
+from tenfuse.ir.sizes import LARGEST_SIZE, Shape, Size, dot
 from tenfuse.ops import Bind
 from tenfuse.runtime import Dim
 from tenfuse.runtime.convention import Convention
@@ -38,14 +41,14 @@ from tenfuse.tracing.trace import Trace
 
 # A run-time int this small is a symbol, whose sums and products provably fit in 64 bits.
 _SMALL = 2**31
-_C_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's NPY_ARRAY flags.
+# NumPy's NPY_ARRAY flags.
+_CONTIGUOUS, _ALIGNED, _WRITEABLE = {"C": 0x1, "F": 0x2}, 0x100, 0x400
 
 
 class ArraySignature(NamedTuple):
     path: str
     dtype: DType
-    shape: tuple[int | Dim, ...]
-    can_vary: bool  # Whether it is an argument in C order.
+    shape: tuple[int | str, ...]  # It has the names of any `Dim`s.
 
 
 @dataclass(eq=False)
@@ -58,6 +61,7 @@ class GraphInput:
     storage: Storage | None = None  # None for a number.
     # The real arrays that lie in the storage, each with its fake.
     members: list[tuple[ValueSource, FakeArray]] = field(default_factory=list)
+    strides: Shape | None = None  # What the code is compiled for, if not the storage's strides.
 
 
 class GraphInputs:
@@ -68,6 +72,7 @@ class GraphInputs:
         self.varying: set[str] = set()
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[ArraySignature] = []
+        self.layouts: dict[str, ArrayLayout] = {}  # Of each array of fixed shape, by its path.
         # The storages that a differentiated function writes, though only in a copy.
         self.watched: set[Storage] = set()
         # The arrays that are built in as constants, each with its first value.
@@ -76,6 +81,7 @@ class GraphInputs:
         self._blocks: dict[int, GraphInput] = {}
         self._sized = ProgramSignature()  # It makes the parameters that have `Dim`s.
         self._size_codes: dict[Dim, str] = {}
+        self._stride_binds: list[list[Node]] = []  # For each array, those of its free strides.
 
     @contextmanager
     def fixed_at_first(self) -> Iterator[None]:
@@ -138,8 +144,8 @@ class GraphInputs:
         dtype = guards.same(f"{source}.dtype", f"the dtype of {path}")
         if dtype not in SUPPORTED:
             return OpaqueObject(array, source, f"an array of dtype {dtype}")
-        if path in self.plan.shapes:
-            return self._of_any_size(source, self.plan.shapes[path])
+        if path in self.plan.patterns:
+            return self._general(source, self.plan.patterns[path])
         shape = guards.same(f"{source}.shape", f"the shape of {path}")
         guards.same(f"{source}.strides", f"the strides of {path}")
         guards.same(f"{source}.flags.num & {_ALIGNED | _WRITEABLE}", f"the flag word of {path}")
@@ -147,8 +153,8 @@ class GraphInputs:
             step % array.itemsize for step in element_strides(array, 1)
         ):
             return OpaqueObject(array, source, "an unaligned array")
-        can_vary = source.is_argument and array.flags.c_contiguous
-        self.signature.append(ArraySignature(path, dtype, shape, can_vary))
+        self.signature.append(ArraySignature(path, dtype, shape))
+        self.layouts[path] = layout_of(array)
         if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
                 fake = current_context().faked(array)
@@ -169,26 +175,72 @@ class GraphInputs:
         entry.members.append((source, FakeArray(entry.storage, index_map, array.flags.writeable)))
         return entry.members[-1][1]
 
-    def _of_any_size(self, source: ValueSource, shape: tuple[int | Dim, ...]) -> FakeArray:
-        """An array of run-time size."""
-        array, guards, path = source.value, self.guards, source.path
-        guards.same(f"{source}.ndim", f"the rank of {path}")
-        flags = _C_ORDER | _ALIGNED | _WRITEABLE
-        guards.same(f"{source}.flags.num & {flags}", f"the flag word of {path}")
-        for axis, size in enumerate(shape):
-            code, claim = f"{source}.shape[{axis}]", f"axis {axis} of {path}"
+    def _general(self, source: ValueSource, pattern: ArrayPattern) -> FakeArray:
+        """An array whose sizes or strides are run-time values."""
+        array, path = source.value, source.path
+        self._guard_pattern(source, pattern)
+        names = tuple(n if isinstance(n, int) else n.name for n in pattern.shape)
+        self.signature.append(ArraySignature(path, array.dtype, names))
+        fake = self._sized.parameter(path, array.dtype, pattern.shape)
+        fake.storage.region, fake.writeable = self.trace.graph, array.flags.writeable
+        entry = GraphInput(fake.storage.value, source, source.name, fake.storage, [(source, fake)])
+        self.all.append(entry)
+        if not pattern.is_contiguous("C"):
+            name = f"stride{len(self.signature)}"
+            entry.strides = pattern.strides(
+                fake.extents,
+                lambda x, least: (
+                    stride_symbol(f"{name}_{x.axis}", max(x.typical, estimate(least))).expr
+                ),
+            )
+            fake.storage.strides = self._seen_strides(source, pattern, fake.extents)
+        return fake
+
+    def _guard_pattern(self, source: ValueSource, pattern: ArrayPattern) -> None:
+        guards, path = self.guards, source.path
+        shape = guards.read(f"{source}.shape", f"{path}.shape").name
+        guards.same(f"len({shape})", f"the rank of {path}")
+        for axis, size in enumerate(pattern.shape):
+            code, claim = f"{shape}[{axis}]", f"axis {axis} of {path}"
             if isinstance(size, int):
                 guards.same(code, f"the length of {claim}")
             elif (first := self._size_codes.setdefault(size, code)) != code:
                 guards.require(f"{code} == {first}", f"{claim} is as long as another")
             else:
                 guards.require(f"{size.min} <= {code}", f"{claim} is at least {size.min}")
-        self.signature.append(ArraySignature(path, array.dtype, shape, True))
-        fake = self._sized.parameter(path, array.dtype, shape)
-        fake.storage.region, fake.writeable = self.trace.graph, array.flags.writeable
-        entry = GraphInput(fake.storage.value, source, source.name, fake.storage, [(source, fake)])
-        self.all.append(entry)
-        return fake
+        order = next((flag for name, flag in _CONTIGUOUS.items() if pattern.is_contiguous(name)), 0)
+        flags = order | _ALIGNED | _WRITEABLE
+        guards.same(f"{source}.flags.num & {flags}", f"the flag word of {path}")
+        if not order:
+            strides = guards.read(f"{source}.strides", f"{path}.strides").name
+            test = pattern.stride_test(shape, strides, source.value.itemsize)
+            guards.require(f"({test})", f"the axes of {path} have the same order, signs and gaps")
+
+    def _seen_strides(self, source: ValueSource, pattern: ArrayPattern, extents: Shape) -> Shape:
+        """The strides as the program sees them. A graph has no layouts, so free ones are inputs."""
+        binds: list[Node] = []
+
+        def bound(stride: AxisStride, least: Size) -> Size:
+            path, itemsize = f"{source.path}.strides[{stride.axis}]", source.value.itemsize
+            number = f"abs({source}.strides[{stride.axis}]) // {itemsize}"
+            code = f"{self.guards.constant(np.asarray)}({number})"
+            entry = self._parameter(ValueSource(source.name, path, None), INT64, (), code)
+            symbol = self.trace.symbol(least, LARGEST_SIZE)
+            binds.append(Node(Bind(symbol), [entry.parameter]))
+            return symbol.expr
+
+        strides = pattern.strides(extents, bound)
+        self.trace.graph.nodes[:0] = binds
+        self._stride_binds.append(binds)
+        return strides
+
+    def drop_unread_strides(self) -> None:
+        """Most programs never ask for a stride, and their calls then need not pass it."""
+        graph = self.trace.graph
+        read = {symbol for node in graph.walk() for symbol in node.symbols}
+        for binds in self._stride_binds:
+            if read.isdisjoint(node.op.defines for node in binds):
+                graph.nodes[:] = [node for node in graph.nodes if node not in binds]
 
     def convention(self, used: Sequence[GraphInput]) -> str:
         """The calling convention, as JSON. It says which axes of the inputs have run-time sizes."""

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from tenfuse.capturing.patterns import ArrayLayout
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.plan import SharedBlock
@@ -47,6 +48,10 @@ def element_strides(array: NDArray[Any], unit: int | None = None) -> tuple[int, 
         stride // unit if extent > 1 or not stride % array.itemsize else 0
         for extent, stride in zip(array.shape, array.strides)
     )
+
+
+def layout_of(array: NDArray[Any]) -> ArrayLayout:
+    return ArrayLayout(array.shape, element_strides(array))
 
 
 def address_of(array: NDArray[Any]) -> int:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from tenfuse.capturing.patterns import ArrayPattern
 from tenfuse.ir.graph import ArrayType, SourceLine
-from tenfuse.runtime import Dim
 from tenfuse.runtime.contracts import Outcome
-
-Shapes: TypeAlias = Mapping[str, tuple[int | Dim, ...]]
 
 
 class SharedBlock(NamedTuple):
@@ -29,8 +27,8 @@ class CapturePlan:
     blocks: tuple[SharedBlock, ...] = ()
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
-    # The shapes of the arrays whose sizes are run-time values.
-    shapes: Shapes = field(default_factory=dict)
+    # The arrays whose sizes or strides are run-time values.
+    patterns: Mapping[str, ArrayPattern] = field(default_factory=dict)
     # What failed runs have shown: the lines at which a limit was passed, and the real outcomes of
     # host calls.
     limited: frozenset[SourceLine] = frozenset()
