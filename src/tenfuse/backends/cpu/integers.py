@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
@@ -9,10 +10,13 @@ from functools import lru_cache, reduce
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.llvm import INT32, Function, Vec
 from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Atom,
     Expr,
+    Product,
     Quotient,
+    Remainder,
     Size,
     Symbol,
     provably_le,
@@ -70,7 +74,7 @@ class Integers:
             return self.function.constant(size)
         total = _sum(
             self._first_of(atom) * k if k != 1 else self._first_of(atom)
-            for atom, k in size.sorted_terms()
+            for atom, k in outermost_first(size)
         )
         return total + size.constant if size.constant else total
 
@@ -181,6 +185,38 @@ def linearised(condition: Size) -> Size:
             (value, by), rest = atom.operands, condition - atom.expr * factor
             return rest * by + (value if factor > 0 else by - 1 - value)
     return condition
+
+
+def has_run_time_stride(size: Size) -> bool:
+    return any(
+        atom.operands and not isinstance(atom.operands[1], int)
+        for atom in terms(size)
+        if isinstance(atom, Product | Quotient | Remainder)
+    )
+
+
+def level_of(atom: Atom) -> float:
+    """How many of a nest's loops `atom` must be computed inside. Data counts as inside them all."""
+    levels = (
+        math.inf if isinstance(s, Datum) else s.position + 1
+        for s in atom.symbols
+        if isinstance(s, Axis | Datum)
+    )
+    return max(levels, default=0)
+
+
+@lru_cache(maxsize=1 << 14)
+def outermost_first(size: Expr) -> list[tuple[Atom, int]]:
+    """The terms, in an order in which an inner loop finds the sum of the outer ones made.
+
+    LLVM finds that itself where all strides are constants.
+    """
+    ordered = size.sorted_terms()
+    return (
+        sorted(ordered, key=lambda term: level_of(term[0]))
+        if has_run_time_stride(size)
+        else ordered
+    )
 
 
 def narrowest(size: Size) -> DType:

@@ -7,12 +7,17 @@ and so has no masks for them; the general one, with masks, takes the edges and t
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.access import limits
-from tenfuse.backends.cpu.integers import Lanes, is_certain, linearised
+from tenfuse.backends.cpu.integers import (
+    Lanes,
+    has_run_time_stride,
+    is_certain,
+    level_of,
+    linearised,
+)
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.vectorize import vectorize
@@ -20,10 +25,19 @@ from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.estimates import at_typical, is_given, usual_extremes
 from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import Atom, Size, constant_part, interval, slope, symbols_in, terms
-from tenfuse.loopir.buffers import Buffer
+from tenfuse.ir.sizes import (
+    Size,
+    Symbol,
+    constant_part,
+    interval,
+    slope,
+    substitute,
+    symbols_in,
+    terms,
+)
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import ends, varies
-from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar, data_in
+from tenfuse.loopir.expressions import Apply, Datum, Holds, Load, Scalar, data_in
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
 
@@ -47,21 +61,22 @@ class _Loops:
             own = [s.position + 1 for s in symbols_in(*scalar.sizes) if isinstance(s, Axis)]
             depths[scalar] = max([0, *own, *map(depths.__getitem__, scalar.operands)])
             self.scalars[depths[scalar]].append(scalar)
-        # So is each product or division of run-time sizes, whose later uses then find it made.
-        self.invariants: defaultdict[int, list[Atom]] = defaultdict(list)
-        for atom in dict.fromkeys(atom for size in nest.integers for atom in terms(size)):
-            is_sized = len(atom.operands) > 1 and not isinstance(atom.operands[1], int)
-            if is_sized and not data_in(atom.expr):
-                own = [s.position + 1 for s in atom.symbols if isinstance(s, Axis)]
-                self.invariants[max(own, default=0)].append(atom)
+        self.depths = depths
+        # So is each part of an address with run-time strides, whose later uses then find it made.
+        self.invariants: list[dict[Size, None]] = [{} for _ in nest.extents]
+        for size in filter(has_run_time_stride, dict.fromkeys(nest.integers)):
+            for depth, known in enumerate(self.invariants):
+                known[sum(a.expr * k for a, k in terms(size).items() if level_of(a) <= depth)] = (
+                    None
+                )
 
     def level(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         """Emits all that is inside `depth` loops, and returns the running `totals` after it."""
         if depth == len(self.nest.extents):
             return self._innermost(point, totals)
         point.compute(self.scalars[depth])
-        for atom in self.invariants[depth]:
-            point.integers.first(atom.expr)
+        for size in self.invariants[depth]:
+            point.integers.first(size)
         if depth != self.first_combined:
             return self._loop(depth, point, totals)
         stores = self.nest.stores
@@ -185,7 +200,10 @@ class _Loops:
         for buffer, index, _ in self.nest.accesses:
             address = buffer.address(index)
             step, shift = slope(address, axis), _shift(address)
-            large = interval(buffer.nbytes)[1] > self.costs.caches.min_prefetched_bytes
+            most = (
+                buffer.usual_bytes if buffer.space is Space.PRIVATE else interval(buffer.nbytes)[1]
+            )
+            large = most > self.costs.caches.min_prefetched_bytes
             if not (large and step and abs(step) <= MAX_SHUFFLED_STRIDE):
                 continue
             known = leaders.setdefault((buffer, address - shift), (buffer, address, step))
@@ -213,16 +231,20 @@ class _Loops:
 
     def _edges(self, axis: Axis) -> dict[Size, Size]:
         """The conditions that fail only near an edge, each with its least over the inner axes."""
-        edges = {}
+        edges, sized = {}, set(filter(_has_sizes, self._limits()))
         for condition in self._conditions():
             low, high = usual_extremes(condition)
-            mostly_holds = math.isinf(high - low) or high >= -2 * low
+            mostly_holds = condition in sized or math.isinf(high - low) or high >= -2 * low
             if not mostly_holds or is_certain(condition):
                 continue
-            if worst := ends(condition, axis.position + 1):
+            # An index from data that is loaded outside the loop is steady in it.
+            outer = (s for s in data_in(condition) if self.depths[s] <= axis.position)
+            steady = {Datum(s): Symbol(f"steady{s.serial}") for s in outer if _has_sizes(condition)}
+            plain = substitute(condition, {datum: s.expr for datum, s in steady.items()})
+            if worst := ends(plain, axis.position + 1):
                 step = slope(worst[0], axis)
                 if step is not None and not varies(worst[0] - axis.expr * step, axis.position):
-                    edges[condition] = worst[0]
+                    edges[condition] = substitute(worst[0], {s: d.expr for d, s in steady.items()})
         return edges
 
     def _interior(

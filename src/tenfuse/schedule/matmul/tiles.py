@@ -161,7 +161,10 @@ class _MatMulBuilder(BlockBuilder):
         is_flat = math.isfinite(self.product.stride(self.product.x, ROW))
         with self.loop("tile", 0, height) as tile:
             top = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
-            factors = [self._x(minimum(top + r, whole - 1), self._kernel_step) for r in range(tall)]
+            rows = [minimum(top + r, whole - 1) for r in range(tall)]
+            if is_flat:  # The divisions that find each row then cancel in its address.
+                rows = [self.let(f"row{r}", row, 0, whole - 1) for r, row in enumerate(rows)]
+            factors = [self._x(row, self._kernel_step) for row in rows]
             factors = factors if is_flat else [*map(self._with_row_hoisted, factors)]
             sums: Stmt = self._sums(factors, tile, height)
             if short < tall:
