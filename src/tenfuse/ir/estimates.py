@@ -36,6 +36,10 @@ def is_given(size: Size) -> bool:
     return all(symbol.typical is not None for symbol in symbols_in(size))
 
 
+def depends_on_arguments(size: Size) -> bool:
+    return any(symbol.typical is not None for symbol in symbols_in(size))
+
+
 def has_batch(box: Shape) -> bool:
     """Whether the first of three or more axes is an argument's size that is typically small."""
     is_symbol = len(box) > 2 and any(symbol.expr == box[0] for symbol in symbols_in(box[0]))

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -27,6 +27,14 @@ def bind(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) ->
             raise TypeError(f"missing inputs: {missing}")
         args = [*args, *(named[name] for name in names[len(args) :])]
     return args
+
+
+def call_key(args: Sequence[Any]) -> Hashable:
+    """All that the checks of these arguments depend on; None unless they are like NumPy's."""
+    try:
+        return tuple([(type(a), a.dtype, a.shape, a.strides, a.flags.num) for a in args])
+    except AttributeError:
+        return None
 
 
 def checked(input_: InputSpec | SizedInput, value: Any) -> Array:

@@ -4,9 +4,11 @@
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
+
+import numpy as np
 
 from tenfuse.errors import EngineError
 from tenfuse.runtime import arguments, file, system
@@ -55,8 +57,8 @@ class Engine:
         self.convention = convention = Convention.from_json(program.convention)
         self.inputs, self.outputs = public_specs(program, convention.dims, convention.axes)
         self.kernels = list(program.kernels)
-        self._fixed_layouts = None if program.variables else [x.at({}) for x in program.inputs]
         self._layouts: dict[tuple[Any, ...], list[InputSpec]] = {}
+        self._plain_calls: set[Hashable] = set()  # The keys of calls that need no check or copy.
         self._names = [input_.name for input_ in self.inputs]
 
     @property
@@ -113,11 +115,22 @@ class Engine:
 
     def flat_call(self, /, *args: Any, **named: Any) -> list[Array]:
         """Takes an array for each of `inputs`, and returns one for each of `outputs`."""
+        key = None if named else arguments.call_key(args)
+        if key in self._plain_calls:
+            return self._run_in_place(args)
         values = arguments.bind(self._names, args, named)
         arrays = [*map(self._check_argument, self.inputs, values)]
         for position, strides in self.convention.layouts:
             arguments.require_layout(self._names[position], arrays[position], strides)
-        return self._run_any_layout(arrays)
+        inputs = self._layouts_for(arrays)
+        copied = {n for n, array in enumerate(arrays) if not arguments.has_layout(inputs[n], array)}
+        if copied:
+            return self._run_on_copies(inputs, arrays, copied)
+        if key is not None and all(type(value) is np.ndarray for value in values):
+            if len(self._plain_calls) >= _MOST_SHAPES:
+                self._plain_calls.clear()
+            self._plain_calls.add(key)
+        return self._run_in_place(arrays)
 
     def profile(self, /, *args: Any, runs: int = 10, **named: Any) -> Profile:
         """Times each kernel over `runs` calls with these arguments, after one to warm up."""
@@ -152,15 +165,18 @@ class Engine:
                 self._layouts[shapes] = layouts
         return layouts
 
-    def _run_any_layout(self, arrays: list[Array]) -> list[Array]:
-        inputs = self._fixed_layouts or self._layouts_for(arrays)
-        copied = {n for n, array in enumerate(arrays) if not arguments.has_layout(inputs[n], array)}
-        if not copied:
-            try:
-                return self.run(*arrays)
-            except OverlapError:
-                if not arguments.overlapping_writes(inputs, arrays):
-                    raise  # The error came from a host call, and not from these arguments.
+    def _run_in_place(self, arrays: Sequence[Array]) -> list[Array]:
+        try:
+            return self.run(*arrays)
+        except OverlapError:
+            inputs = self._layouts_for(arrays)
+            if not arguments.overlapping_writes(inputs, arrays):
+                raise  # The error came from a host call, and not from these arguments.
+        return self._run_on_copies(inputs, arrays, set())
+
+    def _run_on_copies(
+        self, inputs: Sequence[InputSpec], arrays: Sequence[Array], copied: set[int]
+    ) -> list[Array]:
         copied |= arguments.overlapping_writes(inputs, arrays)
         laid = [
             arguments.restrided(inputs[n], a) if n in copied else a for n, a in enumerate(arrays)

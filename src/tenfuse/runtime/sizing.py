@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from tenfuse.runtime.formulas import Formula, text
 from tenfuse.runtime.program import CompiledProgram, DType, InputSpec
-
-_MOST_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
@@ -53,13 +50,7 @@ class SizedInput:
     shape: tuple[int | Dim, ...]
     written: bool = False
 
-    @cached_property
-    def _accepted(self) -> set[tuple[int, ...]]:
-        return set()
-
     def require_type(self, dtype: DType, shape: tuple[int, ...]) -> None:
-        if dtype == self.dtype and shape in self._accepted:
-            return
         if (
             dtype != self.dtype
             or len(shape) != len(self.shape)
@@ -71,9 +62,6 @@ class SizedInput:
                 f"input {self.name!r} must be {self.dtype} of shape {self.shape}, "
                 f"{f'with {ranges}, ' if dims else ''}but is {dtype} of shape {shape}"
             )
-        if len(self._accepted) >= _MOST_REMEMBERED:
-            self._accepted.clear()
-        self._accepted.add(shape)
 
 
 @dataclass(frozen=True)

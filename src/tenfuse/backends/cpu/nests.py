@@ -23,7 +23,7 @@ from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.vectorize import vectorize
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import FLOAT32, HALVES
-from tenfuse.ir.estimates import at_typical, is_given, usual_extremes
+from tenfuse.ir.estimates import at_typical, depends_on_arguments, is_given, usual_extremes
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Size,
@@ -158,7 +158,9 @@ class _Loops:
         # Masks are a small part of a long body, unless they are on accesses to main memory.
         has_masks = edges or on_axis is not None
         is_short = cost <= self.costs.vectors.max_peeled_cost
-        long |= any(map(_has_sizes, edges))  # Such masks cost more than finding the interior.
+        long |= any(
+            map(depends_on_arguments, edges)
+        )  # Such masks cost more than finding the interior.
         if not (long and (has_masks if is_short else edges and streams)):
             with function.loop(0, length, lanes, totals) as loop:
                 loop.values = body(loop.index, general, loop.values)
@@ -231,7 +233,7 @@ class _Loops:
 
     def _edges(self, axis: Axis) -> dict[Size, Size]:
         """The conditions that fail only near an edge, each with its least over the inner axes."""
-        edges, sized = {}, set(filter(_has_sizes, self._limits()))
+        edges, sized = {}, set(filter(depends_on_arguments, self._limits()))
         for condition in self._conditions():
             low, high = usual_extremes(condition)
             mostly_holds = condition in sized or math.isinf(high - low) or high >= -2 * low
@@ -239,7 +241,11 @@ class _Loops:
                 continue
             # An index from data that is loaded outside the loop is steady in it.
             outer = (s for s in data_in(condition) if self.depths[s] <= axis.position)
-            steady = {Datum(s): Symbol(f"steady{s.serial}") for s in outer if _has_sizes(condition)}
+            steady = {
+                Datum(s): Symbol(f"steady{s.serial}")
+                for s in outer
+                if depends_on_arguments(condition)
+            }
             plain = substitute(condition, {datum: s.expr for datum, s in steady.items()})
             if worst := ends(plain, axis.position + 1):
                 step = slope(worst[0], axis)
@@ -265,10 +271,6 @@ class _Loops:
             else:
                 high = (point.integers.first(rest) >= 0).select(high, 0)
         return low, high
-
-
-def _has_sizes(condition: Size) -> bool:
-    return any(is_given(symbol.expr) for symbol in symbols_in(condition))
 
 
 def _shift(address: Size) -> Size:

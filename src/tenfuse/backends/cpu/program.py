@@ -21,9 +21,9 @@ from tenfuse.backends.cpu.undo import emit_save
 from tenfuse.backends.description import Listing, Request, checks_of
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.estimates import estimate, is_given
+from tenfuse.ir.estimates import depends_on_arguments, estimate, is_given
 from tenfuse.ir.formulas import formula_of
-from tenfuse.ir.sizes import Size, Symbol, interval, product
+from tenfuse.ir.sizes import Maximum, Minimum, Size, Symbol, interval, product, terms
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import (
@@ -187,7 +187,7 @@ class _Emitter:
                 case Nest():
                     emit_nest(stmt, point)
                 case Let():
-                    bound = {**bound, stmt.symbol: point.value(stmt.value)}
+                    bound = {**bound, stmt.symbol: _let_value(stmt, point)}
                 case If():
                     with function.branch(point.value(stmt.condition)) as branch:
                         self._block(stmt.then, function, pointers, bound)
@@ -406,6 +406,16 @@ def _may_be_nontemporal(loop: ParallelFor, costs: CpuCostModel) -> tuple[frozens
             if (excess := undecided(nbytes - least)) != 0:
                 return frozenset(b for b in written if written[b] == nbytes), excess
     return frozenset(), 0
+
+
+def _let_value(stmt: Let, point: Point) -> Vec:
+    """LLVM's strength reduction would take a clamp apart, and redo it in the innermost loop."""
+    value = point.value(stmt.value)
+    atoms = (atom for size in stmt.value.sizes for atom in terms(size))
+    is_clamped = any(
+        isinstance(atom, Minimum | Maximum) and depends_on_arguments(atom.expr) for atom in atoms
+    )
+    return value.named(point.function.pure(f"freeze {value.typed}")) if is_clamped else value
 
 
 def _register(function: Function) -> str:
