@@ -31,12 +31,17 @@ def seed_fault(monkeypatch):
     return seed
 
 
+def _example(shape):
+    is_fixed = all(isinstance(extent, int) for extent in shape)
+    return np.ones(shape) if is_fixed else tenfuse.fake(shape, np.float64)
+
+
 @pytest.fixture
 def schedule():
     """Schedules a function, without running it. A tuple stands for an array of that shape."""
 
     def scheduled(function, *arguments, device="cpu"):
-        arrays = [np.ones(each) if isinstance(each, tuple) else each for each in arguments]
+        arrays = [_example(each) if isinstance(each, tuple) else each for each in arguments]
         pipeline = pipeline_for(device, "x86-64-v4" if device == "cpu" else "sm_90")
         graph = pipeline.prepare(tenfuse.capture(function, *arrays))
         return pipeline.schedule(Request(graph, None), graph)

@@ -13,7 +13,15 @@ from tenfuse.loopir import dependence, independence
 from tenfuse.schedule.attention import tiles as attention_tiles
 from tenfuse.schedule.lower import bufferize
 from tenfuse.schedule.matmul import symmetry, tiles
-from tenfuse.schedule.passes import fuse, parallelize, plan_memory, sliding_window, tiling
+from tenfuse.schedule.passes import (
+    allocate,
+    bound_buffers,
+    fuse,
+    parallelize,
+    plan_memory,
+    sliding_window,
+    tiling,
+)
 
 
 def two_totals(x, y):
@@ -96,6 +104,24 @@ def stencil_of_some_columns(x, counts):
     return stencil(x[:, : counts[0]])
 
 
+def chain_of_pairs(x):
+    kept = x[x > 0]
+    return chain(np.outer(kept, kept))
+
+
+def pairs_in_each_row(x):
+    for i in range(len(x)):
+        kept = x[i, : i + 1]
+        x[i] = np.cumsum(np.outer(kept, kept), axis=0)[::-1].cumsum(axis=1).sum()
+
+
+def crossed_chains(x, y):
+    a, b = np.cumsum(x), np.cumsum(y)
+    c = np.cumsum(a[::-1])
+    d = np.cumsum(b[::-1] + c[0])
+    return d[::-1] * b + c[-1]
+
+
 def product(a, b):
     return a @ b
 
@@ -125,6 +151,7 @@ class Seeded(NamedTuple):
     device: str = "cpu"
 
 
+N, M = tenfuse.Dim("n", 3), tenfuse.Dim("m")
 RING, BLOCKS = (stencil, (300, 2000)), (stencil, (100_000,))
 RACE = r"threads race: a thread with tasks \d+ to \d+ (writes|reads) element \[.*\] of "
 UNWRITTEN_PRIVATE = r"a thread with tasks \d+ to \d+ reads .* of private\d+ before that thread"
@@ -318,7 +345,7 @@ FAULTS = {
         f"after lower: {UNWRITTEN_PRIVATE}",
     ),
     "a lifetime ends a statement early": Seeded(
-        plan_memory._pack,
+        plan_memory._first_fit,
         "p[2] <= last and first <= p[3]",
         "p[2] < last and first < p[3]",
         (chain, (100,)),
@@ -332,25 +359,96 @@ FAULTS = {
         f"after plan_memory: {OVERLAP}",
     ),
     "the arena is too small": Seeded(
-        plan_memory._pack,
-        "end + ARENA_MARGIN",
-        "end - 64",
+        plan_memory._Layout.pack,
+        "+ ARENA_MARGIN if",
+        "- 64 if",
         (chain, (100,)),
         r"shared\d+ does not lie within the \d+ bytes of its arena",
     ),
     "neighbours in the arena get two alias scopes": Seeded(
         plan_memory._number_alias_scopes,
-        "buffer.offset < end",
+        "start < end",
         "False",
         (chain, (100,)),
         "share memory, but are in different alias scopes",
     ),
     "swapped buffers get two alias scopes": Seeded(
         plan_memory._number_alias_scopes,
-        "0 if buffer in swapped else ",
+        "b in swapped or ",
         "",
         (smoothed, (10_000,)),
         r"input0 and shared\d+ share memory, but are in different alias scopes",
+    ),
+    "a plan suits only the typical sizes": Seeded(
+        plan_memory._Layout.pack,
+        "self._greatest([floor, *below])",
+        "max([floor, *below], key=estimate)",
+        (crossed_chains, (N,), (M,)),
+        rf"(?s)after plan_memory: {OVERLAP}.*with m = \d+, n = \d+",
+    ),
+    "a run-time size is rounded down": Seeded(
+        plan_memory._Layout.pack,
+        " + ALIGNMENT - 1)",
+        ")",
+        (chain, (N,)),
+        f"after plan_memory: {OVERLAP}",
+    ),
+    "buffers of run-time size get alias scopes": Seeded(
+        plan_memory._number_alias_scopes,
+        " or (b.is_temporary and b.symbols)",
+        "",
+        (chain, (N,)),
+        "share memory, but are in different alias scopes",
+    ),
+    "live buffers share a block": Seeded(
+        plan_memory._number_blocks,
+        "_meet(life, t)",
+        "life == t",
+        (chain_of_pairs, (N,)),
+        r"after plan_memory: shared\d+ and shared\d+ share a block while both are live",
+    ),
+    "a buffer is allocated after its first use": Seeded(
+        allocate.allocate_buffers,
+        "[*map(Allocate, due), stmt]",
+        "[stmt, *map(Allocate, due)]",
+        (chain_of_pairs, (N,)),
+        r"after allocate_buffers: \w+ is used before it is allocated",
+    ),
+    "a buffer is allocated before its size is known": Seeded(
+        allocate.allocate_buffers,
+        "if not is_local(buffer, stmt)",
+        "",
+        (pairs_in_each_row, (N, M)),
+        r"after allocate_buffers: the symbol \w+ is used where it has no value",
+    ),
+    "an output is not allocated": Seeded(
+        allocate.allocate_buffers,
+        "b.symbols <= known or",
+        "b.symbols <= known or not b.is_temporary or",
+        (chain_of_pairs, (N,)),
+        r"after plan_memory: output\d has a size from data, but is never allocated",
+    ),
+    "a bound is too low": Seeded(
+        bound_buffers._bound,
+        "else limit for",
+        "else limit - 1 for",
+        (lambda x: chain(x[: int(x[0])]).sum(), (N,)),
+        r"after bound_buffers: a store to shared\d+ is out of bounds",
+    ),
+    "threads size their own buffers": Seeded(
+        parallelize._threaded,
+        "is_sized and ",
+        "",
+        (pairs_in_each_row, (N, M)),
+        r"after allocate_buffers: the symbol \w+ is used where it has no value",
+    ),
+    "rows of any length lack a warm-up row": a_warm_up_row_too_few((stencil, (N, M))),
+    "the last tile of any length is lost": Seeded(
+        tiling.tile,
+        "(rows + height - 1) // height",
+        "rows // height",
+        (doubled, (N,)),
+        r"no task writes element \[\d+\] of input0",
     ),
     "the GPU's second plan reuses live memory": Seeded(
         separate_branches.separate_branches,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,12 @@ import pytest
 
 from tenfuse.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from tenfuse.ir.graph import ArrayType
-from tenfuse.ir.indexing import index_of
+from tenfuse.ir.indexing import index_of, stride_symbol
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import apply, holds, literal, load, position
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     For,
     If,
@@ -68,6 +70,9 @@ def threaded(*body):
 
 n, copy_of_t = Symbol("n", 0, 9), each(x, value=load(t, (i,)))
 (up_to_n,) = index_of((n.expr,))
+sized, take_size = array(shape=(n.expr,)), Let(n, load(size, ()))
+fill_sized = Nest((n.expr,), (Store(sized, (up_to_n,), ONE),))
+tape = Buffer(FLOAT64, (1 << 30,), (1,), capacity=Symbol("capacity", 0))
 
 BROKEN = {
     "the symbol k is used where it has no value": [For(k, 0, 8, []), one(x, k.expr)],
@@ -112,9 +117,35 @@ BROKEN = {
     r"tasks 1 to 2 reads element \[0\] of private\d before that thread has written it": [
         threaded(one(own, k.expr), one(x, k.expr, load(own, (0,))))
     ],
+    "the symbol n is used where it has no value": [Allocate(sized), take_size, fill_sized],
+    r"shared\d is used before it is allocated": [
+        take_size,
+        If(load(flag, ()), [Allocate(sized)]),
+        fill_sized,
+    ],
+    "the main thread can run this statement": [take_size, threaded(Allocate(sized))],
+    "this buffer has its memory": [Allocate(x)],
+    "only a buffer that grows has rows": [Allocate(t, 3)],
+    r"element \[0\] of shared\d is read before it is written": [
+        Allocate(t),
+        each(t),
+        Allocate(t),
+        copy_of_t,
+    ],
+    r"a store to shared\d is out of bounds, at index 1 of axis 0": [
+        Allocate(tape, 1),
+        For(k, 0, 8, [Allocate(tape, k.expr), one(tape, k.expr)]),
+    ],
+    "the symbol n is used where": [replace(threaded(), surplus=n.expr - 5)],
 }
 
 SOUND = {
+    "a buffer keeps its rows as it grows": [
+        For(k, 0, 8, [Allocate(tape, k.expr + 1), one(tape, k.expr)]),
+        Allocate(tape, 0),
+        each(tape, value=load(tape, (i,))),
+    ],
+    "each trip allocates": [For(n, 0, 9, [Allocate(sized), fill_sized])],
     "a guard keeps a store inside": [each(x, i + 1, guards=(6 - i,))],
     "a masked load falls outside": [each(x, value=load(table, (i + 1,)))],
     "an unwritten element is not chosen": [
@@ -151,6 +182,32 @@ def test_a_message_shows_the_buffer_and_the_statement():
         "  map i0 < 8:",
         "    input0[i0 + 1] = 1.0",
     ]
+
+
+@pytest.mark.parametrize(("least", "is_sound"), [(0, False), (1, True)])
+def test_the_least_size_of_an_argument_is_tried(least, is_sound):
+    length = Symbol("length", least, 2**48, typical=1000)
+    argument = array(Space.INPUT, (length.expr,))
+    marking = LoopProgram([], [argument], [], {}, [one(argument, 0)])
+    with nullcontext() if is_sound else pytest.raises(LoopError, match="with length = 0"):
+        verify(marking)
+
+
+def test_run_time_strides_keep_rows_apart():
+    shape = tuple(Symbol(name, 1, 2**48, typical=100).expr for name in ("rows", "columns"))
+    matrix = Buffer(FLOAT64, shape, (-stride_symbol("pitch", 100).expr, 1), Space.INPUT)
+    (a, b), inputs = index_of(shape), [matrix]
+    verify(LoopProgram([], inputs, [], {}, [Nest(shape, (Store(matrix, (a, b), ONE),))]))
+    shifting = Nest(shape, (Store(matrix, (a, b), load(matrix, (a - 1, b)), (a - 1,)),))
+    with pytest.raises(LoopError, match="not independent"):
+        verify(LoopProgram([], inputs, [], {}, [shifting]))
+
+
+def test_the_arena_is_laid_out_from_the_arguments_alone():
+    planned = program(each(t))
+    planned.shared_bytes, planned.layout = 64, {Symbol("$0", 0): n.expr}
+    with pytest.raises(LoopError, match="n has no value when the arena is laid out"):
+        verify(planned)
 
 
 def test_a_huge_nest_is_checked_at_its_corners():

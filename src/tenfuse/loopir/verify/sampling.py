@@ -44,8 +44,8 @@ def guesses_for(inputs: Sequence[Buffer], stmts: Iterable[Stmt]) -> list[Guess]:
         if isinstance(size, Position) and isinstance(number, Literal) and 1 < number.value < _FAR
     )
     pairs: list[tuple[DataGuess, _ExtentGuess]] = [
-        (_large_and_odd, lambda symbol, k: _large_and_odd(0, _typical(symbol)) + 2 * k),
-        (_nearest_to(3), lambda _, k: (1, 17, 2, 33)[k % 4]),
+        (_large_and_odd, lambda symbol, k: (int(_typical(symbol) * 2 / 3) + 18 * k) | 1),
+        (_nearest_to(3), lambda _, k: (17, 1, 33, 2)[k % 4]),
         (_nearest_to(-_FAR), lambda _, k: (0, 1)[k % 2]),
         (_nearest_to(_FAR), lambda symbol, _: _greatest(symbol)),
         *((_nearest_to(size), _always(size)) for size, _ in wanted.most_common(2)),
