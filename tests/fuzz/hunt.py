@@ -30,6 +30,7 @@ from fuzz.random_loops import loop_case
 from fuzz.random_numbers import number_case
 from fuzz.random_reductions import reduction_case
 from fuzz.random_sharing import sharing_case
+from fuzz.random_sizes import sized_case
 from fuzz.random_stencils import random_stencil
 from fuzz.random_views import view_case
 from support.guarded import guard_pages
@@ -60,6 +61,7 @@ FAMILIES = {
     "gradients": gradient_case,
     "sharing": sharing_case,
     "reductions": reduction_case,
+    "sizes": sized_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 
@@ -82,6 +84,10 @@ def conditions(seed):
         if random.random() < 0.1:
             stack.enter_context(
                 mock.patch.object(SpecialisationPolicy, "generalise", _as_if_sizes_had_varied)
+            )
+        if random.random() < 0.4:  # Whatever data sizes then goes to the heap.
+            stack.enter_context(
+                overriding("lowering.max_bound_ratio=0 lowering.free_bound_elements=0")
             )
         yield side
 

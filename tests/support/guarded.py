@@ -12,42 +12,45 @@ from unittest import mock
 
 import numpy as np
 
-from tenfuse.driver import compiler
-from tenfuse.frontends.numpy.values import list_phi
-from tenfuse.runtime import get_num_threads, native, system
-from tenfuse.schedule.passes import plan_memory
+from tenfuse.driver import compiler, pipeline
+from tenfuse.ir.estimates import estimate
+from tenfuse.ir.sizes import Symbol, maximum
+from tenfuse.loopir.buffers import Space
+from tenfuse.loopir.statements import users_of
+from tenfuse.runtime import get_num_threads, heap, native, system
+from tenfuse.runtime.cpu import CpuExecutor
 
 PAGE, POISON = mmap.PAGESIZE, 0x7B  # Huge as an integer, and as any float.
-_MOST_POISONED = 16 << 20  # Bytes of one buffer, since a tape reserves gigabytes and touches few.
+_MOST_POISONED = 256 << 20  # Bytes, since a size from bad data may ask for more than it touches.
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 def _rounded(size, unit=PAGE):
-    return size + -size % unit
+    return (size + unit - 1) // unit * unit
 
 
 def _pages(size, guards):
     """Poisoned pages, of which those that start at `guards` are forbidden."""
-    flags = mmap.MAP_PRIVATE | system.NO_RESERVE
-    block = np.frombuffer(mmap.mmap(-1, max(size, PAGE), flags), np.uint8)
-    for start in (0, *guards):
-        block[start : start + _MOST_POISONED] = POISON
+    block = system.allocate_pages(_rounded(max(size, 1)))
+    block[:_MOST_POISONED] = POISON
     for start in guards:
         assert _protect(block.ctypes.data + start, PAGE, 0) == 0
     return block
 
 
 def _allocated(size, side, alignment):
-    padded_size = _rounded(max(size, 1))
+    padded_size = _rounded(size)
     start = PAGE + (padded_size - _rounded(size, alignment) if side == "end" else 0)
-    return _pages(padded_size + 2 * PAGE, [0, PAGE + padded_size])[start : start + size]
+    return np.ndarray(
+        size, np.uint8, _pages(padded_size + 2 * PAGE, [0, PAGE + padded_size]), start
+    )
 
 
 def guarded_copy(array, side):
     """The same elements and strides, with the bytes that they span against a forbidden page."""
     if not array.size:
-        return array
+        return np.ndarray(array.shape, array.dtype, _pages(PAGE, [0]), 0, (0,) * array.ndim)
     low, high = np.lib.array_utils.byte_bounds(array)
     block = _allocated(high - low, side, array.itemsize)
     copy = np.ndarray(array.shape, array.dtype, block, array.ctypes.data - low, array.strides)
@@ -62,33 +65,79 @@ def guarded(arguments, side):
     return tuple(guarded_copy(x, side) if side and id(x) in alone else x for x in arguments)
 
 
+def _space_out(program, side):
+    """Plans the arena anew, with a guard beside each buffer.
+
+    The layout then lists the places of the guards: the shared part's, and from 0 again a thread's.
+    """
+    buffers = dict.fromkeys(
+        [*users_of(program.body), *(b for log in program.undo_logs for b in log)]
+    )
+    program.layout, totals = {}, []
+
+    def guard_at(offset):
+        symbol = Symbol(f"${len(program.layout)}", 0, typical=estimate(offset))
+        program.layout[symbol] = offset
+        return (offset if isinstance(offset, int) else symbol.expr) + PAGE
+
+    for space in (Space.SHARED, Space.PRIVATE):
+        start = guard_at(0)
+        for buffer in (b for b in buffers if b.space is space and not b.block):
+            size = _rounded(maximum(buffer.nbytes, 0), native.ALIGNMENT)
+            end = start + _rounded(size)
+            buffer.offset = end - size if side == "end" else start
+            start = guard_at(end)
+        totals.append(start)
+    program.shared_bytes, program.private_bytes = totals
+
+
+def _guards_in_arena(program, sizes):
+    layout = program.laid_out(sizes)
+    places = [layout[f"${number}"] for number in range(len(program.layout))]
+    shared, own = places[: places.index(0, 1)], places[places.index(0, 1) :]
+    starts = (shared[-1] + PAGE + n * (own[-1] + PAGE) for n in range(get_num_threads()))
+    return [*shared, *(start + place for start in starts for place in own)]
+
+
+class _GuardedHeap(heap.Heap):
+    """For one run. A block has no more than was asked for, unless it is long and still grows."""
+
+    def __init__(self, side, arena_guards):
+        super().__init__()
+        self.side, self.arena_guards = side, arena_guards
+
+    def grow(self, number, nbytes, keep):
+        address, size = self.table[number].tolist()
+        nbytes = max(nbytes, 2 * size) if keep and size > PAGE else nbytes
+        if number:
+            block = _allocated(nbytes, self.side, native.ALIGNMENT)
+        else:
+            block = _pages(nbytes, self.arena_guards)[:nbytes]
+        old = self.blocks.pop(address, block)
+        if keep:
+            block[:size] = old[:size]
+        self.blocks[block.ctypes.data] = block
+        self.table[number] = block.ctypes.data, nbytes
+
+
 @contextlib.contextmanager
 def guard_pages(side):
     """Compiles afresh, with a guard at the "start" or the "end" of each buffer.
 
-    With None, temporaries share bytes as they usually do, and are only poisoned.
+    With None, the arena's buffers share bytes as they usually do, and are only poisoned.
     """
-    layouts = []  # The guards and the size of each part of an arena: shared, private, shared...
-    usual_pack = plan_memory._pack
+    usual_plan, usual_run = pipeline.plan_memory, CpuExecutor.run
 
-    def pack(lives):
-        guards = [0]
-        for buffer in lives:
-            size = _rounded(buffer.nbytes, native.ALIGNMENT)
-            padded_size = _rounded(max(size, 1))
-            buffer.offset = guards[-1] + PAGE + (padded_size - size if side == "end" else 0)
-            guards.append(guards[-1] + PAGE + padded_size)
-        layouts.append((guards, guards[-1] + PAGE) if side else ([], usual_pack(lives)))
-        return layouts[-1][1]
+    def plan_memory(program):
+        usual_plan(program)
+        if side:
+            _space_out(program, side)
 
-    def arena(size):
-        workers, candidates = range(get_num_threads()), []
-        for (guards, shared), (own, private) in zip(layouts[::2], layouts[1::2]):
-            if size == shared + len(workers) * private:
-                privately = (shared + n * private + at for n in workers for at in own)
-                candidates.append({*guards, *privately})
-        # An engine is known only by its size, so those of one size get the guards that they share.
-        return _pages(size, set.intersection(*candidates) if candidates else ())[:size]
+    def run(executor, *arrays):
+        program = executor.program
+        guards = _guards_in_arena(program, program.sizes_of(arrays)) if side else ()
+        with mock.patch.object(heap, "idle", [_GuardedHeap(side, guards)]):
+            return usual_run(executor, *arrays)
 
     def allocator(_, shape, dtype):
         size = math.prod(shape) * dtype.itemsize
@@ -96,9 +145,8 @@ def guard_pages(side):
 
     with (
         mock.patch.object(compiler, "cached", lambda key, make: make()),
-        mock.patch.object(list_phi, "_MOST_ITEMS", 4096),  # A list's whole buffer gets poisoned.
-        mock.patch.object(plan_memory, "_pack", pack),
-        mock.patch.object(system, "allocate_pages", arena),
+        mock.patch.object(pipeline, "plan_memory", plan_memory),
+        mock.patch.object(CpuExecutor, "run", run),
         mock.patch.object(native.Support, "allocator", allocator),
     ):
         yield
