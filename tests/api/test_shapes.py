@@ -148,3 +148,9 @@ def test_a_branch_whose_sizes_differ_moves_only_what_is_used(capfd, monkeypatch)
     assert nests and not any("999" in line for line in nests)
     for x in (torch.rand(7), -torch.rand(9999)):
         assert_engine_agrees(engine, program, x)
+
+
+def test_a_dim_is_not_confused_with_one_of_an_earlier_program():
+    for dim in (Dim("side", max=5, typical=5), Dim("side", max=5)):
+        matrix, vector = fake((dim, 3), "f4"), fake((dim,), "f4")
+        assert infer(lambda x, y: x.T[1:] * y, matrix, vector).shape == (2, dim)

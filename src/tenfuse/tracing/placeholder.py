@@ -27,6 +27,10 @@ class DimSymbol(Symbol):
         typical = min(max(usual, dim.min), most) if dim.typical is None else dim.typical
         super().__init__(name, dim.min, most, typical)
         self.dim = dim
+        if dim.typical is not None:
+            # Caches hand back any equal symbol, which must not be of a `Dim` that names no size.
+            self.key += "!"
+            self.symbols = frozenset([self])
 
 
 def shown(size: Size) -> Any:
