@@ -13,7 +13,18 @@ from tenfuse.ir.dtypes import DType, part_dtype
 from tenfuse.ir.estimates import estimate, usual_interval
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import Index, packed_strides
-from tenfuse.ir.sizes import Shape, Size, Symbol, dot, interval, provably_le, symbols_in
+from tenfuse.ir.sizes import (
+    Shape,
+    Size,
+    Symbol,
+    dot,
+    interval,
+    maximum,
+    minimum,
+    product,
+    provably_le,
+    symbols_in,
+)
 
 
 class Space(Enum):
@@ -113,7 +124,11 @@ def _span(shape: Shape, strides: Shape) -> tuple[Size, Size]:
     for extent, stride in zip(shape, strides):
         reach = (extent - 1) * stride
         low, high = (low + reach, high) if provably_le(stride, -1) else (low, high + reach)
-    return low, high
+    if high - low + 1 == product(shape):
+        return low, high
+    # With gaps between its rows, the same formula would give an empty array a span.
+    has_elements = product(minimum(maximum(extent, 0), 1) for extent in shape)
+    return low * has_elements, (high + 1) * has_elements - 1
 
 
 def upper_bound(extent: Size) -> int:
