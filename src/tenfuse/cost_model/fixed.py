@@ -18,6 +18,8 @@ TYPICAL_BATCH = 4
 MAX_TYPICAL_BATCH = 64
 # Tokens: along the other axes of an input of integers, each of which stands for many features.
 TYPICAL_TOKENS = 128
+# Bytes: up to which what a loop or a branch carries is padded to its bound. More grows as needed.
+MAX_PADDED_BYTES = 16 << 20
 
 # Fixed and general engines, for a function that meets many shapes.
 

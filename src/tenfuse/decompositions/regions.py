@@ -4,24 +4,32 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from tenfuse.decompositions.basics import Array, as_array, cast, check, known, primitive
-from tenfuse.decompositions.extents import bind, conform, upper_bound
-from tenfuse.decompositions.slicing import span
+from tenfuse.decompositions.basics import Array, as_array, cast, check, known
+from tenfuse.decompositions.carriers import carried_in, taken_from
+from tenfuse.decompositions.extents import bind, conform
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import ArrayType, Graph, Value
-from tenfuse.ir.sizes import Shape, Size, Symbol, interval, minimum, product, substitute, symbols_in
-from tenfuse.ops import Branch, Empty, Loop
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.open_arrays import (
+    OPEN,
+    carrier_type,
+    common_limit,
+    is_modest,
+    open_type,
+    placement,
+    varying_axes,
+)
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, product, substitute, symbols_in
+from tenfuse.ops import Branch, Loop, Update
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
-from tenfuse.tracing.trace import current_trace
+from tenfuse.tracing.trace import current_trace, emit
 
 # From the trip's number and the state: whether to go on, the next state, and what to collect.
 Step: TypeAlias = Callable[..., tuple[Any, Sequence[Array], Sequence[Array]]]
 
-# Bounds on what a loop collects when data decides its trips, since memory is planned ahead.
-_COLLECTED_TRIPS, _COLLECTED_ELEMENTS = 2**16, 2**26
-_GROWTH = 2**12  # By how much an axis of a loop's state may grow.
+_CHANGES = "an array in a loop changes its dtype or shape from trip to trip"
 
 
 class ChangingTypeError(UnsupportedError):
@@ -46,40 +54,55 @@ def loop(
         again, after, rows = step(number(counter.expr), *map(FakeArray.holding, body.parameters))
         again, inner = cast(again, BOOL), {counter, *_made_in(body)}
         after = [_as_type(x, old.type, inner, trust) for x, old in zip(after, first[1:])]
-        # A size that only a run can tell is collected too, and its row is padded to its bound.
-        unknown = _axes_with(inner - {counter}, rows)
-        lengths = [as_array(rows[k].shape[axis]) for k, axis in unknown]
-        rows = [_at_largest(x, inner - {counter}) for x in rows]
-        rows = [_as_type(x, _first_type(x, counter), inner, trust) for x in (*rows, *lengths)]
-        runs_out = trips is not None and known(again) is True and known(as_array(proceed)) is True
-        bound: Size = _collection_bound(trips, rows, runs_out)
-        if rows and bound != trips:
-            message = f"a loop collects results from more than {bound} trips"
-            check(number(counter.expr) < number(bound), UnsupportedError, message)
-        place = counter.expr if bound == trips else counter.expr % bound
-        stacks = [Value(ArrayType(row.dtype, (bound, *row.extents))) for row in rows]
+        # A row with a size that only a run can tell is collected flat, and so are its sizes.
+        unknown = {
+            k: varying_axes([x.extents], inner)
+            for k, x in enumerate(rows)
+            if varying_axes([x.extents], inner - {counter})
+        }
+        lengths = [as_array(rows[k].shape[axis]) for k, axes in unknown.items() for axis in axes]
+        rows = [
+            x if k in unknown else _as_type(x, _first_type(x, counter), inner, trust)
+            for k, x in enumerate((*rows, *lengths))
+        ]
+        runs_out = known(again) is True and known(as_array(proceed)) is True
+        stacks = [
+            Value(ArrayType(x.dtype, (OPEN,)) if k in unknown else _stack_type(x, trips, runs_out))
+            for k, x in enumerate(rows)
+        ]
         body.parameters += [*stacks, Value(ArrayType(INT64, ()))]
-        filled = list(map(FakeArray.holding, stacks))
-        for stack, row in zip(filled, rows):
-            span(stack, 0, place, 1).store(row[None].value)
+        filled = [_with_row(stack, row, counter.expr) for stack, row in zip(stacks, rows)]
         done = as_array(number(counter.expr + 1))
-        body.results = [x.value for x in (again, *after, *filled, done)]
-    first += [*(trace.emit(Empty(stack.type)).outputs[0] for stack in stacks), as_array(0).value]
-    *last, done = map(
-        FakeArray.holding, trace.emit(Loop(counter, trips), *first, regions=[body]).outputs
-    )
-    if trips is not None and runs_out:
-        count = minimum(trips, bound)
+        body.results = [*(x.value for x in (again, *after)), *filled, done.value]
+    first += [*(carried_in(stack.type, None) for stack in stacks), as_array(0).value]
+    *last, done = trace.emit(Loop(counter, trips), *first, regions=[body]).outputs
+    count = LARGEST_SIZE if trips is None else trips
+    if rows and (trips is None or not runs_out):
+        count = bind(FakeArray.holding(done), 0, common_limit([count], set()))
+    stacked, shapes = last[len(state) :], [[count, *row.extents] for row in rows]
+    for k, axes in reversed(unknown.items()):
+        for axis in reversed(axes):
+            each = taken_from(stacked.pop(), (count,))
+            length = each.max(initial=0)
+            check(each == length, ValueError, "a loop collects arrays of different shapes")
+            shapes[k][axis + 1] = bind(length, 0, common_limit([rows[k].extents[axis]], inner))
+    collected = [taken_from(stack, tuple(shape)) for stack, shape in zip(stacked, shapes)]
+    return [*map(FakeArray.holding, last[: len(state)])], collected
+
+
+def _stack_type(row: Array, trips: Size | None, runs_out: bool) -> ArrayType:
+    """The type of an array with a row for each trip."""
+    if trips is None or not (runs_out or is_modest(row.dtype, (trips, *row.extents))):
+        trips = OPEN
+    return ArrayType(row.dtype, (trips, *row.extents))
+
+
+def _with_row(stack: Value, row: Array, trip: Size) -> Value:
+    if len(stack.shape) > row.ndim:
+        place = IndexMap(row.extents, (trip, *index_of(row.extents)))
     else:
-        count = bind(done, 0, bound) if rows else 0
-    collected = [span(stack, 0, 0, count) for stack in last[len(state) :]]
-    for k, axis in reversed(unknown):
-        each = collected.pop()
-        length = each.max(initial=0)
-        check(each == length, ValueError, "a loop collects arrays of different shapes")
-        size = bind(length, 0, collected[k].extents[axis + 1])
-        collected[k] = span(collected[k], axis + 1, 0, size)
-    return last[: len(state)], collected
+        place = placement(stack.shape, row.extents, trip * product(row.extents))
+    return emit(Update(place), stack, row.value)
 
 
 class _Resized(Exception):
@@ -91,72 +114,49 @@ def growing_loop(
 ) -> tuple[list[Array], list[Array]]:
     """As `loop` with `trust`, for state whose sizes may change from trip to trip.
 
-    Such an array is carried in the corner of a larger one, and its sizes as further state.
+    Such an array is carried in an open one, and its sizes as further state.
     """
-    bounds: dict[tuple[int, int], int] = {}  # By position in the state, and axis.
+    varying: dict[int, set[int]] = {}  # The axes that change, by position in the state.
 
-    def enlarged(k: int) -> Array:
-        shape = tuple(bounds.get((k, axis), n) for axis, n in enumerate(state[k].extents))
-        return _enlarged(state[k], shape)
+    def packed(arrays: Sequence[Array]) -> list[Array]:
+        carried, sizes = list(arrays), []
+        for k, axes in varying.items():
+            x, carrier = arrays[k], open_type(state[k].dtype, state[k].extents, sorted(axes))
+            if (x.dtype, x.ndim) != (state[k].dtype, state[k].ndim):
+                raise _changing(state[k].value.type, x)
+            carried[k] = FakeArray.holding(carried_in(carrier, x.value))
+            sizes += [as_array(x.shape[axis]) for axis in sorted(axes)]
+        return carried + sizes
 
-    def corners(carried: Sequence[Array]) -> list[Array]:
-        arrays = list(carried[: len(state)])
-        for ((k, axis), bound), size in zip(bounds.items(), carried[len(state) :]):
-            arrays[k] = span(arrays[k], axis, 0, bind(size, 0, bound))
+    def unpacked(carried: Sequence[Array]) -> list[Array]:
+        arrays, sizes = list(carried[: len(state)]), iter(carried[len(state) :])
+        for k, axes in varying.items():
+            shape = [
+                bind(next(sizes), 0, LARGEST_SIZE) if axis in axes else extent
+                for axis, extent in enumerate(state[k].extents)
+            ]
+            arrays[k] = taken_from(arrays[k].value, tuple(shape))
         return arrays
 
-    def padded_step(counter: Any, *carried: Array) -> Any:
-        before = corners(carried)
+    def packed_step(counter: Any, *carried: Array) -> Any:
+        before = unpacked(carried)
         again, after, rows = step(counter, *before)
-        changed = {
-            (k, axis): upper_bound(state[k].extents[axis]) + _GROWTH
+        changed = [
+            (k, axis)
             for k, (old, new) in enumerate(zip(before, after))
             for axis in range(old.ndim if old.ndim == new.ndim else 0)
-            if old.extents[axis] != new.extents[axis] and (k, axis) not in bounds
-        }
+            if old.extents[axis] != new.extents[axis] and axis not in varying.get(k, ())
+        ]
+        for k, axis in changed:
+            varying.setdefault(k, set()).add(axis)
         if changed:
-            bounds.update(changed)
             raise _Resized
-        wholes = [FakeArray.holding(x.value) for x in carried[: len(state)]]
-        targets, parts, sizes = list(wholes), list(after), []
-        for (k, axis), bound in bounds.items():
-            length, message = parts[k].shape[axis], f"an array in a loop grows past {bound} rows"
-            check(length <= bound, UnsupportedError, message)
-            size = minimum(parts[k].extents[axis], bound)
-            targets[k], parts[k] = (span(x, axis, 0, size) for x in (targets[k], parts[k]))
-            sizes.append(as_array(length))
-        for k in {k for k, _ in bounds}:
-            targets[k].store(_as_type(parts[k], targets[k].value.type, set(), False).value)
-            parts[k] = wholes[k]
-        return again, [*parts, *sizes], rows
+        return again, packed(after), rows
 
     while True:
-        first = [*map(enlarged, range(len(state)))]
-        first += [as_array(state[k].shape[axis]) for k, axis in bounds]
         with suppress(_Resized):
-            last, stacks = loop(padded_step, first, trips, proceed, trust=True)
-            return corners(last), stacks
-
-
-def _collection_bound(trips: Size | None, rows: Sequence[Array], runs_out: bool) -> Size:
-    """The most trips whose results can be collected."""
-    widest = max((upper_bound(product(row.extents)) for row in rows), default=1)
-    most = max(min(_COLLECTED_TRIPS, _COLLECTED_ELEMENTS // max(widest, 1)), 1)
-    if trips is None:
-        return most
-    limit = interval(trips)[1]
-    return trips if limit <= most or (runs_out and limit < 2**31 - 1) else most
-
-
-def _axes_with(symbols: set[Symbol], arrays: Sequence[Array]) -> list[tuple[int, int]]:
-    """The position of the array, and the axis, of each size that depends on `symbols`."""
-    sizes = ((k, axis, n) for k, x in enumerate(arrays) for axis, n in enumerate(x.extents))
-    return [(k, axis) for k, axis, n in sizes if not symbols.isdisjoint(symbols_in(n))]
-
-
-def _at_largest(x: Array, symbols: set[Symbol]) -> Array:
-    shape = (n if symbols.isdisjoint(symbols_in(n)) else upper_bound(n) for n in x.extents)
-    return _enlarged(x, tuple(shape))
+            last, stacks = loop(packed_step, packed(state), trips, proceed, trust=True)
+            return unpacked(last), stacks
 
 
 def _first_type(x: Array, counter: Symbol) -> ArrayType:
@@ -168,10 +168,13 @@ def _as_type(x: Array, wanted: ArrayType, inner: set[Symbol], trust: bool) -> Ar
         have == want or (trust and not inner.isdisjoint(symbols_in(have)))
         for have, want in zip(x.extents, wanted.shape)
     )
-    message = "an array in a loop changes its dtype or shape from trip to trip"
     if not alike:
-        raise ChangingTypeError(f"{message}: {wanted} becomes {x.value.type}")
-    return conform(x, wanted.shape, message)
+        raise _changing(wanted, x)
+    return conform(x, wanted.shape, _CHANGES)
+
+
+def _changing(old: ArrayType, new: Array) -> ChangingTypeError:
+    return ChangingTypeError(f"{_CHANGES}: {old} becomes {new.value.type}")
 
 
 def branch(condition: Array, *arms: Callable[[], Sequence[Array]]) -> list[Array]:
@@ -182,33 +185,25 @@ def branch(condition: Array, *arms: Callable[[], Sequence[Array]]) -> list[Array
         with trace.inside(region):
             outcomes.append(arm())
     inner = _made_in(*regions)
-    shapes, varying = [], []
+    carriers, varying = [], []
     for a, b in zip(*outcomes, strict=True):
         if (a.dtype, a.ndim) != (b.dtype, b.ndim):
             types = f"{a.value.type} or {b.value.type}"
             raise ChangingTypeError(f"depending on run-time values, a result is {types}")
-        pairs = list(zip(a.extents, b.extents))
-        varies = [m != n or not inner.isdisjoint(symbols_in(m)) for m, n in pairs]
-        shapes.append(tuple(max(map(upper_bound, p)) if v else p[0] for p, v in zip(pairs, varies)))
-        varying.append([axis for axis, flag in enumerate(varies) if flag])
+        carriers.append(carrier_type(a.dtype, [a.extents, b.extents], inner))
+        varying.append(varying_axes([a.extents, b.extents], inner))
     for region, results in zip(regions, outcomes):
         with trace.inside(region):
             sizes = [as_array(x.shape[axis]) for x, axes in zip(results, varying) for axis in axes]
-            region.results = [x.value for x in (*map(_enlarged, results, shapes), *sizes)]
+            region.results = [carried_in(type_, x.value) for type_, x in zip(carriers, results)]
+            region.results += [size.value for size in sizes]
     op = Branch(tuple(value.type for value in regions[0].results))
-    outputs = map(FakeArray.holding, trace.emit(op, condition.value, regions=regions).outputs)
-    joined = [next(outputs) for _ in shapes]
-    for k, axes in enumerate(varying):
-        for axis in axes:
-            joined[k] = span(joined[k], axis, 0, bind(next(outputs), 0, shapes[k][axis]))
+    outputs = trace.emit(op, condition.value, regions=regions).outputs
+    lengths, joined = map(FakeArray.holding, outputs[len(carriers) :]), []
+    for output, axes, a, b in zip(outputs, varying, *outcomes):
+        shape = (
+            bind(next(lengths), 0, common_limit(pair, inner)) if axis in axes else pair[0]
+            for axis, pair in enumerate(zip(a.extents, b.extents))
+        )
+        joined.append(taken_from(output, tuple(shape)))
     return joined
-
-
-def _enlarged(x: Array, shape: Shape) -> Array:
-    if x.extents == shape:
-        return x
-    corner = whole = primitive(Empty(ArrayType(x.dtype, shape)))
-    for axis, extent in enumerate(x.extents):
-        corner = span(corner, axis, 0, extent)
-    corner.store(x.value)
-    return whole

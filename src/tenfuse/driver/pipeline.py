@@ -55,6 +55,7 @@ from tenfuse.schedule.passes.allocate import allocate_buffers
 from tenfuse.schedule.passes.bound_buffers import bound_buffers
 from tenfuse.schedule.passes.fuse import fuse_nests
 from tenfuse.schedule.passes.hoist_asserts import hoist_asserts
+from tenfuse.schedule.passes.hoist_growth import hoist_growth
 from tenfuse.schedule.passes.if_conversion import convert_ifs
 from tenfuse.schedule.passes.lift_loops import lift_loops
 from tenfuse.schedule.passes.pad_rows import pad_rows
@@ -131,6 +132,7 @@ class Pipeline(ABC):
     def _lowered(self, request: Request, graph: Graph, rules: LoweringRules) -> LoopProgram:
         fusion = self.costs.fusion
         program = run_pass(lower, graph, request.strides, rules, self.costs)
+        run_pass(hoist_growth, program)
         run_pass(bound_buffers, program, self.costs.lowering)
         run_pass(fuse_nests, program, fusion)
         while run_pass(lift_loops, program, fusion) or run_pass(convert_ifs, program, fusion):

@@ -9,6 +9,7 @@ from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.fourier import Fourier
 from tenfuse.ops.movement import Gather, Scatter, Update, View
+from tenfuse.ops.open_arrays import Length
 from tenfuse.ops.reduction import ArgSort, Contraction, MatMul, Reduce, Scan
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Gather",
     "HostCall",
     "Iota",
+    "Length",
     "Loop",
     "MatMul",
     "MatMulNoNan",

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tenfuse.ir.dtypes import BFLOAT16, INT64, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import IndexMap, axes_of
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
 from tenfuse.ops.numpy_source import (
     Code,
@@ -21,6 +22,7 @@ from tenfuse.ops.numpy_source import (
     elements_source,
     shape_source,
 )
+from tenfuse.ops.open_arrays import open_array_source
 from tenfuse.ops.operation import Operation, Substitution, substitute_type
 from tenfuse.runtime.archive import SMALL_CONSTANT_BYTES, bytes_of
 
@@ -141,6 +143,8 @@ class Empty(Operation):
         return replace(self, type=substitute_type(self.type, values))
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        if is_open(self.type.shape):
+            return open_array_source(writer, self.type)
         return f"np.empty({shape_source(writer, self.type.shape)}{dtype_argument(self.type.dtype)})"
 
     def __repr__(self) -> str:

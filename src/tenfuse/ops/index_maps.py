@@ -13,6 +13,13 @@ def is_reshape(index_map: IndexMap, base: Shape) -> bool:
     )
 
 
+def packed_start(index_map: IndexMap, base: Shape) -> Size | None:
+    """The flat position in the base at which the view begins, if it lies there in C order."""
+    shape = index_map.shape
+    start = dot(index_map.index, packed_strides(base)) - dot(index_of(shape), packed_strides(shape))
+    return start if symbols_in(start).isdisjoint(axes_of(shape)) else None
+
+
 def is_broadcast(index_map: IndexMap, base: Shape) -> bool:
     fits = all(m in (1, n) for m, n in zip(reversed(base), reversed(index_map.shape)))
     return fits and index_map == IndexMap.broadcast(base, index_map.shape)
@@ -51,6 +58,8 @@ def is_injective(index_map: IndexMap, base: Shape) -> bool:
     if repeated_axes(index_map):
         return False
     if index_map.runs is not None or is_reshape(index_map, base):
+        return True
+    if packed_start(index_map, base) is not None:
         return True
     flat = dot(index_map.index, packed_strides(base))
     moving = [axis for axis in axes_of(index_map.shape) if axis.extent != 1]

@@ -7,6 +7,7 @@ from typing import Self
 from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, Symbol, dot
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.creation import Iota
@@ -21,8 +22,10 @@ from tenfuse.ops.index_maps import (
     without_axes,
 )
 from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_argument, shape_source
+from tenfuse.ops.open_arrays import open_array_source
 from tenfuse.ops.operation import Operation, Substitution, Tangents, linear_tangent
 from tenfuse.ops.subscripts import (
+    flat_run,
     index_sources,
     read_suffix,
     slice_suffix,
@@ -62,6 +65,8 @@ class View(Indexed):
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         (base,), shape = operands, shape_source(writer, self.index_map.shape)
         dtype = dtype_argument(base.type.dtype)
+        if is_open(self.index_map.shape):
+            return open_array_source(writer, self._seen_through(base.type))
         if 0 in self.index_map.shape or 0 in base.type.shape:
             return f"np.zeros({shape}{dtype})"
         if not base.type.shape and self.index_map.shape:
@@ -121,6 +126,8 @@ class Update(Indexed):
         slicing = slice_suffix(writer, self.index_map, base.type.shape)
         if slicing is not None:
             return f"{base}{slicing}{'' if slicing.endswith(']') else '[...]'} = {part.loose}"
+        if (run := flat_run(writer, self.index_map, base.type.shape)) is not None:
+            return f"{base}{run} = {part}.ravel()"
         if is_reshape(self.index_map, base.type.shape):
             return f"{base}[...] = {part}.reshape({base}.shape)"
         return f"{base}[{', '.join(index_sources(writer, self.index_map))}] = {part.loose}"

@@ -3,8 +3,9 @@
 from itertools import pairwise
 
 from tenfuse.ir.indexing import IndexMap, Run, axes_of, packed_strides, unravel
+from tenfuse.ir.open_arrays import OPEN, is_open
 from tenfuse.ir.sizes import Shape, Size, dot, product, provably_le, slope
-from tenfuse.ops.index_maps import is_reshape
+from tenfuse.ops.index_maps import is_reshape, packed_start
 from tenfuse.ops.numpy_source import SourceWriter, shape_source, tuple_source
 
 
@@ -36,9 +37,19 @@ def read_suffix(writer: SourceWriter, index_map: IndexMap, base: Shape) -> str:
         return _reshape(writer, index_map.shape)
     if (slicing := slice_suffix(writer, index_map, base)) is not None:
         return slicing
+    if (run := flat_run(writer, index_map, base)) is not None:
+        return run + _reshape(writer, index_map.shape)
     if (split := _as_slice_of_reshape(index_map, base)) is not None:
         return _reshape(writer, split[0]) + read_suffix(writer, split[1], split[0])
     return f"[{', '.join(index_sources(writer, index_map))}]"
+
+
+def flat_run(writer: SourceWriter, index_map: IndexMap, base: Shape) -> str | None:
+    """The slice of a flat open array that holds the view in C order, if there is one."""
+    start = packed_start(index_map, base) if base == (OPEN,) else None
+    if start is None:
+        return None
+    return f"[{_range(writer, start, start + product(index_map.shape), 1, 0, False)}]"
 
 
 def index_sources(writer: SourceWriter, index_map: IndexMap) -> list[str]:
@@ -50,7 +61,7 @@ def _as_slice_of_reshape(index_map: IndexMap, base: Shape) -> tuple[Shape, Index
     """A shape to give the base so that the view becomes a slice, if its strides suggest one."""
     flat, total = dot(index_map.index, packed_strides(base)), product(base)
     slopes = [slope(flat, axis) for axis in axes_of(index_map.shape)]
-    if None in slopes or not isinstance(total, int):
+    if None in slopes or not isinstance(total, int) or is_open(base):
         return None
     cuts = [total, *sorted({1, *(abs(step) for step in slopes if step)} - {total}, reverse=True)]
     if any(outer % inner for outer, inner in pairwise(cuts)):

@@ -45,7 +45,7 @@ _RULES: dict[type, Sequence[Rule]] = {
     Cast: [algebra.merge_casts, views.sink_broadcasts, folding.fold_constants],
     Bitcast: [algebra.merge_casts, views.sink_broadcasts, folding.fold_constants],
     View: [views.compose_views, views.look_through_updates, folding.fold_constants],
-    Update: [views.drop_update],
+    Update: [views.drop_update, views.grow_in_place],
     Gather: [folding.fold_constants, views.gather_as_view],
     Scatter: [views.scatter_as_update],
     MulNoNan: [views.sink_broadcasts, derivatives.plain_multiply],

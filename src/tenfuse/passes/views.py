@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from tenfuse.cost_model.fixed import MAX_UPDATES_LOOKED_THROUGH
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape
-from tenfuse.ops import Elementwise, Gather, Iota, Reduce, Scatter, Update, View
+from tenfuse.ir.open_arrays import is_open, placement
+from tenfuse.ir.sizes import Shape, Size
+from tenfuse.ops import Elementwise, Empty, Gather, Iota, Reduce, Scatter, Update, View
 from tenfuse.ops.index_maps import (
     are_disjoint,
     inverse,
@@ -25,7 +26,8 @@ def compose_views(builder: RuleBuilder, op: View, base: Value) -> Value | None:
     if op.index_map.is_identity(base.shape):
         return base
     inner = producer(base)
-    if base.node and isinstance(inner, View):
+    # A derivative can save the part of an open array that is in use, but never the array itself.
+    if base.node and isinstance(inner, View) and not is_open(base.node.inputs[0].shape):
         return builder.emit(View(inner.index_map.then(op.index_map)), *base.node.inputs)
     if isinstance(inner, Iota) and inner.shape:
         seen = IndexMap(inner.shape, (inner.value,)).then(op.index_map)
@@ -62,6 +64,41 @@ def drop_update(builder: RuleBuilder, op: Update, base: Value, part: Value) -> V
         return None
     whole = inverse(op.index_map, base.shape)
     return None if whole is None else builder.emit(View(whole), part)
+
+
+def grow_in_place(builder: RuleBuilder, op: Update, base: Value, part: Value) -> Value | None:
+    """Changes an open array, rather than fill a blank one with its rows and the changes.
+
+    So an array that a loop appends to is not copied on each trip.
+    """
+    is_blank = is_open(base.shape) and isinstance(producer(base), Empty)
+    if not (is_blank and op.index_map == IndexMap.identity(part.shape)):
+        return None
+    stores: list[tuple[IndexMap, Value]] = []
+    while part.node and isinstance(store := part.node.op, Update) and store.index_map.runs:
+        part, piece = part.node.inputs
+        stores.append((store.index_map, piece))
+    if _are_end_to_end([index_map for index_map, _ in reversed(stores)], part.shape):
+        _, part = stores.pop()
+    if not (part.node and part.node.op == View(IndexMap.identity(part.shape))):
+        return None
+    if (array := part.node.inputs[0]).type != base.type:
+        return None
+    for index_map, piece in reversed(stores):
+        array = builder.emit(Update(index_map), array, piece)
+    return array
+
+
+def _are_end_to_end(index_maps: Sequence[IndexMap], shape: Shape) -> bool:
+    """Whether the first few index maps cover `shape`, in order along its first axis."""
+    end: Size = 0
+    for index_map in index_maps:
+        rows = index_map.shape
+        if not rows or index_map != placement(shape, (rows[0], *shape[1:]), end):
+            break
+        if (end := end + rows[0]) == shape[0]:
+            return True
+    return False
 
 
 def gather_as_view(builder: RuleBuilder, op: Gather, base: Value, *indices: Value) -> Value | None:

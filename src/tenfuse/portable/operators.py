@@ -37,6 +37,7 @@ OPERATORS = {
     "gather": StoredOperator(ops.Gather),
     "host_call": StoredOperator(ops.HostCall, "label function results is_plain"),
     "iota": StoredOperator(ops.Iota, "shape value"),
+    "length": StoredOperator(ops.Length),
     "loop": StoredOperator(ops.Loop, "counter trips"),
     "matmul": StoredOperator(ops.MatMul),
     "mix": StoredOperator(WinogradTransform, "matrix axes"),

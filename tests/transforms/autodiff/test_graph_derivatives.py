@@ -12,6 +12,7 @@ from tenfuse.backends.python import to_function
 from tenfuse.driver.pipeline import optimise, tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.open_arrays import OPEN
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ir.verify import verify
 from tenfuse.ops.reduction import COMBINERS
@@ -200,8 +201,7 @@ def test_only_the_overwritten_part_is_saved_of_an_array_that_is_read_whole():
     check(graph, np.linspace(0, 1, 6), order=2)
 
 
-def test_a_tape_past_its_bound_raises_memory_error(monkeypatch):
-    monkeypatch.setattr("tenfuse.transforms.autodiff.regions._TAPE_BYTES", 800)
+def test_the_tape_of_a_while_loop_is_open_and_needs_no_trial_run():
     b = Builder()
 
     def step(_, x):
@@ -209,7 +209,8 @@ def test_a_tape_past_its_bound_raises_memory_error(monkeypatch):
         return [b("greater", x, 0.1), x]
 
     graph = b.returning(*b.loop(None, [b.parameter()], step, b.constant(True)))
-    check(graph, 0.11)
-    with pytest.raises(MemoryError, match="checkpoint=True"):
-        check(graph, 1.0)
+    assert tapes(graph) == [(OPEN,)]
+    gradient = optimise(vjp(graph, [0], new_symbol))
+    assert sum(isinstance(node.op, ops.Loop) for node in gradient.walk()) == 2
+    check(graph, 1.0, order=3)
     check(graph, 1.0, checkpoint=True)

@@ -147,11 +147,14 @@ def test_a_function_that_uses_nothing():
     assert vjp(lambda x: 2.0, X)[1](1.0)[0].tolist() == [0] * 6
 
 
-def test_an_endless_random_loop_deep_in_others_is_refused():
+def test_an_endless_random_loop_may_lie_deep_in_others():
     def deep(x):
-        for _ in range(50):
+        for _ in range(5):
             x = noisy_in_rounds(x, np.random)
         return x.sum()
 
-    with pytest.raises(tenfuse.UnsupportedError, match="fixed limit"):
-        grad(deep).engine(X)
+    def seeded(x, function=deep):
+        np.random.seed(0)
+        return function(x)
+
+    close(seeded(X, grad(deep)), differences(seeded, X))

@@ -14,14 +14,16 @@ _IMPORTS = {
     "ml_dtypes": "import ml_dtypes",
     "np": "import numpy as np",
 }
-_BUILTINS_IN_USE = ("complex", "enumerate", "float", "int", "max", "min", "range", "reversed")
+_BUILTINS_IN_USE = (
+    "complex enumerate float int isinstance len max min next range reversed slice type"
+)
 
 
 class SourceModule:
     def __init__(self, entry: str) -> None:
         self.meanings: dict[str, object] = {}  # Objects with no source, such as host functions.
         self.text = ""
-        self._reserved = {*_IMPORTS, *_BUILTINS_IN_USE, *keyword.kwlist, "__debug__"}
+        self._reserved = {*_IMPORTS, *_BUILTINS_IN_USE.split(), *keyword.kwlist, "__debug__"}
         self._variables: set[str] = set()
         self._definitions: dict[tuple[str, int], str] = {}
         self._symbols: dict[Symbol, str] = {}

@@ -20,6 +20,7 @@ from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, axes_of, index_of
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, substitute, symbolic_slope, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import may_overlap, varies
@@ -28,6 +29,7 @@ from tenfuse.loopir.statements import Nest, Place, Stmt, Store
 from tenfuse.ops import Empty, Update
 from tenfuse.schedule.lower.elements import Elements, parts_of
 from tenfuse.schedule.lower.layout import choose_strides
+from tenfuse.schedule.lower.open_buffers import OpenBuffers
 from tenfuse.schedule.lower.swaps import Swaps
 from tenfuse.schedule.nests import in_memory_order
 
@@ -52,7 +54,7 @@ class Bufferizer:
 
     def __init__(self, graph: Graph, pinned: set[Value], costs: LoweringCosts) -> None:
         self.scope = Scope(ChainMap(), _last_uses(graph))
-        self.swaps = Swaps()
+        self.swaps, self.open_buffers = Swaps(), OpenBuffers(graph)
         self.may_fail = False  # Whether the outermost loop can end the run half-way.
         self._pinned, self._costs = pinned, costs
         self._lazy_users: defaultdict[Value, list[Value]] = defaultdict(list)
@@ -61,6 +63,8 @@ class Bufferizer:
 
     def new_buffer(self, value: Value, dtype: DType | None = None) -> Buffer:
         type_ = ArrayType(dtype or value.dtype, value.shape)
+        if is_open(value.shape):
+            return self.open_buffers.new(type_, self.scope.stmts)
         return Buffer.holding(type_, strides=self._strides.get(value))
 
     def defer(self, value: Value, operands: Iterable[Value]) -> None:
@@ -90,6 +94,9 @@ class Bufferizer:
 
     def copy(self, value: Value, buffer: Buffer, index_map: IndexMap, *nodes: Node) -> None:
         """`buffer[index_map] = value`, through a temporary if that reads what it overwrites."""
+        if is_open(value.shape):
+            self.open_buffers.copy(self.scope.buffers[value], buffer, self.scope.stmts)
+            return
         if self.overwrites_source(value, buffer, index_map):
             self.materialise(value)
         elements, extents, index = self.elements(), value.shape, index_of(value.shape)
@@ -178,12 +185,15 @@ class Bufferizer:
         # A run that fails must leave the arguments as far on as the eager program would have.
         must_stay = buffer.space is Space.INPUT and self.may_fail
         allowed = self.scope.repeats and buffer in self.scope.contents
-        is_large = buffer.usual_bytes >= self._costs.min_swapped_bytes
+        is_large = bool(buffer.capacity) or buffer.usual_bytes >= self._costs.min_swapped_bytes
         return allowed and not must_stay and is_large and buffer.is_packed
 
     def swap(self, a: Buffer, b: Buffer) -> None:
         scope = self.scope
-        scope.stmts += self.swaps.swap(a, b)
+        if a.capacity:
+            self.open_buffers.swap(a, b, scope.stmts)
+        else:
+            scope.stmts += self.swaps.swap(a, b)
         moved = {old: [v for v in scope.contents[old] if scope.buffers[v] is old] for old in (a, b)}
         scope.contents |= {a: [], b: []}
         for old, new in ((a, b), (b, a)):

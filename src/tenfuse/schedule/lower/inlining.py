@@ -21,6 +21,7 @@ from tenfuse.ir.dtypes import FLOAT32, HALVES
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, Symbol
 from tenfuse.loopir.expressions import Literal, holds
 from tenfuse.ops import (
@@ -207,6 +208,8 @@ def _cuts(nodes: list[Node], costs: LoweringCosts) -> set[Value]:
 
 
 def _can_inline(node: Node) -> bool:
+    if any(is_open(value.shape) for value in node.outputs):
+        return False
     match node.op:
         case Constant(type_):
             return all(extent == 1 for extent in type_.shape)

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, axes_of, packed_strides
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, dot, interval, substitute, symbols_in
 from tenfuse.loopir.buffers import packed, packed_like
 from tenfuse.ops import (
@@ -69,7 +70,7 @@ def _steps(node: Node, known: dict[Value, Sequence[float]]) -> Sequence[float] |
             return known[source]
         case Update() if source is node.inputs[0]:
             return known[source]
-        case Update(index_map) if index_map.runs:
+        case Update(index_map) if index_map.runs and not is_open(node.outputs[0].shape):
             # An axis that the part lacks is where such parts are stacked.
             outermost = 2 * max(known[source])
             return [outermost if r.axis is None else known[source][r.axis] for r in index_map.runs]

@@ -19,6 +19,7 @@ from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.extremes import extreme
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Expr, Shape, Size, Symbol, interval, provably_le, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
@@ -47,12 +48,14 @@ from tenfuse.ops import (
     Fourier,
     HostCall,
     Iota,
+    Length,
     Loop,
     MatMul,
     Reduce,
     Scan,
     Scatter,
     Update,
+    View,
     WinogradTransform,
 )
 from tenfuse.schedule.fourier import lower_fourier
@@ -99,6 +102,7 @@ class _Lowering:
             sizes = Buffer.holding(ArrayType(INT64, (len(extents),)), Space.OUTPUT)
             self.result.outputs.append(sizes)
             self.memory.emit((), [Store(sizes, (k,), position(n)) for k, n in enumerate(extents)])
+        self.memory.open_buffers.drop_unread_lengths(self.scope.stmts)
         self.result.body = self.scope.stmts
         return self.result
 
@@ -122,6 +126,15 @@ class _Lowering:
                 buffer = Buffer.holding(constant.type, Space.CONSTANT)
                 self.result.constants[buffer] = constant.array
                 self.scope.buffers[node.outputs[0]] = buffer
+            case Empty() | View() if is_open(node.outputs[0].shape):
+                self.memory.bind(node.outputs[0], self.memory.new_buffer(node.outputs[0]))
+            case View(index_map) if node.inputs[0] in self.memory.open_buffers.zeroed:
+                self._reach(node.inputs[0], self.scope.buffers[node.inputs[0]], index_map)
+                self.memory.defer(node.outputs[0], node.inputs)
+            case Length():
+                rows = self.memory.open_buffers.length(self.scope.buffers[node.inputs[0]])
+                buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                self.memory.emit((), [Store(buffer, (), rows)])
             case Empty():
                 buffer = self.memory.bind(node.outputs[0], self.memory.new_buffer(node.outputs[0]))
                 buffer.may_hold_garbage = True
@@ -235,8 +248,13 @@ class _Lowering:
             self.memory.swap(buffer, self.memory.materialise(value))
             return
         self.memory.evict(buffer, index_map.index)
+        if buffer.capacity:
+            self._reach(value, buffer, index_map)
         self.memory.copy(piece, buffer, index_map, node)
         self.memory.bind(value, buffer)
+
+    def _reach(self, value: Value, buffer: Buffer, index_map: IndexMap) -> None:
+        self.memory.open_buffers.reach(value, buffer, index_map, self.scope.stmts)
 
     def _scatter(self, node: Node, op: Scatter) -> None:
         (value,), (base, piece, *indices) = node.outputs, node.inputs

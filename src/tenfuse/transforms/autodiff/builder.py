@@ -8,7 +8,8 @@ from typing import TypeAlias
 from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.graph import ArrayType, Graph, Node, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Size, Symbol
+from tenfuse.ir.open_arrays import is_open
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol
 from tenfuse.ops import (
     Accumulate,
     Bind,
@@ -16,6 +17,7 @@ from tenfuse.ops import (
     Constant,
     Elementwise,
     HostCall,
+    Length,
     Loop,
     MatMulNoNan,
     MulNoNan,
@@ -37,6 +39,8 @@ def is_repeatable(node: Node) -> bool:
     """Whether running the node again, without its effects, gives the same results."""
     if isinstance(node.op, HostCall):
         return not node.outputs or node.op.label.startswith(_PURE_HOST_CALLS)
+    if isinstance(node.op, Length):
+        return False  # Reads may lengthen an open array, and a second run may leave some out.
     return all(is_repeatable(inner) for region in node.regions for inner in region.nodes)
 
 
@@ -67,6 +71,14 @@ class DerivativeBuilder(Rewriter, Calculus):
         symbol = self.new_symbol(low, high)
         self.append(Bind(symbol), [value])
         return symbol.expr
+
+    def head(self, array: Value, rows: Size) -> Value:
+        """The first `rows` of `array`."""
+        return self.emit(View(IndexMap.identity((rows, *array.shape[1:]))), array)
+
+    def part_in_use(self, array: Value) -> Value:
+        """The rows of an open array that may hold something."""
+        return self.head(array, self.as_size(self.emit(Length(), array), 0, LARGEST_SIZE))
 
     def repeat(
         self, trips: Size, initial: Sequence[Value], step: Callable[..., Sequence[Value]]
@@ -122,6 +134,9 @@ class DerivativeBuilder(Rewriter, Calculus):
         return self.emit(MatMulNoNan(seed), a, b)
 
     def add(self, total: Value | None, part: Value) -> Value:
+        if total and is_open(part.shape):
+            rows = self.part_in_use(part)
+            return self.add_at(IndexMap.identity(rows.shape), total, rows)
         return self.by_parts(lambda *both: self.apply("add", *both), total, part) if total else part
 
     def sum(self, value: Value, axes: tuple[int, ...]) -> Value:

@@ -5,25 +5,44 @@ in scope. Linking replaces each by a load from a tape, or by its recomputation.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.cost_model.fixed import UNBOUNDED_ESTIMATE
+from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Size, maximum, seems_far_outside, symbols_in
-from tenfuse.ops import Branch, Empty, Iota, Loop, Update, View
-from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
-from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, part_of
-from tenfuse.transforms.autodiff.trips import (
-    add_count,
-    add_state,
-    count_afterwards,
-    count_beforehand,
-    may_stop,
-    most_trips,
+from tenfuse.ir.open_arrays import (
+    OPEN,
+    carrier_type,
+    is_modest,
+    is_open,
+    padded_shape,
+    placement,
+    varying_axes,
 )
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Shape,
+    Size,
+    maximum,
+    product,
+    seems_far_outside,
+    symbols_in,
+)
+from tenfuse.ops import Branch, Constant, Empty, Iota, Loop, Update, View
+from tenfuse.transforms.autodiff.builder import DerivativeBuilder
+from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, part_of
+from tenfuse.transforms.autodiff.trips import add_count, add_state, may_stop
 
-# The bound on the tapes of a loop whose length is unknown. Pages that stay unused cost nothing.
-_TAPE_BYTES = 2**32
+_COUNT = ArrayType(INT64, ())
+
+
+class _Tape(NamedTuple):
+    """`array` has a row for each trip, or is flat, with each trip's position in `starts`."""
+
+    array: Value
+    starts: Value | None = None
 
 
 class RegionLinker:
@@ -43,41 +62,57 @@ class RegionLinker:
         return self.builder.append(op, self.node.inputs, arms)
 
     def _arm(self, arm: Graph, draft: Graph) -> Graph:
-        node, plan = self.node, SavePlan(arm, draft.captures(), self.outer_cost)
-        exported = {}
-        for value in plan.saved:
-            saved_type = plan.bounding_type(value)
-            for region in node.regions:
-                builder = self.builder.fork(region, node.source)
-                result = (
-                    builder.emit(Empty(saved_type))
-                    if saved_type.shape
-                    else builder.full(saved_type)
-                )
-                if region is arm:
-                    fits = saved_type == value.type
-                    result = value if fits else builder.emit(Update(part_of(value)), result, value)
-                region.results.append(result)
-            exported[value] = Value(saved_type, node, value.name)
-        node.outputs += tuple(exported.values())
+        plan = SavePlan(arm, draft.captures(), self.outer_cost)
+        exported = {value: self._export_padded(arm, value, plan) for value in plan.saved}
         copier = self.builder.fork(Graph(), self.builder.source)
-        plan.replay(copier, lambda value: _load(copier, exported[value], value))
+
+        def load(value: Value) -> Value:
+            place = placement(exported[value].shape, value.shape)
+            return copier.emit(View(place.substitute(copier.sizes)), exported[value])
+
+        plan.replay(copier, load)
         copier.region.results = copier.inline(draft)
         return copier.region
 
+    def _export_padded(self, arm: Graph, value: Value, plan: SavePlan) -> Value:
+        """An array after the branch that holds `value`, whose shape may be the arm's own."""
+        type_ = carrier_type(value.dtype, [value.shape], plan.symbols)
+        if type_ == value.type:
+            return self._export(arm, value)
+        inside, place = (
+            self.builder.fork(arm, self.node.source),
+            placement(type_.shape, value.shape),
+        )
+        padded = self._export(arm, inside.emit(Update(place), inside.emit(Empty(type_)), value))
+        padded.name = value.name
+        if not is_open(type_.shape):
+            return padded
+        rows = value.shape[0] if len(type_.shape) == len(value.shape) else product(value.shape)
+        count = self._export(arm, inside.emit(Iota((), rows)))
+        return self.after.head(padded, self.after.as_size(count, 0, LARGEST_SIZE))
+
+    def _export(self, arm: Graph, value: Value) -> Value:
+        """Makes `value` a result of the branch. The other arm gives a blank array, or a zero."""
+        for region in self.node.regions:
+            if region is arm:
+                region.results.append(value)
+            else:
+                other = self.builder.fork(region, self.node.source)
+                blank = other.emit(Empty(value.type)) if value.shape else other.full(value.type)
+                region.results.append(blank)
+        self.node.outputs += (Value(value.type, self.node, value.name),)
+        return self.node.outputs[-1]
+
     def loop(self, op: Loop, draft: Graph, adjoints: Sequence[Value]) -> Sequence[Value]:
-        node, (body,), most = self.node, self.node.regions, max(most_trips(op), 1)
-        plan = SavePlan(body, draft.captures(), lambda value: self.outer_cost(value) // most)
+        node, (body,) = self.node, self.node.regions
+        usual = UNBOUNDED_ESTIMATE if op.trips is None else max(estimate(op.trips), 1)
+        plan = SavePlan(body, draft.captures(), lambda value: self.outer_cost(value) // usual)
         undone = _save_only_overwritten_parts(plan)
-        _refuse_whole_tapes(node, plan.saved)
-        saved_types = {value: plan.bounding_type(value, op.counter) for value in plan.saved}
-        length, trips = self._trips(op, sum(map(bytes_of, saved_types.values())))
+        trips = most = LARGEST_SIZE if op.trips is None else maximum(op.trips, 0)
+        if may_stop(node):
+            trips = self.after.as_size(add_count(self.before, node), 0, most)
         sizing = symbols_in(*(n for each in body.walk() for v in each.outputs for n in v.shape))
-        tapes = self._write_tapes(op, saved_types, length)
-        if length != trips:  # An outer loop that saves these tapes need copy only the written part.
-            for value, tape in tapes.items():
-                used = View(IndexMap.identity((trips, *tape.shape[1:])))
-                tapes[value] = self.after.emit(used, tape)
+        tapes = self._write_tapes(op, plan, most, trips)
 
         def step(counter: Size, *state: Value) -> list[Value]:
             copier = self.builder.fork(self.builder.region, self.builder.source)
@@ -90,7 +125,14 @@ class RegionLinker:
                 parameter.name = planned.name
 
             def load(value: Value) -> Value:
-                return _load(copier, tapes[value], value, op.counter.expr)
+                tape, starts = tapes[value]
+                place = part_of(value, op.counter.expr).substitute(copier.sizes)
+                if starts:
+                    start = copier.emit(View(IndexMap((), (forward,))), starts)
+                    place = placement(
+                        tape.shape, place.shape, copier.as_size(start, 0, LARGEST_SIZE)
+                    )
+                return copier.emit(View(place), tape)
 
             for (slot, stores), array in zip(undone.items(), state[len(adjoints) :]):
                 for store, old in stores:
@@ -104,56 +146,44 @@ class RegionLinker:
         initial = [*adjoints, *(node.outputs[slot] for slot in undone)]
         return self.builder.repeat(trips, initial, step)[: len(adjoints)]
 
-    def _trips(self, op: Loop, bytes_a_trip: int) -> tuple[Size, Size]:
-        """How long the tapes must be, and how many trips the loop turns out to make."""
-        stops = may_stop(self.node)
-        bound = _TAPE_BYTES // max(bytes_a_trip, 1)
-        if bytes_a_trip and most_trips(op) > bound and (stops or not isinstance(op.trips, int)):
-            if stops and not is_repeatable(self.node):
-                return bound, count_afterwards(self.before, self.after, self.node, bound)
-            trips = count_beforehand(self.before, self.node, bound)
-            return trips, trips
-        length = most_trips(op) if op.trips is None else maximum(op.trips, 0)
-        if not stops:
-            return length, length
-        return length, self.after.as_size(add_count(self.before, self.node), 0, length)
+    def _write_tapes(self, op: Loop, plan: SavePlan, most: Size, trips: Size) -> dict[Value, _Tape]:
+        """Stores each value as soon as it exists, and so before it is changed in place.
 
-    def _write_tapes(
-        self, op: Loop, saved_types: dict[Value, ArrayType], length: Size
-    ) -> dict[Value, Value]:
-        """Stores each value as soon as it exists, and so before it is changed in place."""
-        (body,), tapes = self.node.regions, {}
-        writer = self.builder.fork(Graph(), self.node.source)
+        The loop turns out to make `trips` of at `most` so many. A tape is padded only if it is
+        small, and else takes just what is stored.
+        """
+        (body,), saved = self.node.regions, set(plan.saved)
+        writer, inner = self.builder.fork(Graph(), self.node.source), {*plan.symbols, op.counter}
 
-        def write(values: Sequence[Value]) -> None:
-            for value in filter(saved_types.__contains__, values):
-                type_ = ArrayType(value.dtype, (length, *saved_types[value].shape))
-                tape = Value(type_, name=f"{value.name}_tape" if value.name else "tape")
-                written = writer.emit(Update(part_of(value, op.counter.expr)), tape, value)
-                tapes[value] = add_state(self.node, self.before.emit(Empty(type_)), tape, written)
+        def append(value: Value, shape: Shape, place: IndexMap, used: Size) -> Value:
+            type_ = ArrayType(value.dtype, shape)
+            tape = Value(type_, name=f"{value.name}_tape" if value.name else "tape")
+            written = writer.emit(Update(place), tape, value)
+            whole = add_state(self.node, self.before.emit(Empty(type_)), tape, written)
+            return whole if used == shape[0] else self.after.head(whole, used)
 
-        write(list(body.parameters))
+        def write(value: Value) -> _Tape:
+            varying = varying_axes([value.shape], inner)
+            row = padded_shape([value.shape], varying)
+            fits = is_modest(value.dtype, (most, *row))
+            if fits or not varying:
+                shape = (most if fits or trips == most else OPEN, *row)
+                return _Tape(append(value, shape, part_of(value, op.counter.expr), trips))
+            used = Value(_COUNT, name="used")
+            start = writer.as_size(used, 0, LARGEST_SIZE)
+            end = writer.emit(Iota((), start + product(value.shape)))
+            total = add_state(self.node, self.before.emit(Constant.of(0, INT64)), used, end)
+            place = placement((OPEN,), value.shape, start)
+            flat = append(value, (OPEN,), place, self.after.as_size(total, 0, LARGEST_SIZE))
+            return _Tape(flat, write(used).array)
+
+        tapes = {value: write(value) for value in [*body.parameters] if value in saved}
         for node in body.nodes:
             writer.region.nodes.append(node)
             writer.source = node.source
-            write(node.outputs)
+            tapes |= {value: write(value) for value in node.outputs if value in saved}
         body.nodes = writer.region.nodes
         return tapes
-
-
-def _refuse_whole_tapes(loop: Node, saved: Sequence[Value]) -> None:
-    """Refuses a loop whose every trip would copy a huge inner tape, however little it holds."""
-    tapes = (v for v in saved if v.node and v.node.regions and not symbols_in(*v.shape))
-    if sum(bytes_of(tape.type) for tape in tapes) > _TAPE_BYTES // 2 and not is_repeatable(loop):
-        raise UnsupportedError(
-            f"{loop.source}: deep inside this loop is one with no limit on its trips, which calls "
-            "a function that may not give the same results again. Give that one a fixed limit, as "
-            "in `for _ in range(limit): ... break`"
-        )
-
-
-def _load(copier: DerivativeBuilder, saved: Value, value: Value, *leading: Size) -> Value:
-    return copier.emit(View(part_of(value, *leading).substitute(copier.sizes)), saved)
 
 
 def _save_only_overwritten_parts(plan: SavePlan) -> dict[int, list[tuple[Node, Value]]]:

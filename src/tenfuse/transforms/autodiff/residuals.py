@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
-from tenfuse.ir.sizes import Symbol, interval, symbols_in
+from tenfuse.ir.open_arrays import is_modest, is_open, padded_shape
+from tenfuse.ir.sizes import Symbol, symbols_in
 from tenfuse.ops import Bind, Cast, Constant, Elementwise, Empty, Iota, Update, View
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.cut import minimum_cut
@@ -16,7 +17,7 @@ _CHEAP = (Cast, Constant, Elementwise, Empty, Iota, View)
 def detach(forward: Graph, sweep: Graph, new_symbol: NewSymbol) -> tuple[list[Value], Graph, Graph]:
     """The residuals, a graph that takes them, and the sweep with its values from that graph.
 
-    What it takes to give the residuals fixed shapes is appended to `forward`.
+    Small residuals are padded to fixed shapes, by nodes that are appended to `forward`.
     """
     saved, repeated = _cheapest(forward, sweep.captures())
     saver, loader = DerivativeBuilder(new_symbol), DerivativeBuilder(new_symbol)
@@ -30,14 +31,16 @@ def detach(forward: Graph, sweep: Graph, new_symbol: NewSymbol) -> tuple[list[Va
     for symbol in _free_symbols([*repeated, *sweep.walk()], [*saved, *sweep.parameters]):
         loader.append(Bind(symbol), [carried(saver.emit(Iota((), symbol.expr)))])
     for value in saved:
-        padded_type = ArrayType(
-            value.dtype, tuple(max(int(interval(n)[1]), 0) for n in value.shape)
-        )
-        if padded_type == value.type:
+        shape = padded_shape([value.shape], range(len(value.shape)))
+        if shape == value.shape:
             loader.values[value] = carried(value)
-        else:
-            padded = saver.emit(Update(part_of(value)), saver.emit(Empty(padded_type)), value)
-            loader.values[value] = loader.emit(View(part_of(value)), carried(padded))
+            continue
+        residual = value
+        if is_modest(value.dtype, shape):
+            blank = saver.emit(Empty(ArrayType(value.dtype, shape)))
+            residual = saver.emit(Update(part_of(value)), blank, value)
+        # The view gives it the sweep's own symbols, whatever sizes the other program knows it by.
+        loader.values[value] = loader.emit(View(part_of(value)), carried(residual))
     loader.inline(Graph(nodes=repeated))
     restoring = loader.region
     return residuals, restoring, loader.rewrite(sweep)
@@ -52,7 +55,8 @@ def _cheapest(forward: Graph, needed: Sequence[Value]) -> tuple[list[Value], lis
         if (value := work.pop()) not in inputs:
             inputs[value] = value.node.inputs if value.node and value.node in cheap else None
             work += inputs[value] or ()
-    cut = minimum_cut(needed, inputs, {value: bytes_of(value.type) + 1 for value in inputs})
+    costs = {value: bytes_of(value.type) + 1 for value in inputs if not is_open(value.shape)}
+    cut = minimum_cut(needed, inputs, costs)
     wanted, repeated = set(needed) - cut, []
     for node in reversed(forward.nodes):
         if not wanted.isdisjoint(node.outputs):

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from functools import reduce
 
 from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ops import Branch, Cast, Empty, Gather, Reduce, Scatter, Update, View
 from tenfuse.ops.control import passed_values
 from tenfuse.ops.operation import is_inexact
@@ -197,6 +199,9 @@ class _Smoother(DerivativeBuilder):
         return self.apply("multiply", self._raised(value, exponent), sign)
 
     def _power(self, value: Value, exponent: float) -> Value:
+        if is_open(value.shape):
+            rows = self._power(self.part_in_use(value), exponent)
+            return self.emit(Update(IndexMap.identity(rows.shape)), self.full(value.type), rows)
         if exponent not in range(1, 9):
             return self.apply("power", value, exponent)
         return reduce(lambda a, b: self.apply("multiply", a, b), [value] * int(exponent))

@@ -4,23 +4,24 @@ The choice is a minimum cut, in bytes, between what is lost when the region ends
 reads. So a loop saves three elements that it read from a large array rather than the array, one
 state rather than ten values made from it, and nothing that is invariant. An inner region's own
 tapes are values like any other: they are saved, or the region runs again, whichever takes less.
+An open array is never saved, but only the views that are taken of it.
 """
 
-import math
 from collections.abc import Callable, Iterable
 
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, Symbol, interval, symbols_in
+from tenfuse.ir.open_arrays import is_open
+from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.ops import Bind, Check, HostCall
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
 from tenfuse.transforms.autodiff.cut import minimum_cut
 
 
 def bytes_of(type_: ArrayType) -> int:
-    """An upper bound on the bytes of an array of this type."""
-    extents = (int(min(max(interval(extent)[1], 0), 2**62)) for extent in type_.shape)
-    return type_.dtype.itemsize * math.prod(extents)
+    """An estimate of the bytes of an array of this type."""
+    return type_.dtype.itemsize * estimated_count(type_.shape)
 
 
 def part_of(value: Value, *leading: Size) -> IndexMap:
@@ -39,13 +40,13 @@ class SavePlan:
     ) -> None:
         self.region = region
         binds = [node for node in region.nodes if isinstance(node.op, Bind)]
-        self.symbols: set[Symbol | None] = {node.op.defines for node in binds}
+        self.symbols: set[Symbol] = {node.op.defines for node in binds if node.op.defines}
         own = dict.fromkeys(
             [*region.parameters, *(v for node in region.nodes for v in node.outputs)]
         )
         sinks: list[Value | Node] = [*needed, *binds]
         inputs: dict[Value | Node, list[Value | Node] | None] = {}
-        costs: dict[Value | Node, int] = {}
+        costs: dict[Value, int] = {}
         work = list(sinks)
         while work:
             if (item := work.pop()) in inputs:
@@ -64,7 +65,7 @@ class SavePlan:
             else:
                 costs[item], inputs[item] = outer_cost(item), None
             work += inputs[item] or ()
-        cut = minimum_cut(sinks, inputs, costs)
+        cut = minimum_cut(sinks, inputs, {v: n for v, n in costs.items() if not is_open(v.shape)})
         self.saved = [value for value in own if value in cut]
 
         self.repeated: set[Value | Node] = set()
@@ -73,15 +74,6 @@ class SavePlan:
             if (item := work.pop()) not in self.repeated and item not in cut:
                 self.repeated.add(item)
                 work += inputs[item] or ()
-
-    def bounding_type(self, value: Value, *symbols: Symbol) -> ArrayType:
-        """A type that holds `value` whatever the region's own symbols, and these, come to."""
-        local = self.symbols.union(symbols)
-        shape = [
-            n if local.isdisjoint(symbols_in(n)) else max(int(interval(n)[1]), 0)
-            for n in value.shape
-        ]
-        return ArrayType(value.dtype, tuple(shape))
 
     def replay(self, copier: DerivativeBuilder, load: Callable[[Value], Value]) -> None:
         """Makes what the sweep reads available to `copier`, which then copies the sweep."""

@@ -2,17 +2,12 @@
 
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Node, Value
-from tenfuse.ir.sizes import Size, interval, maximum, minimum
-from tenfuse.ops import Check, Constant, HostCall, Iota, Loop
+from tenfuse.ir.sizes import Size, interval, maximum
+from tenfuse.ops import Constant, HostCall, Iota, Loop
 from tenfuse.ops.control import may_stop_early
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 
 _ENDLESS = 2**60
-_TOO_LONG = (
-    "the gradient needs a tape for {} trips of a loop, and has room for %d; "
-    "pass checkpoint=True, with which it needs room for their square root"
-)
-_FULL = "the gradient has room on its tape for only %d trips of a loop"
 
 
 def most_trips(op: Loop) -> int:
@@ -43,36 +38,16 @@ def may_stop(loop: Node) -> bool:
     return loop.op.trips is None or may_stop_early(loop)
 
 
-def count_afterwards(
-    before: DerivativeBuilder, after: DerivativeBuilder, loop: Node, bound: int
-) -> Size:
-    """Stops the loop at `bound` trips, and returns its trips. Reaching those raises MemoryError."""
-    op = loop.op
-    assert isinstance(op, Loop)
-    loop.op = Loop(op.counter, bound if op.trips is None else minimum(op.trips, bound))
-    count = add_count(before, loop)
-    after.append(Check(MemoryError, _FULL % bound), [after.apply("less", count, bound)])
-    return after.as_size(count, 0, bound)
-
-
-def count_beforehand(before: DerivativeBuilder, loop: Node, bound: int | None = None) -> Size:
+def count_beforehand(before: DerivativeBuilder, loop: Node) -> Size:
     """Turns the loop into a `for` that never stops early, and returns its trips.
 
     If that takes a trial run, dead code removal cuts it down to what decides when to stop.
-    With more than `bound` trips, the program raises MemoryError.
     """
     op, (body,) = loop.op, loop.regions
     assert isinstance(op, Loop)
-    if op.trips is None or may_stop_early(loop):
-        count = _trial_run(before, loop)
-    elif bound is None:
+    if op.trips is not None and not may_stop_early(loop):
         return maximum(op.trips, 0)
-    else:
-        count = before.emit(Iota((), maximum(op.trips, 0)))
-    if bound is not None:
-        fits = before.apply("less_equal", count, bound)
-        before.append(Check(MemoryError, _TOO_LONG % bound), [fits, count])
-    trips = before.as_size(count, 0, most_trips(op) if bound is None else bound)
+    trips = before.as_size(_trial_run(before, loop), 0, most_trips(op))
     body.results[0] = before.emit(Constant.of(True))
     loop.op, loop.inputs = Loop(op.counter, trips), (body.results[0], *loop.inputs[1:])
     return trips

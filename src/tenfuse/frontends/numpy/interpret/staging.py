@@ -117,8 +117,14 @@ class StagedLoop:
             if isinstance(phi, GrowingListPhi):
                 if self.short:
                     raise PreferUnrolled
-                join.phis[location] = phi.repeated(self.growth[location], self.trips, done, exact)
+                growth = self.growth[location]
+                join.phis[location] = phi.repeated(growth, self.trips, done, exact, self._runs_out)
         return join
+
+    @property
+    def _runs_out(self) -> bool:
+        """Whether the loop makes all of its trips."""
+        return self.kinds == {FALLTHROUGH} and not self.statement.test
 
     def _converge(self) -> Exit:
         interpreter, before = self.interpreter, self.savepoint.before
@@ -263,8 +269,7 @@ class StagedLoop:
             last if isinstance(last, bool) and (self.runs or last is first) else output
             for first, last, output in zip(initial, self.last, node.outputs)
         ]
-        runs_out = self.kinds == {FALLTHROUGH} and not self.statement.test
-        join = self._with_lists_after(join, maximum(self.trips, 0), runs_out)
+        join = self._with_lists_after(join, maximum(self.trips, 0), self._runs_out)
         arrays = join.build(final, self.relations, equal_sizes_of(self.paths))
         for writer in late:
             storage = arrays[writer].storage if isinstance(writer, int) else writer

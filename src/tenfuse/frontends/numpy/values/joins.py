@@ -73,7 +73,7 @@ class Join:
         phis: dict[Location, Phi] = {}
         for location, alternatives in values.items():
             try:
-                growing = GrowingListPhi.of(location, alternatives, savepoint)
+                growing = GrowingListPhi.of(location, alternatives, savepoint, symbols)
                 phis[location] = growing or phi_of(alternatives, savepoint, symbols)
             except MergeConflict as conflict:
                 what = (

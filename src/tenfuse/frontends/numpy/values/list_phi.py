@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tenfuse.decompositions.basics import as_array, cast, check, full
+from tenfuse.decompositions.basics import as_array, cast, full
+from tenfuse.decompositions.carriers import carried_in, taken_from
 from tenfuse.decompositions.extents import bind, upper_bound
-from tenfuse.decompositions.slicing import span
-from tenfuse.errors import LimitError
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.exactness import exactly
@@ -33,17 +32,15 @@ from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, lengt
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.estimates import estimate, fits_int64
 from tenfuse.ir.graph import ArrayType
-from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, interval, product, provably_le
-from tenfuse.ops import Empty, Update
+from tenfuse.ir.open_arrays import OPEN, is_modest, placement
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, interval, maximum, provably_le, symbols_in
+from tenfuse.ops import Update
 from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.trace import emit
-
-# Bounds on a list's buffers. They cost only address space, since unused rows are never touched.
-_MOST_ITEMS, _MOST_BYTES = 2**24, 2**31
 
 
 @dataclass
@@ -51,19 +48,21 @@ class StackedListPhi(ArrayPhi):
     """An inner list of like items that nothing else refers to, kept only as an array of them."""
 
 
-def _item_phi(items: Sequence[Any]) -> Phi:
+def _item_phi(items: Sequence[Any], inner: set[Symbol]) -> Phi:
     first = items[0]
     if all(map(is_number, items)):
         return scalar_phi(items)
     if all(isinstance(item, StackedListPhi) and item == first for item in items):
         return first  # type: ignore[no-any-return]
-    if all(type(x) is FakeArray and x.is_fixed and (x.ndim < 2 or x.is_packed("C")) for x in items):
-        if len({(x.dtype, x.extents) for x in items}) == 1:
+    if all(type(x) is FakeArray and (x.ndim < 2 or x.is_packed("C")) for x in items):
+        if len({(x.dtype, x.extents) for x in items}) == 1 and not inner & symbols_in(
+            *first.extents
+        ):
             return ArrayPhi(ArrayType(first.dtype, first.extents), (), True)
     elif all(isinstance(item, tuple) and item for item in items):
         parts: list[Any] = list(map(split_container, items))
         if all(part[0] == parts[0][0] for part in parts):
-            return ContainerPhi(parts[0][0], list(map(_item_phi, zip(*items))))
+            return ContainerPhi(parts[0][0], [_item_phi(each, inner) for each in zip(*items)])
     raise MergeConflict("growing by items that are not numbers or arrays of one kind")
 
 
@@ -94,14 +93,15 @@ class GrowingListPhi(Phi):
     item: Phi
     had: Size
     least: int
-    most: int
-    bound: int  # The rows that the buffers must have at least, whatever is added here.
+    most: Size
+    rows_before: Size  # The rows of the buffers that the chunk had.
     is_private: bool
     added: Size | None = None
+    rows: Size | None = None  # The rows that a loop's buffers need for all of its trips.
 
     @staticmethod
     def of(
-        location: Location, values: Sequence[Any], savepoint: Savepoint
+        location: Location, values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]
     ) -> GrowingListPhi | None:
         """The phi of a list that has only been appended to, or else None."""
         context, before = current_context(), savepoint.before[location]
@@ -116,7 +116,7 @@ class GrowingListPhi(Phi):
             return None
         items = [x for tail in tails for x in tail if not isinstance(x, ListChunk)]
         samples = {id(x): x for x in [*items, *(x for chunk in chunks for x in chunk.samples)]}
-        phi, had = _item_phi([*samples.values()]), length_of(before[len(prefix) :])
+        phi, had = _item_phi([*samples.values()], inner), length_of(before[len(prefix) :])
         arrays = [array for item in items for array in _arrays_in(item)]
         is_private = len({array.storage for array in arrays}) == len(arrays) and all(
             not savepoint.predates(array.storage)
@@ -133,35 +133,42 @@ class GrowingListPhi(Phi):
             phi,
             had,
             max(int(min(low for low, _ in spans)), 0),
-            int(max(high for _, high in spans)),
-            max((upper_bound(chunk.buffers[0].shape[0]) for chunk in chunks), default=0),
+            int(min(max(high for _, high in spans), LARGEST_SIZE)),
+            next((x.buffers[0].shape[0] for x in before if isinstance(x, ListChunk)), 1),
             bool(is_private) and all(chunk.is_private for chunk in chunks),
         )
 
-    def repeated(self, growth: Size, trips: Size, done: Size, exact: bool) -> GrowingListPhi:
-        """The phi after `done` of at most `trips` trips, each of which adds `growth` items."""
-        each, limit = max(upper_bound(growth), 0), self._limit
-        total = upper_bound(self.had) + upper_bound(trips) * each
-        exact &= isinstance(growth, int) and total <= limit
-        most, bound = min(upper_bound(done) * each, limit), max(self.bound, min(total, limit))
-        return replace(
-            self, least=0, most=most, bound=bound, added=done * growth if exact else None
-        )
+    def repeated(
+        self, growth: Size, trips: Size, done: Size, exact: bool, runs_out: bool
+    ) -> GrowingListPhi:
+        """The phi after `done` of at most `trips` trips, each of which adds `growth` items.
 
-    @property
-    def _limit(self) -> int:
-        types = _leaf_types(self.item)
-        nbytes = sum(upper_bound(product(shape)) * dtype.itemsize for dtype, shape in types)
-        return min(_MOST_ITEMS, _MOST_BYTES // max(nbytes, 1))
+        `done` may be `exact`, and the loop `runs_out` if it makes all of its trips.
+        """
+        each = max(upper_bound(growth), 0)
+        total = self.had + maximum(trips, 0) * each
+        is_steady = isinstance(growth, int) and fits_int64(total) and estimate(total) < OPEN
+        most = done * each
+        if not all(symbol.typical for symbol in symbols_in(most)) or estimate(most) >= OPEN:
+            most = min(upper_bound(most), LARGEST_SIZE)
+        added = done * growth if exact and is_steady else None
+        rows = self._rows_for(total, is_exact=is_steady and runs_out)
+        return replace(self, least=0, most=most, rows=rows, added=added)
+
+    def _rows_for(self, total: Size, is_exact: bool) -> Size:
+        """The rows of buffers for up to `total` items. Those that serve already are not copied."""
+        if self.rows_before == OPEN or provably_le(total, self.rows_before):
+            return self.rows_before
+        if is_exact:
+            return maximum(total, 1)
+        rows, types = upper_bound(total), _leaf_types(self.item)
+        return rows if all(is_modest(dtype, (rows, *shape)) for dtype, shape in types) else OPEN
 
     def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
-        capacity = max(self.bound, min(upper_bound(self.had) + self.most, self._limit), 1)
+        capacity = self._rows_for(self.had + self.most, False) if self.rows is None else self.rows
         types = [ArrayType(dtype, (capacity, *shape)) for dtype, shape in _leaf_types(self.item)]
         tail = value[len(self.prefix) :]
         total, count = length_of(tail), length_of([])
-        if not provably_le(total, capacity):
-            message = f"a list that grows in compiled code has room for {capacity:,} such items"
-            check(number(total) <= capacity, LimitError, message)
         chunk = tail[0] if tail else None
         if isinstance(chunk, ListChunk) and (chunk.item, chunk.buffers[0].type) == (
             self.item,
@@ -169,7 +176,7 @@ class GrowingListPhi(Phi):
         ):
             buffers, count, tail = list(chunk.buffers), chunk.count, tail[1:]
         else:
-            buffers = [current_context().emit(Empty(type_)).outputs[0] for type_ in types]
+            buffers = [carried_in(type_, None) for type_ in types]
         for entry in tail:
             if isinstance(entry, ListChunk):
                 rows = _widened(entry.item, self.item, iter(columns_of(entry)))
@@ -178,8 +185,7 @@ class GrowingListPhi(Phi):
                 leaves = self.item.flatten(entry, MergedObjects())
                 rows = [FakeArray.holding(as_value(leaf))[None] for leaf in leaves]
             for position, row in enumerate(rows):
-                first, *others = index_of(row.extents)
-                index_map = IndexMap(row.extents, (first + count, *others))
+                index_map = placement(types[position].shape, row.extents, count)
                 buffers[position] = emit(Update(index_map), buffers[position], row.value)
             count += rows[0].extents[0]
         return [*buffers, cast(number(total - self.had), INT64).value]
@@ -193,7 +199,7 @@ class GrowingListPhi(Phi):
 
 
 def columns_of(chunk: ListChunk) -> list[Any]:
-    return [span(FakeArray.holding(buffer), 0, 0, chunk.count) for buffer in chunk.buffers]
+    return [taken_from(buffer, (chunk.count, *buffer.shape[1:])) for buffer in chunk.buffers]
 
 
 def _widened(old: Phi, new: Phi, columns: Iterator[Any]) -> list[Any]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import as_array, check, reshaped
-from tenfuse.decompositions.extents import any_size, is_integer
+from tenfuse.decompositions.extents import any_size, bind, is_integer, static_size
+from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.list_phi import StackedListPhi, columns_of
@@ -17,7 +18,7 @@ from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, lengt
 from tenfuse.frontends.numpy.values.unions import converted_back
 from tenfuse.ir.dtypes import FLOAT64
 from tenfuse.ir.graph import ArrayType, Value
-from tenfuse.ir.sizes import provably_le
+from tenfuse.ir.sizes import maximum, provably_le
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
@@ -86,8 +87,10 @@ class Lists:
                 return last
             if _holds(last.item, StackedListPhi):
                 raise UnsupportedError("an item of a long list of lists is not supported")
-            rows = (FakeArray.holding(buffer)[index - start] for buffer in last.buffers)
-            merged = MergedObjects()
+            at, merged = static_size(index - start), MergedObjects()
+            if at is None:
+                at = bind(index - start, 0, maximum(last.count - 1, 0))
+            rows = (span(FakeArray.holding(buffer), 0, at, 1)[0] for buffer in last.buffers)
             item = last.item.build((row.value for row in rows), merged)
             self.has_copies |= bool(merged.arrays)
             current_context().aliases.keep(merged.arrays)

@@ -15,8 +15,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenfuse.decompositions.basics import as_array, cast, full, memory_order, python_type
+from tenfuse.decompositions.carriers import carried_in, taken_from
 from tenfuse.decompositions.contiguity import see_strides
-from tenfuse.decompositions.extents import bind, upper_bound
+from tenfuse.decompositions.extents import bind
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import ContainerSpec, split_container
@@ -30,15 +31,13 @@ from tenfuse.frontends.numpy.values.unions import NumberUnion, is_number, tagged
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Shape, Symbol, interval, product, symbols_in
-from tenfuse.ops import Empty, Update
+from tenfuse.ir.open_arrays import carrier_type, common_limit, open_type, varying_axes
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, interval, provably_le, symbols_in
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import inverse
 from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
-from tenfuse.tracing.trace import emit
 
 Leaf: TypeAlias = Value | bool
-_LARGEST_BUFFER = 2**32
 
 
 class MergeConflict(UnsupportedError):
@@ -152,9 +151,10 @@ class ScalarPhi(Phi):
 class ArrayPhi(Phi):
     """An array that is carried in memory of its own.
 
-    `type` has the array's axes in memory `order`. On the `varying` axes it gives an upper bound,
-    and further leaves give the sizes in use. If some incoming array is not packed in that order,
-    the strides are leaves too, since they decide whether a reshape is a view.
+    `type` has the array's axes in memory `order`. On the `varying` axes it gives an upper limit.
+    The array then lies in one of the type `carrier`, and further leaves give its sizes. If some
+    incoming array is not packed in that order, the strides are leaves too, since they decide
+    whether a reshape is a view.
     """
 
     type: ArrayType
@@ -164,6 +164,7 @@ class ArrayPhi(Phi):
     has_strides: bool = False
     order_is_guessed: bool = False
     mixes_orders: bool = False  # Whether the values differ in their memory order.
+    carrier: ArrayType | None = None
 
     def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
         merged.objects.append(value)
@@ -172,25 +173,24 @@ class ArrayPhi(Phi):
         merged.arrays.append(None if value is DEAD else value)
         sizes = [0 if value is DEAD else value.extents[axis] for axis in self.varying]
         merged.sizes += sizes
-        contents = _zeros(self.type) if value is DEAD else value.value
-        if contents.type != self.type:
-            buffer = current_context().emit(Empty(self.type)).outputs[0]
-            contents = emit(Update(IndexMap.identity(contents.shape)), buffer, contents)
+        if self.carrier is None:
+            contents = _zeros(self.type) if value is DEAD else value.value
+        else:
+            contents = carried_in(self.carrier, None if value is DEAD else value.value)
         if self.has_strides:
             sizes += [0] * len(self.type.shape) if value is DEAD else value.as_seen.steps
         return [contents, *(cast(number(size), INT64).value for size in sizes)]
 
     def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
         current_context().has_mixed_orders |= self.mixes_orders
-        array, shape = FakeArray.holding(next(leaves)), list(self.type.shape)
+        contents, shape = next(leaves), list(self.type.shape)
         for axis in self.varying:
             size, equal = FakeNumber(next(leaves)), merged.equal_sizes[len(merged.sizes)]
             shape[axis] = (
                 merged.sizes[equal] if equal < len(merged.sizes) else bind(size, 0, shape[axis])
             )
             merged.sizes.append(shape[axis])
-        if self.varying:
-            array = FakeArray.holding(array.view_through(IndexMap.identity(tuple(shape))).value)
+        array = taken_from(contents, tuple(shape))
         array.storage.order_is_guessed = self.order_is_guessed
         if self.has_strides:
             see_strides(array, [FakeNumber(next(leaves)) for _ in shape])
@@ -321,19 +321,8 @@ def _array_phi(arrays: Sequence[FakeArray], savepoint: Savepoint, inner: set[Sym
     first = arrays[0]
     if any((array.dtype, array.ndim) != (first.dtype, first.ndim) for array in arrays):
         raise MergeConflict(" or ".join(dict.fromkeys(map(_described, arrays))))
-    columns = [set(column) for column in zip(*(array.extents for array in arrays))]
-    varying = tuple(
-        n for n, each in enumerate(columns) if len(each) > 1 or inner & symbols_in(*each)
-    )
-    if varying:
-        shape = tuple(
-            max(map(upper_bound, each)) if axis in varying else first.extents[axis]
-            for axis, each in enumerate(columns)
-        )
-        if upper_bound(product(shape)) > _LARGEST_BUFFER:
-            raise MergeConflict("an array whose size has no useful limit")
-        fixed = not any(symbols_in(*each) for each in columns)
-        return _in_own_memory(arrays, shape, varying, fixed)
+    if varying_axes([array.extents for array in arrays], inner):
+        return _in_own_memory(arrays, inner)
     runs: list[Any] = [array.index_map.runs for array in arrays]
     share_storage = len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
     is_fixed = all(isinstance(extent, int) and extent for extent in first.extents)
@@ -349,26 +338,53 @@ def _array_phi(arrays: Sequence[FakeArray], savepoint: Savepoint, inner: set[Sym
         )
         index_map = IndexMap(first.extents, tuple(index))
         return ViewPhi(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
-    return _in_own_memory(arrays, first.extents, (), True)
+    return _in_own_memory(arrays, inner)
 
 
-def _in_own_memory(
-    arrays: Sequence[FakeArray], shape: Shape, varying: tuple[int, ...], all_fixed: bool
-) -> ArrayPhi:
+def _in_own_memory(arrays: Sequence[FakeArray], inner: set[Symbol]) -> ArrayPhi:
     """A phi in the memory order that the arrays agree on, and else in C order."""
-    orders, plain = set(map(memory_order, arrays)), tuple(range(len(shape)))
+    dtype, orders, plain = (
+        arrays[0].dtype,
+        set(map(memory_order, arrays)),
+        (*range(arrays[0].ndim),),
+    )
     order = plain if len(orders) > 1 else next(iter(orders))
     guessed = any(array.has_guessed_layout for array in arrays)
     has_strides = not (guessed or all(x.permuted(order).as_seen.is_packed("C") for x in arrays))
+    shapes = [tuple(array.extents[axis] for axis in order) for array in arrays]
+    varying = varying_axes(shapes, inner)
+    limits = tuple(
+        _widened_limit(column, inner) if axis in varying else column[0]
+        for axis, column in enumerate(zip(*shapes))
+    )
+    carrier = None
+    if varying:
+        is_unlimited = LARGEST_SIZE in limits
+        carrier = (
+            open_type(dtype, limits, varying)
+            if is_unlimited
+            else carrier_type(dtype, shapes, inner)
+        )
     return ArrayPhi(
-        ArrayType(arrays[0].dtype, tuple(shape[axis] for axis in order)),
-        varying=tuple(position for position, axis in enumerate(order) if axis in varying),
-        all_fixed=all_fixed,
+        ArrayType(dtype, limits),
+        varying,
+        all_fixed=not (varying and any(symbols_in(*shape) for shape in shapes)),
         order=None if order == plain else order,
         has_strides=has_strides,
         order_is_guessed=guessed,
         mixes_orders=len(orders) > 1,
+        carrier=carrier,
     )
+
+
+def _widened_limit(sizes: Sequence[Size], inner: set[Symbol]) -> Size:
+    """A limit on the sizes, which after the first two are from further passes over a loop.
+
+    A size that outgrows the limit that it was captured with may do so again, and so gets none.
+    """
+    limit = common_limit(sizes[:2], inner)
+    holds = all(provably_le(common_limit([size], inner), limit) for size in sizes[2:])
+    return limit if holds else LARGEST_SIZE
 
 
 def _identical(a: Any, b: Any) -> bool:
