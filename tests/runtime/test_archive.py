@@ -24,7 +24,7 @@ def test_every_field_survives():
     program = dataclasses.replace(
         accumulate(),
         features=("avx2",),
-        outputs=(OutputSpec("y", np.dtype(ml_dtypes.bfloat16), (None, 2), (np.int64(5), 2)),),
+        outputs=(OutputSpec("y", np.dtype(ml_dtypes.bfloat16), (None, 2), (["+", "n", 1], 2)),),
         constants=(np.array(True), np.ones((0, 2), ml_dtypes.bfloat16), np.eye(2, 3, 1, "c8").T),
         kernels=(KernelInfo("k", "cpu", ("add",), (source,), 10, 20),),
         checks=(CheckInfo("IndexError", "{}", "i", source), CheckInfo("ValueError", "")),

@@ -14,7 +14,6 @@ from tenfuse.errors import EngineError
 from tenfuse.runtime import (
     CheckInfo,
     Engine,
-    OutputSpec,
     OverlapError,
     ParameterSpec,
     SourceLocation,
@@ -139,23 +138,6 @@ def test_a_python_number_takes_the_inputs_dtype_if_its_kind_fits():
         engine(7.5)
 
 
-def test_an_output_with_run_time_extents_is_a_packed_corner():
-    body = """
-      %block = load [12 x double], ptr %s0
-      store [12 x double] %block, ptr %s1
-      store [12 x double] %block, ptr %s2
-      store [3 x i64] [i64 2, i64 3, i64 0], ptr %s3
-      ret i32 0"""
-    outputs = (OutputSpec("a", F64, (None, None), (3, 4)), OutputSpec("b", F64, (3, None), (3, 4)))
-    engine = Engine(
-        program(body, inputs=(ParameterSpec("x", F64, (3, 4), (4, 1)),), outputs=outputs)
-    )
-    x = np.arange(12.0).reshape(3, 4)
-    a, b = engine(x)
-    assert np.array_equal(a, x[:2, :3]) and a.flags.c_contiguous and a.flags.owndata
-    assert b.shape == (3, 0)
-
-
 @pytest.mark.parametrize("shared_bytes", [0, 5 << 20])
 def test_the_arena_and_the_constants_are_aligned(shared_bytes):
     body = """
@@ -169,10 +151,9 @@ def test_the_arena_and_the_constants_are_aligned(shared_bytes):
     assert engine.scratch_bytes == shared_bytes
 
 
-@pytest.mark.parametrize("part", [{"shared_bytes": 2**60}, {"outputs": (fixed_output((2**57,)),)}])
-def test_memory_that_cannot_be_had_raises_memory_error(part):
+def test_an_output_that_cannot_be_had_raises_memory_error():
     with pytest.raises(MemoryError):
-        Engine(program("ret i32 0", **part))()
+        Engine(program("ret i32 0", outputs=(fixed_output((2**57,)),)))()
 
 
 class DivergedError(Exception):

@@ -6,6 +6,7 @@ from support.eager import agrees, normal
 
 import tenfuse
 from tenfuse.driver import compiler, pipeline
+from tenfuse.runtime import heap
 
 SIZE = 400
 
@@ -54,7 +55,8 @@ def checks_stay(monkeypatch):
 
 
 def entries_and_copy(engine):
-    (log,), arena = engine.program.undo_logs, engine.run.__self__._idle[0].arena
+    (log,), memory = engine.program.undo_logs, heap.idle[-1]
+    arena = memory.blocks[engine.run.__self__._idle[0].context.arena]
     return tuple(np.ndarray(2, np.int64, arena, log.state))
 
 
