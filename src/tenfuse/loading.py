@@ -14,7 +14,6 @@ from typing import Any
 
 from tenfuse.errors import EngineError, RecompileWarning
 from tenfuse.runtime import Engine, file, system
-from tenfuse.runtime.formulas import validated
 from tenfuse.runtime.host import HostFunction
 
 
@@ -119,28 +118,14 @@ class _Stored:
 
     def compiled(self, device: str, target: str | None) -> Engine:
         from tenfuse.driver.compiler import compile_graph
-        from tenfuse.ir.formulas import size_of
-        from tenfuse.ir.indexing import stride_symbol
-        from tenfuse.ir.sizes import symbols_in
-        from tenfuse.portable import restore_graph
+        from tenfuse.portable import graph_in
 
         contents, manifest = self.contents, self.contents.manifest
         if contents.graph is None:
             raise EngineError(f"{self.name} holds no graph to compile again")
-        graph = restore_graph(contents.graph, self.functions, contents.errors)
         with file.damage_reported(self.name):
-            symbols = {
-                v["name"]: stride_symbol(v["name"], v["typical"]) for v in manifest.variables
-            }
-            symbols |= {s.name: s for x in graph.parameters for s in symbols_in(*x.shape)}
-            strides = [
-                tuple(size_of(validated(stride), symbols) for stride in input_["strides"])
-                for input_ in manifest.inputs
-            ]
+            graph, strides = graph_in(contents.graph, manifest, self.functions, contents.errors)
             names = [str(output["name"]) for output in manifest.outputs]
-            ranks = [len(parameter.shape) for parameter in graph.parameters]
-            if [*map(len, strides)] != ranks or len(names) != len(graph.results):
-                raise ValueError("its manifest does not describe its graph")
         return compile_graph(
             graph,
             strides,

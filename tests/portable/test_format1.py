@@ -1,19 +1,32 @@
 """Engines of format version 1, which every later tenfuse must open and run.
 
 The files in `format1/` were built from the functions of their names, and must never be built again.
-They always recompile. `solver.pickle` and `for_gpu.engine` are whole, as tenfuse 0.1.0 wrote them.
-The others' code is left out, and its interface is one that no version has.
+They always recompile. The code of `layer`, `network` and `numerics` is left out, and its interface
+is one that no version has. The others are whole, as tenfuse 0.1.0 wrote them.
 """
 
+import json
 import pickle
+import shutil
+import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support.standalone import exported
 
 import tenfuse
+from tenfuse.driver.compiler import compile_graph
+from tenfuse.ir.graph import ArrayType, Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import Symbol
+from tenfuse.ops import Bind, Elementwise, View
+from tenfuse.portable import store_graph
+from tenfuse.portable.format1 import upgrade_graph
+from tenfuse.runtime.file import FORMAT
 
 
 def waves(*shape):
@@ -80,6 +93,31 @@ def for_gpu(x):
     return np.tanh(x).sum(1)
 
 
+def relax(grid, at):
+    """Both of the grid's sizes are `Dim`s with no `max`, which were given 8,192 and 65,536."""
+    while grid.max() > 0.25:
+        grid[1:-1, 1:] = (grid[2:, 1:] + grid[:-2, :-1]) / 4
+        grid *= 0.5
+        if grid[0, 0] > 0:
+            np.add.at(grid, at, -0.01)
+    return grid.sum(axis=0), grid[grid > 0]
+
+
+def history(x):
+    """Its list had 2 GiB of address space."""
+    states = []
+    while np.abs(x).max() > 1e-3:
+        x = x * 0.99
+        states.append(x)
+    return np.array(states)
+
+
+def general(x, table):
+    """`jit` made it for any length of `x` up to 65, and for a `table` in Fortran order."""
+    x += table[1, 0]
+    return x[:, None] * table[0]
+
+
 FOLDER = Path(__file__).with_name("format1")
 
 
@@ -126,3 +164,63 @@ def test_a_pickled_gradient_with_library_calls():
 def test_an_engine_for_a_gpu():
     x = waves(4, 8).astype("f4")
     np.testing.assert_allclose(opened("for_gpu")(x), for_gpu(x), atol=1e-6)
+
+
+def test_arguments_take_their_true_sizes_and_it_saves_in_the_present_format(tmp_path):
+    engine, at = opened("relax"), np.array([1, 1, 2])
+    engine.save(tmp_path / "again.engine")
+    with zipfile.ZipFile(tmp_path / "again.engine") as archive:
+        assert json.loads(archive.read("tenfuse.json"))["format"] == FORMAT
+    for each in (engine, pickle.loads(pickle.dumps(tenfuse.load(tmp_path / "again.engine")))):
+        for shape in [(3, 3), (40, 21)]:
+            ours, theirs = waves(*shape) + 1, waves(*shape) + 1
+            for pair in zip(each(ours, at), relax(theirs, at), strict=True):
+                np.testing.assert_allclose(*pair, 1e-12, strict=True)
+            assert np.array_equal(ours, theirs)
+            assert each.scratch_bytes < 4096 + 8 * ours.nbytes
+    assert [str(n) for n in engine.outputs[0].shape] == ["columns"]
+    with pytest.raises(ValueError, match="rows from 3 to"):
+        engine(np.zeros((70_000, 3)), at)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_it_exports(tmp_path):
+    ours, theirs, at = waves(5, 4) + 1, waves(5, 4) + 1, np.array([1, 1, 2])
+    for pair in zip(exported(opened("relax"), tmp_path)(ours, at), relax(theirs, at), strict=True):
+        np.testing.assert_allclose(*pair, 1e-12, strict=True)
+
+
+def test_a_list_that_grows():
+    engine = opened("history")
+    assert np.array_equal(engine(waves(16)), history(waves(16)))
+
+
+def test_a_general_engine_of_jits():
+    engine, table = opened("general"), waves(3, 2).T
+    assert engine.inputs[1].strides == (1, 2)
+    ours, theirs = waves(30), waves(30)
+    assert np.array_equal(engine(ours, table), general(theirs, table))
+    assert np.array_equal(ours, theirs)
+
+
+def test_an_image_smaller_than_a_window_is_refused():
+    """The file is an ONNX `ConvTranspose` by 3 x 3 ones with pads of 3, and has no check."""
+    engine = opened("window")
+    assert engine(np.ones((1, 1, 5, 6), "f4")).tolist() == [[[[9, 9]]] * 2]
+    with pytest.raises(ValueError, match="too small"):
+        engine(np.ones((1, 1, 1, 1), "f4"))
+
+
+def test_a_parameter_that_is_used_whole_is_made_from_its_argument():
+    n, bound = Symbol("n", 1, 9), Value(ArrayType(np.dtype("f8"), (9,)), name="x")
+    sizes = Value(ArrayType(np.dtype("i8"), (1,)), name="sizes")
+    size, negated = Node(View(IndexMap((), (0,))), [sizes]), Node(Elementwise("negative"), [bound])
+    nodes = [size, Node(Bind(n), size.outputs), negated]
+    stored = store_graph(Graph([bound, sizes], nodes, [*size.outputs], {bound: negated.outputs[0]}))
+    manifest = SimpleNamespace(
+        convention={"dims": [{"name": "n", "min": 1, "max": 9}], "axes": [[0, 0, 0]]},
+        inputs=[{"shape": [9], "strides": [1]}, {"shape": [1], "strides": [1]}],
+    )
+    x = np.arange(4.0)
+    assert compile_graph(*upgrade_graph(stored, manifest, (), ())).run(x) == [4]
+    assert x.tolist() == [0, -1, -2, -3]

@@ -132,8 +132,8 @@ def test_a_foreign_file_is_named_for_what_it_is(path, contents, message):
 
 
 def test_a_later_format_is_refused(path):
-    path.write_bytes(rewritten(path.read_bytes(), "tenfuse.json", lambda _: {"format": 2}))
-    with pytest.raises(EngineError, match="format version 2, which needs a later tenfuse"):
+    path.write_bytes(rewritten(path.read_bytes(), "tenfuse.json", lambda _: {"format": 99}))
+    with pytest.raises(EngineError, match="format version 99, which needs a later tenfuse"):
         tenfuse.load(path)
 
 
@@ -203,6 +203,6 @@ def test_the_manifest_stores_bounds_under_the_key_that_files_already_use(path):
     tenfuse.build(lambda x: scipy.signal.find_peaks(x)[0], x).save(path)
     with zipfile.ZipFile(path) as archive:
         manifest = json.loads(archive.read("tenfuse.json"))
-    (output,), (call,) = manifest["outputs"], manifest["host_calls"]
-    assert output["capacity"] == [call["contract"]["capacity"]]
+    (call,) = manifest["host_calls"]
+    assert "capacity" in call["contract"]
     assert np.array_equal(tenfuse.load(path)(x * x), scipy.signal.find_peaks(x * x)[0])

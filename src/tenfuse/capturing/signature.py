@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +20,6 @@ import numpy as np
 from tenfuse import pytree
 from tenfuse.backends.python import EntryPoint, to_source
 from tenfuse.capturing.sharing import bases_of
-from tenfuse.cost_model.fixed import TYPICAL_BATCH, TYPICAL_ELEMENTS, TYPICAL_TOKENS
 from tenfuse.decompositions.basics import as_array, as_dtype
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import DType
@@ -34,7 +32,7 @@ from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import is_packed
 from tenfuse.tracing.number import FakeNumber
-from tenfuse.tracing.placeholder import DimSymbol, as_dim, shown
+from tenfuse.tracing.placeholder import DimSymbol, as_dim, shown, usual_shape
 from tenfuse.tracing.storage import Storage
 
 
@@ -86,7 +84,7 @@ class ProgramSignature:
         self, name: str, dtype: DType, shape: Sequence[int | Dim], strides: Shape | None = None
     ) -> FakeArray:
         """The next input. It is in C order, and `strides` are only what the program sees."""
-        usual = _usual_shape(dtype, shape)
+        usual = usual_shape(dtype, shape)
         extents = tuple(map(self._size, shape, usual))
         self.parameters.append(Value(ArrayType(dtype, extents), name=name))
         storage = Storage(self.parameters[-1], strides or packed_strides(extents))
@@ -163,17 +161,6 @@ def sized_axes(parameters: Sequence[Value]) -> tuple[list[Dim], list[list[int]]]
         if isinstance(dim, Dim)
     ]
     return list(dims), axes
-
-
-def _usual_shape(dtype: DType, shape: Sequence[int | Dim]) -> list[int]:
-    """A guess at the sizes that an input usually has."""
-    usual = [n if isinstance(n, int) else n.typical for n in shape]
-    are_tokens = dtype.kind != "f" and len(shape) == 2
-    if usual[:1] == [None] and None in usual[1:] and (are_tokens or len(shape) > 2):
-        usual[0] = TYPICAL_BATCH
-    share = TYPICAL_ELEMENTS / math.prod(n for n in usual if n)
-    each = TYPICAL_TOKENS if are_tokens else share ** (1 / max(usual.count(None), 1))
-    return [1 << max(round(math.log2(each)), 1) if n is None else n for n in usual]
 
 
 def is_array(value: Any) -> bool:

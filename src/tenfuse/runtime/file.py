@@ -134,7 +134,10 @@ def read(contents: memoryview, name: str) -> EngineFile:
             raise EngineError(f"{name} is for the device {manifest.device!r}, which is unknown")
         text, description = members.pop(_GRAPH, None), members.pop(_PROGRAM)
         blobs = [members[f"data/{n}"] for n in range(len(members))]
-        current = manifest.interface == CODE_INTERFACES[manifest.device]
+        current = (manifest.format, manifest.interface) == (
+            FORMAT,
+            CODE_INTERFACES[manifest.device],
+        )
         return EngineFile(
             manifest,
             StoredGraph(text, blobs[: manifest.graph_data]) if text else None,

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import keyword
+import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND, UNBOUNDED_ESTIMATE
+from tenfuse.cost_model.fixed import (
+    MAX_CREDIBLE_BOUND,
+    TYPICAL_BATCH,
+    TYPICAL_ELEMENTS,
+    TYPICAL_TOKENS,
+    UNBOUNDED_ESTIMATE,
+)
+from tenfuse.ir.dtypes import DType
 from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, terms
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray
@@ -31,6 +40,17 @@ class DimSymbol(Symbol):
             # Caches hand back any equal symbol, which must not be of a `Dim` that names no size.
             self.key += "!"
             self.symbols = frozenset([self])
+
+
+def usual_shape(dtype: DType, shape: Sequence[int | Dim]) -> list[int]:
+    """A guess at the sizes that an input usually has."""
+    usual = [n if isinstance(n, int) else n.typical for n in shape]
+    are_tokens = dtype.kind != "f" and len(shape) == 2
+    if usual[:1] == [None] and None in usual[1:] and (are_tokens or len(shape) > 2):
+        usual[0] = TYPICAL_BATCH
+    share = TYPICAL_ELEMENTS / math.prod(n for n in usual if n)
+    each = TYPICAL_TOKENS if are_tokens else share ** (1 / max(usual.count(None), 1))
+    return [1 << max(round(math.log2(each)), 1) if n is None else n for n in usual]
 
 
 def shown(size: Size) -> Any:
