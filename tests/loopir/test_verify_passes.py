@@ -452,7 +452,7 @@ FAULTS = {
     ),
     "the GPU's second plan reuses live memory": Seeded(
         separate_branches.separate_branches,
-        "buffer.offset = max(buffer.offset, end)",
+        "offset = max(offset, end)",
         "pass",
         (chain, (100,)),
         f"after separate_branches: {OVERLAP}",

@@ -26,8 +26,8 @@ from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.sizes import Shape, Size
-from tenfuse.runtime.arguments import strides_of
 from tenfuse.runtime.convention import Convention, Tree, tree_of
+from tenfuse.runtime.program import strides_of
 from tenfuse.runtime.sizing import Dim
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import is_packed

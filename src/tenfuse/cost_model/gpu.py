@@ -13,6 +13,8 @@ from tenfuse.cost_model.hardware import KIB
 from tenfuse.cost_model.model import CostModel
 
 WARP_SIZE = 32  # Threads, on every NVIDIA GPU.
+# Steps: of a binary search in one launch, in a sort of run-time length. More are mostly wasted.
+SORT_SEARCH_STEPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,7 @@ class GpuHardware:
 
     shared_bytes: int  # The most shared memory that one block may have.
     multiprocessors: int = 128  # About as many as a large GPU has.
+    resident_blocks: int = 2048  # That those run at once, with four warps in each.
     thread_registers: int = 256  # Of four bytes each.
     vector_bytes: int = 16  # Of one thread's widest load or store.
 
@@ -45,7 +48,7 @@ class GpuCostModel(CostModel):
         self.matmul = self._group("matmul", GpuMatMulCosts(gpu))
         self.attention = self._group("attention", GpuAttentionCosts())
         self.epilogues = self._group("epilogues", EpilogueCosts())
-        self.launches = self._group("launches", LaunchCosts())
+        self.launches = self._group("launches", LaunchCosts(gpu))
         self.autotuning = self._group("autotuning", AutotuningCosts())
         self._check_overrides()
 
@@ -178,7 +181,9 @@ class EpilogueCosts:
 class LaunchCosts:
     """What becomes one launch, and which launches run together."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: GpuHardware) -> None:
+        # Blocks: in the grid of a kernel that counts its own tiles. More would only take turns.
+        self.max_strided_blocks = gpu.resident_blocks
         # Scalars: in a kernel of one block that holds many statements. More slow Triton down.
         self.max_serial_scalars = 1500
         # Launches: a CUDA graph saves little on fewer.

@@ -214,6 +214,9 @@ class GpuPipeline(Pipeline):
         costs, program = self.costs, self._lowered(request, graph, gpu.RULES)
         run_pass(separate_matmuls, program, costs)
         run_pass(fuse_epilogues, program, costs.epilogues)
+        run_pass(split_nests, program, costs.scans)
+        run_pass(bound_buffers, program, costs.lowering)  # For the temporaries of those splits.
+        run_pass(allocate_buffers, program)
         run_pass(plan_memory, program)
         run_pass(separate_branches, program, costs.launches)
         return program
@@ -221,7 +224,6 @@ class GpuPipeline(Pipeline):
     def plan(self, request: Request, graph: Graph) -> gpu.Planned:
         program = self.schedule(request, graph)
         control = run_pass(reserve_control_block, program)
-        run_pass(split_nests, program, self.costs.scans)
         planned = gpu.Planned(request, program, control, self.target, self.costs)
         report_costs(self.costs)
         return planned

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.runtime.failures import OverlapError
-from tenfuse.runtime.program import Array, InputSpec
+from tenfuse.runtime.program import Array, InputSpec, strides_of
 from tenfuse.runtime.sizing import SizedInput
 
 
@@ -86,13 +86,6 @@ def has_layout(input_: InputSpec, array: Any) -> bool:
         or array.size == 0
         or all(n == 1 or a == b for n, a, b in zip(array.shape, array.strides, expected))
     )
-
-
-def strides_of(array: Any) -> tuple[int, ...]:
-    """The strides in elements, as PyTorch and DLPack count them. NumPy and CuPy count bytes."""
-    if hasattr(array, "stride"):
-        return tuple(array.stride())
-    return tuple(stride // getattr(array, "itemsize", 1) for stride in array.strides)
 
 
 def require_layout(name: str, array: Any, strides: Sequence[int] | None) -> None:

@@ -14,6 +14,13 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 
+def strides_of(array: Any) -> tuple[int, ...]:
+    """The strides in elements, as PyTorch and DLPack count them. NumPy and CuPy count bytes."""
+    if hasattr(array, "stride"):
+        return tuple(array.stride())
+    return tuple(stride // getattr(array, "itemsize", 1) for stride in array.strides)
+
+
 class SourceLocation(NamedTuple):
     """A line of the user's program."""
 
@@ -238,8 +245,11 @@ class CompiledProgram:
     @cached_property
     def sizes_of(self) -> Callable[[Sequence[Any]], tuple[int, ...]]:
         """A fast function from the inputs to the value of each variable."""
+        stride = "abs(a[{0:d}].strides[{1:d}]) // a[{0:d}].itemsize"
+        if self.device == "cuda":  # Its arrays need not be NumPy's.
+            stride = "abs(strides_of(a[{0:d}])[{1:d}])"
         parts = (
-            f"max(abs(a[{v.input:d}].strides[{v.axis:d}]) // a[{v.input:d}].itemsize, 1), "
+            f"max({stride.format(v.input, v.axis)}, 1), "
             if v.is_stride
             else f"a[{v.input:d}].shape[{v.axis:d}], "
             for v in self.variables

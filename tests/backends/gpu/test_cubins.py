@@ -84,6 +84,40 @@ def test_sizes_checks_scans_and_scatters(target, ptx):
     assert_launches_fit(engine, ptx)
 
 
+def any_size(*shape, dtype="f4"):
+    return tenfuse.fake(tuple(tenfuse.Dim(n) if isinstance(n, str) else n for n in shape), dtype)
+
+
+@TARGETS
+def test_a_transformer_layer_for_any_size(target, ptx):
+    layer = torch.nn.TransformerEncoderLayer(128, 2, 256, batch_first=True).eval()
+    engine = tenfuse.build(layer, any_size("batch", "tokens", 128), target=target, precision="fp16")
+    assert_launches_fit(engine, ptx)
+    heavy = [k.name for k in engine.kernels if {"matmul", "attention"} & {*k.operators}]
+    assert len(heavy) == 5
+    assert all("mma" in ptx[name] and "cp.async" in ptx[name] for name in heavy)
+
+
+@TARGETS
+def test_sorts_scans_and_sizes_from_data_for_any_size(target, ptx):
+    def program(a, at):
+        a[at] = np.cumsum(a).max()
+        chosen = np.sort(a[a > 0])
+        table = chosen[:, None] * chosen
+        return table @ table
+
+    engine = tenfuse.build(program, any_size("n"), any_size("m", dtype=int), target=target)
+    assert_launches_fit(engine, ptx)
+
+
+@pytest.mark.parametrize(("columns", "has_vectors"), [(768, True), ("columns", False)])
+def test_only_rows_of_a_known_length_are_read_as_vectors(columns, has_vectors, ptx):
+    tenfuse.build(lambda x: x[1:] + x[:-1], any_size("rows", columns), target="sm_90")
+    (text,) = ptx.values()
+    assert ("ld.global.v" in text) == has_vectors
+    assert not re.search(r"\b(div|rem)\.", text) and "mul.wide.u32" in text
+
+
 @TARGETS
 @pytest.mark.parametrize("dtype", ["f2", BFLOAT16], ids=str)
 def test_products_of_halves_use_tensor_cores(target, dtype, ptx):

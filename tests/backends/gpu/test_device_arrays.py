@@ -112,8 +112,11 @@ def test_arguments_with_run_time_sizes():
     for shape in [(70, 50), (3, 9), (1, 1)] * 2:
         x = torch.randn(shape, dtype=torch.float64, device="cuda", requires_grad=True).T
         assert torch.equal(engine(x), x - x.amax(0))
-    with pytest.raises(ValueError, match="only if the program writes to no argument"):
-        tenfuse.build(lambda x: x.fill(0), sized)(x)
+    clear, x = tenfuse.build(lambda x: x.fill(0), sized), ones(12).reshape(3, 4)
+    with pytest.raises(ValueError, match=r"must have strides \(3, 1\)"):
+        clear(x.T)
+    clear(x)
+    assert not x.any()
 
 
 def test_wrong_arguments_are_named(engine):

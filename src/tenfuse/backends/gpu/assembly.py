@@ -14,7 +14,7 @@ from triton.runtime.jit import JITFunction
 
 from tenfuse.backends.gpu.kernels import TritonKernel
 from tenfuse.cost_model.gpu import WARP_SIZE
-from tenfuse.runtime.cuda.executor import ALIGNMENT
+from tenfuse.runtime.cuda.call import ALIGNMENT
 
 _GLOBALS = {
     "__name__": "tenfuse_kernel",

@@ -12,13 +12,13 @@ from tenfuse.backends.gpu.elementwise import cast
 from tenfuse.backends.gpu.emitter import TileEmitter
 from tenfuse.backends.gpu.indexing import AS_COLUMN, AS_ROW, TileDim, is_wide
 from tenfuse.backends.gpu.matmul import MIN_DOT_SIDE, as_halves, dot_options, is_dot_side
-from tenfuse.backends.gpu.nests import TiledNest, combiner, fitted_dim
+from tenfuse.backends.gpu.nests import TiledNest, block_count, combiner, fitted_dim
 from tenfuse.backends.gpu.values import TritonValue
 from tenfuse.cost_model.gpu import GpuAttentionCosts, GpuCostModel
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32, HALVES
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Axis, Index, index_of
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, provably_le
 from tenfuse.loopir import expressions
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar
@@ -101,9 +101,12 @@ class TiledAttention(TiledNest):
 
     def emit(self, builder: KernelBuilder) -> None:
         rows, keys, depth, features = self._rows, self._keys, self._depth, self._features
-        matrix = {self._batch: builder.let(f"tl.program_id(0) // {rows.tiles}")}
+        block, count = builder.block_number, partial(block_count, builder)
+        head = builder.let(f"{block} // {count(rows.tiles)}")
+        matrix = {self._batch: self._batch.widened(builder, head)}
         # The last rows of causal attention take longest, so they start first.
-        row_tile = builder.let(f"{rows.tiles - 1} - tl.program_id(0) % {rows.tiles}")
+        row_tile = builder.let(f"{count(rows.tiles - 1)} - {block} % {count(rows.tiles)}")
+        row_tile = rows.widened(builder, row_tile)
         down = {**matrix, rows: rows.lanes(builder, row_tile, AS_COLUMN)}
         across = {features: features.lanes(builder, None, AS_ROW)}
         emitter = TileEmitter(builder, {**down, depth: depth.lanes(builder, None, AS_ROW)})
@@ -141,7 +144,11 @@ class TiledAttention(TiledNest):
             result = (total > 0).select(result, result.like(0))
         elif self._op.allows_empty:
             result = total.eq(0).select(weighted, result)
-        self.emit_epilogue(TileEmitter(builder, down | across), [result], shape)
+        emitter = TileEmitter(builder, down | across)
+        if not provably_le(1, keys.length):  # A sum over no keys is zero.
+            has_keys = result.new(emitter.indexing.holds(keys.length - 1), BOOL)
+            result = has_keys.select(result, result.like(0))
+        self.emit_epilogue(emitter, [result], shape)
 
     def _key_tiles(self, builder: KernelBuilder, matrix: dict[TileDim, str], row_tile: str) -> str:
         """How many tiles of keys a tile of rows can see."""
@@ -187,7 +194,7 @@ class TiledAttention(TiledNest):
 
 def _whole(axis: Axis) -> TileDim:
     """A dimension whose one tile covers all of `axis`."""
-    return fitted_dim([axis], 2 * upper_bound(axis.extent), MIN_DOT_SIDE)
+    return TileDim((axis,), max(1 << (upper_bound(axis.extent) - 1).bit_length(), MIN_DOT_SIDE))
 
 
 def _larger(builder: KernelBuilder) -> str:

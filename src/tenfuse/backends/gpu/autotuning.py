@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tenfuse.backends.gpu.builder import KernelBuilder
+from tenfuse.backends.gpu.emitter import is_inside
 from tenfuse.backends.gpu.kernels import Binary, emit_kernel
 from tenfuse.backends.gpu.matmul import MatMulConfig, TiledMatMul, factors_of, likely_configs
 from tenfuse.backends.gpu.overlap import ALLOCATION_ALIGNMENT
@@ -14,6 +15,7 @@ from tenfuse.backends.gpu.targets import CudaTarget, build
 from tenfuse.cache import cached
 from tenfuse.cost_model.gpu import AutotuningCosts, GpuCostModel
 from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.sizes import symbols_in
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import Nest
@@ -24,13 +26,13 @@ _NAME = "trial"
 
 
 class _Trial:
-    """One tiling of a product, as a kernel of its own."""
+    """One tiling of a product, as a kernel of its own, at typical sizes."""
 
     def __init__(self, tiling: TiledMatMul) -> None:
         builder = KernelBuilder(Buffer(INT64, (), ()), {})
         self.kernel = emit_kernel(builder, [tiling.nest], lambda _: tiling, guarded=False)
-        self.config, self.blocks = tiling.config, tiling.blocks
-        self.buffers = [each for each in builder.parameters if isinstance(each, Buffer)]
+        self.config, self.blocks = tiling.config, estimate(tiling.blocks)
+        self.parameters = list(builder.parameters)
 
 
 def fastest_configs(
@@ -68,7 +70,12 @@ def _trials_of(nest: Nest, tf32: bool, costs: GpuCostModel) -> list[_Trial]:
     if not factors or nest.points * factors.x.dtype.itemsize < costs.autotuning.min_work:
         return []
     # Trials run on garbage, so no address may depend on what memory holds.
-    if not symbols_in(*nest.integers, *nest.extents) <= set(nest.axes):
+    layouts = (buffer.symbols for buffer in nest.accesses_to)
+    sizes = symbols_in(*nest.integers, *nest.extents).union(*layouts).difference(nest.axes)
+    if any(symbol.typical is None for symbol in sizes):
+        return []
+    # Nor has any check passed, and the typical sizes might fail one that keeps a store inside.
+    if sizes and not all(s.buffer.is_empty or is_inside(s.buffer, s.index) for s in nest.stores):
         return []
     configs = likely_configs(nest, factors, costs)[: costs.autotuning.candidates]
     return [_Trial(TiledMatMul(nest, factors, config, tf32, costs)) for config in configs]
@@ -76,13 +83,16 @@ def _trials_of(nest: Nest, tf32: bool, costs: GpuCostModel) -> list[_Trial]:
 
 def time_trial(device: Device, trial: _Trial, binary: Binary, costs: AutotuningCosts) -> float:
     """The least time that a few launches in a row take."""
-    queue, addresses = device.queue(), []
+    queue, values = device.queue(), []
     kernel = device.load(trial.kernel.image(_NAME, 0, binary), binary.code)
-    for buffer in trial.buffers:
-        before = -buffer.span[0] * buffer.dtype.itemsize  # Negative strides reach this far back.
-        before += -before % ALLOCATION_ALIGNMENT
-        addresses.append(queue.allocate(before + buffer.nbytes) + before)
-    slots = [ctypes.c_int64(address) for address in (*addresses, *[0] * SCRATCH_POINTERS)]
+    for each in trial.parameters:
+        if isinstance(each, Buffer):
+            before = estimate(-each.span[0]) * each.dtype.itemsize  # Negative strides reach back.
+            before += -before % ALLOCATION_ALIGNMENT
+            values.append(queue.allocate(before + each.usual_bytes) + before)
+        else:
+            values.append(estimate(each.expr))
+    slots = [ctypes.c_int64(value) for value in (*values, *[0] * SCRATCH_POINTERS)]
     launch = queue.launcher(kernel, trial.blocks, list(map(ctypes.addressof, slots)))
 
     def launches(stream: int) -> None:

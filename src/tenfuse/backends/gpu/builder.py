@@ -13,6 +13,7 @@ from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
 
 UINT16: DType = np.dtype(np.uint16)
+PROGRAM_ID = "tl.program_id(0)"
 
 
 def type_name(dtype: DType) -> str:
@@ -33,12 +34,13 @@ def unsigned(dtype: DType) -> DType:
 class KernelBuilder:
     """Adds lines in single assignment. An expression that is still in scope is not repeated.
 
-    The symbols in `words` have their values in those words of the buffer `control`. Any other is
-    the counter of a loop: in this kernel if it is in `counters`, or else on the host.
+    The symbols in `words` have their values in those words of the buffer `control`, and `counters`
+    are those of this kernel's loops. Any other becomes a parameter, which the host supplies.
     """
 
     def __init__(self, control: Buffer, words: Mapping[Symbol, int]) -> None:
         self.control, self.words = control, words
+        self.block_number, self.has_wide_blocks = PROGRAM_ID, False  # Of the code being written.
         self.counters: dict[Symbol, str] = {}
         self.parameters: dict[Buffer | Symbol, str] = {}
         self.helpers: dict[str, str] = {}

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tenfuse.backends.description import checks_of
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import Symbol
+from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Scalar, as_size, cast, position
 from tenfuse.loopir.statements import (
@@ -33,15 +33,15 @@ from tenfuse.runtime.cuda.plan import DETAILS, FIRST_FREE_WORD, STATUS
 class ControlBlock:
     """`words` says which word of `buffer` holds each symbol's value."""
 
-    def __init__(self, program: LoopProgram, offset: int) -> None:
+    def __init__(self, program: LoopProgram, offset: Size) -> None:
         stmts = list(walk(program.body))
         lets = [stmt for stmt in stmts if isinstance(stmt, Let)]
         symbols = dict.fromkeys(let.symbol for let in lets)
         self.words: dict[Symbol, int] = {s: k for k, s in enumerate(symbols, FIRST_FREE_WORD)}
         calls = (_places_of(stmt) for stmt in stmts if isinstance(stmt, CallHost))
         longest_call = max((sum(map(_words_for, places)) for places in calls), default=0)
-        length = FIRST_FREE_WORD + len(lets) + longest_call
-        self.buffer = Buffer(INT64, (length,), (1,), offset=offset)
+        self.length = FIRST_FREE_WORD + len(lets) + longest_call
+        self.buffer = Buffer(INT64, (self.length,), (1,), offset=offset)
         self._check_numbers = {check: number for number, check in enumerate(checks_of(program))}
 
     def setting(self, words: Mapping[int, Scalar], unless: Scalar | None = None) -> Nest:

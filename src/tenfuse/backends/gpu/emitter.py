@@ -13,7 +13,8 @@ from tenfuse.backends.gpu.elementwise import apply, cast
 from tenfuse.backends.gpu.indexing import AS_COLUMN, AS_ROW, IndexEmitter, TileDim, is_wide
 from tenfuse.backends.gpu.values import TritonValue
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT32
-from tenfuse.ir.sizes import Size, constant_part, interval
+from tenfuse.ir.indexing import Index
+from tenfuse.ir.sizes import Size, constant_part, interval, product, provably_le
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Position, Scalar, in_order
 from tenfuse.loopir.statements import Store
@@ -134,7 +135,7 @@ class TileEmitter:
         if isinstance(scalar, Holds):
             return self.indexing.holds(scalar.sizes[0])
         if isinstance(scalar, Load):
-            return self._load(scalar.buffer, scalar.buffer.address(scalar.index))
+            return self._load(scalar.buffer, scalar.index)
         assert isinstance(scalar, Apply)
         operands = [self._values[operand] for operand in scalar.operands]
         if scalar.function == "cast":
@@ -143,11 +144,15 @@ class TileEmitter:
             return operands[0].bitcast(scalar.dtype).name
         return apply(scalar.function, *operands).name
 
-    def _load(self, buffer: Buffer, address: Size) -> str:
+    def _load(self, buffer: Buffer, index: Index) -> str:
         """Gives zero for a lane outside the buffer, or past the end of an axis of the address."""
         self._read.add(buffer)
-        inside = self.mask((), self.indexing.dims_of(address))
-        mask = self.builder.all_of(inside, self._in_span(buffer, address))
+        address = buffer.address(index)
+        if buffer.symbols and is_inside(buffer, index):
+            mask = self.mask((), self.indexing.dims_of(*index))
+        else:
+            inside = self.mask((), self.indexing.dims_of(address))
+            mask = self.builder.all_of(inside, self._in_span(buffer, address))
         pointer = self._pointer(buffer, address)
         loaded = f"tl.load({pointer}, {mask}, 0)" if mask else f"tl.load({pointer})"
         return self.builder.let(f"{loaded} != 0" if buffer.dtype == BOOL else loaded)
@@ -156,8 +161,11 @@ class TileEmitter:
         """Which lanes of `address` are inside `buffer`, unless its range shows that all are."""
         (low, high), (least, most) = buffer.span, interval(address)
         may_wrap = most - least > 2**62
-        tests = [address - low] if least < low or may_wrap else []
-        tests += [high - address] if most > high or may_wrap else []
+        tests = [address - low] if least < interval(low)[1] or may_wrap else []
+        tests += [high - address] if most > interval(high)[0] or may_wrap else []
+        # An array with strides of its own has a span even in a run in which it has no elements.
+        if buffer.symbols and not buffer.capacity and buffer.length != product(buffer.shape):
+            tests += [extent - 1 for extent in buffer.shape if not provably_le(1, extent)]
         return self.mask(tests, ())
 
     def _pointer(self, buffer: Buffer, address: Size) -> str:
@@ -201,6 +209,12 @@ class TileEmitter:
             return f"tl.join({join(part[::2])}, {join(part[1::2])})"
 
         return self.builder.let(f"tl.reshape({join(columns)}, {(*shape, len(columns))})")
+
+
+def is_inside(buffer: Buffer, index: Index) -> bool:
+    """Whether `index` is provably inside `buffer`, along each of its axes."""
+    edges = (edge for at, n in zip(index, buffer.shape) for edge in (at, n - 1 - at))
+    return not buffer.capacity and all(provably_le(0, edge) for edge in edges)
 
 
 def _unpadded(scalar: Scalar) -> tuple[Scalar, Scalar] | None:

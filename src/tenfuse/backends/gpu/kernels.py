@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
-from tenfuse.backends.gpu.builder import KernelBuilder, pointer_type
+from tenfuse.backends.gpu.builder import PROGRAM_ID, KernelBuilder, pointer_type
 from tenfuse.backends.gpu.control import may_fail
 from tenfuse.backends.gpu.emitter import TileEmitter
+from tenfuse.backends.gpu.indexing import bits, is_wide
 from tenfuse.backends.gpu.nests import TiledNest
 from tenfuse.cost_model.gpu import WARP_SIZE
 from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.sizes import Size
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Scalar, apply, literal, load
 from tenfuse.loopir.statements import For, If, Nest, Stmt, walk
@@ -49,11 +51,15 @@ def emit_kernel(
     stmts: Sequence[Stmt],
     tiling: Callable[[Nest], TiledNest],
     guarded: bool,
+    strided: bool = False,
 ) -> TritonKernel:
-    """A `guarded` kernel may come after a failed check, and must then do nothing."""
+    """A `guarded` kernel may come after a failed check, and must then do nothing.
+
+    A `strided` kernel counts its nest's blocks itself, and shares them among a grid of any size.
+    """
     nests = [stmt for stmt in walk(stmts) if isinstance(stmt, Nest)]
     serial = list(stmts) != nests[:1]
-    _StmtEmitter(builder, tiling, serial).stmts(stmts, guarded)
+    _StmtEmitter(builder, tiling, serial, strided).stmts(stmts, guarded)
     function = builder.text(_NAME, ", ".join(builder.parameters.values()))
     types = (pointer_type(p.dtype) if isinstance(p, Buffer) else "i64" for p in builder.parameters)
     return TritonKernel(
@@ -68,9 +74,13 @@ class _StmtEmitter:
     """In a `serial` kernel, barriers keep the block's threads at the same statement."""
 
     def __init__(
-        self, builder: KernelBuilder, tiling: Callable[[Nest], TiledNest], serial: bool
+        self,
+        builder: KernelBuilder,
+        tiling: Callable[[Nest], TiledNest],
+        serial: bool,
+        strided: bool,
     ) -> None:
-        self._builder, self._tiling, self._serial = builder, tiling, serial
+        self._builder, self._tiling, self._serial, self._strided = builder, tiling, serial, strided
         status = load(builder.control, (STATUS,))
         self._has_not_failed = apply("equal", status, literal(0, status.dtype))
 
@@ -88,8 +98,12 @@ class _StmtEmitter:
     def _stmt(self, stmt: Stmt) -> None:
         builder = self._builder
         if isinstance(stmt, Nest):
-            with builder.scope():
-                self._tiling(stmt).emit(builder)
+            tiled = self._tiling(stmt)
+            with (
+                builder.scope(),
+                self._grid_stride(tiled.blocks) if self._strided else nullcontext(),
+            ):
+                tiled.emit(builder)
             self._barrier()
         elif isinstance(stmt, If):
             with builder.block(f"if {self._test(stmt.condition)}"):
@@ -99,6 +113,15 @@ class _StmtEmitter:
         else:
             assert isinstance(stmt, For)
             self._loop(stmt)
+
+    @contextmanager
+    def _grid_stride(self, blocks: Size) -> Iterator[None]:
+        builder, wide = self._builder, is_wide(blocks)
+        stop, block = TileEmitter(builder, {}).indexing.size(blocks, wide), builder.fresh()
+        with builder.block(f"for {block} in range({PROGRAM_ID}, {stop}, tl.num_programs(0))"):
+            builder.block_number = builder.let(f"tl.cast({block}, {bits(wide)})")
+            builder.has_wide_blocks = wide
+            yield
 
     def _loop(self, loop: For) -> None:
         builder = self._builder

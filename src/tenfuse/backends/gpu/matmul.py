@@ -7,16 +7,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tenfuse.backends.gpu.builder import KernelBuilder, type_name
 from tenfuse.backends.gpu.emitter import TileEmitter
 from tenfuse.backends.gpu.epilogues import own_stores
 from tenfuse.backends.gpu.indexing import AS_COLUMN, AS_ROW, TileDim
-from tenfuse.backends.gpu.nests import TiledNest, each_tile, is_power_of_two, partition_axes
+from tenfuse.backends.gpu.nests import (
+    TiledNest,
+    block_count,
+    each_tile,
+    is_power_of_two,
+    partition_axes,
+)
 from tenfuse.backends.gpu.values import TritonValue
 from tenfuse.cost_model.gpu import GpuCostModel, GpuMatMulCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES
+from tenfuse.ir.estimates import estimate
+from tenfuse.ir.sizes import minimum
 from tenfuse.loopir.expressions import Apply, Scalar
 from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import Nest
@@ -74,7 +83,7 @@ def is_dot_side(length: int) -> bool:
 
 
 def sums_and_depth(nest: Nest) -> tuple[int, int]:
-    """How many sums a reduction makes at most, and of how many terms."""
+    """How many sums a reduction usually makes, and of how many terms."""
     return _dim(nest, range(nest.along[0])).points, _dim(nest, nest.along).points
 
 
@@ -179,14 +188,15 @@ class TiledMatMul(TiledNest):
 
     def _place(self, builder: KernelBuilder) -> tuple[str, str, str]:
         """Which matrix this block works on, and which tile of its rows and of its columns."""
-        let, rows, columns = builder.let, self._rows.tiles, self._columns.tiles
-        group = self._group_rows
-        matrix = let(f"tl.program_id(0) // {rows * columns}")
-        tile = let(f"tl.program_id(0) % {rows * columns}")
-        if columns <= group:
-            return matrix, let(f"{tile} // {columns}"), let(f"{tile} % {columns}")
+        let, count, block = builder.let, partial(block_count, builder), builder.block_number
+        rows, columns, group = self._rows.tiles, self._columns.tiles, self._group_rows
+        matrix = self._batch.widened(builder, let(f"{block} // {count(rows * columns)}"))
+        tile = let(f"{block} % {count(rows * columns)}")
+        if estimate(columns) <= group:
+            return matrix, let(f"{tile} // {count(columns)}"), let(f"{tile} % {count(columns)}")
         # Blocks go down a group of rows before they move to the next column.
-        top = let(f"{tile} // {group * columns} * {group}")
-        height = let(f"tl.minimum({rows} - {top}, {group})")
-        within = let(f"{tile} % {group * columns}")
+        grouped = count(columns * (group if isinstance(columns, int) else minimum(group, rows)))
+        top = let(f"{tile} // {grouped} * {group}")
+        height = let(f"tl.minimum({count(rows)} - {top}, {group})")
+        within = let(f"{tile} % {grouped}")
         return matrix, let(f"{top} + {within} % {height}"), let(f"{within} // {height}")

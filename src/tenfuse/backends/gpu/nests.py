@@ -16,11 +16,12 @@ from tenfuse.backends.gpu.builder import KernelBuilder
 from tenfuse.backends.gpu.elementwise import apply, cast
 from tenfuse.backends.gpu.emitter import TileEmitter
 from tenfuse.backends.gpu.epilogues import epilogue_of, own_stores, result_of, without_epilogue
-from tenfuse.backends.gpu.indexing import AS_COLUMN, AS_ROW, TileDim, is_wide
+from tenfuse.backends.gpu.indexing import AS_COLUMN, AS_ROW, TileDim
 from tenfuse.backends.gpu.values import TritonValue
 from tenfuse.cost_model.gpu import GpuCostModel, GpuTilingCosts
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.indexing import Axis
+from tenfuse.ir.sizes import Size, product
 from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import Kind, Nest, Store
@@ -29,7 +30,6 @@ from tenfuse.schedule.nests import reduces_rows, stride, stride_cost
 
 _INT32: DType = np.dtype(np.int32)
 _REGISTER_BYTES = 4
-_BLOCK = "tl.program_id(0)"
 
 
 class TiledNest(ABC):
@@ -38,7 +38,7 @@ class TiledNest(ABC):
     `stages` is how many trips of the kernel's loop have their loads in flight at once.
     """
 
-    blocks: int
+    blocks: Size
 
     def __init__(self, nest: Nest, warps: int, stages: int = 1) -> None:
         self.nest, self.warps, self.stages = nest, warps, stages
@@ -86,17 +86,19 @@ def partition_axes(nest: Nest, chosen: Sequence[int]) -> tuple[list[Axis], list[
 
 @contextmanager
 def each_tile(builder: KernelBuilder, dim: TileDim) -> Iterator[str | None]:
-    """Loops over the tiles of `dim`, as far as its outermost axis reaches in this run."""
+    """Loops over the tiles of `dim`."""
     if dim.tiles == 1:
         yield None
         return
-    reach = dim.axes[0].extent * (dim.points // dim.lengths[0])
-    count = (reach + dim.width - 1) // dim.width
-    indexing = TileEmitter(builder, {}).indexing
-    stop = count if isinstance(count, int) else indexing.size(count, is_wide(count))
+    stop = TileEmitter(builder, {}).indexing.operand(dim.tiles, dim.is_wide)
     tile = builder.fresh()
     with builder.block(f"for {tile} in range({stop})"):
         yield tile
+
+
+def block_count(builder: KernelBuilder, count: Size) -> str:
+    """`count`, which is at most the number of the nest's blocks, with as many bits as that."""
+    return TileEmitter(builder, {}).indexing.operand(count, builder.has_wide_blocks)
 
 
 def _decided(nest: Nest, dims: Sequence[TileDim], costs: GpuCostModel) -> list[TileDim]:
@@ -162,7 +164,7 @@ class _TiledMap(TiledNest):
             halves = nest.axes[:cut], nest.axes[cut:]
             dims = [fitted_dim(axes, costs.transposed_side) for axes in halves]
         self._dims = _decided(nest, dims, model)
-        self.blocks = math.prod(dim.tiles for dim in self._dims)
+        self.blocks = product(dim.tiles for dim in self._dims)
 
     def emit(self, builder: KernelBuilder) -> None:
         nest, shape = self.nest, tuple(dim.width for dim in self._dims)
@@ -178,12 +180,14 @@ class _TiledMap(TiledNest):
             emitter.update_atomically(ATOMICS[store.combine], pending, shape)
 
     def _positions(self, builder: KernelBuilder) -> dict[TileDim, str]:
+        block = builder.block_number
         if len(self._dims) < 2:
-            return {dim: dim.lanes(builder, _BLOCK) for dim in self._dims}
+            return {dim: dim.lanes(builder, block) for dim in self._dims}
         rows, columns = self._dims
+        across = block_count(builder, columns.tiles)
         return {
-            rows: rows.lanes(builder, builder.let(f"{_BLOCK} // {columns.tiles}"), AS_COLUMN),
-            columns: columns.lanes(builder, builder.let(f"{_BLOCK} % {columns.tiles}"), AS_ROW),
+            rows: rows.lanes(builder, builder.let(f"{block} // {across}"), AS_COLUMN),
+            columns: columns.lanes(builder, builder.let(f"{block} % {across}"), AS_ROW),
         }
 
 
@@ -199,7 +203,7 @@ class _OrderedScatter(TiledNest):
 
     def emit(self, builder: KernelBuilder) -> None:
         elements, entries = self._elements, self._entries
-        own = elements.lanes(builder, _BLOCK)
+        own = elements.lanes(builder, builder.block_number)
         with each_tile(builder, entries) as entry:
             emitter = TileEmitter(builder, {elements: own, entries: entries.lanes(builder, entry)})
             stores = list(map(emitter.evaluate, self.nest.stores))
@@ -216,7 +220,7 @@ class _TiledRows(TiledNest):
         self._shape, self.blocks = (self._kept.width, self._along.width), self._kept.tiles
 
     def _rows(self, builder: KernelBuilder) -> str:
-        return self._kept.lanes(builder, _BLOCK, AS_COLUMN)
+        return self._kept.lanes(builder, builder.block_number, AS_COLUMN)
 
     def _emitter(self, builder: KernelBuilder, rows: str, tile: str | None) -> TileEmitter:
         columns = self._along.lanes(builder, tile, AS_ROW)

@@ -54,13 +54,24 @@ def dependences(
 
 
 def _arena_segments(buffers: set[Buffer]) -> Callable[[Buffer], Iterable[Hashable]]:
-    """Cuts the arena wherever a buffer starts, so that those that overlap share a segment."""
-    starts = sorted({buffer.offset for buffer in buffers if buffer.is_temporary})
+    """Cuts the arena wherever a buffer starts, so that those that overlap share a segment.
+
+    All whose places depend on a run's sizes may overlap, and share one beyond the others.
+    """
+    spans = {
+        buffer: (buffer.offset, buffer.offset + buffer.usual_bytes)
+        for buffer in buffers
+        if buffer.is_temporary and isinstance(buffer.offset, int) and not buffer.symbols
+    }
+    starts = sorted({start for start, _ in spans.values()})
 
     def segments(buffer: Buffer) -> Iterable[Hashable]:
         if not buffer.is_temporary:
             return [buffer]
-        ends = buffer.offset, buffer.offset + buffer.nbytes
-        return range(*(bisect_left(starts, end) for end in ends))
+        if buffer.block:
+            return [-buffer.block]
+        if buffer not in spans:
+            return [len(starts)]
+        return range(*(bisect_left(starts, end) for end in spans[buffer]))
 
     return segments

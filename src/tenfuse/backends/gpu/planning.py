@@ -1,7 +1,8 @@
 """Divides a scheduled program between kernels and the host, which follows a launch plan.
 
-Run-time sizes and checks stay on the GPU, in the control block. The host waits for the GPU only
-to learn which way a large branch or loop goes, and to make a host call.
+The host knows the arguments' sizes, and so each grid that follows from them. Sizes from data and
+checks stay on the GPU, in the control block. The host waits for the GPU only to learn which way a
+large branch or loop goes, or how much to allocate, and to make a host call.
 """
 
 from __future__ import annotations
@@ -17,11 +18,14 @@ from tenfuse.backends.gpu.kernels import TritonKernel, emit_kernel
 from tenfuse.backends.gpu.nests import TiledNest
 from tenfuse.backends.gpu.overlap import BufferUses, launch_dependences
 from tenfuse.backends.gpu.replays import with_replays
+from tenfuse.backends.gpu.slots import Slots
 from tenfuse.cost_model.gpu import LaunchCosts
-from tenfuse.ir.sizes import Size, Symbol, symbols_in
-from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.ir.extremes import extreme
+from tenfuse.ir.sizes import Size, Symbol, maximum, minimum, symbols_in
+from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Scalar, position
 from tenfuse.loopir.statements import (
+    Allocate,
     CallHost,
     For,
     If,
@@ -51,26 +55,16 @@ class LaunchPlanner:
         self._request, self._control, self._tiling, self._costs = request, control, tiling, costs
         self.kernels: dict[TritonKernel, str] = {}
         self.listings: list[Listing] = []
-        given = [*program.inputs, *program.outputs, *program.constants]
-        self._slots: dict[Buffer | Symbol, int] = {
-            buffer: slot for slot, buffer in enumerate([*given, control.buffer])
-        }
+        self.slots, self._variables = Slots(program, control), program.variables
+        self._counters: list[Symbol] = []  # Of the host's loops around what is being planned.
         self._is_after_check = False
         # Memory that can be seen after a failed run. A swapped buffer may hold an argument's.
         self._observable = {*program.inputs, control.buffer, *escaping_buffers(program.body)}
         self._uses: dict[plan.Launch, BufferUses] = {}
         commands = self._plan(control.lowered(program.body))
-        self.commands = with_replays(commands, self._fixed_slots(commands), costs)
-        own = list(self._slots)[len(given) :]
-        self.offsets = [each.offset if isinstance(each, Buffer) else 0 for each in own]
-        (self.control_words,) = control.buffer.shape
-
-    def _fixed_slots(self, commands: Sequence[plan.Command]) -> set[int]:
-        """Constants and temporaries keep their addresses between runs, unless they are swapped."""
-        spaces = {k: each.space for each, k in self._slots.items() if isinstance(each, Buffer)}
-        fixed = {slot for slot, space in spaces.items() if space in (Space.CONSTANT, Space.SHARED)}
         swaps = (each for each in plan.walk(commands) if isinstance(each, plan.SwapSlots))
-        return fixed - {slot for swap in swaps for slot in swap.slots}
+        fixed = self.slots.fixed() - {slot for swap in swaps for slot in swap.slots}
+        self.commands = with_replays(commands, fixed, costs)
 
     def _plan(self, stmts: Sequence[Stmt]) -> list[plan.Command]:
         commands: list[plan.Command] = []
@@ -83,7 +77,12 @@ class LaunchPlanner:
                 case If(_, then, otherwise):
                     commands.append(plan.LaunchBranch(self._plan(then), self._plan(otherwise)))
                 case SwapBuffers(a, b):
-                    commands.append(plan.SwapSlots([self._slot(a), self._slot(b)]))
+                    commands.append(plan.SwapSlots([self.slots[a], self.slots[b]]))
+                    if a.capacity and b.capacity:
+                        capacities = [self.slots[a.capacity], self.slots[b.capacity]]
+                        commands.append(plan.SwapSlots(capacities))
+                case Allocate() as allocate:
+                    commands.append(self._reserve(allocate))
                 case CallHost() as call:
                     commands.append(self._host_call(call))
         return list(self._overlapped(commands))
@@ -128,7 +127,7 @@ class LaunchPlanner:
         elif isinstance(stmt, For):
             if stmt.proceed:
                 words[plan.DECISION] = stmt.proceed
-            if _trips(stmt) is None:
+            if not self._is_counted(stmt):
                 words |= {plan.START: position(stmt.start), plan.STOP: position(_stop(stmt))}
         elif isinstance(stmt, CallHost):
             for place, word in self._control.host_arrays(stmt):
@@ -137,14 +136,27 @@ class LaunchPlanner:
                     words.update(enumerate(map(position, sizes), word))
         return [self._control.setting(words)] if words and not self._is_serial(stmt) else []
 
-    def _slot(self, meaning: Buffer | Symbol) -> int:
-        return self._slots.setdefault(meaning, len(self._slots))
+    def _is_counted(self, loop: For) -> bool:
+        """Whether the host can count the trips from zero by itself."""
+        return loop.start == 0 and symbols_in(_stop(loop)) <= {*self._variables, *self._counters}
+
+    def _reserve(self, stmt: Allocate) -> plan.Reserve:
+        buffer, nbytes = stmt.buffer, stmt.nbytes
+        return plan.Reserve(
+            self.slots[buffer],
+            self.slots.formula(nbytes),
+            reads_control=not symbols_in(nbytes).isdisjoint(self._control.words),
+            capacity=self.slots[buffer.capacity] if buffer.capacity else None,
+            itemsize=buffer.dtype.itemsize,
+        )
 
     def _host_call(self, call: CallHost) -> plan.HostTransfer:
         described = self._request.with_buffers(describe_host_kernel(call), [call])
         self.listings.append(Listing(described, {}))
+        slots = self.slots
         regions = [
-            place and plan.DeviceRegion(self._slot(place.buffer), word, list(place.strides))
+            place
+            and plan.DeviceRegion(slots[place.buffer], word, [*map(slots.formula, place.strides)])
             for place, word in self._control.host_arrays(call)
         ]
         operands = [region for region in regions[: len(call.operands)] if region]
@@ -155,21 +167,34 @@ class LaunchPlanner:
         # A check anywhere in the body comes before all of the next trip.
         self._is_after_check |= may_fail(loop, self._control.buffer)
         retest = [self._control.setting({plan.DECISION: loop.proceed})] if loop.proceed else []
+        trips = self.slots.formula(_stop(loop)) if self._is_counted(loop) else None
+        self._counters.append(loop.counter)
         body = self._plan([*loop.body, *retest])
-        return plan.LaunchLoop(self._slot(loop.counter), _trips(loop), bool(retest), body)
+        return plan.LaunchLoop(self.slots[self._counters.pop()], trips, bool(retest), body)
 
     def _is_harmless(self, stmt: Stmt) -> bool:
         """Whether `stmt` may run after a failed check, when sizes can be out of their ranges."""
         if not isinstance(stmt, Nest):
             return False
-        has_sizes = not symbols_in(*stmt.extents, *stmt.integers).isdisjoint(self._control.words)
+        sizes = symbols_in(*stmt.extents, *stmt.integers)
+        has_sizes = not sizes.isdisjoint([*self._control.words, *self._variables])
         return not has_sizes and self._observable.isdisjoint(s.buffer for s in stmt.stores)
+
+    def _strided_grid(self, blocks: Size) -> Size:
+        """The grid for a nest whose number of `blocks` the host does not know on entry."""
+        bound, most = (
+            extreme(blocks, self._variables, greatest=True),
+            self._costs.max_strided_blocks,
+        )
+        return most if bound is None else minimum(maximum(bound, 1), most)
 
     def _launch(self, stmts: list[Stmt]) -> plan.Launch:
         control, nests = self._control, [stmt for stmt in walk(stmts) if isinstance(stmt, Nest)]
         builder = KernelBuilder(control.buffer, control.words)
         guarded = self._is_after_check and not all(map(self._is_harmless, stmts))
-        kernel = emit_kernel(builder, stmts, self._tiling, guarded)
+        blocks = self._tiling(nests[0]).blocks if nests else 1
+        strided = not symbols_in(blocks) <= self._variables
+        kernel = emit_kernel(builder, stmts, self._tiling, guarded, strided)
         self._is_after_check |= any(may_fail(stmt, control.buffer) for stmt in stmts)
 
         parts = [part for nest in nests for part in _core_and_epilogue(nest)]
@@ -178,9 +203,9 @@ class LaunchPlanner:
         self.listings.append(Listing(described, {"Triton": kernel.named(described.name)}))
         self.kernels.setdefault(kernel, described.name)
 
-        blocks = max((self._tiling(nest).blocks for nest in nests), default=1)
-        slots = list(map(self._slot, builder.parameters))
-        launch = plan.Launch(list(self.kernels).index(kernel), blocks, slots)
+        grid = self.slots.formula(self._strided_grid(blocks) if strided else blocks)
+        slots = [self.slots[each] for each in builder.parameters]
+        launch = plan.Launch(list(self.kernels).index(kernel), grid, slots)
         used = frozenset(each for each in builder.parameters if isinstance(each, Buffer))
         written = frozenset(store.buffer for nest in nests for store in nest.stores)
         self._uses[launch] = BufferUses(used, written)
@@ -195,12 +220,6 @@ def _core_and_epilogue(nest: Nest) -> list[Nest]:
 
 def _stop(loop: For) -> Size:
     return _FOREVER if loop.stop is None else loop.stop
-
-
-def _trips(loop: For) -> int | None:
-    """The number of trips, if the host can count them from zero by itself."""
-    stop = _stop(loop)
-    return max(stop, 0) if loop.start == 0 and isinstance(stop, int) else None
 
 
 def _length(stmt: Stmt) -> int:

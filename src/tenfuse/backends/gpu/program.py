@@ -10,7 +10,8 @@ from tenfuse.backends.gpu.nests import TiledNest, tiled
 from tenfuse.backends.gpu.planning import LaunchPlanner
 from tenfuse.backends.gpu.targets import CudaTarget, build
 from tenfuse.cost_model.gpu import GpuCostModel
-from tenfuse.loopir.statements import LoopProgram, Nest, walk
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.statements import Allocate, LoopProgram, Nest, SwapBuffers, buffers_of, walk
 from tenfuse.runtime.cuda.plan import LaunchPlan
 
 
@@ -26,7 +27,7 @@ class Planned:
         costs: GpuCostModel,
     ) -> None:
         self._request, self._program, self._target, self._costs = request, program, target, costs
-        self._tf32 = request.precision == "tf32"
+        self._control, self._tf32 = control, request.precision == "tf32"
         nests = [stmt for stmt in walk(program.body) if isinstance(stmt, Nest)]
         self._fastest = fastest_configs(nests, target, self._tf32, costs)
         # Tiling the nests in order is what numbers the cost model's decisions.
@@ -42,7 +43,14 @@ class Planned:
         for kernel, binary in binaries.items():
             images.append(kernel.image(planner.kernels[kernel], len(code), binary))
             code += binary.code
-        plan = LaunchPlan(images, planner.commands, planner.offsets, planner.control_words)
+        plan = LaunchPlan(
+            images,
+            planner.commands,
+            planner.slots.initial_values(),
+            self._control.length,
+            list(map(planner.slots.formula, self._program.wide_sizes)),
+            _written_before_allocating(self._program),
+        )
         return self._request.describe(
             self._program,
             device="cuda",
@@ -64,3 +72,19 @@ class Planned:
             config = choose_config(nest, factors, costs, self._fastest.get(nest))
             return TiledMatMul(nest, factors, config, self._tf32, costs)
         return tiled(nest, costs)
+
+
+def _written_before_allocating(program: LoopProgram) -> list[int]:
+    """The positions of the inputs that a run may have written by the time it is short of memory."""
+    written: set[Buffer] = set()
+    at_risk: set[Buffer] = set()
+    for outer in program.body:
+        stmts = list(walk([outer]))
+        for stmt in stmts:
+            if isinstance(stmt, Nest):
+                written.update(store.buffer for store in stmt.stores)
+            elif isinstance(stmt, SwapBuffers):
+                written.update(buffers_of(stmt))
+        if any(isinstance(stmt, Allocate) for stmt in stmts):
+            at_risk |= written
+    return [position for position, buffer in enumerate(program.inputs) if buffer in at_risk]

@@ -18,7 +18,10 @@ from tenfuse.runtime.cuda.plan import (
 
 
 def with_replays(commands: Sequence[Command], fixed: set[int], costs: LaunchCosts) -> list[Command]:
-    """A stretch runs from one of the host's decisions to the next. `fixed` slots never change."""
+    """A stretch runs from one of the host's decisions to the next.
+
+    Runs with the same sizes and the same arena agree in the `fixed` slots.
+    """
 
     def count(command: Command) -> int | None:
         return _launch_count(command, costs.max_replayed)
@@ -52,7 +55,7 @@ def _launch_count(command: Command, most: int) -> int | None:
             return len(command.body)
         case LaunchLoop(trips=int(trips), tested=False):
             counts = [_launch_count(inner, most) for inner in command.body]
-            total = trips * sum(filter(None, counts))
+            total = max(trips, 0) * sum(filter(None, counts))
             return None if None in counts or total > most else total
     return None
 

@@ -2,55 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
+from tenfuse.cost_model.gpu import SORT_SEARCH_STEPS
 from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.expressions import Scalar, apply, as_size, load, position
 from tenfuse.loopir.statements import For, Nest, Stmt, Store
-from tenfuse.schedule.lower.sorting import comes_before
+from tenfuse.schedule.lower.sorting import comes_before, merge_passes
 
 
 def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
     """Puts in `result` the stable order of the elements `key` along the last axis."""
     ((dtype, shape),) = (value.type for value in node.inputs)
     *row, at = index = index_of(shape)
-    passes = (upper_bound(shape[-1]) - 1).bit_length()
-    level = Symbol(f"sort{id(node)}_level", 0, passes - 1)
+    name, length, most = f"sort{id(node)}", shape[-1], upper_bound(shape[-1])
+    is_bound_usual = estimate(length) == most
+    counting, passes = merge_passes(f"{name}_passes", most if is_bound_usual else length)
+    counter = Symbol(f"{name}_level", 0, passes - 1)
+    level, nest = counter.expr, partial(Nest, shape, nodes=frozenset([node]))
     # Each pass reads one half of these and writes the other.
     keys, order = (Buffer.holding(ArrayType(each, (2, *shape))) for each in (dtype, INT64))
-    half = level.expr % 2
-    place = _merged_place(lambda k: load(keys, (half, *row, k)), at, shape[-1], level.expr, passes)
+    half = level % 2
+    merge = _Merge(lambda k: load(keys, (half, *row, k)), at, length, level)
+    one_pass: list[Stmt] = []
+    if isinstance(passes, int):
+        end = merge.searched(merge.other_start, (position(1 << k) for k in range(passes)))
+    else:
+        # The search could have dozens of steps, so it takes them a few at a time, as needed.
+        ends, last_round = Buffer.holding(ArrayType(INT64, shape)), level // SORT_SEARCH_STEPS
+        round_, end = Symbol(f"{name}_round", 0, last_round), load(ends, index)
+        lowest = (last_round - round_.expr) * SORT_SEARCH_STEPS
+        steps = (_power_of_two(lowest + k) for k in range(SORT_SEARCH_STEPS))
+        one_pass.append(nest((Store(ends, index, merge.other_start),)))
+        search = nest((Store(ends, index, merge.searched(end, steps)),))
+        one_pass.append(For(round_, 0, last_round + 1, [search]))
+    moved = (1 - half, *row, merge.place(end))
+    one_pass.append(nest(tuple(Store(b, moved, load(b, (half, *index))) for b in (keys, order))))
     first = Store(keys, (0, *index), key(index)), Store(order, (0, *index), position(at))
-    moves = tuple(Store(b, (1 - half, *row, place), load(b, (half, *index))) for b in (keys, order))
     last = (Store(result, index, load(order, (passes % 2, *index))),)
-    merging = For(level, 0, passes, [Nest(shape, moves, nodes=frozenset([node]))])
-    merges = [merging] if passes else []
-    return [Nest(shape, first), *merges, Nest(shape, last)]
+    merges = [] if passes == 0 else [For(counter, 0, passes, one_pass)]
+    return [*counting, Nest(shape, first), *merges, Nest(shape, last)]
 
 
-def _merged_place(
-    key: Callable[[Size], Scalar], at: Size, length: Size, level: Size, passes: int
-) -> Size:
+class _Merge:
     """Where element `at` goes when sorted runs of `2**level` are merged in pairs.
 
-    It moves past those of the other run that come before it, which a binary search counts.
+    It moves past those of the other run that come before it, whose end a binary search finds.
     """
-    width, own = apply("left_shift", position(1), position(level)), key(at)
-    own_start = apply("bitwise_and", position(at), apply("negative", width))
-    other_start = apply("bitwise_xor", own_start, width)
-    is_second = apply("less", other_start, own_start)
-    limit = apply("minimum", apply("add", other_start, width), position(length))
-    end = other_start
-    for bit in reversed(range(passes)):
-        further = apply("add", end, position(1 << bit))
-        other = key(as_size(apply("minimum", further, limit)) - 1)
-        # Of equal keys, that of the first run comes first, which keeps the sort stable.
-        is_not_later = apply("invert", comes_before(own, other))
-        earlier = apply("where", is_second, is_not_later, comes_before(other, own))
-        earlier = apply("bitwise_and", earlier, apply("less_equal", further, limit))
-        end = apply("where", earlier, further, end)
-    return at + as_size(apply("subtract", end, apply("maximum", own_start, other_start)))
+
+    def __init__(self, key: Callable[[Size], Scalar], at: Size, length: Size, level: Size) -> None:
+        self._key, self._at, width = key, at, _power_of_two(level)
+        self._own_start = apply("bitwise_and", position(at), apply("negative", width))
+        self.other_start = apply("bitwise_xor", self._own_start, width)
+        self._limit = apply("minimum", apply("add", self.other_start, width), position(length))
+
+    def searched(self, end: Scalar, steps: Iterable[Scalar]) -> Scalar:
+        """`end`, moved on by each of the ascending `steps` that fits, from the longest down."""
+        own, limit = self._key(self._at), self._limit
+        is_second = apply("less", self.other_start, self._own_start)
+        for step in reversed([*steps]):
+            further = apply("add", end, step)
+            other = self._key(as_size(apply("minimum", further, limit)) - 1)
+            # Of equal keys, that of the first run comes first, which keeps the sort stable.
+            is_not_later = apply("invert", comes_before(own, other))
+            earlier = apply("where", is_second, is_not_later, comes_before(other, own))
+            earlier = apply("bitwise_and", earlier, apply("less_equal", further, limit))
+            end = apply("where", earlier, further, end)
+        return end
+
+    def place(self, end: Scalar) -> Size:
+        second_start = apply("maximum", self._own_start, self.other_start)
+        return self._at + as_size(apply("subtract", end, second_start))
+
+
+def _power_of_two(exponent: Size) -> Scalar:
+    return apply("left_shift", position(1), position(exponent))

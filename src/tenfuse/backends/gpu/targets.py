@@ -31,6 +31,8 @@ class CudaTarget(NamedTuple):
 
     @property
     def hardware(self) -> GpuHardware:
+        if self.name == INTERPRETER:  # It takes long over each block, even one with nothing to do.
+            return GpuHardware(shared_bytes=_LEAST_SHARED_BYTES, resident_blocks=2)
         return GpuHardware(shared_bytes=_SHARED_BYTES.get(self.name, _LEAST_SHARED_BYTES))
 
 

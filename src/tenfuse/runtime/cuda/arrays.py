@@ -5,6 +5,7 @@ directly for addresses, for the current stream and for results, which their own 
 """
 
 import ctypes
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfuse.runtime import arguments
-from tenfuse.runtime.program import DType, InputSpec
+from tenfuse.runtime.program import DType, InputSpec, strides_of
 from tenfuse.runtime.sizing import SizedInput
 
 _DLPACK_CUDA = 2
@@ -25,13 +26,16 @@ _DEFAULT_STREAM = 1  # The default stream's number, both to DLPack and to the dr
 
 
 class ArrayLibrary(NamedTuple):
-    """`empty` makes a result beside a given array. Without it, results are NumPy's."""
+    """`empty` makes a result beside a given array. Without it, results are NumPy's.
+
+    `restrided` copies an array into a layout that has no gaps.
+    """
 
     address: Callable[[Any], int]
     ordinal: Callable[[Any], int]
     stream: Callable[[int], int | None]
     empty: Callable[[Any, tuple[int, ...], DType], Any] | None = None
-    packed: Callable[[Any], Any] = np.ndarray.copy
+    restrided: Callable[[Any, InputSpec], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,12 @@ def library_of(kind: type) -> ArrayLibrary | None:
             torch.Tensor.data_ptr,
             torch.Tensor.get_device,
             lambda ordinal: int(torch._C._cuda_getCurrentRawStream(ordinal)),
-            lambda like, shape, dtype: like.new_empty(shape, dtype=getattr(torch, _name(dtype))),
-            torch.Tensor.contiguous,
+            _reporting_shortage(
+                lambda like, shape, dtype: like.new_empty(shape, dtype=getattr(torch, _name(dtype)))
+            ),
+            _reporting_shortage(
+                lambda array, to: array.new_empty_strided(to.shape, to.strides).copy_(array)
+            ),
         )
     if (cupy := sys.modules.get("cupy")) and issubclass(kind, cupy.ndarray):
         return ArrayLibrary(
@@ -64,9 +72,28 @@ def library_of(kind: type) -> ArrayLibrary | None:
             attrgetter("device.id"),
             lambda ordinal: int(cupy.cuda.get_current_stream(ordinal).ptr),
             lambda like, shape, dtype: cupy.empty(shape, dtype),
-            cupy.ascontiguousarray,
+            _restrided_by_cupy,
         )
     return None
+
+
+def _reporting_shortage(allocating: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's error for a lack of memory is no `MemoryError`, as CuPy's and NumPy's are."""
+
+    def allocate(*operands: Any) -> Any:
+        try:
+            return allocating(*operands)
+        except sys.modules["torch"].cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from error
+
+    return allocate
+
+
+def _restrided_by_cupy(array: Any, to: InputSpec) -> Any:
+    cupy = sys.modules["cupy"]
+    copy = cupy.ndarray(to.shape, to.dtype, cupy.empty(to.shape, to.dtype).data, to.byte_strides)
+    copy[...] = array
+    return copy
 
 
 @cache
@@ -89,18 +116,32 @@ def checked(input_: InputSpec | SizedInput, value: Any) -> Any:
     except (BufferError, RuntimeError, KeyError) as error:
         raise ValueError(f"input {input_.name!r} cannot be read by DLPack: {error}") from error
     input_.require_type(found.dtype, found.shape)
-    if isinstance(input_, InputSpec):  # An input of run-time size is copied, whatever its strides.
-        _require_strides(input_, found)
+    # The strides of an input with run-time sizes follow from the whole call.
+    if isinstance(input_, InputSpec) and not _has_strides(input_, found):
+        raise _wrong_strides(input_, found)
     return value if is_native else found
 
 
-def _require_strides(input_: InputSpec, found: DLPackArray) -> None:
-    steps = zip(found.shape, found.strides, input_.strides)
-    if 0 not in found.shape and any(n > 1 and ours != theirs for n, ours, theirs in steps):
-        raise ValueError(
-            f"input {input_.name!r} must have strides {input_.strides} in elements, "
-            f"but has {found.strides}"
-        )
+def laid_out(input_: InputSpec, array: Any, library: ArrayLibrary, may_copy: bool) -> Any:
+    """An array on the GPU, or else a copy of it there, with the strides that the code expects."""
+    if _has_strides(input_, array):
+        return array
+    has_no_gaps = input_.span == (0, math.prod(input_.shape) * input_.dtype.itemsize)
+    if may_copy and has_no_gaps and library.restrided:
+        return library.restrided(array, input_)
+    raise _wrong_strides(input_, array)
+
+
+def _has_strides(input_: InputSpec, array: Any) -> bool:
+    steps = zip(input_.shape, strides_of(array), input_.strides)
+    return 0 in input_.shape or all(n == 1 or ours == theirs for n, ours, theirs in steps)
+
+
+def _wrong_strides(input_: InputSpec, array: Any) -> ValueError:
+    return ValueError(
+        f"input {input_.name!r} must have strides {input_.strides} in elements, "
+        f"but has {strides_of(array)}"
+    )
 
 
 class _DLTensor(ctypes.Structure):

@@ -20,7 +20,11 @@ class Queue(Protocol):
 
     def end(self, stream: int) -> None: ...
 
-    def allocate(self, nbytes: int) -> int: ...
+    def allocate(self, nbytes: int) -> int:
+        """The address of new memory. Raises `MemoryError` if there is not enough."""
+
+    def free(self, address: int) -> None:
+        """No work that is still queued may use the memory."""
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         """Either address may be the host's. The copy may happen after this returns."""

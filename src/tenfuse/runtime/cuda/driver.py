@@ -27,7 +27,9 @@ _NODE_FIELDS = (
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     returned = function(*arguments)
     if returned[0]:
-        raise EngineError(f"{function.__name__} failed with {returned[0].name}")
+        is_short = returned[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        message = f"{function.__name__} failed with {returned[0].name}"
+        raise MemoryError(message) if is_short else EngineError(message)
     return returned[-1]
 
 
@@ -102,7 +104,8 @@ class _Owner:
     def __init__(self, context: Any) -> None:
         self._context = context
         self._owned: list[tuple[Callable[..., Any], Any]] = []
-        weakref.finalize(self, _release, context, self._owned).atexit = False
+        self._addresses: set[int] = set()
+        weakref.finalize(self, _release, context, self._owned, self._addresses).atexit = False
 
     def _own(self, release: Callable[..., Any], create: Callable[..., Any], *arguments: Any) -> Any:
         with _inside(self._context):
@@ -111,14 +114,26 @@ class _Owner:
         return handle
 
     def allocate(self, nbytes: int) -> int:
-        return int(self._own(cu.cuMemFree, cu.cuMemAlloc, max(nbytes, 1)))
+        with _inside(self._context):
+            address = int(_call(cu.cuMemAlloc, max(nbytes, 1)))
+        self._addresses.add(address)
+        return address
+
+    def free(self, address: int) -> None:
+        self._addresses.remove(address)
+        with _inside(self._context):
+            _call(cu.cuMemFree, address)
 
 
-def _release(context: Any, owned: list[tuple[Callable[..., Any], Any]]) -> None:
+def _release(
+    context: Any, owned: list[tuple[Callable[..., Any], Any]], addresses: set[int]
+) -> None:
     with _inside(context):
         _call(cu.cuCtxSynchronize)
         for release, handle in owned:
             _call(release, handle)
+        for address in addresses:
+            _call(cu.cuMemFree, address)
 
 
 class HostBlock(_Owner):

@@ -1,33 +1,20 @@
-"""Brings a run's arrays to the device, and its results back."""
+"""Runs a program on the GPU that its arguments are on, in a workspace of the run's own."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tenfuse.runtime.convention import Convention
-from tenfuse.runtime.cuda.arrays import ArrayLibrary, library_of
-from tenfuse.runtime.cuda.device import LOG, Device, EventLog, logged
-from tenfuse.runtime.cuda.pinning import is_pinned
+from tenfuse.runtime.cuda.arrays import laid_out, library_of
+from tenfuse.runtime.cuda.call import ALIGNMENT, ArgumentKinds, Call
+from tenfuse.runtime.cuda.device import Device, logged
+from tenfuse.runtime.cuda.layouts import CallLayout, Layouts
 from tenfuse.runtime.cuda.plan import INTERPRETER, LaunchPlan
 from tenfuse.runtime.cuda.workspace import LoadedProgram, Workspace
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
-from tenfuse.runtime.outputs import output_buffers
 from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
-
-ALIGNMENT = 16  # Kernels need every array aligned to this many bytes, for their vector loads.
-
-
-class _ArgumentKinds(NamedTuple):
-    """What follows from the types of the arguments. `leader` is the first that is on the GPU."""
-
-    addresses: list[Callable[[Any], int]]
-    libraries: list[ArrayLibrary | None]
-    leader: int
-    library: ArrayLibrary | None
 
 
 class CudaExecutor:
@@ -38,15 +25,16 @@ class CudaExecutor:
     ) -> None:
         self._program, self._functions, self._checks = program, functions, checks
         self._plan = LaunchPlan.from_json(program.support)
-        self._buffers = output_buffers(program)
-        self.sizes = program.typical_sizes
-        self._inputs = [input_.at({}) for input_ in program.inputs]
-        self._spans = [input_.span for input_ in self._inputs]
-        self._sized = {position for position, _, _ in Convention.from_json(program.convention).axes}
+        self._layouts, self.sizes = Layouts(program, self._plan), program.typical_sizes
+        self._sized = [k for k, input_ in enumerate(program.inputs) if not input_.is_fixed]
+        self._writes = any(input_.written for input_ in program.inputs)
         self._loaded: dict[int | None, tuple[LoadedProgram, list[Workspace]]] = {}
-        self._callers: dict[tuple[type, ...], _ArgumentKinds] = {}
+        self._callers: dict[tuple[type, ...], ArgumentKinds] = {}
         # The latest addresses, which are known not to overlap, and which of them need a copy.
-        self._latest: tuple[list[int] | None, _ArgumentKinds | None, list[int]] = (None, None, [])
+        self._latest: tuple[tuple[list[int], ArgumentKinds, CallLayout] | None, list[int]] = (
+            None,
+            [],
+        )
 
     def run(self, *arrays: Any) -> list[Any]:
         """Takes NumPy's arrays, which are copied, and PyTorch's and CuPy's on one GPU.
@@ -56,8 +44,12 @@ class CudaExecutor:
         """
         kinds = tuple(map(type, arrays))
         callers = self._callers.get(kinds) or self._classify(kinds)
+        self.sizes = sizes = self._program.sizes_of(arrays)
+        layout = self._layouts.at(sizes)
+        if callers.library and self._sized:
+            arrays = self._with_strides(arrays, callers, layout)
         addresses = [address(array) for address, array in zip(callers.addresses, arrays)]
-        staged = self._to_stage(arrays, addresses, callers)
+        staged = self._to_stage(arrays, addresses, callers, layout)
         library, ordinal, stream = callers.library, None, None
         if library:
             ordinal = library.ordinal(arrays[callers.leader])
@@ -67,34 +59,19 @@ class CudaExecutor:
             workspace = idle.pop()
         except IndexError:
             workspace = Workspace(loaded)
-        stream, log = workspace.queue.begin(stream), LOG.get()
+        stream, is_usable = workspace.queue.begin(stream), True
         try:
-            workspace.bind(addresses)
-            if log:
-                log.mark(workspace.queue, stream)
-            for position in staged:
-                self._stage(workspace, position, arrays[position], addresses[position], stream)
-            pins = any(is_pinned(arrays[position]) for position in staged)
-            # A call on a library's stream does not wait for its kernels. It must for its uploads,
-            # since CUDA may read any host memory, page-locked or not, after a copy has returned.
-            must_wait = library and not all(callers.libraries[position] for position in staged)
-            uploaded = workspace.queue.event(stream) if must_wait else None
-            try:
-                return self._compute(workspace, callers, arrays, pins, stream, log)
-            except Exception:
-                staged = [] if self._program.atomic else staged
-                raise
-            finally:  # Unless the program is atomic, writes made before a failed check are kept.
-                if uploaded:
-                    workspace.queue.wait_for(uploaded)
-                for position in staged:
-                    if self._program.inputs[position].written:
-                        self._return(workspace, position, arrays[position], stream)
-                if log:
-                    log.mark(workspace.queue, stream)
+            workspace.bind(layout, addresses, stream)
+            return Call(self._program, workspace, layout, callers, arrays, stream).run(staged)
+        except (MemoryError, KeyboardInterrupt):
+            # The workspace may hold most of the GPU's memory, or be midway through growing.
+            is_usable = False
+            workspace.blocks.release(stream)
+            raise
         finally:
             workspace.queue.end(stream)
-            idle.append(workspace)
+            if is_usable:
+                idle.append(workspace)
 
     def timed(self, *arrays: Any) -> tuple[list[Any], list[tuple[float, int]]]:
         """Runs with no graph or overlap, and also gives each kernel's seconds and its calls."""
@@ -107,7 +84,7 @@ class CudaExecutor:
                 tally[after.kernel] = seconds + log.between(before, after) / 1000, calls + 1
         return outputs, tally
 
-    def _classify(self, kinds: tuple[type, ...]) -> _ArgumentKinds:
+    def _classify(self, kinds: tuple[type, ...]) -> ArgumentKinds:
         libraries = [library_of(kind) for kind in kinds]
         known = all(each or issubclass(kind, np.ndarray) for kind, each in zip(kinds, libraries))
         if len(kinds) != len(self._program.inputs) or not known:
@@ -115,7 +92,7 @@ class CudaExecutor:
             raise TypeError(f"run() takes one NumPy, PyTorch or CuPy array for each of {names}")
         leader, library = next(((k, each) for k, each in enumerate(libraries) if each), (0, None))
         addresses = [each.address if each else _host_address for each in libraries]
-        self._callers[kinds] = _ArgumentKinds(addresses, libraries, leader, library)
+        self._callers[kinds] = ArgumentKinds(addresses, libraries, leader, library)
         return self._callers[kinds]
 
     def _load(self, ordinal: int | None) -> tuple[LoadedProgram, list[Workspace]]:
@@ -133,78 +110,39 @@ class CudaExecutor:
         loaded = LoadedProgram(device, self._program, self._plan, self._functions, self._checks)
         return self._loaded.setdefault(ordinal, (loaded, []))
 
+    def _with_strides(
+        self, arrays: Sequence[Any], callers: ArgumentKinds, layout: CallLayout
+    ) -> tuple[Any, ...]:
+        """The arguments, with those on the GPU as the code expects them at these sizes."""
+        laid = list(arrays)
+        for k in self._sized:
+            if library := callers.libraries[k]:
+                # A copy would hide an overlap with an argument that is written.
+                laid[k] = laid_out(layout.inputs[k], laid[k], library, may_copy=not self._writes)
+        return tuple(laid)
+
     def _to_stage(
-        self, arrays: Sequence[Any], addresses: list[int], callers: _ArgumentKinds
+        self,
+        arrays: Sequence[Any],
+        addresses: list[int],
+        callers: ArgumentKinds,
+        layout: CallLayout,
     ) -> list[int]:
         """The positions of the arguments that kernels cannot use where they lie."""
-        latest, known, staged = self._latest
-        if addresses != latest or callers is not known:
-            _require_apart(self._inputs, self._spans, addresses)
-            libraries = callers.libraries
+        latest, staged = self._latest
+        if (addresses, callers, layout) != latest:
+            _require_apart(layout.inputs, layout.spans, addresses)
+            libraries, shielded = callers.libraries, self._plan.shielded_inputs
             ordinals = {each.ordinal(array) for each, array in zip(libraries, arrays) if each}
             if len(ordinals) > 1 or -1 in ordinals:
                 raise ValueError("all arrays but NumPy's must be on one and the same GPU")
-            staged = [k for k, at in enumerate(addresses) if at % ALIGNMENT or not libraries[k]]
-            self._latest = addresses, callers, staged
+            staged = [
+                k
+                for k, at in enumerate(addresses)
+                if at % ALIGNMENT or not libraries[k] or k in shielded
+            ]
+            self._latest = (addresses, callers, layout), staged
         return staged
-
-    def _layout(self, position: int, array: Any) -> InputSpec:
-        """An input with run-time sizes may fill only a corner of its largest shape."""
-        input_ = self._inputs[position]
-        return replace(input_, shape=array.shape) if position in self._sized else input_
-
-    def _stage(
-        self, workspace: Workspace, position: int, array: Any, address: int, stream: int
-    ) -> None:
-        (low, most), (_, high) = self._spans[position], self._layout(position, array).span
-        before = -low + low % ALIGNMENT
-        workspace.slots[position] = first = (
-            workspace.staging_buffer(position, before + most) + before
-        )
-        workspace.queue.copy(first + low, address + low, high - low, stream)
-
-    def _return(self, workspace: Workspace, position: int, array: Any, stream: int) -> None:
-        first, (low, high) = workspace.slots[position], self._spans[position]
-        if library := library_of(type(array)):
-            workspace.queue.copy(library.address(array) + low, first + low, high - low, stream)
-        elif array.flags.forc:
-            workspace.download(array, first, stream)
-        else:  # The gaps between its elements are not ours to write.
-            array[...] = workspace.fetch(self._layout(position, array), first, stream)
-
-    def _compute(
-        self,
-        workspace: Workspace,
-        callers: _ArgumentKinds,
-        arrays: Sequence[Any],
-        pins: bool,
-        stream: int,
-        log: EventLog | None,
-    ) -> list[Any]:
-        library, program = callers.library, self._program
-        outputs: list[Any] = []
-        wanted = []
-        for slot, (shape, dtype) in enumerate(self._buffers, len(arrays)):
-            if library and library.empty and len(outputs) < len(program.outputs):
-                outputs.append(library.empty(arrays[callers.leader], shape, dtype))
-                workspace.slots[slot] = library.address(outputs[-1])
-            else:
-                blocks = workspace.pinned_outputs[len(outputs)]
-                outputs.append(blocks.take() if pins else np.empty(shape, dtype))
-                workspace.slots[slot] = workspace.staging_buffer(slot, outputs[-1].nbytes)
-                wanted.append((outputs[-1], workspace.slots[slot]))
-        if log:
-            log.mark(workspace.queue, stream)
-        workspace.run(stream, log)
-        if log:
-            log.mark(workspace.queue, stream)
-        for output, address in wanted:
-            workspace.queue.copy(output.ctypes.data, address, output.nbytes, stream)
-        if wanted or not (library and library.empty):
-            workspace.queue.wait(stream)
-        if len(outputs) == len(program.outputs):
-            return outputs
-        return outputs[:-1]
 
 
 def _host_address(array: Array) -> int:

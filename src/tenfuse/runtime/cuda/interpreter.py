@@ -29,7 +29,7 @@ class InterpretedDevice:
     """Both the device and its queues. Work is done at once, so streams mean nothing."""
 
     def __init__(self) -> None:
-        self._memory: list[Array] = []
+        self._memory: dict[int, Array] = {}
         self._recording: list[Callable[[], None]] | None = None
 
     def queue(self) -> "InterpretedDevice":
@@ -42,8 +42,12 @@ class InterpretedDevice:
 
     def allocate(self, nbytes: int) -> int:
         # As on a GPU, new memory holds garbage.
-        self._memory.append(np.full(nbytes + 16, 0xFF, np.uint8))
-        return self._memory[-1].ctypes.data
+        block = np.full(nbytes + 16, 0xFF, np.uint8)
+        self._memory[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def free(self, address: int) -> None:
+        del self._memory[address]
 
     def keep(self, source: int, nbytes: int) -> int:
         address = self.allocate(nbytes)

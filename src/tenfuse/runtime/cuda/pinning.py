@@ -15,7 +15,7 @@ _KEPT_BLOCKS = 2  # A loop still holds its last result while it makes the next.
 def pinned(array: ArrayLike) -> Array:
     """A page-locked copy in C order. A run that is given one returns page-locked results."""
     source = np.asarray(array)
-    copy = PinnedPool(source.shape, source.dtype).take()
+    copy = PinnedPool().take(source.shape, source.dtype)
     copy[...] = source
     return copy
 
@@ -36,17 +36,18 @@ class _Lease:
 
 
 class PinnedPool:
-    """Makes arrays of one type. Locking pages is slow, so it reuses those that were dropped."""
+    """Makes arrays. Locking pages is slow, so it reuses the memory of those that were dropped."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
-        self._shape, self._dtype = shape, dtype
+    def __init__(self) -> None:
         self._leases: dict[Any, weakref.ref[_Lease]] = {}
 
-    def take(self) -> Array:
+    def take(self, shape: tuple[int, ...], dtype: DType) -> Array:
         from tenfuse.runtime.cuda.driver import HostBlock
 
+        nbytes = math.prod(shape) * dtype.itemsize
+        self._leases = {b: lease for b, lease in self._leases.items() if b.nbytes >= nbytes}
         block = next((block for block, lease in self._leases.items() if not lease()), None)
-        lease = _Lease(block := block or HostBlock(math.prod(self._shape) * self._dtype.itemsize))
+        lease = _Lease(block := block or HostBlock(nbytes))
         if block in self._leases or len(self._leases) < _KEPT_BLOCKS:
             self._leases[block] = weakref.ref(lease)
-        return np.asarray(lease).view(self._dtype).reshape(self._shape)
+        return np.asarray(lease)[:nbytes].view(dtype).reshape(shape)

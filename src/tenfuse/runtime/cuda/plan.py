@@ -2,7 +2,8 @@
 
 Every argument of a kernel is a 64-bit *slot*. The slots hold the addresses of the inputs, the
 output buffers and the constants, in that order, and then one value for each of the plan's
-`offsets`. Kernels tell the host what to do next through the *control block*, an array of int64s.
+`initial_values`. Kernels tell the host what to do next through the *control block*, an array of
+int64s. Formulas use the program's names, and those of steps also `counter_name` and `word_name`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
+
+from tenfuse.runtime.formulas import Formula
 
 NEEDS_EXTRA = 'device="cuda" needs the gpu extra: pip install "tenfuse[gpu]"'
 
@@ -28,6 +31,22 @@ FIRST_FREE_WORD = 12
 SCRATCH_POINTERS = 2
 
 
+def counter_name(slot: int) -> str:
+    return f"#slot{slot}"
+
+
+def word_name(word: int) -> str:
+    return f"#word{word}"
+
+
+@dataclass(frozen=True)
+class InitialValue:
+    """What a slot holds as a run begins: an offset in bytes into the arena, or a plain number."""
+
+    value: Formula
+    in_arena: bool
+
+
 @dataclass(frozen=True)
 class KernelImage:
     """The kernel at `code[start:stop]`. `parameters` has the Triton type of each parameter."""
@@ -42,8 +61,10 @@ class KernelImage:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
+    """`blocks` names only the program's variables. With none, nothing is launched."""
+
     function: int
-    blocks: int
+    blocks: Formula
     slots: list[int]
 
 
@@ -63,7 +84,7 @@ class LaunchLoop:
     """
 
     counter: int
-    trips: int | None
+    trips: Formula | None
     tested: bool
     body: list[Command]
 
@@ -81,13 +102,27 @@ class SwapSlots:
     slots: list[int]
 
 
+@dataclass(frozen=True, eq=False)
+class Reserve:
+    """Gives `slot`, which is an output's or a block's of the heap, at least `nbytes` of memory.
+
+    A block that grows keeps its contents, and the slot `capacity` gets the elements that it holds.
+    """
+
+    slot: int
+    nbytes: Formula
+    reads_control: bool
+    capacity: int | None
+    itemsize: int
+
+
 @dataclass(frozen=True)
 class DeviceRegion:
     """An array, whose offset in bytes from `slot` is in `word` and whose extents follow that."""
 
     slot: int
     word: int
-    strides: list[int]
+    strides: list[Formula]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,25 +134,31 @@ class HostTransfer:
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """Steps worth recording as a CUDA graph. What they do depends on `slots` alone."""
+    """Steps worth recording as a CUDA graph. What they do depends on sizes and `slots` alone."""
 
     slots: list[int]
     body: list[Command]
 
 
 Command: TypeAlias = (
-    Launch | Overlap | LaunchLoop | LaunchBranch | SwapSlots | HostTransfer | Replay
+    Launch | Overlap | LaunchLoop | LaunchBranch | SwapSlots | Reserve | HostTransfer | Replay
 )
 
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    """`offsets` are bytes into the arena: the control block's first, and 0 for a loop's counter."""
+    """The first of the `initial_values` is the control block's place.
+
+    A run is refused if one of the `wide_sizes` passes 64 bits. It works on copies of the
+    `shielded_inputs`, which it writes before it knows that it has enough memory.
+    """
 
     functions: list[KernelImage]
     steps: list[Command]
-    offsets: list[int]
+    initial_values: list[InitialValue]
     control_words: int
+    wide_sizes: list[Formula]
+    shielded_inputs: list[int]
 
     def to_json(self) -> bytes:
         return json.dumps(self, default=lambda part: {type(part).__name__: vars(part)}).encode()
@@ -130,7 +171,7 @@ class LaunchPlan:
 
 _RECORDS = {
     record.__name__: record
-    for record in (LaunchPlan, KernelImage, DeviceRegion, *get_args(Command))
+    for record in (LaunchPlan, KernelImage, InitialValue, DeviceRegion, *get_args(Command))
 }
 
 

@@ -20,6 +20,7 @@ from tenfuse.backends.gpu.attention import AttentionNest
 from tenfuse.backends.gpu.epilogues import epilogue_of, own_stores, with_epilogue, without_epilogue
 from tenfuse.cost_model.gpu import EpilogueCosts
 from tenfuse.ir.indexing import Index, index_of
+from tenfuse.ir.sizes import product
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.dependence import conflicts, rewrite_runs
 from tenfuse.loopir.expressions import Scalar, Substituter, load
@@ -127,8 +128,7 @@ def _reading_point(store: Store, epilogue: Nest, reader: Nest, read: Index) -> R
     if not (is_at_origin and fills_box(store.index, epilogue.extents)):
         return None
     found, buffer = reading_point(store.index, reader, read), store.buffer
-    is_fixed = all(isinstance(extent, int) for extent in epilogue.extents)
-    if found or not is_fixed or epilogue.points * buffer.dtype.itemsize != buffer.nbytes:
+    if found or product(epilogue.extents) != buffer.length:
         return found
     # A read through a reshape has divisions in its index, but none in its address.
     return reading_point((buffer.address(store.index),), reader, (buffer.address(read),))

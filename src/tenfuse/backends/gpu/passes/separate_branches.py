@@ -2,7 +2,7 @@
 
 Two temporaries then share bytes only if every use of one already comes before every use of the
 other, by a dependence or by a long distance. Only offsets change, and only in a program with no
-control flow. Here the two pairs of nests become free to run at once:
+control flow, whose temporaries have fixed sizes. Here two pairs of nests come to run at once:
 
     s: float32[64] at byte 512              s: float32[64]
     t: float32[64] at byte 512      =>      t: float32[64] at byte 256
@@ -24,21 +24,23 @@ def separate_branches(program: LoopProgram, costs: LaunchCosts) -> None:
     if any(isinstance(stmt, For | If | SwapBuffers) for stmt in program.body):
         return
     users, earlier = _users_and_earlier(program.body, costs.overlap_distance)
+    if any(buffer.symbols for buffer in users):
+        return
 
     def may_be_live_together(a: Buffer, b: Buffer) -> bool:
         return bool(users[a] & ~earlier[b] and users[b] & ~earlier[a])
 
-    ends: dict[Buffer, int] = {}
-    for buffer in sorted(users, key=lambda buffer: -buffer.nbytes):
-        taken = [(b.offset, end) for b, end in ends.items() if may_be_live_together(b, buffer)]
-        size, buffer.offset = buffer.nbytes + -buffer.nbytes % ALLOCATION_ALIGNMENT, 0
+    spans: dict[Buffer, tuple[int, int]] = {}
+    for buffer in sorted(users, key=lambda buffer: -buffer.usual_bytes):
+        taken = [span for b, span in spans.items() if may_be_live_together(b, buffer)]
+        size, offset = buffer.usual_bytes + -buffer.usual_bytes % ALLOCATION_ALIGNMENT, 0
         for start, end in sorted(taken):
-            if start - buffer.offset >= size:
+            if start - offset >= size:
                 break
-            buffer.offset = max(buffer.offset, end)
-        ends[buffer] = buffer.offset + size
+            offset = max(offset, end)
+        buffer.offset, spans[buffer] = offset, (offset, offset + size)
         buffer.alias_scope = 0  # The first plan's scopes do not describe this one.
-    program.shared_bytes = max(ends.values(), default=0)
+    program.shared_bytes = max((end for _, end in spans.values()), default=0)
 
 
 def _users_and_earlier(

@@ -42,4 +42,4 @@ def _split_along_depth(product: Nest, costs: GpuCostModel) -> list[Nest]:
         return [product]
     reductions = copy(costs.reductions)
     reductions.column_chunk = 1 << (depth // parts).bit_length() - 1
-    return split_reduction(replace(product, blocked=True), reductions)
+    return split_reduction(replace(product, blocked=True), reductions, of_parts=True)
