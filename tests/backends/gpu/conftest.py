@@ -1,5 +1,6 @@
 import pytest
 from support.gpu_checks import HAS_GPU
+from support.gpu_meter import Meter
 
 
 @pytest.fixture(autouse=True)
@@ -8,3 +9,9 @@ def cuda_by_default(monkeypatch):
     monkeypatch.delenv("TENFUSE_TARGET", raising=False)
     if not HAS_GPU:
         monkeypatch.setenv("TRITON_INTERPRET", "1")
+
+
+@pytest.fixture
+def meter(monkeypatch):
+    monkeypatch.setenv("TENFUSE_OVERRIDE", f"autotuning.min_work={2**60}")  # Trials would count.
+    return Meter(monkeypatch)

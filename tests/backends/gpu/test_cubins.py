@@ -50,7 +50,7 @@ def assert_launches_fit(engine, ptx):
         assert f".target {program.target}" in text
         assert not re.search(r"\.[su]16x2", text)
         assert program.code[function.start : function.stop].startswith(b"\x7fELF")
-        assert function.shared_bytes <= 1024 * {"sm_86": 99, "sm_90": 227}[program.target]
+        assert function.shared_bytes <= 1024 * (227 if program.target == "sm_90" else 99)
 
 
 @thorough
@@ -108,6 +108,16 @@ def test_sorts_scans_and_sizes_from_data_for_any_size(target, ptx):
 
     engine = tenfuse.build(program, any_size("n"), any_size("m", dtype=int), target=target)
     assert_launches_fit(engine, ptx)
+
+
+def test_a_loop_that_appends(ptx):
+    def halvings(start):
+        x, found = float(start), []
+        while x > 1:
+            found.append(x := x / 2)
+        return np.array(found)
+
+    assert_launches_fit(tenfuse.build(halvings, np.array(9.0), target="sm_80"), ptx)
 
 
 @pytest.mark.parametrize(("columns", "has_vectors"), [(768, True), ("columns", False)])

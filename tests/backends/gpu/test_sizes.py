@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support.gpu_checks import HAS_GPU, commands_of, decibels, engine_for, whole_numbers
+from support.gpu_checks import commands_of, decibels, engine_for, whole_numbers
 from support.gpu_layers import normal
 from support.graphs import Builder
 
@@ -14,55 +14,10 @@ from tenfuse.driver.compiler import compile_graph
 from tenfuse.ir.indexing import stride_symbol
 from tenfuse.ir.sizes import LARGEST_SIZE, Symbol
 from tenfuse.runtime.cuda import plan
-from tenfuse.runtime.cuda.driver import GpuQueue
-from tenfuse.runtime.cuda.interpreter import InterpretedDevice
 
 BATCH, TOKENS = tenfuse.Dim("batch"), tenfuse.Dim("tokens")
 ROWS, COLUMNS = tenfuse.Dim("rows", min=0), tenfuse.Dim("columns", min=0)
 MATRIX, VECTOR = tenfuse.fake((ROWS, COLUMNS), float), tenfuse.fake((ROWS,), float)
-
-
-class Meter:
-    """Notes what is asked of the device, which refuses to allocate more than `limit` bytes."""
-
-    def __init__(self, monkeypatch):
-        queue = GpuQueue if HAS_GPU else InterpretedDevice
-        allocate, free, copy, launcher = queue.allocate, queue.free, queue.copy, queue.launcher
-        self.limit, self.held = float("inf"), {}
-        self.clear()
-
-        def allocating(device, nbytes):
-            if nbytes > self.limit:
-                raise MemoryError
-            self.allocated.append(nbytes)
-            self.held[address := allocate(device, nbytes)] = nbytes
-            return address
-
-        def freeing(device, address):
-            del self.held[address]
-            free(device, address)
-
-        def copying(device, target, source, nbytes, stream):
-            self.copied.append(nbytes)
-            copy(device, target, source, nbytes, stream)
-
-        def launching(device, kernel, blocks, arguments):
-            assert blocks > 0
-            work = launcher(device, kernel, blocks, arguments)
-            return lambda stream: (self.grids.append(blocks), work(stream))
-
-        spies = {"allocate": allocating, "free": freeing, "copy": copying, "launcher": launching}
-        for name, spy in spies.items():
-            monkeypatch.setattr(queue, name, spy)
-
-    def clear(self):
-        self.allocated, self.copied, self.grids = [], [], []
-
-
-@pytest.fixture
-def meter(monkeypatch):
-    monkeypatch.setenv("TENFUSE_OVERRIDE", "autotuning.min_work=1000000000000000")
-    return Meter(monkeypatch)
 
 
 def assert_serves(function, examples, *calls, tolerance=0):
@@ -78,7 +33,7 @@ def assert_serves(function, examples, *calls, tolerance=0):
 
 
 def test_a_linear_layer_allocates_copies_and_launches_for_its_size(meter, monkeypatch):
-    monkeypatch.setenv("TENFUSE_OVERRIDE", "matmul0.rows=64 matmul0.columns=128")
+    monkeypatch.setenv("TENFUSE_OVERRIDE", "matmul0.rows=64 matmul0.columns=128", prepend=" ")
     layer, x = torch.nn.Linear(768, 768), normal(1, 16, 768)
     engine = tenfuse.build(layer, tenfuse.fake((BATCH, TOKENS, 768), "f4"))
     assert decibels(engine(x.numpy()), layer(x).detach()) > 110
@@ -260,3 +215,18 @@ def test_strides_that_vary():
         expected[:, :3] += expected[::-1, :3].copy()
         engine.run(whole[::-1, :3])
         np.testing.assert_array_equal(whole, expected)
+
+
+def test_jit_stops_compiling_for_new_shapes():
+    def center(x):
+        x -= x.max(0)
+        return x.sum(1)
+
+    compiled, engines = tenfuse.jit(center, strict=True), set()
+    for rows in range(3, 12):
+        ours = whole_numbers((rows, 2 * rows))[::-1, ::2]
+        theirs = ours.copy()
+        np.testing.assert_array_equal(compiled(ours), center(theirs))
+        np.testing.assert_array_equal(ours, theirs)
+        engines.add(compiled.engine(ours))
+    assert len(engines) <= 4 and {engine.program.device for engine in engines} == {"cuda"}

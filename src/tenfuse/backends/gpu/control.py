@@ -1,7 +1,7 @@
 """The control block: words in the GPU's memory for run-time sizes, failures and the host's orders.
 
 `runtime/cuda/plan.py` names the first words. After them comes one for each symbol that a `Let`
-defines, and then those that describe the arrays of a host call.
+defines, those in which a suspended loop keeps its state, and those for the arrays of a host call.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from tenfuse.backends.description import checks_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.expressions import Scalar, as_size, cast, position
+from tenfuse.loopir.expressions import Scalar, as_size, cast, load, position
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallHost,
     For,
@@ -31,16 +32,24 @@ from tenfuse.runtime.cuda.plan import DETAILS, FIRST_FREE_WORD, STATUS
 
 
 class ControlBlock:
-    """`words` says which word of `buffer` holds each symbol's value."""
+    """`words` says which word of `buffer` holds each symbol's value.
+
+    Where buffers grow in loops, `resumption.py` has the symbol `resume_at`, and in `saved` one for
+    each such `Allocate` and for each counter around it.
+    """
 
     def __init__(self, program: LoopProgram, offset: Size) -> None:
         stmts = list(walk(program.body))
-        lets = [stmt for stmt in stmts if isinstance(stmt, Let)]
-        symbols = dict.fromkeys(let.symbol for let in lets)
+        self.resume_at = Symbol("resume_at")
+        loops = [stmt for stmt in stmts if isinstance(stmt, For) and growth_in([stmt])]
+        kept: list[Symbol | Allocate] = [*(loop.counter for loop in loops), *growth_in(loops)]
+        self.saved = {each: Symbol(f"saved{k}") for k, each in enumerate(dict.fromkeys(kept))}
+        symbols = [*dict.fromkeys(stmt.symbol for stmt in stmts if isinstance(stmt, Let))]
+        symbols += [self.resume_at, *self.saved.values()] if loops else []
         self.words: dict[Symbol, int] = {s: k for k, s in enumerate(symbols, FIRST_FREE_WORD)}
         calls = (_places_of(stmt) for stmt in stmts if isinstance(stmt, CallHost))
         longest_call = max((sum(map(_words_for, places)) for places in calls), default=0)
-        self.length = FIRST_FREE_WORD + len(lets) + longest_call
+        self.length = FIRST_FREE_WORD + len(symbols) + longest_call
         self.buffer = Buffer(INT64, (self.length,), (1,), offset=offset)
         self._check_numbers = {check: number for number, check in enumerate(checks_of(program))}
 
@@ -49,6 +58,9 @@ class ControlBlock:
         guards = (-as_size(cast(unless, INT64)),) if unless else ()
         stores = (Store(self.buffer, (k,), cast(v, INT64), guards) for k, v in words.items())
         return Nest((), tuple(stores))
+
+    def value(self, symbol: Symbol) -> Scalar:
+        return load(self.buffer, (self.words[symbol],))
 
     def lowered(self, stmts: Sequence[Stmt]) -> list[Stmt]:
         """The same statements, with each `Let` and `Assert` as a nest that writes this block."""
@@ -87,6 +99,11 @@ def may_fail(stmt: Stmt, control: Buffer) -> bool:
     """Whether `stmt` holds a check, which once lowered is a nest that may set the status."""
     stores = (store for part in walk([stmt]) if isinstance(part, Nest) for store in part.stores)
     return any(store.buffer is control and store.index == (STATUS,) for store in stores)
+
+
+def growth_in(stmts: Sequence[Stmt]) -> list[Allocate]:
+    """The statements, at any depth, that grow a buffer."""
+    return [stmt for stmt in walk(stmts) if isinstance(stmt, Allocate) and stmt.rows is not None]
 
 
 def _places_of(call: CallHost) -> tuple[Place | None, ...]:

@@ -23,7 +23,7 @@ from tenfuse.ir.sizes import (
     symbols_in,
     terms,
 )
-from tenfuse.loopir.expressions import Datum, Scalar
+from tenfuse.loopir.expressions import Datum, Scalar, data_in
 from tenfuse.loopir.index_arithmetic import magnitude, may_truncate, primitive_of
 
 _INT32_LIMIT = 2**31 - 2**16  # The margin is for a tile's last lanes, which may be past the end.
@@ -131,7 +131,9 @@ class IndexEmitter:
         """Whether `condition` is zero or more."""
         wide, let = is_wide(condition), self._builder.let
         moving = sum((atom.expr * k for atom, k in terms(condition).items() if _moves(atom)), 0)
-        varying = condition - constant_part(condition) if moving == 0 else moving
+        # An index from data stays whole, since the address that it tests has the same sum.
+        is_whole = moving == 0 or data_in(condition)
+        varying = condition - constant_part(condition) if is_whole else moving
         rest = condition - varying
         # Triton can tell that `<` is the same for neighbouring lanes, and then uses vectors.
         if not isinstance(varying, int) and varying.sorted_terms()[0][1] < 0:

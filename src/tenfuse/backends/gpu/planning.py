@@ -18,6 +18,7 @@ from tenfuse.backends.gpu.kernels import TritonKernel, emit_kernel
 from tenfuse.backends.gpu.nests import TiledNest
 from tenfuse.backends.gpu.overlap import BufferUses, launch_dependences
 from tenfuse.backends.gpu.replays import with_replays
+from tenfuse.backends.gpu.resumption import with_resumption
 from tenfuse.backends.gpu.slots import Slots
 from tenfuse.cost_model.gpu import LaunchCosts
 from tenfuse.ir.extremes import extreme
@@ -61,7 +62,8 @@ class LaunchPlanner:
         # Memory that can be seen after a failed run. A swapped buffer may hold an argument's.
         self._observable = {*program.inputs, control.buffer, *escaping_buffers(program.body)}
         self._uses: dict[plan.Launch, BufferUses] = {}
-        commands = self._plan(control.lowered(program.body))
+        stmts = control.lowered(program.body)
+        commands = self._plan(with_resumption(stmts, control, self._variables, self._is_serial))
         swaps = (each for each in plan.walk(commands) if isinstance(each, plan.SwapSlots))
         fixed = self.slots.fixed() - {slot for swap in swaps for slot in swap.slots}
         self.commands = with_replays(commands, fixed, costs)

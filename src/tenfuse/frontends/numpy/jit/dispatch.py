@@ -16,7 +16,6 @@ from typing import Any, overload
 from tenfuse.cache import carrying
 from tenfuse.capturing.specialisation import SpecialisationPolicy
 from tenfuse.driver.compiler import compile_graph, compiling
-from tenfuse.driver.pipeline import device_named
 from tenfuse.errors import EngineError, FallbackWarning, UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import Transaction
 from tenfuse.frontends.numpy.interpret.branches import ConditionalError
@@ -304,8 +303,6 @@ class Compiled(Wrapper):
         self, specialised: CaptureAttempt, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[CaptureAttempt, Engine] | None:
         """The same call with run-time sizes, if it is time for that and the program allows it."""
-        if device_named(self._device) != "cpu":
-            return None
         if not (general := generalisation_for(self._policy, specialised.context.inputs)):
             return None
 
