@@ -26,15 +26,13 @@ def backend(
     strict = bool(settings.pop("strict", False))
     if settings:
         raise ValueError(f"unknown options {sorted(settings)}; tenfuse has only 'strict'")
-    is_marked = any(getattr(x, "_dynamo_dynamic_indices", None) for x in example_inputs)
-    dynamic = is_marked or not torch._dynamo.config.assume_static_by_default
     if not _needs_gradients(module):
-        return CompiledGraph(module, strict, dynamic)
+        return CompiledGraph(module, strict)
 
     # AOTAutograd is slow to import, and inference does without it.
     from tenfuse.frontends.torch.training.differentiable import DifferentiableGraph
 
-    return DifferentiableGraph(module, example_inputs, strict, dynamic)
+    return DifferentiableGraph(module, example_inputs, strict)
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:

@@ -46,8 +46,7 @@ def test_inputs_may_be_transposed_or_have_gaps():
         return torch.randn(shape).T[:, ::2]
 
     assert engine_counts(lambda x: x.cumsum(0) + 1, [(9, 3), (13, 4)], make, dynamic=True) == [1]
-    # Here eager would return a copy for one, and a view for the other.
-    assert engine_counts(lambda x: x.T.contiguous(), [(9, 3), (13, 4)], make, dynamic=True) == [2]
+    assert engine_counts(lambda x: x.T.contiguous(), [(9, 3), (13, 4)], make, dynamic=True) == [1]
 
 
 def test_written_inputs_that_overlap_are_noticed():
@@ -69,12 +68,12 @@ def test_an_integer_argument_may_be_a_size():
     assert [len(graph.engines) for graph in graphs] == [1]
 
 
-def test_an_engine_that_is_outgrown_is_joined_by_a_larger_one():
-    assert engine_counts(torch.sin, [5, 60_000, 70_000, 100_000, 6], dynamic=True) == [2]
+def test_sizes_have_no_limit():
+    assert engine_counts(torch.sin, [5, 60_000, 3_000_000, 6], dynamic=True) == [1]
 
 
-def test_by_default_the_first_few_sizes_are_compiled_in():
-    assert engine_counts(lambda x: x + 1, range(2, 10)) == [1, 4]
+def test_by_default_the_second_size_gets_a_general_engine():
+    assert engine_counts(lambda x: x + 1, range(2, 10)) == [1, 1]
 
 
 def test_sizes_that_depend_on_data_stay_in_the_graph():
@@ -113,8 +112,7 @@ def test_both_passes_of_training_serve_every_size(monkeypatch):
             torch.manual_seed(rows)
             outcomes.append((*torch.autograd.grad(function(x, weight), weight), torch.rand(3)))
         torch.testing.assert_close(*outcomes)
-        for name in ("DynamicEngine", "compile_graph"):
-            monkeypatch.setattr(compiled_module, name, lambda *_, **__: pytest.fail("it compiles"))
+        monkeypatch.setattr(compiled_module, "capture", lambda *_, **__: pytest.fail("it compiles"))
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -143,7 +141,7 @@ def test_a_general_engine_notices_that_two_storages_overlap():
     assert_same_use(lambda a, b: a.add_(1) + b, use, dynamic=True)
 
 
-def test_an_input_that_is_only_viewed_gets_a_bound_that_fits():
+def test_instance_norm_trains_with_every_size_open():
     def use(norm):
         x = torch.randn(3, 3, 4, requires_grad=True)
         return torch.autograd.grad(norm(x).sin().sum(), x)

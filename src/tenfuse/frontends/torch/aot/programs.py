@@ -31,7 +31,7 @@ from tenfuse.capturing.state import later_calls
 from tenfuse.capturing.state.digests import digest_of
 from tenfuse.capturing.state.later_calls import Ending, Sizes, StateError, require_no_state
 from tenfuse.capturing.state.patches import VolatileNumber
-from tenfuse.decompositions import Table, core_decompositions
+from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aot.encoders import without_nested_tensors
 from tenfuse.frontends.torch.aot.interception import (
@@ -78,14 +78,6 @@ def capture(
     with _ONE_AT_A_TIME:
         calls = _CallChecker(_BuildRequest(program, args, named, table), CallState.of(program))
         return for_any_layout(calls.checked, signature)
-
-
-def capture_graph(
-    graph: FxInterpreter, args: Sequence[Any], signature: ProgramSignature
-) -> ProgramGraph:
-    """Captures a graph from Dynamo, which has dealt with state and guards layouts."""
-    program = _BuildRequest(graph, args, {}, core_decompositions())
-    return _ProgramTracer(program, signature, CallState.of(graph), LayoutUse()).run()
 
 
 class _BuildRequest(NamedTuple):
@@ -269,8 +261,6 @@ class _PathMode(OpCallMode):
                 raise
             except Exception as error:
                 raise _explained(error, program) from error.__cause__
-            if isinstance(program, FxInterpreter):
-                returned = program.engine_results(returned, self._weights.fakeify, self._memory)
             results = flatten_results(returned, self._as_fake)
             self._layouts.read(inputs)
             capturing.writes.note(self._weights)

@@ -7,24 +7,33 @@ import torch
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.tensors.layout import TensorLayout
+from tenfuse.ir.sizes import Size
+from tenfuse.tracing.layout import is_packed
 
 
 class InputRegion(NamedTuple):
     """Memory that becomes one parameter. `members` pairs an input's position with its offset."""
 
     layout: TensorLayout
-    members: tuple[tuple[int, int], ...]
+    members: tuple[tuple[int, Size], ...]
     is_whole_storage: bool = False
 
 
-def separate_regions(inputs: Sequence[Any]) -> tuple[InputRegion, ...]:
-    """A region for each tensor, which is right unless one that is written overlaps another."""
-    return tuple(_own_region(n, x) for n, x in enumerate(inputs) if _has_elements(x))
+def own_region(position: int, layout: TensorLayout) -> InputRegion:
+    """The region of one tensor, which is right unless it is written and overlaps another."""
+    layout = layout.unexpanded()
+    if layout.symbols:
+        # Only in a packed array can a position be divided into indices at every size.
+        layout = layout.permuted(layout.order)
+        has_axes = is_packed(layout.shape, layout.strides)
+    else:
+        has_axes = layout.is_nested
+    return InputRegion(layout if has_axes else TensorLayout.flat(layout.span), ((position, 0),))
 
 
-def merged_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[InputRegion, ...]:
-    """One flat region for each set of tensors that overlap, or whose storages do."""
-    spans = {n: address_range(x, whole_storages) for n, x in enumerate(inputs) if _has_elements(x)}
+def shared_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[InputRegion, ...]:
+    """A flat region for each set of tensors that overlap, or else for each whole storage."""
+    spans = {n: _address_range(x, whole_storages) for n, x in enumerate(inputs) if _has_elements(x)}
     groups: list[list[int]] = []
     reach = 0
     for position in sorted(spans, key=spans.__getitem__):
@@ -36,10 +45,9 @@ def merged_regions(inputs: Sequence[Any], whole_storages: bool) -> tuple[InputRe
 
     regions = []
     for group in sorted(map(sorted, groups)):
-        first = inputs[group[0]]
         if len(group) == 1 and not whole_storages:
-            regions.append(_own_region(group[0], first))
             continue
+        first = inputs[group[0]]
         begin, end = min(spans[n][0] for n in group), max(spans[n][1] for n in group)
         if any(inputs[n].dtype != first.dtype for n in group):
             raise UnsupportedError("inputs of different dtypes share memory")
@@ -53,14 +61,7 @@ def _has_elements(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.numel() > 0
 
 
-def _own_region(position: int, tensor: torch.Tensor) -> InputRegion:
-    layout = TensorLayout(tuple(tensor.shape), tensor.stride()).unexpanded()
-    return InputRegion(
-        layout if layout.is_nested else TensorLayout.flat(layout.span), ((position, 0),)
-    )
-
-
-def address_range(tensor: torch.Tensor, whole_storage: bool) -> tuple[int, int]:
+def _address_range(tensor: torch.Tensor, whole_storage: bool) -> tuple[int, int]:
     """The addresses of the first byte and of the one past the last."""
     if whole_storage:
         storage = tensor.untyped_storage()

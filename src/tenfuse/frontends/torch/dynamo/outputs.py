@@ -1,112 +1,188 @@
 """Rebuilds what a graph returns, with eager's strides and aliases, from an engine's results."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 
+from tenfuse.decompositions.basics import as_array
+from tenfuse.frontends.torch.dynamo.patterns import formulas_of
 from tenfuse.frontends.torch.recording.storages import StorageBinding, StorageMap
 from tenfuse.frontends.torch.tensors.layout import TensorLayout
-from tenfuse.ir.graph import Value
-from tenfuse.ops import Iota
+from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC
+from tenfuse.ir.formulas import formula_of
+from tenfuse.ir.sizes import Size, Symbol, symbols_in
 from tenfuse.pytree import SEQUENCES
-from tenfuse.tracing.number import FakeNumber
-from tenfuse.tracing.trace import emit
+from tenfuse.runtime.formulas import Formula, as_function
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber, number
 
-# Builds one result from the graph's inputs and the engine's results.
-Builder: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor]], Any]
+# Builds one output from the graph's inputs, the engine's results and the output's own sizes.
+_Builder: TypeAlias = Callable[[Sequence[Any], Sequence[torch.Tensor], Any], Any]
 
 
-class Outputs:
-    """`values` are what the engine must return: one for each new storage or number."""
+class _View(NamedTuple):
+    """What a view has besides its layout. It is plain if its base has the same and no lazy sign."""
 
-    def __init__(self, returned: Sequence[Any], inputs: Sequence[Any], memory: StorageMap) -> None:
-        self.values: list[Value] = []
-        self.devices: list[torch.device] = []
-        self._builders: list[Builder] = []
-        slots: dict[int, int] = {}  # An object that is returned twice is built once.
-        bindings: dict[StorageBinding, int] = {}
+    dtype: torch.dtype
+    is_conj: bool
+    is_neg: bool
+    is_plain: bool
 
-        def slot(output: Any) -> int:
-            if id(output) not in slots:
-                slots[id(output)] = len(self._builders)
-                self._builders.append(self._builder(output, inputs, memory, bindings))
-            return slots[id(output)]
 
-        outputs, self._treedef = SEQUENCES.flatten(returned)
-        self._slots = list(map(slot, outputs))
-        self._flat = self._treedef == SEQUENCES.flatten(tuple(self._builders))[1]
+class _Output(NamedTuple):
+    """One thing that the graph returns. `source` is a position, or else what the kind needs.
 
-    def build(self, inputs: Sequence[Any], results: Sequence[torch.Tensor]) -> Any:
-        built = tuple([builder(inputs, results) for builder in self._builders])
-        if self._flat:
-            return built
-        return SEQUENCES.unflatten(self._treedef, map(built.__getitem__, self._slots))
+    `sizes` has formulas: the value of a size, or a layout and then the offset of the view's base.
+    """
 
-    def _result(self, value: Value, device: torch.device) -> int:
-        self.values.append(value)
-        self.devices.append(device)
-        return len(self.values) - 1
+    kind: Literal["constant", "size", "number", "empty", "input", "result"]
+    source: Any = None
+    view: _View | None = None
+    sizes: Any = ()
 
-    def _builder(
+
+class OutputPlan(NamedTuple):
+    """What a graph returns, as plain data. Its formulas have `"#k"` for the engine's result k."""
+
+    outputs: list[_Output]
+    slots: list[int]  # An object that is returned twice is built once.
+    treedef: Any
+    devices: list[torch.device]  # Of the engine's results.
+    from_data: list[int]  # The results that formulas name.
+
+
+class OutputPlanner:
+    """`arrays` are what the engine must return: each new storage, and each number from data."""
+
+    def __init__(
         self,
-        output: Any,
         inputs: Sequence[Any],
         memory: StorageMap,
-        bindings: dict[StorageBinding, int],
-    ) -> Builder:
+        variables: Collection[Symbol],
+        number_of: Callable[[Any], Any],
+    ) -> None:
+        self.arrays: list[FakeArray] = []
+        self._inputs, self._memory = inputs, memory
+        self._variables, self._number_of = variables, number_of
+        self._devices: list[torch.device] = []
+        self._storages: dict[StorageBinding, int] = {}
+        self._from_data: dict[Size, int] = {}
+
+    def plan(self, returned: Any) -> OutputPlan:
+        leaves, treedef = SEQUENCES.flatten(returned)
+        distinct = {id(leaf): leaf for leaf in leaves}
+        outputs = list(map(self._output, distinct.values()))
+        places = {key: slot for slot, key in enumerate(distinct)}
+        slots = [places[id(leaf)] for leaf in leaves]
+        return OutputPlan(outputs, slots, treedef, self._devices, [*self._from_data.values()])
+
+    def _result(self, array: Any, device: torch.device | None = None) -> int:
+        self.arrays.append(as_array(array))
+        self._devices.append(device or torch.device("cpu"))
+        return len(self.arrays) - 1
+
+    def _formula(self, size: Size) -> Formula:
+        if symbols_in(size).issubset(self._variables):
+            return formula_of(size)
+        if size not in self._from_data:
+            self._from_data[size] = self._result(number(size))
+        return f"#{self._from_data[size]}"
+
+    def _output(self, output: Any) -> _Output:
+        output = self._number_of(output) if isinstance(output, SYMBOLIC) else output
         if isinstance(output, FakeNumber):
-            number = self._result(output.value, torch.device("cpu"))
-            return lambda inputs, results: results[number].item()
+            if output.symbolic is None:
+                return _Output("number", self._result(output))
+            return _Output("size", sizes=self._formula(output.symbolic))
         if not isinstance(output, torch.Tensor):
-            return lambda inputs, results: output
-        for position, given in enumerate(inputs):
+            return _Output("constant", output)
+        for position, given in enumerate(self._inputs):
             if given is output:
-                return lambda inputs, results: inputs[position]
-        layout, binding = TensorLayout.of(output), memory.find(output)
-        if binding is None or not layout.span:
-            settings: dict[str, Any] = {"dtype": output.dtype, "device": output.device}
-            return lambda inputs, results: torch.empty_strided(*layout[:2], **settings)
-        if binding.root:
-            unmoved = self._builder(
-                binding.root.owner.as_strided(*layout), inputs, memory, bindings
-            )
-            shift = self._result(emit(Iota((), binding.shift)), torch.device("cpu"))
-            return lambda inputs, results: _moved(unmoved(inputs, results), int(results[shift]))
+                return _Output("input", position)
+        layout, binding = TensorLayout.of(output), self._memory.find(output)
+        if binding is None or 0 in layout.shape:
+            sizes = formulas_of(layout[:2], self._formula)
+            return _Output("empty", (output.dtype, output.device), sizes=sizes)
 
-        sharing = [
-            n for n, x in enumerate(inputs) if torch.is_tensor(x) and memory.find(x) is binding
-        ]
+        sharing = {
+            position: TensorLayout.of(given)
+            for position, given in enumerate(self._inputs)
+            if torch.is_tensor(given) and self._memory.find(given) is binding
+        }
         if sharing:
-            position = max(sharing, key=lambda n: TensorLayout.of(inputs[n]).covers(layout))
-            of_input = _viewer(inputs[position], TensorLayout.of(inputs[position]).offset, output)
-            return lambda inputs, results: of_input(inputs[position].detach())
-        if binding not in bindings:
-            bindings[binding] = self._result(binding.storage.value, output.device)
-        number, signed = bindings[binding], output.is_conj() or output.is_neg()
-        if layout == binding.layout and output.dtype == binding.owner.dtype and not signed:
-            return lambda inputs, results: results[number]
-        of_result = _viewer(binding.owner, binding.layout.offset, output)
-        # Detached, so that autograd does not take it for a view.
-        return lambda inputs, results: of_result(results[number]).detach()
+            position = max(sharing, key=lambda n: sharing[n].covers(layout))
+            sizes = formulas_of((*layout, sharing[position].offset), self._formula)
+            return _Output("input", position, _view(self._inputs[position], output), sizes)
+        if binding not in self._storages:
+            contents = FakeArray.holding(binding.storage.value)
+            self._storages[binding] = self._result(contents, output.device)
+        view = _view(binding.owner, output)
+        if layout == binding.layout and view == (binding.owner.dtype, False, False, view.is_plain):
+            return _Output("result", self._storages[binding])
+        sizes = formulas_of((*layout, binding.layout.offset), self._formula)
+        return _Output("result", self._storages[binding], view, sizes)
 
 
-def _moved(view: torch.Tensor, shift: int) -> torch.Tensor:
-    return view.as_strided(view.shape, view.stride(), view.storage_offset() + shift)
+def _view(base: torch.Tensor, view: torch.Tensor) -> _View:
+    is_signed = any(x.is_conj() or x.is_neg() for x in (base, view))
+    is_plain = view.dtype == base.dtype and not is_signed
+    return _View(view.dtype, view.is_conj(), view.is_neg(), is_plain)
 
 
-def _viewer(base: torch.Tensor, start: int, view: torch.Tensor) -> Callable[[torch.Tensor], Any]:
-    """A function that views a real tensor as the fake `view` views the fake `base` at `start`."""
-    (shape, strides, offset), dtype = TensorLayout.of(view), view.dtype
-    conj, neg = view.is_conj(), view.is_neg()
-    if dtype == base.dtype and not (conj or neg or base.is_conj() or base.is_neg()):
-        return lambda real: real.as_strided(shape, strides, real.storage_offset() + offset - start)
+class OutputBuilder:
+    def __init__(self, plan: OutputPlan, variables: Collection[Symbol]) -> None:
+        self._plan, self._from_data = plan, plan.from_data
+        self._builders = list(map(_builder, plan.outputs))
+        self._is_flat = plan.treedef == SEQUENCES.flatten(tuple(self._builders))[1]
+        names = [*(symbol.name for symbol in variables), *(f"#{k}" for k in plan.from_data)]
+        self._measure = as_function(names, tuple(output.sizes for output in plan.outputs))
 
-    def reinterpreted(real: torch.Tensor) -> torch.Tensor:
-        shift = (real.storage_offset() - start) * real.itemsize // dtype.itemsize
-        made = torch.empty(0, dtype=dtype, device=real.device)
-        made.set_(real.untyped_storage(), offset + shift, shape, strides)
-        made = made.conj() if conj else made
-        return made._neg_view() if neg else made
+    def build(
+        self, inputs: Sequence[Any], results: Sequence[torch.Tensor], values: tuple[int, ...]
+    ) -> Any:
+        """`values` are the variables'."""
+        if self._from_data:
+            values += tuple(int(results[k]) for k in self._from_data)
+        pairs = zip(self._builders, self._measure(*values))
+        built = tuple([builder(inputs, results, sizes) for builder, sizes in pairs])
+        if self._is_flat:
+            return built
+        return SEQUENCES.unflatten(self._plan.treedef, map(built.__getitem__, self._plan.slots))
 
-    return reinterpreted
+
+def _builder(output: _Output) -> _Builder:
+    kind, source, view, _ = output
+    if kind == "constant":
+        return lambda inputs, results, sizes: source
+    if kind == "size":
+        return lambda inputs, results, sizes: sizes
+    if kind == "number":
+        return lambda inputs, results, sizes: results[source].item()
+    if kind == "empty":
+        settings = dict(zip(("dtype", "device"), source))
+        return lambda inputs, results, sizes: torch.empty_strided(*sizes, **settings)
+    if view is None:
+        if kind == "input":
+            return lambda inputs, results, sizes: inputs[source]
+        return lambda inputs, results, sizes: results[source]
+    if kind == "input":
+        return lambda inputs, results, sizes: _viewed(inputs[source].detach(), view, *sizes)
+    # Detached, so that autograd does not take it for a view.
+    return lambda inputs, results, sizes: _viewed(results[source], view, *sizes).detach()
+
+
+def _viewed(
+    real: torch.Tensor, view: _View, shape: Any, strides: Any, offset: int, start: int
+) -> torch.Tensor:
+    """The view at `offset` in a storage in which the fake behind `real` began at `start`."""
+    shift = real.storage_offset() - start
+    if view.is_plain:
+        return real.as_strided(shape, strides, offset + shift)
+    shift = shift * real.itemsize // view.dtype.itemsize
+    made = torch.empty(0, dtype=view.dtype, device=real.device)
+    made.set_(real.untyped_storage(), offset + shift, shape, strides)
+    made = made.conj() if view.is_conj else made
+    return made._neg_view() if view.is_neg else made

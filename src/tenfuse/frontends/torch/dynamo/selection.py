@@ -1,29 +1,16 @@
 """Indexing by an integer that is known only at run time, as in `cache[:, step] = key`.
 
-The result is a view at a run-time offset. PyTorch's fake tensors cannot describe that, so they
-see the view at position 0, and `StorageMap` adds the offset.
+PyTorch's C++ wants a plain integer in a key, but `select` takes a symbolic one.
 """
 
 from typing import Any
 
 import torch
 
-from tenfuse.decompositions.slicing import position
-from tenfuse.frontends.torch.recording.storages import StorageMap
-from tenfuse.tracing.number import FakeNumber
-
 _MASKS = (torch.bool, torch.uint8)
 
 
-def select(tensor: torch.Tensor, axis: int, index: FakeNumber, memory: StorageMap) -> torch.Tensor:
-    offset = position(index, axis, tensor.shape[axis]) * tensor.stride(axis)
-    first = tensor.select(axis, 0)
-    return memory.shifted(first, offset) if first.numel() else first
-
-
-def select_at_run_time(
-    tensor: torch.Tensor, key: Any, memory: StorageMap
-) -> tuple[torch.Tensor, Any]:
+def select_at_run_time(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, Any]:
     """A view and a key that pick what `tensor[key]` does, with no run-time integer in the key."""
     entries = list(key) if isinstance(key, tuple) else [key]
     if not any(map(_is_run_time_integer, entries)):
@@ -32,8 +19,7 @@ def select_at_run_time(
     axis, rest = 0, []
     for entry in entries:
         if _is_run_time_integer(entry):
-            index = entry if isinstance(entry, FakeNumber) else memory.read(entry).item()
-            tensor = select(tensor, axis, index, memory)
+            tensor = tensor.select(axis, entry.item() if torch.is_tensor(entry) else entry)
         else:
             rest.append(entry)
             axis += skipped if entry is ... else _axes_used(entry)
@@ -43,7 +29,7 @@ def select_at_run_time(
 def _is_run_time_integer(entry: Any) -> bool:
     if isinstance(entry, torch.Tensor):
         return not entry.ndim and entry.dtype not in _MASKS
-    return isinstance(entry, FakeNumber) and entry.python_type is int
+    return isinstance(entry, torch.SymInt)
 
 
 def _axes_used(entry: Any) -> int:

@@ -2,13 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 
-from tenfuse.frontends.torch.recording.storages import StorageMap
 from tenfuse.ir.graph import SourceLine
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -37,9 +35,3 @@ class FxInterpreter(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         self.running_line = line_of(node)
         return super().run_node(node)
-
-    def engine_results(
-        self, returned: Any, fakeify: Callable[[Any], Any], memory: StorageMap
-    ) -> Any:
-        """What the engine is to return. `fakeify` gives the fake tensor for a real one."""
-        return returned

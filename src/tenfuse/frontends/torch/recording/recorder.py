@@ -72,8 +72,11 @@ def describe_missing(missing: Sequence[MissingOp]) -> str:
     return "tenfuse cannot compile " + ", ".join(entries)
 
 
-class NeedsStorages(Exception):
-    """The graph can see the memory around an input, so it must be given whole storages."""
+class NeedsStorages(BaseException):
+    """The graph can see the memory around an input, so it must be given whole storages.
+
+    As it is no error of the program's, nothing that catches those sees it.
+    """
 
 
 class _NoRule(UnsupportedError):

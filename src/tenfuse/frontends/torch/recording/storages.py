@@ -17,7 +17,7 @@ from tenfuse.frontends.torch.tensors.dtypes import numpy_dtype
 from tenfuse.frontends.torch.tensors.layout import TensorLayout, index_map
 from tenfuse.frontends.torch.tensors.schemas import is_empty
 from tenfuse.ir.dtypes import DType, kind, part_dtype
-from tenfuse.ir.sizes import Size, symbols_in
+from tenfuse.ir.sizes import symbols_in
 from tenfuse.ops import Bitcast
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
@@ -31,18 +31,13 @@ class StorageBinding:
     layout: TensorLayout
     owner: torch.Tensor  # Kept, so that no later storage gets the same identity.
     partial: bool = False  # Whether the real storage may hold more than these elements.
-    # If set, the storage is that of `root`, but each tensor on it lies `shift` elements further on.
-    root: StorageBinding | None = None
-    shift: Size = 0
 
     def view(self, layout: TensorLayout, dtype: DType) -> Array:
         own = self.storage.value.dtype
         if dtype == own:
             if not self.layout.covers(layout):
                 raise UnsupportedError("a view reaches beyond the memory of its base")
-            return FakeArray(self.storage, index_map(self.layout, layout, self.shift))
-        if self.root:
-            raise UnsupportedError("a view at a run-time position cannot change its dtype")
+            return FakeArray(self.storage, index_map(self.layout, layout))
         return self._reinterpreted(layout, dtype, own)
 
     def _reinterpreted(self, layout: TensorLayout, dtype: DType, own: DType) -> Array:
@@ -86,8 +81,6 @@ class StorageMap:
 
     def is_partial(self, tensor: torch.Tensor) -> bool:
         binding = self.find(tensor)
-        if binding and binding.root:
-            raise UnsupportedError("the storage offset of this view is known only at run time")
         return binding is not None and binding.partial
 
     def add(self, tensor: torch.Tensor, storage: Storage, layout: TensorLayout) -> StorageBinding:
@@ -95,16 +88,6 @@ class StorageMap:
             storage, layout, tensor
         )
         return binding
-
-    def shifted(self, tensor: torch.Tensor, shift: Size) -> torch.Tensor:
-        """A tensor that stands for the same view as `tensor`, `shift` elements further on."""
-        old, layout = self._bindings[tensor.untyped_storage()._cdata], TensorLayout.of(tensor)
-        if tensor.is_conj() or tensor.is_neg():
-            raise UnsupportedError("a conjugate view cannot be indexed by a run-time integer")
-        moved = tensor.new_empty(layout.offset + layout.span).as_strided(*layout)
-        new = self.add(moved, old.storage, old.layout)
-        new.root, new.shift = old.root or old, old.shift + shift
-        return moved
 
     def read(self, tensor: torch.Tensor) -> Array:
         layout, dtype = TensorLayout.of(tensor), numpy_dtype(tensor.dtype)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tenfuse.ir.estimates import at_typical
 from tenfuse.ir.indexing import IndexMap, index_of, unravel
 from tenfuse.ir.sizes import Size, Symbol, dot, interval, substitute, symbols_in
 
@@ -38,14 +39,17 @@ class TensorLayout(NamedTuple):
         return symbols_in(*self.shape, *self.strides, self.offset)
 
     def typical(self) -> TensorLayout:
-        """This layout, with a value from the upper part of its range for each symbol."""
-        if not (symbols := self.symbols):
+        """This layout at typical sizes. One from data gets a value high in its range."""
+        if not self.symbols:
             return self
+        shape, strides = (tuple(map(at_typical, sizes)) for sizes in self[:2])
         values: dict[Symbol, Size] = {
-            s: int(s.interval[1] - (s.interval[1] - s.interval[0]) // 4) for s in symbols
+            s: int(s.interval[1] - (s.interval[1] - s.interval[0]) // 4)
+            for s in symbols_in(*shape, *strides)
         }
-        shape = tuple(n if isinstance(n, int) else max(_at(n, values), 2) for n in self.shape)
-        return TensorLayout(shape, tuple(_at(stride, values) for stride in self.strides))
+        lengths = zip(self.shape, shape)
+        shape = tuple(n if isinstance(n, int) else max(_at(at, values), 2) for n, at in lengths)
+        return TensorLayout(shape, tuple(_at(stride, values) for stride in strides))
 
     @property
     def span(self) -> Any:
@@ -83,7 +87,7 @@ class TensorLayout(NamedTuple):
 
     def unexpanded(self) -> TensorLayout:
         """This layout without the repeats that a stride of zero makes."""
-        shape = tuple(n if stride else 1 for n, stride in zip(self.shape, self.strides))
+        shape = tuple(1 if stride == 0 else n for n, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape)
 
 
@@ -92,9 +96,9 @@ def _at(size: Size, values: dict[Symbol, Size]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def index_map(base: TensorLayout, view: TensorLayout, shift: Size = 0) -> IndexMap:
-    """The index map from `view`, moved by `shift`, onto a nested `base` that holds its elements."""
-    rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset) + shift
+def index_map(base: TensorLayout, view: TensorLayout) -> IndexMap:
+    """The index map from `view` onto a nested `base` that holds its elements."""
+    rest = dot(index_of(view.shape), view.strides) + (view.offset - base.offset)
     if base.symbols:  # A symbolic base is packed in C order.
         return IndexMap(view.shape, unravel(rest, base.shape))
     index: list[Size] = [0] * len(base.shape)

@@ -17,10 +17,8 @@ from tenfuse.frontends.torch.training.restriding import departs_from_eager, eage
 
 
 class DifferentiableGraph:
-    def __init__(
-        self, module: fx.GraphModule, examples: Sequence[Any], strict: bool, dynamic: bool
-    ) -> None:
-        self._module, self._settings = module, (strict, dynamic)
+    def __init__(self, module: fx.GraphModule, examples: Sequence[Any], strict: bool) -> None:
+        self._module, self._strict = module, strict
         self._restrides = any(is_packed_composite(node.target) for node in module.graph.nodes)
         self._orders: list[Order | None] | None = None
         split = aot_autograd(
@@ -29,13 +27,13 @@ class DifferentiableGraph:
         self._run = split(module, examples)
 
     def _forward_pass(self, graph: fx.GraphModule, _: Sequence[Any]) -> Any:
-        self._forward = CompiledGraph(graph, *self._settings)
+        self._forward = CompiledGraph(graph, self._strict)
         self._forward.finishes = False
         self._restrides |= departs_from_eager(graph.graph)
         return make_boxed_func(self._forward)
 
     def _backward_pass(self, graph: fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(with_plain_gradients(graph, CompiledGraph(graph, *self._settings)))
+        return make_boxed_func(with_plain_gradients(graph, CompiledGraph(graph, self._strict)))
 
     def __call__(self, *inputs: Any) -> Any:
         """The forward pass defers its writes, so a call that fails is finished here, in eager."""
