@@ -38,7 +38,7 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import along, position, span
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product
+from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product, provably_le, symbols_in
 from tenfuse.tracing import layout
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
@@ -276,7 +276,10 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
         size = static_size(amount)
         if size is None:
             size = bind(cast(amount, np.dtype(np.int64)) % number(period), 0, period - 1)
-        size %= period
+        # A roll by one is the same on one element, and its pieces then have plain sizes.
+        size = (
+            size if size == 1 and provably_le(1, extent) and symbols_in(extent) else size % period
+        )
         pieces = [span(result, n, extent - size, size), span(result, n, 0, extent - size)]
         result = _joined(pieces, n, order)
     return laid_out(result, order)

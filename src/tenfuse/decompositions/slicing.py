@@ -12,7 +12,16 @@ from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Shape, Size, interval, maximum, minimum, provably_le, seems_far_outside
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Shape,
+    Size,
+    interval,
+    maximum,
+    minimum,
+    provably_le,
+    seems_far_outside,
+)
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 
@@ -104,6 +113,12 @@ def _slice_range(entry: slice, extent: Size) -> _Range:
         raise ValueError("slice step cannot be zero")
     if step is None or not (provably_le(1, step) or provably_le(step, -1)):
         raise UnsupportedError("a slice whose step has a sign that is known only at run time")
+    if provably_le(1, step) and all(x is None or type(x) is int for x in limits[:2]):
+        # An end that overshoots leaves nothing, wherever it is, so it needs no clamp.
+        first, last = (max(min(x or 0, LARGEST_SIZE), -LARGEST_SIZE) for x in limits[:2])
+        start = first if first >= 0 else maximum(extent + first, 0)
+        stop = extent + last if last < 0 or entry.stop is None else minimum(last, extent)
+        return start, step, _count(stop - start, step, extent)
     if provably_le(1, step):
         start = _limit(entry.start, extent, 0, extent, default=0)
         stop = _limit(entry.stop, extent, 0, extent, default=extent)

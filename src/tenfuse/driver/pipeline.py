@@ -62,6 +62,7 @@ from tenfuse.schedule.passes.pad_rows import pad_rows
 from tenfuse.schedule.passes.parallelize import parallelize_loops
 from tenfuse.schedule.passes.plan_memory import plan_memory
 from tenfuse.schedule.passes.sliding_window import slide_windows
+from tenfuse.schedule.passes.unclamp_extents import unclamp_extents
 from tenfuse.schedule.passes.undo_log import costly_to_log, log_writes
 from tenfuse.weights.folding import fold_weights
 from tenfuse.weights.layers import has_layers, join_layers
@@ -130,14 +131,16 @@ class Pipeline(ABC):
         """The kernels of that code, as text."""
 
     def _lowered(self, request: Request, graph: Graph, rules: LoweringRules) -> LoopProgram:
-        fusion = self.costs.fusion
         program = run_pass(lower, graph, request.strides, rules, self.costs)
         run_pass(hoist_growth, program)
         run_pass(bound_buffers, program, self.costs.lowering)
+        return program
+
+    def _fuse(self, program: LoopProgram) -> None:
+        fusion = self.costs.fusion
         run_pass(fuse_nests, program, fusion)
         while run_pass(lift_loops, program, fusion) or run_pass(convert_ifs, program, fusion):
             run_pass(fuse_nests, program, fusion)
-        return program
 
 
 class CpuPipeline(Pipeline):
@@ -164,6 +167,8 @@ class CpuPipeline(Pipeline):
         costs = self.costs
         rules = LoweringRules(argsort, partial(attend, costs=costs), packs_operands=True)
         program = self._lowered(request, graph, rules)
+        run_pass(unclamp_extents, program)
+        self._fuse(program)
         run_pass(pad_rows, program, costs.vectors)
         streams = run_pass(tile_matmuls, program, costs)
         run_pass(parallelize_loops, program, costs)
@@ -212,6 +217,7 @@ class GpuPipeline(Pipeline):
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
         costs, program = self.costs, self._lowered(request, graph, gpu.RULES)
+        self._fuse(program)
         run_pass(separate_matmuls, program, costs)
         run_pass(fuse_epilogues, program, costs.epilogues)
         run_pass(split_nests, program, costs.scans)

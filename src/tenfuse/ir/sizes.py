@@ -317,7 +317,19 @@ def minimum(a: Size, b: Size) -> Size:
 def maximum(a: Size, b: Size) -> Size:
     if provably_le(b, a):
         return a
-    return b if provably_le(a, b) else Maximum(*sorted((a, b), key=_key)).expr
+    if provably_le(a, b):
+        return b
+    if isinstance(b, int) and (clamp := as_clamp(a)) and clamp[1] <= b:
+        return maximum(clamp[0], b)
+    return Maximum(*sorted((a, b), key=_key)).expr
+
+
+def as_clamp(size: Size) -> tuple[Size, int] | None:
+    """`(value, least)`, if `size` is the greater of a `value` and the constant `least`."""
+    match [*terms(size).items()]:
+        case [(Maximum(operands=(int(least), value) | (value, int(least))), 1)]:
+            return value + constant_part(size), least + constant_part(size)
+    return None
 
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:

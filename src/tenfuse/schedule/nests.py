@@ -24,6 +24,7 @@ from tenfuse.ir.sizes import (
     Symbol,
     factors_of,
     minimum,
+    slope,
     substitute,
     symbolic_slope,
     terms,
@@ -152,6 +153,23 @@ def reduces_rows(nest: Nest) -> bool:
     return first == 0 or stride_cost(nest, nest.along[-1]) <= stride_cost(nest, first - 1)
 
 
+def _with_rows_joined(nest: Nest) -> Nest:
+    """A reduction whose last two axes are one, if rows of run-time length lie end to end.
+
+    Such rows may be too short to sum apart.
+    """
+    if len(nest.along) < 2 or isinstance(row := nest.extents[-1], int):
+        return nest
+    slopes = ([symbolic_slope(size, axis) for axis in nest.axes[-2:]] for size in nest.integers)
+    if not all(across is not None and down == across * row for down, across in slopes):
+        return nest
+    extents = (*nest.extents[:-2], nest.extents[-2] * row)
+    *others, flat = index_of(extents)
+    joined = nest.over(extents, (*others, flat // row, flat % row), along=nest.along[:-1])
+    is_even = all(slope(size, joined.axes[-1]) is not None for size in joined.integers)
+    return _with_rows_joined(joined) if is_even else nest
+
+
 def split_reduction(nest: Nest, costs: ReductionCosts, of_parts: bool = False) -> list[Nest]:
     """A reduction as partial results and then their total, if it is long.
 
@@ -164,6 +182,7 @@ def split_reduction(nest: Nest, costs: ReductionCosts, of_parts: bool = False) -
     """
     if nest.kind is not Kind.REDUCE:
         return [nest]
+    nest = _with_rows_joined(nest)
     rows = reduces_rows(nest)
     lengths = [(estimate if of_parts else upper_bound)(extent) for extent in nest.extents]
     few_columns = estimated_count(nest.extents[: nest.along[0]]) < costs.few_columns

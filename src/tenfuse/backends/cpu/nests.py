@@ -236,7 +236,10 @@ class _Loops:
         edges, sized = {}, set(filter(depends_on_arguments, self._limits()))
         for condition in self._conditions():
             low, high = usual_extremes(condition)
-            mostly_holds = condition in sized or math.isinf(high - low) or high >= -2 * low
+            # The range of a load's limit is loose where run-time sizes are in it.
+            mostly_holds = math.isinf(high - low) or high >= -low * (
+                0.25 if condition in sized else 2
+            )
             if not mostly_holds or is_certain(condition):
                 continue
             # An index from data that is loaded outside the loop is steady in it.

@@ -18,7 +18,7 @@ from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.indexing import Index, index_of
-from tenfuse.ir.sizes import Size, Symbol, substitute, symbolic_slope, terms
+from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute, symbolic_slope, terms
 from tenfuse.loopir.buffers import upper_bound
 from tenfuse.loopir.expressions import Apply, Load, apply, holds, load
 from tenfuse.loopir.statements import Kind, Nest
@@ -96,7 +96,7 @@ def _collapsed(nest: Nest) -> Nest:
     """Joins neighbouring axes that everything in the body treats as one."""
     for outer in reversed(range(len(nest.extents) - 1)):
         row, (down, across) = nest.extents[outer + 1], nest.axes[outer : outer + 2]
-        if row == 0 or not _can_join(nest, outer):
+        if row == 0 or not (provably_le(0, row) and _can_join(nest, outer)):
             continue
         slopes = (
             (symbolic_slope(size, down), symbolic_slope(size, across)) for size in nest.integers

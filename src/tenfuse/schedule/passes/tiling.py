@@ -74,7 +74,7 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> Paralle
     rows = max(ends, key=constant_part) - first
     warmup = max(stage.warmup for stage in stages.values())
     tiles = (rows + height - 1) // height
-    outer_shape = nests[0].extents[:axis]
+    outer_shape = tuple(maximum(extent, 0) for extent in nests[0].extents[:axis])
     count = product(outer_shape) * tiles
 
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
