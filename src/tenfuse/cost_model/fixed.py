@@ -60,6 +60,8 @@ MAX_WEIGHT_GROWTH = 1 << 22
 MAX_UNFOLDED_COST = 4
 # Trips: up to which checkpoints save a loop's derivative no memory.
 MAX_UNCHECKPOINTED_TRIPS = 16
+# Elements: of an operand of `convolve` that is summed along with no test that it is the shorter.
+MAX_UNORDERED_TAPS = 256
 # Elements: of a table that `isin` scans. Sorting and searching a longer one is faster.
 MAX_SCANNED_TABLE = 256
 

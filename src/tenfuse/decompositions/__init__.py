@@ -5,6 +5,7 @@ A decomposition is a plain function of fake arrays, written with NumPy calls and
 """
 
 from tenfuse.decompositions import (  # noqa: F401
+    correlation,
     creation,
     differences,
     distinct,

@@ -11,26 +11,41 @@ from tenfuse.decompositions.basics import (
     as_array,
     cast,
     deliver,
+    full,
     iota,
     memory_order,
     primitive,
     widened,
 )
-from tenfuse.decompositions.extents import static_size
+from tenfuse.decompositions.extents import any_size, as_extent, require
 from tenfuse.decompositions.registry import register_decomposition
-from tenfuse.decompositions.windows import padded
-from tenfuse.errors import UnsupportedError
+from tenfuse.decompositions.slicing import span
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, part_dtype
 from tenfuse.ir.indexing import index_of
+from tenfuse.ir.sizes import Size, maximum, minimum
 from tenfuse.ops.fourier import OPPOSITE_NORMS, Fourier
 from tenfuse.tracing import layout
+from tenfuse.tracing.number import number
 
 
-def fixed_length(n: Any) -> int:
-    length = static_size(n)
-    if not isinstance(length, int):
-        raise UnsupportedError("a Fourier transform whose length is known only at run time")
-    return length
+def _length(n: Any) -> Size:
+    """A number of points, which is sure to be positive even in a call that its check will end."""
+    size = any_size(n)
+    message = "Invalid number of FFT data points ({}) specified."
+    require(number(size) >= 1, ValueError, message, number(size))
+    return maximum(as_extent(number(size)), 1)
+
+
+def _fitted(x: Array, axis: int, points: Size) -> Array:
+    """`x`, cut or padded with zeros along `axis`."""
+    if x.extents[axis] == points:
+        return x
+    kept = span(x, axis, 0, minimum(x.extents[axis], points))
+    if kept.extents[axis] == points:
+        return kept
+    result = full((*x.extents[:axis], points, *x.extents[axis + 1 :]), cast(0, x.dtype))
+    span(result, axis, 0, kept.extents[axis]).store(kept.value)
+    return result
 
 
 def transform(function: str, x: Array, n: Any, axis: int, norm: Any, order: Any = "K") -> Array:
@@ -38,16 +53,15 @@ def transform(function: str, x: Array, n: Any, axis: int, norm: Any, order: Any 
     x, axis = widened(as_array(x)), normalize_axis_index(axis, np.ndim(x))
     if n is None:
         n = 2 * (x.shape[axis] - 1) if function == "irfft" else x.shape[axis]
-    if (n := fixed_length(n)) < 1:
-        raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
+    n = _length(n)
     if (norm := "backward" if norm is None else norm) not in OPPOSITE_NORMS:
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     if function == "rfft" and x.dtype.kind == "c":
         raise TypeError("rfft takes real numbers")
     order, real = memory_order(x, order), FLOAT32 if part_dtype(x.dtype) == FLOAT32 else FLOAT64
     op, x = Fourier(function, n, order.index(axis), norm), x.permuted(order)
-    margins = [(0, op.points(function) - x.extents[op.axis]), *[(0, 0)] * (x.ndim - op.axis - 1)]
-    x = cast(padded(x, margins, 0), real if function == "rfft" else np.result_type(real, 1j))
+    x = _fitted(x, op.axis, op.points(function))
+    x = cast(x, real if function == "rfft" else np.result_type(real, 1j))
     return primitive(op, x).permuted(layout.inverse(order))
 
 
@@ -75,6 +89,14 @@ def ihfft(a: Array, n: Any = None, axis: int = -1, norm: Any = None, out: Any = 
     return deliver(np.conjugate(transform("rfft", a, n, axis, _opposite(norm))), out, "same_kind")
 
 
+def _or_whole(n: Any, whole: Any) -> Any:
+    """An entry of `s`, where -1 stands for the `whole` axis."""
+    is_whole = number(any_size(n)) == -1
+    return (
+        (whole if is_whole else n) if isinstance(is_whole, bool) else np.where(is_whole, whole, n)
+    )
+
+
 def _along_many(
     function: str, usual_axes: Any, a: Array, s: Any = None, axes: Any = ..., norm: Any = None
 ) -> Array:
@@ -88,7 +110,7 @@ def _along_many(
     steps = [
         (
             function.replace("r", ""),
-            a.shape[axis] if n is not None and fixed_length(n) == -1 else n,
+            n if n is None else _or_whole(n, a.shape[axis]),
             axis,
         )
         for n, axis in zip(lengths, axes)
@@ -107,10 +129,9 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 
 
 def _frequencies(both_signs: bool, n: Any, d: Any = 1.0, device: Any = None) -> Array:
-    n = fixed_length(n)
-    if n < 1:
-        raise ValueError("a transform has at least one point")
-    shape = (n if both_signs else n // 2 + 1,)
+    size = as_extent(n)
+    require((n := number(size)) >= 1, ValueError, "a transform has at least one point")
+    shape = (size if both_signs else size // 2 + 1,)
     k = iota(shape, index_of(shape)[0])
     return (np.where(2 * k < n, k, k - n) if both_signs else k) * (1.0 / (n * d))
 

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tenfuse.decompositions import float_errors
 from tenfuse.decompositions.basics import (
@@ -51,7 +50,7 @@ def matmul(a: Array, b: Array) -> Array:
         raise ValueError("matmul: an operand does not have enough dimensions")
     if b.ndim == 1:
         if a.ndim == 1:
-            return _sum_of_products(a, b)
+            return sum_of_products(a, b)
         return _without_axis(matmul(a, b[:, None]), -1)
     if a.ndim == 1:
         return _without_axis(matmul(a[None], b), -2)
@@ -74,7 +73,7 @@ def _without_axis(x: Array, axis: int) -> Array:
     return FakeArray.holding(x.squeeze(axis).value)
 
 
-def _sum_of_products(a: Array, b: Array) -> Array:
+def sum_of_products(a: Array, b: Array) -> Array:
     """Sums of products along the last axis. As a reduction, it fuses with its neighbours."""
     if not (a.ndim and b.ndim):
         raise ValueError("an operand does not have enough dimensions")
@@ -83,20 +82,20 @@ def _sum_of_products(a: Array, b: Array) -> Array:
     return cast(terms.sum(-1, terms.dtype), a.dtype)
 
 
-register_decomposition(np.vecdot)(lambda a, b: _sum_of_products(a.conj(), b))
+register_decomposition(np.vecdot)(lambda a, b: sum_of_products(a.conj(), b))
 
 
 @register_decomposition("numpy.matvec")
 def matvec(matrix: Array, vector: Array) -> Array:
     if matrix.ndim < 2:
         raise ValueError("matvec: an operand does not have enough dimensions")
-    return _sum_of_products(matrix, np.expand_dims(vector, -2))
+    return sum_of_products(matrix, np.expand_dims(vector, -2))
 
 
 register_decomposition("numpy.vecmat")(lambda vector, matrix: matvec(matrix.mT, vector.conj()))
 
 
-def _promoted(*operands: Any) -> list[Array]:
+def promoted(*operands: Any) -> list[Array]:
     arrays = list(map(as_array, operands))
     dtype = as_dtype(np.result_type(*(x.dtype for x in arrays)))
     return [cast(x, dtype) for x in arrays]
@@ -111,7 +110,7 @@ def contract(a: Array, b: Array, batch: int, summed: int) -> Array:
         a = reshaped(a, a.extents + (1,) * len(right))
         return np.multiply(a, reshaped(b, (*outer, *(1,) * len(left), *right)), order="C")
     if not (left or right):
-        return _sum_of_products(*(reshaped(x, (*outer, product(depth))) for x in (a, b)))
+        return sum_of_products(*(reshaped(x, (*outer, product(depth))) for x in (a, b)))
     a = reshaped(a, (*outer, product(left), product(depth)))
     result = _matrix_product(a, reshaped(b, (*outer, product(depth), product(right))))
     return FakeArray.holding(reshaped(result, (*outer, *left, *right)).value)
@@ -119,7 +118,7 @@ def contract(a: Array, b: Array, batch: int, summed: int) -> Array:
 
 @register_decomposition(np.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
-    a, b = _promoted(a, b)
+    a, b = promoted(a, b)
     if isinstance(axes, int | np.integer):
         axes = (range(-axes, 0), range(axes))
     of_a, of_b = (as_axes(x, y.ndim) for x, y in zip(axes, (a, b), strict=True))
@@ -133,14 +132,14 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 
 @register_decomposition(np.dot)
 def dot(a: Array, b: Array, out: Any = None) -> Array:
-    a, b = _promoted(a, b)
+    a, b = promoted(a, b)
     result = tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
     return deliver(result, out, "no")
 
 
 @register_decomposition(np.inner)
 def inner(a: Array, b: Array, /) -> Array:
-    a, b = _promoted(a, b)
+    a, b = promoted(a, b)
     return scalar_if_0d(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
 
 
@@ -156,7 +155,7 @@ def outer(a: Array, b: Array, out: Any = None) -> Array:
 
 @register_decomposition(np.kron)
 def kron(a: Array, b: Array) -> Array:
-    a, b = _promoted(a, b)
+    a, b = promoted(a, b)
     rank = max(a.ndim, b.ndim)
     a, b = (reshaped(x, (1,) * (rank - x.ndim) + x.extents) for x in (a, b))
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
@@ -175,36 +174,6 @@ def cross(
     pairs = ((1, 2), (2, 0), (0, 1))
     components = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs]
     return np.moveaxis(np.stack(components, -1).copy(), -1, axisc)
-
-
-@register_decomposition(np.correlate)
-def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
-    a, v = _promoted(a, v)
-    if a.ndim != 1 or v.ndim != 1 or not (len(a) and len(v)):
-        raise ValueError("the operands must be one-dimensional and not empty")
-    if len(a) < len(v):
-        return correlate(v, a, mode)[::-1].conj().copy()
-    width = len(v)
-    margins: dict[str, Any] = {
-        "valid": 0,
-        "same": (width // 2, (width - 1) // 2),
-        "full": width - 1,
-    }
-    if mode not in margins:
-        raise ValueError("mode must be one of 'valid', 'same', or 'full'")
-    if mode == "valid":
-        return _sum_of_products(sliding_window_view(a, width), v.conj())
-    # The padding is no real zero: a weight that is not finite must not turn it into NaN.
-    windows, inside = (
-        sliding_window_view(np.pad(x, margins[mode]), width) for x in (a, np.ones_like(a, bool))
-    )
-    return _sum_of_products(windows, np.where(inside, v.conj(), cast(0, v.dtype)))
-
-
-@register_decomposition(np.convolve)
-def convolve(a: Array, v: Array, mode: str = "full") -> Array:
-    a, v = sorted((np.atleast_1d(x) for x in _promoted(a, v)), key=len, reverse=True)
-    return correlate(a, v[::-1].conj(), mode)
 
 
 @register_decomposition(np.vander)

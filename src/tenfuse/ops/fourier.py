@@ -1,18 +1,20 @@
 """The discrete Fourier transform."""
 
-import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Size, Symbol, minimum, provably_le, substitute, symbols_in
 from tenfuse.ops.calculus import Calculus
-from tenfuse.ops.creation import Constant
+from tenfuse.ops.creation import Constant, Iota
+from tenfuse.ops.elementwise import Cast
 from tenfuse.ops.movement import View
 from tenfuse.ops.numpy_source import Code, SourceWriter
-from tenfuse.ops.operation import Operation, Tangents, linear_tangent
+from tenfuse.ops.operation import Operation, Substitution, Tangents, linear_tangent
 
 # The norm under which the transform in the other direction has the same scale.
 OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -24,16 +26,24 @@ class Fourier(Operation):
     """NumPy's `function`, one of fft, ifft, rfft and irfft, on an operand that fits `length`."""
 
     function: str
-    length: int
+    length: Size
     axis: int
     norm: str
 
     @property
-    def scale(self) -> float:
+    def scale_exponent(self) -> float:
+        """The result is divided by the length to this power."""
         divides = "backward" if self.function.startswith("i") else "forward"
-        return {"ortho": 1 / math.sqrt(self.length), divides: 1 / self.length}.get(self.norm, 1.0)
+        return {"ortho": 0.5, divides: 1}.get(self.norm, 0)
 
-    def points(self, function: str) -> int:
+    @property
+    def reads(self) -> frozenset[Symbol]:
+        return symbols_in(self.length)
+
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, length=substitute(self.length, values))
+
+    def points(self, function: str) -> Size:
         """How long the operand of `function` is."""
         return self.length // 2 + 1 if function == "irfft" else self.length
 
@@ -42,7 +52,10 @@ class Fourier(Operation):
         real = part_dtype(dtype)
         fits = real in (FLOAT32, FLOAT64) and (dtype == real) == (self.function == "rfft")
         require(fits, f"{self.function} does not take {dtype}")
-        require(shape[self.axis] == self.points(self.function) > 0, "the length does not fit")
+        is_long = provably_le(1, self.length)
+        require(
+            is_long and shape[self.axis] == self.points(self.function), "the length does not fit"
+        )
         shape = (
             *shape[: self.axis],
             self.points(_OPPOSITES[self.function]),
@@ -51,7 +64,7 @@ class Fourier(Operation):
         return [ArrayType(real if self.function == "irfft" else np.result_type(real, 1j), shape)]
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
-        length = f", {self.length}" if self.function == "irfft" else ""
+        length = f", {writer.size(self.length)}" if self.function == "irfft" else ""
         norm = "" if self.norm == "backward" else f", norm={self.norm!r}"
         return f"np.fft.{self.function}({operands[0]}{length}, axis={self.axis}{norm})"
 
@@ -71,10 +84,17 @@ class Fourier(Operation):
 
     def _mirrored_scaled(self, calculus: Calculus, half: Value, factor: float) -> Value:
         """Scales the frequencies of a half spectrum that also stand for their mirror images."""
-        factors = np.ones(self.points("irfft"), part_dtype(half.dtype))
-        factors[1 : (self.length + 1) // 2] = factor
-        spread = View(IndexMap(half.shape, (index_of(half.shape)[self.axis],)))
-        each = calculus.emit(spread, calculus.emit(Constant.of(factors)))
+        dtype, shape = part_dtype(half.dtype), (self.points("irfft"),)
+        if isinstance(self.length, int):
+            factors = np.ones(self.length // 2 + 1, dtype)
+            factors[1 : (self.length + 1) // 2] = factor
+            line = calculus.emit(Constant.of(factors))
+        else:
+            (k,) = index_of(shape)
+            has_image = Iota(shape, minimum(minimum(k, self.length - 2 * k), 1))
+            flags = calculus.emit(Cast(dtype), calculus.emit(has_image))
+            line = calculus.apply("add", calculus.apply("multiply", flags, factor - 1), 1)
+        each = calculus.emit(View(IndexMap(half.shape, (index_of(half.shape)[self.axis],))), line)
         return calculus.by_parts(lambda part: calculus.apply("multiply", part, each), half)
 
     def __repr__(self) -> str:

@@ -34,6 +34,7 @@ _UFUNCS = {
     *("add", "subtract", "multiply", "negative", "minimum", "maximum", "left_shift"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "floor_divide", "remainder", "where"),
+    *("right_shift", "power"),
 }
 
 

@@ -7,66 +7,66 @@ computes the operand, so that windowing, padding and layout cost no kernel.
                                   map:  a[...] = x[...] * w[...]
                                   map:  b[...] = butterfly(a[...])      (one for each factor)
                                   map:  y[...] = b[...]
+
+A length that is known only at run time gets loops over the stages, which `run_time` describes.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from tenfuse.cost_model.cpu import CacheCosts, CpuCostModel
+from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.model import CostModel
-from tenfuse.ir.estimates import estimate, estimated_count
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Node
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import (
-    Shape,
     Size,
     Symbol,
-    constant_part,
-    interval,
     product,
-    substitute,
     symbols_in,
 )
-from tenfuse.loopir.buffers import Buffer, Space, upper_bound
+from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.builder import ceil_div
-from tenfuse.loopir.expressions import data_in, literal
-from tenfuse.loopir.printer import summary
+from tenfuse.loopir.expressions import Literal, apply, cast, holds, literal, position
 from tenfuse.loopir.statements import (
     For,
+    If,
+    Let,
     Nest,
-    ParallelFor,
     Stmt,
     Store,
+    blocks_of,
     most_work,
-    undecided,
+    walk,
 )
 from tenfuse.ops import Fourier
 from tenfuse.schedule.fourier import algorithms
 from tenfuse.schedule.fourier.butterflies import Complex
+from tenfuse.schedule.fourier.grouping import (
+    grouping_for,
+    on_one_thread,
+    one_group,
+    prefetching_rows,
+    shared_out,
+)
+from tenfuse.schedule.fourier.roots import as_float
+from tenfuse.schedule.fourier.run_time import RunTimeStages
 from tenfuse.schedule.fourier.stages import Signal, Stages
 from tenfuse.schedule.lower.elements import Elements, parts_of
-from tenfuse.schedule.nests import stride_cost
 
-_ALGORITHMS: dict[str, Callable[[Stages, Signal, int], Signal]] = {
+_ALGORITHMS: dict[str, Callable[[Stages, Signal, Size], Signal]] = {
     "fft": algorithms.forward,
     "ifft": algorithms.inverse,
     "rfft": algorithms.of_real,
     "irfft": algorithms.to_real,
 }
-
-
-class _Grouping(NamedTuple):
-    """Each point of the box `tasks` has `members` transforms, which lie along any `lane_axis`."""
-
-    tasks: Shape
-    members: Size
-    lane_axis: int | None = None
 
 
 def lower_fourier(
@@ -77,114 +77,139 @@ def lower_fourier(
     constants: dict[Buffer, NDArray[Any]],
 ) -> list[Stmt]:
     """Statements that put the transform in `result`. Tables of roots are added to `constants`."""
-    op, (operand,) = node.op, node.inputs
-    assert isinstance(op, Fourier)
-    lanes = costs.lanes(result.dtype.itemsize)
-    batch = tuple(1 if axis == op.axis else n for axis, n in enumerate(operand.shape))
-    probe = [elements.at(operand, index_of(operand.shape), part) for part in parts_of(operand)]
-    reading = Nest(
-        operand.shape, tuple(Store(result, (0,) * len(result.shape), value) for value in probe)
-    )
-    cpu = costs if isinstance(costs, CpuCostModel) else None  # A GPU has no tasks.
-    tasks, members, lane_axis = _grouping(op, batch, reading, cpu) if cpu else _one_group(batch)
-    count = product(tasks)
-    task = Symbol(f"fourier{id(node)}_task", 0, count - 1)
+    lowering = _FourierLowering(node, elements, result, costs)
+    length = lowering.op.length
+    return lowering.fixed(length, constants) if isinstance(length, int) else lowering.general()
 
-    def place(member: Size, at: Size) -> Index:
-        index = list(unravel(0 if count == 1 else task.expr, tasks))
-        if lane_axis is not None:
-            index[lane_axis] = index[lane_axis] * lanes + member
-        elif members != 1:
-            index = list(unravel(member, batch))
-        index[op.axis] = at
+
+class _FourierLowering:
+    def __init__(self, node: Node, elements: Elements, result: Buffer, costs: CostModel) -> None:
+        op, (operand,) = node.op, node.inputs
+        assert isinstance(op, Fourier)
+        self.op, self._node, self._elements, self._result = op, node, elements, result
+        self._costs, self._lanes = costs.fourier, costs.lanes(result.dtype.itemsize)
+        self._cpu = cpu = costs if isinstance(costs, CpuCostModel) else None  # A GPU has no tasks.
+        self._batch = batch = tuple(1 if k == op.axis else n for k, n in enumerate(operand.shape))
+        probe = (elements.at(operand, index_of(operand.shape), part) for part in parts_of(operand))
+        stores = tuple(Store(result, (0,) * len(result.shape), value) for value in probe)
+        reading = Nest(operand.shape, stores)
+        grouping = grouping_for(op, batch, reading, cpu) if cpu else one_group(batch)
+        self._tasks, self._members, self._lane_axis = grouping
+        self._across, self._count = self._lane_axis is not None, product(self._tasks)
+        self._task = Symbol(f"fourier{id(node)}_task", 0, self._count - 1)
+
+    def fixed(self, n: int, constants: dict[Buffer, NDArray[Any]]) -> list[Stmt]:
+        dtype, count = self._result.dtype, self._count
+        stages = Stages(dtype, self._members, self._across, self._lanes, self._costs, constants)
+        self._emit(stages, n)
+        nests = [self._finished(nest, stages.buffers) for nest in stages.nests]
+        if not self._cpu or count == 1:
+            return list(nests)
+
+        def groups(begin: Size, end: Size) -> list[Stmt]:
+            return [For(self._task, begin, end, list(nests), in_order=True)]
+
+        work = most_work(*groups(0, count), known=symbols_in(count))
+        return shared_out(count, groups, work, stages.buffers, self._cpu, nests)
+
+    def general(self) -> list[Stmt]:
+        """A real transform is half as long if it is even. Its two cases share their stages."""
+        n, cpu, count, lanes = self.op.length, self._cpu, self._count, self._lanes
+        is_real = self.op.function.endswith("rfft")
+        points = n // 2 + n % 2 * (n - n // 2) if is_real else n
+        group = self._result.dtype, self._members, self._across, lanes, self._costs
+        width = lanes if cpu and not self._across else 1
+        stages = RunTimeStages(*group, f"fourier{id(self._node)}", points, width)
+        is_split = is_real and not isinstance(n % 2, int)
+        loading, storing = [], []
+        for length in (n // 2 * 2, n // 2 * 2 + 1) if is_split else (n,):
+            self._emit(stages, length)
+            loading.append(stages.before)
+            storing.append(stages.nests)
+            stages.nests = []
+
+        def by_parity(arms: list[list[Nest]]) -> list[Stmt]:
+            return [If(holds(-(n % 2)), [*arms[0]], [*arms[1]])] if is_split else [*arms[0]]
+
+        own = [*stages.buffers, *(table.buffer for table in stages.tables)]
+        begin = Symbol(f"fourier{id(self._node)}_begin", 0, count - 1)
+        earlier = 0 if count == 1 else self._task.expr - begin.expr
+        body = [*stages.transforming(by_parity(loading), earlier), *by_parity(storing)]
+        for block in (body, *(block for stmt in walk(body) for block in blocks_of(stmt))):
+            block[:] = [self._finished(x, own) if isinstance(x, Nest) else x for x in block]
+        tables = [self._finished(table.nest, own) for table in stages.tables]
+        usual = (*loading[0], stages.usual_stages(points), *storing[0])
+        reported = [self._finished(nest, own) for nest in usual]
+
+        def groups(first: Size, end: Size) -> list[Stmt]:
+            loop = For(self._task, first, end, body, in_order=True)
+            return [Let(begin, position(first)), *stages.keeping(), loop]
+
+        if cpu and count != 1:
+            work = count * sum(nest.exact_work for nest in reported)
+            tasks = shared_out(count, groups, work, stages.buffers, cpu, reported)
+            stmts = [*stages.setup, on_one_thread([*tables], []), *tasks]
+        elif cpu and estimate(n) <= cpu.threads.max_serial_transform:
+            stmts = [*stages.setup, on_one_thread([*tables, *body], reported)]
+        else:
+            stmts = [*stages.setup, *tables, *body]
+        has_any = holds(product(self._batch) - 1)
+        return stmts if isinstance(has_any, Literal) else [If(has_any, stmts)]
+
+    def _place(self, member: Size, at: Size) -> Index:
+        index = list(unravel(0 if self._count == 1 else self._task.expr, self._tasks))
+        if self._lane_axis is not None:
+            index[self._lane_axis] = index[self._lane_axis] * self._lanes + member
+        elif self._members != 1:
+            index = list(unravel(member, self._batch))
+        index[self.op.axis] = at
         return tuple(index)
 
-    def signal(member: Size, at: Size) -> Complex:
-        parts = [elements.at(operand, place(member, at), part) for part in parts_of(operand)]
-        return Complex(*parts) if len(parts) == 2 else Complex(parts[0], literal(0, result.dtype))
+    def _signal(self, member: Size, at: Size) -> Complex:
+        (operand,), place = self._node.inputs, self._place(member, at)
+        real, *imag = (self._elements.at(operand, place, part) for part in parts_of(operand))
+        return Complex(real, imag[0] if imag else literal(0, self._result.dtype))
 
-    across = lane_axis is not None
-    stages = Stages(result.dtype, members, across, lanes, costs.fourier, constants)
-    transformed = _ALGORITHMS[op.function](stages, signal, op.length)
-    paired = op.function == "irfft" and op.length % 2 == 0
-    length = upper_bound(node.outputs[0].shape[op.axis]) // (2 if paired else 1)
+    def _emit(self, stages: Stages, n: Size) -> None:
+        """Emits all that a group does, for the length `n`."""
+        op, batch, lane_axis, cpu = self.op, self._batch, self._lane_axis, self._cpu
+        transformed = _ALGORITHMS[op.function](stages, self._signal, n)
+        paired = op.function == "irfft" and n % 2 == 0
+        length = n // 2 if paired else self._node.outputs[0].shape[op.axis]
 
-    def stores(member: Size, at: Size, *guards: Size) -> Iterable[Store]:
-        if lane_axis is not None:
-            guards = (*guards, batch[lane_axis] - 1 - place(member, 0)[lane_axis])
-        parts = transformed(member, at).scaled(op.scale).parts
-        is_real = op.function == "irfft" and not paired
-        for part, value in enumerate(parts[:1] if is_real else parts):
-            index = place(member, 2 * at + part if paired else at)
-            yield Store(result, index if op.function == "irfft" else (*index, part), value, guards)
+        def stores(member: Size, at: Size, *guards: Size) -> Iterable[Store]:
+            if lane_axis is not None:
+                guards = (*guards, batch[lane_axis] - 1 - self._place(member, 0)[lane_axis])
+            parts = _normalised(transformed(member, at), op).parts
+            is_real = op.function == "irfft" and not paired
+            for part, value in enumerate(parts[:1] if is_real else parts):
+                index = self._place(member, 2 * at + part if paired else at)
+                index = index if op.function == "irfft" else (*index, part)
+                yield Store(self._result, index, value, guards)
 
-    def in_blocks(tile: int, member: Size, block: Size, within: Size) -> Iterable[Store]:
-        at = block * tile + within
-        return stores(member, at, length - 1 - at)
+        def in_blocks(tile: int, member: Size, block: Size, within: Size) -> Iterable[Store]:
+            at = block * tile + within
+            return stores(member, at, length - 1 - at)
 
-    if cpu and across and op.axis == len(batch) - 1 and length >= lanes:
-        # The group's columns become the result's rows, a tile that fits the cache at a time.
-        tile = min(length, cpu.tiling.transposed_points)
-        stages.emit((ceil_div(length, tile), tile), partial(in_blocks, tile), depth=1)
-    else:
-        stages.emit((length,), stores)
-    nests = [replace(nest, nodes=frozenset([node, *elements.nodes])) for nest in stages.nests]
-    if cpu and across:
-        nests = [_prefetching_rows(nest, lanes, cpu.caches, stages.buffers) for nest in nests]
-    if not cpu or count == 1:
-        return list(nests)
-    return [_task_loop(task, count, nests, stages.buffers, cpu)]
+        if cpu and self._across and op.axis == len(batch) - 1 and estimate(length) >= self._lanes:
+            # The group's columns become the result's rows, a tile that fits the cache at a time.
+            tile = min(estimate(length), cpu.tiling.transposed_points)
+            stages.emit((ceil_div(length, tile), tile), partial(in_blocks, tile), depth=1)
+        else:
+            stages.emit((length,), stores)
 
-
-def _one_group(batch: Shape) -> _Grouping:
-    return _Grouping((1,) * len(batch), product(batch))
-
-
-def _grouping(op: Fourier, batch: Shape, reading: Nest, costs: CpuCostModel) -> _Grouping:
-    """Vectors run across transforms if those are short, or if that suits the operand's layout."""
-    threads, lanes = costs.threads, costs.lanes(reading.stores[0].buffer.dtype.itemsize)
-    are_few = estimated_count(batch) < threads.min_transforms
-    if are_few and op.length > threads.max_serial_transform:
-        return _one_group(batch)
-    wide = [axis for axis, extent in enumerate(batch) if 2 * estimate(extent) >= lanes]
-    best = min(reversed(wide), key=lambda axis: stride_cost(reading, axis), default=None)
-    if best is not None:
-        points = op.length // 2 if op.function.endswith("rfft") else op.length
-        if 2 * points < lanes * lanes or stride_cost(reading, best) < stride_cost(reading, op.axis):
-            blocks = (batch[best] + lanes - 1) // lanes
-            return _Grouping((*batch[:best], blocks, *batch[best + 1 :]), lanes, best)
-    return _Grouping(batch, 1)
-
-
-def _prefetching_rows(nest: Nest, lanes: int, costs: CacheCosts, own: list[Buffer]) -> Nest:
-    """A group takes one vector from each of many distant rows, which hardware does not foresee."""
-    if len(nest.extents) != 2 or estimate(nest.extents[0]) < costs.min_prefetched_rows:
+    def _finished(self, nest: Nest, own: list[Buffer]) -> Nest:
+        nest = replace(nest, nodes=frozenset([self._node, *self._elements.nodes]))
+        if self._cpu and self._across:
+            return prefetching_rows(nest, self._lanes, self._cpu.caches, own)
         return nest
-    (row, lane), prefetch = nest.axes, {}
-    for buffer, index, _ in nest.accesses:
-        if buffer in own or buffer.usual_bytes < costs.min_prefetched_bytes or data_in(*index):
-            continue
-        for end in (0, lanes - 1):
-            address = substitute(
-                buffer.address(index), {row: row.expr + costs.prefetch_rows, lane: end}
-            )
-            offset = constant_part(address)
-            prefetch[buffer, address - offset, offset // (lanes // 2)] = buffer, address
-    return replace(nest, prefetch=tuple(prefetch.values()))
 
 
-def _task_loop(
-    task: Symbol, count: Size, nests: list[Nest], buffers: list[Buffer], costs: CpuCostModel
-) -> Stmt:
-    loop = For(task, 0, count, list(nests), in_order=True)
-    decision = costs.decide("fourier", summary(nests))
-    surplus = most_work(loop, symbols_in(count)) - costs.threads.min_work
-    if not decision.choose_flag("parallel", interval(surplus)[1] >= 0):
-        return loop
-    for buffer in buffers:
-        buffer.space = Space.PRIVATE
-    begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
-    # Reports count the work of all the tasks.
-    whole = [n.over((count, *n.extents), index_of((count, *n.extents))[1:]) for n in nests]
-    tasks: list[Stmt] = [replace(loop, start=begin.expr, stop=end.expr)]
-    return ParallelFor(count, begin, end, tasks, whole, undecided(surplus))
+def _normalised(point: Complex, op: Fourier) -> Complex:
+    if not op.scale_exponent:
+        return point
+    if isinstance(op.length, int):
+        return point.scaled(1 / (op.length if op.scale_exponent == 1 else math.sqrt(op.length)))
+    n = as_float(op.length)
+    scale = apply("divide", as_float(1), n if op.scale_exponent == 1 else apply("sqrt", n))
+    return point.times(cast(scale, point.real.dtype))

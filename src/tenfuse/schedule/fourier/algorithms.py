@@ -1,4 +1,7 @@
-"""Every kind and length of transform, in terms of forward complex ones with small factors."""
+"""Every kind and length of transform, in terms of forward complex ones with small factors.
+
+The length of a real transform may be symbolic, but whether it is even must be known.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,21 @@ import numpy as np
 from tenfuse.ir.sizes import Size
 from tenfuse.loopir.expressions import apply, holds, literal
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
+from tenfuse.schedule.fourier.run_time import RunTimeStages
 from tenfuse.schedule.fourier.stages import Signal, Stages, radices
 
 
-def forward(stages: Stages, signal: Signal, n: int) -> Signal:
+def forward(stages: Stages, signal: Signal, n: Size) -> Signal:
+    if isinstance(stages, RunTimeStages):
+        return stages.forward(signal, n)
+    assert isinstance(n, int)
     if (factors := radices(n, stages.costs)) is None:
         return _as_convolution(stages, signal, n)
     # A butterfly would hold a copy of the signal's expression for each of its points.
     return stages.transformed(stages.stored(signal, n), factors)
 
 
-def inverse(stages: Stages, signal: Signal, n: int) -> Signal:
+def inverse(stages: Stages, signal: Signal, n: Size) -> Signal:
     return _swapped(forward(stages, _swapped(signal), n))
 
 
@@ -41,7 +48,7 @@ def _as_convolution(stages: Stages, signal: Signal, n: int) -> Signal:
     return lambda member, at: result(member, at) * chirp(at)
 
 
-def of_real(stages: Stages, signal: Signal, n: int) -> Signal:
+def of_real(stages: Stages, signal: Signal, n: Size) -> Signal:
     """Half the spectrum of a real signal. An even length is packed into half as many points."""
     if n % 2:
         return _real_at_ends(forward(stages, signal, n), n)
@@ -58,7 +65,7 @@ def of_real(stages: Stages, signal: Signal, n: int) -> Signal:
     return _real_at_ends(separated, n)
 
 
-def to_real(stages: Stages, spectrum: Signal, n: int) -> Signal:
+def to_real(stages: Stages, spectrum: Signal, n: Size) -> Signal:
     """The real signal for half a spectrum. With an even length, each point holds two samples."""
     half = n // 2
     given = stages.stored(_real_at_ends(spectrum, n), half + 1)
@@ -77,7 +84,7 @@ def to_real(stages: Stages, spectrum: Signal, n: int) -> Signal:
     return inverse(stages, joined, half)
 
 
-def _real_at_ends(spectrum: Signal, n: int) -> Signal:
+def _real_at_ends(spectrum: Signal, n: Size) -> Signal:
     """Half a spectrum, with no imaginary part where a frequency is its own mirror image."""
 
     def point(member: Size, k: Size) -> Complex:

@@ -36,13 +36,13 @@ class Complex:
         return Complex(*(apply("subtract", a, b) for a, b in zip(self.parts, other.parts)))
 
     def __mul__(self, other: Complex) -> Complex:
-        return self._times(other.real) - self._times(other.imag).over_i()
+        return self.times(other.real) - self.times(other.imag).over_i()
 
-    def _times(self, factor: Scalar) -> Complex:
+    def times(self, factor: Scalar) -> Complex:
         return Complex(*(apply("multiply", part, factor) for part in self.parts))
 
     def scaled(self, factor: float) -> Complex:
-        return self if factor == 1 else self._times(literal(factor, self.real.dtype))
+        return self if factor == 1 else self.times(literal(factor, self.real.dtype))
 
     def over_i(self) -> Complex:
         return Complex(self.imag, apply("negative", self.real))

@@ -54,7 +54,12 @@ class Stages:
     def emit(
         self, extents: Shape, stores: Callable[..., Iterable[Store]], depth: int | None = None
     ) -> None:
-        """Adds a nest of `stores(member, *index)`, with `depth` loops around that over members."""
+        self.nests.append(self.nest(extents, stores, depth))
+
+    def nest(
+        self, extents: Shape, stores: Callable[..., Iterable[Store]], depth: int | None = None
+    ) -> Nest:
+        """A nest of `stores(member, *index)`, with `depth` loops around that over members."""
         box, order = (self.members, *extents), list(range(1, len(extents) + 1))
         usual_depth = len(extents) if self.across else 0
         order.insert(usual_depth if depth is None else depth, 0)
@@ -62,7 +67,7 @@ class Stages:
             store._replace(guards=tuple(g for g in store.guards if not provably_le(0, g)))
             for store in stores(*index_of(box))
         ]
-        self.nests.append(reordered(Nest(box, tuple(made)), [a for a in order if box[a] != 1]))
+        return reordered(Nest(box, tuple(made)), [a for a in order if box[a] != 1])
 
     def _filled(
         self,
@@ -89,7 +94,8 @@ class Stages:
         self.emit(extents, stores)
         return lambda member, at: Complex(*(load(buffer, index(member, at, p)) for p in (0, 1)))
 
-    def stored(self, signal: Signal, length: int) -> Signal:
+    def stored(self, signal: Signal, length: Size) -> Signal:
+        assert isinstance(length, int)
         return self._filled((length,), length, lambda member, at: [(at, signal(member, at))])
 
     def table(self, values: NDArray[Any]) -> Callable[..., Complex]:
@@ -99,8 +105,9 @@ class Stages:
         self._constants[buffer] = parts
         return lambda *index: Complex(load(buffer, (0, *index)), load(buffer, (1, *index)))
 
-    def roots(self, rows: int, columns: int, n: int) -> Callable[[int, Size], Complex]:
+    def roots(self, rows: int, columns: Size, n: Size) -> Callable[[int, Size], Complex]:
         """`exp(-2πi * row * column / n)`, for rows from 1 to `rows`."""
+        assert isinstance(columns, int) and isinstance(n, int)
         if rows * columns <= self.costs.max_table_length:
             powers = np.outer(np.arange(1, rows + 1), np.arange(columns))
             table = self.table(roots_of_unity(powers, n))

@@ -7,7 +7,7 @@ import numpy as np
 from tenfuse.decompositions.basics import Array, apply, as_array, cast
 from tenfuse.decompositions.windows import sliding_windows
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.data_propagation import numbers
+from tenfuse.frontends.onnx.data_propagation import integers, numbers
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, axis_of, expand_function, onnx
 
@@ -38,7 +38,7 @@ def fourier(
     x: Array, length: Array = None, axis: Array = None, *, inverse: int = 0, onesided: int = 0
 ) -> Array:
     axis = axis_of(x, -2 if axis is None else numbers(as_array(axis), "the axis")[0])
-    length = None if length is None else numbers(length, "the length")[0]
+    length = None if length is None else integers(length)[0]
     return _transform(_joined(x), length, axis, inverse, onesided)
 
 
