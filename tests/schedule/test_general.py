@@ -43,6 +43,28 @@ def test_a_stencil_slides_a_window_and_shares_only_large_grids():
         np.testing.assert_allclose(engine(u), slopes(u), atol=1e-14)
 
 
+def biharmonic(u):
+    return slopes(slopes(u))
+
+
+def test_slices_that_may_be_empty_fuse_too():
+    grid = fake((Dim("n", min=0), Dim("m", min=0)), np.float64)
+    assert scheduled(biharmonic, grid).shared_bytes == 0
+    engine = tenfuse.build(biharmonic, grid)
+    for shape in [(0, 0), (1, 1), (2, 70_000), (70_000, 3), (4, 4), (5, 5), (301, 203)]:
+        u = np.random.default_rng(0).normal(size=shape)
+        np.testing.assert_allclose(engine(u), biharmonic(u), atol=1e-14, strict=True)
+
+
+def test_checks_of_sizes_come_before_all_kernels():
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3)).eval()
+    images = fake((1, 3, Dim("h"), Dim("w")), torch.float32)
+    kinds = [isinstance(stmt, Assert) for stmt in scheduled(net, images).body]
+    assert any(kinds) and kinds == sorted(kinds, reverse=True)
+    with pytest.raises(RuntimeError):
+        tenfuse.build(net, images)(torch.zeros(1, 3, 5, 5))
+
+
 def test_convolutions_stream_as_for_one_image():
     torch.manual_seed(0)
     net = nn.Sequential(

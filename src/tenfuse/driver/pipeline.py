@@ -56,6 +56,7 @@ from tenfuse.schedule.passes.bound_buffers import bound_buffers
 from tenfuse.schedule.passes.fuse import fuse_nests
 from tenfuse.schedule.passes.hoist_asserts import hoist_asserts
 from tenfuse.schedule.passes.hoist_growth import hoist_growth
+from tenfuse.schedule.passes.hoist_size_checks import hoist_size_checks
 from tenfuse.schedule.passes.if_conversion import convert_ifs
 from tenfuse.schedule.passes.lift_loops import lift_loops
 from tenfuse.schedule.passes.pad_rows import pad_rows
@@ -133,6 +134,7 @@ class Pipeline(ABC):
     def _lowered(self, request: Request, graph: Graph, rules: LoweringRules) -> LoopProgram:
         program = run_pass(lower, graph, request.strides, rules, self.costs)
         run_pass(hoist_growth, program)
+        run_pass(hoist_size_checks, program)
         run_pass(bound_buffers, program, self.costs.lowering)
         return program
 
