@@ -12,6 +12,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from support.fakes import leaves, traced
 
+import tenfuse
 from tenfuse.backends.cpu.target import NAMED_TARGETS
 from tenfuse.backends.description import Request
 from tenfuse.driver.compiler import compile_graph
@@ -295,3 +296,14 @@ def test_a_matrix_times_its_transpose_computes_fewer_sums(shape, layout):
 def test_a_product_that_is_only_nearly_symmetric():
     (a,) = whole_numbers((500, 300))
     check(lambda a: (a[1:] @ a[:-1].T, a @ np.abs(a).T, a @ a[::-1].T), a)
+
+
+def test_sums_that_wait_between_layers_take_little_memory():
+    """The depth usually fits one layer, but a run may have more."""
+    rows, depth = tenfuse.Dim("rows", typical=1 << 24), tenfuse.Dim("depth", typical=20)
+    engine = tenfuse.build(
+        lambda a, b: a @ b, *(tenfuse.fake(s, "f8") for s in ((rows, depth), (depth, 40)))
+    )
+    assert engine.program.scratch_bytes(threads=1) < 1 << 20
+    a, b = np.arange(7000.0).reshape(100, 70), np.arange(2800.0).reshape(70, 40)
+    np.testing.assert_array_equal(engine(a, b), a @ b)

@@ -95,7 +95,8 @@ def choose_blocking(
     widest = min(block_bytes // (deep * slab), costs.tile_row_bytes // tile.rows) // itemsize
     width = even_part(across, min(widest // tile.columns, across // fewest_blocks))
     width = decision.choose("width", max(filter(may_span, range(width + 1))), may_span)
-    is_layered = deep * parts < slabs
+    # A block's sums wait in memory between layers, which a run may have even if few usually do.
+    is_layered = not provably_le(product.slabs, deep * parts)
     height = even_part(down, costs.max_block_rows // tile.rows) if is_layered else down
     height = decision.choose("height", height)
     group = None if in_place else decision.choose("group", even_part(height, costs.packed_tiles))
