@@ -562,13 +562,13 @@ def check(g, nodes, outputs, seed):
     except Exception:  # Its shape inference can contradict its kernels.
         return "refused by ONNX Runtime"
     examples, verdict = {}, "agree"
-    for name in feeds[0] if seed % 4 else ():  # The others are left with no limits.
+    for name in feeds[0] if seed % 2 else ():  # The others are left with no limits.
         shape = [
             n if isinstance(n, int) else tenfuse.Dim("n{}_{}_{}".format(*n), max=max(n))
             for n in g.shape(name)
         ]
         examples[name] = tenfuse.fake(shape, feeds[0][name].dtype)
-    with conditions(seed) if seed % 4 or g.runs == 1 else contextlib.nullcontext() as side:
+    with conditions(seed) as side:
         engine = tenfuse.build(model, winograd=seed % 3 == 0, **examples)
         for feed, expected in zip(feeds, runs):
             results = engine.flat_call(*guarded(list(feed.values()), side))

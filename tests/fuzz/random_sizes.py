@@ -35,6 +35,10 @@ class SizedCase(Case):
             graph = tenfuse.capture(eager, *self.examples)
         except tenfuse.UnsupportedError as error:
             raise Skipped(str(error)) from error
+        except (ValueError, IndexError) as error:
+            if all(isinstance(outcome(eager, make())[0], type(error)) for make in self.calls):
+                raise Skipped("the program raises at every size") from error
+            raise
         strides = list(map(_strides, graph.parameters, self.layouts))
         engine = compile_graph(graph, strides, atomic=self.atomic)
         for make in self.calls:

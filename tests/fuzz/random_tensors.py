@@ -260,7 +260,7 @@ class Program:
 def _fake(*examples):
     """Axes whose lengths vary alike get one `Dim`."""
     shape = [
-        tenfuse.Dim("d" + "_".join(map(str, each)), min=min(each), max=max(each) + 3)
+        tenfuse.Dim("d" + "_".join(map(str, each)), min(each), None if sum(each) % 3 else sum(each))
         if len(set(each)) > 1
         else each[0]
         for each in zip(*(x.shape for x in examples))

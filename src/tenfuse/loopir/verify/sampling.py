@@ -20,7 +20,8 @@ DataGuess: TypeAlias = Callable[[float, float], int]
 _ExtentGuess: TypeAlias = Callable[[Symbol, int], float]
 
 _FAR = 1 << 31  # Values stay within this, so that no address overflows.
-_LARGEST_TRIED_LIMIT = 1 << 16  # An extent with a higher limit is tried at its typical value.
+_LARGEST_TRIED_LIMIT = 1 << 16  # An extent with a higher limit is tried at `_ROUND` instead.
+_ROUND = 64  # It passes most checks that an extent is a multiple of something.
 _FIRST_TRIPS = 2  # On the main thread.
 _FIRST_TRIPS_OF_A_THREAD = 12
 _STRIDE = 8  # Trips this far apart, against as many neighbouring tasks, try every distance.
@@ -75,7 +76,7 @@ def _typical(symbol: Symbol) -> float:
 
 def _greatest(symbol: Symbol) -> float:
     limit = symbol.interval[1]
-    return limit if limit <= _LARGEST_TRIED_LIMIT else _typical(symbol)
+    return limit if limit <= _LARGEST_TRIED_LIMIT else _ROUND
 
 
 def _sizes(inputs: Sequence[Buffer], guess: _ExtentGuess) -> dict[Symbol, int]:
