@@ -8,7 +8,9 @@ from support.engines import FOREIGN, X, layers, small_engine
 from typer.testing import CliRunner
 
 import tenfuse
+from tenfuse import Dim
 from tenfuse.cli import app
+from tenfuse.cli.inspection import samples
 
 PROGRAMS = """
 import numpy as np
@@ -41,7 +43,9 @@ def test_help_shows_examples(name):
     assert f"  tenfuse {name} " in command(f"{name} --help").stdout.partition("Examples:")[2]
 
 
-@pytest.mark.parametrize("model", ["make", "step grid=2..9:float64 rate=scalar:float64"])
+@pytest.mark.parametrize(
+    "model", ["make", *(f"step grid={n}:float64 rate=scalar:float64" for n in ("2..9", "2..@3"))]
+)
 def test_a_python_function_is_built_and_run(model):
     Path("heat.py").write_text(PROGRAMS)
     built = json.loads(command(f"build heat.py:{model} -o heat.engine --json").stdout)
@@ -102,12 +106,67 @@ def test_inspect_measures_each_kernel_and_describes_memory():
     assert "x: float32 8x32" in text and "engines.py:" in text and "ms in all" in text
 
 
-@pytest.mark.parametrize(("given", "rows"), [("", 99), ("x.npy", 8)])
-def test_sizes_that_vary_are_profiled_at_their_limits_unless_given(given, rows):
-    tenfuse.build(layers, tenfuse.fake((tenfuse.Dim("n", max=99), 32), "f4")).save("any.engine")
-    report = json.loads(command(f"inspect any.engine {given} --json --html a.html").stdout)
-    assert report["profile"]["input_shapes"] == {"x": [rows, 32]}
-    assert ("roofline" in report["kernels"][0]) == (rows == 99)
+def inspected(function, *shape, more=""):
+    tenfuse.build(function, tenfuse.fake(shape, "f4")).save("any.engine")
+    return json.loads(command(f"inspect any.engine --json {more}").stdout)
+
+
+@pytest.mark.parametrize(
+    ("dim", "given", "rows"),
+    [(Dim("n", max=99), "", 99), (Dim("n", typical=77), "", 77), (Dim("n"), "x.npy", 8)],
+)
+def test_sizes_that_vary_are_profiled_at_typical_ones_unless_given(dim, given, rows):
+    report = inspected(layers, dim, 32, more=given)
+    assert report["profile"]["input_shapes"] == {"x": [rows, 32]} and report["sizes"] == {"n": rows}
+    assert all(kernel["flops_per_second"] for kernel in report["kernels"])
+    assert 1 <= sum(k["flops"] for k in report["kernels"]) / (2 * rows * 64 * (32 + 5)) < 1.2
+    assert [rows, 5] in [each["shape"] for each in report["memory"]["buffers"]]
+
+
+def patches(x):
+    return x.reshape(len(x), x.shape[1] // 14, 14, x.shape[2] // 7, 7).max(axis=(2, 4))
+
+
+def positions(x):
+    return x + np.ones((40, 3), "f4")[np.arange(x.shape[1])]
+
+
+def exact(x):
+    return x + np.ones((1, 48_001, 3), "f4")
+
+
+def large_window(x):
+    return np.lib.stride_tricks.sliding_window_view(x, 300, axis=1)[:, ::300].sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("function", "last"),
+    [(patches, Dim("w")), (positions, 3), (exact, 3), (large_window, Dim("w"))],
+)
+def test_inspect_finds_sizes_that_the_model_accepts(function, last):
+    report = inspected(function, Dim("batch"), Dim("h", min=2), last)
+    shape = report["profile"]["input_shapes"]["x"]
+    assert shape[1] > 16 and len(function(np.ones(shape, "f4"))) == shape[0]
+
+
+def test_inspect_stops_at_a_size_that_is_still_quick(monkeypatch):
+    monkeypatch.setattr(samples, "seconds_of", lambda _, inputs: len(inputs[0]) ** 2 / 2**20)
+    assert inspected(np.tanh, Dim("n"))["sizes"] == {"n": 1024}
+
+
+def test_sizes_are_shown_by_name_and_the_heap_is_reported():
+    def spread(x):
+        return x[:, 1:] * 2, x[x > 0], np.sort(np.sin(np.arange(int(x[0, 0] + 9))))[0]
+
+    shape = Dim("batch", typical=2), Dim("n", 2, 9)
+    report = inspected(spread, *shape, more="--html a.html")
+    assert [each["shape"] for each in report["outputs"]] == [["batch", "n - 1"], [None], []]
+    text = command("inspect any.engine").stdout
+    for part in ("batch x (n - 1)", "batch: 1 or more, typically 2", "n: 2 to 9", "The heap gives"):
+        assert (
+            part in text and part.removeprefix("batch: ").removeprefix("n: ") in Page("a.html").text
+        )
+    assert "Loops" in Page("a.html").text
 
 
 def test_a_kernel_is_named_for_its_product_and_lists_only_its_own_lines():

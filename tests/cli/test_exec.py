@@ -10,6 +10,7 @@ from onnx import numpy_helper, parser
 from typer.testing import CliRunner
 
 import tenfuse
+from tenfuse import Dim
 from tenfuse.cli import app
 from tenfuse.cli.trtexec.timing import percentile
 from tenfuse.portable import graph_of
@@ -100,6 +101,36 @@ def test_ranges_files_and_exports():
     assert "batch from 1 to 8" in execute("--loadEngine=m.engine --shapes=ids:9", "FAILED")
     log = execute(f"--loadEngine=m.engine {QUICK} --dumpLayerInfo --profilingVerbosity=detailed")
     assert re.search(r"^Name: k\d.*Inputs: \[.*x:0", log, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        ("--minShapes=ids:2 --optShapes=ids:3 --maxShapes=ids:8", Dim("batch", 2, 8, 3)),
+        ("--optShapes=ids:3 --maxShapes=x:0:8x4", Dim("batch", 1, 8, 3)),
+        ("--optShapes=x:0:3x4", Dim("batch", typical=3)),
+        ("--minShapes=ids:2", Dim("batch", 2)),
+        ("--maxShapes=ids:8", Dim("batch", 1, 8)),
+    ],
+)
+def test_only_the_flags_for_limits_limit_a_size(flags, size):
+    execute(f"--onnx=m.onnx {flags} {QUICK} --saveEngine=exec.engine")
+    CliRunner().invoke(app, f"build m.onnx {flags} -o build.engine", catch_exceptions=False)
+    for name in ("exec.engine", "build.engine"):
+        assert [each.shape[0] for each in tenfuse.load(name).inputs] == [size, size]
+
+
+@pytest.mark.parametrize(("flags", "size"), [("", Dim("batch", typical=1)), ("--shapes=ids:3", 3)])
+def test_shapes_alone_fix_a_size_and_no_flag_leaves_it_open(flags, size):
+    execute(f"--onnx=m.onnx {flags} --skipInference --saveEngine=m.engine")
+    assert tenfuse.load("m.engine").inputs[1].shape == (size, 4)
+
+
+def test_a_size_that_cannot_stay_open_is_fixed_with_a_warning():
+    head = '<ir_version: 9, opset_import: ["" : 17]> g (float[n, 4] x) => (float[?] y)'
+    onnx.save(parser.parse_model(f"{head} {{ s = Squeeze(x) y = Neg(s) }}"), "m.onnx")
+    log = execute(f"--onnx=m.onnx {QUICK}")
+    assert "are fixed" in log and "y with dimensions 4 is" in log
 
 
 def test_random_indices_fit_a_table_of_one_row():

@@ -52,4 +52,4 @@ def test_any_text_is_read_or_refused_with_a_value_error(flag, text):
     with contextlib.suppress(ValueError):
         flags.parse([text, flag], print)
     with contextlib.suppress(ValueError):
-        assert all(low <= high for low, high in parse_ranges(text))
+        assert all(high is None or low <= high for low, high, _ in parse_ranges(text))

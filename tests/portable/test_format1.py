@@ -190,9 +190,10 @@ def test_it_exports(tmp_path):
         np.testing.assert_allclose(*pair, 1e-12, strict=True)
 
 
-def test_a_list_that_grows():
+def test_a_list_takes_only_the_memory_that_it_uses():
     engine = opened("history")
     assert np.array_equal(engine(waves(16)), history(waves(16)))
+    assert engine.scratch_bytes < 2**20
 
 
 def test_a_general_engine_of_jits():

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,19 @@ def test_kernels_are_counted_and_a_short_loop_is_timed_whole():
         engine.profile(grid, weights, runs=0)
 
 
-def test_only_a_run_at_the_largest_sizes_has_rates():
-    engine = tenfuse.build(np.tanh, tenfuse.fake((tenfuse.Dim("n", max=999),), np.float64))
-    short, whole = (engine.profile(np.ones(n), runs=1)[0] for n in (9, 999))
-    assert short.seconds > 0 and short.bytes_per_second is None and whole.bytes_per_second > 0
+def test_work_is_counted_at_the_sizes_that_ran():
+    weights = np.random.default_rng(0).random((64, 32))
+    rows = tenfuse.fake((tenfuse.Dim("n", typical=100), 64), np.float64)
+    engine = pickle.loads(pickle.dumps(tenfuse.build(lambda x: x @ weights, rows)))
+    for n in (9, 1000):
+        [row] = engine.profile(np.ones((n, 64)), runs=1)
+        assert row.kernel.flops == 2 * n * 64 * 32 and n in row.kernel.extents
+        assert row.kernel.bytes_moved == 8 * (n * 64 + 64 * 32 + n * 32)
+        assert row.flops_per_second == row.kernel.flops / row.seconds
+    assert [kernel.flops for kernel in engine.kernels] == [2 * 100 * 64 * 32]
+
+
+def test_work_that_is_only_guessed_has_no_rate():
+    engine = tenfuse.build(lambda k: np.sin(np.arange(k)), np.array(3))
+    [row] = [row for row in engine.profile(np.array(9), runs=1) if "sin" in row.kernel.operators]
+    assert row.seconds > 0 and row.flops_per_second is None

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from tenfuse import runtime
-from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND
+from tenfuse.backends.work import Work, bound_of, most
 from tenfuse.ir.dtypes import kind
-from tenfuse.ir.estimates import estimate, estimated_count, usual_interval
-from tenfuse.ir.extremes import extreme
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.formulas import formula_of
 from tenfuse.ir.graph import ArrayType, Graph, Node, require
-from tenfuse.ir.indexing import Axis, packed_strides
-from tenfuse.ir.sizes import Shape, Size, Symbol, symbols_in
-from tenfuse.loopir.buffers import Buffer, Space
-from tenfuse.loopir.expressions import Apply, Scalar
+from tenfuse.ir.indexing import packed_strides
+from tenfuse.ir.sizes import Shape, Symbol, symbols_in
+from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import (
     Allocate,
     Assert,
@@ -30,7 +28,9 @@ from tenfuse.loopir.statements import (
     walk,
 )
 from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
-from tenfuse.runtime.formulas import Formula
+from tenfuse.runtime.formulas import names_in
+
+_Info = TypeVar("_Info", runtime.KernelInfo, runtime.BufferInfo)
 
 _HEAVY = (Attention, Contraction, Fourier)  # These lead a kernel's name.
 
@@ -120,7 +120,7 @@ class Request:
                 f"output{k}",
                 dtype,
                 tuple(formula_of(n) if symbols_in(n) <= known else None for n in shape),
-                tuple(_bound(n, known) for n in shape),
+                tuple(bound_of(n, known) for n in shape),
             )
             for k, (dtype, shape) in enumerate(program.result_types)
         ]
@@ -129,8 +129,7 @@ class Request:
         ]
         given = (program.inputs, program.outputs, program.constants)
         places = {buffer: k for group in given for k, buffer in enumerate(group)}
-        return runtime.CompiledProgram(
-            buffers=tuple(_buffer(b, places.get(b)) for b in self._buffers),
+        described = runtime.CompiledProgram(
             variables=tuple(self.variables.values()),
             inputs=tuple(inputs),
             outputs=tuple(outputs),
@@ -147,6 +146,9 @@ class Request:
             blocks=1 + max(blocks, default=0),
             **fields,
         )
+        typical = described.laid_out(described.typical_sizes)
+        buffers = (_buffer(buffer, places.get(buffer), known) for buffer in self._buffers)
+        return replace(described, buffers=tuple(_settled(each, typical) for each in buffers))
 
 
 def checks_of(program: LoopProgram) -> list[Assert]:
@@ -155,42 +157,26 @@ def checks_of(program: LoopProgram) -> list[Assert]:
 
 
 def describe_kernel(
-    number: int, device: Literal["cpu", "cuda"], nests: Sequence[Nest]
+    request: Request, number: int, device: Literal["cpu", "cuda"], nests: Sequence[Nest]
 ) -> runtime.KernelInfo:
-    """One run of `nests`. Its bytes count each element in main memory once a read and a write."""
+    """One run of `nests`."""
     nodes = {node for nest in nests for node in nest.nodes}
     nodes = {node for node in nodes if not _is_constant(node)} or nodes
     uses = Counter(node.op.name for node in nodes if not isinstance(node.op, View | Constant))
     heavy = {node.op.name for node in nodes if isinstance(node.op, _HEAVY)}
     operators = sorted(uses, key=lambda name: (name not in heavy, -uses[name], name))
-    flops = sum(map(_operations, nests))
-    touched: Counter[tuple[Buffer, bool]] = Counter()
-    for nest in nests:
-        for buffer, _, writes in nest.accesses:
-            if buffer.space is not Space.PRIVATE:
-                touched[buffer, writes] += nest.points * buffer.dtype.itemsize
-    moved = sum(min(nbytes, buffer.usual_bytes) for (buffer, _), nbytes in touched.items())
     name = "_".join([f"k{number}", *(operators[:3] or ["copy"])])
-    extents = tuple(
-        map(estimate, max(nests, key=lambda nest: nest.points).extents if nests else ())
+    work = Work(nests, frozenset(request.variables))
+    formulas = work.flops, work.bytes_moved, *work.extents
+    kernel = runtime.KernelInfo(
+        name,
+        device,
+        tuple(operators),
+        _sources(nodes),
+        is_guessed=work.is_guessed,
+        formulas=formulas,
     )
-    return runtime.KernelInfo(
-        name, device, tuple(operators), _sources(nodes), flops, moved, extents
-    )
-
-
-def _operations(nest: Nest) -> int:
-    """The terms of a sum count at every point; all else, only along the axes that it uses."""
-    axes: dict[Scalar, set[Axis]] = {}
-    terms = [store.value for store in nest.stores if nest.along]
-    total = nest.points * len(terms)
-    for scalar in nest.scalars:
-        own = {symbol for symbol in symbols_in(*scalar.sizes) if isinstance(symbol, Axis)}
-        axes[scalar] = own.union(*map(axes.__getitem__, scalar.operands))
-        if isinstance(scalar, Apply):
-            lengths = nest.extents if scalar in terms else [axis.extent for axis in axes[scalar]]
-            total += estimated_count(lengths)
-    return total
+    return _settled(kernel, {each.name: each.typical for each in request.variables.values()})
 
 
 def describe_host_kernel(stmt: CallHost) -> runtime.KernelInfo:
@@ -215,17 +201,21 @@ def _uses(stmt: Stmt) -> list[tuple[Buffer, bool]]:
     return [(buffer, buffer in written) for buffer in buffers_of(stmt)]
 
 
-def _buffer(buffer: Buffer, position: int | None) -> runtime.BufferInfo:
+def _buffer(buffer: Buffer, position: int | None, known: frozenset[Symbol]) -> runtime.BufferInfo:
+    """Its figures are still to be set from its formulas, unless they are constants."""
     space: Any = "heap" if buffer.block else buffer.space.name.lower()
-    place = (buffer.block or estimate(buffer.offset)) if position is None else position
-    shape = tuple(map(estimate, buffer.shape))
-    return runtime.BufferInfo(space, place, buffer.dtype, shape, buffer.usual_bytes)
+    place = (buffer.block or formula_of(buffer.offset)) if position is None else position
+    # How far a buffer grows is known only as it runs.
+    shape = [0, *buffer.shape[1:]] if buffer.capacity else buffer.shape
+    nbytes = ["*", buffer.dtype.itemsize, 0 if buffer.capacity else most(buffer.length, known)]
+    formulas = place, nbytes, *(most(extent, known) for extent in shape)
+    return runtime.BufferInfo(space, 0, buffer.dtype, (), 0, formulas)
 
 
-def _bound(extent: Size, known: frozenset[Symbol]) -> Formula | None:
-    limit = extreme(extent, known, greatest=True)
-    is_useful = limit is not None and usual_interval(limit)[1] < MAX_CREDIBLE_BOUND
-    return formula_of(limit) if limit is not None and (is_useful or limit == extent) else None
+def _settled(info: _Info, typical: Mapping[str, int]) -> _Info:
+    """`info` with its figures at the `typical` sizes, and with no formulas if none can vary."""
+    varies = any(map(names_in, info.formulas))
+    return info.at(typical) if varies else replace(info.at(typical), formulas=())
 
 
 def _sources(nodes: Iterable[Node]) -> tuple[runtime.SourceLocation, ...]:

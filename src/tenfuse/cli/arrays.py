@@ -120,20 +120,42 @@ def _number(text: str) -> bool | int | float:
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 
+def sizes_in(engine: Engine, known: Mapping[str, Shape]) -> dict[Dim, int]:
+    """The sizes that the `known` shapes of inputs settle."""
+    sizes: dict[Dim, int] = {}
+    for input_ in engine.inputs:
+        if input_.name in known:
+            input_.require_type(input_.dtype, known[input_.name])
+            pairs = zip(input_.shape, known[input_.name])
+            sizes |= {dim: size for dim, size in pairs if isinstance(dim, Dim)}
+    return sizes
+
+
 def input_shapes(
     engine: Engine, known: Mapping[str, Shape], default: Callable[[Dim], int]
 ) -> dict[str, Shape]:
     """A shape for each input. A size that no known shape settles is its `default`."""
-    sizes: dict[Any, int] = {}
-    for input_ in engine.inputs:
-        if input_.name in known:
-            input_.require_type(input_.dtype, known[input_.name])
-            sizes |= dict(zip(input_.shape, known[input_.name]))
+    sizes = sizes_in(engine, known)
     return {
         input_.name: known.get(input_.name)
         or tuple(sizes.get(n, default(n)) if isinstance(n, Dim) else n for n in input_.shape)
         for input_ in engine.inputs
     }
+
+
+def dims_of(engine: Engine) -> dict[str, Dim]:
+    """The `Dim`s of the inputs, by the names of the program's variables."""
+    return {
+        formula: size
+        for shown, actual in zip(engine.inputs, engine.program.inputs)
+        for size, formula in zip(shown.shape, actual.shape)
+        if isinstance(size, Dim) and isinstance(formula, str)
+    }
+
+
+def least_size(dim: Dim) -> int:
+    """Its least size that is not empty, if it has one."""
+    return max(dim.min, 1 if dim.allows(1) else 0)
 
 
 def completed(engine: Engine, given: Mapping[str, Any], shapes: Mapping[str, Shape]) -> list[Any]:

@@ -26,6 +26,10 @@ _Inputs = Annotated[
 ]
 
 
+def _shapes_option(flag: str, meaning: str) -> Any:
+    return typer.Option(flag, metavar="SPEC", help=f"{meaning} For ONNX, as in exec.")
+
+
 def build(
     model: Annotated[str, typer.Argument(help="A .onnx or .pt2 file, or file.py:name.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The engine file to write.")],
@@ -33,7 +37,8 @@ def build(
         list[str] | None,
         typer.Argument(
             metavar="[EXAMPLE]...",
-            help="name=file.npy, or name=SHAPE:DTYPE with 1..8 for a size that varies.",
+            help="name=file.npy, or name=SHAPE:DTYPE with 1..8 or 1.. for a size that varies, and "
+            "1..@4 for one that is typically 4.",
         ),
     ] = None,
     device: Annotated[str | None, typer.Option(help="cpu or cuda.")] = None,
@@ -44,6 +49,9 @@ def build(
     winograd: Annotated[
         bool, typer.Option(help="Allow faster 3x3 convolutions, whose errors reach neighbours.")
     ] = False,
+    low: Annotated[str, _shapes_option("--minShapes", "The smallest shapes to accept.")] = "",
+    best: Annotated[str, _shapes_option("--optShapes", "The shapes to tune for.")] = "",
+    high: Annotated[str, _shapes_option("--maxShapes", "The largest shapes to accept.")] = "",
     as_json: _Json = False,
 ) -> None:
     """Compile a model into an engine file.
@@ -60,7 +68,9 @@ def build(
         device, start = device_for(device, target), time.perf_counter()
         with progress(f"building {model}"):
             settings = {"device": device, "target": target, "precision": precision}
-            engine = models.build_model(model, examples or [], winograd=winograd, **settings)
+            engine = models.build_model(
+                model, examples or [], (low, best, high), winograd=winograd, **settings
+            )
             engine.save(output)
         seconds = time.perf_counter() - start
         summary = facts.summary(engine, output) | {"build_seconds": seconds}

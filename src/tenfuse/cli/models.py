@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,16 @@ import numpy as np
 
 import tenfuse
 from tenfuse.cli.arrays import read_array, read_arrays, split_spec
-from tenfuse.cli.shapes import SizeRange, matched, parse_ranges, shape_text
+from tenfuse.cli.shapes import (
+    Shapes,
+    SizeRange,
+    matched,
+    pairs,
+    parse_ranges,
+    parse_shape,
+    ranges_between,
+    shape_text,
+)
 from tenfuse.runtime import Dim, Engine
 from tenfuse.runtime.archive import dtype_named
 from tenfuse.runtime.program import Array, DType
@@ -40,8 +49,13 @@ def source_of(model: str) -> Path:
     return Path(file if colon and file.endswith(".py") else model)
 
 
-def build_model(model: str, specs: Sequence[str], **settings: Any) -> Engine:
-    """`specs` are `name=file.npy` or `name=1x3x224x224:dtype`, or the same with no name."""
+def build_model(
+    model: str, specs: Sequence[str], limits: Sequence[str] = (), **settings: Any
+) -> Engine:
+    """`specs` are `name=file.npy` or `name=1x3x224x224:dtype`, or the same with no name.
+
+    `limits` are the texts of an ONNX model's min, opt and max shapes.
+    """
     path, examples = source_of(model), [pair for spec in specs for pair in _examples(spec)]
     path.stat()
     if path.suffix.lower() == ".onnx":
@@ -49,7 +63,12 @@ def build_model(model: str, specs: Sequence[str], **settings: Any) -> Engine:
         named = [(name or position, x) for (name, x), position in zip(examples, declared)]
         if len(named) < len(examples):
             raise ValueError(f"too many examples for the inputs {list(declared)}")
-        return build_onnx(path, declared, matched(named, list(declared), "input"), **settings)
+        flags = ([(name, parse_shape(shape)) for name, shape in pairs(text)] for text in limits)
+        named += ranged_examples(declared, *flags).items()
+        given = matched(named, list(declared), "input")
+        return build_onnx(path, declared, given, open_sizes(declared, given), **settings)
+    if any(limits):
+        raise ValueError("only an ONNX model takes its shapes from flags; write name=1..8@4x3")
     args = [_example(x) for name, x in examples if name is None]
     keywords = {name: _example(x) for name, x in examples if name is not None}
     for name in keywords.keys() & {*settings, "decompositions"}:
@@ -77,12 +96,16 @@ def _example(example: Example, declared: Declared | None = None) -> Any:
         return example
     names = declared.sizes if declared and declared.sizes else [None] * len(example.ranges)
     sizes = [
-        low if low == high else Dim(str(name or f"axis{axis}_{low}_{high}"), low, high)
-        for axis, ((low, high), name) in enumerate(zip(example.ranges, names))
+        _size(str(name or f"axis{axis}_{each}".replace("..", "_").rstrip("_")), each)
+        for axis, (each, name) in enumerate(zip(example.ranges, names))
     ]
     dtype = example.dtype or (declared.dtype if declared else np.float32)
     fake: Any = tenfuse.fake
     return fake(tuple(sizes), dtype)
+
+
+def _size(name: str, range_: SizeRange) -> int | Dim:
+    return range_.min if range_.is_fixed else Dim(name, *range_)
 
 
 def _python_program(path: Path, name: str) -> tuple[Any, list[Any], dict[str, Any]]:
@@ -133,43 +156,75 @@ def onnx_inputs(path: Path) -> dict[str, Declared]:
     return inputs
 
 
+def ranged_examples(
+    declared: Mapping[str, Declared], low: Shapes = (), best: Shapes = (), high: Shapes = ()
+) -> dict[str, ShapeExample]:
+    """The examples that min, opt and max shapes stand for. A limit that is not given is none."""
+    flags = [matched(each, list(declared), "input") for each in (low, best, high)]
+    examples = {}
+    for name in flags[0] | flags[1] | flags[2]:
+        shapes = [each.get(name) for each in flags]
+        ranges, sizes = list(ranges_between(name, *shapes)), declared[name].sizes or ()
+        for axis, (size, *given) in enumerate(zip(sizes, *filter(None, shapes))):
+            if isinstance(size, int) and given:
+                ranges[axis] = SizeRange(min(given), max(given))
+        examples[name] = ShapeExample(tuple(ranges))
+    return examples
+
+
+def open_sizes(
+    declared: Mapping[str, Declared], given: Mapping[str, Example]
+) -> dict[str, SizeRange]:
+    """The range of each size that the model names and the `given` examples speak of."""
+    found: dict[str, SizeRange] = {}
+    for name, example in given.items():
+        sizes, ranges = declared[name].sizes, _ranges(example)
+        if sizes is not None and (
+            len(sizes) != len(ranges)
+            or any(isinstance(n, int) and (n, n) != each[:2] for n, each in zip(sizes, ranges))
+        ):
+            raise ValueError(f"input {name!r} is {shape_text(sizes)}, not {shape_text(ranges)}")
+        for size, range_ in zip(sizes or (), ranges):
+            if isinstance(size, str):
+                found[size] = _joined(size, found.get(size, range_), range_)
+    return found
+
+
+def _ranges(example: Example) -> Sequence[SizeRange]:
+    if isinstance(example, ShapeExample):
+        return example.ranges
+    return [SizeRange(n, n) for n in example.shape]
+
+
+def _joined(name: str, a: SizeRange, b: SizeRange) -> SizeRange:
+    """What two inputs say of a size. A fixed size is the input's own, whatever it is called."""
+    if a.is_fixed or b.is_fixed:
+        return b if a.is_fixed else a
+    low, high = max(a.min, b.min), min((n for n in (a.max, b.max) if n is not None), default=None)
+    if high is not None and high < low:
+        raise ValueError(f"{name} cannot be both {a} and {b}")
+    typicals = (n for n in (a.typical, b.typical) if n is not None and low <= n <= (high or n))
+    return SizeRange(low, high, next(typicals, None))
+
+
 def build_onnx(
     path: Path,
     declared: Mapping[str, Declared],
     given: Mapping[str, Example],
-    on_guess: Callable[[str, str], None] | None = None,
+    ranges: Mapping[str, SizeRange],
     **settings: Any,
 ) -> Engine:
-    """Builds an ONNX model.
-
-    A size that `given` does not settle stays open. With `on_guess` it is 1, and that function is
-    called with the input's name and shape.
-    """
-    settled: dict[int | str, SizeRange] = {}
-    for name, example in given.items():
-        is_shaped, sizes = isinstance(example, ShapeExample), declared[name].sizes
-        ranges = example.ranges if is_shaped else [SizeRange(n, n) for n in example.shape]  # type: ignore[union-attr]
-        if sizes is not None and (
-            len(sizes) != len(ranges)
-            or any(isinstance(n, int) and (n, n) != range_ for n, range_ in zip(sizes, ranges))
-        ):
-            texts = (low if low == high else f"{low}..{high}" for low, high in ranges)
-            raise ValueError(f"input {name!r} is {shape_text(sizes)}, not {shape_text(texts)}")
-        settled |= dict(zip(sizes or (), ranges))
-    examples = {name: _example(example, declared[name]) for name, example in given.items()}
-    fake: Any = tenfuse.fake
+    """A size that is not fixed in `given`, and is not in `ranges`, has no limit."""
+    examples = dict(given)
     for name, (dtype, sizes) in declared.items():
-        if name not in given and sizes is not None:
-            shape = [_open_size(size, settled, bool(on_guess)) for size in sizes]
-            examples[name] = fake(tuple(shape), dtype)
-            if on_guess and any(isinstance(n, str) and n not in settled for n in sizes):
-                on_guess(name, shape_text(shape))
-    return tenfuse.build(path, examples, **settings)
-
-
-def _open_size(size: int | str, settled: Mapping[int | str, SizeRange], guess: bool) -> int | Dim:
-    if isinstance(size, int):
-        return size
-    if size in settled:
-        return settled[size].min if len(set(settled[size])) == 1 else Dim(size, *settled[size])
-    return 1 if guess else Dim(size)
+        if sizes is None:
+            continue
+        shape = [
+            SizeRange(n, n) if isinstance(n, int) else ranges.get(n, SizeRange(1, None))
+            for n in sizes
+        ]
+        if isinstance(example := given.get(name, ShapeExample(tuple(shape))), ShapeExample):
+            own = (mine if mine.is_fixed else common for mine, common in zip(example.ranges, shape))
+            examples[name] = ShapeExample(tuple(own), example.dtype or dtype)
+    fakes = {name: _example(example, declared[name]) for name, example in examples.items()}
+    return tenfuse.build(path, fakes, **settings)

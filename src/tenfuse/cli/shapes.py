@@ -5,11 +5,23 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
+Shapes = Sequence[tuple[str, tuple[int, ...]]]
 
 
 class SizeRange(NamedTuple):
+    """With no `max` it has no upper limit."""
+
     min: int
-    max: int
+    max: int | None
+    typical: int | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.min == self.max
+
+    def __str__(self) -> str:
+        most = "" if self.max is None else self.max
+        return str(self.min) if self.is_fixed else f"{self.min}..{most}"
 
 
 def pairs(text: str) -> list[tuple[str, str]]:
@@ -27,14 +39,39 @@ def pairs(text: str) -> list[tuple[str, str]]:
 
 
 def parse_ranges(text: str) -> tuple[SizeRange, ...]:
-    ranges = []
+    """A size is `3`, `1..8` or `1..`, and a range may end with its typical size, as `1..8@4`."""
+    ranges, number = [], "([0-9]{1,18})"
     for size in text.strip().split("x") if text.strip() not in ("", "scalar") else ():
-        if not (match := re.fullmatch(r"([0-9]{1,18})(?:\.\.([0-9]{1,18}))?", size)):
+        if not (match := re.fullmatch(rf"{number}(?:\.\.{number}?(?:@{number})?)?", size)):
             raise ValueError(f"{text!r} is not a shape such as 1x3x224x224")
-        ranges.append(SizeRange(int(match[1]), int(match[2] or match[1])))
-        if ranges[-1].min > ranges[-1].max:
+        low, high, typical = int(match[1]), *(int(n) if n else None for n in match.groups()[1:])
+        if not _in_order(low, typical, high):
             raise ValueError(f"the range {size} in {text} runs backwards")
+        ranges.append(SizeRange(low, high if ".." in size else low, typical))
     return tuple(ranges)
+
+
+def ranges_between(
+    name: str, low: Sequence[int] | None, best: Sequence[int] | None, high: Sequence[int] | None
+) -> tuple[SizeRange, ...]:
+    """The ranges of an input, from those of its min, opt and max shapes that are given."""
+    given = [shape for shape in (low, best, high) if shape is not None]
+    if len({*map(len, given)}) > 1 or not all(_in_order(*sizes) for sizes in zip(*given)):
+        text = ", ".join(map(shape_text, given))
+        raise ValueError(f"the min, opt and max shapes of {name!r} are out of order: {text}")
+    return tuple(
+        SizeRange(
+            low[axis] if low else min(least, 1),
+            high[axis] if high else None,
+            best[axis] if best else None,
+        )
+        for axis, least in enumerate(given[0])
+    )
+
+
+def _in_order(*sizes: int | None) -> bool:
+    given = [size for size in sizes if size is not None]
+    return given == sorted(given)
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -45,6 +82,8 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 def shape_text(shape: Iterable[object]) -> str:
     sizes = ["?" if size is None else str(size) for size in shape]
+    if len(sizes) > 1:
+        sizes = [f"({size})" if " " in size else size for size in sizes]
     has_names = any(c.isalpha() for size in sizes for c in size)
     return (" x " if has_names else "x").join(sizes) or "scalar"
 

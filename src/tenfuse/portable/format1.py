@@ -6,7 +6,8 @@ An argument lay in the corner of a parameter of its bounds, and a last parameter
       bind n = sizes[0]              =>       y = exp(x[:n])
       y = exp(x[:n])
 
-Index maps do not depend on their base's shape, so most nodes stay as they are, with other types.
+Lists and tapes were `Empty` arrays of gigabytes, which become open arrays. Index maps do not depend
+on their base's shape, so most nodes stay as they are, with other types.
 """
 
 import json
@@ -16,6 +17,7 @@ from dataclasses import replace
 
 from tenfuse.ir.graph import ArrayType, Graph, Node, Primitive, Value
 from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.open_arrays import OPEN, is_modest
 from tenfuse.ir.sizes import Shape, Symbol, provably_le
 from tenfuse.ops import (
     Bind,
@@ -63,6 +65,7 @@ def upgrade_graph(
         _check_convolutions(graph)
     for position, shape in shapes.items():
         _resize(graph, position, tuple(symbols[n].expr if isinstance(n, Dim) else n for n in shape))
+    _open_reservations(graph)
     inputs = enumerate(manifest.inputs[: -1 if symbols else None])
     return graph, [None if k in shapes else tuple(map(int, x["strides"])) for k, x in inputs]
 
@@ -126,6 +129,19 @@ def _resize(graph: Graph, position: int, shape: Shape) -> None:
     if final := graph.writes.pop(parameter, None):
         graph.nodes.append(Node(View(corner), [final]))
         graph.writes[argument] = graph.nodes[-1].outputs[0]
+
+
+def _open_reservations(graph: Graph) -> None:
+    """Makes each large `Empty` array take memory only for the rows that are used."""
+    for node in graph.walk():
+        if isinstance(node.op, Empty) and not is_modest(*node.op.type):
+            rows, *others = node.op.type.shape
+            if not isinstance(rows, int) or rows == OPEN:
+                continue
+            versions = _Versions(graph, node.outputs[0])
+            is_blank = all(x.node and isinstance(x.node.op, Empty) for x in versions.sources)
+            if is_blank and versions.only_indexed_by(View, Update):
+                versions.retype((OPEN, *others))
 
 
 class _Versions:

@@ -62,14 +62,17 @@ class Engine:
         self._names = [input_.name for input_ in self.inputs]
 
     @property
-    def scratch_bytes(self) -> int:
-        """The working memory of one run, at the present number of threads.
+    def sizes(self) -> tuple[int, ...]:
+        """The program's variables in the latest call, or before any their typical values."""
+        return self._executor.sizes if "_executor" in vars(self) else self.program.typical_sizes
 
-        That is at the sizes of the latest call, or before any at the typical ones. It leaves out
-        arrays whose sizes only data bounds.
+    @property
+    def scratch_bytes(self) -> int:
+        """The working memory of one run at those `sizes`, and at the present number of threads.
+
+        It leaves out arrays whose sizes only data bounds.
         """
-        sizes = self._executor.sizes if "_executor" in vars(self) else None
-        return self.program.scratch_bytes(get_num_threads(), sizes)
+        return self.program.scratch_bytes(get_num_threads(), self.sizes)
 
     @cached_property
     def _check_argument(self) -> Callable[[Any, Any], Any]:
@@ -137,19 +140,19 @@ class Engine:
         if runs < 1:
             raise ValueError(f"a profile needs at least one run, not {runs}")
         tallies: list[Tally] = []
+        sizes: dict[str, int] = {}
 
         def run(*arrays: Array) -> list[Array]:
             outputs, tally = self._executor.timed(*arrays)
             tallies.append(tally)
+            sizes.update(self.program.named(self.program.sizes_of(arrays)))
             return list(outputs)
 
         probe = object.__new__(Engine)
         vars(probe).update(vars(self), run=run)
         for _ in range(1 + runs):
             probe(*args, **named)
-        return Profile.of(
-            self.kernels, tallies[1:], self._executor.sizes == self.program.typical_sizes
-        )
+        return Profile.of([kernel.at(sizes) for kernel in self.kernels], tallies[1:])
 
     def _layouts_for(self, arrays: Sequence[Array]) -> list[InputSpec]:
         """How the code expects arrays of these shapes to lie in memory."""

@@ -33,6 +33,12 @@ def evaluate(formula: Formula, values: Mapping[str, int]) -> int:
     return values[formula] if isinstance(formula, str) else formula
 
 
+def names_in(formula: Formula) -> set[str]:
+    if isinstance(formula, list):
+        return names_in(formula[1]) | names_in(formula[2])
+    return {formula} if isinstance(formula, str) else set()
+
+
 def as_function(names: Sequence[str], formulas: Any) -> Callable[..., Any]:
     """A fast function from the values of `names` to those of `formulas`, which nest in tuples."""
     variables = {name: f"v{number}" for number, name in enumerate(names)}

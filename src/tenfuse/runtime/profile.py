@@ -18,14 +18,12 @@ class KernelTime:
     """`samples` has the seconds that all of a kernel's `calls` took together, in each run.
 
     `calls` is None inside a loop whose trips are too short to time. The loop is timed whole, and
-    its kernels share that time by their work. Work is counted at the largest sizes, so a run at
-    smaller ones has no rates.
+    its kernels share that time by their work. `kernel` has its figures for the sizes that ran.
     """
 
     kernel: KernelInfo
     samples: tuple[float, ...]
     calls: int | None
-    is_largest: bool = True
 
     @property
     def seconds(self) -> float:
@@ -40,7 +38,7 @@ class KernelTime:
         return self._rate(self.kernel.bytes_moved)
 
     def _rate(self, amount: int) -> float | None:
-        if not (self.is_largest and self.calls and self.seconds):
+        if self.kernel.is_guessed or not (self.calls and self.seconds):
             return None
         return amount * self.calls / self.seconds
 
@@ -49,9 +47,7 @@ class Profile(list[KernelTime]):
     """A row for each of the engine's kernels, in order. It prints as a table."""
 
     @staticmethod
-    def of(
-        kernels: Sequence[KernelInfo], tallies: Sequence[Tally], is_largest: bool = True
-    ) -> "Profile":
+    def of(kernels: Sequence[KernelInfo], tallies: Sequence[Tally]) -> "Profile":
         loops: defaultdict[int | None, int] = defaultdict(int)
         for kernel in kernels:
             loops[kernel.timed_with] += _work(kernel)
@@ -59,7 +55,7 @@ class Profile(list[KernelTime]):
         for number, kernel in enumerate(kernels):
             if (first := kernel.timed_with) is None:
                 samples = tuple(tally[number][0] for tally in tallies)
-                rows.append(KernelTime(kernel, samples, tallies[-1][number][1], is_largest))
+                rows.append(KernelTime(kernel, samples, tallies[-1][number][1]))
             else:
                 share = _work(kernel) / loops[first]
                 rows.append(KernelTime(kernel, tuple(share * t[first][0] for t in tallies), None))

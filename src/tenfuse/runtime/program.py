@@ -1,7 +1,7 @@
 """What the compiler hands to the runtime: machine code, and plain data that describes it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -129,7 +129,8 @@ class KernelInfo:
 
     Its figures are for typical sizes. `reads` and `writes` are positions in the program's
     `buffers`, and `extents` is its largest loop nest. Inside a loop with very short trips,
-    `timed_with` is the first kernel of that loop.
+    `timed_with` is the first kernel of that loop. A size from data counts as its upper limit, and
+    the figures are `is_guessed` if it has none.
     """
 
     name: str
@@ -142,6 +143,16 @@ class KernelInfo:
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
     timed_with: int | None = None
+    is_guessed: bool = False
+    # For `flops`, `bytes_moved` and each extent, if any of them varies.
+    formulas: tuple[Formula, ...] = field(default=(), repr=False)
+
+    def at(self, sizes: Mapping[str, int]) -> "KernelInfo":
+        """The kernel's figures for other values of the program's variables."""
+        if not self.formulas:
+            return self
+        flops, moved, *extents = (max(evaluate(each, sizes), 0) for each in self.formulas)
+        return replace(self, flops=flops, bytes_moved=moved, extents=tuple(extents))
 
 
 @dataclass(frozen=True)
@@ -157,6 +168,15 @@ class BufferInfo:
     dtype: DType
     shape: tuple[int, ...]
     nbytes: int
+    # For `place`, `nbytes` and each extent, if any of them varies.
+    formulas: tuple[Formula, ...] = field(default=(), repr=False)
+
+    def at(self, layout: Mapping[str, int]) -> "BufferInfo":
+        """The buffer in another of the program's layouts, as `laid_out` gives them."""
+        if not self.formulas:
+            return self
+        place, nbytes, *shape = (max(evaluate(each, layout), 0) for each in self.formulas)
+        return replace(self, place=place, nbytes=nbytes, shape=tuple(shape))
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,12 @@ class Kernels:
                 for stmt in group:
                     self._visit_large(stmt, timed_with)
             elif nests := [stmt for stmt in group if isinstance(stmt, Nest)]:
-                self._add(describe_kernel(number, "cpu", nests), group, timed_with)
+                self._add(describe_kernel(self._request, number, "cpu", nests), group, timed_with)
 
     def _visit_large(self, stmt: Stmt, timed_with: int | None) -> None:
         number = len(self.described)
         if isinstance(stmt, ParallelFor):
-            self._add(describe_kernel(number, "cpu", stmt.nests), [stmt], timed_with)
+            self._add(describe_kernel(self._request, number, "cpu", stmt.nests), [stmt], timed_with)
         elif isinstance(stmt, CallHost):
             self._add(describe_host_kernel(stmt), [stmt], timed_with)
         else:

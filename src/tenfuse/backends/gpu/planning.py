@@ -200,7 +200,7 @@ class LaunchPlanner:
         self._is_after_check |= any(may_fail(stmt, control.buffer) for stmt in stmts)
 
         parts = [part for nest in nests for part in _core_and_epilogue(nest)]
-        described = describe_kernel(len(self.listings), "cuda", parts)
+        described = describe_kernel(self._request, len(self.listings), "cuda", parts)
         described = self._request.with_buffers(described, stmts)
         self.listings.append(Listing(described, {"Triton": kernel.named(described.name)}))
         self.kernels.setdefault(kernel, described.name)

@@ -1,8 +1,6 @@
 """What there is to say about an engine, as plain data."""
 
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,17 +9,20 @@ import numpy as np
 
 from tenfuse.cli import arrays
 from tenfuse.cli.console import explained, note
+from tenfuse.cli.inspection.samples import sample_inputs, seconds_of
 from tenfuse.errors import EngineError
 from tenfuse.runtime import Dim, Engine, KernelTime, Profile, get_num_threads
+from tenfuse.runtime.formulas import evaluate
 
 Facts: TypeAlias = dict[str, Any]
 
 _PROFILE_SECONDS, _MOST_RUNS = 1, 50
-_USUAL_SIZE, _MOST_WORK = 16, 5e11
 
 
 def summary(engine: Engine, path: Path) -> Facts:
+    """Its figures are for `sizes`: those of the engine's latest run, or else the typical ones."""
     program = engine.program
+    sizes = program.named(engine.sizes)
     return {
         "file": str(path),
         "file_bytes": path.stat().st_size,
@@ -32,24 +33,40 @@ def summary(engine: Engine, path: Path) -> Facts:
             {
                 "name": input_.name,
                 "dtype": input_.dtype.name,
-                "shape": [n.name if isinstance(n, Dim) else n for n in input_.shape],
+                "shape": _shape(input_.shape),
                 "written": input_.written,
             }
             for input_ in engine.inputs
         ],
-        "outputs": [asdict(output) | {"dtype": output.dtype.name} for output in engine.outputs],
+        "outputs": [
+            {"name": output.name, "dtype": output.dtype.name, "shape": _shape(output.shape)}
+            for output in engine.outputs
+        ],
         "dims": [asdict(dim) for dim in engine.convention.dims],
+        "sizes": {
+            engine.convention.dims[dim].name: evaluate(program.inputs[k].shape[axis], sizes)
+            for k, axis, dim in engine.convention.axes
+        },
         "kernel_count": len(engine.kernels),
         "weight_bytes": sum(constant.nbytes for constant in program.constants),
         "scratch_bytes": engine.scratch_bytes,
     }
 
 
+def _shape(shape: Sequence[Any]) -> list[Any]:
+    return [size.name if isinstance(size, Dim) else size for size in shape]
+
+
+def _figures(info: Any) -> Facts:
+    return {key: value for key, value in vars(info).items() if key != "formulas"}
+
+
 def report(engine: Engine, path: Path, given: Mapping[str, Any] | None) -> Facts:
     """With no `given`, nothing is run. Otherwise the inputs that it lacks are made up."""
     program, measured = engine.program, None if given is None else _measured(engine, given)
+    layout = program.laid_out(engine.sizes)
     kernels = [
-        asdict(kernel) | {"sources": [source._asdict() for source in kernel.sources]}
+        _figures(kernel.at(layout)) | {"sources": [source._asdict() for source in kernel.sources]}
         for kernel in engine.kernels
     ]
     facts = summary(engine, path) | {"kernels": kernels, "profile": None}
@@ -58,12 +75,17 @@ def report(engine: Engine, path: Path, given: Mapping[str, Any] | None) -> Facts
         for entry, row in zip(kernels, profile):
             entry |= _timing(row, profile.seconds)
         facts["profile"] = {"seconds": profile.seconds, "input_shapes": shapes}
-    buffers = [asdict(buffer) | {"dtype": buffer.dtype.name} for buffer in program.buffers]
+    buffers = [
+        _figures(buffer.at(layout)) | {"dtype": buffer.dtype.name} for buffer in program.buffers
+    ]
     for number, kernel in enumerate(engine.kernels):
         for used in (*kernel.reads, *kernel.writes):
             buffers[used].setdefault("first_kernel", number)
             buffers[used]["last_kernel"] = number
-    memory = {"shared_bytes": program.shared_bytes, "private_bytes": program.private_bytes}
+    memory = {
+        "shared_bytes": evaluate(program.shared_bytes, layout),
+        "private_bytes": evaluate(program.private_bytes, layout),
+    }
     return facts | {"threads": get_num_threads(), "memory": memory | {"buffers": buffers}}
 
 
@@ -78,32 +100,20 @@ def _timing(row: KernelTime, total: float) -> Facts:
 
 
 def _measured(engine: Engine, given: Mapping[str, Any]) -> tuple[Profile, Facts] | None:
-    known = {name: np.shape(value) for name, value in given.items()}
-    # Only a run at the largest sizes has rates, but a limit that nobody chose may be too large.
-    if engine.convention.dims and sum(k.flops + k.bytes_moved for k in engine.kernels) < _MOST_WORK:
-        shapes = arrays.input_shapes(engine, known, lambda dim: dim.max or dim.min)
-        with suppress(Exception):
-            return profiled(engine, arrays.completed(engine, given, shapes)), shapes
-    shapes = arrays.input_shapes(engine, known, _usual_size)
     try:
-        inputs = arrays.completed(engine, given, shapes)
+        inputs = sample_inputs(engine, given)
     except Exception as error:  # A check may raise any class.
         if given and not isinstance(error, EngineError):
             raise
         advice = "" if isinstance(error, EngineError) else "; give inputs as name=file.npy"
         note(f"warning: no profile, since the engine did not run: {explained(error)}{advice}")
         return None
+    shapes = {input_.name: np.shape(array) for input_, array in zip(engine.inputs, inputs)}
     return profiled(engine, inputs), shapes
 
 
 def profiled(engine: Engine, inputs: Sequence[Any], runs: int | None = None) -> Profile:
     """Each kernel's time, by default over as many runs as take about a second."""
     if runs is None:
-        start = time.perf_counter()
-        engine.flat_call(*arrays.copies(engine, inputs))
-        runs = max(1, min(int(_PROFILE_SECONDS / (time.perf_counter() - start)), _MOST_RUNS))
+        runs = max(1, min(int(_PROFILE_SECONDS / seconds_of(engine, inputs)), _MOST_RUNS))
     return engine.profile(*arrays.copies(engine, inputs), runs=runs)
-
-
-def _usual_size(dim: Dim) -> int:
-    return max(dim.min, min(_USUAL_SIZE, dim.max or _USUAL_SIZE))

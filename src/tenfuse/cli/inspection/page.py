@@ -11,10 +11,18 @@ from tenfuse.cli.inspection import charts
 from tenfuse.cli.inspection.facts import Facts
 from tenfuse.cli.inspection.markup import Content, Markup, tag
 from tenfuse.cli.inspection.roofline import add_roofline
-from tenfuse.cli.inspection.text import conditions, giga, milliseconds, type_text
+from tenfuse.cli.inspection.text import (
+    conditions,
+    giga,
+    heap_text,
+    milliseconds,
+    range_text,
+    sizes_text,
+    type_text,
+)
 from tenfuse.cli.shapes import shape_text
 from tenfuse.driver.pipeline import pipeline_for
-from tenfuse.portable import graph_of
+from tenfuse.portable import graph_of, strides_of
 from tenfuse.runtime import Engine
 
 _HEAD = Markup(
@@ -49,7 +57,9 @@ def page(engine: Engine, report: Facts) -> str:
 def _listings(engine: Engine) -> list[dict[str, str]]:
     """Each kernel's code, generated again since files hold no text; none if it would now differ."""
     program, graph = engine.program, graph_of(engine)
-    request = Request(graph, [input_.strides for input_ in program.inputs])
+    strides = strides_of(graph, program.variables, (input_.strides for input_ in program.inputs))
+    written = [k for k, input_ in enumerate(program.inputs) if input_.written]
+    request = Request(graph, strides, logged=written, atomic=program.atomic)
     is_named = program.target in NAMED_TARGETS or program.target.startswith("sm_")
     unnamed = "host" if program.device == "cpu" else None
     pipeline = pipeline_for(program.device, program.target if is_named else unnamed)
@@ -64,7 +74,7 @@ def _figures(report: Facts) -> Markup:
         "target": ", ".join(filter(None, (report["target"], report["precision"]))),
         "kernels": str(report["kernel_count"]),
         "weights": size_text(report["weight_bytes"]),
-        "scratch memory": size_text(report["scratch_bytes"]),
+        f"scratch memory{sizes_text(report)}": size_text(report["scratch_bytes"]),
     }
     if report["profile"]:
         figures[f"a run, {conditions(report)}"] = f"{milliseconds(report['profile']['seconds'])} ms"
@@ -78,7 +88,7 @@ def _bindings(report: Facts) -> Markup:
         for kind in ("input", "output")
         for each in report[f"{kind}s"]
     ]
-    rows += [("size", dim["name"], f"{dim['min']} to {dim['max']}") for dim in report["dims"]]
+    rows += [("size", dim["name"], range_text(dim)) for dim in report["dims"]]
     return tag("table", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
 
 
@@ -148,8 +158,6 @@ def _roofline(report: Facts) -> Content:
         f"{', '.join(rates)}. A larger dot has a larger share of the time. A math function "
         "counts as one operation."
     )
-    if report["dims"]:
-        caption += " Work is counted at the largest sizes, so only a run at those is placed here."
     return tag("p", caption), charts.roofline(report)
 
 
@@ -159,4 +167,6 @@ def _arena(report: Facts) -> Content:
         f"Temporaries that are never alive together share {size_text(memory['shared_bytes'])}. "
         f"Each thread has {size_text(memory['private_bytes'])} of its own, in grey at the top."
     )
+    if heap := heap_text(memory):
+        caption += f" {heap}."
     return tag("p", caption), charts.arena(report)

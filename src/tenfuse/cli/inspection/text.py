@@ -14,10 +14,10 @@ def summary(facts: Facts) -> list[str]:
     lines = [f"{facts['file']}: {size_text(facts['file_bytes'])}, for {settings}"]
     for kind in ("input", "output"):
         lines += [f"  {kind:<8}{each['name']}: {type_text(each)}" for each in facts[f"{kind}s"]]
-    lines += [f"  {'size':<8}{d['name']}: {d['min']} to {d['max']}" for d in facts["dims"]]
+    lines += [f"  {'size':<8}{d['name']}: {range_text(d)}" for d in facts["dims"]]
     lines.append(
         f"  {facts['kernel_count']} kernels, {size_text(facts['weight_bytes'])} of weights, "
-        f"{size_text(facts['scratch_bytes'])} of scratch memory"
+        f"{size_text(facts['scratch_bytes'])} of scratch memory{sizes_text(facts)}"
     )
     return lines
 
@@ -25,7 +25,7 @@ def summary(facts: Facts) -> list[str]:
 def report(facts: Facts) -> list[str]:
     memory, profile = facts["memory"], facts["profile"]
     arena = [each for each in memory["buffers"] if each["space"] in ("shared", "private")]
-    lines = [*summary(facts), "", "Memory plan"]
+    lines = [*summary(facts), "", f"Memory plan{sizes_text(facts)}"]
     lines.append(
         f"  {size_text(memory['shared_bytes'])} shared, and {size_text(memory['private_bytes'])} "
         f"for each thread, hold {len(arena)} temporaries of "
@@ -36,6 +36,7 @@ def report(facts: Facts) -> list[str]:
             f"  {size_text(each['nbytes']):>10} at {each['space']} + {each['place']:<11} "
             f"k{each['first_kernel']} to k{each['last_kernel']}, {type_text(each)}"
         )
+    lines += [f"  {heap}"] if (heap := heap_text(memory)) else []
     timing = f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7}" if profile else ""
     lines += ["", "Kernels", f"{timing} {'MFLOP':>9} {'moved':>10}  name, loops and source"]
     for kernel in facts["kernels"]:
@@ -51,6 +52,27 @@ def report(facts: Facts) -> list[str]:
     if profile:
         lines.append(f"{milliseconds(profile['seconds']):>9} ms in all, {conditions(facts)}")
     return lines
+
+
+def range_text(dim: Facts) -> str:
+    limits = f"{dim['min']} or more" if dim["max"] is None else f"{dim['min']} to {dim['max']}"
+    return limits if dim["typical"] is None else f"{limits}, typically {dim['typical']}"
+
+
+def sizes_text(facts: Facts) -> str:
+    """The sizes that the figures are for, as the end of a sentence."""
+    sizes = ", ".join(f"{name} = {size}" for name, size in facts["sizes"].items())
+    return sizes and f" at {sizes}"
+
+
+def heap_text(memory: Facts) -> str:
+    blocks = [each["place"] for each in memory["buffers"] if each["space"] == "heap"]
+    if not blocks:
+        return ""
+    return (
+        f"The heap gives {len(set(blocks))} blocks, as a run needs them, to {len(blocks)} "
+        "temporaries whose sizes depend on data"
+    )
 
 
 def conditions(facts: Facts) -> str:

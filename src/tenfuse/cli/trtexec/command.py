@@ -3,19 +3,22 @@
 import json
 import os
 import time
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tenfuse.cli import arrays, models
-from tenfuse.cli.console import progress, require_place_for
+from tenfuse.cli.console import explained, progress, require_place_for
 from tenfuse.cli.inspection.facts import profiled
-from tenfuse.cli.shapes import SizeRange, matched, shape_text
+from tenfuse.cli.shapes import Shapes, SizeRange, matched, shape_text
 from tenfuse.cli.trtexec import checking, layers, log, timing
-from tenfuse.cli.trtexec.flags import Options, Shapes
+from tenfuse.cli.trtexec.flags import Options
+from tenfuse.errors import UnsupportedError
 from tenfuse.loading import device_for, gpu_here, load, load_as_built
-from tenfuse.runtime import Engine, get_num_threads, set_num_threads, system
+from tenfuse.runtime import Dim, Engine, get_num_threads, set_num_threads, system
 from tenfuse.runtime.program import Array
 
 _MIB = 2**20
@@ -157,43 +160,42 @@ class ExecCommand:
             precision = "tf32"
             log.info("TF32 is enabled by default. Add --noTF32 for float32's full accuracy.")
 
-        def guessed(name: str, shape: str) -> None:
-            log.warning(
-                f"Dynamic dimensions required for input: {name}, but no shapes were provided. "
-                f"Automatically overriding shape to: {shape}"
-            )
-
+        build = partial(
+            models.build_onnx,
+            options.onnx,
+            declared,
+            device=device,
+            target=options.target or None,
+            precision=precision if device == "cuda" else None,
+            winograd=options.winograd,
+        )
+        examples = self._examples(declared)
+        ranges = _with_unmentioned(declared, models.open_sizes(declared, examples))
+        closed = {name: _closed(size) for name, size in ranges.items()}
         with progress("Building the engine", log.info):
-            engine = models.build_onnx(
-                options.onnx,
-                declared,
-                self._examples(declared),
-                guessed,
-                device=device,
-                target=options.target or None,
-                precision=precision if device == "cuda" else None,
-                winograd=options.winograd,
-            )
+            try:
+                engine = build(examples, ranges)
+                if closed != ranges and not options.skipInference:
+                    _require_runnable(engine)
+            except UnsupportedError as error:
+                if closed == ranges:
+                    raise
+                log.warning(f"Sizes with no --maxShapes are fixed: {explained(error)}")
+                engine = build(examples, closed)
         self._report_device(engine)
         log.info(f"Engine built in {time.perf_counter() - start:g} sec.")
         return engine
 
     def _examples(self, declared: dict[str, models.Declared]) -> dict[str, models.Example]:
-        """As in `trtexec`, the optimum stands in for a missing limit, and else the other limit."""
-        options, examples = self.options, dict[str, models.Example]()
+        """The shapes to run are by default the typical ones, and if given alone the only ones."""
+        options, names = self.options, list(declared)
         low, best, high, run = (
-            matched(given, list(declared), "input")
+            matched(given, names, "input")
             for given in (options.minShapes, options.optShapes, options.maxShapes, options.shapes)
         )
-        for name in low | best | high | run:
-            middle = best.get(name, run.get(name, high.get(name, low.get(name, ()))))
-            three = low.get(name, middle), middle, high.get(name, middle)
-            if len({*map(len, three)}) > 1 or any(not a <= b <= c for a, b, c in zip(*three)):
-                text = ", ".join(map(shape_text, three))
-                raise ValueError(
-                    f"the min, opt and max shapes of {name!r} are out of order: {text}"
-                )
-            examples[name] = models.ShapeExample(tuple(map(SizeRange, three[0], three[2])))
+        fixed = {name: shape for name, shape in run.items() if name not in low | best | high}
+        flags = ([*each.items()] for each in (fixed | low, run | best, fixed | high))
+        examples = dict[str, models.Example](models.ranged_examples(declared, *flags))
         settled = {n for name in examples for n in declared[name].sizes or () if type(n) is str}
         for name, path in matched(options.loadInputs, list(declared), "input").items():
             is_open = name not in examples and settled.isdisjoint(declared[name].sizes or ())
@@ -209,17 +211,18 @@ class ExecCommand:
             for name, path in files.items()
             if arrays.is_numpy_file(path)
         }
-        known: dict[str, tuple[int, ...]] = {}
-        for shapes in (options.maxShapes, options.optShapes):
-            known |= matched(shapes, list(dtypes), "input")
+        largest = arrays.sizes_in(engine, matched(options.maxShapes, list(dtypes), "input"))
+        known = matched(options.optShapes, list(dtypes), "input")
         known |= {name: array.shape for name, array in given.items()}
         known |= matched(options.shapes, list(dtypes), "input")
         shapes_run = arrays.input_shapes(
-            engine, known, lambda dim: max(dim.min, min(1, dim.max or 0))
+            engine, known, lambda dim: largest.get(dim, _size_to_run(dim))
         )
         for input_ in engine.inputs:
             name, shape = input_.name, shapes_run[input_.name]
-            if name not in known and shape != input_.shape:
+            if name not in known and any(
+                isinstance(n, Dim) and n not in largest for n in input_.shape
+            ):
                 log.warning(f"No shape was given for input {name}, so it is {shape_text(shape)}.")
             if name in given and given[name].shape != shape:
                 found = shape_text(given[name].shape)
@@ -283,6 +286,45 @@ class ExecCommand:
                 for name, array in outputs.items()
             ]
             _export(self.options.exportOutput, records)
+
+
+def _size_to_run(dim: Dim) -> int:
+    return arrays.least_size(dim) if dim.typical is None else dim.typical
+
+
+def _require_runnable(engine: Engine) -> None:
+    """A size of one may broadcast or be squeezed, which only an engine for that size can follow."""
+    from tenfuse.cli.size_checks import SizeChecks  # This loads the compiler.
+
+    dims = arrays.dims_of(engine).items()
+    sizes = {name: dim.typical or dim.max or arrays.least_size(dim) for name, dim in dims}
+    if not SizeChecks(engine).accept(sizes):
+        raise UnsupportedError("an engine for all sizes refuses those that are to run")
+
+
+def _with_unmentioned(
+    declared: Mapping[str, models.Declared], ranges: Mapping[str, SizeRange]
+) -> dict[str, SizeRange]:
+    """An open size that no flag mentions will run at 1, which for a batch is taken as typical."""
+    others: dict[str, SizeRange] = {}
+    for name, (_, sizes) in declared.items():
+        named = [(axis, n) for axis, n in enumerate(sizes or ()) if isinstance(n, str)]
+        if unknown := {
+            n: SizeRange(1, None, None if axis else 1) for axis, n in named if n not in ranges
+        }:
+            others |= unknown
+            shape = (1 if n in unknown else ranges.get(str(n), n) for n in sizes or ())
+            log.warning(
+                f"Dynamic dimensions required for input: {name}, but no shapes were provided. "
+                f"Automatically overriding shape to: {shape_text(shape)}"
+            )
+    return {**others, **ranges}
+
+
+def _closed(size: SizeRange) -> SizeRange:
+    """A size with no upper limit is fixed at the one that is to run."""
+    ran = size.typical or size.min
+    return size if size.max is not None else SizeRange(ran, ran)
 
 
 def _outputs(engine: Engine, inputs: list[Array]) -> dict[str, Array]:

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from tenfuse.cli.shapes import pairs, parse_shape
+from tenfuse.cli.shapes import Shapes, pairs, parse_shape
 from tenfuse.cli.trtexec.ignored import IGNORED, PRECISION_CONSTRAINTS, require_harmless
 from tenfuse.cli.trtexec.losses import LOSSES
 
-Shapes = Sequence[tuple[str, tuple[int, ...]]]
 Files = Sequence[tuple[str, Path]]
 
 _ALIASES = {"-v": "--verbose", "--streams": "--infStreams", "--buildOnly": "--skipInference"}
@@ -83,9 +82,9 @@ class Options:
     saveEngine: Path | None = _file("Save the engine.")
     skipInference: bool = _switch("Stop once the engine is built.")
     shapes: Shapes = _flag((), "SPEC", _shapes, "Input shapes to run: x:1x3x224x224,'y:0':scalar")
-    minShapes: Shapes = _flag((), "SPEC", _shapes, "The smallest shapes to build for.")
-    optShapes: Shapes = _flag((), "SPEC", _shapes, "The shapes to run, if --shapes gives none.")
-    maxShapes: Shapes = _flag((), "SPEC", _shapes, "The largest shapes to build for.")
+    minShapes: Shapes = _flag((), "SPEC", _shapes, "The smallest shapes to accept.")
+    optShapes: Shapes = _flag((), "SPEC", _shapes, "The shapes to tune for, and by default to run.")
+    maxShapes: Shapes = _flag((), "SPEC", _shapes, "The largest shapes to accept.")
     fp16: bool = _switch("Allow float16 arithmetic, on a GPU.")
     bf16: bool = _switch("Allow bfloat16 arithmetic, on a GPU.")
     noTF32: bool = _switch("Forbid TF32 arithmetic, which a GPU otherwise uses.")

@@ -1,14 +1,19 @@
 """An engine's kernels, in the form of TensorRT's layer information."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tenfuse.cli.shapes import shape_text
-from tenfuse.runtime import Engine, KernelInfo
+from tenfuse.runtime import CompiledProgram, Engine, KernelInfo
 
 
 def described(engine: Engine, is_detailed: bool) -> dict[str, Any]:
+    """Its dimensions are those of the engine's latest run, or else the typical ones."""
+    program, layout = engine.program, engine.program.laid_out(engine.sizes)
     return {
-        "Layers": [_layer(engine, each) if is_detailed else each.name for each in engine.kernels],
+        "Layers": [
+            _layer(program, layout, each) if is_detailed else each.name for each in engine.kernels
+        ],
         "Bindings": [binding.name for binding in (*engine.inputs, *engine.outputs)],
     }
 
@@ -19,11 +24,11 @@ def lines(engine: Engine, is_detailed: bool) -> list[str]:
     return [*layers, "", "Bindings:", *facts["Bindings"]]
 
 
-def _layer(engine: Engine, kernel: KernelInfo) -> dict[str, Any]:
-    program = engine.program
-
+def _layer(
+    program: CompiledProgram, layout: Mapping[str, int], kernel: KernelInfo
+) -> dict[str, Any]:
     def tensor(number: int) -> dict[str, Any]:
-        buffer = program.buffers[number]
+        buffer = program.buffers[number].at(layout)
         bound: Any = {"input": program.inputs, "output": program.outputs}.get(buffer.space, ())
         name = bound[buffer.place].name if buffer.place < len(bound) else f"{buffer.space}{number}"
         return {"Name": name, "Dimensions": buffer.shape, "Format/Datatype": buffer.dtype.name}

@@ -56,7 +56,8 @@ def define_run(module: Module, name: str, exported: ExportedContext) -> None:
         for each in signature.outputs
         if each.is_lent
     }
-    reclaimed = [Span(*contents_of(run, row), is_written=True) for row in lent.values()]
+    blocks = (contents_of(run, row) for row in lent.values())
+    reclaimed = [Span(start, nbytes, is_written=True) for start, nbytes in blocks]
     refuse_bad_spans(run, [*spans.values(), *reclaimed])
 
     for k, variable in enumerate(program.variables):
