@@ -99,7 +99,6 @@ _OUTSIDE = np.zeros((2, 3))
         (lambda x, k: _OUTSIDE[x > 0], "real array"),
         (lambda x, k: f"{x}", "formatting"),
         (lambda x, k: x[::k], "step"),
-        (lambda x, k: np.zeros(int(x[0, 0])), "no limit"),
         (lambda x, k: _write_outside(x), "outside"),
         (lambda x, k: x[:, :k].flags.c_contiguous, "c_contiguous"),
         (lambda x, k: _underflow(x), "under"),

@@ -13,6 +13,7 @@ from tenfuse.decompositions.basics import (
     as_dtype,
     as_item,
     cast,
+    check,
     holds_fakes,
     iota,
     laid_out,
@@ -25,7 +26,10 @@ from tenfuse.decompositions.extents import (
     any_size,
     as_extent,
     as_shape,
+    bind,
     is_integer,
+    require,
+    require_allocatable,
     stretch,
 )
 from tenfuse.decompositions.overlap import as_assigned
@@ -33,7 +37,7 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, SUPPORTED, DType
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, maximum, provably_le
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum, provably_le
 from tenfuse.ops import Bitcast
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.dispatch import call, name_of
@@ -248,25 +252,42 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         raise UnsupportedError(f"numpy.arange of {dtype} is not supported")
     if all(map(is_integer, limits)):
         return cast(_integer_range(*limits), dtype)
-    if any(isinstance(x, Fake | np.ndarray) for x in limits):
-        raise UnsupportedError("numpy.arange with run-time floats, whose length has no limit")
     start, stop, step = limits
-    count = max(math.ceil((stop - start) / step), 0)
     # NumPy takes the step from the first two elements, once they have the result's dtype.
-    first, second = np.array([start, start + step]).astype(dtype)
+    if any(isinstance(x, Fake | np.ndarray) for x in limits):
+        count = _range_length(*limits)
+        first, second = (cast(x, dtype) for x in (start, start + step))
+        second = np.where(number(count) > 1, second, first)  # The step may be infinite.
+    else:
+        count = max(math.ceil((stop - start) / step), 0)
+        first, second = np.array([start, start + step]).astype(dtype)
     steps = counting(count)
     return np.where(steps == 1, second, first + cast(steps, dtype) * (second - first))
 
 
+def _range_length(start: Any, stop: Any, step: Any) -> Size:
+    """The number of elements between run-time floats, found in their own precision."""
+    if any(as_array(x).ndim for x in (start, stop, step)):
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    distance = stop - start
+    steps = cast(distance / step, FLOAT64)
+    check(steps == steps, ValueError, "arange: cannot compute length")
+    check(abs(steps) <= 2.0**63, ValueError, "Maximum allowed size exceeded")
+    has_underflowed = (steps == 0) & ~np.signbit(steps) & (distance != 0)
+    length = np.maximum(np.ceil(steps), has_underflowed)
+    require_allocatable(length)
+    return bind(length, 0, LARGEST_SIZE)
+
+
 def _integer_range(*limits: Any) -> Array:
     start, stop, step = map(any_size, limits)
-    if step == 0:
-        raise ZeroDivisionError("division by zero")
-    if not (provably_le(1, step) or provably_le(step, -1)):
-        raise UnsupportedError("numpy.arange with a step whose sign is known only at run time")
-    sign = 1 if provably_le(1, step) else -1
-    count = (maximum((stop - start) * sign, 0) + step * sign - 1) // (step * sign)
-    shape = (as_extent(number(count)),)
+    require(number(step) != 0, ZeroDivisionError, "division by zero")
+    if provably_le(1, step) or provably_le(step, -1):
+        sign = 1 if provably_le(1, step) else -1
+        count = number((maximum((stop - start) * sign, 0) + step * sign - 1) // (step * sign))
+    else:
+        count = np.maximum(-(as_array(number(start - stop)) // number(step)), 0)
+    shape = (as_extent(count),)
     return iota(shape, start + step * index_of(shape)[0])
 
 
@@ -281,20 +302,21 @@ def linspace(
     axis: int = 0,
 ) -> Any:
     count = as_extent(num)
-    if not isinstance(count, int):
-        raise UnsupportedError("numpy.linspace with a run-time number of samples")
     working = call(np.result_type, start, stop, 1.0)
     start, stop = cast(start, working), cast(stop, working)
     intervals, delta = count - 1 if endpoint else count, stop - start
     steps = counting(count)[(..., *(None,) * delta.ndim)]
     samples, step = cast(steps, working), math.nan
-    if intervals > 0:
-        step = delta / intervals
-        samples = np.where(np.any(step == 0), samples / intervals * delta, samples * step) + start
-    else:
+    if provably_le(intervals, 0):
         samples = samples * delta + start
-    if endpoint and count > 1:
-        samples = np.where(steps == intervals, stop, samples)
+    else:
+        parts = number(maximum(intervals, 1))
+        step = delta / parts
+        samples = np.where(np.any(step == 0), samples / parts * delta, samples * step) + start
+        if endpoint:
+            samples = np.where(steps == parts, stop, samples)
+        if retstep and not provably_le(1, intervals):
+            step = scalar_if_0d(np.where(number(intervals) > 0, step, math.nan))
     samples = np.moveaxis(samples, 0, axis)
     if dtype is not None:
         samples = (np.floor(samples) if as_dtype(dtype).kind in "iu" else samples).astype(dtype)

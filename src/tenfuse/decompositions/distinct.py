@@ -15,20 +15,18 @@ from tenfuse.decompositions.basics import (
     reshaped,
 )
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import bind, upper_bound
+from tenfuse.decompositions.extents import bind, require_allocatable, upper_bound
+from tenfuse.decompositions.indexing import scatter
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked
-from tenfuse.errors import UnsupportedError
-from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import Size, product
+from tenfuse.decompositions.slicing import span
+from tenfuse.ir.dtypes import FLOAT64, INT64
+from tenfuse.ir.estimates import usual_interval
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, product
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
-
-# Memory is planned ahead, so counts with no known limit may add up to at most `_MOST_REPEATS`, or
-# to `_MOST_EACH` for each element if that is more.
-_MOST_REPEATS, _MOST_EACH = 2**16, 16
 
 
 class Distinct(NamedTuple):
@@ -107,15 +105,16 @@ def repeated_places(counts: Array, total: Size | None = None) -> Array:
     """0 `counts[0]` times, then 1 `counts[1]` times, and so on. `total` is their sum, if known."""
     counts = cast(counts, INT64)
     check(counts >= 0, ValueError, "repeats may not contain negative values")
-    ends, found = counts.cumsum(), counts.sum()
+    most = counts.extents[0] * int(max(bounds(counts)[1], 0))
+    if upper_bound(most) > LARGEST_SIZE:
+        require_allocatable(counts.sum(dtype=FLOAT64))  # A sum of integers could wrap.
+    found = counts.sum()
     if total is None:
-        length = upper_bound(counts.extents[0])
-        limit = int(
-            min(length * max(bounds(counts)[1], 0), max(_MOST_REPEATS, _MOST_EACH * length))
-        )
-        check(found <= limit, UnsupportedError, f"repeats add up to {{}}, over {limit}", found)
-        total = bind(found, 0, limit)
+        total = bind(found, 0, most if usual_interval(most)[1] <= LARGEST_SIZE else LARGEST_SIZE)
     else:
         message = "repeats add up to {}, not to the output's size {}"
         check(found == number(total), RuntimeError, message, found, number(total))
-    return np.searchsorted(ends, counting(total), "right")
+    # An element's place is the number of runs that have ended before it.
+    endings = full((total + 1,), 0)
+    scatter(endings, full(counts.extents, 1), [counts.cumsum()], "add")
+    return span(endings, 0, 0, total).cumsum()

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, as_dtype, cast, deliver
-from tenfuse.decompositions.extents import common_shape, conform, stretch, upper_bound
+from tenfuse.decompositions.extents import common_shape, conform, stretch
 from tenfuse.decompositions.products import contract
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.indexing import IndexMap, index_of
-from tenfuse.ir.sizes import Size, product
+from tenfuse.ir.sizes import Size
 from tenfuse.tracing.array import FakeArray
 
 _LETTERS = ascii_uppercase + ascii_lowercase
@@ -113,7 +114,7 @@ def _diagonal(array: FakeArray, labels: list[str]) -> _Term:
 
 
 def _work(terms: list[_Term], extents: dict[str, Size], pair: tuple[int, int]) -> int:
-    return upper_bound(product(extents[k] for k in {k for n in pair for k in terms[n].labels}))
+    return estimated_count(extents[k] for k in {k for n in pair for k in terms[n].labels})
 
 
 def _multiplied(a: _Term, b: _Term, needed: set[str]) -> _Term:

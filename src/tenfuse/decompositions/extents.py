@@ -33,6 +33,11 @@ def upper_bound(size: Size) -> int:
     return int(interval(size)[1])
 
 
+def longest(extent: Size) -> int:
+    """The upper bound of an array's length, which fits an int64 even if a formula's does not."""
+    return min(upper_bound(extent), LARGEST_SIZE)
+
+
 def is_integer(x: Any) -> bool:
     """Whether `x` can be used as one index or size."""
     if isinstance(x, FakeNumber):
@@ -95,8 +100,13 @@ def as_extent(x: Any) -> Size:
     require(number(size) >= 0, ValueError, "negative dimensions are not allowed")
     if all(s.typical is not None for s in symbols_in(size)) or upper_bound(size) <= LARGEST_SIZE:
         return maximum(size, 0)
-    check(number(size) <= LARGEST_SIZE, MemoryError, "cannot allocate {} elements", number(size))
+    require_allocatable(number(size))
     return bind(number(size), 0, LARGEST_SIZE)
+
+
+def require_allocatable(count: Any) -> None:
+    """Raises `MemoryError` at run time for a length that no address space holds."""
+    check(count <= LARGEST_SIZE, MemoryError, "cannot allocate {:.0f} elements", count)
 
 
 def as_sequence(x: Any) -> list[Any]:
@@ -155,7 +165,7 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
             # A formula, so that it is known when a run begins. Zero wins over one.
             common = maximum(common, extent) * maximum(minimum(minimum(common, extent), 1), 0)
         elif (a == 1) is not False:
-            limit = max(upper_bound(common), upper_bound(extent))
+            limit = max(longest(common), longest(extent))
             common = bind(np.where(a == 1, b, a), 0, limit)
     return common
 

@@ -7,18 +7,21 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, cast, full, widened
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import common_shape, stretch, upper_bound
+from tenfuse.decompositions.extents import common_shape, stretch
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.sorting import in_each_row
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.sizes import Size, minimum
+from tenfuse.ir.estimates import estimate
+from tenfuse.ir.sizes import Size, interval, minimum, symbols_in
+from tenfuse.tracing.placeholder import DimSymbol
 
 # Every step passes over the whole matrix, so LAPACK's blocked methods are far faster on large ones.
 _MOST_STEPS = 128
 
 
 def _stepped(step: Callable[..., Sequence[Array]], state: Sequence[Array], count: Size) -> Any:
-    if upper_bound(count) > _MOST_STEPS:
+    is_guess = any(isinstance(s, DimSymbol) and s.dim.typical is None for s in symbols_in(count))
+    if (interval(count)[0] if is_guess else estimate(count)) > _MOST_STEPS:
         raise UnsupportedError(f"matrices of an order above {_MOST_STEPS} are not factorised")
     if count == 0:
         return state

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, iota, reshaped
-from tenfuse.decompositions.extents import stretch, upper_bound
+from tenfuse.decompositions.extents import stretch
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.searching import picked
 from tenfuse.ir.indexing import index_of
@@ -33,7 +33,7 @@ def as_assigned(source: FakeArray, target: FakeArray, mask: Array = None) -> Arr
     sizes = (length, _start(source), from_step, _start(target), to_step)
     source = stretch(source, target.extents, "could not broadcast from shape {} into shape {}")
     if mask is None and all(isinstance(size, int) for size in sizes):
-        origins = places = np.arange(upper_bound(length))
+        origins = places = np.arange(number(length))
         has_moved = True
         while has_moved:
             has_moved, origins = _earlier(origins, None, *sizes)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tenfuse.ir.dtypes import BOOL, kind
+from tenfuse.ir.estimates import fits_int64
 from tenfuse.ir.graph import Node, Value
-from tenfuse.ir.sizes import Interval, interval, product
+from tenfuse.ir.sizes import LARGEST_SIZE, Interval, Size, interval, product
 from tenfuse.ops import Cast, Constant, Elementwise, Gather, Iota, Reduce, View
+from tenfuse.ops.index_maps import lies_within
 from tenfuse.tracing.array import FakeArray
 
 _EXTREME_AT_CORNERS: dict[str, Callable[[float, float], float]] = {
@@ -25,6 +27,14 @@ def bounds(x: FakeArray) -> Interval:
     return _bounds(x.value, depth=6)
 
 
+def are_inside(indices: FakeArray, extent: Size) -> bool:
+    """Whether `indices` are a formula, as `arange` is, that stays on an axis of this `extent`."""
+    node = indices.value.node
+    while node and isinstance(node.op, View):
+        node = node.inputs[0].node
+    return bool(node and isinstance(node.op, Iota) and lies_within(node.op.value, extent))
+
+
 def _bounds(value: Value, depth: int) -> Interval:
     if value.dtype == BOOL:
         return 0, 1
@@ -38,7 +48,8 @@ def _bounds(value: Value, depth: int) -> Interval:
 def _derived_bounds(node: Node, depth: int) -> Interval | None:
     op, inputs = node.op, node.inputs
     if isinstance(op, Iota):
-        return interval(op.value)
+        low, high = interval(op.value)
+        return (max(low, -(2**63)), min(high, 2**63 - 1)) if fits_int64(op.value) else None
     if isinstance(op, Constant):
         return (int(op.array.min()), int(op.array.max())) if op.array.size else None
     if not inputs or kind(inputs[0].dtype) in "fc":
@@ -46,7 +57,8 @@ def _derived_bounds(node: Node, depth: int) -> Interval | None:
     if isinstance(op, View | Gather | Cast):
         return _bounds(inputs[0], depth - 1)
     if isinstance(op, Reduce) and op.combine == "add":
-        count = interval(product(inputs[0].shape[axis] for axis in op.axes))[1]
+        terms = product(inputs[0].shape[axis] for axis in op.axes)
+        count = min(interval(terms)[1], LARGEST_SIZE)
         low, high = _bounds(inputs[0], depth - 1)
         return min(low * count, 0), max(high * count, 0)
     if not isinstance(op, Elementwise) or op.name not in (

@@ -23,7 +23,7 @@ from tenfuse.decompositions.basics import (
     widened,
 )
 from tenfuse.decompositions.complex_math import partwise
-from tenfuse.decompositions.extents import as_axes, require, stretch, upper_bound
+from tenfuse.decompositions.extents import as_axes, longest, require, stretch
 from tenfuse.decompositions.indexing import unselected
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.regions import loop
@@ -238,7 +238,7 @@ def _position_of(
     place: Any = 0
     for n in axes:
         place = place * a.extents[n] + index_of(a.extents)[n]
-    first = np.where(found, iota(a.extents, place), upper_bound(count)).min(axes, keepdims=keepdims)
+    first = np.where(found, iota(a.extents, place), longest(count)).min(axes, keepdims=keepdims)
     return deliver(FakeArray.holding(first.value), out)
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, cast, full, primitive
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import stretch_all
+from tenfuse.decompositions.extents import as_extent, stretch_all
 from tenfuse.decompositions.searching import picked
-from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ops import Gather
+from tenfuse.tracing.number import number
 
 
 class Filter(NamedTuple):
@@ -44,6 +44,11 @@ def taken(x: Array, axis: int, places: Array) -> Array:
     return np.moveaxis(picked(np.moveaxis(x, axis, 0), inside), 0, axis)
 
 
+def smoothing(step: Any) -> Any:
+    """The `width` of a kernel that prevents aliasing, for positions that lie `step` apart."""
+    return max(step, 1) if isinstance(step, int | float) else np.maximum(step, 1)
+
+
 def filtered(
     x: Array,
     axis: int,
@@ -54,7 +59,7 @@ def filtered(
 ) -> Array:
     """`x` at a vector of `positions` along one axis. A kernel `width` above one smooths it."""
     if not isinstance(width, int | float):
-        raise UnsupportedError("antialiasing by a factor that is known only at run time")
+        return _filtered_widely(x, axis, positions, kernel, width, excludes_outside)
     reach, below = math.ceil(kernel.radius * width), np.floor(positions)
     taps = []
     for offset in range(1 - reach, reach + 1):
@@ -73,6 +78,22 @@ def filtered(
         return (np.where(weight == 0, 0, values) if has_spares else values) * weight
 
     return reduce(np.add, itertools.starmap(share, taps))
+
+
+def _filtered_widely(
+    x: Array, axis: int, positions: Array, kernel: Filter, width: Array, excludes_outside: bool
+) -> Array:
+    """As `filtered`, for a run-time `width`. The taps are an axis, which is summed."""
+    width = cast(np.where(positions.size, width, 1), positions.dtype)  # It is infinite for none.
+    reach = as_extent(cast(np.ceil(kernel.radius * width), INT64))
+    offsets = cast(counting(2 * reach) + number(1 - reach), positions.dtype)
+    places = np.floor(positions) + offsets[:, None]
+    weights = kernel.weight(np.minimum(abs(places - positions) / width, kernel.radius))
+    if excludes_outside:
+        weights = np.where((places >= 0) & (places < x.shape[axis]), weights, 0)
+    weights = cast(weights / weights.sum(0), x.dtype)[(..., *[None] * (x.ndim - 1))]
+    values = picked(np.moveaxis(x, axis, 0), np.clip(cast(places, INT64), 0, x.shape[axis] - 1))
+    return np.moveaxis((np.where(weights == 0, 0, values) * weights).sum(0), 0, axis)
 
 
 def _reflected(position: Array, length: Any, at_centres: bool) -> Array:

@@ -18,12 +18,16 @@ from tenfuse.decompositions.basics import (
     primitive,
     scalar_if_0d,
 )
-from tenfuse.decompositions.extents import as_sequence, conform, require, upper_bound
+from tenfuse.decompositions.doubling import for_each_power
+from tenfuse.decompositions.extents import as_sequence, conform, require
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
+from tenfuse.ir.estimates import estimate
+from tenfuse.ir.sizes import Size
 from tenfuse.ops import Gather
 from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
 
 
 def picked(table: Array, places: Array) -> Array:
@@ -147,14 +151,15 @@ def searchsorted(a: Array, v: Any, side: str = "left", sorter: Any = None) -> Ar
     table, v = cast(a if sorter is None else a[sorter], dtype), cast(v, dtype)
     if not isinstance(table.size, int):  # It may be empty, and a probe needs something to read.
         table = np.pad(table, (0, 1))
+
     # A binary search with no branches finds the bits of the count of elements before `v`.
-    count = full(v.extents, 0)
-    for bit in reversed(range(upper_bound(a.extents[0]).bit_length())):
-        more = count + (1 << bit)
+    def step(count: Array, power: Size) -> Array:
+        more = count + number(power)
         probe = picked(table, np.minimum(more, table.size) - 1)
         before = _sorts_before(probe, v) if side == "left" else ~_sorts_before(v, probe)
-        count = np.where(before & (more <= a.size), more, count)
-    return scalar_if_0d(count)
+        return np.where(before & (more <= a.size), more, count)
+
+    return scalar_if_0d(for_each_power(step, full(v.extents, 0), a.extents[0], descending=True))
 
 
 @register_decomposition(np.digitize)
@@ -193,10 +198,14 @@ def isin(
 ) -> Array:
     x, table = as_array(element), as_array(test_elements).ravel()
     is_exact = is_inexact(x.dtype) or np.result_type(x.dtype, table.dtype).kind in "iu"
-    is_long = isinstance(table.size, int) and table.size > MAX_SCANNED_TABLE
+    is_long = estimate(table.extents[0]) > MAX_SCANNED_TABLE
     if is_long and is_exact and "c" not in (x.dtype.kind, table.dtype.kind):
         table = np.sort(table)
-        found = picked(table, np.minimum(searchsorted(table, x), table.size - 1)) == x
+        places = searchsorted(table, x)
+        if isinstance(table.size, int):
+            found = picked(table, np.minimum(places, table.size - 1)) == x
+        else:  # It may be empty.
+            found = (picked(np.pad(table, (0, 1)), places) == x) & (places < table.size)
     else:
         found = (x[..., None] == table).any(-1)
     return call(np.array, ~found if invert else found, order="C")

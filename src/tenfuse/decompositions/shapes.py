@@ -27,10 +27,10 @@ from tenfuse.decompositions.extents import (
     as_shape,
     clamped_size,
     common_shape,
+    longest,
     require,
     static_size,
     stretch,
-    upper_bound,
 )
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import sliced
@@ -230,8 +230,8 @@ def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
 
 def diagonal_view(a: FakeArray, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = moveaxis(a, (axis1, axis2), (-2, -1))
-    longest = max(map(upper_bound, a.extents[-2:]))
-    shift = clamped_size(offset, -longest, longest)
+    most = max(map(longest, a.extents[-2:]))
+    shift = clamped_size(offset, -most, most)
     row, column = maximum(-shift, 0), maximum(shift, 0)
     length = maximum(minimum(a.extents[-2] - row, a.extents[-1] - column), 0)
     shape = (*a.extents[:-2], length)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, cast, check
-from tenfuse.decompositions.extents import bind, clamped_size, require, static_size, upper_bound
-from tenfuse.decompositions.ranges import bounds
+from tenfuse.decompositions.extents import bind, clamped_size, longest, require, static_size
+from tenfuse.decompositions.ranges import are_inside, bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.estimates import at_typical
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import (
     LARGEST_SIZE,
@@ -87,7 +88,7 @@ def positions(indices: FakeArray, axis: int, extent: Size) -> Array:
     """An array of indices as int64, checked and counted from the start."""
     (low, high), shortest, length = bounds(indices), interval(extent)[0], number(extent)
     indices = cast(indices, INT64)
-    if 0 in indices.extents:
+    if 0 in indices.extents or are_inside(indices, extent):
         return indices
     if low < -shortest or high >= shortest:
         least = most = culprit = indices
@@ -130,14 +131,16 @@ def _slice_range(entry: slice, extent: Size) -> _Range:
 
 def _count(distance: Size, step: Size, extent: Size) -> Size:
     count = (maximum(distance, 0) + step - 1) // step
-    return bind(number(count), 0, extent) if seems_far_outside(count, 0, extent) else count
+    is_loose = seems_far_outside(at_typical(count), 0, at_typical(extent))
+    return bind(number(count), 0, extent) if is_loose else count
 
 
 def _limit(limit: Any, extent: Size, low: Size, high: Size, default: Size) -> Size:
     """A slice's start or stop, counted from the start and clamped."""
     if limit is None:
         return default
-    longest = upper_bound(extent)
-    size = clamped_size(limit, -longest - 1, longest)
+    size = clamped_size(limit, -longest(extent) - 1, longest(extent))
+    if isinstance(size, int) and abs(size) > LARGEST_SIZE:  # PyTorch and ONNX mark an open end so.
+        return high if size > 0 else low
     is_negative = -maximum(minimum(size, 0), -1)
     return minimum(maximum(size + extent * is_negative, low), high)

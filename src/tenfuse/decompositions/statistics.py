@@ -25,8 +25,9 @@ from tenfuse.decompositions.extents import (
     bind,
     conform,
     is_integer,
+    longest,
     require,
-    upper_bound,
+    require_allocatable,
 )
 from tenfuse.decompositions.indexing import scatter
 from tenfuse.decompositions.ranges import bounds
@@ -34,12 +35,9 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked, searchsorted
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
-from tenfuse.ir.sizes import Size, product
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, product
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
-
-# Memory is planned ahead, so a count of bins that comes from data needs some limit.
-_MOST_BINS = 2**20
 
 
 def _count(a: Array, axis: Any, keepdims: bool, where: Any) -> Any:
@@ -212,10 +210,9 @@ def bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Array:
     if low < 0 or high >= 2**63:
         check(x >= 0, ValueError, "'list' argument must have no negative elements")
     largest = x.max(initial=-1)
-    limit = max(upper_bound(least), int(min(high + 1, max(upper_bound(x.extents[0]), _MOST_BINS))))
-    if high >= limit:
-        message = f"numpy.bincount of a value over {limit - 1} needs a minlength that covers it"
-        check(largest < limit, UnsupportedError, message)
+    if high >= LARGEST_SIZE:
+        require_allocatable(cast(largest, FLOAT64) + 1)
+    limit = max(longest(least), int(min(high + 1, LARGEST_SIZE)))
     count = bind(np.maximum(largest + 1, number(least)), least, limit)
     if weights is None:
         return _tally(x, cast(1, INT64), count)

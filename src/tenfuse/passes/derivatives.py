@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tenfuse.cost_model.fixed import MAX_MASKED_PRODUCT
+from tenfuse.ir.estimates import estimated_count, usual_interval
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import interval
 from tenfuse.ops import (
     Accumulate,
     Branch,
@@ -105,7 +105,7 @@ class _DerivativeExpander(Rewriter):
             index_maps = (without_axes(box, [len(shape)]) for box in boxes)
             spread = [self.emit(View(index_map), x) for index_map, x in zip(index_maps, factors)]
             return self._mul_no_nan(MulNoNan(), spread[side], spread[1 - side])
-        if math.prod(interval(extent)[1] for extent in boxes[0].shape) <= MAX_MASKED_PRODUCT:
+        if estimated_count(boxes[0].shape) <= MAX_MASKED_PRODUCT:
             return self._masked_product(side, factors)
         plain = self.emit(MatMul(), *factors)
         total = self.emit(Reduce("add", tuple(range(len(plain.shape)))), plain)
@@ -128,8 +128,8 @@ class _DerivativeExpander(Rewriter):
     def _accumulate(self, index_map: IndexMap, total: Value, part: Value) -> Value:
         """A small part is added in place. Large ones are padded, so that their sum is a stencil."""
         add, store = Elementwise("add"), Update(index_map)
-        least = math.prod(interval(extent)[0] for extent in part.shape)
-        if index_map.runs is None or 2 * least <= math.prod(interval(n)[1] for n in total.shape):
+        least = math.prod(usual_interval(extent)[0] for extent in part.shape)
+        if index_map.runs is None or 2 * least <= estimated_count(total.shape):
             return self.emit(store, total, self.emit(add, self.emit(View(index_map), total), part))
         zeros = self.emit(View(IndexMap(total.shape, ())), self.emit(Constant.of(0, total.dtype)))
         return self.emit(add, total, self.emit(store, zeros, part))

@@ -6,6 +6,7 @@ Every rule is exact. What the sweep leaves unused is for `remove_dead_code`.
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tenfuse.ir.estimates import at_typical
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Size, Symbol, provably_le, seems_far_outside, substitute
@@ -95,8 +96,7 @@ class Simplifier(Rewriter):
         size, updated = as_size(value), self.redefine(symbol)
         if size is None and value in self._bound:
             size = self._bound[value].expr
-        is_known = size is not None and not seems_far_outside(size, updated.low, updated.high)
-        if size is not None and is_known and _in_range(size, updated):
+        if size is not None and _in_range(size, updated) and not _is_loose(size, updated):
             self.sizes[symbol] = size
         else:
             self._bound.setdefault(value, updated)
@@ -173,6 +173,12 @@ class Simplifier(Rewriter):
         value = self._origins.get(value, value)
         self._origins.update(dict.fromkeys(passed, value))
         return value
+
+
+def _is_loose(size: Size, symbol: Symbol) -> bool:
+    """Whether the symbol's range is a far better estimate than that of its value, `size`."""
+    low, high = (n if n is None else at_typical(n) for n in (symbol.low, symbol.high))
+    return seems_far_outside(at_typical(size), low, high)
 
 
 def _in_range(size: Size, symbol: Symbol) -> bool:

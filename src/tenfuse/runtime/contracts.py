@@ -5,8 +5,9 @@ there. All that the program could see of the call must then be as it was compile
 nest, their types, shapes and strides, which of them share memory, and which operands changed.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,10 +21,11 @@ Call: TypeAlias = Callable[[list[Array]], Any]
 #   ["container", type, keys]     ["array", dtype, shape, strides, writeable]     ["value", type]
 #   ["operand", position], the very object     ["view", position, writeable], of all of it
 #   ["shared"], for any other view of an operand or of another result
-# An array whose length is None has any length up to the contract's bound, and C order.
+# An array whose length is None has any length, and C order.
 Description: TypeAlias = list[Any]
 
 _CONTAINERS = (tuple, list, dict)
+_HELD = threading.local()  # The `arrays` of open length that this thread's last call gave.
 
 
 class Outcome(NamedTuple):
@@ -51,17 +53,7 @@ class Contract:
     is_pure: bool
     descriptions: list[Description] = field(default_factory=list)
     written: list[int] = field(default_factory=list)
-    bound: int = 0  # On the length of a result whose first axis is open.
-
-    def to_json(self) -> dict[str, Any]:
-        """Engine files store `bound` under the key "capacity"."""
-        fields = asdict(self)
-        fields["capacity"] = fields.pop("bound")
-        return fields
-
-    @staticmethod
-    def from_json(fields: dict[str, Any]) -> "Contract":
-        return Contract(**{"bound" if key == "capacity" else key: fields[key] for key in fields})
+    capacity: int = 0  # The code in a file of format 1 takes an open length padded to this.
 
     @cached_property
     def leaves(self) -> list[Description]:
@@ -84,25 +76,29 @@ class Contract:
         """Makes the call and checks it. Returns what compiled code takes, and any other objects.
 
         It takes the new arrays and numbers, and then the operands that may have been written. An
-        array of open length comes padded to the bound, and followed by its length.
+        array of open length gives that length, and waits for `held_arrays` while memory is found.
         """
         outcome, arrays = self.outcome(call, operands)
         if outcome.descriptions != self.descriptions or outcome.written:
             self._require_fit(outcome)
-        outputs, objects = list[Any](), []
+        outputs, objects, held = list[Any](), [], []
         for description, leaf in zip(self.leaves, leaves_of(outcome.results)):
-            if is_open(description):
-                outputs += [np.empty((self.bound, *leaf.shape[1:]), leaf.dtype), len(leaf)]
-                outputs[-2][: len(leaf)] = leaf
+            if is_open(description) and self.capacity:
+                outputs += [np.resize(leaf, (self.capacity, *leaf.shape[1:])), len(leaf)]
+            elif is_open(description):
+                outputs.append(len(leaf))
+                held.append(leaf)
             elif description[0] == "array" or is_number(leaf):
                 outputs.append(leaf)
             elif description[0] == "value" and leaf is not None:
                 objects.append(leaf)
+        if held:
+            _HELD.arrays = held
         return [*outputs, *(arrays[position] for position in self.written)], objects
 
     def _require_fit(self, outcome: Outcome) -> None:
         pairs = zip(self.descriptions, outcome.descriptions)
-        if broken := next((pair for pair in pairs if not _fits(*pair, self.bound)), None):
+        if broken := next((pair for pair in pairs if not _fits(*pair, self.capacity)), None):
             problem = f"gave {_as_text(broken[1])}, and was compiled to give {_as_text(broken[0])}"
         elif not outcome.written.issubset(self.written):
             problem = "changed an argument that it was compiled only to read"
@@ -113,6 +109,12 @@ class Contract:
         raise error
 
 
+def held_arrays() -> list[Array]:
+    """Hands over the results of open length, just after the call that made them."""
+    arrays: list[Array] = vars(_HELD).pop("arrays")
+    return arrays
+
+
 def is_number(leaf: Any) -> bool:
     return type(leaf) in (bool, int, float, complex) or isinstance(leaf, np.generic)
 
@@ -121,10 +123,10 @@ def is_open(description: Description) -> bool:
     return bool(description[0] == "array" and description[2][:1] == [None])
 
 
-def _fits(expected: Description, found: Description, bound: int) -> bool:
+def _fits(expected: Description, found: Description, capacity: int) -> bool:
     if not (is_open(expected) and found[0] == "array" and found[2]):
         return expected == found
-    return found[2][0] <= bound and of_any_length(found) == expected
+    return not 0 < capacity < found[2][0] and of_any_length(found) == expected
 
 
 def of_any_length(description: Description) -> Description:

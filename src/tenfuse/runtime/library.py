@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime.contracts import Contract, leaves_of
+from tenfuse.runtime.contracts import Contract, held_arrays, leaves_of
 from tenfuse.runtime.program import Array
 
 LIBRARIES = ("numpy.linalg.", "scipy.")
@@ -28,16 +28,19 @@ class LibraryCall:
     arguments: list[Any]
     keywords: dict[str, Any]
     contract: Contract | None = None
+    collects: bool = False  # Whether it only takes that call's results of open length.
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"contract": self.contract and self.contract.to_json()}
+        return asdict(self)
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "LibraryCall":
-        contract = Contract.from_json(fields["contract"]) if fields.get("contract") else None
-        return LibraryCall(fields["function"], fields["arguments"], fields["keywords"], contract)
+        contract = Contract(**fields["contract"]) if fields.get("contract") else None
+        return LibraryCall(**fields | {"contract": contract})
 
     def __call__(self, *operands: Array) -> list[Any]:
+        if self.collects:
+            return held_arrays()
         if self.contract:
             return self.contract.fulfil(self._call, operands)[0]
         return [leaf for leaf in leaves_of(self._call(operands)) if leaf is not None]

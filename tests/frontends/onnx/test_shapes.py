@@ -56,14 +56,18 @@ def test_an_input_too_small_for_a_transposed_convolution_is_refused(strides):
 
 def test_an_input_that_decides_a_shape_is_compiled_in_and_checked():
     model = parsed("g (float[6] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
-    with pytest.raises(UnsupportedError, match="depends on the contents of the input 'to'"):
-        tenfuse.build(model)
     engine, prepared = tenfuse.build(model, to=np.array([2, 3])), onnx_backend.prepare(model)
     assert engine(normal(6), np.array([2, 3])).shape == (2, 3)
     with pytest.raises(ValueError, match=r"was compiled in as \[2, 3\]"):
         engine(normal(6), np.array([3, 2]))
     for shape in [(2, 3), (3, 2)]:
         assert prepared.run([normal(6), np.array(shape)])["y"].shape == shape
+
+
+def test_an_input_that_decides_the_axes_needs_an_example():
+    model = parsed("g (float[6] x, int64[1] axes) => (float[a, b] y) { y = Unsqueeze(x, axes) }")
+    with pytest.raises(UnsupportedError, match="depends on the contents of the input 'axes'"):
+        tenfuse.build(model)
 
 
 def test_a_symbolic_length_is_scaled_as_a_fixed_one_is():

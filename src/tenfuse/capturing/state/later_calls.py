@@ -57,19 +57,30 @@ def require_no_state(
     try:
         _changed_paths({None: first})
     except MayBeCacheError as error:
-        if not _passes_trial(first, first_at, dims):
+        wanted = {path for ending in first.endings for path in ending.changes}
+        if not _passes_trial(wanted, first_at, dims):
             raise StateError(error.paths) from None
 
 
+def require_caches(
+    paths: Iterable[str], first_at: Callable[[Sizes], CapturedCall], dims: Sequence[Dim]
+) -> None:
+    """Refuses the tables at `paths`, which sizes key, unless a hit computes what a miss does."""
+    if (names := ", ".join(dict.fromkeys(paths))) and not _passes_trial(set(), first_at, dims):
+        raise UnsupportedError(
+            f"the program keeps state for each size in {names}, which a later call would read; "
+            "an engine can do without a cache only if its entries follow from sizes and weights"
+        )
+
+
 def _passes_trial(
-    first: CapturedCall, first_at: Callable[[Sizes], CapturedCall], dims: Sequence[Dim]
+    wanted: set[str], first_at: Callable[[Sizes], CapturedCall], dims: Sequence[Dim]
 ) -> bool:
     """Whether the state is only a cache, judged by captures at fixed sizes.
 
     A table that is kept for the longest input so far equals a fresh one only in its values. So it
-    is computed at a small size, and at one that is large enough to make each of the changes.
+    is computed at a small size, and at one that is large enough to change each `wanted` path.
     """
-    wanted = {path for ending in first.endings for path in ending.changes}
     larges = (tuple((d.name, _within(d, size)) for d in dims) for size in _TRIAL_SIZES)
     for large in dict.fromkeys(larges):
         small = tuple((d.name, _within(d, min(16, n // 2))) for d, (_, n) in zip(dims, large))

@@ -27,7 +27,8 @@ import numpy as np
 
 from tenfuse.capturing.state.holders import Collection, Holder, OpaqueState
 from tenfuse.capturing.state.later_calls import StateError
-from tenfuse.capturing.state.snapshot import BOUND, Snapshot
+from tenfuse.capturing.state.size_keys import SizeKeys
+from tenfuse.capturing.state.snapshot import BOUND, MEMO, Snapshot
 
 _CLOCKS = [
     getattr(time, name + unit)
@@ -72,6 +73,7 @@ class StatePatches:
         self._proxies: dict[int, Any] = {}
         self._refusal: StateError | None = None
         self._is_seeded = False
+        self._size_keys: SizeKeys | None = None
 
     @cached_property
     def entropy(self) -> list[str]:
@@ -85,7 +87,9 @@ class StatePatches:
         raise self._refusal
 
     @contextmanager
-    def installed(self) -> Iterator[None]:
+    def installed(self, size_keys: SizeKeys | None = None) -> Iterator[None]:
+        """With `size_keys`, caches and tables take run-time sizes as keys."""
+        self._size_keys = size_keys
         self._proxies, self._is_seeded, self._refusal = {}, False, None
         wanted = {key for key, (x, _) in self._snapshot.objects.items() if self._proxy(x) is not x}
         holders = [
@@ -101,6 +105,8 @@ class StatePatches:
         try:
             yield
         finally:
+            if size_keys:
+                size_keys.write_back()
             for key in wanted & self._logs:
                 self._write_back(*self._snapshot.objects[key])
             for holder in holders:
@@ -125,6 +131,13 @@ class StatePatches:
         cls, made = type(value), value
         if id(value) in _WRAPPED:
             made = self._wrapped(value)
+        elif cls is MEMO and self._size_keys:
+            cached = self._snapshot.unlimited.get(id(value), value)
+            made = self._size_keys.memo(cached, value, self._path(value))
+        elif issubclass(cls, dict) and self._size_keys:
+            made = self._size_keys.table(value, self._path(value))
+        elif cls in (staticmethod, classmethod) and type(value.__func__) is MEMO:
+            made = cls(self._proxy(value.__func__))
         elif id(value) in self._snapshot.unlimited:
             made = self._snapshot.unlimited[id(value)]
         elif id(value) in self._logs and cls in _WATCHED:

@@ -29,7 +29,7 @@ from tenfuse.capturing.state.holders import Accessors, Contents, Holder
 ABSENT: Any = object()
 BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
 _ATOMS = frozenset([type(None), bool, int, float, complex, str, bytes, range])
-_MEMO = type(functools.cache(len))
+MEMO = type(functools.cache(len))
 _ALWAYS_CALLED = ("forward", "__call__", "__get", "__set", "__iter__", "__next__", "__e")
 
 
@@ -178,7 +178,7 @@ class Snapshot:
         found = list(holders.containers_in(value, path))
         if cls is FunctionType:
             path = self._visit_code(value, path)
-        elif cls is _MEMO:
+        elif cls is MEMO:
             self._visit_memo(value, path)
         if cls is FunctionType or libraries.has_followed_objects(cls.__module__):
             found += holders.attributes_of(value, path)
@@ -301,7 +301,7 @@ def _immutable_parts(value: Any, path: str) -> Iterable[tuple[Any, str]]:
         parts = gc.get_referents(value)
     elif cls is np.random.Generator:
         parts = (value.bit_generator,)
-    elif cls is _MEMO:
+    elif cls is MEMO:
         parts = _cache_entries(value)
     return [(part, path) for part in parts if not issubclass(type(part), ModuleType)]
 

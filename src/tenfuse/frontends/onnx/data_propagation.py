@@ -9,19 +9,20 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Set
 from functools import partial, reduce
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tenfuse.decompositions.basics import Array, as_array, cast, check
-from tenfuse.decompositions.ranges import bounds
+from tenfuse.decompositions.extents import as_extent, as_size
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, INT64, DType, kind
+from tenfuse.ir.estimates import fits_int64, usual_interval
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import LARGEST_SIZE, Expr, Size, interval, maximum, provably_le
-from tenfuse.ops import Bind, Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
+from tenfuse.ir.sizes import Expr, Interval, Size, interval, maximum, provably_le
+from tenfuse.ops import Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
 from tenfuse.ops.reduction import identity
 from tenfuse.passes.folding import ARITHMETIC, ORDERINGS
 from tenfuse.tracing.array import FakeArray
@@ -29,10 +30,11 @@ from tenfuse.tracing.number import number
 from tenfuse.tracing.trace import Trace, current_trace, emit
 
 SMALL = 64  # The most elements in an array whose contents are followed.
-_LARGEST_PLANNED = 2**30
 _PARTS = 256  # A float factor is rounded up to a multiple of 1/256, with a margin for error.
 
 _known: WeakKeyDictionary[Value, NDArray[Any] | None] = WeakKeyDictionary()
+# The values whose contents are right only if an int32 or a float holds a size exactly.
+_assumed: WeakSet[Value] = WeakSet()
 
 
 class ModelTrace(Trace):
@@ -62,12 +64,23 @@ def _inputs_behind(value: Value) -> set[str]:
 def folded(x: FakeArray) -> Array:
     """`x`, as a constant or a size if it is small and is one."""
     contents = _contents(x.value) if is_small(x.extents) else None
-    if contents is None:
+    if contents is None or (x.value in _assumed and kind(x.dtype) == "f"):
         return x
+    _verify(x, contents)
+    _assumed.discard(x.value)
     if contents.dtype != object:
         return FakeArray.holding(emit(Constant.of(contents, x.dtype)))
     size = None if x.ndim else contents.item()
     return cast(as_array(number(size)), x.dtype) if isinstance(size, Expr) else x
+
+
+def _verify(x: Array, contents: NDArray[Any]) -> None:
+    """Checks that a narrow type has not rounded or wrapped the sizes that `x` is taken to hold."""
+    message = "a size is too large for the narrow type in which the model computes it"
+    for k, element in enumerate(contents.flat if x.value in _assumed else ()):
+        if isinstance(element, Expr | np.generic):
+            expected = as_array(number(element) if isinstance(element, Expr) else element)
+            check(x.reshape(-1)[k] == expected, OverflowError, message)
 
 
 def elements(x: Array) -> list[Any] | None:
@@ -75,6 +88,7 @@ def elements(x: Array) -> list[Any] | None:
     contents = _contents(x.value)
     if contents is None or any(e is None or isinstance(e, _Ratio | _AtMost) for e in contents.flat):
         return None
+    _verify(x, contents)
     return [number(e) if isinstance(e, Expr) else e.item() for e in contents.flat]
 
 
@@ -86,39 +100,43 @@ def sizes(x: Array, role: str) -> list[Any]:
     return found
 
 
-def lengths(x: Array, role: str) -> list[Any]:
-    """The elements, as the lengths of new axes.
+def prefer_examples(x: Array, role: str) -> None:
+    """Raises `UnknownValueError` if compiling in some inputs' examples would make `x` known."""
+    contents, trace = _contents(x.value), current_trace()
+    assert isinstance(trace, ModelTrace)
+    if contents is None or any(element is None for element in contents.flat):
+        error = UnknownValueError(role, x.value)
+        if not is_small(x.extents) or (error.inputs and error.inputs <= trace.fixable):
+            raise error
 
-    One of them may depend on data, and any number may be rounded from float arithmetic on sizes.
+
+def lengths(x: Array, role: str, meaning: Callable[[int], Array] | None = None) -> list[Any]:
+    """The elements, as the lengths of new axes. One that depends on data becomes a symbol.
+
+    `meaning` gives the length for such an element, by its position, if that is not the element.
     """
     if (found := elements(x)) is not None:
         return found
-    error, trace = UnknownValueError(role, x.value), current_trace()
-    assert isinstance(trace, ModelTrace)
-    found = integers(x) if x.dtype.kind in "iu" and is_small(x.extents) else []
-    unknown = [k for k, length in enumerate(found) if isinstance(length, FakeArray)]
-    contents = _contents(x.value) if unknown else None
-    known = () if contents is None else contents.flat
-    limits = {k: e for k, e in enumerate(known) if isinstance(e, _AtMost)}
-    from_data = len(unknown) - len(limits)
-    could_be_fixed = from_data and error.inputs and error.inputs <= trace.fixable
-    if not unknown or from_data > 1 or could_be_fixed:
-        raise error
-    for k in unknown:
-        length = cast(found[k], INT64)
-        key = (lengths, limits[k].origin if k in limits else length.value)
-        found[k] = number(trace.once(key, partial(_bound, length, limits.get(k), trace)))
+    prefer_examples(x, role)
+    found, contents = integers(x), _contents(x.value)
+    for k, length in enumerate(found):
+        if isinstance(length, FakeArray):
+            limit = None if contents is None else contents.flat[k]
+            length = cast(meaning(k) if meaning and limit is None else length, INT64)
+            check(length >= 0, ValueError, f"{role} has the negative length {{}}", length)
+            found[k] = number(as_length(length, limit))
     return found
 
 
-def _bound(length: Array, limit: "_AtMost | None", trace: ModelTrace) -> Size:
-    most = min(int(bounds(length)[1]), LARGEST_SIZE) if limit is None else maximum(limit.size, 0)
-    symbol = trace.symbol(0, most)
-    message = "a length of {} comes from data, but there is room for only 0 to {}"
-    bound = number(most)
-    check((length >= 0) & (length <= bound), UnsupportedError, message, length, bound)
-    trace.emit(Bind(symbol), length.value)
-    return symbol.expr
+def as_length(count: Array, limit: Any = None) -> Size:
+    """An int64 as a length, with 0 for a negative one. Equal counts share one symbol."""
+    if limit is None and (contents := _contents(count.value)) is not None:
+        limit = contents.item()
+    count = np.maximum(count, 0)
+    if not isinstance(limit, _AtMost):
+        return as_extent(count)
+    make = partial(as_size, count, 0, maximum(limit.size, 0))
+    return current_trace().once((as_length, limit.origin), make)
 
 
 def numbers(x: Array, role: str) -> list[Any]:
@@ -134,6 +152,8 @@ def numbers(x: Array, role: str) -> list[Any]:
 def integers(x: Array) -> list[Any]:
     """The elements, each of which is fixed, symbolic, or else a fake scalar."""
     contents, flat = _contents(x.value), x.reshape(-1)
+    if contents is not None:
+        _verify(x, contents)
     return [
         number(e) if isinstance(e, Expr) else int(e) if isinstance(e, np.generic) else flat[k]
         for k, e in enumerate([None] * len(flat) if contents is None else contents.flat)
@@ -158,8 +178,17 @@ def _contents(value: Value) -> NDArray[Any] | None:
         contents = np.fromiter(found, value.dtype if is_fixed else object, len(found))
         is_short = len(found) != math.prod(value.shape)
         is_unknown = is_short or (found and all(e is None for e in found))
+        is_narrow = isinstance(node.op, Cast | Elementwise | Reduce) and not all(
+            _holds(value.dtype, size, interval) for size in _formulas(found)
+        )
+        if is_narrow or any(operand in _assumed for operand in node.inputs):
+            _assumed.add(value)
         _known[value] = None if is_unknown else contents.reshape(value.shape)  # type: ignore[arg-type]
     return _known[value]
+
+
+def _formulas(found: list[Any]) -> Iterator[Size]:
+    return (e.size if isinstance(e, _Ratio) else e for e in found if isinstance(e, Expr | _Ratio))
 
 
 def _places(index_map: IndexMap) -> Iterator[Any]:
@@ -274,14 +303,16 @@ def _estimated(function: str, dtype: DType, *operands: Any) -> _AtMost | None:
 
 
 def _element(size: Size, dtype: DType) -> Any:
-    """None for a size that `dtype` may not hold exactly."""
+    """None for a size that `dtype` would not hold exactly even for inputs of typical sizes."""
     if not _holds(dtype, size):
         return None
     return dtype.type(size) if isinstance(size, int) else size
 
 
-def _holds(dtype: DType, size: Size) -> bool:
-    low, high = interval(size)
+def _holds(dtype: DType, size: Size, limits: Callable[[Size], Interval] = usual_interval) -> bool:
+    if dtype == INT64:
+        return fits_int64(size)
+    low, high = limits(size)
     if dtype.kind == "f":
         return bool(max(-low, high) <= 2 ** np.finfo(dtype).nmant)
     return dtype.kind in "iu" and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max

@@ -26,6 +26,7 @@ from tenfuse.capturing.state.later_calls import (
     MayBeCacheError,
     Sizes,
     StateError,
+    require_caches,
     require_no_state,
 )
 from tenfuse.decompositions import Table
@@ -90,6 +91,8 @@ def _checked(program: _NumpyProgram, signature: ProgramSignature) -> ProgramGrap
         sequence = _CallSequence(program._replace(plan=plan))
         attempted = sequence.attempt(own)
         sequences[attempted.context] = sequence
+        if "hashing needs" in str(attempted.error) and not plan.hashes_sizes:
+            return attempt(replace(plan, hashes_sizes=True))
         return attempted
 
     sequences: dict[Interpreter, _CallSequence] = {}
@@ -101,26 +104,32 @@ def _checked(program: _NumpyProgram, signature: ProgramSignature) -> ProgramGrap
             _refuse_state(program, signature, graph)
         except StateError:
             _refuse_state(program._replace(keeps_constants=True), signature, graph)
+    first_at = partial(_last_of, program, signature, ())
+    require_caches(attempted.context.size_caches.filled, first_at, graph.convention.dims)
     warn_of_lost_stores(first.lost)
     return with_layouts(graph, first.layout_use, probe, signature)
 
 
 def _refuse_state(program: _NumpyProgram, signature: ProgramSignature, graph: ProgramGraph) -> None:
-    def last_of(history: tuple[Sizes, ...], sizes: Sizes) -> CapturedCall:
-        capturing, history = _CallSequence(program), (*history, sizes)
-        for each in history:
-            effects = capturing.effects
-            last = capturing.call(replace(signature, sizes=None if each is None else dict(each)))
-            changes, sized = capturing.leave(last, by_value=each is not None)
-        if sized and len(history) > 1:  # Both calls had the same symbols, but not the same sizes.
-            raise MayBeCacheError(sized)
-        whole = Graph(
-            [*last.parameters, *capturing.parameters], last.nodes, last.results, last.writes
-        )
-        digest = partial(digest_of, whole, effects, by_value=sizes is not None)
-        return CapturedCall(cache(digest), [Ending(changes, partial(last_of, history))])
+    first_at = partial(_last_of, program, signature, ())
+    require_no_state(first_at(None), first_at, graph.convention.dims)
 
-    require_no_state(last_of((), None), partial(last_of, ()), graph.convention.dims)
+
+def _last_of(
+    program: _NumpyProgram, signature: ProgramSignature, history: tuple[Sizes, ...], sizes: Sizes
+) -> CapturedCall:
+    """A call at `sizes`, after calls at those in `history`."""
+    capturing, history = _CallSequence(program), (*history, sizes)
+    for each in history:
+        effects = capturing.effects
+        last = capturing.call(replace(signature, sizes=None if each is None else dict(each)))
+        changes, sized = capturing.leave(last, by_value=each is not None)
+    if sized and len(history) > 1:  # Both calls had the same symbols, but not the same sizes.
+        raise MayBeCacheError(sized)
+    whole = Graph([*last.parameters, *capturing.parameters], last.nodes, last.results, last.writes)
+    digest = partial(digest_of, whole, effects, by_value=sizes is not None)
+    following = partial(_last_of, program, signature, history)
+    return CapturedCall(cache(digest), [Ending(changes, following)])
 
 
 class _CallSequence:
@@ -196,6 +205,7 @@ class _CallSequence:
         earlier_stores = {id(store.container) for store in stores(context)}
         args = [value for _, value in items[:positional]]
         result = context.enter(function, args, dict(items[positional:]))
+        context.size_caches.finish_call()
         subtrees = (*_OBJECTS.containers(result), *_OBJECTS.leaves(result))
         returned = {id(contents_of(subtree)) for subtree in subtrees}
 

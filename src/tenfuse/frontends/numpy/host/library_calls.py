@@ -13,7 +13,6 @@ import numpy as np
 
 from tenfuse.decompositions.basics import laid_out
 from tenfuse.decompositions.extents import bind
-from tenfuse.decompositions.slicing import span
 from tenfuse.errors import EngineError, UnsupportedError
 from tenfuse.frontends.numpy.host import trials
 from tenfuse.frontends.numpy.host.emit import RANDOM, emit_call, number_like, once, result_type
@@ -27,6 +26,7 @@ from tenfuse.frontends.numpy.values.plan import CallSite
 from tenfuse.frontends.numpy.values.proxies import CALLBACKS, OpaqueObject, type_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.sizes import LARGEST_SIZE
 from tenfuse.runtime import contracts
 from tenfuse.runtime.contracts import Contract, Description, Outcome
 from tenfuse.runtime.library import LibraryCall, library_function
@@ -110,14 +110,16 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
         return outputs
 
     types = [
-        *_result_types(contract, outcome),
+        *(ArrayType(INT64, ()) if is_open else each for is_open, each in _taken(contract, outcome)),
         *(operands.values[n].type for n in contract.written),
     ]
     named = None if slots else _library_call(contract, direct, operands, args, keywords)
-    is_plain = label.startswith("numpy.linalg.") and not (keywords or contract.bound)
+    is_open = any(map(contracts.is_open, contract.leaves))
+    is_plain = label.startswith("numpy.linalg.") and not (keywords or is_open)
     is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
     op = _RandomLibraryCall(**vars(named)) if named and may_draw else named or run
-    values = iter(emit_call(label, op, operands, types, is_plain))
+    outputs = emit_call(label, op, operands, types, is_plain)
+    values = iter(_collected(contract, outcome, operands, outputs) if is_open else outputs)
     descriptions, opaque_results = iter(contract.leaves), iter(made)
 
     def fake_for(output: Any) -> Any:
@@ -128,7 +130,7 @@ def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
                 whole = fakes[position]
                 return FakeArray(whole.storage, whole.index_map, writeable, whole.part)
             case ["array", *_]:
-                return _array_like(description, values, contract.bound)
+                return _array_like(description, next(values))
         if isinstance(output, RANDOM):
             return next(opaque_results)
         return None if output is None else number_like(output, next(values))
@@ -193,31 +195,37 @@ def _contract(
     if not outcome.written.isdisjoint(read_only):  # f2py ignores the `writeable` flag.
         raise UnsupportedError(f"{label} writes to a read-only array")
     operands.require_apart(label, outcome.written)
-    contract = replace(
-        unfilled,
-        descriptions=outcome.descriptions,
-        written=sorted(outcome.written),
-        bound=trials.capacity(outcome, types),
-    )
+    contract = replace(unfilled, descriptions=outcome.descriptions, written=sorted(outcome.written))
     context.guesses[contract] = site, outcome._replace(results=None)
     return contract, outcome
 
 
-def _result_types(contract: Contract, outcome: Outcome) -> Iterator[ArrayType]:
+def _taken(contract: Contract, outcome: Outcome) -> Iterator[tuple[bool, ArrayType]]:
+    """For each result that compiled code takes: whether its length is open, and a sample's type."""
     for description, leaf in zip(contract.leaves, leaves(outcome.results)):
         if description[0] in ("array", "value") and (type_ := result_type(leaf)):
-            if contracts.is_open(description):
-                yield ArrayType(type_.dtype, (contract.bound, *type_.shape[1:]))
-            yield ArrayType(INT64, ()) if contracts.is_open(description) else type_
+            yield contracts.is_open(description), type_
 
 
-def _array_like(description: Description, values: Iterator[Value], capacity: int) -> FakeArray:
+def _collected(
+    contract: Contract, outcome: Outcome, operands: Operands, outputs: Sequence[Value]
+) -> list[Value]:
+    """`outputs`, with arrays in place of open lengths. A second call fetches those arrays."""
+    types = {
+        n: ArrayType(dtype, (bind(FakeNumber(outputs[n]), 0, LARGEST_SIZE), *shape[1:]))
+        for n, (is_open, (dtype, shape)) in enumerate(_taken(contract, outcome))
+        if is_open
+    }
+    # It takes the operands too, so that a derivative does not mistake its results for constants.
+    collect = LibraryCall(contract.label, [], {}, collects=True)
+    arrays = emit_call(f"results of {contract.label}", collect, operands, types.values())
+    return list((dict(enumerate(outputs)) | dict(zip(types, arrays))).values())
+
+
+def _array_like(description: Description, value: Value) -> FakeArray:
     _, _, shape, strides, writeable = description
-    array = FakeArray.holding(next(values))
-    if contracts.is_open(description):
-        length = bind(FakeNumber(next(values)), 0, capacity)
-        array = FakeArray.holding(span(array, 0, 0, length).value)
-    else:
+    array = FakeArray.holding(value)
+    if not contracts.is_open(description):
         steps = tuple(stride // array.itemsize for stride in strides)
         array = laid_out(array, order := stride_order(tuple(shape), steps))
         # The gaps must be kept, since they make `ravel` a copy.

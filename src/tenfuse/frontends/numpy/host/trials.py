@@ -4,7 +4,6 @@ A guess decides no answer, since every call is checked against it. Where one has
 real call's outcome corrects it.
 """
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
-from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, leaves_of, of_any_length
+from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, of_any_length
 
 _LONG = 64  # An axis longer than this is shortened for all trials but one.
 
@@ -51,15 +50,6 @@ def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType]) -> Outcome | 
             return None
         descriptions.append(a if a == b else of_any_length(a))
     return Outcome(new.results, descriptions, old.written | new.written)
-
-
-def capacity(outcome: Outcome, types: Sequence[ArrayType]) -> int:
-    """The bound on results of open length. Most are no longer than the operands are large."""
-    descriptions = (each for each in outcome.descriptions if each[0] != "container")
-    leaves = zip(descriptions, leaves_of(outcome.results))
-    lengths = [2 * len(leaf) for description, leaf in leaves if is_open(description)]
-    sizes: list[Any] = [math.prod(type_.shape) for type_ in types]
-    return max(*lengths, *sizes, _LONG) if lengths else 0
 
 
 def _agreed(unfilled: Contract, call: Call, types: Sequence[ArrayType], enough: int = 3) -> Outcome:

@@ -90,8 +90,7 @@ class Recovery:
 def refinement_key(plan: CapturePlan) -> Hashable:
     """A key that differs for plans that different failures have refined."""
     outcomes = ((site, repr(x.descriptions), x.written) for site, x in plan.outcomes.items())
-    capacities = (trials.capacity(x, site.types) for site, x in plan.outcomes.items())
-    return plan.limited, plan.unwinds, frozenset(zip(outcomes, capacities))
+    return plan.limited, plan.unwinds, frozenset(outcomes)
 
 
 def line_of(error: BaseException) -> SourceLine | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.basics import as_array
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.aliases import Aliases
 from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.identities import Identities
@@ -18,6 +19,7 @@ from tenfuse.frontends.numpy.values.inputs import GraphInputs
 from tenfuse.frontends.numpy.values.lists import Lists
 from tenfuse.frontends.numpy.values.plan import CallSite, CapturePlan
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, OpaqueObject
+from tenfuse.frontends.numpy.values.size_caches import SizeCaches
 from tenfuse.frontends.numpy.values.sources import Sources
 from tenfuse.frontends.numpy.values.undo_log import Savepoint, UndoLog
 from tenfuse.frontends.numpy.values.union_ops import apply_to_unions
@@ -64,6 +66,7 @@ class TracingContext(Trace):
         self.aliases = Aliases(self, self.undo_log, self.inputs)
         self.identities = Identities(self.undo_log)
         self.lists: Lists = Lists()
+        self.size_caches = SizeCaches()
         self.before_write = self._note_write
         self.has_unions = False  # Whether some number's type depends on the path.
         self.operator_depth = 0  # How many decompositions are running for the user's current line.
@@ -102,6 +105,8 @@ class TracingContext(Trace):
             self.emitted, self.effects, self.writes = counts
 
     def _note_write(self, storage: Storage) -> None:
+        if path := self.size_caches.memoised.get(storage):
+            raise UnsupportedError(f"a write to an array that {path} has cached is not supported")
         self.writes += 1
         self.undo_log.before_write(storage)
         self.aliases.written[storage] = None

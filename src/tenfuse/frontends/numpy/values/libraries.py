@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse import decompositions, frontends, tracing
+from tenfuse import capturing, decompositions, frontends, tracing
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
 from tenfuse.frontends.numpy.values.proxies import BINARY_METHODS, OTHER_METHODS
 from tenfuse.tracing.dispatch import call
 
 # These packages are written for fake values, so a capture calls their functions as they are.
-_NATIVE_PACKAGES = {tracing.__name__, decompositions.__name__, frontends.__name__}
+_NATIVE_PACKAGES = {each.__name__ for each in (tracing, decompositions, capturing, frontends)}
 
 # The attributes of these packages are taken never to change, and so need no guards.
 _STABLE = {"numpy", "scipy", "ml_dtypes", "builtins", "math", "cmath", "operator", "_operator"}

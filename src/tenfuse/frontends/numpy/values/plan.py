@@ -27,6 +27,7 @@ class CapturePlan:
     blocks: tuple[SharedBlock, ...] = ()
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
+    hashes_sizes: bool = False  # Whether a frozen program's dicts take run-time sizes as keys.
     # The arrays whose sizes or strides are run-time values.
     patterns: Mapping[str, ArrayPattern] = field(default_factory=dict)
     # What failed runs have shown: the lines at which a limit was passed, and the real outcomes of

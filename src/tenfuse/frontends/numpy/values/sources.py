@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.capturing.state.size_keys import may_have_sizes_as_keys
+from tenfuse.capturing.state.snapshot import MEMO
 from tenfuse.frontends.numpy.syntax.source import copy_function
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
@@ -149,6 +151,8 @@ class Sources:
             return OpaqueObject(value, source, "a dict that is too long or has objects for keys")
         # The copy is registered before its items are read, in case one of them leads back to it.
         copy: dict[Any, Any] = type(value)()
+        if self.inputs.plan.hashes_sizes and may_have_sizes_as_keys(value):
+            copy = current_context().size_caches.table(type(value), source.path)
         self._shared[id(value), "value"] = source, copy
         for key in self.guards.same_keys(source):
             copy[key] = self.part(source, f"[{self.guards.constant(key)}]", f"[{key!r}]")
@@ -199,6 +203,10 @@ class Sources:
             return kind(self.part(source, ".__func__"))
         if kind is property:
             return property(self.part(source, ".fget"), self.part(source, ".fset"))
+        if kind is MEMO and self.inputs.plan.frozen:
+            function, caches = self.part(source, ".__wrapped__"), current_context().size_caches
+            # A function, unlike a `partial`, can be a method.
+            return lambda *args, **named: caches.call_memoised(function, source.path, args, named)
         if isinstance(value, libraries.Wrapper):
             return self.part(source, ".__wrapped__")
         return OpaqueObject(value, source)

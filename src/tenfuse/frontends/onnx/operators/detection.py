@@ -9,15 +9,13 @@ import numpy as np
 from tenfuse.decompositions import networks, resampling
 from tenfuse.decompositions.basics import Array, cast, full
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import as_size, bind
+from tenfuse.decompositions.extents import as_extent, bind
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.slicing import positions
 from tenfuse.frontends.onnx.operators.conventions import arithmetic, on_axis, one_of, onnx
 from tenfuse.frontends.onnx.operators.convolution import Windows
 from tenfuse.ir.dtypes import INT64
 from tenfuse.tracing.number import number
-
-_MOST_SAMPLES = 2**20
 
 
 @onnx("NonMaxSuppression")
@@ -96,7 +94,7 @@ def align_regions(
         peak = np.where(trip == 0, value, np.maximum(total, value))
         return True, [np.where((trip < samples)[..., None], peak, total)], ()
 
-    trips = sampling_ratio**2 or as_size(samples.max(initial=0), 0, _MOST_SAMPLES)
+    trips = sampling_ratio**2 or as_extent(samples.max(initial=0))
     zeros = full((regions.extents[0], *bins, x.extents[1]), cast(0, x.dtype))
     (total,), _ = loop(sample, [zeros], trips)
     divisor = cast(np.maximum(samples, 1), x.dtype)[..., None] if averages else 1

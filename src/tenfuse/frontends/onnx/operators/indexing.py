@@ -10,7 +10,7 @@ from tenfuse.decompositions.extents import as_extent, as_size, conform, require
 from tenfuse.decompositions.scattering import places_along, scattered
 from tenfuse.decompositions.searching import picked
 from tenfuse.decompositions.slicing import positions, span
-from tenfuse.frontends.onnx.data_propagation import integers, sizes
+from tenfuse.frontends.onnx.data_propagation import integers, lengths
 from tenfuse.frontends.onnx.operators.conventions import axis_of, chosen, one_of, onnx
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import index_of
@@ -96,7 +96,7 @@ def tensor_scatter(
 
 @onnx("OneHot")
 def one_hot(indices: Array, depth: Array, values: Array, /, axis: int = -1) -> Array:
-    count = sizes(cast(depth, INT64), "the depth")[0]
+    count = lengths(cast(depth, INT64), "the depth")[0]
     indices = cast(indices, INT64)
     hot = np.where(indices < 0, indices + count, indices)[..., None] == counting(as_extent(count))
     return np.moveaxis(np.where(hot, values[1], values[0]), -1, axis)

@@ -7,12 +7,39 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import creation
-from tenfuse.decompositions.basics import Array, as_array, cast, full, reshaped, widened
-from tenfuse.decompositions.extents import as_extent, as_shape, common_shape, require, stretch
+from tenfuse.decompositions.basics import (
+    Array,
+    as_array,
+    cast,
+    check,
+    full,
+    known,
+    reshaped,
+    widened,
+)
+from tenfuse.decompositions.extents import (
+    any_size,
+    as_extent,
+    as_shape,
+    as_size,
+    common_shape,
+    require,
+    require_allocatable,
+    stretch,
+)
 from tenfuse.decompositions.slicing import along
 from tenfuse.decompositions.windows import padded
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.data_propagation import integers, lengths, numbers, sizes
+from tenfuse.frontends.onnx.data_propagation import (
+    as_length,
+    elements,
+    folded,
+    integers,
+    lengths,
+    numbers,
+    prefer_examples,
+    sizes,
+)
 from tenfuse.frontends.onnx.files import dtype_of
 from tenfuse.frontends.onnx.operators.conventions import (
     axes_of,
@@ -21,8 +48,8 @@ from tenfuse.frontends.onnx.operators.conventions import (
     one_of,
     onnx,
 )
-from tenfuse.ir.dtypes import FLOAT32, INT64
-from tenfuse.ir.sizes import maximum, minimum, product
+from tenfuse.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum, minimum, product
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 
@@ -70,17 +97,32 @@ def eye_like(x: Array, /, dtype: int | None = None, k: int = 0) -> Array:
 
 @onnx("Range")
 def range_(start: Array, limit: Array, delta: Array, /, stash_type: int = 1) -> Array:
-    dtype, limits, role = start.dtype, (start, limit, delta), "a range"
-    (first,), (last,), (step,) = sizes(start, role), lengths(limit, role), sizes(delta, role)
+    dtype, limits = start.dtype, [x.reshape(()) for x in (start, limit, delta)]
+    first, last, step = given = [(elements(x) or [None])[0] for x in limits]
     if (step == 0) is True:
         raise ValueError("the step is zero")
-    if not any(isinstance(x, float) and not x.is_integer() for x in (first, last, step)):
-        whole = (int(x) if isinstance(x, float) else x for x in (first, last, step))
+    if not any(x is None or (isinstance(x, float) and not x.is_integer()) for x in given):
+        whole = (int(x) if isinstance(x, float) else x for x in given)
         return cast(creation.arange(*whole), dtype)
-    first, last, step = (numbers(x, "a range with fractions")[0] for x in limits)
-    start, delta = (widened(x).reshape(()) for x in (start, delta))
-    steps = creation.counting(max(math.ceil((last - first) / step), 0))
-    return cast(start + cast(steps, start.dtype) * delta, dtype)
+    if all(isinstance(x, int | float) for x in given):
+        count: Size = max(math.ceil((last - first) / step), 0)
+    else:
+        count = _range_length(*limits)
+    start, delta = widened(limits[0]), widened(limits[2])
+    return cast(start + cast(creation.counting(count), start.dtype) * delta, dtype)
+
+
+def _range_length(start: Array, limit: Array, delta: Array) -> Size:
+    prefer_examples(np.stack([start, limit, delta]), "a range")
+    check(delta != 0, ValueError, "the step is zero")
+    if kind(start.dtype) == "f":
+        steps = np.ceil((cast(limit, FLOAT64) - start) / delta)
+        check(steps == steps, ValueError, "the length of a range is not a number")
+        require_allocatable(steps)
+        return as_length(cast(np.maximum(steps, 0), INT64))
+    if [known(folded(x)) for x in (start, delta)] == [0, 1]:
+        return as_length(cast(limit, INT64))
+    return as_length(-((cast(start, INT64) - limit) // delta))
 
 
 @onnx("Shape")
@@ -90,8 +132,19 @@ def shape_of(x: Array, /, start: int = 0, end: int | None = None) -> Array:
 
 @onnx("Reshape")
 def reshape(x: Array, shape: Array, /, allowzero: int = 0) -> Array:
-    wanted = lengths(shape, "the shape")
+    resolved = set()
+
+    def meaning(axis: int) -> Array:
+        """The length for an element from data, which may be 0 or -1."""
+        resolved.add(axis)
+        copied = [*x.shape, *[0] * len(shape)][: len(shape)]
+        given = shape if allowzero else np.where(shape == 0, cast(copied, INT64), shape)
+        return np.where(given == -1, x.size // np.maximum(-given.prod(), 1), given)[axis]
+
+    wanted = lengths(shape, "the shape", meaning)
     for axis, length in enumerate([] if allowzero else wanted):
+        if axis in resolved:
+            continue
         if (length == 0) is True:
             wanted[axis] = x.shape[axis]
         elif (length == 0) is not False and axis < x.ndim:
@@ -167,10 +220,20 @@ def split(
 ) -> tuple[Array, ...]:
     axis, count = axis_of(x, axis), num_outputs or node.outputs
     if split is not None:
-        return tuple(pieces(x, axis, split if isinstance(split, list) else sizes(split, "`split`")))
+        return tuple(
+            pieces(x, axis, split if isinstance(split, list) else lengths(split, "`split`"))
+        )
     length = x.extents[axis]
     edges = [minimum((length + count - 1) // count * k, length) for k in range(count + 1)]
     return tuple(pieces(x, axis, [number(end - start) for start, end in pairwise(edges)]))
+
+
+def _margins(pads: Array) -> list[Size]:
+    prefer_examples(pads, "`pads`")
+    return [
+        as_size(n, -LARGEST_SIZE, LARGEST_SIZE) if isinstance(n, FakeArray) else any_size(n)
+        for n in integers(pads)
+    ]
 
 
 @onnx("Pad")
@@ -178,10 +241,9 @@ def pad(
     x: Array, pads: Array, value: Array = None, axes: Array = None, *, mode: str = "constant"
 ) -> Array:
     one_of("mode", mode, "constant edge reflect wrap")
-    amounts, axes = pads if isinstance(pads, list) else sizes(pads, "`pads`"), axes_of(x, axes)
+    amounts, axes = pads if isinstance(pads, list) else _margins(pads), axes_of(x, axes)
     if len(amounts) != 2 * len(axes):
         raise ValueError(f"{len(amounts)} pads do not fit {len(axes)} axes")
-    amounts = [n if isinstance(n, int) else n.symbolic for n in amounts]
     given = dict(zip(axes, zip(amounts, amounts[len(axes) :])))
     margins = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
     if mode == "constant":

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import resampling
-from tenfuse.decompositions.basics import Array, as_array, cast, widened
+from tenfuse.decompositions.basics import Array, as_array, cast, check, known, widened
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import as_extent, as_size
-from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.onnx.data_propagation import lengths, numbers
+from tenfuse.decompositions.extents import as_extent, as_size, require_allocatable
+from tenfuse.frontends.onnx.data_propagation import as_length, folded, lengths, prefer_examples
 from tenfuse.frontends.onnx.operators.conventions import (
     arithmetic,
     axes_of,
@@ -71,16 +70,28 @@ def _targets(extents: list[Size], scales: Array, wanted: Array, policy: str) -> 
     if _given(scales) == _given(wanted):
         raise ValueError("it needs either scales or sizes")
     if _given(scales):
-        factors = zip(extents, numbers(scales, "the scales"), strict=True)
-        return [_scaled(n, scale) for n, scale in factors]
+        prefer_examples(scales, "the scales")
+        return [_scaled_by(n, scale) for n, scale in zip(extents, scales, strict=True)]
     pick = chosen("policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     pairs = list(zip(lengths(wanted, "the sizes"), map(number, extents), strict=True))
     if pick is None:
         return [(as_extent(new), new, old) for new, old in pairs]
-    if not all(isinstance(n, int) for pair in pairs for n in pair):
-        raise UnsupportedError("keeping the aspect ratio of run-time sizes is not supported")
-    scale = pick(Fraction(new, old) for new, old in pairs)
-    return [(int(scale * old + Fraction(1, 2)), *scale.as_integer_ratio()) for _, old in pairs]
+    if all(isinstance(n, int) for pair in pairs for n in pair):
+        scale = pick(Fraction(new, old) for new, old in pairs)
+        return [(int(scale * old + Fraction(1, 2)), *scale.as_integer_ratio()) for _, old in pairs]
+    news, olds = (cast(list(each), INT64) for each in zip(*pairs))
+    best = (news / olds).argmin() if pick is min else (news / olds).argmax()
+    above, below = news[best], olds[best]
+    return [(as_extent((2 * above * old + below) // (2 * below)), above, below) for old in olds]
+
+
+def _scaled_by(length: Size, scale: Array) -> tuple[Size, Any, Any]:
+    if (factor := known(folded(scale))) is not None:
+        return _scaled(length, factor)
+    check(scale > 0, ValueError, "a scale of {} is not positive", scale)
+    new = cast(number(length), FLOAT32) * cast(scale, FLOAT32)
+    require_allocatable(new)
+    return as_length(cast(new, INT64)), cast(scale, FLOAT64), 1
 
 
 def _sources(transform: str, old: Any, new: Any, above: Any, below: Any, roi: Any) -> Array:
@@ -146,9 +157,7 @@ def resize(
         region = cast(roi, FLOAT64)[k :: len(axes)] if crops else None
         sources = _sources(transform, number(old), number(new), above, below, region)
         if kernel:
-            if antialias and not isinstance(below / above, float):
-                raise UnsupportedError("antialiasing between run-time sizes is not supported")
-            width = max(below / above, 1) if antialias else 1
+            width = resampling.smoothing(below / above) if antialias else 1
             x = resampling.filtered(x, axis, sources, kernel, width, bool(exclude_outside))
         else:
             x = resampling.taken(x, axis, cast(rounded(sources), INT64))

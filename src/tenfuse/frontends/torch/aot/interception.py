@@ -66,6 +66,8 @@ class InterceptionMode(TorchFunctionMode):
             condition, first, second, operands = args
             with self:
                 return (first if condition else second)(*operands)
+        if function is torch.linspace and isinstance([*args[2:], kwargs.get("steps")][0], SYMBOLIC):
+            return _linspace(*args, **kwargs)
         if rewrite := REWRITES.get(getattr(function, "__name__", "").removesuffix(".default")):
             return rewrite(*args, **kwargs)
         is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)
@@ -107,6 +109,16 @@ def accepting_sym_bools() -> Iterator[None]:
 def _is_unrecorded() -> bool:
     """Whether dispatch modes are off, as they are while `torch.Tensor([x])` reads its items."""
     return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+
+
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **settings: Any) -> Any:
+    """PyTorch's own takes only a plain number of `steps`. Each half counts from its own end."""
+    dtype, place = dtype or torch.get_default_dtype(), torch.arange(steps, **settings)
+    exact = dtype if dtype.is_floating_point or dtype.is_complex else torch.float64
+    start, end = (place.new_zeros((), dtype=dtype).add(x).to(dtype).to(exact) for x in (start, end))
+    step = (end - start) / place.new_full((), steps - 1).clamp(min=1)
+    is_early = (place < steps // 2) | (place == 0)
+    return torch.where(is_early, start + step * place, end - step * (steps - 1 - place)).to(dtype)
 
 
 def _listed(tensor: torch.Tensor) -> Any:

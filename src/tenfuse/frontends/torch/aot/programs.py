@@ -31,6 +31,7 @@ from tenfuse.capturing.state import later_calls
 from tenfuse.capturing.state.digests import digest_of
 from tenfuse.capturing.state.later_calls import Ending, Sizes, StateError, require_no_state
 from tenfuse.capturing.state.patches import VolatileNumber
+from tenfuse.capturing.state.size_keys import SizeKeys
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aot.encoders import without_nested_tensors
@@ -40,6 +41,7 @@ from tenfuse.frontends.torch.aot.interception import (
     accepting_sym_bools,
 )
 from tenfuse.frontends.torch.aot.layout_use import LayoutTracker
+from tenfuse.frontends.torch.aot.memoised import watch_result
 from tenfuse.frontends.torch.aot.paths import PathExplorer, RestartPath
 from tenfuse.frontends.torch.aot.state import CallState, PersistentWrites
 from tenfuse.frontends.torch.aot.weights import LARGEST_MADE, Weights
@@ -61,6 +63,7 @@ _LIBRARIES = (
 )
 _EXAMPLES = os.path.join(_LIBRARIES[1], "examples")
 _ABOUT_SYMBOLS = re.compile(r"\bSym(Int|Bool|Float)|symbolic sizes|data-dependent expression")
+_UNHASHABLE = re.compile(r"unhashable type: .*SymInt")
 _FAKES_LOG = logging.getLogger(FakeTensorMode.__module__)
 _LARGEST_IN_A_TRIAL = 2**26  # Elements. In a trial capture, a cached table must be a real tensor.
 _ONE_AT_A_TIME = threading.RLock()  # A capture changes settings of the whole process.
@@ -102,6 +105,7 @@ class _CallChecker:
 
         first, graph = self._captured(self._start, signature, LayoutUse())
         require_no_state(self._as_call(first, graph), first_at, graph.convention.dims)
+        later_calls.require_caches(first.unproven_caches, first_at, graph.convention.dims)
         warn_of_lost_stores(first.lost)
         return with_layouts(graph, first.layout_use, probe, signature)
 
@@ -181,6 +185,8 @@ class _ProgramTracer:
         self.writes = PersistentWrites(start)
         self.endings: list[tuple[dict[str, Hashable], CallState]] = []
         self.lost: list[str] = []  # The paths of what is stored in arguments and not returned.
+        self.hashes_sizes = False
+        self.unproven_caches: list[str] = []
         weights = self.program.parameters() if is_module else ()
         self.device = next((weight.device for weight in weights), torch.device("cpu"))
 
@@ -252,18 +258,24 @@ class _PathMode(OpCallMode):
         self._layouts.begin(inputs)
         args, named = capturing.called_with(inputs)
         fresh = dict(zip(capturing.names, args)) | named
+        keys = SizeKeys(SYMBOLIC, partial(watch_result, self._memory))
         with start.call(fresh) as call:
             try:
                 interception = InterceptionMode(self._weights, start, self._layouts)
-                with start.patches.installed(), accepting_sym_bools(), interception, self:
+                patches = start.patches.installed(keys if capturing.hashes_sizes else None)
+                with patches, accepting_sym_bools(), interception, self:
                     returned = call.run(len(args))
             except StateError:
                 raise
             except Exception as error:
+                if _UNHASHABLE.search(str(error)) and not capturing.hashes_sizes:
+                    capturing.hashes_sizes = True
+                    raise RestartPath from None
                 raise _explained(error, program) from error.__cause__
             results = flatten_results(returned, self._as_fake)
             self._layouts.read(inputs)
             capturing.writes.note(self._weights)
+            capturing.unproven_caches += keys.unproven
             capturing.lost += call.lost(returned)
             capturing.endings += call.endings(returned, self._weights)
             return results

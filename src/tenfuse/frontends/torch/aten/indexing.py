@@ -14,7 +14,7 @@ from tenfuse.decompositions.basics import (
     widened,
 )
 from tenfuse.decompositions.extents import require
-from tenfuse.decompositions.ranges import bounds
+from tenfuse.decompositions.ranges import are_inside, bounds
 from tenfuse.decompositions.scattering import places_along, scattered
 from tenfuse.frontends.torch.aten.backward import transposed
 from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
@@ -101,7 +101,8 @@ def in_range(index: Array, axis: int, size: Size, error: type[Exception]) -> Arr
     """Checks an index, for the operators that do not count negative ones from the end."""
     index = cast(index, INT64)
     low, high = bounds(index)
-    if 0 not in index.extents and (low < 0 or high >= interval(size)[0]):
+    may_stray = (low < 0 or high >= interval(size)[0]) and not are_inside(index, size)
+    if may_stray and 0 not in index.extents:
         least, most, length = index.min(initial=0), index.max(initial=-1), number(size)
         message = f"index {{}} is out of bounds for dimension {axis} with size {{}}"
         culprit = np.where(least < 0, least, most)

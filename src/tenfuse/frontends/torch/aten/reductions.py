@@ -8,10 +8,12 @@ import numpy as np
 
 from tenfuse.decompositions import networks
 from tenfuse.decompositions.basics import Array, cast, widened
-from tenfuse.decompositions.extents import upper_bound
+from tenfuse.decompositions.doubling import for_each_power
+from tenfuse.decompositions.slicing import span
 from tenfuse.decompositions.windows import padded
 from tenfuse.frontends.torch.aten.conventions import aten, converted, reduced_axes
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
+from tenfuse.ir.sizes import Size
 
 
 def _summable(x: Array, dtype: DType | None) -> Array:
@@ -72,10 +74,12 @@ def logcumsumexp(x: Array, dim: int) -> Array:
     if not x.ndim:
         return x
     rows = np.moveaxis(widened(x), dim, -1)
-    for level in range((upper_bound(rows.extents[-1]) - 1).bit_length()):
-        earlier = padded(rows, [(1 << level, 0)], -math.inf)[..., : rows.shape[-1]]
-        rows = np.logaddexp(rows, earlier)
-    return np.moveaxis(rows, -1, dim)
+
+    def step(rows: Array, power: Size) -> Array:
+        earlier = padded(rows, [(power, 0)], -math.inf)
+        return np.logaddexp(rows, span(earlier, rows.ndim - 1, 0, rows.extents[-1]))
+
+    return np.moveaxis(for_each_power(step, rows, rows.extents[-1] - 1), -1, dim)
 
 
 @aten("mean")

@@ -75,7 +75,7 @@ def _smooth(
             step = 1 / scale if scale else old / size
         centre = 0 if align_corners and not antialias else 0.5
         positions = (cast(counting(new), x.dtype) + centre) * step - centre
-        width = max(step, 1) if antialias else 1
+        width = resampling.smoothing(step) if antialias else 1
         x = resampling.filtered(x, axis, positions, kernel, width, excludes_outside=antialias)
     return x
 

@@ -8,11 +8,14 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, cast, check, full, widened
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import as_extent, upper_bound
+from tenfuse.decompositions.doubling import for_each_power
+from tenfuse.decompositions.extents import as_extent
 from tenfuse.decompositions.scattering import scattered
 from tenfuse.decompositions.sorting import in_each_row
 from tenfuse.frontends.torch.aten.conventions import aten, comparable, converted
 from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.sizes import Size
+from tenfuse.tracing.number import number
 
 
 def _order(rows: Array, descending: bool = False) -> Array:
@@ -107,12 +110,14 @@ def searchsorted(
     if sorter is not None:
         edges = as_array(np.take_along_axis(edges, sorter, -1))
     rows, length = x.reshape(-1) if edges.ndim == 1 else x, edges.shape[-1]
-    found = full(rows.extents, 0)
-    for bit in reversed(range(upper_bound(edges.extents[-1]).bit_length())):
-        further = found + (1 << bit)
+
+    def step(found: Array, power: Size) -> Array:
+        further = found + number(power)
         edge = in_each_row(edges, np.clip(further, 1, length) - 1)
         stops = edge > rows if right or side == "right" else edge >= rows
-        found = np.where((further <= length) & ~stops, further, found)
+        return np.where((further <= length) & ~stops, further, found)
+
+    found = for_each_power(step, full(rows.extents, 0), edges.extents[-1], descending=True)
     return found.reshape(x.shape)
 
 

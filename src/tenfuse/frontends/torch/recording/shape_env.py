@@ -7,8 +7,10 @@ the program asks becomes a fork.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial, reduce
 from typing import Any, NoReturn
 
@@ -20,7 +22,7 @@ from torch.utils._sympy.solve import try_solve
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from tenfuse.decompositions.basics import as_array, check
-from tenfuse.decompositions.extents import any_size, bind, require, static_size
+from tenfuse.decompositions.extents import any_size, bind, require, require_allocatable, static_size
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.sizes import (
@@ -31,12 +33,14 @@ from tenfuse.ir.sizes import (
     interval,
     maximum,
     minimum,
+    provably_le,
     terms,
 )
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import FakeNumber, number
 
-_UNLIMITED = 2**31 - 2
+# A float64 holds the product of any real size and a fraction whose terms are no larger than this.
+_PARTS = 1024
 
 
 class RuntimeShapeEnv(ShapeEnv):
@@ -121,11 +125,43 @@ class RuntimeShapeEnv(ShapeEnv):
         return self._in_range(self._values[symbol], self.var_to_range[symbol])
 
     def _in_range(self, value: Any, known: ValueRanges[Any]) -> Size:
-        low = int(known.lower) if known.lower > -_UNLIMITED else -LARGEST_SIZE
-        high = int(known.upper) if known.upper < _UNLIMITED else LARGEST_SIZE
-        message = f"the size {{}} is not from {low} to {high}; torch._check can set other limits"
+        low, high = int(max(known.lower, -LARGEST_SIZE)), int(min(known.upper, LARGEST_SIZE))
+        if known.upper > LARGEST_SIZE:
+            require_allocatable(value)
+        message = f"the size {{}} is not from {low} to {high}"
         check((value >= low) & (value <= high), ValueError, message, value)
         return bind(value, low, high)
+
+    def _rounded(self, rounding: str, expr: Any) -> Any:
+        """A float that is a size times a constant, as an int that keeps its ties to that size."""
+        if not (scaled := self._scaled(expr)) or not provably_le(0, scaled[0]):
+            return None
+        size, ratio, is_exact = scaled
+        if is_exact:
+            slack = ratio.denominator - 1 if rounding == "CeilToInt" else 0
+            return number((size * ratio.numerator + slack) // ratio.denominator)
+        most = size * (math.ceil(ratio * _PARTS) + 1) // _PARTS + 1
+        return number(bind(_FUNCTIONS[rounding](self._evaluated(expr)), 0, most))
+
+    def _scaled(self, expr: Any) -> tuple[Size, Fraction, bool] | None:
+        """`expr` as a size and a positive factor, and whether floats round its floor exactly."""
+        name = type(expr).__name__
+        if name == "ToFloat":
+            expr, constant, divides = expr.args[0], sympy.Integer(1), False
+        elif name in ("IntTrueDiv", "FloatTrueDiv", "Mul") and len(expr.args) == 2:
+            divides = name != "Mul"
+            expr, constant = expr.args if divides else expr.args[::-1]
+            expr = expr.args[0] if type(expr).__name__ == "ToFloat" else expr
+        else:
+            return None
+        if not (expr.is_integer and constant.is_Number and 0 < constant < math.inf):
+            return None
+        value, ratio = self._evaluated(expr), Fraction(float(constant))
+        size = value.symbolic if isinstance(value, FakeNumber) else None
+        if size is None or any(symbol.typical is None for symbol in size.symbols):
+            return None
+        is_exact = max(ratio.numerator, ratio.denominator) <= _PARTS
+        return size, 1 / ratio if divides else ratio, is_exact
 
     def _evaluated(self, expr: Any) -> Any:
         if isinstance(expr, sympy.logic.boolalg.BooleanAtom):
@@ -138,6 +174,9 @@ class RuntimeShapeEnv(ShapeEnv):
         if name in ("CeilToInt", "FloorToInt") and type(expr.args[0]).__name__ == "IntTrueDiv":
             a, b = map(self._evaluated, expr.args[0].args)
             return a // b if name == "FloorToInt" else -(-a // b)
+        is_rounding = name in ("CeilToInt", "FloorToInt", "TruncToInt")
+        if is_rounding and (rounded := self._rounded(name, expr.args[0])) is not None:
+            return rounded
         if name.startswith("OpaqueUnaryFn_"):
             return getattr(np, name.split("_")[1])(self._evaluated(expr.args[0])).item()
         if name not in _FUNCTIONS:
