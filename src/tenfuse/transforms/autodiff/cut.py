@@ -59,6 +59,7 @@ def _saturate(residual: _ResidualNetwork, levels: dict[object, int]) -> None:
         if here is _END:
             edges = list(pairwise(path))
             flow = min(residual[a][b] for a, b in edges)
+            assert flow < math.inf, "no vertex on a path can be cut"
             for a, b in edges:
                 residual[a][b] -= flow
                 residual[b][a] += flow

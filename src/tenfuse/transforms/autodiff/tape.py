@@ -44,7 +44,8 @@ class SavePlan:
         own = dict.fromkeys(
             [*region.parameters, *(v for node in region.nodes for v in node.outputs)]
         )
-        sinks: list[Value | Node] = [*needed, *binds]
+        # The only open arrays that a sweep takes from outside are adjoints, which are in scope.
+        sinks: list[Value | Node] = [*(v for v in needed if not is_open(v.shape)), *binds]
         inputs: dict[Value | Node, list[Value | Node] | None] = {}
         costs: dict[Value, int] = {}
         work = list(sinks)
