@@ -234,6 +234,35 @@ def test_an_output_with_no_limit_is_lent_and_its_failure_is_undone(target, tmp_p
     assert "overlaps" in reused
 
 
+def test_a_list_grows_and_keeps_its_contents(target, tmp_path):
+    def history(x):
+        states = []
+        while x.max() > 1e-3:
+            x *= 0.99
+            states.append(x + 1)
+        return np.array(states)
+
+    any_length = tenfuse.fake((tenfuse.Dim("n"),), np.float64)
+    run = exported(tenfuse.build(history, any_length, target=target), tmp_path)
+    for length in (3, 1000):
+        ours, theirs = np.linspace(0, 1, length), np.linspace(0, 1, length)
+        np.testing.assert_array_equal(run(ours)[0], history(theirs), strict=True)
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_general_engine_for_other_strides_takes_c_order(tmp_path):
+    function, grid = (
+        tenfuse.jit(lambda x: x[1:] - x[:-1].sum(axis=0)),
+        np.arange(900.0).reshape(30, 30),
+    )
+    for n in range(3, 9):
+        function(grid[::2, ::3].T[:n, : n + 2])
+    engine = function.engine(grid[::2, ::3].T[:7, :11])
+    assert any(variable.is_stride for variable in engine.program.variables)
+    x = grid[:4, :6].copy()
+    np.testing.assert_array_equal(exported(engine, tmp_path)(x), engine.flat_call(x))
+
+
 def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):
     hostile = '*/ #error "\\\n??/ é'
 

@@ -66,13 +66,8 @@ def sizes_text(facts: Facts) -> str:
 
 
 def heap_text(memory: Facts) -> str:
-    blocks = [each["place"] for each in memory["buffers"] if each["space"] == "heap"]
-    if not blocks:
-        return ""
-    return (
-        f"The heap gives {len(set(blocks))} blocks, as a run needs them, to {len(blocks)} "
-        "temporaries whose sizes depend on data"
-    )
+    count = sum(each["space"] == "heap" for each in memory["buffers"])
+    return f"The heap gives memory to {count} more, whose sizes only a run finds" if count else ""
 
 
 def conditions(facts: Facts) -> str:
