@@ -166,6 +166,12 @@ def test_an_engine_for_a_gpu():
     np.testing.assert_allclose(opened("for_gpu")(x), for_gpu(x), atol=1e-6)
 
 
+def test_an_engine_for_a_gpu_is_compiled_for_tritons_interpreter(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert opened("for_gpu").program.target == "interpreter"
+
+
 def test_arguments_take_their_true_sizes_and_it_saves_in_the_present_format(tmp_path):
     engine, at = opened("relax"), np.array([1, 1, 2])
     engine.save(tmp_path / "again.engine")

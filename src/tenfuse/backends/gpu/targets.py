@@ -42,7 +42,7 @@ def resolve_target(name: str | None) -> CudaTarget:
         raise EngineError(NEEDS_EXTRA)
     version = importlib.metadata.version("triton")
     name, model = name or os.environ.get("TENFUSE_TARGET"), None
-    if not name and os.environ.get("TRITON_INTERPRET") == "1":
+    if (name or INTERPRETER) == INTERPRETER and os.environ.get("TRITON_INTERPRET") == "1":
         return CudaTarget(INTERPRETER, version)
     if not name:
         from tenfuse.runtime.cuda import driver
