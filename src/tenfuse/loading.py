@@ -60,7 +60,7 @@ def unpickle(
 
 def _reduce(engine: Engine) -> tuple[Any, ...]:
     buffer = io.BytesIO()
-    file.write(buffer, engine.program, engine.stored_graph(), engine.functions, engine.errors)
+    engine.write(buffer)
     return unpickle, (buffer.getvalue(), engine.functions, engine.errors)
 
 
@@ -82,7 +82,8 @@ class _Stored:
         program, graph = self.contents.program, self.contents.graph
         assert program
         with file.damage_reported(self.name):
-            return Engine(program, self.functions, self.contents.errors, lambda: graph)
+            errors, state = self.contents.errors, self.contents.state
+            return Engine(program, self.functions, errors, lambda: graph, state)
 
     def runnable(self) -> Engine:
         obstacle = self._obstacle()
@@ -134,6 +135,7 @@ class _Stored:
             precision=manifest.precision,
             output_names=names,
             convention=json.dumps(manifest.convention),
+            state=contents.state,
         )
 
 

@@ -191,3 +191,19 @@ def test_other_weights_get_the_same_code_from_the_cache(tmp_path, monkeypatch):
         np.testing.assert_allclose(tenfuse.build(layer, x)(x), layer(x).detach(), atol=1e-5)
         sizes.append(len(list(tmp_path.rglob("*"))))
     assert sizes[0] == sizes[1]
+
+
+def test_weights_are_held_once_by_all_arms_of_a_branch_and_a_tied_embedding():
+    torch.manual_seed(0)
+    table, first, second = nn.Embedding(250, 64), nn.Linear(64, 32), nn.Linear(64, 32)
+
+    def model(tokens):
+        x = table(tokens[:1] if tokens.shape[0] == 1 else tokens)
+        x = x * 2 if tokens.shape[0] == 1 else x
+        return F.linear(torch.cat([first(x), second(x)], -1), table.weight)
+
+    engine = tenfuse.build(model, tenfuse.fake(tenfuse.Dim("n"), torch.int64))
+    held = sum(constant.nbytes for constant in engine.program.constants)
+    assert held < 1.1 * sum(x.weight.nbytes for x in (table, first, second))
+    for tokens in (torch.tensor([249]), torch.arange(0, 250, 7)):
+        np.testing.assert_allclose(engine(tokens), model(tokens).detach(), rtol=1e-4, atol=1e-4)

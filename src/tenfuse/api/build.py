@@ -18,6 +18,7 @@ from tenfuse.decompositions.registry import Table, completed
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.driver.pipeline import pipeline_for
 from tenfuse.runtime import Engine
+from tenfuse.runtime.state import StateArrays
 from tenfuse.tracing.placeholder import Placeholder
 
 _leaves = pytree.OBJECTS.until(is_array).leaves
@@ -58,6 +59,7 @@ def build(
         winograd=winograd,
         output_names=graph.returned.names,
         convention=graph.convention.to_json(),
+        state=StateArrays(graph.state, graph.state) if graph.state else None,
     )
 
 
@@ -75,8 +77,9 @@ def capture(program: Any, /, *examples: Any, **named: Any) -> Any:
         graph = listing.capture(program, *examples, **named)
         assert graph.call
         if stores(graph.call.context):
-            # Only `build`'s own capture can tell whether these stores are state, and refuse them.
-            _capturer(program, examples, named, None)(ProgramSignature())
+            # Only `build`'s own capture can tell whether these stores are state.
+            built = _capturer(program, examples, named, None)(ProgramSignature())
+            return built if built.state else graph
         return graph
     return _capturer(program, examples, named, None)(ProgramSignature())
 

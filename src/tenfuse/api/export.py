@@ -13,6 +13,7 @@ from tenfuse.driver.pipeline import CpuPipeline
 from tenfuse.errors import UnsupportedError
 from tenfuse.portable import graph_of
 from tenfuse.runtime import Engine
+from tenfuse.runtime.state import StateArrays
 from tenfuse.runtime.system import replacing
 
 
@@ -41,9 +42,10 @@ def export(
     program = replace(
         emitted.described, outputs=tuple(outputs), convention=built.convention, atomic=built.atomic
     )
-    signature = Signature(program, request.variables)
-    weights, offsets = weights_file(program.constants)
-    text = standalone_ir(emitted.text(), signature, machine, name, weights, offsets)
+    state = engine.state.copy().arrays if engine.state else StateArrays((), ())
+    signature = Signature(program, request.variables, len(state.initial))
+    weights, offsets = weights_file([*program.constants, *state.initial, *state.current])
+    text = standalone_ir(emitted.text(), signature, machine, name, weights, offsets, state)
     files: dict[Path, bytes | memoryview] = {
         Path(folder, f"{name}.o"): emitted.compiled(text),
         Path(folder, f"{name}.h"): header(signature, name).encode(),

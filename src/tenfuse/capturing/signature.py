@@ -16,6 +16,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, SupportsFloat, SupportsInt
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tenfuse import pytree
 from tenfuse.backends.python import EntryPoint, to_source
@@ -46,11 +47,12 @@ class Results(NamedTuple):
 
 @dataclass(eq=False)
 class ProgramGraph(Graph):
-    """A graph that knows how it is called."""
+    """A graph that knows how it is called. `state` has what its hidden parameters hold at first."""
 
     convention: Convention = field(default_factory=Convention, repr=False)
     inputs: Sequence[FakeArray] = field(default=(), repr=False)
     returned: Results = field(default=Results(()), repr=False)
+    state: Sequence[NDArray[Any]] = field(default=(), repr=False)
 
     def source(self) -> str:
         """Runnable NumPy. Its last function takes the parameters and returns the results."""
@@ -73,6 +75,7 @@ class ProgramSignature:
         self.inputs: list[FakeArray] = []
         self.examples: list[Any] = []  # Each input's example, if `arguments` made the inputs.
         self.parameters: list[Value] = []
+        self.hidden: dict[Value, Storage] = {}  # The parameters for state that it has written.
         self._symbols: dict[str, DimSymbol] = {}
         self._trees: list[Any] | None = None
 
@@ -135,16 +138,23 @@ class ProgramSignature:
 
         return called_with
 
-    def reset(self) -> None:
-        """Undoes the writes to the inputs."""
-        for array, parameter in zip(self.inputs, self.parameters):
-            array.storage.value = parameter
+    def storages(self) -> dict[Value, Storage]:
+        """The memory of each parameter."""
+        return {p: array.storage for p, array in zip(self.parameters, self.inputs)} | self.hidden
+
+    def writes(self) -> dict[Value, Value]:
+        """What each parameter that has been written holds now."""
+        return {p: each.value for p, each in self.storages().items() if each.value is not p}
+
+    def restore(self, writes: Mapping[Value, Value]) -> None:
+        """Undoes all writes to the parameters but these."""
+        for parameter, storage in self.storages().items():
+            storage.value = writes.get(parameter, parameter)
 
     def finish(self, graph: Graph, results: Results) -> ProgramGraph:
         """The whole program, given the graph of the trace, which must still be active."""
         values = [array.value for array in results.arrays]
-        finals = zip(self.parameters, (array.storage.value for array in self.inputs))
-        writes = {parameter: final for parameter, final in finals if final is not parameter}
+        writes = self.writes()
         convention = Convention(self._trees, results.tree, *sized_axes(self.parameters))
         convention.shared.extend(bases_of(self.inputs, results.arrays))
         parameters, nodes = list(self.parameters), list(graph.nodes)
@@ -197,14 +207,23 @@ def dtype_named(dtype: Any) -> DType:
     return as_dtype(dtype)
 
 
-def flatten_results(result: Any, as_fake: Callable[[Any], Any] = lambda value: value) -> Results:
-    """Takes apart what a program returned. `as_fake` converts its library's arrays and numbers."""
+def flatten_results(
+    result: Any, as_fake: Callable[[Any], Any] = lambda value: value, numbers: bool = False
+) -> Results:
+    """Takes apart what a program returned. `as_fake` converts its library's arrays and numbers.
+
+    With `numbers`, even those that are constant are results, since another capture's may differ.
+    """
     arrays: list[FakeArray] = []
     names: list[str] = []
 
     def leaf(value: Any, path: str) -> Tree | None:
         value = as_fake(value)
-        if isinstance(value, FakeNumber | complex) and not isinstance(value, np.generic):
+        if (
+            type(value) is complex
+            or isinstance(value, FakeNumber)
+            or (numbers and type(value) in (bool, int, float))
+        ):
             kind = "number"
         elif isinstance(value, FakeScalar | np.generic):
             kind = "scalar"

@@ -19,6 +19,7 @@ from tenfuse.ops import Check
 from tenfuse.passes.fingerprint import fingerprint, text_of
 from tenfuse.passes.storage import weights_of
 from tenfuse.portable import store_graph
+from tenfuse.runtime.state import StateArrays
 
 # The scheduler shares expressions through one table, and LLVM has a lock of its own anyway.
 compiling = threading.RLock()
@@ -51,13 +52,16 @@ def compile_graph(
     output_names: Sequence[str] = (),
     convention: str = "",
     atomic: bool = False,
+    state: StateArrays | None = None,
 ) -> runtime.Engine:
     """An engine for `graph`, specialised on its parameters' strides in elements (None: C order).
 
     A run takes the value of each symbol in the parameters' shapes and `strides` from the arguments,
     so each must be a whole extent or a whole stride, of either sign, somewhere. If the engine is
-    `atomic`, a run that raises leaves its arguments in the host's memory as they were.
+    `atomic`, a run that raises leaves its arguments in the host's memory as they were. One with
+    `state`, for which the last parameters stand, always is.
     """
+    atomic = atomic or state is not None
     pipeline = pipeline_for(device, target, precision, winograd)
     written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
     request = Request(graph, strides, precision, written, atomic)
@@ -84,5 +88,8 @@ def compile_graph(
         program, outputs=outputs, convention=convention, precision=precision, atomic=atomic
     )
     if prepared:  # The engine must not keep the captured weights alive.
-        return runtime.Engine(program, functions, errors, partial(store_graph, prepared, functions))
-    return runtime.Engine(program, functions, errors, lambda: store_graph(prepare(), functions))
+        portable = partial(store_graph, prepared, functions)
+        return runtime.Engine(program, functions, errors, portable, state)
+    return runtime.Engine(
+        program, functions, errors, lambda: store_graph(prepare(), functions), state
+    )

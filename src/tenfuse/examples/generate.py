@@ -1,4 +1,4 @@
-"""Generates text from one engine, which takes the prompt and then a growing key-value cache.
+"""Generates text from one engine, which keeps a key-value cache that grows with each token.
 
 Run it with `python -m tenfuse.examples.generate "Once upon a time"`. It needs `transformers`.
 """
@@ -15,42 +15,27 @@ import typer
 import tenfuse
 
 
-def build_step(model: Any, longest: int) -> tenfuse.Engine:
-    """An engine from new tokens and the cache to the next token and the cache's new entries.
-
-    The cache has the axes layer, key or value, batch, head, position and feature.
-    """
+def build_step(model: Any) -> tenfuse.Engine:
+    """An engine from new tokens to the likeliest next one. It keeps the cache of those before."""
     from transformers import DynamicCache
 
     is_renamed = "cache" in inspect.signature(model.forward).parameters
-    keyword = "cache" if is_renamed else "past_key_values"
+    cache = {"cache" if is_renamed else "past_key_values": DynamicCache(config=model.config)}
 
-    def step(tokens: torch.Tensor, past: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        cache: Any = DynamicCache([(keys, values) for keys, values in past])
-        logits = model(tokens, logits_to_keep=1, **{keyword: cache}).logits
-        new = slice(past.shape[4], None)
-        entries = [torch.stack((x.keys[:, :, new], x.values[:, :, new])) for x in cache.layers]
-        return logits[0, -1].argmax(), torch.stack(entries)
+    def step(tokens: torch.Tensor) -> Any:
+        return model(tokens, logits_to_keep=1, **cache).logits[0, -1].argmax()
 
-    sample: Any = DynamicCache()
-    model(torch.zeros(1, 1, dtype=torch.int64), **{keyword: sample})
-    _, heads, _, features = sample.layers[0].keys.shape
-    new, seen = tenfuse.Dim("new", max=longest), tenfuse.Dim("seen", min=0, max=longest - 1)
-    past = tenfuse.fake((len(sample.layers), 2, 1, heads, seen, features), model.dtype)
-    return tenfuse.build(step, tenfuse.fake((1, new), torch.int64), past)
+    return tenfuse.build(step, tenfuse.fake((1, tenfuse.Dim("new")), torch.int64))
 
 
 def generate(
     step: tenfuse.Engine, prompt: Sequence[int], count: int, stops: Collection[int] = ()
 ) -> Iterator[int]:
     """The likeliest next token, `count` times or until one of `stops`."""
-    past = step.inputs[1]
-    shape = [n if isinstance(n, int) else len(prompt) + count for n in past.shape]
-    cache, seen, tokens = np.empty(shape, past.dtype), 0, prompt
+    step.reset()
+    tokens = prompt
     for _ in range(count):
-        token, entries = step(np.array([tokens]), cache[..., :seen, :])
-        cache[..., seen : seen + len(tokens), :] = entries
-        seen, tokens = seen + len(tokens), [int(token)]
+        tokens = [int(step(np.array([tokens])))]
         yield tokens[0]
         if tokens[0] in stops:
             return
@@ -70,7 +55,7 @@ def main(
     ids, limit = given.input_ids[0].tolist(), network.config.max_position_embeddings
     if not 0 < len(ids) <= limit - tokens:
         raise typer.BadParameter(f"it has {len(ids)} tokens, and {model} takes {limit} in all")
-    step = build_step(network, min(limit, max(len(ids) + tokens, 1024)))
+    step = build_step(network)
     stops = np.ravel(network.generation_config.eos_token_id).tolist()
     settings = {"do_sample": False, "max_new_tokens": tokens, "pad_token_id": stops[0]}
     contenders: dict[str, Callable[[], list[int]]] = {

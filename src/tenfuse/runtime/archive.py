@@ -101,7 +101,7 @@ def _encode(value: Any, annotation: Any, blobs: Blobs) -> Any:
     if annotation == DType:
         return value.name
     if annotation == Array:
-        return [value.dtype.name, value.shape, blobs.number(bytes_of(value))]
+        return describe_array(value, blobs)
     if _is_record(annotation):
         fields = _fields(annotation).items()
         return {name: _encode(getattr(value, name), kind, blobs) for name, kind in fields}
@@ -124,7 +124,7 @@ def _decoder(annotation: Any) -> Callable[[Any, Sequence[Bytes]], Any]:
     if annotation == DType:
         return lambda name, _: dtype_named(name)
     if annotation == Array:
-        return _array
+        return restore_array
     if _is_record(annotation):
         fields = [(name, _decoder(kind)) for name, kind in _fields(annotation).items()]
         return lambda data, blobs: annotation(**{n: part(data[n], blobs) for n, part in fields})
@@ -137,7 +137,11 @@ def _decoder(annotation: Any) -> Callable[[Any, Sequence[Bytes]], Any]:
     return plain
 
 
-def _array(data: Any, blobs: Sequence[Bytes]) -> Array:
+def describe_array(array: Array, blobs: Blobs) -> list[Any]:
+    return [array.dtype.name, array.shape, blobs.number(bytes_of(array))]
+
+
+def restore_array(data: Any, blobs: Sequence[Bytes]) -> Array:
     dtype, shape, number = data
     return np.frombuffer(blobs[number], dtype_named(dtype)).reshape(shape)
 

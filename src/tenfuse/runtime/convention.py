@@ -58,7 +58,7 @@ class Convention:
 
     Each of `axes` says that an input's axis has a run-time size: `[input, axis, one of dims]`.
     Each of `layouts` says that the program's answer is only for one layout of an input:
-    `[input, strides in elements]`, with None for C order.
+    `[input, strides in elements]`, with None for C order. `counters` are for the engine's `State`.
     """
 
     arguments: list[Any] | None = None
@@ -67,6 +67,7 @@ class Convention:
     axes: list[list[int]] = field(default_factory=list)
     shared: list[Base] = field(default_factory=list)
     layouts: list[list[Any]] = field(default_factory=list)
+    counters: list[int] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -5,8 +5,8 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, Protocol
+from functools import cached_property, partial
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.profile import Profile, Tally
 from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
 from tenfuse.runtime.sizing import public_specs, require_equal_sizes
+from tenfuse.runtime.state import State, StateArrays
 from tenfuse.runtime.threads import get_num_threads
 
 _MOST_SHAPES = 64  # The calls' shapes for which the inputs' layouts are remembered.
@@ -39,6 +40,7 @@ class Engine:
     `functions` has one function for each of the program's host calls, and `errors` the exception
     classes of its checks that are not built in. `graph` gives the portable graph, for saving. The
     code is loaded at the first run, so an engine for another machine can be made and inspected.
+    If the program keeps `state`, each call advances the engine's own copy, and calls take turns.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Engine:
         functions: Iterable[HostFunction] = (),
         errors: Iterable[type[Exception]] = (),
         graph: Callable[[], file.StoredGraph | None] = lambda: None,
+        state: StateArrays | None = None,
     ) -> None:
         self.program, self.stored_graph = program, graph
         self.functions, self.errors = tuple(functions), tuple(errors)
@@ -56,6 +59,9 @@ class Engine:
         self._checks = Checks(program.checks, self.errors)
         self.convention = convention = Convention.from_json(program.convention)
         self.inputs, self.outputs = public_specs(program, convention.dims, convention.axes)
+        self.state = State(program, convention.counters, state) if state else None
+        if self.state:
+            del self.inputs[self.state.arguments :]
         self.kernels = list(program.kernels)
         self._layouts: dict[tuple[Any, ...], list[InputSpec]] = {}
         self._plain_calls: set[Hashable] = set()  # The keys of calls that need no check or copy.
@@ -90,7 +96,22 @@ class Engine:
         are writable. If the bytes spanned by a written array overlap another's, it raises
         `OverlapError` before doing anything.
         """
-        return self._executor.run
+        return self._on_state(self._executor.run)
+
+    def _on_state(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        return partial(self.state.advance, run) if self.state else run
+
+    def clone(self) -> "Engine":
+        """Another engine with the same code and weights, and a copy of the state."""
+        twin = object.__new__(Engine)
+        vars(twin).update(vars(self), state=self.state and self.state.copy())
+        vars(twin).pop("run", None)
+        return twin
+
+    def reset(self) -> None:
+        """Puts the state back as it was when the engine was built."""
+        if self.state:
+            self.state.reset()
 
     @cached_property
     def _executor(self) -> Executor:
@@ -136,7 +157,10 @@ class Engine:
         return self._run_in_place(arrays)
 
     def profile(self, /, *args: Any, runs: int = 10, **named: Any) -> Profile:
-        """Times each kernel over `runs` calls with these arguments, after one to warm up."""
+        """Times each kernel over `runs` calls with these arguments, after one to warm up.
+
+        Each starts from the engine's present state, which stays as it is.
+        """
         if runs < 1:
             raise ValueError(f"a profile needs at least one run, not {runs}")
         tallies: list[Tally] = []
@@ -148,9 +172,9 @@ class Engine:
             sizes.update(self.program.named(self.program.sizes_of(arrays)))
             return list(outputs)
 
-        probe = object.__new__(Engine)
-        vars(probe).update(vars(self), run=run)
         for _ in range(1 + runs):
+            probe = self.clone()
+            probe.run = probe._on_state(run)
             probe(*args, **named)
         return Profile.of([kernel.at(sizes) for kernel in self.kernels], tallies[1:])
 
@@ -160,8 +184,11 @@ class Engine:
         if (layouts := self._layouts.get(shapes)) is None:
             require_equal_sizes(self.inputs, shapes)
             program = self.program
-            sizes = program.named(program.sizes_of(arrays))
-            layouts = [input_.at(sizes) for input_ in program.inputs]
+            if self.state:
+                sizes = self.state.sizes_given(arrays)
+            else:
+                sizes = program.named(program.sizes_of(arrays))
+            layouts = [input_.at(sizes) for input_ in program.inputs[: len(arrays)]]
             if len(self._layouts) >= _MOST_SHAPES:
                 self._layouts.clear()
             if not any(variable.is_stride for variable in program.variables):
@@ -194,9 +221,13 @@ class Engine:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `tenfuse.load`. If that fails, an earlier file there stays whole."""
         file.require_savable(self.program, self.functions)
-        graph = self.stored_graph()
         with system.replacing(path) as stream:
-            file.write(stream, self.program, graph, self.functions, self.errors)
+            self.write(stream)
+
+    def write(self, stream: IO[bytes]) -> None:
+        """Writes the bytes of an engine file, with the state as it is and as it was built."""
+        state = self.state and self.state.copy().arrays
+        file.write(stream, self.program, self.stored_graph(), self.functions, self.errors, state)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{i.name}: {i.dtype}{list(i.shape)}" for i in self.inputs)

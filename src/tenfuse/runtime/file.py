@@ -22,6 +22,7 @@ from tenfuse.runtime.failures import error_name
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.library import LibraryCall
 from tenfuse.runtime.program import CompiledProgram
+from tenfuse.runtime.state import StateArrays
 
 FORMAT = 2
 
@@ -45,7 +46,8 @@ class StoredGraph(NamedTuple):
 class Manifest:
     """The member `tenfuse.json`, whose keys every later version must read.
 
-    `errors` has the nearest built-in base of each exception class that a check raises.
+    `errors` has the nearest built-in base of each exception class that a check raises. `state` has
+    two lists of arrays, as built and as saved, each array as `[dtype, shape, number of its data]`.
     """
 
     format: int
@@ -61,6 +63,7 @@ class Manifest:
     host_calls: list[dict[str, Any] | None]
     errors: dict[str, str]
     graph_data: int
+    state: list[list[Any]]
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class EngineFile:
     program: CompiledProgram | None
     functions: list[LibraryCall | None]
     errors: list[type[Exception]]
+    state: StateArrays | None = None
 
 
 def require_savable(program: CompiledProgram, functions: Sequence[HostFunction]) -> None:
@@ -90,6 +94,7 @@ def write(
     graph: StoredGraph | None,
     functions: Sequence[HostFunction],
     errors: Sequence[type[Exception]],
+    state: StateArrays | None = None,
 ) -> None:
     blobs = archive.Blobs(graph.data if graph else ())
     manifest = Manifest(
@@ -108,6 +113,7 @@ def write(
         host_calls=[f.to_json() if isinstance(f, LibraryCall) else None for f in functions],
         errors={error_name(error): _builtin_base(error) for error in errors},
         graph_data=len(blobs),
+        state=[[archive.describe_array(x, blobs) for x in arrays] for arrays in state or ()],
     )
     members: dict[str, Bytes] = {_MANIFEST: json.dumps(vars(manifest), default=int).encode()}
     if graph:
@@ -129,6 +135,7 @@ def read(contents: memoryview, name: str) -> EngineFile:
                 f"this one reads up to version {FORMAT}"
             )
         fields.setdefault("variables", [])  # Format 1 has none.
+        fields.setdefault("state", [])
         manifest = Manifest(**{key: fields[key] for key in Manifest.__annotations__})
         if manifest.device not in CODE_INTERFACES:
             raise EngineError(f"{name} is for the device {manifest.device!r}, which is unknown")
@@ -138,12 +145,14 @@ def read(contents: memoryview, name: str) -> EngineFile:
             FORMAT,
             CODE_INTERFACES[manifest.device],
         )
+        state = [[archive.restore_array(x, blobs) for x in arrays] for arrays in manifest.state]
         return EngineFile(
             manifest,
             StoredGraph(text, blobs[: manifest.graph_data]) if text else None,
             archive.restore(description, blobs) if current else None,
             [LibraryCall.from_json(call) if call else None for call in manifest.host_calls],
             [_error_class(*pair) for pair in manifest.errors.items()],
+            StateArrays(*state) if state else None,
         )
 
 

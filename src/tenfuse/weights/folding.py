@@ -1,7 +1,7 @@
 """Computes the values that no input reaches, such as a weight times a constant scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import dot, slope, substitute
 from tenfuse.loopir.buffers import packed, upper_bound
-from tenfuse.ops import ELEMENTWISE, Constant, Elementwise, Empty, Iota, Update, View
+from tenfuse.ops import ELEMENTWISE, Branch, Constant, Elementwise, Empty, Iota, Update, View
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
@@ -21,12 +21,21 @@ from tenfuse.passes.simplify import Simplifier
 
 def fold_weights(graph: Graph) -> Graph:
     wanted = _worth_folding(graph)
-    pure = (node for node in graph.nodes if not node.has_effect)
+    nodes = (node for region in outside_loops(graph) for node in region.nodes)
+    pure = (node for node in nodes if not (node.has_effect or isinstance(node.op, Branch)))
     try:
         arrays = evaluate(wanted, pure) if wanted else []
     except IndexError:
         return graph  # A check will fail before the program gets there.
     return remove_dead_code(_Folder(graph, dict(zip(wanted, arrays))).rewrite(graph))
+
+
+def outside_loops(graph: Graph) -> Iterator[Graph]:
+    """The graph, and the arms of its branches at any depth, each after the region that holds it."""
+    yield graph
+    for node in graph.nodes:
+        for arm in node.regions if isinstance(node.op, Branch) else ():
+            yield from outside_loops(arm)
 
 
 def contents(value: Value) -> NDArray[Any] | None:
@@ -51,7 +60,9 @@ def _worth_folding(graph: Graph) -> list[Value]:
     """The values that running code reads, and that are better read than computed."""
     largest: dict[Value, int] = {}  # For each constant value, the size of its largest source.
     costly: set[Value] = set()
-    for node in graph.nodes:
+    regions = list(outside_loops(graph))
+    nodes = [node for region in regions for node in region.nodes]
+    for node in nodes:
         op, fixed = node.op, largest.keys() >= set(node.inputs)
         if not (fixed and isinstance(op, Operation)) or node.has_effect or node.symbols:
             continue
@@ -66,10 +77,10 @@ def _worth_folding(graph: Graph) -> list[Value]:
         if own > 1 or is_slow or not costly.isdisjoint(node.inputs):
             costly.add(value)
 
-    read = [*graph.results, *graph.writes.values()]
-    for node in graph.nodes:
+    read = [*(value for region in regions for value in region.results), *graph.writes.values()]
+    for node in nodes:
         if not largest.keys() >= set(node.outputs) or node.has_effect:
-            read += node.operands()
+            read += node.inputs if isinstance(node.op, Branch) else node.operands()
     chosen, seen = [], set()
     while read:
         if (value := read.pop()) in seen or value not in costly or not value.node:

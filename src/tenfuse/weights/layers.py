@@ -19,7 +19,7 @@ from tenfuse.ops.index_maps import inverse, repeated_axes, without_axes
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.simplify import Simplifier
-from tenfuse.weights.folding import contents
+from tenfuse.weights.folding import contents, outside_loops
 
 _Readers = Mapping[Value, Sequence[Node | None]]  # None stands for the graph's caller.
 # With a larger scale, terms could overflow where their sum did not. A larger shift may be meant to
@@ -68,6 +68,12 @@ def has_layers(graph: Graph) -> bool:
 
 
 def join_layers(graph: Graph) -> Graph:
+    changed = [group for region in outside_loops(graph) for group in _groups(region)]
+    return remove_dead_code(_Joiner(graph, changed).rewrite(graph)) if changed else graph
+
+
+def _groups(graph: Graph) -> list[list[_Layer]]:
+    """The layers of one region that are to change, with those to be joined together."""
     readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
     for node in graph.nodes:
         for value in node.operands():
@@ -79,8 +85,7 @@ def join_layers(graph: Graph) -> Graph:
         # A product with a map after it keeps that as its epilogue.
         joins = isinstance(layer.product.op, MatMul) and not _feeds_a_map(layer.end, readers)
         groups[layer.product.inputs[0] if joins else layer.product].append(layer)
-    changed = [group for group in groups.values() if len(group) > 1 or group[0].is_scaled]
-    return remove_dead_code(_Joiner(graph, changed).rewrite(graph)) if changed else graph
+    return [group for group in groups.values() if len(group) > 1 or group[0].is_scaled]
 
 
 def _feeds_a_map(value: Value, readers: _Readers) -> bool:

@@ -114,20 +114,20 @@ class ClassAttributes(Holder):
 class SlotAttributes(Holder):
     def read(self) -> Contents:
         contents = {}
-        for name, slot in _slots(type(self.owner)).items():
+        for name, slot in slots_of(type(self.owner)).items():
             with suppress(AttributeError):
                 contents[name] = slot.__get__(self.owner)
         return contents
 
     def write(self, contents: Contents) -> None:
-        slots = _slots(type(self.owner))
+        slots = slots_of(type(self.owner))
         for name in self.read().keys() - contents.keys():
             slots[name].__delete__(self.owner)
         for name, value in contents.items():
             slots[name].__set__(self.owner, value)
 
 
-def _slots(cls: type) -> dict[str, MemberDescriptorType]:
+def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
     members = (x for base in cls.__mro__ if "__slots__" in vars(base) for x in vars(base).items())
     return {name: x for name, x in members if isinstance(x, MemberDescriptorType)}
 
@@ -274,5 +274,5 @@ def attributes_of(value: Any, path: str) -> Iterator[Holder]:
     cls = type(value)
     if cls.__dictoffset__ or issubclass(cls, threading.local):
         yield Attributes(value, path)
-    if _slots(cls):
+    if slots_of(cls):
         yield SlotAttributes(value, path)

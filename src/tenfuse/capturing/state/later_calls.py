@@ -21,16 +21,16 @@ Sizes: TypeAlias = tuple[tuple[str, int], ...] | None
 
 
 class StateError(UnsupportedError):
-    """The program keeps state between calls, at `paths`."""
+    """The program keeps state between calls, at `paths`. `reason` says why an engine cannot."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str], reason: str = "an engine cannot keep that") -> None:
         self.paths = list(dict.fromkeys(paths))
         names = ", ".join(self.paths[:_MOST_NAMED])
         if len(self.paths) > _MOST_NAMED:
             names += " and more"
         super().__init__(
-            f"the program changes {names}, which a later call would read, but an engine keeps "
-            "nothing between calls; call eval(), or pass the state as an argument and return it"
+            f"the program changes {names}, which a later call would read, but {reason}; "
+            "keep the state in arrays and numbers, or pass it as an argument and return it"
         )
 
 
@@ -71,6 +71,12 @@ def require_caches(
             f"the program keeps state for each size in {names}, which a later call would read; "
             "an engine can do without a cache only if its entries follow from sizes and weights"
         )
+
+
+def refuse_caches(paths: Iterable[str]) -> None:
+    """For a program with other state, which no trial at fixed sizes could compare."""
+    if names := ", ".join(dict.fromkeys(paths)):
+        raise UnsupportedError(f"the program keeps state for each size in {names}")
 
 
 def _passes_trial(

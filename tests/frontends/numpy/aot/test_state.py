@@ -1,4 +1,4 @@
-"""`build` refuses a NumPy function whose later calls would read what an earlier one stores."""
+"""An engine keeps what a NumPy function's later calls would read, and nothing else."""
 
 import copy
 import warnings
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.state import assert_no_kernel_copies_state
 
 import tenfuse
 from tenfuse import Dim, UnsupportedError, fake
@@ -33,6 +34,30 @@ class Stateful(Base):
 
     def matrix_(self, x):
         self.matrix = self.matrix + x
+        return self.matrix.T @ x
+
+    def sometimes_(self, x):
+        if x.sum() > 0:
+            self.last, self.calls = x * 2, self.calls + x.max()
+        return (x if self.last is None else x + self.last) * self.calls
+
+    def recent_(self, x):
+        self.log.append(x)
+        if len(self.log) > 3:
+            self.log.pop(0)
+        return sum(self.log)
+
+    def made_(self, x):
+        if self.last is None:
+            self.last = SimpleNamespace(pair=(x, 1), items={})
+        self.last.pair = self.last.pair[0] + x, self.last.pair[1] * 2
+        self.last.items["sum"] = self.last.items.get("sum", 0.0) + x.sum()
+        return self.last.pair[0] * self.last.pair[1] + self.last.items["sum"]
+
+    def swapped_(self, x):
+        self.work += x
+        self.total, self.work = self.work, self.total
+        return self.total - self.work
 
     def work_(self, x):
         self.work[1:] += x[1:]
@@ -137,13 +162,69 @@ def methods(cls):
     return [name for name in vars(cls) if not name.startswith("__")]
 
 
+REFUSED = ["inner_", "log_"]
+
+
+@pytest.mark.parametrize("name", [name for name in methods(Stateful) if name not in REFUSED])
+def test_the_engine_keeps_state(name, monkeypatch):
+    monkeypatch.setattr(Base, "shared", 0)
+    monkeypatch.setitem(globals(), "STEP", 0)
+    program = Stateful()
+    engine = tenfuse.build(getattr(program, name), X)
+    assert repr(vars(program)) == repr(vars(Stateful())) and not (STEP or Base.shared)
+    for x in (-X, X, X * X, -X, X / 3, X):
+        got, expected = engine(x.copy()), getattr(program, name)(x.copy())
+        np.testing.assert_allclose(got, expected)
+        assert type(got) is type(expected)
+
+
 @pytest.mark.parametrize("entry", [tenfuse.build, tenfuse.infer, tenfuse.capture])
-@pytest.mark.parametrize("name", methods(Stateful))
-def test_state_is_refused_by_name(name, entry):
+@pytest.mark.parametrize("name", REFUSED)
+def test_other_state_is_refused_by_name(name, entry):
     program = Stateful()
     with pytest.raises(UnsupportedError, match=rf"changes \S*{name[:-1]}.* a later call would"):
         entry(getattr(program, name), X)
-    assert repr(vars(program)) == repr(vars(Stateful())) and not (STEP or Base.shared)
+    assert repr(vars(program)) == repr(vars(Stateful()))
+
+
+class History:
+    def __init__(self, rows, window=None):
+        self.rows, self.window = rows, window
+
+    def __call__(self, x):
+        self.rows = x if self.rows is None else np.concatenate([self.rows, x])
+        if self.window:
+            self.rows = self.rows[-self.window :]
+        return np.tanh(self.rows).sum(0), len(self.rows)
+
+
+@pytest.mark.parametrize("window", [None, 4])
+@pytest.mark.parametrize("rows", [None, np.ones((0, 2, 3))])
+def test_a_callable_object_grows_an_array(rows, window):
+    program, rng = History(rows, window), np.random.default_rng(0)
+    engine = tenfuse.build(program, fake((Dim("n"), 2, 3), np.float64))
+    for n in (2, 1, 30, 1):
+        x = rng.normal(size=(n, 2, 3))
+        (got, length), (expected, true_length) = engine(x), program(x)
+        np.testing.assert_allclose(got, expected)
+        assert length == true_length
+    if not window:
+        assert_no_kernel_copies_state(engine)
+
+
+def test_a_closure_keeps_a_ring_buffer():
+    ring, at = np.zeros((3, 4)), 0
+
+    def mean(x):
+        nonlocal at
+        ring[at % 3] = x
+        at += 1
+        return ring[: min(at, 3)].mean(0)
+
+    engine = tenfuse.build(mean, X)
+    assert tenfuse.infer(mean, X).shape == (4,) and "ring" in tenfuse.capture(mean, X).source()
+    for k in range(5):
+        np.testing.assert_allclose(engine(X * k), mean(X * k))
 
 
 @pytest.mark.parametrize("name", methods(Harmless))
@@ -156,7 +237,7 @@ def test_what_no_later_call_reads_builds(name):
         np.testing.assert_allclose(engine(x), getattr(program, name)(x))
 
 
-def test_scratch_that_a_long_loop_fills_builds_unless_it_reads_ahead():
+def test_scratch_that_a_long_loop_fills_is_state_if_it_reads_ahead():
     work = np.zeros(300)
 
     def sweep(x, back):
@@ -167,8 +248,9 @@ def test_scratch_that_a_long_loop_fills_builds_unless_it_reads_ahead():
 
     x = np.arange(300.0)
     np.testing.assert_allclose(tenfuse.build(sweep, x, 1)(x), sweep(x, 1))
-    with pytest.raises(UnsupportedError, match="changes work"):
-        tenfuse.build(sweep, x, -1)
+    engine = tenfuse.build(sweep, x, -1)
+    for _ in range(2):
+        np.testing.assert_allclose(engine(x), sweep(x, -1))
 
 
 def test_a_size_that_is_remembered_is_state():
@@ -183,8 +265,8 @@ def test_a_size_that_is_remembered_is_state():
         return x * program.last[: x.shape[0]]
 
     program, example = Base(), fake(Dim("n", max=100), np.float64)
-    with pytest.raises(UnsupportedError, match=r"changes program\.last"):
-        tenfuse.build(first_length, example)
+    engine = tenfuse.build(first_length, example)
+    assert [engine(x)[0] for x in (X, X[:2])] == [0.25, 0.25]
     np.testing.assert_allclose(tenfuse.build(table, example)(X), table(X))
 
 
@@ -197,3 +279,13 @@ def test_numpys_generators_draw_on_each_call(kind):
     engine = tenfuse.build(lambda x: x + rng.normal(size=4), X)
     for _ in range(2):
         np.testing.assert_array_equal(engine(X), X + twin.normal(size=4))
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_the_engine_has_its_own_copy_of_a_generator(make):
+    rng = make(0)
+    engine = tenfuse.build(lambda x: x + rng.normal(size=4), X)
+    first, clone = engine(X), engine.clone()
+    np.testing.assert_array_equal([engine(X), engine(X)], [clone(X), clone(X)])
+    engine.reset()
+    np.testing.assert_array_equal([first, engine(X)], [X + rng.normal(size=4)] * 2)

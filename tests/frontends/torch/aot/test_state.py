@@ -1,4 +1,4 @@
-"""`build` refuses what a later call would read, builds the rest, and changes nothing."""
+"""`build` finds what a later call would read, keeps or refuses it, and changes nothing."""
 
 import collections
 import copy
@@ -142,8 +142,22 @@ STATE = {
 }
 
 
-@pytest.mark.parametrize("name", STATE)
-def test_state_is_refused_by_name_and_left_as_it_was(name):
+# These grow without end, or keep what is not an array or a number.
+REFUSED = ["LOG", "Model.past", "defaults", "Model.array", "Model.lent"]
+REFUSED += ["Model.ticks", "Model.tick", "Model.gains", "Model.pair", "Model.lazy"]
+REFUSED += ["Model.rng", "Model.legacy", "Model.own", "numpy.random", r"random\.random", "random"]
+
+
+@pytest.mark.parametrize("name", [name for name in STATE if name not in REFUSED])
+def test_the_engine_keeps_state_and_the_module_is_left_as_it_was(name):
+    expected, model = outputs(module_of(*STATE[name]), (3,) * 12), module_of(*STATE[name])
+    engine = tenfuse.build(model, torch.ones(3))
+    assert_close(outputs(lambda x: torch.from_numpy(engine(x)), (3,) * 12), expected)
+    assert_close(outputs(model, (3,) * 12), expected)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_other_state_is_refused_by_name_and_left_as_it_was(name):
     seed()
     expected, model = outputs(module_of(*STATE[name])), module_of(*STATE[name])
     seed()
@@ -279,10 +293,11 @@ def test_a_table_for_run_time_sizes_builds(body):
         "if self.t is None: self.t = n\nreturn x / self.t",
     ],
 )
-def test_a_table_that_remembers_an_earlier_size_is_refused(body):
+def test_a_table_that_remembers_an_earlier_size_is_state(body):
     model = module_of("self.t = None", "n = x.shape[0]\n" + body)
-    with pytest.raises(UnsupportedError, match=r"changes Model\.t"):
-        tenfuse.infer(model, fake(Dim("n", max=200), torch.float32))
+    engine = tenfuse.build(model, fake(Dim("n", max=200), torch.float32))
+    for n in (5, 150, 2):
+        assert_engine_agrees(engine, model, torch.randn(n))
 
 
 @pytest.mark.parametrize("entry", [tenfuse.build, tenfuse.infer, tenfuse.capture])

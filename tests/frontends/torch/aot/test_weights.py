@@ -28,11 +28,9 @@ class Running(nn.Module):
 @pytest.mark.parametrize(
     ("statements", "message"),
     [
-        ("self.scale = self.scale + 1", "changes Running.scale"),
         ("self.scale.data = self.scale + 1", "changes Running.scale"),
-        ("self.scale.data = x[0]", "sets the .data"),
+        ("self.scale.data = x", "sets the .data"),
         ("self.scale.unsqueeze_(0)", "changes the shape or storage"),
-        ("F.batch_norm(torch.eye(4), self.scale, torch.ones(4), training=True)", "Running.scale"),
         ("torch.add(x, 1, out=torch.empty(0))", "changes the shape or storage"),
         ("torch.zeros(4).set_(x)", "changes the shape or storage"),
         ("t = torch.ones(4); x * t; t.numpy()[0] = 5; x * t", "changed through NumPy"),

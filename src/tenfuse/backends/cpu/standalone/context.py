@@ -1,29 +1,29 @@
-"""An exported program's context: how it is made and destroyed, and how its memory grows."""
+"""An exported program's context: how it is made and destroyed, and how a run gets memory."""
 
 import ctypes
 import errno
-import mmap
 from collections.abc import Sequence
+from functools import partial
 
 from tenfuse.backends.cpu.context import as_integer, field
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
+from tenfuse.backends.cpu.standalone.blocks import contents_of, define_grow, grow_block, release
 from tenfuse.backends.cpu.standalone.libc import (
     CLOSE_ON_EXEC,
-    MADV_HUGEPAGE,
-    MREMAP_MAYMOVE,
     call_c,
 )
-from tenfuse.backends.cpu.standalone.preconditions import NO_MEMORY, refuse_if, return_if
+from tenfuse.backends.cpu.standalone.preconditions import (
+    NO_MEMORY,
+    NULL_POINTER,
+    refuse_if,
+    return_if,
+)
 from tenfuse.backends.cpu.standalone.signature import Signature
+from tenfuse.backends.cpu.standalone.state import ExportedState, StoredArray
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import LARGEST_SIZE
-from tenfuse.runtime.heap import SLACK
 from tenfuse.runtime.native import RunContext
 from tenfuse.runtime.outputs import output_buffers
-from tenfuse.runtime.system import HUGE_PAGE
 from tenfuse.runtime.threads import MAX_THREADS
-
-_PAGE = 4096
 
 
 class ExportedContext:
@@ -38,15 +38,18 @@ class ExportedContext:
         self._first_constant = len(program.inputs) + len(output_buffers(program))
         lengths = {
             "weights": 1,
+            "owners": 1,  # Points to the number of contexts that share the weights.
             "never": 1,  # The flag for Ctrl-C.
             "sizes": len(program.variables),
             "blocks": 2 * (program.blocks + len(program.outputs)),
+            "state": ExportedState.words(signature),
             "slots": self._first_constant + len(program.constants),
         }
         self._starts, self._nbytes = {}, ctypes.sizeof(RunContext)
         for table, length in lengths.items():
             self._starts[table] = self._nbytes
             self._nbytes += 8 * length
+        self.state = ExportedState(signature, self._starts["state"])
 
     def word(self, function: Function, context: str, table: str, position: int = 0) -> str:
         return function.address(context, self._starts[table] + 8 * position)
@@ -54,12 +57,27 @@ class ExportedContext:
     def output_row(self, function: Function, context: str, position: int) -> str:
         return self.word(function, context, "blocks", 2 * (self.program.blocks + position))
 
-    def define(self, module: Module, name: str, weights_bytes: int, offsets: Sequence[int]) -> None:
-        """Defines the header's `create`, `create_mapped` and `destroy`."""
-        _define_grow(module)
+    def define(
+        self,
+        module: Module,
+        name: str,
+        weights_bytes: int,
+        offsets: Sequence[int],
+        state: tuple[Sequence[StoredArray], Sequence[StoredArray]],
+    ) -> None:
+        """Defines the header's functions but `run` and `extents`.
+
+        `state` says where the weights file has the state as built, and as exported.
+        """
+        define_grow(module)
         self._define_allocate(module)
-        self._define_destroy(module, name, weights_bytes)
-        self._define_create(module, name, weights_bytes, offsets)
+        self.state.define(module)
+        _define_disown(module, weights_bytes)
+        self._define_destroy(module, name)
+        self._define_open(module, name, offsets)
+        self._define_create(module, name, weights_bytes, state[1])
+        self._define_clone(module, name)
+        self._define_reset(module, name, state[0])
         for suffix, mapped in (("create", "false"), ("create_mapped", "true")):
             create = module.function(f"{name}_{suffix}", ["ptr", "i32"], "ptr")
             path, threads = create.arguments
@@ -67,7 +85,7 @@ class ExportedContext:
             create.do(f"ret ptr {context}")
 
     def _define_create(
-        self, module: Module, name: str, weights_bytes: int, offsets: Sequence[int]
+        self, module: Module, name: str, weights_bytes: int, state: Sequence[StoredArray]
     ) -> None:
         create = module.function("create", ["ptr", "i32", "i1"], "ptr", internal=True)
         path, count, mapped = create.arguments
@@ -79,11 +97,52 @@ class ExportedContext:
         weights = create.emit(f"call ptr @weights(i32 {file}, i1 {mapped})")
         call_c(create, "i32", "close", f"i32 {file}")
         return_if(create, as_integer(create, weights).eq(0), "ptr null")
-        context = call_c(create, "ptr", "calloc", "i64 1", f"i64 {self._nbytes}")
-        with create.branch(as_integer(create, context).eq(0)):
+        owners = call_c(create, "ptr", "malloc", "i64 8")
+        with create.branch(as_integer(create, owners).eq(0)):
             call_c(create, "i32", "munmap", f"ptr {weights}", f"i64 {weights_bytes}")
             _fail(create, errno.ENOMEM)
+        create.store(owners, create.constant(1))
+        context = create.emit(f"call ptr @opened(ptr {weights}, ptr {owners}, {threads.typed})")
+        create.do(f"call void @disown(ptr {weights}, ptr {owners})")
+        with create.branch(as_integer(create, context).eq(0)):
+            _fail(create, errno.ENOMEM)
+        self.state.load(create, context, weights, state, partial(_abandon, create, name, context))
+        create.do(f"ret ptr {context}")
 
+    def _define_clone(self, module: Module, name: str) -> None:
+        clone = module.function(f"{name}_clone", ["ptr"], "ptr")
+        (source,) = clone.arguments
+        with clone.branch(as_integer(clone, source).eq(0)):
+            _fail(clone, errno.EINVAL)
+        threads = clone.load(field(clone, source, "threads"), INT64)
+        context = clone.emit(f"call ptr @opened({self._shared(clone, source)}, {threads.typed})")
+        with clone.branch(as_integer(clone, context).eq(0)):
+            _fail(clone, errno.ENOMEM)
+        self.state.copy(clone, context, source, partial(_abandon, clone, name, context))
+        clone.do(f"ret ptr {context}")
+
+    def _define_reset(self, module: Module, name: str, state: Sequence[StoredArray]) -> None:
+        reset = module.function(f"{name}_reset", ["ptr"], "i32")
+        (context,) = reset.arguments
+        refuse_if(reset, as_integer(reset, context).eq(0), NULL_POINTER)
+        weights = reset.emit(f"load ptr, ptr {self.word(reset, context, 'weights')}")
+        self.state.load(reset, context, weights, state, partial(refuse_if, reset, status=NO_MEMORY))
+        reset.do("ret i32 0")
+
+    def _shared(self, function: Function, context: str) -> str:
+        """The weights and the count of their owners, as operands."""
+        words = (self.word(function, context, table) for table in ("weights", "owners"))
+        return ", ".join(f"ptr {function.emit(f'load ptr, ptr {word}')}" for word in words)
+
+    def _define_open(self, module: Module, name: str, offsets: Sequence[int]) -> None:
+        """`ptr @opened(ptr weights, ptr owners, i64 threads)` is a context with no state yet."""
+        create = module.function("opened", ["ptr", "ptr", "i64"], "ptr", internal=True)
+        weights, owners, count = create.arguments
+        threads = Vec(create, count, INT64)
+        context = call_c(create, "ptr", "calloc", "i64 1", f"i64 {self._nbytes}")
+        return_if(create, as_integer(create, context).eq(0), "ptr null")
+        create.emit(f"atomicrmw add ptr {owners}, i64 1 acq_rel")
+        create.do(f"store ptr {owners}, ptr {self.word(create, context, 'owners')}")
         pointers = {
             "parallel": "@tenfuse.parallel",
             "pool": field(create, context, "threads"),
@@ -103,24 +162,22 @@ class ExportedContext:
         # An arena of a fixed size is made now, so that no run asks the system for it.
         shared, private = self.program.shared_bytes, self.program.private_bytes
         if isinstance(shared, int) and isinstance(private, int):
-            status = _grow(create, pointers["blocks"], threads * private + shared)
-            with create.branch(status.ne(0)):
-                create.do(f"call void @{name}_destroy(ptr {context})")
-                _fail(create, errno.ENOMEM)
+            status = grow_block(create, pointers["blocks"], threads * private + shared)
+            _abandon(create, name, context, status.ne(0))
         create.do(f"ret ptr {context}")
 
-    def _define_destroy(self, module: Module, name: str, weights_bytes: int) -> None:
+    def _define_destroy(self, module: Module, name: str) -> None:
         destroy = module.function(f"{name}_destroy", ["ptr"])
         (context,) = destroy.arguments
         return_if(destroy, as_integer(destroy, context).eq(0), "void")
         with destroy.loop(0, self.program.blocks) as loop:
             table = self.word(destroy, context, "blocks")
-            _release(destroy, destroy.address(table, loop.index * 2, INT64))
+            release(destroy, destroy.address(table, loop.index * 2, INT64))
         for output in self.signature.outputs:
             if output.is_lent:
-                _release(destroy, self.output_row(destroy, context, output.position))
-        weights = destroy.emit(f"load ptr, ptr {self.word(destroy, context, 'weights')}")
-        call_c(destroy, "i32", "munmap", f"ptr {weights}", f"i64 {weights_bytes}")
+                release(destroy, self.output_row(destroy, context, output.position))
+        self.state.release(destroy, context)
+        destroy.do(f"call void @disown({self._shared(destroy, context)})")
         call_c(destroy, "void", "free", f"ptr {context}")
         destroy.do("ret void")
 
@@ -135,7 +192,7 @@ class ExportedContext:
             with allocate.branch(block.eq(-1 - output.position)):
                 row = self.output_row(allocate, context, output.position)
                 if output.is_lent:  # Even an empty one gets an address.
-                    status = _grow(allocate, row, nbytes.intrinsic("smax", 1), keep)
+                    status = grow_block(allocate, row, nbytes.intrinsic("smax", 1), keep)
                     refuse_if(allocate, status.ne(0), NO_MEMORY)
                 address, room = contents_of(allocate, row)
                 refuse_if(allocate, nbytes > room, NO_MEMORY)
@@ -144,17 +201,25 @@ class ExportedContext:
                 allocate.do("ret i32 0")
                 allocate.start(allocate.label("unreached"))
         row = allocate.address(self.word(allocate, context, "blocks"), block * 2, INT64)
-        allocate.do(f"ret {_grow(allocate, row, nbytes, keep).typed}")
+        allocate.do(f"ret {grow_block(allocate, row, nbytes, keep).typed}")
 
 
-def contents_of(function: Function, row: str) -> list[Vec]:
-    """The address and the size in a row of the table of blocks."""
-    return [function.load(function.address(row, column, INT64), INT64) for column in (0, 1)]
+def _define_disown(module: Module, weights_bytes: int) -> None:
+    """`void @disown(ptr weights, ptr owners)` frees the weights after their last owner."""
+    disown = module.function("disown", ["ptr", "ptr"], internal=True)
+    weights, owners = disown.arguments
+    before = Vec(disown, disown.emit(f"atomicrmw sub ptr {owners}, i64 1 acq_rel"), INT64)
+    with disown.branch(before.eq(1)):
+        call_c(disown, "i32", "munmap", f"ptr {weights}", f"i64 {weights_bytes}")
+        call_c(disown, "void", "free", f"ptr {owners}")
+    disown.do("ret void")
 
 
-def set_row(function: Function, row: str, address: Vec, nbytes: Vec) -> None:
-    for column, value in enumerate((address, nbytes)):
-        function.store(function.address(row, column, INT64), value)
+def _abandon(function: Function, name: str, context: str, has_failed: Vec) -> None:
+    """Destroys a context that there was no memory to finish."""
+    with function.branch(has_failed, rare=True):
+        function.do(f"call void @{name}_destroy(ptr {context})")
+        _fail(function, errno.ENOMEM)
 
 
 def _fail(function: Function, number: int) -> None:
@@ -162,51 +227,3 @@ def _fail(function: Function, number: int) -> None:
     function.do(f"store i32 {number}, ptr {call_c(function, 'ptr', '__errno_location')}")
     function.do("ret ptr null")
     function.start(function.label("unreached"))
-
-
-def _release(function: Function, row: str) -> None:
-    _, size = contents_of(function, row)
-    with function.branch(size.ne(0)):
-        call_c(
-            function, "i32", "munmap", f"ptr {function.emit(f'load ptr, ptr {row}')}", size.typed
-        )
-        set_row(function, row, size.like(0), size.like(0))
-
-
-def _grow(function: Function, row: str, nbytes: Vec, keep: Vec | int = 0) -> Vec:
-    operands = f"ptr {row}, {nbytes.typed}, {nbytes.like(keep).typed}"
-    return Vec(function, function.emit(f"call i32 @grow({operands})"), INT32)
-
-
-def _define_grow(module: Module) -> None:
-    """`i32 @grow(ptr row, i64 nbytes, i64 keep)` gives a block at least that size."""
-    grow = module.function("grow", ["ptr", "i64", "i64"], "i32", internal=True)
-    row, *integers = grow.arguments
-    nbytes, keep = (Vec(grow, each, INT64) for each in integers)
-    return_if(grow, nbytes <= contents_of(grow, row)[1], "i32 0")
-    refuse_if(grow, nbytes > LARGEST_SIZE, NO_MEMORY)
-    with grow.branch(keep.eq(0)):
-        _release(grow, row)
-    old, size = grow.emit(f"load ptr, ptr {row}"), contents_of(grow, row)[1]
-    generous = (nbytes + nbytes.binary("udiv", SLACK)).intrinsic("smax", size * 2)
-    for wanted in (generous, nbytes):
-        # Linux aligns a mapping to huge pages only if its length is a multiple of them.
-        unit = (wanted >= HUGE_PAGE).select(wanted.like(HUGE_PAGE), _PAGE)
-        length = (wanted + unit - 1) & -unit
-        with grow.branch(size.eq(0)) as branch:
-            access = f"i32 {mmap.PROT_READ | mmap.PROT_WRITE}"
-            flags = f"i32 {mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS}"
-            fresh = "ptr null", length.typed, access, flags, "i32 -1", "i64 0"
-            branch.give(as_integer(grow, call_c(grow, "ptr", "mmap", *fresh)))
-            branch.otherwise()
-            moved = f"ptr {old}", size.typed, length.typed, f"i32 {MREMAP_MAYMOVE}"
-            branch.give(as_integer(grow, call_c(grow, "ptr", "mremap", *moved)))
-        (address,) = branch.results
-        with grow.branch(address.ne(-1)):
-            set_row(grow, row, address, length)
-            with grow.branch(length >= HUGE_PAGE):
-                pages = grow.emit(f"load ptr, ptr {row}")
-                call_c(grow, "i32", "madvise", f"ptr {pages}", length.typed, f"i32 {MADV_HUGEPAGE}")
-            grow.do("ret i32 0")
-            grow.start(grow.label("unreached"))
-    grow.do(f"ret i32 {NO_MEMORY}")

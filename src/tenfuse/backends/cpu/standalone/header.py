@@ -44,7 +44,7 @@ extern "C" {{
  * can hold, if there is a limit. Half-precision floats are given as their bits. */
 {arrays}
 
-/* The memory for one run at a time. Several contexts may run at once. */
+/* The memory and the state for one run at a time. Several contexts may run at once. */
 typedef struct {name}_context {name}_context;
 
 /* `weights` is the path of {name}.weights, and `threads` counts the caller's own.
@@ -54,7 +54,14 @@ typedef struct {name}_context {name}_context;
 /* The same, but with no copy of the weights: all who map the file share them where they lie.
  * The file must then stay as it is. */
 {name}_context *{name}_create_mapped(const char *weights, int threads);
-{_extents_function(name, arguments)}
+
+/* Another context with the same weights and threads, and a copy of the state, if there is any.
+ * On failure it returns NULL and sets errno. Contexts may be destroyed in any order. */
+{name}_context *{name}_clone(const {name}_context *context);
+
+/* Puts the state back as it was built. Returns 0, or a status for {name}_error. */
+int {name}_reset({name}_context *context);
+{_extents_function(name, signature, arguments)}
 /* Returns 0, or a status for {name}_error. That is negative, and the inputs are as they were, if a
  * size is out of its range, an array that is not empty is NULL, what is written overlaps another
  * array, or memory runs out. The context stays usable. */
@@ -77,14 +84,16 @@ static inline const char *{name}_error(int status) {{
 """
 
 
-def _extents_function(name: str, arguments: dict[str, Argument]) -> str:
+def _extents_function(name: str, signature: Signature, arguments: dict[str, Argument]) -> str:
     listed = {each.role: _declared(title, each) for title, each in arguments.items()}
     if Role.EXTENTS not in listed:
         return ""
+    context = [f"const {name}_context *context"] if signature.has_extents_from_state else []
+    parameters = [*context, *(listed[r] for r in (Role.SIZES, Role.EXTENTS) if r in listed)]
     return f"""
 /* The extents that a run will report, by which to allocate its outputs. One that depends on data is
  * given as its upper limit, or as -1 if it has none. Returns 0, or a status for {name}_error. */
-int {name}_extents({", ".join(listed[r] for r in (Role.SIZES, Role.EXTENTS) if r in listed)});
+int {name}_extents({", ".join(parameters)});
 """
 
 
@@ -119,7 +128,8 @@ def _facts(signature: Signature, argument: Argument) -> Iterator[str]:
     if argument.is_lent:
         yield "in the context's own memory, until its next run"
     elif reported:
-        yield f"needs room for [{', '.join(text(n or 0, sizes) for n in argument.room)}]"
+        names = sizes | dict.fromkeys(signature.counters, "a size of the state")
+        yield f"needs room for [{', '.join(text(n or 0, names) for n in argument.room)}]"
 
 
 def _named(arguments: Sequence[Argument]) -> dict[str, Argument]:

@@ -4,7 +4,8 @@ import numpy as np
 
 from tenfuse.backends.cpu.context import as_integer, field
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
-from tenfuse.backends.cpu.standalone.context import ExportedContext, contents_of, set_row
+from tenfuse.backends.cpu.standalone.blocks import contents_of, set_row
+from tenfuse.backends.cpu.standalone.context import ExportedContext
 from tenfuse.backends.cpu.standalone.libc import call_c
 from tenfuse.backends.cpu.standalone.preconditions import (
     NO_MEMORY,
@@ -15,16 +16,21 @@ from tenfuse.backends.cpu.standalone.preconditions import (
     refuse_if,
     return_if,
 )
-from tenfuse.backends.cpu.standalone.signature import Role, Signature
+from tenfuse.backends.cpu.standalone.signature import Role
 from tenfuse.ir.dtypes import INT64, part_dtype
 from tenfuse.loopir.statements import IS_COPIED, LOG_LENGTH
 
 
-def define_extents(module: Module, name: str, signature: Signature) -> None:
-    function = module.function(f"{name}_extents", ["ptr"] * (1 + bool(signature.dims)), "i32")
-    given, extents = function.arguments[0], function.arguments[-1]
+def define_extents(module: Module, name: str, exported: ExportedContext) -> None:
+    signature = exported.signature
+    count = 1 + bool(signature.dims) + signature.has_extents_from_state
+    function = module.function(f"{name}_extents", ["ptr"] * count, "i32")
+    *others, extents = function.arguments
     refuse_if(function, as_integer(function, extents).eq(0), NULL_POINTER)
-    sizes = GivenSizes(function, signature, given if signature.dims else None)
+    sizes = GivenSizes(function, signature, others[-1] if signature.dims else None)
+    if signature.has_extents_from_state:
+        refuse_if(function, as_integer(function, others[0]).eq(0), NULL_POINTER)
+        exported.state.read_counters(function, others[0], sizes)
     bounds = [
         function.constant(-1) if extent.bound is None else sizes.extent(extent.bound)
         for extent in signature.extents
@@ -44,6 +50,7 @@ def define_run(module: Module, name: str, exported: ExportedContext) -> None:
     pointers = {(each.role, each.position): at for each, at in zip(signature.arguments, given)}
     refuse_if(run, as_integer(run, context).eq(0), NULL_POINTER)
     sizes = GivenSizes(run, signature, pointers.get((Role.SIZES, 0)))
+    exported.state.read_counters(run, context, sizes)
     spans = {
         (each.role, each.position): Span(as_integer(run, at), sizes.nbytes(each), each.is_written)
         for each, at in zip(signature.arguments, given)
@@ -62,8 +69,13 @@ def define_run(module: Module, name: str, exported: ExportedContext) -> None:
 
     for k, variable in enumerate(program.variables):
         run.store(exported.word(run, context, "sizes", k), sizes.values[variable.name])
-    arrays = [*signature.inputs, *signature.outputs]
-    for slot, each in enumerate(arrays):
+    # The empty inputs that follow the state get any address.
+    hidden = exported.state.fit(run, context, sizes)
+    hidden += [as_integer(run, context)] * len(signature.counters)
+    for slot, address in enumerate(hidden, start=len(signature.inputs)):
+        run.store(exported.word(run, context, "slots", slot), address)
+    first_output = len(program.inputs)
+    for slot, each in (*enumerate(signature.inputs), *enumerate(signature.outputs, first_output)):
         if each.is_lent:
             continue
         start, nbytes, _ = spans[each.role, each.position]
@@ -74,7 +86,8 @@ def define_run(module: Module, name: str, exported: ExportedContext) -> None:
             set_row(run, exported.output_row(run, context, each.position), start, nbytes)
     found = run.alloca(f"[{program.run_time_extents} x i64]")
     if program.run_time_extents:
-        run.do(f"store ptr {found}, ptr {exported.word(run, context, 'slots', len(arrays))}")
+        slot = exported.word(run, context, "slots", first_output + len(signature.outputs))
+        run.do(f"store ptr {found}, ptr {slot}")
 
     run.do(f"store ptr null, ptr {field(run, context, 'arena')}")
     operands = f"ptr {exported.word(run, context, 'slots')}, ptr {context}"
@@ -100,7 +113,7 @@ def _undo(run: Function, context: str, exported: ExportedContext, sizes: GivenSi
         for number, formula in enumerate(program.layout):
             sizes.values[f"${number}"] = sizes.value(formula)
         for log in program.undo_logs:
-            argument = exported.signature.inputs[log.input]
+            argument = [*exported.signature.inputs, *exported.signature.state][log.input]
             array = run.emit(f"load ptr, ptr {exported.word(run, context, 'slots', log.input)}")
             state, addresses, values, copy = (
                 run.address(arena, sizes.value(offset))

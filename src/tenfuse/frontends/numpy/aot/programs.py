@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -26,10 +27,13 @@ from tenfuse.capturing.state.later_calls import (
     MayBeCacheError,
     Sizes,
     StateError,
+    refuse_caches,
     require_caches,
     require_no_state,
 )
+from tenfuse.capturing.state.machine import Step
 from tenfuse.decompositions import Table
+from tenfuse.frontends.numpy.aot.generators import generators_in
 from tenfuse.frontends.numpy.aot.later_calls import (
     OuterStore,
     refuse_accumulators,
@@ -38,6 +42,7 @@ from tenfuse.frontends.numpy.aot.later_calls import (
     summaries,
 )
 from tenfuse.frontends.numpy.aot.layout_use import LayoutWatch
+from tenfuse.frontends.numpy.aot.stateful import FunctionState, NumpyStep
 from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 from tenfuse.frontends.numpy.jit.attempts import (
     Attempt,
@@ -75,7 +80,7 @@ def capture(
     table: Table,
     signature: ProgramSignature,
 ) -> ProgramGraph:
-    """Captures `function`. Refuses state, and notes the inputs whose layouts decide the answer."""
+    """Captures `function`. Finds its state, and the inputs whose layouts decide the answer."""
     function = unwrapped(function)
     return for_any_layout(partial(_checked, _NumpyProgram(function, args, named, table)), signature)
 
@@ -99,15 +104,39 @@ def _checked(program: _NumpyProgram, signature: ProgramSignature) -> ProgramGrap
     attempted = fixing_numbers_if_needed(partial(unrolling_if_needed, attempt), program.plan)
     first = sequences[attempted.context]
     program, graph = first.program, first.finished(attempted)
-    if any(store.is_read for store in first.stores):
-        try:
-            _refuse_state(program, signature, graph)
-        except StateError:
-            _refuse_state(program._replace(keeps_constants=True), signature, graph)
+    is_read = any(store.is_read for store in first.stores)
+    if generators_in(attempted.context) or (is_read and _has_state(program, signature, graph)):
+        with_state, use = partial(_with_state, program, signature), LayoutUse()
+        return with_layouts(with_state(use), use, with_state, signature)
     first_at = partial(_last_of, program, signature, ())
     require_caches(attempted.context.size_caches.filled, first_at, graph.convention.dims)
     warn_of_lost_stores(first.lost)
     return with_layouts(graph, first.layout_use, probe, signature)
+
+
+def _has_state(program: _NumpyProgram, signature: ProgramSignature, graph: ProgramGraph) -> bool:
+    for keeps_constants in (False, True):
+        with suppress(StateError):
+            _refuse_state(program._replace(keeps_constants=keeps_constants), signature, graph)
+            return False
+    return True
+
+
+def _with_state(
+    program: _NumpyProgram, signature: ProgramSignature, use: LayoutUse
+) -> ProgramGraph:
+    def capture(step: Step) -> ProgramGraph:
+        sequence = _CallSequence(program, use)
+        attempted = sequence.attempt(step.signature, partial(NumpyStep, state, step))
+        graph = sequence.finished(attempted)
+        refuse_caches(attempted.context.size_caches.filled)
+        if given := [x.path for x in sequence.stores if x.owner.is_argument and x.is_read]:
+            raise StateError(given, "an engine cannot keep that in its caller's argument")
+        warn_of_lost_stores(sequence.lost)
+        return graph
+
+    state = FunctionState(program.function)
+    return state.machine.run(capture, signature)
 
 
 def _refuse_state(program: _NumpyProgram, signature: ProgramSignature, graph: ProgramGraph) -> None:
@@ -152,7 +181,9 @@ class _CallSequence:
     def call(self, signature: ProgramSignature) -> ProgramGraph:
         return self.finished(self.attempt(signature))
 
-    def attempt(self, signature: ProgramSignature) -> Attempt:
+    def attempt(
+        self, signature: ProgramSignature, step_in: Callable[[Interpreter], NumpyStep] | None = None
+    ) -> Attempt:
         """Captures one more call. The attempt's `result` is its graph."""
         function, args, named, table, plan, _ = self.program
         called_with = signature.arguments(function, args, named, plan.floats_vary)
@@ -173,13 +204,18 @@ class _CallSequence:
         examples = zip(signature.parameters, signature.examples)
         context.inputs.varying.update(str(x.name) for x, given in examples if not is_array(given))
         attempted = Attempt(context)
-        with attempted.running():
-            results = flatten_results(self._run(arguments, len(fakes)))
+        step = step_in(context) if step_in else None
+        with attempted.running(), step.running() if step else nullcontext():
+            results = flatten_results(self._run(arguments, len(fakes)), numbers=bool(step))
+            if step:
+                step.end()
             attempted.result = signature.finish(context.graph, results)
         return attempted
 
     def finished(self, attempted: Attempt) -> ProgramGraph:
         """The graph of the latest attempt. If that failed, raises its error."""
+        if isinstance(attempted.error, StateError):
+            raise attempted.error
         if error := attempted.error:
             explained = attempted.explained(self.program.function)
             if explained is error and attempted.where:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -46,6 +48,19 @@ class Evaluator(Protocol):
         """Calls a method such as `__add__` on an object of one of the user's classes."""
 
 
+class HostObjects(dict[Any, Any]):
+    """Real objects by slot. A thread that has asked for its own copy of one gets that."""
+
+    def __getitem__(self, slot: Any) -> Any:
+        own = threading.get_ident(), slot
+        return super().__getitem__(own if own in self else slot)
+
+    def for_this_thread(self, slot: int) -> Any:
+        if (own := (threading.get_ident(), slot)) not in self:
+            self[own] = copy.deepcopy(self[slot])
+        return self[slot]
+
+
 class TracingContext(Trace):
     """A trace, with the guards, proxies, aliases and undo log of the program that it records."""
 
@@ -74,7 +89,7 @@ class TracingContext(Trace):
         self.emitted = self.effects = self.writes = 0
 
         self.slots: list[OpaqueObject] = []  # The real objects that host calls use.
-        self.host_objects: dict[int, Any] = {}  # A sample of the object in each slot.
+        self.host_objects = HostObjects()  # A sample of the object in each slot.
         self.opaque: set[str] = set()  # The labels of the calls that `register_fake` allows.
         # For each library call's contract, its site and the trial's outcome.
         self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}

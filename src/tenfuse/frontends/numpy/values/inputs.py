@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -77,6 +77,8 @@ class GraphInputs:
         self.watched: set[Storage] = set()
         # The arrays that are built in as constants, each with its first value.
         self.frozen: list[tuple[ValueSource, Storage, Value]] = []
+        # Gives a parameter in place of the constant, for such an array that is state.
+        self.contents_of_frozen: Callable[[ValueSource, Value], Value] = lambda _, value: value
         self._floats_vary = plan.floats_vary
         self._blocks: dict[int, GraphInput] = {}
         self._sized = ProgramSignature()  # It makes the parameters that have `Dim`s.
@@ -158,7 +160,7 @@ class GraphInputs:
         if self._is_frozen(source):
             with self.trace.inside(self.trace.graph):
                 fake = current_context().faked(array)
-                fake.storage.value = duplicate(fake.storage.value)
+                fake.storage.value = self.contents_of_frozen(source, duplicate(fake.storage.value))
             self.frozen.append((source, fake.storage, fake.storage.value))
             return fake
         for block in self.plan.blocks:

@@ -79,9 +79,10 @@ class InterceptionMode(TorchFunctionMode):
         weights = self._weights
         if isinstance(target, FakeTensor):
             source = weights.fakeify(source)
-        elif isinstance(source, FakeTensor):
-            raise UnsupportedError("it sets the .data of a weight or a constant, which is frozen")
+        elif not weights.is_constant(source):
+            return weights.redirect(target, source)
         target.data = source
+        return None
 
     def _varies(self, item: Any) -> bool:
         if isinstance(item, torch.Tensor):

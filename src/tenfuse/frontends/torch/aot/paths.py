@@ -42,7 +42,7 @@ class _Segment:
 @dataclass
 class _Return:
     results: Results
-    inputs: list[Value]  # The inputs' contents at the return.
+    writes: dict[Value, Value]  # What the parameters that were written hold at the return.
 
 
 class PathExplorer:
@@ -70,10 +70,10 @@ class PathExplorer:
 
     def explore(self, run: Callable[[], Results]) -> Results:
         """What `run` returns on whichever path is taken at run time."""
-        inputs, count = self._signature.inputs, 0
+        count = 0
         while self._pending:
             self._planned, self._taken = self._pending.pop(), []
-            self._signature.reset()
+            self._signature.restore({})
             self._enter(self._root)
             try:
                 results = run()
@@ -84,7 +84,7 @@ class PathExplorer:
                     raise
                 self._current.ending = error
             else:
-                self._current.ending = _Return(results, [x.storage.value for x in inputs])
+                self._current.ending = _Return(results, self._signature.writes())
                 if (count := count + 1) > _MOST_PATHS:
                     raise UnsupportedError(
                         f"Python's control flow depends on run-time values in over {_MOST_PATHS} "
@@ -99,8 +99,7 @@ class PathExplorer:
 
     def _restore_inputs(self, ending: _Return) -> None:
         """All paths share the inputs' storages, and a result may be a view of one."""
-        for array, value in zip(self._signature.inputs, ending.inputs):
-            array.storage.value = value
+        self._signature.restore(ending.writes)
 
     def _joined(self, segment: _Segment) -> _Return | Exception:
         if segment.fork is None:
@@ -131,10 +130,11 @@ class PathExplorer:
             raise UnsupportedError(
                 f"{self._trace.locate()}: what is returned, besides tensors, depends on this test"
             )
-        if _are_alike(*map(self._observable, arms, (first, second))):
+        either = list(first.writes | second.writes)
+        if _are_alike(*map(partial(self._observable, either), arms, (first, second))):
             self._trace.region.nodes += arms[0].region.nodes
             return first
-        written = [n for n, value in enumerate(first.inputs) if value is not second.inputs[n]]
+        written = [p for p in either if first.writes.get(p) is not second.writes.get(p)]
 
         # A result that is the same view of an input on both sides stays that view.
         inner = {node.op.defines for arm in arms for node in arm.region.walk()}
@@ -149,23 +149,23 @@ class PathExplorer:
             self._trace.region.nodes += arm.region.nodes
             self._restore_inputs(ending)
             values = [ending.results.arrays[k].value for k in chosen]
-            return [*map(FakeArray.holding, [*values, *(ending.inputs[n] for n in written)])]
+            return [*map(FakeArray.holding, [*values, *(ending.writes.get(p, p) for p in written)])]
 
         joined = branch(condition, *map(partial(partial, replay), arms, (first, second)))
-        inputs = list(first.inputs)
         for position, array in zip(chosen, joined):
             results[position] = array
-        for position, array in zip(written, joined[len(chosen) :]):
-            inputs[position] = array.value
-        return _Return(first.results._replace(arrays=results), inputs)
+        writes = {p: array.value for p, array in zip(written, joined[len(chosen) :])}
+        return _Return(first.results._replace(arrays=results), first.writes | writes)
 
-    def _observable(self, arm: _Segment, ending: _Return) -> list[Node | Value]:
+    def _observable(
+        self, written: Sequence[Value], arm: _Segment, ending: _Return
+    ) -> list[Node | Value]:
         """The effects, results and writes of one side of a fork."""
         self._restore_inputs(ending)
         with self._trace.inside(arm.region):
             values = [array.value for array in ending.results.arrays]
         nodes = [node for node in arm.region.nodes if node.has_effect or node.op.defines]
-        return [*nodes, *values, *ending.inputs]
+        return [*nodes, *values, *(ending.writes.get(p, p) for p in written)]
 
 
 def _is_same_view(a: FakeArray, b: FakeArray) -> bool:

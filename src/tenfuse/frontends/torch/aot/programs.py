@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from types import FrameType
@@ -30,6 +30,7 @@ from tenfuse.capturing.signature import (
 from tenfuse.capturing.state import later_calls
 from tenfuse.capturing.state.digests import digest_of
 from tenfuse.capturing.state.later_calls import Ending, Sizes, StateError, require_no_state
+from tenfuse.capturing.state.later_calls import refuse_caches
 from tenfuse.capturing.state.patches import VolatileNumber
 from tenfuse.capturing.state.size_keys import SizeKeys
 from tenfuse.decompositions import Table
@@ -44,6 +45,7 @@ from tenfuse.frontends.torch.aot.layout_use import LayoutTracker
 from tenfuse.frontends.torch.aot.memoised import watch_result
 from tenfuse.frontends.torch.aot.paths import PathExplorer, RestartPath
 from tenfuse.frontends.torch.aot.state import CallState, PersistentWrites
+from tenfuse.frontends.torch.aot.stateful import ModuleState, TorchStep, refusing_draws
 from tenfuse.frontends.torch.aot.weights import LARGEST_MADE, Weights
 from tenfuse.frontends.torch.recording.fx_interpreter import FxInterpreter, is_aten
 from tenfuse.frontends.torch.recording.recorder import MissingOp, describe_missing
@@ -76,7 +78,7 @@ def capture(
     table: Table,
     signature: ProgramSignature,
 ) -> ProgramGraph:
-    """Refuses state, and notes the inputs whose layouts decide the answer."""
+    """Finds the program's state, and the inputs whose layouts decide the answer."""
     program = getattr(program, "_orig_mod", program)  # Unwraps `torch.compile`.
     with _ONE_AT_A_TIME:
         calls = _CallChecker(_BuildRequest(program, args, named, table), CallState.of(program))
@@ -95,8 +97,30 @@ class _CallChecker:
 
     def __init__(self, program: _BuildRequest, start: CallState) -> None:
         self._program, self._start = program, start
+        self._original = frozenset(start.snapshot.objects)
 
     def checked(self, signature: ProgramSignature) -> ProgramGraph:
+        try:
+            return self._stateless(signature)
+        except StateError:
+            state = ModuleState(self._start, self._original)
+        use, lost = LayoutUse(), list[str]()
+
+        def with_state(use: LayoutUse) -> ProgramGraph:
+            def capture(step: TorchStep) -> ProgramGraph:
+                capturing = _ProgramTracer(self._program, step.signature, step.start, use, step)
+                graph = capturing.run()
+                refuse_caches(capturing.unproven_caches)
+                lost.extend(capturing.lost)
+                return graph
+
+            return state.captured(capture, signature)
+
+        graph = with_state(use)
+        warn_of_lost_stores(lost)
+        return with_layouts(graph, use, with_state, signature)
+
+    def _stateless(self, signature: ProgramSignature) -> ProgramGraph:
         def first_at(sizes: Sizes) -> later_calls.CapturedCall:
             return self._call(self._start, signature, sizes)
 
@@ -113,8 +137,12 @@ class _CallChecker:
         self, start: CallState, signature: ProgramSignature, use: LayoutUse
     ) -> tuple[_ProgramTracer, ProgramGraph]:
         """Captures once, and again with any weights that prove to be written marked as scratch."""
-        capturing = _ProgramTracer(self._program, signature, start, use)
-        graph = capturing.run()
+        capturing = _ProgramTracer(self._program, signature, start, use, draws=refusing_draws)
+        try:
+            graph = capturing.run()
+        except Exception:
+            if not capturing.writes.unforeseen:  # Else it may have read a weight's old contents.
+                raise
         if written := capturing.writes.unforeseen:
             try:
                 return self._captured(start.with_scratch(written), replace(signature), use)
@@ -170,7 +198,10 @@ class _ProgramTracer:
         signature: ProgramSignature,
         start: CallState,
         layout_use: LayoutUse,
+        step: TorchStep | None = None,
+        draws: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
+        self.step, self.draws = step, draws
         self.program, self.signature = program.function, signature
         self.start, self.layout_use = start, layout_use
         is_module = isinstance(self.program, torch.nn.Module)
@@ -248,7 +279,10 @@ class _PathMode(OpCallMode):
         )
         start, is_trial = capturing.start, capturing.signature.sizes is not None
         largest = _LARGEST_IN_A_TRIAL if is_trial else LARGEST_MADE
-        self._weights = Weights(self._memory, self._fakes, start.kept, start.scratch, largest)
+        state_for = capturing.step and capturing.step.state_for
+        self._weights = Weights(
+            self._memory, self._fakes, start.kept, start.scratch, largest, state_for
+        )
         self._layouts = LayoutTracker(capturing.layout_use, capturing.trace)
 
     def results(self) -> Results:
@@ -259,11 +293,15 @@ class _PathMode(OpCallMode):
         args, named = capturing.called_with(inputs)
         fresh = dict(zip(capturing.names, args)) | named
         keys = SizeKeys(SYMBOLIC, partial(watch_result, self._memory))
+        step = capturing.step
         with start.call(fresh) as call:
+            if step:
+                step.begin(self._weights, self._symbols, self._input)
             try:
                 interception = InterceptionMode(self._weights, start, self._layouts)
                 patches = start.patches.installed(keys if capturing.hashes_sizes else None)
-                with patches, accepting_sym_bools(), interception, self:
+                draws = step.running() if step else capturing.draws()
+                with draws, patches, accepting_sym_bools(), interception, self:
                     returned = call.run(len(args))
             except StateError:
                 raise
@@ -271,14 +309,30 @@ class _PathMode(OpCallMode):
                 if _UNHASHABLE.search(str(error)) and not capturing.hashes_sizes:
                     capturing.hashes_sizes = True
                     raise RestartPath from None
+                if step:
+                    step.note_changes([])
+                capturing.writes.note(self._weights)
                 raise _explained(error, program) from error.__cause__
-            results = flatten_results(returned, self._as_fake)
+            results = flatten_results(returned, self._as_fake, numbers=step is not None)
+            if self._weights.redirected:
+                results = self._settled(results)
             self._layouts.read(inputs)
-            capturing.writes.note(self._weights)
             capturing.unproven_caches += keys.unproven
             capturing.lost += call.lost(returned)
-            capturing.endings += call.endings(returned, self._weights)
+            if step:
+                step.end(call, returned, self._as_fake)
+            else:
+                capturing.writes.note(self._weights)
+                capturing.endings += call.endings(returned, self._weights)
             return results
+
+    def _settled(self, results: Results) -> Results:
+        """Ends a call that has set `.data`. A result may be a view of the old memory."""
+        copies = [FakeArray.holding(array.value) for array in results.arrays]
+        for tensor in self._weights.redirected:
+            self._capture.start.require_sole(tensor)
+        self._weights.settle()
+        return results._replace(arrays=copies)
 
     def _input(self, array: FakeArray, example: Any) -> torch.Tensor:
         device = example.device if isinstance(example, torch.Tensor) else self._capture.device

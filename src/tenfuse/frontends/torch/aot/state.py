@@ -23,17 +23,19 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tenfuse.capturing.signature import arrays_in, containers_in
-from tenfuse.capturing.state.holders import Accessors, Collection, Saved
+from tenfuse.capturing.state.holders import Accessors, Collection, Holder, Saved
 from tenfuse.capturing.state.later_calls import MayBeCacheError, StateError
 from tenfuse.capturing.state.patches import StatePatches, VolatileNumber
 from tenfuse.capturing.state.scratch import reads_any, written_elements
 from tenfuse.capturing.state.snapshot import Change, Snapshot
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aot.weights import Weights, storage_of
 from tenfuse.frontends.torch.recording.fx_interpreter import FxInterpreter
 from tenfuse.frontends.torch.tensors.exchange import shared_array, to_array
 from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.pytree import replace_at
+from tenfuse.tracing.trace import current_trace
 
 
 def _saved_tensor(tensor: torch.Tensor) -> Saved | None:
@@ -82,10 +84,12 @@ class CallState:
     scratch: Mapping[int, torch.Tensor] = field(default_factory=dict)
     written: Mapping[int, Any] = field(default_factory=dict)  # Masks of scratch elements.
     stale: Mapping[int, str] = field(default_factory=dict)  # Paths of old fakes, by id.
+    from_inputs: frozenset[int] = frozenset()  # Those of them that no cache of sizes could hold.
     logs: frozenset[int] = frozenset()
     # The last call's arguments and the paths that it stored at, if those stores matter.
     arguments: tuple[dict[str, Any], frozenset[str]] | None = None
     log_uses: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    changed: dict[Holder, None] = field(default_factory=dict)  # By any call that has been captured.
 
     @staticmethod
     def of(program: Any) -> CallState:
@@ -110,10 +114,17 @@ class CallState:
         real = ((x, path) for x, path in objects if _saved_tensor(x))
         return next((path for x, path in real if storage_of(x) == storage_of(tensor)), "a tensor")
 
+    def require_sole(self, tensor: torch.Tensor) -> None:
+        """Refuses to replace the memory of a tensor if another that the program keeps has it."""
+        objects = (x for x, _ in self.snapshot.objects.values() if _saved_tensor(x))
+        if any(x is not tensor and storage_of(x) == storage_of(tensor) for x in objects):
+            raise UnsupportedError(f"it sets the .data of {self.path_of(tensor)}, which has a view")
+
     def refuse_stale(self, tensors: Iterable[torch.Tensor]) -> None:
         for tensor in tensors:
             if id(tensor) in self.stale:
-                self.patches.refuse(self.stale[id(tensor)], MayBeCacheError)
+                kind = StateError if id(tensor) in self.from_inputs else MayBeCacheError
+                self.patches.refuse(self.stale[id(tensor)], kind)
 
     def invalidate_symbols(self) -> None:
         """An earlier call's symbols have the same names as this one's, but not the same values."""
@@ -179,7 +190,7 @@ class ActiveCall:
         stored = arrays_in(self.arguments).items()
         return [p for p, x in stored if x is not self.inputs.get(p) and id(x) not in kept]
 
-    def _changes(self, returned: Any) -> Iterator[Change]:
+    def changes(self, returned: Any) -> Iterator[Change]:
         """The call's changes, but for stores into arguments that the caller gets back."""
         containers, arrays = containers_in(returned), arrays_in({"": returned})
         for change in self.start.snapshot.changes():
@@ -195,10 +206,11 @@ class ActiveCall:
         self, returned: Any, weights: Weights
     ) -> list[tuple[dict[str, Hashable], CallState]]:
         """The call's changes and the state in which the next starts, if it has changed anything."""
-        start, changes = self.start, list(self._changes(returned))
+        start, changes = self.start, list(self.changes(returned))
         summaries: dict[str, Hashable] = dict.fromkeys(start.patches.entropy, "drawn afresh")
         if not (changes or summaries):
             return []
+        start.changed.update((change.holder, None) for change in changes)
         after, leaf = start.snapshot.again(), partial(_summary, weights)
         # What is stored without looking at the inputs is the likelier cause of a refusal.
         for change in sorted(changes, key=lambda c: any(map(_is_fake, c.stored))):
@@ -221,6 +233,7 @@ class ActiveCall:
             scratch={**start.scratch, **{storage: made[storage] for storage in masks}},
             written={**start.written, **masks},
             stale=stale | {id(x): c.path for c in changes for x in c.stored if id(x) in stale},
+            from_inputs=_from_inputs([after.objects[key][0] for key in stale], weights),
             logs=start.logs | grown,
             arguments=arguments,
         )
@@ -229,6 +242,16 @@ class ActiveCall:
 
 def _is_fake(value: Any) -> bool:
     return issubclass(type(value), (FakeTensor, *SYMBOLIC))
+
+
+def _from_inputs(fakes: Iterable[Any], weights: Weights) -> frozenset[int]:
+    """The ids of the tensors that are computed from the contents of this call's inputs."""
+    varying: set[Value] = set()
+    for node in (*current_trace().graph.nodes, *current_trace().region.nodes):
+        if any(x.node is None or x in varying for x in node.inputs):
+            varying.update(node.outputs)
+    bound = ((x, weights.memory.find(x)) for x in fakes if isinstance(x, FakeTensor))
+    return frozenset(id(x) for x, binding in bound if binding and binding.storage.value in varying)
 
 
 def _summary(weights: Weights, value: Any) -> Hashable | None:

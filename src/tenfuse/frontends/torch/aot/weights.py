@@ -28,6 +28,7 @@ from tenfuse.frontends.torch.tensors.layout import TensorLayout
 from tenfuse.frontends.torch.tensors.schemas import OpCall, is_view, tensors_in
 from tenfuse.ir.graph import Value
 from tenfuse.ops import Constant
+from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
 from tenfuse.tracing.trace import current_trace, emit
 
@@ -52,7 +53,7 @@ class Weights:
     """The real tensors of one run of the program. Each table has a tensor for each storage.
 
     `made` has what this run has made, `kept` what earlier calls have made, and `scratch` what
-    outlives the call and is written.
+    outlives the call and is written. If that is state, `state_for` gives its parameter.
     """
 
     memory: StorageMap
@@ -60,12 +61,15 @@ class Weights:
     kept: Mapping[int, torch.Tensor] = field(default_factory=dict)
     scratch: Mapping[int, torch.Tensor] = field(default_factory=dict)
     largest_made: int = LARGEST_MADE
+    state_for: Callable[[torch.Tensor, Any], Value] | None = None
     made: dict[int, torch.Tensor] = field(default_factory=dict)
     _fake_weights: dict[Hashable, _FakeWeight] = field(default_factory=dict)
+    _redirected: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
+    _sharers: dict[int, int] = field(default_factory=dict)  # Storages that `.data =` has joined.
     _checksums: dict[int, int] = field(default_factory=dict)  # Each storage's CRC at first use.
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
-        if isinstance(tensor, FakeTensor):
+        if isinstance(tensor, FakeTensor) or id(tensor) in self._redirected:
             return False
         fake = self._fake_weights.get(storage := storage_of(tensor))
         return not (fake and fake.is_changed) and storage not in self.scratch
@@ -106,6 +110,8 @@ class Weights:
         """The fake tensor that stands for a real one. Anything else stands for itself."""
         if not isinstance(real, torch.Tensor) or isinstance(real, FakeTensor):
             return real
+        if id(real) in self._redirected:
+            return self._redirected[id(real)][1]
         storage = storage_of(real)
         if not real.numel():
             with self.fakes:
@@ -121,6 +127,31 @@ class Weights:
             fake = propagate(OpCall(torch.ops.aten.as_strided.default, (base, *place), {}))
             fake = fake.conj() if real.is_conj() else fake
             return fake._neg_view() if real.is_neg() else fake
+
+    def redirect(self, real: torch.Tensor, source: torch.Tensor) -> None:
+        """`real.data = source`. Views that were taken earlier keep the old memory."""
+        if self.is_made(real) or (real.dtype, real.shape) != (source.dtype, source.shape):
+            raise UnsupportedError(
+                "it sets the .data of a constant, or to another dtype or shape; assign the tensor"
+            )
+        fake = self.fakeify(source)
+        is_weight = self.memory_of(fake) not in (fake.untyped_storage()._cdata, storage_of(real))
+        if is_weight and self.memory_of(fake) not in self.made:
+            raise UnsupportedError("it gives two tensors the same .data")
+        self._redirected[id(real)] = real, fake
+
+    @property
+    def redirected(self) -> list[torch.Tensor]:
+        return [real for real, _ in self._redirected.values()]
+
+    def settle(self) -> None:
+        """Writes to each redirected tensor what it has come to stand for."""
+        pairs, self._redirected = list(self._redirected.values()), {}
+        contents = [FakeArray.holding(self.memory.read(fake).value) for _, fake in pairs]
+        for (real, fake), array in zip(pairs, contents):
+            if self._sharers.setdefault(self.memory_of(fake), storage_of(real)) != storage_of(real):
+                raise UnsupportedError("it gives two tensors the same .data")
+            self.memory.write(self.fakeify(real), array)
 
     def record_on_fakes(self, call: OpCall, record: Callable[[OpCall], Any]) -> Any:
         """Records `call` on fakes. The program would not see a fake's new layout, so that fails."""
@@ -150,9 +181,12 @@ class Weights:
             if not (layout.is_nested and layout.span == math.prod(layout.shape) == count):
                 layout = TensorLayout.flat(count)
             layout = layout.permuted(layout.order)
-            value = as_array(_contents(first, layout)).value
-            if storage in self.scratch:
-                value = current_trace().once((Weights, storage), lambda: duplicate(value))
+            if self.state_for and storage in self.scratch:
+                value = self.state_for(first, _contents(first, layout))
+            else:
+                value = as_array(_contents(first, layout)).value
+                if storage in self.scratch:
+                    value = current_trace().once((Weights, storage), lambda: duplicate(value))
             self._add(storage, value, layout, first)
             self._checksums[storage] = self._checksum(storage)
         elif _is_shared_with_numpy(first) and self._checksum(storage) != self._checksums[storage]:
@@ -182,6 +216,15 @@ class Weights:
         base = FakeTensor(self.fakes, blank, real.device)
         binding = self.memory.add(base, Storage(value, layout.strides), layout)
         self._fake_weights[key] = _FakeWeight(binding, value, real)
+
+    def memory_of(self, tensor: torch.Tensor) -> int:
+        """The tensor's storage; for a fake that stands for a real tensor, that one's."""
+        if isinstance(tensor, FakeTensor):
+            binding = self.memory.find(tensor)
+            reals = (each.real for each in self._fake_weights.values() if each.binding is binding)
+            tensor = next(reals, tensor)
+        storage = int(tensor.untyped_storage()._cdata)
+        return self._sharers.get(storage, storage)
 
     def written(self) -> Iterator[tuple[torch.Tensor, Value, Value]]:
         """Each real tensor whose fake has been written, with the first and the last contents."""

@@ -16,6 +16,7 @@ from tenfuse.decompositions.networks import sigmoid
 from tenfuse.decompositions.regions import loop
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten
+from tenfuse.ir.sizes import Size
 
 # Takes the gates' projections of the input and of the hidden state, and the state; gives the next.
 Cell = Callable[..., list[Array]]
@@ -53,6 +54,10 @@ def _one_direction(
     return [outputs, *last]
 
 
+def _for_batch(state: Array, batch: Size) -> Array:
+    return conform(state, (batch, state.extents[1]), "the hidden state is for another batch")
+
+
 def _layers(
     cell: Cell,
     x: Array,
@@ -75,7 +80,7 @@ def _layers(
         outputs = []
         for order in directions:
             own = [widened(w) for w in weights[len(finals) * each :][:each]]
-            state = [widened(part[len(finals)]) for part in initial]
+            state = [_for_batch(widened(part[len(finals)]), x.extents[1]) for part in initial]
             reached = None if running is None else running[order]
             output, *last = _one_direction(cell, x[order], reached, state, own, biased)
             outputs.append(output[order])
