@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,10 @@ from tenfuse.frontends.numpy.values.proxies import (
 )
 from tenfuse.frontends.numpy.values.unions import UnionValue
 from tenfuse.ir.graph import Value
-from tenfuse.ops import Constant
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
+from tenfuse.weights.folding import contents
 
 _Answers = Mapping[Hashable, bool]
 _Change = Callable[[Contents], Contents]
@@ -61,14 +62,15 @@ class FunctionState:
         snapshot.add({"self": getattr(function, "__self__", function), "function": function})
         library = Library(_is_leaf, lambda array: array, _memory)
         self.machine = StateMachine(snapshot, frozenset(snapshot.objects), library)
-        self.written: set[int] = set()  # The ids of the arrays that calls write in place.
+        self.used: dict[int, Any] = {}  # The arrays that calls use, by id.
+        self.written: dict[int, ValueSource] = {}  # Those that they write in place.
         # The ids of the lists that some call reads. What is appended to any other is dropped.
         self.read_lists: set[int] = set()
 
-    def require_apart(self, source: ValueSource) -> None:
-        for other, _ in self.snapshot.objects.values():
-            is_other = type(other) is np.ndarray and other is not source.value
-            if is_other and np.shares_memory(other, source.value):
+    def require_apart(self) -> None:
+        """Refuses an array that is written, if a call uses another with the same memory."""
+        for source, other in product(self.written.values(), self.used.values()):
+            if other is not source.value and np.shares_memory(other, source.value):
                 raise StateError([source.path], "it shares its memory with another array")
 
 
@@ -101,8 +103,7 @@ class NumpyStep:
     def _contents_of_frozen(self, source: ValueSource, constant: Value) -> Value:
         if id(source.value) not in self._state.written:
             return constant
-        assert constant.node and isinstance(constant.node.op, Constant)
-        return self._step.kept(id(source.value), source.path, constant.node.op.array)
+        return self._step.kept(id(source.value), source.path, contents(constant))
 
     def _memory(self, leaf: Any) -> Hashable | None:
         if type(leaf) is not FakeArray:
@@ -112,9 +113,10 @@ class NumpyStep:
         return next(reals, leaf.storage)
 
     def _contents(self, leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray):
+        if id(leaf) not in self._state.written:
             return leaf
-        return self._context.sources.lift(self._context.guards.fixed(leaf, "an array"))
+        path = self._state.written[id(leaf)].path
+        return self._context.sources.lift(self._context.guards.fixed(leaf, path))
 
     def _written(self) -> list[tuple[ValueSource, Value, Value]]:
         frozen = self._context.inputs.frozen
@@ -123,9 +125,9 @@ class NumpyStep:
     def _note(self, changed: list[Holder]) -> None:
         state = self._state
         new = [source for source, _, _ in self._written() if id(source.value) not in state.written]
-        for source in new:
-            state.require_apart(source)
-            state.written.add(id(source.value))
+        state.written.update((id(source.value), source) for source in new)
+        state.used.update((id(x.value), x.value) for x, _, _ in self._context.inputs.frozen)
+        state.require_apart()
         state.machine.note(changed, [_memory(source.value) for source in new])
         if new:
             raise Restart

@@ -29,8 +29,13 @@ from tenfuse.capturing.signature import (
 )
 from tenfuse.capturing.state import later_calls
 from tenfuse.capturing.state.digests import digest_of
-from tenfuse.capturing.state.later_calls import Ending, Sizes, StateError, require_no_state
-from tenfuse.capturing.state.later_calls import refuse_caches
+from tenfuse.capturing.state.later_calls import (
+    Ending,
+    Sizes,
+    StateError,
+    refuse_caches,
+    require_no_state,
+)
 from tenfuse.capturing.state.patches import VolatileNumber
 from tenfuse.capturing.state.size_keys import SizeKeys
 from tenfuse.decompositions import Table
