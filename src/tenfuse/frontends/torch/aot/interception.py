@@ -29,6 +29,7 @@ _RAW = attrgetter("numpy", "__array__", "data_ptr", "__dlpack__", "apply_", "map
 _NUMBERS = attrgetter("__float__", "__int__", "__index__", "__bool__", "item")(torch.Tensor)
 _SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _LITERALS = (torch.tensor, torch.as_tensor, torch.asarray)
+_FREQUENCIES = (torch.fft.fftfreq, torch.fft.rfftfreq)
 
 
 class InterceptionMode(TorchFunctionMode):
@@ -68,6 +69,8 @@ class InterceptionMode(TorchFunctionMode):
                 return (first if condition else second)(*operands)
         if function is torch.linspace and isinstance([*args[2:], kwargs.get("steps")][0], SYMBOLIC):
             return _linspace(*args, **kwargs)
+        if function in _FREQUENCIES and isinstance([*args, kwargs.get("n")][0], SYMBOLIC):
+            return _frequencies(function is torch.fft.fftfreq, *args, **kwargs)
         if rewrite := REWRITES.get(getattr(function, "__name__", "").removesuffix(".default")):
             return rewrite(*args, **kwargs)
         is_literal = function in _LITERALS and args and not isinstance(args[0], torch.Tensor)
@@ -120,6 +123,16 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **settings
     step = (end - start) / place.new_full((), steps - 1).clamp(min=1)
     is_early = (place < steps // 2) | (place == 0)
     return torch.where(is_early, start + step * place, end - step * (steps - 1 - place)).to(dtype)
+
+
+def _frequencies(
+    both_signs: bool, n: Any, d: Any = 1.0, *, dtype: Any = None, **settings: Any
+) -> Any:
+    """PyTorch's own take only a plain `n`."""
+    k = torch.arange(n if both_signs else n // 2 + 1, **settings)
+    k = torch.where(2 * k < n, k, k - n) if both_signs else k
+    spacing = (k.new_full((), n).double() * d).reciprocal()
+    return k.to(dtype or torch.get_default_dtype()) * spacing
 
 
 def _listed(tensor: torch.Tensor) -> Any:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, check, full, widened
-from tenfuse.decompositions.extents import any_size, as_extent
+from tenfuse.decompositions.extents import any_size
 from tenfuse.decompositions.fourier import transform
 from tenfuse.decompositions.framing import overlap_add
 from tenfuse.decompositions.windows import padded
 from tenfuse.frontends.torch.aten.conventions import along, aten
 from tenfuse.tracing.dispatch import call
-from tenfuse.tracing.number import number
 
 _LEAST_ENVELOPE = 1e-11
 
@@ -84,13 +83,12 @@ def istft(
     return signal if length is None else _of_length(signal, length)
 
 
-def _window(shape: Any, length: Any, periodic: bool = True, *settings: float, **like: Any) -> Array:
+def _window(shape: Any, length: int, periodic: bool = True, *settings: float, **like: Any) -> Array:
     """`shape` takes positions from -1 to 1."""
-    length = number(as_extent(length))
-    if (is_single := length == 1) is True:
+    if length == 1:
         return 1
-    window = as_array(shape(np.linspace(-1, 1, length + periodic)[:length], *settings))
-    return window if is_single is False else np.where(is_single, 1, window)
+    points = length + 1 if periodic else length
+    return as_array(shape(np.linspace(-1, 1, points)[:length], *settings))
 
 
 def _hamming(x: Array, alpha: float = 0.54, beta: float = 0.46) -> Array:
