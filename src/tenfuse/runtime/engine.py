@@ -193,6 +193,9 @@ class Engine:
                 self._layouts.clear()
             if not any(variable.is_stride for variable in program.variables):
                 self._layouts[shapes] = layouts
+            for position, array in enumerate(arrays):
+                if not arguments.has_layout(layouts[position], array):
+                    layouts[position] = program.layout_of_copy(position, sizes)
         return layouts
 
     def _run_in_place(self, arrays: Sequence[Array]) -> list[Array]:

@@ -287,6 +287,16 @@ class CompiledProgram:
             values[f"${number}"] = evaluate(formula, values)
         return values
 
+    def layout_of_copy(self, position: int, sizes: Mapping[str, int]) -> InputSpec:
+        """An input's layout, with each stride that may vary just long enough to overlap nothing."""
+        input_ = self.inputs[position]
+        free = [each for each in self.variables if each.is_stride and each.input == position]
+        values = {**sizes, **{each.name: 0 for each in free}}
+        for variable in sorted(free, key=lambda each: each.typical):
+            low, high = input_.at(values).span
+            values[variable.name] = max((high - low) // input_.dtype.itemsize, 1)
+        return input_.at(values)
+
     def scratch_bytes(self, threads: int, sizes: Sequence[int] | None = None) -> int:
         """The size of the arena, by default at typical sizes."""
         total = ["+", self.shared_bytes, ["*", threads, self.private_bytes]]
