@@ -260,7 +260,8 @@ def test_a_general_engine_for_other_strides_takes_c_order(tmp_path):
     engine = function.engine(grid[::2, ::3].T[:7, :11])
     assert any(variable.is_stride for variable in engine.program.variables)
     x = grid[:4, :6].copy()
-    np.testing.assert_array_equal(exported(engine, tmp_path)(x), engine.flat_call(x))
+    for pair in zip(exported(engine, tmp_path)(x), engine.flat_call(x), strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
 
 
 def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):

@@ -169,6 +169,22 @@ def test_sizes_are_shown_by_name_and_the_heap_is_reported():
     assert "Loops" in Page("a.html").text
 
 
+def test_each_run_starts_from_the_saved_state():
+    class Recorder:
+        seen = np.zeros((0, 3), "f4")
+
+        def __call__(self, x):
+            self.seen = np.concatenate([self.seen, x])
+            if len(self.seen) > 70:
+                raise ValueError("too many rows")
+            return self.seen * 2
+
+    report = inspected(Recorder(), Dim("n"), 3, more="--html a.html")
+    assert report["profile"]["input_shapes"] == {"x": [64, 3]} and report["state_bytes"]
+    log = command("exec --loadEngine=any.engine --shapes=x:50x3 --warmUp=0 --duration=0").stdout
+    assert "output0 with dimensions 50x3" in log
+
+
 def test_a_kernel_is_named_for_its_product_and_lists_only_its_own_lines():
     def two_steps(a, b):
         first = np.sort(a * 3)

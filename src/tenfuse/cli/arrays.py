@@ -176,7 +176,7 @@ def completed(engine: Engine, given: Mapping[str, Any], shapes: Mapping[str, Sha
             else:
                 arrays.append(np.array(2 * random.random(shape, np.float32) - 1, dtype))
         try:
-            engine.flat_call(*copies(engine, arrays))
+            engine.clone().flat_call(*copies(engine, arrays))
             return arrays
         except (EngineError, MemoryError):
             raise

@@ -63,6 +63,7 @@ class Engine:
         if self.state:
             del self.inputs[self.state.arguments :]
         self.kernels = list(program.kernels)
+        self._loaded: list[Executor] = []  # Clones share it, whichever of them runs first.
         self._layouts: dict[tuple[Any, ...], list[InputSpec]] = {}
         self._plain_calls: set[Hashable] = set()  # The keys of calls that need no check or copy.
         self._names = [input_.name for input_ in self.inputs]
@@ -70,7 +71,7 @@ class Engine:
     @property
     def sizes(self) -> tuple[int, ...]:
         """The program's variables in the latest call, or before any their typical values."""
-        return self._executor.sizes if "_executor" in vars(self) else self.program.typical_sizes
+        return self._loaded[0].sizes if self._loaded else self.program.typical_sizes
 
     @property
     def scratch_bytes(self) -> int:
@@ -115,6 +116,11 @@ class Engine:
 
     @cached_property
     def _executor(self) -> Executor:
+        if not self._loaded:
+            self._loaded.append(self._load())
+        return self._loaded[0]
+
+    def _load(self) -> Executor:
         if self.program.device == "cpu":
             from tenfuse.runtime.cpu import CpuExecutor
 

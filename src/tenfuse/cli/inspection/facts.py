@@ -49,6 +49,7 @@ def summary(engine: Engine, path: Path) -> Facts:
         },
         "kernel_count": len(engine.kernels),
         "weight_bytes": sum(constant.nbytes for constant in program.constants),
+        "state_bytes": sum(x.nbytes for x in engine.state.arrays.current) if engine.state else 0,
         "scratch_bytes": engine.scratch_bytes,
     }
 

@@ -65,8 +65,9 @@ def sample_inputs(engine: Engine, given: Mapping[str, Any]) -> list[Any]:
 
 
 def seconds_of(engine: Engine, inputs: Sequence[Any]) -> float:
-    copies, start = arrays.copies(engine, inputs), time.perf_counter()
-    engine.flat_call(*copies)
+    """The time of one run, which changes neither the inputs nor the engine's state."""
+    twin, copies, start = engine.clone(), arrays.copies(engine, inputs), time.perf_counter()
+    twin.flat_call(*copies)
     return time.perf_counter() - start
 
 

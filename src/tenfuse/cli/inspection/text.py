@@ -19,6 +19,8 @@ def summary(facts: Facts) -> list[str]:
         f"  {facts['kernel_count']} kernels, {size_text(facts['weight_bytes'])} of weights, "
         f"{size_text(facts['scratch_bytes'])} of scratch memory{sizes_text(facts)}"
     )
+    if facts["state_bytes"]:
+        lines.append(f"  {size_text(facts['state_bytes'])} of state, which each call advances")
     return lines
 
 

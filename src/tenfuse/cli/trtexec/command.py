@@ -328,7 +328,7 @@ def _closed(size: SizeRange) -> SizeRange:
 
 
 def _outputs(engine: Engine, inputs: list[Array]) -> dict[str, Array]:
-    results = engine.flat_call(*arrays.copies(engine, inputs))
+    results = engine.clone().flat_call(*arrays.copies(engine, inputs))
     return {output.name: result for output, result in zip(engine.outputs, results)}
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 from tenfuse.cli import arrays
@@ -75,11 +76,14 @@ def measure(engine: Engine, inputs: Sequence[Any], options: Options) -> tuple[in
 
 
 def _runner(engine: Engine, inputs: Sequence[Any]) -> Callable[[], Any]:
-    """A function that makes one run, and on a GPU returns the times of its parts."""
-    if engine.program.device == "cuda":
+    """A function that makes one run, and returns the times of its parts if it has several."""
+    run: Callable[[], Any]
+    if engine.state:
+        run = partial(_run_on_clone, engine, inputs)
+    elif engine.program.device == "cuda":
         from tenfuse.runtime.cuda.timing import Stopwatch
 
-        run: Callable[[], Any] = Stopwatch(engine, inputs).run
+        run = Stopwatch(engine, inputs).run
     else:
 
         def run() -> None:
@@ -87,6 +91,13 @@ def _runner(engine: Engine, inputs: Sequence[Any]) -> Callable[[], Any]:
 
     run()
     return run
+
+
+def _run_on_clone(engine: Engine, inputs: Sequence[Any]) -> tuple[float, ...]:
+    """Each run starts from the saved state, or else a cache would grow throughout the timing."""
+    twin, start = engine.clone(), time.perf_counter()
+    twin.flat_call(*inputs)
+    return 0, 0, 1e3 * (time.perf_counter() - start), 0
 
 
 def report(warm_ups: int, queries: Sequence[Query], options: Options, device: str) -> None:
