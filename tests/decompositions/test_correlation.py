@@ -70,3 +70,13 @@ def test_jit_compiles_nothing_more_for_new_sizes():
         np.testing.assert_allclose(compiled(a, v), smoothed(a, v))
         engines.add(compiled.engine(a, v))
     assert len(engines) == 4
+
+
+def test_an_engine_that_is_tuned_for_few_taps_needs_little_memory_for_many():
+    def smoothed(a, v):
+        return np.convolve(a, v, "valid")
+
+    engine = tenfuse.build(smoothed, fake((N,), float), fake((Dim("m", typical=5),), float))
+    a, v = normal(20_000), normal(2500, seed=1)
+    np.testing.assert_allclose(engine(a, v), smoothed(a, v), atol=1e-9)
+    assert engine.scratch_bytes < 10 * a.nbytes

@@ -63,6 +63,8 @@ class ReductionCosts:
         self.row_chunk = 8192
         # Elements: of one partial sum along another axis, where each lane sums them all.
         self.column_chunk = column_chunk
+        # Taps: of one partial sum of a sliding window. More parts would dwarf the operand.
+        self.window_chunk = 1024
         # Elements: a contiguous chunk is a multiple of this, and so whole vectors on any target.
         self.chunk_multiple = 64
         # Columns: with fewer, a partial sum is too little work to repay its store.

@@ -77,6 +77,9 @@ BROADCAST_LOAD_COST = 1.25
 TYPICAL_LANES = 8
 # Terms: a reduction this short is inlined as a plain expression, which then fuses like any other.
 MAX_UNROLLED_REDUCTION = 4
+# Taps: of a sliding window that is summed at a vector of positions at once. Adding up the lanes of
+# one position would cost more than its taps.
+MAX_SLIDING_TAPS = 256
 # Rows: from which an axis that is read through a reshape is split, to remove the divisions.
 MIN_SPLIT_ROWS = 4
 # Multiplications: in one matrix of a product, below which a CPU's plain loops are as fast.

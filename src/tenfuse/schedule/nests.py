@@ -10,6 +10,7 @@ from tenfuse.cost_model.common import ReductionCosts
 from tenfuse.cost_model.fixed import (
     BROADCAST_LOAD_COST,
     MAX_SHUFFLED_STRIDE,
+    MAX_SLIDING_TAPS,
     MIN_SPLIT_ROWS,
     TYPICAL_LANES,
 )
@@ -150,7 +151,21 @@ def reduces_rows(nest: Nest) -> bool:
     if nest.blocked:
         return False
     first = nest.along[0]
-    return first == 0 or stride_cost(nest, nest.along[-1]) <= stride_cost(nest, first - 1)
+    if first == 0:
+        return True
+    reduced, kept = nest.along[-1], first - 1
+    taps, positions = (estimate(nest.extents[axis]) for axis in (reduced, kept))
+    if _slides(nest) and taps <= min(MAX_SLIDING_TAPS, positions):
+        return False
+    return stride_cost(nest, reduced) <= stride_cost(nest, kept)
+
+
+def _slides(nest: Nest) -> bool:
+    """Whether a reduction is over a window that moves one element along its last kept axis."""
+    axes = (nest.along[0] - 1, nest.along[-1])
+    return axes[0] >= 0 and any(
+        all(stride(nest, access, axis) == 1 for axis in axes) for access in nest.accesses
+    )
 
 
 def _with_rows_joined(nest: Nest) -> Nest:
@@ -187,7 +202,7 @@ def split_reduction(nest: Nest, costs: ReductionCosts, of_parts: bool = False) -
     lengths = [(estimate if of_parts else upper_bound)(extent) for extent in nest.extents]
     few_columns = estimated_count(nest.extents[: nest.along[0]]) < costs.few_columns
     column_chunk = costs.column_chunk * (costs.few_columns_factor if few_columns else 1)
-    longest = costs.row_chunk if rows else column_chunk
+    longest = costs.row_chunk if rows else costs.window_chunk if _slides(nest) else column_chunk
     cut = next((a for a in nest.along[::-1] if math.prod(lengths[a:]) > 2 * longest), None)
     if cut is None:
         return [nest]
