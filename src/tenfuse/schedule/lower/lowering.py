@@ -78,6 +78,7 @@ def lower(
 class _Lowering:
     def __init__(self, graph: Graph, rules: LoweringRules, costs: CostModel) -> None:
         self.rules, self.costs = rules, costs
+        self._constants: dict[Constant, Buffer] = {}  # The arms of a branch share their weights.
         self.inlining = Inlining(graph, costs.lowering, rules.packs_operands)
         self.result = LoopProgram([value.type for value in graph.results], [], [], {}, [])
         self.memory = Bufferizer(graph, self.inlining.pinned, costs.lowering)
@@ -124,6 +125,7 @@ class _Lowering:
         match node.op:
             case Constant() as constant if node.outputs[0] in self.inlining.stored:
                 buffer = Buffer.holding(constant.type, Space.CONSTANT)
+                buffer = self._constants.setdefault(constant, buffer)
                 self.result.constants[buffer] = constant.array
                 self.scope.buffers[node.outputs[0]] = buffer
             case Empty() | View() if is_open(node.outputs[0].shape):
