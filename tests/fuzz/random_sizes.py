@@ -231,6 +231,7 @@ class _Writer:
 
     def indexed(self, x, shape, axis):
         """It fails at small sizes."""
+        self.is_quadratic = True
         self.define(_with(shape, axis, "m"), _sliced(x, axis, "q * 2"))
 
     def update(self, x, shape, axis):
