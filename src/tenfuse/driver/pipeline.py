@@ -177,7 +177,7 @@ class CpuPipeline(Pipeline):
         run_pass(slide_windows, program, streams, costs)
         run_pass(tile_streams, program, costs)
         logged = [program.inputs[position] for position in request.logged]
-        run_pass(allocate_buffers, program)
+        run_pass(allocate_buffers, program, costs.lowering)
         if request.atomic and (costly := costly_to_log(program, logged, costs.undo)):
             run_pass(hoist_asserts, program, costly)
         run_pass(log_writes, program, logged, costs.undo, request.atomic)
@@ -224,7 +224,7 @@ class GpuPipeline(Pipeline):
         run_pass(fuse_epilogues, program, costs.epilogues)
         run_pass(split_nests, program, costs.scans)
         run_pass(bound_buffers, program, costs.lowering)  # For the temporaries of those splits.
-        run_pass(allocate_buffers, program)
+        run_pass(allocate_buffers, program, costs.lowering)
         run_pass(plan_memory, program)
         run_pass(separate_branches, program, costs.launches)
         return program

@@ -12,24 +12,35 @@ as they are.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.extremes import extreme
-from tenfuse.ir.sizes import Shape, Symbol, maximum, product, provably_le
+from tenfuse.ir.sizes import Shape, Size, Symbol, maximum, product, provably_le
+from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import CallHost, LoopProgram, buffers_of, users_of, walk
 
 
 def bound_buffers(program: LoopProgram, costs: LoweringCosts) -> None:
     known, used = program.variables, users_of(program.body)
-    sizes = {b.length for b in (*program.inputs, *used) if b.symbols <= known} | {0}
-    allowances = [costs.max_bound_ratio * size + costs.free_bound_elements for size in sizes]
+    is_affordable = affordability(
+        (b for b in (*program.inputs, *used) if b.symbols <= known), costs
+    )
     # A host call has noted its operands' strides. Buffers of one shape may swap, so all stay alike.
     calls = (stmt for stmt in walk(program.body) if isinstance(stmt, CallHost))
     settled = {buffer.shape for call in calls for buffer in buffers_of(call)}
     for buffer in used:
         if buffer.is_temporary and not (buffer.symbols <= known or buffer.capacity):
             shape = None if buffer.shape in settled else _bound(buffer.shape, known)
-            if shape is not None and any(provably_le(product(shape), n) for n in allowances):
+            if shape is not None and is_affordable(product(shape)):
                 buffer.resize(shape)
+
+
+def affordability(buffers: Iterable[Buffer], costs: LoweringCosts) -> Callable[[Size], bool]:
+    """A test of whether so many elements cost little in a program that has `buffers` anyway."""
+    sizes = {0, *(buffer.length for buffer in buffers)}
+    allowances = [costs.max_bound_ratio * size + costs.free_bound_elements for size in sizes]
+    return lambda elements: any(provably_le(elements, allowance) for allowance in allowances)
 
 
 def _bound(shape: Shape, known: frozenset[Symbol]) -> Shape | None:
