@@ -55,10 +55,28 @@ def test_the_memory_kept_is_bounded_and_outputs_may_outlive_the_interpreter():
         def mapped():
             return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 
-        engine = Engine(program("ret i32 0", outputs=(fixed_output(({KEPT_BYTES // 32},)),)))
+        engine = Engine(program("ret i32 0", outputs=(fixed_output(({KEPT_BYTES // 128},)),)))
         survivor = engine()
         before = mapped()
-        results = [engine() for _ in range(8)]
+        results = [engine() for _ in range(32)]
         del results
         print(mapped() - before)"""
-    assert int(run_python(script)) == pytest.approx(KEPT_BYTES, rel=0.05)
+    assert int(run_python(script)) == pytest.approx(KEPT_BYTES, rel=0.1)
+
+
+def test_results_of_varying_sizes_share_their_blocks():
+    script = """
+        import resource
+        from support.native_programs import fixed_output, program
+        from tenfuse.runtime import Engine
+
+        def mapped():
+            return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+
+        sizes = [n << 18 for n in (24, 28, 21, 32, 26, 30, 23, 25, 27, 29, 22, 31)]
+        engines = [Engine(program("ret i32 0", outputs=(fixed_output((n,)),))) for n in sizes]
+        Engine(program("ret i32 0"))()
+        before = mapped()
+        largest = max(engine().nbytes for engine in engines)
+        print((mapped() - before) / largest)"""
+    assert 1 <= float(run_python(script)) < 1.5

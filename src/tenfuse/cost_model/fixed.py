@@ -103,3 +103,7 @@ POOL_YIELD_NANOSECONDS = 500_000
 KEPT_BLOCKS = 256
 # Bytes: in all those blocks, which the process holds back from the system.
 KEPT_BYTES = 512 << 20
+# Times: a result's size, up to which a kept block serves it rather than fresh pages.
+LOOSEST_KEPT_BLOCK = 2
+# Parts: of which a block that replaces an outgrown one gets one more, since sizes often creep up.
+KEPT_BLOCK_SLACK = 8

@@ -2,10 +2,13 @@
 
 The C library returns freed memory to the system, so each run would fault in every page of its
 outputs anew, which can cost many times the computation. This handler keeps the most recently freed
-blocks for the next request of the same size. Its arrays own their data like any others.
+blocks for the next request that they fit. Its arrays own their data like any others.
+
+Where sizes vary, a request takes a larger block, or else replaces a smaller one. So what is kept
+follows the largest call, and not the number of sizes that there have been.
 """
 
-from tenfuse.cost_model.fixed import KEPT_BLOCKS, KEPT_BYTES
+from tenfuse.cost_model.fixed import KEPT_BLOCK_SLACK, KEPT_BLOCKS, KEPT_BYTES, LOOSEST_KEPT_BLOCK
 from tenfuse.runtime.native import ALIGNMENT
 from tenfuse.runtime.system import HUGE_PAGE
 
@@ -30,6 +33,7 @@ ALLOCATOR_IR = f"""
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @madvise(i64, i64, i32)
+declare i64 @malloc_usable_size(ptr)
 declare ptr @memmove(ptr, ptr, i64)
 declare i32 @posix_memalign(ptr, i64, i64)
 declare ptr @realloc(ptr, i64)
@@ -101,25 +105,55 @@ refuse:
   ret ptr null
 }}
 
-define internal ptr @allocate(ptr %unused, i64 %size) nounwind {{
+; The place of the latest kept block that has from %least to %most bytes, or -1.
+define internal i64 @find(i64 %least, i64 %most) nounwind {{
 entry:
   %count = load i64, ptr @kept_count
   br label %search
 search:
   %left = phi i64 [%count, %entry], [%n, %compare]
-  %exhausted = icmp eq i64 %left, 0
-  br i1 %exhausted, label %fresh, label %compare
-compare:
   %n = sub i64 %left, 1
-  %kept.size.at = getelementptr %Block, ptr @kept, i64 %n, i32 1
-  %kept.size = load i64, ptr %kept.size.at
-  %fits = icmp eq i64 %kept.size, %size
-  br i1 %fits, label %reuse, label %search
+  %exhausted = icmp eq i64 %left, 0
+  br i1 %exhausted, label %done, label %compare
+compare:
+  %size.at = getelementptr %Block, ptr @kept, i64 %n, i32 1
+  %size = load i64, ptr %size.at
+  %enough = icmp uge i64 %size, %least
+  %modest = icmp ule i64 %size, %most
+  %fits = and i1 %enough, %modest
+  br i1 %fits, label %done, label %search
+done:
+  ret i64 %n
+}}
+
+define internal ptr @allocate(ptr %unused, i64 %size) nounwind {{
+entry:
+  %slack = udiv i64 %size, {KEPT_BLOCK_SLACK}
+  %roomy = add i64 %size, %slack
+  %close = call i64 @find(i64 %size, i64 %roomy)
+  %has.close = icmp sge i64 %close, 0
+  br i1 %has.close, label %reuse, label %widen
+widen:
+  %most = mul i64 %size, {LOOSEST_KEPT_BLOCK}
+  %larger = call i64 @find(i64 %size, i64 %most)
+  %has.larger = icmp sge i64 %larger, 0
+  br i1 %has.larger, label %reuse, label %miss
 reuse:
+  %n = phi i64 [%close, %entry], [%larger, %widen]
   %reused = call ptr @take(i64 %n)
   ret ptr %reused
+miss:
+  %least = udiv i64 %size, {LOOSEST_KEPT_BLOCK}
+  %smaller = call i64 @find(i64 %least, i64 %size)
+  %has.smaller = icmp sge i64 %smaller, 0
+  br i1 %has.smaller, label %replace, label %fresh
+replace:
+  %outgrown = call ptr @take(i64 %smaller)
+  call void @free(ptr %outgrown)
+  br label %fresh
 fresh:
-  %data = call ptr @allocate_fresh(i64 %size)
+  %wanted = phi i64 [%size, %miss], [%roomy, %replace]
+  %data = call ptr @allocate_fresh(i64 %wanted)
   %failed = icmp eq ptr %data, null
   br i1 %failed, label %retry, label %done
 retry:
@@ -130,7 +164,8 @@ done:
   ret ptr %data
 }}
 
-define internal void @release(ptr %unused, ptr %data, i64 %size) nounwind {{
+define internal void @release(ptr %unused, ptr %data, i64 %asked) nounwind {{
+  %size = call i64 @malloc_usable_size(ptr %data)
   %room = sub i64 {KEPT_BYTES}, %size
   %fits = icmp sge i64 %room, 0
   br i1 %fits, label %keep, label %drop
