@@ -191,7 +191,7 @@ class _GraphTracer:
         def path() -> Results:
             twister = MersenneTwister(self.generator)
             with _keeping_modes(), twister.active() if may_draw else nullcontext():
-                return _PathTracer(self).results()
+                return _PathTracer(self, may_draw).results()
 
         graph, signature = self.trace.graph, self.signature
         with self.trace.active():
@@ -234,13 +234,14 @@ class _GraphTracer:
 
 
 class _PathTracer:
-    def __init__(self, tracer: _GraphTracer) -> None:
+    def __init__(self, tracer: _GraphTracer, may_draw: bool) -> None:
         self._tracer, self._module, self._nodes = tracer, tracer.module, tracer.nodes
         self._memory, self._symbols = StorageMap(), tracer.shape_env(self._decide)
         self._fakes = FakeTensorMode(shape_env=self._symbols, allow_fallback_kernels=False)
         self._fakes.cache_enabled = False  # `propagate` has a cache, and a faster one.
         self._recorder = GraphRecorder(self._memory, self._symbols, self._fakes)
         self._recorder.keeps_traced_strides = is_aten(self._module.graph)
+        self._recorder.may_draw = may_draw
         self._recorder.missing, self._recorder.devices = tracer.missing, tracer.devices
         self._values: dict[fx.Node, Any] = dict(zip(self._nodes, tracer.inputs, strict=True))
         self._origins: dict[fx.Node, frozenset[int]] = {}  # The inputs behind each symbolic number.

@@ -47,13 +47,12 @@ class GraphEngine:
         self._varying: list[tuple[int, int, torch.dtype, bool]] = []
         places = []
         for number, (layout, ((position, start), *_), _) in enumerate(pattern.regions):
-            kind = position, inputs[position].dtype, inputs[position].is_cuda
+            dtype, is_cuda = inputs[position].dtype, inputs[position].is_cuda
+            adapter = InputAdapter(layout, dtype, start)  # type: ignore[arg-type]
+            adapters.append((position, adapter.on_gpu if is_cuda else adapter.on_cpu))
             if layout.symbols or symbols_in(start):
-                self._varying.append((number, *kind))
+                self._varying.append((number, position, dtype, is_cuda))
                 places.append((*layout[:2], start))
-                adapters.append(None)
-            else:
-                adapters.append(_adapter(*kind, *layout[:2], start))
         self._places = pattern.function_of(tuple(places))
         self._binding = _Binding(None if pattern.variables else (), [], adapters)
 
@@ -87,16 +86,11 @@ class GraphEngine:
 
     def _bound(self, values: tuple[int, ...]) -> _Binding:
         adapters = self._binding.adapters.copy()
-        for (number, *kind), place in zip(self._varying, self._places(*values)):
-            adapters[number] = _adapter(*kind, *place)
+        for (number, position, dtype, is_cuda), place in zip(self._varying, self._places(*values)):
+            shape, strides, start = place
+            adapter = InputAdapter(TensorLayout(shape, strides), dtype, start)
+            adapters[number] = position, adapter.viewed_on_gpu if is_cuda else adapter.on_cpu
         return _Binding(values, [np.empty((0, n), bool) for n in values], adapters)
-
-
-def _adapter(
-    position: int, dtype: torch.dtype, is_cuda: bool, shape: Any, strides: Any, start: Any
-) -> tuple[int, Callable[[torch.Tensor], Any]]:
-    adapter = InputAdapter(TensorLayout(shape, strides), dtype, start)
-    return position, adapter.on_gpu if is_cuda else adapter.on_cpu
 
 
 def only_gpu(devices: set[torch.device]) -> torch.device | None:

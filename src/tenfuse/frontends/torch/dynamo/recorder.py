@@ -37,6 +37,7 @@ class GraphRecorder(SymbolicRecorder):
     ) -> None:
         super().__init__(memory, symbols, fakes)
         self.uses_python_composites = False  # The ones in C++ alias as in eager, but may need ints.
+        self.may_draw = True
         self._guarding = symbols
 
     def dispatch(self, call: OpCall) -> Any:
@@ -87,6 +88,9 @@ class GraphRecorder(SymbolicRecorder):
         return operand.new_empty_strided(shape, strides)
 
     def _call_missing(self, call: OpCall, fresh: list[torch.Tensor]) -> Sequence[Any]:
-        if call.is_symbolic() or any(tensor._has_symbolic_sizes_strides for tensor in fresh):
-            raise UnsupportedError(f"{describe_missing(self.missing[-1:])} for numbers that vary")
-        return call_pytorch(call, fresh, self.memory)
+        """Calls PyTorch, unless a rule has failed that may do better with plain numbers."""
+        varies = call.is_symbolic() or any(tensor._has_symbolic_sizes_strides for tensor in fresh)
+        lacks_generator = torch.Tag.nondeterministic_seeded in call.op.tags and not self.may_draw
+        if varies and self.missing[-1].reason and not lacks_generator:
+            raise UnsupportedError(describe_missing(self.missing[-1:]))
+        return call_pytorch(call, fresh, self.memory, self._operand)

@@ -38,7 +38,7 @@ _PLAIN_VIEWS = frozenset(
 _SEEN: WeakKeyDictionary[FakeTensorMode, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
-def propagate(call: OpCall, allows_symbols: bool = False) -> Any:
+def propagate(call: OpCall) -> Any:
     op = call.op
     try:
         returned = _cached_results(call)
@@ -46,14 +46,11 @@ def propagate(call: OpCall, allows_symbols: bool = False) -> Any:
         raise UnsupportedError(f"the result of {op} depends on data") from None
     except UnsupportedOperatorException:
         raise UnsupportedError(f"{op} has no fake implementation") from None
-    is_data = torch.Tag.data_dependent_output in op.tags
-    if isinstance(returned, SYMBOLIC) and (is_data or not allows_symbols):
+    if isinstance(returned, SYMBOLIC) and torch.Tag.data_dependent_output in op.tags:
         raise UnsupportedError(f"the result of {op} depends on data")
     for tensor in tensors_in(returned):
         if tensor.layout != torch.strided:
             raise UnsupportedError(f"{op} makes a tensor with the layout {tensor.layout}")
-        if tensor._has_symbolic_sizes_strides and not allows_symbols:
-            raise UnsupportedError(f"the size of the result of {op} depends on data")
     return returned
 
 

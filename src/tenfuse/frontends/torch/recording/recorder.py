@@ -3,7 +3,7 @@
 PyTorch's fake tensors say what an operator returns: dtype, layout, and whose storage. So a view
 needs no rule here, and any other operator needs only its values, from the first of: its rule in
 the table; its functional form, if it works in place or has `out=`; a borrowed decomposition.
-Failing all three, it is noted as missing and becomes a call back into PyTorch.
+Failing all three, it is noted as missing and left to the subclass.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,13 +21,11 @@ from tenfuse.decompositions.registry import Borrowed
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.recording.eager_strides import copied_in, eager_order, laid_out
 from tenfuse.frontends.torch.recording.fake_propagation import propagate
-from tenfuse.frontends.torch.recording.fallback import call_pytorch
 from tenfuse.frontends.torch.recording.storages import StorageMap
 from tenfuse.frontends.torch.tensors.dtypes import numpy_dtype
 from tenfuse.frontends.torch.tensors.exchange import to_array
 from tenfuse.frontends.torch.tensors.layout import TensorLayout
 from tenfuse.frontends.torch.tensors.schemas import (
-    SYMBOLIC,
     OpCall,
     OpCallMode,
     for_each,
@@ -85,13 +83,11 @@ class _NoRule(UnsupportedError):
 
 class Recorder(OpCallMode):
     supports_higher_order_operators = True  # Such operators should get our error, not PyTorch's.
-    allows_symbols = False
 
     def __init__(self, memory: StorageMap) -> None:
         super().__init__()
         self.memory = memory
         self.keeps_traced_strides = False  # Set if the graph's views were chosen by traced strides.
-        self.numbers: dict[str, Any] = {}  # The fake array behind each symbolic number.
         self.missing: list[MissingOp] = []
         self.devices: set[torch.device] = set()
         self._unfinished: list[OpOverload] = []
@@ -107,7 +103,7 @@ class Recorder(OpCallMode):
         if op._opname.startswith("as_strided") and self.memory.is_partial(call.args[0]):
             raise NeedsStorages
         if is_view(op):
-            return propagate(call, self.allows_symbols)
+            return propagate(call)
         if is_composite(op) and not _composite_rule(op):
             with self:
                 returned = self._composite(call)
@@ -116,7 +112,7 @@ class Recorder(OpCallMode):
 
         written = call.written()
         layouts = [TensorLayout.of(tensor) for tensor in written]
-        returned = propagate(call, self.allows_symbols)
+        returned = propagate(call)
         if returns_written(op):  # Not all of PyTorch's fake rules do.
             returned = written[0] if len(written) == 1 else tuple(written)
         returned = SEQUENCES.map(lambda x: self._unshared(x, written), returned)
@@ -133,7 +129,7 @@ class Recorder(OpCallMode):
         return returned
 
     def _composite(self, call: OpCall) -> Any:
-        is_symbolic = self.allows_symbols and call.is_symbolic()
+        is_symbolic = call.is_symbolic()
         if is_symbolic and "upsample" in call.op._opname and call.op._overloadname == "vec":
             return call.run(partial(_resized, call.op))
         if call.op in _READ_DATA or is_symbolic:
@@ -185,7 +181,8 @@ class Recorder(OpCallMode):
             self._unfinished.pop()
 
     def _call_missing(self, call: OpCall, fresh: list[torch.Tensor]) -> Sequence[Any]:
-        return call_pytorch(call, fresh, self.memory)
+        """The contents of the `fresh` results of the operator that was last noted as missing."""
+        raise NotImplementedError
 
     def _lower(self, call: OpCall, returned: Any, fresh: list[torch.Tensor]) -> Sequence[Any]:
         """Makes the call's writes, and returns the contents of its `fresh` results."""
@@ -238,10 +235,6 @@ class Recorder(OpCallMode):
             return self.memory.read(argument)
         if isinstance(argument, torch.dtype):
             return numpy_dtype(argument)
-        if isinstance(argument, SYMBOLIC):
-            if str(argument) not in self.numbers:
-                raise UnsupportedError("it computes with a number that depends on data")
-            return self.numbers[str(argument)]
         return argument
 
 

@@ -27,8 +27,6 @@ aten = torch.ops.aten
 
 
 class SymbolicRecorder(Recorder):
-    allows_symbols = True
-
     def __init__(self, memory: StorageMap, symbols: RuntimeShapeEnv, fakes: FakeTensorMode) -> None:
         super().__init__(memory)
         self._symbols, self._fakes = symbols, fakes

@@ -40,10 +40,13 @@ class InputAdapter:
         return array
 
     def on_gpu(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The engine reads only the tensor's address."""
+        """An engine reads only the address of a parameter whose shape is fixed."""
         if not self._start:
             return tensor
         return tensor.as_strided((1,), (1,), tensor.storage_offset() - self._start)
+
+    def viewed_on_gpu(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.as_strided(*self._layout[:2], tensor.storage_offset() - self._start)
 
 
 class _Exporter:
