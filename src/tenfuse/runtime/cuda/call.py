@@ -104,8 +104,8 @@ class Call:
             self._queue.wait(stream)
         if len(outputs) > len(self._program.outputs):
             extents = outputs.pop().tolist()
-            for k, shape in shapes_from_data(self._program, self._layout.sizes, extents).items():
-                outputs[k] = outputs[k][: math.prod(shape)].reshape(shape)
+            for k, found in shapes_from_data(self._program, self._layout.sizes, extents).items():
+                outputs[k] = outputs[k][: math.prod(found)].reshape(found)
         return outputs
 
     def _make_output(self, position: int, shape: tuple[int, ...]) -> None:
