@@ -90,3 +90,10 @@ def test_a_clamped_slice_is_no_longer_than_it_was():
     low, high = (minimum(maximum(start + n, 0), 2**30) for n in (0, 3))
     assert interval(high - low) == (0, 3)
     assert interval(low - high + 1) == (-2, 1)
+
+
+def test_the_row_of_a_place_in_a_flat_image_is_inside_it():
+    h, w = (Symbol(name, 1, 2**48).expr for name in "hw")
+    place = Symbol("place", 0, h * w - 1).expr
+    assert (place // w % h, place // w // h) == (place // w, 0)
+    assert not provably_le((place + 1) // w, h - 1)

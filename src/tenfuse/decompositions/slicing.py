@@ -118,7 +118,9 @@ def _slice_range(entry: slice, extent: Size) -> _Range:
         # An end that overshoots leaves nothing, wherever it is, so it needs no clamp.
         first, last = (max(min(x or 0, LARGEST_SIZE), -LARGEST_SIZE) for x in limits[:2])
         start = first if first >= 0 else maximum(extent + first, 0)
-        stop = extent + last if last < 0 or entry.stop is None else minimum(last, extent)
+        stop = extent + last if last < 0 else minimum(last, extent)
+        if entry.stop is None or last == LARGEST_SIZE:  # PyTorch and ONNX mark an open end so.
+            stop = extent
         return start, step, _count(stop - start, step, extent)
     if provably_le(1, step):
         start = _limit(entry.start, extent, 0, extent, default=0)
@@ -140,7 +142,7 @@ def _limit(limit: Any, extent: Size, low: Size, high: Size, default: Size) -> Si
     if limit is None:
         return default
     size = clamped_size(limit, -longest(extent) - 1, longest(extent))
-    if isinstance(size, int) and abs(size) > LARGEST_SIZE:  # PyTorch and ONNX mark an open end so.
+    if isinstance(size, int) and abs(size) > LARGEST_SIZE:
         return high if size > 0 else low
     is_negative = -maximum(minimum(size, 0), -1)
     return minimum(maximum(size + extent * is_negative, low), high)

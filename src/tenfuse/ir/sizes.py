@@ -395,6 +395,11 @@ def _provably_nonnegative(size: Size, budget: int) -> bool:
         least = atom.operands[0] - (divisor - 1 if factor > 0 else 0)
         if _provably_nonnegative(rest * divisor + least * factor + divisor - 1, budget - 1):
             return True
+    elif isinstance(atom, Quotient) and factor == -1 and interval(divisor)[0] >= 1:
+        # `x // d <= rest` if `x < (rest + 1) * d`, as for the row of a place in a flat image.
+        margin = (rest + 1) * divisor - 1 - atom.operands[0]
+        if _provably_nonnegative(margin, budget - 1):
+            return True
     extreme = atom.interval[factor < 0]
     return not math.isinf(extreme) and holds_at(int(extreme))
 

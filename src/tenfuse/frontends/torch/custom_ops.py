@@ -21,13 +21,11 @@ from tenfuse.frontends.torch.dynamo.compiled import CompiledGraph
 from tenfuse.frontends.torch.tensors.dtypes import TORCH_DTYPES, numpy_dtype
 from tenfuse.frontends.torch.tensors.schemas import OpCall, is_composite, returns_written
 from tenfuse.ir.graph import ArrayType, Value
-from tenfuse.ir.sizes import Size, Symbol, symbols_in
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, symbols_in
 from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call_named
 from tenfuse.tracing.trace import Trace, current_region, current_trace
-
-_LARGEST_SIZE = 2**31 - 2
 
 
 def operators_named(names: Iterable[str]) -> list[OpOverload]:
@@ -91,7 +89,7 @@ def _inferred(call: OpCall, keeps_symbols: bool) -> Any:
     def extent(n: Any) -> Size:
         if isinstance(n, int) or not keeps_symbols:
             return int(n)
-        symbol = ours.setdefault(str(n), trace.symbol(0, _LARGEST_SIZE))
+        symbol = ours.setdefault(str(n), trace.symbol(0, LARGEST_SIZE))
         theirs[symbol] = n
         return symbol.expr
 

@@ -29,6 +29,20 @@ def test_an_operator_with_a_step_for_each_bit_of_a_length(function):
     assert_agrees(engine, function, *(torch.randn(2, n) for n in (1, 2, 5, 64, 70000)))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.linspace(-1, 3.5, x.shape[1]),
+        lambda x: torch.linspace(0.5, 10, steps=x.shape[1], dtype=torch.int64),
+        lambda x: torch.arange(0, x.shape[1], 0.5),
+        lambda x: torch.arange(x.min().item(), x.max().item(), 0.1),
+    ],
+)
+def test_a_range_of_run_time_length(function):
+    engine = tenfuse.build(function, ROWS)
+    assert_agrees(engine, function, *(torch.randn(2, n) for n in (1, 2, 7, 100)))
+
+
 def test_an_item_is_a_size_of_any_length():
     def f(k):
         return torch.ones(k.item()) * 2
@@ -61,9 +75,9 @@ def test_a_scaled_size_stays_a_formula(settings, height):
 
 def test_a_slice_to_the_end_of_a_product_of_sizes_keeps_its_length():
     def f(x):
-        return torch.ops.aten.slice(x.flatten(2), 2, 0, 2**63 - 1)
+        return torch.ops.aten.slice(x.flatten(2), 2, 1, 2**63 - 1)
 
-    assert repr(tenfuse.infer(f, IMAGE).shape[2]) == "h * w"
+    assert repr(tenfuse.infer(f, IMAGE).shape[2]) == "h * w - 1"
 
 
 def test_matrices_of_an_open_order_are_factorised():

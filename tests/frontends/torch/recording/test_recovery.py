@@ -49,13 +49,13 @@ def assert_ends_as_eager(function, make_arguments, **settings):
         lambda x, n: torch.arange(n[0].item()),
     ],
 )
-def test_a_size_past_its_limit(sized):
+@pytest.mark.filterwarnings("error::tenfuse.FallbackWarning")
+def test_a_large_size_from_data_needs_no_recovery(sized):
     def step(x, n):
         x += torch.rand(2)
         return sized(x, n)
 
-    with pytest.warns(FallbackWarning, match="PyTorch has finished this call"):
-        assert_ends_as_eager(step, lambda: (torch.ones(2), torch.tensor([70_000, 1])))
+    assert_ends_as_eager(step, lambda: (torch.ones(2), torch.tensor([70_000, 1])))
 
 
 @pytest.mark.parametrize("values", [[1.0, -5], [1.0, 99], [1, torch.nan]])

@@ -1,6 +1,5 @@
 """Creating, copying, joining and padding."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -39,17 +38,19 @@ def copy(target: Array, source: Array, non_blocking: bool = False) -> Array:
     return np.broadcast_to(source, target.shape)
 
 
+def _whole(number: Any) -> Any:
+    return call(int, number) if holds_fakes(number) else int(number)
+
+
 @aten("arange")
 def arange(*limits: Any, dtype: DType | None = None, **settings: Any) -> Array:
     start, stop, step = (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]
     if dtype == INT64 or all(python_type(limit) in (bool, int) for limit in limits):
-        start, stop, step = (
-            call(int, x) if holds_fakes(x) else int(x) for x in (start, stop, step)
-        )
-        return call(np.arange, start, stop, step)
-    places = counting(as_extent(math.ceil((stop - start) / step)))
+        return call(np.arange, *map(_whole, (start, stop, step)))
+    steps = (stop - start) / step
+    places = counting(as_extent(_whole(np.ceil(steps))))
     if dtype is not None and dtype.kind in "iu":
-        return int(start) + int(step) * places
+        return _whole(start) + _whole(step) * places
     return start + step * cast(places, FLOAT64)
 
 
