@@ -70,6 +70,37 @@ def test_a_loops_state_may_grow():
     assert_agrees(tenfuse.build(model), model, *((limit, normal(2)) for limit in (0, 1, 9)))
 
 
+def test_a_loop_has_no_limit_on_what_it_collects_or_grows():
+    model = parsed(
+        """g (int64 end, float[1, w] x, float[w, 1] z) =>
+        (float[r, w] tall, float[w, c] wide, int64[n] trips) {
+        go = Constant<value = bool {1}>()
+        tall, wide, trips = Loop("", go, x, z) <
+            body = b (int64 i, bool k, float[p, w] s, float[w, q] u) =>
+                (bool again, float[l, w] t, float[w, m] v, int64 trip) {
+                again = Less(i, end)
+                trip = Identity(i)
+                count = Cast<to = 1>(i)
+                row = Add(x, count)
+                t = Concat<axis = 0>(s, row)
+                few = Constant<value_int = 5000>()
+                early = Less(i, few)
+                v = If(early) <
+                    then_branch = g () => (float[w, a] more) { more = Concat<axis = 1>(u, z) },
+                    else_branch = h () => (float[w, 1] less) { less = ReduceSum(u, last) }>
+            }>
+    }""",
+        last=np.array([1]),
+    )
+    engine = tenfuse.build(model)
+    for end, width in ((4500, 3), (0, 1), (70_000, 2)):
+        x, z, trips = np.zeros((1, width), "f4"), np.ones((width, 1), "f4"), np.arange(end + 1)
+        wide = np.tile(z, end + 2) if end < 5000 else z * 5001
+        expected = np.vstack([x, x + trips[:, None].astype("f4")]), wide, trips
+        for got, want in zip(engine(np.array(end), x, z), expected, strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
 def test_a_loop_collects_rows_whose_size_only_a_run_can_tell():
     model = parsed("""g (int64 limit, float[3, 4] x) => (int64[n, 1, k] places) {
         go = Constant<value = bool {1}>()
