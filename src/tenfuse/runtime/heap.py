@@ -35,6 +35,8 @@ class Heap:
 
     def grow(self, number: int, nbytes: int, keep: bool) -> None:
         """Gives a block at least `nbytes`, and with `keep` its old contents."""
+        if keep and self.table[number, 1] >= system.HUGE_PAGE and self._extend(number, nbytes):
+            return
         address, size = self.table[number].tolist()
         if keep:
             block = self._block(max(nbytes, 2 * size))
@@ -43,6 +45,19 @@ class Heap:
             self.table[number] = 0
             self.blocks.pop(address, None)
             block = self._block(nbytes)
+        self._put(number, block)
+
+    def _extend(self, number: int, nbytes: int) -> bool:
+        """Tries to remap a block, which needs no copy and no room for both the old and the new."""
+        address, size = self.table[number].tolist()
+        pages = system.mapping_of(self.blocks.pop(address))
+        if not system.extend_mapping(pages, max(nbytes, 2 * size)):
+            self._spares.clear()
+            system.extend_mapping(pages, nbytes + nbytes // SLACK)
+        self._put(number, np.frombuffer(pages, np.uint8))
+        return len(pages) >= nbytes
+
+    def _put(self, number: int, block: Array) -> None:
         self.blocks[block.ctypes.data] = block
         self.table[number] = block.ctypes.data, len(block)
         self.is_large |= sum(map(len, self.blocks.values())) > _KEPT_BYTES

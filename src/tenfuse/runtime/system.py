@@ -11,7 +11,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -51,6 +51,24 @@ def allocate_pages(size: int) -> Array:
         with contextlib.suppress(OSError):  # The kernel may be built without huge pages.
             pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8)[:size]
+
+
+def mapping_of(block: Array) -> mmap.mmap:
+    """The mapping behind what `allocate_pages` gave."""
+    owner: Any = block
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    pages: mmap.mmap = owner.obj
+    return pages
+
+
+def extend_mapping(pages: mmap.mmap, size: int) -> bool:
+    """Tries to give a mapping at least `size` bytes. It keeps its contents, but may move."""
+    try:
+        pages.resize(size + -size % HUGE_PAGE)
+    except (OSError, OverflowError, BufferError, SystemError):
+        return False  # There is no room, an array still views it, or the system has no `mremap`.
+    return True
 
 
 def contents_of(path: str | os.PathLike[str], mapped: bool = False) -> memoryview:

@@ -101,7 +101,6 @@ def test_one_engine_serves_any_size(function):
 
 _UNDER_A_LIMIT = """
 import resource, numpy as np, tenfuse
-resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
 
 @tenfuse.jit(strict=True)
 def count_up(x, end):
@@ -119,21 +118,27 @@ def hoard(x, end):
         rows.append(x * 2)
     return rows[0][0] + rows[-1][0]
 
-def main():
+def allow(more):
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + more, resource.RLIM_INFINITY))
+
+x = np.zeros(2**21)
+assert hoard(x, np.array([1])) == 4
+allow(20 * x.nbytes)
+assert hoard(x, np.array([15])) == 36  # With no room for a copy of them.
+try:
+    hoard(x, np.array([100]))
+except MemoryError:
+    assert (x == 16).all()
+    assert hoard(x, np.array([1])) == 68
+    allow(2**30)
     n = 2**24 + 5
     assert count_up(np.zeros(1), n) == (n, n - 1, n * (n - 1) // 2)
-    x = np.zeros(2**29 // 8)
-    try:
-        hoard(x, np.array([100]))
-    except MemoryError:
-        assert not x.any()
-        assert hoard(x[:9], np.array([100])) == 202
-        print("done")
-
-main()
+    print("done")
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, and needs mremap")
 def test_a_list_is_limited_only_by_memory(tmp_path):
     (script := tmp_path / "script.py").write_text(_UNDER_A_LIMIT)
     run = subprocess.run([sys.executable, script], capture_output=True, text=True)
