@@ -109,7 +109,7 @@ class _FourierLowering:
         def groups(begin: Size, end: Size) -> list[Stmt]:
             return [For(self._task, begin, end, list(nests), in_order=True)]
 
-        work = most_work(*groups(0, count), known=symbols_in(count))
+        work = most_work(groups(0, count)[0], symbols_in(count))
         return shared_out(count, groups, work, stages.buffers, self._cpu, nests)
 
     def general(self) -> list[Stmt]:

@@ -75,7 +75,8 @@ class RunTimeStages(Stages):
         self.tables: list[RootTable] = []
         points = self._let("points", points, 1, points)
         self._plan = plan = factored(self._builder, name, points, width * width)
-        self._rows, self._columns = plan.length, 1
+        self._rows = plan.length
+        self._columns: Size = 1
         self._passes = _pass_count(plan.exponents)
         if width > 1:
             first, second = self._exponents(0), self._exponents(1)
@@ -224,10 +225,10 @@ class RunTimeStages(Stages):
                 done = self._bind(f"{name}_done", powers, 1, phase.length)
                 rest = self._let(f"{name}_rest", phase.length // (done * radix), 1, phase.length)
                 side = self._let(f"{name}_side", (passes + stage) % 2, 0, 1)
-                self._stage(phase, radix, done, rest, side)
+                self._radix_stage(phase, radix, done, rest, side)
             joined[radix], passes = trips, passes + trips
 
-    def _stage(self, phase: _Phase, radix: int, done: Size, rest: Size, side: Size) -> None:
+    def _radix_stage(self, phase: _Phase, radix: int, done: Size, rest: Size, side: Size) -> None:
         """Joins `radix * rest` interleaved transforms of length `done` into `rest` longer ones."""
         name, signal = f"radix{radix}", self._signal(side)
         vectors = self._let(f"{name}_vectors", rest * phase.width // self._width, 1, self._area)

@@ -159,6 +159,11 @@ def test_what_is_a_view_and_what_a_copy_stays_as_in_numpy(layout):
     assert_serves(flatten_and_write, LAYOUTS[layout], SHAPES[:6])
 
 
+@pytest.mark.parametrize("layout", ["fortran", "first columns"])
+def test_sorts(layout):
+    assert assert_serves(lambda x: np.sort(x, axis=0), LAYOUTS[layout]) == 1
+
+
 def test_a_stride_that_varies_may_happen_to_allow_a_view():
     def make(n, width):
         return normal(n, width)[:, ::2]
