@@ -86,8 +86,8 @@ def define_run(module: Module, name: str, exported: ExportedContext) -> None:
             set_row(run, exported.output_row(run, context, each.position), start, nbytes)
     found = run.alloca(f"[{program.run_time_extents} x i64]")
     if program.run_time_extents:
-        slot = exported.word(run, context, "slots", first_output + len(signature.outputs))
-        run.do(f"store ptr {found}, ptr {slot}")
+        last = exported.word(run, context, "slots", first_output + len(signature.outputs))
+        run.do(f"store ptr {found}, ptr {last}")
 
     run.do(f"store ptr null, ptr {field(run, context, 'arena')}")
     operands = f"ptr {exported.word(run, context, 'slots')}, ptr {context}"
