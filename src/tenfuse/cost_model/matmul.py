@@ -64,6 +64,8 @@ class MatMulCosts(TileCosts):
         self.prefetch_steps = 8
         # Steps: a sum this short is written out as a map, since tiles would only move data.
         self.max_unrolled_depth = 4
+        # Steps: of one partial sum of a row times a panel. Lowering would split a longer one.
+        self.one_row_chunk = 32
         # Sums: in one matrix, from which such a map has long enough loops.
         self.min_unrolled_sums = 1024
         # Elements: in a row of that map, unless it is written out too. Fewer waste its vectors.

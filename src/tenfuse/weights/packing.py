@@ -20,7 +20,7 @@ from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import Index, IndexMap, index_of, packed_strides
 from tenfuse.ir.sizes import Shape, dot
-from tenfuse.ops import Constant, Contraction, Convolution, Gather, MatMul, View
+from tenfuse.ops import Constant, Contraction, Convolution, Gather, MatMul, Reduce, View
 from tenfuse.ops.index_maps import inverse, repeated_axes, without_axes
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
@@ -86,6 +86,7 @@ def pack_weights(graph: Graph, costs: CpuCostModel) -> Graph:
 class _Packer(Simplifier):
     def __init__(self, graph: Graph, costs: CpuCostModel) -> None:
         super().__init__(set(graph.writes))
+        self.costs = costs.matmul
         self.uses = {node: use for node in graph.walk() if (use := _matrices_of(node))}
         self.panels: dict[tuple[Constant, IndexMap], Constant] = {}
         self.packed: dict[Constant, _Matrices] = {}
@@ -121,13 +122,17 @@ class _Packer(Simplifier):
         return self.emit(View(IndexMap(shape, within)), self.emit(panels))
 
     def _one_row(self, x: Value, panels: Constant, shape: Shape) -> Value:
-        """A row times each panel in turn, which reads the weights once, from end to end."""
+        """A row times each chunk of each panel in turn, which reads the weights end to end."""
         _, count, depth, width = panels.type.shape
-        k = index_of((count, 1, depth))[-1]
-        row = self.emit(View(IndexMap((count, 1, depth), (*[0] * (len(x.shape) - 1), k))), x)
-        each = IndexMap((count, depth, width), (0, *index_of((count, depth, width))))
-        sums = self.emit(MatMul(), row, self.emit(View(each), self.emit(panels)))
-        column = index_of(shape)[-1]
+        chunk = max(n for n in range(1, self.costs.one_row_chunk + 1) if depth % n == 0)
+        chunk = chunk if 4 * chunk >= self.costs.one_row_chunk else depth
+        left, right = ((count, depth // chunk, *matrix) for matrix in ((1, chunk), (chunk, width)))
+        _, part, _, k = index_of(left)
+        row = self.emit(View(IndexMap(left, (*[0] * (len(x.shape) - 1), part * chunk + k))), x)
+        panel, part, k, column = index_of(right)
+        each = IndexMap(right, (0, panel, part * chunk + k, column))
+        parts = self.emit(MatMul(), row, self.emit(View(each), self.emit(panels)))
+        sums, column = self.emit(Reduce("add", (1,)), parts), index_of(shape)[-1]
         return self.emit(View(IndexMap(shape, (column // width, 0, column % width))), sums)
 
     def _table(self, table: Value) -> Value | None:

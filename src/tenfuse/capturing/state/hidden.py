@@ -33,6 +33,7 @@ class HiddenParameters:
         self.capacities: dict[Size, Symbol] = {}
         self.initial: dict[Value, NDArray[Any]] = {}  # Any other starts empty, or as zeros.
         self.overwritten: set[str] = set()  # Leaves that are copies of memory which calls write.
+        self.paths: dict[Value, str] = {}  # Of the parameters that hold leaves.
         self.stores: set[Node] = set()
 
     def counter(self, size: Size) -> Value:
@@ -47,7 +48,9 @@ class HiddenParameters:
     def _for_leaf(self, path: str, form: Form) -> Value:
         shape = tuple(self._capacity(form.shape[axis]) for axis in _order(form))
         parameter = Value(ArrayType(form.dtype, shape), name=path)
-        return self.arrays.setdefault((path, parameter.type, form.outermost), parameter)
+        parameter = self.arrays.setdefault((path, parameter.type, form.outermost), parameter)
+        self.paths[parameter] = path
+        return parameter
 
     def _capacity(self, size: Size) -> Size:
         if isinstance(size, int):

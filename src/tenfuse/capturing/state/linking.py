@@ -62,7 +62,7 @@ def link(
     for old in kept:
         if not symbols_in(*old.shape) <= needs.keys():
             raise StateError([str(old.name)], "only data decides how large that becomes")
-        if old.name in hidden.overwritten:
+        if hidden.paths.get(old) in hidden.overwritten:
             raise StateError([str(old.name)], "it shares memory that is written in place")
     counted = [old for old in kept if old in counters]
     carriers = [

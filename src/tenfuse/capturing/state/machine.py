@@ -151,12 +151,9 @@ class _Exploration:
                 return phase
         if len(self.phases) == MOST_PHASES:
             reason = f"that takes over {MOST_PHASES} forms, as a list that keeps growing does"
-            raise StateError(self._differences(structure), reason)
+            raise StateError((each.path for each in self.machine.snapshot.changes()), reason)
         self.phases.append(Phase.of(len(self.phases), structure, leaves))
         return self.phases[-1]
-
-    def _differences(self, structure: Structure) -> list[str]:
-        return [change.path for change in self.machine.snapshot.changes()] or [*structure.leaves]
 
     def run(
         self, capture: Callable[[Step], ProgramGraph], signature: ProgramSignature

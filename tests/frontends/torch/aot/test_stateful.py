@@ -190,6 +190,25 @@ def test_what_no_call_reads_is_not_kept():
     assert [each.name for each in engine.program.inputs] == ["x", "Module.total"]
 
 
+def test_a_list_that_only_one_path_reads_is_state():
+    def body(self, x):
+        self.recent.append(x)
+        return torch.stack(tuple(self.recent)).sum(0) if x.sum() > 0 else x
+
+    torch.manual_seed(0)
+    check(Module(body, recent=deque(maxlen=2)), (3,), [3] * 8)
+
+
+def test_a_view_of_a_buffer_follows_its_writes():
+    def body(self, x):
+        self.whole += x
+        self.calls += 1
+        return self.part * self.calls
+
+    whole = torch.zeros(3)
+    check(Module(body, whole=whole, part=whole[1:], calls=0), (3,), [3] * 3)
+
+
 def test_a_result_is_not_overwritten_by_a_later_call():
     model = Module(lambda self, x: self.sum.add_(x), sum=torch.zeros(3))
     engine = tenfuse.build(model, torch.ones(3))

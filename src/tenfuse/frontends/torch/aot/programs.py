@@ -315,7 +315,7 @@ class _PathMode(OpCallMode):
                     capturing.hashes_sizes = True
                     raise RestartPath from None
                 if step:
-                    step.note_changes([])
+                    step.note_failure(error)
                 capturing.writes.note(self._weights)
                 raise _explained(error, program) from error.__cause__
             results = flatten_results(returned, self._as_fake, numbers=step is not None)

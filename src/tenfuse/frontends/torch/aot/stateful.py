@@ -69,13 +69,12 @@ class ModuleState:
         return graph
 
     def _attempt(self, capture: Callable[[TorchStep], ProgramGraph], step: Step) -> ProgramGraph:
-        own = TorchStep(self, step)
         try:
-            return capture(own)
+            return capture(TorchStep(self, step))
         except Exception:
             if not self.logs:
                 raise
-            self.logs -= own.read_logs() or self.logs
+            self.logs = set()
         raise Restart
 
 
@@ -98,7 +97,7 @@ class TorchStep:
             state.start, scratch=dict(state.written), logs=logs, log_uses=(set(), set())
         )
 
-    def read_logs(self) -> set[Collection]:
+    def _read_logs(self) -> set[Collection]:
         return {log for log in self._state.logs if log.path in self.start.log_uses[0]}
 
     def state_for(self, real: torch.Tensor, contents: Any) -> Value:
@@ -132,7 +131,15 @@ class TorchStep:
         made = self._weights.made
         return [each for each in self._weights.written() if storage_of(each[0]) not in made]
 
-    def note_changes(self, holders: Sequence[Holder]) -> None:
+    def note_failure(self, error: Exception) -> None:
+        """Starts again if the path may have failed only for what was assumed of the state."""
+        self._note_changes([])
+        state = self._state
+        if doubted := self._read_logs() or (_Unreadable.__name__ in str(error) and state.logs):
+            state.logs = state.logs - doubted
+            raise Restart
+
+    def _note_changes(self, holders: Sequence[Holder]) -> None:
         """Starts all captures again if the call has changed or written anything new."""
         state, machine = self._state, self._state.machine
         state.written.update((storage_of(real), real) for real, _, _ in self._written())
@@ -141,15 +148,15 @@ class TorchStep:
 
     def end(self, call: ActiveCall, returned: Any, as_fake: Callable[[Any], Any]) -> None:
         state = self._state
-        if self.read_logs():
-            state.logs -= self.read_logs()
+        if read := self._read_logs():
+            state.logs -= read
             raise Restart
         for log, contents in self._logs.items():
             log.write(contents)
         changes = list(call.changes(returned))
         if given := [each.path for each in changes if id(each.holder.owner) in call.containers]:
             raise StateError(given, "an engine cannot keep that in its caller's argument")
-        self.note_changes([change.holder for change in changes])
+        self._note_changes([change.holder for change in changes])
         for _, parameter, final in self._written():
             self._step.write(parameter, final)
         if self._twister.state is not None:
