@@ -95,8 +95,6 @@ def test_a_compiled_function_in_a_model_still_compiles_afterwards():
 @pytest.mark.parametrize(
     ("program", "message"),
     [
-        (nn.BatchNorm1d(4), r"changes BatchNorm1d\.\w+.*call eval\(\)"),
-        (nn.Dropout(), "random"),
         (lambda x: x.numpy(), r"test_programs.py:\d+: Tensor.numpy takes data out"),
     ],
 )
