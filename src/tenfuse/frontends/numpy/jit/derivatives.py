@@ -23,6 +23,7 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
 )
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
+from tenfuse.frontends.numpy.jit.recovery import Recovery
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.proxies import OpaqueObject, type_of
@@ -35,6 +36,7 @@ from tenfuse.transforms import autodiff
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 
 _Function = Callable[..., Any]
+_SHORTER_TAPES = "with checkpoint=True, a loop's tape grows only as the square root of its trips"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,11 @@ class Derivative(Compiled):
 
     def _fall_back(self, captured: CaptureAttempt, args: Any, kwargs: Any) -> NoReturn:
         raise captured.explained(self.__wrapped__)
+
+    def _recover(self, recovery: Recovery, error: Exception, variables: dict[str, Any]) -> Any:
+        if isinstance(error, MemoryError) and recovery.has_loops:
+            error.args = (f"{error}; {_SHORTER_TAPES}",)
+        return super()._recover(recovery, error, variables)
 
     def _eager(self, error: Exception, args: Any, kwargs: Any) -> NoReturn:
         raise error

@@ -43,6 +43,7 @@ class Recovery:
     def __init__(self, captured: CaptureAttempt) -> None:
         context = captured.context
         self.plan, self.has_side_effects = context.inputs.plan, captured.has_side_effects
+        self.has_loops = any(isinstance(node.op, Loop) for node in captured.graph.walk())
         self._written = frozenset(e.source.path for e in captured.inputs if is_written(e))
         self._guesses, self._constants = context.guesses, context.guards.constants
         followed = filter(libraries.is_users, context.calls.followed)
