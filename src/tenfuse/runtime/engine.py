@@ -235,7 +235,7 @@ class Engine:
 
     def write(self, stream: IO[bytes]) -> None:
         """Writes the bytes of an engine file, with the state as it is and as it was built."""
-        state = self.state and self.state.copy().arrays
+        state = self.state.copy().arrays if self.state else None
         file.write(stream, self.program, self.stored_graph(), self.functions, self.errors, state)
 
     def __repr__(self) -> str:

@@ -38,7 +38,7 @@ class _Matrices(NamedTuple):
     weights: NDArray[Any]
     leading: int  # How many of its axes count the matrices.
     rows: int  # Of the other operand, for each matrix.
-    index: Index  # The matrix, depth and column of each element of the operand.
+    place: Index  # The matrix, depth and column of each element of the operand.
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -107,11 +107,11 @@ class _Packer(Simplifier):
             if columns == 1 and isinstance(op, Convolution):
                 # With one feature to a group, vectors run across the groups.
                 across = self.emit(Constant.of(use.weights.reshape(matrices, depth).T))
-                inputs = [inputs[0], self.emit(View(IndexMap(shape, use.index[1::-1])), across)]
+                inputs = [inputs[0], self.emit(View(IndexMap(shape, use.place[1::-1])), across)]
             elif panels and isinstance(op, MatMul) and {*node.outputs[0].shape[:-1]} == {1}:
                 return [self._one_row(inputs[0], panels, node.outputs[0].shape)]
             elif panels:
-                inputs = [inputs[0], self._through(panels, shape, use.index)]
+                inputs = [inputs[0], self._through(panels, shape, use.place)]
         elif isinstance(op, Gather):
             inputs = [self._table(node.inputs[0]) or inputs[0], *inputs[1:]]
         return super().operation(node, op, inputs)
@@ -123,7 +123,7 @@ class _Packer(Simplifier):
 
     def _one_row(self, x: Value, panels: Constant, shape: Shape) -> Value:
         """A row times each chunk of each panel in turn, which reads the weights end to end."""
-        _, count, depth, width = panels.type.shape
+        _, count, depth, width = panels.array.shape
         chunk = max(n for n in range(1, self.costs.one_row_chunk + 1) if depth % n == 0)
         chunk = chunk if 4 * chunk >= self.costs.one_row_chunk else depth
         left, right = ((count, depth // chunk, *matrix) for matrix in ((1, chunk), (chunk, width)))

@@ -84,8 +84,8 @@ class _Rebaser(Rewriter):
 
 def _behind_views(value: Value) -> tuple[Value, IndexMap]:
     index_map = IndexMap.identity(value.shape)
-    while value.node and isinstance(value.node.op, View):
-        value, index_map = value.node.inputs[0], value.node.op.index_map.then(index_map)
+    while (node := value.node) and isinstance(op := node.op, View):
+        value, index_map = node.inputs[0], op.index_map.then(index_map)
     return value, index_map
 
 

@@ -46,7 +46,7 @@ def link(
         if (capacity := hidden.capacities.get(size.expr))
         and (need := _greatest([size.expr, *values], known)) is not None
     }
-    tuned = {size: _tuned(size, values) for size, values in following.items()}
+    tuned: dict[Symbol, Size] = {size: _tuned(size, values) for size, values in following.items()}
     sizes = {**tuned, **{capacity: substitute(need, tuned) for capacity, need in needs.items()}}
     counters = {hidden.counter(size.expr): size for size in following}
     state = {

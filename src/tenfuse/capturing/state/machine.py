@@ -57,7 +57,7 @@ class StateMachine:
     `changed` are the holders that calls change, and `written` the memory that they write in place.
     """
 
-    def __init__(self, snapshot: Snapshot, original: Container[int], library: Library) -> None:
+    def __init__(self, snapshot: Snapshot, original: frozenset[int], library: Library) -> None:
         self.snapshot, self.original, self.library = snapshot, original, library
         self.changed: dict[Holder, None] = {}
         self.written: set[Hashable] = set()
@@ -109,7 +109,7 @@ class _Exploration:
         self.hidden = HiddenParameters()
         saved, library = machine.snapshot.saved, machine.library
         own = {id(item) for holder in machine.changed for item in saved[holder].values()}
-        self._original = _Either(machine.original, own)
+        self._original = machine.original | own
         others = (held.values() for holder, held in saved.items() if holder not in machine.changed)
         kept = (x for items in others for x in _flat(items) if id(x) in machine.original)
         self.elsewhere = {library.memory(x) for x in kept if library.is_leaf(x)} - {None}
@@ -284,14 +284,6 @@ class Step:
                 self.moves.append((symbol, size))
         if following is not self.phase:
             self.write(self._hidden.phase, as_array(np.int64(following.number)).value)
-
-
-class _Either(NamedTuple):
-    first: Container[int]
-    second: Container[int]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self.first or key in self.second
 
 
 def _flat(items: Iterable[Any]) -> Iterator[Any]:

@@ -159,6 +159,6 @@ def _is_count(size: Size | None) -> bool:
     """Whether an int is sure to stay in the range of a size."""
     if size is None or interval(size)[0] < 0:
         return False
-    earlier = [s.expr for s in symbols_in(size) if isinstance(s, StateSize)]
-    steps = (extreme(size - each, _dims_in(size), greatest=True) for each in (0, *earlier))
+    earlier: list[Size] = [0, *(s.expr for s in symbols_in(size) if isinstance(s, StateSize))]
+    steps = (extreme(size - each, _dims_in(size), greatest=True) for each in earlier)
     return any(step is not None and estimate(step) <= _LARGEST_STEP for step in steps)

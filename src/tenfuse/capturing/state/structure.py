@@ -84,7 +84,7 @@ class _Walker:
 
     def _name(self, value: Any, path: str) -> Hashable:
         """Tells apart the values that are kept as they are."""
-        cls = type(value)
+        cls: Any = type(value)
         if issubclass(cls, tuple):
             return tuple(self._name(item, path) for item in value)
         if issubclass(cls, (int, float, *_VALUES)) or cls is frozenset:
@@ -98,7 +98,7 @@ class _Walker:
         raise StateError([path], f"an engine cannot keep a {cls.__name__}")
 
     def _value(self, value: Any, path: str) -> tuple[Hashable, _Builder]:
-        cls = type(value)
+        cls: Any = type(value)
         if cls in (int, float) or self._is_leaf(value):
             self.leaves[path + "'" * self._paths[path]] = value
             self._paths[path] += 1
@@ -124,7 +124,7 @@ class _Walker:
 
 def _holders_of(value: Any, path: str) -> list[Holder]:
     """The holders of a new object, if they are all that there is to it."""
-    cls = type(value)
+    cls: Any = type(value)
     if issubclass(cls, (*_VALUES, VolatileNumber, *holders.ACCESSORS)):
         return []
     found = list(holders.containers_in(value, path))

@@ -176,8 +176,8 @@ class NumpyStep:
             owner = sources.source_of(proxy)
             if not owner or owner.is_argument:
                 continue
-            key, is_touched = id(owner.value), proxy.original is not None or proxy.appended
-            is_log = key in self._state.snapshot.objects and key not in self._state.read_lists
+            known, is_touched = id(owner.value), proxy.original is not None or proxy.appended
+            is_log = known in self._state.snapshot.objects and known not in self._state.read_lists
             if is_touched and not is_log:
                 proxy.open()
                 if [*map(id, list.__iter__(proxy))] == [*map(id, proxy.original or ())]:

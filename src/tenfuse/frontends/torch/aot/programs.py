@@ -284,7 +284,7 @@ class _PathMode(OpCallMode):
         )
         start, is_trial = capturing.start, capturing.signature.sizes is not None
         largest = _LARGEST_IN_A_TRIAL if is_trial else LARGEST_MADE
-        state_for = capturing.step and capturing.step.state_for
+        state_for = capturing.step.state_for if capturing.step else None
         self._weights = Weights(
             self._memory, self._fakes, start.kept, start.scratch, largest, state_for
         )

@@ -76,11 +76,12 @@ def _layers(
     initial = initial if isinstance(initial, list | tuple) else [initial]
     directions = [slice(None), slice(None, None, -1)] if both_ways else [slice(None)]
     each, x, finals = len(weights) // (count * len(directions)), widened(x), list[list[Array]]()
+    batch = x.extents[1]
     for _ in range(count):
         outputs = []
         for order in directions:
             own = [widened(w) for w in weights[len(finals) * each :][:each]]
-            state = [_for_batch(widened(part[len(finals)]), x.extents[1]) for part in initial]
+            state = [_for_batch(widened(part[len(finals)]), batch) for part in initial]
             reached = None if running is None else running[order]
             output, *last = _one_direction(cell, x[order], reached, state, own, biased)
             outputs.append(output[order])
