@@ -116,7 +116,7 @@ def _emit(nest: Nest, stmts: list[Stmt]) -> None:
 def _made_from_zeros(graph: Graph) -> set[Value]:
     """The open arrays that may have begun as zeros."""
     later: defaultdict[Value, list[Value]] = defaultdict(list)
-    work = []
+    work: list[Value] = []
     for node in graph.walk():
         if any(is_open(value.shape) for value in node.outputs):
             for source, target in passed_values(node):

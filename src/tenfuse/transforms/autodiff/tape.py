@@ -47,7 +47,7 @@ class SavePlan:
         # The only open arrays that a sweep takes from outside are adjoints, which are in scope.
         sinks: list[Value | Node] = [*(v for v in needed if not is_open(v.shape)), *binds]
         inputs: dict[Value | Node, list[Value | Node] | None] = {}
-        costs: dict[Value, int] = {}
+        costs: dict[Value | Node, int] = {}
         work = list(sinks)
         while work:
             if (item := work.pop()) in inputs:
@@ -66,7 +66,9 @@ class SavePlan:
             else:
                 costs[item], inputs[item] = outer_cost(item), None
             work += inputs[item] or ()
-        cut = minimum_cut(sinks, inputs, {v: n for v, n in costs.items() if not is_open(v.shape)})
+            if isinstance(item, Value) and is_open(item.shape):
+                del costs[item]
+        cut = minimum_cut(sinks, inputs, costs)
         self.saved = [value for value in own if value in cut]
 
         self.repeated: set[Value | Node] = set()
