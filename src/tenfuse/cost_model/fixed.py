@@ -18,6 +18,8 @@ TYPICAL_BATCH = 4
 MAX_TYPICAL_BATCH = 64
 # Tokens: along the other axes of an input of integers, each of which stands for many features.
 TYPICAL_TOKENS = 128
+# Features: from which the rows of a batch of matrices are taken for tokens, not coordinates.
+MIN_TOKEN_FEATURES = 16
 # Bytes: up to which what a loop or a branch carries is padded to its bound. More grows as needed.
 MAX_PADDED_BYTES = 16 << 20
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.torch_checks import assert_like_eager, keeping_graphs, leniently
+from support.torch_checks import assert_like_eager, keeping_graphs, leniently, strictly
 
 from tenfuse import FallbackWarning
 from tenfuse.cost_model import fixed
@@ -95,14 +95,16 @@ def test_composites_alias_as_in_eager(mode):
         assert_one_engine(f, lambda n: [torch.randn(n, n + 1)])
 
 
-@torch.no_grad()
-def test_modes_and_transforms_inside_the_graph():
+def test_modes_and_transforms_inside_the_graph(captures):
     def f(x):
         with torch.autocast("cpu", torch.bfloat16):
             y = x @ x.t()
         return y, torch.vmap(torch.func.grad(lambda row: (row.sin() * row).sum()))(x)
 
-    assert_one_engine(f, lambda n: [torch.randn(n, 3)])
+    compiled = strictly(f, dynamic=True, fullgraph=True)
+    for n in (5, 8):
+        assert_like_eager(f, lambda n=n: [torch.randn(n, 3)], compiled)
+    assert len(captures) == 1
 
 
 def test_an_integer_that_sizes_arrays_is_known_on_entry():
@@ -111,6 +113,13 @@ def test_an_integer_that_sizes_arrays_is_known_on_entry():
 
     ((engine,),) = engines_for(f, lambda n: [torch.randn(20), n])
     assert engine.program.run_time_extents == 0
+
+
+def test_normal_numbers_are_eagers_at_every_size():
+    def f(x):
+        return x + torch.randn_like(x), torch.rand(3)
+
+    assert_one_engine(f, lambda n: [torch.zeros(n)], (19, 32, 16, 1000))
 
 
 def test_a_missing_operator_is_called_at_every_size(captures):
@@ -138,6 +147,11 @@ def test_sizes_that_were_equal_by_chance_may_come_apart():
     for lengths in ((4, 4, 4), (6, 6, 6), (3, 5, 4), (7, 2, 9)):
         assert_like_eager(f, lambda lengths=lengths: make_args(lengths), compiled)
     assert [len(graph.engines) for graph in graphs] == [2]
+
+
+def test_a_short_sequence_is_tuned_for_as_a_long_one():
+    ((engine,),) = engines_for(torch.sin, lambda n: [torch.randn(3, n, 32)], [5])
+    assert engine.program.typical_sizes == (3, fixed.TYPICAL_TOKENS, 32)
 
 
 def test_a_shape_in_heavy_use_gets_its_own_engine(monkeypatch):

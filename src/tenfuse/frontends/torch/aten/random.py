@@ -8,16 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenfuse.decompositions.basics import Array, memory_order, widened
+from tenfuse.decompositions.basics import Array, memory_order, primitive, reshaped, widened
 from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.extents import as_shape, require
 from tenfuse.decompositions.regions import loop
+from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.aten.conventions import aten, converted, default_float
 from tenfuse.frontends.torch.aten.generator import random_words
 from tenfuse.ir.dtypes import FLOAT32, FLOAT64, DType
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.sizes import Size, minimum, product
+from tenfuse.ops import Empty
 from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.number import number
 
-_NORMAL_BLOCK = 16  # Box-Muller pairs each number in a block's first half with one in its second.
+NORMAL_BLOCK = 16  # Box-Muller pairs each number in a block's first half with one in its second.
+TOO_FEW_NORMALS = f"fewer than {NORMAL_BLOCK} normal numbers"
 _NARROW_RANGE = 1 << 28  # A wider range of integers takes two words for each number.
 
 
@@ -53,19 +60,24 @@ def _bernoulli(chance: Any, shape: tuple[int, ...]) -> Array:
 
 
 def _normals(shape: tuple[int, ...], dtype: DType) -> Array:
-    def blocks(count: int) -> Array:
-        pairs = _fractions((count // _NORMAL_BLOCK, 2, _NORMAL_BLOCK // 2), dtype)
+    def blocks(count: Size) -> Array:
+        pairs = _fractions((number(count // NORMAL_BLOCK), 2, NORMAL_BLOCK // 2), dtype)
         radius, angle = np.sqrt(-2 * np.log(1 - pairs[:, 0])), 2 * math.pi * pairs[:, 1]
-        return np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).reshape(-1)
+        both: Array = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1)
+        return reshaped(both, (product(both.extents),))
 
-    count = math.prod(shape)
-    if count < _NORMAL_BLOCK:
-        raise UnsupportedError(f"fewer than {_NORMAL_BLOCK} normal numbers")
-    whole = blocks(count)
-    if rest := count % _NORMAL_BLOCK:  # PyTorch draws the rest, and then a whole last block.
-        _fractions((rest,), dtype)
-        whole = np.concatenate([whole[: count - _NORMAL_BLOCK], blocks(_NORMAL_BLOCK)])
-    return whole.reshape(shape)
+    extents = as_shape(shape)
+    count = product(extents)
+    require(number(count) >= NORMAL_BLOCK, UnsupportedError, TOO_FEW_NORMALS)
+    whole, rest = blocks(count), count % NORMAL_BLOCK
+    if rest != 0:  # PyTorch draws the rest, and then a whole last block in place of the end.
+        _fractions((number(rest),), dtype)
+        length = NORMAL_BLOCK * minimum(rest, 1)
+        filled = primitive(Empty(ArrayType(dtype, (count,))))
+        span(filled, 0, 0, whole.extents[0])[...] = whole
+        span(filled, 0, count - length, length)[...] = blocks(length)
+        whole = filled
+    return reshaped(whole, extents)
 
 
 @aten("bernoulli.p")

@@ -12,7 +12,7 @@ from tenfuse.capturing.patterns import ArrayLayout
 from tenfuse.capturing.specialisation import Generalisation, SpecialisationPolicy
 from tenfuse.frontends.torch.dynamo.engine import GraphEngine
 from tenfuse.frontends.torch.dynamo.inputs import InputRegion
-from tenfuse.frontends.torch.dynamo.patterns import CallKey
+from tenfuse.frontends.torch.dynamo.patterns import CallKey, typical_shape
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.runtime.sizing import Dim
 
@@ -36,7 +36,11 @@ class OpenSizes:
 
     def generalise(self, family: Hashable, inputs: Sequence[Any]) -> Generalisation | None:
         layouts = self.layouts(inputs)
-        dims = {n: [Dim("size", 0, typical=size) for size in x.shape] for n, x in layouts.items()}
+        dims = {}
+        for position, (shape, _) in layouts.items():
+            if torch.is_tensor(given := inputs[position]):
+                shape = typical_shape(shape, given.dtype)
+            dims[position] = [Dim("size", 0, typical=size) for size in shape]
         return self._policy.generalise(family, layouts, dims)
 
 

@@ -139,14 +139,22 @@ class OutputBuilder:
         self._is_flat = plan.treedef == SEQUENCES.flatten(tuple(self._builders))[1]
         names = [*(symbol.name for symbol in variables), *(f"#{k}" for k in plan.from_data)]
         self._measure = as_function(names, tuple(output.sizes for output in plan.outputs))
+        self._latest: tuple[tuple[int, ...] | None, list[tuple[_Builder, Any]]] = None, []
+        whole = [_Output("result", k) for k in range(len(plan.devices))]
+        self._is_direct = self._is_flat and plan.outputs == whole  # The results are the outputs.
 
     def build(
         self, inputs: Sequence[Any], results: Sequence[torch.Tensor], values: tuple[int, ...]
     ) -> Any:
         """`values` are the variables'."""
+        if self._is_direct:
+            return tuple(results)
         if self._from_data:
             values += tuple(int(results[k]) for k in self._from_data)
-        pairs = zip(self._builders, self._measure(*values))
+        known, pairs = self._latest
+        if values != known:
+            pairs = list(zip(self._builders, self._measure(*values)))
+            self._latest = values, pairs
         built = tuple([builder(inputs, results, sizes) for builder, sizes in pairs])
         if self._is_flat:
             return built

@@ -14,7 +14,9 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import sympy
+import torch
 
+from tenfuse.cost_model.fixed import MIN_TOKEN_FEATURES, TYPICAL_TOKENS
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.torch.dynamo.examples import has_open_layout, symbols_of
 from tenfuse.frontends.torch.dynamo.inputs import InputRegion, own_region
@@ -86,9 +88,16 @@ class CallPattern:
         layouts = (layout[:2] for layout in self.layouts.values())
         expected = self.function_of((self.shared, *layouts, *self.integers.values()))
 
+        latest: tuple[CallKey, tuple[int, ...] | None] = (), None
+
         def match(key: CallKey) -> tuple[int, ...] | None:
-            values = read(key)
-            return values if expected(*values) == key and guard(*values) else None
+            nonlocal latest
+            known, values = latest
+            if key != known:
+                values = read(key)
+                values = values if expected(*values) == key and guard(*values) else None
+                latest = key, values
+            return values
 
         return match
 
@@ -100,12 +109,27 @@ def formulas_of(sizes: Any, convert: Callable[[Size], Any] = formula_of) -> Any:
     return convert(sizes)
 
 
+def typical_shape(shape: tuple[int, ...], dtype: torch.dtype) -> tuple[int, ...]:
+    """The shape to tune for, given the first. A sequence that starts short is often long later.
+
+    A batch of sequences is a matrix of integers, or has rows of features along its last two axes.
+    """
+    if dtype.is_floating_point:
+        is_sequence, axis = len(shape) > 2 and shape[-1] >= MIN_TOKEN_FEATURES, len(shape) - 2
+    else:
+        is_sequence, axis = len(shape) == 2, 1
+    return tuple(
+        max(n, TYPICAL_TOKENS) if is_sequence and k == axis else n for k, n in enumerate(shape)
+    )
+
+
 class _Opener:
     def __init__(self, call: CallPattern, examples: Sequence[Any]) -> None:
         self._call, self._examples = call, examples
         self._paths = {n: f"key[{k}]" for k, n in enumerate([*call.layouts, *call.integers], 1)}
         self._variables: dict[Symbol, Source] = {}
         self._sizes: dict[sympy.Expr, Size] = {}  # Ours for each of PyTorch's.
+        self._typical: dict[sympy.Expr, int] = {}
 
     def pattern(self, fixed: Collection[int]) -> CallPattern:
         call, examples = self._call, self._examples
@@ -128,10 +152,14 @@ class _Opener:
         layers share their code.
         """
         places: dict[sympy.Expr, tuple[int, int]] = {}
-        for position in self._call.layouts:
-            for axis, size in enumerate(getattr(self._examples[position], "shape", ())):
-                if symbols_of([size]) and size.node.expr.is_Symbol:
-                    places.setdefault(size.node.expr, (position, axis))
+        for position, layout in self._call.layouts.items():
+            if not has_open_layout(example := self._examples[position]):
+                continue
+            typical = typical_shape(layout.shape, example.dtype)
+            for axis, size in enumerate(example.shape):
+                if symbols_of([size]) and (symbol := size.node.expr).is_Symbol:
+                    places.setdefault(symbol, (position, axis))
+                    self._typical[symbol] = max(typical[axis], self._typical.get(symbol, 0))
         kinds = {s: (self._call.layouts[n].shape, axis) for s, (n, axis) in places.items()}
         counts, common = Counter(kinds.values()), dict[Hashable, Size]()
         for symbol, kind in kinds.items():
@@ -160,17 +188,21 @@ class _Opener:
             flipped = Source(f"-{source.path}", -source.value)
             size = -self._variable(flipped, max(-limits.upper, 0), -limits.lower)
         else:
-            size = self._variable(source, max(limits.lower, least), limits.upper)
+            typical = self._typical.get(example.node.expr, 0)
+            size = self._variable(source, max(limits.lower, least), limits.upper, typical)
         self._sizes[example.node.expr] = size
         return size
 
-    def _variable(self, source: Source, low: Any, high: Any = LARGEST_SIZE) -> Size:
+    def _variable(
+        self, source: Source, low: Any, high: Any = LARGEST_SIZE, typical: int = 0
+    ) -> Size:
         if source.value > LARGEST_SIZE:
             raise UnsupportedError(f"{source.value} is too large for a size")
         low, high = int(min(low, source.value)), int(max(min(high, LARGEST_SIZE), source.value))
         if low == high:
             return source.value
-        symbol = DimSymbol(Dim(f"size{len(self._variables)}", low, high, source.value))
+        typical = min(max(source.value, typical), high)
+        symbol = DimSymbol(Dim(f"size{len(self._variables)}", low, high, typical))
         self._variables[symbol] = source
         return symbol.expr
 

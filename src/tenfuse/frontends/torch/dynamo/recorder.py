@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tenfuse.decompositions.extents import require
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.torch.aten.random import NORMAL_BLOCK, TOO_FEW_NORMALS
 from tenfuse.frontends.torch.dynamo.guards import GuardingShapeEnv
 from tenfuse.frontends.torch.recording.fake_propagation import propagate
 from tenfuse.frontends.torch.recording.fallback import call_pytorch
@@ -28,6 +29,7 @@ aten = torch.ops.aten
 
 _CLAMPED = (aten.slice.Tensor, aten.select.int)
 _CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+_NORMAL = ("randn", "randn_like", "normal_", "normal_functional")
 _STRIDED_VIEWS = (aten.as_strided.default, aten.as_strided_.default)
 
 
@@ -77,6 +79,9 @@ class GraphRecorder(SymbolicRecorder):
             layout = TensorLayout.of(returned)
             if not is_packed(*layout.permuted(layout.order)[:2]):
                 raise UnsupportedError("it makes a tensor with gaps, whose sizes vary")
+        if call.op._opname in _NORMAL and self.may_draw and self._is_known_on_entry(call):
+            # This is a guard, where the rule alone would have the run fail.
+            torch._check(returned.numel() >= NORMAL_BLOCK, lambda: TOO_FEW_NORMALS)  # type: ignore[no-untyped-call]
         return super()._lower(call, returned, fresh)
 
     def _example(self, operand: Any) -> Any:
