@@ -94,7 +94,7 @@ def test_any_other_hash_of_a_size_is_refused():
 
 def test_detr_serves_images_of_any_size():
     backbone = hf.ResNetConfig(
-        embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"]
+        embedding_size=8, hidden_sizes=[16], depths=[1], out_features=["stage1"]
     )
     each = {"layers": 1, "ffn_dim": 16, "attention_heads": 2}
     sizes = {f"{part}_{name}": n for part in ("encoder", "decoder") for name, n in each.items()}

@@ -83,3 +83,16 @@ def test_a_slice_to_the_end_of_a_product_of_sizes_keeps_its_length():
 def test_matrices_of_an_open_order_are_factorised():
     engine = tenfuse.build(torch.linalg.cholesky, fake((Dim("n"), Dim("n")), torch.float32))
     assert_agrees(engine, torch.linalg.cholesky, *(torch.eye(n) + 0.1 for n in (1, 5, 130)))
+
+
+def test_tokens_are_viewed_as_an_image_with_no_test_of_their_sizes():
+    def f(x):
+        pooled = F.avg_pool2d(x, 3, 2, 1)
+        tokens = pooled.flatten(2).transpose(1, 2).contiguous()
+        tokens.transpose(1, 2).view(pooled.shape)[:, :, 0] = 0
+        return tokens
+
+    images = fake((Dim("n"), 2, Dim("h"), Dim("w")), torch.float32)
+    assert "branch" not in str(tenfuse.capture(f, images))
+    sizes = [(1, 2, 1, 1), (1, 2, 1, 9), (3, 2, 8, 5)]
+    assert_agrees(tenfuse.build(f, images), f, *map(torch.randn, sizes))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch._prims_common import infer_size
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tenfuse.decompositions.basics import primitive, widened
@@ -19,6 +20,7 @@ from tenfuse.frontends.torch.tensors.layout import TensorLayout, size_of
 from tenfuse.frontends.torch.tensors.schemas import SYMBOLIC, OpCall
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.sizes import Size
 from tenfuse.ops import Empty
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.layout import inverse
@@ -46,6 +48,9 @@ class SymbolicRecorder(Recorder):
             return args[0]
         if op in (aten.slice.Tensor, aten.select.int) and call.is_symbolic():
             return call.run(self._slice if op is aten.slice.Tensor else self._select)
+        is_reshape = op in (aten.view.default, aten._unsafe_view.default) and call.is_symbolic()
+        if is_reshape and (viewed := call.run(_viewed)) is not None:
+            return viewed
         if torch.Tag.dynamic_output_shape in getattr(op, "tags", ()):
             self._fakes.epoch += 1  # PyTorch would reuse a size from before a write to the operand.
         return super().dispatch(call)
@@ -96,6 +101,33 @@ class SymbolicRecorder(Recorder):
         if isinstance(argument, SYMBOLIC):
             return self._symbols.number(argument)
         return super()._operand(argument)
+
+
+def _viewed(x: torch.Tensor, size: Sequence[Any]) -> torch.Tensor | None:
+    """`x.view(size)`, if our algebra shows how its axes split and merge.
+
+    PyTorch cannot tell that `(h + 1) * (w + 1)` equals its expansion, and would fork on each size.
+    """
+    shape, (extents, steps, _) = infer_size(tuple(size), x.numel()), TensorLayout.of(x)
+    long = [axis for axis in reversed(range(x.ndim)) if extents[axis] != 1]
+    if 0 in extents or not long:
+        return None
+    runs: list[tuple[int, Size]] = []  # Evenly spaced axes: the innermost, and their elements.
+    for axis in long:
+        if runs and steps[axis] == steps[runs[-1][0]] * runs[-1][1]:
+            runs[-1] = runs[-1][0], runs[-1][1] * extents[axis]
+        else:
+            runs.append((axis, extents[axis]))
+    pending, strides = list(shape), list[Any]()
+    for axis, count in runs:
+        stride, taken = x.stride(axis), cast(Size, 1)
+        while pending and (taken != count or size_of(pending[-1]) == 1):
+            strides.insert(0, stride)
+            length = pending.pop()
+            stride, taken = stride * length, taken * size_of(length)
+        if taken != count:
+            return None
+    return None if pending else x.as_strided(shape, strides, x.storage_offset())
 
 
 def pack(tensor: torch.Tensor, order: Sequence[int]) -> None:
