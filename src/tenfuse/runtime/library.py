@@ -5,7 +5,7 @@ Pickled engines name `LibraryCall`, so it must stay in this module.
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -36,7 +36,7 @@ class LibraryCall:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "LibraryCall":
         contract = Contract(**fields["contract"]) if fields.get("contract") else None
-        return LibraryCall(**fields | {"contract": contract})
+        return replace(LibraryCall(**fields), contract=contract)
 
     def __call__(self, *operands: Array) -> list[Any]:
         if self.collects:
