@@ -5,11 +5,18 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, apply, as_array, cast
+from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.windows import sliding_windows
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.onnx.data_propagation import integers, numbers
 from tenfuse.frontends.onnx.files import dtype_of
-from tenfuse.frontends.onnx.operators.conventions import arithmetic, axis_of, expand_function, onnx
+from tenfuse.frontends.onnx.operators.conventions import (
+    arithmetic,
+    axis_of,
+    expand_function,
+    on_axis,
+    onnx,
+)
 
 expand_function("BlackmanWindow HammingWindow HannWindow")
 
@@ -30,7 +37,12 @@ def _transform(x: Array, length: Any, axis: int, inverse: int, onesided: int) ->
     if onesided and not inverse and x.dtype.kind == "c":
         raise ValueError("the transform of complex numbers is not symmetric, and has two sides")
     functions: Any = (np.fft.rfft, np.fft.irfft) if onesided else (np.fft.fft, np.fft.ifft)
-    return _parted(functions[bool(inverse)](x, length, axis))
+    result = functions[bool(inverse)](x, length, axis)
+    if not (onesided or x.dtype.kind == "c" or isinstance(points := result.shape[axis], int)):
+        # A real signal's zero and Nyquist bins are real, but run-time twiddles leave a rounding.
+        is_real = on_axis(2 * counting(result.extents[axis]) % points == 0, axis % x.ndim, x.ndim)
+        result = np.where(is_real, result.real, result)
+    return _parted(result)
 
 
 @arithmetic("DFT")
