@@ -1,5 +1,6 @@
 """A few programs of each family, as Hypothesis chooses them. `fuzz.hunt` is the long mode."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -62,3 +63,27 @@ def test_a_read_past_an_array_kills_the_process():
     folder = Path(__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True)
     assert (done.stdout, done.returncode) == (b"9.0\n", -11)
+
+
+_OVERRUN = """
+import numpy as np, tenfuse
+from support.guarded import guard_pages
+from tenfuse.loopir.buffers import Buffer
+
+def program(x):
+    return np.cumsum(np.cumsum({})[::-1]).max()
+
+Buffer.nbytes = property(lambda buffer: (buffer.length - 16) * buffer.dtype.itemsize)
+with guard_pages("end"):
+    engine = tenfuse.build(program, tenfuse.fake((tenfuse.Dim("n"),), "f8"))
+    print("built", flush=True)
+    engine(np.full(100, 99.0))
+"""
+
+
+@pytest.mark.parametrize("array", ["x", "np.arange(int(x[0]))"], ids=["arena", "heap"])
+def test_a_write_past_a_temporary_kills_the_process(array, tmp_path):
+    (script := tmp_path / "overrun.py").write_text(_OVERRUN.format(array))
+    environment = os.environ | {"TENFUSE_PASSES": "", "PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True)
+    assert (done.stdout, done.returncode) == (b"built\n", -11)
