@@ -95,6 +95,29 @@ def test_composites_alias_as_in_eager(mode):
         assert_one_engine(f, lambda n: [torch.randn(n, n + 1)])
 
 
+def test_composites_whose_native_code_needs_plain_sizes():
+    def f(x):
+        return F.interpolate(x, scale_factor=2.0), *x.chunk(2, 2)
+
+    assert_one_engine(f, lambda n: [torch.randn(2, 3, n, n + 1)])
+
+
+def test_an_operator_that_needs_plain_sizes_gets_fixed_engines():
+    def f(x):
+        return torch.empty_strided(x.shape, (2,)).copy_(x)
+
+    (engines,) = engines_for(f, lambda n: [torch.randn(n)], (5, 8, 5))
+    assert [len(engine.program.variables) for engine in engines] == [0, 0]
+
+
+def test_sizes_and_branches_from_data_join_the_sizes_of_the_call():
+    def f(x):
+        x.mul_(2)
+        return x[x[:, 0] > 0].t(), torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))[1:]
+
+    assert_one_engine(f, lambda n: [(-1) ** n * torch.rand(n, 3)])
+
+
 def test_modes_and_transforms_inside_the_graph(captures):
     def f(x):
         with torch.autocast("cpu", torch.bfloat16):

@@ -270,7 +270,7 @@ class _PathTracer:
     def _declare(self) -> None:
         tracer, symbolic = self._tracer, self._symbols.symbolic
         pattern, inputs = tracer.pattern, tracer.inputs
-        layouts = {
+        layouts: dict[int, Any] = {
             position: [list(map(symbolic, sizes)) for sizes in layout[:2]]
             for position, layout in pattern.layouts.items()
         }
@@ -287,7 +287,8 @@ class _PathTracer:
             self._parameters[binding] = array.storage.value
             for position, offset in members:
                 self._guard_at_most(offset + pattern.layouts[position].span, layout.span)
-                real, fake = inputs[position], base.as_strided(*layouts[position], symbolic(offset))
+                real, (shape, strides) = inputs[position], layouts[position]
+                fake = base.as_strided(shape, strides, symbolic(offset))
                 fake = fake.conj() if real.is_conj() else fake
                 self._values[self._nodes[position]] = fake._neg_view() if real.is_neg() else fake
         integers = {n: FakeNumber(array.storage.value) for n, array in tracer.integers.items()}
@@ -415,7 +416,7 @@ class _PathTracer:
 
 def _may_need_python(node: fx.Node, arguments: Any) -> bool:
     """Whether the node has integers that are not plain, or reads some from a tensor."""
-    leaves = SEQUENCES.leaves((arguments[0], *arguments[1].values()))
+    leaves = list(SEQUENCES.leaves((arguments[0], *arguments[1].values())))
     has_sizes = any(x._has_symbolic_sizes_strides for x in tensors_in(leaves))
     has_integers = any(isinstance(x, torch.SymInt) for x in leaves)
     return has_sizes or has_integers or _name_of(node) in REWRITES

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.printers import PythonPrinter
 
 from tenfuse.decompositions.extents import require
@@ -70,6 +71,11 @@ class GuardingShapeEnv(RuntimeShapeEnv):
     def evaluate_expr(self, expr: Any, *args: Any, **settings: Any) -> Any:  # type: ignore[override]
         if self._is_guardable(expr):
             return sympy.sympify(self._guarded(expr))
+        if expr.free_symbols <= self._examples.keys() and expr.has(FloorDiv):
+            # A quotient, such as a number of chunks, has one value for many sizes.
+            value = expr.xreplace(self._examples)
+            self._guarded(sympy.Eq(expr, value))
+            return value
         return super().evaluate_expr(expr, *args, **settings)
 
     def guard_or_defer_runtime_assert(self, expr: Any, msg: str, fx_node: Any = None) -> bool:  # type: ignore[override]

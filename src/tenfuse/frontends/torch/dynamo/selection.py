@@ -19,7 +19,8 @@ def select_at_run_time(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, An
     axis, rest = 0, []
     for entry in entries:
         if _is_run_time_integer(entry):
-            tensor = tensor.select(axis, entry.item() if torch.is_tensor(entry) else entry)
+            index: Any = entry.item() if torch.is_tensor(entry) else entry
+            tensor = tensor.select(axis, index)
         else:
             rest.append(entry)
             axis += skipped if entry is ... else _axes_used(entry)
