@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 from support.engines import FOREIGN
 from support.standalone import compile_c
+from support.state import scheduled
 
 import tenfuse
 from tenfuse import Dim, RecompileWarning, fake
 from tenfuse.api.export import export
+from tenfuse.loopir.statements import Save, walk
 from tenfuse.runtime import state
 
 TABLE = np.arange(10.0)
@@ -79,6 +81,26 @@ def test_a_failed_call_leaves_the_state(engine):
     with pytest.raises(MemoryError):
         engine.run(np.broadcast_to(1.0, 2**46))
     assert call(engine, 3) == ([7, 1, 3], 2)
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_check_after_a_write_saves_only_the_new_row(grows):
+    rows, at = np.ones((64, 64)), 0
+
+    def lookup(x):
+        nonlocal rows, at
+        if grows:
+            rows = np.concatenate([rows, x[None]])
+        else:
+            rows[at], at = x, at + 1
+        return TABLE[int(np.tanh(rows @ x).max() * x[0])] + rows.sum()
+
+    engine, x = tenfuse.build(lookup, np.ones(64)), np.full(64, 2.0)
+    saves = [stmt for stmt in walk(scheduled(engine).body) if isinstance(stmt, Save)]
+    assert any(save.address is not None for save in saves if save.log.argument.shape)
+    with pytest.raises(IndexError):
+        engine(x * 50)
+    assert engine(x) == lookup(x)
 
 
 def test_a_profile_leaves_the_state(engine):

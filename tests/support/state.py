@@ -7,14 +7,18 @@ from tenfuse.loopir.statements import Kind, Nest, walk
 from tenfuse.portable import graph_of
 
 
+def scheduled(engine):
+    graph = graph_of(engine)
+    written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
+    return pipeline_for("cpu", None).schedule(Request(graph, None, logged=written), graph)
+
+
 def assert_no_kernel_copies_state(engine):
     """No store covers what is already in a state array, and no array is made of all of that.
 
     A product may pack a block of it at a time, into a buffer whose size does not grow with it.
     """
-    graph = graph_of(engine)
-    written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
-    program = pipeline_for("cpu", None).schedule(Request(graph, None, logged=written), graph)
+    program = scheduled(engine)
     hidden = program.inputs[len(engine.inputs) :]
     caches = {buffer for buffer in hidden if len(buffer.shape) > 2}
     lengths = {n for cache in caches for n in getattr(cache.shape[0], "symbols", ())}

@@ -120,7 +120,8 @@ class _Logger:
             elif self._writes(stmt):
                 is_exposed = fails_later or at < end - 1
                 rest = sum(_least_points(later, self.variables) for later in block[at:])
-                if self._repays_copy(rest) and not isinstance(stmt, If):
+                is_piecemeal = isinstance(stmt, If) or self._is_small_and_last(block[at:end])
+                if self._repays_copy(rest) and not is_piecemeal:
                     block[:] = [*stmts, self._unless_copied([Save(self.log)]), *block[at:]]
                     return True
                 if (footprints := self._footprints(stmt, bound)) is not None:
@@ -196,6 +197,14 @@ class _Logger:
         # A fixed amount of work hides no copy of an argument that may have any size.
         grows = symbols_in(length) <= symbols_in(points)
         return is_short or (grows and _usually_le(length, costs.elements_per_entry * points))
+
+    def _is_small_and_last(self, stmts: Sequence[Stmt]) -> bool:
+        """Whether only the first of `stmts` writes, and maybe little, as an append does."""
+        first, length = stmts[0], self.argument.length
+        if not isinstance(first, Nest) or provably_le(length, self.costs.always_copied):
+            return False
+        is_large = provably_le(length, self.costs.elements_per_entry * product(first.extents))
+        return not (is_large or any(map(self._writes, stmts[1:])))
 
     def _may_fail(self, stmt: Stmt) -> bool:
         return any(isinstance(inner, self.failures) for inner in walk([stmt]))
