@@ -10,19 +10,17 @@ from tenfuse import runtime
 from tenfuse.runtime.file import CODE_INTERFACES
 
 # The modules of the runtime that say what a compiled program holds, and how its code is called.
-SHARED = ["archive", "failures", "outputs", "program", "sizing"]
+SHARED = ["archive", "failures", "formulas", "outputs", "program"]
 MODULES = {
-    "cpu": [*SHARED, "cpu", "native", "undo"],
+    "cpu": [*SHARED, "cpu", "heap", "native", "undo"],
     "cuda": [
         *SHARED,
-        *(
-            f"cuda/{name}"
-            for name in ["driver", "executor", "interpreter", "plan", "staging", "workspace"]
-        ),
+        *(f"cuda/{name}" for name in ["call", "driver", "executor", "interpreter"]),
+        *(f"cuda/{name}" for name in ["layouts", "memory", "plan", "workspace"]),
     ],
 }
 # Each device's interface number, and the digest of its modules when that was last confirmed.
-CONFIRMED = {"cpu": (1, "634c4bcddf895dd6"), "cuda": (1, "fe3cfc19a21e14f3")}
+CONFIRMED = {"cpu": (2, "6fb852ba2742e65e"), "cuda": (2, "514ec5468b101968")}
 
 
 def outline(node):

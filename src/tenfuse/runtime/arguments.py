@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -29,7 +29,7 @@ def bind(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) ->
     return args
 
 
-def call_key(args: Sequence[Any]) -> Hashable:
+def call_key(args: Sequence[Any]) -> tuple[Any, ...] | None:
     """All that the checks of these arguments depend on; None unless they are like NumPy's."""
     try:
         return tuple([(type(a), a.dtype, a.shape, a.strides, a.flags.num) for a in args])

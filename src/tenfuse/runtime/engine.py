@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import IO, Any, Protocol
 
@@ -65,7 +65,9 @@ class Engine:
         self.kernels = list(program.kernels)
         self._loaded: list[Executor] = []  # Clones share it, whichever of them runs first.
         self._layouts: dict[tuple[Any, ...], list[InputSpec]] = {}
-        self._plain_calls: set[Hashable] = set()  # The keys of calls that need no check or copy.
+        self._plain_calls: set[tuple[Any, ...]] = (
+            set()
+        )  # The keys of calls that need no check or copy.
         self._names = [input_.name for input_ in self.inputs]
 
     @property
