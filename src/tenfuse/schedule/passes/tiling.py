@@ -20,9 +20,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
-from tenfuse.ir.estimates import estimate, estimated_count, has_batch
+from tenfuse.ir.estimates import depends_on_arguments, estimate, estimated_count, has_batch
 from tenfuse.ir.indexing import Index, index_of, unravel
-from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product, symbols_in
+from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
@@ -150,7 +150,7 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> Paralle
         Let(high, position(minimum(end.expr - outer.expr * tiles, tiles))),
         For(step, low.expr - early, high.expr, body),
     ]
-    if len(nests) == 1 and not windows and symbols_in(*nests[0].extents[axis:]):
+    if len(nests) == 1 and not windows and any(map(depends_on_arguments, nests[0].extents)):
         # Rows may be short at run time, and a lone nest gains nothing from stopping between tiles.
         start = Symbol("row", 0, rows - 1)
         extent = Symbol("rows", 1, rows - start.expr)

@@ -16,6 +16,7 @@ from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator, as_indexed
 from tenfuse.frontends.numpy.interpret.staging import (
     ENDED,
+    LONGEST_SIZED,
     LONGEST_UNROLLED,
     MOST_PEELED,
     PreferUnrolled,
@@ -97,7 +98,8 @@ class LoopStatement:
         for done in range(LONGEST_UNROLLED + 1):
             if FALLTHROUGH not in exit_ or provably_le(length, done):
                 return exit_
-            if staging or (done == LONGEST_UNROLLED and not failure):
+            is_long = done == LONGEST_UNROLLED or (self.test and done == LONGEST_SIZED)
+            if staging or (is_long and not failure):
                 try:
                     return StagedLoop(self, indexed, done, exit_, short).run()
                 except PreferUnrolled:

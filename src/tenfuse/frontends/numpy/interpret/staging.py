@@ -13,6 +13,7 @@ import numpy as np
 from tenfuse.decompositions.basics import python_type
 from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Exit, simplified
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.known_sizes import unrolling_fixes_sizes
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator
 from tenfuse.frontends.numpy.values.aliases import Deferral
 from tenfuse.frontends.numpy.values.exactness import UnknownNumber
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 MOST_PEELED = 2  # The most trips that are peeled off for the types to settle.
 LONGEST_UNROLLED = 1024
 _LONGEST_PRODUCT = 200  # The most trips that are unrolled to keep a running product exact.
+LONGEST_SIZED = 32  # The most trips that are unrolled to fix the sizes of their arrays.
 _MOST_PASSES = 10
 ENDED = "ended"  # The way out of a `while` whose test has failed.
 
@@ -260,6 +262,11 @@ class StagedLoop:
         if not nests and (
             self.short or self._is_foldable(body, operands) or self._multiplies(join, body)
         ):
+            raise PreferUnrolled
+        is_counted = not self.statement.test
+        is_few = isinstance(self.trips, int) and self.trips <= LONGEST_SIZED
+        may_unroll = is_few if is_counted else self.first < LONGEST_SIZED
+        if may_unroll and unrolling_fixes_sizes(body, self.counter, operands, is_counted):
             raise PreferUnrolled
         trips = None if self.statement.test else maximum(self.trips, 0)
         node = interpreter.emit(Loop(self.counter, trips), *operands, regions=[body])
