@@ -18,12 +18,12 @@ from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, INT64, DType
-from tenfuse.ir.estimates import usual_extremes
 from tenfuse.ir.indexing import Index
 from tenfuse.ir.sizes import (
     Size,
     Symbol,
     constant_part,
+    interval,
     provably_le,
     slope,
     substitute,
@@ -245,8 +245,8 @@ class BufferAccess:
         # The last vector is moved back, to end at the last element that is wanted.
         starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
         # A load is slow on a page that is not there, even with all its lanes masked.
-        low, high = self.buffer.span
-        furthest = max(usual_extremes(low - address)[1], usual_extremes(address - high)[1])
+        (low, high), (least, most) = self.buffer.span, interval(address)
+        furthest = max(interval(low)[1] - least, most - interval(high)[0])
         strays = not inside and furthest > self.costs.caches.max_stray
         vectors = []
         for offset in starts:

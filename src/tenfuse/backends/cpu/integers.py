@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
+from itertools import groupby
 
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.llvm import INT32, Function, Vec
@@ -72,10 +73,15 @@ class Integers:
         """The int64 value in the first lane."""
         if isinstance(size, int):
             return self.function.constant(size)
-        total = _sum(
-            self._first_of(atom) * k if k != 1 else self._first_of(atom)
-            for atom, k in outermost_first(size)
-        )
+        total = None
+        for is_outer, group in outermost_first(size):
+            for atom, k in group:
+                term = self._first_of(atom) * k if k != 1 else self._first_of(atom)
+                total = term if total is None else total + term
+            assert total is not None
+            if is_outer:  # LLVM would take the sum apart, and run out of registers.
+                total = total.named(self.function.pure(f"freeze {total.typed}"))
+        assert total is not None
         return total + size.constant if size.constant else total
 
     def _first_of(self, atom: Atom) -> Vec:
@@ -206,17 +212,19 @@ def level_of(atom: Atom) -> float:
 
 
 @lru_cache(maxsize=1 << 14)
-def outermost_first(size: Expr) -> list[tuple[Atom, int]]:
-    """The terms, in an order in which an inner loop finds the sum of the outer ones made.
+def outermost_first(size: Expr) -> list[tuple[bool, list[tuple[Atom, int]]]]:
+    """The terms in groups, so that an inner loop finds the sum of the outer ones made.
 
-    LLVM finds that itself where all strides are constants.
+    LLVM finds that itself where all strides are constants. A group is marked if it is a sum of
+    products that no loop of the nest changes.
     """
     ordered = size.sorted_terms()
-    return (
-        sorted(ordered, key=lambda term: level_of(term[0]))
-        if has_run_time_stride(size)
-        else ordered
-    )
+    if not has_run_time_stride(size):
+        return [(False, ordered)]
+    ordered.sort(key=lambda term: level_of(term[0]))
+    groups = groupby(ordered, lambda term: level_of(term[0]) == 0)
+    listed = [(is_outer, [*group]) for is_outer, group in groups]
+    return [(is_outer and len(group) > 1, group) for is_outer, group in listed]
 
 
 def narrowest(size: Size) -> DType:

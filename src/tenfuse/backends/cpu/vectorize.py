@@ -17,6 +17,7 @@ from typing import NamedTuple
 from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.estimates import is_given
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute, symbolic_slope, terms
 from tenfuse.loopir.buffers import upper_bound
@@ -67,9 +68,12 @@ def vectorize(nest: Nest, model: CpuCostModel) -> Vectorized:
 
 def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
     """More than one, where a single chain of dependent instructions would leave units idle."""
-    fixed = isinstance(nest.extents[axis], int)
+    # A row of run-time length may be short, but columns gain by taking whole cache lines.
+    is_wide = isinstance(nest.extents[axis], int) or (
+        axis not in nest.along and is_given(nest.extents[axis])
+    )
     if nest.kind is Kind.REDUCE and len(nest.scalars) < costs.busy_reduction_scalars:
-        return costs.accumulators if fixed else math.ceil(costs.accumulators / 2)
+        return costs.accumulators if is_wide else math.ceil(costs.accumulators / 2)
     return 1
 
 
