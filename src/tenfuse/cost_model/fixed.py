@@ -77,6 +77,8 @@ MAX_SHUFFLED_STRIDE = 8
 BROADCAST_LOAD_COST = 1.25
 # Points: along an axis that fills a typical vector. A shorter axis pays for its idle lanes.
 TYPICAL_LANES = 8
+# Tiles: of a lone nest of run-time size that run as one, which repays setting up its loops.
+JOINED_TILES = 64
 # Terms: a reduction this short is inlined as a plain expression, which then fuses like any other.
 MAX_UNROLLED_REDUCTION = 4
 # Taps: of a sliding window that is summed at a vector of positions at once. Adding up the lanes of

@@ -20,10 +20,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.cost_model.fixed import JOINED_TILES
 from tenfuse.ir.estimates import depends_on_arguments, estimate, estimated_count, has_batch
 from tenfuse.ir.indexing import Index, index_of, unravel
 from tenfuse.ir.sizes import Size, Symbol, constant_part, maximum, minimum, product
 from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.builder import ceil_div
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
 from tenfuse.schedule.matmul.streaming import Stream
@@ -151,14 +153,16 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> Paralle
         For(step, low.expr - early, high.expr, body),
     ]
     if len(nests) == 1 and not windows and any(map(depends_on_arguments, nests[0].extents)):
-        # Rows may be short at run time, and a lone nest gains nothing from stopping between tiles.
-        start = Symbol("row", 0, rows - 1)
-        extent = Symbol("rows", 1, rows - start.expr)
-        own_tiles[-1:] = [
-            Let(start, position(low.expr * height)),
-            Let(extent, position(minimum(high.expr * height, rows) - start.expr)),
+        # Rows may be short at run time, and a lone nest need stop only to look out for Ctrl-C.
+        span, start = JOINED_TILES * height, Symbol("row", 0, rows - 1)
+        group, extent = Symbol("group", 0, tiles - 1), Symbol("rows", 1, rows - start.expr)
+        stop = minimum(minimum(high.expr * height, rows), start.expr + span)
+        joined: list[Stmt] = [
+            Let(start, position(low.expr * height + group.expr * span)),
+            Let(extent, position(stop - start.expr)),
             some_rows(nests[0], Stage(0, 0), start.expr, extent.expr, is_block=True),
         ]
+        own_tiles[-1] = For(group, 0, ceil_div(high.expr - low.expr, JOINED_TILES), joined)
     rows_of_tiles = For(outer, begin.expr // tiles, (end.expr - 1) // tiles + 1, own_tiles)
     return ParallelFor(count, begin, end, [rows_of_tiles], list(nests))
 
