@@ -155,14 +155,14 @@ def tile(nests: Sequence[Nest], levels: Sequence[Level], height: int) -> Paralle
     if len(nests) == 1 and not windows and any(map(depends_on_arguments, nests[0].extents)):
         # Rows may be short at run time, and a lone nest need stop only to look out for Ctrl-C.
         span, start = JOINED_TILES * height, Symbol("row", 0, rows - 1)
-        group, extent = Symbol("group", 0, tiles - 1), Symbol("rows", 1, rows - start.expr)
+        piece, extent = Symbol("piece", 0, tiles - 1), Symbol("rows", 1, rows - start.expr)
         stop = minimum(minimum(high.expr * height, rows), start.expr + span)
         joined: list[Stmt] = [
-            Let(start, position(low.expr * height + group.expr * span)),
+            Let(start, position(low.expr * height + piece.expr * span)),
             Let(extent, position(stop - start.expr)),
             some_rows(nests[0], Stage(0, 0), start.expr, extent.expr, is_block=True),
         ]
-        own_tiles[-1] = For(group, 0, ceil_div(high.expr - low.expr, JOINED_TILES), joined)
+        own_tiles[-1] = For(piece, 0, ceil_div(high.expr - low.expr, JOINED_TILES), joined)
     rows_of_tiles = For(outer, begin.expr // tiles, (end.expr - 1) // tiles + 1, own_tiles)
     return ParallelFor(count, begin, end, [rows_of_tiles], list(nests))
 
