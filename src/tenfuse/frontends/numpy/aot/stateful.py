@@ -25,12 +25,8 @@ from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
 from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
-from tenfuse.frontends.numpy.values.proxies import (
-    DeferredString,
-    MaybeNone,
-    MaybeUnbound,
-    OpaqueObject,
-)
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import DeferredString, MaybeNone, MaybeUnbound
 from tenfuse.frontends.numpy.values.unions import UnionValue
 from tenfuse.ir.graph import Value
 from tenfuse.tracing.array import FakeArray, FakeScalar

@@ -18,8 +18,9 @@ from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, is_out
 from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.phi import MergeConflict, MergedObjects, as_value, phi_of
-from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound, OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.indexing import packed_strides

@@ -12,7 +12,8 @@ from tenfuse.frontends.numpy.host.emit import emit_call, once
 from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.values.containers import CONTAINERS, leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.frontends.numpy.values.proxies import DeferredString, ObjectProxy, OpaqueObject
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import DeferredString, ObjectProxy
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Check, Constant

@@ -22,8 +22,9 @@ from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.plan import CallSite
-from tenfuse.frontends.numpy.values.proxies import CALLBACKS, OpaqueObject, type_of
+from tenfuse.frontends.numpy.values.proxies import CALLBACKS, type_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.sizes import LARGEST_SIZE

@@ -16,15 +16,15 @@ from tenfuse.frontends.numpy.host import library_calls
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
 from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
-    BINARY_METHODS,
     DeferredString,
     MaybeNone,
     MaybeUnbound,
     ObjectProxy,
-    OpaqueObject,
     type_of,
 )
+from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS
 from tenfuse.frontends.numpy.values.union_ops import dtype_of
 from tenfuse.tracing.array import FakeArray
 

@@ -24,6 +24,7 @@ from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
 from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
@@ -196,19 +197,13 @@ def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
     return partial(prelude.vectorized, pyfunc, otypes)
 
 
-def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
-    return function(callback and current_interpreter().calls.callee(callback), *args)
-
-
 def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
     return sorted(items, key=key and current_interpreter().calls.callee(key), reverse=reverse)
 
 
 _AS_THEY_ARE: tuple[Any, ...] = (
-    *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, iter, next, ord, chr),
+    *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, ord, chr),
     *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
-    *(itertools.chain, itertools.repeat, itertools.islice, itertools.pairwise, itertools.count),
-    *(itertools.combinations, itertools.permutations, itertools.zip_longest, itertools.cycle),
     *(np.errstate, np.dtype, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
     *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
     *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
@@ -224,14 +219,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     },
     **{kind: partial(scalars.converted, kind) for kind in (int, float, complex)},
     **{function: partial(effects.text, function) for function in (str, repr, ascii, format)},
-    **{function: partial(_with_callback, function) for function in (filter, itertools.starmap)},
+    **ITERATORS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
-    range: sequences.range_,
-    enumerate: sequences.enumerate_,
-    zip: sequences.zip_,
-    reversed: sequences.reversed_,
-    map: sequences.map_,
     sorted: _sorted,
     min: partial(_extreme, operator.lt),
     max: partial(_extreme, operator.gt),
@@ -253,14 +243,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.prod: lambda items, start=1: _reduce(operator.mul, items, start),
     operator.index: _index,
     functools.reduce: _reduce,
-    itertools.product: sequences.product,
     copy.copy: _copy,
     copy.deepcopy: _deep_copy,
     dataclasses.replace: _replace,
     np.vectorize: _vectorize,
     np.apply_along_axis: partial(_captured, prelude.apply_along_axis),
-    np.ndindex: sequences.ndindex,
-    np.ndenumerate: sequences.ndenumerate,
     functools.wraps: _wraps,
     np.iterable: lambda x: (
         x.ndim > 0 if isinstance(x, FakeArray) else hasattr(type_of(x), "__iter__")

@@ -17,10 +17,12 @@ from tenfuse.frontends.numpy.host.rule_calls import by_rule
 from tenfuse.frontends.numpy.interpret.builtins import FUNCTIONS
 from tenfuse.frontends.numpy.interpret.hooks import Hooks
 from tenfuse.frontends.numpy.interpret.numpy_calls import METHODS, call_numpy
-from tenfuse.frontends.numpy.syntax.rewrite import HOOKS, rewritten
+from tenfuse.frontends.numpy.syntax.nodes import HOOKS
+from tenfuse.frontends.numpy.syntax.rewrite import rewritten
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy, OpaqueObject, type_of
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.tracing import dispatch
 
 if TYPE_CHECKING:

@@ -17,11 +17,11 @@ from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.lists import realised
 from tenfuse.frontends.numpy.values.locations import contents_differ
 from tenfuse.frontends.numpy.values.memory import strided_view
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
     GrowingList,
     ListChunk,
     MaybeNone,
-    OpaqueObject,
     same_view,
     type_of,
 )

@@ -13,13 +13,8 @@ from tenfuse.frontends.numpy.interpret import scalars
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
-from tenfuse.frontends.numpy.values.proxies import (
-    CALLBACKS,
-    DeferredString,
-    GrowingList,
-    MaybeNone,
-    OpaqueObject,
-)
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import CALLBACKS, DeferredString, GrowingList, MaybeNone
 from tenfuse.tracing import dispatch
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake

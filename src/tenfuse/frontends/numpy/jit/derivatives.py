@@ -26,7 +26,8 @@ from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.jit.recovery import Recovery
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.frontends.numpy.values.proxies import OpaqueObject, type_of
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import Graph
 from tenfuse.ops.operation import substitute_type

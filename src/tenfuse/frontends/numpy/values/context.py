@@ -19,8 +19,9 @@ from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.identities import Identities
 from tenfuse.frontends.numpy.values.inputs import GraphInputs
 from tenfuse.frontends.numpy.values.lists import Lists
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.plan import CallSite, CapturePlan
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy, OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy
 from tenfuse.frontends.numpy.values.size_caches import SizeCaches
 from tenfuse.frontends.numpy.values.sources import Sources
 from tenfuse.frontends.numpy.values.undo_log import Savepoint, UndoLog

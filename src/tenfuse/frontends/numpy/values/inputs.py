@@ -24,8 +24,8 @@ from tenfuse.frontends.numpy.values.memory import (
     shared_block,
     strided_view,
 )
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.plan import CapturePlan, SharedBlock
-from tenfuse.frontends.numpy.values.proxies import OpaqueObject
 from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Node, Value

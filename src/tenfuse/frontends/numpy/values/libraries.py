@@ -12,7 +12,7 @@ import numpy as np
 
 from tenfuse import capturing, decompositions, frontends, tracing
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
-from tenfuse.frontends.numpy.values.proxies import BINARY_METHODS, OTHER_METHODS
+from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS, OTHER_METHODS
 from tenfuse.tracing.dispatch import call
 
 # These packages are written for fake values, so a capture calls their functions as they are.

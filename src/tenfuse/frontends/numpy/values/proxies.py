@@ -15,7 +15,8 @@ import numpy as np
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC, BINARY_METHODS, OTHER_METHODS
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
 
@@ -27,18 +28,7 @@ if TYPE_CHECKING:
 
 _METHOD_TYPES = (type(list.pop), type(list.__len__))
 _LONGEST_UNPACKED = 1024
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
 _NOT_FOR_NONE = ("neg", "pos", "abs", "invert", "len", "iter", "getitem", "setitem")
-BINARY_METHODS = (
-    *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
-    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
-)
-OTHER_METHODS = (
-    *("__neg__", "__pos__", "__abs__", "__invert__", "__bool__", "__hash__", "__len__"),
-    *("__iter__", "__next__", "__reversed__", "__contains__", "__enter__", "__exit__"),
-    *("__getitem__", "__setitem__", "__delitem__", "__int__", "__float__", "__index__"),
-    *("__str__", "__format__"),
-)
 
 
 class ObjectProxy:
@@ -54,23 +44,6 @@ class ObjectProxy:
 
 # Arguments of these types can run the user's code.
 CALLBACKS = (FunctionType, MethodType, partial, ObjectProxy)
-
-
-class OpaqueObject:
-    """An object that the program may pass around or give to a host call, and nothing more.
-
-    It is either read from `source`, or made by a host call at run time and like `sample`.
-    """
-
-    def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
-        self.sample, self.source = sample, source
-        kind = f"{type(sample).__module__}.{type(sample).__qualname__}".removeprefix("builtins.")
-        self.description = f"{source.path if source else 'a value'} ({reason or f'a {kind}'})"
-
-    def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
-        raise UnsupportedError(f"{self.description} is not supported")
-
-    __array__ = refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,7 +207,7 @@ def _unless_none(name: str) -> Callable[..., Any]:
     stem = name.strip("_")
     if stem in ("eq", "ne") or (name in OTHER_METHODS and stem not in _NOT_FOR_NONE):
         return MaybeNone.refuse
-    reflected = stem.startswith("r") and stem[1:] in _ARITHMETIC.split()
+    reflected = stem.startswith("r") and stem[1:] in ARITHMETIC.split()
     plain = stem[1:] if reflected else stem
     function = getattr(operator, f"__{plain}__", None) or getattr(builtins, plain, MaybeNone.refuse)
     return lambda self, *others: function(*(self.present(), *others)[:: -1 if reflected else 1])
@@ -254,7 +227,6 @@ def _opening(name: str) -> Callable[..., Any]:
 
 for _name in BINARY_METHODS + OTHER_METHODS:
     setattr(ObjectProxy, _name, _special(_name))
-    setattr(OpaqueObject, _name, OpaqueObject.refuse)
     setattr(MaybeNone, _name, _unless_none(_name))
     if _name not in ("__add__", "__radd__", "__iadd__"):
         setattr(DeferredString, _name, DeferredString.refuse)

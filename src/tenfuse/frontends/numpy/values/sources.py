@@ -24,7 +24,8 @@ from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import MISSING, Guards, ValueSource
 from tenfuse.frontends.numpy.values.inputs import GraphInputs
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Field
-from tenfuse.frontends.numpy.values.proxies import ListProxy, ObjectProxy, OpaqueObject
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import ListProxy, ObjectProxy
 from tenfuse.tracing.operand import Fake
 
 _LONGEST_CONTAINER = 2048

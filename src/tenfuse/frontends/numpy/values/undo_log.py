@@ -10,7 +10,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.syntax.rewrite import HOOKS
+from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.locations import (
     ContainerContents,
@@ -19,13 +19,13 @@ from tenfuse.frontends.numpy.values.locations import (
     shallow_copy,
     variables_of,
 )
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
     DeferredString,
     ListProxy,
     MaybeNone,
     MaybeUnbound,
     ObjectProxy,
-    OpaqueObject,
     contents_of,
 )
 from tenfuse.ir.graph import Graph

@@ -12,7 +12,7 @@ from types import FrameType
 
 import numpy as np
 
-from tenfuse.frontends.numpy.syntax.rewrite import HOOKS
+from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values.phi import MergeConflict
 from tenfuse.ir.graph import SourceLine
 

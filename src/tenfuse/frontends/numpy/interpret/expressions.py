@@ -1,0 +1,137 @@
+"""The hooks for expressions: tests, comparisons, text and comprehensions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host import effects
+from tenfuse.frontends.numpy.interpret import prelude, sequences
+from tenfuse.frontends.numpy.interpret.branches import Block
+from tenfuse.frontends.numpy.interpret.scalars import truth
+from tenfuse.frontends.numpy.values.containers import leaves
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import GrowingList, MaybeNone, type_of
+from tenfuse.ir.sizes import provably_le
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.operand import Fake
+
+if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
+
+_LONGEST_UNROLLED_COMPREHENSION = 8
+_COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+class ExpressionHooks:
+    growing = GrowingList
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self.interpreter, self.choose = interpreter, interpreter.flow.choose
+        self.truth, self.generated = truth, sequences.map_
+
+    def negated(self, test: Any) -> Any:
+        return test ^ True
+
+    def both(self, first: Any, second: Block) -> Any:
+        return self.choose(truth(first), second, lambda: _known(first, False))
+
+    def either(self, first: Any, second: Block) -> Any:
+        return self.choose(truth(first), lambda: _known(first, True), second)
+
+    def compare(self, operations: Sequence[str], left: Any, right: Any, *others: Block) -> Any:
+        result = self._compared(operations[0], left, right)
+        if not others:
+            return result
+        return self.both(
+            result, lambda: self.compare(operations[1:], right, others[0](), *others[1:])
+        )
+
+    def _compared(self, operation: str, left: Any, right: Any) -> Any:
+        if operation in ("Is", "IsNot"):
+            return self._same(left, right) ^ (operation == "IsNot")
+        if operation in ("In", "NotIn"):
+            return self._contains(right, left) ^ (operation == "NotIn")
+        if operation in ("Eq", "NotEq") and type(left) is type(right) is FunctionType:
+            return self._same(left, right) ^ (operation == "NotEq")
+        are_like_tuples = type(left) is type(right) is tuple and len(left) == len(right)
+        if operation in ("Eq", "NotEq") and are_like_tuples:
+            equal = (a is b or truth(self._compared("Eq", a, b)) for a, b in zip(left, right))
+            return reduce(operator.and_, equal, True) ^ (operation == "NotEq")
+        return getattr(operator, _COMPARISONS[operation])(left, right)
+
+    def _same(self, a: Any, b: Any) -> Any:
+        for optional, other in ((a, b), (b, a)):
+            if isinstance(optional, MaybeNone) and other is None:
+                return optional.flag ^ True
+        if a is b or type_of(a) is not type_of(b):
+            return a is b
+        if type_of(a) is bool:
+            return a == b
+        linked = {link.copy for link in self.interpreter.aliases.links}
+        if isinstance(a, Fake) and (type(a) is not FakeArray or linked & {a.storage, b.storage}):
+            raise UnsupportedError("`is` on values that are chosen at run time is not supported")
+        first, second = map(self.interpreter.sources.source_of, (a, b))
+        if first and second:
+            self.interpreter.guards.same(
+                f"({first} is {second})", f"`{first.path} is {second.path}`"
+            )
+            return first.value is second.value
+        if isinstance(a, OpaqueObject):
+            a.refuse()
+        return self.interpreter.identities.are_same(a, b)
+
+    def _contains(self, items: Any, item: Any) -> Any:
+        if isinstance(items, FakeArray):
+            return truth((items == item).any())
+        if isinstance(item, Fake) and isinstance(items, range) and items.step == 1:
+            return truth((item >= items.start) & (item < items.stop) & (item % 1 == 0))
+        if isinstance(items, tuple | list | set | frozenset) and any(
+            isinstance(leaf, Fake | FunctionType) for leaf in leaves((item, items))
+        ):
+            equal = (x is item or truth(self._compared("Eq", item, x)) for x in items)
+            return reduce(operator.or_, equal, False)
+        return item in items
+
+    def modulo(self, left: Any, right: Any) -> Any:
+        return effects.text(operator.mod, left, right) if isinstance(left, str) else left % right
+
+    def formatted(self, value: Any, conversion: int, spec: Any) -> Any:
+        if conversion in _CONVERSIONS:
+            value = effects.text(_CONVERSIONS[conversion], value)
+        return effects.text(format, value, spec)
+
+    def joined(self, *parts: Any) -> Any:
+        return effects.text("".join, parts)
+
+    def unrolled(self, items: Any) -> Iterator[Any]:
+        """The items of a comprehension, or of a loop in a generator."""
+        return sequences.as_indexed(items) or self._counted(iter(items))
+
+    def listed(self, element: Any, test: Any, items: Any, is_nested: bool) -> Any:
+        """A list comprehension with one `for`. If it `is_nested`, its elements are new lists."""
+        indexed = sequences.as_indexed(items)
+        is_short = not indexed or provably_le(indexed.length, _LONGEST_UNROLLED_COMPREHENSION)
+        if is_short or not self.interpreter.inputs.plan.lists_grow:
+            source = indexed or self._counted(iter(items))
+            return [element(item) for item in source if test(item)]
+        rows = (
+            (lambda item: self.interpreter.lists.stacked(element(item))) if is_nested else element
+        )
+        return self.interpreter.calls.call(prelude.collect, rows, test, indexed)
+
+    def _counted(self, items: Iterator[Any]) -> Iterator[Any]:
+        for item in items:
+            self.interpreter.count_trip()
+            yield item
+
+
+def _known(value: Any, outcome: bool) -> Any:
+    """`value` on the path where its truth is `outcome`."""
+    return outcome if isinstance(value, FakeNumber) and value.python_type is bool else value

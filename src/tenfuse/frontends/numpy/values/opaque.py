@@ -1,0 +1,30 @@
+"""Objects that a capture cannot look into."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS, OTHER_METHODS
+
+
+class OpaqueObject:
+    """An object that the program may pass around or give to a host call, and nothing more.
+
+    It is either read from `source`, or made by a host call at run time and like `sample`.
+    """
+
+    def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
+        self.sample, self.source = sample, source
+        kind = f"{type(sample).__module__}.{type(sample).__qualname__}".removeprefix("builtins.")
+        self.description = f"{source.path if source else 'a value'} ({reason or f'a {kind}'})"
+
+    def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
+        raise UnsupportedError(f"{self.description} is not supported")
+
+    __array__ = refuse
+
+
+for _name in BINARY_METHODS + OTHER_METHODS:
+    setattr(OpaqueObject, _name, OpaqueObject.refuse)
