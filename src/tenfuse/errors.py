@@ -5,6 +5,10 @@ class UnsupportedError(Exception):
     """The program is valid, but tenfuse cannot compile it."""
 
 
+class FinalRefusal(UnsupportedError):
+    """A call, statement or object that no unrolling and no other plan would make compile."""
+
+
 class LimitError(UnsupportedError, OverflowError):
     """A number or a size exceeds the bound that the code was compiled for."""
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.known_sizes import follows_from
 from tenfuse.frontends.numpy.values.aliases import AliasLink
 from tenfuse.frontends.numpy.values.joins import Join, equal_sizes_of, with_flags
 from tenfuse.frontends.numpy.values.locations import (
@@ -65,6 +66,8 @@ class ControlFlow:
         self.frames: list[CallFrame] = []
         self.forks: list[Fork] = []  # The forks that stay open until their block ends.
         self.raised: BaseException | None = None  # The exception of the user's latest `raise`.
+        # Whether an error has left a branch that fixing the program's numbers would decide.
+        self.left_test_of_numbers = False
 
     @property
     def roots(self) -> list[Location]:
@@ -221,6 +224,9 @@ class Fork:
         self.interpreter.region, aliases.links = self.outer, self.links
 
     def abandon(self) -> None:
+        inputs = self.interpreter.inputs
+        numbers = {x.parameter for x in inputs.all if x.source.path in inputs.varying}
+        self.interpreter.flow.left_test_of_numbers |= follows_from(self.condition, numbers)
         self.savepoint.roll_back()
         self.interpreter.region, self.interpreter.aliases.links = self.outer, self.links
         self.savepoint.release()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret.attributes import assigned
 from tenfuse.frontends.numpy.interpret.branches import Block, Jump
@@ -98,7 +98,7 @@ class Hooks(ExpressionHooks):
         self.branch, self.stored = interpreter.flow.branch, interpreter.aliases.propagate_writes
 
     def refuse(self, construct: str) -> NoReturn:
-        raise UnsupportedError(f"{construct} is not supported")
+        raise FinalRefusal(f"{construct} is not supported")
 
     # Names and stores
 
@@ -158,7 +158,7 @@ class Hooks(ExpressionHooks):
             yield
         finally:
             if self.interpreter.effects > effects or len(self.interpreter.flow.forks) > forks:
-                self.refuse("a try statement around code that can raise or jump at run time")
+                raise UnsupportedError("a try statement around code that can raise at run time")
 
     def context(self, manager: Any) -> AbstractContextManager[Any]:
         if isinstance(manager, ObjectProxy | OpaqueObject) or not isinstance(

@@ -27,6 +27,19 @@ def unrolling_fixes_sizes(
     return (is_counted or body.results[0] in known) and not known.isdisjoint(unbounded)
 
 
+def follows_from(value: Value, numbers: set[Value]) -> bool:
+    """Whether `value` is computed from `numbers` and constants alone."""
+    waiting, seen = [value], set(numbers)
+    while waiting:
+        if (value := waiting.pop()) not in seen:
+            seen.add(value)
+            if not value.node or value.node.has_effect or value.node.symbols:
+                return False
+            waiting += value.node.inputs
+            waiting += (x for region in value.node.regions for x in region.captures())
+    return True
+
+
 def _is_number(value: Value) -> bool:
     return not value.shape and value.node is not None and isinstance(value.node.op, Constant)
 

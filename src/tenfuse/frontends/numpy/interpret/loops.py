@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Exit, Jump, simplified
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator, as_indexed
@@ -104,7 +104,7 @@ class LoopStatement:
                     return StagedLoop(self, indexed, done, exit_, short).run()
                 except PreferUnrolled:
                     staging = False
-                except TooLargeError:
+                except (FinalRefusal, TooLargeError):
                     raise
                 except UnsupportedError as error:
                     failure = failure or error

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tenfuse.driver.compiler import compiling
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
@@ -46,6 +46,12 @@ class Attempt:
     def is_too_large(self) -> bool:
         return isinstance(self.error, TooLargeError)
 
+    @property
+    def is_final(self) -> bool:
+        """Whether the capture has failed in a way that every other plan would too."""
+        is_avoidable = self.context.flow.left_test_of_numbers
+        return self.is_too_large or (isinstance(self.error, FinalRefusal) and not is_avoidable)
+
     def failure_line(self, function: Any) -> SourceLine:
         """Where the capture failed: a line of the user's, or else the function's first."""
         return self.where or first_line(function)
@@ -69,7 +75,7 @@ _Made = TypeVar("_Made", bound=Attempt)
 def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:
     """If the capture fails with a list that grows at run time, unrolls the loops that fill it."""
     captured = attempt(plan)
-    if not captured.error or not captured.context.lists.has_chunks or captured.is_too_large:
+    if not captured.error or not captured.context.lists.has_chunks or captured.is_final:
         return captured
     unrolled = attempt(replace(plan, lists_grow=False))
     return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
@@ -78,7 +84,7 @@ def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePl
 def fixing_numbers_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:
     """If the capture fails with run-time numbers, fixes them, as Python may need their values."""
     captured = attempt(plan)
-    if captured.error and captured.context.inputs.varying:
+    if captured.error and captured.context.inputs.varying and not captured.is_final:
         return attempt(replace(plan, varying=frozenset(), floats_vary=False))
     return captured
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 
 _NAMED = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP", "BUILD_")
@@ -57,7 +57,7 @@ def _found(code: CodeType, namespace: dict[str, Any]) -> tuple[Definition, str, 
     """The definition, the file's text, and the code's index among those of its name and line."""
     text = "".join(linecache.getlines(code.co_filename, namespace))
     if not text:
-        raise UnsupportedError(f"the source of {code.co_qualname} is not available")
+        raise FinalRefusal(f"the source of {code.co_qualname} is not available")
     definitions, compiled = _parse(text, code.co_filename)
     # Several lambdas can start on one line: the right one is the innermost that holds the code.
     found = [
@@ -69,7 +69,7 @@ def _found(code: CodeType, namespace: dict[str, Any]) -> tuple[Definition, str, 
     for position, rival in enumerate(rivals):
         if found and _same_code(code, rival, found[-1].tree):
             return found[-1], text, position
-    raise UnsupportedError(f"the source of {code.co_qualname} has changed since it was loaded")
+    raise FinalRefusal(f"the source of {code.co_qualname} has changed since it was loaded")
 
 
 _Key = tuple[str, int]
