@@ -22,6 +22,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     GrowingList,
     ListChunk,
     MaybeNone,
+    MaybeUnbound,
     same_view,
     type_of,
 )
@@ -84,6 +85,8 @@ class Epilogue:
             sources.keep_distinct(owner)
             self.changed.append(owner)
             key = self.constant(name)
+            if isinstance(value, MaybeUnbound):
+                template, value = f"if {self._result(value.flag.value)}: {template}", value.value
             stores.append((lambda code: template.format(owner=owner, name=key, value=code), value))
 
         for fields in sources.namespaces:

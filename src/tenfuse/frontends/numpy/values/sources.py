@@ -10,7 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -246,11 +253,19 @@ class Sources:
         """A variable of a closure, as a namespace whose one name is `cell_contents`."""
         name = function.value.__code__.co_freevars[position]
         cell = self.guards.read(f"{function}.__closure__[{position}]", f"the cell of {name}")
-        return self._fields(cell, "{owner}.cell_contents", _SET_ATTRIBUTE, lambda _: name)  # type: ignore[no-any-return]
+        getter = f"{self.guards.constant(_in_cell)}({{owner}})"
+        return self._fields(cell, getter, _SET_ATTRIBUTE, lambda _: name)  # type: ignore[no-any-return]
 
 
 _IN_DICT = "{owner}.__dict__.get({name}, MISSING)"
 _SET_ATTRIBUTE = "object.__setattr__({owner}, {name}, {value})"
+
+
+def _in_cell(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
 
 
 def _stored(owner: object, name: str) -> Any:

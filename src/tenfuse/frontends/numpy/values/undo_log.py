@@ -9,7 +9,7 @@ from itertools import count
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.locations import (
@@ -35,7 +35,7 @@ from tenfuse.tracing.storage import Storage
 _DEEPEST = 64  # Later passes recurse into each region, on Python's stack.
 
 
-class TooLargeError(UnsupportedError):
+class TooLargeError(FinalRefusal):
     """The program is past a limit on its size, so no other way to capture it is tried."""
 
 
