@@ -99,6 +99,10 @@ class ExpressionHooks:
             return reduce(operator.or_, equal, False)
         return item in items
 
+    def unpacked(self, items: Any, count: int) -> Any:
+        """The value of an assignment to `count` targets."""
+        return items
+
     def modulo(self, left: Any, right: Any) -> Any:
         return effects.text(operator.mod, left, right) if isinstance(left, str) else left % right
 

@@ -69,6 +69,21 @@ class Lists:
         # Whether the program holds copies of arrays that are a chunk's items.
         self.has_copies = False
 
+    def wider_plan(self) -> Any:
+        """The plan for another attempt, if this one stopped to hold more containers as data."""
+        return None
+
+    def phi(self, values: Any, inner: Any) -> Phi | None:
+        """The phi of a variable's lists, if their items cannot each have their own."""
+        return None
+
+    def drop_garbage(self, phis: Any, savepoint: Any) -> None:
+        """Empties the heaps of lists to which nothing refers after a join."""
+
+    def as_operands(self, operands: Any) -> Any:
+        """`operands`, with the array that NumPy would make in place of each list with chunks."""
+        return operands
+
     def item(self, entries: GrowingList, index: Any) -> Any:
         segments, total = list.copy(entries), number(length_of(entries))
         if not is_integer(index) or len(segments) > _MOST_SEGMENTS:

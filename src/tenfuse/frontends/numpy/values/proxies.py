@@ -61,7 +61,25 @@ def length_of(entries: list[Any]) -> Size:
     return sum((x.count if isinstance(x, ListChunk) else 1 for x in list.__iter__(entries)), 0)
 
 
-class GrowingList(list[Any]):
+class DynamicContainer:
+    """A container whose items may be counted, and found, only at run time."""
+
+    @property
+    def length(self) -> Any:
+        """`len(self)`, as a real or a fake int."""
+        raise NotImplementedError
+
+    @property
+    def is_indexable(self) -> bool:
+        """Whether a loop over it should stay a loop."""
+        raise NotImplementedError
+
+    def indexed(self) -> tuple[Size, Callable[[Size], Any]]:
+        """For a loop over it: the number of trips, and a function that gives each one's item."""
+        raise NotImplementedError
+
+
+class GrowingList(DynamicContainer, list[Any]):
     """A list that the program appends to. It is an ordinary one until it holds a `ListChunk`."""
 
     _stands_for = list
@@ -73,6 +91,15 @@ class GrowingList(list[Any]):
     @property
     def length(self) -> Any:
         return number(length_of(self))
+
+    @property
+    def is_indexable(self) -> bool:
+        return self.has_chunks
+
+    def indexed(self) -> tuple[Size, Callable[[Size], Any]]:
+        # Python's own loop would see items that are appended during it.
+        current_context().undo_log.freeze(self)
+        return length_of(self), lambda index: self[number(index)]
 
     def refuse(self) -> NoReturn:
         raise UnsupportedError("this use of a list that grows at run time is not supported")
