@@ -9,6 +9,7 @@ import typer
 
 from benchmarks.gradients import Halving, Heat
 from benchmarks.measure import Failure, Race, first_calls, in_fresh_process, keep_freed_memory, race
+from benchmarks.public.projects import Project
 from benchmarks.scaling import KINDS, cost_of_compiling
 from benchmarks.suites import Example, Npbench, Pyhpc, TorchGraph
 from benchmarks.workload import OURS, Workload
@@ -20,6 +21,10 @@ app = typer.Typer(
 )
 
 Checkout = Annotated[Path, typer.Argument(exists=True, file_okay=False, help="A checkout.")]
+Checkouts = Annotated[
+    Path, typer.Argument(exists=True, file_okay=False, help="A folder of checkouts, as OWNER/NAME.")
+]
+Names = Annotated[list[str] | None, typer.Argument(help="Parts of names of programs or projects.")]
 Only = Annotated[list[str] | None, typer.Option(help="A program's name; may be repeated.")]
 Repeats = Annotated[int, typer.Option(min=1, help="Timed calls of each contender.")]
 FirstCall = Annotated[bool, typer.Option(help="Also time first calls, in new processes.")]
@@ -92,6 +97,31 @@ def npbench(
         report_coverage(chosen(programs, only), timeout)
     else:
         compare(chosen(programs, only), repeats, first_call, timeout, ("",) if rewrites else ())
+
+
+@app.command()
+def programs(
+    checkouts: Checkouts,
+    names: Names = None,
+    suite: Annotated[str, typer.Option(help="chosen or fresh.")] = "chosen",
+    check: Annotated[bool, typer.Option(help="Only say which compile and agree.")] = False,
+    repeats: Repeats = 3,
+    timeout: Timeout = 120,
+) -> None:
+    """Functions from public projects: how much of each compiles, against NumPy and Numba."""
+    from benchmarks.public import census
+
+    if suite not in census.SUITES:
+        raise typer.BadParameter(f"there are {', '.join(census.SUITES)}", param_hint="--suite")
+    projects = {name: program.project for name, program in census.SUITES[suite].programs.items()}
+    selected, rows = checked_out(projects, names, checkouts), []
+    typer.echo(census.HEADING)
+    for name in selected:
+        rows.append(census.row(suite, name, checkouts, 0 if check else repeats, timeout))
+        typer.echo(rows[-1])
+    typer.echo("\n".join(census.totals(rows)))
+    if not all(row.is_right for row in rows):
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -211,6 +241,21 @@ def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]
         message = f"no program {unknown[0]!r}; there are {', '.join(known)}"
         raise typer.BadParameter(message, param_hint="--only")
     return [known[name] for name in names or known]
+
+
+def checked_out(
+    projects: dict[str, Project], parts: list[str] | None, checkouts: Path
+) -> list[str]:
+    """The names of the programs that `parts` select, all of whose projects must be there."""
+    titles = {name: f"{project.repository} {name}" for name, project in projects.items()}
+    if unknown := [part for part in parts or () if not any(part in x for x in titles.values())]:
+        raise typer.BadParameter(f"no program {unknown[0]!r}; there are {', '.join(projects)}")
+    names = [name for name in projects if any(part in titles[name] for part in parts or [""])]
+    needed = dict.fromkeys(projects[name] for name in names)
+    if missing := [x for x in needed if not (checkouts / x.repository).is_dir()]:
+        listed = ", ".join(f"{project.repository} (at {project.commit})" for project in missing)
+        raise typer.BadParameter(f"it lacks {listed}", param_hint="CHECKOUTS")
+    return names
 
 
 def compare(
