@@ -9,6 +9,10 @@ class FinalRefusal(UnsupportedError):
     """A call, statement or object that no unrolling and no other plan would make compile."""
 
 
+class CaughtError(UnsupportedError):
+    """A run has raised an exception that the program catches, but the code was not compiled to."""
+
+
 class LimitError(UnsupportedError, OverflowError):
     """A number or a size exceeds the bound that the code was compiled for."""
 

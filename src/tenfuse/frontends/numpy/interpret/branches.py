@@ -1,15 +1,17 @@
 """Branches on run-time values, and the jumps that may leave them.
 
 A block ends in an `Exit`: a flag for each way out that it may have taken (falling through, `break`,
-`continue` or `return`). When only some paths jump, the code after them is captured inside the arm
-that goes on. Such a `Fork` stays open until the enclosing block ends.
+`continue`, `return`, or an `Escape` to a block of any enclosing function).
+When only some paths jump, the code after them is captured inside the arm that goes on. Such a
+`Fork` stays open until the enclosing block ends.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
@@ -29,7 +31,7 @@ from tenfuse.ir.graph import Graph
 from tenfuse.ops import Branch
 
 Block: TypeAlias = Callable[[], Any]
-Exit: TypeAlias = dict[str, Any]  # Exactly one flag holds. With none, the block always raises.
+Exit: TypeAlias = dict[Any, Any]  # Exactly one flag holds. With none, the block always raises.
 FALLTHROUGH = "fallthrough"
 
 
@@ -37,6 +39,14 @@ def simplified(exit_: Exit) -> Exit:
     """Drops the ways out that are never taken. If one is left, its flag becomes True."""
     exit_ = {kind: flag for kind, flag in exit_.items() if flag is not False}
     return exit_ if len(exit_) > 1 else dict.fromkeys(exit_, True)
+
+
+def renamed(exit_: Exit, old: Hashable, new: Hashable) -> Exit:
+    if old not in exit_:
+        return exit_
+    rest = {kind: flag for kind, flag in exit_.items() if kind != old}
+    rest[new] = rest.get(new, False) | exit_[old]
+    return simplified(rest)
 
 
 class Jump(BaseException):
@@ -48,15 +58,37 @@ class ConditionalError(UnsupportedError):
     """An exception on a path that may never run. Only an eager call can tell whether it does."""
 
 
-@dataclass
+@dataclass(eq=False)
 class CallFrame:
     variables: dict[str | None, Variable]
     result: Variable
+    mortal: Sequence[str] = ()  # The variables that nothing can read once the call has ended.
+    held: list[Location] = field(default_factory=list)  # What else its code can reach and change.
+
+    @property
+    def locations(self) -> list[Location]:
+        return [*self.variables.values(), self.result, *self.held]
 
     def forget(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self.variables:
                 self.variables[name].set(DEAD)
+
+
+@dataclass(eq=False)
+class Landing:
+    """The end of a block in `frame`, to which code can jump from inside any loops and calls."""
+
+    frame: CallFrame
+    barriers: int  # How many regions that no jump can leave are around the block.
+    dead: Sequence[str]  # The frame's variables that nothing reads after such a jump.
+
+
+class Escape(NamedTuple):
+    """A way out that ends at `landing`. The `label` tells apart those that do."""
+
+    landing: Landing
+    label: Hashable = None
 
 
 class ControlFlow:
@@ -65,17 +97,64 @@ class ControlFlow:
     def __init__(self) -> None:
         self.frames: list[CallFrame] = []
         self.forks: list[Fork] = []  # The forks that stay open until their block ends.
+        self.landings: list[Landing] = []  # Those of the running blocks, innermost last.
+        self.barriers = 0
         self.raised: BaseException | None = None  # The exception of the user's latest `raise`.
         # Whether an error has left a branch that fixing the program's numbers would decide.
         self.left_test_of_numbers = False
 
     @property
     def roots(self) -> list[Location]:
-        return [p for f in self.frames[-1:] for p in (*f.variables.values(), f.result)]
+        return [location for frame in self.frames[-1:] for location in frame.locations]
+
+    @contextmanager
+    def holding(self, *values: Any) -> Iterator[None]:
+        """Makes roots of values that the running function can change, but has in no variable."""
+        held = self.frames[-1].held
+        held.append(temporary("held", values))
+        try:
+            yield
+        finally:
+            held.pop()
+
+    @contextmanager
+    def outside(self, landings: list[Landing]) -> Iterator[None]:
+        """Runs code that has just these landings around it."""
+        outer, self.landings = self.landings, landings
+        try:
+            yield
+        finally:
+            self.landings = outer
+
+    @contextmanager
+    def barrier(self) -> Iterator[None]:
+        """Surrounds a region that is no loop's or fork's, so that no escape can leave it."""
+        self.barriers += 1
+        try:
+            yield
+        finally:
+            self.barriers -= 1
+
+    def reaches(self, landing: Landing) -> bool:
+        return landing.barriers == self.barriers
+
+    def escape(self, way: Escape) -> Jump:
+        self._forget_for([way])
+        return Jump({way: True})
+
+    def _forget_for(self, kinds: Iterable[Hashable]) -> None:
+        """Forgets the running function's variables that are dead after each of these jumps."""
+        frame = self.frames[-1]
+        dead = set(frame.mortal)
+        for kind in kinds:
+            if not isinstance(kind, Escape):
+                return
+            dead &= set(kind.landing.dead) if kind.landing.frame is frame else dead
+        frame.forget(dead)
 
     def function(self, body: Block, dead: Sequence[str]) -> Any:
         current_interpreter().count_step()
-        frame = CallFrame({v.name: v for v in variables_of(body)}, temporary("result"))
+        frame = CallFrame({v.name: v for v in variables_of(body)}, temporary("result"), dead)
 
         def run() -> None:
             body()
@@ -84,10 +163,10 @@ class ControlFlow:
 
         self.frames.append(frame)
         try:
-            if not self.run(run):
-                raise Jump({})
+            exit_ = self.run(run)
         finally:
             self.frames.pop()
+        self.resume(renamed(exit_, "return", FALLTHROUGH))
         return frame.result.get()
 
     def jump(self, kind: str, dead: Sequence[str], value: Any) -> Jump:
@@ -127,6 +206,10 @@ class ControlFlow:
         except Exception as error:
             if isinstance(error, UnsupportedError) or not is_conditional():
                 raise
+            try:
+                current_interpreter().exceptions.route(error, is_conditional=True)
+            except Jump as jump:
+                return jump.exit
             if error is not self.raised:
                 failure = ConditionalError(f"{type(error).__name__}: {error}")
                 raise failure.with_traceback(error.__traceback__) from error
@@ -136,16 +219,49 @@ class ControlFlow:
 
     def resume(self, exit_: Exit) -> None:
         """Goes on with the current block, on the paths that have not jumped."""
-        if FALLTHROUGH not in exit_:
-            raise Jump(exit_)
-        if len(exit_) > 1:
-            fork = Fork(exit_[FALLTHROUGH], self.roots)
-            fork.enter(False)
-            fork.leave(
-                simplified({kind: flag for kind, flag in exit_.items() if kind != FALLTHROUGH})
-            )
-            fork.enter(True)
-            self.forks.append(fork)
+        jumps = simplified({kind: flag for kind, flag in exit_.items() if kind != FALLTHROUGH})
+
+        def jump() -> NoReturn:
+            if jumps:
+                self._forget_for(jumps)
+            raise Jump(jumps)
+
+        escapes = any(isinstance(kind, Escape) for kind in jumps)
+        self.jump_unless(exit_.get(FALLTHROUGH, False), jump, escapes)
+
+    def jump_unless(self, test: Any, jump: Block, escapes: bool = True) -> None:
+        """Goes on with the current block where `test` holds. Elsewhere `jump` raises a `Jump`.
+
+        One that `escapes` can come in mid-expression, where operands belong to any open call.
+        """
+        if isinstance(test, bool):
+            return None if test else jump()
+        frames = self.frames if escapes else self.frames[-1:]
+        fork = Fork(test, [location for frame in frames for location in frame.locations])
+        self.forks.append(fork)
+        fork.enter(False)
+        try:
+            jump()
+        except Jump as jumped:
+            fork.leave(jumped.exit)
+        fork.enter(True)
+
+    def switch(
+        self,
+        exit_: Exit,
+        cases: Mapping[Hashable, Block],
+        dead: Sequence[str],
+        default: Block = lambda: None,
+    ) -> None:
+        """Runs the case for the way out that was taken. Any other way goes on after `default`."""
+        kind = next((kind for kind in cases if kind in exit_), None)
+        if kind is None:
+            if exit_:
+                default()
+            return self.resume(exit_)
+        rest = simplified({other: flag for other, flag in exit_.items() if other != kind})
+        taken = exit_[kind] if rest else True
+        self.branch(taken, cases[kind], lambda: self.switch(rest, cases, dead, default), dead)
 
     def branch(self, test: Any, then: Block, otherwise: Block, dead: Sequence[str] = ()) -> None:
         if isinstance(test, bool):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects
+from tenfuse.frontends.numpy.interpret import handlers
 from tenfuse.frontends.numpy.interpret.attributes import assigned
 from tenfuse.frontends.numpy.interpret.branches import Block, Jump
 from tenfuse.frontends.numpy.interpret.expressions import ExpressionHooks
@@ -140,7 +141,29 @@ class Hooks(ExpressionHooks):
     def while_loop(self, test: Block, *statement: Any) -> None:
         LoopStatement(*statement, test).run_while()  # type: ignore[call-arg]
 
-    def raising(self, error: Any) -> Any:
+    def try_except(self, body: Block, clauses: Any, otherwise: Block, *dead: Any) -> None:
+        handlers.try_except(body, clauses, otherwise, handlers.Dead(*dead))
+
+    def try_finally(self, body: Block, final: Block, *dead: Any) -> None:
+        handlers.try_finally(body, final, handlers.Dead(*dead))
+
+    def with_block(self, manager: Any, body: Callable[[Any], None], *dead: Any) -> None:
+        if type(manager) in (np.errstate, nullcontext):
+            with manager as entered:
+                body(entered)
+        else:
+            handlers.with_statement(manager, body, handlers.Dead(*dead))
+
+    def handled(self) -> Any:
+        """The exception that a bare `raise` means."""
+        handled = self.interpreter.exceptions.handled
+        if not handled or handled[-1] is None:
+            self.refuse("a bare raise outside an except clause")
+        return handled[-1]
+
+    def raising(self, error: Any, cause: Any = None) -> Any:
+        if isinstance(error, OpaqueObject) and isinstance(error.sample, Exception):
+            self.interpreter.exceptions.raise_again(error)
         self.interpreter.flow.raised = self.callee(error)() if isinstance(error, type) else error
         return self.interpreter.flow.raised
 
@@ -152,7 +175,7 @@ class Hooks(ExpressionHooks):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Surrounds a `try`, and refuses it if compiled code could raise or jump inside."""
+        """Surrounds a `try` that Python runs, and refuses it if compiled code could raise in it."""
         effects, forks = self.interpreter.effects, len(self.interpreter.flow.forks)
         try:
             yield

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
 from tenfuse.frontends.numpy.interpret.branches import ControlFlow, Jump
 from tenfuse.frontends.numpy.interpret.calls import Calls
+from tenfuse.frontends.numpy.interpret.exceptions import Exceptions
 from tenfuse.frontends.numpy.interpret.unwinding import emit_unwinding
 from tenfuse.frontends.numpy.values.context import TracingContext
 from tenfuse.frontends.numpy.values.plan import CapturePlan
@@ -18,6 +21,8 @@ from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ops import Check
 from tenfuse.tracing.storage import Storage
+
+T = TypeVar("T")
 
 # Beyond these, unrolled code would take longer to compile than it could ever save.
 _MOST_TRIPS = 20_000
@@ -33,6 +38,7 @@ class Interpreter(TracingContext):
     ) -> None:
         super().__init__(self, table, plan, args, kwargs)
         self.flow: ControlFlow = ControlFlow()
+        self.exceptions: Exceptions = Exceptions(self)
         self.attributes: AttributeAccess = AttributeAccess(self)
         self.calls: Calls = Calls(self)
         self.call, self.choose = self.calls.call, self.flow.choose
@@ -64,6 +70,11 @@ class Interpreter(TracingContext):
         return result
 
     def emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph] = ()) -> Node:
+        if op.has_effect and self.flow.landings:
+            return self.exceptions.emit(op, inputs, partial(self._emit, regions=regions))
+        return self._emit(op, *inputs, regions=regions)
+
+    def _emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph]) -> Node:
         self.count_step()
         self.emitted += 1
         self.effects += op.has_effect
@@ -75,6 +86,21 @@ class Interpreter(TracingContext):
         if op.has_effect and plan.unwinds is not None:
             return emit_unwinding(self, op, inputs)
         return super().emit(op, *inputs, regions=regions)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        # A check that a handler catches does not hold on the paths after that handler.
+        is_check = isinstance(key, tuple) and isinstance(key[0], Check)
+        return make() if self.flow.landings and is_check else super().once(key, make)
+
+    @contextmanager
+    def inside(self, region: Graph) -> Iterator[Graph]:
+        with self.flow.barrier(), super().inside(region):
+            yield region
+
+    def _note_write(self, storage: Storage) -> None:
+        if self.exceptions.late_lines and self.locate() in self.exceptions.late_lines:
+            raise UnsupportedError("a write on a line whose FloatingPointError is caught")
+        super()._note_write(storage)
 
     def can_emit(self, nodes: int) -> bool:
         return self.emitted + nodes <= _MOST_NODES

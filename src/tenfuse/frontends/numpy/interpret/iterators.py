@@ -1,5 +1,6 @@
 """The meaning of the functions that make iterators: builtins, `itertools` and NumPy's."""
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 
 from tenfuse.frontends.numpy.interpret import sequences
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.handlers import Suppress
 
 
 def _with_callback(function: Any, callback: Any, /, *args: Any) -> Any:
@@ -23,6 +25,7 @@ _AS_THEY_ARE: tuple[Any, ...] = (
 ITERATORS: dict[Any, Callable[..., Any]] = {
     **{function: function for function in _AS_THEY_ARE},
     **{function: partial(_with_callback, function) for function in (filter, itertools.starmap)},
+    contextlib.suppress: lambda *classes: Suppress(classes),
     range: sequences.range_,
     enumerate: sequences.enumerate_,
     zip: sequences.zip_,

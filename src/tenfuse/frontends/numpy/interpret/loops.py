@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Exit, Jump, simplified
+from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Exit, Jump, renamed
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator, as_indexed
 from tenfuse.frontends.numpy.interpret.staging import (
@@ -54,10 +54,10 @@ class LoopStatement:
 
     def _finish(self, exit_: Exit) -> None:
         flow = current_interpreter().flow
-        exit_ = _renamed(_renamed(exit_, ENDED, FALLTHROUGH), "break", ENDED)
+        exit_ = renamed(renamed(exit_, ENDED, FALLTHROUGH), "break", ENDED)
         if otherwise := self.otherwise:
             exit_ = flow.run_after(exit_, otherwise)
-        flow.resume(_renamed(exit_, ENDED, FALLTHROUGH))
+        flow.resume(renamed(exit_, ENDED, FALLTHROUGH))
 
     def _test(self) -> None:
         assert self.test
@@ -75,7 +75,7 @@ class LoopStatement:
             self.body(item())
             flow.frames[-1].forget(self.dead)
 
-        ended = _renamed(flow.run_after(exit_, body, conditional), "continue", FALLTHROUGH)
+        ended = renamed(flow.run_after(exit_, body, conditional), "continue", FALLTHROUGH)
         return flow.run_after(ended, self._test, conditional) if self.test else ended
 
     def _unrolled(self, items: Iterator[Any], exit_: Exit) -> Exit:
@@ -148,11 +148,3 @@ def _next(items: Iterator[Any], surely: bool) -> Any:
     if savepoint.changes() or before != (interpreter.effects, interpreter.writes):
         raise UnsupportedError("a generator with effects, in a loop that may have ended")
     return item
-
-
-def _renamed(exit_: Exit, old: str, new: str) -> Exit:
-    if old not in exit_:
-        return exit_
-    rest = {kind: flag for kind, flag in exit_.items() if kind != old}
-    rest[new] = rest.get(new, False) | exit_[old]
-    return simplified(rest)

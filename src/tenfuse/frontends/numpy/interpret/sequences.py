@@ -179,7 +179,9 @@ def zip_(*sequences: Any, strict: bool = False) -> Any:
     for indexed in iterators[1:]:
         if strict:
             equal = number(maximum(indexed.length, 0)) == number(maximum(length, 0))
-            if equal is not True and current_interpreter().inputs.plan.unwinds is not None:
+            interpreter = current_interpreter()
+            unwinds = interpreter.inputs.plan.unwinds is not None
+            if equal is not True and (unwinds or interpreter.exceptions.catcher_of(ValueError)):
                 raise UnsupportedError("zip() finds that lengths differ only at the end")
             check(equal, ValueError, "the arguments of zip() differ in length")
         length = minimum(length, indexed.length)

@@ -6,6 +6,9 @@ widening. Those phis are the loop's carried values.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Hashable
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,6 +59,14 @@ class PreferUnrolled(Exception):
     """The loop could be staged, but unrolling it gives better code or exact ints."""
 
 
+def _jumps(exit_: Exit) -> list[Hashable]:
+    return [kind for kind in exit_ if kind not in (FALLTHROUGH, ENDED)]
+
+
+def _exit_flag(kind: Hashable, flag: Any) -> Location:
+    return temporary(kind if isinstance(kind, str) else "escapes", flag)
+
+
 class StagedLoop:
     """Captures the trips of a loop from number `first` onwards as one node."""
 
@@ -73,9 +84,7 @@ class StagedLoop:
         # Whether the body is sure to run at least once.
         self.runs = exit_.keys() == {FALLTHROUGH} and provably_le(1, self.trips)
         self.counter: Symbol = self.interpreter.symbol(0, self.trips - 1)
-        self.exit_flags = {
-            kind: temporary(kind, exit_.get(kind, False)) for kind in ("break", "return")
-        }
+        self.exit_flags = {kind: _exit_flag(kind, exit_[kind]) for kind in _jumps(exit_)}
         self.kinds = set(exit_)
         self.regions: list[Graph] = []
         self.relations: list[Relation] = []
@@ -178,6 +187,10 @@ class StagedLoop:
         )
         self.interpreter.aliases.propagate_writes()
         self.kinds |= exit_.keys()
+        for kind in _jumps(exit_):
+            if kind not in self.exit_flags:
+                self.exit_flags[kind] = _exit_flag(kind, False)
+                self.savepoint.before[self.exit_flags[kind]] = False
         for kind, flag in self.exit_flags.items():
             flag.set(exit_.get(kind, False))
         for location in list(self.values):
@@ -282,11 +295,9 @@ class StagedLoop:
             storage = arrays[writer].storage if isinstance(writer, int) else writer
             interpreter.aliases.written[storage] = None
         interpreter.aliases.propagate_writes()
-        exit_ = {
-            kind: location.get() for kind, location in self.exit_flags.items() if kind in self.kinds
-        }
+        exit_ = {kind: location.get() for kind, location in self.exit_flags.items()}
         if not self.statement.test or ENDED in self.kinds:
-            exit_[FALLTHROUGH] = (exit_.get("break", False) | exit_.get("return", False)) ^ True
+            exit_[FALLTHROUGH] = reduce(operator.or_, exit_.values(), False) ^ True
         return simplified(exit_)
 
     def _multiplies(self, join: Join, body: Graph) -> bool:

@@ -42,6 +42,8 @@ class Liveness:
 
     def __init__(self, function: ast.FunctionDef, local: Names, bindings: Bindings) -> None:
         self.dead: dict[ast.AST, Names] = {}
+        # For a `try` or `with`: the dead names after its body raises, after it ends, and after all.
+        self.dead_around: dict[ast.AST, list[Names]] = {}
         self._read, self._assigned = cache(_read), bindings.assigned
         nodes = bindings.own_nodes(*function.body)
         consumed = {arg for node in nodes if _consumes(node) for arg in ast.iter_child_nodes(node)}
@@ -74,18 +76,31 @@ class Liveness:
                 landing = {ast.Break: targets.on_break, ast.Continue: targets.on_continue}
                 live = landing.get(type(node), frozenset()) | targets.on_any
                 self.dead[node] = self._mortal - live
-            case ast.With():
-                items = (self._read(item) for item in node.items)
-                return self._block(node.body, live, targets).union(*items)
+            case ast.With(items=[item]) if _sets_errstate(item):
+                return self._block(node.body, live, targets) | self._read(item)
+            case ast.With(items=[item]):  # The manager may swallow an exception.
+                return self._before_guarded(node, live, live, live, targets) | self._read(item)
+            case ast.Try(finalbody=[_, *_]):
+                after = live | targets.on_break | targets.on_continue
+                final = self._block(node.finalbody, after, targets)
+                return self._before_guarded(node, final, final, live, targets)
             case ast.Try():
-                targets = targets._replace(on_any=live | targets.on_any | self._read(node))
-                handlers = (handler.body for handler in node.handlers)
-                for body in (node.body, node.orelse, node.finalbody, *handlers):
-                    self._block(body, live, targets)
-                return targets.on_any
+                handlers = [self._block(each.body, live, targets) for each in node.handlers]
+                classes = [self._read(each.type) for each in node.handlers if each.type]
+                otherwise = self._block(node.orelse, live, targets)
+                on_error = frozenset().union(*handlers, *classes)
+                return self._before_guarded(node, on_error, otherwise, live, targets)
             case ast.Assign():
                 live -= self._assigned(*node.targets)
         return live | self._read(node)
+
+    def _before_guarded(
+        self, node: ast.Try | ast.With, on_error: Names, end: Names, after: Names, targets: _Targets
+    ) -> Names:
+        """The names that are live before a body, given those where it raises and at its `end`."""
+        on_error, end = on_error | targets.on_any, end | targets.on_any
+        self.dead_around[node] = [self._mortal - live for live in (on_error, end, after)]
+        return self._block(node.body, end, targets._replace(on_any=on_error)) | on_error
 
     def _before_loop(self, node: ast.For | ast.While, live: Names, targets: _Targets) -> Names:
         head = self._block(node.orelse, live, targets) | targets.on_any
@@ -99,6 +114,13 @@ class Liveness:
             head |= start
         self.dead[node] = self._mortal - head
         return head | self._read(node.iter) if isinstance(node, ast.For) else head
+
+
+def _sets_errstate(item: ast.withitem) -> bool:
+    match item.context_expr:
+        case ast.Call(func=ast.Attribute(attr="errstate") | ast.Name(id="errstate")):
+            return True
+    return False
 
 
 def _consumes(node: ast.AST) -> bool:

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tenfuse.frontends.numpy.syntax.desugar import desugared
 from tenfuse.frontends.numpy.syntax.expressions import ExpressionRewriter, Scope
 from tenfuse.frontends.numpy.syntax.interception import original
 from tenfuse.frontends.numpy.syntax.liveness import Liveness
@@ -44,7 +45,7 @@ def rewritten(function: FunctionType) -> CodeType:
     by_file = _REWRITTEN.setdefault(code, {})  # Equal code objects can come from different files.
     if code.co_filename not in by_file:
         tree, owner = definition_of(code, function.__globals__)
-        tree = copied(tree)
+        tree = desugared(copied(tree))
         tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
         if isinstance(tree, ast.FunctionDef):
             tree.decorator_list = []
@@ -199,7 +200,8 @@ class _Rewriter(ExpressionRewriter):
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         self.generic_visit(node)
-        node.exc = node.exc and hook_call("raising", node.exc)
+        if node.exc or self.scopes[-1].liveness:
+            return ast.Raise(hook_call("raising", node.exc or hook_call("handled"), node.cause))
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
@@ -207,7 +209,51 @@ class _Rewriter(ExpressionRewriter):
         check = hook_call("check", self._test(node.test), *map(thunk, message))
         return ast.If(load("__debug__"), [ast.Expr(check)], [])
 
-    def visit_Try(self, node: ast.Try) -> ast.stmt:
+    def _dead_around(self, node: ast.Try | ast.With) -> list[tuple[str, ...]]:
+        liveness = self.scopes[-1].liveness
+        assert liveness
+        return [tuple(sorted(names)) for names in liveness.dead_around[node]]
+
+    def visit_Try(self, node: ast.Try) -> Any:
+        if not self.scopes[-1].liveness:
+            return self._native_try(node)
+        dead = self._dead_around(node)
+        if node.finalbody:
+            blocks = [self._block("try", node.body), self._block("finally", node.finalbody)]
+            call = hook_call("try_finally", *(load(block.name) for block in blocks), *dead)
+            return [*blocks, ast.Expr(call)]
+        blocks, clauses = [self._block("try", node.body), self._block("else", node.orelse)], []
+        for position, handler in enumerate(node.handlers):
+            body, inner = handler.body, list(ast.walk(handler))
+            needs_error = any(
+                (isinstance(part, ast.Raise) and not part.exc)
+                or (isinstance(part, ast.Name) and part.id == handler.name)
+                for part in inner
+            )
+            if handler.name:
+                bind = ast.Assign([store(handler.name)], load(ITEM))
+                unbind = ast.Delete([ast.Name(handler.name, ast.Del())])
+                body = [ast.copy_location(bind, handler), *body, ast.copy_location(unbind, handler)]
+            blocks.append(self._block(f"except{position}", body, ITEM))
+            classes = thunk(self.visit(handler.type or load("BaseException")))
+            parts = [classes, ast.Constant(needs_error), load(blocks[-1].name)]
+            clauses.append(ast.Tuple(parts, ast.Load()))
+        listed = ast.Tuple([*clauses], ast.Load())
+        call = hook_call("try_except", load(blocks[0].name), listed, load(blocks[1].name), *dead)
+        return [*blocks, ast.Expr(call)]
+
+    def visit_With(self, node: ast.With) -> Any:
+        liveness = self.scopes[-1].liveness
+        if not liveness or node not in liveness.dead_around:
+            return self.generic_visit(node)
+        (item,), body = node.items, node.body
+        if target := item.optional_vars:
+            body = [ast.copy_location(ast.Assign([target], load(ITEM)), target), *body]
+        manager, block = self.visit(item.context_expr), self._block("with", body, ITEM)
+        call = hook_call("with_block", manager, load(block.name), *self._dead_around(node))
+        return [block, ast.Expr(call)]
+
+    def _native_try(self, node: ast.Try) -> ast.stmt:
         self.generic_visit(node)
         signals = ast.Attribute(load(HOOKS), "signals", ast.Load())
         node.handlers.insert(0, ast.ExceptHandler(signals, None, [ast.Raise()]))

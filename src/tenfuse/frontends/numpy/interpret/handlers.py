@@ -1,0 +1,132 @@
+"""Captures `try` and `with`: the body, and then a block for each way in which it can end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Escape, Exit, Jump
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.exceptions import Catcher, Clause
+from tenfuse.frontends.numpy.interpret.scalars import truth
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import type_of
+
+_EVERYTHING = [Clause((BaseException,), needs_error=True)]
+
+
+class Dead(NamedTuple):
+    """The variables that nothing reads after the body raises, after it ends, and after all."""
+
+    on_error: Sequence[str]
+    after_body: Sequence[str]
+    after: Sequence[str]
+
+
+class Suppress(NamedTuple):
+    """Stands for `contextlib.suppress`."""
+
+    classes: Any
+
+
+def guarded(body: Block, clauses: Sequence[Clause], dead: Dead) -> tuple[Exit, Catcher]:
+    """Runs `body`. Each exception that the `clauses` catch is one of the ways out."""
+    interpreter = current_interpreter()
+    flow, region = interpreter.flow, interpreter.region
+    catcher = Catcher(flow.frames[-1], flow.barriers, dead.on_error, clauses)
+    start = len(region.nodes)
+
+    def run() -> None:
+        body()
+        flow.frames[-1].forget(dead.after_body)
+
+    with flow.outside([*flow.landings, catcher]):
+        try:
+            exit_ = flow.run(run)
+        except Exception as error:
+            if catcher.position(type(error)) is None:
+                raise
+            try:
+                interpreter.exceptions.route(error, is_conditional=False)
+            except Jump as jump:
+                exit_ = jump.exit
+            else:
+                raise
+    interpreter.exceptions.require_caught(catcher, region.nodes[start:])
+    return exit_, catcher
+
+
+def try_except(
+    body: Block, handlers: Sequence[tuple[Block, bool, Any]], otherwise: Block, dead: Dead
+) -> None:
+    """Each handler has the expression for its classes, whether it needs the error, and its block."""
+    clauses = [Clause(_classes(classes()), needs_error) for classes, needs_error, _ in handlers]
+    exit_, catcher = guarded(body, clauses, dead)
+    cases = _for_each_error(catcher, lambda position, error: handlers[position][2](error))
+    current_interpreter().flow.switch(exit_, {**cases, FALLTHROUGH: otherwise}, dead.after)
+
+
+def try_finally(body: Block, final: Block, dead: Dead) -> None:
+    interpreter = current_interpreter()
+    exit_, catcher = guarded(body, _EVERYTHING, dead)
+    _refuse_passing(exit_, catcher)
+    _handling(None, final)
+    cases = _for_each_error(catcher, lambda _, error: interpreter.exceptions.raise_again(error))
+    interpreter.flow.switch(exit_, cases, dead.after)
+
+
+def with_statement(manager: Any, body: Callable[[Any], None], dead: Dead) -> None:
+    interpreter = current_interpreter()
+    if isinstance(manager, Suppress):
+        handler = (lambda: manager.classes, False, lambda error: None)
+        return try_except(lambda: body(None), [handler], lambda: None, dead)
+    enter, leave = (
+        interpreter.attributes.special(manager, name)
+        or interpreter.calls.callee(interpreter.attributes.get(manager, name))
+        for name in ("__enter__", "__exit__")
+    )
+    with interpreter.flow.holding(manager):
+        entered = enter()
+        exit_, catcher = guarded(lambda: body(entered), _EVERYTHING, dead)
+        _refuse_passing(exit_, catcher)
+
+        def on_error(_: int, error: Any) -> None:
+            trace = OpaqueObject(object(), None, "a traceback")
+            interpreter.flow.branch(
+                truth(leave(type_of(error), error, trace)),
+                lambda: None,
+                lambda: interpreter.exceptions.raise_again(error),
+            )
+
+        cases = _for_each_error(catcher, on_error)
+        interpreter.flow.switch(exit_, cases, dead.after, lambda: leave(None, None, None))
+
+
+def _classes(named: Any) -> tuple[type, ...]:
+    classes = named if isinstance(named, tuple) else (named,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise UnsupportedError("an except clause that does not name classes of exceptions")
+    return classes
+
+
+def _for_each_error(catcher: Catcher, handle: Callable[[int, Any], Any]) -> dict[Hashable, Block]:
+    def block(position: int, error: Any) -> Block:
+        return lambda: _handling(error, lambda: handle(position, error))
+
+    return {escape: block(*caught) for escape, caught in catcher.caught.items()}
+
+
+def _handling(error: Any, block: Block) -> None:
+    handled = current_interpreter().exceptions.handled
+    handled.append(error)
+    try:
+        block()
+    finally:
+        handled.pop()
+
+
+def _refuse_passing(exit_: Exit, catcher: Catcher) -> None:
+    """An escape to further out has forgotten the variables that a clean-up may read."""
+    if any(isinstance(kind, Escape) and kind.landing is not catcher for kind in exit_):
+        raise UnsupportedError("this way out of a `finally` or `with` block is not supported")
