@@ -397,16 +397,6 @@ def test_values_that_cannot_meet_fall_back():
     assert warning.lineno == label.__code__.co_firstlineno + 2
 
 
-def test_try_cannot_catch_what_compiled_code_raises():
-    def guarded(x, index):
-        try:
-            return x[index[0]]
-        except IndexError:
-            return x[0]
-
-    falls_back(guarded, X, np.array([99]), match="try statement")
-
-
 def test_an_iterator_is_not_advanced_by_an_untaken_branch():
     def skipping(x):
         weights = iter([1.0, 2.0, 3.0])

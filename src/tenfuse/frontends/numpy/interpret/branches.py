@@ -100,6 +100,8 @@ class ControlFlow:
         self.landings: list[Landing] = []  # Those of the running blocks, innermost last.
         self.barriers = 0
         self.raised: BaseException | None = None  # The exception of the user's latest `raise`.
+        # Gives the exception that a conditional path raises in place of a refusal, if any.
+        self.refusal_as_exit: Callable[[UnsupportedError], Exception | None] = lambda _: None
         # Whether an error has left a branch that fixing the program's numbers would decide.
         self.left_test_of_numbers = False
 
@@ -204,8 +206,12 @@ class ControlFlow:
         except Jump as jump:
             return jump.exit
         except Exception as error:
-            if isinstance(error, UnsupportedError) or not is_conditional():
+            if not is_conditional():
                 raise
+            if isinstance(error, UnsupportedError):
+                if not (instead := self.refusal_as_exit(error)):
+                    raise
+                error = self.raised = instead.with_traceback(error.__traceback__)
             try:
                 current_interpreter().exceptions.route(error, is_conditional=True)
             except Jump as jump:

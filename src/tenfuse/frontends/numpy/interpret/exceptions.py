@@ -10,6 +10,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,7 +21,7 @@ from tenfuse.frontends.numpy import host
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.host.emit import emit_call
 from tenfuse.frontends.numpy.host.operands import Operands
-from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Escape, Jump, Landing
+from tenfuse.frontends.numpy.interpret.branches import Escape, Jump, Landing
 from tenfuse.frontends.numpy.values.libraries import is_literal
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.user_lines import blame
@@ -95,7 +96,7 @@ class Exceptions:
             check(False, CaughtError, _CAUGHT)
             self.interpreter.region.nodes[-1].source = blame(error)
             raise Jump({})
-        if effects.runs_python(type(error)):
+        if isinstance(type(error).__init__, FunctionType):
             message = f"a try statement that catches {type(error).__name__}, which has an __init__"
             raise UnsupportedError(message).with_traceback(error.__traceback__)
         raise self.flow.escape(self._escape(*found, type(error), error))
@@ -115,7 +116,7 @@ class Exceptions:
     # Nodes that raise at run time
 
     def emit(self, op: Primitive, inputs: Sequence[Value], emit: Callable[..., Node]) -> Node:
-        """Records an effect inside a statement that may catch its error. `emit` records any other."""
+        """Records, through `emit`, an effect inside a statement that may catch its error."""
         if isinstance(op, HostCall):
             return self._host_call(op, inputs, emit)
         if not (isinstance(op, Check) and (found := self.catcher_of(op.error))):
@@ -140,7 +141,7 @@ class Exceptions:
         clauses = [clause for catcher in self.catchers for clause in catcher.clauses]
         line, plan = self.interpreter.locate(), self.interpreter.inputs.plan
         named = [c for x in clauses if op.results and not x.catches_all for c in x.classes]
-        seen = sorted((cls for at, cls in plan.caught if at == line), key=repr)
+        seen = sorted((cls for at, cls in getattr(plan, "caught", ()) if at == line), key=repr)
         expected = {
             cls: found
             for cls in (*named, *seen)
@@ -171,14 +172,16 @@ class Exceptions:
             else:
                 is_missed = node.op.has_effect and not isinstance(node.op, HostCall)
             if is_missed:
-                raise UnsupportedError(f"a try or with statement around {node.source}, which raises")
+                raise UnsupportedError(
+                    f"a try or with statement around {node.source}, which raises"
+                )
             for region in node.regions:
                 self.require_caught(catcher, region.nodes)
 
     def _deoptimises(self, catcher: Catcher, position: int, line: SourceLine | None) -> bool:
         plan, depth = self.interpreter.inputs.plan, len(self.interpreter.undo_log.savepoints)
         is_expected = not catcher.clauses[position].catches_all and depth < _DEEPEST
-        has_happened = any(at == line for at, _ in plan.caught)
+        has_happened = any(at == line for at, _ in getattr(plan, "caught", ()))
         return not (self.flow.reaches(catcher) and (is_expected or has_happened or plan.frozen))
 
     def _escape(self, catcher: Catcher, position: int, cls: type, error: Any) -> Escape:
@@ -243,8 +246,10 @@ def _fails_cleanly(call: HostCall) -> bool:
 
 
 def _is_programs(error: Exception) -> bool:
-    """Whether the eager call would raise `error` too: it comes of no proxy's limits, and no trial."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    """Whether the eager call would raise `error` too: no proxy's limit or trial has caused it."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
     in_trial = any(module.startswith(host.__name__) for module in modules)
     return not (in_trial or isinstance(error, TypeError | AttributeError))
 

@@ -6,7 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Escape, Exit, Jump
+from tenfuse.frontends.numpy.interpret.branches import (
+    FALLTHROUGH,
+    Block,
+    Escape,
+    Exit,
+    Jump,
+    renamed,
+)
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.exceptions import Catcher, Clause
 from tenfuse.frontends.numpy.interpret.scalars import truth
@@ -60,16 +67,27 @@ def guarded(body: Block, clauses: Sequence[Clause], dead: Dead) -> tuple[Exit, C
 def try_except(
     body: Block, handlers: Sequence[tuple[Block, bool, Any]], otherwise: Block, dead: Dead
 ) -> None:
-    """Each handler has the expression for its classes, whether it needs the error, and its block."""
+    """A handler is the expression for its classes, whether it needs the error, and its block."""
     clauses = [Clause(_classes(classes()), needs_error) for classes, needs_error, _ in handlers]
     exit_, catcher = guarded(body, clauses, dead)
     cases = _for_each_error(catcher, lambda position, error: handlers[position][2](error))
     current_interpreter().flow.switch(exit_, {**cases, FALLTHROUGH: otherwise}, dead.after)
 
 
-def try_finally(body: Block, final: Block, dead: Dead) -> None:
+def catching(block: Block, cls: type[Exception]) -> Any:
+    """Runs `block`. Returns the flag that says whether it has raised `cls`."""
+    flow = current_interpreter().flow
+    exit_, catcher = guarded(block, [Clause((cls,), needs_error=False)], Dead((), (), ()))
+    escape = Escape(catcher, 0)
+    flow.resume(renamed(exit_, escape, FALLTHROUGH))
+    return exit_.get(escape, False)
+
+
+def try_finally(
+    body: Block, final: Block, dead: Dead, clauses: Sequence[Clause] = _EVERYTHING
+) -> None:
     interpreter = current_interpreter()
-    exit_, catcher = guarded(body, _EVERYTHING, dead)
+    exit_, catcher = guarded(body, clauses, dead)
     _refuse_passing(exit_, catcher)
     _handling(None, final)
     cases = _for_each_error(catcher, lambda _, error: interpreter.exceptions.raise_again(error))
@@ -88,6 +106,12 @@ def with_statement(manager: Any, body: Callable[[Any], None], dead: Dead) -> Non
     )
     with interpreter.flow.holding(manager):
         entered = enter()
+        if isinstance(manager, OpaqueObject):
+            # A library's manager swallows nothing, and the host closes it if the run raises.
+            clauses = _EVERYTHING if interpreter.exceptions.catchers else []
+            return try_finally(
+                lambda: body(entered), lambda: leave(None, None, None), dead, clauses
+            )
         exit_, catcher = guarded(lambda: body(entered), _EVERYTHING, dead)
         _refuse_passing(exit_, catcher)
 

@@ -43,6 +43,9 @@ class LoopStatement:
     test: Block | None = None
 
     def run_for(self, items: Any) -> None:
+        if hasattr(type(items), "run_loop"):  # A progress bar runs the loop over what it wraps.
+            items.run_loop(self)
+            return
         indexed, start = as_indexed(items), {FALLTHROUGH: True}
         self._finish(
             self._over_indexed(indexed, start) if indexed else self._unrolled(iter(items), start)

@@ -9,7 +9,7 @@ from tenfuse.backends.python import evaluate
 from tenfuse.decompositions import basics
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values.phi import MergedObjects, as_value, scalar_phi
-from tenfuse.frontends.numpy.values.proxies import GrowingList, MaybeNone
+from tenfuse.frontends.numpy.values.proxies import DynamicContainer, MaybeNone
 from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.ir.graph import Node
 from tenfuse.ir.sizes import maximum, minimum
@@ -67,7 +67,7 @@ def truth(value: Any) -> Any:
         return current_interpreter().flow.choose(
             value.flag, lambda: truth(value.value), lambda: False
         )
-    if isinstance(value, GrowingList):
+    if isinstance(value, DynamicContainer):
         return value.length > 0
     special = current_interpreter().attributes.special(value, "__bool__")
     return truth(special()) if special else bool(value)

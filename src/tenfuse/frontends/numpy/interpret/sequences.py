@@ -15,7 +15,7 @@ from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import check, converted, select
 from tenfuse.frontends.numpy.values.libraries import is_native
 from tenfuse.frontends.numpy.values.locations import variables_of
-from tenfuse.frontends.numpy.values.proxies import GrowingList, length_of
+from tenfuse.frontends.numpy.values.proxies import DynamicContainer
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 from tenfuse.tracing.array import FakeArray
@@ -100,22 +100,16 @@ def as_indexed(items: Any) -> IndexedIterator | None:
         return iter(items)
     if isinstance(items, range):
         return IndexedIterator(len(items), lambda index: number(items.start + items.step * index))
-    if isinstance(items, GrowingList) and items.has_chunks:
-        return _over_grown(items)
+    if isinstance(items, DynamicContainer) and items.is_indexable:
+        return IndexedIterator(*items.indexed())
     if isinstance(items, FakeArray) and items.ndim:
         return IndexedIterator(items.extents[0], lambda index: items[number(index)])
     return None
 
 
-def _over_grown(items: GrowingList) -> IndexedIterator:
-    # Python's own loop would see items that are appended during it.
-    current_interpreter().undo_log.freeze(items)
-    return IndexedIterator(length_of(items), lambda index: items[number(index)])
-
-
 def _is_indexable(items: Any) -> bool:
-    if isinstance(items, GrowingList):
-        return items.has_chunks
+    if isinstance(items, DynamicContainer):
+        return items.is_indexable
     return isinstance(items, IndexedIterator | SymbolicRange | range) or (
         isinstance(items, FakeArray) and items.ndim > 0
     )

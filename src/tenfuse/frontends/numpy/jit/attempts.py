@@ -75,6 +75,8 @@ _Made = TypeVar("_Made", bound=Attempt)
 def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:
     """If the capture fails with a list that grows at run time, unrolls the loops that fill it."""
     captured = attempt(plan)
+    while wider := captured.context.lists.wider_plan():
+        captured = attempt(wider)
     if not captured.error or not captured.context.lists.has_chunks or captured.is_final:
         return captured
     unrolled = attempt(replace(plan, lists_grow=False))

@@ -42,13 +42,14 @@ class Liveness:
 
     def __init__(self, function: ast.FunctionDef, local: Names, bindings: Bindings) -> None:
         self.dead: dict[ast.AST, Names] = {}
+        self.live: dict[ast.stmt, Names] = {}  # The names that may be read, before each statement.
         # For a `try` or `with`: the dead names after its body raises, after it ends, and after all.
         self.dead_around: dict[ast.AST, list[Names]] = {}
         self._read, self._assigned = cache(_read), bindings.assigned
         nodes = bindings.own_nodes(*function.body)
         consumed = {arg for node in nodes if _consumes(node) for arg in ast.iter_child_nodes(node)}
         # A closure can read its variables at any later time.
-        self._mortal = local.difference(
+        self.mortal = local.difference(
             *(
                 _mentioned(node)
                 for node in nodes
@@ -56,18 +57,19 @@ class Liveness:
                 or (isinstance(node, ast.GeneratorExp) and node not in consumed)
             )
         )
-        self.dead[function] = self._mortal
+        self.dead[function] = self.mortal
         self._block(function.body, frozenset(), _Targets())
 
     def _block(self, body: Sequence[ast.stmt], live: Names, targets: _Targets) -> Names:
         for statement in reversed(body):
             live = self._before(statement, live | targets.on_any, targets)
+            self.live[statement] = live | targets.on_any
         return live
 
     def _before(self, node: ast.stmt, live: Names, targets: _Targets) -> Names:
         match node:
             case ast.If():
-                self.dead[node] = self._mortal - live
+                self.dead[node] = self.mortal - live
                 arms = (self._block(arm, live, targets) for arm in (node.body, node.orelse))
                 return self._read(node.test).union(*arms)
             case ast.For() | ast.While():
@@ -75,7 +77,7 @@ class Liveness:
             case ast.Break() | ast.Continue() | ast.Return():
                 landing = {ast.Break: targets.on_break, ast.Continue: targets.on_continue}
                 live = landing.get(type(node), frozenset()) | targets.on_any
-                self.dead[node] = self._mortal - live
+                self.dead[node] = self.mortal - live
             case ast.With(items=[item]) if _sets_errstate(item):
                 return self._block(node.body, live, targets) | self._read(item)
             case ast.With(items=[item]):  # The manager may swallow an exception.
@@ -99,7 +101,7 @@ class Liveness:
     ) -> Names:
         """The names that are live before a body, given those where it raises and at its `end`."""
         on_error, end = on_error | targets.on_any, end | targets.on_any
-        self.dead_around[node] = [self._mortal - live for live in (on_error, end, after)]
+        self.dead_around[node] = [self.mortal - live for live in (on_error, end, after)]
         return self._block(node.body, end, targets._replace(on_any=on_error)) | on_error
 
     def _before_loop(self, node: ast.For | ast.While, live: Names, targets: _Targets) -> Names:
@@ -112,7 +114,7 @@ class Liveness:
             if isinstance(node, ast.For):
                 start = (start - self._assigned(node.target)) | self._read(node.target)
             head |= start
-        self.dead[node] = self._mortal - head
+        self.dead[node] = self.mortal - head
         return head | self._read(node.iter) if isinstance(node, ast.For) else head
 
 

@@ -120,6 +120,8 @@ class _Rewriter(ExpressionRewriter):
             case [ast.Name(id=name)]:
                 node.value = hook_call("named", node.value, name)
                 return [node]
+            case [ast.Tuple(elts=parts)] if ast.Starred not in map(type, parts):
+                node.value = hook_call("unpacked", node.value, len(parts))
         return [node, ast.Expr(hook_call("stored"))]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 Names = frozenset[str]
 # These nodes neither bind a name nor affect control flow.
 _PLAIN = {ast.BinOp, ast.UnaryOp, ast.Constant, ast.Subscript, ast.Slice, ast.Tuple, ast.Attribute}
+_NAMING = (ast.FunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 
 
 def children(node: ast.AST) -> list[ast.AST]:
@@ -46,6 +47,8 @@ class Bindings:
             parts = children(node)
             if isinstance(node, ast.FunctionDef | ast.Lambda):
                 parts = [node.args]
+            elif isinstance(node, ast.ClassDef):
+                parts = []
             elif isinstance(node, ast.comprehension):
                 parts = [node.iter, *node.ifs]
             is_load = type(node) is ast.Name and type(node.ctx) is ast.Load
@@ -58,8 +61,10 @@ class Bindings:
         for node in self.own_nodes(*roots):
             if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
                 names.add(node.id)
-            elif isinstance(node, ast.FunctionDef | ast.ExceptHandler) and node.name:
+            elif isinstance(node, _NAMING) and node.name:
                 names.add(node.name)
+            elif isinstance(node, ast.MatchMapping) and node.rest:
+                names.add(node.rest)
             elif isinstance(node, ast.alias):
                 names.add(node.asname or node.name.partition(".")[0])
         return frozenset(names)

@@ -80,6 +80,7 @@ class Join:
                     "a list or dict" if isinstance(location, ContainerContents) else location.name
                 )
                 raise MergeConflict(f"depending on run-time values, {what} is {conflict}") from None
+        current_context().lists.drop_garbage(phis, savepoint)
         return Join(savepoint, symbols, phis)
 
     def flatten(self, state: Mapping[Location, Any]) -> IncomingState:

@@ -300,6 +300,8 @@ def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> P
         return scalar_phi(values)
     if all(type(value) is FakeArray for value in values):
         return _array_phi(values, savepoint, inner)
+    if lists := current_context().lists.phi(values, inner):
+        return lists
     parts: list[Any] = list(map(split_container, values))
     if all(parts) and all(part[0].matches(parts[0][0]) for part in parts):
         items = [phi_of(column, savepoint, inner) for column in zip(*(part[1] for part in parts))]
