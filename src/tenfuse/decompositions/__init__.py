@@ -5,18 +5,22 @@ A decomposition is a plain function of fake arrays, written with NumPy calls and
 """
 
 from tenfuse.decompositions import (  # noqa: F401
+    bits,
     correlation,
     creation,
     differences,
     distinct,
     einsum,
     fourier,
+    histograms,
     indexing,
     joining,
     linalg,
     matrices,
+    memory,
     operators,
     pointwise,
+    polynomials,
     products,
     reductions,
     searching,

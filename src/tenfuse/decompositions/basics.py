@@ -19,6 +19,7 @@ from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.storage import ExternalCopy
 from tenfuse.tracing.trace import current_trace, emit
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
 
@@ -53,7 +54,7 @@ def holds_fakes(x: Any) -> bool:
     """Whether `x` has contents that may differ from call to call."""
     if isinstance(x, list | tuple):
         return any(map(holds_fakes, x))
-    return isinstance(x, Fake | np.ndarray)
+    return isinstance(x, Fake | np.ndarray | ArrayWrapper)
 
 
 def as_array(x: Any) -> Array:
@@ -68,6 +69,8 @@ def as_array(x: Any) -> Array:
         return call_named("numpy.stack", x)
     if isinstance(x, int | float | complex | np.generic | list | tuple | range):
         return FakeArray.holding(_constant(np.asarray(x)))
+    if isinstance(x, ArrayWrapper):
+        x.refuse()
     raise UnsupportedError(f"a {type(x).__name__} as an array operand is not supported")
 
 

@@ -18,7 +18,6 @@ from tenfuse.decompositions.basics import (
     iota,
     laid_out,
     memory_order,
-    primitive,
     python_type,
     scalar_if_0d,
 )
@@ -36,9 +35,8 @@ from tenfuse.decompositions.overlap import as_assigned
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, SUPPORTED, DType
-from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum, provably_le
-from tenfuse.ops import Bitcast
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.dispatch import call, name_of
 from tenfuse.tracing.number import number
@@ -202,17 +200,6 @@ def _scalar_type(dtype: DType, x: Any = 0) -> Array:
 
 for _dtype in SUPPORTED - {BFLOAT16}:
     register_decomposition(name_of(_dtype.type))(partial(_scalar_type, _dtype))
-
-
-@register_decomposition("numpy.ndarray.view")
-def view(a: FakeArray, dtype: Any = None) -> Array:
-    if dtype is None or dtype is np.ndarray or a.dtype == dtype:
-        return a if isinstance(a, FakeScalar) else a.view_through(IndexMap.identity(a.extents))
-    dtype = as_dtype(dtype)
-    numbers = {a.dtype.kind, dtype.kind} <= set("iuf")
-    if isinstance(a, FakeScalar) and numbers and dtype.itemsize == a.itemsize:
-        return scalar_if_0d(primitive(Bitcast(dtype), a))
-    raise UnsupportedError("a view of an array as another dtype is not supported")
 
 
 @register_decomposition("numpy.ndarray.fill")

@@ -35,8 +35,12 @@ def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any 
 
 
 @register_decomposition(np.ediff1d)
-def ediff1d(ary: Array) -> Array:
-    return np.subtract(*_neighbours(as_array(ary).ravel(), 0))
+def ediff1d(ary: Array, to_end: Any = None, to_begin: Any = None) -> Array:
+    steps: Array = np.subtract(*_neighbours(as_array(ary).ravel(), 0))
+    if to_end is None and to_begin is None:
+        return steps
+    pieces = [as_array(x).ravel() for x in (to_begin, steps, to_end) if x is not None]
+    return np.concatenate(pieces, dtype=steps.dtype)
 
 
 @register_decomposition(np.unwrap)

@@ -42,6 +42,7 @@ from tenfuse.ops.reduction import COMBINERS
 from tenfuse.tracing import layout
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
+from tenfuse.tracing.reinterpretation import Reinterpretation
 from tenfuse.tracing.trace import current_trace, emit
 
 _ALL = slice(None)
@@ -79,6 +80,12 @@ def scatter(
     """`target[indices] = part`, for indices that are in range and shapes that fit."""
     target.require_writeable()
     if 0 in part.extents:
+        return
+    if isinstance(target.part, Reinterpretation) and combine is None:
+        for place, word in zip(
+            target.part.index_maps(target.index_map), target.part.split(part.value)
+        ):
+            target.storage.change(Scatter(place, None), word, *(x.value for x in indices))
         return
     if target.part:
         copy = FakeArray.holding(target.value)

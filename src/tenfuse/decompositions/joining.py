@@ -15,6 +15,7 @@ from tenfuse.decompositions.basics import (
     as_dtype,
     broadcast,
     cast,
+    check,
     deliver,
     full,
     holds_fakes,
@@ -23,6 +24,7 @@ from tenfuse.decompositions.basics import (
     python_type,
     reshaped,
 )
+from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.distinct import repeated_places
 from tenfuse.decompositions.extents import (
     as_axes,
@@ -31,12 +33,14 @@ from tenfuse.decompositions.extents import (
     as_shape,
     bind,
     conform,
+    is_integer,
     require,
     static_size,
 )
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import along, position, span
 from tenfuse.errors import UnsupportedError
+from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, maximum, minimum, product, provably_le, symbols_in
 from tenfuse.tracing import layout
@@ -193,14 +197,36 @@ def delete(arr: Array, obj: Any, axis: Any = None) -> Array:
 @register_decomposition(np.insert)
 def insert(arr: Array, obj: Any, values: Any, axis: Any = None) -> Array:
     a, axis = _flat_or_along(arr, axis)
-    if python_type(obj) is not int:
-        raise UnsupportedError("numpy.insert at anything but one integer is not supported")
-    length = a.shape[axis]
-    require((obj >= -length) & (obj <= length), IndexError, "index {} is out of bounds", obj)
-    values = np.moveaxis(call(np.array, values, a.dtype, ndmin=a.ndim), 0, axis)
+    length, is_one = a.shape[axis], is_integer(obj)
+    if not is_one:
+        obj = as_array(obj)
+        if obj.ndim != 1 or obj.dtype != INT64 or not isinstance(obj.size, int):
+            raise UnsupportedError("numpy.insert takes an integer or a vector of them here")
+        if obj.size != 1:
+            return _inserted_at_each(a, axis, obj, values)
+    place = obj if python_type(obj) else call(int, obj if is_one else obj[0])
+    require((place >= -length) & (place <= length), IndexError, "index {} is out of bounds", place)
+    values = call(np.array, values, a.dtype, ndmin=a.ndim)
+    values = np.moveaxis(values, 0, axis) if is_one else values
     new = broadcast(values, _with_extent(a.extents, axis, values.extents[axis]))
-    pieces = [along(a, axis, slice(obj)), new, along(a, axis, slice(obj, None))]
+    pieces = [along(a, axis, slice(place)), new, along(a, axis, slice(place, None))]
     return _joined(pieces, axis, memory_order(a, "A"))
+
+
+def _inserted_at_each(a: Array, axis: int, places: Array, values: Any) -> Array:
+    length, before = a.shape[axis], (slice(None),) * axis
+    check((places >= -length) & (places <= length), IndexError, "an index is out of bounds")
+    places = np.where(places < 0, places + length, places)
+    # Each element moves on by the number of those that are inserted before it.
+    inserted = full((a.extents[axis] + 1,), 0)
+    np.add.at(inserted, places, 1)
+    old_places = counting(a.extents[axis]) + inserted[:-1].cumsum()
+    places[np.argsort(places, stable=True)] += counting(places.extents[0])
+    shape = _with_extent(a.extents, axis, a.extents[axis] + places.extents[0])
+    result = laid_out(full(shape, cast(0, a.dtype)), memory_order(a, "A"))
+    result[(*before, places)] = values
+    result[(*before, old_places)] = a
+    return result
 
 
 def _split(evenly: bool, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:

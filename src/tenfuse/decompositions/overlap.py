@@ -13,17 +13,21 @@ from tenfuse.decompositions.basics import Array, iota, reshaped
 from tenfuse.decompositions.extents import stretch
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.searching import picked
+from tenfuse.errors import UnsupportedError
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Size, dot, provably_le
 from tenfuse.ops.index_maps import are_disjoint
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
+from tenfuse.tracing.reinterpretation import Reinterpretation
 
 
 def as_assigned(source: FakeArray, target: FakeArray, mask: Array = None) -> Array:
     """The values that `target` gets from `source`, at the places where `mask` is true."""
     if (source.storage, source.part) != (target.storage, target.part) or target.ndim != 1:
         return source
+    if isinstance(target.part, Reinterpretation) and source.steps[-1:] not in ((), target.steps):
+        raise UnsupportedError("a field is assigned to itself with another step: copy it first")
     if not source.ndim or any(extent != 1 for extent in source.extents[:-1]):
         return source
     source = reshaped(source, source.extents[-1:])

@@ -188,6 +188,13 @@ def nextafter(x: Array, towards: Array) -> Array:
     return np.where(np.isnan(x) | np.isnan(towards), x + towards, moved)
 
 
+@_ufunc("spacing")
+def spacing(x: Array) -> Array:
+    """The step away from zero, but for halves, which NumPy steps upwards."""
+    away = np.where((x < 0) & (x.itemsize > 2), cast(-math.inf, x.dtype), math.inf)
+    return np.where(np.isinf(x), math.nan, nextafter(x, away) - x)
+
+
 def _power_of_two(exponent: Array) -> Array:
     return primitive(Bitcast(FLOAT64), (exponent + 1023) << 52)
 

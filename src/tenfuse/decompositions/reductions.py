@@ -13,6 +13,7 @@ from tenfuse.decompositions.basics import (
     as_array,
     as_dtype,
     cast,
+    check,
     deliver,
     full,
     iota,
@@ -23,17 +24,18 @@ from tenfuse.decompositions.basics import (
     widened,
 )
 from tenfuse.decompositions.complex_math import partwise
-from tenfuse.decompositions.extents import as_axes, longest, require, stretch
+from tenfuse.decompositions.extents import as_axes, bind, longest, require, stretch
 from tenfuse.decompositions.indexing import unselected
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searching import picked
+from tenfuse.decompositions.slicing import span
 from tenfuse.decompositions.ufuncs import result_order
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.dtypes import BOOL, HALVES, DType
+from tenfuse.ir.dtypes import BOOL, HALVES, INT64, DType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import product
+from tenfuse.ir.sizes import maximum, product
 from tenfuse.ops import Reduce, Scan
 from tenfuse.ops.reduction import COMBINERS, identity
 from tenfuse.tracing.array import FakeArray
@@ -130,6 +132,30 @@ def accumulate(
     running = partial(_rounding_each_step, ufunc, op.axis) if rounds else partial(_combined, op)
     result = float_errors.contracted("accumulate", running, [cast(a, dtype)])
     return deliver(laid_out(result, result_order([a], a.ndim) or ()), out)
+
+
+@register_decomposition("numpy.ufunc.reduceat")
+def reduceat(
+    ufunc: np.ufunc, array: Array, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Array:
+    a, out = as_array(array), out[0] if isinstance(out, tuple) else out
+    axis, dtype = normalize_axis_index(axis, a.ndim), _accumulator(ufunc, a, dtype, out)
+    starts = as_array(indices).astype(INT64, casting="safe")
+    if starts.ndim != 1 or 0 in (*starts.extents, *a.extents):
+        raise UnsupportedError("reduceat takes a vector of indices, and elements to reduce, here")
+    rows, length = np.moveaxis(a, axis, 0), a.extents[axis]
+    message = f"an index is out-of-bounds in {ufunc.__name__}.reduceat [0, {{}})"
+    check((starts >= 0) & (starts < number(length)), IndexError, message, number(length))
+    stops = full(starts.extents, number(length))
+    stops[:-1] = starts[1:]
+
+    def segment(trip: Any) -> tuple[bool, list[Array], list[Array]]:
+        start = bind(starts[trip], 0, maximum(length - 1, 0))
+        count = bind(np.maximum(stops[trip] - starts[trip], 1), 1, maximum(length, 1))
+        return True, [], [as_array(reduce(ufunc, span(rows, 0, start, count), 0, dtype))]
+
+    _, (totals,) = loop(segment, [], starts.extents[0])
+    return deliver(laid_out(np.moveaxis(totals, 0, axis), result_order([a], a.ndim) or ()), out)
 
 
 def _rounding_each_step(ufunc: np.ufunc, axis: int, x: Array) -> Array:

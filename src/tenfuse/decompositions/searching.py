@@ -24,8 +24,9 @@ from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ir.estimates import estimate
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, provably_le
 from tenfuse.ops import Gather
+from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 
@@ -70,6 +71,24 @@ def putmask(a: Array, /, mask: Any, values: Any) -> None:
     if 0 not in values.extents:
         values = np.resize(values, a.shape) if values.extents not in ((), a.extents) else values
         a.assign(np.where(as_array(mask).reshape(a.shape), values, a))
+
+
+@register_decomposition(np.place)
+def place(arr: Array, mask: Any, vals: Any) -> None:
+    a, mask = as_array(arr), cast(mask, BOOL).ravel()
+    if type(vals) in (FakeArray, np.ndarray) and not np.can_cast(vals.dtype, a.dtype):
+        raise TypeError("the values cannot safely be cast to the array's dtype")
+    require(mask.size == a.size, ValueError, "place: mask and data must be the same size")
+    values = cast(vals, a.dtype).ravel()
+    if isinstance(vals, FakeArray) and vals.storage is a.storage:
+        raise UnsupportedError("numpy.place from the same array is not supported: copy the values")
+    if not provably_le(1, values.extents[0]):
+        check((values.size > 0) | ~mask.any(), ValueError, "Cannot insert from an empty array!")
+        values, count = np.pad(values, (0, 1)), np.maximum(as_array(values.size), 1)
+    else:
+        count = values.size
+    chosen = picked(values, (mask.cumsum() - 1) % count)
+    a.assign(np.where(mask.reshape(a.shape), chosen.reshape(a.shape), a))
 
 
 def _key_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:

@@ -171,6 +171,14 @@ def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Any:
     return (((a == b) | (np.isnan(a) & np.isnan(b))) if equal_nan else a == b).all().item()
 
 
+@register_decomposition(np.array_equiv)
+def array_equiv(a1: Array, a2: Array) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    if not all(n == m or n == 1 or m == 1 for n, m in zip(a.shape[::-1], b.shape[::-1])):
+        return False
+    return (a == b).all().item()
+
+
 @register_decomposition(np.nan_to_num)
 def nan_to_num(
     x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
@@ -202,9 +210,3 @@ def sinc(x: Array) -> Array:
     is_small = abs(x) < float(np.finfo(x.dtype).eps) ** 0.25
     small, large = where(is_small, x, 0), where(is_small, 1, x)
     return scalar_if_0d(where(is_small, 1 - small * small / 6, np.sin(large) / large))
-
-
-@register_decomposition(np.polyval)
-def polyval(p: Array, x: Array) -> Array:
-    x = as_array(x)
-    return reduce(lambda total, coefficient: total * x + coefficient, as_array(p), np.zeros_like(x))

@@ -311,6 +311,13 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
     return np.result_type(*map(_for_promotion, arrays_and_dtypes))
 
 
+@register_decomposition(np.min_scalar_type)
+def min_scalar_type(a: Array, /) -> Any:
+    if not as_array(a).ndim:
+        raise UnsupportedError("numpy.min_scalar_type of a run-time number: name a dtype instead")
+    return as_array(a).dtype
+
+
 @register_decomposition(np.can_cast)
 def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
     return np.can_cast(_for_promotion(from_), to, casting)

@@ -20,8 +20,10 @@ from tenfuse.tracing import layout
 from tenfuse.tracing.dispatch import call_named
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake, Method
+from tenfuse.tracing.reinterpretation import Reinterpretation
 from tenfuse.tracing.storage import Storage
 from tenfuse.tracing.trace import about_layout, emit
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 # Methods that take the same arguments as the NumPy function of their name.
 _SAME_AS_FUNCTION = frozenset(
@@ -36,6 +38,8 @@ _compose = lru_cache(maxsize=4096)(IndexMap.then)
 
 def _in_place(name: str) -> Method:
     def method(self: FakeArray, other: Any) -> Any:
+        if isinstance(other, ArrayWrapper) and not isinstance(self, FakeScalar):
+            other = other.as_operand()
         if isinstance(self, FakeScalar) or not self.combines_with(other):
             return NotImplemented
         return call_named(name, self, other)
@@ -44,10 +48,13 @@ def _in_place(name: str) -> Method:
 
 
 class FakeArray(Fake):
-    """An ndarray: a view of a storage, or of the "real" or "imag" `part` of a complex one."""
+    """An ndarray: a view of a storage, or of a `part` of each element.
+
+    A part is "real" or "imag" for a complex storage, or else the same memory as another dtype.
+    """
 
     def __init__(
-        self, storage: Storage, index_map: IndexMap, writeable: bool = True, part: str | None = None
+        self, storage: Storage, index_map: IndexMap, writeable: bool = True, part: Any = None
     ) -> None:
         self.storage, self.index_map = storage, index_map
         self.writeable, self.part = writeable, part
@@ -59,6 +66,8 @@ class FakeArray(Fake):
 
     @property
     def value(self) -> Value:
+        if isinstance(self.part, Reinterpretation):
+            return self.part.joined([*map(self.storage.read, self.part.index_maps(self.index_map))])
         whole = self.storage.read(self.index_map)
         return emit(Elementwise(self.part), whole) if self.part else whole
 
@@ -82,15 +91,20 @@ class FakeArray(Fake):
     def require_writeable(self, role: str = "assignment destination") -> None:
         if not self.writeable:
             raise ValueError(f"{role} is read-only")
-        if 0 not in self.extents and any(
-            stride == 0 and extent != 1 for extent, stride in zip(self.extents, self.steps)
-        ):
+        overlaps = any(step == 0 and n != 1 for n, step in zip(self.extents, self.steps)) or (
+            self.storage.has_overlapping_view and layout.repeats_elements(self.extents, self.steps)
+        )
+        if overlaps and 0 not in self.extents:
             raise UnsupportedError("a write to an array whose elements overlap in memory")
 
     def store(self, value: Value) -> None:
         """Replaces the contents by a value of the same dtype and shape."""
         self.require_writeable()
         if 0 in self.extents:
+            return
+        if isinstance(self.part, Reinterpretation):
+            for place, word in zip(self.part.index_maps(self.index_map), self.part.split(value)):
+                self.storage.write(place, word)
             return
         if self.part:
             whole = self.storage.read(self.index_map)
@@ -119,10 +133,17 @@ class FakeArray(Fake):
     def steps(self) -> Shape:
         """The strides in elements and in the size algebra; 0 along an axis of length one."""
         steps = layout.strides_through(self.index_map, self.storage.strides)
+        if isinstance(self.part, Reinterpretation):
+            return tuple(-(-step // self.part.count) for step in steps)
         return tuple(2 * step for step in steps) if self.part else steps
 
     @property
     def has_guessed_layout(self) -> bool:
+        if isinstance(self.part, Reinterpretation) and self.ndim > 1:
+            # `steps` are rounded where strides are no multiples of the itemsize.
+            in_words = layout.strides_through(self.index_map, self.storage.strides)
+            if any(step % self.part.count != 0 for step in in_words):
+                return True
         return self.storage.order_is_guessed and sum(n != 1 for n in self.storage.value.shape) > 1
 
     @property
@@ -152,6 +173,8 @@ class FakeArray(Fake):
 
     @property
     def dtype(self) -> DType:
+        if isinstance(self.part, Reinterpretation):
+            return self.part.dtype
         dtype = self.storage.value.dtype
         return part_dtype(dtype) if self.part else dtype
 
@@ -165,6 +188,8 @@ class FakeArray(Fake):
 
     @property
     def strides(self) -> tuple[Any, ...]:
+        if isinstance(self.part, Reinterpretation) and self.part.count > 1:
+            raise UnsupportedError("the strides of a field of mixed records are not supported")
         # No element depends on the stride of an axis of length one: it is that of a packed array.
         steps, span = list(self.as_seen.steps), product(())
         for axis in range(self.ndim)[:: 1 if self.is_fortran else -1]:
@@ -240,6 +265,7 @@ class FakeArray(Fake):
         return call_named("operator.getitem", self, key)
 
     def __setitem__(self, key: Any, values: Any) -> None:
+        values = values.as_operand() if isinstance(values, ArrayWrapper) else values
         call_named("operator.setitem", self, key, values)
 
     def __index__(self) -> int:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 from tenfuse.ir.indexing import IndexMap, axes_of
 from tenfuse.ir.sizes import (
@@ -36,6 +37,18 @@ def is_packed(shape: Shape, strides: Shape) -> bool:
         extent == 1 or stride == product(shape[axis + 1 :])
         for axis, (extent, stride) in enumerate(zip(shape, strides))
     )
+
+
+def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
+    """Whether two indices may lead to one element."""
+    if not all(isinstance(size, int) for size in (*shape, *steps)):
+        return len(shape) > 1
+    span = 0
+    for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
+        if step <= span:
+            return True
+        span += step * (extent - 1)
+    return False
 
 
 def reshapes_in_place(shape: Shape, strides: Shape, new_shape: Shape) -> bool:

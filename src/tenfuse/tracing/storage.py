@@ -27,6 +27,7 @@ class Storage:
     seen_strides: Shape | None = None
     # NumPy's results inherit their operands' order, which is unknown once paths disagree on it.
     order_is_guessed: bool = field(default_factory=orders_have_mixed)
+    has_overlapping_view: bool = False  # Whether `as_strided` has made one.
     reads: int = 0  # How often the program has read it.
 
     @classmethod

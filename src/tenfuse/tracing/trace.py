@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tenfuse.errors import UnsupportedError
@@ -38,7 +37,7 @@ class Trace:
         self.before_write: Callable[[Storage], None] = lambda storage: None
         # Called when the program asks about an array's layout. It may change the answer.
         self.layout_asked: Callable[[FakeArray, Hashable, Any], Any] = lambda _, __, truth: truth
-        self._serials = count()
+        self.symbols: list[Symbol] = []  # All that `symbol` has made, oldest first.
         self._memos: defaultdict[Graph, dict[Hashable, Any]] = defaultdict(dict)
 
     @contextmanager
@@ -81,7 +80,8 @@ class Trace:
         return made
 
     def symbol(self, low: Size | None = None, high: Size | None = None) -> Symbol:
-        return Symbol(f"s{next(self._serials)}", low, high)
+        self.symbols.append(Symbol(f"s{len(self.symbols)}", low, high))
+        return self.symbols[-1]
 
 
 def current_region() -> Graph | None:

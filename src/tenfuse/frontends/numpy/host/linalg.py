@@ -13,6 +13,7 @@ from tenfuse.decompositions.slicing import span
 from tenfuse.frontends.numpy.autodiff.custom import stop_gradient, with_pullback
 from tenfuse.frontends.numpy.host import library_calls
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
+from tenfuse.frontends.numpy.values import wrappers
 from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.sizes import minimum
 from tenfuse.tracing.array import FakeArray
@@ -20,6 +21,10 @@ from tenfuse.tracing.array import FakeArray
 
 def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
     """A call of a library function, with its derivative if that is known."""
+    if label.startswith("numpy.linalg.") and (
+        meaning := wrappers.meaning(function, args, keywords)
+    ):
+        return meaning()
     if label == "numpy.linalg.lstsq":
         return _least_squares(*args, **keywords)
     if label not in _PULLBACKS:

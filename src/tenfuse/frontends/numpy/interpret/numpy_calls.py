@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.decompositions import float_errors
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host import library_calls
 from tenfuse.frontends.numpy.interpret import scalars
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
-from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values import libraries, wrappers
 from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import CALLBACKS, DeferredString, GrowingList, MaybeNone
+from tenfuse.frontends.numpy.values.sharing import shares_memory
 from tenfuse.tracing import dispatch
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 
 METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
@@ -35,7 +39,7 @@ _IMPURE = {
     *("array2string", "array_repr", "array_str"),
     *("get_state", "set_state", "get_bit_generator", "set_bit_generator", "datetime64"),
     # Addresses, memory that belongs to another object, and changes to an array's description.
-    *("shares_memory", "may_share_memory", "frombuffer", "from_dlpack", "getfield"),
+    *("frombuffer", "from_dlpack", "getfield"),
     *("setfield", "setflags", "set_fill_value"),
     # It wraps the user's code in a ufunc, which hides that code from the capture.
     "frompyfunc",
@@ -51,7 +55,12 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """Captures a call of one of NumPy's functions. Constant operands give a constant result."""
     if args and isinstance(args[0], GrowingList) and args[0].has_chunks:
         return current_interpreter().lists.given_to_numpy(function, *args, **keywords)
+    args, keywords = current_interpreter().lists.as_operands((args, keywords))
     operands = list(leaves((args, keywords)))
+    if meaning := wrappers.meaning(function, args, keywords):
+        return meaning()
+    if function is np.shares_memory or function is np.may_share_memory:
+        return shares_memory(function, *args, **keywords)
     for operand in operands:
         if isinstance(operand, OpaqueObject | DeferredString | MaybeNone | GrowingList):
             operand.refuse()
@@ -65,6 +74,34 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     fakes = [x for x in operands if isinstance(x, Fake)]
     if is_pure and not fakes and name not in _ARRAY_MAKERS:
         return _folded(function, args, keywords)
+    contents = [(x.storage, x.storage.value) for x in fakes if isinstance(x, FakeArray)]
+    try:
+        return _compiled(function, args, keywords, is_harmless)
+    except UnsupportedError as refusal:
+        has_written = any(storage.value is not value for storage, value in contents)
+        if has_written or not (is_pure and _suits_the_host(function, fakes)):
+            raise
+        try:
+            return library_calls.by_trial(dispatch.name_of(function), function, args, keywords)
+        except Exception:  # Its trial on samples may raise anything.
+            raise refusal from refusal.__cause__
+
+
+def _suits_the_host(function: Any, fakes: list[Fake]) -> bool:
+    """Whether a host call is the best that is left. Knowing an integer might compile the call."""
+    has_integers = any(isinstance(x, FakeNumber) and x.python_type in (bool, int) for x in fakes)
+    name = dispatch.name_of(function)
+    is_public = name.startswith("numpy.") and not name.rpartition(".")[2].startswith("_")
+    # A callee neither sees the caller's `np.errstate` nor gets the very arrays.
+    is_faithful = not (float_errors.raised() or name.startswith("numpy.lib.stride_tricks"))
+    return is_public and is_faithful and not (has_integers or isinstance(function, type))
+
+
+def _compiled(function: Any, args: Any, keywords: Any, is_harmless: bool) -> Any:
+    operands, name = list(leaves((args, keywords))), getattr(function, "__name__", "")
+    has_callbacks = any(isinstance(x, CALLBACKS) for x in operands)
+    is_pure = is_harmless and not has_callbacks and name != "at"
+    fakes = [x for x in operands if isinstance(x, Fake)]
     try:
         if isinstance(owner := getattr(function, "__self__", None), np.generic):
             scalar = FakeArray.holding(current_interpreter().faked(np.asarray(owner)).value)[()]

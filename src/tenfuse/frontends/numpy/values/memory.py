@@ -14,6 +14,7 @@ from tenfuse.capturing.patterns import ArrayLayout
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.plan import SharedBlock
+from tenfuse.tracing.layout import repeats_elements as repeats_elements
 
 
 def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Sequence[int]) -> Any:
@@ -27,18 +28,6 @@ def strided_view(base: NDArray[Any], start: int, shape: Sequence[int], steps: Se
         return np.ndarray(shape, base.dtype, base, start * size, strides)
     first = as_strided(base, (2,), (start * size,), writeable=writeable)[1:]
     return as_strided(first, shape, strides, writeable=writeable)
-
-
-def repeats_elements(shape: Sequence[Any], steps: Sequence[Any]) -> bool:
-    """Whether two indices may lead to one element."""
-    if not all(isinstance(size, int) for size in (*shape, *steps)):
-        return len(shape) > 1
-    span = 0
-    for step, extent in sorted((abs(step), n) for step, n in zip(steps, shape) if n > 1):
-        if step <= span:
-            return True
-        span += step * (extent - 1)
-    return False
 
 
 def element_strides(array: NDArray[Any], unit: int | None = None) -> tuple[int, ...]:

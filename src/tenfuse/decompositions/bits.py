@@ -1,0 +1,90 @@
+"""Functions of the bits and the divisors of integers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.creation import arange
+from tenfuse.decompositions.extents import stretch_all
+from tenfuse.decompositions.regions import loop
+from tenfuse.decompositions.registry import register_decomposition
+
+_BYTE = np.dtype(np.uint8)
+
+
+def _magnitude(x: Array) -> Array:
+    """As an unsigned integer, so that the most negative one has its own."""
+    return cast(abs(x), np.dtype(f"u{x.itemsize}"))
+
+
+@register_decomposition(np.gcd)
+def gcd(a: Array, b: Array) -> Array:
+    def step(_: Any, a: Array, b: Array) -> tuple[Array, list[Array], list[Array]]:
+        a, b = np.where(b == 0, a, b), a % np.maximum(b, 1)
+        return b.any(), [a, as_array(b)], []
+
+    return loop(step, stretch_all([_magnitude(a), _magnitude(b)]), None)[0][0]
+
+
+@register_decomposition(np.lcm)
+def lcm(a: Array, b: Array) -> Array:
+    return _magnitude(a) // np.maximum(gcd(a, b), 1) * _magnitude(b)
+
+
+@register_decomposition(np.bitwise_count)
+def bitwise_count(x: Array) -> Array:
+    """Counts in each pair of bits, each four and each byte. The product adds up the bytes."""
+    x = _magnitude(x)
+    ones = int(np.iinfo(x.dtype).max) // 0xFF
+    x = x - ((x >> 1) & 0x55 * ones)
+    x = (x & 0x33 * ones) + ((x >> 2) & 0x33 * ones)
+    return np.multiply((x + (x >> 4)) & 0x0F * ones, ones) >> 8 * (x.itemsize - 1)
+
+
+def _places(bitorder: str) -> Array:
+    """The place in a byte of each of eight bits in a row."""
+    if bitorder not in ("big", "little"):
+        raise ValueError("'order' must be either 'little' or 'big'")
+    return arange(8, dtype=_BYTE)[:: -1 if bitorder == "big" else 1]
+
+
+def _axis_last(a: Array, axis: Any) -> tuple[Array, int]:
+    a = a.ravel() if axis is None or not a.ndim else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    return np.moveaxis(a, axis, -1), axis
+
+
+def _axis_back(rows: Array, axis: int, like: Array) -> Array:
+    return np.moveaxis(rows, -1, axis).copy("F" if like.is_fortran else "C")
+
+
+@register_decomposition(np.packbits)
+def packbits(a: Array, /, axis: Any = None, bitorder: str = "big") -> Array:
+    a = as_array(a)
+    if a.dtype.kind not in "biu":
+        raise TypeError("Expected an input array of integer or boolean data type")
+    rows, axis = _axis_last(a, axis)
+    *outer, length = rows.shape
+    count = (length + 7) // 8
+    bits = np.zeros_like(rows, _BYTE, "C", shape=(*outer, 8 * count))
+    bits[..., :length] = rows != 0
+    packed = (bits.reshape(*outer, count, 8) << _places(bitorder)).sum(-1, _BYTE)
+    return _axis_back(packed, axis, a)
+
+
+@register_decomposition(np.unpackbits)
+def unpackbits(a: Array, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Array:
+    a = as_array(a)
+    if a.dtype != _BYTE:
+        raise TypeError("Expected an input array of unsigned byte data type")
+    rows, axis = _axis_last(a, axis)
+    *outer, length = rows.shape
+    bits = ((rows[..., None] >> _places(bitorder)) & 1).reshape(*outer, 8 * length)
+    if count is not None:
+        count = 8 * length + count if count < 0 else count
+        kept = bits[..., :count]
+        bits = np.zeros_like(kept, order="C", shape=(*outer, count))
+        bits[..., : kept.shape[-1]] = kept
+    return _axis_back(bits, axis, a)
