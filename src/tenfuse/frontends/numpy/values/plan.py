@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +26,9 @@ class CapturePlan:
     floats_vary: bool = True  # Whether every float is a run-time value too.
     blocks: tuple[SharedBlock, ...] = ()
     lists_grow: bool = True  # Whether a list may grow at run time, or its loop must be unrolled.
+    # The lists, dicts and sets that are held as data from the start, each named by its path or by
+    # where the program makes it. The lists of one group lie in one heap.
+    as_data: frozenset[frozenset[Hashable]] = frozenset()
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
     hashes_sizes: bool = False  # Whether a frozen program's dicts take run-time sizes as keys.
     # The arrays whose sizes or strides are run-time values.
