@@ -98,6 +98,8 @@ class TracingContext(Trace):
     def _decompose(self, name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
         self.operator_depth += 1
         try:
+            if self.lists.has_chunks and self.operator_depth == 1:
+                args, keywords = self.lists.as_operands((args, keywords))
             if self.has_unions:
                 return apply_to_unions(name, rule, *args, **keywords)
             return rule(*args, **keywords)
