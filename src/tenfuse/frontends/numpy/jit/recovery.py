@@ -15,7 +15,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import CaughtError, UnsupportedError
 from tenfuse.frontends.numpy.host import trials
 from tenfuse.frontends.numpy.host.replay import skipping_recorded_calls
 from tenfuse.frontends.numpy.host.transactions import (
@@ -67,6 +67,10 @@ class Recovery:
             (site, guess), found = self._guesses[error.contract], error.outcome
             outcome = trials.merged(guess, found, site.types) or found
             return replace(plan, outcomes={**plan.outcomes, site: outcome})
+        if isinstance(error, CaughtError):
+            line = line_of(error)
+            caught = plan.caught | {(line, type(error.__cause__))} if line else plan.caught
+            return None if caught == plan.caught else replace(plan, caught=caught)
         if isinstance(error, UnsupportedError):
             line = line_of(error)
             is_new = line and line not in plan.limited
@@ -91,7 +95,7 @@ class Recovery:
 def refinement_key(plan: CapturePlan) -> Hashable:
     """A key that differs for plans that different failures have refined."""
     outcomes = ((site, repr(x.descriptions), x.written) for site, x in plan.outcomes.items())
-    return plan.limited, plan.unwinds, frozenset(outcomes)
+    return plan.limited, plan.caught, plan.unwinds, frozenset(outcomes)
 
 
 def line_of(error: BaseException) -> SourceLine | None:

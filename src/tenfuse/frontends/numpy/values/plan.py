@@ -37,6 +37,8 @@ class CapturePlan:
     # host calls.
     limited: frozenset[SourceLine] = frozenset()
     outcomes: Mapping[CallSite, Outcome] = field(default_factory=dict)
+    # The lines at which a run has raised what the program catches, each with a host call's class.
+    caught: frozenset[tuple[SourceLine, type]] = frozenset()
     # If set, the code unwinds: an exception leaves attributes, containers and the arrays with these
     # paths as the eager call would.
     unwinds: frozenset[str] | None = None
