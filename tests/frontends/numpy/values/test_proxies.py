@@ -167,13 +167,6 @@ def exception_with_a_constructor(x):
         return x * error.args[0]
 
 
-def host_call_that_fails_on_samples(x):
-    try:
-        return scipy.stats.chisquare(x[:4], x[:4].mean()).statistic
-    except ValueError:
-        return x[0]
-
-
 def generator_with_effects_and_a_break(x):
     made = []
 
@@ -203,7 +196,6 @@ def shared_constants(x):
     [
         (iterator_in_an_object, "an iterator inside"),
         (exception_with_a_constructor, "a try statement"),
-        (host_call_that_fails_on_samples, "a try statement"),
         (generator_with_effects_and_a_break, "a generator with effects"),
         (copied_generator, "a copy of a Generator"),
         (shared_constants, "shares_memory"),

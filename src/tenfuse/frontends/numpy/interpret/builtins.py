@@ -37,6 +37,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 
 def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -44,6 +45,8 @@ def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> A
 
 
 def _length(value: Any) -> Any:
+    if isinstance(value, ArrayWrapper):
+        return value.length
     if isinstance(value, FakeArray):
         return call(len, value)
     if isinstance(value, GrowingList):
@@ -97,6 +100,8 @@ def _has_attribute(owner: Any, name: str) -> bool:
 
 
 def _copy(value: Any) -> Any:
+    if isinstance(value, ArrayWrapper):
+        return copy.copy(value)
     refuse_chunks(value)
     if not isinstance(value, ObjectProxy) and (parts := split_container(value)):
         return parts[0].build(parts[1])
@@ -204,7 +209,7 @@ def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
 _AS_THEY_ARE: tuple[Any, ...] = (
     *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, ord, chr),
     *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
-    *(np.errstate, np.dtype, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
+    *(np.errstate, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
     *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
     *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
     *(operator.and_, operator.or_, operator.xor, operator.getitem, operator.itemgetter),

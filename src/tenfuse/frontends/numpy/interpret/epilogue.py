@@ -34,6 +34,7 @@ from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import inverse, stride_order
 from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.reinterpretation import real_part
 from tenfuse.tracing.storage import Storage
 
 if TYPE_CHECKING:
@@ -226,7 +227,8 @@ class Epilogue:
                 for each in (index_map.shape, steps)
             )
             code = f"{self.constant(strided_view)}({code}, {self._size(start)}, {', '.join(sizes)})"
-        code = f"{code}.{array.part}" if array.part else code
+        if array.part:
+            code = f"{self.constant(real_part)}({code}, {self.constant(array.part)})"
         return code if array.writeable else f"{self.constant(_read_only)}({code})"
 
     def _base(self, storage: Storage) -> str:

@@ -20,6 +20,7 @@ from tenfuse.ir.sizes import provably_le
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
@@ -83,7 +84,7 @@ class ExpressionHooks:
                 f"({first} is {second})", f"`{first.path} is {second.path}`"
             )
             return first.value is second.value
-        if isinstance(a, OpaqueObject):
+        if isinstance(a, OpaqueObject | ArrayWrapper):
             a.refuse()
         return self.interpreter.identities.are_same(a, b)
 

@@ -16,6 +16,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     ObjectProxy,
 )
 from tenfuse.pytree import Registry
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 DICTS = (dict, OrderedDict)
 
@@ -38,10 +39,12 @@ class ContainerSpec(NamedTuple):
 
     @property
     def is_mutable(self) -> bool:
-        return not issubclass(self.kind, tuple | slice | DeferredString)
+        return not issubclass(self.kind, tuple | slice | DeferredString | ArrayWrapper)
 
     def build(self, items: Sequence[Any]) -> Any:
         """The container as the captured program holds it."""
+        if issubclass(self.kind, ArrayWrapper):
+            return self.kind(*self.keys, *items)
         if self.kind is DeferredString:
             return DeferredString(self.keys, tuple(items))
         if self.keys is not None and self.kind not in DICTS:
@@ -59,6 +62,8 @@ class ContainerSpec(NamedTuple):
         kind: Any = self.kind
         if kind is DeferredString:
             return self.keys(*items)
+        if issubclass(kind, ArrayWrapper):
+            return kind.realised(*self.keys, *items)
         if kind is slice:
             return slice(*items)
         if self.keys is None:
@@ -82,6 +87,8 @@ def split_container(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
         keys, items = tuple(value), list(value.values())
     elif kind is slice:
         items = [value.start, value.stop, value.step]
+    elif isinstance(value, ArrayWrapper):
+        keys, items = (value.description,), [value.array]
     elif kind is DeferredString:
         keys, items = value.function, list(value.args)
     elif kind is ObjectProxy and isinstance(value.fields, dict):

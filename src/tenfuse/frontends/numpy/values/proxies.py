@@ -19,6 +19,7 @@ from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC, BINARY_METHODS, OTHER_METHODS
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.values.phi import Phi
@@ -208,6 +209,8 @@ def type_of(value: Any) -> type:
             return np.ndarray
         case ObjectProxy():
             return value.cls
+        case ArrayWrapper():
+            return value.eager_type
         case OpaqueObject():
             return type(value.sample)
         case MaybeNone():

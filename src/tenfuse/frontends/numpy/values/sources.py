@@ -25,7 +25,7 @@ import numpy as np
 from tenfuse.capturing.state.size_keys import may_have_sizes_as_keys
 from tenfuse.capturing.state.snapshot import MEMO
 from tenfuse.frontends.numpy.syntax.source import copy_function
-from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values import libraries, wrappers
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import MISSING, Guards, ValueSource
@@ -106,6 +106,8 @@ class Sources:
         if type(value) is np.ndarray and source.is_argument and self.inputs.plan.frozen:
             # Examples may repeat an array by chance, so each gets its own parameter.
             lifted = self.inputs.array(source)
+        elif wrappers.is_wrapped(value) and not self.inputs.plan.frozen:
+            lifted = self._once(source, "value", lambda: wrappers.lifted(self, source))
         elif type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
             lifted = self._once(source, "value", lambda: self._mutable(source))
         # Functions are compared by identity, so each needs a single proxy.
