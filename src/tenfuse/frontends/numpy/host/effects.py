@@ -6,9 +6,11 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from tenfuse.decompositions.basics import check
+from tenfuse.decompositions.basics import check, full
+import numpy as np
+
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.host.emit import emit_call, once
+from tenfuse.frontends.numpy.host.emit import effect_once, emit_call, once
 from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.values.containers import CONTAINERS, leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
@@ -18,13 +20,27 @@ from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Check, Constant
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 
 
 def effect(label: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
     """Emits a call that returns nothing, and writes none of its arguments."""
     operands = Operands((args, keywords))
-    emit_call(label, lambda *arrays: once(function, *operands.real(arrays)), operands, ())
+    emit_call(label, lambda *arrays: effect_once(function, *operands.real(arrays)), operands, ())
+
+
+def first_time_only(block: Callable[[], None]) -> None:
+    """Captures `block` so that a run skips it once it has passed here."""
+    context = current_context()
+    with context.inside(context.graph):
+        is_first = full((), np.True_)
+
+    def run() -> None:
+        block()
+        is_first[...] = False
+
+    context.evaluator.choose(FakeNumber(is_first.value), run, lambda: None)
 
 
 def _is_late(tree: Any) -> bool:

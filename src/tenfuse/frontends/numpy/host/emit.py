@@ -35,6 +35,14 @@ def once(function: Any, args: Any, keywords: Any, written: Sequence[Any] = ()) -
     return transaction.once(function, args, keywords, written)
 
 
+def effect_once(function: Any, args: Any, keywords: Any, through: Any = None, **how: Any) -> Any:
+    """`once`, for a call that changes no array and no generator."""
+    transaction = TRANSACTION.get()
+    if transaction is None:
+        return (through or function)(*args, **keywords)
+    return transaction.effect(function, args, keywords, through, **how)
+
+
 def emit_call(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
     operands.fakes = []  # Otherwise the engine would keep the whole capture alive.
     return (

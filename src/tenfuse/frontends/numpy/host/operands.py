@@ -58,6 +58,7 @@ class Operands:
                 raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
             item = OpaqueObject(source.value, source)
         if isinstance(item, OpaqueObject):
+            item.before_use()
             slot = current_context().slot_of(item)
             self.slots += [slot] if item.source else []
             return lambda arrays, objects: objects[slot]

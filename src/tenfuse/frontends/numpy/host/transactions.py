@@ -7,12 +7,15 @@ That leaves random generators, which are rewound, and calls such as `print`, whi
 from __future__ import annotations
 
 import copy
+import random
+import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,17 +40,29 @@ class _Record(NamedTuple):
     written: Sequence[tuple[int, Array]] = ()
     generators: Sequence[_Restorer] = ()
     error: Exception | None = None
+    # If set, it makes the result of a repeated call from that call's arguments.
+    remake: Callable[..., Any] | None = None
+
+
+def _key(function: Any) -> Hashable:
+    """What identifies a function in every run. A bound method is a new object each time."""
+    is_method = type(function) in (MethodType, BuiltinMethodType)
+    if is_method and not isinstance(function.__self__, ModuleType | None):
+        return id(function.__self__), getattr(function, "__name__", None)
+    return id(function)
 
 
 @dataclass
 class History:
-    """The calls with effects that have been made, by the `id` of their function."""
+    """The calls with effects that have been made, by the `_key` of their function."""
 
-    made: Counter[int] = field(default_factory=Counter)
+    made: Counter[Hashable] = field(default_factory=Counter)
     # How many of each function's calls the present run has come to.
-    reached: Counter[int] = field(default_factory=Counter)
-    records: dict[tuple[int, int], _Record] = field(default_factory=dict)
+    reached: Counter[Hashable] = field(default_factory=Counter)
+    records: dict[tuple[Hashable, int], _Record] = field(default_factory=dict)
     nbytes: int = 0
+    # What to close if the call raises in the end, such as progress bars, by their `id`.
+    unclosed: dict[int, Any] = field(default_factory=dict)
 
     @property
     def is_whole(self) -> bool:
@@ -55,7 +70,17 @@ class History:
 
     def is_ahead(self, function: Any) -> bool:
         """Whether the present run's next call of `function` has been made already."""
-        return self.reached[id(function)] < self.made[id(function)]
+        key = _key(function)
+        return self.reached[key] < self.made[key]
+
+    def reach(self, function: Any) -> tuple[tuple[Hashable, int], bool]:
+        """Counts a call. Returns the key of its record, and whether it has been made already."""
+        key = _key(function)
+        number = self.reached[key]
+        self.reached[key] = number + 1
+        if not (is_repeat := number < self.made[key]):
+            self.made[key] = number + 1
+        return (key, number), is_repeat
 
 
 class Transaction:
@@ -68,8 +93,24 @@ class Transaction:
         # Code that unwinds sets this as it raises. It stores the state at that point.
         self.unwind: Callable[[dict[str, Any]], None] | None = None
         self.watched: set[Hashable] = set()
+        # The context managers that the run is inside, which a second run enters for itself.
+        self.entered: list[Any] = []
         self._start = dict(self.history.reached)
         self._generators: dict[int, tuple[Any, _Restorer]] = {}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        """If the call raises, closes what the eager call's `with` and `for` statements would."""
+        if kind is not None:
+            self._leave_managers()
+            while self.history.unclosed and not self.depth:
+                self.history.unclosed.popitem()[1].close()
+
+    def _leave_managers(self) -> None:
+        while self.entered:
+            self.entered.pop().__exit__(None, None, None)
 
     def watch(self, call: Hashable, generators: Iterable[Any]) -> None:
         """Notes the states of the generators that `call` is about to draw from."""
@@ -86,12 +127,10 @@ class Transaction:
         written: Sequence[Array] = (),
     ) -> Any:
         """Makes a call that changes the arrays `written`, or repeats what it did the first time."""
-        history, key = self.history, (id(function), self.history.reached[id(function)])
-        is_repeat = history.is_ahead(function)
-        history.reached[id(function)] += 1
+        history = self.history
+        key, is_repeat = history.reach(function)
         if is_repeat:
-            return _repeated(history.records.get(key, _Record()), _arrays_in(args, keywords))
-        history.made[id(function)] += 1
+            return _repeated(history.records.get(key, _Record()), args, keywords)
         token = TRANSACTION.set(None)
         try:
             result = function(*args, **keywords)
@@ -100,8 +139,38 @@ class Transaction:
             raise
         finally:
             TRANSACTION.reset(token)
-        if function is not print and history.is_whole:
+        if history.is_whole:
             history.records[key] = self._record(result, args, keywords, written)
+        return result
+
+    def effect(
+        self,
+        function: Any,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        through: Callable[..., Any] | None = None,
+        remake: Callable[..., Any] | None = None,
+    ) -> Any:
+        """`once`, for a call that changes no array and no generator. It keeps only the result.
+
+        `through` makes the call in the place of `function`. A repeated call gives the result
+        itself, or else `remake(result, *args, **keywords)`.
+        """
+        history = self.history
+        key, is_repeat = history.reach(function)
+        if is_repeat:
+            return _repeated(history.records.get(key, _Record()), args, keywords)
+        token = TRANSACTION.set(None)
+        try:
+            result = (through or function)(*args, **keywords)
+        except Exception as error:
+            history.records[key] = _Record(error=error)
+            raise
+        finally:
+            TRANSACTION.reset(token)
+        if result is not None and history.is_whole:
+            history.nbytes += BYTES_PER_RECORD
+            history.records[key] = _Record(result, remake=remake)
         return result
 
     def _record(
@@ -123,6 +192,7 @@ class Transaction:
     @contextmanager
     def rewound(self) -> Iterator[None]:
         """Rewinds the generators and the history, for a second run inside this context."""
+        self._leave_managers()
         for _, restore in reversed(self._generators.values()):
             restore()
         self.history.reached = Counter(self._start)
@@ -142,7 +212,10 @@ def _copied(result: Any, replacements: dict[int, Any]) -> Any:
     return result if isinstance(result, BaseException) else copy.deepcopy(result, replacements)
 
 
-def _repeated(record: _Record, arrays: Sequence[Array]) -> Any:
+def _repeated(record: _Record, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if record.remake:
+        return record.remake(record.result, *args, **keywords)
+    arrays = _arrays_in(args, keywords)
     for position, contents in record.written:
         arrays[position][...] = contents
     for restore in record.generators:
@@ -153,10 +226,22 @@ def _repeated(record: _Record, arrays: Sequence[Array]) -> Any:
 
 
 def _restorer(generator: Any) -> _Restorer:
-    """A function that gives `generator` its present state back. The global one is `np.random`."""
+    """A function that gives `generator` its present state back. The global one is `np.random`.
+
+    The module `warnings` stands for its filters, which are rewound in the same way.
+    """
+    if generator is warnings:
+        return partial(_set_filters, list(warnings.filters))
+    if isinstance(generator, random.Random):
+        return partial(generator.setstate, generator.getstate())
     if isinstance(generator, np.random.SeedSequence):
         return partial(generator.__setstate__, generator.__reduce__()[2])  # type: ignore[attr-defined]
     if hasattr(generator, "get_state"):
         return partial(generator.set_state, generator.get_state(legacy=False))
     bits = getattr(generator, "bit_generator", generator)
     return partial(setattr, bits, "state", bits.state)
+
+
+def _set_filters(filters: list[Any]) -> None:
+    warnings.resetwarnings()  # It also makes Python forget the warnings that it has shown.
+    warnings.filters.extend(filters)  # type: ignore[attr-defined]

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.host import library_calls
+from tenfuse.frontends.numpy.host import library_calls, reporting
+from tenfuse.frontends.numpy.interpret import progress
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
 from tenfuse.frontends.numpy.values.guards import MISSING
@@ -52,8 +53,11 @@ class AttributeAccess:
     def _find(self, owner: Any, name: str) -> Any:
         if name == "__class__":
             return type_of(owner)
+        if isinstance(owner, progress.ProgressBar):
+            return owner.attribute(name)
         if isinstance(owner, OpaqueObject):
-            return library_calls.method_of(owner, name)
+            method = reporting.method_of(owner, name) or progress.method_of(owner, name)
+            return method or library_calls.method_of(owner, name)
         if isinstance(owner, MaybeNone):
             return self._find(owner.present(AttributeError), name)
         if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):

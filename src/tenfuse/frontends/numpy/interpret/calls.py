@@ -6,14 +6,15 @@ import inspect
 from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import partial
-from types import FunctionType, MethodDescriptorType, MethodType, WrapperDescriptorType
+from types import FunctionType, MethodDescriptorType, MethodType, ModuleType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.host import effects, library_calls, linalg
+from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.host import effects, library_calls, linalg, reporting
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
+from tenfuse.frontends.numpy.interpret import numba_arithmetic, numba_functions, progress
 from tenfuse.frontends.numpy.interpret.builtins import FUNCTIONS
 from tenfuse.frontends.numpy.interpret.hooks import Hooks
 from tenfuse.frontends.numpy.interpret.numpy_calls import METHODS, call_numpy
@@ -37,6 +38,7 @@ class Calls:
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter = interpreter
         self._followed: dict[FunctionType, FunctionType] = {}
+        self._depth = 0  # How many calls are running.
 
     @property
     def followed(self) -> list[FunctionType]:
@@ -49,9 +51,13 @@ class Calls:
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         # A decomposition may call back into the user's code, whose operators are outermost again.
         depth, self.interpreter.operator_depth = self.interpreter.operator_depth, 0
+        self._depth += 1
         try:
             result = self._meaning(function)(*args, **keywords)
+            while self._depth == 1 and self.interpreter.at_end:
+                self.interpreter.at_end.pop()()
         finally:
+            self._depth -= 1
             self.interpreter.operator_depth = depth
         self.interpreter.aliases.propagate_writes()
         return self.interpreter.faked(result)
@@ -63,15 +69,15 @@ class Calls:
                 or type_of(function).__call__
             )
         if isinstance(function, OpaqueObject):
-            return function.refuse
+            return numba_functions.meaning_of(function) or function.refuse
         if id(function) in libraries.FAKE_RULES:
             return partial(by_rule, *libraries.FAKE_RULES[id(function)])
         if isinstance(function, partial):
             return partial(self.call, function.func, *function.args, **function.keywords)
         if isinstance(function, METHODS) and (meaning := self._of_method(function)):
             return meaning
-        if isinstance(function, Hashable) and function in FUNCTIONS:
-            return FUNCTIONS[function]
+        if isinstance(function, Hashable) and (meaning := self._listed(function)):
+            return meaning
         if isinstance(function, FunctionType):
             if HOOKS in function.__globals__ or libraries.is_native(function):
                 return function
@@ -89,18 +95,30 @@ class Calls:
                 getattr(owner, name), *args, **keywords
             )
         if label := library_calls.label_of(function):
+            if self.interpreter.dialect and label.startswith("numpy.random."):
+                return numba_functions.refuse_draw
             return partial(self._decomposed_or_host, label, function)
         home = function.__self__ if isinstance(function, METHODS) else function
         if libraries.package_of(function if home is None else home) in ("numpy", "ml_dtypes"):
             return partial(call_numpy, function)
         if not callable(function):
             raise TypeError(f"{type_of(function).__name__!r} object is not callable")
-        raise UnsupportedError(
-            f"{dispatch.name_of(function)} cannot be compiled (see tenfuse.register_fake)"
-        )
+        raise _unknown(function)
+
+    def _listed(self, function: Any) -> Callable[..., Any] | None:
+        if self.interpreter.dialect and function in numba_arithmetic.MATH:
+            return partial(numba_functions.math_function, numba_arithmetic.MATH[function])
+        if function is enumerate or function is zip:
+            return partial(progress.through_bar, FUNCTIONS[function])
+        known = range if numba_functions.is_prange(function) else function
+        return reporting.FUNCTIONS.get(known) or FUNCTIONS.get(known)
 
     def _of_method(self, method: Any) -> Callable[..., Any] | None:
         owner = method.__self__
+        if isinstance(owner, OpaqueObject) and not libraries.is_native(method.__func__):
+            return self.callee(self.interpreter.attributes.get(owner, method.__name__))
+        if progress.is_bar_class(owner):
+            return progress.method_of(owner, method.__name__)
         if isinstance(method, MethodType) and not library_calls.label_of(method):
             inner = method.__func__
             is_python = isinstance(inner, FunctionType) and not libraries.is_stable(inner)
@@ -120,6 +138,8 @@ class Calls:
     def _of_class(self, cls: type) -> Callable[..., Any] | None:
         if issubclass(cls, BaseException):
             return partial(effects.exception, cls)
+        if progress.is_bar_class(cls):
+            return partial(progress.ProgressBar, cls)
         if libraries.is_plain(cls):
             return partial(self.interpreter.attributes.construct, cls)
         if issubclass(cls, Enum) or (is_namedtuple(cls) and libraries.has_no_operators(cls)):
@@ -132,10 +152,11 @@ class Calls:
         if code.co_filename == "<string>" and code.co_name == "__init__":  # Made by `dataclass`.
             return partial(self.interpreter.attributes.initialise_dataclass, function)
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise UnsupportedError("an async function is not supported")
+            raise FinalRefusal("an async function is not supported")
         if function not in self._followed:
             source = sources.source_of(function) or sources.guards.fixed(function, code.co_name)
-            followed = FunctionType(rewritten(function), {HOOKS: Hooks(self.interpreter, source)})
+            hooks = numba_functions.NumbaHooks if self.interpreter.dialect else Hooks
+            followed = FunctionType(rewritten(function), {HOOKS: hooks(self.interpreter, source)})
             followed.__qualname__ = code.co_qualname
             with self.interpreter.inputs.fixed_at_first():
                 if function.__defaults__:
@@ -159,3 +180,16 @@ class Calls:
             except UnsupportedError:
                 pass
         return linalg.host_call(label, function, args, keywords)
+
+
+def _unknown(function: Any) -> FinalRefusal:
+    """A rule can describe only a function that takes and gives arrays and numbers."""
+    is_extension = not isinstance(function, type | METHODS) or isinstance(
+        getattr(function, "__self__", None), ModuleType
+    )
+    way_out = (
+        "describe its results with tenfuse.register_fake"
+        if is_extension and libraries.is_users(function)
+        else "call it outside the compiled function, or let jit without strict run it in Python"
+    )
+    return FinalRefusal(f"{dispatch.name_of(function)} cannot be compiled: {way_out}")

@@ -88,10 +88,15 @@ class TracingContext(Trace):
         self.operator_depth = 0  # How many decompositions are running for the user's current line.
         # Counts of the nodes so far, of those with effects, and of the writes to arrays.
         self.emitted = self.effects = self.writes = 0
+        # If set, it gives the running code's operators another meaning than Python's, as Numba does.
+        self.dialect: _Rule | None = None
 
         self.slots: list[OpaqueObject] = []  # The real objects that host calls use.
         self.host_objects = HostObjects()  # A sample of the object in each slot.
         self.opaque: set[str] = set()  # The labels of the calls that `register_fake` allows.
+        # Whether the code relies on the loggers' levels at its start, and whether it changes them.
+        self.assumes_log_levels = self.sets_log_levels = False
+        self.at_end: list[Callable[[], None]] = []  # What to emit when the outermost call returns.
         # For each library call's contract, its site and the trial's outcome.
         self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}
 
@@ -100,11 +105,16 @@ class TracingContext(Trace):
         try:
             if self.lists.has_chunks and self.operator_depth == 1:
                 args, keywords = self.lists.as_operands((args, keywords))
-            if self.has_unions:
-                return apply_to_unions(name, rule, *args, **keywords)
-            return rule(*args, **keywords)
+            if self.dialect and self.operator_depth == 1:
+                return self.dialect(name, partial(self._applied, name, rule), *args, **keywords)
+            return self._applied(name, rule, *args, **keywords)
         finally:
             self.operator_depth -= 1
+
+    def _applied(self, name: str, rule: _Rule, /, *args: Any, **keywords: Any) -> Any:
+        if self.has_unions:
+            return apply_to_unions(name, rule, *args, **keywords)
+        return rule(*args, **keywords)
 
     @contextmanager
     def scratch(self) -> Iterator[Savepoint]:

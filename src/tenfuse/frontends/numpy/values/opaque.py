@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS, OTHER_METHODS
 
@@ -20,8 +21,14 @@ class OpaqueObject:
         kind = f"{type(sample).__module__}.{type(sample).__qualname__}".removeprefix("builtins.")
         self.description = f"{source.path if source else 'a value'} ({reason or f'a {kind}'})"
 
+    def before_use(self) -> None:
+        """A hook: the object is about to be given to a host call."""
+
     def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
-        raise UnsupportedError(f"{self.description} is not supported")
+        # Unrolling a loop brings back an iterator that it has hidden.
+        is_hidden = self.source is None and isinstance(self.sample, Iterator)
+        error = UnsupportedError if is_hidden else FinalRefusal
+        raise error(f"{self.description} is not supported")
 
     __array__ = refuse
 
