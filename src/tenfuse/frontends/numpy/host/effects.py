@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 from tenfuse.decompositions.basics import check, full
@@ -11,7 +10,7 @@ import numpy as np
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.emit import effect_once, emit_call, once
-from tenfuse.frontends.numpy.host.operands import Operands
+from tenfuse.frontends.numpy.host.operands import Operands, runs_python
 from tenfuse.frontends.numpy.values.containers import CONTAINERS, leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -64,7 +63,7 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
     """An exception with its arguments, made without running any of the user's code."""
     if keywords:
         raise UnsupportedError("an exception with keyword arguments is not supported")
-    if _runs_python(cls):  # The constructor has not run, so no `try` may catch this exception.
+    if runs_python(cls):  # The constructor has not run, so no `try` may catch this exception.
         current_context().effects += 1
     error = cls.__new__(cls)
     error.args = args
@@ -72,11 +71,7 @@ def exception(cls: type[BaseException], /, *args: Any, **keywords: Any) -> BaseE
 
 
 def _throw(cls: type[BaseException], *args: Any) -> None:
-    raise once(cls, args, {}) if _runs_python(cls) else cls(*args)
-
-
-def _runs_python(cls: type) -> bool:
-    return isinstance(cls.__init__, FunctionType)  # type: ignore[misc]
+    raise once(cls, args, {}) if runs_python(cls) else cls(*args)
 
 
 def raise_later(error: Exception) -> None:
@@ -84,7 +79,7 @@ def raise_later(error: Exception) -> None:
     context, args = current_context(), error.args
     # Only a check can be saved in an engine, but a replay would run its exception's constructor
     # again.
-    may_check = context.inputs.plan.frozen or not _runs_python(type(error))
+    may_check = context.inputs.plan.frozen or not runs_python(type(error))
     if len(args) == 1 and isinstance(args[0], str) and args[0] and may_check:
         check(False, type(error), args[0].replace("{", "{{").replace("}", "}}"))
     elif not args and type(error).__module__ == "builtins":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,9 @@ class Operands:
         if parts := split_container(item):
             layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
             return lambda *given: layout.realise(*(build(*given) for build in builders))
+        if isinstance(item, Exception) and not runs_python(type(item)):
+            kind, args = type(item), self._builder(item.args)
+            return lambda *given: kind(*args(*given))
         if not (libraries.is_literal(item) or libraries.is_fixed(item)):
             raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
         return lambda arrays, objects: item
@@ -101,6 +105,11 @@ class Operands:
             pairs = product(targets[position], targets[other])
             if position != other and any(may_overlap(*pair) for pair in pairs):
                 raise UnsupportedError(f"{label} writes to an array that overlaps another argument")
+
+
+def runs_python(cls: type) -> bool:
+    """Whether making an exception of this class runs the user's code."""
+    return isinstance(cls.__init__, FunctionType)  # type: ignore[misc]
 
 
 def has_unknown_layout(x: Any) -> bool:

@@ -49,7 +49,9 @@ def report(
     strides, function = operands.strides(), None if name else callee
 
     def run(*given: Any) -> list[Any]:
-        arrays = [laid_out(x, steps, True) if x.ndim else x.copy() for x, steps in zip(given, strides)]
+        arrays = [
+            laid_out(x, steps, True) if x.ndim else x.copy() for x, steps in zip(given, strides)
+        ]
         owner, args, keywords = operands.real(arrays)
         real = function or getattr(owner, name)
         return [effect_once(real, args, keywords, caller and partial(caller, real))]
@@ -148,13 +150,7 @@ def _of_logger(logger: OpaqueObject, name: str) -> _Meaning | None:
 
 
 def _warn(message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **more: Any) -> None:
-    def warn(caller: _Meaning, function: Any, message: Any, *args: Any, **keywords: Any) -> None:
-        caller(function, kind(*message) if kind else message, *args, **keywords)
-
-    # A warning that the program has made may hold run-time values.
-    kind = type(message) if isinstance(message, Warning) else None
-    args = message.args if kind else message, category, stacklevel, *rest
-    caller = partial(warn, from_users_line(max(stacklevel, 1)))
+    args, caller = (message, category, stacklevel, *rest), from_users_line(max(stacklevel, 1))
     report("warnings.warn", warnings.warn, args, more, caller=caller)
 
 

@@ -184,7 +184,7 @@ class Calls:
 
 def _unknown(function: Any) -> FinalRefusal:
     """A rule can describe only a function that takes and gives arrays and numbers."""
-    is_extension = not isinstance(function, type | METHODS) or isinstance(
+    is_extension = not isinstance(function, (type, *METHODS)) or isinstance(
         getattr(function, "__self__", None), ModuleType
     )
     way_out = (

@@ -130,7 +130,9 @@ def _for_scalars(name: str, a: Any, b: Any) -> tuple[Any, Any]:
         return typed(a), typed(b, first) if isinstance(b, FakeNumber | FakeArray) else int(b)
     if first.kind not in "biu" or second.kind not in "biu":
         # An integer of any width beside a float32 makes the result a float64.
-        return tuple(typed(x, np.dtype(float) if dtype_of(x).kind in "biu" else None) for x in (a, b))
+        return tuple(
+            typed(x, np.dtype(float) if dtype_of(x).kind in "biu" else None) for x in (a, b)
+        )
     sizes = [x if type(x) is int else getattr(x, "symbolic", None) for x in (a, b)]
     if None not in sizes and name not in ("operator.pow", "operator.lshift"):
         if name != "operator.mul" or fits_int64(sizes[0] * sizes[1]):

@@ -54,7 +54,9 @@ def meaning_of(function: OpaqueObject) -> Callable[..., Any] | None:
 
 def math_function(ufunc: Any, /, *args: Any) -> Any:
     kinds = (arithmetic.dtype_of(x).kind for x in args)
-    floats = [arithmetic.typed(x, None if k == "f" else np.dtype(float)) for x, k in zip(args, kinds)]
+    floats = [
+        arithmetic.typed(x, None if k == "f" else np.dtype(float)) for x, k in zip(args, kinds)
+    ]
     with np.errstate(all="ignore"):
         return arithmetic.plain(current_interpreter().calls.call(ufunc, *floats))
 
@@ -133,7 +135,9 @@ def _chosen(path: str, signatures: Sequence[Any], args: Sequence[Any]) -> Any:
 
     for exactly in (True, False):
         check = partial(fits, exactly=exactly)
-        found = [s for s in signatures if len(s.args) == len(args) and all(map(check, args, s.args))]
+        found = [
+            s for s in signatures if len(s.args) == len(args) and all(map(check, args, s.args))
+        ]
         if len(found) == 1:
             return found[0]
     raise FinalRefusal(

@@ -192,8 +192,6 @@ def method_of(owner: Any, name: str) -> Callable[..., Any] | None:
     return None
 
 
-
-
 def _advance(bar: Any, steps: Any) -> int:
     """Tells the bar of `steps`. Returns how many more it can do without, at the present rate."""
     bar.update(int(steps))
