@@ -37,7 +37,7 @@ def test_least_squares_has_residuals_only_at_full_rank(right):
 
 
 def test_the_rest_of_numpy_never_passes_for_compiled():
-    falls_back(lambda b: np.packbits(b > 0), B, match="packbits")
+    falls_back(lambda b: np.array2string(b), B, match="array2string")
 
 
 def test_scipy():

@@ -35,7 +35,7 @@ def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[st
         named.apply_defaults()
         given = {**named.arguments, **keywords}
         return not (_overwrites(given) or any(type(given.get(n)) is FakeArray for n in _OUTPUTS))
-    return home == "numpy.linalg"
+    return label.startswith("numpy.")
 
 
 def _overwrites(arguments: Mapping[str, Any]) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
-from tenfuse.runtime.contracts import Call, Contract, Outcome, is_open, of_any_length
+from tenfuse.runtime.contracts import Call, Contract, Description, Outcome, is_open, of_any_length
 
 _LONG = 64  # An axis longer than this is shortened for all trials but one.
 
@@ -78,8 +78,16 @@ def _agreed(unfilled: Contract, call: Call, types: Sequence[ArrayType], enough: 
 def _but_for_layout(usual: Outcome, other: Outcome) -> Outcome | None:
     """`usual`, if `other` has its types. A solver may take a shortcut for degenerate data."""
     pairs = zip(usual.descriptions, other.descriptions)
-    alike = all(a[:3] == b[:3] or {a[0], b[0]} & {"operand", "view"} for a, b in pairs)
+    alike = all(
+        a[:3] == b[:3] or {a[0], b[0]} & {"operand", "view"} or _may_turn_complex(a, b)
+        for a, b in pairs
+    )
     return usual._replace(written=usual.written | other.written) if alike else None
+
+
+def _may_turn_complex(a: Description, b: Description) -> bool:
+    """Whether one array is real and the other complex, as eigenvalues are by turns."""
+    return a[0] == b[0] == "array" and {np.dtype(x[1]).kind for x in (a, b)} == {"f", "c"}
 
 
 def _trial(unfilled: Contract, call: Call, arrays: list[Any]) -> Outcome:

@@ -28,6 +28,7 @@ from tenfuse.frontends.numpy.values.proxies import (
 from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS
 from tenfuse.frontends.numpy.values.union_ops import dtype_of
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
@@ -58,6 +59,8 @@ class AttributeAccess:
         if isinstance(owner, OpaqueObject):
             method = reporting.method_of(owner, name) or progress.method_of(owner, name)
             return method or library_calls.method_of(owner, name)
+        if isinstance(owner, ArrayWrapper):
+            return owner.attribute(name)
         if isinstance(owner, MaybeNone):
             return self._find(owner.present(AttributeError), name)
         if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):
@@ -128,6 +131,8 @@ class AttributeAccess:
         raise UnsupportedError(f"an attribute of a {type_of(owner).__name__} is not supported here")
 
     def set(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, ArrayWrapper):
+            return owner.set_attribute(name, value)
         if type(owner) is FakeArray and name == "shape":
             return self._reshape(owner, value)
         if isinstance(owner, FakeArray) and name in ("real", "imag", "flat"):

@@ -25,6 +25,7 @@ from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.tracing import dispatch
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
@@ -68,6 +69,8 @@ class Calls:
                 self.interpreter.attributes.special(function, "__call__")
                 or type_of(function).__call__
             )
+        if isinstance(function, ArrayWrapper):
+            return function.__call__  # type: ignore[no-any-return]
         if isinstance(function, OpaqueObject):
             return numba_functions.meaning_of(function) or function.refuse
         if id(function) in libraries.FAKE_RULES:
