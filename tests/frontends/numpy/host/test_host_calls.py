@@ -81,7 +81,8 @@ def test_register_fake():
         head, first = opaque(x + 1, buffer[1], scale=2)
         return head * first, buffer
 
-    falls_back(uses, B, match="register_fake")
+    with pytest.raises(tenfuse.UnsupportedError, match="cannot be compiled"):
+        tenfuse.jit(uses, strict=True)(B)
 
     @tenfuse.register_fake(opaque)
     def rule(x, out, scale=1):

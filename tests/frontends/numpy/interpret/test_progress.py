@@ -24,9 +24,9 @@ def over_a_range(x, out):
 
 def leaving_early(x, out):
     for i, item in enumerate(auto.tqdm(x, "scan", file=out, **FORMAT)):
-        if item > 1:
+        if item > 1 and i:
             break
-    for a, b in tqdm.tqdm(zip(x, x[1:]), total=39, file=out, **FORMAT):
+    for a, b in tqdm.tqdm(zip(x, x[:0:-1]), total=39, file=out, **FORMAT):
         if a < -2:
             return i, b
     return i, x[0]

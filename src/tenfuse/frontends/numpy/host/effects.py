@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tenfuse.decompositions.basics import check, full
 import numpy as np
 
+from tenfuse.decompositions.basics import check, full
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.emit import effect_once, emit_call, once
 from tenfuse.frontends.numpy.host.operands import Operands, runs_python

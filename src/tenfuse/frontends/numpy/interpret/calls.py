@@ -187,12 +187,10 @@ class Calls:
 
 def _unknown(function: Any) -> FinalRefusal:
     """A rule can describe only a function that takes and gives arrays and numbers."""
-    is_extension = not isinstance(function, (type, *METHODS)) or isinstance(
-        getattr(function, "__self__", None), ModuleType
-    )
+    is_method = not isinstance(getattr(function, "__self__", None), ModuleType | None)
     way_out = (
         "describe its results with tenfuse.register_fake"
-        if is_extension and libraries.is_users(function)
+        if libraries.is_users(function) and not (is_method or isinstance(function, type))
         else "call it outside the compiled function, or let jit without strict run it in Python"
     )
     return FinalRefusal(f"{dispatch.name_of(function)} cannot be compiled: {way_out}")

@@ -134,9 +134,12 @@ def _for_scalars(name: str, a: Any, b: Any) -> tuple[Any, Any]:
             typed(x, np.dtype(float) if dtype_of(x).kind in "biu" else None) for x in (a, b)
         )
     sizes = [x if type(x) is int else getattr(x, "symbolic", None) for x in (a, b)]
-    if None not in sizes and name not in ("operator.pow", "operator.lshift"):
-        if name != "operator.mul" or fits_int64(sizes[0] * sizes[1]):
-            return a, b  # Arithmetic on sizes stays symbolic, which keeps indexing cheap.
+    are_sizes = all(x is not None for x in sizes) and name not in (
+        "operator.pow",
+        "operator.lshift",
+    )
+    if are_sizes and (name != "operator.mul" or fits_int64(sizes[0] * sizes[1])):
+        return a, b  # Arithmetic on sizes stays symbolic, which keeps indexing cheap.
     if name in _SHIFTS:
         dtype = _widened(first)
     elif {first.kind, second.kind} == {"u"}:

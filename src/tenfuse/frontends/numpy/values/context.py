@@ -88,7 +88,7 @@ class TracingContext(Trace):
         self.operator_depth = 0  # How many decompositions are running for the user's current line.
         # Counts of the nodes so far, of those with effects, and of the writes to arrays.
         self.emitted = self.effects = self.writes = 0
-        # If set, it gives the running code's operators another meaning than Python's, as Numba does.
+        # If set, it gives operators another meaning than Python's, as Numba does.
         self.dialect: _Rule | None = None
 
         self.slots: list[OpaqueObject] = []  # The real objects that host calls use.
