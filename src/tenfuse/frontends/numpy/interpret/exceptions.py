@@ -141,7 +141,7 @@ class Exceptions:
         clauses = [clause for catcher in self.catchers for clause in catcher.clauses]
         line, plan = self.interpreter.locate(), self.interpreter.inputs.plan
         named = [c for x in clauses if op.results and not x.catches_all for c in x.classes]
-        seen = sorted((cls for at, cls in getattr(plan, "caught", ()) if at == line), key=repr)
+        seen = sorted((cls for at, cls in plan.caught if at == line), key=repr)
         expected = {
             cls: found
             for cls in (*named, *seen)
@@ -181,7 +181,7 @@ class Exceptions:
     def _deoptimises(self, catcher: Catcher, position: int, line: SourceLine | None) -> bool:
         plan, depth = self.interpreter.inputs.plan, len(self.interpreter.undo_log.savepoints)
         is_expected = not catcher.clauses[position].catches_all and depth < _DEEPEST
-        has_happened = any(at == line for at, _ in getattr(plan, "caught", ()))
+        has_happened = any(at == line for at, _ in plan.caught)
         return not (self.flow.reaches(catcher) and (is_expected or has_happened or plan.frozen))
 
     def _escape(self, catcher: Catcher, position: int, cls: type, error: Any) -> Escape:

@@ -22,6 +22,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 # A bound of a range that comes from data must be within this, so that index arithmetic is exact.
 _LIMIT = 2**46
@@ -102,6 +103,8 @@ def as_indexed(items: Any) -> IndexedIterator | None:
         return IndexedIterator(len(items), lambda index: number(items.start + items.step * index))
     if isinstance(items, DynamicContainer) and items.is_indexable:
         return IndexedIterator(*items.indexed())
+    if isinstance(items, ArrayWrapper) and items.has_rows:
+        return IndexedIterator(items.array.extents[0], lambda index: items[number(index)])
     if isinstance(items, FakeArray) and items.ndim:
         return IndexedIterator(items.extents[0], lambda index: items[number(index)])
     return None
