@@ -20,7 +20,6 @@ from tenfuse.frontends.numpy.values.proxies import ListProxy, MaybeNone, MaybeUn
 from tenfuse.frontends.numpy.values.sources import NamespaceProxy
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Value
-from tenfuse.ops import View
 from tenfuse.ops.index_maps import inverse, repeated_axes, without_axes
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
@@ -109,8 +108,7 @@ def _cover(arrays: list[FakeArray], storage: Storage) -> bool:
 
 def _store_back(array: FakeArray, old: Value) -> None:
     index_map = without_axes(array.index_map, repeated_axes(array.index_map))
-    part = FakeArray.holding(current_context().emit(View(index_map), old).outputs[0])
-    part = getattr(part, array.part) if array.part else part
+    part = FakeArray(Storage.holding(old), index_map, part=array.part)
     FakeArray(array.storage, index_map, part=array.part).store(part.value)
 
 
