@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tenfuse.errors import UnsupportedError
 from tenfuse.ir import sizes
 from tenfuse.ir.formulas import formula_of
 from tenfuse.ir.indexing import Axis, index_of
@@ -41,6 +42,8 @@ def _is_whole(view: ResultView) -> bool:
 
 
 def _view(output: int, result: FakeArray, whole: sizes.Shape, dims: _Names) -> ResultView | None:
+    if not isinstance(result.part, str | None):
+        raise UnsupportedError("an engine cannot return a view as another dtype: copy it")
     index_map, strides = result.index_map, result.storage.strides
     if index_map.shape == whole and index_map.index == index_of(whole):
         return ResultView(output, None, None, result.part, result.writeable)
