@@ -14,6 +14,7 @@ from tenfuse.decompositions import (  # noqa: F401
     fourier,
     histograms,
     indexing,
+    integers,
     joining,
     linalg,
     matrices,

@@ -13,7 +13,7 @@ from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, Size
 from tenfuse.ops import Cast, Check, Constant, Elementwise, Iota, View
 from tenfuse.tracing import layout
-from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.tracing.array import FakeArray, FakeScalar, FlatIterator
 from tenfuse.tracing.dispatch import call_named
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
@@ -69,6 +69,8 @@ def as_array(x: Any) -> Array:
         return call_named("numpy.stack", x)
     if isinstance(x, int | float | complex | np.generic | list | tuple | range):
         return FakeArray.holding(_constant(np.asarray(x)))
+    if isinstance(x, FlatIterator):
+        return x.copy()
     if isinstance(x, ArrayWrapper):
         x.refuse()
     raise UnsupportedError(f"a {type(x).__name__} as an array operand is not supported")

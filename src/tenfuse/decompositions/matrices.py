@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.basics import Array, as_array, cast, holds_fakes
 from tenfuse.decompositions.creation import arange, diagonal_numbers, zeros
+from tenfuse.decompositions.indexing import nonzero
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.shapes import diagonal_view
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -20,6 +21,8 @@ def _triangle(keeps: np.ufunc, m: Array, k: Any = 0) -> Array:
 
 
 def _triangle_indices(keeps: np.ufunc, n: int, k: int = 0, m: Any = None) -> tuple[Array, ...]:
+    if holds_fakes([n, k, m]):
+        return nonzero(keeps(diagonal_numbers(n, m), k))
     numbers = np.arange(n if m is None else m) - np.arange(n)[:, None]
     return tuple(cast(index.tolist(), index.dtype) for index in np.nonzero(keeps(numbers, k)))
 

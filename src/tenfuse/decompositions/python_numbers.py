@@ -33,6 +33,7 @@ from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _EXACT_IN_FLOAT = 2**53
+_EXACT_POWERS_OF_TEN = 22
 _TOO_BIG = "a Python int in compiled code does not fit in 64 bits"
 _TOWER = [bool, int, float, complex]
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -243,9 +244,38 @@ def round_(x: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         x = as_array(x)
         return to_int(np.rint(x) if kind(x.dtype) == "f" else x)
-    if python_type(x):
-        raise UnsupportedError("round() of a Python number to digits is not supported")
-    return np.round(x, ndigits)
+    if not python_type(x):
+        return np.round(x, ndigits)
+    digits = operator.index(ndigits)
+    if not 0 <= digits <= _EXACT_POWERS_OF_TEN:
+        raise UnsupportedError(f"round() of a Python number to {digits} digits: use np.round")
+    return _to_decimals(as_array(x), 10.0**digits) if python_type(x) is float else +x
+
+
+def _to_decimals(x: Array, scale: float) -> FakeNumber:
+    """Python rounds the exact product, so the product's own error settles what seems a tie."""
+    with np.errstate(all="ignore"):
+        scaled = x * scale
+        (a, b), (c, d) = _halves(x), _halves(scale)
+        error = ((a * c - scaled) + a * d + b * c) + b * d
+        seems_tied = (scaled - np.floor(scaled) == 0.5) & (error != 0)
+        whole = np.copysign(
+            np.where(seems_tied, np.floor(scaled) + (error > 0), np.rint(scaled)), x
+        )
+        return FakeNumber(as_array(np.where(abs(scaled) < _EXACT_IN_FLOAT, whole / scale, x)).value)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    """Veltkamp's split into two floats of 26 bits, whose products are exact."""
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
+@register_decomposition("builtins.float.is_integer")
+def is_whole(x: Any) -> Any:
+    x = as_array(x)
+    return to_bool(np.isfinite(x) & (np.floor(x) == x))
 
 
 @register_decomposition("builtins.len")

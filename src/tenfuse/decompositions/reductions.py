@@ -35,16 +35,36 @@ from tenfuse.decompositions.ufuncs import result_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, HALVES, INT64, DType
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import maximum, product
+from tenfuse.ir.sizes import maximum, product, provably_le
 from tenfuse.ops import Reduce, Scan
 from tenfuse.ops.reduction import COMBINERS, identity
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 
 
+def _has_primitive(ufunc: np.ufunc, dtype: DType) -> bool:
+    name = ufunc.__name__.replace("logical", "bitwise")
+    return name in COMBINERS and (dtype.kind != "c" or name == "add")
+
+
+def _may_mask(ufunc: np.ufunc, dtype: DType) -> bool:
+    """Whether a reduction has a neutral element, and takes its elements in any order."""
+    return _has_primitive(ufunc, dtype) or ufunc in (np.fmax, np.fmin, np.logaddexp)
+
+
+def _in_order(ufunc: np.ufunc, rows: Array, first: Array, collects: bool = False) -> Array:
+    """Folds `rows` into `first` one at a time, as any ufunc allows. It may collect each total."""
+
+    def step(trip: Any, total: Array) -> tuple[bool, list[Array], list[Array]]:
+        total = cast(ufunc(total, picked(rows, as_array(trip))), first.dtype)
+        return True, [total], [total] if collects else []
+
+    return loop(step, [first], rows.extents[0])[collects][0]
+
+
 def _combiner(ufunc: np.ufunc, dtype: DType, method: str) -> str:
     name = ufunc.__name__.replace("logical", "bitwise")
-    if name not in COMBINERS or (dtype.kind == "c" and name != "add"):
+    if not _has_primitive(ufunc, dtype):
         raise UnsupportedError(f"numpy.{ufunc.__name__}.{method} of {dtype} is not supported")
     return LOGICAL_FORMS.get(name, name) if dtype == BOOL else name
 
@@ -85,9 +105,13 @@ def reduce(
             raise ValueError(f"reduction operation '{name}' needs 'initial' to use a where mask")
         message = f"zero-size array to reduction operation {name} which has no identity"
         require(number(product(a.extents[n] for n in axes)) > 0, ValueError, message)
+    if not _may_mask(ufunc, dtype):
+        ufunc.reduce(np.ones((1,) * a.ndim, dtype), axes)  # Only some can take several axes.
+        if initial is not None or dtype in HALVES:
+            raise UnsupportedError(f"numpy.{name}.reduce with these arguments is not supported")
     x = widened(cast(a, dtype))
     mask = None if where is True else stretch(as_array(where), a.extents, "{} does not fit {}")
-    if mask is None and axes and (selection := unselected(x)):
+    if mask is None and axes and _may_mask(ufunc, dtype) and (selection := unselected(x)):
         whole, mask = selection
         result = _reduced(ufunc, whole, tuple(range(whole.ndim)), mask)
     else:
@@ -111,6 +135,14 @@ def _reduced(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], mask: Array) -> A
         peak = np.where(np.isfinite(peak), peak, 0)
         with np.errstate(all="ignore"):
             return np.log(np.exp(x - peak).sum(axes)) + peak.squeeze(axes)
+    if axes and mask is None and not _has_primitive(ufunc, x.dtype):
+        rows = x.permuted([*axes, *(n for n in range(x.ndim) if n not in axes)])
+        count = product(rows.extents[: len(axes)])
+        rows = reshaped(rows, (count, *rows.extents[len(axes) :]))
+        if not provably_le(1, count):
+            message = f"numpy.{ufunc.__name__}.reduce of no elements is not supported"
+            require(number(count) > 0, UnsupportedError, message)
+        return _in_order(ufunc, rows[1:], as_array(rows[0]))
     combine = _combiner(ufunc, x.dtype, "reduce")
     if mask is not None:
         if mask.dtype != BOOL:
@@ -127,9 +159,12 @@ def accumulate(
 ) -> Array:
     a, out = as_array(array), out[0] if isinstance(out, tuple) else out
     dtype = _accumulator(ufunc, a, dtype, out)
-    op = Scan(_combiner(ufunc, dtype, "accumulate"), normalize_axis_index(axis, a.ndim))
-    rounds = dtype in HALVES and op.combine in ("add", "multiply")
-    running = partial(_rounding_each_step, ufunc, op.axis) if rounds else partial(_combined, op)
+    axis = normalize_axis_index(axis, a.ndim)
+    # NumPy keeps a running total of halves as a half, where `Scan` would keep a float32.
+    if _has_primitive(ufunc, dtype) and not (dtype in HALVES and ufunc in (np.add, np.multiply)):
+        running = partial(_combined, Scan(_combiner(ufunc, dtype, "accumulate"), axis))
+    else:
+        running = partial(_step_by_step, ufunc, axis)
     result = float_errors.contracted("accumulate", running, [cast(a, dtype)])
     return deliver(laid_out(result, result_order([a], a.ndim) or ()), out)
 
@@ -158,18 +193,15 @@ def reduceat(
     return deliver(laid_out(np.moveaxis(totals, 0, axis), result_order([a], a.ndim) or ()), out)
 
 
-def _rounding_each_step(ufunc: np.ufunc, axis: int, x: Array) -> Array:
-    """NumPy keeps a running total of halves as a half, where `Scan` would keep a float32."""
+def _step_by_step(ufunc: np.ufunc, axis: int, x: Array) -> Array:
     rows = np.moveaxis(x, axis, 0)
-    if 0 in rows.extents:
+    if 0 in rows.extents or rows.extents[0] == 1:
         return x
-
-    def step(trip: Any, total: Array) -> tuple[bool, list[Array], list[Array]]:
-        total = ufunc(total, picked(rows, as_array(trip)))
-        return True, [total], [total]
-
-    neutral = cast(-0.0 if ufunc is np.add else 1, x.dtype)
-    _, (totals,) = loop(step, [full(rows.extents[1:], neutral)], rows.extents[0])
+    totals = rows.copy()
+    if not provably_le(1, rows.extents[0]):  # It may be empty, and the loop needs a first row.
+        rows = np.concatenate([rows, full((1, *rows.extents[1:]), cast(0, x.dtype))])
+    later = span(rows, 0, 1, maximum(totals.extents[0] - 1, 0))
+    totals[1:] = _in_order(ufunc, later, as_array(rows[0]), collects=True)
     return np.moveaxis(totals, 0, axis)
 
 

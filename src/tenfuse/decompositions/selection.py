@@ -26,8 +26,10 @@ from tenfuse.decompositions.shapes import result_type
 from tenfuse.decompositions.ufuncs import aligned, call_ufunc, restored, result_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.sizes import minimum
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.number import number
 
 
 def _weak_or_array(x: Any) -> Any:
@@ -166,9 +168,13 @@ def allclose(a: Array, b: Array, *args: Any, **keywords: Any) -> Any:
 @register_decomposition(np.array_equal)
 def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Any:
     a, b = as_array(a1), as_array(a2)
-    if a.shape != b.shape:
+    fits = reduce(operator.and_, map(operator.eq, a.shape, b.shape), a.ndim == b.ndim)
+    if fits is False:
         return False
-    return (((a == b) | (np.isnan(a) & np.isnan(b))) if equal_nan else a == b).all().item()
+    if fits is not True:  # The sizes are known only at run time.
+        shared = tuple(slice(number(n)) for n in map(minimum, a.extents, b.extents))
+        a, b = a[shared], b[shared]
+    return fits & (((a == b) | (np.isnan(a) & np.isnan(b))) if equal_nan else a == b).all().item()
 
 
 @register_decomposition(np.array_equiv)

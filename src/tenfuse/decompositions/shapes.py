@@ -245,7 +245,11 @@ def diagonal(a: Array, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array
 
 
 @register_decomposition(sliding_window_view)
-def sliding_windows(x: Array, window_shape: Any, axis: Any = None) -> Array:
+def sliding_windows(
+    x: Array, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Array:
+    if writeable:
+        raise UnsupportedError("writeable sliding windows are not supported: write to the array")
     x, widths = as_array(x), as_shape(window_shape)
     axes = [n for each in as_sequence(axis) for n in as_axes(each, x.ndim)]
     outer: list[Size] = list(x.extents)

@@ -110,9 +110,11 @@ def _slice_range(entry: slice, extent: Size) -> _Range:
         span = range(extent)[entry]
         return (span.start if span else 0), span.step, len(span)
     step = 1 if entry.step is None else static_size(entry.step)
+    if step is None:
+        step = _step_of_one_sign(cast(entry.step, INT64))
     if step == 0:
         raise ValueError("slice step cannot be zero")
-    if step is None or not (provably_le(1, step) or provably_le(step, -1)):
+    if not (provably_le(1, step) or provably_le(step, -1)):
         raise UnsupportedError("a slice whose step has a sign that is known only at run time")
     if provably_le(1, step) and all(x is None or type(x) is int for x in limits[:2]):
         # An end that overshoots leaves nothing, wherever it is, so it needs no clamp.
@@ -129,6 +131,15 @@ def _slice_range(entry: slice, extent: Size) -> _Range:
     start = _limit(entry.start, extent, -1, extent - 1, default=extent - 1)
     stop = _limit(entry.stop, extent, -1, extent - 1, default=-1)
     return start, step, _count(start - stop, -step, extent)
+
+
+def _step_of_one_sign(step: Array) -> Size:
+    """A step that comes from data is taken to be positive, unless it cannot be."""
+    check(step != 0, ValueError, "slice step cannot be zero")
+    sign = 1 if bounds(step)[1] > 0 else -1
+    message = "a slice whose step turns out to be negative: reverse the array first"
+    check(sign < 0 or step > 0, UnsupportedError, message)
+    return sign * bind(abs(np.clip(step, -LARGEST_SIZE, LARGEST_SIZE)), 1, LARGEST_SIZE)
 
 
 def _count(distance: Size, step: Size, extent: Size) -> Size:

@@ -7,11 +7,12 @@ from functools import cache, reduce
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, apply
+from tenfuse.decompositions.basics import Array, apply, as_array
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
 
 _FAR = 10  # From here on, the asymptotic series reach full precision.
+_MOST_FACTORIALS = 23  # That a float holds exactly.
 _ORDERS = range(2, 20, 2)
 
 
@@ -26,11 +27,30 @@ def polynomial(x: Array, coefficients: Sequence[float | Fraction]) -> Array:
     return reduce(lambda total, term: total * x + term, map(float, reversed(coefficients)))
 
 
-def lgamma(x: Array) -> Array:
-    z = np.where(x > 0, x, 1 - x)
+def _stirling(z: Array) -> tuple[Array, Array, Array]:
+    """`z` stepped up to where Stirling's series holds, the product of those steps, and its tail."""
     skipped = np.where(z < _FAR, math.prod(z + k for k in range(_FAR)), 1)
     far = np.where(z < _FAR, z + _FAR, z)
     tail = polynomial(1 / (far * far), [_bernoulli(n) / (n * (n - 1)) for n in _ORDERS]) / far
+    return far, skipped, tail
+
+
+def gamma(x: Array) -> Array:
+    """It is exact at the integers, but for its poles."""
+    z = np.minimum(abs(x), 200)
+    far, skipped, tail = _stirling(z)
+    root = far ** (far / 2 - 0.25)  # The whole power would overflow before the result does.
+    rest = root * np.exp(-far) * np.exp(tail) * math.sqrt(math.tau) / skipped
+    nearest = np.rint(x)
+    sine = np.sin(math.pi * (x - nearest)) * np.where(nearest % 2 == 0, 1, -1)
+    values = np.where(x > 0, rest * root, math.pi / sine / (z * rest) / root)
+    factorials = as_array([float(math.factorial(n)) for n in range(_MOST_FACTORIALS)])
+    is_listed = (x == nearest) & (x >= 1) & (x <= _MOST_FACTORIALS)
+    return np.where(is_listed, factorials[np.where(is_listed, x - 1, 0).astype(int)], values)
+
+
+def lgamma(x: Array) -> Array:
+    far, skipped, tail = _stirling(np.where(x > 0, x, 1 - x))
     direct = (far - 0.5) * (np.log(far) - 1) + (math.log(math.tau) - 1) / 2 + tail - np.log(skipped)
     reflected = np.log(math.pi / abs(np.sin(math.pi * (x - np.rint(x))))) - direct
     return np.where(

@@ -18,7 +18,7 @@ from tenfuse.ir.sizes import Shape, product
 from tenfuse.ops import Constant, Elementwise
 from tenfuse.tracing import layout
 from tenfuse.tracing.dispatch import call_named
-from tenfuse.tracing.number import number
+from tenfuse.tracing.number import NUMBER_METHODS, number
 from tenfuse.tracing.operand import Fake, Method
 from tenfuse.tracing.reinterpretation import Reinterpretation
 from tenfuse.tracing.storage import Storage
@@ -317,6 +317,8 @@ class FakeScalar(FakeArray):
 
     def __getattr__(self, name: str) -> Any:
         if name[0] != "_" and hasattr(self.dtype.type, name) and not hasattr(np.ndarray, name):
+            if name in NUMBER_METHODS:
+                return partial(call_named, NUMBER_METHODS[name], self)
             raise UnsupportedError(f"numpy.{self.dtype}.{name} is not supported")
         return super().__getattr__(name)
 
@@ -363,6 +365,7 @@ class FlatIterator:
     _stands_for = np.flatiter
 
     def __init__(self, array: FakeArray) -> None:
+        self.base = array
         self.line = array.view_through(IndexMap.reshape(array.extents, (product(array.extents),)))
 
     def __getitem__(self, key: Any) -> Any:
@@ -379,7 +382,15 @@ class FlatIterator:
     def __len__(self) -> int:
         return len(self.line)
 
+    def copy(self) -> Any:
+        return self.line.copy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.flatiter, name):
+            raise AttributeError(f"'numpy.flatiter' object has no attribute {name!r}")
+        raise UnsupportedError(f"ndarray.flat.{name} is not supported: use enumerate")
+
     def __array__(self, *args: Any, **keywords: Any) -> Any:
         raise UnsupportedError("ndarray.flat as an operand is not supported: use ravel")
 
-    __eq__ = __array__
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __array__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.trace import emit
 
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
+# The decomposition of each of these methods, which NumPy's scalars have too.
+NUMBER_METHODS = {
+    "is_integer": "builtins.float.is_integer",
+    "bit_count": "builtins.int.bit_count",
+    "bit_length": "builtins.int.bit_length",
+}
 
 
 class FakeNumber(Fake):
@@ -56,6 +63,8 @@ class FakeNumber(Fake):
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(self.python_type, name):
+            if name in NUMBER_METHODS:
+                return partial(call_named, NUMBER_METHODS[name], self)
             raise UnsupportedError(f"{self.python_type.__name__}.{name} is not supported")
         raise AttributeError(f"a Python number has no attribute {name!r}")
 

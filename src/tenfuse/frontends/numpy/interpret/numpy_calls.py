@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
@@ -9,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions import float_errors
-from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.host import library_calls
-from tenfuse.frontends.numpy.interpret import scalars
+from tenfuse.decompositions.basics import memory_order, python_type
+from tenfuse.decompositions.extents import is_integer, require
+from tenfuse.decompositions.shapes import read_only
+from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.host import effects, library_calls
+from tenfuse.frontends.numpy.interpret import scalars, sequences
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values import libraries, wrappers
 from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
@@ -19,8 +23,8 @@ from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import CALLBACKS, DeferredString, GrowingList, MaybeNone
 from tenfuse.frontends.numpy.values.sharing import shares_memory
 from tenfuse.tracing import dispatch
-from tenfuse.tracing.array import FakeArray
-from tenfuse.tracing.number import FakeNumber
+from tenfuse.tracing.array import FakeArray, FlatIterator
+from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
 
 METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
@@ -35,7 +39,7 @@ _IMPURE = {
     *("test", "run_main", "rundocs", "runstring", "measure", "jiffies", "memusage"),
     # Global settings, and the clock.
     *("geterr", "seterr", "geterrcall", "seterrcall", "getbufsize", "setbufsize"),
-    *("printoptions", "get_printoptions", "set_printoptions", "set_default_printstyle"),
+    *("printoptions", "get_printoptions", "set_default_printstyle"),
     *("array2string", "array_repr", "array_str"),
     *("get_state", "set_state", "get_bit_generator", "set_bit_generator", "datetime64"),
     # Addresses, memory that belongs to another object, and changes to an array's description.
@@ -56,62 +60,67 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if args and isinstance(args[0], GrowingList) and args[0].has_chunks:
         return current_interpreter().lists.given_to_numpy(function, *args, **keywords)
     args, keywords = current_interpreter().lists.as_operands((args, keywords))
-    operands = list(leaves((args, keywords)))
     if meaning := wrappers.meaning(function, args, keywords):
         return meaning()
-    if function is np.shares_memory or function is np.may_share_memory:
-        return shares_memory(function, *args, **keywords)
+    if own := _OWN_MEANINGS.get(id(function)):
+        return own(*args, **keywords)
+    if any(isinstance(x, FlatIterator) for x in args):
+        args = tuple(x.base.ravel() if isinstance(x, FlatIterator) else x for x in args)
+    operands = list(leaves((args, keywords)))
     for operand in operands:
         if isinstance(operand, OpaqueObject | DeferredString | MaybeNone | GrowingList):
             operand.refuse()
-    has_callbacks = any(isinstance(x, CALLBACKS) for x in operands)
-    name = getattr(function, "__name__", "")
+    name, label = getattr(function, "__name__", ""), dispatch.name_of(function)
+    if label.startswith("numpy.testing.") and name.startswith("assert_"):
+        return effects.effect(f"numpy.testing.{name}", function, *args, **keywords)
     # A decorator of NumPy's, or `frompyfunc`, can hide the user's code under another name.
-    is_numpys = isinstance(function, METHODS) or dispatch.name_of(function).startswith("numpy.")
-    is_harmless = is_numpys and name not in _IMPURE
+    is_numpys = isinstance(function, METHODS) or label.startswith("numpy.")
+    if name in _IMPURE or not (is_numpys or dispatch.lookup(label)):
+        raise FinalRefusal(f"{label} is not supported: call it outside the compiled function")
+    runs_the_program = any(isinstance(x, CALLBACKS) for x in operands)
     # `ufunc.at` writes even to a read-only array, so folding would lose the write.
-    is_pure = is_harmless and not has_callbacks and name != "at"
+    is_pure = is_numpys and not runs_the_program and name != "at"
     fakes = [x for x in operands if isinstance(x, Fake)]
     if is_pure and not fakes and name not in _ARRAY_MAKERS:
         return _folded(function, args, keywords)
     contents = [(x.storage, x.storage.value) for x in fakes if isinstance(x, FakeArray)]
     try:
-        return _compiled(function, args, keywords, is_harmless)
+        return _compiled(function, args, keywords, fakes if is_pure else None)
     except UnsupportedError as refusal:
         has_written = any(storage.value is not value for storage, value in contents)
         if has_written or not (is_pure and _suits_the_host(function, fakes)):
             raise
         try:
-            return library_calls.by_trial(dispatch.name_of(function), function, args, keywords)
+            return library_calls.by_trial(label, function, args, keywords)
         except Exception:  # Its trial on samples may raise anything.
             raise refusal from refusal.__cause__
 
 
-def _suits_the_host(function: Any, fakes: list[Fake]) -> bool:
+def _suits_the_host(function: Any, fakes: list[Any]) -> bool:
     """Whether a host call is the best that is left. Knowing an integer might compile the call."""
-    has_integers = any(isinstance(x, FakeNumber) and x.python_type in (bool, int) for x in fakes)
-    name = dispatch.name_of(function)
-    is_public = name.startswith("numpy.") and not name.rpartition(".")[2].startswith("_")
-    # A callee neither sees the caller's `np.errstate` nor gets the very arrays.
-    is_faithful = not (float_errors.raised() or name.startswith("numpy.lib.stride_tricks"))
-    return is_public and is_faithful and not (has_integers or isinstance(function, type))
+    label = dispatch.name_of(function)
+    has_integers = any(is_integer(x) or python_type(x) is bool for x in fakes)
+    if has_integers and label not in ("numpy.partition", "numpy.argpartition"):
+        return False
+    is_public = label.startswith("numpy.") and not label.rpartition(".")[2].startswith("_")
+    # A callee neither sees the program's `np.errstate` nor gets the very arrays.
+    is_faithful = not (float_errors.raised() or label.startswith("numpy.lib.stride_tricks"))
+    return is_public and is_faithful and not isinstance(function, type)
 
 
-def _compiled(function: Any, args: Any, keywords: Any, is_harmless: bool) -> Any:
-    operands, name = list(leaves((args, keywords))), getattr(function, "__name__", "")
-    has_callbacks = any(isinstance(x, CALLBACKS) for x in operands)
-    is_pure = is_harmless and not has_callbacks and name != "at"
-    fakes = [x for x in operands if isinstance(x, Fake)]
+def _compiled(function: Any, args: Any, keywords: Any, foldable: list[Fake] | None) -> Any:
+    """Decomposes the call. Failing that, it is folded if `foldable` are constant, or followed."""
     try:
         if isinstance(owner := getattr(function, "__self__", None), np.generic):
             scalar = FakeArray.holding(current_interpreter().faked(np.asarray(owner)).value)[()]
-            return getattr(scalar, name)(*args, **keywords)
+            return getattr(scalar, function.__name__)(*args, **keywords)
+        has_callbacks = any(isinstance(x, CALLBACKS) for x in leaves((args, keywords)))
         given = map_leaves(_callback, (args, keywords)) if has_callbacks else (args, keywords)
         return dispatch.call(function, *given[0], **given[1])
     except UnsupportedError:
-        known = {id(x): scalars.constant(x) for x in fakes} if is_pure else {}
-        if not is_pure or "out" in keywords or any(value is None for value in known.values()):
-            if not (is_harmless and _is_only_python(function)):
+        known = {id(x): scalars.constant(x) for x in foldable or ()}
+        if foldable is None or "out" in keywords or any(x is None for x in known.values()):
+            if not _is_only_python(function):
                 raise
             return _followed(function, args, keywords)
     for array in known.values():
@@ -157,3 +166,39 @@ def _implementation(function: Any) -> Any:
 def _is_only_python(function: Any) -> bool:
     is_python = isinstance(_implementation(function), FunctionType)
     return is_python and not dispatch.lookup(dispatch.name_of(function))
+
+
+def _from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    call = current_interpreter().calls.call
+    array = call(np.array, iter if isinstance(iter, FakeArray) else call(list, iter), dtype)
+    if array.ndim != 1:
+        raise UnsupportedError("numpy.fromiter of anything but numbers is not supported")
+    message = "numpy.fromiter with a count that is not the number of items is not supported"
+    require((count < 0) | (count == array.size), UnsupportedError, message)
+    return array
+
+
+def _elements(op: Any, flags: Any = None, op_flags: Any = None, order: str = "K") -> Any:
+    """`np.nditer` of one array, as an iterator over 0-d views."""
+    access = list(leaves(op_flags or ["readonly"]))
+    is_plain = type(op) is FakeArray and not flags and access in (["readonly"], ["readwrite"])
+    if not (is_plain and order in ("C", "F", "K") and op.is_fixed and op.as_seen is op):
+        raise UnsupportedError("numpy.nditer takes one array and no flags here: use np.ndindex")
+    if op.size == 0:
+        raise ValueError("Iteration of zero-sized operands is not enabled")
+    if order == "K" and min(op.steps, default=1) <= 0 and not op.is_packed("C"):
+        raise UnsupportedError("numpy.nditer of such a view is not supported: pass order='C'")
+    if access == ["readwrite"]:
+        op.require_writeable("operand array with iterator write flag set")
+    line = FlatIterator(op.permuted(memory_order(op, order))).line
+    line = line if access == ["readwrite"] else read_only(line)
+    return sequences.IndexedIterator(line.extents[0], lambda index: line[number(index), ...])
+
+
+_OWN_MEANINGS: dict[int, Callable[..., Any]] = {
+    id(np.shares_memory): partial(shares_memory, np.shares_memory),
+    id(np.may_share_memory): partial(shares_memory, np.may_share_memory),
+    id(np.fromiter): _from_iterable,
+    id(np.nditer): _elements,
+    id(np.set_printoptions): partial(effects.effect, "numpy.set_printoptions", np.set_printoptions),
+}

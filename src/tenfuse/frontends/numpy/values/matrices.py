@@ -163,6 +163,9 @@ class Matrix(ArrayWrapper):
         is_method = name in (*_REDUCTIONS, "transpose", "reshape") and function is vars(np)[name]
         if is_method and is_first:
             return self.attribute(name)(*args[1:], **keywords)
+        if function is np.linalg.solve and len(args) == 2:
+            solution = _numpy(function, *_plain(args))
+            return _wrapped(solution) if isinstance(args[1], Matrix) else solution
         is_ufunc = isinstance(function, np.ufunc) and len(args) == function.nin
         keeps = (is_ufunc and not function.signature) or function in _KEEPING
         if "out" in keywords or "subok" in keywords or not (keeps or function in _DROPPING):
@@ -189,7 +192,7 @@ _KEEPING = (
 )
 _DROPPING = (
     *(np.array, np.asarray, np.ascontiguousarray, np.shape, np.ndim, np.size, np.ravel, np.trace),
-    *(np.diag, np.outer, np.allclose, np.array_equal, np.where, np.count_nonzero),
+    *(np.diag, np.outer, np.allclose, np.array_equal, np.where),
     *(np.linalg.det, np.linalg.slogdet, np.linalg.norm, np.linalg.eigvalsh, np.linalg.matrix_rank),
 )
 
