@@ -139,10 +139,9 @@ def _reduced(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], mask: Array) -> A
         rows = x.permuted([*axes, *(n for n in range(x.ndim) if n not in axes)])
         count = product(rows.extents[: len(axes)])
         rows = reshaped(rows, (count, *rows.extents[len(axes) :]))
-        if not provably_le(1, count):
-            message = f"numpy.{ufunc.__name__}.reduce of no elements is not supported"
-            require(number(count) > 0, UnsupportedError, message)
-        return _in_order(ufunc, rows[1:], as_array(rows[0]))
+        if ufunc.identity is None:
+            return _in_order(ufunc, rows[1:], as_array(rows[0]))
+        return _in_order(ufunc, rows, full(rows.extents[1:], cast(ufunc.identity, x.dtype)))
     combine = _combiner(ufunc, x.dtype, "reduce")
     if mask is not None:
         if mask.dtype != BOOL:

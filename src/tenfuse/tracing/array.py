@@ -40,7 +40,7 @@ def _in_place(name: str) -> Method:
     def method(self: FakeArray, other: Any) -> Any:
         if isinstance(other, ArrayWrapper) and not isinstance(self, FakeScalar):
             other = other.as_operand()
-        if isinstance(self, FakeScalar) or not self.combines_with(other):
+        if isinstance(self, FakeScalar):
             return NotImplemented
         return call_named(name, self, other)
 
