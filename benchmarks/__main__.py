@@ -1,6 +1,7 @@
 """The command line, and the reports."""
 
 import statistics
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -121,6 +122,29 @@ def programs(
         typer.echo(rows[-1])
     typer.echo("\n".join(census.totals(rows)))
     if not all(row.is_right for row in rows):
+        raise typer.Exit(1)
+
+
+@app.command()
+def plotting(checkouts: Checkouts, names: Names = None, timeout: Timeout = 900) -> None:
+    """pmocz's simulations with their plotting left in, against the same compiled without it."""
+    from benchmarks.public.chosen import PMOCZ
+    from benchmarks.public.plotting import HEADING, USUAL, compare
+
+    selected, faults = checked_out(PMOCZ, names or USUAL, checkouts), []
+    typer.echo(HEADING)
+    for name in selected:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                arguments = name, PMOCZ[name], checkouts.resolve(), scratch
+                result = in_fresh_process(timeout, compare, *arguments)
+            except Failure as failure:
+                typer.echo(f"{name:<24}FAILED: {failure}")
+                faults.append(failure)
+            else:
+                typer.echo(result)
+                faults.append(result.fault)
+    if any(faults):
         raise typer.Exit(1)
 
 

@@ -12,7 +12,7 @@ from benchmarks.public.trials import Trial, enter, trial
 from benchmarks.workload import OURS
 
 SUITES = {"chosen": CHOSEN}
-HEADING = f"{'':<52}{'compiles':<12}{'strict':<9}{'plain':<9}{'CPU s':>6}{'NumPy':>9}{'Numba':>9}"
+HEADING = f"{'':<56}{'compiles':<12}{'strict':<9}{'plain':<9}{'CPU s':>6}{'NumPy':>9}{'Numba':>9}"
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Row:
         seconds = f"{self.strict.first_call:.1f}" if isinstance(self.strict, Trial) else ""
         ratios = (f"{x:.2f}x" if (x := self.speed_up(peer)) else "" for peer in ("NumPy", "Numba"))
         verdicts = f"{self.extent:<12}{verdict(self.strict):<9}{verdict(self.plain):<9}"
-        lines = [f"{self.name:<52}{verdicts}{seconds:>6}" + "".join(f"{x:>9}" for x in ratios)]
+        lines = [f"{self.name:<56}{verdicts}{seconds:>6}" + "".join(f"{x:>9}" for x in ratios)]
         for mode, outcome in ("strict", self.strict), ("plain", self.plain):
             if (
                 note := outcome.refusal or outcome.difference

@@ -160,7 +160,7 @@ def _(module, rng):
     return (rng.uniform(size=5000),)
 
 
-@add(NUMBA, "legacy.mandel.mandel_jit", "create_fractal")
+@add(NUMBA, "legacy.mandel.mandel_jit", "create_fractal", clocks=("s", "e"))
 def _(module, rng):
     return -2.0, 1.0, -1.0, 1.0, np.zeros((150, 225), np.uint8), 20
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -77,10 +77,11 @@ class Runner:
             finally:
                 self.first_call = self.first_call or time.process_time() - start
         data = np.ndarray | np.generic | int | float
+        variables = {name: x for name, x in vars(self.module).items() if isinstance(x, data)}
         roots = {
             "result": result,
             "arguments": arguments,
-            "globals": {k: x for k, x in sorted(vars(self.module).items()) if isinstance(x, data)},
+            "module": SimpleNamespace(**variables),
             "output": words_and_numbers(printed.getvalue()),
             "draws": (random.random(), np.random.random()),
         }
@@ -108,12 +109,18 @@ def trial(program: Program, checkouts: Path, strict: bool, repeats: int) -> Tria
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         warnings.simplefilter("always", tenfuse.FallbackWarning)
         try:
-            differences = [difference(ours.observe(s), e) for s, e in zip(_SEEDS, expected)]
-            result.difference = next(filter(None, differences), None)
+            observed = [ours.observe(seed) for seed in _SEEDS]
         except tenfuse.UnsupportedError as error:
             if not strict:
                 raise
-            result.refusal = " ".join(str(error).split())
+            result.refusal = " ".join(str(error).split()).replace(f"{checkouts}{os.sep}", "")
+        else:
+            result.difference = _first_difference(observed, expected)
+        if result.difference:
+            # A helper under Numba returns Python's numbers where its source returns NumPy's.
+            shipped = Runner(program, checkouts, lambda function: function)
+            if not _first_difference(observed, [shipped.observe(seed) for seed in _SEEDS]):
+                result.difference = None
         result.first_call, result.falls_back = ours.first_call, bool(caught)
         if repeats and not result.difference:
             runners = {"NumPy": eager, OURS: ours, **_under_numba(program, checkouts)}
@@ -125,6 +132,10 @@ def trial(program: Program, checkouts: Path, strict: bool, repeats: int) -> Tria
                 report = explain and explain(*ours.arguments(_SEEDS[0]))
             result.has_compiled_lines = bool(report and report.compiled_lines)
     return result
+
+
+def _first_difference(observed: list[Facts], expected: list[Facts]) -> str | None:
+    return next(filter(None, map(difference, observed, expected)), None)
 
 
 def _under_numba(program: Program, checkouts: Path) -> dict[str, Runner]:
