@@ -27,6 +27,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     type_of,
 )
 from tenfuse.frontends.numpy.values.unions import converted_back, union_of
+from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
@@ -74,6 +75,8 @@ class Epilogue:
         if isinstance(value, GrowingList):
             value = list.copy(value)
         value = value.value if isinstance(value, MaybeNone) else value
+        if isinstance(value, Variant):
+            value = value.options
         if self.interpreter.sources.source_of(value) or not (parts := split_container(value)):
             return [value]
         return [leaf for item in parts[1] for leaf in self._reached(item)]
@@ -131,6 +134,8 @@ class Epilogue:
             return self._array(value)
         if isinstance(value, MaybeNone):
             return f"({self._code(value.value)} if {self._result(value.flag.value)} else None)"
+        if isinstance(value, Variant):
+            return f"{self._code(value.options)}[{self._result(value.tag.value)}]"
         if isinstance(value, ListChunk):
             columns = ", ".join(map(self._result, self.interpreter.lists.leaving(value)))
             return f"{self.constant(realised)}({self.constant(value.item)}, iter([{columns}]))"

@@ -17,6 +17,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC, BINARY_METHODS, OTHER_METHODS
+from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.wrapper import ArrayWrapper
@@ -213,7 +214,7 @@ def type_of(value: Any) -> type:
             return value.eager_type
         case OpaqueObject():
             return type(value.sample)
-        case MaybeNone():
+        case MaybeNone() | Variant():
             value.refuse()
     return vars(type(value)).get("_stands_for", type(value))  # type: ignore[no-any-return]
 

@@ -28,6 +28,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     ObjectProxy,
     contents_of,
 )
+from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.ir.graph import Graph
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
@@ -149,7 +150,7 @@ class UndoLog:
 
 def _is_iterator(value: Any) -> bool:
     return isinstance(value, Iterator) and not isinstance(
-        value, OpaqueObject | ObjectProxy | MaybeNone | DeferredString
+        value, OpaqueObject | ObjectProxy | MaybeNone | DeferredString | Variant
     )
 
 
@@ -176,6 +177,8 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Location]:
             waiting.append(item.storage)
         elif isinstance(item, MaybeNone | MaybeUnbound):
             waiting.append(item.value)
+        elif isinstance(item, Variant):
+            waiting += item.options
         elif isinstance(item, ObjectProxy):
             waiting.append(item.fields)
         elif isinstance(item, FunctionType) and HOOKS in item.__globals__:
