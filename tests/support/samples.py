@@ -7,10 +7,14 @@ value, or a maker that takes a random generator. Python numbers are meant to be 
 import copy
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+from tenfuse.tracing.dispatch import call
+from tenfuse.tracing.operand import Fake
 
 
 class Sample(NamedTuple):
@@ -722,6 +726,85 @@ def _raising(function, **kinds):
             return function(*arguments)
 
     return raising
+
+
+for _dtype in ("i1", "u2", "i8"):
+
+    @sample((np.array(special(_dtype), _dtype),), name=f"divisors_and_bits-{_dtype}")
+    def divisors_and_bits(n):
+        return (
+            np.gcd(n, n[:, None]),
+            np.lcm(n[:7], n[:7, None]),
+            np.gcd(n[2], 4),
+            np.bitwise_count(n),
+        )
+
+
+@sample(*((np.array([*special(dtype), -1, -2, 1e-5], dtype),) for dtype in ("f2", "f4", "f8")))
+def spacing(x):
+    return np.spacing(x)
+
+
+@sample((mask(3, 11), integers(2, 3, low=0, high=256, dtype="u1")))
+def packed_bits(m, n):
+    packed = np.packbits(m), np.packbits(m, 0), np.packbits(n.T, 1, bitorder="little")
+    return packed, np.unpackbits(n), np.unpackbits(n, 1, -3, "little"), np.unpackbits(n, 0, 20)
+
+
+@sample((normal(7, 3), np.array([0, 4, 1, 5, 5, 6])), exact=False)
+def reduceat(x, at):
+    counts = np.add.reduceat(x[:, 0] > 0, at)
+    blocks = np.add.reduceat((x[..., None] * x[0]).T, [0, 2], 1)
+    return counts, blocks, np.maximum.reduceat(x, at), np.add.reduceat(x.T, [0, 3], 1)
+
+
+@sample((normal(3, 4), normal(5, dtype="c16"), integers(6)), exact=False)
+def reductions_in_order(x, z, n):
+    totals = np.subtract.reduce(x, 1), np.hypot.reduce(x, None), np.gcd.reduce(-6 * n[:1]), z.prod()
+    return totals, np.cumprod(z), np.logaddexp.accumulate(x, 1), np.cumprod(z[n[:5] > 99])
+
+
+@sample((normal(12), normal(4, 5)), (normal(12), fortran(normal(4, 5))))
+def strided_views(x, a):
+    # NumPy's own does not dispatch on its argument.
+    as_strided = np.lib.stride_tricks.as_strided
+    as_strided = partial(call, as_strided) if isinstance(x, Fake) else as_strided
+    as_strided(x, (3,), (32,))[:] = 0
+    blocks = as_strided(a, (3, 4, 2, 2), a.strides * 2, writeable=False)
+    return as_strided(x, (5, 4), (16, 8)), as_strided(x[4:], (3,), (-16,)), blocks
+
+
+@sample((normal(4), integers(2, 4, dtype="i4")))
+def views_as_other_dtypes(x, n):
+    x.view("i8")[[0, 2]] += 1
+    n.view("i8")[1] = -2
+    return x.view("u8"), (x > 0).view("u1"), n.view("i8"), x[1].view("i8")
+
+
+@sample((normal(3, 4), integers(3, low=-3, high=4)))
+def placing_and_inserting(x, at):
+    np.place(x, x > 0, [7, 8, 9])
+    np.place(x[0], x[1] < 0, at[at > -9])
+    inserted = np.insert(x, at, [1, 2, 3], 1), np.insert(x, at[0], 5, 0), np.insert(x, [2], x[0])
+    return inserted, np.ediff1d(x, 1, at), np.array_equiv(x, x[0]), np.array_equiv(x, at)
+
+
+@sample((normal(40), normal(40)), (normal(40, dtype="f4"), integers(40)), exact=False)
+def histograms_of_several_axes(x, y):
+    fixed = np.histogram2d(x, y, [[-1, 0, 1], 4], weights=x), np.histogram2d(x, y * 0, 3)
+    return fixed, np.histogramdd([x, y], (2, 3), [(-1, 1), None], density=True)
+
+
+@sample((normal(5), normal(3)), (np.array([0, 0, 1, -3, 2]), np.array([1, -1])), exact=False)
+def polynomials(p, q):
+    product = np.polymul(p, q)
+    return np.polyval(product, q), np.polyadd(product, q), np.polydiv(p, q), np.poly(q)
+
+
+@sample((normal(9), np.array([2, 4])))
+def sizes_and_steps_from_data(x, n):
+    x[1 :: n[0]] = 0
+    return x[:: n[1]].copy(), np.triu_indices(n[1], 1), np.array_equal(x[x > 0], x[x > 0.1])
 
 
 _READ_ONLY = viewed(normal(3), lambda x: np.broadcast_to(x, (3,)))

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.basics import Array, as_array, cast, reshaped
 from tenfuse.decompositions.creation import arange
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.ir.sizes import product
 
 _BYTE = np.dtype(np.uint8)
 
@@ -19,13 +20,24 @@ def _magnitude(x: Array) -> Array:
     return cast(abs(x), np.dtype(f"u{x.itemsize}"))
 
 
+def _euclid(a: Array, b: Array) -> Array:
+    def step(_: Any, a: Array, b: Array) -> tuple[Array, list[Array], list[Array]]:
+        rest = as_array(a % b)
+        return rest != 0, [b, rest], []
+
+    return loop(step, [a, b], None, b != 0)[0][0]
+
+
 @register_decomposition(np.gcd)
 def gcd(a: Array, b: Array) -> Array:
-    def step(_: Any, a: Array, b: Array) -> tuple[Array, list[Array], list[Array]]:
-        a, b = np.where(b == 0, a, b), a % np.maximum(b, 1)
-        return b.any(), [a, as_array(b)], []
-
-    return loop(step, stretch_all([_magnitude(a), _magnitude(b)]), None)[0][0]
+    """Each pair has a loop of its own, so that none waits for the slowest."""
+    a, b = stretch_all([_magnitude(a), _magnitude(b)])
+    if not a.ndim or 0 in a.extents:
+        return a if a.ndim else _euclid(a, b)
+    count = product(a.extents)
+    first, second = reshaped(a, (count,)), reshaped(b, (count,))
+    _, (divisors,) = loop(lambda k: (True, [], [_euclid(first[k], second[k])]), [], count)
+    return reshaped(divisors, a.extents)
 
 
 @register_decomposition(np.lcm)

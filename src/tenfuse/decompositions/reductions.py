@@ -39,6 +39,7 @@ from tenfuse.ir.sizes import maximum, product, provably_le
 from tenfuse.ops import Reduce, Scan
 from tenfuse.ops.reduction import COMBINERS, identity
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.layout import iteration_order
 from tenfuse.tracing.number import number
 
 
@@ -189,7 +190,9 @@ def reduceat(
         return True, [], [as_array(reduce(ufunc, span(rows, 0, start, count), 0, dtype))]
 
     _, (totals,) = loop(segment, [], starts.extents[0])
-    return deliver(laid_out(np.moveaxis(totals, 0, axis), result_order([a], a.ndim) or ()), out)
+    # Only the other axes have a say in the order of the result's memory.
+    order = iteration_order(a.ndim, ((*a.steps[:axis], 0, *a.steps[axis + 1 :]),))
+    return deliver(laid_out(np.moveaxis(totals, 0, axis), order), out)
 
 
 def _step_by_step(ufunc: np.ufunc, axis: int, x: Array) -> Array:

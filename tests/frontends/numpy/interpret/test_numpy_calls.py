@@ -93,3 +93,60 @@ def test_text_for_a_constant_follows_the_print_options():
         for precision, text in [(2, "[3.14]"), (3, "[3.142]")]:
             with np.printoptions(precision=precision):
                 assert compiled() == text
+
+
+def test_a_function_with_no_decomposition_is_a_host_call():
+    def f(x, k):
+        return np.partition(x, k[0]), np.argpartition(x, 2), np.pad(x, 2, "mean")
+
+    args = normal(9), np.array([3])
+    kernels = agrees(f, args).engine(*args).kernels
+    assert sum(kernel.kind == "host" for kernel in kernels) == 3
+
+
+def test_eigenvalues_and_roots_are_real_or_complex_as_the_data_has_them():
+    a = normal(4, 4)
+    agrees(lambda a: np.linalg.eig(a), (a + a.T,), (a - a.T,), (a @ a.T,))
+    polynomials = [1.0, -3, 2], [1.0, 0, 1], [0.0, 1, 2]
+    agrees(lambda p: np.roots(p), *((np.array(p),) for p in polynomials))
+
+
+def test_a_host_call_may_write_its_argument():
+    agrees(lambda a: np.fill_diagonal(a, 1.0, wrap=True), (normal(7, 3),))
+
+
+def test_an_assertion_of_numpys_is_made_on_each_call():
+    compiled = agrees(lambda x: np.testing.assert_allclose(x, x[::-1]), (np.ones(3),))
+    with pytest.raises(AssertionError, match="Not equal"):
+        compiled(normal(3))
+
+
+def test_whether_arguments_share_memory_is_guarded():
+    def f(a, b):
+        return np.shares_memory(a, b), np.may_share_memory(a[::2], a[1::2]), np.shares_memory(a, -a)
+
+    def overlapping():
+        x = normal(6)
+        return x[:4], x[2:]
+
+    agrees(f, (normal(4), normal(4)), overlapping)
+
+
+def test_iterators_over_elements():
+    def f(a):
+        for element in np.nditer(a.T, op_flags=["readwrite"]):
+            element[...] = element * 2 + a[0, 0]
+        return np.sum(a.flat), np.fromiter((x * x for x in a[0]), "f4")
+
+    agrees(f, (normal(3, 4),))
+
+
+@pytest.mark.parametrize(
+    ("shape", "match"), [((30,), "reaches outside"), ((3, 3), "elements overlap")]
+)
+def test_a_write_through_unsafe_strides_is_refused(shape, match):
+    def f(x):
+        np.lib.stride_tricks.as_strided(x, shape, (8,) * len(shape))[...] += 1
+
+    with pytest.raises(tenfuse.UnsupportedError, match=match):
+        tenfuse.jit(f, strict=True)(normal(6))
