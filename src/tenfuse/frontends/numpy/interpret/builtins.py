@@ -25,7 +25,7 @@ from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
-from tenfuse.frontends.numpy.interpret.math_functions import MATH
+from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
 from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
@@ -207,7 +207,7 @@ def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
 
 
 _AS_THEY_ARE: tuple[Any, ...] = (
-    *(abs, round, divmod, pow, tuple, list, dict, set, frozenset, slice, ord, chr),
+    *(abs, round, divmod, tuple, list, dict, set, frozenset, slice, ord, chr),
     *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
     *(np.errstate, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
     *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
@@ -225,6 +225,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{kind: partial(scalars.converted, kind) for kind in (int, float, complex)},
     **{function: partial(effects.text, function) for function in (str, repr, ascii, format)},
     **ITERATORS,
+    **NUMERIC_FUNCTIONS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
     sorted: _sorted,
