@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import bisect
 import contextlib
-import copy
-import ctypes
 import functools
 import io
 import sys
@@ -18,10 +16,10 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from tenfuse.errors import MismatchError, UnsupportedError
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt, capture_call
+from tenfuse.frontends.numpy.jit.copying import faithful_copy
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.syntax.probes import stopping_after
 from tenfuse.frontends.numpy.syntax.source import definition_of
@@ -40,7 +38,7 @@ class _Call(NamedTuple):
 
     def outcome(self, function: Callable[..., Any]) -> Any:
         """Calls `function` on copies of the arguments. Returns its result, and the copies."""
-        (args, kwargs), state = _copied((self.args, self.kwargs)), np.random.get_state()
+        (args, kwargs), state = faithful_copy((self.args, self.kwargs)), np.random.get_state()
         try:
             with (
                 contextlib.redirect_stdout(io.StringIO()),
@@ -216,7 +214,9 @@ def _calls_from(call: _Call, lines: range, helpers: Sequence[FunctionType]) -> l
             count, given = code.co_argcount, frame.f_locals
             keywords = code.co_varnames[count : count + code.co_kwonlyargcount]
             args = tuple(given[name] for name in code.co_varnames[:count])
-            begun[code] = _Call(known[code], *_copied((args, {k: given[k] for k in keywords})))
+            begun[code] = _Call(
+                known[code], *faithful_copy((args, {k: given[k] for k in keywords}))
+            )
 
     before = sys.getprofile()
     sys.setprofile(watch)
@@ -225,24 +225,3 @@ def _calls_from(call: _Call, lines: range, helpers: Sequence[FunctionType]) -> l
     finally:
         sys.setprofile(before)
     return list(begun.values())
-
-
-def _copied(tree: Any) -> Any:
-    """A deep copy whose arrays have the same strides, and overlap as the originals do."""
-    seen: dict[int, Any] = {}
-    copy.deepcopy(tree, seen)
-    found = (x for x in seen.get(id(seen), ()) if type(x) is np.ndarray)
-    arrays = sorted((x for x in found if x.size and not x.dtype.hasobject), key=byte_bounds)
-    groups: list[list[Any]] = []
-    for array in arrays:
-        if not groups or byte_bounds(array)[0] >= max(byte_bounds(x)[1] for x in groups[-1]):
-            groups.append([])
-        groups[-1].append(array)
-    copies = {}
-    for group in groups:
-        low, high = byte_bounds(group[0])[0], max(byte_bounds(x)[1] for x in group)
-        memory = np.frombuffer(ctypes.string_at(low, high - low), np.uint8).copy()
-        for x in group:
-            copies[id(x)] = np.ndarray(x.shape, x.dtype, memory, x.ctypes.data - low, x.strides)
-            copies[id(x)].flags.writeable = x.flags.writeable
-    return copy.deepcopy(tree, copies)

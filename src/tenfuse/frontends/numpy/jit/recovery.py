@@ -40,9 +40,11 @@ _LONGEST_REPLAYED = 0.005
 class Recovery:
     """What a variant keeps of its capture, to recover from its failed runs."""
 
-    def __init__(self, captured: CaptureAttempt) -> None:
-        context = captured.context
-        self.plan, self.has_side_effects = context.inputs.plan, captured.has_side_effects
+    def __init__(self, captured: CaptureAttempt, always_replays: bool = False) -> None:
+        """If it `always_replays`, every exception comes from an eager run, with its frames."""
+        context, self._always_replays = captured.context, always_replays
+        self.plan = context.inputs.plan
+        self.has_side_effects = captured.has_side_effects or always_replays
         self.has_loops = any(isinstance(node.op, Loop) for node in captured.graph.walk())
         self._written = frozenset(e.source.path for e in captured.inputs if is_written(e))
         self._guesses, self._constants = context.guesses, context.guards.constants
@@ -77,6 +79,7 @@ class Recovery:
             return replace(plan, limited=plan.limited | {line}) if line and is_new else None
         self._wasted += perf_counter() - variables["started"] if "started" in variables else 0
         is_slow = self._wasted >= _LONGEST_REPLAYED and plan.unwinds is None
+        is_slow &= not self._always_replays
         return replace(plan, unwinds=self._written) if is_slow else None
 
     def scope(self, variables: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Specialiser:
         """
         plan = CapturePlan(frozenset(self.varying - self.needed))
         captured = attempt(plan)
-        if captured.error and captured.context.inputs.varying and not captured.is_too_large:
+        if captured.error and captured.context.inputs.varying and not captured.is_final:
             fixed = attempt(CapturePlan(floats_vary=False))
             if not fixed.error or fixed.where != captured.where:
                 captured, plan = fixed, fixed.context.inputs.plan

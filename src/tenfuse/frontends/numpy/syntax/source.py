@@ -1,17 +1,22 @@
 """Finds the syntax tree of a function, and checks that it is the code that Python would run."""
 
+import __future__
+
 import ast
 import dis
 import linecache
 import warnings
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.syntax.nodes import copied, located
 
+_FUTURE = __future__.annotations.compiler_flag
 _NAMED = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _OPERATORS = ("BINARY_", "UNARY_", "IS_OP", "CONTAINS_OP", "RETURN_", "POP_JUMP", "BUILD_")
 # From Python 3.14, these load literals that are not in `co_consts`.
@@ -28,9 +33,49 @@ class Definition(NamedTuple):
     owner: str | None  # The enclosing class, which private names are mangled with.
 
 
+# For generated code, by its id: its definition, and the names that its closure may hold.
+_GENERATED: dict[int, tuple[Definition, tuple[str, ...]]] = {}
+
+
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The definition that `code` was compiled from. `namespace` is its module's globals."""
+    if generated := _GENERATED.get(id(code)):
+        return generated[0]
     return _found(with_file_name(code, namespace), namespace)[0]
+
+
+def compile_definition(definition: Definition, free: Iterable[str], like: CodeType) -> CodeType:
+    """Compiles generated syntax as `like` was: in its file, in its class and under its name.
+
+    The names in `free` come from a closure. `definition_of` knows the code that this gives.
+    """
+    code = _compiled_alone(definition, free := tuple(free), like)
+    _GENERATED[id(code)] = definition, free
+    weakref.finalize(code, _GENERATED.pop, id(code))
+    return code
+
+
+def _compiled_alone(definition: Definition, free: Iterable[str], like: CodeType) -> CodeType:
+    tree: Any = definition.tree
+    wrappers = f"class {definition.owner or '_'}:\n def enclosing({', '.join(free)}): 0"
+    module: Any = ast.parse(wrappers)
+    module.body[0].body[0].body = [tree]
+    with warnings.catch_warnings(action="ignore"):  # Importing the file has shown its warnings.
+        top = compile(located(module), like.co_filename, "exec", like.co_flags & _FUTURE, True)
+    code = next(x for x in nested(top) if x.co_name == tree.name)
+    return _renamed(code, code.co_qualname, like.co_qualname).replace(co_name=like.co_name)
+
+
+def _renamed(code: CodeType, old: str, new: str) -> CodeType:
+    """`code`, with `new` for `old` at the start of every qualified name in it."""
+
+    def renamed(x: Any) -> Any:
+        if isinstance(x, str) and x.startswith(old):  # A class's qualified name is a constant.
+            return new + x.removeprefix(old)
+        return _renamed(x, old, new) if isinstance(x, CodeType) else x
+
+    constants = tuple(map(renamed, code.co_consts))
+    return code.replace(co_qualname=renamed(code.co_qualname), co_consts=constants)
 
 
 def with_file_name(code: CodeType, namespace: dict[str, Any]) -> CodeType:
@@ -47,6 +92,9 @@ def transformed(
     code: CodeType, namespace: dict[str, Any], transformer: Callable[[], ast.NodeTransformer]
 ) -> CodeType:
     """`code`, compiled again with its whole file after a change that adds no names or functions."""
+    if generated := _GENERATED.get(id(code)):
+        (tree, owner), free = generated
+        return _compiled_alone(Definition(transformer().visit(copied(tree)), owner), free, code)
     code = with_file_name(code, namespace)
     _, text, position = _found(code, namespace)
     compiled = _parse(text, code.co_filename, transformer)[1]

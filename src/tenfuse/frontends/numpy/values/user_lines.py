@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 import traceback
 import weakref
 from pathlib import Path
@@ -18,7 +17,6 @@ from tenfuse.ir.graph import SourceLine
 
 _LONG_LINE_TABLE = 4096  # In bytes. The lines of code with a longer table are cached.
 _lines: dict[int, list[int | None]] = {}  # Each instruction's line, keyed by the code's id.
-_INSTALLED = sysconfig.get_path("purelib")
 # A capture also rewrites functions from these folders: its own prelude, and NumPy's.
 _NOT_USERS = tuple(f"{x}{os.sep}" for x in (Path(__file__).parents[1], Path(np.__file__).parent))
 
@@ -28,19 +26,23 @@ def blame(error: BaseException) -> SourceLine | None:
     if isinstance(error, MergeConflict) and error.source:
         return error.source
     steps = traceback.walk_tb(error.__traceback__)
-    lines = [SourceLine(f.f_code.co_filename, line) for f, line in steps if _is_users(f)]
-    own = [line for line in lines if not line.file.startswith(_INSTALLED)]
+    lines = [SourceLine(f.f_code.co_filename, line) for f, line in steps if is_users(f)]
+    own = [line for line in lines if not is_installed(line.file)]
     return (own or lines)[-1] if lines else None
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def is_users(frame: FrameType) -> bool:
     return HOOKS in frame.f_globals and not frame.f_code.co_filename.startswith(_NOT_USERS)
 
 
 def running_line() -> SourceLine | None:
     """The user's line that is being captured now."""
     frame: FrameType | None = sys._getframe()
-    while frame and not _is_users(frame):
+    while frame and not is_users(frame):
         frame = frame.f_back
     return frame and SourceLine(frame.f_code.co_filename, _line_of(frame))
 

@@ -1,0 +1,224 @@
+"""A function's statements, numbered in the order of the text, with what is live before each."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.syntax.desugar import desugared
+from tenfuse.frontends.numpy.syntax.interception import original
+from tenfuse.frontends.numpy.syntax.liveness import Liveness
+from tenfuse.frontends.numpy.syntax.nodes import copied, load, store
+from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, parameters
+from tenfuse.frontends.numpy.syntax.source import definition_of, nested, with_file_name
+
+RESULT, NEXT = "_tenfuse_result", "_tenfuse_next"
+# A function that mentions one of these may read its own variables by name, as `numexpr` does.
+_REFLECTIVE = {"locals", "vars", "dir", "eval", "exec", "evaluate", "query", "breakpoint"}
+_REFLECTIVE |= {"set_trace", "embed", "_getframe", "currentframe"}
+
+
+@dataclass(eq=False)
+class Statement:
+    """Those inside it have the numbers from `number + 1` up to `end`.
+
+    Every block ends in a `pass` of its own, so that the end of a block is a statement too.
+    """
+
+    node: ast.stmt
+    number: int
+    parent: Statement | None
+    block: list[Statement] = field(repr=False)
+    blocks: list[list[Statement]] = field(default_factory=list, repr=False)
+    end: int = 0
+
+    @property
+    def is_loop(self) -> bool:
+        return isinstance(self.node, ast.For | ast.While)
+
+    @property
+    def is_while(self) -> bool:
+        return isinstance(self.node, ast.While)
+
+    @property
+    def has_handler(self) -> bool:
+        """Whether the function's own code may go on after an exception inside it."""
+        return isinstance(self.node, ast.Try | ast.With)
+
+    @property
+    def is_last(self) -> bool:
+        return self is self.block[-1]
+
+    @property
+    def loop(self) -> Statement | None:
+        """The loop that a `break` in this place would leave."""
+        if self.parent is None:
+            return None
+        is_body = self.parent.is_loop and self.block is self.parent.blocks[0]
+        return self.parent if is_body else self.parent.loop
+
+    @property
+    def parents(self) -> Iterator[Statement]:
+        if self.parent:
+            yield self.parent
+            yield from self.parent.parents
+
+    @property
+    def header(self) -> list[ast.AST]:
+        """The parts that are not blocks."""
+        if not self.blocks:
+            return [self.node]
+        parts = ast.iter_child_nodes(self.node)
+        return [part for part in parts if isinstance(part, ast.expr | ast.withitem)]
+
+    @property
+    def items_name(self) -> str:
+        """The variable that holds a loop's items, when a region stops inside that loop."""
+        return f"_tenfuse_items{self.number}"
+
+    @property
+    def trip_name(self) -> str:
+        """The variable that holds the number of the loop's present trip."""
+        return f"_tenfuse_trip{self.number}"
+
+
+def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
+    """The blocks in which the driver can start a region."""
+    match node:
+        case ast.If() | ast.For() | ast.While():
+            return [node.body, node.orelse]
+        case ast.With():
+            return [node.body]
+        case ast.Try():
+            return [node.body, *(x.body for x in node.handlers), node.orelse, node.finalbody]
+    return []
+
+
+class Outline:
+    def __init__(self, function: FunctionType) -> None:
+        self.globals = function.__globals__
+        self.code = code = with_file_name(original(function.__code__), self.globals)
+        tree, self.owner = definition_of(code, self.globals)
+        self.tree = _as_definition(desugared(copied(tree)))
+        self.declared_global = Bindings().declared(ast.Global, self.tree.body)
+        names = code.co_varnames + code.co_cellvars + code.co_freevars
+        if self.owner and any(re.match(r"_\w+?__[^_]", name) for name in names):
+            raise UnsupportedError("a method has a variable with a private name")
+        first = next(iter(self.tree.args.posonlyargs + self.tree.args.args), None)
+        self.tree.body = _Normaliser(first and first.arg).block(self.tree.body)
+        self.bindings = bindings = Bindings()
+        outer = self.declared_global.union(code.co_freevars)
+        self.variables = (bindings.assigned(*self.tree.body) | parameters(self.tree.args)) - outer
+        self.statements: list[Statement] = []
+        self.body = self._numbered(self.tree.body, None)
+        self.liveness = Liveness(self.tree, self.variables, bindings)
+        # A closure may use these at any time, so a region reaches them through their own cells.
+        enclosed = (self.variables - self.liveness.mortal).intersection(code.co_cellvars)
+        self.shared = enclosed.union(code.co_freevars)
+        self.is_reflective = any(_REFLECTIVE.intersection(x.co_names) for x in nested(code))
+
+    def _numbered(self, nodes: list[ast.stmt], parent: Statement | None) -> list[Statement]:
+        block: list[Statement] = []
+        for node in nodes:
+            statement = Statement(node, len(self.statements), parent, block)
+            self.statements.append(statement)
+            statement.blocks = [self._numbered(inner, statement) for inner in blocks_of(node)]
+            statement.end = len(self.statements)
+            block.append(statement)
+        return block
+
+    def inside(self, statement: Statement) -> list[Statement]:
+        return self.statements[statement.number + 1 : statement.end]
+
+    def needed_at(self, statement: Statement) -> Names:
+        """The variables that Python may still read, when it is about to run `statement`."""
+        return self.variables if self.is_reflective else self.liveness.live[statement.node]
+
+    def needed_after(self, statement: Statement) -> Names:
+        """The same for where a jump lands, or for the start of a loop's trip."""
+        dead = () if self.is_reflective else self.liveness.dead[statement.node]
+        return self.variables.difference(dead)
+
+    def statement_at(self, line: int, column: int | None) -> Statement | None:
+        """The innermost statement whose text holds a position."""
+
+        def holds(node: Any) -> bool:
+            if not hasattr(node, "lineno"):
+                return False
+            if column is None:
+                return bool(node.lineno <= line <= node.end_lineno)
+            start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+            return start <= (line, column) < end
+
+        return next((x for x in reversed(self.statements) if holds(x.node)), None)
+
+
+def live_on_entry(function: ast.FunctionDef, local: Names) -> Names:
+    return Liveness(function, local, Bindings()).live[function.body[0]] & local
+
+
+def _as_definition(tree: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
+    """A plain `def` for the function. Its real object supplies the defaults."""
+    body = (
+        tree.body if isinstance(tree, ast.FunctionDef) else [_at(tree.body, ast.Return(tree.body))]
+    )
+    definition: Any = _at(tree, ast.parse("def function(): 0").body[0])
+    definition.args, definition.body = tree.args, body
+    tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
+    for argument in ast.iter_child_nodes(tree.args):
+        vars(argument)["annotation"] = None
+    return definition  # type: ignore[no-any-return]
+
+
+def _at(place: ast.AST, node: Any) -> Any:
+    return ast.copy_location(node, place)
+
+
+class _Normaliser(ast.NodeTransformer):
+    """Makes a loop's test and the store to its target statements, which may run in either world."""
+
+    def __init__(self, first: str | None) -> None:
+        self.first, self.loops = first, 0
+
+    def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [*(new for node in body for new in self._statement(node)), ast.Pass()]
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if is_text or isinstance(node, ast.Global | ast.Nonlocal | ast.Pass):
+            return []
+        before: list[ast.stmt] = []
+        after: list[ast.stmt] = []
+        if isinstance(node, ast.For):
+            node.body.insert(0, _at(node.target, ast.Assign([node.target], load(NEXT))))
+            node.target = store(NEXT)
+        elif isinstance(node, ast.While):
+            ending: list[ast.stmt] = [ast.Break()]
+            if node.orelse:
+                self.loops += 1
+                ended = f"_tenfuse_ended{self.loops}"
+                before = [ast.Assign([store(ended)], ast.Constant(False))]
+                ending.insert(0, ast.Assign([store(ended)], ast.Constant(True)))
+                after = self._statement(ast.If(load(ended), node.orelse, []))
+            test = ast.If(ast.UnaryOp(ast.Not(), node.test), ending, [])
+            node.body.insert(0, _at(node.test, test))
+            node.test, node.orelse = ast.Constant(True), []
+        self.visit(node)
+        for inner in filter(None, blocks_of(node)):
+            inner[:] = self.block(inner)
+        return [*before, node, *after]
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name) and node.func.id == "super" and self.first:
+            node.args = node.args or [load("__class__"), load(self.first)]
+        return self.generic_visit(node)
+
+    def _other_scope(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _other_scope

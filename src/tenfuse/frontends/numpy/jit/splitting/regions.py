@@ -1,0 +1,150 @@
+"""A compiled region, and what it tells the driver when it should be drawn differently."""
+
+from __future__ import annotations
+
+import traceback
+from functools import cached_property
+from types import CellType, CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION
+from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
+from tenfuse.frontends.numpy.jit.profiling import Profiler
+from tenfuse.frontends.numpy.jit.recovery import Recovery
+from tenfuse.frontends.numpy.jit.refusals import Refusal
+from tenfuse.frontends.numpy.jit.splitting import costs
+from tenfuse.frontends.numpy.jit.splitting.driver import FIRST
+from tenfuse.frontends.numpy.jit.splitting.entry import enter
+from tenfuse.frontends.numpy.jit.splitting.extraction import HELPERS, Exit, Extract
+from tenfuse.frontends.numpy.jit.variants import Dispatcher
+from tenfuse.runtime import Engine
+
+_HELPER_CELLS = {name: CellType(helper) for name, helper in HELPERS.items()}
+# A region may be compiled this often in one call of the program, and then once in so many runs.
+_FREE_COMPILES, _RUNS_PER_COMPILE = 6, 500
+_PATIENCE = 16  # Runs in a row that are not worth compiling, after which no more are looked at.
+
+
+class RegionSettings(NamedTuple):
+    device: str | None
+    code: dict[str, bytes]
+    profiler: Profiler | None
+
+
+class Refused(Exception):
+    """The region has done nothing, since it cannot be compiled."""
+
+    def __init__(self, refusal: Refusal, error: Exception) -> None:
+        self.refusal, self.error = refusal, error
+
+
+class Region(Dispatcher):
+    # Whether a region is compiled however little it saves.
+    ignores_costs = False
+
+    def __init__(self, extract: Extract, settings: RegionSettings) -> None:
+        super().__init__(enter, False, *settings)
+        self.extract, outline, start = extract, extract.outline, extract.start
+        self.exits, self._inputs, self._outputs = extract.exits, extract.inputs, extract.outputs
+        self._dead = [sorted(extract.assigned - exit_.live) for exit_ in extract.exits]
+        around = [start, *start.parents] if extract.is_loop else list(start.parents)
+        # A counter would otherwise cost a second compile.
+        counters = outline.bindings.assigned(*(x.node for x in around if x.is_loop))
+        self._specialiser.varying |= {FIRST, *counters}
+        # A handler around the region may read its variables, which only Python's own run can give.
+        self._is_protected = any(x.has_handler for x in around)
+        self.deoptimisation: Refused | None = None
+        self.saving = self.crossing = 0.0
+        self.runs = self.compiles = self.declined = 0
+
+    @cached_property
+    def code(self) -> CodeType:
+        code = self.extract.code()
+        if self._profiler:
+            self._profiler.watch(code)
+        return code
+
+    @property
+    def is_futile(self) -> bool:
+        return self.declined >= (1 if self.extract.is_loop else _PATIENCE)
+
+    def function(self, cells: dict[str, CellType]) -> FunctionType:
+        closure = tuple([_HELPER_CELLS.get(x) or cells[x] for x in self.code.co_freevars])
+        return FunctionType(self.code, self.extract.outline.globals, None, None, closure)
+
+    def run(self, function: FunctionType, cells: dict[str, CellType]) -> Exit:
+        """Takes the inputs from the driver's `cells`, and stores the outputs in them."""
+        try:
+            variables = {name: cells[name].cell_contents for name in self._inputs}
+        except ValueError:
+            variables = {x: cells[x].cell_contents for x in self._inputs if cells[x] != CellType()}
+        self.runs += 1
+        declined = self.declined
+        try:
+            number, values, are_bound = self(function, **variables)
+        except Refused:
+            raise
+        except BaseException as error:
+            self._salvage(error, cells)
+            raise
+        if declined == self.declined:
+            self.declined = 0
+        for name, value, is_bound in zip(self._outputs, values, are_bound):
+            if is_bound:
+                cells[name].cell_contents = value
+        for name in self._dead[number]:
+            del cells[name].cell_contents
+        return self.exits[number]  # type: ignore[no-any-return]
+
+    def _salvage(self, error: BaseException, cells: dict[str, CellType]) -> None:
+        """Keeps what Python's own run of the region had assigned when it raised."""
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        own = (x for x in frames if x.f_back and x.f_back.f_code.co_name == enter.__name__)
+        if self._is_protected and (frame := next(own, None)):
+            for name in self.extract.assigned.intersection(variables := frame.f_locals):
+                cells[name].cell_contents = variables[name]
+            self.declined += 1
+
+    # What a dispatcher leaves open
+
+    def _engine(self, captured: CaptureAttempt) -> Engine | None:
+        if not (captured.error or self.ignores_costs):
+            saving, crossing = (
+                costs.saving(captured, self.extract.is_loop),
+                costs.crossing(captured),
+            )
+            if saving <= (0 if self.extract.is_loop else crossing):
+                return None
+            self.saving, self.crossing = saving, crossing
+        return super()._engine(captured)
+
+    def _is_endless(self, captured: CaptureAttempt) -> bool:
+        self.compiles += 1
+        is_hasty = self.compiles > _FREE_COMPILES + self.runs // _RUNS_PER_COMPILE
+        return is_hasty or super()._is_endless(captured)
+
+    def _unwinds_at_once(self, captured: CaptureAttempt) -> bool:
+        return not self._is_protected and super()._unwinds_at_once(captured)
+
+    def _recovery(self, captured: CaptureAttempt) -> Recovery:
+        return Recovery(captured, always_replays=self._is_protected)
+
+    def _fall_back(
+        self, captured: CaptureAttempt, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if captured.error:
+            raise Refused(Refusal.of(captured, args[0]), captured.error)
+        with self._compiling():
+            self._add(captured, None)
+        return self._uncompiled(args, kwargs)
+
+    def _uncompiled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.declined += 1
+        return enter(*args, **kwargs)
+
+    def _deoptimised(self, refusal: Refusal, error: Exception) -> None:
+        transaction = TRANSACTION.get()
+        if transaction and not transaction.history.made:
+            raise Refused(refusal, error)
+        # Only a replay can skip the effects that have been made, so the news must wait for it.
+        self.deoptimisation = Refused(refusal, error)
