@@ -82,6 +82,8 @@ class CaptureAttempt(Attempt):
             body = [start, "token = TRANSACTION.set(transaction)", *body]
             body += ["finally:", "    TRANSACTION.reset(token)"]
         body.append("return recover(failure, locals())")
+        if body[0].startswith("transaction ="):  # It closes progress bars if the call raises.
+            body = [body[0], "with transaction:", *(f"    {line}" for line in body[1:])]
         names = {"run": run, "recover": recover, "OverlapError": OverlapError}
         names |= {"clock": perf_counter, "Transaction": Transaction}
         return _generated(self.context.guards, body, {**names, "TRANSACTION": TRANSACTION})

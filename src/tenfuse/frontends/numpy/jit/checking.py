@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 
 from tenfuse.errors import MismatchError, UnsupportedError
+from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt, capture_call
 from tenfuse.frontends.numpy.jit.copying import faithful_copy
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
@@ -96,7 +97,11 @@ def _repeatable(call: _Call) -> CaptureAttempt:
         raise captured.explained(call.function)
     changed = [
         *(entry.source for entry in captured.inputs if is_written(entry)),
-        *(slot.source for slot in captured.context.slots if slot.source),
+        *(
+            slot.source
+            for slot in captured.context.slots
+            if slot.source and isinstance(slot.sample, RANDOM)
+        ),
         *(captured.epilogue.changed if captured.epilogue else ()),
     ]
     if outer := [source.path for source in changed if not source.is_argument]:

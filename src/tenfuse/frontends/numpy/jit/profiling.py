@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from time import perf_counter
@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tenfuse.ir.graph import Graph, SourceLine
-from tenfuse.ops import HostCall
+from tenfuse.ops import Check, Constant, HostCall
 from tenfuse.runtime import Engine
 from tenfuse.runtime.profile import Profile
 
@@ -31,15 +31,15 @@ class Profiler:
         self.notes: dict[SourceLine, str] = {}  # Why Python runs a line that was not refused.
         self.compile_seconds = 0.0
         self.crossing_seconds = 0.0  # On guards, and on entering and leaving compiled code.
-        self._watched: dict[int, tuple[CodeType, bool]] = {}
+        self._watched: dict[int, tuple[CodeType, Container[int]]] = {}
         self._stack: list[SourceLine | None] = [None]  # The running line of each watched frame.
         self._since = 0.0
         if code := getattr(inspect.unwrap(function), "__code__", None):
-            self.watch(code, is_generated=False)
+            self.watch(code, ())
 
-    def watch(self, code: CodeType, is_generated: bool = True) -> None:
-        """Times the lines of `code`. Generated code keeps its own work on its first line."""
-        self._watched[id(code)] = code, is_generated
+    def watch(self, code: CodeType, own_lines: Container[int]) -> None:
+        """Times the lines of `code`. Those in `own_lines` are ours, and count as crossing."""
+        self._watched[id(code)] = code, own_lines
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -63,7 +63,8 @@ class Profiler:
     def timed(self, engine: Engine, graph: Graph) -> Callable[..., Any]:
         """`engine.run`, with each kernel's time shared among the lines that it comes from."""
         engine.run  # noqa: B018 (This loads the code, which counts as compiling.)
-        nodes = [(node.source, node.op) for node in graph.walk() if node.source]
+        working = (x for x in graph.walk() if not isinstance(x.op, Constant | Check))
+        nodes = [(node.source, node.op) for node in working if node.source]
         calls = {(where, op.label) for where, op in nodes if isinstance(op, HostCall)}
         lines = {where for where, _ in nodes} - {where for where, _ in calls}
 
@@ -73,7 +74,7 @@ class Profiler:
                 outputs, tally = engine._executor.timed(*arrays)
                 elapsed, profile = perf_counter() - started, Profile.of(engine.kernels, [tally])
                 self.crossing_seconds += max(elapsed - profile.seconds, 0)
-                for where in lines:
+                for where in lines:  # A line may have left no kernel of its own.
                     self.seconds[where, Mode.COMPILED] += 0
                 for where, label in calls:
                     self.host_calls[where].add(label)
@@ -116,10 +117,10 @@ class Profiler:
 
     def _on_step(self, frame: FrameType, event: str, _: Any) -> Any:
         self._charge()
-        code, is_generated = self._watched[id(frame.f_code)]
+        code, own_lines = self._watched[id(frame.f_code)]
         if event == "return":
             self._stack.pop()
         elif event == "line":
-            is_own = is_generated and frame.f_lineno == code.co_firstlineno
+            is_own = frame.f_lineno in own_lines
             self._stack[-1] = None if is_own else SourceLine(code.co_filename, frame.f_lineno)
         return self._on_step

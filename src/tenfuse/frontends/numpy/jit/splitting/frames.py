@@ -94,22 +94,22 @@ class Frame:
         loop, cells = self.split.statements[number], self.cells
         is_while = loop.is_while
         if self.target and is_while:
-            return self._resumed(loop, None, (), -1)
+            return self.resumed(loop, None, (), -1)
         if self.target:  # A region has begun the loop.
             items, trip = (cells[x].cell_contents for x in (loop.items_name, loop.trip_name))
-            return self._resumed(loop, items, (), trip)
+            return self.resumed(loop, items, (), trip)
         cursor = None if is_while else cursors.cursor_of(items)
         if not (is_while or cursor):
             self.split.step(loop)
         if not self._loop_region(loop):
             return items
-        return self._resumed(loop, *(cursor[:2] if cursor else (None, ())), -1)
+        return self.resumed(loop, *(cursor[:2] if cursor else (None, ())), -1)
 
     def _loop_region(self, loop: Statement) -> Region | None:
         region = self.split.regions.get((loop.number, True), _UNSEEN)
         return self.split.region_at(loop, True) if region is _UNSEEN else region
 
-    def _resumed(
+    def resumed(
         self, loop: Statement, items: Indexed | None, bars: tuple[Any, ...], trip: int
     ) -> Iterator[Any]:
         """`trip` is the one that is under way, or else the last that was made."""

@@ -76,6 +76,16 @@ class Statement:
         parts = ast.iter_child_nodes(self.node)
         return [part for part in parts if isinstance(part, ast.expr | ast.withitem)]
 
+    def holds(self, line: int, column: int | None) -> bool:
+        """Whether a position lies in the statement's text. Generated ones have none."""
+        node: Any = self.node
+        if not hasattr(node, "lineno"):
+            return False
+        if column is None:
+            return bool(node.lineno <= line <= node.end_lineno)
+        start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+        return start <= (line, column) < end
+
     @property
     def items_name(self) -> str:
         """The variable that holds a loop's items, when a region stops inside that loop."""
@@ -146,16 +156,7 @@ class Outline:
 
     def statement_at(self, line: int, column: int | None) -> Statement | None:
         """The innermost statement whose text holds a position."""
-
-        def holds(node: Any) -> bool:
-            if not hasattr(node, "lineno"):
-                return False
-            if column is None:
-                return bool(node.lineno <= line <= node.end_lineno)
-            start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-            return start <= (line, column) < end
-
-        return next((x for x in reversed(self.statements) if holds(x.node)), None)
+        return next((x for x in reversed(self.statements) if x.holds(line, column)), None)
 
 
 def live_on_entry(function: ast.FunctionDef, local: Names) -> Names:

@@ -61,7 +61,7 @@ class Region(Dispatcher):
     def code(self) -> CodeType:
         code = self.extract.code()
         if self._profiler:
-            self._profiler.watch(code)
+            self._profiler.watch(code, [code.co_firstlineno])
         return code
 
     @property

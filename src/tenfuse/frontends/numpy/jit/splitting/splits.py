@@ -173,8 +173,8 @@ class Split:
         return found
 
     def _holds(self, statement: Statement, where: SourceLine) -> bool:
-        lines = getattr(statement.node, "lineno", 0), getattr(statement.node, "end_lineno", 0)
-        return where.file == self.outline.code.co_filename and lines[0] <= where.line <= lines[1]
+        is_here = where.file == self.outline.code.co_filename
+        return is_here and statement.holds(where.line, None)
 
     def _line_of(self, statement: Statement) -> SourceLine:
         line = getattr(statement.node, "lineno", self.outline.tree.lineno)
