@@ -8,7 +8,7 @@ import pytest
 from support.eager import assert_same, flattened, normal, sharing
 
 import tenfuse
-from tenfuse.frontends.numpy.jit import dispatch, generalising
+from tenfuse.frontends.numpy.jit import generalising, variants
 
 
 def differences(x, y):
@@ -235,7 +235,7 @@ def test_a_size_formula_that_overflows_leads_to_a_fixed_engine(monkeypatch):
 
         return refuse
 
-    monkeypatch.setattr(dispatch, "metered", overflowing)
+    monkeypatch.setattr(variants, "metered", overflowing)
     compiled = tenfuse.jit(in_place, strict=True)
     for n in range(4, 9):
         assert_acts_alike(compiled, in_place, lambda n=n: arguments(n))
