@@ -28,6 +28,7 @@ from fuzz.random_failures import failure_case
 from fuzz.random_gradients import gradient_case
 from fuzz.random_loops import loop_case
 from fuzz.random_numbers import number_case
+from fuzz.random_partial import partial_case
 from fuzz.random_reductions import reduction_case
 from fuzz.random_sharing import sharing_case
 from fuzz.random_sizes import sized_case
@@ -62,6 +63,7 @@ FAMILIES = {
     "sharing": sharing_case,
     "reductions": reduction_case,
     "sizes": sized_case,
+    "partial": partial_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 
@@ -113,7 +115,7 @@ def failure(case, seed):
 def shrunk(case, seed, error):
     """The case with every statement left out that it can fail in the same way without."""
     lines = case.source.splitlines(True)
-    first = next(n for n, line in enumerate(lines) if line.startswith("def program")) + 1
+    first = next(n for n, line in enumerate(lines) if re.match(r" *def (program|step)\(", line)) + 1
     for start in reversed(range(first, len(lines) - 1)):
         depths = [len(line) - len(line.lstrip()) for line in lines]
         stop = next((n for n in range(start + 1, len(lines)) if depths[n] <= depths[start]), 0)
