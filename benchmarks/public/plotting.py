@@ -1,7 +1,6 @@
 """Runs a whole simulation with its plotting left in, and compares its pictures and its time."""
 
 import contextlib
-import functools
 import io
 import time
 import warnings
@@ -121,21 +120,19 @@ class _Studio:
                     setattr(owner, name, self._untimed(function))
 
     def _untimed(self, function: FunctionType) -> FunctionType:
-        clock = time.perf_counter
-
         def wrapper(*arguments: Any, **options: Any) -> Any:
             if self.is_inside:
                 return function(*arguments, **options)
-            self.is_inside, start = True, clock()
+            self.is_inside, start = True, time.perf_counter()
             try:
                 return function(*arguments, **options)
             finally:
                 self.is_inside = False
-                self.current.seconds -= clock() - start
+                self.current.seconds -= time.perf_counter() - start
 
-        # With the original's globals, the compiler takes it for matplotlib's own code.
-        moved = FunctionType(wrapper.__code__, function.__globals__, closure=wrapper.__closure__)
-        return functools.update_wrapper(moved, function)
+        # With no source, the compiler leaves it alone, as it would the installed original.
+        wrapper.__code__ = wrapper.__code__.replace(co_filename="<matplotlib>")
+        return wrapper
 
     def run(self, main: Callable[[], Any]) -> Run:
         import matplotlib.pyplot as plt

@@ -127,10 +127,9 @@ def trial(program: Program, checkouts: Path, strict: bool, repeats: int) -> Tria
             rounds = [[runner.seconds() for runner in runners.values()] for _ in range(repeats)]
             result.medians = dict(zip(runners, map(statistics.median, zip(*rounds))))
         if result.falls_back:
+            arguments = ours.arguments(_SEEDS[0])
             with ours.active():
-                explain = getattr(ours.function, "explain", None)
-                report = explain and explain(*ours.arguments(_SEEDS[0]))
-            result.has_compiled_lines = bool(report and report.compiled_lines)
+                result.has_compiled_lines = bool(ours.function.explain(*arguments).compiled_lines)
     return result
 
 

@@ -7,11 +7,13 @@ import contextlib
 import io
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 from fuzz.cases import Case, assert_agree
 
 import tenfuse
+from tenfuse.frontends.numpy.jit.splitting.regions import Region
 
 # This is compiled with no source, into the program's own globals.
 _SOURCELESS = """
@@ -120,12 +122,20 @@ class Scope:
 """
 
 _START = """import json, pickle, struct, zlib
+from tqdm import tqdm
 
 GAIN, FIELD = 1.0, np.arange(8.0)
 
 def slow(x): return x % 4
 def fast(x): return (2 * x + 1) % 8
 rate = slow
+
+def counting(count, array):
+    for n in range(count):
+        array[:] = (array + n) % 8
+        if n % 4 == 1:
+            stir(array)
+        yield n
 """
 _PARAMETERS = "a, b, k, x, state, box, rng"
 _LOCALS = "m, t, v, w, c = 1, 0.5, 2.0, np.zeros(4), a + 1"
@@ -253,12 +263,16 @@ class _Writer:
         return [f"if {test}:", *self.pick([], [f"    {self.uncompilable()}"]), f"    {jump}"]
 
     def loop(self, depth):
-        i, trips = f"i{depth}", self.pick(3, 6, "k + 2", 3 if self.counters else 35)
+        i, trips = f"i{depth}", self.pick(3, 6, "k + 2", 3 if self.counters else 45)
         head = self.pick(
-            *[[f"for {i} in range({trips}):"]] * 5,
+            *[[f"for {i} in range({trips}):"]] * 8,
             [f"{i} = 0", f"while {i} < {trips}:", f"    {i} += 1"],
             [f"{i} = 0", f"while {i} < {trips} and not every(11):", f"    {i} += 1"],
             [f"for {i} in stream({trips}):"],
+            [f"for {i}, t in enumerate({self.arrays()[0]}):"],
+            [f"for {i}, m in zip(range({trips}), stream(5)):"],
+            [f"for {i} in tqdm(range({trips}), disable=True):"],
+            [f"for {i} in counting({trips}, {self.arrays()[0]}):"],
         )
         self.counters.append(i)
         body = self.suite(depth + 1, self.pick(2, 3, 4))
@@ -310,6 +324,8 @@ class _Writer:
 class PartialCase(Case):
     """It runs under plain `jit`. Each side has its own globals, which last from call to call."""
 
+    ignores_costs: bool = True  # Whether even a region too small to gain anything is compiled.
+
     def check(self, side=None):
         eager, compiled = self.function(), self.function()
         for function in eager, compiled:
@@ -317,7 +333,8 @@ class PartialCase(Case):
         jitted = tenfuse.jit(compiled)
         for make in self.calls:
             want, wanted_output = _observe(eager, eager.__globals__, make())
-            got, output = _observe(jitted, compiled.__globals__, make())
+            with mock.patch.object(Region, "ignores_costs", self.ignores_costs):
+                got, output = _observe(jitted, compiled.__globals__, make())
             for number, (line, wanted) in enumerate(zip(output, wanted_output)):
                 assert line == wanted, f"line {number} of the output is {line}, not {wanted}"
             assert_agree(got, want)
@@ -367,6 +384,5 @@ def partial_case(random):
 
         return arguments
 
-    return PartialCase(
-        _START + "\n" + "\n".join(lines), list(map(maker, range(2 + (seed % 4 == 0))))
-    )
+    makers = [maker(call) for call in range(random.choice([2, 2, 3]))]
+    return PartialCase("\n".join([_START, *lines]), makers, ignores_costs=random.random() < 0.85)
