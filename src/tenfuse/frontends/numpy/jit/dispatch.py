@@ -9,7 +9,9 @@ from functools import cached_property, lru_cache, partial, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any, overload
 
+from tenfuse.driver.compiler import compiling
 from tenfuse.errors import FallbackWarning, UnsupportedError
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.jit.capture import (
     MISS,
     CaptureAttempt,
@@ -137,6 +139,22 @@ class Compiled(Dispatcher, Wrapper):
         if self._strict:
             raise UnsupportedError(refusal.when_strict) from error
         self._warn([refusal])
+
+    def _eager(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """After a deoptimisation, only the statement that has caused it needs Python."""
+        if not isinstance(error, UnsupportedError):
+            return super()._eager(error, args, kwargs)
+        program = self._programs.known(args, kwargs) or self._programs.add(args, kwargs)
+        if (transaction := TRANSACTION.get()) and transaction.history.made:
+            # Only a replay can skip the effects that have been made. Later calls run in parts.
+            with compiling:
+                self._variants = [v for v in self._variants if v.matcher(args, kwargs) is MISS]
+            return super()._eager(error, args, kwargs)
+        token = TRANSACTION.set(None)
+        try:
+            return self._run_in_parts(program, args, kwargs)
+        finally:
+            TRANSACTION.reset(token)
 
     def _warn(self, refusals: list[Refusal]) -> None:
         new = {x.where: x for x in reversed(refusals) if x.where not in self._refusals}

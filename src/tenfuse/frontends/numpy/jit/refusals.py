@@ -10,6 +10,7 @@ from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.interpret.branches import ConditionalError
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
 from tenfuse.frontends.numpy.values.guards import Guards
+from tenfuse.frontends.numpy.values.libraries import is_literal
 from tenfuse.frontends.numpy.values.phi import MergeConflict
 from tenfuse.frontends.numpy.values.user_lines import is_installed, is_users
 from tenfuse.ir.graph import SourceLine
@@ -24,8 +25,10 @@ class Refusal(NamedTuple):
 
     @staticmethod
     def of(captured: CaptureAttempt, function: Any) -> Refusal:
-        error, where, cause = captured.error, captured.failure_line(function), captured.cause()
+        error, where = captured.error, captured.failure_line(function)
         assert error
+        has_text = all(map(is_literal, error.args))  # A run-time value cannot be formatted.
+        cause = captured.cause() if has_text else type(error).__name__
         if library := _library_entered(error, where):
             return Refusal(where, f"{library} cannot be compiled")
         if isinstance(error, MergeConflict) and cause.startswith("depending on"):

@@ -7,6 +7,7 @@ from functools import cached_property
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
 from tenfuse.frontends.numpy.jit.profiling import Profiler
@@ -108,6 +109,9 @@ class Region(Dispatcher):
     # What a dispatcher leaves open
 
     def _engine(self, captured: CaptureAttempt) -> Engine | None:
+        resumes = self.extract.is_loop and any(x.target and not x.jump for x in self.exits)
+        if resumes and not captured.error and FIRST not in captured.context.inputs.varying:
+            captured.error = UnsupportedError("this loop compiles only from its first trip")
         if not (captured.error or self.ignores_costs):
             saving, crossing = (
                 costs.saving(captured, self.extract.is_loop),
