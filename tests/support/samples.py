@@ -795,10 +795,15 @@ def histograms_of_several_axes(x, y):
     return fixed, np.histogramdd([x, y], (2, 3), [(-1, 1), None], density=True)
 
 
-@sample((normal(5), normal(3)), (np.array([0, 0, 1, -3, 2]), np.array([1, -1])), exact=False)
+@sample((normal(5), normal(3)), (np.array([1, -3, 2]), np.array([1, -1])), exact=False)
 def polynomials(p, q):
     product = np.polymul(p, q)
-    return np.polyval(product, q), np.polyadd(product, q), np.polydiv(p, q), np.poly(q)
+    return (
+        np.polyval(product[product != 0], q),
+        np.polyadd(product, q),
+        np.polydiv(p, q),
+        np.poly(q),
+    )
 
 
 @sample((normal(9), np.array([2, 4])))

@@ -216,7 +216,7 @@ def insert(arr: Array, obj: Any, values: Any, axis: Any = None) -> Array:
 def _inserted_at_each(a: Array, axis: int, places: Array, values: Any) -> Array:
     length, before = a.shape[axis], (slice(None),) * axis
     check((places >= -length) & (places <= length), IndexError, "an index is out of bounds")
-    places = np.where(places < 0, places + length, places)
+    places = as_array(np.where(places < 0, places + length, places))
     # Each element moves on by the number of those that are inserted before it.
     inserted = full((a.extents[axis] + 1,), 0)
     np.add.at(inserted, places, 1)

@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array, cast, full, scalar_if_0d
+from tenfuse.decompositions.basics import (
+    Array,
+    as_array,
+    cast,
+    check,
+    full,
+    laid_out,
+    memory_order,
+    scalar_if_0d,
+)
 from tenfuse.decompositions.creation import counting
-from tenfuse.decompositions.extents import bind, require, upper_bound
+from tenfuse.decompositions.extents import bind
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.sizes import maximum, provably_le
 from tenfuse.tracing.number import number
-
-_MOST_UNROLLED = 32  # Terms, for a polynomial whose degree is known only at run time.
 
 
 def _vector(p: Any) -> Array:
@@ -34,12 +41,15 @@ def _from_first(kept: Array, p: Array) -> Array:
 
 
 def without_leading_zeros(p: Array) -> Array:
+    """Zeros that only a run finds deoptimise: dropping them would drop their gradients too."""
     if p.extents == (0,):
         return full((1,), cast(0, p.dtype))
-    require(p.size > 0, UnsupportedError, "a polynomial with no coefficients is not supported")
-    if p.contents is None:
-        return _from_first(p != 0, p)
-    return p[min([*np.flatnonzero(p.contents).tolist(), p.size - 1]) :]
+    if p.contents is not None:
+        return p[min([*np.flatnonzero(p.contents).tolist(), p.size - 1]) :]
+    if p.extents != (1,):
+        message = "a polynomial whose first coefficient is zero is not supported: use np.polyval"
+        check(p[:1].any(), UnsupportedError, message)
+    return p[...]
 
 
 @register_decomposition(np.polyval)
@@ -47,18 +57,11 @@ def polyval(p: Array, x: Array) -> Array:
     p, x = as_array(p), as_array(x)
     if not p.ndim or isinstance(p.extents[0], int):
         return reduce(lambda total, coefficient: total * x + coefficient, p, np.zeros_like(x))
-    p, length = _vector(p), p.extents[0]
-    require(number(length) > 0, UnsupportedError, "a polynomial with no coefficients")
-    total = as_array(np.zeros_like(x) * x + p[0])
-    if upper_bound(length) > _MOST_UNROLLED:
-        return scalar_if_0d(
-            loop(lambda k, y: (True, [y * x + p[k + 1]], []), [total], length - 1)[0][0]
-        )
-    # Steps that may be idle still fuse into one pass over `x`.
-    for k in range(1, upper_bound(length)):
-        is_live = number(length) > k
-        total = np.where(is_live, total * x + p[k * is_live], total)
-    return scalar_if_0d(total)
+    if not provably_le(1, _vector(p).extents[0]):
+        check(p.size > 0, UnsupportedError, "a polynomial with no coefficients is not supported")
+    first, steps = as_array(np.zeros_like(x) * x + p[0]), maximum(p.extents[0] - 1, 0)
+    (total,), _ = loop(lambda k, y: (True, [y * x + p[k + 1]], []), [first], steps)
+    return laid_out(total, memory_order(first)) if total.ndim else scalar_if_0d(total)
 
 
 def _termwise(combine: Any, a1: Any, a2: Any) -> Array:

@@ -196,12 +196,12 @@ def reduceat(
 
 
 def _step_by_step(ufunc: np.ufunc, axis: int, x: Array) -> Array:
-    rows = np.moveaxis(x, axis, 0)
+    rows: Array = np.moveaxis(x, axis, 0)
     if 0 in rows.extents or rows.extents[0] == 1:
         return x
     totals = rows.copy()
     if not provably_le(1, rows.extents[0]):  # It may be empty, and the loop needs a first row.
-        rows = np.concatenate([rows, full((1, *rows.extents[1:]), cast(0, x.dtype))])
+        rows = as_array(np.concatenate([rows, full((1, *rows.extents[1:]), cast(0, x.dtype))]))
     later = span(rows, 0, 1, maximum(totals.extents[0] - 1, 0))
     totals[1:] = _in_order(ufunc, later, as_array(rows[0]), collects=True)
     return np.moveaxis(totals, 0, axis)

@@ -7,9 +7,10 @@ from functools import cache, reduce
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, apply, as_array
+from tenfuse.decompositions.basics import Array, apply, as_array, primitive
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
+from tenfuse.ops import StopGradient
 
 _FAR = 10  # From here on, the asymptotic series reach full precision.
 _MOST_FACTORIALS = 23  # That a float holds exactly.
@@ -46,16 +47,21 @@ def gamma(x: Array) -> Array:
     values = np.where(x > 0, rest * root, math.pi / sine / (z * rest) / root)
     factorials = as_array([float(math.factorial(n)) for n in range(_MOST_FACTORIALS)])
     is_listed = (x == nearest) & (x >= 1) & (x <= _MOST_FACTORIALS)
-    return np.where(is_listed, factorials[np.where(is_listed, x - 1, 0).astype(int)], values)
+    return _corrected(values, is_listed, factorials[np.where(is_listed, x - 1, 0).astype(int)])
+
+
+def _corrected(values: Array, is_known: Array, exact: Array | int) -> Array:
+    """`exact` where it is known, with the slope of `values`, which must be close to it."""
+    error: Array = np.where(is_known, values - exact, 0)
+    return values - primitive(StopGradient(), error)
 
 
 def lgamma(x: Array) -> Array:
     far, skipped, tail = _stirling(np.where(x > 0, x, 1 - x))
     direct = (far - 0.5) * (np.log(far) - 1) + (math.log(math.tau) - 1) / 2 + tail - np.log(skipped)
     reflected = np.log(math.pi / abs(np.sin(math.pi * (x - np.rint(x))))) - direct
-    return np.where(
-        np.isinf(x), math.inf, np.where((x == 1) | (x == 2), 0, np.where(x > 0, direct, reflected))
-    )
+    values = _corrected(np.where(x > 0, direct, reflected), (x == 1) | (x == 2), 0)
+    return np.where(np.isinf(x), math.inf, values)
 
 
 def digamma(x: Array) -> Array:

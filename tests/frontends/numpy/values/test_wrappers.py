@@ -115,6 +115,7 @@ def test_a_matrix_multiplies_as_one():
     def f(a, w):
         m = np.matrix(a)
         products = m * m.T, a * m, m**2, 2 * m, m.I * w, np.dot(m, a[0]), np.linalg.solve(m, w)
+        products += np.linalg.svd(m), np.linalg.eig(m)
         return products, m[:, 1], m[0], m[1, 2], m.sum(0), np.exp(m).A1, [r.max() for r in w]
 
     agrees(f, normal(3, 3), np.matrix(normal(3, 2)))
@@ -131,13 +132,18 @@ def test_a_matrix_writes_to_the_array_that_it_views():
     agrees(f, normal(3, 3))
 
 
-@pytest.mark.parametrize("c", [normal(4), np.array([0.0, 0.0, 2.0, 1.0]), np.zeros(4)])
-def test_a_polynomial_drops_its_leading_zeros(c):
+def test_polynomials_are_called_and_combined():
     def f(c, x, given):
         p = np.poly1d(c)
         return p(x), p.order, p[1], p[3], p * given + 1, given.deriv()(x)
 
-    agrees(f, c, normal(5), np.poly1d([1.0, 2.0, 3.0]))
+    agrees(f, normal(4), normal(5), np.poly1d([1.0, 2.0, 3.0]))
+
+
+def test_a_polynomial_drops_its_leading_zeros():
+    agrees(lambda x: (np.poly1d([0, 0, 2, 1]), np.polymul(x, [1, 2])), np.array([0.0, 1.0]))
+    with pytest.warns(tenfuse.FallbackWarning):
+        assert tenfuse.jit(lambda c: np.poly1d(c).order)(np.array([0.0, 1.0, 2.0])) == 1
 
 
 @pytest.mark.parametrize(

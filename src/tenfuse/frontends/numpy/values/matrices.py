@@ -36,7 +36,7 @@ def _wrapped(result: Any) -> Any:
         if isinstance(result, tuple):
             return tuple.__new__(type(result), map(_wrapped, result))
         return result
-    matrix = Matrix(None, np.atleast_2d(result))  # type: ignore[call-overload]
+    matrix = Matrix(None, np.atleast_2d(result))
     if result.ndim > 2:
         matrix.refuse("a third axis")
     return matrix
@@ -166,6 +166,9 @@ class Matrix(ArrayWrapper):
         if function is np.linalg.solve and len(args) == 2:
             solution = _numpy(function, *_plain(args))
             return _wrapped(solution) if isinstance(args[1], Matrix) else solution
+        if function in _FACTORISATIONS and len(args) == 1 and not keywords:
+            factors = _numpy(function, self.array)
+            return factors._make(_wrapped(x) if x.ndim == 2 else x for x in factors)
         is_ufunc = isinstance(function, np.ufunc) and len(args) == function.nin
         keeps = (is_ufunc and not function.signature) or function in _KEEPING
         if "out" in keywords or "subok" in keywords or not (keeps or function in _DROPPING):
@@ -183,6 +186,7 @@ _KEEPING_METHODS = (
     *("copy", "astype", "transpose", "reshape", "ravel", "flatten", "conj", "conjugate"),
     "diagonal",
 )
+_FACTORISATIONS = (np.linalg.eig, np.linalg.eigh, np.linalg.svd, np.linalg.qr)
 # The functions that give matrices for matrices, and those that give what they do for arrays.
 _KEEPING_FIRST = (np.zeros_like, np.ones_like, np.empty_like, np.round, np.clip)
 _KEEPING = (
@@ -193,7 +197,14 @@ _KEEPING = (
 _DROPPING = (
     *(np.array, np.asarray, np.ascontiguousarray, np.shape, np.ndim, np.size, np.ravel, np.trace),
     *(np.diag, np.outer, np.allclose, np.array_equal, np.where),
-    *(np.linalg.det, np.linalg.slogdet, np.linalg.norm, np.linalg.eigvalsh, np.linalg.matrix_rank),
+    *(
+        np.linalg.det,
+        np.linalg.slogdet,
+        np.linalg.norm,
+        np.linalg.eigvals,
+        np.linalg.eigvalsh,
+        np.linalg.matrix_rank,
+    ),
 )
 
 

@@ -50,9 +50,12 @@ class Poly1d(ArrayWrapper):
             **dict.fromkeys(("coeffs", "coef", "coefficients", "c"), lambda: self.array),
             **dict.fromkeys(("order", "o"), lambda: self.length),
             **dict.fromkeys(("roots", "r"), partial(_numpy, np.roots, self.array)),
-            "deriv": lambda: lambda m=1: self.given_to(np.polyder, self, m),
-            "integ": lambda: lambda m=1, k=0: self.given_to(np.polyint, self, m, k),
+            "deriv": lambda: partial(self.given_to, np.polyder, self),
+            "integ": lambda: self.integ,
         }
+
+    def integ(self, m: int = 1, k: Any = 0) -> Any:
+        return self.given_to(np.polyint, self, m, k)
 
     def __call__(self, val: Any) -> Any:
         return _numpy(np.polyval, self.array, val)
@@ -62,7 +65,10 @@ class Poly1d(ArrayWrapper):
         return np.where(is_held, self.array[(self.length - power) * is_held], 0)[()]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.array)
+        return iter(as_array(self.array))
+
+    def __copy__(self) -> Poly1d:
+        return Poly1d(self.description, self.array)
 
     def __neg__(self) -> Poly1d:
         return make_poly1d(-self.array)

@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, holds_fakes, memory_order
+from tenfuse.decompositions.basics import as_array, as_dtype, holds_fakes, memory_order
 from tenfuse.decompositions.creation import zeros
 from tenfuse.decompositions.extents import as_sequence, is_integer
 from tenfuse.decompositions.memory import reinterpreted
-from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import SUPPORTED, DType
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
@@ -52,7 +51,7 @@ def word_dtype(dtype: Any) -> DType:
     dtypes = {base for _, _, base in leaves}
     unit = math.gcd(dtype.itemsize, *(n for at, _, base in leaves for n in (at, base.itemsize)))
     if len(dtypes) == 1 and dtypes <= SUPPORTED and leaves[0][2].itemsize == unit:
-        return np.dtype(leaves[0][2])
+        return as_dtype(leaves[0][2])
     inner = (word_dtype(base).itemsize for base in dtypes if base.names)
     return np.dtype(f"u{math.gcd(unit, 8, *inner)}")
 
@@ -276,7 +275,7 @@ class Records(ArrayWrapper):
         return tuple(x.copy() if x.shape else x.tolist() for x in fields)
 
     def fill(self, value: Any) -> None:
-        if isinstance(value, list) or getattr(value, "shape", ()):
+        if isinstance(value, list) or len(getattr(value, "shape", ())):
             self.refuse("filling with a sequence")
         self[...] = value
 
@@ -356,45 +355,3 @@ def _as_vector(x: Any) -> Any:
 
 def _are_names(key: Any) -> bool:
     return isinstance(key, list) and len(key) > 0 and all(isinstance(x, str) for x in key)
-
-
-def make_records(function: Any, args: Any, keywords: Any) -> Records | None:
-    """The result of a call that makes a structured array; None for any other call."""
-    if function is np.rec.fromarrays:
-        return _from_arrays(*args, **keywords)
-    if function not in _MAKERS:
-        return None
-    first, given = _MAKERS[function], dict(keywords)
-    given |= dict(zip((first, "dtype", "others"), args))
-    if given.get("dtype") is None or not is_structured(dtype := np.dtype(given["dtype"])):
-        return None
-    if given.keys() != {first, "dtype"}:
-        raise UnsupportedError("a structured array takes no options here: give only its dtype")
-    source = given[first]
-    if function is np.asarray and isinstance(source, Records):
-        source.refuse("numpy.asarray with a dtype")
-    if first != "shape":
-        return Records.converted(source, dtype)
-    records = Records.zeros(source, dtype)
-    if function is np.ones:
-        records[...] = 1
-    return records.view(function) if function is np.recarray else records
-
-
-_MAKERS: dict[Any, str] = {
-    **dict.fromkeys((np.zeros, np.empty, np.ones, np.ndarray, np.recarray), "shape"),
-    np.array: "object",
-    np.asarray: "a",
-}
-
-
-def _from_arrays(arrayList: Any, dtype: Any = None, *, names: Any = None, **others: Any) -> Records:
-    arrays = list(map(as_array, arrayList))
-    if others or len({array.extents for array in arrays}) != 1:
-        raise UnsupportedError("numpy.rec.fromarrays takes arrays of one shape, and names, here")
-    samples = [np.zeros(1, array.dtype) for array in arrays]
-    dtype = np.rec.fromarrays(samples, dtype, names=names).dtype  # type: ignore[call-overload]
-    records = Records.zeros(arrays[0].shape, dtype).view(np.recarray)
-    for name, array in zip(dtype.names, arrays):
-        records[name] = array
-    return records

@@ -13,6 +13,7 @@ from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.matrices import Matrix, as_matrix, make_matrix
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.polynomials import Poly1d, make_poly1d
+from tenfuse.frontends.numpy.values.record_makers import make_records
 from tenfuse.frontends.numpy.values.records import Records, RecordType
 from tenfuse.pytree import SEQUENCES
 from tenfuse.tracing.array import FakeArray
@@ -58,7 +59,7 @@ def meaning(function: Any, args: Any, keywords: Any) -> Callable[[], Any] | None
     """If a call of NumPy's makes or takes a wrapper, a function that gives its result."""
     if constructor := _CONSTRUCTORS.get(id(function)):
         return partial(constructor, *args, **keywords)
-    if (made := records.make_records(function, args, keywords)) is not None:
+    if (made := make_records(function, args, keywords)) is not None:
         return lambda: made
     for operand in SEQUENCES.leaves([args, [*keywords.values()]]):
         if isinstance(operand, ArrayWrapper):
