@@ -1,4 +1,4 @@
-"""Tries each function of a suite in processes of its own, and reports."""
+"""Tries each function of a suite in a process of its own, and reports."""
 
 import statistics
 import tempfile
@@ -8,10 +8,11 @@ from pathlib import Path
 
 from benchmarks.measure import Failure, in_fresh_process
 from benchmarks.public.chosen import CHOSEN
+from benchmarks.public.fresh import FRESH
 from benchmarks.public.trials import Trial, enter, trial
 from benchmarks.workload import OURS
 
-SUITES = {"chosen": CHOSEN}
+SUITES = {"chosen": CHOSEN, "fresh": FRESH}
 HEADING = f"{'':<56}{'compiles':<12}{'strict':<9}{'plain':<9}{'CPU s':>6}{'NumPy':>9}{'Numba':>9}"
 
 
@@ -60,23 +61,24 @@ def verdict(outcome: Trial | Failure) -> str:
 
 
 def row(suite: str, name: str, checkouts: Path, repeats: int, timeout: float) -> Row:
-    """The strict trial starts from an empty cache, which the plain one then shares."""
-    outcomes = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for mode in (True, 0), (False, repeats):
+    """Both trials share a process, unless it crashes or hangs: then each gets its own."""
+
+    def outcomes(*modes: tuple[bool, int]) -> list[Trial | Failure]:
+        with tempfile.TemporaryDirectory() as scratch:
             try:
-                arguments = suite, name, scratch, checkouts.resolve(), *mode
-                outcomes.append(in_fresh_process(timeout, _trial, *arguments))
+                arguments = suite, name, scratch, checkouts.resolve(), modes
+                return in_fresh_process(timeout, _trials, *arguments)
             except Failure as failure:
-                outcomes.append(failure)
-    return Row(name, *outcomes)
+                return [failure] if len(modes) == 1 else [outcomes(mode)[0] for mode in modes]
+
+    return Row(name, *outcomes((True, 0), (False, repeats)))
 
 
-def _trial(
-    suite: str, name: str, scratch: str, checkouts: Path, strict: bool, repeats: int
-) -> Trial:
+def _trials(
+    suite: str, name: str, scratch: str, checkouts: Path, modes: tuple[tuple[bool, int], ...]
+) -> list[Trial]:
     enter(scratch)
-    return trial(SUITES[suite].programs[name], checkouts, strict, repeats)
+    return [trial(SUITES[suite].programs[name], checkouts, *mode) for mode in modes]
 
 
 def totals(rows: list[Row]) -> Iterator[str]:
