@@ -21,11 +21,13 @@ Call: TypeAlias = Callable[[list[Array]], Any]
 #   ["container", type, keys]     ["array", dtype, shape, strides, writeable]     ["value", type]
 #   ["operand", position], the very object     ["view", position, writeable], of all of it
 #   ["shared"], for any other view of an operand or of another result
-# An array whose length is None has any length, and C order.
+#   ["object", type, shape, dtype], for one with a shape, such as a sparse matrix
+# An extent of None is open: it may be anything. One of `[k]` is the k-th of the operands' `sizes_of`.
+# An array with either kind has no strides, but None for C order, or "F".
 Description: TypeAlias = list[Any]
 
-_CONTAINERS = (tuple, list, dict)
-_HELD = threading.local()  # The `arrays` of open length that this thread's last call gave.
+_SHAPED = ("array", "object")
+_HELD = threading.local()  # The `arrays` of open shape that this thread's last call gave.
 
 
 class Outcome(NamedTuple):
@@ -34,6 +36,8 @@ class Outcome(NamedTuple):
     results: Any
     descriptions: list[Description]
     written: frozenset[int]
+    sizes: tuple[int, ...] = ()  # The operands' `sizes_of`.
+    is_guess: bool = False  # Whether the operands were samples.
 
 
 class ContractError(UnsupportedError):
@@ -76,21 +80,21 @@ class Contract:
         """Makes the call and checks it. Returns what compiled code takes, and any other objects.
 
         It takes the new arrays and numbers, and then the operands that may have been written. An
-        array of open length gives that length, and waits for `held_arrays` while memory is found.
+        array of open shape gives its open extents, and waits for `held_arrays` while memory is found.
         """
         outcome, arrays = self.outcome(call, operands)
         if outcome.descriptions != self.descriptions or outcome.written:
-            self._require_fit(outcome)
+            self._require_fit(outcome._replace(sizes=sizes_of(arrays)))
         outputs, objects, held = list[Any](), [], []
         for description, leaf in zip(self.leaves, leaves_of(outcome.results)):
-            if is_open(description) and self.capacity:
+            if self.capacity and is_open(description):
                 outputs += [np.resize(leaf, (self.capacity, *leaf.shape[1:])), len(leaf)]
             elif is_open(description):
-                outputs.append(len(leaf))
+                outputs += [n for n, known in zip(leaf.shape, description[2]) if known is None]
                 held.append(leaf)
             elif description[0] == "array" or is_number(leaf):
                 outputs.append(leaf)
-            elif description[0] == "value" and leaf is not None:
+            elif description[0] in ("value", "object") and leaf is not None:
                 objects.append(leaf)
         if held:
             _HELD.arrays = held
@@ -98,7 +102,7 @@ class Contract:
 
     def _require_fit(self, outcome: Outcome) -> None:
         pairs = zip(self.descriptions, outcome.descriptions)
-        if broken := next((pair for pair in pairs if not _fits(*pair, self.capacity)), None):
+        if broken := next((x for x in pairs if not self._fits(*x, outcome.sizes)), None):
             problem = f"gave {_as_text(broken[1])}, and was compiled to give {_as_text(broken[0])}"
         elif not outcome.written.issubset(self.written):
             problem = "changed an argument that it was compiled only to read"
@@ -108,9 +112,21 @@ class Contract:
         error.outcome, error.contract = outcome, self
         raise error
 
+    def _fits(self, expected: Description, found: Description, sizes: Sequence[int]) -> bool:
+        if expected == found or expected[0] not in _SHAPED or expected[:2] != found[:2]:
+            return expected == found
+        shape = found[2]
+        wanted = [sizes[n[0]] if type(n) is list else n for n in expected[2]]
+        if len(wanted) != len(shape) or any(n not in (None, m) for n, m in zip(wanted, shape)):
+            return False
+        if expected[0] == "object":
+            return bool(expected[3] == found[3])
+        is_laid_out = varies(expected) and expected[3] in orders_of(found)
+        return is_laid_out and expected[4] == found[4] and not 0 < self.capacity < shape[0]
+
 
 def held_arrays() -> list[Array]:
-    """Hands over the results of open length, just after the call that made them."""
+    """Hands over the results of open shape, just after the call that made them."""
     arrays: list[Array] = vars(_HELD).pop("arrays")
     return arrays
 
@@ -120,26 +136,36 @@ def is_number(leaf: Any) -> bool:
 
 
 def is_open(description: Description) -> bool:
-    return bool(description[0] == "array" and description[2][:1] == [None])
+    return description[0] == "array" and None in description[2]
 
 
-def _fits(expected: Description, found: Description, capacity: int) -> bool:
-    if not (is_open(expected) and found[0] == "array" and found[2]):
-        return expected == found
-    return not 0 < capacity < found[2][0] and of_any_length(found) == expected
+def varies(description: Description) -> bool:
+    """Whether some extent is open, or follows the operands."""
+    return description[0] in _SHAPED and any(type(n) is not int for n in description[2])
 
 
-def of_any_length(description: Description) -> Description:
-    """`description` with an open first axis, if it describes an array in C order."""
-    if description[0] != "array" or not description[2] or is_open(description):
-        return description
-    _, dtype, shape, strides, writeable = description
-    packed = [
-        int(np.prod(shape[axis + 1 :])) * np.dtype(dtype).itemsize for axis in range(len(shape))
-    ]
-    if 0 not in shape and any(n > 1 and a != b for n, a, b in zip(shape, strides, packed)):
-        return description
-    return ["array", dtype, [None, *shape[1:]], None, writeable]
+def sizes_of(operands: Sequence[Array]) -> tuple[int, ...]:
+    """What a result's extent may be equal to: each array's extents, and each integer."""
+    return tuple(
+        n for x in operands for n in (x.shape or ([int(x)] if x.dtype.kind in "iu" else []))
+    )
+
+
+def orders_of(description: Description) -> list[str | None]:
+    """The orders in which an array lies with no gaps: None for C's, and "F"."""
+    _, dtype, shape, strides, _ = description
+    if type(strides) is not list:
+        return [strides]
+
+    def is_packed(direction: int) -> bool:
+        span = np.dtype(dtype).itemsize
+        for n, stride in zip(shape[::direction], strides[::direction]):
+            if n > 1 and stride != span:
+                return False
+            span *= n
+        return True
+
+    return [order for order, way in ((None, -1), ("F", 1)) if 0 in shape or is_packed(way)]
 
 
 def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
@@ -172,11 +198,16 @@ def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
 
 
 def leaves_of(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, _CONTAINERS):
+    if _is_container(tree):
         for item in tree.values() if isinstance(tree, dict) else tree:
             yield from leaves_of(item)
     else:
         yield tree
+
+
+def _is_container(item: Any) -> bool:
+    """A subclass of `dict` is an object, as SciPy's results are."""
+    return isinstance(item, tuple) or type(item) in (list, dict)
 
 
 def _differ(a: Array, b: Array) -> bool:
@@ -190,7 +221,7 @@ def _describe(
     if type(item) is np.ndarray:
         descriptions.append(_array_described(item, operands, arrays))
         arrays.append(item)
-    elif isinstance(item, _CONTAINERS):
+    elif _is_container(item):
         keys = [*map(repr, item)] if isinstance(item, dict) else len(item)
         descriptions.append(["container", type(item).__name__, keys])
         for part in item.values() if isinstance(item, dict) else item:
@@ -198,7 +229,11 @@ def _describe(
     elif type(item) is int and not -(2**63) <= item < 2**63:
         descriptions.append(["value", "builtins.int past 64 bits"])
     else:
-        descriptions.append(["value", f"{type(item).__module__}.{type(item).__name__}"])
+        kind = f"{type(item).__module__}.{type(item).__name__}"
+        if kind.startswith("scipy.sparse.") and hasattr(item, "shape"):
+            descriptions.append(["object", kind, [*map(int, item.shape)], str(item.dtype)])
+        else:
+            descriptions.append(["value", kind])
 
 
 def _array_described(
@@ -225,13 +260,17 @@ def _strides(array: Array) -> list[int]:
 def _as_text(description: Description) -> str:
     match description:
         case ["array", dtype, shape, strides, writeable]:
-            layout = f"strides {tuple(strides)}" if strides else "C order"
+            layout = f"strides {tuple(strides)}" if type(strides) is list else f"{strides or 'C'} order"
             kind = "an array" if writeable else "a read-only array"
             return f"{kind} of {np.dtype(dtype)} with shape {tuple(shape)} and {layout}"
         case ["container", kind, keys]:
             return f"a {kind} of {keys}"
         case ["value", kind]:
             return f"a {kind.removeprefix('builtins.')}"
+        case ["object", kind, shape, dtype]:
+            return f"a {kind} of {dtype} with shape {tuple(shape)}"
+        case ["unknown"]:
+            return "results that no trial could show"
         case ["operand", _]:
             return "its own argument"
     return "a view of another array"

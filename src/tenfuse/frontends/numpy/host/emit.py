@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.library_objects import is_library_object
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ops import HostCall
@@ -20,6 +22,7 @@ from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 
 RANDOM = (
+    random.Random,
     np.random.Generator,
     np.random.RandomState,
     np.random.BitGenerator,
@@ -44,10 +47,10 @@ def effect_once(function: Any, args: Any, keywords: Any, through: Any = None, **
 
 
 def emit_call(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
-    operands.fakes = []  # Otherwise the engine would keep the whole capture alive.
+    operands.fakes = operands.opaque = []  # Otherwise the engine would keep the whole capture alive.
     return (
         current_context()
-        .emit(HostCall(label, run, tuple(types), is_plain), *operands.values)
+        .emit(HostCall(label, run, tuple(types), is_plain), *operands.values, *operands.tokens)
         .outputs
     )
 
@@ -58,7 +61,7 @@ def result_type(output: Any) -> ArrayType | None:
         return ArrayType(output.dtype, output.extents)
     if isinstance(output, FakeNumber):
         return ArrayType(np.dtype(output.python_type), ())
-    if output is None or isinstance(output, RANDOM):
+    if output is None or isinstance(output, RANDOM) or is_library_object(output):
         return None
     if type(output) is not np.ndarray and not contracts.is_number(output):
         raise UnsupportedError(

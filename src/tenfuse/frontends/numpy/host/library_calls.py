@@ -1,43 +1,47 @@
-"""Calls from compiled code to `np.linalg`, `np.random` and SciPy, each under a contract."""
+"""Calls from compiled code to NumPy, SciPy and `random`, each under a contract."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tenfuse.decompositions.basics import laid_out
-from tenfuse.decompositions.extents import bind
-from tenfuse.errors import EngineError, UnsupportedError
-from tenfuse.frontends.numpy.host import trials
-from tenfuse.frontends.numpy.host.emit import RANDOM, emit_call, number_like, once, result_type
+from tenfuse.errors import EngineError, FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.host import results, trials
+from tenfuse.frontends.numpy.host.callbacks import Callback
+from tenfuse.frontends.numpy.host.emit import RANDOM, emit_call, once
 from tenfuse.frontends.numpy.host.operands import Operands, has_unknown_layout
 from tenfuse.frontends.numpy.host.purity import is_pure
-from tenfuse.frontends.numpy.host.transactions import TRANSACTION
-from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION, restorer
+from tenfuse.frontends.numpy.values import libraries, library_objects
+from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.library_objects import LibraryObject, is_library_object
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.plan import CallSite
 from tenfuse.frontends.numpy.values.proxies import CALLBACKS, type_of
-from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.graph import ArrayType, Value
-from tenfuse.ir.sizes import LARGEST_SIZE
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.sizes import symbols_in
 from tenfuse.runtime import contracts
-from tenfuse.runtime.contracts import Contract, Description, Outcome
+from tenfuse.runtime.contracts import Contract, Outcome
 from tenfuse.runtime.library import LibraryCall, library_function
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.dispatch import name_of
-from tenfuse.tracing.layout import stride_order
 from tenfuse.tracing.number import FakeNumber
 
 _OPERAND_KINDS = {FakeArray: "array", FakeScalar: "scalar", FakeNumber: "number"}
-_NOT_FOR_THE_HOST = ("scipy.io", "scipy.datasets", "scipy.sparse", "scipy.optimize")
+# These use files, the screen or global settings, which a trial must not touch.
+_NOT_FOR_THE_HOST = (
+    *("scipy.io", "scipy.datasets", "scipy.sparse._matrix_io", "scipy.spatial._plotutils"),
+    *("scipy.optimize._optimize.show_options", "scipy.sparse.linalg._dsolve.linsolve.use_solver"),
+)
+_UNKNOWN = Outcome(None, [["unknown"]], frozenset(), is_guess=True)
 
 
 def label_of(function: Any) -> str | None:
@@ -48,6 +52,8 @@ def label_of(function: Any) -> str | None:
         homes = (f"scipy.linalg.{home}" for home in ("lapack", "blas"))
         found = (h for h in homes if getattr(sys.modules.get(h), name, None) is function)
         return next((f"{home}.{name}" for home in found), None)
+    if function is random.Random:
+        return "random.Random"
     for home in (np.linalg, np.random):
         if getattr(home, name, None) is function and getattr(np, name, None) is not function:
             return f"{home.__name__}.{name}"
@@ -57,89 +63,118 @@ def label_of(function: Any) -> str | None:
     return None
 
 
-class _DeferredMethod(NamedTuple):
+class DeferredMethod(NamedTuple):
     """A method of an opaque object, which is looked up at run time when its owner is real."""
 
     owner: Any
     name: str
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return getattr(self.owner, self.name)(*args, **keywords)
+
+def unreachable() -> NoReturn:
+    """Called through the evaluator, it ends the capture of a path that no run goes on with."""
+    raise AssertionError
 
 
-def method_of(owner: OpaqueObject, name: str) -> Any:
-    if not (isinstance(owner.sample, RANDOM) and callable(getattr(owner.sample, name, None))):
-        owner.refuse()
-    label = f"numpy.random.{type(owner.sample).__name__}.{name}"
-    return lambda *args, **keywords: by_trial(label, _DeferredMethod(owner, name), args, keywords)
+def by_trial(
+    label: str, function: Any, args: Any, keywords: Any, briefly: dict[str, Any] | None = None, changed: LibraryObject | None = None
+) -> Any:
+    """A call of a library function, under a contract that is guessed now and checked each time.
 
-
-def by_trial(label: str, function: Any, args: Any, keywords: Any) -> Any:
-    """A call of a library function, under a contract that is guessed now and checked each time."""
+    Trials are also given the keywords in `briefly`, which cut them short. `changed` is the object
+    that the call changes, if any.
+    """
     given = list(leaves((args, keywords)))
-    if any(isinstance(x, CALLBACKS) for x in given):
-        raise UnsupportedError(
-            f"{label} with a function or an object as an argument is not supported"
+    if any(isinstance(x, CALLBACKS) and not _is_librarys(x) for x in given):
+        raise FinalRefusal(
+            f"{label} cannot be given a function or an object of the program's: "
+            "call it outside the compiled function, and give it a compiled one"
         )
     if label.endswith(".shuffle") and type_of([*args, *keywords.values()][0]) is not np.ndarray:
         raise UnsupportedError("shuffling a list is not supported")
-    context, method = current_context(), function if isinstance(function, _DeferredMethod) else None
+    context, method = current_context(), function if isinstance(function, DeferredMethod) else None
     # A trial may raise on its samples, and no `try` in the program may catch that.
     context.effects += 1
     operands = Operands((method, args, keywords))
+    library_objects.watch_outer(operands.opaque)
     direct, fakes = None if method else function, operands.fakes
-    contract, outcome = _contract(label, direct, operands, is_pure(label, function, args, keywords))
-    made = [OpaqueObject(x, None) for x in leaves(outcome.results) if isinstance(x, RANDOM)]
-    slots = list(map(context.slot_of, made))
-    # With no seed, a generator would start elsewhere in a second run.
-    is_unseeded = (made or label.endswith(".seed")) and all(x is None for x in given) and direct
-    may_draw = direct and (label.startswith("numpy.random.") or not contract.is_pure)
-
-    def call(arrays: list[Any]) -> Any:
-        bound, args, keywords = operands.real(arrays)
-        if (transaction := TRANSACTION.get()) and contract not in transaction.watched:
-            objects = [transaction.objects[slot] for slot in operands.slots]
-            generators = _generators(objects, label)
-            transaction.watch(contract, [*generators, np.random] if may_draw else generators)
-        if is_unseeded:
-            return once(direct, args, keywords)
-        return (direct or bound)(*args, **keywords)
+    callee = _Callee(label, direct, operands, all(x is None for x in given))
+    pure = is_pure(label, function, args, keywords)
+    contract, outcome = _contract(callee, pure, briefly or {})
+    callee.may_draw = label.startswith("numpy.random.") and direct is not None
+    callee.may_draw |= not (contract.is_pure or label.startswith("numpy.random."))
+    taken = results.Results(contract, outcome, operands, changed)
+    slots, count = taken.slots, len(operands.values) + len(operands.tokens)
+    binders = [x.binder(operands.tokens) for x in operands.opaque if isinstance(x, Callback)]
+    tokens, call = [0.0] * taken.has_token, callee.call
 
     def run(*arrays: Any) -> list[Any]:
+        if binders:
+            captured = iter(arrays[count:])
+            operands.objects().update(bind(captured) for bind in binders)
         outputs, objects = contract.fulfil(call, arrays)
-        operands.objects().update(zip(slots, objects))
-        return outputs
+        if slots:
+            operands.objects().update(zip(slots, objects))
+        return outputs + tokens
 
-    types = [
-        *(ArrayType(INT64, ()) if is_open else each for is_open, each in _taken(contract, outcome)),
-        *(operands.values[n].type for n in contract.written),
-    ]
-    named = None if slots else _library_call(contract, direct, operands, args, keywords)
-    is_open = any(map(contracts.is_open, contract.leaves))
-    is_plain = label.startswith("numpy.linalg.") and not (keywords or is_open)
+    is_data = not (slots or outcome is _UNKNOWN or results.has_notes(outcome))
+    named = _library_call(contract, direct, operands, args, keywords) if is_data else None
+    is_plain = label.startswith("numpy.linalg.") and not (keywords or taken.is_open)
     is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
-    op = _RandomLibraryCall(**vars(named)) if named and may_draw else named or run
-    outputs = emit_call(label, op, operands, types, is_plain)
-    values = iter(_collected(contract, outcome, operands, outputs) if is_open else outputs)
-    descriptions, opaque_results = iter(contract.leaves), iter(made)
+    op = _RandomLibraryCall(**vars(named)) if named and callee.may_draw else named or run
+    outputs = emit_call(label, op, operands, taken.types, is_plain)
+    if outcome is _UNKNOWN:  # The call breaks its contract, and so shows the real outcome.
+        context.evaluator.call(unreachable)
+    return taken.fakes_for(outputs)
 
-    def fake_for(output: Any) -> Any:
-        match description := next(descriptions):
-            case ["operand", position]:
-                return fakes[position]
-            case ["view", position, writeable]:
-                whole = fakes[position]
-                return FakeArray(whole.storage, whole.index_map, writeable, whole.part)
-            case ["array", *_]:
-                return _array_like(description, next(values))
-        if isinstance(output, RANDOM):
-            return next(opaque_results)
-        return None if output is None else number_like(output, next(values))
 
-    results = map_leaves(fake_for, outcome.results)
-    for position, value in zip(contract.written, values):
-        fakes[position].store(value)
-    return results
+def _is_librarys(function: Any) -> bool:
+    return libraries.is_fixed(function) and not libraries.is_native(function)
+
+
+class _Callee:
+    """Makes one host call on real operands, in a run or in a trial."""
+
+    def __init__(self, label: str, function: Any, operands: Operands, has_no_data: bool) -> None:
+        self.label, self.function, self.operands = label, function, operands
+        self.may_draw = False  # Whether it may draw from NumPy's global generator.
+        self._outer = [n for n, x in zip(operands.slots, operands.opaque) if x.source]
+        self._owners = [
+            slot for slot, x in zip(operands.slots, operands.opaque) if is_library_object(x.sample)
+        ]
+        self._may_share = bool(self._owners) or label.startswith("scipy.")
+        # With no seed, a generator would start elsewhere in a second run.
+        makes = function is np.random.default_rng or function in RANDOM
+        self._is_unseeded = has_no_data and (makes or label.endswith(".seed"))
+
+    def call(self, arrays: list[Any]) -> Any:
+        objects = self.operands.objects()
+        if (transaction := TRANSACTION.get()) and self not in transaction.watched:
+            generators = _generators([objects[slot] for slot in self._outer], self.label)
+            transaction.watch(self, [*generators, np.random] if self.may_draw else generators)
+        return self._made(arrays, objects, {}, once if self._is_unseeded else None)
+
+    def trial(self, briefly: dict[str, Any], arrays: list[Any]) -> Any:
+        objects = dict(current_context().host_objects)
+        given = [objects[slot] for slot in self._owners]
+        held = list(map(restorer, _generators(given, self.label)))
+        for slot in self.operands.slots:
+            if isinstance(objects[slot], RANDOM):
+                objects[slot] = copy.deepcopy(objects[slot])
+        try:
+            return self._made(arrays, objects, briefly, None)
+        finally:
+            for restore in held:
+                restore()
+
+    def _made(
+        self, arrays: list[Any], objects: Any, more: dict[str, Any], by: Callable[..., Any] | None
+    ) -> Any:
+        method, args, keywords = self.operands.real(arrays, objects)
+        function = getattr(*method) if method else self.function
+        result = by(function, args, keywords) if by else function(*args, **keywords | more)
+        if not self._may_share:
+            return result
+        return results.noted(result, arrays, [objects[slot] for slot in self._owners], self.label)
 
 
 class _RandomLibraryCall(LibraryCall):
@@ -152,47 +187,47 @@ class _RandomLibraryCall(LibraryCall):
 
 
 def _generators(objects: Sequence[Any], label: str) -> list[Any]:
-    """The state that a call can change, for each random generator among `objects`."""
-    generators = [x for x in objects if isinstance(x, RANDOM)]
+    """The state that a call can change, for each generator among `objects` or in a distribution."""
+    held = (getattr(x, "random_state", None) if is_library_object(x) else x for x in objects)
+    generators = [x for x in held if isinstance(x, RANDOM)]
     if not label.endswith(".spawn"):
         return generators
     bits = (getattr(x, "bit_generator", x) for x in generators)
     return [getattr(x, "seed_seq", x) for x in bits]
 
 
-def _contract(
-    label: str, function: Any, operands: Operands, pure: bool
-) -> tuple[Contract, Outcome]:
-    context, fakes, types = (
-        current_context(),
-        operands.fakes,
-        [value.type for value in operands.values],
-    )
-    if not all(isinstance(extent, int) for type_ in types for extent in type_.shape):
-        raise UnsupportedError(f"{label} on an array of run-time size is not supported")
+def _contract(callee: _Callee, pure: bool, briefly: dict[str, Any]) -> tuple[Contract, Outcome]:
+    context, label, operands = current_context(), callee.label, callee.operands
+    plan, fakes = context.inputs.plan, operands.fakes
     # LAPACK works in place on an array in Fortran's order, and on a copy of any other.
     if not pure and label.startswith("scipy.linalg.") and any(map(has_unknown_layout, fakes)):
         raise UnsupportedError(f"what {label} overwrites depends on the layout at run time")
     operands.require_known_layouts(label)
     read_only = [n for n, x in enumerate(fakes) if type(x) is FakeArray and not x.writeable]
     unfilled = Contract(label, operands.strides(), read_only, pure)
-
-    def call(arrays: list[Any]) -> Any:
-        known = context.host_objects.items()
-        objects = {slot: copy.deepcopy(x) if isinstance(x, RANDOM) else x for slot, x in known}
-        method, args, keywords = operands.real(arrays, objects)
-        return (function or method)(*args, **keywords)
-
-    site = CallSite(context.locate(), label, tuple(types), repr(unfilled.strides))
+    is_costly = any(not isinstance(x.sample, RANDOM) for x in operands.opaque)
+    is_costly |= label.startswith("scipy.sparse.")
+    site = _site(unfilled, operands)
     try:
-        outcome = context.inputs.plan.outcomes.get(site) or trials.guess(unfilled, call, types)
-    except ValueError:
-        if not pure:
+        outcome = plan.outcomes.get(site) or trials.guess(
+            unfilled, lambda arrays: callee.trial(briefly, arrays), fakes, is_costly
+        )
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        if pure and isinstance(error, ValueError):  # It may refuse a pure call's read-only arrays.
+            return _contract(callee, False, briefly)
+        has_sizes = any(symbols_in(*x.shape) for x in operands.values)
+        if plan.frozen or plan.patterns or not (is_costly or has_sizes or _needs_real(label)):
             raise
-        # A pure call gets read-only arrays, which the function may refuse.
-        return _contract(label, function, operands, False)
-    if ["shared"] in outcome.descriptions:
-        raise UnsupportedError(f"{label} returns a view of its argument, or of another result")
+        outcome = _UNKNOWN
+    finally:
+        for callback in operands.opaque:
+            if isinstance(callback, Callback) and callback.failure:
+                raise callback.failure
+    if pure and any(map(is_library_object, leaves(outcome.results))):
+        return _contract(callee, False, briefly)  # An object may keep the arrays that it is given.
+    _require_usable(label, outcome, is_costly)
     if not outcome.written.isdisjoint(read_only):  # f2py ignores the `writeable` flag.
         raise UnsupportedError(f"{label} writes to a read-only array")
     operands.require_apart(label, outcome.written)
@@ -201,39 +236,31 @@ def _contract(
     return contract, outcome
 
 
-def _taken(contract: Contract, outcome: Outcome) -> Iterator[tuple[bool, ArrayType]]:
-    """For each result that compiled code takes: whether its length is open, and a sample's type."""
-    for description, leaf in zip(contract.leaves, leaves(outcome.results)):
-        if description[0] in ("array", "value") and (type_ := result_type(leaf)):
-            yield contracts.is_open(description), type_
+def _needs_real(label: str) -> bool:
+    """Whether samples may all be invalid for a call that is right, as for a draw or a fit."""
+    return label.startswith(("scipy.", "random.", "numpy.random."))
 
 
-def _collected(
-    contract: Contract, outcome: Outcome, operands: Operands, outputs: Sequence[Value]
-) -> list[Value]:
-    """`outputs`, with arrays in place of open lengths. A second call fetches those arrays."""
-    types = {
-        n: ArrayType(dtype, (bind(FakeNumber(outputs[n]), 0, LARGEST_SIZE), *shape[1:]))
-        for n, (is_open, (dtype, shape)) in enumerate(_taken(contract, outcome))
-        if is_open
-    }
-    # It takes the operands too, so that a derivative does not mistake its results for constants.
-    collect = LibraryCall(contract.label, [], {}, collects=True)
-    arrays = emit_call(f"results of {contract.label}", collect, operands, types.values())
-    return list((dict(enumerate(outputs)) | dict(zip(types, arrays))).values())
+def _site(unfilled: Contract, operands: Operands) -> CallSite:
+    """What tells this call from others on its line, in any capture. Symbols' names may change."""
+    types = tuple(
+        ArrayType(x.dtype, tuple(n if isinstance(n, int) else -1 for n in x.shape))
+        for x in operands.values
+    )
+    objects = [(type(x.sample), x.shape_key) for x in operands.opaque]
+    details = repr((unfilled.strides, operands.constants, objects))
+    return CallSite(current_context().locate(), unfilled.label, types, details)
 
 
-def _array_like(description: Description, value: Value) -> FakeArray:
-    _, _, shape, strides, writeable = description
-    array = FakeArray.holding(value)
-    if not contracts.is_open(description):
-        steps = tuple(stride // array.itemsize for stride in strides)
-        array = laid_out(array, order := stride_order(tuple(shape), steps))
-        # The gaps must be kept, since they make `ravel` a copy.
-        if array.steps != steps and 0 not in shape:
-            array.storage.seen_strides = tuple(steps[axis] for axis in order)
-    array.writeable = writeable
-    return array
+def _require_usable(label: str, outcome: Outcome, is_costly: bool) -> None:
+    """Refuses an outcome that compiled code cannot follow, or that a fixed size would improve."""
+    plan = current_context().inputs.plan
+    if ["shared"] in outcome.descriptions:
+        raise UnsupportedError(f"{label} returns a view of its argument, or of another result")
+    is_open = any(map(contracts.is_open, outcome.descriptions))
+    has_objects = is_costly or any(map(is_library_object, leaves(outcome.results)))
+    if (plan.patterns and (is_open or has_objects)) or (is_open and plan.varying and not is_costly):
+        raise UnsupportedError(f"the size of the result of {label} follows from run-time sizes")
 
 
 def _library_call(

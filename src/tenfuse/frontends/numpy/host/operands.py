@@ -15,6 +15,8 @@ from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import AliasTarget, may_overlap
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.library_objects import LibraryObject
+from tenfuse.ir.graph import Value
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, same_view, type_of
 from tenfuse.frontends.numpy.values.unions import converted_back, union_of
@@ -27,7 +29,11 @@ class Operands:
 
     def __init__(self, tree: Any) -> None:
         self.fakes: list[Any] = []
-        self.slots: list[int] = []  # The slots of the real objects among the arguments.
+        self.opaque: list[OpaqueObject] = []  # The real objects among the arguments.
+        self.slots: list[int] = []  # The slot of each.
+        self.constants: list[Any] = []  # The literals among the arguments.
+        # Further operands that the callee never sees. They show what the objects were made from.
+        self.tokens: list[Value] = []
         self._objects = current_context().host_objects
         self._build = self._builder(tree)
         self.values = [fake.value for fake in self.fakes]
@@ -60,8 +66,10 @@ class Operands:
             item = OpaqueObject(source.value, source)
         if isinstance(item, OpaqueObject):
             item.before_use()
-            slot = current_context().slot_of(item)
-            self.slots += [slot] if item.source else []
+            slot = current_context().slot_of(item, is_leaving=False)
+            self.opaque.append(item)
+            self.slots.append(slot)
+            self.tokens += [item.token.value] if isinstance(item, LibraryObject) else []
             return lambda arrays, objects: objects[slot]
         if parts := split_container(item):
             layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
@@ -71,6 +79,7 @@ class Operands:
             return lambda *given: kind(*args(*given))
         if not (libraries.is_literal(item) or libraries.is_fixed(item)):
             raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
+        self.constants.append(item if libraries.is_literal(item) else None)
         return lambda arrays, objects: item
 
     def objects(self) -> dict[int, Any]:

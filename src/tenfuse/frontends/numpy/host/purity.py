@@ -15,6 +15,8 @@ _WRITING_DRAWS = {
     *("random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"),
     "shuffle",
 }
+# Methods of sparse matrices, which time loops call on large arrays.
+_READING_METHODS = {"__matmul__", "__rmatmul__", "__mul__", "__rmul__", "dot"}
 # These packages write only where an `overwrite` flag allows it, or to one of `_OUTPUTS`.
 _DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
 _OUTPUTS = ("output", "distances", "indices")
@@ -28,6 +30,8 @@ def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[st
         return len(args) == function.nin
     if libraries.is_fortran(function):
         return _keeps_its_arrays(function, args, keywords)
+    if home == "random" or name in _READING_METHODS:
+        return True
     if home.startswith("numpy.random"):
         return name not in _WRITING_DRAWS
     if home in _DOCUMENTED and inspect.isfunction(function):

@@ -117,7 +117,7 @@ class Transaction:
         self.watched.add(call)
         for generator in generators:
             if id(generator) not in self._generators:
-                self._generators[id(generator)] = generator, _restorer(generator)
+                self._generators[id(generator)] = generator, restorer(generator)
 
     def once(
         self,
@@ -186,7 +186,7 @@ class Transaction:
             _copied(result, dict(markers)),
             [markers[id(array)] for array in arrays],
             [(n, array.copy()) for n, array in enumerate(arrays) if id(array) in changed],
-            [_restorer(generator) for generator, _ in self._generators.values()],
+            [restorer(generator) for generator, _ in self._generators.values()],
         )
 
     @contextmanager
@@ -225,7 +225,7 @@ def _repeated(record: _Record, args: Sequence[Any], keywords: dict[str, Any]) ->
     return _copied(record.result, dict(zip(map(id, record.arguments), arrays)))
 
 
-def _restorer(generator: Any) -> _Restorer:
+def restorer(generator: Any) -> _Restorer:
     """A function that gives `generator` its present state back. The global one is `np.random`.
 
     The module `warnings` stands for its filters, which are rewound in the same way.

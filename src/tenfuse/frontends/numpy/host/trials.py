@@ -5,9 +5,10 @@ real call's outcome corrects it.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,49 +16,81 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
-from tenfuse.runtime.contracts import Call, Contract, Description, Outcome, is_open, of_any_length
+from tenfuse.runtime.contracts import Call, Contract, Description, Outcome, orders_of, sizes_of, varies
+from tenfuse.tracing.array import FakeArray
+from tenfuse.ir.sizes import Size, Symbol, substitute, symbols_in
 
 _LONG = 64  # An axis longer than this is shortened for all trials but one.
 
 
-def guess(unfilled: Contract, call: Call, types: Sequence[ArrayType]) -> Outcome:
-    """What `call` does for operands of these types, which `unfilled` lays out."""
+def guess(unfilled: Contract, call: Call, fakes: Sequence[Any], is_costly: bool) -> Outcome:
+    """What `call` does for operands like `fakes`, which `unfilled` lays out.
+
+    A call that `is_costly` may involve large objects, and is tried as few times as will do.
+    """
+    types = [fake.value.type for fake in fakes]
+    has_sizes = any(symbols_in(*shape) or (not shape and t.kind in "iu") for t, shape in types)
+    real = partial(_samples, fakes, types)
+    if is_costly or any(symbols_in(*shape) for _, shape in types):
+        return _agreed(unfilled, call, real, enough=(2 if is_costly else 3) if has_sizes else 1)
     short = _shortened(types)
-    if short == list(types):
-        return _agreed(unfilled, call, types)
+    if short == types:
+        return _agreed(unfilled, call, real)
     packed: list[Any] = [packed_strides(type_.shape) for type_ in short]
     try:
-        small = _agreed(replace(unfilled, strides=packed), call, short)
+        small = _agreed(replace(unfilled, strides=packed), call, partial(_samples, fakes, short))
     except UnsupportedError:
         raise
     except Exception:  # Another argument may be tied to the true sizes.
-        return _agreed(unfilled, call, types)
-    full = _agreed(unfilled, call, types, enough=1)
-    descriptions = [
-        of_any_length(ours) if is_open(theirs) else ours
-        for ours, theirs in zip(full.descriptions, small.descriptions + full.descriptions)
-    ]
-    return Outcome(full.results, descriptions, full.written)
+        return _agreed(unfilled, call, real)
+    full = _agreed(unfilled, call, real, enough=1)
+    pairs = zip(full.descriptions, small.descriptions + full.descriptions)
+    return full._replace(descriptions=[_varying_as(*pair) for pair in pairs])
 
 
-def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType]) -> Outcome | None:
-    """One outcome for both, if they differ in no more than the lengths of some arrays."""
-    descriptions = []
-    for a, b in zip(old.descriptions, new.descriptions):
-        # With an integer operand, a length most likely follows from it, and is better specialised.
-        may_open = not any(dtype.kind in "iu" and not shape for dtype, shape in types)
-        if a != b and not (may_open and of_any_length(a) == of_any_length(b)):
-            return None
-        descriptions.append(a if a == b else of_any_length(a))
-    return Outcome(new.results, descriptions, old.written | new.written)
+def _varying_as(ours: Description, theirs: Description) -> Description:
+    """`ours`, with the extents that vary in `theirs`."""
+    if not (ours[0] == theirs[0] == "array" and varies(theirs) and theirs[3] in orders_of(ours)):
+        return ours
+    shape = [n if type(m) is int else m for n, m in zip(ours[2], theirs[2])]
+    return [*ours[:2], shape, theirs[3], ours[4]]
 
 
-def _agreed(unfilled: Contract, call: Call, types: Sequence[ArrayType], enough: int = 3) -> Outcome:
+def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType] = ()) -> Outcome | None:
+    """One outcome for both, if they differ in no more than some extents. `new` has fixed ones."""
+
+    def extent(ours: Any, theirs: int) -> Any:
+        if type(ours) is not int:
+            return ours if ours and new.sizes[ours[0]] == theirs else None
+        pairs = enumerate(zip(old.sizes, new.sizes))
+        return ours if ours == theirs else next(([k] for k, x in pairs if x == (ours, theirs)), None)
+
+    def both(a: Description, b: Description) -> Description | None:
+        if a == b or a[0] not in ("array", "object") or a[:2] != b[:2] or len(a[2]) != len(b[2]):
+            return a if a == b else None
+        shape = list(map(extent, a[2], b[2]))
+        if a[0] == "object":  # Sample indices say nothing of a sparse matrix's real shape.
+            is_corrected = old.is_guess and not new.is_guess and not varies(a)
+            return None if a[3] != b[3] else b if is_corrected else [*a[:2], shape, a[3]]
+        orders = [order for order in orders_of(a) if order in orders_of(b)]
+        joined = [*a[:2], shape, orders and orders[0], a[4]]
+        return joined if orders and varies(joined) and a[4] == b[4] else None
+
+    descriptions = list(map(both, old.descriptions, new.descriptions))
+    if None in descriptions or len(old.descriptions) != len(new.descriptions):
+        return None
+    results = old.results if new.is_guess else new.results
+    return Outcome(results, descriptions, old.written | new.written, new.sizes, new.is_guess)  # type: ignore[arg-type]
+
+
+def _agreed(
+    unfilled: Contract, call: Call, samples: Callable[[int], list[Any]], enough: int = 3
+) -> Outcome:
     outcomes: list[Outcome] = []
     errors: list[Exception] = []
     for kind in range(3):
         try:
-            outcomes.append(_trial(unfilled, call, [_sample(type_, kind) for type_ in types]))
+            outcomes.append(_trial(unfilled, call, samples(kind)))
         except UnsupportedError:
             raise
         except Exception as error:
@@ -68,7 +101,7 @@ def _agreed(unfilled: Contract, call: Call, types: Sequence[ArrayType], enough: 
         raise errors[0]
     agreed: Outcome | None = outcomes[0]
     for outcome in outcomes[1:]:
-        agreed = agreed and (merged(outcome, agreed, types) or _but_for_layout(agreed, outcome))
+        agreed = agreed and (merged(agreed, outcome) or _but_for_layout(agreed, outcome))
     if agreed is None:
         message = f"the shape or dtype of the result of {unfilled.label} depends on the data"
         raise UnsupportedError(message)
@@ -95,7 +128,8 @@ def _trial(unfilled: Contract, call: Call, arrays: list[Any]) -> Outcome:
     state = np.random.get_state(legacy=False)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return unfilled.outcome(call, arrays)[0]
+            outcome = unfilled.outcome(call, arrays)[0]
+            return outcome._replace(sizes=sizes_of(arrays), is_guess=True)
     finally:
         np.random.set_state(state)
 
@@ -109,14 +143,38 @@ def _shortened(types: Sequence[ArrayType]) -> list[ArrayType]:
     return [ArrayType(dtype, tuple(new.get(n, n) for n in shape)) for dtype, shape in types]  # type: ignore[arg-type]
 
 
+def _samples(fakes: Sequence[Any], types: Sequence[ArrayType], kind: int) -> list[Any]:
+    """Operands of one `kind`. Run-time sizes differ between kinds, and in kind 1 from each other."""
+    values: dict[Symbol, Size] = {}
+
+    def fixed(size: Size) -> Any:
+        for symbol in sorted(symbols_in(size), key=lambda each: each.key):
+            if symbol not in values:
+                value = (8, 11 + 2 * len(values), 5)[kind]
+                value = value if symbol.high is None else min(value, fixed(symbol.high))
+                values[symbol] = value if symbol.low is None else max(value, fixed(symbol.low))
+        return substitute(size, values)
+
+    def sample(fake: Any, type_: ArrayType) -> Any:
+        dtype, shape = type_.dtype, tuple(map(fixed, type_.shape))
+        if (size := getattr(fake, "symbolic", None)) is not None:
+            return np.array(fixed(size), dtype)
+        if dtype.kind in "iu" and not shape:  # Later ones are larger, as upper limits are.
+            return np.array((2 + (rank := next(ranks)), 4 + 2 * rank, 1)[kind], dtype)
+        known = fake.contents if kind == 0 and isinstance(fake, FakeArray) else None
+        is_known = known is not None and known.shape == shape
+        return np.array(known) if is_known else _sample(ArrayType(dtype, shape), kind)
+
+    ranks = count()
+    return list(map(sample, fakes, types))
+
+
 def _sample(type_: ArrayType, kind: int) -> Any:
     """An array of one `kind`: 0 suits most functions, 1 has both signs, and 2 is degenerate."""
     shape: Any = type_.shape
     generator = np.random.default_rng(kind)
     if type_.dtype.kind in "biu":
-        if not shape:
-            return np.array(kind + 1, type_.dtype)
-        return generator.integers(0, 1 if kind == 1 else 2, shape).astype(type_.dtype)
+        return np.array(generator.integers(0, 1 if kind == 1 else 2, shape), type_.dtype)
     if kind == 2:
         return np.zeros(shape, type_.dtype)
     data = generator.random(shape)

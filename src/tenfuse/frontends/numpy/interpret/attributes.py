@@ -11,8 +11,9 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenfuse.decompositions.basics import check
-from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.host import library_calls, reporting
+from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.syntax.nodes import HOOKS
+from tenfuse.frontends.numpy.host import objects, reporting
 from tenfuse.frontends.numpy.interpret import progress
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
@@ -58,7 +59,7 @@ class AttributeAccess:
             return owner.attribute(name)
         if isinstance(owner, OpaqueObject):
             method = reporting.method_of(owner, name) or progress.method_of(owner, name)
-            return method or library_calls.method_of(owner, name)
+            return method or objects.attribute(owner, name)
         if isinstance(owner, ArrayWrapper):
             return owner.attribute(name)
         if isinstance(owner, MaybeNone):
@@ -85,6 +86,8 @@ class AttributeAccess:
         if isinstance(owner, FunctionType) and (
             name != "__name__" or self.sources.source_of(owner)
         ):
+            if self._is_own_attribute(owner, name):
+                return vars(owner).get(name, MISSING)
             return self._namespace(owner).get(name)
         cls = owner if isinstance(owner, type) else type(owner)
         if (libraries.is_plain(cls) and cls is owner) or (is_namedtuple(cls) and cls is not Super):
@@ -97,6 +100,11 @@ class AttributeAccess:
             source, key = guards.fixed(owner, str(owner)), guards.constant(name)
             return self.sources.lift(guards.read(f"getattr({source}, {key})", name))
         return libraries.guarded(getattr(owner, name))
+
+    def _is_own_attribute(self, function: Any, name: str) -> bool:
+        """Whether this is an attribute that the program may give a function that it has made."""
+        is_made = isinstance(function, FunctionType) and HOOKS in function.__globals__
+        return is_made and not name.startswith("__")
 
     def _in_classes(self, classes: Sequence[type], name: str) -> Any:
         for cls in classes:
@@ -133,6 +141,12 @@ class AttributeAccess:
     def set(self, owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, ArrayWrapper):
             return owner.set_attribute(name, value)
+        if isinstance(owner, OpaqueObject):
+            raise FinalRefusal(f"an attribute of {owner.description} is set: make a new object")
+        # No undo log has such an attribute, so it must be set where the function is made.
+        is_new = all(id(owner) not in each.known for each in self.interpreter.undo_log.savepoints)
+        if self._is_own_attribute(owner, name) and is_new and libraries.is_literal(value):
+            return setattr(owner, name, value)
         if type(owner) is FakeArray and name == "shape":
             return self._reshape(owner, value)
         if isinstance(owner, FakeArray) and name in ("real", "imag", "flat"):
@@ -162,6 +176,8 @@ class AttributeAccess:
 
     def special(self, value: Any, name: str) -> Callable[..., Any] | None:
         """A special method that the user's class defines, bound to `value`."""
+        if isinstance(value, OpaqueObject):
+            return objects.special(value, name)
         if not isinstance(value, ObjectProxy):
             return None
         found = self._in_classes(value.cls.__mro__[:-1], name)
@@ -169,7 +185,9 @@ class AttributeAccess:
             return None
         return partial(self.interpreter.calls.call, self._bound(found, value))
 
-    def call_special(self, instance: ObjectProxy, name: str, *operands: Any) -> Any:
+    def call_special(self, instance: ObjectProxy | OpaqueObject, name: str, *operands: Any) -> Any:
+        if isinstance(instance, OpaqueObject):
+            return objects.operate(instance, name, *operands)
         if method := self.special(instance, name):
             return method(*operands)
         if name == "__bool__":

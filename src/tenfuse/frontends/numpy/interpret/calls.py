@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host import effects, library_calls, linalg, reporting
+from tenfuse.frontends.numpy.host import draws, effects, library_calls, linalg, objects, reporting, solvers
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
 from tenfuse.frontends.numpy.interpret import numba_arithmetic, numba_functions, progress
+from tenfuse.frontends.numpy.interpret.branches import Jump
 from tenfuse.frontends.numpy.interpret.builtins import FUNCTIONS
 from tenfuse.frontends.numpy.interpret.hooks import Hooks
 from tenfuse.frontends.numpy.interpret.numpy_calls import METHODS, call_numpy
@@ -72,7 +73,9 @@ class Calls:
         if isinstance(function, ArrayWrapper):
             return function.__call__  # type: ignore[no-any-return]
         if isinstance(function, OpaqueObject):
-            return numba_functions.meaning_of(function) or function.refuse
+            return numba_functions.meaning_of(function) or objects.attribute(function, "__call__")
+        if function is library_calls.unreachable:
+            raise Jump({})
         if id(function) in libraries.FAKE_RULES:
             return partial(by_rule, *libraries.FAKE_RULES[id(function)])
         if isinstance(function, partial):
@@ -99,7 +102,7 @@ class Calls:
             )
         if label := library_calls.label_of(function):
             if self.interpreter.dialect and label.startswith("numpy.random."):
-                return numba_functions.refuse_draw
+                return draws.refuse_under_numba
             return partial(self._decomposed_or_host, label, function)
         home = function.__self__ if isinstance(function, METHODS) else function
         if libraries.package_of(function if home is None else home) in ("numpy", "ml_dtypes"):
@@ -182,6 +185,8 @@ class Calls:
                 return call_numpy(function, *args, **keywords)
             except UnsupportedError:
                 pass
+        if label.startswith(solvers.PACKAGES):
+            return solvers.host_call(label, function, args, keywords)
         return linalg.host_call(label, function, args, keywords)
 
 

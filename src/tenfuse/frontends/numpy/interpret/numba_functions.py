@@ -61,13 +61,6 @@ def math_function(ufunc: Any, /, *args: Any) -> Any:
         return arithmetic.plain(current_interpreter().calls.call(ufunc, *floats))
 
 
-def refuse_draw(*_: Any, **__: Any) -> None:
-    raise FinalRefusal(
-        "a Numba function draws from Numba's own random stream: "
-        "pass it a np.random.Generator, or remove its decorator"
-    )
-
-
 @contextmanager
 def _under_numba(raises: bool) -> Iterator[None]:
     interpreter = current_interpreter()

@@ -13,7 +13,7 @@ import numpy as np
 
 from tenfuse.decompositions import Table
 from tenfuse.decompositions.basics import as_array
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.values.aliases import Aliases
 from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.identities import Identities
@@ -43,10 +43,13 @@ class Evaluator(Protocol):
     def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """`then() if test else otherwise()`, where `test` may be a run-time value."""
 
+    def takes_variant(self) -> bool:
+        """Whether a join may make a variant now."""
+
     def get_attribute(self, owner: Any, name: str) -> Any: ...
 
-    def call_special(self, instance: ObjectProxy, name: str, *operands: Any) -> Any:
-        """Calls a method such as `__add__` on an object of one of the user's classes."""
+    def call_special(self, instance: ObjectProxy | OpaqueObject, name: str, *operands: Any) -> Any:
+        """Calls a method such as `__add__` on an object of the user's or of a library's."""
 
 
 class HostObjects(dict[Any, Any]):
@@ -97,6 +100,7 @@ class TracingContext(Trace):
         # Whether the code relies on the loggers' levels at its start, and whether it changes them.
         self.assumes_log_levels = self.sets_log_levels = False
         self.at_end: list[Callable[[], None]] = []  # What to emit when the outermost call returns.
+        self.borrowed: dict[Storage, str] = {}  # Copies of arrays that library objects hold.
         # For each library call's contract, its site and the trial's outcome.
         self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}
 
@@ -135,6 +139,8 @@ class TracingContext(Trace):
     def _note_write(self, storage: Storage) -> None:
         if path := self.size_caches.memoised.get(storage):
             raise UnsupportedError(f"a write to an array that {path} has cached is not supported")
+        if label := self.borrowed.get(storage):
+            raise FinalRefusal(f"the program writes to {label}, which its object holds: copy it first")
         self.writes += 1
         self.undo_log.before_write(storage)
         self.aliases.written[storage] = None
@@ -156,8 +162,13 @@ class TracingContext(Trace):
         storage = Storage.holding(constant.storage.value)
         return FakeArray(storage, constant.index_map, constant.writeable)
 
-    def slot_of(self, opaque: OpaqueObject) -> int:
-        """The slot in which host calls find a real object. The first use allots it."""
+    def slot_of(self, opaque: OpaqueObject, is_leaving: bool = True) -> int:
+        """The slot in which host calls find a real object. The first use allots it.
+
+        An object `is_leaving` if it is handed to Python that may keep it.
+        """
+        if is_leaving:
+            opaque.before_leaving()
         slot = next((n for n, known in enumerate(self.slots) if known is opaque), None)
         if slot is None:
             slot = len(self.slots)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS, OTHER_METHODS
+
+_LIBRARIES_DEFINE = ("neg", "pos", "abs", "getitem", "setitem")
 
 
 class OpaqueObject:
@@ -15,6 +18,8 @@ class OpaqueObject:
 
     It is either read from `source`, or made by a host call at run time and like `sample`.
     """
+
+    shape_key: Any = None  # What is known of the object beside its type.
 
     def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
         self.sample, self.source = sample, source
@@ -24,6 +29,9 @@ class OpaqueObject:
     def before_use(self) -> None:
         """A hook: the object is about to be given to a host call."""
 
+    def before_leaving(self) -> None:
+        """A hook: the object is about to be returned, or stored outside the program."""
+
     def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
         # Unrolling a loop brings back an iterator that it has hidden.
         is_hidden = self.source is None and isinstance(self.sample, Iterator)
@@ -31,7 +39,13 @@ class OpaqueObject:
         raise error(f"{self.description} is not supported")
 
     __array__ = refuse
+    __array_ufunc__ = None  # This makes NumPy's arrays leave their operators to this class.
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda self, *operands: current_context().evaluator.call_special(self, name, *operands)
 
 
 for _name in BINARY_METHODS + OTHER_METHODS:
-    setattr(OpaqueObject, _name, OpaqueObject.refuse)
+    _may_work = _name in BINARY_METHODS or _name.strip("_") in _LIBRARIES_DEFINE
+    setattr(OpaqueObject, _name, _special(_name) if _may_work else OpaqueObject.refuse)

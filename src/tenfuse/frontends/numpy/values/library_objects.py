@@ -1,0 +1,156 @@
+"""Objects of SciPy's that host calls make and use, and the memory that they share.
+
+Compiled code gives a callee copies of its arrays, and takes copies back. So where an object would
+eagerly share memory with one of the program's arrays, a write to either is refused.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.inputs import is_written
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.ir.graph import Value
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.storage import Storage
+
+# The modules whose objects change only through methods that `host/objects.py` knows.
+_MODULES = (
+    *("scipy.sparse.", "scipy.interpolate.", "scipy.spatial.", "scipy.signal._ltisys"),
+    *(f"scipy.stats._{name}" for name in ("distn_infrastructure", "continuous_distns", "kde")),
+    *(f"scipy.stats._{name}" for name in ("discrete_distns", "multivariate", "levy_stable")),
+    *(f"scipy.optimize._{name}" for name in ("constraints", "lbfgsb_py")),
+    "scipy.integrate._ivp.common",
+)
+_RESULTS = ("Result", "Results")
+
+
+@cache
+def _is_library_class(cls: type) -> bool:
+    module, name = cls.__module__, cls.__name__
+    is_result = module.startswith("scipy.") and name.endswith(_RESULTS)
+    is_known = module.startswith(_MODULES) or is_result or (module, name) == ("builtins", "SuperLU")
+    return cls is str or (is_known and not issubclass(cls, tuple))
+
+
+def is_library_object(value: Any) -> bool:
+    """Whether `value` is one. So are the text that it gives, and the `solve` of a factorisation."""
+    is_method = type(value) is BuiltinMethodType and type(value.__self__) is not str
+    return _is_library_class(type(value.__self__ if is_method else value))
+
+
+def parts_of(root: Any) -> Iterator[Any]:
+    """The arrays and the functions inside an object."""
+    waiting, seen = [root], set()
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, np.ndarray | FunctionType):
+            yield item
+        elif id(item) not in seen and type(item) is not str and not isinstance(item, np.generic):
+            seen.add(id(item))
+            is_inner = type(item) in (tuple, list, dict, MethodType, partial)
+            if is_inner or (is_library_object(item) and not type(item).__name__.endswith("_gen")):
+                waiting += gc.get_referents(item)
+
+
+def arrays_in(root: Any) -> list[Any]:
+    return [part for part in parts_of(root) if isinstance(part, np.ndarray)]
+
+
+def overlap(some: Iterable[Any], others: list[Any]) -> bool:
+    return any(np.may_share_memory(a, b) for a in some for b in others)
+
+
+class LibraryObject(OpaqueObject):
+    """An object that a host call has made. `token` is a number that stands for it in the graph."""
+
+    token: FakeArray
+
+    def __init__(self, sample: Any, label: str) -> None:
+        super().__init__(sample, None, f"a {type(sample).__name__} from {label}")
+        # The program's arrays whose memory it holds, each with its contents at the time.
+        self.holds: dict[Storage, Value] = {}
+        self.relatives: list[OpaqueObject] = [self]  # The objects that it may share memory with.
+        self.has_lent = False  # Whether the program has a copy of an array inside it.
+
+    def relate(self, other: OpaqueObject) -> None:
+        family = [*self.relatives, *getattr(other, "relatives", [other])]
+        self.holds |= getattr(other, "holds", {})
+        for member in family:
+            if isinstance(member, LibraryObject):
+                member.relatives = list({id(x): x for x in family}.values())
+
+    def before_use(self) -> None:
+        current_context().aliases.propagate_writes()
+        if any(storage.value is not contents for storage, contents in self.holds.items()):
+            raise FinalRefusal(
+                f"{self.description} shares memory with an array that has since been written: "
+                "make it from a copy"
+            )
+
+    def before_leaving(self) -> None:
+        self.before_use()
+        context = current_context()
+        for storage in self.holds:
+            whole = FakeArray.holding(storage.value)
+            whole.storage = storage
+            if any(context.inputs.members_of(x.storage) for x, _, _ in context.aliases.of(whole)):
+                raise FinalRefusal(
+                    f"{self.description} leaves compiled code, and shares memory with an array "
+                    "from outside: make it from a copy"
+                )
+
+    def before_change(self) -> None:
+        """Refuses a change that would show in an array, or that a rollback could not undo."""
+        family = self.relatives
+        if not all(isinstance(x, LibraryObject) and not (x.holds or x.has_lent) for x in family):
+            raise FinalRefusal(
+                f"{self.description} is changed, but shares memory with an array or with an object "
+                "from outside: change a copy of it"
+            )
+
+
+def watch_outer(objects: Iterable[OpaqueObject]) -> None:
+    """Guards that objects from outside run none of the user's code, and see none of its writes."""
+    context = current_context()
+    for opaque in objects:
+        if (source := opaque.source) and is_library_object(opaque.sample) and not opaque.shape_key:
+            is_shaped = type(opaque.sample).__module__.startswith("scipy.sparse.")
+            facts = f"({source}.shape, {source}.dtype)" if is_shaped else "True"
+            opaque.shape_key = context.guards.same(facts, f"the shape and dtype of {source.path}")
+            if "LinearOperator" in type(opaque.sample).__name__:
+                _require(_calls_no_users_code, source, "calls the program's code: make it inside")
+            context.at_end.append(partial(_keep_apart, source))
+
+
+def _keep_apart(source: ValueSource) -> None:
+    context = current_context()
+    context.aliases.propagate_writes()
+    if written := [entry.code for entry in context.inputs.all if is_written(entry)]:
+        problem = "shares memory with an array that the program writes: make it from a copy"
+        _require(_is_apart, source, problem, *written)
+
+
+def _require(test: Any, source: ValueSource, problem: str, *codes: str) -> None:
+    guards = current_context().guards
+    code = f"{guards.constant(test)}({', '.join([source.name, *codes])})"
+    if not guards.same(code, f"whether {source.path} is independent of the program"):
+        raise UnsupportedError(f"{source.path} {problem}")
+
+
+def _is_apart(root: Any, *arrays: Any) -> bool:
+    return not overlap(arrays, arrays_in(root))
+
+
+def _calls_no_users_code(root: Any) -> bool:
+    return not any(isinstance(x, FunctionType) and libraries.is_users(x) for x in parts_of(root))
