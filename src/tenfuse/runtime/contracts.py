@@ -190,9 +190,9 @@ def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
             span, true_span = span * length, abs(step) * length
         elif length == 1:
             strides[axis] = size
-    laid: Array = np.ndarray(
-        array.shape, array.dtype, np.empty(span * size, np.uint8), start * size, strides
-    )
+    # The base has the array's dtype, since SciPy copies an array that seems a small part of it.
+    base = np.empty(span, array.dtype if array.dtype.kind in "biufc" else f"V{size}")
+    laid: Array = np.ndarray(array.shape, array.dtype, base, start * size, strides)
     laid[...] = array
     return laid
 
@@ -260,7 +260,9 @@ def _strides(array: Array) -> list[int]:
 def _as_text(description: Description) -> str:
     match description:
         case ["array", dtype, shape, strides, writeable]:
-            layout = f"strides {tuple(strides)}" if type(strides) is list else f"{strides or 'C'} order"
+            layout = (
+                f"strides {tuple(strides)}" if type(strides) is list else f"{strides or 'C'} order"
+            )
             kind = "an array" if writeable else "a read-only array"
             return f"{kind} of {np.dtype(dtype)} with shape {tuple(shape)} and {layout}"
         case ["container", kind, keys]:

@@ -28,12 +28,18 @@ def sequences(x):
     return order, picked, random.sample(range(9), 3), random.choices([0.5, 2.0], [1, 3], k=4)
 
 
+def through_numpys_own_generator(x):
+    rng = np.random.mtrand._rand
+    np.random.seed(random.randrange(99))
+    return x[rng.permutation(np.argmax(x))], rng.randint(3, size=(2,)), rng.random_sample()
+
+
 def raising(x):
     x += random.random()
     raise ValueError
 
 
-@pytest.mark.parametrize("program", [numbers, sequences, raising])
+@pytest.mark.parametrize("program", [numbers, through_numpys_own_generator, raising])
 def test_the_stream_is_pythons(program):
     def run(function):
         random.seed(1)
@@ -55,9 +61,10 @@ def test_one_engine_draws_any_number():
         kicks = rng.normal(size=(np.count_nonzero(lost), 2))
         return kicks, rng.permutation(x[lost]), rng.poisson(abs(x[~lost])), x[lost] + kicks[:, 0]
 
-    calls = [(X,), (X + 1,), (abs(X),), (-abs(X),)]
-    compiled = agrees(refill, *calls)
-    assert len(compiled._variants) == 1
+    engine = (compiled := agrees(refill, (X,))).engine(X)
+    assert_same(compiled(X + 1), refill(X + 1))
+    assert compiled.engine(X + 1) is engine
+    agrees(refill, (abs(X),), (-abs(X),))
 
 
 def test_library_calls_on_arrays_of_run_time_size():

@@ -1,7 +1,6 @@
 """Linear algebra, SciPy, random numbers and registered functions run on the host, once a call."""
 
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -126,15 +125,10 @@ def test_a_number_prints_in_the_type_of_its_path(capsys):
     assert capsys.readouterr().out == "1.0 np.float64(1.0)\n0 0\n"
 
 
-@pytest.mark.parametrize(
-    ("draw", "compiles"),
-    [(lambda x: x + np.random.rand(4), True), (lambda x: x + random.random(), False)],
-)
-def test_global_generators_advance_once_per_call(draw, compiles):
+@pytest.mark.parametrize("draw", [lambda x: x + np.random.rand(4), lambda x: x + random.random()])
+def test_global_generators_advance_once_per_call(draw):
     def run(function):
         np.random.seed(1), random.seed(1)
         return [function(X) for _ in range(3)], np.random.rand(), random.random()
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        assert_same(run(tenfuse.jit(draw)), run(draw))
-    assert len(caught) == (not compiles)
+    assert_same(run(tenfuse.jit(draw, strict=True)), run(draw))

@@ -56,7 +56,13 @@ def distributions(u):
     np.random.seed(1)
     fitted = stats.norm(u.mean(), u.std())
     draws = PRIOR.rvs(3), stats.gamma.rvs(2, size=2), fitted.rvs()
-    return fitted.cdf(u), PRIOR.logpdf(u).sum(), stats.gaussian_kde(u)(u), draws, PRIOR.interval(0.9)
+    return (
+        fitted.cdf(u),
+        PRIOR.logpdf(u).sum(),
+        stats.gaussian_kde(u)(u),
+        draws,
+        PRIOR.interval(0.9),
+    )
 
 
 def interpolated(u):
@@ -103,7 +109,7 @@ def test_a_change_that_would_show_elsewhere_is_refused():
 
     def of_its_data(u):
         data = u * 1
-        a = sp.csr_array((data, np.arange(N), np.arange(N + 1)))
+        a = sp.csr_array((data, np.arange(N), np.arange(N + 1)), (N, N))
         data[0] = 5
         return a @ u
 

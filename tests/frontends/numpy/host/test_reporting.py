@@ -78,7 +78,8 @@ def test_effects_happen_once_when_the_run_is_replayed(caplog, capsys, tmp_path):
             sys.stdout.write(f"{n} ")
             print(n, file=sys.stderr, flush=True)
             np.savetxt(file, x[None])
-        raise ValueError(time.perf_counter() >= started)
+        if time.perf_counter() >= started:
+            raise ValueError(len(x) == 5)
 
     def observed(function):
         caplog.clear()
@@ -96,6 +97,7 @@ def test_clocks():
         return time.time() > start, time.monotonic_ns() - ticks >= 2 * 10**6, type(start), x + 1
 
     agrees(timed, (X,), (X,))
+    agrees(lambda: "in " + time.strftime("%%%C"), ())
 
 
 def test_saved_arrays_keep_their_order(tmp_path):

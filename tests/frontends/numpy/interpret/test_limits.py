@@ -49,16 +49,14 @@ def test_a_long_chain_of_statements_and_its_gradient(define):
     np.testing.assert_allclose(tenfuse.grad(f)(X), np.full(3, 0.999**600))
 
 
-def nested(x, depth):
-    if depth and x[0] > -depth:
-        return nested(x + 1, depth - 1)
-    return x
+def test_nesting_up_to_the_limit_and_past_it(attempts, define):
+    def nested(depth):
+        tests = [f"{' ' * n}if x[0] + step < {n + 9}:" for n in range(1, depth + 1)]
+        return define("def f(x, step):", *tests, " " * depth + " x = x + 1", " return x")
 
-
-def test_nesting_up_to_the_limit_and_past_it(attempts):
-    agrees(lambda x: nested(x, 60), (X,), (X - 99,))
+    agrees(nested(60), (X, 0.5), (X + 99, 0.5))
     attempts.clear()
-    falls_back(lambda x, step: nested(x + step, 70), X, 0.5, match="nested more than 64 deep")
+    falls_back(nested(70), X, 0.5, match="nested more than 64 deep")
     assert len(attempts) == 2  # One with `strict`, and one without.
 
 

@@ -94,7 +94,9 @@ class _Body:
 def _argument(kind: Any, passed: Sequence[Any], region: Graph, of: str) -> Any:
     if type(kind) is Passed:
         return passed[int(kind)]
-    if type(kind) is not tuple and not issubclass(kind, np.number | np.bool_ | int | float | complex):
+    if type(kind) is not tuple and not issubclass(
+        kind, np.number | np.bool_ | int | float | complex
+    ):
         raise FinalRefusal(f"{of} gives its callback a {kind.__name__}: pass that in `args`")
     type_ = ArrayType(*kind) if type(kind) is tuple else ArrayType(np.dtype(kind), ())
     region.parameters.append(value := Value(type_))

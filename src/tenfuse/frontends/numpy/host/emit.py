@@ -47,7 +47,9 @@ def effect_once(function: Any, args: Any, keywords: Any, through: Any = None, **
 
 
 def emit_call(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
-    operands.fakes = operands.opaque = []  # Otherwise the engine would keep the whole capture alive.
+    operands.fakes = (
+        operands.opaque
+    ) = []  # Otherwise the engine would keep the whole capture alive.
     return (
         current_context()
         .emit(HostCall(label, run, tuple(types), is_plain), *operands.values, *operands.tokens)

@@ -23,7 +23,6 @@ from tenfuse.frontends.numpy.values import libraries, library_objects
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject, is_library_object
-from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.plan import CallSite
 from tenfuse.frontends.numpy.values.proxies import CALLBACKS, type_of
 from tenfuse.ir.graph import ArrayType
@@ -76,7 +75,12 @@ def unreachable() -> NoReturn:
 
 
 def by_trial(
-    label: str, function: Any, args: Any, keywords: Any, briefly: dict[str, Any] | None = None, changed: LibraryObject | None = None
+    label: str,
+    function: Any,
+    args: Any,
+    keywords: Any,
+    briefly: dict[str, Any] | None = None,
+    changed: LibraryObject | None = None,
 ) -> Any:
     """A call of a library function, under a contract that is guessed now and checked each time.
 

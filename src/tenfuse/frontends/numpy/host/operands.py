@@ -16,10 +16,10 @@ from tenfuse.frontends.numpy.values.aliases import AliasTarget, may_overlap
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject
-from tenfuse.ir.graph import Value
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, same_view, type_of
 from tenfuse.frontends.numpy.values.unions import converted_back, union_of
+from tenfuse.ir.graph import Value
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.operand import Fake
 

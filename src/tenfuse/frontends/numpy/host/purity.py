@@ -10,10 +10,10 @@ import numpy as np
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.tracing.array import FakeArray
 
-# The random draws that take an `out`, and `shuffle`, which works in place.
+# The random draws that take an `out`, and those that shuffle, as `permutation` does an empty array.
 _WRITING_DRAWS = {
     *("random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"),
-    "shuffle",
+    *("shuffle", "permutation"),
 }
 # Methods of sparse matrices, which time loops call on large arrays.
 _READING_METHODS = {"__matmul__", "__rmatmul__", "__mul__", "__rmul__", "dot"}

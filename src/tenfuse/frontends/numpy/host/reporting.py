@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.errors import FinalRefusal
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.host.call_sites import from_users_line
 from tenfuse.frontends.numpy.host.emit import effect_once, emit_call
@@ -21,12 +21,15 @@ from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import DeferredString
 from tenfuse.ir.graph import ArrayType
 from tenfuse.runtime.contracts import laid_out
+from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
+_LONGEST_TEXT = 256  # In bytes.
 _Meaning = Callable[..., Any]
 
 
@@ -62,6 +65,27 @@ def report(
 
 def _reporting(label: str, callee: Any, result: type | None = None) -> _Meaning:
     return lambda *args, **keywords: report(label, callee, args, keywords, result=result)
+
+
+def _clock_text(function: Callable[..., str], /, *args: Any) -> DeferredString:
+    """The text is carried as bytes, so that it can pass through loops and branches."""
+    operands = Operands(args)
+
+    def run(*arrays: Any) -> list[Any]:
+        data = effect_once(function, operands.real(arrays), {}).encode()
+        if len(data) > _LONGEST_TEXT:
+            raise UnsupportedError(
+                f"time.{function.__name__} gives a long text: shorten its format"
+            )
+        return [np.frombuffer(data.ljust(_LONGEST_TEXT, b"\0"), np.uint8)]
+
+    types = [ArrayType(np.dtype(np.uint8), (_LONGEST_TEXT,))]
+    (data,) = emit_call(f"time.{function.__name__}", run, operands, types)
+    return DeferredString(_decoded, (FakeArray.holding(data),))
+
+
+def _decoded(data: Any) -> str:
+    return bytes(data).rstrip(b"\0").decode()
 
 
 # Logging
@@ -229,6 +253,7 @@ FUNCTIONS: dict[Any, _Meaning] = {
         for suffix, kind in (("", float), ("_ns", int))
         if (clock := getattr(time, name + suffix, None))
     },
+    **{text: partial(_clock_text, text) for text in (time.strftime, time.ctime, time.asctime)},
     time.sleep: _reporting("time.sleep", time.sleep),
     **{
         save: _reporting(f"numpy.{save.__name__}", save)

@@ -63,7 +63,9 @@ def noted(result: Any, operands: Sequence[Any], owners: Sequence[Any], label: st
         notes += [("keeps", k) for k, x in enumerate(operands) if overlap([x], inner)]
     for k, owner in enumerate(owners) if arrays or inner else ():
         held = arrays_in(owner)
-        notes += [(note, k) for note, x in (("shares", inner), ("lends", arrays)) if overlap(x, held)]
+        notes += [
+            (note, k) for note, x in (("shares", inner), ("lends", arrays)) if overlap(x, held)
+        ]
     return _Noted(result, dict.fromkeys(notes)) if notes else result
 
 
@@ -74,7 +76,13 @@ def has_notes(outcome: Outcome) -> bool:
 class Results:
     """What a call gives under `contract`. Compiled code takes values of these `types` from it."""
 
-    def __init__(self, contract: Contract, outcome: Outcome, operands: Operands, changed: LibraryObject | None) -> None:
+    def __init__(
+        self,
+        contract: Contract,
+        outcome: Outcome,
+        operands: Operands,
+        changed: LibraryObject | None,
+    ) -> None:
         self.changed = changed  # The object that the call changes, if any.
         self.contract, self.operands, self.fakes = contract, operands, operands.fakes
         self.owners = [x for x in operands.opaque if is_library_object(x.sample)]
@@ -115,7 +123,9 @@ class Results:
             if type(n) is int:
                 return n
             size = self._sizes()[n[0]]
-            return maximum(clamped_size(size, 0, LARGEST_SIZE), 0) if hasattr(size, "value") else size
+            return (
+                maximum(clamped_size(size, 0, LARGEST_SIZE), 0) if hasattr(size, "value") else size
+            )
 
         is_array = description[0] == "array"
         return ArrayType(like.dtype, tuple(map(extent, description[2]))) if is_array else like
@@ -195,10 +205,10 @@ class Results:
                 elif note == "shares":
                     each.relate(self.owners[k])
             if note == "lends":
+                storages = [x.storage for x in leaves(results) if type(x) is FakeArray]
+                context.borrowed |= dict.fromkeys(storages, self.contract.label)
                 if isinstance(owner := self.owners[k], LibraryObject):
-                    owner.has_lent = True
-                arrays = (x for x in leaves(results) if type(x) is FakeArray)
-                context.borrowed |= {x.storage: self.contract.label for x in arrays}
+                    owner.lent += storages
             elif note == "is":
                 return self.owners[k]
         is_matrix = ("matrix", 0) in self.notes

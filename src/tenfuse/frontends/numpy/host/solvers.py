@@ -105,7 +105,9 @@ def _attributes_of(function: Any, label: str) -> dict[str, Any]:
                 if (value := context.evaluator.call(getattr, inner, name, None)) is not None:
                     found[name] = value
     elif label.endswith("solve_ivp") and isinstance(function, ObjectProxy):
-        values = {n: context.evaluator.call(getattr, function, n, None) for n in ("terminal", "direction")}
+        values = {
+            n: context.evaluator.call(getattr, function, n, None) for n in ("terminal", "direction")
+        }
         found = {name: value for name, value in values.items() if value is not None}
     if not all(map(libraries.is_literal, leaves(found))):
         raise FinalRefusal("an event's terminal and direction are run-time values: fix them")
@@ -127,12 +129,14 @@ class LazyOperator(OpaqueObject):
             raise FinalRefusal("a LinearOperator has a run-time shape: make it outside")
         if settings.get("dtype") is None:  # SciPy finds it by one product.
             call = current_context().evaluator.call
-            settings["dtype"] = call(np.asarray, call(matvec, call(np.zeros, shape[1], np.int8))).dtype
+            settings["dtype"] = call(
+                np.asarray, call(matvec, call(np.zeros, shape[1], np.int8))
+            ).dtype
         sample = cls(shape, lambda x: x, dtype=settings["dtype"])
         super().__init__(sample, None, "a LinearOperator on the program's functions")
         self._cls, self._settings = cls, {"shape": tuple(shape), "matvec": matvec, **settings}
 
-    def before_use(self) -> None:
+    def before_use(self, *_: Any) -> None:
         self.refuse()
 
     before_leaving = before_use

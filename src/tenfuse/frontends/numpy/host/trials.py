@@ -16,9 +16,17 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
-from tenfuse.runtime.contracts import Call, Contract, Description, Outcome, orders_of, sizes_of, varies
-from tenfuse.tracing.array import FakeArray
 from tenfuse.ir.sizes import Size, Symbol, substitute, symbols_in
+from tenfuse.runtime.contracts import (
+    Call,
+    Contract,
+    Description,
+    Outcome,
+    orders_of,
+    sizes_of,
+    varies,
+)
+from tenfuse.tracing.array import FakeArray
 
 _LONG = 64  # An axis longer than this is shortened for all trials but one.
 
@@ -63,7 +71,9 @@ def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType] = ()) -> Outco
         if type(ours) is not int:
             return ours if ours and new.sizes[ours[0]] == theirs else None
         pairs = enumerate(zip(old.sizes, new.sizes))
-        return ours if ours == theirs else next(([k] for k, x in pairs if x == (ours, theirs)), None)
+        return (
+            ours if ours == theirs else next(([k] for k, x in pairs if x == (ours, theirs)), None)
+        )
 
     def both(a: Description, b: Description) -> Description | None:
         if a == b or a[0] not in ("array", "object") or a[:2] != b[:2] or len(a[2]) != len(b[2]):

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.host import objects, reporting
+from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.interpret import progress
+from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
 from tenfuse.frontends.numpy.values.guards import MISSING
@@ -99,7 +100,9 @@ class AttributeAccess:
             guards = self.sources.guards
             source, key = guards.fixed(owner, str(owner)), guards.constant(name)
             return self.sources.lift(guards.read(f"getattr({source}, {key})", name))
-        return libraries.guarded(getattr(owner, name))
+        if isinstance(value := getattr(owner, name), RANDOM):  # Such as NumPy's global generator.
+            return self.sources.lift(self.sources.guards.fixed(value, name))
+        return libraries.guarded(value)
 
     def _is_own_attribute(self, function: Any, name: str) -> bool:
         """Whether this is an attribute that the program may give a function that it has made."""

@@ -12,13 +12,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host import draws, effects, library_calls, linalg, objects, reporting, solvers
+from tenfuse.frontends.numpy.host import (
+    draws,
+    effects,
+    library_calls,
+    linalg,
+    objects,
+    reporting,
+    solvers,
+)
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
 from tenfuse.frontends.numpy.interpret import numba_arithmetic, numba_functions, progress
 from tenfuse.frontends.numpy.interpret.branches import Jump
 from tenfuse.frontends.numpy.interpret.builtins import FUNCTIONS
 from tenfuse.frontends.numpy.interpret.hooks import Hooks
 from tenfuse.frontends.numpy.interpret.numpy_calls import METHODS, call_numpy
+from tenfuse.frontends.numpy.interpret.recursion import Recursion
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.syntax.rewrite import rewritten
 from tenfuse.frontends.numpy.values import libraries
@@ -41,6 +50,7 @@ class Calls:
         self.interpreter = interpreter
         self._followed: dict[FunctionType, FunctionType] = {}
         self._depth = 0  # How many calls are running.
+        self._recursion = Recursion(interpreter)
 
     @property
     def followed(self) -> list[FunctionType]:
@@ -85,10 +95,12 @@ class Calls:
         if isinstance(function, Hashable) and (meaning := self._listed(function)):
             return meaning
         if isinstance(function, FunctionType):
-            if HOOKS in function.__globals__ or libraries.is_native(function):
+            if HOOKS in function.__globals__:
+                return self._recursion.watched(function, function)
+            if libraries.is_native(function):
                 return function
             if libraries.is_users(function):
-                return self.follow(function)
+                return self._recursion.watched(self.follow(function), function)
             if function.__code__ is _UNDER_ERRSTATE:
                 return self._under_errstate(function)
             if libraries.module_of(function) == "collections":  # The methods of named tuples.
@@ -196,6 +208,6 @@ def _unknown(function: Any) -> FinalRefusal:
     way_out = (
         "describe its results with tenfuse.register_fake"
         if libraries.is_users(function) and not (is_method or isinstance(function, type))
-        else "call it outside the compiled function, or let jit without strict run it in Python"
+        else "call it outside the compiled function"
     )
     return FinalRefusal(f"{dispatch.name_of(function)} cannot be compiled: {way_out}")

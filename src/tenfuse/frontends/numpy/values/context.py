@@ -140,7 +140,9 @@ class TracingContext(Trace):
         if path := self.size_caches.memoised.get(storage):
             raise UnsupportedError(f"a write to an array that {path} has cached is not supported")
         if label := self.borrowed.get(storage):
-            raise FinalRefusal(f"the program writes to {label}, which its object holds: copy it first")
+            raise FinalRefusal(
+                f"the program writes to {label}, which its object holds: copy it first"
+            )
         self.writes += 1
         self.undo_log.before_write(storage)
         self.aliases.written[storage] = None

@@ -7,7 +7,7 @@ eagerly share memory with one of the program's arrays, a write to either is refu
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -21,6 +21,7 @@ from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.inputs import is_written
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.ir.graph import Value
+from tenfuse.ir.indexing import IndexMap
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
 
@@ -81,7 +82,7 @@ class LibraryObject(OpaqueObject):
         # The program's arrays whose memory it holds, each with its contents at the time.
         self.holds: dict[Storage, Value] = {}
         self.relatives: list[OpaqueObject] = [self]  # The objects that it may share memory with.
-        self.has_lent = False  # Whether the program has a copy of an array inside it.
+        self.lent: list[Storage] = []  # The program's copies of arrays inside it.
 
     def relate(self, other: OpaqueObject) -> None:
         family = [*self.relatives, *getattr(other, "relatives", [other])]
@@ -98,22 +99,23 @@ class LibraryObject(OpaqueObject):
                 "make it from a copy"
             )
 
-    def before_leaving(self) -> None:
+    def before_leaving(self, storages: Container[Any] = ()) -> None:
         self.before_use()
         context = current_context()
-        for storage in self.holds:
-            whole = FakeArray.holding(storage.value)
-            whole.storage = storage
-            if any(context.inputs.members_of(x.storage) for x, _, _ in context.aliases.of(whole)):
+        lent = (storage for x in self.relatives for storage in getattr(x, "lent", ()))
+        for storage in (*self.holds, *lent):
+            whole = FakeArray(storage, IndexMap.identity(storage.value.shape))
+            aliases = (target.storage for target, _, _ in context.aliases.of(whole))
+            if any(x in storages or context.inputs.members_of(x) for x in aliases):
                 raise FinalRefusal(
                     f"{self.description} leaves compiled code, and shares memory with an array "
-                    "from outside: make it from a copy"
+                    "that Python can reach: use a copy of that array"
                 )
 
     def before_change(self) -> None:
         """Refuses a change that would show in an array, or that a rollback could not undo."""
         family = self.relatives
-        if not all(isinstance(x, LibraryObject) and not (x.holds or x.has_lent) for x in family):
+        if not all(isinstance(x, LibraryObject) and not (x.holds or x.lent) for x in family):
             raise FinalRefusal(
                 f"{self.description} is changed, but shares memory with an array or with an object "
                 "from outside: change a copy of it"

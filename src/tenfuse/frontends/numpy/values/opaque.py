@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NoReturn
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
@@ -29,8 +29,8 @@ class OpaqueObject:
     def before_use(self) -> None:
         """A hook: the object is about to be given to a host call."""
 
-    def before_leaving(self) -> None:
-        """A hook: the object is about to be returned, or stored outside the program."""
+    def before_leaving(self, storages: Container[Any] = ()) -> None:
+        """A hook: the object is about to leave compiled code, as arrays in `storages` do."""
 
     def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
         # Unrolling a loop brings back an iterator that it has hidden.
