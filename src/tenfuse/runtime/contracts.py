@@ -22,7 +22,7 @@ Call: TypeAlias = Callable[[list[Array]], Any]
 #   ["operand", position], the very object     ["view", position, writeable], of all of it
 #   ["shared"], for any other view of an operand or of another result
 #   ["object", type, shape, dtype], for one with a shape, such as a sparse matrix
-# An extent of None is open: it may be anything. One of `[k]` is the k-th of the operands' `sizes_of`.
+# An extent of None is open: it may be anything. One of `[k]` is item k of the operands' `sizes_of`.
 # An array with either kind has no strides, but None for C order, or "F".
 Description: TypeAlias = list[Any]
 
@@ -80,7 +80,7 @@ class Contract:
         """Makes the call and checks it. Returns what compiled code takes, and any other objects.
 
         It takes the new arrays and numbers, and then the operands that may have been written. An
-        array of open shape gives its open extents, and waits for `held_arrays` while memory is found.
+        array of open shape gives its open extents, and waits for `held_arrays` to get memory.
         """
         outcome, arrays = self.outcome(call, operands)
         if outcome.descriptions != self.descriptions or outcome.written:

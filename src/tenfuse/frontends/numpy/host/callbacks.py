@@ -82,7 +82,7 @@ class _Body:
 
     @cached_property
     def engine(self) -> Engine:
-        """It is compiled at its first call, since most captures of a loop's body are thrown away."""
+        """It is compiled when first called, since most captures of a loop's body are dropped."""
         return compile_graph(self.graph, device="cpu")
 
     def zeros(self) -> Any:
@@ -106,7 +106,7 @@ def _argument(kind: Any, passed: Sequence[Any], region: Graph, of: str) -> Any:
 
 
 def _closed(region: Graph, of: str) -> tuple[Graph, list[Value]]:
-    """`region`, with parameters for the values and symbols that it takes from outside; and those."""
+    """`region`, with parameters for the values and symbols that it captures; and those values."""
     captures, nodes = region.captures(), list(region.walk())
     if any(symbols_in(*value.shape) for value in captures):
         raise UnsupportedError(f"the function that {of} calls reads an array of run-time size")
@@ -170,7 +170,7 @@ class Callback(OpaqueObject):
             raise
 
     def binder(self, tokens: list[Value]) -> Callable[[Iterator[Any]], tuple[int, Any]]:
-        """Adds what it reads to `tokens`. The result makes its slot's function from those arrays."""
+        """Adds what it reads to `tokens`. The result makes its function from those arrays."""
         context, bodies, attributes = current_context(), self.bodies, self.attributes
         tokens += [value for body in bodies.values() for value in body.captures]
         slot, contract = context.slot_of(self), Contract(self._site.label, [], [], True)

@@ -141,7 +141,7 @@ class Results:
         for description, like in self._taken:
             is_open = contracts.is_open(description)
             values.append(self._type(description, like, rest) if is_open else next(rest))
-        # It takes the operands too, so that a derivative does not mistake its results for constants.
+        # It takes the operands too, so that no derivative mistakes its results for constants.
         label, types = self.contract.label, [x for x in values if isinstance(x, ArrayType)]
         collect = LibraryCall(label, [], {}, collects=True)
         arrays = iter(emit_call(f"results of {label}", collect, self.operands, types))

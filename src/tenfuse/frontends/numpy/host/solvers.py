@@ -1,4 +1,4 @@
-"""SciPy's solvers and sparse matrices: which arguments are callbacks, and how to keep trials short."""
+"""Calls of SciPy's solvers: which arguments are callbacks, and how to keep trials short."""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import Size, Symbol, substitute, symbols_in
@@ -26,7 +27,6 @@ from tenfuse.runtime.contracts import (
     sizes_of,
     varies,
 )
-from tenfuse.tracing.array import FakeArray
 
 _LONG = 64  # An axis longer than this is shortened for all trials but one.
 
@@ -154,7 +154,10 @@ def _shortened(types: Sequence[ArrayType]) -> list[ArrayType]:
 
 
 def _samples(fakes: Sequence[Any], types: Sequence[ArrayType], kind: int) -> list[Any]:
-    """Operands of one `kind`. Run-time sizes differ between kinds, and in kind 1 from each other."""
+    """Operands of one `kind`. Open sizes differ between kinds, and in kind 1 among themselves.
+
+    In kind 0, an array of integers that comes from constants alone is the real one.
+    """
     values: dict[Symbol, Size] = {}
 
     def fixed(size: Size) -> Any:
@@ -171,7 +174,7 @@ def _samples(fakes: Sequence[Any], types: Sequence[ArrayType], kind: int) -> lis
             return np.array(fixed(size), dtype)
         if dtype.kind in "iu" and not shape:  # Later ones are larger, as upper limits are.
             return np.array((2 + (rank := next(ranks)), 4 + 2 * rank, 1)[kind], dtype)
-        known = fake.contents if kind == 0 and isinstance(fake, FakeArray) else None
+        known = current_context().constant_of(fake) if kind == 0 and dtype.kind in "iu" else None
         is_known = known is not None and known.shape == shape
         return np.array(known) if is_known else _sample(ArrayType(dtype, shape), kind)
 

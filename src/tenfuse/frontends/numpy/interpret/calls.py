@@ -22,7 +22,7 @@ from tenfuse.frontends.numpy.host import (
     solvers,
 )
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
-from tenfuse.frontends.numpy.interpret import numba_arithmetic, numba_functions, progress
+from tenfuse.frontends.numpy.interpret import numba_arithmetic, numba_functions, progress, scalars
 from tenfuse.frontends.numpy.interpret.branches import Jump
 from tenfuse.frontends.numpy.interpret.builtins import FUNCTIONS
 from tenfuse.frontends.numpy.interpret.hooks import Hooks
@@ -49,6 +49,7 @@ class Calls:
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter = interpreter
         self._followed: dict[FunctionType, FunctionType] = {}
+        interpreter.constant_of = scalars.constant
         self._depth = 0  # How many calls are running.
         self._recursion = Recursion(interpreter)
 

@@ -100,6 +100,8 @@ class TracingContext(Trace):
         # Whether the code relies on the loggers' levels at its start, and whether it changes them.
         self.assumes_log_levels = self.sets_log_levels = False
         self.at_end: list[Callable[[], None]] = []  # What to emit when the outermost call returns.
+        # Gives the real array behind a fake that comes from a few constants alone; else None.
+        self.constant_of: Callable[[Any], Any] = lambda fake: None
         self.borrowed: dict[Storage, str] = {}  # Copies of arrays that library objects hold.
         # For each library call's contract, its site and the trial's outcome.
         self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}
