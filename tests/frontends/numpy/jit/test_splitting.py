@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import json
 import threading
 import warnings
@@ -396,6 +397,34 @@ def test_helpers_and_callbacks_of_python_statements_are_compiled():
 
     report = tenfuse.jit(fit).explain(X[:1])
     assert (__file__, energy.__code__.co_firstlineno + 3) in report.compiled_lines
+
+
+@pytest.mark.parametrize("is_counted", [False, True])
+def test_a_handler_of_ctrl_c_sees_the_progress_made(is_counted, monkeypatch):
+    def run(u, stop):
+        steps = same(0)
+        try:
+            if is_counted:
+                for _ in range(stop):
+                    u, steps = smooth(u), steps + 1
+            else:
+                while steps < stop:
+                    u, steps = smooth(u), steps + 1
+        except KeyboardInterrupt:
+            note(steps)
+        return u, steps
+
+    compiled, run_region = split(run, normal(500), 3000)[0], Region.run
+
+    def interrupted(region, *args):
+        if region.extract.is_loop and next(shares) == 4:
+            raise KeyboardInterrupt
+        return run_region(region, *args)
+
+    shares = itertools.count()
+    monkeypatch.setattr(Region, "run", interrupted)
+    _, steps = compiled(normal(500), 3000)
+    assert 0 < steps < 3000 and LOG[-1] == (steps,)
 
 
 def test_one_warning_names_every_line():

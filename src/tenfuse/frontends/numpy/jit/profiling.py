@@ -5,23 +5,30 @@ from __future__ import annotations
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from time import perf_counter
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tenfuse.ir.graph import Graph, SourceLine
 from tenfuse.ops import Check, Constant, HostCall
 from tenfuse.runtime import Engine
-from tenfuse.runtime.profile import Profile
+from tenfuse.runtime.profile import Profile, Tally
 
 
 class Mode(Enum):
     COMPILED = "compiled"
     HOST = "host call"
     PYTHON = "Python"
+
+
+class _Runs(NamedTuple):
+    engine: Engine
+    lines: set[SourceLine]
+    calls: set[tuple[SourceLine, str]]  # Each host call, with its label.
+    tallies: list[Tally]
 
 
 class Profiler:
@@ -31,15 +38,19 @@ class Profiler:
         self.notes: dict[SourceLine, str] = {}  # Why Python runs a line that was not refused.
         self.compile_seconds = 0.0
         self.crossing_seconds = 0.0  # On guards, and on entering and leaving compiled code.
-        self._watched: dict[int, tuple[CodeType, Container[int]]] = {}
+        self._watched: dict[int, tuple[CodeType, bool | None]] = {}
         self._stack: list[SourceLine | None] = [None]  # The running line of each watched frame.
+        self._engines: list[_Runs] = []
         self._since = 0.0
         if code := getattr(inspect.unwrap(function), "__code__", None):
-            self.watch(code, ())
+            self.watch(code)
 
-    def watch(self, code: CodeType, own_lines: Container[int]) -> None:
-        """Times the lines of `code`. Those in `own_lines` are ours, and count as crossing."""
-        self._watched[id(code)] = code, own_lines
+    def watch(self, code: CodeType, is_generated: bool = False) -> None:
+        """Times the lines of `code`. Generated code has its own work on its first line."""
+        self._watched[id(code)] = code, is_generated
+
+    def watch_crossing(self, code: CodeType) -> None:
+        self._watched[id(code)] = code, None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -50,15 +61,21 @@ class Profiler:
         finally:
             sys.settrace(before)
             self._charge()
+        for runs in self._engines:
+            if runs.tallies:
+                self._share_out(runs)
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        with self._paused():
-            started = perf_counter()
-            try:
-                yield
-            finally:
-                self.compile_seconds += perf_counter() - started
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        self._charge()
+        try:
+            yield
+        finally:
+            self.compile_seconds += perf_counter() - self._since
+            self._since = perf_counter()
+            sys.settrace(tracer)
 
     def timed(self, engine: Engine, graph: Graph) -> Callable[..., Any]:
         """`engine.run`, with each kernel's time shared among the lines that it comes from."""
@@ -67,38 +84,44 @@ class Profiler:
         nodes = [(node.source, node.op) for node in working if node.source]
         calls = {(where, op.label) for where, op in nodes if isinstance(op, HostCall)}
         lines = {where for where, _ in nodes} - {where for where, _ in calls}
+        self._engines.append(runs := _Runs(engine, lines, calls, []))
 
         def run(*arrays: Any) -> Any:
-            with self._paused():
-                started = perf_counter()
-                outputs, tally = engine._executor.timed(*arrays)
-                elapsed, profile = perf_counter() - started, Profile.of(engine.kernels, [tally])
-                self.crossing_seconds += max(elapsed - profile.seconds, 0)
-                for where in lines:  # A line may have left no kernel of its own.
-                    self.seconds[where, Mode.COMPILED] += 0
-                for where, label in calls:
-                    self.host_calls[where].add(label)
-                    self.seconds[where, Mode.HOST] += 0
-                for row in profile:
-                    mode = Mode.HOST if row.kernel.kind == "host" else Mode.COMPILED
-                    for source in row.kernel.sources:
-                        share = row.seconds / len(row.kernel.sources)
-                        self.seconds[SourceLine(source.file, source.line), mode] += share
-                return outputs
+            outputs, tally = engine._executor.timed(*arrays)
+            runs.tallies.append(tally)
+            return outputs
 
         return run
 
-    @contextmanager
-    def _paused(self) -> Iterator[None]:
-        tracer = sys.gettrace()
-        sys.settrace(None)
-        if tracer:
+    def untraced(self, entry: Callable[..., Any]) -> Callable[..., Any]:
+        """A variant's entry. Its time counts as crossing, until its kernels' is taken off."""
+
+        def call(*args: Any) -> Any:
+            tracer = sys.gettrace()
+            sys.settrace(None)
             self._charge()
-        try:
-            yield
-        finally:
-            self._since = perf_counter()
-            sys.settrace(tracer)
+            self._stack.append(None)
+            try:
+                return entry(*args)
+            finally:
+                self._charge()
+                self._stack.pop()
+                sys.settrace(tracer)
+
+        return call
+
+    def _share_out(self, runs: _Runs) -> None:
+        for where in runs.lines:  # A line may have left no kernel of its own.
+            self.seconds[where, Mode.COMPILED] += 0
+        for where, label in runs.calls:
+            self.host_calls[where].add(label)
+            self.seconds[where, Mode.HOST] += 0
+        for row in Profile.of(runs.engine.kernels, runs.tallies):
+            mode = Mode.HOST if row.kernel.kind == "host" else Mode.COMPILED
+            for source in row.kernel.sources:
+                share = sum(row.samples) / len(row.kernel.sources)
+                self.seconds[SourceLine(source.file, source.line), mode] += share
+                self.crossing_seconds -= share
 
     def _charge(self) -> None:
         elapsed = perf_counter() - self._since
@@ -113,14 +136,15 @@ class Profiler:
             return None
         self._charge()
         self._stack.append(None)
+        frame.f_trace_lines = self._watched[id(frame.f_code)][1] is not None
         return self._on_step
 
     def _on_step(self, frame: FrameType, event: str, _: Any) -> Any:
         self._charge()
-        code, own_lines = self._watched[id(frame.f_code)]
+        code, is_generated = self._watched[id(frame.f_code)]
         if event == "return":
             self._stack.pop()
         elif event == "line":
-            is_own = frame.f_lineno in own_lines
+            is_own = is_generated and frame.f_lineno == code.co_firstlineno
             self._stack[-1] = None if is_own else SourceLine(code.co_filename, frame.f_lineno)
         return self._on_step

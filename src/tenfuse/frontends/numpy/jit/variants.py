@@ -200,6 +200,7 @@ class Dispatcher:
                 run = metered(run, general, [each.source.path for each in captured.inputs])
             recover = partial(self._recover, self._recovery(captured))
             entry = captured.entry(run, recover)
+            entry = self._profiler.untraced(entry) if self._profiler else entry
         guards.release()
         return Variant(entry, matcher, guards, inputs.signature, inputs.numbers, engine)
 

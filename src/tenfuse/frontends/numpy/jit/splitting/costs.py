@@ -8,7 +8,7 @@ from tenfuse.ir.graph import Graph, Node
 from tenfuse.ops import Check, Constant, HostCall, Loop
 
 # What Python and NumPy take, beyond compiled code, for an operator on numbers or on arrays.
-_SCALAR_OPERATOR, _ARRAY_OPERATOR, _ELEMENT = 25, 300, 0.25
+_SCALAR_OPERATOR, _ARRAY_OPERATOR, _ELEMENT = 30, 450, 0.25
 _FOLDED_TRIP = 50  # For a trip that the capture has run itself.
 _HOST_CALL = 10_000  # What a call from compiled code takes beyond one from Python.
 _ENTRY, _GUARD, _ARRAY_PASSED = 4000, 40, 400

@@ -42,7 +42,9 @@ def cursor_of(items: Any) -> Cursor | None:
 
 
 def combined(function: Any, *args: Any) -> Any:
-    """`function(*args)`, where the function has the name of `enumerate` or of `zip`."""
+    """`function(*args)`, where the function has the name of `enumerate`, `zip` or `reversed`."""
+    if function is reversed and len(args) == 1 and type(args[0]) is range:
+        return args[0][::-1]
     if function is not enumerate and function is not zip:
         return function(*(iter(x) if type(x) is Combined else x for x in args))
     real = function(*args)

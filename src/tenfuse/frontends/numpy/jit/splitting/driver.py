@@ -34,6 +34,7 @@ from tenfuse.frontends.numpy.syntax.scopes import parameters
 
 START, PLAIN = "_tenfuse_start", "_tenfuse_plain"
 FIRST, STOP = "_tenfuse_first", "_tenfuse_stop"  # The trips that a loop's region is to make.
+_COMBINERS = ("enumerate", "zip", "reversed")
 _FRAME, _JUMP = "_tenfuse_frame", "_tenfuse_jump"
 
 
@@ -139,7 +140,7 @@ class _SequenceRouter(_Router):
 
     def visit(self, node: ast.AST) -> Any:
         name = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id
-        if not isinstance(node, ast.Call) or name not in ("enumerate", "zip") or node.keywords:
+        if not isinstance(node, ast.Call) or name not in _COMBINERS or node.keywords:
             return _Router(self.number).visit(node)
         node.args = [node.func, *map(self.visit, node.args)]
         node.func = expression(f"{_FRAME}.combined")

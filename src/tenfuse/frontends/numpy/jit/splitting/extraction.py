@@ -157,8 +157,13 @@ class Extract:
         loop, trip = self.start, self.start.trip_name
         self._resumable.append(loop)
         if isinstance(loop.node, ast.While):
-            count = parsed(f"{trip} += 1")
-            return [parsed(f"{trip} = {FIRST} - 1"), self._while(loop, count)]
+            start, count = parsed(f"{trip} = {FIRST} - 1"), parsed(f"{trip} += 1")
+            if not loop.outlives_interrupts:
+                return [start, self._while(loop, count)]
+            pause = self._exit(None, self.outline.needed_after(loop))
+            text = f"while True:\n A\n if {trip} == {STOP}: B\n C"
+            shared = parsed(text, A=[count], B=[pause], C=self._block(loop.blocks[0]))
+            return [start, ast.copy_location(shared, loop.node)]
         counted = self._for(loop, f"{FIRST}, {STOP}")
         self._resumable.pop()
         return [counted, self._exit(None, self.outline.needed_after(loop))]

@@ -18,7 +18,8 @@ from tenfuse.frontends.numpy.jit.splitting.splits import Split
 
 _UNSEEN: Any = object()
 _SAMPLED_ENTRIES = 32  # A loop's region is judged by the trips that it makes in so many entries.
-_BAR_SECONDS = 0.05  # A region's share of trips grows until a progress bar waits about this long.
+# For a progress bar, or a handler of Ctrl-C, a loop runs in shares that grow to about this long.
+_SHARE_SECONDS = 0.025
 
 
 class Frame:
@@ -115,6 +116,7 @@ class Frame:
         """`trip` is the one that is under way, or else the last that was made."""
         cells, entries, judged, share = self.cells, 0, trip, 1
         length, shown = items.length if items else float("inf"), trip + 1
+        in_shares = bool(bars) or loop.outlives_interrupts
         try:
             while True:
                 if self.target:
@@ -128,14 +130,16 @@ class Frame:
                     trip += 1
                     yield items.item(trip) if items else None
                     continue
-                stop = min(shown + share, length) if bars else length
+                if in_shares:
+                    region.expect_to_vary(STOP)
+                stop = min(shown + share, length) if in_shares else length
                 cells[FIRST].cell_contents, cells[STOP].cell_contents = shown, stop
                 cells[loop.items_name].cell_contents = items
                 started = perf_counter()
                 if not (exit_ := self._run(region)):
                     continue
                 trip = cells[loop.trip_name].cell_contents if exit_.target else stop - 1
-                if trip == stop - 1 and perf_counter() - started < _BAR_SECONDS:
+                if trip == stop - 1 and perf_counter() - started < _SHARE_SECONDS:
                     share *= 4
                 if exit_.target and not exit_.jump and (entries := entries + 1) == _SAMPLED_ENTRIES:
                     if region.saving * (trip - judged) < region.crossing * entries:

@@ -27,6 +27,9 @@ class Marks:
         parts = outline.bindings.own_nodes(*statement.header)
         if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in parts):
             return True
+        # An interrupted run loses its variables, so such a loop must make its trips in shares.
+        if statement.outlives_interrupts:
+            return True
         # A function that compiled code makes cannot leave it, and making one costs little.
         is_lambda = isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda)
         if is_lambda or isinstance(node, _DEFINITIONS):

@@ -76,6 +76,23 @@ class Statement:
         parts = ast.iter_child_nodes(self.node)
         return [part for part in parts if isinstance(part, ast.expr | ast.withitem)]
 
+    @property
+    def outlives_interrupts(self) -> bool:
+        """Whether it is an outermost loop in a `try` that has code to run after Ctrl-C."""
+        for parent in self.parents if self.is_loop else ():
+            if parent.is_loop:
+                return False
+            if (
+                isinstance(node := parent.node, ast.Try)
+                and self.number < parent.blocks[0][-1].number
+            ):
+                caught = " ".join(
+                    ast.unparse(x.type) if x.type else "BaseException" for x in node.handlers
+                )
+                if node.finalbody or re.search("KeyboardInterrupt|BaseException", caught):
+                    return True
+        return False
+
     def holds(self, line: int, column: int | None) -> bool:
         """Whether a position lies in the statement's text. Generated ones have none."""
         node: Any = self.node

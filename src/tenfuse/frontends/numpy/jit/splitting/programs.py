@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
@@ -57,8 +56,8 @@ class SplitPrograms:
                 outline = Outline(function)
                 source = Source(outline, driver_code(outline), self._settings)
             if profiler and source:
-                profiler.watch(source.driver, [source.driver.co_firstlineno])
-                profiler.watch(Frame.resumed.__code__, range(sys.maxsize))
+                profiler.watch(source.driver, is_generated=True)
+                profiler.watch_crossing(Frame.resumed.__code__)
             self._sources[key] = (function.__code__, function.__globals__), source
         return self._sources[key][1]
 

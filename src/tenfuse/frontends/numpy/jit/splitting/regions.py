@@ -62,12 +62,15 @@ class Region(Dispatcher):
     def code(self) -> CodeType:
         code = self.extract.code()
         if self._profiler:
-            self._profiler.watch(code, [code.co_firstlineno])
+            self._profiler.watch(code, is_generated=True)
         return code
 
     @property
     def is_futile(self) -> bool:
         return self.declined >= (1 if self.extract.is_loop else _PATIENCE)
+
+    def expect_to_vary(self, name: str) -> None:
+        self._specialiser.varying.add(name)
 
     def function(self, cells: dict[str, CellType]) -> FunctionType:
         closure = tuple([_HELPER_CELLS.get(x) or cells[x] for x in self.code.co_freevars])
@@ -112,17 +115,21 @@ class Region(Dispatcher):
         resumes = self.extract.is_loop and any(x.target and not x.jump for x in self.exits)
         if resumes and not captured.error and FIRST not in captured.context.inputs.varying:
             captured.error = UnsupportedError("this loop compiles only from its first trip")
-        if not (captured.error or self.ignores_costs):
-            saving, crossing = (
-                costs.saving(captured, self.extract.is_loop),
-                costs.crossing(captured),
-            )
-            if saving <= (0 if self.extract.is_loop else crossing):
-                return None
-            self.saving, self.crossing = saving, crossing
+        if not (captured.error or self._is_worthwhile(captured)):
+            return None
         return super()._engine(captured)
 
+    def _is_worthwhile(self, captured: CaptureAttempt) -> bool:
+        """A loop is given a try, since only its runs show how many trips an entry makes."""
+        if self.ignores_costs:
+            return True
+        is_loop = self.extract.is_loop
+        self.saving, self.crossing = costs.saving(captured, is_loop), costs.crossing(captured)
+        return self.saving > (0 if is_loop else self.crossing)
+
     def _is_endless(self, captured: CaptureAttempt) -> bool:
+        if not self._is_worthwhile(captured):
+            return False
         self.compiles += 1
         is_hasty = self.compiles > _FREE_COMPILES + self.runs // _RUNS_PER_COMPILE
         return is_hasty or super()._is_endless(captured)
