@@ -17,6 +17,7 @@ sys.path[0] = str(ROOT / "tests")  # In place of this folder, which would hide `
 from support import numpy_api, onnx_suite, op_db  # noqa: E402
 from support.sweep_log import Log  # noqa: E402
 
+PAGE = ROOT / "docs" / "coverage.md"
 # A refusal goes under the first of these that its message matches.
 _CAUSES = {
     "depends on data": "A size or a choice depends on data",
@@ -59,19 +60,24 @@ def failures(log, key, counted):
     return table(["Refused because", counted, "Operators"], rows)
 
 
-def summary(onnx, torch, numpy):
-    def row(title, log, *statuses):
-        counts = log.counts()
-        total = len(log) - counts["skipped"]
-        figures = (f"{counts[status]:,}" for status in ("refused", "wrong"))
-        rest = ", ".join(f"{counts[status]} {status}" for status in statuses)
-        passed = f"{counts['pass']:,} ({counts['pass'] / total:.1%})"
-        return title, f"{total:,}", passed, *figures, rest
+def summary_row(title, log, *statuses):
+    counts = log.counts()
+    total = len(log) - counts["skipped"]
+    figures = (f"{counts[status]:,}" for status in ("refused", "wrong"))
+    rest = ", ".join(f"{counts[status]} {status}" for status in statuses if counts[status])
+    passed = f"{counts['pass']:,} ({counts['pass'] / total:.1%})"
+    return title, f"{total:,}", passed, *figures, rest
 
+
+def numpy_row(log):
+    return summary_row(f"NumPy {version('numpy')}, functions", log, "partial", "host")
+
+
+def summary(onnx, torch, numpy):
     rows = [
-        row(f"ONNX {version('onnx')}, node tests", onnx, "disputed"),
-        row(f"PyTorch {version('torch').partition('+')[0]}, operators of `op_db`", torch),
-        row(f"NumPy {version('numpy')}, functions", numpy, "partial", "host"),
+        summary_row(f"ONNX {version('onnx')}, node tests", onnx, "disputed"),
+        summary_row(f"PyTorch {version('torch').partition('+')[0]}, operators of `op_db`", torch),
+        numpy_row(numpy),
     ]
     yield "# Coverage"
     yield table(["Suite", "Run", "Pass", "Refused", "Wrong", "Other"], rows)
@@ -123,24 +129,35 @@ def numpy_section(log):
     yield paragraph("""NumPy has no table of samples. So each of its ufuncs and array functions gets
         up to four plain calls through `jit(strict=True)`, and must match eager in type, dtype and
         value. Options are tested apart from this, in `tests/support/samples.py`. Without `strict`,
-        a function that is refused makes its caller run eagerly.""")
+        the statement that makes a refused call runs in Python, and the rest stays compiled.""")
     yield table(["", "Functions"], [(meanings[s], listed(n)) for s, n in names.items() if n])
+
+
+def with_numpy_part(page, log):
+    """`page` with a new row and a new section for NumPy, which comes last."""
+    row = f"| {' | '.join(numpy_row(log))} |"
+    others = re.sub(r"(?m)^\| NumPy .*$", row, page.partition("## NumPy")[0])
+    return others + "\n\n".join(numpy_section(log)) + "\n"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=Path, help="a folder of results, to go on from and add to")
     parser.add_argument("--samples", type=int, help="at most this many for each PyTorch operator")
-    parser.add_argument("--output", type=Path, default=ROOT / "docs" / "coverage.md")
+    parser.add_argument("--output", type=Path, default=PAGE)
+    parser.add_argument("--numpy", action="store_true", help="keep the other suites' results")
     options = parser.parse_args()
     if options.logs:
         options.logs.mkdir(parents=True, exist_ok=True)
     logs = onnx, torch, numpy = [
         Log(options.logs and options.logs / f"{name}.jsonl") for name in ("onnx", "torch", "numpy")
     ]
+    numpy_api.sweep(numpy, numpy_api.functions())
+    if options.numpy:
+        options.output.write_text(with_numpy_part(PAGE.read_text(), numpy))
+        return numpy.report()
     onnx_suite.sweep(onnx, onnx_suite.counted())
     op_db.sweep(torch, op_db.OPERATORS, options.samples)
-    numpy_api.sweep(numpy, numpy_api.functions())
     parts = [*summary(*logs), *onnx_section(onnx), *torch_section(torch), *numpy_section(numpy)]
     options.output.write_text("\n\n".join(parts) + "\n")
     return max(log.report() for log in logs)

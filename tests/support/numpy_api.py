@@ -41,6 +41,7 @@ _OWN_CALLS = {
     "union1d": [(_I, _J)],
     "unravel_index": [(_I, (2, 2))],
     **dict.fromkeys(["indices", "ones", "zeros"], (((2, 3),),)),
+    **dict.fromkeys(["tril_indices", "triu_indices"], ((3,), (4, 1, 3), (_I[0],))),
     **dict.fromkeys(["isneginf", "isposinf"], ((np.r_[_X, np.inf, -np.inf],),)),
     **dict.fromkeys(["resize", "roll", "tile"], ((_X, 4), (_A, (2, 3)))),
 }

@@ -7,6 +7,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, cast, holds_fakes
 from tenfuse.decompositions.creation import arange, diagonal_numbers, zeros
+from tenfuse.decompositions.extents import is_integer
 from tenfuse.decompositions.indexing import nonzero
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.shapes import diagonal_view
@@ -21,7 +22,7 @@ def _triangle(keeps: np.ufunc, m: Array, k: Any = 0) -> Array:
 
 
 def _triangle_indices(keeps: np.ufunc, n: int, k: int = 0, m: Any = None) -> tuple[Array, ...]:
-    if holds_fakes([n, k, m]):
+    if holds_fakes([n, k, m]) and all(x is None or is_integer(x) for x in (n, k, m)):
         return nonzero(keeps(diagonal_numbers(n, m), k))
     numbers = np.arange(n if m is None else m) - np.arange(n)[:, None]
     return tuple(cast(index.tolist(), index.dtype) for index in np.nonzero(keeps(numbers, k)))

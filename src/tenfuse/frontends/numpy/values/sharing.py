@@ -7,6 +7,8 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.memory import strided_view
+from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.ir.sizes import dot
 from tenfuse.tracing.array import FakeArray
 
@@ -15,6 +17,8 @@ def shares_memory(function: Any, a: Any, b: Any, /) -> bool:
     """`function(a, b)`. For arrays from outside, the answer is guarded."""
     context, name = current_context(), f"numpy.{function.__name__}"
     unknown = UnsupportedError(f"{name} of these arrays is known only at run time: ask outside")
+    if any(is_number(x) or type_of(x) in (tuple, list, str) for x in (a, b)):
+        return False  # NumPy makes a new array of it.
     if type(a) is not FakeArray or type(b) is not FakeArray:
         raise unknown
     if any(len([*context.aliases.of(x)]) > 1 for x in (a, b)):
