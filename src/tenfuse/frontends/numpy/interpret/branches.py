@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
@@ -27,6 +28,7 @@ from tenfuse.frontends.numpy.values.locations import (
     variables_of,
 )
 from tenfuse.frontends.numpy.values.phi import Leaf, MergeConflict, as_value, flag_from, flag_leaf
+from tenfuse.frontends.numpy.values.variants import UnlikelyPath
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Branch
 
@@ -99,6 +101,9 @@ class ControlFlow:
         self.forks: list[Fork] = []  # The forks that stay open until their block ends.
         self.landings: list[Landing] = []  # Those of the running blocks, innermost last.
         self.barriers = 0
+        self.allows_variants = True  # False while peeling a loop's trips may yet settle its types.
+        # In a staged loop, the errors that may come of a variable that a later pass will widen.
+        self.doubts: list[ConditionalError] | None = None
         self.raised: BaseException | None = None  # The exception of the user's latest `raise`.
         # Gives the exception that a conditional path raises in place of a refusal, if any.
         self.refusal_as_exit: Callable[[UnsupportedError], Exception | None] = lambda _: None
@@ -131,11 +136,13 @@ class ControlFlow:
     @contextmanager
     def barrier(self) -> Iterator[None]:
         """Surrounds a region that is no loop's or fork's, so that no escape can leave it."""
+        doubts, self.doubts = self.doubts, None
         self.barriers += 1
         try:
             yield
         finally:
             self.barriers -= 1
+            self.doubts = doubts
 
     def reaches(self, landing: Landing) -> bool:
         return landing.barriers == self.barriers
@@ -208,6 +215,8 @@ class ControlFlow:
         except Exception as error:
             if not is_conditional():
                 raise
+            if isinstance(error, UnlikelyPath):
+                return _deoptimising(error)
             if isinstance(error, UnsupportedError):
                 if not (instead := self.refusal_as_exit(error)):
                     raise
@@ -218,7 +227,11 @@ class ControlFlow:
                 return jump.exit
             if error is not self.raised:
                 failure = ConditionalError(f"{type(error).__name__}: {error}")
-                raise failure.with_traceback(error.__traceback__) from error
+                failure.__traceback__, failure.__cause__ = error.__traceback__, error
+                if self.doubts is None:
+                    raise failure from error
+                self.doubts.append(failure)
+                return _deoptimising(failure)
             effects.raise_later(error)
             return {}
         return {FALLTHROUGH: True}
@@ -297,6 +310,12 @@ class ControlFlow:
         fork.run(lambda: result.set(then()), lambda: result.set(otherwise()))
         self.resume(fork.join())
         return result.get()
+
+
+def _deoptimising(error: UnsupportedError) -> Exit:
+    """Ends the current path with a check that fails."""
+    check(False, UnsupportedError, str(error).replace("{", "{{").replace("}", "}}"))
+    return {}
 
 
 class _Arm(NamedTuple):

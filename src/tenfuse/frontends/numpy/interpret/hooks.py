@@ -6,6 +6,8 @@ import builtins
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -18,8 +20,10 @@ from tenfuse.frontends.numpy.interpret.branches import Block, Jump
 from tenfuse.frontends.numpy.interpret.expressions import ExpressionHooks
 from tenfuse.frontends.numpy.interpret.loops import LoopStatement
 from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
+from tenfuse.frontends.numpy.values.libraries import is_native, is_users
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
+from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
 
@@ -94,12 +98,34 @@ class Hooks(ExpressionHooks):
     def __init__(self, interpreter: Interpreter, function: ValueSource) -> None:
         super().__init__(interpreter)
         self.outer = OuterScope(interpreter, function)
-        self.attribute, self.callee = interpreter.attributes.get, interpreter.calls.callee
         self.function, self.jump = interpreter.flow.function, interpreter.flow.jump
         self.branch, self.stored = interpreter.flow.branch, interpreter.aliases.propagate_writes
 
     def refuse(self, construct: str) -> NoReturn:
         raise FinalRefusal(f"{construct} is not supported")
+
+    # Expressions, whose operands may be variants
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        call = self.interpreter.calls.call
+        plain = function.__func__ if isinstance(function, MethodType) else function
+        is_followed = isinstance(plain, FunctionType) and is_users(plain) and not is_native(plain)
+        return partial(call, function) if is_followed else partial(for_each_option, call, function)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        get = self.interpreter.attributes.get
+        if type(owner) is not Variant:
+            return get(owner, name)
+        if not any(callable(getattr(type_of(option), name, None)) for option in owner.options):
+            return for_each_option(get, owner, name)
+
+        def method(option: Any, /, *args: Any, **keywords: Any) -> Any:
+            return self.interpreter.calls.call(get(option, name), *args, **keywords)
+
+        return partial(for_each_option, method, owner)
+
+    def _compared(self, operation: str, left: Any, right: Any) -> Any:
+        return for_each_option(super()._compared, operation, left, right)
 
     # Names and stores
 

@@ -17,7 +17,9 @@ from tenfuse.frontends.numpy.interpret.exceptions import Exceptions
 from tenfuse.frontends.numpy.interpret.unwinding import emit_unwinding
 from tenfuse.frontends.numpy.values.context import TracingContext
 from tenfuse.frontends.numpy.values.plan import CapturePlan
+from tenfuse.frontends.numpy.values.proxies import MaybeNone
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
+from tenfuse.frontends.numpy.values.variants import for_each_option
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
 from tenfuse.ops import Check
 from tenfuse.tracing.storage import Storage
@@ -46,6 +48,8 @@ class Interpreter(TracingContext):
         # The storages that each loop's body wrote when it was last captured.
         self.written_by: dict[CodeType, list[Storage]] = {}
         self.copies = 1  # How many times the unrolled loops around it repeat the running code.
+        # Whether it has made a variant or inlined a generator, where unrolling may do without.
+        self.has_speculated = False
         self._trips = self._steps = 0
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
@@ -96,6 +100,30 @@ class Interpreter(TracingContext):
     def inside(self, region: Graph) -> Iterator[Graph]:
         with self.flow.barrier(), super().inside(region):
             yield region
+
+    def takes_variant(self) -> bool:
+        """Whether a join may make a variant now. It is taken to do so."""
+        plan = self.inputs.plan
+        may = (
+            self.flow.allows_variants
+            and plan.lists_grow
+            and not (plan.frozen or self.flow.barriers)
+        )
+        self.has_speculated |= may
+        return may
+
+    def _decompose(
+        self, name: str, rule: Callable[..., Any], /, *args: Any, **keywords: Any
+    ) -> Any:
+        if name.startswith("operator.i") and isinstance(args[-1], MaybeNone):
+            args = *args[:-1], args[-1].present()
+        try:
+            return for_each_option(super()._decompose, name, rule, *args, **keywords)
+        except UnsupportedError as error:
+            # A loop's first pass may see None for an array. NumPy is asked about a TypeError.
+            if self.flow.doubts is None or self.operator_depth or all(x is not None for x in args):
+                raise
+            raise TypeError(str(error)) from error
 
     def _note_write(self, storage: Storage) -> None:
         if self.exceptions.late_lines and self.locate() in self.exceptions.late_lines:

@@ -11,7 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Block, Exit, Jump, renamed
+from tenfuse.frontends.numpy.interpret.branches import (
+    FALLTHROUGH,
+    Block,
+    ConditionalError,
+    Exit,
+    Jump,
+    renamed,
+)
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator, as_indexed
 from tenfuse.frontends.numpy.interpret.staging import (
@@ -103,15 +110,17 @@ class LoopStatement:
                 return exit_
             is_long = done == LONGEST_UNROLLED or (self.test and done == LONGEST_SIZED)
             if staging or (is_long and not failure):
+                may_peel = done < MOST_PEELED and not short
+                is_last = not (short or (may_peel and self._can_unroll(indexed, done, exit_, True)))
                 try:
-                    return StagedLoop(self, indexed, done, exit_, short).run()
+                    return _staged(StagedLoop(self, indexed, done, exit_, short), is_last)
                 except PreferUnrolled:
                     staging = False
                 except (FinalRefusal, TooLargeError):
                     raise
                 except UnsupportedError as error:
                     failure = failure or error
-                    staging = isinstance(error, MergeConflict) and done < MOST_PEELED and not short
+                    staging = isinstance(error, MergeConflict | ConditionalError) and may_peel
             if failure and not self._can_unroll(indexed, done, exit_, staging):
                 break
             emitted, interpreter.copies = (
@@ -135,6 +144,17 @@ class LoopStatement:
         if peeling:
             return provably_le(done + 1, indexed.length)
         return isinstance(indexed.length, int) and indexed.length <= LONGEST_UNROLLED
+
+
+def _staged(loop: StagedLoop, is_last: bool) -> Exit:
+    """Only a loop's last attempt makes variants, since peeling gives better code."""
+    flow = loop.interpreter.flow
+    allowed = flow.allows_variants
+    flow.allows_variants = allowed and is_last
+    try:
+        return loop.run()
+    finally:
+        flow.allows_variants = allowed
 
 
 def _next(items: Iterator[Any], surely: bool) -> Any:

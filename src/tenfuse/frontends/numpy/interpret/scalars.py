@@ -11,6 +11,7 @@ from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values.phi import MergedObjects, as_value, scalar_phi
 from tenfuse.frontends.numpy.values.proxies import DynamicContainer, MaybeNone
 from tenfuse.frontends.numpy.values.unions import is_number
+from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
 from tenfuse.ir.graph import Node
 from tenfuse.ir.sizes import maximum, minimum
 from tenfuse.ops import Elementwise
@@ -63,6 +64,8 @@ def truth(value: Any) -> Any:
     """`bool(value)`, as a real or a fake bool."""
     if isinstance(value, Fake):
         return call(bool, value)
+    if isinstance(value, Variant):
+        return for_each_option(truth, value)
     if isinstance(value, MaybeNone):
         return current_interpreter().flow.choose(
             value.flag, lambda: truth(value.value), lambda: False

@@ -14,7 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.decompositions.basics import python_type
-from tenfuse.frontends.numpy.interpret.branches import FALLTHROUGH, Exit, simplified
+from tenfuse.frontends.numpy.interpret.branches import (
+    FALLTHROUGH,
+    ConditionalError,
+    Exit,
+    simplified,
+)
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.known_sizes import unrolling_fixes_sizes
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator
@@ -86,6 +91,7 @@ class StagedLoop:
         self.counter: Symbol = self.interpreter.symbol(0, self.trips - 1)
         self.exit_flags = {kind: _exit_flag(kind, exit_[kind]) for kind in _jumps(exit_)}
         self.kinds = set(exit_)
+        self.doubts: list[ConditionalError] = []  # Those of the latest pass.
         self.regions: list[Graph] = []
         self.relations: list[Relation] = []
         # The state before the loop, and after each pass over the body with the present phis.
@@ -113,9 +119,14 @@ class StagedLoop:
                 self.values[number_] = [before[number_], unknown]
         # The storages that this loop wrote when an enclosing one was last captured.
         self.written = interpreter.written_by.setdefault(self.statement.body.__code__, [])
+        flow, doubts = interpreter.flow, interpreter.flow.doubts
         try:
-            return self._converge()
+            exit_ = self._converge()
+            if doubts is not None:
+                doubts += self.doubts
+            return exit_
         finally:
+            flow.doubts = doubts
             self.savepoint.release()
 
     def _join(self) -> Join:
@@ -143,8 +154,9 @@ class StagedLoop:
             if id(storage) in self.savepoint.known:
                 interpreter.undo_log.before_write(storage)
                 self.values[StorageContents(storage)] = [storage.value, Value(storage.value.type)]
-        join = self._join()
+        join, is_outermost = self._join(), interpreter.flow.doubts is None
         for _ in range(_MOST_PASSES):
+            self.doubts = interpreter.flow.doubts = []
             start = join.flatten(before)
             self.relations += [r for r in start.flags if r not in self.relations]
             self.paths = self.paths or [start]
@@ -167,6 +179,8 @@ class StagedLoop:
             self.written[:] = [p.holder for p in widened.phis if isinstance(p, StorageContents)]
             if end is None:
                 join = widened
+            elif self.doubts and is_outermost:
+                raise self.doubts[0]
             elif (late := self._late_writers(deferral, body, end, carried)) is None:
                 self.defers = False
             else:

@@ -77,7 +77,8 @@ def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePl
     captured = attempt(plan)
     while wider := captured.context.lists.wider_plan():
         captured = attempt(wider)
-    if not captured.error or not captured.context.lists.has_chunks or captured.is_final:
+    may_help = captured.context.lists.has_chunks or captured.context.has_speculated
+    if not captured.error or not may_help or captured.is_final:
         return captured
     unrolled = attempt(replace(plan, lists_grow=False))
     return captured if isinstance(unrolled.error, UnsupportedError) else unrolled

@@ -8,7 +8,7 @@ bool for a flag that is known.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -28,6 +28,7 @@ from tenfuse.frontends.numpy.values.locations import DEAD
 from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound, same_view, type_of
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.frontends.numpy.values.unions import NumberUnion, is_number, tagged, union_of
+from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.ir.dtypes import INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
@@ -38,6 +39,7 @@ from tenfuse.tracing.layout import inverse
 from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
 
 Leaf: TypeAlias = Value | bool
+_MOST_OPTIONS = 8
 
 
 class MergeConflict(UnsupportedError):
@@ -282,6 +284,32 @@ class MaybeNonePhi(Phi):
         return value if flag is True else None if flag is False else MaybeNone(flag, value)
 
 
+@dataclass
+class VariantPhi(Phi):
+    """Values of unlike kinds: a tag, and a phi for each of the `kinds`."""
+
+    kinds: list[Hashable]
+    options: list[Phi]
+    description: str = field(compare=False)
+
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        own = {} if value is DEAD else {_kind_of(x): x for x in _options_of(value)}
+        positions = [*map(self.kinds.index, own)] or [0]
+        tag = as_array(positions[0])
+        if isinstance(value, Variant):
+            is_same = positions == list(range(len(positions)))
+            tag = as_array(
+                value.tag if is_same else as_array(positions).take(value.tag, mode="clip")
+            )
+        held = (phi.flatten(own.get(k, DEAD), merged) for k, phi in zip(self.kinds, self.options))
+        return [tag.value, *(leaf for leaves in held for leaf in leaves)]
+
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        tag = FakeNumber(next(leaves))
+        options = tuple(phi.build(leaves, merged) for phi in self.options)
+        return Variant(tag, options, self.description)
+
+
 def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> Phi:
     """The phi of `values`. The symbols in `inner` mean nothing once the region has ended."""
     values = [value for value in values if value is not DEAD]
@@ -298,7 +326,7 @@ def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> P
         return StoragePhi(first.type)
     if all(map(is_number, values)):
         return scalar_phi(values)
-    if all(type(value) is FakeArray for value in values):
+    if all(type(x) is FakeArray and _kind_of(x) == _kind_of(first) for x in values):
         return _array_phi(values, savepoint, inner)
     if lists := current_context().lists.phi(values, inner):
         return lists
@@ -306,7 +334,41 @@ def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> P
     if all(parts) and all(part[0].matches(parts[0][0]) for part in parts):
         items = [phi_of(column, savepoint, inner) for column in zip(*(part[1] for part in parts))]
         return ContainerPhi(parts[0][0], items)
-    raise MergeConflict(" or ".join(dict.fromkeys(map(_described, values))))
+    return _variant_phi(values, savepoint, inner)
+
+
+def _variant_phi(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> Phi:
+    options = [option for value in values for option in _options_of(value)]
+    description = " or ".join(dict.fromkeys(map(_described, options)))
+    groups: dict[Hashable, list[Any]] = {}
+    for option in options:
+        groups.setdefault(_kind_of(option), []).append(option)
+    are_held = all(
+        is_number(x) or type(x) in (FakeArray, tuple) or _outlives(x, savepoint, inner)
+        for x in options
+    )
+    # More lengths of tuples are a sign of one that grows.
+    tuples = sum(type(group[0]) is tuple for group in groups.values())
+    fits = are_held and 1 < len(groups) <= _MOST_OPTIONS and tuples <= 2
+    if not (fits and current_context().evaluator.takes_variant()):
+        raise MergeConflict(description)
+    phis = [phi_of(group, savepoint, inner) for group in groups.values()]
+    return VariantPhi(list(groups), phis, description)
+
+
+def _options_of(value: Any) -> tuple[Any, ...]:
+    return value.options if isinstance(value, Variant) else (value,)
+
+
+def _kind_of(value: Any) -> Hashable:
+    """A key that is equal for the options of variants that one phi can hold."""
+    if is_number(value):
+        return "number"
+    if type(value) is FakeArray:
+        return value.dtype, value.ndim
+    if type(value) is tuple:
+        return tuple, len(value)
+    return (type(value), repr(value)) if libraries.is_literal(value) else id(value)
 
 
 def scalar_phi(values: Sequence[Any]) -> ScalarPhi:
@@ -321,8 +383,6 @@ def scalar_phi(values: Sequence[Any]) -> ScalarPhi:
 
 def _array_phi(arrays: Sequence[FakeArray], savepoint: Savepoint, inner: set[Symbol]) -> Phi:
     first = arrays[0]
-    if any((array.dtype, array.ndim) != (first.dtype, first.ndim) for array in arrays):
-        raise MergeConflict(" or ".join(dict.fromkeys(map(_described, arrays))))
     if varying_axes([array.extents for array in arrays], inner):
         return _in_own_memory(arrays, inner)
     runs: list[Any] = [array.index_map.runs for array in arrays]

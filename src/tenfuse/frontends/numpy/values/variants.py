@@ -45,9 +45,9 @@ class Variant:
 
 def for_each_option(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """`function(*args, **keywords)`, with each variant among the arguments as this run has it."""
-    variant = next((x for x in (*args, *keywords.values()) if type(x) is Variant), None)
-    if variant is None:
+    if Variant not in map(type, (*args, *keywords.values())):
         return function(*args, **keywords)
+    variant = next(x for x in (*args, *keywords.values()) if type(x) is Variant)
 
     def call(option: Any) -> Any:
         given = (option if x is variant else x for x in args)
