@@ -388,12 +388,12 @@ def test_a_variable_that_a_path_leaves_unassigned():
 
 def test_values_that_cannot_meet_fall_back():
     def label(x):
-        kind = "low"
+        kind = {"low": 1}
         if x.sum() > 0:
-            kind = "high"
-        return kind
+            kind = lambda: x  # noqa: E731
+        return callable(kind)
 
-    warning = falls_back(label, X, match="kind is 'high' or 'low'")
+    warning = falls_back(label, X, match="kind is a function or a dict")
     assert warning.lineno == label.__code__.co_firstlineno + 2
 
 

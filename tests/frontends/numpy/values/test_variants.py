@@ -85,6 +85,14 @@ def none_until_a_hit(x):
     return total
 
 
+def none_as_an_operand(x):
+    best = row = None
+    for i in range(6):
+        if abs(x[i]) > 0.2:
+            best, row = i, x * i
+    return np.outer(x, x)[:, best], np.abs(row), float(best)
+
+
 def added_in_place_unless_none(x):
     step = x * 2 if x[0] != 0 else None
     x += step
@@ -102,6 +110,7 @@ def added_in_place_unless_none(x):
         none_or_either,
         first_bound_in_trip_zero,
         none_until_a_hit,
+        none_as_an_operand,
         added_in_place_unless_none,
     ],
 )

@@ -66,6 +66,7 @@ class CallFrame:
     result: Variable
     mortal: Sequence[str] = ()  # The variables that nothing can read once the call has ended.
     held: list[Location] = field(default_factory=list)  # What else its code can reach and change.
+    consume: Callable[[Any], None] | None = None  # What `yield` does, in an inlined generator.
 
     @property
     def locations(self) -> list[Location]:
@@ -134,6 +135,16 @@ class ControlFlow:
             self.landings = outer
 
     @contextmanager
+    def back_in(self, frame: CallFrame, landings: list[Landing]) -> Iterator[None]:
+        """Runs code of the function that a generator yields to."""
+        self.frames.append(frame)
+        try:
+            with self.outside(landings):
+                yield
+        finally:
+            self.frames.pop()
+
+    @contextmanager
     def barrier(self) -> Iterator[None]:
         """Surrounds a region that is no loop's or fork's, so that no escape can leave it."""
         doubts, self.doubts = self.doubts, None
@@ -161,9 +172,14 @@ class ControlFlow:
             dead &= set(kind.landing.dead) if kind.landing.frame is frame else dead
         frame.forget(dead)
 
-    def function(self, body: Block, dead: Sequence[str]) -> Any:
+    def function(
+        self, body: Block, dead: Sequence[str], consume: Callable[[Any], None] | None = None
+    ) -> Any:
         current_interpreter().count_step()
         frame = CallFrame({v.name: v for v in variables_of(body)}, temporary("result"), dead)
+        if consume:
+            frame.consume = consume
+            frame.held += dict.fromkeys(x for outer in self.frames for x in outer.locations)
 
         def run() -> None:
             body()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +18,9 @@ from tenfuse.frontends.numpy.interpret.branches import (
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.exceptions import Catcher, Clause
+from tenfuse.frontends.numpy.interpret.branches import simplified
+from tenfuse.frontends.numpy.interpret.generators import GeneratorManager, is_inlinable
+from tenfuse.frontends.numpy.values.locations import temporary
 from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import type_of
@@ -99,6 +104,8 @@ def with_statement(manager: Any, body: Callable[[Any], None], dead: Dead) -> Non
     if isinstance(manager, Suppress):
         handler = (lambda: manager.classes, False, lambda error: None)
         return try_except(lambda: body(None), [handler], lambda: None, dead)
+    if isinstance(manager, GeneratorManager):
+        return _with_generator(manager.generator, body, dead)
     enter, leave = (
         interpreter.attributes.special(manager, name)
         or interpreter.calls.callee(interpreter.attributes.get(manager, name))
@@ -125,6 +132,33 @@ def with_statement(manager: Any, body: Callable[[Any], None], dead: Dead) -> Non
 
         cases = _for_each_error(catcher, on_error)
         interpreter.flow.switch(exit_, cases, dead.after, lambda: leave(None, None, None))
+
+
+def _with_generator(generator: Any, body: Callable[[Any], None], dead: Dead) -> None:
+    """The body runs at the generator's `yield`, which raises its errors. Its jumps wait."""
+    if not is_inlinable(generator):
+        raise UnsupportedError("a with statement on this generator is not supported")
+    interpreter, flow = current_interpreter(), current_interpreter().flow
+    frame, landings, yields = flow.frames[-1], flow.landings, temporary("yields", 0)
+    jumps = {kind: temporary(kind, False) for kind in ("break", "continue", "return")}
+
+    def consume(item: Any) -> None:
+        yields.set(yields.get() + 1)
+        with flow.back_in(frame, landings):
+            exit_, catcher = guarded(lambda: body(item), _EVERYTHING, dead)
+        _refuse_passing(exit_, catcher)
+        for kind, flag in jumps.items():
+            flag.set(exit_.get(kind, False))
+            exit_ = renamed(exit_, kind, FALLTHROUGH)
+        cases = _for_each_error(catcher, lambda _, error: interpreter.exceptions.raise_again(error))
+        flow.switch(exit_, cases, ())
+
+    with flow.holding(yields, *jumps.values()):
+        generator.inline(consume)
+    if (yields.get() == 1) is not True:
+        raise UnsupportedError("a context manager that may not yield exactly once")
+    taken = {kind: flag.get() for kind, flag in jumps.items()}
+    flow.resume(simplified({**taken, FALLTHROUGH: reduce(operator.or_, taken.values()) ^ True}))
 
 
 def _classes(named: Any) -> tuple[type, ...]:

@@ -14,13 +14,16 @@ import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret import handlers
+from tenfuse.frontends.numpy.interpret import handlers, iterators
 from tenfuse.frontends.numpy.interpret.attributes import assigned
 from tenfuse.frontends.numpy.interpret.branches import Block, Jump
 from tenfuse.frontends.numpy.interpret.expressions import ExpressionHooks
+from tenfuse.frontends.numpy.interpret.generators import Generator, GeneratorManager
 from tenfuse.frontends.numpy.interpret.loops import LoopStatement
+from tenfuse.frontends.numpy.interpret.scalars import assuming_present
 from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
-from tenfuse.frontends.numpy.values.libraries import is_native, is_users
+from tenfuse.frontends.numpy.values.libraries import is_native, is_users, package_of
+from tenfuse.frontends.numpy.values.locations import variables_of
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
     from tenfuse.frontends.numpy.values.sources import NamespaceProxy
 
+_CONTEXT_MANAGER = contextmanager(iter).__code__  # type: ignore[arg-type]
+_NOT_FOR_NONE = (int, float, range, len, min, max, round)
 _UPDATES = {
     "Add": "iadd",
     "Sub": "isub",
@@ -98,6 +103,8 @@ class Hooks(ExpressionHooks):
     def __init__(self, interpreter: Interpreter, function: ValueSource) -> None:
         super().__init__(interpreter)
         self.outer = OuterScope(interpreter, function)
+        self.generator, self.generated = Generator, iterators.map_
+        self.comprehended = iterators.comprehended
         self.function, self.jump = interpreter.flow.function, interpreter.flow.jump
         self.branch, self.stored = interpreter.flow.branch, interpreter.aliases.propagate_writes
 
@@ -108,9 +115,18 @@ class Hooks(ExpressionHooks):
 
     def callee(self, function: Any) -> Callable[..., Any]:
         call = self.interpreter.calls.call
+        if isinstance(function, FunctionType) and function.__code__ is _CONTEXT_MANAGER:
+            source = self.interpreter.guards.fixed(function, function.__name__)
+            wrapped = self.interpreter.sources.part(source, ".__wrapped__")
+            return lambda *args, **keywords: GeneratorManager(call(wrapped, *args, **keywords))
         plain = function.__func__ if isinstance(function, MethodType) else function
         is_followed = isinstance(plain, FunctionType) and is_users(plain) and not is_native(plain)
-        return partial(call, function) if is_followed else partial(for_each_option, call, function)
+        if is_followed:
+            return partial(call, function)
+        is_numeric = package_of(function) in ("numpy", "math", "scipy")
+        if is_numeric or any(function is known for known in _NOT_FOR_NONE):
+            return partial(assuming_present, for_each_option, call, function)
+        return partial(for_each_option, call, function)
 
     def attribute(self, owner: Any, name: str) -> Any:
         get = self.interpreter.attributes.get
@@ -142,6 +158,12 @@ class Hooks(ExpressionHooks):
             value.value.name = value.value.name or name
         return value
 
+    def bind(self, reader: Block, value: Any) -> Any:
+        """Assigns to the one variable that `reader` reads."""
+        (variable,) = variables_of(reader)
+        variable.set(value := self.named(value, str(variable.name)))
+        return value
+
     def attributes(self, owner: Any) -> _AttributeItems:
         return _AttributeItems(self.interpreter, self.target(owner))
 
@@ -166,6 +188,14 @@ class Hooks(ExpressionHooks):
 
     def while_loop(self, test: Block, *statement: Any) -> None:
         LoopStatement(*statement, test).run_while()  # type: ignore[call-arg]
+
+    def yielded(self, item: Any) -> None:
+        consume = self.interpreter.flow.frames[-1].consume
+        assert consume
+        consume(item)
+
+    def delegated(self) -> NoReturn:
+        raise UnsupportedError("the value of `yield from`, in a generator that a loop runs")
 
     def try_except(self, body: Block, clauses: Any, otherwise: Block, *dead: Any) -> None:
         handlers.try_except(body, clauses, otherwise, handlers.Dead(*dead))

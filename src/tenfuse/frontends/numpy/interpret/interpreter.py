@@ -14,10 +14,13 @@ from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
 from tenfuse.frontends.numpy.interpret.branches import ControlFlow, Jump
 from tenfuse.frontends.numpy.interpret.calls import Calls
 from tenfuse.frontends.numpy.interpret.exceptions import Exceptions
+from tenfuse.frontends.numpy.interpret.handlers import catching
+from tenfuse.frontends.numpy.interpret.scalars import assuming_present
 from tenfuse.frontends.numpy.interpret.unwinding import emit_unwinding
 from tenfuse.frontends.numpy.values.context import TracingContext
+from tenfuse.frontends.numpy.values.locations import temporary
 from tenfuse.frontends.numpy.values.plan import CapturePlan
-from tenfuse.frontends.numpy.values.proxies import MaybeNone
+from tenfuse.frontends.numpy.values.proxies import MaybeNone, ObjectProxy
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.frontends.numpy.values.variants import for_each_option
 from tenfuse.ir.graph import Graph, Node, Primitive, Value
@@ -44,7 +47,7 @@ class Interpreter(TracingContext):
         self.attributes: AttributeAccess = AttributeAccess(self)
         self.calls: Calls = Calls(self)
         self.call, self.choose = self.calls.call, self.flow.choose
-        self.get_attribute, self.call_special = self.attributes.get, self.attributes.call_special
+        self.get_attribute = self.attributes.get
         # The storages that each loop's body wrote when it was last captured.
         self.written_by: dict[CodeType, list[Storage]] = {}
         self.copies = 1  # How many times the unrolled loops around it repeat the running code.
@@ -101,6 +104,20 @@ class Interpreter(TracingContext):
         with self.flow.barrier(), super().inside(region):
             yield region
 
+    def call_special(self, instance: ObjectProxy, name: str, *operands: Any) -> Any:
+        call = partial(self.attributes.call_special, instance, name, *operands)
+        if name != "__next__":
+            return call()
+        # Python itself is asking for an item, and so must be told now whether there is one.
+        item = temporary("item")
+        with self.flow.holding(instance, item):
+            has_ended = catching(lambda: item.set(call()), StopIteration)
+        if not isinstance(has_ended, bool):
+            raise UnsupportedError("Python needs a number of items that is known only at run time")
+        if has_ended:
+            raise StopIteration
+        return item.get()
+
     def takes_variant(self) -> bool:
         """Whether a join may make a variant now. It is taken to do so."""
         plan = self.inputs.plan
@@ -117,8 +134,11 @@ class Interpreter(TracingContext):
     ) -> Any:
         if name.startswith("operator.i") and isinstance(args[-1], MaybeNone):
             args = *args[:-1], args[-1].present()
+        decompose = partial(for_each_option, super()._decompose, name, rule)
         try:
-            return for_each_option(super()._decompose, name, rule, *args, **keywords)
+            if self.operator_depth:
+                return super()._decompose(name, rule, *args, **keywords)
+            return assuming_present(decompose, *args, **keywords)
         except UnsupportedError as error:
             # A loop's first pass may see None for an array. NumPy is asked about a TypeError.
             if self.flow.doubts is None or self.operator_depth or all(x is not None for x in args):

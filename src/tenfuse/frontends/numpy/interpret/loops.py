@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.interpret import generators, iterators
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy
 from tenfuse.frontends.numpy.interpret.branches import (
     FALLTHROUGH,
     Block,
@@ -36,6 +39,7 @@ from tenfuse.ir.sizes import provably_le
 
 _SHORT = 4  # A loop of at most this many trips is unrolled.
 _SHORT_NEST = 16  # The most copies of a body that unrolling nested short loops may make.
+_OWN_ITERATORS = (IndexedIterator, generators.Generator)
 
 
 @dataclass
@@ -53,10 +57,15 @@ class LoopStatement:
         if hasattr(type(items), "run_loop"):  # A progress bar runs the loop over what it wraps.
             items.run_loop(self)
             return
-        indexed, start = as_indexed(items), {FALLTHROUGH: True}
-        self._finish(
-            self._over_indexed(indexed, start) if indexed else self._unrolled(iter(items), start)
-        )
+        if isinstance(items, ObjectProxy):
+            items = iterators.of_object(items)
+        if generators.is_inlinable(items):
+            exit_ = generators.run_loop(self, items)
+        elif indexed := as_indexed(items):
+            exit_ = self._over_indexed(indexed, {FALLTHROUGH: True})
+        else:
+            exit_ = self._unrolled(items, {FALLTHROUGH: True})
+        self._finish(exit_)
 
     def run_while(self) -> None:
         exit_ = current_interpreter().flow.run(self._test)
@@ -88,13 +97,15 @@ class LoopStatement:
         ended = renamed(flow.run_after(exit_, body, conditional), "continue", FALLTHROUGH)
         return flow.run_after(ended, self._test, conditional) if self.test else ended
 
-    def _unrolled(self, items: Iterator[Any], exit_: Exit) -> Exit:
-        interpreter = current_interpreter()
-        while (item := _next(items, surely=len(exit_) == 1)) is not MISSING:
+    def _unrolled(self, items: Any, exit_: Exit) -> Exit:
+        interpreter, iterator = current_interpreter(), iter(items)
+        while (item := _next(iterator, surely=len(exit_) == 1)) is not MISSING:
             interpreter.count_trip()
             exit_ = self.trip(lambda item=item: item, exit_)  # type: ignore[misc]
             if FALLTHROUGH not in exit_:
                 break
+        if len(exit_) > 1 and iterator is items:
+            _spoil_iterators()
         return exit_
 
     def _over_indexed(self, indexed: IndexedIterator, exit_: Exit) -> Exit:
@@ -155,6 +166,16 @@ def _staged(loop: StagedLoop, is_last: bool) -> Exit:
         return loop.run()
     finally:
         flow.allows_variants = allowed
+
+
+def _spoil_iterators() -> None:
+    """After a loop that may have ended early, Python has advanced its iterator too far."""
+    for frame in current_interpreter().flow.frames:
+        for variable in frame.variables.values():
+            value = variable.get()
+            is_real = type(value).__module__ in ("builtins", "itertools")
+            if isinstance(value, Iterator) and (is_real or isinstance(value, _OWN_ITERATORS)):
+                variable.set(OpaqueObject(value, None, "an iterator, after a loop that may break"))
 
 
 def _next(items: Iterator[Any], surely: bool) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tenfuse.backends.python import evaluate
 from tenfuse.decompositions import basics
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values.phi import MergedObjects, as_value, scalar_phi
 from tenfuse.frontends.numpy.values.proxies import DynamicContainer, MaybeNone
@@ -74,6 +75,20 @@ def truth(value: Any) -> Any:
         return value.length > 0
     special = current_interpreter().attributes.special(value, "__bool__")
     return truth(special()) if special else bool(value)
+
+
+def assuming_present(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Calls `function` on the values of arguments that may be None, or else deoptimises."""
+    return function(*map(_present, args), **{name: _present(x) for name, x in keywords.items()})
+
+
+def _present(value: Any) -> Any:
+    if type(value) is MaybeNone:
+        check(value.flag, UnsupportedError, "this use of a value that is None on this run")
+        return value.value
+    if type(value) is tuple and MaybeNone in map(type, value):
+        return tuple(map(_present, value))
+    return value
 
 
 def select(test: Any, a: Any, b: Any) -> Any:

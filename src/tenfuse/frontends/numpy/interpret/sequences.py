@@ -18,7 +18,7 @@ from tenfuse.frontends.numpy.values.locations import variables_of
 from tenfuse.frontends.numpy.values.proxies import DynamicContainer
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
-from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.array import FakeArray, FlatIterator
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
@@ -105,12 +105,14 @@ def as_indexed(items: Any) -> IndexedIterator | None:
         return IndexedIterator(*items.indexed())
     if isinstance(items, ArrayWrapper) and items.has_rows:
         return IndexedIterator(items.array.extents[0], lambda index: items[number(index)])
+    if isinstance(items, FlatIterator):
+        items = items.line
     if isinstance(items, FakeArray) and items.ndim:
         return IndexedIterator(items.extents[0], lambda index: items[number(index)])
     return None
 
 
-def _is_indexable(items: Any) -> bool:
+def is_indexable(items: Any) -> bool:
     if isinstance(items, DynamicContainer):
         return items.is_indexable
     return isinstance(items, IndexedIterator | SymbolicRange | range) or (
@@ -124,7 +126,7 @@ def _all_indexed(sequences: Iterable[Any]) -> list[IndexedIterator]:
     if distinct < sum(isinstance(x, IndexedIterator) for x in sequences):
         return []
     return (
-        list(filter(None, map(as_indexed, sequences))) if all(map(_is_indexable, sequences)) else []
+        list(filter(None, map(as_indexed, sequences))) if all(map(is_indexable, sequences)) else []
     )
 
 
@@ -213,11 +215,3 @@ def product(*sequences: Any, repeat: int = 1) -> Any:
             indexed.item(i) for indexed, i in zip(iterators, unravel(index, shape))
         ),
     )
-
-
-def ndindex(*shape: Any) -> Any:
-    return product(*map(range, shape[0] if shape and isinstance(shape[0], tuple) else shape))
-
-
-def ndenumerate(array: FakeArray) -> Any:
-    return map_(lambda index: (index, array[index]), ndindex(array.shape))

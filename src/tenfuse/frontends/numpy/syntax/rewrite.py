@@ -32,7 +32,7 @@ from tenfuse.frontends.numpy.syntax.source import definition_of, nested, with_fi
 
 _REFUSED = {
     ast.ClassDef: "a class definition",
-    ast.Match: "a match statement",
+    ast.Match: "a match statement with `**`, or with alternatives that bind names,",
     ast.AsyncFunctionDef: "an async function",
     ast.TryStar: "except*",
 }
@@ -57,6 +57,25 @@ def rewritten(function: FunctionType) -> CodeType:
     return by_file[code.co_filename]
 
 
+class Bind(ast.expr):
+    """`name := value`, through the variable's cell."""
+
+    _fields = ("name", "value")
+    name: str
+    value: ast.expr
+
+
+class _Binder(ast.NodeTransformer):
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        return ast.copy_location(Bind(name=node.target.id, value=self.visit(node.value)), node)  # type: ignore[call-arg]
+
+    def _other_scope(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_Lambda = visit_ListComp = visit_SetComp = _other_scope
+    visit_DictComp = visit_GeneratorExp = _other_scope
+
+
 class _Rewriter(ExpressionRewriter):
     def visit(self, node: ast.AST) -> Any:
         if type(node) in _REFUSED:
@@ -76,23 +95,63 @@ class _Rewriter(ExpressionRewriter):
         variables = self.bindings.assigned(*node.body) - globals_ - nonlocals
         scope = Scope(variables | parameters(node.args), globals_, first)
         own_nodes = self.bindings.own_nodes(*node.body)
-        if not any(isinstance(part, ast.Yield | ast.YieldFrom) for part in own_nodes):
-            scope.liveness = Liveness(node, scope.local, self.bindings)
+        # An annotation makes a name local without giving it a value.
+        statements: list[ast.stmt] = [
+            ast.AnnAssign(store(name), ast.Constant(0), None, 1) for name in sorted(variables)
+        ]
+        hook, forms = "function", []
+        if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in own_nodes):
+            with self._inside(scope):
+                hook, forms = "generator", [self._block("native", [*map(copied, node.body)])]
+        scope.liveness = Liveness(node, scope.local, self.bindings)
         with self._inside(scope):
-            if scope.liveness:
-                # An annotation makes a name local without giving it a value.
-                declarations = [
-                    ast.AnnAssign(store(name), ast.Constant(0), None, 1)
-                    for name in sorted(variables)
-                ]
-                body = self._block("body", node.body)
-                run = ast.Return(hook_call("function", load(body.name), self._dead(node)))
-                node.body = [*declarations, body, run]
-            else:
-                node.body = [*self._nonlocals(node.body, scope.local), *self._all(node.body)]
+            forms.append(self._block("body", node.body))
+            run = hook_call(hook, *(load(form.name) for form in forms), self._dead(node))
+        node.body = [*statements, *forms, ast.Return(run)]
         node.decorator_list = [hook_call("callee", decorator) for decorator in decorators]
         node.returns = None
         return node  # type: ignore[return-value]
+
+    def visit_Yield(self, node: ast.Yield) -> ast.expr:
+        self.generic_visit(node)
+        return hook_call("yielded", node.value) if self.scopes[-1].liveness else node
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
+        return hook_call("delegated") if self.scopes[-1].liveness else self.generic_visit(node)
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
+        """Conditions and further loops are kept too, unless it holds a lambda or `:=`."""
+        first, *others = node.generators
+        parts = (part for root in (node.elt, *first.ifs, *others) for part in ast.walk(root))
+        if not (others or first.ifs) or any(
+            isinstance(x, ast.Lambda | ast.NamedExpr) for x in parts
+        ):
+            return super().visit_GeneratorExp(node)
+        test = ast.BoolOp(ast.And(), [*first.ifs, ast.Constant(True)]) if first.ifs else None
+        element = (
+            ast.copy_location(ast.GeneratorExp(node.elt, others), node) if others else node.elt
+        )
+        functions = (
+            self._of_item(first, element),
+            self._of_item(first, test or ast.Constant(True), True),
+        )
+        return hook_call("comprehended", *functions, self.visit(first.iter), bool(others))
+
+    def visit_BoolOp(self, node: ast.BoolOp, as_test: bool = False) -> ast.AST:
+        return super().visit_BoolOp(self._binding_by_hook(node), as_test)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        return super().visit_IfExp(self._binding_by_hook(node))
+
+    def _binding_by_hook(self, node: Any) -> Any:
+        """`node`, with no `:=`, which in the lambda of an operand would bind another variable."""
+        names = self.bindings.assigned(node)
+        if not (names and self.scopes[-1].liveness and all(map(self._is_local, names))):
+            return node
+        return _Binder().visit(copied(node))
+
+    def visit_Bind(self, node: Bind) -> ast.expr:
+        return hook_call("bind", thunk(load(node.name)), self.visit(node.value))
 
     def _declaration(self, node: ast.stmt) -> ast.stmt:
         return ast.Pass()
