@@ -240,6 +240,19 @@ def test_an_uncaught_error_runs_the_clean_up_once(capsys):
     assert capsys.readouterr().out == "done\n"
 
 
+def test_a_loop_whose_handler_must_see_ctrl_c_is_refused():
+    def saving(x):
+        try:
+            for _ in range(100):
+                x = np.cos(x)
+        except KeyboardInterrupt:
+            print(x)
+        return x
+
+    with pytest.raises(tenfuse.UnsupportedError, match="Ctrl-C"):
+        agrees(saving, (X,))
+
+
 def test_a_clause_for_everything_adds_no_branch_until_it_runs():
     compiled = tenfuse.jit(catches_everything, strict=True)
     assert "else" not in compiled.source(POSITIVE)

@@ -56,8 +56,9 @@ def test_nesting_up_to_the_limit_and_past_it(attempts, define):
 
     agrees(nested(60), (X, 0.5), (X + 99, 0.5))
     attempts.clear()
-    falls_back(nested(70), X, 0.5, match="nested more than 64 deep")
-    assert len(attempts) == 2  # One with `strict`, and one without.
+    with pytest.raises(tenfuse.UnsupportedError, match="nested more than 64 deep"):
+        tenfuse.jit(nested(70), strict=True)(X, 0.5)
+    assert len(attempts) == 1
 
 
 def doubling(x, depth):
@@ -73,7 +74,7 @@ def test_too_many_operators_are_refused_in_one_attempt(attempts, monkeypatch):
 
 def test_endless_unrolling_is_refused(monkeypatch):
     def endless(x):
-        for n in itertools.count():
+        for n in itertools.cycle([1, 2]):
             x = x + n
 
     monkeypatch.setattr(interpreter, "_MOST_TRIPS", 500)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from functools import reduce
 from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.interpret.branches import (
     FALLTHROUGH,
     Block,
@@ -15,15 +15,17 @@ from tenfuse.frontends.numpy.interpret.branches import (
     Exit,
     Jump,
     renamed,
+    simplified,
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.exceptions import Catcher, Clause
-from tenfuse.frontends.numpy.interpret.branches import simplified
 from tenfuse.frontends.numpy.interpret.generators import GeneratorManager, is_inlinable
-from tenfuse.frontends.numpy.values.locations import temporary
 from tenfuse.frontends.numpy.interpret.scalars import truth
+from tenfuse.frontends.numpy.values.locations import temporary
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.ir.graph import Graph, Node
+from tenfuse.ops import HostCall, Loop
 
 _EVERYTHING = [Clause((BaseException,), needs_error=True)]
 
@@ -74,7 +76,11 @@ def try_except(
 ) -> None:
     """A handler is the expression for its classes, whether it needs the error, and its block."""
     clauses = [Clause(_classes(classes()), needs_error) for classes, needs_error, _ in handlers]
+    region = current_interpreter().region
+    start = len(region.nodes)
     exit_, catcher = guarded(body, clauses, dead)
+    if any(cls in (KeyboardInterrupt, BaseException) for x in clauses for cls in x.classes):
+        _refuse_loops(region.nodes[start:])
     cases = _for_each_error(catcher, lambda position, error: handlers[position][2](error))
     current_interpreter().flow.switch(exit_, {**cases, FALLTHROUGH: otherwise}, dead.after)
 
@@ -88,13 +94,18 @@ def catching(block: Block, cls: type[Exception]) -> Any:
     return exit_.get(escape, False)
 
 
-def try_finally(
-    body: Block, final: Block, dead: Dead, clauses: Sequence[Clause] = _EVERYTHING
-) -> None:
+def try_finally(body: Block, final: Block, dead: Dead, is_users: bool = True) -> None:
+    """Unless it `is_users`, `final` closes a library's object, as the host does if a run raises."""
     interpreter = current_interpreter()
+    clauses = _EVERYTHING if is_users or interpreter.exceptions.catchers else []
+    region, start = interpreter.region, len(interpreter.region.nodes)
     exit_, catcher = guarded(body, clauses, dead)
     _refuse_passing(exit_, catcher)
+    end = len(region.nodes)
     _handling(None, final)
+    calls = (x.op for x in Graph(nodes=region.nodes[end:]).walk() if isinstance(x.op, HostCall))
+    if is_users and any(call.label != "print" for call in calls):
+        _refuse_loops(region.nodes[start:end])
     cases = _for_each_error(catcher, lambda _, error: interpreter.exceptions.raise_again(error))
     interpreter.flow.switch(exit_, cases, dead.after)
 
@@ -113,12 +124,8 @@ def with_statement(manager: Any, body: Callable[[Any], None], dead: Dead) -> Non
     )
     with interpreter.flow.holding(manager):
         entered = enter()
-        if isinstance(manager, OpaqueObject):
-            # A library's manager swallows nothing, and the host closes it if the run raises.
-            clauses = _EVERYTHING if interpreter.exceptions.catchers else []
-            return try_finally(
-                lambda: body(entered), lambda: leave(None, None, None), dead, clauses
-            )
+        if isinstance(manager, OpaqueObject):  # A library's manager swallows nothing.
+            return try_finally(lambda: body(entered), lambda: leave(None, None, None), dead, False)
         exit_, catcher = guarded(lambda: body(entered), _EVERYTHING, dead)
         _refuse_passing(exit_, catcher)
 
@@ -159,6 +166,15 @@ def _with_generator(generator: Any, body: Callable[[Any], None], dead: Dead) -> 
         raise UnsupportedError("a context manager that may not yield exactly once")
     taken = {kind: flag.get() for kind, flag in jumps.items()}
     flow.resume(simplified({**taken, FALLTHROUGH: reduce(operator.or_, taken.values()) ^ True}))
+
+
+def _refuse_loops(nodes: list[Node]) -> None:
+    """Ctrl-C ends a compiled loop with the whole run, and no handler would save its work."""
+    in_generator = current_interpreter().flow.frames[-1].consume
+    if not in_generator and any(isinstance(node.op, Loop) for node in Graph(nodes=nodes).walk()):
+        raise FinalRefusal(
+            "a try statement that must see Ctrl-C in a loop: put it around the compiled function"
+        )
 
 
 def _classes(named: Any) -> tuple[type, ...]:

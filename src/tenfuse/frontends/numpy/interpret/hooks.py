@@ -99,6 +99,7 @@ class Hooks(ExpressionHooks):
 
     # The program's `except` clauses never see these. The last two may come from a proxy's limits.
     signals = (Jump, UnsupportedError, RecursionError, TypeError, AttributeError)
+    anything = Exception  # What a bare `except` catches of compiled code.
 
     def __init__(self, interpreter: Interpreter, function: ValueSource) -> None:
         super().__init__(interpreter)

@@ -53,7 +53,7 @@ class Interpreter(TracingContext):
         self.copies = 1  # How many times the unrolled loops around it repeat the running code.
         # Whether it has made a variant or inlined a generator, where unrolling may do without.
         self.has_speculated = False
-        self._trips = self._steps = 0
+        self.trips = self._steps = 0
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
         """Lifts the arguments and calls `function`. `names` has its positional parameters."""
@@ -150,6 +150,10 @@ class Interpreter(TracingContext):
             raise UnsupportedError("a write on a line whose FloatingPointError is caught")
         super()._note_write(storage)
 
+    @property
+    def _trips(self) -> int:
+        return self.trips
+
     def can_emit(self, nodes: int) -> bool:
         return self.emitted + nodes <= _MOST_NODES
 
@@ -159,6 +163,6 @@ class Interpreter(TracingContext):
             raise TooLargeError(f"the program has more than {_MOST_STEPS:,} operators and calls")
 
     def count_trip(self) -> None:
-        self._trips += 1
-        if self._trips > _MOST_TRIPS or not self.can_emit(0):
+        self.trips += 1
+        if self.trips > _MOST_TRIPS or not self.can_emit(0):
             raise UnsupportedError("a loop that Python must unroll is too long")

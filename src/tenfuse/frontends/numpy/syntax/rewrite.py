@@ -296,7 +296,11 @@ class _Rewriter(ExpressionRewriter):
                 unbind = ast.Delete([ast.Name(handler.name, ast.Del())])
                 body = [ast.copy_location(bind, handler), *body, ast.copy_location(unbind, handler)]
             blocks.append(self._block(f"except{position}", body, ITEM))
-            classes = thunk(self.visit(handler.type or load("BaseException")))
+            classes = thunk(
+                self.visit(handler.type)
+                if handler.type
+                else ast.Attribute(load(HOOKS), "anything", ast.Load())
+            )
             parts = [classes, ast.Constant(needs_error), load(blocks[-1].name)]
             clauses.append(ast.Tuple(parts, ast.Load()))
         listed = ast.Tuple([*clauses], ast.Load())
