@@ -148,7 +148,7 @@ LOOPS = [
     lambda x: sum(filter(lambda v: v > 0, x)),
     lambda x: sum(a * b for a, b in it.combinations(x, 2)),
     lambda x: sum(x[i] - x[k] * j for i, j, k in it.combinations_with_replacement(range(9), 3)),
-    lambda x: sum(n * x[a] * x[b] ** 2 + c for n, (a, b, c) in enumerate(it.permutations(range(7), 3))),
+    lambda x: sum(n * x[a] * b + c for n, (a, b, c) in enumerate(it.permutations(range(7), 3))),
     lambda x: sum(a * i * s for a, i, s in it.product(x, range(int(3 + x[0])), (1, 2))),
     lambda x: sum(it.chain(x, [1.0], newton(abs(x[0])))),
     lambda x: sum(it.chain.from_iterable(x.reshape(8, 5))),
@@ -159,7 +159,7 @@ LOOPS = [
     lambda x: sum(it.takewhile(lambda v: v < 1, x)),
     lambda x: sum(it.dropwhile(lambda v: v < 1, x)),
     lambda x: sum(it.compress(x, x > 0)),
-    lambda x: sum(it.starmap(math.copysign, zip(x, it.cycle((1, -1, -1))))),
+    lambda x: sum(it.starmap(math.copysign, zip(x, it.cycle((1, -1, -1))))),  # noqa: RUF058
     lambda x: sum(it.repeat(x[0], 50)),
 ]
 

@@ -21,7 +21,6 @@ from tenfuse.frontends.numpy.interpret.branches import (
     renamed,
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
-
 from tenfuse.frontends.numpy.values.locations import variables_of
 
 if TYPE_CHECKING:

@@ -85,7 +85,7 @@ def zipped(items: Items, row: Function, before: Any, after: Any) -> Iterator[Any
         if after is not None and position >= after:
             return
         yield row(position, item)
-        position += 1
+        position += 1  # noqa: SIM113
         if before is not None and position >= before:
             return
 

@@ -12,8 +12,6 @@ from typing import Any
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.interpret import generators, iterators
-from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy
 from tenfuse.frontends.numpy.interpret.branches import (
     FALLTHROUGH,
     Block,
@@ -33,7 +31,9 @@ from tenfuse.frontends.numpy.interpret.staging import (
     StagedLoop,
 )
 from tenfuse.frontends.numpy.values.guards import MISSING
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.phi import MergeConflict
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.ir.sizes import provably_le
 
