@@ -812,6 +812,17 @@ def sizes_and_steps_from_data(x, n):
     return x[:: n[1]].copy(), np.triu_indices(n[1], 1), np.array_equal(x[x > 0], x[x > 0.1])
 
 
+@sample((normal(20), np.array([3, -1])), (normal(20, dtype="f4"), np.array([2, 0])), exact=False)
+def options_from_data(x, n):
+    counts = np.histogram(x, n[0]), np.histogram(x, np.linspace(-1, 1, n[0]))
+    return counts, np.round(x, n[0]), np.round(x * 99, n[1]), x[None, x > 0].squeeze()
+
+
+@sample((normal(3),))
+def comparisons_with_none_and_text(x):
+    return x == None, x[0] != None, x == "auto", x[0] == "auto"  # noqa: E711
+
+
 _READ_ONLY = viewed(normal(3), lambda x: np.broadcast_to(x, (3,)))
 
 failure("broadcast", lambda a, b: a + b, normal(3), normal(2, 4))

@@ -161,7 +161,7 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
             common = extent
         elif (a == 1) is not False and provably_le(1, common) and provably_le(1, extent):
             common = maximum(common, extent)
-        elif (a == 1) is not False and _mentions_a_dim(common, extent):
+        elif (a == 1) is not False and mentions_a_dim(common, extent):
             # A formula, so that it is known when a run begins. Zero wins over one.
             common = maximum(common, extent) * maximum(minimum(minimum(common, extent), 1), 0)
         elif (a == 1) is not False:
@@ -170,7 +170,7 @@ def _common_extent(extents: Iterable[Size], shapes: Sequence[Shape]) -> Size:
     return common
 
 
-def _mentions_a_dim(*sizes: Size) -> bool:
+def mentions_a_dim(*sizes: Size) -> bool:
     return any(isinstance(symbol, DimSymbol) for symbol in symbols_in(*sizes))
 
 

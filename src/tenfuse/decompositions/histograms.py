@@ -34,6 +34,7 @@ from tenfuse.ir.sizes import LARGEST_SIZE, Size, product
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
+from tenfuse.tracing.operand import Fake
 
 
 def _tally(bins: Array, weights: Array, count: Size) -> Array:
@@ -76,21 +77,24 @@ def histogram(
         weights = weights.ravel()
     a = (cast(a, np.dtype(np.uint8)) if a.dtype == BOOL else a).ravel()
     if is_integer(bins):
-        edges = _even_edges(a, operator.index(bins), range)
+        edges = _even_edges(
+            a, call(int, bins) if isinstance(bins, Fake) else operator.index(bins), range
+        )
         places = _even_places(cast(a, edges.dtype), edges)
     else:
         edges = call(np.asarray, bins)
+        require(edges.size > 1, UnsupportedError, "a histogram with no bins is not supported")
         message = "`bins` must increase monotonically, when an array"
         check(~(edges[:-1] > edges[1:]), ValueError, message)
-        places = np.minimum(searchsorted(edges, a, "right") - 1, len(edges) - 2)
+        places = np.minimum(searchsorted(edges, a, "right") - 1, edges.size - 2)
     # What falls outside goes to one spare bin.
-    count = len(edges) - 1
+    count = edges.size - 1
     places = np.where((a >= edges[0]) & (a <= edges[-1]), places, count)
     amounts = cast(1, INT64) if weights is None else weights
     exact = cast(amounts, FLOAT64) if amounts.dtype.kind == "f" else amounts
     if exact.dtype.kind in "bc":
         raise UnsupportedError(f"numpy.histogram with weights of {exact.dtype} is not supported")
-    totals = _tally(places, exact, count + 1)[:count].astype(amounts.dtype)
+    totals = _tally(places, exact, edges.extents[0])[:count].astype(amounts.dtype)
     if density:
         totals = totals / cast(np.diff(edges), FLOAT64) / totals.sum()
     return totals, edges
@@ -155,17 +159,16 @@ def _outer_edges(a: Array, limits: Any) -> tuple[Any, Any]:
     return first, last
 
 
-def _even_edges(a: Array, count: int, limits: Any) -> Array:
-    if count < 1:
-        raise ValueError("`bins` must be positive, when an integer")
+def _even_edges(a: Array, count: Any, limits: Any) -> Array:
+    require(count > 0, ValueError, "`bins` must be positive, when an integer")
     first, last = _outer_edges(a, limits)
     dtype = call(np.result_type, first, last, a)
     dtype = dtype if is_inexact(dtype) else FLOAT64
     margin = (first == last) * 0.5
     margin = margin if isinstance(margin, float) or limits is not None else cast(margin, dtype)
     edges = call(np.linspace, first - margin, last + margin, count + 1, dtype=dtype)
-    message = f"Too many bins for data range. Cannot create {count} finite-sized bins."
-    check(edges[:-1] < edges[1:], ValueError, message)
+    message = "Too many bins for data range. Cannot create {} finite-sized bins."
+    check(edges[:-1] < edges[1:], ValueError, message, count)
     return edges
 
 
@@ -180,7 +183,7 @@ def _extremes(a: Array) -> Any:
 
 def _even_places(a: Array, edges: Array) -> Array:
     """The bin of each element within the edges: by division, then put right where that rounded."""
-    count = len(edges) - 1
+    count = edges.size - 1
     with np.errstate(all="ignore"):
         estimate = (a - edges[0]) / (edges[-1] - edges[0]) * count
     places = np.clip(cast(np.where(estimate > 0, estimate, 0), INT64), 0, count - 1)

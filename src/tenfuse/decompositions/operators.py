@@ -12,6 +12,7 @@ from tenfuse.decompositions.basics import (
     is_inexact,
     known,
     python_type,
+    scalar_if_0d,
 )
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.ufuncs import call_ufunc
@@ -50,6 +51,11 @@ _UFUNCS: dict[str, np.ufunc] = {
 
 
 def _operate(name: str, *operands: Any, out: Any = None) -> Any:
+    if name in ("eq", "ne") and any(x is None or type(x) is str for x in operands):
+        (array,) = (as_array(x) for x in operands if not (x is None or type(x) is str))
+        if isinstance(array, FakeScalar) and any(x is None for x in operands):
+            return name == "ne"
+        return scalar_if_0d(np.full_like(array, name == "ne", bool))
     if all(map(python_type, operands)):
         return python_numbers.operate(name, _UFUNCS[name], *operands)
     if all(python_type(x) or isinstance(x, FakeScalar | np.generic) for x in operands):

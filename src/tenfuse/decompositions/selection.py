@@ -20,7 +20,7 @@ from tenfuse.decompositions.basics import (
     scalar_if_0d,
 )
 from tenfuse.decompositions.complex_math import partwise
-from tenfuse.decompositions.extents import common_shape
+from tenfuse.decompositions.extents import common_shape, static_size
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.shapes import result_type
 from tenfuse.decompositions.ufuncs import aligned, call_ufunc, restored, result_order
@@ -124,7 +124,10 @@ _ROUND_COPIES_INTEGERS = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
 @register_decomposition([np.round, np.around])
 def round_(a: Array, decimals: int = 0, out: Any = None) -> Array:
-    a, decimals = as_array(a), operator.index(decimals)
+    a = as_array(a)
+    if a.dtype.kind == "f" and static_size(decimals) is None:
+        return deliver(_rounded_at_run_time(a, decimals), out, "same_kind")
+    decimals = operator.index(decimals)
     scale = 10.0 ** abs(decimals)
     if a.dtype.kind == "c":
         result = partwise(lambda part: round_(part, decimals))(a)
@@ -138,6 +141,14 @@ def round_(a: Array, decimals: int = 0, out: Any = None) -> Array:
         rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
         result = cast(rounded, a.dtype)
     return deliver(result, out, "same_kind")
+
+
+def _rounded_at_run_time(a: Array, decimals: Any) -> Array:
+    powers, size = as_array([10.0**n for n in range(23)]), abs(call(int, decimals))
+    check(size < powers.size, UnsupportedError, "rounding to over 22 places is not supported")
+    scale, is_fraction = powers[size].item(), decimals >= 0
+    whole = np.rint(where(is_fraction, a * scale, a / scale))
+    return where(is_fraction, whole / scale, whole * scale)
 
 
 register_decomposition(np.fix)(lambda x, out=None: call_ufunc(np.trunc, x, out=out))

@@ -28,6 +28,7 @@ from tenfuse.decompositions.extents import (
     clamped_size,
     common_shape,
     longest,
+    mentions_a_dim,
     require,
     static_size,
     stretch,
@@ -174,13 +175,22 @@ def squeeze(a: Array, axis: Any = None) -> Array:
     a = as_array(a)
     axes = as_axes(axis, a.ndim)
     if axis is None:
-        axes = tuple(n for n in axes if a.shape[n] == 1)
+        axes = tuple(n for n in axes if _is_one(a.extents[n]))
     if not axes:
         return a
     for n in axes:
         message = "cannot select an axis to squeeze out which has size not equal to one"
         require(a.shape[n] == 1, ValueError, message)
     return _like(a, sliced(a, [0 if n in axes else slice(None) for n in range(a.ndim)]))
+
+
+def _is_one(extent: Size) -> bool:
+    """A length that comes from data is taken not to be one, which a run checks."""
+    if isinstance(extent, int) or mentions_a_dim(extent):
+        return bool(number(extent) == 1)
+    message = "squeeze of an axis whose length turns out to be one: name the axis"
+    require(number(extent) != 1, UnsupportedError, message)
+    return False
 
 
 def _at_least(keys: list[tuple[Any, ...]], *arrays: Array) -> Any:

@@ -150,3 +150,10 @@ def test_a_write_through_unsafe_strides_is_refused(shape, match):
 
     with pytest.raises(tenfuse.UnsupportedError, match=match):
         tenfuse.jit(f, strict=True)(normal(6))
+
+
+def test_a_range_with_run_time_bounds_is_an_array_of_its_items():
+    def f(n):
+        return np.shape(range(n[0])), np.sum(range(n[0])), np.array(range(9, n[0], -n[1]))
+
+    agrees(f, (np.array([3, 2]),))

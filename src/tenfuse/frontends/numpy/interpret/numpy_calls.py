@@ -20,7 +20,13 @@ from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values import libraries, wrappers
 from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import CALLBACKS, DeferredString, GrowingList, MaybeNone
+from tenfuse.frontends.numpy.values.proxies import (
+    CALLBACKS,
+    DeferredString,
+    GrowingList,
+    MaybeNone,
+    type_of,
+)
 from tenfuse.frontends.numpy.values.sharing import shares_memory
 from tenfuse.tracing import dispatch
 from tenfuse.tracing.array import FakeArray, FlatIterator
@@ -64,8 +70,7 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return meaning()
     if own := _OWN_MEANINGS.get(id(function)):
         return own(*args, **keywords)
-    if any(isinstance(x, FlatIterator) for x in args):
-        args = tuple(x.base.ravel() if isinstance(x, FlatIterator) else x for x in args)
+    args = tuple(map(_as_operand, args))
     operands = list(leaves((args, keywords)))
     for operand in operands:
         if isinstance(operand, OpaqueObject | DeferredString | MaybeNone | GrowingList):
@@ -81,6 +86,9 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     # `ufunc.at` writes even to a read-only array, so folding would lose the write.
     is_pure = is_numpys and not runs_the_program and name != "at"
     fakes = [x for x in operands if isinstance(x, Fake)]
+    if is_pure and (proxies := [x for x in operands if _is_proxy(x)]):
+        kind = type_of(proxies[0]).__name__
+        raise UnsupportedError(f"{label} of this {kind} is not supported: pass a list or an array")
     if is_pure and not fakes and name not in _ARRAY_MAKERS:
         return _folded(function, args, keywords)
     contents = [(x.storage, x.storage.value) for x in fakes if isinstance(x, FakeArray)]
@@ -94,6 +102,23 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
             return library_calls.by_trial(label, function, args, keywords)
         except Exception:  # Its trial on samples may raise anything.
             raise refusal from refusal.__cause__
+
+
+def _as_operand(value: Any) -> Any:
+    """The array that NumPy would make of `ndarray.flat`, or of a range with run-time bounds."""
+    if isinstance(value, FlatIterator):
+        return value.base.ravel()
+    if not isinstance(value, sequences.SymbolicRange):
+        return value
+    length, first = number(value.length), value.item(0)
+    require(length > 0, UnsupportedError, "NumPy makes floats of an empty range: use np.arange")
+    return dispatch.call(np.arange, length) * (value.item(1) - first) + first
+
+
+def _is_proxy(value: Any) -> bool:
+    """Whether real NumPy would take `value` for an object of no meaning, and not for its data."""
+    is_ours = type(value).__module__.startswith("tenfuse.")
+    return is_ours and not isinstance(value, Fake | FlatIterator)
 
 
 def _suits_the_host(function: Any, fakes: list[Any]) -> bool:
