@@ -174,6 +174,10 @@ class CodegenCosts:
         self.max_function_lines = 4000
         # Work: a nest of one point and less cost is shorter than its call.
         self.min_called_cost = 32
+        # Work: of one point. Equal nests with bodies this long are compiled once, and called.
+        self.min_shared_cost = 8
+        # Work: of such a nest in all, beside which its call costs nothing.
+        self.min_shared_work = 2000
         # Work: about a tenth of a second, from which a loop looks out for Ctrl-C.
         self.min_interruptible_work = 10**9
         # Work: in a shorter trip, even the test for a profiler would show.

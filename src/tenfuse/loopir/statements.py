@@ -74,6 +74,7 @@ class Nest:
     blocked: bool = False  # Whether a reduction's vectors are to run along its last kept axis.
     in_bounds: bool = False  # A promise that every load is inside its buffer, so needs no mask.
     prefetch: tuple[tuple[Buffer, Size], ...] = ()  # Addresses that each point asks the cache for.
+    stays_apart: bool = False  # Whether it is not to be fused, so that equal nests can share code.
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -105,6 +106,13 @@ class Nest:
             *(guard for store in self.stores for guard in store.guards),
             *(address for _, address in self.prefetch),
         ]
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        """All that its code may need the values of, and its own axes."""
+        indices = (at for access in self.accesses for at in access.index)
+        layouts = (buffer.symbols for buffer in self.accesses_to)
+        return symbols_in(*self.extents, *self.integers, *indices).union(*layouts)
 
     @cached_property
     def points(self) -> int:

@@ -14,11 +14,17 @@ from tenfuse.loopir.statements import For, If, Let, Nest, Stmt
 
 def structural_hash(stmts: Sequence[Stmt]) -> Hashable:
     """Equal for statements that do the same to their buffers, taken in the order of first use."""
-    return _Hasher().stmts(stmts)
+    return _Hasher(has_offsets=True).stmts(stmts)
+
+
+def hash_of_nest(nest: Nest) -> Hashable:
+    """The same, for code that is given a pointer to each buffer, wherever that lies."""
+    return _Hasher(has_offsets=False).stmts([nest])
 
 
 class _Hasher:
-    def __init__(self) -> None:
+    def __init__(self, has_offsets: bool) -> None:
+        self._has_offsets = has_offsets
         self._numbers: dict[object, int] = {}
 
     def stmts(self, stmts: Sequence[Stmt]) -> Hashable:
@@ -66,7 +72,7 @@ class _Hasher:
         return scalar.function if isinstance(scalar, Apply) else None
 
     def _buffer(self, buffer: Buffer) -> Hashable:
-        place = buffer.offset if buffer.space is Space.PRIVATE else None
+        place = buffer.offset if self._has_offsets and buffer.space is Space.PRIVATE else None
         layout = buffer.dtype, buffer.shape, buffer.strides, buffer.capacity
         return (
             self._number(buffer),

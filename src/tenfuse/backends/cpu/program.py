@@ -15,6 +15,7 @@ from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
 from tenfuse.backends.cpu.memory import Memory
 from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.point import Point
+from tenfuse.backends.cpu.repeats import repeated_nests
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
 from tenfuse.backends.cpu.undo import emit_save
@@ -46,7 +47,7 @@ from tenfuse.loopir.statements import (
     undecided,
     walk,
 )
-from tenfuse.loopir.structural_hash import structural_hash
+from tenfuse.loopir.structural_hash import hash_of_nest, structural_hash
 from tenfuse.runtime.native import ALIGNMENT
 
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
@@ -123,6 +124,7 @@ class _Emitter:
         self.polls, self.kernels = False, Kernels(request, program.body, costs.codegen)
         self.tasks: dict[Stmt, Function] = {}
         self.task_names: dict[Hashable, str] = {}
+        self.repeated = repeated_nests(program.body, costs.codegen)
         self.nontemporal: frozenset[Buffer] = frozenset()  # Those of the task being emitted.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         self.memory = Memory(program, self.main, request.variables)
@@ -214,11 +216,12 @@ class _Emitter:
     def _is_better_called(self, nest: Nest, function: Function) -> bool:
         costs = self.costs.codegen
         is_long = bool(nest.extents) or nest.cost >= costs.min_called_cost
-        return is_long and function.length > costs.max_function_lines
+        return nest in self.repeated or (is_long and function.length > costs.max_function_lines)
 
     def _call_nest(self, nest: Nest, point: Point) -> None:
-        buffers, outer = list(_used([nest])), point.integers.bound
-        key = structural_hash([nest]), *outer, *(buffer in self.nontemporal for buffer in buffers)
+        buffers, needed = list(_used([nest])), nest.symbols
+        outer = {symbol: x for symbol, x in point.integers.bound.items() if symbol in needed}
+        key = hash_of_nest(nest), *outer, *(buffer in self.nontemporal for buffer in buffers)
         if key not in self.task_names:
             self.task_names[key] = name = f"nest{len(self.module.functions)}"
             types = ["ptr"] * len(buffers) + ["i64"] * len(outer)

@@ -96,13 +96,15 @@ class _FourierLowering:
         grouping = grouping_for(op, batch, reading, cpu) if cpu else one_group(batch)
         self._tasks, self._members, self._lane_axis = grouping
         self._across, self._count = self._lane_axis is not None, product(self._tasks)
-        self._task = Symbol(f"fourier{id(node)}_task", 0, self._count - 1)
+        self._task = Symbol("transform", 0, self._count - 1)
 
     def fixed(self, n: int, constants: dict[Buffer, NDArray[Any]]) -> list[Stmt]:
         dtype, count = self._result.dtype, self._count
         stages = Stages(dtype, self._members, self._across, self._lanes, self._costs, constants)
         self._emit(stages, n)
         nests = [self._finished(nest, stages.buffers) for nest in stages.nests]
+        if self._cpu and count == 1:  # Stages of different transforms gain nothing from one body.
+            nests[1:-1] = [replace(nest, stays_apart=nest.points > 1) for nest in nests[1:-1]]
         if not self._cpu or count == 1:
             return list(nests)
 

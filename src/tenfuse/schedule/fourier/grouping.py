@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tenfuse.cost_model.cpu import CacheCosts, CpuCostModel
 from tenfuse.ir.estimates import estimate, estimated_count
-from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import (
     Shape,
     Size,
@@ -96,7 +95,7 @@ def shared_out(
     for buffer in buffers:
         buffer.space = Space.PRIVATE
     # Reports count the work of all the tasks.
-    whole = [n.over((count, *n.extents), index_of((count, *n.extents))[1:]) for n in reported]
+    whole = [replace(nest, extents=(*nest.extents, count)) for nest in reported]
     return [ParallelFor(count, begin, end, groups(begin.expr, end.expr), whole, undecided(surplus))]
 
 

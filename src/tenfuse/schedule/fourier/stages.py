@@ -17,7 +17,6 @@ from tenfuse.loopir.buffers import Buffer, Space, packed
 from tenfuse.loopir.expressions import apply, cast, literal, load, position
 from tenfuse.loopir.statements import Nest, Store
 from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_unity
-from tenfuse.schedule.nests import reordered
 
 # The point at a position of one member of the group, given the member first.
 Signal: TypeAlias = Callable[[Size, Size], Complex]
@@ -63,11 +62,14 @@ class Stages:
         box, order = (self.members, *extents), list(range(1, len(extents) + 1))
         usual_depth = len(extents) if self.across else 0
         order.insert(usual_depth if depth is None else depth, 0)
+        order = [axis for axis in order if box[axis] != 1]
+        loops = tuple(box[axis] for axis in order)
+        index = dict(zip(order, index_of(loops)))
         made = [
             store._replace(guards=tuple(g for g in store.guards if not provably_le(0, g)))
-            for store in stores(*index_of(box))
+            for store in stores(*(index.get(axis, 0) for axis in range(len(box))))
         ]
-        return reordered(Nest(box, tuple(made)), [a for a in order if box[a] != 1])
+        return Nest(loops, tuple(made))
 
     def _filled(
         self,

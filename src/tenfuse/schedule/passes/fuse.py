@@ -68,7 +68,7 @@ class _Group:
         last = self.last
         same_rank = len(nest.extents) == len(last.extents)
         alike = same_rank and nest.kind is last.kind and nest.along == last.along
-        if not alike or nest.cost > self.budget:
+        if not alike or nest.cost > self.budget or nest.stays_apart or last.stays_apart:
             return False
         shift: _Shift | None = (0,) * len(nest.extents)
         if nest.kind is not Kind.MAP:
