@@ -17,12 +17,11 @@ def repeated_nests(stmts: Sequence[Stmt], costs: CodegenCosts) -> set[Nest]:
     tasks: dict[Hashable, Stmt] = {}  # Equal parallel loops share all of their code already.
 
     def visit(stmt: Stmt) -> None:
-        if isinstance(stmt, Nest) and stmt.kind is Kind.MAP and stmt.extents:
-            if stmt.cost >= costs.min_shared_cost and stmt.work >= costs.min_shared_work:
-                equal[hash_of_nest(stmt)].append(stmt)
-        elif isinstance(stmt, ParallelFor):
-            if tasks.setdefault(structural_hash(stmt.body), stmt) is not stmt:
-                return
+        is_task = isinstance(stmt, ParallelFor)
+        if is_task and tasks.setdefault(structural_hash(*blocks_of(stmt)), stmt) is not stmt:
+            return
+        if isinstance(stmt, Nest) and _is_worth_a_call(stmt, costs):
+            equal[hash_of_nest(stmt)].append(stmt)
         for block in blocks_of(stmt):
             for inner in block:
                 visit(inner)
@@ -30,3 +29,8 @@ def repeated_nests(stmts: Sequence[Stmt], costs: CodegenCosts) -> set[Nest]:
     for stmt in stmts:
         visit(stmt)
     return {nest for nests in equal.values() if len(nests) > 1 for nest in nests}
+
+
+def _is_worth_a_call(nest: Nest, costs: CodegenCosts) -> bool:
+    is_long = nest.cost >= costs.min_shared_cost and nest.work >= costs.min_shared_work
+    return is_long and nest.kind is Kind.MAP and bool(nest.extents)
