@@ -4,13 +4,18 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from benchmarks.codegen.names import anonymous
 from benchmarks.measure import Failure, race
-from benchmarks.workload import OURS, Contender, Workload
+from benchmarks.public.agreement import difference, facts
+from benchmarks.public.projects import Program, Project
+from benchmarks.public.trials import trial
+from benchmarks.public.unplotted import without_plotting
+from benchmarks.workload import OURS, Contender, Workload, load_module
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = {
@@ -152,3 +157,102 @@ def test_the_code_diff_overlooks_names_and_nothing_else(code, renamings, changes
         assert anonymous(code.replace(old, new)) == anonymous(code)
     for old, new in {**changes, "floor": "ceil"}.items():
         assert anonymous(code.replace(old, new)) != anonymous(code)
+
+
+SIMULATION = """
+import matplotlib.pyplot as plt
+import numpy as np
+
+def main():
+    u = np.eye(16)
+    ax = plt.figure(figsize=(1, 1)).gca()
+    for step in range(40):
+        u = (u + np.roll(u, 1, 0)) / 2
+        if step % 20 == 0:
+            ax.imshow(u.T)
+            plt.pause(3600)
+    plt.savefig("last.png")
+    return 0
+"""
+SCRIPT = """
+import zlib
+import numpy as np
+
+def getEnergy(position, velocity, mass, strength):
+    return (mass * velocity**2).sum()
+
+def checksum(x):
+    for _ in range(1000):
+        x = np.sqrt(x + 1)
+    return zlib.crc32(x.astype(int).tobytes())
+"""
+
+
+def check_out(root, repository, file, source):
+    (root / repository).mkdir(parents=True)
+    (root / repository / file).write_text(source)
+
+
+def test_a_public_function_is_checked_and_timed(tmp_path):
+    check_out(tmp_path, "pmocz/nbody-python", "nbody.py", SCRIPT)
+    done = benchmarks("programs", tmp_path, "getEnergy", "--repeats", 1)
+    _, row, extents, agreeing, against_numpy, *_ = done.stdout.splitlines()
+    assert row.split()[:4] == ["nbody.getEnergy", "whole", "agrees", "agrees"]
+    assert "1 whole, 0 in part" in extents
+    assert agreeing.startswith("1 (100%)")
+    assert against_numpy.startswith("Against NumPy")
+
+
+def test_a_missing_checkout_is_named(tmp_path):
+    done = benchmarks("programs", tmp_path, "getEnergy")
+    assert done.returncode == 2
+    assert "pmocz/nbody-python" in done.stderr
+
+
+def test_a_function_that_python_finishes_compiles_in_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    check_out(tmp_path, "some/one", "checksums.py", SCRIPT)
+    project = Project("some/one", "")
+    program = Program(project, "checksums", "checksum", lambda _, rng: (rng.random(100),))
+    strict, plain = (trial(program, tmp_path, strict, 0) for strict in (True, False))
+    assert "checksums.py:11" in strict.refusal
+    assert (plain.difference, plain.falls_back, plain.has_compiled_lines) == (None, True, True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: setattr(x, "count", np.int64(1)),
+        lambda x: setattr(x, "row", x.row.copy()),
+        lambda x: setattr(x, "extra", None),
+        lambda x: x.history.append(0.0),
+        lambda x: x.grid.__imul__(1.00001),
+    ],
+    ids=["type", "sharing", "attribute", "length", "value"],
+)
+def test_any_change_of_an_object_is_a_difference(change):
+    def state():
+        return SimpleNamespace(grid=(grid := np.ones((2, 2))), row=grid[0], count=1, history=[])
+
+    expected, changed = facts({"state": state()}), state()
+    assert difference(facts({"state": changed}), expected) is None
+    change(changed)
+    assert difference(facts({"state": changed}), expected)
+
+
+def test_a_simulation_without_its_plotting_returns_what_it_plotted(tmp_path):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    (file := tmp_path / "spreading.py").write_text(SIMULATION)
+    figures = plt.get_fignums()
+    main, attributes = without_plotting(load_module(file).main)
+    assert main().shape == (16, 16)
+    assert plt.get_fignums() == figures
+    assert {"imshow", "pause", "savefig"} <= attributes
+
+
+def test_the_pictures_of_a_simulation_are_compared(tmp_path):
+    pytest.importorskip("matplotlib")
+    check_out(tmp_path, "pmocz/finitevolume-python", "finitevolume.py", SIMULATION)
+    done = benchmarks("plotting", tmp_path, "finitevolume")
+    assert done.stdout.splitlines()[1].split()[:4] == ["finitevolume", "3", "3", "3"]
+    assert done.returncode == 0

@@ -162,7 +162,7 @@ class _Writer:
     def __init__(self, random, calls=()):
         self.random, self.calls, self.counters = random, calls, []
         self.has_closures = random.random() < 0.25
-        self.opacity = self.pick(0.15, 0.3, 0.5)
+        self.opacity, self.is_opaque = self.pick(0.15, 0.3, 0.5), False
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -212,6 +212,7 @@ class _Writer:
         )
 
     def uncompilable(self):
+        self.is_opaque = True
         i, x, (a, b) = self.integer(), self.real(), self.arrays()
         view = self.pick(a, a, a, f"{a}[1:5]", f"{a}[::-1]", "w", f"({a} + 1)")
         return self.pick(
@@ -275,7 +276,7 @@ class _Writer:
             [f"for {i} in counting({trips}, {self.arrays()[0]}):"],
         )
         self.counters.append(i)
-        body = self.suite(depth + 1, self.pick(2, 3, 4))
+        body = self.suite(depth + 1, self.pick(2, 2, 3))
         self.counters.pop()
         return head + body + (["else:", *self.suite(depth + 1)] if self.chance(0.1) else [])
 
@@ -357,7 +358,7 @@ def _observe(function, namespace, arguments):
 
 def partial_case(random):
     lines, calls = [], []
-    if (kind := random.choice([None, None, None, "helper", "method"])) is not None:
+    if (kind := random.choice([*[None] * 6, "helper", "method"])) is not None:
         writer, first = _Writer(random), "self, " * (kind == "method")
         body = writer.suite(random.choice([0, 1]))
         lines = writer.function(f"def step({first}{_PARAMETERS}):", body, "t, c")
@@ -367,7 +368,9 @@ def partial_case(random):
             calls = [f"model.{calls[0]}"]
         calls += [f"call({calls[0].replace('(', ', ')}"] * (random.random() < 0.3)
     writer = _Writer(random, calls)
-    parts = [writer.loop(0), [writer.uncompilable()], writer.statement(1)]
+    parts = [writer.loop(0), writer.statement(1)]
+    if not writer.is_opaque:
+        parts.append([writer.uncompilable()])
     parts += [[call.format("a", "c", "k", "t")] for call in calls[:1]]
     random.shuffle(parts)
     body = [f"    {line}" for part in parts for line in part]
@@ -384,5 +387,5 @@ def partial_case(random):
 
         return arguments
 
-    makers = [maker(call) for call in range(random.choice([2, 2, 3]))]
+    makers = [maker(call) for call in range(random.choice([1, 2, 2, 3]))]
     return PartialCase("\n".join([_START, *lines]), makers, ignores_costs=random.random() < 0.85)
