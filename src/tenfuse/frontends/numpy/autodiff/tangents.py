@@ -10,9 +10,14 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array, cast
 from tenfuse.decompositions.extents import conform
-from tenfuse.frontends.numpy.values.containers import leaves, map_leaves, split_container
+from tenfuse.frontends.numpy.values.containers import (
+    leaves,
+    map_leaves,
+    refuse_chunks,
+    split_container,
+)
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
+from tenfuse.frontends.numpy.values.proxies import DynamicContainer, ObjectProxy, type_of
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
@@ -20,6 +25,8 @@ from tenfuse.tracing.operand import Fake
 
 
 def is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, DynamicContainer):  # Its numbers would be taken for constants.
+        refuse_chunks(leaf)
     return isinstance(leaf, Fake | int | float | complex | np.number | np.bool_)
 
 
