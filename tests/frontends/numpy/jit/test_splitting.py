@@ -249,6 +249,41 @@ def text_from_data(x):
     return name.upper()
 
 
+@program
+def classes_see_variables(x):
+    scale = 0
+
+    class Viewer:
+        def show(self):
+            note(scale)
+
+    for n in range(6):
+        x, scale = np.cos(x), x[0]
+        if n % 2:
+            call(Viewer().show)
+    return x
+
+
+@program
+def matches_and_delegates(x):
+    def echo():
+        note((yield))
+
+    def relay():
+        yield from echo()
+        yield
+
+    for n in range(6):
+        last = x = np.cos(x)
+        match same([n]):
+            case [3]:
+                break
+        last = None
+    sink = relay()
+    next(sink), sink.send(n)
+    return last
+
+
 class Base:
     def advance(self):
         self.u = np.cos(self.u)

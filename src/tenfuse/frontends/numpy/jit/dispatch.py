@@ -92,7 +92,8 @@ class Compiled(Dispatcher, Wrapper):
         Compiled.__init__(twin, self.__wrapped__, False, self._device, profiler)
         # A derivative has no form that Python could run.
         twin._strict = self._strict and type(self) is not Compiled
-        return explained(twin, *faithful_copy((args, kwargs)), profiler, twin._refusals)
+        args, kwargs = faithful_copy((args, kwargs))
+        return explained(twin, args, kwargs, profiler, twin._refusals)
 
     def _on_guard_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Variant]

@@ -17,7 +17,7 @@ _USUAL_TRIPS = 100  # Of a `while` loop.
 
 def saving(captured: CaptureAttempt, per_trip: bool) -> float:
     """For one run, or for one trip of each outermost loop."""
-    return _FOLDED_TRIP * captured.context._trips + _of_graph(captured.graph, per_trip)
+    return _FOLDED_TRIP * captured.context.trips + _of_graph(captured.graph, per_trip)
 
 
 def crossing(captured: CaptureAttempt) -> float:

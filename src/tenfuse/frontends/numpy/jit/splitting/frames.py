@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterator
 from time import perf_counter
 from types import CellType, FunctionType
@@ -104,7 +105,9 @@ class Frame:
             self.split.step(loop)
         if not self._loop_region(loop):
             return items
-        return self.resumed(loop, *(cursor[:2] if cursor else (None, ())), -1)
+        if cursor:
+            return self.resumed(loop, cursor.items, cursor.bars, -1)
+        return self.resumed(loop, None, (), -1)
 
     def _loop_region(self, loop: Statement) -> Region | None:
         region = self.split.regions.get((loop.number, True), _UNSEEN)
@@ -115,7 +118,7 @@ class Frame:
     ) -> Iterator[Any]:
         """`trip` is the one that is under way, or else the last that was made."""
         cells, entries, judged, share = self.cells, 0, trip, 1
-        length, shown = items.length if items else float("inf"), trip + 1
+        length, shown = items.length if items else sys.maxsize, trip + 1
         in_shares = bool(bars) or loop.outlives_interrupts
         try:
             while True:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from tenfuse.frontends.numpy.jit.splitting.outline import Outline, Statement
+from tenfuse.frontends.numpy.jit.splitting.outline import UNOPENED, Outline, Statement, holds_jump
 from tenfuse.ir.graph import SourceLine
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
-_UNOPENED = (ast.Match, ast.TryStar)  # Compound statements whose blocks have no regions.
-_JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
 class Marks:
@@ -40,8 +38,8 @@ class Marks:
             after = statement.block[statement.block.index(statement) + 1]
             return bool(outline.bindings.assigned(node) & outline.needed_at(after))
         # An exit takes its variables before a `finally` block has had its turn.
-        may_hide_jump = bool(getattr(node, "finalbody", None)) or isinstance(node, _UNOPENED)
-        return may_hide_jump and any(isinstance(x, _JUMPS) for x in ast.walk(node))
+        may_hide_jump = bool(getattr(node, "finalbody", None)) or isinstance(node, UNOPENED)
+        return may_hide_jump and holds_jump(node)
 
     def has(self, statement: Statement) -> bool:
         return statement in self.python or statement in self.stepped or statement in self.guarded

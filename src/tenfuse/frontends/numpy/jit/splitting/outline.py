@@ -10,7 +10,6 @@ from types import FunctionType
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.syntax.desugar import desugared
 from tenfuse.frontends.numpy.syntax.interception import original
 from tenfuse.frontends.numpy.syntax.liveness import Liveness
 from tenfuse.frontends.numpy.syntax.nodes import copied, load, store
@@ -18,6 +17,7 @@ from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, parameters
 from tenfuse.frontends.numpy.syntax.source import definition_of, nested, with_file_name
 
 RESULT, NEXT = "_tenfuse_result", "_tenfuse_next"
+UNOPENED = (ast.Match, ast.TryStar)  # Compound statements whose blocks have no regions.
 # A function that mentions one of these may read its own variables by name, as `numexpr` does.
 _REFLECTIVE = {"locals", "vars", "dir", "eval", "exec", "evaluate", "query", "breakpoint"}
 _REFLECTIVE |= {"set_trace", "embed", "_getframe", "currentframe"}
@@ -114,6 +114,10 @@ class Statement:
         return f"_tenfuse_trip{self.number}"
 
 
+def holds_jump(node: ast.AST) -> bool:
+    return any(isinstance(x, ast.Return | ast.Break | ast.Continue) for x in ast.walk(node))
+
+
 def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
     """The blocks in which the driver can start a region."""
     match node:
@@ -131,13 +135,13 @@ class Outline:
         self.globals = function.__globals__
         self.code = code = with_file_name(original(function.__code__), self.globals)
         tree, self.owner = definition_of(code, self.globals)
-        self.tree = _as_definition(desugared(copied(tree)))
+        self.tree = _as_definition(copied(tree))
         self.declared_global = Bindings().declared(ast.Global, self.tree.body)
         names = code.co_varnames + code.co_cellvars + code.co_freevars
         if self.owner and any(re.match(r"_\w+?__[^_]", name) for name in names):
             raise UnsupportedError("a method has a variable with a private name")
         first = next(iter(self.tree.args.posonlyargs + self.tree.args.args), None)
-        self.tree.body = _Normaliser(first and first.arg).block(self.tree.body)
+        self.tree.body = _Normaliser(first.arg if first else None).block(self.tree.body)
         self.bindings = bindings = Bindings()
         outer = self.declared_global.union(code.co_freevars)
         self.variables = (bindings.assigned(*self.tree.body) | parameters(self.tree.args)) - outer
@@ -145,9 +149,14 @@ class Outline:
         self.body = self._numbered(self.tree.body, None)
         self.liveness = Liveness(self.tree, self.variables, bindings)
         # A closure may use these at any time, so a region reaches them through their own cells.
-        enclosed = (self.variables - self.liveness.mortal).intersection(code.co_cellvars)
-        self.shared = enclosed.union(code.co_freevars)
-        self.is_reflective = any(_REFLECTIVE.intersection(x.co_names) for x in nested(code))
+        nodes = list(ast.walk(self.tree))
+        classes = (x for x in nodes if isinstance(x, ast.ClassDef | ast.AsyncFunctionDef))
+        in_classes = {x.id for each in classes for x in ast.walk(each) if isinstance(x, ast.Name)}
+        enclosed = (self.variables - self.liveness.mortal) | in_classes
+        self.shared = enclosed.intersection(code.co_cellvars).union(code.co_freevars)
+        is_reflective = any(_REFLECTIVE.intersection(x.co_names) for x in nested(code))
+        hides_jumps = any(isinstance(x, UNOPENED) and holds_jump(x) for x in nodes)
+        self._keeps_all = is_reflective or hides_jumps
 
     def _numbered(self, nodes: list[ast.stmt], parent: Statement | None) -> list[Statement]:
         block: list[Statement] = []
@@ -164,11 +173,11 @@ class Outline:
 
     def needed_at(self, statement: Statement) -> Names:
         """The variables that Python may still read, when it is about to run `statement`."""
-        return self.variables if self.is_reflective else self.liveness.live[statement.node]
+        return self.variables if self._keeps_all else self.liveness.live[statement.node]
 
     def needed_after(self, statement: Statement) -> Names:
         """The same for where a jump lands, or for the start of a loop's trip."""
-        dead = () if self.is_reflective else self.liveness.dead[statement.node]
+        dead = () if self._keeps_all else self.liveness.dead[statement.node]
         return self.variables.difference(dead)
 
     def statement_at(self, line: int, column: int | None) -> Statement | None:
@@ -226,9 +235,14 @@ class _Normaliser(ast.NodeTransformer):
             test = ast.If(ast.UnaryOp(ast.Not(), node.test), ending, [])
             node.body.insert(0, _at(node.test, test))
             node.test, node.orelse = ast.Constant(True), []
+        elif isinstance(node, ast.With) and len(node.items) > 1:
+            node.body, node.items = [_at(node, ast.With(node.items[1:], node.body))], node.items[:1]
+        elif isinstance(node, ast.Try) and node.handlers and node.finalbody:
+            inner = _at(node, ast.Try(node.body, node.handlers, node.orelse, []))
+            node.body, node.handlers, node.orelse = [inner], [], []
         self.visit(node)
-        for inner in filter(None, blocks_of(node)):
-            inner[:] = self.block(inner)
+        for block in filter(None, blocks_of(node)):
+            block[:] = self.block(block)
         return [*before, node, *after]
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

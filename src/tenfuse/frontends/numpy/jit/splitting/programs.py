@@ -127,7 +127,10 @@ class SplitProgram:
             source = (
                 self._source_of(function) if is_users and not code.co_flags & _IS_ASYNC else None
             )
-            self._splits[key] = (code, function.__globals__), source and Split(source, self)
+            self._splits[key] = (
+                (code, function.__globals__),
+                Split(source, self) if source else None,
+            )
         return None if id(function) in libraries.FAKE_RULES else self._splits[key][1]
 
 
@@ -151,7 +154,7 @@ def _kind_of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
     return *kwargs, *[_kind_of(x, True) for x in (*args, *kwargs.values())]
 
 
-def _kind_of(value: Any, opens: bool = False) -> Hashable:
+def _kind_of(value: Any, opens: bool = False) -> Any:
     """A value's type and rough size, and if it `opens` the same for the arrays that it holds."""
     kind = type(value)
     if kind is np.ndarray:
