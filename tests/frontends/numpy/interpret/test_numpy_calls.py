@@ -58,7 +58,7 @@ def test_it_has_a_gradient():
 
 
 def test_a_refusal_names_the_function_and_the_users_line():
-    warning = falls_back(lambda x: np.real_if_close(x + 0j), X, match="numpy.real_if_close is not")
+    warning = falls_back(lambda x: np.ma.masked_less(x, 0).sum(), X, match="masked_less is not")
     assert warning.filename == __file__
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tenfuse.decompositions import float_errors
 from tenfuse.decompositions.basics import memory_order, python_type
-from tenfuse.decompositions.extents import is_integer, require
+from tenfuse.decompositions.extents import is_integer, mentions_a_dim, require
 from tenfuse.decompositions.shapes import read_only
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects, library_calls
@@ -78,6 +78,9 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
     name, label = getattr(function, "__name__", ""), dispatch.name_of(function)
     if label.startswith("numpy.testing.") and name.startswith("assert_"):
         return effects.effect(f"numpy.testing.{name}", function, *args, **keywords)
+    maker = getattr(function, "__self__", function)
+    if isinstance(maker, type) and maker.__module__.startswith("numpy.polynomial."):
+        return library_calls.by_trial(label, function, args, keywords)  # It gives an object.
     # A decorator of NumPy's, or `frompyfunc`, can hide the user's code under another name.
     is_numpys = isinstance(function, METHODS) or label.startswith("numpy.")
     if name in _IMPURE or not (is_numpys or dispatch.lookup(label)):
@@ -122,7 +125,9 @@ def _is_proxy(value: Any) -> bool:
 
 
 def _suits_the_host(function: Any, fakes: list[Any]) -> bool:
-    """Whether a host call is the best that is left. Knowing an integer might compile the call."""
+    """Whether a host call is the best that is left, since no fixed integer or size would help."""
+    if any(isinstance(x, FakeArray) and mentions_a_dim(*x.extents) for x in fakes):
+        return False
     label = dispatch.name_of(function)
     has_integers = any(is_integer(x) or python_type(x) is bool for x in fakes)
     if has_integers and label not in ("numpy.partition", "numpy.argpartition"):
