@@ -458,7 +458,8 @@ def test_a_handler_of_ctrl_c_sees_the_progress_made(is_counted, monkeypatch):
 
     shares = itertools.count()
     monkeypatch.setattr(Region, "run", interrupted)
-    _, steps = compiled(normal(500), 3000)
+    with pytest.warns(tenfuse.FallbackWarning):  # It names the handler's line, which is new.
+        _, steps = compiled(normal(500), 3000)
     assert 0 < steps < 3000 and LOG[-1] == (steps,)
 
 

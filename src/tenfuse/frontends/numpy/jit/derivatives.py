@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from tenfuse.driver.pipeline import tidy
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.custom import following
 from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph
 from tenfuse.frontends.numpy.autodiff.tangents import (
@@ -24,6 +25,7 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
 from tenfuse.frontends.numpy.jit.recovery import Recovery
+from tenfuse.frontends.numpy.jit.refusals import Refusal
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -70,6 +72,9 @@ class Derivative(Compiled):
         if isinstance(error, MemoryError) and recovery.has_loops:
             error.args = (f"{error}; {_SHORTER_TAPES}",)
         return super()._recover(recovery, error, variables)
+
+    def _deoptimised(self, refusal: Refusal, error: Exception) -> NoReturn:
+        raise UnsupportedError(str(refusal)) from error
 
     def _eager(self, error: Exception, args: Any, kwargs: Any) -> NoReturn:
         raise error

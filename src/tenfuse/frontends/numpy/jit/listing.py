@@ -18,10 +18,11 @@ from tenfuse.frontends.numpy.jit.capture import CaptureAttempt, capture_call
 from tenfuse.frontends.numpy.values.containers import DICTS, leaves, map_leaves, split_container
 from tenfuse.frontends.numpy.values.libraries import unwrapped
 from tenfuse.frontends.numpy.values.plan import CapturePlan
-from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.frontends.numpy.values.proxies import DeferredString, type_of
 from tenfuse.ir.graph import Graph
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake
+from tenfuse.tracing.wrapper import ArrayWrapper
 
 
 @dataclass(eq=False)
@@ -64,7 +65,7 @@ def _as_source(value: Any, results: Iterator[str]) -> str:
             f"float({str(value)!r})" if not np.isfinite(value) else repr(np.asarray(value).item())
         )
         return number if type(value) is float else f"np.{type(value).__name__}({number})"
-    if not (parts := split_container(value)):
+    if isinstance(value, ArrayWrapper | DeferredString) or not (parts := split_container(value)):
         if isinstance(value, int | complex | str | bytes | None):
             return repr(value)
         raise UnsupportedError(f"a {type_of(value).__name__} as a result has no NumPy source")
