@@ -72,6 +72,58 @@ def test_too_many_operators_are_refused_in_one_attempt(attempts, monkeypatch):
     assert len(attempts) == 1
 
 
+@pytest.fixture
+def steps(monkeypatch):
+    """Gains an item for each operator and call of any capture."""
+    made, step = [], interpreter.Interpreter.count_step
+    monkeypatch.setattr(
+        interpreter.Interpreter, "count_step", lambda self: made.append(None) or step(self)
+    )
+    return made
+
+
+def after_unrolling(x, rate):
+    history = []
+    for n in range(1000):
+        x = np.cos(x * rate) + int(str(n)[-1])
+        history.append(x)
+    return x.sum().hex(), history
+
+
+def deep_inside(x, rate):
+    for a in range(9):
+        for b in range(9):
+            for c in range(9):
+                for d in range(9):
+                    for e in range(9):
+                        for f in range(9):
+                            x = np.cos(x * rate + a * b * c * d * e * f)
+                            x = x + len(str(x[0]).split())
+    return x
+
+
+def too_long(x, rate):
+    for name in [*"abc"] * 4000:
+        x = np.cos(x * rate) + ord(name)
+    return x
+
+
+@pytest.mark.parametrize("function", [after_unrolling, deep_inside, too_long])
+def test_a_refusal_takes_little_work(function, steps):
+    with pytest.raises(tenfuse.UnsupportedError):
+        tenfuse.jit(function, strict=True)(X, 0.5)
+    assert len(steps) < 5000
+
+
+def test_a_rehearsed_loop_makes_all_its_trips():
+    def digits(x):
+        for n in range(300):
+            x = x * 0.99 + int(str(n)[-1])
+        return x
+
+    agrees(digits, (X,))
+
+
 def test_endless_unrolling_is_refused(monkeypatch):
     def endless(x):
         for n in itertools.cycle([1, 2]):

@@ -14,7 +14,7 @@ import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret import handlers, iterators
+from tenfuse.frontends.numpy.interpret import handlers, integers, iterators
 from tenfuse.frontends.numpy.interpret.attributes import assigned
 from tenfuse.frontends.numpy.interpret.branches import Block, Jump
 from tenfuse.frontends.numpy.interpret.expressions import ExpressionHooks
@@ -27,6 +27,7 @@ from tenfuse.frontends.numpy.values.locations import variables_of
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
+from tenfuse.frontends.numpy.values.wide_ints import LongInt
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
 
@@ -124,6 +125,15 @@ class Hooks(ExpressionHooks):
         is_followed = isinstance(plain, FunctionType) and is_users(plain) and not is_native(plain)
         if is_followed:
             return partial(call, function)
+        if function is print or function is str:
+            return lambda *args, **keywords: for_each_option(
+                call, function, *map(integers.as_text, args), **keywords
+            )
+        if function is np.uint64 or function is np.float64:
+            dtype = np.dtype(function)
+            return lambda *args: assuming_present(
+                for_each_option, call, function, *(integers.as_dtype(x, dtype) for x in args)
+            )
         is_numeric = package_of(function) in ("numpy", "math", "scipy")
         if is_numeric or any(function is known for known in _NOT_FOR_NONE):
             return partial(assuming_present, for_each_option, call, function)
@@ -141,6 +151,9 @@ class Hooks(ExpressionHooks):
 
         return partial(for_each_option, method, owner)
 
+    def formatted(self, value: Any, conversion: int, spec: Any) -> Any:
+        return super().formatted(integers.as_text(value), conversion, spec)
+
     def _compared(self, operation: str, left: Any, right: Any) -> Any:
         return for_each_option(super()._compared, operation, left, right)
 
@@ -155,7 +168,11 @@ class Hooks(ExpressionHooks):
         if isinstance(value, FakeArray):
             if value.index_map.is_identity(value.storage.value.shape):
                 value.storage.value.name = value.storage.value.name or name
-        elif isinstance(value, FakeNumber) and value.symbolic is None:
+        elif (
+            isinstance(value, FakeNumber)
+            and value.symbolic is None
+            and not isinstance(value, LongInt)
+        ):
             value.value.name = value.value.name or name
         return value
 

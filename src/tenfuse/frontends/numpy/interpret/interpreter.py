@@ -10,12 +10,15 @@ from typing import Any, TypeVar
 
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.interpret import integers
 from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
 from tenfuse.frontends.numpy.interpret.branches import ControlFlow, Jump
 from tenfuse.frontends.numpy.interpret.calls import Calls
+from tenfuse.frontends.numpy.interpret.effort import Effort
 from tenfuse.frontends.numpy.interpret.exceptions import Exceptions
 from tenfuse.frontends.numpy.interpret.handlers import catching
 from tenfuse.frontends.numpy.interpret.scalars import assuming_present
+from tenfuse.frontends.numpy.interpret.sequences import RANGE_TOO_LONG
 from tenfuse.frontends.numpy.interpret.unwinding import emit_unwinding
 from tenfuse.frontends.numpy.values.context import TracingContext
 from tenfuse.frontends.numpy.values.locations import temporary
@@ -23,7 +26,7 @@ from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.proxies import MaybeNone, ObjectProxy
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.frontends.numpy.values.variants import for_each_option
-from tenfuse.ir.graph import Graph, Node, Primitive, Value
+from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
 from tenfuse.ops import Check
 from tenfuse.tracing.storage import Storage
 
@@ -53,7 +56,8 @@ class Interpreter(TracingContext):
         self.copies = 1  # How many times the unrolled loops around it repeat the running code.
         # Whether it has made a variant or inlined a generator, where unrolling may do without.
         self.has_speculated = False
-        self.trips = self._steps = 0
+        self.wide_lines: set[SourceLine | None] = set()  # The lines that compute on wide ints.
+        self.trips, self.effort = 0, Effort()
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
         """Lifts the arguments and calls `function`. `names` has its positional parameters."""
@@ -87,8 +91,10 @@ class Interpreter(TracingContext):
         self.effects += op.has_effect
         plan = self.inputs.plan
         is_limit = isinstance(op, Check) and issubclass(op.error, UnsupportedError)
+        # The line of a `for` is also where an int that the loop carries outgrows its width.
+        is_limit = is_limit and op.message != RANGE_TOO_LONG  # type: ignore[attr-defined]
         # A run has passed this limit. Refusing leads to a capture where Python does the arithmetic.
-        if is_limit and self.locate() in plan.limited:
+        if is_limit and self.locate() in plan.limited - self.wide_lines:
             raise UnsupportedError("a limit of compiled code is passed here")
         if op.has_effect and plan.unwinds is not None:
             return emit_unwinding(self, op, inputs)
@@ -138,7 +144,9 @@ class Interpreter(TracingContext):
         try:
             if self.operator_depth:
                 return super()._decompose(name, rule, *args, **keywords)
-            return assuming_present(decompose, *args, **keywords)
+            if (result := integers.long_result(name, args)) is not None:
+                return result
+            return assuming_present(decompose, *integers.as_operands(name, args), **keywords)
         except UnsupportedError as error:
             # A loop's first pass may see None for an array. NumPy is asked about a TypeError.
             if self.flow.doubts is None or self.operator_depth or all(x is not None for x in args):
@@ -150,16 +158,12 @@ class Interpreter(TracingContext):
             raise UnsupportedError("a write on a line whose FloatingPointError is caught")
         super()._note_write(storage)
 
-    @property
-    def _trips(self) -> int:
-        return self.trips
-
     def can_emit(self, nodes: int) -> bool:
         return self.emitted + nodes <= _MOST_NODES
 
     def count_step(self) -> None:
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
+        self.effort.steps += 1
+        if self.effort.steps > _MOST_STEPS:
             raise TooLargeError(f"the program has more than {_MOST_STEPS:,} operators and calls")
 
     def count_trip(self) -> None:

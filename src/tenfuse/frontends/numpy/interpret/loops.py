@@ -6,6 +6,7 @@ the index, the first trips are peeled off, and in the end the whole loop is unro
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from tenfuse.frontends.numpy.interpret.branches import (
     renamed,
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.effort import Unrolling
 from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator, as_indexed
 from tenfuse.frontends.numpy.interpret.staging import (
     ENDED,
@@ -99,7 +101,10 @@ class LoopStatement:
 
     def _unrolled(self, items: Any, exit_: Exit) -> Exit:
         interpreter, iterator = current_interpreter(), iter(items)
+        unrolling = Unrolling(interpreter)
         while (item := _next(iterator, surely=len(exit_) == 1)) is not MISSING:
+            if unrolling.skips(_remaining(iterator)):
+                break
             interpreter.count_trip()
             exit_ = self.trip(lambda item=item: item, exit_)  # type: ignore[misc]
             if FALLTHROUGH not in exit_:
@@ -116,6 +121,7 @@ class LoopStatement:
         short = count is not None and count <= _SHORT and count * copies <= _SHORT_NEST
         staging = not short or (self.nests and count != 1)
         failure: UnsupportedError | None = None
+        unrolling = Unrolling(interpreter)
         for done in range(LONGEST_UNROLLED + 1):
             if FALLTHROUGH not in exit_ or provably_le(length, done):
                 return exit_
@@ -130,10 +136,14 @@ class LoopStatement:
                 except (FinalRefusal, TooLargeError):
                     raise
                 except UnsupportedError as error:
+                    if interpreter.effort.is_spent:
+                        raise
                     failure = failure or error
                     staging = isinstance(error, MergeConflict | ConditionalError) and may_peel
             if failure and not self._can_unroll(indexed, done, exit_, staging):
                 break
+            if not staging and unrolling.skips(count and count - done):
+                return exit_
             emitted, interpreter.copies = (
                 interpreter.emitted,
                 copies * (1 if staging else count or 1),
@@ -159,13 +169,22 @@ class LoopStatement:
 
 def _staged(loop: StagedLoop, is_last: bool) -> Exit:
     """Only a loop's last attempt makes variants, since peeling gives better code."""
-    flow = loop.interpreter.flow
-    allowed = flow.allows_variants
+    flow, effort = loop.interpreter.flow, loop.interpreter.effort
+    allowed, kept = flow.allows_variants, effort.steps - effort.wasted
     flow.allows_variants = allowed and is_last
     try:
         return loop.run()
+    except UnsupportedError:
+        effort.wasted = effort.steps - kept
+        raise
     finally:
         flow.allows_variants = allowed
+
+
+def _remaining(iterator: Iterator[Any]) -> int | None:
+    """How many items are left, with the latest one, if the iterator is Python's and can tell."""
+    is_real = type(iterator).__module__ == "builtins"
+    return (operator.length_hint(iterator, -1) + 1 or None) if is_real else None
 
 
 def _spoil_iterators() -> None:

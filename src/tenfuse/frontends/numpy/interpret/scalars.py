@@ -13,6 +13,7 @@ from tenfuse.frontends.numpy.values.phi import MergedObjects, as_value, scalar_p
 from tenfuse.frontends.numpy.values.proxies import DynamicContainer, MaybeNone
 from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
+from tenfuse.frontends.numpy.values.wide_ints import LongInt
 from tenfuse.ir.graph import Node
 from tenfuse.ir.sizes import maximum, minimum
 from tenfuse.ops import Elementwise
@@ -46,7 +47,7 @@ def constant(fake: Fake) -> Any:
         nodes[node] = None
         return len(nodes) <= _MOST_FOLDED
 
-    if isinstance(fake, FakeNumber) and fake.symbolic is not None:
+    if isinstance(fake, LongInt) or (isinstance(fake, FakeNumber) and fake.symbolic is not None):
         return None
     value = fake.value
     return evaluate([value], nodes)[0] if gather(value.node, 0) else None
@@ -93,7 +94,9 @@ def _present(value: Any) -> Any:
 
 def select(test: Any, a: Any, b: Any) -> Any:
     """`a if test else b`, for values that are already computed."""
-    if isinstance(test, bool) or not (is_number(a) and is_number(b)):
+    if isinstance(test, bool) or not all(
+        is_number(x) and not isinstance(x, LongInt) for x in (a, b)
+    ):
         return current_interpreter().flow.choose(test, lambda: a, lambda: b)
     phi = scalar_phi([a, b])
     pairs = zip(*(map(as_value, phi.flatten(x, MergedObjects())) for x in (a, b)))

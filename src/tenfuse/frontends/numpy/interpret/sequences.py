@@ -26,6 +26,7 @@ from tenfuse.tracing.wrapper import ArrayWrapper
 
 # A bound of a range that comes from data must be within this, so that index arithmetic is exact.
 _LIMIT = 2**46
+RANGE_TOO_LONG = "a range is too long to compile"
 
 
 @dataclass(eq=False)
@@ -137,7 +138,7 @@ def _bounded(bound: Any) -> Size:
     if size is not None:
         return size
     bound = call(int, bound)
-    check((bound >= -_LIMIT) & (bound <= _LIMIT), LimitError, "a range is too long to compile")
+    check((bound >= -_LIMIT) & (bound <= _LIMIT), LimitError, RANGE_TOO_LONG)
     return bind(bound, -_LIMIT, _LIMIT)
 
 

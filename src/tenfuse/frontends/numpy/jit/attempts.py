@@ -6,11 +6,14 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from tenfuse.driver.compiler import compiling
 from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.interpret.branches import ConditionalError
 from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
@@ -18,6 +21,11 @@ from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph, SourceLine
 
 _FURTHER_FRAMES = 6000
+_REHEARSES = ContextVar("rehearses", default=False)
+
+
+class _Rehearsed(Exception):
+    """A capture has reached its end, but has left out trips of its unrolled loops."""
 
 
 @dataclass
@@ -32,9 +40,13 @@ class Attempt:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Makes the trace active. An exception ends the block, and is kept in `error`."""
+        effort = self.context.effort
+        effort.rehearses = _REHEARSES.get()
         try:
             with _deep_stack(), self.context.active():
                 yield
+            if effort.has_skipped:
+                raise _Rehearsed
         except Exception as error:
             self.error, self.where = error, blame(error)
 
@@ -74,6 +86,7 @@ _Made = TypeVar("_Made", bound=Attempt)
 
 def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:
     """If the capture fails with a list that grows at run time, unrolls the loops that fill it."""
+    attempt = partial(_after_rehearsal, attempt)
     captured = attempt(plan)
     while wider := captured.context.lists.wider_plan():
         captured = attempt(wider)
@@ -82,6 +95,21 @@ def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePl
         return captured
     unrolled = attempt(replace(plan, lists_grow=False))
     return captured if isinstance(unrolled.error, UnsupportedError) else unrolled
+
+
+def _after_rehearsal(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:
+    """Unrolls long loops in full only if the program is not refused without most of their trips."""
+    token = _REHEARSES.set(True)
+    try:
+        captured = attempt(plan)
+        error = captured.error
+        is_refused = isinstance(error, UnsupportedError) and not isinstance(error, ConditionalError)
+        if is_refused or not captured.context.effort.has_skipped:
+            return captured
+        _REHEARSES.set(False)
+        return attempt(plan)
+    finally:
+        _REHEARSES.reset(token)
 
 
 def fixing_numbers_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:

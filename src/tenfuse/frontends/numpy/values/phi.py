@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +30,8 @@ from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound, same
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.frontends.numpy.values.unions import NumberUnion, is_number, tagged, union_of
 from tenfuse.frontends.numpy.values.variants import Variant
-from tenfuse.ir.dtypes import INT64, DType
+from tenfuse.frontends.numpy.values.wide_ints import MOST_BITS, LongInt, RoundedInt, WideInt, wide
+from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import carrier_type, common_limit, open_type, varying_axes
@@ -147,6 +149,42 @@ class ScalarPhi(Phi):
         ):
             return False
         return type(value) not in (bool, int, float) or value not in (0, 1, -1, np.inf, -np.inf)
+
+
+@dataclass
+class WidePhi(Phi):
+    """An int of up to so many `bits`, as its limbs. A run deoptimises if it has more."""
+
+    bits: int
+    is_signed: bool
+
+    @property
+    def _range(self) -> tuple[int, int]:
+        return -(2**self.bits) if self.is_signed else 0, 2**self.bits - 1
+
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        with np.errstate(all="ignore"):
+            own = wide(0 if value is DEAD else value)
+            own.require_within(*self._range)
+            return [cast(limb, INT64).value for limb in WideInt(own.limbs, *self._range).limbs]
+
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        built = WideInt([0], *self._range)
+        built.limbs = [FakeArray.holding(next(leaves)) for _ in built.limbs]
+        return built
+
+
+@dataclass
+class RoundedPhi(Phi):
+    """An int that outgrows every width, as a float."""
+
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        if isinstance(value, LongInt):
+            value = value.rounded if isinstance(value, RoundedInt) else value.as_float()
+        return [cast(0 if value is DEAD else value, FLOAT64).value]
+
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        return RoundedInt(FakeArray.holding(next(leaves)))
 
 
 @dataclass
@@ -325,7 +363,7 @@ def phi_of(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]) -> P
     if isinstance(first, Value):
         return StoragePhi(first.type)
     if all(map(is_number, values)):
-        return scalar_phi(values)
+        return _long_phi(values) or scalar_phi(values)
     if all(type(x) is FakeArray and _kind_of(x) == _kind_of(first) for x in values):
         return _array_phi(values, savepoint, inner)
     if lists := current_context().lists.phi(values, inner):
@@ -369,6 +407,30 @@ def _kind_of(value: Any) -> Hashable:
     if type(value) is tuple:
         return tuple, len(value)
     return (type(value), repr(value)) if libraries.is_literal(value) else id(value)
+
+
+def _long_phi(values: Sequence[Any]) -> Phi | None:
+    """The phi of Python ints, if some may be past 64 bits."""
+    if not all(union_of(value).types == (int,) for value in values):
+        return None
+    if RoundedInt in map(type, values):
+        return RoundedPhi()
+    ranges = [
+        (x.low, x.high) if isinstance(x, WideInt) else (x, x) if type(x) is int else (-(2**63), 0)
+        for x in values
+    ]
+    widths = [max(high, ~low).bit_length() for low, high in ranges]
+    context = current_context()
+    if max(widths) < 64 or not context.inputs.plan.lists_grow:
+        return None
+    # A width that grows in two passes over a loop would do so in all of them.
+    if len({*accumulate(widths, max)} - {*range(64)}) < 2 or len(values) < 3:
+        return WidePhi(max(widths), any(low < 0 for low, _ in ranges))
+    return (
+        RoundedPhi()
+        if context.locate() in context.inputs.plan.limited
+        else WidePhi(MOST_BITS, True)
+    )
 
 
 def scalar_phi(values: Sequence[Any]) -> ScalarPhi:
