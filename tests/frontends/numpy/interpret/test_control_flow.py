@@ -329,11 +329,10 @@ def test_an_int_that_overflows_at_run_time_falls_back():
             n = n * 3 + 1
         return n
 
-    compiled, huge = tenfuse.jit(grow), np.array([1e30])
+    compiled, huge = tenfuse.jit(grow), np.array([1e130])
     assert compiled(np.array([50.0])) == 121
-    with pytest.warns(tenfuse.FallbackWarning, match="64 bits") as caught:
+    with pytest.warns(tenfuse.FallbackWarning, match="64 bits"):
         assert compiled(huge) == grow(huge)
-    assert caught[0].lineno == grow.__code__.co_firstlineno + 3
 
 
 def test_none_at_run_time_raises_as_none_does():

@@ -27,6 +27,7 @@ from tenfuse.frontends.numpy.values.proxies import MaybeNone, ObjectProxy
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
 from tenfuse.frontends.numpy.values.variants import for_each_option
 from tenfuse.ir.graph import Graph, Node, Primitive, SourceLine, Value
+from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Check
 from tenfuse.tracing.storage import Storage
 
@@ -53,6 +54,7 @@ class Interpreter(TracingContext):
         self.get_attribute = self.attributes.get
         # The storages that each loop's body wrote when it was last captured.
         self.written_by: dict[CodeType, list[Storage]] = {}
+        self.short_counters: list[Symbol] = []  # Of the staged loops that may yet be unrolled.
         self.copies = 1  # How many times the unrolled loops around it repeat the running code.
         # Whether it has made a variant or inlined a generator, where unrolling may do without.
         self.has_speculated = False

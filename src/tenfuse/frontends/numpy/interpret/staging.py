@@ -64,6 +64,13 @@ class PreferUnrolled(Exception):
     """The loop could be staged, but unrolling it gives better code or exact ints."""
 
 
+class NeedsIndex(BaseException):
+    """Asks the short loop with this counter to be unrolled, from anywhere inside it."""
+
+    def __init__(self, counter: Symbol) -> None:
+        self.counter = counter
+
+
 def _jumps(exit_: Exit) -> list[Hashable]:
     return [kind for kind in exit_ if kind not in (FALLTHROUGH, ENDED)]
 
@@ -120,11 +127,16 @@ class StagedLoop:
         # The storages that this loop wrote when an enclosing one was last captured.
         self.written = interpreter.written_by.setdefault(self.statement.body.__code__, [])
         flow, doubts = interpreter.flow, interpreter.flow.doubts
+        interpreter.short_counters += [self.counter] if self.short else []
         try:
             exit_ = self._converge()
             if doubts is not None:
                 doubts += self.doubts
             return exit_
+        except NeedsIndex as need:
+            if need.counter != self.counter:
+                raise
+            raise PreferUnrolled from None
         finally:
             flow.doubts = doubts
             self.savepoint.release()
