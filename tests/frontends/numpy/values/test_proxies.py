@@ -186,11 +186,6 @@ def copied_generator(x):
     return copy.deepcopy(generator).random(), generator.random()
 
 
-def shared_constants(x):
-    line = np.arange(4.0)
-    return np.shares_memory(line, line[1:])
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
@@ -198,7 +193,6 @@ def shared_constants(x):
         (exception_with_a_constructor, "a try statement"),
         (generator_with_effects_and_a_break, "a generator with effects"),
         (copied_generator, "a copy of a Generator"),
-        (shared_constants, "shares_memory"),
         (lambda x: x.flat == 2, "flat"),
         (lambda x: x if range(int(x[0]) - 1) else -x, "a range"),
         (lambda x: isinstance((v for v in x), GeneratorType), "an iterator"),

@@ -23,14 +23,23 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
+from tenfuse.frontends.numpy.interpret.containers import CONTAINER_FUNCTIONS, unordered
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
-from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
+from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
-from tenfuse.frontends.numpy.values.proxies import GrowingList, ObjectProxy, type_of
+from tenfuse.frontends.numpy.values.list_methods import are_data, entries_from
+from tenfuse.frontends.numpy.values.proxies import (
+    Collection,
+    DynamicContainer,
+    GrowingList,
+    HeapList,
+    ObjectProxy,
+    type_of,
+)
 from tenfuse.frontends.numpy.values.unions import is_number, union_of
 from tenfuse.ir.sizes import maximum
 from tenfuse.tracing.array import FakeArray
@@ -49,7 +58,7 @@ def _length(value: Any) -> Any:
         return value.length
     if isinstance(value, FakeArray):
         return call(len, value)
-    if isinstance(value, GrowingList):
+    if isinstance(value, DynamicContainer):
         return value.length
     if isinstance(value, SymbolicRange):
         return number(maximum(value.length, 0))
@@ -70,8 +79,12 @@ def _reduce(function: Any, items: Any, start: Any = MISSING, empty: Any = TypeEr
 
 def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
     items = args[0] if len(args) == 1 else args
-    if default and not (items := list(items)):
-        return default["default"]
+    items = unordered(items) if key is None else items
+    if default:
+        items = GrowingList(entries_from(items))
+        return current_interpreter().choose(
+            items.length > 0, lambda: _extreme(better, items, key=key), lambda: default["default"]
+        )
     if key is None:
         return _reduce(partial(scalars.pick, better), items, empty=ValueError)
 
@@ -102,7 +115,8 @@ def _has_attribute(owner: Any, name: str) -> bool:
 def _copy(value: Any) -> Any:
     if isinstance(value, ArrayWrapper):
         return copy.copy(value)
-    refuse_chunks(value)
+    if isinstance(value, GrowingList | Collection):
+        return value if type_of(value) is tuple else value.copy()  # type: ignore[union-attr]
     if not isinstance(value, ObjectProxy) and (parts := split_container(value)):
         return parts[0].build(parts[1])
     if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):
@@ -125,10 +139,19 @@ def _deep_copy(root: Any) -> Any:
                 if current_interpreter().attributes.special(value, "__deepcopy__")
                 else split_container(value)
             )
+            if isinstance(value, DynamicContainer) and not parts:
+                _require_only_numbers(value)
             copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
         return copies[id(value)]
 
     return copied(root)
+
+
+def _require_only_numbers(container: DynamicContainer) -> None:
+    """Refuses a container of which a shallow copy is not also a deep one."""
+    lists = [container] if isinstance(container, GrowingList) else container.parts
+    if isinstance(container, HeapList) or not lists or not all(are_data(x.entries) for x in lists):
+        container.refuse()
 
 
 def _may_be(value: Any) -> list[Any]:
@@ -202,13 +225,9 @@ def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
     return partial(prelude.vectorized, pyfunc, otypes)
 
 
-def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
-    return sorted(items, key=key and current_interpreter().calls.callee(key), reverse=reverse)
-
-
 _AS_THEY_ARE: tuple[Any, ...] = (
-    *(abs, round, divmod, tuple, list, dict, set, frozenset, slice, ord, chr),
-    *(issubclass, partial, collections.OrderedDict, collections.namedtuple, typing.cast),
+    *(abs, round, divmod, frozenset, slice, ord, chr),
+    *(issubclass, partial, collections.namedtuple, typing.cast),
     *(np.errstate, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
     *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
     *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
@@ -228,7 +247,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **NUMERIC_FUNCTIONS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
-    sorted: _sorted,
+    **CONTAINER_FUNCTIONS,
     min: partial(_extreme, operator.lt),
     max: partial(_extreme, operator.gt),
     sum: lambda items, start=0: _reduce(operator.add, items, start),

@@ -10,16 +10,20 @@ import numpy as np
 
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.interpret.leaving_lists import LeavingLists, RealLists, refill
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import AliasTarget
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.guards import ValueSource
-from tenfuse.frontends.numpy.values.lists import realised
+from tenfuse.frontends.numpy.values.list_heap import Heap, store_heap
 from tenfuse.frontends.numpy.values.locations import contents_differ
 from tenfuse.frontends.numpy.values.memory import strided_view
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
+    Collection,
+    DynamicContainer,
     GrowingList,
+    HeapList,
     ListChunk,
     MaybeNone,
     MaybeUnbound,
@@ -56,24 +60,32 @@ class Epilogue:
             entry.storage: entry.code for entry in interpreter.inputs.all if entry.storage
         }
         self._owned = set(self._bases)
+        self._leaving = LeavingLists(self)
         stores = self._stores()
         everything = [result, *(value for _, value in stores)]
-        self._arrays = {
-            id(x): x for x in self._reached(everything) if type(x) is FakeArray
-        }.values()
+        reached = self._leaving.without_items(self._reached(everything), self._reached)
+        self._arrays = {id(x): x for x in reached if type(x) is FakeArray}.values()
         self._sharers = Counter(
             target.storage
             for array in self._arrays
             for target, _, _ in interpreter.aliases.of(array)
         )
-        self.returned, *codes = map(self._code, everything)
+        self.returned, *codes = map(self.code_of, everything)
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
-        if interpreter.lists.has_copies and not interpreter.aliases.kept.isdisjoint(self._sharers):
-            raise UnsupportedError("an array may be an item of a list that has grown")
+        self._leaving.check(self._arrays)
 
     def _reached(self, value: Any) -> list[Any]:
-        if isinstance(value, GrowingList):
-            value = list.copy(value)
+        if isinstance(value, DynamicContainer):
+            is_real = self.interpreter.sources.source_of(value) or isinstance(value, HeapList)
+            value = (
+                ()
+                if is_real
+                else value.leaving()[1]
+                if isinstance(value, Collection)
+                else list.copy(value)
+                if isinstance(value, list)
+                else value.refuse()
+            )
         value = value.value if isinstance(value, MaybeNone) else value
         if isinstance(value, Variant):
             value = value.options
@@ -90,7 +102,7 @@ class Epilogue:
             self.changed.append(owner)
             key = self.constant(name)
             if isinstance(value, MaybeUnbound):
-                template, value = f"if {self._result(value.flag.value)}: {template}", value.value
+                template, value = f"if {self.result_of(value.flag.value)}: {template}", value.value
             stores.append((lambda code: template.format(owner=owner, name=key, value=code), value))
 
         for fields in sources.namespaces:
@@ -102,15 +114,37 @@ class Epilogue:
         for items in sources.lists:
             if items.original is None and list.copy(items.appended):
                 add(sources.source_of(items), "{owner}.extend({value})", items.appended)
-            elif items.original is not None and contents_differ(items, items.original):
-                add(sources.source_of(items), "{owner}[:] = {value}", list(items))
+            elif items.original is not None and contents_differ(
+                now := items.entries, items.original
+            ):
+                kept = len(items.original)
+                if contents_differ(now[:kept], items.original):
+                    add(sources.source_of(items), "{owner}[:] = {value}", GrowingList(now))
+                else:
+                    add(
+                        sources.source_of(items), "{owner}.extend({value})", GrowingList(now[kept:])
+                    )
+        for each in sources.collections:
+            if any(
+                contents_differ(x.entries, old) for x, old in zip(each.parts, each.original or ())
+            ):
+                make, parts = each.leaving()
+                call = f"{self.constant(refill)}({{owner}}, {self.constant(make)}(*{{value}}))"
+                add(sources.source_of(each), call, parts)
+        for heap in self.interpreter.lists.heaps.values():
+            if heap.source and heap.has_changed:
+                add(
+                    heap.source,
+                    f"{self.constant(store_heap)}(*{{value}})",
+                    (heap.rows, heap.pool, RealLists(heap)),
+                )
         return stores
 
-    def _result(self, value: Value) -> str:
+    def result_of(self, value: Value) -> str:
         self.results.append(value)
         return f"r{len(self.results) - 1}"
 
-    def _code(self, value: Any) -> str:
+    def code_of(self, value: Any) -> str:
         """Code for `value`. An object that occurs twice is made once."""
         if source := self.interpreter.sources.source_of(value):
             return source.name
@@ -123,28 +157,24 @@ class Epilogue:
         return self._codes[id(value)][0]
 
     def _made(self, value: Any) -> str:
+        if id(value) in self._leaving.items:
+            return self._leaving.item_code(value)
         if isinstance(value, Fake) and len((union := union_of(value)).types) > 1:
-            kind = f"{self.constant(union.types)}[{self._result(union.tag.value)}]"
-            return f"{self.constant(converted_back)}({kind}, {self._result(value.value)}.item())"
+            kind = f"{self.constant(union.types)}[{self.result_of(union.tag.value)}]"
+            return f"{self.constant(converted_back)}({kind}, {self.result_of(value.value)}.item())"
         if isinstance(value, FakeNumber):
-            return f"{self._result(value.value)}.item()"
+            return f"{self.result_of(value.value)}.item()"
         if isinstance(value, FakeScalar):
-            return f"{self._result(value.value)}[()]"
+            return f"{self.result_of(value.value)}[()]"
         if isinstance(value, FakeArray):
             return self._array(value)
         if isinstance(value, MaybeNone):
-            return f"({self._code(value.value)} if {self._result(value.flag.value)} else None)"
+            return f"({self.code_of(value.value)} if {self.result_of(value.flag.value)} else None)"
         if isinstance(value, Variant):
-            return f"{self._code(value.options)}[{self._result(value.tag.value)}]"
-        if isinstance(value, ListChunk):
-            columns = ", ".join(map(self._result, self.interpreter.lists.leaving(value)))
-            return f"{self.constant(realised)}({self.constant(value.item)}, iter([{columns}]))"
-        if isinstance(value, GrowingList):
-            entries = (
-                f"*{self._code(x)}" if isinstance(x, ListChunk) else self._code(x)
-                for x in list.copy(value)
-            )
-            return f"[{', '.join(entries)}]"
+            return f"{self.code_of(value.options)}[{self.result_of(value.tag.value)}]"
+        if isinstance(value, DynamicContainer | ListChunk | Heap | RealLists):
+            code = self._leaving.code(value)
+            return self._container(value, code) if type(value) is GrowingList else code
         if isinstance(value, OpaqueObject):
             return f"transaction.objects[{self.interpreter.slot_of(value)}]"
         if libraries.is_literal(value) or (
@@ -153,7 +183,7 @@ class Epilogue:
             return self.constant(value)
         if not (parts := split_container(value)):
             raise UnsupportedError(f"a {type_of(value).__name__} cannot leave compiled code")
-        items = "".join(f"{self._code(item)}, " for item in parts[1])
+        items = "".join(f"{self.code_of(item)}, " for item in parts[1])
         literals: dict[type, str] = {tuple: f"({items})", list: f"[{items}]"}
         layout = parts[0].realisable()
         code = literals.get(layout.kind) or f"{self.constant(layout.realise)}({items})"
@@ -165,7 +195,7 @@ class Epilogue:
         outer = [x for x, _ in identities.of(container) if self.interpreter.sources.source_of(x)]
         for other in [*self._containers, *outer] if identities else ():
             if (flag := identities.are_same(container, other)) is not False:
-                code = self._choice(flag, self._code(other), code)
+                code = self._choice(flag, self.code_of(other), code)
         self._containers.append(container)
         return code
 
@@ -178,7 +208,7 @@ class Epilogue:
                 code += "[...]"
             self._owned.add(array.storage)
         if self._has_order_of_path(array):
-            steps = ", ".join(map(self._size, array.as_seen.steps))
+            steps = ", ".join(map(self.size_of, array.as_seen.steps))
             code = f"{self.constant(_in_memory_order)}({code}, ({steps}))"
         # The oldest targets, which have the fewest links of their own, are tested first.
         links = Counter(link.copy for link in self.interpreter.aliases.links)
@@ -188,7 +218,7 @@ class Epilogue:
                 code = self._choice(flag, self._aliased(target), code)
         for one, same, flag in self.interpreter.aliases.identities:
             if one is array and self._is_shared(same.storage):
-                code = self._choice(flag, self._code(same), code)
+                code = self._choice(flag, self.code_of(same), code)
         return code
 
     def _has_order_of_path(self, array: FakeArray) -> bool:
@@ -204,7 +234,7 @@ class Epilogue:
     def _choice(self, flag: Any, chosen: str, otherwise: str) -> str:
         if flag is True:
             return chosen
-        return f"({chosen} if {self._result(flag.value)} else {otherwise})"
+        return f"({chosen} if {self.result_of(flag.value)} else {otherwise})"
 
     def _aliased(self, target: AliasTarget) -> str:
         array = target.array()
@@ -212,14 +242,14 @@ class Epilogue:
             return f"{self._view(array)}[...]"
         members = (x for entry in self.interpreter.inputs.all for _, x in entry.members)
         known = next((x for x in (*members, *self._arrays) if same_view(x, array)), None)
-        return self._view(array) if known is None else self._code(known)
+        return self._view(array) if known is None else self.code_of(known)
 
     def _view(self, array: FakeArray) -> str:
         storage, index_map = array.storage, array.index_map
         shape = storage.value.shape
         alone = storage not in self._bases and self._sharers[storage] == 1 and array.writeable
         if alone and (array.part or not provably_le(product(shape), product(array.extents))):
-            return self._result(array.value)  # Nothing can see the rest of the storage.
+            return self.result_of(array.value)  # Nothing can see the rest of the storage.
         code = self._base(storage)
         if not index_map.is_identity(shape):
             offset, axes = dot(index_map.index, storage.strides), axes_of(index_map.shape)
@@ -228,24 +258,26 @@ class Epilogue:
             if storage.seen_strides and offset != start + dot([x.expr for x in axes], steps):
                 raise UnsupportedError("a returned view exists only in the layout of some paths")
             sizes = (
-                "(" + "".join(f"{self._size(n)}, " for n in each) + ")"
+                "(" + "".join(f"{self.size_of(n)}, " for n in each) + ")"
                 for each in (index_map.shape, steps)
             )
-            code = f"{self.constant(strided_view)}({code}, {self._size(start)}, {', '.join(sizes)})"
+            code = (
+                f"{self.constant(strided_view)}({code}, {self.size_of(start)}, {', '.join(sizes)})"
+            )
         if array.part:
             code = f"{self.constant(real_part)}({code}, {self.constant(array.part)})"
         return code if array.writeable else f"{self.constant(_read_only)}({code})"
 
     def _base(self, storage: Storage) -> str:
         if storage not in self._bases:
-            self._bases[storage] = self._result(storage.value)
+            self._bases[storage] = self.result_of(storage.value)
         return self._bases[storage]
 
-    def _size(self, size: Size) -> str:
+    def size_of(self, size: Size) -> str:
         return (
             str(size)
             if isinstance(size, int)
-            else f"int({self._result(as_array(number(size)).value)})"
+            else f"int({self.result_of(as_array(number(size)).value)})"
         )
 
 

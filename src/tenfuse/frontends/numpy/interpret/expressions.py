@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, KeysView, Sequence
+from functools import partial, reduce
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret import prelude, sequences
+from tenfuse.frontends.numpy.interpret import containers, sequences
 from tenfuse.frontends.numpy.interpret.branches import Block
+from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import truth
+from tenfuse.frontends.numpy.values import list_methods, list_prelude
 from tenfuse.frontends.numpy.values.containers import leaves
+from tenfuse.frontends.numpy.values.list_methods import is_known
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import GrowingList, MaybeNone, type_of
-from tenfuse.ir.sizes import provably_le
+from tenfuse.frontends.numpy.values.proxies import (
+    LONG,
+    DynamicContainer,
+    GrowingList,
+    HeapList,
+    MaybeNone,
+    type_of,
+)
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
@@ -31,11 +40,11 @@ _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, 
 
 
 class ExpressionHooks:
-    growing = GrowingList
-
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter, self.choose = interpreter, interpreter.flow.choose
         self.truth, self.generated = truth, sequences.map_
+        self.item, self.items = containers.item, containers.Items
+        self.method, self.displayed = containers.method, containers.displayed
 
     def negated(self, test: Any) -> Any:
         return test ^ True
@@ -65,7 +74,19 @@ class ExpressionHooks:
         if operation in ("Eq", "NotEq") and are_like_tuples:
             equal = (a is b or truth(self._compared("Eq", a, b)) for a, b in zip(left, right))
             return reduce(operator.and_, equal, True) ^ (operation == "NotEq")
+        if are_like_tuples and left and not is_known((left, right)):
+            return self._ordered(operation, left, right)
         return getattr(operator, _COMPARISONS[operation])(left, right)
+
+    def _ordered(self, operation: str, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
+        """The first items that differ decide the order of two tuples."""
+        if not left:
+            return operation in ("LtE", "GtE")
+        return self.choose(
+            left[0] is right[0] or truth(self._compared("Eq", left[0], right[0])),
+            lambda: self._ordered(operation, left[1:], right[1:]),
+            lambda: self._compared(operation, left[0], right[0]),
+        )
 
     def _same(self, a: Any, b: Any) -> Any:
         for optional, other in ((a, b), (b, a)):
@@ -73,6 +94,11 @@ class ExpressionHooks:
                 return optional.flag ^ True
         if a is b or type_of(a) is not type_of(b):
             return a is b
+        if isinstance(a, HeapList) or isinstance(b, HeapList):
+            if getattr(a, "heap", None) is getattr(b, "heap", None):
+                return a.row == b.row
+            if any(map(self.interpreter.sources.source_of, (a, b))):
+                a.refuse()
         if type_of(a) is bool:
             return a == b
         linked = {link.copy for link in self.interpreter.aliases.links}
@@ -91,9 +117,14 @@ class ExpressionHooks:
     def _contains(self, items: Any, item: Any) -> Any:
         if isinstance(items, FakeArray):
             return truth((items == item).any())
+        if isinstance(items, DynamicContainer):
+            if not isinstance(items, list) or items.is_indexable:
+                return items.contains(item)
+        elif type(items) is not set or len(items) > LONG:
+            containers.note_key(items, item)
         if isinstance(item, Fake) and isinstance(items, range) and items.step == 1:
             return truth((item >= items.start) & (item < items.stop) & (item % 1 == 0))
-        if isinstance(items, tuple | list | set | frozenset) and any(
+        if isinstance(items, tuple | list | set | frozenset | KeysView) and any(
             isinstance(leaf, Fake | FunctionType) for leaf in leaves((item, items))
         ):
             equal = (x is item or truth(self._compared("Eq", item, x)) for x in items)
@@ -102,7 +133,8 @@ class ExpressionHooks:
 
     def unpacked(self, items: Any, count: int) -> Any:
         """The value of an assignment to `count` targets."""
-        return items
+        is_data = isinstance(items, GrowingList) and items.has_chunks
+        return list_methods.unpacked(items, count) if is_data else items
 
     def modulo(self, left: Any, right: Any) -> Any:
         return effects.text(operator.mod, left, right) if isinstance(left, str) else left % right
@@ -119,22 +151,43 @@ class ExpressionHooks:
         """The items of a comprehension, or of a loop in a generator."""
         return sequences.as_indexed(items) or self._counted(iter(items))
 
-    def listed(self, element: Any, test: Any, items: Any, is_nested: bool) -> Any:
-        """A list comprehension with one `for`. If it `is_nested`, its elements are new lists."""
+    def growing(self, items: list[Any]) -> Any:
+        """A list display."""
+        return self.interpreter.lists.new(items)
+
+    def keyed(self, kind: str, entries: Any) -> Any:
+        """A dict of these pairs, or a set of these keys."""
+        return containers.new_keyed(dict if kind == "dict" else set, entries)
+
+    def listed(self, element: Any, test: Any, items: Any, role: str) -> Any:
+        """A list comprehension. Its `role` is one of those that the rewriter describes."""
+        lists, found = self.interpreter.lists, GrowingList()
+        add = found.extend if role == "outer" else found.append
+        longest = LONG if role == "keyed" else _LONGEST_UNROLLED_COMPREHENSION
         indexed = sequences.as_indexed(items)
-        is_short = not indexed or provably_le(indexed.length, _LONGEST_UNROLLED_COMPREHENSION)
-        if is_short or not self.interpreter.inputs.plan.lists_grow:
-            source = indexed or self._counted(iter(items))
-            return [element(item) for item in source if test(item)]
-        rows = (
-            (lambda item: self.interpreter.lists.stacked(element(item))) if is_nested else element
-        )
-        return self.interpreter.calls.call(prelude.collect, rows, test, indexed)
+        is_short = indexed and isinstance(indexed.length, int) and indexed.length <= longest
+        if is_short or (indexed and not self.interpreter.inputs.plan.lists_grow):
+            items, indexed = self._counted(indexed), None
+        if indexed and role == "rows":
+            element = partial(_stacked, element)
+        if is_short:
+            for item in items:
+                self._add_if(test(item), add, element, item)
+        else:
+            self.interpreter.call(list_prelude.collect, add, element, test, indexed or items)
+        return found if role in ("keyed", "inner") else lists.new(found.entries)
+
+    def _add_if(self, holds: Any, add: Any, element: Any, item: Any) -> None:
+        self.choose(holds, lambda: add(element(item)), lambda: None)
 
     def _counted(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
             self.interpreter.count_trip()
             yield item
+
+
+def _stacked(element: Callable[[Any], Any], item: Any) -> Any:
+    return current_interpreter().lists.stacked(element(item))
 
 
 def _known(value: Any, outcome: bool) -> Any:

@@ -17,12 +17,9 @@ def fold(function: Callable[[Any, Any], Any], items: Any, total: Any) -> Any:
     return total
 
 
-def collect(element: Callable[[Any], Any], test: Callable[[Any], Any], items: Any) -> list[Any]:
-    found = []
-    for item in items:
-        if test(item):
-            found.append(element(item))
-    return found
+def pair_with(pairs: list[Any], keys: Any, value: Any) -> None:
+    for key in keys:
+        pairs.append((key, value))
 
 
 def any_(items: Any) -> bool:
@@ -74,3 +71,89 @@ def gcd(a: int, b: int) -> int:
     while b:
         a, b = b, a % b
     return a
+
+
+# The items of a heap move exactly as in `heapq`, since the program can see their order.
+
+
+def heappush(heap: list[Any], item: Any) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+def heappop(heap: list[Any]) -> Any:
+    item = heap.pop()
+    if heap:
+        item = heapreplace(heap, item)
+    return item
+
+
+def heapreplace(heap: list[Any], item: Any) -> Any:
+    least = heap[0]
+    _settle(heap, item, 0)
+    return least
+
+
+def heappushpop(heap: list[Any], item: Any) -> Any:
+    if heap and heap[0] < item:
+        item = heapreplace(heap, item)
+    return item
+
+
+def heapify(heap: list[Any]) -> None:
+    for root in range(len(heap) // 2 - 1, -1, -1):
+        _settle(heap, heap[root], root)
+
+
+def _rise(heap: list[Any], item: Any, hole: int, root: int) -> None:
+    """Stores `item` at `hole`, or as far above it as it belongs."""
+    while hole > root and item < heap[(hole - 1) // 2]:
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = item
+
+
+def _settle(heap: list[Any], item: Any, root: int) -> None:
+    """Replaces the item at `root`: the hole sinks to a leaf, and `item` rises from there."""
+    hole = root
+    while 2 * hole + 1 < len(heap):
+        child = 2 * hole + 1
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole] = heap[child]
+        hole = child
+    _rise(heap, item, hole, root)
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    hi = len(a) if hi is None else hi
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    while lo < hi:
+        middle = (lo + hi) // 2
+        if (a[middle] if key is None else key(a[middle])) < x:
+            lo = middle + 1
+        else:
+            hi = middle
+    return int(lo)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    hi = len(a) if hi is None else hi
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    while lo < hi:
+        middle = (lo + hi) // 2
+        if x < (a[middle] if key is None else key(a[middle])):
+            hi = middle
+        else:
+            lo = middle + 1
+    return int(lo)
+
+
+def insort_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def insort_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), lo, hi, key=key), x)

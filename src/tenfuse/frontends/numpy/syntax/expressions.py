@@ -19,6 +19,12 @@ from tenfuse.frontends.numpy.syntax.nodes import (
 )
 from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, parameters
 
+# The methods of Python's and NumPy's containers that need help with run-time keys or lengths.
+_KEYED_METHODS = {
+    *("get", "setdefault", "pop", "update", "copy", "fromkeys", "add", "discard", "remove"),
+    *("index", "count", "tolist"),
+}
+
 
 @dataclass
 class Scope:
@@ -29,9 +35,20 @@ class Scope:
     liveness: Liveness | None = None
 
 
+class _Inner(ast.ListComp):
+    """What is left of a comprehension without its first `for`."""
+
+
+def _may_stay_a_loop(node: ast.ListComp | ast.SetComp | ast.DictComp) -> bool:
+    """Whether each item can have its own scope, which a lambda or `:=` would notice."""
+    outside = set(ast.walk(node.generators[0].iter))
+    return not any(
+        isinstance(x, ast.Lambda | ast.NamedExpr) and x not in outside for x in ast.walk(node)
+    )
+
+
 class ExpressionRewriter(ast.NodeTransformer):
-    def __init__(self, owner: str | None, appends: bool) -> None:
-        self.appends = appends  # Whether the function's lists may grow.
+    def __init__(self, owner: str | None, appends: bool = True) -> None:
         self.owner = (owner or "").lstrip("_")
         self.scopes: list[Scope] = []
         self.bindings = Bindings()
@@ -82,19 +99,54 @@ class ExpressionRewriter(ast.NodeTransformer):
             part.iter = hook_call("unrolled", part.iter)
         return node  # type: ignore[no-any-return]
 
-    visit_SetComp = visit_DictComp = _comprehension
-
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        """A comprehension with one `for` can stay a loop, unless it holds a lambda or `:=`."""
-        (first, *others), parts = node.generators, [node.elt, *node.generators[0].ifs]
-        inner = (part for root in parts for part in ast.walk(root))
-        if others or any(isinstance(part, ast.Lambda | ast.NamedExpr) for part in inner):
-            return self._comprehension(node)
-        is_nested = isinstance(node.elt, ast.List | ast.ListComp)
+        if not _may_stay_a_loop(node):
+            return hook_call("growing", self._comprehension(node))
+        has_rows = isinstance(node.elt, ast.List | ast.ListComp)
+        return self._listed(node.elt, node.generators, "rows" if has_rows else "items")
+
+    def visit_SetComp(self, node: ast.SetComp) -> ast.AST:
+        if not _may_stay_a_loop(node):
+            return hook_call("displayed", self._comprehension(node))
+        return hook_call("keyed", "set", self._listed(node.elt, node.generators, "keyed"))
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.AST:
+        if not _may_stay_a_loop(node):
+            return hook_call("displayed", self._comprehension(node))
+        pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+        return hook_call("keyed", "dict", self._listed(pair, node.generators, "keyed"))
+
+    def _listed(self, value: ast.expr, loops: list[ast.comprehension], role: str) -> ast.expr:
+        """A comprehension as one call for each `for`.
+
+        Its `role` says what the last one collects: plain "items", "rows" that are new lists, or
+        what is to be "keyed". Each of the "outer" ones joins the lists that the next one gives.
+        """
+        first, *others = loops
         test = ast.BoolOp(ast.And(), [*first.ifs, ast.Constant(True)]) if first.ifs else None
         test_function = self._of_item(first, test or ast.Constant(True), as_test=True)
-        element = self._of_item(first, node.elt)
-        return hook_call("listed", element, test_function, self.visit(first.iter), is_nested)
+        if others:
+            value, role = ast.copy_location(_Inner(value, others), value), "outer"
+        element = self._of_item(first, value)
+        return hook_call("listed", element, test_function, self.visit(first.iter), role)
+
+    def visit__Inner(self, node: _Inner) -> ast.expr:
+        return self._listed(node.elt, node.generators, "inner")
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        is_plain = all(key is None or isinstance(key, ast.Constant) for key in node.keys)
+        self.generic_visit(node)
+        if is_plain or None in node.keys:
+            return hook_call("displayed", node)
+        pairs: list[Any] = [ast.Tuple([*pair], ast.Load()) for pair in zip(node.keys, node.values)]  # type: ignore[list-item]
+        return hook_call("keyed", "dict", ast.Tuple(pairs, ast.Load()))
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        is_plain = all(isinstance(key, ast.Constant | ast.Starred) for key in node.elts)
+        self.generic_visit(node)
+        if is_plain:
+            return hook_call("displayed", node)
+        return hook_call("keyed", "set", ast.Tuple(node.elts, ast.Load()))
 
     def _of_item(self, loop: ast.comprehension, value: ast.expr, as_test: bool = False) -> ast.expr:
         """A function that gives `value` for one item of a comprehension."""
@@ -108,9 +160,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_List(self, node: ast.List) -> ast.AST:
         self.generic_visit(node)
-        return (
-            hook_call("growing", node) if self.appends and isinstance(node.ctx, ast.Load) else node
-        )
+        return hook_call("growing", node) if isinstance(node.ctx, ast.Load) else node
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
         """A plain generator becomes a `map`, which a loop or a `sum` can take without unrolling."""
@@ -130,13 +180,14 @@ class ExpressionRewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         owner, name = self.visit(node.value), self._mangled(node.attr)
         if isinstance(node.ctx, ast.Load):
-            return hook_call("attribute", owner, name)
+            return hook_call("method" if name in _KEYED_METHODS else "attribute", owner, name)
         return ast.Subscript(hook_call("attributes", owner), ast.Constant(name), node.ctx)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Store):
-            node.value = hook_call("target", node.value)
+        if isinstance(node.ctx, ast.Load):
+            return hook_call("item", node.value, node.slice)
+        node.value = hook_call("items", hook_call("target", node.value))
         return node
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.proxies import (
     DeferredString,
+    DynamicContainer,
     GrowingList,
     ListChunk,
-    ListProxy,
     ObjectProxy,
+    type_of,
 )
 from tenfuse.pytree import Registry
 from tenfuse.tracing.wrapper import ArrayWrapper
@@ -49,7 +50,7 @@ class ContainerSpec(NamedTuple):
             return DeferredString(self.keys, tuple(items))
         if self.keys is not None and self.kind not in DICTS:
             return ObjectProxy(self.kind, dict(zip(self.keys, items)))
-        return self.realise(*items)
+        return GrowingList(items) if self.kind is list else self.realise(*items)
 
     def realisable(self) -> ContainerSpec:
         """Refuses a container that holds more than its items, as SciPy's result tuples do."""
@@ -79,8 +80,8 @@ class ContainerSpec(NamedTuple):
 def split_container(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
     """The spec and the items of a container; None for anything else."""
     kind, keys = type(value), None
-    if kind is ListProxy or (kind is GrowingList and not value.has_chunks):
-        kind, items = list, list(value)
+    if isinstance(value, GrowingList) and not value.has_chunks:
+        kind, items = type_of(value), value.entries
     elif kind in (tuple, list, set) or is_namedtuple(kind):
         items = list(value)
     elif kind in DICTS:
@@ -105,5 +106,5 @@ leaves, map_leaves = CONTAINERS.leaves, CONTAINERS.map
 def refuse_chunks(value: Any) -> None:
     """Refuses a list that has grown, for a use of `value` that must see every item in it."""
     for leaf in leaves(value):
-        if isinstance(leaf, GrowingList | ListChunk):
-            GrowingList().refuse()
+        if isinstance(leaf, DynamicContainer | ListChunk):
+            (GrowingList() if isinstance(leaf, ListChunk) else leaf).refuse()

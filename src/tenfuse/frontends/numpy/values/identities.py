@@ -38,6 +38,11 @@ class Identities:
         """Each object that `container` may be, with its flag. The first is `container` itself."""
         return self._flags.get(id(container), [(container, True)])
 
+    def rivals_of(self, container: Any) -> list[Any]:
+        """All the containers that may be `container` on some run, and it."""
+        groups = ([x for x, _ in found] for found in self._flags.values())
+        return [x for group in groups if any(x is container for x in group) for x in group]
+
     def are_same(self, a: Any, b: Any) -> Any:
         """`a is b`, as a real or a fake bool."""
         flags = (ours & theirs for x, ours in self.of(a) for y, theirs in self.of(b) if x is y)

@@ -138,6 +138,15 @@ class GraphInputs:
         self.trace.graph.nodes.insert(0, Node(Bind(symbol), [parameter]))
         return FakeNumber(symbol.expr)
 
+    def column(self, arrays: ValueSource, position: int, path: str, rows: int | None) -> Value:
+        """The parameter for one of the arrays to which the guards convert a list."""
+        array, name = arrays.value[position], f"{path}[{position}]"
+        shape = (Dim(f"rows{len(self.all)}") if rows is None else len(array), *array.shape[1:])
+        parameter = self._sized.parameter(name, array.dtype, shape).storage.value
+        source = ValueSource(arrays.name, name, None)
+        self.all.append(GraphInput(parameter, source, f"{arrays}[{position}]"))
+        return parameter
+
     def _is_frozen(self, source: ValueSource) -> bool:
         return self.plan.frozen and not source.is_argument
 

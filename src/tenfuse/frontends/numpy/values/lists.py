@@ -1,171 +1,242 @@
-"""Operations on a list that has grown at run time, and so keeps its items in buffers."""
+"""What one capture knows about the containers that it holds as data.
+
+Most lists become data where the need arises. A dict, or a list inside another, must be so from the
+moment that it is made. The capture then stops, and starts again with a plan that names its *site*:
+the path of a real container, or the expression that makes one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import islice
+from types import FrameType
 from typing import Any
 
-import numpy as np
-
-from tenfuse.decompositions.basics import as_array, check, reshaped
-from tenfuse.decompositions.extents import any_size, bind, is_integer, static_size
-from tenfuse.decompositions.slicing import span
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import FinalRefusal, UnsupportedError
+from tenfuse.frontends.numpy.syntax.nodes import HOOKS
+from tenfuse.frontends.numpy.values import list_methods, list_outputs
+from tenfuse.frontends.numpy.values.columns import (
+    HeapListPhi,
+    StackedListPhi,
+    holds,
+    parts_of,
+    phi_of_items,
+)
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.frontends.numpy.values.list_phi import StackedListPhi, columns_of
-from tenfuse.frontends.numpy.values.phi import ArrayPhi, ContainerPhi, MergedObjects, Phi, ScalarPhi
-from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, length_of
-from tenfuse.frontends.numpy.values.unions import converted_back
-from tenfuse.ir.dtypes import FLOAT64
-from tenfuse.ir.graph import ArrayType, Value
-from tenfuse.ir.sizes import maximum, provably_le
+from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.list_heap import Heap
+from tenfuse.frontends.numpy.values.list_phi import GrowingListPhi, ListPhi
+from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
+from tenfuse.frontends.numpy.values.phi import ArrayPhi, InvariantPhi, MergeConflict, Phi
+from tenfuse.frontends.numpy.values.plan import CapturePlan
+from tenfuse.frontends.numpy.values.proxies import (
+    GrowingList,
+    HeapList,
+    ListChunk,
+    ListProxy,
+    type_of,
+)
+from tenfuse.frontends.numpy.values.undo_log import Savepoint
+from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.sizes import Size, Symbol
 from tenfuse.tracing.array import FakeArray
-from tenfuse.tracing.dispatch import call
-from tenfuse.tracing.number import number
+from tenfuse.tracing.storage import Storage
 
-_MOST_SEGMENTS = 16
-
-
-def _holds(phi: Phi, kind: type[Phi]) -> bool:
-    if isinstance(phi, ContainerPhi):
-        return any(_holds(item, kind) for item in phi.items)
-    return isinstance(phi, kind)
+_MOST_SITES = 64
+_EMPTIED = InvariantPhi([])
 
 
-def _as_rows(phi: Phi, columns: Iterator[Any]) -> Any:
-    """The array that `np.array` makes of a chunk's items."""
-    if isinstance(phi, ContainerPhi):
-        return np.stack([_as_rows(item, columns) for item in phi.items], axis=1)
-    column = next(columns)
-    if isinstance(phi, ScalarPhi) and len(phi.types) > 1:
-        tags, dtypes = next(columns), list(map(np.dtype, phi.types))
-        if set(dtypes) != {phi.dtype}:
-            if np.result_type(*dtypes) != phi.dtype:
-                raise UnsupportedError("an array of numbers whose types depend on run-time values")
-            widest = [n for n, dtype in enumerate(dtypes) if dtype == phi.dtype]
-            message = "the dtype of an array made from a list depends on run-time values"
-            check(np.isin(tags, widest).any() | (tags.size == 0), UnsupportedError, message)
-    return column
-
-
-def realised(phi: Phi, columns: Iterator[Any]) -> list[Any]:
-    """A chunk's real items, from the real rows of its buffers."""
-    if isinstance(phi, ContainerPhi):
-        parts = [realised(item, columns) for item in phi.items]
-        return list(map(phi.layout.realise, *parts))
-    column = next(columns)
-    if not isinstance(phi, ScalarPhi):
-        return list(map(np.array, column))
-    if len(phi.types) == 1:
-        return column.tolist() if phi.weak else list(column)
-    return [converted_back(phi.types[n], x) for x, n in zip(column.tolist(), next(columns))]
+class _Recapture(FinalRefusal):
+    """Ends an attempt whose plan should hold more containers as data."""
 
 
 class Lists:
-    """What a program can do with a list that holds chunks, besides appending to it."""
+    methods = list_methods.METHODS
 
     def __init__(self) -> None:
-        self.has_chunks = False
-        # Whether the program holds copies of arrays that are a chunk's items.
-        self.has_copies = False
+        self.has_chunks = False  # Whether a failure may come of holding something as data.
+        self.heaps: dict[frozenset[Hashable], Heap] = {}
+        self.copies: set[Storage] = set()  # The copies of arrays that are a chunk's items.
+        # For the id of each array that was read from a list: itself, the entries and the position.
+        self.reads: dict[int, tuple[FakeArray, list[Any], Size]] = {}
+        self.stacked_inputs: list[ValueSource] = []  # The real lists whose arrays are copied in.
+        self._wider: CapturePlan | None = None
+        self._sites: dict[int, tuple[Hashable, Any]] = {}  # By the id of the container.
+        self._positions: dict[tuple[int, int], Hashable] = {}
+        self._stacked: set[Hashable] = set()
 
-    def wider_plan(self) -> Any:
+    # Sites
+
+    def here(self) -> Hashable:
+        """The expression that the program is evaluating."""
+        frame: FrameType | None = sys._getframe()
+        while frame and HOOKS not in frame.f_globals:
+            frame = frame.f_back
+        if frame is None:
+            return None
+        code, key = frame.f_code, (id(frame.f_code), frame.f_lasti)
+        if key not in self._positions:
+            position = next(islice(code.co_positions(), frame.f_lasti // 2, None))
+            self._positions[key] = code.co_filename, position
+        return self._positions[key]
+
+    def group_of(self, site: Hashable) -> frozenset[Hashable] | None:
+        """The group of `site`, if the plan holds its containers as data."""
+        plan = current_context().inputs.plan
+        groups = plan.as_data if plan.lists_grow else ()
+        found = next((group for group in groups if site in group), None)
+        self.has_chunks |= found is not None
+        return found
+
+    def made_here(self, container: Any) -> Any:
+        self._sites[id(container)] = self.here(), container
+        return container
+
+    def site_of(self, container: Any) -> Hashable:
+        context = current_context()
+        if source := context.sources.source_of(container):
+            return None if context.inputs.plan.frozen else source.path
+        return self._sites.get(id(container), (None,))[0]
+
+    def hold_as_data(self, *sites: Hashable) -> None:
+        """Starts the capture again with these sites in one group, unless that cannot help."""
+        plan = current_context().inputs.plan
+        met = {group for group in plan.as_data if not group.isdisjoint(sites)}
+        group = frozenset(sites).union(*met)
+        is_new = group not in met and sum(map(len, plan.as_data)) < _MOST_SITES
+        if plan.lists_grow and sites and None not in sites and is_new:
+            self._wider = replace(plan, as_data=plan.as_data - met | {group})
+            raise _Recapture("a container is indexed by data")
+
+    def wider_plan(self) -> CapturePlan | None:
         """The plan for another attempt, if this one stopped to hold more containers as data."""
-        return None
+        return self._wider
 
-    def phi(self, values: Any, inner: Any) -> Phi | None:
+    # Lists in heaps
+
+    def new(self, entries: Sequence[Any]) -> GrowingList:
+        """A list that the program makes."""
+        if current_context().inputs.plan.as_data and (group := self.group_of(self.here())):
+            return self._heap(group).allocate(entries)
+        return self.made_here(GrowingList(entries))  # type: ignore[no-any-return]
+
+    def _heap(self, group: frozenset[Hashable]) -> Heap:
+        if group not in self.heaps:
+            self.heaps[group] = Heap(group)
+        return self.heaps[group]
+
+    def heap_of_rows(self) -> Heap:
+        """The heap for the inner lists that the running expression makes."""
+        site = self.here(), "rows"
+        return self._heap(self.group_of(site) or frozenset([site]))
+
+    def real_heap(self, source: ValueSource, rows: ListChunk, pool: list[Any]) -> Heap:
+        """A heap that starts with the real lists in `source`."""
+        site = source.path, "rows"
+        group = self.group_of(site) or frozenset([site])
+        if group in self.heaps:
+            raise UnsupportedError(f"the lists in {source.path} mix with others: copy them first")
+        self.heaps[group] = Heap(group, [rows], pool, source)
+        return self.heaps[group]
+
+    def common_heap(self, lists: Sequence[GrowingList]) -> Heap:
+        """The heap in which all of these lie. If there is none, the capture starts again."""
+        heaps = {x.heap for x in lists if isinstance(x, HeapList)}
+        others = [x for x in lists if not isinstance(x, HeapList)]
+        if len(heaps) == 1 and not others:
+            return heaps.pop()  # type: ignore[no-any-return]
+        if not any(isinstance(x, ListProxy) or type_of(x) is tuple for x in others):
+            if entries := [entry for x in others for entry in x.entries]:
+                phi_of_items(entries)
+            self.hold_as_data(*map(self.site_of, others), *(s for x in heaps for s in x.sites))
+        raise MergeConflict("one list or another, which cannot be held as data")
+
+    def share(self, lists: Sequence[Any]) -> None:
+        """Starts again with these in a heap, which keeps track of lists that have several names."""
+        context = current_context()
+        for items in lists:
+            rivals = context.identities.rivals_of(items)
+            if all(type(x) is GrowingList for x in rivals):
+                self.hold_as_data(*filter(None, map(self.site_of, rivals)))
+
+    def drop_garbage(self, phis: dict[Location, Phi], savepoint: Savepoint) -> None:
+        """Forgets the lists that a region made, and that nothing refers to after it."""
+        self._empty_heaps(phis, savepoint)
+        aliases = current_context().aliases
+        lists = (
+            x
+            for phi in phis.values()
+            for x in parts_of(phi)
+            if isinstance(x, GrowingListPhi | ListPhi)
+        )
+        has_arrays = any(holds(phi.item, ArrayPhi) for phi in lists)
+        if not has_arrays and self.copies.isdisjoint(aliases.kept - savepoint.kept):
+            aliases.kept = set(savepoint.kept)
+
+    def _empty_heaps(self, phis: dict[Location, Phi], savepoint: Savepoint) -> None:
+        garbage = {
+            heap: [ContainerContents(heap.rows), ContainerContents(heap.pool)]
+            for heap in self.heaps.values()
+            if not savepoint.before.get(ContainerContents(heap.rows), True)
+        }
+        while garbage:
+            own = [location for locations in garbage.values() for location in locations]
+            parts = (
+                x for location, phi in phis.items() if location not in own for x in parts_of(phi)
+            )
+            if not (used := {x.heap for x in parts if isinstance(x, HeapListPhi)} & garbage.keys()):
+                phis.update((location, _EMPTIED) for location in own if location in phis)
+                return
+            garbage = {heap: each for heap, each in garbage.items() if heap not in used}
+
+    def stacked(self, item: Any) -> Any:
+        """Turns an inner list into a chunk of one item, on the guess that it is an array's row."""
+        if isinstance(item, HeapList):
+            return item
+        try:
+            row = list_outputs.as_row(item)
+        except (UnsupportedError, ValueError):
+            return item
+        if not (row.is_fixed and row.size):
+            return item
+        self._stacked.add(self.site_of(item))
+        phi = StackedListPhi(ArrayType(row.dtype, row.extents[1:]), (), True)
+        self.has_chunks = True
+        return ListChunk(phi, (row.value,), 1, True)
+
+    def unstack(self) -> None:
+        """Gives up that guess, since the program uses such an inner list as a list."""
+        for site in self._stacked:
+            self.hold_as_data(site)
+        raise UnsupportedError("an item of this long list of lists is not supported")
+
+    # Joins and NumPy
+
+    def phi(self, values: Sequence[Any], inner: set[Symbol]) -> Phi | None:
         """The phi of a variable's lists, if their items cannot each have their own."""
-        return None
-
-    def drop_garbage(self, phis: Any, savepoint: Any) -> None:
-        """Empties the heaps of lists to which nothing refers after a join."""
+        are_lists = all(isinstance(x, list) and type_of(x) is list for x in values)
+        if not (are_lists and current_context().inputs.plan.lists_grow):
+            return None
+        if any(isinstance(x, HeapList) for x in values):
+            return phi_of_items(values)
+        return ListPhi.of(values, inner)
 
     def as_operands(self, operands: Any) -> Any:
         """`operands`, with the array that NumPy would make in place of each list with chunks."""
-        return operands
+        if isinstance(operands, GrowingList) and operands.has_chunks:
+            return list_outputs.list_as_array(operands)
+        if type(operands) is dict:
+            values = self.as_operands(given := list(operands.values()))
+            return operands if values is given else dict(zip(operands, values))
+        if type(operands) is not tuple and not isinstance(operands, list):
+            return operands
+        items = list(map(self.as_operands, operands))
+        if all(new is old for new, old in zip(items, operands)):
+            return operands
+        return tuple(items) if type(operands) is tuple else items
 
-    def item(self, entries: GrowingList, index: Any) -> Any:
-        segments, total = list.copy(entries), number(length_of(entries))
-        if not is_integer(index) or len(segments) > _MOST_SEGMENTS:
-            entries.refuse()
-        index = number(any_size(index))
-        check((index >= -total) & (index < total), IndexError, "list index out of range")
-        index = current_context().evaluator.choose(index < 0, lambda: index + total, lambda: index)
-        return self._found(segments, index)
-
-    def _found(self, segments: list[Any], index: Any) -> Any:
-        *earlier, last = segments
-        start = number(length_of(earlier))
-
-        def in_last() -> Any:
-            if not isinstance(last, ListChunk):
-                return last
-            if _holds(last.item, StackedListPhi):
-                raise UnsupportedError("an item of a long list of lists is not supported")
-            at, merged = static_size(index - start), MergedObjects()
-            if at is None:
-                at = bind(index - start, 0, maximum(last.count - 1, 0))
-            rows = (span(FakeArray.holding(buffer), 0, at, 1)[0] for buffer in last.buffers)
-            item = last.item.build((row.value for row in rows), merged)
-            self.has_copies |= bool(merged.arrays)
-            current_context().aliases.keep(merged.arrays)
-            return item
-
-        is_last = not earlier or index >= start
-        return current_context().evaluator.choose(
-            is_last, in_last, lambda: self._found(earlier, index)
-        )
-
-    def as_array(self, entries: GrowingList) -> Any:
-        pieces = [
-            _as_rows(x.item, iter(columns_of(x))) if isinstance(x, ListChunk) else self._row(x)
-            for x in list.copy(entries)
-        ]
-        whole = np.concatenate(pieces)
-        sure = [piece.dtype for piece in pieces if provably_le(1, piece.extents[0])]
-        if np.result_type(*sure or [FLOAT64]) != whole.dtype or not (sure or whole.ndim < 2):
-            for piece in pieces:  # NumPy would not know the type of items that are not there.
-                message = "an array made from a list that has not grown is not supported"
-                check(piece.shape[0] > 0, UnsupportedError, message)
-        return whole
-
-    def _row(self, item: Any) -> Any:
-        is_growing = isinstance(item, GrowingList) and item.has_chunks
-        return (self.as_array(item) if is_growing else as_array(item))[None]
-
-    def stacked(self, item: Any) -> ListChunk:
-        """Turns an inner list, which can only become an array's row, into a chunk of one item."""
-        row = self._row(item)
-        if not row.is_fixed:
-            raise UnsupportedError("a list of lists whose lengths are known only at run time")
-        phi = StackedListPhi(ArrayType(row.dtype, row.extents[1:]), (), True)
-        self.has_chunks = True
-        return ListChunk(phi, (phi,), (row.value,), 1, True)
-
-    def given_to_numpy(self, function: Any, entries: GrowingList, *args: Any, **named: Any) -> Any:
-        """Calls a function of NumPy's on the list as an array, with no loop over its items."""
-        whole, axis = self.as_array(entries), named.get("axis", args[0] if args else 0)
-        joins = (np.stack, np.vstack, np.concatenate, np.hstack, np.column_stack, np.dstack)
-        if function not in joins:
-            return call(function, whole, *args, **named)
-        check(whole.shape[0] > 0, ValueError, "need at least one array to concatenate")
-        if len(args) + len(named) > 1 or named.keys() - {"axis"}:
-            entries.refuse()
-        if function is np.stack:
-            return np.moveaxis(whole, 0, axis)
-        if function is np.vstack and whole.ndim < 3:
-            return whole if whole.ndim == 2 else whole[:, None]
-        if function is np.column_stack and whole.ndim == 2:
-            return whole.T.copy()
-        if function is np.hstack and whole.ndim < 3:
-            return whole.ravel()
-        if function not in (np.vstack, np.concatenate) or axis != 0 or whole.ndim < 2:
-            entries.refuse()
-        return reshaped(whole, (whole.extents[0] * whole.extents[1], *whole.extents[2:]))
-
-    def leaving(self, chunk: ListChunk) -> list[Value]:
-        """The graph's results from which `realised` makes a chunk's items."""
-        if _holds(chunk.item, StackedListPhi) or not chunk.is_private:
-            raise UnsupportedError("this list, which has grown, cannot leave compiled code")
-        self.has_copies |= _holds(chunk.item, ArrayPhi)
-        return [column.value for column in columns_of(chunk)]
+    def given_to_numpy(self, function: Any, items: GrowingList, *args: Any, **named: Any) -> Any:
+        args, named = self.as_operands((args, named))
+        return list_outputs.given_to_numpy(function, items, *args, **named)

@@ -70,8 +70,11 @@ class ContainerContents(Location):
         return shallow_copy(self.holder)
 
     def set(self, value: Any) -> None:
-        (list if isinstance(value, list) else type(value)).clear(self.holder)
-        (self.holder.extend if isinstance(value, list) else self.holder.update)(value)
+        if isinstance(value, list):
+            list.__setitem__(self.holder, slice(None), list.copy(value))
+        else:
+            type(value).clear(self.holder)
+            self.holder.update(value)
 
     def differs(self, old: Any) -> bool:
         return contents_differ(self.get(), old)

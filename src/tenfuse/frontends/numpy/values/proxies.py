@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType, MethodType
@@ -20,16 +20,20 @@ from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC, BINARY_ME
 from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
+from tenfuse.tracing.trace import current_region
 from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
+    from tenfuse.frontends.numpy.values.guards import ValueSource
+    from tenfuse.frontends.numpy.values.list_heap import Heap
+    from tenfuse.frontends.numpy.values.list_inputs import RealList
     from tenfuse.frontends.numpy.values.phi import Phi
     from tenfuse.frontends.numpy.values.sources import NamespaceProxy
     from tenfuse.ir.graph import Value
     from tenfuse.ir.sizes import Size
 
 _METHOD_TYPES = (type(list.pop), type(list.__len__))
-_LONGEST_UNPACKED = 1024
+LONG = 32  # A longer list of like items is held as data.
 _NOT_FOR_NONE = ("neg", "pos", "abs", "invert", "len", "iter", "getitem", "setitem")
 
 
@@ -53,10 +57,10 @@ class ListChunk:
     """`count` items of a list, held in the first rows of `buffers`. `item` is the phi of each."""
 
     item: Phi
-    samples: tuple[Any, ...]  # The items that the phi was made from.
     buffers: tuple[Value, ...]
     count: Size
     is_private: bool  # Whether each of its arrays is sure to have memory of its own.
+    source: ValueSource | None = None  # The real list, if these are all of its items.
 
 
 def length_of(entries: list[Any]) -> Size:
@@ -80,79 +84,212 @@ class DynamicContainer:
         """For a loop over it: the number of trips, and a function that gives each one's item."""
         raise NotImplementedError
 
-
-class GrowingList(DynamicContainer, list[Any]):
-    """A list that the program appends to. It is an ordinary one until it holds a `ListChunk`."""
-
-    _stands_for = list
+    def contains(self, item: Any) -> Any:
+        """`item in self`, as a real or a fake bool."""
+        raise NotImplementedError
 
     @property
-    def has_chunks(self) -> bool:
-        return ListChunk in map(type, list.__iter__(self))
+    def parts(self) -> Sequence[GrowingList]:
+        """The lists in which it keeps what it holds, unless it is one itself."""
+        return ()
 
-    @property
-    def length(self) -> Any:
-        return number(length_of(self))
-
-    @property
-    def is_indexable(self) -> bool:
-        return self.has_chunks
-
-    def indexed(self) -> tuple[Size, Callable[[Size], Any]]:
-        # Python's own loop would see items that are appended during it.
-        current_context().undo_log.freeze(self)
-        return length_of(self), lambda index: self[number(index)]
-
-    def refuse(self) -> NoReturn:
-        raise UnsupportedError("this use of a list that grows at run time is not supported")
-
-    def __getitem__(self, index: Any) -> Any:
-        return (
-            current_context().lists.item(self, index)
-            if self.has_chunks
-            else super().__getitem__(index)
+    def refuse(self, *operands: Any) -> NoReturn:
+        raise UnsupportedError(
+            f"this use of a {type_of(self).__name__} whose contents are known only at run time is "
+            "not supported: index it, or loop over it"
         )
 
     def __len__(self) -> int:
-        return operator.index(self.length) if self.has_chunks else super().__len__()
+        return operator.index(self.length)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(self.contains(item))
+
+    def __iter__(self) -> Iterator[Any]:
+        count, item = self.indexed()
+        return map(item, range(count if isinstance(count, int) else self.refuse()))
+
+    __repr__ = __eq__ = __reduce_ex__ = refuse
+
+
+class Collection(DynamicContainer):
+    """A dict, a set or a deque that is made of lists."""
+
+    original: list[list[Any]] | None = None  # What the parts held, once a real one has been read.
+
+    def discover(self) -> None:
+        self.original = [items.entries for items in self.parts]
+        for items in self.parts:
+            current_context().undo_log.discover_list(items)
+
+    def leaving(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        """The function that makes the real container, and its arguments."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("__") and hasattr(type_of(self), name):
+            raise UnsupportedError(f"{type_of(self).__name__}.{name} is not supported")
+        raise AttributeError(f"{type_of(self).__name__!r} object has no attribute {name!r}")
+
+
+class GrowingList(DynamicContainer, list[Any]):
+    """A program's list. Each of its *entries* is an item, or a `ListChunk` of like items."""
+
+    _stands_for: type = list
+
+    @property
+    def entries(self) -> list[Any]:
+        return list.copy(self)
+
+    def replace(self, entries: Sequence[Any]) -> None:
+        list.__setitem__(self, slice(None), entries)
+
+    def located(self, at: Size) -> tuple[GrowingList, Size]:
+        """The list that holds the item at this position, and its position there."""
+        return self, at
+
+    @property
+    def has_chunks(self) -> bool:
+        return ListChunk in map(type, self.entries)
+
+    @property
+    def extent(self) -> Size:
+        """The length in the size algebra."""
+        return length_of(self.entries)
+
+    @property
+    def length(self) -> Any:
+        return number(self.extent)
+
+    @property
+    def is_indexable(self) -> bool:
+        return bool(self._apply("is_indexable"))
+
+    def indexed(self) -> tuple[Size, Callable[[Size], Any]]:
+        return self._apply("indexed")  # type: ignore[no-any-return]
+
+    def contains(self, item: Any) -> Any:
+        return self._apply("contains", item)
+
+    def _apply(self, name: str, /, *args: Any, **keywords: Any) -> Any:
+        return current_context().lists.methods[name](self, *args, **keywords)
+
+    def stand_in(self) -> list[Any]:
+        if self.has_chunks:
+            self.refuse()
+        return [x.stand_in() if hasattr(type(x), "stand_in") else x for x in self]
+
+    def __len__(self) -> int:
+        return self._apply("fixed_length") if self.has_chunks else list.__len__(self)  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
         if not self.has_chunks:
-            return super().__iter__()
-        if len(self) > _LONGEST_UNPACKED:
-            self.refuse()
-        return map(self.__getitem__, range(len(self)))
+            return list.__iter__(self)
+        return map(self.indexed()[1], range(len(self)))
 
-    def __radd__(self, other: Any) -> Any:
-        """Python tries this before a plain list's `+` and `+=`, which would copy the chunks."""
-        return self.refuse() if self.has_chunks and isinstance(other, list) else NotImplemented
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed([*self]) if self.has_chunks else list.__reversed__(self)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(self.contains(item)) if self.has_chunks else list.__contains__(self, item)
 
 
-class ListProxy(list[Any]):
+class LongTuple(GrowingList):
+    """A tuple that is held as data."""
+
+    _stands_for = tuple
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in vars(list) and name not in vars(tuple) and not name.startswith("__"):
+            raise AttributeError(f"'tuple' object has no attribute {name!r}")
+        return super().__getattribute__(name)
+
+    def __setitem__(self, *operands: Any) -> NoReturn:
+        raise TypeError("'tuple' object does not support item assignment")
+
+    __delitem__ = __setitem__
+    __iadd__ = __imul__ = lambda self, other: NotImplemented  # type: ignore[assignment]
+    __hash__ = __repr__ = __lt__ = __le__ = __gt__ = __ge__ = GrowingList.refuse  # type: ignore[assignment]
+
+
+class ListProxy(GrowingList):
     """A real list, read lazily. Appending does not read it, so a growing log breaks no guard."""
 
     _stands_for = list
 
-    def __init__(self, load: Callable[[], list[Any]]) -> None:
-        self.load = load
+    def __init__(self, real: RealList) -> None:
+        self.real = real
         self.appended = GrowingList()
-        self.original: list[Any] | None = None  # The items, once they have been read.
+        self.original: list[Any] | None = None  # Its entries, once they have been read.
+        self._grew_in: set[Any] = set()  # The savepoints that were open at an append.
 
-    def open(self) -> None:
-        if self.original is None:
-            self.original = self.load()
-            current_context().undo_log.reopen(self.appended, self, self.original)
+    def open(self, by_data: bool = False) -> None:
+        if self.original is not None:
+            return
+        context = current_context()
+        if any(x in self._grew_in and not x.runs_once for x in context.undo_log.savepoints):
+            context.lists.hold_as_data(context.lists.site_of(self))
+            raise UnsupportedError(
+                "a list grows, and is read, in a loop or branch on run-time values"
+            )
+        self.original = self.real.entries(by_data)
+        context.undo_log.reopen(self.appended, self, self.original)
+
+    @property
+    def entries(self) -> list[Any]:
+        self.open()
+        return list.copy(self)
+
+    def replace(self, entries: Sequence[Any]) -> None:
+        self.open()
+        super().replace(entries)
+
+    @property
+    def extent(self) -> Size:
+        is_lazy = self.original is None and self.real.may_be_data
+        return self.real.count + self.appended.extent if is_lazy else length_of(self.entries)
 
     def append(self, item: Any) -> None:
+        self._grew_in.update(current_context().undo_log.savepoints)
         list.append(self.appended if self.original is None else self, item)
 
-    def extend(self, items: Any) -> None:
-        for item in list(items):
-            self.append(item)
 
-    def __radd__(self, other: Any) -> Any:
-        self.open()
-        return NotImplemented
+class TupleProxy(LongTuple, ListProxy):
+    """A long real tuple, read lazily."""
+
+    _stands_for = tuple
+
+
+class HeapList(GrowingList):
+    """One of the lists of a `heap`, which `row` picks. Several such objects may be one list."""
+
+    _stands_for = list
+    has_chunks = True
+
+    def __init__(self, heap: Heap, row: Any) -> None:
+        self.heap, self.row = heap, row
+
+    @property
+    def entries(self) -> list[Any]:
+        return self.heap.entries(self)
+
+    def replace(self, entries: Sequence[Any]) -> None:
+        self.heap.replace(self, list(entries))
+
+    def located(self, at: Size) -> tuple[GrowingList, Size]:
+        return self.heap.pool, self.heap.describe(self)[0] + at
+
+    @property
+    def extent(self) -> Size:
+        return self.heap.describe(self)[1]
+
+    def append(self, item: Any) -> None:
+        self.heap.append(self, item)
+
+
+def entries_of(items: Any) -> list[Any]:
+    """The entries of any list or tuple."""
+    return items.entries if isinstance(items, GrowingList) else list(items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,15 +381,18 @@ def _unless_none(name: str) -> Callable[..., Any]:
     return lambda self, *others: function(*(self.present(), *others)[:: -1 if reflected else 1])
 
 
-def _opening(name: str) -> Callable[..., Any]:
-    def method(*operands: Any, **keywords: Any) -> Any:
-        for operand in operands:
-            if isinstance(operand, ListProxy):
-                operand.open()
-            elif isinstance(operand, GrowingList) and operand.has_chunks:
-                operand.refuse()
-        return getattr(list, name)(*operands, **keywords)
+def _list_method(name: str) -> Callable[..., Any]:
+    """Its rule during a capture, and else Python's own method, which must not see a chunk."""
 
+    def method(items: GrowingList, /, *args: Any, **keywords: Any) -> Any:
+        if current_region() is not None and name in current_context().lists.methods:
+            return items._apply(name, *args, **keywords)
+        for operand in (items, *args):
+            if isinstance(operand, GrowingList) and operand.has_chunks:
+                operand.refuse()
+        return vars(list).get(name, lambda *_: NotImplemented)(items, *args, **keywords)
+
+    method.__name__ = name
     return method
 
 
@@ -261,10 +401,8 @@ for _name in BINARY_METHODS + OTHER_METHODS:
     setattr(MaybeNone, _name, _unless_none(_name))
     if _name not in ("__add__", "__radd__", "__iadd__"):
         setattr(DeferredString, _name, DeferredString.refuse)
-for _name, _method in vars(list).items():
-    if isinstance(_method, _METHOD_TYPES) and _name not in {*vars(ListProxy), "__getattribute__"}:
-        setattr(ListProxy, _name, _opening(_name))
-for _name, _method in vars(list).items():
-    _own = {*vars(GrowingList), "__getattribute__", "__init__", "append", "extend", "__iadd__"}
-    if isinstance(_method, _METHOD_TYPES) and _name not in _own:
-        setattr(GrowingList, _name, _opening(_name))
+for _name in [name for name, x in vars(list).items() if isinstance(x, _METHOD_TYPES)] + [
+    "__radd__"
+]:
+    if _name not in {*vars(GrowingList), "__getattribute__", "__init__", "append"}:
+        setattr(GrowingList, _name, _list_method(_name))

@@ -6,6 +6,7 @@ program changes nothing real while it is being captured.
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -30,12 +31,21 @@ from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import MISSING, Guards, ValueSource
 from tenfuse.frontends.numpy.values.inputs import GraphInputs
+from tenfuse.frontends.numpy.values.list_inputs import LONGEST_ITEMISED, RealList, is_data
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Field
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import ListProxy, ObjectProxy
+from tenfuse.frontends.numpy.values.proxies import (
+    LONG,
+    Collection,
+    ListProxy,
+    ObjectProxy,
+    TupleProxy,
+)
+from tenfuse.frontends.numpy.values.queues import Queue
+from tenfuse.frontends.numpy.values.table_inputs import RealTable
+from tenfuse.frontends.numpy.values.tables import TABLES
 from tenfuse.tracing.operand import Fake
 
-_LONGEST_CONTAINER = 2048
 _SINGLETONS = (type(None), type(...), bool, type, ModuleType, Enum, MemberDescriptorType)
 _COMPARED = (str, bytes, range, np.dtype, np.bool_)
 
@@ -81,6 +91,7 @@ class Sources:
         self.guards, self.inputs = guards, inputs
         self.namespaces: list[NamespaceProxy] = []
         self.lists: list[ListProxy] = []
+        self.collections: list[Collection] = []
         # Each dict's proxy, with a copy of what it held at first.
         self.dicts: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
         self._origins: dict[int, tuple[ValueSource, Any]] = {}  # Keyed by the id of the proxy.
@@ -108,6 +119,8 @@ class Sources:
             lifted = self.inputs.array(source)
         elif wrappers.is_wrapped(value) and not self.inputs.plan.frozen:
             lifted = self._once(source, "value", lambda: wrappers.lifted(self, source))
+        elif self._is_collection(source):
+            lifted = self._once(source, "value", lambda: self._collection(source))
         elif type(value) in (list, np.ndarray, *DICTS) or libraries.is_plain(type(value)):
             lifted = self._once(source, "value", lambda: self._mutable(source))
         # Functions are compared by identity, so each needs a single proxy.
@@ -117,6 +130,8 @@ class Sources:
             lifted = self._immutable(source)
         if lifted is not value or isinstance(value, FunctionType):
             self._origins.setdefault(id(lifted), (source, lifted))
+        if isinstance(lifted, ListProxy) and current_context().lists.group_of(source.path):
+            lifted.open(by_data=type(next(iter(value), None)) is list)
         return lifted
 
     def lift_function(self, function: Any) -> Any:
@@ -152,12 +167,10 @@ class Sources:
         if isinstance(value, np.ndarray):
             return self.inputs.array(source)
         if isinstance(value, list):
-            self.lists.append(ListProxy(lambda: self._items(source)))
-            current_context().undo_log.discover(ContainerContents(self.lists[-1].appended))
-            return self.lists[-1]
+            return self._list(ListProxy, source)
         if not isinstance(value, dict):
             return ObjectProxy(type(value), self.of_object(source))
-        if len(value) > _LONGEST_CONTAINER or not all(map(libraries.is_literal, value)):
+        if len(value) > LONGEST_ITEMISED or not all(map(libraries.is_literal, value)):
             return OpaqueObject(value, source, "a dict that is too long or has objects for keys")
         # The copy is registered before its items are read, in case one of them leads back to it.
         copy: dict[Any, Any] = type(value)()
@@ -170,11 +183,47 @@ class Sources:
         current_context().undo_log.discover(ContainerContents(copy))
         return copy
 
+    def _list(self, kind: type[ListProxy], source: ValueSource) -> ListProxy:
+        self.lists.append(kind(RealList(self, source)))
+        current_context().undo_log.discover_list(self.lists[-1].appended)
+        return self.lists[-1]
+
+    def _is_collection(self, source: ValueSource) -> bool:
+        """Whether a real container is held as data, or at least read only where it is used."""
+        value, plan = source.value, self.inputs.plan
+        if plan.frozen or not plan.lists_grow:
+            return False
+        if type(value) in DICTS:
+            is_known = (id(value), "value") in self._shared
+            wanted = len(value) > LONG or current_context().lists.group_of(source.path)
+            return bool(wanted and not is_known)
+        if type(value) is tuple:
+            return len(value) > LONG and is_data(value)
+        return type(value) in (*TABLES, deque)
+
+    def _collection(self, source: ValueSource) -> Any:
+        value = source.value
+        if type(value) is tuple:
+            return self._list(TupleProxy, source)
+        made: Any
+        if type(value) is deque:
+
+            def load() -> list[Any]:
+                items = self.guards.read(f"list({source})", f"list({source.path})")
+                return RealList(self, items).entries()
+
+            made = Queue(load, self.part(source, ".maxlen"), is_real=True)
+        else:
+            made = TABLES[type(value)](RealTable(self, source))
+        if type(value) is defaultdict:
+            made.default_factory = self.part(source, ".default_factory")
+        self.collections.append(made)
+        return made
+
     def _items(self, source: ValueSource) -> list[Any]:
-        if len(source.value) > _LONGEST_CONTAINER:
-            OpaqueObject(
-                source.value, source, f"a sequence of over {_LONGEST_CONTAINER} items"
-            ).refuse()
+        if len(source.value) > LONGEST_ITEMISED:
+            reason = f"a sequence of over {LONGEST_ITEMISED} items that are not alike"
+            OpaqueObject(source.value, source, reason).refuse()
         length = self.guards.same(f"len({source})", f"the length of {source.path}")
         return [self.part(source, f"[{position}]") for position in range(length)]
 

@@ -12,6 +12,7 @@ from typing import Any
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values.containers import split_container
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import (
     ContainerContents,
     Location,
@@ -22,14 +23,18 @@ from tenfuse.frontends.numpy.values.locations import (
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
     DeferredString,
+    DynamicContainer,
+    HeapList,
     ListProxy,
     MaybeNone,
     MaybeUnbound,
     ObjectProxy,
     contents_of,
+    length_of,
 )
 from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.ir.graph import Graph
+from tenfuse.ir.sizes import Size
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
 
@@ -49,6 +54,7 @@ class Savepoint:
     before: dict[Location, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
+    kept: frozenset[Storage] = frozenset()  # The arrays that lists held copies of then.
     hidden: dict[Location, Any] = field(default_factory=dict)  # What `hide_iterators` has taken.
 
     def predates(self, storage: Storage) -> bool:
@@ -99,6 +105,7 @@ class UndoLog:
         self.times: dict[Graph | None, int] = {graph: 0}
         self._outer: dict[Location, None] = {}
         self._frozen: list[tuple[Location, Any]] = []
+        self._lengths: list[tuple[list[Any], Size]] = []
 
     def region(self) -> Graph:
         region = Graph()
@@ -113,6 +120,7 @@ class UndoLog:
             location: location.get() for location in _reachable([*roots, *self._outer], known)
         }
         self.savepoints.append(Savepoint(self, next(self._clock), before, known))
+        self.savepoints[-1].kept = frozenset(current_context().aliases.kept)
         return self.savepoints[-1]
 
     def before_write(self, storage: Storage) -> None:
@@ -126,14 +134,13 @@ class UndoLog:
         for savepoint in self.savepoints:
             savepoint.before.setdefault(location, location.get())
 
+    def discover_list(self, items: list[Any]) -> None:
+        self.discover(ContainerContents(items))
+
     def reopen(self, appended: list[Any], whole: ListProxy, original: list[Any]) -> None:
         """Loads a `ListProxy`: what has been appended to it moves behind its real items."""
         tail = ContainerContents(appended)
-        if any(tail.differs(each.before[tail]) for each in self.savepoints if not each.runs_once):
-            raise UnsupportedError(
-                "a list grows, and is read, in a loop or branch on run-time values"
-            )
-        list.extend(whole, [*original, *appended])
+        list.extend(whole, [*original, *tail.get()])
         for savepoint in self.savepoints:
             savepoint.before[ContainerContents(whole)] = [*original, *savepoint.before[tail]]
         self.discover(ContainerContents(whole))
@@ -143,9 +150,15 @@ class UndoLog:
         location = ContainerContents(contents_of(container))
         self._frozen.append((location, location.get()))
 
+    def freeze_length(self, items: list[Any]) -> None:
+        self._lengths.append((items, length_of(items)))
+
     def check_frozen(self) -> None:
-        if any(location.differs(old) for location, old in self._frozen):
+        if changed := [location.holder for location, old in self._frozen if location.differs(old)]:
+            current_context().lists.share(changed)
             raise UnsupportedError("a list, dict or object that was chosen at run time is changed")
+        if any(length_of(items) != length for items, length in self._lengths):
+            raise UnsupportedError("a list changes its length after a short loop over it")
 
 
 def _is_iterator(value: Any) -> bool:
@@ -168,11 +181,13 @@ def _reachable(roots: list[Any], seen: dict[int, Any]) -> Iterator[Location]:
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, ListProxy) and item.original is None:
+        if isinstance(item, HeapList) or (isinstance(item, ListProxy) and item.original is None):
             continue
         if isinstance(item, list | dict | set):
             yield ContainerContents(item)
             waiting += item.values() if isinstance(item, dict) else shallow_copy(item)
+        elif isinstance(item, DynamicContainer):
+            waiting += item.parts
         elif isinstance(item, FakeArray):
             waiting.append(item.storage)
         elif isinstance(item, MaybeNone | MaybeUnbound):
