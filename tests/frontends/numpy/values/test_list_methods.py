@@ -102,7 +102,7 @@ def window(x, k):
         recent.append(v)
         if len(recent) > 5:
             recent.pop(0)
-        means.append(sum(recent) / len(recent) + np.mean(means[-3:] + [v]))
+        means.append(sum(recent) / len(recent) + np.mean(means[-3:] + recent))
     return means[::-2], recent
 
 

@@ -23,7 +23,12 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
-from tenfuse.frontends.numpy.interpret.containers import CONTAINER_FUNCTIONS, unordered
+from tenfuse.frontends.numpy.interpret.containers import (
+    CONTAINER_FUNCTIONS,
+    compared,
+    item,
+    unordered,
+)
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
@@ -77,6 +82,12 @@ def _reduce(function: Any, items: Any, start: Any = MISSING, empty: Any = TypeEr
     return _captured(prelude.fold, function, items, start)
 
 
+def _pick(better: Any, best: Any, rival: Any) -> Any:
+    if isinstance(best, tuple):
+        return scalars.select(scalars.truth(compared(better, rival, best)), rival, best)
+    return scalars.pick(better, best, rival)
+
+
 def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
     items = args[0] if len(args) == 1 else args
     items = unordered(items) if key is None else items
@@ -86,12 +97,12 @@ def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
             items.length > 0, lambda: _extreme(better, items, key=key), lambda: default["default"]
         )
     if key is None:
-        return _reduce(partial(scalars.pick, better), items, empty=ValueError)
+        return _reduce(partial(_pick, better), items, empty=ValueError)
 
     def pick(best: Any, rival: Any) -> Any:
-        return scalars.select(scalars.truth(better(rival[0], best[0])), rival, best)
+        return scalars.select(scalars.truth(compared(better, rival[0], best[0])), rival, best)
 
-    keyed = sequences.map_(lambda item: (_captured(key, item), item), items)
+    keyed = sequences.map_(lambda x: (_captured(key, x), x), items)
     return _reduce(pick, keyed, empty=ValueError)[1]
 
 
@@ -231,7 +242,7 @@ _AS_THEY_ARE: tuple[Any, ...] = (
     *(np.errstate, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
     *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
     *(vars(operator)[name] for name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "matmul")),
-    *(operator.and_, operator.or_, operator.xor, operator.getitem, operator.itemgetter),
+    *(operator.and_, operator.or_, operator.xor, operator.itemgetter),
 )
 _MATH_RULES = {**MATH, math.gcd: _gcd}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -247,6 +258,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **NUMERIC_FUNCTIONS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
+    operator.getitem: item,
     **CONTAINER_FUNCTIONS,
     min: partial(_extreme, operator.lt),
     max: partial(_extreme, operator.gt),

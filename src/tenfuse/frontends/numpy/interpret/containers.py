@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
+import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret import prelude
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values import list_methods
 from tenfuse.frontends.numpy.values.containers import DICTS, leaves
 from tenfuse.frontends.numpy.values.list_methods import entries_from
@@ -34,6 +36,24 @@ def note_key(container: Any, key: Any) -> None:
     if type(container) in _KEYED and _is_late(key):
         lists = current_interpreter().lists
         lists.hold_as_data(lists.site_of(container))
+
+
+def are_like_tuples(a: Any, b: Any) -> bool:
+    return isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)
+
+
+def compared(order: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """`order(left, right)`. Of two tuples, the first items that differ decide."""
+    if not (are_like_tuples(left, right) and _is_late((left, right))):
+        return order(left, right)
+    first, rival = left[0], right[0]
+    if first is rival or len(left) == 1:
+        is_tie = first is rival
+    else:
+        is_tie = truth(compared(operator.eq, first, rival))
+    return current_interpreter().choose(
+        is_tie, lambda: compared(order, left[1:], right[1:]), lambda: compared(order, first, rival)
+    )
 
 
 def _as_index(key: Any) -> Any:

@@ -66,9 +66,9 @@ class Epilogue:
         reached = self._leaving.without_items(self._reached(everything), self._reached)
         self._arrays = {id(x): x for x in reached if type(x) is FakeArray}.values()
         self._sharers = Counter(
-            target.storage
+            storage
             for array in self._arrays
-            for target, _, _ in interpreter.aliases.of(array)
+            for storage in {target.storage for target, _, _ in interpreter.aliases.of(array)}
         )
         self.returned, *codes = map(self.code_of, everything)
         self.lines += [store(code) for (store, _), code in zip(stores, codes)]
@@ -176,6 +176,7 @@ class Epilogue:
             code = self._leaving.code(value)
             return self._container(value, code) if type(value) is GrowingList else code
         if isinstance(value, OpaqueObject):
+            value.before_leaving(self._sharers)
             return f"transaction.objects[{self.interpreter.slot_of(value)}]"
         if libraries.is_literal(value) or (
             libraries.is_fixed(value) and not libraries.is_native(value)

@@ -16,7 +16,6 @@ from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values import list_methods, list_prelude
 from tenfuse.frontends.numpy.values.containers import leaves
-from tenfuse.frontends.numpy.values.list_methods import is_known
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
     LONG,
@@ -70,23 +69,11 @@ class ExpressionHooks:
             return self._contains(right, left) ^ (operation == "NotIn")
         if operation in ("Eq", "NotEq") and type(left) is type(right) is FunctionType:
             return self._same(left, right) ^ (operation == "NotEq")
-        are_like_tuples = type(left) is type(right) is tuple and len(left) == len(right)
+        are_like_tuples = containers.are_like_tuples(left, right)
         if operation in ("Eq", "NotEq") and are_like_tuples:
             equal = (a is b or truth(self._compared("Eq", a, b)) for a, b in zip(left, right))
             return reduce(operator.and_, equal, True) ^ (operation == "NotEq")
-        if are_like_tuples and left and not is_known((left, right)):
-            return self._ordered(operation, left, right)
-        return getattr(operator, _COMPARISONS[operation])(left, right)
-
-    def _ordered(self, operation: str, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
-        """The first items that differ decide the order of two tuples."""
-        if not left:
-            return operation in ("LtE", "GtE")
-        return self.choose(
-            left[0] is right[0] or truth(self._compared("Eq", left[0], right[0])),
-            lambda: self._ordered(operation, left[1:], right[1:]),
-            lambda: self._compared(operation, left[0], right[0]),
-        )
+        return containers.compared(getattr(operator, _COMPARISONS[operation]), left, right)
 
     def _same(self, a: Any, b: Any) -> Any:
         for optional, other in ((a, b), (b, a)):
