@@ -35,7 +35,7 @@ from tenfuse.frontends.numpy.values.proxies import LONG, GrowingList, ListChunk,
 from tenfuse.frontends.numpy.values.unions import union_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.open_arrays import OPEN, placement
-from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum, minimum, provably_le
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, interval, maximum, minimum, provably_le
 from tenfuse.ops import Update
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
@@ -188,14 +188,21 @@ def drop_last(items: GrowingList) -> None:
     items.replace(earlier)
 
 
+def _named(size: Size) -> Size:
+    """A symbol for a length or a position, since formulas of formulas grow without bound."""
+    low, high = (int(min(max(end, 0), LARGEST_SIZE)) for end in interval(size))
+    return bind(number(maximum(size, 0)), low, high)
+
+
 def section(entries: Sequence[Any], start: Size, stop: Size) -> list[Any]:
     """The entries for the items from `start` to `stop`. Nothing before those is copied."""
     found, offset, runs = [], length_of([]), runs_of(entries)
     for run in runs:
         count = _count(run)
-        first, last = (clamped(end - offset, count) for end in (start, stop))
-        taken = stop - start if len(runs) == 1 else last - first
-        first, offset = start if len(runs) == 1 else first, offset + count
+        first, taken = start, stop - start
+        if len(runs) > 1:
+            first, last = (clamped(end - offset, count) for end in (start, stop))
+            first, taken, offset = _named(first), _named(last - first), offset + count
         if provably_le(taken, 0):
             continue
         if isinstance(run, list) and isinstance(first, int) and isinstance(taken, int):

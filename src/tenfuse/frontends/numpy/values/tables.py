@@ -115,8 +115,7 @@ class _HashTable:
         self.parts = self.keys, self.values, self.heads, self.links, self.live, self.deleted
         # The keys that are known to be at a position: each with that, the state and the region.
         self._known: list[tuple[list[Any], Size, list[Any], Any]] = []
-        if keys:
-            self._rebuild()
+        self.rebuild()
 
     @property
     def has_gaps(self) -> bool:
@@ -142,7 +141,7 @@ class _HashTable:
     def positions(self) -> Any:
         return np.flatnonzero(columns_of(segments.whole(self.live.entries))[0])
 
-    def _rebuild(self) -> None:
+    def rebuild(self) -> None:
         keys, values = self.compacted(self.keys), self.compacted(self.values)
         self.keys.replace(keys)
         self.values.replace(values)
@@ -221,7 +220,7 @@ class _HashTable:
 
     def insert(self, key: Any, value: Any) -> None:
         """Adds an entry for a key that is not there."""
-        _choose(self.keys.length >= self.heads.length, lambda: self._rebuild())
+        _choose(self.keys.length >= self.heads.length, lambda: self.rebuild())
         older = -1
         if is_hashed(key):
             bucket = self._bucket_of(key)
@@ -284,6 +283,7 @@ class Table(Collection):
     def clear(self) -> None:
         for items in self._table.parts:
             items.replace([0] if items is self._table.deleted else [])
+        self._table.rebuild()
 
     def copy(self) -> Any:
         twin = type(self)()
