@@ -21,7 +21,7 @@ import numpy as np
 from tenfuse.decompositions.extents import is_integer
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret import prelude, scalars, sequences
+from tenfuse.frontends.numpy.interpret import iterators, prelude, scalars, sequences
 from tenfuse.frontends.numpy.interpret.attributes import Super
 from tenfuse.frontends.numpy.interpret.containers import (
     CONTAINER_FUNCTIONS,
@@ -30,6 +30,7 @@ from tenfuse.frontends.numpy.interpret.containers import (
     unordered,
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.generators import Generator, is_inlinable
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
@@ -73,6 +74,8 @@ def _length(value: Any) -> Any:
 
 def _reduce(function: Any, items: Any, start: Any = MISSING, empty: Any = TypeError) -> Any:
     if start is MISSING:
+        if is_inlinable(items):
+            return iterators.reduced(function, items, empty)
         items = sequences.as_indexed(items) or iter(items)
         if isinstance(items, sequences.IndexedIterator):
             scalars.check(number(items.length) > 0, empty, "the sequence is empty")
@@ -102,7 +105,7 @@ def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
     def pick(best: Any, rival: Any) -> Any:
         return scalars.select(scalars.truth(compared(better, rival[0], best[0])), rival, best)
 
-    keyed = sequences.map_(lambda x: (_captured(key, x), x), items)
+    keyed = iterators.map_(lambda x: (_captured(key, x), x), items)
     return _reduce(pick, keyed, empty=ValueError)[1]
 
 
@@ -192,7 +195,7 @@ def _replace(instance: ObjectProxy, /, **changes: Any) -> Any:
 
 def _types_of(value: Any) -> tuple[type, ...]:
     """The types that `value` may have eagerly."""
-    if isinstance(value, sequences.IndexedIterator | itertools.starmap):
+    if isinstance(value, sequences.IndexedIterator | itertools.starmap | Generator):
         return GeneratorType, map, zip, enumerate, reversed, itertools.starmap, itertools.product
     return union_of(value).types
 

@@ -14,7 +14,7 @@ from tenfuse.frontends.numpy.interpret.leaving_lists import LeavingLists, RealLi
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import AliasTarget
 from tenfuse.frontends.numpy.values.containers import split_container
-from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
 from tenfuse.frontends.numpy.values.list_heap import Heap, store_heap
 from tenfuse.frontends.numpy.values.locations import contents_differ
 from tenfuse.frontends.numpy.values.memory import strided_view
@@ -109,7 +109,12 @@ class Epilogue:
             for name, value in fields.changes():
                 add(fields.owner, fields.setter, value, name)
         for now, before in sources.dicts:
-            if contents_differ(now, before):
+            if not contents_differ([*now][: len(before)], [*before]):
+                # Python may be in a loop over this dict, which must keep its keys in place.
+                new = {key: x for key, x in now.items() if x is not before.get(key, MISSING)}
+                if new:
+                    add(sources.source_of(now), "{owner}.update({value})", new)
+            else:
                 add(sources.source_of(now), "{owner}.clear(); {owner}.update({value})", dict(now))
         for items in sources.lists:
             if items.original is None and list.copy(items.appended):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tenfuse.decompositions.basics import as_array
@@ -145,6 +147,11 @@ def _are_absent(wanted: list[Any], *groups: list[Any]) -> bool:
 
 
 def refill(container: Any, contents: Any) -> None:
-    """Gives a real dict, set or deque other contents."""
-    container.clear()
-    (container.extend if hasattr(container, "extend") else container.update)(contents)
+    """Gives a real dict, set or deque other contents. A loop over a dict's keys can go on."""
+    if not isinstance(container, dict):
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(contents)
+        return
+    if list(islice(contents, len(container))) != list(container):
+        container.clear()
+    (dict if isinstance(container, Counter) else type(container)).update(container, contents)

@@ -87,7 +87,8 @@ def _bounds(key: slice, total: Size) -> tuple[Size, Size]:
     """Where a slice without a step starts and stops."""
     view = along(full((total,), False), 0, slice(key.start, key.stop)).index_map
     start = substitute(view.index[0], dict.fromkeys(axes_of(view.shape), 0))
-    return start, start + view.shape[0]
+    start, count = segments.named(segments.clamped(start, total)), segments.named(view.shape[0])
+    return start, start + count
 
 
 def _is_plain(entries: Sequence[Any], key: slice) -> bool:
@@ -134,14 +135,10 @@ def _splice(items: GrowingList, key: slice, new: list[Any] | None) -> None:
         return items.replace(entries)
     if _has_step(key):
         return _assign_every(items, key, new)
-    total = length_of(entries)
-    start, stop = _bounds(key, total)
+    start, stop = _bounds(key, length_of(entries))
     if new and stop - start == length_of(new) and start != 0:
         return segments.overwrite(*items.located(start), new)
-    start = segments.clamped(start, total)
-    return items.replace(
-        [*section(entries, 0, start), *(new or ()), *section(entries, stop, total)]
-    )
+    return items.replace(segments.spliced(entries, start, stop, new or []))
 
 
 def _assign_every(items: GrowingList, key: slice, new: list[Any] | None) -> None:
@@ -169,8 +166,7 @@ def _delete(items: GrowingList, at: Size) -> None:
             if isinstance(items, HeapList)
             else segments.drop_last(items)
         )
-    entries = items.entries
-    return items.replace([*section(entries, 0, at), *section(entries, at + 1, length_of(entries))])
+    return items.replace(segments.spliced(items.entries, at, at + 1, []))
 
 
 def pop(items: GrowingList, index: Any = -1, /) -> Any:

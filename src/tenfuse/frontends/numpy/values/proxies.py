@@ -63,8 +63,9 @@ class ListChunk:
     source: ValueSource | None = None  # The real list, if these are all of its items.
 
 
-def length_of(entries: list[Any]) -> Size:
-    return sum((x.count if isinstance(x, ListChunk) else 1 for x in list.__iter__(entries)), 0)
+def length_of(entries: Sequence[Any]) -> Size:
+    stored = list.__iter__(entries) if isinstance(entries, list) else entries
+    return sum((x.count if isinstance(x, ListChunk) else 1 for x in stored), 0)
 
 
 class DynamicContainer:

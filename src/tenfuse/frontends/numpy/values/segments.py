@@ -35,7 +35,16 @@ from tenfuse.frontends.numpy.values.proxies import LONG, GrowingList, ListChunk,
 from tenfuse.frontends.numpy.values.unions import union_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.open_arrays import OPEN, placement
-from tenfuse.ir.sizes import LARGEST_SIZE, Size, interval, maximum, minimum, provably_le
+from tenfuse.ir.sizes import (
+    LARGEST_SIZE,
+    Size,
+    Symbol,
+    interval,
+    maximum,
+    minimum,
+    provably_le,
+    terms,
+)
 from tenfuse.ops import Update
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
@@ -188,8 +197,10 @@ def drop_last(items: GrowingList) -> None:
     items.replace(earlier)
 
 
-def _named(size: Size) -> Size:
+def named(size: Size) -> Size:
     """A symbol for a length or a position, since formulas of formulas grow without bound."""
+    if all(isinstance(atom, Symbol) for atom in terms(size)) and len(terms(size)) < 2:
+        return size
     low, high = (int(min(max(end, 0), LARGEST_SIZE)) for end in interval(size))
     return bind(number(maximum(size, 0)), low, high)
 
@@ -202,7 +213,7 @@ def section(entries: Sequence[Any], start: Size, stop: Size) -> list[Any]:
         first, taken = start, stop - start
         if len(runs) > 1:
             first, last = (clamped(end - offset, count) for end in (start, stop))
-            first, taken, offset = _named(first), _named(last - first), offset + count
+            first, taken, offset = named(first), named(last - first), offset + count
         if provably_le(taken, 0):
             continue
         if isinstance(run, list) and isinstance(first, int) and isinstance(taken, int):
@@ -212,6 +223,16 @@ def section(entries: Sequence[Any], start: Size, stop: Size) -> list[Any]:
             columns = [span(x, 0, first, maximum(taken, 0)) for x in columns_of(chunk)]
             found.append(chunk_of(chunk.item, columns))
     return found
+
+
+def spliced(entries: Sequence[Any], start: Size, stop: Size, new: Sequence[Any]) -> list[Any]:
+    """`entries` with `new` in place of the items from `start` to `stop`."""
+    parts = [*section(entries, 0, start), *new, *section(entries, stop, length_of(entries))]
+    if sum(isinstance(x, ListChunk) for x in parts) < 2:
+        return parts
+    count = length_of(entries) - (stop - start) + length_of(new)
+    chunk = packed(parts, phi_of_items(parts), count if isinstance(count, int) and count else OPEN)
+    return [replace(chunk, count=named(count))]
 
 
 def rearranged(entries: Sequence[Any], key: Any) -> list[Any]:
