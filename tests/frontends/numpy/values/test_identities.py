@@ -6,19 +6,19 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.eager import falls_back, normal
+from support.eager import normal
 
 import tenfuse
 
 
-def test_a_list_chosen_at_run_time_cannot_change():
+def test_a_list_chosen_at_run_time_can_change():
     def grow(x):
         low, high = [x[0]], [x[1]]
         chosen = high if x[2] > 0 else low
         chosen[0] = x[3]
         return low, high
 
-    falls_back(grow, normal(8), match="chosen at run time")
+    agrees(grow, (normal(8),), (-normal(8),))
 
 
 def one_list_under_two_names(x):

@@ -30,7 +30,7 @@ def weighted(x, items):
     ],
 )
 def test_a_long_list_is_data_of_any_length(make):
-    compiled = agrees(weighted, *((X, make(n)) for n in (3000, 100, 4000, 50)))
+    compiled = agrees(weighted, *((X, make(n)) for n in (300, 100, 400, 50)))
     assert len(compiled._variants) == 2
     assert len(compiled._variants[0].guards.steps) < 80
 
@@ -73,12 +73,8 @@ def test_a_row_with_two_names_is_not_taken_for_two():
         for n in places:
             rows[n][0] += 1
 
-    compiled, places = tenfuse.jit(mark), np.arange(40) % 2
-    compiled(places, [[0], [0]])
-    rows = [[0]] * 2
-    with pytest.warns(tenfuse.FallbackWarning):
-        compiled(places, rows)
-    assert rows == [[40], [40]]
+    places = np.arange(40) % 2
+    agrees(mark, (places, [[0], [0]]), (places, [[0]] * 2))
 
 
 def test_a_history_grows_and_is_read_from_call_to_call():

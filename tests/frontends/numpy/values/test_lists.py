@@ -157,15 +157,15 @@ def test_gradients_pass_through():
     np.testing.assert_allclose(tenfuse.grad(loss)(X), want)
 
 
-def test_other_uses_fall_back():
-    def stack_machine(y):
-        stack = []
+def test_items_of_unlike_kinds_fall_back():
+    def labelled(y):
+        found = []
         for v in y:
             if v > 1:
-                stack.append(v)
-        return stack.pop()
+                found.append({"size": v})
+        return len(found)
 
-    falls_back(stack_machine, X, match="a list that grows at run time")
+    falls_back(labelled, X, match="items are not all numbers")
 
 
 def test_an_attribute_that_is_first_met_in_a_branch_of_a_loop_grows():

@@ -189,9 +189,7 @@ def copied_generator(x):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (iterator_in_an_object, "an iterator inside"),
         (exception_with_a_constructor, "a try statement"),
-        (generator_with_effects_and_a_break, "a generator with effects"),
         (copied_generator, "a copy of a Generator"),
         (lambda x: x.flat == 2, "flat"),
         (lambda x: x if range(int(x[0]) - 1) else -x, "a range"),
@@ -201,3 +199,8 @@ def copied_generator(x):
 )
 def test_falls_back(function, cause):
     falls_back(function, X, match=cause)
+
+
+@pytest.mark.parametrize("function", [iterator_in_an_object, generator_with_effects_and_a_break])
+def test_generators_keep_their_state(function):
+    agrees(function, (X,))

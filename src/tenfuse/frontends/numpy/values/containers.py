@@ -17,6 +17,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     type_of,
 )
 from tenfuse.pytree import Registry
+from tenfuse.tracing.trace import current_region
 from tenfuse.tracing.wrapper import ArrayWrapper
 
 DICTS = (dict, OrderedDict)
@@ -50,7 +51,8 @@ class ContainerSpec(NamedTuple):
             return DeferredString(self.keys, tuple(items))
         if self.keys is not None and self.kind not in DICTS:
             return ObjectProxy(self.kind, dict(zip(self.keys, items)))
-        return GrowingList(items) if self.kind is list else self.realise(*items)
+        is_captured = self.kind is list and current_region() is not None
+        return GrowingList(items) if is_captured else self.realise(*items)
 
     def realisable(self) -> ContainerSpec:
         """Refuses a container that holds more than its items, as SciPy's result tuples do."""

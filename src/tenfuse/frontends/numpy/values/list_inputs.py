@@ -74,29 +74,37 @@ class RealList:
 
     def entries(self, by_data: bool = False, at_any_cost: bool = False) -> list[Any]:
         """All of its contents. `by_data` says that the program has a run-time index."""
-        context, items, guards = current_context(), self.source.value, self.sources.guards
-        if self.may_be_data and items and type(items[0]) is list and (by_data or self.is_long):
-            if is_data(items):
+        items, guards = self.source.value, self.sources.guards
+        by_data = by_data or self.is_long
+        if self.may_be_data and items and type(items[0]) is list:
+            if by_data and is_data(items):
                 return [self._lists()]
         elif self.may_be_data and (phi := _layout(items)):
             has_arrays = holds(phi, ArrayPhi)
-            is_bulky = has_arrays and _bytes(items[0]) > _LARGEST_COPIED
-            is_few = (
-                has_arrays
-                and len(items) <= LONG
-                and self._length_path not in context.inputs.plan.varying
-            )
-            is_needed = at_any_cost or len(items) > (LONG if by_data else LONGEST_ITEMISED)
-            if (by_data or self.is_long) and (is_needed or not (is_bulky or is_few)):
+            if by_data and (at_any_cost or not has_arrays or self._is_worth_stacking()):
                 return [self._chunk(phi)]
             if not has_arrays:
-                self.count  # noqa: B018  # So that a change of length is noticed.
+                self._notice_changes()
+        elif self.may_be_data and not items:
+            self._notice_changes()
         if len(items) > LONGEST_ITEMISED:
             reason = f"a sequence of over {LONGEST_ITEMISED} items that are not alike"
             OpaqueObject(items, self.source, reason).refuse()
         length = guards.same(f"len({self.source})", f"the length of {self.source.path}")
         self._count = length
         return [self._item(position) for position in range(length)]
+
+    def _notice_changes(self) -> None:
+        """Has the list held as data in later captures, if its length has changed by then."""
+        self.sources.inputs.numbers.setdefault(self._length_path, len(self.source.value))
+
+    def _is_worth_stacking(self) -> bool:
+        """Whether its arrays are better copied into one than passed one by one."""
+        items, context = self.source.value, current_context()
+        grows = self._length_path in context.inputs.plan.varying
+        if grows or context.lists.group_of(self.source.path) or len(items) > LONGEST_ITEMISED:
+            return True
+        return len(items) > LONG and _bytes(items[0]) <= _LARGEST_COPIED
 
     def _columns(self, code: str) -> list[Any]:
         """Parameters for the arrays that `code` gives, which have a row for each item."""

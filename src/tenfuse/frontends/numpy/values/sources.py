@@ -131,7 +131,7 @@ class Sources:
         if lifted is not value or isinstance(value, FunctionType):
             self._origins.setdefault(id(lifted), (source, lifted))
         if isinstance(lifted, ListProxy) and current_context().lists.group_of(source.path):
-            lifted.open(by_data=type(next(iter(value), None)) is list)
+            lifted.open(by_data=True)
         return lifted
 
     def lift_function(self, function: Any) -> Any:
