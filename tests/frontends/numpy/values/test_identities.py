@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.eager import normal
+from support.eager import agrees, normal
 
 import tenfuse
 

@@ -109,4 +109,4 @@ def test_an_append_in_one_arm_survives_a_read_in_the_other():
 
 def test_a_gradient_along_a_long_list():
     gradient = tenfuse.grad(lambda items: sum(v * v for v in items))([0.5] * 40)
-    assert_same(gradient, [1.0] * 40)
+    assert gradient == [1.0] * 40

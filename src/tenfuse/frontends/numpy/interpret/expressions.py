@@ -105,7 +105,7 @@ class ExpressionHooks:
         if isinstance(items, FakeArray):
             return truth((items == item).any())
         if isinstance(items, DynamicContainer):
-            if not isinstance(items, list) or items.is_indexable:
+            if not isinstance(items, list) or items.has_chunks or items.is_indexable:  # type: ignore[attr-defined]
                 return items.contains(item)
         elif type(items) is not set or len(items) > LONG:
             containers.note_key(items, item)

@@ -46,6 +46,7 @@ from tenfuse.tracing.number import PYTHON_TYPES, number
 from tenfuse.tracing.operand import Fake
 
 _LONGEST_UNPACKED = 1024
+_LONGEST_UNROLLED = 4
 
 
 def _run(function: Callable[..., Any], *args: Any) -> Any:
@@ -409,7 +410,7 @@ def sort(items: GrowingList, *, key: Any = None, reverse: Any = False) -> None:
 
 def is_indexable(items: GrowingList) -> bool:
     if items.has_chunks:
-        return True
+        return not (isinstance(total := items.extent, int) and total <= _LONGEST_UNROLLED)
     if not _is_long(len(entries := items.entries)):
         return False
     if not (all(entry is entries[0] for entry in entries) or are_data(entries)):
@@ -440,6 +441,14 @@ def fixed_length(items: GrowingList) -> int:
     if not isinstance(total, int) or total > _LONGEST_UNPACKED:
         items.refuse()
     return total
+
+
+def one_by_one(items: GrowingList) -> Iterator[Any]:
+    """Python's own iteration, which asks for the length at each step."""
+    at = 0
+    while at < fixed_length(items):
+        yield _at(items, at)
+        at += 1
 
 
 def unpacked(items: GrowingList, wanted: int) -> list[Any]:
@@ -478,6 +487,7 @@ METHODS: dict[str, Callable[..., Any]] = {
             is_indexable,
             indexed,
             fixed_length,
+            one_by_one,
         )
     },
 }

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -82,7 +84,7 @@ def list_as_array(items: GrowingList, has_dtype: bool = False) -> Any:
         # NumPy would not know the type of items that are not there.
         typical = [piece.shape[0] > 0 for piece in pieces if piece.dtype == whole.dtype]
         message = "an array made from a list that has not grown is not supported"
-        check(np.any(typical) if typical else False, UnsupportedError, message)
+        check(reduce(or_, typical, False), UnsupportedError, message)
     return whole
 
 

@@ -184,9 +184,7 @@ class GrowingList(DynamicContainer, list[Any]):
         return self._apply("fixed_length") if self.has_chunks else list.__len__(self)  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        if not self.has_chunks:
-            return list.__iter__(self)
-        return map(self.indexed()[1], range(len(self)))
+        return self._apply("one_by_one") if self.has_chunks else list.__iter__(self)  # type: ignore[no-any-return]
 
     def __reversed__(self) -> Iterator[Any]:
         return reversed([*self]) if self.has_chunks else list.__reversed__(self)
