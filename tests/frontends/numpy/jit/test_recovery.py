@@ -71,7 +71,7 @@ def hashed(x):
     for i in range(len(x)):
         x[i] += 1
         print("item", i)
-        digest = digest * 1_000_003 + int(x[i])
+        digest = digest * 1_000_003**3 + int(x[i])
     return digest
 
 
