@@ -3,12 +3,15 @@
 As with a loop, the body is captured again until its phis stop widening. What it changes outside
 itself is threaded through each call. The arguments have phis on the way in, and the result on the
 way out. A path goes no further than a call whose types are not settled yet.
+
+An array that is neither the same in all calls nor a slice of one is passed as a copy. If the
+function writes it, it comes back as a further result, and the caller stores that.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any
@@ -36,6 +39,7 @@ from tenfuse.frontends.numpy.values.locations import (
 from tenfuse.frontends.numpy.values.phi import ArrayPhi, as_value
 from tenfuse.frontends.numpy.values.window_phi import WindowPhi
 from tenfuse.ir.graph import ArrayType, Graph, Value
+from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import OPEN
 from tenfuse.ir.sizes import LARGEST_SIZE, Symbol
 from tenfuse.ops.calls import Call, Function
@@ -98,6 +102,11 @@ class StagedRecursion:
         self.threaded: dict[Location, list[Any]] = {}  # The values of each location that changes.
         self.given: dict[Location, list[Any]] = {x: [x.get()] for x in self.arguments}
         self.returned: list[Any] = []
+        # For each path, the argument that it returns, or None if that is another value.
+        self.handed_back: set[Location | None] = set()
+        # For each copy that is written, the location and the values of its last contents.
+        self.written: dict[Location, Location] = {}
+        self.contents: dict[Location, list[Any]] = {}
         self.lent: set[Storage] = set()  # What the arrays that are passed as copies lie in.
         self.borrows: set[int] = set()  # The arrays on the way out that may be among those.
         self.first_symbol = len(self.interpreter.symbols)
@@ -119,9 +128,10 @@ class StagedRecursion:
             self.savepoint.release()
 
     def _converge(self, must_be_exact: bool) -> Any:
+        before = self.savepoint.before
         self.entry, self.exit = map(_Crossing, self._joins())
         for _ in range(_MOST_PASSES):
-            operands, _ = self._enter(self.savepoint.before)
+            operands, _ = self._enter(before)
             self.is_settled = True
             self._pass()
             if self.is_settled:
@@ -134,13 +144,19 @@ class StagedRecursion:
             raise UnsupportedError("the types of its arguments or results keep changing")
         if any(StorageContents(storage) in self.threaded for storage in self.lent):
             raise UnsupportedError("it writes an array, and passes on a part that is no slice")
+        lent = self._storages_of([before[argument] for argument in self.written])
+        if not {storage.value for storage in lent}.isdisjoint(self.staged.body.captures()):
+            raise UnsupportedError("it writes an argument that it also reads by another name")
+        if self.written and self.interpreter.inputs.plan.unwinds is not None:
+            raise UnsupportedError("an exception cannot be unwound through it")
         targets = (target for _, target in self.exit.relations if isinstance(target, AliasTarget))
-        if must_be_exact and any(target.index_map is None for target in targets):
+        is_unknown = any(target.index_map is None for target in targets)
+        if must_be_exact and (is_unknown or (self.written and self.borrows)):
             raise Abandon(self.function)
         interpreter = self.interpreter
         region, source = interpreter.region, interpreter.locate()
-        self._leave(call_as_loop(self.staged, operands, region, source, interpreter.symbol))
-        return self._result()
+        outputs = call_as_loop(self.staged, operands, region, source, interpreter.symbol)
+        return self._leave(outputs, before, lent)
 
     def _joins(self) -> tuple[Join, Join]:
         interpreter, savepoint, inner = self.interpreter, self.savepoint, self.inner
@@ -154,8 +170,14 @@ class StagedRecursion:
         for location, phi in given.items():
             if isinstance(phi, ArrayPhi):
                 given[location] = WindowPhi.of(self.given[location], savepoint, inner) or phi
-        returned = Join.of(savepoint, [], {self.result: self.returned}, *inner).phis
+        results = [None] if self._returned_argument else self.returned
+        returned = Join.of(savepoint, [], {self.result: results, **self.contents}, *inner).phis
         return Join(savepoint, inner, threaded | given), Join(savepoint, inner, threaded | returned)
+
+    @property
+    def _returned_argument(self) -> Location | None:
+        """The argument that every path returns, if there is one."""
+        return next(iter(self.handed_back)) if len(self.handed_back) == 1 else None
 
     def _pass(self) -> None:
         interpreter, aliases = self.interpreter, self.interpreter.aliases
@@ -188,11 +210,17 @@ class StagedRecursion:
             self.result.set(self.function(*given[:count], **dict(zip(self.names, given[count:]))))
 
         exit_ = self.interpreter.flow.run(call, conditional=True)
-        if any(storage.value is not value for storage, value in copies.items()):
-            raise UnsupportedError("it writes an argument that is no slice of one array")
+        arrays = {name: x for name, x in zip(self.arguments, given) if type(x) is FakeArray}
+        if self._finds_writes(arrays, copies):
+            return
         result = self.result.get() if exit_ else DEAD
-        self.returned += [result] if exit_ else []
-        state = {**self._state(), self.result: result}
+        if exit_:
+            self.returned.append(result)
+            self.handed_back.add(next((name for name, x in arrays.items() if x is result), None))
+        state = {**self._state(), self.result: None if self._returned_argument else result}
+        for argument, last in self.written.items():
+            state[last] = _detached(arrays[argument])
+            self.contents[last].append(state[last])
         if not self._fits():
             return
         body.results, holds = self.exit.flatten(state)
@@ -203,6 +231,23 @@ class StagedRecursion:
         }
         self.is_settled &= holds and borrows <= self.borrows
         self.borrows |= borrows
+
+    def _finds_writes(
+        self, arrays: Mapping[Location, FakeArray], copies: Mapping[Storage, Value]
+    ) -> bool:
+        """Notes the copies that the body has written. If one is new, the capture starts afresh."""
+        changed = {storage for storage, value in copies.items() if storage.value is not value}
+        if not changed.issubset(array.storage for array in arrays.values()):
+            raise UnsupportedError("it writes an array that it replaces, or that a tuple holds")
+        new = [
+            x for x, array in arrays.items() if array.storage in changed and x not in self.written
+        ]
+        for argument in new:
+            self.written[argument] = last = temporary(argument.name or "an argument")
+            self.contents[last] = []
+            self.threaded, self.returned, self.handed_back, self.lent = {}, [], set(), set()
+            self.is_settled = False
+        return bool(new)
 
     def call(self, /, *args: Any, **keywords: Any) -> Any:
         """A call from within the body."""
@@ -226,17 +271,12 @@ class StagedRecursion:
         if not holds or self.exit.types is None:
             self.is_settled = False
             raise self._dead_end()
-        lent = self._storages_of(self.entry.paths[-1].merged.arrays)
-        arrays = self._leave(
-            interpreter.emit(Call(self.staged, self.exit.types), *operands).outputs
-        )
-        interpreter.aliases.links += [
-            AliasLink(arrays[position].storage, AliasTarget(storage, None), True, object())
-            for position in self.borrows
-            for storage in lent
-            if not self.savepoint.predates(storage)
+        arrays = [*self.entry.paths[-1].merged.arrays, *(state[x] for x in self.written)]
+        own = [
+            storage for storage in self._storages_of(arrays) if not self.savepoint.predates(storage)
         ]
-        return self._result()
+        node = interpreter.emit(Call(self.staged, self.exit.types), *operands)
+        return self._leave(node.outputs, state, own)
 
     def _state(self) -> dict[Location, Any]:
         """Notes what the locations outside the function hold now."""
@@ -254,15 +294,24 @@ class StagedRecursion:
         return fits
 
     def _enter(self, state: Mapping[Location, Any]) -> tuple[list[Value], bool]:
-        operands, holds = self.entry.flatten(state)
+        detached = {argument: _detached(state[argument]) for argument in self.written}
+        operands, holds = self.entry.flatten({**state, **detached})
         merged = self.entry.paths[-1].merged
         contents = {id(state[x]) for x in self.threaded if isinstance(x, ContainerContents)}
         if any(id(container) not in contents for container in merged.containers):
             raise UnsupportedError("it passes a new list, dict or object to itself")
-        self.lent |= self._storages_of(merged.arrays)
+        lent = self._storages_of(merged.arrays)
+        for array in (state[argument] for argument in self.written):
+            if not (array.writeable and lent.isdisjoint(storages := self._storages_of([array]))):
+                raise UnsupportedError("it writes an argument that is read-only, or that is shared")
+            lent |= storages
+        self.lent |= lent
         return operands, holds
 
-    def _leave(self, outputs: Sequence[Value]) -> list[FakeArray]:
+    def _leave(
+        self, outputs: Sequence[Value], state: Mapping[Location, Any], lent: Collection[Storage]
+    ) -> Any:
+        """The result of a call on `state`, which may share memory with what is `lent`."""
         interpreter = self.interpreter
         for location in self.threaded:
             if isinstance(location, StorageContents):
@@ -271,14 +320,20 @@ class StagedRecursion:
                 for savepoint in interpreter.undo_log.savepoints:
                     if savepoint.time > self.savepoint.time:
                         savepoint.before.setdefault(location, location.get())
-        return self.exit.build(outputs)
-
-    def _result(self) -> Any:
-        result = self.result.get()
+        arrays, result = self.exit.build(outputs), self.result.get()
         self.result.set(DEAD)
         if result is DEAD:
             raise self._dead_end()
-        return result
+        for argument, last in self.written.items():
+            whole = IndexMap.identity(state[argument].extents)
+            state[argument].store(last.get().view_through(whole).value)
+        interpreter.aliases.propagate_writes()
+        interpreter.aliases.links += [
+            AliasLink(arrays[position].storage, AliasTarget(storage, None), True, object())
+            for position in self.borrows
+            for storage in lent
+        ]
+        return state[self._returned_argument] if self._returned_argument else result
 
     def _dead_end(self) -> Jump:
         check(False, RecursionError, _TOO_DEEP)
@@ -287,3 +342,9 @@ class StagedRecursion:
     def _storages_of(self, arrays: Sequence[FakeArray | None]) -> set[Storage]:
         aliases = self.interpreter.aliases
         return {target.storage for x in arrays if x is not None for target, _, _ in aliases.of(x)}
+
+
+def _detached(array: FakeArray) -> FakeArray:
+    """An array with the same contents and layout, that shares memory with no other."""
+    storage = replace(array.storage, region=None)
+    return FakeArray(storage, array.index_map, array.writeable, array.part)
