@@ -106,6 +106,30 @@ def test_arrays_of_run_time_sizes_outlive_a_call():
     agrees(ordered, (normal(100),))
 
 
+def test_copies_are_written_and_returned():
+    def spread(a, steps):
+        if len(a) > 2 and a[0] < steps:
+            left = spread(a[: len(a) // 2].copy(), steps)
+            right = a[len(a) // 2 :] * 2
+            spread(right, steps - 1)
+            a[:] = np.concatenate([right, left + 1])
+        a[0] += 1
+        return a
+
+    agrees(spread, (normal(21), 3))
+
+
+def test_a_short_loop_is_unrolled_if_its_index_ends_a_recursion():
+    def program(x):
+        for i in range(3):
+            for j in range(2):
+                x = x * fibonacci(i + j + 1)
+        return x
+
+    agrees(program, (normal(2),))
+    assert count("loop", program, normal(2)) == 0
+
+
 def test_calls_in_a_loop_with_an_early_return():
     def place(columns, row):
         if row == len(columns):

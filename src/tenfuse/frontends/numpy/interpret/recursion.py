@@ -22,6 +22,7 @@ import numpy as np
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret.branches import Block
 from tenfuse.frontends.numpy.interpret.staged_calls import Abandon, StagedRecursion
+from tenfuse.frontends.numpy.interpret.staging import NeedsIndex
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.inputs import GraphInput
 from tenfuse.frontends.numpy.values.locations import Location, temporary
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 _MOST_CALLS = 5000  # The most that are unrolled, if Python can do all their work.
 _MOST_NODES = 5000  # The most operators that unrolled calls may record.
+_MOST_NODES_OF_ALL = 20_000  # The same when staging has failed.
 _DEEPEST = 200  # Each unrolled call takes about ten frames of Python's stack.
 _MOST_GUESSED = (
     256  # The most calls under run-time tests that are unrolled when staging has failed.
@@ -100,6 +102,7 @@ class Recursion:
                 return self._inner[function](*args, **keywords)
 
         def staged() -> Any:
+            self._prefer_known([*args, *keywords.values()])
             recursion = StagedRecursion(function, roots, self._python_limit(), args, keywords)
             with self._meaning(function, recursion.call):
                 return recursion.run(must_be_exact=may_peel)
@@ -115,6 +118,14 @@ class Recursion:
             return unrolled(obstacle)
         with self._meaning(function, partial(self._outermost, function, False)):
             return function(*args, **keywords)
+
+    def _prefer_known(self, arguments: list[Any]) -> None:
+        """Unrolls a short loop whose index is an argument, which may well decide the recursion."""
+        sizes = (x.symbolic for x in arguments if isinstance(x, FakeNumber))
+        used = symbols_in(*(size for size in sizes if size is not None))
+        for counter in self.interpreter.short_counters:
+            if counter in used:
+                raise NeedsIndex(counter)
 
     def _undoable(self, function: FunctionType, roots: list[Location], attempt: Block) -> Any:
         """Makes an `attempt` at a call of `function`, which leaves no trace if it is abandoned."""
@@ -165,11 +176,11 @@ class Recursion:
         unrolling.calls += 1
         unrolling.guessed += is_guess
         is_long = unrolling.calls > _MOST_CALLS or len(stack) > _DEEPEST
-        is_large = interpreter.emitted - unrolling.emitted > _MOST_NODES
-        if not obstacle and stack and (is_guess or is_long or is_large):
+        recorded = interpreter.emitted - unrolling.emitted
+        if not obstacle and stack and (is_guess or is_long or recorded > _MOST_NODES):
             raise Abandon(function)
-        if obstacle and unrolling.guessed > _MOST_GUESSED:
-            raise TooLargeError("it calls itself under too many tests of run-time values")
+        if obstacle and (unrolling.guessed > _MOST_GUESSED or recorded > _MOST_NODES_OF_ALL):
+            raise TooLargeError("a recursion is too long")
         stack.append((tests, shapes))
         try:
             return function(*args, **keywords)
