@@ -145,7 +145,7 @@ class _Callee:
         self._owners = [
             slot for slot, x in zip(operands.slots, operands.opaque) if is_library_object(x.sample)
         ]
-        self._may_share = bool(self._owners) or label.startswith("scipy.")
+        self._may_share = bool(self._owners) or label.startswith(("scipy.", "numpy.polynomial."))
         # With no seed, a generator would start elsewhere in a second run.
         makes = function is np.random.default_rng or function in RANDOM
         self._is_unseeded = has_no_data and (makes or label.endswith(".seed"))
@@ -275,8 +275,8 @@ def _library_call(
     def encoded(item: Any) -> list[Any]:
         if type(item) in _OPERAND_KINDS:
             return [_OPERAND_KINDS[type(item)], operands.position(item)]
-        if type(item) in (tuple, list):
-            return [type(item).__name__, [*map(encoded, item)]]
+        if type(item) is tuple or isinstance(item, list):
+            return ["tuple" if type(item) is tuple else "list", [*map(encoded, item)]]
         if type(item) not in (type(None), bool, int, float, str):
             raise TypeError
         return ["value", item]

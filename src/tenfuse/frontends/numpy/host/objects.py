@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -33,6 +34,8 @@ def attribute(owner: OpaqueObject, name: str) -> Any:
         return draws.method_of(owner, name)
     if isinstance(owner, solvers.LazyOperator):
         return owner.attribute(name)
+    if sample is sys.float_info or sample is sys.version_info:  # Each is its class's only object.
+        return getattr(sample, name)
     if not is_library_object(sample) or name in _UNSUPPORTED:
         owner.refuse()
     # A result's attributes may differ from those of its sample.

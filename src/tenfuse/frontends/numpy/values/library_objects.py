@@ -31,7 +31,7 @@ _MODULES = (
     *(f"scipy.stats._{name}" for name in ("distn_infrastructure", "continuous_distns", "kde")),
     *(f"scipy.stats._{name}" for name in ("discrete_distns", "multivariate", "levy_stable")),
     *(f"scipy.optimize._{name}" for name in ("constraints", "lbfgsb_py")),
-    "scipy.integrate._ivp.common",
+    *("scipy.integrate._ivp.common", "numpy.polynomial."),
 )
 _RESULTS = ("Result", "Results")
 
