@@ -116,7 +116,10 @@ def test_copies_are_written_and_returned():
         a[0] += 1
         return a
 
-    agrees(spread, (normal(21), 3))
+    def program(a):
+        return spread(a[np.abs(a) < 9], 3), spread(a, 2)
+
+    agrees(program, (normal(21),))
 
 
 def test_a_short_loop_is_unrolled_if_its_index_ends_a_recursion():

@@ -37,7 +37,8 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 _MOST_CALLS = 5000  # The most that are unrolled, if Python can do all their work.
-_MOST_NODES = 5000  # The most operators that unrolled calls may record.
+_FEW_CALLS = 64  # So many are unrolled whatever they do, as the levels of a multigrid cycle are.
+_MOST_NODES = 2000  # The most operators that more calls than that may record.
 _MOST_NODES_OF_ALL = 20_000  # The same when staging has failed.
 _DEEPEST = 200  # Each unrolled call takes about ten frames of Python's stack.
 _MOST_GUESSED = (
@@ -177,7 +178,8 @@ class Recursion:
         unrolling.guessed += is_guess
         is_long = unrolling.calls > _MOST_CALLS or len(stack) > _DEEPEST
         recorded = interpreter.emitted - unrolling.emitted
-        if not obstacle and stack and (is_guess or is_long or recorded > _MOST_NODES):
+        is_large = unrolling.calls > _FEW_CALLS and recorded > _MOST_NODES
+        if not obstacle and stack and (is_guess or is_long or is_large):
             raise Abandon(function)
         if obstacle and (unrolling.guessed > _MOST_GUESSED or recorded > _MOST_NODES_OF_ALL):
             raise TooLargeError("a recursion is too long")

@@ -96,9 +96,14 @@ class StagedRecursion:
         self.signature = inspect.signature(function, follow_wrapped=False)
         self.names, given = self._bound(args, keywords)
         names = [*self.signature.parameters, *["an argument"] * len(given)]
-        self.arguments = [temporary(name, value) for name, value in zip(names, given)]
+        self.arguments: list[Location] = [
+            temporary(name, value) for name, value in zip(names, given)
+        ]
         self.result = temporary("the result")
-        self.roots = [*roots, *self.arguments, self.result]
+        # Where each argument's last contents come back, should it be a copy that is written.
+        self.lasts = {x: temporary(name) for name, x in zip(names, self.arguments)}
+        self.own = [*self.arguments, self.result, *self.lasts.values()]
+        self.roots = [*roots, *self.own]
         self.threaded: dict[Location, list[Any]] = {}  # The values of each location that changes.
         self.given: dict[Location, list[Any]] = {x: [x.get()] for x in self.arguments}
         self.returned: list[Any] = []
@@ -243,7 +248,7 @@ class StagedRecursion:
             x for x, array in arrays.items() if array.storage in changed and x not in self.written
         ]
         for argument in new:
-            self.written[argument] = last = temporary(argument.name or "an argument")
+            self.written[argument] = last = self.lasts[argument]
             self.contents[last] = []
             self.threaded, self.returned, self.handed_back, self.lent = {}, [], set(), set()
             self.is_settled = False
@@ -282,7 +287,7 @@ class StagedRecursion:
         """Notes what the locations outside the function hold now."""
         self.interpreter.aliases.propagate_writes()
         for location in self.savepoint.changes():
-            if location not in (*self.arguments, self.result):
+            if location not in self.own:
                 self.threaded.setdefault(location, [self.savepoint.before[location]])
         for location, values in self.threaded.items():
             values.append(location.get())
@@ -327,6 +332,7 @@ class StagedRecursion:
         for argument, last in self.written.items():
             whole = IndexMap.identity(state[argument].extents)
             state[argument].store(last.get().view_through(whole).value)
+            last.set(DEAD)
         interpreter.aliases.propagate_writes()
         interpreter.aliases.links += [
             AliasLink(arrays[position].storage, AliasTarget(storage, None), True, object())
