@@ -31,6 +31,7 @@ from tenfuse.frontends.numpy.interpret.containers import (
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.generators import Generator, is_inlinable
+from tenfuse.frontends.numpy.interpret.integers import INTEGERS
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
@@ -259,6 +260,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: partial(effects.text, function) for function in (str, repr, ascii, format)},
     **ITERATORS,
     **NUMERIC_FUNCTIONS,
+    **INTEGERS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
     operator.getitem: item,

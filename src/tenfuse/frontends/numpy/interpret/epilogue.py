@@ -32,6 +32,7 @@ from tenfuse.frontends.numpy.values.proxies import (
 )
 from tenfuse.frontends.numpy.values.unions import converted_back, union_of
 from tenfuse.frontends.numpy.values.variants import Variant
+from tenfuse.frontends.numpy.values.wide_ints import WideInt, from_limbs
 from tenfuse.ir.graph import Value
 from tenfuse.ir.indexing import axes_of
 from tenfuse.ir.sizes import Size, dot, product, provably_le, substitute
@@ -167,6 +168,8 @@ class Epilogue:
         if isinstance(value, Fake) and len((union := union_of(value)).types) > 1:
             kind = f"{self.constant(union.types)}[{self.result_of(union.tag.value)}]"
             return f"{self.constant(converted_back)}({kind}, {self.result_of(value.value)}.item())"
+        if isinstance(value, WideInt):
+            return f"{self.constant(from_limbs)}(*{self.code_of(tuple(value.limbs))})"
         if isinstance(value, FakeNumber):
             return f"{self.result_of(value.value)}.item()"
         if isinstance(value, FakeScalar):

@@ -8,6 +8,7 @@ from functools import partial, reduce
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
 from tenfuse.frontends.numpy.interpret import containers, sequences
@@ -120,6 +121,12 @@ class ExpressionHooks:
 
     def unpacked(self, items: Any, count: int) -> Any:
         """The value of an assignment to `count` targets."""
+        if isinstance(items, FakeArray) and items.ndim and not isinstance(items.extents[0], int):
+            length = items.shape[0]
+            check(length <= count, ValueError, f"too many values to unpack (expected {count})")
+            message = f"not enough values to unpack (expected {count}, got {{}})"
+            check(length >= count, ValueError, message, length)
+            return [items[position] for position in range(count)]
         is_data = isinstance(items, GrowingList) and items.has_chunks
         return list_methods.unpacked(items, count) if is_data else items
 
