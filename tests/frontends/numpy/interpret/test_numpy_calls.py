@@ -97,7 +97,8 @@ def test_text_for_a_constant_follows_the_print_options():
 
 def test_a_function_with_no_decomposition_is_a_host_call():
     def f(x, k):
-        return np.partition(x, k[0]), np.argpartition(x, 2), np.pad(x, 2, "mean")
+        x[1:].partition(k[0])
+        return x.argpartition(2), np.pad(x, 2, "mean")
 
     args = normal(9), np.array([3])
     kernels = agrees(f, args).engine(*args).kernels
@@ -157,3 +158,11 @@ def test_a_range_with_run_time_bounds_is_an_array_of_its_items():
         return np.shape(range(n[0])), np.sum(range(n[0])), np.array(range(9, n[0], -n[1]))
 
     agrees(f, (np.array([3, 2]),))
+
+
+def test_a_series_is_an_object_of_the_host():
+    def f(x):
+        fitted = chebyshev.Chebyshev.fit(x, x**3, 2)
+        return fitted.deriv()(x), fitted.coef.copy(), polynomial.Polynomial([1, 2, 3])(x)
+
+    agrees(f, (X,))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import float_errors
+from tenfuse.decompositions import float_errors, register_decomposition
 from tenfuse.decompositions.basics import memory_order, python_type
 from tenfuse.decompositions.extents import is_integer, mentions_a_dim, require
 from tenfuse.decompositions.shapes import read_only
@@ -59,6 +60,8 @@ _ARRAY_MAKERS = {
     *("zeros", "ones", "empty", "full", "ndarray", "arange", "eye", "identity", "indices"),
     *("tri", "linspace", "tile", "repeat", "broadcast_to", "meshgrid"),
 }
+# Only NumPy's own code leaves the elements in NumPy's order.
+_ONLY_ON_THE_HOST = ("numpy.partition", "numpy.argpartition")
 
 
 def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -130,7 +133,7 @@ def _suits_the_host(function: Any, fakes: list[Any]) -> bool:
         return False
     label = dispatch.name_of(function)
     has_integers = any(is_integer(x) or python_type(x) is bool for x in fakes)
-    if has_integers and label not in ("numpy.partition", "numpy.argpartition"):
+    if has_integers and label not in _ONLY_ON_THE_HOST:
         return False
     is_public = label.startswith("numpy.") and not label.rpartition(".")[2].startswith("_")
     # A callee neither sees the program's `np.errstate` nor gets the very arrays.
@@ -195,7 +198,8 @@ def _implementation(function: Any) -> Any:
 
 def _is_only_python(function: Any) -> bool:
     is_python = isinstance(_implementation(function), FunctionType)
-    return is_python and not dispatch.lookup(dispatch.name_of(function))
+    label = dispatch.name_of(function)
+    return is_python and not dispatch.lookup(label) and label not in _ONLY_ON_THE_HOST
 
 
 def _from_iterable(iter: Any, dtype: Any, count: Any = -1) -> Any:
@@ -223,6 +227,15 @@ def _elements(op: Any, flags: Any = None, op_flags: Any = None, order: str = "K"
     line = FlatIterator(op.permuted(memory_order(op, order))).line
     line = line if access == ["readwrite"] else read_only(line)
     return sequences.IndexedIterator(line.extents[0], lambda index: line[number(index), ...])
+
+
+# These methods are registered here, and not with their kin, since they need host calls.
+register_decomposition("numpy.ndarray.argpartition")(partial(call_numpy, np.argpartition))
+
+
+@register_decomposition("numpy.ndarray.partition")
+def _partition_in_place(a: FakeArray, kth: Any, axis: int = -1) -> None:
+    a.assign(call_numpy(np.partition, a, kth, operator.index(axis)))
 
 
 _OWN_MEANINGS: dict[int, Callable[..., Any]] = {
