@@ -39,7 +39,7 @@ def raising(x):
     raise ValueError
 
 
-@pytest.mark.parametrize("program", [numbers, through_numpys_own_generator, raising])
+@pytest.mark.parametrize("program", [numbers, sequences, through_numpys_own_generator, raising])
 def test_the_stream_is_pythons(program):
     def run(function):
         random.seed(1)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as spla
 from scipy import interpolate, spatial, stats
 from scipy.spatial.transform import Rotation
-from support.eager import agrees, assert_same, normal
+from support.eager import agrees, assert_same, count, normal
 
 import tenfuse
 
@@ -91,6 +91,15 @@ def test_another_matrix_is_noticed():
     others = SECOND * 2, SECOND[:5], SECOND.astype(complex), SECOND.tocsc()
     compiled = tenfuse.jit(lambda a, u: a @ u, strict=True)
     assert_same([compiled(a, U) for a in others * 2], [a @ U for a in others * 2])
+
+
+@pytest.mark.parametrize("kind", [sp.csr_matrix, sp.csc_array, sp.dia_matrix])
+@pytest.mark.parametrize("rows", [5, 17])
+def test_a_small_product_needs_no_host_call(kind, rows):
+    dense = normal(rows, N)
+    matrix = kind(np.where(dense > 0.5, dense, 0).astype("f4"))
+    agrees(lambda u: (matrix @ u, matrix.dot(u * 1j), matrix.T @ (matrix @ u)), (U,))
+    assert count("hostcall", lambda u: matrix @ u, U) == 0
 
 
 def test_an_object_can_be_returned():

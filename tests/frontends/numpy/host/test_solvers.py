@@ -19,7 +19,7 @@ class Decay:
     shape: tuple = (3, 1)
 
     def slope(self, t, y):
-        return -self.rate * y
+        return np.array([-self.rate * y[0], -y[1], -y[2]])
 
 
 def lorenz(state, t, rho, settings):

@@ -58,10 +58,11 @@ class _Body:
     def __init__(self, function: Any, signature: Signature, passed: Sequence[Any], of: str) -> None:
         context = current_context()
         context.aliases.propagate_writes()
-        links, region = context.aliases.links, context.undo_log.region()
+        links = context.aliases.links
         context.aliases.links = list(links)
         savepoint = context.undo_log.open([temporary("callback", (function, passed))])
         savepoint.hide_iterators()
+        region = context.undo_log.region()
         try:
             with context.inside(region):
                 args = [_argument(kind, passed, region, of) for kind in signature]

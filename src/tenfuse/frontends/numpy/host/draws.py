@@ -12,11 +12,22 @@ import numpy as np
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import FinalRefusal
+from tenfuse.frontends.numpy.host.emit import emit_call
 from tenfuse.frontends.numpy.host.library_calls import DeferredMethod, by_trial
+from tenfuse.frontends.numpy.host.operands import Operands
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.frontends.numpy.values.unions import union_of
+from tenfuse.ir.graph import ArrayType
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
+
+_NUMBERS = {
+    **dict.fromkeys(("random", "uniform", "gauss", "normalvariate", "expovariate"), float),
+    **dict.fromkeys(("randrange", "randint"), int),
+}
 
 
 def refuse_under_numba(*_: Any, **__: Any) -> NoReturn:
@@ -37,8 +48,28 @@ def method_of(owner: OpaqueObject, name: str) -> Callable[..., Any]:
             refuse_under_numba()
         if name in _BY_POSITION:
             return partial(_BY_POSITION[name], owner)
+        if name in _NUMBERS:
+            return partial(_number, owner, name)
     label = f"random.{name}" if kind is random.Random else f"numpy.random.{kind.__name__}.{name}"
     return lambda *args, **keywords: by_trial(label, DeferredMethod(owner, name), args, keywords)
+
+
+def _number(generator: OpaqueObject, name: str, /, *args: Any, **keywords: Any) -> Any:
+    """A draw from Python's numbers, whose type is certain. It needs no trial and no contract."""
+    kinds = {kind for x in args for kind in union_of(x).types}
+    is_small = all(type(x) is not int or abs(x) < 2**63 for x in args)
+    if keywords or not (is_small and kinds <= {int, _NUMBERS[name]}):
+        return by_trial(f"random.{name}", DeferredMethod(generator, name), args, keywords)
+    operands, is_outer = Operands((generator, *args)), generator.source is not None
+
+    def run(*arrays: Any) -> list[Any]:
+        real, *args = operands.real(arrays)
+        if is_outer and (transaction := TRANSACTION.get()) and run not in transaction.watched:
+            transaction.watch(run, [real])
+        return [getattr(real, name)(*args)]
+
+    types = [ArrayType(np.dtype(_NUMBERS[name]), ())]
+    return FakeNumber(emit_call(f"random.{name}", run, operands, types)[0])
 
 
 # Python's draws from a sequence depend only on its length. So the host draws positions, and the

@@ -73,7 +73,11 @@ class Operands:
             return lambda arrays, objects: objects[slot]
         if parts := split_container(item):
             layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
-            return lambda *given: layout.realise(*(build(*given) for build in builders))
+            if layout.kind is tuple:
+                return lambda *given: tuple([build(*given) for build in builders])
+            if layout.kind is dict and not builders:
+                return lambda *given: {}
+            return lambda *given: layout.realise(*[build(*given) for build in builders])
         if isinstance(item, Exception) and not runs_python(type(item)):
             kind, args = type(item), self._builder(item.args)
             return lambda *given: kind(*args(*given))
