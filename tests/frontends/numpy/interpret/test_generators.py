@@ -160,6 +160,8 @@ LOOPS = [
     lambda x: sum(it.dropwhile(lambda v: v < 1, x)),
     lambda x: sum(it.compress(x, x > 0)),
     lambda x: sum(it.starmap(math.copysign, zip(x, it.cycle((1, -1, -1))))),  # noqa: RUF058
+    lambda x: min(v for v in x if v > 0.5),
+    lambda x: np.array(list(newton(abs(x[0])))),
     lambda x: sum(it.repeat(x[0], 50)),
 ]
 

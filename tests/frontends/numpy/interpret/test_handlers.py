@@ -161,6 +161,20 @@ def floating_point(x):
         return x * 0
 
 
+def duck_typing(x):
+    def size(value):
+        try:
+            return len(value)
+        except TypeError:
+            return 1
+
+    try:
+        scale = Scaled(x).scale
+    except AttributeError:
+        scale = 2
+    return scale * size(x) + size(3) + size(x[0]) + size(float(x[0]))
+
+
 def size_from_data(x):
     try:
         return x[x < 0].max()
@@ -182,6 +196,7 @@ def size_from_data(x):
         suppressed,
         own_manager,
         floating_point,
+        duck_typing,
         size_from_data,
     ],
 )

@@ -137,7 +137,7 @@ def test_endless_unrolling_is_refused(monkeypatch):
 def test_a_long_loop_that_python_must_index_is_not_unrolled():
     def weighted(x, trips):
         for n in range(trips):
-            x = x + (1.0, 2.0)[n % 2]
+            x = x + x.reshape((1,) * (n % 2) + (3,)).ndim
         return x
 
     assert count("add", weighted, X, 100) == 100

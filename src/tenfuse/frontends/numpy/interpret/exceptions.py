@@ -7,6 +7,7 @@ seldom runs. So there the error deoptimises the run, and only then gets its bran
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.interpret.branches import Escape, Jump, Landing
 from tenfuse.frontends.numpy.values.libraries import is_literal
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Node, Primitive, SourceLine, Value
@@ -38,6 +40,14 @@ _OURS = (UnsupportedError, EngineError, RecursionError)  # No clause of the prog
 _DEEPEST = 32  # Under more open branches than this, a further error deoptimises at first.
 _CAUGHT = "an exception is raised where compiled code cannot catch it: test for its cause instead"
 _READ_ONLY = "assignment destination is read-only"  # This check comes after the write.
+# The errors of duck typing: a number or None is no sequence, and an object has no such attribute.
+_SCALAR = r"'(bool|int|float|complex|NoneType|FakeNumber)'"
+_LACKS = re.compile(
+    rf"object of type {_SCALAR} has no len\(\)|len\(\) of unsized object"
+    rf"|{_SCALAR} object is not (iterable|subscriptable)"
+    r"|a Python number has no attribute '[a-z]\w*'"
+    rf"|{_SCALAR} object has no attribute '[a-z]\w*'"
+)
 
 
 class Clause(NamedTuple):
@@ -251,7 +261,11 @@ def _is_programs(error: Exception) -> bool:
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
     )
     in_trial = any(module.startswith(host.__name__) for module in modules)
-    return not (in_trial or isinstance(error, TypeError | AttributeError))
+    if isinstance(error, AttributeError) and isinstance(error.obj, ObjectProxy):
+        return error.name is not None and not hasattr(error.obj.cls, error.name) and str(error).startswith(repr(error.obj.cls.__name__))
+    if isinstance(error, TypeError | AttributeError):
+        return not in_trial and bool(_LACKS.fullmatch(str(error)))
+    return not in_trial
 
 
 def _throw(error: BaseException) -> NoReturn:

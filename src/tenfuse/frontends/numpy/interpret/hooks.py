@@ -142,7 +142,12 @@ class Hooks(ExpressionHooks):
     def attribute(self, owner: Any, name: str) -> Any:
         get = self.interpreter.attributes.get
         if type(owner) is not Variant:
-            return get(owner, name)
+            try:
+                return get(owner, name)
+            except AttributeError as error:
+                if error.obj is None and f"no attribute {name!r}" in str(error):
+                    error.obj, error.name = owner, name  # As Python sets them.
+                raise
         if not any(callable(getattr(type_of(option), name, None)) for option in owner.options):
             return for_each_option(get, owner, name)
 
@@ -152,7 +157,10 @@ class Hooks(ExpressionHooks):
         return partial(for_each_option, method, owner)
 
     def formatted(self, value: Any, conversion: int, spec: Any) -> Any:
-        return super().formatted(integers.as_text(value), conversion, spec)
+        return for_each_option(super().formatted, integers.as_text(value), conversion, spec)
+
+    def joined(self, *parts: Any) -> Any:
+        return for_each_option(super().joined, *parts)
 
     def _compared(self, operation: str, left: Any, right: Any) -> Any:
         return for_each_option(super()._compared, operation, left, right)

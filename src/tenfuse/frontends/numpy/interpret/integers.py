@@ -20,8 +20,9 @@ from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCT
 from tenfuse.frontends.numpy.interpret.scalars import check
 from tenfuse.frontends.numpy.values import wide_ints
 from tenfuse.frontends.numpy.values.proxies import DeferredString
-from tenfuse.frontends.numpy.values.wide_ints import LongInt, RoundedInt, WideInt, wide
-from tenfuse.tracing.array import FakeArray
+from tenfuse.frontends.numpy.values.wide_ints import BITS, LongInt, RoundedInt, WideInt, wide
+from tenfuse.tracing.array import FakeArray, FakeScalar
+from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 
@@ -58,10 +59,10 @@ def _is_long(x: Any) -> bool:
 def long_result(name: str, operands: tuple[Any, ...]) -> Any:
     """The result of the operator `name` on wide ints, or None if it needs none."""
     library, _, stem = name.partition(".")
-    is_unsigned = name == "builtins.int" and getattr(operands[0], "dtype", None) == _UINT64
-    if is_unsigned and not operands[0].ndim and _has_overflowed():
-        halves = (cast(x, np.dtype(int)) for x in divmod(operands[0], 2**wide_ints.BITS))
-        return WideInt([*halves][::-1], 0, 2**64 - 1)
+    if name == "builtins.int" and len(operands) == 1 and _has_overflowed():
+        with np.errstate(all="ignore"):
+            if (converted := _converted(operands[0])) is not None:
+                return converted
     if library not in ("operator", "builtins") or not all(map(_is_int, operands)):
         return None
     if not (any(map(_is_long, operands)) or (stem in _OVERFLOWING and _has_overflowed())):
@@ -73,6 +74,22 @@ def long_result(name: str, operands: tuple[Any, ...]) -> Any:
     parts = result if isinstance(result, tuple) else [result]
     narrowed = [x.narrowed() if isinstance(x, WideInt) else x for x in parts]
     return tuple(narrowed) if isinstance(result, tuple) else narrowed[0]
+
+
+def _converted(x: Any) -> WideInt | None:
+    """`int(x)` of a uint64 or a float, or None for anything else."""
+    if type(x) not in (FakeScalar, FakeNumber) or (x := as_array(x)).dtype.kind not in "uf":
+        return None
+    _use_long_ints()
+    if x.dtype.kind == "u":
+        halves = divmod(cast(x, _UINT64), 2**BITS)
+        return WideInt([cast(half, INT64) for half in halves[::-1]], 0, 2**64 - 1)
+    x, limit = np.trunc(cast(x, FLOAT64)), 2 ** (3 * BITS)
+    check(x == x, ValueError, "cannot convert float NaN to integer")
+    check(~np.isinf(x), OverflowError, "cannot convert float infinity to integer")
+    check(abs(x) < float(limit), LimitError, "int() of a float is far past 64 bits")
+    parts = (np.fmod(np.trunc(x / 2.0 ** (BITS * n)), 2.0**BITS) for n in range(3))
+    return WideInt([cast(part, INT64) for part in parts], -limit, limit - 1)
 
 
 def _computed(name: str, *operands: Any) -> Any:
@@ -113,7 +130,7 @@ def _computed(name: str, *operands: Any) -> Any:
 def _float(x: Any) -> Any:
     if isinstance(x, LongInt):
         return x.as_float()
-    return FakeNumber(cast(x, np.dtype(float)).value) if isinstance(x, Fake) else float(x)
+    return FakeNumber(cast(x, FLOAT64).value) if isinstance(x, Fake) else float(x)
 
 
 def _product(a: Any, b: Any) -> LongInt:
@@ -132,7 +149,7 @@ def _shifted(a: WideInt, count: Any, is_left: bool) -> Any:
     if wide(count).high > _LONGEST_SHIFT and _has_overflowed():
         return None
     check(count <= _LONGEST_SHIFT, LimitError, "a long int is shifted by a large run-time count")
-    power = FakeNumber(np.clip(1 << cast(count, np.dtype(int)), 1, 2**_LONGEST_SHIFT).value)
+    power = FakeNumber(np.clip(1 << cast(count, INT64), 1, 2**_LONGEST_SHIFT).value)
     return _product(a, power) if is_left else wide_ints.divide(a, wide(power))[0]
 
 

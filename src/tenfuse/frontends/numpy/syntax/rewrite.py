@@ -49,8 +49,7 @@ def rewritten(function: FunctionType) -> CodeType:
         tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
         if isinstance(tree, ast.FunctionDef):
             tree.decorator_list = []
-        appends = any("append" in inner.co_names for inner in nested(code))
-        tree = _Rewriter(owner, appends).visit(tree)
+        tree = _Rewriter(owner).visit(tree)
         module = ast.Module([tree if isinstance(tree, ast.stmt) else ast.Expr(tree)], [])
         top = compile(located(module), code.co_filename, "exec", dont_inherit=True)
         (by_file[code.co_filename],) = (c for c in top.co_consts if isinstance(c, CodeType))
