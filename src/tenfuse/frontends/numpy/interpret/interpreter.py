@@ -146,7 +146,7 @@ class Interpreter(TracingContext):
         try:
             if self.operator_depth:
                 return super()._decompose(name, rule, *args, **keywords)
-            if (result := integers.long_result(name, args)) is not None:
+            if not self.dialect and (result := integers.long_result(name, args)) is not None:
                 return result
             return assuming_present(decompose, *integers.as_operands(name, args), **keywords)
         except UnsupportedError as error:
