@@ -262,7 +262,8 @@ def _is_programs(error: Exception) -> bool:
     )
     in_trial = any(module.startswith(host.__name__) for module in modules)
     if isinstance(error, AttributeError) and isinstance(error.obj, ObjectProxy):
-        return error.name is not None and not hasattr(error.obj.cls, error.name) and str(error).startswith(repr(error.obj.cls.__name__))
+        cls = error.obj.cls
+        return not hasattr(cls, str(error.name)) and str(error).startswith(repr(cls.__name__))
     if isinstance(error, TypeError | AttributeError):
         return not in_trial and bool(_LACKS.fullmatch(str(error)))
     return not in_trial

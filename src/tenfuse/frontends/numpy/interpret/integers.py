@@ -21,8 +21,8 @@ from tenfuse.frontends.numpy.interpret.scalars import check
 from tenfuse.frontends.numpy.values import wide_ints
 from tenfuse.frontends.numpy.values.proxies import DeferredString
 from tenfuse.frontends.numpy.values.wide_ints import BITS, LongInt, RoundedInt, WideInt, wide
-from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.ir.dtypes import FLOAT64, INT64
+from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 

@@ -28,7 +28,7 @@ from tenfuse.frontends.numpy.syntax.nodes import (
     thunk,
 )
 from tenfuse.frontends.numpy.syntax.scopes import Names, parameters
-from tenfuse.frontends.numpy.syntax.source import definition_of, nested, with_file_name
+from tenfuse.frontends.numpy.syntax.source import definition_of, with_file_name
 
 _REFUSED = {
     ast.ClassDef: "a class definition",
