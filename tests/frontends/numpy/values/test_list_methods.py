@@ -240,11 +240,30 @@ def rows_as_lists(x, k):
     return rows
 
 
+def ragged(x, k):
+    parts = []
+    for n in range(40):
+        parts.append(x[k == n] * 2)
+    rows = [np.outer(x[:n], x[:2]) for n in k[:20]]
+    return parts, np.concatenate(parts[::-1]), parts[k[0]].sum(), np.vstack(rows), len(rows[3])
+
+
+def alignment(x, k):
+    first, second = "GATTACA" * 6, "TACGGA-" * 6
+    scores = {(a, b): 2 if a == b else -1 for a in "ACGT" for b in "ACGT"}
+    total, weights = 0, {"A": 1, "C": 2, "G": 3, "T": 4}
+    for i, j in zip(k, k[::-1]):
+        p, q = first[i], second[j]
+        total += -3 if "-" in (p, q) else scores[p, q] * weights[p] + weights.get(q, 0)
+        total += (p == q) + (p in "AT") + (q < "C") + ord(p) + (q in weights)
+    return total, first[k[0]]
+
+
 PROGRAMS = [
     *(tables, table_of_lists, chosen_arrays, stores, filled_later, sieve, union_find),
     *(insertion_sort, stack, window, searched, ordered, rebound, swapped, bins, grid),
     *(one_row_many_times, clusters, breadth_first, both_ends, priorities, kept_in_order),
-    *(several_fors, rows_as_lists),
+    *(several_fors, rows_as_lists, ragged, alignment),
 ]
 
 

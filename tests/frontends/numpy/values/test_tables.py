@@ -80,8 +80,38 @@ def walk(x, k):
     return repeats, sorted(visited), visited, len(set(k)), min({k[0], k[1]})
 
 
+def generations(x, k):
+    amounts = {0: 1.0}
+    for n in k[:40].tolist():
+        spread = {}
+        for place, amount in amounts.items():
+            for step in (n % 3, -1):
+                spread[place + step] = spread.get(place + step, 0.0) + amount / 2
+        amounts = spread
+    return amounts
+
+
+def fixed_keys_on_some_paths(x, k):
+    found = {}
+    if k[0] > 20:
+        found[1] = x[0]
+    return found
+
+
 @pytest.mark.parametrize(
-    "function", [counts, sparse_grid, constant, deletions, groups, counter, named, walk]
+    "function",
+    [
+        counts,
+        sparse_grid,
+        constant,
+        deletions,
+        groups,
+        counter,
+        named,
+        walk,
+        generations,
+        fixed_keys_on_some_paths,
+    ],
 )
 def test_it_agrees_and_the_loop_stays_a_loop(function):
     assert len(agrees(function, *CALLS).engine(X, K).kernels) < 250

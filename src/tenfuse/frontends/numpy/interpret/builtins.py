@@ -35,6 +35,7 @@ from tenfuse.frontends.numpy.interpret.integers import INTEGERS
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
+from tenfuse.frontends.numpy.values.characters import code_points, is_character
 from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
@@ -241,7 +242,7 @@ def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
 
 
 _AS_THEY_ARE: tuple[Any, ...] = (
-    *(abs, round, divmod, frozenset, slice, ord, chr),
+    *(abs, round, divmod, frozenset, slice, chr),
     *(issubclass, partial, collections.namedtuple, typing.cast),
     *(np.errstate, np.finfo, np.iinfo, contextlib.nullcontext, dataclasses.fields),
     *(vars(operator)[name] for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")),
@@ -263,6 +264,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **INTEGERS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
+    ord: lambda x: code_points(x) if is_character(x) else ord(x),
     operator.getitem: item,
     **CONTAINER_FUNCTIONS,
     min: partial(_extreme, operator.lt),

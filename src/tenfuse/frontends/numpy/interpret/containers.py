@@ -15,6 +15,7 @@ from tenfuse.frontends.numpy.interpret import prelude
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values import list_methods
+from tenfuse.frontends.numpy.values.characters import character_at, code_points, has_characters
 from tenfuse.frontends.numpy.values.containers import DICTS, leaves
 from tenfuse.frontends.numpy.values.list_methods import entries_from
 from tenfuse.frontends.numpy.values.list_outputs import list_as_array
@@ -65,6 +66,18 @@ def _as_index(key: Any) -> Any:
     return key
 
 
+def by_code_points(owner: Any, key: Any) -> tuple[Any, Any]:
+    """For a look-up of run-time characters: a copy of a dict that is keyed by ints, and the key."""
+    if type(owner) not in (dict, DictTable) or not has_characters(key):
+        return owner, key
+    table = DictTable()
+    for known, value in owner.items():
+        codes = code_points(known)
+        if isinstance(known, tuple) == isinstance(key, tuple) and codes is not None:
+            table[codes] = value
+    return table, code_points(key)
+
+
 def item(owner: Any, key: Any) -> Any:
     """`owner[key]`."""
     if isinstance(owner, FakeArray):
@@ -73,6 +86,9 @@ def item(owner: Any, key: Any) -> Any:
         if isinstance(key, slice) and isinstance(owner, tuple):
             return LongTuple(owner)[key]
         return GrowingList(entries_from(owner))[key]
+    if type(owner) is str and isinstance(key, Fake):
+        return character_at(owner, key)
+    owner, key = by_code_points(owner, key)
     note_key(owner, key)
     return owner[key]
 
@@ -109,6 +125,9 @@ def method(owner: Any, name: str) -> Any:
 
 
 def _keyed_method(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    if name == "get" and args and has_characters(args[0]):
+        table, key = by_code_points(owner, args[0])
+        return table.get(key, *args[1:])
     if name == "copy":
         return new_keyed(type(owner), owner, *args, **keywords)
     if name == "update" and args and not isinstance(args[0], dict | set):

@@ -16,10 +16,13 @@ from tenfuse.frontends.numpy.interpret.branches import Block
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values import list_methods, list_prelude
+from tenfuse.frontends.numpy.values.characters import code_points, is_character
 from tenfuse.frontends.numpy.values.containers import leaves
+from tenfuse.frontends.numpy.values.libraries import is_literal
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import (
     LONG,
+    Collection,
     DynamicContainer,
     GrowingList,
     HeapList,
@@ -70,6 +73,12 @@ class ExpressionHooks:
             return self._contains(right, left) ^ (operation == "NotIn")
         if operation in ("Eq", "NotEq") and type(left) is type(right) is FunctionType:
             return self._same(left, right) ^ (operation == "NotEq")
+        if is_character(left) or is_character(right):
+            codes = code_points(left), code_points(right)
+            if all(is_character(x) or (type(x) is str and len(x) == 1) for x in (left, right)):
+                left, right = codes
+            elif operation in ("Eq", "NotEq") and any(map(is_literal, (left, right))):
+                return operation == "NotEq"
         are_like_tuples = containers.are_like_tuples(left, right)
         if operation in ("Eq", "NotEq") and are_like_tuples:
             equal = (a is b or truth(self._compared("Eq", a, b)) for a, b in zip(left, right))
@@ -87,6 +96,8 @@ class ExpressionHooks:
                 return a.row == b.row
             if any(map(self.interpreter.sources.source_of, (a, b))):
                 a.refuse()
+        if any(isinstance(x, Collection) and x.is_joined for x in (a, b)):
+            a.refuse()
         if type_of(a) is bool:
             return a == b
         linked = {link.copy for link in self.interpreter.aliases.links}
@@ -105,6 +116,9 @@ class ExpressionHooks:
     def _contains(self, items: Any, item: Any) -> Any:
         if isinstance(items, FakeArray):
             return truth((items == item).any())
+        if isinstance(items, str) and is_character(item):
+            items = tuple(items)
+        items, item = containers.by_code_points(items, item)
         if isinstance(items, DynamicContainer):
             if not isinstance(items, list) or items.has_chunks or items.is_indexable:  # type: ignore[attr-defined]
                 return items.contains(item)
@@ -155,7 +169,8 @@ class ExpressionHooks:
 
     def listed(self, element: Any, test: Any, items: Any, role: str) -> Any:
         """A list comprehension. Its `role` is one of those that the rewriter describes."""
-        lists, found = self.interpreter.lists, GrowingList()
+        lists = self.interpreter.lists
+        found = lists.collector()
         add = found.extend if role == "outer" else found.append
         longest = LONG if role == "keyed" else _LONGEST_UNROLLED_COMPREHENSION
         indexed = sequences.as_indexed(items)

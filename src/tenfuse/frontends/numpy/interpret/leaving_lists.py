@@ -37,6 +37,7 @@ class LeavingLists:
         self._epilogue, self._context = epilogue, epilogue.interpreter
         # The arrays that leave as the very items of lists, by their ids.
         self.items: set[int] = set()
+        self._collections: list[proxies.Collection] = []
         self._has_arrays = False  # Whether a chunk of arrays leaves.
         self._alone: FakeArray | None = None  # The one item that leaves without its list.
 
@@ -82,6 +83,11 @@ class LeavingLists:
                 return ("({})" if isinstance(value, proxies.LongTuple) else "[{}]").format(
                     "".join(entries)
                 )
+        self._collections.append(value)
+        if len(self._collections) > 1 and any(x.is_joined for x in self._collections):
+            raise UnsupportedError(
+                "two dicts or sets that may be one are returned: copy one of them"
+            )
         make, parts = value.leaving()
         return f"{constant(make)}({', '.join(map(code_of, parts))})"
 
@@ -97,7 +103,7 @@ class LeavingLists:
             )
         self._has_arrays |= has_arrays
         parts = (
-            epilogue.code_of(x) if isinstance(x, Heap) else epilogue.result_of(x.value)
+            epilogue.result_of(x.value) if isinstance(x, FakeArray) else epilogue.code_of(x)
             for x in leaving(chunk.item, iter(columns_of(chunk)))
         )
         phi = epilogue.constant(without_heaps(chunk.item))

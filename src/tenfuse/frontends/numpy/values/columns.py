@@ -126,7 +126,7 @@ def joined(a: Phi, b: Phi) -> Phi:
         return number_phi(*a.types, *b.types)
     if isinstance(a, ContainerPhi) and isinstance(b, ContainerPhi) and a.layout == b.layout:
         return ContainerPhi(a.layout, list(map(joined, a.items, b.items)))
-    if isinstance(a, HeapListPhi) and isinstance(b, HeapListPhi):
+    if isinstance(a, HeapListPhi) and isinstance(b, HeapListPhi) and type(a) is type(b):
         current_context().lists.hold_as_data(*a.heap.sites, *b.heap.sites)
     raise MergeConflict(_UNLIKE)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -13,10 +14,17 @@ from tenfuse.decompositions.basics import as_array, check, full, reshaped
 from tenfuse.decompositions.extents import bind
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import segments
-from tenfuse.frontends.numpy.values.columns import HeapListPhi, NonePhi, columns_of, row_types
+from tenfuse.frontends.numpy.values.columns import (
+    HeapListPhi,
+    NonePhi,
+    columns_of,
+    holds,
+    row_types,
+)
 from tenfuse.frontends.numpy.values.list_heap import Heap, numbers
-from tenfuse.frontends.numpy.values.phi import ContainerPhi, MaybeNonePhi, Phi, ScalarPhi
-from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk
+from tenfuse.frontends.numpy.values.phi import ArrayPhi, ContainerPhi, MaybeNonePhi, Phi, ScalarPhi
+from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, type_of
+from tenfuse.frontends.numpy.values.ragged import RaggedPhi
 from tenfuse.frontends.numpy.values.unions import converted_back
 from tenfuse.ir.dtypes import FLOAT64
 from tenfuse.ir.sizes import LARGEST_SIZE, provably_le
@@ -66,6 +74,17 @@ def _gathered(heap: Heap, rows: Any) -> Any:
     return reshaped(flat, (rows.extents[0], width, *flat.extents[1:]))
 
 
+def _concatenated(chunk: ListChunk) -> Any:
+    """`np.concatenate` of the arrays of a heap."""
+    assert isinstance(chunk.item, RaggedPhi)
+    heap, (rows,) = chunk.item.heap, columns_of(chunk)
+    check(rows.shape[0] > 0, ValueError, "need at least one array to concatenate")
+    starts, lengths = (x.take(rows) for x in columns_of(segments.whole(heap.rows.entries))[:2])
+    shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    (pool,) = columns_of(segments.whole(heap.pool.entries))
+    return pool.take(shifts + numbers(0, shifts.extents[0]), 0)
+
+
 def as_row(item: Any) -> Any:
     is_data = isinstance(item, GrowingList) and item.has_chunks
     return (list_as_array(item) if is_data else as_array(item))[None]
@@ -90,6 +109,13 @@ def list_as_array(items: GrowingList, has_dtype: bool = False) -> Any:
 
 def given_to_numpy(function: Any, items: GrowingList, *args: Any, **named: Any) -> Any:
     """Calls a function of NumPy's on the list as an array, with no loop over its items."""
+    entries = items.entries
+    if entries and all(isinstance(x, ListChunk) and isinstance(x.item, RaggedPhi) for x in entries):
+        chunk, axis = segments.whole(entries), named.get("axis", args[0] if args else 0)
+        end_to_end = np.vstack if entries[0].item.row.type.shape else np.hstack
+        is_plain = axis == 0 and len(args) + len(named) == ("axis" in named or len(args) == 1)
+        if function in (np.concatenate, end_to_end) and is_plain:
+            return _concatenated(chunk)
     is_conversion = function in (np.array, np.asarray) and (args or named.get("dtype") is not None)
     whole = list_as_array(items, has_dtype=bool(is_conversion))
     if function not in _JOINS:
@@ -121,13 +147,18 @@ def realised(phi: Phi, columns: Iterator[Any]) -> list[Any]:
         return [None] * len(column)
     if isinstance(phi, MaybeNonePhi):
         return [x if flag else None for flag, x in zip(column.tolist(), realised(phi.phi, columns))]
+    if isinstance(phi, RaggedPhi):
+        described, pool = next(columns), next(columns)
+        return [
+            pool[start : start + n].copy() for start, n, _ in map(described.__getitem__, column)
+        ]
     if isinstance(phi, HeapListPhi):
         return list(map(next(columns).__getitem__, column.tolist()))
     if not isinstance(phi, ScalarPhi):
         return list(map(np.array, column))
     if len(phi.types) == 1:
         return column.tolist() if phi.weak else list(column)
-    kinds = map(phi.types.__getitem__, next(columns).tolist())
+    kinds = map(phi.types.__getitem__, (next(columns) % len(phi.types)).tolist())
     return list(map(converted_back, kinds, column.tolist()))
 
 
@@ -137,7 +168,7 @@ def without_heaps(phi: Phi) -> Phi:
         return ContainerPhi(phi.layout, list(map(without_heaps, phi.items)))
     if isinstance(phi, MaybeNonePhi):
         return MaybeNonePhi(without_heaps(phi.phi))
-    return HeapListPhi(None) if isinstance(phi, HeapListPhi) else phi
+    return replace(phi, heap=None) if isinstance(phi, HeapListPhi) else phi
 
 
 def leaving(phi: Phi, columns: Iterator[Any]) -> Iterator[Any]:
@@ -150,4 +181,18 @@ def leaving(phi: Phi, columns: Iterator[Any]) -> Iterator[Any]:
         yield from leaving(phi.phi, columns)
     else:
         yield from (next(columns) for _ in row_types(phi))
-        yield from [phi.heap] if isinstance(phi, HeapListPhi) else []
+        if isinstance(phi, RaggedPhi):
+            yield phi.heap.rows
+            yield from columns_of(segments.whole(phi.heap.pool.entries))
+        elif isinstance(phi, HeapListPhi):
+            yield phi.heap
+
+
+def for_host(items: GrowingList) -> tuple[Callable[..., Any], list[Any]]:
+    """A function that makes a real copy of a list of numbers or tuples of them, and its arrays."""
+    if not (entries := items.entries):
+        return type_of(items), []
+    chunk, kind = segments.whole(entries), type_of(items)
+    if holds(phi := chunk.item, HeapListPhi) or holds(phi, ArrayPhi):
+        items.refuse()
+    return lambda *columns: kind(realised(phi, iter(columns))), columns_of(chunk)

@@ -33,7 +33,7 @@ def _item_phi(entries: Sequence[Any], inner: set[Symbol]) -> Phi:
     return phi
 
 
-def _are_itemised(lists: Sequence[list[Any]]) -> bool:
+def are_itemised(lists: Sequence[list[Any]]) -> bool:
     """Whether each position can have a phi of its own."""
     has_chunks = any(isinstance(entry, ListChunk) for entries in lists for entry in entries)
     return not has_chunks and len(set(map(len, lists))) == 1
@@ -78,22 +78,22 @@ class GrowingListPhi(Phi):
             location.holder, GrowingList
         )
         values = [value for value in values if value is not DEAD]
-        if not (is_list and values and context.inputs.plan.lists_grow) or _are_itemised(values):
+        if isinstance(location, ContainerContents) and not isinstance(location.holder, list):
+            context.lists.note_keys(location.holder, values)
+        if not (is_list and values and context.inputs.plan.lists_grow) or are_itemised(values):
             return None
         prefix = _common_prefix(before, values)
         tails, old = [value[len(prefix) :] for value in values], before[len(prefix) :]
         if not (entries := [entry for tail in tails for entry in tail]):
             return None
-        phi, had = _item_phi(entries, inner), length_of(old)
+        try:
+            phi, had = _item_phi(entries, inner), length_of(old)
+        except MergeConflict:
+            context.lists.hold_as_ragged(location.holder, entries)
+            raise
         chunks = [entry for entry in entries if isinstance(entry, ListChunk)]
         arrays = [array for entry in entries for array in arrays_in(entry)]
-        is_private = len({array.storage for array in arrays}) == len(arrays) and all(
-            not savepoint.predates(array.storage)
-            and array.storage.value.node
-            and array.storage not in context.lists.copies
-            and len(list(context.aliases.of(array))) == 1
-            for array in arrays
-        )
+        is_private = context.lists.are_private(arrays, savepoint)
         context.aliases.keep(arrays)
         spans = [interval(length_of(tail) - had) for tail in tails]
         if shrinks := min(low for low, _ in spans) < 0:
@@ -107,7 +107,7 @@ class GrowingListPhi(Phi):
             max(int(min(low for low, _ in spans)), 0),
             int(min(max(high for _, high in spans), LARGEST_SIZE)),
             OPEN if any(chunk.buffers[0].shape[0] == OPEN for chunk in chunks) else rows,
-            bool(is_private) and all(chunk.is_private for chunk in chunks),
+            is_private and all(chunk.is_private for chunk in chunks),
             shrinks,
         )
 
@@ -161,10 +161,8 @@ class ListPhi(Phi):
     length: Size | None
 
     @staticmethod
-    def of(lists: Sequence[Any], inner: set[Symbol]) -> ListPhi | None:
+    def of(lists: Sequence[Any], inner: set[Symbol]) -> ListPhi:
         contents = list(map(entries_of, lists))
-        if _are_itemised(contents):
-            return None
         length, *others = set(map(length_of, contents))
         varies = others or inner & symbols_in(length)
         item = _item_phi([entry for entries in contents for entry in entries], inner)
@@ -182,3 +180,18 @@ class ListPhi(Phi):
         count = bind(counted, 0, LARGEST_SIZE) if self.length is None else self.length
         merged.containers.append(GrowingList([ListChunk(self.item, buffers, count, False)]))
         return merged.containers[-1]
+
+
+@dataclass
+class CollectionPhi(Phi):
+    """A variable that holds one dict, set or deque or another, with a phi for each of its parts."""
+
+    like: Any = field(compare=False)
+    parts: list[Phi]
+
+    def flatten(self, value: Any, merged: MergedObjects) -> list[Leaf]:
+        lists = [DEAD] * len(self.parts) if value is DEAD else value.parts
+        return [x for phi, items in zip(self.parts, lists) for x in phi.flatten(items, merged)]
+
+    def build(self, leaves: Iterator[Any], merged: MergedObjects) -> Any:
+        return self.like.joined([phi.build(leaves, merged) for phi in self.parts])

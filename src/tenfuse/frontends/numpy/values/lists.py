@@ -27,7 +27,12 @@ from tenfuse.frontends.numpy.values.columns import (
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.list_heap import Heap
-from tenfuse.frontends.numpy.values.list_phi import GrowingListPhi, ListPhi
+from tenfuse.frontends.numpy.values.list_phi import (
+    CollectionPhi,
+    GrowingListPhi,
+    ListPhi,
+    are_itemised,
+)
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
 from tenfuse.frontends.numpy.values.phi import ArrayPhi, InvariantPhi, MergeConflict, Phi
 from tenfuse.frontends.numpy.values.plan import CapturePlan
@@ -36,8 +41,11 @@ from tenfuse.frontends.numpy.values.proxies import (
     HeapList,
     ListChunk,
     ListProxy,
+    entries_of,
     type_of,
 )
+from tenfuse.frontends.numpy.values.ragged import RaggedList, are_ragged
+from tenfuse.frontends.numpy.values.tables import Table, is_hashed
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.sizes import Size, Symbol
@@ -120,7 +128,19 @@ class Lists:
         """A list that the program makes."""
         if current_context().inputs.plan.as_data and (group := self.group_of(self.here())):
             return self._heap(group).allocate(entries)
-        return self.made_here(GrowingList(entries))  # type: ignore[no-any-return]
+        return self.collector(entries)
+
+    def collector(self, entries: Sequence[Any] = ()) -> GrowingList:
+        """A new list that lies in no heap."""
+        group = current_context().inputs.plan.as_data and self.group_of((self.here(), "arrays"))
+        made = RaggedList(self._heap(group), entries) if group else GrowingList(entries)
+        return self.made_here(made)  # type: ignore[no-any-return]
+
+    def hold_as_ragged(self, items: GrowingList, entries: Sequence[Any]) -> None:
+        """Starts again with a heap for the arrays of this list, if only their lengths differ."""
+        site = self._sites.get(id(items), (None,))[0]
+        if site and are_ragged([x for x in entries if not isinstance(x, ListChunk)]):
+            self.hold_as_data((site, "arrays"))
 
     def _heap(self, group: frozenset[Hashable]) -> Heap:
         if group not in self.heaps:
@@ -216,12 +236,45 @@ class Lists:
 
     def phi(self, values: Sequence[Any], inner: set[Symbol]) -> Phi | None:
         """The phi of a variable's lists, if their items cannot each have their own."""
+        if any(isinstance(x, Table) for x in values):
+            return self._table_phi(values, inner)
+        if all(type(x) in (dict, set) for x in values):
+            self.note_keys(None, values)
         are_lists = all(isinstance(x, list) and type_of(x) is list for x in values)
         if not (are_lists and current_context().inputs.plan.lists_grow):
             return None
         if any(isinstance(x, HeapList) for x in values):
             return phi_of_items(values)
-        return ListPhi.of(values, inner)
+        return None if are_itemised(list(map(entries_of, values))) else ListPhi.of(values, inner)
+
+    def _table_phi(self, values: Sequence[Any], inner: set[Symbol]) -> Phi | None:
+        for value in values:
+            if type(value) in (dict, set):
+                self.hold_as_data(self.site_of(value))
+        kinds = {(type(x), id(getattr(x, "default_factory", None))) for x in values}
+        if len(kinds) > 1 or any(map(current_context().sources.source_of, values)):
+            return None
+        if not any(x.parts[0].entries for x in values):
+            return None
+        parts = zip(*(x.parts for x in values))
+        return CollectionPhi(values[0], [ListPhi.of(each, inner) for each in parts])
+
+    def note_keys(self, holder: Any, values: Sequence[Any]) -> None:
+        """Starts again with tables for dicts or sets whose keys are ints, and differ by path."""
+        keys = [list(value) for value in values]
+        if all(is_hashed(x) for each in keys for x in each) and any(x != keys[0] for x in keys):
+            for container in values if holder is None else [holder]:
+                self.hold_as_data(self.site_of(container))
+
+    def are_private(self, arrays: Sequence[FakeArray], *savepoints: Savepoint) -> bool:
+        """Whether each array has memory of its own, which is newer than the `savepoints`."""
+        return len({array.storage for array in arrays}) == len(arrays) and all(
+            not any(savepoint.predates(array.storage) for savepoint in savepoints)
+            and array.storage.value.node is not None
+            and array.storage not in self.copies
+            and len(list(current_context().aliases.of(array))) == 1
+            for array in arrays
+        )
 
     def as_operands(self, operands: Any) -> Any:
         """`operands`, with the array that NumPy would make in place of each list with chunks."""

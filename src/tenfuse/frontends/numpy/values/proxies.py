@@ -118,6 +118,12 @@ class Collection(DynamicContainer):
 
     original: list[list[Any]] | None = None  # What the parts held, once a real one has been read.
 
+    is_joined = False  # Whether it stands for another on some runs.
+
+    def joined(self, parts: Sequence[GrowingList]) -> Collection:
+        """One of the same kind, which a phi has made of these `parts`."""
+        self.refuse()
+
     def discover(self) -> None:
         self.original = [items.entries for items in self.parts]
         for items in self.parts:

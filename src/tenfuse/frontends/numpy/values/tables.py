@@ -112,10 +112,13 @@ class _HashTable:
         self.keys, self.values = GrowingList(keys), GrowingList(values)
         self.heads, self.links, self.live = GrowingList(), GrowingList(), GrowingList()
         self.deleted = GrowingList([0])
-        self.parts = self.keys, self.values, self.heads, self.links, self.live, self.deleted
         # The keys that are known to be at a position: each with that, the state and the region.
         self._known: list[tuple[list[Any], Size, list[Any], Any]] = []
         self.rebuild()
+
+    @property
+    def parts(self) -> tuple[GrowingList, ...]:
+        return self.keys, self.values, self.heads, self.links, self.live, self.deleted
 
     @property
     def has_gaps(self) -> bool:
@@ -285,9 +288,19 @@ class Table(Collection):
             items.replace([0] if items is self._table.deleted else [])
         self._table.rebuild()
 
-    def copy(self) -> Any:
+    def _blank(self) -> Any:
         twin = type(self)()
         vars(twin).update({name: x for name, x in vars(self).items() if name == "default_factory"})
+        return twin
+
+    def joined(self, parts: Sequence[GrowingList]) -> Any:
+        twin = self._blank()
+        twin.is_joined, table = True, twin._table
+        table.keys, table.values, table.heads, table.links, table.live, table.deleted = parts
+        return twin
+
+    def copy(self) -> Any:
+        twin = self._blank()
         for ours, theirs in zip(self._table.parts, twin._table.parts):
             theirs.replace(segments.shared(ours.entries))
         return twin
