@@ -99,7 +99,8 @@ class _Layout:
         in_sequence = [v for block in self.blocks.all for v in block.defined]
         self.saved = [value for value in in_sequence if value in live]
         self.heaps = list(dict.fromkeys(value.dtype for value in self.saved if value.shape))
-        slots = [("return", INT64), *((("top", dtype), INT64) for dtype in self.heaps)]
+        slots: list[tuple[Hashable, DType]] = [("return", INT64)]
+        slots += [(("top", dtype), INT64) for dtype in self.heaps]
         slots += [(value, INT64 if value.shape else value.dtype) for value in self.saved]
         slots += [(("rows", value), INT64) for value in self.saved if is_open(value.shape)]
         widths = Counter[DType]()
@@ -216,7 +217,7 @@ class _Path(Rewriter):
         match block.end:
             case Split(condition, then, otherwise):
                 arms = (partial(_Path.run, block=arm) for arm in (then, otherwise))
-                self.choose(*self._fetched([condition]), *arms)
+                self.choose(self._fetched([condition])[0], *arms)
             case Goto(target, values) if target not in self.layout.parameters:
                 self.values.update(zip(target.parameters, self._fetched(values), strict=True))
                 self.run(target)
