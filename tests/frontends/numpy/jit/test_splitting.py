@@ -6,6 +6,7 @@ import itertools
 import json
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from support.eager import assert_same, normal
 from tqdm import tqdm
 
 import tenfuse
+from tenfuse.frontends.numpy.jit.splitting.frames import Frame
 from tenfuse.frontends.numpy.jit.splitting.regions import Region
 
 X = normal(8)
@@ -509,3 +511,20 @@ def test_small_arguments_do_not_keep_large_ones_in_python(entries):
     assert not entries
     compiled(normal(100_000))
     assert len(entries) == 1
+
+
+def test_a_helper_with_nothing_to_compile_is_soon_called_as_it_is(monkeypatch):
+    def count(n):
+        return same(1) if n < 2 else count(n - 1) + count(n - 2)
+
+    drivers, start = [], Frame.__init__
+    monkeypatch.setattr(Frame, "__init__", lambda *args: drivers.append(start(*args)))
+    split(count, 20)
+    assert len(drivers) <= 1000
+
+
+def test_threads_share_one_function():
+    compiled, u = tenfuse.jit(dumps_in_a_helper), normal(500)
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(compiled, [u + n for n in range(8)]))
+    assert_same(results, [dumps_in_a_helper(u + n) for n in range(8)])

@@ -69,6 +69,10 @@ class Region(Dispatcher):
     def is_futile(self) -> bool:
         return self.declined >= (1 if self.extract.is_loop else _PATIENCE)
 
+    @property
+    def is_compiled(self) -> bool:
+        return any(variant.engine for variant in self._variants)
+
     def expect_to_vary(self, name: str) -> None:
         self._specialiser.varying.add(name)
 

@@ -52,21 +52,25 @@ class Split:
         # The region that starts at a statement, or that makes a loop's trips. None if none does.
         self.regions: dict[tuple[int, bool], Region | None] = {}
         self.helpers: defaultdict[int, set[Split]] = defaultdict(set)  # That each statement calls.
-        self.calls = 0
+        self.calls, self.is_idle = 0, False
         self._visits: Counter[int] = Counter()
         self._futile: set[Statement] = set()
         self._program_call = 0
 
-    @property
-    def is_idle(self) -> bool:
-        is_settled = self.calls >= _IDLE_CALLS and not any(self.regions.values())
-        return is_settled and all(self.plain[number] for number in self._visits)
+    def _leads_to_compiled_code(self, seen: set[Split]) -> bool:
+        seen.add(self)
+        helpers = [x for each in list(self.helpers.values()) for x in list(each)]
+        return any(x and x.is_compiled for x in list(self.regions.values())) or any(
+            x not in seen and x._leads_to_compiled_code(seen) for x in helpers
+        )
 
     def count_call(self) -> None:
         self.calls += 1
+        if self.calls % _IDLE_CALLS == 0:
+            self.is_idle = not self._leads_to_compiled_code(set())
         if self._program_call != self.program.calls:
             self._program_call = self.program.calls
-            for region in self.regions.values():
+            for region in list(self.regions.values()):
                 if region:
                     region.compiles = 0
 
@@ -86,7 +90,7 @@ class Split:
     def visit(self, number: int) -> None:
         """Notes that Python runs a statement, which is plain if it has called no busy helper."""
         self._visits[number] += 1
-        if self._visits[number] > 1 and all(x.is_idle for x in self.helpers[number]):
+        if self._visits[number] > 1 and all(x.is_idle for x in list(self.helpers[number])):
             statement = self.statements[number]
             may_resume = statement.is_loop and self.regions.get((number, True), True)
             self.plain[number] = not may_resume
