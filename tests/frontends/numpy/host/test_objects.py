@@ -129,7 +129,7 @@ def test_a_change_that_would_show_elsewhere_is_refused():
 
     def of_outer_data(u):
         SECOND.data[0] = 5
-        return SECOND @ u
+        return SECOND.sum()
 
     before = SECOND.toarray()
     for program in (outer, through_a_view, of_its_data, of_an_attribute, of_outer_data):

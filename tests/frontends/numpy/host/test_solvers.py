@@ -53,7 +53,10 @@ def fits(y):
     best, _ = optimize.curve_fit(lambda t, a, b: a * t + b, t, y[0] * t + y[1] + t * t)
     res = optimize.minimize(lambda x: (((x - y) ** 2).sum(), 2 * (x - y)), y * 0, jac=True)
     root = optimize.fsolve(lambda x, c: x * x - c, y, args=(y,))
-    return best.round(5), res.x, res["fun"], res.nit, root, f"{res.message}"
+    found = res["fun"], res.nit, f"{res.message}"
+    x = res.x
+    x[0] = 0
+    return best.round(5), found, x, root
 
 
 def matrix_free(y):

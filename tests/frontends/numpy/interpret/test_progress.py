@@ -46,7 +46,7 @@ def nested(x, out):
 
 def by_hand(x, out):
     with tqdm.tqdm(total=500, file=out, **FORMAT) as bar:
-        for _ in range(100):
+        while bar and bar.n < 300:
             x = np.cos(x)
             bar.update(3)
     bar = tqdm.tqdm(total=9.0, file=out, **FORMAT)

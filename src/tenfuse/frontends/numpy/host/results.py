@@ -206,9 +206,10 @@ class Results:
                     each.relate(self.owners[k])
             if note == "lends":
                 storages = [x.storage for x in leaves(results) if type(x) is FakeArray]
-                context.borrowed |= dict.fromkeys(storages, self.contract.label)
                 if isinstance(owner := self.owners[k], LibraryObject):
-                    owner.lent += storages
+                    owner.lend(storages, self.contract.label)
+                else:
+                    context.borrowed |= dict.fromkeys(storages, self.contract.label)
             elif note == "is":
                 return self.owners[k]
         is_matrix = ("matrix", 0) in self.notes

@@ -179,6 +179,8 @@ class AttributeAccess:
 
     def special(self, value: Any, name: str) -> Callable[..., Any] | None:
         """A special method that the user's class defines, bound to `value`."""
+        if isinstance(value, progress.ProgressBar) and name == "__bool__":
+            return value.is_true
         if isinstance(value, OpaqueObject):
             return objects.special(value, name)
         if not isinstance(value, ObjectProxy):

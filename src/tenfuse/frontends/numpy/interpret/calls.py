@@ -21,6 +21,7 @@ from tenfuse.frontends.numpy.host import (
     reporting,
     solvers,
 )
+from tenfuse.frontends.numpy.host.object_phi import object_phi
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
 from tenfuse.frontends.numpy.interpret import numba_arithmetic, numba_functions, progress, scalars
 from tenfuse.frontends.numpy.interpret.branches import Jump
@@ -49,7 +50,7 @@ class Calls:
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter = interpreter
         self._followed: dict[FunctionType, FunctionType] = {}
-        interpreter.constant_of = scalars.constant
+        interpreter.constant_of, interpreter.object_phi = scalars.constant, object_phi
         self._depth = 0  # How many calls are running.
         self._recursion = Recursion(interpreter)
 

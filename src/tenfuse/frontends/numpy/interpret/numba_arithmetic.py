@@ -34,13 +34,14 @@ _WIDENING = {
     for name in ("where", "clip", "mean", "var", "std", "median", "average", "linspace", "arange")
 }
 _PYTHONS = {"b": np.dtype(bool), "i": np.dtype(int), "f": np.dtype(float), "c": np.dtype(complex)}
-_RENAMED = {"pow": "power", **{f"a{n}": f"arc{n}" for n in ("sin", "cos", "cosh", "tanh")}}
-# The functions of `math` that raise in Python, where under Numba they give what NumPy's do.
+_INVERTED = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+_RENAMED = {"pow": "power", **{f"a{name}": f"arc{name}" for name in _INVERTED}}
+# Under Numba these functions of `math` are NumPy's: they never raise, and keep a float32.
 MATH = {
     getattr(math, name): getattr(np, _RENAMED.get(name, name))
     for name in (
         *("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p"),
-        *("sin", "cos", "tan", "sinh", "cosh", *_RENAMED),
+        *("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "fabs", *_RENAMED),
     )
 }
 
@@ -103,10 +104,19 @@ def operate(raises: bool, name: str, rule: Callable[..., Any], /, *args: Any, **
         else:
             args = *args[:start], *_for_arrays(operands)
     elif name in ("operator.neg", "operator.invert") and _is_from_data(args[0]):
-        is_narrow = dtype_of(args[0]).kind in "iu" and name == "operator.invert"
-        args = (typed(args[0], _widened(dtype_of(args[0])) if is_narrow else None),)
+        args = (typed(args[0]),)
     with np.errstate(all="ignore"):
         result = rule(*args, **named)
+    are_short = all(_is_narrow(x) and x.dtype.kind in "iu" and x.itemsize < 4 for x in args[start:])
+    if (
+        name in (*_BINARY, _UFUNC)
+        and are_short
+        and getattr(result, "dtype", np.dtype(int)).kind == "f"
+    ):
+        raise FinalRefusal(
+            "under Numba, short integers give floats of another width than in NumPy: "
+            "convert them to floats first"
+        )
     return tuple(map(plain, result)) if name == "builtins.divmod" else plain(result)
 
 

@@ -53,6 +53,8 @@ def meaning_of(function: OpaqueObject) -> Callable[..., Any] | None:
 
 
 def math_function(ufunc: Any, /, *args: Any) -> Any:
+    if len(args) != ufunc.nin:
+        raise FinalRefusal(f"under Numba, {ufunc.__name__} takes {ufunc.nin} arguments: pass those")
     kinds = (arithmetic.dtype_of(x).kind for x in args)
     floats = [
         arithmetic.typed(x, None if k == "f" else np.dtype(float)) for x, k in zip(args, kinds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -57,7 +58,7 @@ class ProgressBar(OpaqueObject):
         self.total, self.is_disabled = settings.get("total"), settings.get("disable") is True
         # The steps that the real bar has not been told of, and how many may gather.
         self._untold, self._due = full((), np.int64(0)), full((), np.int64(1))
-        self._is_counting = False
+        self._is_counting = self._is_asked = self._is_reset = False
         operands, slot = Operands(settings), interpreter.slot_of(self)
 
         def run(*arrays: Any) -> None:
@@ -95,7 +96,7 @@ class ProgressBar(OpaqueObject):
 
     def update(self, n: Any = 1) -> None:
         """Steps gather only in a bar that is sure to be told of the last ones."""
-        is_int = all(issubclass(kind, int | np.signedinteger) for kind in union_of(n).types)
+        is_int = union_of(n).types == (int,)
         if self.is_disabled or (is_int and self.region is current_interpreter().graph):
             self.step(n)
         else:
@@ -110,13 +111,25 @@ class ProgressBar(OpaqueObject):
         self.before_use()
         self._emit("reset", lambda bar, total: bar.reset(total), total)
         self._due[...] = 1
+        self._is_reset |= total is not None
+        if self._is_reset and self._is_asked:
+            self.refuse()
 
     def attribute(self, name: str) -> Any:
         own = {"update": self.update, "reset": self.reset, "close": self.close}
         own |= {"__enter__": lambda: self, "__exit__": self.close}
+        if name == "n":
+            self.before_use()
+            return FakeNumber(self._emit("n", _count, results=[ArrayType(INT64, ())])[0])
         if name in own:
             return own[name]
         return method_of(self, name) or self.refuse()
+
+    def is_true(self) -> Any:
+        if self.total is None or self._is_reset:
+            self.refuse()
+        self._is_asked = True
+        return self.total > 0
 
     def run_loop(self, statement: LoopStatement) -> None:
         Tracked(self, self._taken()).run_loop(statement)
@@ -203,6 +216,12 @@ def _advance(bar: Any, steps: Any) -> int:
     return max(1, int(min(per_print / 2, bar.n - bar.initial, _NEVER))) if bar.mininterval else 1
 
 
+def _count(bar: Any) -> int:
+    if not isinstance(bar.n, int):
+        raise UnsupportedError("the count of a progress bar is read, and is no int: count in ints")
+    return bar.n
+
+
 def _close(bar: Any, steps: Any) -> None:
     if not bar.disable:
         bar.n += int(steps)
@@ -214,7 +233,7 @@ def _close(bar: Any, steps: Any) -> None:
 def _restarted(bar: Any, /, iterable: Any = None, *args: Any, **keywords: Any) -> Any:
     """The bar for a second run: the same one from its start, or a silent one if it has closed."""
     if bar.disable:
-        return type(bar)(iterable, *args, **keywords | {"disable": True})
+        return sys.modules["tqdm.std"].tqdm(iterable, *args, **keywords | {"file": io.StringIO()})
     bar.iterable = iterable
     bar.n = bar.last_print_n = bar.initial
     return bar

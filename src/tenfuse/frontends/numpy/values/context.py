@@ -102,6 +102,8 @@ class TracingContext(Trace):
         self.at_end: list[Callable[[], None]] = []  # What to emit when the outermost call returns.
         # Gives the real array behind a fake that comes from a few constants alone; else None.
         self.constant_of: Callable[[Any], Any] = lambda fake: None
+        # Gives the phi of a location's values if they are library objects; else None.
+        self.object_phi: Callable[[Any, Savepoint], Any] = lambda values, savepoint: None
         self.borrowed: dict[Storage, str] = {}  # Copies of arrays that library objects hold.
         # For each library call's contract, its site and the trial's outcome.
         self.guesses: dict[Contract, tuple[CallSite, Outcome]] = {}

@@ -76,11 +76,15 @@ class LibraryObject(OpaqueObject):
     """An object that a host call has made. `token` is a number that stands for it in the graph."""
 
     token: FakeArray
+    _only: tuple[Storage, Value] | None = (
+        None  # The array that it has lent, if that may be written.
+    )
 
     def __init__(self, sample: Any, label: str) -> None:
         super().__init__(sample, None, f"a {type(sample).__name__} from {label}")
         # The program's arrays whose memory it holds, each with its contents at the time.
         self.holds: dict[Storage, Value] = {}
+        self.region = current_context().region
         self.relatives: list[OpaqueObject] = [self]  # The objects that it may share memory with.
         self.lent: list[Storage] = []  # The program's copies of arrays inside it.
 
@@ -93,10 +97,11 @@ class LibraryObject(OpaqueObject):
 
     def before_use(self) -> None:
         current_context().aliases.propagate_writes()
-        if any(storage.value is not contents for storage, contents in self.holds.items()):
+        only = (x._only for x in self.relatives if isinstance(x, LibraryObject) and x._only)
+        if any(storage.value is not old for storage, old in (*self.holds.items(), *only)):
             raise FinalRefusal(
                 f"{self.description} shares memory with an array that has since been written: "
-                "make it from a copy"
+                "use a copy of that array"
             )
 
     def before_leaving(self, storages: Container[Any] = ()) -> None:
@@ -112,10 +117,28 @@ class LibraryObject(OpaqueObject):
                     "that Python can reach: use a copy of that array"
                 )
 
+    @property
+    def is_private(self) -> bool:
+        """Whether it shares no memory with an array of the program's, or an object from outside."""
+        return all(isinstance(x, LibraryObject) and not (x.holds or x.lent) for x in self.relatives)
+
+    def lend(self, storages: list[Storage], label: str) -> None:
+        """Notes the program's copies of arrays inside the object.
+
+        The only such copy may be written, as `result.x` often is. The object is then out of date.
+        """
+        context = current_context()
+        is_alone = self.is_private and len(self.relatives) == len(storages) == 1
+        self.lent += storages
+        if is_alone and self.region is context.region:
+            self._only = storages[0], storages[0].value
+        else:
+            lent = (storage for x in self.relatives for storage in getattr(x, "lent", ()))
+            context.borrowed = dict.fromkeys(lent, label) | context.borrowed
+
     def before_change(self) -> None:
         """Refuses a change that would show in an array, or that a rollback could not undo."""
-        family = self.relatives
-        if not all(isinstance(x, LibraryObject) and not (x.holds or x.lent) for x in family):
+        if not self.is_private:
             raise FinalRefusal(
                 f"{self.description} is changed, but shares memory with an array or with an object "
                 "from outside: change a copy of it"
@@ -126,10 +149,14 @@ def watch_outer(objects: Iterable[OpaqueObject]) -> None:
     """Guards that objects from outside run none of the user's code, and see none of its writes."""
     context = current_context()
     for opaque in objects:
-        if (source := opaque.source) and is_library_object(opaque.sample) and not opaque.shape_key:
+        if (source := opaque.source) and is_library_object(opaque.sample) and not opaque.is_watched:
+            opaque.is_watched = True
             is_shaped = type(opaque.sample).__module__.startswith("scipy.sparse.")
-            facts = f"({source}.shape, {source}.dtype)" if is_shaped else "True"
-            opaque.shape_key = context.guards.same(facts, f"the shape and dtype of {source.path}")
+            if is_shaped and hasattr(opaque.sample, "dtype"):
+                facts = f"({source}.shape, {source}.dtype)"
+                opaque.shape_key = context.guards.same(
+                    facts, f"the shape and dtype of {source.path}"
+                )
             if "LinearOperator" in type(opaque.sample).__name__:
                 _require(_calls_no_users_code, source, "calls the program's code: make it inside")
             context.at_end.append(partial(_keep_apart, source))
