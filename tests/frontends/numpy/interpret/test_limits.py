@@ -108,7 +108,11 @@ def too_long(x, rate):
     return x
 
 
-@pytest.mark.parametrize("function", [after_unrolling, deep_inside, too_long])
+def too_many_pairs(x, rate):
+    return sum(x * rate + len(str(i + j)) for i, j in itertools.combinations(range(300), 2))
+
+
+@pytest.mark.parametrize("function", [after_unrolling, deep_inside, too_long, too_many_pairs])
 def test_a_refusal_takes_little_work(function, steps):
     with pytest.raises(tenfuse.UnsupportedError):
         tenfuse.jit(function, strict=True)(X, 0.5)
@@ -129,7 +133,7 @@ def test_endless_unrolling_is_refused(monkeypatch):
         for n in itertools.cycle([1, 2]):
             x = x + n
 
-    monkeypatch.setattr(interpreter, "_MOST_TRIPS", 500)
+    monkeypatch.setattr(interpreter, "MOST_TRIPS", 500)
     with pytest.raises(tenfuse.UnsupportedError, match="must unroll is too long"):
         tenfuse.jit(endless, strict=True)(X)
 

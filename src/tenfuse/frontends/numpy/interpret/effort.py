@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
+MOST_TRIPS = 20_000  # More unrolled trips would take longer to compile than they could ever save.
 _MOST_WASTED = 4000  # Steps in failed attempts at loops, beyond a share of those that are kept.
 _WASTED_PER_KEPT = 8
-_MOST_REHEARSED = 500  # The nodes of one unrolled loop.
+_MOST_REHEARSED = 300  # The nodes of one unrolled loop.
 
 
 @dataclass

@@ -6,27 +6,22 @@ import builtins
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
-from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret import handlers, integers, iterators
+from tenfuse.frontends.numpy.interpret import handlers, iterators
 from tenfuse.frontends.numpy.interpret.attributes import assigned
 from tenfuse.frontends.numpy.interpret.branches import Block, Jump
-from tenfuse.frontends.numpy.interpret.expressions import ExpressionHooks
-from tenfuse.frontends.numpy.interpret.generators import Generator, GeneratorManager
+from tenfuse.frontends.numpy.interpret.generators import Generator
 from tenfuse.frontends.numpy.interpret.loops import LoopStatement
-from tenfuse.frontends.numpy.interpret.scalars import assuming_present
+from tenfuse.frontends.numpy.interpret.operand_hooks import OperandHooks
 from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
-from tenfuse.frontends.numpy.values.libraries import is_native, is_users, package_of
 from tenfuse.frontends.numpy.values.locations import variables_of
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
-from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
 from tenfuse.frontends.numpy.values.wide_ints import LongInt
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber
@@ -35,8 +30,6 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
     from tenfuse.frontends.numpy.values.sources import NamespaceProxy
 
-_CONTEXT_MANAGER = contextmanager(iter).__code__  # type: ignore[arg-type]
-_NOT_FOR_NONE = (int, float, range, len, min, max, round)
 _UPDATES = {
     "Add": "iadd",
     "Sub": "isub",
@@ -95,7 +88,7 @@ class _AttributeItems:
         self.attributes.set(self.owner, name, value)
 
 
-class Hooks(ExpressionHooks):
+class Hooks(OperandHooks):
     """Rewritten code reaches these attributes by name, through `hook_call` in `syntax.nodes`."""
 
     # The program's `except` clauses never see these. The last two may come from a proxy's limits.
@@ -112,58 +105,6 @@ class Hooks(ExpressionHooks):
 
     def refuse(self, construct: str) -> NoReturn:
         raise FinalRefusal(f"{construct} is not supported")
-
-    # Expressions, whose operands may be variants
-
-    def callee(self, function: Any) -> Callable[..., Any]:
-        call = self.interpreter.calls.call
-        if isinstance(function, FunctionType) and function.__code__ is _CONTEXT_MANAGER:
-            source = self.interpreter.guards.fixed(function, function.__name__)
-            wrapped = self.interpreter.sources.part(source, ".__wrapped__")
-            return lambda *args, **keywords: GeneratorManager(call(wrapped, *args, **keywords))
-        plain = function.__func__ if isinstance(function, MethodType) else function
-        is_followed = isinstance(plain, FunctionType) and is_users(plain) and not is_native(plain)
-        if is_followed:
-            return partial(call, function)
-        if function is print or function is str:
-            return lambda *args, **keywords: for_each_option(
-                call, function, *map(integers.as_text, args), **keywords
-            )
-        if function is np.uint64 or function is np.float64:
-            dtype = np.dtype(function)
-            return lambda *args: assuming_present(
-                for_each_option, call, function, *(integers.as_dtype(x, dtype) for x in args)
-            )
-        is_numeric = package_of(function) in ("numpy", "math", "scipy")
-        if is_numeric or any(function is known for known in _NOT_FOR_NONE):
-            return partial(assuming_present, for_each_option, call, function)
-        return partial(for_each_option, call, function)
-
-    def attribute(self, owner: Any, name: str) -> Any:
-        get = self.interpreter.attributes.get
-        if type(owner) is not Variant:
-            try:
-                return get(owner, name)
-            except AttributeError as error:
-                if error.obj is None and f"no attribute {name!r}" in str(error):
-                    error.obj, error.name = owner, name  # As Python sets them.
-                raise
-        if not any(callable(getattr(type_of(option), name, None)) for option in owner.options):
-            return for_each_option(get, owner, name)
-
-        def method(option: Any, /, *args: Any, **keywords: Any) -> Any:
-            return self.interpreter.calls.call(get(option, name), *args, **keywords)
-
-        return partial(for_each_option, method, owner)
-
-    def formatted(self, value: Any, conversion: int, spec: Any) -> Any:
-        return for_each_option(super().formatted, integers.as_text(value), conversion, spec)
-
-    def joined(self, *parts: Any) -> Any:
-        return for_each_option(super().joined, *parts)
-
-    def _compared(self, operation: str, left: Any, right: Any) -> Any:
-        return for_each_option(super()._compared, operation, left, right)
 
     # Names and stores
 

@@ -14,7 +14,7 @@ from tenfuse.frontends.numpy.interpret import integers
 from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
 from tenfuse.frontends.numpy.interpret.branches import ControlFlow, Jump
 from tenfuse.frontends.numpy.interpret.calls import Calls
-from tenfuse.frontends.numpy.interpret.effort import Effort
+from tenfuse.frontends.numpy.interpret.effort import MOST_TRIPS, Effort
 from tenfuse.frontends.numpy.interpret.exceptions import Exceptions
 from tenfuse.frontends.numpy.interpret.handlers import catching
 from tenfuse.frontends.numpy.interpret.scalars import assuming_present
@@ -33,8 +33,7 @@ from tenfuse.tracing.storage import Storage
 
 T = TypeVar("T")
 
-# Beyond these, unrolled code would take longer to compile than it could ever save.
-_MOST_TRIPS = 20_000
+# Beyond this, unrolled code would take longer to compile than it could ever save.
 _MOST_NODES = 20_000
 _MOST_STEPS = 100_000  # Operators, and calls of the user's functions, in any program.
 
@@ -170,5 +169,5 @@ class Interpreter(TracingContext):
 
     def count_trip(self) -> None:
         self.trips += 1
-        if self.trips > _MOST_TRIPS or not self.can_emit(0):
+        if self.trips > MOST_TRIPS or not self.can_emit(0):
             raise UnsupportedError("a loop that Python must unroll is too long")

@@ -132,7 +132,7 @@ def pairwise(items: Items) -> Iterator[Any]:
     found = False
     for item in items():
         if found:
-            yield previous, item  # type: ignore[has-type, used-before-def]  # noqa: F821
+            yield previous, item  # type: ignore[has-type]  # noqa: F821
         previous, found = item, True  # noqa: F841
 
 

@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.extents import bind, static_size
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret import iterator_prelude as prelude
 from tenfuse.frontends.numpy.interpret import sequences
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.effort import MOST_TRIPS
 from tenfuse.frontends.numpy.interpret.generators import Generator, is_inlinable, may_inline
 from tenfuse.frontends.numpy.interpret.handlers import Suppress
 from tenfuse.frontends.numpy.interpret.scalars import check
@@ -61,6 +63,13 @@ def _at(indexed: IndexedIterator, position: Any) -> Any:
     """The item at a run-time position that is known to be in range."""
     size = static_size(position)
     return indexed.item(bind(position, 0, maximum(indexed.length - 1, 0)) if size is None else size)
+
+
+def _unrolled(items: Any, length: int) -> Any:
+    """Python's own iterator. If a loop over it would be refused, the refusal comes now."""
+    if length > MOST_TRIPS:
+        raise UnsupportedError(f"a loop that Python must unroll is too long: {length:,} trips")
+    return items
 
 
 def _is_pool(items: Any) -> bool:
@@ -237,7 +246,9 @@ def product(*given: Any, repeat: int = 1) -> Any:
 
 def _combinations(native: Callable[..., Any], gap: int, iterable: Any, r: Any) -> Any:
     if not (_is_pool(iterable) and type(r) is int and 0 <= r <= _MOST_NESTED):
-        return native(iterable, r)
+        pool = tuple(iterable)
+        items = native(pool, r)
+        return _unrolled(items, math.comb(max(len(pool) + (1 - gap) * (r - 1), 0), r))
     indexed: Any = sequences.as_indexed(_pool(iterable))
     length = number(maximum(indexed.length, 0))
     return _call(prelude.combinations, lambda index: _at(indexed, index), length, r, 0, gap)
@@ -246,7 +257,8 @@ def _combinations(native: Callable[..., Any], gap: int, iterable: Any, r: Any) -
 def permutations(iterable: Any, r: Any = None) -> Any:
     """One loop, whose counter has the digits of each permutation in the factorial base."""
     if not _is_pool(iterable):
-        return itertools.permutations(iterable, r)
+        pool = tuple(iterable)
+        return _unrolled(itertools.permutations(pool, r), math.perm(len(pool), r))
     indexed: Any = sequences.as_indexed(_pool(iterable))
     size = indexed.length if r is None else r
     if type(size) is not int or not 0 <= size <= _LONGEST_PERMUTED:
