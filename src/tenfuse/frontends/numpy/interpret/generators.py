@@ -21,7 +21,9 @@ from tenfuse.frontends.numpy.interpret.branches import (
     renamed,
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
+from tenfuse.frontends.numpy.interpret.sequences import IndexedIterator
 from tenfuse.frontends.numpy.values.locations import variables_of
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.loops import LoopStatement
@@ -66,6 +68,23 @@ def may_inline() -> bool:
 
 def is_inlinable(items: Any) -> bool:
     return isinstance(items, Generator) and items.started is None and may_inline()
+
+
+def spoil_iterators() -> None:
+    """After code that only some paths have left early, Python has advanced iterators too far."""
+    for frame in current_interpreter().flow.frames:
+        for variable in frame.variables.values():
+            value = variable.get()
+            if isinstance(value, Generator):
+                has_moved = value.started is not None
+            elif isinstance(value, IndexedIterator):
+                has_moved = value.position != 0
+            else:
+                is_real = type(value).__module__ in ("builtins", "itertools")
+                has_moved = is_real and isinstance(value, Iterator)
+            if has_moved:
+                reason = "an iterator, after code that may have stopped half-way"
+                variable.set(OpaqueObject(value, None, reason))
 
 
 def run_loop(statement: LoopStatement, generator: Generator) -> Exit:

@@ -19,7 +19,11 @@ from tenfuse.frontends.numpy.interpret.branches import (
 )
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.exceptions import Catcher, Clause
-from tenfuse.frontends.numpy.interpret.generators import GeneratorManager, is_inlinable
+from tenfuse.frontends.numpy.interpret.generators import (
+    GeneratorManager,
+    is_inlinable,
+    spoil_iterators,
+)
 from tenfuse.frontends.numpy.interpret.scalars import truth
 from tenfuse.frontends.numpy.values.locations import temporary
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -67,6 +71,8 @@ def guarded(body: Block, clauses: Sequence[Clause], dead: Dead) -> tuple[Exit, C
                 exit_ = jump.exit
             else:
                 raise
+    if len(exit_) > 1 and catcher.caught:
+        spoil_iterators()
     interpreter.exceptions.require_caught(catcher, region.nodes[start:])
     return exit_, catcher
 

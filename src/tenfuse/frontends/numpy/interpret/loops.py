@@ -33,7 +33,6 @@ from tenfuse.frontends.numpy.interpret.staging import (
     StagedLoop,
 )
 from tenfuse.frontends.numpy.values.guards import MISSING
-from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.phi import MergeConflict
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
@@ -41,7 +40,6 @@ from tenfuse.ir.sizes import provably_le
 
 _SHORT = 4  # A loop of at most this many trips is unrolled.
 _SHORT_NEST = 16  # The most copies of a body that unrolling nested short loops may make.
-_OWN_ITERATORS = (IndexedIterator, generators.Generator)
 
 
 @dataclass
@@ -110,7 +108,7 @@ class LoopStatement:
             if FALLTHROUGH not in exit_:
                 break
         if len(exit_) > 1 and iterator is items:
-            _spoil_iterators()
+            generators.spoil_iterators()
         return exit_
 
     def _over_indexed(self, indexed: IndexedIterator, exit_: Exit) -> Exit:
@@ -185,16 +183,6 @@ def _remaining(iterator: Iterator[Any]) -> int | None:
     """How many items are left, with the latest one, if the iterator is Python's and can tell."""
     is_real = type(iterator).__module__ == "builtins"
     return (operator.length_hint(iterator, -1) + 1 or None) if is_real else None
-
-
-def _spoil_iterators() -> None:
-    """After a loop that may have ended early, Python has advanced its iterator too far."""
-    for frame in current_interpreter().flow.frames:
-        for variable in frame.variables.values():
-            value = variable.get()
-            is_real = type(value).__module__ in ("builtins", "itertools")
-            if isinstance(value, Iterator) and (is_real or isinstance(value, _OWN_ITERATORS)):
-                variable.set(OpaqueObject(value, None, "an iterator, after a loop that may break"))
 
 
 def _next(items: Iterator[Any], surely: bool) -> Any:

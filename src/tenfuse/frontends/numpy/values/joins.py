@@ -74,7 +74,8 @@ class Join:
         for location, alternatives in values.items():
             try:
                 growing = GrowingListPhi.of(location, alternatives, savepoint, symbols)
-                phis[location] = growing or phi_of(alternatives, savepoint, symbols)
+                special = growing or current_context().object_phi(alternatives, savepoint)
+                phis[location] = special or phi_of(alternatives, savepoint, symbols)
             except MergeConflict as conflict:
                 what = (
                     "a list or dict" if isinstance(location, ContainerContents) else location.name
