@@ -34,7 +34,7 @@ from tenfuse.ir.sizes import (
 )
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.builder import ceil_div
-from tenfuse.loopir.expressions import apply, cast, holds, literal, position
+from tenfuse.loopir.expressions import Literal, apply, cast, holds, literal, position
 from tenfuse.loopir.statements import (
     For,
     If,
@@ -121,7 +121,8 @@ class _FourierLowering:
         points = n // 2 + n % 2 * (n - n // 2) if is_real else n
         group = self._result.dtype, self._members, self._across, lanes, self._costs
         width = lanes if cpu and not self._across else 1
-        stages = RunTimeStages(*group, "fourier", points, width)
+        name = "fourier" if cpu else f"fourier{id(self._node)}"
+        stages = RunTimeStages(*group, name, points, width)
         is_split = is_real and not isinstance(n % 2, int)
         loading, storing = [], []
         for length in (n // 2 * 2, n // 2 * 2 + 1) if is_split else (n,):
@@ -134,7 +135,7 @@ class _FourierLowering:
             return [If(holds(-(n % 2)), [*arms[0]], [*arms[1]])] if is_split else [*arms[0]]
 
         own = [*stages.buffers, *(table.buffer for table in stages.tables)]
-        begin = Symbol("first_transform", 0, count - 1)
+        begin = Symbol(f"{name}_begin", 0, count - 1)
         earlier = 0 if count == 1 else self._task.expr - begin.expr
         body = [*stages.transforming(by_parity(loading), earlier), *by_parity(storing)]
         for block in (body, *(block for stmt in walk(body) for block in blocks_of(stmt))):
@@ -155,8 +156,9 @@ class _FourierLowering:
             stmts = [*stages.setup, on_one_thread([*tables, *body], reported)]
         else:
             stmts = [*stages.setup, *tables, *body]
-        # The branch ends the symbols' scope. Equal transforms use equal ones, and so share code.
-        return [If(holds(product(self._batch) - 1), stmts)]
+        # A CPU's equal transforms share symbols, and so code. The branch ends their scope.
+        has_any = holds(product(self._batch) - 1)
+        return stmts if isinstance(has_any, Literal) and not cpu else [If(has_any, stmts)]
 
     def _place(self, member: Size, at: Size) -> Index:
         index = list(unravel(0 if self._count == 1 else self._task.expr, self._tasks))

@@ -41,9 +41,6 @@ _FEW_CALLS = 64  # So many are unrolled whatever they do, as the levels of a mul
 _MOST_NODES = 2000  # The most operators that more calls than that may record.
 _MOST_NODES_OF_ALL = 20_000  # The same when staging has failed.
 _DEEPEST = 200  # Each unrolled call takes about ten frames of Python's stack.
-_MOST_GUESSED = (
-    256  # The most calls under run-time tests that are unrolled when staging has failed.
-)
 
 
 @dataclass
@@ -53,7 +50,6 @@ class _Unrolling:
     emitted: int  # The operators that were recorded before it.
     obstacle: Exception | None = None  # Why it could not be staged.
     calls: int = 0
-    guessed: int = 0  # The calls that a run-time test decides.
     # For each call under way: how many savepoints were open, and its arrays' shapes.
     stack: list[tuple[int, list[Any]]] = field(default_factory=list)
 
@@ -175,13 +171,12 @@ class Recursion:
         # Arrays that shrink by known amounts, as in a multigrid cycle, end a recursion themselves.
         is_guess = bool(stack) and tests > stack[-1][0] and (shapes == stack[-1][1] or not is_fixed)
         unrolling.calls += 1
-        unrolling.guessed += is_guess
         is_long = unrolling.calls > _MOST_CALLS or len(stack) > _DEEPEST
         recorded = interpreter.emitted - unrolling.emitted
         is_large = unrolling.calls > _FEW_CALLS and recorded > _MOST_NODES
         if not obstacle and stack and (is_guess or is_long or is_large):
             raise Abandon(function)
-        if obstacle and (unrolling.guessed > _MOST_GUESSED or recorded > _MOST_NODES_OF_ALL):
+        if obstacle and recorded > _MOST_NODES_OF_ALL:
             raise TooLargeError("a recursion is too long")
         stack.append((tests, shapes))
         try:
