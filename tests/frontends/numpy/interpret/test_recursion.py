@@ -287,6 +287,26 @@ def test_the_depth_is_limited_as_pythons_is():
         sys.setrecursionlimit(limit)
 
 
+def test_a_handler_sees_a_recursion_that_is_too_deep():
+    def program(x):
+        try:
+            return depth_of(x[0])
+        except RecursionError:
+            return -1
+
+    compiled = tenfuse.jit(program)
+    assert compiled(*ints(5)) == 5
+    with pytest.warns(tenfuse.FallbackWarning):
+        assert compiled(*ints(10**5)) == -1
+
+
+def test_a_result_outgrows_64_bits():
+    def factorial(n):
+        return 1 if n < 2 else n * factorial(n - 1)
+
+    agrees(factorial, (10,), (11,), (25,), (5,))
+
+
 def test_a_refusal_names_the_recursion():
     def spell(x):
         return "a" if x < 1 else spell(x / 2) + "b"

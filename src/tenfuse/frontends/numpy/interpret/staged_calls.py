@@ -17,7 +17,7 @@ from types import FunctionType
 from typing import Any
 
 from tenfuse.decompositions.basics import check
-from tenfuse.errors import UnsupportedError
+from tenfuse.errors import CaughtError, UnsupportedError
 from tenfuse.frontends.numpy.interpret.branches import Jump
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values.aliases import AliasLink, AliasTarget
@@ -50,6 +50,7 @@ from tenfuse.tracing.storage import Storage
 
 _MOST_PASSES = 24
 _TOO_DEEP = "maximum recursion depth exceeded"
+_CAUGHT = "a recursion is too deep inside a try statement: limit its depth yourself"
 
 
 class Abandon(BaseException):
@@ -93,6 +94,7 @@ class StagedRecursion:
         keywords: dict[str, Any],
     ) -> None:
         self.interpreter, self.function, self.limit = current_interpreter(), function, limit
+        self.source = self.interpreter.locate()
         self.signature = inspect.signature(function, follow_wrapped=False)
         self.names, given = self._bound(args, keywords)
         names = [*self.signature.parameters, *["an argument"] * len(given)]
@@ -159,11 +161,19 @@ class StagedRecursion:
         if must_be_exact and (is_unknown or (self.written and self.borrows)):
             raise Abandon(self.function)
         interpreter = self.interpreter
-        region, source = interpreter.region, interpreter.locate()
+        region, source = interpreter.region, self.source
         outputs = call_as_loop(self.staged, operands, region, source, interpreter.symbol)
         return self._leave(outputs, before, lent)
 
     def _joins(self) -> tuple[Join, Join]:
+        """A phi may depend on the running line, and these must be the same at every call."""
+        locate, self.interpreter.locate = self.interpreter.locate, lambda: self.source
+        try:
+            return self._joins_here()
+        finally:
+            self.interpreter.locate = locate
+
+    def _joins_here(self) -> tuple[Join, Join]:
         interpreter, savepoint, inner = self.interpreter, self.savepoint, self.inner
         inner.update(interpreter.symbols[self.first_symbol :])
         inner.difference_update(node.op.defines for node in interpreter.graph.nodes)
@@ -267,7 +277,10 @@ class StagedRecursion:
         if names != self.names or len(given) != len(self.arguments):
             raise UnsupportedError("the number of its arguments changes")
         frames = max(len(interpreter.flow.frames) - self.frames, 1)
-        check(number(self.staged.depth.expr * frames) < self.limit, RecursionError, _TOO_DEEP)
+        clauses = (x for catcher in interpreter.exceptions.catchers for x in catcher.clauses)
+        is_caught = any(issubclass(RecursionError, clause.classes) for clause in clauses)
+        fits = number(self.staged.depth.expr * frames) < self.limit
+        check(fits, *((CaughtError, _CAUGHT) if is_caught else (RecursionError, _TOO_DEEP)))
         for argument, value in zip(self.arguments, given):
             self.given[argument].append(value)
         state = self._state() | dict(zip(self.arguments, given))
