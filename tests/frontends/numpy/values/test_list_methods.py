@@ -6,7 +6,9 @@ from collections import deque
 
 import numpy as np
 import pytest
-from support.eager import agrees, normal
+from support.eager import agrees, assert_same, normal
+
+import tenfuse
 
 X = np.abs(normal(200)) + 0.1
 K = np.random.default_rng(1).integers(0, 40, 200)
@@ -259,14 +261,88 @@ def alignment(x, k):
     return total, first[k[0]]
 
 
+def worklist(x, k):
+    found = [1]
+    for n in found:
+        if n < 9 * k[0]:
+            found += [2 * n, 2 * n + 1]
+    return found
+
+
+def records(x, k):
+    log, snapshots = [], []
+    for i, n in enumerate(k):
+        x = x * 0.99
+        if n > 30:
+            log.append({"step": i, "size": x[0]})
+            snapshots.append(x * 2)
+    steps, sizes = zip(*[(entry["step"], entry["size"]) for entry in log])
+    return log, snapshots, [0, *steps], np.array(sizes)
+
+
 PROGRAMS = [
     *(tables, table_of_lists, chosen_arrays, stores, filled_later, sieve, union_find),
     *(insertion_sort, stack, window, searched, ordered, rebound, swapped, bins, grid),
     *(one_row_many_times, clusters, breadth_first, both_ends, priorities, kept_in_order),
-    *(several_fors, rows_as_lists, ragged, alignment),
+    *(several_fors, rows_as_lists, ragged, alignment, worklist, records),
 ]
 
 
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_it_agrees_and_the_loop_stays_a_loop(function):
     assert len(agrees(function, *CALLS).engine(X, K).kernels) < 200
+
+
+def changed_record(x, k):
+    log = []
+    for n in k:
+        entry = {"n": n}
+        log.append(entry)
+    entry["n"] = -1
+    return log
+
+
+def repeated_record(x, k):
+    log, entry = [], {"n": 1}
+    for n in k[:30]:
+        if n > 20:
+            log.append(entry)
+    log[0]["n"] += 1
+    return log
+
+
+def array_in_two_lists(x, k):
+    first, second = [], []
+    for n in k[:20]:
+        y = x[:2] * n
+        first.append(y)
+        second.append(y)
+    return first, second
+
+
+def array_twice_in_a_list(x, k):
+    found = []
+    for n in k[:20]:
+        y = x[:2] * n
+        if n > 10:
+            found.append(y)
+        if n > 20:
+            found.append(y)
+    return found
+
+
+@pytest.mark.filterwarnings("ignore::tenfuse.FallbackWarning")
+@pytest.mark.parametrize(
+    "function", [changed_record, repeated_record, array_in_two_lists, array_twice_in_a_list]
+)
+def test_one_object_does_not_become_two(function):
+    assert_same(tenfuse.jit(function)(X, K), function(X, K))
+
+
+def test_an_index_from_data_is_checked():
+    def total(k):
+        table = [0.5] * 40
+        return sum(table[n] for n in k)
+
+    with pytest.raises(IndexError, match="list index out of range"):
+        agrees(total, (K,), (K - 40,))(K + 1)

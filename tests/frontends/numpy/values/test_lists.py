@@ -162,10 +162,10 @@ def test_items_of_unlike_kinds_fall_back():
         found = []
         for v in y:
             if v > 1:
-                found.append({"size": v})
+                found.append(np.sin if v > 2 else np.cos)
         return len(found)
 
-    falls_back(labelled, X, match="items are not all numbers")
+    falls_back(labelled, X, match="run-time values")
 
 
 def test_an_attribute_that_is_first_met_in_a_branch_of_a_loop_grows():

@@ -80,6 +80,11 @@ def walk(x, k):
     return repeats, sorted(visited), visited, len(set(k)), min({k[0], k[1]})
 
 
+def algebra(x, k):
+    common = set(k.tolist()) & {1, 2, 3, 500}
+    return sorted(common), sum(common), common == {1}
+
+
 def generations(x, k):
     amounts = {0: 1.0}
     for n in k[:40].tolist():
@@ -109,6 +114,7 @@ def fixed_keys_on_some_paths(x, k):
         counter,
         named,
         walk,
+        algebra,
         generations,
         fixed_keys_on_some_paths,
     ],

@@ -269,7 +269,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **CONTAINER_FUNCTIONS,
     min: partial(_extreme, operator.lt),
     max: partial(_extreme, operator.gt),
-    sum: lambda items, start=0: _reduce(operator.add, items, start),
+    sum: lambda items, start=0: _reduce(
+        operator.add, unordered(items) if type(start) is int else items, start
+    ),
     any: partial(_captured, prelude.any_),
     all: partial(_captured, prelude.all_),
     type: lambda value: _agreed(_types_of(value)),

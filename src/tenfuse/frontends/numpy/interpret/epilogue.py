@@ -182,7 +182,8 @@ class Epilogue:
             return f"{self.code_of(value.options)}[{self.result_of(value.tag.value)}]"
         if isinstance(value, DynamicContainer | ListChunk | Heap | RealLists):
             code = self._leaving.code(value)
-            return self._container(value, code) if type(value) is GrowingList else code
+            is_own = type_of(value) is list and not isinstance(value, HeapList)
+            return self._container(value, code) if is_own else code
         if isinstance(value, OpaqueObject):
             value.before_leaving(self._sharers)
             return f"transaction.objects[{self.interpreter.slot_of(value)}]"
@@ -201,6 +202,8 @@ class Epilogue:
     def _container(self, container: Any, code: str) -> str:
         """Code that picks the visible container that this one is on a run, and else runs `code`."""
         identities = self.interpreter.identities
+        for each, _ in identities.of(container):
+            self._leaving.note(each)
         outer = [x for x, _ in identities.of(container) if self.interpreter.sources.source_of(x)]
         for other in [*self._containers, *outer] if identities else ():
             if (flag := identities.are_same(container, other)) is not False:

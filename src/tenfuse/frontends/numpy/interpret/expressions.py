@@ -98,6 +98,10 @@ class ExpressionHooks:
                 a.refuse()
         if any(isinstance(x, Collection) and x.is_joined for x in (a, b)):
             a.refuse()
+        if self.interpreter.lists.records.keys() & {id(a), id(b)}:
+            raise UnsupportedError(
+                "`is` on an item of a long list is not supported: compare indices"
+            )
         if type_of(a) is bool:
             return a == b
         linked = {link.copy for link in self.interpreter.aliases.links}
@@ -162,6 +166,16 @@ class ExpressionHooks:
     def growing(self, items: list[Any]) -> Any:
         """A list display."""
         return self.interpreter.lists.new(items)
+
+    def spread(self, items: Any) -> Any:
+        """What `*items` puts in a list display."""
+        return list_methods.entries_from(items)
+
+    def applied(self, function: Any, items: Any) -> Any:
+        """`function(*items)`."""
+        if function is zip and isinstance(items, GrowingList) and items.has_chunks:
+            return iter(list_methods.transposed(items))
+        return self.interpreter.call(function, *items)
 
     def keyed(self, kind: str, entries: Any) -> Any:
         """A dict of these pairs, or a set of these keys."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import proxies
-from tenfuse.frontends.numpy.values.columns import StackedListPhi, columns_of, holds
+from tenfuse.frontends.numpy.values.columns import StackedListPhi, columns_of, holds, holds_objects
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.inputs import is_written
 from tenfuse.frontends.numpy.values.list_heap import Heap, realised_heap
@@ -38,7 +38,9 @@ class LeavingLists:
         # The arrays that leave as the very items of lists, by their ids.
         self.items: set[int] = set()
         self._collections: list[proxies.Collection] = []
-        self._has_arrays = False  # Whether a chunk of arrays leaves.
+        self._has_arrays = False  # Whether a chunk of arrays or records leaves.
+        self._held: set[Any] = set()
+        self._records = 0  # How many of the records in chunks leave by themselves.
         self._alone: FakeArray | None = None  # The one item that leaves without its list.
 
     def without_items(self, reached: list[Any], reach: Callable[[Any], list[Any]]) -> list[Any]:
@@ -92,22 +94,26 @@ class LeavingLists:
         return f"{constant(make)}({', '.join(map(code_of, parts))})"
 
     def _chunk(self, chunk: ListChunk) -> str:
-        epilogue, has_arrays = self._epilogue, holds(chunk.item, ArrayPhi)
+        epilogue, has_arrays = self._epilogue, holds_objects(chunk.item)
         if chunk.source:
             return f"list({chunk.source})"
         if holds(chunk.item, StackedListPhi):
             self._context.lists.unstack()
-        if has_arrays and not chunk.is_private:
+        if has_arrays and not (chunk.is_private and self._held.isdisjoint(chunk.held)):
             raise UnsupportedError(
-                "a list of shared arrays cannot leave compiled code: stack or copy them"
+                "a list of shared arrays or objects cannot leave compiled code: copy them"
             )
         self._has_arrays |= has_arrays
+        self._held |= chunk.held
         parts = (
             epilogue.result_of(x.value) if isinstance(x, FakeArray) else epilogue.code_of(x)
             for x in leaving(chunk.item, iter(columns_of(chunk)))
         )
         phi = epilogue.constant(without_heaps(chunk.item))
         return f"{epilogue.constant(realised)}({phi}, iter([{', '.join(parts)}]))"
+
+    def note(self, container: Any) -> None:
+        self._records += id(container) in self._context.lists.records
 
     def check(self, arrays: Iterable[FakeArray]) -> None:
         """Refuses what would not share memory as it does eagerly, given the `arrays` that leave."""
@@ -118,6 +124,10 @@ class LeavingLists:
         }
         if (self._has_arrays or context.lists.copies) and storages & context.aliases.kept:
             raise UnsupportedError("an array may be an item of a list that has grown: copy it")
+        if self._records + self._has_arrays > 1 and self._records:
+            raise UnsupportedError(
+                "a dict or object may be an item of a list that has grown: copy it"
+            )
         for source in context.lists.stacked_inputs:
             for entry in filter(is_written, context.inputs.all):
                 for array, _ in entry.members:

@@ -48,7 +48,7 @@ def _may_stay_a_loop(node: ast.ListComp | ast.SetComp | ast.DictComp) -> bool:
 
 
 class ExpressionRewriter(ast.NodeTransformer):
-    def __init__(self, owner: str | None, appends: bool = True) -> None:
+    def __init__(self, owner: str | None) -> None:
         self.owner = (owner or "").lstrip("_")
         self.scopes: list[Scope] = []
         self.bindings = Bindings()
@@ -160,7 +160,12 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_List(self, node: ast.List) -> ast.AST:
         self.generic_visit(node)
-        return hook_call("growing", node) if isinstance(node.ctx, ast.Load) else node
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        for part in node.elts:
+            if isinstance(part, ast.Starred):
+                part.value = hook_call("spread", part.value)
+        return hook_call("growing", node)
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
         """A plain generator becomes a `map`, which a loop or a `sum` can take without unrolling."""
@@ -200,6 +205,9 @@ class ExpressionRewriter(ast.NodeTransformer):
         if isinstance(node.func, ast.Name) and node.func.id == "super" and first and not node.args:
             node.args = [load("__class__"), load(first)]
         self.generic_visit(node)
+        match node:
+            case ast.Call(args=[ast.Starred(value=items)], keywords=[]):
+                return hook_call("applied", node.func, items)
         node.func = hook_call("callee", node.func)
         return node
 

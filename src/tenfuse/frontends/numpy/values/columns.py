@@ -36,6 +36,8 @@ from tenfuse.frontends.numpy.values.proxies import (
     HeapList,
     ListChunk,
     MaybeNone,
+    ObjectProxy,
+    contents_of,
     length_of,
 )
 from tenfuse.frontends.numpy.values.unions import is_number, union_of
@@ -50,7 +52,7 @@ from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.trace import emit
 
-_UNLIKE = "a list whose items are not all numbers, or tuples, lists or arrays of one kind"
+_UNLIKE = "a list whose items are not all numbers, or tuples, lists, dicts or arrays of one kind"
 _MOST_STORES = 4  # More items than this are stacked, and stored at once.
 
 
@@ -99,6 +101,13 @@ def phi_of_items(entries: Sequence[Any]) -> Phi:
     return reduce(joined, [*phis, _phi_of_present(present)] if present else phis)
 
 
+def _is_record(item: Any) -> bool:
+    """Whether `item` is a dict with names for keys, or an object, that the program has made."""
+    context, fields = current_context(), contents_of(item)
+    is_own = not context.sources.source_of(item) and len(context.identities.of(item)) == 1
+    return type(fields) is dict and all(type(key) is str for key in fields) and is_own
+
+
 def _phi_of_present(items: Sequence[Any]) -> Phi:
     first = items[0]
     if all(map(is_number, items)):
@@ -106,10 +115,11 @@ def _phi_of_present(items: Sequence[Any]) -> Phi:
     if all(type(x) is FakeArray and (x.ndim < 2 or x.is_packed("C")) for x in items):
         if len({(x.dtype, x.extents) for x in items}) == 1:
             return ArrayPhi(ArrayType(first.dtype, first.extents), (), True)
-    elif all(isinstance(item, tuple) and item for item in items):
+    elif all(isinstance(item, tuple) or _is_record(item) for item in items):
         parts: list[Any] = list(map(split_container, items))
-        if all(part and part[0] == parts[0][0] for part in parts):
-            return ContainerPhi(parts[0][0], list(map(phi_of_items, zip(*items))))
+        if all(part and part[1] and part[0].matches(parts[0][0]) for part in parts):
+            fields = zip(*(part[1] for part in parts))
+            return ContainerPhi(parts[0][0], list(map(phi_of_items, fields)))
     elif all(isinstance(item, GrowingList) for item in items):
         return HeapListPhi(current_context().lists.common_heap(items))
     raise MergeConflict(_UNLIKE)
@@ -124,7 +134,7 @@ def joined(a: Phi, b: Phi) -> Phi:
         return MaybeNonePhi(reduce(joined, present))
     if isinstance(a, ScalarPhi) and isinstance(b, ScalarPhi):
         return number_phi(*a.types, *b.types)
-    if isinstance(a, ContainerPhi) and isinstance(b, ContainerPhi) and a.layout == b.layout:
+    if isinstance(a, ContainerPhi) and isinstance(b, ContainerPhi) and a.layout.matches(b.layout):
         return ContainerPhi(a.layout, list(map(joined, a.items, b.items)))
     if isinstance(a, HeapListPhi) and isinstance(b, HeapListPhi) and type(a) is type(b):
         current_context().lists.hold_as_data(*a.heap.sites, *b.heap.sites)
@@ -159,10 +169,21 @@ def row_types(phi: Phi) -> list[ArrayType]:
     return [ArrayType(BOOL if isinstance(phi, NonePhi) else INT64, ())]
 
 
-def arrays_in(item: Any) -> list[FakeArray]:
-    if isinstance(item, tuple):
-        return [array for part in item for array in arrays_in(part)]
+def holds_objects(phi: Phi) -> bool:
+    """Whether these items hold arrays or records, of which a chunk has only copies."""
+    return any(isinstance(part, ArrayPhi) or is_record_phi(part) for part in parts_of(phi))
+
+
+def is_record_phi(phi: Phi) -> bool:
+    return isinstance(phi, ContainerPhi) and phi.layout.is_mutable
+
+
+def objects_in(item: Any) -> list[Any]:
+    """The arrays and records in an item."""
     item = item.value if isinstance(item, MaybeNone) else item
+    if isinstance(item, tuple | dict | ObjectProxy) and (parts := split_container(item)):
+        inner = [found for part in parts[1] for found in objects_in(part)]
+        return inner if isinstance(item, tuple) else [item, *inner]
     return [item] if type(item) is FakeArray else []
 
 
@@ -183,16 +204,16 @@ def runs_of(entries: Sequence[Any]) -> list[Any]:
 
 
 def columns_for(run: ListChunk | list[Any], phi: Phi) -> list[Any]:
-    """The columns of one run, as `phi` lays them out. Its arrays may no longer be written."""
+    """The columns of one run, as `phi` lays them out. Its objects may no longer change."""
     if isinstance(run, ListChunk):
         return _widened(run.item, phi, iter(columns_of(run)), run.count)
-    current_context().aliases.keep(array for item in run for array in arrays_in(item))
+    current_context().lists.keep([found for item in run for found in objects_in(item)])
     return _stacked(run, phi)
 
 
 def _stacked(items: Sequence[Any], phi: Phi) -> list[Any]:
     if isinstance(phi, ContainerPhi):
-        parts = zip(zip(*items), phi.items)
+        parts = zip(zip(*(split_container(x)[1] for x in items)), phi.items)  # type: ignore[index]
         return [column for part in parts for column in _stacked(*part)]
     if isinstance(phi, ScalarPhi) and all(_is_constant(x, phi) for x in items):
         values, tags = np.array(items, phi.dtype), [phi.types.index(type(x)) for x in items]

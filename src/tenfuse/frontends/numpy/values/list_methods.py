@@ -17,13 +17,15 @@ from tenfuse.frontends.numpy.values.columns import (
     chunk_of,
     columns_of,
     holds,
+    holds_objects,
     number_phi,
     phi_of_items,
+    row_types,
 )
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.list_heap import numbers
-from tenfuse.frontends.numpy.values.phi import ArrayPhi, ContainerPhi, MergeConflict, Phi, ScalarPhi
+from tenfuse.frontends.numpy.values.phi import ContainerPhi, MergeConflict, Phi, ScalarPhi
 from tenfuse.frontends.numpy.values.proxies import (
     LONG,
     DynamicContainer,
@@ -32,6 +34,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     ListChunk,
     ListProxy,
     LongTuple,
+    ObjectProxy,
     entries_of,
     length_of,
     type_of,
@@ -269,7 +272,7 @@ def _repeated_entries(items: GrowingList, times: Any) -> list[Any]:
 
 def _is_plain_data(entry: Any) -> bool:
     if isinstance(entry, ListChunk):
-        return not (holds(entry.item, ArrayPhi) or holds(entry.item, HeapListPhi))
+        return not (holds_objects(entry.item) or holds(entry.item, HeapListPhi))
     if isinstance(entry, tuple):
         return all(map(_is_plain_data, entry))
     return entry is None or is_number(entry)
@@ -316,8 +319,10 @@ def _require_no_nan(value: Any) -> None:
 
 
 def _search(function: Callable[..., Any], items: GrowingList, wanted: Any) -> Any:
-    if any(type(leaf) is FakeArray for leaf in leaves(wanted)):
-        raise UnsupportedError("searching a list for an array is not supported: use its index")
+    if isinstance(wanted, ObjectProxy) or any(type(leaf) is FakeArray for leaf in leaves(wanted)):
+        raise UnsupportedError(
+            "searching a list for an array or an object is not supported: use its index"
+        )
     _require_no_nan(wanted)
     return _run(function, items, wanted)
 
@@ -369,7 +374,7 @@ def _differs(first: Any, second: Any) -> Any:
 
 def _sort_keys(phi: Phi, columns: Iterator[Any]) -> Iterator[Any]:
     """The columns that order these items, the most significant first."""
-    if isinstance(phi, ContainerPhi):
+    if isinstance(phi, ContainerPhi) and not phi.layout.is_mutable:
         for item in phi.items:
             yield from _sort_keys(item, columns)
         return
@@ -427,6 +432,7 @@ def indexed(items: GrowingList) -> tuple[Size, Callable[[Size], Any]]:
         if isinstance(items, HeapList):
             items.heap.watch(items, total)
         elif items.extent != total:
+            context.lists.hold_as_worklist(items)
             raise UnsupportedError("a list changes its length in a loop over it: use a while loop")
         elif isinstance(index, int) and provably_le(total, index + 1):
             context.undo_log.freeze_length(items)  # No later trip would notice a change.
@@ -443,12 +449,15 @@ def fixed_length(items: GrowingList) -> int:
     return total
 
 
-def one_by_one(items: GrowingList) -> Iterator[Any]:
-    """Python's own iteration, which asks for the length at each step."""
-    at = 0
-    while at < fixed_length(items):
-        yield _at(items, at)
-        at += 1
+def transposed(items: GrowingList) -> list[Any]:
+    """`list(zip(*items))`."""
+    chunk = segments.whole(items.entries) if items.entries else None
+    if not (chunk and isinstance(chunk.item, ContainerPhi) and not chunk.item.layout.is_mutable):
+        return list(zip(*items))
+    check(items.length > 0, UnsupportedError, "zip(*items) of a list that has not grown")
+    columns = iter(columns_of(chunk))
+    parts = ((phi, [next(columns) for _ in row_types(phi)]) for phi in chunk.item.items)
+    return [LongTuple([chunk_of(*part)]) for part in parts]
 
 
 def unpacked(items: GrowingList, wanted: int) -> list[Any]:
@@ -487,7 +496,6 @@ METHODS: dict[str, Callable[..., Any]] = {
             is_indexable,
             indexed,
             fixed_length,
-            one_by_one,
         )
     },
 }

@@ -19,10 +19,12 @@ from tenfuse.frontends.numpy.values.columns import (
     NonePhi,
     columns_of,
     holds,
+    holds_objects,
+    is_record_phi,
     row_types,
 )
 from tenfuse.frontends.numpy.values.list_heap import Heap, numbers
-from tenfuse.frontends.numpy.values.phi import ArrayPhi, ContainerPhi, MaybeNonePhi, Phi, ScalarPhi
+from tenfuse.frontends.numpy.values.phi import ContainerPhi, MaybeNonePhi, Phi, ScalarPhi
 from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, type_of
 from tenfuse.frontends.numpy.values.ragged import RaggedPhi
 from tenfuse.frontends.numpy.values.unions import converted_back
@@ -37,11 +39,11 @@ _RAGGED = "setting an array element with a sequence: the lists have different le
 
 def _as_rows(phi: Phi, columns: Iterator[Any]) -> Any:
     """The array that `np.array` makes of a chunk's items."""
+    if is_record_phi(phi) or isinstance(phi, NonePhi):
+        raise UnsupportedError("an array of objects is not supported")
     if isinstance(phi, ContainerPhi):
         return np.stack([_as_rows(item, columns) for item in phi.items], axis=1)
     column = next(columns)
-    if isinstance(phi, NonePhi):
-        raise UnsupportedError("an array of None is not supported")
     if isinstance(phi, MaybeNonePhi):
         check(column, UnsupportedError, "an array made from a list that holds None")
         return _as_rows(phi.phi, columns)
@@ -193,6 +195,6 @@ def for_host(items: GrowingList) -> tuple[Callable[..., Any], list[Any]]:
     if not (entries := items.entries):
         return type_of(items), []
     chunk, kind = segments.whole(entries), type_of(items)
-    if holds(phi := chunk.item, HeapListPhi) or holds(phi, ArrayPhi):
+    if holds(phi := chunk.item, HeapListPhi) or holds_objects(phi):
         items.refuse()
     return lambda *columns: kind(realised(phi, iter(columns))), columns_of(chunk)

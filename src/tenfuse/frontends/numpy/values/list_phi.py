@@ -12,7 +12,7 @@ from typing import Any
 
 from tenfuse.decompositions.basics import cast
 from tenfuse.decompositions.extents import bind, upper_bound
-from tenfuse.frontends.numpy.values.columns import arrays_in, packed, phi_of_items, row_types
+from tenfuse.frontends.numpy.values.columns import objects_in, packed, phi_of_items, row_types
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import DEAD, ContainerContents, Location
 from tenfuse.frontends.numpy.values.phi import Leaf, MergeConflict, MergedObjects, Phi
@@ -22,6 +22,7 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.estimates import estimate, fits_int64
 from tenfuse.ir.open_arrays import OPEN, is_modest
 from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, interval, maximum, provably_le, symbols_in
+from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber, number
 
 
@@ -48,6 +49,19 @@ def _common_prefix(before: list[Any], values: Sequence[list[Any]]) -> list[Any]:
     return before
 
 
+def _held(entries: Sequence[Any], objects: Sequence[Any]) -> list[Any]:
+    """The storages and records of which the chunks among `entries` have copies, and `objects`."""
+    own = (x.storage if isinstance(x, FakeArray) else Location(x) for x in objects)
+    return [*(x for entry in entries if isinstance(entry, ListChunk) for x in entry.held), *own]
+
+
+def _predates(held: Any, savepoint: Savepoint) -> bool:
+    """Whether a loop may append this very object on each of its trips."""
+    if isinstance(held, Location):
+        return id(held.holder) in savepoint.known
+    return savepoint.predates(held)
+
+
 @dataclass
 class GrowingListPhi(Phi):
     """What a list holds: the `prefix` that it always had, and then one chunk.
@@ -65,6 +79,7 @@ class GrowingListPhi(Phi):
     rows_before: Size  # The rows of the buffers that the chunk had.
     is_private: bool
     shrinks: bool
+    held: frozenset[Any] = field(compare=False)
     added: Size | None = None
     rows: Size | None = None  # The rows that a loop's buffers need for all of its trips.
 
@@ -92,9 +107,15 @@ class GrowingListPhi(Phi):
             context.lists.hold_as_ragged(location.holder, entries)
             raise
         chunks = [entry for entry in entries if isinstance(entry, ListChunk)]
-        arrays = [array for entry in entries for array in arrays_in(entry)]
-        is_private = context.lists.are_private(arrays, savepoint)
-        context.aliases.keep(arrays)
+        objects = [[x for entry in tail for x in objects_in(entry)] for tail in tails]
+        held = [_held(tail, own) for tail, own in zip(tails, objects)]
+        gained = {x for each in held for x in each}.difference(_held(old, []))
+        is_private = (
+            all(len(set(each)) == len(each) for each in held)
+            and all(context.lists.is_private(x) for own in objects for x in own)
+            and (savepoint.is_branch or not any(_predates(x, savepoint) for x in gained))
+        )
+        context.lists.keep([x for own in objects for x in own])
         spans = [interval(length_of(tail) - had) for tail in tails]
         if shrinks := min(low for low, _ in spans) < 0:
             had, spans = 0, [interval(length_of(tail)) for tail in tails]
@@ -109,6 +130,7 @@ class GrowingListPhi(Phi):
             OPEN if any(chunk.buffers[0].shape[0] == OPEN for chunk in chunks) else rows,
             is_private and all(chunk.is_private for chunk in chunks),
             shrinks,
+            frozenset(x for each in held for x in each),
         )
 
     def repeated(
@@ -119,9 +141,8 @@ class GrowingListPhi(Phi):
         `done` may be `exact`, and the loop `runs_out` if it makes all of its trips.
         """
         if self.shrinks or interval(growth)[0] < 0:
-            return GrowingListPhi(
-                self.prefix, self.kept, self.item, 0, 0, LARGEST_SIZE, OPEN, self.is_private, True
-            )
+            free: Any = {"had": 0, "least": 0, "most": LARGEST_SIZE, "added": None}
+            return replace(self, **free, rows_before=OPEN, rows=OPEN, shrinks=True)
         each = upper_bound(growth)
         total = self.had + maximum(trips, 0) * each
         is_steady = isinstance(growth, int) and fits_int64(total) and estimate(total) < OPEN
@@ -150,7 +171,8 @@ class GrowingListPhi(Phi):
         buffers = tuple(next(leaves) for _ in row_types(self.item))
         counted = FakeNumber(next(leaves))
         added = bind(counted, self.least, self.most) if self.added is None else self.added
-        return [*self.prefix, ListChunk(self.item, buffers, self.had + added, self.is_private)]
+        chunk = ListChunk(self.item, buffers, self.had + added, self.is_private, held=self.held)
+        return [*self.prefix, chunk]
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The operations on lists that loop, written so that a capture can keep the loop a loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 REWRITE_AS_USER_CODE = True  # Unlike the rest of the compiler, these functions get hooks.
@@ -52,3 +52,10 @@ def are_equal(first: Any, second: Any, check: Callable[[Any], None]) -> bool:
 def map_into(add: Callable[[Any], Any], function: Callable[[Any], Any], items: Any) -> None:
     for item in items:
         add(function(item))
+
+
+def live_items(items: Any) -> Iterator[Any]:
+    at = 0
+    while at < len(items):
+        yield items[at]
+        at += 1

@@ -16,11 +16,12 @@ from typing import Any
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
-from tenfuse.frontends.numpy.values import list_methods, list_outputs
+from tenfuse.frontends.numpy.values import list_methods, list_outputs, list_prelude
 from tenfuse.frontends.numpy.values.columns import (
     HeapListPhi,
     StackedListPhi,
     holds,
+    is_record_phi,
     parts_of,
     phi_of_items,
 )
@@ -34,7 +35,13 @@ from tenfuse.frontends.numpy.values.list_phi import (
     are_itemised,
 )
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
-from tenfuse.frontends.numpy.values.phi import ArrayPhi, InvariantPhi, MergeConflict, Phi
+from tenfuse.frontends.numpy.values.phi import (
+    ArrayPhi,
+    ContainerPhi,
+    InvariantPhi,
+    MergeConflict,
+    Phi,
+)
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.proxies import (
     GrowingList,
@@ -60,13 +67,35 @@ class _Recapture(FinalRefusal):
     """Ends an attempt whose plan should hold more containers as data."""
 
 
+class Worklist(GrowingList):
+    """A list over which a `for` asks for the length on each trip, as Python's does."""
+
+    _stands_for = list
+
+    def run_loop(self, statement: Any) -> None:
+        statement.run_for(current_context().evaluator.call(list_prelude.live_items, self))
+
+
+def _refuse_joined_records(phis: dict[Location, Phi]) -> None:
+    """A record that a variable keeps past a join would not be known for a chunk's any more."""
+    parts = [part for phi in phis.values() for part in parts_of(phi)]
+    lists = (part for part in parts if isinstance(part, GrowingListPhi | ListPhi))
+    inside = {id(part): part for phi in lists for part in parts_of(phi) if is_record_phi(part)}
+    layouts = [part.layout for part in inside.values() if isinstance(part, ContainerPhi)]
+    for part in parts:
+        if isinstance(part, ContainerPhi) and id(part) not in inside and part.layout in layouts:
+            raise MergeConflict("a dict or object is both in a list that grows and in a variable")
+
+
 class Lists:
     methods = list_methods.METHODS
 
     def __init__(self) -> None:
         self.has_chunks = False  # Whether a failure may come of holding something as data.
         self.heaps: dict[frozenset[Hashable], Heap] = {}
-        self.copies: set[Storage] = set()  # The copies of arrays that are a chunk's items.
+        # What has been copied out of chunks: the storages of arrays, and the ids of records.
+        self.copies: set[Storage | int] = set()
+        self.records: dict[int, Any] = {}  # The dicts and objects that are a chunk's, by id.
         # For the id of each array that was read from a list: itself, the entries and the position.
         self.reads: dict[int, tuple[FakeArray, list[Any], Size]] = {}
         self.stacked_inputs: list[ValueSource] = []  # The real lists whose arrays are copied in.
@@ -133,8 +162,15 @@ class Lists:
     def collector(self, entries: Sequence[Any] = ()) -> GrowingList:
         """A new list that lies in no heap."""
         group = current_context().inputs.plan.as_data and self.group_of((self.here(), "arrays"))
-        made = RaggedList(self._heap(group), entries) if group else GrowingList(entries)
+        is_worklist = current_context().inputs.plan.as_data and self.group_of((self.here(), "work"))
+        kind = Worklist if is_worklist else GrowingList
+        made = RaggedList(self._heap(group), entries) if group else kind(entries)
         return self.made_here(made)  # type: ignore[no-any-return]
+
+    def hold_as_worklist(self, items: GrowingList) -> None:
+        """Starts again, for a list whose length changes in a loop over it."""
+        if site := self._sites.get(id(items), (None,))[0]:
+            self.hold_as_data((site, "work"))
 
     def hold_as_ragged(self, items: GrowingList, entries: Sequence[Any]) -> None:
         """Starts again with a heap for the arrays of this list, if only their lengths differ."""
@@ -185,6 +221,8 @@ class Lists:
         """Forgets the lists that a region made, and that nothing refers to after it."""
         self._empty_heaps(phis, savepoint)
         aliases = current_context().aliases
+        if self.records:
+            _refuse_joined_records(phis)
         lists = (
             x
             for phi in phis.values()
@@ -266,15 +304,21 @@ class Lists:
             for container in values if holder is None else [holder]:
                 self.hold_as_data(self.site_of(container))
 
-    def are_private(self, arrays: Sequence[FakeArray], *savepoints: Savepoint) -> bool:
-        """Whether each array has memory of its own, which is newer than the `savepoints`."""
-        return len({array.storage for array in arrays}) == len(arrays) and all(
-            not any(savepoint.predates(array.storage) for savepoint in savepoints)
-            and array.storage.value.node is not None
-            and array.storage not in self.copies
-            and len(list(current_context().aliases.of(array))) == 1
-            for array in arrays
-        )
+    def keep(self, objects: Sequence[Any]) -> None:
+        """Notes arrays and records of which a chunk has copies, and which so must not change."""
+        context = current_context()
+        context.aliases.keep(x for x in objects if isinstance(x, FakeArray))
+        for record in objects:
+            if not (isinstance(record, FakeArray) or id(record) in self.records):
+                self.records[id(record)] = record
+                context.undo_log.freeze(record)
+
+    def is_private(self, held: Any) -> bool:
+        """Whether an array or a record is new, and is no other."""
+        if not isinstance(held, FakeArray):
+            return id(held) not in self.copies
+        is_new = held.storage.value.node is not None and held.storage not in self.copies
+        return is_new and len(list(current_context().aliases.of(held))) == 1
 
     def as_operands(self, operands: Any) -> Any:
         """`operands`, with the array that NumPy would make in place of each list with chunks."""

@@ -61,6 +61,7 @@ class ListChunk:
     count: Size
     is_private: bool  # Whether each of its arrays is sure to have memory of its own.
     source: ValueSource | None = None  # The real list, if these are all of its items.
+    held: frozenset[Any] = frozenset()  # The storages and records of which it has copies.
 
 
 def length_of(entries: Sequence[Any]) -> Size:
@@ -190,10 +191,20 @@ class GrowingList(DynamicContainer, list[Any]):
         return self._apply("fixed_length") if self.has_chunks else list.__len__(self)  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        return self._apply("one_by_one") if self.has_chunks else list.__iter__(self)  # type: ignore[no-any-return]
+        """Python's own iterator would hand out the chunks that the list gains during a loop."""
+        at, stored, has_chunks = 0, -1, False
+        while True:
+            if stored != (stored := list.__len__(self)) or stored <= LONG or at >= stored - 1:
+                has_chunks, stored = self.has_chunks, list.__len__(self)
+            if has_chunks and at and not isinstance(self.extent, int):
+                current_context().lists.hold_as_worklist(self)
+            if at >= (len(self) if has_chunks else stored):
+                return
+            yield self[at] if has_chunks else list.__getitem__(self, at)
+            at += 1
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed([*self]) if self.has_chunks else list.__reversed__(self)
+        return (self[at] for at in range(len(self))[::-1] if at < len(self))
 
     def __contains__(self, item: Any) -> bool:
         return bool(self.contains(item)) if self.has_chunks else list.__contains__(self, item)
@@ -401,6 +412,8 @@ def _list_method(name: str) -> Callable[..., Any]:
     return method
 
 
+for _name in BINARY_METHODS:
+    setattr(Collection, _name, Collection.refuse)
 for _name in BINARY_METHODS + OTHER_METHODS:
     setattr(ObjectProxy, _name, _special(_name))
     setattr(MaybeNone, _name, _unless_none(_name))

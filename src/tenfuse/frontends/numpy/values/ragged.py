@@ -57,9 +57,8 @@ class RaggedList(GrowingList):
             current_context(),
             ArrayPhi(ArrayType(item.dtype, item.extents[1:]), (), True),
         )
-        is_private = context.lists.are_private([item], *context.undo_log.savepoints[-1:])
-        is_private = is_private and item.storage not in context.aliases.kept
+        is_private = context.lists.is_private(item)
         context.aliases.keep([item])
-        rows = self.heap.allocate([replace(chunk_of(row, [item]), is_private=True)])
+        rows = self.heap.allocate([chunk_of(row, [item])])
         chunk = chunk_of(RaggedPhi(self.heap, row), [as_array(rows.row)[None]])
-        return super().append(replace(chunk, is_private=is_private))
+        return super().append(replace(chunk, is_private=is_private, held=frozenset([item.storage])))

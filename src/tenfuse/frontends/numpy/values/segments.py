@@ -19,12 +19,12 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import list_prelude
 from tenfuse.frontends.numpy.values.columns import (
     StackedListPhi,
-    arrays_in,
     chunk_of,
     columns_for,
     columns_of,
     fits,
     holds,
+    holds_objects,
     packed,
     phi_of_items,
     runs_of,
@@ -138,8 +138,8 @@ def _in_run(run: Any, at: Size) -> Any:
             phi = phi_of_items(run)
         except MergeConflict:
             phi = None
-        # A choice among a few arrays is one of them, and not a copy.
-        if len(run) <= LONG and (phi is None or arrays_in(run[0])):
+        # A choice among a few arrays or objects is one of them, and not a copy.
+        if len(run) <= LONG and (phi is None or holds_objects(phi)):
             return _among([run[: len(run) // 2], run[len(run) // 2 :]], at)
         phi = phi or phi_of_items(run)
         run = chunk_of(phi, columns_for(run, phi))
@@ -149,7 +149,8 @@ def _in_run(run: Any, at: Size) -> Any:
     rows = (span(FakeArray.holding(buffer), 0, at, 1)[0] for buffer in run.buffers)
     item = run.item.build((row.value for row in rows), merged)
     context.lists.copies.update(array.storage for array in merged.arrays)
-    context.aliases.keep(merged.arrays)
+    context.lists.copies.update(map(id, merged.containers))
+    context.lists.keep([*merged.arrays, *merged.containers])
     return item
 
 
@@ -250,7 +251,7 @@ def first_rows(array: FakeArray, count: Size) -> Any:
 
 
 def shared(entries: Sequence[Any]) -> list[Any]:
-    """`entries` for a second list. A chunk's arrays are then not its own alone."""
+    """`entries` for a second list. A chunk's objects are then not its own alone."""
     return [
         replace(x, is_private=False) if isinstance(x, ListChunk) and x.is_private else x
         for x in entries

@@ -76,7 +76,7 @@ def _bucket(parts: Sequence[Any], buckets: Size) -> Any:
 
 
 def _key_columns(phi: Phi, columns: Iterator[Any]) -> Iterator[Any]:
-    if isinstance(phi, ContainerPhi):
+    if isinstance(phi, ContainerPhi) and not phi.layout.is_mutable:
         for item in phi.items:
             yield from _key_columns(item, columns)
     elif isinstance(phi, ScalarPhi) and all(map(_is_integer, phi.types)):
@@ -506,6 +506,13 @@ def _second(pair: Any) -> Any:
     return pair[1]
 
 
+def _on_sets(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator, which unlike the method takes only a set."""
+    return lambda ours, theirs: (
+        method(ours, theirs) if isinstance(theirs, SetTable | set | frozenset) else ours.refuse()
+    )
+
+
 class SetTable(Table):
     """A set has no order that compiled code could follow, so it cannot be looped over."""
 
@@ -531,6 +538,51 @@ class SetTable(Table):
 
     def remove(self, key: Any, /) -> None:
         self._table.delete(self._require(key))
+
+    def union(self, *others: Any) -> Any:
+        made = self.copy()
+        made.update(*others)
+        return made
+
+    def _filtered(self, others: Any, are_kept: bool) -> SetTable:
+        rival, made = SetTable(), SetTable()
+        if isinstance(others, SetTable):
+            rival = others
+        else:
+            rival.update(others)
+        _each(partial(made._add_if, rival, are_kept), self.unordered())
+        return made
+
+    def _add_if(self, rival: SetTable, is_in: bool, key: Any) -> None:
+        _choose(rival.contains(key) == is_in, lambda: self.add(key))
+
+    def intersection(self, others: Any, /) -> SetTable:
+        return self._filtered(others, True)
+
+    def difference(self, others: Any, /) -> SetTable:
+        return self._filtered(others, False)
+
+    def issubset(self, others: Any, /) -> Any:
+        return self.difference(others).length == 0
+
+    def isdisjoint(self, others: Any, /) -> Any:
+        return self.intersection(others).length == 0
+
+    def _equals(self, others: Any) -> Any:
+        count = others.length if isinstance(others, SetTable) else len(others)
+        return _choose(self.length == count, lambda: self.issubset(others), lambda: False)
+
+    def _absorb(self, others: Any) -> SetTable:
+        self.update(others)
+        return self
+
+    def _shed(self, others: Any) -> SetTable:
+        _each(self.discard, others.unordered() if isinstance(others, SetTable) else others)
+        return self
+
+    __or__, __and__, __sub__ = map(_on_sets, (union, intersection, difference))
+    __le__, __eq__, __ior__, __isub__ = map(_on_sets, (issubset, _equals, _absorb, _shed))  # type: ignore[assignment]
+    __ne__ = _on_sets(lambda self, others: self._equals(others) ^ True)  # type: ignore[assignment]
 
     def leaving(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return set, (self.unordered(),)

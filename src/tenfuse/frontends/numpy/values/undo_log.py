@@ -54,6 +54,7 @@ class Savepoint:
     before: dict[Location, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
+    is_branch: bool = False  # Whether the region runs at most once.
     kept: frozenset[Storage] = frozenset()  # The arrays that lists held copies of then.
     hidden: dict[Location, Any] = field(default_factory=dict)  # What `hide_iterators` has taken.
 
