@@ -172,6 +172,23 @@ def test_agrees_and_is_not_unrolled(function):
     assert 1 <= count("loop", function, X) <= 8
 
 
+def test_a_generator_does_not_catch_what_its_consumer_raises():
+    def first_negative(x):
+        def negatives():
+            for value in x:
+                try:
+                    if value < 0:
+                        yield value
+                except ValueError:
+                    pass
+
+        for _ in negatives():
+            raise ValueError("negative")
+
+    with pytest.raises(ValueError, match="negative"):
+        agrees(first_negative, (abs(X),))(X)
+
+
 def test_a_generator_that_is_resumed_after_a_loop():
     def resumed(x):
         rows = (x[k:] for k in range(6) if k % 2)

@@ -408,7 +408,9 @@ class Fork:
     def _survivor(self, side: bool) -> Exit:
         """Inlines the arm on `side`, which needs no condition since the other always raises."""
         failing, arm = self.arms[not side].region, self.arms[side]
-        if not effects.as_check(failing, self.test if side else self.test ^ True):
+        with self.interpreter.flow.outside([]):  # Every handler has passed over this error.
+            is_check = effects.as_check(failing, self.test if side else self.test ^ True)
+        if not is_check:
             self._emit(*((Graph(), failing) if side else (failing, Graph())))
         self.enter(side)
         self.outer.nodes += arm.region.nodes

@@ -79,6 +79,7 @@ class Exceptions:
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter, self.flow = interpreter, interpreter.flow
         self.handled: list[Any] = []  # The exceptions whose clauses are running.
+        self.uncaught: set[Node] = set()  # The checks that the handlers around them have passed.
         # The lines with a caught `FloatingPointError`, which NumPy raises after it has written.
         self.late_lines: set[SourceLine | None] = set()
 
@@ -178,7 +179,7 @@ class Exceptions:
         """Refuses nodes that have been copied into a statement's body, and so have no branches."""
         for node in nodes:
             if isinstance(node.op, Check):
-                is_missed = catcher.position(node.op.error) is not None
+                is_missed = node not in self.uncaught and catcher.position(node.op.error) is not None
             else:
                 is_missed = node.op.has_effect and not isinstance(node.op, HostCall)
             if is_missed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -203,7 +204,8 @@ class Hooks(OperandHooks):
         try:
             yield
         finally:
-            if self.interpreter.effects > effects or len(self.interpreter.flow.forks) > forks:
+            may_raise = self.interpreter.effects > effects or len(self.interpreter.flow.forks) > forks
+            if may_raise and not isinstance(sys.exception(), GeneratorExit):
                 raise UnsupportedError("a try statement around code that can raise at run time")
 
     def context(self, manager: Any) -> AbstractContextManager[Any]:

@@ -98,8 +98,12 @@ class Interpreter(TracingContext):
         if is_limit and self.locate() in plan.limited - self.wide_lines:
             raise UnsupportedError("a limit of compiled code is passed here")
         if op.has_effect and plan.unwinds is not None:
-            return emit_unwinding(self, op, inputs)
-        return super().emit(op, *inputs, regions=regions)
+            node = emit_unwinding(self, op, inputs)
+        else:
+            node = super().emit(op, *inputs, regions=regions)
+        if isinstance(op, Check):
+            self.exceptions.uncaught.add(node)
+        return node
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         # A check that a handler catches does not hold on the paths after that handler.
