@@ -350,6 +350,7 @@ class Fork:
         self.interpreter.aliases.propagate_writes()
         self.outer, self.links = self.interpreter.region, self.interpreter.aliases.links
         self.savepoint = self.interpreter.undo_log.open(roots)
+        self.savepoint.is_branch = True
         self.savepoint.hide_iterators()
         self.arms: dict[bool, _Arm] = {}
         self.side = True

@@ -179,7 +179,9 @@ class Exceptions:
         """Refuses nodes that have been copied into a statement's body, and so have no branches."""
         for node in nodes:
             if isinstance(node.op, Check):
-                is_missed = node not in self.uncaught and catcher.position(node.op.error) is not None
+                is_missed = (
+                    node not in self.uncaught and catcher.position(node.op.error) is not None
+                )
             else:
                 is_missed = node.op.has_effect and not isinstance(node.op, HostCall)
             if is_missed:

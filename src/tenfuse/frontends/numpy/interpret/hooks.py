@@ -204,7 +204,9 @@ class Hooks(OperandHooks):
         try:
             yield
         finally:
-            may_raise = self.interpreter.effects > effects or len(self.interpreter.flow.forks) > forks
+            may_raise = (
+                self.interpreter.effects > effects or len(self.interpreter.flow.forks) > forks
+            )
             if may_raise and not isinstance(sys.exception(), GeneratorExit):
                 raise UnsupportedError("a try statement around code that can raise at run time")
 

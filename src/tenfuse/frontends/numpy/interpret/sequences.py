@@ -13,9 +13,10 @@ from tenfuse.decompositions.extents import bind, is_integer, static_size
 from tenfuse.errors import LimitError, UnsupportedError
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.scalars import check, converted, select
+from tenfuse.frontends.numpy.values.characters import character_at
 from tenfuse.frontends.numpy.values.libraries import is_native
 from tenfuse.frontends.numpy.values.locations import variables_of
-from tenfuse.frontends.numpy.values.proxies import DynamicContainer
+from tenfuse.frontends.numpy.values.proxies import LONG, DynamicContainer
 from tenfuse.ir.indexing import unravel
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 from tenfuse.tracing.array import FakeArray, FlatIterator
@@ -108,6 +109,8 @@ def as_indexed(items: Any) -> IndexedIterator | None:
         return IndexedIterator(items.array.extents[0], lambda index: items[number(index)])
     if isinstance(items, FlatIterator):
         items = items.line
+    if type(items) is str and len(items) > LONG:
+        return IndexedIterator(len(items), lambda index: character_at(items, number(index)))
     if isinstance(items, FakeArray) and items.ndim:
         return IndexedIterator(items.extents[0], lambda index: items[number(index)])
     return None
@@ -116,6 +119,8 @@ def as_indexed(items: Any) -> IndexedIterator | None:
 def is_indexable(items: Any) -> bool:
     if isinstance(items, DynamicContainer):
         return items.is_indexable
+    if type(items) is str:
+        return len(items) > LONG
     return isinstance(items, IndexedIterator | SymbolicRange | range) or (
         isinstance(items, FakeArray) and items.ndim > 0
     )
