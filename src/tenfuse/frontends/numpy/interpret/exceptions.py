@@ -25,7 +25,7 @@ from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.interpret.branches import Escape, Jump, Landing
 from tenfuse.frontends.numpy.values.libraries import is_literal
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy
+from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Node, Primitive, SourceLine, Value
@@ -103,9 +103,10 @@ class Exceptions:
                 return
             message = f"a try statement around this call, which may not really raise {error!r}"
             raise UnsupportedError(message).with_traceback(error.__traceback__) from error
-        if is_conditional and self._deoptimises(*found, blame(error)):
+        line = blame(error) or self.interpreter.locate()
+        if is_conditional and self._deoptimises(*found, line):
             check(False, CaughtError, _CAUGHT)
-            self.interpreter.region.nodes[-1].source = blame(error)
+            self.interpreter.region.nodes[-1].source = line
             raise Jump({})
         if isinstance(type(error).__init__, FunctionType):
             message = f"a try statement that catches {type(error).__name__}, which has an __init__"
@@ -114,12 +115,12 @@ class Exceptions:
 
     def raise_again(self, error: Any) -> NoReturn:
         """Raises an exception that a clause has caught."""
+        cls = type_of(error)
+        if (found := self.catcher_of(cls)) and self.flow.reaches(found[0]):
+            raise self.flow.escape(self._escape(*found, cls, error))
         if not isinstance(error, OpaqueObject):
             self.flow.raised = error
             raise error
-        found = self.catcher_of(type(error.sample))
-        if found and self.flow.reaches(found[0]):
-            raise self.flow.escape(self._escape(*found, type(error.sample), error))
         operands = Operands(error)
         emit_call("raise", lambda *arrays: _throw(operands.real(arrays)), operands, ())
         raise Jump({})
