@@ -14,6 +14,7 @@ from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import AliasTarget, may_overlap
 from tenfuse.frontends.numpy.values.containers import split_container
+from tenfuse.frontends.numpy.values.context import RunObjects
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -34,7 +35,7 @@ class Operands:
         self.constants: list[Any] = []  # The literals among the arguments.
         # Further operands that the callee never sees. They show what the objects were made from.
         self.tokens: list[Value] = []
-        self._objects = current_context().host_objects
+        self._objects: Any = RunObjects(current_context().host_objects)
         self._build = self._builder(tree)
         self.values = [fake.value for fake in self.fakes]
 

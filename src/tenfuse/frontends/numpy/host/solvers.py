@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -49,17 +50,25 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
         return function(*(x.sample if isinstance(x, OpaqueObject) else None for x in args))
     if name == "LinearOperator" and any(map(_is_callback, _TREES.leaves((args, keywords)))):
         return LazyOperator(function, *args, **keywords)
-    if not inspect.isfunction(function):
+    if not (bound := _bound(function, args, keywords)):
         return by_trial(label, function, args, keywords)
-    bound = inspect.signature(function).bind(*args, **keywords)
     _refuse_printing(label, bound)
     if name in _SOLVERS:
         _give_callbacks(label, bound.arguments)
+        args, keywords = bound.args, bound.kwargs
     # A sample matrix may keep an iteration from ever converging.
     limits = [x for x in ("maxiter", "iter_lim") if x in bound.signature.parameters]
-    by_position = list(bound.signature.parameters)[: len(bound.args)]
+    by_position = list(bound.signature.parameters)[: len(args)]
     briefly = {x: 2 for x in limits if label.startswith("scipy.sparse.") and x not in by_position}
-    return by_trial(label, function, bound.args, bound.kwargs, briefly)
+    return by_trial(label, function, args, keywords, briefly)
+
+
+def _bound(function: Any, args: Any, keywords: Any) -> inspect.BoundArguments | None:
+    """None for a class, and for a call that only a decorator's old names make valid."""
+    with suppress(TypeError):
+        if inspect.isfunction(function):
+            return inspect.signature(function).bind(*args, **keywords)
+    return None
 
 
 def _refuse_printing(label: str, bound: inspect.BoundArguments) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -59,7 +59,7 @@ class ProgressBar(OpaqueObject):
         # The steps that the real bar has not been told of, and how many may gather.
         self._untold, self._due = full((), np.int64(0)), full((), np.int64(1))
         self._is_counting = self._is_asked = self._is_reset = False
-        operands, slot = Operands(settings), interpreter.slot_of(self)
+        operands, slot = Operands(settings), interpreter.slot_of(self, is_leaving=False)
 
         def run(*arrays: Any) -> None:
             bar = effect_once(cls, (), operands.real(arrays), remake=_restarted)
@@ -73,7 +73,7 @@ class ProgressBar(OpaqueObject):
 
     def _emit(self, label: str, function: Any, *args: Any, results: Any = ()) -> Any:
         """Emits `function(bar, *args)`, which a second run makes again."""
-        operands, slot = Operands(args), current_interpreter().slot_of(self)
+        operands, slot = Operands(args), current_interpreter().slot_of(self, is_leaving=False)
 
         def run(*arrays: Any) -> list[Any]:
             return [function(operands.objects()[slot], *operands.real(arrays))]
@@ -87,6 +87,10 @@ class ProgressBar(OpaqueObject):
     def before_use(self) -> None:
         if self._is_counting:
             current_interpreter().choose(truth(self._untold != 0), self._tell, lambda: None)
+
+    def before_leaving(self, storages: Container[Any] = ()) -> None:
+        if self.items is not None:
+            raise FinalRefusal("a progress bar over items leaves compiled code: loop over it there")
 
     def step(self, n: Any = 1) -> None:
         if not self.is_disabled:
@@ -149,6 +153,11 @@ class Tracked(OpaqueObject):
     def __init__(self, bar: ProgressBar, items: Any) -> None:
         super().__init__(bar.sample, None, "an iterator over a progress bar")
         self.bar, self.items, self.region = bar, items, current_interpreter().region
+
+    def before_use(self, *_: Any) -> None:
+        self.refuse()
+
+    before_leaving = before_use
 
     def _taken(self) -> Any:
         if self.region is not current_interpreter().region:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -63,6 +63,23 @@ class HostObjects(dict[Any, Any]):
         if (own := (threading.get_ident(), slot)) not in self:
             self[own] = copy.deepcopy(self[slot])
         return self[slot]
+
+
+class RunObjects:
+    """The objects of an engine that runs with no transaction. Each thread makes its own."""
+
+    def __init__(self, shared: HostObjects) -> None:
+        self._shared = shared
+
+    def __getitem__(self, slot: int) -> Any:
+        return self._shared[slot]
+
+    def __setitem__(self, slot: int, real: Any) -> None:
+        self._shared[threading.get_ident(), slot] = real
+
+    def update(self, pairs: Iterable[tuple[int, Any]]) -> None:
+        for slot, real in pairs:
+            self[slot] = real
 
 
 class TracingContext(Trace):
