@@ -153,3 +153,14 @@ def test_only_a_function_that_a_rule_could_describe_is_told_of_rules():
     with pytest.raises(tenfuse.UnsupportedError, match="getcwd cannot be compiled") as caught:
         tenfuse.jit(lambda x: os.getcwd(), strict=True)(X)
     assert "register_fake" not in str(caught.value)
+
+
+def test_a_disabled_module_function_still_gives_the_root_a_handler(monkeypatch):
+    def run(x):
+        for n in range(100):
+            x = np.cos(x)
+            logging.debug("step %d", n)
+        return x
+
+    monkeypatch.setattr(logging.root, "handlers", [])
+    assert_same(tenfuse.jit(run, strict=True)(X), run(X) if logging.root.handlers else None)

@@ -78,3 +78,18 @@ def test_numbas_own_random_stream_is_refused():
     noisy = numba.njit(lambda x: x + np.random.rand())
     with pytest.raises(tenfuse.UnsupportedError, match="own random stream"):
         tenfuse.jit(noisy, strict=True)(X)
+
+
+def test_numbas_types_are_dtypes():
+    agrees(numba.njit(lambda x: (np.zeros(2, numba.int32), numba.float32(x[0]) * x)), (X,))
+
+
+def test_an_overload_is_not_taken_for_its_stub():
+    def stub(x):
+        return x
+
+    numba.extending.overload(stub)(lambda x: lambda x: x + 1)
+    twice = numba.extending.register_jitable(lambda x: 2 * x)
+    agrees(numba.njit(lambda x: twice(x)), (X,))
+    with pytest.raises(tenfuse.UnsupportedError, match="runs an overload"):
+        tenfuse.jit(numba.njit(lambda x: stub(x)), strict=True)(X)

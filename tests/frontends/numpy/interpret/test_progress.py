@@ -57,11 +57,17 @@ def by_hand(x, out):
     return x
 
 
+def in_a_comprehension(x, out):
+    return np.array([np.cos(item) for item in tqdm.tqdm(x, file=out, **FORMAT)])
+
+
 def last_lines(out):
     return [re.split("\r", line)[-1].strip() for line in out.getvalue().split("\n")]
 
 
-@pytest.mark.parametrize("program", [over_a_range, leaving_early, nested, by_hand])
+@pytest.mark.parametrize(
+    "program", [over_a_range, leaving_early, nested, by_hand, in_a_comprehension]
+)
 def test_the_bar_ends_as_it_does_eagerly(program):
     compiled = tenfuse.jit(program, strict=True)
     for x in (X, -X, X * 0):

@@ -14,7 +14,7 @@ from tenfuse.frontends.numpy.host.operands import Operands, runs_python
 from tenfuse.frontends.numpy.values.containers import CONTAINERS, leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import DeferredString, ObjectProxy
+from tenfuse.frontends.numpy.values.proxies import DeferredString, GrowingList, ObjectProxy
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.graph import Graph
 from tenfuse.ops import Check, Constant
@@ -43,7 +43,9 @@ def first_time_only(block: Callable[[], None]) -> None:
 
 
 def _is_late(tree: Any) -> bool:
-    return any(isinstance(leaf, Fake | OpaqueObject | ObjectProxy) for leaf in leaves(tree))
+    return any(
+        isinstance(leaf, Fake | OpaqueObject | ObjectProxy | GrowingList) for leaf in leaves(tree)
+    )
 
 
 def text(function: Callable[..., str], /, *args: Any, **keywords: Any) -> Any:

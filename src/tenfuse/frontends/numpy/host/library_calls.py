@@ -20,7 +20,7 @@ from tenfuse.frontends.numpy.host.operands import Operands, has_unknown_layout
 from tenfuse.frontends.numpy.host.purity import is_pure
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION, restorer
 from tenfuse.frontends.numpy.values import libraries, library_objects
-from tenfuse.frontends.numpy.values.containers import leaves
+from tenfuse.frontends.numpy.values.containers import leaves, split_container
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject, is_library_object
 from tenfuse.frontends.numpy.values.plan import CallSite
@@ -275,7 +275,7 @@ def _library_call(
     def encoded(item: Any) -> list[Any]:
         if type(item) in _OPERAND_KINDS:
             return [_OPERAND_KINDS[type(item)], operands.position(item)]
-        if type(item) is tuple or isinstance(item, list):
+        if type(item) is tuple or (isinstance(item, list) and split_container(item)):
             return ["tuple" if type(item) is tuple else "list", [*map(encoded, item)]]
         if type(item) not in (type(None), bool, int, float, str):
             raise TypeError

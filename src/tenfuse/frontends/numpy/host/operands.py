@@ -17,8 +17,9 @@ from tenfuse.frontends.numpy.values.containers import split_container
 from tenfuse.frontends.numpy.values.context import RunObjects
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject
+from tenfuse.frontends.numpy.values.list_outputs import for_host
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy, same_view, type_of
+from tenfuse.frontends.numpy.values.proxies import GrowingList, ObjectProxy, same_view, type_of
 from tenfuse.frontends.numpy.values.unions import converted_back, union_of
 from tenfuse.ir.graph import Value
 from tenfuse.tracing.array import FakeArray, FakeScalar
@@ -72,6 +73,10 @@ class Operands:
             self.slots.append(slot)
             self.tokens += [item.token.value] if isinstance(item, LibraryObject) else []
             return lambda arrays, objects: objects[slot]
+        if isinstance(item, GrowingList) and item.has_chunks:
+            make, columns = for_host(item)
+            getters = list(map(self._builder, columns))
+            return lambda *given: make(*(get(*given) for get in getters))
         if parts := split_container(item):
             layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
             if layout.kind is tuple:
@@ -80,8 +85,8 @@ class Operands:
                 return lambda *given: {}
             return lambda *given: layout.realise(*[build(*given) for build in builders])
         if isinstance(item, Exception) and not runs_python(type(item)):
-            kind, args = type(item), self._builder(item.args)
-            return lambda *given: kind(*args(*given))
+            cls, args = type(item), self._builder(item.args)
+            return lambda *given: cls(*args(*given))
         if not (libraries.is_literal(item) or libraries.is_fixed(item)):
             raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
         self.constants.append(item if libraries.is_literal(item) else None)

@@ -118,9 +118,13 @@ def _assumed(logger: OpaqueObject, question: str) -> Any:
 
 def _is_off(logger: OpaqueObject, level: int) -> bool:
     """Whether the logger ignores this level throughout the call. Other calls ask for themselves."""
-    if current_context().sets_log_levels or logger.sample.isEnabledFor(level):
+    context, question = current_context(), f"{{}}.isEnabledFor({level})"
+    if context.sets_log_levels:
         return False
-    return not _assumed(logger, f"{{}}.isEnabledFor({level})")
+    if logger.sample.isEnabledFor(level):  # Nothing relies on this guard but a later call's speed.
+        context.guards.same(question.format(logger.source), f"whether level {level} is logged")
+        return False
+    return not _assumed(logger, question)
 
 
 def _is_enabled(logger: OpaqueObject, level: Any) -> Any:

@@ -86,6 +86,7 @@ class Results:
         self.changed = changed  # The object that the call changes, if any.
         self.contract, self.operands, self.fakes = contract, operands, operands.fakes
         self.owners = [x for x in operands.opaque if is_library_object(x.sample)]
+        self.notes: dict[tuple[str, int], None]
         self.samples, self.notes = outcome.results if has_notes(outcome) else (outcome.results, {})
         described = list(zip(contract.leaves, leaves(self.samples)))
         self.made = [self._object(*pair) for pair in described if _is_object(pair[1])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -48,6 +48,8 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
     name = label.rpartition(".")[2]
     if name.startswith(("issparse", "isspmatrix")):
         return function(*(x.sample if isinstance(x, OpaqueObject) else None for x in args))
+    if ".csgraph." in label and (keywords.get("overwrite") or not keywords.get("copy", True)):
+        raise FinalRefusal(f"{label} changes its matrix in place: let it make a copy")
     if name == "LinearOperator" and any(map(_is_callback, _TREES.leaves((args, keywords)))):
         return LazyOperator(function, *args, **keywords)
     if not (bound := _bound(function, args, keywords)):
@@ -86,7 +88,8 @@ def _refuse_printing(label: str, bound: inspect.BoundArguments) -> None:
 
 def _give_callbacks(label: str, arguments: dict[str, Any]) -> None:
     """Replaces the functions among a solver's `arguments`, and the `args` that it hands on."""
-    passed, positions = arguments.get("args"), count()
+    passed: Any = arguments.get("args")
+    positions = count()
     others = [x for name, x in arguments.items() if name != "args"]
     # A library's own function needs the real values.
     is_handed_on = type(passed) is tuple and _is_callback(others[0])
@@ -145,7 +148,7 @@ class LazyOperator(OpaqueObject):
         super().__init__(sample, None, "a LinearOperator on the program's functions")
         self._cls, self._settings = cls, {"shape": tuple(shape), "matvec": matvec, **settings}
 
-    def before_use(self, *_: Any) -> None:
+    def before_use(self, storages: Container[Any] = ()) -> None:
         self.refuse()
 
     before_leaving = before_use

@@ -65,6 +65,8 @@ class Calls:
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         # A decomposition may call back into the user's code, whose operators are outermost again.
         depth, self.interpreter.operator_depth = self.interpreter.operator_depth, 0
+        if self.interpreter.dialect:
+            args, keywords = numba_functions.with_dtypes(args, keywords)
         self._depth += 1
         try:
             result = self._meaning(function)(*args, **keywords)
@@ -83,7 +85,7 @@ class Calls:
                 or type_of(function).__call__
             )
         if isinstance(function, ArrayWrapper):
-            return function.__call__  # type: ignore[no-any-return]
+            return function.__call__  # type: ignore[no-any-return,operator]
         if isinstance(function, OpaqueObject):
             return numba_functions.meaning_of(function) or objects.attribute(function, "__call__")
         if function is library_calls.unreachable:
@@ -175,6 +177,8 @@ class Calls:
             raise FinalRefusal("an async function is not supported")
         if function not in self._followed:
             source = sources.source_of(function) or sources.guards.fixed(function, code.co_name)
+            if self.interpreter.dialect:
+                numba_functions.refuse_overloaded(source)
             hooks = numba_functions.NumbaHooks if self.interpreter.dialect else Hooks
             followed = FunctionType(rewritten(function), {HOOKS: hooks(self.interpreter, source)})
             followed.__qualname__ = code.co_qualname

@@ -143,7 +143,7 @@ def _for_scalars(name: str, a: Any, b: Any) -> tuple[Any, Any]:
         return tuple(
             typed(x, np.dtype(float) if dtype_of(x).kind in "biu" else None) for x in (a, b)
         )
-    sizes = [x if type(x) is int else getattr(x, "symbolic", None) for x in (a, b)]
+    sizes: list[Any] = [x if type(x) is int else getattr(x, "symbolic", None) for x in (a, b)]
     are_sizes = all(x is not None for x in sizes) and name not in (
         "operator.pow",
         "operator.lshift",

@@ -45,11 +45,34 @@ def meaning_of(function: OpaqueObject) -> Callable[..., Any] | None:
     kind = type(function.sample)
     if not (function.source and kind.__module__.startswith("numba.")):
         return None
-    if kind.__name__ in ("Integer", "Float", "Complex", "Boolean"):
-        name = current_interpreter().guards.same(f"{function.source}.name", function.source.path)
-        return lambda x: arithmetic.plain(arithmetic.typed(x, np.dtype(name)))
+    if (dtype := _as_dtype(function)) is not function:
+        return lambda x: arithmetic.plain(arithmetic.typed(x, dtype))
     meaning = {"CPUDispatcher": _jitted, "DUFunc": _vectorized}.get(kind.__name__)
     return meaning and partial(meaning, function.source)
+
+
+def _as_dtype(x: Any) -> Any:
+    """NumPy's dtype for one of Numba's types of numbers; anything else as it is."""
+    is_numbas = type(x) is OpaqueObject and type(x.sample).__module__.startswith("numba.")
+    if not (is_numbas and x.source and _declared_dtype(x.sample) is not None):
+        return x
+    return _declared_dtype(current_interpreter().guards.same_object(x.source))
+
+
+def with_dtypes(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """A call's arguments, as in `np.zeros(n, numba.int32)`."""
+    return tuple(map(_as_dtype, args)), {name: _as_dtype(x) for name, x in keywords.items()}
+
+
+def refuse_overloaded(function: ValueSource) -> None:
+    """Under `numba.extending.overload`, a function's own source is not what Numba runs."""
+    registry = sys.modules["numba.core.typing.templates"].builtin_registry
+    types = (type_ for value, type_ in registry.globals if value is function.value)
+    for template in (x for type_ in types for x in type_.templates):
+        if "register_jitable" not in template._overload_func.__qualname__:
+            raise FinalRefusal(
+                f"Numba runs an overload in the place of {function.path}: put it under njit instead"
+            )
 
 
 def math_function(ufunc: Any, /, *args: Any) -> Any:

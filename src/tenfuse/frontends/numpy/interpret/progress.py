@@ -120,7 +120,7 @@ class ProgressBar(OpaqueObject):
             self.refuse()
 
     def attribute(self, name: str) -> Any:
-        own = {"update": self.update, "reset": self.reset, "close": self.close}
+        own: dict[str, Any] = {"update": self.update, "reset": self.reset, "close": self.close}
         own |= {"__enter__": lambda: self, "__exit__": self.close}
         if name == "n":
             self.before_use()
@@ -154,7 +154,7 @@ class Tracked(OpaqueObject):
         super().__init__(bar.sample, None, "an iterator over a progress bar")
         self.bar, self.items, self.region = bar, items, current_interpreter().region
 
-    def before_use(self, *_: Any) -> None:
+    def before_use(self, storages: Container[Any] = ()) -> None:
         self.refuse()
 
     before_leaving = before_use

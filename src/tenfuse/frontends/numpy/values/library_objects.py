@@ -47,7 +47,8 @@ def _is_library_class(cls: type) -> bool:
 def is_library_object(value: Any) -> bool:
     """Whether `value` is one. So are the text that it gives, and the `solve` of a factorisation."""
     is_method = type(value) is BuiltinMethodType and type(value.__self__) is not str
-    return _is_library_class(type(value.__self__ if is_method else value))
+    cls: Any = type(value.__self__ if is_method else value)
+    return _is_library_class(cls)
 
 
 def parts_of(root: Any) -> Iterator[Any]:
