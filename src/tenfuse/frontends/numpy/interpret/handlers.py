@@ -20,8 +20,8 @@ from tenfuse.frontends.numpy.interpret.branches import (
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.interpret.exceptions import Catcher, Clause
 from tenfuse.frontends.numpy.interpret.generators import (
+    Generator,
     GeneratorManager,
-    is_inlinable,
     spoil_iterators,
 )
 from tenfuse.frontends.numpy.interpret.scalars import truth
@@ -110,7 +110,7 @@ def try_finally(body: Block, final: Block, dead: Dead, is_users: bool = True) ->
     end = len(region.nodes)
     _handling(None, final)
     calls = (x.op for x in Graph(nodes=region.nodes[end:]).walk() if isinstance(x.op, HostCall))
-    if is_users and any(call.label != "print" for call in calls):
+    if is_users and any(call.label not in ("print", "raise", "except") for call in calls):
         _refuse_loops(region.nodes[start:end])
     cases = _for_each_error(catcher, lambda _, error: interpreter.exceptions.raise_again(error))
     interpreter.flow.switch(exit_, cases, dead.after)
@@ -149,7 +149,7 @@ def with_statement(manager: Any, body: Callable[[Any], None], dead: Dead) -> Non
 
 def _with_generator(generator: Any, body: Callable[[Any], None], dead: Dead) -> None:
     """The body runs at the generator's `yield`, which raises its errors. Its jumps wait."""
-    if not is_inlinable(generator):
+    if not isinstance(generator, Generator):
         raise UnsupportedError("a with statement on this generator is not supported")
     interpreter, flow = current_interpreter(), current_interpreter().flow
     frame, landings, yields = flow.frames[-1], flow.landings, temporary("yields", 0)
