@@ -271,7 +271,7 @@ def test_unrolls_where_python_needs_the_index():
             y = x.copy()
             for _ in range(50):
                 y *= 0.99
-            terms.append(coefficients[k] * y**k)
+            terms.append(coefficients[int(str(k))] * y**k)
         return np.stack(terms)
 
     arguments = X, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]

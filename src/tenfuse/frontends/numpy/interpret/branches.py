@@ -270,7 +270,9 @@ class ControlFlow:
         One that `escapes` can come in mid-expression, where operands belong to any open call.
         """
         if isinstance(test, bool):
-            return None if test else jump()
+            if not test:
+                jump()
+            return
         frames = self.frames if escapes else self.frames[-1:]
         fork = Fork(test, [location for frame in frames for location in frame.locations])
         self.forks.append(fork)

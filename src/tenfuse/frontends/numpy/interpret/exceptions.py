@@ -168,7 +168,7 @@ class Exceptions:
         node = emit(replace(op, function=function, results=results, is_plain=False), *inputs)
         for number, (cls, found) in enumerate(expected.items(), 1):
 
-            def fail(cls: type = cls, found: Any = found) -> NoReturn:
+            def fail(cls: type = cls, found: tuple[Catcher, int] = found) -> NoReturn:
                 raise self.flow.escape(self._escape(*found, cls, latest))
 
             self.flow.jump_unless(FakeNumber(node.outputs[-1]) != number, fail)
@@ -198,7 +198,7 @@ class Exceptions:
         has_happened = any(at == line for at, _ in plan.caught)
         return not (self.flow.reaches(catcher) and (is_expected or has_happened or plan.frozen))
 
-    def _escape(self, catcher: Catcher, position: int, cls: type, error: Any) -> Escape:
+    def _escape(self, catcher: Catcher, position: int, cls: Any, error: Any) -> Escape:
         """The way to a clause. Each exception that its block could tell apart has its own."""
         self.interpreter.effects += 1
         is_stored = isinstance(error, OpaqueObject)
@@ -246,7 +246,7 @@ class _Guarded:
             if type(error) not in self.expected:
                 raise CaughtError(_CAUGHT) from error
             self.objects()[self.slot] = error
-            unused = (np.zeros(shape, dtype) for dtype, shape in self.call.results)  # type: ignore[arg-type]
+            unused = (np.zeros(shape, dtype) for dtype, shape in self.call.results)  # type: ignore[type-var]
             return [*unused, np.int64(self.expected.index(type(error)) + 1)]
         if not self.expected:
             return results

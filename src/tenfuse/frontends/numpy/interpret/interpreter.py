@@ -22,6 +22,7 @@ from tenfuse.frontends.numpy.interpret.sequences import RANGE_TOO_LONG
 from tenfuse.frontends.numpy.interpret.unwinding import emit_unwinding
 from tenfuse.frontends.numpy.values.context import TracingContext
 from tenfuse.frontends.numpy.values.locations import temporary
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.proxies import MaybeNone, ObjectProxy
 from tenfuse.frontends.numpy.values.undo_log import TooLargeError
@@ -115,9 +116,9 @@ class Interpreter(TracingContext):
         with self.flow.barrier(), super().inside(region):
             yield region
 
-    def call_special(self, instance: ObjectProxy, name: str, *operands: Any) -> Any:
+    def call_special(self, instance: ObjectProxy | OpaqueObject, name: str, *operands: Any) -> Any:
         call = partial(self.attributes.call_special, instance, name, *operands)
-        if name != "__next__":
+        if name != "__next__" or isinstance(instance, OpaqueObject):
             return call()
         # Python itself is asking for an item, and so must be told now whether there is one.
         item = temporary("item")

@@ -44,6 +44,7 @@ def _callee(function: Any) -> Any:
 def is_looped(items: Any) -> bool:
     """Whether a `for` over `items` can stay a loop."""
     is_loop = is_inlinable(items) or isinstance(items, ObjectProxy)
+    is_loop = is_loop or hasattr(type(items), "run_loop")  # Such as a progress bar.
     return may_inline() and (is_loop or sequences.is_indexable(items))
 
 
@@ -212,10 +213,11 @@ def islice(items: Any, *bounds: Any) -> Any:
     if not is_looped(items):
         return itertools.islice(items, *bounds)
     given = slice(*bounds)
-    start, stop, step = (
+    limits: Any = (
         default if bound is None else _call(operator.index, bound)
         for bound, default in zip((given.start, given.stop, given.step), (0, None, 1))
     )
+    start, stop, step = limits
     is_valid = (start >= 0) & (step >= 1) & (stop is None or stop >= 0)
     check(is_valid, ValueError, "the arguments of islice() must not be negative, nor its step zero")
     return _call(prelude.islice, _source(items), start, stop, step)

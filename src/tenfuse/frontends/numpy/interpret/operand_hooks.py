@@ -18,7 +18,7 @@ from tenfuse.frontends.numpy.values.libraries import is_native, is_users, packag
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.frontends.numpy.values.variants import Variant, for_each_option
 
-_CONTEXT_MANAGER = contextmanager(iter).__code__  # type: ignore[arg-type]
+_CONTEXT_MANAGER = contextmanager(iter).__code__
 _NOT_FOR_NONE = (int, float, range, len, min, max, round)
 
 

@@ -398,7 +398,7 @@ def _options_of(value: Any) -> tuple[Any, ...]:
     return value.options if isinstance(value, Variant) else (value,)
 
 
-def _kind_of(value: Any) -> Hashable:
+def _kind_of(value: Any) -> Any:
     """A key that is equal for the options of variants that one phi can hold."""
     if is_number(value):
         return "number"
