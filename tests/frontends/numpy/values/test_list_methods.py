@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 import pytest
-from support.eager import agrees, assert_same, normal
+from support.eager import agrees, assert_same, count, normal
 
 import tenfuse
 
@@ -346,3 +346,13 @@ def test_an_index_from_data_is_checked():
 
     with pytest.raises(IndexError, match="list index out of range"):
         agrees(total, (K,), (K - 40,))(K + 1)
+
+
+def test_a_short_loop_over_layers_is_unrolled():
+    def forward(x, layers):
+        for n in range(len(layers)):
+            x = np.tanh(layers[n] @ x)
+        return x
+
+    layers = [normal(n + 2, n + 1) for n in range(6)]
+    assert count("loop", forward, X[:1], layers) == count("branch", forward, X[:1], layers) == 0

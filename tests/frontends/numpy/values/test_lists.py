@@ -168,6 +168,18 @@ def test_items_of_unlike_kinds_fall_back():
     falls_back(labelled, X, match="run-time values")
 
 
+def test_a_list_that_is_dead_does_not_keep_its_arrays_from_changing():
+    def filter_(y):
+        points, total = np.ones((9, 3)), 0.0
+        for v in y:
+            points[0] += v
+            total += np.array([point[:2] for point in points]).sum()
+        return total
+
+    compiled = agrees(filter_, (np.resize(X, 2000),))
+    assert len(compiled.engine(np.resize(X, 2000)).kernels) < 20
+
+
 def test_an_attribute_that_is_first_met_in_a_branch_of_a_loop_grows():
     def program(x, state):
         for v in x:

@@ -132,7 +132,7 @@ def _copy(value: Any) -> Any:
     if isinstance(value, ArrayWrapper):
         return copy.copy(value)
     if isinstance(value, GrowingList | Collection):
-        return value if type_of(value) is tuple else value.copy()  # type: ignore[union-attr]
+        return value if type_of(value) is tuple else value.copy()
     if not isinstance(value, ObjectProxy) and (parts := split_container(value)):
         return parts[0].build(parts[1])
     if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):

@@ -21,6 +21,7 @@ from tenfuse.frontends.numpy.values.list_methods import entries_from
 from tenfuse.frontends.numpy.values.list_outputs import list_as_array
 from tenfuse.frontends.numpy.values.proxies import GrowingList, LongTuple, ObjectProxy, type_of
 from tenfuse.frontends.numpy.values.queues import Queue
+from tenfuse.frontends.numpy.values.segments import require
 from tenfuse.frontends.numpy.values.tables import TABLES, DictTable, SetTable
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake
@@ -89,6 +90,8 @@ def item(owner: Any, key: Any) -> Any:
     if type(owner) is str and isinstance(key, Fake):
         return character_at(owner, key)
     owner, key = by_code_points(owner, key)
+    if type(owner) in DICTS and _is_late(key):
+        list_methods.prefer_unrolling(key, list(owner.values()))
     note_key(owner, key)
     return owner[key]
 
@@ -156,7 +159,7 @@ def _keys_among(kind: type, items: GrowingList) -> Any:
 def new_keyed(kind: type, items: Any = (), /, **named: Any) -> Any:
     """`dict(items)` or `set(items)`."""
     lists = current_interpreter().lists
-    is_table = lists.group_of(lists.here())
+    is_table = bool(lists.group_of(lists.here()))
     if not isinstance(items, dict | set) or (kind is set) != isinstance(items, set):
         is_mapping = isinstance(items, dict | DictTable)
         items = _listed(items.keys() if kind is set and is_mapping else items)
@@ -210,9 +213,9 @@ def _deque(iterable: Any = (), maxlen: Any = None) -> Queue:
     _require_tables(deque)
     entries = entries_from(iterable)
     if maxlen is not None:
-        list_methods.require(maxlen >= 0, ValueError, "maxlen must be non-negative")
+        require(maxlen >= 0, ValueError, "maxlen must be non-negative")
         items = GrowingList(entries)
-        entries = items[current_interpreter().call(max, items.length - maxlen, 0) :].entries
+        entries = entries_from(items[current_interpreter().call(max, items.length - maxlen, 0) :])
     return Queue(lambda: entries, maxlen)
 
 

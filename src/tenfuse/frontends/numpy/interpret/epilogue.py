@@ -121,14 +121,16 @@ class Epilogue:
             if items.original is None and list.copy(items.appended):
                 add(sources.source_of(items), "{owner}.extend({value})", items.appended)
             elif items.original is not None and contents_differ(
-                now := items.entries, items.original
+                entries := items.entries, items.original
             ):
                 kept = len(items.original)
-                if contents_differ(now[:kept], items.original):
-                    add(sources.source_of(items), "{owner}[:] = {value}", GrowingList(now))
+                if contents_differ(entries[:kept], items.original):
+                    add(sources.source_of(items), "{owner}[:] = {value}", GrowingList(entries))
                 else:
                     add(
-                        sources.source_of(items), "{owner}.extend({value})", GrowingList(now[kept:])
+                        sources.source_of(items),
+                        "{owner}.extend({value})",
+                        GrowingList(entries[kept:]),
                     )
         for each in sources.collections:
             if any(

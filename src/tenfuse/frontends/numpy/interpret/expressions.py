@@ -189,7 +189,7 @@ class ExpressionHooks:
         longest = LONG if role == "keyed" else _LONGEST_UNROLLED_COMPREHENSION
         indexed = sequences.as_indexed(items)
         is_short = indexed and isinstance(indexed.length, int) and indexed.length <= longest
-        if is_short or (indexed and not self.interpreter.inputs.plan.lists_grow):
+        if indexed and (is_short or not self.interpreter.inputs.plan.lists_grow):
             items, indexed = self._counted(indexed), None
         if indexed and role == "rows":
             element = partial(_stacked, element)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import cast, check, full, is_inexact, reshaped
+from tenfuse.decompositions.basics import broadcast, cast, check, full, is_inexact, reshaped
 from tenfuse.decompositions.extents import any_size, as_extent
 from tenfuse.decompositions.slicing import along
 from tenfuse.errors import LimitError, UnsupportedError
@@ -42,7 +42,7 @@ from tenfuse.frontends.numpy.values.proxies import (
 from tenfuse.frontends.numpy.values.segments import as_index, position, require, section, shared
 from tenfuse.frontends.numpy.values.unions import is_number
 from tenfuse.ir.indexing import axes_of
-from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum, provably_le, substitute
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum, provably_le, substitute, symbols_in
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import PYTHON_TYPES, number
@@ -103,6 +103,20 @@ def _has_step(key: slice) -> bool:
     return key.step is not None and (key.step == 1) is not True
 
 
+def prefer_unrolling(key: Any, options: Sequence[Any]) -> None:
+    """Refuses a choice among arrays or objects that unrolling a loop would make for nothing."""
+    sizes: list[Any] = [getattr(x, "symbolic", None) for x in leaves(key) if isinstance(x, Fake)]
+    if not sizes or any(size is None for size in sizes):
+        return
+    if all(x is options[0] or _is_plain_data(x) or isinstance(x, list) for x in options):
+        return
+    symbols, regions = symbols_in(*sizes), current_context().undo_log.times
+    bound = (node.op.defines for region in regions if region for node in region.nodes)
+    are_few = all(isinstance(x.high, int) and x.high < _LONGEST_UNPACKED for x in symbols)
+    if are_few and symbols.isdisjoint(bound):  # Only a loop's counter is defined after its uses.
+        raise UnsupportedError("a list or dict of arrays or objects needs a known index")
+
+
 def get_item(items: GrowingList, index: Any) -> Any:
     if isinstance(index, slice):
         entries = items.entries
@@ -116,6 +130,8 @@ def get_item(items: GrowingList, index: Any) -> Any:
         if isinstance(index, int) and (found := items.real.peek(index, items.appended)):
             return found[0]
         items.open(by_data=not isinstance(index, int))
+    if not isinstance(index, int) and not items.has_chunks:
+        prefer_unrolling(index, items.entries)
     return _at(
         items, position(index, items.extent, f"{type_of(items).__name__} index out of range")
     )
@@ -262,9 +278,7 @@ def _repeated_entries(items: GrowingList, times: Any) -> list[Any]:
         return entries * count
     count, chunk = as_extent(number(maximum(count, 0))), segments.whole(entries)
     columns = [
-        reshaped(
-            np.broadcast_to(x, (number(count), *x.shape)), (count * chunk.count, *x.extents[1:])
-        )
+        reshaped(broadcast(x[None], (count, *x.extents)), (count * chunk.count, *x.extents[1:]))
         for x in columns_of(chunk)
     ]
     return [chunk_of(chunk.item, columns)] if count != 0 else []

@@ -68,8 +68,7 @@ def _gathered(heap: Heap, rows: Any) -> Any:
     starts, lengths = (column.take(rows) for column in described[:2])
     longest = lengths.max(initial=0)
     check(lengths == longest, ValueError, _RAGGED)
-    if (width := heap.length) is None:
-        width = bind(longest, 0, LARGEST_SIZE)
+    width = bind(longest, 0, LARGEST_SIZE) if heap.length is None else heap.length
     check((longest == number(width)) & (longest > 0), UnsupportedError, "an array of empty lists")
     pool, places = segments.whole(heap.pool.entries), starts[:, None] + numbers(0, width)
     flat = _as_rows(pool.item, (x.take(places.ravel(), 0) for x in columns_of(pool)))
@@ -82,7 +81,7 @@ def _concatenated(chunk: ListChunk) -> Any:
     heap, (rows,) = chunk.item.heap, columns_of(chunk)
     check(rows.shape[0] > 0, ValueError, "need at least one array to concatenate")
     starts, lengths = (x.take(rows) for x in columns_of(segments.whole(heap.rows.entries))[:2])
-    shifts = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    shifts: Any = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
     (pool,) = columns_of(segments.whole(heap.pool.entries))
     return pool.take(shifts + numbers(0, shifts.extents[0]), 0)
 
@@ -100,8 +99,12 @@ def list_as_array(items: GrowingList, has_dtype: bool = False) -> Any:
     ] or [full((0,), 0 if has_dtype else 0.0)]
     whole = np.concatenate(pieces)
     sure = [piece.dtype for piece in pieces if provably_le(1, piece.extents[0])]
-    is_typed = np.result_type(*sure or [FLOAT64]) == whole.dtype or (has_dtype and len(pieces) == 1)
-    if not is_typed or not (sure or whole.ndim < 2):
+    is_flat = whole.ndim == 1 and all(piece.dtype == whole.dtype for piece in pieces)
+    if (
+        np.result_type(*sure) != whole.dtype
+        if sure
+        else not (is_flat and (has_dtype or whole.dtype == FLOAT64))
+    ):
         # NumPy would not know the type of items that are not there.
         typical = [piece.shape[0] > 0 for piece in pieces if piece.dtype == whole.dtype]
         message = "an array made from a list that has not grown is not supported"

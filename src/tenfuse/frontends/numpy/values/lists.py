@@ -202,7 +202,7 @@ class Lists:
         heaps = {x.heap for x in lists if isinstance(x, HeapList)}
         others = [x for x in lists if not isinstance(x, HeapList)]
         if len(heaps) == 1 and not others:
-            return heaps.pop()  # type: ignore[no-any-return]
+            return heaps.pop()
         if not any(isinstance(x, ListProxy) or type_of(x) is tuple for x in others):
             if entries := [entry for x in others for entry in x.entries]:
                 phi_of_items(entries)

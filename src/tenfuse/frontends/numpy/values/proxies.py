@@ -109,7 +109,9 @@ class DynamicContainer:
 
     def __iter__(self) -> Iterator[Any]:
         count, item = self.indexed()
-        return map(item, range(count if isinstance(count, int) else self.refuse()))
+        yield from map(item, range(count if isinstance(count, int) else self.refuse()))
+        if self.indexed()[0] != count:
+            self.refuse()
 
     __repr__ = __eq__ = __reduce_ex__ = refuse
 
@@ -188,7 +190,7 @@ class GrowingList(DynamicContainer, list[Any]):
         return [x.stand_in() if hasattr(type(x), "stand_in") else x for x in self]
 
     def __len__(self) -> int:
-        return self._apply("fixed_length") if self.has_chunks else list.__len__(self)  # type: ignore[no-any-return]
+        return self._apply("fixed_length") if self.has_chunks else list.__len__(self)
 
     def __iter__(self) -> Iterator[Any]:
         """Python's own iterator would hand out the chunks that the list gains during a loop."""
@@ -231,7 +233,7 @@ class LongTuple(GrowingList):
 class ListProxy(GrowingList):
     """A real list, read lazily. Appending does not read it, so a growing log breaks no guard."""
 
-    _stands_for = list
+    _stands_for: type = list
 
     def __init__(self, real: RealList) -> None:
         self.real = real

@@ -31,7 +31,14 @@ from tenfuse.frontends.numpy.values.columns import (
 )
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.phi import MergeConflict, MergedObjects
-from tenfuse.frontends.numpy.values.proxies import LONG, GrowingList, ListChunk, length_of, type_of
+from tenfuse.frontends.numpy.values.proxies import (
+    LONG,
+    GrowingList,
+    ListChunk,
+    MaybeNone,
+    length_of,
+    type_of,
+)
 from tenfuse.frontends.numpy.values.unions import union_of
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.open_arrays import OPEN, placement
@@ -68,6 +75,7 @@ def require(holds: Any, error: type[Exception], message: str) -> None:
 
 def as_index(index: Any) -> Any:
     """An index as an int, real or fake."""
+    index = index.present() if isinstance(index, MaybeNone) else index
     if not isinstance(index, Fake):
         return operator.index(index)
     kinds = union_of(index).types

@@ -151,7 +151,7 @@ class _HashTable:
         self.deleted[0], count = 0, self.keys.extent
         buckets = 4 * count + 8
         if all(map(libraries.is_literal, keys)):
-            heads, links = [-1] * int(buckets), [-1] * len(keys)  # type: ignore[call-overload]
+            heads, links = [-1] * (4 * len(keys) + 8), [-1] * len(keys)
             for at, key in enumerate(keys):
                 if is_hashed(key):
                     bucket = _bucket(_parts(key), buckets)
@@ -210,7 +210,7 @@ class _HashTable:
 
         def unless_deleted() -> Any:
             is_live = read(self.live.entries, self.at(found))
-            return FakeNumber(np.where(as_array(is_live), entry, -1).value)
+            return FakeNumber(as_array(np.where(as_array(is_live), entry, -1)).value)
 
         return _choose(found >= 0, unless_deleted, lambda: -1) if self.has_gaps else found
 
@@ -327,7 +327,9 @@ class Table(Collection):
                     "a dict gains or loses keys in a loop over it: loop over a list of them"
                 )
             at = index if places is None else _within(places[number(index)], table.keys.extent)
-            table.note(key := read(table.keys.entries, at), at)
+            key = read(table.keys.entries, at)
+            if not any(key is known for known in state):  # Such a key would outlive `at`.
+                table.note(key, at)
             return item(key, lambda: read(table.values.entries, at))
 
         return count, entry
@@ -350,6 +352,9 @@ class TableView(DynamicContainer):
     @property
     def is_indexable(self) -> bool:
         table = self._table._table
+        count = table.keys.extent
+        if isinstance(count, int) and count <= 4 and not table.has_gaps:
+            return False
         return not table.is_literal or (len(table.keys) > LONG and all(map(is_hashed, table.keys)))
 
     def indexed(self) -> tuple[Size, Callable[[Size], Any]]:
@@ -390,6 +395,8 @@ class DictTable(Table):
     def __getitem__(self, key: Any) -> Any:
         if found := self._peek(key):
             return found[0]
+        if not self._table.values.has_chunks:
+            list_methods.prefer_unrolling(key, self._table.values.entries)
         at = self._table.at(self._require(key))
         self._table.note(key, at, current_context().region)
         return self._value(number(at))
@@ -581,8 +588,8 @@ class SetTable(Table):
         return self
 
     __or__, __and__, __sub__ = map(_on_sets, (union, intersection, difference))
-    __le__, __eq__, __ior__, __isub__ = map(_on_sets, (issubset, _equals, _absorb, _shed))  # type: ignore[assignment]
-    __ne__ = _on_sets(lambda self, others: self._equals(others) ^ True)  # type: ignore[assignment]
+    __le__, __eq__, __ior__, __isub__ = map(_on_sets, (issubset, _equals, _absorb, _shed))
+    __ne__ = _on_sets(lambda self, others: self._equals(others) ^ True)
 
     def leaving(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return set, (self.unordered(),)
@@ -595,6 +602,6 @@ def _real_dict(kind: Any, keys: list[Any], values: list[Any], *settings: Any) ->
 
 
 TABLES: dict[type, type[Table]] = {
-    table._stands_for: table  # type: ignore[attr-defined]
+    table._stands_for: table
     for table in (DictTable, OrderedTable, DefaultTable, CounterTable, SetTable)
 }
