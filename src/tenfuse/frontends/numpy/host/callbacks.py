@@ -43,7 +43,9 @@ class Passed(str):
     __slots__ = ()
 
 
-def _signature(args: Sequence[Any]) -> Signature:
+def _signature(args: Sequence[Any], keywords: dict[str, Any]) -> Signature:
+    if keywords:
+        raise FinalRefusal(f"a solver gives its callback the keywords {[*keywords]}: use a closure")
     return tuple(
         [
             (x.dtype, x.shape) if type(x) is np.ndarray else x if type(x) is Passed else type(x)
@@ -144,7 +146,11 @@ class Callback(OpaqueObject):
         self.bodies: dict[Signature, _Body] = {}
         self.failure: BaseException | None = None  # A solver may hide what its callback raises.
         self._errors, self._calls = np.geterr(), 0
-        super().__init__(_with(attributes, lambda *args: self._in_trial(args)), None, "a callback")
+        super().__init__(
+            _with(attributes, lambda *args, **named: self._in_trial(args, named)),
+            None,
+            "a callback",
+        )
         context = current_context()
         # A run that meets a new signature reports it as the broken contract of this site.
         self._site = CallSite(context.locate(), f"{of}, callback {position}", (), "")
@@ -160,12 +166,12 @@ class Callback(OpaqueObject):
                 self.bodies[signature] = _Body(self.function, signature, self.passed, self.of)
         return self.bodies[signature]
 
-    def _in_trial(self, args: Sequence[Any]) -> Any:
+    def _in_trial(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         self._calls += 1
         if self._calls > _LONGEST_TRIAL:
             raise TimeoutError
         try:
-            return self._body(_signature(args)).zeros()
+            return self._body(_signature(args, keywords)).zeros()
         except BaseException as error:
             self.failure = self.failure or error
             raise
@@ -184,8 +190,8 @@ class Callback(OpaqueObject):
                 for signature, body in bodies.items()
             }
 
-            def call(*args: Any) -> Any:
-                if not (found := bound.get(signature := _signature(args))):
+            def call(*args: Any, **keywords: Any) -> Any:
+                if not (found := bound.get(signature := _signature(args, keywords))):
                     error = ContractError(f"{contract.label} got arguments of new types")
                     seen = Outcome(None, [*known, ["signature", signature]], frozenset())
                     error.contract, error.outcome = contract, seen

@@ -28,11 +28,11 @@ _BITWISE = {"operator.and_", "operator.or_", "operator.xor"}
 _COMPARISONS = {f"operator.{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _BINARY = {*_DIVISIONS, *_SHIFTS, *_RING, *_BITWISE, *_COMPARISONS, "operator.pow"}
 _UFUNC = "numpy.ufunc.__call__"
-# With a narrow operand, these give another dtype under Numba than under NumPy.
+# On narrow floats, these give another dtype under Numba than under NumPy.
 _WIDENING = {
-    f"numpy.{name}"
-    for name in ("where", "clip", "mean", "var", "std", "median", "average", "linspace", "arange")
+    f"numpy.{n}" for n in ("mean", "var", "std", "median", "average", "linspace", "arange")
 }
+_CHOOSING = {"numpy.where": 1, "numpy.clip": 0}  # Each with the position of its first value.
 _PYTHONS = {"b": np.dtype(bool), "i": np.dtype(int), "f": np.dtype(float), "c": np.dtype(complex)}
 _INVERTED = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 _RENAMED = {"pow": "power", **{f"a{name}": f"arc{name}" for name in _INVERTED}}
@@ -89,7 +89,7 @@ def returned(x: Any) -> Any:
 
 def operate(raises: bool, name: str, rule: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
     """Applies an operator as Numba does. Division by zero `raises` under its default model."""
-    if name in _WIDENING and any(map(_is_narrow, leaves(args))):
+    if _may_widen(name, args):
         raise FinalRefusal(
             f"under Numba, {name} of a narrow dtype has another type than in NumPy: "
             "convert its operands to 64 bits"
@@ -118,6 +118,14 @@ def operate(raises: bool, name: str, rule: Callable[..., Any], /, *args: Any, **
             "convert them to floats first"
         )
     return tuple(map(plain, result)) if name == "builtins.divmod" else plain(result)
+
+
+def _may_widen(name: str, args: tuple[Any, ...]) -> bool:
+    if name in _WIDENING:
+        return any(_is_narrow(x) and x.dtype.kind in "fc" for x in leaves(args))
+    values = args[_CHOOSING[name] :] if name in _CHOOSING else ()
+    dtypes = {dtype_of(x) for x in values if is_number(x) or type(x) is FakeArray}
+    return len(dtypes) > 1 and any(map(_is_narrow, values))
 
 
 def _is_from_data(x: Any) -> bool:
