@@ -178,6 +178,8 @@ class CodegenCosts:
         self.min_shared_cost = 8
         # Work: of such a nest in all, beside which its call costs nothing.
         self.min_shared_work = 2000
+        # Work: of one point of all the repeats. Less takes a few hundredths of a second to compile.
+        self.min_saved_cost = 400
         # Work: about a tenth of a second, from which a loop looks out for Ctrl-C.
         self.min_interruptible_work = 10**9
         # Work: in a shorter trip, even the test for a profiler would show.

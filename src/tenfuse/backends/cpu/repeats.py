@@ -28,6 +28,8 @@ def repeated_nests(stmts: Sequence[Stmt], costs: CodegenCosts) -> set[Nest]:
 
     for stmt in stmts:
         visit(stmt)
+    if sum(nest.cost for nests in equal.values() for nest in nests[1:]) < costs.min_saved_cost:
+        return set()
     return {nest for nests in equal.values() if len(nests) > 1 for nest in nests}
 
 
