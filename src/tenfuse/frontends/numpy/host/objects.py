@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import io
+import logging
 import operator
 import sys
 from collections.abc import Callable
@@ -42,7 +44,10 @@ def attribute(owner: OpaqueObject, name: str) -> Any:
         return owner.attribute(name)
     if sample is sys.float_info or sample is sys.version_info:  # Each is its class's only object.
         return getattr(sample, name)
-    if not is_library_object(sample) or name in _UNSUPPORTED:
+    is_known = isinstance(sample, io.IOBase | logging.Logger) or is_library_object(sample)
+    if is_known and (name in _UNSUPPORTED or not is_library_object(sample)):
+        raise FinalRefusal(f"{_label(owner, name)} cannot be compiled: use it outside the function")
+    if not is_known:
         owner.refuse()
     # A result's attributes may differ from those of its sample.
     is_open = isinstance(sample, dict) and not owner.source and not hasattr(dict, name)

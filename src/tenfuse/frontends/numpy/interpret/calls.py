@@ -17,9 +17,11 @@ from tenfuse.frontends.numpy.host import (
     effects,
     library_calls,
     linalg,
+    logs,
     objects,
     reporting,
     solvers,
+    warning_calls,
 )
 from tenfuse.frontends.numpy.host.object_phi import object_phi
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 
 
 _VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
+_REPORTING = reporting.FUNCTIONS | logs.FUNCTIONS | warning_calls.FUNCTIONS
 _UNDER_ERRSTATE = np.errstate()(len).__code__  # The wrapper that `np.errstate` decorates with.
 
 
@@ -133,7 +136,7 @@ class Calls:
         if function is enumerate or function is zip:
             return partial(progress.through_bar, FUNCTIONS[function])
         known = range if numba_functions.is_prange(function) else function
-        return reporting.FUNCTIONS.get(known) or FUNCTIONS.get(known)
+        return _REPORTING.get(known) or FUNCTIONS.get(known)
 
     def _of_method(self, method: Any) -> Callable[..., Any] | None:
         owner = method.__self__
