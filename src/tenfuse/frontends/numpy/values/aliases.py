@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tenfuse.decompositions.basics import as_array, check
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.inputs import GraphInputs
 from tenfuse.frontends.numpy.values.undo_log import Savepoint, UndoLog
 from tenfuse.ir.dtypes import BOOL
@@ -122,7 +123,11 @@ class Aliases:
         written, self.written = self.written, {}
         linked = (link.target.storage for link in self.links if link.copy in written)
         if not self.kept.isdisjoint([*written, *linked]):
-            raise UnsupportedError("an array is written while a list that has grown holds it")
+            if current_context().lists.may_hold_arrays():
+                raise UnsupportedError(
+                    "an array is written while a list that has grown holds it: append a copy"
+                )
+            self.kept = {self.in_a_list.storage}
         for storage in written if self.links else ():
             own = [link for link in self.links if link.copy is storage]
             changed = {storage, *(link.target.storage for link in own)}

@@ -47,7 +47,6 @@ from tenfuse.ir.open_arrays import placement
 from tenfuse.ir.sizes import Size
 from tenfuse.ops import Update
 from tenfuse.tracing.array import FakeArray
-from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.trace import emit
@@ -224,7 +223,18 @@ def _stacked(items: Sequence[Any], phi: Phi) -> list[Any]:
         [FakeArray.holding(as_value(x)) for x in phi.flatten(item, MergedObjects())]
         for item in items
     )
-    return [x[0][None] if len(x) == 1 else call(np.stack, x) for x in zip(*rows)]
+    return list(map(_column, zip(*rows)))
+
+
+def _column(rows: Sequence[FakeArray]) -> Any:
+    """`np.stack`, without the writes that an open savepoint would take for the program's."""
+    if len(rows) == 1:
+        return rows[0][None]
+    column = carried_in(ArrayType(rows[0].dtype, (len(rows), *rows[0].extents)), None)
+    for at, row in enumerate(rows):
+        place = placement(column.shape, (1, *row.extents), at)
+        column = emit(Update(place), column, row[None].value)
+    return FakeArray.holding(column)
 
 
 def _is_constant(item: Any, phi: ScalarPhi) -> bool:

@@ -17,7 +17,7 @@ from tenfuse.frontends.numpy.values.columns import HeapListPhi, chunk_of, number
 from tenfuse.frontends.numpy.values.containers import ContainerSpec
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
-from tenfuse.frontends.numpy.values.locations import contents_differ
+from tenfuse.frontends.numpy.values.locations import Location, contents_differ
 from tenfuse.frontends.numpy.values.phi import ContainerPhi
 from tenfuse.frontends.numpy.values.proxies import GrowingList, HeapList, ListChunk, length_of
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
@@ -40,6 +40,12 @@ def numbers(start: Size, count: Size, step: Size = 1) -> Any:
     return iota((count,), start + step * index_of((count,))[0])
 
 
+class HeapPart(GrowingList):
+    """A heap's rows or its pool, whose items are nearly always found by run-time positions."""
+
+    _stands_for = list
+
+
 class Heap:
     """`rows` has each list's start in `pool`, its length and its capacity."""
 
@@ -50,7 +56,7 @@ class Heap:
         pool: Sequence[Any] = (),
         source: ValueSource | None = None,
     ) -> None:
-        self.sites, self.rows, self.pool = sites, GrowingList(rows), GrowingList(pool)
+        self.sites, self.rows, self.pool = sites, HeapPart(rows), HeapPart(pool)
         self.source = source  # A real list of the lists that the first rows stand for.
         self._original = [*rows, *pool]
         self.lengths: set[Size | None] = {None} if source else set()  # Those seen so far.
@@ -105,7 +111,10 @@ class Heap:
                 check(watched.row != items.row, UnsupportedError, _RESIZED)
 
     def describe(self, items: HeapList) -> list[Size]:
-        return list(map(as_size, segments.read(self.rows.entries, as_size(items.row))))
+        """The start, the length and the capacity."""
+        rows, at = self.rows.entries, as_size(items.row)
+        key = "row", at, tuple(map(Location, rows))
+        return current_context().once(key, lambda: list(map(as_size, segments.read(rows, at))))
 
     def _move(self, items: HeapList, *description: Size) -> None:
         segments.write(self.rows, as_size(items.row), tuple(map(number, description)))

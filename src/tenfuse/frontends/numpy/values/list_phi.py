@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from tenfuse.decompositions.basics import cast
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.frontends.numpy.values.columns import objects_in, packed, phi_of_items, row_types
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.list_heap import HeapPart
 from tenfuse.frontends.numpy.values.locations import DEAD, ContainerContents, Location
 from tenfuse.frontends.numpy.values.phi import Leaf, MergeConflict, MergedObjects, Phi
 from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, entries_of, length_of
@@ -98,6 +100,8 @@ class GrowingListPhi(Phi):
         if not (is_list and values and context.inputs.plan.lists_grow) or are_itemised(values):
             return None
         prefix = _common_prefix(before, values)
+        if isinstance(location.holder, HeapPart):  # Each read would first test for the prefix.
+            prefix = list(takewhile(lambda entry: isinstance(entry, ListChunk), prefix))
         tails, old = [value[len(prefix) :] for value in values], before[len(prefix) :]
         if not (entries := [entry for tail in tails for entry in tail]):
             return None

@@ -7,12 +7,14 @@ the path of a real container, or the expression that makes one.
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import islice
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
@@ -60,6 +62,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
 
 _MOST_SITES = 64
+_MOST_COLLECTIONS = 3  # Of garbage, each of which takes a twentieth of a second or so.
 _EMPTIED = InvariantPhi([])
 
 
@@ -99,6 +102,8 @@ class Lists:
         # For the id of each array that was read from a list: itself, the entries and the position.
         self.reads: dict[int, tuple[FakeArray, list[Any], Size]] = {}
         self.stacked_inputs: list[ValueSource] = []  # The real lists whose arrays are copied in.
+        self.chunks: WeakSet[ListChunk] = WeakSet()
+        self._collections = 0
         self._wider: CapturePlan | None = None
         self._sites: dict[int, tuple[Hashable, Any]] = {}  # By the id of the container.
         self._positions: dict[tuple[int, int], Hashable] = {}
@@ -128,13 +133,18 @@ class Lists:
         return found
 
     def made_here(self, container: Any) -> Any:
-        self._sites[id(container)] = self.here(), container
+        if isinstance(container, GrowingList):
+            container.site = self.here()
+        else:
+            self._sites[id(container)] = self.here(), container
         return container
 
     def site_of(self, container: Any) -> Hashable:
         context = current_context()
         if source := context.sources.source_of(container):
             return None if context.inputs.plan.frozen else source.path
+        if isinstance(container, GrowingList):
+            return container.site
         return self._sites.get(id(container), (None,))[0]
 
     def hold_as_data(self, *sites: Hashable) -> None:
@@ -169,14 +179,13 @@ class Lists:
 
     def hold_as_worklist(self, items: GrowingList) -> None:
         """Starts again, for a list whose length changes in a loop over it."""
-        if site := self._sites.get(id(items), (None,))[0]:
-            self.hold_as_data((site, "work"))
+        if items.site:
+            self.hold_as_data((items.site, "work"))
 
     def hold_as_ragged(self, items: GrowingList, entries: Sequence[Any]) -> None:
         """Starts again with a heap for the arrays of this list, if only their lengths differ."""
-        site = self._sites.get(id(items), (None,))[0]
-        if site and are_ragged([x for x in entries if not isinstance(x, ListChunk)]):
-            self.hold_as_data((site, "arrays"))
+        if items.site and are_ragged([x for x in entries if not isinstance(x, ListChunk)]):
+            self.hold_as_data((items.site, "arrays"))
 
     def _heap(self, group: frozenset[Hashable]) -> Heap:
         if group not in self.heaps:
@@ -312,6 +321,22 @@ class Lists:
             if not (isinstance(record, FakeArray) or id(record) in self.records):
                 self.records[id(record)] = record
                 context.undo_log.freeze(record)
+
+    def may_hold_arrays(self) -> bool:
+        """Whether the program can still reach a copy of an array, in a chunk or out of one.
+
+        A capture runs the program's own code, so a list is dead once Python has freed it.
+        """
+
+        def any_left() -> bool:
+            return any(holds(chunk.item, ArrayPhi) for chunk in self.chunks)
+
+        if self.copies:
+            return True
+        if any_left() and self._collections < _MOST_COLLECTIONS:
+            self._collections += 1
+            gc.collect()
+        return any_left()
 
     def is_private(self, held: Any) -> bool:
         """Whether an array or a record is new, and is no other."""

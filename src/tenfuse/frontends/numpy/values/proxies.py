@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType, MethodType
@@ -62,6 +62,9 @@ class ListChunk:
     is_private: bool  # Whether each of its arrays is sure to have memory of its own.
     source: ValueSource | None = None  # The real list, if these are all of its items.
     held: frozenset[Any] = frozenset()  # The storages and records of which it has copies.
+
+    def __post_init__(self) -> None:
+        current_context().lists.chunks.add(self)
 
 
 def length_of(entries: Sequence[Any]) -> Size:
@@ -146,6 +149,7 @@ class GrowingList(DynamicContainer, list[Any]):
     """A program's list. Each of its *entries* is an item, or a `ListChunk` of like items."""
 
     _stands_for: type = list
+    site: Hashable = None  # The expression that made it.
 
     @property
     def entries(self) -> list[Any]:
