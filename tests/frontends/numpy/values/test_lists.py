@@ -180,6 +180,19 @@ def test_a_list_that_is_dead_does_not_keep_its_arrays_from_changing():
     assert len(compiled.engine(np.resize(X, 2000)).kernels) < 20
 
 
+def test_a_list_that_died_with_its_helper_does_not_either():
+    def firsts(points):
+        return np.array([point[:2] for point in points])
+
+    def filter_(y):
+        points = np.resize(y, (2000, 3))
+        before = firsts(points)
+        points[0] += 1
+        return before, points
+
+    agrees(filter_, (X,))
+
+
 def test_an_attribute_that_is_first_met_in_a_branch_of_a_loop_grows():
     def program(x, state):
         for v in x:

@@ -45,6 +45,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     DynamicContainer,
     GrowingList,
     HeapList,
+    MaybeUnbound,
     ObjectProxy,
     type_of,
 )
@@ -111,7 +112,17 @@ def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
     return _reduce(pick, keyed, empty=ValueError)[1]
 
 
+def _on_some_paths(owner: Any, name: str) -> MaybeUnbound | None:
+    """An object's own attribute, if only some paths have set it."""
+    if not isinstance(owner, ObjectProxy) or hasattr(owner.cls, name):
+        return None
+    value = owner.fields.get(name, MISSING)
+    return value if isinstance(value, MaybeUnbound) else None
+
+
 def _get_attribute(owner: Any, name: str, *default: Any) -> Any:
+    if default and (partly := _on_some_paths(owner, name)):
+        return current_interpreter().choose(partly.flag, lambda: partly.value, lambda: default[0])
     try:
         return current_interpreter().attributes.get(owner, name)
     except AttributeError:
@@ -122,7 +133,9 @@ def _get_attribute(owner: Any, name: str, *default: Any) -> Any:
         return default[0]
 
 
-def _has_attribute(owner: Any, name: str) -> bool:
+def _has_attribute(owner: Any, name: str) -> Any:
+    if partly := _on_some_paths(owner, name):
+        return partly.flag
     if isinstance(owner, Fake):
         return hasattr(type_of(owner), name)
     return _get_attribute(owner, name, MISSING) is not MISSING

@@ -87,6 +87,7 @@ class Epilogue:
                 if isinstance(value, list)
                 else value.refuse()
             )
+        value = value.value if isinstance(value, MaybeUnbound) else value
         value = value.value if isinstance(value, MaybeNone) else value
         if isinstance(value, Variant):
             value = value.options
@@ -180,6 +181,8 @@ class Epilogue:
             return self._array(value)
         if isinstance(value, MaybeNone):
             return f"({self.code_of(value.value)} if {self.result_of(value.flag.value)} else None)"
+        if isinstance(value, MaybeUnbound):  # An attribute of an object that the program has made.
+            return self._choice(value.flag, self.code_of(value.value), "MISSING")
         if isinstance(value, Variant):
             return f"{self.code_of(value.options)}[{self.result_of(value.tag.value)}]"
         if isinstance(value, DynamicContainer | ListChunk | Heap | RealLists):

@@ -128,6 +128,7 @@ class Aliases:
                     "an array is written while a list that has grown holds it: append a copy"
                 )
             self.kept = {self.in_a_list.storage}
+            self.links = [link for link in self.links if link.target.storage not in self.kept]
         for storage in written if self.links else ():
             own = [link for link in self.links if link.copy is storage]
             changed = {storage, *(link.target.storage for link in own)}

@@ -230,7 +230,7 @@ def _column(rows: Sequence[FakeArray]) -> Any:
     """`np.stack`, without the writes that an open savepoint would take for the program's."""
     if len(rows) == 1:
         return rows[0][None]
-    column = carried_in(ArrayType(rows[0].dtype, (len(rows), *rows[0].extents)), None)
+    column = full((len(rows), *rows[0].extents), rows[0].dtype.type(0)).value
     for at, row in enumerate(rows):
         place = placement(column.shape, (1, *row.extents), at)
         column = emit(Update(place), column, row[None].value)

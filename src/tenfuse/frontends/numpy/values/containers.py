@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.proxies import (
     DeferredString,
     DynamicContainer,
@@ -75,7 +76,8 @@ class ContainerSpec(NamedTuple):
             return kind(zip(self.keys, items))
         instance = kind() if kind is SimpleNamespace else object.__new__(kind)
         for name, item in zip(self.keys, items):
-            object.__setattr__(instance, name, item)
+            if item is not MISSING:
+                object.__setattr__(instance, name, item)
         return instance
 
 

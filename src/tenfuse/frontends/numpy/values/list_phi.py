@@ -15,6 +15,7 @@ from tenfuse.decompositions.basics import cast
 from tenfuse.decompositions.extents import bind, upper_bound
 from tenfuse.frontends.numpy.values.columns import objects_in, packed, phi_of_items, row_types
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.fields_phi import FieldsPhi
 from tenfuse.frontends.numpy.values.list_heap import HeapPart
 from tenfuse.frontends.numpy.values.locations import DEAD, ContainerContents, Location
 from tenfuse.frontends.numpy.values.phi import Leaf, MergeConflict, MergedObjects, Phi
@@ -88,8 +89,8 @@ class GrowingListPhi(Phi):
     @staticmethod
     def of(
         location: Location, values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]
-    ) -> GrowingListPhi | None:
-        """The phi of a list that holds chunks or changes its length, or else None."""
+    ) -> Phi | None:
+        """The phi of a container that holds chunks or changes its length, or else None."""
         context, before = current_context(), savepoint.before[location]
         is_list = isinstance(location, ContainerContents) and isinstance(
             location.holder, GrowingList
@@ -97,6 +98,7 @@ class GrowingListPhi(Phi):
         values = [value for value in values if value is not DEAD]
         if isinstance(location, ContainerContents) and not isinstance(location.holder, list):
             context.lists.note_keys(location.holder, values)
+            return FieldsPhi.of(location.holder, values, savepoint, inner)
         if not (is_list and values and context.inputs.plan.lists_grow) or are_itemised(values):
             return None
         prefix = _common_prefix(before, values)
