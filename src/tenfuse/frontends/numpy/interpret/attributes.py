@@ -51,7 +51,7 @@ class AttributeAccess:
         value = self._find(owner, name)
         if value is MISSING:
             raise AttributeError(f"{type_of(owner).__name__!r} object has no attribute {name!r}")
-        return assigned(value, name)
+        return assigned(value, name, AttributeError)
 
     def _find(self, owner: Any, name: str) -> Any:
         if name == "__class__":
@@ -240,9 +240,9 @@ class AttributeAccess:
             finish()
 
 
-def assigned(value: Any, name: str) -> Any:
+def assigned(value: Any, name: str, error: type[Exception] = UnboundLocalError) -> Any:
     """A variable's value, with a run-time check if only some paths have given it one."""
     if not isinstance(value, MaybeUnbound):
         return value
-    check(value.flag, UnboundLocalError, f"{name!r} is read on a path that has not assigned it")
+    check(value.flag, error, f"{name!r} is read on a path that has not assigned it")
     return value.value
