@@ -65,6 +65,9 @@ class Recursion:
         """The meaning of a call of the user's function `original`, rewritten as `followed`."""
         if not isinstance(followed, FunctionType) or inspect.isgeneratorfunction(original):
             return followed  # type: ignore[no-any-return]
+        # The prelude's loops nest as comprehensions do, which is no recursion.
+        if original.__globals__.get("REWRITE_AS_USER_CODE"):
+            return followed
         if followed in self._inner:
             return self._inner[followed]
         # A cycle through other functions shows only when it closes.
