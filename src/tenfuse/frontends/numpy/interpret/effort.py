@@ -6,8 +6,12 @@ which leaves out most trips of such a loop. One that leaves out none is the real
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from tenfuse.errors import UnsupportedError
+from tenfuse.tracing.array import FakeArray
 
 if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
@@ -24,6 +28,24 @@ class Effort:
     has_skipped: bool = False
     steps: int = 0  # Operators, and calls of the user's functions.
     wasted: int = 0
+    lengths: dict[Any, int] = field(default_factory=dict)  # Of Python's `zip`s and `enumerate`s.
+
+    def length_of(self, items: Any) -> int | None:
+        """How many trips a loop over `items` is likely to make."""
+        if isinstance(items, zip | enumerate):
+            return self.lengths.get(items)
+        with suppress(UnsupportedError, TypeError):
+            is_sized = isinstance(items, list | tuple | dict | set | str | range | FakeArray)
+            return len(items) if is_sized else None
+        return None
+
+    def measured(self, iterator: Any, *sources: Any) -> Any:
+        """`iterator`, noted to end with the shortest of its `sources`."""
+        if isinstance(iterator, zip | enumerate):
+            lengths: list[Any] = [*map(self.length_of, sources)]
+            if lengths and None not in lengths:
+                self.lengths[iterator] = min(lengths)
+        return iterator
 
     @property
     def is_spent(self) -> bool:
@@ -48,7 +70,7 @@ class Unrolling:
         to_come = latest * (remaining or 0)
         if (to_come if remaining else marks[-1] - marks[0]) <= _MOST_REHEARSED:
             return False
-        if latest != earlier and marks[-1] - marks[0] < _MOST_REHEARSED:
+        if latest != earlier and marks[-1] - marks[0] < 3 * _MOST_REHEARSED:
             return False  # The first trips also make constants, so later ones may be alike.
         interpreter.effort.has_skipped = True
         if latest == earlier:  # So that a loop that is too long is refused now.

@@ -138,7 +138,7 @@ def filter_(test: Any, items: Any, keeps: bool = True) -> Any:
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if is_looped(iterable) and not sequences.is_indexable(iterable):
         return _call(prelude.enumerated, _source(iterable), _call(operator.index, start))
-    return sequences.enumerate_(iterable, start)
+    return current_interpreter().effort.measured(sequences.enumerate_(iterable, start), iterable)
 
 
 def zip_(*given: Any, strict: bool = False) -> Any:
@@ -149,7 +149,7 @@ def zip_(*given: Any, strict: bool = False) -> Any:
         strict or len(set(iterators)) < len(iterators) or any(x.calls for x in iterators)
     )
     if not (is_plain and len(lazy) == 1 and is_looped(given[lazy[0]])):
-        return sequences.zip_(*given, strict=strict)
+        return current_interpreter().effort.measured(sequences.zip_(*given, strict=strict), *given)
     (split,) = lazy
     others: list[Any] = [sequences.as_indexed(x) for n, x in enumerate(given) if n != split]
 

@@ -6,7 +6,6 @@ the index, the first trips are peeled off, and in the end the whole loop is unro
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -99,9 +98,9 @@ class LoopStatement:
 
     def _unrolled(self, items: Any, exit_: Exit) -> Exit:
         interpreter, iterator = current_interpreter(), iter(items)
-        unrolling = Unrolling(interpreter)
+        unrolling, length = Unrolling(interpreter), interpreter.effort.length_of(items)
         while (item := _next(iterator, surely=len(exit_) == 1)) is not MISSING:
-            if unrolling.skips(_remaining(iterator)):
+            if unrolling.skips(length and max(length - len(unrolling.marks), 1)):
                 break
             interpreter.count_trip()
             exit_ = self.trip(lambda item=item: item, exit_)  # type: ignore[misc]
@@ -177,12 +176,6 @@ def _staged(loop: StagedLoop, is_last: bool) -> Exit:
         raise
     finally:
         flow.allows_variants = allowed
-
-
-def _remaining(iterator: Iterator[Any]) -> int | None:
-    """How many items are left, with the latest one, if the iterator is Python's and can tell."""
-    is_real = type(iterator).__module__ == "builtins"
-    return (operator.length_hint(iterator, -1) + 1 or None) if is_real else None
 
 
 def _next(items: Iterator[Any], surely: bool) -> Any:
