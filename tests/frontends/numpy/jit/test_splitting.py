@@ -528,3 +528,18 @@ def test_threads_share_one_function():
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
         results = list(pool.map(compiled, [u + n for n in range(8)]))
     assert_same(results, [dumps_in_a_helper(u + n) for n in range(8)])
+
+
+def test_a_region_runs_in_python_once_the_allowance_for_recompiling_is_spent(entries):
+    def run(u):
+        for n in range(6):
+            part = same(u[n:])
+            same(smooth(smooth(part)))
+            u = u + smooth(smooth(part)).sum() / 1e4
+        return u
+
+    compiled = tenfuse.jit(run)
+    compiled._programs._settings.allowance.seconds = -1e9
+    with pytest.warns(tenfuse.FallbackWarning):
+        assert_same(compiled(normal(500)), run(normal(500)))
+    assert max(len(region._variants) for region in entries) == 2

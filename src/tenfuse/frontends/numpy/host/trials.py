@@ -64,7 +64,7 @@ def _varying_as(ours: Description, theirs: Description) -> Description:
     return [*ours[:2], shape, theirs[3], ours[4]]
 
 
-def merged(old: Outcome, new: Outcome, types: Sequence[ArrayType] = ()) -> Outcome | None:
+def merged(old: Outcome, new: Outcome) -> Outcome | None:
     """One outcome for both, if they differ in no more than some extents. `new` has fixed ones."""
 
     def extent(ours: Any, theirs: int) -> Any:

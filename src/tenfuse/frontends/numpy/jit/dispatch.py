@@ -23,7 +23,7 @@ from tenfuse.frontends.numpy.jit.pickling import is_named, main_sources, renamed
 from tenfuse.frontends.numpy.jit.profiling import Profiler
 from tenfuse.frontends.numpy.jit.refusals import EndlessRecompiling, Refusal
 from tenfuse.frontends.numpy.jit.splitting.programs import SplitProgram, SplitPrograms
-from tenfuse.frontends.numpy.jit.splitting.regions import RegionSettings
+from tenfuse.frontends.numpy.jit.splitting.regions import Allowance, RegionSettings
 from tenfuse.frontends.numpy.jit.variants import Dispatcher, Variant
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.libraries import Wrapper
@@ -48,7 +48,7 @@ class Compiled(Dispatcher, Wrapper):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
         update_wrapper(self, function, updated=())
         super().__init__(function, strict, device, {}, profiler)
-        self._programs = SplitPrograms(RegionSettings(device, self._code, profiler))
+        self._programs = SplitPrograms(RegionSettings(Allowance(), device, self._code, profiler))
         self._refusals: dict[SourceLine, Refusal] = {}  # Those that a warning has named.
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

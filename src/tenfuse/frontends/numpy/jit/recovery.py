@@ -67,7 +67,7 @@ class Recovery:
             return plan
         if isinstance(error, ContractError) and error.contract in self._guesses:
             (site, guess), found = self._guesses[error.contract], error.outcome
-            outcome = trials.merged(guess, found, site.types) or found
+            outcome = trials.merged(guess, found) or found
             return replace(plan, outcomes={**plan.outcomes, site: outcome})
         if isinstance(error, CaughtError):
             line = line_of(error)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import traceback
+from dataclasses import dataclass
 from functools import cached_property
+from time import perf_counter
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -17,16 +19,28 @@ from tenfuse.frontends.numpy.jit.splitting import costs
 from tenfuse.frontends.numpy.jit.splitting.driver import FIRST
 from tenfuse.frontends.numpy.jit.splitting.entry import enter
 from tenfuse.frontends.numpy.jit.splitting.extraction import HELPERS, Exit, Extract
-from tenfuse.frontends.numpy.jit.variants import Dispatcher
+from tenfuse.frontends.numpy.jit.variants import Dispatcher, Variant
 from tenfuse.runtime import Engine
 
 _HELPER_CELLS = {name: CellType(helper) for name, helper in HELPERS.items()}
 # A region may be compiled this often in one call of the program, and then once in so many runs.
 _FREE_COMPILES, _RUNS_PER_COMPILE = 6, 500
+_SETTLING = 2  # The variants that a region may need only for its types to settle.
 _PATIENCE = 16  # Runs in a row that are not worth compiling, after which no more are looked at.
 
 
+@dataclass
+class Allowance:
+    """The seconds that a function may still spend on compiling its regions again.
+
+    Once they are used up, a region that would need it runs in Python, and earns what that takes.
+    """
+
+    seconds: float = 2.0
+
+
 class RegionSettings(NamedTuple):
+    allowance: Allowance
     device: str | None
     code: dict[str, bytes]
     profiler: Profiler | None
@@ -44,7 +58,8 @@ class Region(Dispatcher):
     ignores_costs = False
 
     def __init__(self, extract: Extract, settings: RegionSettings) -> None:
-        super().__init__(enter, False, *settings)
+        super().__init__(enter, False, *settings[1:])
+        self._allowance = settings.allowance
         self.extract, outline, start = extract, extract.outline, extract.start
         self.exits, self._inputs, self._outputs = extract.exits, extract.inputs, extract.outputs
         self._dead = [sorted(extract.assigned - exit_.live) for exit_ in extract.exits]
@@ -54,6 +69,7 @@ class Region(Dispatcher):
         self._specialiser.varying |= {FIRST, *counters}
         # A handler around the region may read its variables, which only Python's own run can give.
         self._is_protected = any(x.has_handler for x in around)
+        self._holds_loop = extract.is_loop or any(x.is_loop for x in extract.statements)
         self.deoptimisation: Refused | None = None
         self.saving = self.crossing = 0.0
         self.runs = self.compiles = self.declined = 0
@@ -114,6 +130,25 @@ class Region(Dispatcher):
             self.declined += 1
 
     # What a dispatcher leaves open
+
+    def _on_guard_miss(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Variant]
+    ) -> Any:
+        if len(tried) < _SETTLING or self._allowance.seconds > 0 or self._holds_loop:
+            return super()._on_guard_miss(args, kwargs, tried)
+        started = perf_counter()
+        try:
+            return enter(*args, **kwargs)
+        finally:
+            self._allowance.seconds += perf_counter() - started
+
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[CaptureAttempt, Engine | None]:
+        started, compiled = perf_counter(), super()._compile(args, kwargs)
+        if len(self._variants) >= _SETTLING:
+            self._allowance.seconds -= perf_counter() - started
+        return compiled
 
     def _engine(self, captured: CaptureAttempt) -> Engine | None:
         resumes = self.extract.is_loop and any(x.target and not x.jump for x in self.exits)
