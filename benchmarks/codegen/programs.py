@@ -57,7 +57,7 @@ def _tiles() -> "tenfuse.Engine":
 def _generate() -> "tenfuse.Engine":
     from tenfuse.examples import generate
 
-    return generate.build_step(_untrained("distilgpt2")[0].model, longest=256)
+    return generate.build_step(_untrained("distilgpt2")[0].model)
 
 
 def _network(name: str, winograd: bool = False) -> "tenfuse.Engine":

@@ -16,6 +16,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import numba
 import numpy as np
 
 import tenfuse
@@ -41,22 +42,25 @@ class Runner:
     """A copy of the program's project, with the function decorated."""
 
     def __init__(
-        self, program: Program, checkouts: Path, decorate: Callable[..., Any], numba: bool = True
+        self,
+        program: Program,
+        checkouts: Path,
+        decorate: Callable[..., Any],
+        uses_numba: bool = True,
     ) -> None:
-        self.program, self.numba, self.first_call = program, numba, None
+        self.program, self.uses_numba, self.first_call = program, uses_numba, None
         self.modules, self.checkouts = {}, checkouts
-        with self.active():
+        # Functions with signatures are compiled on import, which Numba's cache spares later copies.
+        with self.active(), mock.patch.object(numba, "jit", partial(numba.jit, cache=True)):
             self.module = program.project.load(checkouts, program.module)
         self.function = decorate(program.find(self.module))
 
     @contextlib.contextmanager
     def active(self) -> Iterator[io.StringIO]:
         """Makes imports find this copy, and collects what is printed."""
-        from numba import config
-
         sys.modules.update(self.modules)
         with (
-            mock.patch.object(config, "DISABLE_JIT", not self.numba),
+            mock.patch.object(numba.config, "DISABLE_JIT", not self.uses_numba),
             contextlib.redirect_stdout(io.StringIO()) as printed,
         ):
             yield printed
@@ -102,7 +106,7 @@ class Runner:
 
 def trial(program: Program, checkouts: Path, strict: bool, repeats: int) -> Trial:
     """Compares the function under `jit` with its undecorated self, and then times it."""
-    eager = Runner(program, checkouts, lambda function: function, numba=False)
+    eager = Runner(program, checkouts, lambda function: function, uses_numba=False)
     with warnings.catch_warnings(action="ignore"):
         expected = [eager.observe(seed) for seed in _SEEDS]
         ours, result = Runner(program, checkouts, partial(tenfuse.jit, strict=strict)), Trial()
@@ -142,8 +146,6 @@ def _under_numba(program: Program, checkouts: Path) -> dict[str, Runner]:
 
     Every function of the project gets a decorator too, unless it has one.
     """
-    import numba
-
     runners = {}
     for name, options in {
         "Numba": {},
@@ -166,4 +168,5 @@ def enter(scratch: str) -> None:
     """Keeps the files that programs and compilers write out of the checkouts and the caches."""
     os.chdir(scratch)
     os.environ.update(MPLBACKEND="Agg", TENFUSE_CACHE_DIR=scratch, NUMBA_CACHE_DIR=scratch)
+    numba.config.reload_config()
     sys.dont_write_bytecode = True

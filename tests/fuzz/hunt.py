@@ -24,6 +24,7 @@ from unittest import mock
 from fuzz.cases import Case, Skipped
 from fuzz.random_arrays import array_case
 from fuzz.random_calls import call_case
+from fuzz.random_constructs import construct_case
 from fuzz.random_failures import failure_case
 from fuzz.random_gradients import gradient_case
 from fuzz.random_loops import loop_case
@@ -64,6 +65,7 @@ FAMILIES = {
     "reductions": reduction_case,
     "sizes": sized_case,
     "partial": partial_case,
+    "constructs": construct_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 

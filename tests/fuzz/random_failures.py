@@ -34,7 +34,9 @@ class State:
         self.history.append(self.clock)
 
 
-class _Writer:
+class Writer:
+    helpers, start, results = "", (), "m, t, w"  # Before the program, first in it, and last.
+
     def __init__(self, random):
         self.random, self.counters = random, []
 
@@ -124,9 +126,10 @@ class _Writer:
         return ["    " + line for _ in range(count) for line in self.statement(depth)]
 
 
-def failure_case(random):
-    writer = _Writer(random)
-    lines = [f"    {writer.effect()}", *writer.suite(0), f"    {writer.failure()}"]
+def failure_case(random, kind=Writer):
+    writer = kind(random)
+    lines = [f"    {line}" for line in (*writer.start, writer.effect())]
+    lines += [*writer.suite(0), f"    {writer.failure()}", f"    return {writer.results}", ""]
     length, seed = random.choice([8, 40, 5000]), random.randrange(2**32)
     lay_out = random.choice([np.copy, np.asfortranarray, lambda x: np.tile(x, 2)[::-1, ::2]])
 
@@ -141,7 +144,7 @@ def failure_case(random):
         return arguments
 
     return ObservedCase(
-        _START + "\n".join(lines) + "\n    return m, t, w\n",
+        writer.helpers + _START + "\n".join(lines),
         list(map(maker, range(3))),
         unwinds=random.random() < 0.5,
         logs=random.random() < 0.5,

@@ -17,7 +17,8 @@ from support.guarded import POISON, guard_pages
 import tenfuse
 
 COUNTS = {"views": 20, "arrays": 40, "numbers": 4, "loops": 5, "gradients": 2}
-COUNTS |= {"sharing": 10, "reductions": 8, "calls": 12, "failures": 12, "sizes": 8, "partial": 16}
+COUNTS |= {"sharing": 10, "reductions": 8, "calls": 12, "failures": 12, "sizes": 8}
+COUNTS |= {"partial": 16, "constructs": 8}
 
 
 @pytest.mark.parametrize("family", COUNTS)
