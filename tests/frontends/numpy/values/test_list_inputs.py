@@ -110,3 +110,27 @@ def test_an_append_in_one_arm_survives_a_read_in_the_other():
 def test_a_gradient_along_a_long_list():
     gradient = tenfuse.grad(lambda items: sum(v * v for v in items))([0.5] * 40)
     assert gradient == [1.0] * 40
+
+
+def test_an_inner_list_that_is_also_an_argument_is_seen_to_change():
+    def total(places, rows, row):
+        row[0] = 5
+        return sum(rows[n % 2][0] for n in places)
+
+    def shared():
+        rows = [[1], [2]]
+        return np.arange(9), rows, rows[0]
+
+    agrees(total, (np.arange(9), [[1], [2]], [3]), shared)
+
+
+def test_an_array_in_a_long_list_is_seen_to_change():
+    def total(arrays, y):
+        y += 1
+        return sum(array[0] for array in arrays)
+
+    def shared():
+        arrays = list(np.ones((40, 2)))
+        return arrays, arrays[7]
+
+    agrees(total, (list(np.ones((40, 2))), np.ones(2)), shared)

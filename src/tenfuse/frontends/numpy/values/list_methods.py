@@ -430,7 +430,10 @@ def sort(items: GrowingList, *, key: Any = None, reverse: Any = False) -> None:
 def is_indexable(items: GrowingList) -> bool:
     if items.has_chunks:
         return not (isinstance(total := items.extent, int) and total <= _LONGEST_UNROLLED)
-    if not _is_long(len(entries := items.entries)):
+    entries = items.entries
+    # Unrolling over constants may let Python decide what the loop does. Over data it cannot.
+    is_data = len(entries) > 2 * _LONGEST_UNROLLED and not is_known(entries[-1])
+    if not (_is_long(len(entries)) or (is_data and current_context().inputs.plan.lists_grow)):
         return False
     if not (all(entry is entries[0] for entry in entries) or are_data(entries)):
         return False

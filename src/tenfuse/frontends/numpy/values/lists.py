@@ -29,6 +29,7 @@ from tenfuse.frontends.numpy.values.columns import (
 )
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.hash_table import is_hashed
 from tenfuse.frontends.numpy.values.list_heap import Heap
 from tenfuse.frontends.numpy.values.list_phi import (
     CollectionPhi,
@@ -54,7 +55,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     type_of,
 )
 from tenfuse.frontends.numpy.values.ragged import RaggedList, are_ragged
-from tenfuse.frontends.numpy.values.tables import Table, is_hashed
+from tenfuse.frontends.numpy.values.tables import Table
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.sizes import Size, Symbol

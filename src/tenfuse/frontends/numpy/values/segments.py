@@ -219,10 +219,10 @@ def section(entries: Sequence[Any], start: Size, stop: Size) -> list[Any]:
     found, offset, runs = [], length_of([]), runs_of(entries)
     for run in runs:
         count = _count(run)
-        first, taken = start, stop - start
+        first, last = start, stop
         if len(runs) > 1:
             first, last = (clamped(end - offset, count) for end in (start, stop))
-            first, taken, offset = named(first), named(last - first), offset + count
+        first, taken, offset = named(first), named(last - first), offset + count
         if provably_le(taken, 0):
             continue
         if isinstance(run, list) and isinstance(first, int) and isinstance(taken, int):

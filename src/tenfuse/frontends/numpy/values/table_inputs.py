@@ -9,10 +9,10 @@ from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.columns import NonePhi, chunk_of
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.hash_table import is_hashed
 from tenfuse.frontends.numpy.values.list_inputs import LONGEST_ITEMISED, RealList, is_data
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import length_of
-from tenfuse.frontends.numpy.values.tables import is_hashed
 from tenfuse.ir.sizes import Size
 
 if TYPE_CHECKING:

@@ -1,31 +1,19 @@
-"""Dicts and sets whose keys are run-time values: hash tables over lists that are held as data.
-
-Entries lie in the order of insertion, and each bucket is a chain of them, newest first. A deleted
-entry stays until the table is rebuilt. Run-time keys are ints, or tuples of them.
-"""
+"""Dicts and sets whose keys are run-time values, with the methods of Python's own."""
 
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
-from operator import and_
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, NoReturn
 
-import numpy as np
-
-from tenfuse.decompositions import regions
-from tenfuse.decompositions.basics import as_array, cast, check, full
-from tenfuse.decompositions.extents import bind
-from tenfuse.decompositions.slicing import span
-from tenfuse.errors import LimitError, UnsupportedError
+from tenfuse.decompositions.basics import check
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import libraries, list_methods, list_prelude, segments
-from tenfuse.frontends.numpy.values.columns import chunk_of, columns_of, number_phi
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import MISSING
-from tenfuse.frontends.numpy.values.list_heap import as_size
+from tenfuse.frontends.numpy.values.hash_table import HashTable, choose, is_hashed, within
 from tenfuse.frontends.numpy.values.locations import contents_differ
-from tenfuse.frontends.numpy.values.phi import ContainerPhi, Phi, ScalarPhi
 from tenfuse.frontends.numpy.values.proxies import (
     LONG,
     Collection,
@@ -33,210 +21,13 @@ from tenfuse.frontends.numpy.values.proxies import (
     GrowingList,
 )
 from tenfuse.frontends.numpy.values.segments import read, write
-from tenfuse.frontends.numpy.values.unions import is_number, union_of
-from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import Size, maximum
+from tenfuse.ir.sizes import Size
 from tenfuse.pytree import SEQUENCES
-from tenfuse.tracing.array import FakeArray
-from tenfuse.tracing.number import FakeNumber, number
-from tenfuse.tracing.operand import Fake
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing spreads neighbouring keys evenly.
-_HALF = np.uint64(32)
-_KEYS = "a dict or set that is keyed by data takes only ints, or like tuples of ints, as keys"
-
-
-def _is_integer(kind: type) -> bool:
-    return issubclass(kind, int | np.integer | np.bool_) and kind is not np.uint64
-
-
-def is_hashed(key: Any) -> bool:
-    """Whether compiled code can hash `key`."""
-    if isinstance(key, tuple):
-        return bool(key) and all(map(is_hashed, key))
-    fits = type(key) is not int or abs(key) < 2**63
-    return is_number(key) and fits and all(map(_is_integer, union_of(key).types))
-
-
-def _parts(key: Any) -> list[Any]:
-    return [cast(x, INT64) if isinstance(x, Fake) else np.int64(x) for x in SEQUENCES.leaves(key)]
-
-
-def _bucket(parts: Sequence[Any], buckets: Size) -> Any:
-    """The bucket of a key, or of each row of its columns."""
-    mixed: Any = np.uint64(0)
-    for part in parts:
-        mixed = np.multiply(mixed ^ (mixed >> _HALF) ^ part.astype(np.uint64), _GOLDEN)
-    count = (
-        np.uint64(buckets)
-        if isinstance(buckets, int)
-        else as_array(number(buckets)).astype(np.uint64)
-    )
-    return (np.multiply(mixed >> _HALF, count) >> _HALF).astype(np.int64)
-
-
-def _key_columns(phi: Phi, columns: Iterator[Any]) -> Iterator[Any]:
-    if isinstance(phi, ContainerPhi) and not phi.layout.is_mutable:
-        for item in phi.items:
-            yield from _key_columns(item, columns)
-    elif isinstance(phi, ScalarPhi) and all(map(_is_integer, phi.types)):
-        yield cast(next(columns), INT64)
-        if len(phi.types) > 1:
-            next(columns)
-    else:
-        raise UnsupportedError(_KEYS)
-
-
-def _within(index: Any, count: Size) -> Size:
-    return bind(index, 0, maximum(count - 1, 0)) if isinstance(index, Fake) else int(index)
-
-
-def _are_equal(a: Any, b: Any) -> Any:
-    if not (is_hashed(a) and SEQUENCES.flatten(a)[1] == SEQUENCES.flatten(b)[1]):
-        raise UnsupportedError(_KEYS)
-    return reduce(and_, (as_array(x) == y for x, y in zip(_parts(a), _parts(b))))
-
-
-def _choose(test: Any, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None) -> Any:
-    return current_context().evaluator.choose(test, then, otherwise)
+from tenfuse.tracing.number import number
 
 
 def _each(action: Callable[[Any], Any], items: Any) -> None:
     current_context().evaluator.call(list_prelude.for_each, action, items)
-
-
-class _HashTable:
-    """`heads` has each bucket's newest entry, and `links` each entry's next older one, or -1."""
-
-    def __init__(self, keys: Sequence[Any], values: Sequence[Any]) -> None:
-        self.keys, self.values = GrowingList(keys), GrowingList(values)
-        self.heads, self.links, self.live = GrowingList(), GrowingList(), GrowingList()
-        self.deleted = GrowingList([0])
-        # The keys that are known to be at a position: each with that, the state and the region.
-        self._known: list[tuple[list[Any], Size, list[Any], Any]] = []
-        self.rebuild()
-
-    @property
-    def parts(self) -> tuple[GrowingList, ...]:
-        return self.keys, self.values, self.heads, self.links, self.live, self.deleted
-
-    @property
-    def has_gaps(self) -> bool:
-        return type(self.deleted[0]) is not int or self.deleted[0] > 0
-
-    @property
-    def state(self) -> list[Any]:
-        """What changes when an entry is added or deleted."""
-        return self.keys.entries + self.live.entries
-
-    @property
-    def is_literal(self) -> bool:
-        return all(map(libraries.is_literal, self.state))
-
-    def compacted(self, items: GrowingList) -> list[Any]:
-        """The entries of `keys` or `values`, without the deleted ones."""
-        if not self.has_gaps:
-            return items.entries
-        if self.is_literal and not items.has_chunks:
-            return [item for item, is_live in zip(items, self.live) if is_live]
-        return segments.rearranged(items.entries, self.positions())
-
-    def positions(self) -> Any:
-        return np.flatnonzero(columns_of(segments.whole(self.live.entries))[0])
-
-    def rebuild(self) -> None:
-        keys, values = self.compacted(self.keys), self.compacted(self.values)
-        self.keys.replace(keys)
-        self.values.replace(values)
-        self.deleted[0], count = 0, self.keys.extent
-        buckets = 4 * count + 8
-        if all(map(libraries.is_literal, keys)):
-            heads, links = [-1] * (4 * len(keys) + 8), [-1] * len(keys)
-            for at, key in enumerate(keys):
-                if is_hashed(key):
-                    bucket = _bucket(_parts(key), buckets)
-                    links[at], heads[bucket] = heads[bucket], at
-            self.heads.replace(heads)
-            self.links.replace(links)
-            self.live.replace([True] * len(keys))
-            return
-        check(number(count) < 2**29, LimitError, "a dict or set has too many keys")
-        chunk = segments.whole(keys)
-        places = _bucket(list(_key_columns(chunk.item, iter(columns_of(chunk)))), buckets)
-
-        def link(trip: Any, heads: FakeArray, links: FakeArray) -> Any:
-            at = as_size(trip)
-            head = span(heads, 0, _within(span(places, 0, at, 1)[0], buckets), 1)
-            span(links, 0, at, 1).assign(head)
-            head.assign(trip)
-            return True, (heads, links), ()
-
-        made, _ = regions.loop(link, [full((buckets,), -1), full((count,), -1)], count)
-        for items, column in zip((self.heads, self.links), made):
-            items.replace([chunk_of(number_phi(int), [column])])
-        self.live.replace([chunk_of(number_phi(bool), [full((count,), True)])])
-
-    def note(self, key: Any, at: Size, region: Any = None) -> None:
-        """Remembers where `key` is, so that a store under it adds no entry."""
-        self._known = [(list(SEQUENCES.leaves(key)), at, self.state, region), *self._known[:8]]
-
-    def find(self, key: Any) -> Any:
-        """The position of `key`, or -1."""
-        is_literal = libraries.is_literal(key)
-        if not (is_literal or is_hashed(key)):
-            raise UnsupportedError(_KEYS)
-        if is_literal and self.is_literal:
-            places = {x: at for at, x in enumerate(self.keys) if self.live[at]}
-            return places.get(key, -1)
-        if not self.keys.entries:
-            return -1
-        if not is_hashed(key):
-            raise UnsupportedError(_KEYS)
-        parts, region = list(SEQUENCES.leaves(key)), current_context().region
-        for known, at, state, where in self._known if not is_literal else ():
-            is_same = not (contents_differ(known, parts) or contents_differ(state, self.state))
-            if is_same and where in (None, region):
-                return number(at)
-        keys, links, count = self.keys.entries, self.links.entries, self.keys.extent
-
-        def probe(trip: Any, entry: FakeArray) -> Any:
-            at = _within(entry, count)
-            is_hit, older = _are_equal(read(keys, at), key), as_array(read(links, at))
-            return ~is_hit & (older >= 0), [np.where(is_hit, entry, older)], ()
-
-        newest = as_array(read(self.heads.entries, self._bucket_of(key)))
-        (entry,), _ = regions.loop(probe, [newest], None, newest >= 0)
-        found = FakeNumber(entry.value)
-
-        def unless_deleted() -> Any:
-            is_live = read(self.live.entries, self.at(found))
-            return FakeNumber(as_array(np.where(as_array(is_live), entry, -1)).value)
-
-        return _choose(found >= 0, unless_deleted, lambda: -1) if self.has_gaps else found
-
-    def at(self, found: Any) -> Size:
-        is_size = isinstance(found, int) or found.symbolic is not None
-        return as_size(found) if is_size else _within(found, self.keys.extent)
-
-    def _bucket_of(self, key: Any) -> Size:
-        return _within(_bucket(_parts(key), self.heads.extent), self.heads.extent)
-
-    def insert(self, key: Any, value: Any) -> None:
-        """Adds an entry for a key that is not there."""
-        _choose(self.keys.length >= self.heads.length, lambda: self.rebuild())
-        older = -1
-        if is_hashed(key):
-            bucket = self._bucket_of(key)
-            older = read(self.heads.entries, bucket)
-            write(self.heads, bucket, self.keys.length)
-        for items, item in zip(
-            (self.keys, self.values, self.links, self.live), (key, value, older, True)
-        ):
-            items.append(item)
-
-    def delete(self, found: Any) -> None:
-        write(self.live, self.at(found), False)
-        self.deleted[0] += 1
 
 
 class Table(Collection):
@@ -244,16 +35,16 @@ class Table(Collection):
 
     def __init__(self, real: Any = None) -> None:
         self._real = real
-        self._opened = None if real else _HashTable([], [])
+        self._opened = None if real else HashTable([], [])
         current_context().lists.has_chunks = True
 
     @property
-    def _table(self) -> _HashTable:
+    def _table(self) -> HashTable:
         if self._opened is None:
             context = current_context()
             keys, values = self._real.entries()
             with context.inside(context.graph):
-                self._opened = _HashTable(keys, values)
+                self._opened = HashTable(keys, values)
             self.discover()
         return self._opened
 
@@ -326,7 +117,7 @@ class Table(Collection):
                 raise UnsupportedError(
                     "a dict gains or loses keys in a loop over it: loop over a list of them"
                 )
-            at = index if places is None else _within(places[number(index)], table.keys.extent)
+            at = index if places is None else within(places[number(index)], table.keys.extent)
             key = read(table.keys.entries, at)
             if not any(key is known for known in state):  # Such a key would outlive `at`.
                 table.note(key, at)
@@ -405,11 +196,11 @@ class DictTable(Table):
         if (peeked := self._peek(key)) is not None:
             return peeked[0] if peeked else default
         found = self._table.find(key)
-        return _choose(found >= 0, lambda: self._value(found), lambda: default)
+        return choose(found >= 0, lambda: self._value(found), lambda: default)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         table, found = self._table, self._table.find(key)
-        _choose(
+        choose(
             found >= 0,
             lambda: write(self._table.values, table.at(found), value),
             lambda: self._table.insert(key, value),
@@ -422,7 +213,7 @@ class DictTable(Table):
             self._table.insert(key, current_context().evaluator.call(make))
             return self._table.keys.length - 1
 
-        at = self._table.at(_choose(found >= 0, lambda: found, added))
+        at = self._table.at(choose(found >= 0, lambda: found, added))
         self._table.note(key, at, current_context().region)
         return self._value(number(at))
 
@@ -437,7 +228,7 @@ class DictTable(Table):
             self._table.delete(found)
             return value
 
-        return _choose(default is MISSING or found >= 0, taken, lambda: default)
+        return choose(default is MISSING or found >= 0, taken, lambda: default)
 
     def __delitem__(self, key: Any) -> None:
         self._table.delete(self._require(key))
@@ -505,7 +296,7 @@ class CounterTable(DictTable):
 
     def most_common(self, n: Any = None) -> Any:
         pairs = current_context().lists.new(list_methods.entries_from(self.items()))
-        pairs.sort(key=partial(_second), reverse=True)
+        pairs.sort(key=_second, reverse=True)
         return pairs if n is None else pairs[: current_context().evaluator.call(max, n, 0)]
 
 
@@ -533,7 +324,7 @@ class SetTable(Table):
         return self._listed(self._table.keys)
 
     def add(self, key: Any, /) -> None:
-        _choose(self._table.find(key) < 0, lambda: self._table.insert(key, None))
+        choose(self._table.find(key) < 0, lambda: self._table.insert(key, None))
 
     def update(self, *others: Any) -> None:
         for keys in others:
@@ -541,7 +332,7 @@ class SetTable(Table):
 
     def discard(self, key: Any, /) -> None:
         found = self._table.find(key)
-        _choose(found >= 0, lambda: self._table.delete(found))
+        choose(found >= 0, lambda: self._table.delete(found))
 
     def remove(self, key: Any, /) -> None:
         self._table.delete(self._require(key))
@@ -561,7 +352,7 @@ class SetTable(Table):
         return made
 
     def _add_if(self, rival: SetTable, is_in: bool, key: Any) -> None:
-        _choose(rival.contains(key) == is_in, lambda: self.add(key))
+        choose(rival.contains(key) == is_in, lambda: self.add(key))
 
     def intersection(self, others: Any, /) -> SetTable:
         return self._filtered(others, True)
@@ -577,7 +368,7 @@ class SetTable(Table):
 
     def _equals(self, others: Any) -> Any:
         count = others.length if isinstance(others, SetTable) else len(others)
-        return _choose(self.length == count, lambda: self.issubset(others), lambda: False)
+        return choose(self.length == count, lambda: self.issubset(others), lambda: False)
 
     def _absorb(self, others: Any) -> SetTable:
         self.update(others)
