@@ -4,7 +4,7 @@ import types
 
 import numpy as np
 import pytest
-from support.eager import agrees, falls_back, normal
+from support.eager import agrees, assert_same, falls_back, normal
 
 import tenfuse
 
@@ -212,3 +212,28 @@ def test_a_log_that_grows_by_data():
                 history.append((step, x.sum()))
 
     agrees(relax, (normal(6), []), (normal(6) + 1, [(0, 0.0)]))
+
+
+@pytest.mark.filterwarnings("ignore::tenfuse.FallbackWarning")
+def test_lists_outlive_a_recursion():
+    def chosen(n):
+        mine = [[1], [2]][n % 2]
+        mine.append(n)
+        if n > 0:
+            mine.append(chosen(n - 1)[1])
+        return mine
+
+    def repeated(depths):
+        found, y = [], np.zeros(2)
+
+        def descend(n):
+            if n > 0:
+                found.append(y)
+                descend(n - 1)
+
+        descend(int(depths[0]))
+        y += 1
+        return np.array(found)
+
+    for function in (lambda depths: chosen(int(depths[0])), repeated):
+        assert_same(tenfuse.jit(function)(np.array([5])), function(np.array([5])))
