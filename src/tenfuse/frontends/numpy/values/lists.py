@@ -229,10 +229,12 @@ class Lists:
 
     def drop_garbage(self, phis: dict[Location, Phi], savepoint: Savepoint) -> None:
         """Forgets the lists that a region made, and that nothing refers to after it."""
-        self._empty_heaps(phis, savepoint)
-        aliases = current_context().aliases
         if self.records:
             _refuse_joined_records(phis)
+        if savepoint.is_call:  # It has several joins, and each sees only a part of the state.
+            return
+        self._empty_heaps(phis, savepoint)
+        aliases = current_context().aliases
         lists = (
             x
             for phi in phis.values()

@@ -54,6 +54,7 @@ class Savepoint:
     before: dict[Location, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
+    is_call: bool = True  # A loop or a branch says otherwise, by calling `hide_iterators`.
     is_branch: bool = False  # Whether the region runs at most once.
     kept: frozenset[Storage] = frozenset()  # The arrays that lists held copies of then.
     hidden: dict[Location, Any] = field(default_factory=dict)  # What `hide_iterators` has taken.
@@ -71,6 +72,7 @@ class Savepoint:
 
     def hide_iterators(self) -> None:
         """Takes iterators out of reach until `release`, since advancing one cannot be undone."""
+        self.is_call = False
         for location, value in self.before.items():
             if _is_iterator(value):
                 self.hidden[location] = value
