@@ -101,6 +101,10 @@ class Engine:
         """
         return self._on_state(self._executor.run)
 
+    def timed(self, *arrays: Array) -> tuple[list[Array], Tally]:
+        """As `run` for an engine with no state, and also gives each kernel's time and calls."""
+        return self._executor.timed(*arrays)
+
     def _on_state(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         return partial(self.state.advance, run) if self.state else run
 
@@ -175,7 +179,7 @@ class Engine:
         sizes: dict[str, int] = {}
 
         def run(*arrays: Array) -> list[Array]:
-            outputs, tally = self._executor.timed(*arrays)
+            outputs, tally = self.timed(*arrays)
             tallies.append(tally)
             sizes.update(self.program.named(self.program.sizes_of(arrays)))
             return list(outputs)

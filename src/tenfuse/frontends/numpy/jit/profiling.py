@@ -87,7 +87,7 @@ class Profiler:
         self._engines.append(runs := _Runs(engine, lines, calls, []))
 
         def run(*arrays: Any) -> Any:
-            outputs, tally = engine._executor.timed(*arrays)
+            outputs, tally = engine.timed(*arrays)
             runs.tallies.append(tally)
             return outputs
 
