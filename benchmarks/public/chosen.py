@@ -203,7 +203,9 @@ def negative_rosenbrock(x):
 
 @add(QUANTECON, "quantecon.optimize.nelder_mead", "nelder_mead")
 def _(module, rng):
-    return module.njit(negative_rosenbrock), rng.uniform(0.5, 1.5, 3)
+    # A new dispatcher for each call would make both compilers start again.
+    objective = vars(module).setdefault("objective", module.njit(negative_rosenbrock))
+    return objective, rng.uniform(0.5, 1.5, 3)
 
 
 @add(QUANTECON, "quantecon.markov.ddp", "backward_induction")

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import operator
 import os
 import random
 import statistics
@@ -59,12 +60,14 @@ class Runner:
     def active(self) -> Iterator[io.StringIO]:
         """Makes imports find this copy, and collects what is printed."""
         sys.modules.update(self.modules)
+        count = len(sys.modules)
         with (
             mock.patch.object(numba.config, "DISABLE_JIT", not self.uses_numba),
             contextlib.redirect_stdout(io.StringIO()) as printed,
         ):
             yield printed
-        self.modules = self.program.project.imported(self.checkouts)
+        if self.first_call is None or len(sys.modules) != count:
+            self.modules = self.program.project.imported(self.checkouts)
 
     def arguments(self, seed: int) -> tuple:
         random.seed(seed)
@@ -142,7 +145,7 @@ def _first_difference(observed: list[Facts], expected: list[Facts]) -> str | Non
 
 
 def _under_numba(program: Program, checkouts: Path) -> dict[str, Runner]:
-    """The function under `njit`, plain and at its fastest, if Numba compiles it.
+    """The function under its own decorator or `njit`, and at its fastest, if Numba compiles it.
 
     Every function of the project gets a decorator too, unless it has one.
     """
@@ -153,6 +156,9 @@ def _under_numba(program: Program, checkouts: Path) -> dict[str, Runner]:
     }.items():
         try:
             runner = Runner(program, checkouts, numba.njit(**options))
+            shipped = operator.attrgetter(program.function)(runner.module)
+            if not options and numba.extending.is_jitted(shipped):
+                runner.function = shipped
             for module in runner.modules.values():
                 for key, value in list(vars(module).items()):
                     if isinstance(value, FunctionType) and value.__module__ in runner.modules:
