@@ -154,3 +154,19 @@ def test_endless_recursion_raises_as_it_does_eagerly():
 
     with pytest.raises(RecursionError):
         tenfuse.jit(forever)(X)
+
+
+def test_peeling_a_deep_nest_does_not_count_as_wasted_effort():
+    def total(x):
+        result = 0.5
+        for a in range(6):
+            for b in range(6):
+                for c in range(6):
+                    for d in range(6):
+                        term = x[0]
+                        for power in (1, 2, 3, 4, 5, 6) * 4:
+                            term = np.cos(term / power + a) * b / 9 + c - d
+                        result += term
+        return result
+
+    agrees(total, (X,))

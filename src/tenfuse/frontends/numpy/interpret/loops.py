@@ -28,6 +28,7 @@ from tenfuse.frontends.numpy.interpret.staging import (
     LONGEST_SIZED,
     LONGEST_UNROLLED,
     MOST_PEELED,
+    PreferPeeled,
     PreferUnrolled,
     StagedLoop,
 )
@@ -133,7 +134,7 @@ class LoopStatement:
                 except (FinalRefusal, TooLargeError):
                     raise
                 except UnsupportedError as error:
-                    if interpreter.effort.is_spent:
+                    if interpreter.effort.is_spent and not isinstance(error, PreferPeeled):
                         raise
                     failure = failure or error
                     staging = isinstance(error, MergeConflict | ConditionalError) and may_peel
@@ -168,9 +169,13 @@ def _staged(loop: StagedLoop, is_last: bool) -> Exit:
     """Only a loop's last attempt makes variants, since peeling gives better code."""
     flow, effort = loop.interpreter.flow, loop.interpreter.effort
     allowed, kept = flow.allows_variants, effort.steps - effort.wasted
+    emitted = loop.interpreter.emitted
     flow.allows_variants = allowed and is_last
     try:
         return loop.run()
+    except PreferPeeled:
+        loop.interpreter.emitted = emitted  # Those nodes are gone, and so count for no limit.
+        raise
     except UnsupportedError:
         effort.wasted = effort.steps - kept
         raise

@@ -79,6 +79,10 @@ def _exit_flag(kind: Hashable, flag: Any) -> Location:
     return temporary(kind if isinstance(kind, str) else "escapes", flag)
 
 
+class PreferPeeled(MergeConflict):
+    """A conflict that only the loop's first trip causes, so that peeling is sure to help."""
+
+
 class StagedLoop:
     """Captures the trips of a loop from number `first` onwards as one node."""
 
@@ -257,12 +261,12 @@ class StagedLoop:
             first, last = self.values[location][0], self.values[location][-1]
             name = location.name
             if early and isinstance(phi, ScalarPhi) and phi.alters(self.savepoint.before[location]):
-                raise MergeConflict(f"the type of {name} changes in the first trip")
+                raise PreferPeeled(f"the type of {name} changes in the first trip")
             starts_as_none = first is None and isinstance(phi, MaybeNonePhi)
             if early and starts_as_none and type(last) is not MaybeNone:
-                raise MergeConflict(f"{name} is None only at first")
+                raise PreferPeeled(f"{name} is None only at first")
             if early and isinstance(phi, ArrayPhi) and phi.mixes_orders:
-                raise MergeConflict(f"the memory order of {name} changes in the first trip")
+                raise PreferPeeled(f"the memory order of {name} changes in the first trip")
             resized = isinstance(phi, ArrayPhi) and phi.varying and phi.all_fixed
             if resized and (early or self._is_countable):
                 raise MergeConflict(f"the shape of {name} changes from trip to trip")
