@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tenfuse import ops
 from tenfuse.ir.graph import Primitive
 from tenfuse.ops.attention import Attention
+from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
 
 VERSION = 1
@@ -48,5 +49,5 @@ OPERATORS = {
     "view": StoredOperator(ops.View, "window"),
 }
 
-# Optimisation rewrites these primitives away, so a stored graph never holds one.
-NEVER_STORED = (ops.Accumulate, ops.Custom, ops.StopGradient, ops.MulNoNan, ops.MatMulNoNan)
+# Capture or optimisation rewrites these primitives away, so a stored graph never holds one.
+NEVER_STORED = (Call, ops.Accumulate, ops.Custom, ops.StopGradient, ops.MulNoNan, ops.MatMulNoNan)

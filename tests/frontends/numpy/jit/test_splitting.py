@@ -543,3 +543,11 @@ def test_a_region_runs_in_python_once_the_allowance_for_recompiling_is_spent(ent
     with pytest.warns(tenfuse.FallbackWarning):
         assert_same(compiled(normal(500)), run(normal(500)))
     assert max(len(region._variants) for region in entries) == 2
+
+
+def test_the_arithmetic_in_a_refused_call_is_compiled(entries):
+    def show(u):
+        note("power", np.log(np.abs(u) ** 2 + 1), np.ma.array(u).sum() + 1)
+
+    split(show, normal(50_000))
+    assert len(entries) == 2

@@ -22,13 +22,8 @@ from tenfuse.frontends.numpy.jit.splitting.generating import (
     expression,
     parsed,
 )
-from tenfuse.frontends.numpy.jit.splitting.outline import (
-    NEXT,
-    RESULT,
-    Outline,
-    Statement,
-    blocks_of,
-)
+from tenfuse.frontends.numpy.jit.splitting.normalising import NEXT, blocks_of
+from tenfuse.frontends.numpy.jit.splitting.outline import RESULT, Outline, Statement
 from tenfuse.frontends.numpy.syntax.nodes import copied
 from tenfuse.frontends.numpy.syntax.scopes import parameters
 

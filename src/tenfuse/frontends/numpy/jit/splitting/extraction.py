@@ -19,13 +19,8 @@ from tenfuse.frontends.numpy.jit.splitting.generating import (
 )
 from tenfuse.frontends.numpy.jit.splitting.lookahead import reaches_python, trapping
 from tenfuse.frontends.numpy.jit.splitting.marks import Marks
-from tenfuse.frontends.numpy.jit.splitting.outline import (
-    NEXT,
-    RESULT,
-    Statement,
-    blocks_of,
-    live_on_entry,
-)
+from tenfuse.frontends.numpy.jit.splitting.normalising import NEXT, blocks_of
+from tenfuse.frontends.numpy.jit.splitting.outline import RESULT, Statement, live_on_entry
 from tenfuse.frontends.numpy.jit.splitting.sequences import Span
 from tenfuse.frontends.numpy.syntax.nodes import copied, store
 from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names

@@ -12,7 +12,8 @@ from typing import Any
 from tenfuse.frontends.numpy.jit.splitting import cursors
 from tenfuse.frontends.numpy.jit.splitting.driver import FIRST, PLAIN, STOP, Jump
 from tenfuse.frontends.numpy.jit.splitting.extraction import Exit
-from tenfuse.frontends.numpy.jit.splitting.outline import NEXT, Statement
+from tenfuse.frontends.numpy.jit.splitting.normalising import NEXT
+from tenfuse.frontends.numpy.jit.splitting.outline import Statement
 from tenfuse.frontends.numpy.jit.splitting.regions import Refused, Region
 from tenfuse.frontends.numpy.jit.splitting.sequences import Indexed
 from tenfuse.frontends.numpy.jit.splitting.splits import Split

@@ -10,13 +10,14 @@ from types import FunctionType
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.jit.splitting.normalising import blocks_of, normalised
 from tenfuse.frontends.numpy.syntax.interception import original
 from tenfuse.frontends.numpy.syntax.liveness import Liveness
-from tenfuse.frontends.numpy.syntax.nodes import copied, load, store
+from tenfuse.frontends.numpy.syntax.nodes import copied
 from tenfuse.frontends.numpy.syntax.scopes import Bindings, Names, parameters
 from tenfuse.frontends.numpy.syntax.source import definition_of, nested, with_file_name
 
-RESULT, NEXT = "_tenfuse_result", "_tenfuse_next"
+RESULT = "_tenfuse_result"
 UNOPENED = (ast.Match, ast.TryStar)  # Compound statements whose blocks have no regions.
 # A function that mentions one of these may read its own variables by name, as `numexpr` does.
 _REFLECTIVE = {"locals", "vars", "dir", "eval", "exec", "evaluate", "query", "breakpoint"}
@@ -118,30 +119,17 @@ def holds_jump(node: ast.AST) -> bool:
     return any(isinstance(x, ast.Return | ast.Break | ast.Continue) for x in ast.walk(node))
 
 
-def blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
-    """The blocks in which the driver can start a region."""
-    match node:
-        case ast.If() | ast.For() | ast.While():
-            return [node.body, node.orelse]
-        case ast.With():
-            return [node.body]
-        case ast.Try():
-            return [node.body, *(x.body for x in node.handlers), node.orelse, node.finalbody]
-    return []
-
-
 class Outline:
     def __init__(self, function: FunctionType) -> None:
         self.globals = function.__globals__
         self.code = code = with_file_name(original(function.__code__), self.globals)
         tree, self.owner = definition_of(code, self.globals)
-        self.tree = _as_definition(copied(tree))
-        self.declared_global = Bindings().declared(ast.Global, self.tree.body)
+        self.tree = normalised(copied(tree))
+        is_lambda = isinstance(tree, ast.Lambda)
+        self.declared_global = Bindings().declared(ast.Global, [] if is_lambda else tree.body)  # type: ignore[arg-type]
         names = code.co_varnames + code.co_cellvars + code.co_freevars
         if self.owner and any(re.match(r"_\w+?__[^_]", name) for name in names):
             raise UnsupportedError("a method has a variable with a private name")
-        first = next(iter(self.tree.args.posonlyargs + self.tree.args.args), None)
-        self.tree.body = _Normaliser(first.arg if first else None).block(self.tree.body)
         self.bindings = bindings = Bindings()
         outer = self.declared_global.union(code.co_freevars)
         self.variables = (bindings.assigned(*self.tree.body) | parameters(self.tree.args)) - outer
@@ -182,75 +170,9 @@ class Outline:
 
     def statement_at(self, line: int, column: int | None) -> Statement | None:
         """The innermost statement whose text holds a position."""
-        return next((x for x in reversed(self.statements) if x.holds(line, column)), None)
+        holders = (x for x in reversed(self.statements) if x.holds(line, column))
+        return max(holders, key=lambda x: (x.node.lineno, x.node.col_offset), default=None)
 
 
 def live_on_entry(function: ast.FunctionDef, local: Names) -> Names:
     return Liveness(function, local, Bindings()).live[function.body[0]] & local
-
-
-def _as_definition(tree: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
-    """A plain `def` for the function. Its real object supplies the defaults."""
-    body = (
-        tree.body if isinstance(tree, ast.FunctionDef) else [_at(tree.body, ast.Return(tree.body))]
-    )
-    definition: Any = _at(tree, ast.parse("def function(): 0").body[0])
-    definition.args, definition.body = tree.args, body
-    tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
-    for argument in ast.iter_child_nodes(tree.args):
-        vars(argument)["annotation"] = None
-    return definition  # type: ignore[no-any-return]
-
-
-def _at(place: ast.AST, node: Any) -> Any:
-    return ast.copy_location(node, place)
-
-
-class _Normaliser(ast.NodeTransformer):
-    """Makes a loop's test and the store to its target statements, which may run in either world."""
-
-    def __init__(self, first: str | None) -> None:
-        self.first, self.loops = first, 0
-
-    def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return [*(new for node in body for new in self._statement(node)), ast.Pass()]
-
-    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
-        is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        if is_text or isinstance(node, ast.Global | ast.Nonlocal | ast.Pass):
-            return []
-        before: list[ast.stmt] = []
-        after: list[ast.stmt] = []
-        if isinstance(node, ast.For):
-            node.body.insert(0, _at(node.target, ast.Assign([node.target], load(NEXT))))
-            node.target = store(NEXT)
-        elif isinstance(node, ast.While):
-            ending: list[ast.stmt] = [ast.Break()]
-            if node.orelse:
-                self.loops += 1
-                ended = f"_tenfuse_ended{self.loops}"
-                before = [ast.Assign([store(ended)], ast.Constant(False))]
-                ending.insert(0, ast.Assign([store(ended)], ast.Constant(True)))
-                after = self._statement(ast.If(load(ended), node.orelse, []))
-            test = ast.If(ast.UnaryOp(ast.Not(), node.test), ending, [])
-            node.body.insert(0, _at(node.test, test))
-            node.test, node.orelse = ast.Constant(True), []
-        elif isinstance(node, ast.With) and len(node.items) > 1:
-            node.body, node.items = [_at(node, ast.With(node.items[1:], node.body))], node.items[:1]
-        elif isinstance(node, ast.Try) and node.handlers and node.finalbody:
-            inner = _at(node, ast.Try(node.body, node.handlers, node.orelse, []))
-            node.body, node.handlers, node.orelse = [inner], [], []
-        self.visit(node)
-        for block in filter(None, blocks_of(node)):
-            block[:] = self.block(block)
-        return [*before, node, *after]
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id == "super" and self.first:
-            node.args = node.args or [load("__class__"), load(self.first)]
-        return self.generic_visit(node)
-
-    def _other_scope(self, node: ast.AST) -> ast.AST:
-        return node
-
-    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _other_scope
