@@ -85,6 +85,8 @@ class SplitProgram:
         routed = self.routed(function, splits := set[Split]())
         for split in splits:
             split.marks.python.update(split.readers(self.volatile, split.statements))
+            for refusal in self.refusals:
+                split.inherit(refusal)
         return routed
 
     def routed(self, function: Any, helpers: set[Split]) -> Any:

@@ -139,6 +139,13 @@ class Split:
                     self.program.note(refusal)
                 marks.python.add(culprit)
 
+    def inherit(self, refusal: Refusal) -> None:
+        """Marks the statement at which the whole function was refused, to save a second capture."""
+        simple = [x for x in self.statements if not x.blocks and self._holds(x, refusal.where)]
+        starting = [x for x in self.statements if self._line_of(x) == refusal.where]
+        if len(simple) == 1 and starting in ([], simple) and not refusal.may_be_bad_input:
+            self.marks.python.update(simple)
+
     def readers(self, name: str, statements: list[Statement]) -> list[Statement]:
         def reads(statement: Statement) -> bool:
             parts = (x for root in statement.header for x in ast.walk(root))
