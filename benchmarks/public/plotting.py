@@ -22,8 +22,9 @@ from benchmarks.public.unplotted import without_plotting
 # Rounding may move a colour to its neighbour in the map, or shade an edge a little differently.
 _SHADES, _STRAY_PIXELS = 8, 1e-3
 
-# Those that run by default, being the shortest.
-USUAL = ["constrainedtransport", "finitevolume", "activematter", "pic", "sph", "springnetwork"]
+# Those that run by default.
+USUAL = ["finitevolume", "latticeboltzmann", "navier-stokes-spectral", "constrainedtransport"]
+USUAL += ["quantumspectral", "pic", "finitedifference"]
 # Chaotic simulations magnify rounding, so only this many of their first pictures have to match.
 SETTLED: dict[str, int] = {}
 
