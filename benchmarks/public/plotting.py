@@ -25,8 +25,6 @@ _SHADES, _STRAY_PIXELS = 8, 1e-3
 # Those that run by default.
 USUAL = ["finitevolume", "latticeboltzmann", "navier-stokes-spectral", "constrainedtransport"]
 USUAL += ["quantumspectral", "pic", "finitedifference"]
-# Chaotic simulations magnify rounding, so only this many of their first pictures have to match.
-SETTLED: dict[str, int] = {}
 
 HEADING = (
     f"{'':<24}{'pictures':>9}{'identical':>10}{'close':>7}"
@@ -76,19 +74,18 @@ def compare(name: str, project: Project, checkouts: Path, scratch: str) -> Compa
     _, eager, first, before, second, after = map(_Studio(attributes).run, calls)
     close = min(_count_close(run.pictures, eager.pictures) for run in (first, second))
     identical = sum(ours == theirs for ours, theirs in zip(second.pictures, eager.pictures))
-    settled = SETTLED.get(name)
-    fault = _fault(first, eager, settled) or _fault(second, eager, settled)
-    if close < (settled or len(eager.pictures)):
+    fault = _fault(first, eager) or _fault(second, eager)
+    if close < len(eager.pictures):
         fault = fault or f"picture {close + 1} is another"
     times = eager.seconds, second.seconds, (before.seconds + after.seconds) / 2, first.seconds
     return Comparison(name, len(eager.pictures), identical, close, *times, fault)
 
 
-def _fault(ours: Run, eager: Run, settled: int | None) -> str | None:
+def _fault(ours: Run, eager: Run) -> str | None:
     if len(ours.pictures) != len(eager.pictures):
         return f"{len(ours.pictures)} pictures"
     got, expected = (words_and_numbers(run.output) for run in (ours, eager))
-    parts = ["the printed text"] if settled else ["the printed text", "the printed numbers"]
+    parts = ["the printed text", "the printed numbers"]
     return difference(list(zip(parts, got)), list(zip(parts, expected)))
 
 

@@ -151,3 +151,21 @@ def test_reading_one_entry_guards_no_other():
 
     calls = [(X, {f"k{n}": n * 0.5 for n in range(size)}) for size in (100, 5000)]
     assert len(agrees(scaled, *calls)._variants) == 1
+
+
+def test_a_key_error_carries_the_key_itself():
+    def missing(x):
+        return {(int(v), 0): 1 for v in x}[int(x[0]) + 99, 0]
+
+    def caught(x):
+        table = {int(v): 1 for v in x}
+        try:
+            return table[int(x[0]) + 99]
+        except KeyError as error:
+            return error.args[0] + 1
+
+    with pytest.raises(KeyError) as raised:
+        tenfuse.jit(missing, strict=True)(np.arange(40.0))
+    assert raised.value.args == ((99, 0),)
+    with pytest.warns(tenfuse.FallbackWarning, match="KeyError"):
+        assert tenfuse.jit(caught)(np.arange(40.0)) == 100

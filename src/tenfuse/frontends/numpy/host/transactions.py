@@ -127,21 +127,8 @@ class Transaction:
         written: Sequence[Array] = (),
     ) -> Any:
         """Makes a call that changes the arrays `written`, or repeats what it did the first time."""
-        history = self.history
-        key, is_repeat = history.reach(function)
-        if is_repeat:
-            return _repeated(history.records.get(key, _Record()), args, keywords)
-        token = TRANSACTION.set(None)
-        try:
-            result = function(*args, **keywords)
-        except Exception as error:
-            history.records[key] = self._record(None, args, keywords, written)._replace(error=error)
-            raise
-        finally:
-            TRANSACTION.reset(token)
-        if history.is_whole:
-            history.records[key] = self._record(result, args, keywords, written)
-        return result
+        record = partial(self._record, args=args, keywords=keywords, written=written)
+        return self._call(function, function, args, keywords, record)
 
     def effect(
         self,
@@ -156,21 +143,37 @@ class Transaction:
         `through` makes the call in the place of `function`. A repeated call gives the result
         itself, or else `remake(result, *args, **keywords)`.
         """
+
+        def record(result: Any) -> _Record | None:
+            if result is None:
+                return None
+            self.history.nbytes += BYTES_PER_RECORD
+            return _Record(result, remake=remake)
+
+        return self._call(function, through or function, args, keywords, record)
+
+    def _call(
+        self,
+        function: Any,
+        through: Callable[..., Any],
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        record: Callable[[Any], _Record | None],
+    ) -> Any:
         history = self.history
         key, is_repeat = history.reach(function)
         if is_repeat:
             return _repeated(history.records.get(key, _Record()), args, keywords)
         token = TRANSACTION.set(None)
         try:
-            result = (through or function)(*args, **keywords)
+            result = through(*args, **keywords)
         except Exception as error:
-            history.records[key] = _Record(error=error)
+            history.records[key] = (record(None) or _Record())._replace(error=error)
             raise
         finally:
             TRANSACTION.reset(token)
-        if result is not None and history.is_whole:
-            history.nbytes += BYTES_PER_RECORD
-            history.records[key] = _Record(result, remake=remake)
+        if history.is_whole and (made := record(result)):
+            history.records[key] = made
         return result
 
     def _record(

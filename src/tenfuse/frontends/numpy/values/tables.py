@@ -68,10 +68,12 @@ class Table(Collection):
 
     def _require(self, key: Any) -> Any:
         found = self._table.find(key)
-        if (found >= 0) is False:
-            segments.throw(KeyError(key))
-        parts = [x for x in SEQUENCES.leaves(key) if is_hashed(x)]
-        check(found >= 0, KeyError, ", ".join(["{}"] * len(parts)), *parts)
+        context, is_found = current_context(), found >= 0
+        if context.inputs.plan.frozen and is_found is not False:  # An engine can save only checks.
+            parts = [x for x in SEQUENCES.leaves(key) if is_hashed(x)]
+            check(is_found, KeyError, ", ".join(["{}"] * len(parts)), *parts)
+        else:
+            context.evaluator.choose(is_found, lambda: None, lambda: segments.throw(KeyError(key)))
         return found
 
     def clear(self) -> None:
