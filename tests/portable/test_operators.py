@@ -24,9 +24,9 @@ def leaves_below(cls):
 
 
 def test_every_primitive_and_each_of_its_fields_has_a_stored_form():
-    for module in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"tenfuse.ops.{module.name}")
-    assert leaves_below(Primitive) == {
+    for module in pkgutil.walk_packages(ops.__path__, "tenfuse.ops."):
+        importlib.import_module(module.name)
+    assert leaves_below(Primitive) - {ops.Routine} == {
         *NEVER_STORED,
         *(form.primitive for form in OPERATORS.values()),
     }

@@ -20,7 +20,7 @@ MODULES = {
     ],
 }
 # Each device's interface number, and the digest of its modules when that was last confirmed.
-CONFIRMED = {"cpu": (2, "6fb852ba2742e65e"), "cuda": (2, "514ec5468b101968")}
+CONFIRMED = {"cpu": (3, "ea09a7305a31de76"), "cuda": (3, "206ec785e12c2597")}
 
 
 def outline(node):

@@ -31,11 +31,14 @@ def export(
     machine = cpu.resolve_target(
         target or (built.target if built.target in NAMED_TARGETS else "host")
     )
-    pipeline = CpuPipeline(machine)
+    pipeline = CpuPipeline(machine, is_standalone=True)
     graph = pipeline.prepare(graph_of(engine))
     written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
     request = Request(graph, None, logged=written, atomic=built.atomic)
     emitted = pipeline.emit(request, graph)
+    for extern in emitted.described.externs:
+        callee = ".".join(extern.split(":")[1:3])
+        raise UnsupportedError(f"the engine calls {callee}, which needs Python")
     outputs = (
         replace(o, name=old.name) for o, old in zip(emitted.described.outputs, built.outputs)
     )

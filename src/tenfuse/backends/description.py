@@ -23,11 +23,13 @@ from tenfuse.loopir.statements import (
     CallHost,
     LoopProgram,
     Nest,
+    OpaqueCall,
     Stmt,
     buffers_of,
     walk,
+    written_by,
 )
-from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, View
+from tenfuse.ops import Attention, Check, Constant, Contraction, Fourier, HostCall, Routine, View
 from tenfuse.runtime.formulas import names_in
 
 _Info = TypeVar("_Info", runtime.KernelInfo, runtime.BufferInfo)
@@ -179,10 +181,11 @@ def describe_kernel(
     return _settled(kernel, {each.name: each.typical for each in request.variables.values()})
 
 
-def describe_host_kernel(stmt: CallHost) -> runtime.KernelInfo:
-    assert isinstance(stmt.node.op, HostCall)
-    label = stmt.node.op.label
-    return runtime.KernelInfo(label, "host", (label,), _sources([stmt.node]))
+def describe_call(stmt: OpaqueCall) -> runtime.KernelInfo:
+    op = stmt.node.op
+    assert isinstance(op, HostCall | Routine)
+    kind: Literal["cpu", "host"] = "host" if isinstance(op, HostCall) else "cpu"
+    return runtime.KernelInfo(op.label, kind, (op.label,), _sources([stmt.node]))
 
 
 def _is_constant(node: Node) -> bool:
@@ -195,9 +198,7 @@ def _uses(stmt: Stmt) -> list[tuple[Buffer, bool]]:
     """The buffers that `stmt` itself uses, and whether it writes each."""
     if isinstance(stmt, Nest):
         return [(buffer, writes) for buffer, _, writes in stmt.accesses]
-    written = (
-        [place.buffer for place in stmt.results if place] if isinstance(stmt, CallHost) else []
-    )
+    written = written_by(stmt) if isinstance(stmt, OpaqueCall) else []
     return [(buffer, buffer in written) for buffer in buffers_of(stmt)]
 
 

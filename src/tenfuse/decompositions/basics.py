@@ -11,7 +11,7 @@ from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, SUPPORTED, DType, kind, par
 from tenfuse.ir.graph import Primitive, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, Size
-from tenfuse.ops import Cast, Check, Constant, Elementwise, Iota, View
+from tenfuse.ops import Cast, Check, Constant, Elementwise, Iota, Routine, View
 from tenfuse.tracing import layout
 from tenfuse.tracing.array import FakeArray, FakeScalar, FlatIterator
 from tenfuse.tracing.dispatch import call_named
@@ -97,6 +97,11 @@ def known(x: FakeArray) -> Any:
 
 def primitive(op: Primitive, *operands: Fake) -> Array:
     return FakeArray.holding(emit(op, *(operand.value for operand in operands)))
+
+
+def routine(op: Routine, *operands: Fake) -> list[Array]:
+    node = current_trace().emit(op, *(operand.value for operand in operands))
+    return [FakeArray.holding(value) for value in node.outputs]
 
 
 def iota(shape: Shape, value: Size) -> Array:

@@ -63,6 +63,7 @@ def compile_graph(
     """
     atomic = atomic or state is not None
     pipeline = pipeline_for(device, target, precision, winograd)
+    graph = pipeline.adopt(graph)
     written = [k for k, parameter in enumerate(graph.parameters) if parameter in graph.writes]
     request = Request(graph, strides, precision, written, atomic)
     # Weights stay out of the cache, so the passes that make them must run even on a hit.

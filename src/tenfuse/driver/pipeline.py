@@ -14,6 +14,7 @@ from functools import partial
 
 from tenfuse import runtime
 from tenfuse.backends import cpu, gpu
+from tenfuse.backends.cpu.routines import routine_for
 from tenfuse.backends.description import Listing, Request
 from tenfuse.backends.gpu import attention as gpu_attention
 from tenfuse.backends.gpu.control import reserve_control_block
@@ -44,6 +45,7 @@ from tenfuse.passes.attention import expand_attention, find_attention
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
+from tenfuse.passes.routines import call_routines_on_host, use_routines
 from tenfuse.passes.simplify import simplify
 from tenfuse.passes.storage import gather_weights
 from tenfuse.schedule.attention import attend
@@ -115,6 +117,10 @@ class Pipeline(ABC):
         """Every setting that the generated code depends on."""
         return self.target, self.precision, self.winograd, self.costs.overrides
 
+    def adopt(self, graph: Graph) -> Graph:
+        """A captured graph, with every host call that this device will make."""
+        return graph
+
     @abstractmethod
     def prepare(self, graph: Graph) -> Graph:
         """Optimises `graph`, and does all the work that depends on its weights alone."""
@@ -146,13 +152,20 @@ class Pipeline(ABC):
 
 
 class CpuPipeline(Pipeline):
+    """Code that `is_standalone` runs with no Python, and so calls nothing of NumPy's by choice."""
+
     target: cpu.Target
     costs: CpuCostModel
 
     def __init__(
-        self, target: cpu.Target, precision: str | None = None, winograd: bool = False
+        self,
+        target: cpu.Target,
+        precision: str | None = None,
+        winograd: bool = False,
+        is_standalone: bool = False,
     ) -> None:
         super().__init__(precision, winograd)
+        self.is_standalone = is_standalone
         self.target, self.costs = target, CpuCostModel(target.processor, read_overrides())
 
     def prepare(self, graph: Graph) -> Graph:
@@ -167,6 +180,8 @@ class CpuPipeline(Pipeline):
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
         costs = self.costs
+        choose = partial(routine_for, costs=costs, is_standalone=self.is_standalone)
+        graph = run_pass(use_routines, graph, choose)
         rules = LoweringRules(argsort, partial(attend, costs=costs), packs_operands=True)
         program = self._lowered(request, graph, rules)
         run_pass(unclamp_extents, program)
@@ -204,6 +219,9 @@ class GpuPipeline(Pipeline):
     ) -> None:
         super().__init__(precision, winograd)
         self.target, self.costs = target, GpuCostModel(target.hardware, read_overrides())
+
+    def adopt(self, graph: Graph) -> Graph:
+        return call_routines_on_host(graph)
 
     def prepare(self, graph: Graph) -> Graph:
         has_kernel = partial(gpu_attention.has_kernel, costs=self.costs.attention)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from tenfuse.ir.indexing import Axis, Index
+from tenfuse.ir.indexing import Axis, Index, index_of
 from tenfuse.ir.sizes import (
     Size,
     Symbol,
@@ -22,10 +22,12 @@ from tenfuse.loopir.statements import (
     For,
     Let,
     Nest,
+    OpaqueCall,
     Stmt,
     buffers_of,
     scalars_of,
     walk,
+    written_by,
 )
 
 
@@ -43,8 +45,7 @@ def has_independent_trips(loop: For, own: set[Buffer]) -> bool:
     for stmt in walk(loop.body):
         if isinstance(stmt, Let | For):
             changing.add(stmt.symbol if isinstance(stmt, Let) else stmt.counter)
-        loads = (Access(s.buffer, s.index, False) for s in scalars_of(stmt) if isinstance(s, Load))
-        for access in stmt.accesses if isinstance(stmt, Nest) else loads:
+        for access in _accesses(stmt):
             accesses[access.buffer].add(access)
     indices = [at for group in accesses.values() for access in group for at in access.index]
     symbols = [s for s in symbols_in(*indices) if s in changing or isinstance(s, Axis)]
@@ -65,6 +66,14 @@ def has_independent_trips(loop: For, own: set[Buffer]) -> bool:
         if written.writes
         for other in group
     )
+
+
+def _accesses(stmt: Stmt) -> list[Access]:
+    if isinstance(stmt, Nest):
+        return stmt.accesses
+    if isinstance(stmt, OpaqueCall):
+        return [Access(b, index_of(b.shape), b in written_by(stmt)) for b in buffers_of(stmt)]
+    return [Access(s.buffer, s.index, False) for s in scalars_of(stmt) if isinstance(s, Load)]
 
 
 def _ranging(symbol: Symbol, serial: int, changing: set[Symbol]) -> Size:

@@ -18,12 +18,12 @@ from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Scalar, data
 from tenfuse.loopir.statements import (
     Allocate,
     Assert,
-    CallHost,
     For,
     If,
     Let,
     LoopProgram,
     Nest,
+    OpaqueCall,
     ParallelFor,
     Save,
     Stmt,
@@ -126,7 +126,7 @@ class _StmtPrinter:
                 return f"if {texts[condition]}:"
             case Assert(condition, node=node):
                 return f"assert {texts[condition]}: {node.op}"
-            case CallHost(node=node):
+            case OpaqueCall(node=node):
                 return f"{node.op} on {', '.join(names[buffer] for buffer in buffers_of(stmt))}"
             case SwapBuffers(first, second):
                 return f"swap {names[first]}, {names[second]}"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND
-from tenfuse.ir.estimates import estimated_count, usual_interval
+from tenfuse.ir.estimates import estimate, estimated_count, usual_interval
 from tenfuse.ir.extremes import extreme
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Axis, Index, axes_of
@@ -29,6 +29,7 @@ from tenfuse.ir.sizes import (
 )
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Load, Scalar, Substituter, data_in, in_order, load
+from tenfuse.ops import Routine
 
 LOG_LENGTH, IS_COPIED = range(2)  # The fields of a write log's state.
 
@@ -207,14 +208,37 @@ class Place(NamedTuple):
     start: Size
     strides: Shape
 
+    @staticmethod
+    def whole(type_: ArrayType, buffer: Buffer) -> Place:
+        parts = 2 if type_.dtype.kind == "c" else 1
+        strides = tuple(stride // parts for stride in buffer.strides[: len(type_.shape)])
+        return Place(type_, buffer, 0, strides)
+
 
 @dataclass(eq=False)
-class CallHost:
-    """`node` is the graph's `HostCall`; a result that nothing uses has no place."""
+class OpaqueCall:
+    """A call that may read all of its `operands`, and writes all of its `results`."""
 
     operands: tuple[Place, ...]
     results: tuple[Place | None, ...]
     node: Node
+
+
+class CallHost(OpaqueCall):
+    """`node` is the graph's `HostCall`; a result that nothing uses has no place."""
+
+
+class CallRoutine(OpaqueCall):
+    """`node` is the graph's `Routine`. Its scratch arrays follow its results."""
+
+    @property
+    def routine(self) -> Routine:
+        assert isinstance(self.node.op, Routine)
+        return self.node.op
+
+    @property
+    def exact_work(self) -> Size:
+        return self.routine.work(*(place.type for place in self.operands))
 
 
 @dataclass(eq=False)
@@ -289,7 +313,7 @@ class Save:
 
 
 Stmt: TypeAlias = (
-    Nest | Let | For | If | Assert | CallHost | Allocate | SwapBuffers | ParallelFor | Save
+    Nest | Let | For | If | Assert | OpaqueCall | Allocate | SwapBuffers | ParallelFor | Save
 )
 
 
@@ -355,10 +379,24 @@ def buffers_of(stmt: Stmt) -> list[Buffer]:
         return [stmt.first, stmt.second]
     if isinstance(stmt, Allocate):
         return [stmt.buffer]
-    if isinstance(stmt, CallHost):
+    if isinstance(stmt, OpaqueCall):
         return [place.buffer for place in (*stmt.operands, *stmt.results) if place]
     loaded = [scalar.buffer for scalar in scalars_of(stmt) if isinstance(scalar, Load)]
     return [*stmt.log, *loaded] if isinstance(stmt, Save) else loaded
+
+
+def written_by(stmt: Stmt) -> list[Buffer]:
+    """The buffers whose contents `stmt` itself changes."""
+    match stmt:
+        case Nest():
+            return [store.buffer for store in stmt.stores]
+        case OpaqueCall(results=results):
+            return [place.buffer for place in results if place]
+        case SwapBuffers(first, second):
+            return [first, second]
+        case Save(log):
+            return [log.state, log.addresses, log.values, log.copy]
+    return []
 
 
 def users_of(stmts: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
@@ -371,7 +409,7 @@ def users_of(stmts: Sequence[Stmt]) -> dict[Buffer, set[Stmt]]:
 
 def escaping_buffers(stmts: Sequence[Stmt]) -> set[Buffer]:
     """The buffers that are used other than by loads and stores, and so must stay as they are."""
-    handlers = (stmt for stmt in walk(stmts) if isinstance(stmt, CallHost | SwapBuffers | Allocate))
+    handlers = (s for s in walk(stmts) if isinstance(s, OpaqueCall | SwapBuffers | Allocate))
     return {buffer for stmt in handlers for buffer in buffers_of(stmt)}
 
 
@@ -384,6 +422,8 @@ def work(stmt: Stmt) -> float:
     """Rough time at typical sizes, in additions of one element."""
     if isinstance(stmt, Nest):
         return stmt.work
+    if isinstance(stmt, CallRoutine):
+        return estimate(stmt.exact_work)
     inside = 1 + sum(work(inner) for block in blocks_of(stmt) for inner in block)
     if not isinstance(stmt, For):
         return inside
@@ -400,6 +440,8 @@ def most_work(stmt: Stmt, known: Set[Symbol] = frozenset()) -> Size:
 
     if isinstance(stmt, Nest):
         return product(map(most, stmt.extents)) * stmt.cost
+    if isinstance(stmt, CallRoutine):
+        return most(stmt.exact_work)
     inside = sum((most_work(inner, known) for block in blocks_of(stmt) for inner in block), 1)
     if not isinstance(stmt, For):
         return inside

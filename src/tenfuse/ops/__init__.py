@@ -11,6 +11,7 @@ from tenfuse.ops.fourier import Fourier
 from tenfuse.ops.movement import Gather, Scatter, Update, View
 from tenfuse.ops.open_arrays import Length
 from tenfuse.ops.reduction import ArgSort, Contraction, MatMul, Reduce, Scan
+from tenfuse.ops.routines import Routine
 
 __all__ = [
     "ELEMENTWISE",
@@ -38,6 +39,7 @@ __all__ = [
     "MatMulNoNan",
     "MulNoNan",
     "Reduce",
+    "Routine",
     "Scan",
     "Scatter",
     "StopGradient",

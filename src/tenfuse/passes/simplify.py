@@ -25,6 +25,7 @@ from tenfuse.ops import (
     MatMulNoNan,
     MulNoNan,
     Reduce,
+    Routine,
     Scatter,
     Update,
     View,
@@ -87,9 +88,20 @@ class Simplifier(Rewriter):
         return result
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
+        if isinstance(op, Routine) and not op.has_effect:
+            return self._routine(op, inputs)
         if not (op.has_effect or isinstance(op, Custom | Empty)):
             return [self.emit(op, *inputs)]
         return () if isinstance(op, Check) and scalar(inputs[0]) else self.append(op, inputs)
+
+    def _routine(self, op: Routine, inputs: list[Value]) -> Sequence[Value]:
+        if (known := self._known.get((op, *inputs))) and known.node:
+            return known.node.outputs
+        outputs = self.append(op, inputs)
+        for output, position in zip(outputs, op.updates):
+            self._inherit_memory(output, inputs[position])
+        self._known[op, *inputs] = outputs[0]
+        return outputs
 
     def bind(self, symbol: Symbol, value: Value) -> None:
         """Replaces the symbol by its value, if that is a size that provably has the same range."""

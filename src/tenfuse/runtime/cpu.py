@@ -37,7 +37,6 @@ from _signal import (  # type: ignore[import-not-found]
     getsignal,  # `signal.getsignal` wraps this in an enum conversion that takes microseconds.
 )
 from collections.abc import Sequence
-from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -45,12 +44,13 @@ import numpy as np
 from tenfuse.runtime import heap, native
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.formulas import as_function
-from tenfuse.runtime.host import HostFunction, call_host
+from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.loader import LoadedObject, require_runnable
 from tenfuse.runtime.native import ALIGNMENT
 from tenfuse.runtime.outputs import output_buffers, shapes_from_data
 from tenfuse.runtime.profile import Tally
-from tenfuse.runtime.program import Array, CompiledProgram, DType, HostCallInfo
+from tenfuse.runtime.program import Array, CompiledProgram
+from tenfuse.runtime.serving import HostServer
 from tenfuse.runtime.threads import get_num_threads
 from tenfuse.runtime.undo import undo
 
@@ -66,7 +66,7 @@ class CpuExecutor:
         require_runnable(program)
         self.program, self.functions, self.checks = program, functions, checks
         self.support = native.load_support(program.support)
-        self.library = LoadedObject(program.code, ["tenfuse_main"])
+        self.library = LoadedObject(program.code, ["tenfuse_main"], program.externs)
         self.constants = [_aligned(constant) for constant in program.constants]
         self.buffers = output_buffers(program)
         self.sizes = program.typical_sizes
@@ -179,6 +179,10 @@ class _Loan:
         self._support, self._buffers = executor.support, executor.buffers
         self._slots = slots[len(executor.program.inputs) :]
 
+    def arrays(self) -> list[Array]:
+        """What keeps the run's memory mapped."""
+        return [*self.heap.blocks.values(), *self.outputs]
+
     def allocate(self, block: int, nbytes: int, keep: int) -> None:
         try:
             if nbytes == sys.maxsize:
@@ -226,7 +230,7 @@ class _Workspace:
             array_type=np.ndarray,
             # In NumPy's ABI the data pointer directly follows an array's object header.
             data_offset=object.__basicsize__,
-            host_handler=partial(_serve, program.host_calls, executor.functions, self.loan),
+            host_handler=HostServer(program.host_calls, executor.functions, self.loan.arrays),
             allocate_handler=self.loan.allocate,
         )
         self.context.pool = ctypes.addressof(self.context) + native.RunContext.threads.offset
@@ -263,53 +267,3 @@ def _aligned(constant: Array) -> Array:
     copy: Array = np.ndarray(constant.shape, constant.dtype, block, -block.ctypes.data % ALIGNMENT)
     copy[...] = constant
     return copy
-
-
-def _serve(
-    calls: Sequence[HostCallInfo],
-    functions: Sequence[HostFunction],
-    loan: _Loan,
-    number: int,
-    places: int,
-) -> None:
-    """Makes host call `number` on the arrays that are described at the address `places`."""
-    call, blocks = calls[number], [*loan.heap.blocks.values(), *loan.outputs]
-    words = ctypes.cast(places, ctypes.POINTER(ctypes.c_int64))
-    operands: list[Array] = []
-    results: list[Array | None] = []
-    start = 0
-    for position, array in enumerate((*call.operands, *call.results)):
-        pointer, *layout = words[start : start + 1 + 2 * array.rank]
-        start += 1 + len(layout)
-        place = (blocks, pointer, array.dtype, layout[: array.rank], layout[array.rank :])
-        if position < len(call.operands):
-            operands.append(_Borrowed(*place, read_only=True).array())
-        else:
-            results.append(_Borrowed(*place, read_only=False).array() if pointer else None)
-    call_host(call, functions[number], operands, results)
-
-
-class _Borrowed:
-    """Native memory, described to NumPy. Arrays on it keep the run's `blocks` mapped."""
-
-    def __init__(
-        self,
-        blocks: list[Array],
-        pointer: int,
-        dtype: DType,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        *,
-        read_only: bool,
-    ) -> None:
-        self._blocks, self._dtype = blocks, dtype
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (pointer, read_only),
-            "typestr": f"|V{dtype.itemsize}",  # The interface has no code for bfloat16.
-            "shape": tuple(shape),
-            "strides": tuple(stride * dtype.itemsize for stride in strides),
-        }
-
-    def array(self) -> Array:
-        return np.asarray(self).view(self._dtype)

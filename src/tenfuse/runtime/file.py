@@ -29,7 +29,7 @@ FORMAT = 2
 # The version of each device's code interface: what a `CompiledProgram` holds, and how its code is
 # called. Raise it whenever code that was saved earlier would no longer run correctly. A file with
 # any other version is recompiled from its graph.
-CODE_INTERFACES = {"cpu": 2, "cuda": 2}
+CODE_INTERFACES = {"cpu": 3, "cuda": 3}
 
 _MANIFEST, _GRAPH, _PROGRAM = "tenfuse.json", "graph.json", "program.json"
 _TENSORRT_MAGIC = (b"ftrt", b"ptrt")

@@ -8,7 +8,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime import system
+from tenfuse.runtime import externs, system
 from tenfuse.runtime.program import CompiledProgram
 
 # The linker never lets a library's name be used again.
@@ -18,10 +18,12 @@ _library_numbers = itertools.count()
 class LoadedObject:
     """A loaded object file. Its code is freed with it."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Iterable[str] = ()) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in exports:
             builder.export_symbol(name)
+        for name in imports:
+            builder.import_symbol(name, externs.address_of(name))
         try:
             self._tracker = builder.link(_linker(), f"tenfuse{next(_library_numbers)}")
         except RuntimeError as error:

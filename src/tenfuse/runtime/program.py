@@ -240,6 +240,7 @@ class CompiledProgram:
     precision: str | None = None
     code: bytes
     support: bytes = b""
+    externs: tuple[str, ...] = ()  # What the code calls in NumPy and SciPy; see `externs.py`.
     variables: tuple[Variable, ...] = ()
     inputs: tuple[ParameterSpec, ...] = ()
     outputs: tuple[OutputSpec, ...] = ()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from tenfuse import runtime
-from tenfuse.backends.description import Request, describe_host_kernel, describe_kernel
+from tenfuse.backends.description import Request, describe_call, describe_kernel
 from tenfuse.cost_model.cpu import CodegenCosts
 from tenfuse.loopir.statements import (
     Allocate,
@@ -14,6 +14,7 @@ from tenfuse.loopir.statements import (
     For,
     Let,
     Nest,
+    OpaqueCall,
     ParallelFor,
     Stmt,
     blocks_of,
@@ -23,7 +24,7 @@ from tenfuse.loopir.statements import (
 
 
 class Kernels:
-    """A kernel is a parallel loop, a host call, or the small serial nests between those.
+    """A kernel is a parallel loop, a call, or the small serial nests between those.
 
     `timed_from` has the statements at which the profiler's clock passes to a kernel.
     """
@@ -50,8 +51,8 @@ class Kernels:
         number = len(self.described)
         if isinstance(stmt, ParallelFor):
             self._add(describe_kernel(self._request, number, "cpu", stmt.nests), [stmt], timed_with)
-        elif isinstance(stmt, CallHost):
-            self._add(describe_host_kernel(stmt), [stmt], timed_with)
+        elif isinstance(stmt, OpaqueCall):
+            self._add(describe_call(stmt), [stmt], timed_with)
         else:
             if timed_with is None and _has_short_trips(stmt, self._costs):
                 self.timed_from[stmt] = timed_with = number
@@ -73,4 +74,5 @@ def _has_short_trips(loop: Stmt, costs: CodegenCosts) -> bool:
     inside = list(walk(loop.body))
     if any(isinstance(stmt, ParallelFor | CallHost) for stmt in inside):
         return False
-    return sum(work(stmt) for stmt in inside if isinstance(stmt, Nest)) < costs.min_timed_work
+    own = sum(work(stmt) for stmt in inside if isinstance(stmt, Nest | OpaqueCall))
+    return own < costs.min_timed_work

@@ -16,6 +16,8 @@ from tenfuse.backends.cpu.memory import Memory
 from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.repeats import repeated_nests
+from tenfuse.backends.cpu.routines import EMITTERS, NativeArray, RoutineCall
+from tenfuse.backends.cpu.routines.calls import record
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
 from tenfuse.backends.cpu.undo import emit_save
@@ -31,6 +33,7 @@ from tenfuse.loopir.statements import (
     Allocate,
     Assert,
     CallHost,
+    CallRoutine,
     For,
     If,
     Kind,
@@ -38,6 +41,7 @@ from tenfuse.loopir.statements import (
     LoopProgram,
     Nest,
     ParallelFor,
+    Place,
     Save,
     Stmt,
     SwapBuffers,
@@ -69,6 +73,7 @@ class Emitted:
             target=target.name,
             features=tuple(name[1:] for name in target.features.split(",") if name[:1] == "+"),
             code=b"",
+            externs=_externs(program),
             kernels=tuple(emitter.kernels.described),
             interruptible=formula_of(_length(program, costs)) if emitter.polls else 0,
         )
@@ -94,6 +99,11 @@ class Emitted:
                 code["LLVM IR"] = str(task)
             listings.append(Listing(kernel, code))
         return listings
+
+
+def _externs(program: LoopProgram) -> tuple[str, ...]:
+    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, CallRoutine))
+    return tuple(dict.fromkeys(name for call in calls for name in call.routine.externs))
 
 
 def _length(program: LoopProgram, costs: CpuCostModel) -> Size:
@@ -208,6 +218,8 @@ class _Emitter:
                     self._assert(stmt, point)
                 case CallHost():
                     self._call_host(stmt, point)
+                case CallRoutine():
+                    self._call_routine(stmt, point)
                 case ParallelFor():
                     self._parallel_for(stmt, point)
                 case Save(log):
@@ -280,15 +292,23 @@ class _Emitter:
             if place is None:
                 fields += [function.constant(0)] * (1 + 2 * rank)
                 continue
-            start = point.integers.first(place.start)
-            pointer = function.address(point.pointers[place.buffer], start, place.buffer.dtype)
-            fields.append(as_integer(function, pointer))
-            fields += map(point.integers.first, (*place.type.shape, *place.strides))
+            _, pointer, shape, strides = _native(place, point)
+            fields += [as_integer(function, pointer), *shape, *strides]
         host, number = pointer_in(function, self.context, "host"), self.request.host_number(stmt)
-        operands = f"ptr {self.context}, i64 {number}, ptr {_record(function, fields)}"
+        operands = f"ptr {self.context}, i64 {number}, ptr {record(function, fields)}"
         status = Vec(function, function.emit(f"call i32 {host}({operands})"), INT32)
         with function.branch(status.ne(0), rare=True):
             self._leave(function, status)
+
+    def _call_routine(self, stmt: CallRoutine, point: Point) -> None:
+        operands = [_native(place, point) for place in stmt.operands]
+        written = [_native(place, point) for place in stmt.results if place]
+        count, function = len(stmt.node.outputs), point.function
+        context = self.context if function is self.main else "null"
+        call = RoutineCall(
+            function, context, self.costs, operands, written[:count], written[count:]
+        )
+        EMITTERS[type(stmt.routine)](stmt.routine, call)
 
     def _parallel_for(self, stmt: ParallelFor, point: Point) -> None:
         """Calls the pool with a task function, whose closure holds pointers and symbols."""
@@ -319,11 +339,11 @@ class _Emitter:
         addresses = [
             as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
         ]
-        record = _record(
+        closure = record(
             main, [main.constant(0), count, main.constant(0), *addresses, *outer.values()]
         )
         parallel, pool = (pointer_in(main, self.context, each) for each in ("parallel", "pool"))
-        sharing = f"call void {parallel}(ptr {pool}, ptr {task}, ptr {record}, {count.typed})"
+        sharing = f"call void {parallel}(ptr {pool}, ptr {task}, ptr {closure}, {count.typed})"
         with main.branch(count > 0):
             if (pays := point.integers.holds([stmt.surplus])) is None:
                 main.do(sharing)
@@ -331,9 +351,11 @@ class _Emitter:
                 with main.branch(pays) as branch:
                     main.do(sharing)
                     branch.otherwise()
-                    main.do(f"call void {task}(ptr {record}, i64 0, {count.typed}, i64 0) noinline")
+                    main.do(
+                        f"call void {task}(ptr {closure}, i64 0, {count.typed}, i64 0) noinline"
+                    )
         if any(isinstance(inner, Assert) for inner in walk(stmt.body)):
-            status = main.load(main.address(record, _STATUS, INT64), INT32)
+            status = main.load(main.address(closure, _STATUS, INT64), INT32)
             with main.branch(status.ne(0), rare=True):
                 self._leave(main, status)
         self._poll(stmt, main)
@@ -426,12 +448,12 @@ def _register(function: Function) -> str:
     return function.alloca("i64", 8)
 
 
-def _record(function: Function, fields: Sequence[Vec]) -> str:
-    """A pointer to `fields` on the stack."""
-    record = function.alloca(f"[{len(fields)} x i64]", 8)
-    for at, value in enumerate(fields):
-        function.store(function.address(record, at, INT64), value)
-    return record
+def _native(place: Place, point: Point) -> NativeArray:
+    pointer, value_of = point.pointers[place.buffer], point.integers.first
+    if place.start != 0:
+        pointer = point.function.address(pointer, value_of(place.start), place.buffer.dtype)
+    shape, strides = (tuple(map(value_of, sizes)) for sizes in (place.type.shape, place.strides))
+    return NativeArray(place.type, pointer, shape, strides)
 
 
 @contextmanager

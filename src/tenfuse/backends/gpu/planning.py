@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
-from tenfuse.backends.description import Listing, Request, describe_host_kernel, describe_kernel
+from tenfuse.backends.description import Listing, Request, describe_call, describe_kernel
 from tenfuse.backends.gpu.builder import KernelBuilder
 from tenfuse.backends.gpu.control import ControlBlock, may_fail
 from tenfuse.backends.gpu.epilogues import epilogue_of, without_epilogue
@@ -153,7 +153,7 @@ class LaunchPlanner:
         )
 
     def _host_call(self, call: CallHost) -> plan.HostTransfer:
-        described = self._request.with_buffers(describe_host_kernel(call), [call])
+        described = self._request.with_buffers(describe_call(call), [call])
         self.listings.append(Listing(described, {}))
         slots = self.slots
         regions = [

@@ -39,7 +39,7 @@ from weakref import WeakKeyDictionary
 
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.statements import LoopProgram
+from tenfuse.loopir.statements import LoopProgram, written_by
 from tenfuse.loopir.verify.arena import check_arena
 from tenfuse.loopir.verify.equivalence import Version, check_equivalence, version_of
 from tenfuse.loopir.verify.execution import Sample, execute
@@ -49,7 +49,7 @@ from tenfuse.loopir.verify.heap import check_allocations
 from tenfuse.loopir.verify.integers import bindings_of
 from tenfuse.loopir.verify.layouts import may_overlap_itself
 from tenfuse.loopir.verify.sampling import Guess, guesses_for, typical_sizes
-from tenfuse.loopir.verify.structure import check_structure, check_written_arguments, written_by
+from tenfuse.loopir.verify.structure import check_structure, check_written_arguments
 from tenfuse.loopir.verify.trust import trusted_names
 
 __all__ = ["LoopError", "verify"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tenfuse.ir.sizes import Size, interval
 from tenfuse.loopir.buffers import Space
 from tenfuse.loopir.expressions import Load, Position
-from tenfuse.loopir.statements import CallHost, Nest, Save, Stmt
+from tenfuse.loopir.statements import Nest, OpaqueCall, Save, Stmt
 from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.footprints import extremes
 from tenfuse.loopir.verify.integers import Bindings, evaluate
@@ -28,7 +28,7 @@ class Bound(NamedTuple):
 
 def unproved_bounds(stmt: Stmt, references: Sequence[Reference]) -> list[Bound]:
     """The bounds that the ranges of symbols do not already prove."""
-    unmasked = [each for each in references if each.writes or isinstance(stmt, CallHost)]
+    unmasked = [each for each in references if each.writes or isinstance(stmt, OpaqueCall)]
     if isinstance(stmt, Nest) and stmt.in_bounds:
         loads = (scalar for scalar in stmt.scalars if isinstance(scalar, Load))
         unmasked += [reference_to(load.buffer, load.index, stmt.extents) for load in loads]

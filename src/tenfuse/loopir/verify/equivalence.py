@@ -24,6 +24,7 @@ from tenfuse.loopir.statements import (
     blocks_of,
     buffers_of,
     walk,
+    written_by,
 )
 from tenfuse.loopir.verify.coverage import check_coverage
 from tenfuse.loopir.verify.execution import Sample
@@ -40,7 +41,6 @@ from tenfuse.loopir.verify.fingerprints import (
 from tenfuse.loopir.verify.integers import Bindings, evaluate, has_data
 from tenfuse.loopir.verify.layouts import extents_of
 from tenfuse.loopir.verify.references import guards_on, kept_extents
-from tenfuse.loopir.verify.structure import written_by
 
 # The blocks of each statement, and under None the program's body.
 Outline: TypeAlias = dict[Stmt | None, list[list[Stmt]]]

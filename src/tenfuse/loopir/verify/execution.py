@@ -26,6 +26,7 @@ from tenfuse.loopir.statements import (
     Stmt,
     SwapBuffers,
     walk,
+    written_by,
 )
 from tenfuse.loopir.verify.facts import StmtFacts
 from tenfuse.loopir.verify.faults import Violation
@@ -45,7 +46,6 @@ from tenfuse.loopir.verify.references import Reference, reference_to
 from tenfuse.loopir.verify.regions import NOWHERE
 from tenfuse.loopir.verify.sampling import DataGuess, sampled_trips, thread_ranges
 from tenfuse.loopir.verify.shadow import Shadow
-from tenfuse.loopir.verify.structure import written_by
 
 # How many references are visited before loops skip to their last trips.
 _FUEL_FOR_A_LOOP = 400

@@ -12,9 +12,9 @@ from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Datum
 from tenfuse.loopir.statements import (
     Allocate,
-    CallHost,
     For,
     Nest,
+    OpaqueCall,
     ParallelFor,
     Stmt,
     buffers_of,
@@ -62,7 +62,7 @@ class StmtFacts:
                 sizes += [stmt.count, stmt.surplus]
             case Allocate():
                 sizes.append(stmt.nbytes)
-            case CallHost(operands, results):
+            case OpaqueCall(operands, results):
                 for place in filter(None, (*operands, *results)):
                     sizes += [place.start, *place.type.shape, *place.strides]
         used = symbols_in(*sizes).union(*map(layout_symbols, self.buffers))

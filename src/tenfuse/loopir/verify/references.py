@@ -18,12 +18,12 @@ from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import Apply, Holds, Load, Scalar, data_in, in_order
 from tenfuse.loopir.statements import (
     Assert,
-    CallHost,
     For,
     If,
     Kind,
     Let,
     Nest,
+    OpaqueCall,
     Place,
     Save,
     Stmt,
@@ -90,7 +90,7 @@ def references_of(stmt: Stmt) -> list[Reference]:
         case Nest():
             found = [*_loads_of_nest(stmt), *stores_of(stmt)]
             return [reference for reference in found if not is_register(reference.buffer)]
-        case CallHost(operands, results):
+        case OpaqueCall(operands, results):
             written = [_placed(place, writes=True) for place in results if place]
             return [*map(_placed, operands), *written]
         case (

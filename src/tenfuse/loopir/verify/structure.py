@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import Symbol, symbols_in
-from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.buffers import Space
 from tenfuse.loopir.expressions import Apply, Load, Scalar, in_order
 from tenfuse.loopir.statements import (
     Allocate,
@@ -26,25 +26,12 @@ from tenfuse.loopir.statements import (
     SwapBuffers,
     blocks_of,
     scalars_of,
+    written_by,
 )
 from tenfuse.loopir.verify.facts import StmtFacts
 from tenfuse.loopir.verify.faults import Violation
 from tenfuse.loopir.verify.references import is_reduction, is_register
 from tenfuse.ops.reduction import COMBINERS
-
-
-def written_by(stmt: Stmt) -> list[Buffer]:
-    """The buffers whose contents `stmt` itself changes."""
-    match stmt:
-        case Nest():
-            return [store.buffer for store in stmt.stores]
-        case CallHost(results=results):
-            return [place.buffer for place in results if place]
-        case SwapBuffers(first, second):
-            return [first, second]
-        case Save(log):
-            return [log.state, log.addresses, log.values, log.copy]
-    return []
 
 
 def check_structure(program: LoopProgram, facts: Mapping[Stmt, StmtFacts]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from tenfuse.ir.sizes import Size, Symbol, provably_le
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.dependence import ends
-from tenfuse.loopir.statements import Assert, CallHost, For, If, Let, Stmt
+from tenfuse.loopir.statements import Assert, For, If, Let, OpaqueCall, Stmt
 from tenfuse.loopir.verify.facts import StmtFacts
 from tenfuse.loopir.verify.layouts import extents_of
 from tenfuse.loopir.verify.references import Reference
@@ -26,7 +26,7 @@ def trusted_names(lowered: Mapping[Stmt, StmtFacts]) -> set[Symbol | Buffer]:
     by_buffer: defaultdict[Buffer, list[Reference]] = defaultdict(list)
     for facts in lowered.values():
         for reference in facts.references:
-            if isinstance(facts.stmt, CallHost):
+            if isinstance(facts.stmt, OpaqueCall):
                 names.add(reference.buffer)
             elif reference.index and (reference.writes or not reference.guards):
                 by_buffer[reference.buffer].append(reference)

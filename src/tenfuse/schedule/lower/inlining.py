@@ -37,6 +37,7 @@ from tenfuse.ops import (
     Gather,
     Iota,
     Loop,
+    Routine,
     Scatter,
     Update,
     View,
@@ -56,6 +57,8 @@ def origin(value: Value) -> Value | None:
     which = node.outputs.index(value)
     if isinstance(node.op, Loop):
         return node.inputs[1 + which]
+    if isinstance(node.op, Routine) and which < len(node.op.updates):
+        return node.inputs[node.op.updates[which]]
     if isinstance(node.op, Branch):
         inner = {each for region in node.regions for each in region.nodes}
         ends = [region.results[which] for region in node.regions]

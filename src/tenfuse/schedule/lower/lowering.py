@@ -18,7 +18,7 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, kind
 from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.extremes import extreme
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
-from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Expr, Shape, Size, Symbol, interval, provably_le, symbols_in
 from tenfuse.loopir.buffers import Buffer, Space
@@ -26,12 +26,14 @@ from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, lo
 from tenfuse.loopir.statements import (
     Assert,
     CallHost,
+    CallRoutine,
     For,
     If,
     Kind,
     Let,
     LoopProgram,
     Nest,
+    Place,
     Stmt,
     Store,
 )
@@ -52,6 +54,7 @@ from tenfuse.ops import (
     Loop,
     MatMul,
     Reduce,
+    Routine,
     Scan,
     Scatter,
     Update,
@@ -176,6 +179,8 @@ class _Lowering:
                 self.scope.stmts.append(Assert(condition, tuple(wide), node))
             case HostCall():
                 self._call_host(node)
+            case Routine():
+                self._call_routine(node, node.op)
             case Loop():
                 self._loop(node, node.op)
             case Branch():
@@ -333,6 +338,35 @@ class _Lowering:
             self.memory.place(value) if value in used else None for value in node.outputs
         )
         self.scope.stmts.append(CallHost(operands, results, node))
+
+    def _call_routine(self, node: Node, op: Routine) -> None:
+        memory, updated = self.memory, dict[int, Buffer]()
+        for k, value in zip(op.updates, node.outputs):
+            updated[k] = memory.reuse(node.inputs[k], value, list(updated.values()))
+        others = [value for k, value in enumerate(node.inputs) if k not in updated]
+        for buffer in updated.values():
+            memory.evict(buffer, None, keep=others)
+        operands = [
+            Place.whole(value.type, updated[k]) if k in updated else self._operand(value, op)
+            for k, value in enumerate(node.inputs)
+        ]
+        fresh = [value.type for value in node.outputs[len(updated) :]]
+        fresh += op.scratch(*(value.type for value in node.inputs))
+        results = [operands[k] for k in updated]
+        results += [Place.whole(type_, Buffer.holding(type_)) for type_ in fresh]
+        for value, place in zip(node.outputs, results):
+            memory.bind(value, place.buffer)
+        self.scope.stmts.append(CallRoutine(tuple(operands), tuple(results), node))
+
+    def _operand(self, value: Value, op: Routine) -> Place:
+        place = self.memory.place(value)
+        steps = zip(value.shape, place.strides, packed_strides(value.shape))
+        if op.takes_strides or all(n == 1 or ours == packed for n, ours, packed in steps):
+            return place
+        self.memory.copy(
+            value, buffer := Buffer.holding(value.type), IndexMap.identity(value.shape)
+        )
+        return Place.whole(value.type, buffer)
 
 
 def _wide_sizes(graph: Graph, known: frozenset[Symbol]) -> list[Size]:

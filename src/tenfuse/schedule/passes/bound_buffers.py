@@ -18,7 +18,7 @@ from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.extremes import extreme
 from tenfuse.ir.sizes import Shape, Size, Symbol, maximum, product, provably_le
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.statements import CallHost, LoopProgram, buffers_of, users_of, walk
+from tenfuse.loopir.statements import LoopProgram, OpaqueCall, buffers_of, users_of, walk
 
 
 def bound_buffers(program: LoopProgram, costs: LoweringCosts) -> None:
@@ -26,8 +26,8 @@ def bound_buffers(program: LoopProgram, costs: LoweringCosts) -> None:
     is_affordable = affordability(
         (b for b in (*program.inputs, *used) if b.symbols <= known), costs
     )
-    # A host call has noted its operands' strides. Buffers of one shape may swap, so all stay alike.
-    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, CallHost))
+    # A call has noted its operands' strides. Buffers of one shape may swap, so all stay alike.
+    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, OpaqueCall))
     settled = {buffer.shape for call in calls for buffer in buffers_of(call)}
     for buffer in used:
         if buffer.is_temporary and not (buffer.symbols <= known or buffer.capacity):

@@ -22,12 +22,12 @@ from tenfuse.loopir.expressions import Load
 from tenfuse.loopir.statements import (
     Allocate,
     Assert,
-    CallHost,
     For,
     If,
     Let,
     LoopProgram,
     Nest,
+    OpaqueCall,
     ParallelFor,
     Stmt,
     SwapBuffers,
@@ -44,7 +44,7 @@ def hoist_asserts(program: LoopProgram, arguments: Collection[Buffer]) -> None:
     stmts, users = program.body, users_of(program.body)
     writers = (at for at, stmt in enumerate(stmts) if not _defined([stmt]).isdisjoint(arguments))
     first = next(writers, len(stmts))
-    if any(isinstance(stmt, CallHost | Allocate) for stmt in walk(stmts[first:])):
+    if any(isinstance(stmt, OpaqueCall | Allocate) for stmt in walk(stmts[first:])):
         return
     early: list[Stmt] = []
     late: list[Stmt] = []

@@ -26,6 +26,7 @@ from tenfuse.loopir.independence import has_independent_trips, trip_local_buffer
 from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import (
     Assert,
+    CallRoutine,
     For,
     If,
     Let,
@@ -59,8 +60,7 @@ def _threaded(
     loop: For, users: dict[Buffer, set[Stmt]], variables: frozenset[Symbol], costs: CpuCostModel
 ) -> ParallelFor | None:
     stmts = list(walk(loop.body))
-    plain = all(isinstance(stmt, Nest | Let | For | If | Assert) for stmt in stmts)
-    if loop.stop is None or loop.proceed or loop.in_order or not plain:
+    if loop.stop is None or loop.proceed or loop.in_order or not all(map(_suits_a_task, stmts)):
         return None
     count, own = loop.stop - loop.start, trip_local_buffers(loop, users)
     nests = [stmt for stmt in stmts if isinstance(stmt, Nest)]
@@ -89,6 +89,12 @@ def _threaded(
     body = [Let(loop.counter, position(trip + loop.start)), *loop.body]
     tasks: list[Stmt] = [For(task, begin.expr, end.expr, body)]
     return ParallelFor(count, begin, end, tasks, nests, undecided(surplus))
+
+
+def _suits_a_task(stmt: Stmt) -> bool:
+    if isinstance(stmt, CallRoutine):
+        return not stmt.routine.has_effect
+    return isinstance(stmt, Nest | Let | For | If | Assert)
 
 
 def _lengths(stmt: Stmt) -> Sequence[Size]:

@@ -42,6 +42,7 @@ from tenfuse.loopir.statements import (
     Let,
     LoopProgram,
     Nest,
+    OpaqueCall,
     ParallelFor,
     Save,
     Stmt,
@@ -50,6 +51,7 @@ from tenfuse.loopir.statements import (
     WriteLog,
     blocks_of,
     walk,
+    written_by,
 )
 
 
@@ -146,7 +148,7 @@ class _Logger:
         for inner in walk([stmt]):
             if isinstance(inner, Nest):
                 found |= {s.index: None for s in inner.stores if s.buffer is self.argument}
-            elif isinstance(inner, SwapBuffers) and self.argument in (inner.first, inner.second):
+            elif isinstance(inner, SwapBuffers | OpaqueCall) and self.argument in written_by(inner):
                 return [index_of(self.argument.shape)]
         return list(found)
 

@@ -22,6 +22,7 @@ from tenfuse.ops import (
     MatMulNoNan,
     MulNoNan,
     Reduce,
+    Routine,
     Update,
     View,
 )
@@ -39,6 +40,8 @@ def is_repeatable(node: Node) -> bool:
     """Whether running the node again, without its effects, gives the same results."""
     if isinstance(node.op, HostCall):
         return not node.outputs or node.op.label.startswith(_PURE_HOST_CALLS)
+    if isinstance(node.op, Routine):
+        return not node.has_effect
     if isinstance(node.op, Length):
         return False  # Reads may lengthen an open array, and a second run may leave some out.
     return all(is_repeatable(inner) for region in node.regions for inner in region.nodes)

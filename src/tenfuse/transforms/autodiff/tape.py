@@ -14,7 +14,7 @@ from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Size, Symbol
-from tenfuse.ops import Bind, Check, HostCall
+from tenfuse.ops import Bind, Check, HostCall, Routine
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
 from tenfuse.transforms.autodiff.cut import minimum_cut
 
@@ -60,7 +60,7 @@ class SavePlan:
                 again = (
                     item.node
                     and is_repeatable(item.node)
-                    and not isinstance(item.node.op, HostCall)
+                    and not isinstance(item.node.op, HostCall | Routine)
                 )
                 inputs[item] = [item.node] if item.node and again else None
             else:

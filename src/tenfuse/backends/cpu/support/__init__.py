@@ -4,6 +4,7 @@ from functools import cache
 
 from tenfuse.backends.cpu.support.allocator import ALLOCATOR_IR
 from tenfuse.backends.cpu.support.clock import CLOCK_IR
+from tenfuse.backends.cpu.support.host import HOST_IR
 from tenfuse.backends.cpu.support.pool import pool_ir
 from tenfuse.backends.cpu.support.shim import SHIM_IR
 from tenfuse.backends.cpu.target import Target, compile_object, describe
@@ -17,5 +18,5 @@ def support_object(target: Target) -> bytes:
     It is the same for all targets of an architecture, so that their programs share one pool.
     """
     baseline = describe(target.triple, "generic", "")
-    text = pool_ir(target.triple.partition("-")[0]) + CLOCK_IR + SHIM_IR + ALLOCATOR_IR
+    text = pool_ir(target.triple.partition("-")[0]) + CLOCK_IR + SHIM_IR + HOST_IR + ALLOCATOR_IR
     return cached(f"support {target.triple}", lambda: compile_object(text, baseline))

@@ -31,7 +31,6 @@ SHIM_IR = f"""
 
 @interrupted = internal global i32 0, align 64
 @never = internal constant i32 0
-@two_integers = internal constant [3 x i8] c"LL\\00"
 @three_integers = internal constant [4 x i8] c"LLL\\00"
 @name = internal constant [5 x i8] c"call\\00"
 @method = internal global {{ ptr, ptr, i32, ptr }} {{
@@ -238,14 +237,6 @@ define internal i32 @call_python(
   call ptr @PyEval_SaveThread()
   %raised = icmp eq ptr %result, null
   %status = select i1 %raised, i32 {HOST_RAISED}, i32 0
-  ret i32 %status
-}}
-
-define i32 @tenfuse_host(ptr %context, i64 %call, ptr %places) nounwind {{
-  {_values(host_handler="ptr")}
-  %address = ptrtoint ptr %places to i64
-  %status = call i32 @call_python(
-    ptr %context, ptr %host_handler, ptr @two_integers, i64 %call, i64 %address, i64 0)
   ret i32 %status
 }}
 
