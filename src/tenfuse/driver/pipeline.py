@@ -45,6 +45,7 @@ from tenfuse.passes.attention import expand_attention, find_attention
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
+from tenfuse.passes.memoise import memoise_calls
 from tenfuse.passes.routines import call_routines_on_host, use_routines
 from tenfuse.passes.simplify import simplify
 from tenfuse.passes.storage import gather_weights
@@ -97,7 +98,7 @@ def optimise(graph: Graph) -> Graph:
     """A graph of primitives alone that computes the same. Only attention may round differently."""
     verify_on_request(graph, "after capture")
     has_matmul = any(isinstance(node.op, MatMul) for node in graph.walk())
-    graph = tidy(graph, keep_derivatives=False)
+    graph = run_pass(memoise_calls, tidy(graph, keep_derivatives=False))
     return run_pass(find_attention, graph) if has_matmul else graph
 
 

@@ -60,6 +60,7 @@ class HostCall(Operation):
     function: Callable[..., Sequence[ArrayLike | Any]]
     results: tuple[ArrayType, ...]
     is_plain: bool = False  # Whether it is NumPy's function `label`, on the operands alone.
+    is_pure: bool = False  # Whether the operands alone decide what it gives or raises.
 
     has_effect = True
 

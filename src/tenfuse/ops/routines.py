@@ -50,7 +50,8 @@ class Routine(Operation):
         return self.evaluate
 
     def as_host_call(self, *operands: ArrayType) -> HostCall:
-        return HostCall(self.label, self.host_function, tuple(self.infer(*operands)))
+        results = tuple(self.infer(*operands))
+        return HostCall(self.label, self.host_function, results, is_pure=not self.has_effect)
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return self.as_host_call(*(each.type for each in operands)).to_numpy(writer, *operands)

@@ -43,7 +43,7 @@ def text_of(item: object) -> str:
     if isinstance(item, Constant):
         return f"Constant({text_of(item.type)}, {item.digest})"
     if isinstance(item, HostCall):
-        return f"HostCall({item.label!r}, {text_of(item.results)})"
+        return f"HostCall({item.label!r}, {text_of(item.results)}, {item.is_pure})"
     if isinstance(item, Custom):
         return f"Custom({item.count})"
     if isinstance(item, Symbol):

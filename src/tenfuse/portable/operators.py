@@ -36,7 +36,7 @@ OPERATORS = {
     "empty": StoredOperator(ops.Empty, "type"),
     "fourier": StoredOperator(ops.Fourier, "function length axis norm"),
     "gather": StoredOperator(ops.Gather),
-    "host_call": StoredOperator(ops.HostCall, "label function results is_plain"),
+    "host_call": StoredOperator(ops.HostCall, "label function results is_plain is_pure"),
     "iota": StoredOperator(ops.Iota, "shape value"),
     "length": StoredOperator(ops.Length),
     "loop": StoredOperator(ops.Loop, "counter trips"),

@@ -8,7 +8,7 @@ nest, their types, shapes and strides, which of them share memory, and which ope
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,6 +27,7 @@ Call: TypeAlias = Callable[[list[Array]], Any]
 Description: TypeAlias = list[Any]
 
 _SHAPED = ("array", "object")
+_MOST_COMPARED_AS_BYTES = 1 << 16
 _HELD = threading.local()  # The `arrays` of open shape that this thread's last call gave.
 
 
@@ -65,16 +66,22 @@ class Contract:
 
     def outcome(self, call: Call, operands: Sequence[Array]) -> tuple[Outcome, list[Array]]:
         """Makes the call. Returns also the arrays that the callee got."""
-        copy = not self.is_pure
-        arrays = [laid_out(x, steps, copy) for x, steps in zip(operands, self.strides)]
-        for position in self.read_only if copy else range(len(arrays)):
-            arrays[position].setflags(write=False)
-        results = call(arrays)
-        pairs = enumerate(zip(arrays, operands)) if copy else ()
-        written = frozenset([position for position, pair in pairs if _differ(*pair)])
+        arrays = list(map(self.laid_out, operands, range(len(self.strides))))
+        return self._observed(call(arrays), arrays, operands), arrays
+
+    def laid_out(self, operand: Array, position: int) -> Array:
+        """The operand as the callee is to get it."""
+        array = laid_out(operand, self.strides[position], copy=not self.is_pure)
+        if self.is_pure or position in self.read_only:
+            array.setflags(write=False)
+        return array
+
+    def _observed(self, results: Any, arrays: list[Array], operands: Sequence[Array]) -> Outcome:
+        pairs = () if self.is_pure else enumerate(zip(arrays, operands))
+        written = frozenset([position for position, pair in pairs if differ(*pair)])
         descriptions: list[Description] = []
         _describe(results, arrays, [], descriptions)
-        return Outcome(results, descriptions, written), arrays
+        return Outcome(results, descriptions, written)
 
     def fulfil(self, call: Call, operands: Sequence[Array]) -> tuple[list[Any], list[Any]]:
         """Makes the call and checks it. Returns what compiled code takes, and any other objects.
@@ -82,7 +89,14 @@ class Contract:
         It takes the new arrays and numbers, and then the operands that may have been written. An
         array of open shape gives its open extents, and waits for `held_arrays` to get memory.
         """
-        outcome, arrays = self.outcome(call, operands)
+        arrays = list(map(self.laid_out, operands, range(len(self.strides))))
+        return self.accept(call(arrays), arrays, operands)
+
+    def accept(
+        self, results: Any, arrays: list[Array], operands: Sequence[Array]
+    ) -> tuple[list[Any], list[Any]]:
+        """The rest of `fulfil`, once the callee has given `results` for `arrays`."""
+        outcome = self._observed(results, arrays, operands)
         if outcome.descriptions != self.descriptions or outcome.written:
             self._require_fit(outcome._replace(sizes=sizes_of(arrays)))
         outputs, objects, held = list[Any](), [], []
@@ -178,9 +192,22 @@ def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
     size = array.itemsize
     if not copy and [stride // size for stride in _strides(array)] == steps:
         return array
-    strides, span, true_span, start = [0] * array.ndim, 1, 1, 0
-    for axis in sorted(range(array.ndim), key=lambda axis: (abs(steps[axis]), -axis)):
-        length, step = array.shape[axis], steps[axis]
+    strides, span, start = _layout(array.shape, tuple(steps), size)
+    # The base has the array's dtype, since SciPy copies an array that seems a small part of it.
+    base = np.empty(span, array.dtype if array.dtype.kind in "biufc" else f"V{size}")
+    laid: Array = np.ndarray(array.shape, array.dtype, base, start * size, strides)
+    laid[...] = array
+    return laid
+
+
+@lru_cache(1024)
+def _layout(
+    shape: tuple[int, ...], steps: tuple[int, ...], size: int
+) -> tuple[tuple[int, ...], int, int]:
+    """Strides in bytes like `steps`; how many elements they span; and which of those is first."""
+    strides, span, true_span, start = [0] * len(shape), 1, 1, 0
+    for axis in sorted(range(len(shape)), key=lambda axis: (abs(steps[axis]), -axis)):
+        length, step = shape[axis], steps[axis]
         if length > 1 and step:
             if abs(step) != true_span:
                 span += 1  # A gap of one element stands for a gap of any size.
@@ -190,11 +217,7 @@ def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
             span, true_span = span * length, abs(step) * length
         elif length == 1:
             strides[axis] = size
-    # The base has the array's dtype, since SciPy copies an array that seems a small part of it.
-    base = np.empty(span, array.dtype if array.dtype.kind in "biufc" else f"V{size}")
-    laid: Array = np.ndarray(array.shape, array.dtype, base, start * size, strides)
-    laid[...] = array
-    return laid
+    return tuple(strides), span, start
 
 
 def leaves_of(tree: Any) -> Iterator[Any]:
@@ -210,8 +233,12 @@ def _is_container(item: Any) -> bool:
     return isinstance(item, tuple) or type(item) in (list, dict)
 
 
-def _differ(a: Array, b: Array) -> bool:
-    return not np.array_equal(a, b) and a.tobytes() != b.tobytes()  # A NaN differs from itself.
+def differ(a: Array, b: Array) -> bool:
+    """Whether any bit differs: a NaN may equal itself, and zeros have signs."""
+    if a.nbytes <= _MOST_COMPARED_AS_BYTES or a.itemsize > 8:
+        return a.tobytes() != b.tobytes()
+    bits = f"u{a.itemsize}"
+    return not np.array_equal(a.view(bits), b.view(bits))
 
 
 def _describe(

@@ -214,6 +214,7 @@ class _Workspace:
         self._spans = (ctypes.c_int64 * (2 * len(inputs)))()
         self.loan = _Loan(executor, self._slots)
         self._written = np.flatnonzero([input_.written for input_ in inputs])
+        server = HostServer(program.host_calls, executor.functions, self.loan.arrays)
         self.context = native.RunContext(
             parallel=executor.support.parallel,
             host=executor.support.host,
@@ -230,7 +231,8 @@ class _Workspace:
             array_type=np.ndarray,
             # In NumPy's ABI the data pointer directly follows an array's object header.
             data_offset=object.__basicsize__,
-            host_handler=HostServer(program.host_calls, executor.functions, self.loan.arrays),
+            host_handler=server,
+            host_table=server.table,
             allocate_handler=self.loan.allocate,
         )
         self.context.pool = ctypes.addressof(self.context) + native.RunContext.threads.offset

@@ -1,7 +1,7 @@
 """Calls from compiled code out to Python, on any device."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -9,6 +9,16 @@ from tenfuse.runtime.failures import raise_at
 from tenfuse.runtime.program import Array, HostCallInfo
 
 HostFunction: TypeAlias = Callable[..., Sequence[Any]]
+
+
+@runtime_checkable
+class Specialisable(Protocol):
+    def specialised(self, call: HostCallInfo) -> HostFunction:
+        """A faster function that does the same, on read-only operands of the call's types."""
+
+
+def specialised(function: HostFunction, call: HostCallInfo) -> HostFunction:
+    return function.specialised(call) if isinstance(function, Specialisable) else function
 
 
 def call_host(
@@ -19,15 +29,24 @@ def call_host(
 ) -> None:
     """Calls `function` and copies what it returns into `results`. An unused result is None."""
     try:
-        returned = _checked(call, function(*operands), results)
+        store_results(call, function(*operands), results, operands)
     except BaseException as error:
         raise_at(call.source, error)
-    # A returned array may be an operand, in memory that an earlier result is about to reuse.
-    returned[1:] = [
-        array.copy() if any(np.may_share_memory(array, o) for o in operands) else array
-        for array in returned[1:]
+
+
+def store_results(
+    call: HostCallInfo,
+    returned: object,
+    results: Sequence[Array | None],
+    reused: Sequence[Array] = (),
+) -> None:
+    """What was returned may lie in the `reused` arrays, whose memory the results may take over."""
+    arrays = _checked(call, returned, results)
+    arrays[1:] = [
+        array.copy() if any(np.may_share_memory(array, old) for old in reused) else array
+        for array in arrays[1:]
     ]
-    for result, array in zip(results, returned):
+    for result, array in zip(results, arrays):
         if result is not None:
             result[...] = array
 

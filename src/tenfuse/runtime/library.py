@@ -4,14 +4,17 @@ Pickled engines name `LibraryCall`, so it must stay in this module.
 """
 
 import importlib
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tenfuse.errors import EngineError
-from tenfuse.runtime.contracts import Contract, held_arrays, leaves_of
-from tenfuse.runtime.program import Array
+from tenfuse.runtime.contracts import Call, Contract, held_arrays, leaves_of
+from tenfuse.runtime.host import HostFunction
+from tenfuse.runtime.program import Array, HostCallInfo
+from tenfuse.runtime.quick_contracts import quick
 
 LIBRARIES = ("numpy.linalg.", "scipy.")
 
@@ -41,22 +44,43 @@ class LibraryCall:
     def __call__(self, *operands: Array) -> list[Any]:
         if self.collects:
             return held_arrays()
+        call = _written_out(self.function, json.dumps([self.arguments, self.keywords]))
         if self.contract:
-            return self.contract.fulfil(self._call, operands)[0]
-        return [leaf for leaf in leaves_of(self._call(operands)) if leaf is not None]
+            return self.contract.fulfil(call, operands)[0]
+        return [leaf for leaf in leaves_of(call([*operands])) if leaf is not None]
 
-    def _call(self, operands: Sequence[Array]) -> Any:
-        def real(kind: str, contents: Any) -> Any:
-            if kind in ("tuple", "list"):
-                items = [real(*item) for item in contents]
-                return items if kind == "list" else tuple(items)
-            if kind == "value":
-                return contents
-            array = operands[contents]
-            return array if kind == "array" else array[()] if kind == "scalar" else array.item()
+    def specialised(self, call: HostCallInfo) -> HostFunction:
+        if not self.contract:
+            return self
+        written_out = _written_out(self.function, json.dumps([self.arguments, self.keywords]))
+        return quick(self.contract, written_out, call.operands) or self
 
-        keywords = {name: real(*argument) for name, argument in self.keywords.items()}
-        return library_function(self.function)(*real("list", self.arguments), **keywords)
+
+@lru_cache(1024)
+def _written_out(function: str, arguments: str) -> Call:
+    """The call as one Python expression. What a file has given appears in it only as numbers."""
+    constants: list[Any] = []
+
+    def constant(value: Any) -> str:
+        constants.append(value)
+        return f"constants[{len(constants) - 1}]"
+
+    def real(kind: str, contents: Any) -> str:
+        if kind in ("tuple", "list"):
+            items = "".join(f"{real(*item)}, " for item in contents)
+            return f"[{items}]" if kind == "list" else f"({items})"
+        if kind == "value":
+            return constant(contents)
+        return f"operands[{contents:d}]" + {"array": "", "scalar": "[()]"}.get(kind, ".item()")
+
+    positional, named = json.loads(arguments)
+    given = [real(*item) for item in positional]
+    if named:
+        pairs = (f"{constant(name)}: {real(*item)}" for name, item in named.items())
+        given.append(f"**{{{', '.join(pairs)}}}")
+    names = {"function": library_function(function), "constants": constants}
+    call: Call = eval(f"lambda operands: function({', '.join(given)})", names)
+    return call
 
 
 @cache

@@ -53,6 +53,7 @@ class RunContext(ctypes.Structure):
         ("array_type", py_object),
         ("data_offset", c_int64),
         ("host_handler", py_object),
+        ("host_table", c_void_p),
         ("allocate_handler", py_object),
         ("thread_state", c_void_p),
     )

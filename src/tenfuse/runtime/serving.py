@@ -1,12 +1,27 @@
-"""Serves the host calls of code that runs on the CPU."""
+"""Describes host calls to the native code that makes them, and handles what that leaves.
+
+The table has 64-bit words: `PyArray_NewFromDescr`, `PyArray_CopyInto`, `np.ndarray`, the bytes of
+an object's header, and a pointer to each call's words. Those are the function, the numbers of
+operands and of results, and for each of these its dtype, rank and item size, and two types whose
+instances hold such an element right after their header.
+"""
 
 import ctypes
+import importlib
 from collections.abc import Callable, Sequence
+from ctypes import POINTER, PYFUNCTYPE, c_int, c_void_p, py_object
+from functools import cache
+from typing import NoReturn
 
 import numpy as np
 
-from tenfuse.runtime.host import HostFunction, call_host
-from tenfuse.runtime.program import Array, DType, HostCallInfo
+from tenfuse.runtime.failures import raise_at
+from tenfuse.runtime.host import HostFunction, specialised, store_results
+from tenfuse.runtime.program import Array, HostArray, HostCallInfo
+
+# Places in NumPy's C API table.
+_COPY_INTO, _NEW_FROM_DESCR, _SET_BASE_OBJECT = 50, 94, 282
+_NUMBERS = {np.dtype(float): float, np.dtype(complex): complex}
 
 
 class HostServer:
@@ -18,47 +33,52 @@ class HostServer:
         functions: Sequence[HostFunction],
         memory: Callable[[], list[Array]],
     ) -> None:
-        self._calls, self._functions, self._memory = calls, functions, memory
+        self._calls, self._memory = calls, memory
+        self._functions = list(map(specialised, functions, calls))
+        self._rows = list(map(_row, self._functions, calls))
+        api = _numpy_api()
+        header = api[_NEW_FROM_DESCR], api[_COPY_INTO], id(np.ndarray), object.__basicsize__
+        self._table = np.array([*header, *(row.ctypes.data for row in self._rows)], np.uintp)
+        self.table = self._table.ctypes.data
 
-    def __call__(self, number: int, places: int) -> None:
-        """Makes host call `number` on the arrays that are described at the address `places`."""
-        call, functions, blocks = self._calls[number], self._functions, self._memory()
-        words = ctypes.cast(places, ctypes.POINTER(ctypes.c_int64))
-        operands: list[Array] = []
-        results: list[Array | None] = []
-        start = 0
-        for position, array in enumerate((*call.operands, *call.results)):
-            pointer, *layout = words[start : start + 1 + 2 * array.rank]
-            start += 1 + len(layout)
-            place = (blocks, pointer, array.dtype, layout[: array.rank], layout[array.rank :])
-            if position < len(call.operands):
-                operands.append(_Borrowed(*place, read_only=True).array())
-            else:
-                results.append(_Borrowed(*place, read_only=False).array() if pointer else None)
-        call_host(call, functions[number], operands, results)
-
-
-class _Borrowed:
-    """Native memory, described to NumPy. Arrays on it keep the run's `blocks` mapped."""
-
-    def __init__(
+    def finish(
         self,
-        blocks: list[Array],
-        pointer: int,
-        dtype: DType,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        *,
-        read_only: bool,
+        number: int,
+        operands: Sequence[Array],
+        results: Sequence[Array | None],
+        returned: object,
     ) -> None:
-        self._blocks, self._dtype = blocks, dtype
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (pointer, read_only),
-            "typestr": f"|V{dtype.itemsize}",  # The interface has no code for bfloat16.
-            "shape": tuple(shape),
-            "strides": tuple(stride * dtype.itemsize for stride in strides),
-        }
+        """Converts and checks results that are not yet arrays of the right types."""
+        try:
+            store_results(self._calls[number], returned, results)
+        except BaseException as error:
+            self.fail(number, [*operands, *(x for x in results if x is not None)], error)
 
-    def array(self) -> Array:
-        return np.asarray(self).view(self._dtype)
+    def fail(self, number: int, borrowed: Sequence[Array], error: BaseException) -> NoReturn:
+        """The traceback holds the `borrowed` arrays, so they must keep their memory from now on."""
+        set_base = PYFUNCTYPE(c_int, py_object, py_object)(_numpy_api()[_SET_BASE_OBJECT])
+        memory = self._memory()
+        for array in borrowed:
+            ctypes.pythonapi.Py_IncRef(py_object(memory))
+            set_base(array, memory)
+        raise_at(self._calls[number].source, error)
+
+
+def _row(function: HostFunction, call: HostCallInfo) -> Array:
+    kinds = (word for array in (*call.operands, *call.results) for word in _kind(array))
+    return np.array([id(function), len(call.operands), len(call.results), *kinds], np.uintp)
+
+
+def _kind(array: HostArray) -> tuple[int, ...]:
+    dtype = array.dtype
+    is_boxed = array.rank == 0 and dtype.kind in "biufc"
+    boxes = (id(dtype.type), id(_NUMBERS.get(dtype, dtype.type))) if is_boxed else (0, 0)
+    return id(dtype), array.rank, dtype.itemsize, *boxes
+
+
+@cache
+def _numpy_api() -> Sequence[int]:
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    unwrap = PYFUNCTYPE(POINTER(c_void_p), py_object, c_void_p)
+    table: Sequence[int] = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return table

@@ -33,13 +33,11 @@ from tenfuse.ops.rewriting import Rewriter
 # Makes a symbol, unlike any other in the program, from its least and greatest values.
 NewSymbol: TypeAlias = Callable[[Size | None, Size | None], Symbol]
 
-_PURE_HOST_CALLS = ("numpy.linalg.", "scipy.linalg.", "scipy.special.")
-
 
 def is_repeatable(node: Node) -> bool:
     """Whether running the node again, without its effects, gives the same results."""
     if isinstance(node.op, HostCall):
-        return not node.outputs or node.op.label.startswith(_PURE_HOST_CALLS)
+        return not node.outputs or node.op.is_pure
     if isinstance(node.op, Routine):
         return not node.has_effect
     if isinstance(node.op, Length):

@@ -46,13 +46,13 @@ def effect_once(function: Any, args: Any, keywords: Any, through: Any = None, **
     return transaction.effect(function, args, keywords, through, **how)
 
 
-def emit_call(label: str, run: Any, operands: Operands, types: Any, is_plain: bool = False) -> Any:
+def emit_call(label: str, run: Any, operands: Operands, types: Any, **traits: bool) -> Any:
     operands.fakes = (
         operands.opaque
     ) = []  # Otherwise the engine would keep the whole capture alive.
     return (
         current_context()
-        .emit(HostCall(label, run, tuple(types), is_plain), *operands.values, *operands.tokens)
+        .emit(HostCall(label, run, tuple(types), **traits), *operands.values, *operands.tokens)
         .outputs
     )
 

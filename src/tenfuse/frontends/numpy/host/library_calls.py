@@ -7,7 +7,7 @@ import copy
 import random
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ from tenfuse.frontends.numpy.host import results, trials
 from tenfuse.frontends.numpy.host.callbacks import Callback
 from tenfuse.frontends.numpy.host.emit import RANDOM, emit_call, once
 from tenfuse.frontends.numpy.host.operands import Operands, has_unknown_layout
-from tenfuse.frontends.numpy.host.purity import is_pure
+from tenfuse.frontends.numpy.host.purity import is_deterministic, is_pure
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION, restorer
 from tenfuse.frontends.numpy.values import libraries, library_objects
 from tenfuse.frontends.numpy.values.containers import leaves, split_container
@@ -29,7 +29,10 @@ from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.sizes import symbols_in
 from tenfuse.runtime import contracts
 from tenfuse.runtime.contracts import Contract, Outcome
+from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.library import LibraryCall, library_function
+from tenfuse.runtime.program import HostCallInfo
+from tenfuse.runtime.quick_contracts import quick
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.dispatch import name_of
 from tenfuse.tracing.number import FakeNumber
@@ -105,7 +108,10 @@ def by_trial(
     pure = is_pure(label, function, args, keywords)
     contract, outcome = _contract(callee, pure, briefly or {})
     callee.may_draw = label.startswith("numpy.random.") and direct is not None
-    callee.may_draw |= not (contract.is_pure or label.startswith("numpy.random."))
+    is_drawing = not contract.is_pure or label.startswith("scipy.linalg.")
+    callee.may_draw |= is_drawing and not (
+        is_deterministic(label) or label.startswith("numpy.random.")
+    )
     taken = results.Results(contract, outcome, operands, changed)
     slots, count = taken.slots, len(operands.values) + len(operands.tokens)
     binders = [x.binder(operands.tokens) for x in operands.opaque if isinstance(x, Callback)]
@@ -124,8 +130,12 @@ def by_trial(
     named = _library_call(contract, direct, operands, args, keywords) if is_data else None
     is_plain = label.startswith("numpy.linalg.") and not (keywords or taken.is_open)
     is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
-    op = _RandomLibraryCall(**vars(named)) if named and callee.may_draw else named or run
-    outputs = emit_call(label, op, operands, taken.types, is_plain)
+    op: HostFunction = run if binders or slots or tokens else _UnnamedCall(contract, call)
+    if named:
+        op = _RandomLibraryCall(**vars(named)) if callee.may_draw else named
+    is_closed = is_data and not (operands.opaque or taken.is_open)
+    traits = {"is_plain": is_plain, "is_pure": is_closed and is_deterministic(label)}
+    outputs = emit_call(label, op, operands, taken.types, **traits)
     if outcome is _UNKNOWN:  # The call breaks its contract, and so shows the real outcome.
         context.evaluator.call(unreachable)
     return taken.fakes_for(outputs)
@@ -173,9 +183,10 @@ class _Callee:
     def _made(
         self, arrays: list[Any], objects: Any, more: dict[str, Any], by: Callable[..., Any] | None
     ) -> Any:
-        method, args, keywords = self.operands.real(arrays, objects)
+        method, args, keywords = self.operands.build(arrays, objects)
         function = getattr(*method) if method else self.function
-        result = by(function, args, keywords) if by else function(*args, **keywords | more)
+        keywords = keywords | more if more else keywords
+        result = by(function, args, keywords) if by else function(*args, **keywords)
         if not self._may_share:
             return result
         return results.noted(result, arrays, [objects[slot] for slot in self._owners], self.label)
@@ -185,9 +196,35 @@ class _RandomLibraryCall(LibraryCall):
     """A call that may draw from NumPy's global generator, as those of `scipy.stats` do."""
 
     def __call__(self, *operands: Any) -> list[Any]:
+        self._watch()
+        return super().__call__(*operands)
+
+    def _watch(self) -> None:
         if (transaction := TRANSACTION.get()) and self not in transaction.watched:
             transaction.watch(self, [np.random])
-        return super().__call__(*operands)
+
+    def specialised(self, call: HostCallInfo) -> HostFunction:
+        function = super().specialised(call)
+
+        def run(*operands: Any) -> Any:
+            self._watch()
+            return function(*operands)
+
+        return run
+
+
+@dataclass(frozen=True, eq=False)
+class _UnnamedCall:
+    """A call that gives only arrays and numbers, but that no engine file could name."""
+
+    contract: Contract
+    call: contracts.Call
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        return self.contract.fulfil(self.call, operands)[0]
+
+    def specialised(self, call: HostCallInfo) -> HostFunction:
+        return quick(self.contract, self.call, call.operands) or self
 
 
 def _generators(objects: Sequence[Any], label: str) -> list[Any]:

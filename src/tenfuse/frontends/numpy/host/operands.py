@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import product
 from types import FunctionType
 from typing import Any
@@ -37,7 +38,8 @@ class Operands:
         # Further operands that the callee never sees. They show what the objects were made from.
         self.tokens: list[Value] = []
         self._objects: Any = RunObjects(current_context().host_objects)
-        self._build = self._builder(tree)
+        self._names: dict[str, Any] = {}
+        self._source = self._expression(tree)
         self.values = [fake.value for fake in self.fakes]
 
     def position(self, fake: Any) -> int:
@@ -49,19 +51,18 @@ class Operands:
         self.fakes.append(fake)
         return len(self.fakes) - 1
 
-    def _builder(self, item: Any) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
+    def _expression(self, item: Any) -> str:
+        """Python that makes the real `item` from `arrays` and `objects`."""
         if isinstance(item, Fake):
-            position, kind = self.position(item), type(item)
+            array, kind = f"arrays[{self.position(item)}]", type(item)
             if len((union := union_of(item)).types) > 1:
-                types, tag = union.types, self._builder(union.tag)
-                return lambda arrays, objects: converted_back(
-                    types[tag(arrays, objects) % len(types)], arrays[position].item()
+                tag = f"{self._expression(union.tag)} % {len(union.types)}"
+                return self._call(
+                    converted_back, f"{self._name(union.types)}[{tag}]", f"{array}.item()"
                 )
             if kind is FakeArray:
-                return lambda arrays, objects: np.asarray(arrays[position])
-            if kind is FakeScalar:
-                return lambda arrays, objects: arrays[position][()]
-            return lambda arrays, objects: arrays[position].item()
+                return self._call(np.asarray, array)
+            return f"{array}[()]" if kind is FakeScalar else f"{array}.item()"
         if isinstance(item, ObjectProxy) and (source := current_context().sources.source_of(item)):
             if any(item.fields.changes()):  # type: ignore[union-attr]
                 raise UnsupportedError(f"{source.path} is changed, and then given to a host call")
@@ -72,32 +73,40 @@ class Operands:
             self.opaque.append(item)
             self.slots.append(slot)
             self.tokens += [item.token.value] if isinstance(item, LibraryObject) else []
-            return lambda arrays, objects: objects[slot]
+            return f"objects[{self._name(slot)}]"
         if isinstance(item, GrowingList) and item.has_chunks:
             make, columns = for_host(item)
-            getters = list(map(self._builder, columns))
-            return lambda *given: make(*(get(*given) for get in getters))
+            return self._call(make, *map(self._expression, columns))
         if parts := split_container(item):
-            layout, builders = parts[0].realisable(), list(map(self._builder, parts[1]))
+            layout, items = parts[0].realisable(), list(map(self._expression, parts[1]))
             if layout.kind is tuple:
-                return lambda *given: tuple([build(*given) for build in builders])
-            if layout.kind is dict and not builders:
-                return lambda *given: {}
-            return lambda *given: layout.realise(*[build(*given) for build in builders])
+                return f"({''.join(f'{each}, ' for each in items)})"
+            return "{}" if layout.kind is dict and not items else self._call(layout.realise, *items)
         if isinstance(item, Exception) and not runs_python(type(item)):
-            cls, args = type(item), self._builder(item.args)
-            return lambda *given: cls(*args(*given))
+            return self._call(type(item), f"*{self._expression(item.args)}")
         if not (libraries.is_literal(item) or libraries.is_fixed(item)):
             raise UnsupportedError(f"a {type_of(item).__name__} cannot be given to a host call")
         self.constants.append(item if libraries.is_literal(item) else None)
-        return lambda arrays, objects: item
+        return self._name(item)
+
+    def _name(self, value: Any) -> str:
+        self._names[name := f"constant{len(self._names)}"] = value
+        return name
+
+    def _call(self, function: Callable[..., Any], *arguments: str) -> str:
+        return f"{self._name(function)}({', '.join(arguments)})"
+
+    @cached_property
+    def build(self) -> Callable[[Sequence[Any], Any], Any]:
+        """`real`, for a caller that has the objects at hand."""
+        return eval(f"lambda arrays, objects: {self._source}", self._names)  # type: ignore[no-any-return]
 
     def objects(self) -> dict[int, Any]:
         transaction = TRANSACTION.get()
         return transaction.objects if transaction else self._objects
 
     def real(self, arrays: Sequence[Any], objects: dict[int, Any] | None = None) -> Any:
-        return self._build(arrays, self.objects() if objects is None else objects)
+        return self.build(arrays, self.objects() if objects is None and self.slots else objects)
 
     def strides(self) -> list[list[int]]:
         """Each operand's eager strides in elements; none where they are not known now."""

@@ -20,6 +20,14 @@ _READING_METHODS = {"__matmul__", "__rmatmul__", "__mul__", "__rmul__", "dot"}
 # These packages write only where an `overwrite` flag allows it, or to one of `_OUTPUTS`.
 _DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
 _OUTPUTS = ("output", "distances", "indices")
+_DETERMINISTIC = (
+    *("numpy.linalg.", "scipy.linalg.", "scipy.special.", "scipy.signal.", "scipy.ndimage."),
+    *("scipy.fftpack.", "scipy.spatial.distance."),
+)
+_RANDOMISED = (
+    *("scipy.linalg.interpolative.", "scipy.linalg.clarkson_woodruff_transform"),
+    *("scipy.linalg.logm", "scipy.linalg.fractional_matrix_power"),  # They estimate norms.
+)
 
 
 def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -40,6 +48,11 @@ def is_pure(label: str, function: Any, args: Sequence[Any], keywords: Mapping[st
         given = {**named.arguments, **keywords}
         return not (_overwrites(given) or any(type(given.get(n)) is FakeArray for n in _OUTPUTS))
     return label.startswith("numpy.")
+
+
+def is_deterministic(label: str) -> bool:
+    """Whether a function uses nothing but its arguments: no random numbers, for one."""
+    return label.startswith(_DETERMINISTIC) and not label.startswith(_RANDOMISED)
 
 
 def _overwrites(arguments: Mapping[str, Any]) -> bool:

@@ -49,7 +49,9 @@ class _Noted(NamedTuple):
 
 def noted(result: Any, operands: Sequence[Any], owners: Sequence[Any], label: str) -> Any:
     """The real `result` of a call on these arrays and objects, with notes if it needs any."""
-    if type(result) is np.ndarray and label.endswith(_PRODUCTS):
+    if type(result) is np.ndarray and (not owners or label.endswith(_PRODUCTS)):
+        return result
+    if isinstance(result, float | int | np.generic):
         return result
     notes = [("is", k) for k, owner in enumerate(owners) if result is owner][:1]
     if type(result) is np.matrix:
