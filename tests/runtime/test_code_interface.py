@@ -20,7 +20,7 @@ MODULES = {
     ],
 }
 # Each device's interface number, and the digest of its modules when that was last confirmed.
-CONFIRMED = {"cpu": (3, "ea09a7305a31de76"), "cuda": (3, "206ec785e12c2597")}
+CONFIRMED = {"cpu": (3, "eb3cd097d47ae3cb"), "cuda": (3, "c8a1b1979e14e55a")}
 
 
 def outline(node):

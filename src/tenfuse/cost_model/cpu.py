@@ -182,6 +182,8 @@ class CodegenCosts:
         self.min_saved_cost = 400
         # Work: about a tenth of a second, from which a loop looks out for Ctrl-C.
         self.min_interruptible_work = 10**9
+        # Work: up to which a run keeps the GIL. Getting it back from a busy thread takes long.
+        self.max_work_under_gil = 50_000
         # Work: in a shorter trip, even the test for a profiler would show.
         self.min_timed_work = 20_000
         # Instructions: a core overlaps the chains of a shorter block without help.

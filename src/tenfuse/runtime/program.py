@@ -257,6 +257,7 @@ class CompiledProgram:
     blocks: int = 0  # How many blocks of memory a run uses. The first is the arena.
     # Positive if a run may be long, and polls for Ctrl-C. Listening costs two system calls a run.
     interruptible: Formula = 0
+    lengthy: Formula = 1  # Positive unless a run is so short that it had better keep the GIL.
     convention: str = ""  # A `Convention`, as JSON.
 
     @property

@@ -73,7 +73,9 @@ class Emitted:
             target=target.name,
             features=tuple(name[1:] for name in target.features.split(",") if name[:1] == "+"),
             code=b"",
-            externs=_externs(program),
+            externs=(externs := _externs(program)),
+            # An extern on a worker thread may want the GIL.
+            lengthy=1 if externs else formula_of(_work(program) - costs.codegen.max_work_under_gil),
             kernels=tuple(emitter.kernels.described),
             interruptible=formula_of(_length(program, costs)) if emitter.polls else 0,
         )
@@ -106,10 +108,14 @@ def _externs(program: LoopProgram) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for call in calls for name in call.routine.externs))
 
 
+def _work(program: LoopProgram) -> Size:
+    known = program.variables
+    return sum(most_work(stmt, known) for stmt in program.body)
+
+
 def _length(program: LoopProgram, costs: CpuCostModel) -> Size:
     """Positive at the sizes for which a run may be long enough to interrupt."""
-    known = program.variables
-    longest = sum(most_work(stmt, known) for stmt in program.body)
+    longest = _work(program)
     return 1 if isinstance(longest, int) else longest + 1 - costs.codegen.min_interruptible_work
 
 
