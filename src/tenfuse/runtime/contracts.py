@@ -190,9 +190,11 @@ def laid_out(array: Array, steps: list[int], copy: bool) -> Array:
     if not (steps and array.size):
         return np.array(array, order="C", copy=copy or None)
     size = array.itemsize
+    strides, span, start = _layout(array.shape, tuple(steps), size)
+    if array.strides == strides and array.flags.forc:
+        return array.copy("K") if copy else array
     if not copy and [stride // size for stride in _strides(array)] == steps:
         return array
-    strides, span, start = _layout(array.shape, tuple(steps), size)
     # The base has the array's dtype, since SciPy copies an array that seems a small part of it.
     base = np.empty(span, array.dtype if array.dtype.kind in "biufc" else f"V{size}")
     laid: Array = np.ndarray(array.shape, array.dtype, base, start * size, strides)

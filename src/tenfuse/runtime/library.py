@@ -16,7 +16,7 @@ from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.program import Array, HostCallInfo
 from tenfuse.runtime.quick_contracts import quick
 
-LIBRARIES = ("numpy.linalg.", "scipy.")
+LIBRARIES = ("numpy.linalg.", "scipy.", "tenfuse.runtime.linalg.")
 
 
 @dataclass(frozen=True, eq=False)

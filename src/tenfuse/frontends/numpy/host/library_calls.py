@@ -186,10 +186,10 @@ class _Callee:
         method, args, keywords = self.operands.build(arrays, objects)
         function = getattr(*method) if method else self.function
         keywords = keywords | more if more else keywords
-        result = by(function, args, keywords) if by else function(*args, **keywords)
-        if not self._may_share:
-            return result
-        return results.noted(result, arrays, [objects[slot] for slot in self._owners], self.label)
+        made = [by(function, args, keywords) if by else function(*args, **keywords)]
+        if not self._may_share or results.is_fresh(made):
+            return made[0]
+        return results.noted(made[0], arrays, [objects[slot] for slot in self._owners], self.label)
 
 
 class _RandomLibraryCall(LibraryCall):

@@ -44,17 +44,21 @@ def report(
     owner, name = callee if type(callee) is tuple else (None, "")
     operands = Operands((owner, args, keywords))
     strides, function = operands.strides(), None if name else callee
+    has_arrays = any(type(x) is FakeArray for x in operands.fakes)
 
     def run(*given: Any) -> list[Any]:
-        arrays = [
-            laid_out(x, steps, True) if x.ndim else x.copy() for x, steps in zip(given, strides)
-        ]
-        owner, args, keywords = operands.real(arrays)
+        owner, args, keywords = operands.real(
+            [*map(_copy, given, strides)] if has_arrays else given
+        )
         real = function or getattr(owner, name)
         return [effect_once(real, args, keywords, caller and partial(caller, real))]
 
     outputs = emit_call(label, run, operands, [ArrayType(np.dtype(result), ())] if result else [])
     return FakeNumber(outputs[0]) if result else None
+
+
+def _copy(array: Any, steps: list[int]) -> Any:
+    return laid_out(array, steps, True) if array.ndim else array.copy()
 
 
 def _reporting(label: str, callee: Any, result: type | None = None) -> _Meaning:

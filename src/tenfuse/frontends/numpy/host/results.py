@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.layout import stride_order
 from tenfuse.tracing.number import FakeNumber
 
+_NUMBERS = (float, int, complex, np.generic)
 _PRODUCTS = ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", ".dot")  # They give new arrays.
 
 
@@ -47,11 +49,22 @@ class _Noted(NamedTuple):
     notes: dict[tuple[str, int], None]
 
 
+def is_fresh(holder: list[Any]) -> bool:
+    """Whether the list's item is a number, or an array whose memory nothing else can reach."""
+    if type(holder[0]) is not np.ndarray:
+        return isinstance(holder[0], _NUMBERS)
+    # One reference is the holder's, and one the call's. A variable's would vary with the version.
+    if sys.getrefcount(holder[0]) != 2:
+        return False
+    if holder[0].base is None:
+        return bool(holder[0].flags.owndata)
+    is_alone = type(holder[0].base) is np.ndarray and sys.getrefcount(holder[0].base) == 2
+    return is_alone and holder[0].base.flags.owndata
+
+
 def noted(result: Any, operands: Sequence[Any], owners: Sequence[Any], label: str) -> Any:
     """The real `result` of a call on these arrays and objects, with notes if it needs any."""
     if type(result) is np.ndarray and (not owners or label.endswith(_PRODUCTS)):
-        return result
-    if isinstance(result, float | int | np.generic):
         return result
     notes = [("is", k) for k, owner in enumerate(owners) if result is owner][:1]
     if type(result) is np.matrix:

@@ -20,6 +20,8 @@ from tenfuse.ir.graph import ArrayType
 from tenfuse.runtime import contracts
 from tenfuse.tracing.array import FakeArray
 
+_ARRAYS = (np.ndarray, np.generic)
+
 
 def by_rule(
     function: Any,
@@ -49,16 +51,18 @@ def by_rule(
         operands.require_known_layouts(label)
         context.opaque.add(label)
 
+    copies = [position in targets for position in range(len(strides))]
+    only = types[0] if len(types) == 1 else None
+
     def run(*given: Any) -> list[Any]:
-        arrays = [
-            contracts.laid_out(array, steps, position in written)
-            for position, (array, steps) in enumerate(zip(given, strides))
-        ]
+        arrays = [*map(contracts.laid_out, given, strides, copies)]
         args, keywords = operands.real(arrays)
         outputs = [arrays[position] for position in written]
         result = (
             once(function, args, keywords, outputs) if is_opaque else function(*args, **keywords)
         )
+        if only and isinstance(result, _ARRAYS) and (result.dtype, result.shape) == only:
+            return [result, *outputs]
         return [*_as_ruled(label, types, result), *outputs]
 
     kept = [*filter(None, types), *(operands.values[position].type for position in written)]

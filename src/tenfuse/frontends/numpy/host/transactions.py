@@ -9,14 +9,13 @@ from __future__ import annotations
 import copy
 import random
 import warnings
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from types import BuiltinMethodType, MethodType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from types import BuiltinMethodType, MethodType, ModuleType, NoneType
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,24 +29,26 @@ MOST_RECORDED_BYTES = 2**29
 BYTES_PER_RECORD = 512  # An estimate of a record's size without its arrays.
 
 _Restorer: TypeAlias = Callable[[], None]
+_METHODS, _NO_INSTANCES = (MethodType, BuiltinMethodType), (ModuleType, NoneType)
+_IMMUTABLE = (float, int, complex, np.number, np.bool_, NoneType)
 
 
-class _Record(NamedTuple):
+@dataclass(slots=True)
+class _Record:
     """What a call did. Where `result` held an array argument, it has a marker from `arguments`."""
 
     result: Any = None
+    # If set, it makes the result of a repeated call from that call's arguments.
+    remake: Callable[..., Any] | None = None
     arguments: Sequence[object] = ()
     written: Sequence[tuple[int, Array]] = ()
     generators: Sequence[_Restorer] = ()
     error: Exception | None = None
-    # If set, it makes the result of a repeated call from that call's arguments.
-    remake: Callable[..., Any] | None = None
 
 
 def _key(function: Any) -> Hashable:
     """What identifies a function in every run. A bound method is a new object each time."""
-    is_method = type(function) in (MethodType, BuiltinMethodType)
-    if is_method and not isinstance(function.__self__, ModuleType | None):
+    if type(function) in _METHODS and not isinstance(function.__self__, _NO_INSTANCES):
         return id(function.__self__), getattr(function, "__name__", None)
     return id(function)
 
@@ -56,9 +57,9 @@ def _key(function: Any) -> Hashable:
 class History:
     """The calls with effects that have been made, by the `_key` of their function."""
 
-    made: Counter[Hashable] = field(default_factory=Counter)
+    made: dict[Hashable, int] = field(default_factory=dict)
     # How many of each function's calls the present run has come to.
-    reached: Counter[Hashable] = field(default_factory=Counter)
+    reached: dict[Hashable, int] = field(default_factory=dict)
     records: dict[tuple[Hashable, int], _Record] = field(default_factory=dict)
     nbytes: int = 0
     # What to close if the call raises in the end, such as progress bars, by their `id`.
@@ -71,14 +72,14 @@ class History:
     def is_ahead(self, function: Any) -> bool:
         """Whether the present run's next call of `function` has been made already."""
         key = _key(function)
-        return self.reached[key] < self.made[key]
+        return self.reached.get(key, 0) < self.made.get(key, 0)
 
     def reach(self, function: Any) -> tuple[tuple[Hashable, int], bool]:
         """Counts a call. Returns the key of its record, and whether it has been made already."""
         key = _key(function)
-        number = self.reached[key]
+        number = self.reached.get(key, 0)
         self.reached[key] = number + 1
-        if not (is_repeat := number < self.made[key]):
+        if not (is_repeat := number < self.made.get(key, 0)):
             self.made[key] = number + 1
         return (key, number), is_repeat
 
@@ -127,8 +128,18 @@ class Transaction:
         written: Sequence[Array] = (),
     ) -> Any:
         """Makes a call that changes the arrays `written`, or repeats what it did the first time."""
-        record = partial(self._record, args=args, keywords=keywords, written=written)
-        return self._call(function, function, args, keywords, record)
+        history = self.history
+        key, is_repeat = history.reach(function)
+        if is_repeat:
+            return _repeated(history.records.get(key, _Record()), args, keywords)
+        try:
+            result = _outside(function, args, keywords)
+        except Exception as error:
+            history.records[key] = replace(self._record(None, args, keywords, written), error=error)
+            raise
+        if history.is_whole:
+            history.records[key] = self._record(result, args, keywords, written)
+        return result
 
     def effect(
         self,
@@ -143,50 +154,37 @@ class Transaction:
         `through` makes the call in the place of `function`. A repeated call gives the result
         itself, or else `remake(result, *args, **keywords)`.
         """
-
-        def record(result: Any) -> _Record | None:
-            if result is None:
-                return None
-            self.history.nbytes += BYTES_PER_RECORD
-            return _Record(result, remake=remake)
-
-        return self._call(function, through or function, args, keywords, record)
-
-    def _call(
-        self,
-        function: Any,
-        through: Callable[..., Any],
-        args: Sequence[Any],
-        keywords: dict[str, Any],
-        record: Callable[[Any], _Record | None],
-    ) -> Any:
         history = self.history
         key, is_repeat = history.reach(function)
         if is_repeat:
             return _repeated(history.records.get(key, _Record()), args, keywords)
-        token = TRANSACTION.set(None)
         try:
-            result = through(*args, **keywords)
+            result = _outside(through or function, args, keywords)
         except Exception as error:
-            history.records[key] = (record(None) or _Record())._replace(error=error)
+            history.records[key] = _Record(error=error)
             raise
-        finally:
-            TRANSACTION.reset(token)
-        if history.is_whole and (made := record(result)):
-            history.records[key] = made
+        if result is not None and history.is_whole:
+            history.nbytes += BYTES_PER_RECORD
+            history.records[key] = _Record(result, remake)
         return result
 
     def _record(
         self, result: Any, args: Sequence[Any], keywords: dict[str, Any], written: Sequence[Array]
     ) -> _Record:
+        history = self.history
+        history.nbytes += BYTES_PER_RECORD
+        is_number = isinstance(result, _IMMUTABLE)
+        if written or not is_number:
+            history.nbytes += sum(x.nbytes for x in _arrays_in([result, written], {}))
+        if not history.is_whole:
+            history.records.clear()
+        if is_number and not (written or self._generators):
+            return _Record(result)
         arrays, changed = _arrays_in(args, keywords), set(map(id, written))
         markers = {id(array): object() for array in arrays}
-        self.history.nbytes += BYTES_PER_RECORD
-        self.history.nbytes += sum(x.nbytes for x in _arrays_in([result, written], {}))
-        if not self.history.is_whole:
-            self.history.records.clear()
         return _Record(
             _copied(result, dict(markers)),
+            None,
             [markers[id(array)] for array in arrays],
             [(n, array.copy()) for n, array in enumerate(arrays) if id(array) in changed],
             [restorer(generator) for generator, _ in self._generators.values()],
@@ -198,7 +196,7 @@ class Transaction:
         self._leave_managers()
         for _, restore in reversed(self._generators.values()):
             restore()
-        self.history.reached = Counter(self._start)
+        self.history.reached = dict(self._start)
         token = TRANSACTION.set(self)
         try:
             yield
@@ -206,12 +204,29 @@ class Transaction:
             TRANSACTION.reset(token)
 
 
+def _outside(function: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Makes a call that no transaction covers, since it is not made again."""
+    token = TRANSACTION.set(None)
+    try:
+        return function(*args, **keywords)
+    finally:
+        TRANSACTION.reset(token)
+
+
 def _arrays_in(args: Sequence[Any], keywords: dict[str, Any]) -> list[Array]:
-    return [x for x in leaves_of([args, keywords]) if isinstance(x, np.ndarray)]
+    arrays = []
+    for item in (*args, *keywords.values()):
+        if isinstance(item, np.ndarray):
+            arrays.append(item)
+        elif not isinstance(item, _IMMUTABLE):
+            arrays += [x for x in leaves_of(item) if isinstance(x, np.ndarray)]
+    return arrays
 
 
 def _copied(result: Any, replacements: dict[int, Any]) -> Any:
     """A deep copy, except of an exception, whose constructor a copy would run again."""
+    if type(result) is np.ndarray and not (result.dtype.hasobject or id(result) in replacements):
+        return result.copy("K")
     return result if isinstance(result, BaseException) else copy.deepcopy(result, replacements)
 
 
