@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -82,11 +82,31 @@ class _Body:
             context.aliases.links = links
         region.results, self.results.fakes = self.results.values, []
         self.graph, self.captures = _closed(region, of)
+        self.signature = signature
 
     @cached_property
     def engine(self) -> Engine:
         """It is compiled when first called, since most captures of a loop's body are dropped."""
         return compile_graph(self.graph, device="cpu")
+
+    @cached_property
+    def bind(self) -> Callable[[list[Any], Callable[..., Any]], Callable[..., Any]]:
+        """Makes the callback from the captured arrays, and a function for other signatures."""
+        tests, given = [f"len(args) == {len(self.signature)}"], []
+        for k, kind in enumerate(self.signature):
+            if type(kind) is tuple:
+                tests.append(f"type(args[{k}]) is np.ndarray")
+                tests.append(f"(args[{k}].dtype, args[{k}].shape) == kinds[{k}]")
+            elif type(kind) is Passed:
+                tests.append(f"type(args[{k}]) is Passed and args[{k}] == kinds[{k}]")
+                continue
+            else:
+                tests.append(f"type(args[{k}]) is kinds[{k}]")
+            given.append(f"np.asarray(args[{k}], None, 'C'), ")
+        source = f"""lambda captured, otherwise: lambda *args, **keywords: (
+            body.results.real(body.engine.run({"".join(given)} *captured))
+            if not keywords and {" and ".join(tests)} else otherwise(*args, **keywords))"""
+        return eval(source, {"np": np, "Passed": Passed, "kinds": self.signature, "body": self})  # type: ignore[no-any-return]
 
     def zeros(self) -> Any:
         shapes = ([n if isinstance(n, int) else 1 for n in x.shape] for x in self.graph.results)
@@ -184,22 +204,16 @@ class Callback(OpaqueObject):
         known = [["signature", signature] for signature in bodies]
         context.guesses[contract] = self._site, Outcome(None, known, frozenset())
 
+        def refuse(*args: Any, **keywords: Any) -> NoReturn:
+            error = ContractError(f"{contract.label} got arguments of new types")
+            seen = Outcome(None, [*known, ["signature", _signature(args, keywords)]], frozenset())
+            error.contract, error.outcome = contract, seen
+            raise error
+
         def bind(arrays: Iterator[Any]) -> tuple[int, Any]:
-            bound = {
-                signature: (body, [np.asarray(next(arrays), order="C") for _ in body.captures])
-                for signature, body in bodies.items()
-            }
-
-            def call(*args: Any, **keywords: Any) -> Any:
-                if not (found := bound.get(signature := _signature(args, keywords))):
-                    error = ContractError(f"{contract.label} got arguments of new types")
-                    seen = Outcome(None, [*known, ["signature", signature]], frozenset())
-                    error.contract, error.outcome = contract, seen
-                    raise error
-                body, captured = found
-                given = [np.asarray(x, order="C") for x in args if type(x) is not Passed]
-                return body.results.real(body.engine.run(*given, *captured))
-
+            call: Callable[..., Any] = refuse
+            for body in bodies.values():
+                call = body.bind([np.asarray(next(arrays), order="C") for _ in body.captures], call)
             return slot, _with(attributes, call)
 
         return bind
