@@ -1,6 +1,5 @@
 """A few programs of each family, as Hypothesis chooses them. `fuzz.hunt` is the long mode."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +12,9 @@ from fuzz.cases import Skipped
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from support.guarded import POISON, guard_pages
+from support.native_programs import child_environment, fixed_output, program
 
-import tenfuse
+from tenfuse.runtime import Engine
 
 COUNTS = {"views": 20, "arrays": 40, "numbers": 4, "loops": 5, "gradients": 2}
 COUNTS |= {"sharing": 10, "reductions": 8, "calls": 12, "failures": 12, "sizes": 8}
@@ -47,11 +47,9 @@ def test_compiled_programs_agree_with_numpy(family):
 
 
 def test_new_memory_is_poisoned():
-    with guard_pages("end"):
-        compiled = tenfuse.jit(lambda x: np.cumsum(x) + 1, strict=True)
-        compiled(np.ones(100))
-        (workspace,) = compiled.engine(np.ones(100)).run.__self__._idle
-        assert (workspace.allocators[0]().view(np.uint8) == POISON).all()
+    with guard_pages(None):
+        unwritten = Engine(program("ret i32 0", outputs=(fixed_output((100,)),)))
+        assert (unwritten().view(np.uint8) == POISON).all()
 
 
 def test_a_read_past_an_array_kills_the_process():
@@ -85,6 +83,6 @@ with guard_pages("end"):
 @pytest.mark.parametrize("array", ["x", "np.arange(int(x[0]))"], ids=["arena", "heap"])
 def test_a_write_past_a_temporary_kills_the_process(array, tmp_path):
     (script := tmp_path / "overrun.py").write_text(_OVERRUN.format(array))
-    environment = os.environ | {"TENFUSE_PASSES": "", "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = child_environment(TENFUSE_PASSES="")
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True)
     assert (done.stdout, done.returncode) == (b"built\n", -11)

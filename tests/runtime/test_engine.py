@@ -207,7 +207,7 @@ def test_an_engine_pickles_after_it_has_run(engine):
 def test_code_is_freed_with_its_engine():
     engine = Engine(accumulate())
     engine(np.ones(4), np.ones(4))
-    library = weakref.ref(engine.run.__self__.library)
+    library = weakref.ref(engine._executor.library)
     gc.disable()
     try:
         del engine

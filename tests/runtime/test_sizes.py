@@ -38,7 +38,8 @@ def test_an_argument_is_read_and_written_where_it_lies():
     x, engine = np.zeros((3, 5)), tenfuse.build(step, MATRIX)
     engine(x)
     assert (x == 1).all() and engine.scratch_bytes == 0
-    assert engine.run.__self__._idle[0]._slots[0] == x.ctypes.data
+    (workspace,) = engine._executor.workspaces.values()
+    assert workspace.loan.slots[0] == x.ctypes.data
 
 
 def test_written_arguments_are_told_apart_at_their_true_sizes():

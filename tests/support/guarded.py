@@ -24,6 +24,10 @@ PAGE, POISON = mmap.PAGESIZE, 0x7B  # Huge as an integer, and as any float.
 _MOST_POISONED = 256 << 20  # Bytes, since a size from bad data may ask for more than it touches.
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+# `PyArray_NewFromDescr`, up to the shape.
+_NEW_ARRAY = ctypes.PYFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_int, ctypes.POINTER(ctypes.c_int64)
+)
 
 
 def _rounded(size, unit=PAGE):
@@ -133,20 +137,31 @@ def guard_pages(side):
         if side:
             _space_out(program, side)
 
-    def run(executor, *arrays):
-        program = executor.program
-        guards = _guards_in_arena(program, program.sizes_of(arrays)) if side else ()
-        with mock.patch.object(heap, "idle", [_GuardedHeap(side, guards)]):
-            return usual_run(executor, *arrays)
-
-    def allocator(_, shape, dtype):
+    @_NEW_ARRAY
+    def new_array(_, dtype, rank, extents):
+        shape = extents[:rank]
         size = math.prod(shape) * dtype.itemsize
-        return lambda: _allocated(size, side, dtype.itemsize).view(dtype).reshape(shape)
+        try:
+            array = _allocated(size, side, dtype.itemsize).view(dtype).reshape(shape)
+        except MemoryError:
+            return None
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(array))
+        return id(array)
+
+    def run(executor, *arrays):
+        program, shared = executor.program, executor.support.globals
+        guards = _guards_in_arena(program, program.sizes_of(arrays)) if side else ()
+        heaps, usual_new_array = heap.idle[:], shared.new_array
+        heap.idle[:] = [_GuardedHeap(side, guards)]
+        shared.new_array = ctypes.cast(new_array, ctypes.c_void_p).value
+        try:
+            return usual_run.fget(executor)(*arrays)
+        finally:
+            heap.idle[:], shared.new_array = heaps, usual_new_array
 
     with (
         mock.patch.object(compiler, "cached", lambda key, make: make()),
         mock.patch.object(pipeline, "plan_memory", plan_memory),
         mock.patch.object(CpuExecutor, "run", run),
-        mock.patch.object(native.Support, "allocator", allocator),
     ):
         yield

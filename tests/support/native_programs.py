@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+import tenfuse
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import compile_object, host_target
 from tenfuse.runtime import CompiledProgram, OutputSpec, ParameterSpec
@@ -100,9 +101,15 @@ def accumulate(size=4, stride=1):
     return program(body, inputs=inputs, outputs=(fixed_output((size,)),), constants=(weights,))
 
 
+def child_environment(**variables):
+    """For a process that imports this module, and the same tenfuse as this one."""
+    roots = Path(__file__).parents[1], Path(tenfuse.__file__).parents[1]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, roots))} | variables
+
+
 def run_python(source, **environment):
     """Runs a script in a fresh process that can import this module, and returns its output."""
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | environment
+    variables = child_environment(**environment)
     command = [sys.executable, "-c", textwrap.dedent(source)]
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

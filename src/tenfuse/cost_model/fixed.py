@@ -103,6 +103,8 @@ POOL_SPINS = 128
 # Nanoseconds: that it then yields for before it sleeps. That bridges the Python between two runs,
 # as waking a sleeper takes tens of microseconds, and lets a thread that shares its core get on.
 POOL_YIELD_NANOSECONDS = 500_000
+# Bytes: from which a result reuses the memory of those that were dropped.
+MIN_RECYCLED_BYTES = 16 << 10
 # Blocks: of freed results that are kept for later runs. Each allocation searches them all.
 KEPT_BLOCKS = 256
 # Bytes: in all those blocks, which the process holds back from the system.

@@ -25,32 +25,22 @@ check k, or `INTERRUPTED`. `context` points to a `native.RunContext`:
   each kernel begins, and with the number of kernels after the last.
 """
 
-import copy
-import ctypes
-import operator
-import sys
-import threading
 import weakref
-from _signal import (  # type: ignore[import-not-found]
-    SIGINT,
-    default_int_handler,
-    getsignal,  # `signal.getsignal` wraps this in an enum conversion that takes microseconds.
-)
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Sequence
+from ctypes import addressof, c_void_p
+from typing import Any
 
 import numpy as np
 
 from tenfuse.runtime import heap, native
 from tenfuse.runtime.failures import Checks, OverlapError
-from tenfuse.runtime.formulas import as_function
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.loader import LoadedObject, require_runnable
-from tenfuse.runtime.native import ALIGNMENT
-from tenfuse.runtime.outputs import output_buffers, shapes_from_data
+from tenfuse.runtime.native import ALIGNMENT, Workspace
 from tenfuse.runtime.profile import Tally
 from tenfuse.runtime.program import Array, CompiledProgram
 from tenfuse.runtime.serving import HostServer
+from tenfuse.runtime.tables import OVERFLOWED, CallTables
 from tenfuse.runtime.threads import get_num_threads
 from tenfuse.runtime.undo import undo
 
@@ -58,106 +48,123 @@ _ARENA = 0
 
 
 class CpuExecutor:
-    """A loaded program, with a free list of workspaces so that runs may overlap."""
+    """A loaded program, with a workspace for each run that is under way at once."""
 
     def __init__(
         self, program: CompiledProgram, functions: Sequence[HostFunction], checks: Checks
     ) -> None:
         require_runnable(program)
+        get_num_threads()  # This settles the number, which native code reads.
         self.program, self.functions, self.checks = program, functions, checks
         self.support = native.load_support(program.support)
         self.library = LoadedObject(program.code, ["tenfuse_main"], program.externs)
         self.constants = [_aligned(constant) for constant in program.constants]
-        self.buffers = output_buffers(program)
-        self.sizes = program.typical_sizes
-        self._sizes_of = program.sizes_of if program.variables else None
-        self._sizes_from_data = program.run_time_extents > 0
-        self._idle: list[_Workspace] = []
-        # Only a written input can clash with another.
-        spanned = program.inputs if any(each.written for each in program.inputs) else ()
-        self.measure = as_function(
-            [variable.name for variable in program.variables],
-            (
-                tuple(shape or () for shape, _ in self.buffers),
-                tuple(end for each in spanned for end in each.span),
-                program.interruptible,
-            ),
+        self.tables = CallTables(program)
+        self.workspaces: dict[int, Workspace] = {}  # By address.
+        self._idle = c_void_p()  # The first of a linked list, which has the latest run's sizes.
+        self._clocked: list[int] = []  # The idle workspaces of `timed`.
+        self.call_key: Callable[[tuple[Any, ...]], Hashable] = self.support.bind(
+            "call_key", c_void_p(), None
         )
         weakref.finalize(self, heap.release_large)
 
-    def run(self, *arrays: Array) -> list[Array]:
-        workspace = self._take_workspace()
-        if self._sizes_of:
-            try:
-                self.sizes = sizes = self._sizes_of(arrays)
-            except (AttributeError, IndexError):
-                self._fail(native.BAD_ARGUMENTS, b"")
-            if sizes != workspace.sizes:
-                workspace.resize(sizes)
-        outputs = [*map(operator.call, workspace.allocators)]
-        try:
-            memory = heap.idle.pop()
-        except IndexError:
-            memory = heap.Heap()
-        if memory.table is not workspace.table:
-            workspace.attach(memory)
-        loan = workspace.loan
-        loan.heap, loan.outputs = memory, outputs
-        try:
-            status = workspace.call(
-                arrays, outputs, workspace.may_be_long and _ctrl_c_would_raise()
-            )
-        except Exception:  # A host call's traceback sees the heap, which is therefore not reused.
-            # A run that has no arena has not begun.
-            if loan.refused != _ARENA and (self.program.atomic or loan.refused is not None):
-                self._undo(workspace, memory, arrays)
-            raise
-        finally:
-            del loan.heap, loan.outputs
-        if status > 0 and self.program.atomic:
-            self._undo(workspace, memory, arrays)
-        details = bytes(workspace.context.details) if status else b""
-        if self._sizes_from_data and not status:
-            extents = outputs.pop().tolist()
-            for position, shape in shapes_from_data(self.program, workspace.sizes, extents).items():
-                outputs[position].resize(shape, refcheck=False)
-        if memory.is_large:
-            memory.trim()
-        heap.idle.append(memory)
-        self._idle.append(workspace)
-        if status:
-            self._fail(status, details)
-        return outputs
+    @property
+    def run(self) -> Callable[..., list[Array]]:
+        """It also takes one of a dtype's `scalar_types` for a 0-d input that is not written."""
+        return self.support.bind("run", self._idle, self)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        if not (address := self._idle.value):
+            return self.program.typical_sizes
+        return self.workspaces[address].loan.sizes  # type: ignore[no-any-return]
 
     def timed(self, *arrays: Array) -> tuple[list[Array], Tally]:
         """Runs once, and also returns the seconds and the calls of each kernel."""
-        probe, workspace = copy.copy(self), self._take_workspace()
-        probe._idle = [workspace]
+        try:
+            address = self._clocked.pop()
+        except IndexError:
+            address = self.new_workspace()
+        workspace = self.workspaces[address]
         tally = np.zeros((len(self.program.kernels) + 2, 2), np.int64)
-        workspace.context.clock, workspace.context.tally = self.support.clock, tally.ctypes.data
-        outputs = probe.run(*arrays)
-        workspace.context.clock = None
-        self._idle.append(workspace)
+        workspace.clock, workspace.tally = self.support.address("clock"), tally.ctypes.data
+        try:
+            outputs = self.support.bind("run", c_void_p(address), self)(*arrays)
+        finally:
+            self._clocked.append(address)
         return outputs, [(nanoseconds / 1e9, calls) for nanoseconds, calls in tally[1:-1].tolist()]
 
-    def _take_workspace(self) -> "_Workspace":
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            return _Workspace(self)
-        return workspace if workspace.threads == get_num_threads() else _Workspace(self)
+    def new_workspace(self) -> int:
+        """The support library calls this when none is idle."""
+        program, tables, address_of = self.program, self.tables, self.support.address
+        words = np.array(tables.words, np.int64)
+        extents, lengthy, interruptible = (
+            words[position:].ctypes.data
+            for position in (tables.extents, tables.lengthy, tables.interruptible)
+        )
+        per_run = [0] * (len(program.inputs) + len(program.outputs))
+        hidden = [extents] if program.run_time_extents else []
+        slots = np.array([*per_run, *hidden, *(c.ctypes.data for c in self.constants)], np.uintp)
+        workspace = Workspace(
+            parallel=address_of("parallel"),
+            host=address_of("host"),
+            allocate=address_of("allocate"),
+            sizes=words.ctypes.data,
+            main=self.library.address("tenfuse_main"),
+            slots=slots.ctypes.data,
+            inputs=addressof(tables.inputs),
+            input_count=len(tables.inputs),
+            has_writes=tables.has_writes,
+            variables=addressof(tables.variables),
+            variable_count=len(tables.variables),
+            steps=addressof(tables.steps),
+            step_count=len(tables.steps),
+            output_rows=addressof(tables.outputs),
+            output_count=len(tables.outputs),
+            block_count=program.blocks,
+            extents=extents if hidden else None,
+            lengthy=lengthy,
+            interruptible=interruptible,
+        )
+        address = addressof(workspace)
+        workspace.pool = address + Workspace.threads.offset
+        workspace.loan = loan = _Loan(program, self.checks, address, words, slots)
+        server = HostServer(program.host_calls, self.functions, loan.arrays)
+        workspace.host_handler, workspace.host_table = server, server.table
+        self.workspaces[address] = workspace
+        return address
 
-    def _undo(self, workspace: "_Workspace", memory: heap.Heap, arrays: Sequence[Array]) -> None:
-        for log in self.program.undo_logs:
-            layout, arena = (
-                self.program.laid_out(workspace.sizes),
-                memory.blocks[workspace.context.arena],
-            )
-            undo(log, self.program.inputs[log.input].at(layout), arrays[log.input], arena, layout)
 
-    def _fail(self, status: int, details: bytes) -> NoReturn:
-        inputs = self.program.inputs
+class _Loan:
+    """The memory that a workspace's run has, and what becomes of it if the run fails."""
+
+    def __init__(
+        self, program: CompiledProgram, checks: Checks, address: int, words: Array, slots: Array
+    ) -> None:
+        self._program, self._checks, self._words, self.slots = program, checks, words, slots
+        self._workspace = Workspace.from_address(address)  # A reference would make a cycle.
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(self._words[: len(self._program.variables)].tolist())
+
+    def arrays(self) -> list[Array]:
+        """What keeps the run's memory mapped."""
+        return [*self._workspace.heap.blocks.values(), *self._workspace.outputs]
+
+    def fail(self, *arrays: Array) -> None:
+        """Undoes a run, and raises its error unless Python has one already."""
+        workspace, inputs = self._workspace, self._program.inputs
+        status, details = workspace.status, bytes(workspace.details)
+        if workspace.is_under_way and status != native.INTERRUPTED:
+            # A run that has no arena has not begun.
+            if workspace.refused != _ARENA if workspace.was_refused else self._program.atomic:
+                self._undo(arrays)
+            if status != native.HOST_RAISED:  # A host call's traceback sees the heap.
+                heap.give_back(workspace.heap)
         match status:
+            case native.HOST_RAISED:
+                return
             case native.INTERRUPTED:
                 raise KeyboardInterrupt
             case native.OVERLAP:
@@ -165,101 +172,17 @@ class CpuExecutor:
                 raise OverlapError(f"input {written!r} is written, and overlaps input {other!r}")
             case native.BAD_ARGUMENTS:
                 raise TypeError(f"run() takes one ndarray for each of {[i.name for i in inputs]}")
-        self.checks.fail(status - 1, details)
-
-
-class _Loan:
-    """The memory that a run has while it lasts, and the means to ask for more."""
-
-    heap: heap.Heap
-    outputs: list[Array]
-
-    def __init__(self, executor: CpuExecutor, slots: Array) -> None:
-        self.refused: int | None = None  # The block that there was no memory for.
-        self._support, self._buffers = executor.support, executor.buffers
-        self._slots = slots[len(executor.program.inputs) :]
-
-    def arrays(self) -> list[Array]:
-        """What keeps the run's memory mapped."""
-        return [*self.heap.blocks.values(), *self.outputs]
-
-    def allocate(self, block: int, nbytes: int, keep: int) -> None:
-        try:
-            if nbytes == sys.maxsize:
+            case native.TOO_LARGE if workspace.wanted_bytes == OVERFLOWED:
                 raise MemoryError("a size in this call passes 64 bits")
-            if block >= 0:
-                self.heap.grow(block, nbytes, bool(keep))
-            else:
-                _, dtype = self._buffers[position := -1 - block]
-                output = self._support.allocator((nbytes // dtype.itemsize,), dtype)()
-                self.outputs[position], self._slots[position] = output, output.ctypes.data
-        except MemoryError:
-            self.refused = block
-            raise
+            case native.TOO_LARGE:
+                raise MemoryError(f"cannot allocate {workspace.wanted_bytes:,} bytes of memory")
+        self._checks.fail(status - 1, details)
 
-
-class _Workspace:
-    """The context of one run at a time, and what follows from the sizes of its latest."""
-
-    def __init__(self, executor: CpuExecutor) -> None:
-        program, inputs = executor.program, executor.program.inputs
-        self.threads = get_num_threads()
-        self.table: Array | None = None
-        self.sizes: tuple[int, ...] = ()
-        self._measure, self._blocks = executor.measure, program.blocks
-        self._allocator, self._buffers = executor.support.allocator, executor.buffers
-        per_run = [0] * (len(inputs) + len(executor.buffers))
-        self._slots = np.array(per_run + [c.ctypes.data for c in executor.constants], np.uintp)
-        self._sizes = (ctypes.c_int64 * len(program.variables))()
-        self._spans = (ctypes.c_int64 * (2 * len(inputs)))()
-        self.loan = _Loan(executor, self._slots)
-        self._written = np.flatnonzero([input_.written for input_ in inputs])
-        server = HostServer(program.host_calls, executor.functions, self.loan.arrays)
-        self.context = native.RunContext(
-            parallel=executor.support.parallel,
-            host=executor.support.host,
-            sizes=ctypes.addressof(self._sizes),
-            allocate=executor.support.allocate,
-            threads=self.threads,
-            main=executor.library.address("tenfuse_main"),
-            slots=self._slots.ctypes.data,
-            input_count=len(inputs),
-            output_count=len(executor.buffers),
-            spans=ctypes.addressof(self._spans),
-            written=self._written.ctypes.data,
-            written_count=len(self._written),
-            array_type=np.ndarray,
-            # In NumPy's ABI the data pointer directly follows an array's object header.
-            data_offset=object.__basicsize__,
-            host_handler=server,
-            host_table=server.table,
-            allocate_handler=self.loan.allocate,
-        )
-        self.context.pool = ctypes.addressof(self.context) + native.RunContext.threads.offset
-        self.call = executor.support.bind(self.context)
-        if not program.variables:
-            self.resize(())
-
-    def resize(self, sizes: tuple[int, ...]) -> None:
-        shapes, spans, length = self._measure(*sizes)
-        self.allocators = [
-            self._allocator(shape, dtype) for shape, (_, dtype) in zip(shapes, self._buffers)
-        ]
-        self.may_be_long = length > 0
-        self._sizes[:], self._spans[: len(spans)] = [*sizes], spans
-        self.sizes = sizes
-
-    def attach(self, memory: heap.Heap) -> None:
-        memory.widen(self._blocks)
-        self.table, self.context.blocks = memory.table, memory.table.ctypes.data
-
-
-def _ctrl_c_would_raise() -> bool:
-    """False in a thread other than the main one, and under the user's own signal handler."""
-    return (
-        getsignal(SIGINT) is default_int_handler
-        and threading.get_ident() == threading.main_thread().ident
-    )
+    def _undo(self, arrays: Sequence[Array]) -> None:
+        program, workspace = self._program, self._workspace
+        for log in program.undo_logs:
+            layout, arena = program.laid_out(self.sizes), workspace.heap.blocks[workspace.arena]
+            undo(log, program.inputs[log.input].at(layout), arrays[log.input], arena, layout)
 
 
 def _aligned(constant: Array) -> Array:

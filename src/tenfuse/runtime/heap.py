@@ -85,6 +85,13 @@ class Heap:
 idle: list[Heap] = []
 
 
+def give_back(heap: Heap) -> None:
+    """The support library does the same after a run that has succeeded."""
+    if heap.is_large:
+        heap.trim()
+    idle.append(heap)
+
+
 def release_large() -> None:
     """Frees the large heaps that no run is using."""
     for heap in [*idle]:

@@ -1,5 +1,6 @@
 """How many threads compiled code runs on."""
 
+import ctypes
 import operator
 import os
 
@@ -7,23 +8,21 @@ from tenfuse.runtime import system
 
 MAX_THREADS = 1024
 
-_count: int | None = None
+count = ctypes.c_int64()  # Each run reads it. It is 0 until it is first set or asked for.
 
 
 def set_num_threads(n: int) -> None:
     """Sets the number of threads, the caller's included, for runs that start from now on."""
-    global _count
     if not 1 <= operator.index(n) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, not {n}")
-    _count = operator.index(n)
+    count.value = operator.index(n)
 
 
 def get_num_threads() -> int:
     """What `set_num_threads` set, else TENFUSE_NUM_THREADS, else the cores that we may use."""
-    global _count
-    if _count is None:
-        _count = _default()
-    return _count
+    if not count.value:
+        count.value = _default()
+    return count.value
 
 
 def _default() -> int:

@@ -56,7 +56,8 @@ def checks_stay(monkeypatch):
 
 def entries_and_copy(engine):
     (log,), memory = engine.program.undo_logs, heap.idle[-1]
-    arena = memory.blocks[engine.run.__self__._idle[0].context.arena]
+    (workspace,) = engine._executor.workspaces.values()
+    arena = memory.blocks[workspace.arena]
     return tuple(np.ndarray(2, np.int64, arena, log.state))
 
 

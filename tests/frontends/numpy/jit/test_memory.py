@@ -64,7 +64,7 @@ def test_memory_does_not_grow_over_many_calls():
 def test_code_and_the_first_arguments_are_freed():
     compiled, x = tenfuse.jit(smooth, strict=True), X.copy()
     compiled(x)
-    library, argument = weakref.ref(compiled.engine(x).run.__self__.library), weakref.ref(x)
+    library, argument = weakref.ref(compiled.engine(x)._executor.library), weakref.ref(x)
     del x
     gc.collect()
     assert argument() is None

@@ -18,6 +18,7 @@ from tenfuse.frontends.numpy.host.transactions import TRANSACTION, Transaction
 from tenfuse.frontends.numpy.interpret.epilogue import Epilogue
 from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 from tenfuse.frontends.numpy.jit.attempts import Attempt, unrolling_if_needed
+from tenfuse.frontends.numpy.jit.native_guards import native_entry
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import leaves, refuse_chunks
 from tenfuse.frontends.numpy.values.guards import Guards
@@ -26,6 +27,7 @@ from tenfuse.frontends.numpy.values.memory import repeats_elements
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.ops import HostCall, Loop, Update
 from tenfuse.runtime import OverlapError
+from tenfuse.runtime.native import Support
 from tenfuse.tracing.layout import strides_through
 from tenfuse.tracing.operand import Fake
 
@@ -54,21 +56,32 @@ class CaptureAttempt(Attempt):
 
     def matcher(self) -> Entry:
         """A function that gives `MISS` unless the guards hold."""
-        return _generated(self.context.guards, ["return None"], {})
+        return _guarded(self.context.guards, lambda *_: None)
 
-    def entry(self, run: Callable[..., Any], recover: Callable[..., Any]) -> Entry:
+    def entry(
+        self, run: Callable[..., Any], recover: Callable[..., Any], support: Support | None
+    ) -> Entry:
         """The whole call as one function: guards, `run`, and the epilogue.
 
-        If `run` raises, `recover` gets the error and the function's variables.
+        If `run` raises, `recover` gets the error and the function's variables. With the `support`
+        library, the guards are native, and `run` takes numbers as they are.
         """
+        guards, body = self.context.guards, self._body(run, recover, takes_numbers=bool(support))
+        return (support and native_entry(support, guards, body, MISS)) or _guarded(guards, body)
+
+    def _body(
+        self, run: Callable[..., Any], recover: Callable[..., Any], takes_numbers: bool
+    ) -> Callable[..., Any]:
+        """What follows the guards, as a function of their variables."""
         assert self.epilogue
         kinds = {type(node.op) for node in self.graph.walk()}
         results = "".join(f"r{n}, " for n in range(len(self.epilogue.results)))
         finish = [*self.epilogue.lines, f"return {self.epilogue.returned}"]
+        codes = (x.source.name if takes_numbers and x.is_scalar else x.code for x in self.inputs)
         body = [
             *(["started = clock()"] if Loop in kinds and self.has_side_effects else []),
             "try:",
-            f"    [{results}] = run({', '.join(entry.code for entry in self.inputs)})",
+            f"    [{results}] = run({', '.join(codes)})",
             "except OverlapError:",
             "    return MISS",
             "except Exception as error:",
@@ -86,10 +99,11 @@ class CaptureAttempt(Attempt):
             body = [body[0], "with transaction:", *(f"    {line}" for line in body[1:])]
         names = {"run": run, "recover": recover, "OverlapError": OverlapError}
         names |= {"clock": perf_counter, "Transaction": Transaction}
-        return _generated(self.context.guards, body, {**names, "TRANSACTION": TRANSACTION})
+        guards = self.context.guards
+        return _generated(guards, guards.names, body, {**names, "TRANSACTION": TRANSACTION})
 
 
-def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
+def _guarded(guards: Guards, body: Callable[..., Any]) -> Entry:
     steps = (
         f"{target} = {code}" if target else f"if not {code}: return MISS"
         for target, code, _ in guards.steps
@@ -99,12 +113,17 @@ def _generated(guards: Guards, body: list[str], names: dict[str, Any]) -> Entry:
         *(f"    {step}" for step in steps),
         "except Exception:",
         "    return MISS",
-        *body,
+        f"return body({', '.join(guards.names)})",
     ]
+    return _generated(guards, ["args", "kwargs"], lines, {"body": body})
+
+
+def _generated(
+    guards: Guards, parameters: list[str], lines: list[str], names: dict[str, Any]
+) -> Callable[..., Any]:
     namespace = {**guards.constants, **names, "MISS": MISS}
-    exec(
-        compile("\n    ".join(["def entry(args, kwargs):", *lines]), "<tenfuse>", "exec"), namespace
-    )
+    source = "\n    ".join([f"def entry({', '.join(parameters)}):", *lines])
+    exec(compile(source, "<tenfuse>", "exec"), namespace)
     return namespace["entry"]  # type: ignore[no-any-return]
 
 
@@ -134,8 +153,8 @@ def _sharing_if_needed(
 
 def _run(captured: CaptureAttempt, function: Any) -> None:
     context, graph, guards = captured.context, captured.graph, captured.context.guards
-    state, modes = guards.constant(_ERROR_STATE), f"{guards.constant(np.geterr)}()"
-    fast = f"{state}.get() is {guards.constant(_ERROR_STATE.get())}"
+    state, modes = guards.constant(_ERROR_STATE.get), f"{guards.constant(np.geterr)}()"
+    fast = f"{state}() is {guards.constant(_ERROR_STATE.get())}"
     guards.require(
         f"({fast} or {modes} == {guards.constant(np.geterr())})", "np.errstate is unchanged"
     )

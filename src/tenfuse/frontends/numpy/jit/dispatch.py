@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 import weakref
 from collections.abc import Callable
@@ -52,7 +53,11 @@ class Compiled(Dispatcher, Wrapper):
         self._refusals: dict[SourceLine, Refusal] = {}  # Those that a warning has named.
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _BoundMethod(self, instance)
+        if instance is None:
+            return self
+        bound = _BoundMethod()  # An `__init__` would cost as much as a short run.
+        bound.__call__ = MethodType(self, instance)
+        return bound
 
     def __reduce__(self) -> Any:
         """A pickle carries the machine code, so that another process has only to capture again."""
@@ -180,15 +185,27 @@ _shared = lru_cache(maxsize=64)(Compiled)
 class _BoundMethod(Wrapper):
     """A compiled function bound to an object."""
 
-    def __init__(self, function: Compiled, instance: Any) -> None:
-        self.__func__, self.__self__ = function, instance
+    __slots__ = ("__call__",)  # Python finds this as it would a method.
+    __call__: MethodType
+
+    @property
+    def __func__(self) -> Compiled:
+        return self.__call__.__func__  # type: ignore[return-value]
+
+    @property
+    def __self__(self) -> Any:
+        return self.__call__.__self__
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:  # type: ignore[override]
         return MethodType(self.__func__.__wrapped__, self.__self__)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return Compiled.__get__, (self.__func__, self.__self__)
 
     def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
         return self.__func__.engine(self.__self__, *args, **kwargs)

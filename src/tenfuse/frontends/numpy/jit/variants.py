@@ -24,6 +24,7 @@ from tenfuse.frontends.numpy.jit.capture import (
     capture_call,
 )
 from tenfuse.frontends.numpy.jit.generalising import generalisation_for, metered
+from tenfuse.frontends.numpy.jit.native_guards import native_dispatch
 from tenfuse.frontends.numpy.jit.profiling import Profiler
 from tenfuse.frontends.numpy.jit.recovery import (
     Recovery,
@@ -36,7 +37,8 @@ from tenfuse.frontends.numpy.jit.specialising import Specialiser
 from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.inputs import ArraySignature
 from tenfuse.frontends.numpy.values.plan import CapturePlan
-from tenfuse.runtime import Engine
+from tenfuse.runtime import Engine, system
+from tenfuse.runtime.native import Support, load_support
 
 _MOST_VARIANTS = 256
 _MOST_RERUNS = 16  # How often one call may be run again, each time by a more refined variant.
@@ -55,6 +57,10 @@ class Variant:
 class Dispatcher:
     """Subclasses say what happens to a call that cannot be compiled."""
 
+    # Python finds this as it would a method. It holds native code once there is an engine.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     # The most variants for the same array types.
     _recompile_limit: float = 32
 
@@ -68,19 +74,28 @@ class Dispatcher:
     ) -> None:
         self.__wrapped__, self._strict, self._device = function, strict, device
         self._code, self._profiler = code, profiler  # `code` has the variants' cache entries.
-        # The list is replaced and never changed in place, so calls need no lock.
-        self._variants: list[Variant] = []
+        self._support: Support | None = None
+        self._variants = []
         # The variants that were compiled after a run failed, each with its `refinement_key`.
         self._refinements: list[tuple[Hashable, Variant]] = []
         self._specialiser = Specialiser()
         self._policy = SpecialisationPolicy()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        for variant in (tried := self._variants):
-            result = variant.entry(args, kwargs)
-            if result is not MISS:
-                return result
-        return self._on_guard_miss(args, kwargs, tried)
+    @property
+    def _variants(self) -> list[Variant]:
+        """The list is replaced and never changed in place, so calls need no lock."""
+        return self._listed
+
+    @_variants.setter
+    def _variants(self, variants: list[Variant]) -> None:
+        entries = [variant.entry for variant in variants]
+        otherwise = partial(self._on_guard_miss, tried=variants)
+        if self._support:
+            call = native_dispatch(self._support, entries, MISS, otherwise)
+        else:
+            call = partial(_first_hit, entries, otherwise)
+        # In this order, a call that sees the old variants knows that they are old.
+        self._listed, self.__call__ = variants, call
 
     def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
         """The engine that serves these arguments, compiled if need be. Nothing is run."""
@@ -199,7 +214,10 @@ class Dispatcher:
             if general := captured.generalisation:
                 run = metered(run, general, [each.source.path for each in captured.inputs])
             recover = partial(self._recover, self._recovery(captured))
-            entry = captured.entry(run, recover)
+            is_native = system.is_native_object(library := engine.program.support)
+            support = load_support(library) if is_native else None
+            self._support = support or self._support
+            entry = captured.entry(run, recover, support)
             entry = self._profiler.untraced(entry) if self._profiler else entry
         guards.release()
         return Variant(entry, matcher, guards, inputs.signature, inputs.numbers, engine)
@@ -288,3 +306,10 @@ class Dispatcher:
         return self._specialiser.most_general(
             attempt, lambda captured: [variant.numbers for variant in self._alike(captured)]
         )
+
+
+def _first_hit(entries: list[Entry], otherwise: Entry, /, *args: Any, **kwargs: Any) -> Any:
+    for entry in entries:
+        if (result := entry(args, kwargs)) is not MISS:
+            return result
+    return otherwise(args, kwargs)

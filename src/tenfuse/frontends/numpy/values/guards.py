@@ -43,6 +43,11 @@ class Guards:
         self._values: dict[str, Any] = {"args": args, "kwargs": kwargs}
         self._paths: Counter[str] = Counter()
 
+    @property
+    def names(self) -> list[str]:
+        """The variables that the steps have."""
+        return ["args", "kwargs", *(step.target for step in self.steps if step.target)]
+
     def constant(self, value: object) -> str:
         """Code for an object that is the same on every call."""
         if id(value) not in self._names:

@@ -34,6 +34,7 @@ from tenfuse.ir.sizes import LARGEST_SIZE, Shape, Size, dot
 from tenfuse.ops import Bind
 from tenfuse.runtime import Dim
 from tenfuse.runtime.convention import Convention
+from tenfuse.runtime.objects import scalar_types
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.storage import Storage
@@ -62,6 +63,11 @@ class GraphInput:
     # The real arrays that lie in the storage, each with its fake.
     members: list[tuple[ValueSource, FakeArray]] = field(default_factory=list)
     strides: Shape | None = None  # What the code is compiled for, if not the storage's strides.
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is a number that a CPU's engine takes as it is."""
+        return type(self.source.value) in filter(None, scalar_types(self.parameter.dtype))
 
 
 class GraphInputs:
