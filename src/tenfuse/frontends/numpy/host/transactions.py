@@ -13,12 +13,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from types import BuiltinMethodType, MethodType, ModuleType, NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenfuse.frontends.numpy.host.sampling.streams import GLOBAL, OpenStreams, bits_of, stream_of
 from tenfuse.runtime.contracts import leaves_of
 from tenfuse.runtime.program import Array
 
@@ -87,23 +88,40 @@ class History:
 class Transaction:
     """One compiled call. `objects` are those that its host calls use, by their slots."""
 
+    # Most calls need few of the attributes, so each is made at its first use.
+    depth = 0  # How many runs have been taken back.
+    # Code that unwinds sets this as it raises. It stores the state at that point.
+    unwind: Callable[[dict[str, Any]], None] | None = None
+    streams: OpenStreams | None = None  # The generators that native code draws from.
+    _start: Iterable[tuple[Hashable, int]] = ()
+
     def __init__(self, objects: dict[int, Any]) -> None:
-        self.objects, outer = objects, TRANSACTION.get()
-        self.history: History = outer.history if outer else History()
-        self.depth: int = outer.depth + 1 if outer else 0  # How many runs have been taken back.
-        # Code that unwinds sets this as it raises. It stores the state at that point.
-        self.unwind: Callable[[dict[str, Any]], None] | None = None
-        self.watched: set[Hashable] = set()
-        # The context managers that the run is inside, which a second run enters for itself.
-        self.entered: list[Any] = []
-        self._start = dict(self.history.reached)
+        self.objects = objects
         self._generators: dict[int, tuple[Any, _Restorer]] = {}
+        if outer := TRANSACTION.get():
+            self.history, self.depth = outer.history, outer.depth + 1
+            self._start = list(self.history.reached.items())
+
+    @cached_property
+    def history(self) -> History:
+        return History()
+
+    @cached_property
+    def watched(self) -> set[Hashable]:
+        return set()
+
+    @cached_property
+    def entered(self) -> list[Any]:
+        """The context managers that the run is inside, which a second run enters for itself."""
+        return []
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         """If the call raises, closes what the eager call's `with` and `for` statements would."""
+        if self.streams:
+            self.streams.close()
         if kind is not None:
             self._leave_managers()
             while self.history.unclosed and not self.depth:
@@ -120,6 +138,25 @@ class Transaction:
             if id(generator) not in self._generators:
                 self._generators[id(generator)] = generator, restorer(generator)
 
+    def open_outer(self, generator: Any) -> Array:
+        """Lets native code draw from a generator from outside. Returns its record's address."""
+        stream, self.streams = stream_of(generator), self.streams or OpenStreams()
+        self.streams.open(stream, stream)
+        if id(generator) not in self._generators:
+            self._generators[id(generator)] = generator, stream.restorer()
+        return stream.address
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """A context for Python that may use the generators, or wait for a thread that does."""
+        if self.streams:
+            self.streams.release()
+        try:
+            yield
+        finally:
+            if self.streams:
+                self.streams.acquire()
+
     def once(
         self,
         function: Callable[..., Any],
@@ -128,6 +165,9 @@ class Transaction:
         written: Sequence[Array] = (),
     ) -> Any:
         """Makes a call that changes the arrays `written`, or repeats what it did the first time."""
+        if self.streams and self.streams.held:
+            with self.suspended():
+                return self.once(function, args, keywords, written)
         history = self.history
         key, is_repeat = history.reach(function)
         if is_repeat:
@@ -194,6 +234,8 @@ class Transaction:
     def rewound(self) -> Iterator[None]:
         """Rewinds the generators and the history, for a second run inside this context."""
         self._leave_managers()
+        if self.streams:
+            self.streams.close()
         for _, restore in reversed(self._generators.values()):
             restore()
         self.history.reached = dict(self._start)
@@ -250,6 +292,9 @@ def restorer(generator: Any) -> _Restorer:
     """
     if generator is warnings:
         return partial(_set_filters, list(warnings.filters))
+    generator = GLOBAL if generator is np.random else generator
+    if bits_of(generator):
+        return stream_of(generator).restorer()
     if isinstance(generator, random.Random):
         return partial(generator.setstate, generator.getstate())
     if isinstance(generator, np.random.SeedSequence):

@@ -120,8 +120,8 @@ class Calls:
                 getattr(owner, name), *args, **keywords
             )
         if label := library_calls.label_of(function):
-            if self.interpreter.dialect and label.startswith("numpy.random."):
-                return draws.refuse_under_numba
+            if label.startswith(("numpy.random.", "random.")):
+                return partial(draws.call_function, label, function)
             return partial(self._decomposed_or_host, label, function)
         home = function.__self__ if isinstance(function, METHODS) else function
         if libraries.package_of(function if home is None else home) in ("numpy", "ml_dtypes"):

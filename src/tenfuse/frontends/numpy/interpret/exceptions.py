@@ -29,7 +29,7 @@ from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Node, Primitive, SourceLine, Value
-from tenfuse.ops import Check, HostCall
+from tenfuse.ops import Check, HostCall, Routine
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 
@@ -184,7 +184,7 @@ class Exceptions:
                     node not in self.uncaught and catcher.position(node.op.error) is not None
                 )
             else:
-                is_missed = node.op.has_effect and not isinstance(node.op, HostCall)
+                is_missed = node.op.has_effect and not isinstance(node.op, HostCall | Routine)
             if is_missed:
                 raise UnsupportedError(
                     f"a try or with statement around {node.source}, which raises"

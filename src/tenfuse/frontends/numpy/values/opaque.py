@@ -21,6 +21,7 @@ class OpaqueObject:
 
     shape_key: Any = None  # What is known of the object beside its type.
     is_watched = False  # Whether that is guarded, for an object from outside.
+    has_stream = False  # Whether native code can draw from it, for a generator that the run makes.
 
     def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
         self.sample, self.source = sample, source

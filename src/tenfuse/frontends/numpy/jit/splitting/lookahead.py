@@ -17,7 +17,7 @@ from tenfuse.frontends.numpy.values.user_lines import blame
 from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.sizes import Symbol
-from tenfuse.ops import Branch, Check, HostCall, Loop
+from tenfuse.ops import Branch, Check, HostCall, Loop, Routine
 from tenfuse.tracing.number import FakeNumber
 from tenfuse.tracing.trace import current_region
 
@@ -121,7 +121,8 @@ def _without_host_calls(graph: Graph, unknown: set[Value | Symbol]) -> set[Value
         for region in node.regions:
             _without_host_calls(region, unknown)
         used = [*node.inputs, *node.symbols, *(x for each in node.regions for x in each.results)]
-        if isinstance(node.op, HostCall) or not unknown.isdisjoint(used):
+        is_draw = isinstance(node.op, Routine) and node.op.has_effect
+        if is_draw or isinstance(node.op, HostCall) or not unknown.isdisjoint(used):
             unknown.update(node.outputs, filter(None, [node.op.defines]))
             continue
         if isinstance(node.op, Check):

@@ -1,0 +1,1 @@
+"""Random draws in native code. What these modules decline stays a host call."""

@@ -1,0 +1,69 @@
+"""NumPy's distributions of vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array, reshaped
+from tenfuse.frontends.numpy.host.sampling.drawing import (
+    Declined,
+    Drawer,
+    assume,
+    ensure,
+    may_deoptimise,
+    real,
+    shape_of,
+    whole,
+)
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.ir.dtypes import FLOAT64, INT64
+from tenfuse.ir.sizes import product, provably_le
+from tenfuse.ops.sampling.source import Api
+
+
+def _vector(given: Any) -> Array:
+    if (x := real(given)).ndim != 1 or not provably_le(1, x.extents[0]):
+        raise Declined
+    return x
+
+
+def dirichlet(drawer: Drawer, /, alpha: Any, size: Any = None) -> Array:
+    alpha, shape = _vector(alpha), shape_of(size)
+    if drawer.api is Api.LEGACY:
+        ensure(~(alpha <= 0), ValueError, "alpha <= 0")
+    else:
+        assume((~(alpha < 0.1)).any(), "an alpha of 0.1 or more, or NumPy breaks sticks")
+        ensure(~(alpha < 0), ValueError, "alpha < 0")
+    return drawer.draw("dirichlet", FLOAT64, (*shape, *alpha.extents), alpha)
+
+
+def multinomial(drawer: Drawer, /, n: Any, pvals: Any, size: Any = None) -> Array:
+    n, p, shape = whole(n), _vector(pvals), shape_of(size)
+    if n.ndim:
+        raise Declined
+    may_deoptimise()
+    ensure((p >= 0) & (p <= 1), ValueError, "pvals < 0, pvals > 1 or pvals contains NaNs")
+    ensure(n >= 0, ValueError, "n < 0")
+    # NumPy's own sum is compensated, and decides the cases near its limit.
+    assume(p[:-1].sum() <= 1.0 + 5e-13, "probabilities that sum to at most 1")
+    method = "exported_multinomial" if drawer.has("exported_multinomial", INT64) else "multinomial"
+    return drawer.draw(method, INT64, (*shape, *p.extents), n, p)
+
+
+def multivariate_normal(drawer: Drawer, /, mean: Any, cov: Any, size: Any = None) -> Array:
+    mean, cov, shape = _vector(mean), real(cov), shape_of(size)
+    if cov.ndim != 2 or cov.extents != 2 * mean.extents:
+        raise Declined
+    if not drawer.has("standard_normal", FLOAT64):
+        raise Declined
+    may_deoptimise()
+    # NumPy draws first, so its stream has advanced if the factorisation fails.
+    normals = drawer.draw("standard_normal", FLOAT64, (product(shape), *mean.extents))
+    u, s, vh = current_context().evaluator.call(np.linalg.svd, cov)
+    with np.errstate(all="ignore"):
+        error = abs((vh.T * s) @ vh - cov)
+        assume(error <= 0.9e-8 * (1 + abs(cov)), "a symmetric, positive semidefinite covariance")
+        factor = np.sqrt(s)[:, None] * (vh if drawer.api is Api.LEGACY else u.T)
+        return reshaped(mean + normals @ factor, (*shape, *mean.extents)).copy()

@@ -1,0 +1,156 @@
+"""Lends a generator's state to native code, which changes it in place.
+
+So host calls and native draws may alternate, and generators may share a bit generator. A run holds
+the generator's lock from start to end, since it draws without the GIL.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import random
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tenfuse.frontends.numpy.host.sampling.layouts import bitgen_offset, layout_of, spare_offset
+from tenfuse.ops.sampling.source import Bits, Field
+from tenfuse.ops.sampling.ziggurat import TABLES
+from tenfuse.runtime.program import Array
+
+GLOBAL: np.random.RandomState = np.random.mtrand._rand  # Behind the functions of `np.random`.
+
+_MOST_KEPT = 16
+_Record = ctypes.c_int64 * len(Field)
+_RLock = type(threading.RLock())
+_STEPPED = {np.random.MT19937: Bits.MT19937, np.random.PCG64: Bits.PCG64}
+_streams: dict[int, Stream] = {}  # Recent ones, by their generator's `id`.
+# For Python's generators, which have no lock; and for NumPy's locks that are not reentrant.
+_locks: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_spares: WeakKeyDictionary[random.Random, _Spare] = WeakKeyDictionary()
+
+
+class _Spare(ctypes.Structure):
+    """`Random.gauss_next` while a run has the generator, laid out as `RandomState`'s is."""
+
+    _fields_ = (("is_set", ctypes.c_int), ("value", ctypes.c_double))
+
+
+def bits_of(generator: Any) -> Bits | None:
+    """None if native code cannot draw from `generator`."""
+    cls = type(generator)
+    if cls is random.Random:
+        return Bits.MT19937 if layout_of(cls) else None
+    if cls is np.random.Generator or (cls is np.random.RandomState and spare_offset()):
+        bits = generator._bit_generator
+        if type(bits) in _STEPPED and layout_of(type(bits)):
+            return _STEPPED[type(bits)]
+        return Bits.OTHER if isinstance(bits, np.random.BitGenerator) else None
+    return None
+
+
+def stream_of(generator: Any) -> Stream:
+    stream = _streams.get(id(generator))
+    if stream is None or stream.bits is not getattr(generator, "_bit_generator", generator):
+        if len(_streams) >= _MOST_KEPT:
+            _streams.clear()
+        stream = _streams[id(generator)] = Stream(generator)
+    return stream
+
+
+class Stream:
+    """A generator that has `bits_of`, with the record through which native code finds its state."""
+
+    def __init__(self, generator: Any) -> None:
+        self.generator = generator
+        self.bits = bits = getattr(generator, "_bit_generator", generator)
+        self.record = record = _Record(id(generator))
+        self.address = np.array(ctypes.addressof(record))
+        self._spare = self._lent = None
+        spans = []
+        if layout := layout_of(type(bits)):
+            record[Field.STATE] = state = id(bits) + layout.state
+            record[Field.CURSOR] = cursor = id(bits) + layout.cursor
+            spans += [(state, layout.state_bytes), (cursor, layout.cursor_bytes)]
+        if bits is generator:
+            self._spare = _spares.setdefault(generator, _Spare())
+            record[Field.SPARE] = ctypes.addressof(self._spare)
+        else:
+            record[Field.BITGEN] = id(bits) + bitgen_offset()
+            record[Field.ZIGGURAT] = ctypes.addressof(TABLES)
+        if type(generator) is np.random.RandomState:
+            record[Field.SPARE] = spare = id(generator) + (spare_offset() or 0)
+            spans.append((spare, ctypes.sizeof(_Spare)))
+        self._memory = [(ctypes.c_char * size).from_address(start) for start, size in spans]
+        lock = getattr(bits, "lock", bits)
+        self.lock = lock if type(lock) is _RLock else _locks.setdefault(lock, threading.RLock())
+
+    def acquire(self) -> None:
+        self.lock.acquire()
+        if spare := self._spare:
+            self._lent = lent = self.generator.gauss_next
+            spare.is_set, spare.value = lent is not None, 0.0 if lent is None else lent
+
+    def release(self) -> None:
+        if (spare := self._spare) and (left := spare.value if spare.is_set else None) != self._lent:
+            self.generator.gauss_next = left
+        self.lock.release()
+
+    def restorer(self) -> Callable[[], None]:
+        """A function that gives the generator its present state back."""
+        if self._spare:
+            other = self.generator.gauss_next
+        else:
+            other = None if self.record[Field.STATE] else self.bits.state
+        return partial(self._restore, [each.raw for each in self._memory], other)
+
+    def _restore(self, contents: list[bytes], other: Any) -> None:
+        for memory, saved in zip(self._memory, contents):
+            memory.raw = saved
+        if self._spare:
+            self.generator.gauss_next = other
+        elif other:
+            self.bits.state = other
+
+
+class OpenStreams:
+    """The streams of one run."""
+
+    def __init__(self) -> None:
+        self.held: list[Stream] = []
+        self._streams: dict[Hashable, Stream] = {}
+        self._records: dict[int, Any] = {}
+
+    def open(self, key: Hashable, stream: Stream) -> None:
+        """Holds `stream`, in the place of any earlier one for `key`."""
+        if self.held:
+            self.release()
+        self._streams[key] = stream
+        self.acquire()
+
+    def record(self, slot: int) -> Array:
+        """The address of the record for whichever generator the run makes in `slot`."""
+        return np.array(ctypes.addressof(self._records.setdefault(slot, _Record())))
+
+    def open_inner(self, slot: int, generator: Any) -> None:
+        self.open(slot, stream := stream_of(generator))
+        if slot in self._records:
+            self._records[slot][:] = stream.record
+
+    def acquire(self) -> None:
+        """All threads take locks in one order, so that none waits for another that waits for it."""
+        streams = self._streams.values()
+        for stream in sorted(streams, key=lambda x: id(x.lock)) if len(streams) > 1 else streams:
+            stream.acquire()
+            self.held.append(stream)
+
+    def release(self) -> None:
+        while self.held:
+            self.held.pop().release()
+
+    def close(self) -> None:
+        self.release()
+        self._streams.clear()
