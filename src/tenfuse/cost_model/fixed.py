@@ -66,6 +66,16 @@ MAX_UNCHECKPOINTED_TRIPS = 16
 MAX_UNORDERED_TAPS = 256
 # Elements: of a table that `isin` scans. Sorting and searching a longer one is faster.
 MAX_SCANNED_TABLE = 256
+# Diagonals: of a sparse matrix that are multiplied in one pass. More would make too long a body.
+MAX_FUSED_DIAGONALS = 9
+# Taps: from which a correlation is a product by a banded matrix, whose zeros then waste little.
+MIN_BANDED_TAPS = 16
+# Results: of such a correlation in each row of that product, which fill a tile's vectors.
+BAND_COLUMNS = 16
+# Results: from which those rows are enough to repay packing the banded matrix.
+MIN_BANDED_RESULTS = 128
+# Multiplications: below which a correlation does not repay making the banded matrix.
+MIN_BANDED_WORK = 1 << 15
 
 # The loop IR.
 

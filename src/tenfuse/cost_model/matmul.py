@@ -70,12 +70,24 @@ class MatMulCosts(TileCosts):
         self.min_unrolled_sums = 1024
         # Elements: in a row of that map, unless it is written out too. Fewer waste its vectors.
         self.min_unrolled_row = 128
-        # Share: of the cost that half a symmetric product must be under, as it gets no epilogue.
-        self.max_halved_share = 0.8
-        # Rows: in a band of a symmetric product. Narrower ones lose more in packing than they save.
-        self.min_band_rows = 96
-        # Bands: seven already save three sevenths of the work.
-        self.max_bands = 7
+        # Elements: along each axis of a symmetric product, from which halving it repays mirroring.
+        self.min_halved_length = 32
+        # Rows: of a matrix that are multiplied by a vector at once, to share the loads of it.
+        self.rows_summed_together = 4
+        # Elements: in a row so short that vectors are better run across the rows.
+        self.max_unrolled_row_length = 8
+        # Rows: that are added to the sums of columns at once. Each keeps a factor in a register.
+        self.rows_added_together = 8
+        # Bytes: of such sums in one block, which stay in L1 while the rows stream past.
+        self.column_sum_bytes = cpu.l1_bytes // 2
+        # Rows: in a part of such a product, so that adding up the parts costs little.
+        self.min_part = 64
+        # Work: of fetching an entry of a sparse matrix, and of finding the row that it multiplies.
+        self.sparse_entry_cost = 10
+        # Work: of multiplying that entry by one element of the row.
+        self.sparse_column_cost = 2
+        # Rows: of a sparse product that are made at a time, for their reader to find them in L1.
+        self.sparse_block_rows = 256
         # Bytes: of weights that stay in L2 from one tile of rows to the next.
         self.near_weight_bytes = 7 * cpu.l2_bytes // 10
         # Rows: that repay reading through such weights once.

@@ -4,13 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tenfuse.cost_model.fixed import MAX_UNORDERED_TAPS
-from tenfuse.decompositions.basics import Array, as_array, cast, full
+from tenfuse.cost_model.fixed import (
+    BAND_COLUMNS,
+    MAX_UNORDERED_TAPS,
+    MIN_BANDED_RESULTS,
+    MIN_BANDED_TAPS,
+    MIN_BANDED_WORK,
+)
+from tenfuse.decompositions.basics import Array, as_array, cast, full, is_inexact
 from tenfuse.decompositions.extents import require
-from tenfuse.decompositions.products import promoted, sum_of_products
+from tenfuse.decompositions.products import matmul, promoted, sum_of_products
 from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import span
+from tenfuse.ir.estimates import estimate
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, maximum, minimum, provably_le
 from tenfuse.tracing.number import number
@@ -85,17 +92,45 @@ def _along_the_shorter(
 
 def _correlated(a: Array, v: Array, start: Size, length: Size) -> Array:
     """A part of the full correlation, as sums along `v`."""
-    (n,), (width,) = a.extents, v.extents
-    before, total = width - 1 - start, maximum(length + width - 1, 0)
+    (width,), v = v.extents, v.conj()
+    before, taps, results = width - 1 - start, estimate(width), estimate(length)
+    is_long = taps >= MIN_BANDED_TAPS and results >= MIN_BANDED_RESULTS
+    if not is_long or taps * results < MIN_BANDED_WORK or a.dtype.char not in "fdFD":
+        return _sliding(a, v, before, length)
+    # The band's zeros would turn a number that is not finite into NaN in its neighbours' results.
+    is_finite = np.isfinite(a).all() & np.isfinite(v).all()
+    ways = (lambda way=way: [way(a, v, before, length)] for way in (_banded, _sliding))
+    return branch(is_finite, *ways)[0]
 
-    def windows(x: Array) -> Array:
-        if (before, total) != (0, n):
-            x, inner = full((total,), cast(0, x.dtype)), x
-            span(x, 0, before, n).store(inner.value)
-        return x.view_through(IndexMap((length, width), (sum(index_of((length, width))),)))
 
-    if (before, total) == (0, n):
-        return sum_of_products(windows(a), v.conj())
-    # The padding is no real zero: a weight that is not finite must not turn it into NaN.
-    inside = windows(np.ones_like(a, bool))
-    return sum_of_products(windows(a), np.where(inside, v.conj(), cast(0, v.dtype)))
+def _sliding(a: Array, v: Array, before: Size, length: Size) -> Array:
+    shape = (length, v.extents[0])
+    total = maximum(sum(shape) - 1, 0)
+    windows = IndexMap(shape, (sum(index_of(shape)),))
+    if (before, total) != (0, a.extents[0]) and is_inexact(a.dtype):
+        # The padding is no real zero: a weight that is not finite must not turn it into NaN.
+        inside = _padded(np.ones_like(a, bool), before, total).view_through(windows)
+        v = np.where(inside, v, cast(0, v.dtype))
+    return sum_of_products(_padded(a, before, total).view_through(windows), v)
+
+
+def _banded(a: Array, v: Array, before: Size, length: Size) -> Array:
+    """Each row of a matrix product has the next few results, from the stretch that they read."""
+    rows, depth = (length + BAND_COLUMNS - 1) // BAND_COLUMNS, v.extents[0] + BAND_COLUMNS - 1
+    row, k = index_of((rows, depth))
+    stretches = _padded(a, before, maximum(rows * BAND_COLUMNS + v.extents[0] - 1, 0))
+    stretches = stretches.view_through(IndexMap((rows, depth), (row * BAND_COLUMNS + k,)))
+    k, column = index_of((depth, BAND_COLUMNS))
+    band = _padded(v, BAND_COLUMNS - 1, depth + BAND_COLUMNS - 1)
+    band = band.view_through(IndexMap((depth, BAND_COLUMNS), (k - column + BAND_COLUMNS - 1,)))
+    (at,) = index_of((length,))
+    in_order = IndexMap((length,), (at // BAND_COLUMNS, at % BAND_COLUMNS))
+    return matmul(stretches, band).view_through(in_order)
+
+
+def _padded(x: Array, before: Size, total: Size) -> Array:
+    if (before, total) == (0, x.extents[0]):
+        return x
+    padded = full((total,), cast(0, x.dtype))
+    span(padded, 0, before, x.extents[0]).store(x.value)
+    return padded

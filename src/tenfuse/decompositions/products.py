@@ -17,7 +17,7 @@ from tenfuse.decompositions.basics import (
     scalar_if_0d,
     widened,
 )
-from tenfuse.decompositions.complex_math import bilinear
+from tenfuse.decompositions.complex_products import complex_matrix_product
 from tenfuse.decompositions.extents import (
     as_axes,
     common_shape,
@@ -38,7 +38,7 @@ _NOT_ALIGNED = "matmul: the operands have a mismatch in their core dimension"
 def _matrix_product(a: FakeArray, b: FakeArray) -> Array:
     """For operands of one dtype that fit `MatMul`'s shapes."""
     if a.dtype.kind == "c":
-        return bilinear(_matrix_product, a, b)
+        return complex_matrix_product(a, b)
     if a.dtype == BOOL:
         return _matrix_product(cast(a, INT64), cast(b, INT64)) != 0
     return primitive(MatMul(), a, b)

@@ -48,12 +48,14 @@ from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
 from tenfuse.passes.routines import call_routines_on_host, use_routines
 from tenfuse.passes.simplify import simplify
+from tenfuse.passes.sparse import expand_sparse_products
 from tenfuse.passes.storage import gather_weights
 from tenfuse.schedule.attention import attend
 from tenfuse.schedule.lower.lowering import lower
 from tenfuse.schedule.lower.rules import LoweringRules
 from tenfuse.schedule.lower.sorting import argsort
 from tenfuse.schedule.matmul import tile_matmuls, tile_streams
+from tenfuse.schedule.matmul.vectors import block_vector_products
 from tenfuse.schedule.passes.allocate import allocate_buffers
 from tenfuse.schedule.passes.bound_buffers import bound_buffers
 from tenfuse.schedule.passes.fuse import fuse_nests
@@ -66,6 +68,7 @@ from tenfuse.schedule.passes.pad_rows import pad_rows
 from tenfuse.schedule.passes.parallelize import parallelize_loops
 from tenfuse.schedule.passes.plan_memory import plan_memory
 from tenfuse.schedule.passes.sliding_window import slide_windows
+from tenfuse.schedule.passes.sparse_rows import share_sparse_rows
 from tenfuse.schedule.passes.unclamp_extents import unclamp_extents
 from tenfuse.schedule.passes.undo_log import costly_to_log, log_writes
 from tenfuse.weights.folding import fold_weights
@@ -190,6 +193,8 @@ class CpuPipeline(Pipeline):
         run_pass(pad_rows, program, costs.vectors)
         streams = run_pass(tile_matmuls, program, costs)
         run_pass(parallelize_loops, program, costs)
+        run_pass(share_sparse_rows, program, costs)
+        run_pass(block_vector_products, program, costs)
         run_pass(slide_windows, program, streams, costs)
         run_pass(tile_streams, program, costs)
         logged = [program.inputs[position] for position in request.logged]
@@ -237,6 +242,7 @@ class GpuPipeline(Pipeline):
         return run_pass(gather_weights, graph)
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
+        graph = run_pass(expand_sparse_products, graph)
         costs, program = self.costs, self._lowered(request, graph, gpu.RULES)
         self._fuse(program)
         run_pass(separate_matmuls, program, costs)

@@ -1,6 +1,7 @@
 """The primitives, a file for each family."""
 
 from tenfuse.ops.attention import Attention
+from tenfuse.ops.complex_parts import Parts
 from tenfuse.ops.control import Bind, Branch, Loop
 from tenfuse.ops.convolution import Convolution, WinogradTransform
 from tenfuse.ops.creation import Constant, Empty, Iota
@@ -12,6 +13,7 @@ from tenfuse.ops.movement import Gather, Scatter, Update, View
 from tenfuse.ops.open_arrays import Length
 from tenfuse.ops.reduction import ArgSort, Contraction, MatMul, Reduce, Scan
 from tenfuse.ops.routines import Routine
+from tenfuse.ops.sparse import SparseProduct
 
 __all__ = [
     "ELEMENTWISE",
@@ -38,10 +40,12 @@ __all__ = [
     "MatMul",
     "MatMulNoNan",
     "MulNoNan",
+    "Parts",
     "Reduce",
     "Routine",
     "Scan",
     "Scatter",
+    "SparseProduct",
     "StopGradient",
     "Update",
     "View",

@@ -42,9 +42,11 @@ OPERATORS = {
     "loop": StoredOperator(ops.Loop, "counter trips"),
     "matmul": StoredOperator(ops.MatMul),
     "mix": StoredOperator(WinogradTransform, "matrix axes"),
+    "parts": StoredOperator(ops.Parts),
     "reduce": StoredOperator(ops.Reduce, "combine axes"),
     "scan": StoredOperator(ops.Scan, "combine axis"),
     "scatter": StoredOperator(ops.Scatter, "window combine"),
+    "sparse_product": StoredOperator(ops.SparseProduct, "rows by_columns"),
     "update": StoredOperator(ops.Update, "window"),
     "view": StoredOperator(ops.View, "window"),
 }

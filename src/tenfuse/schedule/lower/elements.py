@@ -16,6 +16,7 @@ from tenfuse.ir.sizes import Shape, Size
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import (
     Literal,
+    Load,
     Scalar,
     apply,
     as_size,
@@ -25,7 +26,18 @@ from tenfuse.loopir.expressions import (
     load,
     position,
 )
-from tenfuse.ops import Bitcast, Cast, Constant, Elementwise, Gather, Iota, Reduce, Update, View
+from tenfuse.ops import (
+    Bitcast,
+    Cast,
+    Constant,
+    Elementwise,
+    Gather,
+    Iota,
+    Parts,
+    Reduce,
+    Update,
+    View,
+)
 
 # Which part of a complex value: (0,) or (1,). A real value has the one part ().
 Part: TypeAlias = tuple[int, ...]
@@ -82,6 +94,8 @@ class Elements:
                 return cast((yield node.inputs[0], index, ()), dtype, node.op.name)
             case Elementwise(function):
                 return (yield from _elementwise(function, node.inputs, index, part))
+            case Parts():
+                return (yield from _part(node.inputs[0], index[:-1], index[-1]))
             case Update(index_map):
                 return (yield from _piecewise(index_map, *node.inputs, index=index, part=part))
             case Gather():
@@ -112,6 +126,16 @@ def _elementwise(function: str, inputs: tuple[Value, ...], index: Index, part: P
         own_part = part if operand.dtype.kind == "c" else ()
         operands.append((yield operand, index if operand.shape else (), own_part))
     return apply(function, *operands)
+
+
+def _part(value: Value, index: Index, which: Size) -> _Rule:
+    real = yield value, index, (0,)
+    imag = yield value, index, (1,)
+    if isinstance(real, Load) and real.index[-1:] == (0,):
+        pair = real.buffer, real.index[:-1]
+        if imag is load(pair[0], (*pair[1], 1)):
+            return load(pair[0], (*pair[1], which))
+    return apply("where", holds(-which), real, imag)
 
 
 def _piecewise(index_map: IndexMap, *inputs: Value, index: Index, part: Part) -> _Rule:

@@ -89,8 +89,7 @@ class _Tiler:
     def _place(self, nest: Nest, later: list[Stmt]) -> None:
         """Adds the product `nest` to the `later` statements, with its first reader if it can."""
         costs, plain = self.costs, self._cheapest(nest, plain_epilogue(nest))
-        half = halved(plain, costs.matmul)
-        if half and cost(half, costs) < costs.matmul.max_halved_share * cost(plain, costs):
+        if not is_packed(plain, costs) and (half := halved(plain, costs.matmul)):
             later[:0] = self._lowered(half, [nest])
             return
         totals = plain.totals

@@ -75,10 +75,10 @@ def choose_blocking(
     slabs, slab = estimate(product.slabs), math.prod(product.slab)
     most_parts = slabs if parallel and isinstance(product.slabs, int) and not packed else 1
     part_depth = max(costs.part_depth_per_row * rows, costs.max_depth)
-    parts = _power_of_two(min(shares // batch, depth // part_depth, most_parts))
+    parts = power_of_two(min(shares // batch, depth // part_depth, most_parts))
     parts = decision.choose("parts", parts, lambda n: 0 < n <= most_parts)
     share_columns = costs.share_columns_per_row * rows
-    fewest_blocks = _power_of_two(min(shares // (batch * parts), columns // share_columns))
+    fewest_blocks = power_of_two(min(shares // (batch * parts), columns // share_columns))
 
     block_bytes, deepest = (
         costs.block_bytes,
@@ -195,7 +195,7 @@ def whole_vector(length: int) -> int:
     return 1 << (length - 1).bit_length()
 
 
-def _power_of_two(most: int) -> int:
+def power_of_two(most: int) -> int:
     """The greatest power of two that is at most `most`, or else one."""
     return 1 << (max(most, 1).bit_length() - 1)
 

@@ -54,6 +54,7 @@ class MatMulNest:
     totals: Buffer
     slab: tuple[int, ...]
     fused: bool  # As for a `Store`.
+    is_symmetric: bool = False  # Whether sums above the diagonal are copied from those below.
 
     @property
     def slabs(self) -> Size:

@@ -22,6 +22,7 @@ from tenfuse.loopir.expressions import Load, Scalar, apply, holds, load
 from tenfuse.loopir.statements import If, Kind, Nest, ParallelFor, Stmt, Store, undecided
 from tenfuse.schedule.matmul.blocking import MatMulBlocking, has_even_rows, surplus, whole_vector
 from tenfuse.schedule.matmul.matching import COLUMN, DEPTH, ROW, MatMulNest
+from tenfuse.schedule.matmul.symmetry import TRIANGLE_TASKS, first_row, stored_twice
 from tenfuse.schedule.nests import prefetching, reordered
 
 
@@ -37,7 +38,7 @@ def parallel_tiles(
 ) -> list[Nest | ParallelFor]:
     """The statements that replace `nests`, which are the reduction and any epilogue."""
     builder = _MatMulBuilder(product, blocking, costs)
-    tiles = builder.matrices * builder.tiles_down * builder.tiles_across
+    tiles = builder.matrices * builder.tasks
     count = tiles if blocking.parallel else minimum(tiles, 1)
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     if blocking.parallel:
@@ -59,6 +60,7 @@ class _MatMulBuilder(BlockBuilder):
     depth_part: Size
     left: Size
     width: Size
+    reach: Size  # How many of those tiles the row of tiles needs.
     front: Size
     depth: Size
     # Conditions, each zero or more, for there to be earlier layers and for this to be the last.
@@ -73,6 +75,7 @@ class _MatMulBuilder(BlockBuilder):
         self.matrices = batch * blocking.parts
         self.tiles_down = ceil_div(rows, self.tile.rows)
         self.tiles_across = ceil_div(columns, self.tile.columns)
+        self.tasks = TRIANGLE_TASKS if product.is_symmetric else self.tiles_down * self.tiles_across
         self.span = ceil_div(product.slabs, blocking.parts)
         self.most_steps = blocking.depth * math.prod(product.slab)
         block_columns = blocking.width * self.tile.columns
@@ -93,14 +96,16 @@ class _MatMulBuilder(BlockBuilder):
     def some_tiles(self, begin: Size, end: Size) -> None:
         """Tiles are counted by matrix, block of columns, row and column."""
         down = self.tiles_down
-        each = self.let("tiles", down * self.tiles_across, 1, down * self.tiles_across)
+        each = self.let("tiles", self.tasks, 1, self.tasks)
         first = self.let("first_matrix", begin // each, 0, self.matrices - 1)
         stop = self.let("last_matrix", ceil_div(end, each), 1, self.matrices)
 
         def own_rows(left: Size) -> tuple[Size, Size]:
-            # A row of the block belongs to the thread that has its first tile.
-            before = matrix * each + left * down
-            low, high = (ceil_div(maximum(at - before, 0), self.width) for at in (begin, end))
+            if self.product.is_symmetric:
+                low, high = (first_row(maximum(at - matrix * each, 0), down) for at in (begin, end))
+            else:  # A row of the block belongs to the thread that has its first tile.
+                before = matrix * each + left * down
+                low, high = (ceil_div(maximum(at - before, 0), self.width) for at in (begin, end))
             return self.part("low", down, low, least=0), self.part("high", down, high, least=0)
 
         with self.loop("matrix", *((0, 1) if self.matrices == 1 else (first, stop))) as matrix:
@@ -115,8 +120,10 @@ class _MatMulBuilder(BlockBuilder):
             left, even = block * blocking.width, across % blocking.width == 0
             left = left if even else self.let("left", left, 0, across - 1)
             self.left = left * self.tile.columns
-            self.width = self.part("width", blocking.width, across - left)
+            self.width = self.reach = self.part("width", blocking.width, across - left)
             low, high = rows_from(left)
+            if self.product.is_symmetric:
+                low = self.let("below", maximum(low, self.left // self.tile.rows), 0, None)
             with self.loop("chunk", 0, ceil_div(high - low, blocking.height)) as chunk:
                 first = self.let("first", low + chunk * blocking.height, 0, self.tiles_down - 1)
                 self._layers(first, self.part("height", blocking.height, high - first))
@@ -142,11 +149,19 @@ class _MatMulBuilder(BlockBuilder):
             else:
                 self._uneven_rows(first, height)
 
+    def _begin_row(self, number: Size) -> Size:
+        """The first row of a row of tiles."""
+        top = self.let("own", number, 0, self.tiles_down - 1) * self.tile.rows
+        if self.product.is_symmetric:
+            to_diagonal = ceil_div(top + self.tile.rows - self.left, self.tile.columns)
+            self.reach = self.let("reach", minimum(to_diagonal, self.width), 1, self.width)
+        return top
+
     def _even_rows(self, first: Size, height: Size) -> None:
         product, tall = self.product, self.tile.rows
         last_top = product.extents[ROW] - tall
         with self.loop("tile", 0, height) as tile:
-            wanted = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
+            wanted = self._begin_row(first + tile)
             # The last tile is moved up to end at the last row, and skips the rows it repeats.
             top = self.let("top", minimum(wanted, last_top), 0, last_top)
             even = product.extents[ROW] % tall == 0
@@ -160,7 +175,7 @@ class _MatMulBuilder(BlockBuilder):
         tall, whole, short = self.tile.rows, self.product.extents[ROW], self._short_tile
         is_flat = math.isfinite(self.product.stride(self.product.x, ROW))
         with self.loop("tile", 0, height) as tile:
-            top = self.let("own", first + tile, 0, self.tiles_down - 1) * tall
+            top = self._begin_row(first + tile)
             rows = [minimum(top + r, whole - 1) for r in range(tall)]
             if is_flat:  # The divisions that find each row then cancel in its address.
                 rows = [self.let(f"row{r}", row, 0, whole - 1) for r, row in enumerate(rows)]
@@ -207,7 +222,7 @@ class _MatMulBuilder(BlockBuilder):
 
     @property
     def _kernel_extents(self) -> Index:
-        return (self.width, self.tile.lanes, self.depth, *self.product.slab)
+        return (self.reach, self.tile.lanes, self.depth, *self.product.slab)
 
     @property
     def _kernel_step(self) -> Size:
@@ -221,9 +236,9 @@ class _MatMulBuilder(BlockBuilder):
             packed = self._pack_x(start * tall, count, most)
             with self.loop("member", 0, count) as member:
                 tile = self.let("tile", group * most + member, 0, self.blocking.height - 1)
+                top = self._begin_row(start + member)
                 factors = [load(packed, (member, r, self._kernel_step)) for r in range(tall)]
                 self.stmts.append(self._sums(factors, tile, height))
-                top = self.let("own", start + member, 0, down - 1) * tall
                 self._pass_on(
                     tile, top, 0, self.part("rows", tall, self.product.extents[ROW] - top)
                 )
@@ -317,7 +332,7 @@ class _MatMulBuilder(BlockBuilder):
     def _pass_on(self, tile: Size, top: Size, skipped: Size, rows: Size) -> None:
         """Passes on `rows` rows of sums: to the next layer, or after the last one to the result."""
         product, blocking = self.product, self.blocking
-        most = blocking.width * self.tile.columns
+        most = (self.reach if product.is_symmetric else blocking.width) * self.tile.columns
         extents = (rows, self.part("columns", most, product.extents[COLUMN] - self.left))
         r, column = index_of(extents)
         row = skipped + r
@@ -326,11 +341,15 @@ class _MatMulBuilder(BlockBuilder):
         if layered:
             earlier = load(self.earlier_sums, (tile, row, column))
             total = apply("add", or_zero(earlier, self.continues), total)
-        at = (self.batch, top + row, self.left + column)
-        if blocking.parts == 1:
-            epilogue = product.epilogue_at(extents, at, total)
-        else:
-            epilogue = Nest(extents, (Store(self.partial, (self.depth_part, *at), total),))
+
+        def storing(*at: Size) -> Nest:
+            if blocking.parts == 1:
+                return product.epilogue_at(extents, (self.batch, *at), total)
+            return Nest(extents, (Store(self.partial, (self.depth_part, self.batch, *at), total),))
+
+        epilogue = storing(top + row, self.left + column)
+        if product.is_symmetric:
+            epilogue = stored_twice(epilogue, storing(self.left + column, top + row))
         keep = Nest(extents, (Store(self.earlier_sums, (tile, row, column), total),))
         self.stmts.append(If(holds(self.ends), [epilogue], [keep]) if layered else epilogue)
 
