@@ -64,8 +64,6 @@ MAX_UNFOLDED_COST = 4
 MAX_UNCHECKPOINTED_TRIPS = 16
 # Elements: of an operand of `convolve` that is summed along with no test that it is the shorter.
 MAX_UNORDERED_TAPS = 256
-# Elements: of a table that `isin` scans. Sorting and searching a longer one is faster.
-MAX_SCANNED_TABLE = 256
 # Diagonals: of a sparse matrix that are multiplied in one pass. More would make too long a body.
 MAX_FUSED_DIAGONALS = 9
 # Taps: from which a correlation is a product by a banded matrix, whose zeros then waste little.

@@ -18,6 +18,7 @@ from tenfuse.decompositions import (  # noqa: F401
     joining,
     linalg,
     matrices,
+    membership,
     memory,
     operators,
     pointwise,

@@ -44,7 +44,8 @@ def distinct(a: Array, axis: int | None, sort: bool = True, equal_nan: bool = Fa
     items = a.ravel() if axis is None else np.moveaxis(a, axis, 0)
     rows = reshaped(items, (items.extents[0], product(items.extents[1:])))
     order = _row_order(rows) if sort else counting(rows.extents[0])
-    rows = picked(rows, order)
+    # With its own sort, one column needs no order unless `first` or `inverse` is used.
+    rows = np.sort(rows[:, 0])[:, None] if sort and rows.extents[1] == 1 else picked(rows, order)
     differs = rows[1:] != rows[:-1]
     if equal_nan and is_inexact(a.dtype) and items.ndim == 1:
         differs &= ~np.isnan(rows[:-1])
@@ -52,8 +53,8 @@ def distinct(a: Array, axis: int | None, sort: bool = True, equal_nan: bool = Fa
     is_first[1:] = differs.any(1)
     starts: Array = np.flatnonzero(is_first)
     first, inverse = picked(order, starts), full(order.extents, 0)
-    inverse[order] = is_first.cumsum() - 1
-    values = np.moveaxis(picked(items, first), 0, axis or 0)
+    scatter(inverse, is_first.cumsum() - 1, [order])
+    values = np.moveaxis(picked(reshaped(rows, items.extents), starts), 0, axis or 0)
     counts = full(starts.extents, rows.shape[0]) - starts
     counts[:-1] = starts[1:] - starts[:-1]
     return Distinct(

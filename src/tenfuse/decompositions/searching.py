@@ -6,29 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfuse.cost_model.fixed import MAX_SCANNED_TABLE
 from tenfuse.decompositions.basics import (
     Array,
     as_array,
     cast,
     check,
     deliver,
-    full,
-    is_inexact,
     primitive,
     scalar_if_0d,
 )
-from tenfuse.decompositions.doubling import for_each_power
 from tenfuse.decompositions.extents import as_sequence, conform, require
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.searches import places_in
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
-from tenfuse.ir.estimates import estimate
-from tenfuse.ir.sizes import Size, provably_le
+from tenfuse.ir.sizes import provably_le
 from tenfuse.ops import Gather
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
-from tenfuse.tracing.number import number
 
 
 def picked(table: Array, places: Array) -> Array:
@@ -155,10 +150,6 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Array
     return flat
 
 
-def _sorts_before(a: Array, b: Array) -> Array:
-    return (a < b) | (np.isnan(b) & ~np.isnan(a)) if is_inexact(a.dtype) else a < b
-
-
 @register_decomposition(np.searchsorted)
 def searchsorted(a: Array, v: Any, side: str = "left", sorter: Any = None) -> Array:
     a, v = as_array(a), as_array(v)
@@ -167,18 +158,8 @@ def searchsorted(a: Array, v: Any, side: str = "left", sorter: Any = None) -> Ar
     dtype = np.result_type(a.dtype, v.dtype)
     if dtype.kind == "c":
         raise UnsupportedError("numpy.searchsorted of complex numbers is not supported")
-    table, v = cast(a if sorter is None else a[sorter], dtype), cast(v, dtype)
-    if not isinstance(table.size, int):  # It may be empty, and a probe needs something to read.
-        table = np.pad(table, (0, 1))
-
-    # A binary search with no branches finds the bits of the count of elements before `v`.
-    def step(count: Array, power: Size) -> Array:
-        more = count + number(power)
-        probe = picked(table, np.minimum(more, table.size) - 1)
-        before = _sorts_before(probe, v) if side == "left" else ~_sorts_before(v, probe)
-        return np.where(before & (more <= a.size), more, count)
-
-    return scalar_if_0d(for_each_power(step, full(v.extents, 0), a.extents[0], descending=True))
+    table = cast(a if sorter is None else a[sorter], dtype)
+    return scalar_if_0d(places_in(table, cast(v, dtype), side))
 
 
 @register_decomposition(np.digitize)
@@ -209,22 +190,3 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) 
     y = np.where(on_a_step | (np.isnan(y) & (y0 == y1) & (~np.isnan(x) | (xp.size == 1))), y0, y)
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return scalar_if_0d(np.where(x > xp[-1], fp[-1] if right is None else right, y))
-
-
-@register_decomposition(np.isin)
-def isin(
-    element: Array, test_elements: Any, assume_unique: bool = False, invert: bool = False
-) -> Array:
-    x, table = as_array(element), as_array(test_elements).ravel()
-    is_exact = is_inexact(x.dtype) or np.result_type(x.dtype, table.dtype).kind in "iu"
-    is_long = estimate(table.extents[0]) > MAX_SCANNED_TABLE
-    if is_long and is_exact and "c" not in (x.dtype.kind, table.dtype.kind):
-        table = np.sort(table)
-        places = searchsorted(table, x)
-        if isinstance(table.size, int):
-            found = picked(table, np.minimum(places, table.size - 1)) == x
-        else:  # It may be empty.
-            found = (picked(np.pad(table, (0, 1)), places) == x) & (places < table.size)
-    else:
-        found = (x[..., None] == table).any(-1)
-    return call(np.array, ~found if invert else found, order="C")

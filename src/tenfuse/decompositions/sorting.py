@@ -13,6 +13,7 @@ from tenfuse.decompositions.basics import (
     cast,
     check,
     deliver,
+    full,
     iota,
     is_inexact,
     laid_out,
@@ -24,11 +25,14 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.extents import as_axes, require, stretch_all
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ir.indexing import index_of
-from tenfuse.ir.sizes import product
+from tenfuse.ir.sizes import maximum, product, provably_le
 from tenfuse.ops import ArgSort, Gather
+
+_UINT8 = np.dtype(np.uint8)
 
 
 def in_each_row(rows: Array, places: Array) -> Array:
@@ -48,14 +52,15 @@ def _order_by(keys: list[Array]) -> Array:
     """The places that sort along the last axis, by the last key first."""
     order = None
     for key in (part for whole in keys for part in _real_keys(whole)):
-        key = cast(key, np.dtype(np.uint8)) if key.dtype == BOOL else widened(key)
+        key = cast(key, _UINT8) if key.dtype == BOOL else widened(key)
         step = primitive(ArgSort(), key if order is None else in_each_row(key, order))
         order = step if order is None else in_each_row(order, step)
     return order
 
 
 def _sorted_rows(rows: Array) -> Array:
-    return in_each_row(rows, _order_by([rows]))
+    keys = cast(rows, _UINT8) if rows.dtype == BOOL else rows
+    return cast(in_each_row(keys, _order_by([keys])), rows.dtype)
 
 
 def _require_known(kind: str | None, stable: bool | None) -> None:
@@ -109,14 +114,20 @@ class _Ranked:
         self.undefined = (self.count == 0) | (
             not skips_nan and np.isnan(rows).any(-1, keepdims=True)
         )
+        if not provably_le(1, length):  # Even an empty row needs something to read.
+            rows = span(np.pad(rows, [(0, 0)] * len(outer) + [(0, 1)]), -1, 0, maximum(length, 1))
         self.rows = _sorted_rows(rows)
-        if (rows.shape[-1] > 0) is not True:  # Even an empty row needs something to read.
-            self.rows = np.pad(self.rows, [(0, 0)] * len(outer) + [(0, 1)])
 
     def at(self, ranks: Any) -> Array:
         """For each row, the elements of the given ranks, which are clamped."""
         places = np.maximum(np.minimum(cast(ranks, INT64), self.count - 1), 0)
         return in_each_row(self.rows, stretch_all([self.rows[..., :1], places])[1])
+
+    def pairs_at(self, low: Any, high: Any) -> tuple[Array, Array]:
+        """`at` for two sets of ranks in one gather, so that one selection finds both."""
+        low, high = stretch_all([as_array(low), as_array(high), full((1,), 0)])[:2]
+        both, number = self.at(np.concatenate([low, high], -1)), low.extents[-1]
+        return span(both, -1, 0, number), span(both, -1, number, number)
 
     def finished(self, values: Array, leading: Any = ()) -> Array:
         """A result with a column for each element of the shape `leading`, as NumPy returns it."""
@@ -134,11 +145,12 @@ def _median(
     keepdims: bool = False,
 ) -> Array:
     a = as_array(a)
-    a = a if is_inexact(a.dtype) else cast(a, FLOAT64)
+    dtype = a.dtype if is_inexact(a.dtype) else FLOAT64
     ranked = _Ranked(a, axis, keepdims, skips_nan)
-    low, high = (widened(ranked.at((ranked.count - shift) // 2)) for shift in (1, 0))
+    ends = ranked.pairs_at((ranked.count - 1) // 2, ranked.count // 2)
+    low, high = (widened(cast(end, dtype)) for end in ends)
     middle = np.where(ranked.count % 2 == 1, low, (low + high) / 2)
-    return deliver(ranked.finished(cast(middle, a.dtype)), out)
+    return deliver(ranked.finished(cast(middle, dtype)), out)
 
 
 _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
@@ -172,7 +184,7 @@ def _quantile(
         return deliver(ranked.finished(ranked.at(_ROUNDINGS[method](ranks)), q.extents), out)
     below = np.floor(ranks)
     share = ranks - below if method == "linear" else np.where(ranks == below, 0, cast(0.5, q.dtype))
-    low, high = ranked.at(below), ranked.at(below + 1)
+    low, high = ranked.pairs_at(below, below + 1)
     dtype = np.result_type(a.dtype, 1.0 if is_weak else share.dtype)
     gap = high - low
     # Each half starts from its nearer end, so that both ends are exact.

@@ -47,7 +47,9 @@ from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
 from tenfuse.passes.routines import call_routines_on_host, use_routines
+from tenfuse.passes.searching import expand_searches
 from tenfuse.passes.simplify import simplify
+from tenfuse.passes.sorting import use_sorting_routines
 from tenfuse.passes.sparse import expand_sparse_products
 from tenfuse.passes.storage import gather_weights
 from tenfuse.schedule.attention import attend
@@ -185,6 +187,7 @@ class CpuPipeline(Pipeline):
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
         costs = self.costs
         choose = partial(routine_for, costs=costs, is_standalone=self.is_standalone)
+        graph = run_pass(use_sorting_routines, graph)
         graph = run_pass(use_routines, graph, choose)
         rules = LoweringRules(argsort, partial(attend, costs=costs), packs_operands=True)
         program = self._lowered(request, graph, rules)
@@ -227,7 +230,7 @@ class GpuPipeline(Pipeline):
         self.target, self.costs = target, GpuCostModel(target.hardware, read_overrides())
 
     def adopt(self, graph: Graph) -> Graph:
-        return call_routines_on_host(graph)
+        return call_routines_on_host(expand_searches(graph))
 
     def prepare(self, graph: Graph) -> Graph:
         has_kernel = partial(gpu_attention.has_kernel, costs=self.costs.attention)

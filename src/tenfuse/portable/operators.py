@@ -11,6 +11,8 @@ from tenfuse.ir.graph import Primitive
 from tenfuse.ops.attention import Attention
 from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
+from tenfuse.ops.searching import Nonzero, SearchSorted
+from tenfuse.ops.sorting import Select, Sort
 
 VERSION = 1
 
@@ -42,14 +44,25 @@ OPERATORS = {
     "loop": StoredOperator(ops.Loop, "counter trips"),
     "matmul": StoredOperator(ops.MatMul),
     "mix": StoredOperator(WinogradTransform, "matrix axes"),
+    "nonzero": StoredOperator(Nonzero, "count"),
     "parts": StoredOperator(ops.Parts),
     "reduce": StoredOperator(ops.Reduce, "combine axes"),
     "scan": StoredOperator(ops.Scan, "combine axis"),
     "scatter": StoredOperator(ops.Scatter, "window combine"),
+    "searchsorted": StoredOperator(SearchSorted, "side"),
     "sparse_product": StoredOperator(ops.SparseProduct, "rows by_columns"),
     "update": StoredOperator(ops.Update, "window"),
     "view": StoredOperator(ops.View, "window"),
 }
 
-# Capture or optimisation rewrites these primitives away, so a stored graph never holds one.
-NEVER_STORED = (Call, ops.Accumulate, ops.Custom, ops.StopGradient, ops.MulNoNan, ops.MatMulNoNan)
+# A stored graph holds none of these. They are rewritten away earlier, or made only later.
+NEVER_STORED = (
+    Select,
+    Sort,
+    Call,
+    ops.Accumulate,
+    ops.Custom,
+    ops.StopGradient,
+    ops.MulNoNan,
+    ops.MatMulNoNan,
+)

@@ -1,0 +1,65 @@
+"""Finding true elements, and places in a sorted table. A GPU expands both into other primitives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tenfuse.cost_model.sorting import WORK_PER_SEARCH
+from tenfuse.ir.dtypes import BOOL, INT64
+from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.sizes import Size, product, substitute
+from tenfuse.ops.numpy_source import Code, SourceWriter
+from tenfuse.ops.operation import Substitution
+from tenfuse.ops.routines import Routine
+
+
+@dataclass(frozen=True)
+class Nonzero(Routine):
+    """`(mask,)`: the places of its true elements, of which there are `count`."""
+
+    count: Size
+
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, count=substitute(self.count, values))
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        ((dtype, shape),) = operands
+        require(dtype == BOOL and len(shape) == 1, "the mask is one row of bools")
+        return [ArrayType(INT64, (self.count,))]
+
+    def evaluate(self, *operands: Any) -> Sequence[Any]:
+        return [np.flatnonzero(operands[0])]
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.flatnonzero({operands[0]})"
+
+    def __repr__(self) -> str:
+        return "nonzero"
+
+
+@dataclass(frozen=True)
+class SearchSorted(Routine):
+    """`(table, keys)`: `np.searchsorted`, for one dtype of 32 or 64 bits and keys with an axis."""
+
+    side: str
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        table, keys = operands
+        require(len(table.shape) == 1 and bool(keys.shape), "the shapes do not fit")
+        is_wide = keys.dtype.kind in "iuf" and keys.dtype.itemsize >= 4
+        require(is_wide and table.dtype == keys.dtype, "the dtypes do not fit")
+        return [ArrayType(INT64, keys.shape)]
+
+    def work(self, *operands: ArrayType) -> Size:
+        return WORK_PER_SEARCH * product(operands[1].shape)
+
+    def evaluate(self, *operands: Any) -> Sequence[Any]:
+        return [operands[0].searchsorted(operands[1], self.side)]
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.searchsorted({operands[0]}, {operands[1]}, {self.side!r})"
+
+    def __repr__(self) -> str:
+        return f"searchsorted[{self.side}]"
