@@ -37,6 +37,7 @@ from tenfuse.ops import (
     Gather,
     Iota,
     Loop,
+    Parts,
     Routine,
     Scatter,
     Update,
@@ -218,7 +219,7 @@ def _can_inline(node: Node) -> bool:
             return all(extent == 1 for extent in type_.shape)
         case Update(index_map):
             return is_invertible(index_map)
-        case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather():
+        case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather() | Parts():
             return True
     return is_unrolled(node)
 
@@ -231,7 +232,7 @@ def _is_part_of_a_load(node: Node) -> bool:
 def _own_cost(node: Node, costs: LoweringCosts) -> int:
     if isinstance(node.op, Elementwise):
         return ELEMENTWISE[node.op.function].cost
-    return {View: 0, Constant: 0, Gather: costs.gather_cost}.get(type(node.op), 1)
+    return {View: 0, Parts: 0, Constant: 0, Gather: costs.gather_cost}.get(type(node.op), 1)
 
 
 def _reads(node: Node, index: Index) -> Iterable[tuple[Value, Index]]:
@@ -245,6 +246,8 @@ def _reads(node: Node, index: Index) -> Iterable[tuple[Value, Index]]:
             if isinstance(inside := holds(*conditions), Literal):
                 return [(piece, within) if inside.value else (base, index)]
             return [(base, index), (piece, within)]
+        case Parts():
+            return [(node.inputs[0], index[:-1])]
         case Gather():
             base, *indices = node.inputs
             rank = len(indices[0].shape)
