@@ -286,7 +286,7 @@ def test_names_stay_text_and_checks_and_run_time_sizes_work(tmp_path):
 
 
 def test_what_cannot_be_exported_is_explained(tmp_path):
-    with pytest.raises(tenfuse.UnsupportedError, match=r"numpy\.linalg\.inv, which needs Python"):
-        export(tenfuse.build(lambda a: np.linalg.inv(a), np.eye(2)), tmp_path)
+    with pytest.raises(tenfuse.UnsupportedError, match=r"linalg\.svd, which needs Python"):
+        export(tenfuse.build(lambda a: np.linalg.svdvals(a), np.eye(2)), tmp_path)
     with pytest.raises(ValueError, match="C identifier"):
         export(small_engine(), tmp_path, "../up")

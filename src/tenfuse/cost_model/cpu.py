@@ -5,6 +5,7 @@ from typing import ClassVar
 from tenfuse.cost_model.common import FourierCosts, FusionCosts, LoweringCosts, ReductionCosts
 from tenfuse.cost_model.decisions import Overrides
 from tenfuse.cost_model.hardware import Processor
+from tenfuse.cost_model.linalg import LinalgCosts
 from tenfuse.cost_model.matmul import AttentionCosts, MatMulCosts, WinogradCosts
 from tenfuse.cost_model.model import CostModel
 
@@ -33,6 +34,7 @@ class CpuCostModel(CostModel):
         self.matmul = self._group("matmul", MatMulCosts(cpu))
         self.attention = self._group("attention", AttentionCosts(cpu))
         self.winograd = self._group("winograd", WinogradCosts())
+        self.linalg = self._group("linalg", LinalgCosts())
         self.vectors = self._group("vectors", VectorCosts(cpu))
         self.caches = self._group("caches", CacheCosts(cpu))
         self.undo = self._group("undo", UndoCosts())

@@ -74,6 +74,10 @@ BAND_COLUMNS = 16
 MIN_BANDED_RESULTS = 128
 # Multiplications: below which a correlation does not repay making the banded matrix.
 MIN_BANDED_WORK = 1 << 15
+# Elements: of the rows that one step of a banded elimination changes. More spill from registers.
+MAX_BAND_WINDOW = 48
+# Rows: up to which an inverse is cheaper than SciPy's own estimate of a condition number.
+MAX_INVERTED_ORDER = 24
 
 # The loop IR.
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tenfuse import ops
 from tenfuse.ir.graph import Primitive
+from tenfuse.ops import linalg
 from tenfuse.ops.attention import Attention
 from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
@@ -27,6 +28,8 @@ class StoredOperator(NamedTuple):
 OPERATORS = {
     "argsort": StoredOperator(ops.ArgSort),
     "attention": StoredOperator(Attention, "scale horizon allows_empty hides_nan"),
+    "banded_factors": StoredOperator(linalg.BandedFactors, "dtype lower upper"),
+    "banded_solve": StoredOperator(linalg.BandedSolve, "dtype lower upper"),
     "bind": StoredOperator(ops.Bind, "symbol"),
     "bitcast": StoredOperator(ops.Bitcast, "dtype"),
     "branch": StoredOperator(ops.Branch, "results"),
@@ -38,8 +41,10 @@ OPERATORS = {
     "empty": StoredOperator(ops.Empty, "type"),
     "fourier": StoredOperator(ops.Fourier, "function length axis norm"),
     "gather": StoredOperator(ops.Gather),
+    "gufunc": StoredOperator(linalg.Gufunc, "dtype function is_verbatim"),
     "host_call": StoredOperator(ops.HostCall, "label function results is_plain is_pure"),
     "iota": StoredOperator(ops.Iota, "shape value"),
+    "lapack": StoredOperator(linalg.Lapack, "dtype function flags lower upper"),
     "length": StoredOperator(ops.Length),
     "loop": StoredOperator(ops.Loop, "counter trips"),
     "matmul": StoredOperator(ops.MatMul),

@@ -23,7 +23,7 @@ def test_linear_algebra_in_a_loop():
         return b, np.linalg.slogdet(a), np.linalg.eigh(a + a.T).eigenvalues, np.linalg.norm(a, 2)
 
     compiled = agrees(iterate, (A, B))
-    assert "host" in {kernel.kind for kernel in compiled.engine(A, B).kernels}
+    assert "host" not in {kernel.kind for kernel in compiled.engine(A, B).kernels}
     with pytest.raises(np.linalg.LinAlgError):
         compiled(A * 0, B)
 

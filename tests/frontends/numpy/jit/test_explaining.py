@@ -12,7 +12,7 @@ X = normal(40, 40)
 def mixed(a, scale):
     for _ in range(50):
         a *= np.cos(a) * scale
-    inverse = np.linalg.inv(a + np.eye(40))
+    inverse = np.linalg.pinv(a + np.eye(40), hermitian=True)
     text = json.dumps({"<b>": float(inverse[0, 0])})
     return len(text) + np.random.rand()
 
@@ -29,7 +29,7 @@ def test_each_line_has_its_way_of_running_and_its_reason():
     assert_same((a, np.random.get_state()[1].copy()), (X, state))
     lines = modes(report, mixed)
     assert lines[2, "compiled"].seconds > 0
-    assert lines[3, "host call"].why == "numpy.linalg.inv"
+    assert lines[3, "host call"].why == "numpy.linalg.pinv"
     assert "json.dumps" in lines[4, "Python"].why
     assert (2, "Python") not in lines
     assert "a *= np.cos(a) * scale" in str(report)

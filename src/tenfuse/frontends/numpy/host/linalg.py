@@ -1,21 +1,20 @@
-"""Derivatives of the `np.linalg` functions, which run on the host, and the sizes of `lstsq`."""
+"""Calls of linear algebra: which are native, and the derivatives of those that have one."""
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import as_array, full
-from tenfuse.decompositions.extents import bind
+from tenfuse.decompositions import lapack
+from tenfuse.decompositions.basics import as_array
 from tenfuse.decompositions.regions import branch
-from tenfuse.decompositions.slicing import span
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.custom import stop_gradient, with_pullback
-from tenfuse.frontends.numpy.host import library_calls
-from tenfuse.frontends.numpy.host.rule_calls import by_rule
+from tenfuse.frontends.numpy.host import library_calls, rare_calls
 from tenfuse.frontends.numpy.values import wrappers
-from tenfuse.ir.dtypes import part_dtype
-from tenfuse.ir.sizes import minimum
 from tenfuse.tracing.array import FakeArray
 
 
@@ -25,42 +24,33 @@ def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
         meaning := wrappers.meaning(function, args, keywords)
     ):
         return meaning()
-    if label == "numpy.linalg.lstsq":
-        return _least_squares(*args, **keywords)
     if label not in _PULLBACKS:
-        return library_calls.by_trial(label, function, args, keywords)
+        return _result(label, function, *args, **keywords)
     named = inspect.signature(function).bind(*args, **keywords).arguments
     upper, arrays = named.pop("upper", False), [as_array(each) for each in named.values()]
     if any(array.dtype.kind == "c" for array in arrays):
-        return library_calls.by_trial(label, function, args, keywords)
+        return _result(label, function, *args, **keywords)
     if upper:
-        return host_call(label, function, [arrays[0].mT], {}).mT.copy()
-    return with_pullback(
-        label,
-        lambda *given: library_calls.by_trial(label, function, given, {}),
-        _PULLBACKS[label],
-        arrays,
-    )
+        forward = partial(_result, label, function, upper=True)
+        return with_pullback(label, forward, lambda *x: _cholesky(*(y.mT for y in x)).mT, arrays)
+    return with_pullback(label, partial(_result, label, function), _PULLBACKS[label], arrays)
 
 
-def _least_squares(a: Any, b: Any, rcond: Any = None) -> Any:
-    """`lstsq`, whose residuals have a run-time size: none unless `a` is tall and of full rank."""
-    a, b = as_array(a), as_array(b)
-    types = np.linalg.lstsq(np.ones((1,) * a.ndim, a.dtype), np.ones((1,) * b.ndim, b.dtype))
-    zero, real_zero = types[0].dtype.type(0), part_dtype(types[0].dtype).type(0)
-    columns = b.extents[1:] or (1,)
+def _result(label: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """By a routine, if one takes these arguments, and else by a host call."""
+    on_host = partial(library_calls.by_trial, label, function, args, keywords)
+    rarely = rare_calls.FUNCTIONS.get(label)
+    native = partial(rarely, on_host) if rarely else lapack.FUNCTIONS.get(label)
+    if native and _binds(native, args, keywords):
+        with suppress(UnsupportedError):
+            return native(*args, **keywords)
+    return on_host()
 
-    def lstsq(a: Any, b: Any, rcond: Any) -> Any:
-        x, residuals, rank, singular = np.linalg.lstsq(a, b, rcond)
-        return x, np.resize(residuals, b.shape[1:] or 1), np.int64(residuals.size), rank, singular
 
-    def rule(*_: Any) -> Any:
-        x, singular = full((a.extents[1], *b.extents[1:]), zero), (minimum(*a.extents),)
-        integers = full((), 0)[()], full((), types[2])[()]
-        return x, full(columns, real_zero), *integers, full(singular, real_zero)
-
-    x, residuals, count, rank, singular = by_rule(lstsq, rule, (), a, b, rcond)
-    return x, span(residuals, 0, 0, bind(count, 0, columns[0])), rank, singular
+def _binds(function: Callable[..., Any], args: Any, keywords: Any) -> bool:
+    with suppress(TypeError):
+        return bool(inspect.signature(function).bind(*args, **keywords))
+    return False
 
 
 def _solved(a: Any, b: Any) -> Any:

@@ -1,0 +1,120 @@
+"""Linear algebra that is native but for rare data, for which it calls the library after all.
+
+SciPy warns of matrices that are nearly singular, in words that differ from version to version.
+Each function takes the host call, and then the arguments of the program's call.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenfuse.cost_model.fixed import MAX_INVERTED_ORDER
+from tenfuse.decompositions.basics import Array, cast, check, laid_out, memory_order
+from tenfuse.decompositions.lapack import factors, spectra
+from tenfuse.decompositions.lapack.gufuncs import common_dtype, expect, gufunc, operand, square
+from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.ir.dtypes import FLOAT64
+from tenfuse.tracing.number import FakeNumber
+
+_HostCall = Callable[[], Any]
+_GENERAL, _POSITIVE = (None, "gen", "general"), ("pos", "positive definite")
+_SYMMETRIC = ("sym", "symmetric", *_POSITIVE)
+# The share of 1 / eps that a condition number may reach, since SciPy's is only an estimate.
+_CONDITION_MARGIN = 0.01
+
+
+def _either(is_usual: Array, native: Any, on_host: _HostCall) -> Any:
+    choose = current_context().evaluator.choose
+    return choose(FakeNumber(is_usual.value), lambda: native, lambda: on_host())
+
+
+def _sample(on_host: _HostCall) -> Array:
+    """An array with the type and layout of the call's first result."""
+    with current_context().scratch():
+        return next(iter(leaves(on_host())))
+
+
+def _eigenvalues(native: Callable[[Any], Any], on_host: _HostCall, a: Any) -> Any:
+    """Assumes the dtype that the host call's contract has. Breaking that contract corrects both."""
+    a = square(a)
+    if a.dtype.kind == "c" or not spectra.EIGENVALUES_MAY_BE_REAL:
+        return native(a)
+    dtype, results = _sample(on_host).dtype, native(cast(a, FLOAT64))
+    is_real = dtype.kind == "f"
+
+    def mistaken() -> None:
+        on_host()
+        check(False, UnsupportedError, "the dtype of these eigenvalues depends on the data")
+
+    _either((next(iter(leaves(results))).imag == 0).all() == is_real, None, mistaken)
+    return map_leaves(lambda x: (x.real if is_real else x).astype(dtype, copy=False), results)
+
+
+def _lu_factor(on_host: _HostCall, *args: Any, **keywords: Any) -> Any:
+    lu, pivots = factors.lu_factor(*args, **keywords)
+    return _either((np.diagonal(lu, 0, -2, -1) != 0).all(), (lu, pivots), on_host)
+
+
+def _small(a: Any, assume_a: Any) -> Array:
+    a = operand(a, 2)
+    rows, columns = a.extents[-2:]
+    expect(isinstance(rows, int) and 1 < rows <= MAX_INVERTED_ORDER and rows == columns)
+    expect(assume_a is None or type(assume_a) is str)
+    expect(assume_a in _GENERAL or (assume_a in _SYMMETRIC and a.dtype.kind != "c"))
+    return a
+
+
+@np.errstate(all="ignore")
+def _if_well_conditioned(
+    on_host: _HostCall, a: Array, b: Array | None, assume_a: Any, lower: bool
+) -> Any:
+    """The solution for `b`, or with none the inverse."""
+    like, is_usual = _sample(on_host), np.isfinite(a).all()
+    a = cast(a, np.result_type(common_dtype(a), FLOAT64))
+    if assume_a in _SYMMETRIC:
+        a = np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
+    if assume_a in _POSITIVE:
+        is_usual &= np.isfinite(gufunc("cholesky_lo", a)[0]).all()
+    (x,) = gufunc("inv", a)
+    condition = abs(a).sum((-2, -1)) * abs(x).sum((-2, -1))
+    is_usual &= (condition < _CONDITION_MARGIN / np.finfo(like.dtype).eps).all()
+    if b is not None:
+        (x,) = gufunc("solve", a, b[:, None] if b.ndim == 1 else b)
+        x = x[..., 0] if b.ndim == 1 else x
+    x = laid_out(cast(x, like.dtype), memory_order(like))
+    return _either(is_usual & np.isfinite(x).all(), x, on_host)
+
+
+def _solve(
+    on_host: _HostCall,
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: Any = None,
+    transposed: bool = False,
+) -> Any:
+    a, b = _small(a, assume_a), operand(b, 1)
+    expect(b.extents[-2 if b.ndim > 1 else 0] == a.extents[-1])
+    expect(not (overwrite_a or overwrite_b or transposed))
+    return _if_well_conditioned(on_host, a, b, assume_a, bool(lower))
+
+
+def _inv(on_host: _HostCall, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    expect(not overwrite_a)
+    return _if_well_conditioned(on_host, _small(a, None), None, None, False)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "numpy.linalg.eig": partial(_eigenvalues, spectra.eig),
+    "numpy.linalg.eigvals": partial(_eigenvalues, spectra.eigvals),
+    "scipy.linalg.lu_factor": _lu_factor,
+    "scipy.linalg.solve": _solve,
+    "scipy.linalg.inv": _inv,
+}

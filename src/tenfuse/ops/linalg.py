@@ -1,0 +1,225 @@
+"""Solves and factorisations of stacks of matrices. `tenfuse.runtime.linalg` defines their results.
+
+All arrays of a routine begin with the same batch axes, so a further such axis needs no other rule.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tenfuse.ir.dtypes import BOOL, DType
+from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.sizes import Shape, Size, minimum, product
+from tenfuse.ops.numpy_source import Code, SourceWriter
+from tenfuse.ops.routines import Routine
+from tenfuse.runtime import linalg
+from tenfuse.runtime.library import LibraryCall
+from tenfuse.runtime.linalg import LAPACK, Signature
+
+_CALL_GUFUNC = '''def $(name, *operands):
+    """The results of one of the gufuncs behind np.linalg, and whether it failed."""
+    failures, written = [], [operands[0].copy()] if name == "qr_r_raw" else []
+    with np.errstate(all="ignore", invalid="call", call=lambda *_: failures.append(True)):
+        results = getattr(np.linalg._umath_linalg, name)(*written or operands)
+    return *written, *(results if type(results) is tuple else [results]), np.any(failures)'''
+
+_ELIMINATIONS = {
+    "solve": Signature("nn,nk->nk", "TT->T"),
+    "det": Signature("nn->", "T->T"),
+    "slogdet": Signature("nn->,", "T->Td"),
+    **dict.fromkeys(["inv", "cholesky_lo", "cholesky_up"], Signature("nn->nn", "T->T")),
+}
+_GUFUNCS = {
+    **_ELIMINATIONS,
+    **dict.fromkeys(["eigh_lo", "eigh_up"], Signature("nn->n,nn", "T->dT")),
+    **dict.fromkeys(["eigvalsh_lo", "eigvalsh_up"], Signature("nn->n", "T->d")),
+    "eig": Signature("nn->n,nn", "T->DD"),
+    "eigvals": Signature("nn->n", "T->D"),
+    "svd": Signature("mn->p", "T->d"),
+    "svd_s": Signature("mn->mp,p,pn", "T->TdT"),
+    "svd_f": Signature("mn->mm,p,nn", "T->TdT"),
+    "qr_r_raw": Signature("mn->mn,p", "T->TT"),
+    "qr_reduced": Signature("mn,p->mp", "TT->T"),
+    "qr_complete": Signature("mn,n->mm", "TT->T"),
+    "lstsq": Signature("mn,mk,->nk,k,,p", "TTd->Tdid"),
+}
+
+
+@dataclass(frozen=True)
+class MatrixRoutine(Routine):
+    """A routine that treats each item of a batch apart."""
+
+    dtype: DType
+
+    takes_strides: ClassVar[bool] = True
+    has_flag: ClassVar[bool] = False  # Whether a last result is one bool for the whole batch.
+
+    @property
+    def signature(self) -> Signature:
+        raise NotImplementedError
+
+    @property
+    def types(self) -> str:
+        return self.signature.types.replace("T", self.dtype.char)
+
+    def batch(self, first: Shape) -> Shape:
+        """The batch axes, from the shape of the first operand."""
+        return first[: -len(self.signature.operands[0])]
+
+    def sizes(self, *operands: ArrayType) -> dict[str, Size]:
+        """The extent that each letter of the signature stands for."""
+        batch, sizes = self.batch(operands[0].shape), dict[str, Size]()
+        for axes, (_, shape) in zip(self.signature.operands, operands, strict=True):
+            core = tuple(map(sizes.setdefault, axes, shape[len(batch) :]))
+            require(len(core) == len(axes) and shape == (*batch, *core), "operands do not fit")
+        return {"p": minimum(sizes.get("m", sizes["n"]), sizes["n"]), **sizes}
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        given, _, wanted = self.types.partition("->")
+        require([x.dtype for x in operands] == [*map(np.dtype, given)], f"it takes {given}")
+        batch, sizes = self.batch(operands[0].shape), self.sizes(*operands)
+        results = [
+            ArrayType(np.dtype(letter), (*batch, *(sizes[axis] for axis in axes)))
+            for letter, axes in zip(wanted, self.signature.results, strict=True)
+        ]
+        return results + [ArrayType(BOOL, ())] * self.has_flag
+
+    def work(self, *operands: ArrayType) -> Size:
+        return sum(product(x.shape) for x in operands) * (self.sizes(*operands)["n"] + 8)
+
+    def evaluate(self, *operands: Any) -> Sequence[Any]:
+        return self.host_function(*operands)
+
+    def _call_of(self, function: Callable[..., Any], *settings: Any) -> LibraryCall:
+        arrays = (["array", k] for k in range(len(self.signature.operands)))
+        arguments = [*(["value", setting] for setting in settings), *arrays]
+        return LibraryCall(f"{function.__module__}.{function.__name__}", arguments, {})
+
+
+@dataclass(frozen=True)
+class Gufunc(MatrixRoutine):
+    """The gufunc `function` that `np.linalg` calls, and then whether it failed for any matrix.
+
+    A determinant cannot fail, so its flag means nothing.
+    """
+
+    function: str
+    is_verbatim: bool = False  # Whether results must round just as NumPy's LAPACK does.
+
+    has_flag: ClassVar[bool] = True
+
+    @property
+    def signature(self) -> Signature:
+        return _GUFUNCS[self.function]
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether the gufunc overwrites its operand, of which the first result is then a copy."""
+        return self.function == "qr_r_raw"
+
+    @property
+    def label(self) -> str:
+        return f"numpy.linalg.{self.function.partition('_')[0]}"
+
+    @property
+    def externs(self) -> tuple[str, ...]:
+        types = self.types[:-1] if self.overwrites else self.types
+        return (f"ufunc:numpy.linalg._umath_linalg:{self.function}:{types}",)
+
+    def work(self, *operands: ArrayType) -> Size:
+        return super().work(*operands) * (1 if self.function in _ELIMINATIONS else 32)
+
+    @property
+    def host_function(self) -> LibraryCall:
+        return self._call_of(linalg.call_gufunc, self.function)
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        arguments = ", ".join([repr(self.function), *map(str, operands)])
+        return f"{writer.define('linalg', _CALL_GUFUNC)}({arguments})"
+
+    def __repr__(self) -> str:
+        return f"gufunc[{self.function}]"
+
+
+@dataclass(frozen=True)
+class Lapack(MatrixRoutine):
+    """The routine `function` of SciPy's LAPACK, on transposed matrices."""
+
+    function: str
+    flags: str = ""  # Its first arguments, which are letters.
+    lower: int = 0  # The diagonals below the main one, in a band.
+    upper: int = 0
+
+    @property
+    def signature(self) -> Signature:
+        return LAPACK[self.function].signature
+
+    @property
+    def takes_strides(self) -> bool:  # type: ignore[override]
+        """What LAPACK overwrites is copied anyway, but it reads the rest where that lies."""
+        return not LAPACK[self.function].kept
+
+    @property
+    def label(self) -> str:
+        return f"scipy.linalg.lapack.{self.externs[0].rpartition(':')[2]}"
+
+    @property
+    def externs(self) -> tuple[str, ...]:
+        return (linalg.lapack_extern(self.function, self.dtype),)
+
+    def work(self, *operands: ArrayType) -> Size:
+        if self.function in ("gtsv", "gbsv"):
+            return 16 * sum(product(x.shape) for x in operands)
+        return product(operands[-1].shape) * (operands[-1].shape[-1] + 8)
+
+    @property
+    def host_function(self) -> LibraryCall:
+        return self._call_of(linalg.call_lapack, self.function, self.flags, self.lower, self.upper)
+
+    def __repr__(self) -> str:
+        return f"lapack[{', '.join([self.function, *self.flags])}]"
+
+
+@dataclass(frozen=True)
+class Banded(MatrixRoutine):
+    """Elimination with partial pivoting, for real matrices with a few diagonals.
+
+    Factoring and solving are apart, so that a loop which solves with one matrix factors it once.
+    """
+
+    lower: int
+    upper: int
+
+    @property
+    def width(self) -> int:
+        return self.lower + self.upper + 1
+
+    def sizes(self, *operands: ArrayType) -> dict[str, Size]:
+        return {"f": self.width + self.lower + 1, **super().sizes(*operands)}
+
+    def work(self, *operands: ArrayType) -> Size:
+        return 8 * product(operands[0].shape)
+
+
+class BandedFactors(Banded):
+    has_flag = True
+
+    @property
+    def signature(self) -> Signature:
+        return Signature("wn->nf", "T->T")
+
+    @property
+    def host_function(self) -> LibraryCall:
+        return self._call_of(linalg.factor_banded, self.lower, self.upper)
+
+
+class BandedSolve(Banded):
+    @property
+    def signature(self) -> Signature:
+        return Signature("nf,n->n", "TT->T")
+
+    @property
+    def host_function(self) -> LibraryCall:
+        return self._call_of(linalg.solve_banded, self.lower, self.upper)
