@@ -79,6 +79,13 @@ MAX_BAND_WINDOW = 48
 # Rows: up to which an inverse is cheaper than SciPy's own estimate of a condition number.
 MAX_INVERTED_ORDER = 24
 
+# The inner loops of ufuncs.
+
+# Additions: that one element is taken to cost. Those of SciPy take from 20 ns to microseconds.
+UFUNC_LOOP_COST = 200
+# Elements: from which threads share such a loop.
+MIN_SHARED_UFUNC_ELEMENTS = 512
+
 # The loop IR.
 
 # Nests: in a run that is searched for fusion. The search is quadratic, so further ones never fuse.

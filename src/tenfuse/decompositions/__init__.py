@@ -29,6 +29,7 @@ from tenfuse.decompositions import (  # noqa: F401
     selection,
     shapes,
     sorting,
+    special,
     statistics,
 )
 from tenfuse.decompositions.registry import (

@@ -4,7 +4,9 @@ Compiled code has no status flags to read, so an error is told from its effect: 
 in a result whose operands had none.
 """
 
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Any
 
@@ -26,6 +28,16 @@ def raised() -> list[str]:
         if mode != "raise" or kind not in _WORDS:
             raise UnsupportedError(f"np.errstate({kind}={mode!r}) is not supported")
     return list(modes)
+
+
+def settings_of(name: str) -> AbstractContextManager[Any]:
+    """The settings that the ufunc of this full name obeys. SciPy's have their own."""
+    if not name.startswith("scipy."):
+        return nullcontext()
+    modes = sys.modules["scipy.special"].geterr()
+    if any(mode != "ignore" for kind, mode in modes.items() if kind != "memory"):
+        raise UnsupportedError("scipy.special.errstate is not supported")
+    return np.errstate(all="ignore")
 
 
 def elementwise(

@@ -249,12 +249,3 @@ def _logical(name: str, *operands: Array) -> Array:
 for _name in ("and", "or", "xor"):
     register_decomposition(f"numpy.logical_{_name}")(partial(_logical, f"bitwise_{_name}"))
 register_decomposition("numpy.logical_not")(partial(_logical, "invert"))
-for _name in ("erf", "erfc"):
-    register_decomposition(f"scipy.special.{_name}")(
-        partial(_by_kind, _name, partial(apply, _name))
-    )
-
-
-@register_decomposition("scipy.special.expit")
-def expit(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))

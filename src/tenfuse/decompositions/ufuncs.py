@@ -72,7 +72,8 @@ def call_ufunc(
     axes = result_order(arrays, len(shape), order)
     operands = [cast(aligned(x, shape, axes), dtype) for x, dtype in zip(inputs, dtypes)]
     live = None if mask is None else aligned(mask, shape, axes)
-    results = float_errors.elementwise(ufunc.__name__, compute, operands, live)
+    with float_errors.settings_of(_name_of(ufunc)):
+        results = float_errors.elementwise(ufunc.__name__, compute, operands, live)
     finished = [
         restored(cast(result, dtype), shape, axes)
         for result, dtype in zip(results, dtypes[ufunc.nin :], strict=True)

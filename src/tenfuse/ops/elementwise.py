@@ -49,6 +49,7 @@ ELEMENTWISE = {
     "divide": Signature(2, "f", 10),
     "sqrt": Signature(1, "f", 14),
     "power": Signature(2, "iuf", 70),  # An integer exponent is never negative.
+    "lgamma": Signature(1, "f", 60),  # It is infinite at the poles.
     "complex": Signature(2, "f", 0),
     "where": Signature(3, "biufc"),  # The first operand is the bool condition.
 }
@@ -75,6 +76,10 @@ _FUNCTIONS_THAT_NUMPY_LACKS = {
         name: f"def $(x):\n    return np.vectorize(math.{name}, [float])(x).astype(x.dtype)"
         for name in ("erf", "erfc")
     },
+    "lgamma": """def $(x):
+    is_infinite = ((x <= 0) & (np.floor(x) == x)) | (np.float64(x) > 2.5599833278516383e305)
+    finite = np.vectorize(math.lgamma, [float])(np.where(is_infinite, 1, x))
+    return np.where(is_infinite, np.inf, finite).astype(x.dtype)""",
     "multiply_add": "def $(x, y, z):\n    return x * y + z",
     # `real + 1j * imag` would turn an infinite part into NaN.
     "complex": """def $(real, imag):

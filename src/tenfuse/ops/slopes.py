@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+from tenfuse.ops.approximations import DIGAMMA_FAR
 from tenfuse.ops.calculus import Term
 
 # `rule(seed, z, *operands)` is the seed times the slope of the result `z` along one operand.
@@ -40,6 +41,19 @@ def _sign(x: Term) -> Term:
 
 def _bell(x: Term) -> Term:
     return (-(x * x))("exp") * (2 / math.sqrt(math.pi))
+
+
+def _digamma(x: Term) -> Term:
+    """The asymptotic series eight steps further on, and a reflection below zero."""
+    is_negative = x("less", 0)
+    z = is_negative("where", 1 - x, x)
+    inverse, series = 1 / (z + 8), x.constant(0)
+    for coefficient in reversed(DIGAMMA_FAR):
+        series = (series + coefficient) * (inverse * inverse)
+    total = (z + 8)("log") - inverse * 0.5 + series
+    for step in reversed(range(8)):
+        total = total - 1 / (z + step)
+    return is_negative("where", total - math.pi / ((x - x("rint")) * math.pi)("tan"), total)
 
 
 _MODULO = [_unchanged, *_smooth(lambda z, x, y: ((z - x) / y)("rint"))]
@@ -81,6 +95,7 @@ SLOPES: dict[str, list[Rule | None]] = {
     "log1p": _smooth(lambda z, x: 1 / (x + 1)),
     "erf": _smooth(lambda z, x: _bell(x)),
     "erfc": _smooth(lambda z, x: -_bell(x)),
+    "lgamma": _smooth(lambda z, x: _digamma(x)),
     "sin": _smooth(lambda z, x: x("cos")),
     "cos": _smooth(lambda z, x: -x("sin")),
     "tan": _smooth(lambda z, x: z * z + 1),
@@ -97,4 +112,26 @@ SLOPES: dict[str, list[Rule | None]] = {
     "arcsinh": _smooth(lambda z, x: 1 / x("hypot", 1)),
     "arccosh": _smooth(lambda z, x: 1 / ((x - 1)("sqrt") * (x + 1)("sqrt"))),
     "arctanh": _smooth(lambda z, x: 1 / ((1 - x) * (x + 1))),
+}
+
+
+def _gamma_density(a: Term, x: Term) -> Term:
+    return ((a - 1).mul_no_nan(x("log")) - x - a("lgamma"))("exp")
+
+
+# The same for some of the ufuncs that SciPy's inner loops compute; None where it is not known.
+LOOP_SLOPES: dict[str, list[Rule | None]] = {
+    "scipy.special.beta": _smooth(
+        lambda z, a, b: z * (_digamma(a) - _digamma(a + b)),
+        lambda z, a, b: z * (_digamma(b) - _digamma(a + b)),
+    ),
+    "scipy.special.binom": _smooth(
+        lambda z, n, k: z * (_digamma(n + 1) - _digamma(n - k + 1)),
+        lambda z, n, k: z * (_digamma(n - k + 1) - _digamma(k + 1)),
+    ),
+    "scipy.special.poch": _smooth(
+        lambda z, x, m: z * (_digamma(x + m) - _digamma(x)), lambda z, x, m: z * _digamma(x + m)
+    ),
+    "scipy.special.gammainc": [None, *_smooth(lambda z, a, x: _gamma_density(a, x))],
+    "scipy.special.gammaincc": [None, *_smooth(lambda z, a, x: -_gamma_density(a, x))],
 }

@@ -14,6 +14,7 @@ from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
 from tenfuse.ops.searching import Nonzero, SearchSorted
 from tenfuse.ops.sorting import Select, Sort
+from tenfuse.ops.ufunc_loops import UfuncLoop
 
 VERSION = 1
 
@@ -56,6 +57,7 @@ OPERATORS = {
     "scatter": StoredOperator(ops.Scatter, "window combine"),
     "searchsorted": StoredOperator(SearchSorted, "side"),
     "sparse_product": StoredOperator(ops.SparseProduct, "rows by_columns"),
+    "ufunc_loop": StoredOperator(UfuncLoop, "module function types may_raise"),
     "update": StoredOperator(ops.Update, "window"),
     "view": StoredOperator(ops.View, "window"),
 }

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,6 +15,9 @@ from tenfuse.tracing.trace import current_trace
 # The libraries whose names are paths to Python objects. Other names may end in an overload.
 _PYTHON_LIBRARIES = ("numpy.", "operator.", "builtins.", "scipy.")
 _BAD_INPUT = (TypeError, ValueError, IndexError)
+_UFUNC_HOMES = ("numpy", "scipy.special", "scipy.special._ufuncs")
+# The entry that stands for each ufunc of SciPy's that has none. It takes the ufunc first.
+ANY_SCIPY_UFUNC = "scipy.special.ufunc"
 
 
 def name_of(op: Any) -> str:
@@ -21,13 +25,19 @@ def name_of(op: Any) -> str:
     if isinstance(op, str):
         return name_of(function) if (function := _function_named(op)) else op.replace("::", ".")
     if isinstance(op, np.ufunc):
-        homes = (m for m in ("numpy", "scipy.special") if m in sys.modules)
-        home = next((m for m in homes if vars(sys.modules[m]).get(op.__name__) is op), "ufunc")
+        home = next((m for m in _UFUNC_HOMES if _member(m, op.__name__) is op), "ufunc")
         return f"{home}.{op.__name__}"
     if type(op).__module__.startswith("torch."):
         return str(getattr(op, "_opoverload", op))  # `torch.library.custom_op` gives a wrapper.
     module = getattr(getattr(op, "__objclass__", op), "__module__", None) or "builtins"
+    if module.startswith("scipy.") and _member("scipy.special", getattr(op, "__name__", "")) is op:
+        module = "scipy.special"
     return f"{module.lstrip('_')}.{getattr(op, '__qualname__', type(op).__qualname__)}"
+
+
+def _member(module: str, name: str) -> Any:
+    """What a module has under this name, if the program has imported it; else None."""
+    return vars(sys.modules[module]).get(name) if module in sys.modules else None
 
 
 def _function_named(name: str) -> Any:
@@ -43,7 +53,12 @@ def packet_of(name: str) -> str:
 
 def lookup(name: str) -> Callable[..., Any] | None:
     table = current_trace().decompositions
-    return table.get(name) or table.get(packet_of(name))
+    found = table.get(name) or table.get(packet_of(name))
+    if found is None and name.startswith("scipy.special.") and ANY_SCIPY_UFUNC in table:
+        module, _, last = name.rpartition(".")
+        if isinstance(ufunc := _member(module, last), np.ufunc):
+            return partial(table[ANY_SCIPY_UFUNC], ufunc)
+    return found
 
 
 def call(op: Any, /, *args: Any, **keywords: Any) -> Any:

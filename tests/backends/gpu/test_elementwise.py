@@ -29,6 +29,7 @@ def test_exact_functions(dtype):
         "complex",
         "where",
         "multiply_add",
+        "lgamma",
         *(vecmath.FUNCTIONS if dtype.kind == "f" else ()),
     )
     names = [n for n, rule in ELEMENTWISE.items() if dtype.kind in rule.kinds and n not in skipped]

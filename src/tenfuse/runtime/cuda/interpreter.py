@@ -174,6 +174,13 @@ def _atomic(operation: Any, pointer: Any, operand: Any, mask: Any, *ordering: An
     return _exact_atomic(operation, pointer, operand, mask, *ordering)
 
 
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
 _exact_atomic = interpreter_builder.create_atomic_rmw
 interpreter_builder.create_atomic_rmw = _atomic
 interpreter_builder.create_splat = _splat
@@ -184,6 +191,7 @@ _SAME_NAMES = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos 
 _LIBDEVICE = {
     **{name: getattr(np, name) for name in _SAME_NAMES.split()},
     **{name: np.vectorize(getattr(math, name), [float]) for name in ("erf", "erfc")},
+    "lgamma": np.vectorize(_lgamma, [float]),
     "sqrt_rn": np.sqrt,
     "div_rn": np.divide,
 }

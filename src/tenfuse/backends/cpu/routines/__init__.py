@@ -5,6 +5,7 @@ from tenfuse.backends.cpu.routines import nonzero as nonzero
 from tenfuse.backends.cpu.routines import sampling as sampling
 from tenfuse.backends.cpu.routines import searching as searching
 from tenfuse.backends.cpu.routines import sorting as sorting
+from tenfuse.backends.cpu.routines import ufunc_loops as ufunc_loops
 from tenfuse.backends.cpu.routines.calls import CHOOSERS, EMITTERS, NativeArray, RoutineCall
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.graph import Node

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import integers, special
+from tenfuse.decompositions import integers
 from tenfuse.decompositions.basics import apply, as_array, cast
+from tenfuse.decompositions.special.gamma_functions import gamma, is_pole, lgamma
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
@@ -73,10 +74,6 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any
     with np.errstate(all="ignore"):
         near = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
         return FakeNumber(((a == b) | (near & np.isfinite(a) & np.isfinite(b))).value)
-
-
-def _is_pole(x: Any) -> Any:
-    return (x <= 0) & (np.floor(x) == x)
 
 
 def _pair(ufunc: np.ufunc, second: type, x: Any) -> tuple[Any, Any]:
@@ -188,8 +185,8 @@ _FLOAT_FUNCTIONS: dict[str, tuple[Callable[..., Any], Any, bool]] = {
     "pow": (np.power, _pow_domain_error, True),
     "fmod": (np.fmod, lambda x, y: (np.isinf(x) | (y == 0)) & (x == x) & (y == y), False),
     "remainder": (_remainder, lambda x, y: (np.isinf(x) | (y == 0)) & (x == x) & (y == y), False),
-    "gamma": (special.gamma, _is_pole, True),
-    "lgamma": (special.lgamma, lambda x: _is_pole(x) & np.isfinite(x), True),
+    "gamma": (gamma, is_pole, True),
+    "lgamma": (lgamma, lambda x: is_pole(x) & np.isfinite(x), True),
     "ulp": (_ulp, None, False),
     "hypot": (lambda first, *rest: reduce(np.hypot, rest, abs(first)), None, False),
     **{name: (vars(np)[name], np.isinf, False) for name in ("sin", "cos", "tan")},

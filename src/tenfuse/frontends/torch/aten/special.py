@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions import bessel, special
 from tenfuse.decompositions.basics import Array, cast
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
+from tenfuse.decompositions.special import bessel, error_functions, gamma_functions
 from tenfuse.frontends.torch.aten.conventions import aten, promoted
 from tenfuse.ir.dtypes import FLOAT64
 
@@ -22,22 +22,22 @@ def _precisely(function: Callable[..., Array], *operands: Any) -> Array:
 @aten("polygamma")
 def polygamma(n: int, x: Array) -> Array:
     if not n:
-        return _precisely(special.digamma, x)
-    return _precisely(special.zeta, n + 1, x) * ((-1) ** (n + 1) * math.gamma(n + 1))
+        return _precisely(gamma_functions.digamma, x)
+    return _precisely(gamma_functions.zeta, n + 1, x) * ((-1) ** (n + 1) * math.gamma(n + 1))
 
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "lgamma": special.lgamma,
-    "digamma": special.digamma,
-    "erfinv": special.erfinv,
-    "igamma": lambda a, x: special.incomplete_gammas(a, x)[0],
-    "igammac": lambda a, x: special.incomplete_gammas(a, x)[1],
+    "lgamma": gamma_functions.lgamma,
+    "digamma": gamma_functions.digamma,
+    "erfinv": error_functions.erfinv,
+    "igamma": lambda a, x: gamma_functions.incomplete_gammas(a, x)[0],
+    "igammac": lambda a, x: gamma_functions.incomplete_gammas(a, x)[1],
     "i0 special_modified_bessel_i0": partial(bessel.i, 0),
     "special_i1 special_modified_bessel_i1": partial(bessel.i, 1),
-    "special_erfcx": special.erfcx,
-    "special_log_ndtr": special.log_ndtr,
-    "special_ndtri": special.ndtri,
-    "special_zeta": special.zeta,
+    "special_erfcx": error_functions.erfcx,
+    "special_log_ndtr": error_functions.log_ndtr,
+    "special_ndtri": error_functions.ndtri,
+    "special_zeta": gamma_functions.zeta,
     "special_spherical_bessel_j0": lambda x: np.where(
         np.isinf(x), 0, np.where(x == 0, 1, np.sin(x) / x)
     ),
