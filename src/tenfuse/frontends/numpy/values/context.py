@@ -105,6 +105,7 @@ class TracingContext(Trace):
         self.size_caches = SizeCaches()
         self.before_write = self._note_write
         self.has_unions = False  # Whether some number's type depends on the path.
+        self.has_deferred_objects = False  # Whether `plan.defers_objects` has mattered.
         self.operator_depth = 0  # How many decompositions are running for the user's current line.
         # Counts of the nodes so far, of those with effects, and of the writes to arrays.
         self.emitted = self.effects = self.writes = 0

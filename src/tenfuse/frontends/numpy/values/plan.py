@@ -29,6 +29,8 @@ class CapturePlan:
     # The lists, dicts and sets that are held as data from the start, each named by its path or by
     # where the program makes it. The lists of one group lie in one heap.
     as_data: frozenset[frozenset[Hashable]] = frozenset()
+    # Whether a frozen distribution is only a note of its parameters, or must be a real object.
+    defers_objects: bool = True
     frozen: bool = False  # Whether only arguments are parameters, and all else is constant.
     hashes_sizes: bool = False  # Whether a frozen program's dicts take run-time sizes as keys.
     # The arrays whose sizes or strides are run-time values.
