@@ -109,14 +109,19 @@ def power(base: Array, exponent: Array) -> Array:
     fixed = known(exponent)
     if fixed in (-1, 0.5) and kind(base.dtype) == "f":
         return np.sqrt(base) if fixed == 0.5 else reciprocal(base)
-    if fixed not in (0, 1, 2, 3, 4):
+    if fixed not in range(7):
         return apply("power", base, exponent)
     if fixed in (0, 1):
         return base if fixed else cast(1, base.dtype)
-    # Up to the fourth power, products are as accurate as the general function must be.
-    base = widened(base)
-    squared = base * base
-    return squared if fixed == 2 else squared * (base if fixed == 3 else squared)
+    return _product(widened(base), int(fixed))
+
+
+def _product(base: Array, count: int) -> Array:
+    """Up to the sixth power, this is as accurate as the general function must be."""
+    if count == 1:
+        return base
+    half = _product(base, count // 2)
+    return half * half * base if count % 2 else half * half
 
 
 @_ufunc("divmod")

@@ -108,14 +108,21 @@ def test_angle_nearest_to_a_quarter_turn(dtype):
         assert ulp_errors(compiled(name, [x]), reference(name, x)).max() < 4
 
 
-def test_constant_exponents(dtype):
-    x = np.append(arguments("exp", dtype, 4000)[0], special_pairs(dtype)[0])
-    exponents = [0, 1, 2, 3, 4, 5, -1, -2, 0.5, 1.5]
+@each_target
+def test_constant_exponents(target, dtype):
+    exponents = [0, 1, 2, 3, 4, 5, 6, 7, 12, 31, 32, 33, -1, -2, -3, -4, -5, -6, -12, -32]
+    exponents += [0.5, 1.5, 2.5, 3.5, 7.5, -0.5, -1.5, -2.5, -3.5, -9.5]
+    info, near = np.finfo(dtype), np.linspace(0.3, 1.5, 50)
+    # Bases whose powers are about to overflow, or to vanish.
+    limits = np.longdouble([info.max, info.tiny, info.smallest_subnormal * 3])
+    edges = [(near * limit) ** (1 / n) for n in exponents[1:] for limit in limits]
+    usual = arguments("exp", dtype, 16_000)[0], special_pairs(dtype)[0]
+    x = np.concatenate([*usual, *edges], dtype=dtype)
 
     def body(vec):
         return [apply("power", vec, vec.like(exponent)) for exponent in exponents]
 
-    for exponent, actual in zip(exponents, run(body, [x], 8)):
+    for exponent, actual in zip(exponents, run(body, [x], 8, RUNNABLE[target])):
         exact = reference("power", x, np.full_like(x, exponent))
         assert ulp_errors(actual, exact).max() < 4, exponent
 

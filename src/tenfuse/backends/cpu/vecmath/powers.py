@@ -20,11 +20,12 @@ from tenfuse.backends.cpu.vecmath.basics import (
 from tenfuse.backends.cpu.vecmath.coefficients import CBRT
 from tenfuse.backends.cpu.vecmath.exponential import clamp, exp_reach, precise_exp
 from tenfuse.backends.cpu.vecmath.logarithm import precise_log
+from tenfuse.backends.cpu.vecmath.small_powers import is_small_exponent, small_power
 
 
 def power(x: Vec, y: Vec) -> Vec:
-    if y.number in (2, 3, 4):  # These round few enough times to stay within 4 ulp.
-        return x * x * {2: 1, 3: x, 4: x * x}[int(y.number)]
+    if y.number is not None and is_small_exponent(float(y.number)):
+        return small_power(x, float(y.number))
     log_high, log_low = precise_log(abs(x))
     high, low = exact_product(y, log_high)
     low = (abs(high) < exp_reach(x)).select(y.fma(log_low, low), 0)
