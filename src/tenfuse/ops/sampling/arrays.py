@@ -3,8 +3,8 @@
 from math import floor
 from typing import Any, TypeAlias
 
-from tenfuse.ops.sampling.continuous import standard_gamma
-from tenfuse.ops.sampling.discrete import binomial, exported_binomial, integers, mask
+from tenfuse.ops.sampling.continuous import polar_factor, standard_gamma, standard_normal
+from tenfuse.ops.sampling.discrete import binomial, exported_binomial, integers, lemire, mask
 from tenfuse.ops.sampling.source import Api, Source
 from tenfuse.ops.sampling.standard_library import getrandbits, randrange
 
@@ -12,6 +12,52 @@ Flat: TypeAlias = Any  # An array of one axis.
 
 # A sample of k items permutes the whole population only if that is below this times k + 1.
 MOST_PERMUTED = 50
+NARROW_FILLS = {1: "bounded_bool_fill", 8: "bounded_uint8_fill", 16: "bounded_uint16_fill"}
+_BLOCK = 512  # Pairs of floats, which stay in the first cache.
+
+
+def randoms(g: Source, out: Flat) -> None:
+    g.fill(out, 0, len(out))
+
+
+def standard_normals(g: Source, out: Flat) -> None:
+    """`RandomState`'s. It sifts a block of pairs without branches, and then takes logarithms."""
+    done = 0
+    if len(out) > 0 and g.has_spare[0]:
+        out[0], done = standard_normal(g), 1
+    while len(out) - done >= 2:
+        pairs, kept = min(len(out) - done >> 1, _BLOCK), done
+        g.fill(out, done, done + 2 * pairs)
+        for k in range(pairs):
+            x, y = 2.0 * out[done + 2 * k] - 1.0, 2.0 * out[done + 2 * k + 1] - 1.0
+            out[kept], out[kept + 1] = y, x
+            kept += 2 * (0.0 < x * x + y * y < 1.0)
+        while done < kept:
+            y, x = out[done], out[done + 1]
+            factor = polar_factor(x * x + y * y)
+            out[done], out[done + 1], done = factor * y, factor * x, done + 2
+        g.spare[0] = 0.0
+    if done < len(out):
+        out[done] = standard_normal(g)
+
+
+def many_integers(g: Source, out: Flat, low: int, last: int) -> None:
+    """`integers`, with the same limits for all."""
+    span, is_masked = last - low, g.api is Api.LEGACY
+    if g.width < 32:
+        offset, count = low & (1 << g.width) - 1, len(out)
+        g.library(NARROW_FILLS[g.width], int, offset, span, count, is_masked, out)
+    elif span >> 32:
+        g.library("bounded_uint64_fill", int, low, span, len(out), is_masked, out)
+    elif is_masked and span > 0:
+        done, ones = 0, mask(span)
+        while done < len(out):  # A rejected draw is overwritten, which saves a branch.
+            value = g.word() & ones
+            out[done] = low + value
+            done += value <= span
+    else:
+        for i in range(len(out)):
+            out[i] = low + lemire(g, span + 1) if span > 0 else low
 
 
 def _count_up(out: Flat, count: int) -> None:

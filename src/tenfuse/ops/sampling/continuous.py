@@ -43,9 +43,13 @@ def _polar(g: Source) -> float:
         y = 2.0 * g.double() - 1.0
         square = x * x + y * y
         if 0.0 < square < 1.0:
-            factor = sqrt(-2.0 * log(square) / square)
+            factor = polar_factor(square)
             g.has_spare[0], g.spare[0] = 1, factor * x
             return factor * y
+
+
+def polar_factor(square: float) -> float:
+    return sqrt(-2.0 * log(square) / square)
 
 
 def standard_exponential(g: Source) -> float:

@@ -17,7 +17,7 @@ def integers(g: Source, low: int, last: int) -> int:
     if span >> 32:
         return int(g.library("bounded_uint64", int, low, span, mask(span), g.api is Api.LEGACY))
     if g.api is not Api.LEGACY:
-        return low + _lemire(g, span + 1)
+        return low + lemire(g, span + 1)
     while True:
         value = _piece(g) & mask(span)
         if value <= span:
@@ -40,7 +40,7 @@ def _piece(g: Source) -> int:
     return left & (1 << g.width) - 1
 
 
-def _lemire(g: Source, count: int) -> int:
+def lemire(g: Source, count: int) -> int:
     """A number below `count`, as the high half of a product."""
     while True:
         product, ones = _piece(g) * count, (1 << g.width) - 1
@@ -93,17 +93,23 @@ def _by_inversion(g: Source, n: int, p: float) -> int:
             return count
 
 
-def _btpe(g: Source, n: int, p: float) -> int:
+@lru_cache(maxsize=1)
+def _hat(n: int, p: float) -> tuple[float, ...]:
     """Kachitvichyanukul and Schmeiser's hat: a triangle, two parallelograms and two tails."""
     q, peak = 1.0 - p, n * p + p
-    mode = floor(peak)
-    radius, middle = floor(2.195 * sqrt(n * p * q) - 4.6 * q) + 0.5, mode + 0.5
-    left, right, height = middle - radius, middle + radius, 0.134 + 20.5 / (15.3 + mode)
+    radius, middle = floor(2.195 * sqrt(n * p * q) - 4.6 * q) + 0.5, floor(peak) + 0.5
+    left, right, height = middle - radius, middle + radius, 0.134 + 20.5 / (15.3 + floor(peak))
     a, b = (peak - left) / (peak - left * p), (right - peak) / (right * q)
     left_rate, right_rate = a * (1.0 + a / 2.0), b * (1.0 + b / 2.0)
-    body = radius * (1.0 + 2.0 * height)
-    with_left_tail = body + height / left_rate
-    whole = with_left_tail + height / right_rate
+    return radius, height, left_rate, right_rate, height / left_rate, height / right_rate
+
+
+def _btpe(g: Source, n: int, p: float) -> int:
+    radius, height, left_rate, right_rate, left_tail, right_tail = _hat(n, p)
+    mode = floor(n * p + p)
+    middle, body = mode + 0.5, radius * (1.0 + 2.0 * height)
+    left, right, with_left_tail = middle - radius, middle + radius, body + left_tail
+    whole = with_left_tail + right_tail
     while True:
         u, v = g.double() * whole, g.double()
         if u <= radius:

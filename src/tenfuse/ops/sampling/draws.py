@@ -21,7 +21,8 @@ Sampler: TypeAlias = Callable[..., Any]
 
 _WORK = 50  # For one draw, in additions.
 # What samplers call in NumPy's C API.
-_CALLED = ("beta", "binomial", "bounded_uint64", "interval", "poisson")
+_CALLED = ("beta", "binomial", "bounded_uint64", "bounded_uint64_fill", "interval", "poisson")
+_CALLED += tuple(arrays.NARROW_FILLS.values())
 _CALLED += tuple(f"standard_{x}{y}" for x in ("normal", "exponential") for y in ("", "_f"))
 _EXPORTED = {"laplace", "gumbel", "logistic", "triangular", "vonmises"}
 _EXPORTED_FOR_GENERATOR = {
@@ -120,6 +121,9 @@ def _numpys(dtype: DType) -> dict[str, Callable[..., Any]]:
 
     return {
         "integers": integers,
+        "many_integers": integers,
+        "randoms": lambda g, shape: g.random(shape),
+        "standard_normals": lambda g, shape: g.standard_normal(shape),
         "permutation": lambda g, shape: g.permutation(*shape),
         "weighted": lambda g, shape, p: g.choice(len(p), shape, p=_as_given(p)),
         "weighted_distinct": lambda g, shape, p: g.choice(len(p), shape, False, _as_given(p)),

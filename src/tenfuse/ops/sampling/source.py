@@ -67,6 +67,10 @@ class Source:
         """A number in [0, 1)."""
         return float(self._generator.random())
 
+    def fill(self, out: Any, start: int, stop: int) -> None:
+        """Stores a `double` in each of these elements."""
+        out[start:stop] = self._generator.random(stop - start)
+
     def word(self) -> int:
         """32 bits."""
         if self.api is Api.PYTHON:
@@ -86,6 +90,10 @@ class Source:
         """Calls `random_NAME` of NumPy's C API, which returns a `result`."""
         function = ctypes.CDLL(np.random._generator.__file__)[f"random_{name}"]
         function.restype = np.ctypeslib.as_ctypes_type(np.dtype(result))
-        kinds: dict[type, Any] = {float: ctypes.c_double, int: ctypes.c_int64}
-        given = (kinds[type(x)](x) if type(x) in kinds else x for x in arguments)
-        return function(self._bits.ctypes.bit_generator, *given)
+        return function(self._bits.ctypes.bit_generator, *map(_for_c, arguments))
+
+
+def _for_c(x: Any) -> Any:
+    if isinstance(x, int | np.integer):
+        return ctypes.c_int64(int(x))
+    return ctypes.c_double(x) if isinstance(x, float) else getattr(x, "ctypes", x)

@@ -12,6 +12,7 @@ from tenfuse.backends.cpu.routines.sampling.sources import SOURCES
 from tenfuse.backends.cpu.routines.sampling.translation import Cells, Translator, converted
 from tenfuse.ir.dtypes import DType
 from tenfuse.ops.sampling.draws import Draw
+from tenfuse.ops.sampling.source import Bits
 
 
 @emits(Draw)
@@ -52,7 +53,8 @@ def _body(
 ) -> Vec | None:
     rest = iter(passed)
     arguments = [next(rest) if x is None else Cells(next(rest), x, next(rest)) for x in dtypes]
-    source, translator = SOURCES[op.bits](function, op, record), Translator(function)
+    bits = Bits.OTHER if op.is_exported else op.bits  # Then no register needs the state.
+    source, translator = SOURCES[bits](function, op, record), Translator(function)
 
     def one(*parameters: Vec) -> Vec:
         if op.is_exported:

@@ -65,6 +65,12 @@ class NativeSource:
     def double(self) -> Vec:
         return self._through_bitgen(3, FLOAT64)
 
+    def fill(self, out: Cells, start: Vec | int, stop: Vec) -> None:
+        with self.function.loop(start, stop) as loop:
+            self.function.store(
+                self.function.address(out.pointer, loop.index, FLOAT64), self.double()
+            )
+
     def _through_bitgen(self, member: int, dtype: DType) -> Vec:
         bitgen = self.pointer(Field.BITGEN)
         state, step = (pointer_at(self.function, bitgen, k) for k in (0, member))
@@ -106,13 +112,38 @@ class _Mt19937(NativeSource):
         position = function.load(self._position, INT64)
         function.store(self._position, position + 1)
         word = function.load(function.address(self._key, position, _UINT32), _UINT32, 1, _CHANGED)
-        word ^= word >> 11
-        word ^= word << 7 & 0x9D2C5680
-        word ^= word << 15 & 0xEFC60000
-        return (word ^ word >> 18).convert("zext", INT64)
+        return _tempered(word).convert("zext", INT64)
 
     def double(self) -> Vec:
         return (self.word() >> 5 << 26 | self.word() >> 6).convert("sitofp", FLOAT64) * 2.0**-53
+
+    def fill(self, out: Cells, start: Vec | int, stop: Vec) -> None:
+        """By whole vectors, but for single draws at the end of `out` and around each twist."""
+        function, lanes = self.function, self.function.target.vector_bytes // 4
+        with function.repeat([converted(function, start, INT64)]) as outer:
+            (done,), position = outer.values, function.load(self._position, INT64)
+            count = (stop - done).intrinsic("smin", _WORDS - position >> 1) & -lanes
+            with function.loop(0, count, lanes) as loop:
+                first = function.address(self._key, position + 2 * loop.index, _UINT32)
+                words = _tempered(function.load(first, _UINT32, 2 * lanes, _CHANGED))
+                high, low = (
+                    (words.shuffle(range(k, 2 * lanes, 2)) >> 5 + k).convert("sitofp", FLOAT64)
+                    for k in range(2)
+                )
+                place = function.address(out.pointer, done + loop.index, FLOAT64)
+                function.store(place, high * 2.0**-27 + low * 2.0**-53)
+            count = count.intrinsic("smax", 0)
+            function.store(self._position, position + 2 * count)
+            outer.leave_if(done + count >= stop)
+            function.store(function.address(out.pointer, done + count, FLOAT64), self.double())
+            outer.values = [done + count + 1]
+
+
+def _tempered(word: Vec) -> Vec:
+    word ^= word >> 11
+    word ^= word << 7 & 0x9D2C5680
+    word ^= word << 15 & 0xEFC60000
+    return word ^ word >> 18
 
 
 def _twist(function: Function, key: str) -> None:

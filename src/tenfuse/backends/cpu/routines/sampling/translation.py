@@ -131,7 +131,8 @@ class Translator:
         if hasattr(callee, "cache_info"):
             return self._remembered(callee.__wrapped__, *arguments)
         if isinstance(callee, FunctionType):
-            return _Frame(self, callee, arguments).inlined()
+            (frame := _Frame(self, callee, arguments)).inline()
+            return frame.returned()
         return callee(*arguments)
 
     def promoted(self, *numbers: Any, least: DType = INT64) -> list[Vec]:
@@ -146,16 +147,24 @@ class Translator:
         first, second = self.promoted(*pair)
         return precedes(second, first).select(second, first)
 
-    def _remembered(self, sampler: FunctionType, x: Vec) -> Vec:
-        """A function of one float under `lru_cache`, which is called only when that changes."""
+    def _remembered(self, sampler: FunctionType, *arguments: Vec) -> Vec | list[Vec]:
+        """A function under `lru_cache`, which is called only when its arguments change."""
         function = self.function
-        key, value = (function.alloca("double", 8) for _ in range(2))
-        self._first_stores.append(f"store {function.constant(np.nan, FLOAT64).typed}, ptr {key}")
+        is_known, keys = function.alloca("i8", 1), [function.alloca("i64", 8) for _ in arguments]
+        self._first_stores += [
+            f"store i8 0, ptr {is_known}",
+            *(f"store i64 0, ptr {k}" for k in keys),
+        ]
         function.rewrite(self._prologue, "\n".join(self._first_stores))
-        with function.branch(function.load(key, FLOAT64).ne(x)):
-            function.store(key, x)
-            function.store(value, self.call(sampler, x))
-        return function.load(value, FLOAT64)
+        is_stale = ~function.load(is_known, BOOL)
+        for key, x in zip(keys, arguments):
+            is_stale |= function.load(key, INT64).ne(x.bitcast(INT64))
+        frame = _Frame(self, sampler, arguments)
+        with function.branch(is_stale):
+            for pair in zip((is_known, *keys), (function.constant(True, BOOL), *arguments)):
+                function.store(*pair)
+            frame.inline()
+        return frame.returned()
 
 
 class _Frame:
@@ -168,14 +177,24 @@ class _Frame:
         self.end = self.function.label("returned")
         for parameter, x in zip(_tree(sampler).args.args, arguments, strict=True):
             self.variables[parameter.arg] = self._slot_with(x) if isinstance(x, Vec) else x
-        returns = _DTYPES.get(sampler.__annotations__["return"])
-        self.result = None if returns is None else self._slot(returns)
+        self.results: list[_Slot] = []
 
-    def inlined(self) -> Vec | None:
+    def inline(self) -> None:
         with self.function.scope():
             self._block(_tree(self.sampler).body)
             self._go_to(self.end)
-        return self.result and self._load(self.result)
+
+    def returned(self) -> Any:
+        values = list(map(self._load, self.results))
+        return values[0] if len(values) == 1 else values
+
+    def _return(self, returned: Any) -> None:
+        """A result has its annotated type, and the items of a tuple are floats."""
+        values = returned if isinstance(returned, list) else [returned]
+        dtype = _DTYPES.get(self.sampler.__annotations__["return"], FLOAT64)
+        self.results = self.results or [self._slot(dtype) for _ in values]
+        for pair in zip(self.results, values, strict=True):
+            self._store(*pair)
 
     def _slot(self, dtype: DType) -> _Slot:
         return _Slot(self.function.alloca("i8" if dtype == BOOL else type_of(dtype), 8), dtype)
@@ -224,8 +243,7 @@ class _Frame:
             case ast.Continue() | ast.Break():
                 return self._leave(self.loops[-1][isinstance(node, ast.Break)])
             case ast.Return(returned):
-                if self.result and returned:
-                    self._store(self.result, self._value(returned))
+                self._return(self._value(returned) if returned else [])
                 return self._leave(self.end)
             case _:
                 raise NotImplementedError(ast.unparse(node))
@@ -285,6 +303,8 @@ class _Frame:
                 return getattr(self._value(owner), name)
             case ast.Tuple(items):
                 return [*map(self._value, items)]
+            case ast.Subscript(owner, key) if isinstance(table := self._value(owner), dict):
+                return table[self._value(key)]
             case ast.Subscript():
                 cells, pointer = self._element(node)
                 x = self.function.load(pointer, cells.dtype, alias_scope=cells.alias_scope)

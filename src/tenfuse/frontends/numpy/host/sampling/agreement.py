@@ -24,6 +24,7 @@ _TRIED: dict[str, tuple[tuple[Any, ...], ...]] = {
     "uniform": (_ANY, (2.9,)),
     "triangular": ((-0.7,), (2.9,), (1.1,)),
     "integers": ((0,), (1, 100, 2**31 + 5, 2**40 + 5)),
+    "many_integers": ((0,), (1, 100, 2**31 + 5, 2**40 + 5)),
     "randrange": ((1, 6, 2**31 + 5, 2**40 + 5),),
     "getrandbits": ((3, 32, 45),),
     "poisson": ((0.0, 3.7, 45.0),),
@@ -45,7 +46,7 @@ _TRIED: dict[str, tuple[tuple[Any, ...], ...]] = {
 _SHAPES = {
     "weighted_distinct": [(4,)],
     "dirichlet": [(4, 3)],
-    "choices": [(7,)],
+    "standard_normals": [(7,), (30,), (9,)],
     **dict.fromkeys(("distinct", "sample"), ((3,), (7,), (30,), (300,), (600,))),
     **dict.fromkeys(("multinomial", "exported_multinomial"), ((4, 5),)),
 }
@@ -64,7 +65,7 @@ def agrees(api: Api, bits: Bits, method: str, dtype: DType) -> bool:
     ours, theirs = _generator(api, bits), _generator(api, bits)
     source = Source(ours, dtype)
     for shape, given in product(shapes, product(*tried)):
-        if method == "integers" and given[1] > (1 if dtype.kind == "b" else np.iinfo(dtype).max):
+        if "integers" in method and given[1] > (1 if dtype.kind == "b" else np.iinfo(dtype).max):
             continue
         if method in ("distinct", "sample") and shape[0] > given[0]:
             continue
@@ -72,7 +73,7 @@ def agrees(api: Api, bits: Bits, method: str, dtype: DType) -> bool:
             source.cache[:] = [0] * len(source.cache)
             expected = op.by_library(theirs, shape, *map(np.array, given))
             if op.fills:
-                drawn = [0] * expected.size
+                drawn = np.zeros(expected.size, dtype)
                 size = max([4 * expected.size + 2, *(x for x in given if type(x) is int)])
                 scratch = (
                     [0] * (len(given[0]) if "weighted" in method else size)

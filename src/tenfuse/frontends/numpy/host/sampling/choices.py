@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tenfuse.decompositions.basics import Array, as_array, reshaped
 from tenfuse.decompositions.extents import any_size, as_extent, bind, is_integer
 from tenfuse.decompositions.slicing import span
+from tenfuse.frontends.numpy.host.sampling.distributions import between
 from tenfuse.frontends.numpy.host.sampling.drawing import (
     Declined,
     Drawer,
@@ -78,7 +79,7 @@ def choice(
     if p is not None:
         at = _weighted(drawer, n, shape, replace, p)
     elif replace:
-        at = drawer.draw("integers", INT64, shape, 0, n - 1)
+        at = between(drawer, INT64, shape, 0, n - 1)
     elif drawer.api is Api.LEGACY:
         total = items.extents[axis] if items.ndim else as_length(n)
         at = reshaped(span(permutation_of(drawer, total), 0, 0, product(shape)), shape).copy()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.basics import Array, apply, as_array, cast
 from tenfuse.decompositions.extents import common_shape, stretch
 from tenfuse.frontends.numpy.host.sampling.drawing import (
     Declined,
@@ -109,8 +109,28 @@ def distribution(name: str, drawer: Drawer, /, *args: Any, **keywords: Any) -> A
             if holds:
                 ensure(holds(x), ValueError, f"{what} {fault}")
         _check_together(name, is_legacy, *values)
-    drawn = drawer.draw(method, dtype, shape, *_spread(values, shape))
+    drawn = _drawn(drawer, method, dtype, shape, *_spread(values, shape))
     return drawn if shape or given["size"] is not None else as_number(drawn)
+
+
+def _drawn(drawer: Drawer, method: str, dtype: DType, shape: Shape, *values: Any) -> Array:
+    """A location and a scale are applied in the graph, where they fuse and have derivatives."""
+
+    def scaled(standard: str, scale: Any, *others: Any) -> Array:
+        return apply("multiply", as_array(scale), _drawn(drawer, standard, dtype, shape, *others))
+
+    match method, *values:
+        case "normal", loc, scale:
+            return apply("add", as_array(loc), scaled("standard_normal", scale))
+        case "uniform", low, high:
+            width = apply("subtract", as_array(high), as_array(low))
+            return apply("add", as_array(low), scaled("random", width))
+        case "exponential", scale:
+            return scaled("standard_exponential", scale)
+        case "gamma", k, scale:
+            return scaled("standard_gamma", scale, k)
+    is_in_bulk = method == "random" or (method, drawer.api) == ("standard_normal", Api.LEGACY)
+    return drawer.draw(f"{method}s" if shape and is_in_bulk else method, dtype, shape, *values)
 
 
 def _check_together(name: str, is_legacy: bool, *values: Any) -> None:
@@ -205,10 +225,15 @@ def integers(
     if kind != INT64:
         ensure(is_empty | (low >= least), ValueError, f"low is out of bounds for {kind}")
         ensure(is_empty | (last <= most), ValueError, f"high is out of bounds for {kind}")
-    drawn = drawer.draw("integers", kind, shape, *_spread([low, last], shape))
+    drawn = between(drawer, kind, shape, *_spread([low, last], shape))
     if shape or size is not None:
         return drawn
     return as_number(drawn) if dtype is int or dtype is bool else FakeScalar.holding(drawn.value)
+
+
+def between(drawer: Drawer, dtype: DType, shape: Shape, low: Any, last: Any) -> Array:
+    is_in_bulk = shape and not (as_array(low).ndim or as_array(last).ndim)
+    return drawer.draw("many_integers" if is_in_bulk else "integers", dtype, shape, low, last)
 
 
 def _limits(*given: Any) -> list[Any]:

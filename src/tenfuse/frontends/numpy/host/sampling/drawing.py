@@ -61,7 +61,6 @@ class Drawer:
         op = Draw(self.api, self.bits, method, ArrayType(dtype, shape), tuple(scratch))
         operands = map(as_array, (*map(number, shape), *parameters))
         (drawn,) = routine(op, FakeArray.holding(self._record()), *operands)
-        drawn.storage.order_is_guessed = False
         return drawn
 
     def _record(self) -> Value:
