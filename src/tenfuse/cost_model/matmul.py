@@ -86,8 +86,8 @@ class MatMulCosts(TileCosts):
         self.sparse_entry_cost = 10
         # Work: of multiplying that entry by one element of the row.
         self.sparse_column_cost = 2
-        # Rows: of a sparse product that are made at a time, for their reader to find them in L1.
-        self.sparse_block_rows = 256
+        # Entries: of a sparse matrix that are checked at a time, and then are still in L1.
+        self.sparse_block_entries = cpu.l1_bytes // 16
         # Bytes: of weights that stay in L2 from one tile of rows to the next.
         self.near_weight_bytes = 7 * cpu.l2_bytes // 10
         # Rows: that repay reading through such weights once.

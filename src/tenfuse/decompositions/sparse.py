@@ -1,86 +1,68 @@
-"""Products of a sparse matrix, given by its arrays, and a dense matrix `x` of the result's dtype.
+"""Products of a sparse matrix, given by its arrays, and a vector or a matrix of the result's dtype.
 
-The matrix has so many `rows`, and as many columns as `x` has rows. Neither number is zero. Places
-that are out of range give an unspecified result, as they do in SciPy, but touch no other memory.
+The sparse matrix has so many `rows`, and as many columns as `x` has rows. Neither number is zero.
 """
 
 from typing import Any
 
 import numpy as np
 
-from tenfuse.cost_model.fixed import MAX_FUSED_DIAGONALS
 from tenfuse.decompositions.basics import Array, cast, full, primitive, reshaped
-from tenfuse.decompositions.complex_math import join, parts
+from tenfuse.decompositions.complex_math import join
 from tenfuse.decompositions.complex_products import pairs
 from tenfuse.decompositions.extents import bind, conform
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.slicing import span
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.sizes import Size, minimum
+from tenfuse.ir.sizes import Size, minimum, product
 from tenfuse.ops import SparseProduct
 from tenfuse.tracing.number import number
 
 
-def compressed(
-    by_columns: bool, rows: Size, x: Array, pointers: Array, indices: Array, data: Array
-) -> Array:
-    """CSR or, `by_columns`, CSC."""
-    depth, width = x.extents
-    lines = depth if by_columns else rows
-    pointers = conform(pointers, (lines + 1,), "the index pointer does not fit the matrix")
-    indices, data = _of_one_length(indices, data)
-    op = SparseProduct(rows, by_columns)
-    if x.dtype.kind != "c":
-        return primitive(op, pointers, indices, data, x)
-
-    def times(factors: Array) -> tuple[Array, Array]:
-        y = primitive(op, pointers, indices, factors, reshaped(pairs(x), (depth, 2 * width)))
-        y = reshaped(y, (rows, width, 2))
-        return y[..., 0], y[..., 1]
-
-    if data.dtype.kind != "c":
-        return join(*times(data))
-    (ac, ad), (bc, bd) = map(times, parts(data))
-    return join(ac - bd, ad + bc)
+def by_entries(form: str, rows: Size, x: Array, lines: Array, places: Array, data: Array) -> Array:
+    """CSR, CSC or COO, with the arrays that `SparseProduct` takes."""
+    if form == "coo":
+        lines, places, data = _of_one_length(lines, places, data)
+    else:
+        count = x.extents[0] if form == "csc" else rows
+        lines = conform(lines, (count + 1,), "the index pointer does not fit the matrix")
+        places, data = _of_one_length(places, data)
+    op, (depth, *columns) = SparseProduct(form, rows), x.extents
+    if x.dtype.kind != "c" or data.dtype.kind == "c":
+        return primitive(op, lines, places, data, x)
+    y = primitive(op, lines, places, data, reshaped(pairs(x), (depth, 2 * product(columns))))
+    y = reshaped(y, (rows, *columns, 2))
+    return join(y[..., 0], y[..., 1])
 
 
-def coordinates(rows: Size, x: Array, row: Array, column: Array, data: Array) -> Array:
-    """COO."""
-    row, column, data = _of_one_length(row, column, data)
-    y = full((rows, x.extents[1]), cast(0, x.dtype))
-    terms = cast(data, x.dtype)[:, None] * np.take(x, column, 0, mode="clip")
-    np.add.at(y, np.clip(cast(row, INT64), 0, number(rows - 1)), terms)
-    return y
-
-
-def diagonals(rows: Size, x: Array, offsets: Array, data: Array) -> Array:
+def by_diagonals(rows: Size, x: Array, offsets: Array | tuple[int, ...], data: Array) -> Array:
     """DIA. Element `j` of a diagonal is in column `j`, and in row `j - offset`."""
-    offsets, data = _of_one_length(offsets, data)
-    (count,), columns = offsets.extents, minimum(x.extents[0], data.extents[1])
-    zeros = full((rows, x.extents[1]), cast(0, x.dtype))
+    columns = minimum(x.extents[0], data.extents[1])
+    total = full((rows, *x.extents[1:]), cast(0, x.dtype))
 
-    def diagonal(d: Any, y: Array) -> tuple[Array, Array]:
+    def diagonal(d: Any, left: Size, top: Size, y: Array) -> tuple[Array, Array]:
         """The rows of `y` that it reaches, and what it adds to them."""
-        offset = cast(offsets[d], INT64)
-        left = bind(np.clip(offset, 0, number(columns)), 0, columns)
-        top = bind(-np.clip(offset, -number(rows), 0), 0, rows)
         length = minimum(columns - left, rows - top)
         factors = cast(span(data[d], 0, left, length), x.dtype)
-        return span(y, 0, top, length), factors[:, None] * span(x, 0, left, length)
+        return span(y, 0, top, length), (factors * span(x, 0, left, length).T).T
+
+    if isinstance(offsets, tuple):  # Then the product is a stencil.
+        for d, offset in enumerate(offsets):
+            corner = minimum(max(offset, 0), columns), minimum(max(-offset, 0), rows)
+            reached, terms = diagonal(d, *corner, padded := np.zeros_like(total))
+            reached.store(terms.value)
+            total = total + padded
+        return total
+    places, data = _of_one_length(offsets, data)
 
     def step(d: Any, y: Array) -> tuple[bool, list[Array], list[Array]]:
-        reached, terms = diagonal(d, y)
+        offset = cast(places[d], INT64)
+        left = bind(np.clip(offset, 0, number(columns)), 0, columns)
+        reached, terms = diagonal(d, left, bind(-np.clip(offset, -number(rows), 0), 0, rows), y)
         reached += terms
         return True, [y], []
 
-    if not isinstance(count, int) or count > MAX_FUSED_DIAGONALS:
-        return loop(step, [zeros], count)[0][0]
-    total = zeros
-    for d in range(count):
-        reached, terms = diagonal(d, padded := zeros.copy())
-        reached.store(terms.value)
-        total = total + padded
-    return total
+    return loop(step, [total], places.extents[0])[0][0]
 
 
 def _of_one_length(*arrays: Array) -> list[Array]:

@@ -1,10 +1,10 @@
-"""The product of a compressed sparse matrix and a dense one."""
+"""The product of a sparse matrix and a dense vector or matrix."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
-from tenfuse.ir.dtypes import HALVES, INT64, kind
+from tenfuse.ir.dtypes import HALVES, INT64, DType, kind, part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, provably_le, substitute, symbols_in
@@ -16,27 +16,30 @@ from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Substitution, Tangents
 from tenfuse.ops.reduction import Scan
 
-_SOURCE = """def $(pointers, indices, data, x, rows, by_columns):
-    used = slice(pointers[0], pointers[-1])
-    lines = np.repeat(np.arange(len(pointers) - 1), np.diff(pointers))
-    to, of = (indices[used], lines) if by_columns else (lines, indices[used])
-    y = np.zeros((rows, x.shape[1]), x.dtype)
-    np.add.at(y, to, data[used, None].astype(x.dtype) * x[of])
+_Emit: TypeAlias = Callable[..., Value]
+
+_SOURCE = """def $(form, rows, lines, places, data, x):
+    if form != "coo":
+        places, data = places[lines[0] : lines[-1]], data[lines[0] : lines[-1]]
+        lines = np.repeat(np.arange(len(lines) - 1), np.diff(lines))
+    to, of = (places, lines) if form == "csc" else (lines, places)
+    y = np.zeros((rows, *x.shape[1:]), x.dtype)
+    np.add.at(y, to, (data.astype(x.dtype) * x[of].T).T)
     return y"""
 
 
 @dataclass(frozen=True)
 class SparseProduct(Operation):
-    """`(pointers, indices, data, x)`: a matrix with so many `rows`, times the real matrix `x`.
+    """`(lines, places, data, x)`: a matrix with so many `rows`, times the vector or matrix `x`.
 
-    A *line* is a row, as in CSR, or `by_columns` a column, as in CSC. Line `i` has the entries from
-    `pointers[i]` up to `pointers[i + 1]`, and `indices` are their places along it. `data` is cast
-    to the dtype of `x`. If pointers or indices are out of range the result is unspecified, but
-    nothing outside the arrays is touched.
+    A *line* is a column in the `form` "csc", and a row in "csr" and "coo". Each entry has a place
+    along its line. In "coo", `lines` has the line of each. Otherwise line `i` has the entries from
+    `lines[i]` up to `lines[i + 1]`. `data` is cast to the dtype of `x`, and is complex if that is.
+    If an index is out of range the result is unspecified, but no other memory is touched.
     """
 
+    form: str
     rows: Size
-    by_columns: bool
 
     @property
     def reads(self) -> frozenset[Symbol]:
@@ -46,18 +49,18 @@ class SparseProduct(Operation):
         return replace(self, rows=substitute(self.rows, values))
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
-        pointers, indices, data, x = operands
-        require(kind(pointers.dtype) == kind(indices.dtype) == "i", "the places are not integers")
-        is_real = kind(x.dtype) in "iuf" and x.dtype not in HALVES and kind(data.dtype) != "c"
-        require(is_real, "a sparse product takes real numbers")
-        fits = len(x.shape) == 2 and len(data.shape) == 1 and indices.shape == data.shape
-        lines = x.shape[0] if self.by_columns else self.rows
-        require(fits and pointers.shape == (lines + 1,), "the shapes do not fit")
+        lines, places, data, x = operands
+        require(kind(lines.dtype) == kind(places.dtype) == "i", "the indices are not integers")
+        are_alike = (kind(data.dtype) == "c") == (kind(x.dtype) == "c")
+        require(are_alike and kind(x.dtype) != "b" and x.dtype not in HALVES, "unfit dtypes")
+        require(len(x.shape) in (1, 2) and len(data.shape) == 1, "the ranks do not fit")
+        length = {"csr": self.rows + 1, "csc": x.shape[0] + 1, "coo": data.shape[0]}[self.form]
+        require(places.shape == data.shape and lines.shape == (length,), "the shapes do not fit")
         require(provably_le(1, self.rows) and provably_le(1, x.shape[0]), "the matrix is empty")
-        return [ArrayType(x.dtype, (self.rows, x.shape[1]))]
+        return [ArrayType(x.dtype, (self.rows, *x.shape[1:]))]
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
-        arguments = ", ".join([*map(str, operands), writer.size(self.rows), str(self.by_columns)])
+        arguments = ", ".join([repr(self.form), writer.size(self.rows), *map(str, operands)])
         return f"{writer.define('sparse_product', _SOURCE)}({arguments})"
 
     def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
@@ -68,50 +71,89 @@ class SparseProduct(Operation):
     def adjoint(
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
-        pointers, indices, data, x = node.inputs
+        (lines, places, data, x), emit = node.inputs, calculus.emit
         if k == 3:
-            transposed = SparseProduct(x.shape[0], not self.by_columns)
-            return calculus.add(total, calculus.emit(transposed, pointers, indices, data, seed))
-        rows, columns, is_used = self._entries(calculus.emit, pointers, indices, x.shape[0])
-        seeds, slopes = calculus.emit(Gather(), seed, rows), calculus.emit(Gather(), x, columns)
-        part = calculus.sum(calculus.mul_no_nan(seeds, slopes), (1,))
-        part = calculus.emit(Cast(data.dtype), calculus.apply("where", is_used, part, 0))
-        return calculus.add(total, part)
+            form = {"csr": "csc", "csc": "csr"}.get(self.form, "coo")
+            pattern = (places, lines) if form == "coo" else (lines, places)
+            part = emit(SparseProduct(form, x.shape[0]), *pattern, _conjugate(emit, data), seed)
+            return calculus.add(total, part)
+        rows, columns, is_used = self._entries(emit, lines, places, x.shape[0])
+        seeds, slopes = emit(Gather(), seed, rows), _conjugate(emit, emit(Gather(), x, columns))
 
-    def expansion(self, emit: Callable[..., Value], *operands: Value) -> Value:
+        def summed(terms: Value) -> Value:
+            sums = calculus.sum(terms, tuple(range(1, len(x.shape))))
+            return emit(Cast(part_dtype(data.dtype)), calculus.apply("where", is_used, sums, 0))
+
+        parts = _product(emit, calculus.mul_no_nan, _parts(emit, seeds), _parts(emit, slopes))
+        return calculus.add(total, _joined(emit, [*map(summed, parts)]))
+
+    def expansion(self, emit: _Emit, *operands: Value) -> Value:
         """The product as a gather and a scatter over all the entries at once."""
-        pointers, indices, data, x = operands
-        rows, columns, is_used = self._entries(emit, pointers, indices, x.shape[0])
-        picked, zero = emit(Gather(), x, columns), emit(Constant.of(0, x.dtype))
-        along_rows = View(IndexMap(picked.shape, index_of(picked.shape)[:1]))
-        terms = emit(Elementwise("multiply"), emit(along_rows, emit(Cast(x.dtype), data)), picked)
-        terms = emit(Elementwise("where"), emit(along_rows, is_used), terms, zero)
-        return _added_up(emit, (self.rows, x.shape[1]), terms, rows)
+        lines, places, data, x = operands
+        rows, columns, is_used = self._entries(emit, lines, places, x.shape[0])
+        picked, dtype = emit(Gather(), x, columns), part_dtype(x.dtype)
+        spread = View(IndexMap(picked.shape, index_of(picked.shape)[:1]))
+
+        def times(a: Value, b: Value) -> Value:
+            return emit(Elementwise("multiply"), emit(spread, emit(Cast(dtype), a)), b)
+
+        def summed(terms: Value) -> Value:
+            terms = emit(Elementwise("where"), emit(spread, is_used), terms, _zero(emit, dtype))
+            return _added_up(emit, (self.rows, *x.shape[1:]), terms, rows)
+
+        parts = _product(emit, times, _parts(emit, data), _parts(emit, picked))
+        return _joined(emit, [*map(summed, parts)])
 
     def _entries(
-        self, emit: Callable[..., Value], pointers: Value, indices: Value, columns: Size
+        self, emit: _Emit, lines: Value, places: Value, columns: Size
     ) -> tuple[Value, Value, Value]:
         """Each entry's row and column, and whether it belongs to any line."""
 
-        def clipped(places: Value, last: Size) -> Value:
-            places = emit(Elementwise("maximum"), emit(Cast(INT64), places), emit(Iota((), 0)))
-            return emit(Elementwise("minimum"), places, emit(Iota((), last)))
+        def clipped(indices: Value, last: Size) -> Value:
+            indices = emit(Elementwise("maximum"), emit(Cast(INT64), indices), _zero(emit, INT64))
+            return emit(Elementwise("minimum"), indices, emit(Iota((), last)))
 
-        (count,), lines = indices.shape, pointers.shape[0] - 1
-        starts = _added_up(
-            emit, (count + 1,), emit(Iota(pointers.shape, 1)), clipped(pointers, count)
-        )
-        begun = emit(View(IndexMap.identity((count,))), emit(Scan("add", 0), starts))
-        unclipped = emit(Elementwise("subtract"), begun, emit(Iota((), 1)))
-        line = clipped(unclipped, lines - 1)
-        place = clipped(indices, (self.rows if self.by_columns else columns) - 1)
-        is_used = emit(Elementwise("equal"), line, unclipped)
-        return (place, line, is_used) if self.by_columns else (line, place, is_used)
+        (count,), order = places.shape, -1 if self.form == "csc" else 1
+        if self.form != "coo":
+            ones = emit(Iota(lines.shape, 1))
+            begun = emit(Scan("add", 0), _added_up(emit, (count + 1,), ones, clipped(lines, count)))
+            begun = emit(View(IndexMap.identity((count,))), begun)
+            lines = emit(Elementwise("subtract"), begun, emit(Iota((), 1)))
+        how_many, how_long = (self.rows, columns)[::order]
+        line = clipped(lines, how_many - 1)
+        row, column = (line, clipped(places, how_long - 1))[::order]
+        return row, column, emit(Elementwise("equal"), line, emit(Cast(INT64), lines))
 
     def __repr__(self) -> str:
-        return f"sparse_product[{'csc' if self.by_columns else 'csr'}]"
+        return f"sparse_product[{self.form}]"
 
 
-def _added_up(emit: Callable[..., Value], shape: Shape, terms: Value, rows: Value) -> Value:
-    zeros = emit(View(IndexMap(shape, ())), emit(Constant.of(0, terms.dtype)))
+def _zero(emit: _Emit, dtype: DType) -> Value:
+    return emit(Constant.of(0, dtype))
+
+
+def _added_up(emit: _Emit, shape: Shape, terms: Value, rows: Value) -> Value:
+    zeros = emit(View(IndexMap(shape, ())), _zero(emit, terms.dtype))
     return emit(Scatter(IndexMap.identity(shape), "add"), zeros, terms, rows)
+
+
+def _parts(emit: _Emit, z: Value) -> list[Value]:
+    is_complex = kind(z.dtype) == "c"
+    return [emit(Elementwise(name), z) for name in ("real", "imag")] if is_complex else [z]
+
+
+def _joined(emit: _Emit, parts: list[Value]) -> Value:
+    return emit(Elementwise("complex"), *parts) if parts[1:] else parts[0]
+
+
+def _conjugate(emit: _Emit, z: Value) -> Value:
+    real, *imag = _parts(emit, z)
+    return _joined(emit, [real, *(emit(Elementwise("negative"), part) for part in imag)])
+
+
+def _product(emit: _Emit, times: _Emit, z: list[Value], w: list[Value]) -> list[Value]:
+    if len(z) == 1:
+        return [times(*z, *w)]
+    (a, b), (c, d) = z, w
+    real = emit(Elementwise("subtract"), times(a, c), times(b, d))
+    return [real, emit(Elementwise("add"), times(a, d), times(b, c))]

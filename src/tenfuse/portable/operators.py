@@ -56,7 +56,7 @@ OPERATORS = {
     "scan": StoredOperator(ops.Scan, "combine axis"),
     "scatter": StoredOperator(ops.Scatter, "window combine"),
     "searchsorted": StoredOperator(SearchSorted, "side"),
-    "sparse_product": StoredOperator(ops.SparseProduct, "rows by_columns"),
+    "sparse_product": StoredOperator(ops.SparseProduct, "form rows"),
     "ufunc_loop": StoredOperator(UfuncLoop, "module function types may_raise"),
     "update": StoredOperator(ops.Update, "window"),
     "view": StoredOperator(ops.View, "window"),

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.cost_model.fixed import MAX_FUSED_DIAGONALS
 from tenfuse.decompositions import sparse
 from tenfuse.decompositions.basics import cast
 from tenfuse.decompositions.extents import any_size, bind, conform, require
@@ -49,13 +50,12 @@ def product(owner: OpaqueObject, method: str, operands: Sequence[Any]) -> Any:
         return None
     if (dtype := np.result_type(matrix.dtype, x.dtype)) not in _RESULT_DTYPES:
         return None
-    dense = x[:, None] if x.ndim == 1 else x.T if is_reflected else x
     with np.errstate(all="ignore"):
-        y = _times(owner, is_reflected, cast(dense, dtype))
+        y = _times(owner, is_reflected, cast(x.T if is_reflected else x, dtype))
     if y is None:
         return None
-    y = FakeArray.holding((y[:, 0] if x.ndim == 1 else y).value)
-    return y.T if is_reflected else y
+    y = FakeArray.holding(y.value)
+    return y.T if is_reflected and y.ndim > 1 else y
 
 
 def _times(owner: OpaqueObject, is_transposed: bool, x: Any) -> Any:
@@ -74,18 +74,28 @@ def _times(owner: OpaqueObject, is_transposed: bool, x: Any) -> Any:
             return None
         height, depth = sources.part(source, ".shape")[::order]
         require(x.shape[0] == depth, ValueError, _MISMATCH)
-        x = conform(x, (maximum(x.extents[0], 1), x.extents[1]), _MISMATCH)
+        x = conform(x, (maximum(x.extents[0], 1), *x.extents[1:]), _MISMATCH)
         rows = x.extents[0] if is_square else maximum(any_size(height), 1)
     elif arrays := _copies(owner):
         rows, depth = owner.shape_key[0][::order]
-        x = conform(x, (depth, x.extents[1]), _MISMATCH)
+        x = conform(x, (depth, *x.extents[1:]), _MISMATCH)
     else:
         return None
     if form == "dia":
-        return sparse.diagonals(rows, x, *arrays)
+        return sparse.by_diagonals(rows, x, _offsets(owner, *arrays), arrays[1])
     if form == "coo":
-        return sparse.coordinates(rows, x, *arrays[:2][::order], arrays[2])
-    return sparse.compressed((form == "csc") != is_transposed, rows, x, *arrays)
+        return sparse.by_entries(form, rows, x, *arrays[:2][::order], arrays[2])
+    return sparse.by_entries("csc" if (form == "csc") != is_transposed else "csr", rows, x, *arrays)
+
+
+def _offsets(owner: OpaqueObject, offsets: Any, data: Any) -> Any:
+    """The offsets of a few diagonals as constants, where the code is for one shape anyway."""
+    is_fixed = offsets.is_fixed and data.is_fixed
+    is_short = is_fixed and offsets.size == data.shape[0] <= MAX_FUSED_DIAGONALS
+    if not (owner.source and is_short and offsets.value.node is None):
+        return offsets
+    code = f"tuple({owner.source}.offsets.tolist())"
+    return current_context().guards.same(code, f"the offsets of {owner.source.path}")
 
 
 def _transpose_of(owner: OpaqueObject) -> OpaqueObject | None:
