@@ -4,6 +4,8 @@
 NETWORK_VECTORS = 16
 # Vectors: that a partition reads from one end at a time, which spreads the cost of choosing it.
 PARTITION_VECTORS = 4
+# Elements: of a row of fixed length whose pairs are all compared, faster than a network is set up.
+MAX_TINY_ROW = 9
 # Elements: from which threads share one row.
 MIN_SHARED_ROW = 1 << 15
 # Elements: of a long row, for each row. With more rows than that, each thread takes whole ones.
@@ -43,7 +45,7 @@ MAX_SELECTIONS = 3
 
 # Keys: from which a routine searches for them. Fewer are searched for in line, which fuses.
 MIN_SEARCHED_KEYS = 16
-# Elements: of a table that each key is compared with in turn, which vectorises with no gather.
+# Elements: of a table that `isin` compares with in turn, which vectorises with no gather.
 MAX_COMPARED_TABLE = 16
 # Keys: whose least and greatest narrow the search for all, which pays if they are near each other.
 SEARCH_BLOCK = 128

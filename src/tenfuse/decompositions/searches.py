@@ -1,11 +1,8 @@
 """Searches, as routines or as plain primitives. The latter fuse, and serve GPUs."""
 
-from functools import reduce
-from operator import add
-
 import numpy as np
 
-from tenfuse.cost_model.sorting import MAX_COMPARED_TABLE, MIN_SEARCHED_KEYS
+from tenfuse.cost_model.sorting import MIN_SEARCHED_KEYS
 from tenfuse.decompositions.basics import Array, cast, full, iota, is_inexact, primitive, widened
 from tenfuse.decompositions.doubling import for_each_power
 from tenfuse.decompositions.slicing import span
@@ -37,12 +34,8 @@ def places_by_rank(mask: Array, count: Size) -> Array:
 
 def places_in(table: Array, keys: Array, side: str) -> Array:
     """`np.searchsorted`, for real arrays of one dtype."""
-    (length,) = table.extents
     if estimated_count(keys.extents) < MIN_SEARCHED_KEYS:
         return bisected(table, keys, side)
-    if isinstance(length, int) and length <= MAX_COMPARED_TABLE:
-        passed = (cast(_is_passed(table[k], keys, side), INT64) for k in range(length))
-        return reduce(add, passed, full(keys.extents, 0))
     table, keys = (x if x.dtype.itemsize >= 4 else _as_32_bits(x) for x in (table, keys))
     return primitive(SearchSorted(side), table, keys)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tenfuse.cost_model.sorting import MIN_SEARCHED_KEYS
 from tenfuse.decompositions.basics import (
     Array,
     as_array,
@@ -16,10 +17,12 @@ from tenfuse.decompositions.basics import (
     scalar_if_0d,
 )
 from tenfuse.decompositions.extents import as_sequence, conform, require
+from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searches import places_in
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.sizes import provably_le
 from tenfuse.ops import Gather
 from tenfuse.tracing.array import FakeArray
@@ -179,14 +182,34 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) 
     fp = conform(fp, xp.extents, "fp and xp are not of the same length.")
     require(xp.size > 0, ValueError, "array of sample points is empty")
     before = np.maximum(searchsorted(xp, x, "right") - 1, 0)
-    after = np.minimum(before + 1, xp.size - 1)
-    x0, x1, y0, y1 = (picked(table, place) for table in (xp, fp) for place in (before, after))
+    arguments = x, xp, fp, before
     with np.errstate(all="ignore"):
-        slope = (y1 - y0) / (x1 - x0)
-        y = slope * (x - x0) + y0
-        # With an infinite value at one end, the line from the other end may still be defined.
-        y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
-    on_a_step = (x == x0) & ~np.isfinite(slope)
-    y = np.where(on_a_step | (np.isnan(y) & (y0 == y1) & (~np.isnan(x) | (xp.size == 1))), y0, y)
+        if estimated_count(x.extents) < max(estimated_count(xp.extents), MIN_SEARCHED_KEYS):
+            y = _on_any_lines(*arguments)
+        else:
+            gaps = np.diff(xp)
+            is_plain = np.isfinite(np.diff(fp) / gaps * gaps).all() & (xp.size > 1)
+            (y,) = branch(
+                is_plain,
+                lambda: [_on_finite_lines(*arguments)],
+                lambda: [_on_any_lines(*arguments)],
+            )
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return scalar_if_0d(np.where(x > xp[-1], fp[-1] if right is None else right, y))
+
+
+def _on_finite_lines(x: Array, xp: Array, fp: Array, before: Array) -> Array:
+    slopes = np.pad(np.diff(fp) / np.diff(xp), (0, 1))
+    return picked(slopes, before) * (x - picked(xp, before)) + picked(fp, before)
+
+
+def _on_any_lines(x: Array, xp: Array, fp: Array, before: Array) -> Array:
+    after = np.minimum(before + 1, xp.size - 1)
+    x0, x1, y0, y1 = (picked(table, place) for table in (xp, fp) for place in (before, after))
+    slope = (y1 - y0) / (x1 - x0)
+    y = slope * (x - x0) + y0
+    # With an infinite value at one end, the line from the other end may still be defined.
+    y = np.where(np.isnan(y), slope * (x - x1) + y1, y)
+    on_a_step = (x == x0) & ~np.isfinite(slope * x0)
+    is_level = np.isnan(y) & (y0 == y1) & (~np.isnan(x) | (xp.size == 1))
+    return np.where(on_a_step | is_level, y0, y)

@@ -27,10 +27,12 @@ from tenfuse.decompositions.extents import as_axes, require, stretch_all
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
+from tenfuse.ir.dtypes import BOOL, FLOAT64, HALVES, INT64
 from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import maximum, product, provably_le
 from tenfuse.ops import ArgSort, Gather
+from tenfuse.ops.sorting import Partition
+from tenfuse.tracing.layout import inverse
 
 _UINT8 = np.dtype(np.uint8)
 
@@ -97,6 +99,18 @@ def sort(a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> A
 @register_decomposition("numpy.ndarray.sort")
 def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
     a.assign(sort(a, normalize_axis_index(axis, a.ndim), kind, stable=stable))
+
+
+@register_decomposition(np.partition)
+def partition(a: Array, kth: Any, axis: Any = -1) -> Array:
+    """What this refuses is a host call."""
+    a, axis = (as_array(a).ravel(), 0) if axis is None else (as_array(a), axis)
+    if not (type(kth) is type(axis) is int and a.dtype.kind in "iuf" and a.dtype not in HALVES):
+        raise UnsupportedError("numpy.partition takes real numbers and one fixed `kth` here")
+    axis, order = normalize_axis_index(axis, a.ndim), memory_order(a)
+    if not provably_le(max(kth + 1, -kth), a.extents[axis]):
+        raise UnsupportedError("numpy.partition takes a `kth` that is known to be in range here")
+    return primitive(Partition(kth, order.index(axis)), a.permuted(order)).permuted(inverse(order))
 
 
 class _Ranked:

@@ -46,8 +46,10 @@ from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
+from tenfuse.passes.partitions import settle_partitions
 from tenfuse.passes.routines import call_routines_on_host, use_routines
 from tenfuse.passes.searching import expand_searches
+from tenfuse.passes.selections import use_compression
 from tenfuse.passes.simplify import simplify
 from tenfuse.passes.sorting import use_sorting_routines
 from tenfuse.passes.sparse import expand_sparse_products
@@ -55,7 +57,6 @@ from tenfuse.passes.storage import gather_weights
 from tenfuse.schedule.attention import attend
 from tenfuse.schedule.lower.lowering import lower
 from tenfuse.schedule.lower.rules import LoweringRules
-from tenfuse.schedule.lower.sorting import argsort
 from tenfuse.schedule.matmul import tile_matmuls, tile_streams
 from tenfuse.schedule.matmul.vectors import block_vector_products
 from tenfuse.schedule.passes.allocate import allocate_buffers
@@ -125,7 +126,7 @@ class Pipeline(ABC):
 
     def adopt(self, graph: Graph) -> Graph:
         """A captured graph, with every host call that this device will make."""
-        return graph
+        return settle_partitions(graph)
 
     @abstractmethod
     def prepare(self, graph: Graph) -> Graph:
@@ -188,8 +189,9 @@ class CpuPipeline(Pipeline):
         costs = self.costs
         choose = partial(routine_for, costs=costs, is_standalone=self.is_standalone)
         graph = run_pass(use_sorting_routines, graph)
+        graph = run_pass(use_compression, graph)
         graph = run_pass(use_routines, graph, choose)
-        rules = LoweringRules(argsort, partial(attend, costs=costs), packs_operands=True)
+        rules = LoweringRules(None, partial(attend, costs=costs), packs_operands=True)
         program = self._lowered(request, graph, rules)
         run_pass(unclamp_extents, program)
         self._fuse(program)
@@ -230,7 +232,7 @@ class GpuPipeline(Pipeline):
         self.target, self.costs = target, GpuCostModel(target.hardware, read_overrides())
 
     def adopt(self, graph: Graph) -> Graph:
-        return call_routines_on_host(expand_searches(graph))
+        return call_routines_on_host(expand_searches(super().adopt(graph)))
 
     def prepare(self, graph: Graph) -> Graph:
         has_kernel = partial(gpu_attention.has_kernel, costs=self.costs.attention)

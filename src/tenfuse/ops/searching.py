@@ -1,4 +1,4 @@
-"""Finding true elements, and places in a sorted table. A GPU expands both into other primitives."""
+"""Finding true elements, and places in a sorted table. For a GPU they become other primitives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +37,24 @@ class Nonzero(Routine):
 
     def __repr__(self) -> str:
         return "nonzero"
+
+
+@dataclass(frozen=True)
+class Compress(Routine):
+    """`(mask, x)`: `x[mask]`, for rows with `count` true elements and numbers of 32 or 64 bits."""
+
+    count: Size
+
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, count=substitute(self.count, values))
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        mask, x = operands
+        require(mask == ArrayType(BOOL, x.shape) and len(x.shape) == 1, "the mask does not fit")
+        return [ArrayType(x.dtype, (self.count,))]
+
+    def evaluate(self, *operands: Any) -> Sequence[Any]:
+        return [operands[1][operands[0]]]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from tenfuse.cost_model.sorting import MAX_SELECTED_RANKS, ROW_GROUPS, WORK_PER_
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, require
 from tenfuse.ir.sizes import Size, minimum, product, substitute
+from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Substitution
 from tenfuse.ops.routines import Routine
 
@@ -79,3 +80,24 @@ class Select(Sorting):
         starts = starts.clip(0, ordered.shape[-1] - self.width)
         ranks = (starts[..., None] + np.arange(self.width)).reshape(*starts.shape[:-1], -1)
         return [np.take_along_axis(ordered, ranks, -1)]
+
+
+@dataclass(frozen=True)
+class Partition(Routine):
+    """`np.partition`. It has no code of its own, and becomes a sort or a host call."""
+
+    kth: int
+    axis: int
+
+    @property
+    def label(self) -> str:
+        return "numpy.partition"
+
+    def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return operands
+
+    def evaluate(self, *operands: Any) -> Sequence[Any]:
+        return [np.partition(operands[0], self.kth, self.axis)]
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.partition({operands[0]}, {self.kth}, {self.axis})"

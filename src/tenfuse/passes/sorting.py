@@ -38,6 +38,18 @@ def use_sorting_routines(graph: Graph) -> Graph:
     return remove_dead_code(_Sorts(graph).rewrite(graph))
 
 
+def readers_in(graph: Graph) -> defaultdict[Value, list[Node | None]]:
+    """The nodes that read each value. None stands for a result, or for another region."""
+    readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+    for region in (graph, *(inner for node in graph.walk() for inner in node.regions)):
+        for node in region.nodes:
+            for value in node.inputs:
+                readers[value].append(node)
+        for value in (*region.results, *region.writes.values(), *region.captures()):
+            readers[value].append(None)
+    return readers
+
+
 class _Sorted(NamedTuple):
     rows: Value
     gives_places: bool
@@ -47,14 +59,7 @@ class _Sorts(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.selected: dict[Value, _Sorted] = {}  # What each reader selects its own ranks of.
-        # None stands for a reader that is a result, or in another region.
-        self.readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
-        for region in (graph, *(inner for node in graph.walk() for inner in node.regions)):
-            for node in region.nodes:
-                for value in node.inputs:
-                    self.readers[value].append(node)
-            for value in (*region.results, *region.writes.values(), *region.captures()):
-                self.readers[value].append(None)
+        self.readers = readers_in(graph)
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         if isinstance(op, ArgSort):

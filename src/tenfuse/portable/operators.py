@@ -12,8 +12,8 @@ from tenfuse.ops import linalg
 from tenfuse.ops.attention import Attention
 from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
-from tenfuse.ops.searching import Nonzero, SearchSorted
-from tenfuse.ops.sorting import Select, Sort
+from tenfuse.ops.searching import Compress, Nonzero, SearchSorted
+from tenfuse.ops.sorting import Partition, Select, Sort
 from tenfuse.ops.ufunc_loops import UfuncLoop
 
 VERSION = 1
@@ -64,6 +64,8 @@ OPERATORS = {
 
 # A stored graph holds none of these. They are rewritten away earlier, or made only later.
 NEVER_STORED = (
+    Compress,
+    Partition,
     Select,
     Sort,
     Call,

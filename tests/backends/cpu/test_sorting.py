@@ -52,7 +52,7 @@ def ranks(x):
 
 def routines_of(engine):
     names = [kernel.name for kernel in engine.program.kernels]
-    known = "sort", "argsort", "select", "nonzero", "searchsorted"
+    known = "sort", "argsort", "select", "nonzero", "compress", "searchsorted"
     return [routine for name in names for routine in known if routine in name.split("_")]
 
 
@@ -73,7 +73,8 @@ def test_rows_of_any_length(dtype):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape"), [("f8", (3000, 5)), ("i1", (67, 300)), ("u8", (2, 40000)), ("f2", (9, 20))]
+    ("dtype", "shape"),
+    [("f8", (3000, 5)), ("i1", (67, 300)), ("u8", (2, 40000)), ("f2", (9, 20)), ("i4", (3, 1))],
 )
 def test_many_rows(dtype, shape):
     compiled = tenfuse.jit(ranks, strict=True)
@@ -97,12 +98,18 @@ def test_the_heap_sort_takes_over_from_bad_pivots():
     [
         (lambda x: np.median(x, axis=0), ["select"]),
         (lambda x: np.nanpercentile(x, [5, 50, 95], axis=1), ["select"]),
-        (lambda x: np.median(x[x > 0]), ["nonzero", "select"]),
+        (lambda x: np.median(x[x > 0]), ["compress", "select"]),
+        (
+            lambda x: np.partition(x, 7, axis=0)[7] + np.partition(x.T, -3)[:, -3:].max(1),
+            ["select"] * 2,
+        ),
+        (lambda x: np.partition(x, 7)[:, :7], []),
+        (lambda x: np.partition(x, 7)[:, :5].max(1), []),
         (lambda x: np.sort(x)[:, -3:], ["select"]),
         (lambda x: np.argsort(x.ravel())[::-1][:4], ["select"]),
         (lambda x: np.sort(x)[:, 1:], ["sort"]),
         (lambda x: (np.sort(x), np.argsort(x)), ["argsort"]),
-        (lambda x: np.unique(x.round(1), return_counts=True), ["sort", "nonzero"]),
+        (lambda x: np.unique(x.round(1), return_counts=True), ["sort", "nonzero", "compress"]),
     ],
 )
 def test_only_what_is_read_is_computed(function, routines):
@@ -114,7 +121,7 @@ def test_only_what_is_read_is_computed(function, routines):
 
 def searches(table, keys):
     sides = [np.searchsorted(table, keys, side) for side in ("left", "right")]
-    return *sides, np.flatnonzero(keys > 0), np.isin(keys, table)
+    return *sides, np.flatnonzero(keys > 0), keys[keys != 0], np.isin(keys, table)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i2", "u8"])
@@ -150,3 +157,25 @@ def test_the_code_for_wider_vectors():
     for length in (7, 31, 61, 200, 257, 33000):
         for x in rows_of("f4", length):
             assert_same_bits([engine(x)], [np.sort(x, stable=True)])
+
+
+def test_a_row_whose_bound_passes_64_bits():
+    grid = tenfuse.fake((tenfuse.Dim("rows"), tenfuse.Dim("columns")), np.float64)
+    engine, x = tenfuse.build(lambda x: np.sort(x, axis=None), grid), np.sin(np.arange(35.0))
+    np.testing.assert_array_equal(engine(x.reshape(5, 7)), np.sort(x))
+
+
+def test_interpolation_between_any_points():
+    engine = general(lambda x, xp, fp: np.interp(x, xp, fp[: len(xp)]), "f8", "f8", "f8")
+    x = np.array([*np.linspace(-1, 4, 21), np.nan, np.inf, -np.inf])
+    for xp in ([0, 1, 2, 3], [0, 1, 1, 3], [-np.inf, 1, 2, np.inf], [2]):
+        for fp in ([5, 1, 2, 7], [5, np.inf, np.inf, 7], [5, np.nan, 2, 2]):
+            xp, fp = np.array(xp, float), np.array(fp, float)
+            np.testing.assert_array_equal(engine(x, xp, fp), np.interp(x, xp, fp[: len(xp)]))
+
+
+@pytest.mark.parametrize("dtypes", [("i8", "u8"), ("c16", "c8"), ("i4", "f4"), ("?", "u1")])
+def test_membership_across_dtypes(dtypes):
+    x, table = (np.arange(-40, 40, step).astype(dtype) for step, dtype in zip((1, 3), dtypes))
+    found = tenfuse.jit(lambda x, table: np.isin(x, table), strict=True)(x, table)
+    assert found.tolist() == [each in table.tolist() for each in x.tolist()]

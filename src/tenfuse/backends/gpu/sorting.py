@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from tenfuse.cost_model.gpu import SORT_SEARCH_STEPS
-from tenfuse.ir.dtypes import INT64
+from tenfuse.ir.dtypes import INT64, kind
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Node
 from tenfuse.ir.indexing import Index, index_of
-from tenfuse.ir.sizes import Size, Symbol
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol
 from tenfuse.loopir.buffers import Buffer, upper_bound
-from tenfuse.loopir.expressions import Scalar, apply, as_size, load, position
-from tenfuse.loopir.statements import For, Nest, Stmt, Store
-from tenfuse.schedule.lower.sorting import comes_before, merge_passes
+from tenfuse.loopir.expressions import Scalar, apply, as_size, cast, literal, load, position
+from tenfuse.loopir.statements import For, Kind, Let, Nest, Stmt, Store
 
 
 def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[Stmt]:
@@ -23,7 +22,7 @@ def argsort(node: Node, key: Callable[[Index], Scalar], result: Buffer) -> list[
     *row, at = index = index_of(shape)
     name, length, most = f"sort{id(node)}", shape[-1], upper_bound(shape[-1])
     is_bound_usual = estimate(length) == most
-    counting, passes = merge_passes(f"{name}_passes", most if is_bound_usual else length)
+    counting, passes = _merge_passes(f"{name}_passes", most if is_bound_usual else length)
     counter = Symbol(f"{name}_level", 0, passes - 1)
     level, nest = counter.expr, partial(Nest, shape, nodes=frozenset([node]))
     # Each pass reads one half of these and writes the other.
@@ -70,8 +69,8 @@ class _Merge:
             further = apply("add", end, step)
             other = self._key(as_size(apply("minimum", further, limit)) - 1)
             # Of equal keys, that of the first run comes first, which keeps the sort stable.
-            is_not_later = apply("invert", comes_before(own, other))
-            earlier = apply("where", is_second, is_not_later, comes_before(other, own))
+            is_not_later = apply("invert", _comes_before(own, other))
+            earlier = apply("where", is_second, is_not_later, _comes_before(other, own))
             earlier = apply("bitwise_and", earlier, apply("less_equal", further, limit))
             end = apply("where", earlier, further, end)
         return end
@@ -83,3 +82,28 @@ class _Merge:
 
 def _power_of_two(exponent: Size) -> Scalar:
     return apply("left_shift", position(1), position(exponent))
+
+
+def _merge_passes(name: str, length: Size) -> tuple[list[Stmt], Size]:
+    """How often a run of one must double to reach `length`, after the statements that find it."""
+    most = max(_longest(length) - 1, 0).bit_length()
+    if isinstance(length, int):
+        return [], most
+    total, passes = Buffer(INT64, (), ()), Symbol(name, 0, most)
+    (level,) = index_of((most,))
+    run = apply("left_shift", literal(1, INT64), position(level))
+    store = Store(total, (), cast(apply("less", run, position(length)), INT64), combine="add")
+    return [Nest((most,), (store,), Kind.REDUCE, (0,)), Let(passes, load(total, ()))], passes.expr
+
+
+def _longest(length: Size) -> int:
+    """A row lies in memory, though a product of sizes may have a bound that passes 64 bits."""
+    return min(upper_bound(length), LARGEST_SIZE)
+
+
+def _comes_before(a: Scalar, b: Scalar) -> Scalar:
+    """Whether `a < b`, where a NaN is greater than any number."""
+    if kind(a.dtype) != "f":
+        return apply("less", a, b)
+    only_b_is_nan = apply("bitwise_and", apply("equal", a, a), apply("not_equal", b, b))
+    return apply("bitwise_or", apply("less", a, b), only_b_is_nan)

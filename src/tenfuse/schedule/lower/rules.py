@@ -15,7 +15,7 @@ Element: TypeAlias = Callable[[Index], Scalar]  # An operand, as a function from
 class LoweringRules(NamedTuple):
     """Each function gives the statements that put a node's result in a buffer."""
 
-    argsort: Callable[[Node, Element, Buffer], list[Stmt]]
+    argsort: Callable[[Node, Element, Buffer], list[Stmt]] | None  # None if routines sort.
     attention: Callable[[Node, Sequence[Element], Buffer], list[Stmt]]
     # Whether products and attention copy their operands into blocks that fit a cache. If not, they
     # load each element where it lies, padding and all, every time that it is used.

@@ -250,6 +250,13 @@ def as_bits(mask: Vec) -> Vec:
     return Vec(function, wide, INT64)
 
 
+def as_mask(bits: Vec, lanes: int) -> Vec:
+    """One lane for each of the low bits."""
+    low = bits.function.pure(f"trunc {bits.typed} to i{lanes}")
+    mask = bits.function.pure(f"bitcast i{lanes} {low} to {type_of(BOOL, lanes)}")
+    return Vec(bits.function, mask, BOOL, lanes)
+
+
 def count_true(mask: Vec) -> Vec:
     return as_bits(mask).intrinsic("ctpop")
 

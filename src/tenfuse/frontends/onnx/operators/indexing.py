@@ -129,10 +129,10 @@ def top_k(
     axis = axis_of(x, axis)
     count = as_size(k if isinstance(k, int) else integers(k)[0], 0, x.extents[axis])
     if largest:  # Sorting backwards and reversing puts NaN first, and keeps ties in order.
-        order = np.flip(x.shape[axis] - 1 - np.argsort(np.flip(x, axis), axis), axis)
+        backwards: Array = np.flip(np.argsort(np.flip(x, axis), axis), axis)
+        order = x.shape[axis] - 1 - span(backwards, axis, 0, count)
     else:
-        order = np.argsort(x, axis)
-    order = span(order, axis, 0, count)
+        order = span(x.argsort(axis), axis, 0, count)
     return primitive(Gather(), x, *places_along(order, axis)), order
 
 

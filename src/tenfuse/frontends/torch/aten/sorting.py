@@ -18,10 +18,11 @@ from tenfuse.ir.sizes import Size
 from tenfuse.tracing.number import number
 
 
-def _order(rows: Array, descending: bool = False) -> Array:
+def _order(rows: Array, descending: bool = False, count: Any = None) -> Array:
+    """Slicing comes before arithmetic, so that only `count` ranks are selected."""
     if descending:
-        return rows.shape[-1] - 1 - np.argsort(rows[..., ::-1])[..., ::-1]
-    return np.argsort(rows)
+        return rows.shape[-1] - 1 - np.argsort(rows[..., ::-1])[..., ::-1][..., :count]
+    return np.argsort(rows)[..., :count]
 
 
 def _picked(x: Array, dim: int, choose: Callable[[Array], Array], keepdim: bool = True) -> Any:
@@ -43,7 +44,7 @@ def sort(x: Array, dim: int = -1, descending: bool = False, *, stable: Any = Non
 def topk(x: Array, k: Any, dim: int = -1, largest: bool = True, in_order: bool = True) -> Any:
     if largest and isinstance(k, int) and k == 1:
         return _picked(x, dim, lambda rows: rows.argmax(-1, keepdims=True))
-    return _picked(x, dim, lambda rows: _order(rows, largest)[..., :k])
+    return _picked(x, dim, lambda rows: _order(rows, largest, k))
 
 
 @aten("kthvalue")

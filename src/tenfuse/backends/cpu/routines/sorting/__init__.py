@@ -16,9 +16,11 @@ from tenfuse.backends.cpu.routines.procedures import (
 from tenfuse.backends.cpu.routines.sorting.counting import counted_places
 from tenfuse.backends.cpu.routines.sorting.places import ranked_places
 from tenfuse.backends.cpu.routines.sorting.quicksort import Windows
+from tenfuse.backends.cpu.routines.sorting.tiny import sort_tiny
 from tenfuse.backends.cpu.routines.sorting.values import Row, ranked_values
 from tenfuse.cost_model.sorting import (
     MAX_SELECTED_RANKS,
+    MAX_TINY_ROW,
     MIN_SHARED_ELEMENTS,
     MIN_SHARED_ROW,
     SHARED_ROW_PER_ROW,
@@ -60,13 +62,18 @@ def emit_sort(op: Sorting, call: RoutineCall) -> None:
     function, source = call.function, call.operands[0]
     *leading, length = source.shape
     number, groups = size_of(function, leading), call.scratch[0].shape[0]
+    context, fixed = Pointer(function, call.context, UINT8), source.type.shape[-1]
+    if isinstance(op, Sort) and isinstance(fixed, int) and fixed <= MAX_TINY_ROW:
+        pointers = (Pointer.to(function, each) for each in (source, *call.results))
+        arguments = Setting(fixed), Setting(op.gives_places), *pointers
+        in_parallel(context, number, number * fixed >= MIN_SHARED_ELEMENTS, sort_tiny, *arguments)
+        return
     most = int(min(interval(source.type.shape[-1])[1], MIN_SHARED_ROW))
     is_shared = function.constant(False, BOOL)
     if most == MIN_SHARED_ROW:
         is_shared = length >= greater(number * SHARED_ROW_PER_ROW, MIN_SHARED_ROW)
     # Rounding the bound lets rows of like lengths share their code.
     longest = Setting(most if most == MIN_SHARED_ROW else min(_rounded(most), MIN_SHARED_ROW - 1))
-    context = Pointer(function, call.context, UINT8)
     rows = _Rows(
         context,
         Row(Pointer.to(function, source), length, longest, is_shared),
