@@ -40,6 +40,13 @@ USAGE_SAMPLE_SECONDS = 0.001
 # Times: its typical number of elements, past which a general engine's tuning may be far off.
 OUTGROWN_FACTOR = 64
 
+# Items of real lists and dicts that the guards read by a key from the call.
+
+# Items: in one capture. Past that, a container is converted whole.
+MAX_PICKS = 6
+# Keys: that prove absent. Each combination of absent keys needs a variant.
+MAX_ABSENT_PICKS = 2
+
 # The graph passes.
 
 # Features: with more, attention's scores are small beside its operands, and may as well be stored.

@@ -86,7 +86,7 @@ class Convention:
         self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """A call with the program's own arguments, as one with the inputs called `names`."""
-        if self.arguments is None or self._is_flat(names, args, named):
+        if self.arguments is None or self.is_flat(names, args, named):
             return args, named
         trees = dict(self.arguments)
         if len(args) > len(trees) or not trees.keys() >= named.keys():
@@ -98,7 +98,7 @@ class Convention:
         found = (pair for name, t in trees.items() for pair in _match(t, given, name, name))
         return (), {names[position]: value for position, value in found}
 
-    def _is_flat(self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
+    def is_flat(self, names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]) -> bool:
         """Whether a call gives flat inputs. A number in a constant's place is not a later input."""
         if len(args) + len(named) != len(names):
             return False

@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import IO, Any, Protocol
 
@@ -15,6 +15,7 @@ from tenfuse.runtime import arguments, file, system
 from tenfuse.runtime.convention import Convention
 from tenfuse.runtime.failures import Checks, OverlapError
 from tenfuse.runtime.host import HostFunction
+from tenfuse.runtime.objects import scalar_types
 from tenfuse.runtime.profile import Profile, Tally
 from tenfuse.runtime.program import Array, CompiledProgram, InputSpec
 from tenfuse.runtime.sizing import public_specs, require_equal_sizes
@@ -27,9 +28,11 @@ _MOST_SHAPES = 64  # The calls' shapes for which the inputs' layouts are remembe
 class Executor(Protocol):
     """A program that is loaded on its device. `sizes` are its variables in the latest run."""
 
-    sizes: tuple[int, ...]
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
 
-    def run(self, *arrays: Array) -> list[Array]: ...
+    @property
+    def run(self) -> Callable[..., list[Array]]: ...
 
     def timed(self, *arrays: Array) -> tuple[list[Array], Tally]: ...
 
@@ -65,9 +68,9 @@ class Engine:
         self.kernels = list(program.kernels)
         self._loaded: list[Executor] = []  # Clones share it, whichever of them runs first.
         self._layouts: dict[tuple[Any, ...], list[InputSpec]] = {}
-        self._plain_calls: set[tuple[Any, ...]] = (
-            set()
-        )  # The keys of calls that need no check or copy.
+        # The keys of calls that need no check or copy. Each keeps the dtypes that it points to.
+        self._plain_calls: dict[Hashable, list[Any]] = {}
+        self._is_direct = not convention.shared  # Whether `nested` alone makes a call's result.
         self._names = [input_.name for input_ in self.inputs]
 
     @property
@@ -141,6 +144,9 @@ class Engine:
         Arguments and results nest as the program's do. Failing that, it returns None, the one
         output, or a tuple of them.
         """
+        plain = self._plain_calls
+        if plain and self._is_direct and not named and self._call_key(args) in plain:
+            return self.convention.nested(self._run_in_place(args))
         flat, by_name = self.convention.flattened(self._names, args, named)
         outputs = self.flat_call(*flat, **by_name)
         if self.convention.shared:
@@ -151,8 +157,7 @@ class Engine:
 
     def flat_call(self, /, *args: Any, **named: Any) -> list[Array]:
         """Takes an array for each of `inputs`, and returns one for each of `outputs`."""
-        key = None if named else arguments.call_key(args)
-        if key in self._plain_calls:
+        if self._plain_calls and not named and self._call_key(args) in self._plain_calls:
             return self._run_in_place(args)
         values = arguments.bind(self._names, args, named)
         arrays = [*map(self._check_argument, self.inputs, values)]
@@ -162,11 +167,24 @@ class Engine:
         copied = {n for n, array in enumerate(arrays) if not arguments.has_layout(inputs[n], array)}
         if copied:
             return self._run_on_copies(inputs, arrays, copied)
-        if key is not None and all(type(value) is np.ndarray for value in values):
+        if not named and self._are_plain(args) and (key := self._call_key(args)) is not None:
             if len(self._plain_calls) >= _MOST_SHAPES:
                 self._plain_calls.clear()
-            self._plain_calls.add(key)
+            self._plain_calls[key] = [array.dtype for array in arrays]
         return self._run_in_place(arrays)
+
+    @cached_property
+    def _call_key(self) -> Callable[[tuple[Any, ...]], Hashable]:
+        """A function of a call's arguments, which gives all that their checks depend on."""
+        return getattr(self._executor, "call_key", arguments.call_key)
+
+    def _are_plain(self, args: Sequence[Any]) -> bool:
+        """Whether `run` takes these inputs as they are, and a call would take them for inputs."""
+        numbers = [(i, type(x)) for i, x in zip(self.inputs, args) if type(x) is not np.ndarray]
+        if numbers and (self.program.device != "cpu" or self.state):
+            return False
+        are_taken = all(not i.shape and kind in scalar_types(i.dtype) for i, kind in numbers)
+        return are_taken and self.convention.is_flat(self._names, args, {})
 
     def profile(self, /, *args: Any, runs: int = 10, **named: Any) -> Profile:
         """Times each kernel over `runs` calls with these arguments, after one to warm up.
@@ -214,6 +232,7 @@ class Engine:
         try:
             return self.run(*arrays)
         except OverlapError:
+            arrays = [*map(self._check_argument, self.inputs, arrays)]  # Some may be numbers.
             inputs = self._layouts_for(arrays)
             if not arguments.overlapping_writes(inputs, arrays):
                 raise  # The error came from a host call, and not from these arguments.

@@ -36,7 +36,7 @@ def _define_gather(module: Module) -> None:
             scalar.give(fields.address)
             scalar.otherwise()
             with code.branch(kind.eq(row.int_type)) as whole:
-                value = code.call("PyLong_AsLongLong", item)
+                value = code.call("PyLong_AsLong", item)
                 with code.branch(value.eq(-1), rare=True):
                     code.leave_if(code.call("PyErr_Occurred").ne(0), HOST_RAISED)
                 code.store(workspace.sizes, value, row.cell)

@@ -45,7 +45,7 @@ _SIGNATURES = {
     "PyList_SetItem": "i32 ptr i64 ptr",
     "PyList_SetSlice": "i32 ptr i64 i64 ptr",
     "PyList_Size": "i64 ptr",
-    "PyLong_AsLongLong": "i64 ptr",
+    "PyLong_AsLong": "i64 ptr",
     "PyObject_CallMethod": "ptr ptr ptr ptr ...",
     "PyObject_GetAttr": "ptr ptr ptr",
     "PyObject_GetAttrString": "ptr ptr ptr",
@@ -153,7 +153,7 @@ class Code:
 
     def table_of(self, bound: Vec) -> Vec:
         """The address that a built-in function has been bound to; see `Support.bind`."""
-        return self.call("PyLong_AsLongLong", self.call("PyTuple_GetItem", bound, 0))
+        return self.call("PyLong_AsLong", self.call("PyTuple_GetItem", bound, 0))
 
     # Control
 

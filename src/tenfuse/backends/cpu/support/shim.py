@@ -164,7 +164,7 @@ def _define_run(module: Module) -> None:
     with code.branch(code.load(idle).eq(0), rare=True) as branch:
         made = code.call_method(code.call("PyTuple_GetItem", bound, 1), "new_workspace")
         code.leave_if(made.eq(0), 0)
-        branch.give(code.call("PyLong_AsLongLong", made))
+        branch.give(code.call("PyLong_AsLong", made))
         code.call("Py_DecRef", made)
         branch.otherwise()
         branch.give(first := code.load(idle))

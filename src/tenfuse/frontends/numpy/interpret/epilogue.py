@@ -11,6 +11,7 @@ import numpy as np
 from tenfuse.decompositions.basics import as_array
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.interpret.leaving_lists import LeavingLists, RealLists, refill
+from tenfuse.frontends.numpy.interpret.view_code import indexing_code
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.aliases import AliasTarget
 from tenfuse.frontends.numpy.values.containers import split_container
@@ -268,7 +269,10 @@ class Epilogue:
         if alone and (array.part or not provably_le(product(shape), product(array.extents))):
             return self.result_of(array.value)  # Nothing can see the rest of the storage.
         code = self._base(storage)
-        if not index_map.is_identity(shape):
+        is_whole = index_map.is_identity(shape)
+        if not is_whole and (indexing := indexing_code(index_map, shape)):
+            code += indexing
+        elif not is_whole:
             offset, axes = dot(index_map.index, storage.strides), axes_of(index_map.shape)
             start = substitute(offset, dict.fromkeys(axes, 0))
             steps = FakeArray(storage, index_map).steps

@@ -13,6 +13,7 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_int64, c_void_p
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -85,7 +86,7 @@ class _Translator:
         match node:
             case ast.Constant(value):
                 return value
-            case ast.UnaryOp(ast.USub(), ast.Constant(int(value))):
+            case ast.UnaryOp(ast.USub(), ast.Constant(int(value) | float(value))):
                 return -value
             case ast.Name(name) if name not in self.names:
                 return self._namespace.get(name, vars(builtins).get(name, _VARIES))
@@ -142,6 +143,10 @@ class _Translator:
     def test(self, node: ast.expr) -> None:
         value = self.value
         match node:
+            case ast.Compare(
+                ast.Call(ast.Name("type"), [a]) | ast.Attribute(a, "__globals__"), [ast.Is()]
+            ) if type(self._known(a)) is FunctionType and eval(ast.unparse(node), self._namespace):
+                pass  # Neither can change.
             case ast.BoolOp(ast.Or(), [ast.Compare(a, [ast.Is()], [b]), otherwise]):
                 pair, start = (value(a), value(b)), len(self._steps)
                 facts = set(self._arrays), dict(self._dicts)  # The skipped steps add none.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -291,7 +292,8 @@ class Dispatcher:
         return None
 
     def _is_endless(self, captured: CaptureAttempt) -> bool:
-        return len(self._alike(captured)) >= self._recompile_limit
+        signature = captured.context.inputs.signature
+        return sum(v.signature == signature for v in self._variants) >= self._recompile_limit
 
     def _unwinds_at_once(self, captured: CaptureAttempt) -> bool:
         return captured.has_side_effects and may_outgrow_its_history(captured)
@@ -299,13 +301,17 @@ class Dispatcher:
     def _recovery(self, captured: CaptureAttempt) -> Recovery:
         return Recovery(captured)
 
-    def _alike(self, captured: CaptureAttempt) -> list[Variant]:
-        return [v for v in self._variants if v.signature == captured.context.inputs.signature]
-
     def _most_general(self, attempt: Callable[[CapturePlan], CaptureAttempt]) -> CaptureAttempt:
-        return self._specialiser.most_general(
-            attempt, lambda captured: [variant.numbers for variant in self._alike(captured)]
-        )
+        def earlier_numbers(captured: CaptureAttempt) -> list[dict[str, Any]]:
+            types = _for_any_index(captured.context.inputs.signature)
+            return [v.numbers for v in self._variants if _for_any_index(v.signature) == types]
+
+        return self._specialiser.most_general(attempt, earlier_numbers)
+
+
+def _for_any_index(signature: list[ArraySignature]) -> list[ArraySignature]:
+    """An index that changes picks another array of a list, which is no new kind of call."""
+    return [x._replace(path=re.sub(r"\[[^\]]*\]", "[]", x.path)) for x in signature]
 
 
 def _first_hit(entries: list[Entry], otherwise: Entry, /, *args: Any, **kwargs: Any) -> Any:

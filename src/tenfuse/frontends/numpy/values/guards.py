@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from math import copysign
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,10 +59,14 @@ class Guards:
     def fixed(self, value: object, path: str) -> ValueSource:
         return ValueSource(self.constant(value), path, value)
 
+    def evaluate(self, code: str) -> Any:
+        """The value of `code` in the call that is being captured."""
+        return eval(code, self.constants, self._values)
+
     def read(self, code: str, path: str, is_argument: bool = False) -> ValueSource:
         """Evaluates `code` now, just as each call will."""
         name = f"v{len(self.steps)}"
-        self._values[name] = value = eval(code, self.constants, self._values)
+        self._values[name] = value = self.evaluate(code)
         self.steps.append(GuardStep(name, code, f"{path} exists"))
         self._paths[path] += 1
         return ValueSource(name, path + "'" * (self._paths[path] - 1), value, is_argument)
@@ -81,7 +86,12 @@ class Guards:
     def same_value(self, source: ValueSource) -> Any:
         self.same_type(source)
         value, claim = source.value, f"{source.path} is {source.value!r}"
-        self.require(self._equality(source.name, value, _equals_only_itself(value)), claim)
+        if isinstance(value, float | np.floating) and value == 0:
+            sign = f"{self.constant(copysign)}(1.0, {source}) == {copysign(1.0, value)}"
+            self.require(f"{source} == {self.constant(value)}", claim)
+            self.require(sign, claim)
+        else:
+            self.require(self._equality(source.name, value, _equals_only_itself(value)), claim)
         return value
 
     def same_keys(self, source: ValueSource) -> list[Any]:
@@ -98,7 +108,7 @@ class Guards:
 
     def same(self, code: str, path: str) -> Any:
         """Requires the value of `code`, such as a shape or a length, to stay equal."""
-        value = eval(code, self.constants, self._values)
+        value = self.evaluate(code)
         self.require(f"{code} == {self.constant(value)}", f"{path} is {value}")
         return value
 
@@ -125,7 +135,7 @@ def _equals_only_itself(value: Any) -> bool:
     """Whether `==` tells `value` from all others of its type. It fails on NaN, ±0 and ranges."""
     if isinstance(value, range | complex | np.complexfloating):
         return False
-    return bool(value == value and (isinstance(value, int) or value != 0))
+    return bool(value == value and (isinstance(value, int | np.integer | np.bool_) or value != 0))
 
 
 def _fingerprint(value: Any) -> Any:

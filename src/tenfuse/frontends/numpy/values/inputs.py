@@ -30,7 +30,7 @@ from tenfuse.ir.dtypes import INT64, SUPPORTED, DType
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of, stride_symbol
-from tenfuse.ir.sizes import LARGEST_SIZE, Shape, Size, dot
+from tenfuse.ir.sizes import LARGEST_SIZE, Shape, Size, Symbol, dot
 from tenfuse.ops import Bind
 from tenfuse.runtime import Dim
 from tenfuse.runtime.convention import Convention
@@ -76,6 +76,8 @@ class GraphInputs:
         self.all: list[GraphInput] = []
         self.numbers: dict[str, Any] = {}  # Every number that was read, by its path.
         self.varying: set[str] = set()
+        self.symbols: dict[Symbol, ValueSource] = {}  # Those that stand for run-time ints.
+        self._number_sources: dict[int, tuple[ValueSource, Any]] = {}  # By the id of the fake.
         self.fixed_arguments: dict[str, Any] = {}
         self.signature: list[ArraySignature] = []
         self.layouts: dict[str, ArrayLayout] = {}  # Of each array of fixed shape, by its path.
@@ -118,13 +120,24 @@ class GraphInputs:
         self.all.append(GraphInput(parameter, source, code))
         return self.all[-1]
 
-    def number(self, source: ValueSource) -> Any:
+    def number(self, source: ValueSource, is_data: bool = False) -> Any:
+        """A number that `is_data` is a run-time value from the start, and is never a size."""
+        lifted = self._number(source, is_data)
+        if isinstance(lifted, FakeNumber | FakeScalar):
+            self._number_sources[id(lifted)] = source, lifted
+        return lifted
+
+    def source_of_number(self, value: Any) -> ValueSource | None:
+        return self._number_sources.get(id(value), (None,))[0]
+
+    def _number(self, source: ValueSource, is_data: bool) -> Any:
         value, plan, guards = source.value, self.plan, self.guards
         self.numbers[source.path] = value
         varies = source.path in plan.varying or (
             self._floats_vary and not isinstance(value, int | np.integer)
         )
-        if not varies or (type(value) is int and abs(value) >= 2**63) or self._is_frozen(source):
+        is_long = type(value) is int and abs(value) >= 2**63
+        if not (varies or is_data) or is_long or self._is_frozen(source):
             if source.is_argument:
                 self.fixed_arguments[source.path] = value
             return guards.same_value(source)
@@ -136,11 +149,12 @@ class GraphInputs:
             return FakeScalar.holding(parameter)
         if type(value) is not int:
             return FakeNumber(parameter)
-        limit = _SMALL if abs(value) < _SMALL else 2**63
+        limit = _SMALL if abs(value) < _SMALL and not is_data else 2**63
         guards.require(f"abs({source}) < {limit}", f"{source.path} is within ±{limit}")
         if limit != _SMALL:
             return FakeNumber(parameter)
         symbol = self.trace.symbol(1 - limit, limit - 1)
+        self.symbols[symbol] = source
         self.trace.graph.nodes.insert(0, Node(Bind(symbol), [parameter]))
         return FakeNumber(symbol.expr)
 

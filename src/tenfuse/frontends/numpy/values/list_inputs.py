@@ -11,7 +11,13 @@ import numpy as np
 
 from tenfuse.decompositions.extents import bind
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.columns import HeapListPhi, chunk_of, holds, number_phi
+from tenfuse.frontends.numpy.values.columns import (
+    HeapListPhi,
+    chunk_of,
+    holds,
+    number_phi,
+    parts_of,
+)
 from tenfuse.frontends.numpy.values.containers import ContainerSpec, is_namedtuple
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
@@ -67,6 +73,10 @@ class RealList:
             index += len(tail)
         return (self._item(index),) if -length <= index < length else ()
 
+    def pick(self, index: Any, appended: GrowingList) -> tuple[Any, ...]:
+        """As `peek`, for an index that is a run-time value."""
+        return (not appended.entries and self.sources.picks.item(self.source, index)) or ()
+
     def _item(self, index: int) -> Any:
         if index not in self._items:
             self._items[index] = self.sources.part(self.source, f"[{index}]")
@@ -75,6 +85,7 @@ class RealList:
     def entries(self, by_data: bool = False, at_any_cost: bool = False) -> list[Any]:
         """All of its contents. `by_data` says that the program has a run-time index."""
         items, guards = self.source.value, self.sources.guards
+        self.sources.picks.before_opening(self.source)
         by_data = by_data or self.is_long
         if self.may_be_data and items and type(items[0]) is list:
             if by_data and is_data(items):
@@ -157,6 +168,15 @@ def is_data(items: Sequence[Any]) -> bool:
     if not flat or type(flat[0]) is list:
         return not flat or (all(type(x) is list for x in flat) and _is_shallow(_joined(flat)))
     return _is_shallow(flat)
+
+
+def are_alike(items: Sequence[Any]) -> bool:
+    """Whether real items could be data, and have the same type in each place."""
+    if items and type(items[0]) is list:
+        return is_data(items)
+    phi = _layout(items)
+    scalars = (part for part in (parts_of(phi) if phi else ()) if isinstance(part, ScalarPhi))
+    return phi is not None and all(len(part.types) == 1 for part in scalars)
 
 
 def _is_shallow(items: Sequence[Any]) -> bool:

@@ -125,9 +125,10 @@ def get_item(items: GrowingList, index: Any) -> Any:
         if _has_step(index):
             return _new(segments.rearranged(entries, index), items)
         return _new(section(entries, *_bounds(index, length_of(entries))), items)
-    index = as_index(index)
+    given, index = index, as_index(index)
     if isinstance(items, ListProxy) and items.original is None:
-        if isinstance(index, int) and (found := items.real.peek(index, items.appended)):
+        real, tail = items.real, items.appended
+        if found := real.peek(index, tail) if isinstance(index, int) else real.pick(given, tail):
             return found[0]
         items.open(by_data=not isinstance(index, int))
     if not isinstance(index, int) and not items.has_chunks:

@@ -34,6 +34,7 @@ from tenfuse.frontends.numpy.values.inputs import GraphInputs
 from tenfuse.frontends.numpy.values.list_inputs import LONGEST_ITEMISED, RealList, is_data
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Field
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.picks import Picks
 from tenfuse.frontends.numpy.values.proxies import (
     LONG,
     Collection,
@@ -56,7 +57,8 @@ class NamespaceProxy:
 
     sources: Sources
     owner: ValueSource
-    getter: str  # Code with holes for the owner and the name. `setter` has one for the value too.
+    # For a name, code with holes for the owner and the name. `setter` has one for the value too.
+    getter: Callable[[str], str]
     setter: str
     label: Callable[[str], str]
     loaded: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +67,7 @@ class NamespaceProxy:
     def get(self, name: str, default: Any = MISSING) -> Any:
         if name not in self.current:
             guards = self.sources.guards
-            code = self.getter.format(owner=self.owner, name=guards.constant(name))
+            code = self.getter(name).format(owner=self.owner, name=guards.constant(name))
             value = self.sources.lift(guards.read(code, self.label(name), self.owner.is_argument))
             self.loaded[name] = self.current[name] = value
             current_context().undo_log.discover(Field(self.current, name))
@@ -89,6 +91,7 @@ class Sources:
 
     def __init__(self, guards: Guards, inputs: GraphInputs) -> None:
         self.guards, self.inputs = guards, inputs
+        self.picks = Picks(self)
         self.namespaces: list[NamespaceProxy] = []
         self.lists: list[ListProxy] = []
         self.collections: list[Collection] = []
@@ -273,23 +276,36 @@ class Sources:
     # Namespaces
 
     def _fields(
-        self, owner: ValueSource, getter: str, setter: str, label: Callable[[str], str]
+        self,
+        owner: ValueSource,
+        getter: str | Callable[[str], str],
+        setter: str,
+        label: Callable[[str], str],
     ) -> Any:
         def make() -> NamespaceProxy:
-            self.namespaces.append(NamespaceProxy(self, owner, getter, setter, label))
+            code = (lambda _: getter) if isinstance(getter, str) else getter
+            self.namespaces.append(NamespaceProxy(self, owner, code, setter, label))
             return self.namespaces[-1]
 
         return self._once(owner, "fields", make)
 
     def of_object(self, source: ValueSource) -> Any:
+        cls = type(source.value)
+
         # Python has ruled out properties before it looks here, so only slots and the dict are left.
-        has_slots = any(vars(cls).get("__slots__") for cls in type(source.value).__mro__)
-        getter = f"{self.guards.constant(_stored)}({{owner}}, {{name}})" if has_slots else _IN_DICT
-        return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
+        def getter(name: str) -> str:
+            if isinstance(getattr(cls, name, None), MemberDescriptorType):
+                return _GET_ATTRIBUTE
+            return _IN_DICT if hasattr(source.value, "__dict__") else "MISSING"
+
+        is_frozen = isinstance(cls.__setattr__, FunctionType)
+        setter = f"object.__setattr__{_OPERANDS}" if is_frozen else _SET_ATTRIBUTE
+        return self._fields(source, getter, setter, lambda name: f"{source.path}.{name}")
 
     def of_function(self, source: ValueSource) -> Any:
-        getter = "getattr({owner}, {name}, MISSING)"
-        return self._fields(source, getter, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}")
+        return self._fields(
+            source, _GET_ATTRIBUTE, _SET_ATTRIBUTE, lambda name: f"{source.path}.{name}"
+        )
 
     def of_globals(self, namespace: Mapping[str, Any]) -> NamespaceProxy:
         owner = self.guards.fixed(namespace, str(namespace.get("__name__")))
@@ -297,19 +313,23 @@ class Sources:
         return self._fields(owner, getter, setter, str)  # type: ignore[no-any-return]
 
     def of_class(self, cls: type) -> NamespaceProxy:
-        owner, setter = self.guards.fixed(cls, cls.__name__), "setattr({owner}, {name}, {value})"
-        return self._fields(owner, _IN_DICT, setter, lambda name: f"{cls.__name__}.{name}")  # type: ignore[no-any-return]
+        owner = self.guards.fixed(cls, cls.__name__)
+        return self._fields(owner, _IN_DICT, _SET_ATTRIBUTE, lambda name: f"{cls.__name__}.{name}")  # type: ignore[no-any-return]
 
     def of_cell(self, function: ValueSource, position: int) -> NamespaceProxy:
         """A variable of a closure, as a namespace whose one name is `cell_contents`."""
         name = function.value.__code__.co_freevars[position]
         cell = self.guards.read(f"{function}.__closure__[{position}]", f"the cell of {name}")
-        getter = f"{self.guards.constant(_in_cell)}({{owner}})"
+        getter = "{owner}.cell_contents"  # If it is empty by then, the guards fail.
+        if _in_cell(cell.value) is MISSING:
+            getter = f"{self.guards.constant(_in_cell)}({{owner}})"
         return self._fields(cell, getter, _SET_ATTRIBUTE, lambda _: name)  # type: ignore[no-any-return]
 
 
 _IN_DICT = "{owner}.__dict__.get({name}, MISSING)"
-_SET_ATTRIBUTE = "object.__setattr__({owner}, {name}, {value})"
+_GET_ATTRIBUTE = "getattr({owner}, {name}, MISSING)"
+_OPERANDS = "({owner}, {name}, {value})"
+_SET_ATTRIBUTE = f"setattr{_OPERANDS}"
 
 
 def _in_cell(cell: CellType) -> Any:
@@ -317,10 +337,3 @@ def _in_cell(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
-
-
-def _stored(owner: object, name: str) -> Any:
-    """What an object with slots itself holds under `name`."""
-    if isinstance(getattr(type(owner), name, None), MemberDescriptorType):
-        return getattr(owner, name, MISSING)
-    return getattr(owner, "__dict__", {}).get(name, MISSING)

@@ -31,9 +31,17 @@ class RealTable:
     def count(self) -> Size:
         return self._length.count
 
-    def peek(self, key: Any) -> tuple[Any, ...]:
-        """The value for `key` in a tuple, which is empty if there is none."""
+    def contains(self, key: Any) -> Any:
+        """`key in` it, as a real or a fake bool. None if that takes more than one look-up."""
+        if libraries.is_literal(key):
+            return bool(self.peek(key))
+        return self.sources.picks.contains(self.source, key)
+
+    def peek(self, key: Any) -> tuple[Any, ...] | None:
+        """The value for `key` in a tuple, which is empty if there is none. None as above."""
         guards, source = self.sources.guards, self.source
+        if not libraries.is_literal(key):
+            return self.sources.picks.item(source, key)
         if key not in self._values:
             is_there = guards.same(
                 f"({guards.constant(key)} in {source})", f"`{key!r} in {source.path}`"
@@ -57,6 +65,7 @@ class RealTable:
     def entries(self) -> tuple[list[Any], list[Any]]:
         """The entries of the lists of its keys and of its values."""
         real, context = self.source.value, current_context()
+        self.sources.picks.before_opening(self.source)
         if all(map(is_hashed, real)) and is_data(list(real)):
             if isinstance(real, set):
                 keys = self._listed("", "keys").entries(by_data=True)

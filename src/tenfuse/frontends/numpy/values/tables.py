@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import UnsupportedError
-from tenfuse.frontends.numpy.values import libraries, list_methods, list_prelude, segments
+from tenfuse.frontends.numpy.values import list_methods, list_prelude, segments
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.hash_table import HashTable, choose, is_hashed, within
@@ -61,10 +61,11 @@ class Table(Collection):
 
     def _peek(self, key: Any) -> tuple[Any, ...] | None:
         """The value in a tuple, or none. None if that takes more than reading one real entry."""
-        return self._real.peek(key) if self._opened is None and libraries.is_literal(key) else None
+        return self._real.peek(key) if self._opened is None else None
 
     def contains(self, key: Any) -> Any:
-        return self._table.find(key) >= 0 if (found := self._peek(key)) is None else bool(found)
+        found = self._real.contains(key) if self._opened is None else None
+        return self._table.find(key) >= 0 if found is None else found
 
     def _require(self, key: Any) -> Any:
         found = self._table.find(key)
