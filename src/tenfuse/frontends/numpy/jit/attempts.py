@@ -86,10 +86,12 @@ _Made = TypeVar("_Made", bound=Attempt)
 
 def unrolling_if_needed(attempt: Callable[[CapturePlan], _Made], plan: CapturePlan) -> _Made:
     """If the capture fails with a list that grows at run time, unrolls the loops that fill it."""
-    attempt = partial(_after_rehearsal, attempt)
+    once, attempt = attempt, partial(_after_rehearsal, attempt)
     captured = attempt(plan)
     while wider := captured.context.lists.wider_plan():
         captured = attempt(wider)
+    if captured.error and captured.context.has_deferred_objects:
+        return unrolling_if_needed(once, replace(plan, defers_objects=False))
     may_help = captured.context.lists.has_chunks or captured.context.has_speculated
     if not captured.error or not may_help or captured.is_final:
         return captured
