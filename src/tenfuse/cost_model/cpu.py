@@ -128,6 +128,10 @@ class VectorCosts:
         self.max_peeled_cost = 500
         # Work: at one point, up to which code is compiled twice, for a run's sizes to choose.
         self.max_versioned_cost = 100
+        # Work: at one point of a body that selects among pieces, times the pieces that get a loop.
+        self.max_piecewise_cost = 400
+        # Points: of a reduction that may stop at the first to pass a test, which is mispredicted.
+        self.min_searched = 32
         # Vectors: along the axis. With fewer, nearly all are at an edge anyway.
         self.min_peeled_vectors = 3
 

@@ -81,6 +81,10 @@ BAND_COLUMNS = 16
 MIN_BANDED_RESULTS = 128
 # Multiplications: below which a correlation does not repay making the banded matrix.
 MIN_BANDED_WORK = 1 << 15
+# Bytes: of the blocks of a long `argmax`, each of which repays combining the lanes of its extreme.
+SEARCHED_BLOCK_BYTES = 4096
+# Blocks: with fewer, the whole row is still in the cache when it is searched.
+MIN_SEARCHED_BLOCKS = 16
 # Elements: of the rows that one step of a banded elimination changes. More spill from registers.
 MAX_BAND_WINDOW = 48
 # Rows: up to which an inverse is cheaper than SciPy's own estimate of a condition number.
@@ -112,6 +116,8 @@ MAX_UNROLLED_REDUCTION = 4
 MAX_SLIDING_TAPS = 256
 # Rows: from which an axis that is read through a reshape is split, to remove the divisions.
 MIN_SPLIT_ROWS = 4
+# Elements: of a row so long that an axis is split into any whole number of them.
+MIN_SPLIT_ROW_LENGTH = 64
 # Multiplications: in one matrix of a product, below which a CPU's plain loops are as fast.
 MIN_MATMUL_MULTIPLICATIONS = 128
 # Steps: of depth in a slab, the last few summed axes, which no block of a product cuts through.

@@ -11,6 +11,7 @@ from tenfuse.decompositions import (  # noqa: F401
     differences,
     distinct,
     einsum,
+    extrema,
     fourier,
     histograms,
     indexing,

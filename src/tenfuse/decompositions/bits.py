@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tenfuse.decompositions.basics import Array, as_array, cast, reshaped
-from tenfuse.decompositions.creation import arange
+from tenfuse.decompositions.basics import Array, as_array, cast, primitive, reshaped
 from tenfuse.decompositions.extents import stretch_all
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.ir.sizes import product
+from tenfuse.ops.bits import PackBits, bit_weights
+from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.trace import emit
 
 _BYTE = np.dtype(np.uint8)
 
@@ -55,11 +57,9 @@ def bitwise_count(x: Array) -> Array:
     return np.multiply((x + (x >> 4)) & 0x0F * ones, ones) >> 8 * (x.itemsize - 1)
 
 
-def _places(bitorder: str) -> Array:
-    """The place in a byte of each of eight bits in a row."""
+def _check_order(bitorder: str) -> None:
     if bitorder not in ("big", "little"):
         raise ValueError("'order' must be either 'little' or 'big'")
-    return arange(8, dtype=_BYTE)[:: -1 if bitorder == "big" else 1]
 
 
 def _axis_last(a: Array, axis: Any) -> tuple[Array, int]:
@@ -78,11 +78,12 @@ def packbits(a: Array, /, axis: Any = None, bitorder: str = "big") -> Array:
     if a.dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
     rows, axis = _axis_last(a, axis)
-    *outer, length = rows.shape
-    count = (length + 7) // 8
-    bits = np.zeros_like(rows, _BYTE, "C", shape=(*outer, 8 * count))
-    bits[..., :length] = rows != 0
-    packed = (bits.reshape(*outer, count, 8) << _places(bitorder)).sum(-1, _BYTE)
+    _check_order(bitorder)
+    op, bits = PackBits(bitorder), rows if rows.itemsize == 1 else as_array(rows != 0)
+    if rows.steps[-1] == 1:
+        packed = primitive(op, bits)
+    else:  # Vectors then run across the rows.
+        packed = FakeArray.holding(op.expansion(emit, bits.value))
     return _axis_back(packed, axis, a)
 
 
@@ -93,7 +94,9 @@ def unpackbits(a: Array, /, axis: Any = None, count: Any = None, bitorder: str =
         raise TypeError("Expected an input array of unsigned byte data type")
     rows, axis = _axis_last(a, axis)
     *outer, length = rows.shape
-    bits = ((rows[..., None] >> _places(bitorder)) & 1).reshape(*outer, 8 * length)
+    _check_order(bitorder)
+    weights = cast(bit_weights(bitorder), _BYTE)
+    bits = np.minimum(rows[..., None] & weights, 1).reshape(*outer, 8 * length)
     if count is not None:
         count = 8 * length + count if count < 0 else count
         kept = bits[..., :count]

@@ -14,7 +14,6 @@ from tenfuse.decompositions.basics import (
     broadcast,
     cast,
     full,
-    iota,
     memory_order,
     primitive,
     reshaped,
@@ -31,13 +30,14 @@ from tenfuse.decompositions.extents import (
 from tenfuse.decompositions.overlap import as_assigned
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.registry import register_decomposition
-from tenfuse.decompositions.slicing import position, positions, sliced, span
+from tenfuse.decompositions.searches import true_places
+from tenfuse.decompositions.slicing import position, positions, sliced
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.graph import Node, Value
-from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, minimum, product, provably_le, symbols_in
-from tenfuse.ops import Cast, Elementwise, Gather, Scan, Scatter, Update, View
+from tenfuse.ops import Cast, Elementwise, Gather, Scatter, Update, View
 from tenfuse.ops.reduction import COMBINERS
 from tenfuse.tracing import layout
 from tenfuse.tracing.array import FakeArray
@@ -166,12 +166,7 @@ def flatnonzero(a: Array) -> Array:
     if size == 0:
         return full((0,), 0)
     mask = reshaped(mask, (size,))
-    count = bind(mask.sum(), 0, size)
-    # Each true element goes to its rank among them, and all others to one spare place.
-    ranks = np.where(mask, primitive(Scan("add", 0), cast(mask, INT64)) - 1, number(size))
-    places = full((size + 1,), 0)
-    scatter(places, iota((size,), index_of((size,))[0]), [ranks])
-    return FakeArray.holding(span(places, 0, 0, count).value)
+    return true_places(mask, bind(mask.sum(), 0, size))
 
 
 @register_decomposition("numpy.nonzero")

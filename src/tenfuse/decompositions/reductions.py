@@ -16,7 +16,6 @@ from tenfuse.decompositions.basics import (
     check,
     deliver,
     full,
-    iota,
     is_inexact,
     laid_out,
     primitive,
@@ -24,7 +23,7 @@ from tenfuse.decompositions.basics import (
     widened,
 )
 from tenfuse.decompositions.complex_math import partwise
-from tenfuse.decompositions.extents import as_axes, bind, longest, require, stretch
+from tenfuse.decompositions.extents import as_axes, bind, require, stretch
 from tenfuse.decompositions.indexing import unselected
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
 from tenfuse.decompositions.regions import loop
@@ -34,7 +33,6 @@ from tenfuse.decompositions.slicing import span
 from tenfuse.decompositions.ufuncs import result_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, HALVES, INT64, DType
-from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import maximum, product, provably_le
 from tenfuse.ops import Reduce, Scan
 from tenfuse.ops.reduction import COMBINERS, identity
@@ -244,13 +242,13 @@ def _cumulative(
     return accumulate(ufunc, x, axis, dtype, out)
 
 
-def _without_nan(a: Array, replacement: float) -> Array:
+def without_nan(a: Array, replacement: float) -> Array:
     a = as_array(a)
     return np.where(np.isnan(a), replacement, a) if is_inexact(a.dtype) else a
 
 
 def _skipping_nan(function: Any, ufunc: Any, a: Array, *args: Any, **keywords: Any) -> Array:
-    return function(ufunc, _without_nan(a, ufunc.identity), *args, **keywords)
+    return function(ufunc, without_nan(a, ufunc.identity), *args, **keywords)
 
 
 for _ufunc, _name in ((np.add, "sum"), (np.multiply, "prod")):
@@ -282,34 +280,3 @@ def trace(
     a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Array:
     return as_array(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
-
-
-def _position_of(
-    name: str, a: Array, axis: Any = None, out: Any = None, *, keepdims: bool = False
-) -> Array:
-    """The first position of the largest or the smallest element, where NaN beats all."""
-    a = as_array(a)
-    axes = as_axes(None if axis is None else normalize_axis_index(axis, a.ndim), a.ndim)
-    count = product(a.extents[n] for n in axes)
-    require(number(count) > 0, ValueError, f"attempt to get arg{name} of an empty sequence")
-    found = a == getattr(a, name)(axes, keepdims=True)
-    if is_inexact(a.dtype):
-        found = found | np.isnan(a)
-    place: Any = 0
-    for n in axes:
-        place = place * a.extents[n] + index_of(a.extents)[n]
-    first = np.where(found, iota(a.extents, place), longest(count)).min(axes, keepdims=keepdims)
-    return deliver(FakeArray.holding(first.value), out)
-
-
-def _position_skipping_nan(name: str, a: Array, axis: Any = None, **keywords: Any) -> Array:
-    a = as_array(a)
-    if is_inexact(a.dtype):
-        require(~np.isnan(a).all(axis), ValueError, "All-NaN slice encountered")
-    worst = -math.inf if name == "max" else math.inf
-    return _position_of(name, _without_nan(a, worst), axis, **keywords)
-
-
-for _name in ("max", "min"):
-    register_decomposition(f"numpy.arg{_name}")(partial(_position_of, _name))
-    register_decomposition(f"numpy.nanarg{_name}")(partial(_position_skipping_nan, _name))

@@ -42,6 +42,7 @@ from tenfuse.ops import (
     StopGradient,
 )
 from tenfuse.passes.attention import expand_attention, find_attention
+from tenfuse.passes.bits import expand_packbits
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
@@ -232,7 +233,7 @@ class GpuPipeline(Pipeline):
         self.target, self.costs = target, GpuCostModel(target.hardware, read_overrides())
 
     def adopt(self, graph: Graph) -> Graph:
-        return call_routines_on_host(expand_searches(super().adopt(graph)))
+        return call_routines_on_host(expand_packbits(expand_searches(super().adopt(graph))))
 
     def prepare(self, graph: Graph) -> Graph:
         has_kernel = partial(gpu_attention.has_kernel, costs=self.costs.attention)

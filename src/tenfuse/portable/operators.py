@@ -10,6 +10,7 @@ from tenfuse import ops
 from tenfuse.ir.graph import Primitive
 from tenfuse.ops import linalg
 from tenfuse.ops.attention import Attention
+from tenfuse.ops.bits import PackBits
 from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
 from tenfuse.ops.searching import Compress, Nonzero, SearchSorted
@@ -51,6 +52,7 @@ OPERATORS = {
     "matmul": StoredOperator(ops.MatMul),
     "mix": StoredOperator(WinogradTransform, "matrix axes"),
     "nonzero": StoredOperator(Nonzero, "count"),
+    "packbits": StoredOperator(PackBits, "bitorder"),
     "parts": StoredOperator(ops.Parts),
     "reduce": StoredOperator(ops.Reduce, "combine axes"),
     "scan": StoredOperator(ops.Scan, "combine axis"),

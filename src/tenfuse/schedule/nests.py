@@ -11,6 +11,7 @@ from tenfuse.cost_model.fixed import (
     BROADCAST_LOAD_COST,
     MAX_SHUFFLED_STRIDE,
     MAX_SLIDING_TAPS,
+    MIN_SPLIT_ROW_LENGTH,
     MIN_SPLIT_ROWS,
     TYPICAL_LANES,
 )
@@ -91,11 +92,13 @@ def _unflattened(nest: Nest) -> Nest:
         if run := follows(atom.operands[0]):
             (axis, step, start), row = run, atom.operands[1]
             length = nest.extents[axis]
-            if step != 1 or MIN_SPLIT_ROWS * estimate(row) > estimate(length):
+            is_even = start == 0 and length % row == 0
+            is_long = is_even and MIN_SPLIT_ROW_LENGTH <= estimate(row) < estimate(length)
+            if step != 1 or not (is_long or MIN_SPLIT_ROWS * estimate(row) <= estimate(length)):
                 continue
             if isinstance(start, int) and isinstance(row, int) and is_given(length):
                 return _unflattened(_split(nest, axis, row, start % row))
-            if start == 0 and length % row == 0:
+            if is_even:
                 return _unflattened(_split(nest, axis, row, 0))
     return nest
 

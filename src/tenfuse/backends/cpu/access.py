@@ -14,10 +14,11 @@ import numpy as np
 
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.integers import Integers, is_certain, narrowest
-from tenfuse.backends.cpu.llvm import UINT8, Function, Vec, concatenate, suffix_of, type_of
+from tenfuse.backends.cpu.llvm import UINT8, Vec, concatenate, suffix_of, type_of
+from tenfuse.backends.cpu.masks import is_emulated, masked_load, masked_store, store_runs
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
-from tenfuse.ir.dtypes import BOOL, INT64, DType
+from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.indexing import Index
 from tenfuse.ir.sizes import (
     Size,
@@ -206,16 +207,21 @@ class BufferAccess:
             -1, start - high
         )
 
+    def _inside(self, addresses: Vec) -> str:
+        """Pointers to the addresses in the buffer, and to a harmless place for others."""
+        function, within = self.function, self._within(addresses)
+        if provably_le(1, self.buffer.length):
+            return self._at(
+                within.select(addresses, self._narrowed(self.buffer.span[0], addresses))
+            )
+        zero = function.module.constant(np.zeros(1, np.int64))
+        type_ = "ptr" if addresses.lanes == 1 else f"<{addresses.lanes} x ptr>"
+        harmless = zero if addresses.lanes == 1 else f"splat (ptr {zero})"
+        choices = f"{type_} {self._at(addresses)}, {type_} {harmless}"
+        return function.pure(f"select {within.typed}, {choices}")
+
     def _load_one(self, address: Vec, inside: bool) -> Vec:
-        if inside:
-            pointer = self._at(address)
-        elif provably_le(1, self.buffer.length):
-            low = self._narrowed(self.buffer.span[0], address)
-            pointer = self._at(self._within(address).select(address, low))
-        else:
-            harmless = self.function.module.constant(np.zeros(1, np.int64))
-            choices = f"ptr {self._at(address)}, ptr {harmless}"
-            pointer = self.function.pure(f"select {self._within(address).typed}, {choices}")
+        pointer = self._at(address) if inside else self._inside(address)
         return self.function.load(pointer, self.dtype, 1, self.alias_scope)
 
     def _load_run(
@@ -225,8 +231,7 @@ class BufferAccess:
         lanes, step = self.lanes, run.step
         if step == 0:
             return self._load_one(run.start, False)
-        on_axis = self.integers.on_axis()
-        whole = inside and on_axis is None
+        whole = inside and self.integers.on_axis() is None
         # Far from the buffer, a narrow address could wrap around into it.
         narrow = narrowest(address) if narrowest(self.buffer.nbytes) != INT64 else INT64
 
@@ -248,40 +253,56 @@ class BufferAccess:
         (low, high), (least, most) = self.buffer.span, interval(address)
         furthest = max(interval(low)[1] - least, most - interval(high)[0])
         strays = not inside and furthest > self.costs.caches.max_stray
-        vectors = []
-        for offset in starts:
-            start = lowest + offset if offset else lowest
-            if whole:
-                vectors.append(
-                    self.function.load(self._at(start), self.dtype, lanes, self.alias_scope)
-                )
+
+        def masked(start: Vec) -> Vec:
+            if step == 1 and (inside or (edges and self.buffer.symbols)):
+                mask = both(self.integers.on_axis(), None if inside else self.integers.holds(edges))
             else:
-                if step == 1 and (inside or (edges and self.buffer.symbols)):
-                    mask = both(on_axis, None if inside else self.integers.holds(edges))
-                else:
-                    mask = self._run_within(start, partial(spread, start, 1))
-                assert mask is not None
-                if strays:
-                    start = self._within(start, before=lanes - 1).select(
-                        start, self._narrowed(low, start)
-                    )
-                vectors.append(_masked_load(self.function, self._at(start), self.dtype, mask))
+                mask = self._run_within(start, partial(spread, start, 1))
+            assert mask is not None
+            if strays:
+                is_near = self._within(start, before=lanes - 1)
+                start = is_near.select(start, self._narrowed(low, start))
+            return masked_load(self.function, self._at(start), self.dtype, mask)
+
+        firsts = [lowest + offset if offset else lowest for offset in starts]
+        if whole:
+            vectors = [*map(self._load_whole, firsts)]
+        elif is_emulated(self.function, self.dtype, lanes):
+            vectors = [self._load_whole_or(masked, first) for first in firsts]
+        else:
+            vectors = [*map(masked, firsts)]
         wanted = range(0, reach + 1, abs(step))[:: 1 if step > 0 else -1]
         return concatenate(vectors).shuffle(
             [k // lanes * lanes + k - starts[k // lanes] for k in wanted]
         )
 
+    def _load_whole(self, start: Vec) -> Vec:
+        return self.function.load(self._at(start), self.dtype, self.lanes, self.alias_scope)
+
+    def _load_whole_or(self, masked: Callable[[Vec], Vec], start: Vec) -> Vec:
+        """Lanes that are not wanted do no harm, as long as they are in the buffer."""
+        low, high = map(self.integers.first, self.buffer.span)
+        is_outside = (start < low) | (start > high - (self.lanes - 1))
+        with self.function.branch(is_outside, rare=True) as branch:
+            branch.give(masked(start))
+            branch.otherwise()
+            branch.give(self._load_whole(start))
+        return branch.results[0]
+
     def _gather(self, addresses: Vec, whole: bool) -> Vec:
         function, lanes = self.function, self.lanes
         if narrowest(self.buffer.nbytes) == INT64:
             addresses = elementwise.cast(addresses, INT64)
-        mask = function.constant(True, BOOL, lanes) if whole else self._within(addresses)
+        mask, places = function.constant(True, BOOL, lanes), self._at(addresses)
+        if not whole and function.target.has_mask_registers:
+            mask = self._within(addresses)
+        elif not whole:  # Under a mask, LLVM would make a branch for each lane.
+            places = self._inside(addresses)
         vector, pointers = type_of(self.dtype, lanes), f"<{lanes} x ptr>"
         name = f"llvm.masked.gather.{suffix_of(self.dtype, lanes)}.v{lanes}p0"
         function.module.declare(name, vector, [pointers, "i32", mask.type, vector])
-        operands = (
-            f"{pointers} {self._at(addresses)}, i32 1, {mask.typed}, {vector} zeroinitializer"
-        )
+        operands = f"{pointers} {places}, i32 1, {mask.typed}, {vector} zeroinitializer"
         return Vec(function, function.emit(f"call {vector} @{name}({operands})"), self.dtype, lanes)
 
     def _interleaved(self, writes: Sequence[VectorWrite]) -> list[list[VectorWrite]]:
@@ -328,8 +349,11 @@ class BufferAccess:
         else:  # LLVM would shuffle bools one bit at a time.
             wide = np.dtype(f"i{self.dtype.itemsize}")
             mask = woven([each.convert("sext", wide) for each in given]) < 0
+        if len(parts) == gap and is_emulated(function, self.dtype, values.lanes):
+            store_runs(function, pointer, values, mask)
+            return
         if len(parts) < gap or self.buffer.usual_bytes <= self.costs.caches.far_bytes:
-            _masked_store(function, pointer, values, mask)
+            masked_store(function, pointer, values, mask)
             return
         # A masked store to main memory takes twice as long, even with all its lanes on.
         width = min(values.lanes, function.target.vector_bytes // self.dtype.itemsize)
@@ -338,7 +362,7 @@ class BufferAccess:
             some, wanted = values.shuffle(chosen), mask.shuffle(chosen)
             at = function.address(pointer, first * self.dtype.itemsize)
             with function.branch((~wanted).any(), rare=True) as branch:
-                _masked_store(function, at, some, wanted)
+                masked_store(function, at, some, wanted)
                 branch.otherwise()
                 function.store(at, some, self.alias_scope)
 
@@ -374,18 +398,3 @@ class BufferAccess:
         function.module.declare(name, "void", [values.type, pointers, "i32", mask.type])
         operands = f"{values.typed}, {pointers} {self._at(addresses)}, i32 1, {mask.typed}"
         function.do(f"call void @{name}({operands})")
-
-
-def _masked_store(function: Function, pointer: str, values: Vec, mask: Vec) -> None:
-    name = f"llvm.masked.store.{suffix_of(values.dtype, values.lanes)}.p0"
-    function.module.declare(name, "void", [values.type, "ptr", "i32", mask.type])
-    function.do(f"call void @{name}({values.typed}, ptr {pointer}, i32 1, {mask.typed})")
-
-
-def _masked_load(function: Function, pointer: str, dtype: DType, mask: Vec) -> Vec:
-    vector, name = type_of(dtype, mask.lanes), f"llvm.masked.load.{suffix_of(dtype, mask.lanes)}.p0"
-    function.module.declare(name, vector, ["ptr", "i32", mask.type, vector])
-    text = function.emit(
-        f"call {vector} @{name}(ptr {pointer}, i32 1, {mask.typed}, {vector} zeroinitializer)"
-    )
-    return Vec(function, text, dtype, mask.lanes)

@@ -2,15 +2,17 @@
 
 The vector loop has two bodies. The interior one runs where every edge condition is known to hold,
 and so has no masks for them; the general one, with masks, takes the edges and the last vector.
+A short body that selects among pieces has an interior for each.
 """
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tenfuse.backends.cpu import elementwise
-from tenfuse.backends.cpu.access import limits
+from tenfuse.backends.cpu.access import both, limits
 from tenfuse.backends.cpu.integers import (
     Lanes,
     has_run_time_stride,
@@ -19,17 +21,27 @@ from tenfuse.backends.cpu.integers import (
     linearised,
 )
 from tenfuse.backends.cpu.llvm import Vec
+from tenfuse.backends.cpu.llvm.function import OpenLoop
+from tenfuse.backends.cpu.masks import bits_of, lowest_set
+from tenfuse.backends.cpu.pieces import assuming, negated, pieces_of, tests_in
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.vectorize import vectorize
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
-from tenfuse.ir.dtypes import FLOAT32, HALVES
-from tenfuse.ir.estimates import at_typical, depends_on_arguments, is_given, usual_extremes
+from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES
+from tenfuse.ir.estimates import (
+    at_typical,
+    depends_on_arguments,
+    estimate,
+    is_given,
+    usual_extremes,
+)
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Size,
     Symbol,
     constant_part,
     interval,
+    provably_le,
     slope,
     substitute,
     symbols_in,
@@ -41,6 +53,8 @@ from tenfuse.loopir.expressions import Apply, Datum, Holds, Load, Scalar, data_i
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
 
+_Edges = dict[Size, Size]  # Conditions, each with its least value over the inner axes.
+
 
 def emit_nest(nest: Nest, point: Point) -> None:
     point.integers.in_bounds = nest.in_bounds
@@ -50,18 +64,11 @@ def emit_nest(nest: Nest, point: Point) -> None:
 class _Loops:
     def __init__(self, nest: Nest, point: Point) -> None:
         self.function, self.costs = point.function, point.costs
-        self.nest, self.axis, self.lanes, self.pitch = vectorize(nest, self.costs)
-        nest = self.nest
+        nest, self.axis, self.lanes, self.pitch, self.search = vectorize(nest, self.costs)
         accumulates = nest.kind in (Kind.REDUCE, Kind.SCAN) and nest.stores[0].combine
         self.first_combined = nest.along[0] if accumulates else None
-        # Each scalar is computed just inside the last loop that it depends on.
-        self.scalars: list[list[Scalar]] = [[] for _ in range(len(nest.extents) + 1)]
-        depths: dict[Scalar, int] = {}
-        for scalar in nest.scalars:
-            own = [s.position + 1 for s in symbols_in(*scalar.sizes) if isinstance(s, Axis)]
-            depths[scalar] = max([0, *own, *map(depths.__getitem__, scalar.operands)])
-            self.scalars[depths[scalar]].append(scalar)
-        self.depths = depths
+        self._searching: OpenLoop | None = None  # What a search leaves when it has found a point.
+        self._take_body(nest, 0)
         # So is each part of an address with run-time strides, whose later uses then find it made.
         self.invariants: list[dict[Size, None]] = [{} for _ in nest.extents]
         for size in filter(has_run_time_stride, dict.fromkeys(nest.integers)):
@@ -69,6 +76,29 @@ class _Loops:
                 known[sum(a.expr * k for a, k in terms(size).items() if level_of(a) <= depth)] = (
                     None
                 )
+
+    def _take_body(self, nest: Nest, outermost: int) -> None:
+        """Puts each scalar just inside the last loop that it depends on.
+
+        One that the present body lacks goes at least `outermost` loops deep.
+        """
+        self.nest, earlier = nest, self.depths if outermost else {}
+        self.scalars: list[list[Scalar]] = [[] for _ in range(len(nest.extents) + 1)]
+        depths: dict[Scalar, int] = {}
+        for scalar in nest.scalars:
+            own = [s.position + 1 for s in symbols_in(*scalar.sizes) if isinstance(s, Axis)]
+            least = earlier.get(scalar, outermost)
+            depths[scalar] = max([least, *own, *map(depths.__getitem__, scalar.operands)])
+            self.scalars[depths[scalar]].append(scalar)
+        self.depths: dict[Scalar, int] = depths
+
+    def _with_body(self, nest: Nest) -> _Loops:
+        """These loops, with another body inside the vector loop."""
+        if nest is self.nest:
+            return self
+        loops = copy.copy(self)
+        loops._take_body(nest, self.axis + 1)
+        return loops
 
     def level(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         """Emits all that is inside `depth` loops, and returns the running `totals` after it."""
@@ -80,13 +110,32 @@ class _Loops:
         if depth != self.first_combined:
             return self._loop(depth, point, totals)
         stores = self.nest.stores
+        if self.search:
+            point.store([stores[0]._replace(guards=())], [self._searched(depth, point)])
+            return []
         starts = [self.function.constant(self._start(s), s.value.dtype, self.lanes) for s in stores]
         totals = self._loop(depth, point, starts)
         if self.nest.kind is Kind.REDUCE:
             if self.axis >= depth:
                 totals = [_across_lanes(store, total) for store, total in zip(stores, totals)]
+            totals = [elementwise.cast(x, store.buffer.dtype) for store, x in zip(stores, totals)]
             point.store([store._replace(guards=()) for store in stores], totals)
         return []
+
+    def _searched(self, depth: int, point: Point) -> Vec:
+        """The result of loops that end at the first vector in which some lane passes the test."""
+        function, (store,) = self.function, self.nest.stores
+        assert self.search and store.combine
+        with function.repeat() as self._searching:
+            self._loop(depth, point, [])
+            nothing = bits_of(function.constant(False, BOOL)), function.constant(0)
+            self._searching.leave_if(function.constant(True, BOOL), *nothing)
+        hits, place = self._searching.results
+        if self.search.place is None:
+            return hits.ne(0) if store.combine == "bitwise_or" else hits.eq(0)
+        return hits.eq(0).select(
+            int(identity(store.combine, place.dtype)), place + lowest_set(hits)
+        )
 
     def _start(self, store: Store) -> object:
         """A running sum begins with its first element, even if that is a negative zero."""
@@ -98,6 +147,13 @@ class _Loops:
         stores = self.nest.stores
         for buffer, address in self.nest.prefetch:
             point.memory(buffer).prefetch(address)
+        if self.search and self._searching:
+            passes = both(point.value(stores[0].value), point.counts(stores[0]))
+            assert passes is not None
+            place = 0 if self.search.place is None else self.search.place
+            hits = bits_of(passes)
+            self._searching.leave_if(hits.ne(0), hits, point.integers.first(place))
+            return []
         if self.nest.kind is Kind.REDUCE:
             # Loading all the terms before adding any would push the sums out of their registers.
             return [self._accumulated(store, total, point) for store, total in zip(stores, totals)]
@@ -141,22 +197,27 @@ class _Loops:
     def _vector_loop(self, axis: Axis, length: Vec, point: Point, totals: list[Vec]) -> list[Vec]:
         function, lanes = self.function, self.lanes
         on_axis = None if axis.extent % lanes == 0 else axis.extent - 1 - axis.expr
+        has_tail = on_axis is not None
+        steps_back = has_tail and self._may_repeat(axis)
+        on_axis = None if steps_back else on_axis
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
-        edges, streams = self._edges(axis), [] if self.nest.prefetch else self._streams(axis)
+        edges, streams = self._edges(axis), self._streams(axis)
         cost = sum(
             scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
         )
         long = interval(axis.extent)[1] >= self.costs.vectors.min_peeled_vectors * lanes
 
-        def body(first: Vec, lanes: Lanes, totals: list[Vec]) -> list[Vec]:
+        def body(first: Vec, lanes: Lanes, totals: list[Vec], loops: _Loops = self) -> list[Vec]:
+            if steps_back and lanes is general:
+                first = first.intrinsic("smin", length - self.lanes)
             inner = point.inner(axis, first, lanes)
-            for buffer, address, step in streams:
+            for buffer, address, step in streams if loops is self else loops._streams(axis):
                 if buffer not in point.nontemporal:
                     inner.memory(buffer).prefetch_stream(address, step)
-            return self.level(axis.position + 1, inner, totals)
+            return loops.level(axis.position + 1, inner, totals)
 
         # Masks are a small part of a long body, unless they are on accesses to main memory.
-        has_masks = edges or on_axis is not None
+        has_masks = edges or has_tail or tests_in(self.nest)
         is_short = cost <= self.costs.vectors.max_peeled_cost
         long |= any(
             map(depends_on_arguments, edges)
@@ -166,8 +227,10 @@ class _Loops:
                 loop.values = body(loop.index, general, loop.values)
             return loop.results
 
-        interior = Lanes(axis, lanes, self.pitch, frozenset(edges))
-        low, high = self._interior(axis, length, point, list(edges.values()))
+        interiors = [
+            (loops, frozenset(known), *self._interior(axis, length, point, list(known.values())))
+            for loops, known in self._interiors(axis, edges)
+        ]
         # Masks at run-time limits are dear, and a whole vector at an edge seldom needs them.
         loaded = set(self._limits())
         limiting = {edge: least for edge, least in edges.items() if edge in loaded}
@@ -176,12 +239,16 @@ class _Loops:
         if is_dear and any(slope(edges[edge], axis) for edge in edges.keys() - limiting.keys()):
             unmasked = self._interior(axis, length, point, list(limiting.values()))
         with function.repeat([function.constant(0), *totals]) as outer:
-            first = outer.values[0]
-            with function.loop(
-                first, (first >= low).select(high, first), lanes, outer.values
-            ) as loop:
-                loop.values = [loop.index + lanes, *body(loop.index, interior, loop.values[1:])]
-            first, *totals = loop.results
+            first, *totals = outer.values
+            for loops, known, low, high in interiors:
+                inside, stop = (
+                    Lanes(axis, lanes, self.pitch, known),
+                    (first >= low).select(high, first),
+                )
+                with function.loop(first, stop, lanes, [first, *totals]) as loop:
+                    totals = body(loop.index, inside, loop.values[1:], loops)
+                    loop.values = [loop.index + lanes, *totals]
+                first, *totals = loop.results
             outer.leave_if(first >= length, *totals)
             if not unmasked:
                 outer.values = [first + lanes, *body(first, general, totals)]
@@ -196,10 +263,34 @@ class _Loops:
                 outer.values = [first + lanes, *branch.results]
         return outer.results
 
+    def _may_repeat(self, axis: Axis) -> bool:
+        """Whether the last vector may overlap the one before it, rather than have a mask."""
+        nest, loaded = self.nest, {a.buffer for a in self.nest.accesses if not a.writes}
+        if nest.blocked or axis.position in nest.along or not provably_le(self.lanes, axis.extent):
+            return False
+        return loaded.isdisjoint(store.buffer for store in nest.stores)
+
+    def _interiors(self, axis: Axis, edges: _Edges) -> list[tuple[_Loops, _Edges]]:
+        """Bodies that need no masks, each with the conditions under which it does not."""
+        costs, inside = self.costs.vectors, assuming(self.nest, edges)
+        most = min(
+            costs.max_piecewise_cost // inside.cost,
+            estimate(axis.extent) // (costs.min_peeled_vectors * self.lanes),
+        )
+        pieces = tests_in(inside) and pieces_of(
+            inside, lambda c: bool(self._least(axis, [c])), most
+        )
+        if not pieces:
+            return [(self._with_body(inside), edges)]
+        return [
+            (loops, edges | self._least(axis, [*facts, *loops._limits()]))
+            for loops, facts in ((self._with_body(body), facts) for body, facts in pieces)
+        ]
+
     def _streams(self, axis: Axis) -> list[tuple[Buffer, Size, int]]:
         """The leading address and the step of each run through an array too large for the cache."""
         leaders: dict[tuple[Buffer, Size], tuple[Buffer, Size, int]] = {}
-        for buffer, index, _ in self.nest.accesses:
+        for buffer, index, _ in () if self.nest.prefetch else self.nest.accesses:
             address = buffer.address(index)
             step, shift = slope(address, axis), _shift(address)
             most = (
@@ -231,24 +322,28 @@ class _Loops:
                 yield linearised(scalar.sizes[0])
         yield from (linearised(guard) for store in self.nest.stores for guard in store.guards)
 
-    def _edges(self, axis: Axis) -> dict[Size, Size]:
-        """The conditions that fail only near an edge, each with its least over the inner axes."""
-        edges, sized = {}, set(filter(depends_on_arguments, self._limits()))
+    def _edges(self, axis: Axis) -> _Edges:
+        """The conditions that fail only near an edge."""
+        usual, sized = [], set(filter(depends_on_arguments, self._limits()))
+        tests = set(tests_in(self.nest))
         for condition in self._conditions():
             low, high = usual_extremes(condition)
             # The range of a load's limit is loose where run-time sizes are in it.
-            mostly_holds = math.isinf(high - low) or high >= -low * (
-                0.25 if condition in sized else 2
-            )
-            if not mostly_holds or is_certain(condition):
+            if math.isinf(high - low) or high >= -low * (0.25 if condition in sized else 2):
+                usual.append(condition)
+            elif condition in tests and -low >= 2 * high + 3:
+                usual.append(negated(condition))
+        return self._least(axis, usual)
+
+    def _least(self, axis: Axis, conditions: Iterable[Size]) -> _Edges:
+        """Those of `conditions` that may fail, and hold on one stretch of the axis."""
+        edges = {}
+        for condition in conditions:
+            if is_certain(condition):
                 continue
             # An index from data that is loaded outside the loop is steady in it.
             outer = (s for s in data_in(condition) if self.depths[s] <= axis.position)
-            steady = {
-                Datum(s): Symbol(f"steady{s.serial}")
-                for s in outer
-                if depends_on_arguments(condition)
-            }
+            steady = {Datum(s): Symbol(f"steady{s.serial}") for s in outer}
             plain = substitute(condition, {datum: s.expr for datum, s in steady.items()})
             if worst := ends(plain, axis.position + 1):
                 step = slope(worst[0], axis)

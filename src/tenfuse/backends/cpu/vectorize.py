@@ -14,56 +14,80 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from tenfuse.backends.cpu.accumulators import widest, with_narrow_sums, with_wide_bools
+from tenfuse.backends.cpu.masks import WORD_LANES
+from tenfuse.backends.cpu.pieces import with_tests
 from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
-from tenfuse.ir.estimates import is_given
+from tenfuse.ir.estimates import estimated_count, is_given
 from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute, symbolic_slope, terms
 from tenfuse.loopir.buffers import upper_bound
-from tenfuse.loopir.expressions import Apply, Load, apply, holds, load
+from tenfuse.loopir.expressions import Apply, apply, holds, load
 from tenfuse.loopir.statements import Kind, Nest
 from tenfuse.schedule.nests import reduces_rows, stride
 from tenfuse.schedule.passes.pad_rows import row_pitch
+from tenfuse.schedule.searches import Search, search_of
 
 
 class Vectorized(NamedTuple):
-    """Vectors of `lanes` points run along `axis`, which may be rows of `pitch` laid end to end."""
+    """Vectors of `lanes` points run along `axis`, which may be rows of `pitch` laid end to end.
+
+    A total may have another dtype than its buffer. With a `search`, the value is its test.
+    """
 
     nest: Nest
     axis: int
     lanes: int
     pitch: int | None = None
+    search: Search | None = None
 
 
 def vectorize(nest: Nest, model: CpuCostModel) -> Vectorized:
-    costs = model.vectors
+    costs, nest = model.vectors, with_tests(nest) if nest.extents else nest
     if nest.kind is Kind.SCAN and nest.along != (len(nest.extents) - 1,):
-        nest = _scanning_through_memory(nest)
+        in_registers = nest.along == (len(nest.extents) - 2,) and _is_tiny(nest, costs)
+        nest = _unrolled(nest) if in_registers else _scanning_through_memory(nest)
     nest = _collapsed(nest)
-    while _has_tiny_rows(nest, costs):
+    while nest.kind is Kind.MAP and len(nest.extents) > 1 and _is_tiny(nest, costs):
         nest = _collapsed(_unrolled(nest))
     axis = len(nest.extents) - 1
-    if nest.kind is Kind.REDUCE and not reduces_rows(nest):
+    along_rows, search = nest.kind is Kind.REDUCE and reduces_rows(nest), None
+    if along_rows:
+        count = estimated_count(nest.extents[nest.along[0] :])
+        search = search_of(nest) if count >= costs.min_searched else None
+        if search:
+            nest = replace(nest, stores=(nest.stores[0]._replace(value=search.test),))
+        else:
+            nest = with_narrow_sums(nest)
+    elif nest.kind is Kind.REDUCE:
         axis = nest.along[0] - 1
     in_order = nest.kind is not Kind.REDUCE and axis in nest.along
     if axis < 0 or in_order or not _repays_vectors(nest, axis, costs):
-        return Vectorized(nest, axis, 1)
+        return Vectorized(nest, axis, 1, search=search)
 
-    numbers = [s for s in nest.scalars if isinstance(s, Load | Apply) and s.dtype != BOOL]
-    itemsizes = [each.dtype.itemsize for each in (*numbers, *(s.buffer for s in nest.stores))]
-    native = model.lanes(max(itemsizes))
+    stored = (store.value if along_rows else store.buffer for store in nest.stores)
+    itemsize = max(widest(nest.scalars, nest.axes[axis]), *(each.dtype.itemsize for each in stored))
+    native = model.lanes(itemsize)
     lanes = native * _vectors_in_flight(nest, axis, costs)
+    if search:
+        # LLVM would pack masks of several registers before it joined them.
+        joins_masks = sum(isinstance(s, Apply) and s.dtype == BOOL for s in nest.scalars) > 2
+        lanes = min(native if joins_masks else lanes, WORD_LANES)
+    elif nest.kind is Kind.REDUCE:
+        nest = with_wide_bools(nest, itemsize)
     pitch = _pitch(nest, axis, native, costs)
     if pitch:
         while lanes > (costs.max_rows_spanned - 1) * pitch:
             lanes //= 2
-        return Vectorized(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch)
+        return Vectorized(_merged(nest, axis - 1, pitch), axis - 1, lanes, pitch, search)
     length = upper_bound(nest.extents[axis])
     longest_tail = costs.max_tail_share * length
-    while lanes > 1 and (lanes >= 2 * length or (lanes > native and length % lanes > longest_tail)):
+    most = length if itemsize < 4 else 2 * length - 1  # Narrow elements are dear to mask.
+    while lanes > 1 and (lanes > most or (lanes > native and length % lanes > longest_tail)):
         lanes //= 2
-    return Vectorized(nest, axis, lanes)
+    return Vectorized(nest, axis, lanes, search=search)
 
 
 def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
@@ -73,7 +97,9 @@ def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
         axis not in nest.along and is_given(nest.extents[axis])
     )
     if nest.kind is Kind.REDUCE and len(nest.scalars) < costs.busy_reduction_scalars:
-        return costs.accumulators if is_wide else math.ceil(costs.accumulators / 2)
+        # Several products' sums would not fit in the registers with so many vectors each.
+        is_crowded = sum(store.fused for store in nest.stores) > 2
+        return math.ceil(costs.accumulators / (1 if is_wide and not is_crowded else 2))
     return 1
 
 
@@ -149,11 +175,12 @@ def _merged(nest: Nest, outer: int, pitch: int) -> Nest:
     )
 
 
-def _has_tiny_rows(nest: Nest, costs: VectorCosts) -> bool:
-    if nest.kind is not Kind.MAP or not nest.extents:
-        return False
+def _is_tiny(nest: Nest, costs: VectorCosts) -> bool:
+    """Whether the last axis is short enough to be written out."""
     row = nest.extents[-1]
-    tiny = isinstance(row, int) and 0 < row <= costs.max_unrolled_axis and len(nest.extents) > 1
+    has_bytes = all(buffer.dtype.itemsize == 1 for buffer in nest.accesses_to)
+    longest = MAX_SHUFFLED_STRIDE if has_bytes else costs.max_unrolled_axis
+    tiny = isinstance(row, int) and 0 < row <= longest
     return tiny and upper_bound(row) * len(nest.scalars) <= costs.max_unrolled_body
 
 

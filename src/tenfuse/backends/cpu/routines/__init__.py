@@ -1,5 +1,6 @@
 """The native code of each `Routine`. Importing a module here registers what it emits."""
 
+from tenfuse.backends.cpu.routines import bits as bits
 from tenfuse.backends.cpu.routines import linalg as linalg
 from tenfuse.backends.cpu.routines import nonzero as nonzero
 from tenfuse.backends.cpu.routines import sampling as sampling
