@@ -122,7 +122,17 @@ def _numpys(
         permute = method_of(owner, "permutation") if owner is not None else np.random.permutation
         args[0][:] = _all_at(args[0], current_context().evaluator.call(permute, _length(args[0])))
         return None
+    is_single = len(args) == 1 and named.keys() <= {"p"}
+    if native and name == "choice" and is_single and _are_words(words := args[0]):
+        at = _drawn(native, owner, host, len(words), **named)
+        return _at([np.str_(word) for word in words], at)
     return _drawn(native, owner, host, *args, **named)
+
+
+def _are_words(items: Any) -> bool:
+    """Whether these are known strings, which an array of NumPy's would hold as they are."""
+    is_known = type_of(items) in (list, tuple) and type(_length(items)) is int and len(items) > 0
+    return is_known and all(type(x) is str and not x.endswith("\0") for x in items)
 
 
 def _on_host(label: str, function: Any, /, *args: Any, **keywords: Any) -> Any:

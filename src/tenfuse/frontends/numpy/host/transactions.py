@@ -10,7 +10,7 @@ import copy
 import random
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -146,17 +146,6 @@ class Transaction:
             self._generators[id(generator)] = generator, stream.restorer()
         return stream.address
 
-    @contextmanager
-    def suspended(self) -> Iterator[None]:
-        """A context for Python that may use the generators, or wait for a thread that does."""
-        if self.streams:
-            self.streams.release()
-        try:
-            yield
-        finally:
-            if self.streams:
-                self.streams.acquire()
-
     def once(
         self,
         function: Callable[..., Any],
@@ -166,7 +155,7 @@ class Transaction:
     ) -> Any:
         """Makes a call that changes the arrays `written`, or repeats what it did the first time."""
         if self.streams and self.streams.held:
-            with self.suspended():
+            with self.streams.released():
                 return self.once(function, args, keywords, written)
         history = self.history
         key, is_repeat = history.reach(function)
@@ -253,6 +242,12 @@ def _outside(function: Callable[..., Any], args: Sequence[Any], keywords: dict[s
         return function(*args, **keywords)
     finally:
         TRANSACTION.reset(token)
+
+
+def generators_released() -> AbstractContextManager[None]:
+    """A context for Python that may use the run's generators, or wait for a thread that does."""
+    transaction = TRANSACTION.get()
+    return transaction.streams.released() if transaction and transaction.streams else nullcontext()
 
 
 def _arrays_in(args: Sequence[Any], keywords: dict[str, Any]) -> list[Array]:

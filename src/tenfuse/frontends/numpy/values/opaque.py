@@ -9,6 +9,7 @@ from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS, OTHER_METHODS
+from tenfuse.ir.graph import Value
 
 _LIBRARIES_DEFINE = ("neg", "pos", "abs", "getitem", "setitem")
 
@@ -22,6 +23,7 @@ class OpaqueObject:
     shape_key: Any = None  # What is known of the object beside its type.
     is_watched = False  # Whether that is guarded, for an object from outside.
     has_stream = False  # Whether native code can draw from it, for a generator that the run makes.
+    record: Value | None = None  # Where native code finds a generator, under `build`.
 
     def __init__(self, sample: Any, source: ValueSource | None, reason: str = "") -> None:
         self.sample, self.source = sample, source

@@ -53,4 +53,5 @@ def converted_back(kind: Any, number: Any) -> Any:
 
 
 def is_number(value: Any) -> bool:
-    return bool(python_type(value)) or isinstance(value, FakeScalar | np.generic)
+    is_numpys = isinstance(value, FakeScalar | np.generic) and not isinstance(value, str | bytes)
+    return bool(python_type(value)) or is_numpys

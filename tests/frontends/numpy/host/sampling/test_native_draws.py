@@ -10,8 +10,11 @@ import scipy.stats
 from support.eager import assert_same, flattened
 
 import tenfuse
+from tenfuse.driver.compiler import compile_graph
 from tenfuse.frontends.numpy.host.sampling import agreement
+from tenfuse.frontends.numpy.jit import variants
 from tenfuse.ops.sampling import continuous, ziggurat
+from tenfuse.passes.routines import call_routines_on_host
 
 MAKERS = {
     "legacy": np.random.RandomState,
@@ -309,3 +312,54 @@ def test_a_sampler_that_disagrees_with_the_library_is_not_used(monkeypatch):
 def test_nearly_every_layer_of_the_ziggurats_is_native():
     for start in (ziggurat.NORMAL_LIMITS, ziggurat.EXPONENTIAL_LIMITS):
         assert np.count_nonzero(ziggurat.tables()[start : start + 256]) == 255
+
+
+@both
+def test_a_choice_among_words(api):
+    def program(g, n):
+        x = 0
+        for _ in range(n):
+            step = g.choice(["up", "down", "stay"], p=[0.5, 0.3, 0.2])
+            x += 1 if step == "up" else -1 if step == "down" else 0
+        return x, repr(g.choice(("heads", "tails")))
+
+    follows(program, api, (200,), (200,), host_calls=None)
+
+
+@both
+def test_a_built_engine_draws_natively_from_its_own_copy(api):
+    def program(x):
+        inner, pythons = np.random.default_rng(5), random.Random(5)
+        for _ in range(50):
+            x = x + g.normal() * inner.random() + pythons.randrange(5) + g.permutation(len(x))
+        return x + pythons.gauss(0, 1)
+
+    g, x = MAKERS[api](0), np.zeros(3)
+    engine = tenfuse.build(program, x)
+    first, clone = engine(x), engine.clone()
+    assert_identical([first, engine(x)], [program(x), second := program(x)])
+    assert_identical(clone(x), second)
+    labels = " ".join(call.label for call in engine.program.host_calls)
+    assert not any(name in labels for name in ("normal", "randrange", "permutation"))
+
+
+def test_other_devices_ask_the_library(monkeypatch):
+    def program(g, x):
+        g.shuffle(x)
+        return g.normal(x, 2), g.randint(0, 5, len(x)), g.choice(3, p=[0.2, 0.3, 0.5]), g.rand()
+
+    def compile_on_host(graph, *args, **keywords):
+        return compile_graph(call_routines_on_host(graph), *args, **keywords)
+
+    monkeypatch.setattr(variants, "compile_graph", compile_on_host)
+    follows(program, "legacy", (np.arange(5.0),), host_calls=5)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v4", "aarch64"])
+def test_code_is_generated_for_other_processors(target):
+    def program(x):
+        legacy, g = np.random.RandomState(0), np.random.default_rng(0)
+        return x + legacy.randn(len(x)) + g.gamma(2.0) + g.integers(9)
+
+    engine = tenfuse.build(program, np.zeros(99), target=target)
+    assert not any("gamma" in call.label for call in engine.program.host_calls)

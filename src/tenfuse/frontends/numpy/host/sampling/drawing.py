@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,22 +16,26 @@ from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host.emit import emit_call
 from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.sampling.agreement import agrees
-from tenfuse.frontends.numpy.host.sampling.streams import GLOBAL, OpenStreams, bits_of
-from tenfuse.frontends.numpy.host.transactions import TRANSACTION
+from tenfuse.frontends.numpy.host.sampling.streams import GLOBAL, OpenStreams, bits_of, stream_of
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION, generators_released
+from tenfuse.frontends.numpy.values.context import HostObjects
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.inputs import GraphInput
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.ir.dtypes import FLOAT64, INT64, DType, kind
-from tenfuse.ir.graph import ArrayType, Value
+from tenfuse.ir.graph import ArrayType, Node, Value
 from tenfuse.ir.sizes import Shape
+from tenfuse.ops import HostCall
 from tenfuse.ops.sampling.draws import Draw
 from tenfuse.ops.sampling.source import Api, Bits
 from tenfuse.runtime.program import Array as RealArray
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
+
+_LABEL = "a generator's state"
 
 
 class Declined(Exception):
@@ -56,11 +61,13 @@ class Drawer:
         *parameters: Any,
         scratch: Sequence[ArrayType] = (),
     ) -> Array:
-        if not self.has(method, dtype):
+        # Only a transaction can keep `gauss_next` in step.
+        if not self.has(method, dtype) or (method == "gauss" and _is_built()):
             raise Declined
         op = Draw(self.api, self.bits, method, ArrayType(dtype, shape), tuple(scratch))
         operands = map(as_array, (*map(number, shape), *parameters))
-        (drawn,) = routine(op, FakeArray.holding(self._record()), *operands)
+        record = self._own_record() if _is_built() else self._record()
+        (drawn,) = routine(op, FakeArray.holding(record), *operands)
         return drawn
 
     def _record(self) -> Value:
@@ -84,13 +91,49 @@ class Drawer:
         inputs.append(GraphInput(parameter, ValueSource(code, path, None), code))
         return parameter
 
+    def _own_record(self) -> Value:
+        """The same address under `build`, where each thread has generators of its own."""
+        assert self.owner is not None
+        context, is_outer = current_context(), self.owner.source is not None
+        slot, objects = context.slot_of(self.owner, is_leaving=False), context.host_objects
+
+        def run() -> list[RealArray]:
+            streams = _own_streams(objects)
+            address = streams.record(slot)
+            if is_outer:
+                streams.point(slot, objects[slot])
+            return [address]
+
+        def first() -> Value:
+            node = Node(HostCall(_LABEL, run, (ArrayType(INT64, ()),)), (), context.locate())
+            context.graph.nodes.insert(0, node)
+            return node.outputs[0]
+
+        self.owner.record = self.owner.record or first()
+        return self.owner.record
+
+
+def _is_built() -> bool:
+    """Whether the code is for `build`, and so runs with no transaction."""
+    return current_context().inputs.plan.frozen
+
 
 def drawer_for(owner: OpaqueObject | None) -> Drawer:
-    sample = GLOBAL if owner is None else owner.sample
-    is_reachable = owner is None or owner.source or owner.has_stream
-    if current_context().inputs.plan.frozen or not (is_reachable and (bits := bits_of(sample))):
+    sample, source = (GLOBAL, None) if owner is None else (owner.sample, owner.source)
+    if owner is not None and owner.has_stream:
+        is_reachable = True
+    elif _is_built():  # Nothing would lock a generator that the engine does not copy.
+        is_reachable = bool(source and not source.is_argument and type(sample) is not random.Random)
+    else:
+        is_reachable = owner is None or source is not None
+    if not (is_reachable and (bits := bits_of(sample))):
         raise Declined
     return Drawer(owner, Api(type(sample)), bits)
+
+
+def _own_streams(objects: HostObjects) -> OpenStreams:
+    streams: OpenStreams = objects.setdefault((threading.get_ident(), _LABEL), OpenStreams())
+    return streams
 
 
 def _streams() -> OpenStreams:
@@ -113,16 +156,19 @@ def _inner_record(slot: int) -> RealArray:
 def open_stream(made: OpaqueObject) -> None:
     """Emits the host call that lets native code draw from a generator which the run has made."""
     context, bits = current_context(), bits_of(made.sample)
-    if context.inputs.plan.frozen or not bits or _has_deoptimised():
+    if not bits or _has_deoptimised():
         return
+    own = context.host_objects if _is_built() else None
     operands, slot = Operands(made), context.slot_of(made, is_leaving=False)
 
     def run() -> None:
         if bits_of(generator := operands.real(())) is not bits:
             raise UnsupportedError("the generator has another kind of bit generator than before")
-        _streams().open_inner(slot, generator)
+        if own is None:
+            _streams().open(slot, stream_of(generator))
+        (_streams() if own is None else _own_streams(own)).point(slot, generator)
 
-    emit_call("a generator's state", run, operands, ())
+    emit_call(_LABEL, run, operands, ())
     made.has_stream = True
 
 
@@ -130,12 +176,11 @@ def synchronise(owner: OpaqueObject) -> None:
     """Emits a host call after which Python's generator and native code agree on `gauss_next`."""
 
     def run() -> None:
-        if transaction := TRANSACTION.get():
-            with transaction.suspended():
-                pass
+        with generators_released():
+            pass
 
-    if type(owner.sample) is random.Random and not current_context().inputs.plan.frozen:
-        emit_call("a generator's state", run, Operands(()), ())
+    if not _is_built():
+        emit_call(_LABEL, run, Operands(()), ())
 
 
 def _has_deoptimised() -> bool:
@@ -143,9 +188,15 @@ def _has_deoptimised() -> bool:
     return context.locate() in context.inputs.plan.limited
 
 
-def may_deoptimise() -> None:
-    """Declines a draw that makes an assumption, if a run has broken one on this line."""
+def may_overflow() -> None:
+    """Declines a draw that computes with Python's ints, if one here has outgrown 64 bits."""
     if _has_deoptimised():
+        raise Declined
+
+
+def may_deoptimise() -> None:
+    """Declines a draw that makes an assumption, if one here has failed, or no run can recover."""
+    if _has_deoptimised() or _is_built():
         raise Declined
 
 

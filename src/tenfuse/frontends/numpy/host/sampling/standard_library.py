@@ -16,7 +16,7 @@ from tenfuse.frontends.numpy.host.sampling.drawing import (
     Drawer,
     assume,
     ensure,
-    may_deoptimise,
+    may_overflow,
     numeric,
     real,
     whole,
@@ -75,21 +75,21 @@ def _int(x: Any) -> Any:
     return FakeNumber(x.value) if isinstance(x, FakeArray) else int(x)
 
 
-def _randrange(drawer: Drawer, /, start: Any, stop: Any = None, step: Any = None) -> Any:
-    if step is not None and (stop is None or type(step) is not int or step == 0):
+def _randrange(drawer: Drawer, /, start: Any, stop: Any = None, step: Any = 1) -> Any:
+    if type(step) is not int or step == 0 or (stop is None and step != 1):
         raise Declined
-    may_deoptimise()  # The width may outgrow 64 bits.
+    may_overflow()
     start, stop = (0, _int(start)) if stop is None else (_int(start), _int(stop))
-    count = stop - start if step is None else -((start - stop) // step)
+    count = stop - start if step == 1 else -((start - stop) // step)
     if type(count) is int and count >= 2**63:
         raise Declined
     ensure(count > 0, ValueError, "empty range for randrange()")
     at = FakeNumber(drawer.draw("randrange", INT64, (), count).value)
-    return start + (at if step is None else step * at)
+    return start + (at if step == 1 else step * at)
 
 
 def _randint(drawer: Drawer, /, a: Any, b: Any) -> Any:
-    may_deoptimise()
+    may_overflow()
     return _randrange(drawer, a, _int(b) + 1)
 
 

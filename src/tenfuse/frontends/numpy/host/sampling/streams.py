@@ -9,7 +9,8 @@ from __future__ import annotations
 import ctypes
 import random
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -135,10 +136,10 @@ class OpenStreams:
         """The address of the record for whichever generator the run makes in `slot`."""
         return np.array(ctypes.addressof(self._records.setdefault(slot, _Record())))
 
-    def open_inner(self, slot: int, generator: Any) -> None:
-        self.open(slot, stream := stream_of(generator))
+    def point(self, slot: int, generator: Any) -> None:
+        """Makes the record for `slot`, if the code has one, that of `generator`."""
         if slot in self._records:
-            self._records[slot][:] = stream.record
+            self._records[slot][:] = stream_of(generator).record
 
     def acquire(self) -> None:
         """All threads take locks in one order, so that none waits for another that waits for it."""
@@ -150,6 +151,14 @@ class OpenStreams:
     def release(self) -> None:
         while self.held:
             self.held.pop().release()
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        self.release()
+        try:
+            yield
+        finally:
+            self.acquire()
 
     def close(self) -> None:
         self.release()
