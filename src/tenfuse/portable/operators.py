@@ -13,6 +13,7 @@ from tenfuse.ops.attention import Attention
 from tenfuse.ops.bits import PackBits
 from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
+from tenfuse.ops.sampling.draws import Draw
 from tenfuse.ops.searching import Compress, Nonzero, SearchSorted
 from tenfuse.ops.sorting import Partition, Select, Sort
 from tenfuse.ops.ufunc_loops import UfuncLoop
@@ -71,6 +72,7 @@ NEVER_STORED = (
     Select,
     Sort,
     Call,
+    Draw,  # Like a host call, it needs an object of the running process.
     ops.Accumulate,
     ops.Custom,
     ops.StopGradient,
