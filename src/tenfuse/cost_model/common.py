@@ -79,7 +79,9 @@ class FourierCosts:
     def __init__(self, registers: int) -> None:
         # Points: of a butterfly whose real and imaginary parts all fit in the `registers`.
         self.max_radix = min(registers // 2, 16)
-        # Points: a prime's butterfly grows with its square, so beyond this Bluestein's method wins.
+        # Points: a prime's butterfly grows with its square, so a larger one is not written out.
         self.max_prime_radix = 23
+        # Points: of a prime whose butterfly is a sum over a table. Beyond, Bluestein's method wins.
+        self.max_summed_radix = 257
         # Roots: in one table. Beyond it they come from main memory, and computing them is as fast.
         self.max_table_length = 1 << 20

@@ -72,6 +72,8 @@ class MatMulCosts(TileCosts):
         self.min_unrolled_row = 128
         # Elements: along each axis of a symmetric product, from which halving it repays mirroring.
         self.min_halved_length = 32
+        # Steps: of depth in a block that holds all of such a product's columns, to pack them once.
+        self.min_mirrored_depth = 96
         # Rows: of a matrix that are multiplied by a vector at once, to share the loads of it.
         self.rows_summed_together = 4
         # Elements: in a row so short that vectors are better run across the rows.

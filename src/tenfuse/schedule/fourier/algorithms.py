@@ -10,6 +10,7 @@ import numpy as np
 from tenfuse.ir.sizes import Size
 from tenfuse.loopir.expressions import apply, holds, literal
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
+from tenfuse.schedule.fourier.primes import prime_stage, summed_prime
 from tenfuse.schedule.fourier.run_time import RunTimeStages
 from tenfuse.schedule.fourier.stages import Signal, Stages, radices
 
@@ -18,10 +19,14 @@ def forward(stages: Stages, signal: Signal, n: Size) -> Signal:
     if isinstance(stages, RunTimeStages):
         return stages.forward(signal, n)
     assert isinstance(n, int)
-    if (factors := radices(n, stages.costs)) is None:
+    prime = summed_prime(n, stages) or 1
+    if (factors := radices(n // prime, stages.costs)) is None:
         return _as_convolution(stages, signal, n)
     # A butterfly would hold a copy of the signal's expression for each of its points.
-    return stages.transformed(stages.stored(signal, n), factors)
+    signal = stages.stored(signal, n)
+    if prime > 1:
+        signal = prime_stage(stages, signal, prime, n // prime)
+    return stages.transformed(signal, factors, prime)
 
 
 def inverse(stages: Stages, signal: Signal, n: Size) -> Signal:

@@ -15,7 +15,7 @@ from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import Shape, Size, maximum, provably_le
 from tenfuse.loopir.buffers import Buffer, Space, packed
 from tenfuse.loopir.expressions import apply, cast, literal, load, position
-from tenfuse.loopir.statements import Nest, Store
+from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_unity
 
 # The point at a position of one member of the group, given the member first.
@@ -35,6 +35,8 @@ def radices(n: int, costs: FourierCosts) -> list[int] | None:
 
 class Stages:
     """Vectors of `lanes` run `across` the group's members, or else along each transform."""
+
+    sums = False  # Whether the device is quick at short reductions among the stages.
 
     def __init__(
         self,
@@ -71,13 +73,17 @@ class Stages:
         ]
         return Nest(loops, tuple(made))
 
-    def _filled(
+    def filled(
         self,
         extents: tuple[int, ...],
         length: int,
         points: Callable[..., Iterable[tuple[Size, Complex]]],
+        summed: int = 0,
     ) -> Signal:
-        """Stores `points(member, *index)`, each at its position, and returns their signal."""
+        """Stores `points(member, *index)`, each at its position, and returns their signal.
+
+        With `summed`, the index has a last axis of that length, along which the points are added.
+        """
         self.buffers.reverse()
         buffer, members = self.buffers[0], self.members
         # The spare vector keeps the two parts out of each other's cache sets.
@@ -93,12 +99,18 @@ class Stages:
                 for part, value in enumerate(point.parts):
                     yield Store(buffer, index(member, at, part), value)
 
-        self.emit(extents, stores)
+        if summed:
+            nest = self.nest((*extents, summed), stores, len(extents) if self.across else 0)
+            terms = tuple(store._replace(combine="add", fused=True) for store in nest.stores)
+            along = (len(nest.extents) - 1,)
+            self.nests.append(Nest(nest.extents, terms, Kind.REDUCE, along, blocked=True))
+        else:
+            self.emit(extents, stores)
         return lambda member, at: Complex(*(load(buffer, index(member, at, p)) for p in (0, 1)))
 
     def stored(self, signal: Signal, length: Size) -> Signal:
         assert isinstance(length, int)
-        return self._filled((length,), length, lambda member, at: [(at, signal(member, at))])
+        return self.filled((length,), length, lambda member, at: [(at, signal(member, at))])
 
     def table(self, values: NDArray[Any]) -> Callable[..., Complex]:
         """A function that loads constant complex `values` at an index."""
@@ -122,9 +134,9 @@ class Stages:
 
         return computed
 
-    def transformed(self, signal: Signal, factors: list[int]) -> Signal:
-        """The forward transform whose length is the product of `factors`, by Stockham's method."""
-        done, rest, by_frequency = 1, math.prod(factors), True
+    def transformed(self, signal: Signal, factors: list[int], done: int = 1) -> Signal:
+        """The forward transform by Stockham's method, from those of length `done` by frequency."""
+        rest, by_frequency = math.prod(factors), True
         for radix in factors:
             rest //= radix
             signal, by_frequency = self._stage(signal, by_frequency, done, radix, rest)
@@ -153,4 +165,4 @@ class Stages:
                 yield frequency * rest + j if stays else j * done * radix + frequency, result
 
         extents = (done, rest) if stays else (rest, done)
-        return self._filled(extents, done * radix * rest, points), stays
+        return self.filled(extents, done * radix * rest, points), stays

@@ -42,6 +42,7 @@ class MatMulBlocking(NamedTuple):
     parts: int  # How many parts of the depth are summed apart, and then added.
     packed: bool  # Whether `y` is packed already.
     parallel: bool
+    mirrors: bool = False  # Whether `x` is read from the packed `y`, which is its transpose.
 
 
 def is_better_unrolled(nest: Nest, product: MatMulNest, model: CpuCostModel) -> bool:
@@ -87,6 +88,10 @@ def choose_blocking(
     if packed and in_place:
         block_bytes = costs.weight_block_bytes
         deepest = costs.weight_panel_bytes // (tile.columns * itemsize)
+    # If one block has all the columns of a symmetric product, it has all the rows too.
+    whole_depth = block_bytes // max(across * tile.columns * itemsize, 1)
+    may_mirror = product.is_symmetric and not in_place and whole_depth >= costs.min_mirrored_depth
+    deepest = min(deepest, whole_depth) if may_mirror else deepest
     deep = decision.choose("depth", even_part(math.ceil(slabs / parts), deepest // slab))
 
     def may_span(width: int) -> bool:
@@ -99,8 +104,10 @@ def choose_blocking(
     is_layered = not provably_le(product.slabs, deep * parts)
     height = even_part(down, costs.max_block_rows // tile.rows) if is_layered else down
     height = decision.choose("height", height)
-    group = None if in_place else decision.choose("group", even_part(height, costs.packed_tiles))
-    return MatMulBlocking(tile, height, width, deep, group, parts, packed, parallel)
+    mirrors = may_mirror and provably_le(product.extents[COLUMN], width * tile.columns)
+    packs_x = not (in_place or mirrors)
+    group = decision.choose("group", even_part(height, costs.packed_tiles)) if packs_x else None
+    return MatMulBlocking(tile, height, width, deep, group, parts, packed, parallel, mirrors)
 
 
 def surplus(product: MatMulNest, model: CpuCostModel) -> Size:

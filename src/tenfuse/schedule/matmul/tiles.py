@@ -144,7 +144,7 @@ class _MatMulBuilder(BlockBuilder):
                 self._pack_y()
             if self.blocking.group:
                 self._packed_rows(first, height, self.blocking.group)
-            elif has_even_rows(self.product, self.tile.rows):
+            elif has_even_rows(self.product, self.tile.rows) and not self.blocking.mirrors:
                 self._even_rows(first, height)
             else:
                 self._uneven_rows(first, height)
@@ -174,6 +174,7 @@ class _MatMulBuilder(BlockBuilder):
         """Each row gets a pointer of its own. Past the last row, that one is read again."""
         tall, whole, short = self.tile.rows, self.product.extents[ROW], self._short_tile
         is_flat = math.isfinite(self.product.stride(self.product.x, ROW))
+        is_flat &= not self.blocking.mirrors
         with self.loop("tile", 0, height) as tile:
             top = self._begin_row(first + tile)
             rows = [minimum(top + r, whole - 1) for r in range(tall)]
@@ -210,6 +211,8 @@ class _MatMulBuilder(BlockBuilder):
 
     def _x(self, row: Size, step: Size) -> Scalar:
         """`x` at `step` along the depth of the block."""
+        if self.blocking.mirrors:
+            return load(self.packed_y, (row // self.tile.columns, step, row % self.tile.columns))
         return self.product.at(self.product.x, (self.batch, row, 0, self._front_step + step))
 
     def _y(self, column: Size, step: Size) -> Scalar:
