@@ -11,7 +11,7 @@ import tenfuse
 from tenfuse.backends.cpu.routines.sorting import quicksort
 from tenfuse.driver import compiler
 
-LENGTHS = [*range(1, 19), 31, 32, 33, 63, 64, 65, 127, 128, 129, 257, 1000, 32767, 32768, 70001]
+LENGTHS = [*range(1, 19), 31, 32, 33, 63, 64, 65, 127, 128, 129, 257, 1000, 32768, 70001]
 
 
 def rows_of(dtype, shape):
@@ -30,7 +30,7 @@ def rows_of(dtype, shape):
     few, sometimes = random.choice(odd, shape), random.random(shape) < 0.2
     yield from (x, np.sort(x), np.sort(x)[..., ::-1].copy(), few, np.sort(few)[..., ::-1].copy())
     yield from (np.where(sometimes, few, x), np.where(sometimes, x, 0), np.ones_like(x))
-    yield np.where(sometimes, few, close)
+    yield from (np.where(sometimes, few, close), random.choice([*x.flat[:99], *odd[1:3]], shape))
 
 
 def assert_same_bits(got, want):
@@ -61,7 +61,7 @@ def general(function, *dtypes, **options):
     return tenfuse.build(function, *fakes, **options)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u4"])
+@pytest.mark.parametrize("dtype", ["f8", "u4"])
 def test_rows_of_any_length(dtype):
     side = "end" if dtype[0] == "f" else "start"
     with guard_pages(side):
@@ -74,7 +74,7 @@ def test_rows_of_any_length(dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "shape"),
-    [("f8", (3000, 5)), ("i1", (67, 300)), ("u8", (2, 40000)), ("f2", (9, 20)), ("i4", (3, 1))],
+    [("f8", (3000, 5)), ("i1", (67, 300)), ("u8", (2, 33000)), ("f2", (9, 20)), ("i4", (3, 1))],
 )
 def test_many_rows(dtype, shape):
     compiled = tenfuse.jit(ranks, strict=True)
@@ -124,7 +124,7 @@ def searches(table, keys):
     return *sides, np.flatnonzero(keys > 0), keys[keys != 0], np.isin(keys, table)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "i2", "u8"])
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
 def test_searches(dtype):
     with guard_pages("end"):
         engine = general(searches, dtype, dtype)

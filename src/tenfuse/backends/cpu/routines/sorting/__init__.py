@@ -1,5 +1,6 @@
 """Sorts rows, or selects ranks of them. Threads take whole rows, or share each long one."""
 
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from tenfuse.backends.cpu.llvm import UINT8, Function, Vec
@@ -13,7 +14,8 @@ from tenfuse.backends.cpu.routines.procedures import (
     lesser,
     size_of,
 )
-from tenfuse.backends.cpu.routines.sorting.counting import counted_places
+from tenfuse.backends.cpu.routines.sorting.counting import counted_places, counted_values
+from tenfuse.backends.cpu.routines.sorting.monotonic import read_off
 from tenfuse.backends.cpu.routines.sorting.places import ranked_places
 from tenfuse.backends.cpu.routines.sorting.quicksort import Windows
 from tenfuse.backends.cpu.routines.sorting.tiny import sort_tiny
@@ -23,6 +25,7 @@ from tenfuse.cost_model.sorting import (
     MAX_TINY_ROW,
     MIN_SHARED_ELEMENTS,
     MIN_SHARED_ROW,
+    NETWORK_VECTORS,
     SHARED_ROW_PER_ROW,
 )
 from tenfuse.ir.dtypes import BOOL, INT64
@@ -43,17 +46,27 @@ class _Rows(NamedTuple):
         first, last = ((at * self.number).binary("udiv", self.groups) for at in (begin, end))
         return first, last
 
-    def arrange(self, number: Vec, wanted: Windows, keys: Pointer, group: Vec) -> None:
+    def arrange(
+        self, number: Vec, wanted: Windows, keys: Pointer, group: Vec, *, is_whole: bool
+    ) -> None:
+        """Puts the wanted ranks of one row in `keys`."""
         function, length = number.function, self.first.length
         row = self.first._replace(elements=self.first.elements + number * length)
-        arguments = self.context, row, wanted, keys, self.spare + group * length
-        if not self.gives_places.value:
-            ranked_values(function, *arguments)
-        elif row.longest.value < MIN_SHARED_ROW:
-            ranked_places(function, *arguments)
-        else:
-            with function.branch(~counted_places(function, self.context, row, *arguments[3:])):
-                ranked_places(function, *arguments)
+        spare, gives_places = self.spare + group * length, bool(self.gives_places.value)
+        short = NETWORK_VECTORS * row.elements.lanes
+        with ExitStack() as otherwise:  # Each way that fails leaves the row to the next.
+            if row.longest.value > short:
+                with function.branch(length > short) as branch:
+                    branch.give(read_off(function, row, wanted, keys, gives_places=gives_places))
+                    branch.otherwise()
+                    branch.give(function.constant(False, BOOL))
+                otherwise.enter_context(function.branch(~branch.results[0]))
+            if row.longest.value >= MIN_SHARED_ROW and (gives_places or is_whole):
+                counted = counted_places if gives_places else counted_values
+                is_done = counted(function, self.context, row, keys, spare)
+                otherwise.enter_context(function.branch(~is_done))
+            ranked = ranked_places if gives_places else ranked_values
+            ranked(function, self.context, row, wanted, keys, spare)
 
 
 @emits(Sort)
@@ -101,7 +114,9 @@ def _rounded(length: int) -> int:
 def _sort_rows(function: Function, begin: Vec, end: Vec, rows: _Rows) -> None:
     wanted = Windows.whole(rows.first.length)
     with function.loop(*rows.of_groups(begin, end)) as loop:
-        rows.arrange(loop.index, wanted, rows.results + loop.index * wanted.width, begin)
+        rows.arrange(
+            loop.index, wanted, rows.results + loop.index * wanted.width, begin, is_whole=True
+        )
 
 
 def _select_from_rows(
@@ -115,7 +130,7 @@ def _select_from_rows(
         with function.loop(0, number) as each:
             start = given.starts[first + each.index]
             wanted.starts[each.index] = greater(lesser(start, length - width), 0)
-        rows.arrange(loop.index, wanted, keys, begin)
+        rows.arrange(loop.index, wanted, keys, begin, is_whole=False)
         with function.loop(0, number) as each:
             target = rows.results + (first + each.index) * width
             copy(function, keys + wanted.starts[each.index], target, width)

@@ -150,12 +150,7 @@ def ranked_places(
     function: Function, context: Pointer, row: Row, wanted: Windows, places: Pointer, spare: Pointer
 ) -> None:
     """`places` gets the ranks of one window. It and `spare` are as long as the row."""
-    length, zero, start = row.length, function.constant(0), wanted.starts[0]
-    direction = row.trend()
-    with returning(direction.ne(0)):
-        for at, lanes in by_vectors(wanted.width, places.lanes):
-            ranks = counting(start + at, lanes)
-            places[start + at] = (direction > 0).select(ranks, length - 1 - ranks)
+    length, zero = row.length, function.constant(0)
     (least, bits), place_bits = _span(row), bit_length(length - 1)
     dropped = greater(bits + place_bits - _KEY_BITS, 0)
     source = _Packed(row.elements, row.longest, least, place_bits, dropped)

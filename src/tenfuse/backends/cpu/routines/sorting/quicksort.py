@@ -14,7 +14,6 @@ from tenfuse.backends.cpu.routines.procedures import (
     Setting,
     Variable,
     bit_length,
-    by_vectors,
     count_true,
     first_lanes,
     greater,
@@ -211,16 +210,3 @@ def _sift_down(function: Function, keys: Pointer, root: Vec, count: Vec, key: Ve
         keys[at] = keys[child]
         loop.values = [child]
     keys[loop.results[0]] = key
-
-
-@procedure(INT64)
-def trend(function: Function, row: Pointer, count: Vec) -> Vec:
-    """1 if a row of any numbers is sorted, -1 if each is less than the last, and else 0."""
-    rises, falls = (Variable(function.constant(True, BOOL)) for _ in range(2))
-    for at, lanes in by_vectors(count - 1, 2 * row.lanes):
-        a, b = row.load(at, lanes), row.load(at + 1, lanes)
-        is_in_order = (a <= b) | b.ne(b) if row.dtype.kind == "f" else a <= b
-        rises.value &= ~(~is_in_order).any()
-        falls.value &= ~(~(a > b)).any()
-        return_if(~(rises.value | falls.value), function.constant(0))
-    return rises.value.select(function.constant(1), -1)

@@ -21,11 +21,10 @@ from tenfuse.backends.cpu.routines.procedures import (
     lesser,
     procedure,
     return_if,
-    returning,
 )
-from tenfuse.backends.cpu.routines.sorting.quicksort import Windows, sort_range, trend
+from tenfuse.backends.cpu.routines.sorting.quicksort import Windows, sort_range
 from tenfuse.backends.cpu.routines.sorting.sample_sort import sample_sort
-from tenfuse.cost_model.sorting import MIN_SHARED_ROW, NETWORK_VECTORS
+from tenfuse.cost_model.sorting import MIN_SHARED_ROW
 from tenfuse.ir.dtypes import BOOL, INT64
 
 
@@ -36,17 +35,6 @@ class Row(NamedTuple):
     length: Vec
     longest: Setting
     is_shared: Vec  # Whether threads share it.
-
-    def trend(self) -> Vec:
-        """As `quicksort.trend`, but 0 for a row so short that looking would not pay."""
-        function, short = self.length.function, NETWORK_VECTORS * self.elements.lanes
-        if self.longest.value <= short:
-            return function.constant(0)
-        with function.branch(self.length > short) as branch:
-            branch.give(trend(function, self.elements, self.length))
-            branch.otherwise()
-            branch.give(function.constant(0))
-        return branch.results[0]
 
 
 class _Values(NamedTuple):
@@ -93,15 +81,6 @@ def ranked_values(
 ) -> None:
     """`keys` gets the wanted ranks. It and `spare` are as long as the row."""
     elements, length, zero = row.elements, row.length, function.constant(0)
-    direction = row.trend()
-    with returning(direction.ne(0)), function.loop(0, wanted.number) as loop:
-        start = wanted.starts[loop.index]
-        with function.branch(direction > 0) as branch:
-            copy(function, elements + start, keys + start, wanted.width)
-            branch.otherwise()
-            for at, lanes in by_vectors(wanted.width, keys.lanes):
-                mirrored = elements.load(length - lanes - start - at, lanes)
-                keys[start + at] = mirrored.shuffle(range(lanes)[::-1])
     source = _Values(elements, row.longest, Pointer.on_stack(function, INT64, 2))
     source.altered[0] = source.altered[1] = 0
     with function.branch(row.is_shared) as branch:
@@ -110,10 +89,15 @@ def ranked_values(
         branch.otherwise()
         source.fill(keys, zero, length)
         source.finish(keys, zero, length, wanted)
-    if keys.dtype.kind == "f":
-        for k in range(2):
-            with function.branch(source.altered[k].ne(0), rare=True):
-                _restore(function, elements, length, wanted, keys, spare, of_zeros=bool(k))
+    restore(row, wanted, keys, spare, source.altered)
+
+
+def restore(row: Row, wanted: Windows, keys: Pointer, spare: Pointer, altered: Pointer) -> None:
+    """Mends the NaNs if the first of two flags is set, and the zeros if the second is."""
+    function = keys.function
+    for k in range(2 if keys.dtype.kind == "f" else 0):
+        with function.branch(altered[k].ne(0), rare=True):
+            _restore(function, row.elements, row.length, wanted, keys, spare, of_zeros=bool(k))
 
 
 @procedure()
