@@ -144,6 +144,9 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
     result = ufunc(*operands)
     if name in ("add", "sub", "mul") and bounds(result) != (_LOWEST, _HIGHEST):
         fits: Any = True
+    elif name in ("add", "sub", "mul") and (limits := _limits_beside_constant(name, a, b)):
+        x, low, high = limits
+        fits = (low <= _LOWEST or x >= low) & (high >= _HIGHEST or x <= high)
     elif name == "add":
         fits = ((a ^ result) & (b ^ result)) >= 0
     elif name == "sub":
@@ -162,6 +165,17 @@ def _integer_result(name: str, ufunc: np.ufunc, *operands: Array) -> Array:
         fits = True
     check(fits, LimitError, _TOO_BIG)
     return result
+
+
+def _limits_beside_constant(name: str, a: Array, b: Array) -> tuple[Array, int, int] | None:
+    """The operand that is no constant, and the range in which it does not overflow."""
+    x, fixed = (b, known(a)) if name != "sub" and known(b) is None else (a, known(b))
+    if fixed is None or (name == "mul" and fixed <= 0):
+        return None
+    if name == "mul":
+        return x, -(-_LOWEST // fixed), _HIGHEST // fixed
+    step = fixed if name == "add" else -fixed
+    return x, _LOWEST - step, _HIGHEST - step
 
 
 def _power(base: Array, exponent: Array) -> Array:

@@ -92,7 +92,11 @@ class Simplifier(Rewriter):
             return self._routine(op, inputs)
         if not (op.has_effect or isinstance(op, Custom | Empty)):
             return [self.emit(op, *inputs)]
-        return () if isinstance(op, Check) and scalar(inputs[0]) else self.append(op, inputs)
+        if isinstance(op, Check):
+            if scalar(inputs[0]) or (Check, inputs[0]) in self._known:
+                return ()
+            self._known[Check, inputs[0]] = inputs[0]
+        return self.append(op, inputs)
 
     def _routine(self, op: Routine, inputs: list[Value]) -> Sequence[Value]:
         if (known := self._known.get((op, *inputs))) and known.node:
