@@ -81,6 +81,7 @@ def conditions(seed):
             stack.enter_context(mock.patch.dict(os.environ, TENFUSE_TARGET="x86-64-v3"))
         lowered = (
             "lowering.min_swapped_bytes=16 threads.min_trips=1 threads.min_work=0 "
+            "trips.min_work=0 trips.max_time_share=50.0 "
             f"tiling.tile_bytes={random.choice([32768, 1024])}"
         )
         if random.random() < 0.6:

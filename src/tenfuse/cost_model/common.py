@@ -37,6 +37,9 @@ class LoweringCosts:
         self.free_bound_elements = 1 << 20
         # Trips: assumed for a loop whose count is known only at run time.
         self.usual_trips = 100
+        # Copies: of an array that a `while` loop reads. It may well visit every element, and has
+        # no vectors to compute them with.
+        self.searched_copies = 4
 
 
 class FusionCosts:

@@ -36,6 +36,7 @@ class CpuCostModel(CostModel):
         self.winograd = self._group("winograd", WinogradCosts())
         self.linalg = self._group("linalg", LinalgCosts())
         self.vectors = self._group("vectors", VectorCosts(cpu))
+        self.trips = self._group("trips", TripCosts(cpu))
         self.caches = self._group("caches", CacheCosts(cpu))
         self.undo = self._group("undo", UndoCosts())
         self.codegen = self._group("codegen", CodegenCosts(cpu))
@@ -134,6 +135,52 @@ class VectorCosts:
         self.min_searched = 32
         # Vectors: along the axis. With fewer, nearly all are at an edge anyway.
         self.min_peeled_vectors = 3
+
+
+class TripCosts:
+    """How a user's loop of scalar statements runs its trips."""
+
+    def __init__(self, cpu: Processor) -> None:
+        # Trips: with fewer, most would be left over for the scalar loop.
+        self.min_trips = 4
+        # Work: of a loop in a whole run, below which lanes do not repay compiling it twice.
+        self.min_work = 2000
+        # Work: of one trip. A longer body takes too long to compile twice.
+        self.max_body_cost = 2000
+        # Vectors: of trips in a group. Several hide the latency of what an inner loop carries.
+        self.max_vectors = 4
+        # Share: of the scalar loop's estimated time, which lanes must be estimated to stay under.
+        self.max_time_share = 0.75
+        # Work: that a core does in the time of one addition which the next trip waits for.
+        self.latency = 3 * cpu.fma_latency
+        # Work: of starting a group of trips, or of asking whether any lane of a mask is on.
+        self.group_cost = 4
+        # Work: of a jump that depends on data, and is now and then mispredicted.
+        self.branch_cost = 6
+        # Share: of the trips that are taken to enter an arm. Lanes enter it if any trip does.
+        self.arm_share = 0.4
+        # Work: of an arm that lanes run through under a mask, even when none of them takes it.
+        self.max_unskipped_work = 16
+        # Trips: assumed for an inner loop that ends when data says so.
+        self.usual_trips = 20
+        # Ratio: of the trips that such a loop makes for all lanes to those for one, for each
+        # doubling of the lanes.
+        self.divergence = 1.15
+        # Work: of one lane of a load or a store whose elements are not side by side.
+        self.scattered_lane_cost = 2.5
+        # Work: of keeping a vector in memory on each trip, for lack of registers.
+        self.spill_cost = 2
+        # Work: of one lane's serial part, up to which it is written out for every lane.
+        self.max_unrolled_serial_cost = 12
+        # Points: of a nest in such a loop that is written out as scalars. A masked store, or a load
+        # of part of a vector that was just stored, takes longer than they do.
+        self.max_unrolled_points = 9
+        # Work: of one such point. A dearer one is better computed in a vector.
+        self.max_unrolled_cost = 40
+        # Points: a multiple of this fills vectors, whole or half, on any target.
+        self.min_vector_points = 4
+        # Bytes: of an array whose elements may each become a scalar.
+        self.max_split_bytes = 128
 
 
 class CacheCosts:

@@ -111,6 +111,10 @@ TYPICAL_LANES = 8
 JOINED_TILES = 64
 # Terms: a reduction this short is inlined as a plain expression, which then fuses like any other.
 MAX_UNROLLED_REDUCTION = 4
+# Work: of dividing an integer by a constant, which takes a product and a few shifts.
+CONSTANT_DIVISION_COST = 8
+# Elements: along an axis, from which few groups of a loop's trips wrap around its end.
+MIN_UNWRAPPED_LENGTH = 32
 # Taps: of a sliding window that is summed at a vector of positions at once. Adding up the lanes of
 # one position would cost more than its taps.
 MAX_SLIDING_TAPS = 256

@@ -48,6 +48,7 @@ from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
 from tenfuse.passes.partitions import settle_partitions
+from tenfuse.passes.ranges import settle_comparisons
 from tenfuse.passes.routines import call_routines_on_host, use_routines
 from tenfuse.passes.searching import expand_searches
 from tenfuse.passes.selections import use_compression
@@ -75,6 +76,7 @@ from tenfuse.schedule.passes.sliding_window import slide_windows
 from tenfuse.schedule.passes.sparse_rows import share_sparse_rows
 from tenfuse.schedule.passes.unclamp_extents import unclamp_extents
 from tenfuse.schedule.passes.undo_log import costly_to_log, log_writes
+from tenfuse.schedule.passes.unroll import unroll_tiny_nests
 from tenfuse.weights.folding import fold_weights
 from tenfuse.weights.layers import has_layers, join_layers
 from tenfuse.weights.packing import pack_weights
@@ -96,6 +98,7 @@ def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) 
     if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:
         graph = simplified(run_pass(expand_derivatives, graph))
     if kinds & {Loop, Branch}:
+        graph = run_pass(settle_comparisons, graph)
         # What leaves a loop can merge with what is outside it, and can show state to be unchanged.
         graph = simplified(run_pass(hoist_invariants, graph))
     return graph
@@ -196,6 +199,8 @@ class CpuPipeline(Pipeline):
         program = self._lowered(request, graph, rules)
         run_pass(unclamp_extents, program)
         self._fuse(program)
+        if run_pass(unroll_tiny_nests, program, costs.trips):
+            self._fuse(program)
         run_pass(pad_rows, program, costs.vectors)
         streams = run_pass(tile_matmuls, program, costs)
         run_pass(parallelize_loops, program, costs)

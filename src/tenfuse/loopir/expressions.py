@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tenfuse.cost_model.fixed import CONSTANT_DIVISION_COST
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES, INT64, DType
 from tenfuse.ir.indexing import Index
 from tenfuse.ir.sizes import Expr, Size, Symbol, provably_le, substitute
@@ -25,6 +26,7 @@ from tenfuse.ops.elementwise import ELEMENTWISE, result_dtype
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _serials = count()
+_DIVISIONS = ("floor_divide", "remainder")
 
 
 class Scalar:
@@ -143,6 +145,8 @@ def apply(function: str, *operands: Scalar) -> Scalar:
             if isinstance(known, Literal):
                 return other if known.value else known
     dtype, cost = result_dtype(function, dtype), ELEMENTWISE[function].cost
+    if function in _DIVISIONS and dtype.kind in "iu" and isinstance(by := operands[1], Literal):
+        cost = 1 if int(by.value).bit_count() == 1 else CONSTANT_DIVISION_COST
     return Apply._intern(dtype=dtype, function=function, operands=operands, cost=cost)
 
 
@@ -163,13 +167,16 @@ def in_order(roots: Iterable[Scalar], known: Container[Scalar] = ()) -> list[Sca
 
 
 class Substituter:
-    """Rebuilds expressions with symbols replaced, and with loads made by `fetch`."""
+    """Rebuilds expressions with symbols and `known` parts replaced, and loads made by `fetch`."""
 
     def __init__(
-        self, values: Mapping[Symbol, Size], fetch: Callable[[Buffer, Index], Scalar] = load
+        self,
+        values: Mapping[Symbol, Size],
+        fetch: Callable[[Buffer, Index], Scalar] = load,
+        known: Mapping[Scalar, Scalar] | None = None,
     ) -> None:
         self._values, self._fetch = dict(values), fetch
-        self._done: dict[Scalar, Scalar] = {}
+        self._done: dict[Scalar, Scalar] = dict(known or {})
 
     def sizes(self, sizes: Iterable[Size]) -> tuple[Size, ...]:
         sizes = tuple(sizes)

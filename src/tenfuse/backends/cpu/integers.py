@@ -238,12 +238,40 @@ def _sum(vectors: Iterable[Vec]) -> Vec:
     return reduce(lambda a, b: a + b, vectors)
 
 
+def if_outside(
+    index: Vec, length: Vec, name: str, compute: Callable[[], Vec], usual: Vec | None = None
+) -> Vec:
+    """`usual`, or `index`, if that is from 0 up to `length`. Otherwise what `compute` emits.
+
+    The jump is always predicted, so a load at the index need not wait for the comparison.
+    """
+    function = index.function
+
+    def emit() -> Vec:
+        with function.branch(index.binary("icmp uge", length), rare=True) as branch:
+            branch.give(compute())
+            branch.otherwise()
+            branch.give(index if usual is None else usual)
+        return branch.results[0]
+
+    return function.once((name, index.text, length.text), emit)
+
+
 def _compound(atom: Atom, a: Vec, b: Vec) -> Vec:
     primitive, divisor = primitive_of(atom), atom.operands[1]
     if primitive == "multiply":
         return a * b
     if primitive in ("minimum", "maximum"):
         return a.intrinsic("smin" if primitive == "minimum" else "smax", b)
+    if primitive == "remainder" and not (isinstance(divisor, int) and divisor.bit_count() == 1):
+        size = atom.operands[0]
+        if provably_le(-divisor, size) and provably_le(size + 1, 2 * divisor):
+            above = a if provably_le(size + 1, divisor) else (a >= b).select(a - b, a)
+            return above if provably_le(0, size) else (a < 0).select(a + b, above)
+        if a.lanes == b.lanes == 1 and not may_truncate(atom):
+            # So a negative index wraps, but few indices are negative.
+            length = b if provably_le(0, divisor) else b.intrinsic("smax", 0)
+            return if_outside(a, length, primitive, lambda: elementwise.apply(primitive, a, b))
     if may_truncate(atom):
         # Where the divisor is not positive the result is unused, but dividing must not trap.
         by = divisor if isinstance(divisor, int) else b.intrinsic("smax", 1)

@@ -7,14 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.access import BufferAccess, VectorWrite, both
-from tenfuse.backends.cpu.integers import Integers, Lanes
-from tenfuse.backends.cpu.llvm import Function, Vec
+from tenfuse.backends.cpu.integers import Integers, Lanes, if_outside, narrowest
+from tenfuse.backends.cpu.llvm import INT32, Function, Vec
 from tenfuse.cost_model.cpu import CpuCostModel
-from tenfuse.ir.dtypes import BOOL
+from tenfuse.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Scalar, in_order
+from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Position, Scalar, in_order
 from tenfuse.loopir.statements import Store
+from tenfuse.loopir.wrapping import as_bounds_test, as_wrapped
+
+_FLOATS = (FLOAT32, FLOAT64)
 
 
 class Point:
@@ -59,8 +62,12 @@ class Point:
     def _emit(self, scalar: Scalar) -> Vec:
         if isinstance(scalar, Apply):
             operands = [self.values[operand] for operand in scalar.operands]
+            if self.integers.lanes.count == 1 and (
+                indexing := as_wrapped(scalar) or as_bounds_test(scalar)
+            ):
+                return _wrap_or_test(scalar.dtype, *(self.values[each] for each in indexing))
             if scalar.function == "cast":
-                return elementwise.cast(operands[0], scalar.dtype)
+                return self._cast(scalar.operands[0], scalar.dtype)
             if scalar.function == "bitcast":
                 return elementwise.bitcast(operands[0], scalar.dtype)
             return elementwise.apply(scalar.function, *operands)
@@ -73,6 +80,21 @@ class Point:
             return self.function.constant(True, BOOL) if test is None else test
         return self.integers.each(scalar.sizes[0])
 
+    def _cast(self, source: Scalar, dtype: DType) -> Vec:
+        """Before AVX-512, x86 converts vectors of floats from and to int32, but not int64."""
+        x, target = self.values[source], self.function.target
+        if x.lanes == 1 or not target.is_x86 or target.has_mask_registers:
+            return elementwise.cast(x, dtype)
+        if isinstance(source, Position) and dtype in _FLOATS:
+            x = self.integers.each(source.sizes[0], narrowest(source.sizes[0]))
+        if x.dtype not in _FLOATS or dtype != INT64:
+            return elementwise.cast(x, dtype)
+        with self.function.branch((~(abs(x) < 2.0**31)).any(), rare=True) as branch:
+            branch.give(elementwise.cast(x, INT64))
+            branch.otherwise()
+            branch.give(elementwise.cast(elementwise.cast(x, INT32), INT64))
+        return branch.results[0]
+
     def counts(self, store: Store) -> Vec | None:
         """The lanes that are on the axis and pass the store's guards; None if all do."""
         return both(self.integers.holds(store.guards), self.integers.on_axis())
@@ -84,3 +106,11 @@ class Point:
             writes.setdefault(store.buffer, []).append(write)
         for buffer, group in writes.items():
             self.memory(buffer).store(group)
+
+
+def _wrap_or_test(dtype: DType, index: Vec, length: Vec) -> Vec:
+    """An index counted from the start, or as a bool, whether it is in range."""
+    if dtype == BOOL:
+        usual = index.function.constant(True, BOOL)
+        return if_outside(index, length, "test", lambda: (index >= -length) & (index < 0), usual)
+    return if_outside(index, length, "wrap", lambda: (index < 0).select(index + length, index))

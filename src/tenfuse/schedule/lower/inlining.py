@@ -87,8 +87,9 @@ class Inlining:
         self._work: dict[Value, float] = {}
         # For each value: the nests that read it and at which index, with how often they do.
         self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
+        self._searched: set[Value] = set()  # Arrays that a `while` loop reads.
         nodes = list(graph.walk())
-        self._cuts = _cuts(nodes, costs)
+        self._cuts = _cuts(nodes, costs) | _read_from_memory(nodes)
         self._estimate(nodes)
         for parameter, final in graph.writes.items():
             self._pin(final, parameter)
@@ -147,6 +148,8 @@ class Inlining:
             if isinstance(node.op, Loop):
                 for parameter, final in zip(region.parameters, region.results[1:]):
                     self._pin(final, parameter)
+                if node.op.trips is None:
+                    self._searched.update(value for value in region.captures() if value.shape)
                 known = node.op.trips if isinstance(node.op.trips, int) else self._costs.usual_trips
                 self._decide(region, trips * max(known, 1))
             else:
@@ -181,6 +184,9 @@ class Inlining:
         demands, cost = self._demands.pop(value, {}), self._work[value]
         once = _size(value.shape) * trips
         copies = sum(max(count / once, self._costs.rare_copy_weight) for count in demands.values())
+        if value in self._searched:
+            copies = max(copies, self._costs.searched_copies)
+            self._searched.update(node.inputs if isinstance(node.op, View) else ())
         pays = (copies - 1) * cost > self._costs.store_cost + copies
         computes = not isinstance(node.op, View | Constant | Iota)
         computes &= self._packs_operands or not _is_part_of_a_load(node)
@@ -209,6 +215,19 @@ def _cuts(nodes: list[Node], costs: LoweringCosts) -> set[Value]:
         else:
             lengths[node.outputs[0]] = length + _own_cost(node, costs)
     return cuts
+
+
+def _read_from_memory(nodes: list[Node]) -> set[Value]:
+    """The arrays that routines read. They are stored anyway, so others may load them too."""
+    found = set()
+    for value in (x for node in nodes if isinstance(node.op, Routine) for x in node.inputs):
+        while (view := value.node) and isinstance(view.op, View):
+            if _size(view.inputs[0].shape) != _size(value.shape):
+                break
+            value = view.inputs[0]
+        if value.shape:
+            found.add(value)
+    return found
 
 
 def _can_inline(node: Node) -> bool:

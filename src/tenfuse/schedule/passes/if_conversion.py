@@ -19,7 +19,7 @@ from tenfuse.ir.sizes import (
     provably_le,
 )
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.dependence import may_overlap
+from tenfuse.loopir.dependence import may_overlap, rewrite_runs
 from tenfuse.loopir.expressions import Scalar, apply, load
 from tenfuse.loopir.statements import (
     For,
@@ -33,6 +33,7 @@ from tenfuse.loopir.statements import (
     walk,
     work,
 )
+from tenfuse.schedule.passes.fuse import fused
 
 
 def convert_ifs(program: LoopProgram, costs: FusionCosts) -> bool:
@@ -44,6 +45,18 @@ def convert_ifs(program: LoopProgram, costs: FusionCosts) -> bool:
             if isinstance(stmt, If) and (nest := _selecting(stmt, costs)):
                 block[at], converted = nest, True
     return converted
+
+
+def without_short_branches(stmts: list[Stmt], costs: FusionCosts) -> list[Stmt]:
+    """A copy of scalar statements, in which the branches are converted from the inside out."""
+    result: list[Stmt] = []
+    for stmt in stmts:
+        if isinstance(stmt, If):
+            stmt = If(stmt.condition, *(without_short_branches(b, costs) for b in blocks_of(stmt)))
+            stmt = _selecting(stmt, costs) or stmt
+        result.append(stmt)
+    rewrite_runs(result, lambda run: fused(run, set(), costs))
+    return result
 
 
 def _selecting(branch: If, costs: FusionCosts) -> Nest | None:

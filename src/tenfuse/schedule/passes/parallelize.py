@@ -18,9 +18,11 @@ from tenfuse.ir.sizes import (
     Size,
     Symbol,
     interval,
+    minimum,
     symbols_in,
 )
 from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.builder import ceil_div
 from tenfuse.loopir.expressions import position
 from tenfuse.loopir.independence import has_independent_trips, trip_local_buffers
 from tenfuse.loopir.printer import summary
@@ -40,6 +42,7 @@ from tenfuse.loopir.statements import (
     users_of,
     walk,
 )
+from tenfuse.schedule.lanes import plan_lanes
 
 
 def parallelize_loops(program: LoopProgram, costs: CpuCostModel) -> None:
@@ -79,6 +82,13 @@ def _threaded(
         return None
     for buffer in own:
         buffer.space = Space.PRIVATE
+    if plan := plan_lanes([loop], costs, users).get(loop):
+        # A task is a group of trips, so that only the last has any left over.
+        groups = ceil_div(count, plan.lanes)
+        begin, end = Symbol("begin", 0, groups - 1), Symbol("end", 1, groups)
+        start, stop = (loop.start + each.expr * plan.lanes for each in (begin, end))
+        share = For(loop.counter, start, minimum(stop, loop.stop), loop.body)
+        return ParallelFor(groups, begin, end, [share], nests, undecided(surplus))
     begin, end = Symbol("begin", 0, count - 1), Symbol("end", 1, count)
     task = Symbol("task", 0, count - 1)
     trip: Size = task.expr

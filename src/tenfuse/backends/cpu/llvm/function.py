@@ -217,18 +217,23 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: Vec | int, stop: Vec | int, step: Vec | int = 1, carried: Sequence[Vec] = ()
+        self,
+        start: Vec | int,
+        stop: Vec | int | None,
+        step: Vec | int = 1,
+        carried: Sequence[Vec] = (),
     ) -> Iterator[OpenLoop]:
-        """`for index in range(start, stop, step)` over int64, with a positive step."""
+        """`for index in range(start, stop, step)`, with a positive step and perhaps no `stop`."""
         first = start if isinstance(start, Vec) else self.constant(start)
         loop = OpenLoop(self, carried)
         with self.scope():
-            if not (isinstance(start, int) and isinstance(stop, int) and start < stop):
+            is_entered = isinstance(start, int) and isinstance(stop, int) and start < stop
+            if stop is not None and not is_entered:
                 loop.leave_if(first >= stop, *carried)
             loop.open(first)
             yield loop
             index = first.named(self.pure(f"add nsw {loop.index.typed}, {first.like(step).text}"))
-            loop.close(index, more=index < stop)
+            loop.close(index, more=None if stop is None else index < stop)
 
     def _continue_in(self, label: str) -> None:
         self._lines.append(f"{label}:")
@@ -296,11 +301,11 @@ class OpenLoop:
         self._head, self._end = function.label("loop"), function.label("done")
         self._exits: list[_Edge] = []
 
-    def leave_if(self, condition: Vec, *results: Vec) -> None:
+    def leave_if(self, condition: Vec, *results: Vec, rare: bool = False) -> None:
         """Leave with these `results` if the scalar `condition` holds."""
         stay = self._function.label("stay")
         self._exits.append((self._function.block, results))
-        self._function.jump_if(condition, self._end, stay)
+        self._function.jump_if(condition, self._end, stay, rare=rare)
         self._function._continue_in(stay)
 
     def open(self, *counter: Vec) -> None:
@@ -323,7 +328,10 @@ class OpenLoop:
         else:
             self._exits.append((function.block, self.values))
             function.jump_if(more, self._head, self._end)
-        self.results = _join(function, self._end, self._exits)
+        if self._exits:
+            self.results = _join(function, self._end, self._exits)
+        else:
+            function.start(self._end)
 
 
 def _tag(alias_scope: int | None) -> str:

@@ -1,0 +1,113 @@
+"""Estimates the time of one trip of a loop, or of a group of trips in lanes, in additions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tenfuse.cost_model.cpu import CpuCostModel, TripCosts
+from tenfuse.ir.dtypes import BOOL, INT64
+from tenfuse.ir.estimates import estimate
+from tenfuse.ir.indexing import Index
+from tenfuse.ir.sizes import slope
+from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.expressions import Apply, Literal, Load, Position, Scalar, data_in, in_order
+from tenfuse.loopir.rewriting import Names, names_in, roots_of, stores_in
+from tenfuse.loopir.statements import For, If, Nest, Stmt, blocks_of
+from tenfuse.schedule.lanes.distribution import LanePlan
+
+
+def trips_of(loop: For, costs: TripCosts) -> int:
+    most = costs.usual_trips if loop.stop is None else max(estimate(loop.stop - loop.start), 1)
+    return min(most, costs.usual_trips) if loop.proceed else most
+
+
+class Timing:
+    """With no `plan`, it times scalar code."""
+
+    def __init__(self, model: CpuCostModel, plan: LanePlan | None = None) -> None:
+        self.model, self.costs, self.plan = model, model.trips, plan
+        self.lanes, self.varying = (plan.lanes, plan.varying) if plan else (1, Names())
+
+    def trip(self, stmts: Sequence[Stmt]) -> float:
+        """A trip that updates a number must wait for the trip before it."""
+        stores = stores_in(stmts)
+        waits = any(store.buffer in names_in(store.value) for store in stores)
+        return max(self._block(stmts, set()) + 1, self.costs.latency * waits)
+
+    def group(self) -> float:
+        assert self.plan
+        plan, scalar = self.plan, Timing(self.model)
+        at_once = sum(map(self._scalar, in_order(plan.assumptions))) + self._block(
+            plan.vector, set()
+        )
+        at_once += sum(self._access(store.buffer, store.index) for store in plan.commit)
+        in_turn = self.lanes * (scalar._block(plan.serial, set()) + bool(plan.serial))
+        waiting = self.lanes * scalar.trip(plan.serial) if plan.serial else 0
+        return max(at_once + in_turn + self.costs.group_cost, waiting)
+
+    def _block(self, stmts: Sequence[Stmt], known: set[Scalar]) -> float:
+        total = 0.0
+        for stmt in stmts:
+            roots = roots_of(stmt)
+            scalars = in_order(roots, known)
+            known.update(scalars)
+            total += sum(map(self._scalar, scalars))
+            diverges = bool(blocks_of(stmt)) and not self.varying.isdisjoint(names_in(*roots))
+            masking = self._masking(stmt) if diverges else 0
+            if isinstance(stmt, Nest):
+                total += sum(bool(store.index) for store in stmt.stores)
+            elif isinstance(stmt, If):
+                arms = sum(self._block(arm, set(known)) for arm in blocks_of(stmt))
+                total += masking + arms if diverges else self._jumping(arms)
+            elif isinstance(stmt, For):
+                waste = self.costs.divergence ** math.log2(self.lanes) if diverges else 1
+                each = self.trip(stmt.body) + self._spills(stmt) + masking
+                total += trips_of(stmt, self.costs) * each * waste
+        return total
+
+    def _jumping(self, arms: float) -> float:
+        return self.costs.branch_cost + arms * self.costs.arm_share
+
+    def _masking(self, stmt: Stmt) -> float:
+        """The time of testing a mask, and of blending what is stored under it."""
+        return (self.costs.group_cost + len(stores_in([stmt]))) * self._vectors(INT64.itemsize)
+
+    def _spills(self, loop: For) -> float:
+        buffers = names_in(*(store.value for store in stores_in(loop.body))) & self.varying
+        live = sum(self._vectors(b.dtype.itemsize) for b in buffers if isinstance(b, Buffer))
+        return self.costs.spill_cost * max(live - self.model.cpu.vector_registers / 2, 0)
+
+    def _scalar(self, scalar: Scalar) -> float:
+        if isinstance(scalar, Load) and not scalar.index:
+            return 0
+        if not self.plan or self.plan.is_uniform(scalar):
+            return scalar.cost if isinstance(scalar, Load | Apply) else 0
+        if isinstance(scalar, Load):
+            return self._access(scalar.buffer, scalar.index)
+        if isinstance(scalar, Apply) and self._lacks_instruction(scalar):
+            return self.lanes * (scalar.cost + 1)
+        widths = (each.dtype.itemsize for each in (scalar, *scalar.operands) if each.dtype != BOOL)
+        return scalar.cost * self._vectors(max(widths, default=INT64.itemsize))
+
+    def _lacks_instruction(self, scalar: Apply) -> bool:
+        """Whether lanes of 64-bit integers must be taken one at a time."""
+        dtypes = scalar.dtype, scalar.operands[0].dtype
+        if not any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes):
+            return False
+        if scalar.function in ("floor_divide", "remainder", "fmod"):
+            last = scalar.operands[-1]
+            return not (isinstance(last, Literal) and int(last.value).bit_count() == 1)
+        converts = scalar.function == "cast" and scalar.dtype.kind == "f"
+        converts &= not isinstance(scalar.operands[0], Position)
+        return scalar.function in ("multiply", "power") or converts
+
+    def _access(self, buffer: Buffer, index: Index) -> float:
+        assert self.plan
+        is_even = self.varying.isdisjoint(names_in(*data_in(*index)))
+        if is_even and slope(buffer.address(index), self.plan.counter) in (-1, 0, 1):
+            return self._vectors(buffer.dtype.itemsize)
+        return self.lanes * self.costs.scattered_lane_cost * (1 if is_even else 2)
+
+    def _vectors(self, itemsize: int) -> float:
+        return max(self.lanes / self.model.lanes(itemsize), 1)

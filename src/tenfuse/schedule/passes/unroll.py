@@ -1,0 +1,134 @@
+"""Writes out the nests of a few points that a loop repeats, and keeps their arrays in registers.
+
+A temporary that is then used only at fixed indices becomes a scalar for each element. Nests that
+fill a vector stay as they are.
+
+    for t:                                  for t:
+      map i < 2:                              map:
+        v[i] = add(v[i], a[t, i])   =>          v0[] = add(v0[], a[t, 0])
+                                                v1[] = add(v1[], a[t, 1])
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import product
+
+from tenfuse.cost_model.cpu import TripCosts
+from tenfuse.ir.indexing import Index
+from tenfuse.loopir.buffers import Buffer, Space
+from tenfuse.loopir.expressions import Load, Scalar, Substituter, apply, literal, load
+from tenfuse.loopir.rewriting import rewritten
+from tenfuse.loopir.statements import (
+    For,
+    Kind,
+    LoopProgram,
+    Nest,
+    Stmt,
+    blocks_of,
+    buffers_of,
+    escaping_buffers,
+    scalars_of,
+    walk,
+)
+from tenfuse.ops.reduction import identity
+
+
+def unroll_tiny_nests(program: LoopProgram, costs: TripCosts) -> bool:
+    """Returns whether it changed anything."""
+    repeated = {
+        stmt for loop in walk(program.body) if isinstance(loop, For) for stmt in walk(loop.body)
+    }
+    tiny = {stmt for stmt in repeated if isinstance(stmt, Nest) and _is_tiny(stmt, costs)}
+    # The nests that fill an array before a loop, or read it after, must not keep it in memory.
+    used = {buffer for stmt in repeated for buffer in buffers_of(stmt) if _may_split(buffer, costs)}
+    for stmt in walk(program.body):
+        if isinstance(stmt, Nest) and used.intersection(stmt.accesses_to) and _is_tiny(stmt, costs):
+            tiny.add(stmt)
+    for block in [program.body, *(b for stmt in walk(program.body) for b in blocks_of(stmt))]:
+        block[:] = [_unrolled(s) if isinstance(s, Nest) and s in tiny else s for s in block]
+    return _split_buffers(program, used) or bool(tiny)
+
+
+def _is_tiny(nest: Nest, costs: TripCosts) -> bool:
+    extents = [extent for extent in nest.extents if isinstance(extent, int) and extent > 0]
+    if not extents or len(extents) < len(nest.extents) or nest.cost > costs.max_unrolled_cost:
+        return False
+    if nest.kind not in (Kind.MAP, Kind.REDUCE) or any(store.guards for store in nest.stores):
+        return False
+    kept, terms = (math.prod(part) for part in _parted(nest, extents))
+    fills_vectors = any(count % costs.min_vector_points == 0 for count in (kept, terms))
+    return (
+        kept <= costs.max_unrolled_points and terms < costs.min_vector_points and not fills_vectors
+    )
+
+
+def _parted(nest: Nest, extents: list[int]) -> tuple[list[int], list[int]]:
+    """The kept extents, and the reduced ones."""
+    first = len(extents) - len(nest.along)
+    return extents[:first], extents[first:]
+
+
+def _unrolled(nest: Nest) -> Nest:
+    kept, reduced = _parted(nest, [extent for extent in nest.extents if isinstance(extent, int)])
+    stores = []
+    for point in product(*map(range, kept)):
+        terms = [nest.over((), (*point, *rest)).stores for rest in product(*map(range, reduced))]
+        for store, *others in zip(*terms):
+            if store.combine:
+                start = literal(identity(store.combine, store.value.dtype), store.value.dtype)
+                values = (each.value for each in (store, *others))
+                total = reduce(partial(apply, store.combine), values, start)
+                store = store._replace(value=total, combine=None, fused=False)
+            stores.append(store)
+    return Nest((), tuple(stores), nodes=nest.nodes)
+
+
+def _may_split(buffer: Buffer, costs: TripCosts) -> bool:
+    is_fixed = buffer.space is Space.SHARED and bool(buffer.shape) and not buffer.symbols
+    return is_fixed and 0 < buffer.usual_bytes <= costs.max_split_bytes
+
+
+def _split_buffers(program: LoopProgram, buffers: set[Buffer]) -> bool:
+    buffers = buffers - escaping_buffers(program.body)
+    for stmt in walk(program.body):
+        places = [(s.buffer, s.index) for s in scalars_of(stmt) if isinstance(s, Load)]
+        buffers -= {buffer for buffer, index in places if not _is_element(buffer, index)}
+        for store in stmt.stores if isinstance(stmt, Nest) else ():
+            assert isinstance(stmt, Nest)
+            if stmt.extents or store.guards or not _is_element(store.buffer, store.index):
+                buffers.discard(store.buffer)
+    scalars: dict[tuple[Buffer, Index], Buffer] = {}
+
+    def place(buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
+        if buffer not in buffers:
+            return buffer, index
+        scalar = Buffer(buffer.dtype, (), (), may_hold_garbage=buffer.may_hold_garbage)
+        return scalars.setdefault((buffer, index), scalar), ()
+
+    def fetch(buffer: Buffer, index: Index) -> Scalar:
+        return load(*place(buffer, index))
+
+    def visit(block: list[Stmt]) -> list[Stmt]:
+        for at, stmt in enumerate(block):
+            for inner in blocks_of(stmt):
+                visit(inner)
+            if not buffers.isdisjoint(buffers_of(stmt)):
+                block[at] = stmt = rewritten(stmt, Substituter({}, fetch), list)
+                if isinstance(stmt, Nest):
+                    moved = (place(store.buffer, store.index) for store in stmt.stores)
+                    stores = (
+                        s._replace(buffer=b, index=i) for s, (b, i) in zip(stmt.stores, moved)
+                    )
+                    block[at] = replace(stmt, stores=tuple(stores))
+        return block
+
+    visit(program.body)
+    return bool(buffers)
+
+
+def _is_element(buffer: Buffer, index: Index) -> bool:
+    pairs = zip(index, buffer.shape)
+    return all(isinstance(at, int) and isinstance(n, int) and 0 <= at < n for at, n in pairs)
