@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from support.math_accuracy import arguments, compiled, eager, reference, ulp_errors, worst_error
 from support.vector_kernels import (
     FOREIGN,
@@ -125,6 +126,16 @@ def test_constant_exponents(target, dtype):
     for exponent, actual in zip(exponents, run(body, [x], 8, RUNNABLE[target])):
         exact = reference("power", x, np.full_like(x, exponent))
         assert ulp_errors(actual, exact).max() < 4, exponent
+
+
+@each_target
+def test_lgamma_is_the_same_for_one_number(target, dtype):
+    x = np.append(arguments("exp", dtype, 4000)[0], special_pairs(dtype)[0])
+    scalar, vector = (compiled("lgamma", [x], lanes, target) for lanes in (1, 8))
+    assert_identical(vector, scalar, "lgamma")
+    is_usual = np.isfinite(x) & (abs(x) > np.finfo(float).tiny)
+    expected = scipy.special.gammaln(x[is_usual])
+    np.testing.assert_allclose(scalar[is_usual], expected, *[50 * np.finfo(dtype).eps] * 2)
 
 
 @pytest.mark.parametrize("lanes", [1, 4])

@@ -1,6 +1,6 @@
 """The steps that the math functions share, each by the best means that the target has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,10 @@ def copysign(magnitude: Vec, sign: Vec) -> Vec:
 
 def flip_sign(x: Vec, word: Vec) -> Vec:
     """`-x` where the top bit of the integer `word` is set, and `x` elsewhere."""
-    return (bits(x) ^ bits(word) & 1 << 8 * x.dtype.itemsize - 1).bitcast(x.dtype)
+    sign = bits(word) & 1 << 8 * x.dtype.itemsize - 1
+    if x.lanes == 1:  # A product is quicker than a trip through an integer register.
+        return x * (sign | bits(x.like(1))).bitcast(x.dtype)
+    return (bits(x) ^ sign).bitcast(x.dtype)
 
 
 def horner(x: Vec, coefficients: Sequence[Operand]) -> Vec:
@@ -67,11 +70,47 @@ def horner(x: Vec, coefficients: Sequence[Operand]) -> Vec:
 
 
 def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """`horner`, but a long one takes its small terms in two chains that run side by side."""
+    """`horner` for the two largest terms, whose rounding matters, and `estrin` for the others."""
     if len(coefficients) < 9:
         return horner(x, coefficients)
-    even, odd = horner(x * x, coefficients[2::2]), horner(x * x, coefficients[3::2])
-    return horner(x, [*coefficients[:2], even, odd])
+    return horner(x, [*coefficients[:2], estrin(x, coefficients[2:])])
+
+
+def estrin(x: Vec, coefficients: Sequence[Operand]) -> Vec:
+    """A polynomial as a tree of pairs, which is sooner done than a chain unless it is short."""
+    if len(coefficients) < 6:
+        return horner(x, coefficients)
+    while len(coefficients) > 2:
+        coefficients = [horner(x, coefficients[k : k + 2]) for k in range(0, len(coefficients), 2)]
+        x = x * x
+    return horner(x, coefficients)
+
+
+def either(condition: Vec, then: Callable[[], Vec], otherwise: Callable[[], Vec]) -> Vec:
+    """A select between two computations. For one number it is a branch, which skips one of them."""
+    if condition.lanes > 1:
+        return condition.select(then(), otherwise())
+    with condition.function.branch(condition) as branch:
+        branch.give(then())
+        branch.otherwise()
+        branch.give(otherwise())
+    return branch.results[0]
+
+
+def shortcut(
+    is_usual: Vec, usual: Callable[[], Sequence[Vec]], general: Callable[[], Sequence[Vec]]
+) -> Sequence[Vec]:
+    """`general`, which one number skips where `usual` gives the same bits.
+
+    A loop on numbers waits for each step in turn, but not for a branch that is predicted.
+    """
+    if is_usual.lanes > 1:
+        return general()
+    with is_usual.function.branch(~is_usual, rare=True) as branch:
+        branch.give(*general())
+        branch.otherwise()
+        branch.give(*usual())
+    return branch.results
 
 
 def fused(a: Vec, b: Operand, c: Operand) -> Vec:
@@ -149,6 +188,19 @@ def split(x: Vec) -> tuple[Vec, Vec]:
     if x.function.target.has_mask_registers:
         mantissa = _avx512("getmant", [x], mode=0b1111)
         return mantissa, _avx512("getexp", [x]) - _avx512("getexp", [mantissa])
+    digits, least = limits(x).nmant, unsigned(x.like(limits(x).tiny))
+
+    def of_normal() -> tuple[Vec, Vec]:
+        exponent = bits(x) - bits(x.like(0.75)) >> digits
+        mantissa = bits(x) - (exponent << digits)
+        return mantissa.bitcast(x.dtype), exponent.convert("sitofp", x.dtype)
+
+    is_normal = unsigned(x) - least < unsigned(x.like(INFINITY)) - least
+    mantissa, exponent = shortcut(is_normal, of_normal, lambda: _split_any(x))
+    return mantissa, exponent
+
+
+def _split_any(x: Vec) -> tuple[Vec, Vec]:
     digits, denormal = limits(x).nmant, x < limits(x).tiny
     normal = unsigned(denormal.select(x * 2.0**digits, x))
     moved = normal + (1 << digits - 1)  # Carries into the exponent from 1.5 up.

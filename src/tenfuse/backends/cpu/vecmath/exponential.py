@@ -8,6 +8,7 @@ from tenfuse.backends.cpu.vecmath.basics import (
     at_most,
     by_width,
     copysign,
+    estrin,
     exact_sum,
     exponent_bias,
     from_exponent,
@@ -18,6 +19,7 @@ from tenfuse.backends.cpu.vecmath.basics import (
     quotient,
     row,
     scale,
+    shortcut,
 )
 from tenfuse.backends.cpu.vecmath.coefficients import COTH, EXP, EXP2, LN2
 
@@ -45,9 +47,24 @@ def _scaled(x: Vec, mantissa: Vec, n: Vec) -> Vec:
     return scale((x < -exp_reach(x)).select(mantissa.like(0), mantissa), n)
 
 
+def is_moderate(x: Vec) -> Vec:
+    """Whether exp(x) is so far from the ends of the range that scaling its terms is exact."""
+    return abs(x) < by_width(x, 60, 600)
+
+
 def exp(x: Vec) -> Vec:
-    n, r = _reduce(clamp(x, exp_reach(x)))
-    return _scaled(x, polynomial(r, (1, 1, *row(EXP, x))), n)
+    def slope(r: Vec) -> Vec:
+        return estrin(r, row(EXP, x)).fma(r, 1)
+
+    def usual() -> list[Vec]:
+        n, r = _reduce(x)
+        return [slope(r).fma(r * power_of_two(n), power_of_two(n))]
+
+    def general() -> list[Vec]:
+        n, r = _reduce(clamp(x, exp_reach(x)))
+        return [_scaled(x, slope(r).fma(r, 1), n)]
+
+    return shortcut(is_moderate(x), usual, general)[0]
 
 
 def precise_exp(high: Vec, low: Vec) -> tuple[Vec, Vec]:
@@ -60,7 +77,7 @@ def precise_exp(high: Vec, low: Vec) -> tuple[Vec, Vec]:
     r_high, r_low = n.fma(-ln2_high, high), n.fma(-ln2_low, low)
     r = r_high + r_low
     head, lost = exact_sum(r.like(1), r_high)
-    return head + (r * r).fma(polynomial(r, row(EXP, r)), lost + r_low), n
+    return head + (r * r).fma(estrin(r, row(EXP, r)), lost + r_low), n
 
 
 def exp2_parts(x: Vec) -> tuple[Vec, Vec]:

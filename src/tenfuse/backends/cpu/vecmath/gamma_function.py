@@ -3,7 +3,7 @@
 import math
 
 from tenfuse.backends.cpu.llvm import Vec
-from tenfuse.backends.cpu.vecmath.basics import INFINITY, horner, polynomial
+from tenfuse.backends.cpu.vecmath.basics import INFINITY, either, estrin, polynomial
 from tenfuse.backends.cpu.vecmath.logarithm import log
 from tenfuse.backends.cpu.vecmath.trigonometry import sin
 from tenfuse.ir.dtypes import FLOAT64
@@ -15,13 +15,19 @@ def _of_positive(x: Vec) -> Vec:
 
     Below a half, it is one step of the recurrence down from `x + 1`.
     """
-    is_small, is_near, logarithm = x < 0.5, x < 8, log(x)
-    top, bottom = (polynomial(is_small.select(x + 0.5, x - 0.5), part) for part in LGAMMA)
-    ratio = is_near.select(top, 1) / is_near.select(bottom, x)
-    zeros = (x - 1) * is_small.select(x, x - 2)
-    near = zeros.fma(ratio, is_small.select(-logarithm, 0))
-    tail = horner(ratio * ratio, STIRLING).fma(ratio, (math.log(math.tau) - 1) / 2)
-    return is_near.select(near, (x - 0.5).fma(logarithm - 1, tail))
+    is_small = x < 0.5
+
+    def near() -> Vec:
+        top, bottom = (polynomial(is_small.select(x + 0.5, x - 0.5), part) for part in LGAMMA)
+        zeros = (x - 1) * is_small.select(x, x - 2)
+        return zeros.fma(top / bottom, either(is_small, lambda: -log(x), lambda: x.like(0)))
+
+    def far() -> Vec:
+        inverse = 1 / x
+        tail = estrin(inverse * inverse, STIRLING).fma(inverse, (math.log(math.tau) - 1) / 2)
+        return (x - 0.5).fma(log(x) - 1, tail)
+
+    return either(x < 8, near, far)
 
 
 def lgamma(x: Vec) -> Vec:

@@ -6,12 +6,12 @@ from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.vecmath.basics import (
     NAN,
     copysign,
+    estrin,
     exact_product,
     exact_sum,
     fused,
     horner,
     is_nan,
-    polynomial,
     row,
     split,
 )
@@ -26,7 +26,7 @@ def _log_parts(x: Vec) -> tuple[Vec, Vec]:
     f = m - 1
     s = f / (m + 1)
     # 2s is f - s f, and so the rounding of s reaches only the smaller term.
-    return s.fma((s * s).fma(horner(s * s, row(LOG, x)), -f), f), e
+    return s.fma((s * s).fma(estrin(s * s, row(LOG, x)), -f), f), e
 
 
 def log(x: Vec) -> Vec:
@@ -65,7 +65,7 @@ def precise_log(x: Vec) -> tuple[Vec, Vec]:
     rest = s_low.fma(horner(square, (2, 2, 2)), rest)
     ln2_high, ln2_low = row(LN2, x)
     rough, lost = exact_sum(e * ln2_high, head)
-    rest = cube.fma(polynomial(square, row(PRECISE_LOG, x)), e.fma(ln2_low, lost + rest))
+    rest = cube.fma(estrin(square, row(PRECISE_LOG, x)), e.fma(ln2_low, lost + rest))
     high, low = exact_sum(rough, rest)
     return is_nan(high).select(rough, high), low  # An infinite logarithm has NaN for a rest.
 

@@ -15,10 +15,11 @@ from tenfuse.backends.cpu.vecmath.basics import (
     power_of_two,
     row,
     scale,
+    shortcut,
     split,
 )
 from tenfuse.backends.cpu.vecmath.coefficients import CBRT
-from tenfuse.backends.cpu.vecmath.exponential import clamp, exp_reach, precise_exp
+from tenfuse.backends.cpu.vecmath.exponential import clamp, exp_reach, is_moderate, precise_exp
 from tenfuse.backends.cpu.vecmath.logarithm import precise_log
 from tenfuse.backends.cpu.vecmath.small_powers import is_small_exponent, small_power
 
@@ -27,8 +28,20 @@ def power(x: Vec, y: Vec) -> Vec:
     if y.number is not None and is_small_exponent(float(y.number)):
         return small_power(x, float(y.number))
     log_high, log_low = precise_log(abs(x))
-    high, low = exact_product(y, log_high)
-    low = (abs(high) < exp_reach(x)).select(y.fma(log_low, low), 0)
+    high, lost = exact_product(y, log_high)
+    low = y.fma(log_low, lost)
+
+    def usual() -> list[Vec]:
+        mantissa, n = precise_exp(high, low)
+        return [mantissa * power_of_two(n)]
+
+    is_usual = (x > 0) & is_moderate(high + low)
+    return shortcut(is_usual, usual, lambda: [_any_power(x, y, high, low)])[0]
+
+
+def _any_power(x: Vec, y: Vec, high: Vec, low: Vec) -> Vec:
+    """`high + low` is y log |x|."""
+    low = (abs(high) < exp_reach(x)).select(low, 0)
     size = scale(*precise_exp(clamp(high, exp_reach(x)), low))
     size = (y.eq(0) | abs(x).eq(1)).select(1, size)
     whole = _is_whole(y)

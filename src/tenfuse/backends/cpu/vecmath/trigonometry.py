@@ -11,9 +11,9 @@ from tenfuse.backends.cpu.vecmath.basics import (
     bits,
     by_width,
     copysign,
+    estrin,
     flip_sign,
     fused,
-    horner,
     nearest_integer,
     polynomial,
     row,
@@ -110,7 +110,8 @@ def _define_reduce_huge(module: Module) -> None:
 def _on_circle(x: Vec) -> tuple[Vec, Vec, Vec]:
     """sin |x| and cos |x| but for their signs, and q moved up so that its bit 1 is the top one."""
     r, quadrant = x.function.once(("angle", x.typed), lambda: _reduce(x))
-    sine, cosine = _odd_series(r, r * r, SIN), horner(r * r, (1, *row(COS, x)))
+    sine = (r * (r * r)).fma(estrin(r * r, row(SIN, x)), r)
+    cosine = estrin(r * r, row(COS, x)).fma(r * r, 1)
     odd = (quadrant & 1).ne(0)
     return odd.select(cosine, sine), odd.select(sine, cosine), quadrant << 8 * x.dtype.itemsize - 2
 
