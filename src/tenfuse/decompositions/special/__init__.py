@@ -3,4 +3,4 @@
 Each is a few approximations with a `where` between them, so it fuses and has derivatives.
 """
 
-from tenfuse.decompositions.special import scipy_functions, scipy_ufuncs  # noqa: F401
+from tenfuse.decompositions.special import distributions, scipy_functions, scipy_ufuncs  # noqa: F401

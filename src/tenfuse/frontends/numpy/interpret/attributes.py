@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host import logs, objects, reporting, warning_calls
+from tenfuse.frontends.numpy.host import distributions, logs, objects, reporting, warning_calls
 from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.interpret import progress
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
@@ -59,7 +59,8 @@ class AttributeAccess:
         if isinstance(owner, progress.ProgressBar):
             return owner.attribute(name)
         if isinstance(owner, OpaqueObject):
-            methods = (x.method_of(owner, name) for x in (logs, progress, reporting, warning_calls))
+            homes = (distributions, logs, progress, reporting, warning_calls)
+            methods = (home.method_of(owner, name) for home in homes)
             return next(filter(None, methods), None) or objects.attribute(owner, name)
         if isinstance(owner, ArrayWrapper):
             return owner.attribute(name)

@@ -13,6 +13,7 @@ import numpy as np
 
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import (
+    distributions,
     draws,
     effects,
     library_calls,
@@ -89,6 +90,8 @@ class Calls:
             )
         if isinstance(function, ArrayWrapper):
             return function.__call__  # type: ignore[no-any-return,operator]
+        if meaning := distributions.meaning_of(function):
+            return meaning
         if isinstance(function, OpaqueObject):
             return numba_functions.meaning_of(function) or objects.attribute(function, "__call__")
         if function is library_calls.unreachable:
