@@ -21,9 +21,11 @@ Sampler: TypeAlias = Callable[..., Any]
 
 _WORK = 50  # For one draw, in additions.
 # What samplers call in NumPy's C API.
-_CALLED = ("beta", "binomial", "bounded_uint64", "bounded_uint64_fill", "interval", "poisson")
-_CALLED += tuple(arrays.NARROW_FILLS.values())
-_CALLED += tuple(f"standard_{x}{y}" for x in ("normal", "exponential") for y in ("", "_f"))
+_CALLED = (
+    *("beta", "binomial", "bounded_uint64", "bounded_uint64_fill", "interval", "poisson"),
+    *("standard_normal", "standard_normal_f", "standard_exponential", "standard_exponential_f"),
+    *arrays.NARROW_FILLS.values(),
+)
 _EXPORTED = {"laplace", "gumbel", "logistic", "triangular", "vonmises"}
 _EXPORTED_FOR_GENERATOR = {
     *("f", "noncentral_chisquare", "noncentral_f", "standard_cauchy", "pareto", "weibull", "power"),

@@ -52,7 +52,9 @@ def _body(
     *passed: Any,
 ) -> Vec | None:
     rest = iter(passed)
-    arguments = [next(rest) if x is None else Cells(next(rest), x, next(rest)) for x in dtypes]
+    arguments: list[Any] = [
+        next(rest) if x is None else Cells(next(rest), x, next(rest)) for x in dtypes
+    ]
     bits = Bits.OTHER if op.is_exported else op.bits  # Then no register needs the state.
     source, translator = SOURCES[bits](function, op, record), Translator(function)
 

@@ -147,7 +147,7 @@ class Translator:
         first, second = self.promoted(*pair)
         return precedes(second, first).select(second, first)
 
-    def _remembered(self, sampler: FunctionType, *arguments: Vec) -> Vec | list[Vec]:
+    def _remembered(self, sampler: FunctionType, *arguments: Vec) -> Any:
         """A function under `lru_cache`, which is called only when its arguments change."""
         function = self.function
         is_known, keys = function.alloca("i8", 1), [function.alloca("i64", 8) for _ in arguments]
@@ -264,7 +264,7 @@ class _Frame:
     def _count(self, target: ast.expr, body: Sequence[ast.stmt], start: Any, stop: Any) -> None:
         following = self._slot_with(start)
 
-        def proceeds() -> Vec:
+        def proceeds() -> Any:
             self._assign(target, index := self._load(following))
             self._store(following, index + 1)
             return index < stop

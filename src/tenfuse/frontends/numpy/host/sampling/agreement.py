@@ -4,6 +4,7 @@ A release may change an algorithm, and a C compiler may have fused a product wit
 """
 
 import random
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import Any
@@ -43,7 +44,7 @@ _TRIED: dict[str, tuple[tuple[Any, ...], ...]] = {
     "exported_multinomial": ((7, 400), _P),
 }
 # The results' shapes, for samplers that fill arrays.
-_SHAPES = {
+_SHAPES: dict[str, Sequence[tuple[int, ...]]] = {
     "weighted_distinct": [(4,)],
     "dirichlet": [(4, 3)],
     "standard_normals": [(7,), (30,), (9,)],

@@ -119,39 +119,39 @@ def _drawn(drawer: Drawer, method: str, dtype: DType, shape: Shape, *values: Any
     def scaled(standard: str, scale: Any, *others: Any) -> Array:
         return apply("multiply", as_array(scale), _drawn(drawer, standard, dtype, shape, *others))
 
-    match method, *values:
-        case "normal", loc, scale:
+    match method, values:
+        case "normal", [loc, scale]:
             return apply("add", as_array(loc), scaled("standard_normal", scale))
-        case "uniform", low, high:
+        case "uniform", [low, high]:
             width = apply("subtract", as_array(high), as_array(low))
             return apply("add", as_array(low), scaled("random", width))
-        case "exponential", scale:
+        case "exponential", [scale]:
             return scaled("standard_exponential", scale)
-        case "gamma", k, scale:
+        case "gamma", [k, scale]:
             return scaled("standard_gamma", scale, k)
     is_in_bulk = method == "random" or (method, drawer.api) == ("standard_normal", Api.LEGACY)
     return drawer.draw(f"{method}s" if shape and is_in_bulk else method, dtype, shape, *values)
 
 
 def _check_together(name: str, is_legacy: bool, *values: Any) -> None:
-    match name, *values:
-        case "uniform", low, high:
+    match name, values:
+        case "uniform", [low, high]:
             ensure(np.isfinite(high - low), OverflowError, "Range exceeds valid bounds")
             if not is_legacy:
                 ensure(~np.signbit(high - low), ValueError, "high - low < 0")
-        case "triangular", left, mode, right:
+        case "triangular", [left, mode, right]:
             ensure(~(left > mode), ValueError, "left > mode")
             ensure(~(mode > right), ValueError, "mode > right")
             ensure(left != right, ValueError, "left == right")
-        case "vonmises", _, kappa if is_legacy:
+        case "vonmises", [_, kappa] if is_legacy:
             assume(~(kappa > 1e6), "a kappa for which NumPy's two algorithms agree")
-        case "poisson", lam:
+        case "poisson", [lam]:
             ensure(lam <= _LARGEST_RATE, ValueError, "lam value too large")
-        case "negative_binomial", n, p if not is_legacy:
+        case "negative_binomial", [n, p] if not is_legacy:
             rate = (1 - p) / p * (n + 10 * np.sqrt(n))
             holds = ~np.isnan(n) & (p > 0) & ~(rate > _LARGEST_RATE)
             ensure(holds, ValueError, "n is NaN or too large, or p is too small")
-        case "hypergeometric", good, bad, sample:
+        case "hypergeometric", [good, bad, sample]:
             message = "both ngood and nbad must be less than 1000000000"
             ensure((good < 10**9) & (bad < 10**9), ValueError, message)
             ensure(good + bad >= sample, ValueError, "ngood + nbad < nsample")

@@ -27,7 +27,7 @@ GLOBAL: np.random.RandomState = np.random.mtrand._rand  # Behind the functions o
 _MOST_KEPT = 16
 _Record = ctypes.c_int64 * len(Field)
 _RLock = type(threading.RLock())
-_STEPPED = {np.random.MT19937: Bits.MT19937, np.random.PCG64: Bits.PCG64}
+_STEPPED: dict[type, Bits] = {np.random.MT19937: Bits.MT19937, np.random.PCG64: Bits.PCG64}
 _streams: dict[int, Stream] = {}  # Recent ones, by their generator's `id`.
 # For Python's generators, which have no lock; and for NumPy's locks that are not reentrant.
 _locks: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -42,13 +42,13 @@ class _Spare(ctypes.Structure):
 
 def bits_of(generator: Any) -> Bits | None:
     """None if native code cannot draw from `generator`."""
-    cls = type(generator)
+    cls: type = type(generator)
     if cls is random.Random:
         return Bits.MT19937 if layout_of(cls) else None
     if cls is np.random.Generator or (cls is np.random.RandomState and spare_offset()):
         bits = generator._bit_generator
-        if type(bits) in _STEPPED and layout_of(type(bits)):
-            return _STEPPED[type(bits)]
+        if (cls := type(bits)) in _STEPPED and layout_of(cls):
+            return _STEPPED[cls]
         return Bits.OTHER if isinstance(bits, np.random.BitGenerator) else None
     return None
 
@@ -70,12 +70,16 @@ class Stream:
         self.bits = bits = getattr(generator, "_bit_generator", generator)
         self.record = record = _Record(id(generator))
         self.address = np.array(ctypes.addressof(record))
-        self._spare = self._lent = None
-        spans = []
-        if layout := layout_of(type(bits)):
+        self._spare: _Spare | None = None
+        self._lent: float | None = None  # What `gauss_next` was when the run took the generator.
+        # The memory of the bit generator's state, and of `RandomState`'s spare draw.
+        self._state = self._cached = _bytes_at(id(generator), 0)
+        cls: type = type(bits)
+        if layout := layout_of(cls):
             record[Field.STATE] = state = id(bits) + layout.state
             record[Field.CURSOR] = cursor = id(bits) + layout.cursor
-            spans += [(state, layout.state_bytes), (cursor, layout.cursor_bytes)]
+            end = max(state + layout.state_bytes, cursor + layout.cursor_bytes)
+            self._state = _bytes_at(min(state, cursor), end - min(state, cursor))
         if bits is generator:
             self._spare = _spares.setdefault(generator, _Spare())
             record[Field.SPARE] = ctypes.addressof(self._spare)
@@ -84,8 +88,7 @@ class Stream:
             record[Field.ZIGGURAT] = ctypes.addressof(TABLES)
         if type(generator) is np.random.RandomState:
             record[Field.SPARE] = spare = id(generator) + (spare_offset() or 0)
-            spans.append((spare, ctypes.sizeof(_Spare)))
-        self._memory = [(ctypes.c_char * size).from_address(start) for start, size in spans]
+            self._cached = _bytes_at(spare, ctypes.sizeof(_Spare))
         lock = getattr(bits, "lock", bits)
         self.lock = lock if type(lock) is _RLock else _locks.setdefault(lock, threading.RLock())
 
@@ -102,19 +105,22 @@ class Stream:
 
     def restorer(self) -> Callable[[], None]:
         """A function that gives the generator its present state back."""
-        if self._spare:
-            other = self.generator.gauss_next
-        else:
-            other = None if self.record[Field.STATE] else self.bits.state
-        return partial(self._restore, [each.raw for each in self._memory], other)
+        spare = self.generator.gauss_next if self._spare else self._cached.raw
+        return partial(self._restore, self._state.raw or self.bits.state, spare)
 
-    def _restore(self, contents: list[bytes], other: Any) -> None:
-        for memory, saved in zip(self._memory, contents):
-            memory.raw = saved
+    def _restore(self, state: Any, spare: Any) -> None:
+        if isinstance(state, bytes):
+            self._state.raw = state
+        else:
+            self.bits.state = state
         if self._spare:
-            self.generator.gauss_next = other
-        elif other:
-            self.bits.state = other
+            self.generator.gauss_next = spare
+        else:
+            self._cached.raw = spare
+
+
+def _bytes_at(address: int, size: int) -> ctypes.Array[ctypes.c_char]:
+    return (ctypes.c_char * size).from_address(address)
 
 
 class OpenStreams:
@@ -127,10 +133,13 @@ class OpenStreams:
 
     def open(self, key: Hashable, stream: Stream) -> None:
         """Holds `stream`, in the place of any earlier one for `key`."""
-        if self.held:
+        is_first, self._streams[key] = not self._streams, stream
+        if is_first:
+            stream.acquire()
+            self.held.append(stream)
+        else:
             self.release()
-        self._streams[key] = stream
-        self.acquire()
+            self.acquire()
 
     def record(self, slot: int) -> Array:
         """The address of the record for whichever generator the run makes in `slot`."""
@@ -143,8 +152,7 @@ class OpenStreams:
 
     def acquire(self) -> None:
         """All threads take locks in one order, so that none waits for another that waits for it."""
-        streams = self._streams.values()
-        for stream in sorted(streams, key=lambda x: id(x.lock)) if len(streams) > 1 else streams:
+        for stream in sorted(self._streams.values(), key=lambda x: id(x.lock)):
             stream.acquire()
             self.held.append(stream)
 
