@@ -1,17 +1,23 @@
-"""The cost model of a CPU's solves and factorisations."""
+"""The cost model of a CPU's solves and factorisations. An order is the longer side of a matrix."""
 
 
 class LinalgCosts:
     """Which matrices get code of our own, and which go to LAPACK."""
 
     def __init__(self) -> None:
-        # Rows: up to which elimination is written out. Its code grows with their cube.
+        # Order: up to which a real elimination is written out. Its code grows with the cube.
         self.max_unrolled_order = 8
-        # Rows: of a lone matrix, above which LAPACK's vector code repays its fixed costs.
+        # Order: the same for complex numbers, rotations and reflections, whose steps are longer.
+        self.max_unrolled_long_order = 4
+        # Order: of a lone real matrix, above which LAPACK's vector code repays its fixed costs.
         self.max_order = 24
-        # Rows: the same in a batch, where each lane of a vector has a matrix.
-        self.max_batched_order = 32
-        # Rows: and columns up to which threads share a batch. LAPACK threads larger ones itself.
+        # Order: the same for complex numbers and reflections.
+        self.max_long_order = 12
+        # Order: the same for Jacobi's rotations, which take several times LAPACK's arithmetic.
+        self.max_rotated_order = 6
+        # Times: those orders in a batch, where each lane of a vector has a matrix.
+        self.batch_gain = 1.5
+        # Order: up to which threads share a batch. LAPACK has threads of its own for larger ones.
         self.max_threaded_order = 64
         # Elements: of each row that a transposing copy takes at a time, whose lines stay in L1.
         self.copied_columns = 32

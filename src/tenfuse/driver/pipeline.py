@@ -45,6 +45,7 @@ from tenfuse.passes.attention import expand_attention, find_attention
 from tenfuse.passes.bits import expand_packbits
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
+from tenfuse.passes.factoring import split_solves
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
 from tenfuse.passes.partitions import settle_partitions
@@ -192,6 +193,8 @@ class CpuPipeline(Pipeline):
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
         costs = self.costs
         choose = partial(routine_for, costs=costs, is_standalone=self.is_standalone)
+        if (split := run_pass(split_solves, graph, costs.linalg.max_order)) is not graph:
+            graph = tidy(split)
         graph = run_pass(use_sorting_routines, graph)
         graph = run_pass(use_compression, graph)
         graph = run_pass(use_routines, graph, choose)

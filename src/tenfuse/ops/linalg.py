@@ -106,7 +106,7 @@ class Gufunc(MatrixRoutine):
     """
 
     function: str
-    is_verbatim: bool = False  # Whether results must round just as NumPy's LAPACK does.
+    is_verbatim: bool = False  # Whether results must have the very rounding and signs of NumPy's.
 
     has_flag: ClassVar[bool] = True
 
@@ -145,12 +145,19 @@ class Gufunc(MatrixRoutine):
 
 @dataclass(frozen=True)
 class Lapack(MatrixRoutine):
-    """The routine `function` of SciPy's LAPACK, on transposed matrices."""
+    """The routine `function` of LAPACK, on transposed matrices."""
 
     function: str
     flags: str = ""  # Its first arguments, which are letters.
     lower: int = 0  # The diagonals below the main one, in a band.
     upper: int = 0
+    # Whether it is NumPy's LAPACK, and not SciPy's. Its integers may have 32 bits or 64, so they
+    # get room for 64, and an array of them is only for it to read.
+    is_numpys: bool = False
+
+    @property
+    def types(self) -> str:
+        return super().types.replace("i", "l") if self.is_numpys else super().types
 
     @property
     def signature(self) -> Signature:
@@ -163,11 +170,20 @@ class Lapack(MatrixRoutine):
 
     @property
     def label(self) -> str:
-        return f"scipy.linalg.lapack.{self.externs[0].rpartition(':')[2]}"
+        return "numpy.linalg.solve" if self.is_numpys else f"scipy.linalg.lapack.{self._symbol}"
+
+    @property
+    def _symbol(self) -> str:
+        return "sdcz"["fdFD".index(self.dtype.char)] + self.function
 
     @property
     def externs(self) -> tuple[str, ...]:
-        return (linalg.lapack_extern(self.function, self.dtype),)
+        if self.is_numpys:  # Its name is one of these, depending on how NumPy was built.
+            names = (
+                f"scipy_{self._symbol}_64_|scipy_{self._symbol}_|{self._symbol}_64_|{self._symbol}_"
+            )
+            return (f"export:numpy.linalg._umath_linalg:{names}",)
+        return (f"capsule:scipy.linalg.cython_lapack:{self._symbol}",)
 
     def work(self, *operands: ArrayType) -> Size:
         if self.function in ("gtsv", "gbsv"):
@@ -176,7 +192,8 @@ class Lapack(MatrixRoutine):
 
     @property
     def host_function(self) -> LibraryCall:
-        return self._call_of(linalg.call_lapack, self.function, self.flags, self.lower, self.upper)
+        settings = self.externs[0], self.types, self.flags, self.lower, self.upper
+        return self._call_of(linalg.call_lapack, self.function, *settings)
 
     def __repr__(self) -> str:
         return f"lapack[{', '.join([self.function, *self.flags])}]"

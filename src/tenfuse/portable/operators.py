@@ -47,7 +47,7 @@ OPERATORS = {
     "gufunc": StoredOperator(linalg.Gufunc, "dtype function is_verbatim"),
     "host_call": StoredOperator(ops.HostCall, "label function results is_plain is_pure"),
     "iota": StoredOperator(ops.Iota, "shape value"),
-    "lapack": StoredOperator(linalg.Lapack, "dtype function flags lower upper"),
+    "lapack": StoredOperator(linalg.Lapack, "dtype function flags lower upper is_numpys"),
     "length": StoredOperator(ops.Length),
     "loop": StoredOperator(ops.Loop, "counter trips"),
     "matmul": StoredOperator(ops.MatMul),

@@ -76,28 +76,26 @@ LAPACK = {
 }
 
 
-def lapack_extern(name: str, dtype: np.dtype[Any]) -> str:
-    return f"capsule:scipy.linalg.cython_lapack:{'sdcz'['fdFD'.index(dtype.char)]}{name}"
-
-
-def call_lapack(name: str, flags: str, lower: int, upper: int, *operands: Array) -> list[Array]:
-    """Calls a routine of SciPy's LAPACK on each item of a batch."""
-    (signature, _, kept), dtype = LAPACK[name], operands[0].dtype
+def call_lapack(
+    name: str, extern: str, types: str, flags: str, lower: int, upper: int, *operands: Array
+) -> list[Array]:
+    """Calls a routine on each item of a batch."""
+    signature, _, kept = LAPACK[name]
     batch = operands[0].shape[: -len(signature.operands[0])]
     cores = zip(signature.operands, (x.shape[len(batch) :] for x in operands))
     sizes = {axis: size for axes, shape in cores for axis, size in zip(axes, shape)}
     sizes["p"] = min(sizes.get("m", sizes["n"]), sizes["n"])
     results = [
-        np.zeros((*batch, *(sizes[axis] for axis in axes)), dtype if letter == "T" else letter)
-        for letter, axes in zip(signature.types.partition("->")[2], signature.results)
+        np.zeros((*batch, *(sizes[axis] for axis in axes)), letter)
+        for letter, axes in zip(types.partition("->")[2], signature.results)
     ]
     for result, operand in zip(results, operands[kept:]):
         result[...] = operand
     arrays = [*map(np.ascontiguousarray, operands[:kept]), *results]
-    routine = ctypes.CFUNCTYPE(None)(address_of(lapack_extern(name, dtype)))
+    routine = ctypes.CFUNCTYPE(None)(address_of(extern))
     for item in np.ndindex(batch):
         given = LAPACK[name].arguments((lower, upper), sizes, [x[*item, ...] for x in arrays])
-        held = [np.array(x, np.intc) if isinstance(x, int) else x for x in given]
+        held = [np.array(x, np.int64) if isinstance(x, int) else x for x in given]
         routine(*map(str.encode, flags), *(ctypes.c_void_p(x.ctypes.data) for x in held))
     return results
 

@@ -69,7 +69,7 @@ def svd(
     if not compute_uv:
         return svdvals(a)
     name = "svd_f" if full_matrices else "svd_s"
-    return _SVDResult(*gufunc(name, operand(a, 2), failure=_NO_SVD))
+    return _SVDResult(*gufunc(name, operand(a, 2), failure=_NO_SVD, is_verbatim=True))
 
 
 def svdvals(x: Any, /) -> Array:
@@ -119,7 +119,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _ABS
     a = operand(a, 2)
     expect(not hermitian and (rtol is _ABSENT or (rcond is None and rtol is not None)))
     limit = as_array(rcond if rcond is not None else 1e-15 if rtol is _ABSENT else rtol)
-    u, values, vh = svd(np.conjugate(a) if a.dtype.kind == "c" else a, full_matrices=False)
+    u, values, vh = gufunc("svd_s", a.conj() if a.dtype.kind == "c" else a, failure=_NO_SVD)
     with np.errstate(all="ignore"):
         is_kept = values > limit[..., None] * values.max(-1, keepdims=True, initial=0)
         return vh.mT @ (np.where(is_kept, 1 / values, 0)[..., None] * u.mT)

@@ -10,6 +10,8 @@ from scipy.linalg import lapack
 from support.eager import agrees, assert_same, count, flattened, normal
 
 import tenfuse
+from tenfuse.driver.pipeline import optimise, tidy
+from tenfuse.passes.factoring import split_solves
 
 
 def matrices(*shape, dtype=float, seed=0):
@@ -66,6 +68,7 @@ def eliminations(a, b, p):
         ((9, 9), 2, "f8"),
         ((40, 40), 3, "f8"),
         ((3, 3), 2, "c16"),
+        ((5, 6, 6), 3, "c8"),
         ((4001, 2, 2), 2, "f8"),
         ((3, 3, 7, 7), 1, "f8"),
     ],
@@ -255,3 +258,41 @@ def test_tridiagonal_routine():
     diagonals, singular = normal(3, 20), np.ones((3, 20))
     calls = [(x, normal(20, 2), np.array([n])) for x in (diagonals, singular) for n in (20, 2, 7)]
     native(solved, *calls)
+
+
+@pytest.mark.parametrize("shape", [(50, 4, 4), (50, 2, 3), (9, 7, 5), (3, 1), (1, 1)])
+def test_rotations_and_reflections_are_lapacks_for_awkward_matrices(shape):
+    def factored(a):
+        symmetric = a[..., : min(shape[-2:]), : min(shape[-2:])]
+        return la.svdvals(a), la.matrix_rank(a), la.pinv(a), la.qr(a), la.eigvalsh(symmetric, "U")
+
+    compiled, a = tenfuse.jit(factored, strict=True), normal(*shape)
+    for x in (
+        a,
+        np.round(a),
+        np.triu(a),
+        np.triu(a, 1) * 1e170 + a,
+        a * 1e-170,
+        a * 1e170,
+        a * 1e-49,
+    ):
+        for got, want in zip(flattened(compiled(x)), flattened(factored(x))):
+            if isinstance(want, np.ndarray | np.generic):
+                np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12 * abs(want).max())
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_a_loop_factors_its_matrix_once(dtype):
+    def implicit(a, u):
+        for _ in range(5):
+            u = la.solve(a, u) + la.solve(a, u[::-1])
+        return u
+
+    a, u = matrices(30, 30, dtype=dtype), normal(30, 2).astype(dtype)
+    compiled = native(implicit, (a, u))
+    with pytest.raises(la.LinAlgError, match="Singular matrix"):
+        compiled(a * 0, u)
+    graph = tidy(split_solves(optimise(tenfuse.capture(implicit, a, u)), 24))
+    steps = [node for node in graph.walk() if node.op.name == "lapack"]
+    assert [node.op.function for node in steps] == ["getrf", "getrs", "getrs"]
+    assert steps[0] in graph.nodes

@@ -8,19 +8,19 @@ import numpy as np
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.routines.calls import RoutineCall, emits
 from tenfuse.backends.cpu.routines.linalg.lanes import Index, Kernel, Strided, as_vec, lesser
-from tenfuse.backends.cpu.routines.linalg.stacks import emit_stack
+from tenfuse.backends.cpu.routines.linalg.stacks import Method, emit_stack
 from tenfuse.ops.linalg import BandedFactors, BandedSolve
 from tenfuse.runtime.linalg import least_pivot
 
 
 @emits(BandedFactors)
 def _banded_factors(op: BandedFactors, call: RoutineCall) -> None:
-    emit_stack(op, call, partial(_factor, op), None)
+    emit_stack(op, call, Method(partial(_factor, op)), None)
 
 
 @emits(BandedSolve)
 def _banded_solve(op: BandedSolve, call: RoutineCall) -> None:
-    emit_stack(op, call, partial(_solve, op), None)
+    emit_stack(op, call, Method(partial(_solve, op)), None)
 
 
 def _pivot_first(offset: Vec, values: list[Vec]) -> list[Vec]:

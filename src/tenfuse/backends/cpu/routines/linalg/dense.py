@@ -1,4 +1,4 @@
-"""Kernels for small real matrices: elimination with partial pivoting, and Cholesky's method.
+"""Kernels for small matrices: elimination with partial pivoting, and for real ones Cholesky's.
 
 Each adds up its *losses*: the factors by which its pivots are smaller than the numbers that they
 came from. A pivot that another order of rounding would make zero has lost nearly all its digits.
@@ -22,15 +22,16 @@ from tenfuse.backends.cpu.routines.linalg.lanes import (
     lesser,
     looping,
 )
+from tenfuse.backends.cpu.routines.linalg.numbers import Complex, Number, select
 from tenfuse.ir.dtypes import INT64
 
 
-def _is_modest(loss: Vec) -> Vec:
+def is_modest(loss: Vec) -> Vec:
     """Whether over half of the digits are left. It is false for NaN."""
     return loss < float(np.finfo(loss.dtype).eps ** -0.4)
 
 
-def _is_finite(x: Vec) -> Vec:
+def _is_finite(x: Number) -> Vec:
     return abs(x) < np.inf
 
 
@@ -44,23 +45,25 @@ class _Factors(NamedTuple):
 
 def _eliminate(k: Kernel, a: Strided) -> _Factors:
     n, zero = a.shape[0], k.number(0, INT64)
-    m, scales, reciprocals, rows = k.array(2), k.array(1), k.array(1), k.array(1, zero)
+    m, scales, reciprocals, rows = (
+        k.loaded(a),
+        k.array(1, k.number(0)),
+        k.array(1),
+        k.array(1, zero),
+    )
     for j in k.span(0, n):
         rows[j], scale = j, k.variable(k.number(0))
         for i in k.span(0, n):
-            m[i, j] = element = a.load(i, j)
-            old = scale[()]
-            scale[()] = (abs(element) > old).select(abs(element), old)
+            size, old = abs(m[i, j]), scale[()]
+            scale[()] = (size > old).select(size, old)
         scales[j] = scale[()]
     sign, loss = k.variable(k.number(1)), k.variable(k.number(0))
     for j in k.span(0, n):
         largest, pivot = k.variable(abs(m[j, j])), k.variable(zero + j)
         for i in k.span(j + 1, n):
             size, old = abs(m[i, j]), largest[()]
-            largest[()], pivot[()] = (
-                (size > old).select(size, old),
-                (size > old).select(i, pivot[()]),
-            )
+            largest[()] = (size > old).select(size, old)
+            pivot[()] = (size > old).select(i, pivot[()])
         for i in k.span(j + 1, n):
             _exchange(k, pivot[()].eq(i), m, rows, i, j, n)
         sign[()] *= pivot[()].eq(j).select(1, k.number(-1))
@@ -70,7 +73,7 @@ def _eliminate(k: Kernel, a: Strided) -> _Factors:
             m[i, j] = multiplier = m[i, j] * reciprocal
             for column in k.span(j + 1, n):
                 m[i, column] = (-multiplier).fma(m[j, column], m[i, column])
-    return _Factors(m, reciprocals, rows, sign[()], _is_modest(loss[()]))
+    return _Factors(m, reciprocals, rows, sign[()], is_modest(loss[()]))
 
 
 def _exchange(k: Kernel, where: Vec, m: Local, rows: Local, i: Index, j: Index, n: Index) -> None:
@@ -78,9 +81,8 @@ def _exchange(k: Kernel, where: Vec, m: Local, rows: Local, i: Index, j: Index, 
 
     def swap(array: Local, one: Any, other: Any) -> None:
         a, b = array[one], array[other]
-        array[one], array[other] = (
-            (where.select(b, a), where.select(a, b)) if k.lanes > 1 else (b, a)
-        )
+        array[one] = select(where, b, a) if k.lanes > 1 else b
+        array[other] = select(where, a, b) if k.lanes > 1 else a
 
     with nullcontext() if k.is_unrolled and k.lanes > 1 else k.function.branch(where.any()):
         swap(rows, i, j)
@@ -91,14 +93,14 @@ def _exchange(k: Kernel, where: Vec, m: Local, rows: Local, i: Index, j: Index, 
 class Triangle(NamedTuple):
     """A triangular matrix. With no `reciprocals`, its diagonal counts as ones."""
 
-    element: Callable[[Index, Index], Vec]
+    element: Callable[[Index, Index], Number]
     is_lower: bool
     reciprocals: Local | None = None
 
 
 def _column_groups(k: Kernel, count: Index) -> Iterator[list[Index]]:
     """The columns to solve for together: a vector of them, unless the batch fills the lanes."""
-    width = k.function.target.vector_bytes // k.dtype.itemsize
+    width = k.function.target.vector_bytes // k.number(0).dtype.itemsize
     if k.lanes > 1 or is_exactly(count, 1):
         width = 1
     while isinstance(count, int) and width >= 2 * count > 0:
@@ -111,19 +113,20 @@ def _column_groups(k: Kernel, count: Index) -> Iterator[list[Index]]:
 
 
 def substitute(
-    k: Kernel, triangles: Sequence[Triangle], b: Callable[[Index, list[Index]], Vec], x: Strided
+    k: Kernel, triangles: Sequence[Triangle], b: Callable[[Index, list[Index]], Number], x: Strided
 ) -> Vec:
     """Solves with each triangle in turn for `b(row, columns)`. Gives the lanes that are finite."""
-    (n, count), is_finite = x.shape, k.variable(k.number(0).eq(0))
+    (n, count), is_finite = x.shape, k.flag()
+    divides = is_exactly(count, 1) and k.dtype.kind == "f"  # As LAPACK does. It rounds just once.
     for columns in _column_groups(k, count):
-        y = k.array(1, k.number(0).splat(max(k.lanes, len(columns))))
+        y = k.array(1, k.zero(len(columns)))
         for i in k.span(0, n):
             y[i] = b(i, columns)
         for element, is_lower, reciprocals in triangles:
             for step in k.span(0, n):
                 j = step if is_lower else n - 1 - step
-                if reciprocals:  # As in LAPACK, a lone column is divided, which rounds once.
-                    y[j] = y[j] / element(j, j) if is_exactly(count, 1) else y[j] * reciprocals[j]
+                if reciprocals:
+                    y[j] = y[j] / element(j, j) if divides else y[j] * reciprocals[j]
                 found = -y[j]
                 for i in k.span(j + 1, n) if is_lower else k.span(0, j):
                     y[i] = found.fma(element(i, j), y[i])
@@ -136,11 +139,11 @@ def substitute(
     return is_finite[()]
 
 
-def _in_columns(b: Strided, row: Index, columns: list[Index]) -> Vec:
+def _in_columns(b: Strided, row: Index, columns: list[Index]) -> Number:
     return b.transposed.parts([[column] for column in columns]).load(row)
 
 
-def _solved(k: Kernel, a: Strided, b: Callable[[Vec, list[Index]], Vec], x: Strided) -> Vec:
+def _solved(k: Kernel, a: Strided, b: Callable[[Vec, list[Index]], Number], x: Strided) -> Vec:
     m, reciprocals, rows, _, is_trusted = _eliminate(k, a)
     triangles = Triangle(lambda *at: m[at], True), Triangle(lambda *at: m[at], False, reciprocals)
     return is_trusted & substitute(k, triangles, lambda i, columns: b(rows[i], columns), x)
@@ -162,13 +165,18 @@ def invert(k: Kernel, a: Strided, inverse: Strided) -> Vec:
 def determinant(k: Kernel, a: Strided, *results: Strided) -> Vec:
     """Gives the determinant, or with two `results` its sign and logarithm."""
     m, _, _, sign, is_trusted = _eliminate(k, a)
-    product, is_normal = k.variable(sign), k.variable(is_trusted)
+    product, is_normal = k.variable(k.zero()), k.variable(is_trusted)
+    product[()] = sign
     for j in k.span(0, a.shape[0]):
         product[()] *= m[j, j]
-        is_normal[()] &= abs(product[()]) >= float(np.finfo(k.dtype).tiny)
+        is_normal[()] &= abs(product[()]) >= float(np.finfo(k.dtype).tiny / np.finfo(k.dtype).eps)
     det = product[()]
     if len(results) == 1:
         results[0].store(det)
+    elif isinstance(det, Complex):
+        small, square, size = det.scaled()
+        results[0].store(small * (1 / square.intrinsic("sqrt")))
+        results[1].store(apply("log", size * square.intrinsic("sqrt")))
     else:
         results[0].store((det < 0).select(-1, k.number(1)))
         results[1].store(apply("log", abs(det)))
@@ -197,14 +205,14 @@ def cholesky(k: Kernel, a: Strided, factor: Strided, keeps_upper: bool = False) 
             factor.store(m[i, j], i, j)
         for j in k.span(i + 1, n):
             factor.store(a.load(i, j) if keeps_upper else 0, i, j)
-    return _is_modest(loss[()])
+    return is_modest(loss[()])
 
 
 def solve_triangular(
     k: Kernel, triangles: Sequence[tuple[Strided, bool]], is_unit: bool, b: Strided, x: Strided
 ) -> Vec:
     """Solves in turn with matrices that share a diagonal, each lower if its flag says so."""
-    reciprocals, is_regular = None if is_unit else k.array(1), k.variable(k.number(0).eq(0))
+    reciprocals, is_regular = None if is_unit else k.array(1), k.flag()
     if reciprocals:
         for j in k.span(0, x.shape[0]):
             reciprocals[j] = reciprocal = 1 / triangles[0][0].load(j, j)

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tenfuse.backends.cpu.llvm import Function, Vec, type_of
-from tenfuse.ir.dtypes import DType
+from tenfuse.backends.cpu.routines.linalg.numbers import Complex, Number, from_parts, parts_of
+from tenfuse.ir.dtypes import BOOL, DType, part_dtype
 
 Index: TypeAlias = int | Vec
 
@@ -23,6 +24,10 @@ def lesser(a: Index, b: Index) -> Index:
     if isinstance(a, Vec):
         return a.intrinsic("smin", b)
     return b.intrinsic("smin", a) if isinstance(b, Vec) else min(a, b)
+
+
+def greater(a: Index, b: Index) -> Index:
+    return -lesser(-a, -b)
 
 
 def is_exactly(index: Index, number: int) -> bool:
@@ -69,21 +74,19 @@ class Strided(NamedTuple):
     def transposed(self) -> Strided:
         return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
 
-    def load(self, *indices: Index) -> Vec:
+    def load(self, *indices: Index) -> Number:
         """An index may differ from lane to lane."""
-        function, pointers = self.function, self._addresses(indices)
-        if len(set(pointers)) == 1:
-            return function.load(pointers[0], self.dtype).splat(len(pointers))
-        text, vector = "poison", type_of(self.dtype, len(pointers))
-        for lane, pointer in enumerate(pointers):
-            element = function.load(pointer, self.dtype)
-            text = function.emit(f"insertelement {vector} {text}, {element.typed}, i64 {lane}")
-        return Vec(function, text, self.dtype, len(pointers))
+        pointers, dtype = self._addresses(indices), part_dtype(self.dtype)
+        parts = range(self.dtype.itemsize // dtype.itemsize)
+        places = ([self.function.address(p, part, dtype) for p in pointers] for part in parts)
+        return from_parts([_gathered(self.function, dtype, each) for each in places])
 
-    def store(self, value: Vec | float, *indices: Index) -> None:
-        vec = value if isinstance(value, Vec) else self.function.constant(value, self.dtype)
+    def store(self, value: Number | float, *indices: Index) -> None:
+        function, dtype = self.function, part_dtype(self.dtype)
+        number = function.constant(value, dtype) if isinstance(value, int | float) else value
         for pointer, lane in {p: k for k, p in enumerate(self._addresses(indices))}.items():
-            self.function.store(pointer, vec.lane(lane))
+            for part, vec in enumerate(parts_of(number)):
+                function.store(function.address(pointer, part, dtype), vec.lane(lane))
 
     def _addresses(self, indices: Sequence[Index]) -> Sequence[str]:
         lanes = max((i.lanes for i in indices if isinstance(i, Vec)), default=1)
@@ -91,25 +94,38 @@ class Strided(NamedTuple):
         return self.parts(places).pointers
 
 
+def _gathered(function: Function, dtype: DType, pointers: Sequence[str]) -> Vec:
+    if len(set(pointers)) == 1:
+        return function.load(pointers[0], dtype).splat(len(pointers))
+    text, vector = "poison", type_of(dtype, len(pointers))
+    for lane, pointer in enumerate(pointers):
+        element = function.load(pointer, dtype)
+        text = function.emit(f"insertelement {vector} {text}, {element.typed}, i64 {lane}")
+    return Vec(function, text, dtype, len(pointers))
+
+
 class Local:
-    """A number, vector or square matrix on the stack, whose elements are `Vec`s."""
+    """A number, vector or square matrix on the stack, whose elements have the type of `like`."""
 
-    def __init__(self, like: Vec, rank: int, order: int) -> None:
-        self._like = like
-        self._strides = [like.lanes * order**axis for axis in reversed(range(rank))]
-        nbytes = order**rank * like.lanes * like.dtype.itemsize
-        self._pointer = like.function.alloca(f"[{nbytes} x i8]")
+    def __init__(self, like: Number, rank: int, order: int) -> None:
+        self._like = part = parts_of(like)[0]
+        self._strides = [part.lanes * order**axis for axis in reversed(range(rank))]
+        nbytes = order**rank * part.lanes * part.dtype.itemsize
+        self._pointers = [part.function.alloca(f"[{nbytes} x i8]") for _ in parts_of(like)]
 
-    def __getitem__(self, indices: Any) -> Vec:
-        return self._like.function.load(self._address(indices), self._like.dtype, self._like.lanes)
+    def __getitem__(self, indices: Any) -> Number:
+        like, pointers = self._like, self._addresses(indices)
+        return from_parts([like.function.load(p, like.dtype, like.lanes) for p in pointers])
 
-    def __setitem__(self, indices: Any, value: Vec | float) -> None:
-        stored = self._like.like(value).splat(self._like.lanes)
-        self._like.function.store(self._address(indices), stored)
+    def __setitem__(self, indices: Any, value: Number | float) -> None:
+        """A real value has no imaginary part."""
+        like = self._like
+        for pointer, part in zip(self._addresses(indices), [*parts_of(value), 0]):
+            like.function.store(pointer, like.like(part).splat(like.lanes))
 
-    def _address(self, indices: Any) -> str:
+    def _addresses(self, indices: Any) -> list[str]:
         offset = offset_of(indices if isinstance(indices, tuple) else [indices], self._strides)
-        return self._like.function.address(self._pointer, offset, self._like.dtype)
+        return [self._like.function.address(p, offset, self._like.dtype) for p in self._pointers]
 
 
 class Kernel(NamedTuple):
@@ -118,7 +134,7 @@ class Kernel(NamedTuple):
     function: Function
     dtype: DType
     lanes: int
-    order: int  # The most rows that a matrix may have.
+    order: int  # The most rows or columns that a matrix may have.
     is_unrolled: bool
 
     def span(self, start: Index, stop: Index) -> Iterator[Index]:
@@ -127,13 +143,35 @@ class Kernel(NamedTuple):
         return looping(self.function, start, stop)
 
     def number(self, value: float, dtype: DType | None = None) -> Vec:
-        return self.function.constant(value, dtype or self.dtype, self.lanes)
+        """A real constant."""
+        return self.function.constant(value, dtype or part_dtype(self.dtype), self.lanes)
 
-    def array(self, rank: int, like: Vec | None = None) -> Local:
-        return Local(self.number(0) if like is None else like, rank, self.order)
+    def zero(self, lanes: int = 1) -> Number:
+        """An element, in at least so many lanes."""
+        part = self.number(0).splat(max(lanes, self.lanes))
+        return Complex(part, part) if self.dtype.kind == "c" else part
 
-    def variable(self, first: Vec) -> Local:
+    def array(self, rank: int, like: Number | None = None) -> Local:
+        return Local(like if like is not None else self.zero(), rank, self.order)
+
+    def variable(self, first: Number) -> Local:
         """A number that loops may change. Its index is `()`."""
         variable = self.array(0, first)
         variable[()] = first
         return variable
+
+    def flag(self) -> Local:
+        """A variable that is true at first."""
+        return self.variable(self.number(True, BOOL))
+
+    def loaded(self, source: Strided) -> Local:
+        matrix = self.array(2)
+        for i in self.span(0, source.shape[0]):
+            for j in self.span(0, source.shape[1]):
+                matrix[i, j] = source.load(i, j)
+        return matrix
+
+    def store(self, matrix: Local, target: Strided) -> None:
+        for i in self.span(0, target.shape[0]):
+            for j in self.span(0, target.shape[1]):
+                target.store(matrix[i, j], i, j)

@@ -1,40 +1,79 @@
 """Calls of NumPy's gufuncs and SciPy's LAPACK, and the kernels that take their small matrices."""
 
+from collections.abc import Callable
 from functools import partial
 
 from tenfuse.backends.cpu.llvm import INT32, Vec
 from tenfuse.backends.cpu.routines import calls
 from tenfuse.backends.cpu.routines.calls import RoutineCall, emits
-from tenfuse.backends.cpu.routines.linalg import dense
+from tenfuse.backends.cpu.routines.linalg import dense, reflections, rotations
 from tenfuse.backends.cpu.routines.linalg.lanes import (
     Index,
     Kernel,
     Strided,
     as_vec,
+    greater,
     lesser,
     looping,
 )
-from tenfuse.backends.cpu.routines.linalg.stacks import KernelBody, Stack, copy, emit_stack
+from tenfuse.backends.cpu.routines.linalg.stacks import Method, Stack, copy, emit_stack
+from tenfuse.cost_model.linalg import LinalgCosts
+from tenfuse.ir.dtypes import BOOL
 from tenfuse.ops.linalg import Gufunc, Lapack
 from tenfuse.runtime.linalg import LAPACK
 
 _FE_INVALID = 1  # On x86-64 and on aarch64. A gufunc reports a failure by this flag.
 
-_KERNELS: dict[str, KernelBody] = {
+_ELIMINATIONS: dict[str, Callable[..., Vec]] = {
     "solve": dense.solve,
     "inv": dense.invert,
     "det": dense.determinant,
     "slogdet": dense.determinant,
+}
+_REAL_ELIMINATIONS: dict[str, Callable[..., Vec]] = {
+    **_ELIMINATIONS,
     "cholesky_lo": dense.cholesky,
     "cholesky_up": lambda k, a, factor: dense.cholesky(k, a.transposed, factor.transposed),
+}
+_REFLECTIONS: dict[str, Callable[..., Vec]] = {
+    "qr_r_raw": reflections.factor,
+    "qr_reduced": reflections.multiply_out,
+    "qr_complete": reflections.multiply_out,
+}
+_ROTATIONS: dict[str, Callable[..., Vec]] = {
+    "eigvalsh_lo": rotations.eigenvalues,
+    "eigvalsh_up": lambda k, a, values: rotations.eigenvalues(k, a.transposed, values),
+    "svd": rotations.singular_values,
+    "svd_s": rotations.singular_values,
 }
 
 
 @emits(Gufunc)
 def _gufunc(op: Gufunc, call: RoutineCall) -> None:
-    body = None if op.is_verbatim or op.dtype.kind == "c" else _KERNELS.get(op.function)
-    kernel = (lambda k, *arrays: body(k, *arrays[:-1])) if body else None
-    emit_stack(op, call, kernel, partial(_call_gufunc, op, call.costs.linalg.copied_columns))
+    costs = call.costs.linalg
+    is_fixed = all(isinstance(n, int) for n in call.operands[0].type.shape[-2:])
+    method = None if op.is_verbatim else _method_for(op, is_fixed, costs)
+    emit_stack(op, call, method, partial(_call_gufunc, op, costs.copied_columns))
+
+
+def _method_for(op: Gufunc, is_fixed: bool, costs: LinalgCosts) -> Method | None:
+    long = costs.max_unrolled_long_order, costs.max_long_order
+    families = [(_ELIMINATIONS, long)]
+    if op.dtype.kind == "f":
+        families = [(_REAL_ELIMINATIONS, (costs.max_unrolled_order, costs.max_order))]
+        families += [(_REFLECTIONS, long)]
+        families += [
+            (_ROTATIONS, (costs.max_unrolled_long_order, costs.max_rotated_order))
+        ] * is_fixed
+    for bodies, orders in families:
+        if op.function in bodies:
+            return Method(partial(_without_flag, bodies[op.function]), *orders)
+    return None
+
+
+def _without_flag(body: Callable[..., Vec], k: Kernel, *arrays: Strided) -> Vec:
+    """Only the library fails."""
+    return body(k, *arrays[:-1])
 
 
 def _call_gufunc(op: Gufunc, block: int, stack: Stack, begin: Index, end: Index) -> None:
@@ -46,9 +85,10 @@ def _call_gufunc(op: Gufunc, block: int, stack: Stack, begin: Index, end: Index)
     invalid = function.constant(_FE_INVALID, INT32)
 
     def has_failed() -> Vec:
-        return calls.call_for(INT32, function, calls.extern(function, "fetestexcept"), invalid).ne(
-            0
-        )
+        if op.function in ("det", "slogdet"):
+            return function.constant(False, BOOL)
+        test = calls.extern(function, "fetestexcept")
+        return calls.call_for(INT32, function, test, invalid).ne(0)
 
     with function.branch(has_failed()):  # Clearing is far slower than testing.
         calls.call(function, calls.extern(function, "feclearexcept"), invalid)
@@ -82,9 +122,10 @@ def _sizes(op: Gufunc | Lapack, arrays: list[Strided]) -> dict[str, Index]:
 
 @emits(Lapack)
 def _lapack(op: Lapack, call: RoutineCall) -> None:
-    has_kernel = op.dtype.kind == "f" and op.function in ("potrf", "potrs", "trtrs")
-    library = partial(_call_lapack, op, call.costs.linalg.copied_columns)
-    emit_stack(op, call, partial(_lapack_kernel, op) if has_kernel else None, library)
+    costs, method = call.costs.linalg, None
+    if op.dtype.kind == "f" and op.function in ("potrf", "potrs", "trtrs"):
+        method = Method(partial(_lapack_kernel, op), costs.max_unrolled_order, costs.max_order)
+    emit_stack(op, call, method, partial(_call_lapack, op, costs.copied_columns))
 
 
 def _lapack_kernel(op: Lapack, k: Kernel, *arrays: Strided) -> Vec:
@@ -100,22 +141,20 @@ def _lapack_kernel(op: Lapack, k: Kernel, *arrays: Strided) -> Vec:
     return dense.solve_triangular(k, [triangle], op.flags[2] == "U", *others)
 
 
-def _greater(a: Index, b: Index) -> Index:
-    return -lesser(-a, -b)
-
-
 def _call_lapack(op: Lapack, block: int, stack: Stack, begin: Index, end: Index) -> None:
     function, routine, count = stack.function, LAPACK[op.function], len(op.signature.operands)
 
     def by_reference(integer: Index) -> str:
-        return calls.record(function, [as_vec(function, integer).convert("trunc", INT32)])
+        """A LAPACK with 32-bit integers reads the low half, which comes first."""
+        return calls.record(function, [as_vec(function, integer)])
 
     for item in looping(function, begin, end):
         arrays = stack.items(item)
         for source, target in zip(arrays[routine.kept : count], arrays[count:]):
             copy(source, target, block)
+        arrays[-1].store(0)
         pointers = [x.pointers[0] for x in (*arrays[: routine.kept], *arrays[count:])]
-        given = routine.arguments((op.lower, op.upper), _sizes(op, arrays), pointers, _greater)
+        given = routine.arguments((op.lower, op.upper), _sizes(op, arrays), pointers, greater)
         arguments = [x if isinstance(x, str) else by_reference(x) for x in given]
         flags = [by_reference(ord(flag)) for flag in op.flags]
         calls.call(function, calls.extern(function, op.externs[0]), *flags, *arguments)

@@ -20,11 +20,12 @@ from tenfuse.backends.cpu.routines.linalg.lanes import (
     Kernel,
     Strided,
     as_vec,
+    greater,
     is_exactly,
     lesser,
     looping,
 )
-from tenfuse.cost_model.cpu import CpuCostModel
+from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.sizes import interval, product
 from tenfuse.ops.linalg import MatrixRoutine
@@ -60,21 +61,30 @@ class Stack(NamedTuple):
         return [array.parts(places) for array in self.arrays]
 
 
-# From an item's arrays to the lanes whose results stand, or None if all do.
-KernelBody: TypeAlias = Callable[..., Vec | None]
+class Method(NamedTuple):
+    """A kernel, and the orders of the matrices that it takes."""
+
+    # From a `Kernel` and an item's arrays to the lanes whose results stand, or None if all do.
+    body: Callable[..., Vec | None]
+    max_unrolled_order: int = 0
+    max_order: int = 0  # Of a lone matrix.
+
+
 # Does the items from a first number up to a last, exclusive.
 Library: TypeAlias = Callable[[Stack, Index, Index], None]
 
 
 def emit_stack(
-    op: MatrixRoutine, call: RoutineCall, kernel: KernelBody | None, library: Library | None
+    op: MatrixRoutine, call: RoutineCall, method: Method | None, library: Library | None
 ) -> None:
-    """With no `library`, the kernel takes every size, and keeps no matrix on the stack."""
+    """With no `library`, the method takes every size, and keeps no matrix on the stack."""
     function, costs, types = call.function, call.costs, [x.type for x in call.operands]
     stack, batch = _stack_of(op, call), op.batch(types[0].shape)
     is_batch = interval(product(batch))[1] > 1
-    lanes = costs.lanes(op.dtype.itemsize) if kernel and is_batch else 1
-    run = partial(_run, kernel, library, lanes, costs)
+    lanes = costs.lanes(part_dtype(op.dtype).itemsize) if method and is_batch else 1
+    if method and is_batch:
+        method = method._replace(max_order=int(method.max_order * costs.linalg.batch_gain))
+    run = partial(_run, method, library, lanes)
     varying = [x for array in stack.arrays for x in _fields(array) if not isinstance(x, int)]
     fixed = [[x if isinstance(x, int) else None for x in _fields(a)] for a in stack.arrays]
     name = "linalg" + hashlib.sha1(repr((type(op), vars(op), lanes, fixed)).encode()).hexdigest()
@@ -133,39 +143,37 @@ def _moved(stack: Stack, callee: Function, parameters: Sequence[Argument]) -> St
 
 
 def _run(
-    body: KernelBody | None,
+    method: Method | None,
     library: Library | None,
     lanes: int,
-    costs: CpuCostModel,
     stack: Stack,
     begin: Index,
     end: Index,
 ) -> None:
-    function, order = stack.function, stack.arrays[0].shape[-1]
-    most = costs.linalg.max_batched_order if lanes > 1 else costs.linalg.max_order
-    is_fixed = isinstance(order, int)
-    is_unrolled = isinstance(order, int) and order <= costs.linalg.max_unrolled_order
-    room = order if isinstance(order, int) else most
-    kernel = Kernel(function, stack.arrays[0].dtype, lanes, room, is_unrolled)
+    function, shape = stack.function, stack.arrays[0].shape[stack.rank :]
+    order, least = reduce(greater, shape), reduce(lesser, shape)
 
-    def by_kernel(body: KernelBody) -> None:
+    def by_kernel(method: Method) -> None:
+        room = order if isinstance(order, int) else method.max_order
+        is_unrolled = isinstance(order, int) and order <= method.max_unrolled_order
+        kernel = Kernel(function, stack.arrays[0].dtype, lanes, room, is_unrolled)
         for first in looping(function, begin, end, lanes):
             # Spare lanes do the last item again.
             numbers = [first, *(lesser(first + lane, end - 1) for lane in range(1, lanes))]
-            trusted = body(kernel, *stack.items(*numbers))
+            trusted = method.body(kernel, *stack.items(*numbers))
             if library and trusted is not None:
                 with function.branch((~trusted).any(), rare=True):
                     for lane in looping(function, 0, lesser(lanes, end - first)):
                         with function.branch(~trusted.lane(lane)):
                             library(stack, first + lane, first + lane + 1)
 
-    if body and (not library or (is_fixed and 0 < room <= most)):
-        by_kernel(body)
-    elif body and library and isinstance(order, Vec):
-        with function.branch((order > 0) & (order <= most)) as branch:
-            by_kernel(body)
+    if method and library and isinstance(order, Vec):
+        with function.branch((order <= method.max_order) & (least > 0)) as branch:
+            by_kernel(method)
             branch.otherwise()
             library(stack, begin, end)
+    elif method and (not library or (least > 0 and order <= method.max_order)):
+        by_kernel(method)
     elif library:
         library(stack, begin, end)
 
