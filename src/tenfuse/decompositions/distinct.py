@@ -54,7 +54,7 @@ def distinct(a: Array, axis: int | None, sort: bool = True, equal_nan: bool = Fa
     starts: Array = np.flatnonzero(is_first)
     first, inverse = picked(order, starts), full(order.extents, 0)
     scatter(inverse, is_first.cumsum() - 1, [order])
-    values = np.moveaxis(picked(reshaped(rows, items.extents), starts), 0, axis or 0)
+    values = np.moveaxis(picked(reshaped(as_array(rows), items.extents), starts), 0, axis or 0)
     counts = full(starts.extents, rows.shape[0]) - starts
     counts[:-1] = starts[1:] - starts[:-1]
     return Distinct(

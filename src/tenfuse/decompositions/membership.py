@@ -53,7 +53,7 @@ def isin(
 
 
 def _by_search(x: Array, table: Array) -> Array:
-    table = np.sort(table)
+    table = as_array(np.sort(table))
     places = searchsorted(table, x)
     if provably_le(1, table.extents[0]):
         return picked(table, np.minimum(places, table.size - 1)) == x

@@ -47,7 +47,7 @@ def _as_32_bits(x: Array) -> Array:
 def bisected(a: Array, keys: Array, side: str) -> Array:
     """A binary search with no branches finds the bits of the count of elements before each key."""
     # It may be empty, and a probe needs something to read.
-    table = a if isinstance(a.size, int) else np.pad(a, (0, 1))
+    table: Array = a if isinstance(a.size, int) else np.pad(a, (0, 1))
 
     def step(count: Array, power: Size) -> Array:
         more = count + number(power)

@@ -129,7 +129,8 @@ class _Ranked:
             not skips_nan and np.isnan(rows).any(-1, keepdims=True)
         )
         if not provably_le(1, length):  # Even an empty row needs something to read.
-            rows = span(np.pad(rows, [(0, 0)] * len(outer) + [(0, 1)]), -1, 0, maximum(length, 1))
+            padded: Array = np.pad(rows, [(0, 0)] * len(outer) + [(0, 1)])
+            rows = span(padded, -1, 0, maximum(length, 1))
         self.rows = _sorted_rows(rows)
 
     def at(self, ranks: Any) -> Array:

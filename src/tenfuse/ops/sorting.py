@@ -76,6 +76,7 @@ class Select(Sorting):
         return [*super().scratch(*operands)] * 2
 
     def evaluate(self, *operands: Any) -> Sequence[Any]:
+        assert isinstance(self.width, int)
         (ordered,), starts = super().evaluate(*operands), operands[1]
         starts = starts.clip(0, ordered.shape[-1] - self.width)
         ranks = (starts[..., None] + np.arange(self.width)).reshape(*starts.shape[:-1], -1)

@@ -48,7 +48,7 @@ class Source(Protocol):
 
 
 class _Plan(NamedTuple):
-    count: Vec
+    length: Vec
     chunks: Vec
     buckets: Vec
     splitters: Pointer  # The least key of each bucket but the first.
@@ -91,7 +91,7 @@ def sample_sort(
 def _choose_splitters(source: Source, plan: _Plan, wanted: Windows, sample: Pointer) -> Vec:
     """Keeps those of the plan's buckets that are worth having, and returns their number."""
     function, size = sample.function, plan.buckets * SAMPLES_PER_BUCKET
-    step, width = (plan.count.binary("udiv", each) for each in (size, plan.buckets))
+    step, width = (plan.length.binary("udiv", each) for each in (size, plan.buckets))
     with function.loop(0, size) as loop:
         jitter = (loop.index * GOLDEN).binary("lshr", 40) * lesser(step, 1 << 24) >> 24
         source.fill(sample + loop.index, loop.index * step + jitter, function.constant(1))
@@ -111,10 +111,10 @@ def _choose_splitters(source: Source, plan: _Plan, wanted: Windows, sample: Poin
 def _split_chunks(
     function: Function, first: Vec, last: Vec, source: Source, plan: _Plan, spare: Pointer
 ) -> None:
-    length = plan.count.binary("udiv", plan.chunks)
+    length = plan.length.binary("udiv", plan.chunks)
     with function.loop(first, last) as loop:
         begin, bounds = loop.index * length, plan.bounds_of(loop.index)
-        end = (loop.index + 1).eq(plan.chunks).select(plan.count, begin + length)
+        end = (loop.index + 1).eq(plan.chunks).select(plan.length, begin + length)
         source.fill(spare + begin, begin, end - begin)
         bounds[0], bounds[plan.buckets] = begin, end
         _split(function, plan, spare, bounds, 0, plan.buckets)
