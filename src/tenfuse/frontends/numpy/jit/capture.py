@@ -54,6 +54,11 @@ class CaptureAttempt(Attempt):
     def has_side_effects(self) -> bool:
         return bool(self.graph.writes or (self.epilogue and self.epilogue.changed))
 
+    @property
+    def needs_transaction(self) -> bool:
+        calls = (node for node in self.graph.walk() if isinstance(node.op, HostCall))
+        return bool(self.context.slots or next(calls, None))
+
     def matcher(self) -> Entry:
         """A function that gives `MISS` unless the guards hold."""
         return _guarded(self.context.guards, lambda *_: None)
@@ -89,7 +94,7 @@ class CaptureAttempt(Attempt):
             "else:",
             *(f"    {line}" for line in finish),
         ]
-        if HostCall in kinds or self.context.slots:
+        if self.needs_transaction:
             given = (f"{n}: {x.source}" for n, x in enumerate(self.context.slots) if x.source)
             start = f"transaction = Transaction({{{', '.join(given)}}})"
             body = [start, "token = TRANSACTION.set(transaction)", *body]

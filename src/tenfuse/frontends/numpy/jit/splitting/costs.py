@@ -10,8 +10,10 @@ from tenfuse.ops import Check, Constant, HostCall, Loop
 # What Python and NumPy take, beyond compiled code, for an operator on numbers or on arrays.
 _SCALAR_OPERATOR, _ARRAY_OPERATOR, _ELEMENT = 30, 450, 0.25
 _FOLDED_TRIP = 50  # For a trip that the capture has run itself.
-_HOST_CALL = 10_000  # What a call from compiled code takes beyond one from Python.
-_ENTRY, _GUARD, _ARRAY_PASSED = 4000, 40, 400
+_HOST_CALL = 1000  # What a call from compiled code takes beyond one from Python.
+_ENTRY, _GUARD, _ARRAY_PASSED = 3000, 12, 120
+_TRANSACTION = 1500  # For a region with host calls or random draws.
+_DRIVER = 6000  # For each call of a function that has any region.
 _USUAL_TRIPS = 100  # Of a `while` loop.
 
 
@@ -20,9 +22,12 @@ def saving(captured: CaptureAttempt, per_trip: bool) -> float:
     return _FOLDED_TRIP * captured.context.trips + _of_graph(captured.graph, per_trip)
 
 
-def crossing(captured: CaptureAttempt) -> float:
+def crossing(captured: CaptureAttempt, is_in_loop: bool) -> float:
+    """A region in no loop may be its function's only one, and so must repay the driver too."""
     passed = len(captured.graph.parameters) + len(captured.graph.results)
-    return _ENTRY + _GUARD * len(captured.context.guards.steps) + _ARRAY_PASSED * passed
+    entry = _ENTRY + _GUARD * len(captured.context.guards.steps) + _ARRAY_PASSED * passed
+    transaction = _TRANSACTION if captured.needs_transaction else 0
+    return entry + transaction + (0 if is_in_loop else _DRIVER)
 
 
 def _of_graph(graph: Graph, per_trip: bool = False) -> float:

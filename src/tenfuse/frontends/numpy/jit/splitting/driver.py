@@ -1,7 +1,7 @@
 """Generates the driver: the user's function, made able to leave out statements that a region ran.
 
     if plain[7]: y = f(x)
-    elif frame.at(7): y = frame.callee(7, f)(x)
+    elif frame.target < 8 and frame.at(7): y = frame.callee(7, f)(x)
 
 A statement is *plain* once it is known that no region starts there and that it calls no helper
 with one. Until then `frame.at` may run a region, and answers whether Python is to run this
@@ -79,7 +79,8 @@ class _DriverWriter:
 
     def _statement(self, statement: Statement) -> Any:
         number = statement.number
-        plain, at = f"{PLAIN}[{number}]", f"{_FRAME}.at({number})"
+        plain = f"{PLAIN}[{number}]"
+        at = f"({_FRAME}.target < {statement.end} and {_FRAME}.at({number}))"
         if not statement.blocks:
             own, routed = ([_Router(n).visit(copied(statement.node))] for n in (None, number))
             return self._own(parsed(f"if {plain}: A\nelif {at}: B", A=own, B=routed))

@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 from time import perf_counter
-from types import CellType, FunctionType
+from types import BuiltinFunctionType, CellType, FunctionType
 from typing import Any
 
 from tenfuse.frontends.numpy.jit.splitting import cursors
@@ -40,12 +40,17 @@ class Frame:
         split.count_call()
 
     def at(self, number: int) -> bool:
-        """Whether Python is to run this statement, or to enter it in search of the target."""
+        """Whether Python is to run this statement, or to enter it in search of the target.
+
+        The driver has found that no target lies past it.
+        """
         split = self.split
         if self.target > number:
-            return self.target < split.statements[number].end
+            return True
         if self.target:  # It has been reached, or an interrupt has made the driver pass it.
             self._arrive()
+            if split.plain[number]:
+                return True
         while True:
             if (region := split.regions.get((number, False), _UNSEEN)) is _UNSEEN:
                 region = split.region_at(split.statements[number], False)
@@ -63,6 +68,8 @@ class Frame:
         return self._jump
 
     def callee(self, number: int, function: Any) -> Any:
+        if type(function) is BuiltinFunctionType:
+            return function
         return self.split.program.routed(function, self.split.helpers[number])
 
     @staticmethod

@@ -61,7 +61,8 @@ class Region(Dispatcher):
         super().__init__(enter, False, *settings[1:])
         self._allowance = settings.allowance
         self.extract, outline, start = extract, extract.outline, extract.start
-        self.exits, self._inputs, self._outputs = extract.exits, extract.inputs, extract.outputs
+        self.exits, self._inputs = extract.exits, extract.inputs
+        self._outputs = [*enumerate(extract.outputs)]
         self._dead = [sorted(extract.assigned - exit_.live) for exit_ in extract.exits]
         around = [start, *start.parents] if extract.is_loop else list(start.parents)
         # A counter would otherwise cost a second compile.
@@ -69,6 +70,7 @@ class Region(Dispatcher):
         self._specialiser.varying |= {FIRST, *counters}
         # A handler around the region may read its variables, which only Python's own run can give.
         self._is_protected = any(x.has_handler for x in around)
+        self._is_in_loop = any(x.is_loop for x in around)
         self._holds_loop = extract.is_loop or any(x.is_loop for x in extract.statements)
         self.deoptimisation: Refused | None = None
         self.saving = self.crossing = 0.0
@@ -98,14 +100,16 @@ class Region(Dispatcher):
 
     def run(self, function: FunctionType, cells: dict[str, CellType]) -> Exit:
         """Takes the inputs from the driver's `cells`, and stores the outputs in them."""
-        try:
-            variables = {name: cells[name].cell_contents for name in self._inputs}
-        except ValueError:
-            variables = {x: cells[x].cell_contents for x in self._inputs if cells[x] != CellType()}
+        variables = {}
+        for name in self._inputs:
+            try:  # noqa: SIM105 (`suppress` would cost as much as the run.)
+                variables[name] = cells[name].cell_contents
+            except ValueError:
+                pass
         self.runs += 1
         declined = self.declined
         try:
-            number, values, are_bound = self(function, **variables)
+            number, values, are_bound = self.__call__(function, **variables)
         except Refused:
             raise
         except BaseException as error:
@@ -113,9 +117,9 @@ class Region(Dispatcher):
             raise
         if declined == self.declined:
             self.declined = 0
-        for name, value, is_bound in zip(self._outputs, values, are_bound):
-            if is_bound:
-                cells[name].cell_contents = value
+        for position, name in self._outputs:
+            if are_bound[position]:
+                cells[name].cell_contents = values[position]
         for name in self._dead[number]:
             del cells[name].cell_contents
         return self.exits[number]  # type: ignore[no-any-return]
@@ -163,7 +167,8 @@ class Region(Dispatcher):
         if self.ignores_costs:
             return True
         is_loop = self.extract.is_loop
-        self.saving, self.crossing = costs.saving(captured, is_loop), costs.crossing(captured)
+        self.saving = costs.saving(captured, is_loop)
+        self.crossing = costs.crossing(captured, self._is_in_loop)
         return self.saving > (0 if is_loop else self.crossing)
 
     def _is_endless(self, captured: CaptureAttempt) -> bool:
