@@ -65,7 +65,7 @@ class RunContext(ctypes.Structure):
 class Workspace(RunContext):
     """A context for one run at a time. `sizes` points to its copy of the `CallTables`' words."""
 
-    _fields_ = (
+    _fields_ = (  # type: ignore[assignment]
         ("main", c_void_p),
         ("slots", c_void_p),
         ("inputs", c_void_p),

@@ -4,7 +4,6 @@ import ctypes
 import sys
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
-from functools import reduce
 from typing import Any
 
 from tenfuse.runtime.formulas import Formula, evaluate, names_in
@@ -88,7 +87,9 @@ class CallTables:
     def _output(self, spec: OutputSpec) -> OutputRow:
         # An extent is negative only where a check is going to fail.
         shape: list[Formula] = [0 if n is None else ["max", n, 0] for n in spec.shape]
-        nbytes: Formula = reduce(_times, shape, spec.dtype.itemsize)
+        nbytes: Formula = spec.dtype.itemsize
+        for extent in shape:
+            nbytes = ["*", nbytes, extent]
         from_data = sum(1 << axis for axis, n in enumerate(spec.shape) if n is None)
         start = self._row([*shape, nbytes])
         return OutputRow(id(spec.dtype), spec.dtype.itemsize, len(shape), start, from_data)
@@ -111,7 +112,3 @@ class CallTables:
         if (key := repr(formula)) not in self._places:
             self._places[key] = self._row([formula])
         return self._places[key]
-
-
-def _times(first: Formula, second: Formula) -> Formula:
-    return ["*", first, second]

@@ -67,8 +67,8 @@ def _define_measure(module: Module) -> None:
         code.store(words, branch.results[0], number)
     with code.rows(FormulaStep, workspace.steps, workspace.step_count) as (_, step):
         a, b = code.load(words, step.first), code.load(words, step.second)
-        for number, name in enumerate(OPERATORS):
-            with code.branch(step.operator.eq(number)):
+        for opcode, name in enumerate(OPERATORS):
+            with code.branch(step.operator.eq(opcode)):
                 sizes = CheckedSizes(code.function, {})
                 sizes.overflows = a.eq(OVERFLOWED) | b.eq(OVERFLOWED)
                 value = _applied(sizes, name, a, b)

@@ -208,13 +208,13 @@ class _BoundMethod(Wrapper):
         return Compiled.__get__, (self.__func__, self.__self__)
 
     def engine(self, /, *args: Any, **kwargs: Any) -> Engine:
-        return self.__func__.engine(self.__self__, *args, **kwargs)
+        return Compiled.engine(self.__func__, self.__self__, *args, **kwargs)
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         return source_of(self.__wrapped__, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        return self.__func__.explain(self.__self__, *args, **kwargs)
+        return Compiled.explain(self.__func__, self.__self__, *args, **kwargs)
 
 
 @overload
