@@ -107,6 +107,10 @@ class VectorCosts:
         self.accumulators = cpu.fma_latency
         # Scalars: a reduction with so many has enough other work to hide that latency.
         self.busy_reduction_scalars = 24
+        # Elements: from which a row of bools is made several vectors at a time, with a dearer tail.
+        self.min_packed_masks = 512
+        # Vectors: of masks that are then packed together. Eight are no faster.
+        self.packed_masks = 4
         # Share: of an axis that may be left over for a masked vector of several accumulators.
         self.max_tail_share = 0.2
         # Work: of moving one lane of an access whose elements are far apart.

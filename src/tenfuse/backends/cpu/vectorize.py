@@ -100,6 +100,11 @@ def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
         # Several products' sums would not fit in the registers with so many vectors each.
         is_crowded = sum(store.fused for store in nest.stores) > 2
         return math.ceil(costs.accumulators / (1 if is_wide and not is_crowded else 2))
+    # Masks become bytes by packing several vectors into one, which is dear for a lone vector.
+    if nest.kind is Kind.MAP and all(store.buffer.dtype == BOOL for store in nest.stores):
+        is_long = estimated_count(nest.extents[axis:]) >= costs.min_packed_masks
+        is_light = len(nest.scalars) < costs.busy_reduction_scalars
+        return costs.packed_masks if is_long and is_light else 1
     return 1
 
 
@@ -180,7 +185,7 @@ def _is_tiny(nest: Nest, costs: VectorCosts) -> bool:
     row = nest.extents[-1]
     has_bytes = all(buffer.dtype.itemsize == 1 for buffer in nest.accesses_to)
     longest = MAX_SHUFFLED_STRIDE if has_bytes else costs.max_unrolled_axis
-    tiny = isinstance(row, int) and 0 < row <= longest
+    tiny = isinstance(row, int) and 0 < row <= longest and not nest.blocked
     return tiny and upper_bound(row) * len(nest.scalars) <= costs.max_unrolled_body
 
 
