@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenfuse.capturing.state.machine import Step
+from tenfuse.frontends.numpy.host.sampling.states import set_state, state_of
 from tenfuse.frontends.numpy.values.context import HostObjects, TracingContext
 from tenfuse.ir.graph import Node
 from tenfuse.ops import HostCall
@@ -49,11 +50,7 @@ def keep_generators(context: TracingContext, step: Step) -> None:
 
 
 def _load(objects: HostObjects, slot: int, data: NDArray[Any]) -> list[Any]:
-    generator, state = objects.for_this_thread(slot), pickle.loads(data.tobytes())
-    if isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state
+    set_state(objects.for_this_thread(slot), pickle.loads(data.tobytes()))
     return []
 
 
@@ -62,9 +59,7 @@ def _save(objects: HostObjects, slot: int, length: Any) -> list[Any]:
 
 
 def _pickled(generator: Any) -> bytes:
-    is_legacy = isinstance(generator, np.random.RandomState)
-    state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
-    return pickle.dumps(state)
+    return pickle.dumps(state_of(generator))
 
 
 def _padded(data: bytes, length: int) -> NDArray[Any]:

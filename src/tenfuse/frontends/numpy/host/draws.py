@@ -14,13 +14,8 @@ import numpy as np
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import FinalRefusal
 from tenfuse.frontends.numpy.host.library_calls import DeferredMethod, by_trial
-from tenfuse.frontends.numpy.host.sampling import choices, distributions, multivariate
-from tenfuse.frontends.numpy.host.sampling.drawing import (
-    Declined,
-    drawer_for,
-    open_stream,
-    synchronise,
-)
+from tenfuse.frontends.numpy.host.sampling import choices, distributions, multivariate, seeding
+from tenfuse.frontends.numpy.host.sampling.drawing import Declined, drawer_for
 from tenfuse.frontends.numpy.host.sampling.standard_library import NUMBERS, POSITIONS
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
@@ -72,6 +67,8 @@ def call_function(label: str, function: Any, /, *args: Any, **keywords: Any) -> 
         _refuse_under_numba()
     if name == "set_bit_generator":  # Code is compiled for the bit generator that it starts with.
         raise FinalRefusal(f"{label} cannot be compiled: call it outside the compiled function")
+    if function in seeding.MAKERS and seeding.is_one_seed(args, keywords):
+        return seeding.made_from_seed(label, function, args, keywords)
     host = partial(_on_host, label, function)
     return _numpys(np.random.RandomState, name, None, host, *args, **keywords)
 
@@ -139,17 +136,19 @@ def _on_host(label: str, function: Any, /, *args: Any, **keywords: Any) -> Any:
     result = by_trial(label, function, args, keywords)
     for made in leaves(result):
         if type(made) is OpaqueObject:
-            open_stream(made)
+            seeding.open_stream(made)
     return result
 
 
 def _pythons_on_host(owner: OpaqueObject, name: str, /, *args: Any, **keywords: Any) -> Any:
     """Only `gauss` and `seed` use the spare draw, of which native code has its own copy."""
+    if name == "seed" and seeding.is_one_seed(args, keywords) and "version" not in keywords:
+        return seeding.seed_pythons(owner, args, keywords)
     if name not in ("gauss", "seed"):
         return by_trial(f"random.{name}", DeferredMethod(owner, name), args, keywords)
-    synchronise(owner)
+    seeding.synchronise()
     result = by_trial(f"random.{name}", DeferredMethod(owner, name), args, keywords)
-    synchronise(owner)
+    seeding.synchronise()
     return result
 
 

@@ -7,7 +7,6 @@ That leaves random generators, which are rewound, and calls such as `print`, whi
 from __future__ import annotations
 
 import copy
-import random
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,6 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenfuse.frontends.numpy.host.sampling.states import GENERATORS, set_state, state_of
 from tenfuse.frontends.numpy.host.sampling.streams import GLOBAL, OpenStreams, bits_of, stream_of
 from tenfuse.runtime.contracts import leaves_of
 from tenfuse.runtime.program import Array
@@ -28,10 +28,12 @@ TRANSACTION: ContextVar[Transaction | None] = ContextVar("transaction", default=
 
 MOST_RECORDED_BYTES = 2**29
 BYTES_PER_RECORD = 512  # An estimate of a record's size without its arrays.
+_BYTES_PER_STATE = 2500  # A Mersenne Twister's.
 
 _Restorer: TypeAlias = Callable[[], None]
 _METHODS, _NO_INSTANCES = (MethodType, BuiltinMethodType), (ModuleType, NoneType)
 _IMMUTABLE = (float, int, complex, np.number, np.bool_, NoneType)
+_LEAVES = (np.ndarray, *_IMMUTABLE)
 
 
 @dataclass(slots=True)
@@ -44,6 +46,8 @@ class _Record:
     arguments: Sequence[object] = ()
     written: Sequence[tuple[int, Array]] = ()
     generators: Sequence[_Restorer] = ()
+    # How it left the generators among its arguments, which a second run may make anew.
+    states: Sequence[Any] = ()
     error: Exception | None = None
 
 
@@ -201,15 +205,16 @@ class Transaction:
         self, result: Any, args: Sequence[Any], keywords: dict[str, Any], written: Sequence[Array]
     ) -> _Record:
         history = self.history
-        history.nbytes += BYTES_PER_RECORD
+        given = _among(GENERATORS, args, keywords)
+        history.nbytes += BYTES_PER_RECORD + _BYTES_PER_STATE * (len(given) + len(self._generators))
         is_number = isinstance(result, _IMMUTABLE)
         if written or not is_number:
-            history.nbytes += sum(x.nbytes for x in _arrays_in([result, written], {}))
+            history.nbytes += sum(x.nbytes for x in _among(np.ndarray, [result, written], {}))
         if not history.is_whole:
             history.records.clear()
-        if is_number and not (written or self._generators):
+        if is_number and not (written or given or self._generators):
             return _Record(result)
-        arrays, changed = _arrays_in(args, keywords), set(map(id, written))
+        arrays, changed = _among(np.ndarray, args, keywords), set(map(id, written))
         markers = {id(array): object() for array in arrays}
         return _Record(
             _copied(result, dict(markers)),
@@ -217,6 +222,7 @@ class Transaction:
             [markers[id(array)] for array in arrays],
             [(n, array.copy()) for n, array in enumerate(arrays) if id(array) in changed],
             [restorer(generator) for generator, _ in self._generators.values()],
+            [state_of(generator) for generator in given],
         )
 
     @contextmanager
@@ -250,14 +256,15 @@ def generators_released() -> AbstractContextManager[None]:
     return transaction.streams.released() if transaction and transaction.streams else nullcontext()
 
 
-def _arrays_in(args: Sequence[Any], keywords: dict[str, Any]) -> list[Array]:
-    arrays = []
+def _among(kinds: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """The arguments, and the items in them, that are of these classes."""
+    found = []
     for item in (*args, *keywords.values()):
-        if isinstance(item, np.ndarray):
-            arrays.append(item)
-        elif not isinstance(item, _IMMUTABLE):
-            arrays += [x for x in leaves_of(item) if isinstance(x, np.ndarray)]
-    return arrays
+        if isinstance(item, kinds):
+            found.append(item)
+        elif not isinstance(item, _LEAVES):
+            found += [x for x in leaves_of(item) if isinstance(x, kinds)]
+    return found
 
 
 def _copied(result: Any, replacements: dict[int, Any]) -> Any:
@@ -270,11 +277,13 @@ def _copied(result: Any, replacements: dict[int, Any]) -> Any:
 def _repeated(record: _Record, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if record.remake:
         return record.remake(record.result, *args, **keywords)
-    arrays = _arrays_in(args, keywords)
+    arrays = _among(np.ndarray, args, keywords)
     for position, contents in record.written:
         arrays[position][...] = contents
     for restore in record.generators:
         restore()
+    for generator, state in zip(_among(GENERATORS, args, keywords), record.states):
+        set_state(generator, state)
     if record.error:
         raise record.error
     return _copied(record.result, dict(zip(map(id, record.arguments), arrays)))
@@ -290,14 +299,9 @@ def restorer(generator: Any) -> _Restorer:
     generator = GLOBAL if generator is np.random else generator
     if bits_of(generator):
         return stream_of(generator).restorer()
-    if isinstance(generator, random.Random):
-        return partial(generator.setstate, generator.getstate())
     if isinstance(generator, np.random.SeedSequence):
         return partial(generator.__setstate__, generator.__reduce__()[2])  # type: ignore[attr-defined]
-    if hasattr(generator, "get_state"):
-        return partial(generator.set_state, generator.get_state(legacy=False))
-    bits = getattr(generator, "bit_generator", generator)
-    return partial(setattr, bits, "state", bits.state)
+    return partial(set_state, generator, state_of(generator))
 
 
 def _set_filters(filters: list[Any]) -> None:

@@ -102,6 +102,8 @@ def is_fixed(value: Any) -> bool:
         return not is_users(value)
     if type(value) is frozenset:
         return is_literal(value)
+    if type(value) is type(np.random.default_rng):  # A function that Cython has compiled.
+        return getattr(np.random, getattr(value, "__name__", ""), None) is value
     dispatcher = type(value) is type(np.sum) or id(value) in _MAKERS
     return dispatcher or isinstance(value, ModuleType | np.ufunc | np.finfo | np.iinfo)
 

@@ -363,3 +363,17 @@ def test_code_is_generated_for_other_processors(target):
 
     engine = tenfuse.build(program, np.zeros(99), target=target)
     assert not any("gamma" in call.label for call in engine.program.host_calls)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_skipped_call_still_advances_a_generator_that_is_made_inside(make):
+    @tenfuse.register_fake(opaque := lambda g: g.random())
+    def _(g):
+        return 0.0
+
+    def program(start):
+        g = make(0)
+        return g.random(), opaque(g), g.random(), int(start[0]) * 2**10
+
+    start = np.array([2**60])
+    assert_identical(tenfuse.jit(program, strict=True)(start), program(start))

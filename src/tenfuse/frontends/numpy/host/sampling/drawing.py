@@ -13,11 +13,9 @@ import numpy as np
 from tenfuse.decompositions.basics import Array, as_array, cast, check, routine
 from tenfuse.decompositions.extents import as_sequence, as_shape, is_integer
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host.emit import emit_call
-from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.sampling.agreement import agrees
 from tenfuse.frontends.numpy.host.sampling.streams import GLOBAL, OpenStreams, bits_of, stream_of
-from tenfuse.frontends.numpy.host.transactions import TRANSACTION, generators_released
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.context import HostObjects
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
@@ -35,7 +33,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
 
-_LABEL = "a generator's state"
+LABEL = "a generator's state"
 
 
 class Declined(Exception):
@@ -62,11 +60,11 @@ class Drawer:
         scratch: Sequence[ArrayType] = (),
     ) -> Array:
         # Only a transaction can keep `gauss_next` in step.
-        if not self.has(method, dtype) or (method == "gauss" and _is_built()):
+        if not self.has(method, dtype) or (method == "gauss" and is_built()):
             raise Declined
         op = Draw(self.api, self.bits, method, ArrayType(dtype, shape), tuple(scratch))
         operands = map(as_array, (*map(number, shape), *parameters))
-        record = self._own_record() if _is_built() else self._record()
+        record = self._own_record() if is_built() else self._record()
         (drawn,) = routine(op, FakeArray.holding(record), *operands)
         return drawn
 
@@ -98,14 +96,14 @@ class Drawer:
         slot, objects = context.slot_of(self.owner, is_leaving=False), context.host_objects
 
         def run() -> list[RealArray]:
-            streams = _own_streams(objects)
+            streams = own_streams(objects)
             address = streams.record(slot)
             if is_outer:
-                streams.point(slot, objects[slot])
+                streams.point(slot, stream_of(objects[slot]))
             return [address]
 
         def first() -> Value:
-            node = Node(HostCall(_LABEL, run, (ArrayType(INT64, ()),)), (), context.locate())
+            node = Node(HostCall(LABEL, run, (ArrayType(INT64, ()),)), (), context.locate())
             context.graph.nodes.insert(0, node)
             return node.outputs[0]
 
@@ -113,7 +111,7 @@ class Drawer:
         return self.owner.record
 
 
-def _is_built() -> bool:
+def is_built() -> bool:
     """Whether the code is for `build`, and so runs with no transaction."""
     return current_context().inputs.plan.frozen
 
@@ -122,7 +120,7 @@ def drawer_for(owner: OpaqueObject | None) -> Drawer:
     sample, source = (GLOBAL, None) if owner is None else (owner.sample, owner.source)
     if owner is not None and owner.has_stream:
         is_reachable = True
-    elif _is_built():  # Nothing would lock a generator that the engine does not copy.
+    elif is_built():  # Nothing would lock a generator that the engine does not copy.
         is_reachable = bool(source and not source.is_argument and type(sample) is not random.Random)
     else:
         is_reachable = owner is None or source is not None
@@ -131,12 +129,12 @@ def drawer_for(owner: OpaqueObject | None) -> Drawer:
     return Drawer(owner, Api(type(sample)), bits)
 
 
-def _own_streams(objects: HostObjects) -> OpenStreams:
-    streams: OpenStreams = objects.setdefault((threading.get_ident(), _LABEL), OpenStreams())
+def own_streams(objects: HostObjects) -> OpenStreams:
+    streams: OpenStreams = objects.setdefault((threading.get_ident(), LABEL), OpenStreams())
     return streams
 
 
-def _streams() -> OpenStreams:
+def run_streams() -> OpenStreams:
     transaction = TRANSACTION.get()
     assert transaction
     transaction.streams = transaction.streams or OpenStreams()
@@ -150,53 +148,23 @@ def _open_outer(generator: Any) -> RealArray:
 
 
 def _inner_record(slot: int) -> RealArray:
-    return _streams().record(slot)
+    return run_streams().record(slot)
 
 
-def open_stream(made: OpaqueObject) -> None:
-    """Emits the host call that lets native code draw from a generator which the run has made."""
-    context, bits = current_context(), bits_of(made.sample)
-    if not bits or _has_deoptimised():
-        return
-    own = context.host_objects if _is_built() else None
-    operands, slot = Operands(made), context.slot_of(made, is_leaving=False)
-
-    def run() -> None:
-        if bits_of(generator := operands.real(())) is not bits:
-            raise UnsupportedError("the generator has another kind of bit generator than before")
-        if own is None:
-            _streams().open(slot, stream_of(generator))
-        (_streams() if own is None else _own_streams(own)).point(slot, generator)
-
-    emit_call(_LABEL, run, operands, ())
-    made.has_stream = True
-
-
-def synchronise(owner: OpaqueObject) -> None:
-    """Emits a host call after which Python's generator and native code agree on `gauss_next`."""
-
-    def run() -> None:
-        with generators_released():
-            pass
-
-    if not _is_built():
-        emit_call(_LABEL, run, Operands(()), ())
-
-
-def _has_deoptimised() -> bool:
+def has_deoptimised() -> bool:
     context = current_context()
     return context.locate() in context.inputs.plan.limited
 
 
 def may_overflow() -> None:
     """Declines a draw that computes with Python's ints, if one here has outgrown 64 bits."""
-    if _has_deoptimised():
+    if has_deoptimised():
         raise Declined
 
 
 def may_deoptimise() -> None:
     """Declines a draw that makes an assumption, if one here has failed, or no run can recover."""
-    if _has_deoptimised() or _is_built():
+    if has_deoptimised() or is_built():
         raise Declined
 
 

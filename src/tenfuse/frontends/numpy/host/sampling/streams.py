@@ -145,10 +145,10 @@ class OpenStreams:
         """The address of the record for whichever generator the run makes in `slot`."""
         return np.array(ctypes.addressof(self._records.setdefault(slot, _Record())))
 
-    def point(self, slot: int, generator: Any) -> None:
-        """Makes the record for `slot`, if the code has one, that of `generator`."""
+    def point(self, slot: int, stream: Stream) -> None:
+        """Makes the record for `slot`, if the code has one, that of `stream`."""
         if slot in self._records:
-            self._records[slot][:] = stream_of(generator).record
+            self._records[slot][:] = stream.record[:]
 
     def acquire(self) -> None:
         """All threads take locks in one order, so that none waits for another that waits for it."""
