@@ -98,7 +98,9 @@ def square(x: Array) -> Array:
 @_ufunc("reciprocal")
 def reciprocal(x: Array) -> Array:
     if kind(x.dtype) != "f":
-        raise UnsupportedError("numpy.reciprocal of integers is not supported")
+        with np.errstate(all="ignore"):
+            at_zero = np.reciprocal(x.dtype.type(0))  # An infinity, as this processor casts it.
+        return np.where(x == 0, at_zero, np.where((x == 1) | (x == -1), x, 0))
     return apply("divide", cast(1, x.dtype), x)
 
 
@@ -148,12 +150,12 @@ def heaviside(x: Array, at_zero: Array) -> Array:
 
 @_ufunc("fmax")
 def fmax(a: Array, b: Array) -> Array:
-    return np.where((a >= b) | np.isnan(b), a, b)
+    return np.where(np.isnan(a), b, np.where(b > a, b, a))
 
 
 @_ufunc("fmin")
 def fmin(a: Array, b: Array) -> Array:
-    return np.where((a <= b) | np.isnan(b), a, b)
+    return np.where(np.isnan(a), b, np.where(b < a, b, a))
 
 
 @_ufunc("isnan")

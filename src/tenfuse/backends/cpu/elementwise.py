@@ -22,7 +22,7 @@ from tenfuse.backends.cpu.vecmath.basics import (
     unsigned,
 )
 from tenfuse.backends.cpu.vecmath.gamma_function import lgamma
-from tenfuse.backends.division import float_floor_divide, float_remainder, rounded_up
+from tenfuse.backends.division import float_floor_divide, float_remainder, floored_rest, rounded_up
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64, DType
 
 _UINT16: DType = np.dtype(np.uint16)
@@ -166,20 +166,31 @@ def _float_fmod(a: Vec, b: Vec) -> Vec:
     return (dividend < divisor).select(a, copysign(rest, a))
 
 
+def _divides_as_floats(a: Vec, b: Vec) -> bool:
+    """Vector units divide only floats, and one of twice the width is accurate enough."""
+    return a.lanes > 1 and a.dtype.itemsize < 8 and b.number is None
+
+
+def _safe_divisor(b: Vec) -> Vec:
+    """1 in place of 0, by which division is undefined, and of -1, by which it can overflow."""
+    return (b.eq(0) if b.dtype.kind == "u" else b.eq(0) | b.eq(-1)).select(1, b)
+
+
 def _truncated_quotient(a: Vec, b: Vec) -> Vec:
     """C's `a / b`, with any value for a zero divisor."""
-    if a.lanes > 1 and a.dtype.itemsize < 8 and b.number is None:
-        # Vector units divide only floats, and one of twice the width is accurate enough.
+    if _divides_as_floats(a, b):
         real = FLOAT64 if a.dtype.itemsize == 4 else FLOAT32
         quotient = cast(cast(a, real) / cast(b, real), a.dtype)
         return b.eq(-1).select(-a, quotient) if a.dtype.kind == "i" else quotient
     if a.dtype.kind == "u":
-        return a.binary("udiv", b.eq(0).select(1, b))
-    return b.eq(-1).select(-a, a.binary("sdiv", (b.eq(0) | b.eq(-1)).select(1, b)))
+        return a.binary("udiv", _safe_divisor(b))
+    return b.eq(-1).select(-a, a.binary("sdiv", _safe_divisor(b)))
 
 
 def _integer_fmod(a: Vec, b: Vec) -> Vec:
-    return b.eq(0).select(0, a - _truncated_quotient(a, b) * b)
+    if _divides_as_floats(a, b):
+        return b.eq(0).select(0, a - _truncated_quotient(a, b) * b)
+    return a.binary("urem" if a.dtype.kind == "u" else "srem", _safe_divisor(b))
 
 
 def _integer_floor_divide(a: Vec, b: Vec) -> Vec:
@@ -197,7 +208,9 @@ def _integer_floor_divide(a: Vec, b: Vec) -> Vec:
 
 
 def _integer_remainder(a: Vec, b: Vec) -> Vec:
-    return b.eq(0).select(0, a - _integer_floor_divide(a, b) * b)
+    if b.number is not None and b.number > 0:
+        return a - _integer_floor_divide(a, b) * b
+    return _integer_fmod(a, b) if a.dtype.kind == "u" else floored_rest(_integer_fmod(a, b), b)
 
 
 def _integer_power(base: Vec, exponent: Vec) -> Vec:
