@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from itertools import groupby
@@ -145,7 +145,17 @@ class Integers:
         return reduce(lambda a, b: a & b, tests) if tests else None
 
     def knows(self, condition: Size) -> bool:
-        return condition in self.lanes.assumed or is_certain(condition)
+        if condition in self.lanes.assumed or is_certain(condition):
+            return True
+        return self.lanes.count == 1 and self.function.has_built(self._fact(condition))
+
+    def assume(self, condition: Size) -> None:
+        """Notes that `condition`, which has no data in it, is zero or more from here on."""
+        self.function.once(self._fact(condition), lambda: None)
+
+    def _fact(self, condition: Size) -> Hashable:
+        values = ((s, self.bound[s].text) for s in symbols_in(condition) if s in self.bound)
+        return condition, frozenset(values)
 
     def _holds(self, condition: Size) -> Vec:
         if self.is_uniform(condition):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.access import BufferAccess, VectorWrite, both
@@ -15,7 +16,7 @@ from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.expressions import Apply, Holds, Literal, Load, Position, Scalar, in_order
 from tenfuse.loopir.statements import Store
-from tenfuse.loopir.wrapping import as_bounds_test, as_wrapped
+from tenfuse.loopir.wrapping import as_bounds_test, as_conditions, as_wrapped
 
 _FLOATS = (FLOAT32, FLOAT64)
 
@@ -33,6 +34,7 @@ class Point:
     ) -> None:
         self.function, self.costs, self.pointers = function, costs, pointers
         self.nontemporal = nontemporal  # The buffers whose stores go straight to main memory.
+        self.trusts_checks = True  # False inside a nest's loops, whose edges have their own tests.
         self.values: ChainMap[Scalar, Vec] = ChainMap()
         self.integers = Integers(function, self.value, dict(bound))
 
@@ -40,7 +42,7 @@ class Point:
         """The place inside a loop over `symbol`."""
         bound = {**self.integers.bound, symbol: value}
         point = Point(self.function, self.costs, self.pointers, bound, self.nontemporal)
-        point.values = self.values.new_child()
+        point.values, point.trusts_checks = self.values.new_child(), False
         point.integers.lanes = lanes or self.integers.lanes
         point.integers.in_bounds = self.integers.in_bounds
         return point
@@ -74,11 +76,23 @@ class Point:
         if isinstance(scalar, Literal):
             return self.function.constant(scalar.value, scalar.dtype)
         if isinstance(scalar, Load):
-            return self.memory(scalar.buffer).load(scalar.index)
+            return self._load(scalar)
         if isinstance(scalar, Holds):
             test = self.integers.holds(scalar.sizes)
             return self.function.constant(True, BOOL) if test is None else test
         return self.integers.each(scalar.sizes[0])
+
+    def assume(self, condition: Scalar) -> None:
+        """Notes that a check has passed, so that loads at its index need no test of their own."""
+        for size in as_conditions(condition) or ():
+            self.integers.assume(size)
+
+    def _load(self, scalar: Load) -> Vec:
+        buffer, access = scalar.buffer, self.memory(scalar.buffer)
+        sides = (side for at, n in zip(scalar.index, buffer.shape) for side in (at, n - 1 - at))
+        if self.trusts_checks and not buffer.capacity and all(map(self.integers.knows, sides)):
+            access.integers = replace(self.integers, in_bounds=True)
+        return access.load(scalar.index)
 
     def _cast(self, source: Scalar, dtype: DType) -> Vec:
         """Before AVX-512, x86 converts vectors of floats from and to int32, but not int64."""

@@ -34,8 +34,8 @@ from tenfuse.loopir.rewriting import (
     rewritten,
     stores_in,
 )
-from tenfuse.loopir.statements import For, Let, Stmt, buffers_of, walk
-from tenfuse.loopir.wrapping import as_wrapped
+from tenfuse.loopir.statements import Assert, For, Let, Stmt, buffers_of, walk
+from tenfuse.loopir.wrapping import as_conditions, as_wrapped
 
 
 @dataclass
@@ -100,7 +100,12 @@ def inline_lets(loop: For, own: set[Buffer]) -> Body | None:
         for stmt in stmts:
             by = _Unwrapper(values, body)
             if not isinstance(stmt, Let):
-                result.append(rewritten(stmt, by, lambda block: inlined(block, values)))
+                copy = rewritten(stmt, by, lambda block: inlined(block, values))
+                tested = as_conditions(copy.condition) if isinstance(copy, Assert) else None
+                if tested and stmts is loop.body:
+                    body.assume(*tested)  # Loads at such an index then need no mask.
+                else:
+                    result.append(copy)
                 continue
             value = by.scalar(stmt.value)
             if not names_in(value).isdisjoint(body.changing - counters):

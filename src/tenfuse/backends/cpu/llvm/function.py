@@ -128,6 +128,10 @@ class Function:
         built: T = self._known[key]
         return built
 
+    def has_built(self, key: Hashable) -> bool:
+        """Whether `once` has had this key in a dominating position."""
+        return key in self._known
+
     def alloca(self, llvm_type: str, align: int = 64) -> str:
         """A pointer to a stack slot, which is made once, in the entry block."""
         name = self.register()
