@@ -76,6 +76,33 @@ def test_a_frozen_distribution_is_made_if_it_is_needed():
     assert returned.std() == 2
 
 
+def test_draws_are_scipys():
+    outer = stats.gamma(2.5, scale=2)
+
+    def program(rng, x):
+        return (
+            norm(x[0], 2).rvs(),
+            norm.rvs(x, 2.0, random_state=rng),
+            outer.rvs((2, 3)),
+            stats.cauchy.rvs(size=len(x)),
+            stats.poisson.rvs(x[1]),
+            stats.bernoulli(0.3).rvs(4, rng),
+            rng.random() + np.random.rand(),
+        )
+
+    def drawn(function):
+        np.random.seed(0)
+        return function(np.random.default_rng(0), np.arange(3.0))
+
+    fast = tenfuse.jit(program, strict=True)
+    for actual, expected in zip(drawn(fast), drawn(program)):
+        assert type(actual) is type(expected)
+        np.testing.assert_allclose(actual, expected, 1e-14, strict=True)
+    assert not fast.engine(np.random.default_rng(), np.zeros(3)).program.host_calls
+    with pytest.raises(ValueError, match="Domain error"):
+        fast(np.random.default_rng(), -np.ones(3))
+
+
 def test_bad_calls_raise_scipys_errors():
     with pytest.raises(TypeError):
         tenfuse.jit(lambda x: stats.gamma.pdf(x), strict=True)(X)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from tenfuse.decompositions.special.distributions import METHODS, stock_of
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host import multivariate_normal, objects
+from tenfuse.frontends.numpy.host import multivariate_normal, objects, variates
 from tenfuse.frontends.numpy.host.library_calls import by_trial, label_of
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -25,6 +25,7 @@ _Meaning = Callable[..., Any]
 # The other methods that a frozen distribution hands on, each with the arguments of its own.
 _HANDED_ON = {"mean": 0, "median": 0, "var": 0, "std": 0, "entropy": 0, "support": 0}
 _HANDED_ON |= {"interval": 1, "moment": 1}
+_OF_RVS = ("size", "random_state")
 
 
 def _stock(value: Any) -> Any:
@@ -50,7 +51,7 @@ def meaning_of(function: Any) -> _Meaning | None:
 def method_of(owner: Any, name: str) -> _Meaning | None:
     if isinstance(owner, Frozen):
         return owner.method(name)
-    if name not in METHODS:
+    if name not in (*METHODS, "rvs"):
         return None
     if distribution := _stock(owner):
         return partial(_call, distribution, name) if hasattr(distribution, name) else None
@@ -72,26 +73,41 @@ def _compiled(distribution: Any, name: str, /, *args: Any, **keywords: Any) -> A
 
 
 def _call(distribution: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    method, draw = getattr(distribution, name), None
     with suppress(UnsupportedError):
         if name in METHODS:
             return _compiled(distribution, name, *args, **keywords)
-    method = getattr(distribution, name)
-    return by_trial(label_of(method) or name, method, args, keywords)
+        if name == "rvs" and stock_of(distribution):
+            holder = current_context().guards.fixed(distribution, distribution.name)
+            draw = variates.prepared(distribution, holder, *args, **keywords)
+    return draw() if draw else by_trial(label_of(method) or name, method, args, keywords)
 
 
 def _call_outer(owner: OpaqueObject, name: str, /, *args: Any, **keywords: Any) -> Any:
     """A method of a frozen distribution from outside, whose parameters are read on each call."""
-    context, source = current_context(), owner.source
+    context, source, draw = current_context(), owner.source, None
     assert source
+    context.guards.same_type(source)
     with suppress(UnsupportedError):
-        if len(args) == 1 and not keywords:
-            context.guards.same_type(source)
-            if distribution := stock_of(getattr(owner.sample, "dist", None)):
-                context.guards.same(f"type({source}.dist)", f"the family of {source.path}")
-                given, named = (context.sources.part(source, x) for x in (".args", ".kwds"))
-                return _compiled(distribution, name, *args, *given, **named)
+        if distribution := stock_of(getattr(owner.sample, "dist", None)):
+            context.guards.same(f"type({source}.dist)", f"the family of {source.path}")
+            given, named = (context.sources.part(source, x) for x in (".args", ".kwds"))
+            own, settings = _own_arguments(name, args, keywords)
+            if name != "rvs":
+                return _compiled(distribution, name, *own, *given, **named)
+            draw = variates.prepared(distribution, source, *given, **named, **settings)
+        elif len(args) == 1 and not keywords:
             return multivariate_normal.from_outside(source).density(name, *args)
-    return objects.attribute(owner, name)(*args, **keywords)
+    return draw() if draw else objects.attribute(owner, name)(*args, **keywords)
+
+
+def _own_arguments(name: str, args: Any, keywords: Any) -> tuple[Any, Any]:
+    """What a frozen distribution's method hands on, before and beside the parameters."""
+    if name == "rvs" and len(args) <= 2 and keywords.keys() <= set(_OF_RVS[len(args) :]):
+        return (), dict(zip(_OF_RVS, args), **keywords)
+    if keywords or len(args) != (1 if name in METHODS else _HANDED_ON.get(name)):
+        raise UnsupportedError(f"{name} is not supported with these arguments")
+    return args, {}
 
 
 class Frozen(OpaqueObject):
@@ -117,13 +133,8 @@ class Frozen(OpaqueObject):
 
     def method(self, name: str) -> _Meaning:
         def hand_on(*args: Any, **keywords: Any) -> Any:
-            if name == "rvs":
-                keywords, args = dict(zip(("size", "random_state"), args), **keywords), args[2:]
-            elif keywords:
-                self.refuse()
-            if len(args) != (1 if name in METHODS else _HANDED_ON.get(name, 0)):
-                self.refuse()
-            return _call(self._distribution, name, *args, *self._args, **self._keywords, **keywords)
+            own, settings = _own_arguments(name, args, keywords)
+            return _call(self._distribution, name, *own, *self._args, **self._keywords, **settings)
 
         if name not in (*METHODS, *_HANDED_ON, "rvs") or not hasattr(self._distribution, name):
             self.refuse()
