@@ -139,7 +139,9 @@ class LibraryObject(OpaqueObject):
 
     def before_change(self) -> None:
         """Refuses a change that would show in an array, or that a rollback could not undo."""
-        if not self.is_private:
+        # A relative that was made in a loop has a token that nothing outside it can use.
+        is_apart = any(getattr(x, "region", None) is not self.region for x in self.relatives)
+        if is_apart or not self.is_private:
             raise FinalRefusal(
                 f"{self.description} is changed, but shares memory with an array or with an object "
                 "from outside: change a copy of it"
