@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.eager import normal
+from support.eager import count, normal
 
 import tenfuse
 from tenfuse import Dim, fake
@@ -80,3 +80,23 @@ def test_an_engine_that_is_tuned_for_few_taps_needs_little_memory_for_many():
     a, v = normal(20_000), normal(2500, seed=1)
     np.testing.assert_allclose(engine(a, v), smoothed(a, v), atol=1e-9)
     assert engine.scratch_bytes < 10 * a.nbytes
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "mode", "dtype"),
+    [(1001, 37, "same", "f4"), (70, 900, "valid", "c16"), (1300, 1030, "full", "f8")],
+)
+def test_long_filters_keep_what_is_not_finite_in_its_place(n, m, mode, dtype):
+    def smooth(a, v):
+        return np.correlate(a, v, mode)
+
+    rng, compiled = np.random.default_rng(0), tenfuse.jit(smooth, strict=True)
+    a, v = (rng.integers(1, 5, k).astype(dtype) for k in (n, m))
+    if dtype == "c16":
+        a, v = a + 1j * a[::-1], v - 2j * v[::-1]
+    assert count("matmul", smooth, a, v) == 1
+    np.testing.assert_array_equal(compiled(a, v), smooth(a, v), strict=True)
+    for operand in (a, v):
+        operand[3] = np.nan
+        np.testing.assert_array_equal(compiled(a, v), smooth(a, v), strict=True)
+        operand[3] = 1

@@ -79,6 +79,8 @@ MIN_BANDED_TAPS = 16
 BAND_COLUMNS = 16
 # Results: from which those rows are enough to repay packing the banded matrix.
 MIN_BANDED_RESULTS = 128
+# Taps: in a piece of a long filter. A full correlation by pieces multiplies less of its padding.
+TAPS_IN_A_PIECE = 256
 # Multiplications: below which a correlation does not repay making the banded matrix.
 MIN_BANDED_WORK = 1 << 15
 # Bytes: of the blocks of a long `argmax`, each of which repays combining the lanes of its extreme.

@@ -64,6 +64,10 @@ class MatMulCosts(TileCosts):
         self.prefetch_steps = 8
         # Steps: a sum this short is written out as a map, since tiles would only move data.
         self.max_unrolled_depth = 4
+        # Elements: along each axis of a product that is written out. Longer rows fill vectors.
+        self.max_tiny_side = 7
+        # Work: of such a product, with its loads. More would take too long to compile.
+        self.max_tiny_work = 600
         # Steps: of one partial sum of a row times a panel. Lowering would split a longer one.
         self.one_row_chunk = 32
         # Sums: in one matrix, from which such a map has long enough loops.

@@ -1,9 +1,13 @@
 """Complex matrix products, as real ones that read each operand where it lies, parts and all."""
 
+import numpy as np
+
 from tenfuse.decompositions.basics import Array, primitive, reshaped
 from tenfuse.decompositions.complex_math import join, parts
-from tenfuse.ir.estimates import estimate
+from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.graph import Value
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.open_arrays import is_open
 from tenfuse.ops import MatMul, Parts
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.storage import Storage
@@ -11,7 +15,13 @@ from tenfuse.tracing.storage import Storage
 
 def pairs(z: FakeArray) -> Array:
     """The real and imaginary parts of `z`, along a new last axis."""
-    return primitive(Parts(), z)
+    whole = z.storage.value
+    if is_open(whole.shape) or estimated_count(whole.shape) > estimated_count(z.extents):
+        return primitive(Parts(), z)
+    # The view comes last, so that parts which get stored are not transposed or repeated.
+    *index, part = index_of(shape := (*z.extents, 2))
+    view = IndexMap(shape, (*z.index_map.at(tuple(index)), part))
+    return primitive(Parts(), FakeArray.holding(whole)).view_through(view)
 
 
 def complex_matrix_product(a: Array, b: Array) -> Array:
@@ -23,6 +33,8 @@ def complex_matrix_product(a: Array, b: Array) -> Array:
         return FakeArray.holding(_times_column(b.mT, a.mT).mT.value)
     if columns == 1:
         return FakeArray.holding(complex_matrix_product(b.mT, a.mT).mT.value)
+    if estimate(rows) > 2 * estimate(depth) and _runs_along_rows(a):
+        return _times_small(a, b)
     (a, a_sign), (b, b_sign) = _unconjugated(a), _unconjugated(b)
     right = reshaped(pairs(b), (*batch, depth, 2 * columns))
     if rows == 1:
@@ -44,6 +56,15 @@ def _times_column(a: Array, column: Array) -> Array:
     factors = ((c, -d), (d, c)) if sign > 0 else ((c, d), (d, -c))
     rights = (reshaped(pairs(join(*each)), (*batch, 2 * depth, 1)) for each in factors)
     return join(*(primitive(MatMul(), left, right) for right in rights))
+
+
+def _times_small(a: Array, b: Array) -> Array:
+    """Each element of `b` becomes the real two-by-two block that multiplies a pair as it does."""
+    (*batch, rows, depth), columns, (a, sign) = a.extents, b.extents[-1], _unconjugated(a)
+    left, (c, d) = reshaped(pairs(a), (*batch, rows, 2 * depth)), parts(b)
+    blocks = np.stack([pairs(b), pairs(join(-d, c) if sign > 0 else join(d, -c))], -3)
+    sums = primitive(MatMul(), left, reshaped(blocks, (*batch, 2 * depth, 2 * columns)))
+    return join(sums[..., 0::2], sums[..., 1::2])
 
 
 def _runs_along_rows(matrix: Array) -> bool:

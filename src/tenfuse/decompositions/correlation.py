@@ -1,6 +1,7 @@
 """`np.correlate` and `np.convolve`, whose operands' lengths may be known only at run time."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from tenfuse.cost_model.fixed import (
     MIN_BANDED_RESULTS,
     MIN_BANDED_TAPS,
     MIN_BANDED_WORK,
+    TAPS_IN_A_PIECE,
 )
-from tenfuse.decompositions.basics import Array, as_array, cast, full, is_inexact
-from tenfuse.decompositions.extents import require
+from tenfuse.decompositions.basics import Array, as_array, cast, full, is_inexact, reshaped
+from tenfuse.decompositions.extents import any_size, require
 from tenfuse.decompositions.products import matmul, promoted, sum_of_products
-from tenfuse.decompositions.regions import branch
+from tenfuse.decompositions.regions import branch, loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import span
 from tenfuse.ir.estimates import estimate
@@ -99,8 +101,14 @@ def _correlated(a: Array, v: Array, start: Size, length: Size) -> Array:
         return _sliding(a, v, before, length)
     # The band's zeros would turn a number that is not finite into NaN in its neighbours' results.
     is_finite = np.isfinite(a).all() & np.isfinite(v).all()
-    ways = (lambda way=way: [way(a, v, before, length)] for way in (_banded, _sliding))
-    return branch(is_finite, *ways)[0]
+    is_full = isinstance(width, int) and (start, length) == (0, a.extents[0] + width - 1)
+    # Pieces pay where the padding is a good part of the work.
+    in_pieces = is_full and taps >= max(4 * TAPS_IN_A_PIECE, results // 8)
+    return branch(
+        is_finite,
+        lambda: [_by_pieces(a, v) if in_pieces else _banded(a, v, before, length)],
+        lambda: [_sliding(a, v, before, length)],
+    )[0]
 
 
 def _sliding(a: Array, v: Array, before: Size, length: Size) -> Array:
@@ -126,6 +134,21 @@ def _banded(a: Array, v: Array, before: Size, length: Size) -> Array:
     (at,) = index_of((length,))
     in_order = IndexMap((length,), (at // BAND_COLUMNS, at % BAND_COLUMNS))
     return matmul(stretches, band).view_through(in_order)
+
+
+def _by_pieces(a: Array, v: Array) -> Array:
+    """The full correlation, as the sum of those with each piece of `v`."""
+    (n,), (width,), piece = a.extents, v.extents, TAPS_IN_A_PIECE
+    count = (width + piece - 1) // piece
+    pieces = reshaped(_padded(v, count * piece - width, count * piece), (count, piece))
+
+    def step(k: Any, total: Array) -> tuple[bool, list[Array], list[Array]]:
+        reached = span(total, 0, any_size(k) * piece, n + piece - 1)
+        reached += _banded(a, pieces[::-1][k], piece - 1, n + piece - 1)
+        return True, [total], []
+
+    (total,), _ = loop(step, [full((n + count * piece - 1,), cast(0, a.dtype))], count)
+    return span(total, 0, 0, n + width - 1)
 
 
 def _padded(x: Array, before: Size, total: Size) -> Array:

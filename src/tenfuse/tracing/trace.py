@@ -33,6 +33,7 @@ class Trace:
         self.locate = locate  # The user's line that is running now.
         self.graph = Graph()
         self.region = self.graph  # Where new nodes go.
+        self.depth = 0  # How many regions `inside` has open.
         self.has_mixed_orders = False  # Whether paths have met with an array in different orders.
         self.before_write: Callable[[Storage], None] = lambda storage: None
         # Called when the program asks about an array's layout. It may change the answer.
@@ -51,10 +52,12 @@ class Trace:
     @contextmanager
     def inside(self, region: Graph) -> Iterator[Graph]:
         outer, self.region = self.region, region
+        self.depth += 1
         try:
             yield region
         finally:
             self.region = outer
+            self.depth -= 1
 
     def emit(self, op: Primitive, *inputs: Value, regions: Sequence[Graph] = ()) -> Node:
         node = Node(op, inputs, self.locate(), regions)

@@ -6,14 +6,18 @@ the points, multiply them by two real matrices of half the size, and unfold the 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 
-from tenfuse.ir.sizes import Size
+from tenfuse.ir.sizes import Size, minimum
 from tenfuse.loopir.expressions import holds
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
 from tenfuse.schedule.fourier.stages import Signal, Stages, radices
+
+_Points: TypeAlias = Iterable[tuple[Size, Complex]]
 
 
 def summed_prime(n: int, stages: Stages) -> int | None:
@@ -27,35 +31,38 @@ def summed_prime(n: int, stages: Stages) -> int | None:
 
 def prime_stage(stages: Stages, signal: Signal, prime: int, rest: int) -> Signal:
     """Makes `rest` interleaved transforms of length `prime`, which then lie by frequency."""
-    half = prime // 2 + 1
-    together = 2 if stages.across else 1  # One vector of members leaves registers for more sums.
-    padded = half + -half % together
+    half, lanes = prime // 2 + 1, stages.lanes
+    # A nest sums two vectors at once: of members, of neighbouring transforms, or of frequencies.
+    width = 1 if stages.across or rest < 2 * lanes else 2 * lanes
+    together = 2 if stages.across else 1
+    padded = half + -half % (together if stages.across or width > 1 else 2 * lanes)
     roots = stages.table(roots_of_unity(np.outer(np.arange(half), np.arange(padded)), prime))
-    # Vectors run across the transforms if there are enough, and else along each.
-    order = 1 if stages.across or rest >= stages.lanes else -1
+    blocks, zero = math.ceil(rest / width), Complex.zero(stages.dtype)
 
-    def place(k: Size, j: Size, is_odd: int) -> Size:
-        return is_odd * padded * rest + (k * rest + j if order > 0 else j * padded + k)
+    def place(block: Size, k: Size, within: Size, is_odd: int) -> Size:
+        return ((2 * block + is_odd) * padded + k) * width + within
 
-    def fold(member: Size, *index: Size) -> Iterable[tuple[Size, Complex]]:
-        k, j = index[::order]
-        opposite = signal(member, (prime - k) * rest + j)
-        own, other = signal(member, k * rest + j), opposite.where(holds(k - 1), zero)
-        return (place(k, j, 0), own + other), (place(k, j, 1), own - other)
+    def unfolded(block: Size, k: Size, within: Size) -> Size:
+        return k * rest + minimum(block * width, rest - width) + within  # The last block overlaps.
 
-    def terms(member: Size, *index: Size) -> Iterable[tuple[Size, Complex]]:
-        (group, j), k = index[:2][::order], index[2]
+    def fold(member: Size, block: Size, k: Size, within: Size) -> _Points:
+        own, other = (signal(member, unfolded(block, at, within)) for at in (k, prime - k))
+        other = other.where(holds(k - 1), zero)
+        return (place(block, k, within, 0), own + other), (place(block, k, within, 1), own - other)
+
+    def terms(member: Size, block: Size, group: Size, within: Size, k: Size) -> _Points:
         for s in (group * together + r for r in range(together)):
             for is_odd, factor in enumerate(roots(k, s).parts):
-                yield place(s, j, is_odd), folded(member, place(k, j, is_odd)).times(factor)
+                point = folded(member, place(block, k, within, is_odd))
+                yield place(block, s, within, is_odd), point.times(factor)
 
-    def unfold(member: Size, *index: Size) -> Iterable[tuple[Size, Complex]]:
-        s, j = index[::order]
-        even, odd = sums(member, place(s, j, 0)), sums(member, place(s, j, 1)).over_i()
+    def unfold(member: Size, block: Size, s: Size, within: Size) -> _Points:
+        even, odd = (sums(member, place(block, s, within, is_odd)) for is_odd in (0, 1))
         # Frequency zero has no opposite: that store goes to a spare row.
-        return (s * rest + j, even - odd), ((prime - s) * rest + j, even + odd)
+        yield unfolded(block, s, within), even - odd.over_i()
+        yield unfolded(block, prime - s, within), even + odd.over_i()
 
-    zero, length = Complex.zero(stages.dtype), 2 * padded * rest
-    folded = stages.filled((half, rest)[::order], length, fold)
-    sums = stages.filled((padded // together, rest)[::order], length, terms, summed=half)
-    return stages.filled((half, rest)[::order], length, unfold)
+    length = 2 * blocks * padded * width
+    folded = stages.filled((blocks, half, width), length, fold)
+    sums = stages.filled((blocks, padded // together, width), length, terms, summed=half)
+    return stages.filled((blocks, half, width), length, unfold, repeats=rest % width > 0)

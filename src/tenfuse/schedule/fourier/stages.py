@@ -71,7 +71,8 @@ class Stages:
             store._replace(guards=tuple(g for g in store.guards if not provably_le(0, g)))
             for store in stores(*(index.get(axis, 0) for axis in range(len(box))))
         ]
-        return Nest(loops, tuple(made))
+        is_one_vector = self.across and order[-1:] == [0]
+        return Nest(loops, tuple(made), blocked=is_one_vector)
 
     def filled(
         self,
@@ -79,10 +80,12 @@ class Stages:
         length: int,
         points: Callable[..., Iterable[tuple[Size, Complex]]],
         summed: int = 0,
+        repeats: bool = False,
     ) -> Signal:
         """Stores `points(member, *index)`, each at its position, and returns their signal.
 
         With `summed`, the index has a last axis of that length, along which the points are added.
+        `repeats` says that a point may come more than once.
         """
         self.buffers.reverse()
         buffer, members = self.buffers[0], self.members
@@ -97,7 +100,7 @@ class Stages:
         def stores(member: Size, *within: Size) -> Iterable[Store]:
             for at, point in points(member, *within):
                 for part, value in enumerate(point.parts):
-                    yield Store(buffer, index(member, at, part), value)
+                    yield Store(buffer, index(member, at, part), value, repeated=repeats)
 
         if summed:
             nest = self.nest((*extents, summed), stores, len(extents) if self.across else 0)

@@ -27,7 +27,7 @@ from tenfuse.ir.sizes import Size, Symbol, interval, minimum
 from tenfuse.loopir.buffers import Buffer, upper_bound
 from tenfuse.loopir.builder import BlockBuilder, ceil_div
 from tenfuse.loopir.dependence import rewrite_runs
-from tenfuse.loopir.expressions import Load, Scalar, Substituter, apply, literal, load
+from tenfuse.loopir.expressions import Load, apply, literal, load
 from tenfuse.loopir.statements import (
     Kind,
     LoopProgram,
@@ -40,6 +40,7 @@ from tenfuse.loopir.statements import (
 )
 from tenfuse.schedule.matmul.blocking import even_part, power_of_two
 from tenfuse.schedule.matmul.factors import kept_axes_in
+from tenfuse.schedule.matmul.tiny import is_summed, sums_at
 from tenfuse.schedule.nests import in_memory_order, usual_step
 
 _KEPT, _SUMMED = 0, 1
@@ -71,15 +72,13 @@ def is_column_product(nest: Nest) -> bool:
 
 def _is_product(nest: Nest, contiguous: int) -> bool:
     is_plain = nest.kind is Kind.REDUCE and nest.along == (_SUMMED,) and not nest.blocked
-    is_large = is_plain and nest.points >= MIN_MATMUL_MULTIPLICATIONS
+    is_large = is_plain and is_summed(nest) and nest.points >= MIN_MATMUL_MULTIPLICATIONS
     return is_large and len(list(_matrices(nest, contiguous))) == len(nest.stores)
 
 
 def _matrices(nest: Nest, contiguous: int) -> Iterator[Buffer]:
     """For each store that sums a matrix in memory times a vector, the matrix's buffer."""
     for store in nest.stores:
-        if not store.fused or store.guards or store.value.dtype.kind != "f":
-            continue
         for matrix, vector in (store.value.operands, store.value.operands[::-1]):
             if not isinstance(matrix, Load) or matrix.operands or kept_axes_in(nest, vector):
                 continue
@@ -98,25 +97,11 @@ def _column_sums_apart(nest: Nest) -> list[Nest]:
     return [replace(nest, stores=each) for each in (ours, others)] if ours and others else [nest]
 
 
-def _sum_at(nest: Nest, store: Store, kept: Size, steps: Sequence[Size]) -> Scalar:
-    """The sum of some of a store's terms, written out."""
-    total: Scalar = literal(0, store.value.dtype)  # It makes a sum of negative zeros positive.
-    for step in steps:
-        at = Substituter(dict(zip(nest.axes, (kept, step))))
-        total = apply("multiply_add", *map(at.scalar, store.value.operands), total)
-    return total
-
-
 def _along_rows(nest: Nest, model: CpuCostModel) -> Nest:
     costs, (rows, depth) = model.matmul, nest.extents
     if isinstance(depth, int) and depth <= costs.max_unrolled_row_length:
-        (row,) = index_of((rows,))
-        kept = nest.over((rows,), (row, 0), kind=Kind.MAP, along=())
-        stores = (
-            Store(new.buffer, new.index, _sum_at(nest, old, row, range(depth)))
-            for old, new in zip(nest.stores, kept.stores)
-        )
-        return replace(kept, stores=tuple(stores)) if estimate(rows) >= 2 * depth else nest
+        stores = tuple(sums_at(nest, index_of((rows,)), range(depth)))
+        return Nest((rows,), stores, nodes=nest.nodes) if estimate(rows) >= 2 * depth else nest
     height = costs.rows_summed_together // len(nest.stores)
     if height < 2 or estimate(rows) < 2 * height:
         return nest
@@ -126,8 +111,8 @@ def _along_rows(nest: Nest, model: CpuCostModel) -> Nest:
     copies = [
         nest.over(extents, (minimum(group * height + r, rows - 1), step)) for r in range(height)
     ]
-    stores = (s._replace(repeated=rows % height != 0) for copy in copies for s in copy.stores)
-    return replace(copies[0], stores=tuple(stores))
+    stores = tuple(s._replace(repeated=rows % height != 0) for copy in copies for s in copy.stores)
+    return replace(copies[0], stores=stores)
 
 
 def _down_columns(nest: Nest, model: CpuCostModel, alone: bool) -> list[Stmt]:
@@ -159,7 +144,7 @@ def _down_columns(nest: Nest, model: CpuCostModel, alone: bool) -> list[Stmt]:
         places = places if parts == 1 else [(buffer, (part, column)) for buffer in partials]
 
         def adding(steps: Sequence[Size]) -> Nest:
-            sums = (_sum_at(nest, store, column, steps) for store in nest.stores)
+            sums = (store.value for store in sums_at(nest, (column,), steps))
             stores = (Store(*at, apply("add", load(*at), s)) for at, s in zip(places, sums))
             return Nest(extents, tuple(stores), nodes=nest.nodes)
 

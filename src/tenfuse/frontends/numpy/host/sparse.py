@@ -60,7 +60,7 @@ def product(owner: OpaqueObject, method: str, operands: Sequence[Any]) -> Any:
 
 def _times(owner: OpaqueObject, is_transposed: bool, x: Any) -> Any:
     owner.before_use()
-    if original := _transpose_of(owner):
+    if (original := _transpose_of(owner)) is not None:
         return _times(original, not is_transposed, x)
     form, order = owner.sample.format, -1 if is_transposed else 1
     rows: Size
@@ -123,9 +123,12 @@ def _copies(owner: OpaqueObject) -> list[Any] | None:
     if context.inputs.plan.unwinds is not None:
         return None  # Each call then saves the state of the place where it is captured.
     token = owner.token.value
-    if owner.region is context.region or token.node not in owner.region.nodes:
+    if context.depth or token.node in context.region.nodes:
+        return None  # A callback, for one, can read no array of run-time size from outside it.
+    enclosing = (savepoint.outer for savepoint in context.undo_log.savepoints)
+    if (home := next((r for r in enclosing if token.node in r.nodes), None)) is None:
         return None
-    with context.inside(owner.region):
+    with context.inside(home):
         values = context.once((_copies, token), lambda: _fetched(owner))
     return [*map(FakeArray.holding, values)]
 

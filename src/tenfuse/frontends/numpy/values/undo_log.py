@@ -53,6 +53,7 @@ class Savepoint:
     time: int
     before: dict[Location, Any]
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
+    outer: Graph = field(default_factory=lambda: current_context().region)  # Where it began.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
     is_call: bool = True  # A loop or a branch says otherwise, by calling `hide_iterators`.
     is_branch: bool = False  # Whether the region runs at most once.
