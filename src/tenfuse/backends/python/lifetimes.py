@@ -109,7 +109,7 @@ def _nested(region: Graph, uses: list[list[Value]], nests_results: bool) -> set[
                 nested.add(value.node)
         if is_store(node) or node.regions or node.op.has_effect:
             waiting.clear()
-        elif node.outputs and counts[node.outputs[0]] == 1 and not is_literal(node.outputs[0]):
+        elif [counts[x] for x in node.outputs] == [1] and not is_literal(node.outputs[0]):
             is_short_view = isinstance(node.op, View) and size < 3  # A subscript is easy to read.
             waiting[node.outputs[0]] = size - 1 if is_short_view else size
     if nests_results:

@@ -7,10 +7,11 @@ anything, for a call that is better left to the library: so bad input gets the l
 from collections.abc import Callable
 from typing import Any
 
-from tenfuse.decompositions.lapack import banded, factors, solves, spectra
+from tenfuse.decompositions.lapack import banded, definite, factors, solves, spectra
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"numpy.linalg.{f.__name__}": f for f in (*solves.FUNCTIONS, *spectra.FUNCTIONS)},
-    **{f"scipy.linalg.{f.__name__}": f for f in (*factors.FUNCTIONS, banded.solve_banded)},
+    **{f"scipy.linalg.{f.__name__}": f for f in (*factors.FUNCTIONS, *definite.FUNCTIONS)},
+    "scipy.linalg.solve_banded": banded.solve_banded,
     **{f"scipy.linalg.lapack.{name}": f for name, f in banded.ROUTINES.items()},
 }

@@ -1,10 +1,9 @@
-"""SciPy's triangular solves, and its Cholesky and LU factors.
+"""SciPy's triangular solves and LU factors, and what all its solves share.
 
 Results lie in Fortran's order, as LAPACK leaves them. A call that may overwrite an argument is left
 to SciPy, which does so only for some layouts.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,20 +27,13 @@ _INT32 = np.dtype(np.int32)
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
-@cache
-def _scipy_features() -> tuple[bool, bool]:
-    """Whether its LAPACK takes 32-bit integers, and whether its functions take batches."""
-    import scipy
-    from scipy.linalg import cython_lapack
-
-    version = tuple(int(part) for part in scipy.__version__.split(".")[:2])
-    return "(char *, int *," in repr(cython_lapack.__pyx_capi__["dpotrf"]), version >= (1, 16)
-
-
 def lapack_dtype(*arrays: FakeArray) -> DType:
     """That of the routine which SciPy picks for these arrays."""
-    is_callable, takes_batches = _scipy_features()
-    expect(is_callable and (takes_batches or all(x.ndim <= 2 for x in arrays)))
+    import scipy.linalg
+
+    takes_batches = np.lib.NumpyVersion(scipy.__version__) >= "1.16.0"
+    has_long_integers = getattr(scipy.linalg.lapack, "HAS_ILP64", False)
+    expect(not has_long_integers and (takes_batches or all(x.ndim <= 2 for x in arrays)))
     return np.result_type(FLOAT32, *(np.result_type(FLOAT32, x.dtype) for x in arrays))
 
 
@@ -83,7 +75,7 @@ def system(a: Any, b: Any, is_square: bool = True) -> tuple[Array, Array]:
     return a, b
 
 
-def _lies_in_rows(a: Array) -> bool:
+def lies_in_rows(a: Array) -> bool:
     """Whether LAPACK could read the transposes of these real matrices with no copy."""
     return a.dtype.kind != "c" and a.steps[-1] == 1
 
@@ -102,52 +94,13 @@ def solve_triangular(
     dtype, how, is_lower = lapack_dtype(a, b), _TRANSPOSITIONS[trans], bool(lower)
     diagonal = "U" if unit_diagonal else "N"
     require_finite(check_finite, a, b)
-    if _lies_in_rows(a):
+    if lies_in_rows(a):
         a, is_lower, how = a.mT, not is_lower, "T" if how == "N" else "N"
     op = Lapack(dtype, "trtrs", "UL"[is_lower] + how + diagonal)
     x, info = over_batch(op, transposed(a, dtype), transposed(fitted(b, a.extents[-1]), dtype))
     require_success(
         info * (b.size > 0), "singular matrix: resolution failed at diagonal {}", less=1
     )
-    return solution(x, b)
-
-
-def _cholesky(a: Any, lower: bool, overwrite_a: bool, check_finite: bool) -> Array:
-    """The transposed factors, beside the triangles of `a` that they do not replace."""
-    a = operand(a, 2)
-    expect(a.extents[-2] == a.extents[-1] and not overwrite_a)
-    op = Lapack(lapack_dtype(a), "potrf", "L" if lower else "U")
-    require_finite(check_finite, a)
-    factor, info = over_batch(op, transposed(a, op.dtype))
-    require_success(info, "{}-th leading minor of the array is not positive definite")
-    return factor
-
-
-def cholesky(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Array:
-    return (np.triu if lower else np.tril)(_cholesky(a, lower, overwrite_a, check_finite)).mT
-
-
-def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
-    expect(operand(a, 2).ndim == 2)  # For a batch, SciPy makes an array of `lower`.
-    return _cholesky(a, lower, overwrite_a, check_finite).mT, lower
-
-
-def cho_solve(
-    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
-    expect(type(c_and_lower) is tuple and len(c_and_lower) == 2 and not overwrite_b)
-    (c, b), is_lower = system(c_and_lower[0], b), c_and_lower[1]
-    expect(type(is_lower) in (bool, int))
-    dtype = lapack_dtype(c, b)
-    require_finite(check_finite, b, c)
-    if _lies_in_rows(c):
-        c, is_lower = c.mT, not is_lower
-    op = Lapack(dtype, "potrs", "L" if is_lower else "U")
-    x, _ = over_batch(op, transposed(c, dtype), transposed(fitted(b, c.extents[-1]), dtype))
     return solution(x, b)
 
 
@@ -187,4 +140,4 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
         return scalar_if_0d(np.where((diagonal == 0).any(-1), 0, product))
 
 
-FUNCTIONS = (solve_triangular, cholesky, cho_factor, cho_solve, lu_factor, lu_solve, det)
+FUNCTIONS = (solve_triangular, lu_factor, lu_solve, det)
