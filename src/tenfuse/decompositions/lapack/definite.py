@@ -55,17 +55,23 @@ def _factor(a: Any, lower: bool, overwrite_a: bool, check_finite: bool, keeps_re
     return columns.mT if is_fortran else columns
 
 
-def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
     return _factor(a, lower, overwrite_a, check_finite, keeps_rest=False)
 
 
-def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
     expect(operand(a, 2).ndim == 2)  # For a batch, `lower` is repeated.
     factor = _factor(a, lower, overwrite_a, check_finite, _conventions().keeps_rest)
     return factor, as_array(lower) if _conventions().gives_array else lower
 
 
-def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+def cho_solve(
+    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
     expect(type(c_and_lower) is tuple and len(c_and_lower) == 2 and not overwrite_b)
     (c, b), flag = system(c_and_lower[0], b), as_array(c_and_lower[1])
     expect(flag.ndim == 0 and flag.dtype.kind in "bi")

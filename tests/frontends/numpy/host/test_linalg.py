@@ -174,6 +174,35 @@ def test_eigenvalues_that_turn_complex():
     native(lambda a: la.eig(a), (a + 1j * a.T,))
 
 
+def test_eigenvalues_that_are_real_on_some_trips():
+    def stability(jacobians):
+        rates = np.zeros((len(jacobians), 3))
+        for k, jacobian in enumerate(jacobians):
+            values, vectors = la.eig(jacobian)
+            rates[k] = np.max(values.real), np.abs(vectors[0, 0]), la.eigvals(jacobian).itemsize
+        return rates
+
+    agrees(stability, (normal(40, 2, 2),))
+
+
+def test_a_first_power_is_the_matrix_itself():
+    def bumped(a, n):
+        power = la.matrix_power(a, n[0])
+        power[0, 0] += 1
+        return power
+
+    agrees(bumped, *((normal(3, 3), np.array([n])) for n in (0, 1, 2)))
+
+
+def test_the_source_runs_alone():
+    def factored(a):
+        return la.solve(a, a[0]), *la.qr(a), la.det(a)
+
+    a, namespace = matrices(3, 3), {}
+    exec(tenfuse.jit(factored).source(a), namespace)
+    assert_same(namespace["factored"](a), factored(a))
+
+
 def test_powers_and_chains():
     def powers(a, n):
         fixed = [la.matrix_power(a, k) for k in (0, -1, -3)]
@@ -216,6 +245,14 @@ def test_scipys_general_solves_call_it_only_for_bad_matrices():
         patch.setattr(np, "asarray_chkfinite", lambda *given, **_: calls.append(given))
         compiled(*args)
     assert not calls
+
+
+def test_integers_that_no_trial_suits_and_a_grown_list():
+    def solved(a, x):
+        kept = [item for item in x if item > 0]
+        return sl.solve(a, a[0]), sl.inv(a), la.solve(a, kept)
+
+    agrees(solved, (np.int16([[5, 1], [1, 6]]), np.array([1.0, -1, 2])))
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,14 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.custom import stop_gradient, with_pullback
 from tenfuse.frontends.numpy.host import library_calls, rare_calls
 from tenfuse.frontends.numpy.values import wrappers
+from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.tracing.array import FakeArray
 
 
 def host_call(label: str, function: Any, args: Any, keywords: Any) -> Any:
     """A call of a library function, with its derivative if that is known."""
+    if label in lapack.FUNCTIONS or label in rare_calls.FUNCTIONS:
+        args, keywords = current_context().lists.as_operands((args, keywords))
     if label.startswith("numpy.linalg.") and (
         meaning := wrappers.meaning(function, args, keywords)
     ):

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from tenfuse.cost_model.fixed import MAX_INVERTED_ORDER
-from tenfuse.decompositions.basics import Array, cast, check, laid_out, memory_order
+from tenfuse.decompositions.basics import Array, cast, check
 from tenfuse.decompositions.lapack import factors, spectra
-from tenfuse.decompositions.lapack.gufuncs import common_dtype, expect, gufunc, operand, square
+from tenfuse.decompositions.lapack.gufuncs import common_dtype, expect, gufunc, operand
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.ir.dtypes import FLOAT64
+from tenfuse.frontends.numpy.values.variants import Variant
+from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.tracing.number import FakeNumber
 
 _HostCall = Callable[[], Any]
@@ -32,26 +33,39 @@ def _either(is_usual: Array, native: Any, on_host: _HostCall) -> Any:
     return choose(FakeNumber(is_usual.value), lambda: native, lambda: on_host())
 
 
-def _sample(on_host: _HostCall) -> Array:
-    """An array with the type and layout of the call's first result."""
-    with current_context().scratch():
-        return next(iter(leaves(on_host())))
-
-
 def _eigenvalues(native: Callable[[Any], Any], on_host: _HostCall, a: Any) -> Any:
-    """Assumes the dtype that the host call's contract has. Breaking that contract corrects both."""
-    a = square(a)
+    """Assumes the dtype that the host call's contract has. Breaking that contract corrects both.
+
+    If the correction is wrong too, as it may be from trip to trip, the results become variants.
+    """
+    a, context = operand(a, 2), current_context()
+    expect(a.extents[-2] == a.extents[-1])  # So no trial of the host call can fail.
     if a.dtype.kind == "c" or not spectra.EIGENVALUES_MAY_BE_REAL:
         return native(a)
-    dtype, results = _sample(on_host).dtype, native(cast(a, FLOAT64))
-    is_real = dtype.kind == "f"
+    plan, line, results = context.inputs.plan, context.locate(), native(cast(a, FLOAT64))
+    are_real = (next(iter(leaves(results))).imag == 0).all()
 
-    def mistaken() -> None:
+    def typed(x: Array, is_real: bool) -> Array:
+        dtype = np.result_type(common_dtype(a), np.float32 if is_real else np.complex64)
+        return (x.real if is_real else x).astype(dtype, copy=False)
+
+    def correct() -> None:
         on_host()
-        check(False, UnsupportedError, "the dtype of these eigenvalues depends on the data")
 
-    _either((next(iter(leaves(results))).imag == 0).all() == is_real, None, mistaken)
-    return map_leaves(lambda x: (x.real if is_real else x).astype(dtype, copy=False), results)
+    if line in plan.limited and not plan.frozen:
+        tag, either = FakeNumber(cast(are_real, INT64).value), "a real or a complex array"
+        return map_leaves(
+            lambda x: Variant(tag, (typed(x, False), typed(x, True)), either), results
+        )
+    with context.scratch():
+        is_real = next(iter(leaves(on_host()))).dtype.kind == "f"
+    is_nested = bool(context.undo_log.savepoints)
+    if not (is_nested and any(site.source == line for site in plan.outcomes)):
+        _either(are_real == is_real, None, correct)
+    check(
+        are_real == is_real, UnsupportedError, "the dtype of these eigenvalues depends on the data"
+    )
+    return map_leaves(lambda x: typed(x, is_real), results)
 
 
 def _lu_factor(on_host: _HostCall, *args: Any, **keywords: Any) -> Any:
@@ -68,12 +82,23 @@ def _small(a: Any, assume_a: Any) -> Array:
     return a
 
 
+def _scipys_result(a: Array, b: Array | None) -> Any:
+    """A real result for such operands, since its dtype and layout depend on SciPy's version."""
+    import scipy.linalg
+
+    factors.lapack_dtype(*(x for x in (a, b) if x is not None))
+    matrix = np.array([[1, 1], [0, 1]], a.dtype)
+    if b is None:
+        return scipy.linalg.inv(matrix)
+    return scipy.linalg.solve(matrix, np.ones((2, 2)[: b.ndim], b.dtype))
+
+
 @np.errstate(all="ignore")
 def _if_well_conditioned(
     on_host: _HostCall, a: Array, b: Array | None, assume_a: Any, lower: bool
 ) -> Any:
     """The solution for `b`, or with none the inverse."""
-    like, is_usual = _sample(on_host), np.isfinite(a).all()
+    like, is_usual = _scipys_result(a, b), np.isfinite(a).all()
     a = cast(a, np.result_type(common_dtype(a), FLOAT64))
     if assume_a in _SYMMETRIC:
         a = np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
@@ -85,7 +110,8 @@ def _if_well_conditioned(
     if b is not None:
         (x,) = gufunc("solve", a, b[:, None] if b.ndim == 1 else b)
         x = x[..., 0] if b.ndim == 1 else x
-    x = laid_out(cast(x, like.dtype), memory_order(like))
+    x = cast(x, like.dtype)
+    x = x.mT.copy().mT if np.isfortran(like) else x.copy()
     return _either(is_usual & np.isfinite(x).all(), x, on_host)
 
 
