@@ -23,7 +23,7 @@ from tenfuse.decompositions.searches import places_in
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64
 from tenfuse.ir.estimates import estimated_count
-from tenfuse.ir.sizes import provably_le
+from tenfuse.ir.sizes import product, provably_le
 from tenfuse.ops import Gather
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
@@ -113,7 +113,10 @@ def put_along_axis(arr: Array, indices: Array, values: Any, axis: int) -> None:
 
 @register_decomposition(np.compress)
 def compress(condition: Any, a: Array, axis: Any = None, out: Any = None) -> Array:
-    (places,) = np.nonzero(as_array(condition))
+    a, condition = as_array(a), as_array(condition)
+    if axis is None and condition.extents == (product(a.extents),):  # No place needs a check.
+        return deliver(a.ravel()[cast(condition, BOOL)], out, "safe")
+    (places,) = np.nonzero(condition)
     return take(a, places, axis, out)
 
 
