@@ -134,6 +134,13 @@ MAX_PANEL_BYTES = 384
 # that is not there.
 ARENA_MARGIN = 512
 
+# Random draws.
+
+# Additions: that take about as long as one draw.
+DRAW_WORK = 50
+# Pairs: of uniform numbers that become normal ones together, while they are in the first cache.
+POLAR_BLOCK = 512
+
 # The native library that every CPU program runs with.
 
 # Tests: that an idle thread spins for before it yields, since spinning answers soonest.

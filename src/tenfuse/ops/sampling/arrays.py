@@ -3,6 +3,7 @@
 from math import floor
 from typing import Any, TypeAlias
 
+from tenfuse.cost_model.fixed import POLAR_BLOCK
 from tenfuse.ops.sampling.continuous import polar_factor, standard_gamma, standard_normal
 from tenfuse.ops.sampling.discrete import binomial, exported_binomial, integers, lemire, mask
 from tenfuse.ops.sampling.source import Api, Source
@@ -13,7 +14,6 @@ Flat: TypeAlias = Any  # An array of one axis.
 # A sample of k items permutes the whole population only if that is below this times k + 1.
 MOST_PERMUTED = 50
 NARROW_FILLS = {1: "bounded_bool_fill", 8: "bounded_uint8_fill", 16: "bounded_uint16_fill"}
-_BLOCK = 512  # Pairs of floats, which stay in the first cache.
 
 
 def randoms(g: Source, out: Flat) -> None:
@@ -26,7 +26,7 @@ def standard_normals(g: Source, out: Flat) -> None:
     if len(out) > 0 and g.has_spare[0]:
         out[0], done = standard_normal(g), 1
     while len(out) - done >= 2:
-        pairs, kept = min(len(out) - done >> 1, _BLOCK), done
+        pairs, kept = min(len(out) - done >> 1, POLAR_BLOCK), done
         g.fill(out, done, done + 2 * pairs)
         for k in range(pairs):
             x, y = 2.0 * out[done + 2 * k] - 1.0, 2.0 * out[done + 2 * k + 1] - 1.0

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from tenfuse.cost_model.fixed import DRAW_WORK
 from tenfuse.ir.dtypes import FLOAT32, DType
 from tenfuse.ir.graph import ArrayType
 from tenfuse.ir.sizes import Size, product
@@ -19,7 +20,6 @@ from tenfuse.ops.sampling.source import Api, Bits, Field
 
 Sampler: TypeAlias = Callable[..., Any]
 
-_WORK = 50  # For one draw, in additions.
 # What samplers call in NumPy's C API.
 _CALLED = (
     *("beta", "binomial", "bounded_uint64", "bounded_uint64_fill", "interval", "poisson"),
@@ -91,7 +91,7 @@ class Draw(Routine):
         return self.spare
 
     def work(self, *operands: ArrayType) -> Size:
-        return _WORK * product(self.result.shape) + sum(product(x.shape) for x in self.spare)
+        return DRAW_WORK * product(self.result.shape) + sum(product(x.shape) for x in self.spare)
 
     def evaluate(self, *operands: Any) -> Sequence[Any]:
         record, rank = int(operands[0]), len(self.result.shape)

@@ -47,8 +47,9 @@ def bits_of(generator: Any) -> Bits | None:
         return Bits.MT19937 if layout_of(cls) else None
     if cls is np.random.Generator or (cls is np.random.RandomState and spare_offset()):
         bits = generator._bit_generator
-        if (cls := type(bits)) in _STEPPED and layout_of(cls):
-            return _STEPPED[cls]
+        kind: type = type(bits)
+        if kind in _STEPPED and layout_of(kind):
+            return _STEPPED[kind]
         return Bits.OTHER if isinstance(bits, np.random.BitGenerator) else None
     return None
 
