@@ -210,6 +210,10 @@ class Banded(MatrixRoutine):
     upper: int
 
     @property
+    def label(self) -> str:
+        return "scipy.linalg.solve_banded"
+
+    @property
     def width(self) -> int:
         return self.lower + self.upper + 1
 

@@ -111,11 +111,8 @@ def _gtsv(
     if dtype.kind == "c":
         *diagonals, x, info = by_lapack()
     else:
-        padded = (
-            conform(np.pad(du, (1, 0)), (n,), message),
-            d,
-            conform(np.pad(dl, (0, 1)), (n,), message),
-        )
+        rows: list[Array] = [np.pad(du, (1, 0)), d, np.pad(dl, (0, 1))]
+        padded = [conform(row, (n,), message) for row in rows]
         factors, is_doubtful = over_batch(op := BandedFactors(dtype, 1, 1), np.stack(padded))
         *diagonals, x, info = branch(is_doubtful, by_lapack, natively)
     return *diagonals, solution(x, b), FakeNumber(cast(info, INT64).value)

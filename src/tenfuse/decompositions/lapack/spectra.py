@@ -69,7 +69,7 @@ def svd(
     if not compute_uv:
         return svdvals(a)
     name = "svd_f" if full_matrices else "svd_s"
-    return _SVDResult(*gufunc(name, operand(a, 2), failure=_NO_SVD, is_verbatim=True))
+    return _SVDResult._make(gufunc(name, operand(a, 2), failure=_NO_SVD, is_verbatim=True))
 
 
 def svdvals(x: Any, /) -> Array:

@@ -119,8 +119,8 @@ class Local:
 
     def __setitem__(self, indices: Any, value: Number | float) -> None:
         """A real value has no imaginary part."""
-        like = self._like
-        for pointer, part in zip(self._addresses(indices), [*parts_of(value), 0]):
+        like, parts = self._like, list[Any]([*parts_of(value), 0])
+        for pointer, part in zip(self._addresses(indices), parts):
             like.function.store(pointer, like.like(part).splat(like.lanes))
 
     def _addresses(self, indices: Any) -> list[str]:
