@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tenfuse
+from tenfuse.driver.pipeline import pipeline_for
+from tenfuse.schedule.fourier.four_step import split_long_transforms
 
 RNG = np.random.default_rng(0)
 
@@ -94,3 +96,14 @@ def test_a_window_and_all_stages_are_one_kernel():
     engine = tenfuse.jit(lambda x, window: np.fft.rfft(x * window)).engine(x, window)
     assert [kernel.kind for kernel in engine.kernels] == ["cpu"]
     assert engine.scratch_bytes < x.nbytes
+
+
+def test_a_transform_too_long_for_the_cache_is_made_as_a_matrix(monkeypatch):
+    def both(z):
+        return np.fft.fft(z, norm="ortho"), np.fft.ifft(z[0].astype(np.complex64))
+
+    monkeypatch.setenv("TENFUSE_OVERRIDE", "caches.max_transform_bytes=0 cpu.cores=8")
+    z = noise((2, 50 * 64), np.complex128)
+    assert_agrees(both, z)
+    graph = split_long_transforms(tenfuse.capture(both, z), pipeline_for("cpu", None).costs)
+    assert [node.op.length for node in graph.nodes if node.op.name == "fourier"] == [50, 64] * 2

@@ -58,6 +58,7 @@ from tenfuse.passes.sorting import use_sorting_routines
 from tenfuse.passes.sparse import expand_sparse_products
 from tenfuse.passes.storage import gather_weights
 from tenfuse.schedule.attention import attend
+from tenfuse.schedule.fourier.four_step import split_long_transforms
 from tenfuse.schedule.lower.lowering import lower
 from tenfuse.schedule.lower.rules import LoweringRules
 from tenfuse.schedule.matmul import tile_matmuls, tile_streams
@@ -192,6 +193,7 @@ class CpuPipeline(Pipeline):
 
     def schedule(self, request: Request, graph: Graph) -> LoopProgram:
         costs = self.costs
+        graph = run_pass(split_long_transforms, graph, costs)
         choose = partial(routine_for, costs=costs, is_standalone=self.is_standalone)
         if (split := run_pass(split_solves, graph, costs.linalg.max_order)) is not graph:
             graph = tidy(split)
