@@ -148,6 +148,12 @@ POOL_SPINS = 128
 # Nanoseconds: that it then yields for before it sleeps. That bridges the Python between two runs,
 # as waking a sleeper takes tens of microseconds, and lets a thread that shares its core get on.
 POOL_YIELD_NANOSECONDS = 500_000
+# Runs: of a program that set a handler for Ctrl-C themselves, before a thread is left to do that.
+RUNS_BEFORE_WATCHING = 8
+# Microseconds: between that thread's looks. Ctrl-C in a run's first two waits for another press.
+WATCHER_TICK_MICROSECONDS = 5000
+# Ticks: with no run, after which the thread ends.
+WATCHER_IDLE_TICKS = 200
 # Bytes: from which a result reuses the memory of those that were dropped.
 MIN_RECYCLED_BYTES = 16 << 10
 # Blocks: of freed results that are kept for later runs. Each allocation searches them all.

@@ -122,6 +122,7 @@ class CpuExecutor:
             output_rows=addressof(tables.outputs),
             output_count=len(tables.outputs),
             block_count=program.blocks,
+            has_host_calls=bool(program.host_calls),
             extents=extents if hidden else None,
             lengthy=lengthy,
             interruptible=interruptible,

@@ -19,16 +19,21 @@ class Opcode(IntEnum):
     TRUTH = 3
     LENGTH = 4  # `b` is the length.
     SKIP_IF_IS = 5  # `c` is the number of steps to skip.
+    GET_IS = 6  # `a.get(b, c)` is what the register `target` has.
     # Tests of an `ndarray`.
-    DTYPE = 6
-    SHAPE = 7  # `b` is the address of `c` words.
-    STRIDES = 8  # Likewise.
-    FLAGS = 9  # The bits in the mask `b` are `c`.
+    DTYPE = 7
+    SHAPE = 8  # `b` is the address of `c` words.
+    STRIDES = 9  # Likewise.
+    FLAGS = 10  # The bits in the mask `b` are `c`.
+    # Tests of a function.
+    CODE_IS = 11
+    GLOBALS_IS = 12
     # Reads, into the register `target`.
-    ATTRIBUTE = 10
-    ITEM = 11
-    GET = 12  # `a.get(b, c)`.
-    CALL = 13  # `b` is the address of the numbers of `c` registers, the arguments.
+    ATTRIBUTE = 13
+    ITEM = 14
+    TUPLE_ITEM = 15  # `b` is the position.
+    GET = 16  # `a.get(b, c)`.
+    CALL = 17  # `b` is the address of the numbers of `c` registers, the arguments.
 
 
 COMPARISONS = ("Lt", "LtE", "Eq", "NotEq", "Gt", "GtE")  # As CPython numbers and `ast` names them.

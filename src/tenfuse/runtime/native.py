@@ -78,6 +78,7 @@ class Workspace(RunContext):
         ("output_rows", c_void_p),
         ("output_count", c_int64),
         ("block_count", c_int64),
+        ("has_host_calls", c_int64),
         # These point to words. `extents` is null if no size comes from data.
         ("extents", c_void_p),
         ("lengthy", c_void_p),
@@ -87,6 +88,7 @@ class Workspace(RunContext):
         # The support library sets these, and holds the references.
         ("heap", py_object),
         ("outputs", py_object),
+        ("listening_runs", c_int64),  # Those that listened for Ctrl-C, since one proved long.
         ("status", c_int64),
         ("is_under_way", c_int64),  # Whether the code has been called, and has not succeeded.
         ("wanted_bytes", c_int64),  # Of the latest request for memory.
@@ -114,6 +116,7 @@ class Globals(ctypes.Structure):
         ("table_name", py_object),
         ("is_large_name", py_object),
         ("main_thread", ctypes.c_ulong),
+        ("watched", c_int64),  # See `interrupts.py` in the source. It is 0 if there is no watcher.
         ("getsignal", py_object),
         ("sigint", py_object),
         ("default_handler", py_object),
@@ -165,7 +168,7 @@ class Support:
 
     def _after_fork(self) -> None:
         self._function("forget_workers", None)()
-        self.globals.main_thread = threading.get_ident()
+        self.globals.main_thread, self.globals.watched = threading.get_ident(), 0
 
     def bind(self, name: str, table: Any, owner: object) -> Callable[..., Any]:
         """One of the `BUILTINS` for a ctypes `table`. `owner` keeps alive what that points to."""

@@ -22,6 +22,10 @@ class InputRow(ctypes.Structure):
         ("float_type", c_void_p),
         ("int_type", c_void_p),
         ("cell", c_int64),  # The word that takes the value of an int.
+        (
+            "is_integer",
+            c_int64,
+        ),  # Whether the cell always gets the value, for formulas.
         ("span", c_int64),
         ("is_written", c_int64),
     )
@@ -53,6 +57,11 @@ class FormulaStep(ctypes.Structure):
     _fields_ = (("operator", c_int64), ("target", c_int64), ("first", c_int64), ("second", c_int64))
 
 
+def value_name(position: int) -> str:
+    """What `lengthy` and `interruptible` call the value of a 0-d int64 input that is only read."""
+    return f"#{position}"
+
+
 def table_of(kind: Any, rows: Sequence[Any]) -> Any:
     return (kind * len(rows))(*rows)
 
@@ -67,6 +76,7 @@ class CallTables:
         # Only a written input can clash with another.
         self.has_writes = any(each.written for each in program.inputs)
         self.inputs = table_of(InputRow, [*map(self._input, program.inputs)])
+        self._places |= {repr(value_name(n)): row.cell for n, row in enumerate(self.inputs)}
         self.outputs = table_of(OutputRow, [*map(self._output, program.outputs)])
         itemsizes = [each.dtype.itemsize for each in program.inputs]
         variables = [
@@ -82,7 +92,8 @@ class CallTables:
     def _input(self, spec: ParameterSpec) -> InputRow:
         kinds = (None,) * 3 if spec.shape or spec.written else scalar_types(spec.dtype)
         span = self._row(spec.span if self.has_writes else ())
-        return InputRow(*(kind and id(kind) for kind in kinds), self._row([0]), span, spec.written)
+        types = (kind and id(kind) for kind in kinds)
+        return InputRow(*types, self._row([0]), int in kinds, span, spec.written)
 
     def _output(self, spec: OutputSpec) -> OutputRow:
         # An extent is negative only where a check is going to fail.

@@ -45,7 +45,9 @@ class Holder:
     level = 1
 
 
+FIRST = read_only.__code__
 OTHERS = [
+    *(read_only, frames_of, {1: 3}, {}, (1,)),
     *(X, X.copy(), X[:3], X.T.copy().T, X[None], X.astype("f4"), X.astype(">f8"), read_only(X)),
     *(pickle.loads(pickle.dumps(X)), X.view(np.matrix), np.array(1.0), X.tolist(), None),
     *(0.0, -0.0, 0, False, np.float64(0), float("nan"), 2**70, "a", (1, 2), {1: 2}, Holder()),
@@ -67,6 +69,9 @@ OTHERS = [
         lambda guards, x: guards.require(f"({x} is args or {x}[-1] >= 2)", ""),
         lambda guards, x: guards.read(f"{x}.get(1, MISSING)", ""),
         lambda guards, x: guards.read(f"{x}.__dict__.get('level', MISSING)", ""),
+        lambda guards, x: guards.same_object(guards.read(f"{x}.get(1, MISSING)", "")),
+        lambda guards, x: guards.same_object(guards.read(f"{x}[1]", "")),
+        lambda guards, x: guards.require(f"{x}.__code__ is {guards.constant(FIRST)}", ""),
         lambda guards, x: guards.read(f"[n for n in {x}[1:]]", ""),
     ],
 )

@@ -11,9 +11,10 @@ from tenfuse.backends.cpu.support.builder import c_string
 from tenfuse.backends.cpu.support.clock import CLOCK_IR
 from tenfuse.backends.cpu.support.guards import define_guards
 from tenfuse.backends.cpu.support.host import HOST_IR
+from tenfuse.backends.cpu.support.interrupts import INTERRUPT_GLOBALS, define_interrupts
 from tenfuse.backends.cpu.support.pool import pool_ir
 from tenfuse.backends.cpu.support.results import define_results
-from tenfuse.backends.cpu.support.shim import SHIM_GLOBALS, define_shim
+from tenfuse.backends.cpu.support.shim import define_shim
 from tenfuse.backends.cpu.target import Target, compile_object, describe
 from tenfuse.cache import cached
 from tenfuse.runtime.native import BUILTINS, Globals
@@ -31,7 +32,7 @@ def support_object(target: Target) -> bytes:
 
 def _text(target: Target) -> str:
     module = Module(target)
-    for define in (define_arguments, define_results, define_shim, define_guards):
+    for define in (define_arguments, define_results, define_interrupts, define_shim, define_guards):
         define(module)
     methods = [  # Each is a `PyMethodDef`.
         f"@tenfuse_{name} = global {{ ptr, ptr, i32, ptr }} "
@@ -40,7 +41,7 @@ def _text(target: Target) -> str:
     ]
     shared = f"@tenfuse_globals = dso_local global [{ctypes.sizeof(Globals)} x i8] zeroinitializer"
     written = pool_ir(target.triple.partition("-")[0]), CLOCK_IR, HOST_IR, ALLOCATOR_IR
-    parts = *written, SHIM_GLOBALS, f"{shared}, align 64", *methods, str(module)
+    parts = *written, INTERRUPT_GLOBALS, f"{shared}, align 64", *methods, str(module)
     return _without_repeated_declarations("\n".join(parts))
 
 

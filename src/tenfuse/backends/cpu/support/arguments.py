@@ -47,7 +47,10 @@ def _define_gather(module: Module) -> None:
                     code.leave_if(is_array.eq(0), BAD_ARGUMENTS)
                 whole.give(fields.data)
             scalar.give(*whole.results)
-        code.store(workspace.slots, scalar.results[0], position)
+        (data,) = scalar.results
+        code.store(workspace.slots, data, position)
+        with code.branch(row.is_integer.ne(0)):
+            code.store(workspace.sizes, code.load(data), row.cell)
     code.finish(0)
 
 

@@ -18,11 +18,15 @@ Word: TypeAlias = Vec | int
 WORD = 8  # Bytes.
 
 # The result and the parameters of each outside function. Python's are in the stable ABI from 3.12
-# on, but for the two of contexts, which are public.
+# on, but for those of contexts and functions, which are public.
 _SIGNATURES = {
     "memcpy": "ptr ptr ptr i64",
     "memset": "ptr ptr i32 i64",
+    "pthread_create": "i32 ptr ptr ptr ptr",
+    "pthread_detach": "i32 i64",
+    "sched_yield": "i32",
     "sigaction": "i32 i32 ptr ptr",
+    "usleep": "i32 i32",
     "Py_DecRef": "void ptr",
     "Py_IncRef": "void ptr",
     "PyBytes_FromStringAndSize": "ptr ptr i64",
@@ -39,6 +43,8 @@ _SIGNATURES = {
     "PyErr_SetInterrupt": "void",
     "PyEval_RestoreThread": "void ptr",
     "PyEval_SaveThread": "ptr",
+    "PyFunction_GetCode": "ptr ptr",
+    "PyFunction_GetGlobals": "ptr ptr",
     "PyList_Append": "i32 ptr ptr",
     "PyList_GetItem": "ptr ptr i64",
     "PyList_New": "ptr i64",

@@ -67,6 +67,13 @@ def _operations(
         code.store(registers, value, step.target)
         return value.ne(0)
 
+    def get() -> Vec:
+        return code.call("get_or_default", a, b(), code.load(registers, step.c))
+
+    def is_target(value: Vec) -> Vec:
+        code.call("Py_DecRef", value)
+        return value.eq(code.load(registers, step.target))
+
     compare, equal = "PyObject_RichCompareBool", COMPARISONS.index("Eq")
     return {
         Opcode.IS: lambda: a.eq(b()),
@@ -74,13 +81,19 @@ def _operations(
         Opcode.COMPARE: lambda: code.call(compare, a, b(), step.c),
         Opcode.TRUTH: lambda: code.call("PyObject_IsTrue", a),
         Opcode.LENGTH: lambda: code.call("PyObject_Size", a).eq(step.b),
+        Opcode.GET_IS: lambda: is_target(get()),
         Opcode.DTYPE: lambda: code.call(compare, code.array(a).dtype, b(), equal),
         Opcode.SHAPE: lambda: has_words("shape"),
         Opcode.STRIDES: lambda: has_words("strides"),
         Opcode.FLAGS: lambda: (code.array(a).flags & step.b).eq(step.c),
+        Opcode.CODE_IS: lambda: code.call("PyFunction_GetCode", a).eq(b()),
+        Opcode.GLOBALS_IS: lambda: code.call("PyFunction_GetGlobals", a).eq(b()),
         Opcode.ATTRIBUTE: lambda: read(code.call("PyObject_GetAttr", a, b())),
         Opcode.ITEM: lambda: read(code.call("PyObject_GetItem", a, b())),
-        Opcode.GET: lambda: read(code.call("get_or_default", a, b(), code.load(registers, step.c))),
+        Opcode.TUPLE_ITEM: lambda: read(
+            code.new_reference(code.call("PyTuple_GetItem", a, step.b))
+        ),
+        Opcode.GET: lambda: read(get()),
         Opcode.CALL: lambda: read(
             code.call("call_with_registers", step.address, registers, scratch)
         ),

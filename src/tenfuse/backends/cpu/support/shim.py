@@ -4,18 +4,9 @@ The tables of `runtime/tables.py` drive it, so no program needs code of its own 
 Python only for what is rare: a new workspace, more memory, or a failure.
 """
 
-from signal import SIGINT
-
 from tenfuse.backends.cpu.llvm import Module, Vec
 from tenfuse.backends.cpu.support.builder import WORD, Code
 from tenfuse.runtime.native import HOST_RAISED, Workspace
-
-_ACTION_WORDS = 32  # A struct sigaction: the handler, and then a mask and flags that may be zero.
-
-SHIM_GLOBALS = """
-@interrupted = internal global i32 0, align 64
-@never = internal constant i32 0
-"""
 
 
 def define_shim(module: Module) -> None:
@@ -36,37 +27,6 @@ def _define_execute(module: Module) -> None:
     with code.branch(workspace.thread_state.ne(0)):
         code.call("PyEval_RestoreThread", workspace.thread_state)
     code.finish(status)
-
-    # Python hears of the signal too, so it is not lost if the program ends without polling.
-    code = Code(module, "on_interrupt", 0)
-    code.function.do("store atomic i32 1, ptr @interrupted monotonic, align 4")
-    code.finish(code.call("PyErr_SetInterrupt"))
-
-    # It is false in a thread other than the main one, and under the user's own signal handler.
-    code = Code(module, "ctrl_c_would_raise", 0)
-    shared = code.globals
-    with code.branch(code.call("PyThread_get_thread_ident").ne(shared.main_thread)):
-        code.leave(0)
-    handler = code.call("PyObject_Vectorcall", shared.getsignal, shared.at("sigint"), 1, 0)
-    code.call("PyErr_Clear")
-    code.call("Py_DecRef", handler)
-    code.finish(handler.eq(shared.default_handler))
-
-    # The handler stands for this run only, since notebooks and event loops install their own.
-    code = Code(module, "execute", 1)
-    workspace = code.record(Workspace, code.arguments[0])
-    with (
-        code.branch(code.load(workspace.interruptible) > 0),
-        code.branch(code.call("ctrl_c_would_raise").ne(0)),
-    ):
-        ours = code.stack(code.address_of("@on_interrupt"), *[0] * (_ACTION_WORDS - 1))
-        theirs = code.stack(length=_ACTION_WORDS)
-        code.function.do("store atomic i32 0, ptr @interrupted monotonic, align 4")
-        code.call("sigaction", int(SIGINT), ours, theirs)
-        status = code.call("execute_with_flag", workspace.address, code.address_of("@interrupted"))
-        code.call("sigaction", int(SIGINT), theirs, 0)
-        code.leave(status)
-    code.finish(code.call("execute_with_flag", workspace.address, code.address_of("@never")))
 
 
 def _define_borrow_heap(module: Module) -> None:

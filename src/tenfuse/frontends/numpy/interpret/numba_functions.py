@@ -108,7 +108,7 @@ def _jitted(source: ValueSource, /, *args: Any, **keywords: Any) -> Any:
     guards, is_nested = interpreter.guards, interpreter.dialect is not None
     # Reading the signatures takes microseconds, so the guard is on the dispatcher itself.
     is_python, error_model, has_locals, signatures = _options_of(guards.same_object(source))
-    function = interpreter.sources.part(source, ".py_func", " ")
+    function = interpreter.sources.lift(guards.fixed(source.value.py_func, f"{source.path} "))
     if is_python:
         return interpreter.calls.call(function, *args, **keywords)
     if has_locals:

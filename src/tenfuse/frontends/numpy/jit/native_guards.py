@@ -45,11 +45,7 @@ def native_entry(
     """
     translator = _Translator(guards.constants)
     for target, code, _ in guards.steps:
-        node = ast.parse(code, mode="eval").body
-        if target:
-            translator.names[target] = translator.value(node)
-        else:
-            translator.test(node)
+        translator.step(target, ast.parse(code, mode="eval").body)
     translator.call(translator.constant(body), [translator.names[x] for x in guards.names])
     table, referents = translator.table(miss)
     fits = table.register_count + table.most_arguments <= _MOST_REGISTERS
@@ -71,7 +67,7 @@ class _Translator:
         self._constants: list[Any] = []
         self._places: dict[int, _Register] = {}  # Of the constants, by their ids.
         self._steps: list[_Step] = []
-        self._arrays: set[_Register] = set()  # Those that have proved to hold an `ndarray`.
+        self._types: dict[_Register, Any] = {self.names["args"]: tuple}  # As far as tests show.
         self._dicts: dict[_Register, _Register] = {}  # The `__dict__` of each object.
         self._buffers: list[Any] = []
 
@@ -103,6 +99,20 @@ class _Translator:
     def call(self, function: _Register, arguments: list[_Register]) -> _Register:
         return self._read(Opcode.CALL, function, arguments, len(arguments))
 
+    def step(self, target: str | None, node: ast.expr) -> None:
+        if target:
+            self.names[target] = self.value(node)
+            return
+        self.test(node)
+        match node:
+            case ast.Compare(ast.Name(name), [ast.Is()], [b]) if (
+                name in self.names and self._namespace.get(name, self) is self._known(b)
+            ):
+                register = self.names.pop(name)  # From here on it is a constant.
+                read = self._steps[-2:][0]
+                if read[:2] == (Opcode.GET, register) and register not in self.names.values():
+                    self._steps[-2:] = [(Opcode.GET_IS, self.value(b), *read[2:])]
+
     def value(self, node: ast.expr) -> _Register:
         if (known := self._known(node)) is not _VARIES:
             return self.constant(known)
@@ -112,6 +122,8 @@ class _Translator:
                 return self.names[name]
             case ast.Attribute(owner, name):
                 return self._read(Opcode.ATTRIBUTE, value(owner), self.constant(sys.intern(name)))
+            case ast.Subscript(owner, ast.Constant(int(at))) if self._type_of(owner) is tuple:
+                return self._read(Opcode.TUPLE_ITEM, value(owner), at)
             case ast.Subscript(owner, ast.Name() | ast.Constant() | ast.UnaryOp() as key):
                 return self._read(Opcode.ITEM, value(owner), value(key))
             case ast.Call(ast.Attribute(owner, "get"), [key, default], []) if _is_plain(node):
@@ -149,14 +161,17 @@ class _Translator:
                 pass  # Neither can change.
             case ast.BoolOp(ast.Or(), [ast.Compare(a, [ast.Is()], [b]), otherwise]):
                 pair, start = (value(a), value(b)), len(self._steps)
-                facts = set(self._arrays), dict(self._dicts)  # The skipped steps add none.
+                facts = dict(self._types), dict(self._dicts)  # The skipped steps add none.
                 self.test(otherwise)
-                self._arrays, self._dicts = facts
+                self._types, self._dicts = facts
                 self._steps.insert(start, (Opcode.SKIP_IF_IS, 0, *pair, len(self._steps) - start))
             case ast.Compare(ast.Call(ast.Name("type"), [ast.Name() as a], []), [ast.Is()], [b]):
                 self._add(Opcode.TYPE_IS, register := value(a), value(b))
-                if self._known(b) is np.ndarray:
-                    self._arrays.add(register)
+                self._types[register] = self._known(b)
+            case ast.Compare(
+                ast.Attribute(a, "__code__" | "__globals__" as field), [ast.Is()], [b]
+            ) if self._type_of(a) is FunctionType:
+                self._add(Opcode[f"{field.strip('_').upper()}_IS"], value(a), value(b))
             case ast.Compare(a, [ast.Is()], [b]):
                 self._add(Opcode.IS, value(a), value(b))
             case ast.Compare(a, [ast.Eq()], [b]) if self._has_special_test(a, self._known(b)):
@@ -191,7 +206,12 @@ class _Translator:
         return True
 
     def _is_array(self, name: str) -> bool:
-        return self.names.get(name) in self._arrays
+        return name in self.names and self._type_of(ast.Name(name)) is np.ndarray
+
+    def _type_of(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Name) and node.id in self.names:
+            return self._types.get(self.names[node.id])
+        return type(self._known(node))
 
     def _words(self, values: Sequence[int]) -> int:
         self._buffers.append(table_of(c_int64, values))

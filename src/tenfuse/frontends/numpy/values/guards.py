@@ -46,8 +46,9 @@ class Guards:
 
     @property
     def names(self) -> list[str]:
-        """The variables that the steps have."""
-        return ["args", "kwargs", *(step.target for step in self.steps if step.target)]
+        """The steps' variables, but for those that have proved to be constants."""
+        read = (step.target for step in self.steps if step.target)
+        return ["args", "kwargs", *(name for name in read if name not in self.constants)]
 
     def constant(self, value: object) -> str:
         """Code for an object that is the same on every call."""
@@ -76,6 +77,7 @@ class Guards:
 
     def same_object(self, source: ValueSource) -> Any:
         self.require(f"{source} is {self.constant(source.value)}", f"{source.path} is unchanged")
+        self.constants[source.name] = source.value
         return source.value
 
     def same_type(self, source: ValueSource) -> None:
