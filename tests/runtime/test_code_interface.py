@@ -12,7 +12,7 @@ from tenfuse.runtime.file import CODE_INTERFACES
 # The modules of the runtime that say what a compiled program holds, and how its code is called.
 SHARED = ["archive", "failures", "formulas", "outputs", "program"]
 MODULES = {
-    "cpu": [*SHARED, "cpu", "heap", "native", "undo"],
+    "cpu": [*SHARED, "cpu", "externs", "heap", "native", "objects", "serving", "tables", "undo"],
     "cuda": [
         *SHARED,
         *(f"cuda/{name}" for name in ["call", "driver", "executor", "interpreter"]),

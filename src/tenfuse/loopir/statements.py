@@ -22,6 +22,7 @@ from tenfuse.ir.sizes import (
     Size,
     Symbol,
     interval,
+    maximum,
     product,
     provably_le,
     symbols_in,
@@ -436,7 +437,9 @@ def most_work(stmt: Stmt, known: Set[Symbol] = frozenset()) -> Size:
 
     def most(size: Size | None) -> Size:
         limit = None if size is None else extreme(size, known, greatest=True)
-        return LARGEST_SIZE if limit is None else max(limit, 1) if isinstance(limit, int) else limit
+        if limit is None:
+            return LARGEST_SIZE
+        return limit if interval(limit)[0] > 0 else maximum(limit, 1)
 
     if isinstance(stmt, Nest):
         return product(map(most, stmt.extents)) * stmt.cost

@@ -5,7 +5,8 @@ An extern's name is its symbol in the object file, and says where it is:
 - `ufunc:MODULE:NAME:TYPES` is two pointers: the inner loop of a ufunc or gufunc for TYPES, as its
   `types` spells them, and the `data` that the loop takes.
 - `capsule:MODULE:NAME` is a function that a Cython module offers in `__pyx_capi__`.
-- `export:MODULE:NAME` is a symbol that an extension module's shared library exports.
+- `export:MODULE:NAME` is a symbol that an extension module's shared library exports, or
+  takes from another. NAME may list several with `|`, of which the first that exists counts.
 """
 
 import ctypes
@@ -74,4 +75,6 @@ def _in_capsule(module: ModuleType, name: str) -> int:
 
 
 def _exported(module: ModuleType, name: str) -> int:
-    return ctypes.cast(getattr(ctypes.CDLL(module.__file__), name), c_void_p).value or 0
+    library = ctypes.CDLL(module.__file__)
+    found = [getattr(library, each) for each in name.split("|") if hasattr(library, each)]
+    return ctypes.cast(found[0], c_void_p).value or 0

@@ -11,6 +11,7 @@ from tenfuse import runtime
 from tenfuse.backends.cpu.context import as_integer, field, pointer_at, pointer_in
 from tenfuse.backends.cpu.interleaving import interleaved
 from tenfuse.backends.cpu.kernels import Kernels
+from tenfuse.backends.cpu.lanes import ScalarCode, emit_in_lanes
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
 from tenfuse.backends.cpu.memory import Memory
 from tenfuse.backends.cpu.nests import emit_nest
@@ -18,6 +19,7 @@ from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.repeats import repeated_nests
 from tenfuse.backends.cpu.routines import EMITTERS, NativeArray, RoutineCall
 from tenfuse.backends.cpu.routines.calls import record
+from tenfuse.backends.cpu.run_length import excess_work
 from tenfuse.backends.cpu.support import support_object
 from tenfuse.backends.cpu.target import Target, compile_object
 from tenfuse.backends.cpu.undo import emit_save
@@ -25,7 +27,6 @@ from tenfuse.backends.description import Listing, Request, checks_of
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.estimates import depends_on_arguments, estimate, is_given
-from tenfuse.ir.formulas import formula_of
 from tenfuse.ir.sizes import Maximum, Minimum, Size, Symbol, interval, product, terms
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.printer import format_program
@@ -53,6 +54,7 @@ from tenfuse.loopir.statements import (
 )
 from tenfuse.loopir.structural_hash import hash_of_nest, structural_hash
 from tenfuse.runtime.native import ALIGNMENT
+from tenfuse.schedule.lanes import plan_lanes
 
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
@@ -67,6 +69,7 @@ class Emitted:
     ) -> None:
         self._program, self._target, self._costs = program, target, costs
         self._emitter = emitter = _Emitter(request, program, target, costs)
+        interruptible = excess_work(program, costs.codegen.min_interruptible_work - 1)
         self.described = request.describe(
             program,
             device="cpu",
@@ -75,9 +78,9 @@ class Emitted:
             code=b"",
             externs=(externs := _externs(program)),
             # An extern on a worker thread may want the GIL.
-            lengthy=1 if externs else formula_of(_work(program) - costs.codegen.max_work_under_gil),
+            lengthy=1 if externs else excess_work(program, costs.codegen.max_work_under_gil),
             kernels=tuple(emitter.kernels.described),
-            interruptible=formula_of(_length(program, costs)) if emitter.polls else 0,
+            interruptible=interruptible if emitter.polls else 0,
         )
 
     def text(self) -> str:
@@ -108,17 +111,6 @@ def _externs(program: LoopProgram) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for call in calls for name in call.routine.externs))
 
 
-def _work(program: LoopProgram) -> Size:
-    known = program.variables
-    return sum(most_work(stmt, known) for stmt in program.body)
-
-
-def _length(program: LoopProgram, costs: CpuCostModel) -> Size:
-    """Positive at the sizes for which a run may be long enough to interrupt."""
-    longest = _work(program)
-    return 1 if isinstance(longest, int) else longest + 1 - costs.codegen.min_interruptible_work
-
-
 def _has_scalar_loops(stmts: Sequence[Stmt]) -> bool:
     """Whether some loop's own statements, rather than loops inside it, take most of its time."""
     loops = [stmt for stmt in walk(stmts) if isinstance(stmt, For) and not stmt.in_order]
@@ -136,22 +128,26 @@ class _Emitter:
     ) -> None:
         self.costs = costs
         self.request, self.program, self.module = request, program, Module(target)
-        self.checks = {check: number for number, check in enumerate(checks_of(program))}
+        self.checks = {check.node: number for number, check in enumerate(checks_of(program))}
         self.polls, self.kernels = False, Kernels(request, program.body, costs.codegen)
         self.tasks: dict[Stmt, Function] = {}
         self.task_names: dict[Hashable, str] = {}
         self.repeated = repeated_nests(program.body, costs.codegen)
+        self.lane_plans = plan_lanes(program.body, costs)
         self.nontemporal: frozenset[Buffer] = frozenset()  # Those of the task being emitted.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         self.memory = Memory(program, self.main, request.variables)
         self.context = self.memory.context
         stmts = list(walk(program.body))
         shared_out = _used([stmt for stmt in stmts if isinstance(stmt, ParallelFor | CallHost)])
-        pointers: dict[Buffer, str] = {}
+        # A number that is returned stays in a register until the end, since loops may update it.
+        numbers = [b for b in program.outputs if not b.shape and b not in shared_out]
+        pointers = {buffer: _register(self.main) for buffer in numbers}
+        elsewhere = {*self.memory.allocated, *numbers}
 
         def locate(buffers: Iterable[Buffer]) -> None:
             for buffer in buffers:
-                if buffer.space is Space.PRIVATE or buffer in self.memory.allocated:
+                if buffer.space is Space.PRIVATE or buffer in elsewhere:
                     continue
                 if buffer.shape or not buffer.is_temporary or buffer in shared_out:
                     pointers[buffer] = self.memory.pointer(buffer)
@@ -172,6 +168,10 @@ class _Emitter:
             self.main.do(f"store ptr {pointers[buffer]}, ptr {cell}")
         _define_clock(self.module)
         self._block(located(), self.main, pointers, self.memory.variables)
+        for buffer in numbers:
+            self.main.store(
+                self.memory.pointer(buffer), self.main.load(pointers[buffer], buffer.dtype)
+            )
         self._clock(len(self.kernels.described))
         self.main.do("ret i32 0")
 
@@ -192,7 +192,8 @@ class _Emitter:
             current = {b: function.emit(f"load ptr, ptr {cell}") for b, cell in cells.items()}
             capacities: dict[Symbol, Vec] = {}
             if function is self.main and self.memory.allocated:
-                own = _used([stmt]) if isinstance(stmt, ParallelFor) else buffers_of(stmt)
+                is_whole = isinstance(stmt, ParallelFor) or stmt in self.lane_plans
+                own = _used([stmt]) if is_whole else buffers_of(stmt)
                 for buffer in dict.fromkeys(b for b in own if b in self.memory.allocated):
                     current[buffer] = self.memory.pointer(buffer)
                     if buffer.capacity:
@@ -254,13 +255,28 @@ class _Emitter:
 
     def _for(self, stmt: For, point: Point, pointers: dict[Buffer, str]) -> None:
         function, integers = point.function, point.integers
-        stop = integers.first(2**63 - 1 if stmt.stop is None else stmt.stop)
-        with function.loop(integers.first(stmt.start), stop) as loop:
-            if stmt.proceed:
-                loop.leave_if(~point.value(stmt.proceed))
-            self._poll(stmt, function)
-            bound = {**integers.bound, stmt.counter: loop.index}
-            self._block(stmt.body, function, pointers, bound)
+
+        def trips(start: Vec, stop: Vec | None) -> None:
+            # With the test at the end of a trip, LLVM can jump from where the flag is set.
+            entering = function.branch(point.value(stmt.proceed)) if stmt.proceed else nullcontext()
+            with entering, function.loop(start, stop) as loop:
+                self._poll(stmt, function)
+                bound = {**integers.bound, stmt.counter: loop.index}
+                self._block(stmt.body, function, pointers, bound)
+                if stmt.proceed:
+                    later = Point(function, self.costs, point.pointers, integers.bound)
+                    loop.leave_if(~later.value(stmt.proceed))
+
+        if plan := self.lane_plans.get(stmt):
+            scalar = ScalarCode(
+                trips,
+                lambda stmts, places, bound: self._block(stmts, function, places, bound),
+                lambda loop: self._poll(loop, function),
+            )
+            emit_in_lanes(stmt, plan, point, scalar)
+        else:
+            stop = None if stmt.stop is None else integers.first(stmt.stop)
+            trips(integers.first(stmt.start), stop)
 
     def _poll(self, stmt: Stmt, function: Function) -> None:
         """Leaves the function if the user has pressed Ctrl-C and `stmt` may run for long."""
@@ -275,12 +291,13 @@ class _Emitter:
     def _assert(self, stmt: Assert, point: Point) -> None:
         function = point.function
         with function.branch(~point.value(stmt.condition), rare=True):
-            status = function.constant(self.checks[stmt] + 1, INT32)
+            status = function.constant(self.checks[stmt.node] + 1, INT32)
             with nullcontext() if function is self.main else _reporting(function, status):
                 details = field(function, self._context_in(function), "details")
                 for number, detail in enumerate(stmt.details):
                     function.store(function.address(details, number, INT64), point.value(detail))
             self._leave(function, status)
+        point.assume(stmt.condition)
 
     def _context_in(self, function: Function) -> str:
         if function is self.main:

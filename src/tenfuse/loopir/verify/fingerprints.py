@@ -230,6 +230,8 @@ class Fingerprints:
         values = [self._scalar(operand, time, point) for operand in operands]
         if function == "where" and values[1] == values[2]:
             return values[1]
+        if function == "multiply_add":
+            return values[0] * values[1] + values[2]
         if function in COMBINERS:
             return _combined(function, values)
         return _hashed(function, scalar.dtype.num, *values)

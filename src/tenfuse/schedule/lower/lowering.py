@@ -57,6 +57,7 @@ from tenfuse.ops import (
     Routine,
     Scan,
     Scatter,
+    SparseProduct,
     Update,
     View,
     WinogradTransform,
@@ -66,8 +67,10 @@ from tenfuse.schedule.lower.bufferize import Bufferizer, Scope
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, parts_of
 from tenfuse.schedule.lower.inlining import Inlining, origin
 from tenfuse.schedule.lower.rules import LoweringRules
+from tenfuse.schedule.lower.sparse import lower_sparse_product
 from tenfuse.schedule.lower.winograd import transform_stores
 from tenfuse.schedule.matmul.matching import is_matmul
+from tenfuse.schedule.matmul.vectors import is_column_product
 from tenfuse.schedule.nests import in_memory_order, split_reduction, with_even_depth
 
 
@@ -157,6 +160,7 @@ class _Lowering:
                 (order,), key = node.outputs, partial(self.memory.elements().at, node.inputs[0])
                 buffer = self.memory.bind(order, Buffer.holding(order.type))
                 if not buffer.is_empty:
+                    assert self.rules.argsort, "a routine has taken its place"
                     self.scope.stmts += self.rules.argsort(node, key, buffer)
             case Attention():
                 operands = [partial(self.memory.elements().at, value) for value in node.inputs]
@@ -168,6 +172,14 @@ class _Lowering:
                 if not buffer.is_empty:
                     self.scope.stmts += lower_fourier(
                         node, self.memory.elements(), buffer, self.costs, self.result.constants
+                    )
+            case SparseProduct():
+                for value in node.inputs:
+                    self.memory.place(value)
+                buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
+                if not buffer.is_empty:
+                    self.scope.stmts += lower_sparse_product(
+                        node, self.memory.elements(), buffer, self.costs
                     )
             case WinogradTransform():
                 self._winograd_transform(node, node.op)
@@ -222,7 +234,7 @@ class _Lowering:
             # Partial sums of a true matrix product would be larger than its operands.
             whole = isinstance(node.op, MatMul) and 1 not in value.shape[-2:]
             whole |= isinstance(node.op, Convolution)
-            whole |= self.rules.packs_operands and is_matmul(nest)
+            whole |= self.rules.packs_operands and (is_matmul(nest) or is_column_product(nest))
             self.scope.stmts += [nest] if whole else split_reduction(nest, self.costs.reductions)
         if wide != value.dtype:
             index, totals, buffer = index_of(value.shape), buffer, self.memory.new_buffer(value)

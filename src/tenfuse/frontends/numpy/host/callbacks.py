@@ -16,6 +16,7 @@ import numpy as np
 from tenfuse.driver.compiler import compile_graph
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host.operands import Operands
+from tenfuse.frontends.numpy.host.transactions import generators_released
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import temporary
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -87,7 +88,8 @@ class _Body:
     @cached_property
     def engine(self) -> Engine:
         """It is compiled when first called, since most captures of a loop's body are dropped."""
-        return compile_graph(self.graph, device="cpu")
+        with generators_released():  # A thread that is compiling may be waiting for one.
+            return compile_graph(self.graph, device="cpu")
 
     @cached_property
     def bind(self) -> Callable[[list[Any], Callable[..., Any]], Callable[..., Any]]:
