@@ -307,3 +307,68 @@ def test_sums_that_wait_between_layers_take_little_memory():
     assert engine.program.scratch_bytes(threads=1) < 1 << 20
     a, b = np.arange(7000.0).reshape(100, 70), np.arange(2800.0).reshape(70, 40)
     np.testing.assert_array_equal(engine(a, b), a @ b)
+
+
+def gram(a):
+    return a.mT @ a
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [((700, 101), "C"), ((70, 301), "C"), ((300, 77), "transposed"), ((3, 40, 45), "gapped")],
+)
+def test_symmetric_products_store_each_sum_twice(shape, layout, request):
+    a = LAYOUTS[layout](*whole_numbers(shape))
+    if shape[0] < 700:
+        request.getfixturevalue("small_blocks")
+    check(gram, a)
+    nests = (step for step in walk(steps_of(gram, a)) if isinstance(step, Nest))
+    assert any(store.repeated for nest in nests for store in nest.stores)
+
+
+def both_ways(a, x, y):
+    return a @ x, y @ a
+
+
+@pytest.mark.parametrize("shape", [(203, 150), (1001, 5), (9, 4500)])
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_products_with_vectors(shape, dtype):
+    arrays = whole_numbers(shape, shape[1:], shape[:1], dtype=dtype)
+    check(both_ways, *(x + 1j * np.roll(x, 1) if dtype == "c16" else x for x in arrays))
+
+
+def test_a_product_with_a_vector_takes_several_rows_at_once():
+    steps = steps_of(both_ways, *whole_numbers((64, 200), (200,), (64,)))
+    nests = [step for step in walk(steps) if isinstance(step, Nest)]
+    assert any(len(nest.stores) == 4 and nest.along for nest in nests)
+    assert any(len(nest.accesses) > 16 and not nest.along for nest in nests)
+
+
+def test_one_engine_serves_vector_and_symmetric_products_of_any_size():
+    def products(a, x, y):
+        return *both_ways(a, x, y), gram(a)
+
+    m, n = tenfuse.Dim("m", 0), tenfuse.Dim("n", 0)
+    engine = tenfuse.build(products, *(tenfuse.fake(s, np.float64) for s in ((m, n), (n,), (m,))))
+    for shape in ((0, 3), (3, 0), (1, 1), (7, 2101), (1203, 67), (130, 300)):
+        arrays = whole_numbers(shape, shape[1:], shape[:1])
+        for got, want in zip(engine(*arrays), products(*arrays), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 9, 50])
+@pytest.mark.parametrize("columns", [1, 7])
+def test_conjugates_are_not_copied(rows, columns):
+    def products(a, b):
+        return a.conj() @ b, a @ b.conj(), a.conj() @ b.conj(), b.T.conj() @ a.T
+
+    a, b = whole_numbers((2, rows, 11), (2, 11, columns))
+    check(products, a[0] + 1j * a[1], b[0] + 1j * b[1])
+
+
+@pytest.mark.parametrize(
+    "shapes", [((50, 3, 3), (50, 3, 3)), ((5, 3), (3, 2)), ((9, 2, 5), (9, 5, 1))]
+)
+def test_tiny_products_are_straight_line_code(shapes):
+    check(matmul, *(arrays := whole_numbers(*shapes)))
+    assert not any(isinstance(s, Nest) and s.along for s in walk(steps_of(matmul, *arrays)))

@@ -28,12 +28,17 @@ from tenfuse.schedule.matmul.matching import DEPTH, MatMulNest, is_matmul, orien
 from tenfuse.schedule.matmul.streaming import Stream, as_stream, with_weights
 from tenfuse.schedule.matmul.symmetry import halved
 from tenfuse.schedule.matmul.tiles import parallel_tiles, serial_tiles
+from tenfuse.schedule.matmul.tiny import written_out
 from tenfuse.schedule.readers import can_move_past
 
 
 def tile_matmuls(program: LoopProgram, costs: CpuCostModel) -> dict[Nest, Stream]:
     """Returns the products that it has left for `slide_windows` to cut into rows."""
-    rewrite_runs(program.body, lambda run: [part for nest in run for part in _separated(nest)])
+
+    def prepared(run: list[Nest]) -> list[Nest]:
+        return [written_out(part, costs) or part for nest in run for part in _separated(nest)]
+
+    rewrite_runs(program.body, prepared)
     nests = (stmt for stmt in walk(program.body) if isinstance(stmt, Nest))
     streams = {nest: stream for nest in nests if (stream := as_stream(nest, costs))}
     _Tiler(program, costs).tile(program.body, lambda n: is_matmul(n) and n not in streams)
