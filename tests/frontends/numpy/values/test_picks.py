@@ -114,3 +114,49 @@ def test_an_item_of_another_type_compiles_again():
     for items, i in [(VALUES, 1), (VALUES, 2), ([*VALUES, 7], 100), ([*VALUES, 7], 3)]:
         result = compiled(items, i)
         assert (result, type(result)) == (items[i], type(items[i]))
+
+
+NAMED = {str(n): x for n, x in enumerate(VALUES)}
+
+
+@pytest.mark.parametrize("table", [NAMED, {key: normal(2) * x for key, x in NAMED.items()}])
+def test_one_variant_serves_every_string_that_is_only_a_key(table):
+    def look(table, key):
+        return table[key] * 2, key, key in NAMED
+
+    assert len(agrees(look, *((table, str(n)) for n in range(40)))._variants) == 2
+
+
+def parsed(key):
+    try:
+        return len("".join([key]))
+    except TypeError:
+        return -1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda key: key == "12",
+        lambda key: key in ("3", "12"),
+        lambda key: key in "123",
+        lambda key: (len(key), int(key), float(key), bool(key)),
+        lambda key: (f"{key}", f"{key!r}", "%s" % key, str([key]), key + "x"),  # noqa: UP031
+        lambda key: key.startswith("1"),
+        lambda key: {"12": 1}.get(key, 0),
+        lambda key: (isinstance(key, str), type(key), np.isscalar(key), np.ndim(key)),
+        lambda key: (hasattr(key, "upper"), hasattr(key, "__float__"), hasattr(key, "function")),
+        lambda key: NAMED.get(key + "0", 0.0),
+        lambda key: "none" if VALUES[0] > 9 else key,
+        parsed,
+    ],
+)
+def test_a_string_that_is_more_than_a_key_stays_fixed(use):
+    agrees(lambda key: (NAMED[key], use(key)), ("3",), ("4",), ("12",))
+
+
+def test_a_string_that_is_absent_raises():
+    compiled = agrees(item, (NAMED, "1"), (NAMED, "2"))
+    with pytest.raises(KeyError, match="nowhere"):
+        compiled(NAMED, "nowhere")
+    assert compiled(NAMED, "7") == NAMED["7"]

@@ -166,6 +166,7 @@ def _run(captured: CaptureAttempt, function: Any) -> None:
     rules = guards.constant(libraries.FAKE_RULES)
     guards.same(f"len({rules})", "the number of functions given to register_fake")
     captured.result = context.run(function, positional_names(function))
+    context.sources.texts.refuse_handlers(context.calls.followed)
     if context.inputs.plan.frozen:
         refuse_chunks(captured.result)
         graph.results = [leaf.value for leaf in leaves(captured.result) if isinstance(leaf, Fake)]

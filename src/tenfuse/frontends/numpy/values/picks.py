@@ -1,4 +1,4 @@
-"""Items of real lists and dicts whose keys follow from a call's numbers, as in `table[i]`.
+"""Items of real lists and dicts whose keys follow from a call's arguments, as in `table[i]`.
 
 The guards read such an item, so the call's cost does not grow with the container. Each assumes
 that its key is there or that it is not, so only a few are read in this way.
@@ -15,6 +15,7 @@ from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.list_inputs import are_alike
+from tenfuse.frontends.numpy.values.text_keys import TextKey
 from tenfuse.frontends.numpy.values.unions import union_of
 from tenfuse.ir.formulas import formula_of
 from tenfuse.ir.sizes import Expr
@@ -108,7 +109,8 @@ class Picks:
             parts = [*filter(None, map(self._key, key))]
             codes, paths = (", ".join(part[n] for part in parts) for n in range(2))
             return (f"({codes},)", paths) if len(parts) == len(key) else None
-        if source := inputs.source_of_number(key):
+        find = self._sources.source_of if type(key) is TextKey else inputs.source_of_number
+        if source := find(key):
             return source.name, source.path
         size = key.symbolic if type(key) is FakeNumber else None
         return None if size is None else self._formula(size)

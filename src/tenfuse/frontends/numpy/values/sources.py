@@ -45,6 +45,7 @@ from tenfuse.frontends.numpy.values.proxies import (
 from tenfuse.frontends.numpy.values.queues import Queue
 from tenfuse.frontends.numpy.values.table_inputs import RealTable
 from tenfuse.frontends.numpy.values.tables import TABLES
+from tenfuse.frontends.numpy.values.text_keys import TextKey, TextKeys
 from tenfuse.tracing.operand import Fake
 
 _SINGLETONS = (type(None), type(...), bool, type, ModuleType, Enum, MemberDescriptorType)
@@ -91,7 +92,7 @@ class Sources:
 
     def __init__(self, guards: Guards, inputs: GraphInputs) -> None:
         self.guards, self.inputs = guards, inputs
-        self.picks = Picks(self)
+        self.picks, self.texts = Picks(self), TextKeys(guards, inputs)
         self.namespaces: list[NamespaceProxy] = []
         self.lists: list[ListProxy] = []
         self.collections: list[Collection] = []
@@ -112,6 +113,10 @@ class Sources:
             return value
         if value is MISSING or isinstance(value, _SINGLETONS) or libraries.is_fixed(value):
             return libraries.guarded(guards.same_object(source))
+        if type(value) is str and source.is_argument:
+            if isinstance(text := self.texts.lift(source), TextKey):
+                self._origins[id(text)] = source, text
+            return text
         if isinstance(value, _COMPARED):
             return guards.same_value(source)
         if self.inputs.is_number(value):

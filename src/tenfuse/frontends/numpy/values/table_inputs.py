@@ -42,6 +42,7 @@ class RealTable:
         guards, source = self.sources.guards, self.source
         if not libraries.is_literal(key):
             return self.sources.picks.item(source, key)
+        self.sources.texts.note_use(key)
         if key not in self._values:
             is_there = guards.same(
                 f"({guards.constant(key)} in {source})", f"`{key!r} in {source.path}`"

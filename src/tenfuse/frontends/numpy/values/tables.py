@@ -189,6 +189,8 @@ class DictTable(Table):
     def __getitem__(self, key: Any) -> Any:
         if found := self._peek(key):
             return found[0]
+        if found is not None and not is_hashed(key):
+            segments.throw(KeyError(key))
         if not self._table.values.has_chunks:
             list_methods.prefer_unrolling(key, self._table.values.entries)
         at = self._table.at(self._require(key))
