@@ -126,8 +126,11 @@ def known_value(root: Scalar, bindings: Bindings, cells: Cells | None = None) ->
         elif isinstance(scalar, Apply) and scalar.function == "cast":
             values[scalar] = np.asarray(values[scalar.operands[0]]).astype(scalar.dtype)
         elif isinstance(scalar, Apply) and scalar.function in _UFUNCS:
+            operands: list[Any] = [values[operand] for operand in scalar.operands]
+            if scalar.function == "power" and np.any(operands[1] < 0):
+                return None  # NumPy refuses it, and compiled code does not use its result.
             with np.errstate(all="ignore"):
-                values[scalar] = getattr(np, scalar.function)(*map(values.get, scalar.operands))
+                values[scalar] = getattr(np, scalar.function)(*operands)
         else:
             return None
     return values[root]
