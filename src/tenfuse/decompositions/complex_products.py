@@ -62,7 +62,7 @@ def _times_small(a: Array, b: Array) -> Array:
     """Each element of `b` becomes the real two-by-two block that multiplies a pair as it does."""
     (*batch, rows, depth), columns, (a, sign) = a.extents, b.extents[-1], _unconjugated(a)
     left, (c, d) = reshaped(pairs(a), (*batch, rows, 2 * depth)), parts(b)
-    blocks = np.stack([pairs(b), pairs(join(-d, c) if sign > 0 else join(d, -c))], -3)
+    blocks: Array = np.stack([pairs(b), pairs(join(-d, c) if sign > 0 else join(d, -c))], -3)
     sums = primitive(MatMul(), left, reshaped(blocks, (*batch, 2 * depth, 2 * columns)))
     return join(sums[..., 0::2], sums[..., 1::2])
 

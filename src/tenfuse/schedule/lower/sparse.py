@@ -181,5 +181,5 @@ class _SparseLowering(BlockBuilder):
         along: tuple[int, ...] = (),
         blocked: bool = False,
     ) -> None:
-        nodes, in_bounds = frozenset([self.node]), any(store.value.operands for store in stores)
-        self.stmts.append(Nest(extents, tuple(stores), kind, along, nodes, blocked, in_bounds))
+        nodes = frozenset([self.node])
+        self.stmts.append(Nest(extents, tuple(stores), kind, along, nodes, blocked, in_bounds=True))

@@ -128,7 +128,7 @@ def _down_columns(nest: Nest, model: CpuCostModel, alone: bool) -> list[Stmt]:
     room = columns if is_given(columns) else upper_bound(columns)
     shares = min(nest.work // threads.min_work * 2, threads.max_matmul_shares)
     parts = power_of_two(min(shares // max(estimate(blocks), 1), estimate(depth) // costs.min_part))
-    if alone or not (is_given(columns) or room <= width):
+    if alone or not (is_given(columns) or upper_bound(columns) <= width):
         parts = 1
     # Spare elements keep the parts out of each other's cache lines.
     pitch = room + 2 * model.cpu.line_bytes // dtype.itemsize

@@ -64,6 +64,7 @@ def _times(owner: OpaqueObject, is_transposed: bool, x: Any) -> Any:
         return _times(original, not is_transposed, x)
     form, order = owner.sample.format, -1 if is_transposed else 1
     rows: Size
+    arrays: Any
     if source := owner.source:
         guards, sources = current_context().guards, current_context().sources
         shape = f"{source}.shape"
@@ -83,9 +84,12 @@ def _times(owner: OpaqueObject, is_transposed: bool, x: Any) -> Any:
         return None
     if form == "dia":
         return sparse.by_diagonals(rows, x, _offsets(owner, *arrays), arrays[1])
-    if form == "coo":
-        return sparse.by_entries(form, rows, x, *arrays[:2][::order], arrays[2])
-    return sparse.by_entries("csc" if (form == "csc") != is_transposed else "csr", rows, x, *arrays)
+    lines, places, data = arrays
+    if is_transposed and form == "coo":
+        lines, places = places, lines
+    elif is_transposed:
+        form = "csr" if form == "csc" else "csc"
+    return sparse.by_entries(form, rows, x, lines, places, data)
 
 
 def _offsets(owner: OpaqueObject, offsets: Any, data: Any) -> Any:
