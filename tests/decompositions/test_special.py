@@ -77,9 +77,10 @@ def test_scalar_loop():
     agrees(program, 200, 20.3)
 
 
-def test_the_reference_has_the_poles_of_lgamma():
-    graph = tenfuse.capture(lambda x: special.gammaln(x), EDGES)
-    np.testing.assert_allclose(to_function(graph)(EDGES)[0], special.gammaln(EDGES), 1e-14)
+@pytest.mark.parametrize("function", [special.gamma, special.gammaln])
+def test_the_reference_has_the_poles(function):
+    graph = tenfuse.capture(lambda x: function(x), EDGES)
+    np.testing.assert_allclose(to_function(graph)(EDGES)[0], function(EDGES), 1e-14)
 
 
 @pytest.mark.parametrize("size", [0, 7, 3000])
@@ -130,8 +131,9 @@ def test_counts():
     agrees(program, np.arange(-2, 9)[:, None], np.arange(-1, 6))
 
 
-def test_derivatives():
-    functions = [*FUSED, special.beta, special.binom, special.poch]
+@pytest.mark.parametrize("part", range(6))
+def test_derivatives(part):
+    functions = [*FUSED, special.beta, special.binom, special.poch][part::6]
     x = np.array([-2.6, -0.7, 0, 0.1, 0.5, 0.9, 1, 1.7, 2, 5.5, 8, 11])
 
     def values(x):
@@ -143,6 +145,9 @@ def test_derivatives():
     expected = (values(x + 1e-6) - values(x - 1e-6)) / 2e-6
     is_smooth = np.isfinite(expected) & np.isfinite(values(x))
     np.testing.assert_allclose(slopes[is_smooth], expected[is_smooth], 1e-6, 1e-8)
+
+
+def test_logsumexp_has_its_slope_at_a_tie():
     tied = np.array([2.0, 2.0, -1.0])
     softmax = tenfuse.grad(lambda a: special.logsumexp(a))(tied)
     np.testing.assert_allclose(softmax, special.softmax(tied))

@@ -118,7 +118,7 @@ def _step(node, scope, *arrays):
             return [np.full([_size(n, scope) for n in op.type.shape], 77)]
         case ops.Iota():
             return [[n for _, (n,) in _positions(IndexMap(op.shape, (op.value,)), scope)]]
-        case ops.Elementwise("erf" | "erfc" | "lgamma"):
+        case ops.Elementwise("erf" | "erfc" | "gamma" | "lgamma"):
             return [[getattr(math, op.function)(x) for x in arrays[0].flat]]
         case ops.Elementwise("complex"):
             return [np.vectorize(complex, [complex])(*arrays)]

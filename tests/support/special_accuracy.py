@@ -1,6 +1,6 @@
-"""Measures the fused functions of `scipy.special` against mpmath, beside SciPy's own.
+"""Measures compiled `scipy.special` and `scipy.stats` against mpmath, beside SciPy's own.
 
-`PYTHONPATH=tests python -m support.special_accuracy` prints the table of docs/accuracy.md.
+`PYTHONPATH=tests python -m support.special_accuracy` prints the tables of docs/accuracy.md.
 """
 
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import mpmath as mp
 import numpy as np
 import scipy.special
+import scipy.stats
 from support.math_accuracy import ulp_errors
 
 import tenfuse
@@ -89,6 +90,36 @@ for _n in (0, 1):
     }
 
 
+def _lower_gamma(a, x):
+    return mp.gammainc(a, 0, x, regularized=True)
+
+
+def _lower_beta(a, b, x):
+    return mp.betainc(a, b, 0, x, regularized=True)
+
+
+def _student_cdf(x):
+    tail = _lower_beta(2, 0.5, 4 / (4 + x * x)) / 2
+    return tail if x < 0 else 1 - tail
+
+
+# Distributions with their shapes, and their exact `cdf`, from which the density follows.
+DISTRIBUTIONS = {
+    ("norm",): mp.ncdf,
+    ("expon",): lambda x: -mp.expm1(-x),
+    ("gamma", 2.5): lambda x: _lower_gamma(2.5, x),
+    ("beta", 2.5, 6): lambda x: _lower_beta(2.5, 6, x),
+    ("t", 4): _student_cdf,
+    ("chi2", 7): lambda x: _lower_gamma(3.5, x / 2),
+    ("lognorm", 0.5): lambda x: mp.ncdf(2 * mp.log(x)),
+    ("laplace",): lambda x: mp.exp(x) / 2 if x < 0 else 1 - mp.exp(-x) / 2,
+    ("logistic",): lambda x: 1 / (1 + mp.exp(-x)),
+    ("cauchy",): lambda x: mp.atan2(1, -x) / mp.pi,
+    ("poisson", 12): lambda k: 1 - _lower_gamma(k + 1, 12) if k >= 0 else 0,
+    ("binom", 40, 0.25): lambda k: _lower_beta(40 - k, k + 1, 0.75) if k >= 0 else 0,
+}
+
+
 def sample(spans, dtype, count, random):
     parts = []
     for low, high in spans:
@@ -124,12 +155,38 @@ def errors(name, dtype, count):
     return [worst(function(*operands), exact, floor) for function in (compiled, ufunc)]
 
 
-def main(count=5000):
+def distribution_errors(key, count):
+    """The worst errors of the density and of `cdf`, each compiled and then SciPy's."""
+    frozen, cdf = getattr(scipy.stats, key[0])(*key[1:]), DISTRIBUTIONS[key]
+    tails = sample([(1e-9, 0.5), (0, 0.5)], np.float64, count // 2, np.random.default_rng(0))
+    x = np.unique([frozen.ppf(tails), frozen.isf(tails)])
+    if hasattr(frozen, "pmf"):
+        exact = {"pmf": lambda k: cdf(k) - cdf(k - 1), "cdf": cdf}
+    else:
+        exact = {"pdf": lambda x: mp.diff(cdf, x), "cdf": cdf}
+    compiled = tenfuse.jit(lambda x, name: getattr(frozen, name)(x), strict=True)
+    for name, function in exact.items():
+        values = exact_values(function, [x])
+        yield from (worst(each, values) for each in (compiled(x, name), getattr(frozen, name)(x)))
+
+
+def _print_row(name, errors):
+    cells = [
+        f"{error:.1f}" if error < 100 else f"{error:.0e}".replace("+0", "") for error in errors
+    ]
+    print(f"| `{name}` |", " | ".join(cells).replace("+", ""), "|", flush=True)
+
+
+def main(count=2000):
     print("| Function | f32 | f64 | SciPy's f32 | SciPy's f64 |\n" + "|---" * 5 + "|")
     for name in CASES:
         columns = zip(errors(name, np.float32, count), errors(name, np.float64, count))
-        cells = [f"{error:.1f}" if error < 100 else f"{error:.0e}" for x in columns for error in x]
-        print(f"| `{name}` |", " | ".join(cells), "|", flush=True)
+        _print_row(name, [error for pair in columns for error in pair])
+    print("\n| Distribution | Density | SciPy's | `cdf` | SciPy's |\n" + "|---" * 5 + "|")
+    for key in DISTRIBUTIONS:
+        _print_row(
+            f"{key[0]}({', '.join(map(str, key[1:]))})", distribution_errors(key, count // 4)
+        )
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ ELEMENTWISE = {
     "divide": Signature(2, "f", 10),
     "sqrt": Signature(1, "f", 14),
     "power": Signature(2, "iuf", 70),  # An integer exponent is never negative.
+    "gamma": Signature(1, "f", 90),  # It is NaN at the negative integers.
     "lgamma": Signature(1, "f", 60),  # It is infinite at the poles.
     "complex": Signature(2, "f", 0),
     "where": Signature(3, "biufc"),  # The first operand is the bool condition.
@@ -76,6 +77,13 @@ _FUNCTIONS_THAT_NUMPY_LACKS = {
         name: f"def $(x):\n    return np.vectorize(math.{name}, [float])(x).astype(x.dtype)"
         for name in ("erf", "erfc")
     },
+    "gamma": """def $(x):
+    wide = np.float64(x)
+    is_infinite = (abs(wide) < 5.562684646268008e-309) | (wide > 171.6243769563027)
+    is_undefined = (x < 0) & (np.floor(x) == x)
+    finite = np.vectorize(math.gamma, [float])(np.where(is_infinite | is_undefined, 1, x))
+    edge = np.where(is_undefined, np.nan, np.copysign(np.inf, x))
+    return np.where(is_infinite | is_undefined, edge, finite).astype(x.dtype)""",
     "lgamma": """def $(x):
     is_infinite = ((x <= 0) & (np.floor(x) == x)) | (np.float64(x) > 2.5599833278516383e305)
     finite = np.vectorize(math.lgamma, [float])(np.where(is_infinite, 1, x))

@@ -95,6 +95,7 @@ SLOPES: dict[str, list[Rule | None]] = {
     "log1p": _smooth(lambda z, x: 1 / (x + 1)),
     "erf": _smooth(lambda z, x: _bell(x)),
     "erfc": _smooth(lambda z, x: -_bell(x)),
+    "gamma": _smooth(lambda z, x: z * _digamma(x)),
     "lgamma": _smooth(lambda z, x: _digamma(x)),
     "sin": _smooth(lambda z, x: x("cos")),
     "cos": _smooth(lambda z, x: -x("sin")),

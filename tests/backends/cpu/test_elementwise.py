@@ -31,7 +31,7 @@ def exact_functions(dtype):
         name
         for name, signature in ELEMENTWISE.items()
         if dtype.kind in signature.kinds
-        and name not in (*inexact, "complex", "where", "multiply_add", "lgamma")
+        and name not in (*inexact, "complex", "where", "multiply_add", "gamma", "lgamma")
     ]
 
 

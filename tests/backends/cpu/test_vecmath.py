@@ -129,10 +129,11 @@ def test_constant_exponents(target, dtype):
 
 
 @each_target
-def test_lgamma_is_the_same_for_one_number(target, dtype):
+def test_gamma_functions_are_the_same_for_one_number(target, dtype):
     x = np.append(arguments("exp", dtype, 4000)[0], special_pairs(dtype)[0])
-    scalar, vector = (compiled("lgamma", [x], lanes, target) for lanes in (1, 8))
-    assert_identical(vector, scalar, "lgamma")
+    for name in ("gamma", "lgamma"):
+        scalar, vector = (compiled(name, [x], lanes, target) for lanes in (1, 8))
+        assert_identical(vector, scalar, name)
     is_usual = np.isfinite(x) & (abs(x) > np.finfo(float).tiny)
     expected = scipy.special.gammaln(x[is_usual])
     np.testing.assert_allclose(scalar[is_usual], expected, *[50 * np.finfo(dtype).eps] * 2)

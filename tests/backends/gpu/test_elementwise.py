@@ -29,6 +29,7 @@ def test_exact_functions(dtype):
         "complex",
         "where",
         "multiply_add",
+        "gamma",
         "lgamma",
         *(vecmath.FUNCTIONS if dtype.kind == "f" else ()),
     )
@@ -51,6 +52,13 @@ def test_math_functions(dtype):
         expected, info = function(*wide).astype(dtype), np.finfo(dtype)
         limits = {"rtol": 5 * info.eps, "atol": 4 * info.smallest_subnormal}
         np.testing.assert_allclose(actual, expected, **limits, err_msg=name)
+
+
+def test_gamma_functions():
+    x = np.array([-2.5, 0.5, 3, 20, 0, -1])
+    expected = {"gamma": [math.inf, math.nan], "lgamma": [math.inf, math.inf]}
+    for name, actual in apply_each(list(expected), [x]):
+        np.testing.assert_allclose(actual, [*map(getattr(math, name), x[:4]), *expected[name]])
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)

@@ -21,7 +21,7 @@ from tenfuse.backends.cpu.vecmath.basics import (
     limits,
     unsigned,
 )
-from tenfuse.backends.cpu.vecmath.gamma_function import lgamma
+from tenfuse.backends.cpu.vecmath.gamma_function import gamma, lgamma
 from tenfuse.backends.division import float_floor_divide, float_remainder, floored_rest, rounded_up
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64, DType
 
@@ -278,6 +278,7 @@ _FLOAT_RULES: dict[str, Callable[..., Vec]] = {
     "floor_divide": partial(float_floor_divide, apply),
     "remainder": partial(float_remainder, apply),
     "fmod": _float_fmod,
+    "gamma": gamma,
     "lgamma": lgamma,
     "multiply_add": Vec.fma,
     "divide": operator.truediv,

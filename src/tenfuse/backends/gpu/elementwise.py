@@ -135,7 +135,7 @@ _OPERATORS = {
     "bitwise_or": "|",
     "bitwise_xor": "^",
 }
-_LIBDEVICE_NAMES = {"power": "pow", "sqrt": "sqrt_rn"}
+_LIBDEVICE_NAMES = {"power": "pow", "sqrt": "sqrt_rn", "gamma": "tgamma"}
 _COMMON_RULES: dict[str, Callable[..., TritonValue]] = {
     "maximum": partial(_extreme, ">"),
     "minimum": partial(_extreme, "<"),

@@ -12,7 +12,7 @@ from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.searching import picked
 from tenfuse.decompositions.special.steps import corrected, fma, polynomial, rational
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ops.approximations import DIGAMMA_FAR, DIGAMMA_NEAR, DIGAMMA_ZEROS, GAMMA, STIRLING
+from tenfuse.ops.approximations import DIGAMMA_FAR, DIGAMMA_NEAR, DIGAMMA_ZEROS, STIRLING
 
 _FAR = 8  # From here on, the fits of the asymptotic series hold.
 _ZETA_FAR = 10  # From here on, the terms in `_ORDERS` reach full precision.
@@ -32,19 +32,9 @@ def is_pole(x: Array) -> Array:
 
 def gamma(x: Array) -> Array:
     """It is correctly rounded at the positive integers, and NaN at the negative ones."""
-    size = np.minimum(abs(x), 200)
-    z = np.where(size < 1, size + 1, size)
-    root = z ** fma(z, 0.5, -0.25)  # The whole power would overflow before the result does.
-    series = fma(rational(1 / z, GAMMA), math.sqrt(math.tau) / z, math.sqrt(math.tau))
-    rest = root * np.exp(-z) * series
-    nearest = np.rint(x)
-    sine = np.sin(math.pi * (x - nearest)) * np.where(np.floor(nearest / 2) == nearest / 2, 1, -1)
-    reflected = math.pi / (sine * np.where(size < 1, rest, z * rest)) / root
-    direct = rest * root / np.where(size < 1, x, 1)
-    values = np.where(x < 0, np.where(x == nearest, math.nan, reflected), direct)
-    is_listed = (x == nearest) & (x >= 1) & (x <= len(_FACTORIALS))
+    is_listed = (x == np.rint(x)) & (x >= 1) & (x <= len(_FACTORIALS))
     place = cast(np.where(is_listed, x - 1, 0), INT64)
-    return corrected(values, is_listed, picked(as_array(_FACTORIALS), place))
+    return corrected(apply("gamma", x), is_listed, picked(as_array(_FACTORIALS), place))
 
 
 def lgamma(x: Array) -> Array:

@@ -174,6 +174,13 @@ def _atomic(operation: Any, pointer: Any, operand: Any, mask: Any, *ordering: An
     return _exact_atomic(operation, pointer, operand, mask, *ordering)
 
 
+def _tgamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except (ValueError, OverflowError):
+        return math.nan if x <= -1 else math.copysign(math.inf, x)
+
+
 def _lgamma(x: float) -> float:
     try:
         return math.lgamma(x)
@@ -191,6 +198,7 @@ _SAME_NAMES = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos 
 _LIBDEVICE = {
     **{name: getattr(np, name) for name in _SAME_NAMES.split()},
     **{name: np.vectorize(getattr(math, name), [float]) for name in ("erf", "erfc")},
+    "tgamma": np.vectorize(_tgamma, [float]),
     "lgamma": np.vectorize(_lgamma, [float]),
     "sqrt_rn": np.sqrt,
     "div_rn": np.divide,

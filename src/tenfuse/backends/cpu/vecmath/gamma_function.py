@@ -1,13 +1,55 @@
-"""The logarithm of the gamma function."""
+"""The gamma function and its logarithm. A float32 is computed in float64."""
 
 import math
 
 from tenfuse.backends.cpu.llvm import Vec
-from tenfuse.backends.cpu.vecmath.basics import INFINITY, either, estrin, polynomial
-from tenfuse.backends.cpu.vecmath.logarithm import log
+from tenfuse.backends.cpu.vecmath.basics import (
+    INFINITY,
+    NAN,
+    at_most,
+    either,
+    estrin,
+    exact_product,
+    exact_sum,
+    polynomial,
+    scale,
+)
+from tenfuse.backends.cpu.vecmath.exponential import precise_exp
+from tenfuse.backends.cpu.vecmath.logarithm import log, precise_log
 from tenfuse.backends.cpu.vecmath.trigonometry import sin
 from tenfuse.ir.dtypes import FLOAT64
-from tenfuse.ops.approximations import LGAMMA, STIRLING
+from tenfuse.ops.approximations import GAMMA, LGAMMA, STIRLING
+
+_ROOT_TAU = math.sqrt(math.tau)
+
+
+def gamma(x: Vec) -> Vec:
+    """Stirling's formula, whose exponent has extra digits, times a rational function.
+
+    Below 1 it is one step of the recurrence down from `x + 1`, and below 0 a reflection.
+    """
+    if x.dtype != FLOAT64:
+        return gamma(x.convert("fpext", FLOAT64)).convert("fptrunc", x.dtype)
+    is_small = abs(x) < 1
+    z = is_small.select(abs(x) + 1, at_most(abs(x), 200))
+    (log_high, log_low), inverse = precise_log(z), 1 / z
+    high, low = exact_product(z - 0.5, log_high)
+    is_larger = high > z
+    exponent, lost = exact_sum(is_larger.select(high, -z), is_larger.select(-z, high))
+    mantissa, n = precise_exp(exponent, (z - 0.5).fma(log_low, low) + lost)
+    top, bottom = (polynomial(inverse, part) for part in GAMMA)
+    mantissa = mantissa * (top / bottom).fma(inverse * _ROOT_TAU, _ROOT_TAU)
+    whole = scale(mantissa, n)
+    direct = either(is_small, lambda: whole / x, lambda: whole)
+    with x.function.branch((x < 0).any(), rare=True) as branch:
+        nearest = x.intrinsic("rint")
+        is_even = (nearest * 0.5).intrinsic("floor").eq(nearest * 0.5)
+        sine = sin((x - nearest) * is_even.select(x.like(math.pi), -math.pi))
+        reflected = scale(math.pi / is_small.select(mantissa, mantissa * z) / sine, -n)
+        branch.give((x < 0).select(x.eq(nearest).select(NAN, reflected), direct))
+        branch.otherwise()
+        branch.give(direct)
+    return branch.results[0]
 
 
 def _of_positive(x: Vec) -> Vec:
