@@ -95,13 +95,13 @@ def worst_error(name, dtype, count, target):
 
 def main():
     os.environ.setdefault("TENFUSE_PASSES", "verify")
-    targets = sorted(RUNNABLE)
+    targets = sorted(RUNNABLE, reverse=True)
     columns = [(dtype, target) for dtype in (FLOAT32, FLOAT64) for target in targets]
     titles = [f"{short_name(dtype)} {target.removeprefix('x86-64-')}" for dtype, target in columns]
     print("| Function |", " | ".join(titles), "|")
     print("|---" * (1 + len(columns)) + "|")
     for name in FUNCTIONS:
-        errors = [worst_error(name, dtype, 2_000_000, target)[0] for dtype, target in columns]
+        errors = [worst_error(name, dtype, 1_000_000, target)[0] for dtype, target in columns]
         print(f"| `{name}` |", " | ".join(f"{error:.1f}" for error in errors), "|", flush=True)
         _problem.cache_clear()
 

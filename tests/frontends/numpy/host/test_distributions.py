@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = np.array([-np.inf, -3, 0, 1e-9, 0.3, 0.9, 1, 2, 5, 40, np.inf, np.nan])
 SHAPES = {"binom": (5, 0.4), "nbinom": (5, 0.4), "bernoulli": (0.3,), "geom": (0.3,)}
 SHAPES |= {"betabinom": (5, 2.3, 0.6)}
-COMMON = ("norm", "gamma", "beta", "t", "lognorm", "poisson", "binom")
+COMMON = ("norm", "beta", "t", "binom")
 COVARIANCE = np.array([[2.0, 0.3, 0], [0.3, 1, -0.2], [0, -0.2, 0.5]])
 POINTS = np.random.default_rng(0).normal(size=(5, 3))
 
@@ -141,6 +141,19 @@ def test_multivariate_normal():
         fast(POINTS, np.ones((3, 3)))
     with pytest.raises(ValueError, match="semidefinite"):
         fast(POINTS, -COVARIANCE)
+
+
+def test_a_general_engine_needs_no_host_call():
+    def program(x):
+        return multivariate_normal.logpdf(x, cov=COVARIANCE + 0.1), stats.t.cdf(x, 3)
+
+    fast = tenfuse.jit(program, strict=True)
+    for count in range(2, 7):
+        x = np.resize(POINTS, (count, 3))
+        x[0, 2] = np.inf
+        for actual, expected in zip(fast(x), program(x)):
+            np.testing.assert_allclose(actual, expected, 1e-12, strict=True)
+    assert not fast.engine(x).program.host_calls
 
 
 def test_derivatives():

@@ -27,14 +27,17 @@ class Normal(NamedTuple):
     log_determinant: Array
 
     def density(self, name: str, x: Any) -> Array:
-        x, (size,) = _floats(x), self.mean.extents
-        if name not in ("pdf", "logpdf") or not x.is_fixed or float_errors.raised():
+        x, size = _floats(x), len(self.mean)
+        if name not in ("pdf", "logpdf") or float_errors.raised():
             raise UnsupportedError(f"multivariate_normal.{name} is not supported here")
         if x.ndim == 1 and size == 1:
             x = x[:, None]
         if x.extents[-1:] not in ((), (1,), (size,)):
             raise UnsupportedError("the points do not have the distribution's size")
         distance = np.square((x - self.mean) @ self.whitening).sum(-1)
+        # An infinite coordinate gives NaN where it meets a zero of the factor.
+        is_far = (distance != distance) & ~np.isnan(x - self.mean).any(-1)
+        distance = np.where(is_far, math.inf, distance)
         logarithm = -0.5 * (size * math.log(math.tau) + self.log_determinant + distance)
         values = np.squeeze(np.exp(logarithm) if name == "pdf" else logarithm)
         return scalar_if_0d(FakeArray.holding(values.value))
