@@ -4,6 +4,7 @@ import inspect
 import pickle
 import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -154,3 +155,17 @@ def test_views_of_arguments_are_made_by_indexing():
     compiled = agrees(views, (X,), (np.asfortranarray(X),))
     assert frames_of(lambda: compiled(X)).count("strided_view") == 1
     assert all(np.shares_memory(view, X) for view in compiled(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("native_guards._MOST_REGISTERS", 0),
+        ("variants.system", SimpleNamespace(is_native_object=lambda code: False)),  # As on a GPU.
+    ],
+)
+def test_python_checks_the_guards_where_the_library_cannot(name, value, monkeypatch):
+    monkeypatch.setattr(f"tenfuse.frontends.numpy.jit.{name}", value)
+    compiled = agrees(lambda x, y: np.abs(x) * y, (X, 1.5), (X, 2.5), (X[1:], 2), (X, 3.5))
+    assert len(compiled._variants) == 2
+    assert frames_of(lambda: compiled(X[1:], 2)).count("entry") == 2
