@@ -61,7 +61,9 @@ class FusionCosts:
 class ReductionCosts:
     """Where a long reduction is split into partial results, which bounds its rounding error."""
 
-    def __init__(self, column_chunk: int) -> None:
+    def __init__(self, column_chunk: int, stops_early: bool = False) -> None:
+        # Flag: whether the device ends a search at the first element that passes its test.
+        self.stops_early = stops_early
         # Elements: of one partial sum along the contiguous axis, where each lane sums a share.
         self.row_chunk = 8192
         # Elements: of one partial sum along another axis, where each lane sums them all.

@@ -27,7 +27,9 @@ class CpuCostModel(CostModel):
         self.cpu = cpu = self._hardware("cpu", processor)
         self.lowering = self._group("lowering", LoweringCosts(store_cost=4))
         self.fusion = self._group("fusion", FusionCosts(max_body_cost=2500))
-        self.reductions = self._group("reductions", ReductionCosts(column_chunk=16))
+        self.reductions = self._group(
+            "reductions", ReductionCosts(column_chunk=16, stops_early=True)
+        )
         self.fourier = self._group("fourier", FourierCosts(cpu.vector_registers))
         self.threads = self._group("threads", ThreadingCosts(cpu))
         self.tiling = self._group("tiling", TilingCosts(cpu))
@@ -135,6 +137,12 @@ class VectorCosts:
         self.max_versioned_cost = 100
         # Work: at one point of a body that selects among pieces, times the pieces that get a loop.
         self.max_piecewise_cost = 400
+        # Bytes: of each row of a transposed operand that are read together: half a cache line.
+        self.transposed_bytes = 32
+        # Rows: of results that are then made at once. More would not fit in the registers.
+        self.max_jammed_rows = 16
+        # Work: at one point of all those rows. A longer body gains little, and compiles slowly.
+        self.max_jammed_cost = 160
         # Points: of a reduction that may stop at the first to pass a test, which is mispredicted.
         self.min_searched = 32
         # Vectors: along the axis. With fewer, nearly all are at an edge anyway.

@@ -123,7 +123,7 @@ MAX_SLIDING_TAPS = 256
 # Rows: from which an axis that is read through a reshape is split, to remove the divisions.
 MIN_SPLIT_ROWS = 4
 # Elements: of a row so long that an axis is split into any whole number of them.
-MIN_SPLIT_ROW_LENGTH = 64
+MIN_SPLIT_ROW_LENGTH = 16
 # Multiplications: in one matrix of a product, below which a CPU's plain loops are as fast.
 MIN_MATMUL_MULTIPLICATIONS = 128
 # Steps: of depth in a slab, the last few summed axes, which no block of a product cuts through.

@@ -29,6 +29,7 @@ from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 
 _NOWHERE = int(np.iinfo(INT64).max)
+_WORST = {"max": -math.inf, "min": math.inf}
 
 
 def _position_of(
@@ -39,17 +40,29 @@ def _position_of(
     axes = as_axes(None if axis is None else normalize_axis_index(axis, a.ndim), a.ndim)
     count = product(a.extents[n] for n in axes)
     require(number(count) > 0, ValueError, f"attempt to get arg{name} of an empty sequence")
-    kept = [n for n in range(a.ndim) if n not in axes]
-    block = SEARCHED_BLOCK_BYTES // a.itemsize
-    is_flat = len(axes) == 1 or a.is_packed("C")
-    if is_flat and estimate(count) >= MIN_SEARCHED_BLOCKS * block:
-        rows = reshaped(a.permuted([*kept, *axes]), (*(a.extents[n] for n in kept), count))
-        first = _by_blocks(name, rows, block)
-    else:
-        first = _first_extreme(name, a, axes)
+    first = (_first_complex if a.dtype.kind == "c" else _first_real)(name, a, axes)
     if keepdims:
         first = reshaped(first, tuple(1 if n in axes else m for n, m in enumerate(a.extents)))
     return deliver(FakeArray.holding(first.value), out)
+
+
+def _first_complex(name: str, a: Array, axes: tuple[int, ...]) -> Array:
+    """The imaginary parts decide among the elements whose real part is the extreme."""
+    keys = np.where(np.isnan(a.imag), a.imag, a.real)
+    leads = keys == getattr(keys, name)(axes, keepdims=True)
+    seconds = np.where(leads, a.imag, _WORST[name])
+    decides = (seconds != _WORST[name]).any(axes)
+    return np.where(decides, _first_real(name, seconds, axes), _first_real(name, keys, axes))
+
+
+def _first_real(name: str, a: Array, axes: tuple[int, ...]) -> Array:
+    count, block = product(a.extents[n] for n in axes), SEARCHED_BLOCK_BYTES // a.itemsize
+    is_flat = len(axes) == 1 or a.is_packed("C")
+    if not is_flat or a.dtype == BOOL or estimate(count) < MIN_SEARCHED_BLOCKS * block:
+        return _first_extreme(name, a, axes)
+    kept = [n for n in range(a.ndim) if n not in axes]
+    rows = reshaped(a.permuted([*kept, *axes]), (*(a.extents[n] for n in kept), count))
+    return _by_blocks(name, rows, block)
 
 
 def _first_extreme(name: str, a: Array, axes: tuple[int, ...]) -> Array:
@@ -90,8 +103,7 @@ def _position_skipping_nan(name: str, a: Array, axis: Any = None, **keywords: An
     a = as_array(a)
     if is_inexact(a.dtype):
         require(~np.isnan(a).all(axis), ValueError, "All-NaN slice encountered")
-    worst = -math.inf if name == "max" else math.inf
-    return _position_of(name, without_nan(a, worst), axis, **keywords)
+    return _position_of(name, without_nan(a, _WORST[name]), axis, **keywords)
 
 
 for _name in ("max", "min"):

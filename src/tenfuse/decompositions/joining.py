@@ -38,6 +38,7 @@ from tenfuse.decompositions.extents import (
     static_size,
 )
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.searching import picked
 from tenfuse.decompositions.slicing import along, position, span
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import INT64
@@ -273,7 +274,8 @@ def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     if as_array(repeats).ndim:
         counts = as_array(repeats).contents if holds_fakes(repeats) else repeats
         if counts is None:
-            return a.take(repeated_places(np.broadcast_to(repeats, a.shape[axis])), axis)
+            places = repeated_places(np.broadcast_to(repeats, a.shape[axis]))
+            return picked(a, places) if axis == 0 else a.take(places, axis)
         return a.take(np.arange(a.shape[axis]).repeat(counts).tolist(), axis)
     count = as_extent(repeats)
     return _remapped(a, axis, a.extents[axis] * count, lambda i: i // maximum(count, 1)).copy()

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tenfuse.cost_model.common import ReductionCosts
+from tenfuse.cost_model.cpu import VectorCosts
 from tenfuse.cost_model.fixed import (
     BROADCAST_LOAD_COST,
     MAX_SHUFFLED_STRIDE,
@@ -15,9 +17,10 @@ from tenfuse.cost_model.fixed import (
     MIN_SPLIT_ROWS,
     TYPICAL_LANES,
 )
+from tenfuse.ir.dtypes import BOOL
 from tenfuse.ir.estimates import estimate, estimated_count, is_given
 from tenfuse.ir.graph import ArrayType
-from tenfuse.ir.indexing import index_of
+from tenfuse.ir.indexing import Index, index_of
 from tenfuse.ir.sizes import (
     Atom,
     Quotient,
@@ -35,6 +38,7 @@ from tenfuse.loopir.buffers import Buffer, Space, upper_bound
 from tenfuse.loopir.dependence import follows, varies
 from tenfuse.loopir.expressions import data_in, load
 from tenfuse.loopir.statements import Access, Kind, Nest, Store
+from tenfuse.schedule.searches import search_of
 
 UNEVEN = 1 << 40  # Stands for a stride that varies: longer than any real one.
 
@@ -60,6 +64,34 @@ def stride_cost(nest: Nest, axis: int) -> float:
     loads = sum(min(step, MAX_SHUFFLED_STRIDE) or BROADCAST_LOAD_COST for step in strides)
     idle_lanes = TYPICAL_LANES / min(max(estimate(nest.extents[axis]), 1), TYPICAL_LANES) - 1
     return loads + idle_lanes * max(len(strides), 1)
+
+
+class Crossing(NamedTuple):
+    """An outer axis along which a load is contiguous, and how many rows to take at once on it."""
+
+    axis: int
+    rows: int
+
+
+def is_far(nest: Nest, buffer: Buffer, index: Index) -> bool:
+    """Whether an access takes even steps along the last axis, too long for shuffles."""
+    return MAX_SHUFFLED_STRIDE < usual_step(buffer.address(index), nest.axes[-1]) < UNEVEN
+
+
+def crossing_of(nest: Nest, costs: VectorCosts) -> Crossing | None:
+    """How a short map reads a transposed array, if it does."""
+    if nest.kind is not Kind.MAP or nest.blocked or nest.prefetch or len(nest.extents) < 2:
+        return None
+    for access in nest.accesses:
+        if access.writes or data_in(*access.index) or not is_far(nest, *access[:2]):
+            continue
+        rows = min(costs.transposed_bytes // access.buffer.dtype.itemsize, costs.max_jammed_rows)
+        if rows * nest.cost > costs.max_jammed_cost or estimate(nest.extents[-1]) < 2 * rows:
+            return None
+        for axis, extent in enumerate(nest.extents[:-1]):
+            if stride(nest, access, axis) == 1 and estimate(extent) >= rows:
+                return Crossing(axis, rows)
+    return None
 
 
 def reordered(nest: Nest, order: Sequence[int]) -> Nest:
@@ -188,6 +220,11 @@ def _with_rows_joined(nest: Nest) -> Nest:
     return _with_rows_joined(joined) if is_even else nest
 
 
+def _reads_only_bools(nest: Nest) -> bool:
+    loads = [access for access in nest.accesses if not access.writes]
+    return len(loads) == 1 and loads[0].buffer.dtype == BOOL and stride(nest, loads[0], -1) == 1
+
+
 def split_reduction(nest: Nest, costs: ReductionCosts, of_parts: bool = False) -> list[Nest]:
     """A reduction as partial results and then their total, if it is long.
 
@@ -202,6 +239,9 @@ def split_reduction(nest: Nest, costs: ReductionCosts, of_parts: bool = False) -
         return [nest]
     nest = _with_rows_joined(nest)
     rows = reduces_rows(nest)
+    # Threads would gain less on a scan of stored bools than stopping at the first does.
+    if rows and costs.stops_early and search_of(nest) and _reads_only_bools(nest):
+        return [nest]
     lengths = [(estimate if of_parts else upper_bound)(extent) for extent in nest.extents]
     few_columns = estimated_count(nest.extents[: nest.along[0]]) < costs.few_columns
     column_chunk = costs.column_chunk * (costs.few_columns_factor if few_columns else 1)

@@ -16,6 +16,7 @@ from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.integers import Integers, is_certain, narrowest
 from tenfuse.backends.cpu.llvm import UINT8, Vec, concatenate, suffix_of, type_of
 from tenfuse.backends.cpu.masks import is_emulated, masked_load, masked_store, store_runs
+from tenfuse.backends.cpu.transposing import transposed
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, INT64
@@ -107,6 +108,21 @@ class BufferAccess:
         else:
             loaded = self._gather(self.integers.each(address, narrowest(address)), whole)
         return loaded.ne(0) if self.buffer.dtype == BOOL else loaded
+
+    def load_neighbours(self, indices: Sequence[Index]) -> list[Vec] | None:
+        """Loads elements that lie side by side in each lane, if no lane needs a mask."""
+        integers, width = self.integers, len(indices)
+        edges = (edge for index in indices for edge in limits(self.buffer, index))
+        inside = integers.in_bounds or all(map(integers.knows, edges))
+        if not inside or integers.lanes.on_axis is not None or self.lanes % width:
+            return None
+        if not (addresses := self._evenly_spaced(self.buffer.address(indices[0]))):
+            return None
+        runs = [
+            self.function.load(self._at(at), self.dtype, width, self.alias_scope)
+            for at in addresses
+        ]
+        return [each.ne(0) if self.buffer.dtype == BOOL else each for each in transposed(runs)]
 
     def store(self, writes: Sequence[VectorWrite]) -> None:
         """Makes the writes, which all have the same effect as if made in order."""

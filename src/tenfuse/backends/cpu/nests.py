@@ -25,6 +25,7 @@ from tenfuse.backends.cpu.llvm.function import OpenLoop
 from tenfuse.backends.cpu.masks import bits_of, lowest_set
 from tenfuse.backends.cpu.pieces import assuming, negated, pieces_of, tests_in
 from tenfuse.backends.cpu.point import Point
+from tenfuse.backends.cpu.transposing import jammed, neighbours
 from tenfuse.backends.cpu.vectorize import vectorize
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES
@@ -52,19 +53,26 @@ from tenfuse.loopir.dependence import ends, varies
 from tenfuse.loopir.expressions import Apply, Datum, Holds, Load, Scalar, data_in
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
+from tenfuse.schedule.nests import crossing_of
 
 _Edges = dict[Size, Size]  # Conditions, each with its least value over the inner axes.
 
 
 def emit_nest(nest: Nest, point: Point) -> None:
     point.integers.in_bounds = nest.in_bounds
-    _Loops(nest, point).level(0, point, [])
+    if crossing := crossing_of(nest, point.costs.vectors):
+        groups, nest = jammed(nest, crossing)
+        _Loops(groups, point, is_jammed=True).level(0, point, [])
+    if not crossing or 0 not in nest.extents:
+        _Loops(nest, point).level(0, point, [])
 
 
 class _Loops:
-    def __init__(self, nest: Nest, point: Point) -> None:
-        self.function, self.costs = point.function, point.costs
-        nest, self.axis, self.lanes, self.pitch, self.search = vectorize(nest, self.costs)
+    def __init__(self, nest: Nest, point: Point, is_jammed: bool = False) -> None:
+        self.function, self.costs, self.is_jammed = point.function, point.costs, is_jammed
+        nest, self.axis, self.lanes, self.pitch, self.search = vectorize(
+            nest, self.costs, is_jammed
+        )
         accumulates = nest.kind in (Kind.REDUCE, Kind.SCAN) and nest.stores[0].combine
         self.first_combined = nest.along[0] if accumulates else None
         self._searching: OpenLoop | None = None  # What a search leaves when it has found a point.
@@ -157,7 +165,12 @@ class _Loops:
         if self.nest.kind is Kind.REDUCE:
             # Loading all the terms before adding any would push the sums out of their registers.
             return [self._accumulated(store, total, point) for store, total in zip(stores, totals)]
-        point.compute(self.scalars[-1])
+        loaded: dict[Scalar, Vec] = {}
+        for loads in neighbours(self.nest) if self.is_jammed and self.lanes > 1 else ():
+            vectors = point.memory(loads[0].buffer).load_neighbours([each.index for each in loads])
+            loaded.update(zip(loads, vectors or ()))
+        point.values.update(loaded)
+        point.compute(scalar for scalar in self.scalars[-1] if scalar not in loaded)
         values = [point.values[store.value] for store in stores]
         if self.nest.kind is Kind.SCATTER:
             for at, store in enumerate(stores):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tenfuse.backends.cpu.accumulators import widest, with_narrow_sums, with_wide_bools
 from tenfuse.backends.cpu.masks import WORD_LANES
-from tenfuse.backends.cpu.pieces import with_tests
+from tenfuse.backends.cpu.positions import with_quick_casts, with_tests
 from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
 from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
@@ -44,7 +44,8 @@ class Vectorized(NamedTuple):
     search: Search | None = None
 
 
-def vectorize(nest: Nest, model: CpuCostModel) -> Vectorized:
+def vectorize(nest: Nest, model: CpuCostModel, is_jammed: bool = False) -> Vectorized:
+    """If `is_jammed`, loads that are far apart along the last axis are made by transposing."""
     costs, nest = model.vectors, with_tests(nest) if nest.extents else nest
     if nest.kind is Kind.SCAN and nest.along != (len(nest.extents) - 1,):
         in_registers = nest.along == (len(nest.extents) - 2,) and _is_tiny(nest, costs)
@@ -64,13 +65,13 @@ def vectorize(nest: Nest, model: CpuCostModel) -> Vectorized:
     elif nest.kind is Kind.REDUCE:
         axis = nest.along[0] - 1
     in_order = nest.kind is not Kind.REDUCE and axis in nest.along
-    if axis < 0 or in_order or not _repays_vectors(nest, axis, costs):
+    if axis < 0 or in_order or not (is_jammed or _repays_vectors(nest, axis, costs)):
         return Vectorized(nest, axis, 1, search=search)
 
     stored = (store.value if along_rows else store.buffer for store in nest.stores)
     itemsize = max(widest(nest.scalars, nest.axes[axis]), *(each.dtype.itemsize for each in stored))
-    native = model.lanes(itemsize)
-    lanes = native * _vectors_in_flight(nest, axis, costs)
+    nest, native = with_quick_casts(nest), model.lanes(itemsize)
+    lanes = native if is_jammed else native * _vectors_in_flight(nest, axis, costs)
     if search:
         # LLVM would pack masks of several registers before it joined them.
         joins_masks = sum(isinstance(s, Apply) and s.dtype == BOOL for s in nest.scalars) > 2

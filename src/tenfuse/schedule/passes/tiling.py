@@ -29,6 +29,7 @@ from tenfuse.loopir.builder import ceil_div
 from tenfuse.loopir.expressions import holds, load, position
 from tenfuse.loopir.statements import For, If, Let, Nest, ParallelFor, Stmt
 from tenfuse.schedule.matmul.streaming import Stream
+from tenfuse.schedule.nests import crossing_of
 
 
 class Stage(NamedTuple):
@@ -185,6 +186,8 @@ def tile_height(
     rows = max(estimate(nest.extents[axis]) for nest in nests)
     repaying_loops = math.ceil(tiling.min_tile_points / max(points, 1))
     height = max(min(fitting, rows // tiling.min_tiles), repaying_loops, repaying_warmup)
+    crossings = (crossing_of(nest, costs.vectors) for nest in nests)
+    height = max([height, *(each.rows for each in crossings if each and each.axis == axis)])
     # A power of two keeps the tiles of contiguous rows whole vectors long.
     return 1 << (height.bit_length() - 1)
 
