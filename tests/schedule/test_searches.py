@@ -56,3 +56,9 @@ def test_bits_are_packed_at_any_length():
 
     random = np.random.default_rng(0)
     agrees(packed, *((random.integers(0, 3, (3, n), np.uint8),) for n in range(140, 1, -3)))
+
+
+def test_imaginary_parts_decide_among_equal_real_ones():
+    values = [0, 1, 1 + 1j, 1 - 1j, *(complex(1, x) for x in (np.inf, -np.inf, np.nan)), np.nan]
+    z = np.random.default_rng(0).choice(values, (2000, 3))
+    agrees(lambda z: (z.argmax(1), z.argmin(1), z.argmax()), (z,))

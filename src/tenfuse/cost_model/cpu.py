@@ -143,6 +143,12 @@ class VectorCosts:
         self.max_jammed_rows = 16
         # Work: at one point of all those rows. A longer body gains little, and compiles slowly.
         self.max_jammed_cost = 160
+        # Elements: of a row that a scatter moves as vectors. A shorter one is mostly a masked tail.
+        self.min_scattered_row = 8
+        # Bytes: of an array in which an assignment under a mask skips the vectors that it leaves.
+        self.min_skipped_bytes = cpu.l2_bytes // 4
+        # Elements: of a few columns that are reduced by vectors down them, to repay joining lanes.
+        self.min_column_length = 32
         # Points: of a reduction that may stop at the first to pass a test, which is mispredicted.
         self.min_searched = 32
         # Vectors: along the axis. With fewer, nearly all are at an edge anyway.

@@ -124,6 +124,8 @@ MAX_SLIDING_TAPS = 256
 MIN_SPLIT_ROWS = 4
 # Elements: of a row so long that an axis is split into any whole number of them.
 MIN_SPLIT_ROW_LENGTH = 16
+# Elements: of rows so short that they are joined, even if a test tells one from the next.
+MAX_JOINED_TESTED_ROW = 16
 # Multiplications: in one matrix of a product, below which a CPU's plain loops are as fast.
 MIN_MATMUL_MULTIPLICATIONS = 128
 # Steps: of depth in a slab, the last few summed axes, which no block of a product cuts through.

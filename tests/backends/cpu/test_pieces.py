@@ -40,6 +40,13 @@ def test_bytes_are_updated_in_place_at_any_length():
     agrees(bumped, *((np.arange(3 * n).reshape(3, n).astype("u1"),) for n in range(900, 3, -29)))
 
 
+def test_short_rows_are_joined_across_pieces():
+    def moved_pixels(image):
+        return np.roll(image, -5, 1), np.pad(image, ((1, 1), (2, 0), (0, 0))), image.max((0, 1))
+
+    agrees(moved_pixels, (np.arange(4 * 90 * 3).reshape(4, 90, 3).astype("u1"),))
+
+
 def test_a_piece_loads_nothing_of_the_others():
     (nest,) = Scheduled(lambda a, b: np.concatenate([a, b, a]), (900,), (700,)).stmts(Nest)
     pieces = pieces_of(nest, lambda _: True, 8)

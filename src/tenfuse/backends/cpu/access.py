@@ -135,7 +135,10 @@ class BufferAccess:
         for group in self._interleaved(writes):
             lowest = group[0].address
             runs = self._runs(lowest)
-            if not runs or not all(0 < abs(run.step) <= MAX_SHUFFLED_STRIDE for run in runs):
+            # Gaps between the lanes need a mask.
+            is_dear = is_emulated(self.function, self.dtype, self.lanes)
+            longest = len(group) if is_dear else MAX_SHUFFLED_STRIDE
+            if not runs or not all(0 < abs(run.step) <= longest for run in runs):
                 for write in group:
                     self._scatter(write)
                 continue

@@ -8,54 +8,43 @@ A short body that selects among pieces has an interior for each.
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection
 
 from tenfuse.backends.cpu import elementwise
-from tenfuse.backends.cpu.access import both, limits
+from tenfuse.backends.cpu.access import both
+from tenfuse.backends.cpu.assignments import kept_element, skippable
+from tenfuse.backends.cpu.edges import Edges, bounding, edges_of, interior, load_limits, streams_of
 from tenfuse.backends.cpu.integers import (
     Lanes,
     has_run_time_stride,
-    is_certain,
     level_of,
-    linearised,
 )
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.llvm.function import OpenLoop
 from tenfuse.backends.cpu.masks import bits_of, lowest_set
-from tenfuse.backends.cpu.pieces import assuming, negated, pieces_of, tests_in
+from tenfuse.backends.cpu.pieces import assuming, pieces_of, tests_in
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.transposing import jammed, neighbours
 from tenfuse.backends.cpu.vectorize import vectorize
-from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES
 from tenfuse.ir.estimates import (
-    at_typical,
     depends_on_arguments,
     estimate,
-    is_given,
-    usual_extremes,
+    estimated_count,
 )
 from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Size,
-    Symbol,
-    constant_part,
     interval,
     provably_le,
     slope,
-    substitute,
     symbols_in,
     terms,
 )
-from tenfuse.loopir.buffers import Buffer, Space
-from tenfuse.loopir.dependence import ends, varies
-from tenfuse.loopir.expressions import Apply, Datum, Holds, Load, Scalar, data_in
+from tenfuse.loopir.expressions import Apply, Scalar
 from tenfuse.loopir.statements import Kind, Nest, Store
 from tenfuse.ops.reduction import identity
 from tenfuse.schedule.nests import crossing_of
-
-_Edges = dict[Size, Size]  # Conditions, each with its least value over the inner axes.
 
 
 def emit_nest(nest: Nest, point: Point) -> None:
@@ -165,11 +154,13 @@ class _Loops:
         if self.nest.kind is Kind.REDUCE:
             # Loading all the terms before adding any would push the sums out of their registers.
             return [self._accumulated(store, total, point) for store, total in zip(stores, totals)]
-        loaded: dict[Scalar, Vec] = {}
-        for loads in neighbours(self.nest) if self.is_jammed and self.lanes > 1 else ():
-            vectors = point.memory(loads[0].buffer).load_neighbours([each.index for each in loads])
-            loaded.update(zip(loads, vectors or ()))
-        point.values.update(loaded)
+        if self.lanes > 1 and (mask := skippable(self.nest, self.costs.vectors)):
+            wanted, value = point.value(mask), stores[0].value
+            with self.function.branch(wanted.any()):
+                self._load_ahead(point)
+                point.store(stores, [point.value(value if wanted.lanes > 1 else value.operands[1])])
+            return []
+        loaded = self._load_ahead(point)
         point.compute(scalar for scalar in self.scalars[-1] if scalar not in loaded)
         values = [point.values[store.value] for store in stores]
         if self.nest.kind is Kind.SCATTER:
@@ -184,6 +175,20 @@ class _Loops:
             values[at] = self._accumulated(store, total, point)
         point.store(stores, values)
         return values if totals else []
+
+    def _load_ahead(self, point: Point) -> Collection[Scalar]:
+        """Makes the loads that are not plain, and returns them."""
+        loaded: dict[Scalar, Vec] = {}
+        for loads in neighbours(self.nest) if self.is_jammed and self.lanes > 1 else ():
+            vectors = point.memory(loads[0].buffer).load_neighbours([each.index for each in loads])
+            loaded.update(zip(loads, vectors or ()))
+        # Unless it is frozen, LLVM makes a masked store of it, which on some AVX2 cores is slow.
+        if self.lanes > 1 and not self.function.target.has_mask_registers:
+            for old in filter(None, map(kept_element, self.nest.stores)):
+                vector = point.value(old)
+                loaded[old] = vector.named(self.function.pure(f"freeze {vector.typed}"))
+        point.values.update(loaded)
+        return loaded
 
     def _accumulated(self, store: Store, total: Vec, point: Point) -> Vec:
         combined, counts = self._combined(store, total, point), point.counts(store)
@@ -214,7 +219,7 @@ class _Loops:
         steps_back = has_tail and self._may_repeat(axis)
         on_axis = None if steps_back else on_axis
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
-        edges, streams = self._edges(axis), self._streams(axis)
+        edges, streams = edges_of(self.nest, axis), streams_of(self.nest, axis, self.costs)
         cost = sum(
             scalar.cost for scalars in self.scalars[axis.position + 1 :] for scalar in scalars
         )
@@ -224,7 +229,7 @@ class _Loops:
             if steps_back and lanes is general:
                 first = first.intrinsic("smin", length - self.lanes)
             inner = point.inner(axis, first, lanes)
-            for buffer, address, step in streams if loops is self else loops._streams(axis):
+            for buffer, address, step in streams_of(loops.nest, axis, self.costs):
                 if buffer not in point.nontemporal:
                     inner.memory(buffer).prefetch_stream(address, step)
             return loops.level(axis.position + 1, inner, totals)
@@ -232,25 +237,28 @@ class _Loops:
         # Masks are a small part of a long body, unless they are on accesses to main memory.
         has_masks = edges or has_tail or tests_in(self.nest)
         is_short = cost <= self.costs.vectors.max_peeled_cost
-        long |= any(
-            map(depends_on_arguments, edges)
-        )  # Such masks cost more than finding the interior.
+        # Finding the interior costs less than masks at run-time limits, or in a long inner loop.
+        inner_trips = (
+            0 if self.nest.blocked else estimated_count(self.nest.extents[self.axis + 1 :])
+        )
+        long |= any(map(depends_on_arguments, edges))
+        long |= bool(edges) and inner_trips >= self.costs.vectors.min_column_length
         if not (long and (has_masks if is_short else edges and streams)):
             with function.loop(0, length, lanes, totals) as loop:
                 loop.values = body(loop.index, general, loop.values)
             return loop.results
 
         interiors = [
-            (loops, frozenset(known), *self._interior(axis, length, point, list(known.values())))
+            (loops, frozenset(known), *interior(axis, lanes, point, known.values()))
             for loops, known in self._interiors(axis, edges)
         ]
         # Masks at run-time limits are dear, and a whole vector at an edge seldom needs them.
-        loaded = set(self._limits())
+        loaded = set(load_limits(self.nest))
         limiting = {edge: least for edge, least in edges.items() if edge in loaded}
         is_dear = bool(symbols_in(axis.extent)) and cost <= self.costs.vectors.max_versioned_cost
         unmasked = None
         if is_dear and any(slope(edges[edge], axis) for edge in edges.keys() - limiting.keys()):
-            unmasked = self._interior(axis, length, point, list(limiting.values()))
+            unmasked = interior(axis, lanes, point, limiting.values())
         with function.repeat([function.constant(0), *totals]) as outer:
             first, *totals = outer.values
             for loops, known, low, high in interiors:
@@ -283,111 +291,20 @@ class _Loops:
             return False
         return loaded.isdisjoint(store.buffer for store in nest.stores)
 
-    def _interiors(self, axis: Axis, edges: _Edges) -> list[tuple[_Loops, _Edges]]:
+    def _interiors(self, axis: Axis, edges: Edges) -> list[tuple[_Loops, Edges]]:
         """Bodies that need no masks, each with the conditions under which it does not."""
         costs, inside = self.costs.vectors, assuming(self.nest, edges)
         most = min(
             costs.max_piecewise_cost // inside.cost,
             estimate(axis.extent) // (costs.min_peeled_vectors * self.lanes),
         )
-        pieces = tests_in(inside) and pieces_of(
-            inside, lambda c: bool(self._least(axis, [c])), most
-        )
+        pieces = tests_in(inside) and pieces_of(inside, lambda c: bool(bounding(axis, [c])), most)
         if not pieces:
             return [(self._with_body(inside), edges)]
         return [
-            (loops, edges | self._least(axis, [*facts, *loops._limits()]))
+            (loops, edges | bounding(axis, [*facts, *load_limits(loops.nest)]))
             for loops, facts in ((self._with_body(body), facts) for body, facts in pieces)
         ]
-
-    def _streams(self, axis: Axis) -> list[tuple[Buffer, Size, int]]:
-        """The leading address and the step of each run through an array too large for the cache."""
-        leaders: dict[tuple[Buffer, Size], tuple[Buffer, Size, int]] = {}
-        for buffer, index, _ in () if self.nest.prefetch else self.nest.accesses:
-            address = buffer.address(index)
-            step, shift = slope(address, axis), _shift(address)
-            most = (
-                buffer.usual_bytes if buffer.space is Space.PRIVATE else interval(buffer.nbytes)[1]
-            )
-            large = most > self.costs.caches.min_prefetched_bytes
-            if not (large and step and abs(step) <= MAX_SHUFFLED_STRIDE):
-                continue
-            known = leaders.setdefault((buffer, address - shift), (buffer, address, step))
-            if constant_part(at_typical(shift - _shift(known[1]))) > 0:
-                leaders[buffer, address - shift] = (buffer, address, step)
-        return [
-            (buffer, address, step)
-            for buffer, address, step in leaders.values()
-            if not varies(address - axis.expr * step, axis.position)
-        ]
-
-    def _limits(self) -> Iterator[Size]:
-        """The conditions for the loads to be inside their buffers."""
-        for scalar in () if self.nest.in_bounds else self.nest.scalars:
-            if isinstance(scalar, Load):
-                yield from limits(scalar.buffer, scalar.index)
-
-    def _conditions(self) -> Iterator[Size]:
-        for scalar in self.nest.scalars:
-            if isinstance(scalar, Load) and not self.nest.in_bounds:
-                yield from limits(scalar.buffer, scalar.index)
-            elif isinstance(scalar, Holds):
-                yield linearised(scalar.sizes[0])
-        yield from (linearised(guard) for store in self.nest.stores for guard in store.guards)
-
-    def _edges(self, axis: Axis) -> _Edges:
-        """The conditions that fail only near an edge."""
-        usual, sized = [], set(filter(depends_on_arguments, self._limits()))
-        tests = set(tests_in(self.nest))
-        for condition in self._conditions():
-            low, high = usual_extremes(condition)
-            # The range of a load's limit is loose where run-time sizes are in it.
-            if math.isinf(high - low) or high >= -low * (0.25 if condition in sized else 2):
-                usual.append(condition)
-            elif condition in tests and -low >= 2 * high + 3:
-                usual.append(negated(condition))
-        return self._least(axis, usual)
-
-    def _least(self, axis: Axis, conditions: Iterable[Size]) -> _Edges:
-        """Those of `conditions` that may fail, and hold on one stretch of the axis."""
-        edges = {}
-        for condition in conditions:
-            if is_certain(condition):
-                continue
-            # An index from data that is loaded outside the loop is steady in it.
-            outer = (s for s in data_in(condition) if self.depths[s] <= axis.position)
-            steady = {Datum(s): Symbol(f"steady{s.serial}") for s in outer}
-            plain = substitute(condition, {datum: s.expr for datum, s in steady.items()})
-            if worst := ends(plain, axis.position + 1):
-                step = slope(worst[0], axis)
-                if step is not None and not varies(worst[0] - axis.expr * step, axis.position):
-                    edges[condition] = substitute(worst[0], {s: d.expr for d, s in steady.items()})
-        return edges
-
-    def _interior(
-        self, axis: Axis, length: Vec, point: Point, conditions: Sequence[Size]
-    ) -> tuple[Vec, Vec]:
-        """The range of first lanes for which all `conditions` hold in the whole vector."""
-        tightest: dict[Size, Size] = {}
-        for condition in sorted(conditions, key=constant_part):
-            tightest.setdefault(condition - constant_part(condition), condition)
-        low, high = self.function.constant(0), length - (self.lanes - 1)
-        for condition in tightest.values():
-            step = slope(condition, axis) or 0
-            rest = condition - axis.expr * step
-            if step > 0:
-                low = low.intrinsic("smax", point.integers.first(-(rest // step)))
-            elif step < 0:
-                high = high.intrinsic("smin", point.integers.first(rest // -step + 2 - self.lanes))
-            else:
-                high = (point.integers.first(rest) >= 0).select(high, 0)
-        return low, high
-
-
-def _shift(address: Size) -> Size:
-    """The part of an address that stays the same for a whole run."""
-    steady = (atom.expr * factor for atom, factor in terms(address).items() if is_given(atom.expr))
-    return sum(steady) + constant_part(address)
 
 
 def _across_lanes(store: Store, total: Vec) -> Vec:

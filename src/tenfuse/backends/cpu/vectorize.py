@@ -11,20 +11,35 @@ end to end under a guard.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 from tenfuse.backends.cpu.accumulators import widest, with_narrow_sums, with_wide_bools
+from tenfuse.backends.cpu.assignments import scatters_rows, skippable
 from tenfuse.backends.cpu.masks import WORD_LANES
 from tenfuse.backends.cpu.positions import with_quick_casts, with_tests
 from tenfuse.cost_model.cpu import CpuCostModel, VectorCosts
-from tenfuse.cost_model.fixed import MAX_SHUFFLED_STRIDE
+from tenfuse.cost_model.fixed import MAX_JOINED_TESTED_ROW, MAX_SHUFFLED_STRIDE
 from tenfuse.ir.dtypes import BOOL
-from tenfuse.ir.estimates import estimated_count, is_given
+from tenfuse.ir.estimates import estimate, estimated_count, is_given
 from tenfuse.ir.indexing import Index, index_of
-from tenfuse.ir.sizes import Size, Symbol, provably_le, substitute, symbolic_slope, terms
+from tenfuse.ir.sizes import (
+    Size,
+    Symbol,
+    provably_le,
+    substitute,
+    symbolic_slope,
+    terms,
+)
 from tenfuse.loopir.buffers import upper_bound
-from tenfuse.loopir.expressions import Apply, apply, holds, load
+from tenfuse.loopir.expressions import (
+    Apply,
+    Holds,
+    apply,
+    holds,
+    load,
+)
 from tenfuse.loopir.statements import Kind, Nest
 from tenfuse.schedule.nests import reduces_rows, stride
 from tenfuse.schedule.passes.pad_rows import row_pitch
@@ -53,6 +68,8 @@ def vectorize(nest: Nest, model: CpuCostModel, is_jammed: bool = False) -> Vecto
     nest = _collapsed(nest)
     while nest.kind is Kind.MAP and len(nest.extents) > 1 and _is_tiny(nest, costs):
         nest = _collapsed(_unrolled(nest))
+    if nest.kind is Kind.REDUCE and _has_few_columns(nest, costs):
+        nest = _unrolled(nest, nest.along[0] - 1)
     axis = len(nest.extents) - 1
     along_rows, search = nest.kind is Kind.REDUCE and reduces_rows(nest), None
     if along_rows:
@@ -64,8 +81,9 @@ def vectorize(nest: Nest, model: CpuCostModel, is_jammed: bool = False) -> Vecto
             nest = with_narrow_sums(nest)
     elif nest.kind is Kind.REDUCE:
         axis = nest.along[0] - 1
-    in_order = nest.kind is not Kind.REDUCE and axis in nest.along
-    if axis < 0 or in_order or not (is_jammed or _repays_vectors(nest, axis, costs)):
+    is_serial = nest.kind is not Kind.REDUCE and axis in nest.along
+    is_serial &= not (nest.kind is Kind.SCATTER and scatters_rows(nest, costs))
+    if axis < 0 or is_serial or not (is_jammed or _repays_vectors(nest, axis, costs)):
         return Vectorized(nest, axis, 1, search=search)
 
     stored = (store.value if along_rows else store.buffer for store in nest.stores)
@@ -78,7 +96,7 @@ def vectorize(nest: Nest, model: CpuCostModel, is_jammed: bool = False) -> Vecto
         lanes = min(native if joins_masks else lanes, WORD_LANES)
     elif nest.kind is Kind.REDUCE:
         nest = with_wide_bools(nest, itemsize)
-    pitch = _pitch(nest, axis, native, costs)
+    pitch = None if nest.kind is Kind.SCATTER else _pitch(nest, axis, native, costs)
     if pitch:
         while lanes > (costs.max_rows_spanned - 1) * pitch:
             lanes //= 2
@@ -98,9 +116,10 @@ def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
         axis not in nest.along and is_given(nest.extents[axis])
     )
     if nest.kind is Kind.REDUCE and len(nest.scalars) < costs.busy_reduction_scalars:
-        # Several products' sums would not fit in the registers with so many vectors each.
-        is_crowded = sum(store.fused for store in nest.stores) > 2
+        is_crowded = len(nest.stores) > 2  # Their totals would not fit in the registers.
         return math.ceil(costs.accumulators / (1 if is_wide and not is_crowded else 2))
+    if skippable(nest, costs):  # A test of few lanes would often be mispredicted.
+        return costs.packed_masks
     # Masks become bytes by packing several vectors into one, which is dear for a lone vector.
     if nest.kind is Kind.MAP and all(store.buffer.dtype == BOOL for store in nest.stores):
         is_long = estimated_count(nest.extents[axis:]) >= costs.min_packed_masks
@@ -134,19 +153,31 @@ def _collapsed(nest: Nest) -> Nest:
         row, (down, across) = nest.extents[outer + 1], nest.axes[outer : outer + 2]
         if row == 0 or not (provably_le(0, row) and _can_join(nest, outer)):
             continue
-        slopes = (
-            (symbolic_slope(size, down), symbolic_slope(size, across)) for size in nest.integers
-        )
-        if all(b is not None and a == b * row for a, b in slopes):
+        slopes = {
+            size: (symbolic_slope(size, down), symbolic_slope(size, across))
+            for size in nest.integers
+        }
+        uneven = {size: (a, b) for size, (a, b) in slopes.items() if b is None or a != b * row}
+        # A test of the outer position alone is one of the joined position too.
+        is_short = isinstance(row, int) and row <= MAX_JOINED_TESTED_ROW
+        tests = _only_tested(nest) if uneven and is_short else ()
+        if all(size in tests and pair in ((1, 0), (-1, 0)) for size, pair in uneven.items()):
             extents, along = _joined(nest, outer, row)
             index = index_of(extents)
             # Indices then run past their own axes, but to the same addresses, unless they wrap.
-            for pair in ((0, index[outer]), (index[outer] // row, index[outer] % row)):
+            pairs = [(0, index[outer]), (index[outer] // row, index[outer] % row)]
+            for pair in pairs[1:] if uneven else pairs:
                 point = (*index[:outer], *pair, *index[outer + 1 :])
                 if _keeps_addresses(nest, point):
                     nest = nest.over(extents, point, along=along)
                     break
     return nest
+
+
+def _only_tested(nest: Nest) -> set[Size]:
+    """The integers in a map's body that serve as conditions of its values, and as nothing else."""
+    tests = Counter(scalar.sizes[0] for scalar in nest.scalars if isinstance(scalar, Holds))
+    return set(tests) - set(Counter(nest.integers) - tests) if nest.kind is Kind.MAP else set()
 
 
 def _keeps_addresses(nest: Nest, point: Index) -> bool:
@@ -181,19 +212,33 @@ def _merged(nest: Nest, outer: int, pitch: int) -> Nest:
     )
 
 
-def _is_tiny(nest: Nest, costs: VectorCosts) -> bool:
-    """Whether the last axis is short enough to be written out."""
-    row = nest.extents[-1]
+def _has_few_columns(nest: Nest, costs: VectorCosts) -> bool:
+    """Whether a long reduction runs down columns that are too few to fill a vector."""
+    columns, last = nest.along[0] - 1, len(nest.extents) - 1
+    if columns < 0 or reduces_rows(nest) or not _is_tiny(nest, costs, columns):
+        return False
+    is_near = all(stride(nest, access, last) <= MAX_SHUFFLED_STRIDE for access in nest.accesses)
+    return is_near and estimate(nest.extents[last]) >= costs.min_column_length
+
+
+def _is_tiny(nest: Nest, costs: VectorCosts, axis: int = -1) -> bool:
+    """Whether an axis is short enough to be written out."""
+    row = nest.extents[axis]
     has_bytes = all(buffer.dtype.itemsize == 1 for buffer in nest.accesses_to)
     longest = MAX_SHUFFLED_STRIDE if has_bytes else costs.max_unrolled_axis
     tiny = isinstance(row, int) and 0 < row <= longest and not nest.blocked
     return tiny and upper_bound(row) * len(nest.scalars) <= costs.max_unrolled_body
 
 
-def _unrolled(nest: Nest) -> Nest:
-    """The last axis written out, so that its elements become interleaved vectors."""
-    extents, row = nest.extents[:-1], upper_bound(nest.extents[-1])
-    copies = [nest.over(extents, (*index_of(extents), k)) for k in range(row)]
+def _unrolled(nest: Nest, axis: int = -1) -> Nest:
+    """An axis written out, so that its elements become interleaved vectors."""
+    axis %= len(nest.extents)
+    extents = (*nest.extents[:axis], *nest.extents[axis + 1 :])
+    index, along = index_of(extents), tuple(n - (n > axis) for n in nest.along)
+    copies = [
+        nest.over(extents, (*index[:axis], k, *index[axis:]), along=along)
+        for k in range(upper_bound(nest.extents[axis]))
+    ]
     return replace(copies[0], stores=tuple(store for copy in copies for store in copy.stores))
 
 
