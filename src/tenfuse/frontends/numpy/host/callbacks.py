@@ -28,6 +28,7 @@ from tenfuse.ops import Bind
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.runtime import Engine
 from tenfuse.runtime.contracts import Contract, ContractError, Outcome
+from tenfuse.runtime.objects import scalar_types
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber, number
 
@@ -92,23 +93,40 @@ class _Body:
             return compile_graph(self.graph, device="cpu")
 
     @cached_property
-    def bind(self) -> Callable[[list[Any], Callable[..., Any]], Callable[..., Any]]:
-        """Makes the callback from the captured arrays, and a function for other signatures."""
+    def bind(self) -> Callable[..., Callable[..., Any]]:
+        """Makes the callback from a function for other signatures, and the captured arrays.
+
+        A solver calls it thousands of times, so it is written out for its signature.
+        """
+        names = {"np": np, "Passed": Passed, "body": self, "current_objects": self.results.objects}
+        names |= {f"kind{k}": kind for k, kind in enumerate(self.signature)}
         tests, given = [f"len(args) == {len(self.signature)}"], []
         for k, kind in enumerate(self.signature):
-            if type(kind) is tuple:
-                tests.append(f"type(args[{k}]) is np.ndarray")
-                tests.append(f"(args[{k}].dtype, args[{k}].shape) == kinds[{k}]")
-            elif type(kind) is Passed:
-                tests.append(f"type(args[{k}]) is Passed and args[{k}] == kinds[{k}]")
-                continue
+            x = f"args[{k}]"
+            if type(kind) is Passed:
+                tests.append(f"type({x}) is Passed and {x} == kind{k}")
+            elif type(kind) is tuple:
+                tests.append(f"type({x}) is np.ndarray and ({x}.dtype, {x}.shape) == kind{k}")
+                given.append(f"np.asarray({x}, None, 'C')")
             else:
-                tests.append(f"type(args[{k}]) is kinds[{k}]")
-            given.append(f"np.asarray(args[{k}], None, 'C'), ")
-        source = f"""lambda captured, otherwise: lambda *args, **keywords: (
-            body.results.real(body.engine.run({"".join(given)} *captured))
-            if not keywords and {" and ".join(tests)} else otherwise(*args, **keywords))"""
-        return eval(source, {"np": np, "Passed": Passed, "kinds": self.signature, "body": self})  # type: ignore[no-any-return]
+                tests.append(f"type({x}) is kind{k}")
+                is_taken = kind is not int and kind in scalar_types(np.dtype(kind))
+                given.append(x if is_taken else f"np.asarray({x})")
+        captured = [f"captured{k}" for k in range(len(self.captures))]
+        source = [
+            f"def bind(otherwise, {', '.join(captured)}):",
+            " run = None",
+            " def call(*args, **keywords):",
+            "  nonlocal run",
+            f"  if keywords or not ({' and '.join(tests)}): return otherwise(*args, **keywords)",
+            "  run = run or body.engine.run",
+            f"  arrays = run({', '.join([*given, *captured])})",
+            *["  objects = current_objects()"] * bool(self.results.slots),
+            f"  return {self.results.source}",
+            " return call",
+        ]
+        exec("\n".join(source), scope := names | self.results.names)
+        return scope["bind"]  # type: ignore[no-any-return]
 
     def zeros(self) -> Any:
         shapes = ([n if isinstance(n, int) else 1 for n in x.shape] for x in self.graph.results)
@@ -215,7 +233,9 @@ class Callback(OpaqueObject):
         def bind(arrays: Iterator[Any]) -> tuple[int, Any]:
             call: Callable[..., Any] = refuse
             for body in bodies.values():
-                call = body.bind([np.asarray(next(arrays), order="C") for _ in body.captures], call)
+                call = body.bind(
+                    call, *[np.asarray(next(arrays), order="C") for _ in body.captures]
+                )
             return slot, _with(attributes, call)
 
         return bind

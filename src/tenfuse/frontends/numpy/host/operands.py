@@ -38,8 +38,8 @@ class Operands:
         # Further operands that the callee never sees. They show what the objects were made from.
         self.tokens: list[Value] = []
         self._objects: Any = RunObjects(current_context().host_objects)
-        self._names: dict[str, Any] = {}
-        self._source = self._expression(tree)
+        self.names: dict[str, Any] = {}  # The globals of `source`.
+        self.source = self._expression(tree)
         self.values = [fake.value for fake in self.fakes]
 
     def position(self, fake: Any) -> int:
@@ -79,8 +79,9 @@ class Operands:
             return self._call(make, *map(self._expression, columns))
         if parts := split_container(item):
             layout, items = parts[0].realisable(), list(map(self._expression, parts[1]))
-            if layout.kind is tuple:
-                return f"({''.join(f'{each}, ' for each in items)})"
+            if layout.kind in (tuple, list):
+                listed = "".join(f"{each}, " for each in items)
+                return f"({listed})" if layout.kind is tuple else f"[{listed}]"
             return "{}" if layout.kind is dict and not items else self._call(layout.realise, *items)
         if isinstance(item, Exception) and not runs_python(type(item)):
             return self._call(type(item), f"*{self._expression(item.args)}")
@@ -90,7 +91,7 @@ class Operands:
         return self._name(item)
 
     def _name(self, value: Any) -> str:
-        self._names[name := f"constant{len(self._names)}"] = value
+        self.names[name := f"constant{len(self.names)}"] = value
         return name
 
     def _call(self, function: Callable[..., Any], *arguments: str) -> str:
@@ -99,7 +100,7 @@ class Operands:
     @cached_property
     def build(self) -> Callable[[Sequence[Any], Any], Any]:
         """`real`, for a caller that has the objects at hand."""
-        return eval(f"lambda arrays, objects: {self._source}", self._names)  # type: ignore[no-any-return]
+        return eval(f"lambda arrays, objects: {self.source}", self.names)  # type: ignore[no-any-return]
 
     def objects(self) -> dict[int, Any]:
         transaction = TRANSACTION.get()
