@@ -170,7 +170,7 @@ def solved(a, state):
         raise SingularError("no pivot")
     state["steps"] += 1
     values, _ = np.linalg.eigh(a, UPLO="U")
-    return {"values": values, "x": (scipy.linalg.solve(a, values, assume_a="sym"),)}
+    return {"values": values, "x": (scipy.linalg.solve(a, values, assume_a="her"),)}
 
 
 @pytest.mark.parametrize("target", [None, "host"])
