@@ -43,7 +43,10 @@ _TABLE = {
         "F(holed, axis=AXIS)",
     ),
     "ediff1d": ("F(x)",),
-    "add": ("F(x, y)", "F(a, b.T)", "F.reduceat(a, starts, axis=AXIS)", "F.at(row, labels, x)"),
+    "add": (
+        *("F(x, y)", "F(a, b.T)", "F.reduceat(a, starts, axis=AXIS)"),
+        *("F.at(row, labels, x)", "F.at(a, picks, b)"),
+    ),
     "maximum": ("F(x, y)", "F.accumulate(x)", "F.accumulate(a, axis=AXIS)", "F.at(row, labels, x)"),
     "apply_along_axis": ("F(np.sum, AXIS, a)",),
     "apply_over_axes": ("F(np.sum, a, [AXIS])",),

@@ -10,8 +10,7 @@ import numpy as np
 
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.indexing import Axis
-from tenfuse.ir.sizes import symbols_in
-from tenfuse.loopir.buffers import upper_bound
+from tenfuse.ir.sizes import interval, symbols_in
 from tenfuse.loopir.expressions import Apply, Load, Scalar, apply, cast, in_order
 from tenfuse.loopir.statements import Nest, Store
 
@@ -27,13 +26,13 @@ def widest(scalars: Iterable[Scalar], axis: Axis) -> int:
 
 def with_narrow_sums(nest: Nest) -> Nest:
     """Sums of small integers, in the narrowest dtype that they cannot overflow."""
-    count = math.prod(upper_bound(nest.extents[axis]) for axis in nest.along)
+    count = math.prod(max(interval(nest.extents[axis])[1], 1) for axis in nest.along)
     return replace(
         nest, stores=tuple(_narrowed(store, count, nest.axes[-1]) for store in nest.stores)
     )
 
 
-def _narrowed(store: Store, count: int, axis: Axis) -> Store:
+def _narrowed(store: Store, count: float, axis: Axis) -> Store:
     term = store.value
     if not (store.combine == "add" and isinstance(term, Apply) and term.function == "cast"):
         return store

@@ -36,7 +36,7 @@ from tenfuse.ir.sizes import (
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import ends, varies
 from tenfuse.loopir.expressions import Datum, Load, Scalar, data_in, in_order
-from tenfuse.loopir.statements import Kind, Nest
+from tenfuse.loopir.statements import Kind, Nest, Store
 
 Edges = dict[Size, Size]  # Conditions, each with its least value over the inner axes.
 
@@ -66,7 +66,7 @@ def streams_of(nest: Nest, axis: Axis, costs: CpuCostModel) -> list[tuple[Buffer
 def load_limits(nest: Nest) -> Iterator[Size]:
     """The conditions for the loads to be inside their buffers."""
     combined = (s for s in nest.stores if nest.kind is Kind.SCATTER and s.combine)
-    loads = [*(s for s in nest.scalars if isinstance(s, Load)), *combined]
+    loads: list[Load | Store] = [*(s for s in nest.scalars if isinstance(s, Load)), *combined]
     for each in () if nest.in_bounds else loads:
         yield from limits(each.buffer, each.index)
 
