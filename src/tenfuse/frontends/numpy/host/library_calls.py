@@ -7,7 +7,7 @@ import copy
 import random
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -16,6 +16,7 @@ from tenfuse.errors import EngineError, FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import results, trials
 from tenfuse.frontends.numpy.host.callbacks import Callback
 from tenfuse.frontends.numpy.host.emit import RANDOM, emit_call, once
+from tenfuse.frontends.numpy.host.host_functions import RandomLibraryCall, UnnamedCall
 from tenfuse.frontends.numpy.host.operands import Operands, has_unknown_layout
 from tenfuse.frontends.numpy.host.purity import is_deterministic, is_pure
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION, restorer
@@ -31,8 +32,6 @@ from tenfuse.runtime import contracts
 from tenfuse.runtime.contracts import Contract, Outcome
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.library import LibraryCall, library_function
-from tenfuse.runtime.program import HostCallInfo
-from tenfuse.runtime.quick_contracts import quick
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.dispatch import name_of
 from tenfuse.tracing.number import FakeNumber
@@ -113,26 +112,17 @@ def by_trial(
         is_deterministic(label) or label.startswith("numpy.random.")
     )
     taken = results.Results(contract, outcome, operands, changed)
-    slots, count = taken.slots, len(operands.values) + len(operands.tokens)
+    count = len(operands.values) + len(operands.tokens)
     binders = [x.binder(operands.tokens) for x in operands.opaque if isinstance(x, Callback)]
-    tokens, call = [0.0] * taken.has_token, callee.call
-
-    def run(*arrays: Any) -> list[Any]:
-        if binders:
-            captured = iter(arrays[count:])
-            operands.objects().update(bind(captured) for bind in binders)
-        outputs, objects = contract.fulfil(call, arrays)
-        if slots:
-            operands.objects().update(zip(slots, objects))
-        return outputs + tokens
-
-    is_data = not (slots or outcome is _UNKNOWN or results.has_notes(outcome))
+    op: HostFunction = UnnamedCall(
+        contract, callee.call, operands, binders, count, taken.slots, taken.has_token
+    )
+    is_data = not (taken.slots or outcome is _UNKNOWN or results.has_notes(outcome))
     named = _library_call(contract, direct, operands, args, keywords) if is_data else None
     is_plain = label.startswith("numpy.linalg.") and not (keywords or taken.is_open)
     is_plain &= len(fakes) == len(args) and all(type(x) is FakeArray for x in args)
-    op: HostFunction = run if binders or slots or tokens else _UnnamedCall(contract, call)
     if named:
-        op = _RandomLibraryCall(**vars(named)) if callee.may_draw else named
+        op = RandomLibraryCall(**vars(named)) if callee.may_draw else named
     is_closed = is_data and not (operands.opaque or taken.is_open)
     traits = {"is_plain": is_plain, "is_pure": is_closed and is_deterministic(label)}
     outputs = emit_call(label, op, operands, taken.types, **traits)
@@ -190,41 +180,6 @@ class _Callee:
         if not self._may_share or results.is_fresh(made):
             return made[0]
         return results.noted(made[0], arrays, [objects[slot] for slot in self._owners], self.label)
-
-
-class _RandomLibraryCall(LibraryCall):
-    """A call that may draw from NumPy's global generator, as those of `scipy.stats` do."""
-
-    def __call__(self, *operands: Any) -> list[Any]:
-        self._watch()
-        return super().__call__(*operands)
-
-    def _watch(self) -> None:
-        if (transaction := TRANSACTION.get()) and self not in transaction.watched:
-            transaction.watch(self, [np.random])
-
-    def specialised(self, call: HostCallInfo) -> HostFunction:
-        function = super().specialised(call)
-
-        def run(*operands: Any) -> Any:
-            self._watch()
-            return function(*operands)
-
-        return run
-
-
-@dataclass(frozen=True, eq=False)
-class _UnnamedCall:
-    """A call that gives only arrays and numbers, but that no engine file could name."""
-
-    contract: Contract
-    call: contracts.Call
-
-    def __call__(self, *operands: Any) -> list[Any]:
-        return self.contract.fulfil(self.call, operands)[0]
-
-    def specialised(self, call: HostCallInfo) -> HostFunction:
-        return quick(self.contract, self.call, call.operands) or self
 
 
 def _generators(objects: Sequence[Any], label: str) -> list[Any]:
