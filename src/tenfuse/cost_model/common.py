@@ -84,6 +84,12 @@ class FourierCosts:
     def __init__(self, registers: int) -> None:
         # Points: of a butterfly whose real and imaginary parts all fit in the `registers`.
         self.max_radix = min(registers // 2, 16)
+        # Points: a multiple of this puts all the points of a butterfly in one set of a CPU's L1.
+        self.conflicting_length = 1024
+        # Points: of a butterfly whose loads and stores then do not evict each other.
+        self.max_conflicting_radix = 4
+        # Points: of a transform that stays in the cache, so that more stages cost little.
+        self.max_near_length = 1 << 16
         # Points: a prime's butterfly grows with its square, so a larger one is not written out.
         self.max_prime_radix = 23
         # Points: of a prime whose butterfly is a sum over a table. Beyond, Bluestein's method wins.

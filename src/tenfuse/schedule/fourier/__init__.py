@@ -101,7 +101,7 @@ class _FourierLowering:
     def fixed(self, n: int, constants: dict[Buffer, NDArray[Any]]) -> list[Stmt]:
         dtype, count = self._result.dtype, self._count
         stages = Stages(dtype, self._members, self._across, self._lanes, self._costs, constants)
-        stages.sums = self._cpu is not None
+        stages.on_cpu = self._cpu is not None
         self._emit(stages, n)
         nests = [self._finished(nest, stages.buffers) for nest in stages.nests]
         if self._cpu and count == 1:  # Stages of different transforms gain nothing from one body.

@@ -12,7 +12,7 @@ from tenfuse.loopir.expressions import apply, holds, literal
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
 from tenfuse.schedule.fourier.primes import prime_stage, summed_prime
 from tenfuse.schedule.fourier.run_time import RunTimeStages
-from tenfuse.schedule.fourier.stages import Signal, Stages, radices
+from tenfuse.schedule.fourier.stages import Signal, Stages
 
 
 def forward(stages: Stages, signal: Signal, n: Size) -> Signal:
@@ -20,7 +20,7 @@ def forward(stages: Stages, signal: Signal, n: Size) -> Signal:
         return stages.forward(signal, n)
     assert isinstance(n, int)
     prime = summed_prime(n, stages) or 1
-    if (factors := radices(n // prime, stages.costs)) is None:
+    if (factors := stages.radices(n // prime)) is None:
         return _as_convolution(stages, signal, n)
     # A butterfly would hold a copy of the signal's expression for each of its points.
     signal = stages.stored(signal, n)

@@ -15,7 +15,7 @@ import numpy as np
 from tenfuse.ir.sizes import Size, minimum
 from tenfuse.loopir.expressions import holds
 from tenfuse.schedule.fourier.butterflies import Complex, roots_of_unity
-from tenfuse.schedule.fourier.stages import Signal, Stages, radices
+from tenfuse.schedule.fourier.stages import Signal, Stages
 
 _Points: TypeAlias = Iterable[tuple[Size, Complex]]
 
@@ -23,10 +23,10 @@ _Points: TypeAlias = Iterable[tuple[Size, Complex]]
 def summed_prime(n: int, stages: Stages) -> int | None:
     """A prime that suits such a stage, and leaves only small factors of `n`."""
     costs = stages.costs
-    if not stages.sums or radices(n, costs) is not None:
+    if not stages.on_cpu or stages.radices(n) is not None:
         return None
     large = range(costs.max_prime_radix + 1, costs.max_summed_radix + 1)
-    return next((p for p in large if n % p == 0 and radices(n // p, costs) is not None), None)
+    return next((p for p in large if n % p == 0 and stages.radices(n // p) is not None), None)
 
 
 def prime_stage(stages: Stages, signal: Signal, prime: int, rest: int) -> Signal:

@@ -22,21 +22,20 @@ from tenfuse.schedule.fourier.butterflies import Complex, butterfly, roots_of_un
 Signal: TypeAlias = Callable[[Size, Size], Complex]
 
 
-def radices(n: int, costs: FourierCosts) -> list[int] | None:
+def radices(n: int, costs: FourierCosts, largest: int) -> list[int] | None:
     """Factors of `n` that make good butterflies, or None if it has too large a prime."""
     if n == 1:
         return []
-    largest = costs.max_radix
     choices = (*range(largest, 1, -1), *range(largest + 1, costs.max_prime_radix + 1))
     last = next((radix for radix in choices if n % radix == 0), None)
-    before = radices(n // last, costs) if last else None
+    before = radices(n // last, costs, largest) if last else None
     return None if last is None or before is None else [*before, last]
 
 
 class Stages:
     """Vectors of `lanes` run `across` the group's members, or else along each transform."""
 
-    sums = False  # Whether the device is quick at short reductions among the stages.
+    on_cpu = False
 
     def __init__(
         self,
@@ -51,6 +50,12 @@ class Stages:
         self.lanes, self.costs, self._constants = lanes, costs, constants
         self.nests: list[Nest] = []
         self.buffers = [Buffer(dtype, (0,), (1,)) for _ in range(2)]
+
+    def radices(self, n: int) -> list[int] | None:
+        costs, points = self.costs, n * (self.lanes if self.across else 1)
+        conflicts = points % costs.conflicting_length == 0 and points <= costs.max_near_length
+        largest = costs.max_conflicting_radix if conflicts and self.on_cpu else costs.max_radix
+        return radices(n, costs, largest)
 
     def emit(
         self, extents: Shape, stores: Callable[..., Iterable[Store]], depth: int | None = None
