@@ -117,9 +117,9 @@ def programs(
     projects = {name: program.project for name, program in census.SUITES[suite].programs.items()}
     selected, rows = checked_out(projects, names, checkouts), []
     typer.echo(census.HEADING)
-    for name in selected:
-        rows.append(census.row(suite, name, checkouts, 0 if check else repeats, timeout))
-        typer.echo(rows[-1])
+    for row in census.rows(suite, list(selected), checkouts, 0 if check else repeats, timeout):
+        rows.append(row)
+        typer.echo(row)
     typer.echo("\n".join(census.totals(rows)))
     if not all(row.is_right for row in rows):
         raise typer.Exit(1)

@@ -2,18 +2,23 @@
 
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Failure, in_fresh_process
 from benchmarks.public.chosen import CHOSEN
 from benchmarks.public.fresh import FRESH
 from benchmarks.public.trials import Trial, enter, trial
+from benchmarks.public.turns import Turns
 from benchmarks.workload import OURS
 
 SUITES = {"chosen": CHOSEN, "fresh": FRESH}
 HEADING = f"{'':<56}{'compiles':<12}{'strict':<9}{'plain':<9}{'CPU s':>6}{'NumPy':>9}{'Numba':>9}"
+_Modes = tuple[tuple[bool, int], ...]  # For each trial: whether it is strict, and its timed turns.
 
 
 @dataclass
@@ -60,25 +65,44 @@ def verdict(outcome: Trial | Failure) -> str:
     return "refused" if outcome.refusal else "DIFFERS" if outcome.difference else "agrees"
 
 
-def row(suite: str, name: str, checkouts: Path, repeats: int, timeout: float) -> Row:
-    """Both trials share a process, unless it crashes or hangs: then each gets its own."""
+def rows(
+    suite: str, names: Sequence[str], checkouts: Path, repeats: int, timeout: float
+) -> Iterator[Row]:
+    """Functions are checked two at a time, and timed alone.
 
-    def outcomes(*modes: tuple[bool, int]) -> list[Trial | Failure]:
+    Both trials share a process, unless it crashes or hangs: then each gets its own.
+    """
+    modes = (True, 0), (False, repeats)
+
+    def outcomes(name: str, modes: _Modes, turns: Turns | None = None) -> list[Trial] | Failure:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                arguments = suite, name, scratch, checkouts.resolve(), modes
-                return in_fresh_process(timeout, _trials, *arguments)
+                arguments = suite, name, scratch, checkouts.resolve(), modes, turns
+                return in_fresh_process(timeout * (2 if turns else 1), _trials, *arguments)
             except Failure as failure:
-                return [failure] if len(modes) == 1 else [outcomes(mode)[0] for mode in modes]
+                return failure
+            finally:
+                if turns:
+                    turns.leave()
 
-    return Row(name, *outcomes((True, 0), (False, repeats)))
+    for first in range(0, len(names), 2):
+        pair = names[first : first + 2]
+        with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor() as pool:
+            turns = Turns(len(pair), lock.name)
+            results = list(pool.map(partial(outcomes, modes=modes, turns=turns), pair))
+        for name, both in zip(pair, results):
+            if isinstance(both, Failure):
+                apart = (outcomes(name, (mode,)) for mode in modes)
+                both = [x if isinstance(x, Failure) else x[0] for x in apart]
+            yield Row(name, *both)
 
 
 def _trials(
-    suite: str, name: str, scratch: str, checkouts: Path, modes: tuple[tuple[bool, int], ...]
+    suite: str, name: str, scratch: str, checkouts: Path, modes: _Modes, turns: Turns | None
 ) -> list[Trial]:
     enter(scratch)
-    return [trial(SUITES[suite].programs[name], checkouts, *mode) for mode in modes]
+    alone = turns.alone if turns else nullcontext
+    return [trial(SUITES[suite].programs[name], checkouts, *mode, alone) for mode in modes]
 
 
 def totals(rows: list[Row]) -> Iterator[str]:

@@ -107,8 +107,14 @@ class Runner:
         return min(times)
 
 
-def trial(program: Program, checkouts: Path, strict: bool, repeats: int) -> Trial:
-    """Compares the function under `jit` with its undecorated self, and then times it."""
+def trial(
+    program: Program,
+    checkouts: Path,
+    strict: bool,
+    repeats: int,
+    alone: Callable[[], Any] = contextlib.nullcontext,
+) -> Trial:
+    """Compares the function under `jit` with its undecorated self, and times it `alone`."""
     eager = Runner(program, checkouts, lambda function: function, uses_numba=False)
     with warnings.catch_warnings(action="ignore"):
         expected = [eager.observe(seed) for seed in _SEEDS]
@@ -131,7 +137,8 @@ def trial(program: Program, checkouts: Path, strict: bool, repeats: int) -> Tria
         result.first_call, result.falls_back = ours.first_call, bool(caught)
         if repeats and not result.difference:
             runners = {"NumPy": eager, OURS: ours, **_under_numba(program, checkouts)}
-            rounds = [[runner.seconds() for runner in runners.values()] for _ in range(repeats)]
+            with alone():
+                rounds = [[runner.seconds() for runner in runners.values()] for _ in range(repeats)]
             result.medians = dict(zip(runners, map(statistics.median, zip(*rounds))))
         if result.falls_back:
             arguments = ours.arguments(_SEEDS[0])
