@@ -218,6 +218,12 @@ class FakeArray(Fake):
     def flags(self) -> Flags:
         return Flags(self.as_seen)
 
+    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+        if (align, uic) != (None, None):
+            raise UnsupportedError("changing an array's flags is not supported")
+
     @property
     def flat(self) -> FlatIterator:
         return FlatIterator(self)
@@ -354,7 +360,8 @@ class Flags:
         return bool(getattr(self, name.lower()))
 
     def __setattr__(self, name: str, flag: object) -> None:
-        raise UnsupportedError("changing an array's flags is not supported")
+        if name.lower() not in ("writeable", "w") or bool(flag) != vars(self)["writeable"]:
+            raise UnsupportedError("changing an array's flags is not supported")
 
     __setitem__ = __setattr__
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.eager import agrees, normal
+from support.eager import agrees, assert_same, normal
 
 import tenfuse
 from tenfuse.driver.pipeline import optimise
@@ -167,3 +167,41 @@ def reversed_an_even_number_of_times(x, y):
 )
 def test_writes_and_results_follow_an_alias(function):
     agrees(function, (ONES, NINES), (NINES, ONES))
+
+
+def leader_of_a_population(start, trials):
+    population, leader = start.copy(), np.zeros(4)
+    for i in range(len(population)):
+        if population[i, 0] > leader[0]:
+            leader = population[i]
+    for t in range(len(trials)):
+        trial = trials[t] * 0.9
+        if trial[0] > population[t % 6, 0]:
+            population[t % 6] = trial
+            if trial[1] > 0.8:
+                leader = trial
+    return leader, population, leader.sum()
+
+
+def test_a_row_that_data_picked_sees_later_writes_to_its_matrix():
+    fast, rng = tenfuse.jit(leader_of_a_population, strict=True), np.random.default_rng(0)
+    are_views = set()
+    for _ in range(12):
+        arguments = rng.uniform(size=(6, 4)), rng.uniform(size=(30, 4))
+        got = fast(*arguments)
+        assert_same(got, leader_of_a_population(*arguments))
+        are_views.add(np.shares_memory(*got[:2]))
+    assert are_views == {True, False}
+
+
+def test_an_array_may_be_given_the_flag_that_it_has():
+    def f(x):
+        x.setflags(write=True)
+        x[0] = 1
+
+    x = np.zeros(3)
+    tenfuse.jit(f, strict=True)(x)
+    assert x.tolist() == [1, 0, 0]
+    x.flags.writeable = False
+    with pytest.raises(tenfuse.UnsupportedError, match="flags"):
+        tenfuse.jit(f, strict=True)(x)

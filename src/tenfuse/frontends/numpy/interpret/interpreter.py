@@ -130,11 +130,14 @@ class Interpreter(TracingContext):
             raise StopIteration
         return item.get()
 
-    def takes_variant(self) -> bool:
-        """Whether a join may make a variant now. It is taken to do so."""
+    def takes_variant(self, is_needed: bool) -> bool:
+        """Whether a join may make a variant now. It is taken to do so.
+
+        One that `is_needed` is not put off for peeling a loop, which would not help.
+        """
         plan = self.inputs.plan
         may = (
-            self.flow.allows_variants
+            (self.flow.allows_variants or is_needed)
             and plan.lists_grow
             and not (plan.frozen or self.flow.barriers)
         )

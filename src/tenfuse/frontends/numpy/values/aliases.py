@@ -7,7 +7,7 @@ nothing looks at the other end again, that repetition is dead code and costs not
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,10 +37,16 @@ class AliasTarget(NamedTuple):
 
     def array(self) -> FakeArray:
         if self.index_map is None:
+            current_context().lists.hold_as_data(views_of(self.storage))
             raise UnsupportedError(
                 "an array is written or returned, and which view it is depends on run-time values"
             )
         return FakeArray(self.storage, self.index_map, self.writeable)
+
+
+def views_of(storage: Storage) -> Hashable:
+    """The site by which a plan has joins keep the views of such arrays, and not copy them."""
+    return "views", storage.value.type
 
 
 def may_overlap(a: AliasTarget, b: AliasTarget) -> bool:

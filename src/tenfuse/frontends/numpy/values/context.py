@@ -43,7 +43,7 @@ class Evaluator(Protocol):
     def choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """`then() if test else otherwise()`, where `test` may be a run-time value."""
 
-    def takes_variant(self) -> bool:
+    def takes_variant(self, is_needed: bool) -> bool:
         """Whether a join may make a variant now."""
 
     def get_attribute(self, owner: Any, name: str) -> Any: ...

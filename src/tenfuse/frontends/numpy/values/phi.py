@@ -21,6 +21,7 @@ from tenfuse.decompositions.contiguity import see_strides
 from tenfuse.decompositions.extents import bind
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.values import libraries
+from tenfuse.frontends.numpy.values.aliases import views_of
 from tenfuse.frontends.numpy.values.containers import ContainerSpec, split_container
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.exactness import exactly, holds_exactly
@@ -388,7 +389,7 @@ def _variant_phi(values: Sequence[Any], savepoint: Savepoint, inner: set[Symbol]
     # More lengths of tuples are a sign of one that grows.
     tuples = sum(type(group[0]) is tuple for group in groups.values())
     fits = are_held and 1 < len(groups) <= _MOST_OPTIONS and tuples <= 2
-    if not (fits and current_context().evaluator.takes_variant()):
+    if not (fits and current_context().evaluator.takes_variant(any(map(_stays_a_view, options)))):
         raise MergeConflict(description)
     phis = [phi_of(group, savepoint, inner) for group in groups.values()]
     return VariantPhi(list(groups), phis, description)
@@ -402,11 +403,21 @@ def _kind_of(value: Any) -> Any:
     """A key that is equal for the options of variants that one phi can hold."""
     if is_number(value):
         return "number"
+    if _stays_a_view(value):
+        return value.storage, value.extents, tuple(run[1:] for run in value.index_map.runs)
     if type(value) is FakeArray:
         return value.dtype, value.ndim
     if type(value) is tuple:
         return tuple, len(value)
     return (type(value), repr(value)) if libraries.is_literal(value) else id(value)
+
+
+def _stays_a_view(value: Any) -> bool:
+    """Whether this is a part of an array that is written later, as `best = population[i]` is."""
+    if type(value) is not FakeArray or not current_context().inputs.plan.as_data:
+        return False
+    is_part = value.index_map.runs and not value.index_map.is_identity(value.storage.value.shape)
+    return bool(is_part and current_context().lists.group_of(views_of(value.storage)))
 
 
 def _long_phi(values: Sequence[Any]) -> Phi | None:
@@ -449,19 +460,21 @@ def _array_phi(arrays: Sequence[FakeArray], savepoint: Savepoint, inner: set[Sym
         return _in_own_memory(arrays, inner)
     runs: list[Any] = [array.index_map.runs for array in arrays]
     share_storage = len({(array.storage, array.part, array.writeable) for array in arrays}) == 1
-    is_fixed = all(isinstance(extent, int) and extent for extent in first.extents)
     differ_in_start = all(runs) and len({tuple(run[1:] for run in each) for each in runs}) == 1
-    if share_storage and savepoint.predates(first.storage) and is_fixed and differ_in_start:
+    if share_storage and savepoint.predates(first.storage) and differ_in_start:
         starts = [{run.start for run in column} for column in zip(*runs)]
         axes = tuple(
             axis for axis, each in enumerate(starts) if len(each) > 1 or inner & symbols_in(*each)
         )
-        index = (
+        index = tuple(
             position - runs[0][axis].start if axis in axes else position
             for axis, position in enumerate(first.index_map.index)
         )
-        index_map = IndexMap(first.extents, tuple(index))
-        return ViewPhi(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
+        # A start has a range only if the view is a fixed, positive length along that axis.
+        lengths = (first.extents[along] for a in axes if (along := runs[0][a].axis) is not None)
+        if 0 not in first.extents and all(isinstance(length, int) for length in lengths):
+            index_map = IndexMap(first.extents, index)
+            return ViewPhi(FakeArray(first.storage, index_map, first.writeable, first.part), axes)
     return _in_own_memory(arrays, inner)
 
 
