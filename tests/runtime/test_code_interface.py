@@ -20,7 +20,7 @@ MODULES = {
     ],
 }
 # Each device's interface number, and the digest of its modules when that was last confirmed.
-CONFIRMED = {"cpu": (3, "eb3cd097d47ae3cb"), "cuda": (3, "c8a1b1979e14e55a")}
+CONFIRMED = {"cpu": (3, "3983ed5aad590ffc"), "cuda": (3, "e20805fb745bb8be")}
 
 
 def outline(node):
