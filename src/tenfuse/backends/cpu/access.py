@@ -268,8 +268,14 @@ class BufferAccess:
         lowest = run.start - reach if step < 0 else run.start
         # The last vector is moved back, to end at the last element that is wanted.
         starts = [min(k * lanes, reach + 1 - lanes) for k in range(abs(step))]
-        # A load is slow on a page that is not there, even with all its lanes masked.
         (low, high), (least, most) = self.buffer.span, interval(address)
+        # Where the buffer is whole records, as of a complex number's parts, all share the vectors.
+        field = address % step if step > 1 and low % step == (high + 1) % step == 0 else None
+        if whole and isinstance(field, int):
+            first = run.start - field
+            vectors = [self._load_whole(first + k * lanes) for k in range(step)]
+            return concatenate(vectors).shuffle(range(field, step * lanes, step))
+        # A load is slow on a page that is not there, even with all its lanes masked.
         furthest = max(interval(low)[1] - least, most - interval(high)[0])
         strays = not inside and furthest > self.costs.caches.max_stray
 
