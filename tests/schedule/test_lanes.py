@@ -102,6 +102,25 @@ def test_a_running_sum_takes_its_terms_in_turn():
     check(sum_of_roots, RNG.uniform(-1, 1, 1003))
 
 
+def statistics(x):
+    odd, total, least, where = 0, x[0], x[0], 0
+    for i in range(1, len(x)):
+        total += x[i]
+        if x[i] % 2:
+            odd += 1
+        if x[i] < least:
+            least, where = x[i], i
+    return odd, total, least, where
+
+
+@pytest.mark.parametrize("trend", [0, -3, 3])
+def test_integer_sums_and_rare_updates_spare_the_serial_part(trend):
+    x = RNG.integers(-500, 500, 1003) + trend * np.arange(1003)
+    check(statistics, x)
+    (plan,) = plans_of(statistics, x)
+    assert len(plan.sums) == 2 and plan.trigger
+
+
 @pytest.mark.usefixtures("wherever_possible")
 class TestWhereverPossible:
     @pytest.mark.parametrize("weights", [[3, 9, 1, 20], [0, 2, 0, 5], [4, -1, 2, 1]])

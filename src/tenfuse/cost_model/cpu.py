@@ -186,6 +186,10 @@ class TripCosts:
         self.divergence = 1.15
         # Work: of one lane of a load or a store whose elements are not side by side.
         self.scattered_lane_cost = 2.5
+        # Ratio: by which such a lane is dearer if its index comes from data, and needs a test.
+        self.gather_ratio = 3
+        # Share: of the groups in which some trip beats a running minimum, or the like.
+        self.triggered_share = 0.2
         # Work: of keeping a vector in memory on each trip, for lack of registers.
         self.spill_cost = 2
         # Work: of one lane's serial part, up to which it is written out for every lane.

@@ -9,18 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import reduce
-from operator import or_
+from operator import add, or_
 from typing import NamedTuple
 
 from tenfuse.backends.cpu.access import both
 from tenfuse.backends.cpu.integers import Lanes
-from tenfuse.backends.cpu.llvm import Vec
+from tenfuse.backends.cpu.llvm import Vec, call, suffix_of
 from tenfuse.backends.cpu.llvm.function import OpenLoop
 from tenfuse.backends.cpu.point import Point
 from tenfuse.ir.sizes import Symbol
 from tenfuse.loopir.buffers import Buffer
-from tenfuse.loopir.expressions import Holds, Load, Scalar
-from tenfuse.loopir.statements import Assert, For, If, Nest, Stmt, users_of, walk, work
+from tenfuse.loopir.expressions import Holds, Load, Scalar, load
+from tenfuse.loopir.statements import Assert, For, If, Nest, Stmt, Store, users_of, walk, work
 from tenfuse.schedule.lanes import LanePlan
 
 
@@ -123,8 +123,20 @@ class _Group:
         self._block(plan.vector, bound, _Region([None] * len(self.vectors), set()))
         for point in (vector.point(bound) for vector in self.vectors):
             point.store(plan.commit, [point.value(store.value) for store in plan.commit])
-        if plan.serial:
+        for store in plan.sums:
+            self._add_up(store, bound)
+        if plan.trigger:
+            with self.function.branch(_any(self._values(plan.trigger, bound))):
+                self._in_turn(bound)
+        elif plan.serial:
             self._in_turn(bound)
+
+    def _add_up(self, store: Store, bound: dict[Symbol, Vec]) -> None:
+        terms = reduce(add, self._values(store.value, bound)).splat(self.plan.width)
+        name = f"llvm.vector.reduce.add.{suffix_of(terms.dtype, terms.lanes)}"
+        point = Point(self.function, self.outside.costs, self.outside.pointers, bound)
+        total = point.value(load(store.buffer, ())) + call(name, [terms], terms.dtype)
+        point.store([store], [total])
 
     def _values(self, scalar: Scalar, bound: Mapping[Symbol, Vec]) -> list[Vec]:
         return [vector.point(bound).value(scalar) for vector in self.vectors]

@@ -74,7 +74,7 @@ class _Planner:
             return None
         # A thread's share of a loop has run-time limits, but the counter has the whole range.
         count = loop.stop - loop.start if loop.counter.high is None else loop.counter.high + 1
-        trips, members = min(estimate(count), estimate(loop.stop - loop.start)), set(inside)
+        trips, members = min(estimate(count), trips_of(loop, costs)), set(inside)
         each = Timing(self.costs).trip(loop.body)
         if trips < costs.min_trips or times * trips * each < costs.min_work:
             return None

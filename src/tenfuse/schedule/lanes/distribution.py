@@ -41,6 +41,7 @@ from tenfuse.loopir.rewriting import (
 from tenfuse.loopir.statements import Assert, For, If, Nest, Stmt, Store, blocks_of, walk
 from tenfuse.schedule.lanes.dependence import independent_buffers
 from tenfuse.schedule.lanes.inlining import Body
+from tenfuse.schedule.lanes.shortcuts import split_sums, trigger_of
 from tenfuse.schedule.passes.if_conversion import without_short_branches
 
 
@@ -54,6 +55,8 @@ class LanePlan:
     assumptions: list[Scalar]
     vector: list[Stmt]  # If an `Assert` in it fails, the trips run again, one at a time.
     commit: list[Store]
+    sums: list[Store]  # Of integers, over all lanes.
+    trigger: Scalar | None  # Unless it holds in some lane, the `serial` part would change nothing.
     serial: list[Stmt]
     slots: list[Buffer]
     varying: Names  # The counter, and the slots that may differ between lanes.
@@ -64,7 +67,7 @@ class LanePlan:
     def users(self) -> dict[Buffer | Symbol, set[Stmt]]:
         """The statements that read or write each buffer. The commit is one of them."""
         users: dict[Buffer | Symbol, set[Stmt]] = {}
-        for stmt in walk([*self.vector, *self.serial, Nest((), tuple(self.commit))]):
+        for stmt in walk([*self.vector, *self.serial, Nest((), (*self.commit, *self.sums))]):
             stores = stmt.stores if isinstance(stmt, Nest) else ()
             guards = names_in_sizes(*(guard for store in stores for guard in store.guards))
             for name in names_in(*roots_of(stmt)).union(guards, (s.buffer for s in stores)):
@@ -99,6 +102,7 @@ def distribute(body: Body, costs: CpuCostModel) -> LanePlan | None:
     scalars = in_order(root for stmt in walk(vector) for root in roots_of(stmt))
     sizes = [s.dtype.itemsize for s in scalars if isinstance(s, Load | Apply) and s.dtype != BOOL]
     width = costs.lanes(max(sizes, default=INT64.itemsize))
+    sums, in_turn = split_sums(without_short_branches(in_turn, costs.fusion), serial)
     return LanePlan(
         body.counter,
         width,
@@ -106,7 +110,9 @@ def distribute(body: Body, costs: CpuCostModel) -> LanePlan | None:
         [*body.assumptions, *(test for tests in conditions.values() for test in tests)],
         vector,
         commit,
-        without_short_branches(in_turn, costs.fusion),
+        sums,
+        trigger_of(in_turn, serial, body.own),
+        in_turn,
         [slot for slot in slots if slot in body.own or slot not in serial],
         varying,
     )

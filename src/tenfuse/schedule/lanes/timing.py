@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from tenfuse.cost_model.cpu import CpuCostModel, TripCosts
+from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND
 from tenfuse.ir.dtypes import BOOL, INT64
-from tenfuse.ir.estimates import estimate
+from tenfuse.ir.estimates import estimate, is_given, usual_interval
 from tenfuse.ir.indexing import Index
 from tenfuse.ir.sizes import slope
 from tenfuse.loopir.buffers import Buffer
@@ -18,8 +19,13 @@ from tenfuse.schedule.lanes.distribution import LanePlan
 
 
 def trips_of(loop: For, costs: TripCosts) -> int:
-    most = costs.usual_trips if loop.stop is None else max(estimate(loop.stop - loop.start), 1)
-    return min(most, costs.usual_trips) if loop.proceed else most
+    """About how many trips a loop makes."""
+    if loop.stop is None:
+        return costs.usual_trips
+    count = loop.stop - loop.start
+    if usual_interval(count)[1] >= MAX_CREDIBLE_BOUND and not is_given(count):
+        return costs.usual_trips
+    return max(min(estimate(count), costs.usual_trips) if loop.proceed else estimate(count), 1)
 
 
 class Timing:
@@ -44,7 +50,12 @@ class Timing:
         at_once += sum(self._access(store.buffer, store.index) for store in plan.commit)
         in_turn = self.lanes * (scalar._block(plan.serial, set()) + bool(plan.serial))
         waiting = self.lanes * scalar.trip(plan.serial) if plan.serial else 0
-        return max(at_once + in_turn + self.costs.group_cost, waiting)
+        tests = [*(store.value for store in plan.sums), *filter(None, [plan.trigger])]
+        at_once += sum(map(self._scalar, in_order(tests))) + self.costs.group_cost * (
+            len(tests) + 1
+        )
+        share = self.costs.triggered_share if plan.trigger else 1
+        return max(at_once + share * in_turn, share * waiting)
 
     def _block(self, stmts: Sequence[Stmt], known: set[Scalar]) -> float:
         total = 0.0
@@ -107,7 +118,11 @@ class Timing:
         is_even = self.varying.isdisjoint(names_in(*data_in(*index)))
         if is_even and slope(buffer.address(index), self.plan.counter) in (-1, 0, 1):
             return self._vectors(buffer.dtype.itemsize)
-        return self.lanes * self.costs.scattered_lane_cost * (1 if is_even else 2)
+        return (
+            self.lanes
+            * self.costs.scattered_lane_cost
+            * (1 if is_even else self.costs.gather_ratio)
+        )
 
     def _vectors(self, itemsize: int) -> float:
         return max(self.lanes / self.model.lanes(itemsize), 1)
