@@ -218,6 +218,8 @@ class CacheCosts:
         self.min_nontemporal_bytes = 3 * cpu.usable_l3_bytes // 8
         # Bytes: of a Fourier transform whose stages, with their tables, still run within L3.
         self.max_transform_bytes = cpu.usable_l3_bytes // 4
+        # Elements: in a shorter row with a tail, such stores share too many lines with plain ones.
+        self.min_nontemporal_row = 128
         # Bytes: that a stream is prefetched ahead, which covers the latency of main memory.
         self.prefetch_bytes = 16 * cpu.line_bytes
         # Vectors: the least such distance, for streams whose steps are long.

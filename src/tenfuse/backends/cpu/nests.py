@@ -218,6 +218,8 @@ class _Loops:
         has_tail = on_axis is not None
         steps_back = has_tail and self._may_repeat(axis)
         on_axis = None if steps_back else on_axis
+        is_ragged = has_tail and estimate(axis.extent) < self.costs.caches.min_nontemporal_row
+        nontemporal = frozenset() if is_ragged else point.nontemporal
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
         edges, streams = edges_of(self.nest, axis), streams_of(self.nest, axis, self.costs)
         cost = sum(
@@ -229,8 +231,9 @@ class _Loops:
             if steps_back and lanes is general:
                 first = first.intrinsic("smin", length - self.lanes)
             inner = point.inner(axis, first, lanes)
+            inner.nontemporal = nontemporal
             for buffer, address, step in streams_of(loops.nest, axis, self.costs):
-                if buffer not in point.nontemporal:
+                if buffer not in nontemporal:
                     inner.memory(buffer).prefetch_stream(address, step)
             return loops.level(axis.position + 1, inner, totals)
 
