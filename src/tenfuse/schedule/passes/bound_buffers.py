@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 
 from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.extremes import extreme
-from tenfuse.ir.sizes import Shape, Size, Symbol, maximum, product, provably_le
+from tenfuse.ir.sizes import Shape, Size, Symbol, maximum, product, provably_le, symbols_in
 from tenfuse.loopir.buffers import Buffer
 from tenfuse.loopir.statements import LoopProgram, OpaqueCall, buffers_of, users_of, walk
 
@@ -28,7 +28,8 @@ def bound_buffers(program: LoopProgram, costs: LoweringCosts) -> None:
     )
     # A call has noted its operands' strides. Buffers of one shape may swap, so all stay alike.
     calls = (stmt for stmt in walk(program.body) if isinstance(stmt, OpaqueCall))
-    settled = {buffer.shape for call in calls for buffer in buffers_of(call)}
+    called = (buffer for call in calls for buffer in buffers_of(call))
+    settled = {buffer.shape for buffer in called if not _keeps_strides(buffer, known)}
     for buffer in used:
         if buffer.is_temporary and not (buffer.symbols <= known or buffer.capacity):
             shape = None if buffer.shape in settled else _bound(buffer.shape, known)
@@ -41,6 +42,11 @@ def affordability(buffers: Iterable[Buffer], costs: LoweringCosts) -> Callable[[
     sizes = {0, *(buffer.length for buffer in buffers)}
     allowances = [costs.max_bound_ratio * size + costs.free_bound_elements for size in sizes]
     return lambda elements: any(provably_le(elements, allowance) for allowance in allowances)
+
+
+def _keeps_strides(buffer: Buffer, known: frozenset[Symbol]) -> bool:
+    """Whether its bound would change no stride that is used, since none depends on data."""
+    return symbols_in(*(step for n, step in zip(buffer.shape, buffer.strides) if n != 1)) <= known
 
 
 def _bound(shape: Shape, known: frozenset[Symbol]) -> Shape | None:
