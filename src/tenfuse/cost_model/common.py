@@ -1,5 +1,7 @@
 """The thresholds of the steps that every device shares. A device passes in those that differ."""
 
+import math
+
 
 class LoweringCosts:
     """Which values are stored, and which updates are made in place."""
@@ -45,7 +47,7 @@ class LoweringCosts:
 class FusionCosts:
     """Which nests become one body."""
 
-    def __init__(self, max_body_cost: int) -> None:
+    def __init__(self, max_body_cost: int, max_checking_cost: float = math.inf) -> None:
         # Work: at one point of a fused nest. Code generation is quadratic in a body's length.
         self.max_body_cost = max_body_cost
         # Share: of the common box that each member must cover, as all run at all of its points.
@@ -56,6 +58,9 @@ class FusionCosts:
         self.shifts_tried = 4
         # Work: of a branch's two arms, up to which computing both beats a mispredicted jump.
         self.max_speculated_work = 120
+        # Work: of one trip's checks, up to which they are all made in a pass of their own. A CPU
+        # makes dearer ones in lanes, along with the rest of the trip.
+        self.max_checking_cost = max_checking_cost
 
 
 class ReductionCosts:

@@ -26,7 +26,7 @@ class CpuCostModel(CostModel):
         super().__init__(overrides)
         self.cpu = cpu = self._hardware("cpu", processor)
         self.lowering = self._group("lowering", LoweringCosts(store_cost=4))
-        self.fusion = self._group("fusion", FusionCosts(max_body_cost=2500))
+        self.fusion = self._group("fusion", FusionCosts(max_body_cost=2500, max_checking_cost=16))
         self.reductions = self._group(
             "reductions", ReductionCosts(column_chunk=16, stops_early=True)
         )

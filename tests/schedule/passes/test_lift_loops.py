@@ -38,6 +38,16 @@ def roots(x, out):
         out[i] = math.sqrt(x[i])
 
 
+def test_dear_checks_are_not_computed_twice():
+    def f(x):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            out[i] = math.sqrt(math.exp(x[i]) - 1)
+        return out
+
+    assert Scheduled(f, (5000,)).count("sqrt") == 1
+
+
 def test_a_loop_with_checks_is_vectorised_and_still_fails_at_the_right_trip():
     scheduled = Scheduled(roots, (50_000,), (50_000,))
     assert any(nest.extents == (50_000,) for s in scheduled.stmts(ParallelFor) for nest in s.nests)

@@ -19,7 +19,7 @@ from tenfuse.ir.indexing import index_of
 from tenfuse.ir.sizes import (
     symbols_in,
 )
-from tenfuse.loopir.buffers import Buffer
+from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.expressions import apply, load
 from tenfuse.loopir.independence import has_independent_trips, trip_local_buffers
 from tenfuse.loopir.statements import (
@@ -93,6 +93,11 @@ def _lifted_past_checks(
     conditions = [store.value for store in body.stores if store.buffer in verdicts.values()]
     verdict, all_hold = Buffer(BOOL, (), ()), reduce(partial(apply, "bitwise_and"), conditions)
     test = _over_trips(Nest((), (Store(verdict, (), all_hold, combine="bitwise_and"),)), loop)
+    # Threads would write past a failing trip, which only the caller's own arrays could show.
+    if test.cost > costs.max_checking_cost and all(
+        s.buffer.space is not Space.INPUT for s in lasting
+    ):
+        return None
     fast = in_memory_order(_over_trips(replace(body, stores=lasting), loop))
     loop.in_order = True
     return [replace(test, kind=Kind.REDUCE, along=(0,)), If(load(verdict, ()), [fast], [loop])]

@@ -36,7 +36,7 @@ from tenfuse.ir.dtypes import FLOAT64, INT64, DType
 from tenfuse.ir.graph import ArrayType, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import carrier_type, common_limit, open_type, varying_axes
-from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, interval, provably_le, symbols_in
+from tenfuse.ir.sizes import LARGEST_SIZE, Size, Symbol, interval, product, provably_le, symbols_in
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.layout import inverse
 from tenfuse.tracing.number import PYTHON_TYPES, FakeNumber, number
@@ -416,7 +416,7 @@ def _stays_a_view(value: Any) -> bool:
     """Whether this is a part of an array that is written later, as `best = population[i]` is."""
     if type(value) is not FakeArray or not current_context().inputs.plan.as_data:
         return False
-    is_part = value.index_map.runs and not value.index_map.is_identity(value.storage.value.shape)
+    is_part = value.index_map.runs and product(value.extents) != product(value.storage.value.shape)
     return bool(is_part and current_context().lists.group_of(views_of(value.storage)))
 
 
