@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from tenfuse.cost_model.sorting import MIN_SEARCHED_KEYS
 from tenfuse.decompositions.basics import (
     Array,
     as_array,
@@ -12,6 +13,7 @@ from tenfuse.decompositions.basics import (
     check,
     full,
     is_inexact,
+    primitive,
     reshaped,
 )
 from tenfuse.decompositions.creation import counting
@@ -20,11 +22,12 @@ from tenfuse.decompositions.indexing import scatter
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.searches import places_by_endings
 from tenfuse.decompositions.searching import picked
-from tenfuse.decompositions.slicing import span
 from tenfuse.ir.dtypes import FLOAT64, INT64
-from tenfuse.ir.estimates import usual_interval
+from tenfuse.ir.estimates import estimated_count, usual_interval
 from tenfuse.ir.sizes import LARGEST_SIZE, Size, product
+from tenfuse.ops.searching import RepeatedPlaces
 from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 
@@ -115,7 +118,6 @@ def repeated_places(counts: Array, total: Size | None = None) -> Array:
     else:
         message = "repeats add up to {}, not to the output's size {}"
         check(found == number(total), RuntimeError, message, found, number(total))
-    # An element's place is the number of runs that have ended before it.
-    endings = full((total + 1,), 0)
-    scatter(endings, full(counts.extents, 1), [counts.cumsum()], "add")
-    return span(endings, 0, 0, total).cumsum()
+    if estimated_count(counts.extents) < MIN_SEARCHED_KEYS:
+        return places_by_endings(counts, total)
+    return primitive(RepeatedPlaces(total), counts)

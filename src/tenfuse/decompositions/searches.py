@@ -32,6 +32,13 @@ def places_by_rank(mask: Array, count: Size) -> Array:
     return FakeArray.holding(span(places, 0, 0, count).value)
 
 
+def places_by_endings(counts: Array, total: Size) -> Array:
+    """`RepeatedPlaces`: an element's place is the number of runs that have ended before it."""
+    scatter = Scatter(IndexMap.identity((total + 1,)), "add")
+    endings = primitive(scatter, full((total + 1,), 0), full(counts.extents, 1), counts.cumsum())
+    return span(endings, 0, 0, total).cumsum()
+
+
 def places_in(table: Array, keys: Array, side: str) -> Array:
     """`np.searchsorted`, for real arrays of one dtype."""
     if estimated_count(keys.extents) < MIN_SEARCHED_KEYS:

@@ -16,13 +16,17 @@ from tenfuse.ops.routines import Routine
 
 
 @dataclass(frozen=True)
-class Nonzero(Routine):
-    """`(mask,)`: the places of its true elements, of which there are `count`."""
+class Enumeration(Routine):
+    """Its result has `count` elements, as the operands are known to give."""
 
     count: Size
 
     def substitute(self, values: Substitution) -> Self:
         return replace(self, count=substitute(self.count, values))
+
+
+class Nonzero(Enumeration):
+    """`(mask,)`: the places of its true elements, of which there are `count`."""
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         ((dtype, shape),) = operands
@@ -39,14 +43,23 @@ class Nonzero(Routine):
         return "nonzero"
 
 
-@dataclass(frozen=True)
-class Compress(Routine):
+class RepeatedPlaces(Enumeration):
+    """`(counts,)`: 0 `counts[0]` times, then 1 `counts[1]` times, and so on."""
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        ((dtype, shape),) = operands
+        require(dtype == INT64 and len(shape) == 1, "the counts are one row of int64")
+        return [ArrayType(INT64, (self.count,))]
+
+    def evaluate(self, *operands: Any) -> Sequence[Any]:
+        return [np.arange(len(operands[0])).repeat(operands[0])]
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.arange(len({operands[0]})).repeat({operands[0]})"
+
+
+class Compress(Enumeration):
     """`(mask, x)`: `x[mask]`, for rows with `count` true elements and numbers of 32 or 64 bits."""
-
-    count: Size
-
-    def substitute(self, values: Substitution) -> Self:
-        return replace(self, count=substitute(self.count, values))
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         mask, x = operands

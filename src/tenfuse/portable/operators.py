@@ -14,7 +14,7 @@ from tenfuse.ops.bits import PackBits
 from tenfuse.ops.calls import Call
 from tenfuse.ops.convolution import WinogradTransform
 from tenfuse.ops.sampling.draws import Draw
-from tenfuse.ops.searching import Compress, Nonzero, SearchSorted
+from tenfuse.ops.searching import Compress, Nonzero, RepeatedPlaces, SearchSorted
 from tenfuse.ops.sorting import Partition, Select, Sort
 from tenfuse.ops.ufunc_loops import UfuncLoop
 
@@ -56,6 +56,7 @@ OPERATORS = {
     "packbits": StoredOperator(PackBits, "bitorder"),
     "parts": StoredOperator(ops.Parts),
     "reduce": StoredOperator(ops.Reduce, "combine axes"),
+    "repeated_places": StoredOperator(RepeatedPlaces, "count"),
     "scan": StoredOperator(ops.Scan, "combine axis"),
     "scatter": StoredOperator(ops.Scatter, "window combine"),
     "searchsorted": StoredOperator(SearchSorted, "side"),

@@ -121,7 +121,8 @@ def test_only_what_is_read_is_computed(function, routines):
 
 def searches(table, keys):
     sides = [np.searchsorted(table, keys, side) for side in ("left", "right")]
-    return *sides, np.flatnonzero(keys > 0), keys[keys != 0], np.isin(keys, table)
+    repeats = np.repeat(keys, (keys > 1) * (np.arange(len(keys)) % 19))
+    return *sides, repeats, np.flatnonzero(keys > 0), keys[keys != 0], np.isin(keys, table)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i2"])

@@ -16,7 +16,9 @@ def test_a_sort_is_stable_and_puts_nan_last(shape):
 
 def test_searches_need_no_host_call():
     def searches(table, x):
-        return np.searchsorted(table[table > 2], x), np.isin(x.astype("i8"), table.astype("i8"))
+        return np.searchsorted(table.repeat((table > 2) * 2)[::2][:15], x[x > 1]), np.isin(
+            x.astype("i8"), table.astype("i8")
+        )
 
     table, x = np.arange(20.0) ** 1.5, whole_numbers((40,))
     assert_like_numpy(searches, table, x)

@@ -3,6 +3,7 @@
 from tenfuse.backends.cpu.routines import bits as bits
 from tenfuse.backends.cpu.routines import linalg as linalg
 from tenfuse.backends.cpu.routines import nonzero as nonzero
+from tenfuse.backends.cpu.routines import repeating as repeating
 from tenfuse.backends.cpu.routines import sampling as sampling
 from tenfuse.backends.cpu.routines import searching as searching
 from tenfuse.backends.cpu.routines import sorting as sorting

@@ -64,7 +64,7 @@ def emit_listing(op: Nonzero | Compress, call: RoutineCall) -> None:
     mask, listed = Pointer(function, operand.pointer, UINT8), Pointer.to(function, result)
     source = _Elements(mask, Pointer.to(function, *others)) if others else _Places(mask)
     (length,), (count,) = operand.shape, result.shape
-    with function.branch(length < MIN_SHARED_MASK) as branch:
+    with function.branch((length < MIN_SHARED_MASK) | count.eq(0)) as branch:
         _list(function, source, 0, length, listed, count)
         branch.otherwise()
         if interval(operand.type.shape[0])[1] < MIN_SHARED_MASK:
