@@ -98,7 +98,8 @@ class ExpressionHooks:
                 a.refuse()
         if any(isinstance(x, Collection) and x.is_joined for x in (a, b)):
             a.refuse()
-        if self.interpreter.lists.records.keys() & {id(a), id(b)}:
+        lists = self.interpreter.lists
+        if any(id(x) in lists.records or id(x) in lists.reads for x in (a, b)):
             raise UnsupportedError(
                 "`is` on an item of a long list is not supported: compare indices"
             )

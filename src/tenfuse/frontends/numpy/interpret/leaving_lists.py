@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from tenfuse.frontends.numpy.values.list_heap import Heap, realised_heap
 from tenfuse.frontends.numpy.values.list_inputs import are_apart, are_distinct
 from tenfuse.frontends.numpy.values.list_outputs import leaving, realised, without_heaps
 from tenfuse.frontends.numpy.values.phi import ArrayPhi
+from tenfuse.frontends.numpy.values.pooled import PoolStorage
 from tenfuse.frontends.numpy.values.proxies import GrowingList, HeapList, ListChunk
 from tenfuse.tracing.array import FakeArray
 
@@ -115,9 +116,12 @@ class LeavingLists:
     def note(self, container: Any) -> None:
         self._records += id(container) in self._context.lists.records
 
-    def check(self, arrays: Iterable[FakeArray]) -> None:
+    def check(self, arrays: Collection[FakeArray]) -> None:
         """Refuses what would not share memory as it does eagerly, given the `arrays` that leave."""
         context = self._context
+        targets = (target for array in arrays for target, _, _ in context.aliases.of(array))
+        if any(isinstance(target.storage, PoolStorage) for target in targets):
+            raise UnsupportedError("an array in a list that is written leaves without it: copy it")
         others = (array for array in arrays if array is not self._alone)
         storages = {
             target.storage for array in others for target, _, _ in context.aliases.of(array)

@@ -130,6 +130,7 @@ class Aliases:
         linked = (link.target.storage for link in self.links if link.copy in written)
         if not self.kept.isdisjoint([*written, *linked]):
             if current_context().lists.may_hold_arrays():
+                current_context().lists.hold_in_pools(written)
                 raise UnsupportedError(
                     "an array is written while a list that has grown holds it: append a copy"
                 )

@@ -25,7 +25,9 @@ from tenfuse.frontends.numpy.values.columns import (
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.list_heap import numbers
+from tenfuse.frontends.numpy.values.locations import contents_differ
 from tenfuse.frontends.numpy.values.phi import ContainerPhi, MergeConflict, Phi, ScalarPhi
+from tenfuse.frontends.numpy.values.pooled import PooledList
 from tenfuse.frontends.numpy.values.proxies import (
     LONG,
     DynamicContainer,
@@ -83,7 +85,7 @@ def _at(items: GrowingList, at: Size) -> Any:
     entries = flat.entries
     item = segments.read(entries, at)
     if type(item) is FakeArray and not any(item is entry for entry in entries):
-        current_context().lists.reads[id(item)] = item, entries, at
+        current_context().lists.note_read(item, items, entries, at)
     return item
 
 
@@ -145,7 +147,12 @@ def set_item(items: GrowingList, index: Any, item: Any) -> None:
     if isinstance(items, ListProxy):
         items.open(by_data=not isinstance(index, int))
     at = position(index, items.extent, "list assignment index out of range")
-    return segments.write(*items.located(at), item)
+    if not isinstance(items, PooledList):
+        return segments.write(*items.located(at), item)
+    _, entries, read_at = current_context().lists.reads.get(id(item), (None, [], None))
+    if read_at == at and not contents_differ(entries, items.entries):
+        return None  # As in `items[i] += x`, whose write has been made.
+    return segments.overwrite(items, at, [items.entry_for(item)])
 
 
 def _splice(items: GrowingList, key: slice, new: list[Any] | None) -> None:

@@ -25,6 +25,7 @@ from tenfuse.frontends.numpy.values.columns import (
 )
 from tenfuse.frontends.numpy.values.list_heap import Heap, numbers
 from tenfuse.frontends.numpy.values.phi import ContainerPhi, MaybeNonePhi, Phi, ScalarPhi
+from tenfuse.frontends.numpy.values.pooled import Pool
 from tenfuse.frontends.numpy.values.proxies import GrowingList, ListChunk, type_of
 from tenfuse.frontends.numpy.values.ragged import RaggedPhi
 from tenfuse.frontends.numpy.values.unions import converted_back
@@ -60,8 +61,14 @@ def _as_rows(phi: Phi, columns: Iterator[Any]) -> Any:
     return column
 
 
+def _refuse_pool(heap: Heap | Pool) -> None:
+    if isinstance(heap, Pool):
+        raise UnsupportedError("joining the arrays of a list, if they are written in it")
+
+
 def _gathered(heap: Heap, rows: Any) -> Any:
     """The array with a row for each of these lists of a heap."""
+    _refuse_pool(heap)
     if not heap.pool.entries:
         raise UnsupportedError("an array made from lists that have not grown is not supported")
     described = columns_of(segments.whole(heap.rows.entries))
@@ -79,6 +86,7 @@ def _concatenated(chunk: ListChunk) -> Any:
     """`np.concatenate` of the arrays of a heap."""
     assert isinstance(chunk.item, RaggedPhi)
     heap, (rows,) = chunk.item.heap, columns_of(chunk)
+    _refuse_pool(heap)
     check(rows.shape[0] > 0, ValueError, "need at least one array to concatenate")
     starts, lengths = (x.take(rows) for x in columns_of(segments.whole(heap.rows.entries))[:2])
     shifts: Any = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
@@ -187,8 +195,7 @@ def leaving(phi: Phi, columns: Iterator[Any]) -> Iterator[Any]:
     else:
         yield from (next(columns) for _ in row_types(phi))
         if isinstance(phi, RaggedPhi):
-            yield phi.heap.rows
-            yield from columns_of(segments.whole(phi.heap.pool.entries))
+            yield from phi.parts()
         elif isinstance(phi, HeapListPhi):
             yield phi.heap
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from types import FrameType
@@ -46,6 +46,7 @@ from tenfuse.frontends.numpy.values.phi import (
     Phi,
 )
 from tenfuse.frontends.numpy.values.plan import CapturePlan
+from tenfuse.frontends.numpy.values.pooled import PooledList, PoolStorage, row_of
 from tenfuse.frontends.numpy.values.proxies import (
     GrowingList,
     HeapList,
@@ -102,6 +103,7 @@ class Lists:
         self.records: dict[int, Any] = {}  # The dicts and objects that are a chunk's, by id.
         # For the id of each array that was read from a list: itself, the entries and the position.
         self.reads: dict[int, tuple[FakeArray, list[Any], Size]] = {}
+        self._read_from: dict[Storage, Hashable] = {}  # The site that would pool such an array.
         self.stacked_inputs: list[ValueSource] = []  # The real lists whose arrays are copied in.
         self.chunks: WeakSet[ListChunk] = WeakSet()
         self._collections = 0
@@ -172,11 +174,31 @@ class Lists:
 
     def collector(self, entries: Sequence[Any] = ()) -> GrowingList:
         """A new list that lies in no heap."""
+        if current_context().inputs.plan.as_data and (row := self._pooled_row(self.here())):
+            return self.made_here(PooledList(row, entries))  # type: ignore[no-any-return]
         group = current_context().inputs.plan.as_data and self.group_of((self.here(), "arrays"))
         is_worklist = current_context().inputs.plan.as_data and self.group_of((self.here(), "work"))
         kind = Worklist if is_worklist else GrowingList
         made = RaggedList(self._heap(group), entries) if group else kind(entries)
         return self.made_here(made)  # type: ignore[no-any-return]
+
+    def note_read(self, item: FakeArray, items: GrowingList, entries: list[Any], at: Size) -> None:
+        self.reads[id(item)] = item, entries, at
+        has_fixed_rows = item.ndim and all(isinstance(n, int) for n in item.extents[1:])
+        if items.site and has_fixed_rows and item.dtype.kind != "c":
+            self._read_from[item.storage] = items.site, "pooled", row_of(item)
+
+    def hold_in_pools(self, written: Iterable[Storage]) -> None:
+        """Starts again with a pool for each list from which one of these arrays was read."""
+        for storage in filter(self._read_from.__contains__, written):
+            self.hold_as_data(self._read_from[storage])
+
+    def _pooled_row(self, site: Hashable) -> ArrayType | None:
+        for key in (key for group in current_context().inputs.plan.as_data for key in group):
+            match key:
+                case (made_at, "pooled", ArrayType() as row) if made_at == site:
+                    return row if self.group_of(key) else None
+        return None
 
     def hold_as_worklist(self, items: GrowingList) -> None:
         """Starts again, for a list whose length changes in a loop over it."""
@@ -346,6 +368,7 @@ class Lists:
         if not isinstance(held, FakeArray):
             return id(held) not in self.copies
         is_new = held.storage.value.node is not None and held.storage not in self.copies
+        is_new &= not isinstance(held.storage, PoolStorage)
         return is_new and len(list(current_context().aliases.of(held))) == 1
 
     def as_operands(self, operands: Any) -> Any:

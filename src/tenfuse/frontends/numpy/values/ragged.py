@@ -31,6 +31,10 @@ class RaggedPhi(HeapListPhi):
         merged.arrays.append(FakeArray.holding(span(pool, 0, start, count).value))
         return merged.arrays[-1]
 
+    def parts(self) -> tuple[Any, Any]:
+        """Where each array lies, and the rows of them all."""
+        return self.heap.rows, *columns_of(segments.whole(self.heap.pool.entries))
+
 
 def are_ragged(items: Sequence[Any]) -> bool:
     """Whether these are arrays that can lie in one heap."""
