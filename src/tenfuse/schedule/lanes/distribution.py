@@ -78,7 +78,7 @@ class LanePlan:
 def distribute(body: Body, costs: CpuCostModel) -> LanePlan | None:
     """A plan with the lanes of one vector, if lanes are possible."""
     independent = independent_buffers(body)
-    serial: Names = {store.buffer for store in stores_in(body.stmts)} - body.own - {*independent}
+    serial = Names(store.buffer for store in stores_in(body.stmts)) - body.own - {*independent}
     _spread(body.stmts, serial)
     inner_loops = [stmt for stmt in walk(body.stmts) if isinstance(stmt, For)]
     if any(not serial.isdisjoint(_names_of([loop])) for loop in inner_loops):

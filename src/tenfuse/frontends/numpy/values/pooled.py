@@ -73,7 +73,7 @@ class Pool:
     def view(self, at: Any) -> FakeArray:
         self.require_in_scope()
         start, length, _ = span(self.table, 0, as_size(at), 1)[0]
-        return span(self.rows, 0, as_size(start), as_size(length))  # type: ignore[no-any-return]
+        return span(self.rows, 0, as_size(start), as_size(length))
 
 
 @dataclass
