@@ -34,6 +34,7 @@ from fuzz.random_reductions import reduction_case
 from fuzz.random_sharing import sharing_case
 from fuzz.random_sizes import sized_case
 from fuzz.random_stencils import random_stencil
+from fuzz.random_trips import trip_case
 from fuzz.random_views import view_case
 from support.guarded import guard_pages
 from support.overrides import overriding
@@ -66,6 +67,7 @@ FAMILIES = {
     "sizes": sized_case,
     "partial": partial_case,
     "constructs": construct_case,
+    "trips": trip_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 
