@@ -123,6 +123,8 @@ class VectorCosts:
         self.max_unrolled_body = 1200
         # Vectors: rows shorter than this are laid end to end, as their tails would waste much.
         self.short_row_vectors = 8
+        # Work: at one point, up to which such rows stay apart if an access has another pitch.
+        self.max_overlapped_cost = 24
         # Rows: that one vector may then span. Each needs a load and a select of its own.
         self.max_rows_spanned = 3
         # Ratio: of the pitch of such rows to their length. The difference is idle lanes.

@@ -25,7 +25,7 @@ from tenfuse.backends.cpu.masks import bits_of, lowest_set
 from tenfuse.backends.cpu.pieces import assuming, pieces_of, tests_in
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.transposing import jammed, neighbours
-from tenfuse.backends.cpu.vectorize import vectorize
+from tenfuse.backends.cpu.vectorize import may_overlap_vectors, vectorize
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES
 from tenfuse.ir.estimates import (
     depends_on_arguments,
@@ -36,7 +36,6 @@ from tenfuse.ir.indexing import Axis
 from tenfuse.ir.sizes import (
     Size,
     interval,
-    provably_le,
     slope,
     symbols_in,
     terms,
@@ -216,7 +215,7 @@ class _Loops:
         function, lanes = self.function, self.lanes
         on_axis = None if axis.extent % lanes == 0 else axis.extent - 1 - axis.expr
         has_tail = on_axis is not None
-        steps_back = has_tail and self._may_repeat(axis)
+        steps_back = has_tail and may_overlap_vectors(self.nest, self.axis, lanes)
         on_axis = None if steps_back else on_axis
         is_ragged = has_tail and estimate(axis.extent) < self.costs.caches.min_nontemporal_row
         nontemporal = frozenset() if is_ragged else point.nontemporal
@@ -286,13 +285,6 @@ class _Loops:
                     branch.give(*body(first, general, totals))
                 outer.values = [first + lanes, *branch.results]
         return outer.results
-
-    def _may_repeat(self, axis: Axis) -> bool:
-        """Whether the last vector may overlap the one before it, rather than have a mask."""
-        nest, loaded = self.nest, {a.buffer for a in self.nest.accesses if not a.writes}
-        if nest.blocked or axis.position in nest.along or not provably_le(self.lanes, axis.extent):
-            return False
-        return loaded.isdisjoint(store.buffer for store in nest.stores)
 
     def _interiors(self, axis: Axis, edges: Edges) -> list[tuple[_Loops, Edges]]:
         """Bodies that need no masks, each with the conditions under which it does not."""

@@ -199,7 +199,20 @@ def _pitch(nest: Nest, axis: int, lanes: int, costs: VectorCosts) -> int | None:
     if not _can_join(nest, axis - 1) or nest.extents[axis - 1] == 1:
         return None
     pitch = row_pitch(nest, axis - 1, costs)
-    return pitch if pitch and (costs.max_rows_spanned - 1) * pitch >= lanes else None
+    if not pitch or (costs.max_rows_spanned - 1) * pitch < lanes:
+        return None
+    # An access at another pitch needs a masked move for each row, which only a long body hides.
+    is_even = all(stride(nest, a, axis - 1) == stride(nest, a, axis) * pitch for a in nest.accesses)
+    is_light = nest.cost <= costs.max_overlapped_cost and may_overlap_vectors(nest, axis, lanes)
+    return None if is_light and not is_even else pitch
+
+
+def may_overlap_vectors(nest: Nest, axis: int, lanes: int) -> bool:
+    """Whether a row's last vector may overlap the one before it, rather than have a mask."""
+    if nest.blocked or axis in nest.along or not provably_le(lanes, nest.extents[axis]):
+        return False
+    loaded = {access.buffer for access in nest.accesses if not access.writes}
+    return loaded.isdisjoint(store.buffer for store in nest.stores)
 
 
 def _merged(nest: Nest, outer: int, pitch: int) -> Nest:
