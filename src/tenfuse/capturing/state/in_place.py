@@ -20,7 +20,7 @@ from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, provably_le, substitute
 from tenfuse.ops import Scatter, Update, View
 from tenfuse.ops.rewriting import Rewriter
-from tenfuse.schedule.lower.inlining import versions
+from tenfuse.schedule.lower.origins import Origins
 
 
 class _Rebased(NamedTuple):
@@ -56,7 +56,7 @@ class _Rebaser(Rewriter):
                 self._stored[store] = parameter
             elif place := _place_of(value, seen, store.op.index_map):
                 room = [substitute(n, capacities) for n in parameter.shape]
-                if place.is_identity(parameter.shape) and parameter in versions(value):
+                if place.is_identity(parameter.shape) and parameter in Origins().versions(value):
                     self._stored[store] = value
                 elif _fits(place, room):
                     self._adopt(store, value, _plans(value, parameter, place, uses))

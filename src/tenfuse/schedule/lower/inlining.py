@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 
 from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES
@@ -28,7 +28,6 @@ from tenfuse.ops import (
     ELEMENTWISE,
     Attention,
     Bitcast,
-    Branch,
     Cast,
     Constant,
     Contraction,
@@ -39,41 +38,13 @@ from tenfuse.ops import (
     Loop,
     Parts,
     Routine,
-    Scatter,
     Update,
     View,
     WinogradTransform,
 )
 from tenfuse.passes.matching import is_zero_padding
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, locate, unrolled_terms
-
-
-def origin(value: Value) -> Value | None:
-    """The earlier version of `value`, whose memory it would naturally take over."""
-    node = value.node
-    if node is None:
-        return None
-    if isinstance(node.op, Update | Scatter):
-        return node.inputs[0]
-    which = node.outputs.index(value)
-    if isinstance(node.op, Loop):
-        return node.inputs[1 + which]
-    if isinstance(node.op, Routine) and which < len(node.op.updates):
-        return node.inputs[node.op.updates[which]]
-    if isinstance(node.op, Branch):
-        inner = {each for region in node.regions for each in region.nodes}
-        ends = [region.results[which] for region in node.regions]
-        starts = [next((v for v in versions(end) if v.node not in inner), None) for end in ends]
-        changed = [start for start, end in zip(starts, ends) if start and start is not end]
-        return next(iter(changed), None) or next(filter(None, starts), None)
-    return None
-
-
-def versions(value: Value | None) -> Iterator[Value]:
-    """`value` and its earlier versions, latest first."""
-    while value:
-        yield value
-        value = origin(value)
+from tenfuse.schedule.lower.origins import Origins
 
 
 class Inlining:
@@ -83,6 +54,7 @@ class Inlining:
         self.stored: set[Value] = set()
         self.in_place: set[Value] = set()
         self.pinned: set[Value] = set()  # Versions of an argument, or of a region's state.
+        self.origins = Origins()
         self._costs, self._packs_operands = costs, packs_operands
         self._work: dict[Value, float] = {}
         # For each value: the nests that read it and at which index, with how often they do.
@@ -123,13 +95,9 @@ class Inlining:
 
     def _pin(self, final: Value, first: Value) -> None:
         """Keeps a chain of versions in the memory that `first` arrives in."""
-        chain: list[Value] = []
-        for version in versions(final):
-            if version is first:
-                self.pinned.update(chain)
-                self.in_place.update(chain)
-                return
-            chain.append(version)
+        chain = self.origins.chain(final, first)
+        self.pinned.update(chain)
+        self.in_place.update(chain)
 
     def _decide(self, graph: Graph, trips: float = 1) -> None:
         for value in (*graph.results, *graph.writes.values()):
@@ -154,7 +122,7 @@ class Inlining:
                 self._decide(region, trips * max(known, 1))
             else:
                 for result, final in zip(node.outputs, region.results):
-                    if first := origin(result):
+                    if first := self.origins.settle(result):
                         self._pin(final, first)
                 self._decide(region, trips)
 

@@ -65,7 +65,7 @@ from tenfuse.ops import (
 from tenfuse.schedule.fourier import lower_fourier
 from tenfuse.schedule.lower.bufferize import Bufferizer, Scope
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, parts_of
-from tenfuse.schedule.lower.inlining import Inlining, origin
+from tenfuse.schedule.lower.inlining import Inlining
 from tenfuse.schedule.lower.rules import LoweringRules
 from tenfuse.schedule.lower.sparse import lower_sparse_product
 from tenfuse.schedule.lower.winograd import transform_stores
@@ -319,7 +319,7 @@ class _Lowering:
     def _branch(self, node: Node) -> None:
         buffers: list[Buffer] = []
         for value in node.outputs:
-            base = origin(value)
+            base = self.inlining.origins.of(value)
             free = (
                 base
                 and self.memory.is_free(base, value)
