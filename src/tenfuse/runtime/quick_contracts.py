@@ -4,7 +4,7 @@ The test that is written is only sufficient. A call that fails it gets the contr
 """
 
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import NoneType
 from typing import Any
 
@@ -26,10 +26,15 @@ class _UnusualError(Exception):
     """The contract describes something that only its full check knows."""
 
 
-def quick(contract: Contract, call: Call, operands: Sequence[HostArray]) -> HostFunction | None:
-    """A function like `contract.fulfil(call, arrays)[0]`; None unless all results are plain."""
+def quick(
+    contract: Contract,
+    call: Call,
+    operands: Sequence[HostArray],
+    keep: Callable[[list[Any]], object] = lambda objects: None,
+) -> HostFunction | None:
+    """`contract.fulfil` as a function of the arrays, if it can be written. `keep` gets objects."""
     try:
-        return _Writer(contract, operands).function(call)
+        return _Writer(contract, operands).function(call, keep)
     except _UnusualError:
         return None
 
@@ -44,6 +49,7 @@ class _Writer:
         self.names |= {"ndarray": np.ndarray, "may_share": np.may_share_memory}
         self.tests: list[str] = []
         self.outputs: list[str] = []
+        self.objects: list[str] = []
         self.arrays: list[str] = []  # The results so far that are arrays.
         self.sizes = [
             size
@@ -52,7 +58,7 @@ class _Writer:
             or [f"int(b{k})"] * (x.dtype.kind in "iu")
         ]
 
-    def function(self, call: Call) -> HostFunction:
+    def function(self, call: Call, keep: Callable[[list[Any]], object]) -> HostFunction:
         contract, positions = self.contract, range(len(self.operands))
         self._result("result", iter(contract.descriptions))
         unwritten = () if contract.is_pure else set(positions).difference(contract.written)
@@ -64,10 +70,14 @@ class _Writer:
             f"def run({parameters}):",
             *(f" {line}" for k in positions for line in self._lay_out(k)),
             f" result = call([{given}])",
-            f" if {' and '.join(self.tests)}: return [{', '.join(self.outputs)}]",
-            f" return contract.accept(result, [{given}], [{parameters}])[0]",
+            f" if {' and '.join(self.tests)}:",
+            *[f"  keep([{', '.join(self.objects)}])"] * bool(self.objects),
+            f"  return [{', '.join(self.outputs)}]",
+            f" outputs, objects = contract.accept(result, [{given}], [{parameters}])",
+            " keep(objects)",
+            " return outputs",
         ]
-        exec("\n".join(lines), names := self.names | {"call": call})
+        exec("\n".join(lines), names := self.names | {"call": call, "keep": keep})
         run: HostFunction = names["run"]
         return run
 
@@ -113,6 +123,16 @@ class _Writer:
                     self.tests.append(f"-2**63 <= {name} < 2**63")
                 boxing = {int: "np.int64", bool: "np.bool_"}.get(_NUMBERS[kind], "")
                 self.outputs.append(f"{boxing}({name})")
+            case ["value", str(kind)] if kind.startswith("scipy.") and ".sparse." not in kind:
+                path = self._named(tuple(kind.rsplit(".", 1)))
+                self.tests.append(f"({kind_of}.__module__, type({name}).__name__) == {path}")
+                self.objects.append(name)
+            case ["container", "dict", list(keys)]:
+                self.tests.append(
+                    f"{kind_of} is dict and [*map(repr, {name})] == {self._named(keys)}"
+                )
+                for k in range(len(keys)):
+                    self._result(f"[*{name}.values()][{k}]", descriptions)
             case _:
                 raise _UnusualError
 

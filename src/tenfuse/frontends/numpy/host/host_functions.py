@@ -56,7 +56,7 @@ class UnnamedCall:
         return self._around(self._fulfil, arrays)
 
     def specialised(self, call: HostCallInfo) -> HostFunction:
-        fulfil = quick(self.contract, self.call, call.operands)
+        fulfil = quick(self.contract, self.call, call.operands, self._keep)
         if fulfil and (self.binders or self.has_token):
             return lambda *arrays: self._around(fulfil, arrays)
         return fulfil or self
@@ -69,5 +69,8 @@ class UnnamedCall:
 
     def _fulfil(self, *arrays: Any) -> list[Any]:
         outputs, objects = self.contract.fulfil(self.call, arrays)
-        self.operands.objects().update(zip(self.slots, objects))
+        self._keep(objects)
         return outputs
+
+    def _keep(self, objects: list[Any]) -> None:
+        self.operands.objects().update(zip(self.slots, objects))

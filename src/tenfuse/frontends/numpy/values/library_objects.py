@@ -7,10 +7,11 @@ eagerly share memory with one of the program's arrays, a write to either is refu
 from __future__ import annotations
 
 import gc
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from functools import cache, partial
+from itertools import product, starmap
 from types import BuiltinMethodType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -51,26 +52,34 @@ def is_library_object(value: Any) -> bool:
     return _is_library_class(cls)
 
 
-def parts_of(root: Any) -> Iterator[Any]:
+@cache
+def _role(cls: type) -> Literal["part", "holder", "method", "other"]:
+    if issubclass(cls, np.ndarray | FunctionType):
+        return "part"
+    is_searched = _is_library_class(cls) and cls is not str and not cls.__name__.endswith("_gen")
+    if is_searched or cls in (tuple, list, dict, MethodType, partial):
+        return "holder"
+    return "method" if cls is BuiltinMethodType else "other"
+
+
+def parts_of(root: Any) -> list[Any]:
     """The arrays and the functions inside an object."""
-    waiting, seen = [root], set()
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, np.ndarray | FunctionType):
-            yield item
-        elif id(item) not in seen and type(item) is not str and not isinstance(item, np.generic):
+    parts, waiting, seen = [], [root], set()
+    for item in waiting:
+        if (role := _role(type(item))) == "part":  # type: ignore[arg-type]
+            parts.append(item)
+        elif role != "other" and id(item) not in seen:
             seen.add(id(item))
-            is_inner = type(item) in (tuple, list, dict, MethodType, partial)
-            if is_inner or (is_library_object(item) and not type(item).__name__.endswith("_gen")):
-                waiting += gc.get_referents(item)
+            waiting += gc.get_referents(item) if role == "holder" or is_library_object(item) else ()
+    return parts
 
 
 def arrays_in(root: Any) -> list[Any]:
-    return [part for part in parts_of(root) if isinstance(part, np.ndarray)]
+    return [part for part in parts_of(root) if type(part) is not FunctionType]
 
 
 def overlap(some: Iterable[Any], others: list[Any]) -> bool:
-    return any(np.may_share_memory(a, b) for a in some for b in others)
+    return any(starmap(np.may_share_memory, product(some, others)))
 
 
 class LibraryObject(OpaqueObject):
