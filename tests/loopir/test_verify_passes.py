@@ -335,7 +335,7 @@ FAULTS = {
         "after tile_matmuls: an unmasked load from input0 is out of bounds",
     ),
     "mirrored stores do not say that they repeat": Seeded(
-        symmetry.halved, "repeated=True", "repeated=False", (gram, (700, 700)), DEPENDENT
+        symmetry.stored_twice, "repeated=True", "repeated=False", (gram, (700, 700)), DEPENDENT
     ),
     "attention leaves its sums unset": Seeded(
         attention_tiles.RowBuilder.build,
