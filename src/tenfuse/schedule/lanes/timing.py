@@ -28,6 +28,29 @@ def trips_of(loop: For, costs: TripCosts) -> int:
     return max(min(estimate(count), costs.usual_trips) if loop.proceed else estimate(count), 1)
 
 
+def _carried_steps(stmts: Sequence[Stmt]) -> int:
+    """The most float operations from what the last trip left in a buffer to what this one does."""
+    stores = [store for stmt in stmts if isinstance(stmt, Nest) for store in stmt.stores]
+    waits = any(store.buffer in names_in(store.value) for store in stores_in(stmts))
+    steps = {store.buffer: 0 for store in stores if not store.index}  # Since the trip began.
+    fresh, carried = set[Buffer](), set[Buffer]()
+    for nest in (stmt for stmt in stmts if isinstance(stmt, Nest)):
+        depths: dict[Scalar, int] = {}
+        for scalar in nest.scalars:
+            if isinstance(scalar, Load) and scalar.buffer in steps:
+                depths[scalar] = steps[scalar.buffer]
+                carried |= {scalar.buffer} - fresh
+            elif earlier := [depths[each] for each in scalar.operands if each in depths]:
+                depths[scalar] = max(earlier) + (scalar.dtype.kind == "f")
+        for store in (store for store in nest.stores if not store.index):
+            fresh.add(store.buffer)
+            if store.value in depths:
+                steps[store.buffer] = depths[store.value]
+            else:
+                steps.pop(store.buffer, None)
+    return max([int(waits), *(steps.get(buffer, 0) for buffer in carried)])
+
+
 class Timing:
     """With no `plan`, it times scalar code."""
 
@@ -35,11 +58,10 @@ class Timing:
         self.model, self.costs, self.plan = model, model.trips, plan
         self.lanes, self.varying = (plan.lanes, plan.varying) if plan else (1, Names())
 
-    def trip(self, stmts: Sequence[Stmt]) -> float:
-        """A trip that updates a number must wait for the trip before it."""
-        stores = stores_in(stmts)
-        waits = any(store.buffer in names_in(store.value) for store in stores)
-        return max(self._block(stmts, set()) + 1, self.costs.latency * waits)
+    def trip(self, stmts: Sequence[Stmt], overhead: float = 0) -> float:
+        """A trip takes at least as long as the chain of arithmetic that the next one waits for."""
+        work = self._block(stmts, set()) + overhead + 1
+        return max(work, self.costs.latency * _carried_steps(stmts))
 
     def group(self) -> float:
         assert self.plan
@@ -73,7 +95,7 @@ class Timing:
                 total += masking + arms if diverges else self._jumping(arms)
             elif isinstance(stmt, For):
                 waste = self.costs.divergence ** math.log2(self.lanes) if diverges else 1
-                each = self.trip(stmt.body) + self._spills(stmt) + masking
+                each = self.trip(stmt.body, masking + self._spills(stmt))
                 total += trips_of(stmt, self.costs) * each * waste
         return total
 
