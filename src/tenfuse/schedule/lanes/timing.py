@@ -41,7 +41,8 @@ def _carried_steps(stmts: Sequence[Stmt]) -> int:
                 depths[scalar] = steps[scalar.buffer]
                 carried |= {scalar.buffer} - fresh
             elif earlier := [depths[each] for each in scalar.operands if each in depths]:
-                depths[scalar] = max(earlier) + (scalar.dtype.kind == "f")
+                is_arithmetic = isinstance(scalar, Apply) and scalar.function != "where"
+                depths[scalar] = max(earlier) + (is_arithmetic and scalar.dtype.kind == "f")
         for store in (store for store in nest.stores if not store.index):
             fresh.add(store.buffer)
             if store.value in depths:
