@@ -19,5 +19,8 @@ class LinalgCosts:
         self.batch_gain = 1.5
         # Order: up to which threads share a batch. LAPACK has threads of its own for larger ones.
         self.max_threaded_order = 64
+        # Work: of one matrix, from which threads call LAPACK at once. OpenBLAS takes a global lock
+        # for its work space on each call, so with less they would mostly wait for each other.
+        self.min_threaded_call = 3000
         # Elements: of each row that a transposing copy takes at a time, whose lines stay in L1.
         self.copied_columns = 32

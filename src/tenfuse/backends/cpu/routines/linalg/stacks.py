@@ -107,6 +107,7 @@ def emit_stack(
     total = as_vec(function, stack.total)
     each = max(estimate(op.work(*types)) / max(estimate(product(batch)), 1), 1)
     pays = total > int(costs.threads.min_work / each)
+    pays &= bool(method) or each >= costs.linalg.min_threaded_call
     for extent in stack.arrays[0].shape[stack.rank :] if library else ():
         pays &= as_vec(function, extent) <= costs.linalg.max_threaded_order
     groups = (total + (lanes - 1)).binary("udiv", lanes)
