@@ -138,6 +138,17 @@ class TestWhereverPossible:
 
         check(f, RNG.uniform(size=100), np.array([lag]))
 
+    def test_a_load_that_is_made_in_turn_sees_no_later_store(self):
+        def f(x, table):
+            column, total = 0, 0.0
+            for i in range(len(x)):
+                table[i, 0] = math.sqrt(x[i])
+                total += table[i + 1, column]
+                column = (column + i) & 1
+            return total
+
+        check(f, RNG.uniform(size=40), np.zeros((41, 2)))
+
     def test_the_first_failure_is_reported_and_nothing_later_is_written(self):
         def f(table, picks, out):
             for i in range(len(picks)):

@@ -51,6 +51,8 @@ def _apart(stored: Index, other: Index, body: Body, is_load: bool) -> Scalar:
     # If only a trip's own access can meet its store, then it is enough to compare those two.
     is_one_trip = any(a == b and body.step(a) for a, b in pairs)
     is_one_trip |= body.counter not in names_in_sizes(*other)
+    # A load whose index changes may be made in turn, and so after the stores of later trips.
+    is_early = is_load and all(map(body.is_steady, other))
     ways = []
     for a, b in pairs:
         if not body.is_steady(b):
@@ -62,7 +64,7 @@ def _apart(stored: Index, other: Index, body: Body, is_load: bool) -> Scalar:
             ahead = b - a if step > 0 else a - b
             if isinstance(ahead, int) and ahead % step:
                 return _TRUE
-            ways.append(holds(ahead - 1) if is_load else _FALSE)
+            ways.append(holds(ahead - 1) if is_early else _FALSE)
     return _any(ways)
 
 
