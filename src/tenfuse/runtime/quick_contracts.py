@@ -3,7 +3,6 @@
 The test that is written is only sufficient. A call that fails it gets the contract's full check.
 """
 
-import builtins
 from collections.abc import Callable, Iterator, Sequence
 from types import NoneType
 from typing import Any
@@ -15,10 +14,9 @@ from tenfuse.runtime.contracts import Call, Contract, Description
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.program import HostArray
 
-_NUMBERS = {
-    f"{kind.__module__}.{kind.__name__}": kind
-    for kind in (bool, int, float, complex, *np.sctypeDict.values())
-    if kind.__module__ == builtins.__name__ or np.dtype(kind).kind in "biufc"
+_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdFD"]
+_NUMBERS: dict[str, type] = {
+    f"{kind.__module__}.{kind.__name__}": kind for kind in (bool, int, float, complex, *_SCALARS)
 }
 
 
@@ -77,7 +75,8 @@ class _Writer:
             " keep(objects)",
             " return outputs",
         ]
-        exec("\n".join(lines), names := self.names | {"call": call, "keep": keep})
+        names: dict[str, Any] = self.names | {"call": call, "keep": keep}
+        exec("\n".join(lines), names)
         run: HostFunction = names["run"]
         return run
 

@@ -12,7 +12,7 @@ import numpy as np
 from tenfuse.cost_model.fixed import DRAW_WORK
 from tenfuse.ir.dtypes import FLOAT32, DType
 from tenfuse.ir.graph import ArrayType
-from tenfuse.ir.sizes import Size, product
+from tenfuse.ir.sizes import Size, Symbol, product, symbols_in
 from tenfuse.ops.operation import Substitution, substitute_type
 from tenfuse.ops.routines import Routine
 from tenfuse.ops.sampling import arrays, continuous, discrete, standard_library
@@ -82,6 +82,10 @@ class Draw(Routine):
 
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         return [self.result]
+
+    @property
+    def reads(self) -> frozenset[Symbol]:
+        return symbols_in(*(extent for type_ in self.spare for extent in type_.shape))
 
     def substitute(self, values: Substitution) -> Self:
         result, *spare = (substitute_type(each, values) for each in (self.result, *self.spare))

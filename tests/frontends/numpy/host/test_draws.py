@@ -75,3 +75,14 @@ def test_library_calls_on_arrays_of_run_time_size():
         return solved, scipy.special.gammaln(kept), np.linalg.svd(gram[:, :3])[1]
 
     agrees(fit, (X,), (X + 1,), (X - 1,))
+
+
+def test_a_sample_of_a_list_whose_length_only_a_run_knows():
+    def partners(x):
+        random.seed(1)
+        for i in range(len(x)):
+            a, b = random.sample([j for j in range(len(x)) if j != i], 2)
+            x[i] += x[a] - x[b]
+        return x
+
+    agrees(partners, (X,))

@@ -98,7 +98,12 @@ class _Body:
 
         A solver calls it thousands of times, so it is written out for its signature.
         """
-        names = {"np": np, "Passed": Passed, "body": self, "current_objects": self.results.objects}
+        names: dict[str, Any] = {
+            "np": np,
+            "Passed": Passed,
+            "body": self,
+            "current_objects": self.results.objects,
+        }
         names |= {f"kind{k}": kind for k, kind in enumerate(self.signature)}
         tests, given = [f"len(args) == {len(self.signature)}"], []
         for k, kind in enumerate(self.signature):

@@ -9,6 +9,7 @@ from time import perf_counter
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from tenfuse.capturing.specialisation import SpecialisationPolicy
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
@@ -26,6 +27,7 @@ _HELPER_CELLS = {name: CellType(helper) for name, helper in HELPERS.items()}
 # A region may be compiled this often in one call of the program, and then once in so many runs.
 _FREE_COMPILES, _RUNS_PER_COMPILE = 6, 500
 _SETTLING = 2  # The variants that a region may need only for its types to settle.
+_EARNED_SHARE = 0.05  # Of its time in Python, that a region may spend on compiling again.
 _PATIENCE = 16  # Runs in a row that are not worth compiling, after which no more are looked at.
 
 
@@ -33,7 +35,7 @@ _PATIENCE = 16  # Runs in a row that are not worth compiling, after which no mor
 class Allowance:
     """The seconds that a function may still spend on compiling its regions again.
 
-    Once they are used up, a region that would need it runs in Python, and earns what that takes.
+    Once they are used up, a region that would need it runs in Python, and earns some more.
     """
 
     seconds: float = 2.0
@@ -71,6 +73,8 @@ class Region(Dispatcher):
         # A handler around the region may read its variables, which only Python's own run can give.
         self._is_protected = any(x.has_handler for x in around)
         self._is_in_loop = any(x.is_loop for x in around)
+        if self._is_in_loop:  # Sizes that differ on its second trip will differ on the others.
+            self._policy = SpecialisationPolicy(specialised=1)
         self._holds_loop = extract.is_loop or any(x.is_loop for x in extract.statements)
         self.deoptimisation: Refused | None = None
         self.saving = self.crossing = 0.0
@@ -142,9 +146,9 @@ class Region(Dispatcher):
             return super()._on_guard_miss(args, kwargs, tried)
         started = perf_counter()
         try:
-            return enter(*args, **kwargs)
+            return self._uncompiled(args, kwargs)
         finally:
-            self._allowance.seconds += perf_counter() - started
+            self._allowance.seconds += _EARNED_SHARE * (perf_counter() - started)
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
