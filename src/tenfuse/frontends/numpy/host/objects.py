@@ -11,21 +11,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tenfuse.errors import FinalRefusal
-from tenfuse.frontends.numpy.host import draws, solvers, sparse_products
+from tenfuse.frontends.numpy.host import draws, solvers, sparse
 from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.host.library_calls import DeferredMethod, by_trial
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject, is_library_object
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC
-from tenfuse.tracing.array import FakeArray
 
-_PRODUCTS = {"csr": sparse_products.csr, "csc": sparse_products.csc, "dia": sparse_products.dia}
-# SciPy's loops check no index, so past this many entries they repay the cost of a host call.
-_LARGEST_COMPILED = 20_000
 # The methods that change their object, beside those whose names begin with "set" or "add_".
 _CHANGING = {
     *("sort_indices", "sum_duplicates", "eliminate_zeros", "prune", "check_format", "extend"),
@@ -73,32 +67,11 @@ def _call_method(owner: OpaqueObject, name: str, /, *args: Any, **keywords: Any)
             f"{_label(owner, name)} gives a list or a set of any length: "
             'use query, or query_pairs with output_type="ndarray"'
         )
-    if (
-        name == "dot"
-        and len(args) == 1
-        and (product := _compiled_product(owner, *args)) is not None
-    ):
+    if not keywords and (product := sparse.product(owner, name, args)) is not None:
         return product
     changes = name in _CHANGING or name.startswith(("set", "add_")) or keywords.get("inplace")
     changed = _to_change(owner) if changes else None
     return by_trial(_label(owner, name), DeferredMethod(owner, name), args, keywords, None, changed)
-
-
-def _compiled_product(owner: OpaqueObject, x: Any) -> Any:
-    """`owner @ x` in compiled code, for a small matrix from outside and a vector; else None."""
-    context, matrix = current_context(), owner.sample
-    loop = _PRODUCTS.get(type(matrix).__name__.partition("_")[0])
-    if not (loop and owner.source and type(x) is FakeArray and len(matrix.shape) == 2):
-        return None
-    if x.extents != matrix.shape[1:] or {x.dtype.char, matrix.dtype.char} - set("fdFD"):
-        return None
-    if matrix.data.size > _LARGEST_COMPILED:
-        return None
-    rows, _ = context.guards.same(f"{owner.source}.shape", f"the shape of {owner.source.path}")
-    names = ("offsets", "data") if matrix.format == "dia" else ("indptr", "indices", "data")
-    arrays = [context.sources.part(owner.source, f".{name}") for name in names]
-    with np.errstate(all="ignore"):
-        return context.evaluator.call(loop, rows, *arrays, x)
 
 
 def _to_change(owner: OpaqueObject) -> LibraryObject:
@@ -126,9 +99,7 @@ def operate(owner: OpaqueObject, name: str, *operands: Any) -> Any:
         return owner.attribute("dot")(*operands)
     if not is_library_object(owner.sample) or isinstance(owner, solvers.LazyOperator):
         owner.refuse()
-    is_matrix = type(owner.sample).__name__.endswith("_matrix")
-    is_product = name == "__matmul__" or (name == "__mul__" and is_matrix)
-    if is_product and (product := _compiled_product(owner, *operands)) is not None:
+    if (product := sparse.product(owner, name, operands)) is not None:
         return product
     stem, label = name.strip("_"), _label(owner, name)
     side = stem[0] if stem[1:] in ARITHMETIC.split() else ""
