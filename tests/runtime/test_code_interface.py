@@ -20,7 +20,7 @@ MODULES = {
     ],
 }
 # Each device's interface number, and the digest of its modules when that was last confirmed.
-CONFIRMED = {"cpu": (3, "3983ed5aad590ffc"), "cuda": (3, "e20805fb745bb8be")}
+CONFIRMED = {"cpu": (3, "be09144102c75e17"), "cuda": (3, "f51ef8dc10afdc61")}
 
 
 def outline(node):

@@ -13,7 +13,7 @@ from tenfuse.backends.work import Work, bound_of, most
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.formulas import formula_of
-from tenfuse.ir.graph import ArrayType, Graph, Node, require
+from tenfuse.ir.graph import Graph, Node, require
 from tenfuse.ir.indexing import packed_strides
 from tenfuse.ir.sizes import Shape, Symbol, symbols_in
 from tenfuse.loopir.buffers import Buffer
@@ -26,6 +26,7 @@ from tenfuse.loopir.statements import (
     OpaqueCall,
     Stmt,
     buffers_of,
+    users_of,
     walk,
     written_by,
 )
@@ -131,13 +132,14 @@ class Request:
         ]
         given = (program.inputs, program.outputs, program.constants)
         places = {buffer: k for group in given for k, buffer in enumerate(group)}
+        passed_on = _passed_on(program)
         described = runtime.CompiledProgram(
             variables=tuple(self.variables.values()),
             inputs=tuple(inputs),
             outputs=tuple(outputs),
             constants=tuple(program.constants.values()),
             checks=tuple(_check(stmt.node) for stmt in checks_of(program)),
-            host_calls=tuple(map(_host_call, self._host_nodes)),
+            host_calls=tuple(_host_call(node, passed_on) for node in self._host_nodes),
             undo_logs=tuple(
                 runtime.UndoLogLayout(places[argument], *(formula_of(b.offset) for b in parts))
                 for argument, *parts in program.undo_logs
@@ -235,10 +237,24 @@ def _check(node: Node) -> runtime.CheckInfo:
     )
 
 
-def _host_call(node: Node) -> runtime.HostCallInfo:
-    def arrays(types: Iterable[ArrayType]) -> tuple[runtime.HostArray, ...]:
-        return tuple(runtime.HostArray(dtype, len(shape)) for dtype, shape in types)
+def _passed_on(program: LoopProgram) -> dict[tuple[int, int], int]:
+    """The outputs that only a host call touches, by the `id` of its primitive and its result."""
+    calls = [stmt for stmt in program.body if isinstance(stmt, CallHost)]
+    users = users_of(program.body) if calls else {}
+    return {
+        (id(call.node.op), k): program.outputs.index(place.buffer)
+        for call in calls
+        for k, place in enumerate(call.results)
+        if place and place.type.shape and place.buffer in program.outputs
+        if users[place.buffer] == {call}
+    }
 
+
+def _host_call(node: Node, passed_on: Mapping[tuple[int, int], int]) -> runtime.HostCallInfo:
     assert isinstance(node.op, HostCall)
-    operands = arrays(value.type for value in node.inputs)
-    return runtime.HostCallInfo(node.op.label, operands, arrays(node.op.results), _source(node))
+    operands = (runtime.HostArray(value.dtype, len(value.shape)) for value in node.inputs)
+    results = (
+        runtime.HostArray(dtype, len(shape), passed_on.get((id(node.op), k)))
+        for k, (dtype, shape) in enumerate(node.op.results)
+    )
+    return runtime.HostCallInfo(node.op.label, (*operands,), (*results,), _source(node))

@@ -130,7 +130,7 @@ class CpuExecutor:
         address = addressof(workspace)
         workspace.pool = address + Workspace.threads.offset
         workspace.loan = loan = _Loan(program, self.checks, address, words, slots)
-        server = HostServer(program.host_calls, self.functions, loan.arrays)
+        server = HostServer(program.host_calls, self.functions, loan)
         workspace.host_handler, workspace.host_table = server, server.table
         self.workspaces[address] = workspace
         return address
@@ -149,9 +149,13 @@ class _Loan:
     def sizes(self) -> tuple[int, ...]:
         return tuple(self._words[: len(self._program.variables)].tolist())
 
+    @property
+    def outputs(self) -> list[Array]:
+        return self._workspace.outputs  # type: ignore[no-any-return]
+
     def arrays(self) -> list[Array]:
         """What keeps the run's memory mapped."""
-        return [*self._workspace.heap.blocks.values(), *self._workspace.outputs]
+        return [*self._workspace.heap.blocks.values(), *self.outputs]
 
     def fail(self, *arrays: Array) -> None:
         """Undoes a run, and raises its error unless Python has one already."""

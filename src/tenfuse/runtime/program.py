@@ -199,6 +199,7 @@ class HostArray:
 
     dtype: DType
     rank: int
+    output: int | None = None  # The program's output that this result is, if no code uses it.
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ instances hold such an element right after their header.
 
 import ctypes
 import importlib
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from ctypes import POINTER, PYFUNCTYPE, c_int, c_void_p, py_object
 from functools import cache
-from typing import NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -21,20 +22,31 @@ from tenfuse.runtime.program import Array, HostArray, HostCallInfo
 
 # Places in NumPy's C API table.
 _COPY_INTO, _NEW_FROM_DESCR, _SET_BASE_OBJECT = 50, 94, 282
+_MIN_ADOPTED_BYTES = 1 << 15  # A smaller result is copied sooner than it is examined.
 _NUMBERS = {np.dtype(float): float, np.dtype(complex): complex}
 
 
-class HostServer:
-    """`memory` gives what keeps the current run's memory mapped."""
+class Loan(Protocol):
+    """The memory of the run that is under way."""
 
+    @property
+    def outputs(self) -> list[Array]: ...
+
+    def arrays(self) -> list[Array]:
+        """What keeps it mapped."""
+
+
+class HostServer:
     def __init__(
         self,
         calls: Sequence[HostCallInfo],
         functions: Sequence[HostFunction],
-        memory: Callable[[], list[Array]],
+        loan: Loan,
     ) -> None:
-        self._calls, self._memory = calls, memory
-        self._functions = list(map(specialised, functions, calls))
+        self._calls, self._loan = calls, loan
+        self._functions = [
+            _adopting(specialised(f, call), call, loan) for f, call in zip(functions, calls)
+        ]
         self._rows = list(map(_row, self._functions, calls))
         api = _numpy_api()
         header = api[_NEW_FROM_DESCR], api[_COPY_INTO], id(np.ndarray), object.__basicsize__
@@ -57,11 +69,38 @@ class HostServer:
     def fail(self, number: int, borrowed: Sequence[Array], error: BaseException) -> NoReturn:
         """The traceback holds the `borrowed` arrays, so they must keep their memory from now on."""
         set_base = PYFUNCTYPE(c_int, py_object, py_object)(_numpy_api()[_SET_BASE_OBJECT])
-        memory = self._memory()
+        memory = self._loan.arrays()
         for array in borrowed:
             ctypes.pythonapi.Py_IncRef(py_object(memory))
             set_base(array, memory)
         raise_at(self._calls[number].source, error)
+
+
+def _adopting(function: HostFunction, call: HostCallInfo, loan: Loan) -> HostFunction:
+    """`function`, with a large new result taking the place of the output that it would fill.
+
+    Native code is given that output, and so has nothing to copy.
+    """
+    passed_on = [(k, each.output) for k, each in enumerate(call.results) if each.output is not None]
+
+    def adopt(*operands: Array) -> Sequence[Any]:
+        results, outputs = function(*operands), loan.outputs
+        for k, position in passed_on if type(results) is list else ():
+            blank = outputs[position]
+            if blank.nbytes >= _MIN_ADOPTED_BYTES and _can_replace(results, k, blank):
+                outputs[position], results[k] = results[k], blank  # type: ignore[index]
+        return results
+
+    return adopt if passed_on else function
+
+
+def _can_replace(results: Sequence[Any], k: int, blank: Array) -> bool:
+    # One reference is the list's, and one the call's.
+    if k >= len(results) or sys.getrefcount(results[k]) != 2 or type(results[k]) is not np.ndarray:
+        return False
+    array = results[k]
+    is_own = array.flags.owndata and array.flags.carray and array.strides == blank.strides
+    return bool(is_own and (array.dtype, array.shape) == (blank.dtype, blank.shape))
 
 
 def _row(function: HostFunction, call: HostCallInfo) -> Array:

@@ -21,7 +21,7 @@ from tenfuse.ir.dtypes import FLOAT64, part_dtype
 from tenfuse.ir.sizes import maximum, minimum, provably_le
 from tenfuse.tracing.number import number
 
-_EighResult, _EigResult, _SVDResult, _QRResult = (
+_EighResult, _EigResult, _SVDResult, _QRResult = list[Any](
     type(function([[1]]))
     for function in (np.linalg.eigh, np.linalg.eig, np.linalg.svd, np.linalg.qr)
 )

@@ -132,3 +132,19 @@ def test_global_generators_advance_once_per_call(draw):
         return [function(X) for _ in range(3)], np.random.rand(), random.random()
 
     assert_same(run(tenfuse.jit(draw, strict=True)), run(draw))
+
+
+def test_a_large_new_result_is_returned_with_no_copy_but_one_that_is_kept_is_copied():
+    made, kept = [], np.ones(10_000)
+
+    def opaque(x):
+        made.append((fresh := x + 1).ctypes.data)
+        return fresh, kept
+
+    tenfuse.register_fake(opaque)(lambda x: (tenfuse.fake(x.shape, x.dtype),) * 2)
+    compiled = tenfuse.jit(lambda x: opaque(x), strict=True)
+    for x in (np.arange(10_000.0), np.zeros(10_000)):
+        fresh, copy = compiled(x)
+        np.testing.assert_equal((fresh, copy), (x + 1, kept))
+        assert fresh.ctypes.data == made[-1]
+        assert not np.shares_memory(copy, kept)

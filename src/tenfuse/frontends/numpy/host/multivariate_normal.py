@@ -39,7 +39,7 @@ class Normal(NamedTuple):
         is_far = (distance != distance) & ~np.isnan(x - self.mean).any(-1)
         distance = np.where(is_far, math.inf, distance)
         logarithm = -0.5 * (size * math.log(math.tau) + self.log_determinant + distance)
-        values = np.squeeze(np.exp(logarithm) if name == "pdf" else logarithm)
+        values: Array = np.squeeze(np.exp(logarithm) if name == "pdf" else logarithm)
         return scalar_if_0d(FakeArray.holding(values.value))
 
 

@@ -53,7 +53,7 @@ def is_library_object(value: Any) -> bool:
 
 
 @cache
-def _role(cls: type) -> Literal["part", "holder", "method", "other"]:
+def _role(cls: Any) -> Literal["part", "holder", "method", "other"]:
     if issubclass(cls, np.ndarray | FunctionType):
         return "part"
     is_searched = _is_library_class(cls) and cls is not str and not cls.__name__.endswith("_gen")
@@ -66,7 +66,7 @@ def parts_of(root: Any) -> list[Any]:
     """The arrays and the functions inside an object."""
     parts, waiting, seen = [], [root], set()
     for item in waiting:
-        if (role := _role(type(item))) == "part":  # type: ignore[arg-type]
+        if (role := _role(type(item))) == "part":
             parts.append(item)
         elif role != "other" and id(item) not in seen:
             seen.add(id(item))
