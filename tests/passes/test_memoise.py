@@ -4,6 +4,9 @@ import scipy.linalg
 import scipy.signal
 
 import tenfuse
+from tenfuse.driver.pipeline import optimise
+from tenfuse.ops import Branch
+from tenfuse.ops.linalg import Gufunc
 
 
 def calls_made(function, *arguments):
@@ -38,3 +41,18 @@ def test_it_is_not_made_unless_the_loop_reaches_it():
     assert total(np.full((2, 2), np.nan), np.array([0])) == 0
     with pytest.raises(ValueError, match="infs or NaNs"):
         total(np.full((2, 2), np.nan), np.array([3]))
+
+
+def test_an_svd_is_made_once_and_only_if_the_loop_reaches_it():
+    def shrink(a, x):
+        while x.sum() > 0.1:
+            x = np.linalg.pinv(a) @ x
+        return x
+
+    a, x, fast = np.eye(3) * 2 + 0.1, np.ones(3), tenfuse.jit(shrink, strict=True)
+    np.testing.assert_allclose(fast(a, x), shrink(a, x), rtol=1e-12)
+    graph = optimise(tenfuse.capture(shrink, a, x))
+    (branch,) = (node for node in graph.walk() if isinstance(node.op, Branch))
+    assert [type(node.op) for node in branch.regions[0].nodes] == [Gufunc]
+    a[0, 0] = np.inf  # LAPACK would never return.
+    assert not fast(a, 0 * x).any()

@@ -120,6 +120,11 @@ class Gufunc(MatrixRoutine):
         return self.function == "qr_r_raw"
 
     @property
+    def may_be_speculated(self) -> bool:
+        """Given an infinity, LAPACK's SVD may print a complaint or never end."""
+        return not self.function.startswith(("svd", "lstsq"))
+
+    @property
     def label(self) -> str:
         return f"numpy.linalg.{self.function.partition('_')[0]}"
 

@@ -33,6 +33,11 @@ class Routine(Operation):
         """What the code calls in NumPy and SciPy, as `tenfuse.runtime.externs` names it."""
         return ()
 
+    @property
+    def may_be_speculated(self) -> bool:
+        """Whether it ends, and prints nothing, on operands that the program would not give it."""
+        return True
+
     def scratch(self, *operands: ArrayType) -> Sequence[ArrayType]:
         """The arrays that the code needs while it runs."""
         return ()

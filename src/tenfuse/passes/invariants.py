@@ -8,7 +8,19 @@ from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol, provably_le, symbols_in
-from tenfuse.ops import Accumulate, Bind, Constant, Empty, Gather, Iota, Loop, Scatter, Update, View
+from tenfuse.ops import (
+    Accumulate,
+    Bind,
+    Constant,
+    Empty,
+    Gather,
+    Iota,
+    Loop,
+    Routine,
+    Scatter,
+    Update,
+    View,
+)
 from tenfuse.ops.index_maps import stays_inside
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.matching import scalar
@@ -55,6 +67,8 @@ def _needs(node: Node) -> set[Value | Symbol]:
 def _is_harmless(node: Node) -> bool:
     if isinstance(node.op, View | Update | Accumulate):
         return stays_inside(node.op.index_map, node.inputs[0].shape)
+    if isinstance(node.op, Routine) and not node.op.may_be_speculated:
+        return False
     return not (node.regions or node.has_effect or isinstance(node.op, Bind | Gather | Scatter))
 
 

@@ -1,6 +1,7 @@
 """Makes a pure host call whose operands are the same in every trip on the first trip only.
 
-It may raise, so it cannot move ahead of the loop, or of the effects that come before it.
+It may raise, so it cannot move ahead of the loop, or of the effects that come before it. The same
+goes for a routine that must not be speculated.
 
     loop i:                                 loop i, carrying k:
       k = host[expm](a)             =>        k = branch(i == 0) host[expm](a), else k
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.sizes import Symbol
-from tenfuse.ops import Branch, Elementwise, Empty, HostCall, Iota, Loop
+from tenfuse.ops import Branch, Elementwise, Empty, HostCall, Iota, Loop, Routine
 from tenfuse.ops.rewriting import Rewriter
 
 
@@ -20,6 +21,8 @@ def memoise_calls(graph: Graph) -> Graph:
 
 
 def _is_pure_call(node: Node) -> bool:
+    if isinstance(node.op, Routine):
+        return not (node.has_effect or node.op.may_be_speculated)
     return isinstance(node.op, HostCall) and node.op.is_pure and bool(node.outputs)
 
 
