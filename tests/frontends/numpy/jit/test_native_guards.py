@@ -169,3 +169,12 @@ def test_python_checks_the_guards_where_the_library_cannot(name, value, monkeypa
     compiled = agrees(lambda x, y: np.abs(x) * y, (X, 1.5), (X, 2.5), (X[1:], 2), (X, 3.5))
     assert len(compiled._variants) == 2
     assert frames_of(lambda: compiled(X[1:], 2)).count("entry") == 2
+
+
+def test_getfullargspec_reads_a_compiled_function():
+    def scaled(x, by=2.0):
+        return x * by
+
+    fast = tenfuse.jit(scaled)
+    fast(np.ones(2))
+    assert inspect.getfullargspec(fast) == inspect.getfullargspec(scaled)

@@ -59,6 +59,14 @@ class Compiled(Dispatcher, Wrapper):
         bound.__call__ = MethodType(self, instance)
         return bound
 
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        """`getfullargspec` does not follow `__wrapped__`, and cannot read a native `__call__`."""
+        try:
+            return inspect.signature(self.__wrapped__)
+        except ValueError:
+            return None
+
     def __reduce__(self) -> Any:
         """A pickle carries the machine code, so that another process has only to capture again."""
         state = dict(self._code), self._specialiser, main_sources(self.__wrapped__)
