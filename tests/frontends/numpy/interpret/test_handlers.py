@@ -271,3 +271,13 @@ def test_a_loop_whose_handler_must_see_ctrl_c_is_refused():
 def test_a_clause_for_everything_adds_no_branch_until_it_runs():
     compiled = tenfuse.jit(catches_everything, strict=True)
     assert "else" not in compiled.source(POSITIVE)
+
+
+def test_an_error_in_an_arm_of_a_conditional_expression():
+    def chosen(x, at):
+        try:
+            return x[at[0]] if at[1] else x[0], bool(at[1] or x[at[0] + 1] > 0)
+        except IndexError:
+            return x[1], True
+
+    agrees(chosen, *((X, np.array(at)) for at in ([2, 1], [9, 1], [2, 0], [5, 0])))

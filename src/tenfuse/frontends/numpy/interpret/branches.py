@@ -118,7 +118,7 @@ class ControlFlow:
     @contextmanager
     def holding(self, *values: Any) -> Iterator[None]:
         """Makes roots of values that the running function can change, but has in no variable."""
-        held = self.frames[-1].held
+        held = self.frames[-1].held if self.frames else []
         held.append(temporary("held", values))
         try:
             yield
@@ -325,7 +325,8 @@ class ControlFlow:
             return then() if test else otherwise()
         result = temporary("choice")
         fork = Fork(test, [*self.roots, *variables_of(then, otherwise), result])
-        fork.run(lambda: result.set(then()), lambda: result.set(otherwise()))
+        with self.holding(result):  # An arm that may escape sets it inside a fork of its own.
+            fork.run(lambda: result.set(then()), lambda: result.set(otherwise()))
         self.resume(fork.join())
         return result.get()
 
