@@ -159,6 +159,18 @@ class TestWhereverPossible:
         picks[17, 8], picks[18, 0] = 7, 9
         check(f, np.arange(4.0), picks, np.zeros(40))
 
+    def test_a_failure_comes_before_a_later_trip_that_never_ends(self):
+        def f(x):
+            out = np.zeros(len(x))
+            for i in range(len(x)):
+                value = x[i]
+                while value > 1:
+                    value /= 2
+                out[i] = math.sqrt(value)
+            return out
+
+        check(f, np.array([5, -1, np.inf, 9] * 10))
+
     def test_a_store_that_only_its_test_keeps_in_bounds(self):
         def f(x, out):
             total = 0.0

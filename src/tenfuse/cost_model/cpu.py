@@ -183,6 +183,8 @@ class TripCosts:
         self.max_unskipped_work = 16
         # Trips: assumed for an inner loop that ends when data says so.
         self.usual_trips = 20
+        # Trips: of such a loop, after which lanes that have checks to make start again one by one.
+        self.max_awaited_trips = 1 << 24
         # Ratio: of the trips that such a loop makes for all lanes to those for one, for each
         # doubling of the lanes.
         self.divergence = 1.15

@@ -198,6 +198,9 @@ class _Group:
                 # A lane that has left stores nothing more, and so does not come back.
                 region = region.within(self._values(stmt.proceed, bound), stmt.body)
                 loop.leave_if(~region.has_lanes())
+            if stop is None and any(isinstance(each, Assert) for each in walk(self.plan.vector)):
+                # A lane may never leave, though an earlier one has a check ahead that fails.
+                self._abandon_if([loop.index >= self.outside.costs.trips.max_awaited_trips])
             self.scalar.poll(stmt)
             self._block(stmt.body, {**bound, stmt.counter: loop.index}, region)
 
