@@ -30,6 +30,8 @@ def by_entries(form: str, rows: Size, x: Array, lines: Array, places: Array, dat
     op, (depth, *columns) = SparseProduct(form, rows), x.extents
     if x.dtype.kind != "c" or data.dtype.kind == "c":
         return primitive(op, lines, places, data, x)
+    # SciPy makes the entries complex, so a part that is not finite turns the other into NaN.
+    x = join(x.real - 0 * x.imag, x.imag + 0 * x.real)
     y = primitive(op, lines, places, data, reshaped(pairs(x), (depth, 2 * product(columns))))
     y = reshaped(y, (rows, *columns, 2))
     return join(y[..., 0], y[..., 1])

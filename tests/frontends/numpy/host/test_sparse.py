@@ -127,6 +127,12 @@ def test_corrupt_indices_give_nan(kind):
             assert np.isnan(compiled(a, x)).any()
 
 
+def test_real_entries_multiply_an_infinite_part_as_complex_ones_do():
+    a, x = sp.csr_array(2 * np.eye(3)), np.array([complex(np.inf, 1), complex(1, np.inf), 1j])
+    got = tenfuse.jit(lambda a, x: a @ x, strict=True)(a, x)
+    np.testing.assert_array_equal(got.view(float), (a @ x).view(float))
+
+
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array, sp.coo_array])
 def test_gradients(kind):
     a, x, w = kind(scattered(9, 7, "c16")), normal(7), normal(9) + 1j
