@@ -24,6 +24,7 @@ from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searches import places_by_endings
 from tenfuse.decompositions.searching import picked
+from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.ir.estimates import estimated_count, usual_interval
 from tenfuse.ir.sizes import LARGEST_SIZE, Size, product
@@ -94,6 +95,16 @@ def unique(
     wanted = (True, return_index, return_inverse, return_counts)
     results = tuple(result for result, is_wanted in zip(found, wanted) if is_wanted)
     return results if len(results) > 1 else results[0]
+
+
+@register_decomposition(np.unique_values)
+def unique_values(x: Array) -> Array:
+    """NumPy sorts some dtypes, and leaves others in the order of a hash table."""
+    x = as_array(x)
+    sample = (np.arange(100) * 37 % 101).astype(x.dtype)
+    if x.dtype.kind != "f" or not np.array_equal(np.unique_values(sample), np.unique(sample)):
+        raise UnsupportedError(f"only NumPy knows its order for the unique values of {x.dtype}")
+    return unique(x, equal_nan=False)
 
 
 register_decomposition(np.union1d)(lambda a, b: unique(call(np.concatenate, (a, b), axis=None)))

@@ -111,7 +111,7 @@ class Contract:
             elif description[0] in ("value", "object") and leaf is not None:
                 objects.append(leaf)
         if held:
-            _HELD.arrays = held
+            hold(held)
         return [*outputs, *(arrays[position] for position in self.written)], objects
 
     def _require_fit(self, outcome: Outcome) -> None:
@@ -137,6 +137,10 @@ class Contract:
             return bool(expected[3] == found[3])
         is_laid_out = varies(expected) and expected[3] in orders_of(found)
         return is_laid_out and expected[4] == found[4] and not 0 < self.capacity < shape[0]
+
+
+def hold(arrays: list[Array]) -> None:
+    _HELD.arrays = arrays
 
 
 def held_arrays() -> list[Array]:

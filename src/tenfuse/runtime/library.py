@@ -51,7 +51,7 @@ class LibraryCall:
 
     def specialised(self, call: HostCallInfo) -> HostFunction:
         if not self.contract:
-            return self
+            return (lambda *operands: held_arrays()) if self.collects else self
         written_out = _written_out(self.function, json.dumps([self.arguments, self.keywords]))
         return quick(self.contract, written_out, call.operands) or self
 

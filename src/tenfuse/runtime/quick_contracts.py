@@ -31,6 +31,8 @@ def quick(
     keep: Callable[[list[Any]], object] = lambda objects: None,
 ) -> HostFunction | None:
     """`contract.fulfil` as a function of the arrays, if it can be written. `keep` gets objects."""
+    if contract.capacity:
+        return None
     try:
         return _Writer(contract, operands).function(call, keep)
     except _UnusualError:
@@ -47,6 +49,7 @@ class _Writer:
         self.names |= {"ndarray": np.ndarray, "may_share": np.may_share_memory}
         self.tests: list[str] = []
         self.outputs: list[str] = []
+        self.held: list[str] = []
         self.objects: list[str] = []
         self.arrays: list[str] = []  # The results so far that are arrays.
         self.sizes = [
@@ -70,6 +73,7 @@ class _Writer:
             f" result = call([{given}])",
             f" if {' and '.join(self.tests)}:",
             *[f"  keep([{', '.join(self.objects)}])"] * bool(self.objects),
+            *[f"  contracts.hold([{', '.join(self.held)}])"] * bool(self.held),
             f"  return [{', '.join(self.outputs)}]",
             f" outputs, objects = contract.accept(result, [{given}], [{parameters}])",
             " keep(objects)",
@@ -109,7 +113,7 @@ class _Writer:
                 self.tests.append(f"len({name}) == {length}")
                 for k in range(length):
                     self._result(f"{name}[{k}]", descriptions)
-            case ["array", *_] as description if not contracts.is_open(description):
+            case ["array", *_] as description:
                 self.tests.append(f"{kind_of} is ndarray")
                 self._array(name, description)
             case ["operand", int(position)]:
@@ -139,10 +143,14 @@ class _Writer:
         _, dtype, shape, _, writeable = description
         if not (orders := contracts.orders_of(description)):
             raise _UnusualError
-        extents = "".join(f"{self.sizes[n[0]] if type(n) is list else int(n)}, " for n in shape)
+        found = [f"{name}.shape[{axis}]" for axis in range(len(shape))]
+        extents = "".join(
+            f"{own if n is None else self.sizes[n[0]] if type(n) is list else int(n)}, "
+            for n, own in zip(shape, found)
+        )
         self.tests += [
             f"{name}.dtype is {self._named(np.dtype(dtype))}",
-            f"{name}.shape == ({extents})",
+            f"{name}.ndim == {len(shape)} and " * (None in shape) + f"{name}.shape == ({extents})",
             f"(flags := {name}.flags).{'c' if None in orders else 'f'}_contiguous",
             f"flags.writeable is {bool(writeable)}",
             *(f"not may_share({name}, {other})" for other in self.arrays),
@@ -151,4 +159,8 @@ class _Writer:
             is_apart = f"({name}.base is None or not may_share({name}, b{k}))"
             self.tests.append(f"{name} is not b{k} and {is_apart}")
         self.arrays.append(name)
-        self.outputs.append(name)
+        if None in shape:
+            self.held.append(name)
+            self.outputs += [f"np.int64({own})" for n, own in zip(shape, found) if n is None]
+        else:
+            self.outputs.append(name)

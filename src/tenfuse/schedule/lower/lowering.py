@@ -144,12 +144,7 @@ class _Lowering:
                 buffer = self.memory.bind(node.outputs[0], Buffer.holding(node.outputs[0].type))
                 self.memory.emit((), [Store(buffer, (), rows)])
             case Empty():
-                buffer = self.memory.bind(node.outputs[0], self.memory.new_buffer(node.outputs[0]))
-                buffer.may_hold_garbage = True
-                # Later passes take a buffer's life to begin at its first store.
-                guards = tuple(n - 1 for n in buffer.shape if not provably_le(1, n))
-                mark = Store(buffer, (0,) * len(buffer.shape), literal(0, buffer.dtype), guards)
-                self.memory.emit((0 if buffer.is_empty else 1,), [mark])
+                self._empty(node.outputs[0])
             case Update(index_map) if self._updates_in_place(node):
                 self._update(node, index_map)
             case Scatter():
@@ -205,6 +200,18 @@ class _Lowering:
 
     def _scalar(self, value: Value) -> Scalar:
         return self.memory.elements().at(value, ())
+
+    def _empty(self, value: Value) -> None:
+        buffer = self.memory.bind(value, self.memory.new_buffer(value))
+        zero = literal(0, buffer.dtype)
+        if not buffer.symbols and buffer.usual_bytes <= self.costs.lowering.max_zeroed_bytes:
+            self.memory.emit(buffer.shape, [Store(buffer, index_of(buffer.shape), zero)])
+            return
+        buffer.may_hold_garbage = True
+        # Later passes take a buffer's life to begin at its first store.
+        guards = tuple(n - 1 for n in buffer.shape if not provably_le(1, n))
+        mark = Store(buffer, (0,) * len(buffer.shape), zero, guards)
+        self.memory.emit((0 if buffer.is_empty else 1,), [mark])
 
     def _combine(self, node: Node) -> None:
         (value,) = node.outputs

@@ -126,7 +126,7 @@ def _down_columns(nest: Nest, model: CpuCostModel, alone: bool) -> list[Stmt]:
     blocks = ceil_div(columns, width)
 
     room = columns if is_given(columns) else upper_bound(columns)
-    shares = min(nest.work // threads.min_work * 2, threads.max_matmul_shares)
+    shares = min(nest.work // max(threads.min_work, 1) * 2, threads.max_matmul_shares)
     parts = power_of_two(min(shares // max(estimate(blocks), 1), estimate(depth) // costs.min_part))
     if alone or not (is_given(columns) or upper_bound(columns) <= width):
         parts = 1

@@ -88,7 +88,9 @@ def _unrolled(nest: Nest) -> Nest:
 
 def _may_split(buffer: Buffer, costs: TripCosts) -> bool:
     is_fixed = buffer.space is Space.SHARED and bool(buffer.shape) and not buffer.symbols
-    return is_fixed and 0 < buffer.usual_bytes <= costs.max_split_bytes
+    # LLVM may take a register that was never written to have another value at each use.
+    is_defined = not buffer.may_hold_garbage
+    return is_fixed and is_defined and 0 < buffer.usual_bytes <= costs.max_split_bytes
 
 
 def _split_buffers(program: LoopProgram, buffers: set[Buffer]) -> bool:
@@ -105,7 +107,7 @@ def _split_buffers(program: LoopProgram, buffers: set[Buffer]) -> bool:
     def place(buffer: Buffer, index: Index) -> tuple[Buffer, Index]:
         if buffer not in buffers:
             return buffer, index
-        scalar = Buffer(buffer.dtype, (), (), may_hold_garbage=buffer.may_hold_garbage)
+        scalar = Buffer(buffer.dtype, (), ())
         return scalars.setdefault((buffer, index), scalar), ()
 
     def fetch(buffer: Buffer, index: Index) -> Scalar:

@@ -115,7 +115,7 @@ def by_trial(
     count = len(operands.values) + len(operands.tokens)
     binders = [x.binder(operands.tokens) for x in operands.opaque if isinstance(x, Callback)]
     op: HostFunction = UnnamedCall(
-        contract, callee.call, operands, binders, count, taken.slots, taken.has_token
+        contract, callee.for_runs(), operands, binders, count, taken.slots, taken.has_token
     )
     is_data = not (taken.slots or outcome is _UNKNOWN or results.has_notes(outcome))
     named = _library_call(contract, direct, operands, args, keywords) if is_data else None
@@ -149,6 +149,18 @@ class _Callee:
         # With no seed, a generator would start elsewhere in a second run.
         makes = function is np.random.default_rng or function in RANDOM
         self._is_unseeded = has_no_data and (makes or label.endswith(".seed"))
+
+    def for_runs(self) -> contracts.Call:
+        """`call`, or a shorter way if it has no objects or generators to look after."""
+        if self.operands.slots or self.may_draw or self._may_share or self._is_unseeded:
+            return self.call
+        function, operands = self.function, self.operands
+
+        def call(arrays: list[Any]) -> Any:
+            _, args, keywords = operands.build(arrays, None)
+            return function(*args, **keywords)
+
+        return call
 
     def call(self, arrays: list[Any]) -> Any:
         objects = self.operands.objects()

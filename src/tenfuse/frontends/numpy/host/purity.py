@@ -21,12 +21,12 @@ _READING_METHODS = {"__matmul__", "__rmatmul__", "__mul__", "__rmul__", "dot"}
 _DOCUMENTED = ("scipy.linalg", "scipy.ndimage")
 _OUTPUTS = ("output", "distances", "indices")
 _DETERMINISTIC = (
-    *("numpy.linalg.", "scipy.linalg.", "scipy.special.", "scipy.signal.", "scipy.ndimage."),
+    *("numpy.", "scipy.linalg.", "scipy.special.", "scipy.signal.", "scipy.ndimage."),
     *("scipy.fftpack.", "scipy.spatial.distance.", "scipy.integrate.", "scipy.interpolate."),
 )
 _RANDOMISED = (
     *("scipy.linalg.interpolative.", "scipy.linalg.clarkson_woodruff_transform"),
-    "scipy.integrate.qmc_quad",
+    *("numpy.random.", "scipy.integrate.qmc_quad"),
     *("scipy.linalg.logm", "scipy.linalg.fractional_matrix_power"),  # They estimate norms.
 )
 

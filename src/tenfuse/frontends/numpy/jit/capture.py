@@ -56,8 +56,8 @@ class CaptureAttempt(Attempt):
 
     @property
     def needs_transaction(self) -> bool:
-        calls = (node for node in self.graph.walk() if isinstance(node.op, HostCall))
-        return bool(self.context.slots or next(calls, None))
+        calls = (node.op for node in self.graph.walk() if isinstance(node.op, HostCall))
+        return bool(self.context.slots) or not all(call.is_pure for call in calls)
 
     def matcher(self) -> Entry:
         """A function that gives `MISS` unless the guards hold."""
