@@ -30,6 +30,8 @@ def search_of(nest: Nest) -> Search | None:
         return Search(term if combine == "bitwise_or" else apply("invert", term))
     if combine == "minimum" and isinstance(term, Apply) and term.function == "where":
         test, passed, failed = term.operands
+        if isinstance(failed, Position):
+            test, passed, failed = apply("invert", test), failed, passed
         is_plain = isinstance(passed, Position) and not passed.operands and len(nest.along) == 1
         if is_plain and failed is literal(identity(combine, INT64), INT64):
             (place,) = passed.sizes

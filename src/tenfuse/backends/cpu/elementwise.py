@@ -63,6 +63,9 @@ def cast(vec: Vec, dtype: DType) -> Vec:
             return vec.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
         return _float_to_integer(vec, dtype)
     if dtype.kind == "f":
+        if source == BOOL and vec.lanes == 1:  # A choice between two floats would be a jump.
+            bits = np.dtype(f"i{dtype.itemsize}")
+            return (vec.convert("sext", bits) & int(dtype.type(1).view(bits))).bitcast(dtype)
         if source == BOOL:
             return vec.select(vec.function.constant(1, dtype), 0)
         return vec.convert("sitofp" if source.kind == "i" else "uitofp", dtype)

@@ -89,7 +89,7 @@ def vectorize(nest: Nest, model: CpuCostModel, is_jammed: bool = False) -> Vecto
     stored = (store.value if along_rows else store.buffer for store in nest.stores)
     itemsize = max(widest(nest.scalars, nest.axes[axis]), *(each.dtype.itemsize for each in stored))
     nest, native = with_quick_casts(nest), model.lanes(itemsize)
-    lanes = native if is_jammed else native * _vectors_in_flight(nest, axis, costs)
+    lanes = native if is_jammed else native * _vectors_in_flight(nest, axis, itemsize, costs)
     if search:
         # LLVM would pack masks of several registers before it joined them.
         joins_masks = sum(isinstance(s, Apply) and s.dtype == BOOL for s in nest.scalars) > 2
@@ -109,7 +109,7 @@ def vectorize(nest: Nest, model: CpuCostModel, is_jammed: bool = False) -> Vecto
     return Vectorized(nest, axis, lanes, search=search)
 
 
-def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
+def _vectors_in_flight(nest: Nest, axis: int, itemsize: int, costs: VectorCosts) -> int:
     """More than one, where a single chain of dependent instructions would leave units idle."""
     # A row of run-time length may be short, but columns gain by taking whole cache lines.
     is_wide = isinstance(nest.extents[axis], int) or (
@@ -120,6 +120,9 @@ def _vectors_in_flight(nest: Nest, axis: int, costs: VectorCosts) -> int:
         return math.ceil(costs.accumulators / (1 if is_wide and not is_crowded else 2))
     if skippable(nest, costs):  # A test of few lanes would often be mispredicted.
         return costs.packed_masks
+    # Bytes need no packing, and longer vectors would leave the pieces of a join no interior.
+    if itemsize == 1 and any(isinstance(scalar, Holds) for scalar in nest.scalars):
+        return 1
     # Masks become bytes by packing several vectors into one, which is dear for a lone vector.
     if nest.kind is Kind.MAP and all(store.buffer.dtype == BOOL for store in nest.stores):
         is_long = estimated_count(nest.extents[axis:]) >= costs.min_packed_masks
