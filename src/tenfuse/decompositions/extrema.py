@@ -17,6 +17,7 @@ from tenfuse.decompositions.basics import (
     primitive,
     reshaped,
 )
+from tenfuse.decompositions.complex_math import join, parts
 from tenfuse.decompositions.extents import as_axes, require
 from tenfuse.decompositions.reductions import without_nan
 from tenfuse.decompositions.registry import register_decomposition
@@ -40,22 +41,22 @@ def _position_of(
     axes = as_axes(None if axis is None else normalize_axis_index(axis, a.ndim), a.ndim)
     count = product(a.extents[n] for n in axes)
     require(number(count) > 0, ValueError, f"attempt to get arg{name} of an empty sequence")
-    first = (_first_complex if a.dtype.kind == "c" else _first_real)(name, a, axes)
+    first = _first(name, a, axes)
     if keepdims:
         first = reshaped(first, tuple(1 if n in axes else m for n, m in enumerate(a.extents)))
     return deliver(FakeArray.holding(first.value), out)
 
 
-def _first_complex(name: str, a: Array, axes: tuple[int, ...]) -> Array:
-    """The imaginary parts decide among the elements whose real part is the extreme."""
-    keys = np.where(np.isnan(a.imag), a.imag, a.real)
-    leads = keys == getattr(keys, name)(axes, keepdims=True)
-    seconds = np.where(leads, a.imag, _WORST[name])
-    decides = (seconds != _WORST[name]).any(axes)
-    return np.where(decides, _first_real(name, seconds, axes), _first_real(name, keys, axes))
+def _extreme(name: str, a: Array, axes: tuple[int, ...]) -> Array:
+    """With the axes kept. Imaginary parts decide among the elements whose real part leads."""
+    if a.dtype.kind != "c":
+        return getattr(a, name)(axes, keepdims=True)
+    real, imag = parts(a)
+    first = _extreme(name, np.where(np.isnan(imag), imag, real), axes)
+    return join(first, _extreme(name, np.where(real == first, imag, _WORST[name]), axes))
 
 
-def _first_real(name: str, a: Array, axes: tuple[int, ...]) -> Array:
+def _first(name: str, a: Array, axes: tuple[int, ...]) -> Array:
     count, block = product(a.extents[n] for n in axes), SEARCHED_BLOCK_BYTES // a.itemsize
     is_flat = len(axes) == 1 or a.is_packed("C")
     if not is_flat or a.dtype == BOOL or estimate(count) < MIN_SEARCHED_BLOCKS * block:
@@ -69,7 +70,7 @@ def _first_extreme(name: str, a: Array, axes: tuple[int, ...]) -> Array:
     if a.dtype == BOOL:
         first = _first_true(a if name == "max" else ~a, axes)
         return np.where(first == _NOWHERE, 0, first)
-    found = a == getattr(a, name)(axes, keepdims=True)
+    found = a == _extreme(name, a, axes)
     return _first_true(found | np.isnan(a) if is_inexact(a.dtype) else found, axes)
 
 
@@ -92,7 +93,7 @@ def _by_blocks(name: str, rows: Array, block: int) -> Array:
     blocks = rows.view_through(
         IndexMap(shape, (*own, minimum(which * block, count - length) + within))
     )
-    best = _first_extreme(name, as_array(getattr(blocks, name)(-1)), (last,))
+    best = _first_extreme(name, _extreme(name, blocks, (last + 1,)).squeeze(-1), (last,))
     places = [iota(best.extents, at) for at in index_of(best.extents)]
     winners = primitive(Gather(), blocks, *places, best)
     start = np.minimum(best * block, number(count - length))

@@ -89,6 +89,8 @@ register_decomposition(np.vecdot)(lambda a, b: sum_of_products(a.conj(), b))
 def matvec(matrix: Array, vector: Array) -> Array:
     if matrix.ndim < 2:
         raise ValueError("matvec: an operand does not have enough dimensions")
+    if matrix.dtype.kind == "c" and matrix.ndim == 2 and vector.ndim == 1:
+        return matmul(matrix, vector)  # This need not take the matrix's parts apart.
     return sum_of_products(matrix, np.expand_dims(vector, -2))
 
 

@@ -22,6 +22,7 @@ from tenfuse.decompositions.basics import (
     reshaped,
     widened,
 )
+from tenfuse.decompositions.complex_extremes import extreme_without_nan
 from tenfuse.decompositions.complex_math import partwise
 from tenfuse.decompositions.extents import as_axes, bind, require, stretch
 from tenfuse.decompositions.indexing import unselected
@@ -110,7 +111,9 @@ def reduce(
             raise UnsupportedError(f"numpy.{name}.reduce with these arguments is not supported")
     x = widened(cast(a, dtype))
     mask = None if where is True else stretch(as_array(where), a.extents, "{} does not fit {}")
-    if mask is None and axes and _may_mask(ufunc, dtype) and (selection := unselected(x)):
+    if axes and initial is None and ufunc in (np.fmax, np.fmin) and dtype.kind == "c":
+        result = extreme_without_nan(ufunc.__name__[1:], x, axes)
+    elif mask is None and axes and _may_mask(ufunc, dtype) and (selection := unselected(x)):
         whole, mask = selection
         result = _reduced(ufunc, whole, tuple(range(whole.ndim)), mask)
     else:

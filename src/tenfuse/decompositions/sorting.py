@@ -23,7 +23,9 @@ from tenfuse.decompositions.basics import (
     reshaped,
     widened,
 )
+from tenfuse.decompositions.complex_math import parts
 from tenfuse.decompositions.extents import as_axes, require, stretch_all
+from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.slicing import span
 from tenfuse.errors import UnsupportedError
@@ -50,8 +52,44 @@ def _real_keys(key: Array) -> list[Array]:
     return [key.imag, key.real, as_array(np.isnan(key))]
 
 
+def _complex_order(z: Array) -> Array:
+    """Sorts by imaginary parts only if real ones tie, and for NaN only if there is one."""
+    real, imag = parts(z)
+    by_real = _order_by([real])
+    rising = in_each_row(real, by_real)
+    differ, holes = (rising[..., :-1] < rising[..., 1:]).all(), as_array(np.isnan(z))
+    (order,) = branch(differ, lambda: [by_real], lambda: [_order_by([imag, real])])
+    return branch(
+        holes.any(),
+        lambda: [in_each_row(order, _order_by([in_each_row(holes, order)]))],
+        lambda: [order],
+    )[0]
+
+
+def _complex_at(rows: Array, real: Array, rank: Array) -> Array:
+    """The element of one rank in each row, given its real part. NaN is left out."""
+    keys, imag = _real_or_nan(rows), parts(rows)[1]
+    ties = keys == real
+    later = np.maximum(rank - (keys < real).sum(-1, keepdims=True), 0)
+
+    def among_ties() -> list[Array]:
+        wanted = in_each_row(_sorted_rows(np.where(ties, imag, math.inf)), later)
+        return [((keys == real) & (imag == wanted)).argmax(-1, keepdims=True)]
+
+    is_alone = (ties.sum(-1) <= 1).all()
+    (place,) = branch(is_alone, lambda: [(keys == real).argmax(-1, keepdims=True)], among_ties)
+    return in_each_row(rows, place)
+
+
+def _real_or_nan(z: Array) -> Array:
+    real, imag = parts(z)
+    return np.where(np.isnan(imag), imag, real)
+
+
 def _order_by(keys: list[Array]) -> Array:
     """The places that sort along the last axis, by the last key first."""
+    if len(keys) == 1 and keys[0].dtype.kind == "c":
+        return _complex_order(keys[0])
     order = None
     for key in (part for whole in keys for part in _real_keys(whole)):
         key = cast(key, _UINT8) if key.dtype == BOOL else widened(key)
@@ -131,12 +169,18 @@ class _Ranked:
         if not provably_le(1, length):  # Even an empty row needs something to read.
             padded: Array = np.pad(rows, [(0, 0)] * len(outer) + [(0, 1)])
             rows = span(padded, -1, 0, maximum(length, 1))
-        self.rows = _sorted_rows(rows)
+        self.unsorted = rows
+        self.rows = _sorted_rows(_real_or_nan(rows) if a.dtype.kind == "c" else rows)
 
     def at(self, ranks: Any) -> Array:
         """For each row, the elements of the given ranks, which are clamped."""
         places = np.maximum(np.minimum(cast(ranks, INT64), self.count - 1), 0)
-        return in_each_row(self.rows, stretch_all([self.rows[..., :1], places])[1])
+        places = stretch_all([self.rows[..., :1], places])[1]
+        found = in_each_row(self.rows, places)
+        if self.unsorted.dtype.kind != "c":
+            return found
+        columns = ((found[..., n, None], places[..., n, None]) for n in range(found.shape[-1]))
+        return np.concatenate([_complex_at(self.unsorted, *each) for each in columns], -1)
 
     def pairs_at(self, low: Any, high: Any) -> tuple[Array, Array]:
         """`at` for two sets of ranks in one gather, so that one selection finds both."""
@@ -186,6 +230,8 @@ def _quantile(
     a, is_weak = as_array(a), python_type(q) is not None
     if method not in ("linear", "midpoint", *_ROUNDINGS) or a.dtype == BOOL:
         raise UnsupportedError(f"quantiles of {a.dtype} by the method {method!r} are not supported")
+    if a.dtype.kind == "c":
+        raise TypeError("a must be an array of real numbers")
     q = as_array(q if whole == 1 else q / whole if is_weak else as_array(q) / whole)
     if not is_inexact(q.dtype) and method == "linear":
         method = "lower"  # The ranks are whole, and NumPy keeps the dtype.

@@ -1,0 +1,68 @@
+"""What depends on the order of complex numbers, with ties, infinities and NaN in either part."""
+
+import numpy as np
+import pytest
+from support.eager import agrees, count
+
+import tenfuse
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+TIED = [-1.0, -0.0, 0.0, 1.0, 2.0]
+POOLS = [TIED, [1.0, 2.0], [*TIED, np.inf, -np.inf], [np.nan, -np.inf], [np.nan, np.inf, *TIED]]
+
+
+def samples(shape, pools=POOLS, dtype=complex):
+    """For each pool: both parts from it, and then each part alone."""
+    rng = np.random.default_rng(0)
+    for pool in pools:
+        for drawn in ((0, 1), (0,), (1,), ()):
+            both = rng.normal(size=(*shape, 2))
+            for part in drawn:
+                both[..., part] = rng.choice(pool, shape)
+            yield both.view(complex)[..., 0].astype(dtype)
+
+
+def assert_same_bits(function, arrays):
+    compiled = tenfuse.jit(function, strict=True)
+    for z in arrays:
+        for got, want in zip(compiled(z), function(z), strict=True):
+            assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+            assert got.tobytes() == want.tobytes(), (z, got, want)
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (2, 40_001)])
+def test_extremes_are_the_first_of_their_equals(shape):
+    def extremes(z):
+        return z.argmax(), z.argmin(1), z.argmax(0), np.nanmax(z), np.nanmin(z, 0), np.nanmax(z, 1)
+
+    assert_same_bits(extremes, samples(shape))
+
+
+def test_sorts_are_stable():
+    def sorts(z):
+        return np.argsort(z, stable=True), np.sort(z, 0, stable=True)
+
+    shapes = [(6, 5), (3, 70), (4, 1), (0, 3)]
+    assert_same_bits(sorts, (z for shape in shapes for z in samples(shape)))
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (3, 700)])
+def test_medians(shape):
+    def medians(z):
+        return np.median(z, 1), np.nanmedian(z), np.nanmedian(z, 0, keepdims=True)
+
+    agrees(medians, *((z,) for z in samples(shape, [TIED, [1.0, 2.0], [np.nan, *TIED]])))
+
+
+def test_a_median_lies_among_infinities():
+    z = np.array([complex(1, np.inf), complex(1, -np.inf), 1 + 2j, -np.inf, np.inf])
+    agrees(lambda z: np.median(z), (z,))
+
+
+def test_a_matrix_meets_a_vector_as_a_product():
+    a = next(samples((9, 7), [TIED]))
+    agrees(
+        lambda a: (np.matvec(a, a[0]), np.vecmat(a[:, 0], a), np.matvec(a.T, a[:, 1].real)), (a,)
+    )
+    assert count("reduce", lambda a: np.matvec(a, a[0]), a) == 0
