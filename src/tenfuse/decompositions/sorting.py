@@ -139,16 +139,28 @@ def sort_in_place(a: Array, axis: int = -1, kind: Any = None, *, stable: Any = N
     a.assign(sort(a, normalize_axis_index(axis, a.ndim), kind, stable=stable))
 
 
+def _to_partition(a: Array, kth: Any, axis: Any) -> tuple[Array, int]:
+    """The array and its axis. What this refuses is a host call that takes any arguments."""
+    a, axis = (as_array(a).ravel(), 0) if axis is None else (as_array(a), axis)
+    if not (type(kth) is type(axis) is int and a.dtype not in HALVES):
+        raise UnsupportedError("a partition takes one fixed `kth` here, and no halves")
+    axis = normalize_axis_index(axis, a.ndim)
+    if not provably_le(max(kth + 1, -kth), a.extents[axis]):
+        raise UnsupportedError("a partition takes a `kth` that is known to be in range here")
+    return a, axis
+
+
 @register_decomposition(np.partition)
 def partition(a: Array, kth: Any, axis: Any = -1) -> Array:
-    """What this refuses is a host call."""
-    a, axis = (as_array(a).ravel(), 0) if axis is None else (as_array(a), axis)
-    if not (type(kth) is type(axis) is int and a.dtype.kind in "iuf" and a.dtype not in HALVES):
-        raise UnsupportedError("numpy.partition takes real numbers and one fixed `kth` here")
-    axis, order = normalize_axis_index(axis, a.ndim), memory_order(a)
-    if not provably_le(max(kth + 1, -kth), a.extents[axis]):
-        raise UnsupportedError("numpy.partition takes a `kth` that is known to be in range here")
+    a, axis = _to_partition(a, kth, axis)
+    order = memory_order(a)
     return primitive(Partition(kth, order.index(axis)), a.permuted(order)).permuted(inverse(order))
+
+
+@register_decomposition(np.argpartition)
+def argpartition(a: Array, kth: Any, axis: Any = -1) -> Array:
+    a, axis = _to_partition(a, kth, axis)
+    return primitive(Partition(kth, axis, gives_places=True), a)
 
 
 class _Ranked:

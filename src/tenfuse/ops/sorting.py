@@ -85,20 +85,29 @@ class Select(Sorting):
 
 @dataclass(frozen=True)
 class Partition(Routine):
-    """`np.partition`. It has no code of its own, and becomes a sort or a host call."""
+    """`np.partition`, or `np.argpartition` if it `gives_places`.
+
+    It has no code of its own, and becomes a sort or a host call.
+    """
 
     kth: int
     axis: int
+    gives_places: bool = False
 
     @property
     def label(self) -> str:
-        return "numpy.partition"
+        return "numpy.argpartition" if self.gives_places else "numpy.partition"
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        return operands
+        return [ArrayType(INT64, operands[0].shape)] if self.gives_places else operands
 
     def evaluate(self, *operands: Any) -> Sequence[Any]:
-        return [np.partition(operands[0], self.kth, self.axis)]
+        # The methods save a microsecond over NumPy's functions, which pays for part of the call.
+        if self.gives_places:
+            return [operands[0].argpartition(self.kth, self.axis)]
+        parted = operands[0].copy()
+        parted.partition(self.kth, self.axis)
+        return [parted]
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
-        return f"np.partition({operands[0]}, {self.kth}, {self.axis})"
+        return f"np.{self.label.removeprefix('numpy.')}({operands[0]}, {self.kth}, {self.axis})"

@@ -34,9 +34,9 @@ class _Partitions(Rewriter):
         if not isinstance(op, Partition):
             return super().operation(node, op, inputs)
         (x,), rank = inputs, len(inputs[0].shape)
-        if not all(
-            each and self._ignores_order(each, op) for each in self.readers[node.outputs[0]]
-        ):
+        readers = self.readers[node.outputs[0]]
+        is_sortable = not op.gives_places and x.dtype.kind in "iuf"
+        if not (is_sortable and all(each and self._ignores_order(each, op) for each in readers)):
             return self.append(op.as_host_call(x.type), inputs)
         order = [*(axis for axis in range(rank) if axis != op.axis), op.axis]
         rows = self.emit(View(IndexMap.transpose(x.shape, order)), x)
