@@ -14,10 +14,9 @@ from tenfuse.runtime.contracts import Call, Contract, Description
 from tenfuse.runtime.host import HostFunction
 from tenfuse.runtime.program import HostArray
 
-_SCALARS = [np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdFD"]
-_NUMBERS: dict[str, type] = {
-    f"{kind.__module__}.{kind.__name__}": kind for kind in (bool, int, float, complex, *_SCALARS)
-}
+_KINDS: list[type] = [bool, int, float, complex]
+_KINDS += [np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdFD"]
+_NUMBERS = {f"{kind.__module__}.{kind.__name__}": kind for kind in _KINDS}
 
 
 class _UnusualError(Exception):

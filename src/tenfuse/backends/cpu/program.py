@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -15,6 +15,7 @@ from tenfuse.backends.cpu.lanes import ScalarCode, emit_in_lanes
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
 from tenfuse.backends.cpu.memory import Memory
 from tenfuse.backends.cpu.nests import emit_nest
+from tenfuse.backends.cpu.nontemporal import may_be_nontemporal, nontemporal_buffers
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.repeats import repeated_nests
 from tenfuse.backends.cpu.routines import EMITTERS, NativeArray, RoutineCall
@@ -26,8 +27,8 @@ from tenfuse.backends.cpu.undo import emit_save
 from tenfuse.backends.description import Listing, Request, checks_of
 from tenfuse.cost_model.cpu import CpuCostModel
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.estimates import depends_on_arguments, estimate, is_given
-from tenfuse.ir.sizes import Maximum, Minimum, Size, Symbol, interval, product, terms
+from tenfuse.ir.estimates import depends_on_arguments
+from tenfuse.ir.sizes import Maximum, Minimum, Symbol, interval, terms
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.printer import format_program
 from tenfuse.loopir.statements import (
@@ -37,7 +38,6 @@ from tenfuse.loopir.statements import (
     CallRoutine,
     For,
     If,
-    Kind,
     Let,
     LoopProgram,
     Nest,
@@ -47,9 +47,7 @@ from tenfuse.loopir.statements import (
     Stmt,
     SwapBuffers,
     buffers_of,
-    loaded_buffers,
     most_work,
-    undecided,
     walk,
 )
 from tenfuse.loopir.structural_hash import hash_of_nest, structural_hash
@@ -350,8 +348,8 @@ class _Emitter:
             return f"@{self.task_names[key]}"
 
         usual, (large, excess) = (
-            _nontemporal_buffers(stmt, self.costs),
-            _may_be_nontemporal(stmt, self.costs),
+            nontemporal_buffers(stmt, self.costs),
+            may_be_nontemporal(stmt, self.costs),
         )
         task = task_for(usual - large)
         if large:
@@ -423,37 +421,6 @@ def _define_clock(module: Module) -> None:
     with function.branch(as_integer(function, profiler).ne(0), rare=True):
         function.do(f"call void {profiler}(ptr {context}, i64 {kernel})")
     function.do("ret void")
-
-
-def _written_bytes(loop: ParallelFor) -> dict[Buffer, Size]:
-    """How much `loop` stores to each buffer that it never loads."""
-    written: defaultdict[Buffer, Size] = defaultdict(int)
-    for nest in loop.nests:
-        kept = nest.extents[: nest.along[0]] if nest.kind is Kind.REDUCE else nest.extents
-        for store in nest.stores:
-            written[store.buffer] += product(kept) * store.buffer.dtype.itemsize
-    loaded = loaded_buffers(loop.body)
-    return {buffer: nbytes for buffer, nbytes in written.items() if buffer not in loaded}
-
-
-def _nontemporal_buffers(loop: ParallelFor, costs: CpuCostModel) -> frozenset[Buffer]:
-    """What `loop` only writes, and so much of that no cache would keep it for its reader."""
-    least = costs.caches.min_nontemporal_bytes
-    return frozenset(b for b, nbytes in _written_bytes(loop).items() if estimate(nbytes) >= least)
-
-
-def _may_be_nontemporal(loop: ParallelFor, costs: CpuCostModel) -> tuple[frozenset[Buffer], Size]:
-    """The buffers for which the arguments' sizes decide that, and what is >= 0 if they say so.
-
-    The loop is then compiled twice, which pays only if it is short and waits for memory.
-    """
-    least, written = costs.caches.min_nontemporal_bytes, _written_bytes(loop)
-    is_short = sum(nest.cost for nest in loop.nests) <= costs.vectors.max_versioned_cost
-    if is_short and all(nest.kind is Kind.MAP for nest in loop.nests):
-        for nbytes in sorted(filter(is_given, written.values()), key=estimate, reverse=True):
-            if (excess := undecided(nbytes - least)) != 0:
-                return frozenset(b for b in written if written[b] == nbytes), excess
-    return frozenset(), 0
 
 
 def _let_value(stmt: Let, point: Point) -> Vec:

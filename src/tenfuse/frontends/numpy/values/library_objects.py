@@ -66,7 +66,8 @@ def parts_of(root: Any) -> list[Any]:
     """The arrays and the functions inside an object."""
     parts, waiting, seen = [], [root], set()
     for item in waiting:
-        if (role := _role(type(item))) == "part":
+        cls: Any = type(item)
+        if (role := _role(cls)) == "part":
             parts.append(item)
         elif role != "other" and id(item) not in seen:
             seen.add(id(item))
