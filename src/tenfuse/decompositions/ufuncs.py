@@ -35,6 +35,7 @@ from tenfuse.tracing.dispatch import lookup, name_of
 from tenfuse.tracing.number import FakeNumber
 
 _name_of = lru_cache(maxsize=None)(name_of)
+_NO_AXIS = object()
 
 
 @register_decomposition("numpy.ufunc.__call__")
@@ -47,6 +48,7 @@ def call_ufunc(
     casting: str = "same_kind",
     order: str = "K",
     subok: bool = True,
+    axis: Any = _NO_AXIS,
 ) -> Any:
     compute = lookup(_name_of(ufunc))
     if compute is None:
@@ -54,6 +56,8 @@ def call_ufunc(
     outs = _outputs(ufunc, arguments[ufunc.nin :], out)
     targets = [None if given is None else as_array(given) for given in outs]
     inputs = _operands(ufunc, arguments[: ufunc.nin])
+    if axis is not _NO_AXIS:
+        inputs = [_with_core_axis_last(ufunc, x, axis) for x in inputs]
     types = (*map(_promotion_type, inputs), *(None if t is None else t.dtype for t in targets))
     dtypes = _resolve(ufunc, types, None if dtype is None else np.dtype(dtype), casting)
     for target in targets:
@@ -146,6 +150,13 @@ def _operands(ufunc: np.ufunc, inputs: Sequence[Any]) -> list[Any]:
             if not limits.min <= x <= limits.max:
                 operands[position] = math.inf if x > 0 else -math.inf
     return operands
+
+
+def _with_core_axis_last(ufunc: np.ufunc, x: Any, axis: Any) -> Array:
+    fits = isinstance(x, FakeArray) and type(axis) is int and -x.ndim <= axis < x.ndim
+    if ufunc is not np.vecdot or not fits:
+        raise UnsupportedError(f"{_name_of(ufunc)} with this axis is not supported")
+    return np.moveaxis(x, axis, -1)
 
 
 def _promotion_type(x: Any) -> Any:
