@@ -17,6 +17,7 @@ from tenfuse.decompositions.basics import (
     scalar_if_0d,
     widened,
 )
+from tenfuse.decompositions.bool_products import bool_matrix_product
 from tenfuse.decompositions.complex_products import complex_matrix_product
 from tenfuse.decompositions.extents import (
     as_axes,
@@ -40,7 +41,7 @@ def _matrix_product(a: FakeArray, b: FakeArray) -> Array:
     if a.dtype.kind == "c":
         return complex_matrix_product(a, b)
     if a.dtype == BOOL:
-        return _matrix_product(cast(a, INT64), cast(b, INT64)) != 0
+        return bool_matrix_product(a, b)
     return primitive(MatMul(), a, b)
 
 
