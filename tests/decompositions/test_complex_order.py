@@ -66,3 +66,27 @@ def test_a_matrix_meets_a_vector_as_a_product():
         lambda a: (np.matvec(a, a[0]), np.vecmat(a[:, 0], a), np.matvec(a.T, a[:, 1].real)), (a,)
     )
     assert count("reduce", lambda a: np.matvec(a, a[0]), a) == 0
+
+
+def test_extremes_at_repeated_places():
+    def gather_extremes(z):
+        places, grid, corner = np.array([0, 2, 0, -1, 2, 0]), z.T.copy(), z[:3, :2].copy()
+        before = corner + 0
+        np.maximum.at(grid.T[::-1], places, z)
+        np.minimum.at(corner, (places[:, None], places[:5] % 2), z)
+        np.maximum.at(corner, places[:0], 9)
+        for column in range(z.shape[1]):
+            np.minimum.at(corner[:, 0], places, z[:, column].real)
+        return grid, corner, before
+
+    assert_same_bits(gather_extremes, samples((6, 5)))
+
+
+def test_an_extreme_is_put_in_an_argument():
+    def raise_to(z, places, values):
+        before = z.copy()
+        np.maximum.at(z, places, values)
+        return before
+
+    rows = (next(samples((2, n), [TIED])) for n in (4, 9, 30))
+    agrees(raise_to, *((z.copy(), np.arange(len(z)) % 3, w.copy()) for z, w in rows))

@@ -29,6 +29,7 @@ from tenfuse.decompositions.extents import (
 )
 from tenfuse.decompositions.overlap import as_assigned
 from tenfuse.decompositions.pointwise import LOGICAL_FORMS
+from tenfuse.decompositions.regions import loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.searches import true_places
 from tenfuse.decompositions.slicing import position, positions, sliced
@@ -43,6 +44,7 @@ from tenfuse.tracing import layout
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import number
 from tenfuse.tracing.reinterpretation import Reinterpretation
+from tenfuse.tracing.storage import Storage
 from tenfuse.tracing.trace import current_trace, emit
 
 _ALL = slice(None)
@@ -71,7 +73,28 @@ class _Selection:
             "of shape {}"
         )
         part = _fitted(values, shape, message).permuted(layout.inverse(self.order))
+        if combine and part.dtype.kind == "c":
+            return self._combine_in_order(getattr(np, combine), part)
         scatter(self.view, part, self.indices, combine)
+
+    def _combine_in_order(self, ufunc: np.ufunc, part: FakeArray) -> None:
+        """`Scatter` combines only real numbers, so a loop takes one entry at a time."""
+        if 0 in part.extents:
+            return
+        count = product(self.indices[0].extents)
+        entries = [reshaped(index, (count,)) for index in self.indices]
+        entries.append(reshaped(part, (count, *self.view.extents[len(self.indices) :])))
+
+        def step(trip: Any, whole: Array) -> tuple[bool, list[Array], list[Array]]:
+            target = FakeArray(Storage.holding(whole.value), self.view.index_map)
+            *place, new = (primitive(Gather(), each, as_array(trip)) for each in entries)
+            scatter(target, as_array(ufunc(primitive(Gather(), target, *place), new)), place)
+            return True, [FakeArray.holding(target.storage.value)], []
+
+        self.view.require_writeable()
+        self.view.storage.advance(
+            lambda old: loop(step, [FakeArray.holding(old)], count)[0][0].value
+        )
 
 
 def scatter(
@@ -150,7 +173,7 @@ def at(ufunc: np.ufunc, x: Array, key: Any, values: Any = None, /) -> None:
     entries, _ = _parse(x, key)
     if not _index_arrays(entries):
         x[key] = getattr(np, name)(x[key], values)
-    elif x.dtype.kind != "c":
+    elif x.dtype.kind != "c" or (name in ("maximum", "minimum") and not x.part):
         _select(x, entries).write(values, name)
     elif name == "add":
         _select(x.real, entries).write(values.real, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tenfuse.errors import UnsupportedError
@@ -46,14 +47,18 @@ class Storage:
 
     def change(self, op: Primitive, *operands: Value) -> None:
         """Applies a primitive that takes the old contents first and gives the new."""
+        self.advance(lambda old: emit(op, old, *operands))
+
+    def advance(self, changed: Callable[[Value], Value]) -> None:
+        """`changed` gives a later version of the contents, such as the last state of a loop."""
         current_trace().before_write(self)
-        self.value = emit(op, self.value, *operands)
+        self.value = changed(self.value)
 
 
 class ExternalCopy(Storage):
     """A copy of an array from outside the program, which a write would never reach."""
 
-    def change(self, op: Primitive, *operands: Value) -> None:
+    def advance(self, changed: Callable[[Value], Value]) -> None:
         raise UnsupportedError(
             "a write to an array that was made outside compiled code is not supported"
         )

@@ -6,7 +6,7 @@ that is known of views and writes holds for it. The array that was appended must
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -28,13 +28,16 @@ from tenfuse.ops import Update
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.storage import Storage
+from tenfuse.tracing.trace import emit
 
 
 class PoolStorage(Storage):
     def change(self, op: Primitive, *operands: Value) -> None:
-        if not isinstance(op, Update):
-            raise UnsupportedError("an array in a list that has grown is written at many indices")
-        super().change(op, *operands)
+        advance = super().advance if isinstance(op, Update) else self.advance
+        advance(lambda old: emit(op, old, *operands))
+
+    def advance(self, changed: Callable[[Value], Value]) -> None:
+        raise UnsupportedError("an array in a list that has grown is written at many indices")
 
 
 class _Moved(Storage):
