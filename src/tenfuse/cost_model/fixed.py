@@ -166,3 +166,5 @@ KEPT_BYTES = 512 << 20
 LOOSEST_KEPT_BLOCK = 2
 # Parts: of which a block that replaces an outgrown one gets one more, since sizes often creep up.
 KEPT_BLOCK_SLACK = 8
+# Terms: of a product of bools, among which dense operands are all but sure to have a true one.
+LEADING_TERMS = 64

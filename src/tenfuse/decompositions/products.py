@@ -17,7 +17,7 @@ from tenfuse.decompositions.basics import (
     scalar_if_0d,
     widened,
 )
-from tenfuse.decompositions.bool_products import bool_matrix_product
+from tenfuse.decompositions.bool_products import any_term, bool_matrix_product
 from tenfuse.decompositions.complex_products import complex_matrix_product
 from tenfuse.decompositions.extents import (
     as_axes,
@@ -80,6 +80,8 @@ def sum_of_products(a: Array, b: Array) -> Array:
         raise ValueError("an operand does not have enough dimensions")
     b = conform(b, (*b.extents[:-1], a.extents[-1]), _NOT_ALIGNED)
     terms = widened(a) * widened(b)
+    if terms.dtype == BOOL:
+        return any_term(terms)
     return cast(terms.sum(-1, terms.dtype), a.dtype)
 
 

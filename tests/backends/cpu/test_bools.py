@@ -41,3 +41,16 @@ def test_products():
         (mask(3, 5, 41, share=0.1), np.asfortranarray(mask(41, 6, share=0.1))),
         (mask(2, 4, 0), mask(0, 3)),
     )
+
+
+def test_long_products_that_the_first_terms_may_settle():
+    def multiplied(a, b):
+        return (
+            np.vecdot(a, b, axis=0),
+            np.vecmat(a[:, 0], b),
+            a[:, 0] @ b,
+            np.vecdot(a[:, 0], b[:, 1]),
+        )
+
+    late = mask(300, 5) & (np.arange(300) > 200)[:, None]
+    agrees(multiplied, (mask(300, 5), ~mask(300, 5)[::-1]), (late, late), (late, ~late))
