@@ -90,3 +90,11 @@ def test_an_extreme_is_put_in_an_argument():
 
     rows = (next(samples((2, n), [TIED])) for n in (4, 9, 30))
     agrees(raise_to, *((z.copy(), np.arange(len(z)) % 3, w.copy()) for z, w in rows))
+
+
+def test_a_few_sums_into_a_long_array_do_not_copy_it():
+    def deposit(grid, places, values):
+        np.subtract.at(grid[::2], places, values)
+
+    given = np.zeros(100_000, complex), np.array([7, -1, 7, 30]), np.arange(4) * (1 + 2j)
+    assert agrees(deposit, given).engine(*given).scratch_bytes < 10_000

@@ -35,6 +35,7 @@ from tenfuse.decompositions.searches import true_places
 from tenfuse.decompositions.slicing import position, positions, sliced
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, INT64
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape, minimum, product, provably_le, symbols_in
@@ -173,8 +174,13 @@ def at(ufunc: np.ufunc, x: Array, key: Any, values: Any = None, /) -> None:
     entries, _ = _parse(x, key)
     if not _index_arrays(entries):
         x[key] = getattr(np, name)(x[key], values)
-    elif x.dtype.kind != "c" or (name in ("maximum", "minimum") and not x.part):
-        _select(x, entries).write(values, name)
+        return
+    selection = _select(x, entries)
+    # Adding each part by itself is faster for each entry, but copies all of `x`.
+    adds_few = estimated_count(selection.gathered_shape) < estimated_count(x.extents)
+    is_in_order = name in ("maximum", "minimum") or (name == "add" and adds_few)
+    if x.dtype.kind != "c" or (is_in_order and not x.part):
+        selection.write(values, name)
     elif name == "add":
         _select(x.real, entries).write(values.real, name)
         _select(x.imag, entries).write(values.imag, name)
