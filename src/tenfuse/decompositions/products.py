@@ -12,6 +12,8 @@ from tenfuse.decompositions.basics import (
     as_dtype,
     cast,
     deliver,
+    laid_out,
+    memory_order,
     primitive,
     reshaped,
     scalar_if_0d,
@@ -80,9 +82,8 @@ def sum_of_products(a: Array, b: Array) -> Array:
         raise ValueError("an operand does not have enough dimensions")
     b = conform(b, (*b.extents[:-1], a.extents[-1]), _NOT_ALIGNED)
     terms = widened(a) * widened(b)
-    if terms.dtype == BOOL:
-        return any_term(terms)
-    return cast(terms.sum(-1, terms.dtype), a.dtype)
+    sums = cast(terms.sum(-1, terms.dtype), a.dtype)
+    return laid_out(any_term(terms), memory_order(sums)) if terms.dtype == BOOL else sums
 
 
 register_decomposition(np.vecdot)(lambda a, b: sum_of_products(a.conj(), b))
