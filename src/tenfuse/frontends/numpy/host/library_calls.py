@@ -188,8 +188,12 @@ class _Callee:
         method, args, keywords = self.operands.build(arrays, objects)
         function = getattr(*method) if method else self.function
         keywords = keywords | more if more else keywords
+        held = None if self._owners else results.references_to(arrays)
         made = [by(function, args, keywords) if by else function(*args, **keywords)]
         if not self._may_share or results.is_fresh(made):
+            return made[0]
+        # An object that has taken no reference to an operand's memory does not keep it.
+        if held == results.references_to(arrays) and type(made[0]) is not np.matrix:
             return made[0]
         return results.noted(made[0], arrays, [objects[slot] for slot in self._owners], self.label)
 

@@ -62,6 +62,11 @@ def is_fresh(holder: list[Any]) -> bool:
     return is_alone and holder[0].base.flags.owndata
 
 
+def references_to(arrays: Sequence[Any]) -> list[int]:
+    """How often these arrays, and those that they are views of, are referred to."""
+    return [*map(sys.getrefcount, [*arrays, *[x.base for x in arrays if x.base is not None]])]
+
+
 def noted(result: Any, operands: Sequence[Any], owners: Sequence[Any], label: str) -> Any:
     """The real `result` of a call on these arrays and objects, with notes if it needs any."""
     if type(result) is np.ndarray and (not owners or label.endswith(_PRODUCTS)):
