@@ -82,8 +82,9 @@ def sum_of_products(a: Array, b: Array) -> Array:
         raise ValueError("an operand does not have enough dimensions")
     b = conform(b, (*b.extents[:-1], a.extents[-1]), _NOT_ALIGNED)
     terms = widened(a) * widened(b)
-    sums = cast(terms.sum(-1, terms.dtype), a.dtype)
-    return laid_out(any_term(terms), memory_order(sums)) if terms.dtype == BOOL else sums
+    if terms.dtype == BOOL:  # A short sum shows the result's order in memory, at no cost.
+        return laid_out(any_term(terms), memory_order(as_array(terms[..., :1].sum(-1))))
+    return cast(terms.sum(-1, terms.dtype), a.dtype)
 
 
 register_decomposition(np.vecdot)(lambda a, b: sum_of_products(a.conj(), b))
