@@ -14,21 +14,38 @@ from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, values
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import StorageContents, temporary
+from tenfuse.frontends.numpy.values.proxies import type_of
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
+
+
+def value_and_aux(result: Any) -> tuple[Any, Any]:
+    """The two parts of what a function returns under `has_aux`."""
+    kind = type_of(result)
+    if not issubclass(kind, tuple | list) or len(result) != 2:
+        given = f"{len(result)} items" if issubclass(kind, tuple | list) else f"a {kind.__name__}"
+        raise TypeError(f"with has_aux=True, the function must return (value, aux), not {given}")
+    return result[0], result[1]
 
 
 class CallSubgraph:
     """`call(chosen)`, as a graph from the numbers in `chosen` to the `count` numbers in its result.
 
     `others` are the call's remaining arguments. The graph leaves both as they were. Whatever else
-    the call changes, such as the closure of `function`, becomes further results.
+    the call changes, such as the closure of `function`, becomes further results. So do the
+    numbers in `aux`, if the call `has_aux` and returns `(result, aux)`.
     """
 
     def __init__(
-        self, call: Callable[[Any], Any], chosen: Any, others: Any = (), function: Any = None
+        self,
+        call: Callable[[Any], Any],
+        chosen: Any,
+        others: Any = (),
+        function: Any = None,
+        has_aux: bool = False,
     ) -> None:
+        self._has_aux = has_aux
         context, shared = current_context(), frozenset[int]()
         if context.inputs.plan.unwinds is not None:
             raise UnsupportedError("an exception cannot be unwound through a derivative")
@@ -65,9 +82,11 @@ class CallSubgraph:
         """Makes the call. Returns the ids of the primals that it should not have got copies of."""
         try:
             with primals.watching():
-                self._result = call(given)
+                self._result = result = call(given)
+                if self._has_aux:
+                    self._result = result, _ = value_and_aux(result)
                 # Tangents and seeds must have the same structure as this.
-                self.structure = expand_dataclasses(self._result)
+                self.structure = expand_dataclasses(result)
                 current_context().region.results = values_in(self.structure)
         except Exception:
             # The error may come from a change that a copy has hidden.

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.custom import following
-from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph
+from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph, value_and_aux
 from tenfuse.frontends.numpy.autodiff.tangents import (
     conformed,
     derivatives_like,
@@ -39,6 +39,7 @@ from tenfuse.transforms import autodiff
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 
 _Function = Callable[..., Any]
+_Recipe = tuple[_Function, tuple[Any, ...]]
 _SHORTER_TAPES = "with checkpoint=True, a loop's tape grows only as the square root of its trips"
 
 
@@ -58,12 +59,15 @@ class Derivative(Compiled):
 
     _recompile_limit = math.inf
 
-    def __init__(self, function: _Function, device: str | None = None) -> None:
+    def __init__(
+        self, function: _Function, device: str | None = None, recipe: _Recipe | None = None
+    ) -> None:
+        """`recipe` has a function and its arguments, which make this again when it is unpickled."""
         super().__init__(function, True, device)
-        self.made_by: tuple[Any, ...] = ()  # The arguments of `_gradient`.
+        self._made_by = recipe
 
-    def _recipe(self) -> tuple[_Function, tuple[Any, ...]]:
-        return _gradient, self.made_by
+    def _recipe(self) -> _Recipe:
+        return self._made_by or (Derivative, (self.__wrapped__, self._device))
 
     def _fall_back(self, captured: CaptureAttempt, args: Any, kwargs: Any) -> NoReturn:
         raise captured.explained(self.__wrapped__)
@@ -80,54 +84,90 @@ class Derivative(Compiled):
         raise error
 
 
+def transformed(
+    name: str, function: _Function, fn: _Function, recipe: _Recipe, device: str | None = None
+) -> Any:
+    """`function`, which the transformation `name` has made of `fn`, as that hands it to the user.
+
+    Inside a capture it is a part of that. Otherwise it is compiled, and pickles as `recipe`.
+    """
+    if current_region() is not None:
+        return function
+    functools.update_wrapper(function, fn, updated=())
+    function.__name__ = function.__qualname__ = (
+        f"{name}_{getattr(fn, '__name__', 'function').strip('<>')}"
+    )
+    return Derivative(function, device, recipe)
+
+
 def grad(
     fn: _Function,
     argnums: int | Sequence[int] = 0,
     *,
+    has_aux: bool = False,
     checkpoint: bool = False,
     device: str | None = None,
 ) -> Any:
     """The gradient of `fn`, which returns one real number, along the arguments in `argnums`.
 
     Each of these is a float, an array of floats or a container of them. With `checkpoint`, loops
-    run once more, and their tapes grow as the square root of their trips.
+    run once more, and their tapes grow as the square root of their trips. With `has_aux`, `fn`
+    returns `(value, aux)` and the new function `(gradient, aux)`; `aux` gets no derivative.
     """
-    return _gradient("grad", fn, argnums, checkpoint, device)
+    return _gradient("grad", fn, argnums, has_aux, checkpoint, device)
 
 
 def value_and_grad(
     fn: _Function,
     argnums: int | Sequence[int] = 0,
     *,
+    has_aux: bool = False,
     checkpoint: bool = False,
     device: str | None = None,
 ) -> Any:
-    """As `grad`, but the new function returns the value of `fn` and then the gradient."""
-    return _gradient("value_and_grad", fn, argnums, checkpoint, device)
+    """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
+    return _gradient("value_and_grad", fn, argnums, has_aux, checkpoint, device)
 
 
-def vjp(fn: _Function, *primals: Any, checkpoint: bool = False) -> tuple[Any, _Function]:
+def vjp(
+    fn: _Function, *primals: Any, has_aux: bool = False, checkpoint: bool = False
+) -> tuple[Any, ...]:
     """`fn(*primals)`, and a function from an adjoint of that to a tuple of the primals' adjoints.
 
-    That function uses only what this call saves, and does not run `fn` again.
+    That function uses only what this call saves, and does not run `fn` again. With `has_aux`, `fn`
+    returns `(value, aux)`, and this returns `(value, pullback, aux)`.
     """
     if current_region() is not None:
-        value, reverse = _run_forward(fn, primals, checkpoint)
-        return value, functools.partial(_pull_back, reverse)
-    value, pullback, residuals = _call(_save_residuals, fn, primals, checkpoint)
-    return value, functools.partial(pullback, *residuals)
+        result, reverse = _run_forward(fn, primals, has_aux, checkpoint)
+        return _with_aux(result, functools.partial(_pull_back, reverse), has_aux)
+    result, pullback, residuals = _call(_save_residuals, fn, primals, has_aux, checkpoint)
+    return _with_aux(result, functools.partial(pullback, *residuals), has_aux)
 
 
-def jvp(fn: _Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`fn(*primals)`, and its derivative in the direction of `tangents`."""
+def jvp(
+    fn: _Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fn(*primals)`, and its derivative in the direction of `tangents`.
+
+    With `has_aux`, `fn` returns `(value, aux)`, and this returns `(value, tangent, aux)`.
+    """
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes a tuple of arguments, and a tuple with a tangent for each")
-    value, tangent = _call(_push_forward, fn, tuple(primals), tuple(tangents))
-    return value, tangent
+    result, tangent = _call(_push_forward, fn, tuple(primals), tuple(tangents), has_aux)
+    return _with_aux(result, tangent, has_aux)
+
+
+def _with_aux(result: Any, derivative: Any, has_aux: bool) -> tuple[Any, ...]:
+    return (result[0], derivative, result[1]) if has_aux else (result, derivative)
 
 
 def _gradient(
-    name: str, fn: _Function, argnums: int | Sequence[int], checkpoint: bool, device: str | None
+    name: str,
+    fn: _Function,
+    argnums: int | Sequence[int],
+    has_aux: bool,
+    checkpoint: bool,
+    device: str | None,
 ) -> Any:
     is_one = not isinstance(argnums, Sequence)
     positions = [
@@ -145,9 +185,13 @@ def _gradient(
         like = _differentiable(chosen)
 
         def run(given: dict[int, Any]) -> Any:
-            return _scalar(call(*(given.get(n, arg) for n, arg in enumerate(args)), **keywords))
+            result = call(*(given.get(n, arg) for n, arg in enumerate(args)), **keywords)
+            if not has_aux:
+                return _scalar(result)
+            value, aux = value_and_aux(result)
+            return _scalar(value), aux
 
-        subgraph = CallSubgraph(run, chosen, others, fn)
+        subgraph = CallSubgraph(run, chosen, others, fn, has_aux)
         wrt = range(len(subgraph.arguments))
         graph = autodiff.vjp(
             subgraph.graph, wrt, current_context().symbol, checkpoint, subgraph.count
@@ -156,17 +200,12 @@ def _gradient(
         adjoints = derivatives_like(like, totals)
         found = tuple(adjoints[n % len(args)] for n in positions)
         result = found[0] if is_one else found
-        return result if name == "grad" else (value, result)
+        if name == "value_and_grad":
+            return value, result
+        return (result, value[1]) if has_aux else result
 
-    if current_region() is not None:
-        return gradient
-    functools.update_wrapper(gradient, fn, updated=())
-    gradient.__name__ = gradient.__qualname__ = (
-        f"{name}_{getattr(fn, '__name__', 'function').strip('<>')}"
-    )
-    derivative = Derivative(gradient, device)
-    derivative.made_by = name, fn, argnums, checkpoint, device
-    return derivative
+    recipe = _gradient, (name, fn, argnums, has_aux, checkpoint, device)
+    return transformed(name, gradient, fn, recipe, device)
 
 
 def _call(transform: _Function, fn: _Function, *args: Any) -> Any:
@@ -183,16 +222,16 @@ def _compiled(transform: _Function, code: Hashable) -> Derivative:
     return Derivative(transform)
 
 
-def _record(fn: _Function, primals: Any) -> CallSubgraph:
+def _record(fn: _Function, primals: Any, has_aux: bool = False) -> CallSubgraph:
     return CallSubgraph(
-        lambda given: current_context().evaluator.call(fn, *given), primals, function=fn
+        lambda given: current_context().evaluator.call(fn, *given), primals, (), fn, has_aux
     )
 
 
-def _push_forward(fn: _Function, primals: Any, tangents: Any) -> Any:
+def _push_forward(fn: _Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
     like = _differentiable(primals)
     seeds = seeds_for(tangents, like, [value.type for value in values_in(like)], "tangent")
-    subgraph = _record(fn, primals)
+    subgraph = _record(fn, primals, has_aux)
     graph = autodiff.jvp(
         subgraph.graph, range(len(seeds)), current_context().symbol, subgraph.count
     )
@@ -200,8 +239,10 @@ def _push_forward(fn: _Function, primals: Any, tangents: Any) -> Any:
     return value, derivatives_like(subgraph.structure, found)
 
 
-def _run_forward(fn: _Function, primals: Any, checkpoint: bool) -> tuple[Any, _Reverse]:
-    like, subgraph = _differentiable(primals), _record(fn, primals)
+def _run_forward(
+    fn: _Function, primals: Any, has_aux: bool, checkpoint: bool
+) -> tuple[Any, _Reverse]:
+    like, subgraph = _differentiable(primals), _record(fn, primals, has_aux)
     wrt, symbol = range(len(subgraph.arguments)), current_context().symbol
     forward, sweep = autodiff.sweeps(subgraph.graph, wrt, symbol, checkpoint, subgraph.count)
     return subgraph.run(forward)[0], _Reverse(
@@ -209,10 +250,10 @@ def _run_forward(fn: _Function, primals: Any, checkpoint: bool) -> tuple[Any, _R
     )
 
 
-def _save_residuals(fn: _Function, primals: Any, checkpoint: bool) -> Any:
+def _save_residuals(fn: _Function, primals: Any, has_aux: bool, checkpoint: bool) -> Any:
     """The result, a function of the residuals and then a seed, and the residuals."""
     context = current_context()
-    value, reverse = _run_forward(fn, primals, checkpoint)
+    value, reverse = _run_forward(fn, primals, has_aux, checkpoint)
     sweep = tidy(reverse.sweep, keep_rules=True)
     residuals, restoring, sweep = autodiff.detach(context.region, sweep, context.symbol)
     reverse = replace(reverse, sweep=sweep, restoring=restoring)
@@ -253,7 +294,7 @@ def _scalar(result: Any) -> Any:
     if not is_numeric(result) or (value := values_in(result)[0]).shape or kind(value.dtype) != "f":
         raise TypeError(
             f"a gradient needs a function that returns one float, not {_described(result)}; "
-            "for more, use vjp or jvp"
+            "for more, use has_aux=True, jacobian, vjp or jvp"
         )
     return result
 
