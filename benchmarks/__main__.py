@@ -162,6 +162,35 @@ def gradients(
 
 
 @app.command()
+def npbench_gradients(
+    path: Checkout,
+    preset: Annotated[str, typer.Option(help="S, M, L or paper.")] = "S",
+    only: Only = None,
+    jax: Annotated[bool, typer.Option(help="Also time jax.grad of the JAX versions.")] = True,
+    repeats: Repeats = 15,
+    timeout: Timeout = 60,
+) -> None:
+    """The gradients of spcl/npbench: their cost in forward runs, and their speed against JAX."""
+    from benchmarks.npbench_gradients import HEADING, measure, totals
+
+    programs = [Npbench(file, preset) for file in sorted(path.glob("bench_info/*.json"))]
+    selected, rows, failed = chosen(programs, only), [], False
+    typer.echo(HEADING)
+    for program in selected:
+        try:
+            row = measure(program, jax, repeats, timeout)
+        except Failure as failure:
+            typer.echo(f"{program.name:<18}FAILED: {failure}")
+            failed = True
+        else:
+            typer.echo(row or f"{program.name:<18}has no real array argument, or no real result")
+            rows += [row] if row else []
+    typer.echo("\n".join(totals(rows)))
+    if failed:
+        raise typer.Exit(1)
+
+
+@app.command()
 def training(
     steps: Annotated[int, typer.Option(min=3, help="Steps of each contender.")] = 50,
     dropout: Annotated[float, typer.Option(min=0, max=0.9)] = 0.0,

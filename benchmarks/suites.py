@@ -105,17 +105,17 @@ class Npbench(Workload):
     def info(self):
         return json.loads(self.description.read_text())["benchmark"]
 
-    def _file(self, suffix):
+    def file(self, suffix):
         folder = self.description.parents[1] / "npbench/benchmarks" / self.info["relative_path"]
         return folder / f"{self.info['module_name']}{suffix}.py"
 
-    def _function(self, suffix):
-        return getattr(load_module(self._file(suffix)), self.info["func_name"])
+    def function(self, suffix):
+        return getattr(load_module(self.file(suffix)), self.info["func_name"])
 
     def inputs(self):
         values = dict(self.info["parameters"][self.preset])
         if init := self.info.get("init"):
-            initialise = getattr(load_module(self._file("")), init["func_name"])
+            initialise = getattr(load_module(self.file("")), init["func_name"])
             made = initialise(*(values[name] for name in init["input_args"]))
             names = init["output_args"]
             values.update(zip(names, made if len(names) > 1 else [made]))
@@ -123,10 +123,10 @@ class Npbench(Workload):
 
     def contenders(self):
         def in_place(kind, suffix, inputs):
-            return kind(self._function(suffix), inputs)
+            return kind(self.function(suffix), inputs)
 
         def functional(suffix, inputs):
-            return Jax(partial(self._function, suffix), inputs)
+            return Jax(partial(self.function, suffix), inputs)
 
         versions = {
             "NumPy": ("_numpy", partial(in_place, Contender)),
@@ -140,7 +140,7 @@ class Npbench(Workload):
         return {
             name: partial(make, suffix)
             for name, (suffix, make) in versions.items()
-            if self._file(suffix).exists()
+            if self.file(suffix).exists()
         }
 
     def written(self):

@@ -11,10 +11,12 @@ import pytest
 
 from benchmarks.codegen.names import anonymous
 from benchmarks.measure import Failure, race
+from benchmarks.npbench_gradients import Loss
 from benchmarks.public.agreement import difference, facts
 from benchmarks.public.projects import Program, Project
 from benchmarks.public.trials import trial
 from benchmarks.public.unplotted import without_plotting
+from benchmarks.suites import Npbench
 from benchmarks.workload import OURS, Contender, Workload, load_module
 
 ROOT = Path(__file__).parents[1]
@@ -61,6 +63,16 @@ def test_the_check_counts_only_programs_that_compile_and_agree(tmp_path):
     assert "agrees" in doubling
     assert "UnsupportedError" in opaque
     assert total.startswith("1 of 3")
+
+
+def test_a_gradient_counts_written_arguments_and_must_match_finite_differences(tmp_path):
+    make_suite(tmp_path)
+    loss = Loss(Npbench(tmp_path / "bench_info/doubling.json", "S"))
+    (gradient,) = loss.contenders()[1].run()[1]
+    np.testing.assert_array_equal(gradient, 8 * np.arange(8.0))
+    loss.check([gradient])
+    with pytest.raises(Failure, match="WRONG ANSWER"):
+        loss.check([gradient * 1.001])
 
 
 class Logistic(Workload):
