@@ -11,11 +11,9 @@ from tenfuse import ops
 from tenfuse.backends.python import to_function
 from tenfuse.driver.pipeline import optimise, tidy
 from tenfuse.errors import UnsupportedError
-from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import OPEN
 from tenfuse.ir.sizes import Symbol
 from tenfuse.ir.verify import verify
-from tenfuse.ops.reduction import COMBINERS
 from tenfuse.transforms.autodiff import jvp, vjp
 
 SERIALS = count()
@@ -58,60 +56,12 @@ def tapes(graph):
     return [node.outputs[0].shape for node in nodes if isinstance(node.op, ops.Empty)]
 
 
-REAL = [name for name, signature in ops.ELEMENTWISE.items() if "f" in signature.kinds]
-REAL = [name for name in REAL if name not in (*ops.elementwise.COMPARISONS, "where", "complex")]
-
-
-@pytest.mark.parametrize("function", REAL)
-def test_elementwise_functions(function):
+def test_a_scatter_that_divides():
+    """No NumPy function gives this primitive, so it has no place in the table of samples."""
     b = Builder()
-    x, y = b.parameter((3,)), b.parameter()
-    pairs = [[(x,)], [(x, y), (y, x)], [(x, y, y), (y, x, x)]][ops.ELEMENTWISE[function].arity - 1]
-    point = np.array([0.3, 0.55, 0.9]) + (function == "arccosh")
-    if not function.startswith(("log", "sqrt", "power", "arccosh")):
-        point[1] *= -1
-    check(b.returning(*(b(function, *pair) for pair in pairs)), point, 0.43, order=2)
-
-
-def picks(b):
-    return b.constant([[2, 0], [2, 2]])
-
-
-def scatter(combine):
-    op = ops.Scatter(index_map((3,), lambda i: [i, 1]), combine)
-    return lambda b, x: b(op, x, b.view(x, (2, 2), lambda i, j: [i, j + 2]), picks(b))
-
-
-def through_complex(b, x):
-    z = b("complex", x, b("sin", x))
-    z = b("where", b("less", x, 0.0), z, b.view(z, (3, 4), lambda i, j: [i, 0]))
-    z = b(ops.Gather(), b.update(z, lambda j: [0, j], b.view(z, (2,), lambda j: [1, j])), picks(b))
-    return b("multiply", b("real", z), b("imag", z))
-
-
-STRUCTURAL = {
-    "slice": lambda b, x: b.view(x, (2, 2), lambda i, j: [2 - i, 2 * j]),
-    "transpose": lambda b, x: b.view(x, (4, 3), lambda i, j: [j, i]),
-    "reshape": lambda b, x: b(ops.View(IndexMap.reshape((3, 4), (2, 6))), x),
-    "broadcast": lambda b, x: b.view(x, (5, 3), lambda i, j: [j, 1]),
-    "diagonal": lambda b, x: b.view(x, (3,), lambda i: [i, i]),
-    "sliding": lambda b, x: b.view(x, (3, 2), lambda i, j: [0, i + j]),
-    "update": lambda b, x: b.update(x, lambda j: [1, j], b.view(x, (3,), lambda i: [i, 2])),
-    "gather": lambda b, x: b(ops.Gather(), x, picks(b)),
-    "matmul": lambda b, x: b(ops.MatMul(), x, b.view(x, (4, 2), lambda i, j: [j, i])),
-    "complex": through_complex,
-    **{f"scatter {c}": scatter(c) for c in (None, "subtract", "divide", *COMBINERS[:4])},
-    **{f"reduce {c}": lambda b, x, c=c: b(ops.Reduce(c, (1,)), x) for c in COMBINERS[:4]},
-    **{f"scan {c}": lambda b, x, c=c: b(ops.Scan(c, 1), x) for c in COMBINERS[:4]},
-}
-
-
-@pytest.mark.parametrize("name", STRUCTURAL)
-def test_other_primitives(name):
-    b = Builder()
-    point = np.random.default_rng(1).normal(size=(3, 4))
-    point[2, 0] = 0
-    check(b.returning(b("sin", STRUCTURAL[name](b, b.parameter((3, 4))))), point, order=2)
+    x, op = b.parameter((3, 4)), ops.Scatter(index_map((3,), lambda i: [i, 1]), "divide")
+    y = b(op, x, b.view(x, (2, 2), lambda i, j: [i, j + 2]), b.constant([[2, 0], [2, 2]]))
+    check(b.returning(b("sin", y)), np.random.default_rng(1).normal(size=(3, 4)), order=2)
 
 
 def test_a_cast_returns_the_adjoint_to_its_dtype():
