@@ -91,6 +91,8 @@ MIN_SEARCHED_BLOCKS = 16
 MAX_BAND_WINDOW = 48
 # Rows: up to which an inverse is cheaper than SciPy's own estimate of a condition number.
 MAX_INVERTED_ORDER = 24
+# Rows: up to which a derivative multiplies by an inverse, since such products are written out.
+MAX_MULTIPLIED_INVERSE = 8
 
 # The inner loops of ufuncs.
 
