@@ -55,7 +55,6 @@ class Savepoint:
     known: dict[int, Any]  # Every object that the region could reach then, by its id.
     outer: Graph = field(default_factory=lambda: current_context().region)  # Where it began.
     runs_once: bool = False  # Whether the region is a plain call, and no loop or branch.
-    is_transformed: bool = False  # Whether the region is to be differentiated or batched.
     is_call: bool = True  # A loop or a branch says otherwise, by calling `hide_iterators`.
     is_branch: bool = False  # Whether the region runs at most once.
     kept: frozenset[Storage] = frozenset()  # The arrays that lists held copies of then.
