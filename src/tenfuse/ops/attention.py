@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tenfuse.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
-from tenfuse.ir.graph import ArrayType, Value, require
+from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, Symbol, substitute, symbols_in
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_leading
 from tenfuse.ops.creation import Constant, Iota
 from tenfuse.ops.elementwise import Elementwise
 from tenfuse.ops.index_maps import spreading
@@ -115,6 +116,9 @@ class Attention(Operation):
         if self.allows_empty:
             total = apply("where", apply("equal", total, 0), 1, total)
         return swapped(apply("divide", mixed, along_rows(total, mixed)), last - 2)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_leading(batching, self, operands)
 
     def __repr__(self) -> str:
         causal = "" if self.horizon is None else f", horizon {self.horizon}"

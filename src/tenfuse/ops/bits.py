@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tenfuse.ir.dtypes import BOOL
-from tenfuse.ir.graph import ArrayType, Value, require
+from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_leading
 from tenfuse.ops.creation import Constant
 from tenfuse.ops.elementwise import Cast, Elementwise
 from tenfuse.ops.movement import Update, View
@@ -49,6 +50,9 @@ class PackBits(Routine):
         weights = emit(View(IndexMap.broadcast((8,), octets.shape)), weights)
         terms = emit(Elementwise("where"), octets, weights, emit(Constant.of(0, _BYTE)))
         return emit(Reduce("add", (len(outer) + 1,)), terms)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_leading(batching, self, operands)
 
 
 def bit_weights(bitorder: str) -> list[int]:

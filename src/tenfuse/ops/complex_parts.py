@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tenfuse.ir.dtypes import part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_leading
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.movement import View
 from tenfuse.ops.numpy_source import Code, SourceWriter
@@ -33,6 +34,9 @@ class Parts(Operation):
         shape = node.inputs[0].shape
         parts = (calculus.emit(View(IndexMap(shape, (*index_of(shape), p))), seed) for p in (0, 1))
         return calculus.add(total, calculus.apply("complex", *parts))
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_leading(batching, self, operands)
 
     def __repr__(self) -> str:
         return "parts"

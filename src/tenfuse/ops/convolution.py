@@ -6,9 +6,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tenfuse.ir.dtypes import kind
-from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.graph import ArrayType, Node, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import Contraction
@@ -68,6 +69,15 @@ class Convolution(Contraction):
         x, filters = operands
         function = writer.define("convolve", _CONVOLVE)
         return f"{function}({x}, {filters}, {self.stride}, {self.dilation})"
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        """Items join the images if they share the filters, and else become further groups."""
+        (x, filters), groups = operands, len(operands[0].shape) - 2
+        if not filters.is_batched:
+            result = batching.emit(self, batching.folded(x, 0), filters.value)
+            return [batching.unfolded(result, 0, x.shape[0])]
+        result = batching.emit(self, batching.folded(x, groups), batching.folded(filters, 0))
+        return [batching.unfolded(result, groups, filters.shape[0])]
 
     def __repr__(self) -> str:
         return f"convolution[stride {list(self.stride)}, dilation {list(self.dilation)}]"

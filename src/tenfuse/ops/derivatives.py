@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value, require
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_leading, batch_pointwise
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import Elementwise
 from tenfuse.ops.movement import Indexed, Update, View
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Tangents, bilinear_tangent
-from tenfuse.ops.reduction import MatMul, transposed
+from tenfuse.ops.reduction import MatMul, summed_terms, tiny_factors, transposed
 
 _MUL_NO_NAN = '''def $(seed, slope):
     """seed * slope, but zero wherever the seed is, even if the slope is infinite or NaN."""
@@ -35,6 +36,9 @@ class StopGradient(Operation):
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return operands[0].text
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_pointwise(batching, self, operands)
 
     def __repr__(self) -> str:
         return "stop_gradient"
@@ -88,6 +92,9 @@ class MulNoNan(Operation):
         part = calculus.emit(MulNoNan(both=self.both or k == 1), seed, node.inputs[1 - k])
         return calculus.add(total, calculus.summed_to(part, node.inputs[k].shape))
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_pointwise(batching, self, operands)
+
     def __repr__(self) -> str:
         return "mul_no_nan_both" if self.both else "mul_no_nan"
 
@@ -121,6 +128,13 @@ class MatMulNoNan(Operation):
         part = calculus.emit(self, *((turned, seed) if k else (seed, turned)))
         return calculus.add(total, part)
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        if terms := tiny_factors(batching, *operands):
+            return [
+                summed_terms(batching, batching.mul_no_nan(terms[self.seed], terms[1 - self.seed]))
+            ]
+        return batch_leading(batching, self, operands)
+
     def __repr__(self) -> str:
         return "matmul_no_nan"
 
@@ -150,3 +164,6 @@ class Accumulate(Indexed):
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value:
         return calculus.add(total, calculus.emit(View(self.index_map), seed) if k else seed)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return [batching.add_at(batching.lifted(self.index_map), *map(batching.batched, operands))]

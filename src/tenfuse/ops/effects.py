@@ -4,12 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tenfuse.ir.dtypes import BOOL
-from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.graph import ArrayType, Graph, Node, require
+from tenfuse.ops.batching import Batched, Batching, Operand
+from tenfuse.ops.control import Branch
+from tenfuse.ops.movement import Gather
 from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source, tuple_source
 from tenfuse.ops.operation import Operation, Substitution, substitute_type
+from tenfuse.ops.reduction import Reduce
 
 _ABSENT = """def $(*arrays):
     raise NotImplementedError("the program calls this function, which has no NumPy source")"""
@@ -44,6 +49,21 @@ class Check(Operation):
             return f"if not {holds}: raise {error}({self.message.format()!r})"
         arguments = ", ".join(detail.loose for detail in details)
         return f"if not {holds}: raise {error}({self.message!r}.format({arguments}))"
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        """The first item that fails gives the details."""
+        holds = batching.batched(operands[0])
+        all_hold = batching.emit(Reduce("bitwise_and", (0,)), holds)
+        if len(operands) == 1:
+            return batching.append(self, [all_hold])
+        arms = [Graph(), Graph()]
+        with batching.inside(arms[1]):
+            serials = batching.serials(holds.shape, 0)
+            places = batching.apply("where", holds, np.iinfo(np.int64).max, serials)
+            first = batching.emit(Reduce("minimum", (0,)), places)
+            details = [batching.emit(Gather(), batching.batched(x), first) for x in operands[1:]]
+            batching.append(self, [all_hold, *details])
+        return batching.append(Branch(()), [all_hold], arms)
 
     def __repr__(self) -> str:
         return f"check[{self.error.__name__}: {self.message!r}]"

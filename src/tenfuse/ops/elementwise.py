@@ -13,6 +13,7 @@ import numpy as np
 
 from tenfuse.ir.dtypes import BFLOAT16, BOOL, FLOAT64, HALVES, INT64, DType, kind, part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_pointwise
 from tenfuse.ops.calculus import Calculus, Term
 from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source
 from tenfuse.ops.operation import Operation, Tangents, linear_tangent
@@ -180,6 +181,9 @@ class Elementwise(Operation):
         terms = [Term(calculus, value) for value in (seed, *node.outputs, *node.inputs)]
         return rule(*terms).value if rule else None
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_pointwise(batching, self, operands)
+
     def __repr__(self) -> str:
         return self.function
 
@@ -210,6 +214,9 @@ class Cast(Operation):
     ) -> Value | None:
         return calculus.add(total, calculus.emit(Cast(node.inputs[0].dtype), seed))
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_pointwise(batching, self, operands)
+
     def __repr__(self) -> str:
         return "cast"
 
@@ -232,6 +239,9 @@ class Bitcast(Operation):
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return f"np.asarray({operands[0]}).view({dtype_source(self.dtype)})"
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_pointwise(batching, self, operands)
 
     def __repr__(self) -> str:
         return "bitcast"

@@ -9,6 +9,7 @@ from tenfuse.ir.dtypes import FLOAT32, FLOAT64, part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Size, Symbol, minimum, provably_le, substitute, symbols_in
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.creation import Constant, Iota
 from tenfuse.ops.elementwise import Cast
@@ -96,6 +97,9 @@ class Fourier(Operation):
             line = calculus.apply("add", calculus.apply("multiply", flags, factor - 1), 1)
         each = calculus.emit(View(IndexMap(half.shape, (index_of(half.shape)[self.axis],))), line)
         return calculus.by_parts(lambda part: calculus.apply("multiply", part, each), half)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batching.append(replace(self, axis=batching.axis(self.axis)), [operands[0].value])
 
     def __repr__(self) -> str:
         return f"{self.function}[{self.length} along {self.axis}, {self.norm}]"

@@ -1,6 +1,6 @@
 """Solves and factorisations of stacks of matrices. `tenfuse.runtime.linalg` defines their results.
 
-All arrays of a routine begin with the same batch axes, so a further such axis needs no other rule.
+All arrays of a routine begin with the same batch axes.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tenfuse.ir.dtypes import BOOL, DType
-from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.sizes import Shape, Size, minimum, product
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.routines import Routine
 from tenfuse.runtime import linalg
@@ -64,13 +65,13 @@ class MatrixRoutine(Routine):
     def types(self) -> str:
         return self.signature.types.replace("T", self.dtype.char)
 
-    def batch(self, first: Shape) -> Shape:
+    def batch_axes(self, first: Shape) -> Shape:
         """The batch axes, from the shape of the first operand."""
         return first[: -len(self.signature.operands[0])]
 
     def sizes(self, *operands: ArrayType) -> dict[str, Size]:
         """The extent that each letter of the signature stands for."""
-        batch, sizes = self.batch(operands[0].shape), dict[str, Size]()
+        batch, sizes = self.batch_axes(operands[0].shape), dict[str, Size]()
         for axes, (_, shape) in zip(self.signature.operands, operands, strict=True):
             core = tuple(map(sizes.setdefault, axes, shape[len(batch) :]))
             require(len(core) == len(axes) and shape == (*batch, *core), "operands do not fit")
@@ -79,7 +80,7 @@ class MatrixRoutine(Routine):
     def infer(self, *operands: ArrayType) -> list[ArrayType]:
         given, _, wanted = self.types.partition("->")
         require([x.dtype for x in operands] == [*map(np.dtype, given)], f"it takes {given}")
-        batch, sizes = self.batch(operands[0].shape), self.sizes(*operands)
+        batch, sizes = self.batch_axes(operands[0].shape), self.sizes(*operands)
         results = [
             ArrayType(np.dtype(letter), (*batch, *(sizes[axis] for axis in axes)))
             for letter, axes in zip(wanted, self.signature.results, strict=True)
@@ -91,6 +92,33 @@ class MatrixRoutine(Routine):
 
     def evaluate(self, *operands: Any) -> Sequence[Any]:
         return self.host_function(*operands)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        *matrices, sides = operands
+        if "k" in self.signature.operands[-1] and not any(each.is_batched for each in matrices):
+            return self._with_more_columns(batching, [each.value for each in matrices], sides)
+        results = batching.append(self, [*map(batching.along, operands)])
+        if not self.has_flag:
+            return [*map(batching.restored, results)]
+        *stacks, failed = results
+        # The flag does not say which item failed, and a handler may need to know.
+        usual = [*map(batching.restored, stacks), batching.repeated(failed)]
+        return batching.unless(failed, node, usual)
+
+    def _with_more_columns(
+        self, batching: Batching, matrices: list[Value], sides: Operand
+    ) -> Batched:
+        """Items that share a matrix are further right-hand sides, so it is factored once."""
+        core = self.signature.operands[-1]
+        leading = len(sides.shape) - len(core)
+        axis = leading + core.index("k")
+        results = batching.append(self, [*matrices, batching.folded(sides, axis)])
+        return [
+            batching.unfolded(result, leading + axes.index("k"), sides.shape[axis])
+            if "k" in axes
+            else batching.repeated(result)
+            for result, axes in zip(results, [*self.signature.results, ""])
+        ]
 
     def _call_of(self, function: Callable[..., Any], *settings: Any) -> LibraryCall:
         arrays = (["array", k] for k in range(len(self.signature.operands)))

@@ -9,6 +9,7 @@ from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, Symbol, dot
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.creation import Iota
 from tenfuse.ops.elementwise import ELEMENTWISE
@@ -104,6 +105,9 @@ class View(Indexed):
         indices = [calculus.emit(Iota(index_map.shape, position)) for position in index_map.index]
         return _scatter_add(calculus, total, seed, indices)
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return [batching.view(batching.lifted(self.index_map), operands[0].value)]
+
 
 def viewed(value: Value) -> Value:
     """The base if `value` is a view, and else `value`."""
@@ -144,6 +148,11 @@ class Update(Indexed):
             return total
         return calculus.add(total, calculus.emit(self, seed, calculus.full(node.inputs[1].type)))
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batching.append(
+            Update(batching.lifted(self.index_map)), [*map(batching.batched, operands)]
+        )
+
 
 @dataclass(frozen=True)
 class Gather(Operation):
@@ -171,6 +180,16 @@ class Gather(Operation):
     ) -> Value | None:
         base, *indices = node.inputs
         return _scatter_add(calculus, total or calculus.full(base.type), seed, indices)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        base, *indices = operands
+        if batching.is_last and not any(each.is_batched for each in indices):
+            return batching.append(self, [each.value for each in operands])
+        picks, axis = _batched_indices(batching, indices)
+        if base.is_batched:
+            picks.insert(0, batching.serials(picks[0].shape, axis))
+        source = batching.along(base) if base.is_batched else base.value
+        return [batching.restored(batching.emit(self, source, *picks), axis)]
 
     def __repr__(self) -> str:
         return "gather"
@@ -241,6 +260,26 @@ class Scatter(Indexed):
         survives = calculus.apply("equal", calculus.emit(Gather(), latest, *indices), serials)
         others = range(len(entries), len(part.shape))
         return calculus.emit(View(spreading(part.shape, others)), survives)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        (base, part, *indices), index_map = operands, batching.lifted(self.index_map)
+        if batching.is_last and not any(each.is_batched for each in indices):
+            picks, entries = [each.value for each in indices], batching.batched(part)
+        else:
+            picks, axis = _batched_indices(batching, indices)
+            picks.insert(0, batching.serials(picks[0].shape, axis))
+            entries, rank = batching.along(part, axis), len(self.index_map.shape)
+            if batching.is_last:
+                index_map = index_map.then(
+                    IndexMap.transpose(index_map.shape, [rank, *range(rank)])
+                )
+        op = Scatter(index_map, self.combine)
+        return batching.append(op, [batching.batched(base), entries, *picks])
+
+
+def _batched_indices(batching: Batching, indices: Sequence[Operand]) -> tuple[list[Value], int]:
+    """The index arrays, and the axis of theirs that the batch lies along."""
+    return [*map(batching.batched, indices)], len(indices[0].shape) if batching.is_last else 0
 
 
 def _scatter_add(calculus: Calculus, total: Value, part: Value, indices: Sequence[Value]) -> Value:

@@ -7,6 +7,7 @@ from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Node, Primitive, Value
 from tenfuse.ir.sizes import Size, Symbol, substitute
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.numpy_source import Code, SourceWriter
 
@@ -47,6 +48,10 @@ class Operation(Primitive):
     ) -> Value | None:
         """Operand `k`'s adjoint so far, `total`, plus its share of the result's adjoint, `seed`."""
         raise no_derivative(node)
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        """The results for all items at once, if one operand at least is batched."""
+        return None
 
 
 def linear_tangent(calculus: Calculus, node: Node, tangents: Tangents) -> Value:

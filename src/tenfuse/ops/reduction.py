@@ -1,15 +1,18 @@
 """Operations that combine many elements. The order of a reduction or product is not fixed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tenfuse.cost_model.batching import MAX_BATCHED_TERMS
 from tenfuse.ir.dtypes import HALVES, INT64, DType, kind
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, provably_le
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_leading
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import ELEMENTWISE, Cast
 from tenfuse.ops.index_maps import spreading
@@ -94,6 +97,10 @@ class Reduce(Operation):
             "where", wins, calculus.apply("divide", seed, calculus.emit(spread, ties)), 0
         )
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        op = Reduce(self.combine, tuple(map(batching.axis, self.axes)))
+        return batching.append(op, [operands[0].value])
+
     def __repr__(self) -> str:
         return f"reduce[{self.combine} over {list(self.axes)}]"
 
@@ -129,6 +136,9 @@ class Scan(Operation):
             total, calculus.emit(flip, calculus.emit(self, calculus.emit(flip, seed)))
         )
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batching.append(replace(self, axis=batching.axis(self.axis)), [operands[0].value])
+
     def __repr__(self) -> str:
         return f"scan[{self.combine} along {self.axis}]"
 
@@ -146,6 +156,9 @@ class ArgSort(Operation):
         (operand,) = operands
         keys = f"np.float32({operand})" if operand.type.dtype in HALVES else operand
         return f"np.argsort({keys}, kind='stable')"
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batch_leading(batching, self, operands)
 
     def __repr__(self) -> str:
         return "argsort"
@@ -191,8 +204,28 @@ class MatMul(Contraction):
         factors = (turned, seed) if k else (seed, turned)
         return calculus.add(total, calculus.matmul_no_nan(*factors, seed=k))
 
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        if terms := tiny_factors(batching, *operands):
+            return [summed_terms(batching, batching.apply("multiply", *terms))]
+        return batch_leading(batching, self, operands)
+
     def __repr__(self) -> str:
         return "matmul"
+
+
+def tiny_factors(batching: Batching, a: Operand, b: Operand) -> list[Value] | None:
+    """The factors of each term of `a @ b`, if vectors are better filled with items."""
+    boxes = MatMul().factors(a.shape, b.shape)
+    is_tiny = estimated_count(boxes[0].shape) <= MAX_BATCHED_TERMS
+    if not (batching.is_last and is_tiny) or a.value.dtype in HALVES:
+        return None
+    return [
+        batching.view(batching.lifted(box, x.is_batched), x.value) for box, x in zip(boxes, (a, b))
+    ]
+
+
+def summed_terms(batching: Batching, terms: Value) -> Value:
+    return batching.sum(terms, (len(terms.shape) - 2,))
 
 
 def transposed(calculus: Calculus, matrices: Value) -> Value:

@@ -8,8 +8,9 @@ import numpy as np
 
 from tenfuse.cost_model.sorting import WORK_PER_SEARCH
 from tenfuse.ir.dtypes import BOOL, INT64
-from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.graph import ArrayType, Node, require
 from tenfuse.ir.sizes import Size, product, substitute
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Substitution
 from tenfuse.ops.routines import Routine
@@ -91,6 +92,10 @@ class SearchSorted(Routine):
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return f"np.searchsorted({operands[0]}, {operands[1]}, {self.side!r})"
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        table, keys = operands
+        return None if table.is_batched else batching.append(self, [table.value, keys.value])
 
     def __repr__(self) -> str:
         return f"searchsorted[{self.side}]"

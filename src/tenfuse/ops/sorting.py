@@ -8,8 +8,9 @@ import numpy as np
 
 from tenfuse.cost_model.sorting import MAX_SELECTED_RANKS, ROW_GROUPS, WORK_PER_SORTED_ELEMENT
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.graph import ArrayType, require
+from tenfuse.ir.graph import ArrayType, Node, require
 from tenfuse.ir.sizes import Size, minimum, product, substitute
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Substitution
 from tenfuse.ops.routines import Routine
@@ -111,3 +112,9 @@ class Partition(Routine):
 
     def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
         return f"np.{self.label.removeprefix('numpy.')}({operands[0]}, {self.kth}, {self.axis})"
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return batching.append(
+            replace(self, axis=batching.axis(self.axis % len(operands[0].shape))),
+            [operands[0].value],
+        )

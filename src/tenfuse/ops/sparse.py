@@ -8,6 +8,7 @@ from tenfuse.ir.dtypes import HALVES, INT64, DType, kind, part_dtype
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, provably_le, substitute, symbols_in
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.creation import Constant, Iota
 from tenfuse.ops.elementwise import Cast, Elementwise
@@ -123,6 +124,18 @@ class SparseProduct(Operation):
         line = clipped(lines, how_many - 1)
         row, column = (line, clipped(places, how_long - 1))[::order]
         return row, column, emit(Elementwise("equal"), line, emit(Cast(INT64), lines))
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        """Items that share the matrix become columns of the dense operand."""
+        *matrix, x = operands
+        if any(each.is_batched for each in matrix):
+            return None
+        values = [each.value for each in matrix]
+        if len(x.shape) == 1:
+            return [batching.restored(batching.emit(self, *values, batching.along(x, 1)), 1)]
+        return [
+            batching.unfolded(batching.emit(self, *values, batching.folded(x, 1)), 1, x.shape[1])
+        ]
 
     def __repr__(self) -> str:
         return f"sparse_product[{self.form}]"

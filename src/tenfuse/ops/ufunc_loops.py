@@ -11,6 +11,7 @@ from tenfuse.cost_model.fixed import UFUNC_LOOP_COST
 from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.sizes import Size, product
+from tenfuse.ops.batching import Batched, Batching, Operand, batch_pointwise
 from tenfuse.ops.calculus import Calculus, Term
 from tenfuse.ops.operation import Tangents, no_derivative
 from tenfuse.ops.routines import Routine
@@ -84,6 +85,9 @@ class UfuncLoop(Routine):
         if not (is_real and self.label in LOOP_SLOPES and (rule := LOOP_SLOPES[self.label][k])):
             raise no_derivative(node)
         return rule(*(Term(calculus, value) for value in (seed, *node.outputs, *node.inputs))).value
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        return None if self.may_raise else batch_pointwise(batching, self, operands)
 
     def __repr__(self) -> str:
         return self.label

@@ -79,7 +79,7 @@ def emit_stack(
 ) -> None:
     """With no `library`, the method takes every size, and keeps no matrix on the stack."""
     function, costs, types = call.function, call.costs, [x.type for x in call.operands]
-    stack, batch = _stack_of(op, call), op.batch(types[0].shape)
+    stack, batch = _stack_of(op, call), op.batch_axes(types[0].shape)
     is_batch = interval(product(batch))[1] > 1
     lanes = costs.lanes(part_dtype(op.dtype).itemsize) if method and is_batch else 1
     if method and is_batch:
@@ -122,7 +122,7 @@ def _stack_of(op: MatrixRoutine, call: RoutineCall) -> Stack:
         Strided(call.function, x.type.dtype, [x.pointer], indices(x.shape), indices(x.strides))
         for x in (*call.operands, *call.results)
     ]
-    return Stack(call.function, arrays, len(op.batch(call.operands[0].type.shape)))
+    return Stack(call.function, arrays, len(op.batch_axes(call.operands[0].type.shape)))
 
 
 def _fields(array: Strided) -> list[Argument | int]:
