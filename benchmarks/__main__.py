@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -122,6 +123,29 @@ def programs(
         typer.echo(row)
     typer.echo("\n".join(census.totals(rows)))
     if not all(row.is_right for row in rows):
+        raise typer.Exit(1)
+
+
+@app.command()
+def losses(
+    checkouts: Checkouts,
+    names: Names = None,
+    check: Annotated[bool, typer.Option(help="Only say which differentiate and agree.")] = False,
+    repeats: Repeats = 9,
+    timeout: Timeout = 120,
+) -> None:
+    """Losses from public projects: their gradients against finite differences, and their cost."""
+    from benchmarks.public import loss_trials
+    from benchmarks.public.losses import LOSSES
+
+    projects = {name: loss.project for name, loss in LOSSES.items()}
+    selected, rows = checked_out(projects, names, checkouts), []
+    typer.echo(loss_trials.HEADING)
+    for row in loss_trials.rows(selected, checkouts, 0 if check else repeats, timeout):
+        rows.append(row)
+        typer.echo(row)
+    typer.echo("\n".join(loss_trials.totals(rows)))
+    if any(row.verdict not in ("agrees", "refused") for row in rows):
         raise typer.Exit(1)
 
 
@@ -297,15 +321,18 @@ def chosen(workloads: list[Workload], names: list[str] | None) -> list[Workload]
 
 
 def checked_out(
-    projects: dict[str, Project], parts: list[str] | None, checkouts: Path
+    projects: Mapping[str, Project | None], parts: list[str] | None, checkouts: Path
 ) -> list[str]:
-    """The names of the programs that `parts` select, all of whose projects must be there."""
-    titles = {name: f"{project.repository} {name}" for name, project in projects.items()}
+    """The names of the programs that `parts` select, all of whose projects must be there.
+
+    A program of an installed package has no project.
+    """
+    titles = {name: f"{x.repository} {name}" if x else name for name, x in projects.items()}
     if unknown := [part for part in parts or () if not any(part in x for x in titles.values())]:
         raise typer.BadParameter(f"no program {unknown[0]!r}; there are {', '.join(projects)}")
     names = [name for name in projects if any(part in titles[name] for part in parts or [""])]
     needed = dict.fromkeys(projects[name] for name in names)
-    if missing := [x for x in needed if not (checkouts / x.repository).is_dir()]:
+    if missing := [x for x in needed if x and not (checkouts / x.repository).is_dir()]:
         listed = ", ".join(f"{project.repository} (at {project.commit})" for project in missing)
         raise typer.BadParameter(f"it lacks {listed}", param_hint="CHECKOUTS")
     return names
