@@ -29,6 +29,13 @@ def value_and_aux(result: Any) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
+def _inline(graph: Graph, arguments: list[Value]) -> tuple[Rewriter, list[Value]]:
+    inliner = Rewriter()
+    inliner.region = current_context().region
+    inliner.values.update(zip(graph.parameters, arguments, strict=True))
+    return inliner, inliner.inline(graph)
+
+
 class CallSubgraph:
     """`call(chosen)`, as a graph from the numbers in `chosen` to the `count` numbers in its result.
 
@@ -61,13 +68,20 @@ class CallSubgraph:
             context.aliases.links = list(links)
             region = context.undo_log.region()
             primals = Primals(region, shared)
+            context.transformations += 1
             try:
                 with context.inside(region):
                     more = self._attempt(call, primals.proxy_for(chosen), primals, savepoint)
                     if not more:
                         self._finish(region, primals, savepoint, (chosen, others))
                         break
+            except (Exception, KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException:  # The interpreter's signal that every path raises at run time.
+                _inline(region, primals.arguments)
+                raise
             finally:
+                context.transformations -= 1
                 savepoint.roll_back()
                 savepoint.release()
                 context.aliases.links = links
@@ -115,10 +129,8 @@ class CallSubgraph:
     def run(self, graph: Graph, *seeds: Value) -> tuple[Any, list[Value]]:
         """Inlines a transformed copy of `self.graph`. Returns the result, and the added outputs."""
         self._require_closed(graph)
-        inliner = self._inliner = Rewriter()
-        inliner.region = current_context().region
-        inliner.values.update(zip(graph.parameters, [*self.arguments, *seeds], strict=True))
-        self._escapes.values = results = inliner.inline(graph)
+        self._inliner, results = _inline(graph, [*self.arguments, *seeds])
+        self._escapes.values = results
         for location, make in self._changes.items():
             if isinstance(location, StorageContents):
                 current_context().before_write(location.holder)
