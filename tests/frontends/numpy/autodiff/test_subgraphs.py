@@ -11,7 +11,8 @@ def test_an_error_on_every_path_is_raised():
     def refusing(x):
         if x > 0:
             raise ValueError("positive")
-        raise KeyError("negative")
+        else:
+            raise KeyError("negative")
 
     with pytest.raises(ValueError, match="positive"):
         tenfuse.grad(refusing)(1.0)
