@@ -40,6 +40,8 @@ def plain_multiply(builder: RuleBuilder, op: MulNoNan, seed: Value, slope: Value
 
 def plain_matmul(builder: RuleBuilder, op: MatMulNoNan, *factors: Value) -> Value | None:
     seed, data = (viewed(factors[k]) for k in (op.seed, 1 - op.seed))
+    if scalar(seed) == 0:
+        return seed
     return builder.emit(MatMul(), *factors) if _is_plain(seed, data) else None
 
 
