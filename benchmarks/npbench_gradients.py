@@ -22,6 +22,7 @@ HEADING = f"{'':<18}{'forward':>12}{'gradient':>12}{'cost':>7}{'JAX':>12}{'ratio
 # Long steps outweigh rounding, and short ones avoid kinks and jumps.
 STEPS = (1e-6, 1e-3, 1e-8, 1e-4, 1e-2, 1e-5, 1e-7, 1e-9, 1e-10, 1e-11, 1e-12)
 TOLERANCES = {np.dtype(np.float64): 1e-4, np.dtype(np.float32): 1e-2}
+FLAT = 1e-10  # Finite differences cannot tell a slope below this share of the loss from none.
 ENOUGH_SECONDS = 1.0  # Timed calls stop early once they have taken this long.
 
 
@@ -47,8 +48,8 @@ class Loss:
         written = [
             n
             for n in self.argnums
-            if not np.array_equal(arguments[n], self.inputs[n], equal_nan=True)
-            and not any(x is arguments[n] for x in returned)
+            if n in program.written() or not np.array_equal(arguments[n], self.inputs[n], True)
+            if not any(x is arguments[n] for x in returned)
         ]
 
         def real_results(returned, arguments):
@@ -69,6 +70,7 @@ class Loss:
         rng = np.random.default_rng(0)
         point = [x.astype(float) if n in self.argnums else x for n, x in enumerate(self.inputs)]
         plain = Contender(self.function, point)
+        floor = FLAT * plain.run()[1]
         for n, gradient in zip(self.argnums, gradients, strict=True):
             centre = point[n]
             direction = rng.uniform(-1, 1, centre.shape) * (np.mean(np.abs(centre)) or 1)
@@ -77,11 +79,14 @@ class Loss:
 
             def loss_at(step, n=n, centre=centre, direction=direction):
                 point[n] = centre + step * direction
-                return plain.run()[1]
+                try:
+                    return plain.run()[1]
+                except np.linalg.LinAlgError:  # The step has left the program's domain.
+                    return np.nan
 
             with np.errstate(all="ignore"):
                 differences = ((loss_at(step) - loss_at(-step)) / (2 * step) for step in STEPS)
-                if not any(abs(difference - slope) <= error for difference in differences):
+                if not any(abs(difference - slope) <= error + floor for difference in differences):
                     raise Failure(f"WRONG ANSWER: argument {n} differs from finite differences")
             point[n] = centre
 
