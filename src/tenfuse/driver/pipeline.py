@@ -40,6 +40,7 @@ from tenfuse.ops import (
     MatMulNoNan,
     MulNoNan,
     StopGradient,
+    WithSlopes,
 )
 from tenfuse.passes.attention import expand_attention, find_attention
 from tenfuse.passes.bits import expand_packbits
@@ -94,7 +95,7 @@ def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) 
     def simplified(graph: Graph) -> Graph:
         return run_pass(remove_dead_code, run_pass(simplify, graph))
 
-    if kinds & {Custom, StopGradient} and not keep_rules:
+    if kinds & {Custom, StopGradient, WithSlopes} and not keep_rules:
         graph = run_pass(drop_derivative_rules, graph)
     graph = simplified(graph)
     if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:

@@ -14,6 +14,7 @@ from tenfuse.ops.open_arrays import Length
 from tenfuse.ops.reduction import ArgSort, Contraction, MatMul, Reduce, Scan
 from tenfuse.ops.routines import Routine
 from tenfuse.ops.sparse import SparseProduct
+from tenfuse.ops.with_slopes import WithSlopes
 
 __all__ = [
     "ELEMENTWISE",
@@ -50,4 +51,5 @@ __all__ = [
     "Update",
     "View",
     "WinogradTransform",
+    "WithSlopes",
 ]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from tenfuse.ir.graph import ArrayType, Primitive, SourceLine, Value
+from tenfuse.ir.graph import ArrayType, Graph, Primitive, SourceLine, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.sizes import Shape
 
@@ -22,6 +22,9 @@ class Calculus(Protocol):
     """Adds nodes to the derivative. A total of None stands for zeros."""
 
     def emit(self, op: Primitive, *inputs: Value) -> Value: ...
+
+    def call(self, graph: Graph, *arguments: Value) -> list[Value]:
+        """Inlines a copy of `graph`, and returns its results."""
 
     def apply(self, function: str, *operands: Value | float) -> Value:
         """An elementwise function. Numbers take the dtype of the other operands."""

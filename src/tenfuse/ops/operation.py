@@ -74,9 +74,9 @@ def is_inexact(value: Value) -> bool:
     return kind(value.dtype) in "fc"
 
 
-def no_derivative(node: Node) -> UnsupportedError:
+def no_derivative(node: Node, along: str = "") -> UnsupportedError:
     name = getattr(node.op, "label", node.op.name)
     return UnsupportedError(
-        f"{name}{f', used at {node.source},' if node.source else ''} has no derivative: give the "
-        "code that uses it one with tenfuse.custom_vjp, or use tenfuse.stop_gradient"
+        f"{name}{f', used at {node.source},' if node.source else ''} has no derivative{along}: "
+        "give the code that uses it one with tenfuse.custom_vjp, or use tenfuse.stop_gradient"
     )

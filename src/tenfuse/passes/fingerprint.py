@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 
 from tenfuse.ir.graph import Graph, Primitive, Value
 from tenfuse.ir.sizes import Expr, Symbol
-from tenfuse.ops import Constant, Custom, HostCall
+from tenfuse.ops import Constant, Custom, HostCall, WithSlopes
 from tenfuse.passes.storage import weights_of
 
 
@@ -46,6 +46,8 @@ def text_of(item: object) -> str:
         return f"HostCall({item.label!r}, {text_of(item.results)}, {item.is_pure})"
     if isinstance(item, Custom):
         return f"Custom({item.count})"
+    if isinstance(item, WithSlopes):
+        return repr(item)
     if isinstance(item, Symbol):
         return repr(item.key)
     if isinstance(item, Expr):

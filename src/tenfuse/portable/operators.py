@@ -77,6 +77,7 @@ NEVER_STORED = (
     ops.Accumulate,
     ops.Custom,
     ops.StopGradient,
+    ops.WithSlopes,
     ops.MulNoNan,
     ops.MatMulNoNan,
 )
