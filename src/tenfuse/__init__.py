@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.jit.checking import checked
     from tenfuse.frontends.numpy.jit.derivatives import grad, jvp, value_and_grad, vjp
     from tenfuse.frontends.numpy.jit.dispatch import jit
+    from tenfuse.frontends.numpy.jit.jacobians import hessian, jacobian
+    from tenfuse.frontends.numpy.jit.mapping import vmap
     from tenfuse.ir.graph import Graph
 
 # The compiler's names are imported at their first use, so that running an engine does not load it.
@@ -34,6 +36,8 @@ _HOMES = {
     "frontends.numpy.jit.dispatch": "jit",
     "frontends.numpy.autodiff.custom": "custom_vjp stop_gradient",
     "frontends.numpy.jit.derivatives": "grad jvp value_and_grad vjp",
+    "frontends.numpy.jit.jacobians": "hessian jacobian",
+    "frontends.numpy.jit.mapping": "vmap",
     "frontends.numpy.host.rules": "fake register_fake",
     "ir.graph": "Graph",
     "api.registry": "core_decompositions get_decompositions register_decomposition",
@@ -57,7 +61,9 @@ __all__ = [
     "get_decompositions",
     "get_num_threads",
     "grad",
+    "hessian",
     "infer",
+    "jacobian",
     "jit",
     "jvp",
     "load",
@@ -68,6 +74,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 

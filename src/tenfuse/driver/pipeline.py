@@ -33,6 +33,7 @@ from tenfuse.ir.graph import Graph
 from tenfuse.loopir.statements import LoopProgram
 from tenfuse.ops import (
     Accumulate,
+    Basis,
     Branch,
     Custom,
     Loop,
@@ -43,6 +44,7 @@ from tenfuse.ops import (
     WithSlopes,
 )
 from tenfuse.passes.attention import expand_attention, find_attention
+from tenfuse.passes.bases import expand_bases
 from tenfuse.passes.bits import expand_packbits
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
@@ -98,6 +100,8 @@ def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) 
     if kinds & {Custom, StopGradient, WithSlopes} and not keep_rules:
         graph = run_pass(drop_derivative_rules, graph)
     graph = simplified(graph)
+    if Basis in kinds and not keep_derivatives:
+        graph = simplified(run_pass(expand_bases, graph))
     if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:
         graph = simplified(run_pass(expand_derivatives, graph))
     if kinds & {Loop, Branch}:

@@ -5,7 +5,7 @@ from tenfuse.ops.complex_parts import Parts
 from tenfuse.ops.control import Bind, Branch, Loop
 from tenfuse.ops.convolution import Convolution, WinogradTransform
 from tenfuse.ops.creation import Constant, Empty, Iota
-from tenfuse.ops.derivatives import Accumulate, Custom, MatMulNoNan, MulNoNan, StopGradient
+from tenfuse.ops.derivatives import Accumulate, Basis, Custom, MatMulNoNan, MulNoNan, StopGradient
 from tenfuse.ops.effects import Check, HostCall
 from tenfuse.ops.elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise
 from tenfuse.ops.fourier import Fourier
@@ -21,6 +21,7 @@ __all__ = [
     "Accumulate",
     "ArgSort",
     "Attention",
+    "Basis",
     "Bind",
     "Bitcast",
     "Branch",

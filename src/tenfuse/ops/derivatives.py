@@ -1,15 +1,18 @@
 """Operations that only derivatives need. `optimise` rewrites them all in terms of the others."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from tenfuse.ir.dtypes import DType
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value, require
+from tenfuse.ir.sizes import Size, substitute
 from tenfuse.ops.batching import Batched, Batching, Operand, batch_leading, batch_pointwise
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.elementwise import Elementwise
 from tenfuse.ops.movement import Indexed, Update, View
-from tenfuse.ops.numpy_source import Code, SourceWriter
-from tenfuse.ops.operation import Operation, Tangents, bilinear_tangent
+from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source
+from tenfuse.ops.operation import Operation, Substitution, Tangents, bilinear_tangent
 from tenfuse.ops.reduction import MatMul, summed_terms, tiny_factors, transposed
 
 _MUL_NO_NAN = '''def $(seed, slope):
@@ -42,6 +45,26 @@ class StopGradient(Operation):
 
     def __repr__(self) -> str:
         return "stop_gradient"
+
+
+@dataclass(frozen=True)
+class Basis(Operation):
+    """The identity matrix, as a Jacobian's seeds: its zeros cancel infinities and NaNs too."""
+
+    size: Size
+    dtype: DType
+
+    def infer(self, *operands: ArrayType) -> list[ArrayType]:
+        return [ArrayType(self.dtype, (self.size, self.size))]
+
+    def substitute(self, values: Substitution) -> Self:
+        return replace(self, size=substitute(self.size, values))
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        return f"np.eye({writer.size(self.size)}, dtype={dtype_source(self.dtype)})"
+
+    def __repr__(self) -> str:
+        return "basis"
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from tenfuse.ops import (
     Gather,
     Iota,
     Loop,
+    MatMul,
     MatMulNoNan,
     MulNoNan,
     Reduce,
@@ -32,7 +33,7 @@ from tenfuse.ops import (
 )
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
-from tenfuse.passes import algebra, derivatives, folding, views
+from tenfuse.passes import algebra, bases, derivatives, folding, views
 from tenfuse.passes.matching import Rule, as_size, producer, scalar
 
 _RULES: dict[type, Sequence[Rule]] = {
@@ -51,7 +52,8 @@ _RULES: dict[type, Sequence[Rule]] = {
     Gather: [folding.fold_constants, views.gather_as_view],
     Scatter: [views.scatter_as_update],
     MulNoNan: [views.sink_broadcasts, derivatives.plain_multiply],
-    MatMulNoNan: [derivatives.plain_matmul],
+    MatMul: [bases.pick_by_basis],
+    MatMulNoNan: [bases.pick_by_basis, derivatives.plain_matmul],
     Accumulate: [derivatives.accumulate_onto_zeros],
     Reduce: [views.drop_reduction, folding.fold_constants],
 }

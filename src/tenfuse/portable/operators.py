@@ -75,6 +75,7 @@ NEVER_STORED = (
     Call,
     Draw,  # Like a host call, it needs an object of the running process.
     ops.Accumulate,
+    ops.Basis,
     ops.Custom,
     ops.StopGradient,
     ops.WithSlopes,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenfuse.driver.pipeline import tidy
@@ -126,11 +126,19 @@ class CallSubgraph:
             if isinstance(location, StorageContents):
                 self._changes[location] = escapes.maker(new)
 
+    @property
+    def changes_its_surroundings(self) -> bool:
+        return bool(self._changes)
+
+    def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """Appends a graph that was made from `self.graph` to the capture, and gives its results."""
+        self._require_closed(graph)
+        self._inliner, results = _inline(graph, arguments)
+        return results
+
     def run(self, graph: Graph, *seeds: Value) -> tuple[Any, list[Value]]:
         """Inlines a transformed copy of `self.graph`. Returns the result, and the added outputs."""
-        self._require_closed(graph)
-        self._inliner, results = _inline(graph, [*self.arguments, *seeds])
-        self._escapes.values = results
+        self._escapes.values = results = self.inline(graph, [*self.arguments, *seeds])
         for location, make in self._changes.items():
             if isinstance(location, StorageContents):
                 current_context().before_write(location.holder)

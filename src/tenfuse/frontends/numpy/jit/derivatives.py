@@ -84,6 +84,31 @@ class Derivative(Compiled):
         raise error
 
 
+class ChosenArguments:
+    """The `arguments` of a call that `argnums` names, by position, and the `others`."""
+
+    def __init__(self, argnums: int | Sequence[int], args: Sequence[Any], keywords: Any) -> None:
+        self._is_one, self._args, self._keywords = not isinstance(argnums, Sequence), args, keywords
+        given = [*map(operator.index, argnums if isinstance(argnums, Sequence) else [argnums])]
+        if not all(-len(args) <= n < len(args) for n in given):
+            raise TypeError(
+                f"argnums is {argnums}, but the call has {len(args)} positional arguments"
+            )
+        self._positions = [n % len(args) for n in given]
+        self.arguments = {n: args[n] for n in self._positions}
+        self.others = [arg for n, arg in enumerate(args) if n not in self.arguments], keywords
+        self.structure = _differentiable(self.arguments)
+
+    def call(self, function: _Function, given: dict[int, Any]) -> Any:
+        """Makes the call, with these in place of the chosen arguments."""
+        return function(*(given.get(n, arg) for n, arg in enumerate(self._args)), **self._keywords)
+
+    def selected(self, derivatives: dict[int, Any]) -> Any:
+        """The derivatives, by position, as `argnums` asks for them."""
+        found = tuple(derivatives[n] for n in self._positions)
+        return found[0] if self._is_one else found
+
+
 def transformed(
     name: str, function: _Function, fn: _Function, recipe: _Recipe, device: str | None = None
 ) -> Any:
@@ -169,37 +194,25 @@ def _gradient(
     checkpoint: bool,
     device: str | None,
 ) -> Any:
-    is_one = not isinstance(argnums, Sequence)
-    positions = [
-        operator.index(n) for n in (argnums if isinstance(argnums, Sequence) else [argnums])
-    ]
     call = following(fn)
 
     def gradient(*args: Any, **keywords: Any) -> Any:
-        if not all(-len(args) <= n < len(args) for n in positions):
-            raise TypeError(
-                f"argnums is {argnums}, but the call has {len(args)} positional arguments"
-            )
-        chosen = {n % len(args): args[n] for n in positions}
-        others = [arg for n, arg in enumerate(args) if n not in chosen], keywords
-        like = _differentiable(chosen)
+        chosen = ChosenArguments(argnums, args, keywords)
 
         def run(given: dict[int, Any]) -> Any:
-            result = call(*(given.get(n, arg) for n, arg in enumerate(args)), **keywords)
+            result = chosen.call(call, given)
             if not has_aux:
                 return _scalar(result)
             value, aux = value_and_aux(result)
             return _scalar(value), aux
 
-        subgraph = CallSubgraph(run, chosen, others, fn, has_aux)
+        subgraph = CallSubgraph(run, chosen.arguments, chosen.others, fn, has_aux)
         wrt = range(len(subgraph.arguments))
         graph = autodiff.vjp(
             subgraph.graph, wrt, current_context().symbol, checkpoint, subgraph.count
         )
         value, totals = subgraph.run(graph, conformed(1.0, graph.results[0].type, "the adjoint"))
-        adjoints = derivatives_like(like, totals)
-        found = tuple(adjoints[n % len(args)] for n in positions)
-        result = found[0] if is_one else found
+        result = chosen.selected(derivatives_like(chosen.structure, totals))
         if name == "value_and_grad":
             return value, result
         return (result, value[1]) if has_aux else result
