@@ -139,6 +139,10 @@ class VectorCosts:
         self.max_versioned_cost = 100
         # Work: at one point of a body that selects among pieces, times the pieces that get a loop.
         self.max_piecewise_cost = 400
+        # Elements: of a row whose edges get constant masks. Those of a longer one hardly count.
+        self.max_stretched_row = 512
+        # Work: at one point of such a row, times its stretches, each of which is compiled apart.
+        self.max_stretched_cost = 1000
         # Bytes: of each row of a transposed operand that are read together: half a cache line.
         self.transposed_bytes = 32
         # Rows: of results that are then made at once. More would not fit in the registers.

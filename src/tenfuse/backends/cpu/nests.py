@@ -2,7 +2,8 @@
 
 The vector loop has two bodies. The interior one runs where every edge condition is known to hold,
 and so has no masks for them; the general one, with masks, takes the edges and the last vector.
-A short body that selects among pieces has an interior for each.
+A short body that selects among pieces has an interior for each. Rows of a fixed length may
+have constant masks instead: see `rows`.
 """
 
 from __future__ import annotations
@@ -24,8 +25,9 @@ from tenfuse.backends.cpu.llvm.function import OpenLoop
 from tenfuse.backends.cpu.masks import bits_of, lowest_set
 from tenfuse.backends.cpu.pieces import assuming, pieces_of, tests_in
 from tenfuse.backends.cpu.point import Point
+from tenfuse.backends.cpu.rows import RowEmitter, plan_rows
 from tenfuse.backends.cpu.transposing import jammed, neighbours
-from tenfuse.backends.cpu.vectorize import may_overlap_vectors, vectorize
+from tenfuse.backends.cpu.vectorize import Vectorized, may_overlap_vectors, vectorize
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES
 from tenfuse.ir.estimates import (
     depends_on_arguments,
@@ -58,9 +60,11 @@ def emit_nest(nest: Nest, point: Point) -> None:
 class _Loops:
     def __init__(self, nest: Nest, point: Point, is_jammed: bool = False) -> None:
         self.function, self.costs, self.is_jammed = point.function, point.costs, is_jammed
-        nest, self.axis, self.lanes, self.pitch, self.search = vectorize(
-            nest, self.costs, is_jammed
-        )
+        vectorized = vectorize(nest, self.costs, is_jammed)
+        self.rows = None if is_jammed else plan_rows(nest, vectorized, self.costs.vectors)
+        if self.rows:
+            vectorized = Vectorized(self.rows.columns.nest, len(nest.extents) - 1, self.rows.lanes)
+        nest, self.axis, self.lanes, self.pitch, self.search = vectorized
         accumulates = nest.kind in (Kind.REDUCE, Kind.SCAN) and nest.stores[0].combine
         self.first_combined = nest.along[0] if accumulates else None
         self._searching: OpenLoop | None = None  # What a search leaves when it has found a point.
@@ -205,6 +209,9 @@ class _Loops:
     def _loop(self, depth: int, point: Point, totals: list[Vec]) -> list[Vec]:
         axis = self.nest.axes[depth]
         length = point.integers.first(axis.extent)
+        if depth == self.axis and self.rows:
+            RowEmitter(self.rows, point).emit()
+            return []
         if depth == self.axis and self.lanes > 1:
             return self._vector_loop(axis, length, point, totals)
         with self.function.loop(0, length, 1, totals) as loop:
