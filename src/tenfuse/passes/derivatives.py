@@ -22,6 +22,7 @@ from tenfuse.ops import (
     StopGradient,
     Update,
     View,
+    WithSlopes,
 )
 from tenfuse.ops.index_maps import spreading, without_axes
 from tenfuse.ops.movement import viewed
@@ -75,7 +76,7 @@ def expand_derivatives(graph: Graph) -> Graph:
 
 class _RuleDropper(Rewriter):
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if isinstance(op, Custom | StopGradient):
+        if isinstance(op, Custom | StopGradient | WithSlopes):
             return inputs[: len(node.outputs)]
         return super().operation(node, op, inputs)
 
