@@ -41,7 +41,6 @@ def test_a_row_falls_into_a_few_stretches():
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "aarch64"])
 def test_no_mask_on_the_column_is_computed(target):
     graph = optimise(tenfuse.capture(lambda x: np.pad(x, 1), np.ones((3, 60))))
-    (listing,) = pipeline_for("cpu", target).listings(Request(graph, None), graph)
-    code = "".join(listing.code.values())
+    code = pipeline_for("cpu", target).emit(Request(graph, None), graph).text()
     assert "select <" in code
     assert "icmp sge <" not in code
