@@ -9,6 +9,7 @@ from tenfuse.decompositions import (  # noqa: F401
     correlation,
     creation,
     differences,
+    distances,
     distinct,
     einsum,
     extrema,

@@ -6,15 +6,17 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tenfuse.capturing.state.snapshot import MEMO
 from tenfuse.decompositions.basics import check
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import distributions, logs, objects, reporting, warning_calls
 from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.interpret import progress
+from tenfuse.frontends.numpy.interpret.reflection import InstanceDict
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.containers import is_namedtuple
@@ -25,6 +27,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     MaybeNone,
     MaybeUnbound,
     ObjectProxy,
+    contents_of,
     type_of,
 )
 from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 _CLASS_FACTS = ("__name__", "__qualname__", "__module__", "_fields", "_make", "_asdict", "_replace")
+_TUPLE_METHODS = ("_make", "_asdict", "_replace", "index", "count")
 
 
 class Super(NamedTuple):
@@ -76,11 +80,7 @@ class AttributeAccess:
             found = self._in_classes(classes[classes.index(owner.cls) + 1 :], name)
             return (lambda: None) if found is object.__init__ else self._bound(found, instance)
         if isinstance(owner, ObjectProxy):
-            found = self._in_classes(owner.cls.__mro__, name)
-            if name == "__dict__":
-                raise UnsupportedError("an object's __dict__ is not supported")
-            own = MISSING if isinstance(found, property) else owner.fields.get(name, MISSING)
-            return self._bound(found, owner) if own is MISSING else own
+            return InstanceDict(owner) if name == "__dict__" else self._of_instance(owner, name)
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
             if "__getattr__" in vars(owner):  # A lazy package defines a name when it is first used.
                 getattr(owner, name, None)
@@ -105,6 +105,35 @@ class AttributeAccess:
             return self.sources.lift(self.sources.guards.fixed(value, name))
         return libraries.guarded(value)
 
+    def _of_instance(self, owner: ObjectProxy, name: str) -> Any:
+        found = self._in_classes(owner.cls.__mro__, name)
+        takes_stores = isinstance(found, property) or self._of_descriptor(found, "__set__")
+        own = MISSING if takes_stores else owner.fields.get(name, MISSING)
+        if isinstance(own, MaybeUnbound) and isinstance(found, cached_property):
+            return self.interpreter.choose(
+                own.flag, lambda: own.value, lambda: self._bound(found, owner)
+            )
+        if isinstance(own, MaybeUnbound) and hasattr(owner.cls, "__getattr__"):
+            raise UnsupportedError(f"{name!r} comes from __getattr__ on some paths only")
+        if own is not MISSING:
+            return own
+        if issubclass(owner.cls, tuple) and name in _TUPLE_METHODS:
+            raise UnsupportedError(f"{name} of a {owner.cls.__name__} is not supported")
+        try:
+            value = self._bound(found, owner)
+        except AttributeError as error:
+            if hasattr(owner.cls, "__getattr__"):  # The error may be a proxy's, not the program's.
+                raise UnsupportedError(f"__getattr__ after an AttributeError: {error}") from error
+            raise
+        if value is MISSING and (fallback := self.special(owner, "__getattr__")):
+            return fallback(name)
+        return value
+
+    def _of_descriptor(self, found: Any, name: str) -> Callable[..., Any] | None:
+        """`__get__` or `__set__`, if a class's attribute is an object of the user's that has it."""
+        is_descriptor = isinstance(found, ObjectProxy) and hasattr(found.cls, name)
+        return self.special(found, name) if is_descriptor else None
+
     def _is_own_attribute(self, function: Any, name: str) -> bool:
         """Whether this is an attribute that the program may give a function that it has made."""
         is_made = isinstance(function, FunctionType) and HOOKS in function.__globals__
@@ -123,12 +152,20 @@ class AttributeAccess:
             return found.__func__
         if isinstance(found, classmethod):
             return MethodType(found.__func__, owner if isinstance(owner, type) else type_of(owner))
+        if getter := self._of_descriptor(found, "__get__"):
+            return getter(None, owner) if isinstance(owner, type) else getter(owner, type_of(owner))
         if isinstance(found, OpaqueObject) and hasattr(type(found.sample), "__get__"):
-            found.refuse()
+            if type(found.sample) is not MEMO:
+                found.refuse()
+            return found if isinstance(owner, type) else MethodType(found, owner)
         if isinstance(owner, type) or not hasattr(type(found), "__get__"):
             return found
         if isinstance(found, property):
             return self.interpreter.calls.call(found.fget, owner)
+        if isinstance(found, cached_property):
+            value = self.interpreter.calls.call(found.func, owner)
+            InstanceDict(owner)[found.attrname] = value
+            return value
         return MISSING if isinstance(found, MemberDescriptorType) else MethodType(found, owner)
 
     def _namespace(self, owner: Any) -> Any:
@@ -158,10 +195,22 @@ class AttributeAccess:
         if isinstance(owner, ObjectProxy):
             if getattr(getattr(owner.cls, "__dataclass_params__", None), "frozen", False):
                 raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+            if isinstance(owner.cls.__setattr__, FunctionType):
+                return self.special(owner, "__setattr__")(name, value)  # type: ignore[misc,no-any-return]
+        return self.set_plainly(owner, name, value)
+
+    def set_plainly(self, owner: Any, name: str, value: Any) -> None:
+        """`object.__setattr__`, which runs a descriptor but not the class's own `__setattr__`."""
+        if isinstance(owner, ObjectProxy):
+            if issubclass(owner.cls, tuple) or name in ("__dict__", "__class__"):
+                raise UnsupportedError(f"setting {name} of a {owner.cls.__name__} is not supported")
             found = self._in_classes(owner.cls.__mro__, name)
             if isinstance(found, property):
                 return self.interpreter.calls.call(found.fset, owner, value)  # type: ignore[no-any-return]
-            self._bound(found, owner)  # Refuses any other descriptor.
+            if setter := self._of_descriptor(found, "__set__"):
+                return setter(owner, value)  # type: ignore[no-any-return]
+            if isinstance(found, OpaqueObject) and hasattr(type(found.sample), "__set__"):
+                found.refuse()
         return self.store(owner, name, value)
 
     def _reshape(self, array: FakeArray, shape: Any) -> None:
@@ -189,6 +238,10 @@ class AttributeAccess:
         found = self._in_classes(value.cls.__mro__[:-1], name)
         if found is MISSING:
             return None
+        if found is vars(tuple).get(name, MISSING):
+            if name not in ("__len__", "__iter__", "__getitem__"):
+                raise UnsupportedError(f"{name} of a {value.cls.__name__} is not supported")
+            return getattr(tuple(contents_of(value).values()), name)  # type: ignore[no-any-return]
         return partial(self.interpreter.calls.call, self._bound(found, value))
 
     def call_special(self, instance: ObjectProxy | OpaqueObject, name: str, *operands: Any) -> Any:
@@ -206,7 +259,7 @@ class AttributeAccess:
         if inspect.isabstract(cls):
             raise TypeError(f"{cls.__name__} is abstract")
         instance = ObjectProxy(cls, {})
-        # `SimpleNamespace` and `argparse.Namespace` only store keywords.
+        # `SimpleNamespace` and its kin only store keywords.
         if not libraries.is_users(cls):
             instance.fields = dict(*args, **keywords)
         elif initialise := self.special(instance, "__init__"):

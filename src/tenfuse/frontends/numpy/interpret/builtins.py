@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 import operator
+import threading
 import typing
 import warnings
 from collections.abc import Callable, Iterable
@@ -21,7 +22,14 @@ import numpy as np
 from tenfuse.decompositions.extents import is_integer
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host import effects
-from tenfuse.frontends.numpy.interpret import iterators, prelude, scalars, sequences
+from tenfuse.frontends.numpy.interpret import (
+    error_modes,
+    iterators,
+    prelude,
+    reflection,
+    scalars,
+    sequences,
+)
 from tenfuse.frontends.numpy.interpret.attributes import Super
 from tenfuse.frontends.numpy.interpret.containers import (
     CONTAINER_FUNCTIONS,
@@ -34,11 +42,12 @@ from tenfuse.frontends.numpy.interpret.generators import Generator, is_inlinable
 from tenfuse.frontends.numpy.interpret.integers import INTEGERS
 from tenfuse.frontends.numpy.interpret.iterators import ITERATORS
 from tenfuse.frontends.numpy.interpret.math_functions import MATH, NUMERIC_FUNCTIONS
+from tenfuse.frontends.numpy.interpret.reflection import InstanceDict
 from tenfuse.frontends.numpy.interpret.sequences import SymbolicRange
 from tenfuse.frontends.numpy.values.characters import code_points, is_character
-from tenfuse.frontends.numpy.values.containers import split_container
+from tenfuse.frontends.numpy.values.containers import ContainerSpec, split_container
 from tenfuse.frontends.numpy.values.guards import MISSING
-from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal
+from tenfuse.frontends.numpy.values.libraries import is_fixed, is_literal, is_users
 from tenfuse.frontends.numpy.values.list_methods import are_data, entries_from
 from tenfuse.frontends.numpy.values.proxies import (
     Collection,
@@ -56,6 +65,9 @@ from tenfuse.tracing.dispatch import call
 from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.wrapper import ArrayWrapper
+
+_COPY_HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getattr__")
+_COPY_HOOKS += ("__getstate__", "__setstate__")
 
 
 def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -114,7 +126,9 @@ def _extreme(better: Any, *args: Any, key: Any = None, **default: Any) -> Any:
 
 def _on_some_paths(owner: Any, name: str) -> MaybeUnbound | None:
     """An object's own attribute, if only some paths have set it."""
-    if not isinstance(owner, ObjectProxy) or hasattr(owner.cls, name):
+    if not isinstance(owner, ObjectProxy) or any(
+        hasattr(owner.cls, x) for x in (name, "__getattr__")
+    ):
         return None
     value = owner.fields.get(name, MISSING)
     return value if isinstance(value, MaybeUnbound) else None
@@ -141,12 +155,25 @@ def _has_attribute(owner: Any, name: str) -> Any:
     return _get_attribute(owner, name, MISSING) is not MISSING
 
 
+def _copied_parts(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
+    """The parts that a copy is built from. None for an object that says how it is copied."""
+    if not isinstance(value, ObjectProxy):
+        return split_container(value)
+    own = (cls for cls in value.cls.__mro__ if is_users(cls))
+    if value.cls is threading.local or any(
+        name in vars(cls) for cls in own for name in _COPY_HOOKS
+    ):
+        return None
+    is_real = not isinstance(value.fields, dict)
+    return split_container(ObjectProxy(value.cls, InstanceDict(value).copy()) if is_real else value)
+
+
 def _copy(value: Any) -> Any:
     if isinstance(value, ArrayWrapper):
         return copy.copy(value)
     if isinstance(value, GrowingList | Collection):
         return value if type_of(value) is tuple else value.copy()
-    if not isinstance(value, ObjectProxy) and (parts := split_container(value)):
+    if parts := _copied_parts(value):
         return parts[0].build(parts[1])
     if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):
         return copy.copy(value)
@@ -163,11 +190,7 @@ def _deep_copy(root: Any) -> Any:
             for other in _may_be(value):
                 if met.setdefault(id(other), value) is not value:
                     raise UnsupportedError("a deep copy of two objects that are one on some runs")
-            parts = (
-                None
-                if current_interpreter().attributes.special(value, "__deepcopy__")
-                else split_container(value)
-            )
+            parts = _copied_parts(value)
             if isinstance(value, DynamicContainer) and not parts:
                 _require_only_numbers(value)
             copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)
@@ -275,6 +298,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **ITERATORS,
     **NUMERIC_FUNCTIONS,
     **INTEGERS,
+    **reflection.FUNCTIONS,
+    **error_modes.FUNCTIONS,
     bool: lambda value=False: scalars.truth(value),
     len: _length,
     ord: lambda x: code_points(x) if is_character(x) else ord(x),
@@ -293,7 +318,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     getattr: _get_attribute,
     hasattr: _has_attribute,
     setattr: lambda owner, name, value: current_interpreter().attributes.set(owner, name, value),
-    object.__setattr__: lambda owner, name, value: current_interpreter().attributes.store(
+    object.__setattr__: lambda owner, name, value: current_interpreter().attributes.set_plainly(
         owner, name, value
     ),
     super: Super,

@@ -6,11 +6,20 @@ import inspect
 from collections.abc import Callable, Hashable
 from enum import Enum
 from functools import partial
-from types import FunctionType, MethodDescriptorType, MethodType, ModuleType, WrapperDescriptorType
+from types import (
+    FunctionType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tenfuse.capturing.state.snapshot import MEMO
+from tenfuse.decompositions.shapes import read_only
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import (
     distributions,
@@ -35,10 +44,11 @@ from tenfuse.frontends.numpy.interpret.recursion import Recursion
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.syntax.rewrite import rewritten
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
+from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple, map_leaves
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.tracing import dispatch
+from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
@@ -46,6 +56,7 @@ if TYPE_CHECKING:
 
 
 _VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
+_VALUES += (MappingProxyType,)
 _REPORTING = reporting.FUNCTIONS | logs.FUNCTIONS | warning_calls.FUNCTIONS
 _UNDER_ERRSTATE = np.errstate()(len).__code__  # The wrapper that `np.errstate` decorates with.
 
@@ -93,6 +104,8 @@ class Calls:
         if meaning := distributions.meaning_of(function):
             return meaning
         if isinstance(function, OpaqueObject):
+            if type(function.sample) is MEMO and function.source:
+                return partial(self._memoised, function)
             return numba_functions.meaning_of(function) or objects.attribute(function, "__call__")
         if function is library_calls.unreachable:
             raise Jump({})
@@ -109,6 +122,8 @@ class Calls:
                 return self._recursion.watched(function, function)
             if libraries.is_native(function):
                 return function
+            if libraries.module_of(function).startswith("namedtuple_"):
+                return partial(_new_named_tuple, function)
             if libraries.is_users(function):
                 return self._recursion.watched(self.follow(function), function)
             if function.__code__ is _UNDER_ERRSTATE:
@@ -172,7 +187,24 @@ class Calls:
             return partial(self.interpreter.attributes.construct, cls)
         if issubclass(cls, Enum) or (is_namedtuple(cls) and libraries.has_no_operators(cls)):
             return cls
+        if is_namedtuple(cls) and cls.__init__ is object.__init__:  # type: ignore[misc]
+            return partial(self.call, self.interpreter.attributes.get(cls, "__new__"), cls)
         return None
+
+    def _memoised(self, cache: OpaqueObject, /, *args: Any, **keywords: Any) -> Any:
+        """A call through `lru_cache`. Python makes it if it can, since the cache may save time."""
+        assert cache.source
+        is_pure = cache.sample.__wrapped__ is inspect.signature
+        if not (is_pure or self.interpreter.flow.barriers):
+            cache.refuse()
+        function = self.interpreter.sources.part(cache.source, ".__wrapped__")
+        if is_pure:
+            return self.call(function, *args, **keywords)
+        result = self.interpreter.size_caches.call_memoised(
+            function, cache.source.path, args, keywords
+        )
+        # A write would have to stay in the cache.
+        return map_leaves(lambda x: read_only(x) if type(x) is FakeArray else x, result)
 
     def follow(self, function: FunctionType) -> Callable[..., Any]:
         """The user's function, rewritten with hooks in it."""
@@ -212,6 +244,14 @@ class Calls:
         if label.startswith(solvers.PACKAGES):
             return solvers.host_call(label, function, args, keywords)
         return linalg.host_call(label, function, args, keywords)
+
+
+def _new_named_tuple(generated: Any, cls: Any, /, *args: Any, **keywords: Any) -> Any:
+    """One with special methods of the user's is an object, so that the capture follows them."""
+    made = generated(cls, *args, **keywords)
+    if libraries.has_no_operators(cls):
+        return made
+    return ObjectProxy(cls, dict(zip(cls._fields, tuple.__iter__(made))))
 
 
 def _unknown(function: Any) -> FinalRefusal:

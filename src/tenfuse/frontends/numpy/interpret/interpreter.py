@@ -136,11 +136,7 @@ class Interpreter(TracingContext):
         One that `is_needed` is not put off for peeling a loop, which would not help.
         """
         plan = self.inputs.plan
-        may = (
-            (self.flow.allows_variants or is_needed)
-            and plan.lists_grow
-            and not (plan.frozen or self.flow.barriers)
-        )
+        may = (self.flow.allows_variants or is_needed) and plan.lists_grow and not plan.frozen
         self.has_speculated |= may
         return may
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -70,14 +71,17 @@ class ContainerSpec(NamedTuple):
             return kind.realised(*self.keys, *items)
         if kind is slice:
             return slice(*items)
+        if is_namedtuple(kind):
+            return tuple.__new__(kind, items)
         if self.keys is None:
-            return tuple.__new__(kind, items) if is_namedtuple(kind) else kind(items)
+            return kind(items)
         if kind in DICTS:
             return kind(zip(self.keys, items))
-        instance = kind() if kind is SimpleNamespace else object.__new__(kind)
+        instance = kind() if kind in (SimpleNamespace, threading.local) else object.__new__(kind)
+        store = setattr if kind is threading.local else object.__setattr__
         for name, item in zip(self.keys, items):
             if item is not MISSING:
-                object.__setattr__(instance, name, item)
+                store(instance, name, item)
         return instance
 
 

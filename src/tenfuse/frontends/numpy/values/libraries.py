@@ -1,6 +1,8 @@
 """Tells the user's code, which a capture follows, from libraries, whose meaning it must know."""
 
+import inspect
 import sys
+import threading
 from abc import ABCMeta
 from argparse import Namespace
 from collections.abc import Callable
@@ -102,6 +104,10 @@ def is_fixed(value: Any) -> bool:
         return not is_users(value)
     if type(value) is frozenset:
         return is_literal(value)
+    if type(value) is inspect.Signature:
+        return all(map(is_fixed, value.parameters.values()))
+    if type(value) is inspect.Parameter:
+        return is_literal(value.default)
     if type(value) is type(np.random.default_rng):  # A function that Cython has compiled.
         return getattr(np.random, getattr(value, "__name__", ""), None) is value
     dispatcher = type(value) is type(np.sum) or id(value) in _MAKERS
@@ -109,23 +115,30 @@ def is_fixed(value: Any) -> bool:
 
 
 def is_plain(cls: type) -> bool:
-    """Whether objects of this class are just attributes, reached in the usual way."""
-    if cls in (SimpleNamespace, Namespace):
+    """Whether objects of this class are just attributes, reached in ways that a capture knows."""
+    if cls in (SimpleNamespace, Namespace, threading.local):
         return True
     own = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
-    custom = {"__getattribute__", "__getattr__", "__setattr__", "__new__", "__array__", "__get__"}
+    custom = {"__getattribute__", "__new__", "__array__"}
     return (
         bool(own)
-        and type(cls) in (type, ABCMeta)
+        and _only_makes_classes(type(cls))
         and not issubclass(cls, Wrapper)
         and all(base.__flags__ & _HEAP_TYPE and is_users(base) for base in own)
-        and all(custom.intersection(vars(base)) <= _generated(base) for base in own)
+        and all(custom.isdisjoint(vars(base)) for base in own)
     )
 
 
-def _generated(cls: type) -> set[str]:
-    frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
-    return {"__setattr__"} if frozen else set()
+def _only_makes_classes(metaclass: type) -> bool:
+    """Whether a class behaves as any other does, once this metaclass has made it."""
+    return all(
+        name in ("__new__", "__init__", "__prepare__", "__dict__", "__weakref__")
+        or (name.startswith("__") and not hasattr(member, "__get__"))
+        or name.startswith("__annotate")
+        for base in metaclass.__mro__
+        if base not in (object, type, ABCMeta)
+        for name, member in vars(base).items()
+    )
 
 
 def has_no_operators(cls: type) -> bool:

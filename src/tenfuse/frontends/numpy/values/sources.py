@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from types import (
     BuiltinMethodType,
     CellType,
@@ -25,6 +25,7 @@ import numpy as np
 
 from tenfuse.capturing.state.size_keys import may_have_sizes_as_keys
 from tenfuse.capturing.state.snapshot import MEMO
+from tenfuse.errors import FinalRefusal
 from tenfuse.frontends.numpy.syntax.source import copy_function
 from tenfuse.frontends.numpy.values import libraries, wrappers
 from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple
@@ -50,6 +51,8 @@ from tenfuse.tracing.operand import Fake
 
 _SINGLETONS = (type(None), type(...), bool, type, ModuleType, Enum, MemberDescriptorType)
 _COMPARED = (str, bytes, range, np.dtype, np.bool_)
+# NumPy keeps its error settings in a context variable, which is far faster to read than `geterr`.
+ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 
 
 @dataclass(eq=False)
@@ -94,6 +97,7 @@ class Sources:
         self.guards, self.inputs = guards, inputs
         self.picks, self.texts = Picks(self), TextKeys(guards, inputs)
         self.namespaces: list[NamespaceProxy] = []
+        self._error_state = ERROR_STATE.get()
         self.lists: list[ListProxy] = []
         self.collections: list[Collection] = []
         # Each dict's proxy, with a copy of what it held at first.
@@ -270,6 +274,10 @@ class Sources:
             return kind(self.part(source, ".__func__"))
         if kind is property:
             return property(self.part(source, ".fget"), self.part(source, ".fset"))
+        if kind is cached_property:
+            made = cached_property(self.part(source, ".func"))
+            made.attrname = self.guards.same(f"{source}.attrname", f"the name of {source.path}")
+            return made
         if kind is MEMO and self.inputs.plan.frozen:
             function, caches = self.part(source, ".__wrapped__"), current_context().size_caches
             # A function, unlike a `partial`, can be a method.
@@ -303,8 +311,9 @@ class Sources:
                 return _GET_ATTRIBUTE
             return _IN_DICT if hasattr(source.value, "__dict__") else "MISSING"
 
-        is_frozen = isinstance(cls.__setattr__, FunctionType)
-        setter = f"object.__setattr__{_OPERANDS}" if is_frozen else _SET_ATTRIBUTE
+        # The capture has followed a `__setattr__` of the user's, so that must not run again.
+        has_own = isinstance(cls.__setattr__, FunctionType)
+        setter = f"object.__setattr__{_OPERANDS}" if has_own else _SET_ATTRIBUTE
         return self._fields(source, getter, setter, lambda name: f"{source.path}.{name}")
 
     def of_function(self, source: ValueSource) -> Any:
@@ -320,6 +329,14 @@ class Sources:
     def of_class(self, cls: type) -> NamespaceProxy:
         owner = self.guards.fixed(cls, cls.__name__)
         return self._fields(owner, _IN_DICT, _SET_ATTRIBUTE, lambda name: f"{cls.__name__}.{name}")  # type: ignore[no-any-return]
+
+    def of_error_modes(self) -> NamespaceProxy:
+        """What `np.geterr` reads and `np.seterr` writes."""
+        if ERROR_STATE.get() is not self._error_state:
+            raise FinalRefusal("numpy.seterr inside np.errstate is not supported")
+        getter, setter = "{owner}.geterr()[{name}]", "{owner}.seterr(**{{{name}: {value}}})"
+        owner = self.guards.fixed(np, "numpy")
+        return self._fields(owner, getter, setter, lambda name: f"the error mode for {name}")  # type: ignore[no-any-return]
 
     def of_cell(self, function: ValueSource, position: int) -> NamespaceProxy:
         """A variable of a closure, as a namespace whose one name is `cell_contents`."""

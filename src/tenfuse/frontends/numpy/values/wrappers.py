@@ -12,6 +12,7 @@ from tenfuse.frontends.numpy.values import records
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.matrices import Matrix, as_matrix, make_matrix
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.frontends.numpy.values.placeholders import make_placeholder
 from tenfuse.frontends.numpy.values.polynomials import Poly1d, make_poly1d
 from tenfuse.frontends.numpy.values.record_makers import make_records
 from tenfuse.frontends.numpy.values.records import Records, RecordType
@@ -61,6 +62,8 @@ def meaning(function: Any, args: Any, keywords: Any) -> Callable[[], Any] | None
         return partial(constructor, *args, **keywords)
     if (made := make_records(function, args, keywords)) is not None:
         return lambda: made
+    if (placeholder := make_placeholder(function, args, keywords)) is not None:
+        return lambda: placeholder
     for operand in SEQUENCES.leaves([args, [*keywords.values()]]):
         if isinstance(operand, ArrayWrapper):
             return partial(operand.given_to, function, *args, **keywords)
