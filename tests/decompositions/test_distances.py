@@ -29,7 +29,7 @@ def every_metric(x):
 
 def test_each_metric_agrees_with_scipy_without_calling_it():
     agrees(every_metric, (X,))
-    assert count("host_call", every_metric, X) == 0
+    assert count("hostcall", every_metric, X) == 0
 
 
 def test_each_metric_has_a_derivative():
@@ -65,4 +65,4 @@ def test_another_metric_is_a_host_call():
         return distance.cdist(x, Y, "canberra")
 
     agrees(far, (X,))
-    assert count("host_call", far, X) == 1
+    assert count("hostcall", far, X) == 1
