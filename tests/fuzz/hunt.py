@@ -23,6 +23,7 @@ from unittest import mock
 
 from fuzz.cases import Case, Skipped
 from fuzz.random_arrays import array_case
+from fuzz.random_batches import batch_case
 from fuzz.random_calls import call_case
 from fuzz.random_constructs import construct_case
 from fuzz.random_failures import failure_case
@@ -68,6 +69,7 @@ FAMILIES = {
     "partial": partial_case,
     "constructs": construct_case,
     "trips": trip_case,
+    "batches": batch_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 
