@@ -48,6 +48,7 @@ from tenfuse.passes.bases import expand_bases
 from tenfuse.passes.bits import expand_packbits
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
+from tenfuse.passes.early_reads import read_before_stores
 from tenfuse.passes.factoring import split_solves
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
@@ -108,6 +109,7 @@ def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) 
         graph = run_pass(settle_comparisons, graph)
         # What leaves a loop can merge with what is outside it, and can show state to be unchanged.
         graph = simplified(run_pass(hoist_invariants, graph))
+        graph = run_pass(read_before_stores, graph)
     return graph
 
 

@@ -11,7 +11,7 @@ from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Shape, Symbol, dot
 from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.calculus import Calculus
-from tenfuse.ops.creation import Iota
+from tenfuse.ops.creation import Empty, Iota
 from tenfuse.ops.elementwise import ELEMENTWISE
 from tenfuse.ops.index_maps import (
     inverse,
@@ -255,7 +255,7 @@ class Scatter(Indexed):
         """Which elements of `part` no later entry overwrites."""
         entries, places = indices[0].shape, self.index_map.shape[: len(indices)]
         serials = calculus.emit(Iota(entries, dot(index_of(entries), packed_strides(entries))))
-        blank = calculus.full(ArrayType(INT64, places))
+        blank = calculus.emit(Empty(ArrayType(INT64, places)))  # Only what is stored is read.
         latest = calculus.emit(Scatter(IndexMap.identity(places)), blank, serials, *indices)
         survives = calculus.apply("equal", calculus.emit(Gather(), latest, *indices), serials)
         others = range(len(entries), len(part.shape))

@@ -12,11 +12,15 @@ _START, _END = object(), object()
 
 
 def minimum_cut(
-    sinks: Iterable[T], inputs: Mapping[T, Iterable[T] | None], costs: Mapping[T, int]
+    sinks: Iterable[T],
+    inputs: Mapping[T, Iterable[T] | None],
+    costs: Mapping[T, int],
+    penalties: Mapping[T, int] | None = None,
 ) -> set[T]:
     """Of the cheapest cuts, the one nearest to the sinks.
 
-    A vertex whose `inputs` are None is a source. One without a cost cannot be cut.
+    A vertex whose `inputs` are None is a source. One without a cost cannot be cut. A vertex's
+    penalty is paid if it is left on the side of the sinks.
     """
     residual: _ResidualNetwork = defaultdict(dict)
 
@@ -30,6 +34,8 @@ def minimum_cut(
         connect((vertex, "out"), (vertex, "in"), costs.get(vertex, math.inf))
         for end in [_END] if feeding is None else [(each, "out") for each in feeding]:
             connect((vertex, "in"), end)
+    for vertex, penalty in (penalties or {}).items():
+        connect((vertex, "in"), _END, penalty)
     while _END in (levels := _levels(residual)):
         _saturate(residual, levels)
     return {

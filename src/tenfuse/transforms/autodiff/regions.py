@@ -4,12 +4,10 @@ The reverse of a region arrives as a *draft*, which uses the forward region's va
 in scope. Linking replaces each by a load from a tape, or by its recomputation.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tenfuse.cost_model.fixed import UNBOUNDED_ESTIMATE
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import (
@@ -31,9 +29,11 @@ from tenfuse.ir.sizes import (
     symbols_in,
 )
 from tenfuse.ops import Branch, Constant, Empty, Iota, Loop, Update, View
+from tenfuse.ops.hulls import hull
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
-from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, part_of
-from tenfuse.transforms.autodiff.trips import add_count, add_state, may_stop
+from tenfuse.transforms.autodiff.intact import Home
+from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, own_values, part_of
+from tenfuse.transforms.autodiff.trips import add_count, add_state, may_stop, usual_trips
 
 _COUNT = ArrayType(INT64, ())
 
@@ -46,14 +46,58 @@ class _Tape(NamedTuple):
 
 
 class RegionLinker:
-    """`before` and `after` emit around the forward `node`, and `builder` into the reverse sweep."""
+    """`before` and `after` emit around the forward `node`, and `builder` into the reverse sweep.
+
+    `outer_cost(value)` is what the loops around pay, for each run of `node`, to keep `value`.
+    """
 
     def __init__(
-        self, builder: DerivativeBuilder, node: Node, outer_cost: Callable[[Value], int]
+        self,
+        builder: DerivativeBuilder,
+        node: Node,
+        outer_cost: Callable[[Value], float],
+        homes: Mapping[Value, Home],
     ) -> None:
-        self.builder, self.node, self.outer_cost = builder, node, outer_cost
+        self.builder, self.node, self.outer_cost, self.homes = builder, node, outer_cost, homes
         self.before = builder.fork(Graph(), node.source)
         self.after = builder.fork(Graph(), node.source)
+        self._inner_symbols = {n.op.defines for n in Graph(nodes=[node]).walk() if n.op.defines}
+        self._hulls: dict[tuple[Value, IndexMap], Value] = {}
+
+    def _plan(self, region: Graph, draft: Graph, trips: int) -> SavePlan:
+        """Uses the homes that cost nothing to keep, and the others too if that is cheaper."""
+        free: dict[Value, Home] = {}
+        paid: dict[Value, Home] = {}
+        own = own_values(region)
+        for value in own:
+            if home := self.homes.get(value):
+                if not self.outer_cost(home.array):
+                    free[value] = home
+                else:
+                    is_ours = home.array.node is self.node
+                    paid[value] = self._narrowed(home, self.after) if is_ours else home
+            elif (node := value.node) and isinstance(node.op, View):
+                (base,) = node.inputs
+                if base not in own and self.outer_cost(base) and not is_open(base.shape):
+                    paid[value] = self._narrowed(Home(base, node.op.index_map), self.before)
+
+        def cost(value: Value) -> int:
+            is_hull = value in self._hulls.values()
+            return int((bytes_of(value.type) if is_hull else self.outer_cost(value)) / trips)
+
+        choices = [free, free | paid] if paid else [free]
+        plans = (SavePlan(region, draft.captures(), cost, homes) for homes in choices)
+        return min(plans, key=lambda plan: plan.cost)
+
+    def _narrowed(self, home: Home, builder: DerivativeBuilder) -> Home:
+        """A home in just the part of the array that the node reads, if that is cheaper to keep."""
+        array = home.array
+        part, within = hull(home.index_map, array.shape, self._inner_symbols)
+        if bytes_of(ArrayType(array.dtype, part.shape)) >= self.outer_cost(array):
+            return home
+        if (array, part) not in self._hulls:
+            self._hulls[array, part] = builder.emit(View(part), array)
+        return Home(self._hulls[array, part], within)
 
     def branch(self, drafts: Sequence[Graph]) -> Sequence[Value]:
         arms = [self._arm(*pair) for pair in zip(self.node.regions, drafts)]
@@ -62,7 +106,7 @@ class RegionLinker:
         return self.builder.append(op, self.node.inputs, arms)
 
     def _arm(self, arm: Graph, draft: Graph) -> Graph:
-        plan = SavePlan(arm, draft.captures(), self.outer_cost)
+        plan = self._plan(arm, draft, 1)
         exported = {value: self._export_padded(arm, value, plan) for value in plan.saved}
         copier = self.builder.fork(Graph(), self.builder.source)
 
@@ -105,8 +149,7 @@ class RegionLinker:
 
     def loop(self, op: Loop, draft: Graph, adjoints: Sequence[Value]) -> Sequence[Value]:
         node, (body,) = self.node, self.node.regions
-        usual = UNBOUNDED_ESTIMATE if op.trips is None else max(estimate(op.trips), 1)
-        plan = SavePlan(body, draft.captures(), lambda value: self.outer_cost(value) // usual)
+        plan = self._plan(body, draft, usual_trips(op))
         undone = _save_only_overwritten_parts(plan)
         trips = most = LARGEST_SIZE if op.trips is None else maximum(op.trips, 0)
         if may_stop(node):

@@ -8,9 +8,11 @@ from tenfuse.ops import Bitcast, Custom, Loop
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.operation import Operation, is_inexact
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
+from tenfuse.transforms.autodiff.intact import Home, find_homes
 from tenfuse.transforms.autodiff.preparation import prepare
 from tenfuse.transforms.autodiff.regions import RegionLinker
 from tenfuse.transforms.autodiff.tape import bytes_of
+from tenfuse.transforms.autodiff.trips import usual_trips
 
 _Adjoints: TypeAlias = dict[Value, Value]  # A value that is absent has an adjoint of zeros.
 
@@ -40,7 +42,7 @@ def sweeps(
 ) -> tuple[Graph, Graph]:
     """The two halves of `vjp`. The second, from seeds to adjoints, uses the first one's values."""
     forward, active = prepare(graph, wrt, count, new_symbol, checkpoint)
-    sweeper = _ReverseMode(new_symbol, active)
+    sweeper = _ReverseMode(new_symbol, active, find_homes(forward))
     sweep = sweeper.region
     sweep.parameters = [Value(result.type) for result in forward.results[:count]]
     adjoints = sweeper.sweep(forward, {}, forward.results[:count], sweep.parameters)
@@ -51,10 +53,11 @@ def sweeps(
 class _ReverseMode(DerivativeBuilder):
     """Appends the reverse sweep to `region`, and changes the forward one to save what it needs."""
 
-    def __init__(self, new_symbol: NewSymbol, active: set[Value]) -> None:
+    def __init__(self, new_symbol: NewSymbol, active: set[Value], homes: dict[Value, Home]) -> None:
         super().__init__(new_symbol)
-        self.active = active
-        self.transient: set[Value] = set()  # The values that are made anew in a loop's trips.
+        self.active, self.homes = active, homes
+        self.runs = 1  # How often the region that is being swept usually runs.
+        self.versions: dict[Value, int] = {}  # How often each value inside a loop is usually made.
 
     def sweep(
         self,
@@ -71,7 +74,7 @@ class _ReverseMode(DerivativeBuilder):
                 continue
             self.source = node.source and ReversedLine(*node.source)
             if node.regions:
-                linker = RegionLinker(self, node, self._outer_cost)
+                linker = RegionLinker(self, node, self._outer_cost, self.homes)
                 (self._loop if isinstance(node.op, Loop) else self._branch)(linker, adjoints, seeds)
                 forward.nodes[position : position + 1] = [
                     *linker.before.region.nodes,
@@ -99,9 +102,9 @@ class _ReverseMode(DerivativeBuilder):
             if part and value in self.active and is_inexact(value):
                 self._set(adjoints, value, self.add(adjoints.get(value), part))
 
-    def _outer_cost(self, value: Value) -> int:
-        """What it costs the loops around a region to keep `value` for the region's reverse."""
-        return bytes_of(value.type) if value in self.transient else 0
+    def _outer_cost(self, value: Value) -> float:
+        """What it costs the loops around a region, for each of its runs, to keep `value`."""
+        return bytes_of(value.type) * self.versions.get(value, 0) / self.runs
 
     def _operation(self, node: Node, adjoints: _Adjoints, seed: Value) -> None:
         assert isinstance(node.op, Operation)
@@ -154,12 +157,14 @@ class _ReverseMode(DerivativeBuilder):
         carried = [*(body.parameters[k] for k in slots), *outer]
         draft = Graph([Value(value.type, name=_name_for(value)) for value in carried])
         inside = {*body.parameters, *(value for inner in body.walk() for value in inner.outputs)}
-        self.transient |= inside
+        runs, self.runs = self.runs, self.runs * usual_trips(node.op)
+        self.versions.update(dict.fromkeys(inside, self.runs))
         with self.inside(draft):
             known = dict(zip(outer, draft.parameters[len(slots) :]))
             results = [body.results[1 + k] for k in slots]
             found = self.sweep(body, known, results, draft.parameters[: len(slots)])
             draft.results = self.totals(found, carried)
+        self.runs = runs
         initial = [seeds[k] or self.full(body.parameters[k].type) for k in slots]
         final = linker.loop(node.op, draft, [*initial, *self.totals(adjoints, outer)])
         for value, total in zip(outer, final[len(slots) :]):
