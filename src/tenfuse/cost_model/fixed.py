@@ -57,6 +57,20 @@ MIN_ATTENTION_KEYS = 8
 MAX_SCORE_OPERATIONS = 6
 # Multiplications: up to which masking a product's NaNs costs no more than a branch.
 MAX_MASKED_PRODUCT = 512
+# Multiplications: from which a masked sum of products is first tried as a plain matrix product.
+MIN_UNGUARDED_PRODUCT = 1 << 13
+# Rows and columns: of such a product. With fewer, tiles are no faster than the masked sum.
+MIN_UNGUARDED_SIDE = 4
+# Points: of a nest of loops, from which its reverse repays the passes that whole arrays need.
+MIN_LIFTED_POINTS = 256
+# Elements: of an array that holds a value for all trips. Past that, the outer loop stays.
+MAX_LIFTED_ELEMENTS = 1 << 20
+# Times: a nest's points that such an array may have, if an outer loop makes it again and again.
+MAX_LIFTED_WASTE = 4
+# Rows, columns and depth: a product with more of each is tiled well enough inside its loop.
+MAX_LIFTED_PRODUCT_SIDE = 8
+# Elements: of a value in a branch on data, up to which lifting computes it for every trip.
+MAX_SPECULATED_ELEMENTS = 16
 # Elements: of a folded constant. A larger result is computed as fast as it is loaded.
 MAX_FOLDED_ELEMENTS = 256
 # Characters: of a folded index. A size is a tree, so each reuse of a part could double it.

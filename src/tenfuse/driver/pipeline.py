@@ -50,6 +50,7 @@ from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.derivatives import drop_derivative_rules, expand_derivatives
 from tenfuse.passes.early_reads import read_before_stores
 from tenfuse.passes.factoring import split_solves
+from tenfuse.passes.guarded_products import unguard_products
 from tenfuse.passes.invariants import hoist_invariants
 from tenfuse.passes.memoise import memoise_calls
 from tenfuse.passes.partitions import settle_partitions
@@ -103,6 +104,8 @@ def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) 
     graph = simplified(graph)
     if Basis in kinds and not keep_derivatives:
         graph = simplified(run_pass(expand_bases, graph))
+    if not keep_derivatives and (plain := run_pass(unguard_products, graph)) is not graph:
+        graph = simplified(plain)
     if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:
         graph = simplified(run_pass(expand_derivatives, graph))
     if kinds & {Loop, Branch}:

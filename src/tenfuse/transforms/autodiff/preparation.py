@@ -2,7 +2,8 @@
 
 Products, running extremes and most combining scatters become loops, whose derivatives are exact to
 any order and need no division. Attention is written out. With checkpoints, each long loop becomes
-two nested ones. Roots get their true derivatives at zero.
+two nested ones. Roots get their true derivatives at zero. For reverse mode, loops with
+independent trips are lifted to whole-array nodes.
 """
 
 import math
@@ -19,12 +20,18 @@ from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import identity
 from tenfuse.transforms.autodiff.activity import active_values
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol, is_repeatable
+from tenfuse.transforms.autodiff.lifting import lift_active_loops
 from tenfuse.transforms.autodiff.roots import smooth_roots
 from tenfuse.transforms.autodiff.trips import count_beforehand, most_trips
 
 
 def prepare(
-    graph: Graph, wrt: Sequence[int], count: int | None, new_symbol: NewSymbol, checkpoint: bool
+    graph: Graph,
+    wrt: Sequence[int],
+    count: int | None,
+    new_symbol: NewSymbol,
+    checkpoint: bool,
+    lifts: bool = True,
 ) -> tuple[Graph, set[Value]]:
     """The copy, which has the same parameters, and what is active for its first `count` results."""
 
@@ -33,7 +40,11 @@ def prepare(
 
     copy = _Preparer(new_symbol, active(graph), checkpoint).rewrite(graph)
     found = active(copy)
-    return copy, active(copy) if smooth_roots(copy, found, new_symbol) else found
+    if smooth_roots(copy, found, new_symbol):
+        found = active(copy)
+    if lifts and (lifted := lift_active_loops(copy, found, new_symbol)) is not copy:
+        return lifted, active(lifted)
+    return copy, found
 
 
 class _Preparer(DerivativeBuilder):

@@ -23,6 +23,7 @@ from tenfuse.ir.graph import Graph
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.wrapper import ArrayWrapper
+from tenfuse.transforms.autodiff.lifting import keeping_loops
 
 
 @dataclass(eq=False)
@@ -104,5 +105,6 @@ def _real(example: Any) -> Any:
 
 
 def source_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    graph = capture(function, *args, **kwargs)
+    with keeping_loops():
+        graph = capture(function, *args, **kwargs)
     return graph.printed(tidy(graph))
