@@ -29,6 +29,7 @@ from fuzz.random_constructs import construct_case
 from fuzz.random_failures import failure_case
 from fuzz.random_gradients import gradient_case
 from fuzz.random_loops import loop_case
+from fuzz.random_nests import nest_case
 from fuzz.random_numbers import number_case
 from fuzz.random_partial import partial_case
 from fuzz.random_reductions import reduction_case
@@ -70,6 +71,7 @@ FAMILIES = {
     "constructs": construct_case,
     "trips": trip_case,
     "batches": batch_case,
+    "nests": nest_case,
 }
 _MIX = ["arrays"] * 14 + list(FAMILIES)
 

@@ -18,7 +18,7 @@ from tenfuse.runtime import Engine
 
 COUNTS = {"views": 20, "arrays": 40, "numbers": 4, "loops": 5, "gradients": 2}
 COUNTS |= {"sharing": 10, "reductions": 8, "calls": 12, "failures": 12, "sizes": 8}
-COUNTS |= {"partial": 16, "constructs": 8, "trips": 10, "batches": 8}
+COUNTS |= {"partial": 16, "constructs": 8, "trips": 10, "batches": 8, "nests": 6}
 
 
 @pytest.mark.parametrize("family", COUNTS)

@@ -4,6 +4,8 @@ if c: x[i] = a      =>      x[i] = where(c, a, x[i])
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import is_
 
 from tenfuse.cost_model.fixed import MAX_SPECULATED_ELEMENTS
 from tenfuse.ir.estimates import estimated_count
@@ -86,7 +88,7 @@ class Flattener(DerivativeBuilder):
     def _merged(self, mask: Value, opposite: Value, a: Value, b: Value, made: set[Node]) -> Value:
         """`a` where the mask holds, and else `b`. `made` are the nodes of both arms."""
         for old in (*_earlier_sums(a, made), *_earlier_sums(b, made)):
-            ours, theirs = (summands(value, old.__eq__) for value in (a, b))
+            ours, theirs = (summands(value, partial(is_, old)) for value in (a, b))
             if ours is not None and theirs is not None:
                 return added_where(self, opposite, added_where(self, mask, old, ours), theirs)
         return self.apply("where", mask, a, b)

@@ -5,7 +5,9 @@ Stores that only add commute, so they become `Accumulate`s wherever trips would 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
+from operator import is_
 from typing import NamedTuple
 
 from tenfuse.ir.extremes import extreme
@@ -83,9 +85,9 @@ def _collides(body: Graph, slot: int, counter: Symbol) -> bool:
     trips = _Trips(body, counter)
     for first, second in combinations(accesses, 2):
         reads_only = isinstance(first.op, View) and isinstance(second.op, View)
-        if not (reads_only or (first.adds and second.adds)):
-            if not trips.are_apart(second.op.index_map, first.op.index_map):
-                return True
+        commute = reads_only or (first.adds and second.adds)
+        if not (commute or trips.are_apart(second.op.index_map, first.op.index_map)):
+            return True
     updates = (each.op.index_map for each in accesses if isinstance(each.op, Update))
     return not all(trips.are_distinct(index_map, versions[0]) for index_map in updates)
 
@@ -141,7 +143,10 @@ class _Accumulator(DerivativeBuilder):
             terms = summands(node.inputs[1], lambda part: _is_part(part, base, index_map))
         else:
             base = next(each for each in node.inputs if each in self.versions)
-            index_map, terms = IndexMap.identity(value.shape), summands(value, base.__eq__, 1)
+            index_map, terms = (
+                IndexMap.identity(value.shape),
+                summands(value, partial(is_, base), 1),
+            )
         if not terms:
             return self.append(op, inputs)
         (total,) = self.mapped([base])
