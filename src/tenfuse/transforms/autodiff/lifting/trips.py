@@ -31,12 +31,13 @@ from tenfuse.ops import (
     View,
 )
 from tenfuse.ops.index_maps import is_injective, spreading, stays_inside
+from tenfuse.ops.with_slopes import WithSlopes
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.autodiff.lifting.padding import Padding
 from tenfuse.transforms.autodiff.lifting.state import WRITES, Unliftable, versions_of
 from tenfuse.transforms.autodiff.lifting.sums import blended
 
-_POINTWISE = Elementwise | Cast | Bitcast | MulNoNan | StopGradient
+_POINTWISE = Elementwise | Cast | Bitcast | MulNoNan | StopGradient | WithSlopes
 
 
 class TripLifter(DerivativeBuilder):
