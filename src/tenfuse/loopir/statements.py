@@ -274,6 +274,9 @@ class ParallelFor:
 
     `nests` are the untiled nests that the body computes, from which its size is reported. While
     `surplus` is negative there is too little work to share, and one thread runs all the tasks.
+
+    If a task allocates more than its thread has, all tasks run again with more. So such a loop
+    must read nothing that it writes, but for its private buffers.
     """
 
     count: Size
@@ -384,6 +387,16 @@ def buffers_of(stmt: Stmt) -> list[Buffer]:
         return [place.buffer for place in (*stmt.operands, *stmt.results) if place]
     loaded = [scalar.buffer for scalar in scalars_of(stmt) if isinstance(scalar, Load)]
     return [*stmt.log, *loaded] if isinstance(stmt, Save) else loaded
+
+
+def defined_in(stmts: Sequence[Stmt]) -> set[Symbol]:
+    """The counters of the loops among `stmts`, and the symbols of their `Let`s."""
+    defining = (stmt for stmt in walk(stmts) if isinstance(stmt, For | Let))
+    return {stmt.counter if isinstance(stmt, For) else stmt.symbol for stmt in defining}
+
+
+def allocated_in(stmts: Sequence[Stmt]) -> set[Buffer]:
+    return {stmt.buffer for stmt in walk(stmts) if isinstance(stmt, Allocate)}
 
 
 def written_by(stmt: Stmt) -> list[Buffer]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from tenfuse.backends.cpu import elementwise
 from tenfuse.backends.cpu.context import field, pointer_at, pointer_in
@@ -11,7 +12,7 @@ from tenfuse.ir.dtypes import BOOL, INT64
 from tenfuse.ir.sizes import Atom, Size, Symbol, constant_part, terms
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.index_arithmetic import primitive_of
-from tenfuse.loopir.statements import Allocate, LoopProgram, users_of, walk
+from tenfuse.loopir.statements import Allocate, LoopProgram, allocated_in, users_of
 from tenfuse.runtime.native import ALIGNMENT
 
 _TOO_LARGE = 2**63 - 1
@@ -58,6 +59,14 @@ class CheckedSizes:
         return elementwise.apply(primitive, a, b.intrinsic("smax", 1) if is_division else b)
 
 
+class Share(NamedTuple):
+    """One thread's part of a block of the heap."""
+
+    block: Vec
+    pointer: str
+    nbytes: Vec
+
+
 class Memory:
     """The memory of the `main` function's run, whose first instructions this emits.
 
@@ -69,7 +78,7 @@ class Memory:
         self.slots, self.context = main.arguments
         given = [*program.inputs, *program.outputs, *program.constants]
         self._slots = {buffer: k for k, buffer in enumerate(given)}
-        self.allocated = {stmt.buffer for stmt in walk(program.body) if isinstance(stmt, Allocate)}
+        self.allocated = allocated_in(program.body)
         sizes = pointer_in(main, self.context, "sizes")
         self.variables = {
             symbol: main.load(main.address(sizes, k, INT64), INT64)
@@ -142,6 +151,21 @@ class Memory:
         else:
             self._ask(-1 - self.program.outputs.index(buffer), sizes.saturated(nbytes), keep=False)
 
+    def share(self, task: Function, context: str, worker: Vec, block: Vec) -> Share:
+        """The `worker`'s part of a block, for a buffer that the task allocates."""
+        row = task.address(pointer_in(task, context, "blocks"), block * 2, INT64)
+        threads = task.load(field(task, context, "threads"), INT64)
+        nbytes = task.load(task.address(row, 1, INT64), INT64).binary("udiv", threads) & -ALIGNMENT
+        return Share(
+            block, task.address(task.emit(f"load ptr, ptr {row}"), worker * nbytes), nbytes
+        )
+
+    def widen_shares(self, block: Vec, wanted: Vec) -> None:
+        """Gives each thread twice the bytes that one has wanted, so that it seldom asks again."""
+        sizes = CheckedSizes(self.main, {})
+        each = sizes.step("add", wanted, wanted.like(ALIGNMENT))
+        self._ask(block, sizes.saturated(sizes.step("mul", each, self._threads() * 2)), keep=False)
+
     def swap(self, first: Buffer, second: Buffer) -> None:
         """Two buffers of the heap exchange their blocks."""
         assert first.block and second.block
@@ -167,9 +191,10 @@ class Memory:
         with self.main.branch(nbytes > self.main.load(self._row(block, 1), INT64), rare=True):
             self._ask(block, nbytes, keep)
 
-    def _ask(self, block: int, nbytes: Vec, keep: bool) -> None:
+    def _ask(self, block: int | Vec, nbytes: Vec, keep: bool) -> None:
         main, allocate = self.main, pointer_in(self.main, self.context, "allocate")
-        operands = f"ptr {self.context}, i64 {block}, {nbytes.typed}, i64 {int(keep)}"
+        number = main.constant(block) if isinstance(block, int) else block
+        operands = f"ptr {self.context}, {number.typed}, {nbytes.typed}, i64 {int(keep)}"
         status = Vec(main, main.emit(f"call i32 {allocate}({operands})"), INT32)
         with main.branch(status.ne(0), rare=True):
             main.do(f"ret {status.typed}")

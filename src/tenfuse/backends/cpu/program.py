@@ -13,7 +13,7 @@ from tenfuse.backends.cpu.interleaving import interleaved
 from tenfuse.backends.cpu.kernels import Kernels
 from tenfuse.backends.cpu.lanes import ScalarCode, emit_in_lanes
 from tenfuse.backends.cpu.llvm import INT32, Function, Module, Vec
-from tenfuse.backends.cpu.memory import Memory
+from tenfuse.backends.cpu.memory import CheckedSizes, Memory, Share
 from tenfuse.backends.cpu.nests import emit_nest
 from tenfuse.backends.cpu.nontemporal import may_be_nontemporal, nontemporal_buffers
 from tenfuse.backends.cpu.point import Point
@@ -46,6 +46,7 @@ from tenfuse.loopir.statements import (
     Save,
     Stmt,
     SwapBuffers,
+    allocated_in,
     buffers_of,
     most_work,
     walk,
@@ -57,6 +58,7 @@ from tenfuse.schedule.lanes import plan_lanes
 # The fields of a task's closure. Pointers to buffers and then symbols follow from the last.
 _LOCK, _FAILED_AT, _STATUS, _CONTEXT, _CAPTURED = range(5)
 _INTERRUPTED = -2
+_SHORT_OF_MEMORY = -(2**31)  # A task's status, which never leaves the program.
 
 
 class Emitted:
@@ -133,6 +135,7 @@ class _Emitter:
         self.repeated = repeated_nests(program.body, costs.codegen)
         self.lane_plans = plan_lanes(program.body, costs)
         self.nontemporal: frozenset[Buffer] = frozenset()  # Those of the task being emitted.
+        self.shares: dict[Buffer, Share] = {}  # Likewise.
         self.main = self.module.function("tenfuse_main", ["ptr", "ptr"], "i32")
         self.memory = Memory(program, self.main, request.variables)
         self.context = self.memory.context
@@ -212,6 +215,8 @@ class _Emitter:
                         self._block(stmt.otherwise, function, pointers, bound)
                 case For():
                     self._for(stmt, point, pointers)
+                case Allocate() if function is not self.main:
+                    self._require_share(stmt, function, bound)
                 case Allocate():
                     self.memory.allocate(stmt, bound)
                 case SwapBuffers(first, second) if first.block:
@@ -297,6 +302,18 @@ class _Emitter:
             self._leave(function, status)
         point.assume(stmt.condition)
 
+    def _require_share(self, stmt: Allocate, task: Function, bound: dict[Symbol, Vec]) -> None:
+        """Only the main thread can allocate, so a task that is short of memory says so and ends."""
+        share, sizes = self.shares[stmt.buffer], CheckedSizes(task, bound)
+        wanted = sizes.saturated(sizes.value(stmt.nbytes))
+        with task.branch(wanted > share.nbytes, rare=True):
+            status = task.constant(_SHORT_OF_MEMORY, INT32)
+            with _reporting(task, status):
+                details = field(task, self._context_in(task), "details")
+                for number, detail in enumerate((share.block, wanted)):
+                    task.store(task.address(details, number, INT64), detail)
+            self._leave(task, status)
+
     def _context_in(self, function: Function) -> str:
         if function is self.main:
             return self.context
@@ -356,13 +373,29 @@ class _Emitter:
             is_large = point.integers.first(excess) >= 0
             choices = f"ptr {task_for(usual | large)}, ptr {task}"
             task = self.main.emit(f"select {is_large.typed}, {choices}")
-        main, count = self.main, point.integers.first(stmt.count)
-        addresses = [
-            as_integer(main, p) for p in (self.context, *(point.pointers[b] for b in passed))
-        ]
-        closure = record(
-            main, [main.constant(0), count, main.constant(0), *addresses, *outer.values()]
+        main, own = self.main, allocated_in(stmt.body)
+        places = (
+            main.constant(b.block or 0) if b in own else as_integer(main, point.pointers[b])
+            for b in passed
         )
+        captured = [as_integer(main, self.context), *places, *outer.values()]
+        with main.repeat() if own else nullcontext() as attempts:
+            status = self._share_out(stmt, point, task, captured)
+            if attempts:
+                attempts.leave_if(status.ne(_SHORT_OF_MEMORY))
+                details = field(main, self.context, "details")
+                self.memory.widen_shares(
+                    *(main.load(main.address(details, k, INT64), INT64) for k in (0, 1))
+                )
+        if any(isinstance(inner, Assert) for inner in walk(stmt.body)):
+            with main.branch(status.ne(0), rare=True):
+                self._leave(main, status)
+        self._poll(stmt, main)
+
+    def _share_out(self, stmt: ParallelFor, point: Point, task: str, captured: list[Vec]) -> Vec:
+        """Runs all the tasks, and gives the status of the first that has failed."""
+        main, count = self.main, point.integers.first(stmt.count)
+        closure = record(main, [main.constant(0), count, main.constant(0), *captured])
         parallel, pool = (pointer_in(main, self.context, each) for each in ("parallel", "pool"))
         sharing = f"call void {parallel}(ptr {pool}, ptr {task}, ptr {closure}, {count.typed})"
         with main.branch(count > 0):
@@ -375,11 +408,7 @@ class _Emitter:
                     main.do(
                         f"call void {task}(ptr {closure}, i64 0, {count.typed}, i64 0) noinline"
                     )
-        if any(isinstance(inner, Assert) for inner in walk(stmt.body)):
-            status = main.load(main.address(closure, _STATUS, INT64), INT32)
-            with main.branch(status.ne(0), rare=True):
-                self._leave(main, status)
-        self._poll(stmt, main)
+        return main.load(main.address(closure, _STATUS, INT64), INT32)
 
     def _task(
         self, name: str, stmt: ParallelFor, passed: list[Buffer], outer: list[Symbol]
@@ -395,10 +424,17 @@ class _Emitter:
             symbol: task.load(task.address(closure, k, INT64), INT64)
             for k, symbol in enumerate(outer, start=_CAPTURED + len(passed))
         }
+        own = allocated_in(stmt.body)
         for buffer in _used(stmt.body):
             if buffer.space is not Space.PRIVATE:
                 continue
-            if buffer.block:
+            if buffer in own:  # The closure has its block's number.
+                block = as_integer(task, pointers[buffer])
+                self.shares[buffer] = share = self.memory.share(task, context, worker, block)
+                pointers[buffer] = share.pointer
+                if buffer.capacity:
+                    bound[buffer.capacity] = share.nbytes.binary("udiv", buffer.dtype.itemsize)
+            elif buffer.block:
                 each = Point(task, self.costs, {}, bound).integers.first(buffer.nbytes)
                 start = worker * (each + (ALIGNMENT - 1) & -ALIGNMENT)
                 pointers[buffer] = task.address(pointers[buffer], start)

@@ -285,6 +285,7 @@ class _MainThread:
         try:
             for tasks in thread_ranges(evaluate(loop.count, bindings)):
                 threads.append(thread := _Worker(self.facts, sample, tasks, stored))
+                thread.shadow.capacities = dict(self.shadow.capacities)
                 thread.fuel = max(_FUEL_FOR_A_THREAD, _LEAST_STEPS_OF_A_THREAD * step)
                 own = self._bound(loop, loop.begin, tasks.start, bindings)
                 try:

@@ -52,8 +52,10 @@ def check_structure(program: LoopProgram, facts: Mapping[Stmt, StmtFacts]) -> No
                 own.is_well_typed = True
             for symbol in own.outer_symbols - scope:
                 raise Violation(f"the symbol {symbol} is used where it has no value", at=[stmt])
-            if is_task and isinstance(stmt, ParallelFor | SwapBuffers | CallHost | Save | Allocate):
+            if is_task and isinstance(stmt, ParallelFor | SwapBuffers | CallHost | Save):
                 raise Violation("only the main thread can run this statement", at=[stmt])
+            if is_task and isinstance(stmt, Allocate) and stmt.buffer.space is not Space.PRIVATE:
+                raise Violation(stmt.buffer, "is allocated by a task, but is shared", at=[stmt])
             for buffer in own.buffers:
                 if not (buffer.is_temporary or buffer in declared):
                     raise Violation(buffer, "is not one of the program's buffers", at=[stmt])

@@ -1,7 +1,8 @@
 """Allocates each buffer whose size is found only during the run, just ahead of its first use.
 
-That is in the innermost block that holds all of its uses, but never in a parallel loop. An output
-is allocated once, whichever way the run goes. A buffer that grows has its statements already.
+That is in the innermost block that holds all of its uses, but in a parallel loop only if its size
+is found there. An output is allocated once, whichever way the run goes. A buffer that grows has its
+statements already.
 
 A large temporary of one arm of a branch is allocated too. Its size is known when the run begins,
 but the program may well branch because that is too much.
@@ -27,6 +28,7 @@ from tenfuse.loopir.statements import (
     SwapBuffers,
     blocks_of,
     buffers_of,
+    defined_in,
     users_of,
     walk,
 )
@@ -40,7 +42,8 @@ def allocate_buffers(program: LoopProgram, costs: LoweringCosts) -> None:
 
     def is_local(buffer: Buffer, stmt: Stmt) -> bool:
         """Whether one of the blocks of `stmt` holds all the uses of a temporary."""
-        blocks = blocks_of(stmt) if isinstance(stmt, For | If) else []
+        is_entered = isinstance(stmt, For | If) or not buffer.symbols.isdisjoint(defined_in([stmt]))
+        blocks = blocks_of(stmt) if is_entered else []
         return buffer.space is not Space.OUTPUT and any(users[buffer] <= {*walk(b)} for b in blocks)
 
     def visit(block: list[Stmt]) -> None:

@@ -27,20 +27,26 @@ from tenfuse.loopir.expressions import position
 from tenfuse.loopir.independence import has_independent_trips, trip_local_buffers
 from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import (
+    Allocate,
     Assert,
     CallRoutine,
     For,
     If,
+    Kind,
     Let,
     LoopProgram,
     Nest,
     ParallelFor,
     Stmt,
+    allocated_in,
     blocks_of,
+    buffers_of,
+    defined_in,
     most_work,
     undecided,
     users_of,
     walk,
+    written_by,
 )
 from tenfuse.schedule.lanes import plan_lanes
 
@@ -67,15 +73,15 @@ def _threaded(
         return None
     count, own = loop.stop - loop.start, trip_local_buffers(loop, users)
     nests = [stmt for stmt in stmts if isinstance(stmt, Nest)]
-    inner = {loop.counter, *(s.counter for s in stmts if isinstance(s, For))}
-    inner |= {stmt.symbol for stmt in stmts if isinstance(stmt, Let)}
     surplus = most_work(loop, variables) - costs.threads.min_work
     pays = interval(surplus)[1] >= 0 and usual_interval(count)[1] >= costs.threads.min_trips
 
     def is_legal() -> bool:
-        # Threads cannot allocate, so their buffers must have sizes that are known beforehand.
-        is_sized = all(inner.isdisjoint(buffer.symbols) for buffer in own)
-        return is_sized and has_independent_trips(loop, own)
+        inner, grown = defined_in([loop]), allocated_in(stmts)
+        allocates = grown or any(inner & buffer.symbols for buffer in own)
+        if allocates and not (grown <= own and _may_run_again(stmts, own)):
+            return False
+        return has_independent_trips(loop, own)
 
     decision = costs.decide("loop", f"{count} trips of {summary(nests)}")
     if not decision.choose_flag("parallel", pays and is_legal(), is_legal):
@@ -101,10 +107,23 @@ def _threaded(
     return ParallelFor(count, begin, end, tasks, nests, undecided(surplus))
 
 
+def _may_run_again(stmts: Sequence[Stmt], own: set[Buffer]) -> bool:
+    """Whether the statements only fill in results, and so can start again from any point."""
+    written = {buffer for stmt in stmts for buffer in written_by(stmt)} - own
+    for stmt in stmts:
+        if isinstance(stmt, Nest) and stmt.kind is not Kind.SCATTER:
+            read = {access.buffer for access in stmt.accesses if not access.writes}
+        else:
+            read = set(buffers_of(stmt))
+        if read & written:
+            return False
+    return not any(buffer.space is Space.INPUT for buffer in written)
+
+
 def _suits_a_task(stmt: Stmt) -> bool:
     if isinstance(stmt, CallRoutine):
         return not stmt.routine.has_effect
-    return isinstance(stmt, Nest | Let | For | If | Assert)
+    return isinstance(stmt, Nest | Let | For | If | Assert | Allocate)
 
 
 def _lengths(stmt: Stmt) -> Sequence[Size]:

@@ -26,12 +26,12 @@ from tenfuse.ir.estimates import estimate
 from tenfuse.ir.sizes import Maximum, Size, Symbol, interval, maximum
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.statements import (
-    Allocate,
     For,
     LoopProgram,
     ParallelFor,
     Stmt,
     SwapBuffers,
+    allocated_in,
     blocks_of,
     buffers_of,
     walk,
@@ -47,7 +47,7 @@ def plan_memory(program: LoopProgram) -> None:
     # After a swap, a buffer's memory holds whatever its partner does.
     lasting = [*swapped, *(buffer for log in program.undo_logs for buffer in log)]
     lives = _lifetimes(program.body) | dict.fromkeys(lasting, (0, sys.maxsize))
-    allocated = {stmt.buffer for stmt in walk(program.body) if isinstance(stmt, Allocate)}
+    allocated = allocated_in(program.body)
     _number_blocks({b: life for b, life in lives.items() if b in allocated and b.is_temporary})
     layout = _Layout()
     program.shared_bytes, program.private_bytes = (
