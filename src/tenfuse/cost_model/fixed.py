@@ -107,6 +107,8 @@ MAX_BAND_WINDOW = 48
 MAX_INVERTED_ORDER = 24
 # Rows: up to which a derivative multiplies by an inverse, since such products are written out.
 MAX_MULTIPLIED_INVERSE = 8
+# Rows: up to which a derivative solves a matrix equation as one system in all its elements.
+MAX_KRONECKER_ORDER = 8
 
 # The inner loops of ufuncs.
 

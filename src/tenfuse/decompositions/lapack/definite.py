@@ -30,7 +30,7 @@ class _Conventions(NamedTuple):
 
 
 @cache
-def _conventions() -> _Conventions:
+def conventions() -> _Conventions:
     from scipy.linalg import cho_factor
 
     factor, lower = cho_factor(np.array([[4.0, 2], [1, 5]]))
@@ -43,13 +43,13 @@ def _conventions() -> _Conventions:
 
 def _factor(a: Any, lower: bool, overwrite_a: bool, check_finite: bool, keeps_rest: bool) -> Array:
     """For a result in C order, LAPACK factors the other triangle of the transpose."""
-    a, is_fortran = operand(a, 2), _conventions().is_fortran
+    a, is_fortran = operand(a, 2), conventions().is_fortran
     expect(a.extents[-2] == a.extents[-1] and not overwrite_a)
     is_lower = bool(lower) == is_fortran
     op = Lapack(lapack_dtype(a), "potrf", "L" if is_lower else "U")
     require_finite(check_finite, a)
     columns, info = over_batch(op, transposed(a if is_fortran else a.mT, op.dtype))
-    require_success(info, _conventions().failure)
+    require_success(info, conventions().failure)
     if not keeps_rest:
         columns = np.triu(columns) if is_lower else np.tril(columns)
     return columns.mT if is_fortran else columns
@@ -65,8 +65,8 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     expect(operand(a, 2).ndim == 2)  # For a batch, `lower` is repeated.
-    factor = _factor(a, lower, overwrite_a, check_finite, _conventions().keeps_rest)
-    return factor, as_array(lower) if _conventions().gives_array else lower
+    factor = _factor(a, lower, overwrite_a, check_finite, conventions().keeps_rest)
+    return factor, as_array(lower) if conventions().gives_array else lower
 
 
 def cho_solve(

@@ -7,6 +7,8 @@ import numpy as np
 
 from tenfuse.decompositions import float_errors
 from tenfuse.decompositions.basics import Array, cast
+from tenfuse.decompositions.lapack.derivatives import numpy_rules
+from tenfuse.decompositions.lapack.derivatives.rules import differentiated_by
 from tenfuse.decompositions.lapack.gufuncs import (
     expect,
     gufunc,
@@ -22,6 +24,7 @@ _SlogdetResult = type(np.linalg.slogdet([[1]]))
 SINGULAR = "Singular matrix"
 
 
+@differentiated_by(numpy_rules.solve)
 def solve(a: Any, b: Any) -> Array:
     a, b = operand(a, 2), operand(b, 1)
     columns = b[:, None] if b.ndim == 1 else b
@@ -32,6 +35,7 @@ def solve(a: Any, b: Any) -> Array:
     return x[..., 0].copy("K") if b.ndim == 1 else x
 
 
+@differentiated_by(numpy_rules.inv)
 def inv(a: Any) -> Array:
     return gufunc("inv", square(a), failure=SINGULAR)[0]
 
@@ -40,14 +44,16 @@ def inverse(a: Array) -> list[Array]:
     """`inv` of floats with no check, and whether some matrix is singular."""
     op = Gufunc(np.result_type(a.dtype, np.float64), "inv")
     result, is_singular = over_batch(op, cast(a, op.dtype))
-    return [cast(result, a.dtype), is_singular]
+    return [numpy_rules.inv(cast(result, a.dtype), a), is_singular]
 
 
+@differentiated_by(numpy_rules.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Array:
     name = "cholesky_up" if upper else "cholesky_lo"
     return gufunc(name, square(a), failure="Matrix is not positive definite")[0]
 
 
+@differentiated_by(numpy_rules.det)
 def det(a: Any) -> Array:
     """That of integers is often truncated or compared, so it rounds just as NumPy's does."""
 
@@ -57,6 +63,7 @@ def det(a: Any) -> Array:
     return float_errors.contracted("det", determinant, [square(a)], (-2, -1))
 
 
+@differentiated_by(numpy_rules.slogdet)
 def slogdet(a: Any) -> Any:
     return _SlogdetResult(*gufunc("slogdet", square(a)))
 
@@ -71,7 +78,11 @@ def tensorinv(a: Any, ind: int = 2) -> Array:
 
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
     a, b = operand(a, 2), operand(b, 1)
-    expect(axes is None and a.ndim > b.ndim and a.is_fixed and b.is_fixed)
+    if axes is not None:
+        expect(type(axes) in (tuple, list) and all(type(k) is int for k in axes))
+        expect(len(set(axes) & set(range(a.ndim))) == len(axes))
+        a = a.permuted((*(k for k in range(a.ndim) if k not in axes), *axes))
+    expect(a.ndim > b.ndim and a.is_fixed and b.is_fixed)
     expect(a.size == b.size**2 and math.prod(a.shape[b.ndim :]) == b.size)
     return solve(a.reshape(b.size, b.size), b.ravel()).reshape(a.shape[b.ndim :])
 

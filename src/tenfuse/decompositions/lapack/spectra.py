@@ -7,6 +7,9 @@ from numpy.linalg import LinAlgError
 
 from tenfuse.decompositions.basics import Array, as_array, cast, check, laid_out, memory_order
 from tenfuse.decompositions.extents import bind, require
+from tenfuse.decompositions.lapack.derivatives import numpy_rules
+from tenfuse.decompositions.lapack.derivatives.rules import differentiated_by
+from tenfuse.decompositions.lapack.derivatives.solves import inverse
 from tenfuse.decompositions.lapack.gufuncs import (
     common_dtype,
     expect,
@@ -38,10 +41,12 @@ def _hermitian(name: str, a: Any, triangle: Any) -> list[Array]:
     return gufunc(name, square(a), failure=_NO_EIGENVALUES)
 
 
+@differentiated_by(numpy_rules.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     return _EighResult(*_hermitian("eigh", a, UPLO))
 
 
+@differentiated_by(numpy_rules.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Array:
     return _hermitian("eigvalsh", a, UPLO)[0]
 
@@ -53,15 +58,18 @@ def _general(name: str, a: Any) -> list[Array]:
     return gufunc(name, np.where(is_finite, a, a.dtype.type(0)), failure=_NO_EIGENVALUES)
 
 
+@differentiated_by(numpy_rules.eig)
 def eig(a: Any) -> Any:
     """Its results are always complex, as are those of `eigvals`."""
     return _EigResult(*_general("eig", a))
 
 
+@differentiated_by(numpy_rules.eigvals)
 def eigvals(a: Any) -> Array:
     return _general("eigvals", a)[0]
 
 
+@differentiated_by(numpy_rules.svd)
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -72,10 +80,12 @@ def svd(
     return _SVDResult._make(gufunc(name, operand(a, 2), failure=_NO_SVD, is_verbatim=True))
 
 
+@differentiated_by(numpy_rules.svdvals)
 def svdvals(x: Any, /) -> Array:
     return gufunc("svd", operand(x, 2), failure=_NO_SVD)[0]
 
 
+@differentiated_by(numpy_rules.qr)
 def qr(a: Any, mode: str = "reduced") -> Any:
     a = operand(a, 2)
     (rows, columns), dtype = a.extents[-2:], common_dtype(a)
@@ -94,6 +104,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return _QRResult(q.astype(dtype, copy=False), r)
 
 
+@differentiated_by(numpy_rules.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     """Its residuals have a run-time size: there are none unless `a` is tall and of full rank."""
     a, b = operand(a, 2), operand(b, 1)
@@ -115,6 +126,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return x, span(residuals, 0, 0, kept), rank, values
 
 
+@differentiated_by(numpy_rules.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _ABSENT) -> Array:
     a = operand(a, 2)
     expect(not hermitian and (rtol is _ABSENT or (rcond is None and rtol is not None)))
@@ -158,8 +170,8 @@ def cond(x: Any, p: Any = None) -> Array:
             largest, least = values[..., 0], values[..., -1]
             ratio = least / largest if p == -2 else largest / least
         else:
-            (inverse,) = gufunc("inv", cast(x, FLOAT64))
-            ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(inverse, p, (-2, -1))
+            inverted = inverse(cast(x, FLOAT64))
+            ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(inverted, p, (-2, -1))
         is_singular = np.isnan(ratio) & ~np.isnan(x).any((-2, -1))
         ratio = np.where(is_singular, np.inf, ratio).astype(part_dtype(common_dtype(x)))
     return ratio if ratio.ndim else ratio[()]

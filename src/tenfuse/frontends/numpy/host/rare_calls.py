@@ -19,6 +19,7 @@ from tenfuse.frontends.numpy.values.containers import leaves, map_leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.variants import Variant
 from tenfuse.ir.dtypes import FLOAT64, INT64
+from tenfuse.ir.sizes import provably_le
 from tenfuse.tracing.number import FakeNumber
 
 _HostCall = Callable[[], Any]
@@ -73,10 +74,42 @@ def _lu_factor(on_host: _HostCall, *args: Any, **keywords: Any) -> Any:
     return _either((np.diagonal(lu, 0, -2, -1) != 0).all(), (lu, pivots), on_host)
 
 
+def _lstsq(
+    on_host: _HostCall,
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: Any = None,
+) -> Any:
+    """For one right-hand side, the residues are a scalar, or empty if the rank is deficient.
+
+    The rank is assumed to be full. Once a run has shown otherwise, they are a variant.
+    """
+    a, b, context = operand(a, 2), operand(b, 1), current_context()
+    expect(lapack_driver in (None, "gelsd", "gelss") and not (overwrite_a or overwrite_b))
+    expect(a.ndim == 2 and b.ndim == 1 and a.extents[0] == b.extents[0])
+    (rows, columns), dtype = a.extents, factors.lapack_dtype(a, b)
+    expect(provably_le(1, columns) and not provably_le(rows, columns))
+    factors.require_finite(check_finite, a, b)
+    limit = np.finfo(dtype).eps if cond is None else cond
+    x, sums, rank, values = spectra.lstsq(cast(a, dtype), cast(b, dtype), limit)
+    has_residues = (rank == a.shape[1]) & (a.shape[0] > a.shape[1])
+    residues: Any = sums.sum()
+    if context.locate() in context.inputs.plan.limited and not context.inputs.plan.frozen:
+        options, tag = (x[:0].copy(), residues), FakeNumber(cast(has_residues, INT64).value)
+        residues = Variant(tag, options, "a scalar or an empty array")
+    else:
+        check(has_residues, UnsupportedError, "the shape of these residues depends on the rank")
+    return x, residues, FakeNumber(cast(rank, INT64).value), values
+
+
 def _small(a: Any, assume_a: Any) -> Array:
     a = operand(a, 2)
     rows, columns = a.extents[-2:]
-    expect(isinstance(rows, int) and 1 < rows <= MAX_INVERTED_ORDER and rows == columns)
+    expect(isinstance(rows, int) and rows <= MAX_INVERTED_ORDER and rows == columns)
     expect(assume_a is None or type(assume_a) is str)
     expect(assume_a in _GENERAL or (assume_a in _SYMMETRIC and a.dtype.kind != "c"))
     return a
@@ -129,6 +162,8 @@ def _solve(
     a, b = _small(a, assume_a), operand(b, 1)
     expect(b.extents[-2 if b.ndim > 1 else 0] == a.extents[-1])
     expect(not (overwrite_a or overwrite_b or transposed))
+    # SciPy divides by a lone element as it is, whatever it is told to assume.
+    expect(a.extents[-1] > 1 or (a.ndim == 2 and common_dtype(a, b) == a.dtype == b.dtype))
     return _if_well_conditioned(on_host, a, b, assume_a, bool(lower))
 
 
@@ -141,6 +176,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "numpy.linalg.eig": partial(_eigenvalues, spectra.eig),
     "numpy.linalg.eigvals": partial(_eigenvalues, spectra.eigvals),
     "scipy.linalg.lu_factor": _lu_factor,
+    "scipy.linalg.lstsq": _lstsq,
     "scipy.linalg.solve": _solve,
     "scipy.linalg.inv": _inv,
 }
