@@ -6,7 +6,7 @@ a `Uniform`; or an array. All operands are batched, and the floats among them ar
 
 import runpy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ class Sample:
     order: int  # Of the highest derivative that is checked: 0, 1 or 2.
     tolerance: float  # Relative, against finite differences.
     is_eager: bool  # If not, it runs only on fakes, and the NumPy back end is its reference.
+    is_batched: bool = True
 
     def arguments(self, seed=0):
         generator = np.random.default_rng(seed)
@@ -33,13 +34,23 @@ class Sample:
         def drawn(operand):
             if isinstance(operand, Uniform):
                 return generator.uniform(operand.low, operand.high, operand.shape)
-            return generator.normal(size=operand) if type(operand) is tuple else np.array(operand)
+            if type(operand) is tuple:
+                return generator.normal(size=operand)
+            given = np.array(operand)  # Each item of a batch gets a slightly different one.
+            return np.asarray(
+                given * (1 - seed / 64) if given.dtype.kind in "fc" else np.roll(given, seed)
+            )
 
         return [*map(drawn, self.operands)]
 
 
 def sample(function, *operands, order=2, tolerance=1e-5, is_eager=True):
     return Sample(function, operands, order, tolerance, is_eager)
+
+
+def composite(function, *operands):
+    """A formula over rules that have their own samples. Only its first derivatives are checked."""
+    return replace(sample(function, *operands, order=1), is_batched=False)
 
 
 def all_samples():

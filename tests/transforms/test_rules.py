@@ -1,4 +1,4 @@
-"""Every derivative rule against finite differences, on the table of samples."""
+"""Every derivative rule against finite differences, and every batching rule against a loop."""
 
 import functools
 
@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 from support.rule_samples import all_samples
 
-from tenfuse import grad, jvp, value_and_grad
+from tenfuse import grad, jvp, value_and_grad, vmap
 from tenfuse.backends.python import to_function
 from tenfuse.driver.pipeline import optimise
 from tenfuse.frontends.numpy.jit.listing import capture
 from tenfuse.ir.verify import verify
 from tenfuse.ops import slopes
 from tenfuse.ops.operation import Operation
-from tenfuse.ops.ufunc_loops import UfuncLoop
 from tenfuse.transforms.autodiff.activity import active_values
 
 SAMPLES = all_samples()
 DIFFERENTIABLE = [name for name, sample in SAMPLES.items() if sample.order]
+# The derivatives of these have primitives that occur nowhere else.
+WITH_MORE_UNDER_DERIVATIVES = ["structure-stencil", "structure-matmul", "elementwise-beta"]
 
 
 def runnable(graph):
@@ -103,6 +104,29 @@ def test_derivatives_agree_with_differences(name):
         assert second[1:] == pytest.approx(second[:1] * 2, rel=tolerance / 1e4, abs=1e-10)
 
 
+@pytest.mark.parametrize("name", [name for name, x in SAMPLES.items() if x.is_batched])
+def test_batches_agree_with_a_loop(name):
+    """Each operand is batched alone, and then all are."""
+    sample = SAMPLES[name]
+    items, eager = [sample.arguments(seed) for seed in range(2)], reference(sample)
+    stacks, first, count = [*map(np.stack, zip(*items))], items[0], len(items[0])
+    choices = [{k} for k in range(count)] + [{*range(count)}] * (count > 1)
+    all_axes = [[0 if k in chosen else None for k in range(count)] for chosen in choices]
+
+    def mixed(axes, mapped, shared):
+        return [y if axis is None else x for axis, x, y in zip(axes, mapped, shared)]
+
+    def program(stacks, first):
+        return [vmap(sample.function, axes)(*mixed(axes, stacks, first)) for axes in all_axes]
+
+    found = runnable(capture(program, stacks, first))(*stacks, *first)
+    loops = ([flat(eager(*mixed(axes, item, first))) for item in items] for axes in all_axes)
+    expected = [np.stack(results) for loop in loops for results in zip(*loop)]
+    for got, wanted in zip(found, expected, strict=True):
+        close = sample.tolerance**2
+        np.testing.assert_allclose(got, wanted, rtol=close, atol=close, strict=True)
+
+
 def primitives_with(*methods):
     found, work = set(), [Operation]
     while work:
@@ -118,17 +142,36 @@ def reached(graph):
     for node in graph.walk():
         if not active.isdisjoint(node.outputs):
             yield from (kind.__name__ for kind in type(node.op).__mro__)
-            yield node.op.label if isinstance(node.op, UfuncLoop) else node.op.name
+            yield node.op.name
 
 
 def test_every_derivative_rule_has_a_sample():
-    missing = primitives_with("tangent", "adjoint") | {*slopes.SLOPES, *slopes.LOOP_SLOPES}
+    missing = primitives_with("tangent", "adjoint") | set(slopes.SLOPES)
     samples = [SAMPLES[name] for name in DIFFERENTIABLE]
     for sample in samples:
         missing -= {*reached(capture(sample.function, *sample.arguments()))}
-    for name in (
-        "structure-stencil",
-        "structure-matmul",
-    ):  # Some primitives occur only in adjoints.
+    for name in WITH_MORE_UNDER_DERIVATIVES:
         missing -= {*reached(Loss(SAMPLES[name]).derivatives())}
     assert not missing
+
+
+def test_every_batching_rule_has_a_sample():
+    graphs = [capture(sample.function, *sample.arguments()) for sample in SAMPLES.values()]
+    graphs += [Loss(SAMPLES[name]).derivatives() for name in WITH_MORE_UNDER_DERIVATIVES]
+    kinds = {type(node.op) for graph in graphs for node in graph.walk()}
+    missing = primitives_with("batch") - {base.__name__ for kind in kinds for base in kind.__mro__}
+    assert not missing
+
+
+@pytest.mark.parametrize("name", WITH_MORE_UNDER_DERIVATIVES)
+def test_batches_of_gradients_agree_with_a_loop(name):
+    loss = Loss(SAMPLES[name])
+    stacks = [*map(np.stack, zip(loss.point, loss.sample.arguments(1)))]
+
+    def gradient(point):
+        return grad(lambda x: loss.through(loss.sample.function, x))(point)
+
+    found = runnable(capture(lambda stacks: vmap(gradient)(stacks), stacks))(*stacks)
+    alone = runnable(capture(gradient, loss.point))
+    for got, *wanted in zip(found, *(alone(*item) for item in zip(*stacks)), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-10)

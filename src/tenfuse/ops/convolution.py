@@ -6,12 +6,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tenfuse.ir.dtypes import kind
-from tenfuse.ir.graph import ArrayType, Node, require
+from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.sizes import Shape, Size
 from tenfuse.ops.batching import Batched, Batching, Operand
+from tenfuse.ops.calculus import Calculus
+from tenfuse.ops.movement import Update, View
 from tenfuse.ops.numpy_source import Code, SourceWriter
-from tenfuse.ops.operation import Operation
+from tenfuse.ops.operation import Operation, Tangents, bilinear_tangent
 from tenfuse.ops.reduction import Contraction
 
 _CONVOLVE = """def $(x, filters, stride, dilation):
@@ -78,6 +80,43 @@ class Convolution(Contraction):
             return [batching.unfolded(result, 0, x.shape[0])]
         result = batching.emit(self, batching.folded(x, groups), batching.folded(filters, 0))
         return [batching.unfolded(result, groups, filters.shape[0])]
+
+    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
+        return bilinear_tangent(calculus, node, tangents)
+
+    def adjoint(
+        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
+    ) -> Value | None:
+        if 0 in seed.shape:
+            return total
+        part = (self._of_filters if k else self._of_input)(calculus, seed, *node.inputs)
+        return calculus.add(total, part)
+
+    def _of_input(self, calculus: Calculus, seed: Value, x: Value, filters: Value) -> Value:
+        """The seed, spread out by the stride and padded, convolved with the mirrored filters."""
+        groups, *kernel, channels, features = filters.shape
+        reach = [(k - 1) * gap for k, gap in zip(kernel, self.dilation)]
+        shape = (x.shape[0], *(n + more for n, more in zip(x.shape[1:], reach)), groups, features)
+        n, *at, group, feature = index_of(seed.shape)
+        places = (more + p * step for more, p, step in zip(reach, at, self.stride))
+        store = Update(IndexMap(seed.shape, (n, *places, group, feature)))
+        spread = calculus.emit(store, calculus.full(ArrayType(seed.dtype, shape)), seed)
+        group, *tap, feature, channel = index_of(shape := (groups, *kernel, features, channels))
+        mirror = IndexMap(
+            shape, (group, *(k - 1 - i for k, i in zip(kernel, tap)), channel, feature)
+        )
+        op = Convolution((1,) * len(kernel), self.dilation)
+        return calculus.emit(op, spread, calculus.emit(View(mirror), filters))
+
+    def _of_filters(self, calculus: Calculus, seed: Value, x: Value, filters: Value) -> Value:
+        """The input convolved with the seed, where the batch and the channels trade places."""
+        rank = len(x.shape)
+        space, group, last = range(1, rank - 2), rank - 2, rank - 1
+        x = calculus.emit(View(IndexMap.transpose(x.shape, (last, *space, group, 0))), x)
+        seed = calculus.emit(View(IndexMap.transpose(seed.shape, (group, *space, 0, last))), seed)
+        sums = calculus.emit(Convolution(self.dilation, self.stride), x, seed)
+        g, *tap, channel, feature = index_of(filters.shape)
+        return calculus.emit(View(IndexMap(filters.shape, (channel, *tap, g, feature))), sums)
 
     def __repr__(self) -> str:
         return f"convolution[stride {list(self.stride)}, dilation {list(self.dilation)}]"

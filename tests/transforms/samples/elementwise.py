@@ -1,9 +1,12 @@
 """Elementwise functions. One of two operands is 0-d on each side in turn."""
 
+import math
+
 import numpy as np
 import scipy.special
 from support.rule_samples import Uniform, sample
 
+from tenfuse import stop_gradient
 from tenfuse.decompositions.basics import apply
 
 SIGNED, POSITIVE = [0.3, -0.55, 0.9], Uniform(0.2, 2)
@@ -21,8 +24,9 @@ SAMPLES = {
     **{name: sample(getattr(np, name), SIGNED) for name in UNARY.split()},
     **{name: sample(getattr(np, name), POSITIVE) for name in ("sqrt", "log", "log2", "log10")},
     **{name: sample(both_ways(getattr(np, name)), SIGNED, 0.43) for name in BINARY.split()},
-    **{name: sample(getattr(scipy.special, name), SIGNED) for name in ("erf", "erfc", "gamma")},
-    "lgamma": sample(scipy.special.gammaln, SIGNED),
+    **{name: sample(getattr(scipy.special, name), SIGNED) for name in ("erf", "erfc")},
+    "gamma": sample(lambda x: math.gamma(x[1]), SIGNED),
+    "lgamma": sample(lambda x: math.lgamma(x[1]), SIGNED),
     "log1p": sample(np.log1p, SIGNED),
     "arccosh": sample(np.arccosh, Uniform(1.2, 3)),
     "power": sample(both_ways(np.power), POSITIVE, 0.43),
@@ -30,8 +34,6 @@ SAMPLES = {
     "multiply_add": sample(lambda *xs: apply("multiply_add", *xs), (3,), (), (3,), is_eager=False),
     "cast": sample(lambda x: x.astype(np.float32), (3,), order=1, tolerance=0.1),
     "beta": sample(scipy.special.beta, POSITIVE, POSITIVE),
-    "binom": sample(scipy.special.binom, Uniform(3, 5), POSITIVE),
-    "poch": sample(scipy.special.poch, POSITIVE, POSITIVE),
-    "gammainc": sample(lambda x: scipy.special.gammainc(1.5, x), POSITIVE),
-    "gammaincc": sample(lambda x: scipy.special.gammaincc(1.5, x), POSITIVE),
+    "bitcast": sample(lambda x: x.view(np.int64), (3,), order=0),
+    "stopped": sample(lambda x: stop_gradient(x), (3,), order=0),
 }

@@ -53,6 +53,10 @@ SAMPLES = {
         for c in COMBINERS
     },
     "sort": sample(np.sort, (3, 4)),
+    "search": sample(lambda x, y: np.searchsorted(np.cumsum(x * x), y), (300,), (300,), order=0),
+    "partition": sample(lambda x: np.partition(x, 2)[:, 2], (3, 5), order=0),
+    "pack_bits": sample(lambda x: np.packbits(x > 0, 1), (2, 11), order=0),
+    "solve": sample(np.linalg.solve, (3, 3), (3,), order=0),
     "matmul": sample(np.matmul, (3, 4), (4, 2)),
     "matmul_stack": sample(np.matmul, (2, 3, 4), (4,)),
     "complex": sample(through_complex, (3, 4), PICKS),

@@ -83,7 +83,7 @@ class _Body:
             savepoint.release()
             context.aliases.links = links
         region.results, self.results.fakes = self.results.values, []
-        self.graph, self.captures = _closed(region, of)
+        self.graph, self.captures = closed(region, of)
         self.signature = signature
 
     @cached_property
@@ -153,7 +153,7 @@ def _argument(kind: Any, passed: Sequence[Any], region: Graph, of: str) -> Any:
     return FakeScalar.holding(value) if issubclass(kind, np.generic) else FakeNumber(value)
 
 
-def _closed(region: Graph, of: str) -> tuple[Graph, list[Value]]:
+def closed(region: Graph, of: str) -> tuple[Graph, list[Value]]:
     """`region`, with parameters for the values and symbols that it captures; and those values."""
     captures, nodes = region.captures(), list(region.walk())
     if any(symbols_in(*value.shape) for value in captures):

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from tenfuse.errors import FinalRefusal
-from tenfuse.frontends.numpy.host import draws, solvers, sparse
+from tenfuse.frontends.numpy.host import differentiable, draws, solvers, sparse
 from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.host.library_calls import DeferredMethod, by_trial
 from tenfuse.frontends.numpy.values.current import current_context
@@ -53,7 +53,8 @@ def attribute(owner: OpaqueObject, name: str) -> Any:
         return getattr(sample, name)
     if not (is_open or name in dir(sample)):
         return getattr(sample, name)  # It raises `AttributeError`.
-    return by_trial(_label(owner, name), getattr, (owner, name), {})
+    plain = partial(by_trial, _label(owner, name), getattr, (owner, name), {})
+    return differentiable.member(owner, name, (), {}, plain)
 
 
 def _label(owner: OpaqueObject, name: str) -> str:
@@ -67,6 +68,11 @@ def _call_method(owner: OpaqueObject, name: str, /, *args: Any, **keywords: Any)
             f"{_label(owner, name)} gives a list or a set of any length: "
             'use query, or query_pairs with output_type="ndarray"'
         )
+    plain = partial(_plain_method, owner, name, args, keywords)
+    return differentiable.member(owner, name, args, keywords, plain)
+
+
+def _plain_method(owner: OpaqueObject, name: str, args: Any, keywords: Any) -> Any:
     if not keywords and (product := sparse.product(owner, name, args)) is not None:
         return product
     changes = name in _CHANGING or name.startswith(("set", "add_")) or keywords.get("inplace")
@@ -99,6 +105,11 @@ def operate(owner: OpaqueObject, name: str, *operands: Any) -> Any:
         return owner.attribute("dot")(*operands)
     if not is_library_object(owner.sample) or isinstance(owner, solvers.LazyOperator):
         owner.refuse()
+    plain = partial(_plain_operator, owner, name, operands)
+    return differentiable.member(owner, name, operands, {}, plain)
+
+
+def _plain_operator(owner: OpaqueObject, name: str, operands: Any) -> Any:
     if (product := sparse.product(owner, name, operands)) is not None:
         return product
     stem, label = name.strip("_"), _label(owner, name)

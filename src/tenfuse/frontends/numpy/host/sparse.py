@@ -21,7 +21,7 @@ from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.graph import ArrayType
+from tenfuse.ir.graph import ArrayType, Graph
 from tenfuse.ir.sizes import LARGEST_SIZE, Size, maximum
 from tenfuse.tracing.array import FakeArray
 
@@ -124,17 +124,27 @@ def _copies(owner: OpaqueObject) -> list[Any] | None:
     context = current_context()
     if not isinstance(owner, LibraryObject) or not owner.shape_key:
         return None
-    if context.inputs.plan.unwinds is not None:
-        return None  # Each call then saves the state of the place where it is captured.
-    token = owner.token.value
-    if context.depth or token.node in context.region.nodes:
-        return None  # A callback, for one, can read no array of run-time size from outside it.
-    enclosing = (savepoint.outer for savepoint in context.undo_log.savepoints)
-    if (home := next((r for r in enclosing if token.node in r.nodes), None)) is None:
+    if (home := home_of(owner)) is None:
         return None
     with context.inside(home):
-        values = context.once((_copies, token), lambda: _fetched(owner))
+        values = context.once((_copies, owner.token.value), lambda: _fetched(owner))
     return [*map(FakeArray.holding, values)]
+
+
+def home_of(owner: OpaqueObject) -> Graph | None:
+    """A region around the current one that has the object as it is now, and may lend its arrays."""
+    context = current_context()
+    if context.inputs.plan.unwinds is not None:
+        return None  # Each call then saves the state of the place where it is captured.
+    if context.depth > context.transformations:
+        return None  # A callback, for one, can read no array of run-time size from outside it.
+    enclosing = (savepoint.outer for savepoint in context.undo_log.savepoints)
+    if not isinstance(owner, LibraryObject):
+        return next(enclosing, None)
+    node = owner.token.value.node
+    if node in context.region.nodes:
+        return None
+    return next((region for region in enclosing if node in region.nodes), None)
 
 
 def _fetched(owner: LibraryObject) -> Any:

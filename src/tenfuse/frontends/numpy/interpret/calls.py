@@ -22,6 +22,7 @@ from tenfuse.capturing.state.snapshot import MEMO
 from tenfuse.decompositions.shapes import read_only
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host import (
+    differentiable,
     distributions,
     draws,
     effects,
@@ -241,9 +242,9 @@ class Calls:
                 return call_numpy(function, *args, **keywords)
             except UnsupportedError:
                 pass
-        if label.startswith(solvers.PACKAGES):
-            return solvers.host_call(label, function, args, keywords)
-        return linalg.host_call(label, function, args, keywords)
+        home = solvers if label.startswith(solvers.PACKAGES) else linalg
+        plain = partial(home.host_call, label, function, args, keywords)
+        return differentiable.call(label, args, keywords, plain)
 
 
 def _new_named_tuple(generated: Any, cls: Any, /, *args: Any, **keywords: Any) -> Any:

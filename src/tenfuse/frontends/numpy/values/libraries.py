@@ -110,6 +110,8 @@ def is_fixed(value: Any) -> bool:
         return is_literal(value.default)
     if type(value) is type(np.random.default_rng):  # A function that Cython has compiled.
         return getattr(np.random, getattr(value, "__name__", ""), None) is value
+    if type(value).__module__ == "uarray":  # The functions of `scipy.fft`.
+        return str(value.__module__).startswith("scipy.fft.")
     dispatcher = type(value) is type(np.sum) or id(value) in _MAKERS
     return dispatcher or isinstance(value, ModuleType | np.ufunc | np.finfo | np.iinfo)
 

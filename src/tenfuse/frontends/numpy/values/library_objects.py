@@ -87,6 +87,7 @@ class LibraryObject(OpaqueObject):
     """An object that a host call has made. `token` is a number that stands for it in the graph."""
 
     token: FakeArray
+    twin: Any = None  # Under a derivative: a token, and the object as arrays while it has that one.
     _only: tuple[Storage, Value] | None = (
         None  # The array that it has lent, if that may be written.
     )

@@ -1,0 +1,24 @@
+"""Rules for the fields of a solver's result. Its twin gives each field's value a derivative."""
+
+from functools import partial
+from typing import Any
+
+from tenfuse.frontends.numpy.host.differentiable.rules import Plain, insist, rule, twin_of
+from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.tracing.array import FakeArray
+
+
+def _field(name: Any, plain: Plain, result: OpaqueObject) -> Any:
+    twin = twin_of(result) or {}
+    insist(type(name) is str and name in twin)
+    value = twin[name](plain())
+    if type(value) is FakeArray:  # It is a copy, so a write would not reach the object.
+        current_context().borrowed[value.storage] = f"{type(result.sample).__name__}.{name}"
+    return value
+
+
+for _class in ("OptimizeResult", "RootResults"):
+    rule(_class, "__getitem__")(lambda plain, result, name: _field(name, plain, result))
+    for _name in ("x", "root", "t", "y"):
+        rule(_class, _name)(partial(_field, _name))
