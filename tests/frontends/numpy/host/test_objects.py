@@ -139,8 +139,8 @@ def test_a_change_that_would_show_elsewhere_is_refused():
 
 
 def test_a_derivative_does_not_take_an_object_for_a_constant():
-    with pytest.raises(tenfuse.UnsupportedError):
-        tenfuse.grad(lambda u: (sp.diags(u) @ np.ones(N)).sum())(U)
+    with pytest.raises(tenfuse.UnsupportedError, match="no derivative"):
+        tenfuse.grad(lambda u: (sp.diags(u).power(3) @ np.ones(N)).sum())(U)
 
 
 def test_a_distributions_own_generator_is_rewound():
