@@ -106,7 +106,10 @@ def with_pullback(
         return [found for pair in zip(arguments, given) for found in _matched(label, *pair)]
 
     def graph(types: Sequence[ArrayType]) -> Graph:
-        subgraph = CallSubgraph(adjoints, with_values((result, result, fakes), map(Value, types)))
+        given = with_values((result, result, fakes), map(Value, types))
+        # The extra region tells the capture that no run could stop in here and report an outcome.
+        with current_context().inside(current_context().region):
+            subgraph = CallSubgraph(adjoints, given)
         del subgraph.graph.results[subgraph.count :]  # Only the adjoints are wanted.
         return subgraph.graph
 

@@ -9,6 +9,7 @@ from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.escaping import Escapes
 from tenfuse.frontends.numpy.autodiff.primals import Primals
+from tenfuse.frontends.numpy.autodiff.python_flows import refuse_flows
 from tenfuse.frontends.numpy.autodiff.restoring import Restorer
 from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, values_in
 from tenfuse.frontends.numpy.values.containers import leaves
@@ -51,6 +52,7 @@ class CallSubgraph:
         others: Any = (),
         function: Any = None,
         has_aux: bool = False,
+        is_differentiated: bool = True,
     ) -> None:
         self._has_aux = has_aux
         context, shared = current_context(), frozenset[int]()
@@ -78,6 +80,8 @@ class CallSubgraph:
             except (Exception, KeyboardInterrupt, SystemExit):
                 raise
             except BaseException:  # The interpreter's signal that every path raises at run time.
+                if is_differentiated:
+                    refuse_flows(region, [])
                 _inline(region, primals.arguments)
                 raise
             finally:
@@ -89,6 +93,8 @@ class CallSubgraph:
             shared |= more
         self._own = {value for node in region.walk() for value in node.outputs}
         self.graph = tidy(region, keep_rules=True)
+        if is_differentiated:
+            refuse_flows(self.graph, self.graph.results[: self.count])
 
     def _attempt(
         self, call: Callable[[Any], Any], given: Any, primals: Primals, savepoint: Savepoint

@@ -47,9 +47,7 @@ def effect_once(function: Any, args: Any, keywords: Any, through: Any = None, **
 
 
 def emit_call(label: str, run: Any, operands: Operands, types: Any, **traits: bool) -> Any:
-    operands.fakes = (
-        operands.opaque
-    ) = []  # Otherwise the engine would keep the whole capture alive.
+    operands.release()
     return (
         current_context()
         .emit(HostCall(label, run, tuple(types), **traits), *operands.values, *operands.tokens)

@@ -109,6 +109,10 @@ class Operands:
     def real(self, arrays: Sequence[Any], objects: dict[int, Any] | None = None) -> Any:
         return self.build(arrays, self.objects() if objects is None and self.slots else objects)
 
+    def release(self) -> None:
+        """Forgets the fakes and proxies, through which an engine would keep its capture alive."""
+        self.fakes, self.opaque = [], []
+
     def strides(self) -> list[list[int]]:
         """Each operand's eager strides in elements; none where they are not known now."""
         seen = (x if has_unknown_layout(x) else getattr(x, "as_seen", x) for x in self.fakes)

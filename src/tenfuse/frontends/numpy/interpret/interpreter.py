@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host.python.calls import PythonCalls
 from tenfuse.frontends.numpy.interpret import integers
 from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
 from tenfuse.frontends.numpy.interpret.branches import ControlFlow, Jump
@@ -60,6 +61,13 @@ class Interpreter(TracingContext):
         self.has_speculated = False
         self.wide_lines: set[SourceLine | None] = set()  # The lines that compute on wide ints.
         self.trips, self.effort = 0, Effort()
+        self.python = plan.python and PythonCalls(self, plan.python, self._is_in_plain_code)
+        if self.python:
+            self.flow.refusal_as_exit = self.python.refusal_as_exit
+
+    def _is_in_plain_code(self) -> bool:
+        """Whether the running code is in no callback, pullback or recursion."""
+        return self.flow.barriers == self.transformations
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
         """Lifts the arguments and calls `function`. `names` has its positional parameters."""

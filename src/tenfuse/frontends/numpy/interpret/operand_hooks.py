@@ -47,6 +47,10 @@ class OperandHooks(ExpressionHooks):
             return partial(assuming_present, for_each_option, call, function)
         return partial(for_each_option, call, function)
 
+    def discarding(self, function: Any) -> Callable[..., Any]:
+        """`callee`, for a call that is a statement of its own."""
+        return self.callee(function)
+
     def attribute(self, owner: Any, name: str) -> Any:
         get = self.interpreter.attributes.get
         if type(owner) is not Variant:

@@ -25,6 +25,7 @@ from tenfuse.frontends.numpy.values.guards import Guards
 from tenfuse.frontends.numpy.values.inputs import GraphInput, is_written
 from tenfuse.frontends.numpy.values.memory import repeats_elements
 from tenfuse.frontends.numpy.values.plan import CapturePlan
+from tenfuse.frontends.numpy.values.sources import ERROR_STATE
 from tenfuse.ops import HostCall, Loop, Update
 from tenfuse.runtime import OverlapError
 from tenfuse.runtime.native import Support
@@ -33,9 +34,6 @@ from tenfuse.tracing.operand import Fake
 
 MISS: Any = object()  # What an entry returns, having done nothing, when a guard fails.
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
-
-# NumPy keeps its error settings in a context variable, which is far faster to read than `geterr`.
-_ERROR_STATE = np._core.umath._extobj_contextvar  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -158,8 +156,8 @@ def _sharing_if_needed(
 
 def _run(captured: CaptureAttempt, function: Any) -> None:
     context, graph, guards = captured.context, captured.graph, captured.context.guards
-    state, modes = guards.constant(_ERROR_STATE.get), f"{guards.constant(np.geterr)}()"
-    fast = f"{state}() is {guards.constant(_ERROR_STATE.get())}"
+    state, modes = guards.constant(ERROR_STATE.get), f"{guards.constant(np.geterr)}()"
+    fast = f"{state}() is {guards.constant(ERROR_STATE.get())}"
     guards.require(
         f"({fast} or {modes} == {guards.constant(np.geterr())})", "np.errstate is unchanged"
     )
@@ -175,6 +173,8 @@ def _run(captured: CaptureAttempt, function: Any) -> None:
         graph.results = captured.epilogue.results
     written = (entry for entry in context.inputs.all if is_written(entry))
     graph.writes = {entry.parameter: entry.storage.value for entry in written if entry.storage}
+    if context.python:
+        context.python.ownership.finish()
     context.inputs.drop_unread_strides()
     used = {*graph.captures(), *graph.writes, *graph.writes.values()}
     captured.inputs = tuple(

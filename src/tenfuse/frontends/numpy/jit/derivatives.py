@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any
 
 from tenfuse.driver.pipeline import tidy
-from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.custom import following
 from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph, value_and_aux
 from tenfuse.frontends.numpy.autodiff.tangents import (
@@ -22,10 +20,7 @@ from tenfuse.frontends.numpy.autodiff.tangents import (
     seeds_for,
     values_in,
 )
-from tenfuse.frontends.numpy.jit.capture import CaptureAttempt
-from tenfuse.frontends.numpy.jit.dispatch import Compiled
-from tenfuse.frontends.numpy.jit.recovery import Recovery
-from tenfuse.frontends.numpy.jit.refusals import Refusal
+from tenfuse.frontends.numpy.jit.transformed import Derivative, Recipe
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -39,8 +34,6 @@ from tenfuse.transforms import autodiff
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 
 _Function = Callable[..., Any]
-_Recipe = tuple[_Function, tuple[Any, ...]]
-_SHORTER_TAPES = "with checkpoint=True, a loop's tape grows only as the square root of its trips"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,36 +45,6 @@ class _Reverse:
     primals: Any
     # The graph that recomputes the sweep's inputs from the residuals, if any were saved.
     restoring: Graph = field(default_factory=Graph)
-
-
-class Derivative(Compiled):
-    """A compiled derivative. It has no eager form to fall back on."""
-
-    _recompile_limit = math.inf
-
-    def __init__(
-        self, function: _Function, device: str | None = None, recipe: _Recipe | None = None
-    ) -> None:
-        """`recipe` has a function and its arguments, which make this again when it is unpickled."""
-        super().__init__(function, True, device)
-        self._made_by = recipe
-
-    def _recipe(self) -> _Recipe:
-        return self._made_by or (Derivative, (self.__wrapped__, self._device))
-
-    def _fall_back(self, captured: CaptureAttempt, args: Any, kwargs: Any) -> NoReturn:
-        raise captured.explained(self.__wrapped__)
-
-    def _recover(self, recovery: Recovery, error: Exception, variables: dict[str, Any]) -> Any:
-        if isinstance(error, MemoryError) and recovery.has_loops:
-            error.args = (f"{error}; {_SHORTER_TAPES}",)
-        return super()._recover(recovery, error, variables)
-
-    def _deoptimised(self, refusal: Refusal, error: Exception) -> NoReturn:
-        raise UnsupportedError(str(refusal)) from error
-
-    def _eager(self, error: Exception, args: Any, kwargs: Any) -> NoReturn:
-        raise error
 
 
 class ChosenArguments:
@@ -110,7 +73,7 @@ class ChosenArguments:
 
 
 def transformed(
-    name: str, function: _Function, fn: _Function, recipe: _Recipe, device: str | None = None
+    name: str, function: _Function, fn: _Function, recipe: Recipe, device: str | None, strict: bool
 ) -> Any:
     """`function`, which the transformation `name` has made of `fn`, as that hands it to the user.
 
@@ -122,7 +85,7 @@ def transformed(
     function.__name__ = function.__qualname__ = (
         f"{name}_{getattr(fn, '__name__', 'function').strip('<>')}"
     )
-    return Derivative(function, device, recipe)
+    return Derivative(function, device, recipe, strict)
 
 
 def grad(
@@ -131,6 +94,7 @@ def grad(
     *,
     has_aux: bool = False,
     checkpoint: bool = False,
+    strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """The gradient of `fn`, which returns one real number, along the arguments in `argnums`.
@@ -138,8 +102,11 @@ def grad(
     Each of these is a float, an array of floats or a container of them. With `checkpoint`, loops
     run once more, and their tapes grow as the square root of their trips. With `has_aux`, `fn`
     returns `(value, aux)` and the new function `(gradient, aux)`; `aux` gets no derivative.
+
+    Python runs what cannot be compiled, with a `FallbackWarning`, if no derivative flows through
+    it. Otherwise, or with `strict`, that is an `UnsupportedError`.
     """
-    return _gradient("grad", fn, argnums, has_aux, checkpoint, device)
+    return _gradient("grad", fn, argnums, has_aux, checkpoint, strict, device)
 
 
 def value_and_grad(
@@ -148,14 +115,19 @@ def value_and_grad(
     *,
     has_aux: bool = False,
     checkpoint: bool = False,
+    strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
-    return _gradient("value_and_grad", fn, argnums, has_aux, checkpoint, device)
+    return _gradient("value_and_grad", fn, argnums, has_aux, checkpoint, strict, device)
 
 
 def vjp(
-    fn: _Function, *primals: Any, has_aux: bool = False, checkpoint: bool = False
+    fn: _Function,
+    *primals: Any,
+    has_aux: bool = False,
+    checkpoint: bool = False,
+    strict: bool = False,
 ) -> tuple[Any, ...]:
     """`fn(*primals)`, and a function from an adjoint of that to a tuple of the primals' adjoints.
 
@@ -165,12 +137,17 @@ def vjp(
     if current_region() is not None:
         result, reverse = _run_forward(fn, primals, has_aux, checkpoint)
         return _with_aux(result, functools.partial(_pull_back, reverse), has_aux)
-    result, pullback, residuals = _call(_save_residuals, fn, primals, has_aux, checkpoint)
+    result, pullback, residuals = _call(_save_residuals, strict, fn, primals, has_aux, checkpoint)
     return _with_aux(result, functools.partial(pullback, *residuals), has_aux)
 
 
 def jvp(
-    fn: _Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    fn: _Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: bool = False,
+    *,
+    strict: bool = False,
 ) -> tuple[Any, ...]:
     """`fn(*primals)`, and its derivative in the direction of `tangents`.
 
@@ -178,7 +155,7 @@ def jvp(
     """
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes a tuple of arguments, and a tuple with a tangent for each")
-    result, tangent = _call(_push_forward, fn, tuple(primals), tuple(tangents), has_aux)
+    result, tangent = _call(_push_forward, strict, fn, tuple(primals), tuple(tangents), has_aux)
     return _with_aux(result, tangent, has_aux)
 
 
@@ -192,6 +169,7 @@ def _gradient(
     argnums: int | Sequence[int],
     has_aux: bool,
     checkpoint: bool,
+    strict: bool,
     device: str | None,
 ) -> Any:
     call = following(fn)
@@ -217,22 +195,24 @@ def _gradient(
             return value, result
         return (result, value[1]) if has_aux else result
 
-    recipe = _gradient, (name, fn, argnums, has_aux, checkpoint, device)
-    return transformed(name, gradient, fn, recipe, device)
+    recipe = _gradient, (name, fn, argnums, has_aux, checkpoint, strict, device)
+    return transformed(name, gradient, fn, recipe, device, strict)
 
 
-def _call(transform: _Function, fn: _Function, *args: Any) -> Any:
+def _call(transform: _Function, strict: bool, fn: _Function, *args: Any) -> Any:
     """`transform(fn, *args)`, as part of the capture if there is one, else compiled."""
     if current_region() is not None:
         return transform(fn, *args)
     code = getattr(inspect.unwrap(fn), "__code__", None)
-    return _compiled(transform, code)(fn, *args)
+    return _compiled(transform, code, strict)(fn, *args)
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(transform: _Function, code: Hashable) -> Derivative:
+def _compiled(transform: _Function, code: Hashable, strict: bool) -> Derivative:
     """Cached by `code`, so that a lambda that is made anew for each call is compiled once."""
-    return Derivative(transform)
+    derivative = Derivative(transform, strict=strict)
+    derivative.__qualname__ = f"the derivative of {getattr(code, 'co_qualname', 'a function')}"  # type: ignore[attr-defined]
+    return derivative
 
 
 def _record(fn: _Function, primals: Any, has_aux: bool = False) -> CallSubgraph:

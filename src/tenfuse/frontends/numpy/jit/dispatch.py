@@ -101,12 +101,13 @@ class Compiled(Dispatcher, Wrapper):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Runs once on copies of the arguments, and reports how each line ran and for how long."""
-        twin, profiler = object.__new__(type(self)), Profiler(self.__wrapped__)
-        Compiled.__init__(twin, self.__wrapped__, False, self._device, profiler)
-        # A derivative has no form that Python could run.
-        twin._strict = self._strict and type(self) is not Compiled
+        twin = self._twin(profiler := Profiler(self.__wrapped__))
         args, kwargs = faithful_copy((args, kwargs))
         return explained(twin, args, kwargs, profiler, twin._refusals)
+
+    def _twin(self, profiler: Profiler) -> Compiled:
+        """The same function with no variants, which is not strict and reports to `profiler`."""
+        return Compiled(self.__wrapped__, False, self._device, profiler)
 
     def _on_guard_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Variant]

@@ -32,6 +32,7 @@ def jacobian(
     *,
     has_aux: bool = False,
     checkpoint: bool = False,
+    strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """The derivative of each result of `fn` along each of the arguments in `argnums`.
@@ -39,7 +40,7 @@ def jacobian(
     Each block has the result's axes, and then the argument's. Forward mode is used unless the
     results have fewer elements than the arguments. The other options are those of `grad`.
     """
-    return _jacobian("jacobian", fn, argnums, has_aux, checkpoint, device)
+    return _jacobian("jacobian", fn, argnums, has_aux, checkpoint, strict, device)
 
 
 def hessian(
@@ -48,10 +49,11 @@ def hessian(
     *,
     has_aux: bool = False,
     checkpoint: bool = False,
+    strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """The Jacobian of the Jacobian of `fn`: the result's axes, and then the argument's twice."""
-    return _jacobian("hessian", fn, argnums, has_aux, checkpoint, device)
+    return _jacobian("hessian", fn, argnums, has_aux, checkpoint, strict, device)
 
 
 def _jacobian(
@@ -60,6 +62,7 @@ def _jacobian(
     argnums: int | Sequence[int],
     has_aux: bool,
     checkpoint: bool,
+    strict: bool,
     device: str | None,
 ) -> Any:
     def of(call: _Function) -> _Function:
@@ -81,8 +84,11 @@ def _jacobian(
 
         return derivative
 
-    first, recipe = of(following(fn)), (_jacobian, (name, fn, argnums, has_aux, checkpoint, device))
-    return transformed(name, of(first) if name == "hessian" else first, fn, recipe, device)
+    first, recipe = (
+        of(following(fn)),
+        (_jacobian, (name, fn, argnums, has_aux, checkpoint, strict, device)),
+    )
+    return transformed(name, of(first) if name == "hessian" else first, fn, recipe, device, strict)
 
 
 def _inexact(result: Any) -> Any:

@@ -44,6 +44,7 @@ def vmap(
     out_axes: Any = 0,
     *,
     axis_size: int | None = None,
+    strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """A function that calls `fn` on each item along `in_axes`, and stacks results along `out_axes`.
@@ -51,11 +52,16 @@ def vmap(
     Each is an axis, None for what all items share, or containers of those that are built like the
     positional arguments, or like the result. Keyword arguments are mapped along their first axis.
     """
-    return _vmap(fn, in_axes, out_axes, axis_size, device)
+    return _vmap(fn, in_axes, out_axes, axis_size, strict, device)
 
 
 def _vmap(
-    fn: Callable[..., Any], in_axes: Any, out_axes: Any, axis_size: int | None, device: str | None
+    fn: Callable[..., Any],
+    in_axes: Any,
+    out_axes: Any,
+    axis_size: int | None,
+    strict: bool,
+    device: str | None,
 ) -> Any:
     call = following(fn)
 
@@ -70,7 +76,7 @@ def _vmap(
             return call(*given, **keyed)
 
         def record(items: list[Any]) -> CallSubgraph:
-            return CallSubgraph(run, items, others, fn)
+            return CallSubgraph(run, items, others, fn, is_differentiated=False)
 
         subgraph = batch.sample(record)
         axes = _result_axes(out_axes, subgraph.structure)
@@ -82,8 +88,8 @@ def _vmap(
         )
         return map_leaves(lambda x: next(found) if is_numeric(x) else x, subgraph.structure)
 
-    recipe = _vmap, (fn, in_axes, out_axes, axis_size, device)
-    return transformed("vmap", mapped, fn, recipe, device)
+    recipe = _vmap, (fn, in_axes, out_axes, axis_size, strict, device)
+    return transformed("vmap", mapped, fn, recipe, device, strict)
 
 
 class _Batch:

@@ -12,6 +12,7 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from tenfuse.frontends.numpy.autodiff.python_flows import step_of
 from tenfuse.ir.graph import Graph, SourceLine
 from tenfuse.ops import Check, Constant, HostCall
 from tenfuse.runtime import Engine
@@ -28,6 +29,7 @@ class _Runs(NamedTuple):
     engine: Engine
     lines: set[SourceLine]
     calls: set[tuple[SourceLine, str]]  # Each host call, with its label.
+    python: set[SourceLine]  # The lines whose host calls are operations left to Python.
     tallies: list[Tally]
 
 
@@ -82,9 +84,10 @@ class Profiler:
         engine.run  # noqa: B018 (This loads the code, which counts as compiling.)
         working = (x for x in graph.walk() if not isinstance(x.op, Constant | Check))
         nodes = [(node.source, node.op) for node in working if node.source]
-        calls = {(where, op.label) for where, op in nodes if isinstance(op, HostCall)}
-        lines = {where for where, _ in nodes} - {where for where, _ in calls}
-        self._engines.append(runs := _Runs(engine, lines, calls, []))
+        python = {where for where, op in nodes if step_of(op)}
+        calls = {(x, op.label) for x, op in nodes if isinstance(op, HostCall) and x not in python}
+        lines = {where for where, _ in nodes} - {where for where, _ in calls} - python
+        self._engines.append(runs := _Runs(engine, lines, calls, python, []))
 
         def run(*arrays: Any) -> Any:
             outputs, tally = engine.timed(*arrays)
@@ -117,10 +120,11 @@ class Profiler:
             self.host_calls[where].add(label)
             self.seconds[where, Mode.HOST] += 0
         for row in Profile.of(runs.engine.kernels, runs.tallies):
-            mode = Mode.HOST if row.kernel.kind == "host" else Mode.COMPILED
             for source in row.kernel.sources:
+                where = SourceLine(source.file, source.line)
+                host = Mode.PYTHON if where in runs.python else Mode.HOST
                 share = sum(row.samples) / len(row.kernel.sources)
-                self.seconds[SourceLine(source.file, source.line), mode] += share
+                self.seconds[where, host if row.kernel.kind == "host" else Mode.COMPILED] += share
                 self.crossing_seconds -= share
 
     def _charge(self) -> None:

@@ -42,7 +42,6 @@ from tenfuse.runtime import Engine, system
 from tenfuse.runtime.native import Support, load_support
 
 _MOST_VARIANTS = 256
-_MOST_RERUNS = 16  # How often one call may be run again, each time by a more refined variant.
 
 
 @dataclass(eq=False)
@@ -64,6 +63,7 @@ class Dispatcher:
 
     # The most variants for the same array types.
     _recompile_limit: float = 32
+    _most_reruns = 16  # How often one call may be run again, each time by a more refined variant.
 
     def __init__(
         self,
@@ -159,7 +159,7 @@ class Dispatcher:
         args, kwargs = variables["args"], variables["kwargs"]
         with transaction.rewound():
             plan = recovery.better_plan(error, variables)
-            if plan and transaction.depth < _MOST_RERUNS:
+            if plan and transaction.depth < self._most_reruns:
                 variant = self._refined(plan, args, kwargs)
                 if variant and deoptimises:
                     self._put_first(variant)
@@ -191,10 +191,14 @@ class Dispatcher:
                 if len(self._refinements) >= self._recompile_limit:
                     return None
                 attempt = partial(capture_call, self.__wrapped__, args, kwargs)
-                captured = fixing_numbers_if_needed(attempt, plan)
+                captured = self._settled(partial(fixing_numbers_if_needed, attempt, plan))
                 variant = self._variant(captured, self._engine(captured))
                 self._refinements = [(key, variant), *self._refinements[:_MOST_VARIANTS]]
             return variant if variant.engine else None
+
+    def _settled(self, capture: Callable[[], CaptureAttempt]) -> CaptureAttempt:
+        """Makes a refined capture. A subclass may learn from its failure, and make it again."""
+        return capture()
 
     def _put_first(self, variant: Variant) -> None:
         with compiling:

@@ -170,6 +170,13 @@ class _Rewriter(ExpressionRewriter):
         definition.body = statements
         return definition  # type: ignore[no-any-return]
 
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        self.generic_visit(node)
+        match node.value:
+            case ast.Call(func=ast.Call(func=ast.Attribute(attr="callee") as hook)):
+                hook.attr = "discarding"
+        return node
+
     # Stores
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:

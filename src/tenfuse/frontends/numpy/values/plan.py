@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tenfuse.capturing.patterns import ArrayPattern
+from tenfuse.frontends.numpy.values.python_notes import PythonNotes
 from tenfuse.ir.graph import ArrayType, SourceLine
 from tenfuse.runtime.contracts import Outcome
 
@@ -44,6 +45,7 @@ class CapturePlan:
     # If set, the code unwinds: an exception leaves attributes, containers and the arrays with these
     # paths as the eager call would.
     unwinds: frozenset[str] | None = None
+    python: PythonNotes | None = None  # If set, a derivative may leave operations to Python.
 
 
 class CallSite(NamedTuple):

@@ -99,12 +99,19 @@ class Sources:
         self.namespaces: list[NamespaceProxy] = []
         self._error_state = ERROR_STATE.get()
         self.lists: list[ListProxy] = []
+        # Gives what stands for an object that is left to Python; the flag says that it is opaque.
+        self.stand_in: Callable[[ValueSource, bool], Any] = lambda source, is_opaque: None
         self.collections: list[Collection] = []
         # Each dict's proxy, with a copy of what it held at first.
         self.dicts: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
         self._origins: dict[int, tuple[ValueSource, Any]] = {}  # Keyed by the id of the proxy.
         # One proxy for each real object, keyed by that object's id and the proxy's role.
         self._shared: dict[tuple[int, str], tuple[ValueSource, Any]] = {}
+
+    @property
+    def lifted(self) -> list[tuple[ValueSource, Any]]:
+        """Each real object that has a proxy, with that proxy."""
+        return list(self._origins.values())
 
     def source_of(self, value: Any) -> ValueSource | None:
         """The source that `value` was lifted from; None if the program made it."""
@@ -126,7 +133,10 @@ class Sources:
         if self.inputs.is_number(value):
             return self.inputs.number(source)
         guards.same_type(source)
-        if type(value) is np.ndarray and source.is_argument and self.inputs.plan.frozen:
+        lifted = self.stand_in(source, False)
+        if lifted is not None:
+            pass
+        elif type(value) is np.ndarray and source.is_argument and self.inputs.plan.frozen:
             # Examples may repeat an array by chance, so each gets its own parameter.
             lifted = self.inputs.array(source)
         elif wrappers.is_wrapped(value) and not self.inputs.plan.frozen:
@@ -140,6 +150,8 @@ class Sources:
             lifted = self._once(source, "value", lambda: self._immutable(source))
         else:
             lifted = self._immutable(source)
+        if type(lifted) is OpaqueObject and (made := self.stand_in(source, True)) is not None:
+            lifted = made
         if lifted is not value or isinstance(value, FunctionType):
             self._origins.setdefault(id(lifted), (source, lifted))
         if isinstance(lifted, ListProxy) and current_context().lists.group_of(source.path):

@@ -1,0 +1,240 @@
+"""Statements that run in Python under a derivative."""
+
+import ctypes
+import inspect
+import json
+import queue
+import statistics
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tenfuse
+from tenfuse import FallbackWarning, UnsupportedError
+
+X = np.array([1.0, 2.0, 3.0])
+
+
+def line_of(function, text):
+    lines, first = inspect.getsourcelines(function)
+    return first + next(n for n, line in enumerate(lines) if text in line)
+
+
+def warned(derivative, *args):
+    """The result of a first call, and its one warning."""
+    with warnings.catch_warnings(record=True) as found:
+        warnings.simplefilter("always")
+        result = derivative(*args)
+    assert [each.category for each in found] == [FallbackWarning]
+    return result, str(found[0].message)
+
+
+def assert_refused(function, text, *args):
+    with pytest.raises(UnsupportedError, match=rf"^\S+:{line_of(function, text)}: "):
+        tenfuse.grad(function)(*args or (X,))
+
+
+class Config:
+    def __init__(self, **settings):
+        self.settings = settings
+
+    def __getattribute__(self, name):
+        settings = object.__getattribute__(self, "settings") if name != "settings" else {}
+        return settings[name] if name in settings else object.__getattribute__(self, name)
+
+
+def test_effects_are_made_once_and_in_order(tmp_path, capsys):
+    path, seen = tmp_path / "log", queue.SimpleQueue()
+
+    def loss(x):
+        total = 0.0
+        print("start")
+        for i in range(6):
+            total += statistics.median([1, i, 9]) * np.sum(x**2)
+            with open(path, "a") as log:
+                log.write(json.dumps({"step": i, "loss": float(total)}) + "\n")
+            if i % 3 == 0:
+                seen.put(x * i)
+            print(f"{total:.1f}".center(7, "*"))
+        return total
+
+    loss(X)
+    expected = path.read_text(), capsys.readouterr().out
+    gradient = tenfuse.grad(loss)
+    for call in (lambda: warned(gradient, X)[0], lambda: gradient(X)):
+        path.unlink()
+        np.testing.assert_allclose(call(), 32 * X)
+        assert (path.read_text(), capsys.readouterr().out) == expected
+    np.testing.assert_equal([seen.get() for _ in range(seen.qsize())], [0 * X, 3 * X] * 3)
+
+
+def test_a_frame_and_a_configuration_are_read_on_each_call():
+    frame, config = pd.DataFrame({"y": 2 * X}), Config(rate=0.5, kind="square")
+
+    def loss(x):
+        errors = frame["y"].to_numpy() - x
+        return config.rate * np.sum(errors**2 if config.kind == "square" else errors)
+
+    gradient = tenfuse.grad(loss)
+    found, message = warned(gradient, X)
+    np.testing.assert_equal(found, -X)
+    assert all(f":{line_of(loss, text)}: " in message for text in ("frame[", "config."))
+    frame["y"], config.settings["rate"] = 3 * X, 2.0
+    np.testing.assert_equal(gradient(X), -8 * X)
+    config.settings["kind"] = "plain"
+    np.testing.assert_equal(gradient(X), [-2.0] * 3)
+    with pytest.raises(UnsupportedError, match="Without strict=True"):
+        tenfuse.grad(loss, strict=True)(X)
+    modes = {x.where.line: x.mode.value for x in gradient.explain(X).lines if x.why}
+    assert modes[line_of(loss, "frame[")] == "Python"
+
+
+def test_a_loop_over_an_object_of_pythons():
+    frame = pd.DataFrame({"t": np.arange(20.0), "k": np.arange(20) % 3})
+
+    def loss(x):
+        total = 0.0
+        for row in frame.itertuples():
+            total += row.t * x[row.k] ** 2
+        return total
+
+    expected = 2 * X * np.bincount(frame.k, frame.t)
+    np.testing.assert_allclose(warned(tenfuse.grad(loss), X)[0], expected)
+
+
+def test_every_transformation_makes_each_effect_once():
+    seen = queue.SimpleQueue()
+
+    def loss(x):
+        seen.put(x[0])
+        return np.sum(x**3) * float(Fraction(1, 2))
+
+    for transformed, argument, expected in [
+        (tenfuse.jacobian(loss), X, 1.5 * X**2),
+        (tenfuse.hessian(loss), X, np.diag(3 * X)),
+        (lambda x: tenfuse.jvp(loss, (x,), (x,))[1], X, 54.0),
+        (lambda x: tenfuse.vjp(loss, x)[1](2.0)[0], X, 3 * X**2),
+        (tenfuse.vmap(tenfuse.grad(loss)), np.outer(X, X), 1.5 * np.outer(X, X) ** 2),
+    ]:
+        np.testing.assert_allclose(warned(transformed, argument)[0], expected)
+        assert [seen.get() for _ in range(seen.qsize())] == list(np.ravel(argument[..., 0]))
+
+
+def test_a_history_that_python_reads_is_up_to_date():
+    history, texts = [], []
+
+    def loss(x):
+        value = np.sum(x**2)
+        history.append(float(value))
+        texts.append(json.dumps(history))
+        return value
+
+    gradient = tenfuse.grad(loss)
+    warned(gradient, X)
+    np.testing.assert_equal(gradient(2 * X), 4 * X)
+    assert texts == ["[14.0]", "[14.0, 56.0]"]
+
+
+def test_an_opaque_function_may_be_given_a_derivative():
+    half = tenfuse.custom_vjp(lambda x: float(Fraction(x) / 2), lambda seed, _, x: seed / 2)
+    assert warned(tenfuse.grad(lambda x: half(x * x)), 3.0)[0] == 3.0
+
+
+def test_an_error_closes_what_is_open(tmp_path):
+    logs = queue.SimpleQueue()
+
+    def loss(x):
+        with open(tmp_path / "log", "w") as log:
+            logs.put(log)
+            try:
+                scale = json.loads("{")
+            except json.JSONDecodeError:
+                scale = 2.0
+            if x[0] < 0:
+                raise ValueError("negative")
+        return scale * np.sum(x)
+
+    gradient = tenfuse.grad(loss)
+    np.testing.assert_equal(warned(gradient, X)[0], [2.0] * 3)
+    with pytest.raises(ValueError, match="negative"):
+        gradient(-X)
+    assert [logs.get().closed for _ in range(logs.qsize())] == [True, True]
+
+
+def test_a_flow_through_a_call_or_through_text_is_refused():
+    def direct(x):
+        y = float(Fraction(x[0]))
+        return y + x[1]
+
+    def as_text(x):
+        return float(f"{x[0]:.3f}") + x[1]
+
+    def as_pythons_text(x):
+        return float(json.dumps(float(x[0]))) + x[1]
+
+    assert_refused(as_pythons_text, "json")
+    assert_refused(direct, "Fraction")
+    assert_refused(as_text, "float")
+
+
+def test_a_flow_through_an_object_or_a_file_is_refused(tmp_path):
+    box, path = queue.SimpleQueue(), str(tmp_path / "x.npy")
+
+    def next_trip(x):
+        total = x[1]
+        box.put(0.0)
+        for _ in range(8):
+            total = total + box.get()
+            box.put(x[0])
+        return total
+
+    def nested(x):
+        inner, outer = queue.SimpleQueue(), queue.SimpleQueue()
+        outer.put(inner)
+        inner.put(x[0])
+        return outer.get().get() + x[1]
+
+    def on_disk(x):
+        np.save(path, x)
+        return np.sum(np.load(path) * x)
+
+    assert_refused(next_trip, "box.put(x")
+    assert_refused(nested, "inner.put")
+    assert_refused(on_disk, "np.save")
+
+
+LATEST, BUFFER = 1.0, X.copy()
+
+
+def test_a_flow_through_a_global_is_refused_though_no_value_changes():
+    def remember(x):
+        global LATEST
+
+        class Local: ...
+
+        LATEST = x[0]
+
+    def fill(x):
+        class Local: ...
+
+        BUFFER[:] = x
+
+    def by_name(x):
+        remember(x)
+        return LATEST * x[1]
+
+    def by_array(x):
+        fill(x)
+        return np.sum(BUFFER * x)
+
+    def by_operand(x):
+        copy = np.array([1.0, 2.0, 3.0])
+        ctypes.memmove(copy.ctypes.data, x.ctypes.data, 24)
+        return np.sum(copy * x)
+
+    for function in (by_name, by_array, by_operand):
+        with pytest.raises(UnsupportedError):
+            tenfuse.grad(function)(X)
