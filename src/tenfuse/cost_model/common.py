@@ -20,6 +20,8 @@ class LoweringCosts:
         self.max_copies = 24
         # Copies: what one that seldom runs counts for, since it still has to be compiled.
         self.rare_copy_weight = 0.25
+        # Work: of a value that is written out once for its reader and again for a tape.
+        self.max_taped_cost = 24
         # Updates: in a chain that is inlined as nested selects. Each costs a test at every point.
         self.max_pieces = 8
         # Share: of the base that an inlined update may leave out before its waste is counted.

@@ -186,3 +186,7 @@ LOOSEST_KEPT_BLOCK = 2
 KEPT_BLOCK_SLACK = 8
 # Terms: of a product of bools, among which dense operands are all but sure to have a true one.
 LEADING_TERMS = 64
+# Elements: of a sum whose terms a loop adds up point by point. More would not stay in the cache.
+MAX_POSTPONED_SUM = 1 << 16
+# Trips: of such a loop. Fewer do not repay clearing and summing the array of terms.
+MIN_POSTPONING_TRIPS = 4

@@ -1,14 +1,12 @@
 """Simplifies the operations that only derivatives use, and at last rewrites them as primitives."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tenfuse.cost_model.fixed import MAX_MASKED_PRODUCT
-from tenfuse.ir.estimates import estimated_count, usual_interval
+from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ir.indexing import IndexMap
 from tenfuse.ops import (
     Accumulate,
     Branch,
@@ -28,6 +26,8 @@ from tenfuse.ops.index_maps import spreading, without_axes
 from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
+from tenfuse.passes.adjoint_sums import expand_accumulations
+from tenfuse.passes.loop_sums import postpone_sums
 from tenfuse.passes.matching import RuleBuilder, producer, scalar, unbroadcast
 
 
@@ -71,7 +71,7 @@ def drop_derivative_rules(graph: Graph) -> Graph:
 
 
 def expand_derivatives(graph: Graph) -> Graph:
-    return _DerivativeExpander().rewrite(graph)
+    return _DerivativeExpander().rewrite(expand_accumulations(postpone_sums(graph)))
 
 
 class _RuleDropper(Rewriter):
@@ -87,8 +87,6 @@ class _DerivativeExpander(Rewriter):
             return [self._mul_no_nan(op, *inputs)]
         if isinstance(op, MatMulNoNan):
             return [self._matmul_no_nan(op.seed, inputs)]
-        if isinstance(op, Accumulate):
-            return [self._accumulate(op.index_map, *inputs)]
         return super().operation(node, op, inputs)
 
     def _mul_no_nan(self, op: MulNoNan, seed: Value, slope: Value) -> Value:
@@ -127,12 +125,3 @@ class _DerivativeExpander(Rewriter):
         is_unused = self.emit(Elementwise("equal"), spread, zero)
         used = self.emit(Elementwise("where"), is_unused, zero, data)
         return self.emit(MatMul(), *((used, seed) if side else (seed, used)))
-
-    def _accumulate(self, index_map: IndexMap, total: Value, part: Value) -> Value:
-        """A small part is added in place. Large ones are padded, so that their sum is a stencil."""
-        add, store = Elementwise("add"), Update(index_map)
-        least = math.prod(usual_interval(extent)[0] for extent in part.shape)
-        if index_map.runs is None or 2 * least <= estimated_count(total.shape):
-            return self.emit(store, total, self.emit(add, self.emit(View(index_map), total), part))
-        zeros = self.emit(View(IndexMap(total.shape, ())), self.emit(Constant.of(0, total.dtype)))
-        return self.emit(add, total, self.emit(store, zeros, part))

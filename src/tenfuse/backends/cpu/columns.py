@@ -42,6 +42,12 @@ def between(start: int, stop: int) -> Bits:
     return (1 << stop) - (1 << start) if start < stop else 0
 
 
+def row_limits(load: Load) -> list[Size]:
+    """The conditions, of those that may fail, for `load` to be in a row that its buffer has."""
+    sides = (side for at, n in zip(load.index[:-1], load.buffer.shape) for side in (at, n - 1 - at))
+    return [side for side in sides if not is_certain(side)]
+
+
 class Columns:
     """The analysis of a map along its last axis, whose `length` is fixed."""
 
@@ -67,7 +73,7 @@ class Columns:
         ) and all(
             self.offset(load) is not None
             and not self.used[load] & ~self.inside(load)
-            and (load.buffer.is_packed or self.stays_on_rows(load))
+            and (load.buffer.is_packed or not (load.buffer.capacity or row_limits(load)))
             for load in self.loads
         )
 
@@ -87,13 +93,6 @@ class Columns:
         # The length of an axis that grows is only nominal.
         is_open = load.buffer.capacity and len(load.index) == 1
         return 0 if is_open else between(-offset, min(length - offset, 2 * self.length))
-
-    def stays_on_rows(self, load: Load) -> bool:
-        """Whether the row of `load` is always one that its buffer has."""
-        rows = zip(load.index[:-1], load.buffer.shape)
-        return not load.buffer.capacity and all(
-            is_certain(at) and is_certain(n - 1 - at) for at, n in rows
-        )
 
     def selection(self, scalar: Scalar) -> Test | None:
         """The test by which `scalar` selects, if it does."""

@@ -108,13 +108,18 @@ def bounding(axis: Axis, conditions: Iterable[Size]) -> Edges:
     return edges
 
 
+def tightest(conditions: Iterable[Size]) -> list[Size]:
+    """Of conditions that differ by a constant, the one that implies the others."""
+    found: dict[Size, Size] = {}
+    for condition in sorted(conditions, key=constant_part):
+        found.setdefault(condition - constant_part(condition), condition)
+    return list(found.values())
+
+
 def interior(axis: Axis, lanes: int, point: Point, conditions: Iterable[Size]) -> tuple[Vec, Vec]:
     """The range of first lanes for which all `conditions` hold in the whole vector."""
-    tightest: dict[Size, Size] = {}
-    for condition in sorted(conditions, key=constant_part):
-        tightest.setdefault(condition - constant_part(condition), condition)
     low, high = point.function.constant(0), point.integers.first(axis.extent) - (lanes - 1)
-    for condition in tightest.values():
+    for condition in tightest(conditions):
         step = slope(condition, axis) or 0
         rest = condition - axis.expr * step
         if step > 0:

@@ -25,7 +25,7 @@ from tenfuse.backends.cpu.llvm.function import OpenLoop
 from tenfuse.backends.cpu.masks import bits_of, lowest_set
 from tenfuse.backends.cpu.pieces import assuming, pieces_of, tests_in
 from tenfuse.backends.cpu.point import Point
-from tenfuse.backends.cpu.rows import RowEmitter, plan_rows
+from tenfuse.backends.cpu.rows import emit_row, plan_rows
 from tenfuse.backends.cpu.transposing import jammed, neighbours
 from tenfuse.backends.cpu.vectorize import Vectorized, may_overlap_vectors, vectorize
 from tenfuse.ir.dtypes import BOOL, FLOAT32, HALVES
@@ -210,7 +210,7 @@ class _Loops:
         axis = self.nest.axes[depth]
         length = point.integers.first(axis.extent)
         if depth == self.axis and self.rows:
-            RowEmitter(self.rows, point).emit()
+            emit_row(self.rows, point)
             return []
         if depth == self.axis and self.lanes > 1:
             return self._vector_loop(axis, length, point, totals)

@@ -2,21 +2,25 @@
 
 Masks on the column are constants, and masks on the row are made once for it. A load from a row
 that its buffer lacks is never used, so it reads another row instead, and needs no mask either.
+The rows away from every edge may have a body of their own, which does neither.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tenfuse.backends.cpu.access import VectorWrite
 from tenfuse.backends.cpu.assignments import skippable
-from tenfuse.backends.cpu.columns import Bits, Columns, Test, between
-from tenfuse.backends.cpu.edges import streams_of
-from tenfuse.backends.cpu.integers import Lanes
+from tenfuse.backends.cpu.columns import Bits, Columns, Test, between, row_limits
+from tenfuse.backends.cpu.edges import edges_of, streams_of, tightest
+from tenfuse.backends.cpu.integers import Lanes, linearised
 from tenfuse.backends.cpu.llvm import Vec
 from tenfuse.backends.cpu.masks import masked_load, masked_store
+from tenfuse.backends.cpu.pieces import assuming, negated
 from tenfuse.backends.cpu.point import Point
 from tenfuse.backends.cpu.positions import with_quick_casts, with_tests
 from tenfuse.backends.cpu.vectorize import Vectorized, may_overlap_vectors
@@ -28,9 +32,12 @@ from tenfuse.loopir.statements import Kind, Nest, Store
 
 
 class RowPlan(NamedTuple):
-    columns: Columns
+    """`columns` describes any row, and `inner` one in which all `conditions` are zero or more."""
+
     lanes: int
-    stretches: list[range]
+    columns: Columns
+    inner: Columns | None = None
+    conditions: Sequence[Size] = ()
 
 
 def plan_rows(nest: Nest, usual: Vectorized, costs: VectorCosts) -> RowPlan | None:
@@ -54,16 +61,45 @@ def plan_rows(nest: Nest, usual: Vectorized, costs: VectorCosts) -> RowPlan | No
     has_masked_tail = length % lanes and not is_overlapped
     if not (has_edges or has_masked_tail) or not columns.is_regular:
         return None
-    stretches = columns.stretches(lanes)
-    is_small = len(stretches) * nest.cost <= costs.max_stretched_cost
-    return RowPlan(columns, lanes, stretches) if is_small else None
+    cost = len(columns.stretches(lanes)) * nest.cost
+    if cost > costs.max_stretched_cost:
+        return None
+    plan = RowPlan(lanes, columns)
+    return _with_inner_rows(plan) if 2 * cost <= costs.max_stretched_cost else plan
 
 
-class RowEmitter:
-    """One row. `point` has all that does not change along it."""
+def _with_inner_rows(plan: RowPlan) -> RowPlan:
+    """Adds a body for the rows away from any edge, which then need no preparation at all."""
+    columns, nest = plan.columns, plan.columns.nest
+    tests = [*columns.tests.values(), *columns.guards.values()]
+    on_rows = {linearised(condition) for test in tests for condition in test.conditions}
+    facts = [c for c in edges_of(nest, columns.axis) if c in on_rows or negated(c) in on_rows]
+    if not facts:
+        return plan
+    stores = [
+        store._replace(guards=tuple(g for g in store.guards if linearised(g) not in facts))
+        for store in assuming(nest, facts).stores
+    ]
+    inner = Columns(replace(nest, stores=tuple(stores)), columns.length)
+    limits = [limit for load in inner.loads for limit in row_limits(load)]
+    return plan._replace(inner=inner, conditions=tightest([*facts, *limits]))
 
-    def __init__(self, plan: RowPlan, point: Point) -> None:
-        self.columns, self.lanes, self.stretches = plan
+
+def emit_row(plan: RowPlan, point: Point) -> None:
+    """`point` has all that does not change along the row."""
+    is_inner = point.integers.holds(plan.conditions)
+    if not plan.inner or is_inner is None:
+        _Row(plan.columns, plan.lanes, point).emit()
+        return
+    with point.function.branch(is_inner) as branch:
+        _Row(plan.inner, plan.lanes, point, is_inner=True).emit()
+        branch.otherwise()
+        _Row(plan.columns, plan.lanes, point).emit()
+
+
+class _Row:
+    def __init__(self, columns: Columns, lanes: int, point: Point, is_inner: bool = False) -> None:
+        self.columns, self.lanes, self.is_inner = columns, lanes, is_inner
         self.point, self.function = point, point.function
         width = self.function.target.vector_bytes // self.lanes
         self._mask_dtype = np.dtype(f"i{min(max(width, 1), 8)}")
@@ -87,7 +123,7 @@ class RowEmitter:
                     point.memory(buffer).prefetch_stream(address, step)
             self._vector(point, first, like)
 
-        for stretch in self.stretches:
+        for stretch in self.columns.stretches(self.lanes):
             if len(stretch) == 1:
                 vector(self.function.constant(stretch.start), stretch.start)
                 continue
@@ -150,7 +186,7 @@ class RowEmitter:
         buffer, function, integers = load.buffer, self.function, self.point.integers
         start, length = integers.first(buffer.address((*load.index[:-1], 0))), buffer.shape[-1]
         pointer, last = self.point.pointers[buffer], buffer.length - length
-        if self.columns.stays_on_rows(load):
+        if not buffer.capacity and (self.is_inner or not row_limits(load)):
             return function.address(pointer, start, buffer.dtype)
         if provably_le(0, last):
             start = start.intrinsic("umin", integers.first(last))

@@ -17,7 +17,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
 from tenfuse.cost_model.common import LoweringCosts
-from tenfuse.ir.dtypes import FLOAT32, HALVES
+from tenfuse.ir.dtypes import FLOAT32, HALVES, kind
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import Index, index_of
@@ -42,7 +42,7 @@ from tenfuse.ops import (
     View,
     WinogradTransform,
 )
-from tenfuse.passes.matching import is_zero_padding
+from tenfuse.passes.matching import is_zero_padding, scalar
 from tenfuse.schedule.lower.elements import is_invertible, is_unrolled, locate, unrolled_terms
 from tenfuse.schedule.lower.origins import Origins
 
@@ -150,13 +150,17 @@ class Inlining:
     def _decide_value(self, node: Node, trips: float) -> None:
         (value,) = node.outputs
         demands, cost = self._demands.pop(value, {}), self._work[value]
+        # Fusion makes a cheap value once for its reader and a tape. Stored, it would part the two.
+        if len(demands) == 2 and cost <= self._costs.max_taped_cost:
+            untaped = {key: n for key, n in demands.items() if not _records(key[0], value)}
+            demands = untaped or demands
         once = _size(value.shape) * trips
         copies = sum(max(count / once, self._costs.rare_copy_weight) for count in demands.values())
         if value in self._searched:
             copies = max(copies, self._costs.searched_copies)
             self._searched.update(node.inputs if isinstance(node.op, View) else ())
         pays = (copies - 1) * cost > self._costs.store_cost + copies
-        computes = not isinstance(node.op, View | Constant | Iota)
+        computes = not isinstance(node.op, View | Constant | Iota) and not _is_trifling(node)
         computes &= self._packs_operands or not _is_part_of_a_load(node)
         if computes and (pays or value in self._cuts or len(demands) > self._costs.max_copies):
             self.stored.add(value)
@@ -209,6 +213,22 @@ def _can_inline(node: Node) -> bool:
         case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather() | Parts():
             return True
     return is_unrolled(node)
+
+
+def _records(reader: Hashable, value: Value) -> bool:
+    """Whether `reader` stores `value` as one row of an array with a row for each trip."""
+    match reader:
+        case (Node(op=Update(index_map), inputs=(base, part)), 1) if part is value:
+            return bool(index_map.symbols) and base.shape[1:] == value.shape
+    return False
+
+
+def _is_trifling(node: Node) -> bool:
+    """Whether `node` negates a float or tests it for zero, which is cheaper than loading that."""
+    if not node.inputs or kind(node.inputs[0].dtype) != "f":
+        return False
+    is_test = node.op == Elementwise("equal") and scalar(node.inputs[1]) == 0
+    return is_test or node.op == Elementwise("negative")
 
 
 def _is_part_of_a_load(node: Node) -> bool:

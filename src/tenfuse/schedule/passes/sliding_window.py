@@ -27,6 +27,7 @@ from tenfuse.ir.estimates import estimate, has_batch
 from tenfuse.ir.sizes import Size, interval, product
 from tenfuse.loopir.buffers import Buffer, Space
 from tenfuse.loopir.dependence import cluster, conflicts, follows, rewrite_runs
+from tenfuse.loopir.expressions import Apply, Holds, Scalar
 from tenfuse.loopir.printer import summary
 from tenfuse.loopir.statements import (
     Access,
@@ -50,7 +51,7 @@ def slide_windows(
     spread = {
         store.buffer
         for stmt in walk(program.body)
-        if isinstance(stmt, Nest) and stmt.work >= costs.threads.min_work
+        if isinstance(stmt, Nest) and _work(stmt) >= costs.threads.min_work
         for store in stmt.stores
     }
 
@@ -83,7 +84,18 @@ def _serial_work(nest: Nest, spread: set[Buffer], costs: CpuCostModel) -> Size:
     points = product(nest.extents)
     if not isinstance(points, int):
         return nest.exact_work  # What is spread changes with the sizes too.
-    return nest.work + costs.threads.crossing_cost * sum(min(estimate(n), points) for n in crossing)
+    crossed = sum(min(estimate(n), points) for n in crossing)
+    return _work(nest) + costs.threads.crossing_cost * crossed
+
+
+def _work(nest: Nest) -> int:
+    """The work of `nest` without its tests of position, which are settled ahead of a row."""
+    tests: set[Scalar] = set()
+    for scalar in nest.scalars:
+        is_conjunction = isinstance(scalar, Apply) and scalar.function == "bitwise_and"
+        if isinstance(scalar, Holds) or (is_conjunction and tests.issuperset(scalar.operands)):
+            tests.add(scalar)
+    return nest.points * (nest.cost - len(tests))
 
 
 def _best_axes(band: _Band, nests: Sequence[Nest], has_streams: bool, costs: CpuCostModel) -> int:
