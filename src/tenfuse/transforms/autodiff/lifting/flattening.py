@@ -10,7 +10,7 @@ from operator import is_
 from tenfuse.cost_model.fixed import MAX_SPECULATED_ELEMENTS
 from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ops import Check, Constant, Elementwise, Iota, Loop, Scatter, Update, View
+from tenfuse.ops import Check, Constant, Elementwise, HostCall, Iota, Loop, Scatter, Update, View
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import operands_of
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
@@ -25,7 +25,7 @@ class Flattener(DerivativeBuilder):
         super().__init__(new_symbol)
         self.lifted = lifted
         self.speculates = False  # Whether the copy computes what the loop may not have.
-        self.drops_checks = False
+        self.drops_effects = False
         self._mask: Value | None = None
         self._newer: dict[Value, Value] = {}  # In a second arm: what the first made of an array.
 
@@ -38,8 +38,8 @@ class Flattener(DerivativeBuilder):
         return value
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if isinstance(op, Check):
-            self.drops_checks = True
+        if isinstance(op, Check | HostCall) and not node.outputs:
+            self.drops_effects = True
             return ()
         if op.has_effect:
             raise Unliftable

@@ -1,6 +1,6 @@
 """Lifts a nest of loops from the inside out, and chooses the nests for which that pays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -48,14 +48,39 @@ def keeping_loops() -> Iterator[None]:
 
 class Lifted(NamedTuple):
     graph: Graph  # From the loop's first state to its last.
-    is_exact: bool  # Whether it has the loop's checks, and keeps the order of the loop's sums.
+    is_exact: bool  # Whether it has the loop's effects, and keeps the order of the loop's sums.
     points: int  # Elements of the largest value that the loop makes, over all its trips.
+    largest: int  # Elements of the largest array that the nodes or their reverse may store.
+
+
+class Replacement(NamedTuple):
+    """Nodes that compute some of a loop's results, `wanted`, from the loop's operands."""
+
+    wanted: list[Value]
+    graph: Graph
+    is_exact: bool  # Whether the loop itself can go.
+    points: int
+    largest: int
 
 
 class NestLifter:
     def __init__(self, new_symbol: NewSymbol) -> None:
         self.new_symbol = new_symbol
         self._known: dict[Node, Lifted | None] = {}
+
+    def replacement(self, loop: Node, needed: Collection[Value]) -> Replacement | None:
+        """State that no needed result depends on is left to the loop, if it does not lift."""
+        everything, some = list(loop.outputs), [v for v in loop.outputs if v in needed]
+        for wanted in [everything, some][: 1 + (some != everything)]:
+            pruned = remove_dead_code(Graph([], [loop], wanted))
+            (smaller,) = pruned.nodes
+            if lifted := self.lifted(smaller):
+                builder = DerivativeBuilder(self.new_symbol)
+                finals = dict(zip(smaller.outputs, builder.call(lifted.graph, *smaller.inputs[1:])))
+                builder.region.results = [finals[value] for value in pruned.results]
+                is_exact = lifted.is_exact and wanted is everything
+                return Replacement(wanted, builder.region, is_exact, lifted.points, lifted.largest)
+        return None
 
     def lifted(self, loop: Node) -> Lifted | None:
         if loop not in self._known:
@@ -83,11 +108,11 @@ class NestLifter:
         apart = with_independent_trips(flat, op.counter, self.new_symbol)
         padding = Padding(apart, op.counter, maximum(op.trips, 0))
         graph = _tidied(TripLifter(self.new_symbol, padding, flattener.speculates).lift(apart))
-        is_exact = apart is flat and not flattener.drops_checks
+        is_exact = apart is flat and not flattener.drops_effects
         points = max([1, *(each.points for each in inner), *map(_points, body.nodes)])
-        return Lifted(
-            graph, is_exact and all(each.is_exact for each in inner), points * estimate(op.trips)
-        )
+        is_exact &= all(each.is_exact for each in inner)
+        largest = max(_stored_sizes(graph), default=0)
+        return Lifted(graph, is_exact, points * estimate(op.trips), largest)
 
     def _required(self, loop: Node) -> Lifted:
         if (lifted := self.lifted(loop)) is None:
@@ -105,21 +130,21 @@ def lift_active_loops(graph: Graph, active: set[Value], new_symbol: NewSymbol) -
 
 def _chosen(
     region: Graph, active: set[Value], lifter: NestLifter, repeats: bool
-) -> Iterator[tuple[Node, Lifted]]:
+) -> Iterator[tuple[Node, Replacement]]:
     for node in region.nodes:
         is_loop = isinstance(node.op, Loop)
         if active.isdisjoint(node.outputs):
             continue
-        if is_loop and (lifted := lifter.lifted(node)) and pays(node, lifted, repeats):
-            yield node, lifted
+        if is_loop and (found := lifter.replacement(node, active)) and pays(node, found, repeats):
+            yield node, found
         else:
             for inner in node.regions:
                 yield from _chosen(inner, active, lifter, repeats or is_loop)
 
 
-def pays(loop: Node, lifted: Lifted, repeats: bool) -> bool:
+def pays(loop: Node, lifted: Replacement, repeats: bool) -> bool:
     """`repeats` says that the loop is inside another, which stays."""
-    largest = max(_stored_sizes(lifted.graph), default=0)
+    largest = lifted.largest
     if repeats:
         # A loop that stays beside its lifted form costs the loop around it a copy of its state.
         copied = [] if lifted.is_exact else [_size(value) for value in loop.outputs]
@@ -152,7 +177,7 @@ def _stored_sizes(graph: Graph) -> Iterator[int]:
 
 
 class _Replacer(DerivativeBuilder):
-    def __init__(self, new_symbol: NewSymbol, chosen: dict[Node, Lifted]) -> None:
+    def __init__(self, new_symbol: NewSymbol, chosen: dict[Node, Replacement]) -> None:
         super().__init__(new_symbol)
         self.chosen = chosen
 
@@ -164,11 +189,10 @@ class _Replacer(DerivativeBuilder):
             super().loop(node, op, slots)
             self.chosen = chosen
         if lifted:
-            self.values.update(zip(lifted.graph.parameters, self.mapped(node.inputs[1:])))
             results = self.inline(lifted.graph)
             if not lifted.is_exact:
-                results = list(map(self._with_slopes_of, self.mapped(node.outputs), results))
-            self.replace(node.outputs, results)
+                results = list(map(self._with_slopes_of, self.mapped(lifted.wanted), results))
+            self.replace(lifted.wanted, results)
 
     def _with_slopes_of(self, value: Value, twin: Value) -> Value:
         if not is_inexact(value):
