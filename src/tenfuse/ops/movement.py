@@ -31,6 +31,7 @@ from tenfuse.ops.subscripts import (
     read_suffix,
     slice_suffix,
 )
+from tenfuse.ops.windows import overlap_of
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class View(Indexed):
         total = total or calculus.full(base)
         if is_injective(index_map, base.shape):
             return calculus.add_at(index_map, total, seed)
+        if overlap := overlap_of(index_map):
+            zeros = calculus.full(ArrayType(seed.dtype, overlap.padded_shape))
+            padded = calculus.emit(Update(overlap.padded), zeros, seed)
+            sums = calculus.sum(calculus.emit(View(overlap.skewed), padded), overlap.taps)
+            return calculus.add_at(overlap.covered, total, sums)
         indices = [calculus.emit(Iota(index_map.shape, position)) for position in index_map.index]
         return _scatter_add(calculus, total, seed, indices)
 
