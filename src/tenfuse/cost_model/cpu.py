@@ -209,6 +209,12 @@ class TripCosts:
         self.max_unrolled_cost = 40
         # Points: a multiple of this fills vectors, whole or half, on any target.
         self.min_vector_points = 4
+        # Points: the least and the most in a row, for a nest to be written out row by row.
+        self.min_row_points, self.max_row_points = 8, 64
+        # Rows: that are so written out, counting each term of a sum.
+        self.max_unrolled_rows = 16
+        # Work: of one point in all those rows together. More takes too long to compile.
+        self.max_unrolled_rows_cost = 800
         # Bytes: of an array whose elements may each become a scalar.
         self.max_split_bytes = 128
 

@@ -94,15 +94,12 @@ def _chunk(nodes: Sequence[Node], variation: Variation, size: Size, is_last: boo
     if not is_last:
         return 1
     count = estimate(size)
-    if count < 2 * CHUNK_MULTIPLE:
-        return None
-    choices = range(CHUNK_MULTIPLE, 2 * CHUNK_ITEMS, CHUNK_MULTIPLE)
-    exact = [
-        n
-        for n in choices
-        if size == count and count % n == 0 and 2 * n >= CHUNK_ITEMS and n < count
-    ]
+    if count <= CHUNK_MULTIPLE:  # One chunk, since a part of a vector is slow to store.
+        chunk = CHUNK_MULTIPLE // 2 if 2 * count <= CHUNK_MULTIPLE else CHUNK_MULTIPLE
+        return None if size == chunk else chunk
     halves = -(-count // (2 * CHUNK_MULTIPLE)) * CHUNK_MULTIPLE
+    choices = range(CHUNK_ITEMS // 2, min(2 * CHUNK_ITEMS, halves + 1), CHUNK_MULTIPLE)
+    exact = [n for n in choices if size == count and count % n == 0]
     return min(exact, key=lambda n: abs(n - CHUNK_ITEMS), default=min(CHUNK_ITEMS, halves))
 
 

@@ -5,15 +5,14 @@ from functools import partial
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
-from tenfuse.ir.indexing import IndexMap
-from tenfuse.ir.sizes import Shape, Size, minimum
+from tenfuse.ir.indexing import IndexMap, index_of
+from tenfuse.ir.sizes import Size, minimum, provably_le
 from tenfuse.ops import Empty, Loop, Update
-from tenfuse.ops.operation import substitute_type
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
 from tenfuse.transforms.batching.planning import find_spans, has_small_items
 from tenfuse.transforms.batching.subscripts import gather_subscripts
 from tenfuse.transforms.batching.variation import Variation
-from tenfuse.transforms.batching.vectoriser import Vectoriser
+from tenfuse.transforms.batching.vectoriser import Vectoriser, is_blank
 
 
 def batch(
@@ -69,56 +68,61 @@ def _require_stackable(graph: Graph, out_axes: Sequence[int | None], variation: 
 def _span(builder: Vectoriser, nodes: Sequence[Node], later: set[Value], chunk: int) -> None:
     """Computes what items share, and then the rest in a loop. Later nodes use `later`."""
     variation = builder.variation
-    # A blank array is no reason to keep one for every item.
-    blanks = [
-        value.node
-        for value in Graph(nodes=[*nodes]).captures()
-        if value.node and isinstance(value.node.op, Empty) and value not in variation
-    ]
-    shared = _SharedPart(builder)
-    shared.inline(Graph(nodes=[*nodes]))
-    own = [*blanks, *filter(variation.touches, nodes)]
     outputs = [x for node in nodes for x in node.outputs if x in later and x in variation]
-    builder.source = nodes[0].source
-    stacks = (
-        builder.in_turn(own, outputs) if chunk == 1 else _in_chunks(builder, own, outputs, chunk)
-    )
-    builder.replace(outputs, stacks)
+    if chunk > 1 and provably_le(builder.size, chunk):
+        inner = _chunk(builder, nodes, chunk, 0)
+        builder.sizes |= inner.sizes
+        builder.values |= {old: new for old, new in inner.values.items() if old not in variation}
+        stacks: Sequence[Value] = inner.mapped(outputs)
+    else:
+        _SharedPart(builder).inline(Graph(nodes=[*nodes]))
+        # Each trip makes its own blank arrays, which it would otherwise have to copy.
+        used = (
+            x
+            for x in Graph(nodes=[*filter(variation.touches, nodes)]).captures()
+            if x not in variation
+        )
+        own = [*(x.node for x in used if x.node and is_blank(x)), *filter(variation.touches, nodes)]
+        builder.source = nodes[0].source
+        stacks = (
+            builder.in_turn(own, outputs)
+            if chunk == 1
+            else _in_chunks(builder, own, outputs, chunk)
+        )
+    for old, stack in zip(outputs, stacks):
+        in_use = IndexMap.identity(builder.shape(builder.operand(old).shape))
+        builder.replace([old], [builder.view(in_use, stack)])
+
+
+def _chunk(builder: Vectoriser, nodes: Sequence[Node], chunk: int, start: Size) -> Vectoriser:
+    """Computes the items from `start` on. Copies of the last one fill up the last chunk."""
+    inner = Vectoriser(builder.new_symbol, builder.variation, chunk, True, builder.batch_graph)
+    inner.region, inner.source, inner.sizes = builder.region, builder.source, {**builder.sizes}
+    for old in Graph(nodes=[*nodes]).captures():
+        value, is_batched, shape = builder.operand(old)
+        if is_batched:
+            which, within = inner.split(shape)
+            index = (*within, minimum(start + which, builder.size - 1))
+            value = inner.view(IndexMap(inner.shape(shape), index), value)
+        inner.values[old] = value
+    inner.inline(Graph(nodes=[*nodes]))
+    return inner
 
 
 def _in_chunks(
     builder: Vectoriser, nodes: list[Node], outputs: list[Value], chunk: int
-) -> list[Value]:
-    """The last chunk is filled up with copies of the last item."""
-    size, count = builder.size, (builder.size + chunk - 1) // chunk
-    span = Graph(nodes=nodes, results=outputs)
-
-    def window(item: Shape, start: Size, last: Size | None = None) -> IndexMap:
-        which, within = inner.split(item)
-        which = start + which if last is None else minimum(start + which, last)
-        return IndexMap(inner.shape(item), (*within, which))
-
+) -> Sequence[Value]:
     def step(trip: Size, *stacks: Value) -> list[Value]:
-        inner.region, inner.source, inner.sizes = builder.region, builder.source, {**builder.sizes}
-        for old in span.captures():
-            value, is_batched, shape = builder.operand(old)
-            if is_batched:
-                value = inner.view(window(shape, trip * chunk, size - 1), value)
-            inner.values[old] = value
-        results = inner.inline(span)
-        places = (Update(window(result.shape[:-1], trip * chunk)) for result in results)
-        return [*map(inner.emit, places, stacks, results)]
+        inner, updated = _chunk(builder, nodes, chunk, trip * chunk), []
+        for stack, part in zip(stacks, inner.mapped(outputs)):
+            *within, which = index_of(part.shape)
+            place = IndexMap(part.shape, (*within, trip * chunk + which))
+            updated.append(builder.emit(Update(place), stack, part))
+        return updated
 
-    inner = Vectoriser(builder.new_symbol, builder.variation, chunk, True, builder.batch_graph)
-    items = [substitute_type(output.type, builder.sizes) for output in outputs]
-    blanks = [
-        builder.emit(Empty(ArrayType(dtype, (*shape, count * chunk)))) for dtype, shape in items
-    ]
-    stacks = builder.repeat(count, blanks, step)
-    return [
-        builder.view(IndexMap.identity(builder.shape(item.shape)), stack)
-        for item, stack in zip(items, stacks)
-    ]
+    count = (builder.size + chunk - 1) // chunk
+    types = (ArrayType(x.dtype, (*builder.operand(x).shape, count * chunk)) for x in outputs)
+    return builder.repeat(count, [builder.emit(Empty(type_)) for type_ in types], step)
 
 
 class _SharedPart(DerivativeBuilder):

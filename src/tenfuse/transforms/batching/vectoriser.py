@@ -61,7 +61,7 @@ class Vectoriser(DerivativeBuilder, Batching):
 
     def _as_batched(self, old: Value) -> Value:
         operand = self.operand(old)
-        if _is_blank(old) and not operand.is_batched:
+        if is_blank(old) and not operand.is_batched:
             return self._empty(operand.value.type)
         return self.batched(operand)
 
@@ -101,8 +101,8 @@ class Vectoriser(DerivativeBuilder, Batching):
             self.inline(arm)
         self._skipping = outer
         for output, one, other in zip(node.outputs, *(arm.results for arm in node.regions)):
-            if _is_blank(one) or _is_blank(other):
-                chosen = self._as_batched(other if _is_blank(one) else one)
+            if is_blank(one) or is_blank(other):
+                chosen = self._as_batched(other if is_blank(one) else one)
             else:
                 takes = self.stretched(Operand(condition, True, ()), self.operand(one).shape)
                 chosen = self.apply("where", takes, *map(self._as_batched, (one, other)))
@@ -159,7 +159,7 @@ class Vectoriser(DerivativeBuilder, Batching):
         return self.append(Branch(tuple(value.type for value in results)), [is_spoilt], arms)
 
 
-def _is_blank(value: Value) -> bool:
+def is_blank(value: Value) -> bool:
     return value.node is not None and isinstance(value.node.op, Empty)
 
 
