@@ -186,6 +186,14 @@ def gradients(
 
 
 @app.command()
+def batching(repeats: Repeats = 25, first_call: FirstCall = False, timeout: Timeout = 600) -> None:
+    """vmap(grad) of a small ODE, and Hessians of likelihoods, against JAX."""
+    from benchmarks.batching import WORKLOADS
+
+    compare(WORKLOADS, repeats, first_call, timeout)
+
+
+@app.command()
 def npbench_gradients(
     path: Checkout,
     preset: Annotated[str, typer.Option(help="S, M, L or paper.")] = "S",

@@ -31,3 +31,13 @@ def test_an_array_that_data_indexes_stays_whole():
         return sums.max()
 
     assert Scheduled(f, (50,)).temporaries(Space.SHARED) == [(3,)]
+
+
+def test_nests_of_a_few_short_rows_fuse_into_one():
+    def f(y, turn):
+        for _ in range(100):
+            y = y + 0.001 * np.array([y[1] - y[0], y[0] * (2 - y[2]), np.sum(y * turn, 0)])
+        return y * 2
+
+    (loop,) = Scheduled(f, (3, 16), (3, 16)).stmts(For)
+    assert [nest.extents for nest in loop.body] == [(16,)]
