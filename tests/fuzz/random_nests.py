@@ -98,7 +98,7 @@ class _Writer:
 
 
 def lifting_small_nests():
-    return mock.patch("tenfuse.transforms.autodiff.lifting.nests.MIN_LIFTED_POINTS", 0)
+    return mock.patch("tenfuse.transforms.autodiff.lifting.choosing.MIN_LIFTED_POINTS", 0)
 
 
 class NestCase(GradientCase):

@@ -63,8 +63,14 @@ MIN_UNGUARDED_PRODUCT = 1 << 13
 MIN_UNGUARDED_SIDE = 4
 # Points: of a nest of loops, from which its reverse repays the passes that whole arrays need.
 MIN_LIFTED_POINTS = 256
-# Elements: of an array that holds a value for all trips. Past that, the outer loop stays.
-MAX_LIFTED_ELEMENTS = 1 << 20
+# Elements: of an array that holds a value for all trips. Past that it leaves L2, so the loop stays.
+MAX_LIFTED_ELEMENTS = 1 << 17
+# Elements: the same if lifting makes a matrix product, whose tiles repay the traffic.
+MAX_LIFTED_OPERAND = 1 << 20
+# Times: the multiplications over such an array's elements, for a forward run to gain too.
+MIN_LIFTED_REUSE = 8
+# Points: of one trip, from which it fills vectors without being lifted.
+WIDE_TRIP_POINTS = 16
 # Times: a nest's points that such an array may have, if an outer loop makes it again and again.
 MAX_LIFTED_WASTE = 4
 # Rows, columns and depth: a product with more of each is tiled well enough inside its loop.

@@ -84,6 +84,7 @@ from tenfuse.schedule.passes.sparse_rows import share_sparse_rows
 from tenfuse.schedule.passes.unclamp_extents import unclamp_extents
 from tenfuse.schedule.passes.undo_log import costly_to_log, log_writes
 from tenfuse.schedule.passes.unroll import unroll_tiny_nests
+from tenfuse.transforms.autodiff.lifting import lift_triangular_products
 from tenfuse.weights.folding import fold_weights
 from tenfuse.weights.layers import has_layers, join_layers
 from tenfuse.weights.packing import pack_weights
@@ -104,6 +105,8 @@ def tidy(graph: Graph, keep_rules: bool = False, keep_derivatives: bool = True) 
     graph = simplified(graph)
     if Basis in kinds and not keep_derivatives:
         graph = simplified(run_pass(expand_bases, graph))
+    if Loop in kinds and not keep_derivatives:
+        graph = run_pass(lift_triangular_products, graph)
     if not keep_derivatives and (plain := run_pass(unguard_products, graph)) is not graph:
         graph = simplified(plain)
     if kinds & {Accumulate, MulNoNan, MatMulNoNan} and not keep_derivatives:

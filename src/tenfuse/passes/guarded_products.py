@@ -61,11 +61,24 @@ class _Product(NamedTuple):
 
 def unguard_products(graph: Graph) -> Graph:
     """Returns `graph` itself if it has no such sum."""
-    return _Unguarder().rewrite(graph) if any(map(_products_in, graph.walk())) else graph
+    return _Unguarder().rewrite(graph) if any(map(_guarded_products_in, graph.walk())) else graph
+
+
+def sums_matrix_products(node: Node) -> bool:
+    return bool(_products_in(node))
+
+
+def _guarded_products_in(node: Node) -> list[_Product]:
+    found = _products_in(node)
+    return (
+        found
+        if len(found) > 1 or any(p.masks or p.is_guarded or p.is_negative for p in found)
+        else []
+    )
 
 
 def _products_in(node: Node) -> list[_Product]:
-    """The matrix products that `node` adds up, if that is all it does and one is not plain."""
+    """The matrix products that `node` adds up, if that is all it does."""
     op = node.op
     if not (isinstance(op, Reduce) and op.combine == "add" and node.inputs[0].dtype.kind == "f"):
         return []
@@ -73,8 +86,6 @@ def _products_in(node: Node) -> list[_Product]:
     if len(terms.shape) < 3 or estimated_count(terms.shape) < MIN_UNGUARDED_PRODUCT:
         return []
     found = _parsed(_Factor(terms, IndexMap.identity(terms.shape)).operand(terms), (), False)
-    if len(found) == 1 and not (found[0].masks or found[0].is_guarded or found[0].is_negative):
-        return []
     return found if all(_is_matrix_product(each, op.axes) for each in found) else []
 
 
@@ -112,7 +123,7 @@ def _is_matrix_product(product: _Product, summed: Sequence[int]) -> bool:
 
 class _Unguarder(Rewriter):
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
-        if not (isinstance(op, Reduce) and (products := _products_in(node))):
+        if not (isinstance(op, Reduce) and (products := _guarded_products_in(node))):
             return super().operation(node, op, inputs)
         sums = [self._sum(op, product) for product in products]
         plain = reduce(lambda a, b: self.emit(Elementwise("add"), a, b), sums)

@@ -42,7 +42,7 @@ def prepare(
     found = active(copy)
     if smooth_roots(copy, found, new_symbol):
         found = active(copy)
-    if lifts and (lifted := lift_active_loops(copy, found, new_symbol)) is not copy:
+    if lifts and (lifted := lift_active_loops(copy, found)) is not copy:
         return lifted, active(lifted)
     return copy, found
 

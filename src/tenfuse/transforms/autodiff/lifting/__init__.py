@@ -6,6 +6,10 @@ Their reverse is then a few nests and products too, and needs no tape. Inner loo
         y[i] = sum(x[i : i + 3] * w)   =>   y = sum(windows * w, axis=1)
 """
 
-from tenfuse.transforms.autodiff.lifting.nests import keeping_loops, lift_active_loops
+from tenfuse.transforms.autodiff.lifting.choosing import (
+    keeping_loops,
+    lift_active_loops,
+    lift_triangular_products,
+)
 
-__all__ = ["keeping_loops", "lift_active_loops"]
+__all__ = ["keeping_loops", "lift_active_loops", "lift_triangular_products"]

@@ -13,16 +13,16 @@ from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ops import Check, Constant, Elementwise, HostCall, Iota, Loop, Scatter, Update, View
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.matching import operands_of
-from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
-from tenfuse.transforms.autodiff.lifting.state import WRITES, Unliftable
+from tenfuse.transforms.autodiff.lifting.builder import LiftBuilder, Unliftable
+from tenfuse.transforms.autodiff.lifting.state import WRITES
 from tenfuse.transforms.autodiff.lifting.sums import added_where, blended, summands
 
 
-class Flattener(DerivativeBuilder):
+class Flattener(LiftBuilder):
     """`lifted(loop)` gives an inner loop's nodes, as a graph from its first state to its last."""
 
-    def __init__(self, new_symbol: NewSymbol, lifted: Callable[[Node], Graph]) -> None:
-        super().__init__(new_symbol)
+    def __init__(self, lifted: Callable[[Node], Graph]) -> None:
+        super().__init__()
         self.lifted = lifted
         self.speculates = False  # Whether the copy computes what the loop may not have.
         self.drops_effects = False

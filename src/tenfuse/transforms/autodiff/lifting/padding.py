@@ -9,7 +9,7 @@ from tenfuse.ir.graph import Graph
 from tenfuse.ir.indexing import IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import Shape, Size, Symbol, maximum, slope, substitute, symbols_in
 from tenfuse.ops.movement import Indexed
-from tenfuse.transforms.autodiff.lifting.state import Unliftable
+from tenfuse.transforms.autodiff.lifting.builder import Unliftable
 
 
 class Padding:

@@ -19,14 +19,10 @@ from tenfuse.ops.index_maps import is_injective
 from tenfuse.ops.operation import Operation
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.matching import operands_of
-from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
+from tenfuse.transforms.autodiff.lifting.builder import LiftBuilder, Unliftable
 from tenfuse.transforms.autodiff.lifting.sums import Summand, summands
 
 WRITES = Update | Accumulate | Scatter
-
-
-class Unliftable(Exception):
-    """The loop has to stay a loop."""
 
 
 def versions_of(body: Graph, slot: int) -> list[Value]:
@@ -45,14 +41,14 @@ def versions_of(body: Graph, slot: int) -> list[Value]:
     return found[::-1]
 
 
-def with_independent_trips(body: Graph, counter: Symbol, new_symbol: NewSymbol) -> Graph:
+def with_independent_trips(body: Graph, counter: Symbol) -> Graph:
     """`body`, which maps state to state, or else a copy that sums in another order."""
     slots = range(len(body.parameters))
     colliding = [slot for slot in slots if _collides(body, slot, counter)]
     if not colliding:
         return body
     versions = {v for slot in colliding for v in versions_of(body, slot)}
-    body = remove_dead_code(_Accumulator(new_symbol, versions).rewrite(body))
+    body = remove_dead_code(_Accumulator(versions).rewrite(body))
     if any(_collides(body, slot, counter) for slot in slots):
         raise Unliftable
     return body
@@ -126,13 +122,10 @@ class _Trips:
         return [[n if n is None else substitute(n, values) for n in span] for span in spans]
 
 
-class _Accumulator(DerivativeBuilder):
-    def __init__(self, new_symbol: NewSymbol, versions: set[Value]) -> None:
-        super().__init__(new_symbol)
+class _Accumulator(LiftBuilder):
+    def __init__(self, versions: set[Value]) -> None:
+        super().__init__()
         self.versions = versions
-
-    def bind(self, symbol: Symbol, value: Value) -> None:
-        self.append(Bind(symbol), [value])
 
     def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
         value = node.outputs[0]

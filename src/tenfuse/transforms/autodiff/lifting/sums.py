@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tenfuse.ir.graph import Value
 from tenfuse.passes.matching import operands_of
-from tenfuse.transforms.autodiff.builder import DerivativeBuilder
+from tenfuse.transforms.autodiff.lifting.builder import LiftBuilder
 
 _MAX_TERMS = 8  # Each one doubles the search.
 
@@ -33,7 +33,7 @@ def summands(
     return None
 
 
-def added_where(builder: DerivativeBuilder, mask: Value, old: Value, terms: list[Summand]) -> Value:
+def added_where(builder: LiftBuilder, mask: Value, old: Value, terms: list[Summand]) -> Value:
     """`old` with the terms added where `mask` holds. Elsewhere even its zeros keep their signs."""
     for function, term in terms:
         neutral = -0.0 if function == "add" else 0.0
@@ -41,7 +41,7 @@ def added_where(builder: DerivativeBuilder, mask: Value, old: Value, terms: list
     return old
 
 
-def blended(builder: DerivativeBuilder, mask: Value, new: Value, old: Value) -> Value:
+def blended(builder: LiftBuilder, mask: Value, new: Value, old: Value) -> Value:
     """`where(mask, new, old)`, written so that a sum onto `old` still reads as one."""
 
     def is_old(value: Value) -> bool:

@@ -32,19 +32,19 @@ from tenfuse.ops import (
 )
 from tenfuse.ops.index_maps import is_injective, spreading, stays_inside
 from tenfuse.ops.with_slopes import WithSlopes
-from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
+from tenfuse.transforms.autodiff.lifting.builder import LiftBuilder, Unliftable
 from tenfuse.transforms.autodiff.lifting.padding import Padding
-from tenfuse.transforms.autodiff.lifting.state import WRITES, Unliftable, versions_of
+from tenfuse.transforms.autodiff.lifting.state import WRITES, versions_of
 from tenfuse.transforms.autodiff.lifting.sums import blended
 
 _POINTWISE = Elementwise | Cast | Bitcast | MulNoNan | StopGradient | WithSlopes
 
 
-class TripLifter(DerivativeBuilder):
+class TripLifter(LiftBuilder):
     """`speculates` says that the body computes what the loop may not, such as `x[i - 1]`."""
 
-    def __init__(self, new_symbol: NewSymbol, padding: Padding, speculates: bool) -> None:
-        super().__init__(new_symbol)
+    def __init__(self, padding: Padding, speculates: bool) -> None:
+        super().__init__()
         self.padding, self.trips, self.speculates = padding, padding.trips, speculates
         self.lifted: dict[Value, Value] = {}  # Any other value, and all state, is in `values`.
         self._bound: dict[Symbol, Value] = {}  # Each trip's value of a symbol of the body.
