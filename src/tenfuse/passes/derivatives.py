@@ -106,7 +106,9 @@ class _DerivativeExpander(Rewriter):
             index_maps = (without_axes(box, [len(shape)]) for box in boxes)
             spread = [self.emit(View(index_map), x) for index_map, x in zip(index_maps, factors)]
             return self._mul_no_nan(MulNoNan(), spread[side], spread[1 - side])
-        if estimated_count(boxes[0].shape) <= MAX_MASKED_PRODUCT:
+        # With a vector of seeds, each element of the data is loaded once, which hides its mask.
+        is_vector = all(extent == 1 for extent in (*shape[:-2], shape[side - 2]))
+        if is_vector or estimated_count(boxes[0].shape) <= MAX_MASKED_PRODUCT:
             return self._masked_product(side, factors)
         plain = self.emit(MatMul(), *factors)
         total = self.emit(Reduce("add", tuple(range(len(plain.shape)))), plain)
