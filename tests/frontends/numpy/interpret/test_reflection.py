@@ -190,3 +190,25 @@ def test_a_derivative_passes_through_values_of_unlike_kinds():
     slope = tenfuse.grad(loss)
     for x in X, -X:
         close(slope(x), differences(loss, x))
+
+
+def test_vectorize_takes_keywords_and_gives_several_results():
+    both = np.vectorize(lambda a, b, whole: (a * b, int(a > whole[0])), excluded=["whole"])
+    agrees(lambda x: both(x, b=x[:, None], whole=x), (X,))
+
+
+def test_a_new_array_can_be_made_read_only():
+    def frozen(x):
+        made = 2 * x
+        made.setflags(write=False)
+        return made
+
+    assert not tenfuse.jit(frozen, strict=True)(X).flags.writeable
+
+
+def test_isinstance_of_a_value_that_may_be_none():
+    def kinds(x):
+        step = float(x[1]) if x[0] > 0 else None
+        return isinstance(step, float), isinstance(step, type(None)), isinstance(step, str)
+
+    agrees(kinds, (X,), (-X,))

@@ -72,6 +72,8 @@ class AttributeAccess:
             return self._find(owner.present(AttributeError), name)
         if isinstance(owner, FakeArray) and name in ("dtype", "itemsize", "nbytes"):
             dtype_of(owner)  # Refuses a number whose dtype depends on the path.
+        if type(owner) is FakeArray and name == "setflags":
+            return lambda write=None: self._set_writeable(owner, write)
         if isinstance(owner, DeferredString):
             owner.refuse()
         if isinstance(owner, Super):
@@ -213,11 +215,18 @@ class AttributeAccess:
                 found.refuse()
         return self.store(owner, name, value)
 
-    def _reshape(self, array: FakeArray, shape: Any) -> None:
+    def _is_new(self, array: FakeArray) -> bool:
+        """Whether the array's description may change, which no undo log or epilogue would see."""
         savepoints = self.interpreter.undo_log.savepoints
-        if self.sources.source_of(array) or any(
-            id(array) in savepoint.known for savepoint in savepoints
-        ):
+        return not (self.sources.source_of(array) or any(id(array) in x.known for x in savepoints))
+
+    def _set_writeable(self, array: FakeArray, write: Any) -> None:
+        if write is not array.writeable and not (write is False and self._is_new(array)):
+            raise UnsupportedError("setflags is supported only to make a new array read-only")
+        array.writeable = write
+
+    def _reshape(self, array: FakeArray, shape: Any) -> None:
+        if not self._is_new(array):
             raise UnsupportedError("assigning to this array's shape is not supported: use reshape")
         view = array.reshape(shape)
         if view.storage is not array.storage:

@@ -54,6 +54,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     DynamicContainer,
     GrowingList,
     HeapList,
+    MaybeNone,
     MaybeUnbound,
     ObjectProxy,
     type_of,
@@ -271,10 +272,19 @@ def _gcd(*args: Any) -> Any:
     return functools.reduce(partial(_captured, prelude.gcd), args, 0)
 
 
-def _vectorize(pyfunc: Any, otypes: Any = None, **others: Any) -> Any:
-    if any(others.values()) or (otypes and len(otypes) > 1):
-        raise UnsupportedError("numpy.vectorize takes only a function and one output type here")
-    return partial(prelude.vectorized, pyfunc, otypes)
+def _vectorize(
+    pyfunc: Any, otypes: Any = None, doc: Any = None, excluded: Any = None, **others: Any
+) -> Any:
+    if any(others.values()):
+        raise UnsupportedError("numpy.vectorize takes no signature and no cache here")
+    return partial(prelude.vectorized, pyfunc, otypes, tuple(excluded or ()))
+
+
+def _is_instance(value: Any, kinds: Any) -> Any:
+    if isinstance(value, MaybeNone):
+        answers = _is_instance(value.value, kinds), isinstance(None, kinds)
+        return answers[0] if answers[0] == answers[1] else value.flag ^ answers[1]
+    return _agreed(issubclass(t, kinds) for t in _types_of(value))
 
 
 _AS_THEY_ARE: tuple[Any, ...] = (
@@ -313,7 +323,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     any: partial(_captured, prelude.any_),
     all: partial(_captured, prelude.all_),
     type: lambda value: _agreed(_types_of(value)),
-    isinstance: lambda value, kinds: _agreed(issubclass(t, kinds) for t in _types_of(value)),
+    isinstance: _is_instance,
     callable: _callable,
     getattr: _get_attribute,
     hasattr: _has_attribute,

@@ -197,7 +197,7 @@ class Calls:
         """A call through `lru_cache`. Python makes it if it can, since the cache may save time."""
         assert cache.source
         is_pure = cache.sample.__wrapped__ is inspect.signature
-        if not (is_pure or self.interpreter.flow.barriers):
+        if not (is_pure or self.interpreter.transformations):
             cache.refuse()
         function = self.interpreter.sources.part(cache.source, ".__wrapped__")
         if is_pure:

@@ -15,7 +15,7 @@ from tenfuse.decompositions.basics import memory_order, python_type
 from tenfuse.decompositions.extents import is_integer, mentions_a_dim, require
 from tenfuse.decompositions.shapes import read_only
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host import effects, library_calls
+from tenfuse.frontends.numpy.host import differentiable, effects, library_calls
 from tenfuse.frontends.numpy.interpret import scalars, sequences
 from tenfuse.frontends.numpy.interpret.current import current_interpreter
 from tenfuse.frontends.numpy.values import libraries, wrappers
@@ -83,7 +83,8 @@ def call_numpy(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return effects.effect(f"numpy.testing.{name}", function, *args, **keywords)
     maker = getattr(function, "__self__", function)
     if isinstance(maker, type) and maker.__module__.startswith("numpy.polynomial."):
-        return library_calls.by_trial(label, function, args, keywords)  # It gives an object.
+        plain = partial(library_calls.by_trial, label, function, args, keywords)
+        return differentiable.call(label, args, keywords, plain)  # It gives an object.
     # A decorator of NumPy's, or `frompyfunc`, can hide the user's code under another name.
     is_numpys = isinstance(function, METHODS) or label.startswith("numpy.")
     if name in _IMPURE or not (is_numpys or dispatch.lookup(label)):

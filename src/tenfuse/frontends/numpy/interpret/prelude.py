@@ -36,17 +36,33 @@ def all_(items: Any) -> bool:
     return True
 
 
-def vectorized(function: Callable[..., Any], otypes: Any, /, *args: Any) -> Any:
-    """`np.vectorize`. As in NumPy, an extra call on NumPy's own scalars finds the dtype."""
-    arrays = np.broadcast_arrays(*args)
-    dtype = otypes[0] if otypes else dtype_of(function(*[array.flat[0] for array in arrays]))
-    result = np.empty(arrays[0].shape, dtype)
-    for index in np.ndindex(result.shape):
-        item = function(*[array[index].item() for array in arrays])
-        if np.ndim(item):
-            raise UnsupportedError("numpy.vectorize of a function with several results")
-        result[index] = item
-    return result
+def vectorized(
+    function: Callable[..., Any], otypes: Any, excluded: Any, /, *args: Any, **keywords: Any
+) -> Any:
+    """`np.vectorize`. As in NumPy, an extra call on NumPy's own scalars finds the dtypes."""
+    given = {**dict(enumerate(args)), **keywords}
+    mapped = [key for key in given if key not in excluded]
+    if not mapped:
+        return function(*args, **keywords)
+    arrays = np.broadcast_arrays(*[given[key] for key in mapped])
+
+    def call(items: list[Any]) -> Any:
+        found = {**given, **dict(zip(mapped, items))}
+        result = function(*[found[n] for n in range(len(args))], **{k: found[k] for k in keywords})
+        parts = result if isinstance(result, tuple) else (result,)
+        if any(np.ndim(part) for part in parts) or (len(parts) < 2 and parts is result):
+            raise UnsupportedError("numpy.vectorize of a function that gives a sequence")
+        return parts
+
+    dtypes = otypes or [dtype_of(part) for part in call([array.flat[0] for array in arrays])]
+    results = tuple([np.empty(arrays[0].shape, dtype) for dtype in dtypes])
+    for index in np.ndindex(arrays[0].shape):
+        parts = call([array[index].item() for array in arrays])
+        if len(parts) != len(results):
+            raise UnsupportedError("numpy.vectorize needs an output type for each result")
+        for n in range(len(results)):
+            results[n][index] = parts[n]
+    return results if len(results) > 1 else results[0]
 
 
 def apply_along_axis(

@@ -276,12 +276,11 @@ class Sources:
             )
             return partial(func, *args, **keywords)
         if kind is np.vectorize:
-            if self.guards.same(f"bool({source}.excluded)", f"whether {source.path} excludes any"):
-                return OpaqueObject(value, source)
+            excluded = self.guards.same(f"tuple({source}.excluded)", f"what {source.path} excludes")
             settings = {
                 n: self.part(source, f".{n}") for n in ("pyfunc", "otypes", "signature", "cache")
             }
-            return current_context().evaluator.call(np.vectorize, **settings)
+            return current_context().evaluator.call(np.vectorize, excluded=excluded, **settings)
         if kind in (staticmethod, classmethod):
             return kind(self.part(source, ".__func__"))
         if kind is property:

@@ -14,15 +14,18 @@ from typing import Any
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.differentiable import (  # noqa: F401
     fourier,
+    geometry,
     images,
     integrals,
     interpolants,
     result_fields,
     roots,
     sampled_integrals,
+    series,
     signals,
     sparse_matrices,
     sparse_solves,
+    statistics,
 )
 from tenfuse.frontends.numpy.host.differentiable.rules import (
     RULES,

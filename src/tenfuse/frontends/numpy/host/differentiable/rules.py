@@ -147,3 +147,7 @@ def inexact(x: Any) -> Array:
     """`x` as an array, of doubles if it has integers."""
     x = as_array(x)
     return x if is_inexact(x.value) else x.astype(float)
+
+
+def attribute_of(owner: Any, name: str) -> Any:
+    return current_context().evaluator.get_attribute(owner, name)
