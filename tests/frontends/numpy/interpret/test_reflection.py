@@ -212,3 +212,16 @@ def test_isinstance_of_a_value_that_may_be_none():
         return isinstance(step, float), isinstance(step, type(None)), isinstance(step, str)
 
     agrees(kinds, (X,), (-X,))
+
+
+def test_a_comprehension_that_is_run_for_its_effects_may_give_one_object_again_and_again():
+    def advance(state, rate):
+        state["x"] = state["x"] * rate
+        return state
+
+    def last(x):
+        state = {"x": x[1]}
+        _ = [advance(state, rate) for rate in x[x > 0]]
+        return state["x"]
+
+    agrees(last, (X,))

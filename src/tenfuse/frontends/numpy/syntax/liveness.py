@@ -58,6 +58,7 @@ class Liveness:
             )
         )
         self.dead[function] = self.mortal
+        self.unread = local - _read(function)
         self._block(function.body, frozenset(), _Targets())
 
     def _block(self, body: Sequence[ast.stmt], live: Names, targets: _Targets) -> Names:

@@ -75,6 +75,13 @@ class _Binder(ast.NodeTransformer):
     visit_DictComp = visit_GeneratorExp = _other_scope
 
 
+def _drop_items(unused: ast.expr) -> None:
+    """Makes a comprehension that is run for its effects collect None, which any list can hold."""
+    if isinstance(unused, ast.ListComp):
+        pair = ast.Tuple([unused.elt, ast.Constant(None)], ast.Load())
+        unused.elt = ast.copy_location(ast.Subscript(pair, ast.Constant(1), ast.Load()), unused.elt)
+
+
 class _Rewriter(ExpressionRewriter):
     def visit(self, node: ast.AST) -> Any:
         if type(node) in _REFUSED:
@@ -171,6 +178,7 @@ class _Rewriter(ExpressionRewriter):
         return definition  # type: ignore[no-any-return]
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        _drop_items(node.value)
         self.generic_visit(node)
         match node.value:
             case ast.Call(func=ast.Call(func=ast.Attribute(attr="callee") as hook)):
@@ -180,6 +188,9 @@ class _Rewriter(ExpressionRewriter):
     # Stores
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
+        match node.targets, self.scopes[-1].liveness:
+            case [ast.Name(id=name)], Liveness(unread=unread) if name in unread:
+                _drop_items(node.value)
         self.generic_visit(node)
         match node.targets:
             case [ast.Name(id=name)]:
