@@ -11,23 +11,35 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias
 
-from tenfuse.decompositions.basics import laid_out, memory_order
+from tenfuse.decompositions.basics import cast, laid_out, memory_order
+from tenfuse.decompositions.extents import bind
 from tenfuse.frontends.numpy.autodiff.primals import Primals
 from tenfuse.frontends.numpy.autodiff.restoring import Restorer
 from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, is_outer_dataclass
+from tenfuse.frontends.numpy.values.columns import row_types
 from tenfuse.frontends.numpy.values.containers import refuse_chunks, split_container
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.phi import MergeConflict, MergedObjects, as_value, phi_of
-from tenfuse.frontends.numpy.values.proxies import MaybeNone, MaybeUnbound
+from tenfuse.frontends.numpy.values.proxies import (
+    Collection,
+    GrowingList,
+    HeapList,
+    ListChunk,
+    MaybeNone,
+    MaybeUnbound,
+)
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
+from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ir.indexing import packed_strides
-from tenfuse.ir.sizes import symbols_in
+from tenfuse.ir.open_arrays import is_open
+from tenfuse.ir.sizes import LARGEST_SIZE, symbols_in
 from tenfuse.ops.index_maps import are_disjoint
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.layout import inverse
+from tenfuse.tracing.number import FakeNumber, number
 from tenfuse.tracing.storage import Storage
 
 Maker: TypeAlias = Callable[[], Any]
@@ -77,6 +89,17 @@ class Escapes:
         if isinstance(item, MaybeNone | MaybeUnbound):
             flag, held = self.maker(item.flag), self.maker(item.value)
             return lambda: type(item)(flag(), held())
+        if isinstance(item, ListChunk):
+            return self._chunk(item)
+        if isinstance(item, HeapList):
+            row = self.maker(item.row)
+            return lambda: HeapList(item.heap, row())
+        if isinstance(item, GrowingList) and item.has_chunks:
+            entries = [*map(self.maker, item.entries)]
+            return lambda: type(item)([make() for make in entries])
+        if isinstance(item, Collection):
+            lists = [*map(self.maker, item.parts)]
+            return lambda: item.joined([make() for make in lists])
         if parts := split_container(expand_dataclasses(item) if is_outer_dataclass(item) else item):
             makers = [*map(self.maker, parts[1])]
             return lambda: parts[0].build([make() for make in makers])
@@ -87,6 +110,24 @@ class Escapes:
             raise MergeConflict(f"{conflict} cannot leave a differentiated function") from None
         makers = [self.maker(as_value(leaf)) for leaf in phi.flatten(item, MergedObjects())]
         return lambda: phi.build((make() for make in makers), MergedObjects())
+
+    def _chunk(self, chunk: ListChunk) -> Maker:
+        extents = (extent for type_ in row_types(chunk.item) for extent in type_.shape)
+        if not self._inner.isdisjoint(symbols_in(*extents)):
+            raise MergeConflict(
+                "a list of arrays of run-time shape cannot leave a differentiated function"
+            )
+        buffers = [*map(self.maker, chunk.buffers)]
+        if self._inner.isdisjoint(symbols_in(chunk.count)):
+            return lambda: replace(chunk, buffers=tuple(make() for make in buffers))
+        count = self.maker(cast(number(chunk.count), INT64).value)
+
+        def make_chunk() -> ListChunk:
+            made = tuple(make() for make in buffers)
+            most = LARGEST_SIZE if is_open(made[0].shape) else made[0].shape[0]
+            return replace(chunk, buffers=made, count=bind(FakeNumber(count()), 0, most))
+
+        return make_chunk
 
     def _stays(self, item: Any) -> bool:
         """Whether `item` is older than the call, and will hold what the call left in it."""

@@ -7,7 +7,7 @@ Such a primal is *shared*: the function gets the original, and the derivative is
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,10 +16,11 @@ import numpy as np
 from tenfuse.decompositions.basics import as_array, full, laid_out, memory_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.tangents import (
+    attributes_of,
     fields_of,
     holding,
     is_numeric,
-    is_outer_dataclass,
+    is_outer_object,
 )
 from tenfuse.frontends.numpy.values.containers import leaves, split_container
 from tenfuse.frontends.numpy.values.current import current_context
@@ -42,7 +43,7 @@ class Primals:
         self.copies: dict[Storage, FakeArray] = {}
         self._containers: list[tuple[Any, Any, Any]] = []  # Original, copy, and the copy's parts.
         self._filled: set[int] = set()
-        # The arrays that dataclasses hold besides their fields.
+        # The arrays that objects hold besides their fields.
         self._attributes: list[FakeArray] = []
         # For each storage that is written, the count of reads of every storage at its first write.
         self._reads_before: dict[Storage, dict[Storage, int]] = {}
@@ -51,15 +52,15 @@ class Primals:
         if is_numeric(item):
             return self._number(item)
         parts = split_container(
-            ObjectProxy(item.cls, fields_of(item)) if is_outer_dataclass(item) else item
+            ObjectProxy(item.cls, fields_of(item)) if is_outer_object(item) else item
         )
         if not parts:
             return item
         copy = parts[0].build([*map(self.proxy_for, parts[1])])
         if id(item) in self._shared:
             return self._fill(item, copy)
-        if is_outer_dataclass(item):
-            others = _other_attributes(item, copy.fields)
+        if is_outer_object(item):
+            others = {name: x for name, x in attributes_of(item).items() if name not in copy.fields}
             self._attributes += [x for x in leaves(others) if type(x) is FakeArray]
             copy.fields.update(others)
         if isinstance(item, list | dict | ObjectProxy):
@@ -176,11 +177,3 @@ def _memory_of(array: FakeArray) -> set[Storage]:
     aliases = current_context().aliases
     targets = {target.storage for target, _, _ in aliases.of(array)}
     return targets | {link.copy for link in aliases.links if link.target.storage in targets}
-
-
-def _other_attributes(instance: Any, fields: Iterable[str]) -> dict[str, Any]:
-    """What a dataclass from outside holds besides its fields, as from `__post_init__`."""
-    context, owner = current_context(), instance.fields.owner
-    stored = context.guards.same(f"[*getattr({owner}, '__dict__', ())]", f"dir({owner.path})")
-    names = [name for name in stored if name not in fields]
-    return {name: context.evaluator.get_attribute(instance, name) for name in names}

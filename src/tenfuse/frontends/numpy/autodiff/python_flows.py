@@ -19,7 +19,9 @@ from tenfuse.transforms.autodiff.activity import active_values
 
 FILES = "the file system"  # A channel that is a string is never merged with another.
 Channels = frozenset[Hashable]
-_FILE_WRITERS = ("write", "numpy.save")
+EXCEPTIONS = "the caught exceptions"
+# The host calls with compiled meanings that put values where Python can read them.
+_WRITERS = {"write": FILES, "numpy.save": FILES, "except": EXCEPTIONS}
 
 
 class PythonRefusal(FinalRefusal):
@@ -30,9 +32,11 @@ class FlowsThroughPython(PythonRefusal):
     def __init__(self, reason: Reason, returns_at: SourceLine | None = None) -> None:
         is_elsewhere = returns_at and returns_at != reason.where
         back = f", and may come back at {returns_at}" if is_elsewhere else ""
+        is_pandas = " pandas." in reason.cause
+        hint = "compute on arrays, as from .to_numpy(); or " if is_pandas else ""
         super().__init__(
             f"{reason.where}: a derivative flows into this statement, which runs in Python{back} "
-            f"({reason.cause}). Give it a derivative with tenfuse.custom_vjp, or apply "
+            f"({reason.cause}): {hint}give it a derivative with tenfuse.custom_vjp, or apply "
             "tenfuse.stop_gradient to what it reads"
         )
 
@@ -46,6 +50,7 @@ class Step:
     writes: Channels = frozenset()
     # Gives the inputs of compiled code that it could have written behind that code's back.
     exposed: Callable[[], list[Value]] = list
+    is_exact: bool = False  # Whether it gives integers that stand for a float.
     is_tainted: bool = False
 
 
@@ -80,7 +85,7 @@ def refuse_flows(graph: Graph, results: list[Value]) -> None:
     uses = list(_uses(graph, None))
     for use, origin in _tainted(graph, uses).items():
         use.step.is_tainted = True
-        if active_values(graph, _given(use), results):
+        if use.step.is_exact or active_values(graph, _given(use), results):
             raise FlowsThroughPython(origin.reason, use.node.source)
 
 
@@ -88,9 +93,10 @@ def _uses(graph: Graph, loop: Node | None) -> Iterator[_Use]:
     for node in graph.nodes:
         if step := step_of(node.op):
             yield _Use(node, step, loop)
-        elif isinstance(node.op, HostCall) and node.op.label.startswith(_FILE_WRITERS):
-            reason = Reason(node.source or SourceLine("<unknown>", 0), "it writes a file")
-            yield _Use(node, Step(reason, writes=frozenset([FILES])), loop)
+        elif isinstance(node.op, HostCall):
+            for channel in (x for name, x in _WRITERS.items() if node.op.label.startswith(name)):
+                reason = Reason(node.source or SourceLine("<unknown>", 0), f"it adds to {channel}")
+                yield _Use(node, Step(reason, writes=frozenset([channel])), loop)
         for region in node.regions:
             yield from _uses(region, loop or (node if isinstance(node.op, Loop) else None))
 

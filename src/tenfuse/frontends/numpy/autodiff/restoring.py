@@ -16,7 +16,13 @@ from tenfuse.frontends.numpy.values.locations import (
     Location,
     StorageContents,
 )
-from tenfuse.frontends.numpy.values.proxies import ListProxy, MaybeNone, MaybeUnbound, ObjectProxy
+from tenfuse.frontends.numpy.values.proxies import (
+    Collection,
+    ListProxy,
+    MaybeNone,
+    MaybeUnbound,
+    ObjectProxy,
+)
 from tenfuse.frontends.numpy.values.sources import NamespaceProxy
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Value
@@ -55,6 +61,8 @@ class Restorer:
             yield from self._old(ContainerContents(item))
         elif isinstance(item, dict):
             yield from self._old(ContainerContents(item)).values()
+        elif isinstance(item, Collection):
+            yield from item.parts
         elif isinstance(item, tuple):
             yield from item
         elif isinstance(item, MaybeNone | MaybeUnbound):

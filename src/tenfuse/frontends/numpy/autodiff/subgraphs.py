@@ -7,15 +7,16 @@ from typing import Any
 
 from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.autodiff.checks import refuse_hidden_numbers
 from tenfuse.frontends.numpy.autodiff.escaping import Escapes
 from tenfuse.frontends.numpy.autodiff.primals import Primals
 from tenfuse.frontends.numpy.autodiff.python_flows import refuse_flows
 from tenfuse.frontends.numpy.autodiff.restoring import Restorer
 from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, values_in
-from tenfuse.frontends.numpy.values.containers import leaves
+from tenfuse.frontends.numpy.values.containers import CONTAINERS
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.locations import StorageContents, temporary
-from tenfuse.frontends.numpy.values.proxies import type_of
+from tenfuse.frontends.numpy.values.proxies import LONG, ListProxy, type_of
 from tenfuse.frontends.numpy.values.undo_log import Savepoint
 from tenfuse.ir.graph import Graph, Value
 from tenfuse.ops.rewriting import Rewriter
@@ -28,6 +29,12 @@ def value_and_aux(result: Any) -> tuple[Any, Any]:
         given = f"{len(result)} items" if issubclass(kind, tuple | list) else f"a {kind.__name__}"
         raise TypeError(f"with has_aux=True, the function must return (value, aux), not {given}")
     return result[0], result[1]
+
+
+def _may_be_data(item: Any) -> bool:
+    return (
+        isinstance(item, ListProxy) and item.real.may_be_data and len(item.real.source.value) > LONG
+    )
 
 
 def _inline(graph: Graph, arguments: list[Value]) -> tuple[Rewriter, list[Value]]:
@@ -60,8 +67,8 @@ class CallSubgraph:
             raise UnsupportedError("an exception cannot be unwound through a derivative")
         context.aliases.propagate_writes()
         links = context.aliases.links
-        # Load the lists among the arguments now. A loop cannot both grow a list and load it.
-        list(leaves(others))
+        # Load the short lists among the arguments now. A loop cannot both grow a list and load it.
+        list(CONTAINERS.until(_may_be_data).leaves(others))
         while True:
             savepoint = context.undo_log.open([temporary("arguments", (chosen, others, function))])
             savepoint.runs_once = True
@@ -94,6 +101,7 @@ class CallSubgraph:
         self._own = {value for node in region.walk() for value in node.outputs}
         self.graph = tidy(region, keep_rules=True)
         if is_differentiated:
+            refuse_hidden_numbers(self.structure)
             refuse_flows(self.graph, self.graph.results[: self.count])
 
     def _attempt(

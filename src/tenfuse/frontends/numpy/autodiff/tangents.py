@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from tenfuse.frontends.numpy.values.containers import (
     split_container,
 )
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.proxies import DynamicContainer, ObjectProxy, type_of
+from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
@@ -28,6 +31,10 @@ def is_numeric(leaf: Any) -> bool:
     if isinstance(leaf, DynamicContainer):  # Its numbers would be taken for constants.
         refuse_chunks(leaf)
     return isinstance(leaf, Fake | int | float | complex | np.number | np.bool_)
+
+
+def is_inexact(leaf: Any) -> bool:
+    return is_numeric(leaf) and kind(as_array(leaf).dtype) in "fc"
 
 
 def numbers_in(tree: Any) -> list[Any]:
@@ -53,14 +60,53 @@ def with_values(tree: Any, values: Iterable[Value]) -> Any:
     )
 
 
+def is_outer_object(value: Any) -> bool:
+    return isinstance(value, ObjectProxy) and not isinstance(value.fields, dict)
+
+
 def is_outer_dataclass(value: Any) -> bool:
-    is_outer = isinstance(value, ObjectProxy) and not isinstance(value.fields, dict)
-    return is_outer and dataclasses.is_dataclass(value.cls)
+    return is_outer_object(value) and dataclasses.is_dataclass(value.cls)
 
 
-def fields_of(instance: ObjectProxy) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(instance.cls)]
-    return {name: current_context().evaluator.get_attribute(instance, name) for name in names}
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """All that an object from outside holds."""
+    context, owner = current_context(), instance.fields.owner
+    stored = context.guards.same(f"[*getattr({owner}, '__dict__', ())]", f"dir({owner.path})")
+    members = (pair for cls in instance.cls.__mro__ for pair in vars(cls).items())
+    slots = [
+        name for name, x in members if isinstance(x, MemberDescriptorType) and name != "__dict__"
+    ]
+    found = {
+        name: instance.fields.get(name) for name in (*stored, *slots, *instance.fields.current)
+    }
+    return {name: value for name, value in found.items() if value is not MISSING}
+
+
+def fields_of(instance: ObjectProxy, ancestors: tuple[ObjectProxy, ...] = ()) -> dict[str, Any]:
+    """A dataclass's fields. Those of a plain object are the attributes that hold floats."""
+    if dataclasses.is_dataclass(instance.cls):
+        names = [field.name for field in dataclasses.fields(instance.cls)]
+        return {name: current_context().evaluator.get_attribute(instance, name) for name in names}
+    if any(instance is each for each in ancestors):
+        raise TypeError(f"a differentiated {instance.cls.__name__} must not hold itself")
+
+    def has_floats(leaf: Any) -> bool:
+        is_object = is_outer_object(leaf)
+        return bool(fields_of(leaf, (*ancestors, instance))) if is_object else is_inexact(leaf)
+
+    attributes = attributes_of(instance).items()
+    return {name: x for name, x in attributes if any([*map(has_floats, leaves(x))])}
+
+
+def expand_objects(tree: Any) -> Any:
+    """`expand_dataclasses`, for any object from outside that has fields."""
+
+    def open_(leaf: Any) -> Any:
+        fields = fields_of(leaf) if is_outer_object(leaf) else None
+        is_opened = fields or is_outer_dataclass(leaf)
+        return ObjectProxy(leaf.cls, expand_objects(fields)) if is_opened else leaf
+
+    return map_leaves(open_, tree)
 
 
 def expand_dataclasses(tree: Any) -> Any:
@@ -105,7 +151,7 @@ def aligned(given: Any, like: Any, role: str) -> Any:
 
 def seeds_for(given: Any, like: Any, types: Sequence[ArrayType], role: str) -> list[Value]:
     """The values of a tangent or an adjoint for `like`, whose numbers have these types."""
-    parts = numbers_in(aligned(expand_dataclasses(given), like, f"the {role}"))
+    parts = numbers_in(aligned(expand_objects(given), like, f"the {role}"))
     if len(parts) != len(types):
         raise TypeError(f"expected {len(types)} arrays or numbers as the {role}, not {len(parts)}")
     return [conformed(part, type_, f"the {role}") for part, type_ in zip(parts, types)]

@@ -9,23 +9,20 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tenfuse.decompositions.basics import as_array
 from tenfuse.driver.pipeline import tidy
+from tenfuse.frontends.numpy.autodiff.checks import differentiable, require_complex, scalar
 from tenfuse.frontends.numpy.autodiff.custom import following
 from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph, value_and_aux
 from tenfuse.frontends.numpy.autodiff.tangents import (
     conformed,
     derivatives_like,
-    expand_dataclasses,
-    is_numeric,
     seeds_for,
     values_in,
 )
 from tenfuse.frontends.numpy.jit.transformed import Derivative, Recipe
-from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import type_of
-from tenfuse.ir.dtypes import kind
 from tenfuse.ir.graph import Graph
 from tenfuse.ops.operation import substitute_type
 from tenfuse.tracing.array import FakeArray
@@ -60,7 +57,7 @@ class ChosenArguments:
         self._positions = [n % len(args) for n in given]
         self.arguments = {n: args[n] for n in self._positions}
         self.others = [arg for n, arg in enumerate(args) if n not in self.arguments], keywords
-        self.structure = _differentiable(self.arguments)
+        self.structure = differentiable(self.arguments)
 
     def call(self, function: _Function, given: dict[int, Any]) -> Any:
         """Makes the call, with these in place of the chosen arguments."""
@@ -93,6 +90,7 @@ def grad(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    holomorphic: bool = False,
     checkpoint: bool = False,
     strict: bool = False,
     device: str | None = None,
@@ -103,10 +101,13 @@ def grad(
     run once more, and their tapes grow as the square root of their trips. With `has_aux`, `fn`
     returns `(value, aux)` and the new function `(gradient, aux)`; `aux` gets no derivative.
 
+    Along `z = x + iy` the gradient is `df/dx + i df/dy`, the direction of steepest ascent, which is
+    the conjugate of JAX's. If `fn` is `holomorphic`, its result is complex and this gives `f'(z)`.
+
     Python runs what cannot be compiled, with a `FallbackWarning`, if no derivative flows through
     it. Otherwise, or with `strict`, that is an `UnsupportedError`.
     """
-    return _gradient("grad", fn, argnums, has_aux, checkpoint, strict, device)
+    return _gradient("grad", fn, argnums, has_aux, holomorphic, checkpoint, strict, device)
 
 
 def value_and_grad(
@@ -114,12 +115,15 @@ def value_and_grad(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    holomorphic: bool = False,
     checkpoint: bool = False,
     strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
-    return _gradient("value_and_grad", fn, argnums, has_aux, checkpoint, strict, device)
+    return _gradient(
+        "value_and_grad", fn, argnums, has_aux, holomorphic, checkpoint, strict, device
+    )
 
 
 def vjp(
@@ -168,6 +172,7 @@ def _gradient(
     fn: _Function,
     argnums: int | Sequence[int],
     has_aux: bool,
+    holomorphic: bool,
     checkpoint: bool,
     strict: bool,
     device: str | None,
@@ -180,9 +185,9 @@ def _gradient(
         def run(given: dict[int, Any]) -> Any:
             result = chosen.call(call, given)
             if not has_aux:
-                return _scalar(result)
+                return scalar(result, holomorphic)
             value, aux = value_and_aux(result)
-            return _scalar(value), aux
+            return scalar(value, holomorphic), aux
 
         subgraph = CallSubgraph(run, chosen.arguments, chosen.others, fn, has_aux)
         wrt = range(len(subgraph.arguments))
@@ -190,12 +195,15 @@ def _gradient(
             subgraph.graph, wrt, current_context().symbol, checkpoint, subgraph.count
         )
         value, totals = subgraph.run(graph, conformed(1.0, graph.results[0].type, "the adjoint"))
+        if holomorphic:  # The gradient of the real part is the conjugate of the derivative.
+            require_complex(chosen.structure, subgraph.structure)
+            totals = [as_array(FakeArray.holding(total).conj()).value for total in totals]
         result = chosen.selected(derivatives_like(chosen.structure, totals))
         if name == "value_and_grad":
             return value, result
         return (result, value[1]) if has_aux else result
 
-    recipe = _gradient, (name, fn, argnums, has_aux, checkpoint, strict, device)
+    recipe = _gradient, (name, fn, argnums, has_aux, holomorphic, checkpoint, strict, device)
     return transformed(name, gradient, fn, recipe, device, strict)
 
 
@@ -222,7 +230,7 @@ def _record(fn: _Function, primals: Any, has_aux: bool = False) -> CallSubgraph:
 
 
 def _push_forward(fn: _Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
-    like = _differentiable(primals)
+    like = _structure_of(primals)
     seeds = seeds_for(tangents, like, [value.type for value in values_in(like)], "tangent")
     subgraph = _record(fn, primals, has_aux)
     graph = autodiff.jvp(
@@ -235,7 +243,7 @@ def _push_forward(fn: _Function, primals: Any, tangents: Any, has_aux: bool = Fa
 def _run_forward(
     fn: _Function, primals: Any, has_aux: bool, checkpoint: bool
 ) -> tuple[Any, _Reverse]:
-    like, subgraph = _differentiable(primals), _record(fn, primals, has_aux)
+    like, subgraph = _structure_of(primals), _record(fn, primals, has_aux)
     wrt, symbol = range(len(subgraph.arguments)), current_context().symbol
     forward, sweep = autodiff.sweeps(subgraph.graph, wrt, symbol, checkpoint, subgraph.count)
     return subgraph.run(forward)[0], _Reverse(
@@ -274,25 +282,5 @@ def _pull_back(reverse: _Reverse, *args: Any) -> Any:
     return derivatives_like(reverse.primals, copier.inline(sweep))
 
 
-def _differentiable(tree: Any) -> Any:
-    tree = expand_dataclasses(tree)
-    for leaf in leaves(tree):
-        if leaf is not None and not (is_numeric(leaf) and kind(values_in(leaf)[0].dtype) == "f"):
-            raise TypeError(f"derivatives are taken along floats, not along {_described(leaf)}")
-    return tree
-
-
-def _scalar(result: Any) -> Any:
-    result = result * 1.0 if type_of(result) is int else result
-    if not is_numeric(result) or (value := values_in(result)[0]).shape or kind(value.dtype) != "f":
-        raise TypeError(
-            f"a gradient needs a function that returns one float, not {_described(result)}; "
-            "for more, use has_aux=True, jacobian, vjp or jvp"
-        )
-    return result
-
-
-def _described(leaf: Any) -> str:
-    if type_of(leaf).__name__ == "ndarray" and is_numeric(leaf):
-        return f"an array of {leaf.dtype} with the shape {leaf.extents}"
-    return f"a value of type {type_of(leaf).__name__}"
+def _structure_of(primals: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(differentiable(dict(enumerate(primals))).values())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from tenfuse.frontends.numpy.autodiff.checks import has_complex, require_complex
 from tenfuse.frontends.numpy.autodiff.custom import following
 from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph, value_and_aux
 from tenfuse.frontends.numpy.autodiff.tangents import expand_dataclasses, is_numeric, values_in
@@ -24,6 +25,10 @@ from tenfuse.transforms import autodiff, batching
 
 _Function = Callable[..., Any]
 _Blocks = list[list[Value]]  # For each result, for each argument.
+_NOT_HOLOMORPHIC = (
+    "complex results have a Jacobian along complex arguments only if the function is holomorphic: "
+    "say holomorphic=True, or differentiate along the real and imaginary parts"
+)
 
 
 def jacobian(
@@ -31,6 +36,7 @@ def jacobian(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    holomorphic: bool = False,
     checkpoint: bool = False,
     strict: bool = False,
     device: str | None = None,
@@ -40,7 +46,7 @@ def jacobian(
     Each block has the result's axes, and then the argument's. Forward mode is used unless the
     results have fewer elements than the arguments. The other options are those of `grad`.
     """
-    return _jacobian("jacobian", fn, argnums, has_aux, checkpoint, strict, device)
+    return _jacobian("jacobian", fn, argnums, has_aux, holomorphic, checkpoint, strict, device)
 
 
 def hessian(
@@ -48,12 +54,13 @@ def hessian(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    holomorphic: bool = False,
     checkpoint: bool = False,
     strict: bool = False,
     device: str | None = None,
 ) -> Any:
     """The Jacobian of the Jacobian of `fn`: the result's axes, and then the argument's twice."""
-    return _jacobian("hessian", fn, argnums, has_aux, checkpoint, strict, device)
+    return _jacobian("hessian", fn, argnums, has_aux, holomorphic, checkpoint, strict, device)
 
 
 def _jacobian(
@@ -61,6 +68,7 @@ def _jacobian(
     fn: _Function,
     argnums: int | Sequence[int],
     has_aux: bool,
+    holomorphic: bool,
     checkpoint: bool,
     strict: bool,
     device: str | None,
@@ -77,7 +85,11 @@ def _jacobian(
                 return _inexact(value), aux
 
             subgraph = CallSubgraph(run, chosen.arguments, chosen.others, fn, has_aux)
-            result, blocks = _blocks(subgraph, checkpoint)
+            if holomorphic:
+                require_complex(chosen.structure, subgraph.structure)
+            elif has_complex(chosen.structure) and has_complex(subgraph.structure):
+                raise TypeError(_NOT_HOLOMORPHIC)
+            result, blocks = _blocks(subgraph, checkpoint, holomorphic)
             rows = (chosen.selected(_like(chosen.structure, row)) for row in blocks)
             found = map_leaves(lambda x: next(rows) if is_numeric(x) else x, subgraph.structure)
             return (found, result[1]) if has_aux else found
@@ -86,7 +98,7 @@ def _jacobian(
 
     first, recipe = (
         of(following(fn)),
-        (_jacobian, (name, fn, argnums, has_aux, checkpoint, strict, device)),
+        (_jacobian, (name, fn, argnums, has_aux, holomorphic, checkpoint, strict, device)),
     )
     return transformed(name, of(first) if name == "hessian" else first, fn, recipe, device, strict)
 
@@ -105,7 +117,7 @@ def _like(tree: Any, values: Sequence[Value]) -> Any:
     return map_leaves(lambda leaf: next(fakes) if is_numeric(leaf) else leaf, tree)
 
 
-def _blocks(subgraph: CallSubgraph, checkpoint: bool) -> tuple[Any, _Blocks]:
+def _blocks(subgraph: CallSubgraph, checkpoint: bool, holomorphic: bool) -> tuple[Any, _Blocks]:
     """What the call returns, and its derivatives."""
     graph = subgraph.graph
     arguments, results = (
@@ -113,9 +125,11 @@ def _blocks(subgraph: CallSubgraph, checkpoint: bool) -> tuple[Any, _Blocks]:
         for values in (graph.parameters, graph.results[: subgraph.count])
     )
     # Forward mode may run the function once for each few seeds, which effects would show.
-    if arguments <= results and not batching.has_visible_effects(graph):
+    is_cheaper = arguments <= results and not batching.has_visible_effects(graph)
+    # Its seeds are real, so it would miss the slopes along imaginary parts.
+    if is_cheaper and not any(_parts_in(value.type) == 2 for value in graph.parameters):
         return _forward(subgraph)
-    return _reverse(subgraph, checkpoint)
+    return _reverse(subgraph, checkpoint, holomorphic)
 
 
 def _forward(subgraph: CallSubgraph) -> tuple[Any, _Blocks]:
@@ -136,7 +150,7 @@ def _forward(subgraph: CallSubgraph) -> tuple[Any, _Blocks]:
     ]
 
 
-def _reverse(subgraph: CallSubgraph, checkpoint: bool) -> tuple[Any, _Blocks]:
+def _reverse(subgraph: CallSubgraph, checkpoint: bool, holomorphic: bool) -> tuple[Any, _Blocks]:
     """The real and the imaginary part of a complex result have seeds of their own."""
     wrt, symbol = range(len(subgraph.arguments)), current_context().symbol
     forward, sweep = autodiff.sweeps(subgraph.graph, wrt, symbol, checkpoint, subgraph.count)
@@ -153,12 +167,15 @@ def _reverse(subgraph: CallSubgraph, checkpoint: bool) -> tuple[Any, _Blocks]:
         ]
     seeds = _joined(types, _seeds(parts, offsets, offsets[-1]))
     batched = batching.batch(sweep, [0] * len(types), [0] * len(wrt), offsets[-1], symbol)
+    adjoints = subgraph.inline(batched, seeds)
+    if holomorphic:  # Its derivative is its slope along the real axis.
+        adjoints = [emit(Elementwise("real"), adjoint) for adjoint in adjoints]
     columns = [
         _joined(
             types,
             [_block(adjoint, start, t.shape, is_first=True) for start, t in zip(offsets, parts)],
         )
-        for adjoint in subgraph.inline(batched, seeds)
+        for adjoint in adjoints
     ]
     return result, [[column[k] for column in columns] for k in range(len(types))]
 

@@ -14,7 +14,13 @@ import numpy as np
 from tenfuse.decompositions.basics import check, laid_out
 from tenfuse.decompositions.extents import bind
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.autodiff.python_flows import FILES, PythonRefusal, Step, StepFunction
+from tenfuse.frontends.numpy.autodiff.python_flows import (
+    EXCEPTIONS,
+    FILES,
+    PythonRefusal,
+    Step,
+    StepFunction,
+)
 from tenfuse.frontends.numpy.host import library_calls
 from tenfuse.frontends.numpy.host.call_sites import from_users_line
 from tenfuse.frontends.numpy.host.python import forms
@@ -129,6 +135,7 @@ class PythonCalls:
         step = Step(
             self._reason(site, given), access.reads, frozenset() if is_pure else access.writes
         )
+        step.is_exact = label in ("as_integer_ratio", "numerator", "denominator")
         known = _NOTHING if is_discarded else form and Outcome(form)
         operation = Operation(
             *(step, key, operands, operands.strides(), self.notes.outcomes),
@@ -145,7 +152,7 @@ class PythonCalls:
         # Its result is made by other operations, so its own channel can be written by later ones.
         own = frozenset([site])
         inherited = Access(access.reads | {step} | own, step.writes | own, access.reaches)
-        self._emit(operation, label, operation.perform, (), operands.values)
+        self._emit(operation, label, operation.perform, (), [*operands.values, *operands.tokens])
         if operation.expected is None:  # The run ends here, and reports the outcome.
             operands.release()
             check(False, UnsupportedError, "a run has gone past an operation of unknown outcome")
@@ -182,6 +189,7 @@ class PythonCalls:
         has_stream = any(reach.has_stream for reach in access.reaches)
         reads = {FILES} if has_stream or any(map(_READS_FILES.fullmatch, names)) else set()
         writes = {FILES} if any(map(_WRITES_FILES.fullmatch, names)) else set()
+        reads |= {EXCEPTIONS for x in operands.opaque if isinstance(x.sample, Exception)}
         return access | Access(frozenset(reads), frozenset(writes))
 
     def _emit(

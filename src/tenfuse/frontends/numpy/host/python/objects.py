@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from tenfuse.errors import FinalRefusal
 from tenfuse.frontends.numpy.autodiff.python_flows import Channels
 from tenfuse.frontends.numpy.host.operands import Operands
-from tenfuse.frontends.numpy.host.python import helpers
+from tenfuse.frontends.numpy.host.python import closures, helpers
 from tenfuse.frontends.numpy.host.python.reach import Reach
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject
-from tenfuse.frontends.numpy.values.locations import ContainerContents, Location
+from tenfuse.frontends.numpy.values.locations import ContainerContents, Location, variables_of
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, contents_of
 from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC
@@ -95,6 +95,7 @@ class PythonOperands(Operands):
         self.made: list[PythonObject] = []  # By earlier operations.
         self.outer: list[Any] = []  # The real objects, functions and classes.
         self.containers: list[Location] = []  # The contents of those that are built anew.
+        self._open: list[FunctionType] = []  # The closures whose variables are being taken.
         super().__init__(tree)
 
     def _expression(self, item: Any) -> str:
@@ -118,9 +119,9 @@ class PythonOperands(Operands):
             return "{}({}, *{}, **{})".format(self._name(partial), *parts)
         if libraries.module_of(item) == helpers.__name__:
             return self._name(item)
-        if isinstance(item, FunctionType) and (
-            libraries.is_native(item) or HOOKS in item.__globals__
-        ):
+        if isinstance(item, FunctionType) and HOOKS in item.__globals__ and item not in self._open:
+            return self._closure(item)
+        if libraries.is_native(item) or (isinstance(item, FunctionType) and item in self._open):
             raise FinalRefusal("a function that compiled code makes cannot be given to Python")
         if isinstance(item, type) or libraries.is_fixed(item):
             self.outer.append(item)
@@ -128,6 +129,17 @@ class PythonOperands(Operands):
             self.containers.append(ContainerContents(contents_of(item)))
             self.outer += [item.cls] if isinstance(item, ObjectProxy) else []
         return super()._expression(item)
+
+    def _closure(self, made: FunctionType) -> str:
+        outer: ValueSource = made.__globals__[HOOKS].outer.function
+        code = closures.original_code(made, outer.value)
+        self.outer.append(closures.rebuilt(code, outer.value, {}))
+        self.slots.append(slot := current_context().slot_of(OpaqueObject(None, outer)))
+        variables = {x.name: x.get() for x in variables_of(made) if x.name in code.co_freevars}
+        self._open.append(made)
+        parts = [*map(self._expression, (variables, made.__defaults__, made.__kwdefaults__))]
+        self._open.pop()
+        return self._call(closures.rebuilt, self._name(code), f"objects[{slot}]", *parts)
 
     def release(self) -> None:
         super().release()

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.frontends.numpy.host.emit import RANDOM
+from tenfuse.frontends.numpy.host.python.closures import nested_codes
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.user_lines import is_installed
 
@@ -107,9 +108,7 @@ def _is_constant(item: Any) -> bool:
 
 def _named_by(function: FunctionType, reach: Reach) -> Iterator[Any]:
     """The globals that a function mentions, also those of the user's other modules."""
-    codes = [function.__code__]
-    for code in codes:
-        codes += (x for x in code.co_consts if isinstance(x, CodeType))
+    codes = list(nested_codes(function.__code__))
     names = {name for code in codes for name in code.co_names}
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     for step in (x for code in codes for x in dis.get_instructions(code)):

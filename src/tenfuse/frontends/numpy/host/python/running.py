@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +126,7 @@ class Operation:
         """A transaction copies the arrays that this returns, and Python may change the others."""
         function, args, keywords = call
         real = {id(objects[slot]) for slot in self.operands.slots}
-        before = list(_contents((args, keywords), real))
+        before = list(_contents(call, real))
         watched = {key: objects[key] for key in self.watched if key in objects}
         copies, counts = {key: x.copy() for key, x in watched.items()}, _references(arrays)
         with self._protecting([*arrays, *watched.values()]):
@@ -133,7 +134,7 @@ class Operation:
         if self.is_discarded:
             holder[0] = None
         kept = frozenset(n for n, count in enumerate(_references(arrays)) if count > counts[n])
-        if contents_differ(list(_contents((args, keywords), real)), before):
+        if contents_differ(list(_contents(call, real)), before):
             raise self.refusal("changes a list, dict or object that compiled code has made")
         written = {n: x for n, x in enumerate(arrays) if differ(x, given[n])}
         for array in arrays:  # Compiled code would not see a later write to one that is kept.
@@ -197,6 +198,8 @@ def _contents(item: Any, real: set[int]) -> Iterator[Any]:
         parts = [*item, *item.values()]
     elif isinstance(item, tuple | list | set):
         parts = list(item)
+    elif isinstance(item, FunctionType):
+        parts = [*getattr(item, "variables", {}).values(), item.__defaults__]
     else:
         parts = [*getattr(item, "__dict__", {}).values()] if libraries.is_plain(type(item)) else []
     for part in parts:
