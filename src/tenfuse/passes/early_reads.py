@@ -8,15 +8,16 @@ Composing views, and recomputing values in a reverse sweep, leave such reads aft
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import is_open
-from tenfuse.ops import Accumulate, Branch, Loop, Scatter, Update, View
+from tenfuse.ops import Loop, View
 from tenfuse.ops.hulls import hull
 from tenfuse.ops.rewriting import Rewriter
+from tenfuse.ops.stores import overwritten_by
 
 _Read = tuple[Node, IndexMap, IndexMap]  # A view, its hull, and the view within that.
 
@@ -37,14 +38,6 @@ def _repeated_regions(graph: Graph, repeats: bool) -> Iterator[Graph]:
             yield from _repeated_regions(region, repeats or isinstance(node.op, Loop))
 
 
-def _overwritten(node: Node) -> Sequence[Value]:
-    if isinstance(node.op, Branch):
-        return [v for arm in node.regions for inner in arm.nodes for v in _overwritten(inner)]
-    if isinstance(node.op, Loop):
-        return node.inputs[1:]
-    return node.inputs[:1] if isinstance(node.op, Update | Accumulate | Scatter) else ()
-
-
 def _late_reads(region: Graph) -> Iterator[tuple[Node, list[_Read]]]:
     """Each store after which only a few views need its base, with those views."""
     users: defaultdict[Value, list[tuple[int, Node]]] = defaultdict(list)
@@ -53,7 +46,7 @@ def _late_reads(region: Graph) -> Iterator[tuple[Node, list[_Read]]]:
             for value in user.inputs:
                 users[value].append((position, user))
     for position, store in enumerate(region.nodes):
-        for base in dict.fromkeys(_overwritten(store)):
+        for base in dict.fromkeys(overwritten_by(store)):
             late = [
                 (at, user)
                 for at, user in users[base]

@@ -7,6 +7,7 @@ in scope. Linking replaces each by a load from a tape, or by its recomputation.
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from tenfuse.cost_model.tapes import UNDO_FACTOR
 from tenfuse.ir.dtypes import INT64
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
@@ -28,12 +29,12 @@ from tenfuse.ir.sizes import (
     seems_far_outside,
     symbols_in,
 )
-from tenfuse.ops import Branch, Constant, Empty, Iota, Loop, Update, View
+from tenfuse.ops import Bind, Branch, Constant, Empty, Iota, Loop, Update, View
 from tenfuse.ops.hulls import hull
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 from tenfuse.transforms.autodiff.intact import Home
 from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, own_values, part_of
-from tenfuse.transforms.autodiff.trips import add_count, add_state, may_stop, usual_trips
+from tenfuse.transforms.autodiff.trips import add_count, add_state, may_stop
 
 _COUNT = ArrayType(INT64, ())
 
@@ -64,7 +65,9 @@ class RegionLinker:
         self._inner_symbols = {n.op.defines for n in Graph(nodes=[node]).walk() if n.op.defines}
         self._hulls: dict[tuple[Value, IndexMap], Value] = {}
 
-    def _plan(self, region: Graph, draft: Graph, trips: int) -> SavePlan:
+    def _plan(
+        self, region: Graph, draft: Graph, trips: int, undoing: Mapping[Value, int | None]
+    ) -> SavePlan:
         """Uses the homes that cost nothing to keep, and the others too if that is cheaper."""
         free: dict[Value, Home] = {}
         paid: dict[Value, Home] = {}
@@ -86,7 +89,7 @@ class RegionLinker:
             return int((bytes_of(value.type) if is_hull else self.outer_cost(value)) / trips)
 
         choices = [free, free | paid] if paid else [free]
-        plans = (SavePlan(region, draft.captures(), cost, homes) for homes in choices)
+        plans = (SavePlan(region, draft.captures(), cost, homes, undoing) for homes in choices)
         return min(plans, key=lambda plan: plan.cost)
 
     def _narrowed(self, home: Home, builder: DerivativeBuilder) -> Home:
@@ -106,7 +109,7 @@ class RegionLinker:
         return self.builder.append(op, self.node.inputs, arms)
 
     def _arm(self, arm: Graph, draft: Graph) -> Graph:
-        plan = self._plan(arm, draft, 1)
+        plan = self._plan(arm, draft, 1, {})
         exported = {value: self._export_padded(arm, value, plan) for value in plan.saved}
         copier = self.builder.fork(Graph(), self.builder.source)
 
@@ -147,10 +150,18 @@ class RegionLinker:
         self.node.outputs += (Value(value.type, self.node, value.name),)
         return self.node.outputs[-1]
 
-    def loop(self, op: Loop, draft: Graph, adjoints: Sequence[Value]) -> Sequence[Value]:
+    def loop(
+        self, op: Loop, least_trips: int, draft: Graph, adjoints: Sequence[Value]
+    ) -> Sequence[Value]:
         node, (body,) = self.node, self.node.regions
-        plan = self._plan(body, draft, usual_trips(op))
-        undone = _save_only_overwritten_parts(plan)
+        undoable, undoing = _undoable(body), dict[Value, int | None]()
+        for slot, stores in undoable.items():
+            # The first version is the cheap one. A later one is gone when the trip is replayed.
+            final = self.outer_cost(node.outputs[slot]) / least_trips
+            undoing |= {store.outputs[0]: None for store in stores}
+            undoing[body.parameters[slot]] = UNDO_FACTOR * _bytes_stored(stores) + int(final)
+        plan = self._plan(body, draft, least_trips, undoing)
+        undone = _save_only_overwritten_parts(plan, undoable)
         trips = most = LARGEST_SIZE if op.trips is None else maximum(op.trips, 0)
         if may_stop(node):
             trips = self.after.as_size(add_count(self.before, node), 0, most)
@@ -229,26 +240,40 @@ class RegionLinker:
         return tapes
 
 
-def _save_only_overwritten_parts(plan: SavePlan) -> dict[int, list[tuple[Node, Value]]]:
-    """Finds state that is read whole but changed in small parts, so that the reverse can undo that.
-
-    For each such slot it gives the stores, last first, each with the part that it overwrites.
-    """
-    body, undone = plan.region, {}
-    own = set(body.nodes)
+def _undoable(body: Graph) -> dict[int, list[Node]]:
+    """The slots of state that a trip changes only in small parts, with their stores, last first."""
+    found, own = {}, set(body.nodes)
+    bound = {node.op.symbol for node in body.nodes if isinstance(node.op, Bind)}
     for slot, (parameter, array) in enumerate(zip(body.parameters, body.results[1:])):
         stores: list[Node] = []
         while (node := array.node) and node in own and isinstance(node.op, Update):
             stores.append(node)
             array = node.inputs[0]
-        versions = {parameter, *(store.outputs[0] for store in stores)}
-        is_small = 2 * sum(bytes_of(s.inputs[1].type) for s in stores) < bytes_of(array.type)
-        is_placed = all(plan.symbols.isdisjoint(store.symbols) for store in stores)
-        if array is parameter and is_small and is_placed and not versions.isdisjoint(plan.saved):
+        is_small = 2 * _bytes_stored(stores) < bytes_of(array.type)
+        is_placed = all(bound.isdisjoint(store.symbols) for store in stores)
+        if array is parameter and is_small and is_placed and not is_open(array.shape):
+            found[slot] = stores
+    return found
+
+
+def _bytes_stored(stores: Sequence[Node]) -> int:
+    return sum(bytes_of(store.inputs[1].type) for store in stores)
+
+
+def _save_only_overwritten_parts(
+    plan: SavePlan, undoable: Mapping[int, Sequence[Node]]
+) -> dict[int, list[tuple[Node, Value]]]:
+    """Replaces the saved versions of such state by what its stores overwrite.
+
+    For each slot that has any, it gives the stores, each with the part that the reverse puts back.
+    """
+    body, undone = plan.region, {}
+    for slot, stores in undoable.items():
+        versions = {body.parameters[slot], *(store.outputs[0] for store in stores)}
+        if not versions.isdisjoint(plan.saved):
             undone[slot] = [(store, _read_before(body, store)) for store in stores]
             plan.saved = [value for value in plan.saved if value not in versions]
             plan.saved += [old for _, old in undone[slot]]
-            plan.repeated.difference_update(stores)
     return undone
 
 

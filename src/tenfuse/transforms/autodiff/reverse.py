@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.sizes import Symbol
 from tenfuse.ops import Bitcast, Custom, Loop
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.operation import Operation, is_inexact
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol
-from tenfuse.transforms.autodiff.intact import Home, find_homes
+from tenfuse.transforms.autodiff.gathers import expose_bases, scatter_add
+from tenfuse.transforms.autodiff.intact import find_homes
 from tenfuse.transforms.autodiff.preparation import prepare
 from tenfuse.transforms.autodiff.regions import RegionLinker
 from tenfuse.transforms.autodiff.tape import bytes_of
-from tenfuse.transforms.autodiff.trips import usual_trips
+from tenfuse.transforms.autodiff.work import least_trips, set_by_data
 
 _Adjoints: TypeAlias = dict[Value, Value]  # A value that is absent has an adjoint of zeros.
 
@@ -42,7 +44,7 @@ def sweeps(
 ) -> tuple[Graph, Graph]:
     """The two halves of `vjp`. The second, from seeds to adjoints, uses the first one's values."""
     forward, active = prepare(graph, wrt, count, new_symbol, checkpoint)
-    sweeper = _ReverseMode(new_symbol, active, find_homes(forward))
+    sweeper = _ReverseMode(new_symbol, forward, active)
     sweep = sweeper.region
     sweep.parameters = [Value(result.type) for result in forward.results[:count]]
     adjoints = sweeper.sweep(forward, {}, forward.results[:count], sweep.parameters)
@@ -53,11 +55,13 @@ def sweeps(
 class _ReverseMode(DerivativeBuilder):
     """Appends the reverse sweep to `region`, and changes the forward one to save what it needs."""
 
-    def __init__(self, new_symbol: NewSymbol, active: set[Value], homes: dict[Value, Home]) -> None:
+    def __init__(self, new_symbol: NewSymbol, forward: Graph, active: set[Value]) -> None:
         super().__init__(new_symbol)
-        self.active, self.homes = active, homes
-        self.runs = 1  # How often the region that is being swept usually runs.
-        self.versions: dict[Value, int] = {}  # How often each value inside a loop is usually made.
+        self.active, self.bases = active, expose_bases(forward, active)
+        self.homes = find_homes(forward)
+        self.unsure: set[Symbol] = set()  # The sizes that data sets inside loops.
+        self.runs = 1  # How often the region that is being swept runs, at the least.
+        self.versions: dict[Value, int] = {}  # How often each value inside a loop is made.
 
     def sweep(
         self,
@@ -83,6 +87,8 @@ class _ReverseMode(DerivativeBuilder):
                 ]
             elif isinstance(node.op, Custom):
                 self._custom(node, node.op, adjoints, seeds)
+            elif node in self.bases:
+                self._gather(node, adjoints, next(filter(None, seeds)))
             else:
                 self._operation(node, adjoints, next(filter(None, seeds)))
         self.source = source
@@ -113,6 +119,11 @@ class _ReverseMode(DerivativeBuilder):
             wanted = value in self.active and (is_inexact(value) or isinstance(node.op, Bitcast))
             if wanted and (total := node.op.adjoint(self, node, k, seed, adjoints.get(value))):
                 self._set(adjoints, value, total)
+
+    def _gather(self, node: Node, adjoints: _Adjoints, seed: Value) -> None:
+        base, view = self.bases[node]
+        (total,) = self.totals(adjoints, [base])
+        self._set(adjoints, base, scatter_add(self, view, total, seed, node.inputs[1:]))
 
     def _custom(
         self, node: Node, op: Custom, adjoints: _Adjoints, seeds: Sequence[Value | None]
@@ -157,7 +168,9 @@ class _ReverseMode(DerivativeBuilder):
         carried = [*(body.parameters[k] for k in slots), *outer]
         draft = Graph([Value(value.type, name=_name_for(value)) for value in carried])
         inside = {*body.parameters, *(value for inner in body.walk() for value in inner.outputs)}
-        runs, self.runs = self.runs, self.runs * usual_trips(node.op)
+        self.unsure |= set_by_data(body)
+        trips = least_trips(node, self.unsure)
+        runs, self.runs = self.runs, self.runs * trips
         self.versions.update(dict.fromkeys(inside, self.runs))
         with self.inside(draft):
             known = dict(zip(outer, draft.parameters[len(slots) :]))
@@ -166,7 +179,7 @@ class _ReverseMode(DerivativeBuilder):
             draft.results = self.totals(found, carried)
         self.runs = runs
         initial = [seeds[k] or self.full(body.parameters[k].type) for k in slots]
-        final = linker.loop(node.op, draft, [*initial, *self.totals(adjoints, outer)])
+        final = linker.loop(node.op, trips, draft, [*initial, *self.totals(adjoints, outer)])
         for value, total in zip(outer, final[len(slots) :]):
             self._set(adjoints, value, total)
         self._give(adjoints, [node.inputs[1 + k] for k in slots], final[: len(slots)])

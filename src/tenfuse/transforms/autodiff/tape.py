@@ -10,7 +10,12 @@ bytes, and a value that has a home in some array is read from there.
 
 from collections.abc import Callable, Iterable, Mapping
 
-from tenfuse.cost_model.tapes import BYTES_FOR_A_LOOP, BYTES_FOR_A_TERM
+from tenfuse.cost_model.tapes import (
+    BYTES_FOR_A_LOOP,
+    BYTES_FOR_A_TERM,
+    DISPROPORTION_FACTOR,
+    MAX_SAVED_OVER_WORK,
+)
 from tenfuse.ir.estimates import estimated_count
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
@@ -20,6 +25,7 @@ from tenfuse.ops import Bind, Check, Contraction, HostCall, Loop, Reduce, Routin
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
 from tenfuse.transforms.autodiff.cut import minimum_cut
 from tenfuse.transforms.autodiff.intact import Home
+from tenfuse.transforms.autodiff.work import least_count, least_work, set_by_data
 
 
 def bytes_of(type_: ArrayType) -> int:
@@ -40,7 +46,8 @@ def own_values(region: Graph) -> dict[Value, None]:
 class SavePlan:
     """Which values of `region` are `saved`, in its order, and which nodes are `repeated`.
 
-    `outer_cost(value)` is the cost in bytes of keeping a value from outside the region.
+    `outer_cost(value)` is the cost in bytes of keeping a value from outside the region. The
+    keys of `undoing` are versions of state that can be had by undoing stores, some at a price.
     """
 
     def __init__(
@@ -49,11 +56,14 @@ class SavePlan:
         needed: Iterable[Value],
         outer_cost: Callable[[Value], int],
         homes: Mapping[Value, Home],
+        undoing: Mapping[Value, int | None],
     ) -> None:
         self.region, self.homes = region, homes
         binds = [node for node in region.nodes if isinstance(node.op, Bind)]
         self.symbols: set[Symbol] = {node.op.defines for node in binds if node.op.defines}
         own = own_values(region)
+        unsure = set_by_data(region)
+        most = MAX_SAVED_OVER_WORK * least_work(region, unsure)
         # The only open arrays that a sweep takes from outside are adjoints, which are in scope.
         sinks: list[Value | Node] = [*(v for v in needed if not is_open(v.shape)), *binds]
         inputs: dict[Value | Node, list[Value | Node] | None] = {}
@@ -69,8 +79,13 @@ class SavePlan:
             elif item in own:
                 # The extra byte settles a tie in favour of an outer value, which needs no copy.
                 costs[item] = bytes_of(item.type) + 1
+                if least_count(item.shape, unsure) > most:
+                    costs[item] *= DISPROPORTION_FACTOR
+                if (price := undoing.get(item)) is not None:
+                    costs[item] = min(costs[item], price)
                 again = (
                     item.node
+                    and item not in undoing
                     and is_repeatable(item.node)
                     and not isinstance(item.node.op, HostCall | Routine)
                 )

@@ -1,8 +1,6 @@
 """How many trips a loop makes. These functions change the loop that they are given."""
 
-from tenfuse.cost_model.fixed import UNBOUNDED_ESTIMATE
 from tenfuse.ir.dtypes import INT64
-from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import Node, Value
 from tenfuse.ir.sizes import Size, interval, maximum
 from tenfuse.ops import Constant, HostCall, Iota, Loop
@@ -14,10 +12,6 @@ _ENDLESS = 2**60
 
 def most_trips(op: Loop) -> int:
     return _ENDLESS if op.trips is None else int(min(max(interval(op.trips)[1], 0), _ENDLESS))
-
-
-def usual_trips(op: Loop) -> int:
-    return UNBOUNDED_ESTIMATE if op.trips is None else max(estimate(op.trips), 1)
 
 
 def add_state(loop: Node, initial: Value, parameter: Value, following: Value) -> Value:
