@@ -2,13 +2,16 @@
 
 import numpy as np
 from support.finite_differences import close
+from support.overrides import overriding
+from support.schedules import Scheduled
 
 import tenfuse
 from tenfuse.backends.description import Request
 from tenfuse.driver.pipeline import optimise, pipeline_for
-from tenfuse.loopir.statements import For, Kind, Nest, SwapBuffers, walk
+from tenfuse.loopir.buffers import Space
+from tenfuse.loopir.statements import For, Kind, Nest, ParallelFor, SwapBuffers, walk
 
-SHAPE = (14, 30)
+SHAPE = (40, 30)
 
 
 def loops_of_gradient(loss, *arguments):
@@ -68,7 +71,41 @@ def test_rolls_and_the_sums_for_scalars_share_the_passes_of_the_stencil():
         return np.sum(u * u)
 
     _, reverse = loops_of_gradient(loss, *fields(1), np.array([0.1, 0.01]))
-    assert [nest.kind for nest in passes(reverse)] == [Kind.MAP] * 2
+    assert [nest.kind for nest in passes(reverse)] == [Kind.MAP]
+
+
+def test_tapes_too_large_for_the_cache_have_aligned_rows_that_stream():
+    def loss(u, k):
+        u = u.copy()
+        for _ in range(20):
+            u[1:-1, 1:-2] += k[1:-1, 1:-2] * (u[2:, 1:-2] + u[1:-1, :-3] - 2 * u[1:-1, 3:])
+        return np.sum(u * u)
+
+    with overriding("caches.min_streamed_bytes=1 caches.min_tape_row=1"):
+        forward, _ = loops_of_gradient(loss, *(0.1 * field for field in fields(2)))
+    (tape,) = [store for nest in passes(forward) for store in nest.stores if store.streamed]
+    assert (tape.buffer.shape, tape.streamed) == ((20, 38, 32), range(1, 28))
+
+
+def test_two_fields_advance_in_one_pass():
+    def loss(u, v):
+        for _ in range(20):
+            u, v = 0.5 * (np.roll(u, 1, 0) + v), 0.5 * (np.roll(v, 1, 1) - u)
+        return np.sum(u * v)
+
+    forward, _ = loops_of_gradient(loss, *fields(2))
+    assert len(passes(forward)) == 1
+
+
+def test_a_flux_slides_along_a_large_array():
+    def diffuse(u):
+        for _ in range(20):
+            flux = np.tanh(u)
+            u[1:-1] += 0.1 * (flux[2:] + flux[:-2])
+
+    scheduled = Scheduled(diffuse, (200, 100))
+    assert len(scheduled.stmts(ParallelFor)) == 2  # The other moves the argument back.
+    assert scheduled.temporaries(Space.PRIVATE)
 
 
 def test_a_sum_in_the_program_keeps_its_order():

@@ -35,6 +35,8 @@ class LoweringCosts:
         self.max_rebuild_ratio = 1.4
         # Bytes: a smaller array is copied about as fast as it is swapped, and then fuses better.
         self.min_swapped_bytes = 2048
+        # Bytes: of an array for which a second buffer costs less than a whole temporary beside it.
+        self.min_windowed_bytes = 1 << 16
         # Bytes: up to which a blank array is zeroed, so that it may be kept in registers.
         self.max_zeroed_bytes = 128
         # Ratio: of a temporary's upper bound to another array, up to which it is planned for it.

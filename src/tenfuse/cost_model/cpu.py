@@ -140,7 +140,7 @@ class VectorCosts:
         # Work: at one point of a body that selects among pieces, times the pieces that get a loop.
         self.max_piecewise_cost = 400
         # Elements: of a row whose edges get constant masks. Those of a longer one hardly count.
-        self.max_stretched_row = 512
+        self.max_stretched_row = 2048
         # Work: at one point of such a row, times its stretches, each of which is compiled apart.
         self.max_stretched_cost = 1000
         # Bytes: of each row of a transposed operand that are read together: half a cache line.
@@ -234,6 +234,10 @@ class CacheCosts:
         self.max_transform_bytes = cpu.usable_l3_bytes // 4
         # Elements: in a shorter row with a tail, such stores share too many lines with plain ones.
         self.min_nontemporal_row = 128
+        # Bytes: of the tapes of a loop, from which its reverse would find few of them in L3 anyway.
+        self.min_streamed_bytes = cpu.usable_l3_bytes
+        # Bytes: of a row of such a tape. A shorter one would gain too much by padding to a line.
+        self.min_tape_row = 4 * cpu.line_bytes
         # Bytes: that a stream is prefetched ahead, which covers the latency of main memory.
         self.prefetch_bytes = 16 * cpu.line_bytes
         # Vectors: the least such distance, for streams whose steps are long.

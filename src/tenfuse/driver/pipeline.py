@@ -81,6 +81,7 @@ from tenfuse.schedule.passes.parallelize import parallelize_loops
 from tenfuse.schedule.passes.plan_memory import plan_memory
 from tenfuse.schedule.passes.sliding_window import slide_windows
 from tenfuse.schedule.passes.sparse_rows import share_sparse_rows
+from tenfuse.schedule.passes.stream_tapes import stream_tapes
 from tenfuse.schedule.passes.unclamp_extents import unclamp_extents
 from tenfuse.schedule.passes.undo_log import costly_to_log, log_writes
 from tenfuse.schedule.passes.unroll import unroll_tiny_nests
@@ -219,6 +220,7 @@ class CpuPipeline(Pipeline):
         self._fuse(program)
         if run_pass(unroll_tiny_nests, program, costs.trips):
             self._fuse(program)
+        run_pass(stream_tapes, program, costs)
         run_pass(pad_rows, program, costs.vectors)
         streams = run_pass(tile_matmuls, program, costs)
         run_pass(parallelize_loops, program, costs)

@@ -45,6 +45,8 @@ class Store(NamedTuple):
     combine: str | None = None  # The elementwise function by which a nest's `Kind` combines values.
     fused: bool = False  # Whether the value, a product, may be added without being rounded.
     repeated: bool = False  # Whether other points or threads may store the same value there too.
+    # If the store may go past the cache: the part of the buffer's rows that is not just padding.
+    streamed: range | None = None
 
 
 class Access(NamedTuple):

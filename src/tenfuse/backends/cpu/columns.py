@@ -94,6 +94,15 @@ class Columns:
         is_open = load.buffer.capacity and len(load.index) == 1
         return 0 if is_open else between(-offset, min(length - offset, 2 * self.length))
 
+    def padding(self, store: Store) -> Bits:
+        """The columns, even past the last, at which `store` would write what nothing reads."""
+        if store.streamed is None:
+            return 0
+        offset, length = self.offset(store), store.buffer.shape[-1]
+        assert offset is not None and isinstance(length, int)
+        data = between(store.streamed.start - offset, store.streamed.stop - offset)
+        return between(-offset, length - offset) & ~data
+
     def selection(self, scalar: Scalar) -> Test | None:
         """The test by which `scalar` selects, if it does."""
         selects = isinstance(scalar, Apply) and scalar.function == "where"
@@ -102,7 +111,8 @@ class Columns:
     def stretches(self, lanes: int) -> list[range]:
         """The first columns of a row's vectors, with neighbours whose masks are equal together."""
         tests = [*self.tests.values(), *self.guards.values()]
-        sets = {self.all, *(test.columns for test in tests), *map(self.inside, self.loads)}
+        sets = {self.all, *(test.columns for test in tests)}
+        sets.update(map(self.inside, self.loads), map(self.padding, self.nest.stores))
         vector = between(0, lanes)
         groups = groupby(range(0, self.length, lanes), lambda k: [s >> k & vector for s in sets])
         listed = ([*group] for _, group in groups)

@@ -224,8 +224,9 @@ class _Loops:
         has_tail = on_axis is not None
         steps_back = has_tail and may_overlap_vectors(self.nest, self.axis, lanes)
         on_axis = None if steps_back else on_axis
-        is_ragged = has_tail and estimate(axis.extent) < self.costs.caches.min_nontemporal_row
-        nontemporal = frozenset() if is_ragged else point.nontemporal
+        is_long = estimate(axis.extent) >= self.costs.caches.min_nontemporal_row
+        streamed = {store.buffer for store in self.nest.stores if store.streamed and is_long}
+        nontemporal = frozenset() if has_tail and not is_long else point.nontemporal | streamed
         general = Lanes(axis, lanes, self.pitch, on_axis=on_axis)
         edges, streams = edges_of(self.nest, axis), streams_of(self.nest, axis, self.costs)
         cost = sum(

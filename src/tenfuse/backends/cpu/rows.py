@@ -59,7 +59,8 @@ def plan_rows(nest: Nest, usual: Vectorized, costs: VectorCosts) -> RowPlan | No
     has_edges = any(test.columns != columns.all for test in tests)
     is_overlapped = not usual.pitch and may_overlap_vectors(nest, len(nest.extents) - 1, lanes)
     has_masked_tail = length % lanes and not is_overlapped
-    if not (has_edges or has_masked_tail) or not columns.is_regular:
+    is_streamed = any(store.streamed for store in nest.stores)
+    if not (has_edges or has_masked_tail or is_streamed) or not columns.is_regular:
         return None
     cost = len(columns.stretches(lanes)) * nest.cost
     if cost > costs.max_stretched_cost:
@@ -112,12 +113,13 @@ class _Row:
     def emit(self) -> None:
         is_ragged = self.columns.length % self.lanes != 0
         is_short = self.columns.length < self.point.costs.caches.min_nontemporal_row
+        nontemporal = frozenset() if is_ragged and is_short else self.point.nontemporal
+        nontemporal |= {store.buffer for store in self.columns.nest.stores if store.streamed}
         streams = streams_of(self.columns.nest, self.columns.axis, self.point.costs)
 
         def vector(first: Vec, like: int) -> None:
             point = self.point.inner(self.columns.axis, first, Lanes(self.columns.axis, self.lanes))
-            if is_ragged and is_short:
-                point.nontemporal = frozenset()
+            point.nontemporal = nontemporal
             for buffer, address, step in streams:
                 if buffer not in point.nontemporal:
                     point.memory(buffer).prefetch_stream(address, step)
@@ -144,7 +146,7 @@ class _Row:
                 point.values[scalar] = self._select(point, scalar, test, used, like)
             else:
                 point.value(scalar)
-        made = [(s, columns.guards[s].columns >> like & full) for s in columns.nest.stores]
+        made = [(store, self._stored_lanes(store, like)) for store in columns.nest.stores]
         values = [(s, point.value(s.value), lanes) for s, lanes in made if lanes]
         for store, value, lanes in values:
             if (holds := self._holds(columns.guards[store].conditions)) is None:
@@ -152,6 +154,13 @@ class _Row:
                 continue
             with self.function.branch(holds):
                 self._store(point, store, value, lanes)
+
+    def _stored_lanes(self, store: Store, like: int) -> Bits:
+        """A streamed store also fills the padding beside it, as only whole vectors can stream."""
+        full = between(0, self.lanes)
+        lanes = self.columns.guards[store].columns >> like & full
+        padding = self.columns.padding(store) >> like & full
+        return full if lanes and (lanes | padding) == full else lanes
 
     def _select(self, point: Point, scalar: Scalar, test: Test, used: Bits, like: int) -> Vec:
         _, then, otherwise = scalar.operands

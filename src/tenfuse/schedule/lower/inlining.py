@@ -60,12 +60,24 @@ class Inlining:
         # For each value: the nests that read it and at which index, with how often they do.
         self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
         self._searched: set[Value] = set()  # Arrays that a `while` loop reads.
+        # For each nest: the stored values that it reads at several rows.
+        self._windows: defaultdict[Hashable, set[Value]] = defaultdict(set)
         nodes = list(graph.walk())
         self._cuts = _cuts(nodes, costs) | _read_from_memory(nodes)
         self._estimate(nodes)
         for parameter, final in graph.writes.items():
             self._pin(final, parameter)
         self._decide(graph)
+
+    def overwrites_window(self, update: Node) -> bool:
+        """Whether `update` reads neighbouring rows of a value made from its base, as of a flux.
+
+        That value can have a sliding window only if the update goes to another buffer.
+        """
+        base = update.inputs[0]
+        readers = {reader for reader, _ in self._demands[base]}
+        is_large = _size(base.shape) * base.dtype.itemsize >= self._costs.min_windowed_bytes
+        return is_large and not readers.isdisjoint(self._windows[update, 1])
 
     def _estimate(self, nodes: list[Node]) -> None:
         """Finds what each value costs, counting the producers that nothing else uses."""
@@ -164,6 +176,9 @@ class Inlining:
         computes &= self._packs_operands or not _is_part_of_a_load(node)
         if computes and (pays or value in self._cuts or len(demands) > self._costs.max_copies):
             self.stored.add(value)
+            rows = Counter(reader for reader, _ in {(r, index[:1]) for r, index in demands})
+            if len(rows) == 1 < rows.total() and len(value.shape) > 1:
+                self._windows[next(iter(rows))].add(value)
             demands = {(value, index_of(value.shape)): once}
         for (reader, index), count in demands.items():
             for operand, at in _reads(node, index):

@@ -270,7 +270,10 @@ class _Lowering:
         updated, size = (estimated_count(each.shape) for each in (piece, base))
         mostly = self.costs.lowering.max_rebuild_ratio * updated >= size
         may_rebuild = mostly and is_invertible(index_map) and self.memory.can_swap(buffer)
-        if may_rebuild and self.memory.overwrites_source(piece, buffer, index_map):
+        if may_rebuild and (
+            self.inlining.overwrites_window(node)
+            or self.memory.overwrites_source(piece, buffer, index_map)
+        ):
             self.memory.swap(buffer, self.memory.materialise(value))
             return
         self.memory.evict(buffer, index_map.index)
