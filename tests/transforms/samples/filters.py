@@ -32,6 +32,7 @@ SAMPLES = {
     "correlate2d": composite(lambda x, w: signal.correlate2d(x, w + 1j, "same"), (4, 5), (2, 3)),
     "lfilter": sample(lambda b, a, x: signal.lfilter(b, a, x), (3,), [2.0, 0.5], (2, 6)),
     "delays": composite(lambda x, z: signal.lfilter([1, 2], [2, 0.5, 0.1], x, zi=z), (5,), (2,)),
+    "lfiltic": composite(signal.lfiltic, (2,), [1.5, 0.5, 0.2, 0.1], (4,), (1,)),
     "filtfilt": composite(lambda b, x: signal.filtfilt(b, [1, -0.4], x), (2,), (9,)),
     "weights": composite(lambda x, w: ndimage.convolve(x, w, origin=(0, -1)), (4, 5), (3, 4)),
     "edges": composite(at_edges, (3,), (4,)),

@@ -21,6 +21,10 @@ def gridded(x, values, points):
 
 SAMPLES = {
     "linear": through(interpolate.interp1d, fill_value="extrapolate", shape=(2, 6)),
+    "quadratic": through(interpolate.interp1d, "quadratic", bounds_error=False, fill_value=0),
+    "cubic": through(interpolate.CubicSpline, shape=(6, 2)),
+    "clamped": through(interpolate.CubicSpline, bc_type=("clamped", (2, 0.4))),
+    "splev": composite(lambda y: interpolate.splev(1.5, interpolate.splrep(KNOTS, y), 1), (6,)),
     "pchip": through(interpolate.PchipInterpolator, 1, shape=(3, 6)),
     "b_spline": through(interpolate.BSpline, 2, "periodic", shape=(3,)),
     "grid": composite(gridded, KNOTS, (6, 6), [[0.3, 4.1], [9.0, 2.0]]),

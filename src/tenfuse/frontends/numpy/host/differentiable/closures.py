@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.basics import Array, as_array, cast, check, primitive
 from tenfuse.driver.compiler import compile_graph
+from tenfuse.frontends.numpy.autodiff.custom import stop_gradient
 from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph
 from tenfuse.frontends.numpy.host.callbacks import closed
 from tenfuse.frontends.numpy.host.differentiable.rules import (
@@ -19,15 +20,22 @@ from tenfuse.frontends.numpy.host.differentiable.rules import (
     insist,
     may_be_active,
     positions,
+    snapshot,
 )
 from tenfuse.frontends.numpy.host.transactions import generators_released
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.ir.dtypes import FLOAT64
-from tenfuse.ir.graph import Graph
+from tenfuse.ir.graph import ArrayType, Graph, Node
+from tenfuse.ir.sizes import Shape
 from tenfuse.ops import HostCall
+from tenfuse.ops.operation import is_inexact
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.number import FakeNumber
 from tenfuse.transforms import autodiff, batching
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, is_repeatable
+
+_STEPS = ("floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod", "copysign")
+_NUDGE = 1e-4  # The relative step of the differences that look for a jump.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +43,8 @@ class Closure:
     """`graph` takes the arguments and then the captures, and gives one array of doubles."""
 
     graph: Graph
-    active: list[int]  # The positions of the captures that may need a derivative.
+    arity: int
+    active: list[int]  # The parameters for the captures that may need a derivative.
 
     @staticmethod
     def of(function: Callable[..., Any], *examples: Any) -> tuple[Closure, list[Array]]:
@@ -55,7 +64,30 @@ class Closure:
         graph, captures = closed(subgraph.graph, "a solver")
         active = [k for k, value in enumerate(captures, len(examples)) if may_be_active(value)]
         insist(all(graph.parameters[k].dtype.kind == "f" for k in active))
-        return Closure(graph, active), [*map(FakeArray.holding, captures)]
+        return Closure(graph, len(examples), active), [*map(FakeArray.holding, captures)]
+
+    def moving(self, captures: Sequence[Array]) -> list[Array]:
+        return [captures[k - self.arity] for k in self.active]
+
+    def placed(self, moving: Sequence[Array], captures: Sequence[Any]) -> list[Any]:
+        """`captures`, with `moving` in the places of the active ones."""
+        new = dict(zip(self.active, moving, strict=True))
+        return [new.get(k, x) for k, x in enumerate(captures, self.arity)]
+
+    def settled(self, captures: Sequence[Array]) -> list[Array]:
+        """A pullback's captures, of which higher derivatives are to follow only the active ones."""
+        return self.placed(self.moving(captures), stop_gradient(captures))
+
+    @cached_property
+    def may_jump(self) -> bool:
+        """Whether the result depends on a test or a rounding of floats."""
+        needed = set(self.graph.results)
+        for outer in reversed(self.graph.nodes):
+            if not needed.isdisjoint(outer.outputs):
+                needed.update(outer.operands())
+                if any(map(_is_step, Graph(nodes=[outer]).walk())):
+                    return True
+        return False
 
     def __call__(self, *operands: Any) -> Array:
         return _inlined(self.graph, operands)[0]
@@ -90,6 +122,11 @@ class Closure:
         return lambda *args: run(*args, *rest)[0]
 
 
+def _is_step(node: Node) -> bool:
+    is_test = any(map(is_inexact, node.inputs)) and not all(map(is_inexact, node.outputs))
+    return is_test or node.op.name in _STEPS
+
+
 def _inlined(graph: Graph, operands: Sequence[Any]) -> list[Array]:
     context = current_context()
     builder = DerivativeBuilder(context.symbol).fork(context.region, context.locate())
@@ -118,5 +155,40 @@ def split_like(flat: Array, arrays: Sequence[Array]) -> list[Array]:
 
 def given(function: Any, args: Any) -> Callable[..., Any]:
     """The program's function, with a solver's `args` after its own."""
-    rest = () if args is None else args if isinstance(args, tuple) else (args,)
+    rest = args if isinstance(args, tuple) else (args,)
     return lambda *own: current_context().evaluator.call(function, *own, *rest)
+
+
+def require_no_jump(
+    integrate: Callable[[list[Array]], Array], moving: list[Array], jacobian: Array, tolerance: Any
+) -> None:
+    """Checks an integral's `jacobian` along `moving` by one difference.
+
+    The slope of an integrand does not show a jump that moves, but the integral has a slope from it.
+    """
+    flat = np.concatenate([x.ravel() for x in moving])
+    step = _NUDGE * flat * (1 + np.sin(positions(flat.size)) / 2)
+    above, below = (
+        integrate([cast(y, x.dtype) for x, y in zip(moving, split_like(moved, moving))])
+        for moved in (flat + step, flat - step)
+    )
+    change, foreseen = (above - below) / 2, np.moveaxis(jacobian, 0, -1) @ step
+    allowed = 100 * (_NUDGE * abs(change).max() + _NUDGE**2 * abs(above).max() + tolerance)
+    message = "an integral has no derivative here, as its function has a jump that moves"
+    check(
+        ~as_array(abs(change - foreseen) > allowed), ValueError, f"{message}: integrate in pieces"
+    )
+
+
+def on_host(label: str, run: Callable[..., Any], shape: Shape, *operands: Array) -> Array:
+    return primitive(HostCall(label, run, (ArrayType(FLOAT64, shape),), is_pure=True), *operands)
+
+
+def doubles(x: Any) -> Array:
+    insist(as_array(x).dtype.kind != "c")
+    return snapshot(cast(x, FLOAT64))
+
+
+def a_float() -> FakeNumber:
+    """An example of a callback's argument."""
+    return FakeNumber(as_array(0.0).value)

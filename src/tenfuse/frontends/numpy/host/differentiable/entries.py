@@ -27,8 +27,8 @@ from tenfuse.frontends.numpy.host.differentiable.rules import (
 )
 from tenfuse.frontends.numpy.host.emit import emit_call
 from tenfuse.frontends.numpy.host.operands import Operands
-from tenfuse.frontends.numpy.values import library_objects
 from tenfuse.frontends.numpy.values.current import current_context
+from tenfuse.frontends.numpy.values.library_objects import LibraryObject, watch_outer
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.ir.graph import ArrayType, Value
@@ -109,7 +109,7 @@ def entries_of(matrix: Any) -> Entries:
         height, width = fixed_shape(dense)
         return Entries.of((height, width), positions(height)[:, None], positions(width), dense)
     insist(is_sparse(matrix))
-    library_objects.watch_outer([matrix])
+    watch_outer([matrix])
     return twin_of(matrix) or fetched(matrix, shape_of(matrix), _itself)
 
 
@@ -130,15 +130,17 @@ def fetched(owner: OpaqueObject, shape: tuple[int, int], part: Callable[[Any], A
     It has no derivative.
     """
     context = current_context()
-    token = owner.token.value if isinstance(owner, library_objects.LibraryObject) else id(owner)
+    key = owner.token.value if isinstance(owner, LibraryObject) else str(owner.source)
     with context.inside(sparse.home_of(owner) or context.region):
-        values = context.once((token, part), lambda: _copied(owner, part))
+        values = context.once((key, part), lambda: _copied(owner, part))
     return Entries(shape, *map(FakeArray.holding, values))
 
 
 def _copied(owner: OpaqueObject, part: Callable[[Any], Any]) -> Sequence[Value]:
     # If a derivative reaches these calls, its refusal names the call that made the matrix.
-    label, measured, copied = owner.description, Operands(owner), Operands(owner)
+    maker = owner.token.value.node if isinstance(owner, LibraryObject) else None
+    label = getattr(maker and maker.op, "label", owner.description)
+    measured, copied = Operands(owner), Operands(owner)
     (count,) = emit_call(
         label, lambda *_: [part(measured.real(())).tocoo().nnz], measured, [ArrayType(INT64, ())]
     )

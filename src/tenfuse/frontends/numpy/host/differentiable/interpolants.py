@@ -33,7 +33,7 @@ from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 _HOME = "scipy.interpolate"
 _Twin = Callable[..., Array]
 _DEGREES = {"linear": 1, "slinear": 1, "quadratic": 2, "cubic": 3}
-_ENDS = {"clamped": (1, 0.0), "natural": (2, 0.0)}
+_ENDS = {"clamped": (1, 0.0), "natural": (2, 0.0), "not-a-knot": (3, None)}
 _BEYOND = {0: "extrapolate", 1: "zeros", 2: "raise", 3: "const"}
 
 
@@ -102,12 +102,18 @@ def _b_spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) ->
 @_maker("PPoly")
 def _in_powers(c: Any, x: Any, extrapolate: Any = None) -> _Twin:
     c, x = _wide(c), _wide(x)
-    check(x[-1] > x[0], NotImplementedError, "a PPoly on falling knots has no derivative")
-    curve = splines.in_powers(x, [c[k] for k in range(fixed_shape(c[:, 0])[0])])
+    pieces = splines.in_powers(x, [c[k] for k in range(fixed_shape(c[:, 0])[0])])
+
+    def curve(at: Array, order: int) -> Array:
+        check(x[-1] > x[0], NotImplementedError, "a PPoly on falling knots has no derivative")
+        return pieces(at, order)
+
     return _twin(curve, x, 0, _extrapolating(extrapolate))
 
 
 def _interpolating(x: Array, y: Array, degree: int) -> Curve:
+    if degree == 3:  # This form is quicker to evaluate.
+        return splines.hermite(x, y, splines.smooth_slopes(x, y, [_ENDS["not-a-knot"]] * 2))
     return splines.b_spline(*splines.through(x, y, degree), degree)
 
 
@@ -148,7 +154,8 @@ def _cubic(
         curve = _interpolating(x, y, min(3, fixed_shape(x)[0] - 1))
     else:
         ends = [bc_type] * 2 if isinstance(bc_type, str) else bc_type
-        insist(all(end in _ENDS for end in ends if isinstance(end, str)))
+        words = {end for end in ends if isinstance(end, str)}
+        insist(words <= _ENDS.keys() and ("not-a-knot" not in words or fixed_shape(x)[0] > 3))
         ends = [_ENDS[end] if isinstance(end, str) else end for end in ends]
         curve = splines.hermite(x, y, splines.smooth_slopes(x, y, ends))
     return _twin(curve, x, axis, _extrapolating(extrapolate))
@@ -171,8 +178,16 @@ def _interp1d(
     if not assume_sorted:
         order = np.argsort(x, kind="stable")
         x, y = x[order], y[order]
-    curve = splines.linear(x, y) if degree == 1 else _interpolating(x, y, degree)
-    return _twin(curve, x, axis, _filling(bounds_error, fill_value))
+    beyond = _filling(bounds_error, fill_value)
+    curve = _linear(x, y, beyond) if degree == 1 else _interpolating(x, y, degree)
+    return _twin(curve, x, axis, beyond)
+
+
+def _linear(x: Array, y: Array, beyond: Any) -> Curve:
+    """SciPy calls `np.interp` where it can, which is exact at a knot whatever its neighbours."""
+    if y.ndim == 1 and y.dtype.kind == "f" and beyond != "extrapolate":
+        return lambda at, _: as_array(np.interp(at, x, y))
+    return splines.linear(x, y)
 
 
 def _filling(bounds_error: Any, fill_value: Any) -> Any:
@@ -210,7 +225,7 @@ def _from_attributes(owner: OpaqueObject) -> _Twin:
         shape = np.moveaxis(y, axis, 0).shape[1:]
         beyond = tuple(read(f"_fill_value_{side}").reshape(shape) for side in ("below", "above"))
     if kind == "linear":
-        return _twin(splines.linear(x, _data(y, axis)), x, axis, beyond)
+        return _twin(_linear(x, _data(y, axis), beyond), x, axis, beyond)
     t, c, k = map(partial(_attribute, read("_spline")), "tck")
     return _twin(splines.b_spline(t, c.reshape(_data(y, axis).shape), k), x, axis, beyond)
 
@@ -225,7 +240,7 @@ def _derivative(plain: Plain, owner: OpaqueObject, /, nu: int = 1) -> Any:
 
 
 for _class in ("PPoly", "BSpline", "UnivariateSpline", "interp1d", "RegularGridInterpolator"):
-    rule(_class, "__call__", always=True)(_call)
+    rule(_class, "__call__")(_call)
 for _class in ("PPoly", "BSpline", "UnivariateSpline"):
     rule(_class, "derivative", always=True)(_derivative)
 

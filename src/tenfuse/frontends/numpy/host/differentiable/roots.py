@@ -3,49 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array, cast, check, full, primitive
-from tenfuse.decompositions.extents import conform
-from tenfuse.frontends.numpy.host.differentiable.closures import Closure, given, unit_tangents
+from tenfuse.decompositions.basics import Array, as_array, check, full, primitive
+from tenfuse.frontends.numpy.autodiff.custom import stop_gradient
+from tenfuse.frontends.numpy.host.differentiable.closures import (
+    Closure,
+    a_float,
+    doubles,
+    given,
+    unit_tangents,
+)
 from tenfuse.frontends.numpy.host.differentiable.rules import (
     Plain,
     attach,
+    fixed_shape,
     insist,
     positions,
     rule,
     with_rule,
 )
 from tenfuse.frontends.numpy.values.current import current_context
-from tenfuse.ir.dtypes import FLOAT64
 from tenfuse.ops import MulNoNan
-from tenfuse.tracing.number import FakeNumber
 
 _HOME = "scipy.optimize"
+_NEAR = 1e-2, 1e-6  # How far a result may be from a root: relatively, and absolutely.
 
 
 def _implicit(
     residual: Callable[[Any], Any], like: Any, is_elementwise: bool
 ) -> Callable[[Any], Any]:
     """A function that gives a root its derivative. `residual` takes arrays `like` this."""
-    shape = np.shape(like)
+    shape = fixed_shape(as_array(like))
 
     def of_shape(x: Any) -> Any:
         return current_context().evaluator.call(np.asarray, residual(x)).reshape(shape)
 
-    example = full(as_array(like).extents, 0.0) if shape else FakeNumber(as_array(0.0).value)
+    example = full(shape, 0.0) if shape else a_float()
     function, captures = Closure.of(of_shape, example)
 
     def pullback(seed: Any, root: Any, *captures: Array) -> Any:
-        seed, root = (
-            conform(cast(x, FLOAT64), as_array(example).extents, "") for x in (seed, root)
-        )
-        operands = [root, *captures]
+        seed, operands = doubles(seed), [doubles(root), *captures]
         solve = _divided if is_elementwise else _solved
         found = function.adjoints(operands, function.active, -solve(function, operands, seed))
-        return tuple(map(dict(zip(function.active, found)).get, range(1, len(operands))))
+        return tuple(function.placed(found, [None] * len(captures)))
 
     def with_derivative(root: Any) -> Any:
         insist(as_array(root).dtype.kind == "f" and np.shape(root) == shape)
@@ -66,10 +70,13 @@ def _divided(function: Closure, operands: list[Array], seed: Array) -> Array:
 
 
 def _solved(function: Closure, operands: list[Array], seed: Array) -> Array:
-    transposed = function.tangents(operands, {0: unit_tangents([seed])[0]})
-    matrix = transposed.reshape(seed.size, seed.size)
-    solution = current_context().evaluator.call(np.linalg.solve, matrix, seed.ravel())
-    return solution.reshape(seed.shape)
+    """A search that has ended far from a root, by the measure of a Newton step, gives NaN."""
+    root, solve = operands[0], partial(current_context().evaluator.call, np.linalg.solve)
+    turned = function.tangents(operands, {0: unit_tangents([root])[0]}).reshape(root.size, -1)
+    step = solve(*stop_gradient((turned.T, function(*operands).ravel())))
+    is_root = abs(step).max() <= _NEAR[0] * abs(root).max() + _NEAR[1]
+    seed = primitive(MulNoNan(), seed, as_array(np.where(is_root, 1.0, np.nan)))
+    return solve(turned, seed.ravel()).reshape(root.shape)
 
 
 def _on_first(result: Any, with_derivative: Callable[[Any], Any]) -> Any:
@@ -87,7 +94,7 @@ def _bracketed(plain: Plain, /, f: Any, a: Any, b: Any, args: Any = (), *_: Any,
 def _newton(
     plain: Plain, /, func: Any, x0: Any, fprime: Any = None, args: Any = (), *_: Any, **__: Any
 ) -> Any:
-    return _on_first(plain(), _implicit(given(func, args), x0, True))
+    return _on_first(plain(), _implicit(given(func, tuple(args)), x0, True))
 
 
 @rule(_HOME, "fsolve", always=True)
@@ -97,7 +104,7 @@ def _fsolve(plain: Plain, /, func: Any, x0: Any, args: Any = (), *_: Any, **__: 
 
 @rule(_HOME, "fixed_point", always=True)
 def _fixed_point(plain: Plain, /, func: Any, x0: Any, args: Any = (), *_: Any, **__: Any) -> Any:
-    root, step = plain(), given(func, args)
+    root, step = plain(), given(func, tuple(args))
     return _implicit(lambda x: as_array(step(x)) - x, x0, False)(root)
 
 

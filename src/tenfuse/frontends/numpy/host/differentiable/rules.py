@@ -117,6 +117,8 @@ def attach(made: Any, twin: Any) -> Any:
 def twin_of(owner: Any) -> Any:
     """The twin of an object that has not changed since it got one; else None."""
     has_one = isinstance(owner, LibraryObject) and owner.twin and owner.twin[0] is owner.token.value
+    if has_one:
+        owner.before_use()  # It may share memory with an array that has changed.
     return owner.twin[1] if has_one else None
 
 

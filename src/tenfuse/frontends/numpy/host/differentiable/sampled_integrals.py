@@ -41,7 +41,7 @@ def _cumulative(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: A
     totals = np.cumsum(steps * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
     if initial is not None:
         totals = np.pad(totals, [(0, 0)] * (y.ndim - 1) + [(1, 0)])
-    return np.moveaxis(totals, -1, axis)
+    return np.moveaxis(totals, -1, axis).copy()
 
 
 def _ratio(a: Any, b: Any) -> Array:

@@ -122,7 +122,7 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if a.size == 1 and zi is None:
         weights = (b / a[0])[::-1].reshape(-1, *[1] * (x.ndim - 1))
         y = correlated(x, weights, [(taps - 1, 0), *[(0, 0)] * (x.ndim - 1)], "constant")
-        return np.moveaxis(y, 0, axis)
+        return np.moveaxis(y, 0, axis).copy()
     b, a = (np.pad(each / a[0], (0, taps - each.size)) for each in (b, a))
     delays = full((*x.extents[1:], taps - 1), cast(0, dtype))
     if zi is not None:
@@ -139,6 +139,22 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     (delays,), (y,) = loop(step, [delays], x.extents[0])
     y = np.moveaxis(y, 0, axis).copy()
     return y if zi is None else (y, np.moveaxis(delays, -1, axis).copy())
+
+
+@formula(_HOME, "lfiltic")
+def _lfiltic(b: Any, a: Any, y: Any, x: Any = None) -> Array:
+    """The delays that earlier outputs `y` and inputs `x` have left, latest first."""
+    b, a, y = (np.atleast_1d(inexact(each)) for each in (b, a, y))
+    x = np.zeros_like(y) if x is None else inexact(x)
+    count = max(*fixed_shape(a), *fixed_shape(b)) - 1
+    insist(count > 0 and all(each.ndim == 1 and each.dtype.char == "d" for each in (b, a, y, x)))
+    check(a[0] != 0, ValueError, "the filter's a[0] is zero")
+
+    def delayed(weights: Array, past: Array) -> Array:
+        past = np.pad(past[:count], (0, count - past[:count].shape[0]))
+        return correlated(weights[1:], past, [(0, 2 * count - weights.size)], "constant")
+
+    return (delayed(b, x) - delayed(a, y)) / a[0]
 
 
 @formula(_HOME, "sosfilt")

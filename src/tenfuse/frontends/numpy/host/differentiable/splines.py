@@ -26,8 +26,8 @@ def beside(x: Any, values: Array) -> Array:
     return x[(..., *(None,) * (values.ndim - x.ndim))]
 
 
-def _interval(knots: Array, x: Array, first: int, last: Any) -> Array:
-    return cast(np.clip(np.searchsorted(knots, x, "right") - 1, first, last), INT64)
+def _interval(knots: Array, x: Array, first: int, last: Any, side: Any = "right") -> Array:
+    return cast(np.clip(np.searchsorted(knots, x, side) - 1, first, last), INT64)
 
 
 def _basis(knots: Array, degree: int, x: Array, order: int = 0) -> tuple[Array, list[Array]]:
@@ -79,11 +79,11 @@ def _banded(width: int, bands: Array, b: Array) -> Array:
     return call(solve, (width, width), bands, flat, check_finite=False).reshape(b.shape)
 
 
-def in_powers(knots: Array, coefficients: Sequence[Array]) -> Curve:
+def in_powers(knots: Array, coefficients: Sequence[Array], side: str = "right") -> Curve:
     """Each piece is a polynomial in the distance from its first knot, highest power first."""
 
     def curve(x: Array, order: int) -> Array:
-        place = _interval(knots, x, 0, knots.shape[0] - 2)
+        place = _interval(knots, x, 0, knots.shape[0] - 2, side)
         offset, total = x - picked(knots, place), None
         for power, column in reversed(list(enumerate(coefficients[::-1]))[order:]):
             term = picked(column, place) * math.perm(power, order)
@@ -100,7 +100,7 @@ def _secants(x: Array, y: Array) -> tuple[Array, Array]:
 
 
 def linear(x: Array, y: Array) -> Curve:
-    return in_powers(x, [_secants(x, y)[1], y[:-1]])
+    return in_powers(x, [_secants(x, y)[1], y[:-1]], "left")
 
 
 def hermite(x: Array, y: Array, slopes: Array) -> Curve:
@@ -110,14 +110,23 @@ def hermite(x: Array, y: Array, slopes: Array) -> Curve:
 
 
 def smooth_slopes(x: Array, y: Array, ends: Sequence[tuple[int, Any]]) -> Array:
-    """Those of the cubic spline that has a given first or second derivative at each end."""
+    """Those of the cubic spline that has, at each end, a derivative of a given order and value.
+
+    Order 3 stands for not-a-knot, where the last two pieces have the same third derivative.
+    """
     (steps, secants), h = _secants(x, y), np.diff(x)
     bands, sums = full((3, *x.extents), 0.0), np.zeros_like(y)
     bands[0, 2:], bands[1, 1:-1], bands[2, :-2] = h[:-1], 2 * (h[:-1] + h[1:]), h[1:]
     sums[1:-1] = 3 * (steps[1:] * secants[:-1] + steps[:-1] * secants[1:])
-    for (order, value), end, neighbour, sign in zip(ends, (0, -1), ((0, 1), (2, -2)), (-1, 1)):
-        bands[1, end], bands[neighbour] = order, order - 1
-        sums[end] = value if order == 1 else 3 * secants[end] + sign * value * steps[end] / 2
+    for (order, value), end, sign in zip(ends, (0, -1), (-1, 1)):
+        neighbour, near, far = (0, 1) if end == 0 else (2, -2), h[end], h[end - sign]
+        if order == 3:
+            bands[1, end], bands[neighbour] = far, near + far
+            both = (3 * near + 2 * far) * far * secants[end] + near * near * secants[end - sign]
+            sums[end] = both / (near + far)
+        else:
+            bands[1, end], bands[neighbour] = order, order - 1
+            sums[end] = value if order == 1 else 3 * secants[end] + sign * value * near / 2
     return _banded(1, bands, sums)
 
 

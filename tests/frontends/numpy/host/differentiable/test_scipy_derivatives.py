@@ -1,0 +1,95 @@
+"""Compiled derivatives of what the table of samples cannot run, such as callbacks."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as sl
+from scipy import integrate, interpolate, optimize
+from support.finite_differences import close, differences
+
+from tenfuse import UnsupportedError, grad, hessian, jvp, value_and_grad, vjp
+
+P = np.array([0.5, 0.7])
+TIMES = np.linspace(0.1, 2, 5)
+TIGHT = {"rtol": 1e-12, "atol": 1e-12}
+
+
+def roots(p):
+    total = 0.0
+    for shift in TIMES:
+        total += optimize.brentq(lambda x, a, b: x**3 + a * x - b, -9, 9, (p[0], shift), xtol=1e-15)
+    kepler = optimize.newton(lambda x: x - p[1] * np.sin(x) - TIMES, TIMES, tol=1e-13)
+    return total * kepler.sum()
+
+
+def system(p):
+    def equations(x):
+        return [x[0] + p[0] * x[1] ** 3 - 1, x[1] - np.sin(x[0]) * p[1]]
+
+    return np.prod(optimize.root(equations, np.zeros(2), tol=1e-13).x)
+
+
+def initial_value(p):
+    forcing = interpolate.interp1d([0.0, 3.0], p)
+    found = integrate.solve_ivp(lambda t, y: forcing(t) - y, (0, 2), p, t_eval=TIMES, **TIGHT)
+    return np.prod(found.y[:, -1])
+
+
+@pytest.mark.parametrize("loss", [roots, system, initial_value])
+def test_solvers_agree_with_differences(loss):
+    close(np.hstack(value_and_grad(loss)(P)), [loss(P), *differences(loss, P)])
+
+
+def test_second_derivatives_of_an_integral_with_a_moving_limit():
+    def area(p):
+        return integrate.quad(lambda x: math.exp(p[0] * x), 0, p[1])[0]
+
+    close(hessian(area)(P), hessian(lambda p: np.expm1(p[0] * p[1]) / p[0])(P))
+
+
+def test_second_derivatives_of_an_ode_and_a_root():
+    def solved(k):
+        y = integrate.odeint(lambda y, t, k: -k * y, 1.0, TIMES, (k,), **TIGHT)[-1, 0]
+        return optimize.brentq(lambda x: x * x - y, 0, 9, xtol=1e-15)
+
+    rate = (TIMES[0] - TIMES[-1]) / 2
+    close(jvp(grad(solved), [0.5], [1.0]), math.exp(0.5 * rate) * np.array([rate, rate**2]))
+
+
+def test_a_jump_that_moves_is_an_error_and_a_kink_is_not():
+    def area(a, height):
+        return integrate.quad(lambda x: height + x - a if x > a else 0.0, 0, 1, epsabs=1e-13)[0]
+
+    slope = grad(area)
+    close(slope(0.3, 0.0), -0.7)
+    with pytest.raises(ValueError, match="jump that moves"):
+        slope(0.3, 1.0)
+
+
+def test_a_solver_that_has_not_converged_gives_no_slope():
+    matrix = sp.csr_array(np.diag(TIMES))
+    with pytest.raises(RuntimeError, match="not converged"):
+        grad(lambda b: sl.cg(matrix, b, maxiter=1)[0].sum())(TIMES)
+
+
+def test_a_pullback_needs_none_of_the_objects_that_a_loop_made():
+    def stepped(k):
+        u = TIMES
+        for _ in range(20):
+            u = sl.spsolve(sp.diags([-0.1, 1 + k * u * u, -0.1], [-1, 0, 1], (5, 5), "csc"), u)
+        return u.sum()
+
+    _, pullback = vjp(stepped, TIMES)
+    close(pullback(1.0)[0], differences(stepped, TIMES))
+
+
+def test_an_interpolant_whose_array_has_changed_is_refused():
+    def loss(c):
+        spline = interpolate.BSpline(np.arange(8.0), c, 2)
+        c *= 2
+        return spline(3.5)[()]
+
+    with pytest.raises(UnsupportedError):
+        grad(loss)(TIMES)
