@@ -154,7 +154,9 @@ def _lfiltic(b: Any, a: Any, y: Any, x: Any = None) -> Array:
         past = np.pad(past[:count], (0, count - past[:count].shape[0]))
         return correlated(weights[1:], past, [(0, 2 * count - weights.size)], "constant")
 
-    return (delayed(b, x) - delayed(a, y)) / a[0]
+    # Only later versions of SciPy divide by `a[0]`.
+    is_scaled = importlib.import_module(_HOME).lfiltic([1.0], [2.0, 2.0], [1.0])[0] == -1
+    return (delayed(b, x) - delayed(a, y)) / (a[0] if is_scaled else 1)
 
 
 @formula(_HOME, "sosfilt")
