@@ -47,7 +47,7 @@ def test_special_values_are_scipys(dtype, rtol):
 
 
 def test_poles_of_betaln():
-    a, b = np.meshgrid(*[[-5.0, -3, -1.25, 0, 0.5, 1, 2, 4, 30, np.nan]] * 2)
+    a, b = np.meshgrid(*[[-5.0, -3, -1.25, 0, 0.5, 1, 2, 4, 30, np.nan, -np.inf]] * 2)
     agrees(lambda a, b: special.betaln(a, b) + 100, a, b)
 
 

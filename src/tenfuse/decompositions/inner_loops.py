@@ -3,17 +3,15 @@
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, check, routine
-from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.errors import UnsupportedError
 from tenfuse.ops.ufunc_loops import UfuncLoop
 from tenfuse.runtime import externs
-from tenfuse.tracing.dispatch import ANY_SCIPY_UFUNC, name_of
+from tenfuse.tracing.dispatch import name_of
 
 _OF_DISTRIBUTIONS = ("_pdf", "_pmf", "_cdf", "_sf", "_ppf", "_isf")
 
 
-@register_decomposition(ANY_SCIPY_UFUNC)
-def inner_loop(ufunc: np.ufunc, *operands: Array) -> Array | tuple[Array, ...]:
+def inner_loop(ufunc: np.ufunc, *operands: Array) -> list[Array]:
     """`ufunc` of operands that have the dtypes of one of its loops, and one shape unless 0-d."""
     (module, _, name), dtypes = name_of(ufunc).rpartition("."), [x.dtype for x in operands]
     types = next((t for t in ufunc.types if [*map(np.dtype, t[: ufunc.nin])] == dtypes), "")
@@ -24,4 +22,4 @@ def inner_loop(ufunc: np.ufunc, *operands: Array) -> Array | tuple[Array, ...]:
     results = routine(op, *operands)
     if op.may_raise:
         check(results.pop(), UnsupportedError, f"{op.label} raised an exception")
-    return results[0] if ufunc.nout == 1 else tuple(results)
+    return results

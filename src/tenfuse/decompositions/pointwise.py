@@ -11,6 +11,7 @@ from tenfuse.decompositions import complex_math
 from tenfuse.decompositions.basics import (
     Array,
     apply,
+    as_array,
     cast,
     check,
     known,
@@ -19,6 +20,7 @@ from tenfuse.decompositions.basics import (
 )
 from tenfuse.decompositions.ranges import bounds
 from tenfuse.decompositions.registry import Function, register_decomposition
+from tenfuse.decompositions.slopes import constant, one, with_slopes, zero
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL, FLOAT64, INT64, kind
 from tenfuse.ops import Bitcast
@@ -192,14 +194,15 @@ def nextafter(x: Array, towards: Array) -> Array:
     stays = x.itemsize == 2 and not np.signbit(np.nextafter(np.float16(0), np.float16(-0.0)))
     arrived = x if stays else towards
     moved = np.where(x == towards, arrived, np.where(x == 0, tiny, neighbour))
-    return np.where(np.isnan(x) | np.isnan(towards), x + towards, moved)
+    value = np.where(np.isnan(x) | np.isnan(towards), x + towards, moved)
+    return with_slopes("numpy.nextafter", value, [x, towards], [one, zero])
 
 
 @_ufunc("spacing")
 def spacing(x: Array) -> Array:
     """The step away from zero, but for halves, which NumPy steps upwards."""
     away = np.where((x < 0) & (x.itemsize > 2), cast(-math.inf, x.dtype), math.inf)
-    return np.where(np.isinf(x), math.nan, nextafter(x, away) - x)
+    return constant(np.where(np.isinf(x), math.nan, nextafter(x, away) - x))
 
 
 def _power_of_two(exponent: Array) -> Array:
@@ -210,19 +213,26 @@ def _power_of_two(exponent: Array) -> Array:
 def frexp(x: Array) -> tuple[Array, Array]:
     x = cast(x, FLOAT64)
     subnormal = abs(x) < 2.0**-1022
-    bits = _bits(np.where(subnormal, x * 2.0**54, x))
+    bits = _bits(constant(np.where(subnormal, x * 2.0**54, x)))
     exponent = ((bits >> 52) & 0x7FF) - np.where(subnormal, 1076, 1022)
     fraction = primitive(Bitcast(FLOAT64), (bits & ~(0x7FF << 52)) | (1022 << 52))
     ordinary = np.isfinite(x) & (x != 0)
-    return np.where(ordinary, fraction, x), np.where(ordinary, exponent, 0)
+    fraction, exponent = np.where(ordinary, fraction, x), np.where(ordinary, exponent, 0)
+    return with_slopes("numpy.frexp", fraction, [x, -exponent], [_scaling, None]), exponent
+
+
+def _scaling(z: Array, x: Array, exponent: Array) -> Array:
+    return ldexp(as_array(1.0), exponent)
 
 
 @_ufunc("ldexp")
 def ldexp(x: Array, exponent: Array) -> Array:
     # Scaling the fraction in two halves leaves any rounding to the last product.
+    x = cast(x, FLOAT64)
     fraction, own = frexp(x)
     total = np.clip(np.clip(cast(exponent, INT64), -4096, 4096) + own, -2000, 2000)
-    return fraction * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
+    value = fraction * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
+    return with_slopes("numpy.ldexp", value, [x, exponent], [_scaling, None])
 
 
 @_ufunc("deg2rad", "radians")

@@ -13,7 +13,7 @@ from tenfuse.ir.dtypes import FLOAT64
 from tenfuse.ir.graph import ArrayType, Graph, Value
 from tenfuse.ops import MulNoNan, StopGradient, WithSlopes
 from tenfuse.tracing.array import FakeArray
-from tenfuse.tracing.trace import Trace
+from tenfuse.tracing.trace import Trace, current_trace
 
 # `slope(result, *operands)` is the slope along one operand. It gets floats in double precision,
 # and its own derivatives are the higher ones. None stands for a slope that is not known.
@@ -27,14 +27,23 @@ def with_slopes(
 
     If the function has several results, so has each slope, and `value` is number `part`.
     """
+    if not is_transformed():
+        return value
     operands = [broadcast(x, value.extents) if x.ndim else x for x in map(as_array, operands)]
     op = WithSlopes(label, _Tracer(tuple(slopes), part))
     return primitive(op, constant(value), *operands)
 
 
-def with_slopes_of(label: str, value: Array, equivalent: Array) -> Array:
+def with_slopes_of(label: str, value: Array, equivalent: Callable[[], Array]) -> Array:
     """`value`, with the derivatives of a formula that equals it but for rounding."""
-    return with_slopes(label, value, [cast(equivalent, value.dtype)], [one])
+    if not is_transformed():
+        return value
+    return with_slopes(label, value, [cast(equivalent(), value.dtype)], [one])
+
+
+def is_transformed() -> bool:
+    """Whether what is traced now may be differentiated."""
+    return current_trace().transformations > 0
 
 
 def one(*_: Array) -> float:
@@ -47,7 +56,7 @@ def zero(*_: Array) -> float:
 
 def constant(x: Array) -> Array:
     """`x`, as a constant to derivatives."""
-    return primitive(StopGradient(), x)
+    return primitive(StopGradient(), x) if is_transformed() else x
 
 
 def mul_no_nan(factor: Array, other: Array) -> Array:
@@ -71,7 +80,7 @@ class _Tracer:
         if not (slope := self.slopes[k]):
             return None
         trace = Trace(core_decompositions())
-        graph = trace.graph
+        graph, trace.transformations = trace.graph, 1
         graph.parameters = [*map(Value, types)]
         with trace.active(), np.errstate(all="ignore"):
             found = slope(*(in_double_precision(FakeArray.holding(x)) for x in graph.parameters))

@@ -114,25 +114,3 @@ SLOPES: dict[str, list[Rule | None]] = {
     "arccosh": _smooth(lambda z, x: 1 / ((x - 1)("sqrt") * (x + 1)("sqrt"))),
     "arctanh": _smooth(lambda z, x: 1 / ((1 - x) * (x + 1))),
 }
-
-
-def _gamma_density(a: Term, x: Term) -> Term:
-    return ((a - 1).mul_no_nan(x("log")) - x - a("lgamma"))("exp")
-
-
-# The same for some of the ufuncs that SciPy's inner loops compute; None where it is not known.
-LOOP_SLOPES: dict[str, list[Rule | None]] = {
-    "scipy.special.beta": _smooth(
-        lambda z, a, b: z * (_digamma(a) - _digamma(a + b)),
-        lambda z, a, b: z * (_digamma(b) - _digamma(a + b)),
-    ),
-    "scipy.special.binom": _smooth(
-        lambda z, n, k: z * (_digamma(n + 1) - _digamma(n - k + 1)),
-        lambda z, n, k: z * (_digamma(n - k + 1) - _digamma(k + 1)),
-    ),
-    "scipy.special.poch": _smooth(
-        lambda z, x, m: z * (_digamma(x + m) - _digamma(x)), lambda z, x, m: z * _digamma(x + m)
-    ),
-    "scipy.special.gammainc": [None, *_smooth(lambda z, a, x: _gamma_density(a, x))],
-    "scipy.special.gammaincc": [None, *_smooth(lambda z, a, x: -_gamma_density(a, x))],
-}

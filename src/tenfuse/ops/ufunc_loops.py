@@ -9,13 +9,10 @@ import numpy as np
 
 from tenfuse.cost_model.fixed import UFUNC_LOOP_COST
 from tenfuse.ir.dtypes import BOOL, DType
-from tenfuse.ir.graph import ArrayType, Node, Value, require
+from tenfuse.ir.graph import ArrayType, Node, require
 from tenfuse.ir.sizes import Size, product
 from tenfuse.ops.batching import Batched, Batching, Operand, batch_pointwise
-from tenfuse.ops.calculus import Calculus, Term
-from tenfuse.ops.operation import Tangents, no_derivative
 from tenfuse.ops.routines import Routine
-from tenfuse.ops.slopes import LOOP_SLOPES
 from tenfuse.runtime.library import LIBRARIES, LibraryCall
 
 
@@ -66,25 +63,6 @@ class UfuncLoop(Routine):
         if self.may_raise or not self.label.startswith(LIBRARIES):
             return self.evaluate
         return LibraryCall(self.label, [["array", k] for k in range(len(self.dtypes[0]))], {})
-
-    def tangent(self, calculus: Calculus, node: Node, tangents: Tangents) -> Value | None:
-        total = None
-        for k, tangent in enumerate(tangents):
-            if tangent:
-                total = calculus.add(total, self._chained(calculus, node, k, tangent))
-        return total
-
-    def adjoint(
-        self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
-    ) -> Value | None:
-        part = self._chained(calculus, node, k, seed)
-        return calculus.add(total, calculus.summed_to(part, node.inputs[k].shape))
-
-    def _chained(self, calculus: Calculus, node: Node, k: int, seed: Value) -> Value:
-        is_real = self.types in ("d->d", "f->f", "dd->d", "ff->f")
-        if not (is_real and self.label in LOOP_SLOPES and (rule := LOOP_SLOPES[self.label][k])):
-            raise no_derivative(node)
-        return rule(*(Term(calculus, value) for value in (seed, *node.outputs, *node.inputs))).value
 
     def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
         return None if self.may_raise else batch_pointwise(batching, self, operands)

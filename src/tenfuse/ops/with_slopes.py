@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value, require
+from tenfuse.ops.batching import Batched, Batching, Operand
 from tenfuse.ops.calculus import Calculus
 from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.operation import Operation, Tangents, no_derivative
@@ -49,6 +50,11 @@ class WithSlopes(Operation):
         if part.dtype != node.inputs[k].dtype:
             part = calculus.apply("real", part)
         return calculus.add(total, calculus.summed_to(part, node.inputs[k].shape))
+
+    def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
+        value, *rest = operands
+        spread = (batching.stretched(x, value.shape) if x.value.shape else x.value for x in rest)
+        return batching.append(self, [batching.batched(value), *spread])
 
     def _at(self, calculus: Calculus, node: Node, k: int) -> Value:
         values = [*node.outputs, *node.inputs[1:]]

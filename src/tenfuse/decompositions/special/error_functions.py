@@ -11,14 +11,14 @@ from tenfuse.ops.approximations import ERFCINV, ERFCX, ERFINV
 _ROOT_HALF, _ROOT_HALF_REST = math.sqrt(0.5), -4.833646656726457e-17
 
 
-def _scaled_tail(x: Array) -> Array:
+def scaled_tail(x: Array) -> Array:
     """`erfcx` from zero up. The fit is constant long before its powers overflow."""
     ratio = rational(np.minimum(x, 2.0**60), ERFCX)
     return 0.5 / fma(0.5 * x, ratio, 0.5)
 
 
 def erfcx(x: Array) -> Array:
-    tail = _scaled_tail(size_of(x))
+    tail = scaled_tail(size_of(x))
     return np.where(x < 0, 2 * exp_of_square(x, 1) - tail, tail)
 
 
@@ -30,7 +30,7 @@ def ndtr(x: Array) -> Array:
 
 
 def log_ndtr(x: Array) -> Array:
-    scaled = 0.5 * _scaled_tail(size_of(x) * _ROOT_HALF)
+    scaled = 0.5 * scaled_tail(size_of(x) * _ROOT_HALF)
     lower = fma(-0.5 * x, x, np.log(scaled))
     return np.where(x < 0, lower, np.log1p(-scaled * exp_of_square(x, -0.5)))
 

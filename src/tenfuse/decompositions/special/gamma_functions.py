@@ -21,8 +21,8 @@ _FACTORIALS = [float(math.factorial(n)) for n in range(171)]
 
 
 @cache
-def _bernoulli(n: int) -> Fraction:
-    earlier = sum(math.comb(n + 1, k) * _bernoulli(k) for k in range(n))
+def bernoulli(n: int) -> Fraction:
+    earlier = sum(math.comb(n + 1, k) * bernoulli(k) for k in range(n))
     return Fraction(-earlier, n + 1) if n else Fraction(1)
 
 
@@ -65,7 +65,8 @@ def log_beta(a: Array, b: Array) -> Array:
     """`log(abs(beta(a, b)))`. For a large argument, its logarithms cancel before any rounding."""
     small, large = np.where(a < b, a, b), np.where(a < b, b, a)
     # A pole of the numerator is removable if the sum is one too.
-    is_removable = is_pole(small) & (large > 0) & (np.floor(large) == large) & (small + large <= 0)
+    is_whole = is_pole(small) & (small > -math.inf) & (np.floor(large) == large)
+    is_removable = is_whole & (large > 0) & (small + large <= 0)
     small = np.where(is_removable, 1 - small - large, small)
     small, large = np.where(small < large, small, large), np.where(small < large, large, small)
     total = small + large
@@ -92,7 +93,7 @@ def zeta(s: Array, q: Array) -> Array:
     total = total + far ** (1 - s) / (s - 1) + power / 2
     for n in _ORDERS:
         total = total + np.where(power == 0, 0, power * rising) * float(
-            _bernoulli(n) / math.factorial(n)
+            bernoulli(n) / math.factorial(n)
         )
         rising = rising * ((s + n - 1) * (s + n) / (far * far))
     return np.where(

@@ -11,8 +11,10 @@ from tenfuse.decompositions.basics import Array, apply, cast
 from tenfuse.decompositions.inner_loops import inner_loop
 from tenfuse.decompositions.registry import register_decomposition
 from tenfuse.decompositions.special import bessel, error_functions, gamma_functions
+from tenfuse.decompositions.special.slopes.tables import differentiable
 from tenfuse.decompositions.special.steps import size_of
 from tenfuse.ir.dtypes import FLOAT64
+from tenfuse.tracing.dispatch import ANY_SCIPY_UFUNC
 
 
 def _as_scipy_has(name: str, values: Array, *, where: Array, at: float) -> Array:
@@ -68,12 +70,18 @@ def _kl_div(x: Array, y: Array) -> Array:
     return _divergence(x, y, x * np.log(x / y) - x + y, y)
 
 
+@register_decomposition(ANY_SCIPY_UFUNC)
+def _by_inner_loop(ufunc: np.ufunc, *operands: Array) -> Array | tuple[Array, ...]:
+    results = differentiable(ufunc.__name__, inner_loop(ufunc, *operands), operands)
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
 def _computed(name: str, *operands: Array) -> Array:
     if any(x.dtype.kind == "c" for x in operands):
-        return inner_loop(getattr(sys.modules["scipy.special"], name), *operands)
-    if name in _DIRECT:
-        return _DIRECT[name](*operands)
-    return _WIDENED[name](*(cast(x, FLOAT64) for x in operands))
+        return _by_inner_loop(getattr(sys.modules["scipy.special"], name), *operands)
+    if name not in _DIRECT:
+        operands = tuple(cast(x, FLOAT64) for x in operands)
+    return differentiable(name, [(_DIRECT | _WIDENED)[name](*operands)], operands)[0]
 
 
 # These are accurate in their operands' own precision.

@@ -11,6 +11,7 @@ import numpy as np
 
 from tenfuse.decompositions import integers
 from tenfuse.decompositions.basics import apply, as_array, cast
+from tenfuse.decompositions.slopes import with_slopes_of
 from tenfuse.decompositions.special.gamma_functions import gamma, is_pole, lgamma
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.rule_calls import by_rule
@@ -126,7 +127,8 @@ def _fsum(items: Any, /) -> Any:
     vector = _vector(items)
     if vector.contents is not None:
         return math.fsum(vector.contents)
-    return by_rule(math.fsum, lambda _: FakeNumber(as_array(0.0).value), (), vector)
+    exact = by_rule(math.fsum, lambda _: FakeNumber(as_array(0.0).value), (), vector)
+    return FakeNumber(with_slopes_of("math.fsum", as_array(exact), vector.sum).value)
 
 
 def _complex(z: Any) -> Any:
