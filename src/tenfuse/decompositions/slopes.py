@@ -59,6 +59,12 @@ def constant(x: Array) -> Array:
     return primitive(StopGradient(), x) if is_transformed() else x
 
 
+def pinned_if_infinite(x: Array) -> Array:
+    """`x`, whose infinities are constants. The tangent of `(np.inf - loc) / scale` is infinite."""
+    is_real = x.dtype.kind == "f"
+    return np.where(np.isinf(x), constant(x), x) if is_real and is_transformed() else x
+
+
 def mul_no_nan(factor: Array, other: Array) -> Array:
     """The product of real floats, but zero wherever `factor` is. It keeps its slopes there."""
     factor, other = as_array(factor), as_array(other)

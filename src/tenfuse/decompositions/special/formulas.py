@@ -6,12 +6,15 @@ stand-ins for those helpers.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, cast
+from tenfuse.decompositions.slopes import with_slopes_of
+from tenfuse.decompositions.special.own_formulas import REPLACEMENTS, SMOOTH_FORMS, on_floats
 
 
 class Formulas:
@@ -23,7 +26,22 @@ class Formulas:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._distribution, name)
         is_own = isinstance(found, MethodType) and found.__self__ is self._distribution
-        return MethodType(_adapted(found.__func__), self) if is_own else found
+        if not is_own:
+            return found
+        label = f"{self._distribution.name}.{name}"
+        if label in REPLACEMENTS:
+            return partial(on_floats, REPLACEMENTS[label])
+        method = MethodType(_adapted(found.__func__), self)
+        return partial(_smoothed, label, method) if label in SMOOTH_FORMS else method
+
+    def rvs(self, *shapes: Any, size: Any, random_state: Any) -> Array:
+        """One distribution's formula may draw from another."""
+        return self._rvs(*shapes, size=size, random_state=random_state)
+
+
+def _smoothed(label: str, method: Callable[..., Array], *operands: Any) -> Array:
+    smooth = partial(on_floats, SMOOTH_FORMS[label], *operands)
+    return with_slopes_of(f"scipy.stats.{label}", as_array(method(*operands)), smooth)
 
 
 def _as_array(x: Any, dtype: Any = None) -> Array:
@@ -50,11 +68,19 @@ def _lazy_where(cond: Array, arrays: Any, f: Any, fillvalue: Any = None, f2: Any
     return _apply_where(cond, arrays, f, f2, fill_value=fillvalue)
 
 
+def _lazy_select(conditions: Any, functions: Any, arrays: Any, default: Any = 0) -> Array:
+    """The last condition that holds chooses the function."""
+    for condition, function in zip(conditions, functions):
+        default = _apply_where(condition, arrays, function, fill_value=default)
+    return default
+
+
 _STAND_INS = {
     "np": SimpleNamespace(**vars(np) | {"asarray": _as_array}),
     "asarray": _as_array,
     "xpx": SimpleNamespace(apply_where=_apply_where),
     "_lazywhere": _lazy_where,
+    "_lazyselect": _lazy_select,
 }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tenfuse.decompositions.basics import Array, apply, cast
 from tenfuse.decompositions.inner_loops import inner_loop
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.slopes import pinned_if_infinite
 from tenfuse.decompositions.special import bessel, error_functions, gamma_functions
 from tenfuse.decompositions.special.slopes.tables import differentiable
 from tenfuse.decompositions.special.steps import size_of
@@ -30,6 +31,11 @@ def _gamma(x: Array) -> Array:
 
 def _gammaln(x: Array) -> Array:
     return np.where(x == -math.inf, x, gamma_functions.lgamma(x))
+
+
+def _expit(x: Array) -> Array:
+    """Where the exponential overflows, so would its tangent."""
+    return 1 / (1 + pinned_if_infinite(np.exp(-pinned_if_infinite(x))))
 
 
 def _logit(p: Array) -> Array:
@@ -72,6 +78,7 @@ def _kl_div(x: Array, y: Array) -> Array:
 
 @register_decomposition(ANY_SCIPY_UFUNC)
 def _by_inner_loop(ufunc: np.ufunc, *operands: Array) -> Array | tuple[Array, ...]:
+    operands = tuple(map(pinned_if_infinite, operands))
     results = differentiable(ufunc.__name__, inner_loop(ufunc, *operands), operands)
     return results[0] if ufunc.nout == 1 else tuple(results)
 
@@ -79,15 +86,18 @@ def _by_inner_loop(ufunc: np.ufunc, *operands: Array) -> Array | tuple[Array, ..
 def _computed(name: str, *operands: Array) -> Array:
     if any(x.dtype.kind == "c" for x in operands):
         return _by_inner_loop(getattr(sys.modules["scipy.special"], name), *operands)
-    if name not in _DIRECT:
-        operands = tuple(cast(x, FLOAT64) for x in operands)
-    return differentiable(name, [(_DIRECT | _WIDENED)[name](*operands)], operands)[0]
+    if name in _DIRECT:
+        return _DIRECT[name](*operands)
+    operands = tuple(pinned_if_infinite(cast(x, FLOAT64)) for x in operands)
+    return differentiable(name, [_WIDENED[name](*operands)], operands)[0]
 
 
 # These are accurate in their operands' own precision.
 _DIRECT: dict[str, Callable[..., Array]] = {
-    **{name: partial(apply, name) for name in ("erf", "erfc", "expm1", "log1p", "exp2", "cbrt")},
-    "expit": lambda x: 1 / (1 + np.exp(-x)),
+    **{name: partial(apply, name) for name in ("expm1", "log1p", "exp2", "cbrt")},
+    "erf": lambda x: apply("erf", pinned_if_infinite(x)),
+    "erfc": lambda x: apply("erfc", pinned_if_infinite(x)),
+    "expit": _expit,
     "logit": _logit,
     "log_expit": _log_expit,
     "xlogy": partial(_weighted, np.log),

@@ -40,8 +40,6 @@ COMPLEX |= {
     "log1p": [lambda z, x: 1 / (1 + x)],
 }
 REAL |= {
-    # The exponential is the value's own. Where it overflows, so would its tangent.
-    "expit": [lambda z, x: z * np.where(x > 0, np.exp(-x) * z, 1 - z)],
     "exprel": [lambda z, x: exp_ratio_slope(x)],
     "exp10": [lambda z, x: z * math.log(10)],
     "cosm1": [lambda z, x: -np.sin(x)],

@@ -2,30 +2,16 @@
 
 Each is an integral over the tail that leads away from the mode, in the logarithm of the variable
 or of its odds. There the integrand falls from one, and a double exponential rule converges for
-shapes of any size. A fixed rule needs no loop, so it is vector code, and it may be differentiated
-again. The results leave out a factor that may underflow, and that an inverse would divide by.
+shapes of any size. The results leave out a factor that may underflow, and that an inverse would
+divide by.
 """
-
-import math
 
 import numpy as np
 
-from tenfuse.decompositions.basics import Array, as_array
-from tenfuse.decompositions.slopes import constant
+from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.special.quadrature import falling_rule
 from tenfuse.decompositions.special.slopes.gamma import digamma_rise
 from tenfuse.decompositions.special.slopes.tables import sc
-
-# The trapezoidal rule in `t`, for an integral over `u = exp(t - exp(-t))` from zero up.
-_STEP = 2 / 17
-_T = [_STEP * k for k in range(-28, 36)]
-_NODES = [math.exp(t - math.exp(-t)) for t in _T]
-_WEIGHTS = [_STEP * u * (1 + math.exp(-t)) for t, u in zip(_T, _NODES)]
-
-
-def _rule(rate: Array, curvature: Array) -> tuple[Array, Array]:
-    """The nodes, and their scale, for an integrand whose logarithm starts to fall like this."""
-    scale = constant(1 / (rate + np.sqrt(curvature)))
-    return scale[..., None] * as_array(_NODES), scale
 
 
 def gamma_shape_slope(a: Array, x: Array) -> Array:
@@ -35,11 +21,11 @@ def gamma_shape_slope(a: Array, x: Array) -> Array:
     """
     is_lower = x < a + 1
     shape, side = np.where(is_lower, a + 1, a), np.where(is_lower, -1.0, 1.0)
-    nodes, scale = _rule(abs(x - shape), x)
+    nodes, weights = falling_rule(abs(x - shape), x)
     s = side[..., None] * nodes
-    terms = np.exp(shape[..., None] * s - x[..., None] * np.expm1(s)) * as_array(_WEIGHTS)
+    terms = np.exp(shape[..., None] * s - x[..., None] * np.expm1(s)) * weights
     offset = np.log(x) - sc.psi(shape)
-    integral = scale * (offset * terms.sum(-1) + (terms * s).sum(-1))
+    integral = (terms * (offset[..., None] + s)).sum(-1)
     return np.where(is_lower, (offset + x * integral) / a, -integral)
 
 
@@ -57,12 +43,12 @@ def beta_shape_slopes(a: Array, b: Array, x: Array, y: Array) -> tuple[Array, Ar
 def _lower_slopes(a: Array, b: Array, x: Array, y: Array) -> tuple[Array, Array]:
     """Below the mode. One term is taken out, which leaves the integral for `a + 1`."""
     total = a + b + 1
-    u, scale = _rule(abs(a + 1 - total * x), total * x * y)
+    u, weights = falling_rule(abs(a + 1 - total * x), total * x * y)
     # At a node, `1 - x` has grown by this logarithm, and `x` by that less `u`.
     growth = -np.log(y[..., None] + x[..., None] * np.exp(-u))
     growth = np.where(x[..., None] < 0.5, -np.log1p(x[..., None] * np.expm1(-u)), growth)
-    terms = np.exp(total[..., None] * growth - (a + 1)[..., None] * u) * as_array(_WEIGHTS)
-    mass, of_growth, of_u = (scale * (terms * each).sum(-1) for each in (1, growth, u))
+    terms = np.exp(total[..., None] * growth - (a + 1)[..., None] * u) * weights
+    mass, of_growth, of_u = ((terms * each).sum(-1) for each in (1, growth, u))
     log_x, log_y = (np.where(p < 0.5, np.log(p), np.log1p(-q)) for p, q in ((x, y), (y, x)))
     along_a = log_x + digamma_rise(a + 1, b - 1)
     along_b = log_y + digamma_rise(b, a)

@@ -65,15 +65,19 @@ def _add_family(names: str, density: Callable[..., Array], *shifts: Callable[...
     REAL.update((name, rule) for name, rule in zip(names.split(), rules) if name != "-")
 
 
-def _chi_square_density(x: Array, df: Array, nc: Array) -> Array:
-    """The noncentral density. For a small `nc * x`, the Bessel function's own series serves."""
+def chi_square_log_density(x: Array, df: Array, nc: Array) -> Array:
+    """The noncentral one. For a small `nc * x`, the Bessel function's own series serves."""
     order, root = df / 2 - 1, np.sqrt(nc * x)
-    exponent = order / 2 * np.log(x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2
+    far = order / 2 * np.log(x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2
     series = 1.0
     for k in range(10, 0, -1):
         series = 1 + series * (nc * x / 4) / (k * (order + k))
-    near = _gamma_density(df / 2, x / 2) * np.exp(-nc / 2) * series
-    return np.where(nc * x < 1, near, np.exp(exponent) * sc.ive(order, root)) / 2
+    near = sc.xlogy(order, x / 2) - (x + nc) / 2 - sc.gammaln(df / 2) + np.log(series)
+    return np.where(nc * x < 1, near, far + np.log(sc.ive(order, root))) - math.log(2)
+
+
+def _chi_square_density(x: Array, df: Array, nc: Array) -> Array:
+    return np.exp(chi_square_log_density(x, df, nc))
 
 
 def _noncentral(sign: int) -> Sequence[Slope]:
@@ -84,8 +88,16 @@ def _noncentral(sign: int) -> Sequence[Slope]:
     ]
 
 
-def _skew_normal(x: Array, loc: Array, scale: Array, a: Array) -> Array:
-    return sc.ndtr((x - loc) / scale) - 2 * sc.owens_t((x - loc) / scale, a)
+def _skewed_quantile(sign: int) -> Sequence[Slope]:
+    """SciPy's own calls have a location of zero and a scale of one."""
+
+    def density(z: Array, a: Array) -> Array:
+        return 2 * np.exp(-z * z / 2) / math.sqrt(math.tau) * sc.ndtr(a * z)
+
+    def along_a(z: Array, q: Array, loc: Array, scale: Array, a: Array) -> Array:
+        return np.exp(-z * z * (1 + a * a) / 2) / (math.pi * (1 + a * a) * density(z, a))
+
+    return [lambda z, q, loc, scale, a: sign / density(z, a), None, None, along_a]
 
 
 def _cauchy(sign: int) -> Sequence[Slope]:
@@ -115,6 +127,8 @@ REAL |= {
     "chndtr": _noncentral(1),
     "_ncx2_cdf": _noncentral(1),
     "_ncx2_sf": _noncentral(-1),
+    "_skewnorm_ppf": _skewed_quantile(1),
+    "_skewnorm_isf": _skewed_quantile(-1),
     "_cauchy_ppf": _cauchy(1),
     "_cauchy_isf": _cauchy(-1),
     "_binom_pmf": [
@@ -156,5 +170,4 @@ EQUIVALENTS |= {
     "_beta_ppf": lambda p, a, b: sc.betaincinv(a, b, p),
     "_beta_isf": lambda p, a, b: sc.betainccinv(a, b, p),
     "_ncx2_pdf": _chi_square_density,
-    "_skewnorm_cdf": _skew_normal,
 }

@@ -6,6 +6,7 @@ parameters. If the program needs the real object, the capture is made again with
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Container
 from contextlib import suppress
@@ -13,19 +14,45 @@ from functools import partial
 from types import MethodType
 from typing import Any, NoReturn
 
-from tenfuse.decompositions.special.distributions import METHODS, stock_of
+import numpy as np
+
+from tenfuse.decompositions.basics import as_array, check, scalar_if_0d
+from tenfuse.decompositions.slopes import is_transformed
+from tenfuse.decompositions.special.distributions import (
+    METHODS,
+    PRIVATE_METHODS,
+    SUMMARIES,
+    stock_of,
+)
 from tenfuse.errors import FinalRefusal, UnsupportedError
-from tenfuse.frontends.numpy.host import multivariate_normal, objects, variates
+from tenfuse.frontends.numpy.host import (
+    multivariate_densities,
+    multivariate_normal,
+    objects,
+    variates,
+)
 from tenfuse.frontends.numpy.host.library_calls import by_trial, label_of
+from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
+from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call_named
 
 _Meaning = Callable[..., Any]
 # The other methods that a frozen distribution hands on, each with the arguments of its own.
 _HANDED_ON = {"mean": 0, "median": 0, "var": 0, "std": 0, "entropy": 0, "support": 0}
 _HANDED_ON |= {"interval": 1, "moment": 1}
+_NORMAL = "multivariate_normal"
 _OF_RVS = ("size", "random_state")
+# These compile only under a derivative or `vmap`, as do all the multivariate ones but the normal.
+_WHEN_TRANSFORMED = (*SUMMARIES, "median", "interval", "nnlf")
+
+
+def _family_of(value: Any, suffix: str = "_gen") -> str | None:
+    """The name of a multivariate distribution that compiles here, from its class."""
+    name = type(value).__name__.removesuffix(suffix)
+    is_listed = name in multivariate_densities.FAMILIES and is_transformed()
+    return name if is_listed or name == _NORMAL else None
 
 
 def _stock(value: Any) -> Any:
@@ -33,7 +60,8 @@ def _stock(value: Any) -> Any:
     real = value.sample if type(value) is OpaqueObject and value.source else value
     if not type(real).__module__.startswith("scipy.stats."):
         return None
-    if real is not stock_of(real) and real is not sys.modules["scipy.stats"].multivariate_normal:
+    family = _family_of(real)
+    if real is not (getattr(sys.modules["scipy.stats"], family) if family else stock_of(real)):
         return None
     return real if real is value else current_context().guards.same_object(value.source)
 
@@ -51,7 +79,8 @@ def meaning_of(function: Any) -> _Meaning | None:
 def method_of(owner: Any, name: str) -> _Meaning | None:
     if isinstance(owner, Frozen):
         return owner.method(name)
-    if name not in (*METHODS, "rvs"):
+    is_compiled = name in (*METHODS, *PRIVATE_METHODS, "rvs")
+    if not (is_compiled or (name in _WHEN_TRANSFORMED and is_transformed())):
         return None
     if distribution := _stock(owner):
         return partial(_call, distribution, name) if hasattr(distribution, name) else None
@@ -63,8 +92,10 @@ def method_of(owner: Any, name: str) -> _Meaning | None:
 
 
 def _compiled(distribution: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
-    if not stock_of(distribution):
-        return multivariate_normal.density(name, *args, **keywords)
+    if family := _family_of(distribution):
+        return _multivariate(family, name, *args, **keywords)
+    if name in _WHEN_TRANSFORMED:
+        return _summary(distribution, name, *args, **keywords)
     point = next((key for key in ("x", "k", "q") if key in keywords and not args), None)
     if point not in (None, getattr(distribution, name).__code__.co_varnames[1]):
         raise UnsupportedError("the call is not valid")
@@ -72,14 +103,44 @@ def _compiled(distribution: Any, name: str, /, *args: Any, **keywords: Any) -> A
     return call_named(f"scipy.stats.{name}", distribution, *args, **keywords)
 
 
+def _multivariate(family: str, name: str, /, *args: Any, **keywords: Any) -> Any:
+    if name not in ("pdf", "logpdf", "pmf", "logpmf"):
+        raise UnsupportedError(f"{family}.{name} is not supported")
+    if family == _NORMAL:
+        return multivariate_normal.density(name, *args, **keywords)
+    return multivariate_densities.density(family, name, *args, **keywords)
+
+
+def _summary(distribution: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    if not is_transformed() or (name in ("interval", "nnlf") and not args):
+        raise UnsupportedError(f"{name} is left to SciPy")
+    quantile = partial(_compiled, distribution, "ppf", **keywords)
+    if name == "median":
+        return quantile(0.5, *args)
+    if name == "interval":
+        share = as_array(args[0])
+        check(~((share < 0) | (share > 1)), ValueError, "alpha must be between 0 and 1 inclusive")
+        return quantile((1 - share) / 2, *args[1:]), quantile((1 + share) / 2, *args[1:])
+    if name != "nnlf":
+        return call_named(f"scipy.stats.{name}", distribution, *args, **keywords)
+    if len(args) != 2 or keywords or not hasattr(distribution, "logpdf"):
+        raise UnsupportedError("nnlf is not supported with these arguments")
+    parameters, x = (multivariate_normal.floats(each) for each in args)
+    total = -_compiled(distribution, "logpdf", x, *parameters).sum(0)
+    return scalar_if_0d(np.where(np.isnan(total), math.inf, total))
+
+
 def _call(distribution: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     method, draw = getattr(distribution, name), None
     with suppress(UnsupportedError):
-        if name in METHODS:
+        if name in (*METHODS, *PRIVATE_METHODS, *_WHEN_TRANSFORMED):
             return _compiled(distribution, name, *args, **keywords)
         if name == "rvs" and stock_of(distribution):
             holder = current_context().guards.fixed(distribution, distribution.name)
             draw = variates.prepared(distribution, holder, *args, **keywords)
+        elif name == "rvs" and is_transformed() and _family_of(distribution) == _NORMAL:
+            holder = current_context().guards.fixed(distribution, _NORMAL)
+            draw = variates.normal_vectors(holder, *args, **keywords)
     return draw() if draw else by_trial(label_of(method) or name, method, args, keywords)
 
 
@@ -91,13 +152,18 @@ def _call_outer(owner: OpaqueObject, name: str, /, *args: Any, **keywords: Any) 
     with suppress(UnsupportedError):
         if distribution := stock_of(getattr(owner.sample, "dist", None)):
             context.guards.same(f"type({source}.dist)", f"the family of {source.path}")
+            context.guards.same(f"{source}.dist.name", f"the name of {source.path}")
             given, named = (context.sources.part(source, x) for x in (".args", ".kwds"))
             own, settings = _own_arguments(name, args, keywords)
             if name != "rvs":
                 return _compiled(distribution, name, *own, *given, **named)
             draw = variates.prepared(distribution, source, *given, **named, **settings)
-        elif len(args) == 1 and not keywords:
-            return multivariate_normal.from_outside(source).density(name, *args)
+        elif len(args) == 1 and not keywords and (family := _family_of(owner.sample, "_frozen")):
+            if family == _NORMAL:
+                return multivariate_normal.from_outside(source).density(name, *args)
+            fields = multivariate_densities.FAMILIES[family][1]
+            held = (context.sources.part(source, f".{field}") for field in fields)
+            return _multivariate(family, name, *args, *held)
     return draw() if draw else objects.attribute(owner, name)(*args, **keywords)
 
 
@@ -118,10 +184,14 @@ class Frozen(OpaqueObject):
         super().__init__(object(), None, "a frozen distribution")
         self._distribution, self._args, self._keywords = distribution, args, keywords
         self._normal = None
+        arrays = (x for x in leaves((args, keywords)) if isinstance(x, FakeArray))
+        self._contents = [(x.storage, x.storage.value) for x in arrays]
         if stock_of(distribution):
             distribution._parse_args(*args, **keywords)  # It raises for bad arguments.
-        else:
+        elif _family_of(distribution) == _NORMAL:
             self._normal = multivariate_normal.factorised(*args, **keywords)
+        elif keywords.keys() & {"seed", "allow_singular"}:
+            self.refuse()
 
     def refuse(self, *operands: Any, **keywords: Any) -> NoReturn:
         raise FinalRefusal(f"{self.description} is needed as an object")
@@ -133,9 +203,15 @@ class Frozen(OpaqueObject):
 
     def method(self, name: str) -> _Meaning:
         def hand_on(*args: Any, **keywords: Any) -> Any:
+            # A multivariate distribution keeps a copy of some of its parameters.
+            has_changed = any(storage.value is not old for storage, old in self._contents)
+            if has_changed and not stock_of(self._distribution):
+                self.refuse()
             own, settings = _own_arguments(name, args, keywords)
             return _call(self._distribution, name, *own, *self._args, **self._keywords, **settings)
 
         if name not in (*METHODS, *_HANDED_ON, "rvs") or not hasattr(self._distribution, name):
             self.refuse()
-        return partial(self._normal.density, name) if self._normal else hand_on
+        if self._normal and not (name == "rvs" and is_transformed()):
+            return partial(self._normal.density, name)
+        return hand_on

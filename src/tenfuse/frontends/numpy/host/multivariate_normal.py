@@ -26,10 +26,9 @@ class Normal(NamedTuple):
     whitening: Array
     log_determinant: Array
 
-    def density(self, name: str, x: Any) -> Array:
-        x, size = _floats(x), len(self.mean)
-        if name not in ("pdf", "logpdf") or float_errors.raised():
-            raise UnsupportedError(f"multivariate_normal.{name} is not supported here")
+    def squared_distance(self, x: Any) -> Array:
+        """Mahalanobis's, from the mean."""
+        x, size = floats(x), len(self.mean)
         if x.ndim == 1 and size == 1:
             x = x[:, None]
         if x.extents[-1:] not in ((), (1,), (size,)):
@@ -37,13 +36,18 @@ class Normal(NamedTuple):
         distance = np.square((x - self.mean) @ self.whitening).sum(-1)
         # An infinite coordinate gives NaN where it meets a zero of the factor.
         is_far = (distance != distance) & ~np.isnan(x - self.mean).any(-1)
-        distance = np.where(is_far, math.inf, distance)
+        return np.where(is_far, math.inf, distance)
+
+    def density(self, name: str, x: Any) -> Array:
+        if name not in ("pdf", "logpdf") or float_errors.raised():
+            raise UnsupportedError(f"multivariate_normal.{name} is not supported here")
+        size, distance = len(self.mean), self.squared_distance(x)
         logarithm = -0.5 * (size * math.log(math.tau) + self.log_determinant + distance)
         values: Array = np.squeeze(np.exp(logarithm) if name == "pdf" else logarithm)
         return scalar_if_0d(FakeArray.holding(values.value))
 
 
-def _floats(x: Any) -> Array:
+def floats(x: Any) -> Array:
     x = as_array(current_context().lists.as_operands(x))
     if x.dtype.kind == "c":
         raise UnsupportedError("a complex multivariate_normal is not supported")
@@ -53,8 +57,8 @@ def _floats(x: Any) -> Array:
 def factorised(
     mean: Any = None, cov: Any = 1, allow_singular: Any = False, **others: Any
 ) -> Normal:
-    cov, call = _floats(1 if cov is None else cov), current_context().evaluator.call
-    mean = _floats(
+    cov, call = floats(1 if cov is None else cov), current_context().evaluator.call
+    mean = floats(
         np.zeros(cov.extents[0] if cov.ndim > 1 and cov.is_fixed else 1) if mean is None else mean
     )
     if others or type(allow_singular) is not bool or not (mean.is_fixed and cov.is_fixed):
@@ -95,7 +99,7 @@ def from_outside(source: ValueSource) -> Normal:
     if not context.guards.same(is_regular, f"whether {source.path} is regular"):
         raise UnsupportedError(f"{source.path} is singular")
     parts = (".mean", ".cov_object._LP", ".cov_object.log_pdet")
-    normal = Normal(*(_floats(context.sources.part(source, part)) for part in parts))
+    normal = Normal(*(floats(context.sources.part(source, part)) for part in parts))
     if not normal.mean.is_fixed:
         raise UnsupportedError(f"{source.path} has a run-time size")
     return normal

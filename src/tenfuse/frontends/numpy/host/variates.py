@@ -11,6 +11,8 @@ from tenfuse.decompositions import float_errors
 from tenfuse.decompositions.basics import Array, as_array, cast, check, python_type, scalar_if_0d
 from tenfuse.decompositions.special.formulas import Formulas
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.autodiff.custom import stop_gradient
+from tenfuse.frontends.numpy.host.multivariate_normal import factorised, floats
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
@@ -19,7 +21,6 @@ from tenfuse.ir.dtypes import INT64
 from tenfuse.tracing.array import FakeArray
 from tenfuse.tracing.dispatch import call
 
-_BY_OTHERS = ("chi", "maxwell", "rayleigh")  # Their formulas call another distribution's `rvs`.
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
@@ -55,7 +56,8 @@ def prepared(
         raise UnsupportedError("rvs takes its size by name here") from error
     parameters = [as_array(context.lists.as_operands(x)) for x in (loc, scale, *shapes)]
     is_real = all(x.dtype.kind in "if" for x in parameters)
-    if distribution.name in _BY_OTHERS or not is_real or float_errors.raised():
+    is_usual = type(distribution).rvs.__module__.endswith("._distn_infrastructure")
+    if not (is_usual and is_real) or float_errors.raised():
         raise UnsupportedError(f"{distribution.name}.rvs is not supported here")
     size, draws = _size(size, parameters), _Draws(_generator(holder, random_state))
     (loc, scale, *shapes), formulas = parameters, Formulas(distribution)
@@ -69,7 +71,22 @@ def prepared(
             return scalar_if_0d(values)
         return call(int, values) if size is None else cast(values, INT64)
 
+    try:
+        with context.scratch():
+            draw()
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise UnsupportedError(f"{distribution.name}.rvs is not supported here") from error
     return draw
+
+
+def normal_vectors(
+    holder: ValueSource, /, mean: Any = None, cov: Any = 1, size: Any = 1, random_state: Any = None
+) -> Callable[[], Any]:
+    """The same for `multivariate_normal`."""
+    cov, draws = floats(cov), _Draws(_generator(holder, random_state))
+    normal = factorised(mean, stop_gradient(cov), allow_singular=True)
+    matrix = cov if cov.ndim == 2 else cov * np.eye(len(normal.mean))
+    return lambda: scalar_if_0d(np.squeeze(draws.multivariate_normal(normal.mean, matrix, size)))
 
 
 def _size(size: Any, parameters: list[FakeArray]) -> Any:

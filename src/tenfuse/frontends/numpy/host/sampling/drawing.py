@@ -14,6 +14,7 @@ from tenfuse.decompositions.basics import Array, as_array, cast, check, routine
 from tenfuse.decompositions.extents import as_sequence, as_shape, is_integer
 from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.host.sampling.agreement import agrees
+from tenfuse.frontends.numpy.host.sampling.slopes import differentiable
 from tenfuse.frontends.numpy.host.sampling.streams import GLOBAL, OpenStreams, bits_of, stream_of
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.context import HostObjects
@@ -66,7 +67,7 @@ class Drawer:
         operands = map(as_array, (*map(number, shape), *parameters))
         record = self._own_record() if is_built() else self._record()
         (drawn,) = routine(op, FakeArray.holding(record), *operands)
-        return drawn
+        return differentiable(op.label, self.api, drawn, parameters)
 
     def _record(self) -> Value:
         """The parameter with the address of the generator's record. Making it opens the stream."""

@@ -52,7 +52,11 @@ def multinomial(drawer: Drawer, /, n: Any, pvals: Any, size: Any = None) -> Arra
     return drawer.draw(method, INT64, (*shape, *p.extents), n, p)
 
 
-def multivariate_normal(drawer: Drawer, /, mean: Any, cov: Any, size: Any = None) -> Array:
+def multivariate_normal(
+    drawer: Drawer, /, mean: Any, cov: Any, size: Any = None, *, method: Any = None
+) -> Array:
+    if method is not None and (drawer.api is Api.LEGACY or method not in ("svd", "cholesky")):
+        raise Declined
     mean, cov, shape = _vector(mean), real(cov), shape_of(size)
     if cov.ndim != 2 or cov.extents != 2 * mean.extents:
         raise Declined
@@ -61,9 +65,13 @@ def multivariate_normal(drawer: Drawer, /, mean: Any, cov: Any, size: Any = None
     may_deoptimise()
     # NumPy draws first, so its stream has advanced if the factorisation fails.
     normals = drawer.draw("standard_normal", FLOAT64, (product(shape), *mean.extents))
-    u, s, vh = current_context().evaluator.call(np.linalg.svd, cov)
+    call = current_context().evaluator.call
     with np.errstate(all="ignore"):
-        error = abs((vh.T * s) @ vh - cov)
-        assume(error <= 0.9e-8 * (1 + abs(cov)), "a symmetric, positive semidefinite covariance")
-        factor = np.sqrt(s)[:, None] * (vh if drawer.api is Api.LEGACY else u.T)
+        if method == "cholesky":
+            factor = call(np.linalg.cholesky, cov).T
+        else:
+            u, s, vh = call(np.linalg.svd, cov)
+            is_near = abs((vh.T * s) @ vh - cov) <= 0.9e-8 * (1 + abs(cov))
+            assume(is_near, "a symmetric, positive semidefinite covariance")
+            factor = np.sqrt(s)[:, None] * (vh if drawer.api is Api.LEGACY else u.T)
         return reshaped(mean + normals @ factor, (*shape, *mean.extents)).copy()
