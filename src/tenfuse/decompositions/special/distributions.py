@@ -109,6 +109,9 @@ class _Standardised:
         else:
             wanted = {"moments": "mv"} if self.formulas._stats_has_moments else {}
             mean, variance, *_ = self.formulas._stats(*self.shapes, **wanted)
+            mean = self.formulas._munp(1, *self.shapes) if mean is None else mean
+            if variance is None and name != "mean":
+                variance = self.formulas._munp(2, *self.shapes) - mean**2
             values = mean * self.scale + self.loc if name == "mean" else variance * self.scale**2
         is_defined = self.is_valid & (self.loc == self.loc)
         return np.where(is_defined, np.sqrt(values) if name == "std" else values, math.nan)

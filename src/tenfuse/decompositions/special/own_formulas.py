@@ -59,6 +59,12 @@ def _generalised_normal_cdf(x: Array, power: Array) -> Array:
     return np.where(x == 0, x * power * sc.rgamma(1 / power) / 2, np.where(x < 0, tail, -tail))
 
 
+def _generalised_normal_quantile(q: Array, power: Array) -> Array:
+    size = sc.gammainccinv(1 / power, 2 * np.where(q < 0.5, q, 1 - q)) ** (1 / power)
+    centre = (2 * q - 1) * sc.gamma(1 + 1 / power)
+    return np.where(q == 0.5, centre, np.where(q < 0.5, -size, size))
+
+
 # SciPy's select by masks, or integrate. These take their places.
 REPLACEMENTS: dict[str, Callable[..., Array]] = {
     "truncnorm._logpdf": lambda x, a, b: -x * x / 2 - _LOG_ROOT_TAU - _log_normal_mass(a, b),
@@ -81,6 +87,8 @@ SMOOTH_FORMS: dict[str, Callable[..., Array]] = {
     "genextreme._ppf": lambda q, c: _extreme_quantile(-np.log(-np.log(q)), c),
     "genextreme._isf": lambda q, c: _extreme_quantile(-np.log(-np.log1p(-q)), c),
     "gennorm._cdf": _generalised_normal_cdf,
+    "gennorm._ppf": _generalised_normal_quantile,
+    "genlogistic._logpdf": lambda x, c: np.log(c) + c * sc.log_expit(x) + sc.log_expit(-x),
     "ncx2._logpdf": chi_square_log_density,
     "ncx2._pdf": lambda *given: np.exp(chi_square_log_density(*given)),
     "ncx2._cdf": lambda *given: sc.chndtr(*given),

@@ -11,8 +11,8 @@ from tenfuse.decompositions.special.distributions import CONTINUOUS, DISCRETE, M
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = np.array([-np.inf, -3, 0, 1e-9, 0.3, 0.9, 1, 2, 5, 40, np.inf, np.nan])
 SHAPES = {"binom": (5, 0.4), "nbinom": (5, 0.4), "bernoulli": (0.3,), "geom": (0.3,)}
-SHAPES |= {"betabinom": (5, 2.3, 0.6)}
-COMMON = ("norm", "beta", "t", "binom")
+SHAPES |= {"betabinom": (5, 2.3, 0.6), "triang": (0.3,), "logser": (0.3,), "truncnorm": (-1, 2.5)}
+COMMON = ("norm", "beta", "t", "binom", "truncnorm")
 COVARIANCE = np.array([[2.0, 0.3, 0], [0.3, 1, -0.2], [0, -0.2, 0.5]])
 POINTS = np.random.default_rng(0).normal(size=(5, 3))
 

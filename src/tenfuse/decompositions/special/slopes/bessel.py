@@ -16,6 +16,12 @@ def _neighbours(name: str, sign: int, z: Array, order: Array, x: Array) -> Array
     return (below + sign * above) * 0.5
 
 
+def _real_i(name: str, z: Array, order: Array, x: Array) -> Array:
+    """An order of -1 or less has no slope of its own, so the recurrence takes its place."""
+    below, above = (getattr(sc, name)(order + step, x) for step in (-1, 1))
+    return np.where((order <= 0) & (x != 0), above + order / x * z, (below + above) * 0.5)
+
+
 def _lower_k(name: str, z: Array, order: Array, x: Array) -> Array:
     """K is even in its order. With a positive one, both terms have the same sign."""
     order = np.where(order < 0, -order, order)
@@ -69,10 +75,10 @@ REAL |= {
     "kn": [None, lambda z, n, x: _lower_k("kn", z, np.trunc(n), x)],
     "jve": [None, partial(_neighbours, "jve", -1)],
     "yve": [None, partial(_neighbours, "yve", -1)],
-    "iv": [lambda z, v, x: z * log_i_slope(v, x), COMPLEX["iv"][1]],
+    "iv": [lambda z, v, x: z * log_i_slope(v, x), partial(_real_i, "iv")],
     "ive": [
         lambda z, v, x: z * log_i_slope(v, x),
-        lambda z, v, x: _neighbours("ive", 1, z, v, x) - np.sign(x) * sc.ive(v, x),
+        lambda z, v, x: _real_i("ive", z, v, x) - np.sign(x) * sc.ive(v, x),
     ],
     **{name: [lambda z, v, x: z * log_k_slope(v, x), COMPLEX[name][1]] for name in ("kv", "kve")},
     "airye": [_scaled_airy],

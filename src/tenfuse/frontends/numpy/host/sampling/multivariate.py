@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, reshaped
+from tenfuse.decompositions.slopes import constant, is_transformed
 from tenfuse.frontends.numpy.host.sampling.drawing import (
     Declined,
     Drawer,
@@ -21,6 +22,8 @@ from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.ir.dtypes import FLOAT64, INT64
 from tenfuse.ir.sizes import product, provably_le
 from tenfuse.ops.sampling.source import Api
+
+_TIE = 1e-12  # Variances that differ by less than this share are equal but for rounding.
 
 
 def _vector(given: Any) -> Array:
@@ -73,5 +76,21 @@ def multivariate_normal(
             u, s, vh = call(np.linalg.svd, cov)
             is_near = abs((vh.T * s) @ vh - cov) <= 0.9e-8 * (1 + abs(cov))
             assume(is_near, "a symmetric, positive semidefinite covariance")
-            factor = np.sqrt(s)[:, None] * (vh if drawer.api is Api.LEGACY else u.T)
+            axes = vh if drawer.api is Api.LEGACY else u.T
+            factor = np.sqrt(s)[:, None] * axes
+            if is_transformed():
+                factor = _smooth_at_ties(factor, cov, constant(s), constant(axes))
         return reshaped(mean + normals @ factor, (*shape, *mean.extents)).copy()
+
+
+def _smooth_at_ties(factor: Array, cov: Array, variances: Array, axes: Array) -> Array:
+    """The principal axes of equal variances have no derivative, so there they are held still.
+
+    The factor then moves as Cholesky's of the whitened covariance does.
+    """
+    is_tied = (-np.diff(variances) <= _TIE * variances[1:]).any() & (variances[-1] > 0)
+    whitening, identity = axes / np.sqrt(variances)[:, None], np.eye(len(cov))
+    whitened = whitening @ (cov + cov.T) @ whitening.T / 2
+    near_identity = np.where(is_tied, whitened - constant(whitened), 0) + identity
+    root = current_context().evaluator.call(np.linalg.cholesky, near_identity)
+    return np.where(is_tied, root.T @ constant(factor), factor)
