@@ -207,6 +207,16 @@ class MatMul(Contraction):
     def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
         if terms := tiny_factors(batching, *operands):
             return [summed_terms(batching, batching.apply("multiply", *terms))]
+        (a, b), rows = operands, len(operands[0].shape) - 2
+        # Vectors that meet one matrix are the rows, or the columns, of another.
+        if not b.is_batched and a.shape[-2] == 1:
+            return [
+                batching.unfolded(batching.emit(self, batching.folded(a, rows), b.value), rows, 1)
+            ]
+        if not a.is_batched and b.shape[-1] == 1:
+            vectors = transposed(batching, batching.folded(b, rows + 1))
+            product = batching.emit(self, vectors, transposed(batching, a.value))
+            return [batching.unfolded(transposed(batching, product), rows + 1, 1)]
         return batch_leading(batching, self, operands)
 
     def __repr__(self) -> str:
