@@ -55,7 +55,7 @@ class Vec:
     has NumPy's meanings. `number` is the NumPy scalar in every lane of a constant, or else None.
     """
 
-    __slots__ = ("dtype", "function", "lanes", "number", "text", "type")
+    __slots__ = ("compared", "dtype", "function", "lanes", "number", "text", "type")
     __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to these operators.
 
     def __init__(
@@ -67,6 +67,7 @@ class Vec:
         self.lanes = lanes
         self.number = number
         self.type = type_of(dtype, lanes)
+        self.compared: tuple[str, Vec, Vec] | None = None  # If it is a comparison of floats.
 
     @property
     def typed(self) -> str:
@@ -93,7 +94,10 @@ class Vec:
         """One pure instruction, such as "udiv" or "fcmp uno"."""
         left, right = broadcast(self, self.like(other))
         text = self.function.pure(f"{opcode} {left.type} {left.text}, {right.text}")
-        return Vec(self.function, text, BOOL if "cmp" in opcode else self.dtype, left.lanes)
+        result = Vec(self.function, text, BOOL if "cmp" in opcode else self.dtype, left.lanes)
+        if "fcmp" in opcode:
+            result.compared = opcode, left, right
+        return result
 
     __add__ = __radd__ = _operator("fadd", "add")
     __sub__ = _operator("fsub", "sub")
@@ -167,6 +171,10 @@ class Vec:
         if lanes == self.lanes:
             return self
         assert self.lanes == 1, f"{self} does not go with {lanes} lanes"
+        if self.compared:
+            # Spreading a flag takes eight instructions on AVX2, which LLVM leaves inside a loop.
+            opcode, left, right = self.compared
+            return left.splat(lanes).binary(opcode, right)
         return self.shuffle([0] * lanes)
 
     def lane(self, index: Vec | int) -> Vec:
