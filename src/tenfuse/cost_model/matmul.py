@@ -88,6 +88,10 @@ class MatMulCosts(TileCosts):
         self.column_sum_bytes = cpu.l1_bytes // 2
         # Rows: in a part of such a product, so that adding up the parts costs little.
         self.min_part = 64
+        # Bytes: of a matrix from which two products share one pass over it. It misses every L2.
+        self.min_shared_matrix_bytes = 4 * cpu.l2_bytes
+        # Bytes: of the rows that are added at once, which must stay in L2 between those products.
+        self.max_shared_rows_bytes = cpu.l2_bytes * 3 // 4
         # Work: of fetching an entry of a sparse matrix, and of finding the row that it multiplies.
         self.sparse_entry_cost = 10
         # Work: of multiplying that entry by one element of the row.
