@@ -344,6 +344,25 @@ def test_a_product_with_a_vector_takes_several_rows_at_once():
     assert any(len(nest.accesses) > 16 and not nest.along for nest in nests)
 
 
+SWEEPS = {
+    "side by side": (lambda a, x, y: (y @ a, a @ x), 1),
+    "row by row": (lambda a, x, y: (2 * (a @ x) + y) @ a, 1),
+    "scaled": (lambda a, x, y: ((2 * a) @ x) @ (3 * a), 1),
+    "other rows": (lambda a, x, y: (a @ x)[::-1] @ a, 2),
+    "all rows": (lambda a, x, y: (y * (a @ x).max()) @ a, 2),
+    "columns first": (lambda a, x, y: a @ (y @ a), 2),
+}
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_products_share_a_pass_over_a_matrix_if_they_keep_to_its_rows(name, monkeypatch):
+    monkeypatch.setenv("TENFUSE_OVERRIDE", "matmul.min_shared_matrix_bytes=0")
+    (function, passes), arrays = SWEEPS[name], whole_numbers((261, 261), (261,), (261,))
+    check(function, *arrays)
+    loads = [{*buffers_of(x)} | buffers_in([x], Space.INPUT) for x in steps_of(function, *arrays)]
+    assert sum(any(b.shape == (261, 261) for b in each) for each in loads) == passes
+
+
 def test_one_engine_serves_vector_and_symmetric_products_of_any_size():
     def products(a, x, y):
         return *both_ways(a, x, y), gram(a)

@@ -4,10 +4,22 @@ An axis whose length changes with the trip is *ragged*. It is padded to its grea
 side that keeps it in step with the arrays that it indexes, so `a[i + 1:]` is `a[1:]` under a mask.
 """
 
+from collections.abc import Iterator
+
 from tenfuse.ir.extremes import extreme
 from tenfuse.ir.graph import Graph
 from tenfuse.ir.indexing import IndexMap, axes_of, index_of
-from tenfuse.ir.sizes import Shape, Size, Symbol, maximum, slope, substitute, symbols_in
+from tenfuse.ir.sizes import (
+    Quotient,
+    Remainder,
+    Shape,
+    Size,
+    Symbol,
+    maximum,
+    substitute,
+    symbols_in,
+    terms,
+)
 from tenfuse.ops.movement import Indexed
 from tenfuse.transforms.autodiff.lifting.builder import Unliftable
 
@@ -30,10 +42,8 @@ class Padding:
 
     def index_map(self, index_map: IndexMap) -> IndexMap:
         """The map from all trips' views to a base that is the same in every trip."""
-        if self.is_ragged(*index_map.shape) and any(
-            slope(at, self.counter) is None for at in index_map.index
-        ):
-            raise Unliftable  # It may divide by a length of zero.
+        if self.is_ragged(*(n for at in index_map.index for n in _divisors(at))):
+            raise Unliftable  # In the padding, it may be zero.
         shape = self.shape(index_map.shape)
         trip, *padded = index_of(shape)
         values: dict[Symbol, Size] = {self.counter: trip}
@@ -74,3 +84,11 @@ class Padding:
         if extent not in self._padded_in_front:
             return 0
         return self._bound(extent) - substitute(extent, {self.counter: trip})
+
+
+def _divisors(size: Size) -> Iterator[Size]:
+    for atom in terms(size):
+        if isinstance(atom, Quotient | Remainder):
+            yield atom.operands[1]
+        for operand in atom.operands:
+            yield from _divisors(operand)
