@@ -3,15 +3,15 @@
 import numpy as np
 from numpy import linalg as la
 from support.matrix_samples import Z, definite, low_rank, regular
-from support.rule_samples import Uniform, sample
+from support.rule_samples import Uniform, composite, sample
 
 
 def both(name, function, *shapes, batch=(2,)):
     """A stack of real matrices, and a complex one."""
     return {
         name: sample(function, *(batch + shape for shape in shapes)),
-        f"complex {name}": sample(
-            lambda *parts: function(*map(Z, parts)), *((2, *shape) for shape in shapes), order=1
+        f"complex {name}": composite(
+            lambda *parts: function(*map(Z, parts)), *((2, *shape) for shape in shapes)
         ),
     }
 
@@ -32,21 +32,19 @@ SAMPLES = {
     "large cholesky": sample(lambda a: la.cholesky(regular(a)), (9, 9)),
     **both("eigh", lambda a: la.eigh(a, "U"), (3, 3)),
     "eigvalsh": sample(la.eigvalsh, (2, 3, 3)),
-    "eig": sample(lambda a: la.eig(Z(a)), (2, 3, 3), order=1),
+    "eig": composite(lambda a: la.eig(Z(a)), (2, 3, 3)),
     "eigvals": sample(lambda a: la.eigvals(a + 0j), (2, 3, 3)),
     **both("svd", lambda a: la.svd(a, full_matrices=False), (5, 3)),
-    "wide complex svd": sample(lambda a: la.svd(Z(a), full_matrices=False), (2, 2, 3), order=1),
+    "wide complex svd": composite(lambda a: la.svd(Z(a), full_matrices=False), (2, 2, 3)),
     "full svd": sample(la.svd, (2, 3)),
     "norms": sample(lambda a: [la.norm(a, 2), la.norm(a, "nuc"), la.cond(a)], (4, 3)),
     **both("qr", lambda a: la.qr(a, "complete"), (4, 2)),
     "wide qr": sample(lambda a: [*la.qr(a), la.qr(a.T, "r")], (2, 3)),
     **both("pinv", la.pinv, (2, 4), batch=()),
-    "truncated pinv": sample(lambda a: la.pinv(a * [1, 1, 0.1], 0.2), (5, 3), order=1),
+    "truncated pinv": composite(lambda a: la.pinv(a * [1, 1, 0.1], 0.2), (5, 3)),
     "lstsq": sample(lambda a, b: fit(a + 3 * np.eye(5, 3), b), (5, 3), (5, 2)),
-    "deficient lstsq": sample(lambda a, b: fit(low_rank(a), b, 1e-9), (4, 4), (4,), order=1),
-    "polyfit": sample(
-        lambda x, y, w: np.polyfit(x, y, 2, w=w), (5,), (5,), Uniform(1, 2, (5,)), order=1
-    ),
-    "matrix_power": sample(lambda a: la.matrix_power(definite(a), -2), (3, 3)),
-    "tensorsolve": sample(lambda a, b: la.tensorsolve(a, b, (0,)), (4, 2, 2), (2, 2), order=1),
+    "deficient lstsq": composite(lambda a, b: fit(low_rank(a), b, 1e-9), (4, 4), (4,)),
+    "polyfit": composite(lambda x, y, w: np.polyfit(x, y, 2, w=w), (5,), (5,), Uniform(1, 2, (5,))),
+    "matrix_power": composite(lambda a: la.matrix_power(definite(a), -2), (3, 3)),
+    "tensorsolve": composite(lambda a, b: la.tensorsolve(a, b, (0,)), (4, 2, 2), (2, 2)),
 }

@@ -11,12 +11,14 @@ from tenfuse.decompositions.lapack.derivatives.matrices import (
     diagonal,
     is_complex,
     is_finite,
+    nan_if,
     offsets,
     or_identity,
     weighted,
 )
 from tenfuse.decompositions.lapack.derivatives.rules import constant, like, with_pullback
 from tenfuse.decompositions.lapack.derivatives.solves import inverse
+from tenfuse.decompositions.lapack.derivatives.spectra import decomposed
 from tenfuse.decompositions.lapack.gufuncs import gufunc
 from tenfuse.decompositions.regions import branch
 
@@ -40,9 +42,8 @@ def determinant_sign(a: Array, known: Array) -> Array:
 
 def determinant(a: Array, known: Array) -> Array:
     def pullback(seed: Array, det: Array, a: Array) -> list[Array]:
-        seed = seed[..., None, None]
-        a = or_identity(is_finite(a) | (seed != 0), a)
-        return [seed * conj(_cofactors(a, constant(det)))]
+        seed = weighted(seed[..., None, None], nan_if(~is_finite(a), 1, a.dtype))
+        return [seed * conj(_cofactors(or_identity(is_finite(a), a), constant(det)))]
 
     if a.extents[-1] in (1, 2, 3):
         return like(known, _expanded(a, [*range(a.extents[-1])]))
@@ -68,7 +69,6 @@ def _cofactors(a: Array, det: Array) -> Array:
         return [np.where(is_usual, usual, sign * conj((u * others[..., None, :]) @ vh))]
 
     def pullback(seed: Array, _: Array, a: Array, det: Array) -> list[Array]:
-        a = or_identity(is_finite(a) | (seed != 0).any((-2, -1), keepdims=True), a)
         return [conj(_curvature(a, conj(seed), det))]
 
     usual = det[..., None, None] * inverse(a).mT
@@ -78,10 +78,9 @@ def _cofactors(a: Array, det: Array) -> Array:
 
 
 def _singular_values(a: Array) -> Any:
-    """`(det(u @ vh), u, values, vh)` of the SVD. The determinant is NaN if `a` is not finite."""
-    u, values, vh = gufunc("svd_s", or_identity(is_finite(a), a))
-    sign = gufunc("slogdet", u @ vh)[0][..., None, None]
-    return np.where(is_finite(a), sign, np.nan), u, values, vh
+    """`(det(u @ vh), u, values, vh)` of the SVD."""
+    u, values, vh = decomposed("svd_s", a)
+    return gufunc("slogdet", u @ vh)[0][..., None, None], u, values, vh
 
 
 def _trace(a: Array) -> Array:

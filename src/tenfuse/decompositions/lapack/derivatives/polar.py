@@ -3,6 +3,9 @@
 import numpy as np
 
 from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.lapack.derivatives.gaps import (
+    is_own,
+)
 from tenfuse.decompositions.lapack.derivatives.matrices import (
     dagger,
     is_complex,
@@ -18,7 +21,6 @@ from tenfuse.decompositions.lapack.derivatives.rules import (
 from tenfuse.decompositions.lapack.derivatives.solves import inverse
 from tenfuse.decompositions.lapack.derivatives.spectra import (
     decomposed,
-    is_own,
 )
 from tenfuse.decompositions.lapack.gufuncs import expect
 from tenfuse.ir.estimates import estimate

@@ -4,6 +4,9 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array
 from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.lapack.derivatives.gaps import (
+    once_differentiable,
+)
 from tenfuse.decompositions.lapack.derivatives.matrices import (
     dagger,
     is_complex,
@@ -18,7 +21,6 @@ from tenfuse.decompositions.lapack.derivatives.rules import (
 )
 from tenfuse.decompositions.lapack.derivatives.spectra import (
     decomposed,
-    once_differentiable,
 )
 from tenfuse.decompositions.regions import branch
 from tenfuse.decompositions.slicing import span

@@ -3,12 +3,19 @@
 import numpy as np
 
 from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.lapack.derivatives.couplings import guarded
+from tenfuse.decompositions.lapack.derivatives.gaps import (
+    has_repeats,
+    is_negligible,
+    is_own,
+    once_differentiable,
+    reciprocal_gaps,
+)
 from tenfuse.decompositions.lapack.derivatives.matrices import (
     dagger,
     is_complex,
     nan_if,
     product,
-    resolution,
     weighted,
 )
 from tenfuse.decompositions.lapack.derivatives.pseudoinverses import null_vectors
@@ -18,12 +25,8 @@ from tenfuse.decompositions.lapack.derivatives.rules import (
 )
 from tenfuse.decompositions.lapack.derivatives.spectra import (
     decomposed,
-    has_repeats,
-    is_own,
     is_row,
     keeping_real,
-    once_differentiable,
-    reciprocal_gaps,
     turning,
 )
 from tenfuse.decompositions.slicing import span
@@ -37,7 +40,8 @@ def svd(a: Array, known: tuple[Array, Array, Array] | None = None) -> list[Array
     thin = [span(u, last, 0, count), values, span(dagger(vh), last, 0, count)]
     left, values, right = with_pullbacks(a, thin, _of_left, _of_values, _of_right)
     u = _completed(u, a, left, values, right)
-    return [u, values, dagger(_completed(dagger(vh), dagger(a), right, values, left))]
+    vh = dagger(_completed(dagger(vh), dagger(a), right, values, left))
+    return [u, guarded(a, values, left, right) if known else values, vh]
 
 
 def singular_values(a: Array, known: Array) -> Array:
@@ -48,13 +52,9 @@ def singular_values(a: Array, known: Array) -> Array:
     return with_pullbacks(a, [known], pullback)[0]
 
 
-def _is_zero(values: Array) -> Array:
-    return values <= resolution(values) * values.max(-1, keepdims=True, initial=0)
-
-
 def _over(seed: Array, values: Array) -> Array:
     """Each column over its singular value, or NaN if that is zero and the column is not."""
-    is_zero = _is_zero(values)
+    is_zero = is_negligible(values)
     return weighted(
         seed, nan_if(is_zero, 1 / np.where(is_zero, 1, values), values.dtype)[..., None, :]
     )
@@ -63,7 +63,7 @@ def _over(seed: Array, values: Array) -> Array:
 def _of_values(seed: Array, a: Array, u: Array, values: Array, v: Array) -> Array:
     fails = has_repeats(values)
     if a.extents[-2] != a.extents[-1] or is_complex(a):  # Zero is then a repeated value too.
-        fails |= _is_zero(values).any(-1)[..., None, None]
+        fails |= is_negligible(values).any(-1)[..., None, None]
     adjoint = product(weighted(seed[..., None, :], u), dagger(v), seed=0)
     return once_differentiable(fails, adjoint, a)
 

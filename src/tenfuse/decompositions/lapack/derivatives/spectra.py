@@ -9,6 +9,14 @@ import numpy as np
 from tenfuse.decompositions.basics import Array, cast
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import stretch
+from tenfuse.decompositions.lapack.derivatives.couplings import guarded
+from tenfuse.decompositions.lapack.derivatives.gaps import (
+    are_close,
+    has_repeats,
+    is_own,
+    once_differentiable,
+    reciprocal_gaps,
+)
 from tenfuse.decompositions.lapack.derivatives.matrices import (
     conj,
     dagger,
@@ -21,7 +29,6 @@ from tenfuse.decompositions.lapack.derivatives.matrices import (
     weighted,
 )
 from tenfuse.decompositions.lapack.derivatives.rules import (
-    also_depending,
     constant,
     with_pullbacks,
 )
@@ -35,42 +42,6 @@ def decomposed(name: str, a: Array) -> list[Array]:
     keeps = is_finite(a)
     results = gufunc(name, or_identity(keeps, a))
     return [np.where(keeps if x.ndim == a.ndim else keeps[..., 0], x, np.nan) for x in results]
-
-
-def are_close(values: Array, others: Array) -> Array:
-    """For each of `values`, by rows, which of `others` it equals but for rounding."""
-    scale = abs(values).max(-1, initial=0)[..., None, None]
-    return abs(others[..., None, :] - values[..., None]) <= resolution(values) * scale
-
-
-def is_own(values: Array) -> Array:
-    return (places := counting(values.extents[-1]))[:, None] == places
-
-
-def reciprocal_gaps(values: Array, others: Array, is_same: Array) -> Array:
-    """`1 / (others[j] - values[i])`: zero where these are one eigenvalue, and NaN for a repeat."""
-    close = are_close(values, others)
-    gaps = np.where(close | is_same, 1, others[..., None, :] - values[..., None])
-    return np.where(is_same, 0, np.where(close, np.nan, 1 / gaps))
-
-
-def has_repeats(values: Array) -> Array:
-    return (are_close(values, values) & ~is_own(values)).any((-2, -1), keepdims=True)
-
-
-def once_differentiable(fails: Array, adjoint: Array, a: Array) -> Array:
-    """`adjoint`, whose own derivative along `a` is NaN for the matrices that fail.
-
-    The second derivative at a repeated value is a limit of zero over zero. Where the seed is zero
-    too, as it is at a minimum, the vectors' NaN would not reach the result.
-    """
-
-    def pullback(seed: Array, _: Array, a: Array, poison: Array) -> list[Array]:
-        total = weighted(seed, poison).sum((-2, -1), keepdims=True)
-        total = (total.real + total.imag) * (1 + 1j) if is_complex(total) else total
-        return [weighted(stretch(total, a.extents), poison)]
-
-    return also_depending(adjoint, pullback, a, nan_if(fails, 0, a.dtype))
 
 
 def turning(seed: Array, vectors: Array) -> Array:
@@ -111,7 +82,9 @@ def eigh(a: Array, known: tuple[Array, Array] | None = None, lower: bool = True)
         inner = weighted(dagger(basis) @ seed, reciprocal_gaps(every, values, is_same))
         return basis @ inner @ dagger(vectors)
 
-    return with_pullbacks(a, known or decomposed("eigh_lo", a), _of_hermitian_values, of_vectors)
+    factors = known or decomposed("eigh_lo", a)
+    values, vectors = with_pullbacks(a, factors, _of_hermitian_values, of_vectors)
+    return [guarded(a, values, vectors) if known else values, vectors]
 
 
 def _of_hermitian_values(seed: Array, a: Array, values: Array, vectors: Array) -> Array:
@@ -153,7 +126,8 @@ def _complex(x: Array) -> Array:
 def eig(a: Array, known: tuple[Array, Array] | None = None) -> list[Array]:
     """The eigenvalues and right eigenvectors of general matrices, as complex numbers."""
     factors = [*map(_complex, known or decomposed("eig", a))]
-    return with_pullbacks(a, factors, _of_values, _of_vectors)
+    values, vectors = with_pullbacks(a, factors, _of_values, _of_vectors)
+    return [guarded(a, values, vectors) if known else values, vectors]
 
 
 def _left_vectors(vectors: Array) -> tuple[Array, Array]:

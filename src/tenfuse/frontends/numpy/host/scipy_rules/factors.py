@@ -63,6 +63,8 @@ def qr(
     expect(mode in ("full", "economic", "r"))
     a, order = inexact(operand(a, 2)), results[-1:] if pivoting else ()
     a = triangular.rows_at(a.mT, np.clip(order[0], 0, a.shape[-1] - 1)).mT if pivoting else a
+    if mode == "r" and not isinstance(results, tuple | list):  # As it is for a batch.
+        return triangular.qr(a, None, results)[1]
     if mode == "r":
         return triangular.qr(a, None, results[0])[1], *order
     return *triangular.qr(a, *results[:2]), *order
@@ -102,7 +104,7 @@ def eigh(results: Any, a: Any, b: Any = None, *, lower: bool = True, **options: 
         else:
             a = dagger(factor) @ a @ factor
         a = (a + dagger(a)) * 0.5
-    if not isinstance(results, tuple):
+    if not isinstance(results, tuple | list):
         return spectra.eigvalsh(a, results)
     if b is None:
         return spectra.eigh(a, results, lower)

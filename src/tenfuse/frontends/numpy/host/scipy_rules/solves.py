@@ -69,6 +69,7 @@ def solve(
 
 
 def inv(x: Array, a: Any, *_: Any, assume_a: Any = None, lower: bool = False, **__: Any) -> Array:
+    expect(assume_a != "diagonal")  # What SciPy then leaves off the diagonal is not documented.
     return inverse(_assumed(a, assume_a, lower), x)
 
 
@@ -162,7 +163,7 @@ def _residues(known: Any, a: Array, b: Array, x: Array) -> Any:
 
 
 def _pseudoinverse(results: Any, a: Array) -> Any:
-    if isinstance(results, tuple):
+    if isinstance(results, tuple | list):
         return pseudoinverses.pseudoinverse(a, results[0]), results[1]
     return pseudoinverses.pseudoinverse(a, results)
 
@@ -177,15 +178,6 @@ def pinvh(
     return _pseudoinverse(results, hermitian(inexact(operand(a, 2)), bool(lower)))
 
 
-def null_space(basis: Array, A: Any, *_: Any, **__: Any) -> Array:
-    """Only a lone real vector is a function of the matrix."""
-    a = inexact(operand(A, 2))
-    expect(a.ndim == 2)
-    return pseudoinverses.null_vectors(
-        a, basis, pseudoinverses.of_rank(a, a.shape[1] - basis.shape[1])
-    )
-
-
 def norm(
     x: Any, a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, *_: Any, **__: Any
 ) -> Array:
@@ -195,5 +187,5 @@ def norm(
 RULES: dict[str, Rule] = {
     **{f.__name__: f for f in (solve, inv, det, solve_triangular, cho_solve, lu_solve)},
     **{f.__name__: f for f in (solve_toeplitz, solve_circulant)},
-    **{f.__name__: f for f in (lstsq, pinv, pinvh, null_space, norm)},
+    **{f.__name__: f for f in (lstsq, pinv, pinvh, norm)},
 }

@@ -1,0 +1,109 @@
+"""Keeps reverse mode from a wrong number for `(v * f(w)) @ v.T` at a repeated eigenvalue.
+
+There the vectors have no derivative, and their NaN reaches the result through their adjoint. But
+where `f(w)` is zero, as `log` is at the identity, so is that adjoint, and the NaN would be lost.
+No seed shows this, so the program's graph is searched for vectors that are multiplied by values.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.creation import counting
+from tenfuse.decompositions.lapack.derivatives.gaps import is_negligible, is_repeated
+from tenfuse.decompositions.lapack.derivatives.matrices import nan_if
+from tenfuse.decompositions.lapack.derivatives.rules import also_depending, constant
+from tenfuse.ir.graph import Graph, Node, Value
+from tenfuse.ir.indexing import IndexMap
+from tenfuse.ir.sizes import interval
+from tenfuse.ops import Contraction, Elementwise, MatMulNoNan, MulNoNan, StopGradient, View
+from tenfuse.ops.control import passed_values
+from tenfuse.ops.operation import is_inexact
+from tenfuse.tracing.trace import current_trace
+
+
+class _Columns(NamedTuple):
+    """The vectors from `first` to `last`, and how a value views them if it is only a view."""
+
+    first: float = math.inf
+    last: float = -math.inf
+    view: IndexMap | None = None
+
+    def joined(self, other: "_Columns") -> "_Columns":
+        return _Columns(min(self.first, other.first), max(self.last, other.last))
+
+
+def guarded(a: Array, values: Array, *vectors: Array) -> Array:
+    """`values`, through which `a` gets NaN if they multiply the vectors of a repeated one.
+
+    The zeros of a singular matrix are spared while their own adjoints are zero. Programs clip or
+    drop those, and then `f` is flat there.
+    """
+
+    def pullback(seed: Array, _: Array, a: Array, known: Array) -> list[Array]:
+        first, last, _ = _scaled(region, result, sources)
+        if first > last:
+            return []
+        places = counting(known.extents[-1])
+        fails = is_repeated(known) & (places >= float(first)) & (places <= float(last))
+        is_spared = is_negligible(known) & (seed == 0) & (known != 0).any(-1, keepdims=True)
+        poison = nan_if((fails & ~is_spared).any(-1)[..., None, None], 0, a.dtype)
+        return [poison + np.zeros_like(a)]
+
+    values = also_depending(values, pullback, a, constant(values))
+    region, result, sources = current_trace().region, values.value, [x.value for x in vectors]
+    return values
+
+
+def _flows(region: Graph) -> list[tuple[Value, Value, Node]]:
+    """The steps along which a derivative reaches the region's results."""
+    steps = [
+        (source, target, node)
+        for node in region.walk()
+        if not isinstance(node.op, StopGradient)
+        for source, target in (
+            passed_values(node)
+            if node.regions
+            else ((source, target) for source in node.inputs for target in node.outputs)
+        )
+        if is_inexact(source) and is_inexact(target)
+    ]
+    live = {*region.results}
+    while more := {source for source, target, _ in steps if target in live} - live:
+        live |= more
+    return [step for step in steps if step[1] in live]
+
+
+def _scaled(region: Graph, values: Value, vectors: Sequence[Value]) -> _Columns:
+    """The vectors that a function of the values multiplies, in the region or perhaps after it."""
+    steps, of_values = _flows(region), {values}
+    of_vectors = {x: _Columns(0, math.inf, IndexMap.identity(x.shape)) for x in vectors}
+    while True:
+        before = len(of_values), dict(of_vectors)
+        for source, target, node in steps:
+            if source in of_values:
+                of_values.add(target)
+            if columns := of_vectors.get(source):
+                if columns.view and isinstance(node.op, View):
+                    view = columns.view.then(node.op.index_map)
+                    of_vectors[target] = _Columns(*interval(view.index[-1]), view)
+                else:
+                    of_vectors[target] = columns.joined(of_vectors.get(target, _Columns()))
+        if before == (len(of_values), of_vectors):
+            break
+    products = [node.inputs for _, _, node in steps if _multiplies(node)]
+    pairs = [*products, *(pair[::-1] for pair in products)]
+    pairs += [(x, y) for x in region.results for y in region.results if x is not y]
+    found = _Columns()
+    for scale, scaled in pairs:
+        if scale in of_values and scaled in of_vectors:
+            found = found.joined(of_vectors[scaled])
+    return found
+
+
+def _multiplies(node: Node) -> bool:
+    is_product = isinstance(node.op, Contraction | MulNoNan | MatMulNoNan)
+    return is_product or node.op == Elementwise("multiply")
