@@ -111,6 +111,10 @@ MIN_SEARCHED_BLOCKS = 16
 MAX_BAND_WINDOW = 48
 # Rows: up to which an inverse is cheaper than SciPy's own estimate of a condition number.
 MAX_INVERTED_ORDER = 24
+# Rows: from which the pullback of a Cholesky factor is taken by halves, for under half the work.
+MIN_HALVED_ORDER = 512
+# Halvings: of such a factor. Each doubles the code, and a third would save little more.
+MAX_FACTOR_HALVINGS = 2
 # Rows: up to which a derivative multiplies by an inverse, since such products are written out.
 MAX_MULTIPLIED_INVERSE = 8
 # Rows: up to which a derivative solves a matrix equation as one system in all its elements.

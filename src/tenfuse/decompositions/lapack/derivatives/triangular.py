@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.cost_model.fixed import MAX_FACTOR_HALVINGS, MIN_HALVED_ORDER
 from tenfuse.decompositions.basics import Array, cast
 from tenfuse.decompositions.creation import counting
 from tenfuse.decompositions.extents import common_shape, stretch
@@ -30,13 +31,23 @@ from tenfuse.ir.sizes import Size, provably_le
 
 def cholesky(a: Array, known: Array = None) -> Array:
     """The lower factor of Hermitian matrices."""
+    known = gufunc("cholesky_lo", a)[0] if known is None else known
+    return with_pullbacks(a, [known], lambda seed, _, factor: _of_factor(seed, factor))[0]
 
-    def pullback(seed: Array, _: Array, factor: Array) -> Array:
+
+def _of_factor(seed: Array, factor: Array, halvings: int = MAX_FACTOR_HALVINGS) -> Array:
+    """A large factor is taken by blocks, which leaves out most of the work on its zeros."""
+    order = factor.extents[-1]
+    if not (halvings and isinstance(order, int) and order >= MIN_HALVED_ORDER):
         inner = hermitian(dagger(factor) @ np.tril(seed), lower=True) * 0.5
         return right_solved(solved(dagger(factor), inner, UPPER), factor, LOWER)
-
-    known = gufunc("cholesky_lo", a)[0] if known is None else known
-    return with_pullbacks(a, [known], pullback)[0]
+    head, tail = slice(order // 2), slice(order // 2, None)
+    first, below = factor[..., head, head], factor[..., tail, head]
+    last = _of_factor(seed[..., tail, tail], factor[..., tail, tail], halvings - 1)
+    side = right_solved(seed[..., tail, head] * 0.5 - last @ below, first, LOWER)
+    top = _of_factor(seed[..., head, head] - 2 * (dagger(side) @ below), first, halvings - 1)
+    rows = np.concatenate([top, dagger(side)], -1), np.concatenate([side, last], -1)
+    return np.concatenate(rows, -2)
 
 
 def cholesky_of_triangle(a: Array, known: Array, lower: bool) -> Array:
