@@ -24,6 +24,11 @@ class ArrayWrapper:
     def __init__(self, description: Any, array: Any) -> None:
         self.description, self.array = description, array
 
+    @property
+    def contents(self) -> list[Any]:
+        """What the constructor and `realised` take after the description."""
+        return [self.array]
+
     @staticmethod
     def realised(description: Any, array: Any) -> Any:
         """The real object, which shares its memory with the real `array`."""
@@ -45,8 +50,11 @@ class ArrayWrapper:
 
     @property
     def has_rows(self) -> bool:
-        """Whether iterating gives `self[k]` for each `k` below `length`, even at a run-time `k`."""
+        """Whether iterating gives `row(k)` for each `k` below `length`, even at a run-time `k`."""
         return False
+
+    def row(self, position: Any) -> Any:
+        return self[position]  # type: ignore[index]
 
     def attributes(self) -> dict[Hashable, Callable[[], Any]]:
         """For each attribute that compiles, a function that gives its value."""

@@ -106,7 +106,7 @@ def as_indexed(items: Any) -> IndexedIterator | None:
     if isinstance(items, DynamicContainer) and items.is_indexable:
         return IndexedIterator(*items.indexed())
     if isinstance(items, ArrayWrapper) and items.has_rows:
-        return IndexedIterator(items.array.extents[0], lambda index: items[number(index)])
+        return IndexedIterator(items.array.extents[0], lambda index: items.row(number(index)))
     if isinstance(items, FlatIterator):
         items = items.line
     if type(items) is str and len(items) > LONG:

@@ -97,7 +97,7 @@ def split_container(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
     elif kind is slice:
         items = [value.start, value.stop, value.step]
     elif isinstance(value, ArrayWrapper):
-        keys, items = (value.description,), [value.array]
+        keys, items = (value.description,), value.contents
     elif kind is DeferredString:
         keys, items = value.function, list(value.args)
     elif kind is ObjectProxy and isinstance(value.fields, dict):

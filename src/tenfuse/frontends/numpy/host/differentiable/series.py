@@ -1,4 +1,4 @@
-"""Rules for the classes of `np.polynomial`."""
+"""Rules for the classes of `np.polynomial`, and for SciPy's own test polynomial."""
 
 from __future__ import annotations
 
@@ -74,6 +74,14 @@ def _derivative(kind: str, plain: Plain, owner: Any, m: Any = 1) -> Any:
     series = _series_of(owner)
     coef = _in_basis(kind, "der", series.coef, m) * series.scale**m
     return attach(plain(), series._replace(coef=coef))
+
+
+@rule("scipy.optimize", "rosen")
+def _rosenbrock(plain: Plain, x: Any) -> Any:
+    x = inexact(x)
+    return with_derivative_of(
+        (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum(0), plain()
+    )
 
 
 for _kind in _BASES:

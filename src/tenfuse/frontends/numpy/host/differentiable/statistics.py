@@ -9,6 +9,7 @@ import numpy as np
 
 from tenfuse.decompositions.basics import Array, as_array, check
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.autodiff.custom import stop_gradient
 from tenfuse.frontends.numpy.host.differentiable.rules import (
     Plain,
     attach,
@@ -25,6 +26,7 @@ from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.tracing.dispatch import call
 
 _HOME = "scipy.stats"
+_NORMAL_QUARTILE = 0.6744897501960817
 
 
 def _real(x: Any) -> Array:
@@ -62,6 +64,44 @@ def _zscore(plain: Plain, a: Any, axis: Any = 0, ddof: Any = 0) -> Any:
 @rule(_HOME, "gmean")
 def _gmean(plain: Plain, a: Any, axis: Any = 0, *, weights: Any = None) -> Any:
     return with_derivative_of(np.exp(np.average(np.log(_real(a)), axis, weights)), plain())
+
+
+@rule(_HOME, "hmean")
+def _hmean(plain: Plain, a: Any, axis: Any = 0, *, weights: Any = None) -> Any:
+    return with_derivative_of(1 / np.average(1 / _real(a), axis, weights), plain())
+
+
+@rule(_HOME, "sem")
+def _sem(plain: Plain, a: Any, axis: Any = 0, ddof: Any = 1) -> Any:
+    return with_derivative_of(_real(a).std(axis, ddof=ddof) / _count(a, axis) ** 0.5, plain())
+
+
+@rule(_HOME, "variation")
+def _variation(plain: Plain, a: Any, axis: Any = 0, *, ddof: Any = 0) -> Any:
+    return with_derivative_of(_real(a).std(axis, ddof=ddof) / _real(a).mean(axis), plain())
+
+
+@rule(_HOME, "median_abs_deviation")
+def _median_deviation(plain: Plain, x: Any, axis: Any = 0, *, scale: Any = 1.0) -> Any:
+    deviations = abs(_real(x) - np.median(_real(x), axis, keepdims=True))
+    divisor = _NORMAL_QUARTILE if isinstance(scale, str) else scale
+    return with_derivative_of(np.median(deviations, axis) / divisor, plain())
+
+
+@rule(_HOME, "iqr")
+def _iqr(plain: Plain, x: Any, axis: Any = None) -> Any:
+    low, high = np.percentile(_real(x), [25, 75], axis)
+    return with_derivative_of(high - low, plain())
+
+
+@rule(_HOME, "rankdata")
+def _ranks(plain: Plain, /, *args: Any, **keywords: Any) -> Any:
+    return stop_gradient(plain())
+
+
+@rule(_HOME, "chisquare")
+def _chisquare(plain: Plain, f_obs: Any, f_exp: Any, ddof: Any = 0, axis: Any = 0) -> Any:
+    return _with_fields(plain(), ((_real(f_obs) - _real(f_exp)) ** 2 / _real(f_exp)).sum(axis))
 
 
 def _moment(a: Any, order: int, axis: Any) -> Array:
