@@ -61,6 +61,8 @@ MAX_MASKED_PRODUCT = 512
 MIN_UNGUARDED_PRODUCT = 1 << 13
 # Rows and columns: of such a product. With fewer, tiles are no faster than the masked sum.
 MIN_UNGUARDED_SIDE = 4
+# Rows and columns: of `x`, from which the reverse of `x @ x.T` gains by adding its two seeds.
+MIN_GRAM_SIDE = 16
 # Points: of a nest of loops, from which its reverse repays the passes that whole arrays need.
 MIN_LIFTED_POINTS = 256
 # Elements: of an array that holds a value for all trips. Past that it leaves L2, so the loop stays.

@@ -70,11 +70,7 @@ def sums_matrix_products(node: Node) -> bool:
 
 def _guarded_products_in(node: Node) -> list[_Product]:
     found = _products_in(node)
-    return (
-        found
-        if len(found) > 1 or any(p.masks or p.is_guarded or p.is_negative for p in found)
-        else []
-    )
+    return found if any(p.masks or p.is_guarded or p.is_negative for p in found) else []
 
 
 def _products_in(node: Node) -> list[_Product]:
@@ -86,6 +82,8 @@ def _products_in(node: Node) -> list[_Product]:
     if len(terms.shape) < 3 or estimated_count(terms.shape) < MIN_UNGUARDED_PRODUCT:
         return []
     found = _parsed(_Factor(terms, IndexMap.identity(terms.shape)).operand(terms), (), False)
+    if len(found) > 1 and not all(each.is_guarded for each in found):
+        return []  # Only in a derivative may `a * b - c * d` be summed as two parts.
     return found if all(_is_matrix_product(each, op.axes) for each in found) else []
 
 
@@ -145,7 +143,7 @@ class _Unguarder(Rewriter):
         for value, index_map in late:
             mask = _Factor(value, without_axes(index_map, op.axes))
             total = self.emit(Elementwise("where"), self._read(mask), total, zero)
-        return self.emit(Elementwise("negative"), total) if product.is_negative else total
+        return self.emit(Elementwise("subtract"), zero, total) if product.is_negative else total
 
     def _read(self, factor: _Factor) -> Value:
         return self.emit(View(factor.index_map), *self.mapped([factor.value]))

@@ -7,7 +7,7 @@ import tenfuse
 from tenfuse import Dim, grad, jvp, value_and_grad
 from tenfuse.backends.python import to_function
 from tenfuse.driver.pipeline import optimise
-from tenfuse.ops import Loop, Scatter
+from tenfuse.ops import Branch, Loop, Scatter
 from tenfuse.transforms.autodiff.lifting import keeping_loops
 
 N = 24
@@ -201,6 +201,29 @@ def test_a_forward_run_makes_one_product_of_a_triangle(program):
         a[3, 9] = b[3, 9] = c[3, 9] = d[3, 9] = poison
         with np.errstate(invalid="ignore"):
             np.testing.assert_allclose(compiled(*ours), program(*theirs), 1e-10, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "gram", [lambda a: a.T @ a, lambda a: np.sum(a[:, None] * a[None], axis=2), lambda a: a @ a]
+)
+def test_a_gram_matrix_is_reversed_with_one_product(gram):
+    def loss(a, b):
+        return np.sum(np.sin(gram(a)) * b)
+
+    def derivatives(a, b):
+        slope = grad(loss)
+        return slope(a, b), grad(lambda a: np.sum(slope(a, b) * b))(a)
+
+    (a, b), step = arrays(), 1e-6
+    graph = graph_of(derivatives, a, b)
+    (slope, curvature), ends = run(graph, a, b), (a + step * b, a - step * b)
+    np.testing.assert_allclose(
+        np.vdot(slope, b), -np.diff([loss(x, b) for x in ends]) / 2 / step, 1e-6
+    )
+    ahead, behind = (run(graph, x, b)[0] for x in ends)
+    np.testing.assert_allclose(curvature, (ahead - behind) / 2 / step, 1e-5, 1e-5)
+    is_symmetric = np.allclose(gram(a), gram(a).T)
+    assert count(graph_of(grad(loss), a, b), Branch) == (1 if is_symmetric else 2)
 
 
 def test_the_source_keeps_the_loops():

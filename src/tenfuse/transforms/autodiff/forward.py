@@ -17,7 +17,7 @@ def jvp(graph: Graph, wrt: Sequence[int], new_symbol: NewSymbol, count: int | No
     There is a seed for each parameter whose position is in `wrt`, and a tangent for each result,
     or for the first `count`.
     """
-    graph, active = prepare(graph, wrt, count, new_symbol, checkpoint=False, lifts=False)
+    graph, active = prepare(graph, wrt, count, new_symbol, checkpoint=False, reverses=False)
     forward = _ForwardMode(new_symbol, active)
     seeds = [forward.seed(graph.parameters[k]) for k in wrt]
     graph.parameters += seeds

@@ -20,6 +20,7 @@ from tenfuse.ops.operation import Operation
 from tenfuse.ops.reduction import identity
 from tenfuse.transforms.autodiff.activity import active_values
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder, NewSymbol, is_repeatable
+from tenfuse.transforms.autodiff.grams import symmetrise_grams
 from tenfuse.transforms.autodiff.lifting import lift_active_loops
 from tenfuse.transforms.autodiff.roots import smooth_roots
 from tenfuse.transforms.autodiff.trips import count_beforehand, most_trips
@@ -31,7 +32,7 @@ def prepare(
     count: int | None,
     new_symbol: NewSymbol,
     checkpoint: bool,
-    lifts: bool = True,
+    reverses: bool = True,
 ) -> tuple[Graph, set[Value]]:
     """The copy, which has the same parameters, and what is active for its first `count` results."""
 
@@ -42,8 +43,9 @@ def prepare(
     found = active(copy)
     if smooth_roots(copy, found, new_symbol):
         found = active(copy)
-    if lifts and (lifted := lift_active_loops(copy, found)) is not copy:
-        return lifted, active(lifted)
+    for step in (lift_active_loops, symmetrise_grams) if reverses else ():
+        if (changed := step(copy, found)) is not copy:
+            copy, found = changed, active(changed)
     return copy, found
 
 

@@ -80,7 +80,8 @@ def _pays(loop: Node, found: Replacement, repeats: bool) -> bool:
         return False
     if _has_product(found):
         return lifted.stored <= max(MAX_LIFTED_OPERAND, *map(size_of, loop.operands()))
-    if lifted.points >= WIDE_TRIP_POINTS * lifted.trips and 2 * lifted.stored > lifted.points:
+    is_wide = lifted.points >= WIDE_TRIP_POINTS * lifted.trips
+    if is_wide and (repeats or 2 * lifted.stored > lifted.points):
         return False  # Its trips fill vectors as they are, and keep their values in the cache.
     return lifted.stored <= max(MAX_LIFTED_ELEMENTS, *map(size_of, loop.operands()))
 
