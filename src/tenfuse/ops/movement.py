@@ -95,6 +95,8 @@ class View(Indexed):
         self, calculus: Calculus, node: Node, k: int, seed: Value, total: Value | None
     ) -> Value | None:
         index_map, base = self.index_map, node.inputs[0].type
+        if 0 in seed.shape:  # The map of an empty view may point anywhere.
+            return total
         if axes := repeated_axes(index_map):
             seed = calculus.sum(seed, axes)
             index_map = without_axes(index_map, axes)

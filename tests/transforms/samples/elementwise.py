@@ -1,6 +1,7 @@
 """Elementwise functions. One of two operands is 0-d on each side in turn."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy.special
@@ -20,11 +21,16 @@ def both_ways(function):
     return lambda x, y: (function(x, y), function(y, x))
 
 
+def alike(function, *operands):
+    """All elementwise functions share one batching rule, which a few samples check."""
+    return replace(sample(function, *operands), is_batched=False)
+
+
 SAMPLES = {
-    **{name: sample(getattr(np, name), SIGNED) for name in UNARY.split()},
-    **{name: sample(getattr(np, name), POSITIVE) for name in ("sqrt", "log", "log2", "log10")},
-    **{name: sample(both_ways(getattr(np, name)), SIGNED, 0.43) for name in BINARY.split()},
-    **{name: sample(getattr(scipy.special, name), SIGNED) for name in ("erf", "erfc")},
+    **{name: alike(getattr(np, name), SIGNED) for name in UNARY.split()},
+    **{name: alike(getattr(np, name), POSITIVE) for name in ("sqrt", "log", "log2", "log10")},
+    **{name: alike(both_ways(getattr(np, name)), SIGNED, 0.43) for name in BINARY.split()},
+    **{name: alike(getattr(scipy.special, name), SIGNED) for name in ("erf", "erfc")},
     "gamma": sample(lambda x: math.gamma(x[1]), SIGNED),
     "lgamma": sample(lambda x: math.lgamma(x[1]), SIGNED),
     "log1p": sample(np.log1p, SIGNED),

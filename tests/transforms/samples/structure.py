@@ -36,6 +36,7 @@ SAMPLES = {
     "transpose": sample(lambda x: x.T, (3, 4)),
     "reshape": sample(lambda x: x.reshape(2, 6), (3, 4)),
     "broadcast": sample(lambda x: np.broadcast_to(x[:, 1], (5, 3)), (3, 4)),
+    "empty": sample(lambda x, y: (np.tile(x, 2), np.roll(x, 1), y), (2, 0), ()),
     "diagonal": sample(np.diagonal, (3, 4)),
     "sliding": sample(lambda x: sliding_window_view(x[0], 2), (3, 4)),
     "row": sample(lambda x, i: x[i], (3, 4), 1),

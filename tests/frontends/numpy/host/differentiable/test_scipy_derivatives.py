@@ -34,10 +34,16 @@ def system(p):
 def initial_value(p):
     forcing = interpolate.interp1d([0.0, 3.0], p)
     found = integrate.solve_ivp(lambda t, y: forcing(t) - y, (0, 2), p, t_eval=TIMES, **TIGHT)
-    return np.prod(found.y[:, -1])
+    last = found.y[:, -1]
+    last += 1
+    return np.prod(last)
 
 
-@pytest.mark.parametrize("loss", [roots, system, initial_value])
+def profile(p):
+    return optimize.minimize_scalar(lambda x: (x - p[0]) ** 2 + p[1] * x**4, tol=1e-12).fun
+
+
+@pytest.mark.parametrize("loss", [roots, system, initial_value, profile])
 def test_solvers_agree_with_differences(loss):
     close(np.hstack(value_and_grad(loss)(P)), [loss(P), *differences(loss, P)])
 

@@ -17,8 +17,10 @@ from tenfuse.frontends.numpy.host.differentiable import (  # noqa: F401
     geometry,
     images,
     interpolants,
+    minima,
     odes,
     quadrature,
+    resampling,
     result_fields,
     roots,
     sampled_integrals,
@@ -26,6 +28,7 @@ from tenfuse.frontends.numpy.host.differentiable import (  # noqa: F401
     signals,
     sparse_matrices,
     sparse_solves,
+    spectra,
     statistics,
 )
 from tenfuse.frontends.numpy.host.differentiable.rules import (

@@ -33,7 +33,7 @@ _HOME = "scipy.optimize"
 _NEAR = 1e-2, 1e-6  # How far a result may be from a root: relatively, and absolutely.
 
 
-def _implicit(
+def implicit(
     residual: Callable[[Any], Any], like: Any, is_elementwise: bool
 ) -> Callable[[Any], Any]:
     """A function that gives a root its derivative. `residual` takes arrays `like` this."""
@@ -87,32 +87,32 @@ def _on_first(result: Any, with_derivative: Callable[[Any], Any]) -> Any:
 
 @rule(_HOME, "brentq brenth bisect ridder toms748", always=True)
 def _bracketed(plain: Plain, /, f: Any, a: Any, b: Any, args: Any = (), *_: Any, **__: Any) -> Any:
-    return _on_first(plain(), _implicit(given(f, args), 0.0, True))
+    return _on_first(plain(), implicit(given(f, args), 0.0, True))
 
 
 @rule(_HOME, "newton", always=True)
 def _newton(
     plain: Plain, /, func: Any, x0: Any, fprime: Any = None, args: Any = (), *_: Any, **__: Any
 ) -> Any:
-    return _on_first(plain(), _implicit(given(func, tuple(args)), x0, True))
+    return _on_first(plain(), implicit(given(func, tuple(args)), x0, True))
 
 
 @rule(_HOME, "fsolve", always=True)
 def _fsolve(plain: Plain, /, func: Any, x0: Any, args: Any = (), *_: Any, **__: Any) -> Any:
-    return _on_first(plain(), _implicit(given(func, args), as_array(x0).ravel(), False))
+    return _on_first(plain(), implicit(given(func, args), as_array(x0).ravel(), False))
 
 
 @rule(_HOME, "fixed_point", always=True)
 def _fixed_point(plain: Plain, /, func: Any, x0: Any, args: Any = (), *_: Any, **__: Any) -> Any:
     root, step = plain(), given(func, tuple(args))
-    return _implicit(lambda x: as_array(step(x)) - x, x0, False)(root)
+    return implicit(lambda x: as_array(step(x)) - x, x0, False)(root)
 
 
 @rule(_HOME, "root", always=True)
 def _root(plain: Plain, /, fun: Any, x0: Any, args: Any = (), *_: Any, **__: Any) -> Any:
-    return attach(plain(), {"x": _implicit(given(fun, args), np.atleast_1d(as_array(x0)), False)})
+    return attach(plain(), {"x": implicit(given(fun, args), np.atleast_1d(as_array(x0)), False)})
 
 
 @rule(_HOME, "root_scalar", always=True)
 def _root_scalar(plain: Plain, /, f: Any, args: Any = (), *_: Any, **__: Any) -> Any:
-    return attach(plain(), {"root": _implicit(given(f, args), 0.0, True)})
+    return attach(plain(), {"root": implicit(given(f, args), 0.0, True)})

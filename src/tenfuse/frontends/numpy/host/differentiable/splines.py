@@ -67,10 +67,10 @@ def through(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
     bands = full((2 * degree + 1, *x.extents), 0.0)
     rows = np.clip(degree + positions(x.extents[0]) - columns, 0, 2 * degree)
     np.add.at(bands, (rows, columns), np.stack(weights))
-    return knots, _banded(degree, bands, y)
+    return knots, solve_banded(degree, bands, y)
 
 
-def _banded(width: int, bands: Array, b: Array) -> Array:
+def solve_banded(width: int, bands: Array, b: Array) -> Array:
     solve, call = (
         importlib.import_module("scipy.linalg").solve_banded,
         current_context().evaluator.call,
@@ -127,7 +127,7 @@ def smooth_slopes(x: Array, y: Array, ends: Sequence[tuple[int, Any]]) -> Array:
         else:
             bands[1, end], bands[neighbour] = order, order - 1
             sums[end] = value if order == 1 else 3 * secants[end] + sign * value * near / 2
-    return _banded(1, bands, sums)
+    return solve_banded(1, bands, sums)
 
 
 def monotone_slopes(x: Array, y: Array) -> Array:
