@@ -53,7 +53,7 @@ def companion(a: Any) -> Array:
 
 
 def block_diag(*arrs: Any) -> Array:
-    blocks = [np.atleast_2d(as_array(x)) for x in arrs]
+    blocks: list[Array] = [np.atleast_2d(as_array(x)) for x in arrs]
     if {x.ndim for x in blocks} != {2}:
         raise UnsupportedError("only single matrices are compiled into a block diagonal")
     rows, columns = (sum(x.extents[axis] for x in blocks) for axis in (0, 1))

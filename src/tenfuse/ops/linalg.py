@@ -13,7 +13,7 @@ from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.graph import ArrayType, Node, Value, require
 from tenfuse.ir.sizes import Shape, Size, minimum, product
 from tenfuse.ops.batching import Batched, Batching, Operand
-from tenfuse.ops.numpy_source import Code, SourceWriter
+from tenfuse.ops.numpy_source import Code, SourceWriter, dtype_source
 from tenfuse.ops.routines import Routine
 from tenfuse.runtime import linalg
 from tenfuse.runtime.library import LibraryCall
@@ -25,6 +25,15 @@ _CALL_GUFUNC = '''def $(name, *operands):
     with np.errstate(all="ignore", invalid="call", call=lambda *_: failures.append(True)):
         results = getattr(np.linalg._umath_linalg, name)(*written or operands)
     return *written, *(results if type(results) is tuple else [results]), np.any(failures)'''
+
+_SUBSTITUTE = '''def $(flags, a, b, integer):
+    """LAPACK's trtrs, on transposed matrices: the solutions, and each diagonal's first zero."""
+    a, eye = np.tril(a.mT) if flags[0] == "L" else np.triu(a.mT), np.eye(a.shape[-1], dtype=bool)
+    a = np.where(eye, 1, a) if flags[2] == "U" else a
+    a = {"N": a, "T": a.mT, "C": a.mT.conj()}[flags[1]]
+    is_regular = np.logical_and.accumulate(a.diagonal(0, -2, -1) != 0, axis=-1)
+    info = ((is_regular.sum(-1) + 1) % (len(eye) + 1)).astype(integer)
+    return np.linalg._umath_linalg.solve(a, b.mT).mT, info'''
 
 _ELIMINATIONS = {
     "solve": Signature("nn,nk->nk", "TT->T"),
@@ -227,6 +236,12 @@ class Lapack(MatrixRoutine):
     def host_function(self) -> LibraryCall:
         settings = self.externs[0], self.types, self.flags, self.lower, self.upper
         return self._call_of(linalg.call_lapack, self.function, *settings)
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        if self.function != "trtrs":
+            return super().to_numpy(writer, *operands)
+        (a, b), name = operands, writer.define("solve_triangular", _SUBSTITUTE)
+        return f"{name}({self.flags!r}, {a}, {b}, {dtype_source(np.dtype(self.types[-1]))})"
 
     def __repr__(self) -> str:
         return f"lapack[{', '.join([self.function, *self.flags])}]"

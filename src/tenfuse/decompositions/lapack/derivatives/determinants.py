@@ -46,7 +46,7 @@ def determinant(a: Array, known: Array) -> Array:
         return [seed * conj(_cofactors(or_identity(is_finite(a), a), constant(det)))]
 
     if a.extents[-1] in (1, 2, 3):
-        return like(known, _expanded(a, [*range(a.extents[-1])]))
+        return like(known, _expanded(a, [*range(a.shape[-1])]))
     return with_pullback(known, pullback, a)
 
 

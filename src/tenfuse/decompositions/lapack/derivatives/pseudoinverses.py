@@ -92,7 +92,7 @@ def residual_sums(known: Array, a: Array, b: Array, x: Array) -> Array:
     """The sum of squared residuals in each column, or in none. `x` is at their minimum."""
 
     def pullback(seed: Array, _: Array, a: Array, b: Array, x: Array) -> list[Array]:
-        seeds = np.zeros_like(seed, shape=b.shape[1:])
+        seeds: Array = np.zeros_like(seed, shape=b.shape[1:])
         span(seeds, 0, 0, seed.extents[0])[...] = seed
         y = weighted(2 * seeds, b - a @ x)
         return [-product(y, dagger(x), seed=0), y]

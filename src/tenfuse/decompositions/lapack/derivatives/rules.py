@@ -126,7 +126,7 @@ def _in_form_of(old: Any, new: Any) -> Any:
         return FakeNumber(new.value)
     if isinstance(old, FakeScalar):
         return FakeScalar.holding(new.value)
-    return laid_out(new, memory_order(old))
+    return laid_out(new, memory_order(as_array(old)))
 
 
 def differentiated_by(rule: Rule) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -28,7 +28,7 @@ from tenfuse.frontends.numpy.host.scipy_rules.calls import scipy_call
 
 def _matrices(*given: Any) -> list[Array]:
     """SciPy takes a number for a matrix of one element."""
-    arrays = [np.atleast_2d(operand(x, 0)) for x in given]
+    arrays: list[Array] = [np.atleast_2d(operand(x, 0)) for x in given]
     return [cast(x, common_dtype(*arrays)) for x in arrays]
 
 

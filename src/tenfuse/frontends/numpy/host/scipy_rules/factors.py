@@ -62,7 +62,7 @@ def qr(
 ) -> Any:
     expect(mode in ("full", "economic", "r"))
     a, order = inexact(operand(a, 2)), results[-1:] if pivoting else ()
-    a = triangular.rows_at(a.mT, np.clip(order[0], 0, a.shape[-1] - 1)).mT if pivoting else a
+    a = triangular.rows_at(a.mT, np.clip(results[-1], 0, a.shape[-1] - 1)).mT if pivoting else a
     if mode == "r" and not isinstance(results, tuple | list):  # As it is for a batch.
         return triangular.qr(a, None, results)[1]
     if mode == "r":
@@ -106,9 +106,9 @@ def eigh(results: Any, a: Any, b: Any = None, *, lower: bool = True, **options: 
         a = (a + dagger(a)) * 0.5
     if not isinstance(results, tuple | list):
         return spectra.eigvalsh(a, results)
-    if b is None:
-        return spectra.eigh(a, results, lower)
     values, known = results
+    if b is None:
+        return spectra.eigh(a, (values, known), lower)
     reduced = solved(factor, known, LOWER) if kind == 3 else dagger(factor) @ known
     values, reduced = spectra.eigh(a, (values, reduced), lower)
     vectors = factor @ reduced if kind == 3 else solved(dagger(factor), reduced, UPPER)
