@@ -41,7 +41,7 @@ from tenfuse.frontends.numpy.interpret.branches import Jump
 from tenfuse.frontends.numpy.interpret.builtins import FUNCTIONS
 from tenfuse.frontends.numpy.interpret.hooks import Hooks
 from tenfuse.frontends.numpy.interpret.numpy_calls import METHODS, call_numpy
-from tenfuse.frontends.numpy.interpret.python_hooks import PythonHooks, is_programs
+from tenfuse.frontends.numpy.interpret.python_hooks import PythonHooks
 from tenfuse.frontends.numpy.interpret.recursion import Recursion
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.syntax.rewrite import rewritten
@@ -221,7 +221,7 @@ class Calls:
                 numba_functions.refuse_overloaded(source)
             hooks = numba_functions.NumbaHooks if self.interpreter.dialect else Hooks
             python = self.interpreter.python
-            if python and hooks is Hooks and is_programs(python, function):
+            if python and hooks is Hooks and python.ownership.is_own(function):
                 hooks = PythonHooks
             followed = FunctionType(rewritten(function), {HOOKS: hooks(self.interpreter, source)})
             followed.__qualname__ = code.co_qualname

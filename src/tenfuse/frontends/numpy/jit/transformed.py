@@ -6,11 +6,13 @@ If it cannot be compiled whole, it leaves single operations to Python, as host c
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
+from tenfuse import transforms
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.python_flows import PythonRefusal
 from tenfuse.frontends.numpy.host.python.running import NewOutcome
@@ -54,6 +56,8 @@ class Derivative(Compiled):
         return Derivative(self.__wrapped__, self._device, profiler=profiler)
 
     def _fall_back(self, captured: CaptureAttempt, args: _Arguments, kwargs: Any) -> Any:
+        if _is_from_a_transform(captured):
+            raise captured.explained(self.__wrapped__)
         if self._allows_python:
             return self._with_python(CapturePlan(python=PythonNotes(self._outcomes)), args, kwargs)
         error = captured.explained(self.__wrapped__)
@@ -112,6 +116,13 @@ class Derivative(Compiled):
         raise error
 
 
+def _is_from_a_transform(captured: CaptureAttempt) -> bool:
+    """Whether the capture has failed over a missing rule, which Python could not supply."""
+    assert captured.error
+    frames = (frame for frame, _ in traceback.walk_tb(captured.error.__traceback__))
+    return any(x.f_globals.get("__name__", "").startswith(transforms.__name__) for x in frames)
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
@@ -129,7 +140,7 @@ def _reasons(captured: CaptureAttempt) -> list[Reason]:
 def _learn(captured: CaptureAttempt, function: Any) -> bool:
     """Leaves to Python the innermost operation that a capture has failed in, if there is one."""
     python, causes = captured.context.python, list(_causes(captured.error))
-    if not python or isinstance(captured.error, PythonRefusal):
+    if not python or isinstance(captured.error, PythonRefusal) or _is_from_a_transform(captured):
         return False
     if python.ownership.has_claimed:
         return True
@@ -153,4 +164,8 @@ def _final_error(captured: CaptureAttempt, function: Any) -> Exception:
     if (reasons := _reasons(captured)) and str(error) not in reasons[0].cause:
         message = f"{reasons[0].where}: {reasons[0].cause}; nor can Python run it: {error}"
         return UnsupportedError(message).with_traceback(error.__traceback__)
-    return captured.explained(function)
+    explained, python = captured.explained(function), captured.context.python
+    if python and python.notes.owned and isinstance(explained, UnsupportedError):
+        owned = ", ".join(sorted(python.notes.owned))
+        explained.args = (f"{explained}; statements that run in Python can reach {owned}",)
+    return explained

@@ -170,7 +170,8 @@ class Dispatcher:
                 self._deoptimised(Refusal(where, str(error)), error)
             eager = partial(self._eager, error, args, kwargs)
             result = recovery.replay(eager, transaction, variables)
-        self._deoptimised(Refusal(where, f"only the compiled code raises {error!r}"), error)
+        if not deoptimises:
+            self._deoptimised(Refusal(where, f"only the compiled code raises {error!r}"), error)
         return result
 
     def _eager(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

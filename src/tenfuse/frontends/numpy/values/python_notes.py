@@ -40,6 +40,8 @@ class PythonNotes:
     refused: dict[Site, Reason] = field(default_factory=dict)
     # The paths of the lists, dicts and objects that Python can reach. Only Python touches those.
     owned: set[str] = field(default_factory=set)
+    # The libraries that Python calls, and whose state compiled code would otherwise read.
+    packages: set[str] = field(default_factory=set)
     # The calls of which a run has made a part. Python cannot take them over from their start.
     begun: set[Site] = field(default_factory=set)
     # For each operation, the function by which a transaction recognises it in a second run.

@@ -74,7 +74,6 @@ class PythonCalls:
         self.open: list[Site] = []  # The calls that are being followed.
         self.begun: set[Site] = set()  # Those that have held such an operation.
         self.is_printing = False
-        self.package: str | None = None  # That of the outermost function.
 
     def refusal_as_exit(self, error: UnsupportedError) -> Exception | None:
         """What an arm of a branch raises at run time, if Python cannot take over its refusal."""
@@ -136,6 +135,10 @@ class PythonCalls:
             self._reason(site, given), access.reads, frozenset() if is_pure else access.writes
         )
         step.is_exact = label in ("as_integer_ratio", "numerator", "denominator")
+        fakes, containers = (
+            operands.fakes,
+            [x for x in operands.containers if x.holder is not keywords],
+        )
         known = _NOTHING if is_discarded else form and Outcome(form)
         operation = Operation(
             *(step, key, operands, operands.strides(), self.notes.outcomes),
@@ -143,12 +146,12 @@ class PythonCalls:
             caller=self.notes.callers.setdefault(site, lambda make, *generators: make()),
             through=from_users_line(),
             is_discarded=is_discarded,
+            has_containers=bool(containers),
         )
         if operation.expected is None and not self._may_end():
             raise FinalRefusal("Python cannot give a value to a callback, pullback or recursion")
         self.begun.update(self.open)
         self.ownership.watch(operation, access, is_pure)
-        fakes, containers = operands.fakes, operands.containers
         # Its result is made by other operations, so its own channel can be written by later ones.
         own = frozenset([site])
         inherited = Access(access.reads | {step} | own, step.writes | own, access.reaches)

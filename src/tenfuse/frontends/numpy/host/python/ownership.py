@@ -7,6 +7,7 @@ Arrays and variables cannot be, and are checked instead.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -18,20 +19,18 @@ from tenfuse.errors import FinalRefusal
 from tenfuse.frontends.numpy.autodiff.python_flows import Channels
 from tenfuse.frontends.numpy.host.python.forms import without_text
 from tenfuse.frontends.numpy.host.python.objects import Access, PythonObject
-from tenfuse.frontends.numpy.host.python.reach import SHARED, Reach, is_own, reach_of
+from tenfuse.frontends.numpy.host.python.reach import SHARED, Reach, reach_of
 from tenfuse.frontends.numpy.host.python.running import Operation
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.context import TracingContext
-from tenfuse.frontends.numpy.values.guards import ValueSource
+from tenfuse.frontends.numpy.values.guards import MISSING, ValueSource
 from tenfuse.frontends.numpy.values.inputs import GraphInput, is_written
 from tenfuse.frontends.numpy.values.library_objects import is_library_object
 from tenfuse.frontends.numpy.values.locations import Location
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.python_notes import PythonNotes
+from tenfuse.frontends.numpy.values.user_lines import is_installed
 from tenfuse.ir.graph import Value
-from tenfuse.tracing.array import FakeArray
-from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.storage import Storage
 
 _KNOWN_PACKAGES = ("numba", "tqdm", "scipy", "sys")  # Their objects may have compiled meanings.
@@ -55,10 +54,28 @@ class Ownership:
         self._channels: dict[int, Reach] = {}  # For each object's id, the first reach with it.
         self._objects: dict[int, PythonObject] = {}
         self.has_claimed = False  # Whether the next capture will leave more objects to Python.
+        self._package = ""
         self._loans: list[_Loan] = []
         self._held: dict[Hashable, dict[Location, Any]] = {}
         # With each operation's loans, how often they had been read by then.
         self._operations: list[tuple[Operation, Access, dict[_Loan, int]]] = []
+
+    def is_own(self, value: Any) -> bool:
+        """Whether a function, a class or a module is the program's, and not a library's.
+
+        An installed package is, if the first function that is asked about belongs to it.
+        """
+        if isinstance(value, FunctionType):
+            if libraries.is_native(value) or value.__globals__.get("REWRITE_AS_USER_CODE"):
+                return False
+            file = value.__code__.co_filename
+            self._package = self._package or libraries.package_of(value)
+        elif isinstance(value, type | ModuleType):
+            file = getattr(sys.modules.get(libraries.module_of(value)), "__file__", None) or ""
+        else:
+            return False
+        is_near = not is_installed(file) or libraries.package_of(value) == self._package
+        return is_near and libraries.is_users(value)  # type: ignore[arg-type]
 
     def stand_in(self, source: ValueSource, is_opaque: bool) -> PythonObject | None:
         """What a capture holds for a real object, if that is Python's."""
@@ -76,10 +93,10 @@ class Ownership:
     def access_to(self, real: Any) -> Access:
         """Claims all that `real` leads to. If compiled code has any of it, the capture must end."""
         if id(real) not in self._access:
-            reach = reach_of(real)
+            reach = reach_of(real, self.is_own)
             channels: set[Hashable] = {self._channels.setdefault(n, reach) for n in reach.objects}
             channels |= {f"namespace {n}" for n in reach.namespaces if reach.stored}
-            channels |= _packages(real)
+            channels |= self._packages(real)
             self._access[id(real)] = (
                 real,
                 Access(frozenset(channels), frozenset(channels), frozenset([reach])),
@@ -132,6 +149,7 @@ class Ownership:
         context = self._context
         for operation, access, loans in self._operations:
             self._keep_taint(operation)
+            self._claim_packages(access)
             operation.step.exposed = list
             operation.needed |= {
                 x.key: x.description for x, n in loans.items() if x.storage.reads > n
@@ -186,21 +204,28 @@ class Ownership:
         ]
 
     def _exposed(self, access: Access) -> list[Value]:
-        found = [entry.parameter for entry, _ in self._inputs_within(access, is_certain=True)]
+        return [entry.parameter for entry, _ in self._inputs_within(access, is_certain=True)]
+
+    def _claim_packages(self, access: Access) -> None:
+        """Leaves a library to Python, if Python calls it and compiled code uses its globals."""
         for fields in self._context.sources.namespaces:
             owner = fields.owner.value
-            module = owner.get("__name__", "") if isinstance(owner, dict) else ""
-            if f"package {module.partition('.')[0]}" in access.writes:
-                fakes = (x for x in leaves([*fields.loaded.values()]) if isinstance(x, Fake))
-                found += (x.storage.value if isinstance(x, FakeArray) else x.value for x in fakes)
-        return found
+            name = owner.get("__name__", "").partition(".")[0] if isinstance(owner, dict) else ""
+            is_state = (x is not MISSING and not _is_code(x) for x in fields.current.values())
+            if (
+                f"package {name}" in access.writes
+                and name not in self._notes.packages
+                and any(is_state)
+            ):
+                self._notes.packages.add(name)
+                self.has_claimed = True
+                raise FinalRefusal(f"Python and compiled code both use {name}")
+
+    def _packages(self, real: Any) -> set[str]:
+        """The channel for the state of the library that a function, class or module belongs to."""
+        is_librarys = _is_code(real) and not (self.is_own(real) or libraries.is_stable(real))
+        return {f"package {libraries.package_of(real)}"} if is_librarys else set()
 
 
-def _packages(real: Any) -> set[str]:
-    """The channel for the state of the library that a function, a class or a module belongs to."""
-    if not isinstance(real, FunctionType | BuiltinFunctionType | type | ModuleType):
-        return set()
-    is_read = not isinstance(real, BuiltinFunctionType) and is_own(real)
-    return (
-        set() if is_read or libraries.is_stable(real) else {f"package {libraries.package_of(real)}"}
-    )
+def _is_code(value: Any) -> bool:
+    return isinstance(value, FunctionType | BuiltinFunctionType | type | ModuleType)

@@ -6,8 +6,7 @@ import dis
 import gc
 import io
 import logging
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import (
     BuiltinFunctionType,
@@ -25,18 +24,18 @@ import numpy as np
 from tenfuse.frontends.numpy.host.emit import RANDOM
 from tenfuse.frontends.numpy.host.python.closures import nested_codes
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.user_lines import is_installed
 
 # Compiled code keeps no copy of these objects' state, so it and Python may both use them.
 SHARED = (*RANDOM, io.IOBase, logging.Logger, logging.LoggerAdapter)
 _TRANSPARENT = (tuple, frozenset, MethodType, BuiltinFunctionType, property)
 _TRANSPARENT += (staticmethod, classmethod)  # type: ignore[assignment]
+_IsOwn = Callable[[Any], bool]  # Whether a function, a class or a module is the program's.
 _CELL = "cell_contents"
 
 
 @dataclass(eq=False)
 class Reach:
-    """All that lies behind one object. Code in installed packages is not read."""
+    """All that lies behind one object. The code of libraries is not read."""
 
     objects: dict[int, Any] = field(default_factory=dict)  # The mutable ones, but for arrays.
     # Each array, and whether only a library's object leads to it.
@@ -54,16 +53,7 @@ class Reach:
         return id(namespace) in self.namespaces and (name in self.names or name == _CELL)
 
 
-def is_own(value: FunctionType | type | ModuleType) -> bool:
-    """Whether `value` is defined by the user's own files."""
-    if isinstance(value, FunctionType):
-        is_ours = libraries.is_native(value) or not libraries.is_users(value)
-        return not (is_ours or is_installed(value.__code__.co_filename))
-    file = getattr(sys.modules.get(libraries.module_of(value)), "__file__", None) or ""
-    return libraries.is_users(value) and not is_installed(file)  # type: ignore[arg-type]
-
-
-def reach_of(root: Any) -> Reach:
+def reach_of(root: Any, is_own: _IsOwn) -> Reach:
     reach, seen, waiting = Reach(), dict[int, Any](), [(root, False)]
     for item, is_inside_library in waiting:
         if id(item) in seen:
@@ -74,16 +64,16 @@ def reach_of(root: Any) -> Reach:
             reach.arrays.append((item, is_inside_library))
         else:
             is_inside_library |= cls.__module__ != "builtins" and not is_own(cls)
-            parts = _parts(item, reach)
+            parts = _parts(item, reach, is_own)
             waiting += ((x, is_inside_library) for x in parts if type(x) not in (int, float, str))
     return reach
 
 
-def _parts(item: Any, reach: Reach) -> Iterable[Any]:
+def _parts(item: Any, reach: Reach, is_own: _IsOwn) -> Iterable[Any]:
     """Notes `item` in `reach`, and returns what it leads to."""
     cls = type(item)
     if cls is FunctionType:
-        return _named_by(item, reach) if is_own(item) else ()
+        return _named_by(item, reach, is_own) if is_own(item) else ()
     if issubclass(cls, type):
         reach.namespaces.add(id(item))
         return [*vars(item).values(), *item.__bases__] if is_own(item) else ()
@@ -106,7 +96,7 @@ def _is_constant(item: Any) -> bool:
     return is_distribution or libraries.is_literal(item) or libraries.is_fixed(item)
 
 
-def _named_by(function: FunctionType, reach: Reach) -> Iterator[Any]:
+def _named_by(function: FunctionType, reach: Reach, is_own: _IsOwn) -> Iterator[Any]:
     """The globals that a function mentions, also those of the user's other modules."""
     codes = list(nested_codes(function.__code__))
     names = {name for code in codes for name in code.co_names}

@@ -18,11 +18,11 @@ from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.python import forms
 from tenfuse.frontends.numpy.host.python.forms import ArrayForm, Form, NumberForm, ObjectForm
 from tenfuse.frontends.numpy.host.sampling.states import GENERATORS
-from tenfuse.frontends.numpy.host.transactions import TRANSACTION
+from tenfuse.frontends.numpy.host.transactions import TRANSACTION, Transaction
 from tenfuse.frontends.numpy.values import libraries
 from tenfuse.frontends.numpy.values.locations import contents_differ
 from tenfuse.frontends.numpy.values.python_notes import Outcomes
-from tenfuse.runtime.contracts import differ, laid_out, leaves_of
+from tenfuse.runtime.contracts import differ, laid_out
 
 # How often an outcome that differs between calls is compiled for anew, before one covers them all.
 _MOST_REPLACEMENTS = 3
@@ -50,6 +50,8 @@ class _Made:
 
     outcome: Outcome
     result: Any
+    contents: dict[int, Any]  # What the arrays in the result held then, by their ids.
+    written: dict[int, Any]  # The operands that it has changed, by position.
     kept: dict[int, Any]  # The copies of operands that Python holds on to, by position.
     changed: set[Hashable]  # The keys of the `watched` arrays that it has written.
 
@@ -70,6 +72,7 @@ class Operation:
     caller: Callable[..., Any]
     through: Callable[..., Any]
     is_discarded: bool
+    has_containers: bool  # Whether the operands hold any that are built for each call.
     slots: list[int] = field(default_factory=list)  # Where each object in the result goes.
     # The keys, among the run's objects, of real arrays that it can reach and compiled code copies.
     watched: list[Hashable] = field(default_factory=list)
@@ -80,27 +83,27 @@ class Operation:
         transaction = TRANSACTION.get()
         if transaction is None:
             raise UnsupportedError(f"{self.step.reason.where}: an engine alone cannot run Python")
-        objects = transaction.objects
+        objects: dict[Any, Any] = transaction.objects
         arrays = [laid_out(x, steps, copy=True) for x, steps in zip(given, self.strides)]
         call = self.operands.real(arrays)
-        generators = [x for x in leaves_of(call) if isinstance(x, GENERATORS)]
-        make = partial(self._make, call, arrays, given, objects)
-        made, contents, written = transaction.once(self.caller, (make, *generators), {})
+        real = [objects[slot] for slot in self.operands.slots]
+        make = partial(self._make, call, arrays, given, real, transaction)
+        made = transaction.once(
+            self.caller, (make, *(x for x in real if isinstance(x, GENERATORS))), {}
+        )
         for key in made.changed & self.needed.keys():
             raise self.refusal(f"changes {self.needed[key]}, which compiled code reads: copy that")
         expected = self._require_expected(made.outcome, objects)
         objects |= {(self.key, "kept", n): array for n, array in made.kept.items()}
         slots, outputs = iter(self.slots), []
-        arrays_found = _arrays_in(made.outcome.form, made.result)
-        as_they_were = dict(zip(map(id, arrays_found), contents))
         for position, (form, leaf) in enumerate(forms.leaves_of(expected.form, made.result)):
             if isinstance(form, ObjectForm):
                 objects[next(slots)] = leaf
             elif isinstance(form, ArrayForm | NumberForm):
-                outputs.append(as_they_were.get(id(leaf), leaf))
+                outputs.append(made.contents.get(id(leaf), leaf))
                 objects[self.key, position] = leaf
         objects[self] = outputs + [
-            written.get(n, given[n]).copy() for n in sorted(expected.written)
+            made.written.get(n, given[n]).copy() for n in sorted(expected.written)
         ]
         return []
 
@@ -121,12 +124,16 @@ class Operation:
         return self.operands.objects()[self]  # type: ignore[index,no-any-return]
 
     def _make(
-        self, call: Any, arrays: list[Any], given: Sequence[Any], objects: dict[Any, Any]
-    ) -> tuple[_Made, list[Any], dict[int, Any]]:
-        """A transaction copies the arrays that this returns, and Python may change the others."""
-        function, args, keywords = call
-        real = {id(objects[slot]) for slot in self.operands.slots}
-        before = list(_contents(call, real))
+        self,
+        call: Any,
+        arrays: list[Any],
+        given: Sequence[Any],
+        real: list[Any],
+        transaction: Transaction,
+    ) -> _Made:
+        (function, args, keywords), objects = call, transaction.objects
+        contents = partial(_contents, call if self.has_containers else None, set(map(id, real)))
+        before = list(contents())
         watched = {key: objects[key] for key in self.watched if key in objects}
         copies, counts = {key: x.copy() for key, x in watched.items()}, _references(arrays)
         with self._protecting([*arrays, *watched.values()]):
@@ -134,7 +141,7 @@ class Operation:
         if self.is_discarded:
             holder[0] = None
         kept = frozenset(n for n, count in enumerate(_references(arrays)) if count > counts[n])
-        if contents_differ(list(_contents(call, real)), before):
+        if contents_differ(list(contents()), before):
             raise self.refusal("changes a list, dict or object that compiled code has made")
         written = {n: x for n, x in enumerate(arrays) if differ(x, given[n])}
         for array in arrays:  # Compiled code would not see a later write to one that is kept.
@@ -143,8 +150,13 @@ class Operation:
         is_object = isinstance(form, ObjectForm | forms.TupleForm)
         outcome = Outcome(form, frozenset(written), kept if real or is_object else frozenset())
         changed = {key for key, copy in copies.items() if differ(watched[key], copy)}
-        made = _Made(outcome, result, {n: arrays[n] for n in outcome.kept}, changed)
-        return made, _arrays_in(form, result), written
+        found = {
+            id(x): x.copy("K")
+            for each, x in forms.leaves_of(form, result)
+            if isinstance(each, ArrayForm)
+        }
+        transaction.history.nbytes += sum(x.nbytes for x in (*found.values(), *written.values()))
+        return _Made(outcome, result, found, written, {n: arrays[n] for n in outcome.kept}, changed)
 
     @contextmanager
     def _protecting(self, arrays: list[Any]) -> Iterator[None]:
@@ -180,10 +192,6 @@ class Operation:
     def refusal(self, problem: str) -> UnsupportedError:
         where, cause = self.step.reason
         return PythonRefusal(f"{where}: this statement runs in Python ({cause}), and {problem}")
-
-
-def _arrays_in(form: Form, result: Any) -> list[Any]:
-    return [x for each, x in forms.leaves_of(form, result) if isinstance(each, ArrayForm)]
 
 
 def _references(arrays: list[Any]) -> list[int]:
