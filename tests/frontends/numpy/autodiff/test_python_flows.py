@@ -138,6 +138,21 @@ def test_a_history_that_python_reads_is_up_to_date():
     assert texts == ["[14.0]", "[14.0, 56.0]"]
 
 
+def test_text_is_appended_in_a_loop_and_a_lambda_goes_to_a_library():
+    lines, shift = [], 1.0
+
+    def loss(x):
+        scale = 2
+        rate = 1 + json.loads("1", parse_int=lambda _: shift / scale)
+        while x[0] < 2:
+            x = x * rate
+            lines.append(f"{x[0]:.2f}")
+        return x[1]
+
+    np.testing.assert_equal(warned(tenfuse.grad(loss), X)[0], [0, 2.25, 0])
+    assert lines == ["1.50", "2.25"]
+
+
 def test_an_opaque_function_may_be_given_a_derivative():
     half = tenfuse.custom_vjp(lambda x: float(Fraction(x) / 2), lambda seed, _, x: seed / 2)
     assert warned(tenfuse.grad(lambda x: half(x * x)), 3.0)[0] == 3.0
@@ -175,6 +190,13 @@ def test_a_flow_through_a_call_or_through_text_is_refused():
     def as_pythons_text(x):
         return float(json.dumps(float(x[0]))) + x[1]
 
+    def in_an_error(x):
+        try:
+            raise ValueError(x[0])
+        except ValueError as error:
+            return error.args[0] + x[1]
+
+    assert_refused(in_an_error, "try:")
     assert_refused(as_pythons_text, "json")
     assert_refused(direct, "Fraction")
     assert_refused(as_text, "float")

@@ -37,7 +37,7 @@ def _may_be_data(item: Any) -> bool:
     )
 
 
-def _inline(graph: Graph, arguments: list[Value]) -> tuple[Rewriter, list[Value]]:
+def _inline(graph: Graph, arguments: Sequence[Value]) -> tuple[Rewriter, list[Value]]:
     inliner = Rewriter()
     inliner.region = current_context().region
     inliner.values.update(zip(graph.parameters, arguments, strict=True))

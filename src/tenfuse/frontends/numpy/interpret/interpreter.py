@@ -61,7 +61,9 @@ class Interpreter(TracingContext):
         self.has_speculated = False
         self.wide_lines: set[SourceLine | None] = set()  # The lines that compute on wide ints.
         self.trips, self.effort = 0, Effort()
-        self.python = plan.python and PythonCalls(self, plan.python, self._is_in_plain_code)
+        self.python: PythonCalls | None = plan.python and PythonCalls(
+            self, plan.python, self._is_in_plain_code
+        )
         if self.python:
             self.flow.refusal_as_exit = self.python.refusal_as_exit
 

@@ -81,7 +81,7 @@ class PythonCallHooks(Hooks):
         try:
             return in_python() if is_pythons or site in python.notes.refused else compiled()
         except Exception as error:
-            is_doubtful = is_foreign or holds(OpaqueObject | DeferredString, operands)
+            is_doubtful = is_foreign or holds(OpaqueObject, operands) or _has_text(operands)
             python.failures.append((error, site, is_doubtful))
             raise
         finally:
@@ -120,6 +120,9 @@ class PythonCallHooks(Hooks):
         package = libraries.package_of(plain)
         is_pythons = isinstance(owner, PythonObject) or package in self.python.notes.packages
         is_pythons = is_pythons or (not takes_any and holds(PythonObject, given))
+        if name == "append" and self.interpreter.sources.source_of(owner):
+            # A loop cannot carry such items, but it can hand each one over at once.
+            is_pythons = is_pythons or holds(PythonObject, args) or _has_text(args)
         label = name or ("a call" if isinstance(plain, OpaqueObject) else _name_of(plain))
         callee = (function,) if owner is MISSING else (helpers.call_method, owner, name)
         traits = {"is_pure": _is_among(function, _PURE), "is_discarded": is_discarded}
@@ -194,6 +197,10 @@ class PythonCallHooks(Hooks):
             return self.operate(*given, keywords=keywords, label=name)
 
         return None if name == "__call__" else _Deferred(call)
+
+
+def _has_text(operands: Any) -> bool:
+    return any(type(x) is DeferredString for x in _OPERANDS.containers(operands))
 
 
 def _name_of(function: Any) -> str:

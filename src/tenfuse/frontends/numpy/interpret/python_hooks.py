@@ -35,8 +35,8 @@ class PythonHooks(PythonCallHooks):
         item, items, truth = self.item, self.items, self.truth
         generated, comprehended = self.generated, self.comprehended
         self.item, self.truth = partial(self._item, item), partial(self._truth, truth)
-        self.items = lambda owner: _Target(self, items(owner), owner, "item")  # type: ignore[assignment,misc]
-        self.generated = lambda element, x: generated(element, self._iterable(x))  # type: ignore[assignment,misc]
+        self.items = lambda owner: _Target(self, items(owner), owner, "item")  # type: ignore[assignment,return-value]
+        self.generated = lambda element, x: generated(element, self._iterable(x))  # type: ignore[misc]
         self.comprehended = lambda a, b, x, c: comprehended(a, b, self._iterable(x), c)  # type: ignore[assignment]
 
     def callee(self, function: Any) -> Callable[..., Any]:

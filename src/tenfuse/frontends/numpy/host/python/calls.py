@@ -17,6 +17,7 @@ from tenfuse.errors import FinalRefusal, UnsupportedError
 from tenfuse.frontends.numpy.autodiff.python_flows import (
     EXCEPTIONS,
     FILES,
+    Channels,
     PythonRefusal,
     Step,
     StepFunction,
@@ -31,7 +32,7 @@ from tenfuse.frontends.numpy.host.python.running import Operation, Outcome
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.context import TracingContext
-from tenfuse.frontends.numpy.values.locations import StorageContents
+from tenfuse.frontends.numpy.values.locations import Location, StorageContents
 from tenfuse.frontends.numpy.values.python_notes import PythonNotes, Reason, Site
 from tenfuse.frontends.numpy.values.user_lines import blame, is_users
 from tenfuse.ir.dtypes import BOOL, INT64
@@ -43,7 +44,8 @@ from tenfuse.tracing.number import FakeNumber
 
 # Whether an operation uses files or other processes is judged by the names that it mentions.
 _RUNS = "run|call|system|[pP]open|check_output|communicate"
-_READS_FILES = re.compile(rf"open|load\w*|\w*read\w*|genfromtxt|fromfile|memmap|File|{_RUNS}")
+_LOADS = r"(open|load|read)(_\w+)?|loadtxt|loadmat|imread|readlines?|genfromtxt|fromfile|memmap"
+_READS_FILES = re.compile(f"{_LOADS}|File|{_RUNS}")
 _WRITES_FILES = re.compile(rf"\w*write\w*|save\w*|dump|to_\w+|tofile|print|{_RUNS}")
 _CALL_OUTSIDE = ": call it outside the compiled function"
 _NOTHING = Outcome(forms.ConstantForm(type(None), id(None), None))
@@ -100,13 +102,14 @@ class PythonCalls:
         """Says whether a call that raises from here on must leave a context manager."""
         slot = self.context.slot_of(entered)
 
-        def note() -> None:
+        def note() -> list[Any]:
             transaction = TRANSACTION.get()
             assert transaction
             real, unclosed = transaction.objects[slot], transaction.history.unclosed
             unclosed[id(real)] = real
             if not closes:
                 del unclosed[id(real)]
+            return []
 
         self.context.emit(HostCall("with", note, ()))
 
@@ -135,10 +138,7 @@ class PythonCalls:
             self._reason(site, given), access.reads, frozenset() if is_pure else access.writes
         )
         step.is_exact = label in ("as_integer_ratio", "numerator", "denominator")
-        fakes, containers = (
-            operands.fakes,
-            [x for x in operands.containers if x.holder is not keywords],
-        )
+        containers = [x for x in operands.containers if x.holder is not keywords]
         known = _NOTHING if is_discarded else form and Outcome(form)
         operation = Operation(
             *(step, key, operands, operands.strides(), self.notes.outcomes),
@@ -152,7 +152,7 @@ class PythonCalls:
             raise FinalRefusal("Python cannot give a value to a callback, pullback or recursion")
         self.begun.update(self.open)
         self.ownership.watch(operation, access, is_pure)
-        # Its result is made by other operations, so its own channel can be written by later ones.
+        # An object that it gives may share anything with its operands, and has its own channel.
         own = frozenset([site])
         inherited = Access(access.reads | {step} | own, step.writes | own, access.reaches)
         self._emit(operation, label, operation.perform, (), [*operands.values, *operands.tokens])
@@ -160,17 +160,23 @@ class PythonCalls:
             operands.release()
             check(False, UnsupportedError, "a run has gone past an operation of unknown outcome")
             context.evaluator.call(library_calls.unreachable)
-        result = self._fetched(operation, label, fakes, inherited)
-        if not is_pure and (outcome := operation.expected):
-            kept = [StorageContents(fakes[n].storage) for n in outcome.kept if _is_array(fakes[n])]
-            self.ownership.hold(inherited.writes, [*kept, *containers])
-            for n in (n for n in outcome.kept if _is_array(fakes[n])):
-                description = f"an array that {label} has kept"
-                self.ownership.lend(
-                    (key, "kept", n), fakes[n].storage, inherited.writes, description
-                )
+        result = self._fetched(operation, label, operands.fakes, inherited)
+        if not is_pure:
+            self._note_kept(operation, label, containers, inherited.writes)
         operands.release()
         return result
+
+    def _note_kept(
+        self, operation: Operation, label: str, containers: list[Location], holders: Channels
+    ) -> None:
+        """Python may keep its copies of the operands, where eagerly it would share them."""
+        assert operation.expected
+        fakes = operation.operands.fakes
+        kept = {n: fakes[n].storage for n in operation.expected.kept if _is_array(fakes[n])}
+        self.ownership.hold(holders, [*map(StorageContents, kept.values()), *containers])
+        for position, storage in kept.items():
+            key = operation.key, "kept", position
+            self.ownership.lend(key, storage, holders, f"an array that {label} has kept")
 
     def _reason(self, site: Site, given: list[Any]) -> Reason:
         used = (f"it uses {x.description}" for x in given if isinstance(x, PythonObject))

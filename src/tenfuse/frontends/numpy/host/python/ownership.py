@@ -75,7 +75,7 @@ class Ownership:
         else:
             return False
         is_near = not is_installed(file) or libraries.package_of(value) == self._package
-        return is_near and libraries.is_users(value)  # type: ignore[arg-type]
+        return is_near and libraries.is_users(value)
 
     def stand_in(self, source: ValueSource, is_opaque: bool) -> PythonObject | None:
         """What a capture holds for a real object, if that is Python's."""

@@ -134,7 +134,7 @@ class Operation:
         (function, args, keywords), objects = call, transaction.objects
         contents = partial(_contents, call if self.has_containers else None, set(map(id, real)))
         before = list(contents())
-        watched = {key: objects[key] for key in self.watched if key in objects}
+        watched: dict[Hashable, Any] = {key: objects[key] for key in self.watched if key in objects}
         copies, counts = {key: x.copy() for key, x in watched.items()}, _references(arrays)
         with self._protecting([*arrays, *watched.values()]):
             holder = [self.through(function, *args, **keywords)]
