@@ -13,6 +13,7 @@ from support.special_accuracy import CASES, errors
 import tenfuse
 from tenfuse.backends.python import to_function
 from tenfuse.decompositions.special.scipy_ufuncs import _DIRECT, _WIDENED
+from tenfuse.driver.pipeline import optimise
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 FUSED = [getattr(special, name) for name in _DIRECT | _WIDENED]
@@ -151,6 +152,53 @@ def test_logsumexp_has_its_slope_at_a_tie():
     tied = np.array([2.0, 2.0, -1.0])
     softmax = tenfuse.grad(lambda a: special.logsumexp(a))(tied)
     np.testing.assert_allclose(softmax, special.softmax(tied))
+
+
+def test_a_gradients_source_calls_scipy():
+    x, names = np.linspace(1, 2, 3), {}
+
+    def total(x):
+        return (special.jv(1.5, x) + special.airy(x)[0] + special.zeta(2.0, x)).sum()
+
+    exec(tenfuse.grad(total).source(x), names)
+    expected = special.jvp(1.5, x) + special.airy(x)[1] - 2 * special.zeta(3, x)
+    np.testing.assert_allclose(names["grad_total"](x), expected, 1e-14)
+
+
+def test_a_gradient_fuses_and_calls_only_the_loops_that_it_needs():
+    def loss(x):
+        return (special.gammaln(x) + special.log_ndtr(x) + special.gammainc(2.5, x)).sum()
+
+    engine = tenfuse.grad(loss).engine(np.ones(100))
+    assert len(engine.kernels) == 1
+    assert not engine.program.externs
+
+
+def test_functions_that_scipy_writes_in_python():
+    def program(x, n):
+        spherical = special.spherical_jn(n, x - 1), special.spherical_yn(n, x - 1, True)
+        derivatives = special.jvp(1, x, 2), special.kvp(n, x, 3)
+        return *spherical, *derivatives, special.lambertw(x), special.multigammaln(x[0] + 2, 3)
+
+    agrees(program, np.linspace(0.2, 2, 4), np.arange(3)[:, None])
+
+
+# The expected slopes are mpmath's.
+@pytest.mark.parametrize(
+    ("function", "point", "expected"),
+    [
+        (special.gammaincc, (0.001, 30.0), 3.0458488566425612e-15),
+        (special.gammainc, (1000.0, 990.0), -0.012057749285283054),
+        (special.betainc, (0.05, 40.0, 0.001), -2.4142366481021686),
+        (special.stdtr, (3.0, -10000.0), -9.153405024900699e-12),
+        (special.kv, (1.3, 1e-12), 1.2384670573274464e17),
+        (special.ive, (-0.7, 500.0), 2.499675549565943e-05),
+    ],
+)
+def test_slopes_along_shapes_and_orders(function, point, expected):
+    first, *rest = np.array(point, float)
+    graph = tenfuse.capture(tenfuse.grad(lambda a: function(a, *rest)), first)
+    assert to_function(optimise(graph))(first)[0] == pytest.approx(expected, rel=1e-10, abs=0)
 
 
 def test_scipy_is_not_imported():

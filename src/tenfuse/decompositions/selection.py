@@ -22,7 +22,9 @@ from tenfuse.decompositions.basics import (
 from tenfuse.decompositions.complex_math import partwise
 from tenfuse.decompositions.extents import common_shape, static_size
 from tenfuse.decompositions.registry import register_decomposition
+from tenfuse.decompositions.series import sine_ratio
 from tenfuse.decompositions.shapes import result_type
+from tenfuse.decompositions.slopes import with_slopes_of
 from tenfuse.decompositions.ufuncs import aligned, call_ufunc, restored, result_order
 from tenfuse.errors import UnsupportedError
 from tenfuse.ir.dtypes import BOOL
@@ -223,7 +225,10 @@ def angle(z: Array, deg: bool = False) -> Array:
 @register_decomposition(np.sinc)
 def sinc(x: Array) -> Array:
     x = as_array(math.pi * as_array(x))
-    # Near zero the series is as exact as the quotient, whose derivatives would cancel there.
+    # Near zero the series is as exact as the quotient.
     is_small = abs(x) < float(np.finfo(x.dtype).eps) ** 0.25
     small, large = where(is_small, x, 0), where(is_small, 1, x)
-    return scalar_if_0d(where(is_small, 1 - small * small / 6, np.sin(large) / large))
+    values = where(is_small, 1 - small * small / 6, np.sin(large) / large)
+    if x.dtype.kind == "f":
+        values = with_slopes_of("numpy.sinc", values, lambda: sine_ratio(x))
+    return scalar_if_0d(values)

@@ -12,8 +12,11 @@ from tenfuse.ir.dtypes import BOOL, DType
 from tenfuse.ir.graph import ArrayType, Node, require
 from tenfuse.ir.sizes import Size, product
 from tenfuse.ops.batching import Batched, Batching, Operand, batch_pointwise
+from tenfuse.ops.numpy_source import Code, SourceWriter
 from tenfuse.ops.routines import Routine
 from tenfuse.runtime.library import LIBRARIES, LibraryCall
+
+_PRINTED = ("scipy.special", "scipy.special._ufuncs")  # The modules that source may import.
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,12 @@ class UfuncLoop(Routine):
         if self.may_raise or not self.label.startswith(LIBRARIES):
             return self.evaluate
         return LibraryCall(self.label, [["array", k] for k in range(len(self.dtypes[0]))], {})
+
+    def to_numpy(self, writer: SourceWriter, *operands: Code) -> str:
+        if self.may_raise or not (self.function.isidentifier() and self.module in _PRINTED):
+            return super().to_numpy(writer, *operands)
+        name = writer.define(self.function, f"from {self.module} import {self.function} as $")
+        return f"{name}({', '.join(map(str, operands))})"
 
     def batch(self, batching: Batching, node: Node, *operands: Operand) -> Batched:
         return None if self.may_raise else batch_pointwise(batching, self, operands)

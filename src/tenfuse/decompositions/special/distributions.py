@@ -106,12 +106,15 @@ class _Standardised:
     def summary(self, name: str) -> Array:
         if name == "entropy":
             values = self.formulas._entropy(*self.shapes) + np.log(self.scale)
+        elif self.formulas.name == "genextreme":  # Its formulas are flat around a shape of zero.
+            raise UnsupportedError("the moments of genextreme are left to SciPy")
         else:
             wanted = {"moments": "mv"} if self.formulas._stats_has_moments else {}
             mean, variance, *_ = self.formulas._stats(*self.shapes, **wanted)
             mean = self.formulas._munp(1, *self.shapes) if mean is None else mean
             if variance is None and name != "mean":
-                variance = self.formulas._munp(2, *self.shapes) - mean**2
+                square = self.formulas._munp(2, *self.shapes)
+                variance = np.where(np.isinf(mean), math.inf, square - mean**2)
             values = mean * self.scale + self.loc if name == "mean" else variance * self.scale**2
         is_defined = self.is_valid & (self.loc == self.loc)
         return np.where(is_defined, np.sqrt(values) if name == "std" else values, math.nan)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, cast
+from tenfuse.decompositions.series import exp_ratio, log_ratio
 from tenfuse.decompositions.special.quadrature import falling_rule
 from tenfuse.decompositions.special.slopes.probabilities import chi_square_log_density
-from tenfuse.decompositions.special.slopes.series import exp_ratio, log_ratio
 from tenfuse.decompositions.special.slopes.tables import sc
 from tenfuse.ir.dtypes import FLOAT64
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.series import bessel_ratio
 from tenfuse.decompositions.special.slopes.orders import log_i_slope, log_k_slope
-from tenfuse.decompositions.special.slopes.series import bessel_ratio
 from tenfuse.decompositions.special.slopes.tables import COMPLEX, REAL, add_holomorphic, sc
 
 

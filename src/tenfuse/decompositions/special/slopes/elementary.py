@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.series import exp_ratio_slope, log_ratio
 from tenfuse.decompositions.slopes import mul_no_nan, zero
-from tenfuse.decompositions.special.slopes.series import exp_ratio_slope, log_ratio
 from tenfuse.decompositions.special.slopes.tables import (
     COMPLEX,
     EQUIVALENTS,

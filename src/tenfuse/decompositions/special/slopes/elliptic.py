@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from tenfuse.decompositions.basics import Array
-from tenfuse.decompositions.special.slopes.series import power_series
+from tenfuse.decompositions.series import power_series
 from tenfuse.decompositions.special.slopes.tables import EQUIVALENTS, REAL, sc
 
 _NEAR = 0.05  # Within this, a quotient by `m` is replaced by its series.

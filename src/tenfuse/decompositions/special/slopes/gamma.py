@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from tenfuse.decompositions.basics import Array
+from tenfuse.decompositions.series import power_series
 from tenfuse.decompositions.slopes import Slope, with_slopes, zero
 from tenfuse.decompositions.special.gamma_functions import bernoulli
-from tenfuse.decompositions.special.slopes.series import power_series
 from tenfuse.decompositions.special.slopes.tables import COMPLEX, REAL, add_holomorphic, sc
 
 _FAR = 1000  # From here on, three terms of digamma's asymptotic series reach full precision.

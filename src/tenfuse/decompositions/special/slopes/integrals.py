@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tenfuse.decompositions.basics import Array, apply
+from tenfuse.decompositions.series import log_ratio, power_series, sine_ratio
 from tenfuse.decompositions.special.error_functions import scaled_tail
-from tenfuse.decompositions.special.slopes.series import log_ratio, power_series, sine_ratio
 from tenfuse.decompositions.special.slopes.tables import (
     COMPLEX,
     EQUIVALENTS,

@@ -30,7 +30,7 @@ def _t_shift(df: Array, t: Array) -> Array:
     """How a quantile `t` of Student's distribution moves with `df`."""
     x, y = df / (df + t * t), t * t / (df + t * t)
     shift = t * (beta_shape_slopes(df / 2, np.full_like(df, 0.5), x, y)[0] / 4 + 0.5 / df)
-    return np.where(np.isinf(df) | np.isinf(t), 0, shift)
+    return np.where(np.isinf(df) | np.isinf(t * t), 0, shift)
 
 
 def _gamma_shift(a: Array, x: Array) -> Array:
@@ -164,6 +164,8 @@ EQUIVALENTS |= {
     "_binom_sf": _binomial_above,
     "_nbinom_cdf": lambda k, n, p: sc.betainc(n, k + 1, p),
     "_nbinom_sf": lambda k, n, p: 1 - sc.betainc(n, k + 1, p),
+    "_nbinom_mean": lambda n, p: n * (1 - p) / p,
+    "_nbinom_variance": lambda n, p: n * (1 - p) / (p * p),
     "_beta_pdf": lambda x, a, b: _beta_density(a, b, x),
     "_beta_cdf": lambda x, a, b: sc.betainc(a, b, x),
     "_beta_sf": lambda x, a, b: 1 - sc.betainc(a, b, x),
