@@ -105,6 +105,26 @@ def test_a_loop_over_an_object_of_pythons():
     np.testing.assert_allclose(warned(tenfuse.grad(loss), X)[0], expected)
 
 
+def test_loops_and_branches_carry_objects_of_pythons():
+    def loss(x):
+        previous, current = Fraction(0), Fraction(1)
+        while x[0] < 20:
+            previous, current = current, previous + current
+            if x[0] < 4:
+                early = previous
+            x = x * 2
+        return float(current) * x[1] + float(early) * x[2]
+
+    def tainted(x):
+        total = Fraction(0)
+        while x[0] < 20:
+            x, total = x * float(total + 2), Fraction(x[1])
+        return x[0]
+
+    np.testing.assert_equal(warned(tenfuse.grad(loss), X)[0], [0, 8 * 32, 32])
+    assert_refused(tainted, "Fraction(x")
+
+
 def test_every_transformation_makes_each_effect_once():
     seen = queue.SimpleQueue()
 

@@ -12,6 +12,8 @@ from typing import Any
 from tenfuse.decompositions.basics import as_array
 from tenfuse.frontends.numpy.host.emit import emit_call
 from tenfuse.frontends.numpy.host.operands import Operands
+from tenfuse.frontends.numpy.host.python.objects import PythonObject
+from tenfuse.frontends.numpy.host.python.phi import PythonPhi
 from tenfuse.frontends.numpy.values.current import current_context
 from tenfuse.frontends.numpy.values.guards import MISSING
 from tenfuse.frontends.numpy.values.library_objects import (
@@ -84,6 +86,10 @@ def object_phi(values: Sequence[Any], savepoint: Savepoint) -> Phi | None:
         if any(x is absent or isinstance(x, wrapper) for x in values):
             present = [x.value if isinstance(x, wrapper) else x for x in values if x is not absent]
             return (phi := object_phi(present, savepoint)) and kind(phi)
+    if values and all(isinstance(x, PythonObject) for x in values):
+        is_same = all(x is values[0] for x in values)
+        is_old = values[0].source or id(values[0]) in savepoint.known
+        return None if is_same and is_old else PythonPhi.of(values)
     are_objects = all(type(x) in (OpaqueObject, LibraryObject) for x in values)
     if not (values and are_objects) or len({type(x.sample) for x in values}) > 1:
         return None

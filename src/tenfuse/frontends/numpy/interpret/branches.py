@@ -108,6 +108,8 @@ class ControlFlow:
         self.raised: BaseException | None = None  # The exception of the user's latest `raise`.
         # Gives the exception that a conditional path raises in place of a refusal, if any.
         self.refusal_as_exit: Callable[[UnsupportedError], Exception | None] = lambda _: None
+        # May record a check that fails in place of an error, and then says so.
+        self.ends_path: Callable[[Exception], bool] = lambda _: False
         # Whether an error has left a branch that fixing the program's numbers would decide.
         self.left_test_of_numbers = False
 
@@ -229,6 +231,8 @@ class ControlFlow:
         except Jump as jump:
             return jump.exit
         except Exception as error:
+            if self.ends_path(error):
+                return {}
             if not is_conditional():
                 raise
             if isinstance(error, UnlikelyPath):

@@ -66,6 +66,7 @@ class Interpreter(TracingContext):
         )
         if self.python:
             self.flow.refusal_as_exit = self.python.refusal_as_exit
+            self.flow.ends_path = self.python.ends_path
 
     def _is_in_plain_code(self) -> bool:
         """Whether the running code is in no callback, pullback or recursion."""

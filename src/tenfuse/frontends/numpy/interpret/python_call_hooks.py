@@ -26,6 +26,7 @@ from tenfuse.frontends.numpy.values.proxies import (
     DeferredString,
     DynamicContainer,
     ListProxy,
+    MaybeNone,
     ObjectProxy,
     type_of,
 )
@@ -43,7 +44,8 @@ _OPERANDS = CONTAINERS.until(lambda x: isinstance(x, ListProxy))
 
 
 def holds(kinds: Any, *operands: Any) -> bool:
-    return any(isinstance(x, kinds) for x in _OPERANDS.leaves(operands))
+    present = (x.value if isinstance(x, MaybeNone) else x for x in _OPERANDS.leaves(operands))
+    return any(isinstance(x, kinds) for x in present)
 
 
 def _is_among(function: Any, functions: tuple[Any, ...]) -> bool:
@@ -160,6 +162,9 @@ class PythonCallHooks(Hooks):
         return self._attribute(super().attribute, owner, name)
 
     def _attribute(self, get: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
+        if isinstance(owner, MaybeNone) and isinstance(owner.value, PythonObject):
+            owner = owner.present(AttributeError)
+
         def in_python() -> Any:
             if isinstance(owner, Fake) and not callable(getattr(type_of(owner), name, None)):
                 raise FinalRefusal(f"Python would see the {name} of a copy")

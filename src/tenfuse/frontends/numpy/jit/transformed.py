@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from tenfuse import transforms
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.autodiff.python_flows import PythonRefusal
-from tenfuse.frontends.numpy.host.python.running import NewOutcome
+from tenfuse.frontends.numpy.host.python.running import NewOutcome, Stopped
 from tenfuse.frontends.numpy.host.transactions import Transaction
 from tenfuse.frontends.numpy.jit.capture import MISS, CaptureAttempt, capture_call
 from tenfuse.frontends.numpy.jit.dispatch import Compiled
@@ -97,11 +97,13 @@ class Derivative(Compiled):
             raise UnsupportedError(str(error)).with_traceback(
                 error.__traceback__
             ) from error.__cause__
-        if not isinstance(error, NewOutcome):
+        if not (isinstance(error, NewOutcome) and (notes := recovery.plan.python)):
             return super()._recover(recovery, error, variables)
         transaction: Transaction = variables["transaction"]
         args, kwargs = variables["args"], variables["kwargs"]
         with self._compiling():
+            notes.reached |= notes.stops if isinstance(error, Stopped) else set()
+            notes.stops.clear()
             self._variants = [x for x in self._variants if x.matcher(args, kwargs) is MISS]
             self._refinements = []
         if transaction.depth >= self._most_reruns or not transaction.history.is_whole:
@@ -146,9 +148,13 @@ def _learn(captured: CaptureAttempt, function: Any) -> bool:
         return True
     refusal, notes = Refusal.of(captured, function), python.notes
     failures = [(site, is_ours) for error, site, is_ours in python.failures if error in causes]
+    may_stop = python.has_unknown and refusal.where not in notes.stops | notes.reached
     if refusal.may_be_bad_input:
         failures = [(site, is_ours) for site, is_ours in failures[:1] if is_ours]
     site = next((site for site, _ in failures if site not in notes.refused), None)
+    if may_stop and (site is None or refusal.may_be_bad_input):
+        notes.stops.add(refusal.where)
+        return True
     if site is None or site in notes.begun:
         return False
     notes.refused[site] = next(iter(_reasons(captured)), Reason(refusal.where, refusal.cause))

@@ -34,7 +34,7 @@ class Outcomes:
 
 @dataclass(eq=False)
 class PythonNotes:
-    """The notes for one kind of call. They only grow, so capturing again comes to an end."""
+    """The notes for one kind of call. Each failed capture or run adds to them."""
 
     outcomes: Outcomes
     refused: dict[Site, Reason] = field(default_factory=dict)
@@ -44,5 +44,9 @@ class PythonNotes:
     packages: set[str] = field(default_factory=set)
     # The calls of which a run has made a part. Python cannot take them over from their start.
     begun: set[Site] = field(default_factory=set)
+    # While an outcome is unknown, code is captured as if no run passed that operation, and may fail
+    # for that reason alone. So the paths to these lines end there, until a run has `reached` one.
+    stops: set[SourceLine] = field(default_factory=set)
+    reached: set[SourceLine] = field(default_factory=set)
     # For each operation, the function by which a transaction recognises it in a second run.
     callers: dict[Site, Callable[..., Any]] = field(default_factory=dict)

@@ -28,7 +28,7 @@ from tenfuse.frontends.numpy.host.python import forms
 from tenfuse.frontends.numpy.host.python.forms import Form, Memory
 from tenfuse.frontends.numpy.host.python.objects import Access, PythonObject, PythonOperands
 from tenfuse.frontends.numpy.host.python.ownership import Ownership
-from tenfuse.frontends.numpy.host.python.running import Operation, Outcome
+from tenfuse.frontends.numpy.host.python.running import Operation, Outcome, Stopped
 from tenfuse.frontends.numpy.host.transactions import TRANSACTION
 from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.context import TracingContext
@@ -76,6 +76,7 @@ class PythonCalls:
         self.open: list[Site] = []  # The calls that are being followed.
         self.begun: set[Site] = set()  # Those that have held such an operation.
         self.is_printing = False
+        self.has_unknown = False  # Whether some path ends at an operation of unknown outcome.
 
     def refusal_as_exit(self, error: UnsupportedError) -> Exception | None:
         """What an arm of a branch raises at run time, if Python cannot take over its refusal."""
@@ -88,14 +89,19 @@ class PythonCalls:
         self.failures.append((error, site, False))
         return None
 
+    def ends_path(self, error: Exception) -> bool:
+        if is_stop := self.has_unknown and self._may_end() and blame(error) in self.notes.stops:
+            check(False, Stopped, "a run has got further than its capture")
+        return is_stop
+
     def note_output(self, written: Sequence[PythonObject]) -> None:
         """Shows a derivative that compiled code writes these objects to a file."""
         reads = frozenset[Hashable]().union(*(x.access.reads for x in written))
-        step = Step(Reason(self._line, "it writes a file"), reads, frozenset([FILES]))
+        step = Step(Reason(self.line, "it writes a file"), reads, frozenset([FILES]))
         self.context.emit(HostCall("write", StepFunction(step, list), ()))
 
     @property
-    def _line(self) -> SourceLine:
+    def line(self) -> SourceLine:
         return self.context.locate() or SourceLine("<unknown>", 0)
 
     def close_on_error(self, entered: PythonObject, closes: bool) -> None:
@@ -157,6 +163,7 @@ class PythonCalls:
         inherited = Access(access.reads | {step} | own, step.writes | own, access.reaches)
         self._emit(operation, label, operation.perform, (), [*operands.values, *operands.tokens])
         if operation.expected is None:  # The run ends here, and reports the outcome.
+            self.has_unknown = True
             operands.release()
             check(False, UnsupportedError, "a run has gone past an operation of unknown outcome")
             context.evaluator.call(library_calls.unreachable)
@@ -180,7 +187,7 @@ class PythonCalls:
 
     def _reason(self, site: Site, given: list[Any]) -> Reason:
         used = (f"it uses {x.description}" for x in given if isinstance(x, PythonObject))
-        where = self._line
+        where = self.line
         reason = self.notes.refused.get(site) or Reason(where, next(used, f"it calls {site.label}"))
         reason = reason._replace(cause=reason.cause.removesuffix(_CALL_OUTSIDE))
         cause = reason.cause if reason.where == where else f"{reason.where}: {reason.cause}"

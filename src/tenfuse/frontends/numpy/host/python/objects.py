@@ -21,7 +21,7 @@ from tenfuse.frontends.numpy.values.guards import ValueSource
 from tenfuse.frontends.numpy.values.library_objects import LibraryObject
 from tenfuse.frontends.numpy.values.locations import ContainerContents, Location, variables_of
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
-from tenfuse.frontends.numpy.values.proxies import ObjectProxy, contents_of
+from tenfuse.frontends.numpy.values.proxies import MaybeNone, ObjectProxy, contents_of
 from tenfuse.frontends.numpy.values.special_methods import ARITHMETIC
 from tenfuse.tracing.operand import Fake
 
@@ -100,6 +100,8 @@ class PythonOperands(Operands):
 
     def _expression(self, item: Any) -> str:
         context = current_context()
+        if isinstance(item, MaybeNone):
+            return f"({self._expression(item.value)} if {self._expression(item.flag)} else None)"
         if isinstance(item, MethodType):
             return self._call(MethodType, *map(self._expression, (item.__func__, item.__self__)))
         if isinstance(item, LibraryObject) and type(item.sample) is not str:

@@ -44,6 +44,10 @@ class NewOutcome(UnsupportedError):
     """An operation has done what the code was not compiled for. `Outcomes` now allows for it."""
 
 
+class Stopped(NewOutcome):
+    """A run has reached one of the `stops` in its notes."""
+
+
 @dataclass
 class _Made:
     """A call that has been made. A second run gets this very object, and so the same `result`."""
