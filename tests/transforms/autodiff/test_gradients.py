@@ -313,10 +313,12 @@ def test_random_numbers_are_drawn_once_and_saved():
 
 def test_no_derivative_names_the_function_and_the_line():
     def loss(x):
-        return scipy.special.dawsn(x).sum()
+        return scipy.special.kolmogorov(x).sum()
 
     place = f"{re.escape(__file__)}:{loss.__code__.co_firstlineno + 1}"
-    with pytest.raises(tenfuse.UnsupportedError, match=f"scipy.special.dawsn, used at {place}"):
+    with pytest.raises(
+        tenfuse.UnsupportedError, match=f"scipy.special.kolmogorov, used at {place}"
+    ):
         grad(loss)(X)
 
 
