@@ -30,6 +30,7 @@ def constrained(data, x):
     a = assembled(data).tolil()
     a[0, :] = 0
     a[0, 0] = x[0]
+    a[2, 2] *= x[1]
     a.setdiag(x[1:], 1)
     return a.tocsr() @ x
 
@@ -62,7 +63,7 @@ SAMPLES = {
     "reductions": composite(lambda d: (assembled(d).diagonal(), compressed(d).sum(0)), DATA),
     "kron": composite(lambda d: sp.kron(sp.eye(2), assembled(d)).multiply(d) @ d, DATA),
     "blocks": composite(lambda d: sp.bmat([[None, SQUARE], [assembled(d), SQUARE]]) @ d, DATA),
-    "indexed": composite(lambda d: compressed(d)[[2, 0, 2]][:, ::-2].toarray(), DATA),
+    "indexed": composite(lambda d: (assembled(d) + SQUARE)[[2, 0, 2]][:, ::-2].toarray(), DATA),
     "assigned": composite(constrained, DATA, (3,)),
     "spsolve": sample(solved, DATA, (3, 2)),
     "complex": composite(lambda d: solved(d + 1j * d[::-1], d[:3]), DATA),

@@ -88,7 +88,7 @@ def joined(shape: Sequence[int], terms: Sequence[Entries]) -> Entries:
 def product(a: Entries, b: Entries) -> Entries:
     """An entry for each pair of entries that meet."""
     counts, order = full((b.shape[0],), cast(0, INT64)), np.argsort(b.rows, kind="stable")
-    scatter(counts, np.ones_like(b.rows), [b.rows], "add")
+    scatter(counts, full(b.rows.extents, cast(1, INT64)), [b.rows], "add")
     partners = picked(counts, a.columns)
     shifts = picked(np.cumsum(counts), a.columns) - np.cumsum(partners)
     left = repeated_places(partners)

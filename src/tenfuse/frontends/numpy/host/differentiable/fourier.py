@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tenfuse.decompositions.basics import Array, as_array, cast
 from tenfuse.frontends.numpy.host.differentiable.rules import (
+    Plain,
     fixed_shape,
-    formula,
     inexact,
     insist,
+    rule,
+    with_derivative_of,
 )
 from tenfuse.ops.fourier import OPPOSITE_NORMS
 from tenfuse.tracing import dispatch
@@ -34,10 +37,18 @@ _WAVES: dict[tuple[str, int], tuple[float, float, int, list[int]]] = {
 _INVERSE_TYPES = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
+def _register(home: str, name: str, function: Callable[..., Array]) -> None:
+    @rule(home, name)
+    def transform(plain: Plain, /, *args: Any, overwrite_x: bool = False, **keywords: Any) -> Array:
+        keywords.pop("workers", None)
+        result = function(*args, **keywords)
+        # Only the library leaves what it does in an array that it may overwrite.
+        return with_derivative_of(result, plain()) if overwrite_x else result
+
+
 def _as_numpy(name: str, /, x: Any, *args: Any, **keywords: Any) -> Array:
     x = as_array(x)
     insist(x.dtype.char in "fdFD" and x.ndim > 0 and len(args) <= 3)
-    keywords = {key: y for key, y in keywords.items() if key not in ("workers", "overwrite_x")}
     return dispatch.call(getattr(np.fft, name), x, *args, **keywords)
 
 
@@ -47,8 +58,8 @@ def _as_fftpack(name: str, /, x: Any, *args: Any, **keywords: Any) -> Array:
 
 
 for _name in ["fft", "ifft", "fft2", "ifft2", "fftn", "ifftn"]:
-    formula("scipy.fftpack", _name)(partial(_as_fftpack, _name))
-    formula("scipy.fft", _name)(partial(_as_numpy, _name))
+    _register("scipy.fftpack", _name, partial(_as_fftpack, _name))
+    _register("scipy.fft", _name, partial(_as_numpy, _name))
 for _name in [
     "rfft",
     "irfft",
@@ -61,7 +72,7 @@ for _name in [
     "fftshift",
     "ifftshift",
 ]:
-    formula("scipy.fft", _name)(partial(_as_numpy, _name))
+    _register("scipy.fft", _name, partial(_as_numpy, _name))
 
 
 def _waves(kind: str, type_: int, x: Array, n: int | None, axis: int, norm: str) -> Array:
@@ -92,8 +103,6 @@ def _along_axes(
     s: Any = None,
     axes: Any = None,
     norm: str | None = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
 ) -> Array:
     """An inverse that `is_scaled` undoes its transform. That of `scipy.fftpack` is not."""
     x, norm = inexact(x), norm or "backward"
@@ -124,5 +133,5 @@ def _along_one(
 
 for _name in ("dct", "idct", "dst", "idst"):
     for _home in ("scipy.fft", "scipy.fftpack"):
-        formula(_home, _name)(partial(_along_one, _name, _home == "scipy.fft"))
-        formula(_home, f"{_name}n")(partial(_along_axes, _name, _home == "scipy.fft"))
+        _register(_home, _name, partial(_along_one, _name, _home == "scipy.fft"))
+        _register(_home, f"{_name}n", partial(_along_axes, _name, _home == "scipy.fft"))

@@ -107,10 +107,10 @@ def _along(
 
 
 @formula(_HOME, "convolve1d")
-def _convolve1d(input: Any, weights: Any, *args: Any, origin: int = 0, **keywords: Any) -> Array:
+def _convolve1d(input: Any, weights: Any, *args: Any, **keywords: Any) -> Array:
     weights = as_array(weights)
-    origin = _mirrored_origin(origin, *fixed_shape(weights))
-    return _along(input, weights[::-1], *args, origin=origin, **keywords)
+    keywords["origin"] = _mirrored_origin(keywords.get("origin", 0), *fixed_shape(weights))
+    return _along(input, weights[::-1], *args, **keywords)
 
 
 @formula(_HOME, "uniform_filter1d")

@@ -153,7 +153,7 @@ def _cubic(
     if bc_type == "not-a-knot":
         curve = _interpolating(x, y, min(3, fixed_shape(x)[0] - 1))
     else:
-        ends = [bc_type] * 2 if isinstance(bc_type, str) else bc_type
+        ends: Any = [bc_type] * 2 if isinstance(bc_type, str) else bc_type
         words = {end for end in ends if isinstance(end, str)}
         insist(words <= _ENDS.keys() and ("not-a-knot" not in words or fixed_shape(x)[0] > 3))
         ends = [_ENDS[end] if isinstance(end, str) else end for end in ends]

@@ -111,10 +111,11 @@ def _trajectory(
 
 
 def _equation(
-    function: Callable[..., Any], y0: Any, rtol: Any, atol: Any, hmax: Any
+    function: Callable[..., Any], y0: Any, settings: dict[str, Any]
 ) -> Callable[[Array, Array], Array]:
     """A function from the times and the library's states to those states, with a derivative."""
-    start = doubles(y0).ravel()
+    start, rtol, atol = doubles(y0).ravel(), settings.get("rtol"), settings.get("atol")
+    hmax = settings.get("hmax", settings.get("max_step", 0.0))
     closure = Closure.of(lambda *x: as_array(function(*x)).reshape(start.shape), start, a_float())
     tolerances = [_TOLERANCE if x is None else doubles(x).min() for x in (rtol, atol)]
     limits = np.stack([np.minimum(as_array(x), _TOLERANCE) for x in tolerances] + [doubles(hmax)])
@@ -129,8 +130,7 @@ def _odeint(plain: Plain, /, func: Any, y0: Any, t: Any, args: Any = (), **setti
     with_derivative = _equation(
         lambda y, t: function(t, y) if is_time_first else function(y, t),
         y0,
-        *map(settings.get, ("rtol", "atol")),
-        settings.get("hmax", 0.0),
+        settings,
     )
     if type(result) is tuple:
         return with_derivative(doubles(t), result[0]), *result[1:]
@@ -157,8 +157,7 @@ def _solve_ivp(
     with_derivative = _equation(
         lambda y, t: function(t, y),
         start,
-        *map(settings.get, ("rtol", "atol")),
-        settings.get("max_step", 0.0),
+        settings,
     )
 
     def times(t: Array) -> Array:

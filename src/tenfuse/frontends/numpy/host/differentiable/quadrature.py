@@ -40,10 +40,12 @@ def _integrate(integrand: Closure, limits: Any, points: Any, *captures: Any) -> 
     shape: Any = integrand.graph.results[0].shape
     function, quad = cache(integrand.bound(captures)), importlib.import_module(_HOME).quad
     settings = {"epsabs": 0, "epsrel": _TOLERANCE, "limit": _MOST_INTERVALS + len(points)}
-    settings["points"] = points if len(points) and np.isfinite(limits).all() else None
+    inner = points if len(points) and np.isfinite(limits).all() else None
     totals, errors = np.zeros((2, int(np.prod(shape))))
     for k in range(totals.size):
-        found = quad(lambda x, k: function(x).item(k), *limits, (k,), True, **settings)
+        found = quad(
+            lambda x, k: function(x).item(k), *limits, (k,), True, points=inner, **settings
+        )
         totals[k], errors[k] = found[:2]
     if (errors > _ACCEPTED[0] * abs(totals).max(initial=0) + _ACCEPTED[1]).any():
         raise RuntimeError("the integral of an integrand's derivative does not converge")

@@ -62,9 +62,8 @@ def _divided(function: Closure, operands: list[Array], seed: Array) -> Array:
     (slopes,) = function.adjoints(operands, [0], np.ones_like(seed))
     if seed.ndim:
         probe = 2 + np.sin(positions(seed.size).reshape(seed.shape))
-        is_diagonal = np.isclose(
-            *function.adjoints(operands, [0], probe), slopes * probe, 1e-5, 0, True
-        )
+        (probed,) = function.adjoints(operands, [0], probe)
+        is_diagonal = np.isclose(probed, slopes * probe, atol=0, equal_nan=True)
         check(is_diagonal, ValueError, "newton has a derivative only for an elementwise function")
     return primitive(MulNoNan(), seed, as_array(1 / slopes))
 

@@ -6,7 +6,6 @@ arguments. If it raises, the plain call stands, and a derivative that reaches th
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -142,7 +141,7 @@ def fixed(x: Any) -> Any:
 
 def fixed_shape(x: Array) -> tuple[int, ...]:
     insist(all(isinstance(n, int) for n in x.extents))
-    return tuple(map(operator.index, x.extents))
+    return tuple(n for n in x.extents if isinstance(n, int))
 
 
 def inexact(x: Any) -> Array:

@@ -69,8 +69,8 @@ def _by_overlaps(plain: Plain, /, *args: Any, **keywords: Any) -> Array:
 def _direct(x: Array, y: Array, mode: str, boundary: str = "constant", fill: Any = 0) -> Array:
     """Convolution, as sums over the elements of `y`."""
     x, y = _larger_first(x, y, range(x.ndim)) if mode == "valid" else (x, y)
-    after = {"full": lambda m: m - 1, "same": lambda m: (m - 1) // 2, "valid": lambda m: 0}[mode]
-    margins = [(m // 2 if mode == "same" else after(m), after(m)) for m in y.shape]
+    margins = [(m // 2, (m - 1) // 2) if mode == "same" else (m - 1, m - 1) for m in y.shape]
+    margins = [(0, 0)] * y.ndim if mode == "valid" else margins
     return correlated(x, np.flip(y), margins, boundary, fill)
 
 

@@ -43,7 +43,8 @@ def _result(plain: Plain, equal: Entries | Array) -> Any:
     made = plain()
     if not is_sparse(made):
         equal = equal.dense() if isinstance(equal, Entries) else equal
-        return with_derivative_of(equal.reshape(np.shape(getattr(made, "array", made))), made)
+        like = as_array(getattr(made, "array", made))
+        return with_derivative_of(equal.reshape(like.shape), made)
     insist(isinstance(equal, Entries) and shape_of(made) == equal.shape)
     insist(made.sample.dtype.kind in ("c", equal.data.dtype.kind))
     return attach(made, equal.holding(cast(equal.data, made.sample.dtype)))
@@ -81,7 +82,8 @@ def _constructed(form: str, shape: Any, /, arg1: Any, *_: Any, **__: Any) -> Ent
     if type(arg1) is not tuple:
         return entries_of(arg1)
     if form == "dia":
-        return _by_columns(shape, *arg1)
+        by_columns: Entries = _by_columns(shape, *arg1)
+        return by_columns
     data, *pattern = arg1
     if len(pattern) == 1:
         insist(form != "bsr")
@@ -89,7 +91,8 @@ def _constructed(form: str, shape: Any, /, arg1: Any, *_: Any, **__: Any) -> Ent
     insist(form in ("csr", "csc"))
     places, pointers = map(as_array, pattern)
     lines = np.searchsorted(pointers, positions(places.extents[0]), "right") - 1
-    return Entries.of(shape, *((lines, places) if form == "csr" else (places, lines)), data)
+    rows, columns = (lines, places) if form == "csr" else (places, lines)
+    return Entries.of(shape, rows, columns, data)
 
 
 for _form in ("csr", "csc", "coo", "dia", "lil", "dok", "bsr"):
@@ -119,8 +122,8 @@ def _diagonals(shape: Any, /, diagonals: Any, offsets: Any = 0, *_: Any, **__: A
 @_maker("kron")
 def _kron(shape: Any, /, A: Any, B: Any, format: Any = None) -> Entries:
     a, b = entries_of(A), entries_of(B)
-    places = (x[:, None] * n + y for x, y, n in zip(a[1:3], b[1:3], b.shape))
-    return Entries.of(shape, *places, a.data[:, None] * b.data)
+    rows, columns = (x[:, None] * n + y for x, y, n in zip(a[1:3], b[1:3], b.shape))
+    return Entries.of(shape, rows, columns, a.data[:, None] * b.data)
 
 
 @_maker("bmat block_array")
@@ -243,9 +246,11 @@ def _block(plain: Plain, owner: OpaqueObject, key: Any) -> Any:
             start, _, step = part.indices(a.shape[0])
             rows = np.where((a.rows - start) % step == 0, (a.rows - start) // step, -1)
             a = Entries.of((count, a.shape[1]), rows, a.columns, a.data).T
+        elif lines.extents == (1,):
+            a = Entries.of((1, a.shape[1]), a.rows - lines[0], a.columns, a.data).T
         else:
-            ones = np.ones_like(lines, a.data.dtype)
-            selection = Entries.of((count, a.shape[0]), positions(lines.extents[0]), lines, ones)
+            one = cast(1, a.data.dtype)
+            selection = Entries.of((count, a.shape[0]), positions(lines.extents[0]), lines, one)
             a = product(selection, a).T
     return _result(plain, a)
 
