@@ -18,7 +18,7 @@ from tenfuse.backends.cpu.assignments import skippable
 from tenfuse.backends.cpu.columns import Bits, Columns, Test, between, row_limits
 from tenfuse.backends.cpu.edges import edges_of, streams_of, tightest
 from tenfuse.backends.cpu.integers import Lanes, linearised
-from tenfuse.backends.cpu.llvm import Vec
+from tenfuse.backends.cpu.llvm import UINT8, Vec
 from tenfuse.backends.cpu.masks import masked_load, masked_store
 from tenfuse.backends.cpu.pieces import assuming, negated
 from tenfuse.backends.cpu.point import Point
@@ -49,24 +49,28 @@ def plan_rows(nest: Nest, usual: Vectorized, costs: VectorCosts) -> RowPlan | No
     fits = costs.min_peeled_vectors * lanes <= length <= costs.max_stretched_row
     if not (keeps_rows and fits) or len(usual.nest.stores) != len(nest.stores):
         return None
-    is_narrow = any(buffer.shape and buffer.dtype.itemsize < 4 for buffer in nest.accesses_to)
+    is_narrow = all(store.buffer.dtype.itemsize < 4 for store in nest.stores)
     if is_narrow or nest.blocked or nest.prefetch or skippable(nest, costs):
         return None
     if 2 * nest.cost > costs.max_stretched_cost:
         return None
     columns = Columns(with_quick_casts(with_tests(nest)), length)
     tests = [*columns.tests.values(), *columns.guards.values()]
-    has_edges = any(test.columns != columns.all for test in tests)
     is_overlapped = not usual.pitch and may_overlap_vectors(nest, len(nest.extents) - 1, lanes)
-    has_masked_tail = length % lanes and not is_overlapped
+    has_masks = any(test.columns != columns.all for test in tests)
+    has_masks |= length % lanes != 0 and not is_overlapped
     is_streamed = any(store.streamed for store in nest.stores)
-    if not (has_edges or has_masked_tail or is_streamed) or not columns.is_regular:
+    is_wanted = has_masks or is_streamed
+    if not (is_wanted or any(test.conditions for test in tests)) or not columns.is_regular:
         return None
     cost = len(columns.stretches(lanes)) * nest.cost
     if cost > costs.max_stretched_cost:
         return None
     plan = RowPlan(lanes, columns)
-    return _with_inner_rows(plan) if 2 * cost <= costs.max_stretched_cost else plan
+    if 2 * cost <= costs.max_stretched_cost:
+        plan = _with_inner_rows(plan)
+    # The pieces of a join of rows are better off with a loop each.
+    return plan if is_wanted or (plan.inner and not plan.inner.tests) else None
 
 
 def _with_inner_rows(plan: RowPlan) -> RowPlan:
@@ -212,6 +216,8 @@ class _Row:
         pointer = function.address(self._rows[load], first + offset, buffer.dtype)
         if inside == between(0, self.lanes):
             return function.load(pointer, buffer.dtype, self.lanes, buffer.alias_scope)
+        if buffer.dtype == BOOL:
+            return masked_load(function, pointer, UINT8, self._mask(inside)).ne(0)
         return masked_load(function, pointer, buffer.dtype, self._mask(inside))
 
     def _store(self, point: Point, store: Store, value: Vec, lanes: Bits) -> None:
@@ -224,7 +230,7 @@ class _Row:
         pointer = function.address(
             point.pointers[buffer], point.integers.first(address), buffer.dtype
         )
-        if function.target.has_mask_registers:
+        if function.target.has_mask_registers and buffer.dtype != BOOL:
             masked_store(function, pointer, value, self._mask(lanes))
             return
         width, stop = 1 << (count.bit_length() - 1), lanes.bit_length()
