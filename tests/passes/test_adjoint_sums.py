@@ -97,6 +97,21 @@ def test_two_fields_advance_in_one_pass():
     assert len(passes(forward)) == 1
 
 
+def test_a_source_and_receivers_take_no_pass_over_a_wave():
+    def loss(speed, u):
+        before, heard = u, np.zeros((20, 8))
+        for t in range(20):
+            curvature = np.pad(u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 1:-1], 1)
+            before, u = u, 2 * u - before + 0.1 * speed * curvature
+            u[5, 7] += 1
+            heard[t] = u[2, ::4]
+        return np.sum(heard * heard)
+
+    forward, reverse = loops_of_gradient(loss, *fields(2))
+    assert len(passes(forward)) == 1
+    assert len(passes(reverse)) <= 2
+
+
 def test_a_flux_slides_along_a_large_array():
     def diffuse(u):
         for _ in range(20):

@@ -14,14 +14,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tenfuse.cost_model.fixed import MAX_UPDATES_LOOKED_THROUGH
 from tenfuse.ir.estimates import estimated_count, usual_interval
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap
 from tenfuse.ir.open_arrays import is_open
-from tenfuse.ops import Accumulate, Constant, Elementwise, Scatter, Update, View
+from tenfuse.ops import Accumulate, Constant, Elementwise, Loop, Scatter, Update, View
 from tenfuse.ops.calculus import ReversedLine
 from tenfuse.ops.index_maps import are_disjoint
 from tenfuse.ops.operation import Operation
@@ -49,7 +50,9 @@ class _Summer(Rewriter):
         super().__init__()
         self._users: defaultdict[Value, list[Node | None]] = defaultdict(list)  # None is a result.
         self._regions: dict[Node, Graph] = {}
-        self._state: set[Value] = set()  # A loop's state, and what is stored into it.
+        # The parameter of a loop that a value is a later version of, and the one that it becomes.
+        self._sources: dict[Value, Value] = {}
+        self._targets: dict[Value, Value] = {}
         self._note(graph)
         self._sums: dict[Node, _Sum] = {}
         self._absorbed: set[Node] = set()
@@ -66,12 +69,16 @@ class _Summer(Rewriter):
             self._regions[node] = region
             for value in node.inputs:
                 self._users[value].append(node)
-            if node.regions or isinstance(node.op, Update | Accumulate | Scatter):
-                bases = node.inputs[1:] if node.regions else node.inputs
-                self._state.update(v for v, b in zip(node.outputs, bases) if b in self._state)
+            for earlier, later in _versions(node):
+                if earlier in self._sources:
+                    self._sources[later] = self._sources[earlier]
             for inner in node.regions:
-                self._state.update(inner.parameters)
+                self._sources.update(zip(inner.parameters, inner.parameters))
+                self._targets.update(zip(inner.results[1:], inner.parameters))
                 self._note(inner)
+        for earlier, later in (pair for node in reversed(region.nodes) for pair in _versions(node)):
+            if later in self._targets:
+                self._targets.setdefault(earlier, self._targets[later])
 
     def _chained(self, graph: Graph) -> dict[Node, None]:
         """The nodes that add to an adjoint, in order."""
@@ -117,7 +124,7 @@ class _Summer(Rewriter):
             return inputs[:1]
         results = super().operation(node, op, inputs)
         if state := self._running_total(node):
-            return [self._stored(self.values[state], *results)]
+            return [self._stored(*self.mapped([state]), *results)]
         return results
 
     def _summed(self, last: Node, terms: _Sum) -> Value:
@@ -133,25 +140,25 @@ class _Summer(Rewriter):
         total = arrays[0] if arrays else zeros
         for array in arrays[1:]:
             total = self.emit(_ADD, total, array)
-        if len(arrays) > 1 and (state := self._state_among(terms.whole)):
+        if len(arrays) > 1 and (state := self._predecessor(result, terms.whole)):
             total = self._stored(*self.mapped([state]), total)
         for node in reversed(terms.small):
             total = self._added(total, node)
         return total
 
-    def _state_among(self, arrays: list[Value]) -> Value | None:
-        """The version of a loop's state that a sum of `arrays` succeeds."""
-        waiting = list(arrays)
+    def _predecessor(self, result: Value, arrays: list[Value]) -> Value | None:
+        """The version of a loop's state that `result`, a sum with `arrays` in it, succeeds."""
+        waiting, target = list(arrays), self._targets.get(result)
         for array in waiting:
-            node = array.node
-            is_unshared = len(self._users[array]) == 1
+            node = array.node if len(self._users[array]) == 1 else None
             # A large store that only this sum reads is made in the same pass.
-            if node and is_unshared and isinstance(node.op, Update) and is_large(node):
+            if node and isinstance(node.op, Update) and is_large(node):
                 waiting.append(node.inputs[0])
-            elif array in self._state:
-                return array
-            elif node and is_unshared and node.op in (_ADD, _SUBTRACT):
-                waiting += (operand for operand in node.inputs if operand.shape)
+            elif array in self._sources:
+                if array.type == result.type and target in (None, self._sources[array]):
+                    return array
+            elif node and isinstance(node.op, Elementwise):
+                waiting += node.inputs
         return None
 
     def _added(self, total: Value, node: Node) -> Value:
@@ -171,27 +178,36 @@ class _Summer(Rewriter):
         """The loop's state that `node` adds to, if nothing else in a trip reads either version."""
         if node.op not in (_ADD, _SUBTRACT) or not node.inputs[0].shape:
             return None
-        region, total = self._regions[node], node.inputs[0]
-        is_carried = (total, node.outputs[0]) in zip(region.parameters, region.results[1:])
-        is_alone = self._users[total] == [node] and self._users[node.outputs[0]] == [None]
-        return total if is_carried and is_alone and total in self.values else None
+        total, (result,) = node.inputs[0], node.outputs
+        is_alone = self._users[total] == [node] and self._users[result] == [None]
+        return total if is_alone and self._targets.get(result) is total else None
 
     def _is_needless_clearing(self, node: Node) -> bool:
         """Whether `node` sets zeros that are never read, as in the adjoint of a join or a roll."""
         if not (isinstance(node.op, Update) and _is_zero(node.inputs[1])):
             return False
         cleared, waiting = node.op.index_map, [*node.outputs]
-        if node.inputs[0] in self._state or is_open(node.inputs[0].shape):
+        if node.inputs[0] in self._sources or is_open(node.inputs[0].shape):
             return False
-        while waiting:
-            for user in self._users[waiting.pop()]:
+        for array in waiting:
+            for user in self._users[array]:
                 if user and isinstance(user.op, Update) and _is_zero(user.inputs[1]):
                     waiting += user.outputs
-                elif not (user and isinstance(user.op, View)) or not are_disjoint(
-                    cleared, user.op.index_map
-                ):
+                    continue
+                view = user.op.index_map if user and isinstance(user.op, View) else None
+                if not (view and are_disjoint(cleared, view)):
                     return False
+            if len(waiting) > MAX_UPDATES_LOOKED_THROUGH:
+                return False
         return True
+
+
+def _versions(node: Node) -> Iterable[tuple[Value, Value]]:
+    """Each array that `node` changes, with its new version."""
+    if isinstance(node.op, Loop):
+        return zip(node.inputs[1:], node.outputs)
+    changes = isinstance(node.op, Update | Accumulate | Scatter)
+    return zip(node.inputs, node.outputs) if changes else ()
 
 
 def _is_zero(value: Value) -> bool:

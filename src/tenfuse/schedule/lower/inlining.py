@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from tenfuse.cost_model.common import LoweringCosts
 from tenfuse.ir.dtypes import FLOAT32, HALVES, kind
@@ -60,8 +60,9 @@ class Inlining:
         # For each value: the nests that read it and at which index, with how often they do.
         self._demands: defaultdict[Value, dict[tuple[Hashable, Index], float]] = defaultdict(dict)
         self._searched: set[Value] = set()  # Arrays that a `while` loop reads.
-        # For each nest: the stored values that it reads at several rows.
-        self._windows: defaultdict[Hashable, set[Value]] = defaultdict(set)
+        # For each nest: the stored values that only maps read, with the indices at which it does.
+        self._loads: defaultdict[Hashable, dict[Value, list[Index]]] = defaultdict(dict)
+        self._shared: set[Value] = set()  # The stored values that several nests read.
         nodes = list(graph.walk())
         self._cuts = _cuts(nodes, costs) | _read_from_memory(nodes)
         self._estimate(nodes)
@@ -69,15 +70,19 @@ class Inlining:
             self._pin(final, parameter)
         self._decide(graph)
 
-    def overwrites_window(self, update: Node) -> bool:
-        """Whether `update` reads neighbouring rows of a value made from its base, as of a flux.
+    def needs_second_buffer(self, reader: Hashable, state: Value) -> bool:
+        """Whether overwriting `state` would part `reader` from a stored value made from that.
 
-        That value can have a sliding window only if the update goes to another buffer.
+        A stencil of the state could else fuse with its reader, and a flux have a sliding window.
         """
-        base = update.inputs[0]
-        readers = {reader for reader, _ in self._demands[base]}
-        is_large = _size(base.shape) * base.dtype.itemsize >= self._costs.min_windowed_bytes
-        return is_large and not readers.isdisjoint(self._windows[update, 1])
+        nbytes = _size(state.shape) * state.dtype.itemsize
+        reads = Counter(nest for nest, _ in self._demands[state])
+        for value, indices in self._loads[reader].items():
+            if len(indices) == 1 and reads[value] > 1:
+                return nbytes >= self._costs.min_swapped_bytes
+            if reads[value] and len(value.shape) > 1 and len({at[0] for at in indices}) > 1:
+                return value not in self._shared and nbytes >= self._costs.min_windowed_bytes
+        return False
 
     def _estimate(self, nodes: list[Node]) -> None:
         """Finds what each value costs, counting the producers that nothing else uses."""
@@ -132,6 +137,9 @@ class Inlining:
                     self._searched.update(value for value in region.captures() if value.shape)
                 known = node.op.trips if isinstance(node.op.trips, int) else self._costs.usual_trips
                 self._decide(region, trips * max(known, 1))
+                for parameter, final in zip(region.parameters, region.results[1:]):
+                    if self.needs_second_buffer((region, final), parameter):
+                        self.stored.add(final)
             else:
                 for result, final in zip(node.outputs, region.results):
                     if first := self.origins.settle(result):
@@ -162,11 +170,12 @@ class Inlining:
     def _decide_value(self, node: Node, trips: float) -> None:
         (value,) = node.outputs
         demands, cost = self._demands.pop(value, {}), self._work[value]
-        # Fusion makes a cheap value once for its reader and a tape. Stored, it would part the two.
-        if len(demands) == 2 and cost <= self._costs.max_taped_cost:
-            untaped = {key: n for key, n in demands.items() if not _records(key[0], value)}
-            demands = untaped or demands
         once = _size(value.shape) * trips
+        # Fusion makes a cheap value once for its reader and a tape. Stored, it would part the two.
+        passes = sum(count > self._costs.rare_copy_weight * once for count in demands.values())
+        if passes == 2 and cost <= self._costs.max_taped_cost:
+            untaped = {key: n for key, n in demands.items() if not _records(key[0], value)}
+            demands = untaped if len(untaped) == len(demands) - 1 else demands
         copies = sum(max(count / once, self._costs.rare_copy_weight) for count in demands.values())
         if value in self._searched:
             copies = max(copies, self._costs.searched_copies)
@@ -176,13 +185,19 @@ class Inlining:
         computes &= self._packs_operands or not _is_part_of_a_load(node)
         if computes and (pays or value in self._cuts or len(demands) > self._costs.max_copies):
             self.stored.add(value)
-            rows = Counter(reader for reader, _ in {(r, index[:1]) for r, index in demands})
-            if len(rows) == 1 < rows.total() and len(value.shape) > 1:
-                self._windows[next(iter(rows))].add(value)
+            self._note_loads(value, demands)
             demands = {(value, index_of(value.shape)): once}
         for (reader, index), count in demands.items():
             for operand, at in _reads(node, index):
                 self._demands[operand][reader, at] = count
+
+    def _note_loads(self, value: Value, demands: Collection[tuple[Hashable, Index]]) -> None:
+        readers = {reader for reader, _ in demands}
+        if len(readers) > 1:
+            self._shared.add(value)
+        if all(map(_is_map, readers)):
+            for reader, index in demands:
+                self._loads[reader].setdefault(value, []).append(index)
 
     def _demand_all(self, value: Value, reader: Hashable, times: float) -> None:
         self._demands[value][reader, index_of(value.shape)] = _size(value.shape) * times
@@ -228,6 +243,13 @@ def _can_inline(node: Node) -> bool:
         case View() | Iota() | Elementwise() | Cast() | Bitcast() | Gather() | Parts():
             return True
     return is_unrolled(node)
+
+
+def _is_map(reader: Hashable) -> bool:
+    match reader:
+        case (Node(op=op), _):
+            return isinstance(op, Update)
+    return True
 
 
 def _records(reader: Hashable, value: Value) -> bool:

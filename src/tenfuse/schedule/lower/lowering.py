@@ -271,7 +271,7 @@ class _Lowering:
         mostly = self.costs.lowering.max_rebuild_ratio * updated >= size
         may_rebuild = mostly and is_invertible(index_map) and self.memory.can_swap(buffer)
         if may_rebuild and (
-            self.inlining.overwrites_window(node)
+            self.inlining.needs_second_buffer((node, 1), base)
             or self.memory.overwrites_source(piece, buffer, index_map)
         ):
             self.memory.swap(buffer, self.memory.materialise(value))
