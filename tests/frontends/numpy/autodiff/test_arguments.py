@@ -16,7 +16,7 @@ def power(z):
     w = z.copy()
     for _ in range(6):
         w[1:] = np.sin(w[:-1]) * z[1:].conj()
-    return np.sum(np.abs(np.fft.fft(w)) ** 2) + np.angle(z @ z)
+    return np.sum(np.abs(w) ** 2) + np.angle(z @ z)
 
 
 def test_a_gradient_has_the_slopes_along_both_parts():

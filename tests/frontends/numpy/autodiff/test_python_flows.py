@@ -92,6 +92,13 @@ def test_a_frame_and_a_configuration_are_read_on_each_call():
     assert modes[line_of(loss, "frame[")] == "Python"
 
 
+def test_a_result_may_change_its_length_and_its_dtype():
+    gradient = tenfuse.grad(lambda x, column: x * np.sum(column.to_numpy()))
+    warned(gradient, 1.0, pd.Series([0.5]))
+    for column in [*(np.ones(n) for n in range(2, 7)), np.arange(3)]:
+        assert gradient(1.0, pd.Series(column)) == column.sum()
+
+
 def test_a_loop_over_an_object_of_pythons():
     frame = pd.DataFrame({"t": np.arange(20.0), "k": np.arange(20) % 3})
 

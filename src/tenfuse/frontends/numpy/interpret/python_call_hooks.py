@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import warnings
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType, MethodType, ModuleType
@@ -37,7 +38,9 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 _PURE = (len, str, repr, format, float, int, bool, isinstance, type, hasattr)
-_SEE_THE_FRAME = (globals, locals, eval, exec, breakpoint)
+# These look into the caller's frame, or change how the compiled statements after them must run.
+_NOT_ALONE: tuple[Any, ...] = (globals, locals, eval, exec, breakpoint, np.seterr, np.errstate)
+_NOT_ALONE += (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
 _REPORTS = (print, np.save, np.savez, np.savez_compressed, np.savetxt)
 # A real list is not read just to see what it holds.
 _OPERANDS = CONTAINERS.until(lambda x: isinstance(x, ListProxy))
@@ -111,7 +114,7 @@ class PythonCallHooks(Hooks):
         compiled = partial(super().callee(function), *args, **keywords)
         plain = function.__func__ if isinstance(function, MethodType) else function
         is_ours = libraries.is_native(plain) or isinstance(plain, _Deferred)
-        if (is_ours and owner is MISSING) or _is_among(function, _SEE_THE_FRAME):
+        if (is_ours and owner is MISSING) or _is_among(function, _NOT_ALONE):
             return compiled()
         if name in ("query", "eval") and any(type(x) is str and "@" in x for x in args):
             raise FinalRefusal(f"{name} cannot see the variables of compiled code")

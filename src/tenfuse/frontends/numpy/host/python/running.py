@@ -187,7 +187,15 @@ class Operation:
         both = expected.merged(found) if expected else found
         if both == expected:
             return both
-        if expected and is_first and outcomes.replaced[self.key] < _MOST_REPLACEMENTS:
+        # Compiled code could not compute with an object that stood for arrays of unlike dtypes.
+        would_hide = isinstance(both.form, ObjectForm) and isinstance(
+            found.form, ArrayForm | NumberForm
+        )
+        if (
+            expected
+            and is_first
+            and (would_hide or outcomes.replaced[self.key] < _MOST_REPLACEMENTS)
+        ):
             outcomes.replaced[self.key] += 1
             both = both._replace(form=found.form)
         outcomes.expected[self.key] = both
