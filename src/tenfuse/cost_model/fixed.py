@@ -95,6 +95,8 @@ MAX_UNCHECKPOINTED_TRIPS = 16
 MAX_UNORDERED_TAPS = 256
 # Diagonals: of a sparse matrix that are multiplied in one pass. More would make too long a body.
 MAX_FUSED_DIAGONALS = 9
+# Elements: under a derivative, a sparse matrix that a loop fills has a dense copy of up to 32 MiB.
+MAX_DENSE_COPY = 2**22
 # Taps: from which a correlation is a product by a banded matrix, whose zeros then waste little.
 MIN_BANDED_TAPS = 16
 # Results: of such a correlation in each row of that product, which fill a tile's vectors.

@@ -89,8 +89,17 @@ class Convolution(Contraction):
     ) -> Value | None:
         if 0 in seed.shape:
             return total
-        part = (self._of_filters if k else self._of_input)(calculus, seed, *node.inputs)
-        return calculus.add(total, part)
+        (x, filters), (y,) = node.inputs, node.outputs
+        if k == 0:
+            return calculus.add(total, self._of_input(calculus, seed, x, filters))
+        # An input that is not finite counts only if a result that it has spoilt has a seed.
+        is_finite = calculus.apply("equal", calculus.apply("subtract", x, x), 0)
+        part = self._of_filters(calculus, seed, calculus.apply("where", is_finite, x, 0), filters)
+        spoilt = calculus.mul_no_nan(seed, calculus.apply("subtract", y, y))
+        spoilt = calculus.sum(spoilt, tuple(range(len(y.shape) - 2)))
+        group, *_, feature = index_of(filters.shape)
+        spoilt = calculus.emit(View(IndexMap(filters.shape, (group, feature))), spoilt)
+        return calculus.add(total, calculus.add(part, spoilt))
 
     def _of_input(self, calculus: Calculus, seed: Value, x: Value, filters: Value) -> Value:
         """The seed, spread out by the stride and padded, convolved with the mirrored filters."""

@@ -88,6 +88,7 @@ class LibraryObject(OpaqueObject):
 
     token: FakeArray
     twin: Any = None  # Under a derivative: a token, and the object as arrays while it has that one.
+    dense: Any = None  # Under a derivative: a copy of a sparse matrix, kept up by its rules.
     _only: tuple[Storage, Value] | None = (
         None  # The array that it has lent, if that may be written.
     )
@@ -150,6 +151,7 @@ class LibraryObject(OpaqueObject):
 
     def before_change(self) -> None:
         """Refuses a change that would show in an array, or that a rollback could not undo."""
+        self.dense = None
         # A relative that was made in a loop has a token that nothing outside it can use.
         is_apart = any(getattr(x, "region", None) is not self.region for x in self.relatives)
         if is_apart or not self.is_private:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sl
-from scipy import integrate, interpolate, optimize
+from scipy import integrate, interpolate, optimize, signal
 from support.finite_differences import close, differences
 
 from tenfuse import UnsupportedError, grad, hessian, jvp, value_and_grad, vjp
@@ -89,6 +89,35 @@ def test_a_pullback_needs_none_of_the_objects_that_a_loop_made():
 
     _, pullback = vjp(stepped, TIMES)
     close(pullback(1.0)[0], differences(stepped, TIMES))
+
+
+def test_a_matrix_that_a_loop_fills():
+    def compliance(k, scale):
+        matrix = sp.lil_matrix((21, 21))
+        for e in range(20):
+            matrix[e, e] += k[e]
+            matrix[e + 1, e + 1] += k[e]
+            matrix[e, e + 1] = matrix[e + 1, e] = -k[e]
+            if scale:
+                matrix *= 1.01  # The dense copy does not follow this.
+        matrix[0, 0] += 1
+        return sl.spsolve(matrix.tocsr(), np.ones(21) / 99).sum()
+
+    k = np.linspace(1, 2, 20)
+    close(grad(compliance)(k, False), -((np.arange(20, 0, -1) / k) ** 2) / 99)
+    with pytest.raises(UnsupportedError):
+        grad(compliance)(k, True)
+
+
+def test_a_kernel_gets_nothing_from_windows_that_the_loss_leaves_out():
+    image, kernel = np.arange(20.0).reshape(4, 5), np.ones((2, 2))
+    image[0, 0] = np.nan
+
+    def loss(kernel, first):
+        return signal.convolve2d(image, kernel, "valid")[first:].sum()
+
+    close(grad(loss)(kernel, 1), differences(loss, kernel, 1))
+    assert np.isnan(grad(loss)(kernel, 0)[1, 1])
 
 
 def test_an_interpolant_whose_array_has_changed_is_refused():

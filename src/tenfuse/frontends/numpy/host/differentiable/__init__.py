@@ -13,6 +13,7 @@ from typing import Any
 
 from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.differentiable import (  # noqa: F401
+    assembly,
     fourier,
     geometry,
     images,

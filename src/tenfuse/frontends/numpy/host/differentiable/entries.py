@@ -21,6 +21,7 @@ from tenfuse.frontends.numpy.host.differentiable.rules import (
     fixed_shape,
     inexact,
     insist,
+    is_constant,
     positions,
     snapshot,
     twin_of,
@@ -110,7 +111,11 @@ def entries_of(matrix: Any) -> Entries:
         return Entries.of((height, width), positions(height)[:, None], positions(width), dense)
     insist(is_sparse(matrix))
     watch_outer([matrix])
-    return twin_of(matrix) or fetched(matrix, shape_of(matrix), _itself)
+    if twin := twin_of(matrix):
+        return Entries(*twin)
+    if isinstance(matrix, LibraryObject) and matrix.dense is not None and not is_constant(matrix):
+        return entries_of(matrix.dense)
+    return fetched(matrix, shape_of(matrix), _itself)
 
 
 def shape_of(matrix: OpaqueObject) -> tuple[int, int]:
