@@ -124,7 +124,7 @@ class _Summer(Rewriter):
             return inputs[:1]
         results = super().operation(node, op, inputs)
         if state := self._running_total(node):
-            return [self._stored(*self.mapped([state]), *results)]
+            return [self._stored(state, *results)]
         return results
 
     def _summed(self, last: Node, terms: _Sum) -> Value:
@@ -141,7 +141,7 @@ class _Summer(Rewriter):
         for array in arrays[1:]:
             total = self.emit(_ADD, total, array)
         if len(arrays) > 1 and (state := self._predecessor(result, terms.whole)):
-            total = self._stored(*self.mapped([state]), total)
+            total = self._stored(state, total)
         for node in reversed(terms.small):
             total = self._added(total, node)
         return total
@@ -172,7 +172,7 @@ class _Summer(Rewriter):
 
     def _stored(self, state: Value, value: Value) -> Value:
         """`value`, as a store into a loop's `state`, so that it takes over that memory."""
-        return self.emit(Update(IndexMap.identity(state.shape)), state, value)
+        return self.emit(Update(IndexMap.identity(value.shape)), *self.mapped([state]), value)
 
     def _running_total(self, node: Node) -> Value | None:
         """The loop's state that `node` adds to, if nothing else in a trip reads either version."""
