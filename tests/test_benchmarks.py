@@ -13,6 +13,7 @@ from benchmarks.codegen.names import anonymous
 from benchmarks.measure import Failure, race
 from benchmarks.npbench_gradients import Loss
 from benchmarks.public.agreement import difference, facts
+from benchmarks.public.loss_trials import TOLERANCE, disagreement
 from benchmarks.public.projects import Program, Project
 from benchmarks.public.trials import trial
 from benchmarks.public.unplotted import without_plotting
@@ -213,6 +214,25 @@ def test_a_public_function_is_checked_and_timed(tmp_path):
     assert "1 whole, 0 in part" in extents
     assert agreeing.startswith("1 (100%)")
     assert against_numpy.startswith("Against NumPy")
+
+
+def test_a_public_loss_is_checked_and_timed(tmp_path):
+    root, residuals = "GeoStat-Framework/PyKrige/src/pykrige", "model(p, x) - y"
+    check_out(
+        tmp_path, root, "core.py", f"_variogram_residuals = lambda p, x, y, model, _: {residuals}"
+    )
+    model = "spherical_variogram_model = lambda p, x: p[0] * x / p[1] + p[2]"
+    (tmp_path / root / "variogram_models.py").write_text(model)
+    _, row, agreeing, cost = benchmarks("losses", tmp_path, "variogram").stdout.splitlines()
+    assert row.split()[:2] == ["variogram", "agrees"]
+    assert agreeing.startswith("1 of 1") and "compiled forward runs" in cost
+
+
+def test_a_gradient_that_is_slightly_wrong_disagrees():
+    x = np.array([0.5, 2.0, 30.0])
+    assert disagreement(np.prod, x, 30.0, 30 / x) < TOLERANCE
+    for wrong in 30 / x * [1, 1.0001, 1], np.zeros(3), np.full(3, np.nan):
+        assert not disagreement(np.prod, x, 30.0, wrong) < TOLERANCE
 
 
 def test_a_missing_checkout_is_named(tmp_path):

@@ -8,6 +8,7 @@ from support.finite_differences import close, differences
 
 import tenfuse
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is deprecated in favor of:DeprecationWarning")
 X, Y, W = normal(3, 3), normal(2, 3, seed=1), np.array([0.5, 1.0, 2.0])
 METRICS = {
     "euclidean": {"w": W},

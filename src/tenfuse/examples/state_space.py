@@ -20,7 +20,7 @@ SENSOR = np.array([1.0, 0.0])
 
 def transition(damping: float, frequency: float) -> Array:
     cosine, sine = np.cos(frequency), np.sin(frequency)
-    return damping * np.array([[cosine, sine], [-sine, cosine]])
+    return np.array([[cosine, sine], [-sine, cosine]]) * damping
 
 
 def simulate(parameters: Array, steps: int, seed: int = 0) -> Array:

@@ -21,7 +21,7 @@ def moments(x):
 
 def divergences(x):
     moved = stats.wasserstein_distance(x, M[0], x * x) + spatial.distance.jensenshannon(x, x * x)
-    return moved + stats.entropy(x, x * x, base=2)
+    return moved + stats.entropy(x, x * x, base=2) + stats.boxcox(x, x[0])
 
 
 def densities(x):

@@ -1,6 +1,7 @@
 """The parts of Python's object model that libraries of models are built on."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import threading
@@ -98,6 +99,17 @@ def test_a_new_attribute_is_noticed_by_vars_and_dir(monkeypatch):
     assert_same(compiled(kernel), weights(kernel))
 
 
+def test_a_dataclass_is_filled_through_its_setattr():
+    @dataclasses.dataclass
+    class Clipped:
+        level: float
+
+        def __setattr__(self, name, value):
+            object.__setattr__(self, name, np.maximum(value, 0))
+
+    agrees(lambda x: Clipped(x).level, (X,))
+
+
 def test_getattr_follows_its_object():
     backend = Backend(np)
     compiled = tenfuse.jit(lambda x: (backend.sin(x), hasattr(backend, "absent")), strict=True)
@@ -158,6 +170,16 @@ def test_a_derivative_passes_through_a_memoised_function():
         return np.sum(table(x[0], 4) * x)
 
     close(tenfuse.grad(loss)(X), differences(loss, X))
+
+
+@pytest.mark.filterwarnings("ignore::tenfuse.FallbackWarning")
+def test_memoised_draws_are_made_once():
+    @functools.cache
+    def noise():
+        return np.random.normal(size=4)
+
+    slope = tenfuse.grad(lambda x: np.sum(noise() * x))
+    np.testing.assert_equal([slope(X), slope(X)], [noise(), noise()])
 
 
 def test_an_array_of_none_leaves_as_one():

@@ -159,7 +159,7 @@ class AttributeAccess:
         if isinstance(found, OpaqueObject) and hasattr(type(found.sample), "__get__"):
             if type(found.sample) is not MEMO:
                 found.refuse()
-            return found if isinstance(owner, type) else MethodType(found, owner)
+            return found if isinstance(owner, type) else MethodType(found, owner)  # type: ignore[arg-type]
         if isinstance(owner, type) or not hasattr(type(found), "__get__"):
             return found
         if isinstance(found, property):
@@ -290,15 +290,16 @@ class AttributeAccess:
         fields, guards = dataclasses.fields(cls), self.sources.guards
         if set(inspect.signature(init).parameters) - {"self", *(field.name for field in fields)}:
             raise UnsupportedError("a dataclass with an InitVar is not supported")
+        store = self.set_plainly if vars(cls)["__dataclass_params__"].frozen else self.set
         for field in fields:
             source = guards.fixed(field, field.name)
             if field.name in given:
-                self.store(instance, field.name, given[field.name])
+                store(instance, field.name, given[field.name])
             elif field.default is not dataclasses.MISSING:
-                self.store(instance, field.name, self.sources.part(source, ".default"))
+                store(instance, field.name, self.sources.part(source, ".default"))
             elif field.default_factory is not dataclasses.MISSING:
                 factory = self.sources.part(source, ".default_factory")
-                self.store(instance, field.name, self.interpreter.calls.call(factory))
+                store(instance, field.name, self.interpreter.calls.call(factory))
         if finish := self.special(instance, "__post_init__"):
             finish()
 

@@ -67,8 +67,14 @@ from tenfuse.tracing.number import number
 from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.wrapper import ArrayWrapper
 
-_COPY_HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getattr__")
-_COPY_HOOKS += ("__getstate__", "__setstate__")
+_COPY_HOOKS = (
+    "__reduce__",
+    "__reduce_ex__",
+    "__getstate__",
+    "__setstate__",
+    "__getattr__",
+    "__new__",
+)
 
 
 def _captured(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -156,14 +162,12 @@ def _has_attribute(owner: Any, name: str) -> Any:
     return _get_attribute(owner, name, MISSING) is not MISSING
 
 
-def _copied_parts(value: Any) -> tuple[ContainerSpec, list[Any]] | None:
+def _copied_parts(value: Any, hook: str) -> tuple[ContainerSpec, list[Any]] | None:
     """The parts that a copy is built from. None for an object that says how it is copied."""
     if not isinstance(value, ObjectProxy):
         return split_container(value)
-    own = (cls for cls in value.cls.__mro__ if is_users(cls))
-    if value.cls is threading.local or any(
-        name in vars(cls) for cls in own for name in _COPY_HOOKS
-    ):
+    hooks = (getattr(value.cls, name, None) for name in (hook, *_COPY_HOOKS))
+    if value.cls is threading.local or any(type(x) is FunctionType and is_users(x) for x in hooks):
         return None
     is_real = not isinstance(value.fields, dict)
     return split_container(ObjectProxy(value.cls, InstanceDict(value).copy()) if is_real else value)
@@ -174,7 +178,7 @@ def _copy(value: Any) -> Any:
         return copy.copy(value)
     if isinstance(value, GrowingList | Collection):
         return value if type_of(value) is tuple else value.copy()
-    if parts := _copied_parts(value):
+    if parts := _copied_parts(value, "__copy__"):
         return parts[0].build(parts[1])
     if isinstance(value, Fake | FunctionType) or is_literal(value) or is_fixed(value):
         return copy.copy(value)
@@ -191,7 +195,9 @@ def _deep_copy(root: Any) -> Any:
             for other in _may_be(value):
                 if met.setdefault(id(other), value) is not value:
                     raise UnsupportedError("a deep copy of two objects that are one on some runs")
-            parts = _copied_parts(value)
+            parts = _copied_parts(value, "__deepcopy__")
+            if isinstance(value, ObjectProxy) and not parts:
+                raise UnsupportedError(f"a deep copy of a {value.cls.__name__} is not supported")
             if isinstance(value, DynamicContainer) and not parts:
                 _require_only_numbers(value)
             copies[id(value)] = parts[0].build([*map(copied, parts[1])]) if parts else _copy(value)

@@ -57,8 +57,8 @@ if TYPE_CHECKING:
     from tenfuse.frontends.numpy.interpret.interpreter import Interpreter
 
 
-_VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *DICTS)
-_VALUES += (MappingProxyType,)
+_MAPPINGS = (*DICTS, MappingProxyType)
+_VALUES = (str, bytes, int, float, complex, tuple, list, set, frozenset, slice, range, *_MAPPINGS)
 _REPORTING = reporting.FUNCTIONS | logs.FUNCTIONS | warning_calls.FUNCTIONS
 _UNDER_ERRSTATE = np.errstate()(len).__code__  # The wrapper that `np.errstate` decorates with.
 
@@ -189,7 +189,7 @@ class Calls:
             return partial(self.interpreter.attributes.construct, cls)
         if issubclass(cls, Enum) or (is_namedtuple(cls) and libraries.has_no_operators(cls)):
             return cls
-        if is_namedtuple(cls) and cls.__init__ is object.__init__:  # type: ignore[misc]
+        if is_namedtuple(cls) and cls.__init__ is object.__init__:
             return partial(self.call, self.interpreter.attributes.get(cls, "__new__"), cls)
         return None
 

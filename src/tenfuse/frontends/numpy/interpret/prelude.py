@@ -40,7 +40,7 @@ def vectorized(
     function: Callable[..., Any], otypes: Any, excluded: Any, /, *args: Any, **keywords: Any
 ) -> Any:
     """`np.vectorize`. As in NumPy, an extra call on NumPy's own scalars finds the dtypes."""
-    given = {**dict(enumerate(args)), **keywords}
+    given: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
     mapped = [key for key in given if key not in excluded]
     if not mapped:
         return function(*args, **keywords)

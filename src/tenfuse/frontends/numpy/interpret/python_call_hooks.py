@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.errors import FinalRefusal
-from tenfuse.frontends.numpy.host.python import helpers
+from tenfuse.frontends.numpy.host.python import helpers, series
 from tenfuse.frontends.numpy.host.python.calls import site_of
 from tenfuse.frontends.numpy.host.python.objects import PythonObject
 from tenfuse.frontends.numpy.interpret.branches import Block
@@ -43,7 +43,7 @@ _NOT_ALONE: tuple[Any, ...] = (globals, locals, eval, exec, breakpoint, np.seter
 _NOT_ALONE += (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
 _REPORTS = (print, np.save, np.savez, np.savez_compressed, np.savetxt)
 # A real list is not read just to see what it holds.
-_OPERANDS = CONTAINERS.until(lambda x: isinstance(x, ListProxy))
+_OPERANDS = CONTAINERS.until(lambda x: isinstance(x, ListProxy | series.Series))
 
 
 def holds(kinds: Any, *operands: Any) -> bool:
@@ -111,6 +111,8 @@ class PythonCallHooks(Hooks):
         if isinstance(function, MethodType) and isinstance(function.__self__, PythonObject):
             function, args = function.__func__, (function.__self__, *args)
         owner, name, _ = self._methods.get(id(function), (MISSING, "", None))
+        if series.is_distribution(owner) or series.is_distribution(function):
+            args, keywords = series.as_values(args, keywords)
         compiled = partial(super().callee(function), *args, **keywords)
         plain = function.__func__ if isinstance(function, MethodType) else function
         is_ours = libraries.is_native(plain) or isinstance(plain, _Deferred)

@@ -80,7 +80,8 @@ class InstanceDict(DictTable):
 
     def __setitem__(self, name: Any, value: Any) -> None:
         # The epilogue's store into a real object would run a descriptor of this name.
-        if type(name) is not str or inspect.isdatadescriptor(getattr(self._owner.cls, name, None)):
+        members = (vars(cls).get(name) for cls in self._owner.cls.__mro__)
+        if type(name) is not str or any(map(inspect.isdatadescriptor, members)):
             self.refuse()
         self._owner.fields[name] = value
 
@@ -109,7 +110,7 @@ class InstanceDict(DictTable):
 
 
 def _dir(owner: Any) -> Any:
-    if not isinstance(owner, ObjectProxy) or owner.cls.__dir__ is not object.__dir__:
+    if not isinstance(owner, ObjectProxy) or isinstance(owner.cls.__dir__, FunctionType):
         raise UnsupportedError(f"dir of a {type_of(owner).__name__} is not supported")
     interpreter, names = current_interpreter(), {*InstanceDict(owner).keys()}
     for cls in owner.cls.__mro__:

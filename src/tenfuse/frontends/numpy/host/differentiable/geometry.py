@@ -93,7 +93,7 @@ def _from_rotvec(plain: Plain, rotvec: Any, degrees: Any = False) -> Any:
 @rule(_HOME, "from_euler")
 def _from_euler(plain: Plain, seq: Any, angles: Any, degrees: Any = False) -> Any:
     insist(type(seq) is str)
-    half = np.atleast_1d(_in_radians(angles, degrees) / 2)
+    half: Array = np.atleast_1d(_in_radians(angles, degrees) / 2)
     if half.extents[-1] != len(seq):
         insist(len(seq) == 1)
         half = half[..., None]

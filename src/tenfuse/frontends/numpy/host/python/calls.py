@@ -24,7 +24,7 @@ from tenfuse.frontends.numpy.autodiff.python_flows import (
 )
 from tenfuse.frontends.numpy.host import library_calls
 from tenfuse.frontends.numpy.host.call_sites import from_users_line
-from tenfuse.frontends.numpy.host.python import forms
+from tenfuse.frontends.numpy.host.python import forms, series
 from tenfuse.frontends.numpy.host.python.forms import Form, Memory
 from tenfuse.frontends.numpy.host.python.objects import Access, PythonObject, PythonOperands
 from tenfuse.frontends.numpy.host.python.ownership import Ownership
@@ -135,6 +135,8 @@ class PythonCalls:
         One that `is_pure` neither changes nor keeps its operands.
         """
         context, keywords = self.context, keywords or {}
+        if compiled := series.meaning(function, args, keywords):
+            return compiled()
         context.aliases.propagate_writes()
         operands = PythonOperands((function, args, keywords))
         site, given = site_of(label := label or function.__name__), [*leaves((function, args))]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenfuse.errors import UnsupportedError
 from tenfuse.frontends.numpy.host.python.forms import LONGEST_TUPLE
 
 _END: Any = object()
@@ -50,3 +51,24 @@ class Entered:
 
     def close(self) -> None:
         self.manager.__exit__(*sys.exc_info())
+
+
+class Labels:
+    """What a series of pandas has beside its values."""
+
+    def __init__(self, index: Any, name: Any) -> None:
+        self.index, self.name = index, name
+
+
+def values_and_labels(data: Any) -> tuple[Any, Labels]:
+    dtypes = [data.dtype] if data.ndim == 1 else data.dtypes
+    values = np.array(data, order="C")
+    if not all(isinstance(x, np.dtype) for x in dtypes) or values.dtype.kind not in "biufc":
+        raise UnsupportedError("a derivative takes only NumPy's numbers from pandas: use astype")
+    return values, Labels(data.index, data.name if data.ndim == 1 else None)
+
+
+def common_labels(a: Labels, b: Labels) -> Labels:
+    if not a.index.equals(b.index):
+        raise UnsupportedError("a derivative cannot align series with different indexes: use align")
+    return Labels(a.index, a.name if a.name == b.name else None)

@@ -30,8 +30,10 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "pow")
 _OTHERS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs")
 _ELEMENTWISE = [getattr(operator, name) for name in _ARITHMETIC + _OTHERS]
 # These give for a series what they do for its values.
-_ON_VALUES = (np.array, np.where, np.dot, np.outer, np.interp, np.linalg.norm, np.nansum)
-_ON_VALUES += (np.nanmean, np.average, np.median, np.diff)
+_ON_VALUES = (
+    *(np.array, np.where, np.dot, np.outer, np.interp, np.diff, np.linalg.norm),
+    *(np.nansum, np.nanmean, np.average, np.median),
+)
 _DISTRIBUTIONS = tuple(
     f"scipy.stats._{name}"
     for name in ("distn_infrastructure", "continuous_distns", "discrete_distns", "multivariate")
