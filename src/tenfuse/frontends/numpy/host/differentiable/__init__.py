@@ -9,6 +9,7 @@ takes one of three ways:
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from tenfuse.errors import UnsupportedError
@@ -63,23 +64,30 @@ def _by_first_rule(labels: Iterable[str], args: Any, keywords: Any, plain: Plain
     rule = next(filter(None, map(RULES.get, labels)), None) if context.transformations else None
     if not (rule and (rule in UNCONDITIONAL or any(map(_may_be_active, leaves((args, keywords)))))):
         return plain()
-    results: list[Any] = []
-    has_begun = False
-
-    def once() -> Any:
-        nonlocal has_begun
-        if not has_begun:
-            has_begun = True
-            results.append(plain())
-        return results[0]
-
-    try:
+    once = _Once(plain)
+    with suppress(UnsupportedError, ValueError, TypeError, LookupError, AttributeError):
         args, keywords = context.lists.as_operands((args, keywords))
         return rule(once, *args, **keywords)
-    except (UnsupportedError, ValueError, TypeError, IndexError):
-        if has_begun and not results:
-            raise
     return once()  # The library is the judge of bad input.
+
+
+class _Once:
+    """Makes a call at most once, and gives or raises the same each time."""
+
+    def __init__(self, plain: Plain) -> None:
+        self._plain: Plain | None = plain
+        self._result: Any = None
+        self._error: Exception | None = None
+
+    def __call__(self) -> Any:
+        plain, self._plain = self._plain, None
+        try:
+            self._result = plain() if plain else self._result
+        except Exception as error:
+            self._error = error
+        if self._error:
+            raise self._error
+        return self._result
 
 
 def _may_be_active(leaf: Any) -> bool:

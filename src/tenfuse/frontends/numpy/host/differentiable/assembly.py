@@ -62,7 +62,7 @@ def _set(plain: Plain, owner: LibraryObject, key: Any, value: Any) -> None:
     dense, part = owner.dense, entries_of(value).dense() if is_sparse(value) else as_array(value)
     is_active = may_be_active(owner.token.value, part.value)
     if is_active and owner.region is current_context().region:
-        with suppress(UnsupportedError):
+        with suppress(UnsupportedError):  # The copy may still follow, and `plain` raises again.
             RULES["_spbase.__setitem__"](plain, owner, key, value)
     plain()
     if dense is not None:
