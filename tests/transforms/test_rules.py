@@ -1,12 +1,13 @@
 """Every derivative rule against finite differences, and every batching rule against a loop."""
 
 import functools
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from support.rule_samples import all_samples
 
-from tenfuse import grad, jvp, value_and_grad, vmap
+from tenfuse import UnsupportedError, grad, jvp, value_and_grad, vmap
 from tenfuse.backends.python import to_function
 from tenfuse.driver.pipeline import optimise
 from tenfuse.frontends.numpy.jit.listing import capture
@@ -145,20 +146,24 @@ def reached(graph):
             yield node.op.name
 
 
+@functools.cache
+def graphs():
+    """Each sample with its graph, and a few with their derivatives' graphs too."""
+    found = [(SAMPLES[x], Loss(SAMPLES[x]).derivatives()) for x in WITH_MORE_UNDER_DERIVATIVES]
+    for sample in SAMPLES.values():
+        with suppress(UnsupportedError):  # Some compile only under a transformation.
+            found.append((sample, capture(sample.function, *sample.arguments())))
+    return found
+
+
 def test_every_derivative_rule_has_a_sample():
-    missing = primitives_with("tangent", "adjoint") | set(slopes.SLOPES)
-    samples = [SAMPLES[name] for name in DIFFERENTIABLE]
-    for sample in samples:
-        missing -= {*reached(capture(sample.function, *sample.arguments()))}
-    for name in WITH_MORE_UNDER_DERIVATIVES:
-        missing -= {*reached(Loss(SAMPLES[name]).derivatives())}
+    found = {name for sample, graph in graphs() if sample.order for name in reached(graph)}
+    missing = (primitives_with("tangent", "adjoint") | set(slopes.SLOPES)) - found
     assert not missing
 
 
 def test_every_batching_rule_has_a_sample():
-    graphs = [capture(sample.function, *sample.arguments()) for sample in SAMPLES.values()]
-    graphs += [Loss(SAMPLES[name]).derivatives() for name in WITH_MORE_UNDER_DERIVATIVES]
-    kinds = {type(node.op) for graph in graphs for node in graph.walk()}
+    kinds = {type(node.op) for x, graph in graphs() if x.is_batched for node in graph.walk()}
     missing = primitives_with("batch") - {base.__name__ for kind in kinds for base in kind.__mro__}
     assert not missing
 
