@@ -10,6 +10,7 @@ import tenfuse
 from tenfuse import Dim, UnsupportedError, grad, jvp
 from tenfuse.backends.python import to_function
 from tenfuse.driver.pipeline import optimise, tidy
+from tenfuse.ops import HostCall
 from tenfuse.passes.factoring import split_solves
 
 NORMAL = np.random.default_rng(0).normal(size=(30, 30))
@@ -63,6 +64,14 @@ def test_smooth_functions_at_repeated_values(loss, a):
     close(slope, (gradient * G).sum())
 
 
+def test_vectors_that_are_only_handed_back_do_no_harm():
+    def loss(a):
+        w, v = la.eigh(a)
+        return w.sum(), v
+
+    close(uncompiled(grad(loss, has_aux=True), TWICE)[0], np.eye(3))
+
+
 def test_the_dropped_zeros_of_a_singular_matrix_do_no_harm():
     def loss(a):
         return (of_matrix(lambda w: np.where(w > 0.1, 1 / w, 0), a) * G).sum()
@@ -76,6 +85,7 @@ def test_the_dropped_zeros_of_a_singular_matrix_do_no_harm():
         (lambda a: (of_matrix(np.exp, a) * G).sum(), TWICE),
         (lambda a: of_matrix(np.log, a)[0, 1], TWICE),
         (lambda a: of_matrix(np.sin, a)[0, 1], np.zeros((3, 3))),
+        (lambda a: of_matrix(np.sin, a).sum(), np.diag([0.0, 0, 3])),
         (stretches, np.eye(3)),
         (lambda a: (la.qr(a)[0] * G).sum(), SINGULAR),
     ],
@@ -162,5 +172,5 @@ def test_the_hessian_of_a_small_filter_makes_no_host_call():
         return total
 
     graph = optimise(tenfuse.capture(tenfuse.hessian(loss), np.ones(2)))
-    assert not any(node.op.name == "host_call" for node in graph.walk())
+    assert not any(isinstance(node.op, HostCall) for node in graph.walk())
     close(to_function(graph)(np.ones(2))[0], differences(grad(loss), np.ones(2)))

@@ -61,7 +61,7 @@ SAMPLES = {
     "eigvalsh": composite(
         lambda a, b: la.eigvalsh(a, regular(b), type=2, subset_by_index=[1, 2]), M, M
     ),
-    "eigh_tridiagonal": sample(
+    "eigh_tridiagonal": composite(
         lambda d, e: la.eigh_tridiagonal(d, e, False, "i", (1, 2)), (4,), (3,)
     ),
     "eig": composite(lambda a, b: [*la.eig(Z(a)), la.eigvals(a[0], regular(b))], (2, 3, 3), M),
@@ -77,10 +77,10 @@ SAMPLES = {
     "solve_circulant": composite(la.solve_circulant, (3,), B),
     "sylvester": sample(lambda a, b, q: la.solve_sylvester(regular(a), b, q), M, (2, 2), B),
     "lyapunov": composite(lambda a, q: la.solve_continuous_lyapunov(regular(a), q), (9, 9), (9, 9)),
-    "discrete lyapunov": sample(lambda a, q: la.solve_discrete_lyapunov(a / 4, q), M, M),
+    "discrete lyapunov": composite(lambda a, q: la.solve_discrete_lyapunov(a / 4, q), M, M),
     "discrete are": sample(riccati(la.solve_discrete_are), M, B, M, (2, 2), B),
     "continuous are": composite(riccati(la.solve_continuous_are), M, B, M, (2, 2), B),
-    "expm": sample(la.expm, M),
+    "expm": composite(la.expm, M),
     "sqrtm": composite(lambda a: la.sqrtm(regular(a)), M),
     "logm": composite(lambda a: la.logm(regular(a)), M),
     "constructors": composite(constructors, (3,), (4,)),

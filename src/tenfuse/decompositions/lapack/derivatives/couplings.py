@@ -36,26 +36,33 @@ class _Columns(NamedTuple):
         return _Columns(min(self.first, other.first), max(self.last, other.last))
 
 
-def guarded(a: Array, values: Array, *vectors: Array) -> Array:
-    """`values`, through which `a` gets NaN if they multiply the vectors of a repeated one.
+def guarded(a: Array, values: Array, *vectors: Array) -> list[Array]:
+    """The values and vectors, through which `a` gets NaN if a repeated value scales its vectors.
 
     The zeros of a singular matrix are spared while their own adjoints are zero. Programs clip or
     drop those, and then `f` is flat there.
     """
 
-    def pullback(seed: Array, _: Array, a: Array, known: Array) -> list[Array]:
-        first, last, _ = _scaled(region, result, sources)
+    def poison(a: Array, known: Array, counts: Array, leaving: bool) -> list[Array]:
+        first, last, _ = _scaled(region, *results, leaving)
         if first > last:
             return []
         places = counting(known.extents[-1])
-        fails = is_repeated(known) & (places >= float(first)) & (places <= float(last))
-        is_spared = is_negligible(known) & (seed == 0) & (known != 0).any(-1, keepdims=True)
-        poison = nan_if((fails & ~is_spared).any(-1)[..., None, None], 0, a.dtype)
-        return [poison + np.zeros_like(a)]
+        fails = counts & is_repeated(known) & (places >= float(first)) & (places <= float(last))
+        return [nan_if(fails.any(-1)[..., None, None], 0, a.dtype) + np.zeros_like(a)]
 
-    values = also_depending(values, pullback, a, constant(values))
-    region, result, sources = current_trace().region, values.value, [x.value for x in vectors]
-    return values
+    def of_values(seed: Array, _: Array, a: Array, known: Array) -> list[Array]:
+        return poison(a, known, is_negligible(known) & (seed != 0), leaving=False)
+
+    def of_vectors(seed: Array, _: Array, a: Array, known: Array) -> list[Array]:
+        counts = ~is_negligible(known) | (known == 0).all(-1, keepdims=True)
+        return poison(a, known, counts, leaving=True)
+
+    region, known = current_trace().region, constant(values)
+    values = also_depending(values, of_values, a, known)
+    vectors = tuple(also_depending(x, of_vectors, a, known) for x in vectors)
+    results = values.value, [x.value for x in vectors]
+    return [values, *vectors]
 
 
 def _flows(region: Graph) -> list[tuple[Value, Value, Node]]:
@@ -77,8 +84,8 @@ def _flows(region: Graph) -> list[tuple[Value, Value, Node]]:
     return [step for step in steps if step[1] in live]
 
 
-def _scaled(region: Graph, values: Value, vectors: Sequence[Value]) -> _Columns:
-    """The vectors that a function of the values multiplies, in the region or perhaps after it."""
+def _scaled(region: Graph, values: Value, vectors: Sequence[Value], leaving: bool) -> _Columns:
+    """The vectors that a function of the values multiplies, or with `leaving`, may later."""
     steps, of_values = _flows(region), {values}
     of_vectors = {x: _Columns(0, math.inf, IndexMap.identity(x.shape)) for x in vectors}
     while True:
@@ -96,7 +103,8 @@ def _scaled(region: Graph, values: Value, vectors: Sequence[Value]) -> _Columns:
             break
     products = [node.inputs for _, _, node in steps if _multiplies(node)]
     pairs = [*products, *(pair[::-1] for pair in products)]
-    pairs += [(x, y) for x in region.results for y in region.results if x is not y]
+    if leaving:
+        pairs += [(x, y) for x in region.results for y in region.results if x is not y]
     found = _Columns()
     for scale, scaled in pairs:
         if scale in of_values and scaled in of_vectors:

@@ -39,9 +39,11 @@ def svd(a: Array, known: tuple[Array, Array, Array] | None = None) -> list[Array
     count, last = values.extents[-1], a.ndim - 1
     thin = [span(u, last, 0, count), values, span(dagger(vh), last, 0, count)]
     left, values, right = with_pullbacks(a, thin, _of_left, _of_values, _of_right)
+    if known:
+        values, left, right = guarded(a, values, left, right)
     u = _completed(u, a, left, values, right)
     vh = dagger(_completed(dagger(vh), dagger(a), right, values, left))
-    return [u, guarded(a, values, left, right) if known else values, vh]
+    return [u, values, vh]
 
 
 def singular_values(a: Array, known: Array) -> Array:

@@ -84,7 +84,7 @@ def eigh(a: Array, known: tuple[Array, Array] | None = None, lower: bool = True)
 
     factors = known or decomposed("eigh_lo", a)
     values, vectors = with_pullbacks(a, factors, _of_hermitian_values, of_vectors)
-    return [guarded(a, values, vectors) if known else values, vectors]
+    return guarded(a, values, vectors) if known else [values, vectors]
 
 
 def _of_hermitian_values(seed: Array, a: Array, values: Array, vectors: Array) -> Array:
@@ -127,7 +127,7 @@ def eig(a: Array, known: tuple[Array, Array] | None = None) -> list[Array]:
     """The eigenvalues and right eigenvectors of general matrices, as complex numbers."""
     factors = [*map(_complex, known or decomposed("eig", a))]
     values, vectors = with_pullbacks(a, factors, _of_values, _of_vectors)
-    return [guarded(a, values, vectors) if known else values, vectors]
+    return guarded(a, values, vectors) if known else [values, vectors]
 
 
 def _left_vectors(vectors: Array) -> tuple[Array, Array]:
