@@ -168,3 +168,18 @@ def test_a_trip_costs_its_parts_and_not_the_array(function):
     in_loops = "\n".join(line for line in main.splitlines() if line.startswith(" " * 8))
     assert not re.search(rf"np\.zeros\((\({N}, {N}\)|{N * N})", in_loops)
     assert not re.search(r"= \w+\.copy\(\)|tape\[i\] = x$|d_x = d_x \+", in_loops, re.MULTILINE)
+
+
+def three_deep(x, picks):
+    x = x.copy()
+    for i in range(N):
+        for j in range(i % 3):
+            for k in range(picks[i, j] % 3):
+                x[picks[j, k], i] = np.sin(x[picks[i, k], j] * x[i, k])
+    return np.sum(x * x)
+
+
+@pytest.mark.parametrize("function", [sinking, three_deep])
+def test_inner_loops_write_straight_to_the_outer_tape(function):
+    source = checked_source(function, MATRIX, PICKS)
+    assert not re.search(r"^ {8,}\w*tape\w* = (np\.empty|GrowingArray)", source, re.MULTILINE)

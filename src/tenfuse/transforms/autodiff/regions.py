@@ -33,6 +33,7 @@ from tenfuse.ops import Bind, Branch, Constant, Empty, Iota, Loop, Update, View
 from tenfuse.ops.hulls import hull
 from tenfuse.transforms.autodiff.builder import DerivativeBuilder
 from tenfuse.transforms.autodiff.intact import Home
+from tenfuse.transforms.autodiff.nested_tapes import write_through
 from tenfuse.transforms.autodiff.tape import SavePlan, bytes_of, own_values, part_of
 from tenfuse.transforms.autodiff.trips import add_count, add_state, may_stop
 
@@ -166,6 +167,7 @@ class RegionLinker:
         if may_stop(node):
             trips = self.after.as_size(add_count(self.before, node), 0, most)
         sizing = symbols_in(*(n for each in body.walk() for v in each.outputs for n in v.shape))
+        slots = len(node.outputs)
         tapes = self._write_tapes(op, plan, most, trips)
 
         def step(counter: Size, *state: Value) -> list[Value]:
@@ -198,7 +200,11 @@ class RegionLinker:
             return [*copier.inline(draft), *copier.mapped([body.parameters[k] for k in undone])]
 
         initial = [*adjoints, *(node.outputs[slot] for slot in undone)]
-        return self.builder.repeat(trips, initial, step)[: len(adjoints)]
+        final = self.builder.repeat(trips, initial, step)[: len(adjoints)]
+        for tape in body.results[1 + slots :]:
+            if (store := tape.node) and isinstance(store.op, Update):
+                write_through(body, store)
+        return final
 
     def _write_tapes(self, op: Loop, plan: SavePlan, most: Size, trips: Size) -> dict[Value, _Tape]:
         """Stores each value as soon as it exists, and so before it is changed in place.
@@ -208,6 +214,7 @@ class RegionLinker:
         """
         (body,), saved = self.node.regions, set(plan.saved)
         writer, inner = self.builder.fork(Graph(), self.node.source), {*plan.symbols, op.counter}
+        opening = self.builder.fork(Graph(), self.node.source)  # Ahead of any inner loop.
 
         def append(value: Value, shape: Shape, place: IndexMap, used: Size) -> Value:
             type_ = ArrayType(value.dtype, shape)
@@ -224,7 +231,7 @@ class RegionLinker:
                 shape = (most if fits or trips == most else OPEN, *row)
                 return _Tape(append(value, shape, part_of(value, op.counter.expr), trips))
             used = Value(_COUNT, name="used")
-            start = writer.as_size(used, 0, LARGEST_SIZE)
+            start = opening.as_size(used, 0, LARGEST_SIZE)
             end = writer.emit(Iota((), start + product(value.shape)))
             total = add_state(self.node, self.before.emit(Constant.of(0, INT64)), used, end)
             place = placement((OPEN,), value.shape, start)
@@ -236,7 +243,7 @@ class RegionLinker:
             writer.region.nodes.append(node)
             writer.source = node.source
             tapes |= {value: write(value) for value in node.outputs if value in saved}
-        body.nodes = writer.region.nodes
+        body.nodes = opening.region.nodes + writer.region.nodes
         return tapes
 
 
