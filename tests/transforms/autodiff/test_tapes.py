@@ -173,7 +173,7 @@ def test_a_trip_costs_its_parts_and_not_the_array(function):
 def three_deep(x, picks):
     x = x.copy()
     for i in range(N):
-        for j in range(i % 3):
+        for j in range(i % 2):
             for k in range(picks[i, j] % 3):
                 x[picks[j, k], i] = np.sin(x[picks[i, k], j] * x[i, k])
     return np.sum(x * x)

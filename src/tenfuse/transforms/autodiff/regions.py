@@ -5,6 +5,7 @@ in scope. Linking replaces each by a load from a tape, or by its recomputation.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tenfuse.cost_model.tapes import UNDO_FACTOR
@@ -158,9 +159,9 @@ class RegionLinker:
         undoable, undoing = _undoable(body), dict[Value, int | None]()
         for slot, stores in undoable.items():
             # The first version is the cheap one. A later one is gone when the trip is replayed.
-            final = self.outer_cost(node.outputs[slot]) / least_trips
+            keeping = self.outer_cost(node.outputs[slot]) / least_trips
             undoing |= {store.outputs[0]: None for store in stores}
-            undoing[body.parameters[slot]] = UNDO_FACTOR * _bytes_stored(stores) + int(final)
+            undoing[body.parameters[slot]] = UNDO_FACTOR * _bytes_stored(stores) + int(keeping)
         plan = self._plan(body, draft, least_trips, undoing)
         undone = _save_only_overwritten_parts(plan, undoable)
         trips = most = LARGEST_SIZE if op.trips is None else maximum(op.trips, 0)
@@ -230,13 +231,18 @@ class RegionLinker:
             if fits or not varying:
                 shape = (most if fits or trips == most else OPEN, *row)
                 return _Tape(append(value, shape, part_of(value, op.counter.expr), trips))
+            start, total, starts = cursor(product(value.shape))
+            place = placement((OPEN,), value.shape, start)
+            return _Tape(append(value, (OPEN,), place, total), starts)
+
+        @cache
+        def cursor(count: Size) -> tuple[Size, Size, Value]:
+            """For flat tapes of `count` elements a trip: the start, the total, all the starts."""
             used = Value(_COUNT, name="used")
             start = opening.as_size(used, 0, LARGEST_SIZE)
-            end = writer.emit(Iota((), start + product(value.shape)))
+            end = writer.emit(Iota((), start + count))
             total = add_state(self.node, self.before.emit(Constant.of(0, INT64)), used, end)
-            place = placement((OPEN,), value.shape, start)
-            flat = append(value, (OPEN,), place, self.after.as_size(total, 0, LARGEST_SIZE))
-            return _Tape(flat, write(used).array)
+            return start, self.after.as_size(total, 0, LARGEST_SIZE), write(used).array
 
         tapes = {value: write(value) for value in [*body.parameters] if value in saved}
         for node in body.nodes:
