@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.indexing import Axis, IndexMap, axes_of, index_of
-from tenfuse.ir.sizes import Size, provably_le, slope, substitute, symbols_in
+from tenfuse.ir.sizes import Size, Symbol, provably_le, slope, substitute, symbols_in
 from tenfuse.ops.index_maps import without_axes
 
 
@@ -50,7 +50,7 @@ def overlap_of(index_map: IndexMap) -> Overlap | None:
         shift = (index[tap.position] - first[tap.position]) * step
         index[slide.position] += reaches[slide.position] - shift
     taps = tuple(sorted(each.tap.position for each in windows))
-    values = dict(zip(axes_of(shape), first))
+    values: dict[Symbol, Size] = dict(zip(axes_of(shape), first))
     covered = IndexMap(box, tuple(substitute(at, values) for at in index_map.index))
     padded_shape = tuple(extent + n for extent, n in zip(box, margins))
     return Overlap(

@@ -26,6 +26,19 @@ def half_of_a_gram(a, b):
     return b
 
 
+def above_the_diagonal(a, b):
+    for i in range(len(b) - 1):
+        b[i, i + 1 :] = a[i + 1 :] @ a[i]
+    return b
+
+
+def below_the_diagonal(a, b):
+    for i in range(1, len(b)):
+        for j in range(i):
+            b[i, j] = np.dot(a[:, i], a[:, j])
+    return b
+
+
 def rank_one_updates(a, b):
     for i in range(len(b)):
         b[i, : i + 1] *= 0.5
@@ -88,7 +101,8 @@ def running_total(a, b):
     return b
 
 
-LIFTED = [triangular_dots, half_of_a_gram, rank_one_updates, windows, pooling, forces, energy, lags]
+TRIANGLES = [triangular_dots, half_of_a_gram, above_the_diagonal, below_the_diagonal]
+LIFTED = [*TRIANGLES, rank_one_updates, windows, pooling, forces, energy, lags]
 
 
 def loss_of(program):
@@ -192,7 +206,7 @@ def test_one_engine_serves_any_size():
         np.testing.assert_allclose(engine(*arrays(size)), want, 1e-10, 1e-12)
 
 
-@pytest.mark.parametrize("program", [triangular_dots, half_of_a_gram])
+@pytest.mark.parametrize("program", TRIANGLES)
 def test_a_forward_run_makes_one_product_of_a_triangle(program):
     compiled = tenfuse.jit(program, strict=True)
     assert not count(graph_of(program, *arrays()), Loop)

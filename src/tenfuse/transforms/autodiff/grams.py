@@ -7,12 +7,14 @@ It may be a `MatMul`, or the sum of products that lifting or broadcasting gives.
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from tenfuse.cost_model.fixed import MIN_GRAM_SIDE
 from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Graph, Node, Value
 from tenfuse.ir.indexing import IndexMap, index_of
 from tenfuse.ir.open_arrays import is_open
+from tenfuse.ir.sizes import provably_le
 from tenfuse.ops import (
     Custom,
     Elementwise,
@@ -35,8 +37,26 @@ def symmetrise_grams(graph: Graph, active: set[Value]) -> Graph:
     return _Symmetriser(found).rewrite(graph) if found else graph
 
 
-def _rows_of(node: Node) -> tuple[Value, IndexMap] | None:
-    """An array and its view `x`, if `node` makes `x @ x.T`, perhaps with axes of length one."""
+def complete_grams(graph: Graph) -> Graph:
+    """Takes a sum such as `x[:-1] @ x[1:].T` from `x @ x.T`, of which tiles need make only half."""
+    return _Completer().rewrite(graph)
+
+
+class _Rows(NamedTuple):
+    """A matrix, as a view of `base`."""
+
+    base: Value
+    index_map: IndexMap
+
+
+def _rows_of(node: Node) -> _Rows | None:
+    """`x`, if `node` makes `x @ x.T`."""
+    pair = _factors(node)
+    return pair[0] if pair and pair[0] == pair[1] else None
+
+
+def _factors(node: Node) -> tuple[_Rows, _Rows] | None:
+    """`x` and `y`, if `node` makes a large square `x @ y.T`, perhaps with axes of length one."""
     if isinstance(node.op, MatMul):
         factors, maps = node.inputs, node.op.factors(*(value.shape for value in node.inputs))
         summed: tuple[int, ...] = (len(maps[0].shape) - 1,)
@@ -53,21 +73,40 @@ def _rows_of(node: Node) -> tuple[Value, IndexMap] | None:
         return None
     if min(estimate(box[axis]) for axis in long) < MIN_GRAM_SIDE:
         return None
-    units, matrices = set(range(len(box))).difference(long), {}
+    units, found = set(range(len(box))).difference(long), {}
     for value, index_map in zip(factors, maps):
         if value.node and isinstance(view := value.node.op, View):
             value, index_map = value.node.inputs[0], view.index_map.then(index_map)
+        if is_open(value.shape):
+            return None
         index_map = without_axes(index_map, units)
-        matrices[repeated_axes(index_map)] = (
-            value,
-            without_axes(index_map, repeated_axes(index_map)),
-        )
-    is_gram = matrices.keys() == {(0,), (1,)} and matrices[0,] == matrices[1,]
-    return matrices[0,] if is_gram and not is_open(matrices[0,][0].shape) else None
+        ignored = repeated_axes(index_map)
+        found[ignored] = _Rows(value, without_axes(index_map, ignored))
+    return (found[1,], found[0,]) if found.keys() == {(0,), (1,)} else None
+
+
+class _Completer(Rewriter):
+    def operation(self, node: Node, op: Operation, inputs: list[Value]) -> Sequence[Value]:
+        pair = _factors(node) if isinstance(op, Reduce) else None
+        if pair and pair[0].base is pair[1].base and provably_le(1, pair[0].index_map.shape[0]):
+            x, y = (rows.index_map for rows in pair)
+            (side, depth), (row, k) = x.shape, index_of(x.shape)
+            for lower, upper, starts in ((x, y, (0, 1)), (y, x, (1, 0))):
+                if lower.at((row + 1, k)) == upper.index:
+                    i, j, k = index_of(box := (side + 1, side + 1, depth))
+                    base = self.mapped([pair[0].base])[0]
+                    views = [self.emit(View(IndexMap(box, lower.at((n, k)))), base) for n in (i, j)]
+                    gram = self.emit(
+                        Reduce("add", (2,)), self.emit(Elementwise("multiply"), *views)
+                    )
+                    square = IndexMap.reshape((side, side), node.outputs[0].shape)
+                    index = tuple(at + start for at, start in zip(square.index, starts))
+                    return [self.emit(View(IndexMap(square.shape, index)), gram)]
+        return super().operation(node, op, inputs)
 
 
 class _Symmetriser(Rewriter):
-    def __init__(self, found: dict[Node, tuple[Value, IndexMap]]) -> None:
+    def __init__(self, found: dict[Node, _Rows]) -> None:
         super().__init__()
         self.found = found
 

@@ -53,9 +53,7 @@ def lift_triangular_products(graph: Graph) -> Graph:
     """
 
     def choose(loop: Node, repeats: bool) -> Replacement | None:
-        sums = (n for n in loop.regions[0].walk() if isinstance(n.op, Reduce | MatMul))
-        sizes = symbols_in(*(extent for n in sums for v in n.inputs for extent in v.shape))
-        if loop.op.defines not in sizes or loop.has_effect:
+        if loop.has_effect or not _has_ragged_sums(loop):
             return None
         found = replacement(loop, loop.outputs)
         if not (found and found.lifted.is_exact and _has_product(found)):
@@ -64,6 +62,15 @@ def lift_triangular_products(graph: Graph) -> Graph:
         return found if is_mostly_product and _pays(loop, found, repeats) else None
 
     return _replaced(graph, choose)
+
+
+def _has_ragged_sums(loop: Node) -> bool:
+    """Whether the loop holds sums whose number or length changes with the trip."""
+    nodes = list(loop.regions[0].walk())
+    sums = [node for node in nodes if isinstance(node.op, Reduce | MatMul)]
+    sizes = [extent for node in sums for value in node.inputs for extent in value.shape]
+    trips = (node.op.reads for node in nodes if isinstance(node.op, Loop))
+    return bool(sums) and loop.op.defines in symbols_in(*sizes).union(*trips)
 
 
 def _has_product(found: Replacement) -> bool:

@@ -14,6 +14,7 @@ from tenfuse.ops.operation import is_inexact
 from tenfuse.passes.dead_code import remove_dead_code
 from tenfuse.passes.matching import producer
 from tenfuse.passes.simplify import simplify
+from tenfuse.transforms.autodiff.grams import complete_grams
 from tenfuse.transforms.autodiff.lifting.builder import LiftBuilder, Unliftable
 from tenfuse.transforms.autodiff.lifting.flattening import Flattener
 from tenfuse.transforms.autodiff.lifting.padding import Padding
@@ -51,7 +52,8 @@ def replacement(loop: Node, needed: Collection[Value]) -> Replacement | None:
         finals = dict(zip(smaller.outputs, builder.call(lifted.graph, *smaller.inputs[1:])))
         builder.region.results = [finals[value] for value in pruned.results]
         is_exact = lifted.is_exact and wanted is everything
-        return Replacement(wanted, builder.region, lifted._replace(is_exact=is_exact))
+        graph = remove_dead_code(complete_grams(builder.region))
+        return Replacement(wanted, graph, lifted._replace(is_exact=is_exact))
     return None
 
 
@@ -130,5 +132,5 @@ def _is_term(node: Node, terms: set[Value]) -> bool:
     arrays = [value for value in node.inputs if value.shape and is_inexact(value)]
     if node.op == Elementwise("multiply"):
         return all(isinstance(producer(value), View) for value in arrays)
-    is_linear = node.op in map(Elementwise, ("add", "subtract", "negative", "where"))
+    is_linear = node.op in [Elementwise(f) for f in ("add", "subtract", "negative", "where")]
     return is_linear and bool(arrays) and terms.issuperset(arrays)

@@ -21,9 +21,11 @@ def summands(
     """What was added to an old value to make `value`, in order, if that is how it was made."""
     if is_old(value):
         return []
-    ways = [("subtract", *pair) for pair in [operands_of(value, "subtract")] if pair]
-    if pair := operands_of(value, "add"):
-        ways += [("add", *pair), ("add", *pair[::-1])]
+    ways: list[tuple[str, Value, Value]] = []
+    if pair := operands_of(value, "subtract"):
+        ways = [("subtract", pair[0], pair[1])]
+    elif pair := operands_of(value, "add"):
+        ways = [("add", pair[0], pair[1]), ("add", pair[1], pair[0])]
     for function, earlier, term in ways if depth else ():
         if (
             earlier.type == value.type
