@@ -206,6 +206,18 @@ def test_one_engine_serves_any_size():
         np.testing.assert_allclose(engine(*arrays(size)), want, 1e-10, 1e-12)
 
 
+def test_no_array_of_pairs_is_made_if_their_number_may_grow():
+    def total(x):
+        s = 0.0
+        for i in range(len(x)):
+            for j in range(len(x)):
+                s += np.sin(x[i] - x[j] / 2)
+        return s
+
+    assert not count(graph_of(grad(total), np.ones(N)), Loop)
+    assert count(graph_of(grad(total), tenfuse.fake((Dim("n", typical=N),), np.float64)), Loop)
+
+
 @pytest.mark.parametrize("program", TRIANGLES)
 def test_a_forward_run_makes_one_product_of_a_triangle(program):
     compiled = tenfuse.jit(program, strict=True)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tenfuse.cost_model.fixed import MAX_CREDIBLE_BOUND, MAX_LIFTED_PRODUCT_SIDE
-from tenfuse.ir.estimates import estimate, estimated_count, usual_interval
+from tenfuse.ir.estimates import depends_on_arguments, estimate, estimated_count, usual_interval
 from tenfuse.ir.graph import Graph, Node, Value
-from tenfuse.ir.sizes import maximum
+from tenfuse.ir.sizes import Shape, maximum
 from tenfuse.ops import Elementwise, Gather, Loop, MatMul, Reduce, Scatter, View
 from tenfuse.ops.control import may_stop_early
 from tenfuse.ops.index_maps import repeated_axes, without_axes
@@ -73,13 +73,16 @@ def _lift(loop: Node) -> Lifted:
     apart = with_independent_trips(flat, op.counter)
     padding = Padding(apart, op.counter, maximum(op.trips, 0))
     graph = tidied(TripLifter(padding, flattener.speculates).lift(apart))
+    stored = list(_stored_shapes(graph))
+    if max(map(_degree, stored), default=0) > max(_degree(v.shape) for v in loop.operands()):
+        raise Unliftable  # Past the typical sizes, it would outgrow all of its operands.
     reorders = apart is not flat or any(isinstance(node.op, Scatter) for node in flat.nodes)
     return Lifted(
         graph,
         not (reorders or flattener.drops_effects) and all(each.is_exact for each in inner),
         estimate(op.trips) * max((each.trips for each in inner), default=1),
         estimate(op.trips) * max([1, *(each.points for each in inner), *map(_points, body.walk())]),
-        max(_stored_sizes(graph), default=0),
+        max(map(estimated_count, stored), default=0),
     )
 
 
@@ -93,6 +96,10 @@ def _rules_out(node: Node) -> bool:
         # With no bound, nothing says how much memory all the trips would take.
         return usual_interval(node.op.trips)[1] >= MAX_CREDIBLE_BOUND
     return False
+
+
+def _degree(shape: Shape) -> int:
+    return sum(map(depends_on_arguments, shape))
 
 
 def tidied(graph: Graph) -> Graph:
@@ -111,21 +118,21 @@ def _points(node: Node) -> int:
     return size_of(node.inputs[0]) if isinstance(node.op, Reduce | Elementwise) else 0
 
 
-def _stored_sizes(graph: Graph) -> Iterator[int]:
-    """The elements of each array that the nodes, or their reverse, may have to keep in memory."""
+def _stored_shapes(graph: Graph) -> Iterator[Shape]:
+    """The shape of each array that the nodes, or their reverse, may have to keep in memory."""
     state = {v for slot in range(len(graph.results)) for v in versions_of(graph, slot)}
     terms: set[Value] = set()  # Products of views, and their sums, cost less to make than to load.
     for node in graph.nodes:
         op, (value,) = node.op, node.outputs
         if isinstance(op, View):
             if axes := repeated_axes(op.index_map):
-                yield estimated_count(without_axes(op.index_map, axes).shape)
+                yield without_axes(op.index_map, axes).shape
         elif _is_term(node, terms):
             terms.add(value)
         elif value not in state or not isinstance(op, WRITES):
-            yield size_of(value)
+            yield value.shape
         if isinstance(op, Gather) and node.inputs[0].node in graph.nodes:
-            yield size_of(node.inputs[0])
+            yield node.inputs[0].shape
 
 
 def _is_term(node: Node, terms: set[Value]) -> bool:
