@@ -200,7 +200,7 @@ def npbench_gradients(
     only: Only = None,
     jax: Annotated[bool, typer.Option(help="Also time jax.grad of the JAX versions.")] = True,
     repeats: Repeats = 15,
-    timeout: Timeout = 60,
+    timeout: Timeout = 180,
 ) -> None:
     """The gradients of spcl/npbench: their cost in forward runs, and their speed against JAX."""
     from benchmarks.npbench_gradients import HEADING, measure, totals
@@ -210,7 +210,7 @@ def npbench_gradients(
     typer.echo(HEADING)
     for program in selected:
         try:
-            row = measure(program, jax, repeats, timeout)
+            row = in_fresh_process(timeout, measure, program, jax, repeats)
         except Failure as failure:
             typer.echo(f"{program.name:<18}FAILED: {failure}")
             failed = True

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 import tenfuse
-from benchmarks.measure import Failure, in_fresh_process, wait_until_idle
+from benchmarks.measure import Failure, wait_until_idle
 from benchmarks.suites import Npbench
 from benchmarks.workload import Contender, Jax, Jitted, leaves
 
@@ -23,7 +23,7 @@ HEADING = f"{'':<18}{'forward':>12}{'gradient':>12}{'cost':>7}{'JAX':>12}{'ratio
 STEPS = (1e-6, 1e-3, 1e-8, 1e-4, 1e-2, 1e-5, 1e-7, 1e-9, 1e-10, 1e-11, 1e-12)
 TOLERANCES = {np.dtype(np.float64): 1e-4, np.dtype(np.float32): 1e-2}
 FLAT = 1e-10  # Finite differences cannot tell a slope below this share of the loss from none.
-ENOUGH_SECONDS = 1.0  # Timed calls stop early once they have taken this long.
+ENOUGH_SECONDS = 0.7  # Timed calls stop early once they have taken this long.
 
 
 def is_real(value):
@@ -121,31 +121,12 @@ class Loss:
 
 
 def median_seconds(contenders: list[Contender], repeats: int) -> list[float]:
-    """Of calls made in turn, each once its code and threads are warm."""
+    """Of calls made in turn, once the threads of earlier work have gone to sleep."""
+    wait_until_idle()
     rounds = []
     while len(rounds) < repeats and sum(map(sum, rounds)) < ENOUGH_SECONDS:
         rounds.append([contender.run()[0] for contender in contenders])
     return list(map(statistics.median, zip(*rounds)))
-
-
-def time_ours(program: Npbench, repeats: int) -> list[float] | None:
-    """The seconds of the loss and of its checked gradient, or None if the program has none."""
-    loss = Loss(program)
-    if not loss.results:
-        return None
-    forward, gradient = loss.contenders()
-    loss.check(gradient.run()[1])
-    forward.run()
-    wait_until_idle()
-    return median_seconds([forward, gradient], repeats)
-
-
-def time_jax(program: Npbench, suffix: str, repeats: int) -> float:
-    loss = Loss(program)
-    gradient = Jax(partial(loss.gradient_in_jax, suffix), loss.arrays)
-    gradient.run()
-    wait_until_idle()
-    return median_seconds([gradient], repeats)[0]
 
 
 @dataclass
@@ -170,20 +151,33 @@ class Row:
         return f"{self.name:<18}{ours}{theirs}  {'; '.join(self.notes)}".rstrip()
 
 
-def measure(program: Npbench, with_jax: bool, repeats: int, timeout: float) -> Row | None:
-    if (seconds := in_fresh_process(timeout, time_ours, program, repeats)) is None:
+def measure(program: Npbench, with_jax: bool, repeats: int) -> Row | None:
+    """None if the program has no gradient."""
+    loss = Loss(program)
+    if not loss.results:
         return None
-    row, times = Row(program.name, *seconds), []
-    if with_jax:
-        suffixes = [suffix for suffix in REWRITES if program.file(suffix).exists()]
-        if not suffixes:
-            row.notes.append("no rewrite for JAX")
-        for suffix in suffixes:
-            try:
-                times.append(in_fresh_process(timeout, time_jax, program, suffix, repeats))
-            except Failure as failure:
-                row.notes.append(f"JAX cannot differentiate {suffix}: {str(failure)[:70]}")
+    forward, gradient = loss.contenders()
+    loss.check(gradient.run()[1])
+    forward.run()
+    row = Row(program.name, *median_seconds([forward, gradient], repeats))
+    if not with_jax:
+        return row
+    times = []
+    for suffix in (suffix for suffix in REWRITES if program.file(suffix).exists()):
+        try:
+            peer = Jax(partial(loss.gradient_in_jax, suffix), loss.arrays)
+            peer.run()
+        except ImportError as error:
+            raise Failure(f"{error}; --no-jax leaves JAX out") from None
+        except Exception as error:  # Mostly for a loop whose trips JAX does not know.
+            row.notes.append(
+                f"JAX cannot differentiate {suffix}: {str(error).splitlines()[0][:60]}"
+            )
+        else:
+            times += median_seconds([peer], repeats)
     row.jax = min(times, default=None)
+    if not (times or row.notes):
+        row.notes.append("no rewrite for JAX")
     return row
 
 

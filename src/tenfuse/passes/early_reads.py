@@ -86,10 +86,11 @@ class _Reorderer(Rewriter):
             (base,) = self.mapped(view.inputs)
             if view not in self.taken:
                 if (base, part) not in parts:
-                    parts[base, part] = self.emit(View(part), base)
+                    parts[base, part] = self.emit(View(part.substitute(self.sizes)), base)
                 self.taken[view] = parts[base, part], within
         if node not in self.taken:
             return super().visit(node)
         value, within = self.taken[node]
+        within = within.substitute(self.sizes)
         is_same = within.is_identity(value.shape)
         self.replace(node.outputs, [value if is_same else self.emit(View(within), value)])
