@@ -35,6 +35,7 @@ class Trace:
         self.region = self.graph  # Where new nodes go.
         self.depth = 0  # How many regions `inside` has open.
         self.transformations = 0  # How many of those are calls that `grad` or its kin will rewrite.
+        self.retired: set[Value] = set()  # The values of such calls, which have been rewritten.
         self.has_mixed_orders = False  # Whether paths have met with an array in different orders.
         self.before_write: Callable[[Storage], None] = lambda storage: None
         # Called when the program asks about an array's layout. It may change the answer.

@@ -70,6 +70,19 @@ def test_the_gradient_of_a_mapped_loop():
     np.testing.assert_allclose(grad(total)(ps), looped(grad(predator_and_prey), ps), 1e-11)
 
 
+def test_a_mapped_pullback():
+    scaled = tenfuse.custom_vjp(np.multiply, lambda seed, _, x, w: (seed * w, 2 * seed * x))
+    xs = values(5, 3)
+    found = grad(lambda w: vmap(scaled, (0, None))(xs, w).sum())(xs[0])
+    np.testing.assert_allclose(found, 2 * xs.sum(0))
+
+    def with_a_closure(x):
+        return tenfuse.custom_vjp(np.sin, lambda seed, *_: seed * np.cos(x))(x)
+
+    with pytest.raises(UnsupportedError, match="a pullback must get the arrays that it uses"):
+        grad(lambda xs: vmap(with_a_closure)(xs).sum())(xs)
+
+
 def test_trips_that_differ():
     check(newton, values(50) ** 9)
     check(collatz, np.arange(1, 100))

@@ -148,6 +148,8 @@ class CallSubgraph:
         """Appends a graph that was made from `self.graph` to the capture, and gives its results."""
         self._require_closed(graph)
         self._inliner, results = _inline(graph, arguments)
+        kept = {value for node in graph.walk() for value in node.outputs}
+        current_context().retired |= {*self._own - kept, *self.graph.parameters}
         return results
 
     def run(self, graph: Graph, *seeds: Value) -> tuple[Any, list[Value]]:
@@ -166,5 +168,6 @@ class CallSubgraph:
         return self._inliner.rewrite(graph)
 
     def _require_closed(self, graph: Graph) -> None:
-        if not self._own.isdisjoint(graph.captures()):
+        used = set(graph.captures()).difference(self.graph.parameters)
+        if used & self._own or used & current_context().retired:
             raise UnsupportedError("a pullback must get the arrays that it uses as its arguments")
