@@ -115,6 +115,14 @@ def pairs_in_each_row(x):
         x[i] = np.cumsum(np.outer(kept, kept), axis=0)[::-1].cumsum(axis=1).sum()
 
 
+def pairs_of_each_row(x):
+    totals = np.empty(len(x))
+    for i in range(len(x)):
+        kept = x[i, : i + 1]
+        totals[i] = np.cumsum(np.outer(kept, kept), axis=0)[::-1].cumsum(axis=1).sum()
+    return totals
+
+
 def crossed_chains(x, y):
     a, b = np.cumsum(x), np.cumsum(y)
     c = np.cumsum(a[::-1])
@@ -418,7 +426,7 @@ FAULTS = {
         allocate.allocate_buffers,
         "if not is_local(buffer, stmt)",
         "",
-        (pairs_in_each_row, (N, M)),
+        (pairs_of_each_row, (N, M)),
         r"after allocate_buffers: the symbol \w+ is used where it has no value",
     ),
     "an output is not allocated": Seeded(
@@ -435,11 +443,11 @@ FAULTS = {
         (lambda x: chain(x[: int(x[0])]).sum(), (N,)),
         r"after bound_buffers: a store to shared\d+ is out of bounds",
     ),
-    "threads size their own buffers": Seeded(
-        parallelize._threaded,
-        "is_sized and ",
+    "a task's buffer is allocated before it has a size": Seeded(
+        allocate.allocate_buffers,
+        " or not buffer.symbols.isdisjoint(defined_in([stmt]))",
         "",
-        (pairs_in_each_row, (N, M)),
+        (pairs_of_each_row, (N, M)),
         r"after allocate_buffers: the symbol \w+ is used where it has no value",
     ),
     "rows of any length lack a warm-up row": a_warm_up_row_too_few((stencil, (N, M))),

@@ -96,6 +96,13 @@ def test_vectors_with_no_derivative_give_nan_and_not_a_wrong_number(loss, a):
     assert np.isnan(slope)
 
 
+def test_exact_zeros_that_scale_their_vectors_give_nan():
+    def loss(a):
+        return of_matrix(np.tanh, a)[1, 0]
+
+    assert np.isnan(uncompiled(grad(loss), np.diag([0.0, 0.0, 1.0]))[0][1, 0])
+
+
 def test_a_second_derivative_at_repeated_values_is_nan_even_at_a_minimum():
     def loss(a):
         return ((la.eigvalsh(a) - 1) ** 2).sum()

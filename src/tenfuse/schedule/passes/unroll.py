@@ -64,6 +64,9 @@ def _is_tiny(nest: Nest, costs: TripCosts) -> bool:
     outer, row, reduced = _parted(nest, extents, costs)
     kept, terms = math.prod(outer), math.prod(reduced)
     if row:
+        # A nest on private memory is part of a kernel that has been laid out by hand.
+        if nest.stays_apart or any(buffer.space is Space.PRIVATE for buffer in nest.accesses_to):
+            return False
         is_short = kept * terms * nest.cost <= costs.max_unrolled_rows_cost
         return is_short and kept * terms <= costs.max_unrolled_rows and bool(outer or reduced)
     if nest.cost > costs.max_unrolled_cost:

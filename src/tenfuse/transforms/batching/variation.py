@@ -96,7 +96,8 @@ def _flows(node: Node) -> Iterator[tuple[Name, Name]]:
     if isinstance(node.op, Loop):
         controls = [node.inputs[0], node.regions[0].results[0]]
         yield from ((node, state) for state in node.regions[0].parameters)
-    yield from ((name, node) for name in (*controls, *symbols_read(node)))
+    yield from ((value, node) for value in controls)
+    yield from ((symbol, node) for symbol in symbols_read(node))
     yield from ((node, value) for value in node.outputs)
     if node.op.defines:
         yield node, node.op.defines

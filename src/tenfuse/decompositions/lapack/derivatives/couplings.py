@@ -39,8 +39,8 @@ class _Columns(NamedTuple):
 def guarded(a: Array, values: Array, *vectors: Array) -> list[Array]:
     """The values and vectors, through which `a` gets NaN if a repeated value scales its vectors.
 
-    The zeros of a singular matrix are spared while their own adjoints are zero. Programs clip or
-    drop those, and then `f` is flat there.
+    The rounding errors that stand for a singular matrix's zeros are spared while their adjoints are
+    zero: programs clip or drop those, and then `f` is flat. At exact zeros no adjoint shows that.
     """
 
     def poison(a: Array, known: Array, counts: Array, leaving: bool) -> list[Array]:
@@ -55,7 +55,8 @@ def guarded(a: Array, values: Array, *vectors: Array) -> list[Array]:
         return poison(a, known, is_negligible(known) & (seed != 0), leaving=False)
 
     def of_vectors(seed: Array, _: Array, a: Array, known: Array) -> list[Array]:
-        counts = ~is_negligible(known) | (known == 0).all(-1, keepdims=True)
+        is_zero = known == 0
+        counts = ~is_negligible(known) | (is_zero & (is_zero.sum(-1, keepdims=True) > 1))
         return poison(a, known, counts, leaving=True)
 
     region, known = current_trace().region, constant(values)
