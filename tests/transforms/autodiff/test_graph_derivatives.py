@@ -136,7 +136,7 @@ def test_only_the_elements_that_were_read_are_saved():
         return b.loop(3, [a], element)
 
     graph = b.returning(*b.loop(20, [b.parameter((20, 20))], row))
-    assert sorted(tapes(graph)) == [(3,), (20, 3)]
+    assert tapes(graph) == [(20, 3)]
     check(graph, np.random.default_rng(0).normal(size=(20, 20)))
 
 
