@@ -19,8 +19,8 @@ SENSOR = np.array([1.0, 0.0])
 
 
 def transition(damping: float, frequency: float) -> Array:
-    cosine, sine = np.cos(frequency), np.sin(frequency)
-    return np.array([[cosine, sine], [-sine, cosine]]) * damping
+    cosine, sine = damping * np.cos(frequency), damping * np.sin(frequency)
+    return np.array([[cosine, sine], [-sine, cosine]])
 
 
 def simulate(parameters: Array, steps: int, seed: int = 0) -> Array:

@@ -44,7 +44,7 @@ def guarded(a: Array, values: Array, *vectors: Array) -> list[Array]:
     """
 
     def poison(a: Array, known: Array, counts: Array, leaving: bool) -> list[Array]:
-        first, last, _ = _scaled(region, *results, leaving)
+        first, last, _ = _scaled(region, of_a, bases, leaving)
         if first > last:
             return []
         places = counting(known.extents[-1])
@@ -62,7 +62,7 @@ def guarded(a: Array, values: Array, *vectors: Array) -> list[Array]:
     region, known = current_trace().region, constant(values)
     values = also_depending(values, of_values, a, known)
     vectors = tuple(also_depending(x, of_vectors, a, known) for x in vectors)
-    results = values.value, [x.value for x in vectors]
+    of_a, bases = values.value, [x.value for x in vectors]
     return [values, *vectors]
 
 

@@ -149,7 +149,7 @@ class _Batch:
                 result[index] = value
 
         following(mapping_prelude.in_turn)(step, number(self.size))
-        return [np.moveaxis(result, 0, axis).copy() for result, axis in zip(results, axes)]
+        return [np.moveaxis(result, 0, axis or 0).copy() for result, axis in zip(results, axes)]
 
 
 def _holding(value: Value) -> Any:
@@ -197,7 +197,7 @@ def _stack(axis: Any, leaf: Any) -> FakeArray:
             f"vmap cannot map along an axis of a {type_of(leaf).__name__} with no axes: give it "
             "None in in_axes, or make one array of the items"
         )
-    stack: FakeArray = np.moveaxis(leaf, _checked(axis, leaf.ndim, "in_axes"), 0)
+    stack: FakeArray = np.moveaxis(as_array(leaf), _checked(axis, leaf.ndim, "in_axes"), 0)
     return stack
 
 
