@@ -1,16 +1,24 @@
 """Statements that run in Python under a derivative."""
 
+import collections
 import ctypes
 import inspect
+import io
 import json
+import logging
 import queue
+import shutil
 import statistics
+import subprocess
 import warnings
 from fractions import Fraction
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 
 import tenfuse
 from tenfuse import FallbackWarning, UnsupportedError
@@ -253,6 +261,142 @@ def test_a_flow_through_an_object_or_a_file_is_refused(tmp_path):
     assert_refused(next_trip, "box.put(x")
     assert_refused(nested, "inner.put")
     assert_refused(on_disk, "np.save")
+
+
+def test_any_library_may_pass_a_flow_through_a_file(tmp_path):
+    path, copy = str(tmp_path / "x.mtx"), str(tmp_path / "copy")
+    tenfuse.register_fake(read := lambda: np.loadtxt(path))(lambda: np.empty(3))
+
+    def by_process(x):
+        np.savetxt(path, x)
+        return float(subprocess.getoutput(f"head -1 {path}")) + x[1]
+
+    def by_parser(x):
+        (tmp_path / "x.mtx").write_text(f"<a>{x[0]}</a>")
+        shutil.copy(path, copy)
+        return float(ElementTree.parse(copy).getroot().text) + x[1]
+
+    def by_scipy(x):
+        scipy.io.mmwrite(path, x[None])
+        return np.sum(scipy.io.mmread(path) * x)
+
+    def by_map(x):
+        mapped = np.memmap(path, float, "w+", shape=3)
+        mapped[:] = x
+        return np.sum(np.fromfile(path) * x)
+
+    def by_rule(x):
+        np.savetxt(path, x)
+        return np.sum(read() * x)
+
+    def by_open_file(x):
+        print(x[0], file=stream, flush=True)
+        return np.loadtxt(copy) + x[1]
+
+    def by_log(x):
+        logger.warning("%r", float(x[0]))
+        return float(text.getvalue().split()[-1]) + x[1]
+
+    logger, text = logging.Logger("flows"), io.StringIO()
+    logger.addHandler(logging.StreamHandler(text))
+    for function in (by_process, by_parser, by_scipy, by_map, by_rule, by_log):
+        with pytest.raises(UnsupportedError, match="a derivative flows into"):
+            tenfuse.grad(function)(X)
+    with open(copy, "w") as stream:
+        assert_refused(by_open_file, "print")
+
+
+def test_reports_leave_data_alone(tmp_path):
+    np.save(path := str(tmp_path / "y.npy"), 2 * X)
+    config, logger = Config(rate=0.5, folder=tmp_path), logging.Logger("flows")
+
+    def loss(x):
+        print(x[0])
+        logger.warning("%s", x)
+        errors = np.load(path) - x
+        np.save(tmp_path / "errors.npy", errors)
+        return config.rate * np.sum(errors**2)
+
+    np.testing.assert_equal(warned(tenfuse.grad(loss), X)[0], -X)
+
+
+def test_a_figure_is_drawn_and_closed():
+    plt = pytest.importorskip("matplotlib.pyplot")
+    plt.switch_backend("Agg")
+
+    def loss(x):
+        plt.plot(x)
+        plt.close()
+        return np.sum(x**2)
+
+    gradient, figures = tenfuse.grad(loss), plt.get_fignums()
+    for found in warned(gradient, X)[0], gradient(X):
+        np.testing.assert_equal(found, 2 * X)
+    assert len(plt.get_fignums()) <= len(figures)
+
+
+def test_objects_that_are_linked_between_calls():
+    class Recorder:
+        def __new__(cls, state):
+            return super().__new__(cls)
+
+        def __init__(self, state):
+            self.state = state
+
+        def __call__(self, x):
+            self.state["scale"] = x[0]
+
+    state = {"scale": 2.0}
+    config = Config(callback=Recorder({}))
+
+    def loss(x):
+        config.callback(x)
+        return state["scale"] * x[1]
+
+    gradient = tenfuse.grad(loss)
+    np.testing.assert_equal(warned(gradient, X)[0], [0, 2, 0])
+    config.settings["callback"] = Recorder(state)
+    with pytest.raises(UnsupportedError, match="a derivative flows into"):
+        gradient(X)
+
+
+def test_a_growing_history_needs_no_new_engine():
+    history = collections.UserList()
+    gradient = tenfuse.grad(lambda x: history.append({"x": x}) or np.sum(x**2))
+    warned(gradient, X)
+    for _ in range(40):
+        np.testing.assert_equal(gradient(X), 2 * X)
+    assert len(history) == 41 and len(gradient._variants) == 1
+
+
+@pytest.mark.parametrize("same", [np.array_equal, np.allclose])
+def test_a_hit_in_a_cache_of_an_earlier_call_is_refused(same):
+    cache = SimpleNamespace(key=0 * X, value=0 * X)
+
+    def loss(x):
+        if not same(x, cache.key):
+            cache.key, cache.value = x.copy(), x**2
+        return np.sum(cache.value) + x[0]
+
+    gradient = tenfuse.grad(loss)
+    np.testing.assert_equal(gradient(X), [3, 4, 6])
+    with pytest.raises(UnsupportedError, match=rf":{line_of(loss, 'if not')}: .* has cached"):
+        gradient(X)
+    np.testing.assert_equal(gradient(2 * X), [5, 8, 12])
+
+
+def test_checks_and_effects_come_before_a_raise(capsys):
+    def loss(x):
+        print("start")
+        if x[0] < 0:
+            raise KeyError("negative")
+        raise ValueError("other")
+
+    gradient = tenfuse.grad(loss)
+    for x, error in (-X, KeyError), (X, ValueError):
+        with pytest.raises(error):
+            gradient(x)
+        assert capsys.readouterr().out == "start\n"
 
 
 LATEST, BUFFER = 1.0, X.copy()

@@ -7,7 +7,7 @@ No number that a tainted step gives may reach the result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,8 +20,10 @@ from tenfuse.transforms.autodiff.activity import active_values
 FILES = "the file system"  # A channel that is a string is never merged with another.
 Channels = frozenset[Hashable]
 EXCEPTIONS = "the caught exceptions"
+PRINTED = "what is printed and logged"
 # The host calls with compiled meanings that put values where Python can read them.
 _WRITERS = {"write": FILES, "numpy.save": FILES, "except": EXCEPTIONS}
+_WRITERS |= {"print": PRINTED, "logging.": PRINTED}
 
 
 class PythonRefusal(FinalRefusal):
@@ -78,27 +80,37 @@ def step_of(op: object) -> Step | None:
     return function.step if isinstance(function, StepFunction) else None
 
 
-def refuse_flows(graph: Graph, results: list[Value]) -> None:
-    """Marks the steps that the parameters taint, and raises if one of them reaches `results`."""
-    if not any(step_of(node.op) for node in graph.walk()):
+def refuse_flows(graph: Graph, results: list[Value], registered: Collection[str]) -> None:
+    """Marks the steps that the parameters taint, and raises if one of them reaches `results`.
+
+    `registered` has the labels of the functions given to `register_fake`, which may read files.
+    """
+    if not (registered or any(step_of(node.op) for node in graph.walk())):
         return
-    uses = list(_uses(graph, None))
+    uses = list(_uses(graph, None, registered))
     for use, origin in _tainted(graph, uses).items():
+        if origin is use.step and not step_of(use.node.op):
+            continue  # The transform itself refuses a host call that has no derivative.
         use.step.is_tainted = True
         if use.step.is_exact or active_values(graph, _given(use), results):
             raise FlowsThroughPython(origin.reason, use.node.source)
 
 
-def _uses(graph: Graph, loop: Node | None) -> Iterator[_Use]:
+def _uses(graph: Graph, loop: Node | None, registered: Collection[str]) -> Iterator[_Use]:
     for node in graph.nodes:
         if step := step_of(node.op):
             yield _Use(node, step, loop)
         elif isinstance(node.op, HostCall):
-            for channel in (x for name, x in _WRITERS.items() if node.op.label.startswith(name)):
-                reason = Reason(node.source or SourceLine("<unknown>", 0), f"it adds to {channel}")
+            label, where = node.op.label, node.source or SourceLine("<unknown>", 0)
+            if label in registered:
+                files = frozenset([FILES])
+                yield _Use(node, Step(Reason(where, f"it calls {label}"), files, files), loop)
+            for channel in (x for name, x in _WRITERS.items() if label.startswith(name)):
+                reason = Reason(where, f"it adds to {channel}")
                 yield _Use(node, Step(reason, writes=frozenset([channel])), loop)
         for region in node.regions:
-            yield from _uses(region, loop or (node if isinstance(node.op, Loop) else None))
+            around = loop or (node if isinstance(node.op, Loop) else None)
+            yield from _uses(region, around, registered)
 
 
 def _given(use: _Use) -> list[Value]:

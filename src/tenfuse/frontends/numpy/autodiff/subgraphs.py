@@ -7,6 +7,7 @@ from typing import Any
 
 from tenfuse.driver.pipeline import tidy
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.autodiff.caches import refuse_hits
 from tenfuse.frontends.numpy.autodiff.checks import refuse_hidden_numbers
 from tenfuse.frontends.numpy.autodiff.escaping import Escapes
 from tenfuse.frontends.numpy.autodiff.primals import Primals
@@ -88,7 +89,7 @@ class CallSubgraph:
                 raise
             except BaseException:  # The interpreter's signal that every path raises at run time.
                 if is_differentiated:
-                    refuse_flows(region, [])
+                    refuse_flows(region, [], context.opaque)
                 _inline(region, primals.arguments)
                 raise
             finally:
@@ -98,11 +99,13 @@ class CallSubgraph:
                 context.aliases.links = links
                 context.aliases.written.clear()
             shared |= more
+        if is_differentiated:
+            refuse_hits(region, self.count)
         self._own = {value for node in region.walk() for value in node.outputs}
         self.graph = tidy(region, keep_rules=True)
         if is_differentiated:
             refuse_hidden_numbers(self.structure)
-            refuse_flows(self.graph, self.graph.results[: self.count])
+            refuse_flows(self.graph, self.graph.results[: self.count], context.opaque)
 
     def _attempt(
         self, call: Callable[[Any], Any], given: Any, primals: Primals, savepoint: Savepoint
@@ -116,10 +119,11 @@ class CallSubgraph:
                 # Tangents and seeds must have the same structure as this.
                 self.structure = expand_dataclasses(result)
                 current_context().region.results = values_in(self.structure)
-        except Exception:
+        except Exception as error:
             # The error may come from a change that a copy has hidden.
             if more := primals.to_share(savepoint):
                 return more
+            current_context().evaluator.raise_after_effects(error)
             raise
         return primals.to_share(savepoint)
 

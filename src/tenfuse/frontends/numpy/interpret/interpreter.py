@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tenfuse.decompositions import Table
 from tenfuse.errors import UnsupportedError
+from tenfuse.frontends.numpy.host.effects import raise_later
 from tenfuse.frontends.numpy.host.python.calls import PythonCalls
 from tenfuse.frontends.numpy.interpret import integers
 from tenfuse.frontends.numpy.interpret.attributes import AttributeAccess
@@ -61,8 +62,8 @@ class Interpreter(TracingContext):
         self.has_speculated = False
         self.wide_lines: set[SourceLine | None] = set()  # The lines that compute on wide ints.
         self.trips, self.effort = 0, Effort()
-        self.python: PythonCalls | None = plan.python and PythonCalls(
-            self, plan.python, self._is_in_plain_code
+        self.python: PythonCalls | None = (
+            PythonCalls(self, plan.python, self._is_in_plain_code) if plan.python else None
         )
         if self.python:
             self.flow.refusal_as_exit = self.python.refusal_as_exit
@@ -71,6 +72,14 @@ class Interpreter(TracingContext):
     def _is_in_plain_code(self) -> bool:
         """Whether the running code is in no callback, pullback or recursion."""
         return self.flow.barriers == self.transformations
+
+    def raise_after_effects(self, error: Exception) -> None:
+        if not self.python or error is not self.flow.raised or self.exceptions.catchers:
+            return
+        is_doubtful = any(is_ours for each, _, is_ours in self.python.failures if each is error)
+        if not is_doubtful and any(node.has_effect for node in self.region.nodes):
+            raise_later(error)
+            raise Jump({})
 
     def run(self, function: Any, names: Sequence[str]) -> Any:
         """Lifts the arguments and calls `function`. `names` has its positional parameters."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tenfuse.errors import FinalRefusal
+from tenfuse.frontends.numpy.host.operands import Operands
 from tenfuse.frontends.numpy.host.python import helpers, series
 from tenfuse.frontends.numpy.host.python.calls import site_of
 from tenfuse.frontends.numpy.host.python.objects import PythonObject
@@ -122,7 +124,8 @@ class PythonCallHooks(Hooks):
             raise FinalRefusal(f"{name} cannot see the variables of compiled code")
         given, takes_any = (function, args, keywords), self._takes_any_object(plain, owner, name)
         if _reports(function, owner) and not isinstance(keywords.get("file"), PythonObject):
-            compiled = partial(self._report, compiled, () if function is print else args)
+            is_shown = function is print and _is_console(keywords.get("file"))
+            compiled = partial(self._report, compiled, () if is_shown else args, function is print)
             takes_any = True
         package = libraries.package_of(plain)
         is_pythons = isinstance(owner, PythonObject) or package in self.python.notes.packages
@@ -132,7 +135,7 @@ class PythonCallHooks(Hooks):
             is_pythons = is_pythons or holds(PythonObject, args) or _has_text(args)
         label = name or ("a call" if isinstance(plain, OpaqueObject) else _name_of(plain))
         callee = (function,) if owner is MISSING else (helpers.call_method, owner, name)
-        traits = {"is_pure": _is_among(function, _PURE), "is_discarded": is_discarded}
+        traits: Any = {"is_pure": _is_among(function, _PURE), "is_discarded": is_discarded}
 
         def operate(*args: Any, **keywords: Any) -> Any:
             return self.operate(*callee, *args, keywords=keywords, label=label, **traits)
@@ -151,12 +154,14 @@ class PythonCallHooks(Hooks):
             return HOOKS in function.__globals__ or self.python.ownership.is_own(function)
         return isinstance(function, ObjectProxy | partial)
 
-    def _report(self, call: Block, written: Any) -> Any:
+    def _report(self, call: Block, written: Any, is_print: bool) -> Any:
         """A report stays the same host call whatever it shows, so that it is never made twice."""
-        if objects := [x for x in _OPERANDS.leaves(written) if isinstance(x, PythonObject)]:
-            self.python.note_output(objects)
+        objects = [x for x in _OPERANDS.leaves(written) if isinstance(x, PythonObject)]
         self.python.is_printing = True
         try:
+            values = Operands(written).values if is_print else []
+            if objects or values:
+                self.python.note_output(objects, values)
             return call()
         finally:
             self.python.is_printing = False
@@ -207,6 +212,10 @@ class PythonCallHooks(Hooks):
             return self.operate(*given, keywords=keywords, label=name)
 
         return None if name == "__call__" else _Deferred(call)
+
+
+def _is_console(file: Any) -> bool:
+    return not isinstance(file, OpaqueObject) or file.sample in (sys.stdout, sys.stderr)
 
 
 def _has_text(operands: Any) -> bool:

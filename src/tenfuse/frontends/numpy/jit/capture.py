@@ -165,6 +165,8 @@ def _run(captured: CaptureAttempt, function: Any) -> None:
     guards.same(f"len({rules})", "the number of functions given to register_fake")
     captured.result = context.run(function, positional_names(function))
     context.sources.texts.refuse_handlers(context.calls.followed)
+    if context.python:
+        context.python.ownership.claim_packages()
     if context.inputs.plan.frozen:
         refuse_chunks(captured.result)
         graph.results = [leaf.value for leaf in leaves(captured.result) if isinstance(leaf, Fake)]

@@ -46,6 +46,9 @@ class Evaluator(Protocol):
     def takes_variant(self, is_needed: bool) -> bool:
         """Whether a join may make a variant now."""
 
+    def raise_after_effects(self, error: Exception) -> None:
+        """Leaves the program's own `error` to the run, if checks or effects must come first."""
+
     def get_attribute(self, owner: Any, name: str) -> Any: ...
 
     def call_special(self, instance: ObjectProxy | OpaqueObject, name: str, *operands: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
@@ -24,7 +24,7 @@ from tenfuse.frontends.numpy.autodiff.python_flows import (
 )
 from tenfuse.frontends.numpy.host import library_calls
 from tenfuse.frontends.numpy.host.call_sites import from_users_line
-from tenfuse.frontends.numpy.host.python import forms, series
+from tenfuse.frontends.numpy.host.python import forms, helpers, outside, series
 from tenfuse.frontends.numpy.host.python.forms import Form, Memory
 from tenfuse.frontends.numpy.host.python.objects import Access, PythonObject, PythonOperands
 from tenfuse.frontends.numpy.host.python.ownership import Ownership
@@ -42,11 +42,9 @@ from tenfuse.ops import HostCall
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.number import FakeNumber
 
-# Whether an operation uses files or other processes is judged by the names that it mentions.
-_RUNS = "run|call|system|[pP]open|check_output|communicate"
-_LOADS = r"(open|load|read)(_\w+)?|loadtxt|loadmat|imread|readlines?|genfromtxt|fromfile|memmap"
-_READS_FILES = re.compile(f"{_LOADS}|File|{_RUNS}")
-_WRITES_FILES = re.compile(rf"\w*write\w*|save\w*|dump|to_\w+|tofile|print|{_RUNS}")
+# These give integers that stand for a float, or by which a cache finds what was made of one.
+_EXACT = ("as_integer_ratio", "numerator", "denominator", "hash", "crc32", "adler32")
+_LOOKS = (getattr, operator.getitem, helpers.few_items, helpers.Cursor, helpers.Cursor.advance)
 _CALL_OUTSIDE = ": call it outside the compiled function"
 _NOTHING = Outcome(forms.ConstantForm(type(None), id(None), None))
 
@@ -94,11 +92,11 @@ class PythonCalls:
             check(False, Stopped, "a run has got further than its capture")
         return is_stop
 
-    def note_output(self, written: Sequence[PythonObject]) -> None:
-        """Shows a derivative that compiled code writes these objects to a file."""
+    def note_output(self, written: Sequence[PythonObject], values: Sequence[Value]) -> None:
+        """Shows a derivative that compiled code writes these objects and values to a file."""
         reads = frozenset[Hashable]().union(*(x.access.reads for x in written))
         step = Step(Reason(self.line, "it writes a file"), reads, frozenset([FILES]))
-        self.context.emit(HostCall("write", StepFunction(step, list), ()))
+        self.context.emit(HostCall("write", StepFunction(step, lambda *_: []), ()), *values)
 
     @property
     def line(self) -> SourceLine:
@@ -141,11 +139,12 @@ class PythonCalls:
         operands = PythonOperands((function, args, keywords))
         site, given = site_of(label := label or function.__name__), [*leaves((function, args))]
         key = site, *(x for x in given if type(x) is str), len(operands.fakes)
-        access = self._access(label, operands)
+        is_call = not (is_pure or any(function is each for each in _LOOKS))
+        access = self._access(label, operands, is_call)
         step = Step(
             self._reason(site, given), access.reads, frozenset() if is_pure else access.writes
         )
-        step.is_exact = label in ("as_integer_ratio", "numerator", "denominator")
+        step.is_exact = label in _EXACT
         containers = [x for x in operands.containers if x.holder is not keywords]
         known = _NOTHING if is_discarded else form and Outcome(form)
         operation = Operation(
@@ -196,19 +195,16 @@ class PythonCalls:
         self.reasons.setdefault(where, cause)
         return reason
 
-    def _access(self, label: str, operands: PythonOperands) -> Access:
+    def _access(self, label: str, operands: PythonOperands, is_call: bool) -> Access:
         access = Access()
         for each in (
             *map(self.ownership.access_to, operands.outer),
             *(x.access for x in operands.made),
         ):
             access |= each
-        names = {label.rpartition(".")[2]}.union(*(reach.names for reach in access.reaches))
-        has_stream = any(reach.has_stream for reach in access.reaches)
-        reads = {FILES} if has_stream or any(map(_READS_FILES.fullmatch, names)) else set()
-        writes = {FILES} if any(map(_WRITES_FILES.fullmatch, names)) else set()
+        reads, writes = outside.channels(label, access.reaches, is_call)
         reads |= {EXCEPTIONS for x in operands.opaque if isinstance(x.sample, Exception)}
-        return access | Access(frozenset(reads), frozenset(writes))
+        return access | Access(reads, writes)
 
     def _emit(
         self, operation: Operation, label: str, function: Any, types: Any, inputs: Sequence[Value]

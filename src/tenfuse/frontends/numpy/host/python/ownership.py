@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ import numpy as np
 from tenfuse.errors import FinalRefusal
 from tenfuse.frontends.numpy.autodiff.python_flows import Channels
 from tenfuse.frontends.numpy.host.python.forms import without_text
+from tenfuse.frontends.numpy.host.python.links import links
 from tenfuse.frontends.numpy.host.python.objects import Access, PythonObject
+from tenfuse.frontends.numpy.host.python.outside import libraries_in
 from tenfuse.frontends.numpy.host.python.reach import SHARED, Reach, reach_of
 from tenfuse.frontends.numpy.host.python.running import Operation
 from tenfuse.frontends.numpy.values import libraries
@@ -45,20 +48,9 @@ class _Loan(NamedTuple):
     description: str
 
 
-class Ownership:
-    def __init__(
-        self, context: TracingContext, notes: PythonNotes, new_object: Callable[..., PythonObject]
-    ) -> None:
-        self._context, self._notes, self._new_object = context, notes, new_object
-        self._access: dict[int, tuple[Any, Access]] = {}
-        self._channels: dict[int, Reach] = {}  # For each object's id, the first reach with it.
-        self._objects: dict[int, PythonObject] = {}
-        self.has_claimed = False  # Whether the next capture will leave more objects to Python.
-        self._package = ""
-        self._loans: list[_Loan] = []
-        self._held: dict[Hashable, dict[Location, Any]] = {}
-        # With each operation's loans, how often they had been read by then.
-        self._operations: list[tuple[Operation, Access, dict[_Loan, int]]] = []
+@dataclass
+class _Program:
+    package: str = ""
 
     def is_own(self, value: Any) -> bool:
         """Whether a function, a class or a module is the program's, and not a library's.
@@ -69,13 +61,29 @@ class Ownership:
             if libraries.is_native(value) or value.__globals__.get("REWRITE_AS_USER_CODE"):
                 return False
             file = value.__code__.co_filename
-            self._package = self._package or libraries.package_of(value)
+            self.package = self.package or libraries.package_of(value)
         elif isinstance(value, type | ModuleType):
             file = getattr(sys.modules.get(libraries.module_of(value)), "__file__", None) or ""
         else:
             return False
-        is_near = not is_installed(file) or libraries.package_of(value) == self._package
+        is_near = not is_installed(file) or libraries.package_of(value) == self.package
         return is_near and libraries.is_users(value)
+
+
+class Ownership:
+    def __init__(
+        self, context: TracingContext, notes: PythonNotes, new_object: Callable[..., PythonObject]
+    ) -> None:
+        self._context, self._notes, self._new_object = context, notes, new_object
+        self._access: dict[int, tuple[Any, Access]] = {}
+        self._channels: dict[int, Reach] = {}  # For each object's id, the first reach with it.
+        self._objects: dict[int, PythonObject] = {}
+        self.has_claimed = False  # Whether the next capture will leave more objects to Python.
+        self.is_own = _Program().is_own
+        self._loans: list[_Loan] = []
+        self._held: dict[Hashable, dict[Location, Any]] = {}
+        # With each operation's loans, how often they had been read by then.
+        self._operations: list[tuple[Operation, Access, dict[_Loan, int]]] = []
 
     def stand_in(self, source: ValueSource, is_opaque: bool) -> PythonObject | None:
         """What a capture holds for a real object, if that is Python's."""
@@ -96,7 +104,7 @@ class Ownership:
             reach = reach_of(real, self.is_own)
             channels: set[Hashable] = {self._channels.setdefault(n, reach) for n in reach.objects}
             channels |= {f"namespace {n}" for n in reach.namespaces if reach.stored}
-            channels |= self._packages(real)
+            channels |= self._packages(real) | libraries_in(reach)
             self._access[id(real)] = (
                 real,
                 Access(frozenset(channels), frozenset(channels), frozenset([reach])),
@@ -149,7 +157,6 @@ class Ownership:
         context = self._context
         for operation, access, loans in self._operations:
             self._keep_taint(operation)
-            self._claim_packages(access)
             operation.step.exposed = list
             operation.needed |= {
                 x.key: x.description for x, n in loans.items() if x.storage.reads > n
@@ -175,6 +182,27 @@ class Ownership:
         for made in self._objects.values():
             assert made.source
             context.sources.keep_distinct(made.source)
+        self._guard_links()
+
+    def _guard_links(self) -> None:
+        sources, guards = self._context.sources, self._context.guards
+        given = {id(x.source.value): x.source for x in self._context.slots if x.source}
+        roots = [
+            given.get(key) or guards.fixed(real, "a function")
+            for key, (real, _) in self._access.items()
+            if key in given or self.is_own(real)
+        ]
+        if not roots:
+            return
+        compiled = [s for s, x in sources.lifted if not isinstance(x, OpaqueObject | tuple)]
+        compiled += [fields.owner for fields in sources.namespaces]
+        find = partial(links, self.is_own)
+        found = find([x.value for x in roots], [x.value for x in compiled])
+        lists = (f"[{', '.join(map(str, each))}]" for each in (roots, compiled))
+        guards.require(
+            f"{guards.constant(find)}({', '.join(lists)}) == {guards.constant(found)}",
+            "what Python's objects lead to is unchanged",
+        )
 
     def _keep_taint(self, operation: Operation) -> None:
         """A derivative could not follow text that is built in as a constant."""
@@ -206,17 +234,15 @@ class Ownership:
     def _exposed(self, access: Access) -> list[Value]:
         return [entry.parameter for entry, _ in self._inputs_within(access, is_certain=True)]
 
-    def _claim_packages(self, access: Access) -> None:
-        """Leaves a library to Python, if Python calls it and compiled code uses its globals."""
+    def claim_packages(self) -> None:
+        """Leaves a library to Python, if Python calls it and compiled code uses its state."""
+        called = {channel for _, access, _ in self._operations for channel in access.writes}
         for fields in self._context.sources.namespaces:
             owner = fields.owner.value
             name = owner.get("__name__", "").partition(".")[0] if isinstance(owner, dict) else ""
+            name = libraries.package_of(owner) if isinstance(owner, type) else name
             is_state = (x is not MISSING and not _is_code(x) for x in fields.current.values())
-            if (
-                f"package {name}" in access.writes
-                and name not in self._notes.packages
-                and any(is_state)
-            ):
+            if f"package {name}" in called and name not in self._notes.packages and any(is_state):
                 self._notes.packages.add(name)
                 self.has_claimed = True
                 raise FinalRefusal(f"Python and compiled code both use {name}")

@@ -6,8 +6,11 @@ import dis
 import gc
 import io
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -29,8 +32,11 @@ from tenfuse.frontends.numpy.values import libraries
 SHARED = (*RANDOM, io.IOBase, logging.Logger, logging.LoggerAdapter)
 _TRANSPARENT = (tuple, frozenset, MethodType, BuiltinFunctionType, property)
 _TRANSPARENT += (staticmethod, classmethod)  # type: ignore[assignment]
-_IsOwn = Callable[[Any], bool]  # Whether a function, a class or a module is the program's.
+IsOwn = Callable[[Any], bool]  # Whether a function, a class or a module is the program's.
 _CELL = "cell_contents"
+_CODE = (FunctionType, BuiltinFunctionType, type, ModuleType)
+# A quick search enters the objects of no other libraries, and takes a long container by its start.
+_HOLDERS, _FEW_ITEMS = ("builtins", "collections", "functools", "types", "argparse"), 32
 
 
 @dataclass(eq=False)
@@ -44,6 +50,9 @@ class Reach:
     names: set[str] = field(default_factory=set)  # What the code in it mentions.
     stored: set[tuple[int | None, str]] = field(default_factory=set)  # None for any namespace.
     has_stream: bool = False
+    codes: set[CodeType] = field(default_factory=set)  # Of the program's functions.
+    modules: set[str] = field(default_factory=set)  # Of the libraries whose code it names.
+    classes: set[str] = field(default_factory=set)  # The modules of the libraries' objects in it.
 
     def may_store(self, namespace: Any, name: str) -> bool:
         is_any = id(namespace) in self.namespaces and (None, name) in self.stored
@@ -53,7 +62,7 @@ class Reach:
         return id(namespace) in self.namespaces and (name in self.names or name == _CELL)
 
 
-def reach_of(root: Any, is_own: _IsOwn) -> Reach:
+def reach_of(root: Any, is_own: IsOwn, is_quick: bool = False) -> Reach:
     reach, seen, waiting = Reach(), dict[int, Any](), [(root, False)]
     for item, is_inside_library in waiting:
         if id(item) in seen:
@@ -62,14 +71,34 @@ def reach_of(root: Any, is_own: _IsOwn) -> Reach:
         cls = type(item)
         if issubclass(cls, np.ndarray):
             reach.arrays.append((item, is_inside_library))
-        else:
-            is_inside_library |= cls.__module__ != "builtins" and not is_own(cls)
-            parts = _parts(item, reach, is_own)
-            waiting += ((x, is_inside_library) for x in parts if type(x) not in (int, float, str))
+            if issubclass(cls, np.memmap):
+                reach.has_stream = True
+                reach.names.add("memmap")
+            continue
+        is_librarys = cls.__module__ != "builtins" and not is_own(cls)
+        is_holder = not is_librarys or libraries.package_of(cls) in _HOLDERS
+        if not is_inside_library:
+            _note_library(item, reach, is_librarys, is_own)
+        if is_quick and not is_holder:
+            if not (issubclass(cls, SHARED) or _is_constant(item)):
+                reach.objects[id(item)] = item
+            continue
+        parts = _parts(item, reach, is_own, is_quick)
+        is_inside_library |= is_librarys and cls is not partial
+        waiting += ((x, is_inside_library) for x in parts if type(x) not in (int, float, str))
     return reach
 
 
-def _parts(item: Any, reach: Reach, is_own: _IsOwn) -> Iterable[Any]:
+def _note_library(item: Any, reach: Reach, is_librarys: bool, is_own: IsOwn) -> None:
+    if issubclass(type(item), _CODE):
+        if not is_own(item):
+            reach.modules.add(libraries.module_of(item))
+            reach.names |= set() if isinstance(item, ModuleType) else {item.__name__}
+    elif is_librarys:
+        reach.classes.add(type(item).__module__)
+
+
+def _parts(item: Any, reach: Reach, is_own: IsOwn, is_quick: bool) -> Iterable[Any]:
     """Notes `item` in `reach`, and returns what it leads to."""
     cls = type(item)
     if cls is FunctionType:
@@ -82,6 +111,9 @@ def _parts(item: Any, reach: Reach, is_own: _IsOwn) -> Iterable[Any]:
     if issubclass(cls, SHARED):
         reach.has_stream |= issubclass(cls, io.IOBase)
         return ()
+    if is_quick and cls in (list, tuple, deque, set, dict) and len(item) > _FEW_ITEMS:
+        reach.objects[id(item)] = item
+        return [*islice(item.values() if cls is dict else item, _FEW_ITEMS)]
     if issubclass(cls, _TRANSPARENT) or cls is CellType:
         return gc.get_referents(item)
     is_namespace = cls is dict and "__builtins__" in item
@@ -96,17 +128,28 @@ def _is_constant(item: Any) -> bool:
     return is_distribution or libraries.is_literal(item) or libraries.is_fixed(item)
 
 
-def _named_by(function: FunctionType, reach: Reach, is_own: _IsOwn) -> Iterator[Any]:
+@lru_cache(1024)
+def _mentions(outer: CodeType) -> tuple[set[str], list[dis.Instruction]]:
+    """The names in a function, and its stores and imports."""
+    codes = list(nested_codes(outer))
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    kept = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF", "IMPORT_NAME")
+    return {x for code in codes for x in code.co_names}, [x for x in steps if x.opname in kept]
+
+
+def _named_by(function: FunctionType, reach: Reach, is_own: IsOwn) -> Iterator[Any]:
     """The globals that a function mentions, also those of the user's other modules."""
-    codes = list(nested_codes(function.__code__))
-    names = {name for code in codes for name in code.co_names}
+    names, steps = _mentions(function.__code__)
+    reach.codes.add(function.__code__)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-    for step in (x for code in codes for x in dis.get_instructions(code)):
+    for step in steps:
         if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
             home = id(function.__globals__) if step.opname == "STORE_GLOBAL" else None
             reach.stored.add((home, step.argval))
         elif step.opname == "STORE_DEREF" and step.argval in cells:
             reach.stored.add((id(cells[step.argval]), _CELL))
+        elif step.opname == "IMPORT_NAME":
+            reach.modules.add(step.argval)
     reach.names |= names
     reach.namespaces |= {id(function), *map(id, cells.values())}
     yield from (*cells.values(), *vars(function).values(), function.__defaults__)
@@ -115,7 +158,7 @@ def _named_by(function: FunctionType, reach: Reach, is_own: _IsOwn) -> Iterator[
     for namespace in namespaces:
         reach.namespaces.add(id(namespace))
         for value in (namespace[name] for name in names if name in namespace):
-            if not isinstance(value, ModuleType):
+            if not (isinstance(value, ModuleType) and is_own(value)):
                 yield value
-            elif is_own(value) and all(vars(value) is not known for known in namespaces):
+            elif all(vars(value) is not known for known in namespaces):
                 namespaces.append(vars(value))
