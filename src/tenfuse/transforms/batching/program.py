@@ -69,7 +69,8 @@ def _span(builder: Vectoriser, nodes: Sequence[Node], later: set[Value], chunk: 
     """Computes what items share, and then the rest in a loop. Later nodes use `later`."""
     variation = builder.variation
     outputs = [x for node in nodes for x in node.outputs if x in later and x in variation]
-    if chunk > 1 and provably_le(builder.size, chunk):
+    # An empty batch has no item to fill a chunk with, so it needs the loop.
+    if chunk > 1 and provably_le(1, builder.size) and provably_le(builder.size, chunk):
         inner = _chunk(builder, nodes, chunk, 0)
         builder.sizes |= inner.sizes
         builder.values |= {old: new for old, new in inner.values.items() if old not in variation}

@@ -13,6 +13,7 @@ from tenfuse.ops import (
     Bind,
     Branch,
     Check,
+    Custom,
     Gather,
     HostCall,
     Length,
@@ -112,6 +113,8 @@ def _flows(node: Node) -> Iterator[tuple[Name, Name]]:
 def _is_speculable(node: Node) -> bool:
     """Whether the node is cheap, and harmless for an item that would not have reached it."""
     if isinstance(node.op, Loop | Bind | Gather | Scatter | HostCall | Routine):
+        return False
+    if isinstance(node.op, Custom):  # The user's pullback may make NaN of a zero seed.
         return False
     if isinstance(node.op, Indexed) and not stays_inside(node.op.index_map, node.inputs[0].shape):
         return False

@@ -133,3 +133,10 @@ def test_any_size():
         expected = np.zeros((size, size))
         expected[:-1] = beside + x[1:, None] * np.eye(size)[:-1]
         np.testing.assert_allclose(second(x), expected + expected.T)
+
+
+def test_both_modes_give_the_precision_of_the_argument():
+    x, weights = np.ones(3, np.float32), np.arange(3.0)
+    for rows in 3, 2:
+        found = jacobian(lambda x, rows=rows: (x * weights)[:rows])(x)
+        np.testing.assert_array_equal(found, np.diag(weights)[:rows].astype("f"), strict=True)

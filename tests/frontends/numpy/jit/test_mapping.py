@@ -249,3 +249,20 @@ def test_inside_jit_and_pickled():
 def test_bad_axes(options, args, message):
     with pytest.raises(ValueError, match=message):
         vmap(np.add, **options)(*args)
+
+
+def test_a_small_batch_that_may_be_empty_reads_no_item_when_it_is():
+    def checked(p):
+        assert p[0] > 0
+        return predator_and_prey(p)
+
+    selected = tenfuse.jit(lambda x: vmap(checked)(x[x[:, 0] > 0]), strict=True)
+    x = values(6, 3)
+    assert selected(-x).shape == (0,)
+    np.testing.assert_allclose(selected(x), looped(checked, x))
+
+
+def test_a_pullback_counts_only_for_the_items_that_take_its_arm():
+    root = tenfuse.custom_vjp(np.sqrt, lambda seed, result, x: seed / (2 * result))
+    gradient = grad(lambda x: vmap(lambda v: root(v) if v > 0 else v)(x).sum())
+    np.testing.assert_equal(gradient(np.array([4.0, -1.0, 0.0])), [0.25, 1, 1])

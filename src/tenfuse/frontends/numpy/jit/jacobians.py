@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from tenfuse.frontends.numpy.autodiff.checks import has_complex, require_complex
 from tenfuse.frontends.numpy.autodiff.custom import following
 from tenfuse.frontends.numpy.autodiff.subgraphs import CallSubgraph, value_and_aux
@@ -18,7 +20,7 @@ from tenfuse.ir.estimates import estimate
 from tenfuse.ir.graph import ArrayType, Value
 from tenfuse.ir.indexing import IndexMap, index_of, packed_strides
 from tenfuse.ir.sizes import Shape, Size, dot, product
-from tenfuse.ops import Basis, Constant, Elementwise, View
+from tenfuse.ops import Basis, Cast, Constant, Elementwise, View
 from tenfuse.tracing.array import FakeArray, FakeScalar
 from tenfuse.tracing.trace import emit
 from tenfuse.transforms import autodiff, batching
@@ -143,11 +145,18 @@ def _forward(subgraph: CallSubgraph) -> tuple[Any, _Blocks]:
     result, tangents = subgraph.run(batched, *_seeds(types, offsets, offsets[-1]))
     return result, [
         [
-            _block(tangent, start, type_.shape, is_first=False)
+            _in_precision(_block(tangent, start, type_.shape, is_first=False), type_)
             for start, type_ in zip(offsets, types)
         ]
         for tangent in tangents
     ]
+
+
+def _in_precision(block: Value, argument: ArrayType) -> Value:
+    """Reverse mode gives the argument's precision, and sizes must not decide a dtype."""
+    is_complex = kind(block.dtype) == "c"
+    dtype = np.result_type(argument.dtype, np.complex64) if is_complex else argument.dtype
+    return block if block.dtype == dtype else emit(Cast(dtype), block)
 
 
 def _reverse(subgraph: CallSubgraph, checkpoint: bool, holomorphic: bool) -> tuple[Any, _Blocks]:
