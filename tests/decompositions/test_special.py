@@ -201,6 +201,20 @@ def test_slopes_along_shapes_and_orders(function, point, expected):
     assert to_function(optimise(graph))(first)[0] == pytest.approx(expected, rel=1e-10, abs=0)
 
 
+def test_binomials_and_rising_factorials_are_smooth_through_their_zeros():
+    def slopes(function, a, b):
+        return tenfuse.grad(lambda a, b: function(a, b).sum(), (0, 1))(a, b)
+
+    n, k = np.array([[0, 2], [1, 2], [1, 700], [1, -1], [2.5, -2], [0.3, 4], [5, 2]]).T
+    along_n, along_k = slopes(special.binom, n, k)
+    np.testing.assert_allclose(along_n[:3], [-1 / 2, 1 / 2, 1 / (699 * 700)])
+    for found, (dn, dk) in (along_n, (1e-6, 0)), (along_k, (0, 1e-6)):
+        rise = special.binom(n + dn, k + dk) - special.binom(n - dn, k - dk)
+        np.testing.assert_allclose(found, rise / 2e-6, 1e-5)
+    x = np.array([0.0, -1.0, -30.0, 1.5])
+    np.testing.assert_allclose(slopes(special.poch, x, np.full(4, 2.0))[0], 2 * x + 1)
+
+
 def test_scipy_is_not_imported():
     code = "import sys, tenfuse.decompositions; assert 'scipy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,7 +1,7 @@
 """Slopes of the gamma function and its kin, and of the zeta functions."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -55,6 +55,29 @@ def _reciprocal_gamma(z: Array, x: Array) -> Array:
     return np.where(x < 0.5, sign * sc.gamma(1 - x) * wave, -z * sc.psi(x))
 
 
+def _binomial(is_along_n: bool, z: Array, n: Array, k: Array) -> Array:
+    """Where `k` or `n - k` exceeds `n`, it is a sine times a beta function, and so has zeros."""
+    is_mirrored = k < n - k
+    j = np.where(is_mirrored, n - k, k)
+    wave = -sc.beta(n + 1, j - n) * np.cos(math.pi * (j - n))
+    along_j = -wave - z * digamma_rise(j - n, n + 1)
+    if is_along_n:
+        usual = z * digamma_rise(n - k + 1, k)
+        beyond = wave + z * (sc.psi(n + 1) - sc.psi(j - n)) + np.where(is_mirrored, along_j, 0)
+    else:
+        usual = z * (sc.psi(n - k + 1) - sc.psi(k + 1))
+        beyond = np.where(is_mirrored, -along_j, along_j)
+    return np.where((n > -1) & (j - n > 0.5), beyond, usual)
+
+
+def _pochhammer(z: Array, x: Array, m: Array) -> Array:
+    """Along `x`. At a pole of its gamma function, the value is zero or two poles cancel."""
+    through_zero = z * sc.psi(x + m) + sc.gamma(x + m) * _reciprocal_gamma(sc.rgamma(x), x)
+    at_pole = np.where(x + m > 0, through_zero, -z * digamma_rise(1 - x - m, m))
+    is_pole = (x <= 0) & (x == np.rint(x)) & ((x + m > 0) | (m == np.rint(m)))
+    return np.where(is_pole, at_pole, z * digamma_rise(x, m))
+
+
 def _zeta_along_s(s: Array, q: Array | float) -> Array:
     """The derivative of each term of Euler and Maclaurin's formula."""
     total = sum(np.log(q + k) * (q + k) ** -s for k in range(_ZETA_TERMS))
@@ -89,11 +112,8 @@ REAL |= {
     "rgamma": [_reciprocal_gamma],
     "betaln": [lambda z, a, b: -digamma_rise(a, b), lambda z, a, b: -digamma_rise(b, a)],
     "beta": [lambda z, a, b: -z * digamma_rise(a, b), lambda z, a, b: -z * digamma_rise(b, a)],
-    "binom": [
-        lambda z, n, k: z * digamma_rise(n - k + 1, k),
-        lambda z, n, k: z * (sc.psi(n - k + 1) - sc.psi(k + 1)),
-    ],
-    "poch": [lambda z, x, m: z * digamma_rise(x, m), lambda z, x, m: z * sc.psi(x + m)],
+    "binom": [partial(_binomial, True), partial(_binomial, False)],
+    "poch": [_pochhammer, lambda z, x, m: z * sc.psi(x + m)],
     "_zeta": [lambda z, s, q: _zeta_along_s(s, q), lambda z, s, q: -s * sc._zeta(s + 1, q)],
     "_riemann_zeta": [_riemann],
     "zetac": [_riemann],
