@@ -73,22 +73,31 @@ def multivariate_normal(
         if method == "cholesky":
             factor = call(np.linalg.cholesky, cov).T
         else:
-            u, s, vh = call(np.linalg.svd, cov)
+            is_tied = _has_ties(constant(cov)) if is_transformed() else None
+            # At a tie the factorisation's own derivative is NaN, and must not reach `cov`.
+            held = cov if is_tied is None else np.where(is_tied, constant(cov), cov)
+            u, s, vh = call(np.linalg.svd, held)
             is_near = abs((vh.T * s) @ vh - cov) <= 0.9e-8 * (1 + abs(cov))
             assume(is_near, "a symmetric, positive semidefinite covariance")
             axes = vh if drawer.api is Api.LEGACY else u.T
             factor = np.sqrt(s)[:, None] * axes
-            if is_transformed():
-                factor = _smooth_at_ties(factor, cov, constant(s), constant(axes))
+            if is_tied is not None:
+                factor = _smooth_at_ties(is_tied, factor, cov, constant(s), constant(axes))
         return reshaped(mean + normals @ factor, (*shape, *mean.extents)).copy()
 
 
-def _smooth_at_ties(factor: Array, cov: Array, variances: Array, axes: Array) -> Array:
+def _has_ties(cov: Array) -> Array:
+    variances = current_context().evaluator.call(np.linalg.svd, cov, compute_uv=False)
+    return (-np.diff(variances) <= _TIE * variances[1:]).any() & (variances[-1] > 0)
+
+
+def _smooth_at_ties(
+    is_tied: Array, factor: Array, cov: Array, variances: Array, axes: Array
+) -> Array:
     """The principal axes of equal variances have no derivative, so there they are held still.
 
     The factor then moves as Cholesky's of the whitened covariance does.
     """
-    is_tied = (-np.diff(variances) <= _TIE * variances[1:]).any() & (variances[-1] > 0)
     whitening, identity = axes / np.sqrt(variances)[:, None], np.eye(len(cov))
     whitened = whitening @ (cov + cov.T) @ whitening.T / 2
     near_identity = np.where(is_tied, whitened - constant(whitened), 0) + identity
