@@ -75,7 +75,7 @@ MIN_LIFTED_REUSE = 8
 WIDE_TRIP_POINTS = 16
 # Times: a nest's points that such an array may have, if an outer loop makes it again and again.
 MAX_LIFTED_WASTE = 4
-# Rows, columns and depth: a product with more of each is tiled well enough inside its loop.
+# Elements: a product with more along each of its three sides is tiled well enough inside its loop.
 MAX_LIFTED_PRODUCT_SIDE = 8
 # Elements: of a value in a branch on data, up to which lifting computes it for every trip.
 MAX_SPECULATED_ELEMENTS = 16

@@ -128,8 +128,10 @@ def _split_buffers(program: LoopProgram, buffers: set[Buffer], costs: TripCosts)
     for stmt in walk(program.body):
         places = [(s.buffer, s.index) for s in scalars_of(stmt) if isinstance(s, Load)]
         buffers -= {buffer for buffer, index in places if not is_fixed(buffer, index)}
-        for store in stmt.stores if isinstance(stmt, Nest) else ():
-            assert isinstance(stmt, Nest)
+        if not isinstance(stmt, Nest):
+            continue
+        buffers -= {buffer for buffer, _ in stmt.prefetch}
+        for store in stmt.stores:
             is_whole = stmt.extents == rows.get(store.buffer) and not store.guards
             if not (is_whole and is_fixed(store.buffer, store.index)):
                 buffers.discard(store.buffer)

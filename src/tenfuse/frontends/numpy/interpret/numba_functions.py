@@ -197,7 +197,7 @@ def _vectorized(source: ValueSource, /, *args: Any, **keywords: Any) -> Any:
 
     outer, interpreter.dialect = interpreter.dialect, None
     try:
-        result = interpreter.calls.call(prelude.vectorized, kernel, None, *arrays)
+        result = interpreter.calls.call(prelude.vectorized, kernel, None, (), *arrays)
     finally:
         interpreter.dialect = outer
     return result if result.ndim else result[()]
