@@ -123,7 +123,7 @@ BROKEN = {
         If(load(flag, ()), [Allocate(sized)]),
         fill_sized,
     ],
-    "the main thread can run this statement": [take_size, threaded(Allocate(sized))],
+    "is allocated by a task, but is shared": [take_size, threaded(Allocate(sized))],
     "this buffer has its memory": [Allocate(x)],
     "only a buffer that grows has rows": [Allocate(t, 3)],
     r"element \[0\] of shared\d is read before it is written": [
