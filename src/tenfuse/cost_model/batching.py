@@ -12,3 +12,9 @@ CHUNK_ITEMS = 32
 CHUNK_MULTIPLE = 8
 # Elements: of a shared matrix, from which a loop's product with it is made for all items at once.
 MIN_SHARED_MATRIX = 256
+# Elements: of a temporary for all items, past which they take turns. It is 256 MiB of float64.
+MAX_BATCHED_TEMPORARY = 1 << 25
+# Elements: of one item's share of such a temporary, from which an item fills vectors by itself.
+MIN_BULKY_ITEM = 1 << 12
+# Times: an item's largest argument or result, below which such a temporary adds little to them.
+MIN_BULKY_RATIO = 4

@@ -2,18 +2,40 @@
 
 A *span* is a stretch of nodes that goes into one loop over the batch. Irregular nodes need one. The
 program's own loops gain from one: threads share its trips, and a tape lasts for only one of them.
+So do *bulky* temporaries, which would take too much memory for all items at once.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tenfuse.cost_model.batching import CHUNK_ITEMS, CHUNK_MULTIPLE, MIN_ITEM_ROW, MIN_SHARED_MATRIX
+from tenfuse.cost_model.batching import (
+    CHUNK_ITEMS,
+    CHUNK_MULTIPLE,
+    MAX_BATCHED_TEMPORARY,
+    MIN_BULKY_ITEM,
+    MIN_BULKY_RATIO,
+    MIN_ITEM_ROW,
+    MIN_SHARED_MATRIX,
+)
 from tenfuse.cost_model.fixed import UNBOUNDED_ESTIMATE
 from tenfuse.ir.estimates import estimate, estimated_count
 from tenfuse.ir.graph import Graph, Node, Value
 from tenfuse.ir.open_arrays import is_open
 from tenfuse.ir.sizes import Size
-from tenfuse.ops import Accumulate, Contraction, Custom, Loop, MatMulNoNan, Scatter, Update, View
+from tenfuse.ops import (
+    Accumulate,
+    Cast,
+    Contraction,
+    Custom,
+    Elementwise,
+    Loop,
+    MatMulNoNan,
+    MulNoNan,
+    Scatter,
+    Update,
+    View,
+)
 from tenfuse.transforms.batching.variation import (
     Name,
     Variation,
@@ -56,17 +78,16 @@ def _computed(
 
 
 def find_spans(graph: Graph, variation: Variation, size: Size, is_last: bool) -> list[Span]:
-    nodes = graph.nodes
+    nodes, bulky = graph.nodes, _bulky_values(graph, variation, size)
     irregular = {k for k, node in enumerate(nodes) if variation.is_irregular(node)}
+    irregular |= {k for k, node in enumerate(nodes) if not bulky.isdisjoint(node.outputs)}
     if irregular or not is_last:  # An open array grows along its first axis.
         irregular |= {k for k, node in enumerate(nodes) if _has_open_arrays(node, variation)}
     lasts = {name: k for k, node in enumerate(nodes) for name in _names_read(node)}
-    spans = [
-        Span(
-            k, 1 + max([k, *(lasts.get(name, k) for name in _unstackable(nodes[k], variation))]), 1
-        )
-        for k in irregular
-    ]
+    kept = {
+        k: [*_unstackable(nodes[k], variation), *bulky & {*nodes[k].outputs}] for k in irregular
+    }
+    spans = [Span(k, 1 + max([k, *(lasts.get(name, k) for name in kept[k])]), 1) for k in kept]
     ordered = [k for k, node in enumerate(nodes) if _loops_or_acts(node, variation)]
     if ordered and (chunk := _chunk(nodes[ordered[0] : ordered[-1] + 1], variation, size, is_last)):
         spans.append(_widened(Span(ordered[0], ordered[-1] + 1, chunk), nodes, variation))
@@ -77,6 +98,32 @@ def find_spans(graph: Graph, variation: Variation, size: Size, is_last: bool) ->
             span = Span(last.start, max(last.stop, span.stop), 1)
         merged.append(span)
     return merged
+
+
+def _bulky_values(graph: Graph, variation: Variation, size: Size) -> set[Value]:
+    """None, if they would all fuse into their readers and so take no memory."""
+
+    def varying(values: Sequence[Value]) -> dict[Value, int]:
+        return {
+            x: estimated_count(x.shape) for x in values if x in variation and not is_open(x.shape)
+        }
+
+    ends = max(varying([*graph.parameters, *graph.results]).values(), default=0)
+    least = max(
+        MIN_BULKY_ITEM, MIN_BULKY_RATIO * ends, MAX_BATCHED_TEMPORARY // max(estimate(size), 1)
+    )
+    made = varying([x for node in graph.nodes for x in node.outputs])
+    # Vectors stay batched, so that their products with a shared matrix are one matrix product.
+    found = {x for x, count in made.items() if count > max([least, *map(estimate, x.shape)])}
+    readers = Counter(x for node in graph.nodes for x in found.intersection(node.operands()))
+
+    def is_stored(value: Value) -> bool:
+        assert value.node
+        if isinstance(value.node.op, Elementwise | Cast | MulNoNan):
+            return readers[value] > 1
+        return not isinstance(value.node.op, View)
+
+    return found if any(map(is_stored, found)) else set()
 
 
 def _widened(span: Span, nodes: Sequence[Node], variation: Variation) -> Span:

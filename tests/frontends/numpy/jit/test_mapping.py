@@ -266,3 +266,17 @@ def test_a_pullback_counts_only_for_the_items_that_take_its_arm():
     root = tenfuse.custom_vjp(np.sqrt, lambda seed, result, x: seed / (2 * result))
     gradient = grad(lambda x: vmap(lambda v: root(v) if v > 0 else v)(x).sum())
     np.testing.assert_equal(gradient(np.array([4.0, -1.0, 0.0])), [0.25, 1, 1])
+
+
+def test_large_temporaries_are_made_for_one_item_at_a_time():
+    def energy(x):
+        rows = np.zeros(len(x))
+        for i in range(len(x)):
+            for j in range(i):
+                rows[i] += np.tanh(x[i] * x[j])
+        return np.sum(np.sin(rows))
+
+    stack, slope = values(600, 250), grad(energy)
+    engine = vmap(slope).engine(stack)
+    assert engine.scratch_bytes < 2**27
+    np.testing.assert_allclose(engine(stack)[::299], looped(slope, stack[::299]), 1e-9, 1e-11)
