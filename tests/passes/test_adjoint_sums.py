@@ -131,3 +131,16 @@ def test_a_sum_in_the_program_keeps_its_order():
 
     x, large = np.linspace(1, 2, 40), np.full(40, 1e30)
     np.testing.assert_array_equal(tenfuse.jit(swamped, strict=True)(x, large), np.zeros(40))
+
+
+def test_a_sum_is_not_stored_into_a_version_that_another_sum_has_absorbed():
+    def loss(u):
+        total = 0.0
+        for _ in range(20):
+            total += np.sum(np.cos(u[1:]))
+            u = -u
+            total += np.sum(np.sin(u))
+            total += np.sum(np.sin(u[1:]))
+        return total + np.sum(u**3)
+
+    loops_of_gradient(loss, *fields(1))

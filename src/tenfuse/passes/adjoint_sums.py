@@ -158,7 +158,7 @@ class _Summer(Rewriter):
                 if array.type == result.type and target in (None, self._sources[array]):
                     return array
             elif node and isinstance(node.op, Elementwise):
-                waiting += node.inputs
+                waiting += (each for each in node.inputs if each.node not in self._absorbed)
         return None
 
     def _added(self, total: Value, node: Node) -> Value:
