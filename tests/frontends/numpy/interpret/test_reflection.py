@@ -247,3 +247,48 @@ def test_a_comprehension_that_is_run_for_its_effects_may_give_one_object_again_a
         return state["x"]
 
     agrees(last, (X,))
+
+
+def test_a_descriptor_hides_an_objects_own_attribute_only_if_it_gets_and_takes_stores():
+    class Descriptor:
+        def __set__(self, instance, value):
+            pass
+
+    class Model:
+        scale = Descriptor()
+
+    model = Model()
+    vars(model)["scale"] = 2.0
+    scaled = tenfuse.jit(lambda x: x * model.scale, strict=True)
+    assert_same(scaled(X), 2 * X)
+    Descriptor.__get__ = lambda self, instance, owner: 3.0
+    assert_same(scaled(X), 3 * X)
+
+
+def test_no_guard_calls_getattr_for_an_empty_slot():
+    class Counter:
+        __slots__ = ("count", "scale")
+
+        def __getattr__(self, name):
+            if name != "scale":
+                raise AttributeError(name)
+            self.count += 1
+            return self.count
+
+    counter = Counter()
+    counter.count = 0
+    with pytest.warns(tenfuse.FallbackWarning):
+        assert_same(tenfuse.jit(lambda x: x * counter.scale)(X), X)
+
+
+def test_a_new_attribute_comes_last_even_if_it_was_looked_for():
+    class Model:
+        pass
+
+    def filled(model):
+        model.first = hasattr(model, "second")
+        model.second = 2
+        return list(vars(model))
+
+    model = Model()
+    assert tenfuse.jit(filled, strict=True)(model) == list(vars(model)) == ["first", "second"]

@@ -109,8 +109,13 @@ class AttributeAccess:
 
     def _of_instance(self, owner: ObjectProxy, name: str) -> Any:
         found = self._in_classes(owner.cls.__mro__, name)
-        takes_stores = isinstance(found, property) or self._of_descriptor(found, "__set__")
-        own = MISSING if takes_stores else owner.fields.get(name, MISSING)
+        takes_stores = any(self._of_descriptor(found, x) for x in ("__set__", "__delete__"))
+        comes_first = takes_stores and self._of_descriptor(found, "__get__")
+        own = (
+            MISSING
+            if comes_first or isinstance(found, property)
+            else owner.fields.get(name, MISSING)
+        )
         if isinstance(own, MaybeUnbound) and isinstance(found, cached_property):
             return self.interpreter.choose(
                 own.flag, lambda: own.value, lambda: self._bound(found, owner)
@@ -132,9 +137,8 @@ class AttributeAccess:
         return value
 
     def _of_descriptor(self, found: Any, name: str) -> Callable[..., Any] | None:
-        """`__get__` or `__set__`, if a class's attribute is an object of the user's that has it."""
-        is_descriptor = isinstance(found, ObjectProxy) and hasattr(found.cls, name)
-        return self.special(found, name) if is_descriptor else None
+        """A descriptor's method, if a class's attribute is an object of the user's that has it."""
+        return self.special(found, name) if isinstance(found, ObjectProxy) else None
 
     def _is_own_attribute(self, function: Any, name: str) -> bool:
         """Whether this is an attribute that the program may give a function that it has made."""
@@ -211,6 +215,8 @@ class AttributeAccess:
                 return self.interpreter.calls.call(found.fset, owner, value)  # type: ignore[no-any-return]
             if setter := self._of_descriptor(found, "__set__"):
                 return setter(owner, value)  # type: ignore[no-any-return]
+            if self._of_descriptor(found, "__delete__"):
+                raise AttributeError("__set__")
             if isinstance(found, OpaqueObject) and hasattr(type(found.sample), "__set__"):
                 found.refuse()
         return self.store(owner, name, value)

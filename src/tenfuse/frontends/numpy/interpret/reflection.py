@@ -126,7 +126,7 @@ def _dir(owner: Any) -> Any:
 def _signature(function: Any) -> inspect.Signature:
     interpreter = current_interpreter()
     source = interpreter.sources.source_of(function)
-    if source and type(source.value) is FunctionType and not vars(source.value):
+    if source and type(source.value) is FunctionType and not _keys(source.name, source.path):
         defaults = interpreter.guards.read(f"{source}.__defaults__", f"{source.path}'s defaults")
         interpreter.guards.same_object(defaults)
         if libraries.is_fixed(found := inspect.signature(source.value)):

@@ -122,6 +122,8 @@ def is_plain(cls: type) -> bool:
         return True
     own = [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
     custom = {"__getattribute__", "__new__", "__array__"}
+    if any(vars(base).get("__slots__") for base in own) or not cls.__dictoffset__:
+        custom.add("__getattr__")  # A guard that reads an empty slot would call it.
     return (
         bool(own)
         and _only_makes_classes(type(cls))

@@ -81,6 +81,8 @@ class NamespaceProxy:
         # The old value is needed, since another path may keep it.
         if current_context().undo_log.savepoints:
             self.get(name)
+        if self.current.get(name) is MISSING:  # A new name comes last, whenever it was looked for.
+            del self.current[name]
         self.current[name] = value
         current_context().undo_log.discover(Field(self.current, name))
 
