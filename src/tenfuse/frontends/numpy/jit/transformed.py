@@ -24,6 +24,7 @@ from tenfuse.frontends.numpy.jit.recovery import Recovery
 from tenfuse.frontends.numpy.jit.refusals import Refusal
 from tenfuse.frontends.numpy.values.plan import CapturePlan
 from tenfuse.frontends.numpy.values.python_notes import Outcomes, PythonNotes, Reason
+from tenfuse.runtime.contracts import ContractError
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 _Arguments = tuple[Any, ...]
@@ -110,6 +111,12 @@ class Derivative(Compiled):
             raise UnsupportedError(str(error))
         with transaction.rewound():
             return self._with_python(replace(recovery.plan, blocks=()), args, kwargs)
+
+    def _failed_after(self, error: Exception, captured: CaptureAttempt) -> None:
+        # A capture ends at a call that no trial can make, so what follows that is refused only now.
+        if isinstance(error, ContractError) and captured.error:
+            explain = _final_error if captured.context.python else CaptureAttempt.explained
+            raise explain(captured, self.__wrapped__)
 
     def _deoptimised(self, refusal: Refusal, error: Exception) -> NoReturn:
         raise UnsupportedError(str(refusal)) from error

@@ -160,7 +160,7 @@ class Dispatcher:
         with transaction.rewound():
             plan = recovery.better_plan(error, variables)
             if plan and transaction.depth < self._most_reruns:
-                variant = self._refined(plan, args, kwargs)
+                variant = self._refined(plan, args, kwargs, error)
                 if variant and deoptimises:
                     self._put_first(variant)
                 if variant and (result := variant.entry(args, kwargs)) is not MISS:
@@ -181,9 +181,9 @@ class Dispatcher:
         return self.__wrapped__(*args, **kwargs)
 
     def _refined(
-        self, plan: CapturePlan, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, plan: CapturePlan, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception
     ) -> Variant | None:
-        """A variant for the refined `plan`, if the program can be compiled under it."""
+        """A variant for the `plan` that `error` has refined, if the program compiles under it."""
         with self._compiling():
             key = refinement_key(plan)
             matching = (variant for known, variant in self._refinements if known == key)
@@ -194,12 +194,17 @@ class Dispatcher:
                 attempt = partial(capture_call, self.__wrapped__, args, kwargs)
                 captured = self._settled(partial(fixing_numbers_if_needed, attempt, plan))
                 variant = self._variant(captured, self._engine(captured))
+                if not variant.engine:
+                    self._failed_after(error, captured)
                 self._refinements = [(key, variant), *self._refinements[:_MOST_VARIANTS]]
             return variant if variant.engine else None
 
     def _settled(self, capture: Callable[[], CaptureAttempt]) -> CaptureAttempt:
         """Makes a refined capture. A subclass may learn from its failure, and make it again."""
         return capture()
+
+    def _failed_after(self, error: Exception, captured: CaptureAttempt) -> None:
+        """Learns that the capture which `error` has led to gives no engine."""
 
     def _put_first(self, variant: Variant) -> None:
         with compiling:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sl
-from scipy import integrate, interpolate, optimize, signal
+from scipy import integrate, interpolate, ndimage, optimize, signal
 from support.finite_differences import close, differences
 
 from tenfuse import UnsupportedError, grad, hessian, jvp, value_and_grad, vjp
@@ -128,3 +128,61 @@ def test_an_interpolant_whose_array_has_changed_is_refused():
 
     with pytest.raises(UnsupportedError):
         grad(loss)(TIMES)
+
+
+def test_options_that_change_a_solve_or_a_value():
+    matrix, knots = sp.csr_array(np.diag(TIMES + 2)), [0, 0, 0, 0, 1, 2, 2, 2, 2.0]
+
+    def loss(p):
+        x = sl.minres(matrix, TIMES * p[0], shift=p[1], rtol=1e-13)[0]
+        ends = interpolate.BSpline(knots, np.append(x, 1), 2)(np.array([-1, 0.5, 2]))
+        return x.sum() + ends.sum()
+
+    close(np.hstack(value_and_grad(loss)(P)), [loss(P), *differences(loss, P)])
+
+
+def test_a_running_mean_carries_a_nan_as_the_librarys_does():
+    def last(x):
+        return ndimage.uniform_filter1d(x, 3)[-1]
+
+    x = np.append(np.nan, TIMES)
+    np.testing.assert_equal(value_and_grad(last)(x)[0], last(x))
+
+
+LOWER = sp.csr_array(np.tri(2))
+WITHOUT_A_SLOPE = {
+    "not triangular": lambda a: sl.spsolve_triangular(LOWER * a, P, lower=False).sum(),
+    "function jumps": lambda a: optimize.brentq(lambda x: np.sign(x - a), -3, 3),
+    "not converged": lambda a: optimize.root_scalar(lambda x: x * x + a, x0=1.0, x1=2.0).root,
+    "kink that moves": lambda a: optimize.minimize_scalar(lambda x: abs(x - a) + x / 9).fun,
+    "jump that moves": lambda a: integrate.quad(lambda x: 1.0 * (x < a), 0, 1, points=[a])[0],
+}
+
+
+@pytest.mark.parametrize("message", WITHOUT_A_SLOPE)
+def test_a_rule_raises_where_its_formula_does_not_hold(message):
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        grad(WITHOUT_A_SLOPE[message])(0.5)
+
+
+def test_a_minimum_on_a_kink_that_stays_has_a_slope():
+    def lasso(a):
+        return optimize.minimize_scalar(lambda x: (x - a) ** 2 + 3 * abs(x), tol=1e-12).fun
+
+    close(grad(lasso)(0.5), 1.0)
+
+
+def test_a_refusal_names_its_own_call_after_one_that_no_trial_can_make():
+    def loss(c):
+        return interpolate.BSpline(np.arange(8.0) * c[0], c, 2)(0.3) + interpolate.Rbf(TIMES, c)(
+            1.0
+        )
+
+    with pytest.raises(UnsupportedError, match="Rbf"):
+        grad(loss)(TIMES)
+
+
+def test_a_complex_correlation_whose_operands_scipy_swaps_is_refused():
+    image = np.arange(9.0).reshape(3, 3) * 1j
+    with pytest.raises(UnsupportedError, match="correlate2d"):
+        grad(lambda p: signal.correlate2d(p[None], image, "valid").imag.sum())(P)

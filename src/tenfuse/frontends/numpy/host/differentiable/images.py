@@ -113,13 +113,11 @@ def _convolve1d(input: Any, weights: Any, *args: Any, **keywords: Any) -> Array:
     return _along(input, weights[::-1], *args, **keywords)
 
 
-@formula(_HOME, "uniform_filter1d")
 def _uniform1d(input: Any, size: int, *args: Any, **keywords: Any) -> Array:
     insist(size >= 1)
     return _along(input, np.full(size, 1 / size), *args, **keywords)
 
 
-@formula(_HOME, "uniform_filter")
 def _uniform(
     input: Any,
     size: Any = 3,
@@ -135,6 +133,15 @@ def _uniform(
     for axis, n, how, shift in zip(axes, *(_each(y, len(axes)) for y in (size, mode, origin))):
         x = _uniform1d(x, n, axis, None, how, cval, shift) if n != 1 else x
     return x
+
+
+def _running(function: Any, plain: Plain, /, *args: Any, **keywords: Any) -> Array:
+    """The value is the library's, whose running sum carries a NaN to the end of its line."""
+    return with_derivative_of(function(*args, **keywords), plain())
+
+
+rule(_HOME, "uniform_filter1d")(partial(_running, _uniform1d))
+rule(_HOME, "uniform_filter")(partial(_running, _uniform))
 
 
 @formula(_HOME, "gaussian_filter1d")

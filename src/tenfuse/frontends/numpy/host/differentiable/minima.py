@@ -23,6 +23,7 @@ from tenfuse.frontends.numpy.host.differentiable.rules import (
     fixed_shape,
     insist,
     may_be_active,
+    positions,
     rule,
     with_rule,
 )
@@ -30,6 +31,7 @@ from tenfuse.frontends.numpy.values.containers import leaves
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 
 _HOME = "scipy.optimize"
+_STEP = 1e-3, 1e-5  # How far from a minimiser to look for a kink: relatively, and absolutely.
 
 
 def _minimum(result: Any, function: Any, like: Any, bounds: Any) -> Any:
@@ -50,6 +52,7 @@ def _minimum(result: Any, function: Any, like: Any, bounds: Any) -> Any:
         message = "a minimum has no derivative, as its search has not converged"
         check(as_array(has_converged), RuntimeError, message)
         captures = objective.settled(given)
+        _require_no_kink(objective, stop_gradient(x), stop_gradient(captures), like)
         operands = [minimiser(x, *captures), *captures]
         found = objective.adjoints(operands, objective.active, doubles(seed))
         return None, None, *objective.placed(found, [None] * len(captures))
@@ -59,6 +62,26 @@ def _minimum(result: Any, function: Any, like: Any, bounds: Any) -> Any:
         return with_rule(fun, pullback, stop_gradient(x), has_converged, *captures)
 
     return attach(result, {"x": lambda x: minimiser(x, *captures), "fun": value})
+
+
+def _require_no_kink(objective: Closure, x: Any, captures: list[Array], like: Any) -> None:
+    """The envelope theorem fails at a kink that moves, where the slopes along the captures jump.
+
+    A smooth change shrinks with the step, and a jump does not.
+    """
+
+    def slopes(x: Any) -> Array:
+        found = objective.adjoints([x, *captures], objective.active, as_array(1.0))
+        return np.concatenate([y.ravel() for y in found])
+
+    function, held = Closure.of(slopes, like)
+    if function.may_jump:
+        x = doubles(x)
+        step = (_STEP[0] * abs(x) + _STEP[1]) * (1 + np.sin(positions(x.size).reshape(x.shape)) / 2)
+        found = function.over([np.stack([x + k * step for k in (-1, 1, -10, 10)])], held)
+        near, far = abs(found[1] - found[0]).max(), abs(found[3] - found[2]).max()
+        message = "a minimum has no derivative here, as it lies on a kink that moves"
+        check(~as_array(near > far / 2 + _STEP[0] * abs(found).max()), ValueError, message)
 
 
 def _refuse(*_: Any) -> NoReturn:

@@ -31,6 +31,7 @@ from tenfuse.frontends.numpy.host.differentiable.rules import (
 _HOME = "scipy.integrate"
 _TOLERANCE = 1e-10
 _MOST_INTERVALS = 200
+_OFF_CENTRE = 0.5073  # Halving from a cut at this share of an interval meets no round number.
 # The estimate of an error may be this much of the largest integral, or SciPy's usual tolerance.
 _ACCEPTED = 1e-6, 1.5e-8
 
@@ -57,6 +58,7 @@ def _integral(
 ) -> Any:
     """The integral, with its derivative. `total` is the library's, if it has been asked already."""
     shape, limits_move = integrand.graph.results[0].shape, may_be_active(limits.value)
+    points_move = may_be_active(points.value)
     integrate: Callable[..., Array] = partial(
         on_host, "quad", partial(_integrate, integrand), shape
     )
@@ -72,8 +74,11 @@ def _integral(
             jacobian = _integral(*Closure.of(slopes, a_float()), limits, points)
             found = split_like((jacobian * seed).sum(tuple(range(1, jacobian.ndim))), moving)
             if integrand.may_jump:
+                # A jump next to a cut lies between the nodes, where its move would go unseen.
+                cuts = _OFF_CENTRE * limits[:1] + (1 - _OFF_CENTRE) * limits[1:]
+                cuts = cuts if points_move else np.concatenate([points, cuts])
                 require_no_jump(
-                    lambda moved: integrate(limits, points, *integrand.placed(moved, captures)),
+                    lambda moved: integrate(limits, cuts, *integrand.placed(moved, captures)),
                     moving,
                     jacobian,
                     _TOLERANCE,

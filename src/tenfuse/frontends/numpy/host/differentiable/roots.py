@@ -20,6 +20,7 @@ from tenfuse.frontends.numpy.host.differentiable.closures import (
 from tenfuse.frontends.numpy.host.differentiable.rules import (
     Plain,
     attach,
+    attribute_of,
     fixed_shape,
     insist,
     positions,
@@ -60,6 +61,12 @@ def implicit(
 
 def _divided(function: Closure, operands: list[Array], seed: Array) -> Array:
     (slopes,) = function.adjoints(operands, [0], np.ones_like(seed))
+    if function.may_jump:
+        allowed = abs(slopes) * (_NEAR[0] * abs(operands[0]) + _NEAR[1])
+        is_jump = (abs(function(*operands)) > allowed) | (slopes == 0)
+        check(
+            ~is_jump, ValueError, "a root has no derivative here, as its function jumps or is flat"
+        )
     if seed.ndim:
         probe = 2 + np.sin(positions(seed.size).reshape(seed.shape))
         (probed,) = function.adjoints(operands, [0], probe)
@@ -114,4 +121,16 @@ def _root(plain: Plain, /, fun: Any, x0: Any, args: Any = (), *_: Any, **__: Any
 
 @rule(_HOME, "root_scalar", always=True)
 def _root_scalar(plain: Plain, /, f: Any, args: Any = (), *_: Any, **__: Any) -> Any:
-    return attach(plain(), {"root": implicit(given(f, args), 0.0, True)})
+    result = plain()
+    with_derivative = implicit(given(f, args), 0.0, True)
+
+    def if_converged(seed: Any, _: Any, root: Any, has_converged: Any) -> Any:
+        message = "a root has no derivative, as its search has not converged"
+        check(as_array(has_converged), RuntimeError, message)
+        return seed, None
+
+    def root(x: Any) -> Any:
+        x = with_derivative(x)
+        return with_rule(x, if_converged, x, attribute_of(result, "converged"))
+
+    return attach(result, {"root": root})

@@ -105,7 +105,10 @@ def _convolve2d(
 @formula(_HOME, "correlate2d")
 def _correlate2d(in1: Any, in2: Any, *args: Any, **keywords: Any) -> Array:
     """With a kernel of even length, "same" is centred from the other end than in `convolve2d`."""
-    mirrored = _convolve2d(np.flip(as_array(in1)), as_array(in2).conj(), *args, **keywords)
+    x, y = as_array(in1), as_array(in2)
+    # If SciPy swaps the operands, it conjugates the other one.
+    insist(x.size >= y.size or "c" not in (x.dtype.kind, y.dtype.kind))
+    mirrored = _convolve2d(np.flip(x), y.conj(), *args, **keywords)
     return np.flip(mirrored).copy()
 
 

@@ -32,6 +32,7 @@ from tenfuse.ops import HostCall
 
 _HOME = "scipy.sparse"
 _CG_TOLERANCE = 1e-11
+_CANCELLED = 1e-6  # A sum counts as zero up to this share of its terms' sizes.
 
 
 class _Solver:
@@ -106,15 +107,28 @@ def _triangular(
 ) -> Array:
     a = entries_of(A)
     below = a.rows - a.columns if lower else a.columns - a.rows
+    _require_zero(a.only(below < 0))
     a, along = a.only(below >= unit_diagonal), positions(a.shape[0])
     ones = Entries.of(a.shape, along, along, cast(1, a.data.dtype))
     a = joined(a.shape, [a, ones]) if unit_diagonal else a
     return _solved(a, as_array(b), "triangular", plain())
 
 
+def _require_zero(rest: Entries) -> None:
+    """SciPy does not ignore the other triangle. Entries there may cancel, as in `a - triu(a)`."""
+    probe = 2 + np.sin(positions(rest.shape[1]))
+    allowed = _CANCELLED * rest.holding(abs(rest.data)).times(probe)
+    message = "spsolve_triangular has no derivative, as its matrix is not triangular"
+    check(~(abs(rest.times(probe)) > allowed), ValueError, message)
+
+
 def _iterative(method: str) -> Callable[..., Any]:
-    def solve(plain: Plain, /, A: Any, b: Any, *_: Any, **__: Any) -> Any:
+    def solve(plain: Plain, /, A: Any, b: Any, *_: Any, **settings: Any) -> Any:
         a, (x, info) = entries_of(A), plain()
+        if "shift" in settings:  # Of `minres`.
+            along = positions(a.shape[0])
+            shift = cast(settings["shift"], a.data.dtype)
+            a = joined(a.shape, [a, Entries.of(a.shape, along, along, -shift)])
 
         def if_converged(seed: Array, _: Array, x: Array, info: Any) -> Any:
             message = "an iterative solve has no derivative, as it has not converged (info={})"

@@ -38,7 +38,7 @@ def _basis(knots: Array, degree: int, x: Array, order: int = 0) -> tuple[Array, 
         terms, values = values, [np.zeros_like(x)]
         for m, term in enumerate(terms, 1):
             low, high = picked(knots, place + (m - j)), picked(knots, place + m)
-            share = term / (high - low)
+            share = np.where(high == low, 0, term / (high - low))
             down, up = (-j, j) if j > degree - order else (high - x, x - low)
             values[-1:] = values[-1] + share * down, share * up
     return place - degree, values
