@@ -292,3 +292,17 @@ def test_a_new_attribute_comes_last_even_if_it_was_looked_for():
 
     model = Model()
     assert tenfuse.jit(filled, strict=True)(model) == list(vars(model)) == ["first", "second"]
+
+
+def test_an_object_has_one_dict_and_may_get_a_setattr_later():
+    class Box:
+        pass
+
+    def store(box, x):
+        box.x = x
+        return box.x, vars(box) is box.__dict__
+
+    compiled = tenfuse.jit(store, strict=True)
+    assert compiled(Box(), 1.0) == (1.0, True)
+    Box.__setattr__ = lambda self, name, value: object.__setattr__(self, name, 2 * value)
+    assert compiled(Box(), 1.0) == (2.0, True)

@@ -50,6 +50,7 @@ class Super(NamedTuple):
 class AttributeAccess:
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter, self.sources = interpreter, interpreter.sources
+        self._dicts: dict[int, InstanceDict] = {}
 
     def get(self, owner: Any, name: str) -> Any:
         value = self._find(owner, name)
@@ -82,7 +83,7 @@ class AttributeAccess:
             found = self._in_classes(classes[classes.index(owner.cls) + 1 :], name)
             return (lambda: None) if found is object.__init__ else self._bound(found, instance)
         if isinstance(owner, ObjectProxy):
-            return InstanceDict(owner) if name == "__dict__" else self._of_instance(owner, name)
+            return self.dict_of(owner) if name == "__dict__" else self._of_instance(owner, name)
         if isinstance(owner, ModuleType) and not libraries.is_stable(owner):
             if "__getattr__" in vars(owner):  # A lazy package defines a name when it is first used.
                 getattr(owner, name, None)
@@ -145,6 +146,10 @@ class AttributeAccess:
         is_made = isinstance(function, FunctionType) and HOOKS in function.__globals__
         return is_made and not name.startswith("__")
 
+    def dict_of(self, owner: Any) -> InstanceDict:
+        """An object's `__dict__`, which is the same object each time."""
+        return self._dicts.setdefault(id(owner), InstanceDict(owner))
+
     def _in_classes(self, classes: Sequence[type], name: str) -> Any:
         for cls in classes:
             fields: Any = self.sources.of_class(cls) if libraries.is_users(cls) else vars(cls)
@@ -201,7 +206,8 @@ class AttributeAccess:
         if isinstance(owner, ObjectProxy):
             if getattr(getattr(owner.cls, "__dataclass_params__", None), "frozen", False):
                 raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-            if isinstance(owner.cls.__setattr__, FunctionType):
+            is_own = self._in_classes(owner.cls.__mro__[:-1], "__setattr__") is not MISSING
+            if is_own and isinstance(owner.cls.__setattr__, FunctionType):
                 return self.special(owner, "__setattr__")(name, value)  # type: ignore[misc,no-any-return]
         return self.set_plainly(owner, name, value)
 

@@ -135,7 +135,7 @@ def _signature(function: Any) -> inspect.Signature:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    vars: InstanceDict,
+    vars: lambda owner: current_interpreter().attributes.dict_of(owner),
     dir: _dir,
     inspect.signature: _signature,
     inspect.isclass: lambda value: issubclass(type_of(value), type),

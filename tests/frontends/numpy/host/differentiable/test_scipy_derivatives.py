@@ -72,6 +72,8 @@ def test_a_jump_that_moves_is_an_error_and_a_kink_is_not():
     close(slope(0.3, 0.0), -0.7)
     with pytest.raises(ValueError, match="jump that moves"):
         slope(0.3, 1.0)
+    with pytest.raises(ValueError, match="jump that moves"):
+        grad(lambda a: integrate.quad(lambda x: 1.0 * (x > a), -1, 2, epsabs=1e-13)[0])(0.0)
 
 
 def test_a_solver_that_has_not_converged_gives_no_slope():

@@ -167,7 +167,7 @@ def require_no_jump(
     The slope of an integrand does not show a jump that moves, but the integral has a slope from it.
     """
     flat = np.concatenate([x.ravel() for x in moving])
-    step = _NUDGE * flat * (1 + np.sin(positions(flat.size)) / 2)
+    step = _NUDGE * np.where(flat == 0, 1, flat) * (1 + np.sin(positions(flat.size)) / 2)
     above, below = (
         integrate([cast(y, x.dtype) for x, y in zip(moving, split_like(moved, moving))])
         for moved in (flat + step, flat - step)
