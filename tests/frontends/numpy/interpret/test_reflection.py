@@ -306,3 +306,11 @@ def test_an_object_has_one_dict_and_may_get_a_setattr_later():
     assert compiled(Box(), 1.0) == (1.0, True)
     Box.__setattr__ = lambda self, name, value: object.__setattr__(self, name, 2 * value)
     assert compiled(Box(), 1.0) == (2.0, True)
+
+
+def test_a_derivative_sees_what_a_cache_holds():
+    weights = functools.cache(lambda n: np.ones(n))
+    weights(4)[0] = 7
+    with pytest.warns(tenfuse.FallbackWarning):
+        slope = tenfuse.grad(lambda x: np.sum(weights(4) * x))(X)
+    np.testing.assert_equal(slope, [7, 1, 1, 1])

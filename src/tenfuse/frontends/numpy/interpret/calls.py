@@ -46,11 +46,12 @@ from tenfuse.frontends.numpy.interpret.recursion import Recursion
 from tenfuse.frontends.numpy.syntax.nodes import HOOKS
 from tenfuse.frontends.numpy.syntax.rewrite import rewritten
 from tenfuse.frontends.numpy.values import libraries
-from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple, map_leaves
+from tenfuse.frontends.numpy.values.containers import DICTS, is_namedtuple, leaves, map_leaves
 from tenfuse.frontends.numpy.values.opaque import OpaqueObject
 from tenfuse.frontends.numpy.values.proxies import ObjectProxy, type_of
 from tenfuse.tracing import dispatch
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
@@ -197,7 +198,9 @@ class Calls:
         """A call through `lru_cache`. Python makes it if it can, since the cache may save time."""
         assert cache.source
         is_pure = cache.sample.__wrapped__ is inspect.signature
-        if not (is_pure or self.interpreter.transformations):
+        # A cached result would carry no derivative from the arguments.
+        varies = any(isinstance(x, Fake) for x in leaves((args, keywords)))
+        if not (is_pure or (self.interpreter.transformations and varies)):
             cache.refuse()
         function = self.interpreter.sources.part(cache.source, ".__wrapped__")
         if is_pure:
