@@ -278,5 +278,5 @@ def test_large_temporaries_are_made_for_one_item_at_a_time():
 
     stack, slope = values(600, 250), grad(energy)
     engine = vmap(slope).engine(stack)
-    assert engine.scratch_bytes < 2**27
+    assert engine.program.scratch_bytes(threads=1) < 2**24
     np.testing.assert_allclose(engine(stack)[::299], looped(slope, stack[::299]), 1e-9, 1e-11)
