@@ -1,10 +1,9 @@
 """The least time that a workload's arithmetic and data would take on this machine."""
 
-import math
-
 import numpy as np
 
 import tenfuse
+from benchmarks.workload import leaves
 from tenfuse.backends.cpu.peaks import peak_bandwidth, peak_flops
 from tenfuse.cli.arrays import completed, copies, input_shapes
 
@@ -26,7 +25,7 @@ def _floor(engine: tenfuse.Engine) -> float | None:
     profile = engine.profile(*copies(engine, arrays), runs=1)
     if any(row.calls is None for row in profile):
         return None
-    results = sum(math.prod(each.bound) * each.dtype.itemsize for each in engine.outputs)
+    results = sum(each.nbytes for each in leaves(engine(*copies(engine, arrays))))
     nbytes = results + sum(array.nbytes for array in (*arrays, *engine.program.constants))
     is_double = any(array.dtype == np.float64 for array in arrays if array.ndim)
     flops = sum(row.kernel.flops * row.calls for row in profile) * (1 + is_double)

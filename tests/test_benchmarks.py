@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import tenfuse
 from benchmarks.codegen.names import anonymous
 from benchmarks.measure import Failure, race
 from benchmarks.npbench_gradients import Loss
@@ -17,6 +18,7 @@ from benchmarks.public.loss_trials import TOLERANCE, disagreement
 from benchmarks.public.projects import Program, Project
 from benchmarks.public.trials import trial
 from benchmarks.public.unplotted import without_plotting
+from benchmarks.roofline import floor_seconds
 from benchmarks.suites import Npbench
 from benchmarks.workload import OURS, Contender, Workload, load_module
 
@@ -288,3 +290,8 @@ def test_the_pictures_of_a_simulation_are_compared(tmp_path):
     done = benchmarks("plotting", tmp_path, "finitevolume")
     assert done.stdout.splitlines()[1].split()[:4] == ["finitevolume", "3", "3", "3"]
     assert done.returncode == 0
+
+
+def test_an_engine_has_a_roofline():
+    engine = tenfuse.jit(lambda x: (x + 1, x.sum())).engine(np.ones(1000))
+    assert floor_seconds([engine]) > 0
