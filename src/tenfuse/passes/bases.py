@@ -7,6 +7,7 @@ from tenfuse.ir.indexing import IndexMap, axes_of, index_of
 from tenfuse.ir.sizes import Shape, Size, slope, substitute, symbols_in
 from tenfuse.ops import Basis, Cast, Constant, Elementwise, Iota, MatMul, Update, View
 from tenfuse.ops.index_maps import lies_within
+from tenfuse.ops.movement import viewed
 from tenfuse.ops.operation import Operation
 from tenfuse.ops.rewriting import Rewriter
 from tenfuse.passes.matching import RuleBuilder, producer
@@ -18,14 +19,9 @@ def pick_by_basis(builder: RuleBuilder, op: Operation, *factors: Value) -> Value
     *kept, depth = boxes[0].shape
     shape, summed = tuple(kept), axes_of(boxes[0].shape)[-1]
     for (units, data), (of_units, of_data) in (factors, boxes), (factors[::-1], boxes[::-1]):
-        view = producer(units)
-        if not (
-            units.node
-            and isinstance(view, View)
-            and isinstance(producer(units.node.inputs[0]), Basis)
-        ):
+        if not (view := _of_basis(units)):
             continue
-        row, column = view.index_map.then(of_units).index
+        row, column = view.then(of_units).index
         if (step := slope(row - column, summed)) not in (1, -1):
             continue
         place = substitute(column - row, {summed: 0}) * step
@@ -38,6 +34,14 @@ def pick_by_basis(builder: RuleBuilder, op: Operation, *factors: Value) -> Value
             )
             return builder.emit(Update(part), zeros, builder.emit(View(picked.then(part)), data))
     return None
+
+
+def _of_basis(value: Value) -> IndexMap | None:
+    """How `value` views a basis, if it is one or a view of one."""
+    if not isinstance(producer(viewed(value)), Basis):
+        return None
+    op = producer(value)
+    return op.index_map if isinstance(op, View) else IndexMap.identity(value.shape)
 
 
 def _part_in_range(shape: Shape, place: Size, depth: Size) -> IndexMap | None:

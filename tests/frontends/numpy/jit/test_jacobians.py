@@ -88,6 +88,13 @@ def test_a_product_with_the_seeds_is_not_made():
     assert re.sub("#.*", "", second.source(w, x)).count(" @ ") == 2
 
 
+def test_the_jacobian_of_a_product_is_its_matrix():
+    w, x = values(20), values(100, 20)
+    first = jacobian(lambda w, x: x @ w)
+    np.testing.assert_array_equal(first(w, x), x)
+    assert " @ " not in first.source(w, x)
+
+
 def test_containers_and_aux():
     def model(p, k, x):
         return {"y": p["a"] * x + p["b"], "n": 3}, ("text", x.sum() * k)
