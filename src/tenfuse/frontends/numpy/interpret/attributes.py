@@ -33,6 +33,7 @@ from tenfuse.frontends.numpy.values.proxies import (
 from tenfuse.frontends.numpy.values.special_methods import BINARY_METHODS
 from tenfuse.frontends.numpy.values.union_ops import dtype_of
 from tenfuse.tracing.array import FakeArray
+from tenfuse.tracing.operand import Fake
 from tenfuse.tracing.wrapper import ArrayWrapper
 
 if TYPE_CHECKING:
@@ -94,6 +95,8 @@ class AttributeAccess:
             if self._is_own_attribute(owner, name):
                 return vars(owner).get(name, MISSING)
             return self._namespace(owner).get(name)
+        if isinstance(owner, tuple) and isinstance(getattr(owner, "__dict__", {}).get(name), Fake):
+            return vars(owner)[name]  # One of SciPy's results has this besides its fields.
         cls = owner if isinstance(owner, type) else type(owner)
         if (libraries.is_plain(cls) and cls is owner) or (is_namedtuple(cls) and cls is not Super):
             if name not in (*_CLASS_FACTS, *getattr(cls, "_fields", ())):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sl
-from scipy import integrate, interpolate, ndimage, optimize, signal
+from scipy import integrate, interpolate, ndimage, optimize, signal, stats
 from support.finite_differences import close, differences
 
 from tenfuse import UnsupportedError, grad, hessian, jvp, value_and_grad, vjp
@@ -188,3 +188,8 @@ def test_a_complex_correlation_whose_operands_scipy_swaps_is_refused():
     image = np.arange(9.0).reshape(3, 3) * 1j
     with pytest.raises(UnsupportedError, match="correlate2d"):
         grad(lambda p: signal.correlate2d(p[None], image, "valid").imag.sum())(P)
+
+
+def test_a_correlation_has_its_slope_by_either_name():
+    slope = grad(lambda x: stats.pearsonr(x, TIMES**2).correlation)(TIMES)
+    close(slope, grad(lambda x: np.corrcoef(x, TIMES**2)[0, 1])(TIMES))

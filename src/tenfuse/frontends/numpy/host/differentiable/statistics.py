@@ -145,7 +145,9 @@ def _products(x: Any, y: Any) -> tuple[Array, Array, Array]:
 @rule(_HOME, "pearsonr")
 def _pearsonr(plain: Plain, x: Any, y: Any) -> Any:
     xx, xy, yy = _products(x, y)
-    return _with_fields(plain(), xy / np.sqrt(xx * yy))
+    result = _with_fields(plain(), xy / np.sqrt(xx * yy))
+    result.correlation = result[0]  # SciPy's other name for the statistic.
+    return result
 
 
 @rule(_HOME, "linregress")
